@@ -1,0 +1,1 @@
+"""Dispatch Kueue's jobs from a manager cluster to worker clusters."""

@@ -1,0 +1,1 @@
+"""Options, and the composition root that turns them into a running dispatcher."""

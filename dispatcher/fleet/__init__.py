@@ -1,0 +1,1 @@
+"""Connections to the workers: their health, their caches and what each has free."""

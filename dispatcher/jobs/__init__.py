@@ -1,0 +1,1 @@
+"""What the dispatcher needs to know about a kind of job."""

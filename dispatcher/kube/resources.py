@@ -1,0 +1,58 @@
+"""How objects and their types are named."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import quote
+
+Json: TypeAlias = dict[str, Any]
+"""A Kubernetes object, or a part of one. What comes from a cache is shared: never change it."""
+
+
+class Key(NamedTuple):
+    """Names one object of a known resource. The namespace is empty if it is cluster-scoped."""
+
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, obj: Json) -> "Key":
+        metadata = obj["metadata"]
+        return cls(metadata.get("namespace", ""), metadata["name"])
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """A type of object that an API server serves. The core group's name is empty."""
+
+    group: str
+    version: str
+    kind: str
+    plural: str
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def root(self) -> str:
+        """The path of the group and version, which is also where discovery describes them."""
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        scope = ("namespaces", namespace) if namespace else ()
+        segments = (*scope, self.plural, name, subresource)
+        return "/".join([self.root, *(quote(part, safe="") for part in segments if part)])
+
+    def __str__(self) -> str:
+        """The name by which kubectl and RBAC errors know it, such as `jobs.batch`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+NAMESPACES = Resource("", "v1", "Namespace", "namespaces")
+SECRETS = Resource("", "v1", "Secret", "secrets")
+PODS = Resource("", "v1", "Pod", "pods")
+JOBS = Resource("batch", "v1", "Job", "jobs")
+LEASES = Resource("coordination.k8s.io", "v1", "Lease", "leases")

@@ -1,0 +1,1 @@
+"""Views of Kueue's objects, and how their status is written."""

@@ -1,0 +1,25 @@
+"""The names in Kueue's API."""
+
+from dispatcher.kube.resources import Resource
+
+GROUP = "kueue.x-k8s.io"
+VERSION = "v1beta2"
+
+WORKLOADS = Resource(GROUP, VERSION, "Workload", "workloads")
+ADMISSION_CHECKS = Resource(GROUP, VERSION, "AdmissionCheck", "admissionchecks")
+MULTIKUEUE_CONFIGS = Resource(GROUP, VERSION, "MultiKueueConfig", "multikueueconfigs")
+MULTIKUEUE_CLUSTERS = Resource(GROUP, VERSION, "MultiKueueCluster", "multikueueclusters")
+LOCAL_QUEUES = Resource(GROUP, VERSION, "LocalQueue", "localqueues")
+CLUSTER_QUEUES = Resource(GROUP, VERSION, "ClusterQueue", "clusterqueues")
+RESOURCE_FLAVORS = Resource(GROUP, VERSION, "ResourceFlavor", "resourceflavors")
+COHORTS = Resource(GROUP, VERSION, "Cohort", "cohorts")
+
+MULTIKUEUE = f"{GROUP}/multikueue"
+"""Stock MultiKueue's controller name, and the `managedBy` that every job CRD accepts."""
+
+QUEUE_NAME = f"{GROUP}/queue-name"
+JOB_UID = f"{GROUP}/job-uid"
+ORIGIN = f"{GROUP}/multikueue-origin"
+PREBUILT_WORKLOAD = f"{GROUP}/prebuilt-workload-name"
+JOB_OWNER_NAME = f"{GROUP}/job-owner-name"
+IN_USE_FINALIZER = f"{GROUP}/resource-in-use"

@@ -1,0 +1,1 @@
+"""Choosing a worker for a job. Nothing here does I/O or reads a clock."""
