@@ -1,0 +1,130 @@
+"""The objects of one resource as a watch reports them, plus our own writes ahead of it.
+
+Versions of one resource on one server are compared as integers. Kubernetes promises that order
+from 1.35 on, and kube-apiserver has always behaved so.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Generic, TypeVar
+
+from dispatcher.kube.meta import uid_of, version_of
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.signal import Signal
+
+V = TypeVar("V", bound=Hashable)
+
+
+class Cache(Mapping[Key, Json]):
+    """`changed` gets the old and the new object; one of the two may be None."""
+
+    def __init__(self, *, keep_managed_fields: bool = False) -> None:
+        self.changed: Signal[[Json | None, Json | None]] = Signal()
+        self._keep_managed_fields = keep_managed_fields
+        self._objects: dict[Key, Json] = {}
+        self._watched_up_to = 0
+        self._deleted_ahead: set[str] = set()  # UIDs whose end the watch has yet to report
+        self._touched_while_listing: set[str] | None = None
+
+    def __getitem__(self, key: Key) -> Json:
+        return self._objects[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._objects)
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def record(self, obj: Json) -> None:
+        """Takes in what a request returned, unless something newer is known."""
+        if _version(obj) > self._watched_up_to:
+            self._touch(obj)
+            self._put_if_newer(obj)
+
+    def record_deletion(self, obj: Json) -> None:
+        held = self._objects.get(Key.of(obj))
+        if held and uid_of(held) == uid_of(obj):
+            self._touch(obj)
+            self._deleted_ahead.add(uid_of(obj))
+            self._set(Key.of(obj), None)
+
+    def observe(self, obj: Json, *, deleted: bool) -> None:
+        """Takes in a watch's event."""
+        self._watched_up_to = _version(obj)
+        if not deleted:
+            self._put_if_newer(obj)
+            return
+        self._deleted_ahead.discard(uid_of(obj))
+        held = self._objects.get(Key.of(obj))
+        if held and _version(held) <= _version(obj):
+            self._set(Key.of(obj), None)
+
+    def begin_listing(self) -> None:
+        self._touched_while_listing = set()
+
+    def finish_listing(self, items: Iterable[Json], version: str) -> None:
+        """The list is the truth, even if versions went back, except for writes made meanwhile."""
+        touched, self._touched_while_listing = self._touched_while_listing or set(), None
+        self._watched_up_to = int(version)
+        self._deleted_ahead &= touched
+        listed = {Key.of(obj): obj for obj in items if uid_of(obj) not in self._deleted_ahead}
+        for key in [*listed, *(self._objects.keys() - listed.keys())]:
+            held, new = self._objects.get(key), listed.get(key)
+            if held and uid_of(held) in touched and _version(held) > self._watched_up_to:
+                continue
+            if not (held and new and _identity(held) == _identity(new)):
+                self._set(key, new)
+
+    def _touch(self, obj: Json) -> None:
+        if self._touched_while_listing is not None:
+            self._touched_while_listing.add(uid_of(obj))
+
+    def _put_if_newer(self, obj: Json) -> None:
+        held = self._objects.get(Key.of(obj))
+        if uid_of(obj) not in self._deleted_ahead and (not held or _version(held) < _version(obj)):
+            self._set(Key.of(obj), obj)
+
+    def _set(self, key: Key, new: Json | None) -> None:
+        old = self._objects.get(key)
+        if new is None:
+            del self._objects[key]
+        else:
+            if not self._keep_managed_fields:
+                new["metadata"].pop("managedFields", None)  # often half of an object's size
+            self._objects[key] = new
+        self.changed.emit(old, new)
+
+
+class Index(Generic[V]):
+    """Finds a cache's objects by values computed from them. Make it before adding listeners."""
+
+    def __init__(self, cache: Cache, values_of: Callable[[Json], Iterable[V]]) -> None:
+        self._cache = cache
+        self._values_of = values_of
+        self._keys: dict[V, set[Key]] = {}
+        for obj in cache.values():
+            self._update(None, obj)
+        cache.changed.connect(self._update)
+
+    def __getitem__(self, value: V) -> list[Json]:
+        return [self._cache[key] for key in sorted(self._keys.get(value, ()))]
+
+    def __iter__(self) -> Iterator[V]:
+        return iter(self._keys)
+
+    def _update(self, old: Json | None, new: Json | None) -> None:
+        if old:
+            for value in set(self._values_of(old)):
+                self._keys[value].discard(Key.of(old))
+                if not self._keys[value]:
+                    del self._keys[value]
+        if new:
+            for value in self._values_of(new):
+                self._keys.setdefault(value, set()).add(Key.of(new))
+
+
+def _version(obj: Json) -> int:
+    return int(version_of(obj))
+
+
+def _identity(obj: Json) -> tuple[str, str]:
+    return uid_of(obj), version_of(obj)

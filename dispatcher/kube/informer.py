@@ -1,0 +1,103 @@
+"""Keeps a cache in step with a server: list, watch, and list again when the thread is lost.
+
+A watch that ends or breaks is resumed from its last version, which costs nothing and is no
+failure: proxies do that to quiet watches. A list or a watch that cannot be *started* is a failure,
+and recovery begins with a fresh list. So `healthy` always means "recently in step".
+"""
+
+import random
+from contextlib import suppress
+
+import anyio
+
+from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.cache import Cache
+from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.errors import Expired, KubeError, Unreachable, error_from
+from dispatcher.kube.meta import version_of
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.signal import Signal
+
+WATCH_SECONDS = (90, 150)  # the upper end bounds how long a silently dead watch goes unnoticed
+_RETRY = Backoff(first=0.1, longest=10)
+_STEADY_AFTER_SECONDS = 5
+
+
+class Informer:
+    """Outlives any one client, so that the cache survives a change of credentials."""
+
+    def __init__(
+        self, resource: Resource, scope: Scope = EVERYTHING, *, keep_managed_fields: bool = False
+    ) -> None:
+        self.resource = resource
+        self.scope = scope
+        self.cache = Cache(keep_managed_fields=keep_managed_fields)
+        self.healthy = False
+        self.error: KubeError | None = None
+        self.health_changed: Signal[[]] = Signal()
+        self._version = ""
+        self._next_health_change = anyio.Event()
+
+    @property
+    def settled(self) -> bool:
+        """Whether the first attempt is over, for better or worse."""
+        return self.healthy or self.error is not None
+
+    async def wait_until_healthy(self) -> None:
+        while not self.healthy:
+            await self._next_health_change.wait()
+
+    async def run(self, client: Client) -> None:
+        self._version = ""
+        short_rounds = 0
+        try:
+            while True:
+                began = anyio.current_time()
+                await self._round(client)
+                steady = self.healthy and anyio.current_time() - began > _STEADY_AFTER_SECONDS
+                short_rounds = 0 if steady else short_rounds + 1
+                if short_rounds:
+                    await anyio.sleep(_RETRY.delay(short_rounds))
+        finally:
+            self.healthy = False
+
+    async def _round(self, client: Client) -> None:
+        try:
+            if not self._version:
+                await self._list(client)
+            await self._watch(client)
+        except Expired:
+            self._version = ""
+        except KubeError as error:
+            self._version = ""
+            self._set_health(error)
+
+    async def _list(self, client: Client) -> None:
+        self.cache.begin_listing()
+        items, self._version = await client.list(self.resource, self.scope)
+        self.cache.finish_listing(items, self._version)
+
+    async def _watch(self, client: Client) -> None:
+        seconds = random.randint(*WATCH_SECONDS)
+        watch = client.watch(self.resource, self.scope, since=self._version, seconds=seconds)
+        async with watch as events:
+            self._set_health(None)
+            with suppress(Unreachable):
+                async for event in events:
+                    self._take(event)
+
+    def _take(self, event: Json) -> None:
+        kind, obj = event.get("type"), event.get("object", event)
+        if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
+            raise error_from(obj)
+        self._version = version_of(obj)
+        if kind != "BOOKMARK":
+            self.cache.observe(obj, deleted=kind == "DELETED")
+
+    def _set_health(self, error: KubeError | None) -> None:
+        before = self.healthy, str(self.error)
+        self.healthy, self.error = error is None, error
+        if before != (self.healthy, str(error)):
+            self._next_health_change.set()
+            self._next_health_change = anyio.Event()
+            self.health_changed.emit()

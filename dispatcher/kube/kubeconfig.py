@@ -1,0 +1,263 @@
+"""Reads kubeconfigs, without running or writing anything.
+
+kubernetes-asyncio's loader runs commands with no deadline, leaves keys in temporary files and
+never refreshes a token, so the few fields that matter are read here.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import yaml
+from pydantic import (
+    AliasGenerator,
+    Base64Bytes,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from dispatcher.kube.credentials import (
+    CredentialCommand,
+    CredentialFiles,
+    Credentials,
+    CredentialSource,
+    Endpoint,
+    read_file,
+)
+from dispatcher.kube.errors import BadCredentials
+from dispatcher.kube.resources import Json
+
+MAX_BYTES = 1 << 20
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+def _beside_the_file(path: object, info: ValidationInfo) -> object:
+    return Path(info.context or "", path) if isinstance(path, str) else path
+
+
+def _command_beside_the_file(command: object, info: ValidationInfo) -> object:
+    is_path = isinstance(command, str) and os.sep in command
+    return str(_beside_the_file(command, info)) if is_path else command
+
+
+_File = Annotated[Path | None, BeforeValidator(_beside_the_file)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=AliasGenerator(lambda name: name.replace("_", "-")),
+        coerce_numbers_to_str=True,
+        frozen=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _treat_empty_as_absent(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value not in (None, "")}
+
+
+class _Variable(_Section):
+    name: str
+    value: str = ""
+
+
+class Exec(_Section):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+    api_version: str
+    command: Annotated[str, BeforeValidator(_command_beside_the_file)]
+    args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    provide_cluster_info: bool = False
+
+    def source_for(self, cluster: "Cluster") -> CredentialCommand:
+        return CredentialCommand(
+            self.api_version,
+            self.command,
+            self.args,
+            tuple((variable.name, variable.value) for variable in self.env),
+            cluster.describe() if self.provide_cluster_info else None,
+        )
+
+
+class _Extension(_Section):
+    name: str
+    extension: Any = None
+
+
+class Cluster(_Section):
+    server: str = ""
+    certificate_authority: _File = None
+    certificate_authority_data: Base64Bytes = b""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    extensions: tuple[_Extension, ...] = ()
+
+    def endpoint(self, credentials: CredentialSource) -> Endpoint:
+        _check_server(self.server)
+        ca = self.certificate_authority_data
+        if not ca and self.certificate_authority:
+            ca = read_file(self.certificate_authority)
+        return Endpoint(
+            self.server.rstrip("/"),
+            credentials,
+            ca,
+            self.tls_server_name,
+            self.proxy_url,
+            verify_tls=not self.insecure_skip_tls_verify,
+        )
+
+    def describe(self) -> Json:
+        """The cluster as a credential plugin is told of it."""
+        shared = {"server", "certificate_authority_data", "tls_server_name", "proxy_url"}
+        info = self.model_dump(mode="json", by_alias=True, include=shared, exclude_defaults=True)
+        config = next((e.extension for e in self.extensions if e.name == EXEC_EXTENSION), None)
+        return info if config is None else {**info, "config": config}
+
+
+class User(_Section):
+    token: str = ""
+    token_file: _File = Field(default=None, alias="tokenFile")
+    client_certificate: _File = None
+    client_certificate_data: Base64Bytes = b""
+    client_key: _File = None
+    client_key_data: Base64Bytes = b""
+    exec: Exec | None = None
+    username: str = ""
+    password: str = ""
+    auth_provider: Any = None
+    impersonate: str = Field(default="", alias="as")
+
+    def source_for(self, cluster: Cluster) -> CredentialSource:
+        if self.username or self.password or self.auth_provider or self.impersonate:
+            raise BadCredentials(
+                "username, password, auth-provider and impersonation are not supported; "
+                "use a token, a client certificate or exec"
+            )
+        if self.exec:
+            return self.exec.source_for(cluster)
+        inline = Credentials(self.token.strip(), self.client_certificate_data, self.client_key_data)
+        files = (self.token_file, self.client_certificate, self.client_key)
+        return CredentialFiles(*files, inline) if any(files) else inline
+
+
+class _Context(_Section):
+    cluster: str
+    user: str = ""
+
+
+class _NamedCluster(_Section):
+    name: str
+    cluster: Cluster = Cluster()
+
+
+class _NamedUser(_Section):
+    name: str
+    user: User = User()
+
+
+class _NamedContext(_Section):
+    name: str
+    context: _Context
+
+
+class Kubeconfig(_Section):
+    clusters: tuple[_NamedCluster, ...] = ()
+    users: tuple[_NamedUser, ...] = ()
+    contexts: tuple[_NamedContext, ...] = ()
+    current_context: str = ""
+
+    @classmethod
+    def parse(cls, text: bytes, folder: Path | None = None) -> "Kubeconfig":
+        """Errors give a place, never content: any part of the text may be a secret."""
+        if len(text) > MAX_BYTES:
+            raise BadCredentials(f"the kubeconfig is larger than {MAX_BYTES >> 20} MiB")
+        try:
+            return cls.model_validate(yaml.safe_load(text) or {}, context=folder)
+        except yaml.MarkedYAMLError as error:
+            where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise BadCredentials(f"the kubeconfig is not valid YAML{where}") from None
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"])) or "top level"
+            raise BadCredentials(f"the kubeconfig's {where} is missing or malformed") from None
+        except (yaml.YAMLError, ValueError, RecursionError):
+            raise BadCredentials("the kubeconfig is not valid YAML") from None
+
+    @classmethod
+    def read(cls, paths: Iterable[Path]) -> "Kubeconfig":
+        """Merges files as kubectl does: the first to set something wins."""
+        parts = []
+        for path in paths:
+            text = read_file(path)
+            try:
+                parts.append(cls.parse(text, path.absolute().parent))
+            except BadCredentials as error:
+                raise BadCredentials(f"{path}: {error}") from None
+        return cls.model_construct(
+            clusters=tuple(each for part in parts for each in part.clusters),
+            users=tuple(each for part in parts for each in part.users),
+            contexts=tuple(each for part in parts for each in part.contexts),
+            current_context=next((p.current_context for p in parts if p.current_context), ""),
+        )
+
+    def select(self, context: str | None = None) -> tuple[Cluster, User]:
+        name = context or self.current_context
+        if not name:
+            raise BadCredentials("the kubeconfig has no current-context")
+        chosen = next((each.context for each in self.contexts if each.name == name), None)
+        if not chosen:
+            raise BadCredentials(f"the kubeconfig has no context {name!r}")
+        cluster = next((c.cluster for c in self.clusters if c.name == chosen.cluster), None)
+        if not cluster:
+            raise BadCredentials(f"the kubeconfig has no cluster {chosen.cluster!r}")
+        user = next((each.user for each in self.users if each.name == chosen.user), None)
+        if chosen.user and not user:
+            raise BadCredentials(f"the kubeconfig has no user {chosen.user!r}")
+        return cluster, user or User()
+
+    def endpoint(self, context: str | None = None) -> Endpoint:
+        cluster, user = self.select(context)
+        return cluster.endpoint(user.source_for(cluster))
+
+
+def find_endpoint(path: Path | None = None, context: str | None = None) -> Endpoint:
+    """Looks where kubectl does: `path`, `KUBECONFIG` or ~/.kube/config, and then the pod."""
+    if path:
+        return Kubeconfig.read([path]).endpoint(context)
+    listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    candidates = listed or [Path.home() / ".kube" / "config"]
+    if present := [each for each in candidates if each.exists()]:
+        return Kubeconfig.read(present).endpoint(context)
+    if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
+    places = " or ".join(map(str, candidates))
+    raise BadCredentials(f"there is no kubeconfig at {places}, and this is not a pod")
+
+
+def _in_cluster(host: str, port: str) -> Endpoint:
+    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    token = CredentialFiles(token=SERVICE_ACCOUNT / "token")
+    return Endpoint(f"https://{authority}", token, read_file(SERVICE_ACCOUNT / "ca.crt"))
+
+
+def _check_server(server: str) -> None:
+    try:
+        url = urlsplit(server)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    # A user or a query could hold a secret, and the address appears in messages.
+    if not usable or "@" in url.netloc or url.query:
+        raise BadCredentials("the server is not an address such as https://host:6443")

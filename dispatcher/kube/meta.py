@@ -1,0 +1,67 @@
+"""The parts that all objects share: metadata, conditions and timestamps."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from dispatcher.kube.resources import Json
+
+
+def labels_of(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def annotations_of(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def uid_of(obj: Json) -> str:
+    uid: str = obj["metadata"]["uid"]
+    return uid
+
+
+def version_of(obj: Json) -> str:
+    version: str = obj["metadata"]["resourceVersion"]
+    return version
+
+
+def is_terminating(obj: Json) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def status_of(obj: Json) -> Json:
+    return obj.get("status") or {}
+
+
+def condition_of(obj: Json, kind: str) -> Json | None:
+    conditions: Iterable[Json] = status_of(obj).get("conditions") or ()
+    return next((each for each in conditions if each.get("type") == kind), None)
+
+
+def true_condition(obj: Json, kind: str) -> Json | None:
+    condition = condition_of(obj, kind)
+    return condition if condition and condition.get("status") == "True" else None
+
+
+def new_condition(obj: Json, kind: str, holds: bool, reason: str, message: str) -> Json:
+    """A condition for `obj`, which keeps its transition time unless its status flips."""
+    status = str(holds)
+    previous = condition_of(obj, kind) or {}
+    since = previous.get("lastTransitionTime") if previous.get("status") == status else None
+    return {
+        "type": kind,
+        "status": status,
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": since or timestamp(),
+        "observedGeneration": obj["metadata"].get("generation", 0),
+    }
+
+
+def with_entry(entries: Iterable[Json] | None, entry: Json, *, key: str) -> list[Json]:
+    """The list with `entry` in place of the one that has the same `key`, or else at its end."""
+    replaced = [entry if each.get(key) == entry[key] else each for each in entries or ()]
+    return replaced if entry in replaced else [*replaced, entry]
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,35 @@
+"""Synchronous notifications, with subscriptions that end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, ParamSpec
+
+import structlog
+
+log = structlog.get_logger()
+
+P = ParamSpec("P")
+
+
+class Signal(Generic[P]):
+    def __init__(self) -> None:
+        self._listeners: list[Callable[P, None]] = []
+
+    def connect(self, listener: Callable[P, None]) -> None:
+        """Listens for as long as the signal exists."""
+        self._listeners.append(listener)
+
+    @contextmanager
+    def connected(self, listener: Callable[P, None]) -> Iterator[None]:
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for listener in self._listeners:
+            try:
+                listener(*args, **kwargs)
+            except Exception:  # one malformed object must not end the watch that serves all
+                log.exception("A listener failed")

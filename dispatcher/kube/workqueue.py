@@ -1,0 +1,94 @@
+"""Calls a reconciler for keys: once at a time for each, soon after each `add`."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+import anyio
+import structlog
+
+from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.errors import Conflict, KubeError
+
+log = structlog.get_logger()
+
+K = TypeVar("K", bound=Hashable)
+
+# High, because reconciles mostly wait, and those that wait on one server must not crowd out others.
+MAX_CONCURRENT = 500
+RETRY = Backoff(first=0.05, longest=30)
+
+
+class WorkQueue(Generic[K]):
+    """A reconcile that raises is retried with back-off; a new `add` cuts the wait short."""
+
+    def __init__(self, name: str, reconcile: Callable[[K], Awaitable[None]]) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._waiting: OrderedDict[K, None] = OrderedDict()
+        self._running: set[K] = set()
+        self._run_again: set[K] = set()
+        self._failures: dict[K, int] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._stirred = anyio.Event()
+
+    def add(self, key: K) -> None:
+        if key in self._running:
+            self._run_again.add(key)
+        else:
+            self._waiting[key] = None
+            self._stirred.set()
+
+    def add_after(self, key: K, seconds: float) -> None:
+        """The earliest request wins. Each reconcile starts with none, and asks anew."""
+        loop = asyncio.get_running_loop()
+        when = loop.time() + seconds
+        if timer := self._timers.get(key):
+            if timer.when() <= when:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_at(when, self.add, key)
+
+    async def run(self) -> None:
+        try:
+            async with anyio.create_task_group() as tasks:
+                while True:
+                    while self._waiting and len(self._running) < MAX_CONCURRENT:
+                        tasks.start_soon(self._process, self._take())
+                    self._stirred = anyio.Event()
+                    await self._stirred.wait()
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    def _take(self) -> K:
+        key, _ = self._waiting.popitem(last=False)
+        self._running.add(key)
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        return key
+
+    async def _process(self, key: K) -> None:
+        try:
+            await self._reconcile(key)
+        except Exception as error:  # noqa: BLE001 - one key's fault must not stop the others
+            self._failures[key] = failures = self._failures.get(key, 0) + 1
+            self._report(key, error, failures)
+            self.add_after(key, RETRY.delay(failures))
+        else:
+            self._failures.pop(key, None)
+        self._running.remove(key)
+        if key in self._run_again:
+            self._run_again.remove(key)
+            self._waiting[key] = None
+        self._stirred.set()
+
+    def _report(self, key: K, error: Exception, failures: int) -> None:
+        about = {self._name: str(key), "failures": failures}
+        if isinstance(error, Conflict):
+            log.debug("The object changed meanwhile; will retry", **about)
+        elif isinstance(error, KubeError):
+            log.warning("A request failed; will retry", error=str(error), **about)
+        else:
+            log.error("Reconciling failed; will retry", exc_info=error, **about)

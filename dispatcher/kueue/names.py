@@ -1,0 +1,28 @@
+"""The annotations and conditions that we add to Kueue's API. They are kept for good."""
+
+PREFIX = "multicluster-dispatcher.dev"
+
+# On a job.
+CLUSTERS = f"{PREFIX}/clusters"
+CLUSTER_SELECTOR = f"{PREFIX}/cluster-selector"  # also on a MultiKueueConfig
+PREFERRED_CLUSTERS = f"{PREFIX}/preferred-clusters"
+PREFERRED_CLUSTER_SELECTOR = f"{PREFIX}/preferred-cluster-selector"
+TOLERATIONS = f"{PREFIX}/tolerations"
+GROUP = f"{PREFIX}/group"
+ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
+
+# On a MultiKueueCluster.
+TAINTS = f"{PREFIX}/taints"
+NAMESPACE_SELECTOR = f"{PREFIX}/namespace-selector"
+CONTROLLER_NAME = f"{PREFIX}/controller-name"
+
+# On an AdmissionCheck.
+PROFILE = f"{PREFIX}/profile"
+
+# On a Workload, as a condition.
+CLAIMED = f"{PREFIX}/Claimed"
+
+# On mirrors and copies: what they were made for.
+JOB_UID = f"{PREFIX}/job-uid"
+WORKLOAD_UID = f"{PREFIX}/workload-uid"
+ATTEMPT = f"{PREFIX}/attempt"
