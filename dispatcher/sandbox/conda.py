@@ -1,0 +1,87 @@
+"""Installs programs from conda-forge into the user's cache, once.
+
+Packages have their prefix written into them, so it cannot be built elsewhere and moved in place.
+Instead a marker is written last, and a prefix without one is started afresh.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from dispatcher.sandbox.errors import SandboxError, import_extra
+
+CHANNEL = "conda-forge"
+_COMPLETE = ".complete"
+_LOCK_POLL_SECONDS = 0.2
+
+
+def silently(_message: str) -> None:
+    """The `progress` of a caller that shows none."""
+
+
+async def install(
+    name: str, specs: Sequence[str], progress: Callable[[str], None] = silently
+) -> Path:
+    """The prefix that holds the packages, with their programs in `bin`."""
+    digest = hashlib.sha256("\n".join(sorted(specs)).encode()).hexdigest()[:8]
+    prefix = _cache() / f"{name}-{digest}"
+    if (prefix / _COMPLETE).exists():
+        return prefix
+    progress(f"Installing {', '.join(specs)} from {CHANNEL} (first time only)")
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        async with _locked(prefix.with_name(f"{prefix.name}.lock")):
+            if not (prefix / _COMPLETE).exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                await _download(specs, prefix)
+                (prefix / _COMPLETE).touch()
+    except OSError as error:
+        raise SandboxError(
+            f"cannot write to {prefix.parent}: {error.strerror}; "
+            "set XDG_CACHE_HOME to a folder that you can write to"
+        ) from None
+    return prefix
+
+
+def _cache() -> Path:
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(root, "multicluster-dispatcher").absolute()
+
+
+@asynccontextmanager
+async def _locked(path: Path) -> AsyncIterator[None]:
+    """The kernel releases the lock if its holder dies. Polling keeps the wait cancellable."""
+    with path.open("w") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await anyio.sleep(_LOCK_POLL_SECONDS)
+        yield
+
+
+async def _download(specs: Sequence[str], prefix: Path) -> None:
+    rattler = import_extra("rattler")
+    downloads = prefix.parent / "downloads"
+    try:
+        records = await rattler.solve(
+            [CHANNEL],
+            specs,
+            gateway=rattler.Gateway(cache_dir=downloads / "repodata"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            records, prefix, cache_dir=downloads / "packages", show_progress=False
+        )
+    except Exception as error:  # rattler's errors share no base class
+        raise SandboxError(
+            f"cannot install {', '.join(specs)} from {CHANNEL}: {str(error).strip()}; "
+            "check the network and try again"
+        ) from error
