@@ -1,0 +1,191 @@
+"""Every setting, with its default. Durations are in seconds."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, ValidationInfo, field_validator
+
+from dispatcher.settings.names import (
+    ControllerName,
+    LabelSelector,
+    LabelValue,
+    Name,
+    NamespaceName,
+    ObjectName,
+    require_unique,
+)
+from dispatcher.settings.placement import Placement
+from dispatcher.settings.section import Section
+from dispatcher.settings.sources import Sources
+from dispatcher.settings.values import (
+    Address,
+    BindAddress,
+    Count,
+    Duration,
+    Folder,
+    PositiveDuration,
+    beside_the_file,
+    none_if_empty,
+)
+
+API_VERSION = "multicluster-dispatcher.dev/v1alpha1"
+KIND = "DispatcherConfiguration"
+DEFAULT_CONTROLLER_NAME = "kueue.x-k8s.io/multikueue"
+DEFAULT_ORIGIN = "multikueue"
+DEFAULT_LEASE_NAME = "multicluster-dispatcher"
+
+_EMPTY_IS_NONE = BeforeValidator(none_if_empty)
+
+
+class LeaderElection(Section):
+    leader_elect: bool = True
+    lease_duration: PositiveDuration = 15.0
+    renew_deadline: PositiveDuration = 10.0
+    retry_period: PositiveDuration = 2.0
+    resource_name: Annotated[ObjectName | None, _EMPTY_IS_NONE] = None
+    resource_namespace: Annotated[NamespaceName | None, _EMPTY_IS_NONE] = None
+
+
+class Health(Section):
+    health_probe_bind_address: BindAddress = Address("", 8081)
+
+
+class Metrics(Section):
+    bind_address: BindAddress = Address("", 8080)
+
+
+class Webhook(Section):
+    bind_address: BindAddress = None
+    cert_dir: Annotated[Folder | None, _EMPTY_IS_NONE] = None
+
+
+class Adapters(Section):
+    enabled: tuple[Name, ...] | None = None
+    custom: tuple[dict[str, JsonValue], ...] = ()
+
+
+class Dependencies(Section):
+    config_maps: Literal["Never", "OptIn", "Always"] = "OptIn"
+    secrets: Literal["Never", "OptIn", "Always"] = "Never"
+
+
+class Variable(Section):
+    name: Name
+    value: str = Field(default="", repr=False)
+
+
+class ExecConfig(Section):
+    """A credential plugin, as in a kubeconfig. It is never given a terminal."""
+
+    api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
+    command: Name
+    args: tuple[str, ...] = Field(default=(), repr=False)
+    env: tuple[Variable, ...] = ()
+    provide_cluster_info: bool = False
+    install_hint: str = ""
+    interactive_mode: Literal["Never", "IfAvailable"] = "Never"
+
+    @field_validator("command")
+    @classmethod
+    def _resolve_path(cls, command: str, info: ValidationInfo) -> str:
+        is_path = info.context and os.sep in command
+        return str(beside_the_file(command, info)) if is_path else command
+
+
+class AccessProvider(Section):
+    name: Name
+    exec_config: ExecConfig
+
+
+class ClusterProfile(Section):
+    access_providers: tuple[AccessProvider, ...] = ()
+
+    @field_validator("access_providers")
+    @classmethod
+    def _check_names(cls, providers: tuple[AccessProvider, ...]) -> tuple[AccessProvider, ...]:
+        require_unique(provider.name for provider in providers)
+        return providers
+
+
+class Estimator(Section):
+    enabled: bool = False
+    service_namespace: NamespaceName = "karmada-system"
+    service_prefix: ObjectName = "karmada-scheduler-estimator"
+    port: Annotated[Count, Field(le=65535)] = 10352
+    timeout: PositiveDuration = 3.0
+
+
+class Descheduler(Section):
+    enabled: bool = False
+    interval: PositiveDuration = 120.0
+    unschedulable_threshold: Duration = 300.0
+
+
+class Configuration(Section):
+    mode: Literal["Mirror", "Nominate"] = "Mirror"
+    controller_name: ControllerName = DEFAULT_CONTROLLER_NAME
+    namespace: NamespaceName = "kueue-system"
+    origin: Annotated[LabelValue | None, _EMPTY_IS_NONE] = None  # read `effective_origin`
+    gc_interval: Duration = 60.0  # zero turns collection off
+    worker_lost_timeout: Duration = 900.0
+    kubeconfig_dir: Folder = Path("/etc/multikueue/kubeconfigs")
+    cluster_profile: ClusterProfile = ClusterProfile()
+    leader_election: LeaderElection = LeaderElection()
+    health: Health = Health()
+    metrics: Metrics = Metrics()
+    webhook: Webhook = Webhook()
+    adapters: Adapters = Adapters()
+    retain_finished: Duration = 0.0
+    dependencies: Dependencies = Dependencies()
+    namespace_selector: LabelSelector = LabelSelector()
+    placement: Placement = Placement()
+    estimator: Estimator = Estimator()
+    descheduler: Descheduler = Descheduler()
+
+    _sources: Sources = PrivateAttr(default_factory=Sources)
+
+    @property
+    def sources(self) -> Sources:
+        return self._sources
+
+    def with_sources(self, sources: Sources) -> Self:
+        copy = self.model_copy()
+        copy._sources = sources
+        return copy
+
+    @property
+    def has_own_name(self) -> bool:
+        """Whether this instance works beside MultiKueue, and not under its name."""
+        return self.controller_name != DEFAULT_CONTROLLER_NAME
+
+    @property
+    def effective_origin(self) -> str:
+        """Instances with different names never share one by default, nor take Kueue's."""
+        if not self.has_own_name:
+            return self.origin or DEFAULT_ORIGIN
+        if self.origin and not self.sources.is_kueues("origin"):
+            return self.origin
+        return _derive_name(self.controller_name)
+
+    @property
+    def lease_name(self) -> str:
+        default = _derive_name(self.controller_name) if self.has_own_name else DEFAULT_LEASE_NAME
+        return self.leader_election.resource_name or default
+
+    @property
+    def lease_namespace(self) -> str:
+        return self.leader_election.resource_namespace or self.namespace
+
+    @property
+    def tolerates_missing_adapters(self) -> bool:
+        """Whether `adapters.enabled` is Kueue's list, which also has kinds that stay local."""
+        return self.sources.is_kueues("adapters.enabled")
+
+
+def _derive_name(controller_name: str) -> str:
+    """Valid as a label's value and as an object's name. Objects carry it, so it never changes."""
+    readable = re.sub(r"[^a-z0-9]+", "-", controller_name.lower())[:50].strip("-")
+    return f"{readable}-{hashlib.sha256(controller_name.encode()).hexdigest()[:12]}"

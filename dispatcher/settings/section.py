@@ -1,0 +1,72 @@
+"""What every mapping in the configuration has in common."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticCustomError
+
+
+class Section(BaseModel):
+    """Frozen, with camelCase keys. Python callers may also use the attributes' names."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        serialize_by_alias=True,
+        validate_by_name=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in cls._respelled(data).items() if cls._sets(key, value)}
+
+    @classmethod
+    def _respelled(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """A section that accepts other spellings of its keys translates them here."""
+        return data
+
+    @classmethod
+    def _sets(cls, key: str, value: object) -> bool:
+        """A key without a value sets nothing, unless null is its default."""
+        for name, field in cls.model_fields.items():
+            if key in (name, field.alias):
+                return value is not None or field.default is None
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        raise unknown_key(key, keys)
+
+    def overlaid(self, other: Self) -> Self:
+        """With what `other` sets on top: mappings merge, and all else replaces."""
+        update = {
+            name: _overlay(getattr(self, name), getattr(other, name))
+            for name in other.model_fields_set
+        }
+        return self.model_copy(update=update)
+
+
+def unknown_key(key: str, valid: Iterable[str]) -> PydanticCustomError:
+    context = {"key": key, "advice": advice_on(str(key), valid)}
+    return PydanticCustomError("unknown_key", "unknown key; {advice}", context)
+
+
+def advice_on(typed: str, valid: Iterable[str]) -> str:
+    """The nearest valid word, or else all of them."""
+    words = {word.lower(): word for word in valid}
+    if nearest := get_close_matches(typed[:100].lower(), words, n=1):
+        return f"did you mean {words[nearest[0]]}?"
+    return f"use one of {', '.join(words.values())}"
+
+
+def _overlay(below: object, above: object) -> object:
+    if isinstance(below, Section) and isinstance(above, Section):
+        return below.overlaid(above)
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | above
+    return above

@@ -1,0 +1,126 @@
+"""The types of single values: durations, counts, addresses and paths.
+
+The context of a validation is the folder of the file being read, or None for Python's values.
+"""
+
+import re
+from datetime import timedelta
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+)
+
+_LONGEST_SECONDS = 100 * 365 * 24 * 3600
+_UNITS = {
+    "h": Fraction(3600),
+    "m": Fraction(60),
+    "s": Fraction(1),
+    "ms": Fraction(1, 10**3),
+    "us": Fraction(1, 10**6),
+    "\N{MICRO SIGN}s": Fraction(1, 10**6),
+    "\N{GREEK SMALL LETTER MU}s": Fraction(1, 10**6),
+    "ns": Fraction(1, 10**9),
+}
+_TERM = rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})(ms|{'|'.join(_UNITS)})"
+_DURATION = re.compile(rf"\+?(?:{_TERM}){{1,8}}")
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from the form that Go and Kubernetes use."""
+    if text == "0":
+        return 0.0
+    if not _DURATION.fullmatch(text):
+        raise ValueError("must be a duration of zero or more with its unit, such as 90s or 1h30m")
+    return float(sum(Fraction(number) * _UNITS[unit] for number, unit in re.findall(_TERM, text)))
+
+
+def format_duration(seconds: float) -> str:
+    minutes, seconds = divmod(seconds, 60)
+    hours, minutes = divmod(int(minutes), 60)
+    rest = f"{seconds:.9f}".rstrip("0").rstrip(".")
+    terms = (f"{hours}h", f"{minutes}m", f"{rest}s")
+    return "".join(term for term in terms if term[:-1] != "0") or "0s"
+
+
+def _seconds(value: object, info: ValidationInfo) -> float:
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, int | float) and not isinstance(value, bool) and not info.context:
+        seconds = value  # in a file, a bare 15 could as well mean minutes
+    else:
+        seconds = parse_duration(str(value))
+    if not 0 <= seconds <= _LONGEST_SECONDS:
+        raise ValueError("must be between 0s and 100 years")
+    return float(seconds)
+
+
+def _above_zero(seconds: float) -> float:
+    if not seconds:
+        raise ValueError("must be longer than 0s")
+    return seconds
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number")
+    return value
+
+
+class Address(NamedTuple):
+    """Where to listen. An empty host means every interface."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(value: object) -> Address | None:
+    if str(value) == "0":
+        return None
+    match = _ADDRESS.fullmatch(str(value))
+    if not match or int(match[3]) > 65535:
+        raise ValueError('must be an address such as ":8080" or "127.0.0.1:8080", or "0" for off')
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def beside_the_file(path: str | Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("is not a valid path")
+    return Path(info.context or "", path)
+
+
+def _path(value: object, info: ValidationInfo) -> Path:
+    if not value or not isinstance(value, str | Path):
+        raise ValueError("must be a path")
+    return beside_the_file(value, info)
+
+
+def none_if_empty(value: object) -> object:
+    return None if value == "" else value
+
+
+Duration = Annotated[
+    float,
+    PlainValidator(_seconds, json_schema_input_type=str),
+    PlainSerializer(format_duration),
+]
+PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Count = Annotated[Integer, Field(ge=1)]
+BindAddress = Annotated[
+    Address | None,
+    PlainValidator(_address, json_schema_input_type=str),
+    PlainSerializer(lambda address: str(address or 0), return_type=str),
+]
+Folder = Annotated[Path, BeforeValidator(_path)]
