@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
@@ -23,24 +23,23 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, data: object) -> object:
+    def _check_keys(cls, data: object, info: ValidationInfo) -> object:
         if not isinstance(data, dict):
             return data
-        return {key: value for key, value in cls._respelled(data).items() if cls._sets(key, value)}
+        by_key = {field.alias or name: field for name, field in cls.model_fields.items()}
+        fields = by_key if info.context else by_key | cls.model_fields
+        given = cls._respelled(data)
+        for key in given:
+            if key not in fields:
+                context = {"key": key, "advice": advice_on(str(key), by_key)}
+                raise PydanticCustomError("unknown_key", "unknown key; {advice}", context)
+        # A key without a value sets nothing, unless null is its default.
+        return {k: v for k, v in given.items() if v is not None or fields[k].default is None}
 
     @classmethod
     def _respelled(cls, data: dict[str, Any]) -> dict[str, Any]:
         """A section that accepts other spellings of its keys translates them here."""
         return data
-
-    @classmethod
-    def _sets(cls, key: str, value: object) -> bool:
-        """A key without a value sets nothing, unless null is its default."""
-        for name, field in cls.model_fields.items():
-            if key in (name, field.alias):
-                return value is not None or field.default is None
-        keys = [field.alias or name for name, field in cls.model_fields.items()]
-        raise unknown_key(key, keys)
 
     def overlaid(self, other: Self) -> Self:
         """With what `other` sets on top: mappings merge, and all else replaces."""
@@ -49,11 +48,6 @@ class Section(BaseModel):
             for name in other.model_fields_set
         }
         return self.model_copy(update=update)
-
-
-def unknown_key(key: str, valid: Iterable[str]) -> PydanticCustomError:
-    context = {"key": key, "advice": advice_on(str(key), valid)}
-    return PydanticCustomError("unknown_key", "unknown key; {advice}", context)
 
 
 def advice_on(typed: str, valid: Iterable[str]) -> str:

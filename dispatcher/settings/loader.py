@@ -1,0 +1,103 @@
+"""Builds a configuration, one file or option at a time.
+
+Each step checks its own keys. Rules that span keys wait for `check`, since a later step may
+still set the other key.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import structlog
+from pydantic import ValidationError
+
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.documents import read_documents
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.kinds import Translation, translate
+from dispatcher.settings.problems import KeyPath, Problem, first_problem, spell
+from dispatcher.settings.section import Section
+from dispatcher.settings.sources import Place
+from dispatcher.settings.unsupported import find_unsupported
+from dispatcher.settings.values import format_duration
+
+log = structlog.get_logger()
+
+
+def apply_file(configuration: Configuration, path: Path | str) -> Configuration:
+    """Only what the file sets changes: mappings merge, and lists replace."""
+    file = Path(path)
+    ignored: list[str] = []
+    for document in read_documents(file):
+        translation = translate(document)
+        configuration = _apply(configuration, translation)
+        ignored += translation.ignored
+    if ignored:
+        log.info("Some keys do not apply to the dispatcher", file=str(file), ignored=ignored)
+    files = (*configuration.sources.files, file.absolute())
+    return configuration.with_sources(replace(configuration.sources, files=files))
+
+
+def override(configuration: Configuration, patch: Mapping[str, Any]) -> Configuration:
+    """As a file would. A duration may also be a `timedelta`, or a number of seconds."""
+    layer = _validate(patch, folder=None)
+    if isinstance(layer, Problem):
+        raise ConfigurationError(f"{spell(layer.path)}: {layer.cause}")
+    places = dict(configuration.sources.places)
+    for path in _paths_set(layer):
+        places.pop(spell(path), None)
+    return _overlay(configuration, layer, places)
+
+
+def check(configuration: Configuration) -> None:
+    """Call it after the last file or option."""
+    election = configuration.leader_election
+    if not election.leader_elect:
+        return
+    ascending = {
+        "leaderElection.retryPeriod": election.retry_period,
+        "leaderElection.renewDeadline": election.renew_deadline,
+        "leaderElection.leaseDuration": election.lease_duration,
+    }
+    for pair in pairwise(ascending):
+        if ascending[pair[0]] >= ascending[pair[1]]:
+            shorter, longer = (
+                f"{configuration.sources.describe(key)} ({format_duration(ascending[key])})"
+                for key in pair
+            )
+            raise ConfigurationError(f"{shorter} must be shorter than {longer}")
+
+
+def _apply(configuration: Configuration, translation: Translation) -> Configuration:
+    document = translation.document
+    layer = _validate(translation.patch, document.folder)
+    if isinstance(layer, Problem):
+        raise document.error(translation.source_of(layer.path), layer.cause)
+    places = dict(configuration.sources.places)
+    for path in _paths_set(layer):
+        line = document.line_of(translation.source_of(path))
+        places[spell(path)] = Place(document.file, line, translation.is_kueues)
+    return _overlay(configuration, layer, places)
+
+
+def _validate(patch: Mapping[str, Any], folder: Path | None) -> Configuration | Problem:
+    try:
+        layer = Configuration.model_validate(dict(patch), context=folder)
+    except ValidationError as error:
+        return first_problem(error)
+    return find_unsupported(layer) or layer
+
+
+def _overlay(below: Configuration, layer: Configuration, places: dict[str, Place]) -> Configuration:
+    return below.overlaid(layer).with_sources(replace(below.sources, places=places))
+
+
+def _paths_set(section: Section) -> Iterator[KeyPath]:
+    for name in section.model_fields_set:
+        key, value = type(section).model_fields[name].alias or name, getattr(section, name)
+        if isinstance(value, Section):
+            yield from ((key, *path) for path in _paths_set(value))
+        else:
+            yield (key,)

@@ -1,0 +1,54 @@
+"""Sets up logging for the command. As a library, the dispatcher leaves that to its host."""
+
+import logging
+import os
+import sys
+from typing import Literal, TextIO, TypeAlias
+
+import structlog
+from structlog.typing import Processor
+
+Level: TypeAlias = Literal["debug", "info", "warning", "error"]
+Format: TypeAlias = Literal["auto", "json", "console"]
+
+# At DEBUG these print bodies and headers, which hold Secrets and tokens.
+_NEVER_DEBUG = ("kubernetes_asyncio", "aiohttp")
+
+
+def configure_logging(
+    level: Level = "info", format: Format = "auto", stream: TextIO | None = None
+) -> None:
+    """Sends every log to `stream`, or stderr. `auto` is console on a terminal, and else JSON."""
+    stream = stream or sys.stderr
+    threshold = logging.getLevelNamesMapping()[level.upper()]
+    as_json = format == "json" or (format == "auto" and not stream.isatty())
+    annotate: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso" if as_json else "%H:%M:%S", utc=as_json),
+        structlog.processors.format_exc_info,  # plain text: richer forms show local variables
+    ]
+    structlog.configure(
+        processors=[*annotate, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        wrapper_class=structlog.make_filtering_bound_logger(threshold),
+        logger_factory=structlog.stdlib.LoggerFactory(),
+    )
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processor=structlog.processors.JSONRenderer() if as_json else _console(stream),
+            foreign_pre_chain=[structlog.stdlib.add_logger_name, *annotate],
+        )
+    )
+    logging.basicConfig(level=threshold, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for name in _NEVER_DEBUG:
+        logging.getLogger(name).setLevel(max(threshold, logging.INFO))
+
+
+def _console(stream: TextIO) -> Processor:
+    return structlog.dev.ConsoleRenderer(
+        colors=stream.isatty() and not os.environ.get("NO_COLOR"),
+        exception_formatter=structlog.dev.plain_traceback,
+        sort_keys=False,
+    )
