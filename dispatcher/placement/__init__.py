@@ -1,1 +1,50 @@
-"""Choosing a worker for a job. Nothing here does I/O or reads a clock."""
+"""Choosing a cluster for each job, the way kube-scheduler chooses a node. No I/O, and no clock."""
+
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.fit import Fit, Room
+from dispatcher.placement.job import Job
+from dispatcher.placement.permits import WaitingJob, WaitingJobs
+from dispatcher.placement.plugin import (
+    CycleState,
+    Plugin,
+    PluginError,
+    PluginFactory,
+    Point,
+    PostFilterResult,
+    PreFilterResult,
+)
+from dispatcher.placement.pods import PodSet
+from dispatcher.placement.quota import Flavor, Queue, Quota, ResourceGroup
+from dispatcher.placement.snapshot import Snapshot
+from dispatcher.placement.status import MAX_SCORE, Code, Status
+from dispatcher.placement.taints import Taint, Toleration
+from dispatcher.placement.worker import DEVICE_CLASSES, ClusterFacts
+
+__all__ = [
+    "DEVICE_CLASSES",
+    "MAX_SCORE",
+    "Cluster",
+    "ClusterFacts",
+    "Code",
+    "CycleState",
+    "Fit",
+    "Flavor",
+    "Job",
+    "Plugin",
+    "PluginError",
+    "PluginFactory",
+    "PodSet",
+    "Point",
+    "PostFilterResult",
+    "PreFilterResult",
+    "Queue",
+    "Quota",
+    "ResourceGroup",
+    "Room",
+    "Snapshot",
+    "Status",
+    "Taint",
+    "Toleration",
+    "WaitingJob",
+    "WaitingJobs",
+]

@@ -1,0 +1,92 @@
+"""What LocalQueues, ClusterQueues and Cohorts say about quota. Amounts are in thousandths."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dispatcher.kube.meta import condition_of, status_of
+from dispatcher.kube.quantity import to_milli
+from dispatcher.kube.resources import Json
+
+
+class Limits(NamedTuple):
+    nominal: int = 0
+    borrowing: int | None = None
+    lending: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaSpec:
+    """What ClusterQueues and Cohorts have in common: quota, and the cohort that it is lent to."""
+
+    parent: str
+    groups: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...]
+    """The resources and the flavors of each resource group."""
+    limits: Mapping[tuple[str, str], Limits]
+    """By flavor and resource."""
+
+    @classmethod
+    def from_json(cls, obj: Json) -> "QuotaSpec":
+        spec = obj.get("spec") or {}
+        groups = spec.get("resourceGroups") or ()
+        return cls(
+            parent=spec.get("cohortName") or spec.get("parentName") or "",
+            groups=tuple(
+                (tuple(group["coveredResources"]), tuple(each["name"] for each in group["flavors"]))
+                for group in groups
+            ),
+            limits={
+                (flavor["name"], resource["name"]): _limits(resource)
+                for group in groups
+                for flavor in group["flavors"]
+                for resource in flavor["resources"]
+            },
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterQueue:
+    spec: QuotaSpec
+    active: bool
+    reserved: Mapping[tuple[str, str], int]
+    """By flavor and resource."""
+    pending: int
+
+    @classmethod
+    def from_json(cls, obj: Json) -> "ClusterQueue":
+        status = status_of(obj)
+        return cls(
+            spec=QuotaSpec.from_json(obj),
+            active=_is_active(obj),
+            reserved={
+                (flavor["name"], resource["name"]): to_milli(resource.get("total", 0))
+                for flavor in status.get("flavorsReservation") or ()
+                for resource in flavor.get("resources") or ()
+            },
+            pending=status.get("pendingWorkloads", 0),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class LocalQueue:
+    cluster_queue: str
+    active: bool
+
+    @classmethod
+    def from_json(cls, obj: Json) -> "LocalQueue":
+        return cls((obj.get("spec") or {}).get("clusterQueue", ""), _is_active(obj))
+
+
+def _is_active(queue: Json) -> bool:
+    """One that Kueue has not judged yet gets the benefit of the doubt."""
+    stop_policy = (queue.get("spec") or {}).get("stopPolicy") or "None"
+    return stop_policy == "None" and (condition_of(queue, "Active") or {}).get("status") != "False"
+
+
+def _limits(resource: Json) -> Limits:
+    borrowing, lending = resource.get("borrowingLimit"), resource.get("lendingLimit")
+    return Limits(
+        nominal=to_milli(resource.get("nominalQuota", 0)),
+        borrowing=None if borrowing is None else to_milli(borrowing),
+        lending=None if lending is None else to_milli(lending),
+    )

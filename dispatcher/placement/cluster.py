@@ -1,0 +1,46 @@
+"""A worker cluster, as plugins see it from one job's LocalQueue."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dispatcher.placement.fit import UNKNOWN_FIT, Fit, fit
+from dispatcher.placement.job import Job
+from dispatcher.placement.quota import Queue
+from dispatcher.placement.taints import Taint
+
+_REMEMBERED_SHAPES = 64
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Cluster:
+    """Never changes: while a cluster is the same object, all that it says is the same.
+
+    `None` stands for what we may not read, or have not read yet. That never rules a cluster out.
+    """
+
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    reachable: bool = True
+    problem: str = ""
+    """Why its annotations cannot be read. Filters see only reachable clusters that have none."""
+    kinds: frozenset[str] | None = None
+    """The kinds of job that it serves."""
+    device_classes: frozenset[str] | None = None
+    queue: Queue | None = None
+    """The ClusterQueue behind the job's LocalQueue."""
+    queue_problem: str = ""
+    """Why that LocalQueue admits nothing, if it is missing or inactive."""
+    backlog: int = 0
+    """How many Workloads wait in that ClusterQueue. If it is hidden, how many of ours do."""
+    _fits: dict[str, Fit] = field(default_factory=dict, init=False, repr=False)
+
+    def fit(self, job: Job) -> Fit:
+        """Whether its quota has room for the job."""
+        found = self._fits.get(job.shape)
+        if found is None:
+            if len(self._fits) >= _REMEMBERED_SHAPES:
+                self._fits.clear()
+            found = self._fits[job.shape] = fit(job, self.queue) if self.queue else UNKNOWN_FIT
+        return found

@@ -1,0 +1,88 @@
+"""A Workload's pod sets, and what each pod asks for."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from dispatcher.kube.quantity import to_milli
+from dispatcher.kube.resources import Json
+from dispatcher.kube.selectors import Selector
+from dispatcher.placement.taints import Toleration
+
+
+@dataclass(frozen=True)
+class PodSet:
+    name: str
+    count: int
+    template: Json
+    """The PodTemplateSpec, as the Workload has it."""
+    min_count: int | None = None
+    """Set if the job accepts partial admission."""
+
+    @classmethod
+    def from_json(cls, pod_set: Json) -> "PodSet":
+        return cls(
+            name=pod_set.get("name", "main"),
+            count=pod_set.get("count", 1),
+            template=pod_set.get("template") or {},
+            min_count=pod_set.get("minCount"),
+        )
+
+    @property
+    def spec(self) -> Json:
+        return self.template.get("spec") or {}
+
+    @cached_property
+    def requests(self) -> Mapping[str, int]:
+        """Of one pod, in thousandths of each resource's unit."""
+        return _pod_requests(self.spec)
+
+    @property
+    def node_selector(self) -> Mapping[str, str]:
+        return self.spec.get("nodeSelector") or {}
+
+    @property
+    def affinity(self) -> Json:
+        return self.spec.get("affinity") or {}
+
+    @cached_property
+    def node_terms(self) -> tuple[Selector, ...]:
+        """The required node affinity. If there are any terms, a node must match one."""
+        node_affinity = self.affinity.get("nodeAffinity") or {}
+        required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+        return tuple(Selector.from_json(term) for term in required.get("nodeSelectorTerms") or ())
+
+    @cached_property
+    def tolerations(self) -> tuple[Toleration, ...]:
+        return tuple(Toleration.from_json(each) for each in self.spec.get("tolerations") or ())
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        containers = (*(self.spec.get("initContainers") or ()), *self.spec.get("containers", ()))
+        return tuple(each["image"] for each in containers if each.get("image"))
+
+
+def _pod_requests(spec: Json) -> dict[str, int]:
+    """Init containers run one by one, beside the sidecars that started before them."""
+    sidecars: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars += _container_requests(container)
+        else:
+            peak |= sidecars + _container_requests(container)
+    peak |= sum(map(_container_requests, spec.get("containers") or ()), start=sidecars)
+
+    own = spec.get("resources") or {}
+    total = Counter({**_amounts(own.get("limits")), **peak, **_amounts(own.get("requests"))})
+    return dict(total + Counter(_amounts(spec.get("overhead"))))
+
+
+def _container_requests(container: Json) -> Counter[str]:
+    resources = container.get("resources") or {}
+    return Counter(_amounts(resources.get("limits")) | _amounts(resources.get("requests")))
+
+
+def _amounts(quantities: Json | None) -> dict[str, int]:
+    return {resource: to_milli(quantity) for resource, quantity in (quantities or {}).items()}
