@@ -6,15 +6,14 @@ and recovery begins with a fresh list. So `healthy` always means "recently in st
 """
 
 import random
-from contextlib import suppress
 
 import anyio
 
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import EVERYTHING, Client, Scope
-from dispatcher.kube.errors import Expired, KubeError, Unreachable, error_from
-from dispatcher.kube.meta import version_of
+from dispatcher.kube.errors import Expired, Garbled, KubeError, Unreachable, error_from
+from dispatcher.kube.meta import has_version, is_object, version_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kube.signal import Signal
 
@@ -47,6 +46,10 @@ class Informer:
         while not self.healthy:
             await self._next_health_change.wait()
 
+    async def wait_until_settled(self) -> None:
+        while not self.settled:
+            await self._next_health_change.wait()
+
     async def run(self, client: Client) -> None:
         self._version = ""
         short_rounds = 0
@@ -66,8 +69,10 @@ class Informer:
             if not self._version:
                 await self._list(client)
             await self._watch(client)
-        except Expired:
+        except Expired as error:
             self._version = ""
+            if not self.healthy:  # otherwise it is routine, and the list that follows will tell
+                self._set_health(error)
         except KubeError as error:
             self._version = ""
             self._set_health(error)
@@ -82,17 +87,23 @@ class Informer:
         watch = client.watch(self.resource, self.scope, since=self._version, seconds=seconds)
         async with watch as events:
             self._set_health(None)
-            with suppress(Unreachable):
+            try:
                 async for event in events:
                     self._take(event)
+            except Garbled:
+                raise  # resuming would only meet the same event again
+            except Unreachable:
+                return
 
     def _take(self, event: Json) -> None:
         kind, obj = event.get("type"), event.get("object", event)
-        if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
-            raise error_from(obj)
-        self._version = version_of(obj)
-        if kind != "BOOKMARK":
+        if kind in ("ADDED", "MODIFIED", "DELETED") and is_object(obj):
             self.cache.observe(obj, deleted=kind == "DELETED")
+        elif isinstance(obj, dict) and isinstance(obj.get("code"), int):
+            raise error_from(obj)
+        elif not (kind == "BOOKMARK" and has_version(obj)):
+            raise Garbled(f"the watch of {self.resource} sent something that is not an event")
+        self._version = version_of(obj)
 
     def _set_health(self, error: KubeError | None) -> None:
         before = self.healthy, str(self.error)
