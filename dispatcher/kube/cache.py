@@ -7,9 +7,13 @@ from 1.35 on, and kube-apiserver has always behaved so.
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
+import structlog
+
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
+
+log = structlog.get_logger()
 
 V = TypeVar("V", bound=Hashable)
 
@@ -22,7 +26,7 @@ class Cache(Mapping[Key, Json]):
         self._keep_managed_fields = keep_managed_fields
         self._objects: dict[Key, Json] = {}
         self._watched_up_to = 0
-        self._deleted_ahead: set[str] = set()  # UIDs whose end the watch has yet to report
+        self._deleted_ahead: dict[Key, Json] = {}  # those whose end the watch has yet to report
         self._touched_while_listing: set[str] | None = None
 
     def __getitem__(self, key: Key) -> Json:
@@ -44,7 +48,7 @@ class Cache(Mapping[Key, Json]):
         held = self._objects.get(Key.of(obj))
         if held and uid_of(held) == uid_of(obj):
             self._touch(obj)
-            self._deleted_ahead.add(uid_of(obj))
+            self._deleted_ahead[Key.of(obj)] = held
             self._set(Key.of(obj), None)
 
     def observe(self, obj: Json, *, deleted: bool) -> None:
@@ -53,7 +57,9 @@ class Cache(Mapping[Key, Json]):
         if not deleted:
             self._put_if_newer(obj)
             return
-        self._deleted_ahead.discard(uid_of(obj))
+        gone = self._deleted_ahead.get(Key.of(obj))
+        if gone and uid_of(gone) == uid_of(obj):
+            del self._deleted_ahead[Key.of(obj)]
         held = self._objects.get(Key.of(obj))
         if held and _version(held) <= _version(obj):
             self._set(Key.of(obj), None)
@@ -65,8 +71,13 @@ class Cache(Mapping[Key, Json]):
         """The list is the truth, even if versions went back, except for writes made meanwhile."""
         touched, self._touched_while_listing = self._touched_while_listing or set(), None
         self._watched_up_to = int(version)
-        self._deleted_ahead &= touched
-        listed = {Key.of(obj): obj for obj in items if uid_of(obj) not in self._deleted_ahead}
+        listed = {Key.of(obj): obj for obj in items}
+        self._deleted_ahead = {
+            key: gone
+            for key, gone in self._deleted_ahead.items()
+            if uid_of(gone) in touched and self._outlived_listing(gone, listed.get(key))
+        }
+        listed = {key: obj for key, obj in listed.items() if not self._is_deleted(obj)}
         for key in [*listed, *(self._objects.keys() - listed.keys())]:
             held, new = self._objects.get(key), listed.get(key)
             if held and uid_of(held) in touched and _version(held) > self._watched_up_to:
@@ -74,13 +85,22 @@ class Cache(Mapping[Key, Json]):
             if not (held and new and _identity(held) == _identity(new)):
                 self._set(key, new)
 
+    def _outlived_listing(self, gone: Json, listed: Json | None) -> bool:
+        was_listed = listed is not None and uid_of(listed) == uid_of(gone)
+        return was_listed or _version(gone) > self._watched_up_to
+
+    def _is_deleted(self, obj: Json) -> bool:
+        """Whether we deleted it, or a namesake that came after it."""
+        gone = self._deleted_ahead.get(Key.of(obj))
+        return gone is not None and (uid_of(obj) == uid_of(gone) or _version(obj) < _version(gone))
+
     def _touch(self, obj: Json) -> None:
         if self._touched_while_listing is not None:
             self._touched_while_listing.add(uid_of(obj))
 
     def _put_if_newer(self, obj: Json) -> None:
         held = self._objects.get(Key.of(obj))
-        if uid_of(obj) not in self._deleted_ahead and (not held or _version(held) < _version(obj)):
+        if not self._is_deleted(obj) and (not held or _version(held) < _version(obj)):
             self._set(Key.of(obj), obj)
 
     def _set(self, key: Key, new: Json | None) -> None:
@@ -101,6 +121,7 @@ class Index(Generic[V]):
         self._cache = cache
         self._values_of = values_of
         self._keys: dict[V, set[Key]] = {}
+        self._values: dict[Key, set[V]] = {}
         for obj in cache.values():
             self._update(None, obj)
         cache.changed.connect(self._update)
@@ -113,13 +134,21 @@ class Index(Generic[V]):
 
     def _update(self, old: Json | None, new: Json | None) -> None:
         if old:
-            for value in set(self._values_of(old)):
+            for value in self._values.pop(Key.of(old), ()):
                 self._keys[value].discard(Key.of(old))
                 if not self._keys[value]:
                     del self._keys[value]
         if new:
-            for value in self._values_of(new):
-                self._keys.setdefault(value, set()).add(Key.of(new))
+            self._add(Key.of(new), new)
+
+    def _add(self, key: Key, obj: Json) -> None:
+        try:
+            self._values[key] = set(self._values_of(obj))
+        except Exception:  # a malformed object is left out until it is mended
+            log.exception("Cannot index an object", object=str(key))
+            return
+        for value in self._values[key]:
+            self._keys.setdefault(value, set()).add(key)
 
 
 def _version(obj: Json) -> int:

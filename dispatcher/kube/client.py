@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from dispatcher.kube.credentials import Endpoint
-from dispatcher.kube.errors import NotFound, Unreachable
-from dispatcher.kube.meta import uid_of, version_of
+from dispatcher.kube.errors import Expired, Garbled, NotFound
+from dispatcher.kube.meta import has_version, is_object, uid_of, version_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.transport import Transport
 
@@ -67,15 +67,22 @@ class Client:
 
     async def list(self, resource: Resource, scope: Scope = EVERYTHING) -> Listing:
         """A consistent snapshot, read a page at a time."""
+        try:
+            return await self._list(resource, scope, {"limit": str(PAGE_SIZE)})
+        except Expired:  # the snapshot did not last for all its pages, and might not next time
+            return await self._list(resource, scope, {})
+
+    async def _list(self, resource: Resource, scope: Scope, paging: dict[str, str]) -> Listing:
         path = resource.path(scope.namespace)
-        query = {**scope.query, "limit": str(PAGE_SIZE)}
+        query = {**scope.query, **paging}
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}  # built-ins omit them
         items: list[Json] = []
         while True:
             page = await self._transport.request("GET", path, query=query)
-            if "resourceVersion" not in page.get("metadata", {}):
-                raise Unreachable(f"{self.server} did not answer with a list of {resource}")
-            items += (kind | item for item in page.get("items") or ())
+            listed = page.get("items") or []
+            if not (has_version(page) and isinstance(listed, list) and all(map(is_object, listed))):
+                raise Garbled(f"{self.server} did not answer with a list of {resource}")
+            items += (kind | item for item in listed)
             if not page["metadata"].get("continue"):
                 return Listing(items, version_of(page))
             query["continue"] = page["metadata"]["continue"]

@@ -17,6 +17,7 @@ import orjson
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
 
+MAX_FILE_BYTES = 4 << 20
 FILE_REREAD_SECONDS = 60
 COMMAND_TIMEOUT_SECONDS = 30
 _SHARE_OF_LIFETIME_USED = 0.8
@@ -79,9 +80,9 @@ class CredentialCommand:
         try:
             status = orjson.loads(output)["status"]
             credentials = Credentials(
-                status.get("token", ""),
-                status.get("clientCertificateData", "").encode(),
-                status.get("clientKeyData", "").encode(),
+                status.get("token") or "",
+                (status.get("clientCertificateData") or "").encode(),
+                (status.get("clientKeyData") or "").encode(),
             )
             lifetime = _seconds_until(status.get("expirationTimestamp"))
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -115,6 +116,10 @@ class CredentialCommand:
             raise BadCredentials(f"{self.command} took over {COMMAND_TIMEOUT_SECONDS} s") from None
         except OSError as error:
             raise BadCredentials(f"cannot run {self.command}: {error.strerror}") from None
+        except ValueError:
+            raise BadCredentials(
+                f"the arguments or variables of {self.command!r} are not valid"
+            ) from None
         if done.returncode:
             raise BadCredentials(f"{self.command} exited with status {done.returncode}")
         return done.stdout
@@ -156,9 +161,15 @@ class CredentialCache:
 
 def read_file(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise BadCredentials(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise BadCredentials(f"{str(path)!r} is not a valid path") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise BadCredentials(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return content
 
 
 def _seconds_until(moment: str | None) -> float:

@@ -11,6 +11,10 @@ class Unreachable(KubeError):
     """There was no answer, so a write may have landed, or may land yet."""
 
 
+class Garbled(Unreachable):
+    """Something answered, but not as an API server does."""
+
+
 class BadCredentials(KubeError):
     """A kubeconfig, or what it refers to, cannot be used."""
 
@@ -58,7 +62,7 @@ _BY_CODE = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410
 def error_from(status: Json) -> ApiError:
     """The error that a `Status` object describes."""
     code = status.get("code", 500)
-    message = status.get("message") or f"the server answered HTTP {code}"
+    message = str(status.get("message") or f"the server answered HTTP {code}")
     if status.get("reason") == "AlreadyExists":
         return AlreadyExists(code, message)
     if code == 504 and "Too large resource version" in message:

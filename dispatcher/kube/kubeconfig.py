@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import yaml
 from pydantic import (
     AliasGenerator,
     Base64Bytes,
@@ -34,6 +33,8 @@ from dispatcher.kube.credentials import (
 )
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
+from dispatcher.settings import documents
+from dispatcher.settings.errors import BadYaml
 
 MAX_BYTES = 1 << 20
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -57,7 +58,11 @@ class _Section(BaseModel):
         alias_generator=AliasGenerator(lambda name: name.replace("_", "-")),
         coerce_numbers_to_str=True,
         frozen=True,
+        hide_input_in_errors=True,
     )
+
+    def __repr_args__(self) -> list[tuple[str, object]]:
+        return []  # most of a kubeconfig is secret
 
     @model_validator(mode="before")
     @classmethod
@@ -185,15 +190,13 @@ class Kubeconfig(_Section):
         if len(text) > MAX_BYTES:
             raise BadCredentials(f"the kubeconfig is larger than {MAX_BYTES >> 20} MiB")
         try:
-            return cls.model_validate(yaml.safe_load(text) or {}, context=folder)
-        except yaml.MarkedYAMLError as error:
-            where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            raise BadCredentials(f"the kubeconfig is not valid YAML{where}") from None
+            roots = documents.parse(text)
+            return cls.model_validate(roots[0].value if roots else {}, context=folder)
+        except BadYaml as error:
+            raise BadCredentials(f"the kubeconfig is not valid YAML at line {error.line}") from None
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"])) or "top level"
             raise BadCredentials(f"the kubeconfig's {where} is missing or malformed") from None
-        except (yaml.YAMLError, ValueError, RecursionError):
-            raise BadCredentials("the kubeconfig is not valid YAML") from None
 
     @classmethod
     def read(cls, paths: Iterable[Path]) -> "Kubeconfig":
@@ -237,8 +240,9 @@ def find_endpoint(path: Path | None = None, context: str | None = None) -> Endpo
     if path:
         return Kubeconfig.read([path]).endpoint(context)
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
-    candidates = listed or [Path.home() / ".kube" / "config"]
-    if present := [each for each in candidates if each.exists()]:
+    # Unlike pathlib, these two bear a home that is unknown or closed to us, as a pod's often is.
+    candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111
+    if present := [each for each in candidates if os.access(each, os.F_OK)]:
         return Kubeconfig.read(present).endpoint(context)
     if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 from dispatcher.kube.resources import Json
 
@@ -22,6 +23,19 @@ def uid_of(obj: Json) -> str:
 def version_of(obj: Json) -> str:
     version: str = obj["metadata"]["resourceVersion"]
     return version
+
+
+def has_version(value: object) -> bool:
+    """Whether what a server sent has a version that can be compared."""
+    metadata = value.get("metadata") if isinstance(value, dict) else None
+    version = metadata.get("resourceVersion") if isinstance(metadata, dict) else None
+    return isinstance(version, str) and version.isdecimal()
+
+
+def is_object(value: Any) -> bool:
+    """Whether what a server sent has all that a cache relies on."""
+    names = ("name", "uid")
+    return has_version(value) and all(isinstance(value["metadata"].get(n), str) for n in names)
 
 
 def is_terminating(obj: Json) -> bool:

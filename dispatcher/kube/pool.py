@@ -24,6 +24,7 @@ class Pool:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._transport: RESTClientObject | None = None
+        self._retired: RESTClientObject | None = None
         self._certificate = b""
         self._closed = False
 
@@ -60,21 +61,22 @@ class Pool:
 
     async def close(self) -> None:
         self._closed = True
-        if self._transport:
-            with anyio.CancelScope(shield=True):
-                await self._transport.close()
+        await _close(self._retired)
+        await _close(self._transport)
 
     async def _transport_for(self, credentials: Credentials) -> RESTClientObject:
-        if self._closed:
+        if not self._closed and (
+            not self._transport or credentials.certificate != self._certificate
+        ):
+            # A certificate is loaded once, so a rotated one needs a new transport. The last one
+            # stays open for the requests that it still carries.
+            fresh, oldest = _new_transport(self._endpoint, credentials), self._retired
+            self._transport, self._retired = fresh, self._transport
+            self._certificate = credentials.certificate
+            await _close(oldest)
+        if self._closed or not self._transport:
             raise Unreachable(f"the connection to {self._endpoint.server} was closed")
-        if self._transport and credentials.certificate == self._certificate:
-            return self._transport
-        # A certificate is loaded once, so a rotated one needs a new transport.
-        retired, self._transport = self._transport, _new_transport(self._endpoint, credentials)
-        self._certificate = credentials.certificate
-        if retired:
-            await retired.close()
-        return await self._transport_for(credentials)
+        return self._transport
 
 
 @contextmanager
@@ -90,6 +92,14 @@ def network_errors(server: str) -> Iterator[None]:
         raise Unreachable(f"cannot connect to {server}: {error.strerror}") from None
     except (aiohttp.ClientError, OSError) as error:
         raise Unreachable(f"the connection to {server} broke ({type(error).__name__})") from None
+    except ValueError:
+        raise Unreachable(f"the host, TLS server name or proxy of {server} is not valid") from None
+
+
+async def _close(transport: RESTClientObject | None) -> None:
+    if transport:
+        with anyio.CancelScope(shield=True):
+            await transport.close()
 
 
 def _new_transport(endpoint: Endpoint, credentials: Credentials) -> RESTClientObject:
@@ -99,20 +109,24 @@ def _new_transport(endpoint: Endpoint, credentials: Credentials) -> RESTClientOb
     configuration.tls_server_name = endpoint.tls_server_name or None
     configuration.verify_ssl = endpoint.verify_tls
     configuration.disable_strict_ssl_verification = True  # many clusters' CAs fail it; Go's passes
-    # Python's ssl takes keys from files alone. These exist, privately, only while it reads them.
-    with tempfile.TemporaryDirectory() as folder:
-        configuration.ssl_ca_cert = _as_file(Path(folder, "ca"), endpoint.ca)
-        configuration.cert_file = _as_file(Path(folder, "certificate"), credentials.certificate)
-        configuration.key_file = _as_file(Path(folder, "key"), credentials.key)
-        if b"ENCRYPTED" in credentials.key:  # OpenSSL would ask the terminal for the password
-            raise BadCredentials("the client key is encrypted")
-        try:
+    if b"ENCRYPTED" in credentials.key:  # OpenSSL would ask the terminal for the password
+        raise BadCredentials("the client key is encrypted")
+    try:
+        # Python's ssl takes keys from files alone. These exist, privately, while it reads them.
+        with tempfile.TemporaryDirectory() as folder:
+            configuration.ssl_ca_cert = _as_file(Path(folder, "ca"), endpoint.ca)
+            configuration.cert_file = _as_file(Path(folder, "certificate"), credentials.certificate)
+            configuration.key_file = _as_file(Path(folder, "key"), credentials.key)
             return RESTClientObject(configuration, maxsize=_UNLIMITED)
-        except ssl.SSLError:
-            raise BadCredentials(
-                "the certificate authority, client certificate or key is not valid PEM, "
-                "or the key does not match the certificate"
-            ) from None
+    except ssl.SSLError:
+        raise BadCredentials(
+            "the certificate authority, client certificate or key is not valid PEM, "
+            "or the key does not match the certificate"
+        ) from None
+    except OSError:
+        raise BadCredentials(
+            "loading certificates needs a writable temporary folder; mount /tmp or set TMPDIR"
+        ) from None
 
 
 def _as_file(path: Path, content: bytes) -> str | None:

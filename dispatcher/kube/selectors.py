@@ -12,7 +12,8 @@ _KEY = r"(?P<key>[A-Za-z0-9][A-Za-z0-9_./-]*)"
 _VALUE = r"[A-Za-z0-9_.-]*"
 _EXISTENCE = re.compile(rf"(?P<operator>!?)\s*{_KEY}")
 _COMPARISON = re.compile(rf"{_KEY}\s*(?P<operator>==|=|!=|<|>)\s*(?P<values>{_VALUE})")
-_MEMBERSHIP = re.compile(rf"{_KEY}\s+(?P<operator>in|notin)\s*\((?P<values>[\w.,\s-]*)\)", re.ASCII)
+_VALUES = rf"\s*+{_VALUE}\s*+(?:,\s*+{_VALUE}\s*+)*"
+_MEMBERSHIP = re.compile(rf"{_KEY}\s+(?P<operator>in|notin)\s*\((?P<values>{_VALUES})\)")
 _COMMA_BETWEEN_REQUIREMENTS = re.compile(r",(?![^()]*\))")
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
 _OPERATORS = {

@@ -28,7 +28,7 @@ class Signal(Generic[P]):
             self._listeners.remove(listener)
 
     def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        for listener in self._listeners:
+        for listener in tuple(self._listeners):
             try:
                 listener(*args, **kwargs)
             except Exception:  # one malformed object must not end the watch that serves all

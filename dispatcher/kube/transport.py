@@ -1,16 +1,16 @@
 """Requests and streams, with deadlines, throttling and fresh credentials."""
 
-import itertools
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 
 import aiohttp
 import anyio
 import orjson
 
 from dispatcher.kube.backoff import Backoff
-from dispatcher.kube.credentials import CredentialCache, Endpoint
-from dispatcher.kube.errors import ApiError, Unreachable, error_from
+from dispatcher.kube.credentials import CredentialCache, Credentials, Endpoint
+from dispatcher.kube.errors import ApiError, Garbled, error_from
 from dispatcher.kube.pool import Pool, network_errors
 from dispatcher.kube.resources import Json
 
@@ -39,54 +39,32 @@ class Transport:
         body: object = None,
         content_type: str = "application/json",
     ) -> Json:
-        """Repeats the request only when the server says that it did not act on it."""
         # Told our deadline, the server gives up with us, which keeps late writes rare.
         query = {**(query or {}), "timeout": f"{self._timeout:g}s"}
-        async with self._turns:
-            deadline = anyio.current_time() + self._timeout
-            for tries in itertools.count(1):
-                credentials = await self._credentials.get()
-                with network_errors(self._server):
-                    response = await self._requests.send(
-                        credentials,
-                        method,
-                        path,
-                        query=query,
-                        timeout=self._timeout,
-                        body=body,
-                        content_type=content_type,
-                    )
-                    async with response:
-                        content = await response.read()
-                if response.ok:
-                    return self._decode(content)
-                if response.status == 401:
-                    self._credentials.discard(credentials)
-                    if tries == 1 and await self._credentials.get() != credentials:
-                        continue
-                pause = _pause_asked_for(response, tries)
-                if pause is None or anyio.current_time() + pause > deadline:
-                    break
-                await anyio.sleep(pause)
-        raise _error_in(response.status, content)
+        send = partial(
+            self._requests.send,
+            method=method,
+            path=path,
+            query=query,
+            timeout=self._timeout,
+            body=body,
+            content_type=content_type,
+        )
+        async with self._turns, await self._open(send) as response:
+            with network_errors(self._server):
+                return self._decode(await response.read())
 
     @asynccontextmanager
     async def stream(
         self, path: str, query: Mapping[str, str], *, lifetime: float
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """Lines of JSON. A stream that outlives `lifetime` by a request's deadline is dead."""
-        credentials = await self._credentials.get()
-        with network_errors(self._server), anyio.fail_after(self._timeout):
-            response = await self._streams.send(
-                credentials, "GET", path, query=query, timeout=lifetime + self._timeout
-            )
-            failure = None if response.ok else _error_in(response.status, await response.read())
+        timeout = lifetime + self._timeout
+        send = partial(self._streams.send, method="GET", path=path, query=query, timeout=timeout)
+        response = await self._open(send)
         try:
-            if response.status == 401:
-                self._credentials.discard(credentials)
-            if failure:
-                raise failure
-            yield self._lines(response)
+            async with aclosing(self._lines(response)) as lines:
+                yield lines
         finally:
             response.close()
 
@@ -94,7 +72,33 @@ class Transport:
         await self._requests.close()
         await self._streams.close()
 
-    async def _lines(self, response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
+    async def _open(
+        self, send: Callable[[Credentials], Awaitable[aiohttp.ClientResponse]]
+    ) -> aiohttp.ClientResponse:
+        """A good response, unread. Asks again only if the server says that it did not act."""
+        last_try = anyio.current_time() + self._timeout
+        tries = 0
+        may_refresh = True
+        while True:
+            tries += 1
+            credentials = await self._credentials.get()
+            with network_errors(self._server), anyio.fail_after(self._timeout):
+                response = await send(credentials)
+                if response.ok:
+                    return response
+                async with response:
+                    error = _error_in(response.status, await response.read())
+            if response.status == 401:
+                self._credentials.discard(credentials)
+                if may_refresh and await self._credentials.get() != credentials:
+                    may_refresh = False
+                    continue
+            pause = _pause_asked_for(response, tries)
+            if pause is None or anyio.current_time() + pause > last_try:
+                raise error
+            await anyio.sleep(pause)
+
+    async def _lines(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
         pending = bytearray()  # aiohttp's own readline gives up on large objects
         with network_errors(self._server):
             async for chunk in response.content.iter_any():
@@ -105,19 +109,21 @@ class Transport:
                     pending.clear()
                 pending += rest
                 if len(pending) > MAX_EVENT_BYTES:
-                    raise Unreachable(f"{self._server} sent an event that is too large")
+                    raise Garbled(
+                        f"{self._server} sent an event of over {MAX_EVENT_BYTES >> 20} MiB"
+                    )
 
     def _decode(self, content: bytes | bytearray) -> Json:
         with suppress(orjson.JSONDecodeError):
             if isinstance(decoded := orjson.loads(content), dict):
                 return decoded
-        raise Unreachable(f"{self._server} did not answer as a Kubernetes API server does")
+        raise Garbled(f"{self._server} did not answer as a Kubernetes API server does")
 
 
 def _pause_asked_for(response: aiohttp.ClientResponse, tries: int) -> float | None:
     retry_after = response.headers.get("Retry-After", "")
     if response.status in (429, 503) and retry_after.isdecimal():
-        return int(retry_after) + _THROTTLED.delay(tries)
+        return float(retry_after) + _THROTTLED.delay(tries)
     return _THROTTLED.delay(tries) if response.status == 429 else None
 
 

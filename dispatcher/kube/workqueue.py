@@ -51,6 +51,7 @@ class WorkQueue(Generic[K]):
         self._timers[key] = loop.call_at(when, self.add, key)
 
     async def run(self) -> None:
+        """What a cancellation interrupts or leaves scheduled is due at once in the next run."""
         try:
             async with anyio.create_task_group() as tasks:
                 while True:
@@ -61,6 +62,10 @@ class WorkQueue(Generic[K]):
         finally:
             for timer in self._timers.values():
                 timer.cancel()
+            self._waiting.update(dict.fromkeys([*self._running, *self._timers]))
+            self._timers.clear()
+            self._running.clear()
+            self._run_again.clear()
 
     def _take(self) -> K:
         key, _ = self._waiting.popitem(last=False)

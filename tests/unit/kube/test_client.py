@@ -1,0 +1,278 @@
+"""The faults that a real API server does not produce on demand."""
+
+import asyncio
+import gc
+import logging
+import socket
+import ssl
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import anyio
+import pytest
+import trustme
+from aiohttp import web
+
+from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.credentials import CredentialFiles, Credentials, Endpoint
+from dispatcher.kube.errors import ApiError, BadCredentials, Garbled, Unauthorized, Unreachable
+from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.transport import MAX_REQUESTS_IN_FLIGHT
+from tests.unit.kube.objects import thing, until
+
+pytestmark = pytest.mark.usefixtures("no_leaked_tasks")
+
+KEY = Key("team", "a")
+
+
+class Script:
+    """Gives its answers in order, and keeps the requests."""
+
+    def __init__(self, *answers):
+        self.answers, self.requests = list(answers), []
+
+    async def __call__(self, request):
+        self.requests.append(request)
+        answer = self.answers.pop(0)
+        return web.json_response(answer) if isinstance(answer, dict) else answer
+
+
+async def get(client):
+    await client.get(JOBS, KEY)
+
+
+async def watch(client):
+    async with client.watch(JOBS, EVERYTHING, since="1", seconds=0) as events:
+        return [event async for event in events]
+
+
+async def never_answer(_):
+    await asyncio.Event().wait()
+
+
+async def never_finish(request):
+    await web.StreamResponse().prepare(request)
+    await asyncio.Event().wait()
+
+
+def page(*items, token=""):
+    return {"metadata": {"resourceVersion": "9", "continue": token}, "items": items}
+
+
+both_verbs = pytest.mark.parametrize("verb", [get, watch])
+
+
+@both_verbs
+@pytest.mark.parametrize("handler", [never_answer, never_finish])
+async def test_nothing_waits_past_its_deadline(serve, verb, handler):
+    async with Client(Endpoint(await serve(handler)), timeout=0.05) as client:
+        with pytest.raises(Unreachable, match="did not answer in time"):
+            await verb(client)
+
+
+async def test_a_closed_port_is_unreachable():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        async with Client(Endpoint(f"http://127.0.0.1:{reserved.getsockname()[1]}")) as client:
+            with pytest.raises(Unreachable, match="cannot connect"):
+                await get(client)
+
+
+async def test_many_open_watches_do_not_block_a_write(serve):
+    async def handler(request):
+        return await never_finish(request) if "watch" in request.query else web.json_response({})
+
+    async with Client(Endpoint(await serve(handler))) as client, AsyncExitStack() as watches:
+        for _ in range(120):
+            await watches.enter_async_context(client.watch(JOBS, EVERYTHING, since="1", seconds=99))
+        assert await client.create(JOBS, thing("a", 1)) == {}
+
+
+async def test_requests_in_flight_are_limited_and_closing_fails_them_all_cleanly(serve):
+    arrived = []
+
+    async def handler(request):
+        arrived.append(request)
+        await never_answer(request)
+
+    async with Client(Endpoint(await serve(handler))) as client:
+        requests = asyncio.gather(*(get(client) for _ in range(50)), return_exceptions=True)
+        await until(lambda: len(arrived) >= MAX_REQUESTS_IN_FLIGHT)
+    assert {type(outcome) for outcome in await requests} == {Unreachable}
+    assert len(arrived) == MAX_REQUESTS_IN_FLIGHT
+
+
+@both_verbs
+async def test_throttling_is_waited_out_for_as_long_as_asked(serve, verb, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(anyio, "sleep", lambda seconds: asyncio.sleep(0, pauses.append(seconds)))
+    script = Script(
+        web.Response(status=429, headers={"Retry-After": "3"}),
+        web.Response(status=503, headers={"Retry-After": "1"}),
+        web.Response(status=429),
+        {},
+    )
+    async with Client(Endpoint(await serve(script)), timeout=60) as client:
+        await verb(client)
+    assert [int(pause) for pause in pauses] == [3, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after"),
+    [(429, "3600"), pytest.param(429, "9" * 5000, id="huge"), (500, "0"), (503, "")],
+)
+async def test_a_write_is_not_repeated_in_doubt_or_past_the_deadline(serve, status, retry_after):
+    script = Script(web.Response(status=status, headers={"Retry-After": retry_after}))
+    async with Client(Endpoint(await serve(script))) as client:
+        with pytest.raises(ApiError) as caught:
+            await client.create(JOBS, thing("a", 1))
+    assert (caught.value.code, len(script.requests)) == (status, 1)
+
+
+@both_verbs
+async def test_a_proxys_error_page_is_an_error_and_is_not_quoted(serve, verb):
+    script = Script(web.Response(status=502, text="Bad gateway for Bearer s3cr3t"))
+    async with Client(Endpoint(await serve(script))) as client:
+        with pytest.raises(ApiError, match=r"^the server answered HTTP 502$"):
+            await verb(client)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<html>",
+        "[]",
+        '{"metadata": null}',
+        '{"metadata": {"resourceVersion": "x"}}',
+        '{"metadata": {"resourceVersion": "1"}, "items": [{}]}',
+    ],
+)
+async def test_an_answer_that_is_no_list_is_an_error(serve, body):
+    async with Client(Endpoint(await serve(Script(web.Response(text=body))))) as client:
+        with pytest.raises(Garbled):
+            await client.list(JOBS)
+
+
+async def test_pages_are_joined_under_the_same_selectors(serve):
+    script = Script(page(thing("a", 1), token="a+b/c="), page(thing("b", 2)))
+    async with Client(Endpoint(await serve(script))) as client:
+        listing = await client.list(JOBS, Scope("team", labels="x in (a,b)"))
+    kind = {"apiVersion": "batch/v1", "kind": "Job"}
+    assert listing == ([thing("a", 1, **kind), thing("b", 2, **kind)], "9")
+    first, second = (dict(request.query) for request in script.requests)
+    assert first["labelSelector"] == "x in (a,b)"
+    assert second == first | {"continue": "a+b/c="}
+
+
+async def test_an_expired_page_starts_the_list_again_in_one_piece(serve):
+    script = Script(page(thing("a", 1), token="t"), web.Response(status=410), page(thing("b", 2)))
+    async with Client(Endpoint(await serve(script))) as client:
+        items, _ = await client.list(JOBS)
+    assert [item["metadata"]["name"] for item in items] == ["b"]
+    assert not {"limit", "continue"} & script.requests[-1].query.keys()
+
+
+@both_verbs
+async def test_a_refused_token_is_replaced_if_there_is_a_new_one(serve, verb, tmp_path):
+    script = Script({}, web.Response(status=401), {}, web.Response(status=401))
+    token = tmp_path / "token"
+    async with Client(Endpoint(await serve(script), CredentialFiles(token))) as client:
+        for text in ("old", "new"):
+            token.write_text(text)
+            await verb(client)
+        with pytest.raises(Unauthorized):
+            await verb(client)
+    sent = [request.headers["Authorization"] for request in script.requests]
+    assert sent == ["Bearer old", "Bearer old", "Bearer new", "Bearer new"]
+
+
+async def test_no_body_or_token_reaches_a_debug_log(serve, caplog):
+    caplog.set_level(logging.DEBUG)
+    url = await serve(Script({"data": "s3cr3t"}))
+    async with Client(Endpoint(url, Credentials("s3cr3t"))) as client:
+        assert await client.create(JOBS, {"data": "s3cr3t"}) == {"data": "s3cr3t"}
+    assert "s3cr3t" not in caplog.text
+
+
+class Authority:
+    def __init__(self):
+        self._ca = trustme.CA()
+        self.pem = self._ca.cert_pem.bytes()
+        self.server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.server.verify_mode = ssl.CERT_REQUIRED
+        self._ca.configure_trust(self.server)
+        self._ca.issue_cert("api.test").configure_cert(self.server)
+
+    def credentials(self, name="me"):
+        issued = self._ca.issue_cert(f"{name}.test", common_name=name)
+        return Credentials("", issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes())
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return Authority()
+
+
+async def who_am_i(request):
+    subject = dict(part[0] for part in request.transport.get_extra_info("peercert")["subject"])
+    return web.json_response({"name": subject["commonName"]})
+
+
+def open_descriptors():
+    gc.collect()
+    return len(list(Path("/dev/fd").iterdir()))
+
+
+async def test_no_key_file_or_descriptor_is_left(serve, authority, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    url = await serve(who_am_i, authority.server)
+    before = open_descriptors()
+    for _ in range(5):
+        async with Client(Endpoint(url, authority.credentials(), authority.pem, "api.test")) as one:
+            assert await one.get(JOBS, KEY) == {"name": "me"}
+            assert not list(tmp_path.iterdir())
+    await until(lambda: open_descriptors() <= before)
+
+
+async def test_a_rotated_certificate_is_used_and_spares_requests_in_flight(serve, authority):
+    class Rotating:
+        names = iter(["first", "second"])
+
+        async def fetch(self):
+            return authority.credentials(next(self.names)), 0
+
+    arrived, rotated = asyncio.Event(), asyncio.Event()
+
+    async def handler(request):
+        if not arrived.is_set():
+            arrived.set()
+            await rotated.wait()
+        return await who_am_i(request)
+
+    url = await serve(handler, authority.server)
+    async with Client(Endpoint(url, Rotating(), authority.pem, "api.test")) as client:
+        slow = asyncio.create_task(client.get(JOBS, KEY))
+        await arrived.wait()
+        assert await client.get(JOBS, KEY) == {"name": "second"}
+        rotated.set()
+        assert await slow == {"name": "first"}
+
+
+async def test_faults_of_tls_are_told_apart(serve, authority, tmp_path, monkeypatch):
+    url, good = await serve(who_am_i, authority.server), authority.credentials()
+
+    async def fails(kind, message, credentials=good, ca=authority.pem, name="api.test"):
+        async with Client(Endpoint(url, credentials, ca, name)) as client:
+            with pytest.raises(kind, match=message):
+                await get(client)
+
+    await fails(Unreachable, "cannot be verified", name="other.test")
+    await fails(Unreachable, "cannot be verified", ca=Authority().pem)
+    await fails(Unreachable, "TLS server name .* is not valid", name="a..test")
+    await fails(BadCredentials, "not valid PEM", ca=b"nonsense")
+    mismatched = Credentials("", good.certificate, authority.credentials().key)
+    await fails(BadCredentials, "does not match", credentials=mismatched)
+    await fails(BadCredentials, "encrypted", credentials=Credentials("", b"x", b"ENCRYPTED"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    await fails(BadCredentials, "writable temporary folder")

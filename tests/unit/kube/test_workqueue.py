@@ -1,0 +1,93 @@
+from asyncio import sleep
+from itertools import pairwise
+
+import anyio
+import pytest
+
+from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.errors import Unreachable
+from dispatcher.kube.workqueue import MAX_CONCURRENT, RETRY, WorkQueue
+from tests.unit.kube.objects import running
+
+pytestmark = [pytest.mark.looptime, pytest.mark.usefixtures("no_leaked_tasks")]
+
+
+class Reconciler:
+    def __init__(self, *, takes=0, failing=()):
+        self.takes, self.failing = takes, set(failing)
+        self.calls = []
+        self.queue = WorkQueue("thing", self)
+        self._began = anyio.current_time()
+
+    async def __call__(self, key):
+        self.calls.append((key, round(anyio.current_time() - self._began, 3)))
+        await sleep(self.takes)
+        if key in self.failing:
+            raise Unreachable("no answer")
+
+
+async def test_a_key_runs_once_at_a_time_and_once_more_for_all_adds_meanwhile():
+    reconciler = Reconciler(takes=10)
+    for key in "aab":
+        reconciler.queue.add(key)
+    async with running(reconciler.queue.run()):
+        await sleep(1)
+        reconciler.queue.add("a")
+        reconciler.queue.add("a")
+        await sleep(100)
+    assert reconciler.calls == [("a", 0), ("b", 0), ("a", 10)]
+
+
+async def test_keys_past_the_limit_wait_for_a_turn():
+    reconciler = Reconciler(takes=10)
+    for key in range(MAX_CONCURRENT + 1):
+        reconciler.queue.add(key)
+    async with running(reconciler.queue.run()):
+        await sleep(100)
+    assert reconciler.calls[-2:] == [(MAX_CONCURRENT - 1, 0), (MAX_CONCURRENT, 10)]
+
+
+async def test_failures_back_off_up_to_a_cap_and_success_resets_that():
+    reconciler = Reconciler(failing="a")
+    reconciler.queue.add("a")
+    async with running(reconciler.queue.run()):
+        await sleep(300)
+        gaps = [later - earlier for (_, earlier), (_, later) in pairwise(reconciler.calls)]
+        assert gaps[:10] == sorted(gaps[:10])
+        assert all(RETRY.longest * 0.74 < gap < RETRY.longest * 1.01 for gap in gaps[10:])
+        reconciler.failing.clear()
+        reconciler.calls.clear()
+        reconciler.queue.add("a")
+        await sleep(100)
+        assert reconciler.calls == [("a", 300)]
+        reconciler.failing.add("a")
+        reconciler.queue.add("a")
+        await sleep(RETRY.first * 1.1)
+        assert len(reconciler.calls) == 3
+
+
+async def test_the_earliest_timer_wins_and_a_reconcile_clears_it():
+    reconciler = Reconciler()
+    for seconds in (30, 10, 20):
+        reconciler.queue.add_after("a", seconds)
+    reconciler.queue.add_after("b", 50)
+    reconciler.queue.add("b")
+    async with running(reconciler.queue.run()):
+        await sleep(100)
+    assert reconciler.calls == [("b", 0), ("a", 10)]
+
+
+async def test_a_second_run_takes_up_what_the_first_left():
+    reconciler = Reconciler(takes=10)
+    reconciler.queue.add("interrupted")
+    reconciler.queue.add_after("scheduled", 50)
+    for _ in range(2):
+        async with running(reconciler.queue.run()):
+            await sleep(1)
+    assert reconciler.calls == [("interrupted", 0), ("interrupted", 1), ("scheduled", 1)]
+
+
+@pytest.mark.parametrize(("failures", "longest"), [(1, 1), (4, 8), (10**6, 60)])
+async def test_delays_double_with_jitter(failures, longest):
+    delays = {Backoff(first=1, longest=60).delay(failures) for _ in range(20)}
+    assert longest * 0.75 <= min(delays) < max(delays) <= longest
