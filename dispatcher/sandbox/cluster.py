@@ -1,0 +1,163 @@
+"""One cluster of the sandbox: a real API server, and a real controller manager."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from uuid import uuid4
+
+import anyio
+
+from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.transport import Transport
+from dispatcher.sandbox import resources
+from dispatcher.sandbox.access import Access
+from dispatcher.sandbox.certificates import Certificates, new_certificate
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line
+from dispatcher.sandbox.probes import answers
+from dispatcher.sandbox.programs import Programs
+from dispatcher.sandbox.resources import new, resource_of
+
+FIELD_MANAGER = "sandbox"
+GO_ENVIRONMENT = {"GOGC": "300"}  # memory is plentiful, and cores are not
+_REQUEST_TIMEOUT_SECONDS = 60  # several servers that start on few cores answer slowly
+_TOKEN_SECONDS = 24 * 3600
+_CONTROLLERS = ("job", "garbage-collector", "ttl-after-finished", "namespace")
+
+
+class Cluster:
+    """`access`, `endpoint`, `kubeconfig` and `client` are all the administrator's."""
+
+    def __init__(
+        self, name: str, host: Host, programs: Programs, certificates: Certificates, etcd: str
+    ) -> None:
+        self._host = host
+        self._programs = programs
+        self._certificates = certificates
+        self._etcd = etcd
+        self._port = host.reserve_port()
+        self._server: Process | None = None
+        token = secrets.token_urlsafe()
+        self._tokens = host.write(
+            f"{name}.cluster/tokens.csv", f"{token},admin,admin,system:masters\n"
+        )
+        _, _, signing_key = new_certificate()
+        self._signing_key = host.write(f"{name}.cluster/service-accounts.key", signing_key)
+
+        self.name = name
+        self.access = Access(name, f"https://{LOOPBACK}:{self._port}", certificates.ca, token)
+        self.endpoint = self.access.endpoint
+        self.kubeconfig = self.access.kubeconfig
+        self.kubeconfig_path = host.write(f"{name}.cluster/kubeconfig", self.kubeconfig)
+        self.client = Client(self.endpoint, timeout=_REQUEST_TIMEOUT_SECONDS)
+
+    async def start_server(self) -> None:
+        """Returns once the API server is ready. One that is running is left as it is."""
+        if not self._server:
+            command = command_line(self._programs.api_server, self._server_settings())
+            self._server = self._host.spawn(f"kube-apiserver-{self.name}", command, GO_ENVIRONMENT)
+        ready = f"{self.access.server}/readyz"
+        await self._host.wait_for(
+            self._server, lambda: answers(ready, self._certificates.for_clients)
+        )
+
+    async def stop_server(self) -> None:
+        """Kills the API server. Its objects and its address are there again after a start."""
+        if self._server:
+            self._server.stop()
+            self._server = None
+
+    async def start_controllers(self) -> None:
+        """Install CRDs first: the garbage collector looks for new ones only every 30 s."""
+        settings = {
+            "kubeconfig": self.kubeconfig_path,
+            "controllers": ",".join(f"{name}-controller" for name in _CONTROLLERS),
+            "secure-port": 0,
+            "leader-elect": "false",
+            "kube-api-qps": 1000,
+            "kube-api-burst": 2000,
+        }
+        command = command_line(self._programs.controller_manager, settings)
+        process = self._host.spawn(f"kube-controller-manager-{self.name}", command, GO_ENVIRONMENT)
+        orphan = await self._create_orphan()
+
+        async def collects_garbage() -> bool:
+            return await self.client.find(resources.CONFIG_MAPS, orphan) is None
+
+        await self._host.wait_for(process, collects_garbage)
+
+    async def apply(self, *objects: Json) -> None:
+        """Creates or updates the objects, in order."""
+        for obj in objects:
+            await self.client.apply(resource_of(obj), obj, manager=FIELD_MANAGER)
+
+    async def service_account(self, key: Key, rules: Sequence[Json] = ()) -> Access:
+        """An identity that may do what the RBAC rules say, in all namespaces, and no more."""
+        role = f"{key.namespace}-{key.name}"
+        await self.apply(
+            new(resources.SERVICE_ACCOUNTS, key.name, key.namespace),
+            new(resources.CLUSTER_ROLES, role, rules=list(rules)),
+            new(
+                resources.CLUSTER_ROLE_BINDINGS,
+                role,
+                roleRef={"kind": "ClusterRole", "name": role},
+                subjects=[{"kind": "ServiceAccount", **key._asdict()}],
+            ),
+        )
+        access = replace(self.access, token=await self._request_token(key))
+        await _wait_until_granted(access, key.namespace, rules)
+        return access
+
+    def _server_settings(self) -> dict[str, object]:
+        return {
+            "bind-address": LOOPBACK,
+            "advertise-address": LOOPBACK,
+            "secure-port": self._port,
+            "tls-cert-file": self._certificates.certificate,
+            "tls-private-key-file": self._certificates.key,
+            "etcd-servers": self._etcd,
+            "etcd-prefix": f"/{self.name}",
+            "token-auth-file": self._tokens,
+            "authorization-mode": "RBAC",
+            "service-account-issuer": self.access.server,
+            "service-account-key-file": self._signing_key,
+            "service-account-signing-key-file": self._signing_key,
+            "service-cluster-ip-range": "10.0.0.0/24",
+            "disable-admission-plugins": "ServiceAccount",  # nothing makes the default accounts
+            "endpoint-reconciler-type": "none",  # it refuses a loopback address
+            "watch-cache": "false",  # over etcd 3.4, it ends watches that give no version
+            "enable-priority-and-fairness": "false",
+            "profiling": "false",
+        }
+
+    async def _create_orphan(self) -> Key:
+        orphan = new(resources.CONFIG_MAPS, "sandbox-orphan", "kube-system")
+        absent = {"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": str(uuid4())}
+        orphan["metadata"]["ownerReferences"] = [absent]
+        return Key.of(await self.client.create(resources.CONFIG_MAPS, orphan))
+
+    async def _request_token(self, account: Key) -> str:
+        transport = Transport(self.endpoint, _REQUEST_TIMEOUT_SECONDS)
+        try:
+            answer = await transport.request(
+                "POST",
+                resources.SERVICE_ACCOUNTS.path(*account, "token"),
+                body={"spec": {"expirationSeconds": _TOKEN_SECONDS}},
+            )
+        finally:
+            await transport.close()
+        token: str = answer["status"]["token"]
+        return token
+
+
+async def _wait_until_granted(access: Access, namespace: str, rules: Sequence[Json]) -> None:
+    """The server's authorizer learns of a new role through a watch, a moment later."""
+    async with Client(access.endpoint) as client:
+        with anyio.fail_after(REQUEST_TIMEOUT_SECONDS):
+            while True:
+                question = {"spec": {"namespace": namespace}}
+                review = await client.create(resources.RULES_REVIEWS, question)
+                granted = review["status"]["resourceRules"]
+                if all(rule in granted for rule in rules if "resources" in rule):
+                    return
+                await anyio.sleep(0.02)

@@ -1,0 +1,129 @@
+"""What a sandbox takes from the machine, and gives back: a folder, ports and processes.
+
+All programs join the process group of a small guard. That keeps the terminal's Ctrl-C away from
+them, so that only their owner ends them. The guard blocks on a pipe from the owner, and clears up
+if the pipe closes first: that covers an owner that is killed.
+"""
+
+import os
+import random
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import anyio
+
+from dispatcher.sandbox.errors import SandboxError
+
+LOOPBACK = "127.0.0.1"
+START_TIMEOUT_SECONDS = 180
+_POLL_SECONDS = 0.1
+_PORTS = range(10_000, 32_000)  # below those that the kernel gives to outgoing connections
+_LOG_TAIL_LINES = 15
+_LOG_LINE_WIDTH = 400
+_GUARD = 'read _; rm -rf -- "$0"; kill -s KILL 0'
+
+
+class Process:
+    def __init__(self, name: str, child: subprocess.Popen[bytes], log: Path) -> None:
+        self.name = name
+        self.log = log
+        self.stopped = False
+        self._child = child
+
+    def stop(self) -> None:
+        """At once: no state here is worth a graceful end."""
+        self.stopped = True
+        self._child.kill()
+        self._child.wait()
+
+    def check(self) -> None:
+        if not self.stopped and (status := self._child.poll()) is not None:
+            raise self.failure(f"exited with status {status}")
+
+    def failure(self, what: str) -> SandboxError:
+        lines = self.log.read_text(errors="replace").splitlines()[-_LOG_TAIL_LINES:]
+        tail = "".join(f"\n  {line[:_LOG_LINE_WIDTH]}" for line in lines)
+        return SandboxError(f"{self.name} {what}. Its log ends:{tail or ' (it is empty)'}")
+
+
+class Host:
+    """Entering and leaving never await, so no cancellation can cut them short."""
+
+    def __enter__(self) -> Self:
+        self.folder = Path(tempfile.mkdtemp(prefix="dispatcher-sandbox-"))
+        self._processes: list[Process] = []
+        self._ports: set[int] = set()
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, self.folder], stdin=subprocess.PIPE, process_group=0
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in reversed(self._processes):
+            process.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._guard.communicate()
+
+    def write(self, name: str, content: str | bytes) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def reserve_port(self) -> int:
+        """A port that is free now, and that this sandbox will give to nothing else."""
+        while (port := random.SystemRandom().choice(_PORTS)) in self._ports or not _is_free(port):
+            pass
+        self._ports.add(port)
+        return port
+
+    def spawn(
+        self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+    ) -> Process:
+        log = self.folder / f"{name}.log"
+        try:
+            with log.open("ab") as output:
+                child = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    cwd=self.folder,
+                    env={**os.environ, **(env or {})},
+                    process_group=self._guard.pid,
+                )
+        except OSError as error:
+            raise SandboxError(f"cannot run {name} ({command[0]}): {error.strerror}") from None
+        self._processes.append(process := Process(name, child, log))
+        return process
+
+    def check(self) -> None:
+        """Raises if a program has ended without being told to."""
+        for process in self._processes:
+            process.check()
+
+    async def wait_for(self, process: Process, is_ready: Callable[[], Awaitable[bool]]) -> None:
+        with anyio.move_on_after(START_TIMEOUT_SECONDS):
+            while not await is_ready():
+                self.check()
+                await anyio.sleep(_POLL_SECONDS)
+            return
+        raise process.failure(f"was not ready within {START_TIMEOUT_SECONDS} s")
+
+
+def command_line(program: Path, flags: Mapping[str, object]) -> list[str]:
+    return [str(program), *(f"--{name}={value}" for name, value in flags.items())]
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe, suppress(OSError):
+        probe.bind((LOOPBACK, port))
+        return True
+    return False

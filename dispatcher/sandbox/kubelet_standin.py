@@ -1,0 +1,117 @@
+"""Stands in for the scheduler and the kubelet: Pods go to Running and then end. Nothing runs.
+
+A Pod's annotations say for how long, and with what exit code. They may change while it runs.
+"""
+
+import math
+import sys
+from pathlib import Path
+
+import anyio
+
+from dispatcher.kube.client import Client
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import (
+    annotations_of,
+    is_terminating,
+    status_of,
+    timestamp,
+    uid_of,
+    version_of,
+)
+from dispatcher.kube.resources import PODS, Json, Key
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.sandbox import standins
+from dispatcher.sandbox.manifests import EXIT_CODE, FOREVER, RUN_SECONDS
+
+DEFAULT_RUN_SECONDS = 2.0
+_KILLED = 137
+_UNUSABLE = 128
+
+
+class Kubelet:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        pods = Informer(PODS)
+        self._pods = pods.cache
+        self._queue = WorkQueue("pod", self._reconcile)
+        self._started: dict[str, float] = {}  # by UID; `startTime` has only whole seconds
+        self._pods.changed.connect(self._pod_changed)
+        self.informers = [pods]
+        self.loops = [self._queue.run]
+
+    def _pod_changed(self, old: Json | None, new: Json | None) -> None:
+        if new:
+            self._queue.add(Key.of(new))
+        elif old:
+            self._started.pop(uid_of(old), None)
+
+    async def _reconcile(self, key: Key) -> None:
+        pod = self._pods.get(key)
+        if not pod or pod["spec"].get("schedulingGates"):
+            return
+        if status := self._next_status(pod):
+            patch = {"metadata": {"resourceVersion": version_of(pod)}, "status": status}
+            self._pods.record(await self._client.patch(PODS, key, patch, subresource="status"))
+
+    def _next_status(self, pod: Json) -> Json | None:
+        phase = status_of(pod).get("phase")
+        if phase in ("Succeeded", "Failed"):
+            return None
+        if is_terminating(pod):
+            return _ended(pod, _KILLED)
+        try:
+            seconds, exit_code = script_of(pod)
+        except ValueError as error:
+            return {**_ended(pod, _UNUSABLE), "message": str(error)}
+        if phase != "Running":
+            return _running(pod)
+        now = anyio.current_time()
+        remaining = self._started.setdefault(uid_of(pod), now) + seconds - now
+        if remaining <= 0:
+            return _ended(pod, exit_code)
+        if remaining < math.inf:
+            self._queue.add_after(Key.of(pod), remaining)
+        return None
+
+
+def script_of(pod: Json) -> tuple[float, int]:
+    """For how many seconds the Pod runs, and with what exit code it ends."""
+    seconds = annotations_of(pod).get(RUN_SECONDS, str(DEFAULT_RUN_SECONDS))
+    exit_code = annotations_of(pod).get(EXIT_CODE, "0")
+    if seconds != FOREVER and not seconds.replace(".", "", 1).isdecimal():
+        raise ValueError(f"{RUN_SECONDS} must be a number of seconds, or {FOREVER}")
+    if not (exit_code.isdecimal() and int(exit_code) < 256):
+        raise ValueError(f"{EXIT_CODE} must be a number from 0 to 255")
+    return math.inf if seconds == FOREVER else float(seconds), int(exit_code)
+
+
+def _running(pod: Json) -> Json:
+    state = {"running": {"startedAt": timestamp()}}
+    return {**_status(pod, "Running", state), "startTime": timestamp()}
+
+
+def _ended(pod: Json, exit_code: int) -> Json:
+    phase, reason = ("Failed", "Error") if exit_code else ("Succeeded", "Completed")
+    state = {"terminated": {"exitCode": exit_code, "reason": reason, "finishedAt": timestamp()}}
+    return _status(pod, phase, state)
+
+
+def _status(pod: Json, phase: str, state: Json) -> Json:
+    ready = phase == "Running"
+    conditions = {"PodScheduled": True, "ContainersReady": ready, "Ready": ready}
+    return {
+        "phase": phase,
+        "conditions": [
+            {"type": kind, "status": str(holds), "lastTransitionTime": timestamp()}
+            for kind, holds in conditions.items()
+        ],
+        "containerStatuses": [
+            {"name": each["name"], "image": each["image"], "ready": ready, "state": state}
+            for each in pod["spec"]["containers"]
+        ],
+    }
+
+
+if __name__ == "__main__":
+    anyio.run(standins.serve, Path(sys.argv[1]), Kubelet, backend_options={"use_uvloop": True})

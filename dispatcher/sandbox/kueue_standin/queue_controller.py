@@ -1,0 +1,120 @@
+"""Schedules each ClusterQueue, and keeps its status and that of its LocalQueues."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import anyio
+
+from dispatcher.kube.errors import Conflict, NotFound
+from dispatcher.kube.meta import condition_of, is_terminating, labels_of, status_of
+from dispatcher.kube.resources import NAMESPACES, Json, Key, Resource
+from dispatcher.kube.selectors import Selector
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import api
+from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.kueue_standin import queues, status
+from dispatcher.sandbox.kueue_standin.quota import flavors_of
+from dispatcher.sandbox.kueue_standin.scheduler import schedule
+from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store, local_queue_of
+
+
+class QueueController:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._scheduling = WorkQueue("cluster_queue", self._schedule)
+        self._reporting = WorkQueue("cluster_queue", self._report)
+        store.workloads.changed.connect(self._workload_changed)
+        for resource in QUEUE_SETTINGS:
+            store[resource].changed.connect(self._setting_changed)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._scheduling.run)
+            tasks.start_soon(self._reporting.run)
+
+    def _workload_changed(self, old: Json | None, new: Json | None) -> None:
+        for workload in filter(None, (old, new)):
+            if admission := status_of(workload).get("admission"):
+                self._revisit(admission["clusterQueue"])
+            if local := self._store[api.LOCAL_QUEUES].get(local_queue_of(workload)):
+                self._revisit(local["spec"]["clusterQueue"])
+
+    def _setting_changed(self, _old: Json | None, _new: Json | None) -> None:
+        existing = (key.name for key in self._store[api.CLUSTER_QUEUES])
+        for name in {*existing, *self._store.local_queues_by_cluster_queue}:
+            self._revisit(name)
+
+    def _revisit(self, name: str) -> None:
+        self._scheduling.add(name)
+        self._reporting.add(name)
+
+    async def _schedule(self, name: str) -> None:
+        queue = self._store.named(api.CLUSTER_QUEUES, name)
+        if not queue or queues.fault_of_cluster_queue(queue, self._store):
+            return
+        candidates, waiting = [], []
+        for local in self._store.local_queues_by_cluster_queue[name]:
+            pending = [each for each in self._pending_in(local) if _is_due(each, queue)]
+            if self._selects_namespace_of(queue, local):
+                candidates += pending
+            else:
+                message = f"ClusterQueue {name} does not select this namespace"
+                waiting += [status.without_quota(each, "Pending", message) for each in pending]
+        cycle = schedule(queue, candidates, self._store.holders_by_cluster_queue[name])
+        # Kueue's scheduler names no version, so these writes can undo what others just wrote.
+        for workload in filter(None, (cycle.reserved, *cycle.preempted)):
+            await self._store.apply_status(workload, conditional=False)
+        news = [w for w in (*waiting, *cycle.waiting) if w != self._store.workloads.get(Key.of(w))]
+        await for_each(news, self._explain)
+
+    async def _explain(self, workload: Json) -> None:
+        with suppress(Conflict, NotFound):  # whatever changed it brings another cycle
+            await self._store.apply_status(workload)
+
+    def _pending_in(self, local: Json) -> Iterator[Json]:
+        if queues.stop_policy_of(local) == "None":
+            for workload in self._store.unfinished_by_local_queue[Key.of(local)]:
+                if status.is_active(workload) and not status.has(workload, "QuotaReserved"):
+                    yield workload
+
+    def _selects_namespace_of(self, queue: Json, local: Json) -> bool:
+        selector = queue["spec"].get("namespaceSelector")
+        namespace = self._store.named(NAMESPACES, local["metadata"]["namespace"])
+        labels = labels_of(namespace) if namespace else {}
+        return selector is not None and Selector.from_json(selector).matches(labels)
+
+    async def _report(self, name: str) -> None:
+        store = self._store
+        queue = store.named(api.CLUSTER_QUEUES, name)
+        flavors = flavors_of(queue) if queue else []
+        holders = store.holders_by_cluster_queue[name]
+        local_queues = store.local_queues_by_cluster_queue[name]
+        pending = {Key.of(local): len([*self._pending_in(local)]) for local in local_queues}
+        if queue:
+            fault = queues.fault_of_cluster_queue(queue, store)
+            new = queues.status_for(queue, fault, flavors, holders, sum(pending.values()))
+            await self._write(api.CLUSTER_QUEUES, queue, new)
+        for local in local_queues:
+            fault = queues.fault_of_local_queue(local, store)
+            own = [each for each in holders if local_queue_of(each) == Key.of(local)]
+            new = queues.status_for(local, fault, flavors, own, pending[Key.of(local)])
+            await self._write(api.LOCAL_QUEUES, local, new)
+
+    async def _write(self, resource: Resource, queue: Json, new: Json) -> None:
+        """Conditions that others wrote stay."""
+        conditions = status_of(queue).get("conditions", ())
+        new["conditions"] += [each for each in conditions if each["type"] != "Active"]
+        if new != status_of(queue):
+            with suppress(NotFound):
+                await self._store.replace_status(resource, queue, new)
+
+
+def _is_due(workload: Json, queue: Json) -> bool:
+    """Whether the Workload's own controller has put it in line."""
+    checks = status.checks_of(workload)
+    return (
+        not is_terminating(workload)
+        and (condition_of(workload, "Requeued") or {}).get("status") != "False"
+        and {check["name"] for check in checks} == set(queues.check_names_of(queue))
+        and not any(check["state"] in ("Retry", "Rejected") for check in checks)
+    )

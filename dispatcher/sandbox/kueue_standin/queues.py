@@ -1,0 +1,100 @@
+"""Whether queues admit, and what their status says."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatcher.kube.meta import new_condition, true_condition
+from dispatcher.kube.quantity import from_milli
+from dispatcher.kube.resources import Json
+from dispatcher.kueue import api
+from dispatcher.sandbox.kueue_standin.quota import flavors_of, usage_of
+from dispatcher.sandbox.kueue_standin.status import has
+from dispatcher.sandbox.kueue_standin.store import Store
+
+
+class Fault(NamedTuple):
+    """Why a queue admits nothing."""
+
+    reason: str
+    message: str
+
+
+def stop_policy_of(queue: Json) -> str:
+    policy: str = queue["spec"].get("stopPolicy", "None")
+    return policy
+
+
+def check_names_of(queue: Json) -> list[str]:
+    return [rule["name"] for rule in _check_rules_of(queue)]
+
+
+def fault_of_cluster_queue(queue: Json, store: Store) -> Fault | None:
+    flavors = [flavor["name"] for flavor in flavors_of(queue)]
+    checks = {name: store.named(api.ADMISSION_CHECKS, name) for name in check_names_of(queue)}
+    found = {name: check for name, check in checks.items() if check}
+    multikueue = [
+        n for n, check in found.items() if check["spec"]["controllerName"] == api.MULTIKUEUE
+    ]
+    per_flavor = [
+        rule["name"]
+        for rule in _check_rules_of(queue)
+        if rule["name"] in multikueue and set(rule.get("onFlavors") or flavors) != set(flavors)
+    ]
+    culprits = {
+        "Stopped": [stop_policy_of(queue)] if stop_policy_of(queue) != "None" else [],
+        "FlavorNotFound": [n for n in flavors if not store.named(api.RESOURCE_FLAVORS, n)],
+        "AdmissionCheckNotFound": sorted(checks.keys() - found.keys()),
+        "AdmissionCheckInactive": [n for n in found if not true_condition(found[n], "Active")],
+        "MultipleMultiKueueAdmissionChecks": multikueue if len(multikueue) > 1 else [],
+        "MultiKueueAdmissionCheckAppliedPerFlavor": per_flavor,
+    }
+    for reason, names in culprits.items():
+        if names:
+            return Fault(reason, f"Admits nothing: {reason} ({', '.join(names)})")
+    return None
+
+
+def fault_of_local_queue(local: Json, store: Store) -> Fault | None:
+    name = local["spec"]["clusterQueue"]
+    if stop_policy_of(local) != "None":
+        return Fault("Stopped", f"LocalQueue {local['metadata']['name']} is stopped")
+    if not (queue := store.named(api.CLUSTER_QUEUES, name)):
+        return Fault("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
+    if fault_of_cluster_queue(queue, store):
+        return Fault("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive")
+    return None
+
+
+def status_for(
+    queue: Json, fault: Fault | None, flavors: Sequence[Json], holders: Sequence[Json], pending: int
+) -> Json:
+    """The status of a ClusterQueue or a LocalQueue."""
+    admitted = [workload for workload in holders if has(workload, "Admitted")]
+    reason, message = fault or ("Ready", "Admits workloads")
+    borrowing = {"borrowed": "0"} if queue["kind"] == api.CLUSTER_QUEUES.kind else {}
+    return {
+        "conditions": [new_condition(queue, "Active", not fault, reason, message)],
+        "pendingWorkloads": pending,
+        "reservingWorkloads": len(holders),
+        "admittedWorkloads": len(admitted),
+        "flavorsReservation": _totals(flavors, holders, borrowing),
+        "flavorsUsage": _totals(flavors, admitted, borrowing),
+    }
+
+
+def _check_rules_of(queue: Json) -> list[Json]:
+    return queue["spec"].get("admissionChecksStrategy", {}).get("admissionChecks") or []
+
+
+def _totals(flavors: Sequence[Json], holders: Sequence[Json], extra: Json) -> list[Json]:
+    usage = usage_of(holders)
+    return [
+        {
+            "name": flavor["name"],
+            "resources": [
+                {"name": name, "total": from_milli(usage[flavor["name"], name]), **extra}
+                for name in sorted(each["name"] for each in flavor["resources"])
+            ],
+        }
+        for flavor in flavors
+    ]

@@ -1,0 +1,160 @@
+"""The changes that Kueue makes to a Workload's status, each as a function of the Workload."""
+
+from datetime import datetime, timedelta
+
+from dispatcher.kube.meta import new_condition, status_of, timestamp, true_condition, with_entry
+from dispatcher.kube.resources import Json
+
+FIELD_MANAGER = "kueue-admission"
+
+_APPLIED_FIELDS = (
+    "admission",
+    "admissionChecks",
+    "clusterName",
+    "nominatedClusterNames",
+    "requeueState",
+    "resourceRequests",
+    "accumulatedPastExecutionTimeSeconds",
+    "schedulingStats",
+    "unhealthyNodes",
+    "preemptionGates",
+)
+_APPLIED_CONDITIONS = (
+    "QuotaReserved",
+    "Admitted",
+    "Evicted",
+    "Preempted",
+    "Requeued",
+    "DeactivationTarget",
+    "Finished",
+    "PodsReady",
+    "BlockedOnPreemptionGates",
+)
+
+
+def as_applied(workload: Json, *, conditional: bool = True) -> Json:
+    """What Kueue sends with every apply, whoever wrote it. What it omits, it gives up."""
+    status = status_of(workload)
+    fields = {name: status[name] for name in _APPLIED_FIELDS if status.get(name)}
+    conditions = [c for c in status.get("conditions", ()) if c["type"] in _APPLIED_CONDITIONS]
+    identity = ["namespace", "name", "uid", *(["resourceVersion"] if conditional else [])]
+    return {
+        "apiVersion": workload["apiVersion"],
+        "kind": workload["kind"],
+        "metadata": {name: workload["metadata"][name] for name in identity},
+        "status": {**fields, "conditions": conditions},
+    }
+
+
+def has(workload: Json, condition: str) -> bool:
+    return true_condition(workload, condition) is not None
+
+
+def is_active(workload: Json) -> bool:
+    return bool(workload["spec"].get("active", True))
+
+
+def checks_of(workload: Json, state: str | None = None) -> list[Json]:
+    checks = status_of(workload).get("admissionChecks", ())
+    return [check for check in checks if state in (None, check["state"])]
+
+
+def pending_check(name: str, message: str = "") -> Json:
+    return {"name": name, "state": "Pending", "message": message, "lastTransitionTime": timestamp()}
+
+
+def with_fields(workload: Json, **fields: object) -> Json:
+    """A field that is given as None is removed."""
+    status = {**status_of(workload), **fields}
+    return {**workload, "status": {k: value for k, value in status.items() if value is not None}}
+
+
+def with_condition(workload: Json, kind: str, holds: bool, reason: str, message: str) -> Json:
+    condition = new_condition(workload, kind, holds, reason, message)
+    conditions = with_entry(status_of(workload).get("conditions"), condition, key="type")
+    return with_fields(workload, conditions=conditions)
+
+
+def without_condition(workload: Json, kind: str) -> Json:
+    conditions = status_of(workload).get("conditions", ())
+    return with_fields(workload, conditions=[each for each in conditions if each["type"] != kind])
+
+
+def reserved(workload: Json, admission: Json) -> Json:
+    message = f"Holds quota in ClusterQueue {admission['clusterQueue']}"
+    workload = with_fields(workload, admission=admission, resourceRequests=None)
+    workload = with_condition(workload, "QuotaReserved", True, "QuotaReserved", message)
+    for kind in ("Evicted", "Preempted"):
+        if past := true_condition(workload, kind):
+            message = f"Previously: {past['message']}"
+            workload = with_condition(workload, kind, False, "QuotaReserved", message)
+    return admitted_if_due(workload)
+
+
+def admitted_if_due(workload: Json) -> Json:
+    assignments = status_of(workload).get("admission", {}).get("podSetAssignments", ())
+    due = (
+        has(workload, "QuotaReserved")
+        and checks_of(workload) == checks_of(workload, "Ready")
+        and all(each.get("delayedTopologyRequest") != "Pending" for each in assignments)
+    )
+    if not due or has(workload, "Admitted"):
+        return workload
+    return with_condition(workload, "Admitted", True, "Admitted", "Admitted")
+
+
+def without_quota(workload: Json, reason: str, message: str) -> Json:
+    workload = with_fields(workload, admission=None)
+    if has(workload, "Admitted"):
+        workload = with_condition(workload, "Admitted", False, "NoReservation", "Holds no quota")
+    return with_condition(workload, "QuotaReserved", False, reason, message)
+
+
+def evicted(workload: Json, reason: str, message: str, cause: str = "") -> Json:
+    """Quota stays: the job's controller gives it up, once the job has stopped."""
+    full_reason = f"{reason}DueTo{cause}" if reason == "Deactivated" and cause else reason
+    return with_fields(
+        with_condition(workload, "Evicted", True, full_reason, message),
+        clusterName=None,
+        nominatedClusterNames=None,
+        admissionChecks=[_reset(check) for check in checks_of(workload)] or None,
+        requeueState=_requeue_state(workload),
+        schedulingStats={"evictions": _evictions_with_one_more(workload, reason, cause)},
+    )
+
+
+def preempted(workload: Json, message: str) -> Json:
+    workload = with_condition(workload, "Preempted", True, "InClusterQueue", message)
+    return evicted(workload, "Preempted", message)
+
+
+def finished(workload: Json, reason: str, message: str) -> Json:
+    return with_condition(workload, "Finished", True, reason, message)
+
+
+def _reset(check: Json) -> Json:
+    if check["state"] == "Pending":
+        return check
+    fresh = pending_check(check["name"], f"Was {check['state']} before the eviction")
+    if check["state"] == "Retry":
+        fresh["retryCount"] = check.get("retryCount", 0) + 1
+    return fresh
+
+
+def _requeue_state(workload: Json) -> Json | None:
+    moments = [
+        datetime.fromisoformat(check["lastTransitionTime"]) + timedelta(seconds=seconds)
+        for check in checks_of(workload, "Retry")
+        if (seconds := check.get("requeueAfterSeconds"))
+    ]
+    return {"requeueAt": max(moments).strftime("%Y-%m-%dT%H:%M:%SZ")} if moments else None
+
+
+def _evictions_with_one_more(workload: Json, reason: str, cause: str) -> list[Json]:
+    entries = status_of(workload).get("schedulingStats", {}).get("evictions", ())
+    counts = {(each["reason"], each["underlyingCause"]): each["count"] for each in entries}
+    counts[reason, cause] = counts.get((reason, cause), 0) + 1
+    return [
+        {"reason": reason, "underlyingCause": cause, "count": count}
+        for (reason, cause), count in counts.items()
+    ]

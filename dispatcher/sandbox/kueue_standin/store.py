@@ -1,0 +1,93 @@
+"""One cluster as the stand-in knows it, and its writes, which it sees at once."""
+
+from collections.abc import Iterable, Sequence
+
+from dispatcher.kube.cache import Cache, Index
+from dispatcher.kube.client import Client
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import version_of
+from dispatcher.kube.resources import NAMESPACES, Json, Key, Resource
+from dispatcher.kueue import api
+from dispatcher.sandbox.kueue_standin import status
+from dispatcher.sandbox.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
+
+QUEUE_SETTINGS = (
+    api.CLUSTER_QUEUES,
+    api.LOCAL_QUEUES,
+    api.RESOURCE_FLAVORS,
+    api.ADMISSION_CHECKS,
+    NAMESPACES,
+)
+"""The resources that decide whether a queue admits."""
+
+
+class Store:
+    def __init__(self, client: Client, job_kinds: Sequence[Resource]) -> None:
+        self._client = client
+        watched = (api.WORKLOADS, PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES, *QUEUE_SETTINGS)
+        self.informers = [Informer(resource) for resource in (*watched, *job_kinds)]
+        self._caches = {informer.resource: informer.cache for informer in self.informers}
+        self.workloads = self[api.WORKLOADS]
+        self.unfinished_by_local_queue = Index(self.workloads, _local_queue_unless_finished)
+        self.holders_by_cluster_queue = Index(self.workloads, _cluster_queue_if_holding)
+        self.local_queues_by_cluster_queue = Index(
+            self[api.LOCAL_QUEUES], lambda queue: [queue["spec"]["clusterQueue"]]
+        )
+
+    def __getitem__(self, resource: Resource) -> Cache:
+        return self._caches[resource]
+
+    def named(self, resource: Resource, name: str) -> Json | None:
+        return self[resource].get(Key("", name))
+
+    def queues_of(self, workload: Json) -> tuple[Json | None, Json | None]:
+        """Its LocalQueue and its ClusterQueue."""
+        local = self[api.LOCAL_QUEUES].get(local_queue_of(workload))
+        return local, local and self.named(api.CLUSTER_QUEUES, local["spec"]["clusterQueue"])
+
+    async def create(self, resource: Resource, obj: Json) -> None:
+        self[resource].record(await self._client.create(resource, obj))
+
+    async def update(self, resource: Resource, obj: Json) -> None:
+        self[resource].record(await self._client.update(resource, obj))
+
+    async def replace_status(self, resource: Resource, obj: Json, new: Json) -> None:
+        self[resource].record(await self._client.replace_status(resource, obj, new))
+
+    async def apply_status(self, workload: Json, *, conditional: bool = True) -> None:
+        """Writes the status that `workload` has, unless that is what is stored."""
+        if workload == self.workloads.get(Key.of(workload)):
+            return
+        applied = await self._client.apply(
+            api.WORKLOADS,
+            status.as_applied(workload, conditional=conditional),
+            manager=status.FIELD_MANAGER,
+            subresource="status",
+        )
+        self.workloads.record(applied)
+
+    async def remove_finalizer(self, workload: Json) -> None:
+        finalizers = workload["metadata"].get("finalizers", ())
+        if api.IN_USE_FINALIZER in finalizers:
+            others = [each for each in finalizers if each != api.IN_USE_FINALIZER]
+            patch = {"metadata": {"finalizers": others, "resourceVersion": version_of(workload)}}
+            self.workloads.record(await self._client.patch(api.WORKLOADS, Key.of(workload), patch))
+
+    async def delete(self, workload: Json) -> None:
+        if kept := await self._client.delete(api.WORKLOADS, workload):
+            self.workloads.record(kept)
+        else:
+            self.workloads.record_deletion(workload)
+
+
+def local_queue_of(workload: Json) -> Key:
+    return Key(workload["metadata"]["namespace"], workload["spec"].get("queueName", ""))
+
+
+def _local_queue_unless_finished(workload: Json) -> Iterable[Key]:
+    return () if status.has(workload, "Finished") else (local_queue_of(workload),)
+
+
+def _cluster_queue_if_holding(workload: Json) -> Iterable[str]:
+    holds = status.has(workload, "QuotaReserved") and not status.has(workload, "Finished")
+    return (workload["status"]["admission"]["clusterQueue"],) if holds else ()

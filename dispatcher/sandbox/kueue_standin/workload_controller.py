@@ -1,0 +1,145 @@
+"""Moves each Workload through admission, eviction and requeueing, one write at a time."""
+
+from datetime import UTC, datetime
+
+from dispatcher.kube.meta import (
+    condition_of,
+    is_terminating,
+    labels_of,
+    status_of,
+    true_condition,
+)
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import api
+from dispatcher.sandbox.kueue_standin import queues, status
+from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store
+
+
+class WorkloadController:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._queue = WorkQueue("workload", self._reconcile)
+        self.run = self._queue.run
+        store.workloads.changed.connect(self._workload_changed)
+        for resource in QUEUE_SETTINGS:
+            store[resource].changed.connect(self._setting_changed)
+
+    def _workload_changed(self, _old: Json | None, new: Json | None) -> None:
+        if new:
+            self._queue.add(Key.of(new))
+
+    def _setting_changed(self, old: Json | None, new: Json | None) -> None:
+        if old and new and _without_counters(old) == _without_counters(new):
+            return
+        for key in self._store.workloads:
+            self._queue.add(key)
+
+    async def _reconcile(self, key: Key) -> None:
+        store = self._store
+        if not (workload := store.workloads.get(key)):
+            return
+        _, queue = store.queues_of(workload)
+        if _is_orphan(workload):
+            await self._let_go(workload)
+        elif status.has(workload, "Finished"):
+            return
+        elif not status.is_active(workload):
+            await store.apply_status(_deactivated(workload))
+        elif status.has(workload, "DeactivationTarget"):
+            spec = {**workload["spec"], "active": False}
+            await store.update(api.WORKLOADS, {**workload, "spec": spec})
+        elif queue and (synced := _with_checks_of(queue, workload)):
+            # Kueue does this by update, so its apply manager is not the checks' only owner.
+            await store.replace_status(api.WORKLOADS, workload, synced["status"])
+        elif status.has(workload, "QuotaReserved"):
+            await store.apply_status(self._next_while_holding(workload))
+        else:
+            await store.apply_status(self._next_while_waiting(workload))
+
+    async def _let_go(self, workload: Json) -> None:
+        if status.has(workload, "Finished") or is_terminating(workload):
+            await self._store.remove_finalizer(workload)
+        else:
+            await self._store.apply_status(
+                status.finished(workload, "OwnerNotFound", "Its job is gone")
+            )
+
+    def _next_while_holding(self, workload: Json) -> Json:
+        if status.has(workload, "Evicted"):
+            return workload
+        if rejected := status.checks_of(workload, "Rejected"):
+            message = _account_of(rejected)
+            return status.with_condition(
+                workload, "DeactivationTarget", True, "AdmissionCheck", message
+            )
+        if retrying := status.checks_of(workload, "Retry"):
+            return status.evicted(workload, "AdmissionCheck", _account_of(retrying))
+        for queue in filter(None, self._store.queues_of(workload)):
+            policy, message = queues.stop_policy_of(queue), f"The {queue['kind']} is stopped"
+            if policy != "None" and not status.has(workload, "Admitted"):
+                return status.without_quota(workload, "Inadmissible", message)
+            if policy == "HoldAndDrain":
+                return status.evicted(workload, f"{queue['kind']}Stopped", message)
+        return status.admitted_if_due(workload)
+
+    def _next_while_waiting(self, workload: Json) -> Json:
+        local, _ = self._store.queues_of(workload)
+        if not local:
+            message = f"LocalQueue {workload['spec'].get('queueName')} does not exist"
+            return status.without_quota(workload, "Inadmissible", message)
+        if fault := queues.fault_of_local_queue(local, self._store):
+            return status.without_quota(workload, "Inadmissible", fault.message)
+        requeued = condition_of(workload, "Requeued")
+        if not requeued or requeued["status"] == "True":
+            return workload
+        if (seconds := _seconds_until_requeue(workload)) > 0:
+            self._queue.add_after(Key.of(workload), seconds)
+            return workload
+        workload = status.with_fields(workload, requeueState=None)
+        reason = _requeue_reason(requeued["reason"])
+        return status.with_condition(workload, "Requeued", True, reason, "Back in the queue")
+
+
+def _without_counters(setting: Json) -> tuple[object, object]:
+    return setting.get("spec"), true_condition(setting, "Active")
+
+
+def _is_orphan(workload: Json) -> bool:
+    had_a_job = is_terminating(workload) or api.JOB_UID in labels_of(workload)
+    return had_a_job and not workload["metadata"].get("ownerReferences")
+
+
+def _deactivated(workload: Json) -> Json:
+    if status.has(workload, "Evicted"):
+        return workload
+    target = condition_of(workload, "DeactivationTarget") or {"reason": "", "message": "Inactive"}
+    workload = status.without_condition(workload, "DeactivationTarget")
+    return status.evicted(workload, "Deactivated", target["message"], cause=target["reason"])
+
+
+def _with_checks_of(queue: Json, workload: Json) -> Json | None:
+    """The Workload with just the queue's checks, or None if it has those already."""
+    present = {check["name"]: check for check in status.checks_of(workload)}
+    wanted = sorted(queues.check_names_of(queue))
+    if sorted(present) == wanted:
+        return None
+    checks = [present.get(name) or status.pending_check(name) for name in wanted]
+    return status.with_fields(workload, admissionChecks=checks or None)
+
+
+def _account_of(checks: list[Json]) -> str:
+    return "; ".join(f"{each['name']} says {each['state']}: {each['message']}" for each in checks)
+
+
+def _seconds_until_requeue(workload: Json) -> float:
+    moment = status_of(workload).get("requeueState", {}).get("requeueAt")
+    return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds() if moment else 0
+
+
+def _requeue_reason(eviction_reason: str) -> str:
+    if eviction_reason.startswith("Deactivated"):
+        return "Reactivated"
+    if eviction_reason.endswith("Stopped"):
+        return eviction_reason.replace("Stopped", "Restarted")
+    return "BackoffFinished"

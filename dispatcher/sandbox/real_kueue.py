@@ -1,0 +1,102 @@
+"""Runs a real Kueue, given as `KUEUE_BIN`, against one of the sandbox's clusters."""
+
+from pathlib import Path
+
+import yaml
+
+from dispatcher.kube.resources import JOBS, Json
+from dispatcher.kueue import api
+from dispatcher.sandbox import webhooks
+from dispatcher.sandbox.certificates import Certificates, new_certificate
+from dispatcher.sandbox.cluster import GO_ENVIRONMENT, Cluster
+from dispatcher.sandbox.errors import SandboxError
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line
+from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
+from dispatcher.sandbox.probes import answers
+
+METRICS_CERTIFICATES = Path("/etc/kueue/metrics/certs")
+_MUTATED = (JOBS, api.WORKLOADS, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS)
+
+
+class RealKueue:
+    def __init__(
+        self, program: Path, cluster: Cluster, host: Host, certificates: Certificates
+    ) -> None:
+        self._program = program
+        self._cluster = cluster
+        self._host = host
+        self._certificates = certificates
+        self._webhook_port = host.reserve_port()
+        self._probe_address = f"{LOOPBACK}:{host.reserve_port()}"
+        self._process: Process | None = None
+
+    @property
+    def registrations(self) -> list[Json]:
+        return webhooks.registrations(
+            f"https://{LOOPBACK}:{self._webhook_port}",
+            self._certificates.ca,
+            mutated=_MUTATED,
+            validated=(*_MUTATED, api.COHORTS),
+        )
+
+    async def start(
+        self,
+        *,
+        multikueue: bool = False,
+        dispatcher_name: str | None = None,
+        namespace: str = KUEUE_NAMESPACE,
+    ) -> None:
+        """Takes the place of the one that is running, if any."""
+        if self._process:
+            self._process.stop()
+        configuration = {
+            **self._configuration(),
+            "namespace": namespace,
+            "featureGates": {"VisibilityOnDemand": False, "MultiKueue": multikueue},
+            "multiKueue": {"dispatcherName": dispatcher_name},
+        }
+        name = self._cluster.name
+        settings = {
+            "config": self._host.write(f"{name}.cluster/kueue.yaml", yaml.safe_dump(configuration)),
+            "kubeconfig": self._cluster.kubeconfig_path,
+        }
+        command = command_line(self._program, settings)
+        self._process = self._host.spawn(f"kueue-{name}", command, GO_ENVIRONMENT)
+        ready = f"http://{self._probe_address}/readyz"
+        await self._host.wait_for(self._process, lambda: answers(ready))
+
+    def _configuration(self) -> Json:
+        return {
+            "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+            "kind": "Configuration",
+            "integrations": {"frameworks": ["batch/job"]},
+            "leaderElection": {"leaderElect": False},
+            "clientConnection": {"qps": 1000, "burst": 2000},
+            "controller": {"groupKindConcurrency": {"Job.batch": 5, f"Workload.{api.GROUP}": 10}},
+            "health": {"healthProbeBindAddress": self._probe_address},
+            "metrics": {"bindAddress": "0"},
+            "internalCertManagement": {"enable": False},
+            "webhook": {
+                "host": LOOPBACK,
+                "port": self._webhook_port,
+                "certDir": str(self._certificates.certificate.parent),
+            },
+        }
+
+
+def provide_metrics_certificate(folder: Path = METRICS_CERTIFICATES) -> None:
+    """Kueue reads one from this fixed place even with metrics off. Nothing trusts what we write."""
+    certificate_file, key_file = folder / "tls.crt", folder / "tls.key"
+    try:
+        if certificate_file.exists() or key_file.exists():
+            return
+        _, certificate, key = new_certificate()
+        folder.mkdir(parents=True, exist_ok=True)
+        key_file.write_bytes(key)
+        certificate_file.write_bytes(certificate)
+    except OSError as error:
+        raise SandboxError(
+            f"a real Kueue needs a certificate in {folder}, which cannot be written "
+            f'({error.strerror}); run `sudo install -d -o "$USER" {folder}` once, '
+            "or unset KUEUE_BIN"
+        ) from None

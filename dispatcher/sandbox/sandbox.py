@@ -1,0 +1,170 @@
+"""Starts and ends a whole fleet."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import NoReturn, Self
+
+import anyio
+
+from dispatcher.kube.errors import KubeError
+from dispatcher.kube.resources import JOBS, NAMESPACES, Json
+from dispatcher.kueue.api import WORKLOADS
+from dispatcher.sandbox import crds, standins, webhooks
+from dispatcher.sandbox.access import kubeconfig_for
+from dispatcher.sandbox.certificates import Certificates
+from dispatcher.sandbox.cluster import Cluster
+from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.conda import silently
+from dispatcher.sandbox.errors import SandboxError
+from dispatcher.sandbox.etcd import Etcd
+from dispatcher.sandbox.host import LOOPBACK, Host
+from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
+from dispatcher.sandbox.programs import Programs, control_plane, path_from_environment
+from dispatcher.sandbox.real_kueue import RealKueue, provide_metrics_certificate
+from dispatcher.sandbox.resources import new
+
+MANAGER = "manager"
+_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")
+
+
+class Sandbox:
+    """A manager and its workers. Each has Kueue's API and a Kueue behind it, but no queues."""
+
+    def __init__(
+        self, host: Host, programs: Programs, workers: Sequence[str], kueue: Path | None
+    ) -> None:
+        self._host = host
+        self._etcd = Etcd(host, programs.etcd)
+        self.certificates = Certificates.issue(host)
+        self.clusters = [
+            Cluster(name, host, programs, self.certificates, self._etcd.url)
+            for name in (MANAGER, *workers)
+        ]
+        self.manager = self.clusters[0]
+        self.workers = {worker.name: worker for worker in self.clusters[1:]}
+        self.folder = host.folder
+        self.kubeconfig = host.write(
+            "kubeconfig", kubeconfig_for(*(each.access for each in self.clusters))
+        )
+        self._stand_in_port = host.reserve_port()
+        self._real_kueues = {
+            each: RealKueue(kueue, each, host, self.certificates) for each in self.clusters if kueue
+        }
+
+    @classmethod
+    @asynccontextmanager
+    async def start(
+        cls,
+        workers: Sequence[str],
+        progress: Callable[[str], None] = silently,
+        *,
+        default_crds: Path | None = None,
+    ) -> AsyncIterator[Self]:
+        """`default_crds` is a folder of Kueue's CRDs, to use unless `KUEUE_CRDS` names one."""
+        _check_names(workers)
+        upstream_crds = path_from_environment("KUEUE_CRDS") or default_crds
+        definitions = crds.choose(upstream_crds)
+        if kueue := path_from_environment("KUEUE_BIN"):
+            if not upstream_crds:
+                raise SandboxError("KUEUE_BIN needs KUEUE_CRDS: set it to that Kueue's CRD folder")
+            provide_metrics_certificate()
+        programs = await control_plane(progress)
+        async with AsyncExitStack() as stack:
+            sandbox = cls(stack.enter_context(Host()), programs, workers, kueue)
+            for cluster in sandbox.clusters:
+                await stack.enter_async_context(cluster.client)
+            try:
+                await sandbox._bring_up(definitions, progress)
+            except KubeError as error:
+                sandbox.check()
+                raise SandboxError(f"cannot set the sandbox up: {error}") from None
+            yield sandbox
+
+    @property
+    def has_real_kueue(self) -> bool:
+        return bool(self._real_kueues)
+
+    def check(self) -> None:
+        """Raises a `SandboxError` if one of the programs has died."""
+        self._host.check()
+
+    async def supervise(self) -> NoReturn:
+        """Waits until it is cancelled, or raises when one of the programs dies."""
+        while True:
+            self.check()
+            await anyio.sleep(1)
+
+    def reserve_port(self) -> int:
+        """A loopback port that stays free for a server that stops and starts."""
+        return self._host.reserve_port()
+
+    async def compact_etcd(self) -> None:
+        """Forgets history on all clusters: no watch can resume from a version seen so far."""
+        await self._etcd.compact()
+
+    async def restart_kueue(
+        self,
+        *,
+        multikueue: bool = False,
+        dispatcher_name: str | None = None,
+        namespace: str = KUEUE_NAMESPACE,
+    ) -> None:
+        """Restarts the manager's Kueue. With `multikueue`, it finds Secrets in `namespace`."""
+        if not self.has_real_kueue:
+            raise SandboxError("the stand-in has no MultiKueue; set KUEUE_BIN to a real Kueue")
+        await self._real_kueues[self.manager].start(
+            multikueue=multikueue, dispatcher_name=dispatcher_name, namespace=namespace
+        )
+
+    async def _bring_up(self, definitions: Sequence[Json], progress: Callable[[str], None]) -> None:
+        async def prepare(cluster: Cluster) -> None:
+            await cluster.start_server()
+            await cluster.apply(new(NAMESPACES, KUEUE_NAMESPACE), *self._webhooks_for(cluster))
+            await crds.install(cluster.client, definitions)
+            progress(f"The API server of {cluster.name} is ready")
+
+        progress(f"Starting etcd and {len(self.clusters)} API servers")
+        await self._etcd.start()
+        await for_each(self.clusters, prepare)
+        kueue = "Kueue" if self.has_real_kueue else "a stand-in for Kueue"
+        progress(f"Starting the Job controllers and {kueue}")
+        starts = [each.start_controllers for each in self.clusters]
+        await for_each([*starts, self._start_kueue, self._start_kubelet], lambda start: start())
+
+    def _webhooks_for(self, cluster: Cluster) -> list[Json]:
+        if self.has_real_kueue:
+            return self._real_kueues[cluster].registrations
+        server = f"https://{LOOPBACK}:{self._stand_in_port}"
+        return webhooks.registrations(
+            server, self.certificates.ca, mutated=[JOBS], validated=[WORKLOADS]
+        )
+
+    async def _start_kueue(self) -> None:
+        if self.has_real_kueue:
+            await for_each(self._real_kueues.values(), RealKueue.start)
+            return
+        await standins.launch(
+            self._host,
+            "kueue-standin",
+            "dispatcher.sandbox.kueue_standin",
+            self.kubeconfig,
+            str(self._stand_in_port),
+            self.certificates.certificate,
+            self.certificates.key,
+        )
+
+    async def _start_kubelet(self) -> None:
+        module = "dispatcher.sandbox.kubelet_standin"
+        await standins.launch(self._host, "kubelet-standin", module, self.kubeconfig)
+
+
+def _check_names(workers: Sequence[str]) -> None:
+    names = [MANAGER, *workers]
+    for name in workers:
+        if not _NAME.fullmatch(name) or names.count(name) > 1:
+            raise SandboxError(
+                f"cannot call a worker {name!r}: each cluster needs a name of its own, "
+                "of up to 40 lower-case letters, digits and hyphens"
+            )

@@ -1,0 +1,71 @@
+"""What the stand-ins share: each is one process that serves every cluster of a kubeconfig.
+
+So they never compete with the code under test for its event loop.
+"""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Protocol
+
+import anyio
+import structlog
+
+from dispatcher.kube.client import Client
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.kubeconfig import Kubeconfig
+from dispatcher.sandbox.host import Host
+
+_READY = "The stand-in is ready"
+
+
+class StandIn(Protocol):
+    """A stand-in's part for one cluster."""
+
+    @property
+    def informers(self) -> Iterable[Informer]: ...
+
+    @property
+    def loops(self) -> Iterable[Callable[[], Awaitable[None]]]:
+        """What to run once the informers have synced."""
+
+
+async def launch(host: Host, name: str, module: str, *arguments: str | Path) -> None:
+    """Starts the module as a process, and waits until its `serve` is under way."""
+    process = host.spawn(name, [sys.executable, "-m", module, *arguments])
+
+    async def is_ready() -> bool:
+        return _READY in process.log.read_text(errors="replace")
+
+    await host.wait_for(process, is_ready)
+
+
+async def serve(kubeconfig: Path, stand_in_for: Callable[[Client], StandIn]) -> None:
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.TimeStamper("iso"),
+            structlog.processors.format_exc_info,
+            structlog.dev.ConsoleRenderer(colors=False),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger("info"),
+    )
+    config = Kubeconfig.read([kubeconfig])
+    async with AsyncExitStack() as clients, anyio.create_task_group() as tasks:
+        for context in config.contexts:
+            structlog.contextvars.bind_contextvars(cluster=context.name)
+            client = await clients.enter_async_context(Client(config.endpoint(context.name)))
+            stand_in = stand_in_for(client)
+            for informer in stand_in.informers:
+                tasks.start_soon(informer.run, client)
+            for informer in stand_in.informers:
+                await informer.wait_until_healthy()
+            for loop in stand_in.loops:
+                tasks.start_soon(_run, loop)
+        structlog.contextvars.clear_contextvars()
+        structlog.get_logger().info(_READY)
+
+
+async def _run(loop: Callable[[], Awaitable[None]]) -> None:
+    await loop()

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+import pytest_asyncio
+
+from dispatcher.sandbox import Sandbox, programs
+from tests.support.fleet import Fleet, Worker
+from tests.support.waiting import held
+
+SHARED = Path(__file__).parents[3] / "shared"
+WORKERS = [f"worker{number}" for number in range(1, 6)]
+
+
+@pytest.fixture
+def _function_scoped_runner(_session_scoped_runner):
+    """Puts this folder's tests and fixtures on the session's loop, where the sandbox's clients are.
+
+    pytest-asyncio's settings cannot differ by folder, and unit tests need a loop each.
+    """
+    return _session_scoped_runner
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def sandbox():
+    crds = SHARED / "kueue-crds"
+    async with held(
+        Sandbox.start(WORKERS, default_crds=crds if crds.is_dir() else None)
+    ) as started:
+        yield started
+
+
+@pytest.fixture
+def make_fleet(sandbox, hold):
+    """`await make_fleet(Worker("worker1", cpu="4"), ...)`, with the options of `Fleet.carve`."""
+    return lambda *workers, **options: hold(Fleet.carve(sandbox, *workers, **options))
+
+
+@pytest.fixture
+async def fleet(make_fleet):
+    return await make_fleet(Worker("worker1"), Worker("worker2"))
+
+
+@pytest.fixture
+def real_kueue(sandbox):
+    if not sandbox.has_real_kueue:
+        pytest.skip("needs a real Kueue: set KUEUE_BIN")
+
+
+@pytest.fixture
+def shared():
+    """The folder of upstream's CRDs and sample jobs, beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip(f"needs upstream's files in {SHARED}")
+    return SHARED
+
+
+@pytest.fixture
+async def kubectl():
+    return await programs.kubectl()

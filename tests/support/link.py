@@ -1,0 +1,178 @@
+"""The network between a client and one API server: it can be watched, and made to fail."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from dispatcher.sandbox.host import LOOPBACK
+
+_PER_HOP_HEADERS = {"connection", "content-length", "host", "keep-alive", "transfer-encoding"}
+
+
+@dataclass
+class Request:
+    """`status` is None until the answer begins."""
+
+    method: str
+    path: str
+    query: dict[str, str]
+    body: bytes = b""
+    status: int | None = None
+
+    @property
+    def is_watch(self):
+        return self.query.get("watch") in ("true", "1")
+
+    @property
+    def is_write(self):
+        return self.method != "GET"
+
+
+@dataclass
+class _Fault:
+    status: int
+    matching: Callable[[Request], bool]
+    share: float
+    dice: random.Random
+    remaining: float
+    lands: bool
+
+    def strikes(self, request):
+        if self.remaining <= 0 or not self.matching(request) or self.dice.random() >= self.share:
+            return False
+        self.remaining -= 1
+        return True
+
+
+class Link:
+    """An HTTPS reverse proxy. It runs on the test's loop, so never block that while it is in use.
+
+    `access`, `endpoint` and `kubeconfig` are the administrator's; `route` gives anyone else's.
+    """
+
+    def __init__(self, sandbox, cluster):
+        self._certificates = sandbox.certificates
+        self._upstream = cluster.access.server
+        self._port = sandbox.reserve_port()
+        self._listener = None
+        self._flowing = asyncio.Event()
+        self._faults = []
+        self._watches = set()
+        self.requests: list[Request] = []
+        self.access = self.route(cluster.access)
+        self.endpoint = self.access.endpoint
+        self.kubeconfig = self.access.kubeconfig
+
+    async def __aenter__(self):
+        self._server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._certificates.for_clients, limit=0),
+            timeout=aiohttp.ClientTimeout(),
+            auto_decompress=False,
+            skip_auto_headers=["Accept-Encoding", "Content-Type"],
+        )
+        await self.heal()
+        return self
+
+    async def __aexit__(self, *_):
+        self.cut()
+        await self._server.shutdown(timeout=1)
+        await self._session.close()
+
+    def route(self, access):
+        return replace(access, server=f"https://{LOOPBACK}:{self._port}")
+
+    @property
+    def open_watches(self):
+        return len(self._watches)
+
+    def cut(self):
+        """Refuses new connections, and drops those that are open."""
+        if self._listener:
+            self._listener.close()
+            self._listener = None
+        for connection in self._server.connections:
+            _drop(connection.transport)
+
+    def hang(self):
+        """Accepts requests but passes nothing on, in either direction. Watches freeze."""
+        self._flowing.clear()
+
+    def fail(self, status, *, matching=lambda _: True, share=1.0, seed=0, times=None, lands=False):
+        """Answers with `status`, such as 429 or 500. With `lands`, the server acts all the same."""
+        remaining = float("inf") if times is None else times
+        self._faults.append(_Fault(status, matching, share, random.Random(seed), remaining, lands))
+
+    def drop_watches(self):
+        for transport in self._watches:
+            _drop(transport)
+
+    async def heal(self):
+        """Ends every fault. What hung goes on, if its client is still waiting."""
+        self._faults.clear()
+        self._flowing.set()
+        if not self._listener:
+            self._listener = await asyncio.get_running_loop().create_server(
+                self._server, LOOPBACK, self._port, ssl=self._certificates.for_servers
+            )
+
+    async def _handle(self, incoming):
+        if self._listener:  # a handshake may have outlasted a cut
+            with suppress(aiohttp.ClientError, ConnectionError):
+                return await self._answer(incoming)
+        _drop(incoming.transport)
+        return web.Response(status=502)
+
+    async def _answer(self, incoming):
+        body = await incoming.content.read()
+        request = Request(incoming.method, incoming.path, dict(incoming.query), body)
+        self.requests.append(request)
+        await self._flowing.wait()
+        fault = next((each for each in self._faults if each.strikes(request)), None)
+        if not fault or fault.lands:
+            async with self._session.request(
+                request.method,
+                URL(self._upstream + incoming.raw_path, encoded=True),
+                headers=_end_to_end(incoming.headers),
+                data=body or None,
+                allow_redirects=False,
+            ) as answer:
+                if not fault:
+                    return await self._relay(answer, incoming, request)
+        request.status = fault.status
+        status = {"kind": "Status", "code": fault.status, "message": "the link made this up"}
+        return web.json_response({"apiVersion": "v1", **status}, status=fault.status)
+
+    async def _relay(self, answer, incoming, request):
+        await self._flowing.wait()
+        request.status = answer.status
+        outgoing = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
+        transport = incoming.transport
+        if request.is_watch:
+            self._watches.add(transport)
+        try:
+            await outgoing.prepare(incoming)
+            async for chunk in answer.content.iter_any():
+                await self._flowing.wait()
+                await outgoing.write(chunk)
+            await self._flowing.wait()
+        finally:
+            self._watches.discard(transport)
+        return outgoing
+
+
+def _drop(transport):
+    if transport:
+        transport.abort()
+
+
+def _end_to_end(headers):
+    return [
+        (name, value) for name, value in headers.items() if name.lower() not in _PER_HOP_HEADERS
+    ]

@@ -1,0 +1,64 @@
+"""Waiting for conditions, and for the end of a fixture."""
+
+import asyncio
+import inspect
+from contextlib import asynccontextmanager
+
+import anyio
+
+from dispatcher.kube.errors import NotFound
+
+_LONGEST_PAUSE_SECONDS = 0.2
+
+
+async def eventually(probe, satisfies=bool, *, timeout=30):
+    """Calls `probe`, which may be async, until its value `satisfies`, and returns that value.
+
+    A failed assertion or a NotFound means "not yet". A probe that only asserts must return True.
+    """
+    __tracebackhide__ = True
+    deadline = anyio.current_time() + timeout
+    pause = 0.01
+    while True:
+        seen, failure = "no value", None
+        try:
+            value = probe()
+            if inspect.isawaitable(value):
+                value = await value
+            seen = value
+            if satisfies(value):
+                return value
+        except (AssertionError, NotFound) as error:
+            failure = error
+        if anyio.current_time() >= deadline:
+            cause = f"{failure}\n" if failure else ""
+            raise AssertionError(f"not so after {timeout} s: {cause}last saw {seen!r}") from failure
+        await anyio.sleep(pause)
+        pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+
+
+@asynccontextmanager
+async def held(manager):
+    """Enters and leaves an async context manager in a task of its own.
+
+    A fixture's set-up and tear-down run in different tasks, which a task group does not allow.
+    """
+    entered = asyncio.get_running_loop().create_future()
+    released = asyncio.Event()
+
+    async def own():
+        async with manager as value:
+            entered.set_result(value)
+            await released.wait()
+
+    owner = asyncio.create_task(own())
+    try:
+        await asyncio.wait([entered, owner], return_when=asyncio.FIRST_COMPLETED)
+        if not entered.done():
+            await owner
+        yield entered.result()
+    finally:
+        released.set()
+        if not entered.done():
+            owner.cancel()
+        await owner
