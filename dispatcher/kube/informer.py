@@ -35,7 +35,6 @@ class Informer:
         self.error: KubeError | None = None
         self.health_changed: Signal[[]] = Signal()
         self._version = ""
-        self._next_health_change = anyio.Event()
 
     @property
     def settled(self) -> bool:
@@ -44,11 +43,11 @@ class Informer:
 
     async def wait_until_healthy(self) -> None:
         while not self.healthy:
-            await self._next_health_change.wait()
+            await self.health_changed.next()
 
     async def wait_until_settled(self) -> None:
         while not self.settled:
-            await self._next_health_change.wait()
+            await self.health_changed.next()
 
     async def run(self, client: Client) -> None:
         self._version = ""
@@ -109,6 +108,4 @@ class Informer:
         before = self.healthy, str(self.error)
         self.healthy, self.error = error is None, error
         if before != (self.healthy, str(error)):
-            self._next_health_change.set()
-            self._next_health_change = anyio.Event()
             self.health_changed.emit()

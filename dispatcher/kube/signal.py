@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, ParamSpec
 
+import anyio
 import structlog
 
 log = structlog.get_logger()
@@ -26,6 +27,12 @@ class Signal(Generic[P]):
             yield
         finally:
             self._listeners.remove(listener)
+
+    async def next(self) -> None:
+        """Waits until it is next emitted."""
+        emitted = anyio.Event()
+        with self.connected(lambda *_, **__: emitted.set()):
+            await emitted.wait()
 
     def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
         for listener in tuple(self._listeners):
