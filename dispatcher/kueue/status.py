@@ -1,0 +1,97 @@
+"""The server-side applies by which a Workload's status is written.
+
+Kueue clears `clusterName` and the nominations by leaving them out of an apply, which works only on
+fields that nobody else owns. So we write under Kueue's own field manager, and must then repeat
+all that it owns, or lose it. Every apply names the `resourceVersion` that it was derived from.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from dispatcher.kube.meta import new_condition, timestamp, version_of, with_entry
+from dispatcher.kube.resources import Json
+from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.ownership import owned_status
+from dispatcher.kueue.workload import CheckState, Workload
+
+KUEUE_MANAGER = "kueue-admission"
+OWN_MANAGER = "multicluster-dispatcher"
+MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
+
+
+@dataclass(frozen=True, slots=True)
+class StatusApply:
+    manager: str
+    body: Json
+
+
+def set_check(workload: Workload, check: str, state: CheckState, message: str) -> StatusApply:
+    return _apply(workload, KUEUE_MANAGER, _echo_with_check(workload, check, state, message))
+
+
+def nominate(workload: Workload, check: str, clusters: Sequence[str], message: str) -> StatusApply:
+    status = _echo_with_check(workload, check, CheckState.PENDING, message)
+    status.pop("clusterName", None)
+    status["nominatedClusterNames"] = list(clusters)
+    return _apply(workload, KUEUE_MANAGER, status)
+
+
+def commit(
+    workload: Workload, check: str, cluster: str, message: str, placed_pod_sets: Collection[str]
+) -> StatusApply:
+    """`placed_pod_sets` have a topology on the worker, which ends the manager's wait for one."""
+    status = _echo_with_check(workload, check, CheckState.READY, message)
+    status["clusterName"] = cluster
+    status["nominatedClusterNames"] = []  # said outright, in case another manager shares them
+    assignments = [
+        {**each, "delayedTopologyRequest": "Ready"}
+        if each.get("delayedTopologyRequest") == "Pending" and each["name"] in placed_pod_sets
+        else each
+        for each in workload.pod_set_assignments
+    ]
+    if assignments != workload.pod_set_assignments:
+        status["admission"] = {**workload.status["admission"], "podSetAssignments": assignments}
+    return _apply(workload, KUEUE_MANAGER, status)
+
+
+def finish(workload: Workload, reason: str, message: str) -> StatusApply:
+    status = owned_status(workload.json, KUEUE_MANAGER)
+    finished = new_condition(workload.json, "Finished", True, reason, clip(message))
+    status["conditions"] = with_entry(status.get("conditions"), finished, key="type")
+    return _apply(workload, KUEUE_MANAGER, status)
+
+
+def set_claim(workload: Workload, claim: Claim) -> StatusApply:
+    return _apply(workload, OWN_MANAGER, {"conditions": [claim.as_condition(workload)]})
+
+
+def clip(message: str) -> str:
+    return (
+        message if len(message) <= MAX_MESSAGE_LENGTH else f"{message[: MAX_MESSAGE_LENGTH - 1]}…"
+    )
+
+
+def _echo_with_check(workload: Workload, check: str, state: CheckState, message: str) -> Json:
+    current = next(each for each in workload.status["admissionChecks"] if each["name"] == check)
+    entry = {**current, "state": state.value, "message": clip(message)}
+    if current["state"] != state:
+        entry["lastTransitionTime"] = timestamp()
+    status = owned_status(workload.json, KUEUE_MANAGER)
+    status["admissionChecks"] = with_entry(status.get("admissionChecks"), entry, key="name")
+    return status
+
+
+def _apply(workload: Workload, manager: str, status: Json) -> StatusApply:
+    namespace, name = workload.key
+    body = {
+        "apiVersion": WORKLOADS.api_version,
+        "kind": WORKLOADS.kind,
+        "metadata": {
+            "namespace": namespace,
+            "name": name,
+            "resourceVersion": version_of(workload.json),
+        },
+        "status": status,
+    }
+    return StatusApply(manager, body)
