@@ -1,0 +1,105 @@
+"""batch/v1 Job.
+
+The API server checks every change to a Job's status as if one controller had run it from start to
+end. A job that moves between workers has several, so its status is merged, not copied.
+"""
+
+from dispatcher import Json, ManagedByAdapter, Outcome, Resource
+
+_GENERATED_LABELS = (
+    "controller-uid",
+    "job-name",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+)
+_ACTIVITY = ("active", "ready", "terminating", "uncountedTerminatedPods")
+# The interim conditions that seal a Job's fate while its last pods stop, and what they lead to.
+_VERDICTS = {"SuccessCriteriaMet": "Complete", "FailureTarget": "Failed"}
+
+
+class BatchJob(ManagedByAdapter):
+    name = "batch/job"
+    resource = Resource("batch", "v1", "Job", "jobs")
+    native_manager = "kubernetes.io/job-controller"
+
+    def copy_of(self, job: Json) -> Json:
+        copy = super().copy_of(job)
+        spec = copy["spec"]
+        spec["suspend"] = True  # only the worker's Kueue may start it
+        spec.pop("ttlSecondsAfterFinished", None)  # or it could vanish before we see its result
+        spec.pop("manualSelector", None)
+        spec.pop("selector", None)
+        for labels in (copy["metadata"], spec["template"].get("metadata", {})):
+            for label in _GENERATED_LABELS:
+                labels.get("labels", {}).pop(label, None)
+        return copy
+
+    def status_from(self, job: Json, copy: Json) -> Json:
+        ours, theirs = _status(job), _status(copy)
+        suspended = job["spec"].get("suspend")
+        if suspended and not _verdict(copy):
+            # A start time would stop Kueue from editing the template, as it must to start the job.
+            return ours if copy["spec"].get("suspend") else _marked_suspended(job, ours)
+        merged = dict(theirs)
+        for counter in ("succeeded", "failed"):  # a new copy counts from zero; ours may not fall
+            if highest := max(ours.get(counter, 0), theirs.get(counter, 0)):
+                merged[counter] = highest
+        if "startTime" in ours and not suspended:
+            merged["startTime"] = ours["startTime"]
+            if "completionTime" in merged:  # the clocks of two workers may differ
+                merged["completionTime"] = max(merged["completionTime"], ours["startTime"])
+        return merged
+
+    def status_without_copy(self, job: Json) -> Json:
+        status = _status(job)
+        if self.outcome(job):
+            return status
+        verdict = _verdict(job)
+        if not verdict and not any(status.get(field) for field in _ACTIVITY):
+            return status
+        idle = {field: value for field, value in status.items() if field not in _ACTIVITY}
+        return _concluded(idle, verdict) if verdict else idle
+
+    def outcome(self, job: Json) -> Outcome | None:
+        end = _true_condition(job, *_VERDICTS.values())
+        return Outcome(end["type"] == "Complete", end.get("message", "")) if end else None
+
+
+def _status(job: Json) -> Json:
+    return job.get("status") or {}
+
+
+def _true_condition(job: Json, *types: str) -> Json | None:
+    conditions: list[Json] = _status(job).get("conditions") or []
+    return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
+
+
+def _verdict(job: Json) -> Json | None:
+    return _true_condition(job, *_VERDICTS, *_VERDICTS.values())
+
+
+def _concluded(status: Json, verdict: Json) -> Json:
+    """A verdict cannot be taken back, so a job that has one ends when its copy goes."""
+    end, when = _VERDICTS[verdict["type"]], verdict["lastTransitionTime"]
+    concluded = {"startTime": when, **status}
+    concluded["conditions"] = [*status["conditions"], {**verdict, "type": end}]
+    if end == "Complete":
+        concluded["completionTime"] = max(when, concluded["startTime"])
+    return concluded
+
+
+def _marked_suspended(job: Json, status: Json) -> Json:
+    """Kubernetes 1.36 lets a Job's template change only under this condition."""
+    if _true_condition(job, "Suspended"):
+        return status
+    since = job["metadata"]["creationTimestamp"]
+    suspended = {
+        "type": "Suspended",
+        "status": "True",
+        "reason": "JobSuspended",
+        "message": "Waiting for admission on the manager",
+        "lastProbeTime": since,
+        "lastTransitionTime": since,
+    }
+    others = [each for each in status.get("conditions") or () if each["type"] != "Suspended"]
+    return {**status, "conditions": [*others, suspended]}

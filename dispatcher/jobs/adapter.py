@@ -1,0 +1,62 @@
+"""The interface between the dispatcher and a kind of job."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from dispatcher.kube.meta import status_of
+from dispatcher.kube.resources import Json, Resource
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a job ended."""
+
+    succeeded: bool
+    message: str = ""
+
+
+class JobAdapter(ABC):
+    """Pure functions of JSON; the dispatcher does all the I/O.
+
+    `job` is the object on the manager and `copy` its counterpart on a worker. Each method speaks
+    of one such object and never of a Workload, so it holds as well where a Workload has many
+    objects (a pod group) or an object many Workloads. Arguments are shared: never change them.
+    """
+
+    name: str
+    """The kind's name in Kueue's `integrations.frameworks`, such as `batch/job`."""
+
+    resource: Resource
+
+    @abstractmethod
+    def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
+        """None if nothing on the manager will run the job. Otherwise the cause and the remedy."""
+
+    @abstractmethod
+    def held(self, job: Json) -> Json:
+        """A new job as the admission webhook leaves it, so that the manager will not run it."""
+
+    @abstractmethod
+    def copy_of(self, job: Json) -> Json:
+        """The job as a worker should get it. Of the metadata, only labels and annotations count."""
+
+    def status_from(self, job: Json, copy: Json) -> Json:
+        """The status that the job should have, given its copy's."""
+        return status_of(copy) or status_of(job)
+
+    @abstractmethod
+    def status_without_copy(self, job: Json) -> Json:
+        """The status once the copy is gone.
+
+        It must show no activity, or Kueue never frees an evicted job's quota. A status that
+        shows none, or is final, must come back unchanged.
+        """
+
+    def outcome(self, job: Json) -> Outcome | None:
+        """How a job or a copy ended, if it has. Without this, the worker's Workload must tell."""
+        return None
+
+    def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
+        """A JSON merge patch that brings a running copy up to date, if it needs one."""
+        return None

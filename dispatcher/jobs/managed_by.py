@@ -1,0 +1,53 @@
+"""The base for kinds whose operator stands aside when `managedBy` names someone else."""
+
+from collections.abc import Collection
+from copy import deepcopy
+
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.resources import Json
+from dispatcher.kueue.api import MULTIKUEUE
+
+
+class ManagedByAdapter(JobAdapter):
+    """A subclass gives `name`, `resource` and `status_without_copy`."""
+
+    managed_by_path: tuple[str, ...] = ("spec", "managedBy")
+
+    native_manager: str | None = None
+    """The value by which the kind's own operator knows its jobs. The webhook replaces it."""
+
+    def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
+        manager = self._manager_of(job)
+        if manager in controller_names:
+            return None
+        field = ".".join(self.managed_by_path)
+        found = f"is {manager!r}" if manager else "is not set"
+        return (
+            f"{field} {found}, so the job would also run on the manager. Create it again with "
+            f"{field}: {MULTIKUEUE}, or register the dispatcher's webhook, which sets that"
+        )
+
+    def held(self, job: Json) -> Json:
+        if self._manager_of(job) not in (None, self.native_manager):
+            return job
+        held = deepcopy(job)
+        # Not our own name: several CRDs allow no other, and it keeps the way back to stock open.
+        self._parent_in(held)[self.managed_by_path[-1]] = MULTIKUEUE
+        return held
+
+    def copy_of(self, job: Json) -> Json:
+        """The result is the caller's own, so a subclass may go on to change it."""
+        copy = deepcopy(job)
+        self._parent_in(copy).pop(self.managed_by_path[-1], None)
+        return copy
+
+    def _manager_of(self, job: Json) -> str | None:
+        *parents, field = self.managed_by_path
+        for parent in parents:
+            job = job.get(parent) or {}
+        return job.get(field) or None
+
+    def _parent_in(self, job: Json) -> Json:
+        for parent in self.managed_by_path[:-1]:
+            job = job.setdefault(parent, {})
+        return job
