@@ -1,0 +1,53 @@
+"""Which workers hold a mirror or a copy of which Workload, so that nobody has to ask them all."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+from dispatcher.fleet.worker import Worker
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.signal import Signal
+from dispatcher.kueue.mirroring import workload_of_copy
+
+
+class Holdings:
+    def __init__(self) -> None:
+        self.changed: Signal[[Key]] = Signal()
+        """A mirror or a copy of that Workload has changed."""
+        self._holders: dict[Key, set[str]] = {}
+
+    def holders(self, workload: Key) -> Collection[str]:
+        return self._holders.get(workload, ())
+
+    def workloads(self, cluster: str | None = None) -> list[Key]:
+        return [key for key, names in self._holders.items() if cluster is None or cluster in names]
+
+    def follow(self, worker: Worker) -> None:
+        worker.mirrors.cache.changed.connect(partial(self._update, worker, Key.of))
+        for informer in worker.copies.values():
+            informer.cache.changed.connect(partial(self._update, worker, workload_of_copy))
+
+    def forget(self, cluster: str) -> None:
+        for key in self.workloads(cluster):
+            self._set(key, cluster, holds=False)
+
+    def _update(
+        self,
+        worker: Worker,
+        workload_of: Callable[[Json], Key | None],
+        old: Json | None,
+        new: Json | None,
+    ) -> None:
+        for key in {workload_of(obj) for obj in (old, new) if obj}:
+            if key:
+                holds = key in worker.mirrors.cache or bool(worker.copies_for(key))
+                self._set(key, worker.name, holds=holds)
+
+    def _set(self, key: Key, cluster: str, *, holds: bool) -> None:
+        holders = self._holders.setdefault(key, set())
+        if holds:
+            holders.add(cluster)
+        else:
+            holders.discard(cluster)
+        if not holders:
+            del self._holders[key]
+        self.changed.emit(key)
