@@ -1,0 +1,59 @@
+"""Tells Kueue whether each of our AdmissionChecks has a worker to send jobs to."""
+
+from dispatcher.controllers.manager import Manager
+from dispatcher.controllers.routes import Route, Routes
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.kube.meta import true_condition
+from dispatcher.kube.resources import Key
+from dispatcher.kube.workqueue import WorkQueue
+
+
+class AdmissionCheckController:
+    def __init__(self, manager: Manager, fleet: Fleet, routes: Routes) -> None:
+        self._manager = manager
+        self._fleet = fleet
+        self._routes = routes
+        self._queue = WorkQueue("admissionCheck", self._reconcile)
+
+    async def run(self) -> None:
+        with (
+            self._manager.checks.cache.changed.connected(self._enqueue_all),
+            self._routes.changed.connected(self._enqueue_all),
+            self._fleet.worker_changed.connected(self._enqueue_all),
+        ):
+            self._enqueue_all()
+            await self._queue.run()
+
+    def _enqueue_all(self, *_: object) -> None:
+        for key in self._manager.checks.cache:
+            self._queue.add(key)
+
+    async def _reconcile(self, key: Key) -> None:
+        check, route = self._manager.checks.cache.get(key), self._routes.of(key.name)
+        if not (check and route):
+            return
+        active, reason, message = self._judge(route)
+        # Early on, only good news is news: anything else would stop the queue at each restart.
+        is_premature = not active or true_condition(check, "Active") is not None
+        if not (is_premature and self._is_settling(route)):
+            await self._manager.set_active(self._manager.checks, check, active, reason, message)
+
+    def _judge(self, route: Route) -> tuple[bool, str, str]:
+        if route.problem:
+            return False, "BadConfig", route.problem
+        workers = self._fleet.workers
+        missing = [name for name in route.clusters if name not in workers]
+        inactive = [n for n in route.clusters if n in workers and not workers[n].is_connected]
+        faults = "; ".join(
+            f"{label} clusters: {', '.join(names)}"
+            for label, names in (("Missing", missing), ("Inactive", inactive))
+            if names
+        )
+        if len(missing) + len(inactive) == len(route.clusters):
+            return False, "NoUsableClusters", faults or "The config has no clusters"
+        if faults:
+            return True, "SomeActiveClusters", faults
+        return True, "Active", "All clusters are active"
+
+    def _is_settling(self, route: Route) -> bool:
+        return any(self._fleet.is_settling(name) for name in route.clusters)

@@ -1,0 +1,115 @@
+"""Where the jobs behind each of our AdmissionChecks may go."""
+
+from dataclasses import dataclass, field
+
+from dispatcher.controllers.manager import Manager
+from dispatcher.kube.meta import annotations_of, labels_of
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.selectors import BadSelector, Selector
+from dispatcher.kube.signal import Signal
+from dispatcher.kueue import api, names
+from dispatcher.settings.configuration import Configuration
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    clusters: tuple[str, ...] = ()
+    """In the config's order, and then those that its selector adds, by name."""
+    profile: str | None = None
+    problem: str | None = None
+    namespace_selectors: dict[str, str] = field(default_factory=dict)
+    """Of the clusters that have one."""
+
+
+class Routes:
+    def __init__(self, manager: Manager, configuration: Configuration) -> None:
+        self.changed: Signal[[]] = Signal()
+        self._manager = manager
+        self._controller_name = configuration.controller_name
+        self._namespaces = Selector.from_json(configuration.namespace_selector.as_json())
+        self._routes: dict[str, Route | None] = {}
+        for informer in (manager.checks, manager.configs, manager.clusters):
+            informer.cache.changed.connect(self._on_change)
+        manager.namespaces.cache.changed.connect(self._on_change)
+
+    def of(self, check_name: str) -> Route | None:
+        """None if the check is not ours."""
+        if check_name not in self._routes:
+            check = self._manager.checks.cache.get(Key("", check_name))
+            if not check:
+                return None
+            is_ours = check["spec"]["controllerName"] == self._controller_name
+            self._routes[check_name] = self._resolve(check) if is_ours else None
+        return self._routes[check_name]
+
+    def namespace_refusal(self, namespace: str) -> str | None:
+        labels = self._labels_of(namespace)
+        if labels is None or self._namespaces.matches(labels):
+            return None
+        return (
+            f"Namespace {namespace} does not match the dispatcher's namespaceSelector. "
+            "Ask for it to be labelled, or submit the job to a queue that is not dispatched"
+        )
+
+    def closed_to(self, namespace: str, route: Route) -> dict[str, str]:
+        """The clusters that a namespace may not use, and why. What cannot be checked is closed."""
+        labels = self._labels_of(namespace)
+        if labels is None:
+            guarded = route.clusters if self._namespaces.requirements else route.namespace_selectors
+            return dict.fromkeys(guarded, "the dispatcher cannot read the job's namespace")
+        selectors = route.namespace_selectors.items()
+        refusals = {cluster: _why_closed(selector, labels) for cluster, selector in selectors}
+        return {cluster: refusal for cluster, refusal in refusals.items() if refusal}
+
+    def _labels_of(self, namespace: str) -> dict[str, str] | None:
+        found = self._manager.namespaces.cache.get(Key("", namespace))
+        return labels_of(found) if found else None
+
+    def _resolve(self, check: Json) -> Route:
+        parameters = check["spec"].get("parameters") or {}
+        kind = api.MULTIKUEUE_CONFIGS.kind
+        if (parameters.get("apiGroup"), parameters.get("kind")) != (api.GROUP, kind):
+            return Route(problem=f"spec.parameters must name a {kind} of apiGroup {api.GROUP}")
+        name = parameters.get("name", "")
+        config = self._manager.configs.cache.get(Key("", name))
+        if not config:
+            return Route(problem=f"{kind} {name} does not exist")
+        try:
+            clusters = self._clusters_of(config)
+        except BadSelector as error:
+            return Route(problem=f"{kind} {name}: {names.CLUSTER_SELECTOR}: {error}")
+        known = (self._manager.clusters.cache.get(Key("", cluster)) for cluster in clusters)
+        selectors = {
+            Key.of(cluster).name: selector
+            for cluster in known
+            if cluster and (selector := annotations_of(cluster).get(names.NAMESPACE_SELECTOR))
+        }
+        return Route(clusters, annotations_of(check).get(names.PROFILE), None, selectors)
+
+    def _clusters_of(self, config: Json) -> tuple[str, ...]:
+        listed = config.get("spec", {}).get("clusters") or ()
+        text = annotations_of(config).get(names.CLUSTER_SELECTOR, "").strip()
+        if not text:
+            return tuple(listed)
+        selector, clusters = Selector.parse(text), self._manager.clusters.cache
+        selected = sorted(
+            key.name for key in clusters if selector.matches(labels_of(clusters[key]))
+        )
+        return tuple(dict.fromkeys((*listed, *selected)))
+
+    def _on_change(self, old: Json | None, new: Json | None) -> None:
+        if not (old and new) or _intent(old) != _intent(new):
+            self._routes.clear()
+            self.changed.emit()
+
+
+def _why_closed(selector: str, namespace_labels: dict[str, str]) -> str | None:
+    try:
+        is_open = Selector.parse(selector).matches(namespace_labels)
+    except BadSelector as error:
+        return f"its {names.NAMESPACE_SELECTOR} is malformed: {error}"
+    return None if is_open else "not open to this namespace"
+
+
+def _intent(obj: Json) -> object:
+    return obj.get("spec"), labels_of(obj), annotations_of(obj)

@@ -1,0 +1,1 @@
+"""The Workload controller: `observer` reads the caches, `decision` plans, `executor` acts."""

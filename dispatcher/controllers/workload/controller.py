@@ -1,0 +1,139 @@
+"""Observe, decide, act: once for each change to a Workload, its job, its mirrors or its copies."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+
+import anyio
+
+from dispatcher.controllers.profiles import Profiles
+from dispatcher.controllers.workload.decision.plan import Plan, Steps
+from dispatcher.controllers.workload.decision.reporting import explain
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.executor import Executor
+from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.workload.observer import Observer
+from dispatcher.controllers.workload.placer import Placer
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue.workload import Workload
+
+
+class WorkloadController:
+    """Each worker has a queue of its own for errands, so a slow one holds up only its own."""
+
+    def __init__(
+        self,
+        observer: Observer,
+        profiles: Profiles,
+        decide: Callable[[Situation], Plan],
+        *,
+        grow_only: bool,
+    ) -> None:
+        self._observer = observer
+        self._profiles = profiles
+        self._decide = decide
+        self._queue = WorkQueue("workload", self._reconcile)
+        self._errands: dict[str, WorkQueue[Key]] = {}
+        self._notes: dict[Key, Notes] = {}
+        self._placer = Placer(
+            observer, profiles.handles, grow_only=grow_only, on_decision=self.enqueue
+        )
+        self._tasks = anyio.create_task_group()
+
+    def enqueue(self, key: Key) -> None:
+        self._queue.add(key)
+
+    async def run(self) -> None:
+        manager, fleet = self._observer.manager, self._observer.fleet
+        with ExitStack() as listening:
+            listen = listening.enter_context
+            listen(manager.workloads.cache.changed.connected(self._on_workload))
+            listen(manager.checks.cache.changed.connected(self._on_check))
+            for jobs in manager.jobs.values():
+                listen(jobs.cache.changed.connected(self._on_job))
+            listen(fleet.holdings.changed.connected(self.enqueue))
+            listen(fleet.worker_changed.connected(self._on_worker))
+            listen(self._observer.routes.changed.connected(self._on_routes))
+            listen(self._profiles.changed.connected(self._placer.use))
+            self._enqueue_everything()
+            async with self._tasks:
+                self._tasks.start_soon(self._placer.run)
+                await self._queue.run()
+
+    async def _reconcile(self, key: Key) -> None:
+        situation, notes = self._observe(key)
+        try:
+            plan = self._decide(situation)
+            self._placer.track(situation, plan, notes)
+        except Exception as error:
+            # An adapter's fault, or a malformed object. A running job is left alone.
+            await self._execute(
+                situation, notes, explain(situation, f"Cannot dispatch: {error!r}").steps
+            )
+            raise
+        for cluster in plan.errands:
+            self._errands_for(cluster).add(key)
+        wake_at = min(plan.wake_at, notes.next_pardon(situation.now))
+        if wake_at < math.inf:
+            self._queue.add_after(key, wake_at - situation.now)
+        await self._execute(situation, notes, plan.steps)
+
+    async def _run_errand(self, cluster: str, key: Key) -> None:
+        """Decides afresh, since the errand may have waited for its turn."""
+        situation, notes = self._observe(key)
+        await self._execute(situation, notes, self._decide(situation).errands.get(cluster, ()))
+
+    def _observe(self, key: Key) -> tuple[Situation, Notes]:
+        notes = self._notes.get(key) or Notes()
+        situation = self._observer.observe(key, notes, self._placer.proposal_for)
+        if situation.workload and situation.check and not situation.workload.finish:
+            self._notes[key] = notes
+        else:
+            self._notes.pop(key, None)
+        return situation, notes
+
+    async def _execute(self, situation: Situation, notes: Notes, steps: Steps) -> None:
+        if not steps:
+            return
+        shunned = notes.shunned(situation.now)
+        why_not_bind = partial(self._placer.why_not_bind, situation, notes)
+        manager, fleet = self._observer.manager, self._observer.fleet
+        await Executor(manager, fleet, situation, notes, why_not_bind).run(steps)
+        if notes.shunned(situation.now) != shunned:
+            self.enqueue(situation.key)
+
+    def _errands_for(self, cluster: str) -> WorkQueue[Key]:
+        if cluster not in self._errands:
+            self._errands[cluster] = WorkQueue("workload", partial(self._run_errand, cluster))
+            self._tasks.start_soon(self._errands[cluster].run)
+        return self._errands[cluster]
+
+    def _enqueue_everything(self) -> None:
+        """Running jobs go first, so that placement knows where their groups are."""
+        workloads = self._observer.manager.workloads.cache
+        self._enqueue_all(
+            sorted(workloads, key=lambda key: not Workload(workloads[key]).cluster_name)
+        )
+        self._enqueue_all(self._observer.fleet.holdings.workloads())
+
+    def _enqueue_all(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self.enqueue(key)
+
+    def _on_workload(self, old: Json | None, new: Json | None) -> None:
+        self.enqueue(Key.of(new or old or {}))
+
+    def _on_job(self, old: Json | None, new: Json | None) -> None:
+        self._enqueue_all(self._observer.workloads_of(new or old or {}))
+
+    def _on_check(self, old: Json | None, new: Json | None) -> None:
+        if not (old and new):  # which Workloads are ours may have changed
+            self._enqueue_everything()
+
+    def _on_worker(self, cluster: str) -> None:
+        self._enqueue_all(self._observer.workloads_on(cluster))
+
+    def _on_routes(self) -> None:
+        self._enqueue_all(self._placer.waiting)

@@ -1,0 +1,87 @@
+"""The decision's entry point: which stage of its life is this Workload in?"""
+
+from dispatcher.controllers.workload.decision.claimed import decide_claimed
+from dispatcher.controllers.workload.decision.ended import decide_deleted, decide_finished
+from dispatcher.controllers.workload.decision.plan import Finish, Plan, SetCheck, SetClaim
+from dispatcher.controllers.workload.decision.removal import remove_strays
+from dispatcher.controllers.workload.decision.reporting import explain
+from dispatcher.controllers.workload.decision.situation import Job, Situation
+from dispatcher.controllers.workload.decision.unclaimed import decide_unclaimed
+from dispatcher.kube.meta import is_terminating
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.workload import CheckState, Workload
+
+
+def decide(situation: Situation) -> Plan:
+    workload = situation.workload
+    if workload is None or is_terminating(workload.json):
+        return decide_deleted(situation)
+    claim = Claim.on(workload)
+    standing = claim if claim and claim.stands else None
+    if workload.finish:
+        return decide_finished(situation, standing)
+    if standing and standing.origin != situation.policy.origin:
+        return _wait_for_other_dispatcher(situation, standing)
+    if not (standing or situation.check):
+        return _leave_to_others(situation, workload)
+    if not situation.has_adapter:
+        return Plan() if standing else _reject_unknown_kind(situation, workload)
+    if situation.job is None:
+        return Plan()  # either its event is on the way, or the Workload's deletion is
+    return _decide_for_job(situation, workload, situation.job, claim)
+
+
+def _decide_for_job(
+    situation: Situation, workload: Workload, job: Job, claim: Claim | None
+) -> Plan:
+    if outcome := job.adapter.outcome(job.json):
+        # The job's status is the record, since a racing write of Kueue's can erase Finished.
+        return Plan.of(Finish("Succeeded" if outcome.succeeded else "Failed", outcome.message))
+    committed = _committed_claim(situation, workload)
+    if committed and committed != claim:
+        return Plan.of(SetClaim(committed))
+    if claim and claim.stands:
+        return decide_claimed(situation, workload, job, claim)
+    return decide_unclaimed(situation, workload, job, released=claim)
+
+
+def _committed_claim(situation: Situation, workload: Workload) -> Claim | None:
+    """The claim that a commit implies. It is not on record if stock MultiKueue made the commit."""
+    is_ready = situation.check is not None and situation.check.state == CheckState.READY
+    if is_ready and situation.may_run and workload.cluster_name:
+        return Claim(workload.cluster_name, workload.attempt, situation.policy.origin)
+    return None
+
+
+def _wait_for_other_dispatcher(situation: Situation, claim: Claim) -> Plan:
+    message = (
+        f"Waiting for the dispatcher with origin {claim.origin} to release its claim on "
+        f"{claim.cluster}, where a copy may still run"
+    )
+    return explain(situation, message).with_errands(remove_strays(situation))
+
+
+def _leave_to_others(situation: Situation, workload: Workload) -> Plan:
+    """Unstamped objects stay while it has quota: stock may be at work, under the same origin."""
+    unstamped = [
+        cluster
+        for cluster, remote in situation.remotes.items()
+        if not all(map(Stamp.on, remote.objects))
+    ]
+    return Plan().with_errands(
+        remove_strays(situation, keep=unstamped if workload.has_quota else ())
+    )
+
+
+def _reject_unknown_kind(situation: Situation, workload: Workload) -> Plan:
+    if not situation.is_pending:
+        return Plan()
+    if owner := workload.owner:
+        message = (
+            f"No adapter is enabled for {owner.kind} ({owner.api_version}). Install or enable "
+            "one, or submit the job to a queue that is not dispatched"
+        )
+    else:
+        message = "The Workload has no owner, so there is no job to dispatch"
+    return Plan.of(SetCheck(CheckState.REJECTED, message))

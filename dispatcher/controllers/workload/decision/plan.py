@@ -1,0 +1,134 @@
+"""All that a decision may ask for."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.workload import CheckState
+
+
+@dataclass(frozen=True, slots=True)
+class ConfirmManager:
+    """Reads the Workload and the job afresh, and ends the plan if either has changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConfirmWorker:
+    """Reads the mirror and then the copy afresh, and ends the plan if either has changed."""
+
+    cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class Nominate:
+    clusters: tuple[str, ...]
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class PreBind:
+    """Gives the plugins a last word, and ends the plan if one objects."""
+
+    cluster: str
+
+
+@dataclass(frozen=True, slots=True)
+class SetClaim:
+    claim: Claim
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    cluster: str
+    message: str
+    placed_pod_sets: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class SetCheck:
+    state: CheckState
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class SetJobStatus:
+    status: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Create:
+    cluster: str
+    resource: Resource
+    obj: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """Patches `obj`, unless it has changed."""
+
+    cluster: str
+    resource: Resource
+    obj: Json
+    patch: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    """Deletes `obj`, unless it has changed: it may have finished since we looked."""
+
+    cluster: str
+    resource: Resource
+    obj: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Shun:
+    """Closes a worker to this job for a while."""
+
+    cluster: str
+    reason: str
+
+
+WorkloadWrite: TypeAlias = Nominate | SetClaim | Commit | SetCheck | Finish
+Action: TypeAlias = (
+    ConfirmManager
+    | ConfirmWorker
+    | PreBind
+    | WorkloadWrite
+    | SetJobStatus
+    | Create
+    | Patch
+    | Delete
+    | Shun
+)
+Steps: TypeAlias = tuple[Action, ...]
+"""Done in order, up to the first that fails."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    steps: Steps = ()
+    errands: Mapping[str, Steps] = field(default_factory=dict)
+    """Work on single workers that nothing waits for, so that a slow one delays no other."""
+    awaits_placement: bool = False
+    wake_at: float = math.inf
+
+    @classmethod
+    def of(cls, *steps: Action) -> "Plan":
+        return cls(steps)
+
+    def with_errands(self, errands: Mapping[str, Steps]) -> "Plan":
+        merged = {cluster: steps for cluster, steps in errands.items() if steps}
+        return replace(self, errands={**self.errands, **merged}) if merged else self
+
+    def waking_by(self, moment: float) -> "Plan":
+        return replace(self, wake_at=min(self.wake_at, moment))

@@ -1,0 +1,52 @@
+"""Taking mirrors and copies off workers."""
+
+from collections.abc import Collection
+
+from dispatcher.controllers.workload.decision.plan import ConfirmManager, Delete, Steps
+from dispatcher.controllers.workload.decision.situation import Remote, Situation
+from dispatcher.kube.meta import is_terminating, uid_of
+from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
+from dispatcher.kueue.mirroring import Stamp
+
+
+def remove(remote: Remote) -> Steps:
+    """The mirror goes first: without it, a copy whose creation lands late can never start."""
+    return (*remove_mirror(remote), *remove_copy(remote))
+
+
+def remove_mirror(remote: Remote) -> Steps:
+    if not (remote.is_reachable and remote.mirror):
+        return ()
+    mirror = remote.mirror.json
+    if is_terminating(mirror) and IN_USE_FINALIZER not in mirror["metadata"].get("finalizers", ()):
+        return ()
+    return (Delete(remote.cluster, WORKLOADS, mirror),)
+
+
+def remove_copy(remote: Remote) -> Steps:
+    copy = remote.copy
+    if not (remote.is_reachable and copy) or is_terminating(copy.json):
+        return ()
+    return (Delete(remote.cluster, copy.resource, copy.json),)
+
+
+def remove_strays(situation: Situation, *, keep: Collection[str] = ()) -> dict[str, Steps]:
+    """Errands that empty all workers but those to keep."""
+    kept = [situation.remotes[cluster] for cluster in keep]
+    errands: dict[str, Steps] = {}
+    for cluster, remote in situation.remotes.items():
+        if cluster in keep or any(_may_be_one_worker(remote, other) for other in kept):
+            continue
+        if steps := remove(remote):
+            # If our view of the manager lags, this could be the job's rightful copy.
+            may_be_running = remote.copy or (remote.mirror and remote.mirror.owner)
+            errands[cluster] = (ConfirmManager(), *steps) if may_be_running else steps
+    return errands
+
+
+def _may_be_one_worker(remote: Remote, kept: Remote) -> bool:
+    """Two MultiKueueClusters may lead to one worker, and stock's objects show under both names."""
+    unstamped = {uid_of(obj) for obj in remote.objects if not Stamp.on(obj)}
+    if unstamped and not kept.is_reachable:
+        return True
+    return any(uid_of(obj) in unstamped for obj in kept.objects)

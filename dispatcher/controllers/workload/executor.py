@@ -1,0 +1,126 @@
+"""Performs a plan's actions, and puts each answer into the cache that the next decision reads."""
+
+from collections.abc import Callable
+from typing import assert_never
+
+import anyio
+import structlog
+
+from dispatcher.controllers.manager import Manager
+from dispatcher.controllers.workload.decision import plan
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.workload.on_worker import OnWorker, Refused, confirm
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.kube.resources import Json
+from dispatcher.kueue import status
+from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.workload import CheckState
+
+log = structlog.get_logger()
+
+
+class Executor:
+    """Acts on one situation. Each conditional write names the version that the decision saw."""
+
+    def __init__(
+        self,
+        manager: Manager,
+        fleet: Fleet,
+        situation: Situation,
+        notes: Notes,
+        why_not_bind: Callable[[str], str | None],
+    ) -> None:
+        self._manager = manager
+        self._fleet = fleet
+        self._situation = situation
+        self._notes = notes
+        self._why_not_bind = why_not_bind
+
+    async def run(self, steps: plan.Steps) -> None:
+        try:
+            for action in steps:
+                await self._perform(action)
+        except Refused as refusal:
+            self._shun(refusal.cluster, str(refusal))
+
+    async def _perform(self, action: plan.Action) -> None:
+        match action:
+            case plan.ConfirmManager():
+                await self._confirm_manager()
+            case plan.SetJobStatus(job_status):
+                await self._set_job_status(job_status)
+            case (
+                plan.Nominate() | plan.SetClaim() | plan.Commit() | plan.SetCheck() | plan.Finish()
+            ):
+                await self._write_workload(action)
+            case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
+                await OnWorker(self._fleet, action.cluster, self._situation, self._notes).perform(
+                    action
+                )
+            case plan.PreBind(cluster):
+                if objection := self._why_not_bind(cluster):
+                    raise Refused(cluster, objection)
+            case plan.Shun(cluster, reason):
+                self._shun(cluster, reason)
+            case _:
+                assert_never(action)
+
+    async def _confirm_manager(self) -> None:
+        client, workload, job = self._manager.client, self._situation.workload, self._situation.job
+        live = await client.find(WORKLOADS, self._situation.key)
+        confirm(self._manager.workloads.cache, workload.json if workload else None, live)
+        if job:
+            live = await client.find(job.adapter.resource, job.key)
+            confirm(self._manager.jobs[job.adapter.resource].cache, job.json, live)
+
+    async def _set_job_status(self, job_status: Json) -> None:
+        job = self._situation.job
+        assert job
+        kind = job.adapter.resource
+        written = await self._manager.client.replace_status(kind, job.json, job_status)
+        self._manager.jobs[kind].cache.record(written)
+
+    async def _write_workload(self, action: plan.WorkloadWrite) -> None:
+        apply = status_apply_for(action, self._situation)
+        written = await self._manager.client.apply(
+            WORKLOADS, apply.body, manager=apply.manager, subresource="status"
+        )
+        self._manager.workloads.cache.record(written)
+        self._note(action)
+
+    def _note(self, action: plan.WorkloadWrite) -> None:
+        workload, key = self._situation.workload, str(self._situation.key)
+        match action:
+            case plan.Nominate(_, message) | plan.SetCheck(CheckState.PENDING, message):
+                self._notes.note_message(anyio.current_time())
+                log.debug("Waiting for a worker", workload=key, why=message)
+            case plan.SetCheck(state, message):
+                if workload and workload.cluster_name:
+                    self._notes.note_handed_back(workload.cluster_name)
+                log.warning(f"Check set to {state}", workload=key, why=message)
+            case plan.Commit(cluster):
+                log.info("Dispatched", workload=key, cluster=cluster)
+
+    def _shun(self, cluster: str, reason: str) -> None:
+        log.warning(
+            "Avoiding a worker", workload=str(self._situation.key), cluster=cluster, why=reason
+        )
+        self._notes.shun(cluster, reason, anyio.current_time())
+
+
+def status_apply_for(action: plan.WorkloadWrite, situation: Situation) -> status.StatusApply:
+    workload = situation.workload
+    assert workload
+    check = situation.check.name if situation.check else ""
+    match action:
+        case plan.Nominate(clusters, message):
+            return status.nominate(workload, check, clusters, message)
+        case plan.SetClaim(claim):
+            return status.set_claim(workload, claim)
+        case plan.Commit(cluster, message, placed_pod_sets):
+            return status.commit(workload, check, cluster, message, placed_pod_sets)
+        case plan.SetCheck(state, message):
+            return status.set_check(workload, check, state, message)
+        case plan.Finish(reason, message):
+            return status.finish(workload, reason, message)

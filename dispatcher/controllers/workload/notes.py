@@ -1,0 +1,50 @@
+"""What the controller remembers about a Workload. Losing it costs a retry, never a guarantee."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from dispatcher.kube.backoff import Backoff
+
+MESSAGE_INTERVAL_SECONDS = 5
+_SHUNNING = Backoff(first=2, longest=120)
+_FAILURES_THAT_MAKE_A_REFUSAL = 3
+
+
+@dataclass(frozen=True, slots=True)
+class _Refusal:
+    reason: str
+    until: float
+    count: int
+
+
+@dataclass(slots=True)
+class Notes:
+    quiet_until: float = -math.inf
+    failed_on: tuple[str, ...] = ()
+    """The workers that have handed the job back, the latest last."""
+    _refusals: dict[str, _Refusal] = field(default_factory=dict)
+    _failed_creates: Counter[str] = field(default_factory=Counter)
+
+    def shunned(self, now: float) -> dict[str, str]:
+        return {cluster: r.reason for cluster, r in self._refusals.items() if r.until > now}
+
+    def next_pardon(self, now: float) -> float:
+        return min((r.until for r in self._refusals.values() if r.until > now), default=math.inf)
+
+    def shun(self, cluster: str, reason: str, now: float) -> None:
+        earlier = self._refusals.get(cluster)
+        if not (earlier and earlier.until > now):
+            count = earlier.count + 1 if earlier else 1
+            self._refusals[cluster] = _Refusal(reason, now + _SHUNNING.delay(count), count)
+
+    def note_failed_create(self, cluster: str) -> bool:
+        """Returns whether it has failed so often there that it is as good as refused."""
+        self._failed_creates[cluster] += 1
+        return self._failed_creates[cluster] >= _FAILURES_THAT_MAKE_A_REFUSAL
+
+    def note_handed_back(self, cluster: str) -> None:
+        self.failed_on = (*(each for each in self.failed_on if each != cluster), cluster)
+
+    def note_message(self, now: float) -> None:
+        self.quiet_until = now + MESSAGE_INTERVAL_SECONDS

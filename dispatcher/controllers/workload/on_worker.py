@@ -1,0 +1,117 @@
+"""The executor's actions on a worker."""
+
+from dispatcher.controllers.workload.decision import plan
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.notes import Notes
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.kube.cache import Cache
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Unreachable
+from dispatcher.kube.meta import uid_of, version_of
+from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
+from dispatcher.kueue.mirroring import workload_of_copy
+
+
+class Refused(Exception):
+    """The job cannot go to that worker for now."""
+
+    def __init__(self, cluster: str, reason: str) -> None:
+        super().__init__(reason)
+        self.cluster = cluster
+
+
+def confirm(cache: Cache, seen: Json | None, live: Json | None) -> None:
+    """Corrects the cache and raises, unless the server still has what the decision saw."""
+    if (seen and version_of(seen)) == (live and version_of(live)):
+        return
+    if seen and not (live and uid_of(live) == uid_of(seen)):
+        cache.record_deletion(seen)
+    if live:
+        cache.record(live)
+    raise Conflict(409, "the cache was behind the server")
+
+
+class OnWorker:
+    def __init__(self, fleet: Fleet, cluster: str, situation: Situation, notes: Notes) -> None:
+        if cluster not in fleet.workers:
+            raise Unreachable(f"MultiKueueCluster {cluster} was deleted")
+        self._fleet = fleet
+        self._cluster = cluster
+        self._worker = fleet.workers[cluster]
+        self._situation = situation
+        self._notes = notes
+
+    async def perform(
+        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
+    ) -> None:
+        async with self._worker.requesting() as client:
+            match action:
+                case plan.ConfirmWorker():
+                    await self._confirm(client)
+                case plan.Create(_, kind, obj):
+                    await self._create(client, kind, obj)
+                case plan.Patch(_, kind, obj, patch):
+                    self._cache(kind).record(await _patch_unchanged(client, kind, obj, patch))
+                case plan.Delete(_, kind, obj):
+                    await self._delete(client, kind, obj)
+
+    async def _confirm(self, client: Client) -> None:
+        remote, job = self._situation.remotes[self._cluster], self._situation.job
+        mirror, copy = remote.mirror.json if remote.mirror else None, remote.copy
+        await self._confirm_one(client, WORKLOADS, self._situation.key, mirror)
+        if copy:
+            await self._confirm_one(client, copy.resource, Key.of(copy.json), copy.json)
+        elif job:
+            await self._confirm_one(client, job.adapter.resource, job.key, None)
+
+    async def _confirm_one(
+        self, client: Client, kind: Resource, key: Key, seen: Json | None
+    ) -> None:
+        live = await client.find(kind, key)
+        confirm(self._cache(kind), seen, live if live and self._belongs_here(kind, live) else None)
+
+    async def _create(self, client: Client, kind: Resource, obj: Json) -> None:
+        try:
+            self._cache(kind).record(await client.create(kind, obj))
+        except AlreadyExists:
+            existing = await client.find(kind, Key.of(obj))
+            if existing and not self._belongs_here(kind, existing):
+                raise Refused(self._cluster, f"another {kind.kind} has that name there") from None
+            confirm(self._cache(kind), None, existing)
+            raise
+        except ApiError as error:
+            if error.is_refusal or self._notes.note_failed_create(self._cluster):
+                raise Refused(self._cluster, f"it refused the {kind.kind}: {error}") from None
+            raise
+
+    async def _delete(self, client: Client, kind: Resource, obj: Json) -> None:
+        lingering = await client.delete(kind, obj, if_unchanged=True)
+        if (
+            lingering
+            and IN_USE_FINALIZER in lingering["metadata"]["finalizers"]
+            and kind == WORKLOADS
+        ):
+            others = [
+                each for each in lingering["metadata"]["finalizers"] if each != IN_USE_FINALIZER
+            ]
+            patched = await _patch_unchanged(
+                client, kind, lingering, {"metadata": {"finalizers": others}}
+            )
+            lingering = patched if others else None
+        if lingering:
+            self._cache(kind).record(lingering)
+        else:
+            self._cache(kind).record_deletion(obj)
+
+    def _belongs_here(self, kind: Resource, obj: Json) -> bool:
+        workload = Key.of(obj) if kind == WORKLOADS else workload_of_copy(obj)
+        return workload == self._situation.key and self._fleet.is_ours(obj, self._cluster)
+
+    def _cache(self, kind: Resource) -> Cache:
+        return self._worker.informer_of(kind).cache
+
+
+async def _patch_unchanged(client: Client, kind: Resource, obj: Json, patch: Json) -> Json:
+    metadata = {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}
+    return await client.patch(kind, Key.of(obj), {**patch, "metadata": metadata})

@@ -1,0 +1,118 @@
+"""Runs the scheduler: tells it which jobs wait, and wakes those that it has decided on."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from dispatcher.controllers.workload.decision.plan import Plan
+from dispatcher.controllers.workload.decision.situation import Proposal, Remote, Situation
+from dispatcher.controllers.workload.fleet_feed import FleetFeed
+from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.workload.observer import Observer
+from dispatcher.kube.meta import annotations_of, is_terminating, true_condition
+from dispatcher.kube.resources import Key
+from dispatcher.kueue.names import CLAIMED
+from dispatcher.kueue.workload import Workload
+from dispatcher.placement import Handle, Job, Mirror, MirrorState, Request, Scheduler
+
+
+class Placer:
+    def __init__(
+        self,
+        observer: Observer,
+        handles: Sequence[Handle],
+        *,
+        grow_only: bool,
+        on_decision: Callable[[Key], None],
+    ) -> None:
+        self.waiting: set[Key] = set()
+        self._observer = observer
+        self._grow_only = grow_only
+        self._on_decision = on_decision
+        self._scheduler = Scheduler(handles, on_wake=self._stir)
+        self._stirred = anyio.Event()
+
+    async def run(self) -> None:
+        with FleetFeed(self._observer, self._scheduler, self._stir).connected():
+            while True:
+                self._stirred = anyio.Event()
+                if decision := self._scheduler.next_decision(anyio.current_time()):
+                    self._on_decision(decision.key)
+                    await anyio.lowlevel.checkpoint()  # plugins run here, so let all else run too
+                    continue
+                due = self._scheduler.next_due()
+                with anyio.CancelScope(deadline=math.inf if due is None else due):
+                    await self._stirred.wait()
+
+    def use(self, handles: Sequence[Handle]) -> None:
+        self._scheduler.set_handles(handles)
+        self._stir()
+
+    def proposal_for(self, workload: Workload) -> Proposal | None:
+        decision = self._scheduler.decision_for(workload.key)
+        if decision and decision.attempt == _attempt(workload):
+            return Proposal(decision.nominations, decision.account)
+        return None
+
+    def track(self, situation: Situation, plan: Plan, notes: Notes) -> None:
+        """Keeps the scheduler's queue and reservations in step with what was just decided."""
+        key, workload = situation.key, situation.workload
+        self.waiting.discard(key)
+        if not (workload and situation.may_run) or workload.finish or is_terminating(workload.json):
+            self._scheduler.withdraw(key)
+        elif plan.awaits_placement:
+            self.waiting.add(key)
+            self._scheduler.submit(self._request(situation, notes), situation.now)
+            if self.proposal_for(workload) != situation.proposal:
+                self._on_decision(key)
+        elif workload.cluster_name and situation.check:
+            annotations = annotations_of(situation.job.json) if situation.job else {}
+            self._scheduler.bound(key, workload.cluster_name, annotations, situation.now)
+        elif not true_condition(workload.json, CLAIMED):  # or it is about to be bound
+            self._scheduler.withdraw(key)
+        self._stir()
+
+    def why_not_bind(self, situation: Situation, notes: Notes, cluster: str) -> str | None:
+        request = self._request(situation, notes)
+        self._stir()
+        return self._scheduler.pre_bind(request, cluster, anyio.current_time())
+
+    def _request(self, situation: Situation, notes: Notes) -> Request:
+        workload, job, check = situation.workload, situation.job, situation.check
+        assert workload
+        route = self._observer.routes.of(check.name) if check else None
+        return Request(
+            job=Job.from_workload(
+                workload.json,
+                kind=job.adapter.name if job and not self._grow_only else "",
+                metadata=(job.json if job else workload.json)["metadata"],
+                failed_on=notes.failed_on,
+                claim_templates=self._observer.claim_templates_in(situation.key.namespace),
+            ),
+            attempt=_attempt(workload),
+            clusters=tuple(situation.candidates),
+            profile=route.profile if route else None,
+            excluded=situation.excluded,
+            grow_only=self._grow_only,
+            nominations={
+                c: _mirror_on(situation.remotes[c], situation) for c in workload.nominations
+            },
+        )
+
+    def _stir(self) -> None:
+        self._stirred.set()
+
+
+def _attempt(workload: Workload) -> tuple[str, int]:
+    return workload.uid, workload.attempt
+
+
+def _mirror_on(remote: Remote, situation: Situation) -> Mirror:
+    mirror = remote.mirror
+    if not (mirror and situation.is_current(mirror.json, remote.cluster)):
+        return Mirror(MirrorState.ABSENT)
+    if mirror.has_quota:
+        return Mirror(MirrorState.HOLDS_QUOTA)
+    refusal = mirror.why_no_quota
+    return Mirror(MirrorState.PENDING) if refusal is None else Mirror(MirrorState.REFUSED, refusal)
