@@ -1,0 +1,47 @@
+"""A serving certificate that follows its files, as cert-manager or the kubelet replace them."""
+
+import ssl
+from pathlib import Path
+
+import structlog
+
+from dispatcher.settings.errors import ConfigurationError
+
+log = structlog.get_logger()
+
+
+class ServingCertificate:
+    def __init__(self, folder: Path) -> None:
+        self._files = folder / "tls.crt", folder / "tls.key"
+        self._stamp = self._stamp_of_files()
+        try:
+            self._current = self._load()
+        except OSError as error:
+            raise ConfigurationError(
+                f"cannot load tls.crt and tls.key from {folder}: {error.strerror}. "
+                "Put the webhook's certificate there, or change webhook.certDir"
+            ) from None
+        self.context = self._current
+        self.context.sni_callback = self._on_handshake  # called with or without a server name
+
+    def _on_handshake(
+        self, connection: ssl.SSLSocket | ssl.SSLObject, _: str | None, __: object
+    ) -> None:
+        if (stamp := self._stamp_of_files()) != self._stamp:
+            self._stamp = stamp
+            try:
+                self._current = self._load()
+            except OSError as error:  # perhaps one file of the two is new so far
+                log.warning("Cannot load the new certificate; keeping the old", error=str(error))
+        connection.context = self._current
+
+    def _load(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*self._files, password=b"")
+        return context
+
+    def _stamp_of_files(self) -> list[tuple[int, int, int]]:
+        try:
+            return [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(Path.stat, self._files)]
+        except OSError:
+            return []
