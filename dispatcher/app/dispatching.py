@@ -1,0 +1,123 @@
+"""Wires up the caches, which every replica keeps warm, and the controllers, which only one runs."""
+
+import secrets
+import socket
+from collections.abc import Iterator
+
+import anyio
+from anyio.abc import TaskStatus
+
+from dispatcher.app.preflight import Need
+from dispatcher.controllers.admission_check import AdmissionCheckController
+from dispatcher.controllers.cluster import ClusterController
+from dispatcher.controllers.garbage import collect_garbage
+from dispatcher.controllers.manager import Manager
+from dispatcher.controllers.profiles import Profiles
+from dispatcher.controllers.routes import Routes
+from dispatcher.controllers.workload.controller import WorkloadController
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.nomination import decide_nominations
+from dispatcher.controllers.workload.decision.situation import Policy
+from dispatcher.controllers.workload.observer import Observer
+from dispatcher.fleet.access import Access
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.jobs.registry import Registry
+from dispatcher.kube.client import Client
+from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.lease import Election
+from dispatcher.kube.resources import LEASES, Key
+from dispatcher.kueue import api
+from dispatcher.placement import DEVICE_CLASSES
+from dispatcher.settings.configuration import Configuration
+
+# Long enough that the first jobs get the best worker and not the first to answer, and short
+# enough that one which never answers hardly matters.
+WAIT_FOR_WORKERS_SECONDS = 2
+
+
+class Dispatching:
+    def __init__(
+        self,
+        configuration: Configuration,
+        endpoint: Endpoint,
+        client: Client,
+        adapters: Registry,
+        profiles: Profiles,
+    ) -> None:
+        self._configuration = configuration
+        self._endpoint = endpoint
+        self._profiles = profiles
+        self._mirrors = configuration.mode == "Mirror"
+        job_kinds = [adapter.resource for adapter in adapters]
+        facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
+        self._manager = manager = Manager(client, configuration, job_kinds)
+        self._fleet = Fleet(
+            manager.clusters.cache,
+            Access(configuration, manager.secrets.cache, manager.profiles.cache),
+            job_kinds=job_kinds if self._mirrors else (),
+            facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
+        )
+        self._routes = Routes(manager, configuration)
+        policy = Policy(
+            origin=configuration.effective_origin,
+            controller_names={configuration.controller_name, api.MULTIKUEUE},
+            worker_lost_timeout=configuration.worker_lost_timeout,
+        )
+        self._observer = Observer(manager, self._fleet, self._routes, adapters, policy)
+
+    def needs(self) -> Iterator[Need]:
+        manager, configuration = self._manager, self._configuration
+        yield from map(Need.to_watch, manager.required)
+        yield from (Need.to_watch(jobs, may_be_absent=True) for jobs in manager.jobs.values())
+        written = [api.WORKLOADS]
+        if self._mirrors:
+            written += [api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS, *manager.jobs]
+        yield from (Need(kind, ("patch",), "status", may_be_absent=True) for kind in written)
+        if configuration.leader_election.leader_elect:
+            verbs = ("get", "list", "watch", "create", "update")
+            yield Need(LEASES, verbs, namespace=configuration.lease_namespace)
+
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._manager.run)
+            await self._manager.wait_until_synced()
+            tasks.start_soon(self._fleet.run)
+            with anyio.move_on_after(WAIT_FOR_WORKERS_SECONDS):
+                await self._fleet.wait_until_settled()
+            task_status.started()
+            await self._lead()
+
+    async def _lead(self) -> None:
+        configuration, settings = self._configuration, self._configuration.leader_election
+        if not settings.leader_elect:
+            await self._control()
+            return
+        async with Client(self._endpoint) as own_client:
+            election = Election(
+                own_client,
+                Key(configuration.lease_namespace, configuration.lease_name),
+                f"{socket.gethostname()}_{secrets.token_hex(4)}",
+                lease_duration=settings.lease_duration,
+                renew_deadline=settings.renew_deadline,
+                retry_period=settings.retry_period,
+            )
+            await election.lead(self._control)
+
+    async def _control(self) -> None:
+        """One term as leader. Controllers start afresh, as all that matters is in the caches."""
+        manager, fleet, configuration = self._manager, self._fleet, self._configuration
+        workloads = WorkloadController(
+            self._observer,
+            self._profiles,
+            decide if self._mirrors else decide_nominations,
+            grow_only=not self._mirrors,
+        )
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(workloads.run)
+            if self._mirrors:
+                tasks.start_soon(AdmissionCheckController(manager, fleet, self._routes).run)
+                tasks.start_soon(
+                    ClusterController(manager, fleet, configuration.controller_name).run
+                )
+                if interval := configuration.gc_interval:
+                    tasks.start_soon(collect_garbage, manager, fleet, interval, workloads.enqueue)

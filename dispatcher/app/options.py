@@ -1,0 +1,120 @@
+"""The options of a `Dispatcher`. They apply in order, over the defaults.
+
+Each setting has one, which takes what its key in a file takes. A duration may also be a number of
+seconds or a `timedelta`, and a keyword is the key in snake_case.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.blueprint import Option as Option
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.placement import Plugin
+from dispatcher.settings import loader
+from dispatcher.settings.errors import ConfigurationError
+
+Duration: TypeAlias = str | float | timedelta
+
+
+def with_config(path: str | Path) -> Option:
+    """Applies a DispatcherConfiguration, a KubeSchedulerConfiguration or Kueue's Configuration."""
+    return lambda so_far: replace(
+        so_far, configuration=loader.apply_file(so_far.configuration, path)
+    )
+
+
+def with_kubeconfig(path: str | Path | None, *, context: str | None = None) -> Option:
+    """The way to the manager. Without a path, it is found as kubectl finds it."""
+    return lambda so_far: replace(so_far, kubeconfig=Path(path) if path else None, context=context)
+
+
+def with_adapters(*adapters: JobAdapter) -> Option:
+    """The first of these replaces the installed adapters. A later one adds to it, or updates it."""
+    _require_instances(adapters, JobAdapter, "with_adapters")
+    return lambda so_far: replace(so_far, adapters=(*(so_far.adapters or ()), *adapters))
+
+
+def with_plugins(*plugins: Plugin) -> Option:
+    """Enables each at weight 1, in every profile that does not disable it by its name."""
+    _require_instances(plugins, Plugin, "with_plugins")
+
+    def add(so_far: Blueprint) -> Blueprint:
+        by_name = {plugin.name: plugin for plugin in (*so_far.plugins, *plugins)}
+        return replace(so_far, plugins=tuple(by_name.values()))
+
+    return add
+
+
+def with_enabled_adapters(*names: str) -> Option:
+    """Chooses among the installed adapters, by names such as `batch/job`."""
+    return _setting(adapters={"enabled": names})
+
+
+def with_mode(mode: Literal["Mirror", "Nominate"]) -> Option:
+    return _setting(mode=mode)
+
+
+def with_controller_name(name: str) -> Option:
+    return _setting(controllerName=name)
+
+
+def with_namespace(namespace: str) -> Option:
+    return _setting(namespace=namespace)
+
+
+def with_origin(origin: str) -> Option:
+    return _setting(origin=origin)
+
+
+def with_gc_interval(interval: Duration) -> Option:
+    return _setting(gcInterval=interval)
+
+
+def with_worker_lost_timeout(timeout: Duration) -> Option:
+    return _setting(workerLostTimeout=timeout)
+
+
+def with_kubeconfig_dir(folder: str | Path) -> Option:
+    return _setting(kubeconfigDir=folder)
+
+
+def with_access_providers(*providers: Mapping[str, Any]) -> Option:
+    return _setting(clusterProfile={"accessProviders": providers})
+
+
+def with_namespace_selector(selector: Mapping[str, Any]) -> Option:
+    return _setting(namespaceSelector=selector)
+
+
+def with_health_probe_address(address: str) -> Option:
+    return _setting(health={"healthProbeBindAddress": address})
+
+
+def with_webhook(bind_address: str, cert_dir: str | Path) -> Option:
+    return _setting(webhook={"bindAddress": bind_address, "certDir": cert_dir})
+
+
+def with_leader_election(leader_elect: bool = True, **settings: Any) -> Option:
+    return _setting(leaderElection={"leaderElect": leader_elect, **settings})
+
+
+def with_placement(**settings: Any) -> Option:
+    return _setting(placement=settings)
+
+
+def _setting(**patch: Any) -> Option:
+    return lambda so_far: replace(
+        so_far, configuration=loader.override(so_far.configuration, patch)
+    )
+
+
+def _require_instances(values: tuple[object, ...], expected: type, option: str) -> None:
+    for value in values:
+        if not isinstance(value, expected):
+            raise ConfigurationError(
+                f"{option} takes instances of {expected.__name__}, not {value!r}"
+            )

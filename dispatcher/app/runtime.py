@@ -1,0 +1,97 @@
+"""The composition root: starts the parts of one dispatcher, in order."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+
+import anyio
+import structlog
+
+from dispatcher.app.blueprint import Blueprint, Option
+from dispatcher.app.dispatching import Dispatching
+from dispatcher.app.plugins import ProfileLoader
+from dispatcher.app.preflight import Need, check_manager, warn_if_no_webhook
+from dispatcher.jobs.registry import Registry
+from dispatcher.kube.client import Client
+from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.errors import BadCredentials
+from dispatcher.kube.kubeconfig import find_endpoint
+from dispatcher.serve.certificates import ServingCertificate
+from dispatcher.serve.listener import listening
+from dispatcher.serve.probes import probes_app
+from dispatcher.serve.queues import Queues
+from dispatcher.serve.webhook import Webhook
+from dispatcher.settings.errors import ConfigurationError
+
+log = structlog.get_logger()
+
+
+class Runtime:
+    """What can raise a `ConfigurationError` runs before any task group, which would wrap it."""
+
+    def __init__(self, options: Sequence[Option], blueprint: Blueprint, adapters: Registry) -> None:
+        self._options = options
+        self._blueprint = blueprint
+        self._configuration = blueprint.configuration
+        self._adapters = adapters
+        self._is_ready = False
+
+    async def run(self, *, webhook_only: bool, on_ready: Callable[[], None]) -> None:
+        configuration, endpoint = self._configuration, self._find_manager()
+        if webhook_only and not configuration.webhook.bind_address:
+            raise ConfigurationError("there is no webhook to serve; set webhook.bindAddress")
+        async with AsyncExitStack() as stack:
+            client = await stack.enter_async_context(Client(endpoint))
+            await self._serve_probes(stack)
+            queues = await self._serve_webhook(stack, client)
+            needs = [Need.to_watch(informer) for informer in queues.informers] if queues else []
+            loader, dispatching = ProfileLoader(self._options), None
+            if not webhook_only:
+                profiles = await loader.load(self._blueprint)
+                dispatching = Dispatching(configuration, endpoint, client, self._adapters, profiles)
+                needs += dispatching.needs()
+            await check_manager(client, needs)
+            if configuration.mode == "Mirror":
+                await warn_if_no_webhook(client)
+
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            if queues:
+                tasks.start_soon(queues.run)
+            if dispatching:
+                tasks.start_soon(loader.reload_on_change, profiles)
+                await tasks.start(dispatching.run)
+            self._is_ready = True
+            log.info(
+                "Ready",
+                mode="webhook only" if webhook_only else configuration.mode,
+                controllerName=configuration.controller_name,
+                origin=configuration.effective_origin,
+                adapters=[adapter.name for adapter in self._adapters],
+            )
+            on_ready()
+
+    def _find_manager(self) -> Endpoint:
+        try:
+            return find_endpoint(self._blueprint.kubeconfig, self._blueprint.context)
+        except BadCredentials as error:
+            raise ConfigurationError(
+                f"{error}. Name the manager's kubeconfig with --kubeconfig or KUBECONFIG"
+            ) from None
+
+    async def _serve_probes(self, stack: AsyncExitStack) -> None:
+        if address := self._configuration.health.health_probe_bind_address:
+            app = probes_app(lambda: self._is_ready)
+            setting = "health.healthProbeBindAddress"
+            await stack.enter_async_context(listening(app, address, setting=setting))
+
+    async def _serve_webhook(self, stack: AsyncExitStack, client: Client) -> Queues | None:
+        settings = self._configuration.webhook
+        if not settings.bind_address:
+            return None
+        if not settings.cert_dir:
+            raise ConfigurationError("the webhook needs a certificate; set webhook.certDir")
+        queues = Queues(client, self._configuration.controller_name)
+        app, tls = Webhook(self._adapters, queues).app(), ServingCertificate(settings.cert_dir)
+        await stack.enter_async_context(
+            listening(app, settings.bind_address, setting="webhook.bindAddress", tls=tls.context)
+        )
+        return queues

@@ -1,0 +1,27 @@
+"""The `dispatcher` command."""
+
+import sys
+
+import typer
+
+from dispatcher.cli import demo, plugin, run, sandbox
+from dispatcher.settings.errors import ConfigurationError
+
+app = typer.Typer(
+    help="Dispatch Kueue's jobs from a manager cluster to worker clusters.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would show local variables, credentials among them
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(demo.demo)
+app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(plugin.app, name="plugin")
+
+
+def main() -> None:
+    try:
+        app()
+    except ConfigurationError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(1)
