@@ -1,1 +1,5 @@
-"""The WebAssembly host for placement plugins."""
+"""The WebAssembly host for placement plugins. Importing the package does not load wasmtime."""
+
+from dispatcher.wasm.factory import WasmFactory
+
+__all__ = ["WasmFactory"]

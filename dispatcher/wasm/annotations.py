@@ -1,0 +1,10 @@
+"""The annotations that guests of either ABI are shown."""
+
+from collections.abc import Mapping
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def visible(annotations: Mapping[str, str]) -> dict[str, str]:
+    """kubectl's copy of the whole manifest is large, and holds the containers' environment."""
+    return {key: value for key, value in annotations.items() if key != _LAST_APPLIED}

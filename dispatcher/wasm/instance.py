@@ -1,0 +1,188 @@
+"""One running guest, held to its limits. Whatever it does wrong comes out as a `GuestFault`."""
+
+import ctypes
+import math
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import wasmtime
+
+from dispatcher.wasm import limits
+from dispatcher.wasm.errors import GuestFault
+from dispatcher.wasm.limits import MIB, Budget
+from dispatcher.wasm.runtime import TICK_SECONDS, Runtime, root_cause
+
+_U32 = 0xFFFFFFFF
+_OUTPUT_BYTES = 2048
+
+
+class HostFunction(NamedTuple):
+    """`function` gets the calling `Instance`, then the guest's arguments, which are unsigned.
+
+    It must not hold on to an instance: wasmtime keeps it alive for as long as the instance lives,
+    and Python's collector cannot see that cycle.
+    """
+
+    function: Callable[..., int | None]
+    signature: str  # as `signature_of` spells it
+
+
+Imports = Mapping[tuple[str, str], HostFunction]
+
+
+class Exited(GuestFault):
+    def __init__(self, code: int) -> None:
+        super().__init__(f"exited with code {code}")
+        self.code = code
+
+
+def signature_of(function: wasmtime.FuncType) -> str:
+    """Such as `(i32, i32) -> i64`, or `()`."""
+    parameters = f"({', '.join(map(str, function.params))})"
+    results = ", ".join(map(str, function.results))
+    return f"{parameters} -> {results}" if results else parameters
+
+
+class Instance:
+    def __init__(
+        self, runtime: Runtime, module: wasmtime.Module, imports: Sequence[HostFunction]
+    ) -> None:
+        """Runs the guest's start-up code, and leaves the rest of the start budget to the caller."""
+        self._runtime = runtime
+        self._store = wasmtime.Store(runtime.engine)
+        self._store.set_limits(
+            memory_size=limits.MEMORY_BYTES,
+            memories=1,
+            table_elements=limits.TABLE_ELEMENTS,
+            tables=limits.TABLES,
+        )
+        self._memory: wasmtime.Memory | None = None
+        self._interruption: BaseException | None = None
+        self.grant(limits.START)
+        linked = list(map(self._link, module.imports, imports))
+        instance = self._run(lambda: wasmtime.Instance(self._store, module, linked))
+        assert isinstance(instance, wasmtime.Instance)
+        exports = instance.exports(self._store)
+        memory = exports["memory"]
+        assert isinstance(memory, wasmtime.Memory)
+        self._memory = memory
+        self._functions = {n: e for n, e in exports.items() if isinstance(e, wasmtime.Func)}
+        self._start()
+
+    def grant(self, budget: Budget) -> None:
+        """Replaces what is left of the previous budget."""
+        self._budget = budget
+        self._seconds_left = budget.seconds
+        self._log_lines_left = limits.LOG_LINES
+        self._output = b""
+        self._store.set_fuel(budget.fuel)
+
+    def call(self, name: str, *arguments: int) -> int:
+        """What the export returns, signed; 0 if it returns nothing."""
+        result = self._run(self._functions[name], self._store, *arguments)
+        return result if isinstance(result, int) else 0
+
+    def read(self, pointer: int, length: int) -> bytes:
+        address = self._address(pointer, length)
+        if length > limits.ANSWER_BYTES:
+            raise GuestFault(f"sent {length} bytes, over the limit of {limits.ANSWER_BYTES}")
+        return ctypes.string_at(address, length)
+
+    def read_text(self, pointer: int, length: int) -> str:
+        return self.read(pointer, length).decode(errors="replace")
+
+    def write(self, pointer: int, data: bytes) -> None:
+        ctypes.memmove(self._address(pointer, len(data)), data, len(data))
+
+    def print(self, data: bytes) -> None:
+        """Keeps the start of what the guest prints, which is where a panic explains itself."""
+        self._output += data[: _OUTPUT_BYTES - len(self._output)]
+
+    def may_log(self) -> bool:
+        self._log_lines_left -= 1
+        return self._log_lines_left >= 0
+
+    def _address(self, pointer: int, length: int) -> int:
+        if self._memory is None:
+            raise GuestFault("called the host from a start section; export _initialize instead")
+        pointer &= _U32
+        if pointer + length > self._memory.data_len(self._store):
+            raise GuestFault(f"pointed outside its memory ({length} bytes at {pointer:#x})")
+        base = ctypes.cast(self._memory.data_ptr(self._store), ctypes.c_void_p).value
+        return (base or 0) + pointer
+
+    def _start(self) -> None:
+        if "_initialize" in self._functions:
+            self.call("_initialize")
+        elif "_start" in self._functions:
+            try:
+                self.call("_start")
+            except Exited as exited:  # TinyGo's main ends so, and its exports still work
+                if exited.code:
+                    raise
+                self.grant(limits.START)
+
+    def _run(self, function: Callable[..., object], *arguments: object) -> object:
+        """The clock bounds each call. Their sum counts CPU time, so that a stall is forgiven."""
+        if self._seconds_left <= 0:
+            raise self._out_of_time()
+        self._runtime.keep_time()
+        self._store.set_epoch_deadline(math.ceil(self._seconds_left / TICK_SECONDS) + 1)
+        started = time.thread_time()
+        try:
+            result = function(*arguments)
+        except (wasmtime.Trap, wasmtime.WasmtimeError) as trap:
+            raise self._take_interruption() or self._explain(trap) from None
+        finally:
+            self._seconds_left -= time.thread_time() - started
+        if interruption := self._take_interruption():
+            raise interruption
+        return result
+
+    def _take_interruption(self) -> BaseException | None:
+        interruption, self._interruption = self._interruption, None
+        if isinstance(interruption, Exited) and interruption.code:
+            return self._with_output(str(interruption))
+        return interruption
+
+    def _explain(self, trap: wasmtime.Trap | wasmtime.WasmtimeError) -> GuestFault:
+        code = trap.trap_code if isinstance(trap, wasmtime.Trap) else None
+        if code is wasmtime.TrapCode.OUT_OF_FUEL:
+            return GuestFault(f"ran out of fuel (the limit is {self._budget.fuel:,} instructions)")
+        if code is wasmtime.TrapCode.INTERRUPT:
+            return self._out_of_time()
+        return self._with_output(f"trapped ({root_cause(trap).removeprefix('wasm trap: ')})")
+
+    def _out_of_time(self) -> GuestFault:
+        return GuestFault(f"ran out of time (the limit is {self._budget.seconds * 1000:.0f} ms)")
+
+    def _with_output(self, cause: str) -> GuestFault:
+        # A refused `memory.grow` is no trap: the guest gives up by itself, in its own words.
+        used = self._memory.data_len(self._store) if self._memory else 0
+        if used > limits.MEMORY_BYTES // 2:
+            cause += f" with {used // MIB} MiB of memory in use"
+            cause += f" (the limit is {limits.MEMORY_BYTES // MIB} MiB)"
+        said = limits.shortened(self._output.decode(errors="replace").strip().partition("\n\n")[0])
+        return GuestFault(f"{cause}: {said}" if said else cause)
+
+    def _link(self, wanted: wasmtime.ImportType, offered: HostFunction) -> wasmtime.Func:
+        function, signature = offered
+        assert isinstance(wanted.type, wasmtime.FuncType)
+        masks = [_U32 if str(each) == "i32" else (1 << 64) - 1 for each in wanted.type.params]
+        nothing = 0 if "->" in signature else None
+        instance = weakref.proxy(self)
+
+        # wasmtime-py carries a callback's exception in a variable that all threads share. So none
+        # is let out: it is kept here, and the guest is stopped by taking its fuel away.
+        def callback(*arguments: int) -> int | None:
+            if instance._interruption is None:
+                try:
+                    return function(instance, *map(int.__and__, arguments, masks))
+                except BaseException as error:  # noqa: BLE001 - `_run` raises it again
+                    instance._interruption = error
+                    instance._store.set_fuel(0)
+            return nothing
+
+        return wasmtime.Func(self._store, wanted.type, callback)

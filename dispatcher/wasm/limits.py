@@ -1,0 +1,38 @@
+"""What a guest may use. docs/wasm-abi.md states each of these."""
+
+from dataclasses import dataclass
+
+MIB = 1 << 20
+
+MODULE_BYTES = 32 * MIB
+MEMORY_BYTES = 128 * MIB
+TABLES = 4
+TABLE_ELEMENTS = 100_000
+ANSWER_BYTES = 1 * MIB  # anything that a guest asks the host to read
+TEXT_CHARACTERS = 512  # a reason or a log line; the rest is cut
+LOG_LINES = 100  # for each budget; the rest are dropped
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """Shared by a series of calls. A unit of fuel is about one instruction."""
+
+    fuel: int
+    seconds: float
+
+
+START = Budget(fuel=1_000_000_000, seconds=1.0)
+
+
+def decision_budget(clusters: int) -> Budget:
+    """For all the calls of one decision together, since they block the event loop."""
+    shares = min(max(clusters, 100), 1000)
+    return Budget(fuel=shares * 1_000_000, seconds=shares / 1000)
+
+
+def shortened(text: str) -> str:
+    """A guest's words as one printable line of bounded length."""
+    line = text[:TEXT_CHARACTERS]
+    if not line.isprintable():
+        line = "".join(char if char.isprintable() else " " for char in line)
+    return line.strip()

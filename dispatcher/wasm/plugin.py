@@ -1,0 +1,111 @@
+"""What plugins of both ABIs share: a budget for each decision, and recovery from faults.
+
+A fault costs the instance, and the next decision gets a new one. A guest that keeps failing is
+rested for a growing while, so that it cannot spend its whole budget on every waiting job.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import ClassVar
+
+import structlog
+
+from dispatcher.kube.backoff import Backoff
+from dispatcher.placement import Code, CycleState, Job, Plugin, PluginError, Status
+from dispatcher.wasm.args import WasmArgs
+from dispatcher.wasm.errors import GuestFault
+from dispatcher.wasm.instance import Imports, Instance
+from dispatcher.wasm.limits import decision_budget, shortened
+
+log = structlog.get_logger()
+
+FAULTS_BEFORE_REST = 3
+REST = Backoff(first=1, longest=15)
+
+
+class WasmPlugin(Plugin, ABC):
+    ABI: ClassVar[str]
+    EXPORTS: ClassVar[Mapping[str, str]]
+    """The signature of each function that a module of this ABI may export."""
+    REQUIRED_EXPORTS: ClassVar[Collection[str]] = ()
+
+    def __init__(
+        self,
+        name: str,
+        args: WasmArgs,
+        exports: Collection[str],
+        instantiate: Callable[[Imports], Instance],
+    ) -> None:
+        self.name = name
+        self._args = args
+        self._exports = exports
+        self._instantiate = instantiate
+        self._cycle: CycleState | None = None
+        self._fault = ""  # of that cycle
+        self._faults_in_a_row = 0
+        self._rests_until = 0.0
+        self._instance: Instance | None = self._start()
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, exports: Collection[str]) -> bool: ...
+
+    @abstractmethod
+    def _start(self) -> Instance:
+        """A new, configured instance. Forgets whatever was known of the one before."""
+
+    @abstractmethod
+    def _begin_cycle(self, state: CycleState, job: Job) -> None:
+        """The calls that follow are about this job."""
+
+    @contextmanager
+    def _guest(self, state: CycleState, job: Job) -> Iterator[Instance]:
+        """Every use of the guest is inside this, which turns a fault into a `PluginError`."""
+        try:
+            if state is not self._cycle:
+                self._enter(state, job)
+                self._cycle = state
+            if self._instance is None:
+                raise PluginError(self._fault)
+            yield self._instance
+        except GuestFault as fault:
+            self._cycle = state
+            self._discard_instance(str(fault))
+            raise PluginError(self._fault) from None
+
+    def _end_cycle(self) -> None:
+        """The next call gets a budget of its own, even if it comes with the same state."""
+        self._cycle = None
+
+    def _enter(self, state: CycleState, job: Job) -> None:
+        if time.monotonic() < self._rests_until:
+            raise PluginError(f"resting, because it repeatedly {self._fault}")
+        if not self._fault:
+            self._faults_in_a_row = 0
+        self._cycle, self._fault = None, ""
+        self._instance = self._instance or self._start()
+        self._instance.grant(decision_budget(len(state.snapshot.workers)))
+        self._begin_cycle(state, job)
+
+    def _discard_instance(self, fault: str) -> None:
+        self._instance, self._fault = None, fault
+        self._faults_in_a_row += 1
+        excess = self._faults_in_a_row - FAULTS_BEFORE_REST + 1
+        rest = REST.delay(excess) if excess > 0 else 0
+        self._rests_until = time.monotonic() + rest
+        log.warning("A plugin failed", plugin=self.name, cause=fault, rest_seconds=round(rest, 1))
+
+
+def status_from(code: int, reason: str = "", milliseconds: int = 0) -> Status | None:
+    """Both ABIs number their statuses as `Code` does."""
+    if not Code.SUCCESS <= code <= Code.SKIP:
+        raise GuestFault(f"answered with the unknown status code {code}")
+    return Status(Code(code), shortened(reason), milliseconds / 1000) if code else None
+
+
+def require_success(status: Status | None) -> None:
+    """For the hooks that have no status to return."""
+    if status:
+        raise PluginError(status.reason or f"answered with status {status.code.name}")
