@@ -2,17 +2,19 @@
 
 import logging
 import os
+import re
 import sys
 from typing import Literal, TextIO, TypeAlias
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import EventDict, Processor
 
 Level: TypeAlias = Literal["debug", "info", "warning", "error"]
 Format: TypeAlias = Literal["auto", "json", "console"]
 
 # At DEBUG these print bodies and headers, which hold Secrets and tokens.
 _NEVER_DEBUG = ("kubernetes_asyncio", "aiohttp")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def configure_logging(
@@ -33,10 +35,12 @@ def configure_logging(
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
+    render: list[Processor]
+    render = [structlog.processors.JSONRenderer()] if as_json else [_escape, _console(stream)]
     handler = logging.StreamHandler(stream)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            processor=structlog.processors.JSONRenderer() if as_json else _console(stream),
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
             foreign_pre_chain=[structlog.stdlib.add_logger_name, *annotate],
         )
     )
@@ -44,6 +48,14 @@ def configure_logging(
     logging.captureWarnings(True)
     for name in _NEVER_DEBUG:
         logging.getLogger(name).setLevel(max(threshold, logging.INFO))
+
+
+def _escape(_logger: object, _method: str, event: EventDict) -> EventDict:
+    """Messages hold users' text, which must not reach a terminal as commands."""
+    for key, value in event.items():
+        if _CONTROL_CHARACTER.search(text := str(value)):
+            event[key] = _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
+    return event
 
 
 def _console(stream: TextIO) -> Processor:

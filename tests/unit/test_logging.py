@@ -1,0 +1,87 @@
+import io
+import json
+import logging
+import subprocess
+import sys
+
+import pytest
+import structlog
+
+from dispatcher.telemetry.logs import configure_logging
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture(autouse=True)
+def restore_logging(monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    loggers = [logging.getLogger(name) for name in ("", "aiohttp", "kubernetes_asyncio")]
+    levels = {logger: logger.level for logger in loggers}
+    yield
+    for logger, level in levels.items():
+        logger.setLevel(level)
+    logging.captureWarnings(False)
+    structlog.reset_defaults()
+
+
+def test_a_pipe_gets_one_json_object_a_line_from_us_and_from_libraries():
+    configure_logging("info", "auto", stream := io.StringIO())
+    structlog.get_logger().debug("Hidden")
+    structlog.get_logger().info("Placed 100%", job="a\nb", reason=ValueError("x"))
+    logging.getLogger("library").warning("%d left", 3)
+    ours, theirs = map(json.loads, stream.getvalue().splitlines())
+    assert (ours["event"], ours["job"], ours["level"]) == ("Placed 100%", "a\nb", "info")
+    assert (theirs["event"], theirs["logger"], theirs["level"]) == ("3 left", "library", "warning")
+    assert ours["timestamp"].endswith("Z")
+
+
+@pytest.mark.parametrize(
+    ("stream", "format", "coloured"), [(Terminal, "auto", True), (io.StringIO, "console", False)]
+)
+def test_the_console_is_coloured_only_on_a_terminal(stream, format, coloured):
+    configure_logging("info", format, stream := stream())
+    structlog.get_logger().info("Placed")
+    assert "Placed" in stream.getvalue()
+    assert not stream.getvalue().startswith("{")
+    assert ("\x1b[" in stream.getvalue()) == coloured
+
+
+def test_a_users_text_cannot_steer_the_terminal():
+    configure_logging("info", "console", stream := io.StringIO())
+    structlog.get_logger().info("Placed", job="a\x1b[2Jb")
+    assert "\x1b" not in stream.getvalue()
+
+
+def test_the_http_libraries_never_log_at_debug():
+    configure_logging("debug", "json", stream := io.StringIO())
+    for name in ("kubernetes_asyncio.client.rest", "aiohttp.client", "other"):
+        logging.getLogger(name).debug("body")
+    assert json.loads(stream.getvalue())["logger"] == "other"
+
+
+@pytest.mark.parametrize("format", ["json", "console"])
+def test_tracebacks_show_no_local_variables(format):
+    def fail(token):
+        raise LookupError("no such cluster")
+
+    configure_logging("info", format, stream := Terminal())
+    secret = "s3cr3t"
+    try:
+        fail(secret)
+    except LookupError:
+        structlog.get_logger().exception("Failed")
+        logging.getLogger("library").exception("Failed")
+    assert stream.getvalue().count("LookupError: no such cluster") == 2
+    assert secret not in stream.getvalue()
+
+
+def test_importing_configures_nothing():
+    script = (
+        "import logging, structlog, dispatcher, dispatcher.telemetry.logs;"
+        "print(structlog.is_configured(), logging.root.handlers)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False []\n"
