@@ -86,7 +86,7 @@ class Address(NamedTuple):
 
 
 def _address(value: object) -> Address | None:
-    if str(value) == "0":
+    if value is None or str(value) == "0":
         return None
     match = _ADDRESS.fullmatch(str(value))
     if not match or int(match[3]) > 65535:

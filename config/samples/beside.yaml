@@ -1,0 +1,14 @@
+# Works next to stock MultiKueue, for the AdmissionChecks that name this controller.
+apiVersion: multicluster-dispatcher.dev/v1alpha1
+kind: DispatcherConfiguration
+controllerName: acme.example/dispatcher
+workerLostTimeout: 1h30m
+adapters:
+  enabled:
+    - batch/job
+webhook:
+  bindAddress: ":9443"
+  certDir: /etc/dispatcher/tls
+namespaceSelector:
+  matchLabels:
+    acme.example/remote-jobs: "true"

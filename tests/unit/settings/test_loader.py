@@ -1,0 +1,213 @@
+from pathlib import Path
+
+import pytest
+from structlog.testing import capture_logs
+
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.loader import apply_file, check, override
+from tests.unit.settings.headers import KUEUE, OURS, SCHEDULER
+
+PROVIDER = "{name: p, execConfig: {apiVersion: client.authentication.k8s.io/v1, command: %s}}"
+
+
+def test_mappings_merge_and_lists_replace(load, tmp_path):
+    configuration = load(
+        OURS + "placement: {stepSize: 7, spillAfter: 1s}\nadapters: {enabled: [a, b]}\n"
+        "namespaceSelector: {matchLabels: {a: b}}\n---\n" + OURS + "placement: {spillAfter: 5s}",
+        OURS + "adapters: {enabled: [c]}\nnamespaceSelector: {matchLabels: {c: d}}\nplacement:",
+    )
+    assert (configuration.placement.step_size, configuration.placement.spill_after) == (7, 5)
+    assert configuration.adapters.enabled == ("c",)
+    assert configuration.namespace_selector.match_labels == {"a": "b", "c": "d"}
+    assert configuration.sources.files == (tmp_path / "1.yaml", tmp_path / "2.yaml")
+
+
+def test_null_and_zero_turn_things_back(load):
+    configuration = load(
+        OURS + "adapters: {enabled: [a]}\ngcInterval: 5m",
+        OURS + "adapters: {enabled: null}\ngcInterval: 0\nmetrics: {bindAddress: 0}",
+    )
+    assert configuration.adapters.enabled is None
+    assert (configuration.gc_interval, configuration.metrics.bind_address) == (0, None)
+
+
+def test_relative_paths_start_at_the_file(load, tmp_path):
+    configuration = load(f"""{OURS}
+kubeconfigDir: workers
+webhook: {{certDir: /tls}}
+clusterProfile: {{accessProviders: [{PROVIDER % "bin/login"}]}}
+placement:
+  profiles:
+  - pluginConfig:
+    - {{name: a, args: {{guestPath: a.wasm, guestConfig: b.txt}}}}
+    - {{name: b, args: {{guestURL: "file://../b.wasm"}}}}
+    - {{name: c, args: {{guestURL: "file:///c.wasm"}}}}
+    - {{name: d, args: {{guestURL: "https://plugins.test/d.wasm"}}}}
+""")
+    assert configuration.kubeconfig_dir == tmp_path / "workers"
+    assert configuration.webhook.cert_dir == Path("/tls")
+    [provider] = configuration.cluster_profile.access_providers
+    assert provider.exec_config.command == f"{tmp_path}/bin/login"
+    assert [each.args for each in configuration.placement.resolved_profiles()[0].plugin_config] == [
+        {"guestPath": f"{tmp_path}/a.wasm", "guestConfig": "b.txt"},
+        {"guestURL": f"file://{tmp_path}/../b.wasm"},
+        {"guestURL": "file:///c.wasm"},
+        {"guestURL": "https://plugins.test/d.wasm"},
+    ]
+
+
+def test_a_schedulers_file_gives_its_profiles(load):
+    with capture_logs() as logs:
+        configuration = load(f"""{SCHEDULER}
+leaderElection: {{leaderElect: false}}
+profiles:
+- percentageOfNodesToScore: 50
+  plugins:
+    multipoint: {{enabled: [{{name: a, weight: 2}}], disabled: [{{name: "*"}}]}}
+""")
+    plugins = configuration.placement.profiles[0].plugins.multi_point
+    assert (plugins.enabled[0].weight, plugins.disabled[0].name) == (2, "*")
+    assert configuration.leader_election.leader_elect
+    [entry] = logs
+    assert entry["ignored"] == ["profiles[0].percentageOfNodesToScore", "leaderElection"]
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+@pytest.mark.parametrize("providers", ["accessProviders", "credentialsProviders"])
+def test_kueues_file_gives_what_concerns_multikueue(load, version, providers):
+    with capture_logs() as logs:
+        configuration = load(f"""{KUEUE.replace("v1beta2", version)}
+namespace: batch
+metrics: {{bindAddress: ":8443"}}
+leaderElection: {{resourceName: kueues-own}}
+featureGates: {{MultiKueue: false, MultiKueueClusterProfile: true}}
+integrations: {{frameworks: [batch/job, pod], labelKeysToCopy: [team]}}
+multiKueue:
+  origin: east
+  gcInterval: 2m
+  workerLostTimeout: 1h
+  dispatcherName: kueue.x-k8s.io/multikueue-dispatcher-incremental
+  incrementalDispatcherConfig: {{stepSize: 2}}
+  clusterProfile: {{{providers}: [{PROVIDER % "login"}]}}
+""")
+    assert (configuration.namespace, configuration.effective_origin) == ("batch", "east")
+    assert (configuration.gc_interval, configuration.worker_lost_timeout) == (120, 3600)
+    assert (configuration.placement.strategy, configuration.placement.step_size) == (
+        "Incremental",
+        2,
+    )
+    assert configuration.adapters.enabled == ("batch/job", "pod")
+    assert configuration.cluster_profile.access_providers[0].exec_config.command == "login"
+    assert configuration.lease_name == "multicluster-dispatcher"
+    assert [entry["ignored"] for entry in logs] == [
+        ["metrics", "leaderElection", "featureGates.MultiKueue", "integrations.labelKeysToCopy"]
+    ]
+
+
+@pytest.mark.parametrize("rest", ["", "multiKueue: {dispatcherName: acme.example/dispatcher}"])
+def test_no_dispatcher_or_an_external_one_leaves_best_fit_on(load, rest):
+    assert load(KUEUE + rest).placement.strategy == "BestFit"
+
+
+def test_a_gate_that_is_off_leaves_its_section_out(load):
+    configuration = load(f"""{KUEUE}
+featureGates:
+  MultiKueueAdaptersForCustomJobs: false
+  MultiKueueIncrementalDispatcherConfig: false
+multiKueue: {{externalFrameworks: [{{name: A.v1.b}}], incrementalDispatcherConfig: {{stepSize: 9}}}}
+""")
+    assert configuration.model_dump() == Configuration().model_dump()
+
+
+def test_only_kueues_list_may_name_kinds_without_an_adapter(load):
+    theirs, ours = KUEUE + "integrations: {frameworks: [a]}", OURS + "adapters: {enabled: [a]}"
+    assert load(ours, theirs, OURS + "mode: Nominate").tolerates_missing_adapters
+    assert not load(theirs, ours).tolerates_missing_adapters
+    assert not override(load(theirs), {"adapters": {"enabled": ["a"]}}).tolerates_missing_adapters
+    assert load(theirs, ours).sources.describe("adapters.enabled") == "2.yaml:3: adapters.enabled"
+
+
+def test_an_instance_beside_kueue_does_not_take_its_origin(load):
+    own = OURS + "controllerName: acme.example/dispatcher"
+    beside = load(own, KUEUE + "multiKueue: {origin: east}")
+    assert beside.effective_origin == load(own).effective_origin
+
+
+def test_a_rule_across_files_names_both(load):
+    configuration = load(
+        OURS + "leaderElection: {leaseDuration: 20s}", OURS + "leaderElection: {renewDeadline: 1m}"
+    )
+    with pytest.raises(ConfigurationError, match=r"^2.yaml:3: .*\(1m\) .* 1.yaml:3: .*\(20s\)$"):
+        check(configuration)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (OURS + "gc_interval: 1m", "3: gc_interval: unknown key; did you mean gcInterval?"),
+        (OURS + "webhook:\n  zzz:", "4: webhook.zzz: unknown key; use one of bindAddress, certDir"),
+        (OURS + '"a\\nb{advice}": 1', "3: a\\nb{advice}: unknown key"),
+        (OURS + "mode: nominate", "3: mode: unknown value; did you mean Nominate?"),
+        (OURS + "gcInterval: 15", "3: gcInterval: must be a duration"),
+        (OURS + "origin: no", "3: origin: must be text; put it in quotes"),
+        (OURS + "origin: a/b", "3: origin: must be a label's value"),
+        (OURS + "controllerName: dispatcher", "3: controllerName: must be a domain and a path"),
+        (OURS + f"controllerName: a.io/{'b' * 59}", "3: controllerName: must be a domain and a"),
+        (OURS + "namespace: A", "3: namespace: must be a name"),
+        (OURS + "placement: []", "3: placement: must be a mapping"),
+        (OURS + "placement: {stepSize: 0}", "3: placement.stepSize: must be greater than or"),
+        (OURS + "placement: {stepSize: true}", "3: placement.stepSize: must be a whole number"),
+        (OURS + "adapters: {enabled: batch/job}", "3: adapters.enabled: must be a list"),
+        (
+            OURS + "namespaceSelector:\n  matchLabels:\n    a b: c",
+            "5: namespaceSelector.matchLabels.a b: must be a label's key",
+        ),
+        (
+            OURS + "namespaceSelector:\n  matchExpressions:\n  - {key: a, operator: In}",
+            "5: namespaceSelector.matchExpressions[0]: In needs values",
+        ),
+        (OURS + "---\n" + OURS + "retainFinished: 1h", "6: retainFinished: not supported by this"),
+        (SCHEDULER + "profiles: [{}, {}]", "3: profiles: 'default-scheduler' is listed more than"),
+        (
+            SCHEDULER + "profiles:\n- pluginConfig: [{name: a}, {name: a}]",
+            "4: profiles[0].pluginConfig: 'a' is listed more than once",
+        ),
+        (
+            SCHEDULER + "profiles:\n- plugins:\n    multipoint:\n      enabled:\n      - weight: 1",
+            "7: profiles[0].plugins.multiPoint.enabled[0].name: is required",
+        ),
+        (
+            SCHEDULER + "profiles:\n- plugins: {multipoint: {}, multiPoint: {}}",
+            "4: profiles[0].plugins: has both",
+        ),
+        (KUEUE + "multiKueue:\n  gcInterval: -1s", "4: multiKueue.gcInterval: must be a duration"),
+        (KUEUE + "multiKueue: true", "3: multiKueue: must be a mapping"),
+        (
+            KUEUE + "multiKueue:\n  externalFrameworks: [{name: A.v1.b}]",
+            "4: multiKueue.externalFrameworks: not supported by this version",
+        ),
+        (
+            KUEUE
+            + "multiKueue:\n  clusterProfile: {accessProviders: [a], credentialsProviders: [b]}",
+            "4: multiKueue.clusterProfile.credentialsProviders: cannot be set along with",
+        ),
+        ("mode: Mirror", "1: kind: is required"),
+        ("- a", "1: expected a mapping"),
+        (
+            OURS.replace("Dispatcher", "Dispacher"),
+            "2: kind: unknown value; did you mean Dispatcher",
+        ),
+        (OURS.replace("v1alpha1", "v1"), "1: apiVersion: must be multicluster-dispatcher.dev/v1al"),
+    ],
+    ids=lambda value: value.splitlines()[-1][:40],
+)
+def test_a_mistake_is_named_with_its_line(load, text, message):
+    with pytest.raises(ConfigurationError) as caught:
+        load(text)
+    assert str(caught.value).startswith(f"1.yaml:{message}")
+
+
+def test_a_file_that_cannot_be_read_is_named(tmp_path):
+    with pytest.raises(ConfigurationError, match=r"^cannot read .*absent: No such file"):
+        apply_file(Configuration(), tmp_path / "absent")

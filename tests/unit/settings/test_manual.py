@@ -1,0 +1,63 @@
+"""docs/configuration.md and config/samples say what the models do."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dispatcher.settings import documents, yamltree
+from dispatcher.settings.configuration import Configuration, ExecConfig
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.loader import apply_file, check
+from dispatcher.settings.placement import Plugins, Profile
+
+ROOT = Path(__file__).parents[3]
+MANUAL = (ROOT / "docs" / "configuration.md").read_text()
+
+
+def flatten(mapping, prefix=""):
+    for key, value in mapping.items():
+        if value and isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def test_every_key_is_listed_with_its_default():
+    keys = MANUAL[MANUAL.index("## Keys") : MANUAL.index("### Profiles")]
+    listed = dict(re.findall(r"^\| `(.+?)` \| `(.+?)` \|", keys, re.MULTILINE))
+    defaults = flatten(Configuration().model_dump(mode="json"))
+    assert {key: str(yaml.safe_load(text)) for key, text in listed.items()} == {
+        key: str(value) for key, value in defaults
+    }
+
+
+@pytest.mark.parametrize("model", [Profile, Plugins, ExecConfig])
+def test_every_key_inside_a_list_is_named(model):
+    assert [f.alias for f in model.model_fields.values() if f"`{f.alias}`" not in MANUAL] == []
+
+
+def test_the_limits_are_those_in_force():
+    assert f"| {documents.MAX_BYTES >> 20} MiB |" in MANUAL
+    assert f"| {yamltree.MAX_DEPTH} levels |" in MANUAL
+    assert (
+        f"{yamltree.MAX_VALUES:,} keys and values, and {yamltree.MAX_CHARACTERS >> 20} " in MANUAL
+    )
+
+
+def test_the_example_loads_and_its_mistake_reads_as_shown(load):
+    example, message = re.findall(r"```\w+\n(.*?)\n```", MANUAL, re.DOTALL)
+    assert load(example).worker_lost_timeout == 5400
+    with pytest.raises(ConfigurationError) as caught:
+        load(example.replace("spillAfter", "spilAfter"))
+    assert str(caught.value) == message.replace("dispatcher.yaml", "1.yaml")
+
+
+@pytest.mark.parametrize(
+    "sample", sorted((ROOT / "config" / "samples").glob("*.yaml")), ids=lambda p: p.name
+)
+def test_samples_load(sample):
+    configuration = apply_file(Configuration(), sample)
+    check(configuration)
+    assert configuration.model_dump() != Configuration().model_dump()
