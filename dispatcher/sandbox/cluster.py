@@ -19,7 +19,7 @@ from dispatcher.sandbox.programs import Programs
 from dispatcher.sandbox.resources import new, resource_of
 
 FIELD_MANAGER = "sandbox"
-GO_ENVIRONMENT = {"GOGC": "300"}  # memory is plentiful, and cores are not
+GO_ENVIRONMENT = {"GOGC": "200"}  # spends memory to save CPU, which runs out first
 _REQUEST_TIMEOUT_SECONDS = 60  # several servers that start on few cores answer slowly
 _TOKEN_SECONDS = 24 * 3600
 _CONTROLLERS = ("job", "garbage-collector", "ttl-after-finished", "namespace")

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -22,10 +23,10 @@ def _function_scoped_runner(_session_scoped_runner):
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def sandbox():
-    crds = SHARED / "kueue-crds"
-    async with held(
-        Sandbox.start(WORKERS, default_crds=crds if crds.is_dir() else None)
-    ) as started:
+    """An empty `KUEUE_CRDS` asks for the loose CRDs, even where upstream's are at hand."""
+    upstream = SHARED / "kueue-crds"
+    crds = upstream if upstream.is_dir() and "KUEUE_CRDS" not in os.environ else None
+    async with held(Sandbox.start(WORKERS, default_crds=crds)) as started:
         yield started
 
 

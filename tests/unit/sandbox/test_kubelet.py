@@ -1,0 +1,27 @@
+import math
+
+import pytest
+
+from dispatcher.sandbox.kubelet_standin import script_of
+from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("annotations", "script"),
+    [
+        ({}, (2, 0)),
+        ({RUN_SECONDS: "0.5", EXIT_CODE: "7"}, (0.5, 7)),
+        ({RUN_SECONDS: "forever"}, (math.inf, 0)),
+    ],
+)
+def test_annotations_say_how_a_pod_ends(annotations, script):
+    assert script_of({"metadata": {"annotations": annotations}}) == script
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [(RUN_SECONDS, "nan"), (RUN_SECONDS, "-1"), (RUN_SECONDS, "2s"), (EXIT_CODE, "256")],
+)
+def test_a_bad_annotation_is_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        script_of({"metadata": {"annotations": {name: value}}})
