@@ -2,6 +2,7 @@
 
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.fit import Fit, Room
+from dispatcher.placement.handle import Handle, build_handles
 from dispatcher.placement.job import Job
 from dispatcher.placement.permits import WaitingJob, WaitingJobs
 from dispatcher.placement.plugin import (
@@ -15,6 +16,10 @@ from dispatcher.placement.plugin import (
 )
 from dispatcher.placement.pods import PodSet
 from dispatcher.placement.quota import Flavor, Queue, Quota, ResourceGroup
+from dispatcher.placement.ranking import Candidate, Ranking
+from dispatcher.placement.registry import BadProfile, Registry
+from dispatcher.placement.scheduling.request import Decision, Mirror, MirrorState, Request
+from dispatcher.placement.scheduling.scheduler import Scheduler
 from dispatcher.placement.snapshot import Snapshot
 from dispatcher.placement.status import MAX_SCORE, Code, Status
 from dispatcher.placement.taints import Taint, Toleration
@@ -23,13 +28,19 @@ from dispatcher.placement.worker import DEVICE_CLASSES, ClusterFacts
 __all__ = [
     "DEVICE_CLASSES",
     "MAX_SCORE",
+    "BadProfile",
+    "Candidate",
     "Cluster",
     "ClusterFacts",
     "Code",
     "CycleState",
+    "Decision",
     "Fit",
     "Flavor",
+    "Handle",
     "Job",
+    "Mirror",
+    "MirrorState",
     "Plugin",
     "PluginError",
     "PluginFactory",
@@ -39,12 +50,17 @@ __all__ = [
     "PreFilterResult",
     "Queue",
     "Quota",
+    "Ranking",
+    "Registry",
+    "Request",
     "ResourceGroup",
     "Room",
+    "Scheduler",
     "Snapshot",
     "Status",
     "Taint",
     "Toleration",
     "WaitingJob",
     "WaitingJobs",
+    "build_handles",
 ]

@@ -6,6 +6,7 @@ worker has the last word. In doubt it never says `NEVER`, which would strand the
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 from dispatcher.placement.job import Job
@@ -28,7 +29,7 @@ class Room(IntEnum):
 class Fit(NamedTuple):
     room: Room
     reason: str
-    usage: Usage = {}
+    usage: Usage = MappingProxyType({})
     """What the job would take, if there is room."""
     load: float = 1
     """The share of nominal quota that would then be in use, for the job's scarcest resource."""

@@ -32,6 +32,9 @@ class WaitingJob:
         self._rejection = f"{plugin}: {reason}"
         self._on_answer(self.job.key)
 
+    def hold(self, plugin: str, reason: str, until: float) -> None:
+        self._holds.setdefault(plugin, _Hold(until, reason))
+
     @property
     def deadline(self) -> float:
         return min((hold.deadline for hold in self._holds.values()), default=0)
@@ -41,10 +44,10 @@ class WaitingJob:
             return Status.unschedulable(self._rejection)
         if not self._holds:
             return Status()
-        plugin, hold = min(self._holds.items(), key=lambda item: item[1].deadline)
-        if hold.deadline <= now:
-            return Status.unschedulable(f"{plugin}: timed out: {hold.reason}")
-        return Status.wait(f"{plugin}: {hold.reason}", hold.deadline - now)
+        deadline, reason = min(self._holds.values())
+        if deadline <= now:
+            return Status.unschedulable(f"{reason} (timed out)")
+        return Status.wait(reason, deadline - now)
 
 
 class WaitingJobs:
@@ -63,8 +66,7 @@ class WaitingJobs:
     def hold(self, job: Job, waits: Mapping[str, Status], now: float) -> None:
         waiting = self._by_uid.setdefault(job.uid, WaitingJob(job, self._on_answer))
         for plugin, status in waits.items():
-            deadline = now + min(status.timeout, LONGEST_WAIT)
-            waiting._holds.setdefault(plugin, _Hold(deadline, status.reason))
+            waiting.hold(plugin, status.reason, until=now + min(status.timeout, LONGEST_WAIT))
 
     def discard(self, uid: str) -> None:
         self._by_uid.pop(uid, None)

@@ -38,6 +38,8 @@ class CycleState(dict[str, Any]):
     def __init__(self, snapshot: Snapshot, waiting: WaitingJobs | None = None) -> None:
         self.snapshot = snapshot
         self.waiting = WaitingJobs() if waiting is None else waiting
+        self.ignored: dict[str, str] = {}
+        """Plugins with `failurePolicy: Ignore` that have failed in this cycle, and how."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,26 @@
+"""The built-in plugins.
+
+Their refusals are all unresolvable, because the scheduler sees every edit that could lift one. None
+relies on its `pre_filter` or `pre_score`, which a profile may leave out: these only save work.
+"""
+
+from dispatcher.placement.builtin.affinity import ClusterAffinity, JobGroup, TaintToleration
+from dispatcher.placement.builtin.capability import DeviceClasses, KindServed, QueueActive
+from dispatcher.placement.builtin.load import Backlog, LeastAllocated, MostAllocated, QuotaFit
+from dispatcher.placement.builtin.order import AvoidFailed, ConfigOrder
+from dispatcher.placement.plugin import Plugin
+
+DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
+    ClusterAffinity: 3,
+    TaintToleration: 3,
+    JobGroup: 1,
+    KindServed: 1,
+    QueueActive: 1,
+    QuotaFit: 1,
+    AvoidFailed: 10,
+    LeastAllocated: 1,
+    Backlog: 1,
+}
+"""The plugins that are on by default, in the order in which they run."""
+
+BUILT_IN: tuple[type[Plugin], ...] = (*DEFAULT_WEIGHTS, DeviceClasses, MostAllocated, ConfigOrder)

@@ -1,0 +1,45 @@
+"""A worker's quota, and how busy it is."""
+
+from collections.abc import Sequence
+
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.fit import Room
+from dispatcher.placement.job import Job
+from dispatcher.placement.plugin import CycleState, Plugin
+from dispatcher.placement.status import MAX_SCORE, Status
+
+
+class QuotaFit(Plugin):
+    """Rules out a queue that could never hold the job. One that is only full may yet make room."""
+
+    def filter_all(
+        self, state: CycleState, job: Job, clusters: Sequence[Cluster]
+    ) -> Sequence[Status | None]:
+        never = Room.NEVER
+        fits = (cluster.fit(job) for cluster in clusters)
+        return [Status.unresolvable(fit.reason) if fit.room is never else None for fit in fits]
+
+
+class LeastAllocated(Plugin):
+    """Spreads jobs."""
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        return [round(MAX_SCORE * (1 - cluster.fit(job).load)) for cluster in clusters]
+
+
+class MostAllocated(Plugin):
+    """Packs jobs, which leaves whole clusters free for large ones, or to be scaled down."""
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        return [round(MAX_SCORE * cluster.fit(job).load) for cluster in clusters]
+
+
+class Backlog(Plugin):
+    """Prefers the queue in which the fewest Workloads wait."""
+
+    def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        return None if any(cluster.backlog for cluster in clusters) else Status.skip()
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        shortest = min(cluster.backlog for cluster in clusters)
+        return [MAX_SCORE * (shortest + 1) // (cluster.backlog + 1) for cluster in clusters]

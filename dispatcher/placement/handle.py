@@ -1,0 +1,115 @@
+"""One profile's framework. It keeps no fleet of its own, so a simulation runs the same code."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import structlog
+
+from dispatcher.placement.guard import REFUSALS, active, checked, guarded
+from dispatcher.placement.job import Job
+from dispatcher.placement.plugin import CycleState, Point
+from dispatcher.placement.profile import line_up
+from dispatcher.placement.ranking import Ranker, Ranking, runs_filter
+from dispatcher.placement.registry import BadProfile, Registry
+from dispatcher.placement.status import Code, Status
+from dispatcher.settings.placement import Placement, ResolvedProfile, SchedulerConfiguration
+
+log = structlog.get_logger()
+
+
+class Handle:
+    """`reserve`, `permit` and `pre_bind` may raise `PluginFailed`.
+
+    Whenever one of them does, or refuses, the caller must `unreserve`.
+    """
+
+    def __init__(self, profile: ResolvedProfile, registry: Registry, *, dra: bool = False) -> None:
+        self.profile = profile
+        try:
+            self._lineup = line_up(profile, registry, dra=dra)
+        except BadProfile as error:
+            raise BadProfile(f"profile {self.name}: {error}") from error
+
+    @classmethod
+    def from_configuration(
+        cls,
+        configuration: SchedulerConfiguration | None = None,
+        registry: Registry | None = None,
+        *,
+        dra: bool = False,
+    ) -> "Handle":
+        """No configuration means the default one."""
+        profiles = configuration.profiles if configuration else ()
+        if configuration and len(profiles) != 1:
+            raise BadProfile(f"exactly one profile is needed here, and there are {len(profiles)}")
+        (profile,) = Placement(profiles=profiles).resolved_profiles()
+        return cls(profile, registry or Registry(), dra=dra)
+
+    @property
+    def name(self) -> str:
+        return self.profile.scheduler_name
+
+    def runs_filter(self, plugin: str) -> bool:
+        return runs_filter(self._lineup, plugin)
+
+    def rank(
+        self,
+        state: CycleState,
+        job: Job,
+        clusters: Iterable[str] | None = None,
+        excluded: Mapping[str, str] | None = None,
+    ) -> Ranking:
+        """PreFilter to NormalizeScore, over the named clusters or else the whole snapshot."""
+        views = state.snapshot.clusters(job, clusters)
+        return Ranker(self._lineup, state, job).rank(views, excluded or {})
+
+    def reserve(self, state: CycleState, job: Job, cluster: str) -> Status | None:
+        view = state.snapshot.cluster(job, cluster)
+        for each in active(self._lineup[Point.RESERVE], state):
+            with guarded(each, state):
+                if refusal := checked(each, each.plugin.reserve(state, job, view), *REFUSALS):
+                    return refusal
+        return None
+
+    def permit(self, state: CycleState, job: Job, cluster: str) -> Status | dict[str, Status]:
+        """A refusal, or else the answers of the plugins that want to wait."""
+        view = state.snapshot.cluster(job, cluster)
+        waits = {}
+        for each in active(self._lineup[Point.PERMIT], state):
+            with guarded(each, state):
+                status = checked(each, each.plugin.permit(state, job, view), Code.WAIT, *REFUSALS)
+                if status and status.code is not Code.WAIT:
+                    return status
+                if status:
+                    waits[each.name] = status
+        return waits
+
+    def pre_bind(self, state: CycleState, job: Job, cluster: str) -> Status | None:
+        view = state.snapshot.cluster(job, cluster)
+        for each in active(self._lineup[Point.PRE_BIND], state):
+            with guarded(each, state):
+                if refusal := checked(each, each.plugin.pre_bind(state, job, view), *REFUSALS):
+                    return refusal
+        return None
+
+    def unreserve(self, state: CycleState, job: Job, cluster: str) -> None:
+        for each in reversed(self._lineup[Point.RESERVE]):
+            _inform(each.name, each.plugin.unreserve, state, job, cluster)
+
+    def post_bind(self, state: CycleState, job: Job, cluster: str) -> None:
+        for each in self._lineup[Point.POST_BIND]:
+            _inform(each.name, each.plugin.post_bind, state, job, cluster)
+
+
+def build_handles(placement: Placement, registry: Registry | None = None) -> list[Handle]:
+    profiles = placement.resolved_profiles()
+    return [Handle(each, registry or Registry(), dra=placement.dra) for each in profiles]
+
+
+def _inform(
+    name: str, hook: Callable[..., None], state: CycleState, job: Job, cluster: str
+) -> None:
+    """Call a hook that comes too late to change anything."""
+    try:
+        hook(state, job, state.snapshot.cluster(job, cluster))
+    except Exception:
+        log.exception("A plugin failed", plugin=name, workload=str(job.key))

@@ -1,0 +1,104 @@
+"""What the scheduler remembers of one waiting job. All of it can be lost in a restart."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from dispatcher.kube.resources import Key
+from dispatcher.placement.job import Job
+from dispatcher.placement.plugin import CycleState
+from dispatcher.placement.scheduling.request import Mirror, MirrorState, Request
+
+Rank: TypeAlias = tuple[int, str, int]
+"""Sorts by priority, then age, then arrival."""
+
+
+def backoff(first: float, longest: float, times: int) -> float:
+    """Without jitter, so that a simulation can be repeated."""
+    return min(first * 2.0 ** min(times - 1, 32), longest)
+
+
+@dataclass(slots=True)
+class Nominee:
+    mirror: Mirror | None = None
+    """`None` until the nomination is stored."""
+    deadline: float | None = math.inf
+    """Until when we await the worker's answer. `None` once a cycle has seen that time pass."""
+    promised: bool = False
+    """We saw room there, and have reserved it."""
+    outlook: str = ""
+    """What our view of its quota says."""
+    state: CycleState | None = None
+    """Of the cycle that ran Reserve. `None` for a stored nominee that no cycle has vetted."""
+    held: bool = False
+    """By a Permit plugin."""
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.mirror is not None and self.mirror.is_under_way
+
+    def observe(self, mirror: Mirror | None, now: float, patience: float) -> None:
+        """The wait starts afresh with each step, so that our own slowness causes no spill."""
+        before, self.mirror = self.mirror, mirror
+        if mirror is None or mirror.is_under_way:
+            self.deadline = math.inf
+        elif before is None or before.is_under_way or before.state is not mirror.state:
+            self.deadline = now if mirror.state is MirrorState.REFUSED else now + patience
+
+
+class Setback(NamedTuple):
+    """Keeps a job away from a cluster, for longer each time."""
+
+    times: int = 0
+    until: float = -math.inf
+    reason: str = ""
+
+    def repeated(self, now: float, reason: str = "") -> "Setback":
+        return Setback(self.times + 1, now + backoff(2, 300, self.times + 1), reason)
+
+
+NO_SETBACK = Setback()
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    request: Request
+    arrival: int
+    nominees: dict[str, Nominee] = field(default_factory=dict)
+    """The oldest first."""
+    kept: dict[str, None] = field(default_factory=dict)
+    """With `grow_only`, each cluster that was ever nominated, in order."""
+    doubts: dict[str, Setback] = field(default_factory=dict)
+    """Clusters that showed room, and did not admit the job."""
+    vetoes: dict[str, Setback] = field(default_factory=dict)
+    """Clusters that Reserve, Permit or PreBind refused."""
+    binding: str | None = None
+    """The nominee that has passed PreBind."""
+
+    @property
+    def job(self) -> Job:
+        return self.request.job
+
+    @property
+    def key(self) -> Key:
+        return self.request.job.key
+
+    @property
+    def rank(self) -> Rank:
+        return -self.job.priority, self.job.created, self.arrival
+
+    @property
+    def is_under_way(self) -> bool:
+        return any(nominee.is_under_way for nominee in self.nominees.values())
+
+    @property
+    def has_room(self) -> bool:
+        """Whether, as far as we know, it will be admitted where it is."""
+        return any(each.promised or each.is_under_way for each in self.nominees.values())
+
+    def doubt(self, cluster: str) -> Setback:
+        return self.doubts.get(cluster, NO_SETBACK)
+
+    def nominations(self) -> tuple[str, ...]:
+        published = {name: None for name, nominee in self.nominees.items() if not nominee.held}
+        return tuple(self.kept | published)

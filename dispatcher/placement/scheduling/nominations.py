@@ -1,0 +1,161 @@
+"""Changing one job's nominees, with all that goes with it: the ledger and the plugins' hooks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dispatcher.placement.guard import PluginFailed
+from dispatcher.placement.handle import Handle
+from dispatcher.placement.permits import WaitingJobs
+from dispatcher.placement.plugin import CycleState
+from dispatcher.placement.scheduling.attempt import NO_SETBACK, Attempt, Nominee
+from dispatcher.placement.scheduling.ledger import STATUS_LAG, Ledger
+from dispatcher.placement.scheduling.request import Mirror, MirrorState
+from dispatcher.placement.status import Code, Status
+
+
+@dataclass(slots=True)
+class Nominations:
+    """Each Reserve is followed by exactly one Unreserve or PostBind."""
+
+    attempt: Attempt
+    handle: Handle
+    ledger: Ledger
+    waiting: WaitingJobs
+
+    def observe(self, before: Mapping[str, Mirror] | None, now: float) -> None:
+        """Take in the stored nominations. `before` is `None` at the start of an attempt."""
+        attempt, request = self.attempt, self.attempt.request
+        for name, mirror in request.nominations.items():
+            if request.grow_only:
+                attempt.kept[name] = None
+            # One that we have just dropped is taken back if the worker got there first.
+            if before is None or (mirror.is_under_way and mirror != before.get(name)):
+                attempt.nominees.setdefault(name, Nominee())
+        for name in attempt.nominees:
+            self._observe(name, now)
+        if attempt.is_under_way:
+            for name in [name for name, each in attempt.nominees.items() if each.mirror is None]:
+                self.drop(name)
+
+    def add(self, name: str, state: CycleState, now: float) -> bool:
+        """Run Reserve and Permit, and say whether the cluster is now a nominee."""
+        attempt = self.attempt
+        is_stored = name in attempt.request.nominations and name in attempt.nominees
+        nominee = attempt.nominees.setdefault(name, Nominee())
+        nominee.state = state
+        try:
+            answer = self.handle.reserve(state, attempt.job, name) or (
+                {} if is_stored else self.handle.permit(state, attempt.job, name)
+            )
+        except PluginFailed:
+            self._unreserve(name)
+            if not is_stored:
+                self.drop(name)
+            raise
+        if isinstance(answer, Status):
+            self.veto(name, answer.reason, now)
+            return False
+        if answer:
+            nominee.held = True
+            self.waiting.hold(attempt.job, answer, now)
+        self.ledger.join_backlog(attempt.job, name)
+        self._observe(name, now)
+        return True
+
+    def promise(self, name: str, now: float) -> None:
+        nominee = self.attempt.nominees[name]
+        nominee.promised = True
+        # A mirror that was refused for lack of room needs a moment to be considered again.
+        nominee.deadline = max(nominee.deadline or now, now + STATUS_LAG)
+        self.ledger.reserve(self.attempt.job, name, now)
+        self._observe(name, now)
+
+    def drop(self, name: str) -> None:
+        attempt = self.attempt
+        self._unreserve(name)
+        self.ledger.release(attempt.key, name)
+        del attempt.nominees[name]
+        if attempt.binding == name:
+            attempt.binding = None
+        if not any(each.held for each in attempt.nominees.values()):
+            self.waiting.discard(attempt.job.uid)
+
+    def veto(self, name: str, reason: str, now: float) -> None:
+        vetoes = self.attempt.vetoes
+        vetoes[name] = vetoes.get(name, NO_SETBACK).repeated(now, reason)
+        self.drop(name)
+
+    def give_up_on_overdue(self, now: float) -> None:
+        attempt = self.attempt
+        for name, nominee in attempt.nominees.items():
+            if nominee.deadline is not None and nominee.deadline <= now:
+                nominee.deadline = None
+                if nominee.promised:
+                    nominee.promised, nominee.outlook = False, "no answer"
+                    attempt.doubts[name] = attempt.doubt(name).repeated(now)
+                    self.ledger.note_refused(attempt.key, name, now)
+
+    def settle_permit(self, now: float) -> None:
+        """Publish or drop the nominees that Permit held back, if it has made up its mind."""
+        held = self.waiting.get(self.attempt.job.uid)
+        if held is None or (outcome := held.outcome(now)).code is Code.WAIT:
+            return
+        self.waiting.discard(self.attempt.job.uid)
+        for name, nominee in list(self.attempt.nominees.items()):
+            if nominee.held and outcome.code is not Code.SUCCESS:
+                self.veto(name, outcome.reason, now)
+            nominee.held = False
+
+    def pre_bind(self, name: str, now: float) -> str | None:
+        attempt = self.attempt
+        nominee = attempt.nominees.get(name)
+        if nominee is None or nominee.state is None or nominee.held:
+            return f"{name} is not, or no longer, an eligible nominee"
+        if attempt.binding != name:
+            try:
+                refusal = self.handle.pre_bind(nominee.state, attempt.job, name)
+            except PluginFailed as error:
+                refusal = Status.error(str(error))
+            if refusal:
+                self.veto(name, refusal.reason, now)
+                return refusal.reason
+        attempt.binding = name
+        return None
+
+    def post_bind(self, name: str, fresh_state: CycleState, now: float) -> None:
+        attempt = self.attempt
+        winner = attempt.nominees.pop(name, Nominee())
+        self.ledger.note_admitted(attempt.key, name, now)
+        self.drop_all()
+        state = fresh_state if winner.state is None else winner.state
+        self.handle.post_bind(state, attempt.job, name)
+
+    def drop_all(self) -> None:
+        for name in list(self.attempt.nominees):
+            self.drop(name)
+        self.waiting.discard(self.attempt.job.uid)
+
+    def hand_over(self, handle: Handle) -> None:
+        """Let the old plugins go. The next cycle vets the nominees with the new ones."""
+        for name, nominee in list(self.attempt.nominees.items()):
+            if nominee.held:
+                self.drop(name)
+            else:
+                self._unreserve(name)
+        self.attempt.vetoes.clear()
+        self.handle = handle
+
+    def _observe(self, name: str, now: float) -> None:
+        attempt = self.attempt
+        mirror = attempt.request.nominations.get(name)
+        attempt.nominees[name].observe(mirror, now, self.handle.profile.spill_after)
+        if mirror and mirror.state is MirrorState.HOLDS_QUOTA:
+            self.ledger.note_admitted(attempt.key, name, now)
+        elif mirror:
+            self.ledger.note_sent(attempt.key, name)
+
+    def _unreserve(self, name: str) -> None:
+        nominee = self.attempt.nominees[name]
+        state, nominee.state = nominee.state, None
+        if state is not None:
+            self.handle.unreserve(state, self.attempt.job, name)

@@ -1,0 +1,184 @@
+"""The cycles of one waiting job: rank the clusters, move its nominations, and say what to await."""
+
+import math
+from collections.abc import Mapping
+
+from dispatcher.placement.builtin.affinity import JobGroup
+from dispatcher.placement.fit import Room
+from dispatcher.placement.guard import PluginFailed
+from dispatcher.placement.handle import Handle
+from dispatcher.placement.plugin import CycleState
+from dispatcher.placement.ranking import Candidate, Ranking
+from dispatcher.placement.scheduling.account import Account
+from dispatcher.placement.scheduling.attempt import backoff
+from dispatcher.placement.scheduling.nominations import Nominations
+from dispatcher.placement.scheduling.request import MAX_NOMINATIONS, Decision
+from dispatcher.placement.scheduling.strategies import Move, Situation, strategy_of
+from dispatcher.placement.scheduling.waitlist import Interest
+from dispatcher.placement.status import Code, Status
+
+
+class Placing:
+    def __init__(self, nominations: Nominations) -> None:
+        self.nominations = nominations
+        self.attempt = nominations.attempt
+        self.decision: Decision | None = None
+        self._strategy = strategy_of(nominations.handle.profile)
+        self._account = Account()
+        self._retry_at = math.inf
+        self._retries = 0
+
+    @property
+    def wake_at(self) -> float:
+        """When the next cycle is due if nothing else happens."""
+        if self.attempt.is_under_way or not self._strategy.follows_room:
+            return self._retry_at
+        deadlines = (each.deadline for each in self.attempt.nominees.values())
+        return min([self._retry_at, *(each for each in deadlines if each is not None)])
+
+    @property
+    def group_tie(self) -> str | None:
+        """The cluster to which this job ties its group."""
+        attempt = self.attempt
+        nominees = attempt.nominees.items()
+        under_way = (name for name, each in nominees if each.is_under_way)
+        likely = (name for name, each in nominees if each.promised or attempt.request.grow_only)
+        return attempt.binding or next(under_way, None) or next(likely, None)
+
+    def use(self, handle: Handle) -> None:
+        self.nominations.hand_over(handle)
+        self._strategy = strategy_of(handle.profile)
+        self._retries = 0
+
+    def run_cycle(self, state: CycleState, now: float, waiting_jobs: int) -> Interest | None:
+        """Returns the clusters on which room should wake it."""
+        attempt, request = self.attempt, self.attempt.request
+        before = set(attempt.nominees)
+        self.nominations.give_up_on_overdue(now)
+        self.nominations.settle_permit(now)
+        excluded = {**self._vetoed(now), **request.excluded}
+        ranking = self.nominations.handle.rank(state, attempt.job, request.clusters, excluded)
+        self._drop_ineligible(ranking.refusals)
+        situation = Situation(attempt, ranking.candidates, now, waiting_jobs)
+        try:
+            if not ranking.failure:
+                situation = self._move(situation, state)
+        except PluginFailed as error:
+            ranking.failure = str(error)
+        for name, reason in self._vetoed(now).items():
+            ranking.refusals.setdefault(name, Status.unresolvable(reason))
+        self._retry_at = self._next_retry(situation, ranking)
+        self._record(ranking, now, moved=before != attempt.nominees.keys())
+        if ranking.failure or attempt.has_room or not self._strategy.follows_room:
+            return None
+        return self._interest(situation, ranking.refusals, state)
+
+    def stall(self, cause: str, now: float) -> None:
+        """Leave the nominations as they are, and say why."""
+        self.nominations.give_up_on_overdue(now)
+        self._retry_at = math.inf
+        self._record(Ranking(failure=cause), now, moved=False)
+
+    def publish(self) -> None:
+        attempt = self.attempt
+        nominations = attempt.nominations()
+        if attempt.request.grow_only:
+            attempt.kept = dict.fromkeys(nominations)
+        account = self._account.render(attempt.nominees)
+        self.decision = Decision(attempt.key, attempt.request.attempt, nominations, account)
+
+    def _vetoed(self, now: float) -> dict[str, str]:
+        return {name: veto.reason for name, veto in self.attempt.vetoes.items() if veto.until > now}
+
+    def _drop_ineligible(self, refusals: Mapping[str, Status]) -> None:
+        for name, nominee in list(self.attempt.nominees.items()):
+            refusal = refusals.get(name)
+            # A filter that minds the load may be looking at this very job's share of it.
+            if refusal and refusal.code is Code.UNSCHEDULABLE:
+                is_eligible = nominee.promised or nominee.is_under_way
+            else:
+                is_eligible = not refusal and name in self.attempt.request.clusters
+            if not is_eligible:
+                self.nominations.drop(name)
+
+    def _move(self, situation: Situation, state: CycleState) -> Situation:
+        attempt, now = self.attempt, situation.now
+        for name in [name for name, each in attempt.nominees.items() if each.state is None]:
+            self.nominations.add(name, state, now)
+        while True:
+            situation = situation._replace(candidates=self._allowed(situation))
+            move = None if attempt.is_under_way else self._strategy.next_move(situation)
+            if move is None:
+                return situation
+            self._apply(move, state, now)
+
+    def _allowed(self, situation: Situation) -> list[Candidate]:
+        attempt = self.attempt
+        vetoed = self._vetoed(situation.now)
+        candidates = [each for each in situation.candidates if each.name not in vetoed]
+        if not attempt.request.grow_only:
+            return candidates
+        # No PreBind will choose among several nominees, so a grouped job may have only one.
+        if attempt.job.group and attempt.nominees and self._keeps_groups():
+            return [each for each in candidates if each.name in attempt.nominees]
+        taken = {*attempt.kept, *attempt.nominees}
+        return [each for each in candidates if each.name in taken or len(taken) < MAX_NOMINATIONS]
+
+    def _keeps_groups(self) -> bool:
+        return self.nominations.handle.runs_filter(JobGroup.name)
+
+    def _apply(self, move: Move, state: CycleState, now: float) -> None:
+        name = move.candidate.name
+        if name in self.attempt.nominees or self.nominations.add(name, state, now):
+            if move.replaces:
+                self.nominations.drop(move.replaces)
+            if move.promise:
+                self.nominations.promise(name, now)
+
+    def _next_retry(self, situation: Situation, ranking: Ranking) -> float:
+        attempt, now = self.attempt, situation.now
+        held = self.nominations.waiting.get(attempt.job.uid)
+        times = [held.deadline if held else math.inf]
+        if ranking.failure:
+            if not attempt.job.problem:
+                times.append(self._back_off(now, longest=60))
+        elif not attempt.has_room:
+            times.append(self._strategy.next_time(situation))
+            setbacks = (*attempt.doubts.values(), *attempt.vetoes.values())
+            times += (each.until for each in setbacks if each.until > now)
+            if any(each.code is Code.UNSCHEDULABLE for each in ranking.refusals.values()):
+                times.append(self._back_off(now, longest=300))
+        return min(times)
+
+    def _back_off(self, now: float, longest: float) -> float:
+        self._retries += 1
+        return now + backoff(1, longest, self._retries)
+
+    def _interest(
+        self, situation: Situation, refusals: Mapping[str, Status], state: CycleState
+    ) -> Interest:
+        attempt, job = self.attempt, self.attempt.job
+        eligible = {
+            each.name
+            for each in situation.candidates
+            if attempt.doubt(each.name).until <= situation.now
+        }
+        refused = {name for name, status in refusals.items() if status.code is Code.UNSCHEDULABLE}
+
+        def without_room(names: set[str]) -> frozenset[str]:
+            clusters = state.snapshot.clusters(job, names)
+            return frozenset(c.name for c in clusters if c.fit(job).room is not Room.FREE)
+
+        return Interest(without_room(eligible), without_room(refused))
+
+    def _record(self, ranking: Ranking, now: float, *, moved: bool) -> None:
+        attempt = self.attempt
+        for candidate in ranking.candidates:
+            nominee = attempt.nominees.get(candidate.name)
+            if nominee and attempt.doubt(candidate.name).until <= now:
+                nominee.outlook = "has room" if nominee.promised else candidate.fit.reason
+        held = self.nominations.waiting.get(attempt.job.uid)
+        self._account.held_for = held.outcome(now).reason if held else ""
+        # Scores drift with every other job, so those shown are the ones that led to the nominees.
+        self._account.record(ranking, with_scores=moved)
+        self.publish()

@@ -1,0 +1,229 @@
+"""The scheduling queue: it decides which job gets a cycle when. Time is passed in.
+
+A job gets a cycle when its request changes, a cluster that it may use is edited, one of its timers
+runs out, or room appears that it is first in line for. Otherwise a waiting job costs nothing.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+
+from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.placement.handle import Handle
+from dispatcher.placement.job import group_of
+from dispatcher.placement.permits import WaitingJobs
+from dispatcher.placement.plugin import CycleState
+from dispatcher.placement.scheduling.agenda import Agenda
+from dispatcher.placement.scheduling.attempt import Attempt, Rank
+from dispatcher.placement.scheduling.groups import Groups
+from dispatcher.placement.scheduling.ledger import Ledger
+from dispatcher.placement.scheduling.nominations import Nominations
+from dispatcher.placement.scheduling.placing import Placing
+from dispatcher.placement.scheduling.request import Decision, Request
+from dispatcher.placement.scheduling.waitlist import Waitlist
+from dispatcher.placement.snapshot import Snapshot
+from dispatcher.placement.worker import Changes, ClusterFacts
+
+
+class Scheduler:
+    def __init__(
+        self, handles: Sequence[Handle], on_wake: Callable[[], None] | None = None
+    ) -> None:
+        """`on_wake` tells that a plugin has made a cycle due, perhaps from a task of its own."""
+        self.snapshot = Snapshot()
+        self._handles = {handle.name: handle for handle in handles}
+        self._on_wake = on_wake
+        self._jobs: dict[Key, Placing] = {}
+        self._arrivals = count()
+        self._due: Agenda[Key, Rank] = Agenda()
+        self._timers: Agenda[Key, float] = Agenda()
+        self._waitlist = Waitlist(self.snapshot)
+        self._ledger = Ledger(self.snapshot, on_freed=self._waitlist.note_freed)
+        self._groups = Groups(self.snapshot, on_moved=self._make_due)
+        self._waiting = WaitingJobs(on_answer=self._note_answer)
+        self._edited_clusters: set[str] = set()
+        self._edited_queues: set[Key] = set()
+
+    def set_handles(self, handles: Sequence[Handle]) -> None:
+        """Waiting jobs keep their nominations. The old handles are not called after this."""
+        self._handles = {handle.name: handle for handle in handles}
+        for key, placing in self._jobs.items():
+            placing.use(self._handle_for(placing.attempt.request))
+            self._make_due(key)
+
+    def set_cluster(self, name: str, facts: ClusterFacts) -> None:
+        self._note(name, self.snapshot.worker(name).set_facts(facts))
+
+    def remove_cluster(self, name: str) -> None:
+        if self.snapshot.workers.pop(name, None):
+            self._note(name, Changes(edited=True))
+
+    def set_objects(self, name: str, resource: Resource, objects: Iterable[Json] | None) -> None:
+        """Replace all of a worker's objects of one kind. `None` makes that kind unknown."""
+        self._note(name, self.snapshot.worker(name).set_objects(resource, objects))
+
+    def set_object(self, name: str, resource: Resource, key: Key, obj: Json | None) -> None:
+        """Add, update or remove one object of a kind that is known."""
+        if worker := self.snapshot.workers.get(name):
+            self._note(name, worker.set_object(resource, key, obj))
+
+    def submit(self, request: Request, now: float) -> None:
+        """Say that a job awaits a worker, or how it fares."""
+        key = request.job.key
+        placing = self._jobs.get(key)
+        if placing and placing.attempt.request == request:
+            return
+        if placing and placing.attempt.request.is_same_attempt(request):
+            self._update(placing, request, now)
+        else:
+            self.withdraw(key)
+            attempt = Attempt(request, next(self._arrivals))
+            handle = self._handle_for(request)
+            placing = Placing(Nominations(attempt, handle, self._ledger, self._waiting))
+            placing.nominations.observe(None, now)
+            self._jobs[key] = placing
+            self._make_due(key)
+        self._file(placing)
+
+    def next_decision(self, now: float) -> Decision | None:
+        """Run one cycle, for the job of highest priority and then age among those that are due."""
+        self._catch_up(now)
+        offered = self._waitlist.first()
+        if self._due and not (offered and offered[0].rank < self._due.first()[1]):
+            return self._run_cycle(self._jobs[self._due.first()[0]], now)
+        if offered is None:
+            return None
+        attempt, offer = offered
+        decision = self._run_cycle(self._jobs[attempt.key], now)
+        if not attempt.has_room:
+            self._waitlist.decline(offer)
+        return decision
+
+    def decision_for(self, key: Key) -> Decision | None:
+        placing = self._jobs.get(key)
+        return placing.decision if placing else None
+
+    def next_due(self) -> float | None:
+        """When `next_decision` should next be called, unless another call comes first."""
+        if self._due or self._edited_clusters or self._edited_queues or self._waitlist.has_news:
+            return 0.0
+        times = (self._timers.first()[1] if self._timers else None, self._ledger.next_expiry)
+        return min((time for time in times if time is not None), default=None)
+
+    def pre_bind(self, request: Request, cluster: str, now: float) -> str | None:
+        """Why the job must not be sent to the cluster that has admitted it, or else `None`."""
+        self.submit(request, now)
+        self._catch_up(now)
+        placing = self._jobs[request.job.key]
+        if request.job.key in self._due:
+            self._run_cycle(placing, now)
+        was_nominee = cluster in placing.attempt.nominees
+        refusal = placing.nominations.pre_bind(cluster, now)
+        if was_nominee and cluster not in placing.attempt.nominees:
+            self._run_cycle(placing, now)
+        self._file(placing)
+        return refusal
+
+    def bound(self, key: Key, cluster: str, annotations: Mapping[str, str], now: float) -> None:
+        """Say that a job runs on a cluster. The annotations are the job's."""
+        if placing := self._remove(key):
+            placing.nominations.post_bind(cluster, self._new_state(), now)
+        self._groups.set(key, group_of(key.namespace, annotations), cluster, firm=True)
+
+    def withdraw(self, key: Key) -> None:
+        """Say that a job neither waits nor runs."""
+        if placing := self._remove(key):
+            placing.nominations.drop_all()
+        self._groups.set(key, None)
+
+    def _update(self, placing: Placing, request: Request, now: float) -> None:
+        attempt = placing.attempt
+        before, was_under_way = attempt.request, attempt.is_under_way
+        if before.asks_the_same(request):
+            attempt.request = replace(before, nominations=request.nominations)  # keeps its caches
+        else:
+            attempt.request = request
+            self._waitlist.discard(attempt)
+            self._make_due(attempt.key)
+        if before.profile != request.profile:
+            placing.use(self._handle_for(request))
+        known = set(attempt.nominees)
+        placing.nominations.observe(before.nominations, now)
+        if attempt.nominees.keys() - known or (was_under_way and not attempt.is_under_way):
+            self._make_due(attempt.key)
+        if placing.decision:
+            placing.publish()
+
+    def _run_cycle(self, placing: Placing, now: float) -> Decision | None:
+        attempt, profile = placing.attempt, placing.attempt.request.profile
+        self._due.discard(attempt.key)
+        self._waitlist.discard(attempt)
+        if profile and profile not in self._handles:
+            known = ", ".join(self._handles)
+            placing.stall(f"there is no placement profile {profile}, only {known}", now)
+        elif interest := placing.run_cycle(self._new_state(), now, len(self._jobs)):
+            self._waitlist.add(attempt, interest)
+        self._file(placing)
+        return placing.decision
+
+    def _file(self, placing: Placing) -> None:
+        """Bring the timer, the waitlist and the job's group up to date."""
+        attempt, wake_at = placing.attempt, placing.wake_at
+        self._timers.discard(attempt.key)
+        if wake_at < math.inf:
+            self._timers.put(attempt.key, wake_at)
+        if attempt.is_under_way:
+            self._waitlist.discard(attempt)
+        group = attempt.job.group
+        tie = placing.group_tie if group else None
+        self._groups.set(attempt.key, group, tie, firm=attempt.binding is not None)
+
+    def _remove(self, key: Key) -> Placing | None:
+        placing = self._jobs.pop(key, None)
+        if placing:
+            self._due.discard(key)
+            self._timers.discard(key)
+            self._waitlist.discard(placing.attempt)
+        return placing
+
+    def _note(self, cluster: str, changes: Changes) -> None:
+        self._ledger.note_taken(cluster, changes.taken)
+        if changes.freed:
+            self._waitlist.note_freed(cluster)
+        if changes.edited:
+            self._edited_clusters.add(cluster)
+        self._edited_queues |= changes.local_queues
+
+    def _catch_up(self, now: float) -> None:
+        self._ledger.expire(now)
+        for key in self._timers.take_until(now):
+            self._make_due(key)
+        if self._edited_clusters or self._edited_queues:
+            for key, placing in self._jobs.items():
+                if key not in self._due and self._is_affected(placing.attempt):
+                    self._make_due(key)
+            self._edited_clusters.clear()
+            self._edited_queues.clear()
+
+    def _is_affected(self, attempt: Attempt) -> bool:
+        clusters = attempt.nominees if attempt.has_room else attempt.request.clusters
+        return attempt.job.queue_key in self._edited_queues or not self._edited_clusters.isdisjoint(
+            clusters
+        )
+
+    def _make_due(self, key: Key) -> None:
+        if placing := self._jobs.get(key):
+            self._due.put(key, placing.attempt.rank)
+
+    def _note_answer(self, key: Key) -> None:
+        self._make_due(key)
+        if self._on_wake:
+            self._on_wake()
+
+    def _handle_for(self, request: Request) -> Handle:
+        """A job whose profile is unknown gets the first, but no cycle with it."""
+        return self._handles.get(request.profile or "") or next(iter(self._handles.values()))
+
+    def _new_state(self) -> CycleState:
+        return CycleState(self.snapshot, self._waiting)

@@ -1,0 +1,173 @@
+"""How many of the ranked clusters a job is nominated to, and when.
+
+A strategy serves one attempt. In each cycle it is asked for moves until it has none.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from dispatcher.placement.fit import Room
+from dispatcher.placement.ranking import Candidate
+from dispatcher.placement.scheduling.attempt import Attempt, backoff
+from dispatcher.placement.scheduling.request import MAX_NOMINATIONS
+from dispatcher.settings.placement import ResolvedProfile
+
+INCREMENTAL_ROUND = 5 * 60.0  # as in stock MultiKueue
+ROTATIONS_A_SECOND = 20  # over all waiting jobs, after each one's first lap
+
+
+class Situation(NamedTuple):
+    attempt: Attempt
+    candidates: Sequence[Candidate]
+    """Best first. These are the nominees, and the clusters that may be added to them."""
+    now: float
+    waiting_jobs: int
+
+    @property
+    def others(self) -> list[Candidate]:
+        return [each for each in self.candidates if each.name not in self.attempt.nominees]
+
+
+class Move(NamedTuple):
+    candidate: Candidate
+    promise: bool = False
+    """Reserve its room. It may be a nominee already."""
+    replaces: str | None = None
+
+
+class Strategy(Protocol):
+    follows_room: bool
+    """Whether refusals, silence and free quota can make it move."""
+
+    def next_move(self, situation: Situation) -> Move | None: ...
+
+    def next_time(self, situation: Situation) -> float:
+        """When it will have a move even if nothing happens."""
+
+
+class AllAtOnce:
+    follows_room = False
+
+    def next_move(self, situation: Situation) -> Move | None:
+        others = situation.others
+        if not others or len(situation.attempt.nominees) >= MAX_NOMINATIONS:
+            return None
+        return Move(others[0])
+
+    def next_time(self, situation: Situation) -> float:
+        return math.inf
+
+
+class Incremental:
+    follows_room = False
+
+    def __init__(self, step_size: int) -> None:
+        self._step_size = step_size
+        self._width = 0
+        self._next_round = math.inf
+
+    def next_move(self, situation: Situation) -> Move | None:
+        others, nominees = situation.others, situation.attempt.nominees
+        if not self._width and situation.candidates:
+            self._width = max(self._step_size, len(nominees))
+            self._next_round = situation.now + INCREMENTAL_ROUND
+        while self._next_round <= situation.now:
+            self._width += self._step_size
+            self._next_round += INCREMENTAL_ROUND
+        if not others or len(nominees) >= min(self._width, MAX_NOMINATIONS):
+            return None
+        return Move(min(others, key=lambda each: each.position))
+
+    def next_time(self, situation: Situation) -> float:
+        can_grow = situation.others and self._width < MAX_NOMINATIONS
+        return self._next_round if can_grow else math.inf
+
+
+class BestFit:
+    follows_room = True
+
+    def __init__(self, max_nominations: int) -> None:
+        self._max_nominations = min(max_nominations, MAX_NOMINATIONS)
+        self._tried: set[str] = set()  # the clusters of unknown quota in this lap
+        self._laps = 0
+        self._last_turn = -math.inf
+
+    def next_move(self, situation: Situation) -> Move | None:
+        attempt = situation.attempt
+        if attempt.has_room:
+            return None
+        if roomy := self._with_room(situation):
+            is_new = roomy.name not in attempt.nominees
+            return Move(roomy, promise=True, replaces=self._spare(situation) if is_new else None)
+        if self._awaits_answer(attempt):
+            return None
+        if len(attempt.nominees) < self._max_nominations:
+            following = self._take_turn(situation) or next(iter(situation.others), None)
+            return following and Move(following)
+        if self.next_time(situation) <= situation.now and (turn := self._take_turn(situation)):
+            return Move(turn, replaces=self._spare(situation))
+        return None
+
+    def next_time(self, situation: Situation) -> float:
+        """That of the next turn in the rotation over workers of unknown quota."""
+        attempt = situation.attempt
+        if attempt.has_room or self._awaits_answer(attempt) or not self._unknown(situation):
+            return math.inf
+        if self._last_turn == -math.inf:  # its nominees were taken over
+            self._last_turn = situation.now
+        delay = backoff(0.5, 30, 2 * self._laps + 1)
+        if self._laps:
+            delay = max(delay, situation.waiting_jobs / ROTATIONS_A_SECOND)
+        return self._last_turn + delay
+
+    def _with_room(self, situation: Situation) -> Candidate | None:
+        """The best one, but before it one that has let the job down less, or has its mirror."""
+        attempt, now, free = situation.attempt, situation.now, Room.FREE
+        roomy = [each for each in situation.candidates if each.fit.room is free]
+        if attempt.doubts:
+            roomy = [each for each in roomy if attempt.doubt(each.name).until <= now]
+        if attempt.doubts or attempt.nominees:
+            roomy.sort(key=lambda c: (attempt.doubt(c.name).times, c.name not in attempt.nominees))
+        return roomy[0] if roomy else None
+
+    def _awaits_answer(self, attempt: Attempt) -> bool:
+        return any(nominee.deadline is not None for nominee in attempt.nominees.values())
+
+    def _unknown(self, situation: Situation) -> list[Candidate]:
+        return [each for each in situation.others if each.fit.room is Room.UNKNOWN]
+
+    def _take_turn(self, situation: Situation) -> Candidate | None:
+        unknown = self._unknown(situation)
+        if not unknown:
+            return None
+        self._tried.update(situation.attempt.nominees)
+        if all(each.name in self._tried for each in unknown):
+            self._tried = set(situation.attempt.nominees)
+            self._laps += 1
+        self._last_turn = situation.now
+        return next(each for each in unknown if each.name not in self._tried)
+
+    def _spare(self, situation: Situation) -> str | None:
+        """The nominee that should make way for a new one, if any should."""
+        attempt = situation.attempt
+        if attempt.request.grow_only:
+            return None
+        for name, nominee in attempt.nominees.items():
+            if nominee.mirror is None:
+                return name
+        if len(attempt.nominees) < self._max_nominations:
+            return None
+        # On a full worker we will see room appear. On one of unknown quota only a mirror can.
+        rooms = {each.name: each.fit.room for each in situation.candidates}
+        return min(attempt.nominees, key=lambda name: rooms.get(name, Room.NEVER))
+
+
+def strategy_of(profile: ResolvedProfile) -> Strategy:
+    match profile.strategy:
+        case "BestFit":
+            return BestFit(profile.max_nominations)
+        case "AllAtOnce":
+            return AllAtOnce()
+        case "Incremental":
+            return Incremental(profile.step_size)

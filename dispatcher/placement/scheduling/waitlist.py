@@ -1,0 +1,104 @@
+"""Jobs that wait for room, arranged so that freed quota wakes only those that can use it.
+
+Jobs of one shape and queue that wait for the same clusters stand in one line. When a cluster frees
+quota, one job's fit is checked for each line, and the heads are then woken in order of rank for as
+long as the room lasts.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dispatcher.kube.resources import Key
+from dispatcher.placement.fit import Room
+from dispatcher.placement.scheduling.agenda import Agenda
+from dispatcher.placement.scheduling.attempt import Attempt, Rank
+from dispatcher.placement.snapshot import Snapshot
+
+
+class Interest(NamedTuple):
+    """Clusters that had no room for a job when it was last ranked."""
+
+    eligible: frozenset[str]
+    refused: frozenset[str]
+    """By a filter that may relent once there is room."""
+
+
+@dataclass(slots=True, eq=False)
+class _Line:
+    interest: Interest
+    sort: tuple[Key, str]
+    attempts: Agenda[Attempt, Rank] = field(default_factory=Agenda)
+
+
+class Offer(NamedTuple):
+    line: _Line
+    cluster: str
+
+
+class Waitlist:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._lines: dict[Interest, dict[tuple[Key, str], _Line]] = {}
+        self._line_of: dict[Attempt, _Line] = {}
+        self._freed: dict[str, None] = {}
+        self._offers: Agenda[Offer, Rank] = Agenda()
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._freed or self._offers)
+
+    def add(self, attempt: Attempt, interest: Interest) -> None:
+        self.discard(attempt)
+        lines = self._lines.setdefault(interest, {})
+        sort = attempt.job.queue_key, attempt.job.shape
+        if sort not in lines:
+            shared = next(iter(lines.values())).interest if lines else interest
+            lines[sort] = _Line(shared, sort)
+        lines[sort].attempts.put(attempt, attempt.rank)
+        self._line_of[attempt] = lines[sort]
+
+    def discard(self, attempt: Attempt) -> None:
+        if line := self._line_of.pop(attempt, None):
+            line.attempts.discard(attempt)
+            if not line.attempts:
+                del self._lines[line.interest][line.sort]
+                if not self._lines[line.interest]:
+                    del self._lines[line.interest]
+
+    def note_freed(self, cluster: str) -> None:
+        if self._lines:
+            self._freed[cluster] = None
+
+    def first(self) -> tuple[Attempt, Offer] | None:
+        """The highest-ranking job for which there is room now."""
+        self._make_offers()
+        while self._offers:
+            offer, rank = self._offers.first()
+            if not self._fits(offer):
+                self._offers.discard(offer)
+                continue
+            head, head_rank = offer.line.attempts.first()
+            if head_rank == rank:
+                return head, offer
+            self._offers.put(offer, head_rank)
+        return None
+
+    def decline(self, offer: Offer) -> None:
+        """If room did not sway the filter for this job, spare the others that it has refused."""
+        if offer.cluster in offer.line.interest.refused:
+            self._offers.discard(offer)
+
+    def _make_offers(self) -> None:
+        for cluster in self._freed:
+            for interest, lines in self._lines.items():
+                if cluster in interest.eligible or cluster in interest.refused:
+                    for offer in (Offer(line, cluster) for line in lines.values()):
+                        if self._fits(offer):
+                            self._offers.put(offer, offer.line.attempts.first()[1])
+        self._freed.clear()
+
+    def _fits(self, offer: Offer) -> bool:
+        if not offer.line.attempts:
+            return False
+        job = offer.line.attempts.first()[0].job
+        return self._snapshot.cluster(job, offer.cluster).fit(job).room is Room.FREE
