@@ -9,12 +9,13 @@ from dispatcher.wasm import wasi
 from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.errors import BadPlugin, GuestFault
 from dispatcher.wasm.instance import HostFunction, Imports, Instance, signature_of
+from dispatcher.wasm.kube_scheduler.plugin import KubeSchedulerPlugin
 from dispatcher.wasm.limits import shortened
 from dispatcher.wasm.native.plugin import NativePlugin
 from dispatcher.wasm.plugin import WasmPlugin
 from dispatcher.wasm.runtime import Runtime
 
-_ABIS: tuple[type[WasmPlugin], ...] = (NativePlugin,)
+_ABIS: tuple[type[WasmPlugin], ...] = (NativePlugin, KubeSchedulerPlugin)
 _START_FUNCTIONS = {"_initialize": "()", "_start": "()"}
 
 
@@ -24,7 +25,7 @@ class Loader:
 
     def load(self, name: str, code: bytes, args: WasmArgs) -> WasmPlugin:
         module = self._runtime.compile(code)
-        exports = {each.name: _describe(each.type) for each in module.exports}
+        exports = {each.name: _describe(each.type) for each in module.compiled.exports}
         abi = next((abi for abi in _ABIS if abi.recognises(exports)), None)
         if abi is None:
             raise BadPlugin(
@@ -35,7 +36,7 @@ class Loader:
         if missing := {"memory", *abi.REQUIRED_EXPORTS} - exports.keys():
             raise BadPlugin(f"it does not export {', '.join(sorted(missing))}")
         try:
-            return abi(name, args, exports.keys(), partial(self._instantiate, module))
+            return abi(name, args, module, partial(self._instantiate, module.compiled))
         except GuestFault as fault:
             raise BadPlugin(f"at start it {fault}") from None
 

@@ -18,6 +18,7 @@ from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.errors import GuestFault
 from dispatcher.wasm.instance import Imports, Instance
 from dispatcher.wasm.limits import decision_budget, shortened
+from dispatcher.wasm.runtime import Module
 
 log = structlog.get_logger()
 
@@ -35,12 +36,13 @@ class WasmPlugin(Plugin, ABC):
         self,
         name: str,
         args: WasmArgs,
-        exports: Collection[str],
+        module: Module,
         instantiate: Callable[[Imports], Instance],
     ) -> None:
         self.name = name
+        self.module = module
         self._args = args
-        self._exports = exports
+        self._exports = {each.name for each in module.compiled.exports}
         self._instantiate = instantiate
         self._cycle: CycleState | None = None
         self._fault = ""  # of that cycle

@@ -7,6 +7,7 @@ would run outside the sandbox if anyone had changed it.
 import hashlib
 import threading
 import time
+from typing import NamedTuple
 
 import wasmtime
 
@@ -19,26 +20,32 @@ _CACHED_MODULES = 32
 _MAGIC = b"\0asm"
 
 
+class Module(NamedTuple):
+    compiled: wasmtime.Module
+    sha256: str
+    size: int
+
+
 class Runtime:
     """Safe to share between the thread that loads plugins and the one that calls them."""
 
     def __init__(self) -> None:
         self.engine = wasmtime.Engine(_config())
-        self._modules: dict[bytes, wasmtime.Module] = {}
+        self._modules: dict[str, wasmtime.Module] = {}
         self._compiling = threading.Lock()
         self._ticks_left = 0
         self._ticking = threading.Lock()
 
-    def compile(self, code: bytes) -> wasmtime.Module:
+    def compile(self, code: bytes) -> Module:
         if not code.startswith(_MAGIC):
             raise BadPlugin("it is not a WebAssembly module; name the .wasm file of a built plugin")
-        digest = hashlib.sha256(code).digest()
+        digest = hashlib.sha256(code).hexdigest()
         with self._compiling:
             module = self._modules.pop(digest, None) or self._compile(code)
             self._modules[digest] = module  # the most recently used comes last
             if len(self._modules) > _CACHED_MODULES:
                 del self._modules[next(iter(self._modules))]
-        return module
+        return Module(module, digest, len(code))
 
     def _compile(self, code: bytes) -> wasmtime.Module:
         try:

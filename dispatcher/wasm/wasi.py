@@ -11,13 +11,13 @@ from dispatcher.wasm.errors import GuestFault
 from dispatcher.wasm.instance import Exited, HostFunction, Imports, Instance
 
 MODULE = "wasi_snapshot_preview1"
+ARGV = (b"plugin\0",)
 
 _SUCCESS, _BAD_DESCRIPTOR, _INVALID = 0, 8, 28
 _STDOUT, _STDERR = 1, 2
 _REALTIME = 0
 _MOST_VECTORS = 64
 _MOST_RANDOM_BYTES = 65536
-_PROGRAM_NAME = b"plugin\0"
 _SUBSCRIPTION = struct.Struct("<QB15xQ16x")  # user data, kind, a clock's timeout
 _EVENT = struct.Struct("<Q24x")  # user data; the zeros mean a clock, and no error
 _CLOCK = 0
@@ -29,14 +29,16 @@ def refusal(signature: str) -> HostFunction:
 
 
 def _args_sizes_get(guest: Instance, count: int, size: int) -> int:
-    guest.write(count, struct.pack("<I", 1))
-    guest.write(size, struct.pack("<I", len(_PROGRAM_NAME)))
+    guest.write(count, struct.pack("<I", len(ARGV)))
+    guest.write(size, struct.pack("<I", sum(map(len, ARGV))))
     return _SUCCESS
 
 
 def _args_get(guest: Instance, pointers: int, buffer: int) -> int:
-    guest.write(pointers, struct.pack("<I", buffer))
-    guest.write(buffer, _PROGRAM_NAME)
+    for index, argument in enumerate(ARGV):
+        guest.write(buffer, argument)
+        guest.write(pointers + 4 * index, struct.pack("<I", buffer))
+        buffer += len(argument)
     return _SUCCESS
 
 

@@ -1,0 +1,3 @@
+module multicluster-dispatcher.dev/sdk
+
+go 1.24

@@ -1,0 +1,5 @@
+//go:build !wasm
+
+package placement
+
+func emit(_ uint32, text string) { println(text) }
