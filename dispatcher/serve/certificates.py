@@ -6,6 +6,7 @@ from pathlib import Path
 import structlog
 
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.files import FileWatch
 
 log = structlog.get_logger()
 
@@ -13,7 +14,7 @@ log = structlog.get_logger()
 class ServingCertificate:
     def __init__(self, folder: Path) -> None:
         self._files = folder / "tls.crt", folder / "tls.key"
-        self._stamp = self._stamp_of_files()
+        self._watch = FileWatch(*self._files)
         try:
             self._current = self._load()
         except OSError as error:
@@ -27,8 +28,7 @@ class ServingCertificate:
     def _on_handshake(
         self, connection: ssl.SSLSocket | ssl.SSLObject, _: str | None, __: object
     ) -> None:
-        if (stamp := self._stamp_of_files()) != self._stamp:
-            self._stamp = stamp
+        if self._watch.changed():
             try:
                 self._current = self._load()
             except OSError as error:  # perhaps one file of the two is new so far
@@ -39,9 +39,3 @@ class ServingCertificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*self._files, password=b"")
         return context
-
-    def _stamp_of_files(self) -> list[tuple[int, int, int]]:
-        try:
-            return [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(Path.stat, self._files)]
-        except OSError:
-            return []

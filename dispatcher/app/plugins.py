@@ -1,0 +1,69 @@
+"""Builds the placement profiles with their plugins, and again when one of their files changes."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import anyio
+import structlog
+
+from dispatcher.app.blueprint import Blueprint, Option
+from dispatcher.controllers.profiles import Profiles
+from dispatcher.placement import BadProfile, Handle, Plugin, Registry, build_handles
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.files import FileWatch
+from dispatcher.wasm import WasmFactory
+
+log = structlog.get_logger()
+
+ENTRY_POINT_GROUP = "dispatcher.plugins"
+POLL_SECONDS = 1
+
+
+def handles_for(blueprint: Blueprint, wasm: WasmFactory) -> list[Handle]:
+    """It blocks while modules are fetched and compiled."""
+    installed = {entry.name: _lazily(entry) for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    registry = Registry(enabled=blueprint.plugins, available=installed, factories=[wasm])
+    try:
+        return build_handles(blueprint.configuration.placement, registry)
+    except BadProfile as error:
+        raise ConfigurationError(str(error)) from None
+
+
+class ProfileLoader:
+    def __init__(self, options: Sequence[Option]) -> None:
+        self._options = options
+        self._wasm = WasmFactory()
+        self._files = FileWatch()
+
+    async def load(self, blueprint: Blueprint) -> Profiles:
+        self._files.add(*blueprint.configuration.sources.files)
+        return Profiles(await self._build(blueprint))
+
+    async def reload_on_change(self, profiles: Profiles) -> None:
+        while True:
+            await anyio.sleep(POLL_SECONDS)
+            if not (changed := [*self._files.changed(), *self._wasm.files_changed()]):
+                continue
+            try:
+                profiles.replace(await self._build(Blueprint.of(self._options)))
+            except ConfigurationError as error:
+                log.error("Cannot reload; the profiles in force stay", error=str(error))
+            else:
+                files = [str(file) for file in changed]
+                log.info(
+                    "Reloaded the placement profiles; other settings need a restart", files=files
+                )
+
+    async def _build(self, blueprint: Blueprint) -> list[Handle]:
+        build = partial(handles_for, blueprint, self._wasm)
+        return await anyio.to_thread.run_sync(build, abandon_on_cancel=True)
+
+
+def _lazily(entry: EntryPoint) -> Callable[..., Plugin]:
+    def build(**args: Any) -> Plugin:
+        plugin: Plugin = entry.load()(**args)
+        return plugin
+
+    return build
