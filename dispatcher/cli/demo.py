@@ -1,0 +1,13 @@
+"""`dispatcher demo`"""
+
+import typer
+
+from dispatcher.cli.signals import run_until_signalled
+
+
+def demo() -> None:
+    """Start a local fleet, send a dozen Jobs through it, and show where each goes and why."""
+    from dispatcher.cli.tour.script import play
+
+    if stopped_by := run_until_signalled(play):
+        raise typer.Exit(128 + stopped_by)

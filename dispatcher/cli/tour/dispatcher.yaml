@@ -1,0 +1,13 @@
+apiVersion: multicluster-dispatcher.dev/v1alpha1
+kind: DispatcherConfiguration
+health: {healthProbeBindAddress: "0"}
+placement:
+  profiles:
+    - plugins:
+        multiPoint:
+          enabled: [{name: cost, weight: 10}]
+      pluginConfig:
+        - name: cost
+          args:
+            guestURL: builtin://cost
+            guestConfig: {label: price}
