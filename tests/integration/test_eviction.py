@@ -1,0 +1,178 @@
+"""Evictions on either side, and mirrors and copies that break or vanish."""
+
+from dispatcher.kube.meta import true_condition, uid_of
+from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kueue import api
+from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.kueue_standin import status
+from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
+from tests.support.dispatchers import dispatching
+from tests.support.fleet import Worker
+from tests.support.outcomes import claim_of, completes, emptied, running_on, start_running
+
+
+async def test_an_eviction_on_the_manager_stops_the_copy_and_frees_the_quota(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+        workload = await fleet.manager.workload_of(job)
+
+        await fleet.manager.set_active(workload, False)
+
+        await emptied(site)
+        await fleet.manager.workload_of(
+            job, lambda w: not (Workload(w).has_quota or claim_of(w).stands)
+        )
+        assert not (await fleet.manager.find(JOBS, job))["status"].get("active")
+
+        await fleet.manager.set_active(workload, True)
+        await completes(fleet, await running_on(fleet, job, attempt=1), job)
+
+
+async def test_a_job_preempted_on_the_manager_makes_way_and_runs_later(make_fleet):
+    fleet = await make_fleet(Worker("worker1"), manager_cpu="1")
+    urgent_labels = await fleet.priority(100)
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+
+        urgent, _ = await start_running(fleet, labels=urgent_labels)
+
+        await site.wait_until_gone(JOBS, job)
+        await completes(fleet, site, urgent)
+        await completes(fleet, await running_on(fleet, job, attempt=1), job)
+
+
+async def test_a_job_preempted_on_its_worker_is_dispatched_again(make_fleet):
+    fleet = await make_fleet(Worker("worker1", cpu="1"), Worker("worker2", cpu="1"))
+    urgent_labels = await fleet.priority(100)
+    async with dispatching(fleet):
+        job, first = await start_running(fleet)
+
+        await first.submit(seconds=FOREVER, labels=urgent_labels)
+
+        second = await running_on(fleet, job, attempt=1)
+        assert second is not first
+        assert await first.find(JOBS, job) is None
+        await completes(fleet, second, job)
+
+
+async def test_a_job_whose_copy_is_deleted_on_the_worker_is_dispatched_again(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+
+        await site.client.delete(JOBS, await site.find(JOBS, job))
+
+        await completes(fleet, await running_on(fleet, job, attempt=1), job)
+
+
+async def test_an_evicted_job_gives_up_its_quota_though_its_copy_has_vanished(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+    await site.client.delete(JOBS, await site.find(JOBS, job))
+    await fleet.manager.set_active(await fleet.manager.workload_of(job), False)
+    await fleet.manager.workload_of(job, "Evicted")
+
+    async with dispatching(fleet):
+        await fleet.manager.workload_of(job, lambda found: not Workload(found).has_quota)
+
+
+async def test_a_mirror_that_is_out_of_sync_is_replaced_and_the_job_is_not_finished(fleet):
+    async with dispatching(fleet):
+        job, first = await start_running(fleet)
+        mirror = await first.workload_of(job)
+
+        await first.write_status(mirror, lambda w: status.finished(w, "OutOfSync", "Rewritten"))
+
+        second = await running_on(fleet, job, attempt=1)
+        assert second is not first
+        assert not true_condition(await fleet.manager.workload_of(job), "Finished")
+        await emptied(first)
+
+
+async def test_an_eviction_that_the_dispatcher_slept_through_still_replaces_the_copy(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+    old = await site.find(JOBS, job)
+    await site.write_status(
+        await site.workload_of(job), lambda w: status.finished(w, "OutOfSync", "")
+    )
+    await fleet.manager.evict(await fleet.manager.workload_of(job))
+    await fleet.manager.client.patch(
+        JOBS, Key.of(job), {"status": {"active": 0, "ready": 0}}, subresource="status"
+    )
+    await fleet.manager.workload_of(
+        job, lambda w: Workload(w).has_quota and not Workload(w).eviction
+    )
+
+    async with dispatching(fleet):
+        site = await running_on(fleet, job, attempt=1)
+
+        new = await site.find(JOBS, job)
+        assert uid_of(new) != uid_of(old)
+        assert Stamp.on(new).attempt == "1"
+
+
+async def test_a_jobs_counters_do_not_fall_after_a_redispatch(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet, pods=2)
+        one_pod = Key.of((await site.running_pods(job))[0])
+        await site.client.patch(PODS, one_pod, {"metadata": {"annotations": {RUN_SECONDS: "0"}}})
+        await fleet.manager.wait_for(JOBS, job, lambda found: found["status"].get("succeeded"))
+
+        await fleet.manager.evict(await fleet.manager.workload_of(job))
+
+        site = await running_on(fleet, job, attempt=1)
+        again = await fleet.manager.wait_for(
+            JOBS, job, lambda found: found["status"].get("active") == 2
+        )
+        assert again["status"]["succeeded"] == 1
+        assert (await completes(fleet, site, job))["status"]["succeeded"] == 2
+
+
+async def test_a_job_that_finished_just_before_its_eviction_does_not_run_again(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+    await site.finish_pods(job)
+    await site.wait_for(JOBS, job, "Complete")
+    await fleet.manager.evict(await fleet.manager.workload_of(job))
+    await fleet.manager.wait_for(JOBS, job, lambda found: found["spec"]["suspend"])
+    for worker in fleet.workers.values():
+        worker.link.requests.clear()
+
+    async with dispatching(fleet):
+        done = await fleet.manager.wait_for(JOBS, job, "Complete")
+
+        assert not true_condition(done, "Suspended")
+        await fleet.manager.workload_of(job, "Finished")
+        await emptied(*fleet.workers.values())
+        assert not any(r.method == "POST" for s in fleet.workers.values() for r in s.link.requests)
+
+
+async def test_a_job_with_no_time_to_live_after_finishing_still_reports_its_result(fleet):
+    manifest = fleet.manager.job(seconds=FOREVER)
+    manifest["spec"]["ttlSecondsAfterFinished"] = 0
+    async with dispatching(fleet):
+        job = await fleet.manager.client.create(JOBS, manifest)
+        site = await running_on(fleet, job)
+    await site.finish_pods(job)
+    assert "ttlSecondsAfterFinished" not in (await site.wait_for(JOBS, job, "Complete"))["spec"]
+    site.link.requests.clear()
+
+    async with dispatching(fleet):
+        await fleet.manager.wait_until_gone(JOBS, job)  # as the manager does with a finished one
+
+        await emptied(site)
+        assert not any(r.method == "POST" for r in site.link.requests)
+
+
+async def test_a_copy_whose_mirror_has_gone_is_collected(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+    mirror = await site.workload_of(job)
+    await site.client.delete(api.WORKLOADS, mirror)
+    await fleet.manager.client.delete(JOBS, job)
+    await fleet.manager.wait_until_gone(api.WORKLOADS, mirror)
+    await site.wait_until_gone(api.WORKLOADS, mirror)
+
+    async with dispatching(fleet):
+        await emptied(site)

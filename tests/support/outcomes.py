@@ -1,0 +1,108 @@
+"""Questions that tests ask of a fleet in which a dispatcher is at work."""
+
+import orjson
+
+from dispatcher.kube.meta import condition_of, uid_of
+from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kueue.api import ADMISSION_CHECKS, MULTIKUEUE_CLUSTERS, WORKLOADS
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.manifests import FOREVER
+from tests.support.waiting import eventually
+
+
+def check_of(fleet, workload):
+    return next((each for each in Workload(workload).checks if each.name == fleet.check), None)
+
+
+def claim_of(workload):
+    return Claim.on(Workload(workload))
+
+
+async def check_saying(fleet, job, *words):
+    """The job's Workload, once our check's message has all those words."""
+    __tracebackhide__ = True
+
+    def says(workload):
+        check = check_of(fleet, workload)
+        return check and all(word in check.message for word in words)
+
+    return await fleet.manager.workload_of(job, says)
+
+
+async def start_running(fleet, name=None, **options):
+    """A Job that runs until it is told to end, and its worker, once the manager sees it run."""
+    job = await fleet.submit(name, seconds=FOREVER, **options)
+    return job, await running_on(fleet, job)
+
+
+async def running_on(fleet, job, attempt=0):
+    __tracebackhide__ = True
+    await fleet.manager.workload_of(
+        job, lambda found: Workload(found).attempt >= attempt and Workload(found).cluster_name
+    )
+    site = await fleet.worker_of(job)
+    await site.wait_until_running(job)
+    await fleet.manager.wait_for(JOBS, job, lambda found: found["status"].get("ready"))
+    return site
+
+
+async def pod_uids(site, job):
+    return {uid_of(pod) for pod in await site.running_pods(job)}
+
+
+async def completes(fleet, site, job):
+    __tracebackhide__ = True
+    await site.finish_pods(job)
+    return await fleet.manager.wait_for(JOBS, job, "Complete")
+
+
+async def emptied(*sites):
+    """Waits until the workers have no Job, Workload or Pod."""
+    __tracebackhide__ = True
+
+    async def leftovers():
+        return [
+            f"{site.name} {kind.kind} {obj['metadata']['name']}"
+            for site in sites
+            for kind in (JOBS, WORKLOADS, PODS)
+            for obj in await site.list(kind)
+        ]
+
+    await eventually(leftovers, lambda found: not found)
+
+
+async def cluster_becomes(fleet, site, reason):
+    """The condition `Active` of the worker's MultiKueueCluster, once it has that reason."""
+    __tracebackhide__ = True
+    return await _active_for(fleet, MULTIKUEUE_CLUSTERS, site.name, reason)
+
+
+async def check_becomes(fleet, reason):
+    __tracebackhide__ = True
+    return await _active_for(fleet, ADMISSION_CHECKS, fleet.check, reason)
+
+
+async def change_cluster(fleet, site, **patch):
+    await fleet.manager.client.patch(MULTIKUEUE_CLUSTERS, Key("", site.name), patch)
+
+
+async def _active_for(fleet, resource, name, reason):
+    __tracebackhide__ = True
+
+    async def active():
+        return condition_of(await fleet.manager.client.get(resource, Key("", name)), "Active")
+
+    return await eventually(active, lambda found: found and found["reason"] == reason)
+
+
+async def rejection_of(fleet):
+    """The message of the first rejection. Kueue soon resets the check, so the link is asked."""
+    __tracebackhide__ = True
+
+    def messages():
+        applied = (r for r in fleet.manager.link.requests if "force" in r.query and r.status == 200)
+        checks = (check for r in applied for check in Workload(orjson.loads(r.body)).checks)
+        return [check.message for check in checks if check.state == "Rejected"]
+
+    return (await eventually(messages))[0]
