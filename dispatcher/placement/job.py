@@ -49,10 +49,16 @@ class Job:
         failed_on: Iterable[str] = (),
         claim_templates: Iterable[Json] = (),
     ) -> "Job":
-        """`metadata` is the job's. Without it, the Workload's own stands in."""
+        """`metadata` is the job's. Without it, the Workload's own stands in.
+
+        Of the namespace's `claim_templates`, only those that its pods name are looked at.
+        """
         own, spec = workload["metadata"], workload["spec"]
         metadata = metadata or own
         key = Key.of(workload)
+        pod_sets = tuple(map(PodSet.from_json, spec.get("podSets") or ()))
+        claimed = {name for each in pod_sets for name in each.claim_templates}
+        claims = [t for t in claim_templates if Key.of(t).name in claimed] if claimed else []
         return cls(
             key=key,
             uid=own.get("uid") or str(key),
@@ -63,9 +69,9 @@ class Job:
             queue=spec.get("queueName", ""),
             priority=spec.get("priority") or 0,
             created=own.get("creationTimestamp") or "",
-            pod_sets=tuple(map(PodSet.from_json, spec.get("podSets") or ())),
+            pod_sets=pod_sets,
             metered=_metered(workload),
-            device_classes=frozenset().union(*map(_device_classes, claim_templates)),
+            device_classes=frozenset().union(*map(_device_classes, claims)),
             failed_on=tuple(failed_on),
         )
 

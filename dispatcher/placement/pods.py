@@ -58,6 +58,12 @@ class PodSet:
         return tuple(Toleration.from_json(each) for each in self.spec.get("tolerations") or ())
 
     @property
+    def claim_templates(self) -> tuple[str, ...]:
+        """The names of its ResourceClaimTemplates."""
+        claims = self.spec.get("resourceClaims") or ()
+        return tuple(name for each in claims if (name := each.get("resourceClaimTemplateName")))
+
+    @property
     def images(self) -> tuple[str, ...]:
         containers = (*(self.spec.get("initContainers") or ()), *self.spec.get("containers", ()))
         return tuple(each["image"] for each in containers if each.get("image"))

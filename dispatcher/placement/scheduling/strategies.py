@@ -89,8 +89,8 @@ class BestFit:
 
     def __init__(self, max_nominations: int) -> None:
         self._max_nominations = min(max_nominations, MAX_NOMINATIONS)
-        self._tried: set[str] = set()  # the clusters of unknown quota in this lap
-        self._laps = 0
+        self._last_tried: dict[str, int] = {}  # the turn at which each was last a nominee
+        self._turns = 0
         self._last_turn = -math.inf
 
     def next_move(self, situation: Situation) -> Move | None:
@@ -116,8 +116,9 @@ class BestFit:
             return math.inf
         if self._last_turn == -math.inf:  # its nominees were taken over
             self._last_turn = situation.now
-        delay = backoff(0.5, 30, 2 * self._laps + 1)
-        if self._laps:
+        laps = self._turns // sum(each.fit.room is Room.UNKNOWN for each in situation.candidates)
+        delay = backoff(0.5, 30, 2 * laps + 1)
+        if laps:
             delay = max(delay, situation.waiting_jobs / ROTATIONS_A_SECOND)
         return self._last_turn + delay
 
@@ -141,12 +142,10 @@ class BestFit:
         unknown = self._unknown(situation)
         if not unknown:
             return None
-        self._tried.update(situation.attempt.nominees)
-        if all(each.name in self._tried for each in unknown):
-            self._tried = set(situation.attempt.nominees)
-            self._laps += 1
+        self._turns += 1
         self._last_turn = situation.now
-        return next(each for each in unknown if each.name not in self._tried)
+        self._last_tried |= dict.fromkeys(situation.attempt.nominees, self._turns)
+        return min(unknown, key=lambda each: self._last_tried.get(each.name, 0))
 
     def _spare(self, situation: Situation) -> str | None:
         """The nominee that should make way for a new one, if any should."""

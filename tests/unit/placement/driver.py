@@ -1,0 +1,92 @@
+"""Plays the controller's part for a Scheduler, one step at a time."""
+
+from dataclasses import replace
+
+from dispatcher.kube.resources import Key
+from dispatcher.kueue import api
+from dispatcher.placement import ClusterFacts, Mirror, MirrorState, Request, Scheduler
+from tests.unit.placement.objects import add_worker, cluster_queue, handles, job
+
+PENDING = Mirror(MirrorState.PENDING)
+REFUSED = Mirror(MirrorState.REFUSED, "insufficient unused quota")
+HOLDS_QUOTA = Mirror(MirrorState.HOLDS_QUOTA)
+ROOMY = cluster_queue(cpu=4)
+FULL = cluster_queue(cpu=4, used=4)
+
+
+class Driver:
+    def __init__(self, queues, *extra, **profile):
+        self.scheduler = Scheduler(handles(*extra, **profile))
+        self.clusters = tuple(queues)
+        self.requests = {}
+        self.now = 0.0
+        self.cycles = []
+        for name, queue in queues.items():
+            add_worker(self.scheduler.snapshot, name, *([queue] if queue else []))
+
+    def enqueue(self, of=None, **request):
+        of = of or job()
+        self.requests[of.name] = Request(job=of, **{"clusters": self.clusters, **request})
+        self.scheduler.submit(self.requests[of.name], self.now)
+
+    def submit(self, of=None, **request):
+        self.enqueue(of, **request)
+        self.drain()
+        return self.nominations(of.name if of else "job")
+
+    def update(self, name="job", **changes):
+        self.requests[name] = replace(self.requests[name], **changes)
+        self.scheduler.submit(self.requests[name], self.now)
+        self.drain()
+        return self.nominations(name)
+
+    def report(self, mirror, name="job"):
+        """Store the nominations, with this for the mirror of each."""
+        return self.update(name, nominations=dict.fromkeys(self.nominations(name), mirror))
+
+    def refuse_all(self, name="job"):
+        while self.nominations(name) != tuple(self.requests[name].nominations):
+            self.report(REFUSED, name)
+        return self.nominations(name)
+
+    def drain(self):
+        while decision := self.scheduler.next_decision(self.now):
+            self.cycles.append(decision.key.name)
+
+    def wait(self, seconds):
+        end = self.now + seconds
+        while (due := self.scheduler.next_due()) is not None and due <= end:
+            self.now = max(self.now, due)
+            self.drain()
+        self.now = end
+
+    def set_queue(self, cluster, queue):
+        self.scheduler.set_object(cluster, api.CLUSTER_QUEUES, Key.of(queue), queue)
+        self.wait(0)
+
+    def set_cluster(self, cluster, **facts):
+        self.scheduler.set_cluster(cluster, ClusterFacts(**facts))
+        self.wait(0)
+
+    def pre_bind(self, cluster, name="job"):
+        stored = {**self.requests[name].nominations, cluster: HOLDS_QUOTA}
+        self.requests[name] = replace(self.requests[name], nominations=stored)
+        return self.scheduler.pre_bind(self.requests[name], cluster, self.now)
+
+    def bound(self, cluster, name="job"):
+        of = self.requests[name].job
+        self.scheduler.bound(of.key, cluster, of.annotations, self.now)
+        self.drain()
+
+    def withdraw(self, name="job"):
+        self.scheduler.withdraw(Key("team", name))
+        self.drain()
+
+    def nominations(self, name="job"):
+        return self.scheduler.decision_for(Key("team", name)).nominations
+
+    def account(self, name="job"):
+        return self.scheduler.decision_for(Key("team", name)).account
+
+    def used(self, cluster):
+        return self.scheduler.snapshot.cluster(job(), cluster).queue.totals["cpu"].used / 1000
