@@ -1,6 +1,6 @@
 """Performs a plan's actions, and puts each answer into the cache that the next decision reads."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import assert_never
 
 import anyio
@@ -29,7 +29,7 @@ class Executor:
         fleet: Fleet,
         situation: Situation,
         notes: Notes,
-        why_not_bind: Callable[[str], str | None],
+        why_not_bind: Callable[[str], Awaitable[str | None]],
     ) -> None:
         self._manager = manager
         self._fleet = fleet
@@ -59,7 +59,7 @@ class Executor:
                     action
                 )
             case plan.PreBind(cluster):
-                if objection := self._why_not_bind(cluster):
+                if objection := await self._why_not_bind(cluster):
                     raise Refused(cluster, objection)
             case plan.Shun(cluster, reason):
                 self._shun(cluster, reason)

@@ -1,7 +1,9 @@
 """Runs the scheduler: tells it which jobs wait, and wakes those that it has decided on."""
 
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 
 import anyio
 
@@ -15,6 +17,8 @@ from dispatcher.kube.resources import Key
 from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Handle, Job, Mirror, MirrorState, Request, Scheduler
+
+_SLOW_TURN_SECONDS = 0.02
 
 
 class Placer:
@@ -32,15 +36,16 @@ class Placer:
         self._on_decision = on_decision
         self._scheduler = Scheduler(handles, on_wake=self._stir)
         self._stirred = anyio.Event()
+        self._plugins = anyio.Lock()
 
     async def run(self) -> None:
         with FleetFeed(self._observer, self._scheduler, self._stir).connected():
             while True:
                 self._stirred = anyio.Event()
-                if decision := self._scheduler.next_decision(anyio.current_time()):
-                    self._on_decision(decision.key)
-                    await anyio.lowlevel.checkpoint()  # plugins run here, so let all else run too
-                    continue
+                async with self._turn():
+                    if decision := self._scheduler.next_decision(anyio.current_time()):
+                        self._on_decision(decision.key)
+                        continue
                 due = self._scheduler.next_due()
                 with anyio.CancelScope(deadline=math.inf if due is None else due):
                     await self._stirred.wait()
@@ -73,10 +78,20 @@ class Placer:
             self._scheduler.withdraw(key)
         self._stir()
 
-    def why_not_bind(self, situation: Situation, notes: Notes, cluster: str) -> str | None:
+    async def why_not_bind(self, situation: Situation, notes: Notes, cluster: str) -> str | None:
         request = self._request(situation, notes)
-        self._stir()
-        return self._scheduler.pre_bind(request, cluster, anyio.current_time())
+        async with self._turn():
+            self._stir()
+            return self._scheduler.pre_bind(request, cluster, anyio.current_time())
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Plugins block the event loop. Slow ones get half of it, or the Lease could starve."""
+        async with self._plugins:
+            began = time.perf_counter()
+            yield
+            if (spent := time.perf_counter() - began) > _SLOW_TURN_SECONDS:
+                await anyio.sleep(spent)
 
     def _request(self, situation: Situation, notes: Notes) -> Request:
         workload, job, check = situation.workload, situation.job, situation.check
