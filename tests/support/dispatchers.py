@@ -91,6 +91,10 @@ class Command:
         __tracebackhide__ = True
         await eventually(lambda: self.output, lambda output: text in output, timeout=timeout)
 
+    def logged(self, words):
+        """The first log entry that has those words."""
+        return next(orjson.loads(line) for line in self.output.splitlines() if words in line)
+
     async def exit_status(self):
         """Waits for its end, and for the last of its output."""
         await self._has_closed.wait()

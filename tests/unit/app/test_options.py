@@ -1,0 +1,117 @@
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+
+import dispatcher
+from dispatcher import ConfigurationError, Dispatcher, Plugin, Resource
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.blueprint import Blueprint
+from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
+from dispatcher_adapters import BatchJob
+
+
+class RenderJob(BatchJob):
+    name = "acme.example/renderjob"
+    resource = Resource("acme.example", "v1", "RenderJob", "renderjobs")
+
+
+def adapters_of(*options):
+    return list(build_registry(Blueprint.of(options)))
+
+
+def test_the_job_adapter_is_found_through_its_entry_point():
+    assert [type(adapter) for adapter in adapters_of()] == [BatchJob]
+
+
+def test_the_first_with_adapters_replaces_and_a_later_one_adds_or_updates():
+    first, second, job = RenderJob(), RenderJob(), BatchJob()
+
+    assert adapters_of(dispatcher.with_adapters(first)) == [first]
+    assert adapters_of(dispatcher.with_adapters(first), dispatcher.with_adapters(job, second)) == [
+        second,
+        job,
+    ]
+
+
+def test_a_misspelt_adapter_is_refused_with_the_nearest_name():
+    with pytest.raises(
+        ConfigurationError, match=r"no adapter 'batch/jobs'.*did you mean batch/job\?"
+    ):
+        Dispatcher(dispatcher.with_enabled_adapters("batch/jobs"))
+
+
+def test_kueues_frameworks_without_an_adapter_are_passed_over(tmp_path):
+    file = tmp_path / "kueue.yaml"
+    file.write_text(
+        "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
+        "integrations: {frameworks: [batch/job, ray.io/rayjob]}\n"
+    )
+
+    assert [adapter.name for adapter in adapters_of(dispatcher.with_config(file))] == ["batch/job"]
+
+
+def test_options_and_files_apply_in_order(tmp_path):
+    file = tmp_path / "config.yaml"
+    file.write_text(f"apiVersion: {API_VERSION}\nkind: {KIND}\norigin: file\nnamespace: file\n")
+
+    options = (
+        dispatcher.with_origin("early"),
+        dispatcher.with_config(file),
+        dispatcher.with_namespace("late"),
+    )
+    configuration = Blueprint.of(options).configuration
+
+    assert (configuration.origin, configuration.namespace) == ("file", "late")
+
+
+def test_each_setting_that_has_an_effect_has_an_option():
+    command = {"apiVersion": "client.authentication.k8s.io/v1", "command": "login"}
+    options = [
+        dispatcher.with_access_providers({"name": "p", "execConfig": command}),
+        dispatcher.with_controller_name("acme.example/dispatcher"),
+        dispatcher.with_enabled_adapters("batch/job"),
+        dispatcher.with_gc_interval("90s"),
+        dispatcher.with_health_probe_address("0"),
+        dispatcher.with_kubeconfig_dir("/kubeconfigs"),
+        dispatcher.with_leader_election(lease_duration=30),
+        dispatcher.with_mode("Nominate"),
+        dispatcher.with_namespace("acme"),
+        dispatcher.with_namespace_selector({"matchLabels": {"a": "b"}}),
+        dispatcher.with_origin("acme"),
+        dispatcher.with_placement(spill_after="1s"),
+        dispatcher.with_webhook(":9443", "/certs"),
+        dispatcher.with_worker_lost_timeout(timedelta(minutes=1)),
+    ]
+
+    configured = Blueprint.of(options).configuration
+
+    unchanged = {name for name, value in Configuration() if getattr(configured, name) == value}
+    assert unchanged == {"dependencies", "descheduler", "estimator", "metrics", "retain_finished"}
+
+
+@pytest.mark.parametrize(
+    ("make_option", "cause"),
+    [
+        (lambda: dispatcher.with_adapters(BatchJob), "instances of JobAdapter"),
+        (lambda: dispatcher.with_plugins(Plugin), "instances of Plugin"),
+        (lambda: dispatcher.with_controller_name("plain"), "controllerName: must be a domain"),
+        (lambda: dispatcher.with_placement(spil_after="1s"), "did you mean spillAfter"),
+    ],
+)
+def test_a_bad_option_names_its_cause(make_option, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        Dispatcher(make_option())
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, dispatcher.cli.main; print(*sys.modules)"
+
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+
+    assert {"aiohttp", "kubernetes_asyncio", "rattler", "wasmtime"}.isdisjoint(
+        loaded.stdout.split()
+    )
