@@ -1,0 +1,128 @@
+"""One chaos run, on a sandbox that is already up."""
+
+import shutil
+import traceback
+from contextlib import suppress
+
+import anyio
+
+from dispatcher.kueue.names import ON_WORKER_LOST
+from tests.chaos.faults import Faults
+from tests.chaos.judge import judge
+from tests.chaos.replicas import Replicas
+from tests.chaos.report import Report
+from tests.chaos.script import SUBMITTING_SECONDS, write_script
+from tests.chaos.watcher import Watcher
+from tests.support.fleet import Fleet, Worker
+from tests.support.waiting import eventually
+
+WORKERS = ("worker1", "worker2", "worker3")
+_WORKER_CPU = "12"  # enough at most times, but not while the other workers are away
+_ROUND_LIMIT_SECONDS = 120
+_FINISH_LIMIT_SECONDS = 90
+_CLEAN_UP_LIMIT_SECONDS = 60
+_PROGRESS_SECONDS = 10
+
+
+async def run_chaos(sandbox, *, jobs, seed, evidence, progress=lambda _: None):
+    """Returns a `Report`. If that has problems, the folder `evidence` has logs and histories."""
+    script = write_script(jobs, WORKERS, seed)
+    clients = {
+        each.name: each.client for each in (sandbox.manager, *map(sandbox.workers.get, WORKERS))
+    }
+    async with (
+        Fleet.carve(sandbox, *(Worker(name, cpu=_WORKER_CPU) for name in WORKERS)) as fleet,
+        Watcher.start(clients, fleet.namespace) as watcher,
+    ):
+        run = _Run(fleet, watcher, seed, progress)
+        report = await run.play(script)
+        if report.problems:
+            run.keep_evidence(report, evidence)
+        return report
+
+
+class _Run:
+    def __init__(self, fleet, watcher, seed, progress):
+        self._fleet = fleet
+        self._watcher = watcher
+        self._replicas = Replicas(fleet)
+        self._faults = Faults(fleet, self._replicas, watcher, seed)
+        self._progress = progress
+        self._submitted = []
+
+    async def play(self, script):
+        watcher, faults = self._watcher, self._faults
+        leaked, mishaps = [], []
+        try:
+            async with self._replicas.running(), anyio.create_task_group() as tasks:
+                tasks.start_soon(self._show_progress, sum(len(each.jobs) for each in script))
+                for each in script:
+                    await self._play_round(each)
+                leaked = await self._wind_down()
+                tasks.cancel_scope.cancel()
+        except Exception:  # noqa: BLE001 - the logs say why, and would go with the sandbox
+            mishaps.append(f"the run was cut short:\n{traceback.format_exc()}")
+        verdict = judge(self._submitted, watcher.sightings, faults.partitions)
+        mishaps += self._replicas.crashes
+        return Report(len(self._submitted), verdict, faults.counts, leaked, watcher.gaps, mishaps)
+
+    def keep_evidence(self, report, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for log in self._fleet.sandbox.folder.glob("*.log"):
+            shutil.copy(log, folder)
+        for number, command in enumerate(self._replicas.commands, 1):
+            (folder / f"dispatcher-{number}.log").write_text(command.output)
+        problems = "\n".join(report.problems)
+        (folder / "report.txt").write_text(f"{report.table()}\n{problems}\n")
+        (folder / "faults.txt").write_text("\n".join(self._faults.log) + "\n")
+        sightings = sorted(self._watcher.sightings, key=lambda each: each.version)
+        for job in self._submitted:
+            if job.name in problems:
+                lines = [job, *(each for each in sightings if each.job == job.name)]
+                (folder / f"{job.name}.txt").write_text("".join(f"{each}\n" for each in lines))
+
+    async def _play_round(self, round_):
+        with anyio.fail_after(_ROUND_LIMIT_SECONDS):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._submit, round_.jobs)
+                for lane in round_.lanes:
+                    tasks.start_soon(self._faults.run, lane)
+        self._fleet.sandbox.check()
+        for site in self._fleet.sites:
+            site.link.requests.clear()
+
+    async def _submit(self, jobs):
+        for job in jobs:
+            await self._fleet.submit(
+                job.name,
+                pods=job.pods,
+                seconds=job.seconds,
+                exit_code=job.exit_code,
+                annotations={ON_WORKER_LOST: "Wait"} if job.waits else {},
+            )
+            self._submitted.append(job)
+            await anyio.sleep(SUBMITTING_SECONDS / len(jobs))
+
+    async def _wind_down(self):
+        """Gives jobs time to end and workers time to empty. Returns what the workers still hold."""
+        watcher = self._watcher
+        with suppress(AssertionError):  # the judge names those that are missing
+            await eventually(
+                lambda: len(watcher.ended) == len(self._submitted), timeout=_FINISH_LIMIT_SECONDS
+            )
+        with suppress(AssertionError):
+            await eventually(
+                watcher.objects_on_workers, lambda left: not left, timeout=_CLEAN_UP_LIMIT_SECONDS
+            )
+        leaked = await watcher.objects_on_workers()
+        await watcher.catch_up()
+        return leaked
+
+    async def _show_progress(self, total):
+        began = anyio.current_time()
+        while True:
+            await anyio.sleep(_PROGRESS_SECONDS)
+            self._progress(
+                f"{anyio.current_time() - began:4.0f} s: {len(self._submitted)} of {total} jobs "
+                f"submitted, {len(self._watcher.ended)} ended, {self._faults.counts.total()} faults"
+            )
