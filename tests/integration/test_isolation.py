@@ -24,7 +24,6 @@ from tests.support.outcomes import (
     running_on,
     start_running,
 )
-from tests.support.waiting import eventually
 
 
 async def test_a_workers_own_job_of_the_same_name_is_left_alone_and_ours_goes_elsewhere(make_fleet):
@@ -242,5 +241,5 @@ async def test_two_dispatchers_share_a_manager_and_its_workers(make_fleet):
 
     for one, other in ((ours, theirs), (theirs, ours)):
         writes = [r.path for site in one.sites for r in site.link.requests if r.is_write]
-        assert await eventually(lambda writes=writes: writes)
+        assert writes
         assert not [path for path in writes if other.name in path]

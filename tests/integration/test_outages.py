@@ -88,9 +88,9 @@ async def test_a_restart_concludes_nothing_from_a_worker_that_has_yet_to_answer(
         await start_running(fleet)  # on the other worker, which shows that we are at work
         await site.link.heal()
 
+        assert await pod_uids(site, job) == pods
         await completes(fleet, site, job)
         assert Workload(await fleet.manager.workload_of(job)).attempt == 0
-    assert len(pods) == 1
 
 
 async def test_a_brief_outage_does_not_evict_a_job_that_is_older_than_the_timeout(fleet):

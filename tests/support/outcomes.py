@@ -1,7 +1,5 @@
 """Questions that tests ask of a fleet in which a dispatcher is at work."""
 
-import orjson
-
 from dispatcher.kube.meta import condition_of, uid_of
 from dispatcher.kube.resources import JOBS, PODS, Key
 from dispatcher.kueue.api import ADMISSION_CHECKS, MULTIKUEUE_CLUSTERS, WORKLOADS
@@ -97,12 +95,11 @@ async def _active_for(fleet, resource, name, reason):
 
 
 async def rejection_of(fleet):
-    """The message of the first rejection. Kueue soon resets the check, so the link is asked."""
+    """What the owner of the first rejected Workload reads. Kueue moves it from the check."""
     __tracebackhide__ = True
 
-    def messages():
-        applied = (r for r in fleet.manager.link.requests if "force" in r.query and r.status == 200)
-        checks = (check for r in applied for check in Workload(orjson.loads(r.body)).checks)
-        return [check.message for check in checks if check.state == "Rejected"]
+    async def messages():
+        workloads = map(Workload, await fleet.manager.list(WORKLOADS))
+        return [each.eviction["message"] for each in workloads if each.eviction]
 
     return (await eventually(messages))[0]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from dispatcher.kube.backoff import Backoff
 
 MESSAGE_INTERVAL_SECONDS = 5
-_SHUNNING = Backoff(first=2, longest=120)
-_FAILURES_THAT_MAKE_A_REFUSAL = 3
+_SHUNNING = Backoff(first=15, longest=300)  # long enough for the job to start elsewhere
+_FAILURES_THAT_MAKE_A_REFUSAL = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,7 @@ class Notes:
         return min((r.until for r in self._refusals.values() if r.until > now), default=math.inf)
 
     def shun(self, cluster: str, reason: str, now: float) -> None:
+        self._failed_creates.pop(cluster, None)
         earlier = self._refusals.get(cluster)
         if not (earlier and earlier.until > now):
             count = earlier.count + 1 if earlier else 1

@@ -76,9 +76,13 @@ class OnWorker:
             self._cache(kind).record(await client.create(kind, obj))
         except AlreadyExists:
             existing = await client.find(kind, Key.of(obj))
-            if existing and not self._belongs_here(kind, existing):
+            if not existing or self._belongs_here(kind, existing):
+                confirm(self._cache(kind), None, existing)
+                raise
+            # If it is ours, it is the copy of an earlier job of that name, and on its way out.
+            is_ours = self._fleet.is_ours(existing, self._cluster)
+            if not is_ours or self._notes.note_failed_create(self._cluster):
                 raise Refused(self._cluster, f"another {kind.kind} has that name there") from None
-            confirm(self._cache(kind), None, existing)
             raise
         except ApiError as error:
             if error.is_refusal or self._notes.note_failed_create(self._cluster):
