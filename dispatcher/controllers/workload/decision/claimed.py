@@ -3,12 +3,15 @@
 import math
 from dataclasses import replace
 
-from dispatcher.controllers.workload.decision.mirrors import follow_priority, why_not_running
+from dispatcher.controllers.workload.decision.mirrors import (
+    create_copy,
+    follow_priority,
+    why_not_running,
+)
 from dispatcher.controllers.workload.decision.plan import (
     Commit,
     ConfirmManager,
     ConfirmWorker,
-    Create,
     Finish,
     Nominate,
     Patch,
@@ -27,7 +30,6 @@ from dispatcher.controllers.workload.decision.reporting import (
 )
 from dispatcher.controllers.workload.decision.situation import Job, Remote, Situation
 from dispatcher.kueue.claim import Claim
-from dispatcher.kueue.mirroring import copy_of
 from dispatcher.kueue.workload import CheckState, Workload
 
 
@@ -70,9 +72,9 @@ class _Claimed:
         return Plan.of(Commit(self.cluster, message, frozenset(placed)))
 
     def _create_copy(self) -> Plan:
-        adapter, origin = self.job.adapter, self.situation.policy.origin
-        copy = copy_of(adapter.copy_of(self.job.json), self.workload, self.cluster, origin)
-        return Plan.of(Create(self.cluster, adapter.resource, copy))
+        """The plan that made the claim was cut short."""
+        create = create_copy(self.situation, self.workload, self.job, self.cluster)
+        return Plan.of(ConfirmManager(), create)
 
     def _follow(self) -> Plan:
         copy = self.remote.copy_of(self.job)
@@ -90,7 +92,9 @@ class _Claimed:
         # Only the mirror tells of the end, and the copy's last status may not have reached us.
         end = self.remote.end
         finish = (Finish(end["reason"], end["message"]),) if end else ()
-        return Plan.of(ConfirmWorker(self.cluster), *copy_status(self.job, self.remote), *finish)
+        has_copy = self.remote.copy_of(self.job) is not None
+        last_status = copy_status(self.job, self.remote) if has_copy else show_inactive(self.job)
+        return Plan.of(ConfirmWorker(self.cluster), *last_status, *finish)
 
     def _retry(self, trouble: str, *confirmation: ConfirmWorker) -> Plan:
         """Kueue answers with an eviction, which outdates the claim."""
@@ -110,6 +114,8 @@ class _Claimed:
         return self._release(ConfirmWorker(self.cluster))
 
     def _outlast_outage(self) -> Plan:
+        if write := save_result(self.job, self.remote):  # it ended just before we lost sight of it
+            return Plan(write)
         is_running = self.is_committed and not self.is_outdated
         if self.situation.is_lost(self.remote):
             return self._retry("the worker is lost") if is_running else self._release()

@@ -1,6 +1,6 @@
 """A Workload that is finished or deleted: save the result, and leave nothing behind."""
 
-from dispatcher.controllers.workload.decision.plan import ConfirmManager, Plan
+from dispatcher.controllers.workload.decision.plan import ConfirmManager, ConfirmWorker, Plan, Steps
 from dispatcher.controllers.workload.decision.removal import (
     remove,
     remove_copy,
@@ -8,8 +8,11 @@ from dispatcher.controllers.workload.decision.removal import (
     remove_strays,
 )
 from dispatcher.controllers.workload.decision.reporting import save_result, show_inactive
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.situation import Remote, Situation
 from dispatcher.kueue.claim import Claim
+
+# Without a Workload, a change to the job brings no decision about.
+_RECHECK_SECONDS = 1
 
 
 def decide_finished(situation: Situation, claim: Claim | None) -> Plan:
@@ -27,14 +30,21 @@ def decide_deleted(situation: Situation) -> Plan:
     holders = [remote for remote in situation.remotes.values() if remote.objects]
     if not (job and holders):
         return Plan().with_errands(remove_strays(situation))
-    for remote in holders:
-        if write := save_result(job, remote):
-            return Plan.of(ConfirmManager(), *write)
+    if write := next(filter(None, (save_result(job, remote) for remote in holders)), None):
+        return Plan((ConfirmManager(), *write), wake_at=situation.now + _RECHECK_SECONDS)
     inactive = show_inactive(job)
     if not inactive:
         return Plan().with_errands(remove_strays(situation))
-    # The claim went with the Workload. Only a copy still ties the job to a worker, so it goes last.
-    remote = max(holders, key=lambda each: each.copy is not None)
-    if remote.is_reachable or situation.is_lost(remote):
-        return Plan.of(ConfirmManager(), *remove_mirror(remote), *inactive, *remove_copy(remote))
+    remote = max(holders, key=lambda each: each.shows_a_copy)
+    plan = _stop(situation, remote, inactive)
+    return plan.with_errands(remove_strays(situation, keep=[remote.cluster]))
+
+
+def _stop(situation: Situation, remote: Remote, inactive: Steps) -> Plan:
+    """The claim went with the Workload. Only the copy still leads to the job, so it goes last."""
+    if remote.is_reachable:
+        confirmations = ConfirmManager(), ConfirmWorker(remote.cluster)
+        return Plan.of(*confirmations, *remove_mirror(remote), *inactive, *remove_copy(remote))
+    if situation.is_lost(remote):
+        return Plan.of(ConfirmManager(), *inactive)
     return Plan(wake_at=situation.lost_at(remote))

@@ -1,9 +1,9 @@
-"""Reading a mirror's state, and keeping it up to date."""
+"""Reading a mirror's state, keeping it up to date, and giving it its copy."""
 
-from dispatcher.controllers.workload.decision.plan import Patch, Steps
-from dispatcher.controllers.workload.decision.situation import Remote, Situation
+from dispatcher.controllers.workload.decision.plan import Create, Patch, Steps
+from dispatcher.controllers.workload.decision.situation import Job, Remote, Situation
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.kueue.mirroring import priority_patch
+from dispatcher.kueue.mirroring import copy_of, priority_patch
 from dispatcher.kueue.workload import Workload
 
 
@@ -37,3 +37,9 @@ def follow_priority(workload: Workload, remote: Remote) -> Steps:
     mirror = remote.mirror
     patch = priority_patch(workload, mirror) if mirror else None
     return (Patch(remote.cluster, WORKLOADS, mirror.json, patch),) if mirror and patch else ()
+
+
+def create_copy(situation: Situation, workload: Workload, job: Job, cluster: str) -> Create:
+    """Only ever straight after making or confirming the claim: a cached one may be long over."""
+    copy = copy_of(job.adapter.copy_of(job.json), workload, cluster, situation.policy.origin)
+    return Create(cluster, job.adapter.resource, copy)

@@ -2,7 +2,12 @@
 
 from collections.abc import Collection
 
-from dispatcher.controllers.workload.decision.plan import ConfirmManager, Delete, Steps
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmManager,
+    ConfirmWorker,
+    Delete,
+    Steps,
+)
 from dispatcher.controllers.workload.decision.situation import Remote, Situation
 from dispatcher.kube.meta import is_terminating, uid_of
 from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
@@ -38,10 +43,17 @@ def remove_strays(situation: Situation, *, keep: Collection[str] = ()) -> dict[s
         if cluster in keep or any(_may_be_one_worker(remote, other) for other in kept):
             continue
         if steps := remove(remote):
-            # If our view of the manager lags, this could be the job's rightful copy.
-            may_be_running = remote.copy or (remote.mirror and remote.mirror.owner)
-            errands[cluster] = (ConfirmManager(), *steps) if may_be_running else steps
+            errands[cluster] = (*_confirm_stray(remote), *steps)
     return errands
+
+
+def _confirm_stray(remote: Remote) -> Steps:
+    """A mirror that no copy has adopted needs no check: adoption would change its version."""
+    if not remote.shows_a_copy:
+        return ()
+    # If our view of the manager lags, this could be the job's rightful copy. If our view of the
+    # copies lags, the mirror is our only sign of one, and must not go before we have seen it.
+    return (ConfirmManager(),) if remote.copy else (ConfirmManager(), ConfirmWorker(remote.cluster))
 
 
 def _may_be_one_worker(remote: Remote, kept: Remote) -> bool:

@@ -35,7 +35,13 @@ def save_result(job: Job, remote: Remote) -> Steps:
 
 def _updated_from(job: Job, remote: Remote) -> Job:
     copy = remote.copy_of(job)
-    return job.with_status(job.adapter.status_from(job.json, copy)) if copy else job
+    updated = job.with_status(job.adapter.status_from(job.json, copy)) if copy else job
+    # The copy's cache may be behind the job's, and the API server lets nobody take an end back.
+    return job if _is_bound_to_end(job) and not _is_bound_to_end(updated) else updated
+
+
+def _is_bound_to_end(job: Job) -> bool:
+    return _without_copy(job).has_ended
 
 
 def _without_copy(job: Job) -> Job:

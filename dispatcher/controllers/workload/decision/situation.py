@@ -79,6 +79,11 @@ class Remote:
         return [each.json for each in (self.mirror, self.copy) if each]
 
     @property
+    def shows_a_copy(self) -> bool:
+        """A copy adopts its mirror before it starts, and either cache may be the first to tell."""
+        return bool(self.copy or (self.mirror and self.mirror.owner))
+
+    @property
     def end(self) -> Json | None:
         """The mirror's Finished condition, if that means that the job has ended."""
         finish = self.mirror.finish if self.mirror else None

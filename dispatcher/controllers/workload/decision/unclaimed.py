@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dispatcher.controllers.workload.decision.mirrors import (
+    create_copy,
     follow_priority,
     why_broken,
     why_not_running,
@@ -53,7 +54,7 @@ class _Unclaimed:
             return self._reject(f"{job.adapter.resource.kind} {job.key.name}: {refusal}")
         if remote := next(filter(self._is_worth_adopting, self.remotes), None):
             return Plan.of(self._claim_on(remote))
-        if holders := [r for r in self.remotes if r.copy and not situation.is_lost(r)]:
+        if holders := list(filter(self._may_run_an_earlier_copy, self.remotes)):
             return self._outlast_old_copies(holders)
         if inactive := show_inactive(job):
             if situation.fleet_is_settled:
@@ -63,14 +64,18 @@ class _Unclaimed:
 
     def _is_worth_adopting(self, remote: Remote) -> bool:
         """An earlier copy that got to the end, or one that stock made and had yet to commit."""
-        if not remote.is_reachable:
-            return False
-        if remote.has_result_of(self.job) or save_result(self.job, remote):
+        if save_result(self.job, remote) or (remote.is_reachable and remote.has_result_of(self.job)):
             return True
         copy = remote.copy_of(self.job)
         return bool(
             copy and not Stamp.on(copy) and self.situation.is_pending and self._admits(remote)
         )
+
+    def _may_run_an_earlier_copy(self, remote: Remote) -> bool:
+        """A deleted Workload took its claim along, so any of its mirrors may get a copy yet."""
+        stamp = Stamp.on(remote.mirror.json) if remote.mirror else None
+        is_left_over = stamp is not None and stamp.workload_uid != self.workload.uid
+        return (remote.shows_a_copy or is_left_over) and not self.situation.is_lost(remote)
 
     def _outlast_old_copies(self, holders: list[Remote]) -> Plan:
         situation = self.situation
@@ -125,12 +130,15 @@ class _Unclaimed:
             return remove(remote)
         if broken := why_broken(mirror):
             return (Shun(cluster, broken),)
+        if mirror.eviction and mirror.has_quota:
+            return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
         return follow_priority(self.workload, remote)
 
     def _claim(self, winner: Remote) -> Plan:
         """A copy sent under the last claim could land yet, and start under a new mirror there."""
         situation, former = self.situation, self.formerly_claimed
-        claim = PreBind(winner.cluster), self._claim_on(winner)
+        create = create_copy(situation, self.workload, self.job, winner.cluster)
+        claim = PreBind(winner.cluster), self._claim_on(winner), create
         if not former or former is winner or situation.is_lost(former):
             return Plan(claim)
         if situation.check and former.cluster in self.workload.nominations:
