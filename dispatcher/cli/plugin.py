@@ -54,15 +54,15 @@ def inspect(module: Module, guest_config: GuestConfig = "") -> None:
     typer.echo(f"SHA-256:           {plugin.module.sha256}")
 
 
-@app.command()
-def test(
+@app.command("test")
+def try_out(
     module: Module,
     guest_config: GuestConfig = "",
     cluster: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME:LABEL=VALUE,...",
-            help=f"Repeat for each. The default is {' '.join(_SAMPLE_FLEET)}",
+            help="Repeat for each. The default is three, labelled region, price and renewable.",
         ),
     ] = None,
     annotation: Annotated[

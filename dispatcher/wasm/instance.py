@@ -10,9 +10,10 @@ from typing import NamedTuple
 import wasmtime
 
 from dispatcher.wasm import limits
+from dispatcher.wasm.clock import TICK_SECONDS
 from dispatcher.wasm.errors import GuestFault
 from dispatcher.wasm.limits import MIB, Budget
-from dispatcher.wasm.runtime import TICK_SECONDS, Runtime, root_cause
+from dispatcher.wasm.runtime import Runtime, root_cause
 
 _U32 = 0xFFFFFFFF
 _OUTPUT_BYTES = 2048
@@ -50,7 +51,7 @@ class Instance:
         self, runtime: Runtime, module: wasmtime.Module, imports: Sequence[HostFunction]
     ) -> None:
         """Runs the guest's start-up code, and leaves the rest of the start budget to the caller."""
-        self._runtime = runtime
+        self._clock = runtime.clock
         self._store = wasmtime.Store(runtime.engine)
         self._store.set_limits(
             memory_size=limits.MEMORY_BYTES,
@@ -122,21 +123,20 @@ class Instance:
             except Exited as exited:  # TinyGo's main ends so, and its exports still work
                 if exited.code:
                     raise
-                self.grant(limits.START)
+                self._store.set_fuel(limits.START.fuel)  # exiting took it away
 
     def _run(self, function: Callable[..., object], *arguments: object) -> object:
-        """The clock bounds each call. Their sum counts CPU time, so that a stall is forgiven."""
         if self._seconds_left <= 0:
             raise self._out_of_time()
-        self._runtime.keep_time()
         self._store.set_epoch_deadline(math.ceil(self._seconds_left / TICK_SECONDS) + 1)
-        started = time.thread_time()
-        try:
-            result = function(*arguments)
-        except (wasmtime.Trap, wasmtime.WasmtimeError) as trap:
-            raise self._take_interruption() or self._explain(trap) from None
-        finally:
-            self._seconds_left -= time.thread_time() - started
+        with self._clock:
+            started = time.thread_time()
+            try:
+                result = function(*arguments)
+            except (wasmtime.Trap, wasmtime.WasmtimeError) as trap:
+                raise self._take_interruption() or self._explain(trap) from None
+            finally:
+                self._seconds_left -= time.thread_time() - started
         if interruption := self._take_interruption():
             raise interruption
         return result
@@ -150,7 +150,7 @@ class Instance:
     def _explain(self, trap: wasmtime.Trap | wasmtime.WasmtimeError) -> GuestFault:
         code = trap.trap_code if isinstance(trap, wasmtime.Trap) else None
         if code is wasmtime.TrapCode.OUT_OF_FUEL:
-            return GuestFault(f"ran out of fuel (the limit is {self._budget.fuel:,} instructions)")
+            return GuestFault(f"ran out of fuel (the limit is {self._budget.fuel:,} units)")
         if code is wasmtime.TrapCode.INTERRUPT:
             return self._out_of_time()
         return self._with_output(f"trapped ({root_cause(trap).removeprefix('wasm trap: ')})")

@@ -15,19 +15,19 @@ LOG_LINES = 100  # for each budget; the rest are dropped
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """Shared by a series of calls. A unit of fuel is about one instruction."""
+    """Shared by a series of calls. A unit of fuel buys an instruction, or a byte copied."""
 
     fuel: int
     seconds: float
 
 
-START = Budget(fuel=1_000_000_000, seconds=1.0)
+START = Budget(fuel=5_000_000_000, seconds=1.0)
 
 
 def decision_budget(clusters: int) -> Budget:
     """For all the calls of one decision together, since they block the event loop."""
     shares = min(max(clusters, 100), 1000)
-    return Budget(fuel=shares * 1_000_000, seconds=shares / 1000)
+    return Budget(fuel=shares * 5_000_000, seconds=shares / 1000)
 
 
 def shortened(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The wasmtime engine: compiles modules, and keeps the time for those that run.
+"""The wasmtime engine: its settings, and the modules that it has compiled.
 
 Compiled modules are cached in memory alone. They are native code, and one read back from a disk
 would run outside the sandbox if anyone had changed it.
@@ -6,16 +6,14 @@ would run outside the sandbox if anyone had changed it.
 
 import hashlib
 import threading
-import time
 from typing import NamedTuple
 
 import wasmtime
 
+from dispatcher.wasm.clock import Clock
 from dispatcher.wasm.errors import BadPlugin
 from dispatcher.wasm.limits import shortened
 
-TICK_SECONDS = 0.01
-_IDLE_TICKS = 200  # longer than any budget
 _CACHED_MODULES = 32
 _MAGIC = b"\0asm"
 
@@ -31,10 +29,9 @@ class Runtime:
 
     def __init__(self) -> None:
         self.engine = wasmtime.Engine(_config())
+        self.clock = Clock(self.engine.increment_epoch)
         self._modules: dict[str, wasmtime.Module] = {}
         self._compiling = threading.Lock()
-        self._ticks_left = 0
-        self._ticking = threading.Lock()
 
     def compile(self, code: bytes) -> Module:
         if not code.startswith(_MAGIC):
@@ -54,22 +51,6 @@ class Runtime:
             raise BadPlugin(
                 f"it is not a valid wasm32 core module ({root_cause(error)}); build it again"
             ) from None
-
-    def keep_time(self) -> None:
-        """Call before running a guest. The clock's thread ends by itself once guests are idle."""
-        with self._ticking:
-            if not self._ticks_left:
-                threading.Thread(target=self._tick, name="wasm-clock", daemon=True).start()
-            self._ticks_left = _IDLE_TICKS
-
-    def _tick(self) -> None:
-        while True:
-            time.sleep(TICK_SECONDS)
-            self.engine.increment_epoch()
-            with self._ticking:
-                self._ticks_left -= 1
-                if not self._ticks_left:
-                    return
 
 
 def root_cause(error: Exception) -> str:

@@ -21,6 +21,7 @@ _MOST_RANDOM_BYTES = 65536
 _SUBSCRIPTION = struct.Struct("<QB15xQ16x")  # user data, kind, a clock's timeout
 _EVENT = struct.Struct("<Q24x")  # user data; the zeros mean a clock, and no error
 _CLOCK = 0
+_BRIEF_NANOSECONDS = 1_000_000
 
 
 def refusal(signature: str) -> HostFunction:
@@ -74,9 +75,9 @@ def _fd_write(guest: Instance, descriptor: int, vectors: int, count: int, writte
 
 
 def _poll_oneoff(guest: Instance, subscriptions: int, events: int, count: int, fired: int) -> int:
-    """Go's scheduler polls with a timeout of zero. Any other use is a wait."""
+    """A brief pause ends at once. Go's runtime makes them, as it does before printing a panic."""
     tag, kind, timeout = _SUBSCRIPTION.unpack(guest.read(subscriptions, _SUBSCRIPTION.size))
-    if count != 1 or kind != _CLOCK or timeout:
+    if count != 1 or kind != _CLOCK or timeout > _BRIEF_NANOSECONDS:
         raise GuestFault("tried to sleep")
     guest.write(events, _EVENT.pack(tag))
     guest.write(fired, struct.pack("<I", 1))

@@ -25,33 +25,39 @@ func newDataLocality(config string) (*dataLocality, error) {
 	return d, placement.DecodeConfig(config, d)
 }
 
-func datasets(job *placement.Job) []string {
-	return strings.Fields(strings.ReplaceAll(job.Annotations[datasetsAnnotation], ",", " "))
-}
-
-func lacking(job *placement.Job, cluster *placement.Cluster) (names []string) {
-	for _, name := range datasets(job) {
-		if _, held := cluster.Labels[labelPrefix+name]; !held {
-			names = append(names, name)
-		}
+// datasets splits the annotation once in a cycle, rather than once for each cluster.
+func datasets(state *placement.CycleState, job *placement.Job) []string {
+	names, ok := state.Read("datasets").([]string)
+	if !ok {
+		names = strings.Fields(strings.ReplaceAll(job.Annotations[datasetsAnnotation], ",", " "))
+		state.Write("datasets", names)
 	}
 	return names
 }
 
-func (d *dataLocality) Filter(_ *placement.CycleState, job *placement.Job, cluster *placement.Cluster) *placement.Status {
-	if !d.Required {
-		return nil
-	}
-	if names := lacking(job, cluster); names != nil {
-		return placement.NewStatus(placement.UnschedulableAndUnresolvable, "lacks dataset "+names[0])
+func holds(cluster *placement.Cluster, dataset string) bool {
+	_, held := cluster.Labels[labelPrefix+dataset]
+	return held
+}
+
+func (d *dataLocality) Filter(state *placement.CycleState, job *placement.Job, cluster *placement.Cluster) *placement.Status {
+	for _, name := range datasets(state, job) {
+		if d.Required && !holds(cluster, name) {
+			return placement.NewStatus(placement.UnschedulableAndUnresolvable, "lacks dataset "+name)
+		}
 	}
 	return nil
 }
 
-func (d *dataLocality) Score(_ *placement.CycleState, job *placement.Job, cluster *placement.Cluster) (int64, *placement.Status) {
-	wanted := int64(len(datasets(job)))
-	held := wanted - int64(len(lacking(job, cluster)))
-	return placement.MaxScore * held / max(wanted, 1), nil
+func (d *dataLocality) Score(state *placement.CycleState, job *placement.Job, cluster *placement.Cluster) (int64, *placement.Status) {
+	names := datasets(state, job)
+	var held int64
+	for _, name := range names {
+		if holds(cluster, name) {
+			held++
+		}
+	}
+	return placement.MaxScore * held / int64(max(len(names), 1)), nil
 }
 
 func init() { placement.Register(newDataLocality) }
