@@ -77,13 +77,18 @@ def build(language, folder):
         run_tool("rust", ["cargo", "build", "--locked", "--release", "--target", target], folder)
         return _scratch() / "target" / target / "release" / f"{folder.name.replace('-', '_')}.wasm"
     module = _scratch() / f"go-{folder.name}.wasm"
-    command = ["go", "build", "-buildmode=c-shared", "-ldflags=-s", "-o", str(module)]
+    command = ["go", "build", "-buildmode=c-shared", "-trimpath", "-ldflags=-s", "-o", str(module)]
     run_tool("go", command, folder, GOOS="wasip1", GOARCH="wasm")
     return module
 
 
 def example(language, name):
     return build(language, SDK / language / "examples" / name)
+
+
+def own(language, name):
+    """One that only tests and benchmarks use."""
+    return build(language, ROOT / "tests/sdk/guests" / language / name)
 
 
 def from_wat(text):
@@ -138,6 +143,10 @@ MISDEEDS = {
         "(loop $again (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))"
         " (br $again))",
         "ran out of time",
+    ),
+    "burns fuel": Misdeed(
+        "(loop $again (memory.fill (i32.const 8192) (i32.const 0) (i32.const 16384)) (br $again))",
+        "ran out of (fuel|time)",
     ),
     "sleeps": Misdeed(
         "(i64.store (i32.const 24) (i64.const 3600000000000))"

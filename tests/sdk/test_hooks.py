@@ -1,0 +1,172 @@
+"""Every hook and every field means the same in Python, Rust and Go."""
+
+import pytest
+from structlog.testing import capture_logs
+
+from dispatcher.kueue import names
+from dispatcher.placement import (
+    DEVICE_CLASSES,
+    ClusterFacts,
+    Code,
+    CycleState,
+    Point,
+    Status,
+    WaitingJobs,
+)
+from tests.sdk.policies import Probe
+from tests.support import guests
+from tests.support.placing import NAME, fleet, give_quota, handle_of, job, rank, verdicts
+
+SOFTLY, FIRMLY = {"refuse": "softly"}, {"refuse": "firmly"}
+in_wasm = pytest.mark.parametrize("probe", ["rust", "go"], indirect=True)
+
+
+@pytest.fixture(params=["python", "rust", "go"])
+def probe(request, load):
+    if request.param == "python":
+        return Probe()
+    return load(guests.own(request.param, "probe"), logSeverity=1)
+
+
+def told_to(action):
+    return job(annotations={"do": action})
+
+
+def test_it_extends_every_point(probe):
+    assert probe.extension_points() == set(Point)
+
+
+def test_filter_reads_what_pre_filter_wrote_for_this_job(probe):
+    clusters = fleet(a=SOFTLY, b={}, c=FIRMLY, d=SOFTLY)
+    for name in ("first", "second"):
+        soft = Status.unschedulable(f"{NAME}: not {name}")
+        firm = Status.unresolvable(f"{NAME}: never")
+        assert rank(probe, clusters, job(name)).refusals == {"a": soft, "c": firm, "d": soft}
+
+
+@pytest.mark.parametrize(("only", "left"), [("c a gone", ["a", "c"]), ("", [])])
+def test_pre_filter_narrows_the_clusters(probe, only, left):
+    ranking = rank(probe, fleet(a={}, b={}, c={}), job(annotations={"only": only}))
+    assert (ranking.failure, [each.name for each in ranking.candidates]) == ("", left)
+
+
+def test_skip_leaves_out_filter_and_score(probe):
+    assert verdicts(probe, fleet(a=FIRMLY), told_to("skip")) == {"a": None}
+
+
+def test_post_filter_gives_one_cluster_another_chance_for_that_cycle_alone(probe):
+    assert verdicts(probe, fleet(a=FIRMLY, b=SOFTLY)) == {"a": "never", "b": 100}
+    assert verdicts(probe, fleet(a={}, b=SOFTLY)) == {"a": 100, "b": "not train"}
+
+
+def test_scores_beyond_32_bits_are_normalized(probe):
+    clusters = fleet(a={"size": str(2**40)}, b={"size": str(2**42)})
+    assert verdicts(probe, clusters) == {"a": 25, "b": 100}
+
+
+def test_an_error_from_score_fails_the_cycle(probe):
+    assert rank(probe, fleet(a={"size": "big"})).failure == f"{NAME} failed: bad size"
+
+
+def test_a_panic_is_reported_in_its_own_words_and_survived(probe):
+    assert "asked to" in rank(probe, fleet(a={}), told_to("panic")).failure
+    assert verdicts(probe, fleet(a={})) == {"a": 100}
+
+
+def test_unreserve_undoes_reserve(probe):
+    handle, clusters = handle_of({NAME: probe}), fleet(a={})
+    first = CycleState(clusters)
+    assert handle.reserve(first, job("first"), "a") is None
+    assert handle.reserve(CycleState(clusters), job("second"), "a").reason == f"{NAME}: taken"
+    handle.unreserve(first, job("first"), "a")
+    assert handle.reserve(CycleState(clusters), job("second"), "a") is None
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [("allow", Status()), ("reject", Status.unschedulable(f"{NAME}: outbid"))],
+)
+def test_a_later_job_ends_the_wait_of_an_earlier_one(probe, answer, outcome):
+    handle, clusters, waiting = handle_of({NAME: probe}), fleet(a={}), WaitingJobs()
+    first = job("first")
+    waits = handle.permit(CycleState(clusters, waiting), first, "a")
+    assert (waits[NAME].code, waits[NAME].timeout) == (Code.WAIT, 1.5)
+    waiting.hold(first, waits, now=0)
+
+    second = job("second", annotations={answer: first.uid})
+    assert handle.permit(CycleState(clusters, waiting), second, "a") == {}
+    assert waiting.get(first.uid).outcome(now=1) == outcome
+
+
+def test_binding_hooks_see_their_own_job_after_other_cycles(probe):
+    handle, clusters = handle_of({NAME: probe}), fleet(a={}, b={})
+    early, late = CycleState(clusters), CycleState(clusters)
+    handle.rank(early, job("early"))
+    handle.rank(late, job("late"))
+    handle.post_bind(late, job("late"), "a")
+    assert handle.pre_bind(early, job("early"), "a").reason == f"{NAME}: early is one too many"
+    assert handle.pre_bind(early, job("early"), "b") is None
+
+
+def test_every_field_arrives_and_the_unknown_differs_from_the_empty(probe):
+    clusters = fleet()
+    annotations = {"note": 'é"\\😀', names.TAINTS: "gpu=old:NoSchedule"}
+    for name in ("seen", "hidden"):
+        clusters.worker(name).set_facts(ClusterFacts(annotations=annotations))
+    give_quota(clusters.worker("seen"), {"disk": "ssd"}, cpu=8, used=3)
+    clusters.worker("seen").set_objects(DEVICE_CLASSES, [])
+    requests = {"cpu": "1500m", "memory": "9007199254740993m"}
+    containers = [{"image": "train:v1", "resources": {"requests": requests}}]
+    full = job(
+        spec={"containers": containers, "nodeSelector": {"disk": "ssd"}},
+        kind="batch/job",
+        labels={"team": "ml"},
+        annotations={"do": "echo"},
+        priority=-5,
+        created="2026-01-02T03:04:05Z",
+        device_classes=frozenset({"gpu"}),
+        failed_on=("old",),
+    )
+    shared = (
+        "uid-train team train batch/job ml batch -5 2026-01-02T03:04:05Z 18014398509481986 gpu old"
+        ' | main 2 1500 ssd train:v1 | é"\\😀 gpu old NoSchedule'
+    )
+    assert verdicts(probe, clusters, full) == {
+        "seen": f"{shared} 2 0 | batch spot ssd 8000 3000 5000 8000",
+        "hidden": f"{shared} 0 -1",
+    }
+
+
+@in_wasm
+def test_the_largest_annotations_fit_in_the_limits_time_after_time(probe):
+    """This also makes enough garbage for Go's collector to run many times."""
+    bulky = job(annotations={"bulk": "x" * 256 * 1024})
+    for _ in range(60):
+        assert verdicts(probe, fleet(a={}), bulky) == {"a": 100}
+
+
+@in_wasm
+def test_a_thousand_new_clusters_fit_in_the_limits(probe):
+    clusters = fleet(**{f"c{n}": {f"label-{i}": "value" for i in range(10)} for n in range(1000)})
+    for worker in clusters.workers.values():
+        give_quota(worker)
+    assert list(verdicts(probe, clusters).values()) == [100] * 1000
+
+
+@in_wasm
+def test_lines_below_the_log_severity_are_dropped(probe):
+    with capture_logs() as lines:
+        verdicts(probe, fleet(a={}), told_to("log"))
+    assert [(each["log_level"], each["plugin"], each["text"]) for each in lines] == [
+        ("warning", NAME, "loudly")
+    ]
+
+
+@in_wasm
+def test_hoarding_memory_is_stopped_at_a_limit(probe):
+    assert "(the limit is" in rank(probe, fleet(a={}), told_to("hoard")).failure
+
+
+@pytest.mark.parametrize("probe", ["go"], indirect=True)
+def test_go_cannot_sleep(probe):
+    assert rank(probe, fleet(a={}), told_to("sleep")).failure == f"{NAME} failed: tried to sleep"
