@@ -17,6 +17,7 @@ from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api
 from dispatcher.kueue.mirroring import workload_of_copy
+from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
@@ -119,7 +120,7 @@ class Worker:
             try:
                 await self._watch_until_interrupted(self._access)
             except Exception:  # whatever one worker sends must not end the dispatcher
-                log.exception("Watching a worker failed", cluster=self.name)
+                log.error("Watching a worker failed", cluster=self.name, **traceback())
                 self._note_health()
                 await anyio.sleep(_PAUSE_AFTER_CRASH_SECONDS)
 

@@ -12,6 +12,7 @@ import structlog
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
+from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
@@ -145,7 +146,7 @@ class Index(Generic[V]):
         try:
             self._values[key] = set(self._values_of(obj))
         except Exception:  # a malformed object is left out until it is mended
-            log.exception("Cannot index an object", object=str(key))
+            log.error("Cannot index an object", object=str(key), **traceback())
             return
         for value in self._values[key]:
             self._keys.setdefault(value, set()).add(key)

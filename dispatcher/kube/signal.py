@@ -7,6 +7,8 @@ from typing import Generic, ParamSpec
 import anyio
 import structlog
 
+from dispatcher.telemetry.logs import traceback
+
 log = structlog.get_logger()
 
 P = ParamSpec("P")
@@ -39,4 +41,4 @@ class Signal(Generic[P]):
             try:
                 listener(*args, **kwargs)
             except Exception:  # one malformed object must not end the watch that serves all
-                log.exception("A listener failed")
+                log.error("A listener failed", **traceback())

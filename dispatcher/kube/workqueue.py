@@ -10,6 +10,7 @@ import structlog
 
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.errors import Conflict, KubeError
+from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
@@ -77,7 +78,7 @@ class WorkQueue(Generic[K]):
     async def _process(self, key: K) -> None:
         try:
             await self._reconcile(key)
-        except Exception as error:  # noqa: BLE001 - one key's fault must not stop the others
+        except Exception as error:  # one key's fault must not stop the others
             self._failures[key] = failures = self._failures.get(key, 0) + 1
             self._report(key, error, failures)
             self.add_after(key, RETRY.delay(failures))
@@ -96,4 +97,4 @@ class WorkQueue(Generic[K]):
         elif isinstance(error, KubeError):
             log.warning("A request failed; will retry", error=str(error), **about)
         else:
-            log.error("Reconciling failed; will retry", exc_info=error, **about)
+            log.error("Reconciling failed; will retry", **traceback(), **about)

@@ -15,6 +15,7 @@ ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
 TAINTS = f"{PREFIX}/taints"
 NAMESPACE_SELECTOR = f"{PREFIX}/namespace-selector"
 CONTROLLER_NAME = f"{PREFIX}/controller-name"
+IMAGES = f"{PREFIX}/images"
 
 # On an AdmissionCheck.
 PROFILE = f"{PREFIX}/profile"

@@ -10,6 +10,7 @@ from dispatcher.placement.plugin import CycleState, PluginError
 from dispatcher.placement.profile import Enabled
 from dispatcher.placement.registry import describe
 from dispatcher.placement.status import Code, Status
+from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
@@ -32,7 +33,7 @@ def guarded(enabled: Enabled, state: CycleState) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.debug("A plugin failed", plugin=enabled.name, exc_info=True)
+        log.debug("A plugin failed", plugin=enabled.name, **traceback())
         if not enabled.ignore_failure:
             raise PluginFailed(f"{enabled.name} failed: {describe(error)}") from error
         state.ignored[enabled.name] = describe(error)

@@ -12,6 +12,7 @@ from dispatcher.placement.ranking import Ranker, Ranking, runs_filter
 from dispatcher.placement.registry import BadProfile, Registry
 from dispatcher.placement.status import Code, Status
 from dispatcher.settings.placement import Placement, ResolvedProfile, SchedulerConfiguration
+from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
@@ -112,4 +113,4 @@ def _inform(
     try:
         hook(state, job, state.snapshot.cluster(job, cluster))
     except Exception:
-        log.exception("A plugin failed", plugin=name, workload=str(job.key))
+        log.error("A plugin failed", plugin=name, workload=str(job.key), **traceback())

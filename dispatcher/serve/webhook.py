@@ -15,6 +15,7 @@ from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue.api import QUEUE_NAME
 from dispatcher.serve.queues import Queues
+from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
@@ -42,7 +43,7 @@ class Webhook:
         except KubeError as error:
             response = _deny(f"cannot tell whether the job's queue is dispatched: {error}")
         except Exception as error:  # an adapter's fault affects its own jobs alone
-            log.exception("Cannot review a job", namespace=request.get("namespace"))
+            log.error("Cannot review a job", namespace=request.get("namespace"), **traceback())
             response = _deny(f"cannot prepare the job for dispatch: {error!r}")
         review = {
             "apiVersion": "admission.k8s.io/v1",

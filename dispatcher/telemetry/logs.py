@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sys
+from traceback import format_exc
 from typing import Literal, TextIO, TypeAlias
 
 import structlog
@@ -56,6 +57,15 @@ def _escape(_logger: object, _method: str, event: EventDict) -> EventDict:
         if _CONTROL_CHARACTER.search(text := str(value)):
             event[key] = _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
     return event
+
+
+def traceback() -> dict[str, str]:
+    """The exception being handled, as text for a log entry.
+
+    Never pass `exc_info`: unless our host has configured it, structlog would then print local
+    variables, and credentials with them.
+    """
+    return {"exception": format_exc().rstrip()}
 
 
 def _console(stream: TextIO) -> Processor:

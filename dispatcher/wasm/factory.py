@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from dispatcher.kube.resources import Json
 from dispatcher.placement import PluginError
+from dispatcher.settings.files import FileWatch
 from dispatcher.wasm import sources
 from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.errors import BadPlugin
@@ -23,7 +24,7 @@ class WasmFactory:
     """A `PluginFactory`. Keep one across reloads: it holds the compiled modules."""
 
     def __init__(self) -> None:
-        self._stamps: dict[Path, object] = {}
+        self._files = FileWatch()
 
     def __call__(self, name: str, args: Json) -> "WasmPlugin | None":
         """Blocks while it downloads, compiles and starts the guest."""
@@ -36,7 +37,7 @@ class WasmFactory:
 
     def load(self, name: str, args: WasmArgs) -> "WasmPlugin":
         if path := sources.local_path(args.url):
-            self._stamps[path] = _stamp(path)  # before reading, so that no edit is missed
+            self._files.add(path)
         try:
             code = sources.read_url(args.url)
             _check_digest(code, args.sha256)
@@ -46,10 +47,7 @@ class WasmFactory:
 
     def files_changed(self) -> list[Path]:
         """The files, of all that it has tried to load, that changed since they were last seen."""
-        now = {path: _stamp(path) for path in list(self._stamps)}
-        changed = [path for path, stamp in now.items() if stamp != self._stamps[path]]
-        self._stamps.update(now)
-        return changed
+        return self._files.changed()
 
     @cached_property
     def _loader(self) -> "Loader":
@@ -62,12 +60,3 @@ def _check_digest(code: bytes, expected: str | None) -> None:
     actual = hashlib.sha256(code).hexdigest()
     if expected and actual != expected.lower():
         raise BadPlugin(f"its SHA-256 is {actual}, not what args.sha256 says")
-
-
-def _stamp(path: Path) -> object:
-    """Follows links, which is how a mounted ConfigMap changes."""
-    try:
-        stat = path.stat()
-    except OSError:
-        return None
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

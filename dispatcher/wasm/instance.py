@@ -180,7 +180,7 @@ class Instance:
             if instance._interruption is None:
                 try:
                     return function(instance, *map(int.__and__, arguments, masks))
-                except BaseException as error:  # noqa: BLE001 - `_run` raises it again
+                except BaseException as error:  # `_run` raises it again
                     instance._interruption = error
                     instance._store.set_fuel(0)
             return nothing

@@ -7,6 +7,7 @@ import sys
 import pytest
 import structlog
 
+from dispatcher.kube.signal import Signal
 from dispatcher.telemetry.logs import configure_logging
 
 
@@ -85,3 +86,19 @@ def test_importing_configures_nothing():
         "print(structlog.is_configured(), logging.root.handlers)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False []\n"
+
+
+def test_a_host_that_configures_nothing_still_sees_no_local_variable(capsys):
+    def listener():
+        token = "".join(["hunter", "2"])
+        raise LookupError(len(token))
+
+    structlog.reset_defaults()
+    signal = Signal()
+    signal.connect(listener)
+
+    signal.emit()
+
+    printed = capsys.readouterr().out
+    assert "LookupError: 7" in printed
+    assert "hunter2" not in printed

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 import anyio
+import structlog
 
 from dispatcher.controllers.workload.decision.plan import Plan
 from dispatcher.controllers.workload.decision.situation import Proposal, Remote, Situation
@@ -17,8 +18,12 @@ from dispatcher.kube.resources import Key
 from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Handle, Job, Mirror, MirrorState, Request, Scheduler
+from dispatcher.telemetry.logs import traceback
+
+log = structlog.get_logger()
 
 _SLOW_TURN_SECONDS = 0.02
+_PAUSE_AFTER_FAULT_SECONDS = 0.1
 
 
 class Placer:
@@ -42,10 +47,8 @@ class Placer:
         with FleetFeed(self._observer, self._scheduler, self._stir).connected():
             while True:
                 self._stirred = anyio.Event()
-                async with self._turn():
-                    if decision := self._scheduler.next_decision(anyio.current_time()):
-                        self._on_decision(decision.key)
-                        continue
+                if await self._decide_one():
+                    continue
                 due = self._scheduler.next_due()
                 with anyio.CancelScope(deadline=math.inf if due is None else due):
                     await self._stirred.wait()
@@ -83,6 +86,19 @@ class Placer:
         async with self._turn():
             self._stir()
             return self._scheduler.pre_bind(request, cluster, anyio.current_time())
+
+    async def _decide_one(self) -> bool:
+        """Returns whether more may be due at once."""
+        try:
+            async with self._turn():
+                decision = self._scheduler.next_decision(anyio.current_time())
+        except Exception:  # a crash here would also stop the jobs that need no placing
+            log.error("A placement cycle failed", **traceback())
+            await anyio.sleep(_PAUSE_AFTER_FAULT_SECONDS)
+            return True
+        if decision:
+            self._on_decision(decision.key)
+        return decision is not None
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:

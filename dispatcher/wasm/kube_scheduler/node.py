@@ -5,12 +5,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
-from dispatcher.kueue.names import PREFIX
+from dispatcher.kueue.names import IMAGES
 from dispatcher.placement import Cluster
 from dispatcher.wasm.annotations import visible
 from dispatcher.wasm.kube_scheduler.protobuf import integer, message, quantity_map, text, text_map
 
-IMAGES_ANNOTATION = f"{PREFIX}/images"
 _LARGEST_IMAGE = 2**62
 _REMEMBERED_NODES = 2048
 
@@ -33,7 +32,7 @@ class Nodes:
         if node is None or node.cluster is not cluster:
             if len(self._by_name) > _REMEMBERED_NODES:
                 self._by_name.clear()
-            images = _images(cluster.annotations.get(IMAGES_ANNOTATION, ""))
+            images = _images(cluster.annotations.get(IMAGES, ""))
             node = self._by_name[cluster.name] = Node(cluster, _encode(cluster, images), images)
         return node
 
