@@ -106,8 +106,9 @@ class _Claimed:
     def _vacate(self) -> Plan:
         if write := save_result(self.job, self.remote):
             return Plan(write)
-        if removal := remove(self.remote):
+        if remove(self.remote):
             confirmations = ConfirmManager(), ConfirmWorker(self.cluster)
+            removal = remove(self.remote, meanwhile=show_inactive(self.job))
             return Plan.of(*confirmations, *self._shun_if_at_fault(), *removal)
         if self.remote.objects:
             return self._hold(f'Waiting for finalizers on "{self.cluster}" to let the last copy go')

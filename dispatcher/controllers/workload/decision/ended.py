@@ -1,12 +1,7 @@
 """A Workload that is finished or deleted: save the result, and leave nothing behind."""
 
 from dispatcher.controllers.workload.decision.plan import ConfirmManager, ConfirmWorker, Plan, Steps
-from dispatcher.controllers.workload.decision.removal import (
-    remove,
-    remove_copy,
-    remove_mirror,
-    remove_strays,
-)
+from dispatcher.controllers.workload.decision.removal import remove, remove_strays
 from dispatcher.controllers.workload.decision.reporting import save_result, show_inactive
 from dispatcher.controllers.workload.decision.situation import Remote, Situation
 from dispatcher.kueue.claim import Claim
@@ -41,10 +36,9 @@ def decide_deleted(situation: Situation) -> Plan:
 
 
 def _stop(situation: Situation, remote: Remote, inactive: Steps) -> Plan:
-    """The claim went with the Workload. Only the copy still leads to the job, so it goes last."""
     if remote.is_reachable:
         confirmations = ConfirmManager(), ConfirmWorker(remote.cluster)
-        return Plan.of(*confirmations, *remove_mirror(remote), *inactive, *remove_copy(remote))
+        return Plan.of(*confirmations, *remove(remote, meanwhile=inactive))
     if situation.is_lost(remote):
         return Plan.of(ConfirmManager(), *inactive)
     return Plan(wake_at=situation.lost_at(remote))

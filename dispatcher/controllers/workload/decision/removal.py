@@ -14,12 +14,15 @@ from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
 from dispatcher.kueue.mirroring import Stamp
 
 
-def remove(remote: Remote) -> Steps:
-    """The mirror goes first: without it, a copy whose creation lands late can never start."""
-    return (*remove_mirror(remote), *remove_copy(remote))
+def remove(remote: Remote, *, meanwhile: Steps = ()) -> Steps:
+    """The mirror goes first, which stops a copy even if that changes too often to be deleted.
+
+    The copy goes last, as it is all that leads to the job should the Workload be deleted.
+    """
+    return (*_remove_mirror(remote), *meanwhile, *_remove_copy(remote))
 
 
-def remove_mirror(remote: Remote) -> Steps:
+def _remove_mirror(remote: Remote) -> Steps:
     if not (remote.is_reachable and remote.mirror):
         return ()
     mirror = remote.mirror.json
@@ -28,7 +31,7 @@ def remove_mirror(remote: Remote) -> Steps:
     return (Delete(remote.cluster, WORKLOADS, mirror),)
 
 
-def remove_copy(remote: Remote) -> Steps:
+def _remove_copy(remote: Remote) -> Steps:
     copy = remote.copy
     if not (remote.is_reachable and copy) or is_terminating(copy.json):
         return ()

@@ -64,7 +64,9 @@ class _Unclaimed:
 
     def _is_worth_adopting(self, remote: Remote) -> bool:
         """An earlier copy that got to the end, or one that stock made and had yet to commit."""
-        if save_result(self.job, remote) or (remote.is_reachable and remote.has_result_of(self.job)):
+        if save_result(self.job, remote) or (
+            remote.is_reachable and remote.has_result_of(self.job)
+        ):
             return True
         copy = remote.copy_of(self.job)
         return bool(

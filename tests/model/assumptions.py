@@ -1,0 +1,79 @@
+"""All that the model assumes.
+
+The walk does not steer clear of these. It pardons the one copy concerned, and checks all else:
+
+1. A worker that some dispatcher has not seen for `workerLostTimeout` runs nothing that was claimed
+   until then. This is not assumed of a job with `on-worker-lost: Wait`.
+2. Nobody else deletes a finished copy before its result has reached the manager.
+3. A copy has no claim on record if stock made it or its Workload was deleted. The caches of whoever
+   makes the next claim then show that copy or its mirror. They do not if the worker has been out
+   of sight since a restart, or if a watch lags by the whole life of the copy.
+4. A copy whose creation lands late can start under a later mirror on that worker. That mirror did
+   not land late as well, and the caches of whoever makes a claim elsewhere show the copy, or the
+   mirror as adopted. For the very next claim of the same Workload, it is enough that the worker
+   can be reached, or that the caches show the mirror at all.
+5. When a Workload is deleted, a mirror or a copy still leads to its job. Stock's do not, nor does
+   one that somebody else has deleted. The job may then go on showing activity, and stay suspended.
+
+And the world is built so that:
+
+6. Kueue, the Job controller and the garbage collector may be slow, but act on current objects. The
+   exception is the manager's preemption, which applies a status up to five versions old.
+7. Stock has stopped, and its requests have landed, before the first dispatcher starts.
+8. Faults end, and one worker is willing to run the job.
+"""
+
+from tests.model.process import WORKER_LOST_TIMEOUT
+
+
+class Assumptions:
+    def __init__(self, history, *, job_waits):
+        self._history = history
+        self._job_waits = job_waits
+        self._written_off = {}
+        """For a worker, how many claims had been made when it was last taken for lost."""
+
+    def note_outages(self, process, now):
+        for cluster, view in process.views.items():
+            since = view.unreachable_since
+            if since is not None and now >= since + WORKER_LOST_TIMEOUT and not self._job_waits:
+                self._written_off[cluster] = len(self._history.claims)
+
+    def pardon_for(self, copy):
+        """Which assumption has failed for this copy, if any."""
+        if copy.claims_so_far <= self._written_off.get(copy.cluster, -1):
+            return "its worker was lost"
+        if copy.result_was_taken:
+            return "its result was deleted"
+        if copy.is_stocks and copy.attempt[0] in self._history.deleted_workloads:
+            return "nothing led from it to the job"
+        if copy.is_late and copy.adopted in self._history.late_mirrors:
+            return "both it and its mirror landed late"
+        for nth, claim in enumerate(self._history.claims[copy.claims_so_far :]):
+            if claim.cluster == copy.cluster or copy.uid in claim.basis.seen_on(copy.cluster):
+                continue
+            if copy.is_late and _was_late_and_unseen(copy, claim, is_next=nth == 0):
+                return "it landed late and was not seen"
+            if not copy.is_late and _was_unclaimed_and_unseen(copy, claim):
+                return "it had no claim and was not seen"
+        return None
+
+    def job_is_out_of_reach(self):
+        history = self._history
+        return history.copy_was_taken or any(copy.is_stocks for copy in history.copies.values())
+
+
+def _was_unclaimed_and_unseen(copy, claim):
+    if not copy.is_stocks and copy.attempt[0] == claim.workload.uid:
+        return False
+    return copy.meant_for not in (*claim.basis.seen_on(copy.cluster), *claim.basis.has_deleted)
+
+
+def _was_late_and_unseen(copy, claim, *, is_next):
+    remote = claim.basis.situation.remotes.get(copy.cluster)
+    mirror = (
+        remote.mirror if remote and remote.mirror and remote.mirror.uid == copy.adopted else None
+    )
+    if is_next and copy.attempt[0] == claim.workload.uid:
+        return not (remote and (remote.is_reachable or mirror))
+    return not (mirror and mirror.owner)

@@ -1,0 +1,284 @@
+"""All that may befall the job. Each returns what it did, or nothing if it has no occasion."""
+
+from dispatcher.kube.meta import condition_of, is_terminating, status_of, uid_of
+from dispatcher.kueue import api, names
+from dispatcher.kueue.workload import Workload
+from tests.model.job_rules import is_active, is_running
+from tests.model.process import WORKER_LOST_TIMEOUT
+from tests.model.server import JOB, WORKLOAD, is_foreign
+from tests.unit.decision import objects as edit
+
+SPARED = "a"
+"""The worker that is never hostile for good."""
+
+
+# The job itself.
+
+
+def job_ends(world):
+    if worker := _any(world, (each for each in world.workers.values() if _has_pods(each))):
+        worker.update(JOB, edit.with_verdict(worker.job, succeeded=world.random.random() < 0.7))
+        return f"on {worker.name}"
+    return None
+
+
+def pod_fails(world):
+    if worker := _any(world, (each for each in world.workers.values() if _has_pods(each))):
+        failed = status_of(worker.job).get("failed", 0) + 1
+        worker.update(JOB, edit.with_status(worker.job, failed=failed))
+        return f"on {worker.name}"
+    return None
+
+
+# Kueue.
+
+
+def manager_evicts(world):
+    return _preempt(world.manager)
+
+
+def worker_evicts(world):
+    worker = _any_holder(world, WORKLOAD)
+    return worker and _preempt(worker)
+
+
+def stale_preemption(world):
+    """The scheduler applies all that Kueue owns, as it last saw it, without a version."""
+    current = world.manager.workload
+    seen = (obj for obj, _ in world.manager.events[WORKLOAD][-5:] if _can_be_preempted(obj))
+    stale = current and _any(world, (obj for obj in seen if uid_of(obj) == uid_of(current)))
+    if not stale:
+        return None
+    status = status_of(edit.evicted(stale))
+    kueues = [each for each in status["conditions"] if each["type"] != names.CLAIMED]
+    ours = filter(None, [condition_of(current, names.CLAIMED)])
+    world.manager.update(WORKLOAD, {**current, "status": status | {"conditions": [*kueues, *ours]}})
+    if Workload(current).finish:
+        world.reach("Finished is erased")
+    return f"from version {stale['metadata']['resourceVersion']}"
+
+
+def mirror_breaks(world):
+    worker = _any_holder(world, WORKLOAD)
+    if not worker or Workload(worker.workload).finish:
+        return None
+    if Workload(worker.workload).owner and world.random.random() < 0.5:
+        worker.update(WORKLOAD, edit.finished(worker.workload, "OutOfSync"))
+        world.reach("a mirror is OutOfSync")
+        return f"OutOfSync on {worker.name}"
+    worker.update(WORKLOAD, edit.with_spec(worker.workload, active=False))
+    return f"deactivated on {worker.name}"
+
+
+# People.
+
+
+def workload_is_deleted(world):
+    return _delete(world, world.manager, WORKLOAD)
+
+
+def job_is_deleted(world):
+    return world.history.copies and _delete(world, world.manager, JOB)
+
+
+def mirror_is_deleted(world):
+    return _delete(world, _any_holder(world, WORKLOAD), WORKLOAD)
+
+
+def copy_is_deleted(world):
+    return _delete(world, _any_holder(world, JOB), JOB)
+
+
+def priority_changes(world):
+    if not (workload := world.manager.workload):
+        return None
+    priority = workload["spec"]["priority"] + 1
+    world.manager.update(WORKLOAD, edit.with_spec(workload, priority=priority))
+    return f"to {priority}"
+
+
+def config_changes(world):
+    world.candidates = tuple(c for c in world.workers if c == SPARED or world.random.random() < 0.5)
+    return f"to {world.candidates}"
+
+
+def stranger_takes_a_name(world):
+    worker, kind = _any_but_spared(world), world.random.choice((WORKLOAD, JOB))
+    if worker.objects[kind]:
+        return None
+    job = edit.with_metadata(edit.new_job(), uid="theirs")
+    obj = job if kind == JOB else edit.new_workload(job)
+    labels = {"owner": "stranger", api.ORIGIN: "theirs", api.PREBUILT_WORKLOAD: edit.WORKLOAD.name}
+    worker.create(kind, edit.with_metadata(obj, labels=labels, uid=None))
+    return f"{kind} on {worker.name}"
+
+
+def worker_refuses(world):
+    worker, kind = _any_but_spared(world), world.random.choice((WORKLOAD, JOB))
+    worker.refuses ^= {kind}
+    return f"{sorted(worker.refuses)} on {worker.name}"
+
+
+# The dispatcher.
+
+
+def crash(world):
+    process = world.random.choice(world.processes)
+    sent = [queue.request for queue in process.queues if queue.request]
+    world.in_flight += [each for each in sent if each.is_write and world.random.random() < 0.5]
+    world.stop_process(process)
+    world.start_process()
+    if sent:
+        world.reach("a crash cuts a plan short")
+    return f"of {process.name}"
+
+
+def second_leader(world):
+    if len(world.processes) > 1:
+        return None
+    world.start_process()
+    return "starts"
+
+
+def leader_freezes(world):
+    """It wakes to replay old events, and acts on each as if it were news."""
+    process, steps = world.processes[-1], world.random.choice((60, 120, 180))
+    for view in process.views.values():
+        view.step()
+    for actor in process.actors:
+        world.stall(actor, steps)
+    return process.name
+
+
+def leader_loses_the_manager(world):
+    """Its watches there fall silent for a while, and nobody else is quick to clean up."""
+    for watch in world.processes[-1].views["manager"].watches.values():
+        world.stall(watch, world.random.choice((10, 30, 90)))
+    for errand in world.processes[0].errands.values():
+        world.stall(errand, 40)
+    return world.processes[-1].name
+
+
+def copy_watches_lag(world):
+    for process in world.processes:
+        for cluster in world.workers:
+            world.stall(process.views[cluster].watches[JOB], 150)
+    return "behind"
+
+
+def errands_lag(world):
+    if not (worker := _any_holder(world, WORKLOAD)):
+        return None
+    for process in world.processes:
+        world.stall(process.errands[worker.name], 80)
+    return f"on {worker.name}"
+
+
+def placement_changes(world):
+    world.random.choice(world.processes).placer.think_again()
+    return "its mind"
+
+
+# The network.
+
+
+def partition(world):
+    worker = _any_holder(world, WORKLOAD) or _any(world, world.workers.values())
+    if worker.is_cut_off:
+        return None
+    worker.is_cut_off = True
+    return f"of {worker.name}"
+
+
+def partition_heals(world):
+    if not (worker := _any(world, (each for each in world.workers.values() if each.is_cut_off))):
+        return None
+    worker.is_cut_off = False
+    return f"of {worker.name}"
+
+
+def time_passes(world):
+    world.now += 0.4 * WORKER_LOST_TIMEOUT
+    return f"until {world.now}"
+
+
+def outage_lasts(world):
+    world.now += WORKER_LOST_TIMEOUT
+    return f"until {world.now}"
+
+
+def request_hangs(world, queue):
+    """Its sender gives up. It lands at once, or later, or never."""
+    request = queue.request
+    if request.is_write and world.random.random() < 0.3:
+        if world.land_unheard(request):
+            world.reach("an answer is lost")
+    elif request.is_write:
+        world.in_flight.append(request)
+    return queue.time_out()
+
+
+def request_lands_late(world):
+    return _land(world, _any(world, world.in_flight))
+
+
+def copy_lands_at_the_worst_time(world):
+    """Which is when a later mirror is there for it to adopt."""
+    copies = (each for each in world.in_flight if each.creates_a_copy)
+    return _land(world, _any(world, filter(_finds_a_later_mirror, copies)))
+
+
+def _land(world, request):
+    if not request:
+        return None
+    world.in_flight.remove(request)
+    if not world.land_unheard(request):
+        return f"{request} fails"
+    world.reach("a request lands late")
+    if request.creates_a_copy and _finds_a_later_mirror(request):
+        world.reach("a late copy finds a later mirror")
+    return str(request)
+
+
+def _finds_a_later_mirror(request):
+    worker = request.server
+    meant_for = request.basis.situation.remotes[worker.name].mirror
+    return worker.workload and uid_of(worker.workload) != meant_for.uid
+
+
+def _any(world, options):
+    options = list(options)
+    return world.random.choice(options) if options else None
+
+
+def _any_holder(world, kind):
+    held = ((worker, worker.objects[kind]) for worker in world.workers.values())
+    return _any(world, (worker for worker, obj in held if obj and not is_foreign(obj)))
+
+
+def _any_but_spared(world):
+    return _any(world, (worker for worker in world.workers.values() if worker.name != SPARED))
+
+
+def _has_pods(worker):
+    return worker.job and is_running(worker.job) and is_active(worker.job)
+
+
+def _can_be_preempted(found):
+    workload = Workload(found)
+    return workload.has_quota and not (workload.eviction or workload.finish)
+
+
+def _preempt(server):
+    if not (server.workload and _can_be_preempted(server.workload)):
+        return None
+    server.update(WORKLOAD, edit.evicted(server.workload))
+    return f"on {server.name}"
+
+
+def _delete(world, server, kind):
+    obj = server and server.objects[kind]
+    if not obj or is_terminating(obj):
+        return None
+    server.delete(kind, obj)
+    return f"on {server.name}"

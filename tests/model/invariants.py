@@ -1,0 +1,190 @@
+"""The judge, who sees every request and every change on every server."""
+
+from enum import Enum
+
+from dispatcher.controllers.workload.decision import plan
+from dispatcher.kube.meta import is_terminating, uid_of, version_of
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.workload import Workload
+from tests.model.assumptions import Assumptions
+from tests.model.history import Basis, ClaimRecord, CopyRecord
+from tests.model.job_rules import end_of, fate_of, is_running, why_invalid
+from tests.model.server import JOB, WORKLOAD, is_foreign
+from tests.unit.decision.objects import evictions_of
+
+
+class Invariant(Enum):
+    ONE_COPY = "one copy"
+    THE_CLAIM_WINS = "the claim wins"
+    FINISHED_IS_FINAL = "finished is final"
+    ONLY_OURS = "only ours"
+    NOTHING_LEAKS_OR_STICKS = "nothing leaks, nothing sticks"
+    VALID_JOB_STATUS = "the API server accepts the Job's status"
+
+
+class Violation(AssertionError):
+    def __init__(self, invariant, what):
+        super().__init__(f"{invariant.value}: {what}")
+        self.invariant = invariant
+
+
+class Judge:
+    def __init__(self, world):
+        self._world = world
+        self._history = world.history
+        self.assumptions = Assumptions(world.history, job_waits=world.job_waits)
+
+    def basis_of(self, process, situation):
+        self.assumptions.note_outages(process, self._world.now)
+        seen = situation.workload and situation.workload.json
+        is_fresh = seen == self._world.manager.workload
+        has_deleted = self._history.mirrors_deleted_by[process.name]
+        return Basis(process.name, situation, has_deleted, is_fresh, self._rightful_copy())
+
+    def on_change(self, server, kind, old, new, request):
+        """`request` is the dispatcher's, if it made the change."""
+        if request and old and is_foreign(old):
+            raise Violation(Invariant.ONLY_OURS, f"{request} touched a stranger's object")
+        if server.name == "manager":
+            if request:
+                self._on_manager_write(old, new, request)
+            elif kind == WORKLOAD and not new:
+                self._history.deleted_workloads.add(uid_of(old))
+        elif not is_foreign(new or old):
+            on_worker = self._on_copy if kind == JOB else self._on_mirror
+            on_worker(server, old, new, request)
+
+    def objection_to(self, request):
+        """The violation that the request would be, should it take effect."""
+        rightful = request.basis.rightful
+        if not (rightful and rightful is self._rightful_copy()):
+            return None
+        match request.action:
+            case plan.Delete(cluster) if cluster == rightful.cluster:
+                return Violation(Invariant.THE_CLAIM_WINS, f"{request} stopped the rightful copy")
+            case plan.SetClaim(claim) if claim.cluster != rightful.cluster or not claim.stands:
+                return Violation(Invariant.THE_CLAIM_WINS, f"{request} displaced the rightful copy")
+            case plan.SetCheck() if not self.assumptions.pardon_for(rightful):
+                return Violation(Invariant.THE_CLAIM_WINS, f"{request} gave up the rightful copy")
+        return None
+
+    def _on_manager_write(self, old, new, request):
+        action, situation = request.action, request.basis.situation
+        match action:
+            case plan.SetJobStatus() if reason := why_invalid(old, new):
+                raise Violation(Invariant.VALID_JOB_STATUS, reason)
+            case plan.SetClaim(claim) if claim.stands:
+                self._history.claims.append(ClaimRecord(claim.cluster, request.basis))
+            case plan.Commit(cluster):
+                copy = self._history.copies[uid_of(situation.remotes[cluster].copy.json)]
+                if copy.attempt != _attempt_of(old) and not copy.is_stocks:
+                    raise Violation(Invariant.THE_CLAIM_WINS, "an earlier attempt's copy was kept")
+            case plan.Finish() if self._awaits_result() and not self._history.result_was_taken:
+                raise Violation(
+                    Invariant.FINISHED_IS_FINAL, "Finished came before the job's status"
+                )
+
+    def _on_mirror(self, worker, old, new, request):
+        if not old and not self._wants_a_mirror_on(worker):
+            self._history.late_mirrors.add(uid_of(new))
+        if owner := Workload(new or old).owner:
+            self._history.copies[owner.uid].adopted = uid_of(new or old)
+        if request and not new:
+            self._history.mirrors_deleted_by[request.basis.process] |= {uid_of(old)}
+
+    def _wants_a_mirror_on(self, worker):
+        found = self._world.manager.workload
+        if not _is_thriving(found):
+            return False
+        claim = Claim.on(Workload(found))
+        return worker.name in Workload(found).nominations and not (claim and claim.stands)
+
+    def _on_copy(self, worker, old, new, request):
+        if not old:
+            self._history.copies[uid_of(new)] = self._new_copy(worker, new, request)
+            return
+        copy = self._history.copies[uid_of(old)]
+        if not new:
+            self._on_copy_deleted(copy, request)
+            return
+        copy.fate = fate_of(new)
+        if is_running(new) and not is_running(old):
+            self._on_start(copy)
+
+    def _new_copy(self, worker, copy, request):
+        if not request:
+            attempt = _attempt_of(self._world.manager.workload)
+            return CopyRecord(worker.name, uid_of(copy), 0, attempt, uid_of(worker.workload))
+        situation = request.basis.situation
+        workload, mirror = situation.workload.json, situation.remotes[worker.name].mirror
+        so_far = sum(
+            _version(each.workload.json) <= _version(workload) for each in self._history.claims
+        )
+        attempt, in_time = _attempt_of(workload), request.basis.is_fresh
+        return CopyRecord(worker.name, uid_of(copy), so_far, attempt, mirror.uid, in_time)
+
+    def _on_copy_deleted(self, copy, request):
+        self._history.copy_was_taken |= not request
+        if not (copy.fate and self._awaits_result()):
+            return
+        if request:
+            self._forbid(Invariant.FINISHED_IS_FINAL, "a result was deleted unsaved", copy)
+        else:
+            copy.result_was_taken = True
+
+    def _on_start(self, copy):
+        for other in self._history.copies.values():
+            found = self._world.workers[other.cluster].job
+            if other.adopted and other.cluster != copy.cluster:
+                self._world.reach("a job starts on a second worker")
+            if other.fate:
+                what = f"it started on {copy.cluster} after it had finished on {other.cluster}"
+                self._forbid(Invariant.FINISHED_IS_FINAL, what, copy, other)
+            elif other is not copy and found and uid_of(found) == other.uid and is_running(found):
+                what = f"it started on {copy.cluster} while it ran on {other.cluster}"
+                self._forbid(Invariant.ONE_COPY, what, copy, other)
+
+    def _forbid(self, invariant, what, *copies):
+        pardon = next(filter(None, map(self.assumptions.pardon_for, copies)), None)
+        if not pardon:
+            raise Violation(invariant, what)
+        self._world.reach(f"a copy is pardoned, as {pardon}")
+
+    def _awaits_result(self):
+        job = self._world.manager.job
+        return job is not None and not fate_of(job)
+
+    def _rightful_copy(self):
+        """The copy that is committed and running, and that nobody wants stopped."""
+        found, job = self._world.manager.workload, self._world.manager.job
+        if not (job and not end_of(job) and _is_thriving(found)):
+            return None
+        workload = Workload(found)
+        worker = self._world.workers.get(workload.cluster_name)
+        if not (worker and workload.checks[0].state == "Ready" and _is_thriving(worker.workload)):
+            return None
+        owner, claim = Workload(worker.workload).owner, Claim.on(workload)
+        if not (
+            owner and worker.job and owner.uid == uid_of(worker.job) and is_running(worker.job)
+        ):
+            return None
+        copy = self._history.copies[owner.uid]
+        is_as_meant = copy.attempt == _attempt_of(found) and copy.meant_for == uid_of(
+            worker.workload
+        )
+        return copy if is_as_meant and (not claim or claim.stands) else None
+
+
+def _is_thriving(found):
+    if not found or is_terminating(found):
+        return False
+    workload = Workload(found)
+    return workload.has_quota and workload.is_active and not (workload.eviction or workload.finish)
+
+
+def _attempt_of(workload):
+    return uid_of(workload), evictions_of(workload)
+
+
+def _version(obj):
+    return int(version_of(obj))

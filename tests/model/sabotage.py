@@ -1,0 +1,150 @@
+"""Ways to take one mechanism out. Each is given pytest's `monkeypatch`, and returns a `decide`."""
+
+import math
+from dataclasses import replace
+from functools import partialmethod
+
+from dispatcher.controllers.workload.decision import claimed, ended, unclaimed
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmManager,
+    ConfirmWorker,
+    Delete,
+    Plan,
+    SetClaim,
+)
+from dispatcher.controllers.workload.decision.situation import Job, Situation
+from dispatcher.kueue import mirroring, names
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.workload import Workload
+from tests.model.server import Server
+from tests.unit.decision.objects import with_status
+
+
+def an_eviction_erases_the_claim(patch):
+    def sabotaged(situation):
+        workload = situation.workload
+        claim = workload and Claim.on(workload)
+        if claim and claim.attempt != workload.attempt:
+            others = [c for c in workload.status["conditions"] if c["type"] != names.CLAIMED]
+            workload = Workload(with_status(workload.json, conditions=others))
+        return decide(replace(situation, workload=workload))
+
+    return sabotaged
+
+
+def an_unreachable_worker_is_lost_at_once(patch):
+    patch.setattr(Situation, "is_lost", lambda _, remote: not remote.is_reachable)
+    return decide
+
+
+def wait_is_ignored(patch):
+    patch.setattr(Job, "on_worker_lost", "Retry")
+    return decide
+
+
+def a_returning_copy_takes_the_claim(patch):
+    """As in stock, where the earliest admission wins."""
+
+    def sabotaged(situation):
+        claim = situation.workload and Claim.on(situation.workload)
+        for remote in situation.remotes.values() if claim and claim.stands else ():
+            if remote.copy and remote.is_reachable and remote.cluster != claim.cluster:
+                return Plan.of(SetClaim(replace(claim, cluster=remote.cluster)))
+        return decide(situation)
+
+    return sabotaged
+
+
+def attempts_are_not_told_apart(patch):
+    patch.setattr(Workload, "attempt", 0)
+    return decide
+
+
+def results_are_not_saved_first(patch):
+    for stage in (claimed, unclaimed, ended):
+        patch.setattr(stage, "save_result", lambda job, remote: ())
+    return decide
+
+
+def the_origin_is_ignored(patch):
+    patch.setattr(mirroring, "has_origin", lambda obj, origin: True)
+    return decide
+
+
+def errands_remove_nothing(patch):
+    def sabotaged(situation):
+        plan = decide(situation)
+        return replace(plan, errands={c: _without(Delete, s) for c, s in plan.errands.items()})
+
+    return sabotaged
+
+
+def a_job_without_copy_stays_active(patch):
+    for stage in (claimed, unclaimed):
+        patch.setattr(stage, "show_inactive", lambda job: ())
+    return decide
+
+
+def nothing_wakes_by_the_clock(patch):
+    return lambda situation: replace(decide(situation), wake_at=math.inf)
+
+
+def a_worker_not_yet_heard_is_lost(patch):
+    def is_lost(situation, remote):
+        return remote.unreachable_since == math.inf or situation.now >= situation.lost_at(remote)
+
+    patch.setattr(Situation, "is_lost", is_lost)
+    return decide
+
+
+def the_manager_is_not_confirmed(patch):
+    return _never(ConfirmManager)
+
+
+def the_worker_is_not_confirmed(patch):
+    return _never(ConfirmWorker)
+
+
+def deletions_name_no_version(patch):
+    patch.setattr(Server, "delete", partialmethod(Server.delete, if_unchanged=False))
+    return decide
+
+
+def the_last_claims_worker_is_forgotten(patch):
+    def forgetful(situation, workload, job, released):
+        return unclaimed.decide_unclaimed(situation, workload, job, released=None)
+
+    patch.setattr(f"{decide.__module__}.decide_unclaimed", forgetful)
+    return decide
+
+
+def only_a_cached_copy_holds_a_claim_up(patch):
+    def holds_up(stage, remote):
+        return remote.copy and not stage.situation.is_lost(remote)
+
+    patch.setattr(unclaimed._Unclaimed, "_may_run_an_earlier_copy", holds_up)
+    return decide
+
+
+def a_cached_claim_is_enough_to_create(patch):
+    def create_copy(stage):
+        return Plan.of(
+            claimed.create_copy(stage.situation, stage.workload, stage.job, stage.cluster)
+        )
+
+    patch.setattr(claimed._Claimed, "_create_copy", create_copy)
+    return decide
+
+
+def _never(kind):
+    def sabotaged(situation):
+        plan = decide(situation)
+        errands = {cluster: _without(kind, steps) for cluster, steps in plan.errands.items()}
+        return replace(plan, steps=_without(kind, plan.steps), errands=errands)
+
+    return sabotaged
+
+
+def _without(kind, steps):
+    return tuple(action for action in steps if not isinstance(action, kind))

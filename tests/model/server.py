@@ -1,0 +1,79 @@
+"""An API server that holds at most one Workload and one Job, with versions and finalizers."""
+
+from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound
+from dispatcher.kube.meta import is_terminating, uid_of, version_of
+from dispatcher.kube.resources import JOBS
+from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
+from tests.unit.decision.objects import LONG_AGO, with_metadata
+
+WORKLOAD, JOB = WORKLOADS.kind, JOBS.kind
+
+
+class Server:
+    def __init__(self, name, on_change):
+        self.name = name
+        self.revision = 0
+        self.objects = {WORKLOAD: None, JOB: None}
+        self.events = {WORKLOAD: [], JOB: []}
+        """For each change, the object and whether it was deleted."""
+        self.is_cut_off = False
+        self.refuses = set()
+        """The kinds that it does not let the dispatcher create."""
+        self._on_change = on_change
+
+    @property
+    def workload(self):
+        return self.objects[WORKLOAD]
+
+    @property
+    def job(self):
+        return self.objects[JOB]
+
+    def create(self, kind, obj):
+        if self.objects[kind]:
+            raise AlreadyExists(409, f"the {kind} exists")
+        return self._store(kind, with_metadata(obj, uid=f"{self.name}/{self.revision + 1}"))
+
+    def update(self, kind, obj):
+        """Fails unless `obj` was derived from the current version."""
+        current = self.objects[kind]
+        if not current:
+            raise NotFound(404, f"the {kind} is gone")
+        if version_of(current) != version_of(obj):
+            raise Conflict(409, f"the {kind} has changed")
+        return current if obj == current else self._store(kind, obj)
+
+    def delete(self, kind, obj, *, if_unchanged=True):
+        current = self.objects[kind]
+        if not current:
+            return
+        identity = version_of if if_unchanged else uid_of
+        if identity(current) != identity(obj):
+            raise Conflict(409, f"the {kind} has changed")
+        self.update(kind, with_metadata(current, deletionTimestamp=LONG_AGO))
+
+    def _store(self, kind, obj):
+        self.revision += 1
+        obj = with_metadata(obj, resourceVersion=str(self.revision))
+        is_gone = is_terminating(obj) and not is_in_use(obj)
+        old, new = self.objects[kind], None if is_gone else obj
+        self.objects[kind] = new
+        self.events[kind].append((obj, is_gone))
+        self._on_change(self, kind, old, new)
+        return obj
+
+
+def is_in_use(obj):
+    return IN_USE_FINALIZER in obj["metadata"].get("finalizers", ())
+
+
+def in_use(obj):
+    return with_metadata(obj, finalizers=[IN_USE_FINALIZER])
+
+
+def let_go(obj):
+    return with_metadata(obj, finalizers=None)
+
+
+def is_foreign(obj):
+    return obj["metadata"].get("labels", {}).get("owner") == "stranger"

@@ -1,0 +1,52 @@
+import os
+from collections import Counter
+
+import pytest
+
+from tests.model.invariants import Violation
+from tests.model.walk import Walk
+
+WALKS = int(os.environ.get("MODEL_WALKS", "1200"))
+
+# In how many of a thousand walks, at least. These are about half of what is reached.
+DEPTH = {
+    "a crash cuts a plan short": 90,
+    "a request lands late": 90,
+    "an answer is lost": 70,
+    "a late copy finds a later mirror": 10,
+    "both leaders write": 60,
+    "a decision rests on an old Workload": 450,
+    "Finished is erased": 25,
+    "a mirror is OutOfSync": 12,
+    "a worker is shunned": 70,
+    "a worker stays away": 60,
+    "a copy is pardoned, as its worker was lost": 15,
+    "a worker returns with a copy that has been replaced": 8,
+    "a claim outlasts the timeout": 7,
+    "a job starts on a second worker": 100,
+    "a new Workload meets its predecessor's copy": 15,
+    "stock made the copy": 45,
+}
+
+
+@pytest.mark.timeout(0)  # a walk has a bounded number of steps, and a soak may take hours
+def test_the_invariants_hold_on_walks_that_get_deep():
+    reached = Counter()
+    for seed in range(WALKS):
+        walk = Walk(seed)
+        try:
+            walk.run()
+        except Violation as violation:
+            pytest.fail(f"{walk.story()}\n{violation}\nReplay: python -m tests.model {seed}")
+        reached.update(walk.world.reached)
+
+    per_thousand = {state: reached[state] * 1000 // WALKS for state in DEPTH}
+    assert {state: count for state, count in per_thousand.items() if count < DEPTH[state]} == {}
+
+
+def test_a_seed_always_takes_the_same_walk():
+    for seed in range(10):
+        first, second = Walk(seed), Walk(seed)
+        first.run()
+        second.run()
+        assert first.trace == second.trace

@@ -1,0 +1,112 @@
+"""Which faults a walk suffers from, and how often.
+
+All faults at once get nowhere, since each undoes what another has set up. So a walk has only a
+few: some at random, or those that are known to conspire.
+"""
+
+from dataclasses import dataclass, replace
+
+from tests.model import faults as f
+
+
+@dataclass(frozen=True, slots=True)
+class Weather:
+    faults: tuple
+    """One that is named twice is twice as likely."""
+    opening: tuple = ()
+    """Faults at the very start."""
+    plot: tuple = ()
+    """Faults for the first lulls, in order, which lead far sooner than chance does."""
+    fault_rate: float = 0.05
+    race_rate: float = 0.15
+    """Of a fault, or the job's end, just ahead of one of the dispatcher's writes."""
+    end_rate: float = 0.02
+    hang_rate: float = 0
+    landing_rate: float = 0.01
+    stall_rate: float = 0.05
+    stock_rate: float = 0.1
+
+    def hang_rate_of(self, request):
+        """A copy's creation is the one that can do harm."""
+        return self.hang_rate * (3 if request.creates_a_copy else 0.5)
+
+
+_OUTAGE = (f.partition, f.partition, f.time_passes, f.outage_lasts, f.partition_heals)
+_EVICTIONS = (f.manager_evicts, f.worker_evicts)
+_FAMILIES = (
+    _OUTAGE,
+    (f.manager_evicts,),
+    (f.worker_evicts,),
+    (f.stale_preemption,),
+    (f.mirror_breaks,),
+    (f.workload_is_deleted,),
+    (f.job_is_deleted,),
+    (f.mirror_is_deleted, f.copy_is_deleted),
+    (f.pod_fails, f.priority_changes),
+    (f.config_changes, f.placement_changes),
+    (f.stranger_takes_a_name, f.worker_refuses),
+    (f.crash,),
+    (f.second_leader, f.leader_freezes),
+    (f.copy_watches_lag, f.errands_lag),
+)
+
+LONG_OUTAGE = Weather(
+    (*_OUTAGE, f.crash, f.pod_fails),
+    plot=(f.pod_fails, f.partition, f.outage_lasts, f.partition_heals),
+)
+EVICTION_IN_OUTAGE = Weather(
+    (*_OUTAGE, f.manager_evicts, f.crash), plot=(f.partition, f.crash, f.manager_evicts)
+)
+EVICTIONS = Weather(
+    (*_EVICTIONS, f.stale_preemption, f.crash, f.pod_fails), plot=(f.manager_evicts,), race_rate=0.5
+)
+TWO_LEADERS = Weather(
+    (f.manager_evicts, f.placement_changes, f.leader_loses_the_manager, f.leader_loses_the_manager),
+    opening=(f.second_leader, f.leader_freezes),
+    stall_rate=0.15,
+    end_rate=0.04,
+)
+LATE_COPIES = Weather(
+    (f.manager_evicts, f.placement_changes, f.errands_lag),
+    plot=(f.manager_evicts,),
+    opening=(f.copy_watches_lag,),
+    hang_rate=0.2,
+    landing_rate=0.001,
+    end_rate=0.005,
+)
+DELETIONS = Weather(
+    (f.workload_is_deleted, f.errands_lag),
+    opening=(
+        f.second_leader,
+        f.copy_watches_lag,
+    ),
+    plot=(f.workload_is_deleted,),
+    race_rate=0.5,
+    hang_rate=0.2,
+)
+STRANGERS = Weather((f.stranger_takes_a_name, f.worker_refuses, f.manager_evicts), fault_rate=0.2)
+TAKEOVER = Weather((*_EVICTIONS, f.crash), stock_rate=1, stall_rate=0.1)
+_NAMED = (
+    LONG_OUTAGE,
+    EVICTION_IN_OUTAGE,
+    EVICTIONS,
+    TWO_LEADERS,
+    LATE_COPIES,
+    DELETIONS,
+    STRANGERS,
+    TAKEOVER,
+)
+
+
+def any_weather(random):
+    if random.random() < 0.5:
+        named = random.choice(_NAMED)
+        return replace(named, faults=(*named.faults, *random.choice(_FAMILIES)))
+    families = random.sample(_FAMILIES, random.randint(2, 5))
+    return Weather(
+        tuple(fault for family in families for fault in family),
+        fault_rate=random.choice((0.02, 0.05, 0.1)),
+        end_rate=random.choice((0.01, 0.03, 0.1)),
+        hang_rate=random.choice((0, 0, 0.1, 0.3)),
+        stall_rate=random.choice((0, 0.05, 0.1)),
+    )

@@ -1,0 +1,183 @@
+"""A claimed job: edits, evictions, outages and its end."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmManager,
+    ConfirmWorker,
+    Finish,
+    Plan,
+    SetClaim,
+    SetJobStatus,
+)
+from dispatcher.kueue.workload import CheckState
+from dispatcher_adapters import BatchJob
+from tests.unit.decision import objects as o
+from tests.unit.decision import situations as s
+from tests.unit.decision.situations import errands, names, on, running, seen
+
+EVICTED = o.evicted(s.COMMITTED)
+RELEASE = SetClaim(replace(s.CLAIM, stands=False))
+WAITING_JOB = o.with_metadata(o.new_job(waits=True), uid="job")
+
+
+class Resizable(BatchJob):
+    def edits_to_forward(self, job, copy):
+        wanted = job["spec"].get("parallelism")
+        return (
+            {"spec": {"parallelism": wanted}} if wanted != copy["spec"].get("parallelism") else None
+        )
+
+
+class WithoutOutcome(BatchJob):
+    def outcome(self, job):
+        return None
+
+    def status_without_copy(self, job):
+        return o.with_status(job, active=None)["status"]
+
+
+def cut_off(seconds, workload=s.COMMITTED, copy=s.RUNNING_COPY, job=s.RUNNING_JOB):
+    return seen(workload, on("a", s.ADOPTED, copy, silent_for=seconds), job=job)
+
+
+def test_a_claim_from_the_cache_is_confirmed_before_a_copy_is_made_under_it():
+    plan = decide(seen(s.CLAIMED, on("a", s.admitted_on("a"))))
+
+    assert names(plan.steps) == ["ConfirmManager", "Create Job on a"]
+
+
+def test_a_worker_that_refused_the_copy_is_vacated():
+    plan = decide(seen(s.CLAIMED, on("a", s.admitted_on("a")), excluded={"a": "it refused"}))
+
+    assert names(plan.steps) == ["ConfirmManager", "ConfirmWorker", "Delete Workload on a"]
+
+
+def test_a_running_job_stays_on_a_cluster_that_is_dropped_from_the_config():
+    assert decide(running(candidates=("b",))) == Plan()
+
+
+def test_priority_and_edits_are_forwarded_as_errands():
+    job = o.with_spec(s.RUNNING_JOB, parallelism=3)
+
+    plan = decide(running(o.with_spec(s.COMMITTED, priority=7), job=job, adapter=Resizable()))
+
+    assert (plan.steps, errands(plan)) == ((), {"a": ["Patch Workload on a", "Patch Job on a"]})
+    assert plan.errands["a"][1].patch == {"spec": {"parallelism": 3}}
+
+
+@pytest.mark.parametrize(
+    ("mirror", "copy", "cause", "is_shunned"),
+    [
+        (o.evicted(s.ADOPTED, "no room"), s.RUNNING_COPY, "the job was evicted: no room", False),
+        (None, s.RUNNING_COPY, "the mirror was deleted", False),
+        (s.ADOPTED, None, "the job's copy was deleted", False),
+        (o.finished(s.ADOPTED, "OutOfSync"), s.RUNNING_COPY, "finished as OutOfSync", True),
+    ],
+)
+def test_trouble_on_the_worker_is_confirmed_and_retried(mirror, copy, cause, is_shunned):
+    confirmation, *shunning, retry = decide(running(s.COMMITTED, mirror, copy)).steps
+
+    assert confirmation == ConfirmWorker("a")
+    assert names(shunning) == (["Shun"] if is_shunned else [])
+    assert retry.state == CheckState.RETRY
+    assert cause in retry.message
+
+
+@pytest.mark.parametrize("workload", [EVICTED, o.reserved(EVICTED)], ids=["seen", "slept through"])
+def test_an_eviction_empties_the_worker_and_the_copy_outlasts_the_jobs_activity(workload):
+    assert names(decide(running(workload)).steps) == [
+        "ConfirmManager",
+        "ConfirmWorker",
+        "Delete Workload on a",
+        "SetJobStatus",
+        "Delete Job on a",
+    ]
+
+
+def test_the_claim_is_released_once_the_worker_confirms_that_it_is_empty():
+    assert decide(seen(EVICTED)) == Plan.of(ConfirmWorker("a"), ConfirmManager(), RELEASE)
+
+
+def test_a_copy_that_finalizers_hold_keeps_the_claim_but_not_the_quota():
+    lingering = on("a", None, o.with_metadata(s.RUNNING_COPY, deletionTimestamp=o.LONG_AGO))
+
+    assert names(decide(seen(EVICTED, lingering, job=s.RUNNING_JOB)).steps) == ["SetJobStatus"]
+    assert decide(seen(EVICTED, lingering)) == Plan()
+
+
+def test_a_copy_is_removed_though_our_check_has_gone():
+    assert "Delete Job on a" in names(decide(running(EVICTED, check=None)).steps)
+
+
+def test_the_grace_is_timed_from_the_loss_of_sight():
+    assert decide(cut_off(100)) == Plan(wake_at=s.NOW + s.TIMEOUT - 100)
+    (retry,) = decide(cut_off(s.TIMEOUT)).steps
+    assert retry.state == CheckState.RETRY
+
+
+def test_an_evicted_jobs_claim_is_released_only_when_its_worker_is_lost():
+    assert decide(cut_off(100, EVICTED, job=s.NEW_JOB)).steps == ()
+    assert decide(cut_off(s.TIMEOUT, EVICTED, job=s.NEW_JOB)).steps == (ConfirmManager(), RELEASE)
+
+
+def test_with_wait_the_claim_outlasts_any_outage_but_the_quota_does_not():
+    assert decide(cut_off(1e9, job=WAITING_JOB)) == Plan(wake_at=math.inf)
+    assert decide(cut_off(1e9, EVICTED, job=WAITING_JOB)) == Plan(wake_at=math.inf)
+    (write,) = decide(cut_off(1e9, EVICTED, job=o.with_pods(WAITING_JOB))).steps
+    assert "active" not in write.status
+
+
+def test_a_returning_workers_copy_is_removed_though_it_has_finished():
+    returned = on("b", s.admitted_on("b"), {**s.copy_on("b"), "status": s.FINISHED_COPY["status"]})
+
+    plan = decide(running(s.COMMITTED, s.ADOPTED, s.RUNNING_COPY, returned))
+
+    assert plan.steps == ()
+    assert errands(plan) == {"b": ["ConfirmManager", "Delete Workload on b", "Delete Job on b"]}
+
+
+def test_a_result_that_was_seen_just_before_an_outage_is_saved():
+    plan = decide(cut_off(1, copy=s.FINISHED_COPY))
+
+    assert plan == Plan.of(SetJobStatus(s.FINISHED_COPY["status"]))
+
+
+def test_a_job_that_is_bound_to_end_is_concluded_before_its_copy_goes():
+    (write,) = decide(running(EVICTED, copy=o.with_verdict(s.RUNNING_COPY))).steps
+
+    assert BatchJob().outcome({"status": write.status}).succeeded
+
+
+def test_a_lagging_copy_does_not_take_a_verdict_back():
+    assert decide(running(job=o.with_verdict(s.RUNNING_JOB))) == Plan()
+
+
+def test_an_ended_job_whose_finished_was_erased_is_finished_again():
+    job = o.concluded(o.with_verdict(s.RUNNING_JOB, succeeded=False))
+
+    assert decide(seen(o.reserved(EVICTED), job=job)) == Plan.of(Finish("Failed", ""))
+
+
+def test_without_an_outcome_the_mirror_tells_of_the_end_and_the_status_goes_first():
+    mirror = o.finished(s.ADOPTED, "Failed", "out of memory")
+
+    plan = decide(running(s.COMMITTED, mirror, s.FINISHED_COPY, adapter=WithoutOutcome()))
+
+    status = SetJobStatus(s.FINISHED_COPY["status"])
+    assert plan == Plan.of(ConfirmWorker("a"), status, Finish("Failed", "out of memory"))
+
+
+def test_a_job_whose_finished_copy_has_vanished_is_not_left_active():
+    _, write, finish = decide(running(s.COMMITTED, o.finished(s.ADOPTED), None)).steps
+
+    assert "active" not in write.status
+    assert finish == Finish("Succeeded", "")
+
+
+def test_a_missing_adapter_leaves_a_running_copy_alone():
+    assert decide(running(has_adapter=False, job=None)) == Plan()
