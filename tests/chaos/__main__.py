@@ -2,14 +2,14 @@
 
 import os
 import secrets
+import signal
 import tempfile
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import anyio
 import typer
 
-from dispatcher.cli.signals import run_until_signalled
 from dispatcher.sandbox import Sandbox, SandboxError
 from tests.chaos.run import WORKERS, run_chaos
 from tests.integration.conftest import SHARED
@@ -27,9 +27,10 @@ def main(
     """Run Jobs through the dispatcher under faults, and check that each runs once."""
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     typer.echo(f"Chaos with --jobs {jobs} --seed {seed}")
+    # Ending as on Ctrl-C leaves no dispatcher behind.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        if stopped_by := run_until_signalled(partial(_run, jobs, seed)):
-            raise typer.Exit(128 + stopped_by)
+        anyio.run(_run, jobs, seed)
     except SandboxError as error:
         typer.echo(error, err=True)
         raise typer.Exit(2) from None

@@ -19,7 +19,8 @@ from tests.support.waiting import eventually
 WORKERS = ("worker1", "worker2", "worker3")
 _WORKER_CPU = "12"  # enough at most times, but not while the other workers are away
 _ROUND_LIMIT_SECONDS = 120
-_FINISH_LIMIT_SECONDS = 90
+_BACKLOG = 15  # a slow machine gets calm between rounds, until no more jobs than this are left
+_STALL_SECONDS = 90
 _CLEAN_UP_LIMIT_SECONDS = 60
 _PROGRESS_SECONDS = 10
 
@@ -57,10 +58,12 @@ class _Run:
             async with self._replicas.running(), anyio.create_task_group() as tasks:
                 tasks.start_soon(self._show_progress, sum(len(each.jobs) for each in script))
                 for each in script:
+                    await self._wait_for_jobs(all_but=_BACKLOG)
                     await self._play_round(each)
+                await self._wait_for_jobs(all_but=0)
                 leaked = await self._wind_down()
                 tasks.cancel_scope.cancel()
-        except Exception:  # noqa: BLE001 - the logs say why, and would go with the sandbox
+        except Exception:  # the logs say why, and would go with the sandbox
             mishaps.append(f"the run was cut short:\n{traceback.format_exc()}")
         verdict = judge(self._submitted, watcher.sightings, faults.partitions)
         mishaps += self._replicas.crashes
@@ -103,13 +106,16 @@ class _Run:
             self._submitted.append(job)
             await anyio.sleep(SUBMITTING_SECONDS / len(jobs))
 
+    async def _wait_for_jobs(self, *, all_but):
+        """Waits for as long as jobs keep ending. The judge names those that never do."""
+        ended = self._watcher.ended
+        with suppress(AssertionError):
+            while len(self._submitted) - (count := len(ended)) > all_but:
+                await eventually(lambda: len(ended) > count, timeout=_STALL_SECONDS)
+
     async def _wind_down(self):
-        """Gives jobs time to end and workers time to empty. Returns what the workers still hold."""
+        """Gives the workers time to empty, and returns what they still hold."""
         watcher = self._watcher
-        with suppress(AssertionError):  # the judge names those that are missing
-            await eventually(
-                lambda: len(watcher.ended) == len(self._submitted), timeout=_FINISH_LIMIT_SECONDS
-            )
         with suppress(AssertionError):
             await eventually(
                 watcher.objects_on_workers, lambda left: not left, timeout=_CLEAN_UP_LIMIT_SECONDS
