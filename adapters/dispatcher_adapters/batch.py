@@ -12,6 +12,7 @@ _GENERATED_LABELS = (
     "batch.kubernetes.io/controller-uid",
     "batch.kubernetes.io/job-name",
 )
+_MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 _ACTIVITY = ("active", "ready", "terminating", "uncountedTerminatedPods")
 # The interim conditions that seal a Job's fate while its last pods stop, and what they lead to.
 _VERDICTS = {"SuccessCriteriaMet": "Complete", "FailureTarget": "Failed"}
@@ -63,6 +64,15 @@ class BatchJob(ManagedByAdapter):
     def outcome(self, job: Json) -> Outcome | None:
         end = _true_condition(job, *_VERDICTS.values())
         return Outcome(end["type"] == "Complete", end.get("message", "")) if end else None
+
+    def pod_sets(self, job: Json) -> list[Json]:
+        spec = job["spec"]
+        count = 1 if spec.get("parallelism") is None else spec["parallelism"]
+        if spec.get("completions") is not None:
+            count = min(count, spec["completions"])
+        pod_set = {"name": "main", "count": count, "template": spec["template"]}
+        fewest = (job["metadata"].get("annotations") or {}).get(_MIN_PARALLELISM, "")
+        return [pod_set | {"minCount": int(fewest)} if fewest.isdecimal() else pod_set]
 
 
 def _status(job: Json) -> Json:

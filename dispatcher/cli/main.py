@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dispatcher.cli import demo, plugin, run, sandbox
+from dispatcher.cli import demo, plugin, run, sandbox, simulate
 from dispatcher.settings.errors import ConfigurationError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(simulate.simulate)
 app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(plugin.app, name="plugin")

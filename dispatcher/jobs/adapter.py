@@ -60,3 +60,10 @@ class JobAdapter(ABC):
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         """A JSON merge patch that brings a running copy up to date, if it needs one."""
         return None
+
+    def pod_sets(self, job: Json) -> list[Json] | None:
+        """The `spec.podSets` of the Workload that Kueue would make, or None if that is not known.
+
+        Only `dispatcher simulate` asks. Its job comes from a file, so no server has defaulted it.
+        """
+        return None

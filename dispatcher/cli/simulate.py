@@ -1,0 +1,75 @@
+"""`dispatcher simulate`"""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from dispatcher.settings.errors import ConfigurationError
+
+
+def simulate(
+    job_files: Annotated[
+        list[Path],
+        typer.Argument(help="Manifests of jobs or Workloads, in the order to place them."),
+    ],
+    fleet: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A SimulatedFleet. Without one, the fleet is read live."),
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The manager's kubeconfig. Found as kubectl finds it."),
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="For jobs that name none."),
+    ] = None,
+    config: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A configuration file. May be repeated; later ones win."),
+    ] = None,
+    compare: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A second configuration to try. May be repeated."),
+    ] = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The profile to use, whichever a job would have got."),
+    ] = None,
+    output: Annotated[
+        Literal["table", "json"], typer.Option("--output", "-o", help="The form of the result.")
+    ] = "table",
+) -> None:
+    """Show where jobs would go and why, and write nothing."""
+    from dispatcher.app.blueprint import Blueprint
+    from dispatcher.app.options import with_config, with_kubeconfig
+    from dispatcher.app.simulation.simulate import Simulation
+    from dispatcher.cli.simulate_output import as_json, as_tables, printable
+    from dispatcher.telemetry.logs import configure_logging
+
+    if fleet and (kubeconfig or context):
+        raise ConfigurationError(
+            "--fleet stands in for the manager; drop --kubeconfig and --context"
+        )
+
+    @cache  # so that each is said once
+    def note(text: str) -> None:
+        typer.echo(f"note: {printable(text)}", err=True)
+
+    configure_logging("warning", "console")
+    manager = with_kubeconfig(kubeconfig, context=context)
+    results = Simulation(
+        job_files=job_files,
+        blueprint=Blueprint.of([*map(with_config, config or ()), manager]),
+        compared=Blueprint.of(map(with_config, compare)) if compare else None,
+        fleet_file=fleet,
+        namespace=namespace,
+        profile=profile,
+        note=note,
+    ).run()
+    typer.echo(as_json(results) if output == "json" else as_tables(results))
