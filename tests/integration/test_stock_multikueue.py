@@ -1,0 +1,138 @@
+"""Living with stock MultiKueue: taking over from it, beside it, and under it."""
+
+import pytest
+
+from dispatcher import with_mode
+from dispatcher.kube.meta import labels_of, status_of
+from dispatcher.kube.resources import JOBS, Key, Resource
+from dispatcher.kueue import api, names
+from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.manifests import FOREVER
+from dispatcher.sandbox.resources import new
+from tests.support.dispatchers import dispatching
+from tests.support.fleet import Worker
+from tests.support.outcomes import (
+    claim_of,
+    completes,
+    emptied,
+    pod_uids,
+    running_on,
+    start_running,
+)
+
+pytestmark = pytest.mark.usefixtures("real_kueue")
+
+NODES = Resource("", "v1", "Node", "nodes")
+TOPOLOGIES = Resource(api.GROUP, api.VERSION, "Topology", "topologies")
+
+
+async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(make_fleet):
+    fleet = await make_fleet(Worker("worker1", cpu="1"), Worker("worker2", cpu="1"))
+    started = {}
+
+    async def note_start(job):
+        site = await running_on(fleet, job)
+        started[Key.of(job)] = site, await pod_uids(site, job)
+
+    async def finish_undisturbed(job):
+        site, pods = started[Key.of(job)]
+        assert await pod_uids(site, job) == pods
+        await completes(fleet, site, job)
+        assert Workload(await fleet.manager.workload_of(job, "Finished")).attempt == 0
+
+    async def submit_waiting():
+        job = await fleet.submit(seconds=FOREVER)
+        await fleet.manager.workload_of(job, lambda found: Workload(found).nominations)
+        return job
+
+    await fleet.restart_kueue(multikueue=True)
+    throughout, stock_to_us = [(await start_running(fleet))[0] for _ in range(2)]
+    await note_start(throughout)
+    await note_start(stock_to_us)
+    us_to_stock = await submit_waiting()
+
+    await fleet.restart_kueue(multikueue=False)
+    async with dispatching(fleet):
+        await finish_undisturbed(stock_to_us)
+        await note_start(us_to_stock)
+        assert claim_of(await fleet.manager.workload_of(throughout)).stands
+        last = await submit_waiting()
+
+    await fleet.restart_kueue(multikueue=True)
+    await finish_undisturbed(us_to_stock)
+    await note_start(last)
+    await finish_undisturbed(last)
+    await finish_undisturbed(throughout)
+    await emptied(*fleet.workers.values())
+
+
+async def test_in_nominate_mode_we_place_and_stock_mirrors(make_fleet):
+    fleet = await make_fleet(Worker("worker1"), Worker("worker2"), Worker("worker3"))
+    wanted = fleet.workers["worker2"]
+    await fleet.restart_kueue(multikueue=True, dispatcher_name=f"{names.PREFIX}/dispatcher")
+    async with dispatching(fleet, with_mode("Nominate")):
+        job, site = await start_running(fleet, annotations={names.CLUSTERS: wanted.name})
+
+        assert site is wanted
+        assert Stamp.on(await site.find(JOBS, job)) is None
+
+        await fleet.manager.evict(await fleet.manager.workload_of(job))
+
+        assert await running_on(fleet, job, attempt=1) is wanted
+        await completes(fleet, wanted, job)
+        await emptied(*fleet.workers.values())
+
+    ours = [r for r in fleet.manager.link.requests if r.is_write and "review" not in r.path]
+    assert {request.path.split("/")[-3] for request in ours} == {"workloads"}
+
+
+async def test_beside_stock_each_dispatches_its_own_queue_to_one_worker(make_fleet):
+    stocks = await make_fleet(Worker("worker1"))
+    ours = await make_fleet(Worker("worker1"), controller_name="acme.example/dispatcher")
+    await stocks.restart_kueue(multikueue=True)
+    async with dispatching(ours):
+        their_job, their_site = await start_running(stocks, managed_by=None)
+        our_job, our_site = await start_running(ours)
+
+        assert labels_of(await their_site.find(JOBS, their_job))[api.ORIGIN] == "multikueue"
+        assert labels_of(await our_site.find(JOBS, our_job))[api.ORIGIN] != "multikueue"
+        await completes(stocks, their_site, their_job)
+        await completes(ours, our_site, our_job)
+        await emptied(their_site, our_site)
+
+    writes = [r.path for site in ours.sites for r in site.link.requests if r.is_write]
+    assert not [path for path in writes if stocks.name in path or "multikueueclusters" in path]
+
+
+async def test_a_delayed_topology_request_is_met_by_the_workers_assignment(make_fleet):
+    fleet = await make_fleet(Worker("worker1"))
+    [site] = fleet.workers.values()
+    rack, pool = "tests.example/rack", {"tests.example/pool": fleet.name}
+    node = new(NODES, fleet.name)
+    node["metadata"]["labels"] = {**pool, rack: "r1"}
+    await site.apply(node)
+    room = {"cpu": "8", "memory": "32Gi", "pods": "10"}
+    ready = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+    await site.client.patch(NODES, Key.of(node), {"spec": {"taints": None}})
+    await site.client.patch(NODES, Key.of(node), {"status": ready}, subresource="status")
+    for each in fleet.sites:
+        await each.apply(
+            new(TOPOLOGIES, fleet.name, spec={"levels": [{"nodeLabel": rack}]}),
+            new(
+                api.RESOURCE_FLAVORS,
+                fleet.name,
+                spec={"nodeLabels": pool, "topologyName": fleet.name},
+            ),
+        )
+    manifest = fleet.manager.job(seconds=FOREVER)
+    manifest["spec"]["template"]["metadata"]["annotations"][
+        f"{api.GROUP}/podset-required-topology"
+    ] = rack
+    async with dispatching(fleet):
+        job = await fleet.manager.client.create(JOBS, manifest)
+
+        admitted = await fleet.manager.workload_of(job, "Admitted")
+
+        [assignment] = status_of(admitted)["admission"]["podSetAssignments"]
+        assert assignment["delayedTopologyRequest"] == "Ready"
