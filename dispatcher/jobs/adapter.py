@@ -1,7 +1,7 @@
 """The interface between the dispatcher and a kind of job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from dispatcher.kube.meta import status_of
@@ -28,6 +28,12 @@ class JobAdapter(ABC):
     """The kind's name in Kueue's `integrations.frameworks`, such as `batch/job`."""
 
     resource: Resource
+
+    selector: str = ""
+    """A label selector that every queued job matches, if the manager has many that are not."""
+
+    reports_status: bool = True
+    """False if the manager's own controller writes the status, so that none is copied back."""
 
     @abstractmethod
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
@@ -61,9 +67,28 @@ class JobAdapter(ABC):
         """A JSON merge patch that brings a running copy up to date, if it needs one."""
         return None
 
+    def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
+        """A JSON merge patch that gives an elastic job's copy so many pods in each named pod set.
+
+        None if it has them. The counts are those that hold quota, which the job's may exceed.
+        """
+        return None
+
+    def pod_specs(self, job: Json) -> list[Json]:
+        """The specs of the job's pods, which name the ConfigMaps and Secrets that it needs."""
+        return list(_pod_specs_in(job.get("spec")))
+
     def pod_sets(self, job: Json) -> list[Json] | None:
         """The `spec.podSets` of the Workload that Kueue would make, or None if that is not known.
 
         Only `dispatcher simulate` asks. Its job comes from a file, so no server has defaulted it.
         """
         return None
+
+
+def _pod_specs_in(value: object) -> Iterator[Json]:
+    if isinstance(value, dict) and isinstance(value.get("containers"), list):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _pod_specs_in(each)

@@ -9,7 +9,7 @@ from tests.support.fleet import Fleet, Worker
 from tests.support.waiting import held
 
 SHARED = Path(__file__).parents[3] / "shared"
-WORKERS = [f"worker{number}" for number in range(1, 6)]
+WORKERS = [f"worker{n + 1}" for n in range(int(os.environ.get("SANDBOX_WORKERS", "5")))]
 
 
 @pytest.fixture
@@ -33,7 +33,13 @@ async def sandbox():
 @pytest.fixture
 def make_fleet(sandbox, hold):
     """`await make_fleet(Worker("worker1", cpu="4"), ...)`, with the options of `Fleet.carve`."""
-    return lambda *workers, **options: hold(Fleet.carve(sandbox, *workers, **options))
+
+    def make(*workers, **options):
+        if any(worker.name not in WORKERS for worker in workers):
+            pytest.skip("needs more workers than SANDBOX_WORKERS")
+        return hold(Fleet.carve(sandbox, *workers, **options))
+
+    return make
 
 
 @pytest.fixture
