@@ -10,6 +10,8 @@ from dispatcher.app.options import (
     with_adapters,
     with_config,
     with_controller_name,
+    with_custom_adapters,
+    with_dependencies,
     with_enabled_adapters,
     with_gc_interval,
     with_health_probe_address,
@@ -22,6 +24,7 @@ from dispatcher.app.options import (
     with_origin,
     with_placement,
     with_plugins,
+    with_retain_finished,
     with_webhook,
     with_worker_lost_timeout,
 )
@@ -67,6 +70,8 @@ __all__ = [
     "with_adapters",
     "with_config",
     "with_controller_name",
+    "with_custom_adapters",
+    "with_dependencies",
     "with_enabled_adapters",
     "with_gc_interval",
     "with_health_probe_address",
@@ -79,6 +84,7 @@ __all__ = [
     "with_origin",
     "with_placement",
     "with_plugins",
+    "with_retain_finished",
     "with_webhook",
     "with_worker_lost_timeout",
 ]

@@ -1,5 +1,23 @@
 """The built-in job adapters. They use the public API alone, as anyone's would."""
 
+from dispatcher_adapters.appwrapper import AppWrapper
 from dispatcher_adapters.batch import BatchJob
+from dispatcher_adapters.jobset import JobSet, TrainJob
+from dispatcher_adapters.kubeflow import JAXJob, MPIJob, PaddleJob, PyTorchJob, TFJob, XGBoostJob
+from dispatcher_adapters.ray import RayCluster, RayJob, RayService
 
-__all__ = ["BatchJob"]
+__all__ = [
+    "AppWrapper",
+    "BatchJob",
+    "JAXJob",
+    "JobSet",
+    "MPIJob",
+    "PaddleJob",
+    "PyTorchJob",
+    "RayCluster",
+    "RayJob",
+    "RayService",
+    "TFJob",
+    "TrainJob",
+    "XGBoostJob",
+]

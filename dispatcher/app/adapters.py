@@ -15,6 +15,9 @@ log = structlog.get_logger()
 
 ENTRY_POINT_GROUP = "dispatcher.adapters"
 
+# Kueue's frameworks that another's adapter serves: a Deployment's Pods travel one by one.
+_SERVED_BY = {"deployment": "pod"}
+
 
 def build_registry(blueprint: Blueprint) -> Registry:
     if blueprint.adapters is not None:
@@ -25,9 +28,9 @@ def build_registry(blueprint: Blueprint) -> Registry:
 def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
     """An entry point has its adapter's name, so that one that is not enabled is never imported."""
     installed = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    enabled = configuration.adapters.enabled
-    if enabled is None:
+    if configuration.adapters.enabled is None:
         return [installed[name] for name in sorted(installed)]
+    enabled = dict.fromkeys(_SERVED_BY.get(name, name) for name in configuration.adapters.enabled)
     if missing := [name for name in enabled if name not in installed]:
         if not configuration.tolerates_missing_adapters:
             raise ConfigurationError(

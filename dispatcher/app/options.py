@@ -54,6 +54,19 @@ def with_enabled_adapters(*names: str) -> Option:
     return _setting(adapters={"enabled": names})
 
 
+def with_custom_adapters(*adapters: Mapping[str, Any]) -> Option:
+    """Declarative adapters, each an entry of `adapters.custom`. They add to all the others."""
+    return _setting(adapters={"custom": adapters})
+
+
+def with_retain_finished(duration: Duration) -> Option:
+    return _setting(retainFinished=duration)
+
+
+def with_dependencies(**settings: Literal["Never", "OptIn", "Always"]) -> Option:
+    return _setting(dependencies=settings)
+
+
 def with_mode(mode: Literal["Mirror", "Nominate"]) -> Option:
     return _setting(mode=mode)
 

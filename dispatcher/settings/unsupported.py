@@ -1,21 +1,17 @@
 """Settings whose feature this version lacks. Accepting them would promise what is not done."""
 
-from dispatcher.settings.configuration import Configuration, Dependencies, Metrics
+from dispatcher.settings.configuration import Configuration, Metrics
 from dispatcher.settings.problems import Problem
 
 CAUSE = "not supported by this version; remove it"
 
 
 def find_unsupported(settings: Configuration) -> Problem | None:
-    dependencies = Dependencies()
     asked_for = {
         "adapters.custom": settings.adapters.custom,
-        "dependencies.configMaps": settings.dependencies.config_maps != dependencies.config_maps,
-        "dependencies.secrets": settings.dependencies.secrets != dependencies.secrets,
         "descheduler.enabled": settings.descheduler.enabled,
         "estimator.enabled": settings.estimator.enabled,
         "metrics.bindAddress": settings.metrics.bind_address not in (None, Metrics().bind_address),
-        "retainFinished": settings.retain_finished,
     }
     keys = (key for key, asked in asked_for.items() if asked)
     return next((Problem(tuple(key.split(".")), CAUSE) for key in keys), None)

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 import dispatcher
+import dispatcher_adapters
 from dispatcher import ConfigurationError, Dispatcher, Plugin, Resource
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.blueprint import Blueprint
@@ -21,8 +22,12 @@ def adapters_of(*options):
     return list(build_registry(Blueprint.of(options)))
 
 
-def test_the_job_adapter_is_found_through_its_entry_point():
-    assert [type(adapter) for adapter in adapters_of()] == [BatchJob]
+@pytest.mark.parametrize("name", dispatcher_adapters.__all__)
+def test_each_built_in_is_found_through_an_entry_point_with_its_name(name):
+    built_in = getattr(dispatcher_adapters, name)
+
+    assert built_in in map(type, adapters_of())
+    assert [*map(type, adapters_of(dispatcher.with_enabled_adapters(built_in.name)))] == [built_in]
 
 
 def test_the_first_with_adapters_replaces_and_a_later_one_adds_or_updates():
@@ -46,7 +51,7 @@ def test_kueues_frameworks_without_an_adapter_are_passed_over(tmp_path):
     file = tmp_path / "kueue.yaml"
     file.write_text(
         "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
-        "integrations: {frameworks: [batch/job, ray.io/rayjob]}\n"
+        "integrations: {frameworks: [batch/job, sparkoperator.k8s.io/sparkapplication]}\n"
     )
 
     assert [adapter.name for adapter in adapters_of(dispatcher.with_config(file))] == ["batch/job"]
@@ -71,6 +76,7 @@ def test_each_setting_that_has_an_effect_has_an_option():
     options = [
         dispatcher.with_access_providers({"name": "p", "execConfig": command}),
         dispatcher.with_controller_name("acme.example/dispatcher"),
+        dispatcher.with_dependencies(config_maps="Always"),
         dispatcher.with_enabled_adapters("batch/job"),
         dispatcher.with_gc_interval("90s"),
         dispatcher.with_health_probe_address("0"),
@@ -81,6 +87,7 @@ def test_each_setting_that_has_an_effect_has_an_option():
         dispatcher.with_namespace_selector({"matchLabels": {"a": "b"}}),
         dispatcher.with_origin("acme"),
         dispatcher.with_placement(spill_after="1s"),
+        dispatcher.with_retain_finished("1h"),
         dispatcher.with_webhook(":9443", "/certs"),
         dispatcher.with_worker_lost_timeout(timedelta(minutes=1)),
     ]
@@ -88,7 +95,7 @@ def test_each_setting_that_has_an_effect_has_an_option():
     configured = Blueprint.of(options).configuration
 
     unchanged = {name for name, value in Configuration() if getattr(configured, name) == value}
-    assert unchanged == {"dependencies", "descheduler", "estimator", "metrics", "retain_finished"}
+    assert unchanged == {"descheduler", "estimator", "metrics"}
 
 
 @pytest.mark.parametrize(

@@ -120,9 +120,6 @@ def test_a_selector_is_handed_on_as_kubernetes_spells_it():
 @pytest.mark.parametrize(
     "patch",
     [
-        {"retainFinished": "1h"},
-        {"dependencies": {"configMaps": "Always"}},
-        {"dependencies": {"secrets": "OptIn"}},
         {"adapters": {"custom": [{"name": "Foo.v1.acme.example"}]}},
         {"estimator": {"enabled": True}},
         {"descheduler": {"enabled": True}},

@@ -167,7 +167,7 @@ def test_a_rule_across_files_names_both(load):
             OURS + "namespaceSelector:\n  matchExpressions:\n  - {key: a, operator: In}",
             "5: namespaceSelector.matchExpressions[0]: In needs values",
         ),
-        (OURS + "---\n" + OURS + "retainFinished: 1h", "6: retainFinished: not supported by this"),
+        (OURS + "---\n" + OURS + "estimator: {enabled: true}", "6: estimator.enabled: not supp"),
         (SCHEDULER + "profiles: [{}, {}]", "3: profiles: 'default-scheduler' is listed more than"),
         (
             SCHEDULER + "profiles:\n- pluginConfig: [{name: a}, {name: a}]",

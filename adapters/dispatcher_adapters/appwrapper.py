@@ -1,0 +1,31 @@
+"""CodeFlare's AppWrapper."""
+
+from dispatcher import Json, Outcome, Resource
+from dispatcher_adapters.operated import OperatedJob, status_of, true_condition, without
+
+
+class AppWrapper(OperatedJob):
+    name = "workload.codeflare.dev/appwrapper"
+    resource = Resource("workload.codeflare.dev", "v1beta2", "AppWrapper", "appwrappers")
+    native_manager = "workload.codeflare.dev/appwrapper-controller"
+
+    def copy_of(self, job: Json) -> Json:
+        copy = super().copy_of(job)
+        for component in copy["spec"]["components"]:
+            component.pop("podSetInfos", None)  # what the manager's flavors add to the pods
+        return copy
+
+    def is_active(self, status: Json) -> bool:
+        return true_condition(status, "QuotaReserved") is not None
+
+    def stopped(self, status: Json) -> Json:
+        # Every condition speaks of deployed resources. Without them, phase Failed would be final.
+        return without(status, "conditions") | {"phase": "Suspended"}
+
+    def outcome(self, job: Json) -> Outcome | None:
+        status = status_of(job)
+        if status.get("phase") == "Succeeded":
+            return Outcome(True, "The AppWrapper succeeded")
+        if status.get("phase") == "Failed" and not true_condition(status, "ResourcesDeployed"):
+            return Outcome(False, "The AppWrapper failed")
+        return None

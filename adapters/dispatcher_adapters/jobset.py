@@ -1,0 +1,90 @@
+"""JobSet, and Kubeflow's TrainJob, which runs as one and reports its Jobs in the same way."""
+
+from collections.abc import Iterator
+
+from dispatcher import Json, Outcome, Resource
+from dispatcher_adapters.operated import OperatedJob, count_of, outcome_by_condition, pod_set
+
+_KUEUES_PATCH = "kueue.x-k8s.io/manager"
+
+
+class _MadeOfJobs(OperatedJob):
+    jobs_field: str
+    """The list in the status that counts the Jobs of each group."""
+
+    def is_active(self, status: Json) -> bool:
+        return any(group.get("active") for group in status.get(self.jobs_field) or ())
+
+    def stopped(self, status: Json) -> Json:
+        # The schema requires both counters.
+        groups = [group | {"active": 0, "ready": 0} for group in status[self.jobs_field]]
+        return status | {self.jobs_field: groups}
+
+
+class JobSet(_MadeOfJobs):
+    name = "jobset.x-k8s.io/jobset"
+    resource = Resource("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets")
+    native_manager = "jobset.sigs.k8s.io/jobset-controller"
+    jobs_field = "replicatedJobsStatus"
+
+    def copy_of(self, job: Json) -> Json:
+        copy = super().copy_of(job)
+        copy["spec"].pop("ttlSecondsAfterFinished", None)  # or it could vanish with its result
+        return copy
+
+    def outcome(self, job: Json) -> Outcome | None:
+        return outcome_by_condition(job, success="Completed", failure="Failed")
+
+    def pod_sets(self, job: Json) -> list[Json]:
+        return [_pod_set_of(group) for group in job["spec"]["replicatedJobs"]]
+
+
+class TrainJob(_MadeOfJobs):
+    """Its pod templates are in a runtime, which must exist on the worker as on the manager."""
+
+    name = "trainer.kubeflow.org/trainjob"
+    resource = Resource("trainer.kubeflow.org", "v1alpha1", "TrainJob", "trainjobs")
+    native_manager = "trainer.kubeflow.org/trainjob-controller"
+    jobs_field = "jobsStatus"
+
+    def copy_of(self, job: Json) -> Json:
+        copy = super().copy_of(job)
+        # The worker's Kueue adds its own patch, and a manager's name may appear only once.
+        patches = copy["spec"].pop("runtimePatches", None) or ()
+        if others := [patch for patch in patches if patch["manager"] != _KUEUES_PATCH]:
+            copy["spec"]["runtimePatches"] = others
+        return copy
+
+    def outcome(self, job: Json) -> Outcome | None:
+        return outcome_by_condition(job, success="Complete", failure="Failed")
+
+    def pod_specs(self, job: Json) -> list[Json]:
+        """What the job adds to its runtime's pods."""
+        spec = job["spec"]
+        steps = {"trainer": spec.get("trainer"), **(spec.get("initializer") or {})}
+        containers = [_container(name, step) for name, step in steps.items() if step]
+        patched = [{"containers": [], **each} for each in _patched_pod_specs(spec)]
+        return [{"containers": containers}, *patched]
+
+
+def _pod_set_of(group: Json) -> Json:
+    job_spec = group["template"]["spec"]
+    parallelism = count_of(job_spec, "parallelism")
+    pods_per_job = min(parallelism, count_of(job_spec, "completions", parallelism))
+    return pod_set(group["name"], count_of(group, "replicas") * pods_per_job, job_spec["template"])
+
+
+def _container(name: str, step: Json) -> Json:
+    sources = [{"secretRef": step["secretRef"]}] if step.get("secretRef") else []
+    return {"name": name, "env": step.get("env") or [], "envFrom": sources}
+
+
+def _patched_pod_specs(spec: Json) -> Iterator[Json]:
+    for patch in spec.get("runtimePatches") or ():
+        job_set = _template_spec(patch.get("trainingRuntimeSpec") or {})
+        for group in job_set.get("replicatedJobs") or ():
+            yield _template_spec(_template_spec(group))
+
+
+def _template_spec(parent: Json) -> Json:
+    return (parent.get("template") or {}).get("spec") or {}

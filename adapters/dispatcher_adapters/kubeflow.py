@@ -1,0 +1,85 @@
+"""The kinds of Kubeflow's training operator, and MPIJob, which has their shape."""
+
+from dispatcher import Json, Outcome, Resource
+from dispatcher_adapters.operated import (
+    OperatedJob,
+    count_of,
+    outcome_by_condition,
+    pod_set,
+    without,
+)
+
+
+class _TrainingJob(OperatedJob):
+    managed_by_path = ("spec", "runPolicy", "managedBy")
+    suspend_path = ("spec", "runPolicy", "suspend")
+    native_manager = "kubeflow.org/training-operator"
+
+    replicas_field: str
+    roles: tuple[str, ...] = ("Master", "Worker")
+    """The keys of that field, in the order of Kueue's pod sets."""
+
+    def copy_of(self, job: Json) -> Json:
+        copy = super().copy_of(job)
+        # With it, the copy could vanish before we see its result.
+        copy["spec"]["runPolicy"].pop("ttlSecondsAfterFinished", None)
+        return copy
+
+    def is_active(self, status: Json) -> bool:
+        return any(role.get("active") for role in (status.get("replicaStatuses") or {}).values())
+
+    def stopped(self, status: Json) -> Json:
+        roles = {name: without(role, "active") for name, role in status["replicaStatuses"].items()}
+        conditions = [each for each in status.get("conditions") or () if each["type"] != "Running"]
+        return status | {"replicaStatuses": roles, "conditions": conditions}
+
+    def outcome(self, job: Json) -> Outcome | None:
+        return outcome_by_condition(job, success="Succeeded", failure="Failed")
+
+    def pod_sets(self, job: Json) -> list[Json]:
+        specs = job["spec"][self.replicas_field]
+        return [
+            pod_set(role, count_of(specs[role], "replicas"), specs[role]["template"])
+            for role in self.roles
+            if role in specs
+        ]
+
+
+class TFJob(_TrainingJob):
+    name = "kubeflow.org/tfjob"
+    resource = Resource("kubeflow.org", "v1", "TFJob", "tfjobs")
+    replicas_field = "tfReplicaSpecs"
+    roles = ("Chief", "Master", "PS", "Worker", "Evaluator")
+
+
+class PyTorchJob(_TrainingJob):
+    name = "kubeflow.org/pytorchjob"
+    resource = Resource("kubeflow.org", "v1", "PyTorchJob", "pytorchjobs")
+    replicas_field = "pytorchReplicaSpecs"
+
+
+class XGBoostJob(_TrainingJob):
+    name = "kubeflow.org/xgboostjob"
+    resource = Resource("kubeflow.org", "v1", "XGBoostJob", "xgboostjobs")
+    replicas_field = "xgbReplicaSpecs"
+
+
+class PaddleJob(_TrainingJob):
+    name = "kubeflow.org/paddlejob"
+    resource = Resource("kubeflow.org", "v1", "PaddleJob", "paddlejobs")
+    replicas_field = "paddleReplicaSpecs"
+
+
+class JAXJob(_TrainingJob):
+    name = "kubeflow.org/jaxjob"
+    resource = Resource("kubeflow.org", "v1", "JAXJob", "jaxjobs")
+    replicas_field = "jaxReplicaSpecs"
+    roles = ("Worker",)
+
+
+class MPIJob(_TrainingJob):
+    name = "kubeflow.org/mpijob"
+    resource = Resource("kubeflow.org", "v2beta1", "MPIJob", "mpijobs")
+    native_manager = "kubeflow.org/mpi-operator"
+    replicas_field = "mpiReplicaSpecs"
+    roles = ("Launcher", "Worker")

@@ -1,0 +1,64 @@
+"""What the kinds with an operator of their own have in common."""
+
+from abc import abstractmethod
+
+from dispatcher import Json, ManagedByAdapter, Outcome
+
+
+class OperatedJob(ManagedByAdapter):
+    """A custom resource that Kueue suspends, and whose status only its operator writes.
+
+    No server checks such a status against the one before, so the copy's is taken as it is, even
+    while the job is still suspended on the manager.
+    """
+
+    suspend_path: tuple[str, ...] = ("spec", "suspend")
+
+    def copy_of(self, job: Json) -> Json:
+        copy = parent = super().copy_of(job)
+        for step in self.suspend_path[:-1]:
+            parent = parent.setdefault(step, {})
+        parent[self.suspend_path[-1]] = True  # only the worker's Kueue may start it
+        return copy
+
+    def status_without_copy(self, job: Json) -> Json:
+        status = status_of(job)
+        return self.stopped(status) if self.is_active(status) and not self.outcome(job) else status
+
+    @abstractmethod
+    def is_active(self, status: Json) -> bool:
+        """Whether Kueue would hold on to an evicted job's quota."""
+
+    @abstractmethod
+    def stopped(self, status: Json) -> Json:
+        """An active status, less its activity.
+
+        Conditions that no longer hold are dropped. To turn them False would take a time stamp.
+        """
+
+
+def status_of(job: Json) -> Json:
+    return job.get("status") or {}
+
+
+def true_condition(status: Json, *types: str) -> Json | None:
+    conditions: list[Json] = status.get("conditions") or []
+    return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
+
+
+def outcome_by_condition(job: Json, *, success: str, failure: str) -> Outcome | None:
+    end = true_condition(status_of(job), success, failure)
+    return Outcome(end["type"] == success, end.get("message", "")) if end else None
+
+
+def without(mapping: Json, *fields: str) -> Json:
+    return {field: value for field, value in mapping.items() if field not in fields}
+
+
+def count_of(spec: Json, field: str, default: int = 1) -> int:
+    count: int | None = spec.get(field)
+    return default if count is None else count
+
+
+def pod_set(name: str, count: int, template: Json) -> Json:
+    return {"name": name.lower(), "count": count, "template": template}
