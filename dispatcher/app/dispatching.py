@@ -21,6 +21,7 @@ from dispatcher.controllers.workload.decision.situation import Policy
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.fleet.access import Access
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.health_log import HealthLog
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
@@ -46,17 +47,19 @@ class Dispatching:
     ) -> None:
         self._configuration = configuration
         self._endpoint = endpoint
+        self._adapters = adapters
         self._profiles = profiles
         self._mirrors = configuration.mode == "Mirror"
         job_kinds = [adapter.resource for adapter in adapters]
         facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
-        self._manager = manager = Manager(client, configuration, job_kinds)
+        self._manager = manager = Manager(client, configuration, adapters)
         self._fleet = Fleet(
             manager.clusters.cache,
             Access(configuration, manager.secrets.cache, manager.profiles.cache),
             job_kinds=job_kinds if self._mirrors else (),
             facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
         )
+        self._fleet.worker_changed.connect(HealthLog(self._fleet).note)
         self._routes = Routes(manager, configuration)
         policy = Policy(
             origin=configuration.effective_origin,
@@ -68,11 +71,14 @@ class Dispatching:
     def needs(self) -> Iterator[Need]:
         manager, configuration = self._manager, self._configuration
         yield from map(Need.to_watch, manager.required)
-        yield from (Need.to_watch(jobs, may_be_absent=True) for jobs in manager.jobs.values())
         written = [api.WORKLOADS]
         if self._mirrors:
-            written += [api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS, *manager.jobs]
-        yield from (Need(kind, ("patch",), "status", may_be_absent=True) for kind in written)
+            written += [api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS]
+        yield from (Need(kind, ("patch",), "status") for kind in written)
+        for adapter in self._adapters:
+            yield Need.to_watch(manager.jobs[adapter.resource], adapter=adapter.name)
+            if self._mirrors and adapter.reports_status:
+                yield Need(adapter.resource, ("patch",), "status", adapter=adapter.name)
         if configuration.leader_election.leader_elect:
             verbs = ("get", "list", "watch", "create", "update")
             yield Need(LEASES, verbs, namespace=configuration.lease_namespace)

@@ -9,12 +9,12 @@ import structlog
 from dispatcher.app.blueprint import Blueprint, Option
 from dispatcher.app.dispatching import Dispatching
 from dispatcher.app.plugins import ProfileLoader
-from dispatcher.app.preflight import Need, check_manager, warn_if_no_webhook
+from dispatcher.app.preflight import Need, check_lease_namespace, check_manager, warn_if_no_webhook
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.kube.kubeconfig import find_endpoint
+from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
 from dispatcher.serve.certificates import ServingCertificate
 from dispatcher.serve.listener import listening
 from dispatcher.serve.probes import probes_app
@@ -50,6 +50,8 @@ class Runtime:
                 dispatching = Dispatching(configuration, endpoint, client, self._adapters, profiles)
                 needs += dispatching.needs()
             await check_manager(client, needs)
+            if dispatching and configuration.leader_election.leader_elect:
+                await check_lease_namespace(client, configuration)
             if configuration.mode == "Mirror":
                 await warn_if_no_webhook(client)
 
@@ -72,10 +74,17 @@ class Runtime:
     def _find_manager(self) -> Endpoint:
         try:
             return find_endpoint(self._blueprint.kubeconfig, self._blueprint.context)
-        except BadCredentials as error:
+        except NoKubeconfig as error:
             raise ConfigurationError(
                 f"{error}. Name the manager's kubeconfig with --kubeconfig or KUBECONFIG"
             ) from None
+        except NoContext as error:
+            choices = ", ".join(error.choices) or "it has none"
+            raise ConfigurationError(
+                f"{error}. Name one of its contexts with --context: {choices}"
+            ) from None
+        except BadCredentials as error:
+            raise ConfigurationError(str(error)) from None
 
     async def _serve_probes(self, stack: AsyncExitStack) -> None:
         if address := self._configuration.health.health_probe_bind_address:

@@ -7,6 +7,7 @@ import anyio
 import structlog
 
 from dispatcher.fleet.access import CLUSTER_PROFILES
+from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import condition_of, new_condition, status_of, with_entry
@@ -24,7 +25,11 @@ CLAIM_TEMPLATES = Resource(
 
 class Manager:
     def __init__(
-        self, client: Client, configuration: Configuration, job_kinds: Iterable[Resource]
+        self,
+        client: Client,
+        configuration: Configuration,
+        adapters: Iterable[JobAdapter],
+        dependency_kinds: Iterable[Resource] = (),
     ) -> None:
         own_namespace = Scope(configuration.namespace)
         self.client = client
@@ -36,7 +41,13 @@ class Manager:
         self.profiles = Informer(CLUSTER_PROFILES, own_namespace)
         self.namespaces = Informer(NAMESPACES)
         self.claim_templates = Informer(CLAIM_TEMPLATES)
-        self.jobs = {kind: Informer(kind) for kind in job_kinds}
+        self.jobs = {
+            each.resource: Informer(each.resource, Scope(labels=each.selector), may_be_absent=True)
+            for each in adapters
+        }
+        self.dependencies = {
+            kind: Informer(kind, Scope(metadata_only=True)) for kind in dependency_kinds
+        }
         self.required = [self.workloads, self.checks, self.configs, self.clusters, self.secrets]
         """Without these, nothing can be decided."""
         if configuration.cluster_profile.access_providers:
@@ -45,20 +56,23 @@ class Manager:
             self.required.append(self.namespaces)
         if configuration.placement.dra:
             self.required.append(self.claim_templates)
-        self._informers = dict.fromkeys([*self.required, *self.jobs.values(), self.namespaces])
+        self._optional = {self.namespaces, *self.dependencies.values()} - {*self.required}
+        """If these are forbidden, only the jobs concerned wait, and are told why."""
+        self._skipped: set[Resource] = set()
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for informer in self._informers:
+            for informer in (*self.required, *self.jobs.values(), *self._optional):
                 informer.health_changed.connect(partial(self._log_health, informer))
                 tasks.start_soon(informer.run, self.client)
 
     async def wait_until_synced(self) -> None:
-        """A job kind may be absent, and namespaces hidden: only the jobs concerned then wait."""
+        """Jobs too: one that is missing from its cache would be taken for deleted."""
         for informer in self.required:
             await informer.wait_until_healthy()
-        for informer in self._informers:
-            await informer.wait_until_settled()
+        for informer in self.jobs.values():
+            await informer.wait_until_synced()
+        await self.namespaces.wait_until_settled()
 
     async def set_active(
         self, informer: Informer, obj: Json, active: bool, reason: str, message: str
@@ -83,7 +97,29 @@ class Manager:
         )
 
     def _log_health(self, informer: Informer) -> None:
-        is_optional = informer is self.namespaces and informer not in self.required
-        if informer.error and not is_optional:
-            resource, error = str(informer.resource), str(informer.error)
-            log.warning("Cannot watch the manager; will retry", resource=resource, error=error)
+        is_job_kind = self.jobs.get(informer.resource) is informer
+        if is_job_kind:
+            self._log_skipped_kinds()
+        if not informer.error or informer in self._optional:
+            return
+        about = {"resource": str(informer.resource), "error": str(informer.error)}
+        if is_job_kind and informer.is_forbidden:
+            log.warning(
+                "The manager forbids a job kind; grant it, or leave it out of adapters.enabled",
+                **about,
+            )
+        elif not (is_job_kind and informer.is_absent):
+            log.warning("Cannot watch the manager; will retry", **about)
+
+    def _log_skipped_kinds(self) -> None:
+        if not all(informer.settled for informer in self.jobs.values()):
+            return
+        absent = {kind for kind, informer in self.jobs.items() if informer.is_absent}
+        arrived = {kind for kind in self._skipped if self.jobs[kind].healthy}
+        if news := absent - self._skipped:
+            log.info(
+                "Skipping job kinds until the manager serves them", kinds=sorted(map(str, news))
+            )
+        if arrived:
+            log.info("The manager now serves more job kinds", kinds=sorted(map(str, arrived)))
+        self._skipped = (self._skipped | absent) - arrived

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from dispatcher.fleet.safety import check_host, safe_endpoint
+from dispatcher.fleet.safety import check_encrypted, check_host, safe_endpoint
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
@@ -110,6 +110,7 @@ class Access:
             cluster = Cluster.model_validate(fields)
             endpoint = cluster.endpoint(command.source_for(cluster))
             check_host(endpoint.server)
+            check_encrypted(endpoint.server)
         return endpoint
 
 

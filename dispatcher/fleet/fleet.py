@@ -5,7 +5,7 @@ its config may still hold copies, which must be followed to their end.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import anyio
@@ -14,6 +14,7 @@ from dispatcher.fleet.access import Access, Source, Unusable
 from dispatcher.fleet.holdings import Holdings
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Cache, Index
+from dispatcher.kube.client import Scope
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
@@ -30,6 +31,7 @@ class Fleet:
         *,
         job_kinds: Collection[Resource],
         facts: Collection[Resource],
+        dependencies: Mapping[Resource, Scope] | None = None,
     ) -> None:
         self.workers: dict[str, Worker] = {}
         self.holdings = Holdings()
@@ -41,6 +43,7 @@ class Fleet:
         self._origin = access.configuration.effective_origin
         self._job_kinds = job_kinds
         self._facts = facts
+        self._dependencies = dependencies or {}
         self._by_source = Index(clusters, lambda cluster: [Source.of(cluster)])
         self._unsettled: set[str] = set()
         self._removed_at: dict[str, float] = {}
@@ -102,7 +105,8 @@ class Fleet:
             worker.use(problem)
 
     def _add(self, name: str) -> Worker:
-        worker = self.workers[name] = Worker(name, self._origin, self._job_kinds, self._facts)
+        worker = Worker(name, self._origin, self._job_kinds, self._facts, self._dependencies)
+        self.workers[name] = worker
         self.holdings.follow(worker)
         worker.health_changed.connect(partial(self._on_health, worker))
         for kind, informer in worker.facts.items():

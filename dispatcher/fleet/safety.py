@@ -30,9 +30,14 @@ def safe_endpoint(text: bytes) -> Endpoint:
         raise BadCredentials("a cluster in the kubeconfig has no server")
     endpoint = kubeconfig.endpoint()
     check_host(endpoint.server)
-    if urlsplit(endpoint.server).scheme == "http" and kubeconfig.select()[1].token:
-        raise BadCredentials("the token would travel in the clear; use an https server")
+    if kubeconfig.select()[1].token:
+        check_encrypted(endpoint.server)
     return endpoint
+
+
+def check_encrypted(server: str) -> None:
+    if urlsplit(server).scheme != "https":
+        raise BadCredentials("the token would travel in the clear; use an https server")
 
 
 def check_host(server: str) -> None:

@@ -1,7 +1,7 @@
 """One worker: the connection to it, the caches that it feeds, and since when it has been silent."""
 
 import math
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 import anyio
@@ -11,7 +11,7 @@ from dispatcher.fleet.access import Unusable
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import Endpoint
-from dispatcher.kube.errors import NotFound, Unreachable
+from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
@@ -28,17 +28,28 @@ class Worker:
     """The caches keep their last contents through an outage: a copy there may still be running."""
 
     def __init__(
-        self, name: str, origin: str, job_kinds: Iterable[Resource], facts: Iterable[Resource]
+        self,
+        name: str,
+        origin: str,
+        job_kinds: Iterable[Resource],
+        facts: Iterable[Resource],
+        dependencies: Mapping[Resource, Scope],
     ) -> None:
         ours = Scope(labels=f"{api.ORIGIN}={origin}")
         self.name = name
-        self.mirrors = Informer(api.WORKLOADS, ours)
-        self.copies = {kind: Informer(kind, ours) for kind in job_kinds}
-        self.facts = {kind: Informer(kind) for kind in facts}
+        self.mirrors = Informer(api.WORKLOADS, ours, may_be_absent=True)
+        self.copies = {kind: Informer(kind, ours, may_be_absent=True) for kind in job_kinds}
+        self.facts = {kind: Informer(kind, may_be_absent=True) for kind in facts}
         """What placement would like to know. The worker need not show it."""
+        self.dependencies = {kind: Informer(kind, scope) for kind, scope in dependencies.items()}
+        """What was sent ahead of copies. The worker need not show this either."""
         self.health_changed: Signal[[]] = Signal()
         self._holdings = {api.WORKLOADS: self.mirrors, **self.copies}
-        self._informers = [*self._holdings.values(), *self.facts.values()]
+        self._informers = [
+            *self._holdings.values(),
+            *self.facts.values(),
+            *self.dependencies.values(),
+        ]
         self._copies_by_workload = {
             kind: Index(informer.cache, _workload_keys) for kind, informer in self.copies.items()
         }
@@ -64,7 +75,7 @@ class Worker:
         if isinstance(self._access, Unusable):
             return self._access
         error = self.mirrors.error
-        if isinstance(error, NotFound):
+        if self.mirrors.is_absent:
             message = (
                 f"the worker does not serve {api.WORKLOADS.api_version}; install or upgrade Kueue"
             )
@@ -137,8 +148,7 @@ class Worker:
     def _note_health(self) -> None:
         for kind, informer in self._holdings.items():
             # A job kind that the worker does not serve has no copies to lose sight of.
-            is_absent = kind != api.WORKLOADS and isinstance(informer.error, NotFound)
-            if informer.healthy or is_absent:
+            if informer.healthy or (informer.is_absent and kind != api.WORKLOADS):
                 self._blind_since.pop(kind, None)
             else:
                 self._blind_since.setdefault(kind, anyio.current_time())

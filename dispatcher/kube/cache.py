@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import structlog
 
-from dispatcher.kube.meta import uid_of, version_of
+from dispatcher.kube.meta import uid_of, version_of, without_content
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.telemetry.logs import traceback
@@ -22,9 +22,10 @@ V = TypeVar("V", bound=Hashable)
 class Cache(Mapping[Key, Json]):
     """`changed` gets the old and the new object; one of the two may be None."""
 
-    def __init__(self, *, keep_managed_fields: bool = False) -> None:
+    def __init__(self, *, keep_managed_fields: bool = False, metadata_only: bool = False) -> None:
         self.changed: Signal[[Json | None, Json | None]] = Signal()
         self._keep_managed_fields = keep_managed_fields
+        self._metadata_only = metadata_only
         self._objects: dict[Key, Json] = {}
         self._watched_up_to = 0
         self._deleted_ahead: dict[Key, Json] = {}  # those whose end the watch has yet to report
@@ -86,6 +87,10 @@ class Cache(Mapping[Key, Json]):
             if not (held and new and _identity(held) == _identity(new)):
                 self._set(key, new)
 
+    def clear(self) -> None:
+        self.begin_listing()
+        self.finish_listing((), "0")
+
     def _outlived_listing(self, gone: Json, listed: Json | None) -> bool:
         was_listed = listed is not None and uid_of(listed) == uid_of(gone)
         return was_listed or _version(gone) > self._watched_up_to
@@ -109,6 +114,8 @@ class Cache(Mapping[Key, Json]):
         if new is None:
             del self._objects[key]
         else:
+            if self._metadata_only:
+                new = without_content(new)
             if not self._keep_managed_fields:
                 new["metadata"].pop("managedFields", None)  # often half of an object's size
             self._objects[key] = new
@@ -119,6 +126,8 @@ class Index(Generic[V]):
     """Finds a cache's objects by values computed from them. Make it before adding listeners."""
 
     def __init__(self, cache: Cache, values_of: Callable[[Json], Iterable[V]]) -> None:
+        self.changed: Signal[[V]] = Signal()
+        """An object has come to have that value, or no longer has it."""
         self._cache = cache
         self._values_of = values_of
         self._keys: dict[V, set[Key]] = {}
@@ -133,14 +142,20 @@ class Index(Generic[V]):
     def __iter__(self) -> Iterator[V]:
         return iter(self._keys)
 
+    def __contains__(self, value: V) -> bool:
+        return value in self._keys
+
     def _update(self, old: Json | None, new: Json | None) -> None:
-        if old:
-            for value in self._values.pop(Key.of(old), ()):
-                self._keys[value].discard(Key.of(old))
-                if not self._keys[value]:
-                    del self._keys[value]
+        key = Key.of(new or old or {})
+        before = self._values.pop(key, set())
+        for value in before:
+            self._keys[value].discard(key)
+            if not self._keys[value]:
+                del self._keys[value]
         if new:
-            self._add(Key.of(new), new)
+            self._add(key, new)
+        for value in before.symmetric_difference(self._values.get(key, ())):
+            self.changed.emit(value)
 
     def _add(self, key: Key, obj: Json) -> None:
         try:

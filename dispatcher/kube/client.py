@@ -1,11 +1,12 @@
 """The verbs of the Kubernetes API, over plain JSON."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.discovery import Discovery
 from dispatcher.kube.errors import Expired, Garbled, NotFound
 from dispatcher.kube.meta import has_version, is_object, uid_of, version_of
 from dispatcher.kube.resources import Json, Key, Resource
@@ -22,11 +23,16 @@ class Scope:
     namespace: str = ""
     labels: str = ""
     fields: str = ""
+    metadata_only: bool = False
 
     @property
     def query(self) -> dict[str, str]:
         selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
         return {name: selector for name, selector in selectors.items() if selector}
+
+    def media_type(self, partial_kind: str) -> str:
+        conversion = f";as={partial_kind};g=meta.k8s.io;v=v1" if self.metadata_only else ""
+        return f"application/json{conversion}"
 
 
 EVERYTHING = Scope()
@@ -43,6 +49,7 @@ class Client:
     def __init__(self, endpoint: Endpoint, *, timeout: float = REQUEST_TIMEOUT_SECONDS) -> None:
         self.server = endpoint.server
         self._transport = Transport(endpoint, timeout)
+        self.discovery = Discovery(self.server, self._transport)
 
     async def __aenter__(self) -> Self:
         return self
@@ -51,14 +58,14 @@ class Client:
         await self._transport.close()
 
     async def serves(self, resource: Resource) -> bool:
-        try:
-            discovery = await self._transport.request("GET", resource.root)
-        except NotFound:
-            return False
-        return any(each["name"] == resource.plural for each in discovery.get("resources") or ())
+        return await self.discovery.serves(resource)
+
+    async def resolve(self, resource: Resource) -> Resource:
+        """The resource with its plural. If that must be looked up, it may raise `NotServed`."""
+        return await self.discovery.resolve(resource)
 
     async def get(self, resource: Resource, key: Key) -> Json:
-        return await self._transport.request("GET", resource.path(*key))
+        return await self._transport.request("GET", await self._path(resource, *key))
 
     async def find(self, resource: Resource, key: Key) -> Json | None:
         with suppress(NotFound):
@@ -73,12 +80,13 @@ class Client:
             return await self._list(resource, scope, {})
 
     async def _list(self, resource: Resource, scope: Scope, paging: dict[str, str]) -> Listing:
-        path = resource.path(scope.namespace)
+        path = await self._path(resource, scope.namespace)
+        accept = scope.media_type("PartialObjectMetadataList")
         query = {**scope.query, **paging}
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}  # built-ins omit them
         items: list[Json] = []
         while True:
-            page = await self._transport.request("GET", path, query=query)
+            page = await self._transport.request("GET", path, query=query, accept=accept)
             listed = page.get("items") or []
             if not (has_version(page) and isinstance(listed, list) and all(map(is_object, listed))):
                 raise Garbled(f"{self.server} did not answer with a list of {resource}")
@@ -87,9 +95,10 @@ class Client:
                 return Listing(items, version_of(page))
             query["continue"] = page["metadata"]["continue"]
 
-    def watch(
+    @asynccontextmanager
+    async def watch(
         self, resource: Resource, scope: Scope, *, since: str, seconds: int
-    ) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
+    ) -> AsyncIterator[AsyncIterator[Json]]:
         """Events after version `since`, until the server ends the watch `seconds` from now."""
         query = {
             **scope.query,
@@ -98,14 +107,19 @@ class Client:
             "resourceVersion": since,
             "timeoutSeconds": str(seconds),
         }
-        return self._transport.stream(resource.path(scope.namespace), query, lifetime=seconds)
+        path = await self._path(resource, scope.namespace)
+        accept = scope.media_type("PartialObjectMetadata")
+        async with self._transport.stream(path, query, lifetime=seconds, accept=accept) as events:
+            yield events
 
-    async def create(self, resource: Resource, obj: Json) -> Json:
-        path = resource.path(obj.get("metadata", {}).get("namespace", ""))
-        return await self._transport.request("POST", path, body=obj)
+    async def create(self, resource: Resource, obj: Json, *, dry_run: bool = False) -> Json:
+        path = await self._path(resource, obj.get("metadata", {}).get("namespace", ""))
+        query = {"dryRun": "All"} if dry_run else {}
+        return await self._transport.request("POST", path, query=query, body=obj)
 
     async def update(self, resource: Resource, obj: Json) -> Json:
-        return await self._transport.request("PUT", resource.path(*Key.of(obj)), body=obj)
+        path = await self._path(resource, *Key.of(obj))
+        return await self._transport.request("PUT", path, body=obj)
 
     async def patch(
         self, resource: Resource, key: Key, patch: Json, *, subresource: str = ""
@@ -113,7 +127,7 @@ class Client:
         """A JSON merge patch. Put `metadata.resourceVersion` in it to make it conditional."""
         return await self._transport.request(
             "PATCH",
-            resource.path(*key, subresource),
+            await self._path(resource, *key, subresource),
             body=patch,
             content_type="application/merge-patch+json",
         )
@@ -124,7 +138,7 @@ class Client:
         """A forced server-side apply, conditional if `obj` has a `resourceVersion`."""
         return await self._transport.request(
             "PATCH",
-            resource.path(*Key.of(obj), subresource),
+            await self._path(resource, *Key.of(obj), subresource),
             query={"fieldManager": manager, "force": "true"},
             body=obj,
             content_type="application/apply-patch+yaml",
@@ -138,7 +152,7 @@ class Client:
         ]
         return await self._transport.request(
             "PATCH",
-            resource.path(*Key.of(obj), "status"),
+            await self._path(resource, *Key.of(obj), "status"),
             body=operations,
             content_type="application/json-patch+json",
         )
@@ -148,15 +162,24 @@ class Client:
     ) -> Json | None:
         """Deletes that very object, never a namesake, and its dependents in the background.
 
-        Returns the object if finalizers keep it, and None if it is gone.
+        Returns the object if it lingers, for finalizers or a grace period, and None if it is gone.
         """
         preconditions = {"uid": uid_of(obj)}
         if if_unchanged:
             preconditions["resourceVersion"] = version_of(obj)
         options = {"propagationPolicy": "Background", "preconditions": preconditions}
         with suppress(NotFound):
-            path = resource.path(*Key.of(obj))
+            path = await self._path(resource, *Key.of(obj))
             answer = await self._transport.request("DELETE", path, body=options)
-            if answer.get("metadata", {}).get("finalizers"):
+            if _lingers(answer.get("metadata", {})):
                 return answer
         return None
+
+    async def _path(self, resource: Resource, *segments: str) -> str:
+        return (await self.resolve(resource)).path(*segments)
+
+
+def _lingers(metadata: Json) -> bool:
+    """A Pod that went at once is returned too, marked for deletion with no grace."""
+    has_grace = "deletionTimestamp" in metadata and metadata.get("deletionGracePeriodSeconds") != 0
+    return has_grace or bool(metadata.get("finalizers"))

@@ -44,6 +44,10 @@ class NotFound(ApiError):
     """The object, its namespace or its whole resource is absent."""
 
 
+class NotServed(NotFound):
+    """Discovery does not list the kind."""
+
+
 class Conflict(ApiError):
     """The object is not at the version, or does not have the UID, that the request named."""
 

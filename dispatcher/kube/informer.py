@@ -6,43 +6,86 @@ and recovery begins with a fresh list. So `healthy` always means "recently in st
 """
 
 import random
+from contextlib import suppress
 
 import anyio
 
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import EVERYTHING, Client, Scope
-from dispatcher.kube.errors import Expired, Garbled, KubeError, Unreachable, error_from
+from dispatcher.kube.errors import (
+    Expired,
+    Forbidden,
+    Garbled,
+    KubeError,
+    NotFound,
+    NotServed,
+    Unreachable,
+    error_from,
+)
 from dispatcher.kube.meta import has_version, is_object, version_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kube.signal import Signal
 
 WATCH_SECONDS = (90, 150)  # the upper end bounds how long a silently dead watch goes unnoticed
 _RETRY = Backoff(first=0.1, longest=10)
+_RETRY_FORBIDDEN = Backoff(first=0.1, longest=60)  # often meant to last, and on many workers
 _STEADY_AFTER_SECONDS = 5
 
 
 class Informer:
-    """Outlives any one client, so that the cache survives a change of credentials."""
+    """Outlives any one client, so that the cache survives a change of credentials.
+
+    If the kind `may_be_absent`, discovery is asked before the first list and after a 403 or a 404,
+    and a kind that is not served is waited for there. Discovery never ends a watch that works:
+    a server that has just started may not list all that it has.
+    """
 
     def __init__(
-        self, resource: Resource, scope: Scope = EVERYTHING, *, keep_managed_fields: bool = False
+        self,
+        resource: Resource,
+        scope: Scope = EVERYTHING,
+        *,
+        keep_managed_fields: bool = False,
+        may_be_absent: bool = False,
     ) -> None:
         self.resource = resource
         self.scope = scope
-        self.cache = Cache(keep_managed_fields=keep_managed_fields)
+        self.cache = Cache(
+            keep_managed_fields=keep_managed_fields, metadata_only=scope.metadata_only
+        )
         self.healthy = False
         self.error: KubeError | None = None
         self.health_changed: Signal[[]] = Signal()
         self._version = ""
+        self._may_be_absent = may_be_absent
+        self._is_in_doubt = may_be_absent
 
     @property
     def settled(self) -> bool:
         """Whether the first attempt is over, for better or worse."""
         return self.healthy or self.error is not None
 
+    @property
+    def is_absent(self) -> bool:
+        """Whether the server does not serve the kind."""
+        return isinstance(self.error, NotFound)
+
+    @property
+    def is_forbidden(self) -> bool:
+        return isinstance(self.error, Forbidden)
+
+    @property
+    def is_synced(self) -> bool:
+        """Whether the cache shows all that there is, which of an absent kind is nothing."""
+        return self.healthy or self.is_absent
+
     async def wait_until_healthy(self) -> None:
         while not self.healthy:
+            await self.health_changed.next()
+
+    async def wait_until_synced(self) -> None:
+        while not self.is_synced:
             await self.health_changed.next()
 
     async def wait_until_settled(self) -> None:
@@ -58,22 +101,34 @@ class Informer:
                 await self._round(client)
                 steady = self.healthy and anyio.current_time() - began > _STEADY_AFTER_SECONDS
                 short_rounds = 0 if steady else short_rounds + 1
-                if short_rounds:
-                    await anyio.sleep(_RETRY.delay(short_rounds))
+                if isinstance(self.error, NotServed):
+                    await client.discovery.wait_until_served(self.resource)
+                elif short_rounds:
+                    retry = _RETRY_FORBIDDEN if self.is_forbidden else _RETRY
+                    await anyio.sleep(retry.delay(short_rounds))
         finally:
             self.healthy = False
 
     async def _round(self, client: Client) -> None:
         try:
+            if self._is_in_doubt:
+                with suppress(Forbidden):  # then the list must tell what it can
+                    await client.discovery.require(self.resource)
+                self._is_in_doubt = False
             if not self._version:
                 await self._list(client)
             await self._watch(client)
-        except Expired as error:
-            self._version = ""
-            if not self.healthy:  # otherwise it is routine, and the list that follows will tell
-                self._set_health(error)
         except KubeError as error:
             self._version = ""
+            self._fail(error)
+
+    def _fail(self, error: KubeError) -> None:
+        if self._may_be_absent and isinstance(error, Forbidden | NotFound):
+            self._is_in_doubt = True
+        if isinstance(error, NotServed):
+            self.cache.clear()
+        is_routine = self.healthy and isinstance(error, Expired)  # the list that follows will tell
+        if not is_routine:
             self._set_health(error)
 
     async def _list(self, client: Client) -> None:

@@ -41,6 +41,18 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
+class NoKubeconfig(BadCredentials):
+    """There is no file where one was looked for."""
+
+
+class NoContext(BadCredentials):
+    """No context is chosen, or one that does not exist."""
+
+    def __init__(self, message: str, choices: list[str]) -> None:
+        super().__init__(message)
+        self.choices = choices
+
+
 def _beside_the_file(path: object, info: ValidationInfo) -> object:
     return Path(info.context or "", path) if isinstance(path, str) else path
 
@@ -80,13 +92,15 @@ class _Variable(_Section):
 class Exec(_Section):
     model_config = ConfigDict(alias_generator=to_camel)
 
-    api_version: str
-    command: Annotated[str, BeforeValidator(_command_beside_the_file)]
+    api_version: str = ""
+    command: Annotated[str, BeforeValidator(_command_beside_the_file)] = ""
     args: tuple[str, ...] = ()
     env: tuple[_Variable, ...] = ()
     provide_cluster_info: bool = False
 
     def source_for(self, cluster: "Cluster") -> CredentialCommand:
+        if not (self.api_version and self.command):
+            raise BadCredentials("the user's exec needs both apiVersion and command")
         return CredentialCommand(
             self.api_version,
             self.command,
@@ -159,7 +173,7 @@ class User(_Section):
 
 
 class _Context(_Section):
-    cluster: str
+    cluster: str = ""
     user: str = ""
 
 
@@ -175,10 +189,12 @@ class _NamedUser(_Section):
 
 class _NamedContext(_Section):
     name: str
-    context: _Context
+    context: _Context = _Context()
 
 
 class Kubeconfig(_Section):
+    """As with kubectl, an entry may be incomplete so long as it is not the one in use."""
+
     clusters: tuple[_NamedCluster, ...] = ()
     users: tuple[_NamedUser, ...] = ()
     contexts: tuple[_NamedContext, ...] = ()
@@ -217,11 +233,12 @@ class Kubeconfig(_Section):
 
     def select(self, context: str | None = None) -> tuple[Cluster, User]:
         name = context or self.current_context
-        if not name:
-            raise BadCredentials("the kubeconfig has no current-context")
         chosen = next((each.context for each in self.contexts if each.name == name), None)
         if not chosen:
-            raise BadCredentials(f"the kubeconfig has no context {name!r}")
+            lacking = f"context {name!r}" if name else "current-context"
+            raise NoContext(f"the kubeconfig has no {lacking}", [c.name for c in self.contexts])
+        if not chosen.cluster:
+            raise BadCredentials(f"the kubeconfig's context {name!r} names no cluster")
         cluster = next((c.cluster for c in self.clusters if c.name == chosen.cluster), None)
         if not cluster:
             raise BadCredentials(f"the kubeconfig has no cluster {chosen.cluster!r}")
@@ -247,7 +264,7 @@ def find_endpoint(path: Path | None = None, context: str | None = None) -> Endpo
     if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
     places = " or ".join(map(str, candidates))
-    raise BadCredentials(f"there is no kubeconfig at {places}, and this is not a pod")
+    raise NoKubeconfig(f"there is no kubeconfig at {places}, and this is not a pod")
 
 
 def _in_cluster(host: str, port: str) -> Endpoint:

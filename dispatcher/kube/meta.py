@@ -6,6 +6,8 @@ from typing import Any
 
 from dispatcher.kube.resources import Json
 
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
 
 def labels_of(obj: Json) -> dict[str, str]:
     return obj["metadata"].get("labels") or {}
@@ -40,6 +42,12 @@ def is_object(value: Any) -> bool:
 
 def is_terminating(obj: Json) -> bool:
     return "deletionTimestamp" in obj["metadata"]
+
+
+def without_content(obj: Json) -> Json:
+    """The metadata alone, less the annotation in which kubectl repeats the content."""
+    annotations = {key: value for key, value in annotations_of(obj).items() if key != LAST_APPLIED}
+    return {"metadata": {**obj["metadata"], "annotations": annotations}}
 
 
 def status_of(obj: Json) -> Json:

@@ -38,10 +38,11 @@ class Pool:
         timeout: float,
         body: object = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
     ) -> aiohttp.ClientResponse:
         """The response, unread and unchecked. `timeout` runs until its last byte."""
         headers = {
-            "Accept": "application/json",
+            "Accept": accept,
             "Content-Type": content_type,
             "User-Agent": USER_AGENT,
         }
@@ -87,7 +88,10 @@ def network_errors(server: str) -> Iterator[None]:
     except TimeoutError:
         raise Unreachable(f"{server} did not answer in time") from None
     except aiohttp.ClientConnectorCertificateError:
-        raise Unreachable(f"the certificate of {server} cannot be verified") from None
+        raise Unreachable(
+            f"the certificate of {server} cannot be verified; "
+            "check certificate-authority-data and tls-server-name"
+        ) from None
     except aiohttp.ClientConnectorError as error:
         raise Unreachable(f"cannot connect to {server}: {error.strerror}") from None
     except (aiohttp.ClientError, OSError) as error:

@@ -25,7 +25,10 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Resource:
-    """A type of object that an API server serves. The core group's name is empty."""
+    """A type of object that an API server serves. The core group's name is empty.
+
+    If `plural` is empty, a client finds it through discovery.
+    """
 
     group: str
     version: str
@@ -48,10 +51,12 @@ class Resource:
 
     def __str__(self) -> str:
         """The name by which kubectl and RBAC errors know it, such as `jobs.batch`."""
-        return f"{self.plural}.{self.group}" if self.group else self.plural
+        name = self.plural or self.kind
+        return f"{name}.{self.group}" if self.group else name
 
 
 NAMESPACES = Resource("", "v1", "Namespace", "namespaces")
+CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps")
 SECRETS = Resource("", "v1", "Secret", "secrets")
 PODS = Resource("", "v1", "Pod", "pods")
 JOBS = Resource("batch", "v1", "Job", "jobs")

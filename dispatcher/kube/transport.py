@@ -38,6 +38,7 @@ class Transport:
         query: Mapping[str, str] | None = None,
         body: object = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
     ) -> Json:
         # Told our deadline, the server gives up with us, which keeps late writes rare.
         query = {**(query or {}), "timeout": f"{self._timeout:g}s"}
@@ -49,6 +50,7 @@ class Transport:
             timeout=self._timeout,
             body=body,
             content_type=content_type,
+            accept=accept,
         )
         async with self._turns, await self._open(send) as response:
             with network_errors(self._server):
@@ -56,11 +58,13 @@ class Transport:
 
     @asynccontextmanager
     async def stream(
-        self, path: str, query: Mapping[str, str], *, lifetime: float
+        self, path: str, query: Mapping[str, str], *, lifetime: float, accept: str
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """Lines of JSON. A stream that outlives `lifetime` by a request's deadline is dead."""
         timeout = lifetime + self._timeout
-        send = partial(self._streams.send, method="GET", path=path, query=query, timeout=timeout)
+        send = partial(
+            self._streams.send, method="GET", path=path, query=query, timeout=timeout, accept=accept
+        )
         response = await self._open(send)
         try:
             async with aclosing(self._lines(response)) as lines:

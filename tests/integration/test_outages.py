@@ -119,7 +119,7 @@ async def test_dropped_watches_resume_without_a_list_or_a_change_of_status(fleet
         site.link.drop_watches()
 
         await completes(fleet, site, job)
-        reads = [request for request in site.link.requests if not request.is_write]
+        reads = [r for r in site.link.requests if not (r.is_write or r.is_discovery)]
         assert reads
         assert all(request.query.get("allowWatchBookmarks") == "true" for request in reads)
         assert await cluster_becomes(fleet, site, "Active") == before

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +29,10 @@ class Request:
     @property
     def is_watch(self):
         return self.query.get("watch") in ("true", "1")
+
+    @property
+    def is_discovery(self):
+        return re.fullmatch(r"/api/v1|/apis(/[^/]+/[^/]+)?", self.path) is not None
 
     @property
     def is_write(self):

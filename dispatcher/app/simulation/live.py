@@ -48,7 +48,7 @@ class LiveFleet:
         self._unreachable: dict[str, str] = {}
         job_kinds = [adapter.resource for adapter in adapters]
         facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
-        self._manager = manager = Manager(client, configuration, job_kinds)
+        self._manager = manager = Manager(client, configuration, adapters)
         self._fleet = Fleet(
             manager.clusters.cache,
             Access(configuration, manager.secrets.cache, manager.profiles.cache),

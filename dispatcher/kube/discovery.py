@@ -1,0 +1,109 @@
+"""Which kinds a server serves, and under which plural.
+
+Listing a kind cannot tell, since RBAC answers 403 before the server would answer 404. Those who
+ask at the same time share one request, so waiting for many kinds costs what waiting for one does.
+"""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+import anyio
+
+from dispatcher.kube.errors import Garbled, KubeError, NotFound, NotServed
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.transport import Transport
+
+POLL_SECONDS = 8.0
+_GROUPS = "/apis"
+
+
+@dataclass(slots=True)
+class _Document:
+    content: Json | KubeError = field(default_factory=dict)
+    read_at: float = -math.inf
+    reading: anyio.Lock = field(default_factory=anyio.Lock)
+
+
+class Discovery:
+    def __init__(self, server: str, transport: Transport) -> None:
+        self._server = server
+        self._transport = transport
+        self._documents: defaultdict[str, _Document] = defaultdict(_Document)
+        self._resolved: dict[Resource, Resource] = {}
+        self._phase = random.random()  # so that many servers are not polled at once
+
+    async def serves(self, resource: Resource) -> bool:
+        """Asks afresh, in one request."""
+        return await self._version_has(resource, since=anyio.current_time())
+
+    async def resolve(self, resource: Resource) -> Resource:
+        if resource.plural:
+            return resource
+        if resource not in self._resolved and not await self.serves(resource):
+            raise self._not_served(resource)
+        return self._resolved[resource]
+
+    async def require(self, resource: Resource) -> None:
+        """Raises `NotServed`. Unlike `serves`, it costs one request for all absent groups."""
+        if not await self._has(resource, since=anyio.current_time()):
+            raise self._not_served(resource)
+
+    async def wait_until_served(self, resource: Resource) -> None:
+        """Outlasts any failure. All who wait wake at the same moments."""
+        while True:
+            polls = math.floor(anyio.current_time() / POLL_SECONDS - self._phase)
+            due = (polls + 1 + self._phase) * POLL_SECONDS
+            await anyio.sleep_until(due)
+            with suppress(KubeError):
+                if await self._has(resource, since=due):
+                    return
+
+    async def _has(self, resource: Resource, *, since: float) -> bool:
+        if resource.group:
+            groups = (await self._read(_GROUPS, since)).get("groups") or ()
+            with self._parsing():
+                versions = {each["groupVersion"] for group in groups for each in group["versions"]}
+            if resource.api_version not in versions:
+                return False
+        return await self._version_has(resource, since=since)
+
+    async def _version_has(self, resource: Resource, *, since: float) -> bool:
+        entries = (await self._read(resource.root, since)).get("resources") or ()
+        with self._parsing():
+            kinds = {each["name"]: each["kind"] for each in entries if "/" not in each["name"]}
+        if resource.plural:
+            return resource.plural in kinds
+        self._resolved.pop(resource, None)
+        if plural := next((name for name, kind in kinds.items() if kind == resource.kind), None):
+            self._resolved[resource] = replace(resource, plural=plural)
+        return resource in self._resolved
+
+    async def _read(self, path: str, since: float) -> Json:
+        """An answer that came after `since`, whoever asked for it."""
+        document = self._documents[path]
+        async with document.reading:
+            if document.read_at <= since:
+                try:
+                    document.content = await self._transport.request("GET", path)
+                except NotFound:
+                    document.content = {}
+                except KubeError as error:
+                    document.content = error
+                document.read_at = anyio.current_time()
+        if isinstance(document.content, KubeError):
+            raise document.content
+        return document.content
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError):
+            raise Garbled(f"{self._server} did not answer with a discovery document") from None
+
+    def _not_served(self, resource: Resource) -> NotServed:
+        return NotServed(404, f"{self._server} does not serve {resource} {resource.version}")
