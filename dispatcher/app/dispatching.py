@@ -10,6 +10,9 @@ from anyio.abc import TaskStatus
 from dispatcher.app.preflight import Need
 from dispatcher.controllers.admission_check import AdmissionCheckController
 from dispatcher.controllers.cluster import ClusterController
+from dispatcher.controllers.dependencies import Dependencies
+from dispatcher.controllers.dependencies.rules import Rules
+from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.controllers.garbage import collect_garbage
 from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.profiles import Profiles
@@ -23,7 +26,7 @@ from dispatcher.fleet.access import Access
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.health_log import HealthLog
 from dispatcher.jobs.registry import Registry
-from dispatcher.kube.client import Client
+from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.lease import Election
 from dispatcher.kube.resources import LEASES, Key
@@ -52,12 +55,16 @@ class Dispatching:
         self._mirrors = configuration.mode == "Mirror"
         job_kinds = [adapter.resource for adapter in adapters]
         facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
-        self._manager = manager = Manager(client, configuration, adapters)
+        rules = Rules(configuration)
+        self._manager = manager = Manager(client, configuration, adapters, rules.kinds)
         self._fleet = Fleet(
             manager.clusters.cache,
             Access(configuration, manager.secrets.cache, manager.profiles.cache),
             job_kinds=job_kinds if self._mirrors else (),
             facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
+            dependencies=dict.fromkeys(
+                rules.kinds, Scope(labels=rules.selector, metadata_only=True)
+            ),
         )
         self._fleet.worker_changed.connect(HealthLog(self._fleet).note)
         self._routes = Routes(manager, configuration)
@@ -67,10 +74,13 @@ class Dispatching:
             worker_lost_timeout=configuration.worker_lost_timeout,
         )
         self._observer = Observer(manager, self._fleet, self._routes, adapters, policy)
+        self._usage = Usage(manager, self._fleet, adapters, rules)
 
     def needs(self) -> Iterator[Need]:
         manager, configuration = self._manager, self._configuration
         yield from map(Need.to_watch, manager.required)
+        for kind in self._usage.rules.required_kinds:
+            yield Need.to_watch(manager.dependencies[kind])
         written = [api.WORKLOADS]
         if self._mirrors:
             written += [api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS]
@@ -112,6 +122,7 @@ class Dispatching:
     async def _control(self) -> None:
         """One term as leader. Controllers start afresh, as all that matters is in the caches."""
         manager, fleet, configuration = self._manager, self._fleet, self._configuration
+        dependencies = Dependencies(self._usage)
         workloads = WorkloadController(
             self._observer,
             self._profiles,
@@ -121,6 +132,7 @@ class Dispatching:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(workloads.run)
             if self._mirrors:
+                tasks.start_soon(dependencies.run)
                 tasks.start_soon(AdmissionCheckController(manager, fleet, self._routes).run)
                 tasks.start_soon(
                     ClusterController(manager, fleet, configuration.controller_name).run

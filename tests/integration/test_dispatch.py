@@ -66,10 +66,10 @@ async def test_a_failure_on_the_worker_reaches_the_manager(fleet):
 @pytest.mark.parametrize("size", [2, 5])
 async def test_a_start_costs_two_worker_requests_and_three_workload_writes(make_fleet, size):
     fleet = await make_fleet(*(Worker(f"worker{n + 1}") for n in range(size)))
-    async with dispatching(fleet, with_placement(spill_after="5m")):
+    async with dispatching(fleet, with_adapters(BatchJob()), with_placement(spill_after="5m")):
         for worker in fleet.workers.values():
             await cluster_becomes(fleet, worker, "Active")
-            await eventually(lambda link=worker.link: link.open_watches, lambda count: count == 6)
+            await eventually(lambda link=worker.link: link.open_watches, lambda count: count == 7)
         for site in fleet.sites:
             site.link.requests.clear()
 
