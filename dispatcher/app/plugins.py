@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -11,6 +12,7 @@ import structlog
 from dispatcher.app.blueprint import Blueprint, Option
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.placement import BadProfile, Handle, Plugin, Registry, build_handles
+from dispatcher.settings.documents import read_documents
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.files import FileWatch
 from dispatcher.wasm import WasmFactory
@@ -44,9 +46,11 @@ class ProfileLoader:
     async def reload_on_change(self, profiles: Profiles) -> None:
         while True:
             await anyio.sleep(POLL_SECONDS)
-            if not (changed := [*self._files.changed(), *self._wasm.files_changed()]):
+            edited = self._files.changed()
+            if not (changed := [*edited, *self._wasm.files_changed()]):
                 continue
             try:
+                _refuse_empty(edited)
                 profiles.replace(await self._build(Blueprint.of(self._options)))
             except ConfigurationError as error:
                 log.error("Cannot reload; the profiles in force stay", error=str(error))
@@ -59,6 +63,13 @@ class ProfileLoader:
     async def _build(self, blueprint: Blueprint) -> list[Handle]:
         build = partial(handles_for, blueprint, self._wasm)
         return await anyio.to_thread.run_sync(build, abandon_on_cancel=True)
+
+
+def _refuse_empty(files: Sequence[Path]) -> None:
+    """A file that is being written anew is empty for a moment, and would drop every filter."""
+    for file in files:
+        if not any(True for _ in read_documents(file)):
+            raise ConfigurationError(f"{file} is empty")
 
 
 def _lazily(entry: EntryPoint) -> Callable[..., Plugin]:

@@ -1,4 +1,4 @@
-"""Runs a command's coroutine so that SIGINT and SIGTERM stop it cleanly."""
+"""Runs a command's coroutine so that SIGINT, SIGTERM and SIGHUP stop it cleanly."""
 
 import asyncio
 import signal
@@ -20,7 +20,8 @@ async def _cancel_on_signal(work: Callable[[], Awaitable[object]]) -> signal.Sig
             received.append(number)
             scope.cancel()
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+        for number in (signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))):
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
         await work()
     return received[0] if received else None

@@ -22,9 +22,10 @@ async def listening(
     try:
         try:
             await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "that is no host name"
             raise ConfigurationError(
-                f'cannot listen on {address}: {error.strerror}. Change {setting}, or set it to "0"'
+                f'cannot listen on {address}: {cause}. Change {setting}, or set it to "0"'
             ) from None
         yield
     finally:

@@ -8,6 +8,10 @@ from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api
 
 
+class PartlyDispatched(Exception):
+    """A job that is held back and then gets a flavor without our check would run nowhere."""
+
+
 class Queues:
     def __init__(self, client: Client, controller_name: str) -> None:
         self._client = client
@@ -29,8 +33,14 @@ class Queues:
         spec = await self._spec(self._cluster_queues, Key("", cluster_queue))
         for rule in spec.get("admissionChecksStrategy", {}).get("admissionChecks") or ():
             check = await self._spec(self._checks, Key("", rule["name"]))
-            if check.get("controllerName") == self._controller_name:
-                return True
+            if check.get("controllerName") != self._controller_name:
+                continue
+            if rule.get("onFlavors") and not _flavors_of(spec) <= set(rule["onFlavors"]):
+                raise PartlyDispatched(
+                    f"ClusterQueue {cluster_queue} applies the dispatcher's check {rule['name']} "
+                    "to only some of its flavors. Remove onFlavors, or split the queue"
+                )
+            return True
         return False
 
     async def _spec(self, informer: Informer, key: Key) -> Json:
@@ -38,3 +48,8 @@ class Queues:
         cached = informer.cache.get(key) if informer.healthy else None
         found = cached or await self._client.find(informer.resource, key) or {}
         return found.get("spec") or {}
+
+
+def _flavors_of(cluster_queue_spec: Json) -> set[str]:
+    groups = cluster_queue_spec.get("resourceGroups") or ()
+    return {flavor["name"] for group in groups for flavor in group["flavors"]}

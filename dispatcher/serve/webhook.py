@@ -14,7 +14,7 @@ from dispatcher.kube.errors import KubeError
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue.api import QUEUE_NAME
-from dispatcher.serve.queues import Queues
+from dispatcher.serve.queues import PartlyDispatched, Queues
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
@@ -40,6 +40,8 @@ class Webhook:
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None
         try:
             response = _allow(await self._patch_for(request))
+        except PartlyDispatched as error:
+            response = _deny(str(error))
         except KubeError as error:
             response = _deny(f"cannot tell whether the job's queue is dispatched: {error}")
         except Exception as error:  # an adapter's fault affects its own jobs alone
@@ -53,14 +55,15 @@ class Webhook:
         return web.Response(body=orjson.dumps(review), content_type="application/json")
 
     async def _patch_for(self, request: Json) -> list[Json]:
-        if request.get("operation") != "CREATE":  # what holds a job back is immutable
+        if request.get("operation") not in ("CREATE", "UPDATE"):
             return []
-        job = request["object"]
+        job, old = request["object"], request.get("oldObject")
         adapter = self._adapters.find(job["apiVersion"], job["kind"])
         queue = labels_of(job).get(QUEUE_NAME)
-        if not (
-            adapter and queue and await self._queues.leads_to_us(Key(request["namespace"], queue))
-        ):
+        # An update keeps a job held. It is too late for one that was not: its Pods may be running.
+        if not (adapter and queue) or (old and adapter.held(old) != old):
+            return []
+        if not await self._queues.leads_to_us(Key(request["namespace"], queue)):
             return []
         changed = {field: v for field, v in adapter.held(job).items() if v != job.get(field)}
         return [{"op": "add", "path": f"/{field}", "value": v} for field, v in changed.items()]

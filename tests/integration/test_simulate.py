@@ -56,7 +56,7 @@ async def test_jobs_go_where_the_simulation_said_and_it_only_read(make_fleet):
         await wait_until_reserved(large, 1)
     jobs = [
         fleet.manager.job("grouped", seconds=FOREVER, annotations=together),
-        fleet.manager.job("packed", seconds=FOREVER, cpu="2", labels=await fleet.priority(10)),
+        fleet.manager.job("packed", seconds=FOREVER, cpu="3", labels=await fleet.priority(10)),
         fleet.manager.job("spilled", seconds=FOREVER, cpu="3"),
     ]
     for site in fleet.sites:

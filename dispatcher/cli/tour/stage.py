@@ -13,6 +13,7 @@ from rich.text import Text
 
 from dispatcher.app.dispatcher import Dispatcher
 from dispatcher.app.options import with_config, with_kubeconfig
+from dispatcher.kube.errors import KubeError
 from dispatcher.sandbox import Sandbox, SandboxError, manifests, programs
 from dispatcher.sandbox.layout import DEMO
 from dispatcher.settings.errors import ConfigurationError
@@ -40,6 +41,7 @@ class Narrator:
 
 @asynccontextmanager
 async def staged(narrator: Narrator, *, with_dispatcher: bool) -> AsyncIterator[Sandbox]:
+    failure: BaseException | None = None
     try:
         async with AsyncExitStack() as stack:
             with narrator.busy():
@@ -57,10 +59,15 @@ async def staged(narrator: Narrator, *, with_dispatcher: bool) -> AsyncIterator[
                     configure_logging(stream=log)
                     await tasks.start(_dispatcher_for(sandbox).run)
             yield sandbox
-    except* (SandboxError, ConfigurationError) as failures:
-        raise ConfigurationError(str(failures.exceptions[0])) from None
+    except* (SandboxError, ConfigurationError, KubeError) as failures:
+        failure = failures
     finally:
-        narrator.say("The fleet is stopped, and its files are removed")
+        if not failure:
+            narrator.say("The fleet is stopped, and its files are removed")
+    while isinstance(failure, BaseExceptionGroup):
+        failure = failure.exceptions[0]
+    if failure:
+        raise ConfigurationError(str(failure))
 
 
 async def stay_up(*, with_dispatcher: bool) -> None:
