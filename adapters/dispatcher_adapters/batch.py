@@ -4,6 +4,8 @@ The API server checks every change to a Job's status as if one controller had ru
 end. A job that moves between workers has several, so its status is merged, not copied.
 """
 
+from collections.abc import Mapping
+
 from dispatcher import Json, ManagedByAdapter, Outcome, Resource
 
 _GENERATED_LABELS = (
@@ -12,7 +14,9 @@ _GENERATED_LABELS = (
     "batch.kubernetes.io/controller-uid",
     "batch.kubernetes.io/job-name",
 )
+_POD_SET = "main"
 _MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+_INDEXES = ("completedIndexes", "failedIndexes")
 _ACTIVITY = ("active", "ready", "terminating", "uncountedTerminatedPods")
 # The interim conditions that seal a Job's fate while its last pods stop, and what they lead to.
 _VERDICTS = {"SuccessCriteriaMet": "Complete", "FailureTarget": "Failed"}
@@ -45,6 +49,10 @@ class BatchJob(ManagedByAdapter):
         for counter in ("succeeded", "failed"):  # a new copy counts from zero; ours may not fall
             if highest := max(ours.get(counter, 0), theirs.get(counter, 0)):
                 merged[counter] = highest
+        if _count_indexes(theirs) < _count_indexes(ours) and not _verdict(copy):
+            # Kueue frees quota by these, and stalls on a Job that would take some back.
+            merged = {field: value for field, value in merged.items() if field not in _INDEXES}
+            merged |= {field: ours[field] for field in _INDEXES if field in ours}
         if "startTime" in ours and not suspended:
             merged["startTime"] = ours["startTime"]
             if "completionTime" in merged:  # the clocks of two workers may differ
@@ -65,18 +73,30 @@ class BatchJob(ManagedByAdapter):
         end = _true_condition(job, *_VERDICTS.values())
         return Outcome(end["type"] == "Complete", end.get("message", "")) if end else None
 
+    def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
+        count = counts.get(_POD_SET)
+        return None if count in (None, _count_pods(copy)) else {"spec": {"parallelism": count}}
+
     def pod_sets(self, job: Json) -> list[Json]:
-        spec = job["spec"]
-        count = 1 if spec.get("parallelism") is None else spec["parallelism"]
-        if spec.get("completions") is not None:
-            count = min(count, spec["completions"])
-        pod_set = {"name": "main", "count": count, "template": spec["template"]}
+        pod_set = {"name": _POD_SET, "count": _count_pods(job), "template": job["spec"]["template"]}
         fewest = (job["metadata"].get("annotations") or {}).get(_MIN_PARALLELISM, "")
         return [pod_set | {"minCount": int(fewest)} if fewest.isdecimal() else pod_set]
 
 
 def _status(job: Json) -> Json:
     return job.get("status") or {}
+
+
+def _count_pods(job: Json) -> int:
+    spec = job["spec"]
+    count: int = 1 if spec.get("parallelism") is None else spec["parallelism"]
+    return count if spec.get("completions") is None else min(count, spec["completions"])
+
+
+def _count_indexes(status: Json) -> int:
+    """They are spelt as in "1,3-5"."""
+    spans = (span.split("-") for f in _INDEXES for span in (status.get(f) or "").split(",") if span)
+    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
 
 
 def _true_condition(job: Json, *types: str) -> Json | None:

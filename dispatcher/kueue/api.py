@@ -22,4 +22,12 @@ JOB_UID = f"{GROUP}/job-uid"
 ORIGIN = f"{GROUP}/multikueue-origin"
 PREBUILT_WORKLOAD = f"{GROUP}/prebuilt-workload-name"
 JOB_OWNER_NAME = f"{GROUP}/job-owner-name"
+JOB_OWNER_KIND = f"{GROUP}/job-owner-gvk"
+IS_GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
+REPLICA_INDEX = f"{GROUP}/component-workload-index"
+ELASTIC_JOB = f"{GROUP}/elastic-job"
+REPLACEMENT_FOR = f"{GROUP}/workload-slice-replacement-for"
+
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
+POD_FINALIZER = f"{GROUP}/managed"
+FINALIZERS = (IN_USE_FINALIZER, POD_FINALIZER)

@@ -1,7 +1,8 @@
 """What mirrors and job copies look like on a worker, and how they are recognised there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import annotations_of, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, names
@@ -38,6 +39,10 @@ class Stamp:
         job_uid = owner.uid if (owner := workload.owner) else ""
         return cls(cluster, job_uid, workload.uid, str(workload.attempt))
 
+    def is_for(self, workload: Workload) -> bool:
+        """Whether it was made in that Workload's current attempt."""
+        return (self.workload_uid, self.attempt) == (workload.uid, str(workload.attempt))
+
     @property
     def annotations(self) -> dict[str, str]:
         return {
@@ -48,33 +53,47 @@ class Stamp:
         }
 
 
-def mirror_of(workload: Workload, cluster: str, origin: str) -> Json:
+def mirror_of(
+    workload: Workload, cluster: str, origin: str, *, replacing: Key | None = None
+) -> Json:
     metadata = _metadata(workload.json, Stamp.for_attempt(workload, cluster), origin)
     metadata["labels"].pop(api.JOB_UID, None)  # or the worker finishes it as an orphan
+    if replacing:
+        metadata["annotations"][api.REPLACEMENT_FOR] = str(replacing)
     # Nobody on the worker would open the manager's gates.
     spec = {field: value for field, value in workload.spec.items() if field != "preemptionGates"}
     kind = {"apiVersion": api.WORKLOADS.api_version, "kind": api.WORKLOADS.kind}
     return {**kind, "metadata": metadata, "spec": spec}
 
 
-def copy_of(job: Json, workload: Workload, cluster: str, origin: str) -> Json:
-    """`job` is what its adapter wants on the worker; the copy keeps no status and few metadata."""
-    metadata = _metadata(job, Stamp.for_attempt(workload, cluster), origin)
-    metadata["labels"].pop(api.PREBUILT_WORKLOAD, None)
-    metadata["annotations"].pop(api.PREBUILT_WORKLOAD, None)
-    # Every Kueue reads the label; the annotation is for names that a label cannot hold.
-    name = workload.key.name
-    place = "labels" if len(name) <= _MAX_LABEL_LENGTH else "annotations"
-    metadata[place][api.PREBUILT_WORKLOAD] = name
-    content = {field: value for field, value in job.items() if field != "status"}
+def mirror_edits(workload: Workload, mirror: Workload) -> Json | None:
+    """A mirror follows priority and shrinking. Other differences are the worker's own defaults."""
+    if workload.spec.get("priority", 0) != mirror.spec.get("priority", 0):
+        return {"spec": {field: workload.spec.get(field) for field in _PRIORITY_FIELDS}}
+    counts = workload.counts if workload.is_elastic else {}
+    pod_sets = mirror.spec["podSets"] if counts else []
+    shrunk = [p | {"count": min(p["count"], counts.get(p["name"], p["count"]))} for p in pod_sets]
+    if shrunk == pod_sets:
+        return None
+    # The copy shrinks a moment later. Kueue bears that difference only in a replacement slice,
+    # and would finish any other as OutOfSync.
+    annotations = {api.REPLACEMENT_FOR: str(mirror.replaces or mirror.key)}
+    return {"metadata": {"annotations": annotations}, "spec": {"podSets": shrunk}}
+
+
+def copy_of(wanted: Json, job_uid: str, workload: Workload, cluster: str, origin: str) -> Json:
+    """`wanted` is what the adapter made of the job; the copy keeps no status and few metadata."""
+    stamp = replace(Stamp.for_attempt(workload, cluster), job_uid=job_uid)
+    content = {field: value for field, value in wanted.items() if field != "status"}
+    metadata = merged(_metadata(wanted, stamp, origin), _naming(workload))
     return {**content, "metadata": metadata}
 
 
-def priority_patch(workload: Workload, mirror: Workload) -> Json | None:
-    """The one edit that a mirror follows. Other differences are the worker's own defaults."""
-    if workload.spec.get("priority", 0) == mirror.spec.get("priority", 0):
-        return None
-    return {"spec": {field: workload.spec.get(field) for field in _PRIORITY_FIELDS}}
+def handover(workload: Workload, cluster: str, growth: Json) -> Json:
+    """The patch that moves a running copy under an elastic job's next slice, as it grows."""
+    metadata = _naming(workload)
+    metadata["annotations"] |= Stamp.for_attempt(workload, cluster).annotations
+    return {**growth, "metadata": metadata}
 
 
 def has_origin(obj: Json, origin: str) -> bool:
@@ -96,3 +115,13 @@ def _metadata(original: Json, stamp: Stamp, origin: str) -> Json:
     annotations.pop(_LAST_APPLIED, None)
     labels = labels_of(original) | {api.ORIGIN: origin}
     return {"namespace": namespace, "name": name, "labels": labels, "annotations": annotations}
+
+
+def _naming(workload: Workload) -> Json:
+    """A patch of metadata. Every Kueue reads the label; the annotation is for longer names."""
+    name = workload.key.name
+    label, annotation = (name, None) if len(name) <= _MAX_LABEL_LENGTH else (None, name)
+    return {
+        "labels": {api.PREBUILT_WORKLOAD: label},
+        "annotations": {api.PREBUILT_WORKLOAD: annotation},
+    }

@@ -10,6 +10,7 @@ PREFERRED_CLUSTER_SELECTOR = f"{PREFIX}/preferred-cluster-selector"
 TOLERATIONS = f"{PREFIX}/tolerations"
 GROUP = f"{PREFIX}/group"
 ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
+PROPAGATE = f"{PREFIX}/propagate"
 
 # On a MultiKueueCluster.
 TAINTS = f"{PREFIX}/taints"

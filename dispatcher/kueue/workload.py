@@ -1,6 +1,7 @@
 """A Workload, on the manager or as a mirror on a worker."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 
 from dispatcher.kube.meta import annotations_of, condition_of, status_of, true_condition, uid_of
@@ -53,14 +54,50 @@ class Workload:
         return status_of(self.json)
 
     @property
-    def owner(self) -> Owner | None:
-        """The job. An annotation may choose among the owner references, but never add to them."""
+    def is_owned(self) -> bool:
+        return bool(self.json["metadata"].get("ownerReferences"))
+
+    @property
+    def owners(self) -> list[Owner]:
+        """The job, or a group's Pods. Annotations choose among the references, but add none."""
         references: list[Json] = self.json["metadata"].get("ownerReferences") or []
-        named = annotations_of(self.json).get(api.JOB_OWNER_NAME)
-        if not references:
-            return None
-        best = max(references, key=lambda r: (r["name"] == named, r.get("controller", False)))
-        return Owner(best["apiVersion"], best["kind"], best["name"], best["uid"])
+        annotations = annotations_of(self.json)
+        if name := annotations.get(api.JOB_OWNER_NAME):  # the job's Pods are owners too
+            kind = annotations.get(api.JOB_OWNER_KIND, "")
+            references = [r for r in references if r["name"] == name and kind.endswith(r["kind"])]
+        if not self.is_pod_group:
+            references = sorted(references, key=lambda r: not r.get("controller"))[:1]
+        return [Owner(r["apiVersion"], r["kind"], r["name"], r["uid"]) for r in references]
+
+    @property
+    def owner(self) -> Owner | None:
+        return next(iter(self.owners), None)
+
+    @property
+    def is_pod_group(self) -> bool:
+        annotations = annotations_of(self.json)
+        is_marked = annotations.get(api.IS_GROUP_WORKLOAD) == "true"
+        return is_marked and api.JOB_OWNER_NAME not in annotations
+
+    @property
+    def replica(self) -> int | None:
+        """Its index, if its job has a Workload for each replica."""
+        index = annotations_of(self.json).get(api.REPLICA_INDEX, "")
+        return int(index) if index.isdecimal() and len(index) < 10 else None
+
+    @property
+    def is_elastic(self) -> bool:
+        return annotations_of(self.json).get(api.ELASTIC_JOB) == "true"
+
+    @property
+    def replaces(self) -> Key | None:
+        """The slice that this one succeeds."""
+        name = annotations_of(self.json).get(api.REPLACEMENT_FOR, "").rpartition("/")[2]
+        return Key(self.key.namespace, name) if name and self.is_elastic else None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {each["name"]: each["count"] for each in self.spec.get("podSets") or ()}
 
     @property
     def attempt(self) -> int:
@@ -80,6 +117,10 @@ class Workload:
     @property
     def cluster_name(self) -> str | None:
         return self.status.get("clusterName")
+
+    def may_commit_to(self, cluster: str) -> bool:
+        """Kueue accepts no other clusterName."""
+        return cluster in (*self.nominations, self.cluster_name)
 
     @property
     def is_active(self) -> bool:
@@ -106,6 +147,12 @@ class Workload:
     @property
     def finish(self) -> Json | None:
         return true_condition(self.json, "Finished")
+
+    @property
+    def finished_at(self) -> float:
+        """As a Unix time. Only for a Workload that has finished."""
+        assert self.finish
+        return datetime.fromisoformat(self.finish["lastTransitionTime"]).timestamp()
 
     @property
     def pod_set_assignments(self) -> list[Json]:

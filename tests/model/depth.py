@@ -13,14 +13,14 @@ def states_in(basis):
         yield "a decision rests on an old Workload"
     claim = Claim.on(workload)
     for remote in situation.remotes.values():
-        stamp = remote.copy and Stamp.on(remote.copy.json)
+        stamp = remote.copies and Stamp.on(remote.copies[0].json)
         if stamp and stamp.workload_uid != workload.uid:
             yield "a new Workload meets its predecessor's copy"
         if not (claim and claim.stands):
             continue
         if (
             remote.cluster != claim.cluster
-            and remote.copy
+            and remote.copies
             and remote.is_reachable
             and basis.rightful
         ):

@@ -36,6 +36,8 @@ class Request:
                 detail = f"{action.resource.kind} on {action.cluster}"
             case plan.ConfirmManager() | plan.ConfirmWorker() | plan.Commit():
                 detail = getattr(action, "cluster", "")
+            case plan.SetJobStatus():
+                detail = action.status
             case _:
                 return repr(action)
         return f"{type(action).__name__}({detail})"
@@ -66,8 +68,8 @@ class Executor:
             case plan.ConfirmWorker(cluster):
                 remote = situation.remotes[cluster]
                 yield from self._confirm(view, action, WORKLOAD, remote.mirror)
-                if remote.copy or situation.job:
-                    yield from self._confirm(view, action, JOB, remote.copy)
+                if remote.copies or situation.job:
+                    yield from self._confirm(view, action, JOB, next(iter(remote.copies), None))
             case plan.Create(_, resource, obj):
                 yield from self._create(view, action, resource.kind, obj)
             case plan.Patch(_, resource, obj, patch):
@@ -75,9 +77,8 @@ class Executor:
                 yield from self._update(view, action, resource.kind, patched)
             case plan.Delete(_, resource, obj):
                 yield from self._delete(view, action, resource.kind, obj)
-            case plan.SetJobStatus(status):
-                job = {**situation.job.json, "status": status}
-                yield from self._update(manager, action, JOB, job)
+            case plan.SetJobStatus(job, status):
+                yield from self._update(manager, action, JOB, {**job, "status": status})
             case _:
                 yield from self._perform_on_workload(manager, action)
 

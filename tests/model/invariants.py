@@ -76,7 +76,7 @@ class Judge:
             case plan.SetClaim(claim) if claim.stands:
                 self._history.claims.append(ClaimRecord(claim.cluster, request.basis))
             case plan.Commit(cluster):
-                copy = self._history.copies[uid_of(situation.remotes[cluster].copy.json)]
+                copy = self._history.copies[uid_of(situation.remotes[cluster].copies[0].json)]
                 if copy.attempt != _attempt_of(old) and not copy.is_stocks:
                     raise Violation(Invariant.THE_CLAIM_WINS, "an earlier attempt's copy was kept")
             case plan.Finish() if self._awaits_result() and not self._history.result_was_taken:

@@ -2,14 +2,9 @@
 
 import math
 
-from dispatcher.controllers.workload.decision.situation import (
-    Copy,
-    Job,
-    Policy,
-    Proposal,
-    Remote,
-    Situation,
-)
+from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.remote import Copy, Remote
+from dispatcher.controllers.workload.decision.situation import Policy, Proposal, Situation
 from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS
@@ -89,7 +84,7 @@ class Process:
         stamps = (Stamp.on(obj) for remote in remotes.values() for obj in remote.objects)
         uids = [workload.owner.uid] if workload else [each.job_uid for each in stamps if each]
         job = self._manager.get(JOB)
-        return Job(job, ADAPTER) if job and uid_of(job) in uids else None
+        return Job(ADAPTER, (job,)) if job and uid_of(job) in uids else None
 
     def _remotes(self):
         named, remotes = _named_clusters(self._workload()), {}
@@ -97,7 +92,7 @@ class Process:
             view = self.views[cluster]
             mirror, copy = view.get(WORKLOAD), view.get(JOB)
             if mirror or copy or cluster in named:
-                held = mirror and Workload(mirror), copy and Copy(JOBS, copy)
+                held = mirror and Workload(mirror), (Copy(JOBS, copy),) if copy else ()
                 remotes[cluster] = Remote(cluster, *held, view.unreachable_since)
         return remotes
 

@@ -6,6 +6,7 @@ from functools import partialmethod
 
 from dispatcher.controllers.workload.decision import claimed, ended, unclaimed
 from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
@@ -13,7 +14,7 @@ from dispatcher.controllers.workload.decision.plan import (
     Plan,
     SetClaim,
 )
-from dispatcher.controllers.workload.decision.situation import Job, Situation
+from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kueue import mirroring, names
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.workload import Workload
@@ -49,7 +50,7 @@ def a_returning_copy_takes_the_claim(patch):
     def sabotaged(situation):
         claim = situation.workload and Claim.on(situation.workload)
         for remote in situation.remotes.values() if claim and claim.stands else ():
-            if remote.copy and remote.is_reachable and remote.cluster != claim.cluster:
+            if remote.copies and remote.is_reachable and remote.cluster != claim.cluster:
                 return Plan.of(SetClaim(replace(claim, cluster=remote.cluster)))
         return decide(situation)
 
@@ -121,19 +122,9 @@ def the_last_claims_worker_is_forgotten(patch):
 
 def only_a_cached_copy_holds_a_claim_up(patch):
     def holds_up(stage, remote):
-        return remote.copy and not stage.situation.is_lost(remote)
+        return remote.copies and not stage.situation.is_lost(remote)
 
     patch.setattr(unclaimed._Unclaimed, "_may_run_an_earlier_copy", holds_up)
-    return decide
-
-
-def a_cached_claim_is_enough_to_create(patch):
-    def create_copy(stage):
-        return Plan.of(
-            claimed.create_copy(stage.situation, stage.workload, stage.job, stage.cluster)
-        )
-
-    patch.setattr(claimed._Claimed, "_create_copy", create_copy)
     return decide
 
 

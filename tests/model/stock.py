@@ -1,6 +1,6 @@
 """Stock MultiKueue, as far as starting a job goes. The dispatcher takes over at any point."""
 
-from dispatcher.kube.meta import status_of
+from dispatcher.kube.meta import status_of, uid_of
 from dispatcher.kueue.mirroring import copy_of, mirror_of
 from dispatcher.kueue.workload import Workload
 from dispatcher_adapters import BatchJob
@@ -41,7 +41,7 @@ class Stock:
                 loser.delete(WORKLOAD, loser.workload)
                 return f"deletes the mirror on {loser.name}"
         if not winner.job:
-            copy = copy_of(BatchJob().copy_of(job), workload, winner.name, edit.ORIGIN)
+            copy = copy_of(BatchJob().copy_of(job), uid_of(job), workload, winner.name, edit.ORIGIN)
             winner.create(JOB, edit.as_stock_makes_it(copy))
             return f"creates the copy on {winner.name}"
         if not workload.cluster_name:

@@ -9,12 +9,13 @@ import anyio
 
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.workload.decision.plan import Plan, Steps
-from dispatcher.controllers.workload.decision.reporting import explain
+from dispatcher.controllers.workload.decision.reporting import report_fault
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.executor import Executor
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.placer import Placer
+from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue.workload import Workload
@@ -63,16 +64,20 @@ class WorkloadController:
                 await self._queue.run()
 
     async def _reconcile(self, key: Key) -> None:
-        situation, notes = self._observe(key)
         try:
-            plan = self._decide(situation)
-            self._placer.track(situation, plan, notes)
+            await self._decide_and_act(key)
         except Exception as error:
-            # An adapter's fault, or a malformed object. A running job is left alone.
-            await self._execute(
-                situation, notes, explain(situation, f"Cannot dispatch: {error!r}").steps
-            )
+            if fault := _lasting_fault(error):
+                situation, notes = self._observe(key)
+                await self._execute(situation, notes, report_fault(situation, fault).steps)
             raise
+
+    async def _decide_and_act(self, key: Key) -> None:
+        situation, notes = self._observe(key)
+        plan = self._decide(situation)
+        self._placer.track(situation, plan, notes)
+        if plan.defers_to:
+            self.enqueue(plan.defers_to)
         for cluster in plan.errands:
             self._errands_for(cluster).add(key)
         wake_at = min(plan.wake_at, notes.next_pardon(situation.now))
@@ -88,7 +93,8 @@ class WorkloadController:
     def _observe(self, key: Key) -> tuple[Situation, Notes]:
         notes = self._notes.get(key) or Notes()
         situation = self._observer.observe(key, notes, self._placer.proposal_for)
-        if situation.workload and situation.check and not situation.workload.finish:
+        is_under_way = situation.workload and situation.check and not situation.workload.finish
+        if is_under_way or (notes.saw_deletion and not situation.workload and situation.remotes):
             self._notes[key] = notes
         else:
             self._notes.pop(key, None)
@@ -123,7 +129,9 @@ class WorkloadController:
             self.enqueue(key)
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
-        self.enqueue(Key.of(new or old or {}))
+        if old and not new:
+            self._notes[Key.of(old)] = Notes(saw_deletion=True)
+        self._enqueue_all(self._observer.concerned_by(new or old or {}))
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
         self._enqueue_all(self._observer.workloads_of(new or old or {}))
@@ -137,3 +145,10 @@ class WorkloadController:
 
     def _on_routes(self) -> None:
         self._enqueue_all(self._placer.waiting)
+
+
+def _lasting_fault(error: Exception) -> str | None:
+    """What a person must mend: an adapter's fault, a malformed object, or a refused write."""
+    if isinstance(error, KubeError):
+        return str(error) if isinstance(error, ApiError) and error.code in (400, 403, 422) else None
+    return repr(error)

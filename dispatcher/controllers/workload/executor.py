@@ -12,7 +12,7 @@ from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.on_worker import OnWorker, Refused, confirm
 from dispatcher.fleet.fleet import Fleet
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import status
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.workload import CheckState
@@ -48,8 +48,8 @@ class Executor:
         match action:
             case plan.ConfirmManager():
                 await self._confirm_manager()
-            case plan.SetJobStatus(job_status):
-                await self._set_job_status(job_status)
+            case plan.SetJobStatus(member, job_status):
+                await self._set_job_status(member, job_status)
             case (
                 plan.Nominate() | plan.SetClaim() | plan.Commit() | plan.SetCheck() | plan.Finish()
             ):
@@ -71,14 +71,17 @@ class Executor:
         live = await client.find(WORKLOADS, self._situation.key)
         confirm(self._manager.workloads.cache, workload.json if workload else None, live)
         if job:
-            live = await client.find(job.adapter.resource, job.key)
-            confirm(self._manager.jobs[job.adapter.resource].cache, job.json, live)
+            kind = job.adapter.resource
+            for member in job.members:
+                confirm(
+                    self._manager.jobs[kind].cache, member, await client.find(kind, Key.of(member))
+                )
 
-    async def _set_job_status(self, job_status: Json) -> None:
+    async def _set_job_status(self, member: Json, job_status: Json) -> None:
         job = self._situation.job
         assert job
         kind = job.adapter.resource
-        written = await self._manager.client.replace_status(kind, job.json, job_status)
+        written = await self._manager.client.replace_status(kind, member, job_status)
         self._manager.jobs[kind].cache.record(written)
 
     async def _write_workload(self, action: plan.WorkloadWrite) -> None:
@@ -92,9 +95,11 @@ class Executor:
     def _note(self, action: plan.WorkloadWrite) -> None:
         workload, key = self._situation.workload, str(self._situation.key)
         match action:
-            case plan.Nominate(_, message) | plan.SetCheck(CheckState.PENDING, message):
+            case plan.Nominate(_, message) | plan.SetCheck(
+                CheckState.PENDING | CheckState.READY, message
+            ):
                 self._notes.note_message(anyio.current_time())
-                log.debug("Waiting for a worker", workload=key, why=message)
+                log.debug("Wrote the check's message", workload=key, why=message)
             case plan.SetCheck(state, message):
                 if workload and workload.cluster_name:
                     self._notes.note_handed_back(workload.cluster_name)

@@ -21,6 +21,7 @@ class _Refusal:
 @dataclass(slots=True)
 class Notes:
     quiet_until: float = -math.inf
+    saw_deletion: bool = False
     failed_on: tuple[str, ...] = ()
     """The workers that have handed the job back, the latest last."""
     _refusals: dict[str, _Refusal] = field(default_factory=dict)

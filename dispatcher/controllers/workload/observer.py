@@ -1,5 +1,6 @@
 """Gathers a Workload's `Situation` from the caches, and knows whom a change concerns."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
@@ -7,21 +8,16 @@ import anyio
 
 from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.routes import Route, Routes
-from dispatcher.controllers.workload.decision.situation import (
-    Copy,
-    Job,
-    Policy,
-    Proposal,
-    Remote,
-    Situation,
-)
+from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.remote import Copy, Remote
+from dispatcher.controllers.workload.decision.situation import Policy, Proposal, Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Check, Workload
@@ -53,6 +49,12 @@ class Observer:
     def workloads_of(self, job: Json) -> list[Key]:
         return [Key.of(workload) for workload in self._by_owner[uid_of(job)]]
 
+    def concerned_by(self, changed: Json) -> list[Key]:
+        """The Workload, and those of its job whose part depends on it."""
+        workload = Workload(changed)
+        owner = workload.owner if workload.is_elastic or workload.replica == 0 else None
+        return [workload.key, *map(Key.of, self._by_owner[owner.uid] if owner else ())]
+
     def workloads_on(self, cluster: str) -> list[Key]:
         return [*map(Key.of, self._by_cluster[cluster]), *self.fleet.holdings.workloads(cluster)]
 
@@ -65,22 +67,21 @@ class Observer:
         workload = Workload(found) if found else None
         owner = workload.owner if workload else None
         adapter = self.adapters.find(owner.api_version, owner.kind) if owner else None
-        clusters = {
-            *self.fleet.holdings.holders(key),
-            *(_named_clusters(workload) if workload else ()),
-        }
-        remotes = {cluster: self._remote(key, cluster, adapter) for cluster in sorted(clusters)}
+        job = self._job_of(workload, adapter) if workload else self._job_behind(key)
+        siblings = self._siblings(key, workload, job)
         check, route = self._check_and_route(workload)
-        job_uids = [owner.uid] if owner else [] if workload else _stamped_job_uids(remotes.values())
         return Situation(
             key=key,
             now=now,
+            unix_time=time.time(),
             policy=self._policy,
             workload=workload,
+            saw_deletion=notes.saw_deletion,
+            siblings=siblings,
             check=check,
             has_adapter=adapter is not None,
-            job=self._job(key.namespace, job_uids),
-            remotes=remotes,
+            job=job,
+            remotes=self._remotes(key, workload, siblings, job),
             fleet_is_settled=self.fleet.is_settled,
             candidates=route.clusters,
             excluded=notes.shunned(now) | self.routes.closed_to(key.namespace, route),
@@ -95,25 +96,56 @@ class Observer:
                 return check, route
         return None, Route()
 
-    def _job(self, namespace: str, uids: Iterable[str]) -> Job | None:
-        for uid in uids:
-            for adapter, jobs in self._jobs_by_uid.items():
-                for job in jobs[uid]:
-                    if Key.of(job).namespace == namespace:
-                        return Job(job, adapter)
+    def _job_of(self, workload: Workload, adapter: JobAdapter | None) -> Job | None:
+        uids = [owner.uid for owner in workload.owners]
+        members = self._members(adapter, workload.key.namespace, uids) if adapter else ()
+        return Job(adapter, members, workload.is_pod_group) if adapter and members else None
+
+    def _job_behind(self, key: Key) -> Job | None:
+        """Once its Workload is gone, only the stamps on what the workers hold lead to a job."""
+        remotes = (self._remote(key, cluster) for cluster in self.fleet.holdings.holders(key))
+        stamps = (Stamp.on(obj) for remote in remotes for obj in remote.objects)
+        uids = sorted({stamp.job_uid for stamp in stamps if stamp})
+        for adapter in self.adapters if uids else ():
+            if members := self._members(adapter, key.namespace, uids):
+                return Job(adapter, members, is_group=len(members) > 1)
         return None
 
-    def _remote(self, key: Key, cluster: str, adapter: JobAdapter | None) -> Remote:
-        kind: Resource | None = adapter.resource if adapter else None
+    def _members(self, adapter: JobAdapter, namespace: str, uids: list[str]) -> tuple[Json, ...]:
+        found = (job for uid in uids for job in self._jobs_by_uid[adapter][uid])
+        return tuple(job for job in found if Key.of(job).namespace == namespace)
+
+    def _siblings(self, key: Key, workload: Workload | None, job: Job | None) -> list[Workload]:
+        if not job or (workload and not (workload.is_elastic or workload.replica)):
+            return []
+        others = map(Workload, self._by_owner[uid_of(job.json)])
+        return [each for each in others if each.key != key and each.key.namespace == key.namespace]
+
+    def _remotes(
+        self, key: Key, workload: Workload | None, siblings: list[Workload], job: Job | None
+    ) -> dict[str, Remote]:
+        slices = [each for each in (workload, *siblings) if each and each.is_elastic]
+        clusters = {*(_named_clusters(workload) if workload else ())}
+        for each in {key, *(each.key for each in slices)}:
+            clusters.update(self.fleet.holdings.holders(each))
+        return {c: self._remote(key, c, job, is_elastic=bool(slices)) for c in sorted(clusters)}
+
+    def _remote(
+        self, key: Key, cluster: str, job: Job | None = None, *, is_elastic: bool = False
+    ) -> Remote:
+        kind = job.adapter.resource if job else None
         unreachable_since = self.fleet.unreachable_since(cluster, kind)
         worker = self.fleet.workers.get(cluster)
         if not worker:
             return Remote(cluster, unreachable_since=unreachable_since)
         found = worker.mirrors.cache.get(key)
         mirror = Workload(found) if found and self.fleet.is_ours(found, cluster) else None
-        copies = (Copy(*each) for each in worker.copies_for(key))
-        copy = next((each for each in copies if self.fleet.is_ours(each.json, cluster)), None)
-        return Remote(cluster, mirror, copy, unreachable_since)
+        held = worker.copies_for(key)
+        if job and kind in worker.copies and is_elastic:  # whichever slice its copy names
+            copy = worker.copies[job.adapter.resource].cache.get(job.key)
+            held = [(job.adapter.resource, copy)] if copy else []
+        copies = tuple(Copy(*each) for each in held if self.fleet.is_ours(each[1], cluster))
+        return Remote(cluster, mirror, copies, unreachable_since)
 
 
 def _named_clusters(workload: Workload) -> Iterator[str]:
@@ -132,8 +164,3 @@ def _clusters_that_matter(found: Json) -> Iterable[str]:
 
 def _owner_uids(workload: Json) -> list[str]:
     return [owner["uid"] for owner in workload["metadata"].get("ownerReferences") or ()]
-
-
-def _stamped_job_uids(remotes: Iterable[Remote]) -> list[str]:
-    stamps = (Stamp.on(obj) for remote in remotes for obj in remote.objects)
-    return [stamp.job_uid for stamp in stamps if stamp]

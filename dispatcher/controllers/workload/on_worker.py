@@ -9,7 +9,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Unreachable
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
+from dispatcher.kueue.api import FINALIZERS, WORKLOADS
 from dispatcher.kueue.mirroring import workload_of_copy
 
 
@@ -58,12 +58,12 @@ class OnWorker:
 
     async def _confirm(self, client: Client) -> None:
         remote, job = self._situation.remotes[self._cluster], self._situation.job
-        mirror, copy = remote.mirror.json if remote.mirror else None, remote.copy
+        mirror = remote.mirror.json if remote.mirror else None
         await self._confirm_one(client, WORKLOADS, self._situation.key, mirror)
-        if copy:
-            await self._confirm_one(client, copy.resource, Key.of(copy.json), copy.json)
-        elif job:
-            await self._confirm_one(client, job.adapter.resource, job.key, None)
+        places = [(job.adapter.resource, Key.of(member)) for member in job.members] if job else []
+        seen = {(copy.resource, Key.of(copy.json)): copy.json for copy in remote.copies}
+        for (kind, key), copy in (dict.fromkeys(places) | seen).items():
+            await self._confirm_one(client, kind, key, copy)
 
     async def _confirm_one(
         self, client: Client, kind: Resource, key: Key, seen: Json | None
@@ -90,27 +90,27 @@ class OnWorker:
             raise
 
     async def _delete(self, client: Client, kind: Resource, obj: Json) -> None:
+        """Takes Kueue's finalizers off too, which wait for what we may have deleted already."""
         lingering = await client.delete(kind, obj, if_unchanged=True)
-        if (
-            lingering
-            and IN_USE_FINALIZER in lingering["metadata"]["finalizers"]
-            and kind == WORKLOADS
-        ):
-            others = [
-                each for each in lingering["metadata"]["finalizers"] if each != IN_USE_FINALIZER
-            ]
-            patched = await _patch_unchanged(
-                client, kind, lingering, {"metadata": {"finalizers": others}}
-            )
-            lingering = patched if others else None
+        finalizers = lingering["metadata"].get("finalizers", []) if lingering else []
+        others = [each for each in finalizers if each not in FINALIZERS]
+        if lingering and others != finalizers:
+            patch = {"metadata": {"finalizers": others}}
+            patched = await _patch_unchanged(client, kind, lingering, patch)
+            stays = others or patched["metadata"].get("deletionGracePeriodSeconds")
+            lingering = patched if stays else None
         if lingering:
             self._cache(kind).record(lingering)
         else:
             self._cache(kind).record_deletion(obj)
 
     def _belongs_here(self, kind: Resource, obj: Json) -> bool:
-        workload = Key.of(obj) if kind == WORKLOADS else workload_of_copy(obj)
-        return workload == self._situation.key and self._fleet.is_ours(obj, self._cluster)
+        situation = self._situation
+        if kind == WORKLOADS:
+            is_for_it = Key.of(obj) == situation.key
+        else:  # all slices of an elastic job share its copy
+            is_for_it = situation.is_elastic or workload_of_copy(obj) == situation.key
+        return is_for_it and self._fleet.is_ours(obj, self._cluster)
 
     def _cache(self, kind: Resource) -> Cache:
         return self._worker.informer_of(kind).cache

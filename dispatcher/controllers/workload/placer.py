@@ -9,7 +9,8 @@ import anyio
 import structlog
 
 from dispatcher.controllers.workload.decision.plan import Plan
-from dispatcher.controllers.workload.decision.situation import Proposal, Remote, Situation
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.situation import Proposal, Situation
 from dispatcher.controllers.workload.fleet_feed import FleetFeed
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
@@ -141,7 +142,7 @@ def _attempt(workload: Workload) -> tuple[str, int]:
 
 def _mirror_on(remote: Remote, situation: Situation) -> Mirror:
     mirror = remote.mirror
-    if not (mirror and situation.is_current(mirror.json, remote.cluster)):
+    if not (mirror and situation.is_current(mirror.json)):
         return Mirror(MirrorState.ABSENT)
     if mirror.has_quota:
         return Mirror(MirrorState.HOLDS_QUOTA)

@@ -1,7 +1,9 @@
 """Situations at each stage of a job's life, to be varied with `dataclasses.replace`."""
 
+from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Create, Delete, Patch
-from dispatcher.controllers.workload.decision.situation import Copy, Job, Policy, Remote, Situation
+from dispatcher.controllers.workload.decision.remote import Copy, Remote
+from dispatcher.controllers.workload.decision.situation import Policy, Situation
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
 from dispatcher.kueue.claim import Claim
@@ -34,7 +36,7 @@ def admitted_on(cluster, workload=RESERVED):
 
 
 def copy_on(cluster, workload=RESERVED):
-    copy = copy_of(BatchJob().copy_of(NEW_JOB), Workload(workload), cluster, o.ORIGIN)
+    copy = copy_of(BatchJob().copy_of(NEW_JOB), "job", Workload(workload), cluster, o.ORIGIN)
     return o.with_metadata(copy, uid=f"copy on {cluster}")
 
 
@@ -45,7 +47,7 @@ ADOPTED = o.owned_by(admitted_on("a"), RUNNING_COPY)
 
 def on(cluster, mirror=None, copy=None, *, silent_for=None):
     since = None if silent_for is None else NOW - silent_for
-    return Remote(cluster, mirror and Workload(mirror), copy and Copy(JOBS, copy), since)
+    return Remote(cluster, mirror and Workload(mirror), (Copy(JOBS, copy),) if copy else (), since)
 
 
 def seen(workload, *remotes, job=NEW_JOB, adapter=None, **more):
@@ -57,7 +59,7 @@ def seen(workload, *remotes, job=NEW_JOB, adapter=None, **more):
         "policy": POLICY,
         "workload": view,
         "check": next((c for c in view.checks if c.name == o.CHECK), None) if view else None,
-        "job": job and Job(job, adapter or BatchJob()),
+        "job": job and Job(adapter or BatchJob(), (job,)),
         "remotes": {each.cluster: each for each in (on("a"), on("b"), *remotes)},
         "candidates": ("a", "b"),
     }

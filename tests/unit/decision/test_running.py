@@ -144,7 +144,7 @@ def test_a_returning_workers_copy_is_removed_though_it_has_finished():
 def test_a_result_that_was_seen_just_before_an_outage_is_saved():
     plan = decide(cut_off(1, copy=s.FINISHED_COPY))
 
-    assert plan == Plan.of(SetJobStatus(s.FINISHED_COPY["status"]))
+    assert plan == Plan.of(SetJobStatus(s.RUNNING_JOB, s.FINISHED_COPY["status"]))
 
 
 def test_a_job_that_is_bound_to_end_is_concluded_before_its_copy_goes():
@@ -168,7 +168,7 @@ def test_without_an_outcome_the_mirror_tells_of_the_end_and_the_status_goes_firs
 
     plan = decide(running(s.COMMITTED, mirror, s.FINISHED_COPY, adapter=WithoutOutcome()))
 
-    status = SetJobStatus(s.FINISHED_COPY["status"])
+    status = SetJobStatus(s.RUNNING_JOB, s.FINISHED_COPY["status"])
     assert plan == Plan.of(ConfirmWorker("a"), status, Finish("Failed", "out of memory"))
 
 

@@ -83,7 +83,7 @@ def test_the_commit_names_the_pod_sets_that_have_a_topology():
 def test_status_is_copied_back_when_it_differs():
     assert decide(running()) == Plan()
     copy = o.with_status(s.RUNNING_COPY, failed=1)
-    assert decide(running(copy=copy)).steps == (SetJobStatus(copy["status"]),)
+    assert decide(running(copy=copy)).steps == (SetJobStatus(s.RUNNING_JOB, copy["status"]),)
 
 
 def test_the_last_status_comes_first_then_finished_then_removal():
@@ -93,7 +93,7 @@ def test_the_last_status_comes_first_then_finished_then_removal():
     finishing = decide(running(s.COMMITTED, mirror, s.FINISHED_COPY, job=ended))
     removing = decide(running(o.finished(s.COMMITTED), mirror, s.FINISHED_COPY, job=ended))
 
-    assert saving == Plan.of(SetJobStatus(ended["status"]))
+    assert saving == Plan.of(SetJobStatus(s.RUNNING_JOB, ended["status"]))
     assert finishing == Plan.of(Finish("Succeeded", ""))
     assert removing.steps == ()
     assert errands(removing) == {"a": ["Delete Workload on a", "Delete Job on a"]}

@@ -61,7 +61,7 @@ def test_a_mirror_has_the_spec_our_origin_and_a_stamp_and_nothing_that_ties_it_t
 
 
 def test_a_copy_keeps_no_owner_finalizer_or_status():
-    assert copy_of(job(), workload(), "a", "acme") == {
+    assert copy_of(job(), "job-uid", workload(), "a", "acme") == {
         "kind": "Job",
         "metadata": {
             "namespace": "ns",
@@ -79,12 +79,14 @@ def test_a_job_cannot_forge_its_copys_origin_stamp_or_workload():
         annotations={**dict.fromkeys(STAMP, "forged"), api.PREBUILT_WORKLOAD: "victim"},
     )
 
-    assert copy_of(forged, workload(), "a", "acme") == copy_of(job(), workload(), "a", "acme")
+    assert copy_of(forged, "job-uid", workload(), "a", "acme") == copy_of(
+        job(), "job-uid", workload(), "a", "acme"
+    )
 
 
 @pytest.mark.parametrize(("length", "place"), [(63, "labels"), (64, "annotations")])
 def test_a_workload_name_too_long_for_a_label_goes_in_an_annotation(length, place):
-    copy = copy_of(job(), workload("w" * length), "a", "acme")
+    copy = copy_of(job(), "job-uid", workload("w" * length), "a", "acme")
 
     assert [
         p for p in ("labels", "annotations") if api.PREBUILT_WORKLOAD in copy["metadata"][p]
@@ -100,6 +102,8 @@ def test_an_annotation_chooses_among_owners_but_cannot_add_one():
     owners = [OWNER, {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "set", "uid": "u"}]
 
     def owner_given(name):
-        return workload(ownerReferences=owners, annotations={api.JOB_OWNER_NAME: name}).owner.name
+        annotations = {api.JOB_OWNER_NAME: name, api.JOB_OWNER_KIND: "apps/v1, Kind=StatefulSet"}
+        owner = workload(ownerReferences=owners, annotations=annotations).owner
+        return owner and owner.name
 
-    assert (owner_given("set"), owner_given("unrelated")) == ("set", "j")
+    assert [owner_given(name) for name in ("set", "j", "unrelated")] == ["set", None, None]

@@ -3,18 +3,24 @@
 import math
 from dataclasses import replace
 
+from dispatcher.controllers.workload.decision.copies import (
+    create_copies,
+    follow_membership,
+    forward_edits,
+    has_lost_a_copy,
+)
+from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.mirrors import (
-    create_copy,
-    follow_priority,
+    commit_to,
+    update_mirror,
+    why_broken,
     why_not_running,
 )
 from dispatcher.controllers.workload.decision.plan import (
-    Commit,
     ConfirmManager,
     ConfirmWorker,
     Finish,
     Nominate,
-    Patch,
     Plan,
     SetCheck,
     SetClaim,
@@ -25,17 +31,19 @@ from dispatcher.controllers.workload.decision.removal import remove, remove_stra
 from dispatcher.controllers.workload.decision.reporting import (
     copy_status,
     explain,
+    retract_fault,
     save_result,
     show_inactive,
 )
-from dispatcher.controllers.workload.decision.situation import Job, Remote, Situation
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.slices import inherited_copy, take_over
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.workload import CheckState, Workload
 
 
 def decide_claimed(situation: Situation, workload: Workload, job: Job, claim: Claim) -> Plan:
-    plan = _Claimed(situation, workload, job, claim).decide()
-    return plan.with_errands(remove_strays(situation, keep=[claim.cluster]))
+    stage = _Claimed(situation, workload, job, claim)
+    return stage.decide().with_errands(remove_strays(situation, keep=[stage.cluster]))
 
 
 class _Claimed:
@@ -44,12 +52,15 @@ class _Claimed:
         self.workload = workload
         self.job = job
         self.claim = claim
-        self.cluster = claim.cluster
-        self.remote: Remote = situation.remotes[claim.cluster]
+        self.remote = situation.claimed_by(claim)
+        self.cluster = self.remote.cluster
         self.is_outdated = claim.attempt != workload.attempt or not situation.may_run
         self.is_committed = workload.cluster_name == claim.cluster and not situation.is_pending
 
     def decide(self) -> Plan:
+        # The claim follows a renamed cluster, but not while the immutable clusterName holds it.
+        if self.cluster != self.claim.cluster and (self.is_outdated or not self.is_committed):
+            return Plan.of(SetClaim(replace(self.claim, cluster=self.cluster)))
         if not self.remote.is_reachable:
             return self._outlast_outage()
         if self.remote.has_result_of(self.job):
@@ -60,31 +71,39 @@ class _Claimed:
 
     def _start(self) -> Plan:
         situation, check, mirror = self.situation, self.situation.check, self.remote.mirror
+        copy = inherited_copy(situation, self.job, self.remote)
+        if check and copy and not (mirror and (mirror.eviction or why_broken(mirror))):
+            return take_over(situation, self.workload, self.job, self.remote, copy)
         if not (check and mirror) or why_not_running(situation, self.remote):
             return self._vacate()
-        if not self.remote.copy:
-            return self._create_copy() if situation.is_open(self.cluster) else self._vacate()
-        if self.cluster not in self.workload.nominations:  # Kueue accepts no other clusterName
+        if self.remote.lacks(self.job) or not self.remote.copies:
+            return self._create_copies()
+        if not self.workload.may_commit_to(self.cluster):
             return Plan.of(Nominate((self.cluster,), check.message))
         account = situation.proposal.account if situation.proposal else check.message
-        message = f'The workload was admitted on "{self.cluster}". {account}'.strip()
-        placed = (a["name"] for a in mirror.pod_set_assignments if a.get("topologyAssignment"))
-        return Plan.of(Commit(self.cluster, message, frozenset(placed)))
+        return Plan.of(commit_to(self.cluster, mirror, "" if self.workload.replaces else account))
 
-    def _create_copy(self) -> Plan:
-        """The plan that made the claim was cut short."""
-        create = create_copy(self.situation, self.workload, self.job, self.cluster)
-        return Plan.of(ConfirmManager(), create)
+    def _create_copies(self) -> Plan:
+        """The plan that made the claim was cut short, or the group has grown since."""
+        situation = self.situation
+        is_welcome = situation.is_open(self.cluster)
+        is_held = not self.job.why_not_held(situation.policy.controller_names)
+        creations = create_copies(situation, self.workload, self.job, self.remote)
+        if not (creations and is_welcome and is_held):
+            return self._vacate()
+        return Plan.of(ConfirmManager(), *creations)
 
     def _follow(self) -> Plan:
-        copy = self.remote.copy_of(self.job)
-        trouble = why_not_running(self.situation, self.remote)
-        if trouble or not copy:
+        situation, workload, job, remote = self.situation, self.workload, self.job, self.remote
+        trouble = why_not_running(situation, remote)
+        if trouble or has_lost_a_copy(situation, job, remote):
             return self._retry(trouble or "the job's copy was deleted", ConfirmWorker(self.cluster))
-        edits = self.job.adapter.edits_to_forward(self.job.json, copy)
-        forward = (Patch(self.cluster, self.job.adapter.resource, copy, edits),) if edits else ()
-        errand = (*follow_priority(self.workload, self.remote), *forward)
-        return Plan(copy_status(self.job, self.remote)).with_errands({self.cluster: errand})
+        if remote.lacks(job) and (refusal := situation.excluded.get(self.cluster)):
+            return self._retry(refusal)
+        steps = copy_status(job, remote) or follow_membership(situation, workload, job, remote)
+        plan = Plan(steps) if steps else retract_fault(situation, self.cluster)
+        edits = (*update_mirror(workload, remote), *forward_edits(workload, job, remote))
+        return plan.with_errands({self.cluster: edits})
 
     def _bring_result_home(self) -> Plan:
         if write := save_result(self.job, self.remote):
@@ -92,7 +111,7 @@ class _Claimed:
         # Only the mirror tells of the end, and the copy's last status may not have reached us.
         end = self.remote.end
         finish = (Finish(end["reason"], end["message"]),) if end else ()
-        has_copy = self.remote.copy_of(self.job) is not None
+        has_copy = bool(self.remote.pairs(self.job))
         last_status = copy_status(self.job, self.remote) if has_copy else show_inactive(self.job)
         return Plan.of(ConfirmWorker(self.cluster), *last_status, *finish)
 

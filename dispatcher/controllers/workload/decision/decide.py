@@ -2,10 +2,17 @@
 
 from dispatcher.controllers.workload.decision.claimed import decide_claimed
 from dispatcher.controllers.workload.decision.ended import decide_deleted, decide_finished
+from dispatcher.controllers.workload.decision.follower import decide_follower
+from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Finish, Plan, SetCheck, SetClaim
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain
-from dispatcher.controllers.workload.decision.situation import Job, Situation
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.slices import (
+    inherited_claim,
+    slice_in_charge,
+    stand_aside,
+)
 from dispatcher.controllers.workload.decision.unclaimed import decide_unclaimed
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.claim import Claim
@@ -14,13 +21,15 @@ from dispatcher.kueue.workload import CheckState, Workload
 
 
 def decide(situation: Situation) -> Plan:
+    if (in_charge := slice_in_charge(situation)) and in_charge != situation.key:
+        return stand_aside(situation, in_charge)
     workload = situation.workload
     if workload is None or is_terminating(workload.json):
         return decide_deleted(situation)
     claim = Claim.on(workload)
     standing = claim if claim and claim.stands else None
     if workload.finish:
-        return decide_finished(situation, standing)
+        return decide_finished(situation, workload, standing)
     if standing and standing.origin != situation.policy.origin:
         return _wait_for_other_dispatcher(situation, standing)
     if not (standing or situation.check):
@@ -29,18 +38,20 @@ def decide(situation: Situation) -> Plan:
         return Plan() if standing else _reject_unknown_kind(situation, workload)
     if situation.job is None:
         return Plan()  # either its event is on the way, or the Workload's deletion is
+    if workload.replica:
+        return decide_follower(situation, workload, situation.job)
     return _decide_for_job(situation, workload, situation.job, claim)
 
 
 def _decide_for_job(
     situation: Situation, workload: Workload, job: Job, claim: Claim | None
 ) -> Plan:
-    if outcome := job.adapter.outcome(job.json):
+    if outcome := job.outcome:
         # The job's status is the record, since a racing write of Kueue's can erase Finished.
         return Plan.of(Finish("Succeeded" if outcome.succeeded else "Failed", outcome.message))
-    committed = _committed_claim(situation, workload)
-    if committed and committed != claim:
-        return Plan.of(SetClaim(committed))
+    due = _committed_claim(situation, workload) or claim or inherited_claim(situation, workload)
+    if due and due != claim:
+        return Plan.of(SetClaim(due))
     if claim and claim.stands:
         return decide_claimed(situation, workload, job, claim)
     return decide_unclaimed(situation, workload, job, released=claim)

@@ -1,10 +1,41 @@
-"""Reading a mirror's state, keeping it up to date, and giving it its copy."""
+"""Making a mirror, keeping it up to date, and reading its state."""
 
-from dispatcher.controllers.workload.decision.plan import Create, Patch, Steps
-from dispatcher.controllers.workload.decision.situation import Job, Remote, Situation
+from dispatcher.controllers.workload.decision.plan import Commit, Create, Patch, Shun, Steps
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.removal import remove
+from dispatcher.controllers.workload.decision.reporting import admitted_on
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.kueue.mirroring import copy_of, priority_patch
+from dispatcher.kueue.mirroring import mirror_edits, mirror_of
 from dispatcher.kueue.workload import Workload
+
+
+def keep_mirrored(situation: Situation, workload: Workload, remote: Remote) -> Steps:
+    """Sees to it that the worker has a mirror that it can admit."""
+    cluster, mirror = remote.cluster, remote.mirror
+    if not remote.is_reachable:
+        return ()
+    if not mirror:
+        return (Create(cluster, WORKLOADS, mirror_of(workload, cluster, situation.policy.origin)),)
+    if not situation.is_current(mirror.json):
+        return remove(remote)
+    if broken := why_broken(mirror):
+        return (Shun(cluster, broken),)
+    if mirror.eviction and mirror.has_quota:
+        return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
+    return update_mirror(workload, remote)
+
+
+def update_mirror(workload: Workload, remote: Remote) -> Steps:
+    mirror = remote.mirror
+    patch = mirror_edits(workload, mirror) if mirror else None
+    return (Patch(remote.cluster, WORKLOADS, mirror.json, patch),) if mirror and patch else ()
+
+
+def commit_to(cluster: str, mirror: Workload, account: str = "") -> Commit:
+    placed = (a["name"] for a in mirror.pod_set_assignments if a.get("topologyAssignment"))
+    return Commit(cluster, f"{admitted_on(cluster)} {account}".strip(), frozenset(placed))
 
 
 def why_broken(mirror: Workload) -> str | None:
@@ -17,29 +48,22 @@ def why_broken(mirror: Workload) -> str | None:
     return None
 
 
-def why_not_running(situation: Situation, remote: Remote) -> str | None:
-    """None if this attempt's copy may run on the worker now."""
-    mirror = remote.mirror
-    if not (mirror and situation.is_current(mirror.json, remote.cluster)):
+def why_not_admitted(situation: Situation, mirror: Workload | None) -> str | None:
+    if not (mirror and situation.is_current(mirror.json)):
         return "the mirror was deleted"
     if broken := why_broken(mirror):
         return broken
     if mirror.eviction:
         return f"the job was evicted: {mirror.eviction['message']}"
-    if not mirror.is_admitted:
-        return "the mirror is not admitted"
-    if remote.copy and not situation.is_current(remote.copy.json, remote.cluster):
+    return None if mirror.is_admitted else "the mirror is not admitted"
+
+
+def why_not_running(situation: Situation, remote: Remote) -> str | None:
+    """None if this attempt's copies may run on the worker now."""
+    if trouble := why_not_admitted(situation, remote.mirror):
+        return trouble
+    is_group = situation.job is not None and situation.job.is_group
+    copies = [c.json for c in remote.copies if not (is_group and is_terminating(c.json))]
+    if not all(map(situation.is_current, copies)):
         return "the job's copy is outdated or being deleted"
     return None
-
-
-def follow_priority(workload: Workload, remote: Remote) -> Steps:
-    mirror = remote.mirror
-    patch = priority_patch(workload, mirror) if mirror else None
-    return (Patch(remote.cluster, WORKLOADS, mirror.json, patch),) if mirror and patch else ()
-
-
-def create_copy(situation: Situation, workload: Workload, job: Job, cluster: str) -> Create:
-    """Only ever straight after making or confirming the claim: a cached one may be long over."""
-    copy = copy_of(job.adapter.copy_of(job.json), workload, cluster, situation.policy.origin)
-    return Create(cluster, job.adapter.resource, copy)

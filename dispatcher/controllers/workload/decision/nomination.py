@@ -28,6 +28,8 @@ def decide_nominations(situation: Situation) -> Plan:
     workload = situation.workload
     if not workload or is_terminating(workload.json) or workload.finish or workload.cluster_name:
         return Plan()
+    if workload.replica:
+        return Plan()  # stock sends it after the first replica
     if not (situation.is_pending and situation.other_checks_are_ready):
         return Plan()
     if situation.has_adapter and not situation.job:

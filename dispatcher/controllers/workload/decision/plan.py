@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.workload import CheckState
 
@@ -17,7 +17,7 @@ class ConfirmManager:
 
 @dataclass(frozen=True, slots=True)
 class ConfirmWorker:
-    """Reads the mirror and then the copy afresh, and ends the plan if either has changed."""
+    """Reads the mirror and then the copies afresh, and ends the plan if any has changed."""
 
     cluster: str
 
@@ -61,6 +61,7 @@ class Finish:
 
 @dataclass(frozen=True, slots=True)
 class SetJobStatus:
+    member: Json
     status: Json
 
 
@@ -121,6 +122,8 @@ class Plan:
     """Work on single workers that nothing waits for, so that a slow one delays no other."""
     awaits_placement: bool = False
     wake_at: float = math.inf
+    defers_to: Key | None = None
+    """Another Workload, whose business the change may be."""
 
     @classmethod
     def of(cls, *steps: Action) -> "Plan":

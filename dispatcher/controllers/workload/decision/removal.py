@@ -8,9 +8,11 @@ from dispatcher.controllers.workload.decision.plan import (
     Delete,
     Steps,
 )
-from dispatcher.controllers.workload.decision.situation import Remote, Situation
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kube.meta import is_terminating, uid_of
-from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
+from dispatcher.kube.resources import Json
+from dispatcher.kueue.api import FINALIZERS, WORKLOADS
 from dispatcher.kueue.mirroring import Stamp
 
 
@@ -19,23 +21,21 @@ def remove(remote: Remote, *, meanwhile: Steps = ()) -> Steps:
 
     The copy goes last, as it is all that leads to the job should the Workload be deleted.
     """
-    return (*_remove_mirror(remote), *meanwhile, *_remove_copy(remote))
+    copies = [c for c in remote.copies if remote.is_reachable and is_removable(c.json)]
+    deletions = (Delete(remote.cluster, copy.resource, copy.json) for copy in copies)
+    return (*remove_mirror(remote), *meanwhile, *deletions)
 
 
-def _remove_mirror(remote: Remote) -> Steps:
-    if not (remote.is_reachable and remote.mirror):
+def remove_mirror(remote: Remote) -> Steps:
+    if not (remote.is_reachable and remote.mirror and is_removable(remote.mirror.json)):
         return ()
-    mirror = remote.mirror.json
-    if is_terminating(mirror) and IN_USE_FINALIZER not in mirror["metadata"].get("finalizers", ()):
-        return ()
-    return (Delete(remote.cluster, WORKLOADS, mirror),)
+    return (Delete(remote.cluster, WORKLOADS, remote.mirror.json),)
 
 
-def _remove_copy(remote: Remote) -> Steps:
-    copy = remote.copy
-    if not (remote.is_reachable and copy) or is_terminating(copy.json):
-        return ()
-    return (Delete(remote.cluster, copy.resource, copy.json),)
+def is_removable(obj: Json) -> bool:
+    """Whether there is more that we can do to make it go."""
+    finalizers = obj["metadata"].get("finalizers", ())
+    return not is_terminating(obj) or any(each in FINALIZERS for each in finalizers)
 
 
 def remove_strays(situation: Situation, *, keep: Collection[str] = ()) -> dict[str, Steps]:
@@ -56,7 +56,7 @@ def _confirm_stray(remote: Remote) -> Steps:
         return ()
     # If our view of the manager lags, this could be the job's rightful copy. If our view of the
     # copies lags, the mirror is our only sign of one, and must not go before we have seen it.
-    return (ConfirmManager(),) if remote.copy else (ConfirmManager(), ConfirmWorker(remote.cluster))
+    return ConfirmManager(), *(() if remote.copies else (ConfirmWorker(remote.cluster),))
 
 
 def _may_be_one_worker(remote: Remote, kept: Remote) -> bool:

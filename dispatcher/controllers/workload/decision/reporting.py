@@ -1,52 +1,90 @@
 """Telling the manager: the job's status, and why a job waits."""
 
+from collections.abc import Iterable
+
+from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Plan, SetCheck, SetJobStatus, Steps
-from dispatcher.controllers.workload.decision.situation import Job, Remote, Situation
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.meta import status_of
+from dispatcher.kube.resources import Json
 from dispatcher.kueue.status import clip
 from dispatcher.kueue.workload import CheckState
+
+_CANNOT_FOLLOW = "Cannot follow the running job: "
 
 
 def explain(situation: Situation, message: str) -> Plan:
     """Waits, and says why in the check's message, though not too often."""
+    return _say(situation, message) if situation.is_pending else Plan()
+
+
+def report_fault(situation: Situation, fault: str) -> Plan:
+    """Leaves the check's state alone, and so a running job too."""
+    if not situation.may_run:
+        return Plan()
+    return _say(
+        situation, ("Cannot dispatch: " if situation.is_pending else _CANNOT_FOLLOW) + fault
+    )
+
+
+def retract_fault(situation: Situation, cluster: str) -> Plan:
+    was_reported = situation.check and situation.check.message.startswith(_CANNOT_FOLLOW)
+    return _say(situation, admitted_on(cluster)) if was_reported else Plan()
+
+
+def admitted_on(cluster: str) -> str:
+    return f'The workload was admitted on "{cluster}".'
+
+
+def _say(situation: Situation, message: str) -> Plan:
     check = situation.check
-    if not (check and situation.is_pending) or check.message == clip(message):
+    if not check or check.message == clip(message):
         return Plan()
     if situation.now < situation.quiet_until:
         return Plan(wake_at=situation.quiet_until)
-    return Plan.of(SetCheck(CheckState.PENDING, message))
+    return Plan.of(SetCheck(CheckState(check.state), message))
 
 
 def copy_status(job: Job, remote: Remote) -> Steps:
-    return _write(job, _updated_from(job, remote))
+    return _write((m, _updated_from(job.adapter, m, copy)) for m, copy in remote.pairs(job))
 
 
 def show_inactive(job: Job) -> Steps:
     """Kueue frees an evicted job's quota, or replaces its Workload, only once it shows that."""
-    return _write(job, _without_copy(job))
+    return _write((member, _without_copy(job.adapter, member)) for member in job.members)
 
 
 def save_result(job: Job, remote: Remote) -> Steps:
-    """The write that must come before a copy goes, if the job has ended there or is bound to."""
-    if job.has_ended or not remote.copy_of(job):
-        return ()
-    parting = _without_copy(_updated_from(job, remote))
-    return _write(job, parting) if parting.has_ended else ()
+    """The writes that must come before a copy goes, if it has ended or is bound to."""
+    adapter = job.adapter
+    partings = (
+        (member, _without_copy(adapter, _updated_from(adapter, member, copy)))
+        for member, copy in remote.pairs(job)
+        if not adapter.outcome(member)
+    )
+    return _write((member, parting) for member, parting in partings if adapter.outcome(parting))
 
 
-def _updated_from(job: Job, remote: Remote) -> Job:
-    copy = remote.copy_of(job)
-    updated = job.with_status(job.adapter.status_from(job.json, copy)) if copy else job
+def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
+    updated = {**member, "status": adapter.status_from(member, copy)}
     # The copy's cache may be behind the job's, and the API server lets nobody take an end back.
-    return job if _is_bound_to_end(job) and not _is_bound_to_end(updated) else updated
+    is_step_back = _is_bound_to_end(adapter, member) and not _is_bound_to_end(adapter, updated)
+    return member if is_step_back else updated
 
 
-def _is_bound_to_end(job: Job) -> bool:
-    return _without_copy(job).has_ended
+def _is_bound_to_end(adapter: JobAdapter, member: Json) -> bool:
+    return adapter.outcome(_without_copy(adapter, member)) is not None
 
 
-def _without_copy(job: Job) -> Job:
-    return job.with_status(job.adapter.status_without_copy(job.json))
+def _without_copy(adapter: JobAdapter, member: Json) -> Json:
+    return {**member, "status": adapter.status_without_copy(member)}
 
 
-def _write(job: Job, wanted: Job) -> Steps:
-    return () if wanted.status == job.status else (SetJobStatus(wanted.status),)
+def _write(changes: Iterable[tuple[Json, Json]]) -> Steps:
+    return tuple(
+        SetJobStatus(member, status_of(wanted))
+        for member, wanted in changes
+        if status_of(wanted) != status_of(member)
+    )

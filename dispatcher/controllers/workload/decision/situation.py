@@ -1,18 +1,16 @@
 """All that a decision may know."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.kube.meta import annotations_of, is_terminating, status_of, uid_of
-from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kueue import names
+from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.kube.meta import is_terminating
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Check, CheckState, Workload
-
-# Reasons for which a worker finishes a mirror although its job did not end.
-_NOT_AN_END = ("OutOfSync", "OwnerNotFound", "WorkloadSliceReplaced")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,84 +19,9 @@ class Policy:
     controller_names: Collection[str]
     """The values of `managedBy` that leave a job to us."""
     worker_lost_timeout: float
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """The job on the manager, with the adapter that understands it."""
-
-    json: Json
-    adapter: JobAdapter
-
-    @property
-    def key(self) -> Key:
-        return Key.of(self.json)
-
-    @property
-    def status(self) -> Json:
-        return status_of(self.json)
-
-    @property
-    def has_ended(self) -> bool:
-        return self.adapter.outcome(self.json) is not None
-
-    @property
-    def on_worker_lost(self) -> str:
-        return annotations_of(self.json).get(names.ON_WORKER_LOST, "Retry")
-
-    def with_status(self, status: Json) -> "Job":
-        return Job({**self.json, "status": status}, self.adapter)
-
-    def is_source_of(self, obj: Json) -> bool:
-        """Whether a mirror or copy was made for this very job, in whichever attempt."""
-        stamp = Stamp.on(obj)
-        return stamp is None or stamp.job_uid == uid_of(self.json)
-
-
-@dataclass(frozen=True, slots=True)
-class Copy:
-    resource: Resource
-    json: Json
-
-
-@dataclass(frozen=True, slots=True)
-class Remote:
-    """Our objects for this Workload on one worker; as last seen, if it is unreachable."""
-
-    cluster: str
-    mirror: Workload | None = None
-    copy: Copy | None = None
-    unreachable_since: float | None = None
-
-    @property
-    def is_reachable(self) -> bool:
-        return self.unreachable_since is None
-
-    @property
-    def objects(self) -> list[Json]:
-        return [each.json for each in (self.mirror, self.copy) if each]
-
-    @property
-    def shows_a_copy(self) -> bool:
-        """A copy adopts its mirror before it starts, and either cache may be the first to tell."""
-        return bool(self.copy or (self.mirror and self.mirror.owner))
-
-    @property
-    def end(self) -> Json | None:
-        """The mirror's Finished condition, if that means that the job has ended."""
-        finish = self.mirror.finish if self.mirror else None
-        return finish if finish and finish["reason"] not in _NOT_AN_END else None
-
-    def copy_of(self, job: Job) -> Json | None:
-        copy = self.copy
-        if copy and (copy.resource, Key.of(copy.json)) == (job.adapter.resource, job.key):
-            return copy.json if job.is_source_of(copy.json) else None
-        return None
-
-    def has_result_of(self, job: Job) -> bool:
-        if (copy := self.copy_of(job)) and job.adapter.outcome(copy):
-            return True
-        return bool(self.mirror and self.end and job.is_source_of(self.mirror.json))
+    retain_finished: float = 0
+    collects_orphans: bool = True
+    """Whether to remove objects whose Workload we did not see go."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,8 +36,13 @@ class Proposal:
 class Situation:
     key: Key
     now: float
+    unix_time: float = 0
+    """For comparing with times in objects. All other moments are on the clock of `now`."""
     policy: Policy
     workload: Workload | None
+    saw_deletion: bool = False
+    siblings: Sequence[Workload] = ()
+    """The job's other Workloads, if it is elastic or has replicas."""
     check: Check | None = None
     """The Workload's entry for one of our AdmissionChecks."""
     has_adapter: bool = True
@@ -149,14 +77,28 @@ class Situation:
         checks = self.workload.checks if self.workload else ()
         return all(each.state == CheckState.READY for each in checks if each != self.check)
 
+    @property
+    def is_elastic(self) -> bool:
+        return any(each and each.is_elastic for each in (self.workload, *self.siblings))
+
     def is_open(self, cluster: str) -> bool:
         return cluster in self.candidates and cluster not in self.excluded
 
-    def is_current(self, obj: Json, cluster: str) -> bool:
+    def is_current(self, obj: Json) -> bool:
         """Whether it was made for this attempt. Stock's objects are adopted as they are."""
         if not self.workload or is_terminating(obj):
             return False
-        return Stamp.on(obj) in (None, Stamp.for_attempt(self.workload, cluster))
+        stamp = Stamp.on(obj)
+        return stamp is None or stamp.is_for(self.workload)
+
+    def claimed_by(self, claim: Claim) -> Remote:
+        """If its MultiKueueCluster was renamed, what was made for it shows under the new name."""
+        named = self.remotes[claim.cluster]
+        for remote in () if named.is_reachable else self.remotes.values():
+            stamps = map(Stamp.on, remote.objects)
+            if remote is not named and any(s and s.cluster == claim.cluster for s in stamps):
+                return remote
+        return named
 
     def lost_at(self, remote: Remote) -> float:
         """When the worker is given up for lost: never, if it answers or the job would wait."""

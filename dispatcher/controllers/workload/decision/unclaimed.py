@@ -2,34 +2,32 @@
 
 from dataclasses import replace
 
-from dispatcher.controllers.workload.decision.mirrors import (
-    create_copy,
-    follow_priority,
-    why_broken,
-    why_not_running,
-)
+from dispatcher.controllers.workload.decision.copies import create_copies
+from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.mirrors import keep_mirrored, why_not_running
 from dispatcher.controllers.workload.decision.nomination import follow_proposal
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmWorker,
-    Create,
     Nominate,
     Plan,
     PreBind,
     SetCheck,
     SetClaim,
-    Shun,
-    Steps,
 )
-from dispatcher.controllers.workload.decision.removal import remove, remove_strays
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain, save_result, show_inactive
-from dispatcher.controllers.workload.decision.situation import Job, Remote, Situation
+from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kueue import names
-from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.claim import Claim
-from dispatcher.kueue.mirroring import Stamp, mirror_of
+from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import CheckState, Workload
 
 _SETTLING_POLL_SECONDS = 0.5
+_TAKEN = (
+    'Another dispatcher sent the job to "{}", where it may still run. Once it is gone from there, '
+    "deactivate and reactivate the Workload"
+)
 
 
 def decide_unclaimed(
@@ -50,12 +48,14 @@ class _Unclaimed:
 
     def decide(self) -> Plan:
         situation, job = self.situation, self.job
-        if refusal := job.adapter.why_not_held(job.json, situation.policy.controller_names):
-            return self._reject(f"{job.adapter.resource.kind} {job.key.name}: {refusal}")
+        if refusal := job.why_not_held(situation.policy.controller_names):
+            return self._reject(refusal)
         if remote := next(filter(self._is_worth_adopting, self.remotes), None):
             return Plan.of(self._claim_on(remote))
         if holders := list(filter(self._may_run_an_earlier_copy, self.remotes)):
             return self._outlast_old_copies(holders)
+        if situation.is_pending and self.workload.cluster_name and not self.formerly_claimed:
+            return explain(situation, _TAKEN.format(self.workload.cluster_name))
         if inactive := show_inactive(job):
             if situation.fleet_is_settled:
                 return Plan(inactive)
@@ -68,10 +68,8 @@ class _Unclaimed:
             remote.is_reachable and remote.has_result_of(self.job)
         ):
             return True
-        copy = remote.copy_of(self.job)
-        return bool(
-            copy and not Stamp.on(copy) and self.situation.is_pending and self._admits(remote)
-        )
+        is_stocks = any(not Stamp.on(copy) for _, copy in remote.pairs(self.job))
+        return is_stocks and self.situation.is_pending and self._admits(remote)
 
     def _may_run_an_earlier_copy(self, remote: Remote) -> bool:
         """A deleted Workload took its claim along, so any of its mirrors may get a copy yet."""
@@ -93,7 +91,7 @@ class _Unclaimed:
             return self._reject(situation.namespace_refusal)
         if situation.may_run and not situation.is_pending:
             plan = Plan.of(SetCheck(CheckState.RETRY, "The check is Ready, but names no cluster"))
-        elif not (situation.is_pending and situation.other_checks_are_ready):
+        elif not (situation.is_pending and situation.other_checks_are_ready and self.job.runnable):
             plan = Plan()
         elif self.job.on_worker_lost not in ("Retry", "Wait"):
             value = self.job.on_worker_lost[:64]
@@ -113,34 +111,20 @@ class _Unclaimed:
         nominees = [situation.remotes[c] for c in self.workload.nominations if situation.is_open(c)]
         winner = next(filter(self._admits, nominees), None)
         plan = self._claim(winner) if winner else follow_proposal(situation, self.workload)
-        mirroring = {} if winner else {remote.cluster: self._mirror(remote) for remote in nominees}
+        waiting = () if winner else nominees
+        mirroring = {r.cluster: keep_mirrored(situation, self.workload, r) for r in waiting}
         strays = remove_strays(situation, keep=[remote.cluster for remote in nominees])
         return replace(plan, awaits_placement=True).with_errands(mirroring | strays)
 
     def _admits(self, remote: Remote) -> bool:
-        is_nominated = remote.cluster in self.workload.nominations
-        return is_nominated and remote.is_reachable and not why_not_running(self.situation, remote)
-
-    def _mirror(self, remote: Remote) -> Steps:
-        situation, cluster, mirror = self.situation, remote.cluster, remote.mirror
-        if not remote.is_reachable:
-            return ()
-        if not mirror:
-            wanted = mirror_of(self.workload, cluster, situation.policy.origin)
-            return (Create(cluster, WORKLOADS, wanted),)
-        if not situation.is_current(mirror.json, cluster):
-            return remove(remote)
-        if broken := why_broken(mirror):
-            return (Shun(cluster, broken),)
-        if mirror.eviction and mirror.has_quota:
-            return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
-        return follow_priority(self.workload, remote)
+        is_named = self.workload.may_commit_to(remote.cluster)
+        return is_named and remote.is_reachable and not why_not_running(self.situation, remote)
 
     def _claim(self, winner: Remote) -> Plan:
         """A copy sent under the last claim could land yet, and start under a new mirror there."""
         situation, former = self.situation, self.formerly_claimed
-        create = create_copy(situation, self.workload, self.job, winner.cluster)
-        claim = PreBind(winner.cluster), self._claim_on(winner), create
+        creations = create_copies(situation, self.workload, self.job, winner)
+        claim = PreBind(winner.cluster), self._claim_on(winner), *creations
         if not former or former is winner or situation.is_lost(former):
             return Plan(claim)
         if situation.check and former.cluster in self.workload.nominations:

@@ -1,0 +1,89 @@
+"""v1 Pod: alone, in a group, or of a Deployment."""
+
+from collections.abc import Collection
+from copy import deepcopy
+
+from dispatcher import JobAdapter, Json, Outcome, Resource
+from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
+
+_ADMISSION_GATE = "kueue.x-k8s.io/admission"
+_TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
+# Admission controllers work these out, and refuse a Pod that brings another cluster's answer.
+_COMPUTED = ("priority", "preemptionPolicy", "overhead")
+# These speak of the object that they are on, or would stir the manager's autoscaler.
+_NOT_COPIED = ("qosClass", "observedGeneration", "nominatedNodeName")
+_SCHEDULED = "PodScheduled"
+
+
+class Pod(JobAdapter):
+    name = "pod"
+    resource = Resource("", "v1", "Pod", "pods")
+    selector = "kueue.x-k8s.io/managed=true"
+
+    def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
+        return None if REMOTE in gates_of(job["spec"]) else NOT_GATED
+
+    def held(self, job: Json) -> Json:
+        if _ADMISSION_GATE not in gates_of(job["spec"]):
+            return job  # Kueue does not manage it, so it will never be dispatched
+        held = deepcopy(job)
+        add_gate(held["spec"], REMOTE)
+        return held
+
+    def copy_of(self, job: Json) -> Json:
+        copy = deepcopy(job)
+        remove_gates(copy["spec"], REMOTE, _TOPOLOGY_GATE)
+        add_gate(copy["spec"], _ADMISSION_GATE)  # only the worker's Kueue may start it
+        for field in _COMPUTED:
+            copy["spec"].pop(field, None)
+        return copy
+
+    def status_from(self, job: Json, copy: Json) -> Json:
+        ours, theirs = _status(job), _status(copy)
+        # Until Kueue lets it start, the Pod can still be sent elsewhere.
+        is_spared = _ADMISSION_GATE in gates_of(job["spec"]) and _was_stopped(copy)
+        if not theirs or is_spared or _is_terminating(job) or self.outcome(job):
+            return ours
+        status = {field: value for field, value in theirs.items() if field not in _NOT_COPIED}
+        status |= {field: ours[field] for field in _NOT_COPIED if field in ours}
+        # "Unschedulable" would make the manager's autoscaler add a node.
+        scheduled = [c for c in _conditions(theirs) if c["type"] == _SCHEDULED]
+        if not any(each["status"] == "True" for each in scheduled):
+            scheduled = [c for c in _conditions(ours) if c["type"] == _SCHEDULED]
+        others = [c for c in _conditions(theirs) if c["type"] != _SCHEDULED]
+        return _with_conditions(status, [*scheduled, *others])
+
+    def status_without_copy(self, job: Json) -> Json:
+        status = _status(job)
+        if status.get("phase") not in ("Running", "Unknown"):
+            return status
+        kept = {field: status[field] for field in _NOT_COPIED if field in status}
+        return {**kept, "phase": "Pending"}
+
+    def outcome(self, job: Json) -> Outcome | None:
+        status = _status(job)
+        if status.get("phase") not in ("Succeeded", "Failed") or _was_stopped(job):
+            return None
+        return Outcome(status["phase"] == "Succeeded", status.get("message", ""))
+
+
+def _status(pod: Json) -> Json:
+    return pod.get("status") or {}
+
+
+def _conditions(status: Json) -> list[Json]:
+    return status.get("conditions") or []
+
+
+def _with_conditions(status: Json, conditions: list[Json]) -> Json:
+    others = {field: value for field, value in status.items() if field != "conditions"}
+    return {**others, "conditions": conditions} if conditions else others
+
+
+def _is_terminating(pod: Json) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def _was_stopped(pod: Json) -> bool:
+    """A Pod that is deleted fails on its way out, through no fault of its own."""
+    return _is_terminating(pod) and _status(pod).get("phase") != "Succeeded"

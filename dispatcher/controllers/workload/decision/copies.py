@@ -1,0 +1,72 @@
+"""Making a job's copies, and keeping them in step with it."""
+
+from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmManager,
+    Create,
+    Delete,
+    Patch,
+    Steps,
+)
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.removal import is_removable
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kube.merge import merged
+from dispatcher.kube.meta import is_terminating, status_of, uid_of
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kueue.mirroring import Stamp, copy_of
+from dispatcher.kueue.workload import Workload
+
+
+def create_copies(situation: Situation, workload: Workload, job: Job, remote: Remote) -> Steps:
+    """Only ever straight after making or confirming the claim: a cached one may be long over."""
+
+    def create(member: Json) -> Create:
+        wanted = job.adapter.copy_of(member)
+        wanted = merged(wanted, resizing(workload, job, wanted) or {})
+        copy = copy_of(wanted, uid_of(member), workload, remote.cluster, situation.policy.origin)
+        return Create(remote.cluster, job.adapter.resource, copy)
+
+    taken = {Key.of(copy.json) for copy in remote.copies}
+    return tuple(create(member) for member in remote.lacks(job) if Key.of(member) not in taken)
+
+
+def forward_edits(workload: Workload, job: Job, remote: Remote) -> Steps:
+    patches = (
+        (copy, resizing(workload, job, copy) or job.adapter.edits_to_forward(member, copy))
+        for member, copy in remote.pairs(job)
+    )
+    kind = job.adapter.resource
+    return tuple(Patch(remote.cluster, kind, copy, patch) for copy, patch in patches if patch)
+
+
+def resizing(workload: Workload, job: Job, copy: Json) -> Json | None:
+    """The Workload gives the size, since the job may ask for more than has quota."""
+    return job.adapter.resize(job.json, copy, workload.counts) if workload.is_elastic else None
+
+
+def has_lost_a_copy(situation: Situation, job: Job, remote: Remote) -> bool:
+    """Of a committed job. A member that has only just joined its group never had one."""
+
+    def is_newcomer(member: Json) -> bool:
+        is_held = not job.adapter.why_not_held(member, situation.policy.controller_names)
+        return is_held and job.adapter.status_without_copy(member) == status_of(member)
+
+    return not all(job.is_group and is_newcomer(member) for member in remote.lacks(job))
+
+
+def follow_membership(situation: Situation, workload: Workload, job: Job, remote: Remote) -> Steps:
+    """Copies the Pods that have joined a running group, and removes those that have left it."""
+    if not job.is_group:
+        return ()
+    # The Workload knows of a new member sooner than our cache of Pods may.
+    staying = {owner.uid for owner in workload.owners}
+    staying -= {uid_of(member) for member in job.members if is_terminating(member)}
+    removals = [
+        Delete(remote.cluster, copy.resource, copy.json)
+        for copy in remote.copies
+        if (stamp := Stamp.on(copy.json)) and stamp.job_uid not in staying
+        if is_removable(copy.json)
+    ]
+    steps = (*create_copies(situation, workload, job, remote), *removals)
+    return (ConfirmManager(), *steps) if steps else ()

@@ -1,0 +1,66 @@
+"""A replica of a LeaderWorkerSet other than the first.
+
+Each replica has a Workload, but there is one copy, which the first one's Workload places, claims
+and removes. A follower only needs its mirror admitted on that worker.
+"""
+
+from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.mirrors import (
+    commit_to,
+    keep_mirrored,
+    update_mirror,
+    why_not_running,
+)
+from dispatcher.controllers.workload.decision.plan import ConfirmWorker, Nominate, Plan, SetCheck
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.removal import remove_strays
+from dispatcher.controllers.workload.decision.reporting import explain
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kueue.workload import CheckState, Workload
+
+
+def decide_follower(situation: Situation, workload: Workload, job: Job) -> Plan:
+    primary = next((each for each in situation.siblings if each.replica == 0), None)
+    home = primary.cluster_name if primary and primary.has_quota else None
+    if not situation.may_run:
+        plan = Plan()
+    elif not situation.is_pending:
+        if home and home == workload.cluster_name:
+            return _follow(situation, workload, situation.remotes[home])
+        plan = Plan.of(SetCheck(CheckState.RETRY, "Dispatching again, with the first replica"))
+    elif refusal := job.why_not_held(situation.policy.controller_names):
+        plan = Plan.of(SetCheck(CheckState.REJECTED, refusal))
+    elif not (home and situation.other_checks_are_ready):
+        plan = explain(situation, "Waiting for the first replica's worker, and for other checks")
+    elif home in situation.excluded:
+        plan = explain(situation, f'Waiting to join on "{home}": {situation.excluded[home]}')
+    elif workload.nominations != (home,):
+        plan = Plan.of(Nominate((home,), f'Joining the first replica on "{home}"'))
+    else:
+        return _join(situation, workload, situation.remotes[home])
+    return plan.with_errands(remove_strays(situation))
+
+
+def _join(situation: Situation, workload: Workload, remote: Remote) -> Plan:
+    cluster, mirror = remote.cluster, remote.mirror
+    if mirror and remote.is_reachable and not why_not_running(situation, remote):
+        plan = Plan.of(commit_to(cluster, mirror))
+    elif steps := keep_mirrored(situation, workload, remote):
+        plan = Plan(errands={cluster: steps})
+    elif mirror and mirror.why_no_quota:
+        plan = explain(situation, f'Waiting to join on "{cluster}": {mirror.why_no_quota}')
+    else:
+        plan = Plan()
+    return plan.with_errands(remove_strays(situation, keep=[cluster]))
+
+
+def _follow(situation: Situation, workload: Workload, remote: Remote) -> Plan:
+    cluster = remote.cluster
+    if not remote.is_reachable:
+        plan = Plan()  # the first replica decides when the worker is lost
+    elif trouble := why_not_running(situation, remote):
+        retry = SetCheck(CheckState.RETRY, f'Dispatching again: on "{cluster}", {trouble}')
+        plan = Plan.of(ConfirmWorker(cluster), retry)
+    else:
+        plan = Plan().with_errands({cluster: update_mirror(workload, remote)})
+    return plan.with_errands(remove_strays(situation, keep=[cluster]))

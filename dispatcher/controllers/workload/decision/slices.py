@@ -1,0 +1,84 @@
+"""An elastic job, which grows by a new Workload: a slice that replaces the last.
+
+The job has one copy throughout. One slice at a time is in charge of it, and inherits it, with the
+claim, from its predecessor.
+"""
+
+from dispatcher.controllers.workload.decision.copies import resizing
+from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.mirrors import update_mirror
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmManager,
+    ConfirmWorker,
+    Create,
+    Patch,
+    Plan,
+    Steps,
+)
+from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.removal import remove_mirror
+from dispatcher.controllers.workload.decision.reporting import copy_status, explain
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kube.meta import is_terminating
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.mirroring import handover, mirror_of, workload_of_copy
+from dispatcher.kueue.workload import Workload
+
+
+def slice_in_charge(situation: Situation) -> Key | None:
+    """The oldest that is not over. A successor waits until Kueue has finished its predecessor."""
+    slices = (w for w in (situation.workload, *situation.siblings) if w and w.is_elastic)
+    live = {w.key: w for w in slices if not (w.finish or is_terminating(w.json))}
+    heads = (w for w in live.values() if w.replaces not in live)
+    first = min(heads, key=lambda w: (w.json["metadata"]["creationTimestamp"], w.key), default=None)
+    return first.key if first else None
+
+
+def stand_aside(situation: Situation, in_charge: Key) -> Plan:
+    """Leaves the copy alone, and our mirror too for as long as the copy runs under it."""
+    errands: dict[str, Steps] = {}
+    for cluster, remote in situation.remotes.items():
+        is_in_use = any(workload_of_copy(copy.json) == situation.key for copy in remote.copies)
+        if not is_in_use and (removal := remove_mirror(remote)):
+            errands[cluster] = (ConfirmManager(), ConfirmWorker(cluster), *removal)
+    return Plan(errands=errands, defers_to=in_charge)
+
+
+def inherited_claim(situation: Situation, workload: Workload) -> Claim | None:
+    """For a slice that has made none. It is outdated if the slice has been evicted meanwhile."""
+    unvisited, older = {each.key: each for each in situation.siblings}, workload
+    while older.replaces in unvisited:
+        older = unvisited.pop(older.replaces)
+        if claim := Claim.on(older):
+            return Claim(claim.cluster, 0, claim.origin) if claim.stands else None
+    if workload.replaces and workload.cluster_name:  # Kueue passes that on
+        return Claim(workload.cluster_name, 0, situation.policy.origin)
+    return None
+
+
+def inherited_copy(situation: Situation, job: Job, remote: Remote) -> Json | None:
+    """The copy, if it still runs under an earlier slice."""
+    copies = (copy for _, copy in remote.pairs(job) if not is_terminating(copy))
+    return next((copy for copy in copies if workload_of_copy(copy) != situation.key), None)
+
+
+def take_over(
+    situation: Situation, workload: Workload, job: Job, remote: Remote, copy: Json
+) -> Plan:
+    """The copy runs on at its old size until its worker has admitted the new one."""
+    cluster, mirror = remote.cluster, remote.mirror
+    if mirror and mirror.is_admitted:
+        patch = handover(workload, cluster, growth=resizing(workload, job, copy) or {})
+        return Plan.of(ConfirmManager(), Patch(cluster, job.adapter.resource, copy, patch))
+    refusal = situation.excluded.get(cluster)
+    if not (mirror or refusal) and situation.other_checks_are_ready:
+        # Not the slice that this one replaced on the manager, which may never have got here.
+        in_use = workload_of_copy(copy)
+        wanted = mirror_of(workload, cluster, situation.policy.origin, replacing=in_use)
+        return Plan.of(Create(cluster, WORKLOADS, wanted))
+    if steps := (*copy_status(job, remote), *update_mirror(workload, remote)):
+        return Plan(steps)
+    cause = mirror.why_no_quota if mirror else refusal
+    return explain(situation, f'Waiting to grow on "{cluster}"' + (f": {cause}" if cause else ""))
