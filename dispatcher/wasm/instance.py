@@ -61,6 +61,7 @@ class Instance:
         )
         self._memory: wasmtime.Memory | None = None
         self._interruption: BaseException | None = None
+        self._deadline = 0.0  # of the call that is running, in this thread's CPU time
         self.grant(limits.START)
         linked = list(map(self._link, module.imports, imports))
         instance = self._run(lambda: wasmtime.Instance(self._store, module, linked))
@@ -123,22 +124,21 @@ class Instance:
             except Exited as exited:  # TinyGo's main ends so, and its exports still work
                 if exited.code:
                     raise
-                self._store.set_fuel(limits.START.fuel)  # exiting took it away
 
     def _run(self, function: Callable[..., object], *arguments: object) -> object:
         if self._seconds_left <= 0:
             raise self._out_of_time()
         self._store.set_epoch_deadline(math.ceil(self._seconds_left / TICK_SECONDS) + 1)
         with self._clock:
-            started = time.thread_time()
+            self._deadline = time.thread_time() + self._seconds_left
             try:
                 result = function(*arguments)
             except (wasmtime.Trap, wasmtime.WasmtimeError) as trap:
                 raise self._take_interruption() or self._explain(trap) from None
             finally:
-                self._seconds_left -= time.thread_time() - started
-        if interruption := self._take_interruption():
-            raise interruption
+                self._seconds_left = self._deadline - time.thread_time()
+        if self._seconds_left <= 0:
+            raise self._out_of_time()
         return result
 
     def _take_interruption(self) -> BaseException | None:
@@ -168,21 +168,21 @@ class Instance:
         return GuestFault(f"{cause}: {said}" if said else cause)
 
     def _link(self, wanted: wasmtime.ImportType, offered: HostFunction) -> wasmtime.Func:
-        function, signature = offered
+        function = offered.function
         assert isinstance(wanted.type, wasmtime.FuncType)
         masks = [_U32 if str(each) == "i32" else (1 << 64) - 1 for each in wanted.type.params]
-        nothing = 0 if "->" in signature else None
         instance = weakref.proxy(self)
 
-        # wasmtime-py carries a callback's exception in a variable that all threads share. So none
-        # is let out: it is kept here, and the guest is stopped by taking its fuel away.
         def callback(*arguments: int) -> int | None:
-            if instance._interruption is None:
-                try:
-                    return function(instance, *map(int.__and__, arguments, masks))
-                except BaseException as error:  # `_run` raises it again
-                    instance._interruption = error
-                    instance._store.set_fuel(0)
-            return nothing
+            try:
+                # wasmtime checks fuel and time only in loops and on entering a guest's function.
+                if time.thread_time() >= instance._deadline:
+                    raise instance._out_of_time()
+                return function(instance, *map(int.__and__, arguments, masks))
+            except BaseException as error:  # `_run` raises it again
+                instance._interruption = error
+            # wasmtime-py carries a callback's exception in a variable that all threads share. So
+            # the cause is kept here, and what stops the guest is harmless to any other thread.
+            raise wasmtime.WasmtimeError("stopped by the host")
 
         return wasmtime.Func(self._store, wanted.type, callback)

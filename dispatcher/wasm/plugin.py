@@ -1,14 +1,16 @@
 """What plugins of both ABIs share: a budget for each decision, and recovery from faults.
 
 A fault costs the instance, and the next decision gets a new one. A guest that keeps failing is
-rested for a growing while, so that it cannot spend its whole budget on every waiting job.
+rested for a growing while, so that it cannot spend its whole budget on every waiting job. Each hook
+that comes after a decision is counted and rested alone, or the good decisions in between would
+excuse it for ever.
 """
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import structlog
 
@@ -24,6 +26,12 @@ log = structlog.get_logger()
 
 FAULTS_BEFORE_REST = 3
 REST = Backoff(first=1, longest=15)
+
+
+class _Streak(NamedTuple):
+    faults: int
+    cause: str
+    rests_until: float
 
 
 class WasmPlugin(Plugin, ABC):
@@ -46,8 +54,8 @@ class WasmPlugin(Plugin, ABC):
         self._instantiate = instantiate
         self._cycle: CycleState | None = None
         self._fault = ""  # of that cycle
-        self._faults_in_a_row = 0
-        self._rests_until = 0.0
+        self._stages: set[str] = set()  # that it has been through
+        self._streaks: dict[str, _Streak] = {}  # by stage
         self._instance: Instance | None = self._start()
 
     @classmethod
@@ -63,18 +71,24 @@ class WasmPlugin(Plugin, ABC):
         """The calls that follow are about this job."""
 
     @contextmanager
-    def _guest(self, state: CycleState, job: Job) -> Iterator[Instance]:
-        """Every use of the guest is inside this, which turns a fault into a `PluginError`."""
+    def _guest(self, state: CycleState, job: Job, stage: str = "") -> Iterator[Instance]:
+        """Every use of the guest is inside this, which turns a fault into a `PluginError`.
+
+        `stage` names the hook, if it is one of those that come after the decision.
+        """
+        if (streak := self._streaks.get(stage)) and time.monotonic() < streak.rests_until:
+            raise PluginError(f"resting, because it repeatedly {streak.cause}")
         try:
             if state is not self._cycle:
                 self._enter(state, job)
                 self._cycle = state
             if self._instance is None:
                 raise PluginError(self._fault)
+            self._stages.add(stage)
             yield self._instance
         except GuestFault as fault:
             self._cycle = state
-            self._discard_instance(str(fault))
+            self._discard_instance(str(fault), stage)
             raise PluginError(self._fault) from None
 
     def _end_cycle(self) -> None:
@@ -82,21 +96,20 @@ class WasmPlugin(Plugin, ABC):
         self._cycle = None
 
     def _enter(self, state: CycleState, job: Job) -> None:
-        if time.monotonic() < self._rests_until:
-            raise PluginError(f"resting, because it repeatedly {self._fault}")
         if not self._fault:
-            self._faults_in_a_row = 0
-        self._cycle, self._fault = None, ""
+            for stage in self._stages:
+                self._streaks.pop(stage, None)
+        self._cycle, self._fault, self._stages = None, "", set()
         self._instance = self._instance or self._start()
         self._instance.grant(decision_budget(len(state.snapshot.workers)))
         self._begin_cycle(state, job)
 
-    def _discard_instance(self, fault: str) -> None:
+    def _discard_instance(self, fault: str, stage: str) -> None:
         self._instance, self._fault = None, fault
-        self._faults_in_a_row += 1
-        excess = self._faults_in_a_row - FAULTS_BEFORE_REST + 1
+        count = self._streaks[stage].faults + 1 if stage in self._streaks else 1
+        excess = count - FAULTS_BEFORE_REST + 1
         rest = REST.delay(excess) if excess > 0 else 0
-        self._rests_until = time.monotonic() + rest
+        self._streaks[stage] = _Streak(count, fault, time.monotonic() + rest)
         log.warning("A plugin failed", plugin=self.name, cause=fault, rest_seconds=round(rest, 1))
 
 

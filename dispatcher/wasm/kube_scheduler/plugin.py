@@ -107,7 +107,7 @@ class KubeSchedulerPlugin(WasmPlugin):
             return self._status(self._call(guest, "reserve", cluster))
 
     def unreserve(self, state: CycleState, job: Job, cluster: Cluster) -> None:
-        with self._prepared(state, job) as guest:
+        with self._prepared(state, job, "unreserve") as guest:
             self._call(guest, "unreserve", cluster)
 
     def permit(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
@@ -117,11 +117,11 @@ class KubeSchedulerPlugin(WasmPlugin):
 
     def pre_bind(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
         self._end_cycle()
-        with self._prepared(state, job) as guest:
+        with self._prepared(state, job, "prebind") as guest:
             return self._status(self._call(guest, "prebind", cluster))
 
     def post_bind(self, state: CycleState, job: Job, cluster: Cluster) -> None:
-        with self._prepared(state, job) as guest:
+        with self._prepared(state, job, "postbind") as guest:
             self._call(guest, "postbind", cluster)
 
     def _start(self) -> Instance:
@@ -135,8 +135,8 @@ class KubeSchedulerPlugin(WasmPlugin):
         self._cache_is_stale = True
 
     @contextmanager
-    def _prepared(self, state: CycleState, job: Job) -> Iterator[Instance]:
-        with self._guest(state, job) as guest:
+    def _prepared(self, state: CycleState, job: Job, stage: str = "") -> Iterator[Instance]:
+        with self._guest(state, job, stage) as guest:
             if self._cache_is_stale:
                 self._cache_is_stale = False
                 self._call(guest, "prefilter")

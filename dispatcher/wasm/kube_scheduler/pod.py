@@ -48,8 +48,11 @@ def _spec(spec: Json, priority: int) -> bytes:
 def _container(number: int, container: Json) -> bytes:
     """Guests dereference these three without looking, so none is ever left out."""
     name, image = container.get("name", ""), container.get("image", "")
-    resources = _resources(8, container.get("resources") or {})
-    return message(number, text(1, name), text(2, image), resources)
+    resources = container.get("resources") or {}
+    # The API server fills these in for a Pod, but not for a template.
+    requests = {**(resources.get("limits") or {}), **(resources.get("requests") or {})}
+    filled = _resources(8, {**resources, "requests": requests})
+    return message(number, text(1, name), text(2, image), filled)
 
 
 def _resources(number: int, resources: Json) -> bytes:

@@ -35,6 +35,7 @@ _POINTS: Mapping[int, Point] = {
     Hook.PRE_BIND: Point.PRE_BIND,
     Hook.POST_BIND: Point.POST_BIND,
 }
+_AFTER_THE_DECISION = frozenset({Hook.UNRESERVE, Hook.PRE_BIND, Hook.POST_BIND})
 
 
 class NativePlugin(WasmPlugin):
@@ -134,7 +135,7 @@ class NativePlugin(WasmPlugin):
         self, hook: Hook, state: CycleState, job: Job, clusters: Sequence[Cluster], *more: bytes
     ) -> Iterator[Answer]:
         """Read the answer inside the block, so that nonsense in it counts as a fault."""
-        with self._guest(state, job):
+        with self._guest(state, job, hook.name if hook in _AFTER_THE_DECISION else ""):
             answer = self._channel.ask(hook, clusters, *more)
             for uid in answer.allowed:
                 if waiting := state.waiting.get(uid):

@@ -109,6 +109,15 @@ def test_the_first_pod_set_is_shown_as_a_pod_named_after_the_job(load, shown):
     assert at(pod, 2, 25) == [2**64 - 1]
 
 
+def test_a_limit_stands_in_for_a_missing_request_as_in_a_real_pod(load, shown):
+    resources = {"requests": {"cpu": 1}, "limits": {"cpu": 2, "nvidia.com/gpu": 4}}
+    the_job = job(spec={"containers": [{"resources": resources}]})
+    verdicts(load(guest(filter=fetch("currentPod") + OK)), fleet(a={}), the_job)
+
+    requests = {at(each, 1)[0]: at(each, 2, 1)[0] for each in at(shown[0], 2, 2, 8, 2)}
+    assert requests == {b"cpu": b"1", b"nvidia.com/gpu": b"4"}
+
+
 def test_a_cluster_is_shown_as_a_node(load, shown):
     clusters = fleet(a={})
     annotations = {names.TAINTS: "old:NoSchedule", f"{names.PREFIX}/images": "i:v1=1Ki, bad"}

@@ -16,6 +16,7 @@ from dispatcher.settings.placement import SchedulerConfiguration
 from dispatcher.wasm import limits, plugin
 from dispatcher.wasm.instance import Instance
 from dispatcher.wasm.limits import Budget
+from dispatcher.wasm.native.messages import Hook
 from tests.support import guests
 from tests.support.guests import MISDEEDS, from_wat, kube_scheduler_guest, misbehaving
 from tests.support.placing import NAME, fleet, job, rank, verdicts
@@ -98,6 +99,25 @@ def test_many_short_calls_run_out_of_time_together(load, monkeypatch):
     assert "ran out of time" in failure_of(guest, fleet(**{f"c{n}": {} for n in range(2000)}))
 
 
+@pytest.fixture
+def writes(monkeypatch):
+    """Each write to a guest's memory takes 30 ms of a CPU clock that otherwise stands still."""
+    done = []
+    monkeypatch.setattr(Instance, "write", lambda *arguments: done.append(arguments))
+    cpu_clock = SimpleNamespace(thread_time=lambda: 0.03 * len(done))
+    monkeypatch.setattr("dispatcher.wasm.instance.time", cpu_clock)
+    return done
+
+
+@pytest.mark.parametrize("calls", [4, 100])
+def test_calls_to_the_host_run_out_of_time_even_outside_a_loop(load, writes, calls):
+    imports = f'(import {WASI} "random_get" (func $f (param i32 i32) (result i32)))'
+    call = "(drop (call $f (i32.const 0) (i32.const 8)))"
+    guest = load(scoring(f"(block (result i32) {call * calls} (i32.const 0))", imports))
+    assert "ran out of time" in failure_of(guest)
+    assert len(writes) == 4
+
+
 def test_one_budget_covers_all_the_calls_of_a_decision_and_no_more(load, monkeypatch):
     monkeypatch.setattr(plugin, "decision_budget", lambda _: Budget(25_000, 1))
     fill = "(memory.fill (i32.const 0) (i32.const 0) (i32.const 10000))"
@@ -150,6 +170,32 @@ def test_a_good_decision_forgives_earlier_faults(load, clock):
             guest, fleet(long={})
         )
         assert failure_of(guest) == ""
+
+
+@pytest.mark.parametrize("abi", ["native", "kube-scheduler"])
+@pytest.mark.parametrize("hook", ["unreserve", "pre_bind", "post_bind"])
+def test_a_late_hook_that_keeps_failing_rests_alone_despite_good_decisions(load, clock, abi, hook):
+    if abi == "native":  # its `reserve` succeeds
+        hooks = struct.pack("<5I", 16, 9, 8, Hook.RESERVE, Hook[hook.upper()])
+        module = f"""(data (i32.const 8) "{guests.escaped(hooks)}")
+          (func (export "dispatcher_abi_version") (result i32) (i32.const 1))
+          (func (export "dispatcher_buffer") (param i32) (result i32) (i32.const 64))
+          (func (export "dispatcher_call") (result i32)
+            (if (i32.gt_u (i32.load (i32.const 64)) (i32.const {Hook.RESERVE})) (then unreachable))
+            (select (i32.const 0) (i32.const 8) (i32.load (i32.const 64))))"""
+    else:
+        result = "(result i32)" if hook == "pre_bind" else ""
+        module = f"""(func (export "reserve") (result i32) (i32.const 0))
+          (func (export "{hook.replace("_", "")}") {result} unreachable)"""
+    guest = load(from_wat(f'(module (memory (export "memory") 1) {module})'))
+    snapshot, causes = fleet(a={}), []
+    for _ in range(5):
+        arguments = CycleState(snapshot), job(), snapshot.cluster(job(), "a")
+        assert guest.reserve(*arguments) is None
+        with pytest.raises(PluginError) as failure:
+            getattr(guest, hook)(*arguments)
+        causes.append(str(failure.value).split()[0])
+    assert causes == ["trapped"] * 3 + ["resting,"] * 2
 
 
 def test_a_resting_guest_is_not_run(load, clock, monkeypatch):
