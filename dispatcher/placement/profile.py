@@ -1,6 +1,7 @@
 """Which plugins a profile runs at each extension point, by KubeSchedulerConfiguration's rules."""
 
 from collections.abc import Mapping, Sequence
+from inspect import iscoroutinefunction
 from typing import NamedTuple, TypeAlias
 
 import structlog
@@ -99,6 +100,9 @@ def _make(name: str, config: Json, registry: Registry) -> Enabled | None:
         return None
     if not plugin.extension_points():
         raise BadProfile(f"plugin {name} extends nothing; give it a method such as filter or score")
+    for method in vars(Plugin):
+        if iscoroutinefunction(getattr(plugin, method, None)):
+            raise BadProfile(f"plugin {name}: {method} is never awaited; make it a plain def")
     return Enabled(name, plugin, ignore_failure=policy == "Ignore")
 
 

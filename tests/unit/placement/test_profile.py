@@ -120,6 +120,14 @@ def test_what_is_no_plugin_is_refused():
         handles(Fixed)
 
 
+def test_an_async_hook_is_refused_since_it_would_never_run():
+    class Notify(Plugin):
+        async def post_bind(self, state, job, cluster): ...
+
+    with pytest.raises(BadProfile, match="Notify: post_bind is never awaited"):
+        handles(Notify())
+
+
 def test_no_configuration_means_the_default():
     ranking = Handle.from_configuration().rank(CycleState(fleet(a=None)), job())
     assert order(ranking) == ["a"]
