@@ -107,7 +107,8 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
     for text in texts:
         if "=" not in text:
             raise ConfigurationError(f"{flag}: {text!r} is not of the form key=value")
-    return {key: value for key, _, value in (text.partition("=") for text in texts)}
+    parts = (text.partition("=") for text in texts)
+    return {key.strip(): value.strip() for key, _, value in parts}
 
 
 def _show(ranking: "Ranking", plugin: str) -> None:

@@ -48,6 +48,10 @@ class WasmArgs(Section):
                 raise ValueError(f"cannot be written as JSON: {error}") from None
         if not isinstance(config, str):
             raise ValueError("must be a string or a mapping")
+        try:
+            config.encode()
+        except UnicodeEncodeError:  # a command line may hold any bytes
+            raise ValueError("must be UTF-8") from None
         return config
 
     @field_validator("guest_url")

@@ -68,6 +68,12 @@ def test_the_tutorial_quotes_the_templates(language, source):
     assert " ".join(quoted.split()) in " ".join(template.split())
 
 
+def test_spaces_around_labels_do_not_hide_them(tmp_path):
+    clusters = ["--cluster=dear:price=2", "--cluster=cheap:region=eu, price = 1"]
+    done = dispatcher("plugin", "test", "builtin://cost", *clusters, folder=tmp_path)
+    assert done.stdout.splitlines()[1].split() == ["cheap", "100", "chosen"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

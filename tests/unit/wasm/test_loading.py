@@ -90,6 +90,7 @@ sys.exit("wasmtime" in sys.modules)"""
         ({"guestURL": "https://"}, "args.guestURL: names no host"),
         ({"guestPath": "a", "guestConfig": [1]}, "must be a string or a mapping"),
         ({"guestPath": "a", "guestConfig": {"n": 2**70}}, "cannot be written as JSON"),
+        ({"guestPath": "a", "guestConfig": "\udcff"}, "args.guestConfig: must be UTF-8"),
         ({"guestPath": "a", "logSeverity": 4}, "args.logSeverity"),
         ({"guestPath": "a", "sha256": "abc"}, "args.sha256"),
         ({"guestURL": "builtin://../cost"}, "no such plugin is built in; choose from cost"),
