@@ -1,4 +1,4 @@
-# What the dispatcher needs on the manager, for batch/v1 Jobs. Bind both to its service account.
+# What the dispatcher needs on the manager. Bind both to its service account.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -10,8 +10,31 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads/status, admissionchecks/status, multikueueclusters/status]
     verbs: [patch]
+  # For each enabled kind of job.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [get, list, watch]
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get, list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+  - {apiGroups: [workload.codeflare.dev], resources: [appwrappers], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets/status], verbs: [patch]}
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs/status, mpijobs/status, paddlejobs/status, pytorchjobs/status, tfjobs/status, xgboostjobs/status]
+    verbs: [patch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters/status, rayjobs/status, rayservices/status]
+    verbs: [patch]
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs/status], verbs: [patch]}
+  - {apiGroups: [workload.codeflare.dev], resources: [appwrappers/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # For dependencies. Add secrets only if dependencies.secrets allows them.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
   # For the webhook, and for the warning when it is not registered.
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get, list, watch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}

@@ -72,6 +72,8 @@ class Dispatching:
             origin=configuration.effective_origin,
             controller_names={configuration.controller_name, api.MULTIKUEUE},
             worker_lost_timeout=configuration.worker_lost_timeout,
+            retain_finished=configuration.retain_finished,
+            collects_orphans=bool(configuration.gc_interval),
         )
         self._observer = Observer(manager, self._fleet, self._routes, adapters, policy)
         self._usage = Usage(manager, self._fleet, adapters, rules)
@@ -127,6 +129,7 @@ class Dispatching:
             self._observer,
             self._profiles,
             decide if self._mirrors else decide_nominations,
+            dependencies=dependencies,
             grow_only=not self._mirrors,
         )
         async with anyio.create_task_group() as tasks:

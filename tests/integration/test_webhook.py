@@ -1,58 +1,17 @@
 """The admission webhook, called by a real API server."""
 
-import base64
-import ssl
-
-import aiohttp
 import pytest
 from structlog.testing import capture_logs
 
-from dispatcher import with_webhook
 from dispatcher.kube.errors import ApiError
-from dispatcher.kube.resources import JOBS
+from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.certificates import new_certificate
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching, run_command
 from tests.support.outcomes import completes, running_on
-from tests.support.roles import documents
 from tests.support.waiting import eventually
-
-
-class Serving:
-    """An address and a certificate for the webhook."""
-
-    def __init__(self, fleet, folder):
-        self.fleet = fleet
-        self.folder = folder
-        self.address = f"127.0.0.1:{fleet.sandbox.reserve_port()}"
-        self.url = f"https://{self.address}/mutate"
-        self.option = with_webhook(self.address, folder)
-        self.renew()
-
-    def renew(self):
-        self.ca, certificate, key = new_certificate()
-        (self.folder / "tls.crt").write_bytes(certificate)
-        (self.folder / "tls.key").write_bytes(key)
-
-    async def register(self):
-        """The shipped registration, by URL, and for this test's namespace alone."""
-        [registration] = documents("webhook.yaml")
-        [webhook] = registration["webhooks"]
-        webhook["clientConfig"] = {"url": self.url, "caBundle": base64.b64encode(self.ca).decode()}
-        webhook["namespaceSelector"]["matchLabels"] = {
-            "kubernetes.io/metadata.name": self.fleet.namespace
-        }
-        await self.fleet.manager.apply(registration)
-
-    async def post(self, body):
-        tls = ssl.create_default_context(cadata=self.ca.decode())
-        async with (
-            aiohttp.ClientSession() as http,
-            http.post(self.url, data=body, ssl=tls) as answer,
-        ):
-            return answer.status
+from tests.support.webhook import Serving
 
 
 @pytest.fixture
@@ -129,3 +88,24 @@ async def test_a_start_warns_only_if_the_webhook_is_not_registered(fleet, servin
     assert len(await warnings_at_start()) == 1
     await serving.register()
     assert await warnings_at_start() == []
+
+
+async def test_a_check_for_only_some_flavors_is_refused_rather_than_strand_a_job(fleet, serving):
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+        queue = await fleet.manager.client.get(api.CLUSTER_QUEUES, Key("", fleet.queue))
+        [group] = queue["spec"]["resourceGroups"]
+        group["flavors"].append({**group["flavors"][0], "name": "local"})
+        rule = {"name": fleet.check, "onFlavors": [group["flavors"][0]["name"]]}
+        await fleet.manager.set_queue(
+            resourceGroups=[group], admissionChecksStrategy={"admissionChecks": [rule]}
+        )
+
+        async def refusal():
+            try:
+                await fleet.submit(managed_by=None)
+            except ApiError as error:
+                return str(error)
+
+        assert "Remove onFlavors" in await eventually(refusal)

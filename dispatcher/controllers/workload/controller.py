@@ -7,6 +7,7 @@ from functools import partial
 
 import anyio
 
+from dispatcher.controllers.dependencies import Dependencies
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.workload.decision.plan import Plan, Steps
 from dispatcher.controllers.workload.decision.reporting import report_fault
@@ -14,6 +15,7 @@ from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.executor import Executor
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.controllers.workload.on_worker import OnWorker
 from dispatcher.controllers.workload.placer import Placer
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.resources import Json, Key
@@ -30,11 +32,13 @@ class WorkloadController:
         profiles: Profiles,
         decide: Callable[[Situation], Plan],
         *,
+        dependencies: Dependencies,
         grow_only: bool,
     ) -> None:
         self._observer = observer
         self._profiles = profiles
         self._decide = decide
+        self._dependencies = dependencies
         self._queue = WorkQueue("workload", self._reconcile)
         self._errands: dict[str, WorkQueue[Key]] = {}
         self._notes: dict[Key, Notes] = {}
@@ -105,8 +109,8 @@ class WorkloadController:
             return
         shunned = notes.shunned(situation.now)
         why_not_bind = partial(self._placer.why_not_bind, situation, notes)
-        manager, fleet = self._observer.manager, self._observer.fleet
-        await Executor(manager, fleet, situation, notes, why_not_bind).run(steps)
+        on_worker = partial(OnWorker, self._observer.fleet, self._dependencies, situation, notes)
+        await Executor(self._observer.manager, on_worker, situation, notes, why_not_bind).run(steps)
         if notes.shunned(situation.now) != shunned:
             self.enqueue(situation.key)
 

@@ -11,7 +11,6 @@ from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.on_worker import OnWorker, Refused, confirm
-from dispatcher.fleet.fleet import Fleet
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import status
 from dispatcher.kueue.api import WORKLOADS
@@ -26,13 +25,13 @@ class Executor:
     def __init__(
         self,
         manager: Manager,
-        fleet: Fleet,
+        on_worker: Callable[[str], OnWorker],
         situation: Situation,
         notes: Notes,
         why_not_bind: Callable[[str], Awaitable[str | None]],
     ) -> None:
         self._manager = manager
-        self._fleet = fleet
+        self._on_worker = on_worker
         self._situation = situation
         self._notes = notes
         self._why_not_bind = why_not_bind
@@ -55,9 +54,7 @@ class Executor:
             ):
                 await self._write_workload(action)
             case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
-                await OnWorker(self._fleet, action.cluster, self._situation, self._notes).perform(
-                    action
-                )
+                await self._on_worker(action.cluster).perform(action)
             case plan.PreBind(cluster):
                 if objection := await self._why_not_bind(cluster):
                     raise Refused(cluster, objection)

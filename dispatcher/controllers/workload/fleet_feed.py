@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.fleet.worker import Worker
-from dispatcher.kube.errors import NotFound
 from dispatcher.kube.meta import annotations_of, labels_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.placement import ClusterFacts, Scheduler
@@ -44,7 +43,7 @@ class FleetFeed:
             return
         self._describe(worker, cluster)
         for kind, informer in worker.facts.items():
-            is_known = informer.healthy or isinstance(informer.error, NotFound)
+            is_known = informer.healthy or informer.is_absent
             self._scheduler.set_objects(name, kind, informer.cache.values() if is_known else None)
 
     def _on_fact(self, name: str, kind: Resource, old: Json | None, new: Json | None) -> None:

@@ -1,5 +1,6 @@
 """The executor's actions on a worker."""
 
+from dispatcher.controllers.dependencies import Dependencies, Undeliverable
 from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
@@ -33,10 +34,18 @@ def confirm(cache: Cache, seen: Json | None, live: Json | None) -> None:
 
 
 class OnWorker:
-    def __init__(self, fleet: Fleet, cluster: str, situation: Situation, notes: Notes) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        dependencies: Dependencies,
+        situation: Situation,
+        notes: Notes,
+        cluster: str,
+    ) -> None:
         if cluster not in fleet.workers:
             raise Unreachable(f"MultiKueueCluster {cluster} was deleted")
         self._fleet = fleet
+        self._dependencies = dependencies
         self._cluster = cluster
         self._worker = fleet.workers[cluster]
         self._situation = situation
@@ -49,8 +58,10 @@ class OnWorker:
             match action:
                 case plan.ConfirmWorker():
                     await self._confirm(client)
-                case plan.Create(_, kind, obj):
+                case plan.Create(_, kind, obj) if kind == WORKLOADS:
                     await self._create(client, kind, obj)
+                case plan.Create(_, _, obj):
+                    await self._create_copy(client, obj)
                 case plan.Patch(_, kind, obj, patch):
                     self._cache(kind).record(await _patch_unchanged(client, kind, obj, patch))
                 case plan.Delete(_, kind, obj):
@@ -70,6 +81,15 @@ class OnWorker:
     ) -> None:
         live = await client.find(kind, key)
         confirm(self._cache(kind), seen, live if live and self._belongs_here(kind, live) else None)
+
+    async def _create_copy(self, client: Client, copy: Json) -> None:
+        assert self._situation.job
+        adapter = self._situation.job.adapter
+        try:
+            async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy) as ready:
+                await self._create(client, adapter.resource, ready)
+        except Undeliverable as error:
+            raise Refused(self._cluster, str(error)) from None
 
     async def _create(self, client: Client, kind: Resource, obj: Json) -> None:
         try:

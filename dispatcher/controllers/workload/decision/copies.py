@@ -62,11 +62,8 @@ def follow_membership(situation: Situation, workload: Workload, job: Job, remote
     # The Workload knows of a new member sooner than our cache of Pods may.
     staying = {owner.uid for owner in workload.owners}
     staying -= {uid_of(member) for member in job.members if is_terminating(member)}
-    removals = [
-        Delete(remote.cluster, copy.resource, copy.json)
-        for copy in remote.copies
-        if (stamp := Stamp.on(copy.json)) and stamp.job_uid not in staying
-        if is_removable(copy.json)
-    ]
-    steps = (*create_copies(situation, workload, job, remote), *removals)
+    leaving = [c for c in remote.copies if (s := Stamp.on(c.json)) and s.job_uid not in staying]
+    removals = [Delete(remote.cluster, c.resource, c.json) for c in leaving if is_removable(c.json)]
+    # A newcomer waits for them to go: the worker finishes a mirror that has too many Pods.
+    steps = removals if leaving else create_copies(situation, workload, job, remote)
     return (ConfirmManager(), *steps) if steps else ()

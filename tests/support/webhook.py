@@ -1,0 +1,60 @@
+"""The dispatcher's webhook, registered for one test."""
+
+import base64
+import ssl
+
+import aiohttp
+
+from dispatcher import with_webhook
+from dispatcher.kube.resources import JOBS
+from dispatcher.kueue import api
+from dispatcher.sandbox.certificates import new_certificate
+from tests.support.roles import documents
+from tests.support.waiting import eventually
+
+NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+class Serving:
+    """An address and a certificate for the webhook."""
+
+    def __init__(self, fleet, folder):
+        self.fleet = fleet
+        self.folder = folder
+        self.address = f"127.0.0.1:{fleet.sandbox.reserve_port()}"
+        self.url = f"https://{self.address}/mutate"
+        self.option = with_webhook(self.address, folder)
+        self.renew()
+
+    def renew(self):
+        self.ca, certificate, key = new_certificate()
+        (self.folder / "tls.crt").write_bytes(certificate)
+        (self.folder / "tls.key").write_bytes(key)
+
+    async def register(self):
+        """The shipped registration, by URL, and for this test's namespace alone."""
+        [registration] = documents("webhook.yaml")
+        for webhook in registration["webhooks"]:
+            authority = base64.b64encode(self.ca).decode()
+            webhook["clientConfig"] = {"url": self.url, "caBundle": authority}
+            webhook["namespaceSelector"] = {"matchLabels": {NAME_LABEL: self.fleet.namespace}}
+        await self.fleet.manager.apply(registration)
+
+    async def wait_until_called(self):
+        """The API server starts calling a new webhook a moment after it is registered."""
+        manager = self.fleet.manager
+
+        async def is_called():
+            job = await manager.submit(labels={api.QUEUE_NAME: manager.queue})
+            await manager.client.delete(JOBS, job)
+            return "managedBy" in job["spec"]
+
+        await eventually(is_called)
+
+    async def post(self, body):
+        tls = ssl.create_default_context(cadata=self.ca.decode())
+        async with (
+            aiohttp.ClientSession() as http,
+            http.post(self.url, data=body, ssl=tls) as answer,
+        ):
+            return answer.status
