@@ -1,11 +1,14 @@
 """How soon dispatch goes on after something changes, on real API servers with default settings.
 
-Run it with `python -m benchmarks.recovery`. It prints the median and the worst of each figure.
+Run it with `python -m benchmarks.recovery`. It prints the median and the worst of each figure,
+and fails if one is over its limit.
 """
 
-import signal
+import math
 import statistics
+import sys
 from contextlib import AsyncExitStack
+from signal import SIGKILL, SIGTERM
 
 import anyio
 
@@ -14,6 +17,7 @@ from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import Sandbox
 from dispatcher.sandbox.manifests import FOREVER
+from dispatcher.settings.configuration import Configuration
 from tests.support.dispatchers import run_command
 from tests.support.fleet import Fleet, Worker
 from tests.support.outcomes import check_becomes, start_running
@@ -88,23 +92,28 @@ async def room_appears(sandbox):
     return figures
 
 
-def report(name, figures):
-    print(
-        f"{name:58} median {statistics.median(figures):5.2f} s, worst {max(figures):5.2f} s",
-        flush=True,
-    )
+def report(name, figures, limit=math.inf):
+    """Returns whether the worst is within the limit."""
+    median, worst = statistics.median(figures), max(figures)
+    verdict = "" if worst <= limit else f", over the limit of {limit:g} s"
+    print(f"{name:66} median {median:5.2f} s, worst {worst:5.2f} s{verdict}", flush=True)
+    return not verdict
 
 
 async def main():
+    lease = Configuration().leader_election.lease_duration
     async with Sandbox.start(WORKERS) as sandbox:
-        report("Leader killed, to the next dispatch", await failover(sandbox, signal.SIGKILL))
-        report("Leader stopped, to the next dispatch", await failover(sandbox, signal.SIGTERM))
-        report("Room appears, to a waiting job's dispatch", await room_appears(sandbox))
+        kept = [
+            report("Leader killed, to a dispatch", await failover(sandbox, SIGKILL), lease + 2),
+            report("Leader stopped, to a dispatch", await failover(sandbox, SIGTERM), 2),
+            report("Room appears, to a waiting job's dispatch", await room_appears(sandbox), 2),
+        ]
         for strategy in ("BestFit", "AllAtOnce"):
             for hung in ("never", "from the start", "midway"):
                 figures = await dispatch(sandbox, strategy, hung)
                 report(f"Submission to dispatch, {strategy}, a worker hung {hung}", figures)
+    return all(kept)
 
 
 if __name__ == "__main__":
-    anyio.run(main)
+    sys.exit(0 if anyio.run(main) else 1)

@@ -1,4 +1,4 @@
-"""Two processes and a Lease. How soon one takes over is for benchmarks/failover.py to say."""
+"""Two processes and a Lease. How soon one takes over is for benchmarks/recovery.py to say."""
 
 import signal
 
