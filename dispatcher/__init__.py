@@ -29,6 +29,7 @@ from dispatcher.app.options import (
     with_worker_lost_timeout,
 )
 from dispatcher.jobs.adapter import JobAdapter, Outcome
+from dispatcher.jobs.conformance import check_adapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.placement import (
@@ -66,6 +67,7 @@ __all__ = [
     "Resource",
     "Room",
     "Status",
+    "check_adapter",
     "with_access_providers",
     "with_adapters",
     "with_config",

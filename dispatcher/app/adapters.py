@@ -1,12 +1,16 @@
 """Finds the adapters that a dispatcher will use."""
 
+from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
+from typing import NamedTuple
 
 import structlog
 
 from dispatcher.app.blueprint import Blueprint
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.declarative import DeclarativeAdapter
 from dispatcher.jobs.registry import Registry
+from dispatcher.kube.resources import Resource
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.section import advice_on
@@ -19,10 +23,42 @@ ENTRY_POINT_GROUP = "dispatcher.adapters"
 _SERVED_BY = {"deployment": "pod"}
 
 
+class Found(NamedTuple):
+    adapter: JobAdapter
+    source: str
+    """A package, a place in a file, or an option."""
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.adapter.resource.api_version, self.adapter.resource.kind
+
+    def __str__(self) -> str:
+        return f"{self.adapter.name} (from {self.source})"
+
+
 def build_registry(blueprint: Blueprint) -> Registry:
-    if blueprint.adapters is not None:
-        return Registry(blueprint.adapters)
-    return Registry(map(_load, _enabled_entry_points(blueprint.configuration)))
+    return Registry(found.adapter for found in find_adapters(blueprint))
+
+
+def find_adapters(blueprint: Blueprint) -> list[Found]:
+    """One for each kind."""
+    configuration = blueprint.configuration
+    given = (Found(adapter, "with_adapters") for adapter in blueprint.adapters or ())
+    by_kind = {found.kind: found for found in given}
+    installed = _enabled_entry_points(configuration) if blueprint.adapters is None else []
+    for found in (*map(_load, installed), *_declared(configuration)):
+        if rival := by_kind.get(found.kind):
+            remedy = "Remove one"
+            if blueprint.adapters is None:
+                remedy += f", or leave {rival.adapter.name} out of adapters.enabled"
+            raise ConfigurationError(f"{found} and {rival} are adapters for one kind. {remedy}")
+        by_kind[found.kind] = found
+    return list(by_kind.values())
+
+
+def _declared(configuration: Configuration) -> Iterator[Found]:
+    source = str(configuration.sources.places.get("adapters.custom", "with_custom_adapters"))
+    return (Found(DeclarativeAdapter(entry), source) for entry in configuration.adapters.custom)
 
 
 def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
@@ -41,7 +77,7 @@ def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
     return [installed[name] for name in enabled if name in installed]
 
 
-def _load(entry: EntryPoint) -> JobAdapter:
+def _load(entry: EntryPoint) -> Found:
     """A broken adapter stops the start: going on without it would reject its jobs."""
     try:
         adapter = entry.load()()
@@ -52,4 +88,10 @@ def _load(entry: EntryPoint) -> JobAdapter:
         ) from error
     if not isinstance(adapter, JobAdapter):
         raise ConfigurationError(f"adapter {entry.name} ({entry.value}) is not a JobAdapter")
-    return adapter
+    resource = getattr(adapter, "resource", None)
+    if getattr(adapter, "name", None) != entry.name or not isinstance(resource, Resource):
+        raise ConfigurationError(
+            f"adapter {entry.name} ({entry.value}) must have its entry point's name as `name`, "
+            "and a Resource as `resource`"
+        )
+    return Found(adapter, entry.dist.name if entry.dist else entry.module)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dispatcher.cli import demo, plugin, run, sandbox, simulate
+from dispatcher.cli import adapters, demo, plugin, run, sandbox, simulate
 from dispatcher.settings.errors import ConfigurationError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(simulate.simulate)
+app.command()(adapters.adapters)
 app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(plugin.app, name="plugin")

@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
+from dispatcher.settings.custom import CustomAdapter
 from dispatcher.settings.names import (
     ControllerName,
     LabelSelector,
@@ -64,7 +65,13 @@ class Webhook(Section):
 
 class Adapters(Section):
     enabled: tuple[Name, ...] | None = None
-    custom: tuple[dict[str, JsonValue], ...] = ()
+    custom: tuple[CustomAdapter, ...] = ()
+
+    @field_validator("custom")
+    @classmethod
+    def _check_names(cls, entries: tuple[CustomAdapter, ...]) -> tuple[CustomAdapter, ...]:
+        require_unique(entry.name for entry in entries)
+        return entries
 
 
 class Dependencies(Section):
@@ -164,11 +171,9 @@ class Configuration(Section):
     @property
     def effective_origin(self) -> str:
         """Instances with different names never share one by default, nor take Kueue's."""
-        if not self.has_own_name:
-            return self.origin or DEFAULT_ORIGIN
-        if self.origin and not self.sources.is_kueues("origin"):
-            return self.origin
-        return _derive_name(self.controller_name)
+        if self.has_own_name and self.mode == "Mirror":
+            return self.origin or _derive_name(self.controller_name)
+        return self.sources.kueues_origin or self.origin or DEFAULT_ORIGIN
 
     @property
     def lease_name(self) -> str:

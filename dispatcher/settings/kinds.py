@@ -10,6 +10,11 @@ from dispatcher.settings.problems import KeyPath, spell
 from dispatcher.settings.section import advice_on
 
 _HEADER = ("apiVersion", "kind")
+_MISTAKEN_KINDS = {
+    "Config": "this is a kubeconfig; pass it with --kubeconfig",
+    "ConfigMap": "this is a ConfigMap; pass the file inside it, which in Kueue's is "
+    "data.controller_manager_config.yaml",
+}
 _STRATEGIES = {
     "kueue.x-k8s.io/multikueue-dispatcher-all-at-once": "AllAtOnce",
     "kueue.x-k8s.io/multikueue-dispatcher-incremental": "Incremental",
@@ -77,6 +82,8 @@ def translate(document: Document) -> Translation:
     kind, version = document.value.get("kind"), document.value.get("apiVersion")
     if not kind:
         raise document.error(("kind",), f"is required; our own is {KIND}")
+    if advice := _MISTAKEN_KINDS.get(str(kind)):
+        raise document.error(("kind",), advice)
     if not isinstance(kind, str) or kind not in _KINDS:
         raise document.error(("kind",), f"unknown value; {advice_on(str(kind), _KINDS)}")
     read, versions = _KINDS[kind]

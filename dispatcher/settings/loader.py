@@ -75,6 +75,9 @@ def _apply(configuration: Configuration, translation: Translation) -> Configurat
     layer = _validate(translation.patch, document.folder)
     if isinstance(layer, Problem):
         raise document.error(translation.source_of(layer.path), layer.cause)
+    if translation.is_kueues and layer.origin:
+        sources = replace(configuration.sources, kueues_origin=layer.origin)
+        configuration, layer = configuration.with_sources(sources), layer.without("origin")
     places = dict(configuration.sources.places)
     for path in _paths_set(layer):
         line = document.line_of(translation.source_of(path))
@@ -91,7 +94,10 @@ def _validate(patch: Mapping[str, Any], folder: Path | None) -> Configuration | 
 
 
 def _overlay(below: Configuration, layer: Configuration, places: dict[str, Place]) -> Configuration:
-    return below.overlaid(layer).with_sources(replace(below.sources, places=places))
+    sources = replace(below.sources, places=places)
+    if "origin" in layer.model_fields_set:
+        sources = replace(sources, kueues_origin=None)
+    return below.overlaid(layer).with_sources(sources)
 
 
 def _paths_set(section: Section) -> Iterator[KeyPath]:

@@ -41,6 +41,12 @@ class Section(BaseModel):
         """A section that accepts other spellings of its keys translates them here."""
         return data
 
+    def without(self, name: str) -> Self:
+        """As if that attribute had not been set."""
+        return type(self)().model_copy(
+            update={each: getattr(self, each) for each in self.model_fields_set - {name}}
+        )
+
     def overlaid(self, other: Self) -> Self:
         """With what `other` sets on top: mappings merge, and all else replaces."""
         update = {

@@ -21,6 +21,8 @@ class Sources:
 
     files: tuple[Path, ...] = ()
     places: Mapping[str, Place] = field(default_factory=dict)
+    kueues_origin: str | None = None
+    """`multiKueue.origin`, unless `origin` was set after it. It names stock's objects."""
 
     def is_kueues(self, key: str) -> bool:
         return key in self.places and self.places[key].is_kueues

@@ -8,7 +8,6 @@ CAUSE = "not supported by this version; remove it"
 
 def find_unsupported(settings: Configuration) -> Problem | None:
     asked_for = {
-        "adapters.custom": settings.adapters.custom,
         "descheduler.enabled": settings.descheduler.enabled,
         "estimator.enabled": settings.estimator.enabled,
         "metrics.bindAddress": settings.metrics.bind_address not in (None, Metrics().bind_address),

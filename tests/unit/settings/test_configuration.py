@@ -120,7 +120,6 @@ def test_a_selector_is_handed_on_as_kubernetes_spells_it():
 @pytest.mark.parametrize(
     "patch",
     [
-        {"adapters": {"custom": [{"name": "Foo.v1.acme.example"}]}},
         {"estimator": {"enabled": True}},
         {"descheduler": {"enabled": True}},
         {"metrics": {"bindAddress": ":9090"}},

@@ -134,6 +134,22 @@ def test_an_instance_beside_kueue_does_not_take_its_origin(load):
     assert beside.effective_origin == load(own).effective_origin
 
 
+@pytest.mark.parametrize(
+    ("ours", "if_kueues_is_first", "if_kueues_is_last"),
+    [
+        ("origin: acme", "acme", "east"),
+        ("origin: acme\ncontrollerName: acme.example/d", "acme", "acme"),
+        ("mode: Nominate\ncontrollerName: acme.example/d", "east", "east"),
+    ],
+)
+def test_kueues_origin_counts_only_where_we_handle_its_objects(
+    load, ours, if_kueues_is_first, if_kueues_is_last
+):
+    kueues = KUEUE + "multiKueue: {origin: east}"
+    assert load(kueues, OURS + ours).effective_origin == if_kueues_is_first
+    assert load(OURS + ours, kueues).effective_origin == if_kueues_is_last
+
+
 def test_a_rule_across_files_names_both(load):
     configuration = load(
         OURS + "leaderElection: {leaseDuration: 20s}", OURS + "leaderElection: {renewDeadline: 1m}"
@@ -184,8 +200,8 @@ def test_a_rule_across_files_names_both(load):
         (KUEUE + "multiKueue:\n  gcInterval: -1s", "4: multiKueue.gcInterval: must be a duration"),
         (KUEUE + "multiKueue: true", "3: multiKueue: must be a mapping"),
         (
-            KUEUE + "multiKueue:\n  externalFrameworks: [{name: A.v1.b}]",
-            "4: multiKueue.externalFrameworks: not supported by this version",
+            KUEUE + "multiKueue:\n  externalFrameworks: [{name: A.b}]",
+            "4: multiKueue.externalFrameworks[0].name: must be Kind.version.group",
         ),
         (
             KUEUE
@@ -193,6 +209,8 @@ def test_a_rule_across_files_names_both(load):
             "4: multiKueue.clusterProfile.credentialsProviders: cannot be set along with",
         ),
         ("mode: Mirror", "1: kind: is required"),
+        ("apiVersion: v1\nkind: Config", "2: kind: this is a kubeconfig; pass it with --kubecon"),
+        ("apiVersion: v1\nkind: ConfigMap", "2: kind: this is a ConfigMap; pass the file inside"),
         ("- a", "1: expected a mapping"),
         (
             OURS.replace("Dispatcher", "Dispacher"),

@@ -1,0 +1,18 @@
+apiVersion: render.example/v1
+kind: RenderJob
+metadata:
+  name: teapot
+  labels:
+    kueue.x-k8s.io/queue-name: user-queue
+spec:
+  managedBy: kueue.x-k8s.io/multikueue
+  renderers: 2
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+      - name: render
+        image: busybox
+        command: [sleep, "30"]
+        resources:
+          requests: {cpu: 500m}

@@ -1,0 +1,88 @@
+"""Asks the manager and its workers which kinds they serve. It only reads."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import anyio
+
+from dispatcher.fleet.access import CLUSTER_PROFILES, Access, Source, Unusable
+from dispatcher.kube.cache import Cache
+from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.errors import KubeError
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.resources import SECRETS, Resource
+from dispatcher.kueue.api import MULTIKUEUE_CLUSTERS
+from dispatcher.settings.configuration import Configuration
+
+
+@dataclass(slots=True)
+class Site:
+    served: set[Resource] | None = None
+    """None if the cluster did not tell."""
+    problem: str = ""
+
+    def serves(self, kind: Resource) -> bool | None:
+        return None if self.served is None else kind in self.served
+
+
+@dataclass(slots=True)
+class Survey:
+    manager: Site = field(default_factory=Site)
+    workers: dict[str, Site] = field(default_factory=dict)
+
+
+async def take_survey(
+    endpoint: Endpoint, configuration: Configuration, kinds: Sequence[Resource]
+) -> Survey:
+    survey, sources = Survey(), {}
+    with _noting_failure(survey.manager):
+        async with Client(endpoint) as client:
+            survey.manager.served = await _served_by(client, kinds)
+            clusters = await _listed(client, MULTIKUEUE_CLUSTERS)
+            access = await _access_through(client, configuration)
+            sources = {key.name: Source.of(clusters[key]) for key in sorted(clusters)}
+    async with anyio.create_task_group() as tasks:
+        for name, source in sources.items():
+            survey.workers[name] = Site()
+            tasks.start_soon(_ask_worker, survey.workers[name], access, source, kinds)
+    return survey
+
+
+async def _ask_worker(
+    site: Site, access: Access, source: Source, kinds: Sequence[Resource]
+) -> None:
+    with _noting_failure(site):
+        async with Client(access.endpoint(source)) as client:
+            site.served = await _served_by(client, kinds)
+
+
+async def _served_by(client: Client, kinds: Sequence[Resource]) -> set[Resource]:
+    return {kind for kind in kinds if await client.serves(kind)}
+
+
+async def _access_through(client: Client, configuration: Configuration) -> Access:
+    scope = Scope(configuration.namespace)
+    secrets, profiles = await _listed(client, SECRETS, scope), Informer(CLUSTER_PROFILES).cache
+    if configuration.cluster_profile.access_providers:
+        profiles = await _listed(client, CLUSTER_PROFILES, scope)
+    return Access(configuration, secrets, profiles)
+
+
+async def _listed(client: Client, kind: Resource, scope: Scope = EVERYTHING) -> Cache:
+    cache = Informer(kind).cache
+    cache.begin_listing()
+    try:
+        cache.finish_listing(*await client.list(kind, scope))
+    except KubeError as error:
+        raise Unusable("", f"cannot list {kind}, so no worker was asked: {error}") from None
+    return cache
+
+
+@contextmanager
+def _noting_failure(site: Site) -> Iterator[None]:
+    try:
+        yield
+    except (KubeError, Unusable) as error:
+        site.problem = str(error)

@@ -1,0 +1,228 @@
+"""The checks. Each raises a `Fault` for the first promise that it finds broken."""
+
+from collections.abc import Callable
+
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.conformance.subject import (
+    Subject,
+    edits_of,
+    mappings_in,
+    require,
+    suspended,
+    with_status,
+)
+from dispatcher.jobs.fields import value_at
+from dispatcher.kube.merge import merged
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kueue.api import MULTIKUEUE, QUEUE_NAME
+
+_OUR_NAMES = (MULTIKUEUE,)
+_IDENTIFYING = (
+    ("apiVersion",),
+    ("kind",),
+    ("metadata", "namespace"),
+    ("metadata", "name"),
+    ("metadata", "labels", QUEUE_NAME),
+)
+
+
+def identity(subject: Subject) -> None:
+    name, resource = (getattr(subject.adapter, each, None) for each in ("name", "resource"))
+    require(name and isinstance(name, str), "set `name`, such as render.example/renderjob")
+    require(isinstance(resource, Resource), "set `resource` to the kind's Resource")
+    ours = subject.adapter.resource.api_version, subject.adapter.resource.kind
+    samples = subject.sample.get("apiVersion"), subject.sample.get("kind")
+    require(ours == samples, f"`resource` is for {ours}, but the sample is {samples}")
+
+
+def holding(subject: Subject) -> None:
+    held = subject.ask_for_mapping("held", subject.submitted)
+    refusal = subject.ask("why_not_held", held, _OUR_NAMES)
+    require(refusal is None, f"why_not_held refuses what `held` returns: {refusal}")
+    require(
+        subject.ask("held", held) == held,
+        "held changes a job that is held already, and a webhook may be called twice",
+    )
+
+
+def copy(subject: Subject) -> None:
+    job, new_copy = subject.job, subject.new_copy
+    for path in _IDENTIFYING:
+        is_kept = value_at(new_copy, path) == value_at(job, path)
+        require(is_kept, f"copy_of must keep {'.'.join(path)}")
+    require(
+        subject.ask("why_not_held", new_copy, _OUR_NAMES),
+        "why_not_held accepts the copy, so the worker would not run it either. "
+        "copy_of must undo `held`, and why_not_held must give a reason for a job that is not held",
+    )
+    require(
+        _containers_of(subject, new_copy) == _containers_of(subject, job),
+        "copy_of changes the containers, so the copy would not match its Workload",
+    )
+
+
+def suspension(subject: Subject) -> None:
+    def flags(job: Json) -> list[object]:
+        return [each["suspend"] for each in mappings_in(job.get("spec")) if "suspend" in each]
+
+    require(
+        not flags(subject.job) or True in flags(subject.new_copy),
+        "copy_of must set `suspend`, so that only the worker's Kueue starts the copy",
+    )
+
+
+def ttl(subject: Subject) -> None:
+    field = "ttlSecondsAfterFinished"
+    require(
+        not any(field in each for each in mappings_in(subject.new_copy.get("spec"))),
+        f"copy_of must drop {field}, or the copy may vanish before its result is seen",
+    )
+
+
+def outcome(subject: Subject) -> None:
+    job = subject.job
+    for name, unfinished in ("new", job), ("running", with_status(job, subject.running or {})):
+        require(subject.ask("outcome", unfinished) is None, f"outcome says that a {name} job ended")
+    if type(subject.adapter).outcome is JobAdapter.outcome:
+        return
+    for name, status in subject.ends.items():
+        succeeded = name == "succeeded"
+        require(
+            subject.result_of(status) == succeeded,
+            f"outcome must be Outcome({succeeded}) for the status `{name}`",
+        )
+
+
+def status(subject: Subject) -> None:
+    if not subject.adapter.reports_status:
+        return
+    job, copy = subject.job, subject.copy
+    require(
+        not subject.ask_for_mapping("status_from", job, copy),
+        "status_from makes up a status, though neither the job nor its copy has one",
+    )
+    for name, given in subject.statuses.items():
+        reporting = with_status(copy, given)
+        reported = subject.ask_for_mapping("status_from", job, reporting)
+        require(reported, f"status_from brings nothing back of the status `{name}`")
+        require(
+            subject.ask("status_from", with_status(job, reported), reporting) == reported,
+            f"status_from does not settle on the status `{name}`, so it would be written for ever",
+        )
+    for name, given in subject.ends.items():
+        # A quick copy may end before Kueue has started the job on the manager.
+        for each in job, suspended(job, True):
+            reported = subject.ask_for_mapping("status_from", each, with_status(copy, given))
+            require(
+                subject.result_of(reported) == subject.result_of(given),
+                f"status_from loses the result in the status `{name}`, so the job could run again",
+            )
+
+
+def eviction(subject: Subject) -> None:
+    def without_copy(status: Json) -> Json:
+        return subject.ask_for_mapping("status_without_copy", with_status(subject.job, status))
+
+    require(
+        subject.ask_for_mapping("status_without_copy", subject.job) == {},
+        "status_without_copy must return {} for a job that has no status",
+    )
+    for name, status in subject.ends.items():
+        require(
+            without_copy(status) == status,
+            f"status_without_copy changes the status `{name}`, which is final",
+        )
+    if not (subject.running and subject.adapter.reports_status):
+        return
+    idle = without_copy(subject.running)
+    require(
+        idle != subject.running,
+        "status_without_copy leaves the status `running` as it is, so an evicted job would keep "
+        "its quota",
+    )
+    require(
+        subject.result_of(idle) is None,
+        "status_without_copy makes a running job look ended, so it would never be dispatched again",
+    )
+    require(
+        without_copy(idle) == idle,
+        "status_without_copy changes its own answer, so it would be written for ever",
+    )
+    require(
+        not any(None in each.values() for each in mappings_in(idle)),
+        "status_without_copy returns None in a field, which the server drops. Leave the field out",
+    )
+
+
+def edits(subject: Subject) -> None:
+    job, copy = subject.job, subject.copy
+    for each in job, suspended(job, True):
+        patch = subject.ask("edits_to_forward", each, copy)
+        require(not patch, f"edits_to_forward has {patch} for a copy that is up to date")
+    if type(subject.adapter).edits_to_forward is JobAdapter.edits_to_forward:
+        return
+    for edited in (job | {"spec": spec} for spec in edits_of(job.get("spec"))):
+        if patch := subject.ask("edits_to_forward", edited, copy):
+            require(
+                not subject.ask("edits_to_forward", edited, merged(copy, patch)),
+                f"edits_to_forward is not content with its own patch {patch}, so it would be sent "
+                "for ever",
+            )
+
+
+def resizing(subject: Subject) -> None:
+    job, copy = subject.job, subject.copy
+    counts = {each["name"]: each["count"] for each in _pod_sets_of(subject)}
+    if not counts:
+        return
+    patch = subject.ask("resize", job, copy, counts)
+    require(not patch, f"resize has {patch} for a copy that has the right size")
+    halved = {name: count // 2 for name, count in counts.items()}
+    if patch := subject.ask("resize", job, copy, halved):
+        require(
+            not subject.ask("resize", job, merged(copy, patch), halved),
+            "resize is not content with its own patch, so it would be sent for ever",
+        )
+
+
+def pods(subject: Subject) -> None:
+    containers, pod_sets = _containers_of(subject, subject.job), _pod_sets_of(subject)
+    require(
+        containers or not pod_sets,
+        "pod_specs finds no pod, so no ConfigMap or Secret would travel with the job",
+    )
+
+
+def _containers_of(subject: Subject, job: Json) -> list[object]:
+    specs = subject.ask("pod_specs", job)
+    require(
+        isinstance(specs, list) and all(value_at(s, ("containers",)) is not None for s in specs),
+        "pod_specs must return a list of pod specs: the `spec` of each template",
+    )
+    return [(spec["containers"], spec.get("initContainers")) for spec in specs]
+
+
+def _pod_sets_of(subject: Subject) -> list[Json]:
+    pod_sets = subject.ask("pod_sets", subject.submitted) or []
+    shape = {"name": str, "count": int, "template": dict}
+    require(
+        all(isinstance(value_at(each, (f,)), t) for each in pod_sets for f, t in shape.items()),
+        "pod_sets must return None, or a list in which each has a name, a count and a template",
+    )
+    return list(pod_sets)
+
+
+_IN_ORDER = (
+    identity,
+    holding,
+    pods,
+    copy,
+    suspension,
+    ttl,
+    outcome,
+    status,
+    eviction,
+    edits,
+    resizing,
+)
+CHECKS: dict[str, Callable[[Subject], None]] = {check.__name__: check for check in _IN_ORDER}

@@ -1,0 +1,117 @@
+"""The adapter that an entry of `adapters.custom` describes."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any
+
+from dispatcher.jobs.adapter import Outcome
+from dispatcher.jobs.fields import merge_patch, put, value_at, values_at
+from dispatcher.jobs.managed_by import ManagedByAdapter
+from dispatcher.kube.meta import status_of, true_condition
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.settings.custom import ALWAYS_COPIED, CustomAdapter, FieldPath, Sign
+
+
+class DeclarativeAdapter(ManagedByAdapter):
+    def __init__(self, entry: CustomAdapter) -> None:
+        kind, version, group = entry.name.split(".", 2)
+        self.name = entry.name
+        self.resource = Resource(group, version, kind, plural="")  # discovery tells
+        self.managed_by_path = entry.managed_by
+        self.native_manager = entry.native_manager
+        self.reports_status = entry.copy_status != ()
+        self._entry = entry
+
+    def copy_of(self, job: Json) -> Json:
+        kept = (*ALWAYS_COPIED, *self._entry.keep)
+        copy = super().copy_of({field: value for field, value in job.items() if field in kept})
+        for path in self._entry.drop:
+            put(copy, path, None)
+        if self._entry.suspend:
+            put(copy, self._entry.suspend, True)
+        return copy
+
+    def status_from(self, job: Json, copy: Json) -> Json:
+        return self._taking(status_of(copy), job) if status_of(copy) else status_of(job)
+
+    def status_without_copy(self, job: Json) -> Json:
+        """Only a sign of activity brings a change, so a CRD's defaults cannot start a loop."""
+        status, sign = status_of(job), self._entry.active_when
+        if self.outcome(job) or (sign and not _shows(job, sign)):
+            return status
+        idle = _without_sign(status, sign) if sign else _without_usual_signs(status)
+        idle = self._taking(idle, job)
+        if idle == status:
+            return status
+        stopped = {"status": deepcopy(idle)}
+        for path, value in self._entry.status_without_copy.items():
+            put(stopped, path, value)
+        return stopped["status"]
+
+    def outcome(self, job: Json) -> Outcome | None:
+        for sign, succeeded in (self._entry.succeeded_when, True), (self._entry.failed_when, False):
+            if sign and _shows(job, sign):
+                condition = true_condition(job, sign.condition) if sign.condition else None
+                return Outcome(succeeded, (condition or {}).get("message", ""))
+        return None
+
+    def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
+        if not self._entry.forward:
+            return None
+        found = {"spec": copy.get("spec", {})}
+        wanted = _with_fields_of(self.copy_of(job), found, self._entry.forward)
+        return merge_patch(found, wanted) or None
+
+    def pod_specs(self, job: Json) -> list[Json]:
+        if self._entry.pod_templates is None:
+            return super().pod_specs(job)
+        specs = (s for path in self._entry.pod_templates for s in values_at(job, (*path, "spec")))
+        return [spec for spec in specs if isinstance(spec, dict)]
+
+    def _taking(self, status: Json, job: Json) -> Json:
+        """The job's status, with the fields that we write from another. The rest is not ours."""
+        if (paths := self._entry.copy_status) is None:
+            return status
+        return status_of(_with_fields_of({"status": status}, {"status": status_of(job)}, paths))
+
+
+def _with_fields_of(source: Json, target: Json, paths: Iterable[FieldPath]) -> Json:
+    result = deepcopy(target)
+    for path in paths:
+        put(result, path, value_at(source, path))
+    return result
+
+
+def _shows(job: Json, sign: Sign) -> bool:
+    if sign.condition:
+        return true_condition(job, sign.condition) is not None
+    return any(map(sign.is_shown_by, values_at(job, sign.field or ())))
+
+
+def _without_sign(status: Json, sign: Sign) -> Json:
+    if sign.condition:
+        return _without_conditions(status, sign.condition)
+    idle = {"status": deepcopy(status)}
+    put(idle, sign.field or (), None)
+    return idle["status"]
+
+
+def _without_usual_signs(status: Json) -> Json:
+    """For an entry that has only a name. Stock MultiKueue needs no more: it lets the copy drain."""
+    phases = [field for field in ("phase", "state") if str(status.get(field)).lower() == "running"]
+    idle = {field: _zeroed(field, value) for field, value in status.items() if field not in phases}
+    return _without_conditions(idle, "Running", "Ready")
+
+
+def _zeroed(field: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _zeroed(name, each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_zeroed("", each) for each in value]
+    return 0 if field == "active" and type(value) is int else value
+
+
+def _without_conditions(status: Json, *types: str) -> Json:
+    conditions = status.get("conditions") or []
+    kept = [c for c in conditions if c.get("type") not in types or c.get("status") != "True"]
+    return status if kept == conditions else status | {"conditions": kept}

@@ -1,0 +1,56 @@
+"""Reads and changes JSON by path, and tells the difference as a merge patch."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from dispatcher.kube.resources import Json
+from dispatcher.settings.custom import EACH, FieldPath
+
+
+def values_at(value: Any, path: FieldPath) -> Iterator[Any]:
+    if not path:
+        yield value
+        return
+    for child in _children(value, path[0]):
+        yield from values_at(child, path[1:])
+
+
+def value_at(value: Any, path: FieldPath) -> Any:
+    return next(values_at(value, path), None)
+
+
+def put(parent: Any, path: FieldPath, value: object) -> None:
+    """In place. None removes the field. Mappings on the way are made, unless `EACH` follows."""
+    step, rest = path[0], path[1:]
+    if rest:
+        if isinstance(parent, dict) and value is not None and EACH not in path:
+            parent.setdefault(step, {})
+        for child in _children(parent, step):
+            put(child, rest, value)
+    elif isinstance(parent, dict):
+        for field in list(parent) if step == EACH else [step]:
+            if value is None:
+                parent.pop(field, None)
+            else:
+                parent[field] = deepcopy(value)
+    elif isinstance(parent, list) and step == EACH:
+        parent[:] = [] if value is None else [deepcopy(value) for _ in parent]
+
+
+def merge_patch(old: Json, new: Json) -> Json:
+    """The patch that turns one into the other. It is empty if they are equal."""
+    patch: Json = dict.fromkeys(old.keys() - new.keys())
+    for field, value in new.items():
+        if value != (before := old.get(field)):
+            are_mappings = isinstance(before, dict) and isinstance(value, dict)
+            patch[field] = merge_patch(old[field], value) if are_mappings else value
+    return patch
+
+
+def _children(value: Any, step: str) -> list[Any]:
+    if isinstance(value, list):
+        return value if step == EACH else []
+    if not isinstance(value, dict):
+        return []
+    return list(value.values()) if step == EACH else [value[step]] if step in value else []

@@ -1,0 +1,115 @@
+"""Where adapters come from, and `dispatcher adapters` without a cluster."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import dispatcher
+from dispatcher import ConfigurationError, Dispatcher
+from dispatcher.app.adapters import find_adapters
+from dispatcher.app.blueprint import Blueprint
+from dispatcher.cli.main import app
+from dispatcher_adapters import BatchJob
+from tests.unit.settings.headers import KUEUE, OURS
+
+RUN = {"name": "Run.v1.a.example"}
+
+
+def sources_of(*options):
+    return {found.adapter.name: found.source for found in find_adapters(Blueprint.of(options))}
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(text):
+        (tmp_path / "config.yaml").write_text(text)
+        return "config.yaml"
+
+    return write
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setattr("dispatcher.telemetry.logs.configure_logging", lambda *_: None)
+    return lambda *arguments: CliRunner().invoke(app, ["adapters", *arguments])
+
+
+def test_custom_adapters_add_in_whatever_order():
+    options = dispatcher.with_custom_adapters(RUN), dispatcher.with_adapters(BatchJob())
+    expected = {"batch/job": "with_adapters", "Run.v1.a.example": "with_custom_adapters"}
+
+    assert sources_of(*options) == sources_of(*reversed(options)) == expected
+
+
+def test_a_deployment_needs_only_the_pod_adapter():
+    assert [*sources_of(dispatcher.with_enabled_adapters("deployment", "pod"))] == ["pod"]
+    assert [*sources_of(dispatcher.with_enabled_adapters("deployment"))] == ["pod"]
+
+
+@pytest.mark.parametrize("mode", ["Mirror", "Nominate"])
+def test_stocks_external_frameworks_are_custom_adapters(write, mode):
+    file = write(KUEUE + "multiKueue:\n  externalFrameworks: [{name: Run.v1.a.example}]")
+
+    sources = sources_of(dispatcher.with_mode(mode), dispatcher.with_config(file))
+
+    assert sources["Run.v1.a.example"] == "config.yaml:4"
+
+
+def test_a_built_in_kind_may_be_declared_only_if_it_is_not_enabled(write):
+    file = dispatcher.with_config(write(OURS + "adapters: {custom: [{name: RayJob.v1.ray.io}]}"))
+
+    with pytest.raises(ConfigurationError, match=r"config.yaml:3.* leave ray.io/rayjob out of"):
+        Dispatcher(file)
+    assert "RayJob.v1.ray.io" in sources_of(file, dispatcher.with_enabled_adapters("batch/job"))
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ("absent:Adapter", "cannot load adapter odd .*No module named 'absent'"),
+        ("builtins:dict", "is not a JobAdapter"),
+        ("dispatcher_adapters:BatchJob", "must have its entry point's name"),
+    ],
+)
+def test_a_broken_package_stops_the_start_unless_it_is_left_out(
+    tmp_path, monkeypatch, target, cause
+):
+    (info := tmp_path / "odd-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: odd\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[dispatcher.adapters]\nodd = {target}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    with pytest.raises(ConfigurationError, match=cause):
+        Dispatcher()
+    assert [*sources_of(dispatcher.with_enabled_adapters("batch/job"))] == ["batch/job"]
+
+
+def test_the_command_lists_kinds_and_sources_without_a_kubeconfig(command, write):
+    file = write(OURS + "adapters:\n  enabled: [batch/job]\n  custom: [{name: Run.v1.a.example}]")
+
+    table, as_json = command("--config", file), command("--config", file, "-o", "json")
+
+    assert table.stdout.splitlines() == [
+        "NAME              KIND  SOURCE",
+        "batch/job         Job   multicluster-dispatcher",
+        "Run.v1.a.example  Run   config.yaml:5",
+    ]
+    assert "With --kubeconfig" in table.stderr
+    assert json.loads(as_json.stdout)["adapters"][1] == {
+        **RUN,
+        "apiVersion": "a.example/v1",
+        "kind": "Run",
+        "source": "config.yaml:5",
+    }
+
+
+def test_the_command_refuses_a_named_kubeconfig_that_is_not_there(command):
+    error = command("--kubeconfig", "typo.yaml").exception
+
+    assert isinstance(error, ConfigurationError)
+    assert "typo.yaml" in str(error)

@@ -1,0 +1,177 @@
+"""Every built-in adapter conforms, and each does what its kind alone needs."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+import dispatcher_adapters
+from dispatcher import Outcome, check_adapter
+from tests.unit.jobs.samples import (
+    KUEUES_GATE,
+    RAY_CLUSTER,
+    SAMPLES,
+    TEMPLATE,
+    conditions,
+    sample_of,
+)
+
+UPSTREAM = Path(__file__).parents[4] / "shared" / "sample-jobs"
+
+
+@pytest.mark.parametrize("name", dispatcher_adapters.__all__)
+def test_it_conforms(name):
+    check_adapter(*sample_of(name), **SAMPLES[name][1])
+
+
+@pytest.mark.skipif(not UPSTREAM.is_dir(), reason="needs upstream's sample jobs")
+@pytest.mark.parametrize("name", sorted({*dispatcher_adapters.__all__} - {"TrainJob"}))
+def test_it_conforms_with_upstreams_samples(name):
+    adapter, _ = sample_of(name)
+    texts = (file.read_text() for file in UPSTREAM.glob("*.yaml"))
+    kind = adapter.resource.kind
+    documents = (d for text in texts if f"kind: {kind}\n" in text for d in yaml.safe_load_all(text))
+    jobs = [each for each in documents if each and each["kind"] == kind]
+
+    assert jobs
+    for job in jobs:
+        job["spec"] |= KUEUES_GATE if kind == "Pod" else {}  # Kueue's webhook goes first
+        check_adapter(adapter, job, **SAMPLES[name][1])
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("JobSet", {"main": 6}),
+        ("PyTorchJob", {"worker": 2}),
+        ("RayCluster", {"head": 1, "small": 2}),
+        ("RayJob", {"head": 1, "small": 2, "submitter": 1}),
+    ],
+)
+def test_pod_sets_are_those_that_kueue_would_make(name, counts):
+    adapter, job = sample_of(name)
+
+    assert {each["name"]: each["count"] for each in adapter.pod_sets(job)} == counts
+
+
+def test_pod_sets_are_unknown_where_kueue_adds_containers():
+    adapter, job = sample_of("RayCluster", enableInTreeAutoscaling=True)
+
+    assert adapter.pod_sets(job) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "idle"),
+    [
+        ("TFJob", {"replicaStatuses": {"Worker": {}}} | conditions("Created")),
+        ("AppWrapper", {"phase": "Suspended"}),
+        ("RayJob", {"jobDeploymentStatus": "Suspended", "failed": 0}),
+        ("RayCluster", {"state": "suspended"}),
+        ("RayService", {}),
+    ],
+)
+def test_without_a_copy_nothing_shows_activity(name, idle):
+    adapter, job = sample_of(name)
+
+    assert adapter.status_without_copy(job | {"status": SAMPLES[name][1]["running"]}) == idle
+
+
+@pytest.mark.parametrize(
+    ("name", "almost"),
+    [
+        ("AppWrapper", {"phase": "Failed"} | conditions("QuotaReserved", "ResourcesDeployed")),
+        ("RayJob", {"jobDeploymentStatus": "Running", "jobStatus": "SUCCEEDED"}),
+    ],
+)
+def test_a_job_that_had_almost_ended_is_not_made_to(name, almost):
+    adapter, job = sample_of(name)
+
+    idle = adapter.status_without_copy(job | {"status": almost})
+
+    assert not adapter.is_active(idle)
+    assert adapter.outcome(job | {"status": idle}) is None
+
+
+def test_a_train_jobs_copy_has_all_patches_but_kueues():
+    theirs, kueues = {"manager": "acme.example/x"}, {"manager": "kueue.x-k8s.io/manager"}
+    adapter, job = sample_of("TrainJob", runtimePatches=[theirs, kueues])
+
+    assert adapter.copy_of(job)["spec"]["runtimePatches"] == [theirs]
+
+
+def test_a_train_job_names_what_it_adds_to_its_runtimes_pods():
+    volumes = {"volumes": [{"name": "v", "configMap": {"name": "settings"}}]}
+    group = {"name": "node", "template": {"spec": {"template": {"spec": volumes}}}}
+    patch = {"trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [group]}}}}
+    secret = {"secretRef": {"name": "hub"}}
+    adapter, job = sample_of("TrainJob", initializer={"model": secret}, runtimePatches=[patch])
+
+    assert adapter.pod_specs(job) == [
+        {"containers": [{"name": "model", "env": [], "envFrom": [secret]}]},
+        {"containers": [], **volumes},
+    ]
+
+
+def test_an_app_wrappers_copy_has_nothing_from_the_managers_flavors():
+    component = {"template": TEMPLATE, "podSetInfos": [{"nodeSelector": {"pool": "manager"}}]}
+    adapter, job = sample_of("AppWrapper", components=[component])
+
+    assert adapter.copy_of(job)["spec"]["components"] == [{"template": TEMPLATE}]
+
+
+@pytest.mark.parametrize(("policy", "is_kept"), [("DeleteSelf", False), ("DeleteWorkers", True)])
+def test_a_ray_jobs_copy_does_not_delete_itself(policy, is_kept):
+    strategy = {"onSuccess": {"policy": policy}, "onFailure": {"policy": "DeleteNone"}}
+    adapter, job = sample_of("RayJob", deletionStrategy=strategy, ttlSecondsAfterFinished=60)
+
+    spec = adapter.copy_of(job)["spec"]
+
+    assert ("deletionStrategy" in spec, spec["ttlSecondsAfterFinished"]) == (is_kept, 60)
+
+
+def test_a_ray_job_that_its_operator_refuses_has_failed():
+    adapter, job = sample_of("RayJob")
+    status = {"jobDeploymentStatus": "ValidationFailed", "message": "no entrypoint"}
+
+    assert adapter.outcome(job | {"status": status}) == Outcome(False, "no entrypoint")
+
+
+def test_a_ray_cluster_names_the_secrets_in_its_options():
+    password = {"valueFrom": {"secretKeyRef": {"name": "redis", "key": "password"}}}
+    options = {"gcsFaultToleranceOptions": {"redisPassword": password}}
+    adapter, job = sample_of("RayCluster", authOptions={"secretName": "token"}, **options)
+
+    [container] = adapter.pod_specs(job)[-1]["containers"]
+
+    assert container["env"] == [{"name": "redisPassword", **password}]
+    assert container["envFrom"] == [{"secretRef": {"name": "token"}}]
+
+
+@pytest.mark.parametrize(
+    ("wish", "pods", "expected"),
+    [
+        ({"replicas": 5}, 5, {"replicas": 5, "numOfHosts": 1}),
+        ({"replicas": 9}, 5, {"replicas": 5, "numOfHosts": 1}),
+        ({"replicas": 9, "minReplicas": 9}, 5, {"replicas": 5, "numOfHosts": 1, "minReplicas": 5}),
+        ({"replicas": 3, "numOfHosts": 2}, 6, {"replicas": 3, "numOfHosts": 2}),
+        ({"replicas": 3, "numOfHosts": 2}, 3, {"replicas": 3, "numOfHosts": 1}),
+        ({"replicas": 0, "minReplicas": 0}, 0, {"replicas": 0, "numOfHosts": 1, "minReplicas": 0}),
+    ],
+)
+def test_a_ray_cluster_is_resized_to_its_quota_and_keeps_its_own_templates(wish, pods, expected):
+    [group] = RAY_CLUSTER["workerGroupSpecs"]
+    on_worker = group | {"template": {"spec": TEMPLATE["spec"] | {"nodeSelector": {"a": "b"}}}}
+    adapter, job = sample_of("RayCluster", workerGroupSpecs=[group | wish])
+    _, copy = sample_of("RayCluster", workerGroupSpecs=[on_worker])
+
+    patch = adapter.resize(job, copy, {"head": 1, "small": pods})
+
+    assert patch == {"spec": {"workerGroupSpecs": [on_worker | expected]}}
+
+
+@pytest.mark.parametrize("config", ["applications: [a]", None])
+def test_a_ray_services_serve_config_is_forwarded(config):
+    adapter, job = sample_of("RayService", serveConfigV2=config, excludeHeadPodFromServeSvc=True)
+    _, copy = sample_of("RayService")
+
+    assert adapter.edits_to_forward(job, copy) == {"spec": {"serveConfigV2": config}}
