@@ -8,7 +8,7 @@ from uuid import uuid4
 import anyio
 
 from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.transport import Transport
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.access import Access
@@ -22,7 +22,15 @@ FIELD_MANAGER = "sandbox"
 GO_ENVIRONMENT = {"GOGC": "200"}  # spends memory to save CPU, which runs out first
 _REQUEST_TIMEOUT_SECONDS = 60  # several servers that start on few cores answer slowly
 _TOKEN_SECONDS = 24 * 3600
-_CONTROLLERS = ("job", "garbage-collector", "ttl-after-finished", "namespace")
+_CONTROLLERS = (
+    "job",
+    "deployment",
+    "replicaset",
+    "statefulset",
+    "garbage-collector",
+    "ttl-after-finished",
+    "namespace",
+)
 
 
 class Cluster:
@@ -37,6 +45,7 @@ class Cluster:
         self._etcd = etcd
         self._port = host.reserve_port()
         self._server: Process | None = None
+        self._controllers: Process | None = None
         token = secrets.token_urlsafe()
         self._tokens = host.write(
             f"{name}.cluster/tokens.csv", f"{token},admin,admin,system:masters\n"
@@ -45,6 +54,7 @@ class Cluster:
         self._signing_key = host.write(f"{name}.cluster/service-accounts.key", signing_key)
 
         self.name = name
+        self.custom_job_kinds: list[Resource] = []
         self.access = Access(name, f"https://{LOOPBACK}:{self._port}", certificates.ca, token)
         self.endpoint = self.access.endpoint
         self.kubeconfig = self.access.kubeconfig
@@ -68,7 +78,9 @@ class Cluster:
             self._server = None
 
     async def start_controllers(self) -> None:
-        """Install CRDs first: the garbage collector looks for new ones only every 30 s."""
+        """Call it again after adding CRDs: the garbage collector looks only every 30 s."""
+        if self._controllers:
+            self._controllers.stop()
         settings = {
             "kubeconfig": self.kubeconfig_path,
             "controllers": ",".join(f"{name}-controller" for name in _CONTROLLERS),
@@ -79,6 +91,7 @@ class Cluster:
         }
         command = command_line(self._programs.controller_manager, settings)
         process = self._host.spawn(f"kube-controller-manager-{self.name}", command, GO_ENVIRONMENT)
+        self._controllers = process
         orphan = await self._create_orphan()
 
         async def collects_garbage() -> bool:

@@ -29,6 +29,12 @@ def choose(upstream: Path | None) -> list[Json]:
     return [*({crd["metadata"]["name"]: crd for crd in loose_crds()} | found).values()]
 
 
+def of_jobs(folder: Path) -> list[Json]:
+    if not (found := read(folder)):
+        raise SandboxError(f"{folder} has no CRDs in files named *.yaml; check JOB_CRDS")
+    return found
+
+
 def read(folder: Path) -> list[Json]:
     """Each with its storage version alone, since the others need a conversion webhook."""
     crds = []
@@ -41,16 +47,18 @@ def read(folder: Path) -> list[Json]:
     return crds
 
 
-async def install(client: Client, crds: Sequence[Json]) -> None:
-    """Returns once discovery lists them all."""
+async def install(client: Client, crds: Sequence[Json]) -> list[Resource]:
+    """Returns what they define, once discovery lists it all."""
     for crd in crds:
         await client.create(CRDS, crd)
-    for resource in map(_resource_of, crds):
+    defined = [_resource_of(crd) for crd in crds]
+    for resource in defined:
         with anyio.move_on_after(START_TIMEOUT_SECONDS) as waiting:
             while not await client.serves(resource):  # noqa: ASYNC110 - discovery has no watch
                 await anyio.sleep(0.05)
         if waiting.cancelled_caught:
             raise SandboxError(f"{client.server} accepted the CRD {resource} but does not serve it")
+    return defined
 
 
 def _is_crd(document: object) -> bool:

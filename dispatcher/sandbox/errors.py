@@ -15,5 +15,5 @@ def import_extra(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise SandboxError(
             f"the sandbox needs the Python module {error.name}, which is not installed; "
-            "run: pip install 'multicluster-dispatcher[sandbox]'"
+            "in the project's folder, run: pip install '.[sandbox]'"
         ) from None

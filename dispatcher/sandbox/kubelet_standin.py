@@ -49,7 +49,7 @@ class Kubelet:
     async def _reconcile(self, key: Key) -> None:
         pod = self._pods.get(key)
         if not pod or pod["spec"].get("schedulingGates"):
-            return
+            return  # whatever phase a gated Pod shows is that of its copy on a worker
         if status := self._next_status(pod):
             patch = {"metadata": {"resourceVersion": version_of(pod)}, "status": status}
             self._pods.record(await self._client.patch(PODS, key, patch, subresource="status"))
@@ -77,7 +77,8 @@ class Kubelet:
 
 def script_of(pod: Json) -> tuple[float, int]:
     """For how many seconds the Pod runs, and with what exit code it ends."""
-    seconds = annotations_of(pod).get(RUN_SECONDS, str(DEFAULT_RUN_SECONDS))
+    serves = pod.get("spec", {}).get("restartPolicy") == "Always"
+    seconds = annotations_of(pod).get(RUN_SECONDS, FOREVER if serves else str(DEFAULT_RUN_SECONDS))
     exit_code = annotations_of(pod).get(EXIT_CODE, "0")
     if seconds != FOREVER and not seconds.replace(".", "", 1).isdecimal():
         raise ValueError(f"{RUN_SECONDS} must be a number of seconds, or {FOREVER}")
@@ -114,4 +115,9 @@ def _status(pod: Json, phase: str, state: Json) -> Json:
 
 
 if __name__ == "__main__":
-    anyio.run(standins.serve, Path(sys.argv[1]), Kubelet, backend_options={"use_uvloop": True})
+    anyio.run(
+        standins.serve,
+        Path(sys.argv[1]),
+        lambda _, client: Kubelet(client),
+        backend_options={"use_uvloop": True},
+    )

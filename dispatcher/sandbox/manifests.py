@@ -10,6 +10,7 @@ from dispatcher.sandbox.resources import new
 
 KUEUE_NAMESPACE = "kueue-system"
 PRIORITY_CLASS = f"{api.GROUP}/priority-class"
+SUSPENDING_PARENT = f"{api.GROUP}/pod-suspending-parent"
 
 # What a Pod tells the kubelet's stand-in.
 RUN_SECONDS = f"sandbox.{PREFIX}/run-seconds"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from dispatcher.kube.resources import JOBS, Json
+from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.sandbox import webhooks
 from dispatcher.sandbox.certificates import Certificates, new_certificate
@@ -13,9 +13,19 @@ from dispatcher.sandbox.errors import SandboxError
 from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line
 from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
 from dispatcher.sandbox.probes import answers
+from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, TRAIN_JOBS
 
 METRICS_CERTIFICATES = Path("/etc/kueue/metrics/certs")
-_MUTATED = (JOBS, api.WORKLOADS, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS)
+_BUILT_IN_FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
+# For TrainJobs, Kueue would also need the CRDs of their runtimes.
+_CUSTOM_KINDS = tuple(kind for kind in CUSTOM_JOB_KINDS if kind != TRAIN_JOBS)
+_MUTATED = (
+    *BUILT_IN_JOB_KINDS,
+    *_CUSTOM_KINDS,
+    api.WORKLOADS,
+    api.CLUSTER_QUEUES,
+    api.RESOURCE_FLAVORS,
+)
 
 
 class RealKueue:
@@ -29,6 +39,7 @@ class RealKueue:
         self._webhook_port = host.reserve_port()
         self._probe_address = f"{LOOPBACK}:{host.reserve_port()}"
         self._process: Process | None = None
+        self.external_frameworks: set[str] = set()
 
     @property
     def registrations(self) -> list[Json]:
@@ -66,10 +77,15 @@ class RealKueue:
         await self._host.wait_for(self._process, lambda: answers(ready))
 
     def _configuration(self) -> Json:
+        served = [kind for kind in _CUSTOM_KINDS if kind in self._cluster.custom_job_kinds]
+        custom_frameworks = [f"{kind.group}/{kind.kind.lower()}" for kind in served]
         return {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "kind": "Configuration",
-            "integrations": {"frameworks": ["batch/job"]},
+            "integrations": {
+                "frameworks": [*_BUILT_IN_FRAMEWORKS, *custom_frameworks],
+                "externalFrameworks": sorted(self.external_frameworks),
+            },
             "leaderElection": {"leaderElect": False},
             "clientConnection": {"qps": 1000, "burst": 2000},
             "controller": {"groupKindConcurrency": {"Job.batch": 5, f"Workload.{api.GROUP}": 10}},

@@ -1,5 +1,6 @@
 """Starts and ends a whole fleet."""
 
+import json
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -9,7 +10,7 @@ from typing import NoReturn, Self
 import anyio
 
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.resources import JOBS, NAMESPACES, Json
+from dispatcher.kube.resources import NAMESPACES, Json
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox import crds, standins, webhooks
 from dispatcher.sandbox.access import kubeconfig_for
@@ -19,13 +20,14 @@ from dispatcher.sandbox.concurrency import for_each
 from dispatcher.sandbox.conda import silently
 from dispatcher.sandbox.errors import SandboxError
 from dispatcher.sandbox.etcd import Etcd
-from dispatcher.sandbox.host import LOOPBACK, Host
+from dispatcher.sandbox.host import LOOPBACK, Host, Process
 from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
 from dispatcher.sandbox.programs import Programs, control_plane, path_from_environment
 from dispatcher.sandbox.real_kueue import RealKueue, provide_metrics_certificate
-from dispatcher.sandbox.resources import new
+from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, new
 
 MANAGER = "manager"
+_WORKERS_WITH_JOB_CRDS = 2  # these CRDs are large, and each server takes seconds to digest them
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")
 
 
@@ -48,7 +50,9 @@ class Sandbox:
         self.kubeconfig = host.write(
             "kubeconfig", kubeconfig_for(*(each.access for each in self.clusters))
         )
+        self._with_job_crds = self.clusters[: 1 + _WORKERS_WITH_JOB_CRDS]
         self._stand_in_port = host.reserve_port()
+        self._stand_in: Process | None = None
         self._real_kueues = {
             each: RealKueue(kueue, each, host, self.certificates) for each in self.clusters if kueue
         }
@@ -66,6 +70,8 @@ class Sandbox:
         _check_names(workers)
         upstream_crds = path_from_environment("KUEUE_CRDS") or default_crds
         definitions = crds.choose(upstream_crds)
+        job_crds = path_from_environment("JOB_CRDS")
+        job_definitions = crds.of_jobs(job_crds) if job_crds else []
         if kueue := path_from_environment("KUEUE_BIN"):
             if not upstream_crds:
                 raise SandboxError("KUEUE_BIN needs KUEUE_CRDS: set it to that Kueue's CRD folder")
@@ -76,7 +82,7 @@ class Sandbox:
             for cluster in sandbox.clusters:
                 await stack.enter_async_context(cluster.client)
             try:
-                await sandbox._bring_up(definitions, progress)
+                await sandbox._bring_up(definitions, job_definitions, progress)
             except KubeError as error:
                 sandbox.check()
                 raise SandboxError(f"cannot set the sandbox up: {error}") from None
@@ -118,11 +124,39 @@ class Sandbox:
             multikueue=multikueue, dispatcher_name=dispatcher_name, namespace=namespace
         )
 
-    async def _bring_up(self, definitions: Sequence[Json], progress: Callable[[str], None]) -> None:
+    async def add_job_crds(self, folder: Path) -> None:
+        """Does now what `JOB_CRDS` does at the start. Kueue and the controllers restart."""
+        definitions = crds.of_jobs(folder)
+
+        async def extend(cluster: Cluster) -> None:
+            cluster.custom_job_kinds += await crds.install(cluster.client, definitions)
+            await cluster.start_controllers()
+
+        await for_each(self._with_job_crds, extend)
+        await self._start_kueue()
+
+    async def add_external_framework(self, name: str) -> None:
+        """Restarts each real Kueue with `Kind.version.group` among its `externalFrameworks`.
+
+        The stand-in need not be told.
+        """
+        unaware = [k for k in self._real_kueues.values() if name not in k.external_frameworks]
+        for kueue in unaware:
+            kueue.external_frameworks.add(name)
+        await for_each(unaware, RealKueue.start)
+
+    async def _bring_up(
+        self,
+        definitions: Sequence[Json],
+        job_definitions: Sequence[Json],
+        progress: Callable[[str], None],
+    ) -> None:
         async def prepare(cluster: Cluster) -> None:
             await cluster.start_server()
             await cluster.apply(new(NAMESPACES, KUEUE_NAMESPACE), *self._webhooks_for(cluster))
             await crds.install(cluster.client, definitions)
+            if cluster in self._with_job_crds:
+                cluster.custom_job_kinds += await crds.install(cluster.client, job_definitions)
             progress(f"The API server of {cluster.name} is ready")
 
         progress(f"Starting etcd and {len(self.clusters)} API servers")
@@ -137,15 +171,19 @@ class Sandbox:
         if self.has_real_kueue:
             return self._real_kueues[cluster].registrations
         server = f"https://{LOOPBACK}:{self._stand_in_port}"
+        kinds = (*BUILT_IN_JOB_KINDS, *CUSTOM_JOB_KINDS)
         return webhooks.registrations(
-            server, self.certificates.ca, mutated=[JOBS], validated=[WORKLOADS]
+            server, self.certificates.ca, mutated=kinds, validated=[WORKLOADS]
         )
 
     async def _start_kueue(self) -> None:
         if self.has_real_kueue:
             await for_each(self._real_kueues.values(), RealKueue.start)
             return
-        await standins.launch(
+        if self._stand_in:
+            self._stand_in.stop()
+        served = {each.name: [*map(str, each.custom_job_kinds)] for each in self.clusters}
+        self._stand_in = await standins.launch(
             self._host,
             "kueue-standin",
             "dispatcher.sandbox.kueue_standin",
@@ -153,6 +191,7 @@ class Sandbox:
             str(self._stand_in_port),
             self.certificates.certificate,
             self.certificates.key,
+            json.dumps(served),
         )
 
     async def _start_kubelet(self) -> None:

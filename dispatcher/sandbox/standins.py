@@ -15,7 +15,7 @@ import structlog
 from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.kubeconfig import Kubeconfig
-from dispatcher.sandbox.host import Host
+from dispatcher.sandbox.host import Host, Process
 
 _READY = "The stand-in is ready"
 
@@ -31,17 +31,20 @@ class StandIn(Protocol):
         """What to run once the informers have synced."""
 
 
-async def launch(host: Host, name: str, module: str, *arguments: str | Path) -> None:
+async def launch(host: Host, name: str, module: str, *arguments: str | Path) -> Process:
     """Starts the module as a process, and waits until its `serve` is under way."""
     process = host.spawn(name, [sys.executable, "-m", module, *arguments])
+    earlier_runs = process.log.stat().st_size
 
     async def is_ready() -> bool:
-        return _READY in process.log.read_text(errors="replace")
+        return _READY.encode() in process.log.read_bytes()[earlier_runs:]
 
     await host.wait_for(process, is_ready)
+    return process
 
 
-async def serve(kubeconfig: Path, stand_in_for: Callable[[Client], StandIn]) -> None:
+async def serve(kubeconfig: Path, stand_in_for: Callable[[str, Client], StandIn]) -> None:
+    """`stand_in_for` is given a cluster's name and a client for it."""
     structlog.configure(
         processors=[
             structlog.contextvars.merge_contextvars,
@@ -56,7 +59,7 @@ async def serve(kubeconfig: Path, stand_in_for: Callable[[Client], StandIn]) -> 
         for context in config.contexts:
             structlog.contextvars.bind_contextvars(cluster=context.name)
             client = await clients.enter_async_context(Client(config.endpoint(context.name)))
-            stand_in = stand_in_for(client)
+            stand_in = stand_in_for(context.name, client)
             for informer in stand_in.informers:
                 tasks.start_soon(informer.run, client)
             for informer in stand_in.informers:

@@ -1,15 +1,22 @@
 import os
-from pathlib import Path
 
 import pytest
 import pytest_asyncio
 
 from dispatcher.sandbox import Sandbox, programs
 from tests.support.fleet import Fleet, Worker
+from tests.support.kinds import SHARED
 from tests.support.waiting import held
 
-SHARED = Path(__file__).parents[3] / "shared"
 WORKERS = [f"worker{n + 1}" for n in range(int(os.environ.get("SANDBOX_WORKERS", "5")))]
+
+
+def pytest_collection_modifyitems(items):
+    """Of the tests on the sandbox, those that need job CRDs go last: the CRDs slow the rest."""
+    places = [place for place, item in enumerate(items) if "sandbox" in item.fixturenames]
+    ordered = sorted((items[n] for n in places), key=lambda item: "job_kinds" in item.fixturenames)
+    for place, item in zip(places, ordered, strict=True):
+        items[place] = item
 
 
 @pytest.fixture
@@ -28,6 +35,15 @@ async def sandbox():
     crds = upstream if upstream.is_dir() and "KUEUE_CRDS" not in os.environ else None
     async with held(Sandbox.start(WORKERS, default_crds=crds)) as started:
         yield started
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def job_kinds(sandbox):
+    """The custom kinds that the manager, worker1 and worker2 serve from here on."""
+    upstream = SHARED / "job-crds"
+    if "JOB_CRDS" not in os.environ and upstream.is_dir():
+        await sandbox.add_job_crds(upstream)
+    return sandbox.manager.custom_job_kinds or pytest.skip("needs job CRDs: set JOB_CRDS")
 
 
 @pytest.fixture

@@ -2,22 +2,35 @@
 
 import secrets
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.meta import new_condition, timestamp, true_condition, uid_of, with_entry
-from dispatcher.kube.resources import JOBS, NAMESPACES, PODS, Key
+from dispatcher.kube.resources import JOBS, NAMESPACES, PODS, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.concurrency import for_each
 from dispatcher.sandbox.kueue_standin import status
+from dispatcher.sandbox.kueue_standin.names import MANAGED
+from dispatcher.sandbox.kueue_standin.pairing import is_owned_by
 from dispatcher.sandbox.layout import Layout, Worker
-from dispatcher.sandbox.resources import new, resource_of
+from dispatcher.sandbox.resources import DEPLOYMENTS, STATEFUL_SETS, new, resource_of
 from tests.support.link import Link
 from tests.support.manifests import priority_class
 from tests.support.waiting import eventually
 
 __all__ = ["Fleet", "Site", "Worker"]
+
+_MAKERS_OF_PODS = (DEPLOYMENTS, Resource("apps", "v1", "ReplicaSet", "replicasets"), STATEFUL_SETS)
+
+
+def _holds(satisfies, obj):
+    return true_condition(obj, satisfies) if isinstance(satisfies, str) else satisfies(obj)
+
+
+def _was_replaced(workload):
+    return (true_condition(workload, "Finished") or {}).get("reason") == "WorkloadSliceReplaced"
 
 
 class Site:
@@ -49,12 +62,9 @@ class Site:
     async def wait_for(self, resource, obj, satisfies=bool):
         """The object, once it exists and `satisfies`: a function, or a condition that is True."""
         __tracebackhide__ = True
-
-        def holds(found):
-            is_name = isinstance(satisfies, str)
-            return true_condition(found, satisfies) if is_name else satisfies(found)
-
-        return await eventually(lambda: self.client.get(resource, Key.of(obj)), holds)
+        return await eventually(
+            lambda: self.client.get(resource, Key.of(obj)), partial(_holds, satisfies)
+        )
 
     async def wait_until_gone(self, resource, obj):
         __tracebackhide__ = True
@@ -68,12 +78,39 @@ class Site:
         """Submits a Job that runs on this very cluster."""
         return await self.client.create(JOBS, self.job(name, **{"managed_by": None, **options}))
 
+    async def create(self, *objects):
+        """Creates jobs of any kind, and returns them as the server has them."""
+        return [await self.client.create(resource_of(obj), obj) for obj in objects]
+
+    async def report(self, job, new_status):
+        """Replaces the job's status, as its operator would."""
+        while True:
+            newest = await self.client.get(resource_of(job), Key.of(job))
+            with suppress(Conflict):
+                return await self.client.replace_status(resource_of(job), newest, new_status)
+
+    async def workloads_of(self, job, satisfies=bool, *, count=1):
+        """The Workloads that the job owns here, once there are `count` and each `satisfies`.
+
+        It need not control them. Slices that were replaced are left out.
+        """
+        __tracebackhide__ = True
+
+        async def owned():
+            owner = await self.client.get(resource_of(job), Key.of(job))
+            workloads = await self.list(api.WORKLOADS)
+            return [w for w in workloads if is_owned_by(owner, w) and not _was_replaced(w)]
+
+        return await eventually(
+            owned, lambda found: len(found) == count and all(_holds(satisfies, w) for w in found)
+        )
+
     async def workload_of(self, job, satisfies=bool):
         """The Workload that the job controls here, once there is one and it `satisfies`."""
         __tracebackhide__ = True
 
         async def owned():
-            uid = uid_of(await self.client.get(JOBS, Key.of(job)))
+            uid = uid_of(await self.client.get(resource_of(job), Key.of(job)))
             scope = Scope(self.namespace, labels=f"{api.JOB_UID}={uid}")
             return (await self.client.list(api.WORKLOADS, scope)).items
 
@@ -144,7 +181,8 @@ class Site:
 
     async def clear(self):
         await self.cluster.start_server()
-        await eventually(self._delete_jobs, lambda found: not found)
+        await self._delete_all(*self.cluster.custom_job_kinds, *_MAKERS_OF_PODS)
+        await eventually(lambda: self._delete_all(JOBS, PODS, api.WORKLOADS), lambda seen: not seen)
         for resource, key in reversed(self._applied):
             if obj := await self.client.find(resource, key):
                 await self.client.delete(resource, obj)
@@ -152,8 +190,12 @@ class Site:
             if resource != NAMESPACES:  # they take seconds to go, and are empty meanwhile
                 await self.wait_until_gone(resource, new(resource, key.name, key.namespace))
 
-    async def _delete_jobs(self):
-        found = [(kind, obj) for kind in (JOBS, api.WORKLOADS) for obj in await self.list(kind)]
+    async def _delete_all(self, *kinds):
+        """Pods that Kueue does not manage go with their Job, or with the namespace."""
+        found = []
+        for kind in kinds:
+            scope = Scope(self.namespace, labels=MANAGED if kind == PODS else "")
+            found += [(kind, obj) for obj in (await self.client.list(kind, scope)).items]
         for resource, obj in found:
             with suppress(NotFound, Conflict):
                 if await self.client.delete(resource, obj):

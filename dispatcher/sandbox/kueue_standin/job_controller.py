@@ -6,12 +6,13 @@ A reconcile makes one write, whose echo brings the next.
 from collections.abc import Iterable
 
 from dispatcher.kube.cache import Index
-from dispatcher.kube.meta import is_terminating, labels_of, status_of, true_condition, uid_of
+from dispatcher.kube.meta import is_terminating, labels_of, status_of, true_condition
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin import pairing, status
+from dispatcher.sandbox.kueue_standin import pairing, slices, status
 from dispatcher.sandbox.kueue_standin.kind import JobKind
+from dispatcher.sandbox.kueue_standin.quota import counts_of
 from dispatcher.sandbox.kueue_standin.store import Store
 
 
@@ -28,8 +29,7 @@ class JobController:
         store.workloads.changed.connect(self._workload_changed)
 
     def _owner_of(self, workload: Json) -> Iterable[Key]:
-        owner, resource = pairing.controller_of(workload), self._kind.resource
-        if owner and (owner["apiVersion"], owner["kind"]) == (resource.api_version, resource.kind):
+        if owner := pairing.controller_of(workload, self._kind.resource):
             yield Key(workload["metadata"]["namespace"], owner["name"])
 
     def _job_changed(self, old: Json | None, new: Json | None) -> None:
@@ -46,25 +46,59 @@ class JobController:
         job = self._jobs.get(key)
         if job and is_terminating(job):
             job = None
-        own = None
+        owned = []
         for workload in self._by_owner[key]:
-            if job and _controls(job, workload):
-                own = workload
+            if job and _is_current(job, workload):
+                owned.append(workload)
             else:
                 await self._store.remove_finalizer(workload)
         if not job or api.QUEUE_NAME not in labels_of(job):
             return
-        if not own:
-            await self._find_workload(job)
-        elif status.has(own, "Finished") and pairing.in_sync(job, self._kind, own):
-            await self._store.remove_finalizer(own)
-        elif is_terminating(own):
-            if await self._stop(job, own):
-                await self._store.remove_finalizer(own)
-        elif not pairing.in_sync(job, self._kind, own):
-            await self._resolve_mismatch(job, own)
+        if _makes_slices(job):
+            await self._reconcile_slices(job, owned)
+        elif owned:
+            await self._reconcile_pair(job, owned[0])
         else:
-            await self._follow(job, own)
+            await self._find_workload(job)
+
+    async def _reconcile_pair(self, job: Json, workload: Json) -> None:
+        if status.has(workload, "Finished") and self._in_sync(job, workload):
+            await self._store.remove_finalizer(workload)
+        elif is_terminating(workload):
+            if await self._stop(job, workload):
+                await self._store.remove_finalizer(workload)
+        elif not self._in_sync(job, workload):
+            await self._resolve_mismatch(job, workload)
+        else:
+            await self._follow(job, workload)
+
+    async def _reconcile_slices(self, job: Json, owned: list[Json]) -> None:
+        if not owned:
+            await self._add_slice(job, None)
+            return
+        current, counts = slices.newest(owned), counts_of(self._kind.pod_sets(job))
+        held = counts_of(current["spec"]["podSets"])
+        if outdated := slices.outdated_among(owned):
+            await self._store.apply_status(outdated[0])
+        elif counts == held or counts.keys() != held.keys() or self._kind.outcome(job):
+            await self._reconcile_pair(job, current)
+        elif resized := slices.resized(current, counts):
+            await self._store.update(api.WORKLOADS, resized)
+        else:
+            await self._add_slice(job, current)
+
+    async def _add_slice(self, job: Json, predecessor: Json | None) -> None:
+        if not self._kind.outcome(job):
+            generation = str(job["metadata"]["generation"])
+            workload = pairing.new_workload(job, self._kind.pod_sets(job), self._store, generation)
+            await self._store.create(api.WORKLOADS, slices.as_slice(workload, predecessor))
+
+    def _in_sync(self, job: Json, workload: Json) -> bool:
+        pod_sets = self._kind.pod_sets(job)
+        if _makes_slices(job):
+            return counts_of(pod_sets).keys() == counts_of(workload["spec"]["podSets"]).keys()
+        exempt = slices.is_elastic(job) and slices.is_replacement(workload)
+        return exempt or pairing.in_sync(job, pod_sets, workload)
 
     async def _find_workload(self, job: Json) -> None:
         store, kind = self._store, self._kind
@@ -75,19 +109,18 @@ class JobController:
         elif kind.outcome(job) or not await self._stop(job):
             return
         elif not prebuilt and not kind.is_active(job):
-            await store.create(api.WORKLOADS, pairing.new_workload(job, kind, store))
+            await store.create(api.WORKLOADS, pairing.new_workload(job, kind.pod_sets(job), store))
 
     async def _resolve_mismatch(self, job: Json, workload: Json) -> None:
         if not (self._kind.outcome(job) or await self._stop(job)):
             return
         if pairing.prebuilt_name_of(job):
             if not status.has(workload, "Finished"):
-                message = "The job differs from its prebuilt Workload"
-                await self._store.apply_status(status.finished(workload, "OutOfSync", message))
+                await self._store.apply_status(pairing.out_of_sync(workload))
         elif status.has(workload, "QuotaReserved"):
             await self._store.delete(workload)
         else:
-            spec = pairing.spec_for(job, self._kind, self._store)
+            spec = pairing.spec_for(job, self._kind.pod_sets(job), self._store)
             spec["active"] = status.is_active(workload)
             await self._store.update(api.WORKLOADS, {**workload, "spec": spec})
 
@@ -95,30 +128,18 @@ class JobController:
         store, kind = self._store, self._kind
         if outcome := kind.outcome(job):
             await store.apply_status(status.finished(workload, *outcome))
-        elif edits := self._edits_for(job, workload):
+        elif edits := pairing.edits_for(job, workload, store):
             await store.update(api.WORKLOADS, {**workload, "spec": workload["spec"] | edits})
         elif eviction := true_condition(workload, "Evicted"):
             stopped = await self._stop(job, workload) and not kind.is_active(job)
             if stopped and status.has(workload, "QuotaReserved"):
-                await store.apply_status(_released(workload, eviction))
+                await store.apply_status(status.released(workload, eviction))
         elif not status.has(workload, "Admitted"):
-            if not kind.is_suspended(job):
+            if not kind.is_suspended(job) and not slices.is_elastic(job):
                 await self._stop(job, workload)
         elif kind.is_suspended(job):
             placed = kind.with_templates(job, pairing.pod_sets_as_admitted(workload, store))
             await store.update(kind.resource, kind.with_suspension(placed, False))
-
-    def _edits_for(self, job: Json, workload: Json) -> Json:
-        """What follows from a change of the job's queue or priority class, if it is allowed."""
-        if pairing.prebuilt_name_of(job):
-            return {}
-        spec, holding = workload["spec"], status.has(workload, "QuotaReserved")
-        if not holding and spec["queueName"] != labels_of(job)[api.QUEUE_NAME]:
-            return {"queueName": labels_of(job)[api.QUEUE_NAME]}
-        old = spec.get("priorityClassRef")
-        if pairing.priority_class_of(job, self._kind) == old or (holding and not old):
-            return {}
-        return {"priorityClassRef": None, **pairing.priority_for(job, self._kind, self._store)}
 
     async def _stop(self, job: Json, workload: Json | None = None) -> bool:
         """Takes the next step in stopping the job. True if there was none left to take."""
@@ -140,13 +161,14 @@ def _prebuilt_workload_of(job: Json) -> Iterable[Key]:
         yield Key(job["metadata"]["namespace"], name)
 
 
-def _controls(job: Json, workload: Json) -> bool:
-    owner = pairing.controller_of(workload)
-    return owner is not None and owner["uid"] == uid_of(job)
+def _makes_slices(job: Json) -> bool:
+    return slices.is_elastic(job) and not pairing.prebuilt_name_of(job)
 
 
-def _released(workload: Json, eviction: Json) -> Json:
-    """A preempted Workload is in line again at once. Others wait for their own controller."""
-    reason, message = eviction["reason"], eviction["message"]
-    workload = status.with_condition(workload, "Requeued", reason == "Preempted", reason, message)
-    return status.without_quota(workload, "Pending", message)
+def _is_current(job: Json, workload: Json) -> bool:
+    """Not so for the Workload of a namesake, or for a slice that the job has left behind."""
+    if not pairing.is_owned_by(job, workload):
+        return False
+    if _makes_slices(job):
+        return not status.has(workload, "Finished")
+    return pairing.prebuilt_name_of(job) in (None, workload["metadata"]["name"])

@@ -4,98 +4,112 @@ import hashlib
 from copy import deepcopy
 
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin import status
-from dispatcher.sandbox.kueue_standin.kind import JobKind
+from dispatcher.sandbox.kueue_standin import names, status
 from dispatcher.sandbox.kueue_standin.store import Store
 from dispatcher.sandbox.manifests import PRIORITY_CLASS
-from dispatcher.sandbox.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES, new
+from dispatcher.sandbox.resources import (
+    PRIORITY_CLASSES,
+    WORKLOAD_PRIORITY_CLASSES,
+    new,
+    resource_of,
+)
 
 _MAX_EXECUTION_TIME = f"{api.GROUP}/max-exec-time-seconds"
-_POD_SET = f"{api.GROUP}/podset"
+_LONGEST_PREFIX = 247
 
 
 def prebuilt_name_of(job: Json) -> str | None:
     return (labels_of(job) | annotations_of(job)).get(api.PREBUILT_WORKLOAD)
 
 
-def controller_of(workload: Json) -> Json | None:
-    owners = workload["metadata"].get("ownerReferences", ())
-    return next((owner for owner in owners if owner.get("controller")), None)
+def owners_of(obj: Json) -> list[Json]:
+    return obj["metadata"].get("ownerReferences") or []
 
 
-def new_workload(job: Json, kind: JobKind, store: Store) -> Json:
-    name, resource = job["metadata"]["name"], kind.resource
-    identity = "\n".join([resource.kind, resource.group, name, uid_of(job)])
+def controller_of(obj: Json, resource: Resource | None = None) -> Json | None:
+    """The reference to its controller, provided that this is of `resource`, if one is given."""
+    owner = next((each for each in owners_of(obj) if each.get("controller")), None)
+    return owner if owner and resource in (None, resource_of(owner)) else None
+
+
+def is_owned_by(owner: Json, obj: Json) -> bool:
+    return any(each["uid"] == uid_of(owner) for each in owners_of(obj))
+
+
+def workload_name(resource: Resource, name: str, uid: str, *extra: str) -> str:
+    identity = "\n".join([resource.kind, resource.group, name, uid, *extra])
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()[:5]
-    workload = new(
-        api.WORKLOADS,
-        f"{resource.kind.lower()}-{name}-{digest}",
-        job["metadata"]["namespace"],
-        spec=spec_for(job, kind, store),
-    )
+    return f"{resource.kind.lower()}-{name}"[:_LONGEST_PREFIX] + f"-{digest}"
+
+
+def new_workload(job: Json, pod_sets: list[Json], store: Store, *extra: str) -> Json:
+    """Controlled by the job. `extra` tells the slices of one job apart."""
+    name = workload_name(resource_of(job), job["metadata"]["name"], uid_of(job), *extra)
+    return adopted(unowned_workload(name, job, pod_sets, store), job)
+
+
+def unowned_workload(name: str, job: Json, pod_sets: list[Json], store: Store) -> Json:
+    namespace = job["metadata"]["namespace"]
+    workload = new(api.WORKLOADS, name, namespace, spec=spec_for(job, pod_sets, store))
     workload["metadata"]["finalizers"] = [api.IN_USE_FINALIZER]
-    return adopted(workload, job)
+    return workload
 
 
 def adopted(workload: Json, job: Json) -> Json:
-    owner = {
-        "apiVersion": job["apiVersion"],
-        "kind": job["kind"],
-        "name": job["metadata"]["name"],
-        "uid": uid_of(job),
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-    metadata = {
-        **workload["metadata"],
-        "labels": {**labels_of(workload), api.JOB_UID: uid_of(job)},
-        "ownerReferences": [*workload["metadata"].get("ownerReferences", ()), owner],
-    }
-    return {**workload, "metadata": metadata}
+    owner = _reference_to(job) | {"controller": True, "blockOwnerDeletion": True}
+    workload = with_metadata(workload, labels={api.JOB_UID: uid_of(job)})
+    return _with_references(workload, [owner])
 
 
-def spec_for(job: Json, kind: JobKind, store: Store) -> Json:
-    pod_sets = kind.pod_sets(job)
+def with_owners(workload: Json, *owners: Json) -> Json:
+    """None of them controls it."""
+    new_owners = [each for each in owners if not is_owned_by(each, workload)]
+    return _with_references(workload, [*map(_reference_to, new_owners)])
+
+
+def with_metadata(obj: Json, **additions: dict[str, str]) -> Json:
+    """Adds `labels` or `annotations` to an object or a template."""
+    metadata = obj.get("metadata", {})
+    merged = {field: metadata.get(field, {}) | more for field, more in additions.items()}
+    return {**obj, "metadata": metadata | merged}
+
+
+def spec_for(job: Json, pod_sets: list[Json], store: Store) -> Json:
     spec = {"queueName": labels_of(job)[api.QUEUE_NAME], "podSets": pod_sets}
     limit = _time_limit_of(job)
     limits = {"maximumExecutionTimeSeconds": limit} if limit else {}
-    return {**spec, **limits, **priority_for(job, kind, store)}
+    return {**spec, **limits, **_priority_for(job, pod_sets, store)}
 
 
-def priority_class_of(job: Json, kind: JobKind) -> Json | None:
-    resource, name = WORKLOAD_PRIORITY_CLASSES, labels_of(job).get(PRIORITY_CLASS)
-    if not name:
-        pod = kind.pod_sets(job)[0]["template"]["spec"]
-        resource, name = PRIORITY_CLASSES, pod.get("priorityClassName")
-    return {"group": resource.group, "kind": resource.kind, "name": name} if name else None
+def edits_for(job: Json, workload: Json, store: Store) -> Json:
+    """What follows from a change of the job's queue or priority class, if it is allowed."""
+    if prebuilt_name_of(job):
+        return {}
+    spec, holding = workload["spec"], status.has(workload, "QuotaReserved")
+    if not holding and spec["queueName"] != labels_of(job)[api.QUEUE_NAME]:
+        return {"queueName": labels_of(job)[api.QUEUE_NAME]}
+    old = spec.get("priorityClassRef")
+    if _priority_class_of(job, spec["podSets"]) == old or (holding and not old):
+        return {}
+    return {"priorityClassRef": None, **_priority_for(job, spec["podSets"], store)}
 
 
-def priority_for(job: Json, kind: JobKind, store: Store) -> Json:
-    """The fields of a Workload's spec that give its priority."""
-    if not (reference := priority_class_of(job, kind)):
-        return {"priority": 0}
-    resource = WORKLOAD_PRIORITY_CLASSES if reference["group"] == api.GROUP else PRIORITY_CLASSES
-    if not (priority_class := store.named(resource, reference["name"])):
-        raise LookupError(f"there is no {resource.kind} {reference['name']}")
-    return {"priority": priority_class["value"], "priorityClassRef": reference}
-
-
-def in_sync(job: Json, kind: JobKind, workload: Json) -> bool:
-    compared = ["containers", "initContainers"]
-    if not status.has(workload, "Admitted"):
-        compared.append("tolerations")
-
-    def essence(pod_sets: list[Json]) -> object:
-        return [
-            (each["count"], [each["template"]["spec"].get(name) or [] for name in compared])
-            for each in pod_sets
-        ]
+def in_sync(job: Json, pod_sets: list[Json], workload: Json) -> bool:
+    def essence(pod_set: Json) -> object:
+        pod = pod_set["template"]["spec"]
+        containers = [pod.get(field) or [] for field in ("initContainers", "containers")]
+        tolerations = [] if status.has(workload, "Admitted") else pod.get("tolerations") or []
+        return pod_set["count"], [[*map(_defaulted, each)] for each in containers], tolerations
 
     spec = workload["spec"]
     same_limit = spec.get("maximumExecutionTimeSeconds") == _time_limit_of(job)
-    return same_limit and essence(kind.pod_sets(job)) == essence(spec["podSets"])
+    return same_limit and [*map(essence, pod_sets)] == [*map(essence, spec["podSets"])]
+
+
+def out_of_sync(workload: Json) -> Json:
+    return status.finished(workload, "OutOfSync", "The job differs from its prebuilt Workload")
 
 
 def pod_sets_as_admitted(workload: Json, store: Store) -> list[Json]:
@@ -103,13 +117,49 @@ def pod_sets_as_admitted(workload: Json, store: Store) -> list[Json]:
     pod_sets: list[Json] = deepcopy(workload["spec"]["podSets"])
     assignments = workload["status"]["admission"]["podSetAssignments"]
     for pod_set, assignment in zip(pod_sets, assignments, strict=True):
-        template = pod_set["template"]
-        template.setdefault("metadata", {}).setdefault("labels", {})[_POD_SET] = pod_set["name"]
+        template = with_metadata(pod_set["template"], labels={names.POD_SET: pod_set["name"]})
+        if first_slice := annotations_of(workload).get(names.FIRST_SLICE):
+            template = with_metadata(template, annotations={names.FIRST_SLICE: first_slice})
         for name in assignment.get("flavors", {}).values():
             flavor = store.named(api.RESOURCE_FLAVORS, name) or {}
             node_labels = flavor.get("spec", {}).get("nodeLabels", {})
             template["spec"].setdefault("nodeSelector", {}).update(node_labels)
+        pod_set["template"] = template
     return pod_sets
+
+
+def _reference_to(owner: Json) -> Json:
+    identity = {"name": owner["metadata"]["name"], "uid": uid_of(owner)}
+    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **identity}
+
+
+def _with_references(workload: Json, references: list[Json]) -> Json:
+    metadata = {**workload["metadata"], "ownerReferences": [*owners_of(workload), *references]}
+    return {**workload, "metadata": metadata}
+
+
+def _priority_class_of(job: Json, pod_sets: list[Json]) -> Json | None:
+    resource, name = WORKLOAD_PRIORITY_CLASSES, labels_of(job).get(PRIORITY_CLASS)
+    if not name:
+        named = (each["template"]["spec"].get("priorityClassName") for each in pod_sets)
+        resource, name = PRIORITY_CLASSES, next(filter(None, named), None)
+    return {"group": resource.group, "kind": resource.kind, "name": name} if name else None
+
+
+def _priority_for(job: Json, pod_sets: list[Json], store: Store) -> Json:
+    """The fields of a Workload's spec that give its priority."""
+    if not (reference := _priority_class_of(job, pod_sets)):
+        return {"priority": 0}
+    resource = WORKLOAD_PRIORITY_CLASSES if reference["group"] == api.GROUP else PRIORITY_CLASSES
+    if not (priority_class := store.named(resource, reference["name"])):
+        raise LookupError(f"there is no {resource.kind} {reference['name']}")
+    return {"priority": priority_class["value"], "priorityClassRef": reference}
+
+
+def _defaulted(container: Json) -> Json:
+    """The Workload's CRD has this default, but an AppWrapper's has none."""
+    ports = [{"protocol": "TCP", **port} for port in container.get("ports", ())]
+    return {**container, "ports": ports}
 
 
 def _time_limit_of(job: Json) -> int | None:

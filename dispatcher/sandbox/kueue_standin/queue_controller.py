@@ -12,7 +12,7 @@ from dispatcher.kube.selectors import Selector
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.sandbox.concurrency import for_each
-from dispatcher.sandbox.kueue_standin import queues, status
+from dispatcher.sandbox.kueue_standin import queues, slices, status
 from dispatcher.sandbox.kueue_standin.quota import flavors_of
 from dispatcher.sandbox.kueue_standin.scheduler import schedule
 from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store, local_queue_of
@@ -52,6 +52,8 @@ class QueueController:
         queue = self._store.named(api.CLUSTER_QUEUES, name)
         if not queue or queues.fault_of_cluster_queue(queue, self._store):
             return
+        for replaced in slices.replaced_among(self._store.holders_by_cluster_queue[name]):
+            await self._store.apply_status(replaced)
         candidates, waiting = [], []
         for local in self._store.local_queues_by_cluster_queue[name]:
             pending = [each for each in self._pending_in(local) if _is_due(each, queue)]
@@ -114,6 +116,7 @@ def _is_due(workload: Json, queue: Json) -> bool:
     checks = status.checks_of(workload)
     return (
         not is_terminating(workload)
+        and not status.is_on_hold(workload)
         and (condition_of(workload, "Requeued") or {}).get("status") != "False"
         and {check["name"] for check in checks} == set(queues.check_names_of(queue))
         and not any(check["state"] in ("Retry", "Rejected") for check in checks)

@@ -29,12 +29,20 @@ def requests_of(pod_set: Json) -> Counter[str]:
     return Counter({name: milli * pod_set["count"] for name, milli in (running | peak).items()})
 
 
+def counts_of(pod_sets: Iterable[Json]) -> dict[str, int]:
+    return {each["name"]: each["count"] for each in pod_sets}
+
+
 def usage_of(holders: Iterable[Json]) -> Usage:
     usage: Usage = Counter()
     for workload in holders:
+        counts = counts_of(workload["spec"]["podSets"])
         for assignment in workload["status"]["admission"]["podSetAssignments"]:
+            count = counts[assignment["name"]]
+            granted = assignment.get("count", count)  # more than `count`, after a scale-down
             for resource, flavor in assignment.get("flavors", {}).items():
-                usage[flavor, resource] += to_milli(assignment["resourceUsage"][resource])
+                milli = to_milli(assignment["resourceUsage"][resource])
+                usage[flavor, resource] += milli * count // granted if count < granted else milli
     return usage
 
 

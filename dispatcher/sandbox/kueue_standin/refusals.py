@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dispatcher.kube.meta import annotations_of, status_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import GROUP
+from dispatcher.sandbox.kueue_standin.names import REPLACEMENT_FOR
 from dispatcher.sandbox.kueue_standin.status import checks_of, has
 
-_REPLACEMENT_FOR = f"{GROUP}/workload-slice-replacement-for"
 _TOPOLOGY_FIELDS = ("topologyAssignment", "delayedTopologyRequest")
 
 
@@ -32,7 +32,7 @@ def _of_cluster_name(old: Json, new: Json) -> Iterator[str]:
     nominated = after in status_of(old).get("nominatedClusterNames", ())
     if before:
         yield "status.clusterName: can be removed, but not changed"
-    elif not nominated and _REPLACEMENT_FOR not in annotations_of(new):
+    elif not nominated and REPLACEMENT_FOR not in annotations_of(new):
         yield "status.clusterName: must be among the stored nominatedClusterNames"
 
 

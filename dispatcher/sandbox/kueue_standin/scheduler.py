@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dispatcher.kube.meta import version_of
 from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, Key
-from dispatcher.sandbox.kueue_standin import status
+from dispatcher.sandbox.kueue_standin import slices, status
 from dispatcher.sandbox.kueue_standin.quota import DoesNotFit, Usage, admission_for, usage_of
 
 
@@ -22,13 +22,17 @@ class Cycle:
 def schedule(queue: Json, pending: Iterable[Json], holders: Sequence[Json]) -> Cycle:
     """Reserves quota for at most one Workload, as Kueue does in a cycle."""
     cycle = Cycle()
-    used = usage_of(holders)
+    all_used = usage_of(holders)
     for workload in sorted(pending, key=_place_in_line):
+        predecessor = slices.predecessor_of(workload, holders)
+        used = all_used - usage_of([predecessor]) if predecessor else all_used
         try:
-            return Cycle(reserved=status.reserved(workload, admission_for(workload, queue, used)))
+            reserved = status.reserved(workload, admission_for(workload, queue, used))
+            return Cycle(reserved=slices.placed_like(predecessor, reserved))
         except (DoesNotFit, BadQuantity) as refusal:
             message = str(refusal)
-        if victims := _victims_for(workload, queue, holders, used):
+        others = [each for each in holders if each is not predecessor] if predecessor else holders
+        if victims := _victims_for(workload, queue, others, used):
             message += f". Pending the preemption of {len(victims)} workload(s)"
             cycle.preempted = [
                 status.preempted(victim, f"Makes room for {Key.of(workload)}")

@@ -2,7 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from dispatcher.kube.meta import new_condition, status_of, timestamp, true_condition, with_entry
+from dispatcher.kube.meta import (
+    condition_of,
+    new_condition,
+    status_of,
+    timestamp,
+    true_condition,
+    with_entry,
+)
 from dispatcher.kube.resources import Json
 
 FIELD_MANAGER = "kueue-admission"
@@ -52,6 +59,10 @@ def has(workload: Json, condition: str) -> bool:
 
 def is_active(workload: Json) -> bool:
     return bool(workload["spec"].get("active", True))
+
+
+def is_on_hold(workload: Json) -> bool:
+    return (condition_of(workload, "QuotaReserved") or {}).get("reason") == "OnHold"
 
 
 def checks_of(workload: Json, state: str | None = None) -> list[Json]:
@@ -126,6 +137,14 @@ def evicted(workload: Json, reason: str, message: str, cause: str = "") -> Json:
 def preempted(workload: Json, message: str) -> Json:
     workload = with_condition(workload, "Preempted", True, "InClusterQueue", message)
     return evicted(workload, "Preempted", message)
+
+
+def released(workload: Json, eviction: Json, *, requeues: bool = True) -> Json:
+    """A preempted Workload is in line again at once. Others wait for their own controller."""
+    reason, message = eviction["reason"], eviction["message"]
+    in_line = requeues and reason == "Preempted"
+    workload = with_condition(workload, "Requeued", in_line, reason, message)
+    return without_quota(workload, "Pending", message)
 
 
 def finished(workload: Json, reason: str, message: str) -> Json:

@@ -6,10 +6,10 @@ from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import NAMESPACES, Json, Key, Resource
+from dispatcher.kube.resources import NAMESPACES, PODS, Json, Key, Resource
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin import status
-from dispatcher.sandbox.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
+from dispatcher.sandbox.kueue_standin import names, status
+from dispatcher.sandbox.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES, resource_of
 
 QUEUE_SETTINGS = (
     api.CLUSTER_QUEUES,
@@ -19,6 +19,8 @@ QUEUE_SETTINGS = (
     NAMESPACES,
 )
 """The resources that decide whether a queue admits."""
+
+_FINALIZERS = {api.WORKLOADS: api.IN_USE_FINALIZER, PODS: names.MANAGED}
 
 
 class Store:
@@ -66,18 +68,20 @@ class Store:
         )
         self.workloads.record(applied)
 
-    async def remove_finalizer(self, workload: Json) -> None:
-        finalizers = workload["metadata"].get("finalizers", ())
-        if api.IN_USE_FINALIZER in finalizers:
-            others = [each for each in finalizers if each != api.IN_USE_FINALIZER]
-            patch = {"metadata": {"finalizers": others, "resourceVersion": version_of(workload)}}
-            self.workloads.record(await self._client.patch(api.WORKLOADS, Key.of(workload), patch))
+    async def remove_finalizer(self, obj: Json) -> None:
+        """Removes Kueue's own from a Workload or a Pod."""
+        resource, finalizers = resource_of(obj), obj["metadata"].get("finalizers", ())
+        if _FINALIZERS[resource] in finalizers:
+            others = [each for each in finalizers if each != _FINALIZERS[resource]]
+            patch = {"metadata": {"finalizers": others, "resourceVersion": version_of(obj)}}
+            self[resource].record(await self._client.patch(resource, Key.of(obj), patch))
 
-    async def delete(self, workload: Json) -> None:
-        if kept := await self._client.delete(api.WORKLOADS, workload):
-            self.workloads.record(kept)
+    async def delete(self, obj: Json) -> None:
+        resource = resource_of(obj)
+        if kept := await self._client.delete(resource, obj):
+            self[resource].record(kept)
         else:
-            self.workloads.record_deletion(workload)
+            self[resource].record_deletion(obj)
 
 
 def local_queue_of(workload: Json) -> Key:

@@ -1,20 +1,20 @@
-"""Suspends queued jobs as they are created, and guards Workloads. It needs no cluster's state."""
+"""Holds back queued jobs as they are created, and guards Workloads. It needs no cluster's state."""
 
 import ssl
 from base64 import b64encode
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from copy import deepcopy
 from functools import partial
 
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.sandbox.host import LOOPBACK
-from dispatcher.sandbox.kueue_standin.kind import JobKind
+from dispatcher.sandbox.kueue_standin.mutations import MUTATIONS, Mutation
 from dispatcher.sandbox.kueue_standin.refusals import refusals
 from dispatcher.sandbox.webhooks import path_of
 
@@ -22,11 +22,11 @@ _MAX_REVIEW_BYTES = 8 << 20
 
 
 @asynccontextmanager
-async def serving(kinds: Iterable[JobKind], port: int, tls: ssl.SSLContext) -> AsyncIterator[None]:
+async def serving(port: int, tls: ssl.SSLContext) -> AsyncIterator[None]:
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
     app.router.add_post(path_of("validate", api.WORKLOADS), _reviewing(_validate))
-    for kind in kinds:
-        app.router.add_post(path_of("mutate", kind.resource), _reviewing(partial(_suspend, kind)))
+    for resource, mutation in MUTATIONS.items():
+        app.router.add_post(path_of("mutate", resource), _reviewing(partial(_mutate, mutation)))
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
@@ -52,10 +52,13 @@ def _validate(request: Json) -> Json:
     return {"allowed": True}
 
 
-def _suspend(kind: JobKind, request: Json) -> Json:
-    job = request["object"]
-    if api.QUEUE_NAME not in labels_of(job):
+def _mutate(mutation: Mutation, request: Json) -> Json:
+    old = request["object"]
+    new = deepcopy(old)
+    mutation(new)
+    if new == old:
         return {"allowed": True}
-    patch = [{"op": "replace", "path": "/spec", "value": kind.with_suspension(job, True)["spec"]}]
+    changed = [part for part in new if new[part] != old[part]]
+    patch = [{"op": "replace", "path": f"/{part}", "value": new[part]} for part in changed]
     encoded = b64encode(orjson.dumps(patch)).decode()
     return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}

@@ -93,6 +93,8 @@ class WorkloadController:
         requeued = condition_of(workload, "Requeued")
         if not requeued or requeued["status"] == "True":
             return workload
+        if requeued["reason"] == "Preempted":  # a lone Pod, which Kueue never queues again
+            return workload
         if (seconds := _seconds_until_requeue(workload)) > 0:
             self._queue.add_after(Key.of(workload), seconds)
             return workload

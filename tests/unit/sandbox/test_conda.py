@@ -49,5 +49,5 @@ async def test_another_version_gets_another_prefix(downloads):
 
 async def test_a_missing_rattler_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(SandboxError, match=r"multicluster-dispatcher\[sandbox\]"):
+    with pytest.raises(SandboxError, match=r"pip install '\.\[sandbox\]'"):
         await conda.install("tool", ["tool==1"])

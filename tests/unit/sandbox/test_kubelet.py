@@ -18,6 +18,10 @@ def test_annotations_say_how_a_pod_ends(annotations, script):
     assert script_of({"metadata": {"annotations": annotations}}) == script
 
 
+def test_a_pod_that_always_restarts_does_not_end_by_itself():
+    assert script_of({"metadata": {}, "spec": {"restartPolicy": "Always"}}) == (math.inf, 0)
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [(RUN_SECONDS, "nan"), (RUN_SECONDS, "-1"), (RUN_SECONDS, "2s"), (EXIT_CODE, "256")],

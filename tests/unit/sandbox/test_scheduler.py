@@ -2,7 +2,7 @@ import pytest
 
 from dispatcher.kube.meta import condition_of
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.kueue_standin import status
+from dispatcher.sandbox.kueue_standin import slices, status
 from dispatcher.sandbox.kueue_standin.quota import requests_of
 from dispatcher.sandbox.kueue_standin.scheduler import schedule
 from tests.support.manifests import workload_for
@@ -71,6 +71,23 @@ def test_preemption_waits_for_a_victim_that_is_leaving():
 def test_nothing_is_preempted_in_vain():
     holders = [holder("equal", "3", 9), holder("low", "1")]
     assert schedule(queue(), [pending("high", "2", 9)], holders).preempted == []
+
+
+def test_a_replacement_slice_takes_its_predecessors_quota_and_cluster():
+    old = slices.as_slice(status.with_fields(holder("old", "3"), clusterName="a"), None)
+
+    new = schedule(queue(), [slices.as_slice(pending("new", "4"), old)], [old]).reserved
+
+    assert new["status"]["clusterName"] == "a"
+    [replaced] = slices.replaced_among([old, new])
+    assert names(replaced) == ["old"]
+    assert condition_of(replaced, "Finished")["reason"] == "WorkloadSliceReplaced"
+
+
+def test_a_slice_that_shrinks_frees_quota():
+    held = holder("held", "3")
+    assert schedule(queue(), [pending("next", "2")], [held]).reserved is None
+    assert schedule(queue(), [pending("next", "2")], [slices.resized(held, {"main": 0})]).reserved
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ def temporary(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
     monkeypatch.delenv("KUEUE_BIN", raising=False)
     monkeypatch.delenv("KUEUE_CRDS", raising=False)
+    monkeypatch.delenv("JOB_CRDS", raising=False)
     yield
     assert list(folder.iterdir()) == []
 
@@ -45,7 +46,7 @@ async def test_a_program_that_cannot_run_is_named(tmp_path):
 
 async def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "trustme", None)
-    assert "multicluster-dispatcher[sandbox]" in await failure_to_start()
+    assert "pip install '.[sandbox]'" in await failure_to_start()
 
 
 @pytest.mark.parametrize("workers", [["manager"], ["a", "a"], ["../a"], [""]])
@@ -53,7 +54,7 @@ async def test_workers_need_plain_names_of_their_own(workers):
     assert "cannot call a worker" in await failure_to_start(workers)
 
 
-@pytest.mark.parametrize("variable", ["KUBEBUILDER_ASSETS", "KUEUE_CRDS", "KUEUE_BIN"])
+@pytest.mark.parametrize("variable", ["KUBEBUILDER_ASSETS", "KUEUE_CRDS", "KUEUE_BIN", "JOB_CRDS"])
 async def test_a_path_that_does_not_exist_names_its_variable(variable, tmp_path, monkeypatch):
     monkeypatch.setenv(variable, str(tmp_path / "absent"))
     assert (await failure_to_start()).startswith(f"{variable} names")
@@ -76,6 +77,11 @@ async def test_a_folder_without_kueues_crds_is_refused(content, complaint, tmp_p
     (tmp_path / "some.yaml").write_text(content)
     monkeypatch.setenv("KUEUE_CRDS", str(tmp_path))
     assert complaint in await failure_to_start()
+
+
+async def test_a_folder_without_job_crds_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("JOB_CRDS", str(tmp_path))
+    assert "has no CRDs" in await failure_to_start()
 
 
 def test_kueues_metrics_certificate_is_written_only_if_absent(tmp_path):

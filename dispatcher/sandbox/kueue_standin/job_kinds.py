@@ -1,0 +1,165 @@
+"""The kinds that Kueue runs by clearing `suspend`: their Pods, activity and outcome."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from dispatcher.kube.meta import status_of, true_condition
+from dispatcher.kube.resources import JOBS, Json
+from dispatcher.sandbox import resources
+from dispatcher.sandbox.kueue_standin.kind import JobKind, Outcome, Role
+
+_KUBEFLOW_REPLICA_SPECS = {
+    resources.TF_JOBS: "tfReplicaSpecs",
+    resources.PYTORCH_JOBS: "pytorchReplicaSpecs",
+    resources.XGBOOST_JOBS: "xgbReplicaSpecs",
+    resources.PADDLE_JOBS: "paddleReplicaSpecs",
+    resources.JAX_JOBS: "jaxReplicaSpecs",
+    resources.MPI_JOBS: "mpiReplicaSpecs",
+}
+_KUBEFLOW_ROLES = ("Launcher", "Chief", "Master", "PS", "Worker", "Evaluator")
+_RAY_SUBMITTER_REQUESTS = {"cpu": "500m", "memory": "200Mi"}
+
+
+def _job_roles(job: Json) -> Iterator[Role]:
+    spec = job["spec"]
+    parallelism = spec.get("parallelism", 1)
+    yield Role("main", min(parallelism, spec.get("completions", parallelism)), spec["template"])
+
+
+def _job_set_roles(job: Json) -> Iterator[Role]:
+    for each in job["spec"]["replicatedJobs"]:
+        [role] = _job_roles(each["template"])
+        yield Role(each["name"], each.get("replicas", 1) * role.pods, role.template)
+
+
+def _kubeflow_roles(field: str, job: Json) -> Iterator[Role]:
+    for name in _KUBEFLOW_ROLES:
+        if replicas := job["spec"][field].get(name):
+            yield Role(name, replicas.get("replicas", 1), replicas["template"])
+
+
+def _train_job_roles(job: Json) -> Iterator[Role]:
+    """Kueue would take these from the job's runtime, which the sandbox lacks."""
+    trainer = job["spec"].get("trainer", {})
+    template = _template("node", trainer.get("image", "runtime"), trainer.get("resourcesPerNode"))
+    yield Role("node", trainer.get("numNodes", 1), template)
+
+
+def _app_wrapper_roles(job: Json) -> Iterator[Role]:
+    kinds = {(kind.resource.api_version, kind.resource.kind): kind for kind in JOB_KINDS}
+    wrapped = [component["template"] for component in job["spec"]["components"]]
+    roles = [
+        role
+        for each in wrapped
+        if (kind := kinds.get((each["apiVersion"], each["kind"])))
+        for role in kind.roles(each)
+    ]
+    for number, role in enumerate(roles):
+        yield role._replace(name=f"{job['metadata']['name']}-{number}")
+
+
+def _ray_roles(cluster: Json) -> Iterator[Role]:
+    yield Role("head", 1, cluster["headGroupSpec"]["template"])
+    for group in cluster.get("workerGroupSpecs", ()):
+        pods = group.get("replicas", 1) * max(group.get("numOfHosts", 1), 1)
+        yield Role(group["groupName"], pods, group["template"])
+
+
+def _ray_job_roles(job: Json) -> Iterator[Role]:
+    spec = job["spec"]
+    head, *workers = _ray_roles(spec["rayClusterSpec"])
+    yield from (head, *workers)
+    if spec.get("submissionMode") == "K8sJobMode":
+        image = head.template["spec"]["containers"][0]["image"]
+        default = _template("ray-job-submitter", image, {"requests": _RAY_SUBMITTER_REQUESTS})
+        yield Role("submitter", 1, spec.get("submitterPodTemplate", default))
+
+
+def _template(name: str, image: str, needs: Json | None) -> Json:
+    return {"spec": {"containers": [{"name": name, "image": image, "resources": needs or {}}]}}
+
+
+def _has_active(field: str, job: Json) -> bool:
+    entries = status_of(job).get(field) or ()
+    listed = entries.values() if isinstance(entries, dict) else entries
+    return any(each.get("active") for each in listed)
+
+
+def _by_condition(success: str, job: Json) -> Outcome | None:
+    for kind, reason in ((success, "Succeeded"), ("Failed", "Failed")):
+        if condition := true_condition(job, kind):
+            return Outcome(reason, condition.get("message", ""))
+    return None
+
+
+def _app_wrapper_outcome(job: Json) -> Outcome | None:
+    phase = status_of(job).get("phase")
+    if phase == "Succeeded" or (phase == "Failed" and not true_condition(job, "ResourcesDeployed")):
+        return Outcome(phase, f"The AppWrapper's phase is {phase}")
+    return None
+
+
+def _ray_job_outcome(job: Json) -> Outcome | None:
+    status = status_of(job)
+    if status.get("jobDeploymentStatus") not in ("Complete", "Failed"):
+        return None
+    reason = "Succeeded" if status.get("jobStatus") == "SUCCEEDED" else "Failed"
+    return Outcome(reason, status.get("message", ""))
+
+
+JOB_KINDS: tuple[JobKind, ...] = (
+    JobKind(
+        JOBS,
+        _job_roles,
+        is_active=lambda job: bool(status_of(job).get("active")),
+        outcome=partial(_by_condition, "Complete"),
+        cleared_once_stopped="startTime",  # until then, Kubernetes lets no template change
+    ),
+    JobKind(
+        resources.JOB_SETS,
+        _job_set_roles,
+        is_active=partial(_has_active, "replicatedJobsStatus"),
+        outcome=partial(_by_condition, "Completed"),
+    ),
+    *(
+        JobKind(
+            resource,
+            partial(_kubeflow_roles, field),
+            is_active=partial(_has_active, "replicaStatuses"),
+            outcome=partial(_by_condition, "Succeeded"),
+            suspend_under="runPolicy",
+        )
+        for resource, field in _KUBEFLOW_REPLICA_SPECS.items()
+    ),
+    JobKind(
+        resources.TRAIN_JOBS,
+        _train_job_roles,
+        is_active=partial(_has_active, "jobsStatus"),
+        outcome=partial(_by_condition, "Complete"),
+    ),
+    JobKind(
+        resources.APP_WRAPPERS,
+        _app_wrapper_roles,
+        is_active=lambda job: bool(true_condition(job, "QuotaReserved")),
+        outcome=_app_wrapper_outcome,
+    ),
+    JobKind(
+        resources.RAY_JOBS,
+        _ray_job_roles,
+        is_active=lambda job: (
+            status_of(job).get("jobDeploymentStatus", "") not in ("", "Suspended")
+        ),
+        outcome=_ray_job_outcome,
+    ),
+    JobKind(
+        resources.RAY_CLUSTERS,
+        lambda job: _ray_roles(job["spec"]),
+        is_active=lambda job: status_of(job).get("state") == "ready",
+    ),
+    JobKind(
+        resources.RAY_SERVICES,
+        lambda job: _ray_roles(job["spec"]["rayClusterConfig"]),
+        is_active=lambda job: bool(true_condition(job, "Ready")),
+        suspend_under="rayClusterConfig",
+    ),
+)

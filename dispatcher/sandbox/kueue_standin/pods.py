@@ -1,0 +1,130 @@
+"""What Kueue makes of a Pod, and of the members of a pod group."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+import orjson
+
+from dispatcher.kube.meta import annotations_of, is_terminating, labels_of, status_of
+from dispatcher.kube.resources import Json
+from dispatcher.sandbox.kueue_standin import gates, names
+from dispatcher.sandbox.kueue_standin.kind import Outcome, Role
+from dispatcher.sandbox.kueue_standin.quota import counts_of
+
+_SHAPING_FIELDS = ("nodeSelector", "affinity", "tolerations", "priority", "runtimeClassName")
+
+
+def group_of(pod: Json) -> str | None:
+    return (labels_of(pod) | annotations_of(pod)).get(names.GROUP_NAME)
+
+
+def group_size_of(pod: Json) -> int:
+    return int(annotations_of(pod)[names.GROUP_SIZE])
+
+
+def role_of(pod: Json) -> str:
+    """Pods that would be scheduled alike share one."""
+    if role := annotations_of(pod).get(names.ROLE):
+        return role
+    spec = pod["spec"]
+    containers = [*spec.get("initContainers", ()), *spec["containers"]]
+    needs = [(each.get("resources", {}).get("requests"), each.get("ports")) for each in containers]
+    shape = orjson.dumps([needs, *map(spec.get, _SHAPING_FIELDS)], option=orjson.OPT_SORT_KEYS)
+    return hashlib.sha256(shape).hexdigest()[:8]
+
+
+def has_ended(pod: Json) -> bool:
+    return _phase_of(pod) in ("Succeeded", "Failed")
+
+
+def is_waiting(pod: Json) -> bool:
+    return gates.has(pod, names.ADMISSION_GATE)
+
+
+def is_started(pod: Json) -> bool:
+    """Whether Kueue has let it go, whatever other gates it has."""
+    return not is_waiting(pod) and not has_ended(pod)
+
+
+def is_running(pod: Json) -> bool:
+    """One that is on no node has no grace period, and here none is."""
+    return _phase_of(pod) == "Running" and not is_terminating(pod)
+
+
+def needs_replacement(pod: Json) -> bool:
+    return is_terminating(pod) or _phase_of(pod) == "Failed"
+
+
+def as_pod_set(pod: Json, name: str = "main", count: int = 1) -> Json:
+    return Role(name, count, {"spec": pod["spec"]}).as_pod_set()
+
+
+def pod_sets_of_group(members: Sequence[Json]) -> list[Json] | None:
+    """None while members are missing."""
+    if not (usable := [pod for pod in members if not needs_replacement(pod)]):
+        return None
+    first, size = usable[0], group_size_of(usable[0])
+    if annotations_of(first).get(names.FAST_ADMISSION) == "true":
+        return [as_pod_set(first, role_of(first), size)]
+    if len(usable) < size:
+        return None
+    counts = Counter(map(role_of, sorted(usable, key=_seniority)[:size]))
+    examples = {role_of(pod): pod for pod in usable}
+    return [as_pod_set(examples[role], role, counts[role]) for role in sorted(counts)]
+
+
+def fit_in(members: Sequence[Json], workload: Json) -> bool:
+    needed = Counter(role_of(pod) for pod in members if not needs_replacement(pod))
+    return needed <= Counter(counts_of(workload["spec"]["podSets"]))
+
+
+def surplus_of(members: Sequence[Json], workload: Json) -> list[Json]:
+    """Those for which their role has no place: the replaced ones first, then the latest."""
+    ranked = sorted(members, key=_seniority)
+    return [
+        pod
+        for role, count in counts_of(workload["spec"]["podSets"]).items()
+        for pod in [each for each in ranked if role_of(each) == role][count:]
+    ]
+
+
+def outcome_of(members: Sequence[Json]) -> Outcome | None:
+    """A group never fails: it waits for replacements, unless a member says not to."""
+    first = members[0]
+    if not group_of(first):
+        message = status_of(first).get("message", "")
+        return Outcome(_phase_of(first), message) if has_ended(first) else None
+    if annotations_of(first).get(names.GROUP_SERVES) == "true":
+        return None
+    succeeded, size = sum(_phase_of(pod) == "Succeeded" for pod in members), group_size_of(first)
+    final = any(annotations_of(pod).get(names.RETRIABLE) == "false" for pod in members)
+    if succeeded == size or (final and all(map(has_ended, members))):
+        return Outcome("Succeeded", f"{succeeded} of {size} Pods succeeded")
+    return None
+
+
+def as_admitted(pod: Json, pod_sets: Sequence[Json]) -> Json:
+    """Without Kueue's gates, and with what admission has added to its pod set."""
+    [template] = (
+        each["template"] for each in pod_sets if not group_of(pod) or each["name"] == role_of(pod)
+    )
+    pod = gates.without(pod, names.ADMISSION_GATE, names.TOPOLOGY_GATE)
+    selector = template["spec"].get("nodeSelector", {}) | pod["spec"].get("nodeSelector", {})
+    labels = labels_of(pod) | {names.POD_SET: labels_of(template)[names.POD_SET]}
+    return {
+        **pod,
+        "metadata": {**pod["metadata"], "labels": labels},
+        "spec": {**pod["spec"], "nodeSelector": selector},
+    }
+
+
+def _phase_of(pod: Json) -> str:
+    phase: str = status_of(pod).get("phase", "")
+    return phase
+
+
+def _seniority(pod: Json) -> tuple[bool, bool, bool, str]:
+    metadata = pod["metadata"]
+    let_go = names.MANAGED not in metadata.get("finalizers", ())
+    return needs_replacement(pod), let_go, is_waiting(pod), metadata["creationTimestamp"]

@@ -1,0 +1,73 @@
+"""The Workloads of an elastic job. It shrinks in place, and grows by a slice that replaces one."""
+
+from collections.abc import Iterable, Sequence
+
+from dispatcher.kube.meta import annotations_of, status_of
+from dispatcher.kube.resources import Json, Key
+from dispatcher.sandbox.kueue_standin import names, pairing, status
+from dispatcher.sandbox.kueue_standin.quota import counts_of
+
+
+def is_elastic(job: Json) -> bool:
+    return annotations_of(job).get(names.ELASTIC) == "true"
+
+
+def is_replacement(workload: Json) -> bool:
+    return names.REPLACEMENT_FOR in annotations_of(workload)
+
+
+def predecessor_of(workload: Json, among: Iterable[Json]) -> Json | None:
+    if not (key := annotations_of(workload).get(names.REPLACEMENT_FOR)):
+        return None
+    return next((each for each in among if str(Key.of(each)) == key), None)
+
+
+def as_slice(workload: Json, predecessor: Json | None) -> Json:
+    annotations = {names.ELASTIC: "true", names.FIRST_SLICE: workload["metadata"]["name"]}
+    if predecessor:
+        annotations[names.FIRST_SLICE] = annotations_of(predecessor)[names.FIRST_SLICE]
+        annotations[names.REPLACEMENT_FOR] = str(Key.of(predecessor))
+    return pairing.with_metadata(workload, annotations=annotations)
+
+
+def placed_like(predecessor: Json | None, workload: Json) -> Json:
+    if not predecessor:
+        return workload
+    return status.with_fields(workload, clusterName=status_of(predecessor).get("clusterName"))
+
+
+def newest(slices: Sequence[Json]) -> Json:
+    """The one that no other replaces. An evicted one counts only if all are."""
+    candidates = [each for each in slices if not status.has(each, "Evicted")] or slices
+    older = [predecessor_of(each, candidates) for each in candidates]
+    return next(each for each in candidates if each not in older)
+
+
+def replaced_among(holders: Sequence[Json]) -> list[Json]:
+    """Those whose replacement holds quota too, as they should be written."""
+    return [_replaced(old) for each in holders if (old := predecessor_of(each, holders))]
+
+
+def outdated_among(slices: Sequence[Json]) -> list[Json]:
+    """All but the newest and the one that runs meanwhile, as they should be written."""
+    current = newest(slices)
+    previous = predecessor_of(current, slices)
+    strays = [each for each in slices if each not in (current, previous)]
+    outdated = [status.finished(each, "OutOfSync", "Its job has moved on") for each in strays]
+    if previous and (status.has(previous, "Evicted") or not status.has(previous, "QuotaReserved")):
+        outdated.append(_replaced(previous))
+    return outdated
+
+
+def resized(workload: Json, counts: dict[str, int]) -> Json | None:
+    """None if it would need more quota than it holds."""
+    pod_sets = workload["spec"]["podSets"]
+    grows = any(counts[name] > count for name, count in counts_of(pod_sets).items())
+    if grows and status.has(workload, "QuotaReserved"):
+        return None
+    pod_sets = [{**each, "count": counts[each["name"]]} for each in pod_sets]
+    return {**workload, "spec": {**workload["spec"], "podSets": pod_sets}}
+
+
+def _replaced(workload: Json) -> Json:
+    return status.finished(workload, "WorkloadSliceReplaced", "A newer slice takes its place")

@@ -1,0 +1,230 @@
+"""Every kind of job that Kueue knows: a sample of it, and what its operator would report."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dispatcher.kube.meta import uid_of
+from dispatcher.kube.resources import JOBS, PODS, Resource
+from dispatcher.kueue import api
+from dispatcher.sandbox import resources
+from dispatcher.sandbox.kueue_standin import names
+from dispatcher.sandbox.kueue_standin.pairing import with_metadata
+from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
+from dispatcher.sandbox.resources import new
+
+SHARED = Path(__file__).parents[3] / "shared"
+REQUESTS = {"cpu": "100m", "memory": "100Mi"}
+_MOMENT = "2025-01-01T00:00:00Z"
+_LWS = "leaderworkerset.sigs.k8s.io"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`source` is a file among Kueue's samples, or an object of our own.
+
+    `statuses` are by state: running, suspended, succeeded and failed, as far as the kind has
+    them. A kind that Kubernetes itself runs has none.
+    """
+
+    resource: Resource
+    source: str | dict
+    statuses: Mapping[str, dict] = field(default_factory=dict)
+
+    @property
+    def is_custom(self):
+        """Whether it needs the fixture `job_kinds`."""
+        return self.resource in resources.CUSTOM_JOB_KINDS
+
+    def sample(self, site):
+        """Its objects, for the site's queue. Containers ask for `REQUESTS`, and never end."""
+        objects = [deepcopy(self.source)] if isinstance(self.source, dict) else _read(self.source)
+        for obj in objects:
+            metadata = obj["metadata"]
+            metadata.setdefault("name", metadata.pop("generateName", "").rstrip("-"))
+            metadata["namespace"] = site.namespace
+            metadata.setdefault("labels", {})[api.QUEUE_NAME] = site.queue
+            for template in _templates_in(obj):
+                template |= with_metadata(template, annotations={RUN_SECONDS: FOREVER})
+                for container in template["spec"]["containers"]:
+                    container["resources"] = {"requests": dict(REQUESTS)}
+        return objects
+
+
+def elastic(job):
+    return with_metadata(job, annotations={names.ELASTIC: "true"})
+
+
+def pods_of_leader_worker_set(parent):
+    """The Pods that its operator would bring about, given the object as the server has it."""
+    name, namespace = parent["metadata"]["name"], parent["metadata"]["namespace"]
+    group = parent["spec"]["leaderWorkerTemplate"]
+    owner = {field: parent[field] for field in ("apiVersion", "kind")}
+
+    def pod(index, rank):
+        leader = f"{name}-{index}"
+        template = group.get(
+            "workerTemplate" if rank else "leaderTemplate", group["workerTemplate"]
+        )
+        made = new(PODS, f"{leader}-{rank}" if rank else leader, namespace, spec=template["spec"])
+        made["metadata"] |= template.get("metadata", {})
+        made["metadata"]["ownerReferences"] = [{**owner, "name": name, "uid": uid_of(parent)}]
+        labels = {"name": name, "group-index": index, "worker-index": rank}
+        return with_metadata(
+            made,
+            labels={f"{_LWS}/{key}": str(value) for key, value in labels.items()},
+            annotations={f"{_LWS}/leader-name": leader} if rank else {},
+        )
+
+    replicas = range(parent["spec"]["replicas"])
+    return [pod(index, rank) for index in replicas for rank in range(group["size"])]
+
+
+def _read(name):
+    path = SHARED / "sample-jobs" / name
+    if not path.is_file():
+        pytest.skip(f"needs upstream's {path}")
+    return [*filter(None, yaml.safe_load_all(path.read_text()))]
+
+
+def _templates_in(value):
+    if isinstance(value, list):
+        return [template for each in value for template in _templates_in(each)]
+    if not isinstance(value, dict):
+        return []
+    return [value] if "containers" in value.get("spec", ()) else _templates_in([*value.values()])
+
+
+def _conditions(**holds):
+    common = {"message": "As a test reports", "lastTransitionTime": _MOMENT}
+    return [
+        {"type": kind, "status": str(value), "reason": kind, **common}
+        for kind, value in holds.items()
+    ]
+
+
+def _of_child_jobs(list_field, name, success):
+    def status(counted, **conditions):
+        zeros = dict.fromkeys(("active", "ready", "succeeded", "failed", "suspended"), 0)
+        entry = {"name": name, **zeros, counted: 1}
+        return {list_field: [entry], "conditions": _conditions(**conditions)}
+
+    return {
+        "running": status("active", Suspended=False),
+        "suspended": status("suspended", Suspended=True),
+        "succeeded": status("succeeded", **{success: True}),
+        "failed": status("failed", Failed=True),
+    }
+
+
+def _of_kubeflow():
+    def status(counts, **conditions):
+        return {
+            "startTime": _MOMENT,
+            "replicaStatuses": {"Worker": counts},
+            "conditions": _conditions(Created=True, **conditions),
+        }
+
+    ended = {"completionTime": _MOMENT}
+    return {
+        "running": status({"active": 1}, Running=True),
+        "suspended": status({}, Running=False, Suspended=True),
+        "succeeded": status({"succeeded": 1}, Running=False, Succeeded=True) | ended,
+        "failed": status({"failed": 1}, Running=False, Failed=True) | ended,
+    }
+
+
+def _of_app_wrapper(phase, *, deployed=False):
+    conditions = _conditions(QuotaReserved=deployed, ResourcesDeployed=deployed)
+    return {"phase": phase, "conditions": conditions}
+
+
+def _of_ray_job(deployment, job, **counts):
+    return {
+        "jobDeploymentStatus": deployment,
+        "jobStatus": job,
+        "succeeded": 0,
+        "failed": 0,
+    } | counts
+
+
+_TRAIN_JOB = new(
+    resources.TRAIN_JOBS,
+    "fine-tune",
+    spec={
+        "runtimeRef": {"name": "torch-distributed"},
+        "trainer": {
+            "image": "registry.k8s.io/pause:3.10",
+            "numNodes": 2,
+            "resourcesPerNode": {"requests": REQUESTS},
+        },
+    },
+)
+
+KINDS = {
+    "job": Kind(JOBS, "sample-job.yaml"),
+    "elastic-job": Kind(JOBS, "sample-scalable-job.yaml"),
+    "pod": Kind(PODS, "kueue-pod.yaml"),
+    "pod-group": Kind(PODS, "kueue-pod-group.yaml"),
+    "deployment": Kind(resources.DEPLOYMENTS, "sample-deployment.yaml"),
+    "statefulset": Kind(resources.STATEFUL_SETS, "sample-statefulset.yaml"),
+    "leaderworkerset": Kind(
+        resources.LEADER_WORKER_SETS,
+        "sample-leaderworkerset.yaml",
+        {"running": {"replicas": 2, "readyReplicas": 2, "conditions": _conditions(Available=True)}},
+    ),
+    "jobset": Kind(
+        resources.JOB_SETS,
+        "sample-jobset.yaml",
+        _of_child_jobs("replicatedJobsStatus", "workers", "Completed"),
+    ),
+    "tfjob": Kind(resources.TF_JOBS, "sample-tfjob.yaml", _of_kubeflow()),
+    "pytorchjob": Kind(resources.PYTORCH_JOBS, "sample-pytorchjob.yaml", _of_kubeflow()),
+    "xgboostjob": Kind(resources.XGBOOST_JOBS, "sample-xgboostjob.yaml", _of_kubeflow()),
+    "paddlejob": Kind(resources.PADDLE_JOBS, "sample-paddlejob.yaml", _of_kubeflow()),
+    "jaxjob": Kind(resources.JAX_JOBS, "sample-jaxjob.yaml", _of_kubeflow()),
+    "mpijob": Kind(resources.MPI_JOBS, "sample-mpijob.yaml", _of_kubeflow()),
+    "trainjob": Kind(
+        resources.TRAIN_JOBS, _TRAIN_JOB, _of_child_jobs("jobsStatus", "node", "Complete")
+    ),
+    "appwrapper": Kind(
+        resources.APP_WRAPPERS,
+        "appwrapper-pytorch-sample.yaml",
+        {
+            "running": _of_app_wrapper("Running", deployed=True),
+            "suspended": _of_app_wrapper("Suspended"),
+            "succeeded": _of_app_wrapper("Succeeded"),
+            "failed": _of_app_wrapper("Failed"),
+        },
+    ),
+    "rayjob": Kind(
+        resources.RAY_JOBS,
+        "ray-job-sample.yaml",
+        {
+            "running": _of_ray_job("Running", "RUNNING"),
+            "suspended": _of_ray_job("Suspended", "STOPPED"),
+            "succeeded": _of_ray_job("Complete", "SUCCEEDED", succeeded=1),
+            "failed": _of_ray_job("Failed", "FAILED", failed=1),
+        },
+    ),
+    "raycluster": Kind(
+        resources.RAY_CLUSTERS,
+        "ray-cluster-sample.yaml",
+        {
+            "running": {"state": "ready", "readyWorkerReplicas": 1},
+            "suspended": {"state": "suspended"},
+        },
+    ),
+    "rayservice": Kind(
+        resources.RAY_SERVICES,
+        "ray-service-sample.yaml",
+        {
+            "running": {"serviceStatus": "Running", "conditions": _conditions(Ready=True)},
+            "suspended": {"conditions": _conditions(Ready=False)},
+        },
+    ),
+}
