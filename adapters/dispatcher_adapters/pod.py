@@ -13,6 +13,7 @@ _COMPUTED = ("priority", "preemptionPolicy", "overhead")
 # These speak of the object that they are on, or would stir the manager's autoscaler.
 _NOT_COPIED = ("qosClass", "observedGeneration", "nominatedNodeName")
 _SCHEDULED = "PodScheduled"
+_ENDS = ("Succeeded", "Failed")
 
 
 class Pod(JobAdapter):
@@ -55,14 +56,15 @@ class Pod(JobAdapter):
 
     def status_without_copy(self, job: Json) -> Json:
         status = _status(job)
-        if status.get("phase") not in ("Running", "Unknown"):
+        has_begun = status.get("phase") in ("Running", "Unknown") or "containerStatuses" in status
+        if status.get("phase") in _ENDS or not has_begun:
             return status
         kept = {field: status[field] for field in _NOT_COPIED if field in status}
         return {**kept, "phase": "Pending"}
 
     def outcome(self, job: Json) -> Outcome | None:
         status = _status(job)
-        if status.get("phase") not in ("Succeeded", "Failed") or _was_stopped(job):
+        if status.get("phase") not in _ENDS or _was_stopped(job):
             return None
         return Outcome(status["phase"] == "Succeeded", status.get("message", ""))
 

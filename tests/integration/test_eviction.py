@@ -1,5 +1,7 @@
 """Evictions on either side, and mirrors and copies that break or vanish."""
 
+from structlog.testing import capture_logs
+
 from dispatcher.kube.meta import true_condition, uid_of
 from dispatcher.kube.resources import JOBS, PODS, Key
 from dispatcher.kueue import api
@@ -81,10 +83,12 @@ async def test_a_mirror_that_is_out_of_sync_is_replaced_and_the_job_is_not_finis
         job, first = await start_running(fleet)
         mirror = await first.workload_of(job)
 
-        await first.write_status(mirror, lambda w: status.finished(w, "OutOfSync", "Rewritten"))
+        with capture_logs() as logs:
+            await first.write_status(mirror, lambda w: status.finished(w, "OutOfSync", "Rewritten"))
+            second = await running_on(fleet, job, attempt=1)
 
-        second = await running_on(fleet, job, attempt=1)
         assert second is not first
+        assert any(e["log_level"] == "warning" and "Rewritten" in e.get("why", "") for e in logs)
         assert not true_condition(await fleet.manager.workload_of(job), "Finished")
         await emptied(first)
 
@@ -127,6 +131,23 @@ async def test_a_jobs_counters_do_not_fall_after_a_redispatch(fleet):
         )
         assert again["status"]["succeeded"] == 1
         assert (await completes(fleet, site, job))["status"]["succeeded"] == 2
+
+
+async def test_an_indexed_job_that_is_partly_done_survives_two_evictions(fleet):
+    manifest = fleet.manager.job(seconds=FOREVER, pods=2)
+    manifest["spec"]["completionMode"] = "Indexed"
+    async with dispatching(fleet):
+        job = await fleet.manager.client.create(JOBS, manifest)
+        site = await running_on(fleet, job)
+        one_pod = Key.of((await site.running_pods(job))[0])
+        await site.client.patch(PODS, one_pod, {"metadata": {"annotations": {RUN_SECONDS: "0"}}})
+        await fleet.manager.wait_for(JOBS, job, lambda j: j["status"].get("completedIndexes"))
+
+        for attempt in (1, 2):
+            await fleet.manager.evict(await fleet.manager.workload_of(job))
+            site = await running_on(fleet, job, attempt)
+
+        assert (await completes(fleet, site, job))["status"]["completedIndexes"] == "0,1"
 
 
 async def test_a_job_that_finished_just_before_its_eviction_does_not_run_again(fleet):

@@ -112,7 +112,7 @@ async def test_a_bad_annotation_holds_up_its_own_job_alone_until_it_is_mended(
         await running_on(fleet, bad)
 
 
-async def test_an_odd_quantity_is_reported_on_its_own_workload(make_fleet):
+async def test_quantities_in_odd_spellings_are_placed_like_any_other(make_fleet):
     fleet = await make_fleet(Worker("worker1"))
     async with dispatching(fleet):
         odd = await fleet.submit(cpu="1e-200")  # the API server rounds it, and so must we
@@ -120,6 +120,22 @@ async def test_an_odd_quantity_is_reported_on_its_own_workload(make_fleet):
 
         await fleet.manager.wait_for(JOBS, odd, "Complete")
         assert Workload(await fleet.manager.workload_of(tiny)).is_admitted
+
+
+async def test_a_status_that_the_manager_refuses_is_reported_while_the_job_runs_on(fleet):
+    class Careless(BatchJob):
+        def status_from(self, job, copy):
+            return {"active": -1} if copy["status"].get("ready") else {}
+
+    async with dispatching(fleet, with_adapters(Careless())):
+        job = await fleet.submit(seconds=FOREVER)
+
+        await check_saying(fleet, job, "Cannot follow the running job", "status.active")
+
+    async with dispatching(fleet):
+        site = await running_on(fleet, job)
+        assert Workload(await check_saying(fleet, job, "was admitted on")).attempt == 0
+        await completes(fleet, site, job)
 
 
 class Failing(BatchJob):

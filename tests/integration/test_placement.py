@@ -129,6 +129,12 @@ async def test_a_changed_profile_is_reloaded_and_a_bad_plugin_leaves_the_old_one
             await eventually(lambda: logged("Reloaded"))
             assert (await start_running(priced))[1] is priced.workers["worker3"]
 
+            file.write_text("")
+            await eventually(lambda: any("is empty" in entry.get("error", "") for entry in logs))
+            logs.clear()
+            file.write_text(by("carbon"))
+            await eventually(lambda: logged("Reloaded"))
+
             module.write_bytes(b"not wasm")
             await eventually(lambda: logged("Cannot reload"))
             assert (await start_running(priced))[1] is priced.workers["worker3"]

@@ -1,6 +1,9 @@
 """Living with stock MultiKueue: taking over from it, beside it, and under it."""
 
+from contextlib import asynccontextmanager
+
 import pytest
+import yaml
 
 from dispatcher import with_mode
 from dispatcher.kube.meta import labels_of, status_of
@@ -10,7 +13,8 @@ from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
-from tests.support.dispatchers import dispatching
+from dispatcher.settings.configuration import API_VERSION, KIND
+from tests.support.dispatchers import Command, dispatching, kubeconfig_file, write_file
 from tests.support.fleet import Worker
 from tests.support.outcomes import (
     claim_of,
@@ -20,6 +24,8 @@ from tests.support.outcomes import (
     running_on,
     start_running,
 )
+from tests.support.waiting import eventually
+from tests.support.webhook import Serving
 
 pytestmark = pytest.mark.usefixtures("real_kueue")
 
@@ -27,13 +33,52 @@ NODES = Resource("", "v1", "Node", "nodes")
 TOPOLOGIES = Resource(api.GROUP, api.VERSION, "Topology", "topologies")
 
 
-async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(make_fleet):
+async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
+    make_fleet, tmp_path
+):
+    """The steps of docs/migrating.md. No Job sets `managedBy` itself."""
     fleet = await make_fleet(Worker("worker1", cpu="1"), Worker("worker2", cpu="1"))
-    started = {}
+    serving, started = Serving(fleet, tmp_path), {}
+    kueues = {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "namespace": fleet.secrets_namespace,
+        "integrations": {"frameworks": ["batch/job"]},
+    }
+    ours = {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "health": {"healthProbeBindAddress": "0"},
+        "webhook": {"bindAddress": serving.address, "certDir": str(serving.folder)},
+    }
+
+    @asynccontextmanager
+    async def dispatcher(*flags):
+        files = [f"--config={write_file(fleet, yaml.safe_dump(each))}" for each in (kueues, ours)]
+        kubeconfig = f"--kubeconfig={kubeconfig_file(fleet)}"
+        async with Command.start("run", *files, kubeconfig, *flags) as command:
+            await command.says("Ready")
+            yield
+            command.process.terminate()
+            assert await command.exit_status() == 0
+
+    async def submit():
+        job = await fleet.submit(seconds=FOREVER, managed_by=None)
+        assert job["spec"]["managedBy"] == api.MULTIKUEUE
+        return job
 
     async def note_start(job):
         site = await running_on(fleet, job)
         started[Key.of(job)] = site, await pod_uids(site, job)
+
+    async def next_to_start(*jobs):
+        async def newly_active():
+            live = [await fleet.manager.find(JOBS, j) for j in jobs if Key.of(j) not in started]
+            return next((job for job in live if job["status"].get("active")), None)
+
+        job = await eventually(newly_active)
+        await note_start(job)
+        return job
 
     async def finish_undisturbed(job):
         site, pods = started[Key.of(job)]
@@ -42,29 +87,41 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
         assert Workload(await fleet.manager.workload_of(job, "Finished")).attempt == 0
 
     async def submit_waiting():
-        job = await fleet.submit(seconds=FOREVER)
+        job = await submit()
         await fleet.manager.workload_of(job, lambda found: Workload(found).nominations)
         return job
 
     await fleet.restart_kueue(multikueue=True)
-    throughout, stock_to_us = [(await start_running(fleet))[0] for _ in range(2)]
+    await fleet.manager.wait_for(api.LOCAL_QUEUES, queue_of(fleet), "Active")
+    throughout, stock_to_us = await submit(), await submit()
     await note_start(throughout)
     await note_start(stock_to_us)
     us_to_stock = await submit_waiting()
 
-    await fleet.restart_kueue(multikueue=False)
-    async with dispatching(fleet):
+    async with dispatcher("--webhook-only"):
+        await serving.register()
+        await fleet.restart_kueue(multikueue=False)
+        in_the_first_gap = await submit()
+    async with dispatcher():
         await finish_undisturbed(stock_to_us)
-        await note_start(us_to_stock)
+        await finish_undisturbed(await next_to_start(us_to_stock, in_the_first_gap))
+        us_to_stock = await next_to_start(us_to_stock, in_the_first_gap)
         assert claim_of(await fleet.manager.workload_of(throughout)).stands
-        last = await submit_waiting()
+        waiting = await submit_waiting()
 
-    await fleet.restart_kueue(multikueue=True)
+    async with dispatcher("--webhook-only"):
+        in_the_second_gap = await submit()
+        await fleet.restart_kueue(multikueue=True)
+        await serving.unregister()
     await finish_undisturbed(us_to_stock)
-    await note_start(last)
-    await finish_undisturbed(last)
+    for _ in range(2):
+        await finish_undisturbed(await next_to_start(waiting, in_the_second_gap))
     await finish_undisturbed(throughout)
     await emptied(*fleet.workers.values())
+
+
+def queue_of(fleet):
+    return new(api.LOCAL_QUEUES, fleet.queue, fleet.namespace)
 
 
 async def test_in_nominate_mode_we_place_and_stock_mirrors(make_fleet):

@@ -7,8 +7,8 @@ import aiohttp
 
 from dispatcher import with_webhook
 from dispatcher.kube.resources import JOBS
-from dispatcher.kueue import api
 from dispatcher.sandbox.certificates import new_certificate
+from dispatcher.sandbox.resources import resource_of
 from tests.support.roles import documents
 from tests.support.waiting import eventually
 
@@ -40,13 +40,17 @@ class Serving:
             webhook["namespaceSelector"] = {"matchLabels": {NAME_LABEL: self.fleet.namespace}}
         await self.fleet.manager.apply(registration)
 
+    async def unregister(self):
+        [registration] = documents("webhook.yaml")
+        resource, manager = resource_of(registration), self.fleet.manager
+        await manager.client.delete(resource, await manager.find(resource, registration))
+
     async def wait_until_called(self):
         """The API server starts calling a new webhook a moment after it is registered."""
         manager = self.fleet.manager
 
         async def is_called():
-            job = await manager.submit(labels={api.QUEUE_NAME: manager.queue})
-            await manager.client.delete(JOBS, job)
+            job = await manager.client.create(JOBS, manager.job(managed_by=None), dry_run=True)
             return "managedBy" in job["spec"]
 
         await eventually(is_called)

@@ -62,3 +62,30 @@ def test_another_dispatchers_claim_is_waited_for_until_it_is_released():
     assert (names(waiting.steps), errands(waiting)) == (["SetCheck"], {})
     assert "origin theirs to release its claim on b" in waiting.steps[0].message
     assert errands(free) == {"a": ["Create Workload on a"]}
+
+
+def test_a_job_that_runs_under_another_origin_is_not_sent_out_when_its_queue_changes_checks():
+    swapped = o.with_check(COMMITTED_BY_STOCK, "Pending")
+
+    plan = decide(seen(swapped, job=s.RUNNING_JOB))
+
+    [waiting] = plan.steps
+    assert 'Another dispatcher sent the job to "a"' in waiting.message
+    assert not plan.awaits_placement
+    assert decide(running(swapped, MIRROR, COPY)) == Plan.of(SetClaim(s.CLAIM))
+
+
+def renamed(workload=s.COMMITTED, copy=s.RUNNING_COPY):
+    """Cluster "a" is gone, and "b" leads to the same worker."""
+    return seen(workload, on("a", silent_for=1), on("b", s.ADOPTED, copy), job=s.RUNNING_JOB)
+
+
+def test_a_job_on_a_renamed_cluster_runs_on_and_reports_its_result():
+    assert decide(renamed()) == Plan()
+    assert names(decide(renamed(copy=s.FINISHED_COPY)).steps) == ["SetJobStatus"]
+
+
+def test_once_evicted_its_claim_takes_the_new_name():
+    assert decide(renamed(o.evicted(s.COMMITTED))) == Plan.of(
+        SetClaim(replace(s.CLAIM, cluster="b"))
+    )

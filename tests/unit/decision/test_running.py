@@ -14,6 +14,7 @@ from dispatcher.controllers.workload.decision.plan import (
     SetClaim,
     SetJobStatus,
 )
+from dispatcher.controllers.workload.decision.reporting import report_fault
 from dispatcher.kueue.workload import CheckState
 from dispatcher_adapters import BatchJob
 from tests.unit.decision import objects as o
@@ -181,3 +182,21 @@ def test_a_job_whose_finished_copy_has_vanished_is_not_left_active():
 
 def test_a_missing_adapter_leaves_a_running_copy_alone():
     assert decide(running(has_adapter=False, job=None)) == Plan()
+
+
+def test_a_job_that_one_worker_failed_to_start_is_tried_elsewhere():
+    mirror = o.finished(s.ADOPTED, "FailedToStart", "conflicting node selector")
+
+    _, shun, retry = decide(running(s.COMMITTED, mirror)).steps
+
+    assert (shun.cluster, retry.state) == ("a", "Retry")
+    assert "conflicting node selector" in retry.message
+
+
+def test_a_fault_shows_on_a_running_jobs_check_until_it_is_over():
+    [report] = report_fault(running(), "no such field").steps
+    [retraction] = decide(running(o.with_check(s.COMMITTED, report.state, report.message))).steps
+
+    assert (report.state, retraction.state) == ("Ready", "Ready")
+    assert "no such field" in report.message
+    assert retraction.message == 'The workload was admitted on "a".'

@@ -108,3 +108,23 @@ def test_a_job_whose_fate_is_sealed_ends_when_its_copy_goes(verdict, succeeded):
     assert adapter.outcome(job(**status)) == Outcome(succeeded, f"is {verdict}")
     assert status["startTime"] == LATE
     assert ("completionTime" in status) == succeeded
+
+
+def test_finished_indexes_are_not_taken_back_before_a_new_copy_has_as_many():
+    ours = job(completedIndexes="0-2", failedIndexes="7")
+
+    def indexes_given(**theirs):
+        status = adapter.status_from(ours, job(active=1, **theirs))
+        return status.get("completedIndexes"), status.get("failedIndexes")
+
+    assert indexes_given() == indexes_given(completedIndexes="1,3-4") == ("0-2", "7")
+    assert indexes_given(completedIndexes="1,3-5") == ("1,3-5", None)
+    assert indexes_given(conditions=[condition("FailureTarget")]) == (None, None)
+
+
+def test_a_copy_is_resized_by_the_pods_that_kueue_counts():
+    def patch_for(count, **spec):
+        return adapter.resize({}, {"spec": spec}, {"main": count})
+
+    assert patch_for(2, parallelism=5) == {"spec": {"parallelism": 2}}
+    assert patch_for(2, parallelism=5, completions=2) is None

@@ -54,13 +54,18 @@ class _Unclaimed:
             return Plan.of(self._claim_on(remote))
         if holders := list(filter(self._may_run_an_earlier_copy, self.remotes)):
             return self._outlast_old_copies(holders)
-        if situation.is_pending and self.workload.cluster_name and not self.formerly_claimed:
+        if situation.is_pending and self._was_committed_by_another():
             return explain(situation, _TAKEN.format(self.workload.cluster_name))
         if inactive := show_inactive(job):
             if situation.fleet_is_settled:
                 return Plan(inactive)
             return Plan(wake_at=situation.now + _SETTLING_POLL_SECONDS)  # its copy may yet show up
         return self._hold_back() or self._dispatch()
+
+    def _was_committed_by_another(self) -> bool:
+        """Its queue's check was swapped for ours. A slice has its predecessor's clusterName."""
+        workload = self.workload
+        return bool(workload.cluster_name) and not (self.formerly_claimed or workload.replaces)
 
     def _is_worth_adopting(self, remote: Remote) -> bool:
         """An earlier copy that got to the end, or one that stock made and had yet to commit."""

@@ -1,0 +1,372 @@
+"""Every kind of job, from Kueue's own samples and against upstream's CRDs.
+
+No operator runs for the custom kinds, so the tests report a copy's status as one would.
+"""
+
+from contextlib import suppress
+
+import pytest
+import pytest_asyncio
+
+from dispatcher.kube.errors import Conflict, NotFound
+from dispatcher.kube.merge import merged
+from dispatcher.kube.meta import condition_of, status_of, uid_of
+from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kueue import api
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox import resources
+from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
+from tests.support.dispatching_kinds import admitted, all_gone, deployed, is_running, running_pods
+from tests.support.kinds import KINDS, elastic, pods_of_leader_worker_set
+from tests.support.outcomes import pod_uids
+from tests.support.waiting import eventually, held
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="session")
+async def shared_fleet(sandbox, job_kinds, tmp_path_factory):
+    async with held(deployed(sandbox, tmp_path_factory.mktemp("webhook"))) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+async def fleet(shared_fleet):
+    shared_fleet.schedulable.clear()
+    yield shared_fleet
+    manager = shared_fleet.manager
+    kinds = {kind.resource for kind in KINDS.values()} - {PODS}
+    for resource in (*kinds, api.WORKLOADS, PODS):
+        for obj in await manager.list(resource):
+            with suppress(NotFound, Conflict):
+                if await manager.client.delete(resource, obj):
+                    await manager.client.patch(
+                        resource, Key.of(obj), {"metadata": {"finalizers": []}}
+                    )
+    await all_gone(shared_fleet.workers.values())
+    assert not shared_fleet.schedulable
+
+
+class Reported:
+    """A kind whose operator writes a status, which comes back whole."""
+
+    workloads = 1
+
+    def __init__(self, fleet, kind, objects):
+        self.fleet, self.kind, self.objects = fleet, kind, objects
+        self.job = objects[0]
+
+    async def starts(self, after=None):
+        workloads, self.site = await admitted(
+            self.fleet, self.job, count=self.workloads, after=after
+        )
+        await self.shows_running()
+        return min(workloads, key=lambda each: each.replica or 0)
+
+    async def shows_running(self):
+        await self.site.workloads_of(self.job, "Admitted")
+        await self.comes_back("running")
+
+    async def comes_back(self, state):
+        status = status_of(await self.site.report(self.job, self.kind.statuses[state]))
+        await self.fleet.manager.wait_for(
+            self.kind.resource, self.job, lambda found: status_of(found) == status
+        )
+
+    async def restarts(self, workload):
+        old = await self.site.find(self.kind.resource, self.job)
+        await self.fleet.manager.evict(workload.json)
+        await self.starts(after=workload)
+        assert uid_of(await self.site.find(self.kind.resource, self.job)) != uid_of(old)
+
+    async def ends(self):
+        if "succeeded" not in self.kind.statuses:
+            await self.fleet.manager.client.delete(self.kind.resource, self.job)
+            return
+        await self.comes_back("succeeded")
+        await self.is_finished()
+
+    async def is_finished(self):
+        [workload] = await self.fleet.manager.workloads_of(self.job, "Finished")
+        assert Workload(workload).finish["reason"] == "Succeeded"
+
+
+class Batch(Reported):
+    async def shows_running(self):
+        pods = len(await self.site.wait_until_running(self.job))
+        await self.fleet.manager.wait_for(
+            JOBS, self.job, lambda j: j["status"].get("ready") == pods
+        )
+
+    async def ends(self):
+        if self.job["spec"]["completions"] > self.job["spec"]["parallelism"]:
+            await self.fleet.manager.client.delete(JOBS, self.job)
+            return
+        await self.site.finish_pods(self.job)
+        await self.is_finished()
+
+
+class BarePods(Reported):
+    async def shows_running(self):
+        for pod in self.objects:
+            await self.fleet.manager.wait_for(PODS, pod, is_running)
+
+    async def restarts(self, workload):
+        """Kueue deletes evicted Pods, so it is for their owner to submit new ones."""
+        await self.fleet.manager.evict(workload.json)
+        await all_gone([self.site])
+        again = [renamed(pod, "again") for pod in self.kind.sample(self.fleet.manager)]
+        self.objects = await self.fleet.manager.create(*again)
+        self.job = self.objects[0]
+        await self.starts(after=workload)
+
+    async def ends(self):
+        for pod in self.objects:
+            await end_pod(self.site, pod)
+        await self.is_finished()
+
+
+class Deployment(Reported):
+    """Each Pod travels alone."""
+
+    async def starts(self, after=None):
+        pods = await running_pods(self.fleet.manager, self.job["spec"]["replicas"])
+        await self.fleet.manager.wait_for(
+            self.kind.resource, self.job, lambda d: status_of(d).get("readyReplicas") == len(pods)
+        )
+        [workload], self.site = await admitted(self.fleet, pods[0])
+        self.pod = pods[0]
+        return workload
+
+    async def restarts(self, workload):
+        await self.fleet.manager.evict(workload.json)
+        for site in (self.fleet.manager, self.site):
+            await site.wait_until_gone(PODS, self.pod)
+        await self.starts()
+
+
+class StatefulSet(Reported):
+    async def shows_running(self):
+        await running_pods(self.site, self.job["spec"]["replicas"])
+
+
+class LeaderWorkerSet(Reported):
+    workloads = 2
+
+    async def shows_running(self):
+        await running_pods(self.site, 0)
+        pods = pods_of_leader_worker_set(await self.site.find(self.kind.resource, self.job))
+        await self.site.create(*pods)
+        await running_pods(self.site, len(pods))
+
+
+WAYS = {
+    "job": Batch,
+    "elastic-job": Batch,
+    "pod": BarePods,
+    "pod-group": BarePods,
+    "deployment": Deployment,
+    "statefulset": StatefulSet,
+    "leaderworkerset": LeaderWorkerSet,
+}
+
+
+async def submit(fleet, name, change=lambda obj: obj):
+    kind = KINDS[name]
+    objects = await fleet.manager.create(*map(change, kind.sample(fleet.manager)))
+    return WAYS.get(name, Reported)(fleet, kind, objects)
+
+
+def renamed(obj, suffix):
+    return merged(obj, {"metadata": {"name": f"{Key.of(obj).name}-{suffix}"}})
+
+
+async def end_pod(site, pod, exit_code=0):
+    script = {RUN_SECONDS: "0", EXIT_CODE: str(exit_code)}
+    await site.client.patch(PODS, Key.of(pod), {"metadata": {"annotations": script}})
+
+
+async def edit(fleet, run, **spec):
+    return await fleet.manager.client.patch(run.kind.resource, Key.of(run.job), {"spec": spec})
+
+
+@pytest.mark.parametrize("name", KINDS)
+async def test_it_is_dispatched_reported_on_evicted_dispatched_again_and_removed(fleet, name):
+    if name == "trainjob" and fleet.sandbox.has_real_kueue:
+        pytest.skip("a real Kueue needs the Trainer's runtimes")
+    run = await submit(fleet, name)
+
+    workload = await run.starts()
+    await run.restarts(workload)
+    await run.ends()
+
+    await all_gone(fleet.workers.values(), run.kind.resource)
+
+
+async def test_a_groups_failed_pod_is_replaced_while_the_others_run_on(fleet):
+    run = await submit(fleet, "pod-group")
+    workload = await run.starts()
+    failing, steady = run.objects
+    steady_copy = await run.site.find(PODS, steady)
+
+    await end_pod(run.site, failing, exit_code=1)
+    await fleet.manager.wait_for(PODS, failing, lambda pod: pod["status"]["phase"] == "Failed")
+    [replacement] = await fleet.manager.create(renamed(run.kind.sample(fleet.manager)[0], "again"))
+
+    await fleet.manager.wait_for(PODS, replacement, is_running)
+    assert uid_of(await run.site.find(PODS, steady)) == uid_of(steady_copy)
+    run.job, run.objects = steady, [steady, replacement]
+    await run.ends()
+    assert Workload(await fleet.manager.find(api.WORKLOADS, workload.json)).attempt == 0
+    await all_gone(fleet.workers.values())
+
+
+async def test_the_managers_autoscaler_never_sees_an_unschedulable_pod(fleet):
+    waiting = {"spec": {"schedulingGates": [{"name": "tests.example/wait"}]}}
+    run = await submit(fleet, "pod", lambda pod: merged(pod, waiting))
+    _, site = await admitted(fleet, run.job)
+
+    async def shown_after(status, reason):
+        scheduled = {"type": "PodScheduled", "status": status, "reason": reason}
+        await site.report(
+            run.job, {"phase": "Pending", "reason": reason, "conditions": [scheduled]}
+        )
+        pod = await fleet.manager.wait_for(
+            PODS, run.job, lambda p: p["status"].get("reason") == reason
+        )
+        return condition_of(pod, "PodScheduled")["reason"]
+
+    assert await shown_after("False", "Unschedulable") == "SchedulingGated"
+    assert await shown_after("True", "Scheduled") == "Scheduled"
+
+
+async def test_an_elastic_job_keeps_its_pods_as_it_shrinks_twice_and_grows_twice(fleet):
+    run = await submit(fleet, "elastic-job")
+    await run.starts()
+    site, copy = run.site, await run.site.find(JOBS, run.job)
+
+    for size in (2, 1, 3, 4):
+        before = await pod_uids(site, run.job)
+        run.job = await edit(fleet, run, parallelism=size)
+
+        await run.shows_running()
+        after = await pod_uids(site, run.job)
+        assert after <= before or before <= after
+        await site.workloads_of(run.job, lambda w, size=size: Workload(w).counts == {"main": size})
+
+    [workload], _ = await admitted(fleet, run.job)
+    assert uid_of(await site.find(JOBS, run.job)) == uid_of(copy)
+    await eventually(lambda: site.list(api.WORKLOADS), lambda mirrors: len(mirrors) == 1)
+    await run.restarts(workload)
+
+
+async def test_an_elastic_job_runs_on_at_its_size_while_its_worker_has_no_room_for_more(fleet):
+    run = await submit(fleet, "elastic-job")
+    await run.starts()
+    site, pods = run.site, await pod_uids(run.site, run.job)
+    await site.set_queue(stopPolicy="Hold")
+    try:
+        for size in (4, 5):  # the second slice is replaced before the worker has admitted it
+            grown = await edit(fleet, run, parallelism=size)
+
+            def waits(found, size=size):
+                workload = Workload(found)
+                messages = [check.message for check in workload.checks]
+                return workload.counts == {"main": size} and "Waiting to grow" in str(messages)
+
+            await fleet.manager.workloads_of(run.job, waits)
+        assert await pod_uids(site, run.job) == pods
+    finally:
+        await site.set_queue(stopPolicy="None")
+
+    run.job = grown
+    await run.starts()
+    assert pods < await pod_uids(site, run.job)
+
+
+async def test_an_elastic_ray_cluster_is_resized_in_place(fleet):
+    run = await submit(fleet, "raycluster", elastic)
+    await run.starts()
+    copy = await run.site.find(resources.RAY_CLUSTERS, run.job)
+
+    for replicas in (3, 2):
+        job = await fleet.manager.find(resources.RAY_CLUSTERS, run.job)
+        [group] = job["spec"]["workerGroupSpecs"]
+        await edit(fleet, run, workerGroupSpecs=[{**group, "replicas": replicas}])
+
+        resized = await run.site.wait_for(
+            resources.RAY_CLUSTERS,
+            copy,
+            lambda found, n=replicas: found["spec"]["workerGroupSpecs"][0]["replicas"] == n,
+        )
+        assert uid_of(resized) == uid_of(copy)
+        await admitted(fleet, run.job)
+
+
+async def test_a_ray_services_configuration_reaches_its_running_copy(fleet):
+    run = await submit(fleet, "rayservice")
+    await run.starts()
+    copy = await run.site.find(resources.RAY_SERVICES, run.job)
+
+    await edit(fleet, run, serveConfigV2="applications: []")
+
+    edited = await run.site.wait_for(
+        resources.RAY_SERVICES, copy, lambda c: c["spec"]["serveConfigV2"] == "applications: []"
+    )
+    assert uid_of(edited) == uid_of(copy)
+
+
+async def test_a_leader_worker_set_with_a_long_name_is_scaled_on_its_one_worker(fleet):
+    run = await submit(fleet, "leaderworkerset", lambda obj: renamed(obj, "x" * 25))
+    workloads, site = await admitted(fleet, run.job, count=2)
+    copy = await site.find(run.kind.resource, run.job)
+    assert len(workloads[0].key.name) > 63
+
+    for replicas in (3, 1):
+        await edit(fleet, run, replicas=replicas)
+
+        assert (await admitted(fleet, run.job, count=replicas))[1] is site
+        await eventually(lambda: site.list(api.WORKLOADS), lambda w, n=replicas: len(w) == n)
+        scaled = await site.wait_for(
+            run.kind.resource, copy, lambda found, n=replicas: found["spec"]["replicas"] == n
+        )
+        assert uid_of(scaled) == uid_of(copy)
+
+
+@pytest.mark.parametrize("name", ["leaderworkerset", "rayjob"])
+async def test_a_copy_goes_with_its_job_though_its_mirror_has_vanished(fleet, name):
+    run = await submit(fleet, name)
+    await run.starts()
+
+    run.site.link.cut()
+    for mirror in await run.site.list(api.WORKLOADS):
+        await run.site.client.delete(api.WORKLOADS, mirror)
+    await fleet.manager.client.delete(run.kind.resource, run.job)
+    await run.site.link.heal()
+
+    await all_gone(fleet.workers.values(), run.kind.resource)
+
+
+async def test_a_ray_job_whose_copy_is_deleted_gives_up_its_quota_and_runs_again(fleet):
+    run = await submit(fleet, "rayjob")
+    workload = await run.starts()
+
+    await run.site.client.delete(run.kind.resource, await run.site.find(run.kind.resource, run.job))
+
+    await run.starts(after=workload)
+
+
+async def test_a_job_set_with_no_time_to_live_after_finishing_keeps_its_copy(fleet):
+    no_time = {"spec": {"ttlSecondsAfterFinished": 0}}
+    run = await submit(fleet, "jobset", lambda obj: merged(obj, no_time))
+    await run.starts()
+
+    copy = await run.site.find(run.kind.resource, run.job)
+
+    assert "ttlSecondsAfterFinished" not in copy["spec"]
+
+
+async def test_replacing_a_stateful_sets_template_does_not_lose_the_gate(fleet):
+    run = await submit(fleet, "statefulset")
+
+    edited = await edit(fleet, run, template={"spec": {"schedulingGates": None}})
+
+    assert edited["spec"]["template"] == run.job["spec"]["template"]

@@ -1,0 +1,40 @@
+"""`retainFinished`."""
+
+from dataclasses import replace
+
+import pytest
+
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.plan import Plan
+from dispatcher.kueue.workload import Workload
+from tests.unit.decision import objects as o
+from tests.unit.decision import situations as s
+from tests.unit.decision.situations import errands, running
+
+FINISHED, MIRROR = o.finished(s.COMMITTED), o.finished(s.ADOPTED)
+REMOVAL = {"a": ["Delete Workload on a", "Delete Job on a"]}
+
+
+def decided(seconds_later, mirror=MIRROR, copy=s.FINISHED_COPY, retention=60):
+    job = {**s.RUNNING_JOB, "status": s.FINISHED_COPY["status"]}
+    policy = replace(s.POLICY, retain_finished=retention)
+    unix_time = Workload(FINISHED).finished_at + seconds_later
+    return decide(running(FINISHED, mirror, copy, job=job, policy=policy, unix_time=unix_time))
+
+
+def test_it_is_timed_from_the_workloads_end_whenever_we_started():
+    assert decided(45) == Plan(wake_at=s.NOW + 15)
+    assert errands(decided(60)) == REMOVAL
+
+
+def test_a_mirror_that_could_hold_quota_is_not_retained():
+    assert errands(decided(0, mirror=s.ADOPTED)) == {"a": ["Delete Workload on a"]}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [{"mirror": s.ADOPTED, "copy": s.RUNNING_COPY}, {"retention": 0}],
+    ids=["a copy that still runs", "by default, though our clock is behind"],
+)
+def test_nothing_is_retained(case):
+    assert errands(decided(-5, **case)) == REMOVAL

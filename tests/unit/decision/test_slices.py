@@ -1,0 +1,108 @@
+"""An elastic job: one copy, handed from each Workload to the next."""
+
+from dataclasses import replace
+
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.plan import Plan, SetClaim
+from dispatcher.kube.merge import merged
+from dispatcher.kube.resources import Key
+from dispatcher.kueue import api
+from dispatcher.kueue.mirroring import workload_of_copy
+from dispatcher.kueue.workload import Workload
+from tests.unit.decision import objects as o
+from tests.unit.decision import situations as s
+from tests.unit.decision.situations import errands, names, on
+
+
+def sliced(workload, count, name=o.WORKLOAD.name, replaces=None):
+    annotations = {api.ELASTIC_JOB: "true"}
+    if replaces:
+        annotations[api.REPLACEMENT_FOR] = str(Key.of(replaces))
+    uid = name if replaces else "workload"
+    metadata = {"name": name, "uid": uid, "creationTimestamp": o.LONG_AGO}
+    pod_sets = [{"name": "main", "count": count}]
+    workload = merged(workload, {"metadata": {**metadata, "annotations": annotations}})
+    return o.with_spec(workload, podSets=pod_sets)
+
+
+def replaced(workload):
+    return o.finished(workload, "WorkloadSliceReplaced")
+
+
+FIRST = sliced(s.COMMITTED, 2)
+SECOND = o.with_status(sliced(s.RESERVED, 5, "second", replaces=FIRST), clusterName="a")
+HEIR = o.with_claim(SECOND, s.CLAIM)
+JOB = o.with_spec(s.RUNNING_JOB, parallelism=9)
+COPY = o.with_spec(s.RUNNING_COPY, parallelism=2)
+MIRROR = o.owned_by(s.admitted_on("a", FIRST), COPY)
+
+
+def decided(workload, siblings=(), mirror=None, copy=COPY, job=JOB):
+    situation = s.seen(workload, on("a", mirror, copy), job=job)
+    key = Key.of(workload) if workload else o.WORKLOAD
+    return decide(replace(situation, key=key, siblings=[*map(Workload, siblings)]))
+
+
+def test_growth_that_has_no_quota_yet_reaches_neither_a_running_copy_nor_a_new_one():
+    assert decided(FIRST, [o.without_quota(SECOND)], MIRROR) == Plan()
+
+    starting = decided(sliced(s.NOMINATED, 2), (), s.admitted_on("a", FIRST), None, s.NEW_JOB)
+    assert starting.steps[-1].obj["spec"]["parallelism"] == 2
+
+
+def test_a_successor_waits_until_its_predecessor_is_finished():
+    assert decided(SECOND, [FIRST]) == Plan(defers_to=o.WORKLOAD)
+
+
+def test_a_replaced_slice_keeps_its_mirror_for_as_long_as_the_copy_runs_under_it():
+    moved = merged(COPY, {"metadata": {"labels": {api.PREBUILT_WORKLOAD: "second"}}})
+
+    for first in (replaced(FIRST), None):
+        assert decided(first, [HEIR], MIRROR) == Plan(defers_to=Key.of(HEIR))
+        assert errands(decided(first, [HEIR], MIRROR, moved)) == {
+            "a": ["ConfirmManager", "ConfirmWorker", "Delete Workload on a"]
+        }
+
+
+def test_the_claim_is_inherited_across_a_slice_that_never_made_one():
+    third = sliced(s.RESERVED, 6, "third", replaces=SECOND)
+
+    assert decided(third, [replaced(FIRST), replaced(SECOND)]) == Plan.of(SetClaim(s.CLAIM))
+
+
+def test_a_released_claim_is_not_inherited():
+    released = o.with_claim(FIRST, replace(s.CLAIM, stands=False))
+
+    assert decided(SECOND, [replaced(released)], copy=None, job=s.NEW_JOB).awaits_placement
+
+
+def test_the_new_mirror_replaces_the_one_that_the_copy_runs_under():
+    third = o.with_claim(sliced(s.RESERVED, 6, "third", replaces=SECOND), s.CLAIM)
+
+    [create] = decided(third, [replaced(FIRST), replaced(HEIR)]).steps
+
+    assert Workload(create.obj).replaces == o.WORKLOAD
+
+
+def test_the_copy_grows_once_the_worker_has_admitted_the_slice_and_then_comes_the_commit():
+    past, mirror = [replaced(FIRST)], s.admitted_on("a", HEIR)
+
+    [waiting] = decided(HEIR, past, s.mirror_on("a", HEIR)).steps
+    _, handover = decided(HEIR, past, mirror).steps
+    grown = merged(COPY, handover.patch)
+
+    assert waiting.message == 'Waiting to grow on "a"'
+    assert (grown["spec"]["parallelism"], workload_of_copy(grown)) == (5, Key.of(HEIR))
+    assert names(decided(HEIR, past, mirror, grown).steps) == ["Commit"]
+
+
+def test_an_evicted_successor_stops_the_copy_that_it_inherited():
+    assert names(decided(o.evicted(HEIR), [replaced(FIRST)]).steps)[-1] == "Delete Job on a"
+
+
+def test_shrinking_marks_the_mirror_as_a_replacement_before_it_touches_the_copy():
+    of_mirror, of_copy = decided(sliced(s.COMMITTED, 1), (), MIRROR).errands["a"]
+
+    shrunk = Workload(merged(MIRROR, of_mirror.patch))
+    assert (shrunk.counts, shrunk.replaces) == ({"main": 1}, o.WORKLOAD)
+    assert of_copy.patch == {"spec": {"parallelism": 1}}
