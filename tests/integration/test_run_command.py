@@ -6,9 +6,18 @@ import socket
 
 import aiohttp
 import orjson
+import pytest
+import yaml
 
+from dispatcher import (
+    ConfigurationError,
+    Dispatcher,
+    with_health_probe_address,
+    with_kubeconfig,
+    with_namespace,
+)
 from dispatcher.kueue import api
-from tests.support.dispatchers import Command, run_command
+from tests.support.dispatchers import Command, kubeconfig_file, run_command
 from tests.support.outcomes import start_running
 from tests.support.roles import identity
 
@@ -68,6 +77,22 @@ async def test_missing_permissions_are_all_named_with_the_remedy(fleet):
         f"get, list, watch secrets in namespace {fleet.secrets_namespace}; patch jobs.batch/status"
     )
     assert f"may not: {lacking}. Grant" in line
+    assert line.endswith("or leave batch/job out of adapters.enabled")
+
+
+async def test_a_wrong_context_namespace_or_user_is_named_with_its_own_remedy(fleet):
+    async def refusal(*options, kubeconfig=None, context=None):
+        manager = with_kubeconfig(kubeconfig_file(fleet, kubeconfig), context=context)
+        with pytest.raises(ConfigurationError) as refused:
+            await Dispatcher(manager, with_health_probe_address("0"), *options).run()
+        return str(refused.value)
+
+    anonymous = yaml.safe_load(fleet.manager.link.kubeconfig)
+    anonymous["users"][0]["user"] = {}
+
+    assert (await refusal(context="typo")).endswith("--context: manager")
+    assert "no namespace typo. Create it" in await refusal(with_namespace("typo"))
+    assert "has a user with credentials" in await refusal(kubeconfig=yaml.safe_dump(anonymous))
 
 
 async def test_credentials_that_the_manager_turns_down_are_not_retried_for_ever(fleet):

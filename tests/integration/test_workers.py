@@ -6,7 +6,12 @@ import pytest
 import yaml
 from structlog.testing import capture_logs
 
-from dispatcher import with_access_providers, with_kubeconfig, with_kubeconfig_dir
+from dispatcher import (
+    with_access_providers,
+    with_kubeconfig,
+    with_kubeconfig_dir,
+    with_worker_lost_timeout,
+)
 from dispatcher.fleet.access import CLUSTER_PROFILES
 from dispatcher.kube.resources import JOBS, SECRETS, Key
 from dispatcher.kueue import api, names
@@ -114,6 +119,25 @@ async def test_a_missing_secret_is_named_and_picked_up_when_it_comes(lone):
         await set_secret(fleet, site, site.link.kubeconfig)
 
         await cluster_becomes(fleet, site, "Active")
+
+
+@pytest.mark.parametrize("fate", ["broken", "deleted"])
+async def test_losing_the_kubeconfig_under_a_running_job_starts_the_loss_timer(fleet, fate):
+    with capture_logs() as logs:
+        async with dispatching(fleet, with_worker_lost_timeout("100ms")):
+            job, site = await start_running(fleet)
+            secret = new(SECRETS, f"{site.cluster.name}-secret", fleet.secrets_namespace)
+
+            if fate == "broken":
+                await set_secret(fleet, site, "[")
+            else:
+                await fleet.manager.client.delete(
+                    SECRETS, await fleet.manager.find(SECRETS, secret)
+                )
+
+            assert await running_on(fleet, job, attempt=1) is not site
+    problems = [entry["cluster"] for entry in logs if entry["event"] == "Cannot use a worker"]
+    assert problems == [site.name]
 
 
 async def test_a_kubeconfig_from_a_secret_runs_no_command(lone, tmp_path):

@@ -58,7 +58,7 @@ class Rules:
 
     def wanted_by(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         """What is to be sent for that job."""
-        opts_in = annotations_of(job).get(f"{names.PREFIX}/propagate") == "true"
+        opts_in = annotations_of(job).get(names.PROPAGATE) == "true"
         kinds = [kind for kind, mode in self._modes.items() if opts_in or mode == "Always"]
         named = self.named_by(adapter.pod_specs(job), Key.of(job).namespace) if kinds else ()
         return [each for each in named if each.kind in kinds]

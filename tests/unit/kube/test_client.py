@@ -267,7 +267,7 @@ async def test_faults_of_tls_are_told_apart(serve, authority, tmp_path, monkeypa
             with pytest.raises(kind, match=message):
                 await get(client)
 
-    await fails(Unreachable, "cannot be verified", name="other.test")
+    await fails(Unreachable, "cannot be verified; check .* tls-server-name", name="other.test")
     await fails(Unreachable, "cannot be verified", ca=Authority().pem)
     await fails(Unreachable, "TLS server name .* is not valid", name="a..test")
     await fails(BadCredentials, "not valid PEM", ca=b"nonsense")

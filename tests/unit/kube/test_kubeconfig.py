@@ -82,6 +82,24 @@ def test_a_command_is_told_of_its_cluster(tmp_path, command, resolved):
     assert source.cluster_info == {"server": "https://one.test/", "config": {"audience": "x"}, **ca}
 
 
+@pytest.mark.parametrize(
+    ("context", "cause"),
+    [("bare", "'bare' names no cluster"), ("old", "exec needs both apiVersion and command")],
+)
+def test_an_incomplete_entry_matters_only_when_it_is_chosen(tmp_path, context, cause):
+    content = config()
+    content["users"].append({"name": "old", "user": {"exec": {"command": "login"}}})
+    content["contexts"] += [
+        {"name": "bare", "context": {"cluster": "", "user": "", "namespace": "dev"}},
+        {"name": "old", "context": {"cluster": "one", "user": "old"}},
+    ]
+    path = save(tmp_path / "config", content)
+
+    assert find_endpoint(path).server == "https://one.test"
+    with pytest.raises(BadCredentials, match=cause):
+        find_endpoint(path, context)
+
+
 def test_no_repr_shows_a_secret():
     content = config(**{"proxy-url": f"http://me:{SECRET}@proxy.test"})
     parsed = Kubeconfig.parse(yaml.safe_dump(content).encode())

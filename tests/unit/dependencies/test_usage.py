@@ -1,0 +1,114 @@
+"""Caches that disagree, which real servers do not produce on demand."""
+
+import pytest
+
+from dispatcher.controllers.dependencies.references import Dependency
+from dispatcher.controllers.dependencies.rules import Rules
+from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.controllers.manager import Manager
+from dispatcher.fleet.access import Access
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.worker import Worker
+from dispatcher.jobs.registry import Registry
+from dispatcher.kube.client import EVERYTHING
+from dispatcher.kube.errors import Forbidden, NotServed, Unreachable
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, Key
+from dispatcher.kueue import names
+from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.workload import Workload
+from dispatcher.settings.configuration import Configuration
+from dispatcher_adapters import BatchJob
+
+SETTINGS = Dependency(CONFIG_MAPS, Key("team", "settings"))
+
+
+def template(config_map):
+    return {"spec": {"containers": [{"envFrom": [{"configMapRef": {"name": config_map}}]}]}}
+
+
+def metadata(version=1, **fields):
+    return {"namespace": "team", "name": "a", "uid": "a", "resourceVersion": str(version), **fields}
+
+
+def job(config_map="settings", opt_in="true"):
+    annotations = {names.PROPAGATE: opt_in}
+    return {
+        "metadata": metadata(annotations=annotations),
+        "spec": {"template": template(config_map)},
+    }
+
+
+def workload(cluster="east", stands=True, version=1):
+    found = {
+        "metadata": metadata(version, ownerReferences=[{"uid": "a"}]),
+        "spec": {"podSets": [{"template": template("settings")}]},
+    }
+    claim = Claim(cluster, 0, "multikueue", stands=stands).as_condition(Workload(found))
+    return {**found, "status": {"conditions": [claim]}}
+
+
+@pytest.fixture
+async def usage():
+    configuration, adapters = Configuration(), Registry([BatchJob()])
+    rules = Rules(configuration)
+    manager = Manager(None, configuration, adapters, rules.kinds)
+    access = Access(configuration, manager.secrets.cache, manager.profiles.cache)
+    fleet = Fleet(manager.clusters.cache, access, job_kinds=[JOBS], facts=())
+    usage = Usage(manager, fleet, adapters, rules)
+    fleet.workers["east"] = Worker("east", "multikueue", [JOBS], (), {CONFIG_MAPS: EVERYTHING})
+    fleet.worker_changed.emit("east")
+    manager.workloads.healthy = fleet.workers["east"].copies[JOBS].healthy = True
+    return usage
+
+
+@pytest.fixture
+def east(usage):
+    return usage.fleet.workers["east"]
+
+
+def test_a_claim_keeps_what_a_copy_on_its_way_will_need(usage, east):
+    usage.manager.workloads.cache.record(workload())
+    assert usage.may_be_in_use(east, SETTINGS)
+    changes = []
+    usage.changed.connect(lambda *place: changes.append(place))
+
+    usage.manager.workloads.cache.record(workload(stands=False, version=2))
+
+    assert not usage.may_be_in_use(east, SETTINGS)
+    assert changes == [("east", SETTINGS)]
+
+
+def test_any_copy_keeps_what_it_names_though_its_job_is_gone_and_never_opted_in(usage, east):
+    east.copies[JOBS].cache.record(job(opt_in="false"))
+
+    assert usage.may_be_in_use(east, SETTINGS)
+    assert not usage.is_wanted("east", SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("error", "is_kept"),
+    [(None, True), (Unreachable(), True), (NotServed(404, ""), False), (Forbidden(403, ""), False)],
+)
+def test_nothing_is_collected_while_copies_may_yet_come_into_sight(usage, east, error, is_kept):
+    east.copies[JOBS].healthy, east.copies[JOBS].error = False, error
+
+    assert usage.may_be_in_use(east, SETTINGS) is is_kept
+
+
+@pytest.mark.parametrize(
+    ("original", "claimed", "is_wanted"),
+    [
+        (job(), workload(), True),
+        (job("another"), workload(), False),
+        (job(opt_in="false"), workload(), False),
+        (job(), workload("west"), False),
+        (job(), workload(stands=False), False),
+    ],
+)
+def test_a_copy_gets_only_what_the_manager_vouches_for(usage, east, original, claimed, is_wanted):
+    usage.manager.jobs[JOBS].cache.record(original)
+    usage.manager.workloads.cache.record(claimed)
+
+    east.copies[JOBS].cache.record(job())
+
+    assert usage.is_wanted("east", SETTINGS) is is_wanted
