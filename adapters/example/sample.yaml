@@ -3,7 +3,7 @@ kind: RenderJob
 metadata:
   name: teapot
   labels:
-    kueue.x-k8s.io/queue-name: user-queue
+    kueue.x-k8s.io/queue-name: demo
 spec:
   managedBy: kueue.x-k8s.io/multikueue
   renderers: 2

@@ -20,15 +20,15 @@ _PASSING_FAULTS = (ApiException, ClientError, TimeoutError)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Run RenderJobs once Kueue has admitted them.")
-    parser.add_argument("--kubeconfig", help="without one, the pod's service account is used")
+    parser.add_argument("--context", help="a kubeconfig's context; otherwise it runs in a pod")
     logging.basicConfig(level=logging.INFO)
     with suppress(KeyboardInterrupt):
-        asyncio.run(_run(parser.parse_args().kubeconfig))
+        asyncio.run(_run(parser.parse_args().context))
 
 
-async def _run(kubeconfig: str | None) -> None:
-    if kubeconfig:
-        await config.load_kube_config(kubeconfig)
+async def _run(context: str | None) -> None:
+    if context:
+        await config.load_kube_config(context=context)
     else:
         config.load_incluster_config()
     due: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
