@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import annotations_of, labels_of
+from dispatcher.kube.meta import LAST_APPLIED, annotations_of, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 
 _MAX_LABEL_LENGTH = 63
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NOBODY = "-"  # not a valid name
 _PRIORITY_FIELDS = ("priority", "priorityClassRef")
 
 
@@ -77,7 +77,7 @@ def mirror_edits(workload: Workload, mirror: Workload) -> Json | None:
         return None
     # The copy shrinks a moment later. Kueue bears that difference only in a replacement slice,
     # and would finish any other as OutOfSync.
-    annotations = {api.REPLACEMENT_FOR: str(mirror.replaces or mirror.key)}
+    annotations = {api.REPLACEMENT_FOR: str(mirror.replaces or Key(mirror.key.namespace, _NOBODY))}
     return {"metadata": {"annotations": annotations}, "spec": {"podSets": shrunk}}
 
 
@@ -112,7 +112,7 @@ def workload_of_copy(obj: Json) -> Key | None:
 def _metadata(original: Json, stamp: Stamp, origin: str) -> Json:
     namespace, name = Key.of(original)
     annotations = annotations_of(original) | stamp.annotations
-    annotations.pop(_LAST_APPLIED, None)
+    annotations.pop(LAST_APPLIED, None)
     labels = labels_of(original) | {api.ORIGIN: origin}
     return {"namespace": namespace, "name": name, "labels": labels, "annotations": annotations}
 

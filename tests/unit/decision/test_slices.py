@@ -104,5 +104,5 @@ def test_shrinking_marks_the_mirror_as_a_replacement_before_it_touches_the_copy(
     of_mirror, of_copy = decided(sliced(s.COMMITTED, 1), (), MIRROR).errands["a"]
 
     shrunk = Workload(merged(MIRROR, of_mirror.patch))
-    assert (shrunk.counts, shrunk.replaces) == ({"main": 1}, o.WORKLOAD)
+    assert (shrunk.counts, shrunk.replaces) == ({"main": 1}, Key(o.JOB.namespace, "-"))
     assert of_copy.patch == {"spec": {"parallelism": 1}}
