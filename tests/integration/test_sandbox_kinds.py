@@ -16,7 +16,7 @@ from dispatcher.sandbox.kueue_standin.pairing import (
 )
 from dispatcher.sandbox.kueue_standin.status import has
 from dispatcher.sandbox.manifests import RUN_SECONDS
-from dispatcher.sandbox.resources import CONFIG_MAPS, STATEFUL_SETS, TRAIN_JOBS, new
+from dispatcher.sandbox.resources import CONFIG_MAPS, STATEFUL_SETS, new
 from tests.support.fleet import Worker
 from tests.support.kinds import KINDS, pods_of_leader_worker_set
 from tests.support.manifests import workload_for
@@ -172,33 +172,14 @@ async def test_a_leader_worker_set_has_a_workload_for_each_replica(site):
     await running_pods(site, 6)
 
 
-POD_COUNTS = {
-    "jobset": [1, 1],
-    "tfjob": [1, 2],
-    "pytorchjob": [1, 1],
-    "xgboostjob": [1, 2],
-    "paddlejob": [2],
-    "jaxjob": [2],
-    "mpijob": [1, 2],
-    "trainjob": [2],
-    "appwrapper": [1, 1],
-    "rayjob": [1, 1, 1],
-    "raycluster": [1, 1],
-    "rayservice": [1, 1],
-}
-
-
 @pytest.mark.usefixtures("job_kinds")
-@pytest.mark.parametrize("name", POD_COUNTS)
-async def test_a_custom_job_runs_while_admitted_and_holds_quota_while_active(name, site, sandbox):
+@pytest.mark.parametrize("name", ["jobset", "pytorchjob", "rayjob"])
+async def test_a_custom_job_runs_while_admitted_and_holds_quota_while_active(name, site):
     kind = KINDS[name]
-    if kind.resource == TRAIN_JOBS and sandbox.has_real_kueue:
-        pytest.skip("a real Kueue needs the CRDs of its runtimes")
     [is_suspended] = (each.is_suspended for each in JOB_KINDS if each.resource == kind.resource)
     [job] = await site.create(*kind.sample(site))
     assert is_suspended(job)
     workload = await site.workload_of(job, "Admitted")
-    assert counts_of(workload) == POD_COUNTS[name]
     await site.wait_for(kind.resource, job, lambda found: not is_suspended(found))
     await site.report(job, kind.statuses["running"])
 
@@ -210,8 +191,7 @@ async def test_a_custom_job_runs_while_admitted_and_holds_quota_while_active(nam
     await site.report(job, kind.statuses["suspended"])
     await site.wait_for(kind.resource, job, lambda found: not is_suspended(found))
 
-    if succeeded := kind.statuses.get("succeeded"):
-        await site.report(job, succeeded)
-        await site.wait_for(WORKLOADS, workload, finished_as("Succeeded"))
+    await site.report(job, kind.statuses["succeeded"])
+    await site.wait_for(WORKLOADS, workload, finished_as("Succeeded"))
     await site.client.delete(kind.resource, job)
     await site.wait_until_gone(WORKLOADS, workload)

@@ -34,6 +34,8 @@ class Kind:
     resource: Resource
     source: str | dict
     statuses: Mapping[str, dict] = field(default_factory=dict)
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    """What its operator's webhook would add to the spec, where a real Kueue relies on that."""
 
     @property
     def is_custom(self):
@@ -44,6 +46,7 @@ class Kind:
         """Its objects, for the site's queue. Containers ask for `REQUESTS`, and never end."""
         objects = [deepcopy(self.source)] if isinstance(self.source, dict) else _read(self.source)
         for obj in objects:
+            obj["spec"] |= deepcopy(self.defaults)
             metadata = obj["metadata"]
             metadata.setdefault("name", metadata.pop("generateName", "").rstrip("-"))
             metadata["namespace"] = site.namespace
@@ -176,6 +179,7 @@ KINDS = {
         resources.LEADER_WORKER_SETS,
         "sample-leaderworkerset.yaml",
         {"running": {"replicas": 2, "readyReplicas": 2, "conditions": _conditions(Available=True)}},
+        defaults={"rolloutStrategy": {"type": "RollingUpdate"}, "startupPolicy": "LeaderCreated"},
     ),
     "jobset": Kind(
         resources.JOB_SETS,

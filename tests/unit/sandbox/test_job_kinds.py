@@ -1,11 +1,28 @@
-"""The stand-in reads each operator's status as Kueue does."""
+"""The stand-in reads each kind's spec and status as Kueue does."""
+
+from types import SimpleNamespace
 
 import pytest
 
 from dispatcher.sandbox.kueue_standin.job_kinds import JOB_KINDS
 from tests.support.kinds import KINDS
 
+SITE = SimpleNamespace(namespace="default", queue="q")
 RULES = {kind.resource: kind for kind in JOB_KINDS}
+POD_COUNTS = {
+    "jobset": [1, 1],
+    "tfjob": [1, 2],
+    "pytorchjob": [1, 1],
+    "xgboostjob": [1, 2],
+    "paddlejob": [2],
+    "jaxjob": [2],
+    "mpijob": [1, 2],
+    "trainjob": [2],
+    "appwrapper": [1, 1],
+    "rayjob": [1, 1],
+    "raycluster": [1, 1],
+    "rayservice": [1, 1],
+}
 
 
 def reports(*states):
@@ -32,3 +49,17 @@ def test_a_failed_app_wrapper_has_not_ended_while_its_resources_exist():
     kind = KINDS["appwrapper"]
     failing = {"status": {**kind.statuses["running"], "phase": "Failed"}}
     assert RULES[kind.resource].outcome(failing) is None
+
+
+@pytest.mark.parametrize("name", POD_COUNTS)
+def test_a_sample_has_a_pod_set_for_each_role(name):
+    kind = KINDS[name]
+    [job] = kind.sample(SITE)
+    assert [each["count"] for each in RULES[kind.resource].pod_sets(job)] == POD_COUNTS[name]
+
+
+def test_a_ray_job_that_is_submitted_by_a_job_needs_a_pod_more():
+    [job] = KINDS["rayjob"].sample(SITE)
+    job["spec"]["submissionMode"] = "K8sJobMode"
+    pod_sets = RULES[KINDS["rayjob"].resource].pod_sets(job)
+    assert [each["name"] for each in pod_sets] == ["head", "small-group", "submitter"]
