@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+from dispatcher.kube.meta import LAST_APPLIED
 
 
 def visible(annotations: Mapping[str, str]) -> dict[str, str]:
     """kubectl's copy of the whole manifest is large, and holds the containers' environment."""
-    return {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
+    return {key: value for key, value in annotations.items() if key != LAST_APPLIED}

@@ -138,6 +138,30 @@ async def test_a_status_that_the_manager_refuses_is_reported_while_the_job_runs_
         await completes(fleet, site, job)
 
 
+async def test_a_waiting_job_whose_adapter_breaks_keeps_no_quota_on_a_worker(make_fleet):
+    class CannotCopy(BatchJob):
+        def copy_of(self, job):
+            raise LookupError("no such field")
+
+    fleet = await make_fleet(Worker("worker1", cpu="1"))
+    [site] = fleet.workers.values()
+    blocker = await site.submit(seconds=FOREVER)
+    await site.wait_until_running(blocker)
+    async with dispatching(fleet):
+        job = await fleet.submit()
+        mirror = await site.wait_for(api.WORKLOADS, await fleet.manager.workload_of(job))
+    await site.client.delete(JOBS, blocker)
+    await site.wait_for(api.WORKLOADS, mirror, "Admitted")
+    site.link.requests.clear()
+
+    async with dispatching(fleet, with_adapters(CannotCopy())):
+        await check_saying(fleet, job, "no such field")
+        await emptied(site)
+        await check_saying(fleet, await fleet.submit(), "no such field")
+
+    assert "POST" not in {request.method for request in site.link.requests}
+
+
 class Failing(BatchJob):
     def outcome(self, job):
         if Key.of(job).name.startswith("cursed"):

@@ -167,11 +167,21 @@ WAYS = {
     "statefulset": StatefulSet,
     "leaderworkerset": LeaderWorkerSet,
 }
+BEYOND_A_REAL_KUEUE = {
+    "trainjob": "Kueue needs the Trainer's runtimes",
+    "jaxjob": "Kueue v0.19.2 refuses a JAXJob with a prebuilt Workload",
+}
 
 
 async def submit(fleet, name, change=lambda obj: obj):
     kind = KINDS[name]
-    objects = await fleet.manager.create(*map(change, kind.sample(fleet.manager)))
+    samples = kind.sample(fleet.manager)
+    if name == "leaderworkerset":  # as its own webhook would
+        samples[0]["spec"] |= {
+            "rolloutStrategy": {"type": "RollingUpdate"},
+            "startupPolicy": "LeaderCreated",
+        }
+    objects = await fleet.manager.create(*map(change, samples))
     return WAYS.get(name, Reported)(fleet, kind, objects)
 
 
@@ -190,8 +200,8 @@ async def edit(fleet, run, **spec):
 
 @pytest.mark.parametrize("name", KINDS)
 async def test_it_is_dispatched_reported_on_evicted_dispatched_again_and_removed(fleet, name):
-    if name == "trainjob" and fleet.sandbox.has_real_kueue:
-        pytest.skip("a real Kueue needs the Trainer's runtimes")
+    if fleet.sandbox.has_real_kueue and name in BEYOND_A_REAL_KUEUE:
+        pytest.skip(BEYOND_A_REAL_KUEUE[name])
     run = await submit(fleet, name)
 
     workload = await run.starts()

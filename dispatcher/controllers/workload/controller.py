@@ -10,6 +10,7 @@ import anyio
 from dispatcher.controllers.dependencies import Dependencies
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.workload.decision.plan import Plan, Steps
+from dispatcher.controllers.workload.decision.removal import withdraw_mirrors
 from dispatcher.controllers.workload.decision.reporting import report_fault
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.executor import Executor
@@ -21,6 +22,8 @@ from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue.workload import Workload
+
+_REFUSED = (400, 403, 422)
 
 
 class WorkloadController:
@@ -71,10 +74,17 @@ class WorkloadController:
         try:
             await self._decide_and_act(key)
         except Exception as error:
-            if fault := _lasting_fault(error):
-                situation, notes = self._observe(key)
-                await self._execute(situation, notes, report_fault(situation, fault).steps)
+            await self._contain(key, error)
             raise
+
+    async def _contain(self, key: Key, error: Exception) -> None:
+        """Reports what a person must mend: a refused write, a faulty adapter, a bad object."""
+        situation, notes = self._observe(key)
+        if not isinstance(error, KubeError):
+            steps = (*report_fault(situation, repr(error)).steps, *withdraw_mirrors(situation))
+            await self._execute(situation, notes, steps)
+        elif isinstance(error, ApiError) and error.code in _REFUSED:
+            await self._execute(situation, notes, report_fault(situation, str(error)).steps)
 
     async def _decide_and_act(self, key: Key) -> None:
         situation, notes = self._observe(key)
@@ -149,10 +159,3 @@ class WorkloadController:
 
     def _on_routes(self) -> None:
         self._enqueue_all(self._placer.waiting)
-
-
-def _lasting_fault(error: Exception) -> str | None:
-    """What a person must mend: an adapter's fault, a malformed object, or a refused write."""
-    if isinstance(error, KubeError):
-        return str(error) if isinstance(error, ApiError) and error.code in (400, 403, 422) else None
-    return repr(error)

@@ -10,10 +10,11 @@ from dispatcher.controllers.workload.decision.plan import (
 )
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.kube.meta import is_terminating, uid_of
+from dispatcher.kube.meta import is_terminating, true_condition, uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import FINALIZERS, WORKLOADS
 from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.names import CLAIMED
 
 
 def remove(remote: Remote, *, meanwhile: Steps = ()) -> Steps:
@@ -48,6 +49,14 @@ def remove_strays(situation: Situation, *, keep: Collection[str] = ()) -> dict[s
         if steps := remove(remote):
             errands[cluster] = (*_confirm_stray(remote), *steps)
     return errands
+
+
+def withdraw_mirrors(situation: Situation) -> Steps:
+    """For a job that cannot be decided on, so that it keeps no other job from a worker's quota."""
+    if not situation.workload or true_condition(situation.workload.json, CLAIMED):
+        return ()
+    idle = (remote for remote in situation.remotes.values() if not remote.shows_a_copy)
+    return tuple(step for remote in idle for step in remove_mirror(remote))
 
 
 def _confirm_stray(remote: Remote) -> Steps:

@@ -114,6 +114,8 @@ class _Unclaimed:
     def _dispatch(self) -> Plan:
         situation = self.situation
         nominees = [situation.remotes[c] for c in self.workload.nominations if situation.is_open(c)]
+        if not any(remote.mirror for remote in nominees):
+            self.job.adapter.copy_of(self.job.json)  # if this fails, better before quota is taken
         winner = next(filter(self._admits, nominees), None)
         plan = self._claim(winner) if winner else follow_proposal(situation, self.workload)
         waiting = () if winner else nominees
