@@ -157,6 +157,13 @@ class LeaderWorkerSet(Reported):
         await self.site.create(*pods)
         await running_pods(self.site, len(pods))
 
+    async def restarts(self, workload):
+        """Kueue frees the quota by way of the Pods on the manager."""
+        pods = await self.fleet.manager.create(*pods_of_leader_worker_set(self.job))
+        for pod in pods:
+            await self.fleet.manager.workloads_of(pod)
+        await super().restarts(workload)
+
 
 WAYS = {
     "job": Batch,
@@ -175,13 +182,7 @@ BEYOND_A_REAL_KUEUE = {
 
 async def submit(fleet, name, change=lambda obj: obj):
     kind = KINDS[name]
-    samples = kind.sample(fleet.manager)
-    if name == "leaderworkerset":  # as its own webhook would
-        samples[0]["spec"] |= {
-            "rolloutStrategy": {"type": "RollingUpdate"},
-            "startupPolicy": "LeaderCreated",
-        }
-    objects = await fleet.manager.create(*map(change, samples))
+    objects = await fleet.manager.create(*map(change, kind.sample(fleet.manager)))
     return WAYS.get(name, Reported)(fleet, kind, objects)
 
 
