@@ -50,12 +50,12 @@ async def staged(narrator: Narrator, *, with_dispatcher: bool) -> AsyncIterator[
                 await DEMO.apply_to(sandbox)
                 configuration = files(__package__).joinpath(CONFIGURATION).read_bytes()
                 (sandbox.folder / CONFIGURATION).write_bytes(configuration)
+                log = stack.enter_context((sandbox.folder / "dispatcher.log").open("w"))
                 tasks = await stack.enter_async_context(anyio.create_task_group())
                 stack.callback(tasks.cancel_scope.cancel)
                 tasks.start_soon(sandbox.supervise)
                 if with_dispatcher:
                     narrator.say("Starting the dispatcher, with the wasm plugin 'cost'")
-                    log = stack.enter_context((sandbox.folder / "dispatcher.log").open("w"))
                     configure_logging(stream=log)
                     await tasks.start(_dispatcher_for(sandbox).run)
             yield sandbox
