@@ -1,13 +1,12 @@
 """The `dispatcher` command."""
 
-import sys
-
 import typer
 
 from dispatcher.cli import adapters, demo, plugin, run, sandbox, simulate
-from dispatcher.settings.errors import ConfigurationError
+from dispatcher.cli.exits import ReportingGroup
 
 app = typer.Typer(
+    cls=ReportingGroup,
     help="Dispatch Kueue's jobs from a manager cluster to worker clusters.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they would show local variables, credentials among them
@@ -22,8 +21,4 @@ app.add_typer(plugin.app, name="plugin")
 
 
 def main() -> None:
-    try:
-        app()
-    except ConfigurationError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(1)
+    app()

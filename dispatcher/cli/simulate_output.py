@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from dispatcher.app.simulation.results import Outcome, Placement, Result, Standing
+from dispatcher.cli.output import printable as printable
 from dispatcher.kube.resources import Key
 from dispatcher.placement import Room
 
@@ -25,11 +26,6 @@ def as_tables(results: Sequence[Result]) -> str:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     lines = _comparison if results[0].compared else _report
     return "\n".join(lines(results, width))
-
-
-def printable(text: str) -> str:
-    """Plugins, workers and manifests all have a say in what is shown."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _report(results: Sequence[Result], width: int) -> Iterator[str]:

@@ -175,6 +175,7 @@ class User(_Section):
 class _Context(_Section):
     cluster: str = ""
     user: str = ""
+    namespace: str = ""
 
 
 class _NamedCluster(_Section):
@@ -233,10 +234,7 @@ class Kubeconfig(_Section):
 
     def select(self, context: str | None = None) -> tuple[Cluster, User]:
         name = context or self.current_context
-        chosen = next((each.context for each in self.contexts if each.name == name), None)
-        if not chosen:
-            lacking = f"context {name!r}" if name else "current-context"
-            raise NoContext(f"the kubeconfig has no {lacking}", [c.name for c in self.contexts])
+        chosen = self._context(name)
         if not chosen.cluster:
             raise BadCredentials(f"the kubeconfig's context {name!r} names no cluster")
         cluster = next((c.cluster for c in self.clusters if c.name == chosen.cluster), None)
@@ -251,18 +249,48 @@ class Kubeconfig(_Section):
         cluster, user = self.select(context)
         return cluster.endpoint(user.source_for(cluster))
 
+    def namespace(self, context: str | None = None) -> str:
+        return self._context(context or self.current_context).namespace or "default"
+
+    def _context(self, name: str) -> _Context:
+        chosen = next((each.context for each in self.contexts if each.name == name), None)
+        if not chosen:
+            lacking = f"context {name!r}" if name else "current-context"
+            raise NoContext(f"the kubeconfig has no {lacking}", [c.name for c in self.contexts])
+        return chosen
+
 
 def find_endpoint(path: Path | None = None, context: str | None = None) -> Endpoint:
     """Looks where kubectl does: `path`, `KUBECONFIG` or ~/.kube/config, and then the pod."""
+    if kubeconfig := _find(path):
+        return kubeconfig.endpoint(context)
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    return _in_cluster(os.environ["KUBERNETES_SERVICE_HOST"], port)
+
+
+def find_namespace(path: Path | None = None, context: str | None = None) -> str:
+    """The namespace that kubectl would use without `-n`."""
+    if kubeconfig := _find(path):
+        return kubeconfig.namespace(context)
+    return read_file(SERVICE_ACCOUNT / "namespace").decode(errors="replace").strip()
+
+
+def find_contexts(path: Path | None = None) -> list[str]:
+    kubeconfig = _find(path)
+    return sorted({each.name for each in kubeconfig.contexts}) if kubeconfig else []
+
+
+def _find(path: Path | None) -> Kubeconfig | None:
+    """None in a pod that has no kubeconfig."""
     if path:
-        return Kubeconfig.read([path]).endpoint(context)
+        return Kubeconfig.read([path])
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     # Unlike pathlib, these two bear a home that is unknown or closed to us, as a pod's often is.
     candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111
     if present := [each for each in candidates if os.access(each, os.F_OK)]:
-        return Kubeconfig.read(present).endpoint(context)
-    if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
-        return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
+        return Kubeconfig.read(present)
+    if os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return None
     places = " or ".join(map(str, candidates))
     raise NoKubeconfig(f"there is no kubeconfig at {places}, and this is not a pod")
 

@@ -1,0 +1,58 @@
+"""What commands print with. Names and messages are other people's text, and stay text."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import typer
+import yaml
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+Format: TypeAlias = Literal["table", "json", "yaml"]
+
+_UNWRAPPED = 1 << 16
+
+
+def printable(text: str) -> str:
+    """With escapes in place of control characters, line breaks among them."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def say(line: str) -> None:
+    typer.echo(printable(line))
+
+
+def note(line: str) -> None:
+    """On stderr, so that it spoils no JSON."""
+    typer.echo(f"note: {printable(line)}", err=True)
+
+
+def print_document(document: object, format: Format) -> None:
+    """As JSON, or else as YAML. Both escape control characters."""
+    as_json = json.dumps(document, indent=2)
+    if format == "json":
+        typer.echo(as_json)
+    else:  # by way of JSON, so that both say the same, with no anchors or Python tags
+        typer.echo(yaml.safe_dump(json.loads(as_json), sort_keys=False, width=_UNWRAPPED), nl=False)
+
+
+def text(content: object, style: str = "") -> "Text":
+    """For a console: whatever is not our own wording goes through this."""
+    from rich.text import Text
+
+    return Text(printable(str(content)), style)
+
+
+def console() -> "Console":
+    """Reads no markup. In a pipe it has no colour, and leaves lines whole for grep."""
+    from rich.console import Console
+
+    class Stdout(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError
+
+    width = None if sys.stdout.isatty() else _UNWRAPPED
+    return Stdout(markup=False, emoji=False, highlight=False, width=width)
