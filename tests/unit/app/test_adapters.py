@@ -109,7 +109,7 @@ def test_the_command_lists_kinds_and_sources_without_a_kubeconfig(command, write
 
 
 def test_the_command_refuses_a_named_kubeconfig_that_is_not_there(command):
-    error = command("--kubeconfig", "typo.yaml").exception
+    result = command("--kubeconfig", "typo.yaml")
 
-    assert isinstance(error, ConfigurationError)
-    assert "typo.yaml" in str(error)
+    assert result.exit_code == 1
+    assert "typo.yaml" in result.stderr
