@@ -20,6 +20,7 @@ class DeclarativeAdapter(ManagedByAdapter):
         self.managed_by_path = entry.managed_by
         self.native_manager = entry.native_manager
         self.reports_status = entry.copy_status != ()
+        self.forwards_edits = bool(entry.forward)
         self._entry = entry
 
     def copy_of(self, job: Json) -> Json:
@@ -56,7 +57,7 @@ class DeclarativeAdapter(ManagedByAdapter):
         return None
 
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
-        if not self._entry.forward:
+        if not self.forwards_edits:
             return None
         found = {"spec": copy.get("spec", {})}
         wanted = _with_fields_of(self.copy_of(job), found, self._entry.forward)

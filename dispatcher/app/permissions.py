@@ -1,0 +1,190 @@
+"""The RBAC and webhook rules that follow from the adapters and the settings.
+
+RBAC names a kind by its plural, and only a server knows that of a declarative adapter's kind. Ask
+one with `find_plurals`, and pass the answer on; a plural is never guessed.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.declarative import DeclarativeAdapter
+from dispatcher.jobs.managed_by import ManagedByAdapter
+from dispatcher.kube.resources import CONFIG_MAPS, LEASES, NAMESPACES, PODS, SECRETS, Json, Resource
+from dispatcher.kueue import api
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from dispatcher.kube.client import Client
+
+Plurals: TypeAlias = Mapping[Resource, str]
+"""By an adapter's `resource`."""
+
+_Grant: TypeAlias = tuple[str, str, tuple[str, ...]]
+"""A group, a resource in it, and verbs."""
+
+_WATCH = ("list", "watch")
+_READ = ("get", *_WATCH)
+_KEEP = (*_READ, "create", "delete")
+_PATCH = ("patch",)
+
+
+class UnknownPlural(ConfigurationError):
+    def __init__(self, adapter: JobAdapter) -> None:
+        super().__init__(
+            f"cannot write rules for {adapter.name}: only a cluster that serves the kind knows "
+            "its plural. Install its CRD on the manager, and give the manager's kubeconfig"
+        )
+        self.adapter = adapter
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """All that the rules depend on, of one adapter."""
+
+    adapter: str
+    resource: Resource
+    reports_status: bool
+    has_managed_by: bool
+    is_patched: bool
+    """Whether a copy is ever changed once it exists."""
+
+    @classmethod
+    def of(cls, adapter: JobAdapter, plurals: Plurals | None = None) -> "Kind":
+        plural = adapter.resource.plural or (plurals or {}).get(adapter.resource)
+        if not plural:
+            raise UnknownPlural(adapter)
+        resource = replace(adapter.resource, plural=plural)
+        has_kueues_finalizer = resource == PODS
+        return cls(
+            adapter.name,
+            resource,
+            reports_status=adapter.reports_status,
+            has_managed_by=isinstance(adapter, ManagedByAdapter),
+            is_patched=has_kueues_finalizer or _changes_copies(adapter),
+        )
+
+    @property
+    def webhook_operations(self) -> list[str]:
+        """A template can lose its gate in an update. `managedBy` and a Pod cannot."""
+        return ["CREATE"] if self.has_managed_by or self.resource == PODS else ["CREATE", "UPDATE"]
+
+
+async def find_plurals(client: "Client", adapters: Iterable[JobAdapter]) -> Plurals:
+    """Those that the adapters lack, as far as that server serves their kinds."""
+    unnamed = [adapter.resource for adapter in adapters if not adapter.resource.plural]
+    return {r: (await client.resolve(r)).plural for r in unnamed if await client.serves(r)}
+
+
+def worker_rules(
+    adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
+) -> list[Json]:
+    """For the ClusterRole of the identity in a worker's kubeconfig.
+
+    In Nominate mode MultiKueue mirrors with that same kubeconfig, so its needs are included.
+    """
+    return _rules(_on_worker([Kind.of(each, plurals) for each in adapters], configuration))
+
+
+def manager_cluster_rules(
+    adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
+) -> list[Json]:
+    return _rules(_on_manager([Kind.of(each, plurals) for each in adapters], configuration))
+
+
+def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json]]:
+    """By namespace: that of the workers' credentials, and the Lease's if it has its own."""
+    grants = {configuration.namespace: [_grant(SECRETS, _READ)]}
+    if configuration.cluster_profile.access_providers:
+        grants[configuration.namespace].append(("multicluster.x-k8s.io", "clusterprofiles", _READ))
+    if configuration.leader_election.leader_elect:
+        lease = _grant(LEASES, (*_READ, "create", "update"))
+        grants.setdefault(configuration.lease_namespace, []).append(lease)
+    return {namespace: _rules(each) for namespace, each in grants.items()}
+
+
+def webhook_rules(
+    adapters: Iterable[JobAdapter], plurals: Plurals | None = None
+) -> dict[str, list[Json]]:
+    """By webhook: `jobs` for kinds with `managedBy`, and `pods` for those held back otherwise."""
+    rules: defaultdict[str, list[Json]] = defaultdict(list)
+    for kind in (Kind.of(each, plurals) for each in adapters):
+        rules["jobs" if kind.has_managed_by else "pods"].append(
+            {
+                "operations": kind.webhook_operations,
+                "apiGroups": [kind.resource.group],
+                "apiVersions": [kind.resource.version],
+                "resources": [kind.resource.plural],
+            }
+        )
+    return dict(rules)
+
+
+def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
+    if configuration.mode == "Mirror":
+        yield _grant(api.WORKLOADS, (*_KEEP, "patch"))
+    else:
+        yield _grant(api.WORKLOADS, (*_KEEP, "patch", "update"))
+        yield _grant(api.WORKLOADS, ("patch", "update"), "/status")
+    for kind in kinds:
+        yield _grant(kind.resource, (*_KEEP, "patch") if kind.is_patched else _KEEP)
+    for dependency in _dependencies(configuration):
+        yield _grant(dependency, (*_KEEP, "update"))
+    for fact in api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS:
+        yield _grant(fact, _WATCH)
+    if configuration.placement.dra:
+        yield "resource.k8s.io", "deviceclasses", _WATCH
+
+
+def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
+    mirrors = configuration.mode == "Mirror"
+    watched = api.WORKLOADS, api.ADMISSION_CHECKS, api.MULTIKUEUE_CONFIGS, api.MULTIKUEUE_CLUSTERS
+    for resource in *watched, NAMESPACES, *_dependencies(configuration):
+        yield _grant(resource, _READ)
+    yield _grant(api.WORKLOADS, _PATCH, "/status")
+    yield "events.k8s.io", "events", ("create", "patch")
+    if mirrors:
+        yield _grant(api.ADMISSION_CHECKS, _PATCH, "/status")
+        yield _grant(api.MULTIKUEUE_CLUSTERS, _PATCH, "/status")
+        yield "admissionregistration.k8s.io", "mutatingwebhookconfigurations", ("list",)
+    if configuration.webhook.bind_address:
+        yield _grant(api.LOCAL_QUEUES, _READ)
+        yield _grant(api.CLUSTER_QUEUES, _READ)
+    if configuration.placement.dra:
+        yield "resource.k8s.io", "resourceclaimtemplates", _READ
+    for kind in kinds:
+        yield _grant(kind.resource, _READ)
+        if mirrors and kind.reports_status:
+            yield _grant(kind.resource, _PATCH, "/status")
+
+
+def _dependencies(configuration: Configuration) -> list[Resource]:
+    settings = configuration.dependencies
+    modes = {CONFIG_MAPS: settings.config_maps, SECRETS: settings.secrets}
+    mirrors = configuration.mode == "Mirror"
+    return [kind for kind, mode in modes.items() if mirrors and mode != "Never"]
+
+
+def _changes_copies(adapter: JobAdapter) -> bool:
+    if isinstance(adapter, DeclarativeAdapter):
+        return adapter.forwards_edits
+    methods = "resize", "edits_to_forward"
+    return any(getattr(type(adapter), each) is not getattr(JobAdapter, each) for each in methods)
+
+
+def _grant(resource: Resource, verbs: tuple[str, ...], subresource: str = "") -> _Grant:
+    return resource.group, resource.plural + subresource, verbs
+
+
+def _rules(grants: Iterable[_Grant]) -> list[Json]:
+    """One for each group and set of verbs."""
+    resources: defaultdict[tuple[str, tuple[str, ...]], set[str]] = defaultdict(set)
+    for group, resource, verbs in grants:
+        resources[group, verbs].add(resource)
+    return [
+        {"apiGroups": [group], "resources": sorted(names), "verbs": list(verbs)}
+        for (group, verbs), names in resources.items()
+    ]
