@@ -1,7 +1,7 @@
 """The verbs of the Kubernetes API, over plain JSON."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,7 +9,7 @@ from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.discovery import Discovery
 from dispatcher.kube.errors import Expired, Garbled, NotFound
 from dispatcher.kube.meta import has_version, is_object, uid_of, version_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import PODS, Json, Key, Resource
 from dispatcher.kube.transport import Transport
 
 REQUEST_TIMEOUT_SECONDS = 10.0
@@ -111,6 +111,15 @@ class Client:
         accept = scope.media_type("PartialObjectMetadata")
         async with self._transport.stream(path, query, lifetime=seconds, accept=accept) as events:
             yield events
+
+    def log(
+        self, pod: Key, container: str, *, follow: bool = False, tail: int | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        """A container's output. Once that has begun, it may take as long as it likes."""
+        query = {"container": container, "follow": "true"} if follow else {"container": container}
+        if tail is not None:
+            query["tailLines"] = str(tail)
+        return self._transport.download(PODS.path(*pod, "log"), query)
 
     async def create(self, resource: Resource, obj: Json, *, dry_run: bool = False) -> Json:
         path = await self._path(resource, obj.get("metadata", {}).get("namespace", ""))

@@ -35,7 +35,7 @@ class Pool:
         path: str,
         *,
         query: Mapping[str, str],
-        timeout: float,
+        timeout: float | None,
         body: object = None,
         content_type: str = "application/json",
         accept: str = "application/json",

@@ -72,6 +72,19 @@ class Transport:
         finally:
             response.close()
 
+    @asynccontextmanager
+    async def download(
+        self, path: str, query: Mapping[str, str]
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Bytes as they come. Only the start of the answer has a deadline."""
+        send = partial(self._streams.send, method="GET", path=path, query=query, timeout=None)
+        response = await self._open(send)
+        try:
+            async with aclosing(self._chunks(response)) as chunks:
+                yield chunks
+        finally:
+            response.close()
+
     async def close(self) -> None:
         await self._requests.close()
         await self._streams.close()
@@ -101,6 +114,11 @@ class Transport:
             if pause is None or anyio.current_time() + pause > last_try:
                 raise error
             await anyio.sleep(pause)
+
+    async def _chunks(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+        with network_errors(self._server):
+            async for chunk in response.content.iter_any():
+                yield chunk
 
     async def _lines(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
         pending = bytearray()  # aiohttp's own readline gives up on large objects

@@ -1,9 +1,11 @@
 """Stands in for the scheduler and the kubelet: Pods go to Running and then end. Nothing runs.
 
-A Pod's annotations say for how long, and with what exit code. They may change while it runs.
+A Pod's annotations say for how long, with what exit code, and what it logs. They may change while
+it runs. Only a Pod with a log is bound to a Node.
 """
 
 import math
+import ssl
 import sys
 from pathlib import Path
 
@@ -22,7 +24,9 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import PODS, Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.sandbox import standins
-from dispatcher.sandbox.manifests import EXIT_CODE, FOREVER, RUN_SECONDS
+from dispatcher.sandbox.certificates import serving_context
+from dispatcher.sandbox.kubelet_logs import LogServer
+from dispatcher.sandbox.manifests import EXIT_CODE, FOREVER, LOG, RUN_SECONDS
 
 DEFAULT_RUN_SECONDS = 2.0
 _KILLED = 137
@@ -30,15 +34,16 @@ _UNUSABLE = 128
 
 
 class Kubelet:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, tls: ssl.SSLContext) -> None:
         self._client = client
         pods = Informer(PODS)
         self._pods = pods.cache
         self._queue = WorkQueue("pod", self._reconcile)
         self._started: dict[str, float] = {}  # by UID; `startTime` has only whole seconds
+        self._logs = LogServer(client, self._pods, tls)
         self._pods.changed.connect(self._pod_changed)
         self.informers = [pods]
-        self.loops = [self._queue.run]
+        self.loops = [self._queue.run, self._logs.run]
 
     def _pod_changed(self, old: Json | None, new: Json | None) -> None:
         if new:
@@ -50,7 +55,10 @@ class Kubelet:
         pod = self._pods.get(key)
         if not pod or pod["spec"].get("schedulingGates"):
             return  # whatever phase a gated Pod shows is that of its copy on a worker
-        if status := self._next_status(pod):
+        status = self._next_status(pod)
+        if status and status["phase"] == "Running" and _awaits_a_node(pod):
+            await self._logs.bind(key)  # which changes the Pod, and so brings it back here
+        elif status:
             patch = {"metadata": {"resourceVersion": version_of(pod)}, "status": status}
             self._pods.record(await self._client.patch(PODS, key, patch, subresource="status"))
 
@@ -84,7 +92,14 @@ def script_of(pod: Json) -> tuple[float, int]:
         raise ValueError(f"{RUN_SECONDS} must be a number of seconds, or {FOREVER}")
     if not (exit_code.isdecimal() and int(exit_code) < 256):
         raise ValueError(f"{EXIT_CODE} must be a number from 0 to 255")
+    # With any grace, a bound Pod that is deleted would wait for a real kubelet to confirm it.
+    if LOG in annotations_of(pod) and pod["spec"].get("terminationGracePeriodSeconds") != 0:
+        raise ValueError(f"a Pod with {LOG} needs terminationGracePeriodSeconds: 0")
     return math.inf if seconds == FOREVER else float(seconds), int(exit_code)
+
+
+def _awaits_a_node(pod: Json) -> bool:
+    return LOG in annotations_of(pod) and not pod["spec"].get("nodeName")
 
 
 def _running(pod: Json) -> Json:
@@ -115,9 +130,10 @@ def _status(pod: Json, phase: str, state: Json) -> Json:
 
 
 if __name__ == "__main__":
+    kubeconfig, certificate, key = map(Path, sys.argv[1:])
     anyio.run(
         standins.serve,
-        Path(sys.argv[1]),
-        lambda _, client: Kubelet(client),
+        kubeconfig,
+        lambda _, client: Kubelet(client, serving_context(certificate, key)),
         backend_options={"use_uvloop": True},
     )

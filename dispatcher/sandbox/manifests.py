@@ -15,6 +15,7 @@ SUSPENDING_PARENT = f"{api.GROUP}/pod-suspending-parent"
 # What a Pod tells the kubelet's stand-in.
 RUN_SECONDS = f"sandbox.{PREFIX}/run-seconds"
 EXIT_CODE = f"sandbox.{PREFIX}/exit-code"
+LOG = f"sandbox.{PREFIX}/log"
 FOREVER = "forever"
 
 

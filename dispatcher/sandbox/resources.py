@@ -7,6 +7,8 @@ _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
 
 CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps")
+NODES = Resource("", "v1", "Node", "nodes")
+BINDINGS = Resource("", "v1", "Binding", "bindings")
 SERVICE_ACCOUNTS = Resource("", "v1", "ServiceAccount", "serviceaccounts")
 CLUSTER_ROLES = Resource(_RBAC, "v1", "ClusterRole", "clusterroles")
 CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings")

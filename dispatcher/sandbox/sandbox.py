@@ -196,7 +196,8 @@ class Sandbox:
 
     async def _start_kubelet(self) -> None:
         module = "dispatcher.sandbox.kubelet_standin"
-        await standins.launch(self._host, "kubelet-standin", module, self.kubeconfig)
+        files = self.kubeconfig, self.certificates.certificate, self.certificates.key
+        await standins.launch(self._host, "kubelet-standin", module, *files)
 
 
 def _check_names(workers: Sequence[str]) -> None:

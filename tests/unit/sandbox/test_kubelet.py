@@ -3,7 +3,7 @@ import math
 import pytest
 
 from dispatcher.sandbox.kubelet_standin import script_of
-from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
+from dispatcher.sandbox.manifests import EXIT_CODE, LOG, RUN_SECONDS
 
 
 @pytest.mark.parametrize(
@@ -29,3 +29,11 @@ def test_a_pod_that_always_restarts_does_not_end_by_itself():
 def test_a_bad_annotation_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         script_of({"metadata": {"annotations": {name: value}}})
+
+
+def test_a_pod_with_a_log_may_have_no_grace_period():
+    pod = {"metadata": {"annotations": {LOG: "hello"}}, "spec": {}}
+
+    with pytest.raises(ValueError, match="terminationGracePeriodSeconds: 0"):
+        script_of(pod)
+    assert script_of(pod | {"spec": {"terminationGracePeriodSeconds": 0}}) == (2, 0)
