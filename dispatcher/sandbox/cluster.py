@@ -30,6 +30,7 @@ _CONTROLLERS = (
     "garbage-collector",
     "ttl-after-finished",
     "namespace",
+    "serviceaccount-token",
 )
 
 
@@ -84,6 +85,7 @@ class Cluster:
         settings = {
             "kubeconfig": self.kubeconfig_path,
             "controllers": ",".join(f"{name}-controller" for name in _CONTROLLERS),
+            "service-account-private-key-file": self._signing_key,
             "secure-port": 0,
             "leader-elect": "false",
             "kube-api-qps": 1000,
