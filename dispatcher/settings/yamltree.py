@@ -164,6 +164,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> BadYaml:
         return BadYaml(line, "YAML is indented with spaces, and this line has a tab")
     if re.search(r"(^ *|[:-])\xa0", "\n".join(lines[max(line - 2, 0) : line]), re.MULTILINE):
         return BadYaml(line, "this line or the one above has a no-break space; use a plain one")
+    if lines[line - 1].lstrip().startswith("```"):
+        return BadYaml(line, "this is a Markdown code fence, not YAML; remove it")
     if error.context == "while scanning an alias":
         return BadYaml(line, 'a * starts an alias; for the character itself, write "*"')
     began = error.context_mark.line + 1 if error.context_mark else line

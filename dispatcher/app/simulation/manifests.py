@@ -1,7 +1,7 @@
 """Turns job manifests into what placement would see once Kueue had made their Workloads."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.placement import Job
 from dispatcher.settings import yamltree
-from dispatcher.settings.documents import read_documents
+from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.problems import KeyPath, first_problem, spell
 
@@ -33,6 +33,7 @@ _REFERABLE: dict[Resource, type[shapes.Shape]] = {
     WORKLOAD_PRIORITY_CLASSES: shapes.PriorityClass,
     CLAIM_TEMPLATES: shapes.ClaimTemplate,
 }
+_COUNTS = {"parallelism", "completions", "replicas", "numNodes", "numOfHosts", "size"}
 _WORKLOAD_INSTEAD = "Give its Workload instead, as `kubectl get workload -o yaml` prints it"
 
 
@@ -114,7 +115,7 @@ class Manifests:
         cause = f"no adapter is enabled for {found.kind} ({found.api_version})"
         metadata = found.document.validate(shapes.Other).metadata
         if metadata and api.QUEUE_NAME in (metadata.labels or {}):
-            raise found.document.error((), f"{cause}. {_WORKLOAD_INSTEAD}")
+            raise found.document.error(("kind",), f"{cause}. {_WORKLOAD_INSTEAD}")
         self._note(str(found.document.error((), f"skipped, since {cause}")))
 
     def _priority_of(self, job: Job, entry: _Entry, known: dict[tuple[str, Key], Json]) -> int:
@@ -145,6 +146,7 @@ def _pod_sets(found: Found, adapter: JobAdapter) -> list[Json]:
     except KeyError as error:
         raise document.error((), f"this {kind} lacks the key {error}") from None
     except (AttributeError, TypeError, ValueError) as error:
+        _refuse_quoted_count(document)
         raise document.error((), f"this {kind} has a value of the wrong type: {error}") from None
     if pod_sets is None:
         cause = f"adapter {adapter.name} cannot tell which pods a {kind} has"
@@ -157,8 +159,24 @@ def _pod_sets(found: Found, adapter: JobAdapter) -> list[Json]:
             template = pod_set.get("template")
             if path[:1] == ("template",) and (start := _path_to(template, document.root)):
                 raise document.error((*start, *path[1:]), cause) from None
+            _refuse_quoted_count(document)
             raise document.error((), f"the {spell(path)} of this {kind}'s pods {cause}") from None
     return [shapes.without_nulls(each) for each in pod_sets]
+
+
+def _refuse_quoted_count(document: Document) -> None:
+    """An adapter computes with counts, so its failure does not tell which one is at fault."""
+    if path := next(_quoted_counts(document.root, ()), None):
+        cause = "must be a number without quotes; the API server would refuse it too"
+        raise document.error(path, cause) from None
+
+
+def _quoted_counts(node: yamltree.Node, at: KeyPath) -> Iterator[KeyPath]:
+    for step, child in node.children.items():
+        if step in _COUNTS and isinstance(child.value, str) and child.value.isdecimal():
+            yield *at, step
+        elif step not in ("metadata", "containers", "nodeSelector"):
+            yield from _quoted_counts(child, (*at, step))
 
 
 def _path_to(value: object, node: yamltree.Node) -> KeyPath | None:
