@@ -11,12 +11,15 @@ TOLERATIONS = f"{PREFIX}/tolerations"
 GROUP = f"{PREFIX}/group"
 ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
 PROPAGATE = f"{PREFIX}/propagate"
+DESCHEDULE = f"{PREFIX}/deschedule"
 
 # On a MultiKueueCluster.
 TAINTS = f"{PREFIX}/taints"
 NAMESPACE_SELECTOR = f"{PREFIX}/namespace-selector"
 CONTROLLER_NAME = f"{PREFIX}/controller-name"
 IMAGES = f"{PREFIX}/images"
+WORKER_UID = f"{PREFIX}/worker-uid"
+CORDONED = f"{PREFIX}/cordoned"  # the key of a taint
 
 # On an AdmissionCheck.
 PROFILE = f"{PREFIX}/profile"

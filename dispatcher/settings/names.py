@@ -28,6 +28,10 @@ NamespaceName = Annotated[str, _rule(_LABEL, 63, "a name in lower-case letters, 
 ObjectName = Annotated[
     str, _rule(_SUBDOMAIN, 253, "a name in lower-case letters, digits, '-' and '.'")
 ]
+# It leaves room for the names that are derived from it.
+WorkerName = Annotated[
+    str, _rule(_SUBDOMAIN, 200, "a name in lower-case letters, digits, '-' and '.'")
+]
 LabelKey = Annotated[
     str, _rule(rf"(?:{_SUBDOMAIN}/)?{_LABEL_VALUE}", 317, "a label's key such as acme.example/team")
 ]

@@ -1,0 +1,93 @@
+"""Sets a worker up, or brings what an earlier run made up to date."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dispatcher.app.membership.account import Account, Token
+from dispatcher.app.membership.changes import Progress, Side
+from dispatcher.app.membership.identity import Identity, require_kueue, secret_name
+from dispatcher.app.membership.kubeconfig import Directions
+from dispatcher.app.membership.roster import Roster
+from dispatcher.app.permissions import find_plurals, worker_rules
+from dispatcher.jobs.registry import Registry
+from dispatcher.kube.meta import labels_of
+from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, Key
+from dispatcher.kueue import api, names
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.errors import ConfigurationError
+
+_NOT_YET_ISSUED = Token("not-yet-issued", b"")
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    name: str
+    configuration: Configuration
+    adapters: Registry
+    directions: Directions
+    labels: Mapping[str, str]
+    check: str | None
+    worker_namespace: str | None
+
+    async def run(self, manager: Side, worker: Side, progress: Progress) -> None:
+        """The worker is written to first, so that the manager never names one that is not ready."""
+        await require_kueue(manager)
+        await require_kueue(worker)
+        key = Key("", self.name)
+        cluster = await manager.find_own(api.MULTIKUEUE_CLUSTERS, key)
+        identity = await Identity.of(self.name, manager, worker, cluster)
+        account = await self._account(worker, identity)
+        await _require_namespace(worker, account.key.namespace, "--worker-namespace")
+        await _require_namespace(manager, self.configuration.namespace, "`namespace` in --config")
+
+        plurals = await find_plurals(manager.client, self.adapters)
+        on_worker = await account.setting_up(
+            worker_rules(self.adapters, self.configuration, plurals)
+        )
+        secret_key = Key(self.configuration.namespace, secret_name(self.name))
+        stored = await manager.find_own(SECRETS, secret_key)
+        secret = self.directions.secret_for(
+            self.name, await account.token() or _NOT_YET_ISSUED, stored
+        )
+        roster = await Roster.read(manager, self.configuration)
+        check = self.check or roster.usual_check(self.name)
+        labels = {**(labels_of(cluster) if cluster else {}), **self.labels}
+        on_manager = [
+            await manager.ensure(api.MULTIKUEUE_CLUSTERS, key, self._cluster(identity)),
+            *roster.adding(self.name, labels, check),
+        ]
+
+        await progress.make(*on_worker)
+        if not progress.dry_run:
+            secret = self.directions.secret_for(self.name, await account.wait_for_token(), stored)
+        await progress.make(await manager.ensure(SECRETS, secret_key, secret), *on_manager)
+        if check not in roster.checks:
+            progress.note(
+                f"to dispatch a ClusterQueue's jobs, add {check} to its "
+                "spec.admissionChecksStrategy.admissionChecks"
+            )
+
+    async def _account(self, worker: Side, identity: Identity) -> Account:
+        found = await Account.find(worker, identity.account)
+        if found and self.worker_namespace not in (None, found.key.namespace):
+            raise ConfigurationError(
+                f"the account of {self.name} is in namespace {found.key.namespace}. "
+                "To move it, leave and join again"
+            )
+        namespace = self.worker_namespace or self.configuration.namespace
+        return found or Account(worker, Key(namespace, identity.account))
+
+    def _cluster(self, identity: Identity) -> Json:
+        source = {"kubeConfig": {"locationType": "Secret", "location": secret_name(self.name)}}
+        annotations = {names.WORKER_UID: identity.worker_uid}
+        return {
+            "metadata": {"labels": dict(self.labels), "annotations": annotations},
+            "spec": {"clusterSource": source},
+        }
+
+
+async def _require_namespace(side: Side, namespace: str, setting: str) -> None:
+    if not await side.client.find(NAMESPACES, Key("", namespace)):
+        raise ConfigurationError(
+            f"the {side.role} has no namespace {namespace}. Create it, or set {setting}"
+        )

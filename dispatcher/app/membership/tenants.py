@@ -1,0 +1,94 @@
+"""The Workloads that have something on a worker, and which of them a drain may move."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from dispatcher.app.membership.cordon import CORDON
+from dispatcher.kube.client import Client
+from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.resources import PODS, Json
+from dispatcher.kueue import api, names
+from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.workload import Check, Workload
+from dispatcher.placement.taints import BadTaint, parse_tolerations
+from dispatcher.settings.configuration import Configuration
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Tenancy:
+    """Of one worker."""
+
+    worker: str
+    configuration: Configuration
+
+    async def tenants(self, manager: Client) -> list[Workload]:
+        workloads = map(Workload, (await manager.list(api.WORKLOADS)).items)
+        return [each for each in workloads if self.includes(each)]
+
+    def includes(self, workload: Workload) -> bool:
+        """MultiKueue's jobs have no claim. A nominee has a mirror there, and may start at once."""
+        if workload.finish:
+            return False
+        may_withdraw = self.configuration.mode == "Mirror"
+        is_nominated = may_withdraw and self.worker in workload.nominations
+        is_placed = workload.has_quota and (is_nominated or workload.cluster_name == self.worker)
+        return is_placed or self._claim_of(workload) is not None
+
+    def own_check(self, workload: Workload, our_checks: Collection[str]) -> Check | None:
+        """None if another controller dispatched it."""
+        claim = self._claim_of(workload)
+        is_foreign = claim and claim.origin != self.configuration.effective_origin
+        if is_foreign or self.configuration.mode != "Mirror":
+            return None
+        return next((each for each in workload.checks if each.name in our_checks), None)
+
+    def _claim_of(self, workload: Workload) -> Claim | None:
+        try:
+            claim = Claim.on(workload)
+        except BadClaim:  # the dispatcher reports it, and clusterName still tells where the job is
+            return None
+        return claim if claim and claim.stands and claim.cluster == self.worker else None
+
+
+def why_it_stays(workload: Workload, job: Json | None, *, force: bool) -> str | None:
+    """Of a Workload of ours that is running."""
+    annotations = annotations_of(job) if job else {}
+    if _tolerates_cordon(annotations.get(names.TOLERATIONS, "")):
+        return "it tolerates the cordon, and could come straight back"
+    if force:
+        return None
+    if workload.is_pod_group:
+        return "an eviction deletes the Pods of a group; --force accepts that"
+    if job and job["kind"] == PODS.kind and not _has_controller(job):
+        return "an eviction deletes a bare Pod for good; --force accepts that"
+    if annotations.get(names.DESCHEDULE) == "false":
+        return f'it is annotated {names.DESCHEDULE}: "false"; --force overrides that'
+    return None
+
+
+def title_of(workload: Workload) -> str:
+    """The job as its owner knows it."""
+    namespace, owner = workload.key.namespace, workload.owner
+    if workload.is_pod_group or not owner:
+        return f"{'pod group' if owner else 'Workload'} {workload.key}"
+    replica = f" (replica {workload.replica})" if workload.replica else ""
+    return f"{owner.kind} {namespace}/{owner.name}{replica}"
+
+
+def summary_of(workloads: list[Workload]) -> str:
+    named = ", ".join(map(title_of, workloads[:_MOST_NAMED]))
+    rest = len(workloads) - _MOST_NAMED
+    return f"{named} and {rest} more" if rest > 0 else named
+
+
+def _has_controller(pod: Json) -> bool:
+    return any(each.get("controller") for each in pod["metadata"].get("ownerReferences") or ())
+
+
+def _tolerates_cordon(tolerations: str) -> bool:
+    try:
+        return CORDON.is_tolerated(parse_tolerations(tolerations))
+    except BadTaint:
+        return False
