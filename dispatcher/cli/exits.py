@@ -28,20 +28,24 @@ class ExitCode(IntEnum):
     PIPE_CLOSED = SIGNALLED + signal.SIGPIPE
 
 
+class TimedOut(Exception):
+    """What the command waited for did not come about."""
+
+
+_EXPECTED = (ConfigurationError, KubeError, TimedOut, BrokenPipeError, typer.Exit)
+
+
 class ReportingGroup(TyperGroup):
     """Every command runs inside this. Any other exception is a bug, and keeps its traceback."""
 
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
-        except (ConfigurationError, KubeError, BrokenPipeError, ExceptionGroup) as raised:
+        except (*_EXPECTED, ExceptionGroup) as raised:
             errors = list(_leaves(raised))
             if not all(isinstance(each, _EXPECTED) for each in errors):
                 raise
             raise typer.Exit(_report(errors[0])) from None
-
-
-_EXPECTED = (ConfigurationError, KubeError, BrokenPipeError, typer.Exit)
 
 
 def _leaves(error: Exception) -> Iterator[Exception]:
@@ -64,4 +68,6 @@ def _report(error: Exception) -> int:
     lines = str(error).split("\n") if isinstance(error, ConfigurationError) else [str(error)]
     cause = "the server refused the credentials: " if isinstance(error, Unauthorized) else ""
     typer.echo(f"error: {cause}" + "\n".join(map(printable, lines)), err=True)
+    if isinstance(error, TimedOut):
+        return ExitCode.TIMED_OUT
     return ExitCode.UNREACHABLE if isinstance(error, Unreachable) else ExitCode.FAILED

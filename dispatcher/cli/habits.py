@@ -17,7 +17,7 @@ from dispatcher.cli.exits import SIGNALLED
 from dispatcher.cli.output import Format
 from dispatcher.cli.signals import run_until_signalled
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.telemetry.logs import configure_logging
+from dispatcher.telemetry.logs import Level, configure_logging
 
 if TYPE_CHECKING:
     from dispatcher.kube.client import Client
@@ -67,10 +67,14 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the 
 
 
 def blueprint_of(
-    config: Sequence[Path] | None, kubeconfig: Path | None = None, context: str | None = None
+    config: Sequence[Path] | None,
+    kubeconfig: Path | None = None,
+    context: str | None = None,
+    *,
+    log_level: Level = "warning",
 ) -> Blueprint:
-    """What the flags add up to. From here on, only warnings are logged, and to stderr."""
-    configure_logging("warning", "console")
+    """What the flags add up to. From here on, logs go to stderr."""
+    configure_logging(log_level, "console")
     manager = with_kubeconfig(kubeconfig, context=context)
     return Blueprint.of([*map(with_config, config or ()), manager])
 
@@ -87,9 +91,15 @@ def namespace_of(blueprint: Blueprint, namespace: str | None, all_namespaces: bo
 def on_manager(blueprint: Blueprint, work: Callable[["Client"], Awaitable[T]]) -> T:
     """The result of `work`. A signal cancels it, and ends the command once it has cleaned up."""
     from dispatcher.kube.client import Client
-    from dispatcher.kube.kubeconfig import find_endpoint
+    from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
 
-    endpoint = find_endpoint(blueprint.kubeconfig, blueprint.context)
+    try:
+        endpoint = find_endpoint(blueprint.kubeconfig, blueprint.context)
+    except NoKubeconfig as error:
+        raise BadCredentials(f"{error}. Name the manager's with --kubeconfig") from None
+    except NoContext as error:
+        choices = ", ".join(error.choices) or "it has none"
+        raise BadCredentials(f"{error}. Name the manager's with --context: {choices}") from None
     results: list[T] = []
 
     async def connected() -> None:

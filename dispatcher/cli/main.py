@@ -2,7 +2,19 @@
 
 import typer
 
-from dispatcher.cli import adapters, demo, plugin, run, sandbox, simulate
+from dispatcher.cli import (
+    adapters,
+    config,
+    cordon,
+    demo,
+    drain,
+    join,
+    leave,
+    plugin,
+    run,
+    sandbox,
+    simulate,
+)
 from dispatcher.cli.exits import ReportingGroup
 
 app = typer.Typer(
@@ -13,9 +25,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(join.join)
+app.command()(leave.leave)
+app.command()(cordon.cordon)
+app.command()(cordon.uncordon)
+app.command()(drain.drain)
 app.command()(simulate.simulate)
 app.command()(adapters.adapters)
 app.command()(demo.demo)
+app.add_typer(config.app, name="config")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(plugin.app, name="plugin")
 

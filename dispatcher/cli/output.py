@@ -32,11 +32,14 @@ def note(line: str) -> None:
 
 def print_document(document: object, format: Format) -> None:
     """As JSON, or else as YAML. Both escape control characters."""
-    as_json = json.dumps(document, indent=2)
     if format == "json":
-        typer.echo(as_json)
-    else:  # by way of JSON, so that both say the same, with no anchors or Python tags
-        typer.echo(yaml.safe_dump(json.loads(as_json), sort_keys=False, width=_UNWRAPPED), nl=False)
+        typer.echo(json.dumps(document, indent=2))
+        return
+    as_json = json.dumps(document, ensure_ascii=False)  # so that there are no anchors or tags
+    as_yaml = yaml.safe_dump(
+        json.loads(as_json), sort_keys=False, width=_UNWRAPPED, allow_unicode=as_json.isprintable()
+    )
+    typer.echo(as_yaml, nl=False)
 
 
 def text(content: object, style: str = "") -> "Text":

@@ -1,7 +1,6 @@
 """`dispatcher run`"""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import structlog
@@ -9,6 +8,7 @@ import typer
 
 from dispatcher.app.dispatcher import Dispatcher
 from dispatcher.app.options import with_config, with_kubeconfig
+from dispatcher.cli.habits import Config, Context, Kubeconfig
 from dispatcher.cli.signals import run_until_signalled
 from dispatcher.telemetry.logs import Format, Level, configure_logging
 
@@ -16,17 +16,9 @@ log = structlog.get_logger()
 
 
 def run(
-    config: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="A configuration file. May be repeated; later ones win."),
-    ] = None,
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The manager's kubeconfig. Found as kubectl finds it."),
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
-    ] = None,
+    config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     webhook_only: Annotated[
         bool,
         typer.Option("--webhook-only", help="Serve the admission webhook, and dispatch nothing."),

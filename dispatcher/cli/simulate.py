@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from dispatcher.cli.habits import Config, Context, Kubeconfig
 from dispatcher.settings.errors import ConfigurationError
 
 
@@ -18,21 +19,13 @@ def simulate(
         Path | None,
         typer.Option(metavar="FILE", help="A SimulatedFleet. Without one, the fleet is read live."),
     ] = None,
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The manager's kubeconfig. Found as kubectl finds it."),
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
-    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     namespace: Annotated[
         str | None,
         typer.Option("--namespace", "-n", metavar="NAME", help="For jobs that name none."),
     ] = None,
-    config: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="A configuration file. May be repeated; later ones win."),
-    ] = None,
+    config: Config = None,
     compare: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="A second configuration to try. May be repeated."),

@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    model_validator,
+)
 
 from dispatcher.settings.names import Name
 from dispatcher.settings.section import Section
@@ -28,6 +35,10 @@ def _split(text: object) -> FieldPath:
     if len(path) > _MAX_STEPS:
         raise ValueError(f"may have at most {_MAX_STEPS} steps")
     return path
+
+
+def _join(path: FieldPath) -> str:
+    return ".".join(step.replace(".", r"\.") for step in path)
 
 
 def _under(root: str) -> AfterValidator:
@@ -64,7 +75,9 @@ def _check_kind(name: str) -> str:
     return name
 
 
-_Path = Annotated[FieldPath, BeforeValidator(_split)]
+_Path = Annotated[
+    FieldPath, BeforeValidator(_split, json_schema_input_type=str), PlainSerializer(_join)
+]
 _InStatus = Annotated[_Path, _under("status")]
 _OneInSpec = Annotated[_Path, _under("spec"), AfterValidator(_check_single)]
 

@@ -163,3 +163,4 @@ _KINDS: dict[str, tuple[Callable[[Document], Translation], tuple[str, ...]]] = {
     ),
     "Configuration": (_kueues, ("config.kueue.x-k8s.io/v1beta2", "config.kueue.x-k8s.io/v1beta1")),
 }
+API_VERSIONS = {kind: versions for kind, (_, versions) in _KINDS.items()}

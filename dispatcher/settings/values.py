@@ -16,6 +16,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
+    WithJsonSchema,
 )
 
 _LONGEST_SECONDS = 100 * 365 * 24 * 3600
@@ -110,17 +111,25 @@ def none_if_empty(value: object) -> object:
     return None if value == "" else value
 
 
+def _spelled_as(form: re.Pattern[str]) -> WithJsonSchema:
+    """Text of that form, or a zero."""
+    pattern = f"^(?:0|{form.pattern})$"
+    return WithJsonSchema({"anyOf": [{"type": "string", "pattern": pattern}, {"const": 0}]})
+
+
 Duration = Annotated[
     float,
-    PlainValidator(_seconds, json_schema_input_type=str),
+    PlainValidator(_seconds),
     PlainSerializer(format_duration),
+    _spelled_as(_DURATION),
 ]
 PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[Integer, Field(ge=1)]
 BindAddress = Annotated[
     Address | None,
-    PlainValidator(_address, json_schema_input_type=str),
+    PlainValidator(_address),
     PlainSerializer(lambda address: str(address or 0), return_type=str),
+    _spelled_as(_ADDRESS),
 ]
 Folder = Annotated[Path, BeforeValidator(_path)]

@@ -1,0 +1,47 @@
+"""`dispatcher drain`"""
+
+from typing import Annotated
+
+import typer
+
+from dispatcher.cli.exits import TimedOut
+from dispatcher.cli.habits import Config, Context, Kubeconfig, blueprint_of
+from dispatcher.cli.membership import DryRun, Worker, carry_out
+from dispatcher.settings.values import parse_duration
+
+
+def drain(
+    name: Worker,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Also evict bare Pods, pod groups, and jobs that ask not to be moved."
+        ),
+    ] = False,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait. 0 is for ever.")
+    ] = "5m",
+    dry_run: DryRun = False,
+    config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Cordon a worker, restart its jobs elsewhere, and wait until it has none."""
+    from dispatcher.app.membership.changes import Progress, Side
+    from dispatcher.app.membership.drain import Drain
+    from dispatcher.app.membership.tenants import Tenancy, summary_of
+
+    try:
+        seconds = parse_duration(timeout)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    blueprint = blueprint_of(config, kubeconfig, context)
+    tenancy = Tenancy(name, blueprint.configuration)
+
+    async def work(manager: Side, progress: Progress) -> None:
+        if left := await Drain(manager, tenancy, progress, force=force).run(seconds):
+            raise TimedOut(
+                f"after {timeout}, {name} still has {summary_of(left)}. It stays cordoned"
+            )
+
+    carry_out(blueprint, work, dry_run)

@@ -1,0 +1,49 @@
+"""`dispatcher leave`"""
+
+from typing import Annotated
+
+import typer
+
+from dispatcher.cli.habits import Config, Context, Kubeconfig, blueprint_of
+from dispatcher.cli.membership import (
+    DryRun,
+    Worker,
+    WorkerContext,
+    WorkerKubeconfig,
+    carry_out,
+    find_worker,
+)
+
+
+def leave(
+    name: Worker,
+    worker_context: WorkerContext = None,
+    worker_kubeconfig: WorkerKubeconfig = None,
+    manager_only: Annotated[
+        bool, typer.Option("--manager-only", help="For a worker that is gone: do not contact it.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if it has jobs, which may then run twice.")
+    ] = False,
+    dry_run: DryRun = False,
+    config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Remove all that `join` made for a worker. Drain it first."""
+    from dispatcher.app.membership.changes import Progress, Side
+    from dispatcher.app.membership.leave import Leave
+    from dispatcher.kube.client import Client
+
+    blueprint = blueprint_of(config, kubeconfig, context)
+    leaving = Leave(name, blueprint.configuration, force)
+
+    async def work(manager: Side, progress: Progress) -> None:
+        if manager_only:
+            await leaving.run(manager, None, progress)
+            return
+        endpoint = find_worker(blueprint, name, worker_kubeconfig, worker_context)
+        async with Client(endpoint) as worker:
+            await leaving.run(manager, Side("worker", worker), progress)
+
+    carry_out(blueprint, work, dry_run)
