@@ -1,0 +1,49 @@
+"""All that can be told of one job, read once."""
+
+from dataclasses import dataclass, field
+
+from dispatcher.jobs.registry import Registry
+from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kueue import api
+from dispatcher.survey.history import EVENTS
+from dispatcher.survey.jobs import Details, JobView, details_of, view_of, view_without_workload
+from dispatcher.survey.lookup import find_job
+from dispatcher.survey.workers import Health, health_of
+
+
+@dataclass(slots=True)
+class Explanation:
+    parts: list[tuple[JobView, Details]] = field(default_factory=list)
+    """One for each of the job's Workloads."""
+    hidden: list[str] = field(default_factory=list)
+
+
+async def inquire(
+    client: Client, adapters: Registry, namespace: str, reference: str
+) -> Explanation:
+    found = await find_job(client, (each.resource for each in adapters), namespace, reference)
+    if found.job and not found.workloads:
+        adapter = adapters.find(found.job["apiVersion"], found.job["kind"])
+        outcome = adapter.outcome(found.job) if adapter else None
+        return Explanation([(view_without_workload(found.job, outcome), Details())])
+    explanation, losses = Explanation(), {}
+
+    async def listed(kind: Resource, scope: Scope, loss: str) -> list[Json]:
+        try:
+            return (await client.list(kind, scope)).items
+        except (Forbidden, NotFound):
+            losses[loss] = kind
+            return []
+
+    clusters = await listed(api.MULTIKUEUE_CLUSTERS, EVERYTHING, "the workers' health")
+    unreachable = {Key.of(each).name for each in clusters if health_of(each) is Health.INACTIVE}
+    for workload in found.workloads:
+        regarding = Scope(namespace, fields=f"regarding.uid={workload.uid}")
+        events = await listed(EVENTS, regarding, "events")
+        explanation.parts.append((view_of(workload, unreachable), details_of(workload, events)))
+    if losses:
+        kinds_named = " or ".join(map(str, losses.values()))
+        explanation.hidden = [f"Not shown: {' and '.join(losses)}. You may not list {kinds_named}."]
+    return explanation

@@ -1,0 +1,225 @@
+"""Where a job is or why it waits, in plain words, from its Workload alone."""
+
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dispatcher.jobs.adapter import Outcome
+from dispatcher.kube.meta import condition_of, is_terminating, labels_of, true_condition
+from dispatcher.kube.resources import Json
+from dispatcher.kueue import api
+from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.workload import Check, CheckState, Workload
+from dispatcher.survey.account import Account
+
+_BUILT_IN_PLUGIN = re.compile(r"^[A-Z][A-Za-z]+: ")
+_UNDECIDED = ("has room", "not yet checked", "quota unknown")
+_UNTIL_LOST = (
+    "It goes elsewhere once the dispatcher's workerLostTimeout has passed, unless the job has "
+    "on-worker-lost: Wait."
+)
+_REACTIVATE = "To queue it again, set the Workload's spec.active to true."
+
+
+class State(StrEnum):
+    WAITING = "Waiting"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    STOPPED = "Stopped"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    state: State
+    reason: str
+    """One word for programs, as in a condition."""
+    message: str
+    worker: str = ""
+    advice: str = ""
+
+
+def standing_without_workload(job: Json, outcome: Outcome | None) -> Standing:
+    if outcome:  # Kueue may be set to delete finished Workloads
+        reason = "Succeeded" if outcome.succeeded else "Failed"
+        return _finished({"reason": reason, "message": outcome.message}, worker="")
+    if queue := labels_of(job).get(api.QUEUE_NAME):
+        return Standing(
+            State.WAITING,
+            "NoWorkload",
+            f"Kueue has not made a Workload for it yet, so it is not in line in queue {queue}.",
+            advice="If this lasts, check that Kueue runs, and manages this kind and namespace.",
+        )
+    return Standing(
+        State.STOPPED,
+        "NoQueue",
+        "It names no queue and has no Workload, so it is not dispatched.",
+        advice=f"Submit it with the label {api.QUEUE_NAME}.",
+    )
+
+
+def standing_of(workload: Workload, unreachable: Container[str] = ()) -> Standing:
+    """`unreachable` has the workers that are known to be so."""
+    try:
+        claim = Claim.on(workload)
+    except BadClaim as error:
+        return Standing(State.STOPPED, "BadClaim", _sentence(f"Its {error}"))
+    claim = claim if claim and claim.stands else None
+    worker = workload.cluster_name or (claim.cluster if claim else "")
+    if workload.finish:
+        return _finished(workload.finish, worker)
+    if stopped := _stopped(workload, worker):
+        return stopped
+    is_ousted = workload.eviction or not workload.has_quota
+    if claim and (is_ousted or claim.attempt != workload.attempt):
+        return _leaving(workload, claim.cluster, unreachable)
+    if is_ousted:
+        return _without_quota(workload)
+    if retry := _check_in(workload, CheckState.RETRY):
+        message = _sentence(retry.message or f"Admission check {retry.name} asks for another try")
+        return Standing(State.WAITING, "Evicted", message)
+    return _placed(workload, worker, unreachable) if worker else _unplaced(workload)
+
+
+def account_of(workload: Workload) -> Account:
+    """It is told by its wording, since few users may read which AdmissionCheck is whose."""
+    accounts = (Account.parse(check.message) for check in workload.checks)
+    return next(filter(None, accounts), Account())
+
+
+def _finished(finish: Json, worker: str) -> Standing:
+    where = f" on {worker}" if worker else ""
+    if finish["reason"] == "Succeeded":
+        return Standing(State.SUCCEEDED, "Succeeded", f"It succeeded{where}.", worker)
+    message = _sentence(f"It failed{where}", finish["message"])
+    return Standing(State.FAILED, finish["reason"], message, worker)
+
+
+def _stopped(workload: Workload, worker: str) -> Standing | None:
+    if is_terminating(workload.json):
+        return Standing(State.STOPPED, "Deleted", "Its Workload is being deleted.", worker)
+    eviction = workload.eviction or {}
+    rejection = _check_in(workload, CheckState.REJECTED)
+    # Kueue answers a rejection by resetting the check, and keeps its words in the eviction.
+    was_rejected = eviction.get("reason") == "DeactivatedDueToAdmissionCheck"
+    if rejection or (was_rejected and not workload.is_active):
+        cause = rejection.message if rejection else eviction["message"]
+        advice = "It is not tried again. Mend the cause, and submit it anew."
+        message = _sentence("It was rejected", cause)
+        return Standing(State.STOPPED, "Rejected", message, advice=advice)
+    if workload.is_active:
+        return None
+    message = _sentence("It is deactivated", eviction.get("message", ""))
+    if worker:
+        message += f" Its copy on {worker} has yet to be removed."
+    return Standing(State.STOPPED, "Deactivated", message, worker, _REACTIVATE)
+
+
+def _leaving(workload: Workload, worker: str, unreachable: Container[str]) -> Standing:
+    is_said_to_be = any(f'"{worker}" is unreachable' in each.message for each in workload.checks)
+    if is_said_to_be or worker in unreachable:
+        message = (
+            f"It was evicted, but {worker} is unreachable and may still run it. "
+            "It waits, so that it does not run twice."
+        )
+        return Standing(State.WAITING, "ClaimHeld", message, worker, _UNTIL_LOST)
+    message = _sentence(f"It was evicted from {worker}", _cause_of_eviction(workload))
+    advice = f"It is placed anew once {worker} confirms that its copy is gone."
+    return Standing(State.WAITING, "Evicted", message, worker, advice)
+
+
+def _without_quota(workload: Workload) -> Standing:
+    cause = workload.why_no_quota or ""
+    if eviction := workload.eviction:
+        message = _sentence("It was evicted", eviction["message"])
+        if cause and cause != eviction["message"]:
+            message += " " + _sentence("Now it waits for quota on the manager", cause)
+        due = workload.status.get("requeueState", {}).get("requeueAt")
+        advice = f"Kueue queues it again at {due}." if due else "Kueue queues it again."
+        return Standing(State.WAITING, "Evicted", message, advice=advice)
+    subject = "Its growth" if workload.replaces else "It"
+    message = _sentence(f"{subject} waits for quota on the manager", cause)
+    queue = workload.spec.get("queueName", "")
+    advice = f"No worker is asked until Kueue gives it quota from LocalQueue {queue}."
+    return Standing(State.WAITING, "NoQuota", message, advice=advice)
+
+
+def _placed(workload: Workload, worker: str, unreachable: Container[str]) -> Standing:
+    is_growing = bool(workload.replaces and not workload.attempt and not workload.is_admitted)
+    state = State.RUNNING if workload.is_admitted or is_growing else State.STARTING
+    if worker in unreachable:
+        message = f"It was last seen on {worker}, which is unreachable."
+        return Standing(state, "WorkerUnreachable", message, worker, _UNTIL_LOST)
+    # These are the dispatcher's remarks that are no account.
+    remarks = ("Cannot ", "Waiting ", f'"{worker}" is unreachable')
+    remark = next((c.message for c in workload.checks if c.message.startswith(remarks)), "")
+    if is_growing:
+        reason, lead = "Growing", f"It runs on {worker} at its old size."
+    elif state is State.RUNNING:
+        reason, lead = "Running", f"It runs on {worker}."
+    else:
+        reason, lead = "Starting", f"It was admitted on {worker}, and is being started there."
+    if not remark and true_condition(workload.json, "WaitingForReplacementPods"):
+        remark = "It waits for Pods to replace those that failed"
+    return Standing(state, reason, f"{lead} {_sentence(remark)}" if remark else lead, worker)
+
+
+def _unplaced(workload: Workload) -> Standing:
+    if workload.is_admitted:
+        message = "It runs on the manager itself, since its queue is not dispatched."
+        return Standing(State.RUNNING, "NotDispatched", message)
+    pending = [check for check in workload.checks if check.state != CheckState.READY]
+    if len(pending) > 1:
+        checks = ", ".join(f"{c.name} ({c.message})" if c.message else c.name for c in pending)
+        advice = "A worker is chosen once all but the dispatcher's own are Ready."
+        message = f"It waits for admission checks {checks}."
+        return Standing(State.WAITING, "OtherChecks", message, advice=advice)
+    if not pending:
+        return Standing(State.WAITING, "Pending", "It has quota, and waits for Kueue to admit it.")
+    [check] = pending
+    if account := Account.parse(check.message):
+        return _being_placed(account)
+    if check.message and not _is_reset(workload, check):
+        return Standing(State.WAITING, "Pending", _sentence(check.message))
+    message = f"It has quota on the manager, and admission check {check.name} has yet to answer."
+    advice = "If this lasts, check that the dispatcher runs: dispatcher doctor"
+    return Standing(State.WAITING, "Pending", message, advice=advice)
+
+
+def _being_placed(account: Account) -> Standing:
+    if account.waiting:
+        return Standing(State.WAITING, "Held", _sentence("Placement holds it", account.waiting))
+    if account.has_no_candidate:
+        causes = "; ".join(_BUILT_IN_PLUGIN.sub("", each.reason) for each in account.refusals)
+        advice = "It waits until the job or the fleet changes."
+        message = _sentence("No worker is eligible", causes or "none is configured")
+        return Standing(State.WAITING, "NoEligibleWorker", message, advice=advice)
+    answers = account.nominees.items()
+    hopes = [name for name, says in answers if says in _UNDECIDED or "the preemption" in says]
+    if hopes or not answers:
+        message = f"It is offered to {', '.join(hopes) or 'a worker'}, and waits to be admitted."
+        return Standing(State.WAITING, "Nominated", message)
+    causes = "; ".join(dict.fromkeys(account.nominees.values()))
+    advice = "It starts on the first eligible worker that admits it."
+    message = _sentence("No worker has taken it yet", causes)
+    return Standing(State.WAITING, "Refused", message, advice=advice)
+
+
+def _is_reset(workload: Workload, check: Check) -> bool:
+    """Whether the message is only the one that Kueue leaves at an eviction."""
+    return workload.attempt > 0 and "eviction" in check.message
+
+
+def _cause_of_eviction(workload: Workload) -> str:
+    message: str = (condition_of(workload.json, "Evicted") or {}).get("message", "")
+    return message.removeprefix("Previously: ")
+
+
+def _check_in(workload: Workload, state: CheckState) -> Check | None:
+    return next((check for check in workload.checks if check.state == state), None)
+
+
+def _sentence(lead: str, cause: str = "") -> str:
+    return (f"{lead}: {cause}" if cause else lead).rstrip(". ") + "."
