@@ -6,14 +6,17 @@ from dispatcher.cli import (
     adapters,
     config,
     cordon,
+    dashboard,
     demo,
     drain,
+    explain,
     join,
     leave,
     plugin,
     run,
     sandbox,
     simulate,
+    status,
 )
 from dispatcher.cli.exits import ReportingGroup
 
@@ -25,6 +28,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(status.status)
+app.command()(explain.explain)
+app.command()(dashboard.dashboard)
 app.command()(join.join)
 app.command()(leave.leave)
 app.command()(cordon.cordon)

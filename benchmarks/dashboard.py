@@ -1,0 +1,65 @@
+"""How quick the dashboard is with many jobs. Run it with `python -m benchmarks.dashboard`.
+
+Each figure is a median. Times are by the page's own clock, up to the frame after the table changed.
+"""
+
+import statistics
+from collections import defaultdict
+
+import anyio
+
+from dispatcher.serve.dashboard.server import serving
+from tests.support.browser import chromium
+from tests.support.surveying import large_fleet, put, queued, running
+
+JOBS, ROUNDS = 5000, 7
+
+PAINTED = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));"
+NOTE_FIRST_PAINT = f"""
+    window.firstPaint = new Promise((resolve) => new MutationObserver(async (_, observer) => {{
+        if (!document.querySelector("tbody tr")) return;
+        observer.disconnect();
+        {PAINTED}
+        resolve(performance.now());
+    }}).observe(document, {{ childList: true, subtree: true }}));
+"""
+SEARCH = f"""async () => {{
+    const search = document.getElementById("search");
+    const began = performance.now();
+    search.value = "job-4";
+    search.dispatchEvent(new Event("input"));
+    {PAINTED}
+    return performance.now() - began;
+}}"""
+
+
+async def measure(browser, url, model, round_number):
+    async with await browser.new_page() as page:
+        sizes = []
+        page.on("response", lambda response: sizes.append(int(response.headers["content-length"])))
+        await page.add_init_script(NOTE_FIRST_PAINT)
+        await page.goto(url)
+        figures = {"from opening the page to its table, ms": await page.evaluate("firstPaint")}
+        figures["the first answer, bytes"] = max(sizes)
+        sizes.clear()
+        put(model.workloads, running(queued(f"job-{5 * round_number + 1:04}")))
+        now_running = f"Running {JOBS // 5 + round_number + 1:,}"
+        await page.get_by_role("button", name=now_running).wait_for()
+        figures["the answer after one job has changed, bytes"] = sizes[-1]
+        figures["from a key in the search box to its table, ms"] = await page.evaluate(SEARCH)
+        figures["elements in the document"] = await page.locator("*").count()
+    return figures
+
+
+async def main():
+    model, samples = large_fleet(JOBS), defaultdict(list)
+    async with serving(model, "benchmark", 0) as url, chromium() as browser:
+        for round_number in range(ROUNDS):
+            for name, value in (await measure(browser, url, model, round_number)).items():
+                samples[name].append(value)
+    for name, values in samples.items():
+        print(f"{statistics.median(values):>12,.0f}  {name}")
+
+
+if __name__ == "__main__":
+    anyio.run(main)

@@ -1,0 +1,1 @@
+"""A read-only page of the fleet, on loopback. `page/` is served as it is."""

@@ -1,0 +1,31 @@
+// Builds elements. A string only ever becomes a text node, never markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter((child) => child || child === 0));
+  return node;
+}
+
+export const span = (className, ...children) => element("span", { className }, ...children);
+
+export const badge = (word) => span(`badge ${word.toLowerCase()}`, word);
+
+export function bar(share, label, className = "") {
+  const percent = Math.round(100 * Math.min(share, 1));
+  const fill = element("div", {});
+  fill.style.width = `${percent}%`;
+  const meter = { role: "meter", ariaLabel: label, ariaValueNow: percent };
+  return element("div", { className: `bar ${className}`, ...meter }, fill);
+}
+
+const drawn = new WeakMap();
+
+// Leaves the node alone while its data are the same, so that focus and selected text stay.
+export function redraw(node, data, children) {
+  const signature = JSON.stringify(data);
+  if (drawn.get(node) === signature) return;
+  drawn.set(node, signature);
+  node.replaceChildren(...children().filter(Boolean));
+}

@@ -1,0 +1,167 @@
+"""`dispatcher status`, `explain` and `dashboard` on a live fleet."""
+
+import re
+import signal
+
+import aiohttp
+import anyio
+import orjson
+import pytest
+
+from dispatcher.cli.explain_output import show
+from dispatcher.jobs.registry import Registry
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.kubeconfig import Kubeconfig
+from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kueue import api, names
+from dispatcher.sandbox.manifests import FOREVER
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.survey.inquiry import inquire
+from dispatcher.survey.watching import watching
+from dispatcher.survey.workers import Quota
+from dispatcher_adapters import BatchJob, Pod
+from tests.support.dispatchers import COMMAND, Command, config_file, dispatching, kubeconfig_file
+from tests.support.fleet import Worker
+from tests.support.waiting import eventually
+
+ADAPTERS = Registry([BatchJob(), Pod()])
+
+
+def rule(kind, *verbs, name=None):
+    only = {"resourceNames": [name]} if name else {}
+    return {"apiGroups": [kind.group], "resources": [kind.plural], "verbs": list(verbs), **only}
+
+
+async def user(fleet, name, *rules):
+    """The kubeconfig of someone who may do just that."""
+    access = await fleet.manager.cluster.service_account(Key(fleet.namespace, name), rules)
+    return fleet.manager.link.route(access).kubeconfig
+
+
+def client_of(kubeconfig):
+    return Client(Kubeconfig.parse(kubeconfig.encode()).endpoint())
+
+
+def flags(fleet, kubeconfig=None):
+    files = "--kubeconfig", kubeconfig_file(fleet, kubeconfig), "--config", config_file(fleet)
+    return *files, "-n", fleet.namespace
+
+
+async def explained(fleet, reference, reason):
+    """The job's view, once it has that reason."""
+    __tracebackhide__ = True
+    explanation = await eventually(
+        lambda: inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference),
+        lambda found: found.parts[0][0].reason == reason,
+    )
+    show(explanation, "table")  # for the report of a failure
+    return explanation.parts[0]
+
+
+async def test_the_commands_show_a_running_and_a_waiting_job(make_fleet):
+    fleet = await make_fleet(Worker("worker1", cpu="4"), Worker("worker2", cpu="1"))
+    large, small = fleet.workers.values()
+    async with dispatching(fleet):
+        first = await fleet.submit("first", cpu="3", seconds=FOREVER)
+        await explained(fleet, "first", "Running")
+        await fleet.submit("second", cpu="3", seconds=FOREVER)
+        await explained(fleet, "second", "Refused")
+        workload = await fleet.manager.workload_of(first)
+        owner = await user(
+            fleet,
+            "owner",
+            rule(JOBS, "get", name="first"),
+            rule(api.WORKLOADS, "get", name=Key.of(workload).name),
+        )
+
+        explain = await anyio.run_process([COMMAND, "explain", "first", *flags(fleet, owner)])
+
+        assert f"It runs on {large.name}." in explain.stdout.decode()
+        assert re.search(f"{small.name} +QuotaFit: too little cpu quota", explain.stdout.decode())
+        assert "Not shown: the workers' health and events" in explain.stdout.decode()
+
+        async with Command.start("dashboard", "--port", "0", *flags(fleet)) as dashboard:
+            await dashboard.says("Ctrl-C")
+            async with aiohttp.ClientSession(re.search(r"http\S+", dashboard.output)[0]) as session:
+                data = await (await session.get("/api/fleet")).json()
+            dashboard.process.send_signal(signal.SIGINT)
+            assert await dashboard.exit_status() == 130
+
+        worker = next(each for each in data["workers"] if each["name"] == large.name)
+        assert (worker["health"], worker["running"], worker["waiting"]) == ("Active", 1, 1)
+        assert worker["quota"]["cpu"] == {"used": 3, "capacity": 4}
+        assert sorted(job["state"] for job in data["jobs"].values()) == ["Running", "Waiting"]
+
+        async with Command.start("status", "--watch", *flags(fleet)) as status:
+            await status.says("1 waiting, 1 running")
+            await large.finish_pods(first)
+            await status.says("1 running, 1 succeeded")
+
+
+async def test_explain_follows_a_job_through_trouble(fleet, hold):
+    home = fleet.workers["worker1"]
+    await hold(dispatching(fleet))
+    await fleet.submit("huge", cpu="2000")
+    await fleet.submit("astray", annotations={names.CLUSTERS: "nowhere"})
+    await fleet.submit("unheld", managed_by=None)
+    bare = fleet.manager.job("bare")
+    del bare["metadata"]["labels"][api.QUEUE_NAME]
+    await fleet.manager.create(bare)
+    pinned = {names.CLUSTERS: home.name, names.ON_WORKER_LOST: "Wait"}
+    job = await fleet.submit("train", seconds=FOREVER, annotations=pinned)
+
+    await explained(fleet, "huge", "NoQuota")
+    await explained(fleet, "jobs.batch/astray", "NoEligibleWorker")
+    await explained(fleet, "bare", "NoQueue")
+    rejected, _ = await explained(fleet, "unheld", "Rejected")
+    assert "managedBy" in rejected.message
+    await explained(fleet, "job/train", "Running")
+    await home.wait_until_running(job)
+
+    home.link.cut()
+    await explained(fleet, "train", "WorkerUnreachable")
+    workload = await fleet.manager.evict(await fleet.manager.workload_of(job))
+    await fleet.manager.wait_for(
+        api.WORKLOADS, workload, lambda found: "is unreachable" in orjson.dumps(found).decode()
+    )
+    reader = await user(fleet, "reader", rule(api.WORKLOADS, "list"))
+    async with client_of(reader) as client:
+        [(held, details)] = (await inquire(client, ADAPTERS, fleet.namespace, "train")).parts
+    assert (held.reason, held.worker, details.evictions) == (
+        "ClaimHeld",
+        home.name,
+        {"Preempted": 1},
+    )
+
+    for reference, words in ("pod/train", "has no job pod/train"), ("job/", "not of the form"):
+        with pytest.raises(ConfigurationError, match=words):
+            await inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
+
+
+async def test_a_user_sees_what_they_may_read_and_is_told_the_rest(fleet, hold):
+    await hold(dispatching(fleet))
+    home = await fleet.worker_of(await fleet.submit(cpu="2", seconds=FOREVER))
+    configuration = Configuration(namespace=fleet.secrets_namespace)
+    readable = (rule(kind, "list", "watch") for kind in (api.WORKLOADS, api.MULTIKUEUE_CLUSTERS))
+    viewer, nobody = await user(fleet, "viewer", *readable), await user(fleet, "nobody")
+
+    async with client_of(nobody) as client:
+        with pytest.RaisesGroup(Forbidden):
+            async with watching(client, configuration, fleet.namespace):
+                pass
+
+    async with (
+        client_of(viewer) as client,
+        watching(client, configuration, fleet.namespace) as model,
+    ):
+        worker = next(each for each in model.workers() if each.name == home.name)
+        assert worker.quota["cpu"] == Quota(used=2, capacity=None)
+        [note] = model.hidden()
+        assert f"you may not list secrets in {fleet.secrets_namespace}" in note
+
+        assert not model.staleness()
+        fleet.manager.link.cut()
+        await eventually(model.staleness)
+        assert len(model.jobs) == 1
