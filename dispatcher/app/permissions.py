@@ -38,14 +38,12 @@ class UnknownPlural(ConfigurationError):
             f"cannot write rules for {adapter.name}: only a cluster that serves the kind knows "
             "its plural. Install its CRD on the manager, and give the manager's kubeconfig"
         )
-        self.adapter = adapter
 
 
 @dataclass(frozen=True, slots=True)
 class Kind:
     """All that the rules depend on, of one adapter."""
 
-    adapter: str
     resource: Resource
     reports_status: bool
     has_managed_by: bool
@@ -60,12 +58,16 @@ class Kind:
         resource = replace(adapter.resource, plural=plural)
         has_kueues_finalizer = resource == PODS
         return cls(
-            adapter.name,
             resource,
             reports_status=adapter.reports_status,
             has_managed_by=isinstance(adapter, ManagedByAdapter),
             is_patched=has_kueues_finalizer or _changes_copies(adapter),
         )
+
+    @property
+    def webhook(self) -> str:
+        """`pods` is called only for objects that name a queue, as most of these kinds do not."""
+        return "jobs" if self.has_managed_by else "pods"
 
     @property
     def webhook_operations(self) -> list[str]:
@@ -112,7 +114,7 @@ def webhook_rules(
     """By webhook: `jobs` for kinds with `managedBy`, and `pods` for those held back otherwise."""
     rules: defaultdict[str, list[Json]] = defaultdict(list)
     for kind in (Kind.of(each, plurals) for each in adapters):
-        rules["jobs" if kind.has_managed_by else "pods"].append(
+        rules[kind.webhook].append(
             {
                 "operations": kind.webhook_operations,
                 "apiGroups": [kind.resource.group],
@@ -145,7 +147,7 @@ def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator
     for resource in *watched, NAMESPACES, *_dependencies(configuration):
         yield _grant(resource, _READ)
     yield _grant(api.WORKLOADS, _PATCH, "/status")
-    yield "events.k8s.io", "events", ("create", "patch")
+    yield "events.k8s.io", "events", ("create",)
     if mirrors:
         yield _grant(api.ADMISSION_CHECKS, _PATCH, "/status")
         yield _grant(api.MULTIKUEUE_CLUSTERS, _PATCH, "/status")

@@ -1,16 +1,20 @@
 """`dispatcher adapters`"""
 
-import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
 import typer
+import yaml
 
 from dispatcher.app.adapters import Found, find_adapters
 from dispatcher.app.blueprint import Blueprint
-from dispatcher.app.options import with_config, with_kubeconfig
+from dispatcher.app.permissions import UnknownPlural, find_plurals
+from dispatcher.cli.adapters_values import helm_values
+from dispatcher.cli.habits import Config, Context, Kubeconfig, blueprint_of, on_manager
+from dispatcher.cli.output import note, print_document
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
 from dispatcher.settings.errors import ConfigurationError
 
@@ -19,40 +23,44 @@ if TYPE_CHECKING:
 
 
 def adapters(
-    config: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="A configuration file. May be repeated; later ones win."),
-    ] = None,
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The manager's kubeconfig. Found as kubectl finds it."),
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
-    ] = None,
+    config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     output: Annotated[
-        Literal["table", "json"], typer.Option("--output", "-o", help="The form of the result.")
+        Literal["table", "json", "yaml", "helm-values"],
+        typer.Option("--output", "-o", help="The form of the result."),
     ] = "table",
 ) -> None:
     """List the job kinds, where each adapter is from, and which clusters serve the kind."""
-    from dispatcher.telemetry.logs import configure_logging
-
-    configure_logging("warning", "console")
-    manager = with_kubeconfig(kubeconfig, context=context)
-    blueprint = Blueprint.of([*map(with_config, config or ()), manager])
+    blueprint = blueprint_of(config, kubeconfig, context)
     found = find_adapters(blueprint)
+    if output == "helm-values":
+        values = _helm_values(blueprint, [each.adapter for each in found])
+        typer.echo(yaml.safe_dump(values, sort_keys=False, default_flow_style=None), nl=False)
+        return
     survey = _survey(blueprint, found)
     entries = [_entry(each, survey) for each in found]
-    if output == "json":
-        typer.echo(json.dumps({"adapters": entries}, indent=2))
-    else:
+    if output == "table":
         typer.echo("\n".join(_table(entries)))
+    else:
+        print_document({"adapters": entries}, output)
+
+
+def _helm_values(blueprint: Blueprint, adapters: Sequence[JobAdapter]) -> Json:
+    """It asks the manager only for plurals that the adapters lack."""
+    try:
+        return helm_values(adapters)
+    except UnknownPlural as unknown:
+        try:
+            plurals = on_manager(blueprint, lambda manager: find_plurals(manager, adapters))
+        except BadCredentials as error:
+            raise ConfigurationError(f"{unknown} ({error})") from None
+    return helm_values(adapters, plurals)
 
 
 def _survey(blueprint: Blueprint, found: Sequence[Found]) -> "Survey | None":
     # The Kubernetes client is slow to import.
     from dispatcher.app.survey import take_survey
-    from dispatcher.kube.errors import BadCredentials
     from dispatcher.kube.kubeconfig import find_endpoint
 
     try:
@@ -60,20 +68,14 @@ def _survey(blueprint: Blueprint, found: Sequence[Found]) -> "Survey | None":
     except BadCredentials as error:
         if blueprint.kubeconfig or blueprint.context:
             raise ConfigurationError(str(error)) from None
-        _note(f"{error}. With --kubeconfig, this also shows where each kind is served")
+        note(f"{error}. With --kubeconfig, this also shows where each kind is served")
         return None
     kinds = [each.adapter.resource for each in found]
     survey = anyio.run(take_survey, endpoint, blueprint.configuration, kinds)
     for name, site in ("manager", survey.manager), *survey.workers.items():
         if site.problem:
-            _note(f"{name}: {site.problem}")
+            note(f"{name}: {site.problem}")
     return survey
-
-
-def _note(text: str) -> None:
-    from dispatcher.cli.simulate_output import printable
-
-    typer.echo(f"note: {printable(text)}", err=True)
 
 
 def _entry(found: Found, survey: "Survey | None") -> Json:

@@ -21,9 +21,16 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests, programs
 from dispatcher.sandbox.access import kubeconfig_for
 from dispatcher_adapters import BatchJob
-from tests.support import outcomes
-from tests.support.dispatchers import COMMAND, Command, config_file, dispatching, write_file
-from tests.support.roles import set_secret
+from tests.support import chart, outcomes
+from tests.support.dispatchers import (
+    COMMAND,
+    Command,
+    config_file,
+    dispatching,
+    run_command,
+    write_file,
+)
+from tests.support.roles import allowed, set_secret
 from tests.support.waiting import eventually, held
 
 ROOT = Path(__file__).parents[2]
@@ -134,12 +141,12 @@ async def running(fleet, job, attempt):
     return site, child
 
 
-async def test_the_tutorial_leads_to_a_finished_job(fleet, shell):
+async def test_the_tutorial_leads_to_a_finished_job(fleet, shell, monkeypatch):
+    monkeypatch.syspath_prepend(shell.target)
     for site in fleet.sites:
         await site.apply(manifests.local_queue("demo", fleet.namespace, fleet.queue))
-    arguments = "run", "--config", config_file(fleet)
 
-    async with Command.start(*arguments, env=shell.environment()) as dispatcher:
+    async with run_command(fleet, env=shell.environment()) as dispatcher:
         await dispatcher.says("Ready")
         async with shell.running(SUBMIT, fleet.namespace) as output:
             assert re.search(r"render.example/renderjob +RenderJob +renderjob +yes", output)
@@ -214,3 +221,17 @@ async def test_the_command_says_where_each_kind_is_served(fleet, shell):
         ["no", f"{broken.name}?"],
     ]
     assert f"note: {broken.name}: " in notes
+
+
+async def test_helm_values_take_a_declarative_kinds_plural_from_the_manager(sandbox, shell):
+    manager = "--kubeconfig", sandbox.manager.kubeconfig_path
+    command = COMMAND, "adapters", "-o", "helm-values", "--config", EXAMPLE / "dispatcher.yaml"
+
+    values = yaml.safe_load((await anyio.run_process([*command, *manager])).stdout)
+
+    file = (EXAMPLE / "dispatcher.yaml").read_text()
+    objects = chart.render(**values, configFile=file, webhook=chart.NO_KEYS)
+    on_manager = allowed(chart.the(objects, "ClusterRole")["rules"])
+    assert "patch renderjobs/status.render.example" in on_manager
+    jobs, _ = chart.the(objects, "MutatingWebhookConfiguration")["webhooks"]
+    assert jobs["rules"][-1]["resources"] == ["renderjobs"]

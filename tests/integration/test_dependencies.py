@@ -175,7 +175,7 @@ async def test_without_permission_only_a_job_that_opts_in_waits_and_it_is_told_w
     if lacking == "there":
         await restrict_workers(fleet, without=("configmaps",))
     else:
-        role = await identity(fleet.manager, "manager-role.yaml", without=("configmaps",))
+        role = await identity(fleet.manager, without=("configmaps",))
         options.append(with_kubeconfig(kubeconfig_file(fleet, role)))
     async with dispatching(fleet, *options):
         await start(fleet, settings, annotations={})

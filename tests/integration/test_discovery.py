@@ -25,6 +25,7 @@ class Cactus(ManagedByAdapter):
 
     def __init__(self, fleet):
         self.resource = Resource(f"{fleet.name}.example", "v1", "Cactus", "")
+        self.plurals = {self.resource: PLURAL}  # for the roles alone
 
     def status_without_copy(self, job):
         return job.get("status", {})
@@ -78,7 +79,7 @@ async def test_a_kind_is_used_where_and_while_it_is_served(fleet):
     adapter, prefer_lacking = Cactus(fleet), {names.PREFERRED_CLUSTERS: lacking.name}
     listed = [str(adapter.resource)]
     with capture_logs() as logs:
-        async with dispatching(fleet, with_adapters(BatchJob(), adapter)):
+        async with dispatching(fleet, with_adapters(BatchJob(), adapter), plurals=adapter.plurals):
             assert (await start_running(fleet, annotations=prefer_lacking))[1] is lacking
             assert kinds_in(logs, "Skipping") == [listed]
             asked = [r for site in fleet.sites for r in site.link.requests if not r.is_discovery]
@@ -104,9 +105,10 @@ async def test_a_kind_is_used_where_and_while_it_is_served(fleet):
 
 async def test_a_forbidden_kind_rules_a_worker_out_and_is_not_confused_with_an_absent_one(fleet):
     strict, other = fleet.workers.values()
-    await set_secret(fleet, strict, await identity(strict, "worker-role.yaml", without=("jobs",)))
+    absent = Cactus(fleet)
+    await set_secret(fleet, strict, await identity(strict, without=("jobs",)))
     with capture_logs() as logs:
-        async with dispatching(fleet, with_adapters(BatchJob(), Cactus(fleet))):
+        async with dispatching(fleet, with_adapters(BatchJob(), absent), plurals=absent.plurals):
             await cluster_becomes(fleet, strict, "Active")
 
             _, site = await start_running(
@@ -123,7 +125,7 @@ async def test_an_adapter_narrows_what_is_watched_and_what_must_be_granted(fleet
         selector = api.QUEUE_NAME
         reports_status = False
 
-    role = await identity(fleet.manager, "manager-role.yaml", without=("jobs/status",))
+    role = await identity(fleet.manager, without=("jobs/status",))
     async with dispatching(
         fleet, with_kubeconfig(kubeconfig_file(fleet, role)), with_adapters(Narrow())
     ):

@@ -72,7 +72,7 @@ async def test_a_worker_that_is_unreachable_from_the_start_is_lost_in_the_end(fl
     async with dispatching(fleet):
         job, site = await start_running(fleet)
     nowhere = f"https://127.0.0.1:{fleet.sandbox.reserve_port()}"
-    await set_secret(fleet, site, site.link.kubeconfig.replace(site.link.access.server, nowhere))
+    await set_secret(fleet, site, site.access.kubeconfig.replace(site.access.server, nowhere))
 
     async with dispatching(fleet, SOON_LOST):
         assert await running_on(fleet, job, attempt=1) is not site

@@ -2,9 +2,11 @@
 
 import signal
 
+from dispatcher import with_config
 from dispatcher.kube.resources import LEASES, Key
-from tests.support.dispatchers import run_command
+from tests.support.dispatchers import config_file, run_command
 from tests.support.outcomes import completes, pod_uids, start_running
+from tests.support.roles import grant
 
 ELECTION = {
     "resourceName": "lease",
@@ -17,7 +19,9 @@ ELECTION = {
 async def start_two(fleet, hold, election, **leader_options):
     leader = await hold(run_command(fleet, leaderElection=election, **leader_options))
     await leader.says("Became the leader")
-    direct = fleet.manager.cluster.kubeconfig
+    link, cluster = fleet.manager.link, fleet.manager.cluster
+    linked = await grant(fleet, with_config(config_file(fleet)))
+    direct = linked.replace(link.access.server, cluster.access.server)
     standby = await hold(run_command(fleet, leaderElection=election, kubeconfig=direct))
     await standby.says("standing by")
     return leader, standby

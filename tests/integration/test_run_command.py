@@ -67,9 +67,7 @@ async def test_missing_kueue_crds_are_named_with_the_remedy(fleet):
 
 
 async def test_missing_permissions_are_all_named_with_the_remedy(fleet):
-    kubeconfig = await identity(
-        fleet.manager, "manager-role.yaml", without=("jobs/status", "secrets")
-    )
+    kubeconfig = await identity(fleet.manager, without=("jobs/status", "secrets"))
 
     line = await refusal_of(run_command(fleet, kubeconfig=kubeconfig))
 

@@ -79,7 +79,7 @@ async def test_jobs_go_where_the_simulation_said_and_it_only_read(make_fleet):
 async def test_what_cannot_be_seen_is_shown_as_such(make_fleet):
     fleet = await make_fleet(Worker("worker1"), Worker("worker2"), Worker("worker3"))
     hidden, silent, gone = fleet.workers.values()
-    role = await identity(hidden, "worker-role.yaml", without=["clusterqueues"])
+    role = await identity(hidden, without=["clusterqueues"])
     await set_secret(fleet, hidden, role)
     silent.link.hang()
     gone.link.cut()
@@ -102,7 +102,7 @@ async def test_what_cannot_be_seen_is_shown_as_such(make_fleet):
 
 async def test_a_manager_that_cannot_be_read_is_one_line_with_the_remedy(fleet):
     jobs, config = [fleet.manager.job()], ("--config", config_file(fleet))
-    limited = await identity(fleet.manager, "manager-role.yaml", without=["secrets"])
+    limited = await identity(fleet.manager, without=["secrets"])
 
     forbidden = await run(fleet, jobs, *config, kubeconfig=limited)
     fleet.manager.link.cut()

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 import yaml
 
-from dispatcher import with_mode
+from dispatcher import with_config, with_mode
 from dispatcher.kube.meta import labels_of, status_of
 from dispatcher.kube.resources import JOBS, Key, Resource
 from dispatcher.kueue import api, names
@@ -24,6 +24,7 @@ from tests.support.outcomes import (
     running_on,
     start_running,
 )
+from tests.support.roles import grant
 from tests.support.waiting import eventually
 from tests.support.webhook import Serving
 
@@ -54,8 +55,10 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
 
     @asynccontextmanager
     async def dispatcher(*flags):
-        files = [f"--config={write_file(fleet, yaml.safe_dump(each))}" for each in (kueues, ours)]
-        kubeconfig = f"--kubeconfig={kubeconfig_file(fleet)}"
+        paths = [write_file(fleet, yaml.safe_dump(each)) for each in (kueues, ours)]
+        files = [f"--config={path}" for path in paths]
+        role = await grant(fleet, *map(with_config, paths))
+        kubeconfig = f"--kubeconfig={kubeconfig_file(fleet, role)}"
         async with Command.start("run", *files, kubeconfig, *flags) as command:
             await command.says("Ready")
             yield

@@ -8,7 +8,6 @@ from structlog.testing import capture_logs
 
 from dispatcher import (
     with_access_providers,
-    with_kubeconfig,
     with_kubeconfig_dir,
     with_worker_lost_timeout,
 )
@@ -17,7 +16,7 @@ from dispatcher.kube.resources import JOBS, SECRETS, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.resources import new
-from tests.support.dispatchers import dispatching, kubeconfig_file
+from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.outcomes import (
     change_cluster,
@@ -29,7 +28,7 @@ from tests.support.outcomes import (
     running_on,
     start_running,
 )
-from tests.support.roles import identity, restrict_workers, set_secret
+from tests.support.roles import restrict_workers, set_secret
 from tests.support.waiting import eventually
 
 
@@ -97,9 +96,7 @@ async def test_a_configs_selector_adds_clusters_by_label(make_fleet):
 
 
 async def test_the_shipped_roles_are_enough(fleet):
-    await restrict_workers(fleet)
-    manager = kubeconfig_file(fleet, await identity(fleet.manager, "manager-role.yaml"))
-    async with dispatching(fleet, with_kubeconfig(manager)):
+    async with dispatching(fleet):
         job, _ = await start_running(fleet)
         await fleet.manager.evict(await fleet.manager.workload_of(job))
 
@@ -116,7 +113,7 @@ async def test_a_missing_secret_is_named_and_picked_up_when_it_comes(lone):
     async with dispatching(fleet):
         assert str(key) in (await cluster_becomes(fleet, site, "BadKubeConfig"))["message"]
 
-        await set_secret(fleet, site, site.link.kubeconfig)
+        await set_secret(fleet, site, site.access.kubeconfig)
 
         await cluster_becomes(fleet, site, "Active")
 
@@ -147,7 +144,7 @@ async def test_a_kubeconfig_from_a_secret_runs_no_command(lone, tmp_path):
         "command": "touch",
         "args": [str(tmp_path / "ran")],
     }
-    await set_secret(fleet, site, with_user(site.link.kubeconfig, exec=command))
+    await set_secret(fleet, site, with_user(site.access.kubeconfig, exec=command))
     async with dispatching(fleet):
         assert "exec" in (await cluster_becomes(fleet, site, "InsecureKubeConfig"))["message"]
 
@@ -162,7 +159,7 @@ async def test_no_credential_reaches_a_log_or_a_status(lone):
     with capture_logs() as logs:
         async with dispatching(fleet):
             await completes(fleet, site, (await start_running(fleet))[0])
-            await set_secret(fleet, site, with_user(site.link.kubeconfig, token=token))
+            await set_secret(fleet, site, with_user(site.access.kubeconfig, token=token))
             seen.append(await cluster_becomes(fleet, site, "ClientConnectionFailed"))
             await set_secret(fleet, site, f"users: [{{token: {token}")
             seen.append(await cluster_becomes(fleet, site, "InsecureKubeConfig"))
@@ -170,7 +167,7 @@ async def test_no_credential_reaches_a_log_or_a_status(lone):
     assert any("inactive" in entry["event"] for entry in logs)
     written = repr([seen, logs, [r.body for r in fleet.manager.link.requests]])
     assert token not in written
-    assert site.link.access.token not in written
+    assert site.access.token not in written
 
 
 async def test_new_credentials_do_not_disturb_a_running_job(lone):
@@ -192,7 +189,7 @@ async def test_a_kubeconfig_file_is_confined_to_its_folder_and_reloaded(lone, tm
     fleet, site = lone
     folder, outside = tmp_path / "kubeconfigs", tmp_path / "outside"
     folder.mkdir()
-    outside.write_text(site.link.kubeconfig)
+    outside.write_text(site.access.kubeconfig)
     (folder / "worker").symlink_to(outside)
     await use_source(
         fleet, site, kubeConfig={"locationType": "Path", "location": str(folder / "worker")}
@@ -207,12 +204,12 @@ async def test_a_kubeconfig_file_is_confined_to_its_folder_and_reloaded(lone, tm
 
 async def test_a_cluster_profile_is_reached_through_the_configured_command(lone, tmp_path):
     fleet, site = lone
-    cluster = yaml.safe_load(site.link.kubeconfig)["clusters"][0]["cluster"]
+    cluster = yaml.safe_load(site.access.kubeconfig)["clusters"][0]["cluster"]
     extension = {
         "name": "client.authentication.k8s.io/exec",
         "extension": {"tokenFile": str(tmp_path / "token")},
     }
-    (tmp_path / "token").write_text(site.link.access.token)
+    (tmp_path / "token").write_text(site.access.token)
     script = (
         "import json, os; info = json.loads(os.environ['KUBERNETES_EXEC_INFO']);"
         "token = open(info['spec']['cluster']['config']['tokenFile']).read();"

@@ -10,6 +10,7 @@ import orjson
 
 from dispatcher import (
     Dispatcher,
+    with_config,
     with_controller_name,
     with_health_probe_address,
     with_kubeconfig,
@@ -17,13 +18,14 @@ from dispatcher import (
     with_namespace,
 )
 from dispatcher.settings.configuration import API_VERSION, KIND
+from tests.support.roles import grant
 from tests.support.waiting import eventually
 
 COMMAND = Path(sys.executable).with_name("dispatcher")
 
 
 def kubeconfig_file(fleet, kubeconfig=None):
-    """By default, the way to the manager through its link."""
+    """By default, the administrator's way to the manager through its link."""
     return write_file(fleet, kubeconfig or fleet.manager.link.kubeconfig)
 
 
@@ -48,16 +50,20 @@ def config_file(fleet, **settings):
 
 
 @asynccontextmanager
-async def dispatching(fleet, *options):
-    """A dispatcher that is ready, and runs until the block ends."""
-    dispatcher = Dispatcher(
-        with_kubeconfig(kubeconfig_file(fleet)),
+async def dispatching(fleet, *options, plurals=None):
+    """A dispatcher that is ready, and runs until the block ends, under the roles for its options.
+
+    `plurals` is for adapters that name none, if the manager does not serve their kinds yet.
+    """
+    options = (
         with_namespace(fleet.secrets_namespace),
         with_controller_name(fleet.layout.controller_name),
         with_health_probe_address("0"),
         with_leader_election(False),
         *options,
     )
+    manager = kubeconfig_file(fleet, await grant(fleet, *options, plurals=plurals))
+    dispatcher = Dispatcher(with_kubeconfig(manager), *options)
     async with anyio.create_task_group() as tasks:
         await tasks.start(dispatcher.run)
         yield dispatcher
@@ -106,12 +112,11 @@ class Command:
         self._has_closed.set()
 
 
-def run_command(fleet, *arguments, kubeconfig=None, **settings):
-    """`dispatcher run` for the fleet, with `settings` in its configuration file."""
-    files = (
-        "--config",
-        config_file(fleet, **settings),
-        "--kubeconfig",
-        kubeconfig_file(fleet, kubeconfig),
-    )
-    return Command.start("run", *files, *arguments)
+@asynccontextmanager
+async def run_command(fleet, *arguments, kubeconfig=None, env=None, **settings):
+    """`dispatcher run` for the fleet, under the roles for `settings`, which are in its file."""
+    config = config_file(fleet, **settings)
+    granted = await grant(fleet, with_config(config))
+    files = "--config", config, "--kubeconfig", kubeconfig_file(fleet, kubeconfig or granted)
+    async with Command.start("run", *files, *arguments, env=env) as command:
+        yield command

@@ -1,18 +1,16 @@
-"""A fleet that dispatches every kind as it would be deployed: with the webhook and the roles."""
+"""A fleet that dispatches every kind as it would be deployed, with the webhook."""
 
 from contextlib import asynccontextmanager
 
 import anyio
 
-from dispatcher import with_kubeconfig
 from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import PODS, Key
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.workload import Workload
-from tests.support.dispatchers import dispatching, kubeconfig_file
+from tests.support.dispatchers import dispatching
 from tests.support.fleet import Fleet, Worker
-from tests.support.roles import identity, restrict_workers
 from tests.support.waiting import eventually
 from tests.support.webhook import Serving
 
@@ -30,10 +28,8 @@ async def deployed(sandbox, folder):
 
         pods.cache.changed.connect(note)
         await serving.register()
-        await restrict_workers(fleet)
-        role = kubeconfig_file(fleet, await identity(fleet.manager, "manager-role.yaml"))
         async with (
-            dispatching(fleet, serving.option, with_kubeconfig(role)),
+            dispatching(fleet, serving.option),
             anyio.create_task_group() as tasks,
         ):
             tasks.start_soon(pods.run, fleet.manager.client)

@@ -4,6 +4,7 @@ import secrets
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
+from dispatcher import with_mode
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.meta import new_condition, timestamp, true_condition, uid_of, with_entry
@@ -18,6 +19,7 @@ from dispatcher.sandbox.layout import Layout, Worker
 from dispatcher.sandbox.resources import DEPLOYMENTS, STATEFUL_SETS, new, resource_of
 from tests.support.link import Link
 from tests.support.manifests import priority_class
+from tests.support.roles import built_in_worker_rules, grant_on_workers, worker_access
 from tests.support.waiting import eventually
 
 __all__ = ["Fleet", "Site", "Worker"]
@@ -46,6 +48,9 @@ class Site:
         self.client = cluster.client
         self.link = link
         self.namespace = self.queue = namespace
+        self.access = None
+        """Of a worker: the dispatcher's identity there, which its Secret holds."""
+        self.roles = set()
         self._applied = {}
 
     async def apply(self, *objects):
@@ -266,6 +271,8 @@ class Fleet:
     async def restart_kueue(self, **options):
         """`Sandbox.restart_kueue` with this slice's Secrets, undone when the test ends."""
         self._kueue_was_restarted = True
+        if options.get("multikueue"):  # this mode's role is the one that serves MultiKueue too
+            await grant_on_workers(self, built_in_worker_rules(with_mode("Nominate")))
         await self.sandbox.restart_kueue(namespace=self.secrets_namespace, **options)
 
     async def _set_up(self):
@@ -281,7 +288,9 @@ class Fleet:
         for name in self.extra_checks:
             await self.manager.apply(manifests.admission_check(name, "tests.example/check"))
             await self.manager.activate_check(name)
-        kubeconfigs = {name: site.link.kubeconfig for name, site in self.workers.items()}
+        for site in self.workers.values():
+            site.access = await worker_access(site, built_in_worker_rules())
+        kubeconfigs = {name: site.access.kubeconfig for name, site in self.workers.items()}
         await self.manager.apply(*self.layout.on_manager(kubeconfigs))
         await for_each(self.layout.workers, set_up_worker)
 

@@ -1,25 +1,80 @@
-"""Identities with the roles that the project ships, or with less."""
+"""Identities with the chart's role on the manager and `join`'s on workers, or with less.
 
-from pathlib import Path
+A role's service account is made once a session, so a test pays only for its namespace's Role.
+"""
 
-import yaml
+import hashlib
+from weakref import WeakKeyDictionary
 
-from dispatcher.kube.resources import Key
+import orjson
+
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.permissions import find_plurals, worker_rules
+from dispatcher.cli.adapters_values import helm_values
+from dispatcher.kube.resources import SECRETS, Key, Resource
 from dispatcher.sandbox.manifests import kubeconfig_secret
+from tests.support import chart
+from tests.support.waiting import eventually
 
-MANIFESTS = Path(__file__).parents[2] / "config" / "manifests"
+_ACCESS_REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
+)
+_BUILT_IN = list(build_registry(Blueprint()))
+_accounts = WeakKeyDictionary()
 
 
-def documents(name):
-    return list(yaml.safe_load_all((MANIFESTS / name).read_text()))
+def allowed(rules):
+    """Each thing that the rules allow, as in `patch jobs/status.batch`."""
+    return {
+        f"{verb} {resource}.{group}".rstrip(".")
+        for rule in rules
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
 
 
-async def identity(site, role, *, without=()):
-    """A kubeconfig for the site, through its link. `without` names resources to leave out."""
+async def grant(fleet, *options, plurals=None):
+    """The manager's kubeconfig for a dispatcher with those options. Workers get their role too."""
+    blueprint = Blueprint.of(options)
+    configuration, adapters = blueprint.configuration, list(build_registry(blueprint))
+    plurals = plurals or await find_plurals(fleet.manager.client, adapters)
+    await grant_on_workers(fleet, worker_rules(adapters, configuration, plurals))
+    return await _grant_on_manager(fleet.manager, *_render(adapters, configuration, plurals))
+
+
+def built_in_worker_rules(*options):
+    return worker_rules(_BUILT_IN, Blueprint.of(options).configuration)
+
+
+async def worker_access(site, rules):
+    return site.link.route(await _account(site.cluster, _key_for(rules), rules))
+
+
+async def grant_on_workers(fleet, rules):
+    """A Secret that the test has changed or deleted stays as it is."""
+    for site in fleet.workers.values():
+        access = await worker_access(site, rules)
+        if access == site.access:
+            continue
+        usual = _secret(fleet, site, site.access.kubeconfig)
+        site.access = access
+        found = await fleet.manager.find(SECRETS, usual)
+        if found and found["data"] == usual["data"]:
+            await set_secret(fleet, site, access.kubeconfig)
+
+
+async def identity(site, *, without=()):
+    """A new kubeconfig with the default rules, in all namespaces, but for the named resources."""
+    if site.name == "manager":
+        objects = chart.render(webhook=chart.NO_KEYS)
+        rules = chart.the(objects, "ClusterRole")["rules"] + chart.the(objects, "Role")["rules"]
+    else:
+        rules = built_in_worker_rules()
     rules = [
         {**rule, "resources": kept}
-        for document in documents(role)
-        for rule in document["rules"]
+        for rule in rules
         if (kept := [each for each in rule["resources"] if each not in without])
     ]
     access = await site.cluster.service_account(Key(site.namespace, "dispatcher"), rules)
@@ -27,10 +82,92 @@ async def identity(site, role, *, without=()):
 
 
 async def set_secret(fleet, site, kubeconfig):
-    name = f"{site.cluster.name}-secret"
-    await fleet.manager.apply(kubeconfig_secret(name, fleet.secrets_namespace, kubeconfig))
+    await fleet.manager.apply(_secret(fleet, site, kubeconfig))
 
 
 async def restrict_workers(fleet, *, without=()):
     for site in fleet.workers.values():
-        await set_secret(fleet, site, await identity(site, "worker-role.yaml", without=without))
+        await set_secret(fleet, site, await identity(site, without=without))
+
+
+def _secret(fleet, site, kubeconfig):
+    return kubeconfig_secret(f"{site.cluster.name}-secret", fleet.secrets_namespace, kubeconfig)
+
+
+def _render(adapters, configuration, plurals):
+    """The ClusterRole and the Roles. Names of namespaces stay out of the values, to be shared."""
+    kinds = helm_values(adapters, plurals)["kinds"]
+    has_own = configuration.lease_namespace != configuration.namespace
+    providers = configuration.cluster_profile.access_providers
+    config = {
+        "mode": configuration.mode,
+        "namespace": "credentials",
+        "leaderElection": {
+            "leaderElect": configuration.leader_election.leader_elect,
+            "resourceNamespace": "lease" if has_own else "",
+        },
+        "adapters": {"custom": [{"name": each.name} for each in configuration.adapters.custom]},
+        "dependencies": configuration.dependencies.model_dump(),
+        "placement": {"dra": configuration.placement.dra},
+        "clusterProfile": {"accessProviders": [{"name": each.name} for each in providers]},
+    }
+    webhook = {"enabled": bool(configuration.webhook.bind_address), **chart.NO_KEYS}
+    objects = chart.render(kinds=kinds, config=config, webhook=webhook, replicas=1)
+    namespaces = {"credentials": configuration.namespace, "lease": configuration.lease_namespace}
+    roles = chart.all_of(objects, "Role")
+    for role in roles:
+        role["metadata"]["namespace"] = namespaces[role["metadata"]["namespace"]]
+    return chart.the(objects, "ClusterRole"), roles
+
+
+async def _grant_on_manager(site, cluster_role, roles):
+    account = _key_for(cluster_role["rules"], *(role["rules"] for role in roles))
+    access = await _account(site.cluster, account, cluster_role["rules"])
+    for role in roles:
+        key = Key(Key.of(role).namespace, account.name)
+        if key not in site.roles:
+            await _bind(site.cluster, {**role, "metadata": key._asdict()}, account)
+            site.roles.add(key)
+    return site.link.route(access).kubeconfig
+
+
+async def _bind(cluster, role, account):
+    """Both objects go with their namespace."""
+    binding = {
+        "apiVersion": role["apiVersion"],
+        "kind": "RoleBinding",
+        "metadata": role["metadata"],
+        "roleRef": {"kind": "Role", "name": Key.of(role).name},
+        "subjects": [{"kind": "ServiceAccount", **account._asdict()}],
+    }
+    await cluster.apply(role, binding)
+    await wait_until_bound(cluster, role, account)
+
+
+async def wait_until_bound(cluster, role, account):
+    """The server's authorizer learns of a binding through a watch, a moment later."""
+    rule = role["rules"][0]
+    question = {
+        "user": f"system:serviceaccount:{account.namespace}:{account.name}",
+        "resourceAttributes": {
+            "namespace": Key.of(role).namespace,
+            "group": rule["apiGroups"][0],
+            "resource": rule["resources"][0],
+            "verb": rule["verbs"][0],
+        },
+    }
+    await eventually(
+        lambda: cluster.client.create(_ACCESS_REVIEWS, {"spec": question}),
+        lambda review: review["status"]["allowed"],
+    )
+
+
+def _key_for(*rules):
+    return Key("default", f"dispatcher-{hashlib.sha256(orjson.dumps(rules)).hexdigest()[:12]}")
+
+
+async def _account(cluster, key, rules):
+    made = _accounts.setdefault(cluster, {})
+    if key not in made:
+        made.setdefault(key, await cluster.service_account(key, rules))
+    return made[key]

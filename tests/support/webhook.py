@@ -9,10 +9,14 @@ from dispatcher import with_webhook
 from dispatcher.kube.resources import JOBS
 from dispatcher.sandbox.certificates import new_certificate
 from dispatcher.sandbox.resources import resource_of
-from tests.support.roles import documents
+from tests.support import chart
 from tests.support.waiting import eventually
 
 NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+def _registration():
+    return chart.the(chart.render(webhook=chart.NO_KEYS), "MutatingWebhookConfiguration")
 
 
 class Serving:
@@ -32,16 +36,16 @@ class Serving:
         (self.folder / "tls.key").write_bytes(key)
 
     async def register(self):
-        """The shipped registration, by URL, and for this test's namespace alone."""
-        [registration] = documents("webhook.yaml")
+        """The chart's registration, by URL, and for this test's namespace alone."""
+        registration = _registration()
         for webhook in registration["webhooks"]:
             authority = base64.b64encode(self.ca).decode()
             webhook["clientConfig"] = {"url": self.url, "caBundle": authority}
-            webhook["namespaceSelector"] = {"matchLabels": {NAME_LABEL: self.fleet.namespace}}
+            webhook["namespaceSelector"]["matchLabels"] = {NAME_LABEL: self.fleet.namespace}
         await self.fleet.manager.apply(registration)
 
     async def unregister(self):
-        [registration] = documents("webhook.yaml")
+        registration = _registration()
         resource, manager = resource_of(registration), self.fleet.manager
         await manager.client.delete(resource, await manager.find(resource, registration))
 

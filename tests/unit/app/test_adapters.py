@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 import dispatcher
@@ -35,7 +36,7 @@ def write(tmp_path, monkeypatch):
 def command(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.setattr("dispatcher.telemetry.logs.configure_logging", lambda *_: None)
+    monkeypatch.setattr("dispatcher.cli.habits.configure_logging", lambda *_: None)
     return lambda *arguments: CliRunner().invoke(app, ["adapters", *arguments])
 
 
@@ -113,3 +114,13 @@ def test_the_command_refuses_a_named_kubeconfig_that_is_not_there(command):
 
     assert result.exit_code == 1
     assert "typo.yaml" in result.stderr
+
+
+def test_helm_values_need_no_cluster_unless_a_plural_is_unknown(command, write):
+    known = command("-o", "helm-values", "--config", write(OURS + "adapters: {enabled: [pod]}"))
+    file = write(OURS + "adapters: {custom: [{name: Run.v1.a.example}]}")
+    unknown = command("-o", "helm-values", "--config", file)
+
+    assert [kind["resource"] for kind in yaml.safe_load(known.stdout)["kinds"]] == ["pods"]
+    assert (unknown.exit_code, unknown.stdout) == (1, "")
+    assert "Run.v1.a.example: only a cluster that serves the kind knows" in unknown.stderr

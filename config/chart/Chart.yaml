@@ -1,0 +1,7 @@
+apiVersion: v2
+name: multicluster-dispatcher
+description: Dispatches Kueue's jobs to worker clusters
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"

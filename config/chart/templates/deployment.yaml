@@ -1,0 +1,114 @@
+{{- $name := include "dispatcher.name" . -}}
+{{- $features := include "dispatcher.features" . | fromYaml -}}
+{{- if and .Values.webhookOnly (not $features.webhook) -}}
+  {{- fail "webhookOnly needs the webhook, which webhook.enabled=false and Nominate mode turn off" -}}
+{{- end -}}
+{{- if and (not $features.elects) (gt (int .Values.replicas) 1) -}}
+  {{- fail "without leader election every replica would dispatch; set replicas to 1" -}}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "dispatcher.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    {{- if $features.elects }}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
+    type: Recreate # no Lease keeps the new pod from working beside the old
+    {{- end }}
+  selector:
+    matchLabels: {{- include "dispatcher.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "dispatcher.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "dispatcher.configuration" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: dispatcher
+          image: {{ required "image is required: none is published, so build one from the Dockerfile and pass --set image=NAME:TAG" .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args:
+            - run
+            - --config=/config/dispatcher.yaml
+            - --log-level={{ .Values.logLevel }}
+            {{- if .Values.webhookOnly }}
+            - --webhook-only
+            {{- end }}
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: health, containerPort: 8081}
+            {{- if .Values.metrics.enabled }}
+            - {name: metrics, containerPort: 8080}
+            {{- end }}
+            {{- if $features.webhook }}
+            - {name: webhook, containerPort: 9443}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- if $features.webhook }}
+          lifecycle:
+            # API servers go on calling the webhook until they learn that the pod is leaving.
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $features.webhook }}
+            - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
+            {{- range $number, $configMap := .Values.plugins.configMaps }}
+            - {name: plugins-{{ $number }}, mountPath: /plugins/{{ $configMap }}, readOnly: true}
+            {{- end }}
+            {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+      volumes:
+        - {name: config, configMap: {name: {{ $name }}}}
+        # In memory, since a worker's client key passes through it.
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
+        {{- if $features.webhook }}
+        - {name: tls, secret: {secretName: {{ include "dispatcher.tlsSecret" . }}}}
+        {{- end }}
+        {{- range $number, $configMap := .Values.plugins.configMaps }}
+        - {name: plugins-{{ $number }}, configMap: {name: {{ quote $configMap }}}}
+        {{- end }}
+        {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "dispatcher.selector" . | nindent 14 }}
+      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}

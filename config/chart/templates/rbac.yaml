@@ -1,0 +1,85 @@
+{{- /* Tests hold these rules equal to those of dispatcher/app/permissions.py, feature by feature. */ -}}
+{{- $name := include "dispatcher.name" . -}}
+{{- $features := include "dispatcher.features" . | fromYaml -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "dispatcher.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "dispatcher.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, admissionchecks, multikueueconfigs, multikueueclusters]
+    verbs: [get, list, watch]
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  {{- if $features.mirrors }}
+  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, multikueueclusters/status], verbs: [patch]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
+  {{- end }}
+  {{- if $features.webhook }}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if $features.configMaps }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if $features.secrets }}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if $features.dra }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
+  {{- end }}
+  {{- range (include "dispatcher.kinds" . | fromYaml).kinds }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get, list, watch]}
+  {{- if and $features.mirrors .reportsStatus }}
+  - {apiGroups: [{{ quote .group }}], resources: ["{{ .resource }}/status"], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "dispatcher.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- range list $features.namespace (ternary $features.leaseNamespace $features.namespace $features.elects) | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote . }}
+  labels: {{- include "dispatcher.labels" $ | nindent 4 }}
+rules:
+  {{- if eq . $features.namespace }}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  {{- if $features.clusterProfiles }}
+  - {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles], verbs: [get, list, watch]}
+  {{- end }}
+  {{- end }}
+  {{- if and $features.elects (eq . $features.leaseNamespace) }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote . }}
+  labels: {{- include "dispatcher.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

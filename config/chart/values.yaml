@@ -1,0 +1,170 @@
+# Required. Build it from the project's Dockerfile, and give its name with a tag or a digest.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The dispatcher's settings, as in a DispatcherConfiguration. The roles and the webhook follow them.
+# The chart itself sets `health`, `metrics` and `webhook`.
+config: {}
+# The text of such a file, for `--set-file configFile=dispatcher.yaml`. `config` wins over it.
+configFile: ""
+logLevel: info
+
+# Serve the webhook and dispatch nothing, as during a migration.
+webhookOnly: false
+
+webhook:
+  # Nominate mode has no webhook, whatever this says.
+  enabled: true
+  # Narrows the namespaces whose jobs it sees. System namespaces, the release's and
+  # `config.namespace` are always left out.
+  namespaceSelector: {}
+  # Without cert-manager, the chart makes a certificate for ten years, and upgrades keep it.
+  certManager:
+    enabled: false
+    # An issuer of yours that fills in ca.crt. Without one, the chart makes its own.
+    issuerRef: {}
+
+# ConfigMaps with WebAssembly plugins. Each is mounted at /plugins/NAME, for `guestPath`.
+plugins:
+  configMaps: []
+
+metrics:
+  enabled: true
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+serviceAccount:
+  annotations: {}
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+env: []
+volumes: []
+volumeMounts: []
+
+# The kinds of job, as `dispatcher adapters -o helm-values` prints them. Replace the list with that
+# command's output to add an adapter, and set `config.adapters.enabled` to use fewer.
+kinds:
+- adapter: batch/job
+  group: batch
+  version: v1
+  resource: jobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: jobset.x-k8s.io/jobset
+  group: jobset.x-k8s.io
+  version: v1alpha2
+  resource: jobsets
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: kubeflow.org/jaxjob
+  group: kubeflow.org
+  version: v1
+  resource: jaxjobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: kubeflow.org/mpijob
+  group: kubeflow.org
+  version: v2beta1
+  resource: mpijobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: kubeflow.org/paddlejob
+  group: kubeflow.org
+  version: v1
+  resource: paddlejobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: kubeflow.org/pytorchjob
+  group: kubeflow.org
+  version: v1
+  resource: pytorchjobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: kubeflow.org/tfjob
+  group: kubeflow.org
+  version: v1
+  resource: tfjobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: kubeflow.org/xgboostjob
+  group: kubeflow.org
+  version: v1
+  resource: xgboostjobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: leaderworkerset.x-k8s.io/leaderworkerset
+  group: leaderworkerset.x-k8s.io
+  version: v1
+  resource: leaderworkersets
+  reportsStatus: false
+  webhook: pods
+  operations: [CREATE, UPDATE]
+- adapter: pod
+  group: ''
+  version: v1
+  resource: pods
+  reportsStatus: true
+  webhook: pods
+  operations: [CREATE]
+- adapter: ray.io/raycluster
+  group: ray.io
+  version: v1
+  resource: rayclusters
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: ray.io/rayjob
+  group: ray.io
+  version: v1
+  resource: rayjobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: ray.io/rayservice
+  group: ray.io
+  version: v1
+  resource: rayservices
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: statefulset
+  group: apps
+  version: v1
+  resource: statefulsets
+  reportsStatus: false
+  webhook: pods
+  operations: [CREATE, UPDATE]
+- adapter: trainer.kubeflow.org/trainjob
+  group: trainer.kubeflow.org
+  version: v1alpha1
+  resource: trainjobs
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]
+- adapter: workload.codeflare.dev/appwrapper
+  group: workload.codeflare.dev
+  version: v1beta2
+  resource: appwrappers
+  reportsStatus: true
+  webhook: jobs
+  operations: [CREATE]

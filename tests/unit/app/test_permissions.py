@@ -1,0 +1,87 @@
+"""Each permission comes with the adapter or the feature that uses it, and not without."""
+
+import pytest
+
+from dispatcher import (
+    with_adapters,
+    with_custom_adapters,
+    with_dependencies,
+    with_leader_election,
+    with_mode,
+    with_placement,
+)
+from dispatcher.app import permissions
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.blueprint import Blueprint
+from tests.support.roles import allowed
+
+
+def granted(rules_of, *options, plural=None):
+    blueprint = Blueprint.of(options)
+    adapters = list(build_registry(blueprint))
+    plurals = {adapter.resource: plural for adapter in adapters}
+    return allowed(rules_of(adapters, blueprint.configuration, plurals))
+
+
+def having(verb, grants):
+    return {each.split()[1] for each in grants if each.startswith(f"{verb} ")}
+
+
+def test_a_worker_allows_patches_only_of_kinds_that_get_them():
+    assert having("patch", granted(permissions.worker_rules)) == {
+        "workloads.kueue.x-k8s.io",
+        "jobs.batch",
+        "rayclusters.ray.io",
+        "rayservices.ray.io",
+        "leaderworkersets.leaderworkerset.x-k8s.io",
+        "pods",
+    }
+
+
+@pytest.mark.parametrize("forward", [[], ["spec.size"]])
+def test_a_declarative_kind_is_patched_if_it_forwards_edits(forward):
+    custom = with_custom_adapters({"name": "Cactus.v1.a.example", "forward": forward})
+
+    grants = granted(permissions.worker_rules, with_adapters(), custom, plural="cacti")
+
+    assert "create cacti.a.example" in grants
+    assert ("patch cacti.a.example" in grants) == bool(forward)
+
+
+def test_a_plural_is_never_guessed():
+    with pytest.raises(permissions.UnknownPlural, match=r"Cactus\.v1\.a\.example"):
+        granted(permissions.worker_rules, with_custom_adapters({"name": "Cactus.v1.a.example"}))
+
+
+@pytest.mark.parametrize("rules_of", [permissions.worker_rules, permissions.manager_cluster_rules])
+def test_features_bring_their_own_rules(rules_of):
+    def added_by(option):
+        return having("list", granted(rules_of, option) - granted(rules_of))
+
+    assert added_by(with_dependencies(secrets="OptIn")) == {"secrets"}
+    [for_devices] = added_by(with_placement(dra=True))
+    assert for_devices.endswith(".resource.k8s.io")
+    assert "list configmaps" in granted(rules_of)
+    assert "list configmaps" not in granted(rules_of, with_dependencies(config_maps="Never"))
+
+
+def test_nominate_mode_writes_only_workloads_and_leaves_multikueue_what_it_needs():
+    nominate = with_mode("Nominate")
+
+    on_manager = granted(permissions.manager_cluster_rules, nominate)
+    on_worker = granted(permissions.worker_rules, nominate)
+
+    assert having("patch", on_manager) == {"workloads/status.kueue.x-k8s.io"}
+    assert {"update workloads.kueue.x-k8s.io", "create jobs.batch"} <= on_worker
+    assert "list configmaps" not in on_manager | on_worker
+
+
+def test_a_lease_in_another_namespace_opens_no_secret_there():
+    blueprint = Blueprint.of([with_leader_election(resource_namespace="locks")])
+
+    rules = permissions.manager_namespace_rules(blueprint.configuration)
+
+    assert {namespace: having("get", allowed(each)) for namespace, each in rules.items()} == {
+        "kueue-system": {"secrets"},
+        "locks": {"leases.coordination.k8s.io"},
+    }

@@ -1,0 +1,182 @@
+"""What the chart renders, held against the code that runs under it."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from dispatcher import with_config
+from dispatcher.app import permissions
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.blueprint import Blueprint
+from dispatcher.cli.adapters_values import helm_values
+from dispatcher.kube.resources import Key
+from dispatcher.kube.selectors import Selector
+from dispatcher.settings.configuration import Configuration
+from tests.support.chart import CHART, NO_KEYS, Refused, all_of, render, the
+from tests.support.roles import allowed
+from tests.support.webhook import NAME_LABEL
+from tests.unit.settings.headers import KUEUE, OURS
+
+DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
+PROVIDER = {
+    "name": "cloud",
+    "execConfig": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sign-in"},
+}
+EVERYTHING = {
+    "namespace": "credentials",
+    "leaderElection": {"resourceNamespace": "locks"},
+    "dependencies": {"configMaps": "Always", "secrets": "OptIn"},
+    "placement": {"dra": True},
+    "clusterProfile": {"accessProviders": [PROVIDER]},
+}
+VALUES = {
+    "defaults": {},
+    "everything": {"config": EVERYTHING},
+    "nominate": {"config": EVERYTHING | {"mode": "Nominate"}},
+    "least": {
+        "config": {
+            "adapters": {"enabled": ["deployment"]},
+            "dependencies": {"configMaps": "Never"},
+            "leaderElection": {"leaderElect": False},
+        },
+        "configFile": OURS + "leaderElection: {leaderElect: true, resourceNamespace: locks}",
+        "webhook": {"enabled": False},
+        "metrics": {"enabled": False},
+        "replicas": 1,
+    },
+    "a file": {
+        "configFile": "\ufeff# Ours\r\n---\r\n"
+        + (OURS + "adapters: {enabled: [batch/job]}\nnamespace: other\n").replace("\n", "\r\n")
+    },
+}
+
+
+def rendered(**values):
+    return render(**{"webhook": NO_KEYS} | values)
+
+
+def pod_of(objects):
+    return the(objects, "Deployment")["spec"]["template"]
+
+
+def blueprint_in(objects, folder):
+    (folder / "dispatcher.yaml").write_text(the(objects, "ConfigMap")["data"]["dispatcher.yaml"])
+    return Blueprint.of([with_config(folder / "dispatcher.yaml")])
+
+
+def test_the_default_kinds_are_those_of_the_built_in_adapters():
+    assert DEFAULTS["kinds"] == helm_values(build_registry(Blueprint()))["kinds"]
+
+
+def test_the_schema_and_the_manual_know_every_value_and_setting():
+    schema = json.loads((CHART / "values.schema.json").read_text())["properties"]
+    manual = (CHART.parents[1] / "docs" / "install.md").read_text()
+    settings = {field.alias for field in Configuration.model_fields.values()}
+
+    assert set(schema) == {*DEFAULTS, "global"}
+    assert set(schema["config"]["properties"]) == settings - {"health", "metrics", "webhook"}
+    assert [key for key in DEFAULTS if not re.search(rf"`{key}[`.]", manual)] == []
+
+
+@pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
+def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tmp_path):
+    objects = rendered(**values)
+    blueprint = blueprint_in(objects, tmp_path)
+    settings, adapters = blueprint.configuration, list(build_registry(blueprint))
+
+    in_cluster = permissions.manager_cluster_rules(adapters, settings)
+    assert allowed(the(objects, "ClusterRole")["rules"]) == allowed(in_cluster)
+    assert {Key.of(role).namespace: allowed(role["rules"]) for role in all_of(objects, "Role")} == {
+        namespace: allowed(rules)
+        for namespace, rules in permissions.manager_namespace_rules(settings).items()
+    }
+    assert {
+        webhook["name"].partition(".")[0]: webhook["rules"]
+        for registration in all_of(objects, "MutatingWebhookConfiguration")
+        for webhook in registration["webhooks"]
+    } == (permissions.webhook_rules(adapters) if settings.webhook.bind_address else {})
+    listeners = {
+        "health": settings.health.health_probe_bind_address,
+        "metrics": settings.metrics.bind_address,
+        "webhook": settings.webhook.bind_address,
+    }
+    [container] = pod_of(objects)["spec"]["containers"]
+    assert {port["name"]: port["containerPort"] for port in container["ports"]} == {
+        name: address.port for name, address in listeners.items() if address
+    }
+
+
+def test_settings_come_from_the_file_and_then_from_the_values(tmp_path):
+    from_file = blueprint_in(rendered(**VALUES["a file"]), tmp_path).configuration
+    from_both = blueprint_in(rendered(**VALUES["least"]), tmp_path).configuration
+
+    assert (from_file.namespace, from_file.adapters.enabled) == ("other", ("batch/job",))
+    assert (from_both.leader_election.leader_elect, from_both.lease_namespace) == (False, "locks")
+    assert from_both.adapters.enabled == ("pod",)
+
+
+def test_no_selector_makes_the_webhook_block_system_namespaces_or_its_own():
+    selector = {"matchExpressions": [{"key": "dispatch", "operator": "Exists"}]}
+    objects = render("a", "ours", webhook=NO_KEYS | {"namespaceSelector": selector})
+    namespaces = "kube-system", "kube-public", "kube-node-lease", "kueue-system", "ours", "team"
+
+    jobs, pods = the(objects, "MutatingWebhookConfiguration")["webhooks"]
+
+    for webhook in jobs, pods:
+        sees = Selector.from_json(webhook["namespaceSelector"]).matches
+        assert [name for name in namespaces if sees({NAME_LABEL: name, "dispatch": ""})] == ["team"]
+        assert not sees({NAME_LABEL: "team"})
+    own_labels = pod_of(objects)["metadata"]["labels"]
+    assert not Selector.from_json(pods["objectSelector"]).matches(own_labels)
+
+
+def test_cert_managers_certificate_is_the_one_that_is_mounted_and_injected():
+    objects = rendered()
+    registration = the(objects, "MutatingWebhookConfiguration")
+    certificates = {str(Key.of(each)): each["spec"] for each in all_of(objects, "Certificate")}
+    injected = registration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+    service = registration["webhooks"][0]["clientConfig"]["service"]
+
+    assert certificates[injected]["dnsNames"] == [f"{service['name']}.{service['namespace']}.svc"]
+    volume = {"name": "tls", "secret": {"secretName": certificates[injected]["secretName"]}}
+    assert volume in pod_of(objects)["spec"]["volumes"]
+    issuers = {Key.of(each).name for each in all_of(objects, "Issuer")}
+    assert {each["issuerRef"]["name"] for each in certificates.values()} == issuers
+    assert not all_of(objects, "Secret")
+
+
+def test_options_reach_the_pod_and_prometheus():
+    objects = rendered(
+        webhookOnly=True,
+        plugins={"configMaps": ["ours"]},
+        metrics={"serviceMonitor": {"enabled": True}},
+    )
+    [container] = pod_of(objects)["spec"]["containers"]
+    monitored = Selector.from_json(the(objects, "ServiceMonitor")["spec"]["selector"]).matches
+
+    assert "--webhook-only" in container["args"]
+    assert "/plugins/ours" in [mount["mountPath"] for mount in container["volumeMounts"]]
+    [service] = [
+        each for each in all_of(objects, "Service") if monitored(each["metadata"]["labels"])
+    ]
+    assert service["spec"]["ports"][0]["targetPort"] == "metrics"
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"image": ""}, "image is required"),
+        ({"config": {"workerLostTimout": "5m"}}, "workerLostTimout"),
+        ({"config": {"adapters": {"enabled": ["acme/job"]}}}, "acme/job is not in kinds"),
+        ({"kinds": [DEFAULTS["kinds"][0] | {"declarative": True}]}, "adapters.custom does not"),
+        ({"config": {"leaderElection": {"leaderElect": False}}}, "set replicas to 1"),
+        ({"config": {"mode": "Nominate"}, "webhookOnly": True}, "webhookOnly needs the webhook"),
+        ({"configFile": KUEUE}, "must have kind: DispatcherConfiguration"),
+        ({"configFile": f"{OURS}---\n{OURS}"}, "several documents"),
+    ],
+)
+def test_values_that_could_not_work_are_refused_with_the_cause(values, cause):
+    with pytest.raises(Refused, match=cause):
+        rendered(**values)
