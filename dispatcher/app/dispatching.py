@@ -15,6 +15,7 @@ from dispatcher.controllers.dependencies.rules import Rules
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.controllers.garbage import collect_garbage
 from dispatcher.controllers.manager import Manager
+from dispatcher.controllers.monitoring.monitor import Monitor
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.routes import Routes
 from dispatcher.controllers.workload.controller import WorkloadController
@@ -33,6 +34,7 @@ from dispatcher.kube.resources import LEASES, Key
 from dispatcher.kueue import api
 from dispatcher.placement import DEVICE_CLASSES
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.metrics import Metrics
 
 # Long enough that the first jobs get the best worker and not the first to answer, and short
 # enough that one which never answers hardly matters.
@@ -47,11 +49,13 @@ class Dispatching:
         client: Client,
         adapters: Registry,
         profiles: Profiles,
+        metrics: Metrics,
     ) -> None:
         self._configuration = configuration
         self._endpoint = endpoint
         self._adapters = adapters
         self._profiles = profiles
+        self._metrics = metrics
         self._mirrors = configuration.mode == "Mirror"
         job_kinds = [adapter.resource for adapter in adapters]
         facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
@@ -68,6 +72,7 @@ class Dispatching:
         )
         self._fleet.worker_changed.connect(HealthLog(self._fleet).note)
         self._routes = Routes(manager, configuration)
+        self._monitor = Monitor(metrics, manager, self._fleet, self._routes)
         policy = Policy(
             origin=configuration.effective_origin,
             controller_names={configuration.controller_name, api.MULTIKUEUE},
@@ -110,7 +115,8 @@ class Dispatching:
         if not settings.leader_elect:
             await self._control()
             return
-        async with Client(self._endpoint) as own_client:
+        on_request = self._metrics.count_manager_request
+        async with Client(self._endpoint, on_request=on_request) as own_client:
             election = Election(
                 own_client,
                 Key(configuration.lease_namespace, configuration.lease_name),
@@ -132,13 +138,12 @@ class Dispatching:
             dependencies=dependencies,
             grow_only=not self._mirrors,
         )
-        async with anyio.create_task_group() as tasks:
+        clusters = ClusterController(manager, fleet, configuration.controller_name)
+        async with self._monitor.term(workloads, clusters), anyio.create_task_group() as tasks:
             tasks.start_soon(workloads.run)
             if self._mirrors:
                 tasks.start_soon(dependencies.run)
                 tasks.start_soon(AdmissionCheckController(manager, fleet, self._routes).run)
-                tasks.start_soon(
-                    ClusterController(manager, fleet, configuration.controller_name).run
-                )
+                tasks.start_soon(clusters.run)
                 if interval := configuration.gc_interval:
                     tasks.start_soon(collect_garbage, manager, fleet, interval, workloads.enqueue)

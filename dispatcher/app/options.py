@@ -107,6 +107,10 @@ def with_health_probe_address(address: str) -> Option:
     return _setting(health={"healthProbeBindAddress": address})
 
 
+def with_metrics_address(address: str) -> Option:
+    return _setting(metrics={"bindAddress": address})
+
+
 def with_webhook(bind_address: str, cert_dir: str | Path) -> Option:
     return _setting(webhook={"bindAddress": bind_address, "certDir": cert_dir})
 

@@ -12,6 +12,7 @@ import structlog
 from dispatcher.app.blueprint import Blueprint, Option
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.placement import BadProfile, Handle, Plugin, Registry, build_handles
+from dispatcher.placement.registry import MeterSource, unmetered
 from dispatcher.settings.documents import read_documents
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.files import FileWatch
@@ -23,10 +24,14 @@ ENTRY_POINT_GROUP = "dispatcher.plugins"
 POLL_SECONDS = 1
 
 
-def handles_for(blueprint: Blueprint, wasm: WasmFactory) -> list[Handle]:
+def handles_for(
+    blueprint: Blueprint, wasm: WasmFactory, meter_for: MeterSource = unmetered
+) -> list[Handle]:
     """It blocks while modules are fetched and compiled."""
     installed = {entry.name: _lazily(entry) for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    registry = Registry(enabled=blueprint.plugins, available=installed, factories=[wasm])
+    registry = Registry(
+        enabled=blueprint.plugins, available=installed, factories=[wasm], meter_for=meter_for
+    )
     try:
         return build_handles(blueprint.configuration.placement, registry)
     except BadProfile as error:
@@ -34,8 +39,9 @@ def handles_for(blueprint: Blueprint, wasm: WasmFactory) -> list[Handle]:
 
 
 class ProfileLoader:
-    def __init__(self, options: Sequence[Option]) -> None:
+    def __init__(self, options: Sequence[Option], meter_for: MeterSource) -> None:
         self._options = options
+        self._meter_for = meter_for
         self._wasm = WasmFactory()
         self._files = FileWatch()
 
@@ -61,7 +67,7 @@ class ProfileLoader:
                 )
 
     async def _build(self, blueprint: Blueprint) -> list[Handle]:
-        build = partial(handles_for, blueprint, self._wasm)
+        build = partial(handles_for, blueprint, self._wasm, self._meter_for)
         return await anyio.to_thread.run_sync(build, abandon_on_cancel=True)
 
 

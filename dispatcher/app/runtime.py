@@ -17,10 +17,12 @@ from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
 from dispatcher.serve.certificates import ServingCertificate
 from dispatcher.serve.listener import listening
+from dispatcher.serve.metrics import metrics_app
 from dispatcher.serve.probes import probes_app
 from dispatcher.serve.queues import Queues
 from dispatcher.serve.webhook import Webhook
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
 
@@ -33,6 +35,7 @@ class Runtime:
         self._blueprint = blueprint
         self._configuration = blueprint.configuration
         self._adapters = adapters
+        self._metrics = Metrics(elects_leader=self._configuration.leader_election.leader_elect)
         self._is_ready = False
 
     async def run(self, *, webhook_only: bool, on_ready: Callable[[], None]) -> None:
@@ -40,14 +43,19 @@ class Runtime:
         if webhook_only and not configuration.webhook.bind_address:
             raise ConfigurationError("there is no webhook to serve; set webhook.bindAddress")
         async with AsyncExitStack() as stack:
-            client = await stack.enter_async_context(Client(endpoint))
+            client = await stack.enter_async_context(
+                Client(endpoint, on_request=self._metrics.count_manager_request)
+            )
             await self._serve_probes(stack)
+            await self._serve_metrics(stack)
             queues = await self._serve_webhook(stack, client)
             needs = [Need.to_watch(informer) for informer in queues.informers] if queues else []
-            loader, dispatching = ProfileLoader(self._options), None
+            loader, dispatching = ProfileLoader(self._options, self._metrics.plugin_meter), None
             if not webhook_only:
                 profiles = await loader.load(self._blueprint)
-                dispatching = Dispatching(configuration, endpoint, client, self._adapters, profiles)
+                dispatching = Dispatching(
+                    configuration, endpoint, client, self._adapters, profiles, self._metrics
+                )
                 needs += dispatching.needs()
             await check_manager(client, needs)
             if dispatching and configuration.leader_election.leader_elect:
@@ -91,6 +99,11 @@ class Runtime:
             app = probes_app(lambda: self._is_ready)
             setting = "health.healthProbeBindAddress"
             await stack.enter_async_context(listening(app, address, setting=setting))
+
+    async def _serve_metrics(self, stack: AsyncExitStack) -> None:
+        if address := self._configuration.metrics.bind_address:
+            app = metrics_app(self._metrics.registry)
+            await stack.enter_async_context(listening(app, address, setting="metrics.bindAddress"))
 
     async def _serve_webhook(self, stack: AsyncExitStack, client: Client) -> Queues | None:
         settings = self._configuration.webhook

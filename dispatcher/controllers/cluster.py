@@ -4,6 +4,7 @@ from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
 
@@ -12,6 +13,8 @@ class ClusterController:
     """One object has one writer: whom its annotation names, or else MultiKueue's own name."""
 
     def __init__(self, manager: Manager, fleet: Fleet, controller_name: str) -> None:
+        self.reported: Signal[[Json, Json]] = Signal()
+        """A cluster before and after we wrote its status."""
         self._manager = manager
         self._fleet = fleet
         self._controller_name = controller_name
@@ -41,6 +44,11 @@ class ClusterController:
         ):
             return
         if problem := worker.problem:
-            await self._manager.set_active(clusters, cluster, False, problem.reason, str(problem))
+            await self._report(cluster, False, problem.reason, str(problem))
         elif worker.is_connected:
-            await self._manager.set_active(clusters, cluster, True, "Active", "Connected")
+            await self._report(cluster, True, "Active", "Connected")
+
+    async def _report(self, cluster: Json, active: bool, reason: str, message: str) -> None:
+        manager = self._manager
+        if written := await manager.set_active(manager.clusters, cluster, active, reason, message):
+            self.reported.emit(cluster, written)

@@ -76,17 +76,18 @@ class Manager:
 
     async def set_active(
         self, informer: Informer, obj: Json, active: bool, reason: str, message: str
-    ) -> None:
-        """Writes the condition `Active`, if it has changed."""
+    ) -> Json | None:
+        """Writes the condition `Active` if it has changed, and then returns the object."""
         condition = new_condition(obj, "Active", active, reason, clip(message))
         if condition == condition_of(obj, "Active"):
-            return
+            return None
         status = status_of(obj)
         status = {
             **status,
             "conditions": with_entry(status.get("conditions"), condition, key="type"),
         }
-        informer.cache.record(await self.client.replace_status(informer.resource, obj, status))
+        written = await self.client.replace_status(informer.resource, obj, status)
+        informer.cache.record(written)
         emit = log.info if active else log.warning
         state = "active" if active else "inactive"
         emit(
@@ -95,6 +96,7 @@ class Manager:
             reason=reason,
             message=message,
         )
+        return written
 
     def _log_health(self, informer: Informer) -> None:
         is_job_kind = self.jobs.get(informer.resource) is informer

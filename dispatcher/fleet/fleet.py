@@ -38,6 +38,8 @@ class Fleet:
         self.worker_changed: Signal[[str]] = Signal()
         """A worker has come or gone, or its health has changed."""
         self.fact_changed: Signal[[str, Resource, Json | None, Json | None]] = Signal()
+        self.requested: Signal[[str, str, int | None, float]] = Signal()
+        """A worker's name, and then what a `RequestListener` hears."""
         self._clusters = clusters
         self._access = access
         self._origin = access.configuration.effective_origin
@@ -109,6 +111,7 @@ class Fleet:
         self.workers[name] = worker
         self.holdings.follow(worker)
         worker.health_changed.connect(partial(self._on_health, worker))
+        worker.requested.connect(partial(self.requested.emit, name))
         for kind, informer in worker.facts.items():
             informer.cache.changed.connect(partial(self.fact_changed.emit, name, kind))
         self._unsettled.add(name)

@@ -44,6 +44,7 @@ class Worker:
         self.dependencies = {kind: Informer(kind, scope) for kind, scope in dependencies.items()}
         """What was sent ahead of copies. The worker need not show this either."""
         self.health_changed: Signal[[]] = Signal()
+        self.requested: Signal[[str, int | None, float]] = Signal()
         self._holdings = {api.WORKLOADS: self.mirrors, **self.copies}
         self._informers = [
             *self._holdings.values(),
@@ -137,7 +138,8 @@ class Worker:
 
     async def _watch_until_interrupted(self, endpoint: Endpoint) -> None:
         try:
-            async with Client(endpoint) as self._client, anyio.create_task_group() as tasks:
+            client = Client(endpoint, on_request=self.requested.emit)
+            async with client as self._client, anyio.create_task_group() as tasks:
                 for informer in self._informers:
                     tasks.start_soon(informer.run, self._client)
                 await self._interrupted.wait()

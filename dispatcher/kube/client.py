@@ -10,7 +10,7 @@ from dispatcher.kube.discovery import Discovery
 from dispatcher.kube.errors import Expired, Garbled, NotFound
 from dispatcher.kube.meta import has_version, is_object, uid_of, version_of
 from dispatcher.kube.resources import PODS, Json, Key, Resource
-from dispatcher.kube.transport import Transport
+from dispatcher.kube.transport import RequestListener, Transport
 
 REQUEST_TIMEOUT_SECONDS = 10.0
 PAGE_SIZE = 500
@@ -46,9 +46,15 @@ class Listing(NamedTuple):
 class Client:
     """One API server. Every method raises a `KubeError` if it fails, and none waits forever."""
 
-    def __init__(self, endpoint: Endpoint, *, timeout: float = REQUEST_TIMEOUT_SECONDS) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        *,
+        timeout: float = REQUEST_TIMEOUT_SECONDS,
+        on_request: RequestListener | None = None,
+    ) -> None:
         self.server = endpoint.server
-        self._transport = Transport(endpoint, timeout)
+        self._transport = Transport(endpoint, timeout, on_request)
         self.discovery = Discovery(self.server, self._transport)
 
     async def __aenter__(self) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
+from typing import TypeAlias
 
 import aiohttp
 import anyio
@@ -10,7 +11,7 @@ import orjson
 
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.credentials import CredentialCache, Credentials, Endpoint
-from dispatcher.kube.errors import ApiError, Garbled, error_from
+from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
 from dispatcher.kube.pool import Pool, network_errors
 from dispatcher.kube.resources import Json
 
@@ -18,12 +19,18 @@ MAX_REQUESTS_IN_FLIGHT = 24
 MAX_EVENT_BYTES = 16 << 20
 _THROTTLED = Backoff(first=0.1, longest=2)
 
+RequestListener: TypeAlias = Callable[[str, int | None, float], None]
+"""Hears of each try: its method, the status code if there was an answer, and its seconds."""
+
 
 class Transport:
     """Watches have a pool of their own, so that they never keep a write waiting."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    def __init__(
+        self, endpoint: Endpoint, timeout: float, on_request: RequestListener | None = None
+    ) -> None:
         self._server = endpoint.server
+        self._on_request = on_request
         self._timeout = timeout
         self._credentials = CredentialCache(endpoint.credentials)
         self._requests = Pool(endpoint)
@@ -52,7 +59,7 @@ class Transport:
             content_type=content_type,
             accept=accept,
         )
-        async with self._turns, await self._open(send) as response:
+        async with self._turns, await self._open(method, send) as response:
             with network_errors(self._server):
                 return self._decode(await response.read())
 
@@ -65,7 +72,7 @@ class Transport:
         send = partial(
             self._streams.send, method="GET", path=path, query=query, timeout=timeout, accept=accept
         )
-        response = await self._open(send)
+        response = await self._open("GET", send)
         try:
             async with aclosing(self._lines(response)) as lines:
                 yield lines
@@ -78,7 +85,7 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
         send = partial(self._streams.send, method="GET", path=path, query=query, timeout=None)
-        response = await self._open(send)
+        response = await self._open("GET", send)
         try:
             async with aclosing(self._chunks(response)) as chunks:
                 yield chunks
@@ -90,7 +97,7 @@ class Transport:
         await self._streams.close()
 
     async def _open(
-        self, send: Callable[[Credentials], Awaitable[aiohttp.ClientResponse]]
+        self, method: str, send: Callable[[Credentials], Awaitable[aiohttp.ClientResponse]]
     ) -> aiohttp.ClientResponse:
         """A good response, unread. Asks again only if the server says that it did not act."""
         last_try = anyio.current_time() + self._timeout
@@ -99,12 +106,19 @@ class Transport:
         while True:
             tries += 1
             credentials = await self._credentials.get()
-            with network_errors(self._server), anyio.fail_after(self._timeout):
-                response = await send(credentials)
-                if response.ok:
-                    return response
-                async with response:
-                    error = _error_in(response.status, await response.read())
+            began = anyio.current_time()
+            try:
+                with network_errors(self._server), anyio.fail_after(self._timeout):
+                    response = await send(credentials)
+                    if response.ok:
+                        self._report(method, response.status, began)
+                        return response
+                    async with response:
+                        error = _error_in(response.status, await response.read())
+            except Unreachable:
+                self._report(method, None, began)
+                raise
+            self._report(method, response.status, began)
             if response.status == 401:
                 self._credentials.discard(credentials)
                 if may_refresh and await self._credentials.get() != credentials:
@@ -119,6 +133,10 @@ class Transport:
         with network_errors(self._server):
             async for chunk in response.content.iter_any():
                 yield chunk
+
+    def _report(self, method: str, code: int | None, began: float) -> None:
+        if self._on_request:
+            self._on_request(method, code, anyio.current_time() - began)
 
     async def _lines(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
         pending = bytearray()  # aiohttp's own readline gives up on large objects

@@ -34,6 +34,15 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._stirred = anyio.Event()
 
+    @property
+    def depth(self) -> int:
+        """How many keys are due, or being reconciled."""
+        return len(self._waiting) + len(self._running)
+
+    @property
+    def failing(self) -> int:
+        return len(self._failures)
+
     def add(self, key: K) -> None:
         if key in self._running:
             self._run_again.add(key)

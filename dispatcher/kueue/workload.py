@@ -131,6 +131,12 @@ class Workload:
         return true_condition(self.json, "QuotaReserved") is not None
 
     @property
+    def cluster_queue(self) -> str:
+        """The one in which it holds quota, if it does."""
+        name: str = self.status.get("admission", {}).get("clusterQueue", "")
+        return name
+
+    @property
     def why_no_quota(self) -> str | None:
         """Kueue's own words, once it has tried and failed to find quota."""
         condition = condition_of(self.json, "QuotaReserved")

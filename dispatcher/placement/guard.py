@@ -31,7 +31,8 @@ def active(plugins: Sequence[Enabled], state: CycleState) -> Iterator[Enabled]:
 def guarded(enabled: Enabled, state: CycleState) -> Iterator[None]:
     """Apply the plugin's `failurePolicy` to whatever goes wrong in the block."""
     try:
-        yield
+        with enabled.meter:
+            yield
     except Exception as error:
         log.debug("A plugin failed", plugin=enabled.name, **traceback())
         if not enabled.ignore_failure:

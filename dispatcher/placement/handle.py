@@ -7,7 +7,7 @@ import structlog
 from dispatcher.placement.guard import REFUSALS, active, checked, guarded
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugin import CycleState, Point
-from dispatcher.placement.profile import line_up
+from dispatcher.placement.profile import Enabled, line_up
 from dispatcher.placement.ranking import Ranker, Ranking, runs_filter
 from dispatcher.placement.registry import BadProfile, Registry
 from dispatcher.placement.status import Code, Status
@@ -94,11 +94,11 @@ class Handle:
 
     def unreserve(self, state: CycleState, job: Job, cluster: str) -> None:
         for each in reversed(self._lineup[Point.RESERVE]):
-            _inform(each.name, each.plugin.unreserve, state, job, cluster)
+            _inform(each, each.plugin.unreserve, state, job, cluster)
 
     def post_bind(self, state: CycleState, job: Job, cluster: str) -> None:
         for each in self._lineup[Point.POST_BIND]:
-            _inform(each.name, each.plugin.post_bind, state, job, cluster)
+            _inform(each, each.plugin.post_bind, state, job, cluster)
 
 
 def build_handles(placement: Placement, registry: Registry | None = None) -> list[Handle]:
@@ -107,10 +107,11 @@ def build_handles(placement: Placement, registry: Registry | None = None) -> lis
 
 
 def _inform(
-    name: str, hook: Callable[..., None], state: CycleState, job: Job, cluster: str
+    enabled: Enabled, hook: Callable[..., None], state: CycleState, job: Job, cluster: str
 ) -> None:
     """Call a hook that comes too late to change anything."""
     try:
-        hook(state, job, state.snapshot.cluster(job, cluster))
+        with enabled.meter:
+            hook(state, job, state.snapshot.cluster(job, cluster))
     except Exception:
-        log.error("A plugin failed", plugin=name, workload=str(job.key), **traceback())
+        log.error("A plugin failed", plugin=enabled.name, workload=str(job.key), **traceback())

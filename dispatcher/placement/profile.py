@@ -1,6 +1,7 @@
 """Which plugins a profile runs at each extension point, by KubeSchedulerConfiguration's rules."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from inspect import iscoroutinefunction
 from typing import NamedTuple, TypeAlias
 
@@ -32,6 +33,8 @@ class Enabled(NamedTuple):
     name: str
     plugin: Plugin
     ignore_failure: bool
+    meter: AbstractContextManager[object] = nullcontext()
+    """Surrounds each call at this point."""
     weight: int = 1
 
 
@@ -54,7 +57,13 @@ def line_up(profile: Profile, registry: Registry, *, dra: bool) -> Lineup:
         for name in (each.name for each in plugin_set.enabled if each.name in made):
             if key != "multiPoint" and key not in made[name].plugin.extension_points():
                 raise BadProfile(f"plugin {name} does not extend {key}; enable it in multiPoint")
-    return {point: _at(point, sets_by_key[point], everywhere, made) for point in Point}
+    return {
+        point: [
+            each._replace(meter=registry.meter_for(each.name, point))
+            for each in _at(point, sets_by_key[point], everywhere, made)
+        ]
+        for point in Point
+    }
 
 
 def _multi_point(plugin_set: PluginSet, registry: Registry, dra: bool) -> dict[str, int]:

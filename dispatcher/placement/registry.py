@@ -2,11 +2,20 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from dispatcher.kube.resources import Json
 from dispatcher.placement.builtin import BUILT_IN
 from dispatcher.placement.plugin import Plugin, PluginError, PluginFactory
+
+MeterSource: TypeAlias = Callable[[str, str], AbstractContextManager[object]]
+"""Gives what surrounds the calls of a plugin at an extension point. Placement has no clock."""
+
+
+def unmetered(_plugin: str, _point: str) -> AbstractContextManager[object]:
+    return nullcontext()
 
 
 class BadProfile(ValueError):
@@ -27,6 +36,7 @@ class Registry:
     """Called once for each profile that enables them, with their args as keywords."""
     factories: Sequence[PluginFactory] = ()
     """Asked first about any plugin that has args."""
+    meter_for: MeterSource = unmetered
 
     def __post_init__(self) -> None:
         for plugin in self.enabled:

@@ -14,6 +14,7 @@ from dispatcher import (
     Dispatcher,
     with_health_probe_address,
     with_kubeconfig,
+    with_metrics_address,
     with_namespace,
 )
 from dispatcher.kueue import api
@@ -81,8 +82,9 @@ async def test_missing_permissions_are_all_named_with_the_remedy(fleet):
 async def test_a_wrong_context_namespace_or_user_is_named_with_its_own_remedy(fleet):
     async def refusal(*options, kubeconfig=None, context=None):
         manager = with_kubeconfig(kubeconfig_file(fleet, kubeconfig), context=context)
+        unheard = with_health_probe_address("0"), with_metrics_address("0")
         with pytest.raises(ConfigurationError) as refused:
-            await Dispatcher(manager, with_health_probe_address("0"), *options).run()
+            await Dispatcher(manager, *unheard, *options).run()
         return str(refused.value)
 
     anonymous = yaml.safe_load(fleet.manager.link.kubeconfig)

@@ -50,6 +50,7 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
         "apiVersion": API_VERSION,
         "kind": KIND,
         "health": {"healthProbeBindAddress": "0"},
+        "metrics": {"bindAddress": "0"},
         "webhook": {"bindAddress": serving.address, "certDir": str(serving.folder)},
     }
 
@@ -144,7 +145,7 @@ async def test_in_nominate_mode_we_place_and_stock_mirrors(make_fleet):
         await emptied(*fleet.workers.values())
 
     ours = [r for r in fleet.manager.link.requests if r.is_write and "review" not in r.path]
-    assert {request.path.split("/")[-3] for request in ours} == {"workloads"}
+    assert {r.path.split("/")[-3] for r in ours if not r.is_event} == {"workloads"}
 
 
 async def test_beside_stock_each_dispatches_its_own_queue_to_one_worker(make_fleet):

@@ -15,6 +15,7 @@ from dispatcher import (
     with_health_probe_address,
     with_kubeconfig,
     with_leader_election,
+    with_metrics_address,
     with_namespace,
 )
 from dispatcher.settings.configuration import API_VERSION, KIND
@@ -44,6 +45,7 @@ def config_file(fleet, **settings):
         "namespace": fleet.secrets_namespace,
         "controllerName": fleet.layout.controller_name,
         "health": {"healthProbeBindAddress": "0"},
+        "metrics": {"bindAddress": "0"},
         **settings,
     }
     return write_file(fleet, orjson.dumps(document).decode())
@@ -59,6 +61,7 @@ async def dispatching(fleet, *options, plurals=None):
         with_namespace(fleet.secrets_namespace),
         with_controller_name(fleet.layout.controller_name),
         with_health_probe_address("0"),
+        with_metrics_address("0"),
         with_leader_election(False),
         *options,
     )

@@ -35,6 +35,10 @@ class Request:
         return re.fullmatch(r"/api/v1|/apis(/[^/]+/[^/]+)?", self.path) is not None
 
     @property
+    def is_event(self):
+        return self.path.startswith("/apis/events.k8s.io/")
+
+    @property
     def is_write(self):
         return self.method != "GET"
 

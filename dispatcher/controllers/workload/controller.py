@@ -9,7 +9,7 @@ import anyio
 
 from dispatcher.controllers.dependencies import Dependencies
 from dispatcher.controllers.profiles import Profiles
-from dispatcher.controllers.workload.decision.plan import Plan, Steps
+from dispatcher.controllers.workload.decision.plan import Action, Plan, Steps
 from dispatcher.controllers.workload.decision.removal import withdraw_mirrors
 from dispatcher.controllers.workload.decision.reporting import report_fault
 from dispatcher.controllers.workload.decision.situation import Situation
@@ -20,6 +20,7 @@ from dispatcher.controllers.workload.on_worker import OnWorker
 from dispatcher.controllers.workload.placer import Placer
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue.workload import Workload
 
@@ -38,6 +39,8 @@ class WorkloadController:
         dependencies: Dependencies,
         grow_only: bool,
     ) -> None:
+        self.performed: Signal[[Situation, Action]] = Signal()
+        self.faulted: Signal[[Situation, str]] = Signal()
         self._observer = observer
         self._profiles = profiles
         self._decide = decide
@@ -49,6 +52,11 @@ class WorkloadController:
             observer, profiles.handles, grow_only=grow_only, on_decision=self.enqueue
         )
         self._tasks = anyio.create_task_group()
+
+    @property
+    def queues(self) -> dict[str, WorkQueue[Key]]:
+        """Each worker's errands by its name, and the main queue by the empty name."""
+        return {"": self._queue, **self._errands}
 
     def enqueue(self, key: Key) -> None:
         self._queue.add(key)
@@ -81,10 +89,16 @@ class WorkloadController:
         """Reports what a person must mend: a refused write, a faulty adapter, a bad object."""
         situation, notes = self._observe(key)
         if not isinstance(error, KubeError):
-            steps = (*report_fault(situation, repr(error)).steps, *withdraw_mirrors(situation))
-            await self._execute(situation, notes, steps)
+            fault, withdrawal = repr(error), withdraw_mirrors(situation)
         elif isinstance(error, ApiError) and error.code in _REFUSED:
-            await self._execute(situation, notes, report_fault(situation, str(error)).steps)
+            fault, withdrawal = str(error), ()
+        else:
+            return
+        try:
+            steps = (*report_fault(situation, fault).steps, *withdrawal)
+            await self._execute(situation, notes, steps)
+        finally:
+            self.faulted.emit(situation, fault)
 
     async def _decide_and_act(self, key: Key) -> None:
         situation, notes = self._observe(key)
@@ -120,7 +134,8 @@ class WorkloadController:
         shunned = notes.shunned(situation.now)
         why_not_bind = partial(self._placer.why_not_bind, situation, notes)
         on_worker = partial(OnWorker, self._observer.fleet, self._dependencies, situation, notes)
-        await Executor(self._observer.manager, on_worker, situation, notes, why_not_bind).run(steps)
+        manager, on_done = self._observer.manager, partial(self.performed.emit, situation)
+        await Executor(manager, on_worker, situation, notes, why_not_bind, on_done).run(steps)
         if notes.shunned(situation.now) != shunned:
             self.enqueue(situation.key)
 

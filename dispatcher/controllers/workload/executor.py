@@ -29,19 +29,23 @@ class Executor:
         situation: Situation,
         notes: Notes,
         why_not_bind: Callable[[str], Awaitable[str | None]],
+        on_done: Callable[[plan.Action], None],
     ) -> None:
         self._manager = manager
         self._on_worker = on_worker
         self._situation = situation
         self._notes = notes
         self._why_not_bind = why_not_bind
+        self._on_done = on_done
 
     async def run(self, steps: plan.Steps) -> None:
         try:
             for action in steps:
                 await self._perform(action)
+                self._on_done(action)
         except Refused as refusal:
             self._shun(refusal.cluster, str(refusal))
+            self._on_done(plan.Shun(refusal.cluster, str(refusal)))
 
     async def _perform(self, action: plan.Action) -> None:
         match action:

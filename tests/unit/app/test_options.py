@@ -82,6 +82,7 @@ def test_each_setting_that_has_an_effect_has_an_option():
         dispatcher.with_health_probe_address("0"),
         dispatcher.with_kubeconfig_dir("/kubeconfigs"),
         dispatcher.with_leader_election(lease_duration=30),
+        dispatcher.with_metrics_address("0"),
         dispatcher.with_mode("Nominate"),
         dispatcher.with_namespace("acme"),
         dispatcher.with_namespace_selector({"matchLabels": {"a": "b"}}),
@@ -95,7 +96,7 @@ def test_each_setting_that_has_an_effect_has_an_option():
     configured = Blueprint.of(options).configuration
 
     unchanged = {name for name, value in Configuration() if getattr(configured, name) == value}
-    assert unchanged == {"descheduler", "estimator", "metrics"}
+    assert unchanged == {"descheduler", "estimator"}
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,6 @@ def test_a_selector_is_handed_on_as_kubernetes_spells_it():
     [
         {"estimator": {"enabled": True}},
         {"descheduler": {"enabled": True}},
-        {"metrics": {"bindAddress": ":9090"}},
     ],
 )
 def test_a_missing_feature_cannot_be_asked_for(patch):

@@ -1,0 +1,87 @@
+"""Turns what the controllers have done into counts and events."""
+
+from dispatcher.controllers.monitoring.event import Event, Reason, Reference
+from dispatcher.controllers.monitoring.recorder import Recorder
+from dispatcher.controllers.monitoring.stopwatch import Stopwatch
+from dispatcher.controllers.workload.decision import plan
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kube.meta import condition_of, uid_of
+from dispatcher.kube.resources import Json
+from dispatcher.kueue import api
+from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.telemetry.metrics import Metrics
+
+
+class Narrator:
+    """Its methods listen to signals, which keep a listener's fault from whoever emits them."""
+
+    def __init__(self, metrics: Metrics, recorder: Recorder) -> None:
+        self._metrics = metrics
+        self._recorder = recorder
+        self._stopwatch = Stopwatch()
+
+    def on_workload(self, old: Json | None, new: Json | None) -> None:
+        self._stopwatch.note_change(old, new)
+        may_wait = new and Workload(new).has_quota and not Workload(new).is_admitted
+        if old and not may_wait:
+            self._recorder.withdraw(uid_of(old))
+
+    def on_action(self, situation: Situation, action: plan.Action) -> None:
+        if not (workload := situation.workload):
+            return
+        match action:
+            case plan.Create(cluster, api.WORKLOADS):
+                self._metrics.count_mirror(workload.cluster_queue, cluster)
+            case plan.Commit(cluster, message):
+                seconds = self._stopwatch.read(workload.json)
+                self._metrics.count_admission(workload.cluster_queue, cluster, seconds)
+                note = f"Attempt {workload.attempt + 1}: {message}" if workload.attempt else message
+                self._recorder.record(_event(workload, Reason.DISPATCHED, note), is_routine=True)
+            case plan.Nominate(clusters, message):
+                reason = Reason.NOMINATED if clusters else Reason.WAITING
+                self._recorder.hold(_event(workload, reason, message))
+            case plan.SetCheck(state, message):
+                self._on_check(situation, workload, state, message)
+            case plan.Shun(cluster, why) if cluster not in situation.excluded:
+                self._metrics.count_refusal(cluster)
+                note = f'Avoiding "{cluster}" for now: {why}'
+                self._recorder.record(_event(workload, Reason.REFUSED, note))
+
+    def on_fault(self, situation: Situation, fault: str) -> None:
+        self._metrics.faults.inc()
+        if situation.workload and situation.check:
+            self._recorder.record(_event(situation.workload, Reason.FAULT, fault))
+
+    def on_cluster_status(self, old: Json, new: Json) -> None:
+        before, after = condition_of(old, "Active") or {}, condition_of(new, "Active")
+        if after and after["reason"] != before.get("reason"):
+            reason = Reason.WORKER_ACTIVE if after["status"] == "True" else Reason.WORKER_INACTIVE
+            cluster = Reference.to(api.MULTIKUEUE_CLUSTERS, new)
+            since = after["lastTransitionTime"]
+            self._recorder.record(Event(cluster, reason, after["message"], episode=since))
+
+    def _on_check(
+        self, situation: Situation, workload: Workload, state: CheckState, message: str
+    ) -> None:
+        match state:
+            case CheckState.PENDING:
+                reason = Reason.NOMINATED if workload.nominations else Reason.WAITING
+                self._recorder.hold(_event(workload, reason, message))
+            case CheckState.RETRY:
+                remote = situation.remotes.get(workload.cluster_name or "")
+                is_lost = remote is not None and situation.is_lost(remote)
+                self._metrics.count_redispatch("WorkerLost" if is_lost else "Interrupted")
+                reason = Reason.WORKER_LOST if is_lost else Reason.REDISPATCHING
+                self._recorder.record(_event(workload, reason, message))
+            case CheckState.REJECTED:
+                self._metrics.rejections.inc()
+                self._recorder.record(_event(workload, Reason.REJECTED, message))
+
+
+def _event(workload: Workload, reason: Reason, note: str) -> Event:
+    job = None
+    if owner := workload.owner:
+        key = workload.key._replace(name=owner.name)
+        job = Reference(owner.api_version, owner.kind, key, owner.uid)
+    regarding = Reference.to(api.WORKLOADS, workload.json)
+    return Event(regarding, reason, note, job, episode=(workload.uid, workload.attempt))

@@ -1,0 +1,175 @@
+"""What one dispatcher counts and times. Gauges are collectors, which read state when scraped."""
+
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+
+_STOCK_LABELS = ("cluster_queue", "cluster", "replica_role")
+_DISPATCH_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14400)
+_REQUEST_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_PLUGIN_BUCKETS = (0.00001, 0.0001, 0.001, 0.005, 0.025, 0.1, 0.5)
+
+
+class Metrics:
+    """A worker has series only between `add_worker` and `remove_worker`.
+
+    Counters of rare things start at zero where they can, since `rate` misses a first sample.
+    """
+
+    def __init__(self, *, elects_leader: bool) -> None:
+        self._role = "leader" if elects_leader else "standalone"  # a follower dispatches nothing
+        self._workers: set[str] = set()
+        self._own = own = CollectorRegistry()
+        self._mirrors = Counter(
+            "multikueue_workloads_dispatched_total",
+            "Mirrors created on a worker.",
+            _STOCK_LABELS,
+            registry=own,
+        )
+        self._admissions = Counter(
+            "multikueue_workloads_admitted_total",
+            "Workloads whose check became Ready, because a worker admitted them.",
+            _STOCK_LABELS,
+            registry=own,
+        )
+        self._dispatch_seconds = Histogram(
+            "dispatcher_dispatch_duration_seconds",
+            "Time from the reservation of quota on the manager until the check is Ready.",
+            ["cluster_queue"],
+            buckets=_DISPATCH_BUCKETS,
+            registry=own,
+        )
+        self._refusals = Counter(
+            "dispatcher_refusals_total",
+            "Times that a worker was closed to a job, for another cause than a lack of quota.",
+            ["cluster"],
+            registry=own,
+        )
+        self._redispatches = Counter(
+            "dispatcher_redispatches_total",
+            "Running jobs that were handed back to Kueue, to be dispatched again.",
+            ["reason"],
+            registry=own,
+        )
+        self.rejections = Counter(
+            "dispatcher_rejections_total",
+            "Workloads whose check was set to Rejected.",
+            registry=own,
+        )
+        self.faults = Counter(
+            "dispatcher_faults_total",
+            "Reconciles that failed in a way that a person must mend.",
+            registry=own,
+        )
+        self._requests = Counter(
+            "dispatcher_requests_total",
+            "Requests to API servers.",
+            ["server", "cluster", "method", "code"],
+            registry=own,
+        )
+        self._request_seconds = Histogram(
+            "dispatcher_request_duration_seconds",
+            "Time until an API server began to answer, or the request failed.",
+            ["server", "cluster"],
+            buckets=_REQUEST_BUCKETS,
+            registry=own,
+        )
+        self._plugin_seconds = Histogram(
+            "dispatcher_plugin_duration_seconds",
+            "Time in a placement plugin, for one job and all clusters.",
+            ["plugin", "extension_point"],
+            buckets=_PLUGIN_BUCKETS,
+            registry=own,
+        )
+        self._plugin_failures = Counter(
+            "dispatcher_plugin_failures_total",
+            "Failed calls of a placement plugin, whatever its failurePolicy.",
+            ["plugin", "extension_point"],
+            registry=own,
+        )
+        self._events = Counter(
+            "dispatcher_events_total",
+            "Kubernetes events, by what became of them.",
+            ["result"],
+            registry=own,
+        )
+        for reason in ("WorkerLost", "Interrupted"):
+            self._redispatches.labels(reason)
+        for result in ("written", "suppressed", "dropped", "failed"):
+            self._events.labels(result)
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def collect(self) -> Iterator[Metric]:
+        """Leaves out the `_created` series, for which the library has only a global switch."""
+        for family in self._own.collect():
+            family.samples = [each for each in family.samples if not each.name.endswith("_created")]
+            yield family
+
+    def add_worker(self, cluster: str) -> None:
+        self._workers.add(cluster)
+        self._refusals.labels(cluster)
+
+    def remove_worker(self, cluster: str) -> None:
+        self._workers.discard(cluster)
+        by_worker = self._mirrors, self._admissions, self._refusals
+        for metric in (*by_worker, self._requests, self._request_seconds):
+            metric.remove_by_labels({"cluster": cluster})
+
+    def count_mirror(self, cluster_queue: str, cluster: str) -> None:
+        if cluster in self._workers:
+            self._mirrors.labels(cluster_queue, cluster, self._role).inc()
+
+    def count_admission(self, cluster_queue: str, cluster: str, seconds: float) -> None:
+        self._dispatch_seconds.labels(cluster_queue).observe(seconds)
+        if cluster in self._workers:
+            self._admissions.labels(cluster_queue, cluster, self._role).inc()
+
+    def count_refusal(self, cluster: str) -> None:
+        if cluster in self._workers:
+            self._refusals.labels(cluster).inc()
+
+    def count_redispatch(self, reason: Literal["WorkerLost", "Interrupted"]) -> None:
+        self._redispatches.labels(reason).inc()
+
+    def count_event(self, result: Literal["written", "suppressed", "dropped", "failed"]) -> None:
+        self._events.labels(result).inc()
+
+    def count_manager_request(self, method: str, code: int | None, seconds: float) -> None:
+        self._count_request(("manager", ""), method, code, seconds)
+
+    def count_worker_request(
+        self, cluster: str, method: str, code: int | None, seconds: float
+    ) -> None:
+        if cluster in self._workers:
+            self._count_request(("worker", cluster), method, code, seconds)
+
+    def plugin_meter(self, plugin: str, extension_point: str) -> "_Meter":
+        labels = plugin, extension_point
+        return _Meter(self._plugin_seconds.labels(*labels), self._plugin_failures.labels(*labels))
+
+    def _count_request(
+        self, server: tuple[str, str], method: str, code: int | None, seconds: float
+    ) -> None:
+        self._requests.labels(*server, method, code or "none").inc()
+        self._request_seconds.labels(*server).observe(seconds)
+
+
+class _Meter:
+    """Times a block that never awaits, and counts it if it raises."""
+
+    def __init__(self, seconds: Histogram, failures: Counter) -> None:
+        self._seconds = seconds
+        self._failures = failures
+        self._began = 0.0
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter()
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._seconds.observe(time.perf_counter() - self._began)
+        if error_type:
+            self._failures.inc()
