@@ -1,0 +1,142 @@
+"""`dispatcher logs`, through an API server that proxies to the kubelet's stand-in."""
+
+from dataclasses import replace
+
+import pytest
+
+from dispatcher import with_retain_finished
+from dispatcher.app.logs.reader import LogReader
+from dispatcher.kube.meta import uid_of
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, Key
+from dispatcher.sandbox.access import kubeconfig_for
+from dispatcher.sandbox.manifests import FOREVER, LOG
+from dispatcher.sandbox.resources import new
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.survey.lookup import find_job
+from tests.support.dispatchers import Command, dispatching, write_file
+from tests.support.fleet import Worker
+from tests.support.manifests import rule
+from tests.support.outcomes import completes, running_on, start_running
+
+
+@pytest.fixture
+async def fleet(make_fleet):
+    return await make_fleet(Worker("worker1"))
+
+
+def talkative(fleet, name, text, **options):
+    job = fleet.manager.job(name, seconds=FOREVER, **options)
+    template = job["spec"]["template"]
+    template["metadata"]["annotations"][LOG] = text
+    template["spec"]["terminationGracePeriodSeconds"] = 0
+    return job
+
+
+def own_kubeconfig(fleet, **contexts):
+    others = (replace(access, name=name) for name, access in contexts.items())
+    return write_file(fleet, kubeconfig_for(fleet.manager.cluster.access, *others))
+
+
+async def logs(fleet, reference, kubeconfig=None, **options):
+    site, written = fleet.workers["worker1"], []
+    reader = LogReader(
+        namespace=fleet.namespace,
+        reference=reference,
+        kubeconfig=kubeconfig or own_kubeconfig(fleet, **{site.name: site.cluster.access}),
+        write=written.append,
+        note=lambda text: written.append(f"note: {text}\n".encode()),
+        **{"worker_context": None, "container": None, "follow": False, "tail": None, **options},
+    )
+    await reader.read(await find_job(fleet.manager.client, [JOBS], fleet.namespace, reference))
+    return b"".join(written).decode()
+
+
+async def refusal(*arguments, **options):
+    with pytest.raises(ConfigurationError) as raised:
+        await logs(*arguments, **options)
+    return str(raised.value)
+
+
+def owned_by(owner, obj):
+    reference = {field: owner[field] for field in ("apiVersion", "kind")}
+    reference |= {"name": Key.of(owner).name, "uid": uid_of(owner)}
+    obj["metadata"]["ownerReferences"] = [reference]
+    return obj
+
+
+async def test_it_follows_each_pod_to_its_end_with_the_users_own_rights(fleet):
+    site = fleet.workers["worker1"]
+    rules = [rule(JOBS, "get"), rule(PODS, "get", "list"), rule(PODS, "get", subresource="log")]
+    reader = await site.cluster.service_account(Key(site.namespace, "reader"), rules)
+    kubeconfig = own_kubeconfig(fleet, mine=reader)
+    async with dispatching(fleet, with_retain_finished("1h")):
+        [job] = await fleet.manager.create(talkative(fleet, "train", "one\ntwo", pods=2))
+        await running_on(fleet, job)
+        pods = sorted(Key.of(pod) for pod in await site.running_pods(job))
+        flags = "--kubeconfig", kubeconfig, "-n", fleet.namespace, "--worker-context", "mine"
+        async with Command.start("logs", "job/train", "-f", "--tail=1", *flags) as command:
+            for pod in pods:
+                await command.says(f"[pod/{pod.name}/main] two\n")
+            more = {"metadata": {"annotations": {LOG: "one\ntwo\nthree"}}}
+            await site.client.patch(PODS, pods[0], more)
+            await command.says(f"[pod/{pods[0].name}/main] three\n")
+            await completes(fleet, site, job)
+            assert await command.exit_status() == 0
+        assert len(command.output.splitlines()) == 3
+
+        await fleet.manager.workload_of(job, "Finished")
+        assert await logs(fleet, "train", tail=1) == (
+            f"[pod/{pods[0].name}/main] three\n[pod/{pods[1].name}/main] two\n"
+        )
+
+    await site.client.delete(JOBS, await site.find(JOBS, job))
+    await site.wait_until_gone(JOBS, job)
+    assert "its copy there is gone" in await refusal(fleet, "train")
+
+
+async def test_pods_are_found_through_owners_of_any_kind(fleet):
+    site = fleet.workers["worker1"]
+    async with dispatching(fleet):
+        jobs = await fleet.manager.create(
+            talkative(fleet, "train", "mine"), talkative(fleet, "other", "not mine")
+        )
+        for job in jobs:
+            await running_on(fleet, job)
+    assert await logs(fleet, "train") == "mine\n"
+
+    copy = await site.find(JOBS, jobs[0])
+    [middle] = await site.create(owned_by(copy, new(CONFIG_MAPS, "middle", site.namespace)))
+    template = talkative(fleet, "", "far down")["spec"]["template"]
+    template["spec"]["containers"][0]["name"] = "side"
+    pod = owned_by(middle, new(PODS, "grandchild", site.namespace, spec=template["spec"]))
+    pod["metadata"] |= template["metadata"]
+    await site.create(pod)
+    await site.wait_for(PODS, pod, "Ready")
+
+    [child] = await site.running_pods(jobs[0])
+    assert await logs(fleet, "train") == (
+        f"[pod/grandchild/side] far down\n[pod/{Key.of(child).name}/main] mine\n"
+    )
+    assert await logs(fleet, "train", container="side") == "[pod/grandchild/side] far down\n"
+    assert "only main, side" in await refusal(fleet, "train", container="absent")
+
+
+async def test_it_says_why_there_is_no_log(fleet):
+    site = fleet.workers["worker1"]
+    async with dispatching(fleet):
+        await start_running(fleet, "unbound")
+        idle = fleet.manager.job("idle")
+        idle["spec"]["parallelism"] = 0
+        await fleet.manager.create(idle)
+        await fleet.worker_of(idle)
+        await fleet.manager.workload_of(await fleet.submit("huge", cpu="100"))
+
+    assert "is waiting" in await refusal(fleet, "huge")
+    assert f"has no Pods on {site.name} yet" in await refusal(fleet, "idle")
+    assert "is on a node yet" in await refusal(fleet, "unbound")
+    lacking = await refusal(fleet, "unbound", own_kubeconfig(fleet))
+    assert f"has no context '{site.name}'" in lacking
+    assert lacking.endswith("--worker-context: manager")
+    assert "is not this job's copy" in await refusal(fleet, "unbound", worker_context="manager")
+    elsewhere = own_kubeconfig(fleet, **{site.name: fleet.sandbox.workers["worker2"].access})
+    assert "has no copy of it" in await refusal(fleet, "unbound", elsewhere)
