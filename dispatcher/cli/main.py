@@ -8,10 +8,12 @@ from dispatcher.cli import (
     cordon,
     dashboard,
     demo,
+    doctor,
     drain,
     explain,
     join,
     leave,
+    logs,
     plugin,
     run,
     sandbox,
@@ -30,7 +32,9 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(status.status)
 app.command()(explain.explain)
+app.command()(logs.logs)
 app.command()(dashboard.dashboard)
+app.command()(doctor.doctor)
 app.command()(join.join)
 app.command()(leave.leave)
 app.command()(cordon.cordon)

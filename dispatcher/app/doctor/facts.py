@@ -1,0 +1,149 @@
+"""What was read from the clusters. What could not be read is `Unread`, and never just empty."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from dispatcher.controllers.routes import Route
+from dispatcher.fleet.access import Unusable
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.errors import KubeError
+from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kueue import api
+from dispatcher.kueue.workload import Workload
+from dispatcher.settings.configuration import Configuration
+
+T = TypeVar("T")
+
+KUEUE_ON_WORKERS = (api.WORKLOADS, api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
+KUEUE_ON_MANAGER = (
+    *KUEUE_ON_WORKERS,
+    api.ADMISSION_CHECKS,
+    api.MULTIKUEUE_CONFIGS,
+    api.MULTIKUEUE_CLUSTERS,
+)
+
+
+class Unread(Exception):
+    """Stands in a fact's place. Whatever needs that fact ends with it, as not checked."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+Fact: TypeAlias = T | Unread
+
+
+def known(fact: Fact[T]) -> T:
+    if isinstance(fact, Unread):
+        raise fact
+    return fact
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    """With its subresource, as in a rule."""
+    namespace: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Patient:
+    """The dispatcher in question."""
+
+    configuration: Configuration
+    adapters: Sequence[JobAdapter]
+    source: str
+    """Where the configuration came from."""
+    is_trusted: bool = False
+    """Whether the user supplied it, so that its commands may be run and its files read."""
+    chosen: Collection[str] = ()
+    """The adapters that someone asked for, and whose kinds are therefore expected."""
+    absent_adapters: Sequence[str] = ()
+    """Those that it enables, and that are not installed on this machine."""
+    service_account: Key | None = None
+    installations: Fact[Mapping[Key, Configuration]] = field(default_factory=dict)
+    """All that the chart installed, by their ConfigMaps."""
+
+    @property
+    def mirrors(self) -> bool:
+        return self.configuration.mode == "Mirror"
+
+
+@dataclass(frozen=True, slots=True)
+class Routing:
+    checks: Mapping[str, Json]
+    routes: Mapping[str, Route]
+    """Of the checks that are ours."""
+    clusters: Mapping[str, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class Queues:
+    cluster_queues: Sequence[Json]
+    dispatched: Collection[Key]
+    """The LocalQueues that lead to our checks."""
+    by_worker: Fact[Mapping[str, Collection[Key]]]
+    """Those whose jobs each worker may get."""
+
+
+@dataclass(frozen=True, slots=True)
+class KueueSettings:
+    config_map: Key
+    runs_multikueue: bool
+    dispatcher_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ManagerFacts:
+    served: Collection[Resource]
+    """Of Kueue's kinds and the adapters'."""
+    plurals: Mapping[Resource, str]
+    denied: Fact[Sequence[Permission]]
+    routing: Fact[Routing]
+    queues: Fact[Queues]
+    webhooks: Fact[Sequence[Json]]
+    kueue: Fact[KueueSettings]
+    lease: Fact[Json | None]
+    namesake_leases: Fact[Sequence[Json]]
+    """In any namespace, those whose name follows from our `controllerName`."""
+    workloads: Fact[Sequence[Workload]]
+    gated: Fact[Sequence[Json]]
+    """The queued objects of the kinds that only a scheduling gate can hold back."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerFacts:
+    served: Fact[Collection[Resource]]
+    denied: Fact[Sequence[Permission]]
+    local_queues: Fact[Mapping[Key, Json]]
+    absent_namespaces: Collection[str] = ()
+    """Those that are needed, and known to be absent."""
+    failure: KubeError | Unusable | Unread | None = None
+    """Why there was no connection."""
+
+    @classmethod
+    def after(cls, failure: KubeError | Unusable | Unread) -> "WorkerFacts":
+        unread = Unread("there is no connection")
+        return cls(unread, unread, unread, failure=failure)
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    now: datetime
+    patient: Patient
+    manager: ManagerFacts
+    workers: Mapping[str, WorkerFacts]
+
+    @property
+    def adapters(self) -> list[JobAdapter]:
+        """Those whose kinds the manager serves. No job of another can exist."""
+        return [each for each in self.patient.adapters if each.resource in self.manager.served]
+
+
+def check_rules_of(cluster_queue: Json) -> list[Json]:
+    strategy = cluster_queue.get("spec", {}).get("admissionChecksStrategy", {})
+    return strategy.get("admissionChecks") or []

@@ -1,0 +1,63 @@
+"""From facts to findings, with no I/O and no clock.
+
+A rule yields what is wrong. Its check is OK only if it ran to its end and yielded nothing: a rule
+that meets an `Unread` fact is reported as not checked.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from dispatcher.app.doctor.facts import Facts, Unread
+from dispatcher.app.doctor.findings import Finding, Report, Status
+from dispatcher.app.doctor.rules import controllers, draining, manager, workers
+
+
+def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> Report:
+    on_manager: dict[str, list[Callable[[Facts], Iterable[Finding]]]] = {
+        "crds": [manager.crds, manager.adapters_at_hand],
+        "permissions": [manager.permissions],
+        "admission-checks": [manager.routes, manager.cluster_queues],
+        "controllers": [
+            controllers.leader,
+            controllers.multikueue,
+            controllers.other_writers,
+            controllers.other_leases,
+            controllers.other_installations,
+        ],
+    }
+    if facts.patient.mirrors:
+        on_manager["webhook"] = [manager.webhook]
+        on_manager["drain"] = [draining.ungated, draining.without_adapter]
+        on_manager["drain"] += [draining.gated] if back_to_multikueue else []
+    on_worker = {
+        "connection": [workers.connection, workers.reported_state],
+        "crds": [workers.crds],
+        "permissions": [workers.permissions],
+        "queues": [workers.queues],
+    }
+    findings: list[Finding] = []
+    for check, rules in on_manager.items():
+        findings += _check("", check, (partial(rule, facts) for rule in rules))
+    if isinstance(routing := facts.manager.routing, Unread):
+        findings.append(Finding(Status.NOT_CHECKED, str(routing), routing.remedy, "workers"))
+    for name in sorted(facts.workers):
+        for check, worker_rules in on_worker.items():
+            findings += _check(name, check, (partial(rule, facts, name) for rule in worker_rules))
+    return Report(facts.patient.source, findings)
+
+
+def _check(
+    cluster: str, check: str, rules: Iterable[Callable[[], Iterable[Finding]]]
+) -> list[Finding]:
+    findings = dict.fromkeys(finding for rule in rules for finding in _outcome(rule))
+    return [
+        replace(each, cluster=cluster, check=check) for each in findings or [Finding(Status.OK)]
+    ]
+
+
+def _outcome(rule: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+    try:
+        yield from rule()
+    except Unread as unread:
+        yield Finding(Status.NOT_CHECKED, str(unread), unread.remedy)

@@ -1,0 +1,67 @@
+"""What cannot be handed over between MultiKueue and the dispatcher, as docs/migrating.md lists."""
+
+from collections.abc import Iterator
+
+from dispatcher.app.doctor.facts import Facts, Unread, known
+from dispatcher.app.doctor.findings import Finding, fault, listed
+from dispatcher.jobs.registry import Registry
+from dispatcher.kube.meta import labels_of
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kueue import api
+
+
+def ungated(facts: Facts) -> Iterator[Finding]:
+    if jobs := _unfinished(facts, is_held=False):
+        yield fault(
+            "without the dispatcher's scheduling gate, these run on the manager unless "
+            f"MultiKueue holds them back: {listed(jobs)}",
+            "Let them end or delete them before the switch, and create them again after it",
+        )
+
+
+def gated(facts: Facts) -> Iterator[Finding]:
+    if jobs := _unfinished(facts, is_held=True):
+        yield fault(
+            "MultiKueue would copy the dispatcher's scheduling gate, and so never start these: "
+            f"{listed(jobs)}",
+            "Let them end or delete them before you switch back, and create them again after it",
+        )
+
+
+def without_adapter(facts: Facts) -> Iterator[Finding]:
+    adapters, queues = Registry(facts.patient.adapters), known(facts.manager.queues).dispatched
+    strangers = [
+        f"{owner.kind} {Key(workload.key.namespace, owner.name)}"
+        for workload in known(facts.manager.workloads)
+        if Key(workload.key.namespace, workload.spec.get("queueName", "")) in queues
+        and not workload.finish
+        and (owner := workload.owner)
+        and not adapters.find(owner.api_version, owner.kind)
+    ]
+    if strangers and facts.patient.absent_adapters:
+        raise Unread(f"this machine has no adapter for {listed(strangers)}")
+    if strangers:
+        yield fault(
+            f"the dispatcher has no adapter for these: {listed(strangers)}",
+            "Enable an adapter for their kinds, or let them end before the switch",
+        )
+
+
+def _unfinished(facts: Facts, *, is_held: bool) -> list[str]:
+    adapters, queues = Registry(facts.patient.adapters), known(facts.manager.queues).dispatched
+    controller_names = {facts.patient.configuration.controller_name, api.MULTIKUEUE}
+    return [
+        f"{job['kind']} {Key.of(job)}"
+        for job in known(facts.manager.gated)
+        if Key(Key.of(job).namespace, labels_of(job).get(api.QUEUE_NAME, "")) in queues
+        and not _is_part_of_another(job, adapters)
+        and (adapter := adapters.find(job["apiVersion"], job["kind"]))
+        and not adapter.outcome(job)
+        and is_held == (adapter.why_not_held(job, controller_names) is None)
+    ]
+
+
+def _is_part_of_another(job: Json, adapters: Registry) -> bool:
+    """Such as a StatefulSet's Pod, which would only come back if it were deleted."""
+    owners = job["metadata"].get("ownerReferences", ())
+    return any(adapters.find(owner["apiVersion"], owner["kind"]) for owner in owners)

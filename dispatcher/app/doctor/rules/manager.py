@@ -1,0 +1,134 @@
+"""The manager's CRDs, permissions, AdmissionChecks and webhook."""
+
+from collections.abc import Iterator, Sequence
+
+from dispatcher.app.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, check_rules_of, known
+from dispatcher.app.doctor.findings import Finding, fault, listed, warning
+from dispatcher.app.doctor.rules.wording import spelled, without_kueue
+from dispatcher.app.permissions import Kind
+from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kueue import api, names
+from dispatcher.kueue.queues import QuotaSpec
+
+_UPDATE_THE_CHART = "Upgrade the chart with the values of `dispatcher adapters -o helm-values`"
+
+
+def crds(facts: Facts) -> Iterator[Finding]:
+    served, patient = facts.manager.served, facts.patient
+    if missing := [kind for kind in KUEUE_ON_MANAGER if kind not in served]:
+        yield without_kueue(missing)
+    absent = [a for a in patient.adapters if a.name in patient.chosen and a.resource not in served]
+    if absent:
+        yield warning(
+            f"it does not serve these enabled kinds: {listed(a.resource.kind for a in absent)}",
+            "Install their CRDs, or take them out of the setting `adapters`",
+        )
+
+
+def adapters_at_hand(facts: Facts) -> Sequence[Finding]:
+    if absent := facts.patient.absent_adapters:
+        raise Unread(
+            f"no check covers {listed(absent)}, for which this machine has no adapter",
+            "Install the adapter's package here",
+        )
+    return ()
+
+
+def permissions(facts: Facts) -> Iterator[Finding]:
+    if denied := known(facts.manager.denied):
+        yield fault(
+            f"service account {facts.patient.service_account} may not {spelled(denied)}",
+            f"{_UPDATE_THE_CHART}, or grant that in its roles",
+        )
+
+
+def routes(facts: Facts) -> Iterator[Finding]:
+    routing, configuration = known(facts.manager.routing), facts.patient.configuration
+    profiles = [each.scheduler_name for each in configuration.placement.resolved_profiles()]
+    if not routing.routes:
+        yield fault(
+            f"no AdmissionCheck has controllerName {configuration.controller_name}",
+            "Run `dispatcher join` with --check NAME, and add that check to a ClusterQueue",
+        )
+    for name, route in routing.routes.items():
+        if route.problem:
+            yield fault(
+                f"AdmissionCheck {name}: {route.problem}",
+                "Correct its spec.parameters, or its MultiKueueConfig",
+            )
+        if missing := set(route.clusters) - routing.clusters.keys():
+            yield fault(
+                f"AdmissionCheck {name} leads to {listed(missing)}, with no MultiKueueCluster",
+                "Run `dispatcher join` for each, or take it out of the MultiKueueConfig",
+            )
+        if route.profile and route.profile not in profiles:
+            yield fault(
+                f"AdmissionCheck {name} names profile {route.profile}, which does not exist",
+                f"Add it to placement.profiles, or set annotation {names.PROFILE} to one of: "
+                + listed(profiles),
+            )
+
+
+def cluster_queues(facts: Facts) -> Iterator[Finding]:
+    routing, queues = known(facts.manager.routing), known(facts.manager.queues)
+    unused = set(routing.routes)
+    for queue in queues.cluster_queues:
+        name, rules = Key.of(queue).name, check_rules_of(queue)
+        ours = [rule for rule in rules if rule["name"] in routing.routes]
+        unused -= {rule["name"] for rule in ours}
+        for rule in (rule for rule in ours if rule.get("onFlavors")):
+            flavors = {each for _, group in QuotaSpec.from_json(queue).groups for each in group}
+            if left_out := flavors - set(rule["onFlavors"]):
+                yield fault(
+                    f"ClusterQueue {name} does not apply {rule['name']} to flavors "
+                    f"{listed(left_out)}, so a job that gets one would run nowhere",
+                    "Remove onFlavors, or split the queue",
+                )
+        dispatching = [r["name"] for r in rules if _dispatches(routing.checks.get(r["name"]))]
+        if ours and len(dispatching) > 1:
+            yield fault(
+                f"ClusterQueue {name} has several checks that dispatch: {listed(dispatching)}",
+                "Keep one, and give the other a ClusterQueue of its own",
+            )
+    if unused:
+        yield warning(
+            f"no ClusterQueue has AdmissionCheck {listed(unused)}",
+            "Add it to a ClusterQueue's spec.admissionChecksStrategy",
+        )
+
+
+def webhook(facts: Facts) -> Iterator[Finding]:
+    registered = (
+        hook for each in known(facts.manager.webhooks) for hook in each.get("webhooks", ())
+    )
+    ours = [hook for hook in registered if hook["name"].endswith(names.PREFIX)]
+    if not ours:
+        yield fault(
+            "it is not registered, so a job is rejected unless it sets managedBy itself",
+            "Install the chart with its webhook on",
+        )
+        return
+    rules = [rule for hook in ours for rule in hook.get("rules", ())]
+    lacking = [
+        kind.resource.kind
+        for kind in (Kind.of(each, facts.manager.plurals) for each in facts.adapters)
+        for operation in kind.webhook_operations
+        if not any(_covers(rule, kind.resource, operation) for rule in rules)
+    ]
+    if lacking:
+        yield fault(f"it lacks rules for {listed(lacking)}", _UPDATE_THE_CHART)
+
+
+def _dispatches(check: Json | None) -> bool:
+    parameters = (check or {}).get("spec", {}).get("parameters") or {}
+    return bool(parameters.get("kind") == api.MULTIKUEUE_CONFIGS.kind)
+
+
+def _covers(rule: Json, kind: Resource, operation: str) -> bool:
+    wanted = {
+        "operations": operation,
+        "apiGroups": kind.group,
+        "apiVersions": kind.version,
+        "resources": kind.plural,
+    }
+    return all({value, "*", "*/*"} & set(rule.get(field, ())) for field, value in wanted.items())

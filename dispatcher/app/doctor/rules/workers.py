@@ -1,0 +1,107 @@
+"""A worker's connection, CRDs, permissions, namespaces and queues."""
+
+from collections.abc import Iterator
+
+from dispatcher.app.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
+from dispatcher.app.doctor.findings import Finding, fault, listed, warning
+from dispatcher.app.doctor.rules.controllers import is_leading
+from dispatcher.app.doctor.rules.wording import spelled, without_kueue
+from dispatcher.fleet.access import Unusable
+from dispatcher.kube.errors import BadCredentials, Forbidden, Unauthorized
+from dispatcher.kube.meta import condition_of
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kueue import names
+from dispatcher.kueue.queues import LocalQueue
+
+_FOR_PLACEMENT = ("localqueues", "clusterqueues", "resourceflavors", "cohorts", "deviceclasses")
+_JOIN_AGAIN = "Run `dispatcher join` for this worker again"
+_OR_CLOSE = f"or close the worker to the namespace with annotation {names.NAMESPACE_SELECTOR}"
+
+
+def connection(facts: Facts, name: str) -> Iterator[Finding]:
+    match failure := known(facts.workers[name].failure):
+        case None:
+            return
+        case Unusable() | BadCredentials():
+            yield fault(f"its credentials cannot be used: {failure}", _JOIN_AGAIN)
+        case Unauthorized() | Forbidden():
+            yield fault(f"it refuses its kubeconfig's credentials: {failure}", _JOIN_AGAIN)
+        case _ if is_leading(facts) and _active(facts, name).get("status") == "True":
+            raise Unread(
+                f"its MultiKueueCluster is active, but from this machine: {failure}",
+                "Run this from the manager's network",
+            )
+        case _:
+            yield fault(
+                f"it is unreachable: {failure}",
+                "Check its API server, the network, and the address in its kubeconfig",
+            )
+
+
+def reported_state(facts: Facts, name: str) -> Iterator[Finding]:
+    """The manager may see a worker otherwise than this machine does."""
+    active, failure = _active(facts, name), facts.workers[name].failure
+    is_news = failure is None or isinstance(failure, Unread)
+    if is_news and active.get("status") == "False" and is_leading(facts) is not False:
+        yield fault(
+            f"its MultiKueueCluster is inactive: {active.get('message')}",
+            f"See reason {active.get('reason')} in docs/deploying.md",
+        )
+
+
+def crds(facts: Facts, name: str) -> Iterator[Finding]:
+    served = known(facts.workers[name].served)
+    if missing := [kind for kind in KUEUE_ON_WORKERS if kind not in served]:
+        yield without_kueue(missing)
+    absent = {each.resource for each in facts.adapters if each.resource not in served}
+    nowhere = {kind for kind in absent if not _may_be_served(facts, kind)}
+    if nowhere:
+        yield fault(
+            f"no worker serves {listed(kind.kind for kind in nowhere)}, though the manager does",
+            "Install the CRD and its operator, or leave the kind out of adapters.enabled",
+        )
+    if absent - nowhere:
+        yield warning(
+            f"it does not serve {listed(kind.kind for kind in absent - nowhere)}",
+            "Install the CRD and its operator, if such jobs should run there",
+        )
+
+
+def permissions(facts: Facts, name: str) -> Iterator[Finding]:
+    denied = known(facts.workers[name].denied)
+    if vital := [each for each in denied if each.resource not in _FOR_PLACEMENT]:
+        yield fault(f"its kubeconfig may not {spelled(vital)}", _JOIN_AGAIN)
+    if helpful := [each for each in denied if each.resource in _FOR_PLACEMENT]:
+        yield warning(
+            f"placement cannot see its room, as its kubeconfig may not {spelled(helpful)}",
+            _JOIN_AGAIN,
+        )
+
+
+def queues(facts: Facts, name: str) -> Iterator[Finding]:
+    worker = facts.workers[name]
+    present = known(worker.local_queues)
+    needed = known(known(facts.manager.queues).by_worker).get(name, ())
+    homeless = {key for key in needed if key.namespace in worker.absent_namespaces}
+    if homeless:
+        yield fault(
+            f"it has no namespace {listed(key.namespace for key in homeless)}",
+            f"Create that, with LocalQueue {listed(homeless)}, {_OR_CLOSE}",
+        )
+    if missing := set(needed) - homeless - present.keys():
+        yield fault(f"it has no LocalQueue {listed(missing)}", f"Create that, {_OR_CLOSE}")
+    stopped = [k for k in needed if k in present and not LocalQueue.from_json(present[k]).active]
+    if stopped:
+        yield warning(
+            f"LocalQueue {listed(stopped)} is stopped or inactive",
+            "See its condition Active, and its ClusterQueue's, on the worker",
+        )
+
+
+def _active(facts: Facts, name: str) -> Json:
+    return condition_of(known(facts.manager.routing).clusters[name], "Active") or {}
+
+
+def _may_be_served(facts: Facts, kind: Resource) -> bool:
+    everyones = (worker.served for worker in facts.workers.values())
+    return any(isinstance(served, Unread) or kind in served for served in everyones)

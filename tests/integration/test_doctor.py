@@ -1,0 +1,275 @@
+"""`dispatcher doctor`, against a healthy fleet and against each fault that it names."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import anyio
+import orjson
+import yaml
+
+from dispatcher import with_leader_election
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.doctor.examination import examine
+from dispatcher.app.doctor.findings import Status
+from dispatcher.app.doctor.kueue_settings import FILE
+from dispatcher.app.doctor.patient import CHART_LABEL, SETTINGS_KEY, identify
+from dispatcher.app.doctor.rules import diagnose
+from dispatcher.app.permissions import (
+    manager_cluster_rules,
+    manager_namespace_rules,
+    webhook_rules,
+    worker_rules,
+)
+from dispatcher.kube.client import Client
+from dispatcher.kube.resources import CONFIG_MAPS, LEASES, NAMESPACES, PODS, Key, Resource
+from dispatcher.kueue import api, names
+from dispatcher.sandbox import manifests
+from dispatcher.sandbox.resources import CRDS, MUTATING_WEBHOOKS, new
+from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
+from tests.support import chart
+from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file
+from tests.support.fleet import Worker
+from tests.support.manifests import rule
+from tests.support.roles import set_secret, wait_until_bound
+from tests.support.waiting import eventually
+
+ADAPTERS = list(build_registry(Blueprint()))
+WIDGETS = Resource("doctor.example", "v1", "Widget", "widgets")
+
+
+async def install(fleet, name="dispatcher", **settings):
+    """The ConfigMap by which the chart's installation is known."""
+    document = {"apiVersion": API_VERSION, "kind": KIND, "namespace": fleet.secrets_namespace}
+    document |= {"controllerName": fleet.layout.controller_name, **settings}
+    data = {SETTINGS_KEY: yaml.safe_dump(document)}
+    config_map = new(CONFIG_MAPS, name, fleet.secrets_namespace, data=data)
+    config_map["metadata"]["labels"] = dict([CHART_LABEL.split("=")])
+    await fleet.manager.apply(config_map)
+
+
+async def install_chart(fleet):
+    """All of it that the doctor reads. Its webhook selects no namespace, and so is never called."""
+    config = {"namespace": fleet.secrets_namespace, "controllerName": fleet.layout.controller_name}
+    objects = chart.render(
+        fleet.name, fleet.secrets_namespace, config=config, webhook=chart.NO_KEYS
+    )
+    for webhook in chart.the(objects, MUTATING_WEBHOOKS.kind)["webhooks"]:
+        webhook["namespaceSelector"] = {"matchLabels": {fleet.name: "never"}}
+    kinds = "ConfigMap", "Role", "Binding", MUTATING_WEBHOOKS.kind
+    await fleet.manager.apply(*(each for each in objects if each["kind"].endswith(kinds)))
+    account = Key.of(chart.the(objects, "ServiceAccount"))
+    await wait_until_bound(fleet.manager.cluster, chart.the(objects, "Role"), account)
+
+
+def without(rules, *resources):
+    rules = ({**r, "resources": [e for e in r["resources"] if e not in resources]} for r in rules)
+    return [each for each in rules if each["resources"]]
+
+
+async def grant_on_manager(fleet, *lacking):
+    rules = manager_cluster_rules(ADAPTERS, Configuration())
+    [in_namespace] = manager_namespace_rules(Configuration()).values()
+    account = Key(fleet.secrets_namespace, "dispatcher")
+    await fleet.manager.cluster.service_account(account, without(rules + in_namespace, *lacking))
+
+
+async def grant_on_worker(fleet, site, *lacking):
+    rules = without(worker_rules(ADAPTERS, Configuration()), *lacking)
+    access = await site.cluster.service_account(Key(site.namespace, "doctored"), rules)
+    await set_secret(fleet, site, site.link.route(access).kubeconfig)
+    return access
+
+
+async def register_webhook_for_jobs(fleet):
+    """It selects no namespace, and so is never called."""
+    webhook = {
+        "name": f"jobs.{names.PREFIX}",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"service": {"namespace": fleet.namespace, "name": "absent"}},
+        "namespaceSelector": {"matchLabels": {fleet.name: "never"}},
+        "rules": webhook_rules(ADAPTERS)["jobs"],
+    }
+    await fleet.manager.apply(new(MUTATING_WEBHOOKS, fleet.name, webhooks=[webhook]))
+
+
+def held_lease(namespace):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": "pod_1", "leaseDurationSeconds": 600, "renewTime": now}
+    return new(LEASES, Configuration().lease_name, namespace, spec=spec)
+
+
+def pod_in_queue(fleet, name, *gates):
+    spec = fleet.manager.job()["spec"]["template"]["spec"]
+    pod = new(PODS, name, fleet.namespace, spec=spec)
+    pod["spec"]["schedulingGates"] = [{"name": gate} for gate in gates]
+    pod["metadata"]["labels"] = {api.QUEUE_NAME: fleet.queue}
+    return pod
+
+
+async def add_cluster(fleet, name, kubeconfig=None):
+    name = f"{fleet.name}-{name}"
+    await fleet.manager.apply(manifests.multikueue_cluster(name, name, {fleet.name: "extra"}, {}))
+    if kubeconfig:
+        secret = manifests.kubeconfig_secret(name, fleet.secrets_namespace, kubeconfig)
+        await fleet.manager.apply(secret)
+    selector = {"metadata": {"annotations": {names.CLUSTER_SELECTOR: fleet.name}}}
+    await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", fleet.name), selector)
+    return name
+
+
+async def consult(fleet, access=None, *, timeout=30, **options):
+    async with Client((access or fleet.manager.link).endpoint) as manager:
+        facts = await examine(manager, await identify(manager, None), timeout=timeout)
+    return diagnose(facts, **options).findings
+
+
+def said(findings, check, cluster="", status=Status.FAULT):
+    wanted = (check, cluster, status)
+    return "\n".join(f.message for f in findings if (f.check, f.cluster, f.status) == wanted)
+
+
+async def run(fleet, *arguments):
+    kubeconfig = kubeconfig_file(fleet)
+    command = [COMMAND, "doctor", "--kubeconfig", kubeconfig, "--timeout=30", *arguments]
+    done = await anyio.run_process(command, check=False)
+    assert done.stderr.decode() == ""
+    return done.returncode, done.stdout.decode()
+
+
+async def test_a_healthy_fleet_passes_and_what_is_hidden_is_not_checked(make_fleet):
+    fleet = await make_fleet(Worker("worker1"), controller_name="doctor.example/healthy")
+    site = fleet.workers["worker1"]
+    await install_chart(fleet)
+    readable = [rule(kind, "list") for kind in (api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS)]
+    readable += [rule(api.MULTIKUEUE_CONFIGS, "list"), rule(CONFIG_MAPS, "list")]
+    onlooker = await fleet.manager.cluster.service_account(Key(fleet.namespace, "user"), readable)
+
+    async with dispatching(fleet, with_leader_election(True)):
+        await fleet.manager.wait_for(
+            api.ADMISSION_CHECKS, new(api.ADMISSION_CHECKS, fleet.check), "Active"
+        )
+        status, output = await run(fleet, "-o", "json")
+        hidden = await consult(fleet, onlooker)
+
+    findings = orjson.loads(output)["findings"]
+    assert [each for each in findings if each["status"] != "OK"] == []
+    assert {each["cluster"] for each in findings} == {"", site.name}
+    assert status == 0
+    assert {(f.cluster, f.check) for f in hidden if f.status != Status.NOT_CHECKED} == {
+        ("", "crds")
+    }
+    assert "you may not get Secret" in said(hidden, "connection", site.name, Status.NOT_CHECKED)
+
+
+async def test_faults_on_the_manager(make_fleet):
+    fleet = await make_fleet(Worker("worker1"))
+    manager, system = fleet.manager, fleet.secrets_namespace
+    await install(fleet, adapters={"custom": [{"name": "Absent.v1.doctor.example"}]})
+    await install(fleet, "twin", leaderElection={"resourceName": "other"})
+    await grant_on_manager(fleet, "jobs/status", "secrets")
+    kueue = {FILE: "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"}
+    queue = manifests.cluster_queue(f"{fleet.name}-split", {"cpu": "1"}, [fleet.check])
+    flavors = queue["spec"]["resourceGroups"][0]["flavors"]
+    flavors.append({**flavors[0], "name": fleet.name})
+    queue["spec"]["admissionChecksStrategy"]["admissionChecks"][0]["onFlavors"] = [fleet.name]
+    await manager.apply(
+        new(CONFIG_MAPS, "kueue-manager-config", system, data=kueue),
+        held_lease(system),
+        held_lease(fleet.namespace),
+        manifests.admission_check(f"{fleet.name}-astray", api.MULTIKUEUE, config="absent"),
+        queue,
+    )
+    profile = {"metadata": {"annotations": {names.PROFILE: "cheapest"}}}
+    await manager.client.patch(api.ADMISSION_CHECKS, Key("", fleet.check), profile)
+    await manager.create(
+        pod_in_queue(fleet, "theirs"), pod_in_queue(fleet, "ours", f"{names.PREFIX}/remote")
+    )
+    unregistered = await consult(fleet)
+    await register_webhook_for_jobs(fleet)
+    foreign = {"type": "Active", "status": "False", "reason": "Theirs", "message": ""}
+    status = {"conditions": [foreign | {"lastTransitionTime": "2025-01-01T00:00:00Z"}]}
+    check = new(api.ADMISSION_CHECKS, fleet.check, status=status)
+    await manager.client.apply(api.ADMISSION_CHECKS, check, manager="kueue", subresource="status")
+
+    findings = await consult(fleet, back_to_multikueue=True)
+
+    assert "not registered" in said(unregistered, "webhook")
+    assert "lacks rules for " in said(findings, "webhook")
+    assert "Pod, StatefulSet" in said(findings, "webhook")
+    assert "Absent" in said(findings, "crds", status=Status.WARNING)
+    assert said(findings, "permissions") == (
+        f"service account {system}/dispatcher may not patch jobs.batch/status; "
+        f"get, list, watch secrets in namespace {system}"
+    )
+    checks = said(findings, "admission-checks")
+    assert "names profile cheapest" in checks
+    assert f"does not apply {fleet.check} to flavors {fleet.name}-split" in checks
+    assert "MultiKueueConfig absent does not exist" in checks
+    controllers = said(findings, "controllers")
+    assert "MultiKueue is on" in controllers
+    assert f"kueue wrote the status of AdmissionCheck {fleet.check}" in controllers
+    assert f"holds Lease {fleet.namespace}/" in controllers
+    assert f"installations {system}/dispatcher, {system}/twin" in controllers
+    assert said(unregistered, "drain").endswith(f"back: Pod {fleet.namespace}/theirs")
+    assert said(findings, "drain").endswith(f"these: Pod {fleet.namespace}/ours")
+
+    manager.link.fail(404, matching=lambda request: request.path.startswith(api.WORKLOADS.root))
+    assert "does not serve admissionchecks" in said(await consult(fleet), "crds")
+
+
+async def test_faults_on_workers(fleet):
+    manager, (lacking, bare) = fleet.manager, fleet.workers.values()
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {"group": WIDGETS.group, "scope": "Namespaced"}
+    spec["names"] = {"kind": WIDGETS.kind, "plural": WIDGETS.plural}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    await manager.apply(new(CRDS, str(WIDGETS), spec=spec))
+    await install(fleet, adapters={"custom": [{"name": "Widget.v1.doctor.example"}]})
+    access = await grant_on_worker(fleet, lacking, "jobs")
+    bare.link.fail(404, matching=lambda request: request.path.startswith(api.WORKLOADS.root))
+    homeless = f"{fleet.name}-homeless"
+    await manager.apply(
+        new(NAMESPACES, homeless),
+        manifests.local_queue("first", homeless, fleet.queue),
+        manifests.local_queue("second", fleet.namespace, fleet.queue),
+    )
+    nowhere = f"https://127.0.0.1:{fleet.sandbox.reserve_port()}"
+    gone = await add_cluster(fleet, "gone", replace(access, server=nowhere).kubeconfig)
+    revoked = await add_cluster(fleet, "revoked", replace(access, token="s3cr3t").kubeconfig)
+    secretless = await add_cluster(fleet, "secretless")
+    await eventually(lambda: manager.client.serves(WIDGETS))
+
+    findings = await consult(fleet)
+    status, table = await run(fleet)
+
+    assert "may not get, list, watch, create, delete, patch jobs.batch" in said(
+        findings, "permissions", lacking.name
+    )
+    assert said(findings, "queues", lacking.name) == (
+        f"it has no namespace {homeless}\nit has no LocalQueue {fleet.namespace}/second"
+    )
+    assert said(findings, "crds", lacking.name, Status.WARNING) == "it does not serve Widget"
+    assert "localqueues, workloads of kueue.x-k8s.io/v1beta2" in said(findings, "crds", bare.name)
+    assert "unreachable: cannot connect" in said(findings, "connection", gone)
+    assert "refuses its kubeconfig's credentials" in said(findings, "connection", revoked)
+    assert f"{secretless} does not exist" in said(findings, "connection", secretless)
+    assert status == 1
+    assert all(each.message in table and each.remedy in table for each in findings)
+    assert not any(secret in table for secret in (access.token, "s3cr3t", "\x1b"))
+    writes = [r for site in fleet.sites for r in site.link.requests if r.is_write]
+    assert all(r.path.endswith("accessreviews") or r.query.get("dryRun") for r in writes)
+
+
+async def test_a_worker_that_hangs_is_a_finding_like_any_other(fleet):
+    hung, healthy = fleet.workers.values()
+    await install(fleet)
+    hung.link.hang()
+
+    findings = await consult(fleet, timeout=3)
+
+    assert "did not answer within 3s" in said(findings, "connection", hung.name)
+    assert ("connection", Status.OK) in [
+        (each.check, each.status) for each in findings if each.cluster == healthy.name
+    ]

@@ -1,0 +1,107 @@
+"""The settings that the doctor reads from the manager: Kueue's, and the dispatcher's own."""
+
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from dispatcher.app.doctor.facts import Unread
+from dispatcher.app.doctor.kueue_settings import settings_from
+from dispatcher.app.doctor.on_worker import WorkerExamination
+from dispatcher.app.doctor.patient import SETTINGS_KEY, identify
+from dispatcher.app.doctor.questions import Questioner
+from dispatcher.kube.resources import CONFIG_MAPS, Key
+from dispatcher.kueue import api
+from dispatcher.sandbox.resources import new
+from dispatcher.settings.configuration import API_VERSION, KIND
+from dispatcher.settings.errors import ConfigurationError
+from tests.unit.doctor.facts import KUEUES, facts, settings
+
+
+def deployment(*arguments, config_map=KUEUES.name):
+    spec = {"volumes": [{"configMap": {"name": config_map}}], "containers": [{"args": arguments}]}
+    return {"spec": {"template": {"spec": spec}}}
+
+
+@pytest.mark.parametrize(
+    ("gates", "deployments", "is_on"),
+    [
+        ({}, [deployment()], True),
+        ({"MultiKueue": False}, Unread("hidden"), False),
+        ({"MultiKueueClusterProfile": False}, [], True),
+        ({}, [deployment("--feature-gates=A=true,MultiKueue=false")], False),
+        ({}, [deployment("--feature-gates", "MultiKueue=False")], False),
+        ({}, [deployment("--feature-gates=MultiKueueClusterProfile=false")], True),
+        ({}, [deployment("--feature-gates=MultiKueue=false", config_map="another")], True),
+    ],
+)
+def test_kueues_gate_is_in_its_file_or_its_flags(gates, deployments, is_on):
+    assert settings_from(KUEUES, {"featureGates": gates}, deployments).runs_multikueue is is_on
+
+
+def test_a_gate_that_may_be_in_hidden_flags_is_not_known():
+    with pytest.raises(Unread):
+        settings_from(KUEUES, {}, Unread("hidden"))
+
+
+def installed(namespace, **content):
+    text = yaml.safe_dump({"apiVersion": API_VERSION, "kind": KIND, **content})
+    return new(CONFIG_MAPS, "dispatcher", namespace, data={SETTINGS_KEY: text})
+
+
+def manager_with(*config_maps):
+    async def listing(*_):
+        return SimpleNamespace(items=list(config_maps))
+
+    return SimpleNamespace(list=listing)
+
+
+async def test_the_installation_in_kueues_namespace_is_the_default_and_others_are_named():
+    manager = manager_with(installed("aaa", mode="Nominate"), installed("kueue-system"))
+
+    usual = await identify(manager, None)
+    chosen = await identify(manager, None, installation=Key("aaa", "dispatcher"))
+
+    assert usual.service_account == Key("kueue-system", "dispatcher")
+    assert "aaa/dispatcher" in usual.source
+    assert (usual.mirrors, chosen.mirrors) == (True, False)
+
+
+async def test_given_settings_get_the_service_account_of_their_namesake():
+    name = "acme.example/dispatcher"
+    manager = manager_with(installed("kueue-system"), installed("acme", controllerName=name))
+
+    patient = await identify(manager, settings(controllerName=name))
+
+    assert patient.service_account == Key("acme", "dispatcher")
+
+
+async def test_an_adapter_that_only_the_image_has_is_set_aside():
+    manager = manager_with(installed("x", adapters={"enabled": ["batch/job", "acme.example/a"]}))
+
+    patient = await identify(manager, None)
+
+    assert [each.name for each in patient.adapters] == ["batch/job"]
+    assert patient.absent_adapters == ["acme.example/a"]
+
+
+async def test_bad_installed_settings_are_reported_with_their_config_map():
+    with pytest.raises(ConfigurationError, match=r"^ConfigMap x/dispatcher, dispatcher.yaml:3: "):
+        await identify(manager_with(installed("x", mode="Neither")), None)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"clusterProfileRef": {"name": "a"}},
+        {"kubeConfig": {"locationType": "Path", "location": "/absent"}},
+    ],
+)
+async def test_settings_from_a_cluster_run_no_command_and_read_no_file(source):
+    patient = await identify(manager_with(installed("x")), None)
+    cluster = new(api.MULTIKUEUE_CLUSTERS, "a", spec={"clusterSource": source})
+    given = facts(patient={"is_trusted": patient.is_trusted})
+
+    worker = await WorkerExamination(Questioner(None, 1), given, cluster).run()
+
+    assert "only with --config" in str(worker.failure)
