@@ -1,0 +1,253 @@
+"""`join`, `leave`, `cordon`, `uncordon` and `drain`."""
+
+from base64 import b64decode
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+from dispatcher import ConfigurationError, with_dependencies, with_namespace
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.membership.account import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, SERVICE_ACCOUNTS
+from dispatcher.app.membership.changes import Progress, Side, is_ours
+from dispatcher.app.membership.cordon import set_cordon
+from dispatcher.app.membership.drain import Drain
+from dispatcher.app.membership.join import Join
+from dispatcher.app.membership.kubeconfig import Directions
+from dispatcher.app.membership.leave import Leave
+from dispatcher.app.membership.tenants import Tenancy
+from dispatcher.app.permissions import worker_rules
+from dispatcher.fleet.safety import safe_endpoint
+from dispatcher.kube.meta import labels_of, version_of
+from dispatcher.kube.resources import JOBS, SECRETS, Key
+from dispatcher.kueue import api, names
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.access import kubeconfig_for
+from dispatcher.sandbox.resources import new
+from tests.support.dispatchers import Command, config_file, dispatching, write_file
+from tests.support.fleet import Worker
+from tests.support.outcomes import emptied, running_on, start_running
+from tests.support.waiting import eventually
+
+ON_MANAGER = (SECRETS, api.MULTIKUEUE_CLUSTERS, api.MULTIKUEUE_CONFIGS, api.ADMISSION_CHECKS)
+ON_WORKER = (CLUSTER_ROLES, CLUSTER_ROLE_BINDINGS, SERVICE_ACCOUNTS, SECRETS)
+
+
+class Operator:
+    """Does in this process what the commands do, to worker2. `lines` is what the last one said."""
+
+    def __init__(self, fleet):
+        self.fleet = fleet
+        self.site = fleet.workers["worker2"]
+        self.name = self.site.name
+        self.manager = Side("manager", fleet.manager.client)
+        self.worker = Side("worker", self.site.client)
+        self.blueprint = Blueprint.of([with_namespace(fleet.secrets_namespace)])
+        self.lines = []
+
+    def progress(self, dry_run=False):
+        self.lines = []
+        return Progress(self.lines.append, self.lines.append, dry_run)
+
+    async def join(self, *, site=None, dry_run=False, server=None, **changes):
+        site = site or self.site
+        usual = Join(
+            self.name,
+            self.blueprint.configuration,
+            build_registry(self.blueprint),
+            Directions(site.cluster.endpoint, server),
+            labels={},
+            check=self.fleet.check,
+            worker_namespace=self.fleet.namespace,
+        )
+        worker = Side("worker", site.client)
+        await replace(usual, **changes).run(self.manager, worker, self.progress(dry_run))
+
+    async def leave(self, *, force=False, dry_run=False, manager_only=False):
+        leaving = Leave(self.name, self.blueprint.configuration, force)
+        await leaving.run(
+            self.manager, None if manager_only else self.worker, self.progress(dry_run)
+        )
+
+    async def drain(self, *, timeout=30, force=False, dry_run=False):
+        tenancy = Tenancy(self.name, self.blueprint.configuration)
+        return await Drain(self.manager, tenancy, self.progress(dry_run), force=force).run(timeout)
+
+    async def made(self):
+        """All that join has made, by side and kind."""
+        return {
+            (side.role, kind.kind): obj
+            for side, kinds in ((self.manager, ON_MANAGER), (self.worker, ON_WORKER))
+            for kind in kinds
+            for obj in (await side.client.list(kind)).items
+            if is_ours(obj)
+        }
+
+    async def versions(self):
+        return {key: version_of(obj) for key, obj in (await self.made()).items()}
+
+    async def way(self):
+        secret = (await self.made())["manager", "Secret"]
+        return safe_endpoint(b64decode(secret["data"]["kubeconfig"]))
+
+    async def listed(self):
+        config = await self.manager.client.get(api.MULTIKUEUE_CONFIGS, Key("", self.fleet.name))
+        return config["spec"]["clusters"]
+
+    async def set_listed(self, clusters):
+        patch = {"spec": {"clusters": clusters}}
+        await self.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", self.fleet.name), patch)
+
+
+@pytest.fixture
+async def operator(make_fleet):
+    """worker2 has its queues, and has yet to join."""
+    fleet = await make_fleet(Worker("worker1"), Worker("worker2"))
+    operator, manager = Operator(fleet), fleet.manager
+    cluster = new(api.MULTIKUEUE_CLUSTERS, operator.name)
+    await manager.client.delete(
+        api.MULTIKUEUE_CLUSTERS, await manager.find(api.MULTIKUEUE_CLUSTERS, cluster)
+    )
+    await operator.set_listed([fleet.workers["worker1"].name])
+    yield operator
+    with suppress(ConfigurationError):  # it has left, or never joined
+        await operator.leave(force=True)
+
+
+async def test_a_worker_joins_runs_a_job_is_drained_and_leaves(operator):
+    fleet, joiner = operator.fleet, operator.site
+    other = fleet.workers["worker1"]
+    contexts = kubeconfig_for(
+        fleet.manager.cluster.access, replace(joiner.cluster.access, name=joiner.name)
+    )
+    kubeconfig, config = write_file(fleet, contexts), ("--config", config_file(fleet))
+    through_link = safe_endpoint(joiner.link.kubeconfig.encode()).server
+
+    async def command(*arguments):
+        async with Command.start(*arguments, "--kubeconfig", kubeconfig) as run:
+            assert await run.exit_status() == 0, run.output
+        return run.output
+
+    async with dispatching(fleet):
+        await set_cordon(operator.manager, other.name, True, operator.progress())
+        said = await command(
+            *("join", joiner.name, *config, "--check", fleet.check, "--label", "tier=spot"),
+            *("--server", through_link, "--worker-namespace", fleet.namespace),
+        )
+        way = await operator.way()
+        assert way.server == through_link
+        assert way.credentials.token not in said
+        assert labels_of((await operator.made())["manager", "MultiKueueCluster"])["tier"] == "spot"
+        job, site = await start_running(fleet)
+        assert site is joiner
+
+        with pytest.raises(ConfigurationError, match=f"{Key.of(job)}.*may then run twice"):
+            await operator.leave()
+        assert await command("uncordon", other.name) == f"{other.name} uncordoned\n"
+        said = await command("drain", joiner.name, *config)
+
+        assert said == f"{joiner.name} cordoned\nJob {Key.of(job)} evicted\n{joiner.name} drained\n"
+        assert await joiner.find(JOBS, job) is None
+        assert await running_on(fleet, job, attempt=1) is other
+        await emptied(joiner)
+        await command("leave", joiner.name, *config)
+
+    assert await operator.made() == {}
+    assert await operator.listed() == [other.name]
+
+
+async def test_a_drain_leaves_a_job_that_asks_to_stay_unless_forced(operator):
+    fleet = operator.fleet
+    await operator.join()
+    async with dispatching(fleet):
+        wishes = {names.CLUSTERS: operator.name}
+        job, _ = await start_running(fleet, annotations={**wishes, names.DESCHEDULE: "false"})
+        too_big = await fleet.submit(cpu="8", annotations=wishes)
+        await fleet.manager.workload_of(too_big, lambda found: Workload(found).nominations)
+
+        await operator.drain(force=True, dry_run=True)
+        assert operator.lines == [
+            f"{operator.name} cordoned (dry run)",
+            f"Job {Key.of(job)} evicted (dry run)",
+        ]
+        left = await operator.drain(timeout=0.01)
+        assert operator.lines[0] == f"{operator.name} cordoned"
+        assert f"Job {Key.of(job)} stays: it is annotated" in operator.lines[1]
+        assert [each.attempt for each in left if each.is_admitted] == [0]
+
+        assert await operator.drain(force=True) == []
+        await emptied(operator.site)
+
+
+async def test_joining_again_changes_only_what_differs(operator):
+    await operator.join(dry_run=True)
+    foretold = operator.lines
+    assert await operator.made() == {}
+
+    await operator.join(server="https://worker.example:6443", labels={"tier": "spot"})
+    assert [f"{line} (dry run)" for line in operator.lines] == foretold
+    before = await operator.versions()
+
+    await operator.join(worker_namespace=None)
+    assert {line.split()[-1] for line in operator.lines} == {"unchanged"}
+    assert await operator.versions() == before
+
+    wider = with_dependencies(secrets="OptIn")(operator.blueprint).configuration
+    await operator.join(configuration=wider)
+    after, made = await operator.versions(), await operator.made()
+    assert [key for key in after if after[key] != before[key]] == [("worker", "ClusterRole")]
+    assert made["worker", "ClusterRole"]["rules"] == worker_rules(
+        build_registry(operator.blueprint), wider
+    )
+    assert labels_of(made["manager", "MultiKueueCluster"])["tier"] == "spot"
+    assert (await operator.way()).server == "https://worker.example:6443"
+
+    with pytest.raises(ConfigurationError, match="is not the cluster that joined as"):
+        await operator.join(site=operator.fleet.workers["worker1"])
+    with pytest.raises(ConfigurationError, match="leave and join again"):
+        await operator.join(worker_namespace="default")
+    await operator.leave(dry_run=True)
+    assert await operator.versions() == after
+
+
+async def test_a_check_that_is_absent_is_made_and_goes_with_its_last_worker(operator):
+    check = f"{operator.fleet.name}-new"
+
+    await operator.join(check=check)
+
+    made = await operator.made()
+    assert made["manager", "AdmissionCheck"]["spec"]["parameters"]["name"] == check
+    assert made["manager", "MultiKueueConfig"]["spec"]["clusters"] == [operator.name]
+    assert f"add {check} to its spec.admissionChecksStrategy" in operator.lines[-1]
+
+    await operator.leave(manager_only=True)
+    assert len([key for key in await operator.made() if key[0] == "worker"]) == len(ON_WORKER)
+    await operator.leave()
+    await eventually(operator.made, lambda left: not left)
+    with pytest.raises(ConfigurationError, match="no worker has joined as"):
+        await operator.leave()
+
+
+async def test_a_refusal_comes_before_any_write(operator):
+    fleet = operator.fleet
+    refusals = {
+        "MultiKueueCluster .* was not made by": {"name": fleet.workers["worker1"].name},
+        "both the manager and the worker": {"site": fleet.manager},
+        "the worker has no namespace absent": {"worker_namespace": "absent"},
+        "the token would travel in the clear": {"server": "http://worker.example"},
+    }
+    for cause, arguments in refusals.items():
+        with pytest.raises(ConfigurationError, match=cause):
+            await operator.join(**arguments)
+    await operator.set_listed([f"cluster{number}" for number in range(20)])
+    with pytest.raises(ConfigurationError, match="lists 20 clusters, which is Kueue's limit"):
+        await operator.join()
+    await fleet.manager.apply(new(SECRETS, f"{operator.name}-kubeconfig", fleet.secrets_namespace))
+    for refused in operator.join, operator.leave:
+        with pytest.raises(ConfigurationError, match=r"Secret .* was not made by"):
+            await refused()
+    with pytest.raises(ConfigurationError, match=f"did you mean {fleet.name}-worker1"):
+        await set_cordon(operator.manager, operator.name, True, operator.progress())
+
+    assert await operator.made() == {}
