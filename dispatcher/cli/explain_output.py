@@ -40,9 +40,11 @@ def _part(job: JobView, details: Details) -> Iterator[RenderableType]:
     yield text(job.message)
     if job.advice:
         yield text(job.advice)
+    # Or it would puzzle that the highest score did not win.
+    scores = "Scores (room comes first)" if any(s.note for s in details.scores) else "Scores"
     sections: dict[str, Sequence[Sequence[Text]]] = {
         "Offered to": [(text(name), text(says)) for name, says in details.answers.items()],
-        "Scores": [_score(each) for each in details.scores],
+        scores: [_score(each) for each in details.scores],
         "Ruled out": [_refusal(each) for each in details.refusals],
         "Plugins passed over": [(text(details.ignored),)] if details.ignored else [],
         "History": [_step(each) for each in details.history],

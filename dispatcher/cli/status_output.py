@@ -21,6 +21,7 @@ from dispatcher.survey.workers import Health, Quota, WorkerView
 LISTED_JOBS = 50
 _REFRESH_SECONDS = 0.5
 _BAR = 10
+_LONGEST_WHY = 120
 _HEALTH_STYLES = {Health.ACTIVE: "green", Health.INACTIVE: "red", Health.UNKNOWN: "dim"}
 _LISTED_STATES = (State.WAITING, State.STARTING, State.RUNNING, State.STOPPED)
 
@@ -123,21 +124,23 @@ def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator
         return
     headers = "JOB", "KIND", "STATE", "WORKER", "AGE"
     table = _table(*(headers if namespace else ("NAMESPACE", *headers)))
-    table.add_column("WHY", ratio=1, no_wrap=True, overflow="ellipsis")
-    table.expand = is_terminal
+    table.add_column("WHY", overflow="fold")
     for job in listed:
+        why = text("" if job.reason == "Running" else job.message)
+        if is_terminal:
+            why.truncate(_LONGEST_WHY, overflow="ellipsis")
         cells = (
             text(name_of(job)),
             text(job.kind),
             Text(job.state, STATE_STYLES[job.state]),
             text(job.worker or "-"),
             age(job.created),
-            text("" if job.reason == "Running" else job.message),
+            why,
         )
         table.add_row(*(cells if namespace else (text(job.namespace), *cells)))
     yield table
     if rest := len(live) - len(listed):
-        yield Text(f"and {rest} more, which a pipe or -o json gets too", "dim")
+        yield Text(f"and {rest} more. To see all, pipe this to a pager, or use -o json", "dim")
 
 
 def _urgency(job: JobView) -> tuple[int, int, str, str, str]:

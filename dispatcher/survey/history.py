@@ -109,10 +109,11 @@ def _time_of(event: Json) -> str:
 
 
 def _is_same(told: Step, recorded: Step) -> bool:
-    """Kueue's event for an eviction is named `EvictedDueTo...`."""
+    """Kueue's event for an eviction is `EvictedDueTo...`, and ours for admission `Dispatched`."""
+    reason = "Admitted" if told.reason == "Dispatched" else told.reason
     apart = datetime.fromisoformat(told.time) - datetime.fromisoformat(recorded.time)
     is_close = abs(apart.total_seconds()) <= _SAME_STEP_SECONDS
-    return is_close and told.reason.startswith(recorded.reason)
+    return is_close and reason.startswith(recorded.reason)
 
 
 def _rank(step: Step) -> int:

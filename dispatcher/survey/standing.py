@@ -14,6 +14,7 @@ from dispatcher.kueue.workload import Check, CheckState, Workload
 from dispatcher.survey.account import Account
 
 _BUILT_IN_PLUGIN = re.compile(r"^[A-Z][A-Za-z]+: ")
+_LACKING = re.compile(r"(?:no room|insufficient unused quota) for ([^\s,;]+)")
 _UNDECIDED = ("has room", "not yet checked", "quota unknown")
 _UNTIL_LOST = (
     "It goes elsewhere once the dispatcher's workerLostTimeout has passed, unless the job has "
@@ -202,8 +203,11 @@ def _being_placed(account: Account) -> Standing:
         message = f"It is offered to {', '.join(hopes) or 'a worker'}, and waits to be admitted."
         return Standing(State.WAITING, "Nominated", message)
     causes = "; ".join(dict.fromkeys(account.nominees.values()))
+    if lacking := dict.fromkeys(_LACKING.findall(causes)):
+        message = f"It waits for free {' and '.join(lacking)} on {' or '.join(account.nominees)}."
+    else:
+        message = _sentence("No worker has taken it yet", causes)
     advice = "It starts on the first eligible worker that admits it."
-    message = _sentence("No worker has taken it yet", causes)
     return Standing(State.WAITING, "Refused", message, advice=advice)
 
 

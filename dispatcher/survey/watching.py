@@ -120,7 +120,7 @@ class _WorkerLinks:
             if informer and informer.is_forbidden:
                 refusal = f"you may not list {informer.resource} in {self._namespace}"
                 return WorkerQueues(obstacle=refusal)
-            return WorkerQueues(obstacle=str(error))
+            return WorkerQueues(obstacle=str((informer and informer.error) or error))
         queues = WorkerQueues()
 
         async def read() -> None:

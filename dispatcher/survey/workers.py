@@ -13,8 +13,6 @@ from dispatcher.placement.taints import BadTaint, parse_taints
 from dispatcher.survey.jobs import JobView
 from dispatcher.survey.standing import State
 
-_CORDONED = f"{names.PREFIX}/cordoned"
-
 
 class Health(StrEnum):
     ACTIVE = "Active"
@@ -107,8 +105,8 @@ def _view(
         name=name,
         health=health,
         problem=problem,
-        cordoned=any(each.key == _CORDONED for each in taints),
-        taints=[str(each) for each in taints if each.key != _CORDONED],
+        cordoned=any(each.key == names.CORDONED for each in taints),
+        taints=[str(each) for each in taints if each.key != names.CORDONED],
         labels=labels_of(cluster),
         running=len(running),
         waiting=waiting,

@@ -82,7 +82,7 @@ async def test_filters_combine(page):
 
 async def test_the_keyboard_reaches_a_jobs_scores_and_history(page):
     model = small_fleet()
-    put(model.events, event(queued("train"), "Dispatched", "Sent to east"))
+    put(model.events, event(queued("train"), "Refused", "By west"))
     async with serving(model, "", 0) as url:
         await page.goto(url)
         await expect(names(page)).to_have_count(3)
@@ -97,7 +97,7 @@ async def test_the_keyboard_reaches_a_jobs_scores_and_history(page):
         details = page.get_by_role("complementary")
         await expect(details).to_be_focused()
         await expect(details.locator(".score .figures")).to_have_text(["950", "300"])
-        await expect(details.get_by_role("listitem")).to_contain_text(["Created", "Sent to east"])
+        await expect(details.get_by_role("listitem")).to_contain_text(["Created", "By west"])
         link = page.url
 
         await page.keyboard.press("Escape")

@@ -92,7 +92,7 @@ def give_queues(model, worker, *, cpu, used):
 def small_fleet():
     """Job `train` runs on east, `tune` is refused by west, and `done` has succeeded."""
     model = FleetModel("team")
-    cordon = {names.TAINTS: f"{names.PREFIX}/cordoned:NoSchedule,gpu=a100:NoSchedule"}
+    cordon = {names.TAINTS: f"{names.CORDONED}:NoSchedule,gpu=a100:NoSchedule"}
     put(model.clusters, cluster("east", labels={"tier": "spot"}))
     put(model.clusters, cluster("west", annotations=cordon))
     give_queues(model, "east", cpu=8, used=2)

@@ -15,6 +15,7 @@ RUNNING = running(NEW)
 EVICTED = status.preempted(RUNNING, "Preempted by urgent")
 RELEASED = claimed(status.released(EVICTED, Workload(EVICTED).eviction), stands=False)
 LOST = '"east" is unreachable and may hold a copy. Waiting until it returns'
+SHORT_OF_MEMORY = "insufficient unused quota for memory in flavor spot"
 SLICE = queued(annotations={api.ELASTIC_JOB: "true", api.REPLACEMENT_FOR: "team/old"})
 
 
@@ -37,9 +38,9 @@ STAGES = {
     ),
     "nominated": (nominated(NEW, ACCOUNT, "east"), "Waiting Nominated", "offered to east"),
     "refused": (
-        nominated(NEW, "Nominated a (no room for cpu), b (no room for cpu).", "a", "b"),
+        nominated(NEW, f"Nominated a (no room for cpu), b ({SHORT_OF_MEMORY}).", "a", "b"),
         "Waiting Refused",
-        "taken it yet: no room for cpu.",
+        "It waits for free cpu and memory on a or b.",
     ),
     "claimed": (claimed(checked(NEW)), "Starting Starting east", "being started"),
     "running": (RUNNING, "Running Running east", "It runs on east."),
@@ -139,12 +140,13 @@ def test_history_merges_events_with_conditions_and_repeats_nothing():
     events = [
         event(NEW, "Admitted", "Kueue's own"),
         event(NEW, "Dispatched", "To east"),
+        event(NEW, "Refused", "By west"),
         event(NEW, "Pending", "No quota", "2020-01-01T00:00:01.000000Z", series={"count": 4}),
     ]
 
     history = details_of(workload, events).history
 
-    reasons = ["Created", "Pending", "QuotaReserved", "Claimed", "Dispatched", "Admitted"]
+    reasons = ["Created", "Pending", "QuotaReserved", "Refused", "Claimed", "Admitted"]
     assert [step.reason for step in history] == reasons
     assert (history[1].count, history[-1].message) == (4, "Admitted on east")
 

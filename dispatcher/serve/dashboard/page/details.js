@@ -21,6 +21,7 @@ function story(job, details) {
 
 function sections(job, { answers, scores, refusals, ignored, evictions, history }) {
   const best = Math.max(...scores.map((each) => each.total), 1);
+  const caveat = scores.some((each) => each.note) ? " (room comes first)" : "";
   const facts = [
     ["Name", job.workload],
     ["Queue", `${job.queue}, at priority ${job.priority}`],
@@ -29,7 +30,7 @@ function sections(job, { answers, scores, refusals, ignored, evictions, history 
   ];
   return [
     section("Offered to", "dl", pairs(Object.entries(answers))),
-    section("Placement scores", "div", scores.map((each) => score(each, best))),
+    section(`Placement scores${caveat}`, "div", scores.map((each) => score(each, best))),
     section("Ruled out", "dl", pairs(refusals.map(refusal))),
     section("Plugins passed over", "p", ignored ? [ignored] : []),
     section("History", "ol", history.map(step)),
