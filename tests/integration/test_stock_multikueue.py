@@ -58,7 +58,8 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
     async def dispatcher(*flags):
         paths = [write_file(fleet, yaml.safe_dump(each)) for each in (kueues, ours)]
         files = [f"--config={path}" for path in paths]
-        role = await grant(fleet, *map(with_config, paths))
+        # While only the webhook runs, the workers' Secrets are MultiKueue's.
+        role = await grant(fleet, *map(with_config, paths), on_workers=not flags)
         kubeconfig = f"--kubeconfig={kubeconfig_file(fleet, role)}"
         async with Command.start("run", *files, kubeconfig, *flags) as command:
             await command.says("Ready")

@@ -35,12 +35,13 @@ def allowed(rules):
     }
 
 
-async def grant(fleet, *options, plurals=None):
+async def grant(fleet, *options, plurals=None, on_workers=True):
     """The manager's kubeconfig for a dispatcher with those options. Workers get their role too."""
     blueprint = Blueprint.of(options)
     configuration, adapters = blueprint.configuration, list(build_registry(blueprint))
     plurals = plurals or await find_plurals(fleet.manager.client, adapters)
-    await grant_on_workers(fleet, worker_rules(adapters, configuration, plurals))
+    if on_workers:
+        await grant_on_workers(fleet, worker_rules(adapters, configuration, plurals))
     return await _grant_on_manager(fleet.manager, *_render(adapters, configuration, plurals))
 
 
