@@ -58,8 +58,7 @@ class Rules:
 
     def wanted_by(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         """What is to be sent for that job."""
-        opts_in = annotations_of(job).get(names.PROPAGATE) == "true"
-        kinds = [kind for kind, mode in self._modes.items() if opts_in or mode == "Always"]
+        kinds = [kind for kind, mode in self._modes.items() if opts_in(job) or mode == "Always"]
         named = self.named_by(adapter.pod_specs(job), Key.of(job).namespace) if kinds else ()
         return [each for each in named if each.kind in kinds]
 
@@ -78,6 +77,10 @@ class Rules:
         }
         kind = {"apiVersion": source["apiVersion"], "kind": source["kind"]}
         return {**kind, "metadata": metadata, **_content(source)}
+
+
+def opts_in(job: Json) -> bool:
+    return annotations_of(job).get(names.PROPAGATE) == "true"
 
 
 def may_travel(source: Json) -> bool:

@@ -7,9 +7,10 @@ whoever runs a worker can make up a copy there, and must not get a Secret by nam
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from dispatcher.controllers.dependencies.references import Dependency
-from dispatcher.controllers.dependencies.rules import Rules
+from dispatcher.controllers.dependencies.rules import Rules, opts_in
 from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.worker import Worker
@@ -21,6 +22,12 @@ from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.workload import Workload
+
+
+class _ClaimedJob(NamedTuple):
+    cluster: str
+    key: Key
+    uid: str
 
 
 class Usage:
@@ -35,9 +42,12 @@ class Usage:
         self._adapters = adapters
         self._copies: dict[str, dict[JobAdapter, Index[Dependency]]] = {}
         self._claimed_jobs = Index(manager.workloads.cache, _claimed_jobs)
+        self._claimed_jobs.changed.connect(lambda job: self._announce_copy(job.cluster, job.key))
         self._claimed = Index(manager.workloads.cache, self._claimed_dependencies)
         self._claimed.changed.connect(lambda place: self.changed.emit(*place))
         fleet.worker_changed.connect(self._follow)
+        for informer in manager.jobs.values():
+            informer.cache.changed.connect(self._on_job)
         for kind, informer in manager.dependencies.items():
             informer.cache.changed.connect(partial(self._on_source, kind))
 
@@ -53,9 +63,10 @@ class Usage:
         for adapter, copies in self._copies_on(cluster).items():
             jobs = self.manager.jobs[adapter.resource].cache
             for job in filter(None, (jobs.get(Key.of(copy)) for copy in copies[dependency])):
-                is_claimed = (cluster, uid_of(job)) in self._claimed_jobs
-                if is_claimed and dependency in self.rules.wanted_by(adapter, job):
-                    return True
+                is_claimed = _ClaimedJob(cluster, Key.of(job), uid_of(job)) in self._claimed_jobs
+                with suppress(Exception):  # a faulty adapter must not hold up other jobs' updates
+                    if is_claimed and dependency in self.rules.wanted_by(adapter, job):
+                        return True
         return False
 
     def may_be_in_use(self, worker: Worker, dependency: Dependency) -> bool:
@@ -85,12 +96,24 @@ class Usage:
                 informer.cache.changed.connect(partial(self._on_replica, cluster, kind))
 
     def _index(self, worker: Worker, adapter: JobAdapter) -> Index[Dependency]:
-        index = Index(
-            worker.copies[adapter.resource].cache,
-            lambda copy: self.rules.named_by(adapter.pod_specs(copy), Key.of(copy).namespace),
-        )
+        index = Index(worker.copies[adapter.resource].cache, partial(self._named_by, adapter))
         index.changed.connect(partial(self.changed.emit, worker.name))
         return index
+
+    def _named_by(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
+        return self.rules.named_by(adapter.pod_specs(copy), Key.of(copy).namespace)
+
+    def _announce_copy(self, cluster: str, key: Key) -> None:
+        """The manager may have come to vouch for a copy that is there already."""
+        for adapter in self._copies_on(cluster):
+            if copy := self.fleet.workers[cluster].copies[adapter.resource].cache.get(key):
+                for dependency in self._named_by(adapter, copy):
+                    self.changed.emit(cluster, dependency)
+
+    def _on_job(self, old: Json | None, new: Json | None) -> None:
+        if old and new and opts_in(new) and not opts_in(old):
+            for cluster in self._copies:
+                self._announce_copy(cluster, Key.of(new))
 
     def _on_replica(self, cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
         self.changed.emit(cluster, Dependency(kind, Key.of(new or old or {})))
@@ -104,19 +127,22 @@ class Usage:
 
     def _claimed_dependencies(self, found: Json) -> Iterator[tuple[str, Dependency]]:
         workload = Workload(found)
-        if not workload.finish and (cluster := _claimed_cluster(workload)):
+        if cluster := _claimed_cluster(workload):
             specs = (each["template"].get("spec") for each in workload.spec.get("podSets", ()))
             for dependency in self.rules.named_by(specs, workload.key.namespace):
                 yield cluster, dependency
 
 
-def _claimed_jobs(found: Json) -> Iterator[tuple[str, str]]:
-    if cluster := _claimed_cluster(Workload(found)):
-        yield from ((cluster, each["uid"]) for each in found["metadata"].get("ownerReferences", ()))
+def _claimed_jobs(found: Json) -> Iterator[_ClaimedJob]:
+    workload = Workload(found)
+    if cluster := _claimed_cluster(workload):
+        for owner in found["metadata"].get("ownerReferences", ()):
+            yield _ClaimedJob(cluster, Key(workload.key.namespace, owner["name"]), owner["uid"])
 
 
 def _claimed_cluster(workload: Workload) -> str | None:
+    """A finished Workload's claim stands for good, but only as a record."""
     with suppress(BadClaim):  # the Workload controller reports it
-        if (claim := Claim.on(workload)) and claim.stands:
+        if (claim := Claim.on(workload)) and claim.stands and not workload.finish:
             return claim.cluster
     return None

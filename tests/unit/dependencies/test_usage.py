@@ -20,6 +20,7 @@ from dispatcher.settings.configuration import Configuration
 from dispatcher_adapters import BatchJob
 
 SETTINGS = Dependency(CONFIG_MAPS, Key("team", "settings"))
+FINISHED = {"type": "Finished", "status": "True"}
 
 
 def template(config_map):
@@ -30,21 +31,23 @@ def metadata(version=1, **fields):
     return {"namespace": "team", "name": "a", "uid": "a", "resourceVersion": str(version), **fields}
 
 
-def job(config_map="settings", opt_in="true"):
+def job(config_map="settings", opt_in="true", **fields):
     annotations = {names.PROPAGATE: opt_in}
     return {
-        "metadata": metadata(annotations=annotations),
+        "metadata": metadata(annotations=annotations, **fields),
         "spec": {"template": template(config_map)},
     }
 
 
-def workload(cluster="east", stands=True, version=1):
+def workload(cluster="east", stands=True, version=1, conditions=(), config_map="settings"):
     found = {
-        "metadata": metadata(version, ownerReferences=[{"uid": "a"}]),
-        "spec": {"podSets": [{"template": template("settings")}]},
+        "metadata": metadata(
+            version, ownerReferences=[{"name": name, "uid": name} for name in "ab"]
+        ),
+        "spec": {"podSets": [{"template": template(config_map)}]},
     }
     claim = Claim(cluster, 0, "multikueue", stands=stands).as_condition(Workload(found))
-    return {**found, "status": {"conditions": [claim]}}
+    return {**found, "status": {"conditions": [claim, *conditions]}}
 
 
 @pytest.fixture
@@ -69,8 +72,7 @@ def east(usage):
 def test_a_claim_keeps_what_a_copy_on_its_way_will_need(usage, east):
     usage.manager.workloads.cache.record(workload())
     assert usage.may_be_in_use(east, SETTINGS)
-    changes = []
-    usage.changed.connect(lambda *place: changes.append(place))
+    changes = changes_in(usage)
 
     usage.manager.workloads.cache.record(workload(stands=False, version=2))
 
@@ -103,6 +105,7 @@ def test_nothing_is_collected_while_copies_may_yet_come_into_sight(usage, east, 
         (job(opt_in="false"), workload(), False),
         (job(), workload("west"), False),
         (job(), workload(stands=False), False),
+        (job(), workload(conditions=[FINISHED]), False),
     ],
 )
 def test_a_copy_gets_only_what_the_manager_vouches_for(usage, east, original, claimed, is_wanted):
@@ -112,3 +115,43 @@ def test_a_copy_gets_only_what_the_manager_vouches_for(usage, east, original, cl
     east.copies[JOBS].cache.record(job())
 
     assert usage.is_wanted("east", SETTINGS) is is_wanted
+
+
+def changes_in(usage):
+    changes = []
+    usage.changed.connect(lambda *place: changes.append(place))
+    return changes
+
+
+def test_a_job_may_opt_in_once_its_copy_is_there(usage, east):
+    for cache in usage.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
+        cache.record(job(opt_in="false"))
+    usage.manager.workloads.cache.record(workload())
+    changes = changes_in(usage)
+
+    usage.manager.jobs[JOBS].cache.record(job(version=2))
+    usage.manager.jobs[JOBS].cache.record(job(version=3))
+
+    assert changes == [("east", SETTINGS)]
+    assert usage.is_wanted("east", SETTINGS)
+
+
+def test_a_slice_that_inherits_a_copy_catches_up_on_what_no_pod_set_names(usage, east):
+    east.copies[JOBS].cache.record(job())
+    changes = changes_in(usage)
+
+    usage.manager.workloads.cache.record(workload(config_map="another"))
+
+    assert ("east", SETTINGS) in changes
+
+
+def test_an_adapter_that_raises_for_one_job_keeps_nothing_from_another(usage, east, monkeypatch):
+    usage.manager.workloads.cache.record(workload())
+    for cache in usage.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
+        cache.record(job())
+        cache.record(job(name="b", uid="b"))
+    specs = {"b": [template("settings")["spec"]]}
+
+    monkeypatch.setattr(BatchJob, "pod_specs", lambda _, job: specs[job["metadata"]["name"]])
+
+    assert usage.is_wanted("east", SETTINGS)
