@@ -1,5 +1,6 @@
 """The conformance kit: does an adapter keep the promises that the dispatcher relies on?"""
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -29,14 +30,20 @@ def check_adapter(
     not apply to the kind.
     """
     __tracebackhide__ = True
-    for name in set(skip) - CHECKS.keys():
-        raise ValueError(f"there is no check {name!r}; {advice_on(name, CHECKS)}")
+    _require_checks(skip)
+    statuses = {"running": running, "succeeded": succeeded, "failed": failed}
+    for name, value in {"sample": sample, **{n: s for n, s in statuses.items() if s}}.items():
+        _require_json_object(name, value)
+    title = type(adapter).__name__
+    tells_outcome = getattr(type(adapter), "outcome", None) is not JobAdapter.outcome
     if isinstance(adapter, Mapping):
         configuration = loader.override(Configuration(), {"adapters": {"custom": [adapter]}})
-        adapter = DeclarativeAdapter(configuration.adapters.custom[0])
+        [entry] = configuration.adapters.custom
+        adapter, title = DeclarativeAdapter(entry), entry.name
+        tells_outcome = bool(entry.succeeded_when or entry.failed_when)
     if not isinstance(adapter, JobAdapter):
         raise TypeError(f"check_adapter takes an instance of JobAdapter, not {adapter!r}")
-    subject = Subject(adapter, sample, running, succeeded, failed)
+    subject = Subject(adapter, sample, running, succeeded, failed, tells_outcome)
     faults: dict[str, str] = {}  # by message, since a method that raises fails many checks
     for name, check in CHECKS.items():
         try:
@@ -48,4 +55,21 @@ def check_adapter(
                 break
     if faults:
         lines = (f"  {name}: {message}" for message, name in faults.items())
-        raise AssertionError("\n".join((f"{type(adapter).__name__} does not conform:", *lines)))
+        raise AssertionError("\n".join((f"{title} does not conform:", *lines)))
+
+
+def _require_checks(skip: Collection[str]) -> None:
+    if isinstance(skip, str):
+        raise TypeError(f"skip takes a list of names, such as [{skip!r}]")
+    for name in set(skip) - CHECKS.keys():
+        raise ValueError(f"there is no check {name!r}; {advice_on(name, CHECKS)}")
+
+
+def _require_json_object(name: str, value: object) -> None:
+    """Or the adapter would get the blame."""
+    if not isinstance(value, dict):
+        raise TypeError(f"`{name}` must be a dict, not {type(value).__name__}")
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"`{name}` must be plain JSON, with dates in quotes: {error}") from None

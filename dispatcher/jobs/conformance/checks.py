@@ -83,7 +83,7 @@ def outcome(subject: Subject) -> None:
     job = subject.job
     for name, unfinished in ("new", job), ("running", with_status(job, subject.running or {})):
         require(subject.ask("outcome", unfinished) is None, f"outcome says that a {name} job ended")
-    if type(subject.adapter).outcome is JobAdapter.outcome:
+    if not subject.tells_outcome:
         return
     for name, status in subject.ends.items():
         succeeded = name == "succeeded"

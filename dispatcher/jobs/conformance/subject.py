@@ -37,6 +37,8 @@ class Subject:
     running: Json | None
     succeeded: Json | None
     failed: Json | None
+    tells_outcome: bool
+    """False if the adapter leaves that to the Workload on the worker."""
 
     @property
     def submitted(self) -> Json:

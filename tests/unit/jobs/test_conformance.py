@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from datetime import date
 
 import pytest
 
@@ -137,14 +138,26 @@ def test_an_adapter_may_leave_the_outcome_to_the_workload():
     check_adapter(adapter, JOB, succeeded=conditions("Completed"))
 
 
+def test_so_may_an_entry_which_goes_by_its_name():
+    entry = {"name": "JobSet.v1alpha2.jobset.x-k8s.io"}
+    options = {"succeeded": conditions("Completed"), "skip": ["suspension", "ttl"]}
+
+    check_adapter(entry, JOB, **options)
+    with pytest.raises(AssertionError, match=rf"^{entry['name']} does not conform:\n  outcome: "):
+        check_adapter(entry | {"succeededWhen": {"condition": "Done"}}, JOB, **options)
+
+
 @pytest.mark.parametrize(
     ("adapter", "options", "error", "message"),
     [
         (JobSet, {}, TypeError, "an instance of JobAdapter"),
         (SOUND, {"skip": ["tll"]}, ValueError, "did you mean ttl"),
+        (SOUND, {"skip": "ttl"}, TypeError, "skip takes a list"),
+        (SOUND, {"sample": "sample.yaml"}, TypeError, "`sample` must be a dict, not str"),
+        (SOUND, {"running": {"since": date.min}}, TypeError, "`running` must be plain JSON"),
         ({"name": "JobSet"}, {}, ConfigurationError, "must be Kind.version.group"),
     ],
 )
 def test_a_bad_call_names_its_cause(adapter, options, error, message):
     with pytest.raises(error, match=message):
-        check_adapter(adapter, JOB, **options)
+        check_adapter(adapter, **{"sample": JOB, **options})
