@@ -5,8 +5,9 @@ from copy import deepcopy
 from typing import Any
 
 from dispatcher.jobs.adapter import Outcome
-from dispatcher.jobs.fields import merge_patch, put, value_at, values_at
+from dispatcher.jobs.fields import put, remove_where, value_at, values_at
 from dispatcher.jobs.managed_by import ManagedByAdapter
+from dispatcher.kube.merge import merge_patch
 from dispatcher.kube.meta import status_of, true_condition
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.settings.custom import ALWAYS_COPIED, CustomAdapter, FieldPath, Sign
@@ -92,7 +93,7 @@ def _without_sign(status: Json, sign: Sign) -> Json:
     if sign.condition:
         return _without_conditions(status, sign.condition)
     idle = {"status": deepcopy(status)}
-    put(idle, sign.field or (), None)
+    remove_where(idle, sign.field or (), sign.is_shown_by)
     return idle["status"]
 
 
@@ -112,6 +113,11 @@ def _zeroed(field: str, value: Any) -> Any:
 
 
 def _without_conditions(status: Json, *types: str) -> Json:
-    conditions = status.get("conditions") or []
-    kept = [c for c in conditions if c.get("type") not in types or c.get("status") != "True"]
+    def holds(each: object) -> bool:
+        return value_at(each, ("type",)) in types and value_at(each, ("status",)) == "True"
+
+    conditions = status.get("conditions")
+    if not isinstance(conditions, list):  # the usual shape is only a convention
+        return status
+    kept = [each for each in conditions if not holds(each)]
     return status if kept == conditions else status | {"conditions": kept}

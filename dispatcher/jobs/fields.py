@@ -1,10 +1,9 @@
-"""Reads and changes JSON by path, and tells the difference as a merge patch."""
+"""Reads and changes JSON by path."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from dispatcher.kube.resources import Json
 from dispatcher.settings.custom import EACH, FieldPath
 
 
@@ -18,6 +17,17 @@ def values_at(value: Any, path: FieldPath) -> Iterator[Any]:
 
 def value_at(value: Any, path: FieldPath) -> Any:
     return next(values_at(value, path), None)
+
+
+def remove_where(parent: Any, path: FieldPath, is_unwanted: Callable[[Any], bool]) -> None:
+    """In place."""
+    step = path[-1]
+    for holder in values_at(parent, path[:-1]):
+        if isinstance(holder, dict):
+            for field in [f for f in holder if step in (f, EACH) and is_unwanted(holder[f])]:
+                del holder[field]
+        elif isinstance(holder, list) and step == EACH:
+            holder[:] = [each for each in holder if not is_unwanted(each)]
 
 
 def put(parent: Any, path: FieldPath, value: object) -> None:
@@ -36,16 +46,6 @@ def put(parent: Any, path: FieldPath, value: object) -> None:
                 parent[field] = deepcopy(value)
     elif isinstance(parent, list) and step == EACH:
         parent[:] = [] if value is None else [deepcopy(value) for _ in parent]
-
-
-def merge_patch(old: Json, new: Json) -> Json:
-    """The patch that turns one into the other. It is empty if they are equal."""
-    patch: Json = dict.fromkeys(old.keys() - new.keys())
-    for field, value in new.items():
-        if value != (before := old.get(field)):
-            are_mappings = isinstance(before, dict) and isinstance(value, dict)
-            patch[field] = merge_patch(old[field], value) if are_mappings else value
-    return patch
 
 
 def _children(value: Any, step: str) -> list[Any]:

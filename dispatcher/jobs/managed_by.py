@@ -49,5 +49,6 @@ class ManagedByAdapter(JobAdapter):
 
     def _parent_in(self, job: Json) -> Json:
         for parent in self.managed_by_path[:-1]:
-            job = job.setdefault(parent, {})
+            job[parent] = job.get(parent) or {}
+            job = job[parent]
         return job

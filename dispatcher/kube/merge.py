@@ -1,4 +1,4 @@
-"""JSON merge patches (RFC 7386), applied without a server."""
+"""JSON merge patches (RFC 7386), made and applied without a server."""
 
 from dispatcher.kube.resources import Json
 
@@ -15,3 +15,13 @@ def merged(obj: Json, patch: Json) -> Json:
         else:
             result[field] = value
     return result
+
+
+def merge_patch(old: Json, new: Json) -> Json:
+    """The patch that turns one into the other. It is empty if they are equal."""
+    patch: Json = dict.fromkeys(old.keys() - new.keys())
+    for field, value in new.items():
+        if value != (before := old.get(field)):
+            are_mappings = isinstance(before, dict) and isinstance(value, dict)
+            patch[field] = merge_patch(old[field], value) if are_mappings else value
+    return patch

@@ -93,6 +93,18 @@ def test_forwarded_fields_are_made_equal_and_no_others():
         ),
         ({}, {"phase": "Succeeded", "active": 0}, {"phase": "Succeeded", "active": 0}),
         ({"statusWithoutCopy": {"status.phase": "Idle"}}, {"phase": "Done"}, {"phase": "Done"}),
+        ({}, {"active": 1, "conditions": {"a": 1}}, {"active": 0, "conditions": {"a": 1}}),
+        ({}, {"active": 1, "conditions": ["Made"]}, {"active": 0, "conditions": ["Made"]}),
+        (
+            {"activeWhen": {"field": "status.steps.*.phase", "values": ["Running"]}},
+            {"steps": [{"phase": "Done"}, {"phase": "Running"}]},
+            {"steps": [{"phase": "Done"}, {}]},
+        ),
+        (
+            {"activeWhen": {"field": "status.stages.*", "values": ["Running"]}},
+            {"stages": ["Done", "Running"]},
+            {"stages": ["Done"]},
+        ),
         ({"activeWhen": {"condition": "Busy"}}, conditions("Busy"), {"conditions": []}),
         (
             {

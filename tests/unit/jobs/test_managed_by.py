@@ -42,3 +42,7 @@ def test_the_copy_is_left_to_the_workers_operator():
 
 def test_a_copy_that_has_no_status_yet_changes_nothing():
     assert RenderJob().status_from({"status": {"frames": 3}}, {}) == {"frames": 3}
+
+
+def test_a_parent_that_is_null_counts_as_absent():
+    assert RenderJob().held({"spec": {"runPolicy": None}}) == job(STOCK)
