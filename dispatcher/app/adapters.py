@@ -1,6 +1,6 @@
 """Finds the adapters that a dispatcher will use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple
 
@@ -43,8 +43,7 @@ def build_registry(blueprint: Blueprint) -> Registry:
 def find_adapters(blueprint: Blueprint) -> list[Found]:
     """One for each kind."""
     configuration = blueprint.configuration
-    given = (Found(adapter, "with_adapters") for adapter in blueprint.adapters or ())
-    by_kind = {found.kind: found for found in given}
+    by_kind = {found.kind: found for found in map(_given, blueprint.adapters or ())}
     installed = _enabled_entry_points(configuration) if blueprint.adapters is None else []
     for found in (*map(_load, installed), *_declared(configuration)):
         if rival := by_kind.get(found.kind):
@@ -56,6 +55,19 @@ def find_adapters(blueprint: Blueprint) -> list[Found]:
     return list(by_kind.values())
 
 
+def _given(adapter: JobAdapter) -> Found:
+    if not _is_identified(adapter):
+        raise ConfigurationError(
+            f"with_adapters: {type(adapter).__name__} must have a `name`, "
+            "and a Resource as `resource`"
+        )
+    return Found(adapter, "with_adapters")
+
+
+def _is_identified(adapter: JobAdapter) -> bool:
+    return hasattr(adapter, "name") and isinstance(getattr(adapter, "resource", None), Resource)
+
+
 def _declared(configuration: Configuration) -> Iterator[Found]:
     source = str(configuration.sources.places.get("adapters.custom", "with_custom_adapters"))
     return (Found(DeclarativeAdapter(entry), source) for entry in configuration.adapters.custom)
@@ -63,9 +75,10 @@ def _declared(configuration: Configuration) -> Iterator[Found]:
 
 def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
     """An entry point has its adapter's name, so that one that is not enabled is never imported."""
-    installed = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    entries = entry_points(group=ENTRY_POINT_GROUP)
+    installed = sorted(entries.names)
     if configuration.adapters.enabled is None:
-        return [installed[name] for name in sorted(installed)]
+        return [_only_one(entries.select(name=name)) for name in installed]
     enabled = dict.fromkeys(_SERVED_BY.get(name, name) for name in configuration.adapters.enabled)
     if missing := [name for name in enabled if name not in installed]:
         if not configuration.tolerates_missing_adapters:
@@ -74,7 +87,22 @@ def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
                 f"is installed; {advice_on(missing[0], installed)}"
             )
         log.info("Some of Kueue's frameworks have no adapter here", frameworks=missing)
-    return [installed[name] for name in enabled if name in installed]
+    return [_only_one(entries.select(name=name)) for name in enabled if name in installed]
+
+
+def _only_one(namesakes: Iterable[EntryPoint]) -> EntryPoint:
+    """Or the order of `sys.path` would choose."""
+    first, *others = namesakes
+    if others:
+        raise ConfigurationError(
+            f"{_package_of(first)} and {_package_of(others[0])} both have an adapter "
+            f"{first.name}. Rename or uninstall one"
+        )
+    return first
+
+
+def _package_of(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
 
 
 def _load(entry: EntryPoint) -> Found:
@@ -88,10 +116,9 @@ def _load(entry: EntryPoint) -> Found:
         ) from error
     if not isinstance(adapter, JobAdapter):
         raise ConfigurationError(f"adapter {entry.name} ({entry.value}) is not a JobAdapter")
-    resource = getattr(adapter, "resource", None)
-    if getattr(adapter, "name", None) != entry.name or not isinstance(resource, Resource):
+    if not _is_identified(adapter) or adapter.name != entry.name:
         raise ConfigurationError(
             f"adapter {entry.name} ({entry.value}) must have its entry point's name as `name`, "
             "and a Resource as `resource`"
         )
-    return Found(adapter, entry.dist.name if entry.dist else entry.module)
+    return Found(adapter, _package_of(entry))

@@ -11,7 +11,6 @@ from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import SECRETS, Resource
 from dispatcher.kueue.api import MULTIKUEUE_CLUSTERS
 from dispatcher.settings.configuration import Configuration
@@ -64,14 +63,14 @@ async def _served_by(client: Client, kinds: Sequence[Resource]) -> set[Resource]
 
 async def _access_through(client: Client, configuration: Configuration) -> Access:
     scope = Scope(configuration.namespace)
-    secrets, profiles = await _listed(client, SECRETS, scope), Informer(CLUSTER_PROFILES).cache
+    secrets, profiles = await _listed(client, SECRETS, scope), Cache()
     if configuration.cluster_profile.access_providers:
         profiles = await _listed(client, CLUSTER_PROFILES, scope)
     return Access(configuration, secrets, profiles)
 
 
 async def _listed(client: Client, kind: Resource, scope: Scope = EVERYTHING) -> Cache:
-    cache = Informer(kind).cache
+    cache = Cache()
     cache.begin_listing()
     try:
         cache.finish_listing(*await client.list(kind, scope))

@@ -32,6 +32,17 @@ def write(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def install(tmp_path, monkeypatch):
+    def install(entry_point):
+        (info := tmp_path / "odd-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Name: odd\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[dispatcher.adapters]\n{entry_point}\n")
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return install
+
+
+@pytest.fixture
 def command(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
@@ -76,17 +87,27 @@ def test_a_built_in_kind_may_be_declared_only_if_it_is_not_enabled(write):
         ("dispatcher_adapters:BatchJob", "must have its entry point's name"),
     ],
 )
-def test_a_broken_package_stops_the_start_unless_it_is_left_out(
-    tmp_path, monkeypatch, target, cause
-):
-    (info := tmp_path / "odd-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: odd\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[dispatcher.adapters]\nodd = {target}\n")
-    monkeypatch.syspath_prepend(tmp_path)
+def test_a_broken_package_stops_the_start_unless_it_is_left_out(install, target, cause):
+    install(f"odd = {target}")
 
     with pytest.raises(ConfigurationError, match=cause):
         Dispatcher()
     assert [*sources_of(dispatcher.with_enabled_adapters("batch/job"))] == ["batch/job"]
+
+
+def test_two_packages_may_not_share_an_enabled_name(install):
+    install("batch/job = dispatcher_adapters:BatchJob")
+
+    with pytest.raises(ConfigurationError, match="odd and multicluster-dispatcher both have"):
+        sources_of()
+    assert [*sources_of(dispatcher.with_enabled_adapters("pod"))] == ["pod"]
+
+
+def test_a_given_adapter_must_say_which_kind_it_is_for():
+    adapter = type("Vague", (BatchJob,), {"resource": "jobs"})()
+
+    with pytest.raises(ConfigurationError, match=r"Vague must have .* a Resource as `resource`"):
+        sources_of(dispatcher.with_adapters(adapter))
 
 
 def test_the_command_lists_kinds_and_sources_without_a_kubeconfig(command, write):
