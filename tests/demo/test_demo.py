@@ -66,6 +66,7 @@ async def test_the_demo_completes_a_dozen_jobs_on_three_workers_and_cleans_up(st
 
     rows = re.findall(r"^ *(\S+) +\d+ +Complete +(worker\d) +(.+)$", demo.output, re.MULTILINE)
     assert len(rows) == 12
+    assert "Traceback" not in demo.output
     assert rows[0][1] == "worker1"  # the cheapest
     assert "cost" in rows[0][2]
     assert {worker for _, worker, _ in rows} == {"worker1", "worker2", "worker3"}
@@ -113,4 +114,5 @@ async def test_the_sandbox_serves_kubectl_and_kueues_own_samples_until_ctrl_c(st
         sandbox.process.send_signal(signal.SIGINT)
 
         assert await sandbox.exit_status() == 0
+    assert "Traceback" not in sandbox.output
     assert_nothing_is_left_in(tmp_path)

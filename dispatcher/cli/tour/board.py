@@ -52,7 +52,9 @@ def _row(job: Json, workload: Workload | None) -> Row:
     cpus = int(spec["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"])
     worker = (workload.cluster_name if workload else None) or ""
     message = next((check.message for check in workload.checks), "") if workload else ""
-    why = message.removeprefix(f'The workload was admitted on "{worker}". ')
+    # Of the whole account, a running job shows the scores that won it its worker.
+    _, found, scores = message.partition("Scores: ")
+    why = found + scores if worker and found else message
     return Row(Key.of(job).name, cpus * spec["parallelism"], _state(job, worker), worker, why)
 
 
