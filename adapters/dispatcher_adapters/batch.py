@@ -74,8 +74,14 @@ class BatchJob(ManagedByAdapter):
         return Outcome(end["type"] == "Complete", end.get("message", "")) if end else None
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
-        count = counts.get(_POD_SET)
-        return None if count in (None, _count_pods(copy)) else {"spec": {"parallelism": count}}
+        count, spec = counts.get(_POD_SET), copy["spec"]
+        if count in (None, _count_pods(copy)):
+            return None
+        # Kubernetes lets an Indexed Job's completions change, but only along with its parallelism.
+        is_square = job["spec"].get("completions") == job["spec"].get("parallelism")
+        if is_square and spec.get("completionMode") == "Indexed":
+            return {"spec": {"parallelism": count, "completions": count}}
+        return {"spec": {"parallelism": count}}
 
     def pod_sets(self, job: Json) -> list[Json]:
         pod_set = {"name": _POD_SET, "count": _count_pods(job), "template": job["spec"]["template"]}

@@ -10,8 +10,18 @@ _ADMISSION_GATE = "kueue.x-k8s.io/admission"
 _TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 # Admission controllers work these out, and refuse a Pod that brings another cluster's answer.
 _COMPUTED = ("priority", "preemptionPolicy", "overhead")
-# These speak of the object that they are on, or would stir the manager's autoscaler.
-_NOT_COPIED = ("qosClass", "observedGeneration", "nominatedNodeName")
+# Kueue sets these as it starts a Pod, and will not start one that has other values.
+_START_LABELS = tuple(
+    f"kueue.x-k8s.io/{name}" for name in ("cluster-queue-name", "local-queue-name", "podset")
+)
+# These speak of the cluster that they are in, or would stir the manager's autoscaler.
+_NOT_COPIED = (
+    "extendedResourceClaimStatus",
+    "nominatedNodeName",
+    "observedGeneration",
+    "qosClass",
+    "resourceClaimStatuses",
+)
 _SCHEDULED = "PodScheduled"
 _ENDS = ("Succeeded", "Failed")
 
@@ -37,6 +47,8 @@ class Pod(JobAdapter):
         add_gate(copy["spec"], _ADMISSION_GATE)  # only the worker's Kueue may start it
         for field in _COMPUTED:
             copy["spec"].pop(field, None)
+        for label in _START_LABELS:
+            copy["metadata"].get("labels", {}).pop(label, None)
         return copy
 
     def status_from(self, job: Json, copy: Json) -> Json:

@@ -27,6 +27,7 @@ IS_GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
 REPLICA_INDEX = f"{GROUP}/component-workload-index"
 ELASTIC_JOB = f"{GROUP}/elastic-job"
 REPLACEMENT_FOR = f"{GROUP}/workload-slice-replacement-for"
+SLICE_REPLACED = "WorkloadSliceReplaced"
 
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
 POD_FINALIZER = f"{GROUP}/managed"

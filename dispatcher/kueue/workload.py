@@ -96,6 +96,10 @@ class Workload:
         return Key(self.key.namespace, name) if name and self.is_elastic else None
 
     @property
+    def was_replaced(self) -> bool:
+        return self.finish is not None and self.finish["reason"] == api.SLICE_REPLACED
+
+    @property
     def counts(self) -> dict[str, int]:
         return {each["name"]: each["count"] for each in self.spec.get("podSets") or ()}
 

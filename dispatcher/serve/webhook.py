@@ -59,11 +59,14 @@ class Webhook:
             return []
         job, old = request["object"], request.get("oldObject")
         adapter = self._adapters.find(job["apiVersion"], job["kind"])
-        queue = labels_of(job).get(QUEUE_NAME)
-        # An update keeps a job held. It is too late for one that was not: its Pods may be running.
-        if not (adapter and queue) or (old and adapter.held(old) != old):
+        if not adapter:
             return []
-        if not await self._queues.leads_to_us(Key(request["namespace"], queue)):
+        if old:  # whatever its queue is now, it may be running: on a worker if held, else here
+            is_ours = adapter.held(old) == old
+        else:
+            queue = Key(request["namespace"], labels_of(job).get(QUEUE_NAME, ""))
+            is_ours = bool(queue.name) and await self._queues.leads_to_us(queue)
+        if not is_ours:
             return []
         changed = {field: v for field, v in adapter.held(job).items() if v != job.get(field)}
         return [{"op": "add", "path": f"/{field}", "value": v} for field, v in changed.items()]

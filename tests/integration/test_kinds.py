@@ -356,6 +356,15 @@ async def test_a_copy_goes_with_its_job_though_its_mirror_has_vanished(fleet, na
     await all_gone(fleet.workers.values(), run.kind.resource)
 
 
+async def test_deleting_a_running_job_set_does_not_wait_for_garbage_collection(fleet):
+    run = await submit(fleet, "jobset")
+    await run.starts()
+
+    await fleet.manager.client.delete(run.kind.resource, run.job)
+
+    await all_gone(fleet.workers.values(), run.kind.resource)
+
+
 async def test_a_ray_job_whose_copy_is_deleted_gives_up_its_quota_and_runs_again(fleet):
     run = await submit(fleet, "rayjob")
     workload = await run.starts()
@@ -377,7 +386,11 @@ async def test_a_job_set_with_no_time_to_live_after_finishing_keeps_its_copy(fle
 
 async def test_replacing_a_stateful_sets_template_does_not_lose_the_gate(fleet):
     run = await submit(fleet, "statefulset")
+    patch = {
+        "metadata": {"labels": {api.QUEUE_NAME: "local"}},
+        "spec": {"template": {"spec": {"schedulingGates": None}}},
+    }
 
-    edited = await edit(fleet, run, template={"spec": {"schedulingGates": None}})
+    edited = await fleet.manager.client.patch(run.kind.resource, Key.of(run.job), patch)
 
     assert edited["spec"]["template"] == run.job["spec"]["template"]

@@ -102,7 +102,11 @@ class WorkloadController:
     async def _run_errand(self, cluster: str, key: Key) -> None:
         """Decides afresh, since the errand may have waited for its turn."""
         situation, notes = self._observe(key)
-        await self._execute(situation, notes, self._decide(situation).errands.get(cluster, ()))
+        try:
+            await self._execute(situation, notes, self._decide(situation).errands.get(cluster, ()))
+        except Exception as error:
+            await self._contain(key, error)
+            raise
 
     def _observe(self, key: Key) -> tuple[Situation, Notes]:
         notes = self._notes.get(key) or Notes()

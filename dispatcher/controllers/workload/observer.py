@@ -13,13 +13,14 @@ from dispatcher.controllers.workload.decision.remote import Copy, Remote
 from dispatcher.controllers.workload.decision.situation import Policy, Proposal, Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue.claim import BadClaim, Claim
-from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.workload import Check, Workload
 
 ProposalSource = Callable[[Workload], Proposal | None]
@@ -138,14 +139,18 @@ class Observer:
         worker = self.fleet.workers.get(cluster)
         if not worker:
             return Remote(cluster, unreachable_since=unreachable_since)
-        found = worker.mirrors.cache.get(key)
-        mirror = Workload(found) if found and self.fleet.is_ours(found, cluster) else None
         held = worker.copies_for(key)
         if job and kind in worker.copies and is_elastic:  # whichever slice its copy names
             copy = worker.copies[job.adapter.resource].cache.get(job.key)
             held = [(job.adapter.resource, copy)] if copy else []
         copies = tuple(Copy(*each) for each in held if self.fleet.is_ours(each[1], cluster))
-        return Remote(cluster, mirror, copies, unreachable_since)
+        in_use = workload_of_copy(copies[0].json) if copies and is_elastic else None
+        former = self._mirror(worker, in_use) if in_use and in_use != key else None
+        return Remote(cluster, self._mirror(worker, key), copies, unreachable_since, former)
+
+    def _mirror(self, worker: Worker, key: Key) -> Workload | None:
+        found = worker.mirrors.cache.get(key)
+        return Workload(found) if found and self.fleet.is_ours(found, worker.name) else None
 
 
 def _named_clusters(workload: Workload) -> Iterator[str]:

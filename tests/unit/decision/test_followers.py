@@ -34,6 +34,13 @@ def test_it_waits_for_the_first_replica_and_is_never_placed_by_itself():
     assert decide_nominations(situation) == Plan()
 
 
+def test_it_does_not_sit_on_the_quota_that_the_first_replica_needs():
+    starved = o.without_quota(s.RESERVED)
+
+    assert decide(seen(s.RESERVED, starved)).steps[0].state == "Retry"
+    assert decide(seen(s.RESERVED, o.with_spec(starved, active=False))).steps[0].state == "Pending"
+
+
 def test_it_is_mirrored_and_committed_there_with_no_claim_and_no_copy():
     assert decide(seen(s.RESERVED)).steps[0].clusters == ("a",)
     assert errands(decide(seen(s.NOMINATED))) == {"a": ["Create Workload on a"]}

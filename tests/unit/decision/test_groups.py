@@ -91,6 +91,12 @@ def test_a_newcomer_gets_a_copy_under_a_confirmed_claim():
     assert names(plan.steps) == ["ConfirmManager", "Create Pod on a"]
 
 
+def test_it_does_so_even_if_another_members_status_cannot_be_written():
+    plan = decided(s.COMMITTED, [pod("one"), pod("new")], [copy("one")])
+
+    assert names(plan.steps) == ["ConfirmManager", "Create Pod on a", "SetJobStatus"]
+
+
 def test_a_member_that_ran_or_could_run_on_the_manager_never_gets_a_second_copy():
     for member in (pod("two", "Running"), pod("two", gates=())):
         plan = decided(s.COMMITTED, [RUNNING, member], [copy("one")])

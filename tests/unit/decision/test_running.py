@@ -200,3 +200,10 @@ def test_a_fault_shows_on_a_running_jobs_check_until_it_is_over():
     assert (report.state, retraction.state) == ("Ready", "Ready")
     assert "no such field" in report.message
     assert retraction.message == 'The workload was admitted on "a".'
+
+
+def test_it_stays_while_an_edit_has_yet_to_reach_the_worker():
+    [report] = report_fault(running(), "patch is forbidden").steps
+    reported = o.with_check(s.COMMITTED, report.state, report.message)
+
+    assert decide(running(o.with_spec(reported, priority=5))).steps == ()

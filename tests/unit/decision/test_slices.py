@@ -37,8 +37,9 @@ COPY = o.with_spec(s.RUNNING_COPY, parallelism=2)
 MIRROR = o.owned_by(s.admitted_on("a", FIRST), COPY)
 
 
-def decided(workload, siblings=(), mirror=None, copy=COPY, job=JOB):
-    situation = s.seen(workload, on("a", mirror, copy), job=job)
+def decided(workload, siblings=(), mirror=None, copy=COPY, job=JOB, former=MIRROR):
+    remote = replace(on("a", mirror, copy), former_mirror=former and Workload(former))
+    situation = s.seen(workload, remote, job=job)
     key = Key.of(workload) if workload else o.WORKLOAD
     return decide(replace(situation, key=key, siblings=[*map(Workload, siblings)]))
 
@@ -98,6 +99,21 @@ def test_the_copy_grows_once_the_worker_has_admitted_the_slice_and_then_comes_th
 
 def test_an_evicted_successor_stops_the_copy_that_it_inherited():
     assert names(decided(o.evicted(HEIR), [replaced(FIRST)]).steps)[-1] == "Delete Job on a"
+
+
+def test_a_copy_that_was_stopped_while_growth_waited_is_removed_so_that_the_job_can_move():
+    for former in (o.evicted(MIRROR), None):
+        plan = decided(HEIR, [replaced(FIRST)], s.mirror_on("a", HEIR), former=former)
+
+        assert names(plan.steps)[-1] == "Delete Job on a"
+
+
+def test_once_the_job_has_ended_its_copy_is_the_last_slices_to_keep_or_remove():
+    last = o.finished(HEIR)
+
+    assert decided(replaced(FIRST), [last], copy=s.FINISHED_COPY) == Plan(defers_to=Key.of(last))
+    saving = decided(o.finished(SECOND), [replaced(FIRST)], copy=s.FINISHED_COPY)
+    assert names(saving.steps) == ["SetJobStatus"]
 
 
 def test_shrinking_marks_the_mirror_as_a_replacement_before_it_touches_the_copy():

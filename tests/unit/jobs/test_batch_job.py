@@ -124,7 +124,13 @@ def test_finished_indexes_are_not_taken_back_before_a_new_copy_has_as_many():
 
 def test_a_copy_is_resized_by_the_pods_that_kueue_counts():
     def patch_for(count, **spec):
-        return adapter.resize({}, {"spec": spec}, {"main": count})
+        return adapter.resize({"spec": spec}, {"spec": spec}, {"main": count})
 
     assert patch_for(2, parallelism=5) == {"spec": {"parallelism": 2}}
     assert patch_for(2, parallelism=5, completions=2) is None
+    assert patch_for(5, parallelism=2, completions=2, completionMode="Indexed") == {
+        "spec": {"parallelism": 5, "completions": 5}
+    }
+    assert patch_for(5, parallelism=2, completions=9, completionMode="Indexed") == {
+        "spec": {"parallelism": 5}
+    }

@@ -27,9 +27,18 @@ def test_a_copy_waits_for_the_workers_kueue_and_the_users_own_gates():
     assert copy["spec"] == {"schedulingGates": [{"name": "acme.example/data"}, {"name": ADMISSION}]}
 
 
+def test_a_copy_does_not_name_the_queue_that_started_it_on_the_manager():
+    labels = {"kueue.x-k8s.io/cluster-queue-name": "managers", "app": "a"}
+
+    copy = adapter.copy_of({**pod(REMOTE), "metadata": {"labels": labels}})
+
+    assert copy["metadata"]["labels"] == {"app": "a"}
+
+
 def test_what_belongs_to_one_cluster_stays_there():
     ours = pod(phase="Pending", qosClass="Burstable")
     theirs = pod(phase="Running", qosClass="Guaranteed", nominatedNodeName="n", podIP="10.0.0.1")
+    theirs["status"]["resourceClaimStatuses"] = [{"name": "gpu", "resourceClaimName": "theirs"}]
 
     assert adapter.status_from(ours, theirs) == {
         "phase": "Running",

@@ -13,7 +13,6 @@ from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.mirrors import (
     commit_to,
     update_mirror,
-    why_broken,
     why_not_running,
 )
 from dispatcher.controllers.workload.decision.plan import (
@@ -36,7 +35,7 @@ from dispatcher.controllers.workload.decision.reporting import (
     show_inactive,
 )
 from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.controllers.workload.decision.slices import inherited_copy, take_over
+from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.workload import CheckState, Workload
 
@@ -72,7 +71,7 @@ class _Claimed:
     def _start(self) -> Plan:
         situation, check, mirror = self.situation, self.situation.check, self.remote.mirror
         copy = inherited_copy(situation, self.job, self.remote)
-        if check and copy and not (mirror and (mirror.eviction or why_broken(mirror))):
+        if check and copy and may_take_over(self.remote):
             return take_over(situation, self.workload, self.job, self.remote, copy)
         if not (check and mirror) or why_not_running(situation, self.remote):
             return self._vacate()
@@ -100,9 +99,9 @@ class _Claimed:
             return self._retry(trouble or "the job's copy was deleted", ConfirmWorker(self.cluster))
         if remote.lacks(job) and (refusal := situation.excluded.get(self.cluster)):
             return self._retry(refusal)
-        steps = copy_status(job, remote) or follow_membership(situation, workload, job, remote)
-        plan = Plan(steps) if steps else retract_fault(situation, self.cluster)
+        steps = (*follow_membership(situation, workload, job, remote), *copy_status(job, remote))
         edits = (*update_mirror(workload, remote), *forward_edits(workload, job, remote))
+        plan = Plan(steps) if steps or edits else retract_fault(situation, self.cluster)
         return plan.with_errands({self.cluster: edits})
 
     def _bring_result_home(self) -> Plan:

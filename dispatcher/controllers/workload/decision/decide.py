@@ -29,7 +29,8 @@ def decide(situation: Situation) -> Plan:
     claim = Claim.on(workload)
     standing = claim if claim and claim.stands else None
     if workload.finish:
-        return decide_finished(situation, workload, standing)
+        last = standing if claim else inherited_claim(situation, workload)
+        return decide_finished(situation, workload, last)
     if standing and standing.origin != situation.policy.origin:
         return _wait_for_other_dispatcher(situation, standing)
     if not (standing or situation.check):

@@ -16,7 +16,7 @@ _RECHECK_SECONDS = 1
 def decide_finished(situation: Situation, workload: Workload, claim: Claim | None) -> Plan:
     """The claim is left standing, as the record of where the job ran."""
     removals = {cluster: remove(remote) for cluster, remote in situation.remotes.items()}
-    if not (claim and (job := situation.job)):
+    if not (claim and claim.cluster in situation.remotes and (job := situation.job)):
         return Plan().with_errands(removals)
     home = situation.claimed_by(claim)
     if write := save_result(job, home):

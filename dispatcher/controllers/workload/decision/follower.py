@@ -30,6 +30,8 @@ def decide_follower(situation: Situation, workload: Workload, job: Job) -> Plan:
         plan = Plan.of(SetCheck(CheckState.RETRY, "Dispatching again, with the first replica"))
     elif refusal := job.why_not_held(situation.policy.controller_names):
         plan = Plan.of(SetCheck(CheckState.REJECTED, refusal))
+    elif primary and _lacks_room(primary):
+        plan = Plan.of(SetCheck(CheckState.RETRY, "Making way for the first replica"))
     elif not (home and situation.other_checks_are_ready):
         plan = explain(situation, "Waiting for the first replica's worker, and for other checks")
     elif home in situation.excluded:
@@ -39,6 +41,12 @@ def decide_follower(situation: Situation, workload: Workload, job: Job) -> Plan:
     else:
         return _join(situation, workload, situation.remotes[home])
     return plan.with_errands(remove_strays(situation))
+
+
+def _lacks_room(primary: Workload) -> bool:
+    """Kueue queues a retried Workload behind it, so the quota that we give up goes to it."""
+    is_backing_off = "requeueAt" in primary.status.get("requeueState", {})
+    return primary.is_active and primary.why_no_quota is not None and not is_backing_off
 
 
 def _join(situation: Situation, workload: Workload, remote: Remote) -> Plan:

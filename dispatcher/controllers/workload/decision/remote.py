@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from dispatcher.controllers.workload.decision.job import Job, was_made_for
 from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kueue.api import SLICE_REPLACED
 from dispatcher.kueue.workload import Workload
 
 # Reasons for which a worker finishes a mirror although its job did not end.
-_NOT_AN_END = ("FailedToStart", "OutOfSync", "OwnerNotFound", "WorkloadSliceReplaced")
+_NOT_AN_END = ("FailedToStart", "OutOfSync", "OwnerNotFound", SLICE_REPLACED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Remote:
     mirror: Workload | None = None
     copies: tuple[Copy, ...] = ()
     unreachable_since: float | None = None
+    former_mirror: Workload | None = None
+    """That of an elastic job's earlier slice, while the copy still runs under it."""
 
     @property
     def is_reachable(self) -> bool:

@@ -55,7 +55,8 @@ def withdraw_mirrors(situation: Situation) -> Steps:
     """For a job that cannot be decided on, so that it keeps no other job from a worker's quota."""
     if not situation.workload or true_condition(situation.workload.json, CLAIMED):
         return ()
-    idle = (remote for remote in situation.remotes.values() if not remote.shows_a_copy)
+    remotes = situation.remotes.values()
+    idle = (r for r in remotes if all(map(Stamp.on, r.objects)) and not r.shows_a_copy)
     return tuple(step for remote in idle for step in remove_mirror(remote))
 
 

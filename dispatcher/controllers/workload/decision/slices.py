@@ -6,7 +6,7 @@ claim, from its predecessor.
 
 from dispatcher.controllers.workload.decision.copies import resizing
 from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.controllers.workload.decision.mirrors import update_mirror
+from dispatcher.controllers.workload.decision.mirrors import update_mirror, why_broken
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
@@ -28,12 +28,13 @@ from dispatcher.kueue.workload import Workload
 
 
 def slice_in_charge(situation: Situation) -> Key | None:
-    """The oldest that is not over. A successor waits until Kueue has finished its predecessor."""
-    slices = (w for w in (situation.workload, *situation.siblings) if w and w.is_elastic)
-    live = {w.key: w for w in slices if not (w.finish or is_terminating(w.json))}
-    heads = (w for w in live.values() if w.replaces not in live)
-    first = min(heads, key=lambda w: (w.json["metadata"]["creationTimestamp"], w.key), default=None)
-    return first.key if first else None
+    """The oldest that is not over, or else the last. Kueue finishes each before the next begins."""
+    slices = [w for w in (situation.workload, *situation.siblings) if w and w.is_elastic]
+    slices = [w for w in slices if not (w.was_replaced or is_terminating(w.json))]
+    slices.sort(key=lambda w: (w.json["metadata"]["creationTimestamp"], w.key))
+    live = {w.key: w for w in slices if not w.finish}
+    first = next((key for key, w in live.items() if w.replaces not in live), None)
+    return first or (slices[-1].key if slices else None)
 
 
 def stand_aside(situation: Situation, in_charge: Key) -> Plan:
@@ -62,6 +63,15 @@ def inherited_copy(situation: Situation, job: Job, remote: Remote) -> Json | Non
     """The copy, if it still runs under an earlier slice."""
     copies = (copy for _, copy in remote.pairs(job) if not is_terminating(copy))
     return next((copy for copy in copies if workload_of_copy(copy) != situation.key), None)
+
+
+def may_take_over(remote: Remote) -> bool:
+    """Not if the worker has turned the new slice out, or has stopped the copy under the old one."""
+    new, old = remote.mirror, remote.former_mirror
+    if new and (new.eviction or why_broken(new)):
+        return False
+    is_running = old and (old.was_replaced or not (old.eviction or why_broken(old)))
+    return bool(is_running or (new and new.is_admitted))
 
 
 def take_over(

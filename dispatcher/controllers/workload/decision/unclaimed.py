@@ -115,7 +115,8 @@ class _Unclaimed:
         situation = self.situation
         nominees = [situation.remotes[c] for c in self.workload.nominations if situation.is_open(c)]
         if not any(remote.mirror for remote in nominees):
-            self.job.adapter.copy_of(self.job.json)  # if this fails, better before quota is taken
+            # A rehearsal: an adapter that fails should do so before a worker's quota is taken.
+            create_copies(situation, self.workload, self.job, Remote(cluster=""))
         winner = next(filter(self._admits, nominees), None)
         plan = self._claim(winner) if winner else follow_proposal(situation, self.workload)
         waiting = () if winner else nominees
