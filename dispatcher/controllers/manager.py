@@ -59,20 +59,22 @@ class Manager:
         self._optional = {self.namespaces, *self.dependencies.values()} - {*self.required}
         """If these are forbidden, only the jobs concerned wait, and are told why."""
         self._skipped: set[Resource] = set()
+        self.unlisted = set(self.jobs)
+        """The job kinds whose cache has never been in step, and so says nothing."""
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for informer in (*self.required, *self.jobs.values(), *self._optional):
                 informer.health_changed.connect(partial(self._log_health, informer))
+                informer.health_changed.connect(partial(self._note_listing, informer))
                 tasks.start_soon(informer.run, self.client)
 
     async def wait_until_synced(self) -> None:
-        """Jobs too: one that is missing from its cache would be taken for deleted."""
+        """A job kind that cannot be listed holds up only its own jobs."""
         for informer in self.required:
             await informer.wait_until_healthy()
-        for informer in self.jobs.values():
-            await informer.wait_until_synced()
-        await self.namespaces.wait_until_settled()
+        for informer in (*self.jobs.values(), self.namespaces):
+            await informer.wait_until_settled()
 
     async def set_active(
         self, informer: Informer, obj: Json, active: bool, reason: str, message: str
@@ -95,6 +97,10 @@ class Manager:
             reason=reason,
             message=message,
         )
+
+    def _note_listing(self, informer: Informer) -> None:
+        if informer.is_synced:
+            self.unlisted.discard(informer.resource)
 
     def _log_health(self, informer: Informer) -> None:
         is_job_kind = self.jobs.get(informer.resource) is informer

@@ -84,10 +84,6 @@ class Informer:
         while not self.healthy:
             await self.health_changed.next()
 
-    async def wait_until_synced(self) -> None:
-        while not self.is_synced:
-            await self.health_changed.next()
-
     async def wait_until_settled(self) -> None:
         while not self.settled:
             await self.health_changed.next()

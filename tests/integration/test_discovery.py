@@ -1,6 +1,5 @@
 """Kinds of job that a cluster lacks, gains, loses or forbids."""
 
-import anyio
 import pytest
 from structlog.testing import capture_logs
 
@@ -132,20 +131,23 @@ async def test_an_adapter_narrows_what_is_watched_and_what_must_be_granted(fleet
     assert [r.query["labelSelector"] for r in reads] == [api.QUEUE_NAME, api.QUEUE_NAME]
 
 
-async def test_nothing_starts_until_the_managers_jobs_have_been_listed(fleet):
-    link, is_ready = fleet.manager.link, anyio.Event()
+async def test_a_kind_that_cannot_be_listed_stops_no_start_and_loses_no_result(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+    await site.finish_pods(job)
+    await site.wait_for(JOBS, job, "Complete")
+    workload = await fleet.manager.workload_of(job)
+    await fleet.manager.client.patch(
+        api.WORKLOADS, Key.of(workload), {"metadata": {"finalizers": []}}
+    )
+    await fleet.manager.client.delete(api.WORKLOADS, workload)
+    link = fleet.manager.link
     link.fail(500, matching=lambda request: request.path == JOBS.path())
 
-    async def start():
-        async with dispatching(fleet, with_adapters(BatchJob())):
-            is_ready.set()
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(start)
+    async with dispatching(fleet):
         await eventually(lambda: sum(r.status == 500 for r in link.requests) >= 4)
-        assert not any(site.link.requests for site in fleet.workers.values())
-        assert not is_ready.is_set()
+        assert await site.find(JOBS, job)
 
         await link.heal()
 
-        await eventually(is_ready.is_set)
+        await fleet.manager.wait_for(JOBS, job, "Complete")

@@ -62,7 +62,7 @@ class Dependencies:
     @asynccontextmanager
     async def sent_ahead(
         self, cluster: str, client: Client, adapter: JobAdapter, copy: Json
-    ) -> AsyncIterator[Json]:
+    ) -> AsyncIterator[None]:
         """Puts what `copy` needs on the worker, and keeps it from collection until the block ends.
 
         What the manager lacks holds nothing up: it may be optional, or the worker may have its own.
@@ -72,7 +72,7 @@ class Dependencies:
             for place in places:
                 async with self._lock(place):
                     await self._deliver(client, place)
-            yield copy
+            yield
 
     async def _deliver(self, client: Client, place: _Place) -> None:
         worker, dependency = self._workers.get(place.cluster), place.dependency

@@ -14,6 +14,7 @@ SENT_BY = f"{names.PREFIX}/sent-by"
 SOURCE_VERSION = f"{names.PREFIX}/source-version"
 
 _CLUSTERS_OWN_CA = "kube-root-ca.crt"
+_SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 _CONTENT = ("data", "binaryData", "type", "immutable")
 
@@ -84,7 +85,8 @@ def opts_in(job: Json) -> bool:
 
 
 def may_travel(source: Json) -> bool:
-    return source.get("type") != _SERVICE_ACCOUNT_TOKEN
+    is_derived = _SERVICE_ACCOUNT_NAME in annotations_of(source)  # such as a pull Secret
+    return source.get("type") != _SERVICE_ACCOUNT_TOKEN and not is_derived
 
 
 def is_current(replica: Json, source: Json) -> bool:

@@ -82,6 +82,7 @@ class Observer:
             check=check,
             has_adapter=adapter is not None,
             job=job,
+            unlisted_kinds=self.manager.unlisted,
             remotes=self._remotes(key, workload, siblings, job),
             fleet_is_settled=self.fleet.is_settled,
             candidates=route.clusters,

@@ -86,8 +86,8 @@ class OnWorker:
         assert self._situation.job
         adapter = self._situation.job.adapter
         try:
-            async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy) as ready:
-                await self._create(client, adapter.resource, ready)
+            async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy):
+                await self._create(client, adapter.resource, copy)
         except Undeliverable as error:
             raise Refused(self._cluster, str(error)) from None
 

@@ -1,7 +1,7 @@
 import pytest
 
 from dispatcher.controllers.dependencies.references import references
-from dispatcher.controllers.dependencies.rules import Rules, can_become, is_current
+from dispatcher.controllers.dependencies.rules import Rules, can_become, is_current, may_travel
 from dispatcher.kube.resources import CONFIG_MAPS, SECRETS
 from dispatcher.kueue import names
 from dispatcher.settings.configuration import Configuration
@@ -148,3 +148,11 @@ def test_a_replica_is_current_for_one_version_of_one_object():
 )
 def test_a_replica_is_made_anew_only_if_it_cannot_be_updated(replica, source, can):
     assert can_become(replica, source) is can
+
+
+def test_a_secret_made_for_a_service_account_stays_whatever_its_type():
+    def pull_secret(**annotations):
+        return {"type": "kubernetes.io/dockercfg", "metadata": {"annotations": annotations}}
+
+    assert may_travel(pull_secret())
+    assert not may_travel(pull_secret(**{"kubernetes.io/service-account.name": "robot"}))

@@ -19,8 +19,13 @@ from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import CheckState, Workload
 
+_LISTING_POLL_SECONDS = 5
+
 
 def decide(situation: Situation) -> Plan:
+    kinds = (copy.resource for remote in situation.remotes.values() for copy in remote.copies)
+    if any(kind in situation.unlisted_kinds for kind in kinds):  # or we might discard a result
+        return Plan(wake_at=situation.now + _LISTING_POLL_SECONDS)
     if (in_charge := slice_in_charge(situation)) and in_charge != situation.key:
         return stand_aside(situation, in_charge)
     workload = situation.workload

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.kube.meta import is_terminating
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Check, CheckState, Workload
@@ -47,6 +47,8 @@ class Situation:
     """The Workload's entry for one of our AdmissionChecks."""
     has_adapter: bool = True
     job: Job | None = None
+    unlisted_kinds: Collection[Resource] = ()
+    """A job of one of these may exist although we do not see it."""
     remotes: Mapping[str, Remote] = field(default_factory=dict)
     """The workers that hold something, and all that the Workload names."""
     fleet_is_settled: bool = True
