@@ -4,6 +4,26 @@ import pytest
 
 from tests.support.waiting import held
 
+FIRST_HALF = {
+    "test_chaos",
+    "test_dispatch",
+    "test_eviction",
+    "test_isolation",
+    "test_ordering",
+    "test_outages",
+    "test_placement",
+    "test_replicas",
+    "test_retention",
+    "test_run_command",
+    "test_sandbox",
+    "test_sandbox_kueue",
+    "test_sandbox_link",
+    "test_simulate",
+    "test_stock_multikueue",
+    "test_webhook",
+    "test_workers",
+}
+
 
 @pytest.fixture
 async def hold():
@@ -17,7 +37,7 @@ async def hold():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The sandbox's tests mostly wait, so `make test` runs all others beside them."""
+    """`make test` runs two fixed halves side by side, each with a sandbox of its own."""
     for item in items:
-        group = "sandbox" if "sandbox" in item.fixturenames else "others"
-        item.add_marker(pytest.mark.xdist_group(group))
+        is_first = "sandbox" in item.fixturenames and item.path.stem in FIRST_HALF
+        item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))

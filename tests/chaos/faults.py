@@ -23,7 +23,9 @@ _ERRORS = {  # on the manager's link?, status, does the write land?
     Kind.WORKER_500: (False, 500, False),
     Kind.WORKER_500_LANDED: (False, 500, True),
 }
+_NEED_A_JOB = {*_ERRORS, Kind.MANAGER_EVICTION, Kind.WORKER_EVICTION}
 _WAIT_FOR_VICTIM_SECONDS = 15
+_WAIT_FOR_FIRST_VICTIM_SECONDS = 50  # all workers may be away at once, for half of that
 _RECONNECT_SECONDS = 12  # the dispatcher's longest pause between tries, and a little more
 _AFTERMATH_SECONDS = 6  # for a dispatch that was under way by then, even with a change of leader
 
@@ -38,21 +40,31 @@ class Faults:
         self._watcher = watcher
         self._dice = random.Random(seed)
         self._away = set()
+        self._under_way = []
         self._usual_watches = dict.fromkeys(fleet.workers.values(), 0)
         # A compaction during a restart would take from the watcher the version to resume from.
         self._history = anyio.Lock()
+
+    @property
+    def lacks_a_victim(self):
+        """Whether a fault that needs a job is under way, of a kind that has never struck."""
+        return any(kind in _NEED_A_JOB and not self.counts[kind] for kind in self._under_way)
 
     async def run(self, lane):
         for fault in lane:
             await anyio.sleep(fault.after)
             self._note(f"begins: {fault.kind} {fault.worker or ''}")
+            self._under_way.append(fault.kind)
             count = await self._inject(fault)
+            self._under_way.remove(fault.kind)
             self.counts[fault.kind] += count
             self._note(f"is over: {fault.kind} {fault.worker or ''}")
 
     async def _inject(self, fault):
         """Returns how many times it struck."""
         site = self._fleet.workers.get(fault.worker)
+        has_struck = self.counts[fault.kind]
+        patience = _WAIT_FOR_VICTIM_SECONDS if has_struck else _WAIT_FOR_FIRST_VICTIM_SECONDS
         match fault.kind:
             case Kind.KILL:
                 await self._replicas.kill_leader()
@@ -67,11 +79,11 @@ class Faults:
             case Kind.COMPACTION:
                 await self._compact()
             case Kind.MANAGER_EVICTION:
-                return await self._evict_on([self._fleet.manager])
+                return await self._evict_on([self._fleet.manager], patience)
             case Kind.WORKER_EVICTION:
-                return await self._evict_on(list(self._fleet.workers.values()))
+                return await self._evict_on(list(self._fleet.workers.values()), patience)
             case _:
-                return await self._answer_with_errors(*_ERRORS[fault.kind], fault.seconds)
+                return await self._answer_with_errors(*_ERRORS[fault.kind], fault.seconds, patience)
         return 1
 
     async def _break_link(self, site, how, seconds):
@@ -117,8 +129,8 @@ class Faults:
         # Only a watch that has to resume feels it.
         self._fleet.manager.link.drop_watches()
 
-    async def _evict_on(self, sites):
-        with anyio.move_on_after(_WAIT_FOR_VICTIM_SECONDS):
+    async def _evict_on(self, sites, patience):
+        with anyio.move_on_after(patience):
             while True:
                 site = self._dice.choice(sites)
                 with suppress(KubeError):  # its server is down, or the Workload has moved on
@@ -135,7 +147,7 @@ class Faults:
                 await anyio.sleep(0.2)
         return 0
 
-    async def _answer_with_errors(self, on_manager, code, lands, seconds):
+    async def _answer_with_errors(self, on_manager, code, lands, seconds, patience):
         """Spares a worker that is away, since errors would lengthen its outage off the record."""
         struck = []
         is_over = False
@@ -150,7 +162,7 @@ class Faults:
 
         for site in [self._fleet.manager] if on_manager else self._fleet.workers.values():
             site.link.fail(code, matching=lambda r, site=site: strikes(site, r), lands=lands)
-        await _wait_until(lambda: struck, _WAIT_FOR_VICTIM_SECONDS)
+        await _wait_until(lambda: struck, patience)
         await anyio.sleep(seconds)
         is_over = True
         return sum(request.status == code for request in struck)

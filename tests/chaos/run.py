@@ -11,7 +11,7 @@ from tests.chaos.faults import Faults
 from tests.chaos.judge import judge
 from tests.chaos.replicas import Replicas
 from tests.chaos.report import Report
-from tests.chaos.script import SUBMITTING_SECONDS, write_script
+from tests.chaos.script import SUBMITTING_SECONDS, Job, write_script
 from tests.chaos.watcher import Watcher
 from tests.support.fleet import Fleet, Worker
 from tests.support.waiting import eventually
@@ -85,26 +85,42 @@ class _Run:
                 (folder / f"{job.name}.txt").write_text("".join(f"{each}\n" for each in lines))
 
     async def _play_round(self, round_):
+        is_over = anyio.Event()
         with anyio.fail_after(_ROUND_LIMIT_SECONDS):
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._submit, round_.jobs)
-                for lane in round_.lanes:
-                    tasks.start_soon(self._faults.run, lane)
+            async with anyio.create_task_group() as spares:
+                spares.start_soon(self._feed_faults, is_over)
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._submit_all, round_.jobs)
+                    for lane in round_.lanes:
+                        tasks.start_soon(self._faults.run, lane)
+                is_over.set()
         self._fleet.sandbox.check()
         for site in self._fleet.sites:
             site.link.requests.clear()
 
-    async def _submit(self, jobs):
+    async def _submit_all(self, jobs):
         for job in jobs:
-            await self._fleet.submit(
-                job.name,
-                pods=job.pods,
-                seconds=job.seconds,
-                exit_code=job.exit_code,
-                annotations={ON_WORKER_LOST: "Wait"} if job.waits else {},
-            )
-            self._submitted.append(job)
+            await self._submit(job)
             await anyio.sleep(SUBMITTING_SECONDS / len(jobs))
+
+    async def _feed_faults(self, is_over):
+        """A fault that has yet to strike gets spare jobs, or a slow machine could miss it."""
+        await anyio.sleep(SUBMITTING_SECONDS)
+        while not is_over.is_set():
+            if self._faults.lacks_a_victim:
+                await self._submit(Job(f"chaos-spare-{len(self._submitted)}", seconds=3))
+            with anyio.move_on_after(1):
+                await is_over.wait()
+
+    async def _submit(self, job):
+        await self._fleet.submit(
+            job.name,
+            pods=job.pods,
+            seconds=job.seconds,
+            exit_code=job.exit_code,
+            annotations={ON_WORKER_LOST: "Wait"} if job.waits else {},
+        )
+        self._submitted.append(job)
 
     async def _wait_for_jobs(self, *, all_but):
         """Waits for as long as jobs keep ending. The judge names those that never do."""

@@ -7,7 +7,7 @@ from functools import partial
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.meta import new_condition, timestamp, true_condition, uid_of, with_entry
-from dispatcher.kube.resources import JOBS, NAMESPACES, PODS, Key, Resource
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, NAMESPACES, PODS, SECRETS, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.concurrency import for_each
@@ -180,18 +180,21 @@ class Site:
                 await self.client.patch(PODS, Key.of(pod), {"metadata": {"annotations": script}})
 
     async def clear(self):
+        """Namespaces stay, as deleting one costs the servers half as much as a whole test."""
         await self.cluster.start_server()
-        await self._delete_all(*self.cluster.custom_job_kinds, *_MAKERS_OF_PODS)
+        await self._delete_all(
+            *self.cluster.custom_job_kinds, *_MAKERS_OF_PODS, CONFIG_MAPS, SECRETS
+        )
         await eventually(lambda: self._delete_all(JOBS, PODS, api.WORKLOADS), lambda seen: not seen)
-        for resource, key in reversed(self._applied):
+        applied = [(resource, key) for resource, key in self._applied if resource != NAMESPACES]
+        for resource, key in reversed(applied):
             if obj := await self.client.find(resource, key):
                 await self.client.delete(resource, obj)
-        for resource, key in self._applied:
-            if resource != NAMESPACES:  # they take seconds to go, and are empty meanwhile
-                await self.wait_until_gone(resource, new(resource, key.name, key.namespace))
+        for resource, key in applied:
+            await self.wait_until_gone(resource, new(resource, key.name, key.namespace))
 
     async def _delete_all(self, *kinds):
-        """Pods that Kueue does not manage go with their Job, or with the namespace."""
+        """Pods that Kueue does not manage go with their Job."""
         found = []
         for kind in kinds:
             scope = Scope(self.namespace, labels=MANAGED if kind == PODS else "")
