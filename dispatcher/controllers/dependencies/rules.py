@@ -14,6 +14,7 @@ SENT_BY = f"{names.PREFIX}/sent-by"
 SOURCE_VERSION = f"{names.PREFIX}/source-version"
 
 _CLUSTERS_OWN_CA = "kube-root-ca.crt"
+_SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 _CONTENT = ("data", "binaryData", "type", "immutable")
 
@@ -58,8 +59,7 @@ class Rules:
 
     def wanted_by(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         """What is to be sent for that job."""
-        opts_in = annotations_of(job).get(names.PROPAGATE) == "true"
-        kinds = [kind for kind, mode in self._modes.items() if opts_in or mode == "Always"]
+        kinds = [kind for kind, mode in self._modes.items() if opts_in(job) or mode == "Always"]
         named = self.named_by(adapter.pod_specs(job), Key.of(job).namespace) if kinds else ()
         return [each for each in named if each.kind in kinds]
 
@@ -80,8 +80,13 @@ class Rules:
         return {**kind, "metadata": metadata, **_content(source)}
 
 
+def opts_in(job: Json) -> bool:
+    return annotations_of(job).get(names.PROPAGATE) == "true"
+
+
 def may_travel(source: Json) -> bool:
-    return source.get("type") != _SERVICE_ACCOUNT_TOKEN
+    is_derived = _SERVICE_ACCOUNT_NAME in annotations_of(source)  # such as a pull Secret
+    return source.get("type") != _SERVICE_ACCOUNT_TOKEN and not is_derived
 
 
 def is_current(replica: Json, source: Json) -> bool:
