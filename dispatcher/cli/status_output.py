@@ -85,7 +85,7 @@ def _report(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]
 def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Table:
     resources = sorted({resource for worker in workers for resource in worker.quota})
     table = _table("WORKER", "STATUS", "RUNNING", "WAITING", *map(str.upper, resources))
-    table.add_column("LABELS AND TAINTS", overflow="fold")
+    table.add_column("LABELS,TAINTS", overflow="fold")
     for worker in workers:
         status = Text(worker.health, _HEALTH_STYLES[worker.health])
         if worker.cordoned:

@@ -100,7 +100,8 @@ def _told(event: Json) -> Step:
     count = (event.get("series") or {}).get("count") or event.get("deprecatedCount") or 1
     time = f"{_time_of(event)[:19]}Z"
     is_warning = event.get("type") == "Warning"
-    return Step(time, event.get("reason", ""), event.get("note", ""), is_warning, count)
+    note = event.get("note", "").partition(" Scores: ")[0]  # the latest are shown beside it
+    return Step(time, event.get("reason", ""), note, is_warning, count)
 
 
 def _time_of(event: Json) -> str:

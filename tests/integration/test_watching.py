@@ -24,6 +24,7 @@ from dispatcher.survey.workers import Quota
 from dispatcher_adapters import BatchJob, Pod
 from tests.support.dispatchers import COMMAND, Command, config_file, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
+from tests.support.kinds import KINDS, elastic
 from tests.support.waiting import eventually
 
 ADAPTERS = Registry([BatchJob(), Pod()])
@@ -58,6 +59,16 @@ async def explained(fleet, reference, reason):
     )
     show(explanation, "table")  # for the report of a failure
     return explanation.parts[0]
+
+
+async def steps_of(fleet, reference):
+    explanation = await inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
+    return [step.reason for _, details in explanation.parts for step in details.history]
+
+
+async def parts_of(fleet, reference):
+    explanation = await inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
+    return [(job.kind, job.part) for job, _ in explanation.parts if job.workload]
 
 
 async def test_the_commands_show_a_running_and_a_waiting_job(make_fleet):
@@ -117,6 +128,7 @@ async def test_explain_follows_a_job_through_trouble(fleet, hold):
     await explained(fleet, "bare", "NoQueue")
     rejected, _ = await explained(fleet, "unheld", "Rejected")
     assert "managedBy" in rejected.message
+    await eventually(lambda: steps_of(fleet, "unheld"), lambda steps: "Rejected" in steps)
     await explained(fleet, "job/train", "Running")
     await home.wait_until_running(job)
 
@@ -165,3 +177,38 @@ async def test_a_user_sees_what_they_may_read_and_is_told_the_rest(fleet, hold):
         fleet.manager.link.cut()
         await eventually(model.staleness)
         assert len(model.jobs) == 1
+
+
+async def test_an_elastic_job_stays_one_entry_with_its_events_as_it_grows(fleet, hold):
+    await hold(dispatching(fleet))
+    manifest = elastic(fleet.manager.job("stretch", cpu="3", seconds=FOREVER))
+    manifest["spec"]["completions"] = 10
+    [job] = await fleet.manager.create(manifest)
+    await fleet.submit("unheld", managed_by=None)
+    configuration = Configuration(namespace=fleet.secrets_namespace)
+    model = await hold(watching(fleet.manager.client, configuration, fleet.name, with_events=True))
+    await explained(fleet, "stretch", "Running")
+
+    await fleet.manager.client.patch(JOBS, Key.of(job), {"spec": {"parallelism": 3}})
+
+    def reasons():
+        return sorted((each.name, each.reason) for each in model.jobs.values())
+
+    await eventually(lambda: reasons() == [("stretch", "Growing"), ("unheld", "Rejected")])
+    assert await parts_of(fleet, "stretch") == [("Job", "")]
+    [key] = (key for key, each in model.jobs.items() if each.name == "unheld")
+    await eventually(lambda: "Rejected" in [step.reason for step in model.details(key).history])
+
+
+async def test_pods_are_found_by_their_group_and_their_deployment(fleet):
+    members = await fleet.manager.create(*KINDS["pod-group"].sample(fleet.manager))
+    [deployment] = await fleet.manager.create(*KINDS["deployment"].sample(fleet.manager))
+    [workload] = await fleet.manager.workloads_of(members[0])
+    group = [("Pod group", f"{len(members)} Pods")]
+
+    assert await parts_of(fleet, Key.of(members[0]).name) == group
+    assert await parts_of(fleet, Key.of(workload).name) == group
+    await eventually(
+        lambda: parts_of(fleet, f"deploy/{Key.of(deployment).name}"),
+        lambda parts: parts == [("Pod", "")] * deployment["spec"]["replicas"],
+    )

@@ -140,15 +140,16 @@ def test_history_merges_events_with_conditions_and_repeats_nothing():
     events = [
         event(NEW, "Admitted", "Kueue's own"),
         event(NEW, "Dispatched", "To east"),
-        event(NEW, "Refused", "By west"),
+        event(NEW, "Nominated", ACCOUNT),
         event(NEW, "Pending", "No quota", "2020-01-01T00:00:01.000000Z", series={"count": 4}),
     ]
 
     history = details_of(workload, events).history
 
-    reasons = ["Created", "Pending", "QuotaReserved", "Refused", "Claimed", "Admitted"]
+    reasons = ["Created", "Pending", "QuotaReserved", "Nominated", "Claimed", "Admitted"]
     assert [step.reason for step in history] == reasons
     assert (history[1].count, history[-1].message) == (4, "Admitted on east")
+    assert history[3].message == "Nominated east (has room)."
 
 
 def test_an_eviction_comes_before_the_next_attempt_even_within_a_second():

@@ -25,7 +25,7 @@ def test_status_lists_workers_and_then_live_jobs_with_waiting_ones_first(capsys)
 
     lines = words(capsys.readouterr().out)
     assert lines[:5] == [
-        "WORKER STATUS RUNNING WAITING CPU LABELS AND TAINTS",
+        "WORKER STATUS RUNNING WAITING CPU LABELS,TAINTS",
         "east Active 1 0 2/8 tier=spot",
         "west Active,Cordoned 0 1 4/4 gpu=a100:NoSchedule",
         "",
