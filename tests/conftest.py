@@ -1,6 +1,8 @@
+import logging
 from contextlib import AsyncExitStack
 
 import pytest
+import structlog
 
 from tests.support.waiting import held
 
@@ -33,6 +35,19 @@ async def hold():
     """
     async with AsyncExitStack() as stack:
         yield lambda manager: stack.enter_async_context(held(manager))
+
+
+@pytest.fixture(autouse=True)
+def _restore_logging():
+    """A command that runs in the tests' own process configures logging for all of it."""
+    loggers = [logging.getLogger(name) for name in ("", "aiohttp", "kubernetes_asyncio")]
+    levels, handlers = {logger: logger.level for logger in loggers}, [*logging.root.handlers]
+    yield
+    for logger, level in levels.items():
+        logger.setLevel(level)
+    logging.root.handlers[:] = handlers
+    logging.captureWarnings(False)
+    structlog.reset_defaults()
 
 
 @pytest.hookimpl(tryfirst=True)

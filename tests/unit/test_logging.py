@@ -17,16 +17,8 @@ class Terminal(io.StringIO):
 
 
 @pytest.fixture(autouse=True)
-def restore_logging(monkeypatch):
+def plain_environment(monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
-    monkeypatch.setattr(logging.root, "handlers", [])
-    loggers = [logging.getLogger(name) for name in ("", "aiohttp", "kubernetes_asyncio")]
-    levels = {logger: logger.level for logger in loggers}
-    yield
-    for logger, level in levels.items():
-        logger.setLevel(level)
-    logging.captureWarnings(False)
-    structlog.reset_defaults()
 
 
 def test_a_pipe_gets_one_json_object_a_line_from_us_and_from_libraries():
