@@ -1,9 +1,11 @@
 """Finds a job by the name that a person gives it, and its Workloads.
 
-It needs no right but to read those. What else it tries is passed over if it is forbidden.
+It needs no right but to read those, and a Deployment's Pods. What else it tries is passed over if
+it is forbidden.
 """
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from dispatcher.settings.errors import ConfigurationError
 
 _DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments")
 _POD_GROUP = f"{api.GROUP}/pod-group-name"
+_REFERENCE = re.compile(r"(?:([a-z0-9.-]+)/)?([a-z0-9][a-z0-9.-]{0,252})")
 _SHORT_NAMES = {
     "deploy": "deployment",
     "lws": "leaderworkerset",
@@ -40,9 +43,9 @@ async def find_job(
     client: Client, kinds: Iterable[Resource], namespace: str, reference: str
 ) -> Found:
     """`reference` is NAME or KIND/NAME. Raises a `ConfigurationError` unless one job answers."""
-    spelling, slash, name = reference.lower().rpartition("/")
-    if name in ("", ".", "..") or "/" in spelling or (slash and not spelling):
+    if not (match := _REFERENCE.fullmatch(reference.lower())):
         raise ConfigurationError(f"{reference!r} is not of the form NAME or KIND/NAME")
+    spelling, name = match.groups("")
     spelling = _SHORT_NAMES.get(spelling, spelling)
     search = _Search(client, Key(namespace, name))
     candidates = [kind for kind in (*kinds, _DEPLOYMENTS) if _is_spelled(spelling, kind)]
@@ -54,10 +57,6 @@ async def find_job(
         raise ConfigurationError(str(search.refusals[0]))
     among = ", of the kinds that you may read" if search.refusals else ""
     raise ConfigurationError(f"namespace {namespace} has no job {reference}{among}")
-
-
-def was_replaced(workload: Workload) -> bool:
-    return (workload.finish or {}).get("reason") == "WorkloadSliceReplaced"
 
 
 class _Search:
@@ -159,7 +158,7 @@ def _likely_workload_names(job: Json) -> list[str]:
 
 
 def _in_order(workloads: Iterable[Json]) -> list[Workload]:
-    current = (each for each in map(Workload, workloads) if not was_replaced(each))
+    current = (each for each in map(Workload, workloads) if not each.was_replaced)
     return sorted(
         current, key=lambda w: (w.replica or 0, w.json["metadata"]["creationTimestamp"], w.key)
     )

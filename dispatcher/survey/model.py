@@ -17,7 +17,6 @@ from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.survey.history import EVENTS
 from dispatcher.survey.jobs import Details, JobView, details_of, view_of
-from dispatcher.survey.lookup import was_replaced
 from dispatcher.survey.workers import Health, Quota, WorkerView, health_of, quota_of, views_of
 
 REMEMBERED_CHANGES = 10_000
@@ -105,7 +104,8 @@ class FleetModel:
         return self.silence or next(errors, "")
 
     def _quotas(self) -> dict[str, dict[str, Quota]]:
-        fed_by = self.local_queues.cache if self.local_queues.healthy else None
+        feeders = self.local_queues
+        fed_by = feeders.cache if feeders.healthy and feeders.cache else None
         return {
             name: quota_of(queues.local.cache, queues.cluster.cache, fed_by)
             for name, queues in self.worker_queues.items()
@@ -125,7 +125,7 @@ class FleetModel:
     def _update(self, key: Key) -> None:
         found = self.workloads.cache.get(key)
         view = None
-        if found and not was_replaced(Workload(found)):
+        if found and not Workload(found).was_replaced:
             view = view_of(Workload(found), self._unreachable)
         if view == self.jobs.get(key):
             return

@@ -46,6 +46,8 @@ def standing_without_workload(job: Json, outcome: Outcome | None) -> Standing:
     if outcome:  # Kueue may be set to delete finished Workloads
         reason = "Succeeded" if outcome.succeeded else "Failed"
         return _finished({"reason": reason, "message": outcome.message}, worker="")
+    if job.get("spec", {}).get("replicas") == 0:
+        return Standing(State.STOPPED, "OnHold", "It is scaled to zero.")
     if queue := labels_of(job).get(api.QUEUE_NAME):
         return Standing(
             State.WAITING,
@@ -111,11 +113,20 @@ def _stopped(workload: Workload, worker: str) -> Standing | None:
         message = _sentence("It was rejected", cause)
         return Standing(State.STOPPED, "Rejected", message, advice=advice)
     if workload.is_active:
-        return None
+        return _on_hold(workload, worker)
     message = _sentence("It is deactivated", eviction.get("message", ""))
     if worker:
         message += f" Its copy on {worker} has yet to be removed."
     return Standing(State.STOPPED, "Deactivated", message, worker, _REACTIVATE)
+
+
+def _on_hold(workload: Workload, worker: str) -> Standing | None:
+    """As Kueue leaves a StatefulSet that is scaled to zero, or a RayJob that is not valid."""
+    quota = condition_of(workload.json, "QuotaReserved") or {}
+    if quota.get("reason") != "OnHold":
+        return None
+    message = _sentence("It is on hold, and not in line for quota", quota["message"])
+    return Standing(State.STOPPED, "OnHold", message, worker)
 
 
 def _leaving(workload: Workload, worker: str, unreachable: Container[str]) -> Standing:
@@ -156,14 +167,14 @@ def _placed(workload: Workload, worker: str, unreachable: Container[str]) -> Sta
     # These are the dispatcher's remarks that are no account.
     remarks = ("Cannot ", "Waiting ", f'"{worker}" is unreachable')
     remark = next((c.message for c in workload.checks if c.message.startswith(remarks)), "")
+    if not remark and true_condition(workload.json, "WaitingForReplacementPods"):
+        remark = "It waits for Pods to replace those that failed"
     if is_growing:
         reason, lead = "Growing", f"It runs on {worker} at its old size."
     elif state is State.RUNNING:
-        reason, lead = "Running", f"It runs on {worker}."
+        reason, lead = "Impaired" if remark else "Running", f"It runs on {worker}."
     else:
         reason, lead = "Starting", f"It was admitted on {worker}, and is being started there."
-    if not remark and true_condition(workload.json, "WaitingForReplacementPods"):
-        remark = "It waits for Pods to replace those that failed"
     return Standing(state, reason, f"{lead} {_sentence(remark)}" if remark else lead, worker)
 
 

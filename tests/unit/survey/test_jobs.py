@@ -44,6 +44,17 @@ STAGES = {
     ),
     "claimed": (claimed(checked(NEW)), "Starting Starting east", "being started"),
     "running": (RUNNING, "Running Running east", "It runs on east."),
+    "not followed": (
+        checked(RUNNING, "Cannot follow the running job: bug", "Ready"),
+        "Running Impaired east",
+        "It runs on east. Cannot follow",
+    ),
+    "on hold": (status.without_quota(NEW, "OnHold", "Scaled"), "Stopped OnHold", "quota: Scaled."),
+    "on hold, with its copy": (
+        status.without_quota(claimed(NEW), "OnHold", "Scaled"),
+        "Stopped OnHold east",
+        "on hold",
+    ),
     "local": (status.reserved(NEW, {"clusterQueue": "q"}), "Running NotDispatched", "manager"),
     "handed back": (
         checked(RUNNING, 'Dispatching again: on "east", the worker is lost', "Retry"),
@@ -107,6 +118,12 @@ def test_a_job_without_a_workload(labels, outcome, reason):
     job = {"kind": "Job", **queued(labels=labels)}
 
     assert view_without_workload(job, outcome).reason == reason
+
+
+def test_a_deployment_that_is_scaled_to_zero_does_not_wait_for_kueue():
+    job = {**queued(labels={api.QUEUE_NAME: "q"}), "kind": "Deployment", "spec": {"replicas": 0}}
+
+    assert view_without_workload(job, None).reason == "OnHold"
 
 
 def test_groups_replicas_and_slices_are_named_after_their_job():

@@ -33,6 +33,7 @@ class Manager:
         (Manager(forbidden=[JOBS]), "job/x", "jobs.batch is forbidden"),
         (Manager(forbidden=[JOBS]), "x", "has no job x, of the kinds that you may read"),
         (Manager(JOBS), "job/..", "not of the form"),
+        (Manager(JOBS), "not-utf8-\udcff", "not of the form"),
         (Manager(JOBS), "team/job/x", "not of the form"),
     ],
 )

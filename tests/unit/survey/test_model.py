@@ -36,6 +36,13 @@ def test_capacity_is_that_of_the_queues_which_the_manager_feeds():
     assert model.workers()[0].quota["cpu"].capacity == 8
 
 
+def test_capacity_is_shown_from_a_namespace_that_has_no_queue():
+    model = small_fleet()
+    put(model.local_queues)
+
+    assert model.workers()[0].quota == {"cpu": Quota(2, 8)}
+
+
 def test_without_a_workers_queues_usage_follows_from_the_workloads():
     model = small_fleet()
     model.worker_queues["east"] = WorkerQueues(obstacle="you may not list secrets")
