@@ -51,12 +51,12 @@ def registration(rules, name=f"jobs.{names.PREFIX}"):
     return {"webhooks": [{"name": name, "rules": rules}]}
 
 
-def routing(route=None, *, active="True", written=()):
+def routing(route=None, *, active="True", written=(), annotations=None):
     check = manifests.admission_check("check", api.MULTIKUEUE, "config")
     check["metadata"]["managedFields"] = list(written)
     stocks = manifests.admission_check("stock", "other.example/name", "config")
     condition = {"type": "Active", "status": active, "reason": "Why", "message": "it said so"}
-    cluster = {"status": {"conditions": [condition]}}
+    cluster = {"metadata": {"annotations": annotations}, "status": {"conditions": [condition]}}
     return Routing(
         {"check": check, "stock": stocks},
         {"check": route or Route(("a", "b"))},

@@ -278,3 +278,11 @@ def test_a_job_that_has_no_adapter_must_be_drained_unless_only_this_machine_lack
 
 def test_a_long_list_is_cut_short():
     assert listed("abcdefghijkl") == "a, b, c, d, e, f, g, h, i, j and 2 more"
+
+
+@pytest.mark.parametrize("key", [names.NAMESPACE_SELECTOR, names.TAINTS])
+def test_a_worker_that_a_malformed_annotation_closes_is_not_healthy(key):
+    assert starts(
+        trouble(facts(routing=routing(annotations={key: "a b"}))),
+        *(f"Fault {name} queues: it gets no jobs, as annotation {key} is" for name in "ab"),
+    )

@@ -34,7 +34,7 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> Report:
         "connection": [workers.connection, workers.reported_state],
         "crds": [workers.crds],
         "permissions": [workers.permissions],
-        "queues": [workers.queues],
+        "queues": [workers.queues, workers.annotations],
     }
     findings: list[Finding] = []
     for check, rules in on_manager.items():

@@ -8,10 +8,12 @@ from dispatcher.app.doctor.rules.controllers import is_leading
 from dispatcher.app.doctor.rules.wording import spelled, without_kueue
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, Unauthorized
-from dispatcher.kube.meta import condition_of
+from dispatcher.kube.meta import annotations_of, condition_of
 from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kueue import names
 from dispatcher.kueue.queues import LocalQueue
+from dispatcher.placement.taints import BadTaint, parse_taints
 
 _FOR_PLACEMENT = ("localqueues", "clusterqueues", "resourceflavors", "cohorts", "deviceclasses")
 _JOIN_AGAIN = "Run `dispatcher join` for this worker again"
@@ -96,6 +98,19 @@ def queues(facts: Facts, name: str) -> Iterator[Finding]:
             f"LocalQueue {listed(stopped)} is stopped or inactive",
             "See its condition Active, and its ClusterQueue's, on the worker",
         )
+
+
+def annotations(facts: Facts, name: str) -> Iterator[Finding]:
+    """A worker that is closed by mistake needs no queue, and would pass for healthy."""
+    given = annotations_of(known(facts.manager.routing).clusters[name])
+    for key, parse in (names.NAMESPACE_SELECTOR, Selector.parse), (names.TAINTS, parse_taints):
+        try:
+            parse(given.get(key, ""))
+        except (BadSelector, BadTaint) as error:
+            yield fault(
+                f"it gets no jobs, as annotation {key} is malformed: {error}",
+                "Correct that on its MultiKueueCluster",
+            )
 
 
 def _active(facts: Facts, name: str) -> Json:
