@@ -31,6 +31,7 @@ EVERYTHING = {
     "placement": {"dra": True},
     "clusterProfile": {"accessProviders": [PROVIDER]},
 }
+SAVED = "adapters: {enabled: [batch/job]}\nnamespace: other\nplacement: {dra: 'Yes'}\n"
 VALUES = {
     "defaults": {},
     "everything": {"config": EVERYTHING},
@@ -46,10 +47,7 @@ VALUES = {
         "metrics": {"enabled": False},
         "replicas": 1,
     },
-    "a file": {
-        "configFile": "\ufeff# Ours\r\n---\r\n"
-        + (OURS + "adapters: {enabled: [batch/job]}\nnamespace: other\n").replace("\n", "\r\n")
-    },
+    "a file": {"configFile": "\ufeff# Ours\r\n---\r\n" + (OURS + SAVED).replace("\n", "\r\n")},
 }
 
 
@@ -171,7 +169,7 @@ def test_options_reach_the_pod_and_prometheus():
         ({"config": {"workerLostTimout": "5m"}}, "workerLostTimout"),
         ({"config": {"adapters": {"enabled": ["acme/job"]}}}, "acme/job is not in kinds"),
         ({"kinds": [DEFAULTS["kinds"][0] | {"declarative": True}]}, "adapters.custom does not"),
-        ({"config": {"leaderElection": {"leaderElect": False}}}, "set replicas to 1"),
+        ({"config": {"leaderElection": {"leaderElect": "False"}}}, "set replicas to 1"),
         ({"config": {"mode": "Nominate"}, "webhookOnly": True}, "webhookOnly needs the webhook"),
         ({"configFile": KUEUE}, "must have kind: DispatcherConfiguration"),
         ({"configFile": f"{OURS}---\n{OURS}"}, "several documents"),

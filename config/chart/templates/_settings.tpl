@@ -46,12 +46,15 @@
 {{- $dependencies := $given.dependencies | default dict -}}
 {{- $mirrors := ne ($given.mode | default "Mirror") "Nominate" -}}
 {{- $namespace := $given.namespace | default "kueue-system" -}}
+{{- /* The dispatcher reads each of these as a boolean, quoted or not. */ -}}
+{{- $yes := list "true" "t" "yes" "y" "on" "1" -}}
+{{- $no := list "false" "f" "no" "n" "off" "0" -}}
 mirrors: {{ $mirrors }}
 namespace: {{ $namespace | quote }}
 webhook: {{ and $mirrors .Values.webhook.enabled }}
-elects: {{ ne (toString $election.leaderElect) "false" }}
+elects: {{ not (has (toString $election.leaderElect | lower) $no) }}
 leaseNamespace: {{ $election.resourceNamespace | default $namespace | quote }}
-dra: {{ eq (toString ($given.placement | default dict).dra) "true" }}
+dra: {{ has (toString ($given.placement | default dict).dra | lower) $yes }}
 clusterProfiles: {{ not (empty ($given.clusterProfile | default dict).accessProviders) }}
 configMaps: {{ and $mirrors (ne ($dependencies.configMaps | default "OptIn") "Never") }}
 secrets: {{ and $mirrors (ne ($dependencies.secrets | default "Never") "Never") }}
