@@ -9,7 +9,7 @@ from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import api, names
 from dispatcher.kueue.claim import BadClaim, Claim
-from dispatcher.kueue.workload import Check, Workload
+from dispatcher.kueue.workload import Check, CheckState, Workload
 from dispatcher.placement.taints import BadTaint, parse_tolerations
 from dispatcher.settings.configuration import Configuration
 
@@ -42,7 +42,10 @@ class Tenancy:
         is_foreign = claim and claim.origin != self.configuration.effective_origin
         if is_foreign or self.configuration.mode != "Mirror":
             return None
-        return next((each for each in workload.checks if each.name in our_checks), None)
+        check = next((each for each in workload.checks if each.name in our_checks), None)
+        is_running = check and check.state == CheckState.READY and not workload.eviction
+        # MultiKueue's checks have our default name, but we claim what we run, by its first replica.
+        return None if is_running and not (claim or workload.replica) else check
 
     def _claim_of(self, workload: Workload) -> Claim | None:
         try:

@@ -53,6 +53,16 @@ def test_only_our_own_check_is_written():
     assert not NOMINATING.own_check(Workload(claimed()), ["ours"])
 
 
+def test_a_job_that_runs_without_a_claim_is_multikueues_though_the_check_has_our_name():
+    running = with_status(RESERVED, clusterName="oslo")
+    second_replica = with_metadata(running, annotations={api.REPLICA_INDEX: "1"})
+    waiting = with_status(RESERVED, admissionChecks=[{"name": "ours", "state": "Pending"}])
+
+    assert not MIRRORING.own_check(Workload(running), ["ours"])
+    assert MIRRORING.own_check(Workload(second_replica), ["ours"])
+    assert MIRRORING.own_check(Workload(waiting), ["ours"])
+
+
 @pytest.mark.parametrize(
     ("workload", "job", "cause"),
     [
