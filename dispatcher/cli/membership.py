@@ -12,22 +12,24 @@ from dispatcher.cli.habits import complete_context, on_manager
 from dispatcher.cli.output import note, say
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
+from dispatcher.settings.names import ObjectName
 from dispatcher.settings.problems import first_problem
 
 if TYPE_CHECKING:
     from dispatcher.app.membership.changes import Progress, Side
 
 
-def _not_empty(name: str) -> str:
-    if not name:  # an unset variable, as a rule. In a URL it would stand for the whole list
+def _object_name(name: str) -> str:
+    """In a URL, an empty name or a dot would stand for the whole list."""
+    if not name:  # an unset variable, as a rule
         raise typer.BadParameter("must not be empty")
-    return name
+    return require(ObjectName, name, "WORKER")
 
 
 Worker = Annotated[
     str,
     typer.Argument(
-        metavar="WORKER", help="The name of its MultiKueueCluster.", callback=_not_empty
+        metavar="WORKER", help="The name of its MultiKueueCluster.", callback=_object_name
     ),
 ]
 WorkerKubeconfig = Annotated[

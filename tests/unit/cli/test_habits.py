@@ -123,6 +123,7 @@ def test_bash_completes_under_either_name(kubeconfig, name, words, offered):
             1,
             "Name the manager's with --context: manager, oslo",
         ),
+        (["cordon", "."], 2, "must be a name in lower-case"),
         (["drain", "oslo", "--timeout", "5"], 2, "such as 90s"),
     ],
 )
