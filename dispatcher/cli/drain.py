@@ -29,6 +29,7 @@ def drain(
     """Cordon a worker, restart its jobs elsewhere, and wait until it has none."""
     from dispatcher.app.membership.changes import Progress, Side
     from dispatcher.app.membership.drain import Drain
+    from dispatcher.app.membership.installed import require_defaults_in_force
     from dispatcher.app.membership.tenants import Tenancy, summary_of
 
     try:
@@ -39,6 +40,8 @@ def drain(
     tenancy = Tenancy(name, blueprint.configuration)
 
     async def work(manager: Side, progress: Progress) -> None:
+        if not config:
+            await require_defaults_in_force(manager.client)
         if left := await Drain(manager, tenancy, progress, force=force).run(seconds):
             raise TimedOut(
                 f"after {timeout}, {name} still has {summary_of(left)}. It stays cordoned"

@@ -50,6 +50,7 @@ def join(
 ) -> None:
     """Set a worker up with the least role that it needs. Repeat it to update the role."""
     from dispatcher.app.membership.changes import Progress, Side
+    from dispatcher.app.membership.installed import require_defaults_in_force
     from dispatcher.app.membership.join import Join
     from dispatcher.app.membership.kubeconfig import Directions
     from dispatcher.kube.client import Client
@@ -74,6 +75,8 @@ def join(
     )
 
     async def work(manager: Side, progress: Progress) -> None:
+        if not config:
+            await require_defaults_in_force(manager.client)
         async with Client(endpoint) as worker:
             await joining.run(manager, Side("worker", worker), progress)
 
