@@ -30,7 +30,7 @@ from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
 from tests.support import chart
 from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
-from tests.support.manifests import rule
+from tests.support.manifests import rule, workload_for
 from tests.support.roles import set_secret, wait_until_bound
 from tests.support.waiting import eventually
 
@@ -165,12 +165,13 @@ async def test_a_healthy_fleet_passes_and_what_is_hidden_is_not_checked(make_fle
 
 async def test_faults_on_the_manager(make_fleet):
     fleet = await make_fleet(Worker("worker1"))
-    manager, system = fleet.manager, fleet.secrets_namespace
+    manager, system, site = fleet.manager, fleet.secrets_namespace, fleet.workers["worker1"]
     await install(fleet, adapters={"custom": [{"name": "Absent.v1.doctor.example"}]})
     await install(fleet, "twin", leaderElection={"resourceName": "other"})
     await grant_on_manager(fleet, "jobs/status", "secrets")
     kueue = {FILE: "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"}
-    queue = manifests.cluster_queue(f"{fleet.name}-split", {"cpu": "1"}, [fleet.check])
+    astray = f"{fleet.name}-astray"
+    queue = manifests.cluster_queue(f"{fleet.name}-split", {"cpu": "1"}, [fleet.check, astray])
     flavors = queue["spec"]["resourceGroups"][0]["flavors"]
     flavors.append({**flavors[0], "name": fleet.name})
     queue["spec"]["admissionChecksStrategy"]["admissionChecks"][0]["onFlavors"] = [fleet.name]
@@ -178,8 +179,9 @@ async def test_faults_on_the_manager(make_fleet):
         new(CONFIG_MAPS, "kueue-manager-config", system, data=kueue),
         held_lease(system),
         held_lease(fleet.namespace),
-        manifests.admission_check(f"{fleet.name}-astray", api.MULTIKUEUE, config="absent"),
+        manifests.admission_check(astray, api.MULTIKUEUE, config="absent"),
         queue,
+        new(api.MULTIKUEUE_CONFIGS, fleet.name, spec={"clusters": [site.name, "unjoined"]}),
     )
     profile = {"metadata": {"annotations": {names.PROFILE: "cheapest"}}}
     await manager.client.patch(api.ADMISSION_CHECKS, Key("", fleet.check), profile)
@@ -190,8 +192,13 @@ async def test_faults_on_the_manager(make_fleet):
     await register_webhook_for_jobs(fleet)
     foreign = {"type": "Active", "status": "False", "reason": "Theirs", "message": ""}
     status = {"conditions": [foreign | {"lastTransitionTime": "2025-01-01T00:00:00Z"}]}
-    check = new(api.ADMISSION_CHECKS, fleet.check, status=status)
-    await manager.client.apply(api.ADMISSION_CHECKS, check, manager="kueue", subresource="status")
+    for kind, name in (api.ADMISSION_CHECKS, fleet.check), (api.MULTIKUEUE_CLUSTERS, site.name):
+        written = new(kind, name, status=status)
+        await manager.client.apply(kind, written, manager="kueue", subresource="status")
+    stranger = workload_for(manager.job(), "stranger")
+    owner = {"apiVersion": WIDGETS.api_version, "kind": "Gadget", "name": "odd", "uid": "1"}
+    stranger["metadata"]["ownerReferences"] = [owner]
+    await manager.create(stranger)
 
     findings = await consult(fleet, back_to_multikueue=True)
 
@@ -207,6 +214,10 @@ async def test_faults_on_the_manager(make_fleet):
     assert "names profile cheapest" in checks
     assert f"does not apply {fleet.check} to flavors {fleet.name}-split" in checks
     assert "MultiKueueConfig absent does not exist" in checks
+    assert "leads to unjoined, with no MultiKueueCluster" in checks
+    assert f"several checks that dispatch: {fleet.check}, {astray}" in checks
+    assert "its MultiKueueCluster is inactive" in said(findings, "connection", site.name)
+    assert f"no adapter for these: Gadget {fleet.namespace}/odd" in said(findings, "drain")
     controllers = said(findings, "controllers")
     assert "MultiKueue is on" in controllers
     assert f"kueue wrote the status of AdmissionCheck {fleet.check}" in controllers
@@ -214,6 +225,11 @@ async def test_faults_on_the_manager(make_fleet):
     assert f"installations {system}/dispatcher, {system}/twin" in controllers
     assert said(unregistered, "drain").endswith(f"back: Pod {fleet.namespace}/theirs")
     assert said(findings, "drain").endswith(f"these: Pod {fleet.namespace}/ours")
+
+    await install(fleet, mode="Nominate", controllerName="doctor.example/unused")
+    nominating = await consult(fleet)
+    assert "Kueue nominates workers itself" in said(nominating, "controllers")
+    assert "no AdmissionCheck has" in said(nominating, "admission-checks")
 
     manager.link.fail(404, matching=lambda request: request.path.startswith(api.WORKLOADS.root))
     assert "does not serve admissionchecks" in said(await consult(fleet), "crds")

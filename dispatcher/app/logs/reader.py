@@ -44,7 +44,7 @@ class LogReader:
     note: Callable[[str], None]
 
     async def read(self, found: Found) -> None:
-        """One Pod's failure does not cut the others short. It is raised at the end."""
+        """A failure of one Pod or worker does not cut the others short. It is raised at the end."""
         stays = stays_of(found, self.reference)
         if self.worker_context and len(stays) > 1:
             raise ConfigurationError(
@@ -52,11 +52,17 @@ class LogReader:
                 "and --worker-context is for one worker. Name one of its Pods, as pod/NAME"
             )
         async with AsyncExitStack() as stack:
-            pods = []
+            pods, failures = [], []
             for stay in stays:
-                worker = await stack.enter_async_context(Client(self._endpoint(stay.cluster)))
-                pods += [(worker, pod) for pod in await self._pods_on(worker, stay)]
-            await self._copy_all(self._logs_of(pods), prefixed=len(pods) > 1)
+                try:
+                    worker = await stack.enter_async_context(Client(self._endpoint(stay.cluster)))
+                    pods += [(worker, pod) for pod in await self._pods_on(worker, stay)]
+                except (ConfigurationError, KubeError) as error:
+                    failures.append(error)
+            if pods:
+                await self._copy_all(self._logs_of(pods), prefixed=len(pods) > 1 or len(stays) > 1)
+        if failures:
+            raise failures[0]
 
     def _endpoint(self, cluster: str) -> Endpoint:
         context, contexts = self.worker_context or cluster, find_contexts(self.kubeconfig)
