@@ -19,7 +19,7 @@ from dispatcher.kube.resources import Json
 from dispatcher.settings.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from dispatcher.app.survey import Survey
+    from dispatcher.app.served_kinds import ServedKinds
 
 
 def adapters(
@@ -58,9 +58,9 @@ def _helm_values(blueprint: Blueprint, adapters: Sequence[JobAdapter]) -> Json:
     return helm_values(adapters, plurals)
 
 
-def _survey(blueprint: Blueprint, found: Sequence[Found]) -> "Survey | None":
+def _survey(blueprint: Blueprint, found: Sequence[Found]) -> "ServedKinds | None":
     # The Kubernetes client is slow to import.
-    from dispatcher.app.survey import take_survey
+    from dispatcher.app.served_kinds import find_served_kinds
     from dispatcher.kube.kubeconfig import find_endpoint
 
     try:
@@ -71,14 +71,14 @@ def _survey(blueprint: Blueprint, found: Sequence[Found]) -> "Survey | None":
         note(f"{error}. With --kubeconfig, this also shows where each kind is served")
         return None
     kinds = [each.adapter.resource for each in found]
-    survey = anyio.run(take_survey, endpoint, blueprint.configuration, kinds)
+    survey = anyio.run(find_served_kinds, endpoint, blueprint.configuration, kinds)
     for name, site in ("manager", survey.manager), *survey.workers.items():
         if site.problem:
             note(f"{name}: {site.problem}")
     return survey
 
 
-def _entry(found: Found, survey: "Survey | None") -> Json:
+def _entry(found: Found, survey: "ServedKinds | None") -> Json:
     kind = found.adapter.resource
     entry: Json = {"name": found.adapter.name, "apiVersion": kind.api_version, "kind": kind.kind}
     entry["source"] = found.source

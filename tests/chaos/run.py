@@ -108,7 +108,7 @@ class _Run:
         await anyio.sleep(SUBMITTING_SECONDS)
         while not is_over.is_set():
             if self._faults.lacks_a_victim:
-                await self._submit(Job(f"chaos-spare-{len(self._submitted)}", seconds=3))
+                await self._submit(Job(f"chaos-0{len(self._submitted):04}", seconds=3))
             with anyio.move_on_after(1):
                 await is_over.wait()
 

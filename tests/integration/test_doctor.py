@@ -48,6 +48,16 @@ async def install(fleet, name="dispatcher", **settings):
     await fleet.manager.apply(config_map)
 
 
+async def install_with_widgets_on_the_manager(fleet):
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {"group": WIDGETS.group, "scope": "Namespaced"}
+    spec["names"] = {"kind": WIDGETS.kind, "plural": WIDGETS.plural}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    await fleet.manager.apply(new(CRDS, str(WIDGETS), spec=spec))
+    await install(fleet, adapters={"custom": [{"name": "Widget.v1.doctor.example"}]})
+    await eventually(lambda: fleet.manager.client.serves(WIDGETS))
+
+
 async def install_chart(fleet):
     """All of it that the doctor reads. Its webhook selects no namespace, and so is never called."""
     config = {"namespace": fleet.secrets_namespace, "controllerName": fleet.layout.controller_name}
@@ -231,18 +241,17 @@ async def test_faults_on_the_manager(make_fleet):
     assert "Kueue nominates workers itself" in said(nominating, "controllers")
     assert "no AdmissionCheck has" in said(nominating, "admission-checks")
 
+    gate_off = {FILE: kueue[FILE] + "featureGates: {MultiKueue: false}\n"}
+    await manager.apply(new(CONFIG_MAPS, "kueue-manager-config", system, data=gate_off))
+    assert "Kueue's MultiKueue is off" in said(await consult(fleet), "controllers")
+
     manager.link.fail(404, matching=lambda request: request.path.startswith(api.WORKLOADS.root))
     assert "does not serve admissionchecks" in said(await consult(fleet), "crds")
 
 
 async def test_faults_on_workers(fleet):
     manager, (lacking, bare) = fleet.manager, fleet.workers.values()
-    schema = {"openAPIV3Schema": {"type": "object"}}
-    spec = {"group": WIDGETS.group, "scope": "Namespaced"}
-    spec["names"] = {"kind": WIDGETS.kind, "plural": WIDGETS.plural}
-    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-    await manager.apply(new(CRDS, str(WIDGETS), spec=spec))
-    await install(fleet, adapters={"custom": [{"name": "Widget.v1.doctor.example"}]})
+    await install_with_widgets_on_the_manager(fleet)
     access = await grant_on_worker(fleet, lacking, "jobs")
     bare.link.fail(404, matching=lambda request: request.path.startswith(api.WORKLOADS.root))
     homeless = f"{fleet.name}-homeless"
@@ -255,7 +264,9 @@ async def test_faults_on_workers(fleet):
     gone = await add_cluster(fleet, "gone", replace(access, server=nowhere).kubeconfig)
     revoked = await add_cluster(fleet, "revoked", replace(access, token="s3cr3t").kubeconfig)
     secretless = await add_cluster(fleet, "secretless")
-    await eventually(lambda: manager.client.serves(WIDGETS))
+    trusting = yaml.safe_load(access.kubeconfig)
+    trusting["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
+    unsafe = await add_cluster(fleet, "unsafe", yaml.safe_dump(trusting))
 
     findings = await consult(fleet)
     status, table = await run(fleet)
@@ -271,11 +282,23 @@ async def test_faults_on_workers(fleet):
     assert "unreachable: cannot connect" in said(findings, "connection", gone)
     assert "refuses its kubeconfig's credentials" in said(findings, "connection", revoked)
     assert f"{secretless} does not exist" in said(findings, "connection", secretless)
+    assert "insecure-skip-tls-verify" in said(findings, "connection", unsafe)
     assert status == 1
     assert all(each.message in table and each.remedy in table for each in findings)
     assert not any(secret in table for secret in (access.token, "s3cr3t", "\x1b"))
     writes = [r for site in fleet.sites for r in site.link.requests if r.is_write]
     assert all(r.path.endswith("accessreviews") or r.query.get("dryRun") for r in writes)
+
+
+async def test_a_kind_that_no_worker_serves_and_a_malformed_taint(make_fleet):
+    fleet = await make_fleet(Worker("worker1", annotations={names.TAINTS: "gpu:Sometimes"}))
+    [site] = fleet.workers.values()
+    await install_with_widgets_on_the_manager(fleet)
+
+    findings = await consult(fleet)
+
+    assert "no worker serves Widget" in said(findings, "crds", site.name)
+    assert f"{names.TAINTS} is malformed" in said(findings, "queues", site.name)
 
 
 async def test_a_worker_that_hangs_is_a_finding_like_any_other(fleet):

@@ -119,6 +119,9 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
         await fleet.restart_kueue(multikueue=True)
         await serving.unregister()
     await finish_undisturbed(us_to_stock)
+    for workload in await fleet.manager.list(api.WORKLOADS):
+        nudge = {"metadata": {"annotations": {"migrated": "true"}}}
+        await fleet.manager.client.patch(api.WORKLOADS, Key.of(workload), nudge)
     for _ in range(2):
         await finish_undisturbed(await next_to_start(waiting, in_the_second_gap))
     await finish_undisturbed(throughout)

@@ -27,15 +27,15 @@ class Site:
 
 
 @dataclass(slots=True)
-class Survey:
+class ServedKinds:
     manager: Site = field(default_factory=Site)
     workers: dict[str, Site] = field(default_factory=dict)
 
 
-async def take_survey(
+async def find_served_kinds(
     endpoint: Endpoint, configuration: Configuration, kinds: Sequence[Resource]
-) -> Survey:
-    survey, sources = Survey(), {}
+) -> ServedKinds:
+    survey, sources = ServedKinds(), {}
     with _noting_failure(survey.manager):
         async with Client(endpoint) as client:
             survey.manager.served = await _served_by(client, kinds)
