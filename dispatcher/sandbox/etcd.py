@@ -1,6 +1,7 @@
 """The one etcd behind all of a sandbox's API servers."""
 
 from base64 import b64encode
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import aiohttp
@@ -32,10 +33,12 @@ class Etcd:
         process = self._host.spawn("etcd", command_line(self._program, settings))
         await self._host.wait_for(process, lambda: answers(f"{self.url}/health"))
 
-    async def compact(self) -> None:
+    async def compact(self, meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:
         # A watch starts one past the version that it names, so two writes outdate the newest.
         await self._call("put", {"key": _SPARE_KEY})
         written = await self._call("put", {"key": _SPARE_KEY})
+        if meanwhile:
+            await meanwhile()
         await self._call(
             "compaction", {"revision": written["header"]["revision"], "physical": True}
         )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import NoReturn, Self
@@ -106,9 +106,9 @@ class Sandbox:
         """A loopback port that stays free for a server that stops and starts."""
         return self._host.reserve_port()
 
-    async def compact_etcd(self) -> None:
+    async def compact_etcd(self, meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:
         """Forgets history on all clusters: no watch can resume from a version seen so far."""
-        await self._etcd.compact()
+        await self._etcd.compact(meanwhile)
 
     async def restart_kueue(
         self,

@@ -125,7 +125,8 @@ class Faults:
 
     async def _compact(self):
         async with self._history:
-            await self._fleet.sandbox.compact_etcd()
+            # A watcher that lagged by a moment would lose its place too.
+            await self._fleet.sandbox.compact_etcd(meanwhile=self._watcher.catch_up)
         # Only a watch that has to resume feels it.
         self._fleet.manager.link.drop_watches()
 
