@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 
@@ -13,6 +14,7 @@ def run_until_signalled(work: Callable[[], Awaitable[object]]) -> signal.Signals
 
 
 async def _cancel_on_signal(work: Callable[[], Awaitable[object]]) -> signal.Signals | None:
+    asyncio.get_running_loop().set_exception_handler(_report_unless_closed)
     received: list[signal.Signals] = []
     with anyio.CancelScope() as scope:
 
@@ -25,3 +27,10 @@ async def _cancel_on_signal(work: Callable[[], Awaitable[object]]) -> signal.Sig
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
         await work()
     return received[0] if received else None
+
+
+def _report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop calls it fatal when TLS has a last word for a connection that we have closed."""
+    transport, error = context.get("transport"), context.get("exception")
+    if not (transport and transport.is_closing() and isinstance(error, RuntimeError)):
+        loop.default_exception_handler(context)
