@@ -17,7 +17,7 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
 from tests.support.dispatching_kinds import admitted, all_gone, deployed, is_running, running_pods
-from tests.support.kinds import KINDS, elastic, pods_of_leader_worker_set
+from tests.support.kinds import KINDS, elastic, operate_leader_worker_set
 from tests.support.outcomes import pod_uids
 from tests.support.waiting import eventually, held
 
@@ -153,14 +153,13 @@ class LeaderWorkerSet(Reported):
 
     async def shows_running(self):
         await running_pods(self.site, 0)
-        pods = pods_of_leader_worker_set(await self.site.find(self.kind.resource, self.job))
-        await self.site.create(*pods)
+        copy = await self.site.find(self.kind.resource, self.job)
+        pods = await operate_leader_worker_set(self.site, copy)
         await running_pods(self.site, len(pods))
 
     async def restarts(self, workload):
         """Kueue frees the quota by way of the Pods on the manager."""
-        pods = await self.fleet.manager.create(*pods_of_leader_worker_set(self.job))
-        for pod in pods:
+        for pod in await operate_leader_worker_set(self.fleet.manager, self.job):
             await self.fleet.manager.workloads_of(pod)
         await super().restarts(workload)
 

@@ -18,7 +18,7 @@ from dispatcher.sandbox.kueue_standin.status import has
 from dispatcher.sandbox.manifests import RUN_SECONDS
 from dispatcher.sandbox.resources import CONFIG_MAPS, STATEFUL_SETS, new
 from tests.support.fleet import Worker
-from tests.support.kinds import KINDS, pods_of_leader_worker_set
+from tests.support.kinds import KINDS, operate_leader_worker_set
 from tests.support.manifests import workload_for
 from tests.support.waiting import eventually
 
@@ -167,7 +167,7 @@ async def test_a_leader_worker_set_has_a_workload_for_each_replica(site):
     assert sorted(annotations_of(each)[names.COMPONENT_INDEX] for each in workloads) == ["0", "1"]
     assert [counts_of(each) for each in workloads] == [[1, 2], [1, 2]]
 
-    await site.create(*pods_of_leader_worker_set(parent))
+    await operate_leader_worker_set(site, parent)
 
     await running_pods(site, 6)
 

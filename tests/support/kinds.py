@@ -16,6 +16,7 @@ from dispatcher.sandbox.kueue_standin import names
 from dispatcher.sandbox.kueue_standin.pairing import with_metadata
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.sandbox.resources import new
+from tests.support.waiting import eventually
 
 SHARED = Path(__file__).parents[3] / "shared"
 REQUESTS = {"cpu": "100m", "memory": "100Mi"}
@@ -62,11 +63,25 @@ def elastic(job):
     return with_metadata(job, annotations={names.ELASTIC: "true"})
 
 
-def pods_of_leader_worker_set(parent):
-    """The Pods that its operator would bring about, given the object as the server has it."""
+async def operate_leader_worker_set(site, parent):
+    """Returns the Pods that its operator would bring about, given the object on that server.
+
+    Kueue ungates a Pod unless its controller is named like one of the set's StatefulSets.
+    """
     name, namespace = parent["metadata"]["name"], parent["metadata"]["namespace"]
     group = parent["spec"]["leaderWorkerTemplate"]
     owner = {field: parent[field] for field in ("apiVersion", "kind")}
+    owners = [{**owner, "name": name, "uid": uid_of(parent), "controller": True}]
+    nobody = {"app": "nobody"}
+    template = {"metadata": {"labels": nobody}, "spec": group["workerTemplate"]["spec"]}
+    spec = {"replicas": 0, "selector": {"matchLabels": nobody}, "template": template}
+    leaders = new(resources.STATEFUL_SETS, name, namespace, spec=spec)
+    leaders["metadata"] |= {"labels": {f"{_LWS}/name": name}, "ownerReferences": owners}
+    await eventually(lambda: site.find(resources.STATEFUL_SETS, leaders), lambda old: not old)
+    [leaders] = await site.create(leaders)
+    await site.wait_for(
+        resources.STATEFUL_SETS, leaders, lambda found: found["status"].get("currentRevision")
+    )
 
     def pod(index, rank):
         leader = f"{name}-{index}"
@@ -75,7 +90,7 @@ def pods_of_leader_worker_set(parent):
         )
         made = new(PODS, f"{leader}-{rank}" if rank else leader, namespace, spec=template["spec"])
         made["metadata"] |= template.get("metadata", {})
-        made["metadata"]["ownerReferences"] = [{**owner, "name": name, "uid": uid_of(parent)}]
+        made["metadata"]["ownerReferences"] = owners
         labels = {"name": name, "group-index": index, "worker-index": rank}
         return with_metadata(
             made,
@@ -84,7 +99,7 @@ def pods_of_leader_worker_set(parent):
         )
 
     replicas = range(parent["spec"]["replicas"])
-    return [pod(index, rank) for index in replicas for rank in range(group["size"])]
+    return await site.create(*(pod(i, rank) for i in replicas for rank in range(group["size"])))
 
 
 def _read(name):
