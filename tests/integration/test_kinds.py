@@ -5,6 +5,7 @@ No operator runs for the custom kinds, so the tests report a copy's status as on
 
 from contextlib import suppress
 
+import anyio
 import pytest
 import pytest_asyncio
 
@@ -17,7 +18,7 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
 from tests.support.dispatching_kinds import admitted, all_gone, deployed, is_running, running_pods
-from tests.support.kinds import KINDS, elastic, operate_leader_worker_set
+from tests.support.kinds import KINDS, elastic, operate_leader_worker_set, pods_of_leader_worker_set
 from tests.support.outcomes import pod_uids
 from tests.support.waiting import eventually, held
 
@@ -159,9 +160,21 @@ class LeaderWorkerSet(Reported):
 
     async def restarts(self, workload):
         """Kueue frees the quota by way of the Pods on the manager."""
-        for pod in await operate_leader_worker_set(self.fleet.manager, self.job):
-            await self.fleet.manager.workloads_of(pod)
-        await super().restarts(workload)
+        manager = self.fleet.manager
+        for pod in await operate_leader_worker_set(manager, self.job):
+            await manager.workloads_of(pod)
+
+        async def replace_deleted_pods():
+            while True:
+                for pod in pods_of_leader_worker_set(self.job):
+                    if not await manager.find(PODS, pod):
+                        await manager.create(pod)
+                await anyio.sleep(0.5)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(replace_deleted_pods)
+            await super().restarts(workload)
+            tasks.cancel_scope.cancel()
 
 
 WAYS = {

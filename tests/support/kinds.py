@@ -70,18 +70,22 @@ async def operate_leader_worker_set(site, parent):
     """
     name, namespace = parent["metadata"]["name"], parent["metadata"]["namespace"]
     group = parent["spec"]["leaderWorkerTemplate"]
-    owner = {field: parent[field] for field in ("apiVersion", "kind")}
-    owners = [{**owner, "name": name, "uid": uid_of(parent), "controller": True}]
     nobody = {"app": "nobody"}
     template = {"metadata": {"labels": nobody}, "spec": group["workerTemplate"]["spec"]}
     spec = {"replicas": 0, "selector": {"matchLabels": nobody}, "template": template}
     leaders = new(resources.STATEFUL_SETS, name, namespace, spec=spec)
-    leaders["metadata"] |= {"labels": {f"{_LWS}/name": name}, "ownerReferences": owners}
+    leaders["metadata"] |= {"labels": {f"{_LWS}/name": name}, "ownerReferences": _owners(parent)}
     await eventually(lambda: site.find(resources.STATEFUL_SETS, leaders), lambda old: not old)
     [leaders] = await site.create(leaders)
     await site.wait_for(
         resources.STATEFUL_SETS, leaders, lambda found: found["status"].get("currentRevision")
     )
+    return await site.create(*pods_of_leader_worker_set(parent))
+
+
+def pods_of_leader_worker_set(parent):
+    name, namespace = parent["metadata"]["name"], parent["metadata"]["namespace"]
+    group = parent["spec"]["leaderWorkerTemplate"]
 
     def pod(index, rank):
         leader = f"{name}-{index}"
@@ -90,7 +94,7 @@ async def operate_leader_worker_set(site, parent):
         )
         made = new(PODS, f"{leader}-{rank}" if rank else leader, namespace, spec=template["spec"])
         made["metadata"] |= template.get("metadata", {})
-        made["metadata"]["ownerReferences"] = owners
+        made["metadata"]["ownerReferences"] = _owners(parent)
         labels = {"name": name, "group-index": index, "worker-index": rank}
         return with_metadata(
             made,
@@ -99,7 +103,12 @@ async def operate_leader_worker_set(site, parent):
         )
 
     replicas = range(parent["spec"]["replicas"])
-    return await site.create(*(pod(i, rank) for i in replicas for rank in range(group["size"])))
+    return [pod(index, rank) for index in replicas for rank in range(group["size"])]
+
+
+def _owners(parent):
+    kind = {field: parent[field] for field in ("apiVersion", "kind")}
+    return [{**kind, "name": parent["metadata"]["name"], "uid": uid_of(parent), "controller": True}]
 
 
 def _read(name):
