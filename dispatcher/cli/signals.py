@@ -31,6 +31,6 @@ async def _cancel_on_signal(work: Callable[[], Awaitable[object]]) -> signal.Sig
 
 def _report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """uvloop calls it fatal when TLS has a last word for a connection that we have closed."""
-    transport, error = context.get("transport"), context.get("exception")
-    if not (transport and transport.is_closing() and isinstance(error, RuntimeError)):
+    is_late_write = str(context.get("exception")).endswith("the handler is closed")
+    if not (is_late_write and "protocol" in context):
         loop.default_exception_handler(context)
