@@ -1,7 +1,12 @@
 """CodeFlare's AppWrapper."""
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.operated import OperatedJob, status_of, true_condition, without
+from dispatcher_adapters.fields import (
+    status_of,
+    true_condition,
+    without,
+)
+from dispatcher_adapters.operated import OperatedJob
 
 
 class AppWrapper(OperatedJob):

@@ -7,6 +7,13 @@ end. A job that moves between workers has several, so its status is merged, not 
 from collections.abc import Mapping
 
 from dispatcher import Json, ManagedByAdapter, Outcome, Resource
+from dispatcher_adapters.fields import (
+    outcome_by_condition,
+    pods_at_once,
+    status_of,
+    true_condition,
+    without,
+)
 
 _GENERATED_LABELS = (
     "controller-uid",
@@ -40,7 +47,7 @@ class BatchJob(ManagedByAdapter):
         return copy
 
     def status_from(self, job: Json, copy: Json) -> Json:
-        ours, theirs = _status(job), _status(copy)
+        ours, theirs = status_of(job), status_of(copy)
         suspended = job["spec"].get("suspend")
         if suspended and not _verdict(copy):
             # A start time would stop Kueue from editing the template, as it must to start the job.
@@ -51,7 +58,7 @@ class BatchJob(ManagedByAdapter):
                 merged[counter] = highest
         if _count_indexes(theirs) < _count_indexes(ours) and not _verdict(copy):
             # Kueue frees quota by these, and stalls on a Job that would take some back.
-            merged = {field: value for field, value in merged.items() if field not in _INDEXES}
+            merged = without(merged, *_INDEXES)
             merged |= {field: ours[field] for field in _INDEXES if field in ours}
         if "startTime" in ours and not suspended:
             merged["startTime"] = ours["startTime"]
@@ -60,22 +67,21 @@ class BatchJob(ManagedByAdapter):
         return merged
 
     def status_without_copy(self, job: Json) -> Json:
-        status = _status(job)
+        status = status_of(job)
         if self.outcome(job):
             return status
         verdict = _verdict(job)
         if not verdict and not any(status.get(field) for field in _ACTIVITY):
             return status
-        idle = {field: value for field, value in status.items() if field not in _ACTIVITY}
+        idle = without(status, *_ACTIVITY)
         return _concluded(idle, verdict) if verdict else idle
 
     def outcome(self, job: Json) -> Outcome | None:
-        end = _true_condition(job, *_VERDICTS.values())
-        return Outcome(end["type"] == "Complete", end.get("message", "")) if end else None
+        return outcome_by_condition(job, success="Complete", failure="Failed")
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
         count, spec = counts.get(_POD_SET), copy["spec"]
-        if count in (None, _count_pods(copy)):
+        if count in (None, pods_at_once(spec)):
             return None
         # Kubernetes lets an Indexed Job's completions change, but only along with its parallelism.
         is_square = job["spec"].get("completions") == job["spec"].get("parallelism")
@@ -84,19 +90,13 @@ class BatchJob(ManagedByAdapter):
         return {"spec": {"parallelism": count}}
 
     def pod_sets(self, job: Json) -> list[Json]:
-        pod_set = {"name": _POD_SET, "count": _count_pods(job), "template": job["spec"]["template"]}
+        main = {
+            "name": _POD_SET,
+            "count": pods_at_once(job["spec"]),
+            "template": job["spec"]["template"],
+        }
         fewest = (job["metadata"].get("annotations") or {}).get(_MIN_PARALLELISM, "")
-        return [pod_set | {"minCount": int(fewest)} if fewest.isdecimal() else pod_set]
-
-
-def _status(job: Json) -> Json:
-    return job.get("status") or {}
-
-
-def _count_pods(job: Json) -> int:
-    spec = job["spec"]
-    count: int = 1 if spec.get("parallelism") is None else spec["parallelism"]
-    return count if spec.get("completions") is None else min(count, spec["completions"])
+        return [main | {"minCount": int(fewest)} if fewest.isdecimal() else main]
 
 
 def _count_indexes(status: Json) -> int:
@@ -105,13 +105,8 @@ def _count_indexes(status: Json) -> int:
     return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
 
 
-def _true_condition(job: Json, *types: str) -> Json | None:
-    conditions: list[Json] = _status(job).get("conditions") or []
-    return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
-
-
 def _verdict(job: Json) -> Json | None:
-    return _true_condition(job, *_VERDICTS, *_VERDICTS.values())
+    return true_condition(status_of(job), *_VERDICTS, *_VERDICTS.values())
 
 
 def _concluded(status: Json, verdict: Json) -> Json:
@@ -126,7 +121,7 @@ def _concluded(status: Json, verdict: Json) -> Json:
 
 def _marked_suspended(job: Json, status: Json) -> Json:
     """Kubernetes 1.36 lets a Job's template change only under this condition."""
-    if _true_condition(job, "Suspended"):
+    if true_condition(status_of(job), "Suspended"):
         return status
     since = job["metadata"]["creationTimestamp"]
     suspended = {

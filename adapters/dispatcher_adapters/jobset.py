@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.operated import OperatedJob, count_of, outcome_by_condition, pod_set
+from dispatcher_adapters.fields import (
+    count_of,
+    outcome_by_condition,
+    pod_set,
+    pods_at_once,
+)
+from dispatcher_adapters.operated import OperatedJob
 
 _KUEUES_PATCH = "kueue.x-k8s.io/manager"
 
@@ -69,9 +75,8 @@ class TrainJob(_MadeOfJobs):
 
 def _pod_set_of(group: Json) -> Json:
     job_spec = group["template"]["spec"]
-    parallelism = count_of(job_spec, "parallelism")
-    pods_per_job = min(parallelism, count_of(job_spec, "completions", parallelism))
-    return pod_set(group["name"], count_of(group, "replicas") * pods_per_job, job_spec["template"])
+    count = count_of(group, "replicas") * pods_at_once(job_spec)
+    return pod_set(group["name"], count, job_spec["template"])
 
 
 def _container(name: str, step: Json) -> Json:

@@ -2,7 +2,10 @@
 
 from abc import abstractmethod
 
-from dispatcher import Json, ManagedByAdapter, Outcome
+from dispatcher import Json, ManagedByAdapter
+from dispatcher_adapters.fields import (
+    status_of,
+)
 
 
 class OperatedJob(ManagedByAdapter):
@@ -35,30 +38,3 @@ class OperatedJob(ManagedByAdapter):
 
         Conditions that no longer hold are dropped. To turn them False would take a time stamp.
         """
-
-
-def status_of(job: Json) -> Json:
-    return job.get("status") or {}
-
-
-def true_condition(status: Json, *types: str) -> Json | None:
-    conditions: list[Json] = status.get("conditions") or []
-    return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
-
-
-def outcome_by_condition(job: Json, *, success: str, failure: str) -> Outcome | None:
-    end = true_condition(status_of(job), success, failure)
-    return Outcome(end["type"] == success, end.get("message", "")) if end else None
-
-
-def without(mapping: Json, *fields: str) -> Json:
-    return {field: value for field, value in mapping.items() if field not in fields}
-
-
-def count_of(spec: Json, field: str, default: int = 1) -> int:
-    count: int | None = spec.get(field)
-    return default if count is None else count
-
-
-def pod_set(name: str, count: int, template: Json) -> Json:
-    return {"name": name.lower(), "count": count, "template": template}

@@ -4,6 +4,10 @@ from collections.abc import Collection
 from copy import deepcopy
 
 from dispatcher import JobAdapter, Json, Outcome, Resource
+from dispatcher_adapters.fields import (
+    status_of,
+    without,
+)
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
 _ADMISSION_GATE = "kueue.x-k8s.io/admission"
@@ -52,12 +56,12 @@ class Pod(JobAdapter):
         return copy
 
     def status_from(self, job: Json, copy: Json) -> Json:
-        ours, theirs = _status(job), _status(copy)
+        ours, theirs = status_of(job), status_of(copy)
         # Until Kueue lets it start, the Pod can still be sent elsewhere.
         is_spared = _ADMISSION_GATE in gates_of(job["spec"]) and _was_stopped(copy)
         if not theirs or is_spared or _is_terminating(job) or self.outcome(job):
             return ours
-        status = {field: value for field, value in theirs.items() if field not in _NOT_COPIED}
+        status = without(theirs, *_NOT_COPIED)
         status |= {field: ours[field] for field in _NOT_COPIED if field in ours}
         # "Unschedulable" would make the manager's autoscaler add a node.
         scheduled = [c for c in _conditions(theirs) if c["type"] == _SCHEDULED]
@@ -67,7 +71,7 @@ class Pod(JobAdapter):
         return _with_conditions(status, [*scheduled, *others])
 
     def status_without_copy(self, job: Json) -> Json:
-        status = _status(job)
+        status = status_of(job)
         has_begun = status.get("phase") in ("Running", "Unknown") or "containerStatuses" in status
         if status.get("phase") in _ENDS or not has_begun:
             return status
@@ -75,14 +79,10 @@ class Pod(JobAdapter):
         return {**kept, "phase": "Pending"}
 
     def outcome(self, job: Json) -> Outcome | None:
-        status = _status(job)
+        status = status_of(job)
         if status.get("phase") not in _ENDS or _was_stopped(job):
             return None
         return Outcome(status["phase"] == "Succeeded", status.get("message", ""))
-
-
-def _status(pod: Json) -> Json:
-    return pod.get("status") or {}
 
 
 def _conditions(status: Json) -> list[Json]:
@@ -90,7 +90,7 @@ def _conditions(status: Json) -> list[Json]:
 
 
 def _with_conditions(status: Json, conditions: list[Json]) -> Json:
-    others = {field: value for field, value in status.items() if field != "conditions"}
+    others = without(status, "conditions")
     return {**others, "conditions": conditions} if conditions else others
 
 
@@ -100,4 +100,4 @@ def _is_terminating(pod: Json) -> bool:
 
 def _was_stopped(pod: Json) -> bool:
     """A Pod that is deleted fails on its way out, through no fault of its own."""
-    return _is_terminating(pod) and _status(pod).get("phase") != "Succeeded"
+    return _is_terminating(pod) and status_of(pod).get("phase") != "Succeeded"

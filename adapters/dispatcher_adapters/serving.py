@@ -8,6 +8,10 @@ from collections.abc import Collection
 from copy import deepcopy
 
 from dispatcher import JobAdapter, Json, Resource
+from dispatcher_adapters.fields import (
+    count_of,
+    status_of,
+)
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
 _ORIGIN_UID = "kueue.x-k8s.io/multikueue-origin-uid"
@@ -41,7 +45,7 @@ class _Serving(JobAdapter):
         return self.status_without_copy(job)
 
     def status_without_copy(self, job: Json) -> Json:
-        return job.get("status") or {}
+        return status_of(job)
 
 
 class StatefulSet(_Serving):
@@ -55,10 +59,5 @@ class LeaderWorkerSet(_Serving):
 
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         """A new replica's Pods stay gated on the worker until its own mirror is admitted."""
-        replicas = _replicas(job)
-        return None if replicas == _replicas(copy) else {"spec": {"replicas": replicas}}
-
-
-def _replicas(job: Json) -> int:
-    replicas: int | None = job["spec"].get("replicas")
-    return 1 if replicas is None else replicas
+        wanted, found = (count_of(each["spec"], "replicas") for each in (job, copy))
+        return None if wanted == found else {"spec": {"replicas": wanted}}

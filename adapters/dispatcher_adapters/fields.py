@@ -1,0 +1,36 @@
+"""Reading the fields that many kinds of job spell alike."""
+
+from dispatcher import Json, Outcome
+
+
+def status_of(job: Json) -> Json:
+    return job.get("status") or {}
+
+
+def true_condition(status: Json, *types: str) -> Json | None:
+    conditions: list[Json] = status.get("conditions") or []
+    return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
+
+
+def outcome_by_condition(job: Json, *, success: str, failure: str) -> Outcome | None:
+    end = true_condition(status_of(job), success, failure)
+    return Outcome(end["type"] == success, end.get("message", "")) if end else None
+
+
+def without(mapping: Json, *fields: str) -> Json:
+    return {field: value for field, value in mapping.items() if field not in fields}
+
+
+def count_of(spec: Json, field: str, default: int = 1) -> int:
+    count: int | None = spec.get(field)
+    return default if count is None else count
+
+
+def pod_set(name: str, count: int, template: Json) -> Json:
+    return {"name": name.lower(), "count": count, "template": template}
+
+
+def pods_at_once(job_spec: Json) -> int:
+    """Of a batch Job, as Kueue counts them."""
+    parallelism = count_of(job_spec, "parallelism")
+    return min(parallelism, count_of(job_spec, "completions", parallelism))
