@@ -1,7 +1,7 @@
 """Observe, decide, act: once for each change to a Workload, its job, its mirrors or its copies."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 
@@ -45,7 +45,7 @@ class WorkloadController:
         self._profiles = profiles
         self._decide = decide
         self._dependencies = dependencies
-        self._queue = WorkQueue("workload", self._reconcile)
+        self._queue = self._queue_for(self._reconcile)
         self._errands: dict[str, WorkQueue[Key]] = {}
         self._notes: dict[Key, Notes] = {}
         self._placer = Placer(
@@ -78,9 +78,12 @@ class WorkloadController:
                 self._tasks.start_soon(self._placer.run)
                 await self._queue.run()
 
-    async def _reconcile(self, key: Key) -> None:
+    def _queue_for(self, work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
+        return WorkQueue("workload", partial(self._attempt, work))
+
+    async def _attempt(self, work: Callable[[Key], Awaitable[None]], key: Key) -> None:
         try:
-            await self._decide_and_act(key)
+            await work(key)
         except Exception as error:
             await self._contain(key, error)
             raise
@@ -100,7 +103,7 @@ class WorkloadController:
         finally:
             self.faulted.emit(situation, fault)
 
-    async def _decide_and_act(self, key: Key) -> None:
+    async def _reconcile(self, key: Key) -> None:
         situation, notes = self._observe(key)
         plan = self._decide(situation)
         self._placer.track(situation, plan, notes)
@@ -116,11 +119,7 @@ class WorkloadController:
     async def _run_errand(self, cluster: str, key: Key) -> None:
         """Decides afresh, since the errand may have waited for its turn."""
         situation, notes = self._observe(key)
-        try:
-            await self._execute(situation, notes, self._decide(situation).errands.get(cluster, ()))
-        except Exception as error:
-            await self._contain(key, error)
-            raise
+        await self._execute(situation, notes, self._decide(situation).errands.get(cluster, ()))
 
     def _observe(self, key: Key) -> tuple[Situation, Notes]:
         notes = self._notes.get(key) or Notes()
@@ -145,7 +144,7 @@ class WorkloadController:
 
     def _errands_for(self, cluster: str) -> WorkQueue[Key]:
         if cluster not in self._errands:
-            self._errands[cluster] = WorkQueue("workload", partial(self._run_errand, cluster))
+            self._errands[cluster] = self._queue_for(partial(self._run_errand, cluster))
             self._tasks.start_soon(self._errands[cluster].run)
         return self._errands[cluster]
 
