@@ -1,0 +1,1 @@
+"""Benchmarks. `make bench` runs those that docs/performance.md reports."""
