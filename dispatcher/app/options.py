@@ -123,6 +123,22 @@ def with_placement(**settings: Any) -> Option:
     return _setting(placement=settings)
 
 
+def with_estimator(enabled: bool = True, **settings: Any) -> Option:
+    return _setting(estimator={"enabled": enabled, **settings})
+
+
+def with_descheduler(enabled: bool = True, **settings: Any) -> Option:
+    return _setting(descheduler={"enabled": enabled, **settings})
+
+
+def with_orchestrated_preemption(enabled: bool = True) -> Option:
+    return _setting(orchestratedPreemption=enabled)
+
+
+def with_quota_automation(enabled: bool = True) -> Option:
+    return _setting(quotaAutomation=enabled)
+
+
 def _setting(**patch: Any) -> Option:
     return lambda so_far: replace(
         so_far, configuration=loader.override(so_far.configuration, patch)

@@ -26,6 +26,7 @@ from dispatcher.settings.values import (
     BindAddress,
     Count,
     Duration,
+    File,
     Folder,
     PositiveDuration,
     beside_the_file,
@@ -123,12 +124,22 @@ class Estimator(Section):
     service_prefix: ObjectName = "karmada-scheduler-estimator"
     port: Annotated[Count, Field(le=65535)] = 10352
     timeout: PositiveDuration = 3.0
+    ca_file: Annotated[File | None, _EMPTY_IS_NONE] = None
+    cert_file: Annotated[File | None, _EMPTY_IS_NONE] = None
+    key_file: Annotated[File | None, _EMPTY_IS_NONE] = None
+    insecure_skip_verify: bool = False
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.ca_file is not None or self.insecure_skip_verify
 
 
 class Descheduler(Section):
     enabled: bool = False
     interval: PositiveDuration = 120.0
     unschedulable_threshold: Duration = 300.0
+    dry_run: bool = False
+    max_moves: Count = 10  # in each interval
 
 
 class Configuration(Section):
@@ -151,6 +162,8 @@ class Configuration(Section):
     placement: Placement = Placement()
     estimator: Estimator = Estimator()
     descheduler: Descheduler = Descheduler()
+    orchestrated_preemption: bool = False
+    quota_automation: bool = False
 
     _sources: Sources = PrivateAttr(default_factory=Sources)
 

@@ -29,6 +29,8 @@ _FROM_KUEUE = {
     "multiKueue.incrementalDispatcherConfig.stepSize": "placement.stepSize",
     "multiKueue.clusterProfile.accessProviders": "clusterProfile.accessProviders",
     "multiKueue.clusterProfile.credentialsProviders": "clusterProfile.accessProviders",
+    "featureGates.MultiKueueOrchestratedPreemption": "orchestratedPreemption",
+    "featureGates.MultiKueueManagerQuotaAutomation": "quotaAutomation",
 }
 # A gate that is set to false takes a section out of force, here as in Kueue.
 _GATED = {

@@ -20,7 +20,6 @@ from dispatcher.settings.kinds import Translation, translate
 from dispatcher.settings.problems import KeyPath, Problem, first_problem, spell
 from dispatcher.settings.section import Section
 from dispatcher.settings.sources import Place
-from dispatcher.settings.unsupported import find_unsupported
 from dispatcher.settings.values import format_duration
 
 log = structlog.get_logger()
@@ -53,6 +52,11 @@ def override(configuration: Configuration, patch: Mapping[str, Any]) -> Configur
 
 def check(configuration: Configuration) -> None:
     """Call it after the last file or option."""
+    _check_election(configuration)
+    _check_client_certificate(configuration)
+
+
+def _check_election(configuration: Configuration) -> None:
     election = configuration.leader_election
     if not election.leader_elect:
         return
@@ -68,6 +72,19 @@ def check(configuration: Configuration) -> None:
                 for key in pair
             )
             raise ConfigurationError(f"{shorter} must be shorter than {longer}")
+
+
+def _check_client_certificate(configuration: Configuration) -> None:
+    estimator, describe = configuration.estimator, configuration.sources.describe
+    if estimator.cert_file and not estimator.key_file:
+        raise ConfigurationError(f"{describe('estimator.certFile')} needs estimator.keyFile")
+    if estimator.key_file and not estimator.cert_file:
+        raise ConfigurationError(f"{describe('estimator.keyFile')} needs estimator.certFile")
+    if estimator.cert_file and not estimator.uses_tls:
+        raise ConfigurationError(
+            f"{describe('estimator.certFile')} needs estimator.caFile or "
+            "estimator.insecureSkipVerify, without which the connection is not encrypted"
+        )
 
 
 def _apply(configuration: Configuration, translation: Translation) -> Configuration:
@@ -87,10 +104,9 @@ def _apply(configuration: Configuration, translation: Translation) -> Configurat
 
 def _validate(patch: Mapping[str, Any], folder: Path | None) -> Configuration | Problem:
     try:
-        layer = Configuration.model_validate(dict(patch), context=folder)
+        return Configuration.model_validate(dict(patch), context=folder)
     except ValidationError as error:
         return first_problem(error)
-    return find_unsupported(layer) or layer
 
 
 def _overlay(below: Configuration, layer: Configuration, places: dict[str, Place]) -> Configuration:

@@ -133,3 +133,4 @@ BindAddress = Annotated[
     _spelled_as(_ADDRESS),
 ]
 Folder = Annotated[Path, BeforeValidator(_path)]
+File = Folder

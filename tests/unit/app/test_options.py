@@ -71,13 +71,15 @@ def test_options_and_files_apply_in_order(tmp_path):
     assert (configuration.origin, configuration.namespace) == ("file", "late")
 
 
-def test_each_setting_that_has_an_effect_has_an_option():
+def test_each_setting_has_an_option():
     command = {"apiVersion": "client.authentication.k8s.io/v1", "command": "login"}
     options = [
         dispatcher.with_access_providers({"name": "p", "execConfig": command}),
         dispatcher.with_controller_name("acme.example/dispatcher"),
         dispatcher.with_dependencies(config_maps="Always"),
+        dispatcher.with_descheduler(max_moves=1),
         dispatcher.with_enabled_adapters("batch/job"),
+        dispatcher.with_estimator(service_namespace="acme"),
         dispatcher.with_gc_interval("90s"),
         dispatcher.with_health_probe_address("0"),
         dispatcher.with_kubeconfig_dir("/kubeconfigs"),
@@ -86,8 +88,10 @@ def test_each_setting_that_has_an_effect_has_an_option():
         dispatcher.with_mode("Nominate"),
         dispatcher.with_namespace("acme"),
         dispatcher.with_namespace_selector({"matchLabels": {"a": "b"}}),
+        dispatcher.with_orchestrated_preemption(),
         dispatcher.with_origin("acme"),
         dispatcher.with_placement(spill_after="1s"),
+        dispatcher.with_quota_automation(),
         dispatcher.with_retain_finished("1h"),
         dispatcher.with_webhook(":9443", "/certs"),
         dispatcher.with_worker_lost_timeout(timedelta(minutes=1)),
@@ -96,7 +100,7 @@ def test_each_setting_that_has_an_effect_has_an_option():
     configured = Blueprint.of(options).configuration
 
     unchanged = {name for name, value in Configuration() if getattr(configured, name) == value}
-    assert unchanged == {"descheduler", "estimator"}
+    assert not unchanged
 
 
 @pytest.mark.parametrize(
@@ -106,6 +110,9 @@ def test_each_setting_that_has_an_effect_has_an_option():
         (lambda: dispatcher.with_plugins(Plugin), "instances of Plugin"),
         (lambda: dispatcher.with_controller_name("plain"), "controllerName: must be a domain"),
         (lambda: dispatcher.with_placement(spil_after="1s"), "did you mean spillAfter"),
+        (lambda: dispatcher.with_estimator(cert_file="c"), "certFile needs estimator.keyFile"),
+        (lambda: dispatcher.with_estimator(key_file="k"), "keyFile needs estimator.certFile"),
+        (lambda: dispatcher.with_estimator(cert_file="c", key_file="k"), "is not encrypted"),
     ],
 )
 def test_a_bad_option_names_its_cause(make_option, cause):
@@ -120,6 +127,5 @@ def test_help_loads_no_heavy_library():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
 
-    assert {"aiohttp", "kubernetes_asyncio", "rattler", "wasmtime"}.isdisjoint(
-        loaded.stdout.split()
-    )
+    heavy = {"aiohttp", "google.protobuf", "grpc", "kubernetes_asyncio", "rattler", "wasmtime"}
+    assert heavy.isdisjoint(loaded.stdout.split())

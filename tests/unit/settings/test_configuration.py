@@ -115,15 +115,3 @@ def test_a_selector_is_handed_on_as_kubernetes_spells_it():
     selector = {"matchExpressions": [{"key": "a.io/b", "operator": "In", "values": ["c"]}]}
     assert given(namespaceSelector=selector).namespace_selector.as_json() == selector
     assert Configuration().namespace_selector.as_json() == {}
-
-
-@pytest.mark.parametrize(
-    "patch",
-    [
-        {"estimator": {"enabled": True}},
-        {"descheduler": {"enabled": True}},
-    ],
-)
-def test_a_missing_feature_cannot_be_asked_for(patch):
-    with pytest.raises(ConfigurationError, match=f"^{next(iter(patch))}.*not supported by this"):
-        given(**patch)

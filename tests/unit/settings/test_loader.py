@@ -110,6 +110,21 @@ def test_no_dispatcher_or_an_external_one_leaves_best_fit_on(load, rest):
     assert load(KUEUE + rest).placement.strategy == "BestFit"
 
 
+def test_kueues_gates_turn_preemption_and_quota_automation_on_and_off(load):
+    gates = "featureGates: {MultiKueueOrchestratedPreemption: true, %s: false}"
+    loaded = load(
+        OURS + "quotaAutomation: true\n---\n" + KUEUE + gates % "MultiKueueManagerQuotaAutomation"
+    )
+
+    assert (loaded.orchestrated_preemption, loaded.quota_automation) == (True, False)
+
+
+def test_the_estimators_files_are_beside_the_file_that_names_them(load, tmp_path):
+    estimator = load(OURS + "estimator: {caFile: tls/ca.crt, certFile: ''}").estimator
+
+    assert (estimator.ca_file, estimator.cert_file) == (tmp_path / "tls/ca.crt", None)
+
+
 def test_a_gate_that_is_off_leaves_its_section_out(load):
     configuration = load(f"""{KUEUE}
 featureGates:
@@ -183,7 +198,7 @@ def test_a_rule_across_files_names_both(load):
             OURS + "namespaceSelector:\n  matchExpressions:\n  - {key: a, operator: In}",
             "5: namespaceSelector.matchExpressions[0]: In needs values",
         ),
-        (OURS + "---\n" + OURS + "estimator: {enabled: true}", "6: estimator.enabled: not supp"),
+        (OURS + "---\n" + OURS + "estimator: {port: 65536}", "6: estimator.port: must be"),
         (SCHEDULER + "profiles: [{}, {}]", "3: profiles: 'default-scheduler' is listed more than"),
         (
             SCHEDULER + "profiles:\n- pluginConfig: [{name: a}, {name: a}]",

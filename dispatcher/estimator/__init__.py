@@ -1,0 +1,1 @@
+"""Karmada's scheduler-estimator protocol: how many pods fit on a worker's nodes."""

@@ -1,0 +1,115 @@
+"""Between the protocol's messages and our own types.
+
+Both generations of a field are written, since a server that finds neither answers as if the pod
+asked for nothing. Either is read, and the newer wins.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from dispatcher.estimator import estimator_pb2 as pb
+from dispatcher.kube.quantity import from_milli, to_milli
+from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.placement.pods import PodSet
+
+_NANOSECONDS = 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What one pod asks of a node."""
+
+    requests: Mapping[str, int]
+    """In thousandths of each resource's unit."""
+    node_selector: Mapping[str, str]
+    node_affinity: Json | None
+    """The required one: a NodeSelector, as in a Pod's JSON."""
+    tolerations: tuple[Json, ...]
+
+
+def replicas_request(cluster: str, namespace: str, pod_set: PodSet) -> pb.ReplicasRequest:
+    requirements = pb.ReplicaRequirements(namespace=namespace, **_requirements(pod_set))
+    return pb.ReplicasRequest(cluster=cluster, requirements=requirements)
+
+
+def sets_request(cluster: str, namespace: str, pod_sets: Sequence[PodSet]) -> pb.SetsRequest:
+    components = [
+        pb.Component(
+            name=each.name,
+            requirements=pb.ComponentRequirements(**_requirements(each)),
+            replicas=each.count,
+        )
+        for each in pod_sets
+    ]
+    return pb.SetsRequest(cluster=cluster, namespace=namespace, components=components)
+
+
+def unschedulable_request(
+    cluster: str, resource: Resource, key: Key, threshold_seconds: float
+) -> pb.UnschedulableRequest:
+    reference = pb.ObjectReference(
+        api_version=resource.api_version, kind=resource.kind, namespace=key.namespace, name=key.name
+    )
+    return pb.UnschedulableRequest(
+        cluster=cluster,
+        resource=reference,
+        threshold_nanoseconds=round(threshold_seconds * _NANOSECONDS),
+    )
+
+
+def demand_of(requirements: pb.ReplicaRequirements | pb.ComponentRequirements) -> Demand:
+    """Raises `BadQuantity`."""
+    claim = requirements.node_claim
+    requests = requirements.requests or requirements.old_requests
+    affinity = None
+    if claim.node_affinity.node_selector_terms:
+        affinity = MessageToDict(claim.node_affinity)
+    elif claim.HasField("old_node_affinity"):
+        affinity = MessageToDict(claim.old_node_affinity)
+    return Demand(
+        requests={name: to_milli(requests[name].string) for name in requests},
+        node_selector=dict(claim.node_selector),
+        node_affinity=affinity,
+        tolerations=tuple(map(_toleration_json, claim.tolerations or claim.old_tolerations)),
+    )
+
+
+def threshold_seconds_of(request: pb.UnschedulableRequest) -> float:
+    return request.threshold_nanoseconds / _NANOSECONDS
+
+
+def _requirements(pod_set: PodSet) -> dict[str, Any]:
+    requests = {
+        name: pb.Quantity(string=from_milli(amount)) for name, amount in pod_set.requests.items()
+    }
+    return {
+        "node_claim": _node_claim(pod_set),
+        "old_requests": requests,
+        "requests": requests,
+        "priority_class_name": pod_set.spec.get("priorityClassName"),
+    }
+
+
+def _node_claim(pod_set: PodSet) -> pb.NodeClaim:
+    node_affinity = pod_set.affinity.get("nodeAffinity") or {}
+    required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+    affinity = required if required.get("nodeSelectorTerms") else None
+    tolerations = pod_set.spec.get("tolerations")
+    claim = {
+        "nodeSelector": pod_set.node_selector,
+        "oldNodeAffinity": affinity,
+        "nodeAffinity": affinity,
+        "oldTolerations": tolerations,
+        "tolerations": tolerations,
+    }
+    return ParseDict(claim, pb.NodeClaim(), ignore_unknown_fields=True)
+
+
+def _toleration_json(toleration: pb.Toleration) -> Json:
+    json = MessageToDict(toleration)
+    if toleration.HasField("toleration_seconds"):
+        json["tolerationSeconds"] = toleration.toleration_seconds  # protobuf's JSON has it as text
+    return json
