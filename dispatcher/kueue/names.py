@@ -24,8 +24,9 @@ CORDONED = f"{PREFIX}/cordoned"  # the key of a taint
 # On an AdmissionCheck.
 PROFILE = f"{PREFIX}/profile"
 
-# On a Workload, as a condition.
+# On a Workload, as conditions.
 CLAIMED = f"{PREFIX}/Claimed"
+DESCHEDULED = f"{PREFIX}/Descheduled"
 
 # On mirrors and copies: what they were made for.
 JOB_UID = f"{PREFIX}/job-uid"
