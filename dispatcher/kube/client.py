@@ -1,6 +1,6 @@
 """The verbs of the Kubernetes API, over plain JSON."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -24,6 +24,8 @@ class Scope:
     labels: str = ""
     fields: str = ""
     metadata_only: bool = False
+    trim: Callable[[Json], Json] = lambda obj: obj
+    """What to keep of each object as it arrives. That must include its identity and version."""
 
     @property
     def query(self) -> dict[str, str]:
@@ -96,7 +98,7 @@ class Client:
             listed = page.get("items") or []
             if not (has_version(page) and isinstance(listed, list) and all(map(is_object, listed))):
                 raise Garbled(f"{self.server} did not answer with a list of {resource}")
-            items += (kind | item for item in listed)
+            items += (scope.trim(kind | item) for item in listed)
             if not page["metadata"].get("continue"):
                 return Listing(items, version_of(page))
             query["continue"] = page["metadata"]["continue"]

@@ -148,7 +148,7 @@ class Informer:
     def _take(self, event: Json) -> None:
         kind, obj = event.get("type"), event.get("object", event)
         if kind in ("ADDED", "MODIFIED", "DELETED") and is_object(obj):
-            self.cache.observe(obj, deleted=kind == "DELETED")
+            self.cache.observe(self.scope.trim(obj), deleted=kind == "DELETED")
         elif isinstance(obj, dict) and isinstance(obj.get("code"), int):
             raise error_from(obj)
         elif not (kind == "BOOKMARK" and has_version(obj)):
