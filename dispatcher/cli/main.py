@@ -10,6 +10,7 @@ from dispatcher.cli import (
     demo,
     doctor,
     drain,
+    estimator,
     explain,
     join,
     leave,
@@ -30,6 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(estimator.estimator)
 app.command()(status.status)
 app.command()(explain.explain)
 app.command()(logs.logs)

@@ -1,15 +1,21 @@
-"""Nodes, and Pods bound to them, on a cluster of the sandbox.
+"""Nodes, and Pods bound to them, on a cluster of the sandbox; and our estimator for it.
 
 Nodes belong to no namespace, so every estimator of that cluster sees them until the test ends.
 """
 
 from contextlib import asynccontextmanager
+from functools import partial
 
-from dispatcher.kube.resources import PODS, Key, Resource
+import anyio
+
+from dispatcher.app.estimating import run_estimator
+from dispatcher.estimator.server.worker import NODES
+from dispatcher.kube.resources import PODS, Key
+from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.sandbox.resources import new, resource_of
+from dispatcher.settings.values import Address
 
-NODES = Resource("", "v1", "Node", "nodes")
 GPU = "nvidia.com/gpu"
 
 
@@ -71,3 +77,15 @@ async def machines(cluster, *objects):
         yield made
     finally:
         await made.clear()
+
+
+@asynccontextmanager
+async def estimator_of(cluster, name, **options):
+    """Runs our server in this process, and gives its port on loopback once it has synced.
+
+    `cluster` is whatever has an `endpoint`. The options are those of `run_estimator`.
+    """
+    run = partial(run_estimator, name, cluster.endpoint, Address(LOOPBACK, 0), **options)
+    async with anyio.create_task_group() as tasks:
+        yield await tasks.start(run)
+        tasks.cancel_scope.cancel()

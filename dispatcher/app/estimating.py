@@ -1,0 +1,64 @@
+"""The composition root of `dispatcher estimator`."""
+
+from contextlib import AsyncExitStack
+
+import anyio
+import structlog
+from anyio.abc import TaskStatus
+
+from dispatcher.estimator.server.listener import serving
+from dispatcher.estimator.server.service import Service
+from dispatcher.estimator.server.tls import ServerTls
+from dispatcher.estimator.server.worker import Worker
+from dispatcher.kube.client import Client
+from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.errors import BadCredentials, Unauthorized
+from dispatcher.kube.informer import Informer
+from dispatcher.serve.listener import listening
+from dispatcher.serve.probes import probes_app
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.values import Address
+
+log = structlog.get_logger()
+
+
+async def run_estimator(
+    cluster: str,
+    endpoint: Endpoint,
+    address: Address,
+    *,
+    tls: ServerTls | None = None,
+    probes: Address | None = None,
+    task_status: TaskStatus[int] = anyio.TASK_STATUS_IGNORED,
+) -> None:
+    """Listens at once, and has started, with its port, when it can give estimates."""
+    worker = Worker()
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(Client(endpoint))
+        if probes:
+            app = probes_app(lambda: not worker.trouble, of="worker")
+            setting = "--health-probe-bind-address"
+            await stack.enter_async_context(listening(app, probes, setting=setting))
+        service = Service(cluster, worker, client)
+        port = await stack.enter_async_context(serving(service, address, tls))
+        tasks = await stack.enter_async_context(anyio.create_task_group())
+        tasks.start_soon(worker.run, client)
+        for informer in worker.informers:
+            await _first_sync(informer, client.server)
+        log.info("Ready", cluster=cluster, port=port, tls=bool(tls), nodes=len(worker.snapshot))
+        task_status.started(port)
+
+
+async def _first_sync(informer: Informer, server: str) -> None:
+    """Waits for a worker that does not answer. Raises if it answers and refuses."""
+    while not informer.healthy:
+        if informer.is_forbidden:
+            raise ConfigurationError(
+                f"the estimator's identity on {server} may not list and watch {informer.resource}. "
+                "Grant both, for nodes and pods, in a ClusterRole"
+            )
+        if isinstance(informer.error, BadCredentials | Unauthorized):
+            raise ConfigurationError(
+                f"cannot sign in to {server}: {informer.error}. Check the kubeconfig's credentials"
+            )
+        await informer.health_changed.next()
