@@ -74,7 +74,7 @@ class LogReader:
             )
         return find_endpoint(self.kubeconfig, context)
 
-    async def _pods_on(self, worker: Client, stay: Stay) -> list[Json]:
+    async def _pods_on(self, worker: Client, stay: Stay) -> Sequence[Json]:
         try:
             copies = await copies_on(worker, self.namespace, stay)
             family = await family_of(worker, self.namespace, copies) if copies else None

@@ -1,9 +1,9 @@
 import pytest
 
 from dispatcher.app.logs.lines import MAX_LINE_BYTES, Prefixed
-from dispatcher.app.logs.pods import descendants
 from dispatcher.app.logs.reader import default_container
 from dispatcher.app.logs.whereabouts import stays_of
+from dispatcher.kube.family import descendants
 from dispatcher.kueue import names
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
