@@ -1,7 +1,7 @@
 """Stands in for the scheduler and the kubelet: Pods go to Running and then end. Nothing runs.
 
-A Pod's annotations say for how long, with what exit code, and what it logs. They may change while
-it runs. Only a Pod with a log is bound to a Node.
+A Pod's annotations say for how long, with what exit code, what it logs, and in which clusters it
+finds no node. They may change while it runs. Only a Pod with a log is bound to a Node.
 """
 
 import math
@@ -15,6 +15,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import (
     annotations_of,
+    condition_of,
     is_terminating,
     status_of,
     timestamp,
@@ -23,18 +24,21 @@ from dispatcher.kube.meta import (
 )
 from dispatcher.kube.resources import PODS, Json, Key
 from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue.names import PREFIX
 from dispatcher.sandbox import standins
 from dispatcher.sandbox.certificates import serving_context
 from dispatcher.sandbox.kubelet_logs import LogServer
 from dispatcher.sandbox.manifests import EXIT_CODE, FOREVER, LOG, RUN_SECONDS
 
+UNSCHEDULABLE_ON = f"sandbox.{PREFIX}/unschedulable-on"
 DEFAULT_RUN_SECONDS = 2.0
 _KILLED = 137
 _UNUSABLE = 128
 
 
 class Kubelet:
-    def __init__(self, client: Client, tls: ssl.SSLContext) -> None:
+    def __init__(self, cluster: str, client: Client, tls: ssl.SSLContext) -> None:
+        self._cluster = cluster
         self._client = client
         pods = Informer(PODS)
         self._pods = pods.cache
@@ -73,7 +77,8 @@ class Kubelet:
         except ValueError as error:
             return {**_ended(pod, _UNUSABLE), "message": str(error)}
         if phase != "Running":
-            return _running(pod)
+            fits = self._cluster not in annotations_of(pod).get(UNSCHEDULABLE_ON, "").split(",")
+            return _running(pod) if fits else _unschedulable(pod)
         now = anyio.current_time()
         remaining = self._started.setdefault(uid_of(pod), now) + seconds - now
         if remaining <= 0:
@@ -100,6 +105,19 @@ def script_of(pod: Json) -> tuple[float, int]:
 
 def _awaits_a_node(pod: Json) -> bool:
     return LOG in annotations_of(pod) and not pod["spec"].get("nodeName")
+
+
+def _unschedulable(pod: Json) -> Json | None:
+    if (condition_of(pod, "PodScheduled") or {}).get("reason") == "Unschedulable":
+        return None
+    refusal = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": f"0/1 nodes are available: the Pod is annotated {UNSCHEDULABLE_ON}.",
+        "lastTransitionTime": timestamp(),
+    }
+    return {"phase": "Pending", "conditions": [refusal]}
 
 
 def _running(pod: Json) -> Json:
@@ -134,6 +152,6 @@ if __name__ == "__main__":
     anyio.run(
         standins.serve,
         kubeconfig,
-        lambda _, client: Kubelet(client, serving_context(certificate, key)),
+        lambda name, client: Kubelet(name, client, serving_context(certificate, key)),
         backend_options={"use_uvloop": True},
     )
