@@ -10,7 +10,7 @@ has ended the latest entry is only an intention, so a crash in between loses not
 import re
 from collections.abc import Sequence
 
-from dispatcher.kube.meta import new_condition, true_condition, version_of
+from dispatcher.kube.meta import new_condition, timestamp, true_condition, version_of
 from dispatcher.kueue import names
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.status import OWN_MANAGER, StatusApply
@@ -45,6 +45,7 @@ def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
 def _record(workload: Workload, reason: str, message: str) -> StatusApply:
     namespace, name = workload.key
     condition = new_condition(workload.json, names.DESCHEDULED, True, reason, message)
+    condition["lastTransitionTime"] = timestamp()  # that of the latest move
     version = version_of(workload.json)
     body = {
         "apiVersion": WORKLOADS.api_version,

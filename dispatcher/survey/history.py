@@ -12,6 +12,7 @@ from dispatcher.kube.meta import condition_of, true_condition
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import names
 from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.moves import moved_from
 from dispatcher.kueue.workload import Workload
 
 EVENTS = Resource("events.k8s.io", "v1", "Event", "events")
@@ -30,6 +31,7 @@ _STARTING = (
 _STOPPING = (
     "WorkerLost",
     "Redispatching",
+    "Descheduled",
     "Rejected",
     "AdmissionCheckRejected",
     "Preempted",
@@ -56,6 +58,8 @@ def history_of(workload: Workload, events: Iterable[Json]) -> list[Step]:
     recorded = list(_recorded(workload))
     told = [_told(event) for event in sorted(events, key=_time_of)]
     steps = [*recorded, *(s for s in told if not any(_is_same(s, each) for each in recorded))]
+    if not any(step.reason == "Descheduled" for step in steps):  # the event says more
+        steps += _moves(workload)
     past = condition_of(workload.json, "Evicted")
     restart = past["lastTransitionTime"] if past and past["status"] == "False" else None
     if past and restart and not any(step.reason.startswith("Evicted") for step in steps):
@@ -94,6 +98,13 @@ def _recorded(workload: Workload) -> Iterator[Step]:
                 yield Step(time, "Claimed", f"Only {claim.cluster} may run it")
             else:
                 yield Step(time, "Released", f"It no longer counts as running on {claim.cluster}")
+
+
+def _moves(workload: Workload) -> Iterator[Step]:
+    condition = condition_of(workload.json, names.DESCHEDULED)
+    if condition and (clusters := moved_from(workload)):
+        message = f"Moved from {', '.join(clusters)}, where Pods were unschedulable"
+        yield Step(condition["lastTransitionTime"], "Descheduled", message, warning=True)
 
 
 def _told(event: Json) -> Step:

@@ -53,6 +53,12 @@ class Metrics:
             ["reason"],
             registry=own,
         )
+        self._moves = Counter(
+            "dispatcher_descheduled_total",
+            "Jobs moved from a worker on which their Pods were unschedulable.",
+            ["cluster", "dry_run"],
+            registry=own,
+        )
         self.rejections = Counter(
             "dispatcher_rejections_total",
             "Workloads whose check was set to Rejected.",
@@ -112,10 +118,12 @@ class Metrics:
     def add_worker(self, cluster: str) -> None:
         self._workers.add(cluster)
         self._refusals.labels(cluster)
+        for dry_run in ("false", "true"):
+            self._moves.labels(cluster, dry_run)
 
     def remove_worker(self, cluster: str) -> None:
         self._workers.discard(cluster)
-        by_worker = self._mirrors, self._admissions, self._refusals
+        by_worker = self._mirrors, self._admissions, self._refusals, self._moves
         for metric in (*by_worker, self._requests, self._request_seconds):
             metric.remove_by_labels({"cluster": cluster})
 
@@ -134,6 +142,10 @@ class Metrics:
 
     def count_redispatch(self, reason: Literal["WorkerLost", "Interrupted"]) -> None:
         self._redispatches.labels(reason).inc()
+
+    def count_move(self, cluster: str, *, dry_run: bool) -> None:
+        if cluster in self._workers:
+            self._moves.labels(cluster, str(dry_run).lower()).inc()
 
     def count_event(self, result: Literal["written", "suppressed", "dropped", "failed"]) -> None:
         self._events.labels(result).inc()

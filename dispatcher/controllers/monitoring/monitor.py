@@ -29,7 +29,7 @@ class Monitor:
     @asynccontextmanager
     async def term(
         self, workloads: WorkloadController, clusters: ClusterController
-    ) -> AsyncIterator[None]:
+    ) -> AsyncIterator[Narrator]:
         """Follows the controllers of one term as leader."""
         recorder = Recorder(self._manager.client, self._metrics)
         narrator = Narrator(self._metrics, recorder)
@@ -41,7 +41,7 @@ class Monitor:
             with self._manager.workloads.cache.changed.connected(narrator.on_workload):
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(recorder.run)
-                    yield
+                    yield narrator
                     tasks.cancel_scope.cancel()
         finally:
             self._gauges.controller = None

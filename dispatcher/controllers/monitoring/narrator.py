@@ -1,5 +1,6 @@
 """Turns what the controllers have done into counts and events."""
 
+from dispatcher.controllers.descheduler import Report, Verdict
 from dispatcher.controllers.monitoring.event import Event, Reason, Reference
 from dispatcher.controllers.monitoring.recorder import Recorder
 from dispatcher.controllers.monitoring.stopwatch import Stopwatch
@@ -10,6 +11,12 @@ from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.metrics import Metrics
+
+_REASONS = {
+    Verdict.MOVED: Reason.DESCHEDULED,
+    Verdict.WOULD_MOVE: Reason.WOULD_DESCHEDULE,
+    Verdict.STAYS: Reason.UNSCHEDULABLE,
+}
 
 
 class Narrator:
@@ -51,6 +58,12 @@ class Narrator:
         self._metrics.faults.inc()
         if situation.workload and situation.check:
             self._recorder.record(_event(situation.workload, Reason.FAULT, fault))
+
+    def on_stuck_job(self, report: Report) -> None:
+        stuck, verdict = report.stuck, report.verdict
+        if verdict is not Verdict.STAYS:
+            self._metrics.count_move(stuck.cluster, dry_run=verdict is Verdict.WOULD_MOVE)
+        self._recorder.record(_event(stuck.workload, _REASONS[verdict], report.message))
 
     def on_cluster_status(self, old: Json, new: Json) -> None:
         before, after = condition_of(old, "Active") or {}, condition_of(new, "Active")

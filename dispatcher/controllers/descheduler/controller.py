@@ -1,0 +1,172 @@
+"""Each round finds the stuck jobs, picks the most deserving, looks at those again and moves them.
+
+Setting our check to Retry is all that a move does to a job. Kueue then evicts it, and the Workload
+controller removes its copy and places it again, as after any eviction.
+"""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable
+from contextlib import suppress
+from functools import partial
+
+import anyio
+import structlog
+
+from dispatcher.controllers.descheduler.inspector import Inspector
+from dispatcher.controllers.descheduler.memory import Memory
+from dispatcher.controllers.descheduler.report import Report, Verdict
+from dispatcher.controllers.descheduler.rules import why_it_stays, why_its_pods_keep_it
+from dispatcher.controllers.descheduler.stuck import StuckJob
+from dispatcher.controllers.workload.observer import Observer
+from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unreachable
+from dispatcher.kube.resources import Key
+from dispatcher.kube.signal import Signal
+from dispatcher.kueue import status
+from dispatcher.kueue.workload import CheckState
+from dispatcher.settings import configuration
+from dispatcher.telemetry.logs import traceback
+
+log = structlog.get_logger()
+
+RoomFinder = Callable[[Key, Collection[str]], Awaitable[str | None]]
+_Search = Callable[[Inspector], Awaitable[list[StuckJob]]]
+
+WORKER_DEADLINE_SECONDS = 20
+_NO_ROOM = "there is no room on a worker that it has yet to try"
+
+
+class Descheduler:
+    def __init__(
+        self,
+        settings: configuration.Descheduler,
+        observer: Observer,
+        memory: Memory,
+        room_elsewhere: RoomFinder,
+    ) -> None:
+        self.reported: Signal[[Report]] = Signal()
+        """Each thing is said once, for as long as it holds."""
+        self._settings = settings
+        self._observer = observer
+        self._memory = memory
+        self._room_elsewhere = room_elsewhere
+        self._failures: dict[str, type[Exception]] = {}
+        self._said: set[Hashable] = set()
+        self._said_last_round: set[Hashable] = set()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._memory.run)
+            while True:
+                await anyio.sleep(self._settings.interval)
+                try:
+                    await self.run_round()
+                except Exception:  # no move is worth the end of dispatch
+                    log.error("A round of descheduling failed", **traceback())
+
+    async def run_round(self) -> None:
+        self._said_last_round, self._said = self._said, set()
+        moves: dict[str, list[Report]] = defaultdict(list)
+        for move in await self._choose(await self._find_movable()):
+            moves[move.stuck.cluster].append(move)
+        async with anyio.create_task_group() as tasks:
+            for cluster, from_there in moves.items():
+                tasks.start_soon(self._move_from, cluster, from_there)
+
+    async def _find_movable(self) -> list[StuckJob]:
+        movable = []
+
+        async def search(inspector: Inspector) -> list[StuckJob]:
+            suspects = [each for each in await inspector.suspects() if self._may_go(each)]
+            return await self._confirm(suspects, inspector)
+
+        async def visit(cluster: str) -> None:
+            movable.extend(await self._ask(cluster, search))
+
+        async with anyio.create_task_group() as tasks:
+            for cluster, worker in self._observer.fleet.workers.items():
+                if worker.is_connected and any(each.cache for each in worker.copies.values()):
+                    tasks.start_soon(visit, cluster)
+        return movable
+
+    async def _choose(self, movable: Iterable[StuckJob]) -> list[Report]:
+        verdict = Verdict.WOULD_MOVE if self._settings.dry_run else Verdict.MOVED
+        chosen: list[Report] = []
+        for stuck in sorted(movable, key=lambda each: each.rank):
+            if (gist := Report(stuck, Verdict.WOULD_MOVE, "").gist) in self._said_last_round:
+                self._said.add(gist)  # it would have gone by now, and left its turn to another
+            elif len(chosen) < self._settings.max_moves:
+                avoiding = {stuck.cluster, *self._memory.moved_from(stuck.situation)}
+                if room := await self._room_elsewhere(stuck.workload.key, avoiding):
+                    chosen.append(Report(stuck, verdict, room))
+                else:
+                    self._say(Report(stuck, Verdict.STAYS, _NO_ROOM))
+        return chosen
+
+    async def _move_from(self, cluster: str, moves: list[Report]) -> None:
+        """Choosing took time, in which a Pod may have started."""
+        chosen = {move.stuck.attempt: move for move in moves}
+        last_look = partial(self._confirm, [move.stuck for move in moves])
+        async with anyio.create_task_group() as tasks:
+            for stuck in await self._ask(cluster, last_look):
+                move = chosen[stuck.attempt]
+                tasks.start_soon(self._move, Report(stuck, move.verdict, move.detail))
+
+    async def _move(self, move: Report) -> None:
+        stuck = move.stuck
+        try:
+            if move.verdict is Verdict.MOVED:
+                workload = await self._memory.record_move(stuck)
+                retry = status.set_check(workload, stuck.check, CheckState.RETRY, move.message)
+                await self._memory.write(retry)
+        except (Conflict, NotFound):
+            pass  # the next round sees what became of it
+        except KubeError as error:
+            log.warning("Cannot move a job", workload=str(stuck.workload.key), error=str(error))
+        else:
+            self._say(move)
+
+    async def _confirm(self, suspects: list[StuckJob], inspector: Inspector) -> list[StuckJob]:
+        found = await inspector.look_closely(suspects)
+        return [each for each in found if self._may_go(each, why_its_pods_keep_it(each))]
+
+    def _may_go(self, stuck: StuckJob, objection: str | None = None) -> bool:
+        if cause := objection or why_it_stays(stuck, self._memory.moved_from(stuck.situation)):
+            self._say(Report(stuck, Verdict.STAYS, cause))
+        return not cause
+
+    async def _ask(self, cluster: str, search: _Search) -> list[StuckJob]:
+        """Finds nothing on a worker that fails. A slow list casts no doubt on its watches."""
+        threshold = self._settings.unschedulable_threshold
+        if not (worker := self._observer.fleet.workers.get(cluster)):
+            return []
+        with suppress(Unreachable):  # it has just been disconnected, which the fleet reports
+            async with worker.requesting() as client:
+                try:
+                    with anyio.fail_after(WORKER_DEADLINE_SECONDS):
+                        found = await search(Inspector(self._observer, worker, client, threshold))
+                except Exception as error:  # whatever one worker sends must not stop the others
+                    self._note_failure(cluster, error)
+                else:
+                    self._failures.pop(cluster, None)
+                    return found
+        return []
+
+    def _note_failure(self, cluster: str, error: Exception) -> None:
+        if self._failures.get(cluster) is type(error):
+            return
+        self._failures[cluster] = type(error)
+        if isinstance(error, Forbidden):
+            message = "No job is moved from a worker that forbids reading Pods; grant list on pods"
+            log.warning(message, cluster=cluster, error=str(error))
+        elif isinstance(error, KubeError | TimeoutError):
+            cause = str(error) or f"it took over {WORKER_DEADLINE_SECONDS} s"
+            log.warning("Cannot look for stuck jobs on a worker", cluster=cluster, error=cause)
+        else:
+            log.error("Looking for stuck jobs failed", cluster=cluster, **traceback())
+
+    def _say(self, report: Report) -> None:
+        if report.gist not in self._said_last_round:
+            workload, cluster = str(report.stuck.workload.key), report.stuck.cluster
+            log.info(report.verdict.value, workload=workload, cluster=cluster, why=report.message)
+            self.reported.emit(report)
+        self._said.add(report.gist)

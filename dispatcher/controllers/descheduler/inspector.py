@@ -1,0 +1,75 @@
+"""Reads one worker's Pods, and finds the jobs that are stuck there.
+
+No Pod is watched or kept. A worker on which all is well costs one request in each round.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from dispatcher.controllers.descheduler.stuck import StuckJob, overdue, stuck_job
+from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.workload.observer import Observer
+from dispatcher.fleet.worker import Worker
+from dispatcher.kube.client import Client, Scope
+from dispatcher.kube.family import Family, families_of
+from dispatcher.kube.meta import uid_of
+from dispatcher.kube.resources import PODS, Json, Key
+from dispatcher.kueue.mirroring import workload_of_copy
+
+_UNSCHEDULED = Scope(fields="status.phase=Pending,spec.nodeName=")
+
+
+@dataclass(frozen=True, slots=True)
+class Inspector:
+    observer: Observer
+    worker: Worker
+    client: Client
+    threshold: float
+
+    async def suspects(self) -> list[StuckJob]:
+        """Their families have only the Pods that are stuck."""
+        listed = (await self.client.list(PODS, _UNSCHEDULED)).items
+        pods = _by_namespace(overdue(listed, time.time() - self.threshold))
+        copies = _by_namespace(list(self._copies())) if pods else {}
+        found = []
+        for namespace in pods.keys() & copies.keys():
+            found += await self._stuck(namespace, copies[namespace], pods[namespace], are_all=False)
+        return found
+
+    async def look_closely(self, suspects: Collection[StuckJob]) -> list[StuckJob]:
+        """Those that are still stuck in the same attempt, as they are now and with all Pods."""
+        attempts, found = {each.attempt for each in suspects}, []
+        for namespace, copies in _by_namespace([each.copy for each in suspects]).items():
+            pods = (await self.client.list(PODS, Scope(namespace))).items
+            found += await self._stuck(namespace, copies, pods, are_all=True)
+        return [each for each in found if each.attempt in attempts]
+
+    def _copies(self) -> Iterator[Json]:
+        for informer in self.worker.copies.values():
+            yield from filter(workload_of_copy, informer.cache.values())
+
+    async def _stuck(
+        self, namespace: str, copies: Sequence[Json], pods: Sequence[Json], *, are_all: bool
+    ) -> list[StuckJob]:
+        keys = {uid_of(copy): key for copy in copies if (key := workload_of_copy(copy))}
+        families = await families_of(self.client, namespace, keys, pods, are_all=are_all)
+        by_workload: dict[Key, list[Family]] = defaultdict(list)  # a pod group has many copies
+        for uid, family in families.items():
+            if family.pods:
+                by_workload[keys[uid]].append(family)
+        found = []
+        for key, parts in by_workload.items():
+            family = Family([pod for part in parts for pod in part.pods], parts[0].hidden)
+            situation = self.observer.observe(key, Notes(), lambda _: None)
+            if stuck := stuck_job(situation, self.worker.name, family, self.threshold):
+                found.append(stuck)
+        return found
+
+
+def _by_namespace(objects: Sequence[Json]) -> dict[str, list[Json]]:
+    grouped = defaultdict(list)
+    for obj in objects:
+        grouped[Key.of(obj).namespace].append(obj)
+    return grouped

@@ -1,0 +1,85 @@
+"""Which workers a job was moved from, for as long as the job lasts.
+
+The record is on its Workload. Two kinds of job outlive theirs: an elastic one has a succession of
+them, and a Deployment's Pod is deleted by its eviction, and replaced by one with a new Workload.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import anyio
+
+from dispatcher.controllers.descheduler.rules import replica_set_of
+from dispatcher.controllers.descheduler.stuck import StuckJob
+from dispatcher.controllers.manager import Manager
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kube.errors import NotFound
+from dispatcher.kube.resources import Key
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import moves
+from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.status import StatusApply
+from dispatcher.kueue.workload import Workload
+
+BEQUEST_SECONDS = 3600  # a replacement may have to wait for quota
+
+
+@dataclass(frozen=True, slots=True)
+class _Bequest:
+    """A moved Pod's record, for the next Pod of its ReplicaSet that is placed."""
+
+    replica_set: str
+    clusters: tuple[str, ...]
+    until: float
+
+
+class Memory:
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+        self._bequests: list[_Bequest] = []
+        self._heirs: dict[Key, tuple[str, ...]] = {}  # until their own record is written
+        self._unrecorded = WorkQueue("workload", self._record_heir)
+
+    async def run(self) -> None:
+        await self._unrecorded.run()
+
+    def moved_from(self, situation: Situation) -> tuple[str, ...]:
+        """A Pod that is being placed may come into a bequest by this."""
+        if not (workload := situation.workload):
+            return ()
+        slices = (each for each in situation.siblings if each.is_elastic)
+        recorded = (name for each in (*slices, workload) for name in moves.moved_from(each))
+        return tuple(dict.fromkeys(recorded)) or self._inherited(situation, workload)
+
+    async def record_move(self, stuck: StuckJob) -> Workload:
+        """Returns the Workload as that leaves it."""
+        earlier = self.moved_from(stuck.situation)
+        workload = await self.write(moves.record_move(stuck.workload, earlier, stuck.cluster))
+        if replica_set := replica_set_of(stuck.job):
+            until = anyio.current_time() + BEQUEST_SECONDS
+            self._bequests.append(_Bequest(replica_set, (*earlier, stuck.cluster), until))
+        return workload
+
+    async def write(self, apply: StatusApply) -> Workload:
+        written = await self._manager.client.apply(
+            WORKLOADS, apply.body, manager=apply.manager, subresource="status"
+        )
+        self._manager.workloads.cache.record(written)
+        return Workload(written)
+
+    def _inherited(self, situation: Situation, workload: Workload) -> tuple[str, ...]:
+        key, job = workload.key, situation.job
+        is_unplaced = situation.is_pending and not workload.cluster_name
+        if is_unplaced and key not in self._heirs and job and (owner := replica_set_of(job)):
+            self._bequests = [each for each in self._bequests if each.until > situation.now]
+            if bequest := next((b for b in self._bequests if b.replica_set == owner), None):
+                self._bequests.remove(bequest)
+                self._heirs[key] = bequest.clusters
+                self._unrecorded.add(key)
+        return self._heirs.get(key, ())
+
+    async def _record_heir(self, key: Key) -> None:
+        if found := self._manager.workloads.cache.get(key):
+            with suppress(NotFound):
+                await self.write(moves.record_inherited(Workload(found), self._heirs[key]))
+        del self._heirs[key]
