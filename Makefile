@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test chaos lint clean
+.PHONY: demo test chaos bench lint clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dispatcher demo
@@ -12,6 +12,9 @@ test: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

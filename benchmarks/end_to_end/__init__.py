@@ -1,0 +1,48 @@
+"""Our strategies and stock MultiKueue, in turn on one fleet of real API servers."""
+
+import sys
+from dataclasses import asdict
+
+import anyio
+
+from benchmarks.end_to_end.contenders import CONTENDERS, SHIPPED, choose
+from benchmarks.end_to_end.summary import report
+from benchmarks.end_to_end.testbed import Testbed
+from benchmarks.end_to_end.turn import take_turn
+from benchmarks.report.flags import count
+
+__all__ = ["add_arguments", "measure", "report"]
+
+SHIPPED_SHARE = 3  # stock as shipped gets a third of a burst, which takes it about as long
+
+
+def add_arguments(parser):
+    number = {"type": count, "metavar": "N"}
+    parser.add_argument("--workers", nargs="+", default=[2, 5], help="fleet sizes", **number)
+    parser.add_argument("--rounds", default=3, help="turns for each contender", **number)
+    parser.add_argument("--jobs", default=75, help="in a burst", **number)
+    parser.add_argument("--single-jobs", default=5, help="sent one at a time in a turn", **number)
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, help="default: all at hand")
+
+
+def measure(options):
+    contenders = choose(options.contenders)
+    return anyio.run(_measure, contenders, options, backend_options={"use_uvloop": True})
+
+
+async def _measure(contenders, options):
+    turns = []
+    for workers in options.workers:
+        async with Testbed.start(workers) as testbed:
+            for contender in running_order(contenders, options.rounds):
+                jobs = max(options.jobs // (SHIPPED_SHARE if contender is SHIPPED else 1), 1)
+                turn = await take_turn(testbed, contender, jobs, options.single_jobs)
+                print(turn, file=sys.stderr)
+                turns.append(asdict(turn))
+    return turns
+
+
+def running_order(contenders, rounds):
+    """Each round begins one further on, so that no contender always meets the freshest fleet."""
+    size = len(contenders)
+    return [contenders[(first + n) % size] for first in range(rounds) for n in range(size)]
