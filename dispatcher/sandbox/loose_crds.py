@@ -60,7 +60,12 @@ def loose_crds() -> list[Json]:
             columns=_ACTIVE,
         ),
         _crd(
-            api.MULTIKUEUE_CONFIGS, _object("clusters", clusters={**_CLUSTER_NAMES, "minItems": 1})
+            api.MULTIKUEUE_CONFIGS,
+            _object(
+                "clusters",
+                clusters={**_CLUSTER_NAMES, "minItems": 1},
+                quotaManagement={**_TEXT, "enum": ["Manual", "Automated"]},
+            ),
         ),
         _crd(api.RESOURCE_FLAVORS, _object()),
         _crd(api.COHORTS, _object(), _object()),
@@ -84,13 +89,15 @@ def _workload_status() -> Json:
     state = {**_TEXT, "enum": ["Pending", "Ready", "Retry", "Rejected"]}
     check = _object("name", "state", "message", "lastTransitionTime", state=state, message=_MESSAGE)
     eviction = _object("reason", "underlyingCause")
+    position = {**_TEXT, "enum": ["Closed", "Open"]}
+    gate = _object("name", "position", "lastTransitionTime", position=position)
     return _status(
         admission=_object("clusterQueue", podSetAssignments=_list_by_name()),
         admissionChecks=_list_by(["name"], check, most=8),
         clusterName=_CLUSTER_NAME,
         nominatedClusterNames=_CLUSTER_NAMES,
         schedulingStats=_object(evictions=_list_by(["reason", "underlyingCause"], eviction)),
-        preemptionGates=_list_by_name(),
+        preemptionGates=_list_by(["name"], gate, most=8),
         reclaimablePods=_list_by_name(),
         resourceRequests=_list_by_name(),
         unhealthyNodes=_list_by_name(),

@@ -63,7 +63,12 @@ class RealKueue:
         configuration = {
             **self._configuration(),
             "namespace": namespace,
-            "featureGates": {"VisibilityOnDemand": False, "MultiKueue": multikueue},
+            "featureGates": {
+                "VisibilityOnDemand": False,
+                "MultiKueue": multikueue,
+                # A worker needs it to honour gates. With MultiKueue it would change stock's ways.
+                "MultiKueueOrchestratedPreemption": not multikueue,
+            },
             "multiKueue": {"dispatcherName": dispatcher_name},
         }
         name = self._cluster.name

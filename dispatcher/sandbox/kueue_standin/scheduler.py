@@ -32,14 +32,18 @@ def schedule(queue: Json, pending: Iterable[Json], holders: Sequence[Json]) -> C
         except (DoesNotFit, BadQuantity) as refusal:
             message = str(refusal)
         others = [each for each in holders if each is not predecessor] if predecessor else holders
-        if victims := _victims_for(workload, queue, others, used):
+        victims, waiting = _victims_for(workload, queue, others, used), workload
+        if victims and status.has_closed_gate(workload):
+            victims, message = [], "It needs preemption, but a gate is closed"
+            waiting = status.blocked(workload, message)
+        if victims:
             message += f". Pending the preemption of {len(victims)} workload(s)"
             cycle.preempted = [
                 status.preempted(victim, f"Makes room for {Key.of(workload)}")
                 for victim in victims
                 if not status.has(victim, "Evicted")
             ]
-        cycle.waiting.append(status.without_quota(workload, "Pending", message))
+        cycle.waiting.append(status.without_quota(waiting, "Pending", message))
         if victims or queue["spec"].get("queueingStrategy") == "StrictFIFO":
             break
     return cycle

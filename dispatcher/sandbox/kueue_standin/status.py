@@ -65,6 +65,13 @@ def is_on_hold(workload: Json) -> bool:
     return (condition_of(workload, "QuotaReserved") or {}).get("reason") == "OnHold"
 
 
+def has_closed_gate(workload: Json) -> bool:
+    """A preemption gate that the status does not mention is closed."""
+    states = status_of(workload).get("preemptionGates", ())
+    opened = {each["name"] for each in states if each["position"] == "Open"}
+    return any(each["name"] not in opened for each in workload["spec"].get("preemptionGates", ()))
+
+
 def checks_of(workload: Json, state: str | None = None) -> list[Json]:
     checks = status_of(workload).get("admissionChecks", ())
     return [check for check in checks if state in (None, check["state"])]
@@ -95,7 +102,7 @@ def reserved(workload: Json, admission: Json) -> Json:
     message = f"Holds quota in ClusterQueue {admission['clusterQueue']}"
     workload = with_fields(workload, admission=admission, resourceRequests=None)
     workload = with_condition(workload, "QuotaReserved", True, "QuotaReserved", message)
-    for kind in ("Evicted", "Preempted"):
+    for kind in ("Evicted", "Preempted", "BlockedOnPreemptionGates"):
         if past := true_condition(workload, kind):
             message = f"Previously: {past['message']}"
             workload = with_condition(workload, kind, False, "QuotaReserved", message)
@@ -119,6 +126,10 @@ def without_quota(workload: Json, reason: str, message: str) -> Json:
     if has(workload, "Admitted"):
         workload = with_condition(workload, "Admitted", False, "NoReservation", "Holds no quota")
     return with_condition(workload, "QuotaReserved", False, reason, message)
+
+
+def blocked(workload: Json, message: str) -> Json:
+    return with_condition(workload, "BlockedOnPreemptionGates", True, "PreemptionGated", message)
 
 
 def evicted(workload: Json, reason: str, message: str, cause: str = "") -> Json:
