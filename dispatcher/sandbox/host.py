@@ -32,6 +32,7 @@ _GUARD = 'read _; rm -rf -- "$0"; kill -s KILL 0'
 class Process:
     def __init__(self, name: str, child: subprocess.Popen[bytes], log: Path) -> None:
         self.name = name
+        self.pid = child.pid
         self.log = log
         self.stopped = False
         self._child = child

@@ -56,7 +56,8 @@ class RealKueue:
         multikueue: bool = False,
         dispatcher_name: str | None = None,
         namespace: str = KUEUE_NAMESPACE,
-    ) -> None:
+        program: Path | None = None,
+    ) -> Process:
         """Takes the place of the one that is running, if any."""
         if self._process:
             self._process.stop()
@@ -76,10 +77,11 @@ class RealKueue:
             "config": self._host.write(f"{name}.cluster/kueue.yaml", yaml.safe_dump(configuration)),
             "kubeconfig": self._cluster.kubeconfig_path,
         }
-        command = command_line(self._program, settings)
+        command = command_line(program or self._program, settings)
         self._process = self._host.spawn(f"kueue-{name}", command, GO_ENVIRONMENT)
         ready = f"http://{self._probe_address}/readyz"
         await self._host.wait_for(self._process, lambda: answers(ready))
+        return self._process
 
     def _configuration(self) -> Json:
         served = [kind for kind in _CUSTOM_KINDS if kind in self._cluster.custom_job_kinds]

@@ -116,12 +116,19 @@ class Sandbox:
         multikueue: bool = False,
         dispatcher_name: str | None = None,
         namespace: str = KUEUE_NAMESPACE,
-    ) -> None:
-        """Restarts the manager's Kueue. With `multikueue`, it finds Secrets in `namespace`."""
+        program: Path | None = None,
+    ) -> Process:
+        """Restarts the manager's Kueue. With `multikueue`, it finds Secrets in `namespace`.
+
+        `program` is another build, to run this once in place of `KUEUE_BIN`.
+        """
         if not self.has_real_kueue:
             raise SandboxError("the stand-in has no MultiKueue; set KUEUE_BIN to a real Kueue")
-        await self._real_kueues[self.manager].start(
-            multikueue=multikueue, dispatcher_name=dispatcher_name, namespace=namespace
+        return await self._real_kueues[self.manager].start(
+            multikueue=multikueue,
+            dispatcher_name=dispatcher_name,
+            namespace=namespace,
+            program=program,
         )
 
     async def add_job_crds(self, folder: Path) -> None:
