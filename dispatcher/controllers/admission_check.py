@@ -7,6 +7,11 @@ from dispatcher.kube.meta import true_condition
 from dispatcher.kube.resources import Key
 from dispatcher.kube.workqueue import WorkQueue
 
+_QUOTA_IS_MANUAL = (
+    "The config asks for quotaManagement: Automated, but the dispatcher's quotaAutomation is off, "
+    "so quotas stay as they are"
+)
+
 
 class AdmissionCheckController:
     def __init__(self, manager: Manager, fleet: Fleet, routes: Routes) -> None:
@@ -33,6 +38,8 @@ class AdmissionCheckController:
         if not (check and route):
             return
         active, reason, message = self._judge(route)
+        if route.automates_quota and not self._manager.automates_quota:
+            message = f"{message}. {_QUOTA_IS_MANUAL}"
         # Early on, only good news is news: anything else would stop the queue at each restart.
         is_premature = not active or true_condition(check, "Active") is not None
         if not (is_premature and self._is_settling(route)):

@@ -8,11 +8,13 @@ import structlog
 
 from dispatcher.fleet.access import CLUSTER_PROFILES
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import condition_of, new_condition, status_of, with_entry
 from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, Key, Resource
 from dispatcher.kueue import api
+from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.status import clip
 from dispatcher.settings.configuration import Configuration
 
@@ -41,6 +43,12 @@ class Manager:
         self.profiles = Informer(CLUSTER_PROFILES, own_namespace)
         self.namespaces = Informer(NAMESPACES)
         self.claim_templates = Informer(CLAIM_TEMPLATES)
+        self.cluster_queues = Informer(api.CLUSTER_QUEUES)
+        self.local_queues = Informer(api.LOCAL_QUEUES)
+        self.local_queues_to = Index(
+            self.local_queues.cache, lambda queue: [LocalQueue.from_json(queue).cluster_queue]
+        )
+        self.automates_quota = configuration.quota_automation and configuration.mode == "Mirror"
         self.jobs = {
             each.resource: Informer(each.resource, Scope(labels=each.selector), may_be_absent=True)
             for each in adapters
@@ -56,6 +64,8 @@ class Manager:
             self.required.append(self.namespaces)
         if configuration.placement.dra:
             self.required.append(self.claim_templates)
+        if self.automates_quota:
+            self.required += [self.cluster_queues, self.local_queues]
         self._optional = {self.namespaces, *self.dependencies.values()} - {*self.required}
         """If these are forbidden, only the jobs concerned wait, and are told why."""
         self._skipped: set[Resource] = set()

@@ -19,6 +19,7 @@ class Route:
     problem: str | None = None
     namespace_selectors: dict[str, str] = field(default_factory=dict)
     """Of the clusters that have one."""
+    automates_quota: bool = False
 
 
 class Routes:
@@ -42,6 +43,14 @@ class Routes:
             self._routes[check_name] = self._resolve(check) if is_ours else None
         return self._routes[check_name]
 
+    def of_queue(self, cluster_queue: Json) -> Route | None:
+        """None if none of its checks is ours, or if another dispatcher has one there too."""
+        strategy = cluster_queue["spec"].get("admissionChecksStrategy") or {}
+        checks = [each["name"] for each in strategy.get("admissionChecks") or ()]
+        if any(map(self._is_another_dispatchers, checks)):
+            return None
+        return next(filter(None, map(self.of, checks)), None)
+
     def namespace_refusal(self, namespace: str) -> str | None:
         labels = self._labels_of(namespace)
         if labels is None or self._namespaces.matches(labels):
@@ -60,6 +69,12 @@ class Routes:
         selectors = route.namespace_selectors.items()
         refusals = {cluster: _why_closed(selector, labels) for cluster, selector in selectors}
         return {cluster: refusal for cluster, refusal in refusals.items() if refusal}
+
+    def _is_another_dispatchers(self, check_name: str) -> bool:
+        check = self._manager.checks.cache.get(Key("", check_name))
+        if not check or self.of(check_name):
+            return False
+        return (check["spec"].get("parameters") or {}).get("kind") == api.MULTIKUEUE_CONFIGS.kind
 
     def _labels_of(self, namespace: str) -> dict[str, str] | None:
         found = self._manager.namespaces.cache.get(Key("", namespace))
@@ -84,7 +99,12 @@ class Routes:
             for cluster in known
             if cluster and (selector := annotations_of(cluster).get(names.NAMESPACE_SELECTOR))
         }
-        return Route(clusters, annotations_of(check).get(names.PROFILE), None, selectors)
+        return Route(
+            clusters,
+            profile=annotations_of(check).get(names.PROFILE),
+            namespace_selectors=selectors,
+            automates_quota=config.get("spec", {}).get("quotaManagement") == "Automated",
+        )
 
     def _clusters_of(self, config: Json) -> tuple[str, ...]:
         listed = config.get("spec", {}).get("clusters") or ()

@@ -1,0 +1,1 @@
+"""Quota automation: a manager's ClusterQueue gets the sum of what its workers have."""
