@@ -6,6 +6,7 @@ from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import LAST_APPLIED, annotations_of, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, names
+from dispatcher.kueue.preemption import GATE
 from dispatcher.kueue.workload import Workload
 
 _MAX_LABEL_LENGTH = 63
@@ -54,7 +55,12 @@ class Stamp:
 
 
 def mirror_of(
-    workload: Workload, cluster: str, origin: str, *, replacing: Key | None = None
+    workload: Workload,
+    cluster: str,
+    origin: str,
+    *,
+    replacing: Key | None = None,
+    gated: bool = False,
 ) -> Json:
     metadata = _metadata(workload.json, Stamp.for_attempt(workload, cluster), origin)
     metadata["labels"].pop(api.JOB_UID, None)  # or the worker finishes it as an orphan
@@ -62,6 +68,8 @@ def mirror_of(
         metadata["annotations"][api.REPLACEMENT_FOR] = str(replacing)
     # Nobody on the worker would open the manager's gates.
     spec = {field: value for field, value in workload.spec.items() if field != "preemptionGates"}
+    if gated:
+        spec["preemptionGates"] = [{"name": GATE}]
     kind = {"apiVersion": api.WORKLOADS.api_version, "kind": api.WORKLOADS.kind}
     return {**kind, "metadata": metadata, "spec": spec}
 

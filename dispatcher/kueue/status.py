@@ -13,10 +13,12 @@ from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.ownership import owned_status
+from dispatcher.kueue.preemption import Turn
 from dispatcher.kueue.workload import CheckState, Workload
 
 KUEUE_MANAGER = "kueue-admission"
 OWN_MANAGER = "multicluster-dispatcher"
+TURN_MANAGER = f"{OWN_MANAGER}-preemption"  # under one name, each condition would erase the other
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
 
 
@@ -64,6 +66,10 @@ def finish(workload: Workload, reason: str, message: str) -> StatusApply:
 
 def set_claim(workload: Workload, claim: Claim) -> StatusApply:
     return _apply(workload, OWN_MANAGER, {"conditions": [claim.as_condition(workload)]})
+
+
+def grant_turn(workload: Workload, turn: Turn) -> StatusApply:
+    return _apply(workload, TURN_MANAGER, {"conditions": [turn.as_condition(workload)]})
 
 
 def clip(message: str) -> str:

@@ -54,7 +54,12 @@ class Executor:
             case plan.SetJobStatus(member, job_status):
                 await self._set_job_status(member, job_status)
             case (
-                plan.Nominate() | plan.SetClaim() | plan.Commit() | plan.SetCheck() | plan.Finish()
+                plan.Nominate()
+                | plan.GrantTurn()
+                | plan.SetClaim()
+                | plan.Commit()
+                | plan.SetCheck()
+                | plan.Finish()
             ):
                 await self._write_workload(action)
             case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
@@ -105,6 +110,8 @@ class Executor:
                 if workload and workload.cluster_name:
                     self._notes.note_handed_back(workload.cluster_name)
                 log.warning(f"Check set to {state}", workload=key, why=message)
+            case plan.GrantTurn(turn):
+                log.info("Letting a worker preempt", workload=key, cluster=turn.cluster)
             case plan.Commit(cluster):
                 log.info("Dispatched", workload=key, cluster=cluster)
 
@@ -122,6 +129,8 @@ def status_apply_for(action: plan.WorkloadWrite, situation: Situation) -> status
     match action:
         case plan.Nominate(clusters, message):
             return status.nominate(workload, check, clusters, message)
+        case plan.GrantTurn(turn):
+            return status.grant_turn(workload, turn)
         case plan.SetClaim(claim):
             return status.set_claim(workload, claim)
         case plan.Commit(cluster, message, placed_pod_sets):

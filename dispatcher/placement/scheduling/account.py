@@ -62,6 +62,10 @@ def _reason(nominee: Nominee) -> str:
     mirror = nominee.mirror
     if mirror and mirror.state is MirrorState.HOLDS_QUOTA:
         return "has room"
+    if mirror and mirror.state is MirrorState.BLOCKED:
+        return "needs preemption, and waits for its turn"
+    if mirror and mirror.state is MirrorState.UNBLOCKED:
+        return "has its turn to preempt"
     if mirror and mirror.state is MirrorState.REFUSED:
         return _clip(_NOISE.sub("", mirror.message[: 4 * _MAX_REASON])) or "refused"
     return nominee.outlook or "not yet checked"

@@ -37,13 +37,23 @@ class Nominee:
     def is_under_way(self) -> bool:
         return self.mirror is not None and self.mirror.is_under_way
 
+    @property
+    def is_blocked(self) -> bool:
+        return self.mirror is not None and self.mirror.state is MirrorState.BLOCKED
+
+    @property
+    def may_have_room(self) -> bool:
+        """Without preempting: it holds quota, we saw room there, or its answer is still due."""
+        is_preempting = self.mirror is not None and self.mirror.is_preempting
+        return not is_preempting and (self.promised or self.deadline is not None)
+
     def observe(self, mirror: Mirror | None, now: float, patience: float) -> None:
         """The wait starts afresh with each step, so that our own slowness causes no spill."""
         before, self.mirror = self.mirror, mirror
         if mirror is None or mirror.is_under_way:
             self.deadline = math.inf
         elif before is None or before.is_under_way or before.state is not mirror.state:
-            self.deadline = now if mirror.state is MirrorState.REFUSED else now + patience
+            self.deadline = now if mirror.is_refused else now + patience
 
 
 class Setback(NamedTuple):
@@ -74,6 +84,8 @@ class Attempt:
     """Clusters that Reserve, Permit or PreBind refused."""
     binding: str | None = None
     """The nominee that has passed PreBind."""
+    ranked: tuple[str, ...] = ()
+    """The nominees as the last cycle ranked them."""
 
     @property
     def job(self) -> Job:
@@ -95,6 +107,17 @@ class Attempt:
     def has_room(self) -> bool:
         """Whether, as far as we know, it will be admitted where it is."""
         return any(each.promised or each.is_under_way for each in self.nominees.values())
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(nominee.is_blocked for nominee in self.nominees.values())
+
+    def preemptors(self) -> tuple[str, ...]:
+        """A refusal counts as due until a cycle has seen it, so a spill comes before this."""
+        nominees = self.nominees
+        if any(each.may_have_room for each in nominees.values()):
+            return ()
+        return tuple(name for name in self.ranked if name in nominees and nominees[name].is_blocked)
 
     def doubt(self, cluster: str) -> Setback:
         return self.doubts.get(cluster, NO_SETBACK)

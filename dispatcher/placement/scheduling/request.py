@@ -16,6 +16,10 @@ class MirrorState(Enum):
     """It exists, and the worker has said nothing of it."""
     REFUSED = auto()
     """QuotaReserved is False."""
+    BLOCKED = auto()
+    """Refused, but the worker would preempt for it if its gate were opened."""
+    UNBLOCKED = auto()
+    """The worker has just been given its turn to preempt."""
     HOLDS_QUOTA = auto()
 
 
@@ -25,9 +29,17 @@ class Mirror:
     message: str = ""
 
     @property
+    def is_refused(self) -> bool:
+        return self.state in (MirrorState.REFUSED, MirrorState.BLOCKED)
+
+    @property
+    def is_preempting(self) -> bool:
+        return self.state is MirrorState.UNBLOCKED or "Pending the preemption" in self.message
+
+    @property
     def is_under_way(self) -> bool:
         """The worker has found it room, or is making some."""
-        return self.state is MirrorState.HOLDS_QUOTA or "Pending the preemption" in self.message
+        return self.state is MirrorState.HOLDS_QUOTA or self.is_preempting
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,3 +75,5 @@ class Decision:
     nominations: tuple[str, ...]
     account: str
     """Why, for people."""
+    preemptors: tuple[str, ...] = ()
+    """Nominees that could preempt, best first. Empty while another may yet have room."""

@@ -158,8 +158,10 @@ class BestFit:
         if len(attempt.nominees) < self._max_nominations:
             return None
         # On a full worker we will see room appear. On one of unknown quota only a mirror can.
+        # One that could preempt is worth more than either.
         rooms = {each.name: each.fit.room for each in situation.candidates}
-        return min(attempt.nominees, key=lambda name: rooms.get(name, Room.NEVER))
+        nominees = attempt.nominees
+        return min(nominees, key=lambda n: (nominees[n].is_blocked, rooms.get(n, Room.NEVER)))
 
 
 def strategy_of(profile: ResolvedProfile) -> Strategy:

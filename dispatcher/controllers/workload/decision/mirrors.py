@@ -8,29 +8,37 @@ from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.mirroring import mirror_edits, mirror_of
+from dispatcher.kueue.preemption import ungating
 from dispatcher.kueue.workload import Workload
 
 
-def keep_mirrored(situation: Situation, workload: Workload, remote: Remote) -> Steps:
-    """Sees to it that the worker has a mirror that it can admit."""
+def keep_mirrored(
+    situation: Situation, workload: Workload, remote: Remote, *, gated: bool = False
+) -> Steps:
+    """Sees to it that the worker has a mirror that it can admit.
+
+    Only one that competes with others is `gated`. A follower or a later slice has one worker.
+    """
     cluster, mirror = remote.cluster, remote.mirror
     if not remote.is_reachable:
         return ()
     if not mirror:
-        return (Create(cluster, WORKLOADS, mirror_of(workload, cluster, situation.policy.origin)),)
+        wanted = mirror_of(workload, cluster, situation.policy.origin, gated=gated)
+        return (Create(cluster, WORKLOADS, wanted),)
     if not situation.is_current(mirror.json):
         return remove(remote)
     if broken := why_broken(mirror):
         return (Shun(cluster, broken),)
     if mirror.eviction and mirror.has_quota:
         return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
-    return update_mirror(workload, remote)
+    return update_mirror(workload, remote, gated=gated)
 
 
-def update_mirror(workload: Workload, remote: Remote) -> Steps:
-    mirror = remote.mirror
-    patch = mirror_edits(workload, mirror) if mirror else None
-    return (Patch(remote.cluster, WORKLOADS, mirror.json, patch),) if mirror and patch else ()
+def update_mirror(workload: Workload, remote: Remote, *, gated: bool = False) -> Steps:
+    if not (mirror := remote.mirror):
+        return ()
+    patch = mirror_edits(workload, mirror) or ungating(mirror, keep_ours=gated)
+    return (Patch(remote.cluster, WORKLOADS, mirror.json, patch),) if patch else ()
 
 
 def commit_to(cluster: str, mirror: Workload, account: str = "") -> Commit:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.preemption import Turn
 from dispatcher.kueue.workload import CheckState
 
 
@@ -38,6 +39,13 @@ class PreBind:
 @dataclass(frozen=True, slots=True)
 class SetClaim:
     claim: Claim
+
+
+@dataclass(frozen=True, slots=True)
+class GrantTurn:
+    """Lets one worker preempt."""
+
+    turn: Turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +88,7 @@ class Patch:
     resource: Resource
     obj: Json
     patch: Json
+    subresource: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +108,7 @@ class Shun:
     reason: str
 
 
-WorkloadWrite: TypeAlias = Nominate | SetClaim | Commit | SetCheck | Finish
+WorkloadWrite: TypeAlias = Nominate | GrantTurn | SetClaim | Commit | SetCheck | Finish
 Action: TypeAlias = (
     ConfirmManager
     | ConfirmWorker

@@ -22,6 +22,7 @@ class Policy:
     retain_finished: float = 0
     collects_orphans: bool = True
     """Whether to remove objects whose Workload we did not see go."""
+    orchestrates_preemption: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,8 @@ class Proposal:
 
     clusters: tuple[str, ...]
     account: str
+    preemptors: tuple[str, ...] = ()
+    """Nominees that could preempt, best first. Empty while another may yet have room."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -18,6 +18,7 @@ from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain, save_result, show_inactive
 from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.turns import Turns
 from dispatcher.kueue import names
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
@@ -118,11 +119,23 @@ class _Unclaimed:
             # A rehearsal: an adapter that fails should do so before a worker's quota is taken.
             create_copies(situation, self.workload, self.job, Remote(cluster=""))
         winner = next(filter(self._admits, nominees), None)
-        plan = self._claim(winner) if winner else follow_proposal(situation, self.workload)
-        waiting = () if winner else nominees
-        mirroring = {r.cluster: keep_mirrored(situation, self.workload, r) for r in waiting}
+        plan = self._claim(winner) if winner else self._await_admission(nominees)
         strays = remove_strays(situation, keep=[remote.cluster for remote in nominees])
-        return replace(plan, awaits_placement=True).with_errands(mirroring | strays)
+        return replace(plan, awaits_placement=True).with_errands(strays)
+
+    def _await_admission(self, nominees: list[Remote]) -> Plan:
+        situation, workload = self.situation, self.workload
+        turns, gated = Turns(situation, workload), situation.policy.orchestrates_preemption
+        plan = Plan() if turns.is_news_to_placement() else follow_proposal(situation, workload)
+        granting = turns.grant_next(nominees)
+        if granting.steps and not any(isinstance(step, Nominate) for step in plan.steps):
+            plan = granting
+        errands = {
+            remote.cluster: keep_mirrored(situation, workload, remote, gated=gated)
+            or turns.open_gate(remote.cluster)
+            for remote in nominees
+        }
+        return plan.with_errands(errands).waking_by(granting.wake_at)
 
     def _admits(self, remote: Remote) -> bool:
         is_named = self.workload.may_commit_to(remote.cluster)

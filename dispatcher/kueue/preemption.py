@@ -1,0 +1,90 @@
+"""Preemption gates on mirrors, and the Workload's record of whose turn it is to preempt.
+
+The gates are on different servers, so no write to one can be conditional on another. The turn is
+a condition on the manager's Workload: it orders all openings, and can be read while a worker is
+unreachable.
+"""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from dispatcher.kube.meta import new_condition, true_condition, with_entry
+from dispatcher.kube.resources import Json
+from dispatcher.kueue import api, names
+from dispatcher.kueue.workload import Workload
+
+GATE = api.MULTIKUEUE
+"""MultiKueue's name for it, so that each can open the gates of the other's mirrors."""
+BLOCKED = "BlockedOnPreemptionGates"
+TURN = f"{names.PREFIX}/PreemptionTurn"
+
+_MESSAGE = re.compile(r"cluster=(\S+) attempt=([0-9]{1,12})(?: .*)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    cluster: str
+    since: float
+    """As a Unix time."""
+
+    @classmethod
+    def on(cls, workload: Workload) -> "Turn | None":
+        """The latest in the current attempt."""
+        condition = true_condition(workload.json, TURN)
+        match = _MESSAGE.fullmatch(condition["message"]) if condition else None
+        if not (condition and match and int(match[2]) == workload.attempt):
+            return None
+        return cls(match[1], _time_of(condition))
+
+    def as_condition(self, workload: Workload) -> Json:
+        message = f"cluster={self.cluster} attempt={workload.attempt}"
+        condition = new_condition(workload.json, TURN, True, "Granted", message)
+        return condition | _transition_at(self.since)
+
+
+def is_blocked(mirror: Workload) -> bool:
+    """Whether it would preempt but for the gate. Kueue leaves the condition True once it opens."""
+    is_closed = {"name": GATE} in _gates_of(mirror) and opened_at(mirror) is None
+    return is_closed and not mirror.has_quota and true_condition(mirror.json, BLOCKED) is not None
+
+
+def is_preempting(mirror: Workload) -> bool:
+    return "Pending the preemption" in (mirror.why_no_quota or "")
+
+
+def opened_at(mirror: Workload) -> float | None:
+    """As a Unix time, if the gate is open."""
+    for state in mirror.status.get("preemptionGates") or ():
+        if (state["name"], state.get("position")) == (GATE, "Open"):
+            return _time_of(state)
+    return None
+
+
+def opening(mirror: Workload, unix_time: float) -> Json:
+    """The patch of the status that opens the gate."""
+    state = {"name": GATE, "position": "Open", **_transition_at(unix_time)}
+    states = with_entry(mirror.status.get("preemptionGates"), state, key="name")
+    return {"status": {"preemptionGates": states}}
+
+
+def ungating(mirror: Workload, *, keep_ours: bool) -> Json | None:
+    """The patch that rids a waiting mirror of gates that nobody will open."""
+    gates = _gates_of(mirror)
+    kept = [gate for gate in gates if keep_ours and gate["name"] == GATE]
+    if kept == gates or mirror.has_quota:
+        return None
+    return {"spec": {"preemptionGates": kept or None}}
+
+
+def _gates_of(mirror: Workload) -> list[Json]:
+    return mirror.spec.get("preemptionGates") or []
+
+
+def _time_of(entry: Json) -> float:
+    return datetime.fromisoformat(entry["lastTransitionTime"]).timestamp()
+
+
+def _transition_at(unix_time: float) -> Json:
+    moment = datetime.fromtimestamp(unix_time, UTC)
+    return {"lastTransitionTime": moment.strftime("%Y-%m-%dT%H:%M:%SZ")}
