@@ -130,6 +130,10 @@ class Estimator(Section):
     insecure_skip_verify: bool = False
 
     @property
+    def files(self) -> list[Path]:
+        return [file for file in (self.ca_file, self.cert_file, self.key_file) if file]
+
+    @property
     def uses_tls(self) -> bool:
         return self.ca_file is not None or self.insecure_skip_verify
 
