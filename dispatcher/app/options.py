@@ -51,95 +51,96 @@ def with_plugins(*plugins: Plugin) -> Option:
 
 def with_enabled_adapters(*names: str) -> Option:
     """Chooses among the installed adapters, by names such as `batch/job`."""
-    return _setting(adapters={"enabled": names})
+    return with_settings(adapters={"enabled": names})
 
 
 def with_custom_adapters(*adapters: Mapping[str, Any]) -> Option:
     """Declarative adapters, each an entry of `adapters.custom`. They add to all the others."""
-    return _setting(adapters={"custom": adapters})
+    return with_settings(adapters={"custom": adapters})
 
 
 def with_retain_finished(duration: Duration) -> Option:
-    return _setting(retainFinished=duration)
+    return with_settings(retainFinished=duration)
 
 
 def with_dependencies(**settings: Literal["Never", "OptIn", "Always"]) -> Option:
-    return _setting(dependencies=settings)
+    return with_settings(dependencies=settings)
 
 
 def with_mode(mode: Literal["Mirror", "Nominate"]) -> Option:
-    return _setting(mode=mode)
+    return with_settings(mode=mode)
 
 
 def with_controller_name(name: str) -> Option:
-    return _setting(controllerName=name)
+    return with_settings(controllerName=name)
 
 
 def with_namespace(namespace: str) -> Option:
-    return _setting(namespace=namespace)
+    return with_settings(namespace=namespace)
 
 
 def with_origin(origin: str) -> Option:
-    return _setting(origin=origin)
+    return with_settings(origin=origin)
 
 
 def with_gc_interval(interval: Duration) -> Option:
-    return _setting(gcInterval=interval)
+    return with_settings(gcInterval=interval)
 
 
 def with_worker_lost_timeout(timeout: Duration) -> Option:
-    return _setting(workerLostTimeout=timeout)
+    return with_settings(workerLostTimeout=timeout)
 
 
 def with_kubeconfig_dir(folder: str | Path) -> Option:
-    return _setting(kubeconfigDir=folder)
+    return with_settings(kubeconfigDir=folder)
 
 
 def with_access_providers(*providers: Mapping[str, Any]) -> Option:
-    return _setting(clusterProfile={"accessProviders": providers})
+    return with_settings(clusterProfile={"accessProviders": providers})
 
 
 def with_namespace_selector(selector: Mapping[str, Any]) -> Option:
-    return _setting(namespaceSelector=selector)
+    return with_settings(namespaceSelector=selector)
 
 
 def with_health_probe_address(address: str) -> Option:
-    return _setting(health={"healthProbeBindAddress": address})
+    return with_settings(health={"healthProbeBindAddress": address})
 
 
 def with_metrics_address(address: str) -> Option:
-    return _setting(metrics={"bindAddress": address})
+    return with_settings(metrics={"bindAddress": address})
 
 
 def with_webhook(bind_address: str, cert_dir: str | Path) -> Option:
-    return _setting(webhook={"bindAddress": bind_address, "certDir": cert_dir})
+    return with_settings(webhook={"bindAddress": bind_address, "certDir": cert_dir})
 
 
 def with_leader_election(leader_elect: bool = True, **settings: Any) -> Option:
-    return _setting(leaderElection={"leaderElect": leader_elect, **settings})
+    return with_settings(leaderElection={"leaderElect": leader_elect, **settings})
 
 
 def with_placement(**settings: Any) -> Option:
-    return _setting(placement=settings)
+    return with_settings(placement=settings)
 
 
 def with_estimator(enabled: bool = True, **settings: Any) -> Option:
-    return _setting(estimator={"enabled": enabled, **settings})
+    return with_settings(estimator={"enabled": enabled, **settings})
 
 
 def with_descheduler(enabled: bool = True, **settings: Any) -> Option:
-    return _setting(descheduler={"enabled": enabled, **settings})
+    return with_settings(descheduler={"enabled": enabled, **settings})
 
 
 def with_orchestrated_preemption(enabled: bool = True) -> Option:
-    return _setting(orchestratedPreemption=enabled)
+    return with_settings(orchestratedPreemption=enabled)
 
 
 def with_quota_automation(enabled: bool = True) -> Option:
-    return _setting(quotaAutomation=enabled)
+    return with_settings(quotaAutomation=enabled)
 
 
-def _setting(**patch: Any) -> Option:
+def with_settings(**patch: Any) -> Option:
+    """Any keys at all. It is not part of the public API."""
     return lambda so_far: replace(
         so_far, configuration=loader.override(so_far.configuration, patch)
     )

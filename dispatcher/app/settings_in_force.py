@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.blueprint import Blueprint
 from dispatcher.app.plugins import handles_for
+from dispatcher.estimator.tls import TlsFiles
 from dispatcher.kube.resources import Json
 from dispatcher.serve.certificates import ServingCertificate
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
@@ -23,6 +24,8 @@ def settings_in_force(blueprint: Blueprint) -> Json:
         if not configuration.webhook.cert_dir:
             raise ConfigurationError("the webhook needs a certificate; set webhook.certDir")
         ServingCertificate(configuration.webhook.cert_dir)
+    if configuration.estimator.enabled:
+        TlsFiles(configuration.estimator)
     handles_for(blueprint, WasmFactory())
     document = _spelled_out(configuration, adapters)
     _hide_credentials(document)

@@ -8,6 +8,7 @@ import typer
 
 from dispatcher.app.dispatcher import Dispatcher
 from dispatcher.app.options import with_config, with_kubeconfig
+from dispatcher.cli import run_flags as flags
 from dispatcher.cli.habits import Config, Context, Kubeconfig
 from dispatcher.cli.signals import run_until_signalled
 from dispatcher.telemetry.logs import Format, Level, configure_logging
@@ -16,6 +17,7 @@ log = structlog.get_logger()
 
 
 def run(
+    ctx: typer.Context,
     config: Config = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -27,10 +29,22 @@ def run(
     log_format: Annotated[
         Format, typer.Option(help="auto is JSON, except on a terminal.")
     ] = "auto",
+    estimator_enabled: flags.Enabled = None,
+    estimator_service_namespace: flags.ServiceNamespace = None,
+    estimator_service_prefix: flags.ServicePrefix = None,
+    estimator_port: flags.Port = None,
+    estimator_timeout: flags.Timeout = None,
+    estimator_ca_file: flags.CaFile = None,
+    estimator_cert_file: flags.CertFile = None,
+    estimator_key_file: flags.KeyFile = None,
+    estimator_insecure_skip_verify: flags.SkipVerify = None,
+    descheduler_interval: flags.Interval = None,
+    descheduler_unschedulable_threshold: flags.Threshold = None,
 ) -> None:
     """Run the dispatcher against a manager cluster, until it is stopped."""
     configure_logging(log_level, log_format)
     files = map(with_config, config or ())
-    dispatcher = Dispatcher(*files, with_kubeconfig(kubeconfig, context=context))
+    manager = with_kubeconfig(kubeconfig, context=context)
+    dispatcher = Dispatcher(*files, *flags.options_of(ctx), manager)
     if stopped_by := run_until_signalled(partial(dispatcher.run, webhook_only=webhook_only)):
         log.info("Stopped", signal=stopped_by.name)

@@ -54,6 +54,11 @@ def check(configuration: Configuration) -> None:
     """Call it after the last file or option."""
     _check_election(configuration)
     _check_client_certificate(configuration)
+    if configuration.descheduler.enabled and configuration.mode != "Mirror":
+        raise ConfigurationError(
+            f"{configuration.sources.describe('descheduler.enabled')} needs mode Mirror: in "
+            "Nominate mode, the check and the copies are MultiKueue's"
+        )
 
 
 def _check_election(configuration: Configuration) -> None:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from datetime import timedelta
+from functools import reduce
 
 import pytest
 
@@ -97,7 +98,7 @@ def test_each_setting_has_an_option():
         dispatcher.with_worker_lost_timeout(timedelta(minutes=1)),
     ]
 
-    configured = Blueprint.of(options).configuration
+    configured = reduce(lambda so_far, option: option(so_far), options, Blueprint()).configuration
 
     unchanged = {name for name, value in Configuration() if getattr(configured, name) == value}
     assert not unchanged
@@ -118,6 +119,11 @@ def test_each_setting_has_an_option():
 def test_a_bad_option_names_its_cause(make_option, cause):
     with pytest.raises(ConfigurationError, match=cause):
         Dispatcher(make_option())
+
+
+def test_the_descheduler_is_refused_in_nominate_mode():
+    with pytest.raises(ConfigurationError, match=r"descheduler\.enabled needs mode Mirror"):
+        Dispatcher(dispatcher.with_descheduler(), dispatcher.with_mode("Nominate"))
 
 
 def test_help_loads_no_heavy_library():

@@ -44,6 +44,13 @@ def test_what_check_prints_is_a_file_that_says_the_same(check):
     assert check(printed).stdout == printed
 
 
+def test_check_reads_the_estimators_tls_files(check):
+    result = check(OURS + "estimator: {enabled: true, caFile: absent.crt}")
+
+    assert result.exit_code == 1
+    assert "estimator.caFile: cannot read" in result.stderr
+
+
 def test_check_hides_credentials(check):
     result = check(
         OURS + "clusterProfile: {accessProviders: [{name: a, execConfig: {command: sign-in, "
