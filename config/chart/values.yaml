@@ -29,6 +29,19 @@ webhook:
 plugins:
   configMaps: []
 
+# An estimator for each of these workers, such as {name: worker1}. They run in
+# `config.estimator.serviceNamespace`, which for them defaults to `config.namespace`. Each mounts key
+# `kubeconfig` of the Secret `kubeconfigSecret` there, by default the one that `join` makes.
+estimators:
+  clusters: []
+  # Secrets with tls.crt, tls.key and ca.crt, for mutual TLS.
+  tls:
+    serverSecret: "" # in the estimators' namespace
+    clientSecret: "" # in the release's
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
 metrics:
   enabled: true
   serviceMonitor:

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, TypeAlias
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.declarative import DeclarativeAdapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.kube.resources import CONFIG_MAPS, LEASES, NAMESPACES, PODS, SECRETS, Json, Resource
+from dispatcher.kube.resources import (
+    CONFIG_MAPS,
+    LEASES,
+    NAMESPACES,
+    PODS,
+    SECRETS,
+    SERVICES,
+    Json,
+    Resource,
+)
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -30,6 +39,15 @@ _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)
 _KEEP = (*_READ, "create", "delete")
 _PATCH = ("patch",)
+
+_BETWEEN_JOB_AND_PODS = (
+    ("apps", "deployments"),
+    ("apps", "replicasets"),
+    ("apps", "statefulsets"),
+    ("batch", "jobs"),
+    ("jobset.x-k8s.io", "jobsets"),
+    ("ray.io", "rayclusters"),
+)
 
 
 class UnknownPlural(ConfigurationError):
@@ -87,6 +105,7 @@ def worker_rules(
     """For the ClusterRole of the identity in a worker's kubeconfig.
 
     In Nominate mode MultiKueue mirrors with that same kubeconfig, so its needs are included.
+    So are those of `dispatcher estimator`, which the chart gives it to.
     """
     return _rules(_on_worker([Kind.of(each, plurals) for each in adapters], configuration))
 
@@ -98,13 +117,15 @@ def manager_cluster_rules(
 
 
 def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json]]:
-    """By namespace: that of the workers' credentials, and the Lease's if it has its own."""
+    """By namespace: that of the workers' credentials, the Lease's and the estimators'."""
     grants = {configuration.namespace: [_grant(SECRETS, _READ)]}
     if configuration.cluster_profile.access_providers:
         grants[configuration.namespace].append(("multicluster.x-k8s.io", "clusterprofiles", _READ))
     if configuration.leader_election.leader_elect:
         lease = _grant(LEASES, (*_READ, "create", "update"))
         grants.setdefault(configuration.lease_namespace, []).append(lease)
+    if (estimator := configuration.estimator).enabled:
+        grants.setdefault(estimator.service_namespace, []).append(_grant(SERVICES, _READ))
     return {namespace: _rules(each) for namespace, each in grants.items()}
 
 
@@ -128,6 +149,8 @@ def webhook_rules(
 def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
     if configuration.mode == "Mirror":
         yield _grant(api.WORKLOADS, (*_KEEP, "patch"))
+        if configuration.orchestrated_preemption:
+            yield _grant(api.WORKLOADS, _PATCH, "/status")
     else:
         yield _grant(api.WORKLOADS, (*_KEEP, "patch", "update"))
         yield _grant(api.WORKLOADS, ("patch", "update"), "/status")
@@ -139,6 +162,20 @@ def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[
         yield _grant(fact, _WATCH)
     if configuration.placement.dra:
         yield "resource.k8s.io", "deviceclasses", _WATCH
+    yield from _for_estimator(configuration)
+    yield from _for_descheduler(configuration)
+
+
+def _for_estimator(configuration: Configuration) -> Iterator[_Grant]:
+    if configuration.estimator.enabled:
+        yield "", "nodes", _WATCH
+        yield _grant(PODS, _WATCH)
+
+
+def _for_descheduler(configuration: Configuration) -> Iterator[_Grant]:
+    if configuration.descheduler.enabled:
+        yield _grant(PODS, ("list",))
+        yield from ((group, plural, ("list",)) for group, plural in _BETWEEN_JOB_AND_PODS)
 
 
 def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
@@ -152,9 +189,13 @@ def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator
         yield _grant(api.ADMISSION_CHECKS, _PATCH, "/status")
         yield _grant(api.MULTIKUEUE_CLUSTERS, _PATCH, "/status")
         yield "admissionregistration.k8s.io", "mutatingwebhookconfigurations", ("list",)
-    if configuration.webhook.bind_address:
+    automates_quota = mirrors and configuration.quota_automation
+    if configuration.webhook.bind_address or automates_quota:
         yield _grant(api.LOCAL_QUEUES, _READ)
         yield _grant(api.CLUSTER_QUEUES, _READ)
+    if automates_quota:
+        yield _grant(api.CLUSTER_QUEUES, _PATCH)
+        yield _grant(api.CLUSTER_QUEUES, _PATCH, "/status")
     if configuration.placement.dra:
         yield "resource.k8s.io", "resourceclaimtemplates", _READ
     for kind in kinds:

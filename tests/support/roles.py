@@ -99,6 +99,7 @@ def _render(adapters, configuration, plurals):
     """The ClusterRole and the Roles. Names of namespaces stay out of the values, to be shared."""
     kinds = helm_values(adapters, plurals)["kinds"]
     has_own = configuration.lease_namespace != configuration.namespace
+    estimator = configuration.estimator
     providers = configuration.cluster_profile.access_providers
     config = {
         "mode": configuration.mode,
@@ -110,15 +111,22 @@ def _render(adapters, configuration, plurals):
         "adapters": {"custom": [{"name": each.name} for each in configuration.adapters.custom]},
         "dependencies": configuration.dependencies.model_dump(),
         "placement": {"dra": configuration.placement.dra},
+        "estimator": {"enabled": estimator.enabled, "serviceNamespace": "estimators"},
+        "quotaAutomation": configuration.quota_automation,
         "clusterProfile": {"accessProviders": [{"name": each.name} for each in providers]},
     }
     webhook = {"enabled": bool(configuration.webhook.bind_address), **chart.NO_KEYS}
     objects = chart.render(kinds=kinds, config=config, webhook=webhook, replicas=1)
-    namespaces = {"credentials": configuration.namespace, "lease": configuration.lease_namespace}
-    roles = chart.all_of(objects, "Role")
-    for role in roles:
-        role["metadata"]["namespace"] = namespaces[role["metadata"]["namespace"]]
-    return chart.the(objects, "ClusterRole"), roles
+    namespaces = {
+        "credentials": configuration.namespace,
+        "lease": configuration.lease_namespace,
+        "estimators": estimator.service_namespace,
+    }
+    roles = {}
+    for role in chart.all_of(objects, "Role"):
+        namespace = role["metadata"]["namespace"] = namespaces[role["metadata"]["namespace"]]
+        roles.setdefault(namespace, {**role, "rules": []})["rules"] += role["rules"]
+    return chart.the(objects, "ClusterRole"), list(roles.values())
 
 
 async def _grant_on_manager(site, cluster_role, roles):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,10 +12,11 @@ from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.blueprint import Blueprint
 from dispatcher.cli.adapters_values import helm_values
+from dispatcher.estimator.discovery import service_key
 from dispatcher.kube.resources import Key
 from dispatcher.kube.selectors import Selector
 from dispatcher.settings.configuration import Configuration
-from tests.support.chart import CHART, NO_KEYS, Refused, all_of, render, the
+from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, render, the
 from tests.support.roles import allowed
 from tests.support.webhook import NAME_LABEL
 from tests.unit.settings.headers import KUEUE, OURS
@@ -30,12 +32,23 @@ EVERYTHING = {
     "dependencies": {"configMaps": "Always", "secrets": "OptIn"},
     "placement": {"dra": True},
     "clusterProfile": {"accessProviders": [PROVIDER]},
+    "estimator": {"enabled": True},
+    "quotaAutomation": True,
+}
+ESTIMATORS = {
+    "clusters": [{"name": "oslo"}, {"name": "lima", "kubeconfigSecret": "reader"}],
+    "tls": {"serverSecret": "serving", "clientSecret": "calling"},
 }
 SAVED = "adapters: {enabled: [batch/job]}\nnamespace: other\nplacement: {dra: 'Yes'}\n"
 VALUES = {
     "defaults": {},
     "everything": {"config": EVERYTHING},
     "nominate": {"config": EVERYTHING | {"mode": "Nominate"}},
+    "estimators": {
+        "estimators": ESTIMATORS,
+        "config": {"quotaAutomation": "on"},
+        "webhook": {"enabled": False},
+    },
     "least": {
         "config": {
             "adapters": {"enabled": ["deployment"]},
@@ -55,8 +68,16 @@ def rendered(**values):
     return render(**{"webhook": NO_KEYS} | values)
 
 
-def pod_of(objects):
-    return the(objects, "Deployment")["spec"]["template"]
+def pod_of(objects, name=NAME):
+    [deployment] = [each for each in all_of(objects, "Deployment") if Key.of(each).name == name]
+    return deployment["spec"]["template"]
+
+
+def secret_at(pod, file):
+    [container] = pod["spec"]["containers"]
+    mounts = {mount["mountPath"]: mount["name"] for mount in container["volumeMounts"]}
+    volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+    return volumes[mounts[str(Path(file).parent)]]["secret"]["secretName"]
 
 
 def blueprint_in(objects, folder):
@@ -126,7 +147,7 @@ def test_no_selector_makes_the_webhook_block_system_namespaces_or_its_own():
         sees = Selector.from_json(webhook["namespaceSelector"]).matches
         assert [name for name in namespaces if sees({NAME_LABEL: name, "dispatch": ""})] == ["team"]
         assert not sees({NAME_LABEL: "team"})
-    own_labels = pod_of(objects)["metadata"]["labels"]
+    own_labels = pod_of(objects, f"{NAME}-a")["metadata"]["labels"]
     assert not Selector.from_json(pods["objectSelector"]).matches(own_labels)
 
 
@@ -148,12 +169,16 @@ def test_cert_managers_certificate_is_the_one_that_is_mounted_and_injected():
 def test_options_reach_the_pod_and_prometheus():
     objects = rendered(
         webhookOnly=True,
+        nodeSelector={"a": "b"},
+        tolerations=[{"operator": "Exists"}],
         plugins={"configMaps": ["ours"]},
         metrics={"serviceMonitor": {"enabled": True}},
     )
     [container] = pod_of(objects)["spec"]["containers"]
     monitored = Selector.from_json(the(objects, "ServiceMonitor")["spec"]["selector"]).matches
 
+    assert pod_of(objects)["spec"]["nodeSelector"] == {"a": "b"}
+    assert pod_of(objects)["spec"]["tolerations"] == [{"operator": "Exists"}]
     assert "--webhook-only" in container["args"]
     assert "/plugins/ours" in [mount["mountPath"] for mount in container["volumeMounts"]]
     [service] = [
@@ -163,8 +188,56 @@ def test_options_reach_the_pod_and_prometheus():
 
 
 @pytest.mark.parametrize(
+    ("values", "namespace"),
+    [
+        (VALUES["estimators"], "kueue-system"),
+        (
+            {
+                "estimators": ESTIMATORS,
+                "configFile": OURS
+                + "estimator: {serviceNamespace: ours, servicePrefix: e, port: 1}",
+            },
+            "ours",
+        ),
+    ],
+)
+def test_estimators_run_where_the_dispatcher_looks_for_them(values, namespace, tmp_path):
+    objects = rendered(**values)
+    settings = blueprint_in(objects, tmp_path).configuration.estimator
+    services = {Key.of(each): each["spec"] for each in all_of(objects, "Service")}
+    deployments = {Key.of(each): each["spec"] for each in all_of(objects, "Deployment")}
+    own = pod_of(objects)
+
+    def selected_by(labels):
+        matches = Selector.from_json({"matchLabels": labels}).matches
+        return [k for k, d in deployments.items() if matches(d["template"]["metadata"]["labels"])]
+
+    assert (settings.enabled, settings.service_namespace) == (True, namespace)
+    assert {secret_at(own, file) for file in settings.files} == {"calling"}
+    for cluster, secret in ("oslo", "oslo-kubeconfig"), ("lima", "reader"):
+        key = service_key(settings, cluster)
+        pod = deployments[key]["template"]
+        [container] = pod["spec"]["containers"]
+        flags = dict(each.split("=") for each in container["args"][1:])
+        ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+        [port] = services[key]["ports"]
+        assert selected_by(services[key]["selector"]) == [key]
+        assert port["port"] == settings.port
+        assert ports[port["targetPort"]] == int(flags["--server-port"])
+        assert flags["--cluster-name"] == cluster
+        assert secret_at(pod, flags["--kubeconfig"]) == secret
+        assert secret_at(pod, flags["--grpc-client-ca-file"]) == "serving"
+        assert container["securityContext"] == own["spec"]["containers"][0]["securityContext"]
+        assert pod["spec"]["securityContext"] == own["spec"]["securityContext"]
+    assert all(selected_by(d["selector"]["matchLabels"]) == [k] for k, d in deployments.items())
+
+
+@pytest.mark.parametrize(
     ("values", "cause"),
     [
+        ({"estimators": {"clusters": [{"name": "a.b"}]}}, "cannot be a Service's name"),
+        ({"estimators": {"clusters": [{"name": "a"}] * 2}}, "has a more than once"),
+        ({"estimators": ESTIMATORS | {"tls": {"serverSecret": "s"}}}, "both ends use TLS"),
         ({"image": ""}, "image is required"),
         ({"config": {"workerLostTimout": "5m"}}, "workerLostTimout"),
         ({"config": {"adapters": {"enabled": ["acme/job"]}}}, "acme/job is not in kinds"),

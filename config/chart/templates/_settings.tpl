@@ -1,4 +1,4 @@
-{{/* What the user has set: `configFile`, with `config` over it. */}}
+{{/* What the user has set: `configFile`, with `config` over it, and what `estimators` implies. */}}
 {{- define "dispatcher.given" -}}
 {{- $file := dict -}}
 {{- with trimPrefix "\ufeff" .Values.configFile -}}
@@ -11,7 +11,22 @@
     {{- fail "configFile must have kind: DispatcherConfiguration" -}}
   {{- end -}}
 {{- end -}}
-{{- mergeOverwrite $file (deepCopy .Values.config) | toYaml -}}
+{{- $given := mergeOverwrite $file (deepCopy .Values.config) -}}
+{{- $implied := dict -}}
+{{- if .Values.estimators.clusters -}}
+  {{- /* A pod mounts only its own namespace's Secrets, and the workers' kubeconfigs are there. */ -}}
+  {{- $implied = dict "enabled" true "serviceNamespace" ($given.namespace | default "kueue-system") -}}
+{{- end -}}
+{{- if .Values.estimators.tls.clientSecret -}}
+  {{- $implied = merge $implied (dict "caFile" "/estimator-tls/ca.crt" "certFile" "/estimator-tls/tls.crt" "keyFile" "/estimator-tls/tls.key") -}}
+{{- end -}}
+{{- range $key, $value := $implied -}}
+  {{- $estimator := $given.estimator | default dict -}}
+  {{- if kindIs "invalid" (index $estimator $key) -}}
+    {{- $_ := set $given "estimator" (set $estimator $key $value) -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml $given -}}
 {{- end }}
 
 {{/* The entries of `kinds` that are in use, as `kinds`. */}}
@@ -44,6 +59,7 @@
 {{- $given := include "dispatcher.given" . | fromYaml -}}
 {{- $election := $given.leaderElection | default dict -}}
 {{- $dependencies := $given.dependencies | default dict -}}
+{{- $estimator := $given.estimator | default dict -}}
 {{- $mirrors := ne ($given.mode | default "Mirror") "Nominate" -}}
 {{- $namespace := $given.namespace | default "kueue-system" -}}
 {{- /* The dispatcher reads each of these as a boolean, quoted or not. */ -}}
@@ -55,6 +71,10 @@ webhook: {{ and $mirrors .Values.webhook.enabled }}
 elects: {{ not (has (toString $election.leaderElect | lower) $no) }}
 leaseNamespace: {{ $election.resourceNamespace | default $namespace | quote }}
 dra: {{ has (toString ($given.placement | default dict).dra | lower) $yes }}
+estimators: {{ has (toString $estimator.enabled | lower) $yes }}
+estimatorNamespace: {{ $estimator.serviceNamespace | default "karmada-system" | quote }}
+estimatorTls: {{ or (not (empty $estimator.caFile)) (has (toString $estimator.insecureSkipVerify | lower) $yes) }}
+automatesQuota: {{ and $mirrors (has (toString $given.quotaAutomation | lower) $yes) }}
 clusterProfiles: {{ not (empty ($given.clusterProfile | default dict).accessProviders) }}
 configMaps: {{ and $mirrors (ne ($dependencies.configMaps | default "OptIn") "Never") }}
 secrets: {{ and $mirrors (ne ($dependencies.secrets | default "Never") "Never") }}

@@ -56,18 +56,7 @@ spec:
             {{- if $features.webhook }}
             - {name: webhook, containerPort: 9443}
             {{- end }}
-          startupProbe:
-            httpGet: {path: /healthz, port: health}
-            periodSeconds: 2
-            failureThreshold: 60
-          livenessProbe:
-            httpGet: {path: /healthz, port: health}
-            periodSeconds: 20
-            timeoutSeconds: 10
-          readinessProbe:
-            httpGet: {path: /readyz, port: health}
-            periodSeconds: 5
-            timeoutSeconds: 5
+          {{- include "dispatcher.probes" . | nindent 10 }}
           {{- if $features.webhook }}
           lifecycle:
             # API servers go on calling the webhook until they learn that the pod is leaving.
@@ -75,16 +64,15 @@ spec:
               sleep: {seconds: 5}
           {{- end }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- include "dispatcher.hardening" . | nindent 10 }}
           volumeMounts:
             - {name: config, mountPath: /config, readOnly: true}
             - {name: tmp, mountPath: /tmp}
             {{- if $features.webhook }}
             - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.estimators.tls.clientSecret }}
+            - {name: estimator-tls, mountPath: /estimator-tls, readOnly: true}
             {{- end }}
             {{- range $number, $configMap := .Values.plugins.configMaps }}
             - {name: plugins-{{ $number }}, mountPath: /plugins/{{ $configMap }}, readOnly: true}
@@ -97,6 +85,9 @@ spec:
         {{- if $features.webhook }}
         - {name: tls, secret: {secretName: {{ include "dispatcher.tlsSecret" . }}}}
         {{- end }}
+        {{- with .Values.estimators.tls.clientSecret }}
+        - {name: estimator-tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- range $number, $configMap := .Values.plugins.configMaps }}
         - {name: plugins-{{ $number }}, configMap: {name: {{ quote $configMap }}}}
         {{- end }}
@@ -107,8 +98,4 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "dispatcher.selector" . | nindent 14 }}
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $.Values $field }}
-      {{- dict $field . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
+      {{- include "dispatcher.scheduling" . | nindent 6 }}

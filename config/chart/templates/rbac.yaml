@@ -27,8 +27,11 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, multikueueclusters/status], verbs: [patch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
   {{- end }}
-  {{- if $features.webhook }}
+  {{- if or $features.webhook $features.automatesQuota }}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if $features.automatesQuota }}
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, clusterqueues/status], verbs: [patch]}
   {{- end }}
   {{- if $features.configMaps }}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
@@ -54,7 +57,10 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- range list $features.namespace (ternary $features.leaseNamespace $features.namespace $features.elects) | uniq }}
+{{- $namespaces := list $features.namespace -}}
+{{- if $features.elects }}{{ $namespaces = append $namespaces $features.leaseNamespace }}{{ end -}}
+{{- if $features.estimators }}{{ $namespaces = append $namespaces $features.estimatorNamespace }}{{ end -}}
+{{- range uniq $namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -71,6 +77,9 @@ rules:
   {{- end }}
   {{- if and $features.elects (eq . $features.leaseNamespace) }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
+  {{- end }}
+  {{- if and $features.estimators (eq . $features.estimatorNamespace) }}
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import anyio
 
-from dispatcher.app.doctor.facts import Facts, Patient, Unread, WorkerFacts
+from dispatcher.app.doctor.facts import Fact, Facts, Patient, Unread, WorkerFacts
+from dispatcher.app.doctor.on_estimators import examine_estimators
 from dispatcher.app.doctor.on_manager import examine_manager
 from dispatcher.app.doctor.on_worker import WorkerExamination
 from dispatcher.app.doctor.questions import Questioner
@@ -19,7 +20,8 @@ async def examine(client: Client, patient: Patient, *, timeout: float) -> Facts:
     now, questioner = datetime.now(UTC), Questioner(client, timeout)
     manager = await examine_manager(questioner, patient)
     workers: dict[str, WorkerFacts] = {}
-    facts = Facts(now, patient, manager, workers)
+    estimators: dict[str, Fact[str]] = {}
+    facts = Facts(now, patient, manager, workers, estimators)
     routing, turns = manager.routing, anyio.Semaphore(_WORKERS_AT_ONCE)
     if isinstance(routing, Unread):
         return facts
@@ -30,6 +32,8 @@ async def examine(client: Client, patient: Patient, *, timeout: float) -> Facts:
             workers[name] = await WorkerExamination(questioner, facts, routing.clusters[name]).run()
 
     async with anyio.create_task_group() as tasks:
-        for name in in_use & routing.clusters.keys():
+        for name in (present := in_use & routing.clusters.keys()):
             tasks.start_soon(visit, name)
+        if patient.configuration.estimator.enabled:
+            estimators |= await examine_estimators(questioner, patient, present)
     return facts

@@ -137,6 +137,8 @@ class Facts:
     patient: Patient
     manager: ManagerFacts
     workers: Mapping[str, WorkerFacts]
+    estimators: Mapping[str, Fact[str]] = field(default_factory=dict)
+    """By worker, what is wrong with its estimator. That is empty if it answers."""
 
     @property
     def adapters(self) -> list[JobAdapter]:

@@ -77,13 +77,14 @@ class Questioner:
 
 
 def permissions_in(rules: Iterable[Json], namespace: str = "") -> list[Permission]:
-    return [
+    granted = (
         Permission(verb, group, resource, namespace)
         for rule in rules
         for group in rule["apiGroups"]
         for resource in rule["resources"]
         for verb in rule["verbs"]
-    ]
+    )
+    return list(dict.fromkeys(granted))
 
 
 async def all_of(questions: Iterable[Awaitable[T]]) -> list[T]:

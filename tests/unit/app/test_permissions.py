@@ -6,9 +6,13 @@ from dispatcher import (
     with_adapters,
     with_custom_adapters,
     with_dependencies,
+    with_descheduler,
+    with_estimator,
     with_leader_election,
     with_mode,
+    with_orchestrated_preemption,
     with_placement,
+    with_quota_automation,
 )
 from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
@@ -63,6 +67,23 @@ def test_features_bring_their_own_rules(rules_of):
     assert for_devices.endswith(".resource.k8s.io")
     assert "list configmaps" in granted(rules_of)
     assert "list configmaps" not in granted(rules_of, with_dependencies(config_maps="Never"))
+
+
+def test_capacity_features_bring_their_own_rules():
+    def added_by(option, rules_of=permissions.worker_rules):
+        return granted(rules_of, with_adapters(), option) - granted(rules_of, with_adapters())
+
+    for_descheduler = added_by(with_descheduler())
+    for_quota = added_by(with_quota_automation(), permissions.manager_cluster_rules)
+
+    assert added_by(with_estimator()) == {"list nodes", "watch nodes", "list pods", "watch pods"}
+    assert {"list pods", "list jobs.batch"} <= for_descheduler
+    assert {each.split()[0] for each in for_descheduler} == {"list"}
+    assert added_by(with_orchestrated_preemption()) == {"patch workloads/status.kueue.x-k8s.io"}
+    assert having("patch", for_quota) == {
+        "clusterqueues.kueue.x-k8s.io",
+        "clusterqueues/status.kueue.x-k8s.io",
+    }
 
 
 def test_nominate_mode_writes_only_workloads_and_leaves_multikueue_what_it_needs():

@@ -36,6 +36,8 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> Report:
         "permissions": [workers.permissions],
         "queues": [workers.queues, workers.annotations],
     }
+    if facts.patient.configuration.estimator.enabled:
+        on_worker["estimator"] = [workers.estimator]
     findings: list[Finding] = []
     for check, rules in on_manager.items():
         findings += _check("", check, (partial(rule, facts) for rule in rules))

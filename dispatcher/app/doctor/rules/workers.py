@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from dispatcher.app.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
+from dispatcher.app.doctor.facts import KUEUE_ON_WORKERS, Facts, Permission, Unread, known
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
+from dispatcher.app.doctor.questions import permissions_in
 from dispatcher.app.doctor.rules.controllers import is_leading
 from dispatcher.app.doctor.rules.wording import spelled, without_kueue
+from dispatcher.app.permissions import worker_rules
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, Unauthorized
 from dispatcher.kube.meta import annotations_of, condition_of
@@ -14,6 +16,7 @@ from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kueue import names
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.placement.taints import BadTaint, parse_taints
+from dispatcher.settings import loader
 
 _FOR_PLACEMENT = ("localqueues", "clusterqueues", "resourceflavors", "cohorts", "deviceclasses")
 _JOIN_AGAIN = "Run `dispatcher join` for this worker again"
@@ -71,6 +74,14 @@ def crds(facts: Facts, name: str) -> Iterator[Finding]:
 
 def permissions(facts: Facts, name: str) -> Iterator[Finding]:
     denied = known(facts.workers[name].denied)
+    for_extras = _only_for_extras(facts)
+    if extra := [each for each in denied if each in for_extras]:
+        yield warning(
+            f"the descheduler or an estimator cannot see its pods or nodes, as its kubeconfig "
+            f"may not {spelled(extra)}",
+            _JOIN_AGAIN,
+        )
+    denied = [each for each in denied if each not in for_extras]
     if vital := [each for each in denied if each.resource not in _FOR_PLACEMENT]:
         yield fault(f"its kubeconfig may not {spelled(vital)}", _JOIN_AGAIN)
     if helpful := [each for each in denied if each.resource in _FOR_PLACEMENT]:
@@ -100,6 +111,14 @@ def queues(facts: Facts, name: str) -> Iterator[Finding]:
         )
 
 
+def estimator(facts: Facts, name: str) -> Iterator[Finding]:
+    if trouble := known(facts.estimators[name]):
+        yield warning(
+            f"placement cannot tell whether pods fit on its nodes, as {trouble}",
+            "Check its estimator's Service and log, and the settings under `estimator`",
+        )
+
+
 def annotations(facts: Facts, name: str) -> Iterator[Finding]:
     """A worker that is closed by mistake needs no queue, and would pass for healthy."""
     given = annotations_of(known(facts.manager.routing).clusters[name])
@@ -111,6 +130,17 @@ def annotations(facts: Facts, name: str) -> Iterator[Finding]:
                 f"it gets no jobs, as annotation {key} is malformed: {error}",
                 "Correct that on its MultiKueueCluster",
             )
+
+
+def _only_for_extras(facts: Facts) -> set[Permission]:
+    """What no job needs in order to run."""
+    configuration, off = facts.patient.configuration, {"enabled": False}
+    plain = loader.override(configuration, {"estimator": off, "descheduler": off})
+    with_them, without = (
+        set(permissions_in(worker_rules(facts.adapters, each, facts.manager.plurals)))
+        for each in (configuration, plain)
+    )
+    return with_them - without
 
 
 def _active(facts: Facts, name: str) -> Json:
