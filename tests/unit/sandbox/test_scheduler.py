@@ -63,6 +63,19 @@ def test_preemption_takes_just_enough_of_the_lowest_and_newest():
     assert "Pending the preemption of 1" in condition_of(waiting, "QuotaReserved")["message"]
 
 
+def test_a_closed_gate_holds_back_preemption_but_not_admission():
+    gated = pending("high", "2", 9)
+    gated["spec"]["preemptionGates"] = [{"name": "gate"}]
+    opened = status.with_fields(gated, preemptionGates=[{"name": "gate", "position": "Open"}])
+
+    cycle = schedule(queue(), [gated], [holder("low", "4")])
+
+    assert cycle.preempted == []
+    assert status.has(cycle.waiting[0], "BlockedOnPreemptionGates")
+    assert names(schedule(queue(), [gated], []).reserved) == ["high"]
+    assert names(*schedule(queue(), [opened], [holder("low", "4")]).preempted) == ["low"]
+
+
 def test_preemption_waits_for_a_victim_that_is_leaving():
     holders = [status.preempted(holder("leaving", "2", 5), ""), holder("low", "2")]
     assert schedule(queue(), [pending("high", "2", 9)], holders).preempted == []
