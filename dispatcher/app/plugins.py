@@ -32,8 +32,9 @@ def handles_for(
     registry = Registry(
         enabled=blueprint.plugins, available=installed, factories=[wasm], meter_for=meter_for
     )
+    settings = blueprint.configuration
     try:
-        return build_handles(blueprint.configuration.placement, registry)
+        return build_handles(settings.placement, registry, estimator=settings.estimator.enabled)
     except BadProfile as error:
         raise ConfigurationError(str(error)) from None
 

@@ -1,6 +1,7 @@
 """Choosing a cluster for each job, the way kube-scheduler chooses a node. No I/O, and no clock."""
 
 from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.estimates import Answer, Question
 from dispatcher.placement.fit import Fit, Room
 from dispatcher.placement.handle import Handle, build_handles
 from dispatcher.placement.job import Job
@@ -28,6 +29,7 @@ from dispatcher.placement.worker import DEVICE_CLASSES, ClusterFacts
 __all__ = [
     "DEVICE_CLASSES",
     "MAX_SCORE",
+    "Answer",
     "BadProfile",
     "Candidate",
     "Cluster",
@@ -48,6 +50,7 @@ __all__ = [
     "Point",
     "PostFilterResult",
     "PreFilterResult",
+    "Question",
     "Queue",
     "Quota",
     "Ranking",

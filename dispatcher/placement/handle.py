@@ -23,10 +23,17 @@ class Handle:
     Whenever one of them does, or refuses, the caller must `unreserve`.
     """
 
-    def __init__(self, profile: ResolvedProfile, registry: Registry, *, dra: bool = False) -> None:
+    def __init__(
+        self,
+        profile: ResolvedProfile,
+        registry: Registry,
+        *,
+        dra: bool = False,
+        estimator: bool = False,
+    ) -> None:
         self.profile = profile
         try:
-            self._lineup = line_up(profile, registry, dra=dra)
+            self._lineup = line_up(profile, registry, dra=dra, estimator=estimator)
         except BadProfile as error:
             raise BadProfile(f"profile {self.name}: {error}") from error
 
@@ -48,6 +55,9 @@ class Handle:
     @property
     def name(self) -> str:
         return self.profile.scheduler_name
+
+    def runs(self, plugin: str) -> bool:
+        return any(each.name == plugin for plugins in self._lineup.values() for each in plugins)
 
     def runs_filter(self, plugin: str) -> bool:
         return runs_filter(self._lineup, plugin)
@@ -101,9 +111,12 @@ class Handle:
             _inform(each, each.plugin.post_bind, state, job, cluster)
 
 
-def build_handles(placement: Placement, registry: Registry | None = None) -> list[Handle]:
+def build_handles(
+    placement: Placement, registry: Registry | None = None, *, estimator: bool = False
+) -> list[Handle]:
     profiles = placement.resolved_profiles()
-    return [Handle(each, registry or Registry(), dra=placement.dra) for each in profiles]
+    registry = registry or Registry()
+    return [Handle(each, registry, dra=placement.dra, estimator=estimator) for each in profiles]
 
 
 def _inform(

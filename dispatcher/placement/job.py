@@ -98,9 +98,9 @@ class Job:
 
     @cached_property
     def shape(self) -> str:
-        """Equal for jobs that any quota treats alike."""
+        """Equal for jobs that any quota, and any node, treats alike."""
         pod_sets = [
-            (p.count, p.min_count, p.requests, p.node_selector, p.node_terms, p.tolerations)
+            (p.count, p.min_count, p.requests, p.node_selector, p.node_affinity, p.tolerations)
             for p in self.pod_sets
         ]
         return repr((pod_sets, self.metered and sorted(self.metered)))
@@ -109,7 +109,7 @@ class Job:
     def problem(self) -> str:
         """Why its pod sets cannot be read. Plugins never see a job that has a problem."""
         try:
-            _ = self.shape
+            _ = self.shape, [each.node_terms for each in self.pod_sets]
         except (BadQuantity, BadSelector) as error:
             return f"the job's pod template is invalid: {error}"
         return ""

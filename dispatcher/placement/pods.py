@@ -46,12 +46,16 @@ class PodSet:
     def affinity(self) -> Json:
         return self.spec.get("affinity") or {}
 
+    @property
+    def node_affinity(self) -> Json:
+        """The required part, as a NodeSelector."""
+        node_affinity = self.affinity.get("nodeAffinity") or {}
+        return node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+
     @cached_property
     def node_terms(self) -> tuple[Selector, ...]:
-        """The required node affinity. If there are any terms, a node must match one."""
-        node_affinity = self.affinity.get("nodeAffinity") or {}
-        required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
-        return tuple(Selector.from_json(term) for term in required.get("nodeSelectorTerms") or ())
+        """If there are any, a node's labels must match one."""
+        return tuple(map(Selector.from_json, self.node_affinity.get("nodeSelectorTerms") or ()))
 
     @cached_property
     def tolerations(self) -> tuple[Toleration, ...]:

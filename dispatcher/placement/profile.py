@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 from dispatcher.kube.resources import Json
 from dispatcher.placement.builtin import DEFAULT_WEIGHTS
 from dispatcher.placement.builtin.capability import DeviceClasses
+from dispatcher.placement.builtin.nodes import PodsFit
 from dispatcher.placement.plugin import Plugin, Point
 from dispatcher.placement.registry import BadProfile, Registry, UnknownPlugin, nearest, unknown
 from dispatcher.settings.placement import PluginSet, Profile
@@ -41,11 +42,11 @@ class Enabled(NamedTuple):
 Lineup: TypeAlias = Mapping[Point, Sequence[Enabled]]
 
 
-def line_up(profile: Profile, registry: Registry, *, dra: bool) -> Lineup:
+def line_up(profile: Profile, registry: Registry, *, dra: bool, estimator: bool) -> Lineup:
     """Makes each enabled plugin once, whatever the number of points at which it runs."""
     sets_by_key: dict[str, PluginSet] = {to_camel(key): each for key, each in profile.plugins}
     args = {config.name: config.args for config in profile.plugin_config}
-    everywhere = _multi_point(profile.plugins.multi_point, registry, dra)
+    everywhere = _multi_point(profile.plugins.multi_point, registry, dra, estimator)
     named = [*everywhere, *(p.name for each in sets_by_key.values() for p in each.enabled)]
 
     made: dict[str, Enabled] = {}
@@ -66,11 +67,15 @@ def line_up(profile: Profile, registry: Registry, *, dra: bool) -> Lineup:
     }
 
 
-def _multi_point(plugin_set: PluginSet, registry: Registry, dra: bool) -> dict[str, int]:
+def _multi_point(
+    plugin_set: PluginSet, registry: Registry, dra: bool, estimator: bool
+) -> dict[str, int]:
     """Names and weights. A default that is enabled again keeps its place."""
     defaults = {plugin.name: weight for plugin, weight in DEFAULT_WEIGHTS.items()}
     if dra:
         defaults[DeviceClasses.name] = 1
+    if estimator:
+        defaults[PodsFit.name] = PodsFit.WEIGHT
     defaults |= {plugin.name: 1 for plugin in registry.enabled}
     weights = _without_disabled(defaults, plugin_set)
     return weights | {p.name: p.weight or weights.get(p.name, 1) for p in plugin_set.enabled}
@@ -83,6 +88,8 @@ def _at(
     inherited = _without_disabled(everywhere, plugin_set)
     own = {each.name: each.weight or inherited.get(each.name, 1) for each in plugin_set.enabled}
     weights = {name: own[name] for name in own if name in inherited} | inherited | own
+    if point is Point.FILTER and PodsFit.name in weights:
+        weights[PodsFit.name] = weights.pop(PodsFit.name)  # it must see what the others leave
     return [
         made[name]._replace(weight=weight)
         for name, weight in weights.items()

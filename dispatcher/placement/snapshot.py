@@ -5,6 +5,7 @@ from functools import partial
 
 from dispatcher.kube.resources import Key
 from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.estimates import Estimates
 from dispatcher.placement.job import Job
 from dispatcher.placement.worker import Assumption, Worker
 
@@ -14,6 +15,8 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
+        self.estimates: Estimates | None = None
+        """`None` unless the workers' estimators are asked."""
         self._assumptions: dict[tuple[Key, str], tuple[Worker, Assumption]] = {}
         self._homes: dict[Key, str] = {}
         self._forks: list[list[Callable[[], None]]] = []
@@ -56,6 +59,12 @@ class Snapshot:
             worker, assumption = found
             worker.count(assumption, -1)
             self._on_revert(partial(self._add, job, worker, assumption))
+
+    def expect_pods(self, job: Job, cluster: str) -> None:
+        """Count the job against the cluster's nodes."""
+        if self.estimates:
+            self.estimates.expect(job, cluster)
+            self._on_revert(partial(self.estimates.forget, job.key, cluster))
 
     def fork(self) -> None:
         """Start a layer of assumptions and homes, which `commit` keeps or `revert` undoes."""

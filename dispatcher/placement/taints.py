@@ -54,6 +54,10 @@ class Toleration:
     value: str | None
     effect: str
 
+    def as_json(self) -> Json:
+        test = {"operator": "Exists"} if self.value is None else {"value": self.value}
+        return {"key": self.key, "effect": self.effect, **test}
+
     @classmethod
     def from_json(cls, toleration: Json) -> "Toleration":
         # Lt and Gt are taken to match: to rule a worker out wrongly would strand the job.

@@ -37,6 +37,8 @@ class Simulation:
 
     def run(self) -> list[Result]:
         wasm = WasmFactory()
+        if any(each.configuration.estimator.enabled for each in self._blueprints):
+            self.note("Estimators are not asked, so the room on every worker's nodes is unknown")
         trials = [self._trial_of(blueprint, wasm) for blueprint in self._blueprints]
         requests = self._on_file(self.fleet_file, trials) if self.fleet_file else self._live(trials)
         placements = (self._place(requests, trial) for trial in trials)

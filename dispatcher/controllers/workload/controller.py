@@ -1,7 +1,7 @@
 """Observe, decide, act: once for each change to a Workload, its job, its mirrors or its copies."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import ExitStack
 from functools import partial
 
@@ -18,6 +18,7 @@ from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.on_worker import OnWorker
 from dispatcher.controllers.workload.placer import Placer
+from dispatcher.estimator.client import Estimators
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
@@ -38,6 +39,8 @@ class WorkloadController:
         *,
         dependencies: Dependencies,
         grow_only: bool,
+        estimators: Estimators | None,
+        moved_from: Callable[[Situation], tuple[str, ...]],
     ) -> None:
         self.performed: Signal[[Situation, Action]] = Signal()
         self.faulted: Signal[[Situation, str]] = Signal()
@@ -49,7 +52,12 @@ class WorkloadController:
         self._errands: dict[str, WorkQueue[Key]] = {}
         self._notes: dict[Key, Notes] = {}
         self._placer = Placer(
-            observer, profiles.handles, grow_only=grow_only, on_decision=self.enqueue
+            observer,
+            profiles.handles,
+            grow_only=grow_only,
+            on_decision=self.enqueue,
+            estimators=estimators,
+            moved_from=moved_from,
         )
         self._tasks = anyio.create_task_group()
 
@@ -60,6 +68,14 @@ class WorkloadController:
 
     def enqueue(self, key: Key) -> None:
         self._queue.add(key)
+
+    async def room_elsewhere(self, key: Key, avoiding: Collection[str]) -> str | None:
+        """The best worker, other than its own and those to avoid, that could start the job now."""
+        situation, notes = self._observe(key)
+        if not (situation.workload and situation.workload.cluster_name and situation.check):
+            return None
+        avoiding = {situation.workload.cluster_name, *avoiding}
+        return await self._placer.room_elsewhere(situation, notes, avoiding)
 
     async def run(self) -> None:
         manager, fleet = self._observer.manager, self._observer.fleet

@@ -62,8 +62,9 @@ class OnWorker:
                     await self._create(client, kind, obj)
                 case plan.Create(_, _, obj):
                     await self._create_copy(client, obj)
-                case plan.Patch(_, kind, obj, patch):
-                    self._cache(kind).record(await _patch_unchanged(client, kind, obj, patch))
+                case plan.Patch(_, kind, obj, patch, subresource):
+                    patched = await _patch_unchanged(client, kind, obj, patch, subresource)
+                    self._cache(kind).record(patched)
                 case plan.Delete(_, kind, obj):
                     await self._delete(client, kind, obj)
 
@@ -136,6 +137,9 @@ class OnWorker:
         return self._worker.informer_of(kind).cache
 
 
-async def _patch_unchanged(client: Client, kind: Resource, obj: Json, patch: Json) -> Json:
+async def _patch_unchanged(
+    client: Client, kind: Resource, obj: Json, patch: Json, subresource: str = ""
+) -> Json:
     metadata = {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}
-    return await client.patch(kind, Key.of(obj), {**patch, "metadata": metadata})
+    conditional = {**patch, "metadata": metadata}
+    return await client.patch(kind, Key.of(obj), conditional, subresource=subresource)

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import replace
 
 import anyio
 import structlog
@@ -11,14 +12,18 @@ import structlog
 from dispatcher.controllers.workload.decision.plan import Plan
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import Proposal, Situation
+from dispatcher.controllers.workload.decision.turns import Turns
 from dispatcher.controllers.workload.fleet_feed import FleetFeed
+from dispatcher.controllers.workload.inquirer import inquire
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.estimator.client import Estimators
 from dispatcher.kube.meta import annotations_of, is_terminating, true_condition
 from dispatcher.kube.resources import Key
+from dispatcher.kube.signal import Signal
 from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.workload import Workload
-from dispatcher.placement import Handle, Job, Mirror, MirrorState, Request, Scheduler
+from dispatcher.placement import Handle, Job, Mirror, MirrorState, Question, Request, Scheduler
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
@@ -35,24 +40,29 @@ class Placer:
         *,
         grow_only: bool,
         on_decision: Callable[[Key], None],
+        estimators: Estimators | None,
+        moved_from: Callable[[Situation], tuple[str, ...]],
     ) -> None:
         self.waiting: set[Key] = set()
         self._observer = observer
         self._grow_only = grow_only
         self._on_decision = on_decision
-        self._scheduler = Scheduler(handles, on_wake=self._stir)
+        self._estimators = estimators
+        self._moved_from = moved_from
+        self._scheduler = Scheduler(handles, self._stir, self._ask if estimators else None)
+        self._answered: Signal[[]] = Signal()
+        self._tasks = anyio.create_task_group()
         self._stirred = anyio.Event()
         self._plugins = anyio.Lock()
 
     async def run(self) -> None:
-        with FleetFeed(self._observer, self._scheduler, self._stir).connected():
-            while True:
-                self._stirred = anyio.Event()
-                if await self._decide_one():
-                    continue
-                due = self._scheduler.next_due()
-                with anyio.CancelScope(deadline=math.inf if due is None else due):
-                    await self._stirred.wait()
+        with ExitStack() as listening:
+            listen = listening.enter_context
+            listen(FleetFeed(self._observer, self._scheduler, self._stir).connected())
+            if self._estimators and (inquiries := self._scheduler.inquiries):
+                listen(self._estimators.changed.connected(inquiries.pardon))
+            async with self._tasks:
+                await self._keep_deciding()
 
     def use(self, handles: Sequence[Handle]) -> None:
         self._scheduler.set_handles(handles)
@@ -61,7 +71,7 @@ class Placer:
     def proposal_for(self, workload: Workload) -> Proposal | None:
         decision = self._scheduler.decision_for(workload.key)
         if decision and decision.attempt == _attempt(workload):
-            return Proposal(decision.nominations, decision.account)
+            return Proposal(decision.nominations, decision.account, decision.preemptors)
         return None
 
     def track(self, situation: Situation, plan: Plan, notes: Notes) -> None:
@@ -88,6 +98,39 @@ class Placer:
             self._stir()
             return self._scheduler.pre_bind(request, cluster, anyio.current_time())
 
+    async def room_elsewhere(
+        self, situation: Situation, notes: Notes, avoiding: Collection[str]
+    ) -> str | None:
+        excluded = {**situation.excluded, **dict.fromkeys(avoiding, "the job is leaving it")}
+        request = replace(self._request(situation, notes), excluded=excluded)
+        if inquiries := self._scheduler.inquiries:
+            asked = inquiries.ask_about(request, anyio.current_time(), may_be_stale=False)
+            while any(map(inquiries.is_open, asked)):
+                await self._answered.next()
+        async with self._turn():
+            self._stir()
+            return self._scheduler.room_elsewhere(request, anyio.current_time())
+
+    def _ask(self, question: Question) -> None:
+        self._tasks.start_soon(self._get_answer, question)
+
+    async def _get_answer(self, question: Question) -> None:
+        assert self._estimators
+        assert self._scheduler.inquiries
+        answer = await inquire(self._estimators, question)
+        self._scheduler.inquiries.take_answer(question, answer, anyio.current_time())
+        self._answered.emit()
+        self._stir()
+
+    async def _keep_deciding(self) -> None:
+        while True:
+            self._stirred = anyio.Event()
+            if await self._decide_one():
+                continue
+            due = self._scheduler.next_due()
+            with anyio.CancelScope(deadline=math.inf if due is None else due):
+                await self._stirred.wait()
+
     async def _decide_one(self) -> bool:
         """Returns whether more may be due at once."""
         try:
@@ -113,13 +156,14 @@ class Placer:
     def _request(self, situation: Situation, notes: Notes) -> Request:
         workload, job, check = situation.workload, situation.job, situation.check
         assert workload
+        turns = Turns(situation, workload)
         route = self._observer.routes.of(check.name) if check else None
         return Request(
             job=Job.from_workload(
                 workload.json,
                 kind=job.adapter.name if job and not self._grow_only else "",
                 metadata=(job.json if job else workload.json)["metadata"],
-                failed_on=notes.failed_on,
+                failed_on=(*self._moved_from(situation), *notes.failed_on),
                 claim_templates=self._observer.claim_templates_in(situation.key.namespace),
             ),
             attempt=_attempt(workload),
@@ -128,7 +172,7 @@ class Placer:
             excluded=situation.excluded,
             grow_only=self._grow_only,
             nominations={
-                c: _mirror_on(situation.remotes[c], situation) for c in workload.nominations
+                c: _mirror_on(situation.remotes[c], situation, turns) for c in workload.nominations
             },
         )
 
@@ -140,11 +184,15 @@ def _attempt(workload: Workload) -> tuple[str, int]:
     return workload.uid, workload.attempt
 
 
-def _mirror_on(remote: Remote, situation: Situation) -> Mirror:
+def _mirror_on(remote: Remote, situation: Situation, turns: Turns) -> Mirror:
     mirror = remote.mirror
     if not (mirror and situation.is_current(mirror.json)):
         return Mirror(MirrorState.ABSENT)
     if mirror.has_quota:
         return Mirror(MirrorState.HOLDS_QUOTA)
+    if turns.has_just_begun(remote.cluster):
+        return Mirror(MirrorState.UNBLOCKED)
+    if turns.is_waiting(remote.cluster):
+        return Mirror(MirrorState.BLOCKED)
     refusal = mirror.why_no_quota
     return Mirror(MirrorState.PENDING) if refusal is None else Mirror(MirrorState.REFUSED, refusal)

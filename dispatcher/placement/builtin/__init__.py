@@ -1,12 +1,13 @@
 """The built-in plugins.
 
-Their refusals are all unresolvable, because the scheduler sees every edit that could lift one. None
+Their refusals are unresolvable wherever the scheduler sees every edit that could lift one. None
 relies on its `pre_filter` or `pre_score`, which a profile may leave out: these only save work.
 """
 
 from dispatcher.placement.builtin.affinity import ClusterAffinity, JobGroup, TaintToleration
 from dispatcher.placement.builtin.capability import DeviceClasses, KindServed, QueueActive
 from dispatcher.placement.builtin.load import Backlog, LeastAllocated, MostAllocated, QuotaFit
+from dispatcher.placement.builtin.nodes import PodsFit
 from dispatcher.placement.builtin.order import AvoidFailed, ConfigOrder
 from dispatcher.placement.plugin import Plugin
 
@@ -23,4 +24,10 @@ DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
 }
 """The plugins that are on by default, in the order in which they run."""
 
-BUILT_IN: tuple[type[Plugin], ...] = (*DEFAULT_WEIGHTS, DeviceClasses, MostAllocated, ConfigOrder)
+BUILT_IN: tuple[type[Plugin], ...] = (
+    *DEFAULT_WEIGHTS,
+    DeviceClasses,
+    PodsFit,
+    MostAllocated,
+    ConfigOrder,
+)

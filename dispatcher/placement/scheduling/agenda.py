@@ -20,7 +20,7 @@ class Agenda(Generic[Item, Order]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __contains__(self, item: Item) -> bool:
+    def __contains__(self, item: object) -> bool:
         return item in self._entries
 
     def order_of(self, item: Item) -> Order:

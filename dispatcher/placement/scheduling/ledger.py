@@ -4,6 +4,8 @@ A ClusterQueue's status gives only sums, and its watch races the mirror's. So a 
 when usage grows by enough to cover it. A job that finishes meanwhile can hide that growth, so it
 also ends shortly after the worker's verdict, and in any case after a minute. To end one early costs
 a refused mirror; to end one late leaves quota idle.
+
+Room on the nodes is promised for longer: until the job's pods must show in every fresh estimate.
 """
 
 from collections import Counter
@@ -17,6 +19,7 @@ from dispatcher.placement.snapshot import Snapshot
 
 STATUS_LAG = 1.5  # Kueue batches both its status updates and its requeueing for a second
 LONGEST_RESERVATION = 60.0
+POD_LAG = 10.0
 
 
 @dataclass(slots=True)
@@ -34,6 +37,7 @@ class Ledger:
         self._on_freed = on_freed
         self._by_cluster: dict[str, dict[Key, _Reservation]] = {}
         self._expiry: Agenda[tuple[Key, str], float] = Agenda()
+        self._pods_show_at: Agenda[tuple[Key, str], float] = Agenda()
 
     @property
     def next_expiry(self) -> float | None:
@@ -47,6 +51,12 @@ class Ledger:
             amounts[resource] += amount
         self._by_cluster.setdefault(cluster, {})[job.key] = _Reservation(cluster_queue, amounts)
         self._expiry.put((job.key, cluster), now + LONGEST_RESERVATION)
+        self.expect_pods(job, cluster, now + LONGEST_RESERVATION)
+
+    def expect_pods(self, job: Job, cluster: str, until: float) -> None:
+        if self._snapshot.estimates:
+            self._snapshot.expect_pods(job, cluster)
+            self._pods_show_at.put((job.key, cluster), until)
 
     def join_backlog(self, job: Job, cluster: str) -> None:
         if not self._find(job.key, cluster):
@@ -65,11 +75,13 @@ class Ledger:
 
     def note_refused(self, key: Key, cluster: str, now: float) -> None:
         """The room was not there. Hide it until the status can say so, lest every job try it."""
+        self._forget_pods(key, cluster)
         if reservation := self._find(key, cluster):
             reservation.orphaned = True
             self._end_soon(key, cluster, now)
 
     def release(self, key: Key, cluster: str) -> None:
+        self._forget_pods(key, cluster)
         reservation = self._find(key, cluster)
         if not (reservation and reservation.orphaned):
             self._free(key, cluster)
@@ -87,6 +99,13 @@ class Ledger:
     def expire(self, now: float) -> None:
         for key, cluster in self._expiry.take_until(now):
             self._free(key, cluster)
+        for key, cluster in self._pods_show_at.take_until(now):
+            self._forget_pods(key, cluster)
+
+    def _forget_pods(self, key: Key, cluster: str) -> None:
+        if self._snapshot.estimates:
+            self._snapshot.estimates.forget(key, cluster)
+            self._pods_show_at.discard((key, cluster))
 
     def _find(self, key: Key, cluster: str) -> _Reservation | None:
         return self._by_cluster.get(cluster, {}).get(key)

@@ -8,7 +8,7 @@ from dispatcher.placement.handle import Handle
 from dispatcher.placement.permits import WaitingJobs
 from dispatcher.placement.plugin import CycleState
 from dispatcher.placement.scheduling.attempt import NO_SETBACK, Attempt, Nominee
-from dispatcher.placement.scheduling.ledger import STATUS_LAG, Ledger
+from dispatcher.placement.scheduling.ledger import POD_LAG, STATUS_LAG, Ledger
 from dispatcher.placement.scheduling.request import Mirror, MirrorState
 from dispatcher.placement.status import Code, Status
 
@@ -126,6 +126,7 @@ class Nominations:
         attempt = self.attempt
         winner = attempt.nominees.pop(name, Nominee())
         self.ledger.note_admitted(attempt.key, name, now)
+        self.ledger.expect_pods(attempt.job, name, until=now + POD_LAG)
         self.drop_all()
         state = fresh_state if winner.state is None else winner.state
         self.handle.post_bind(state, attempt.job, name)

@@ -31,7 +31,8 @@ class Placing:
     @property
     def wake_at(self) -> float:
         """When the next cycle is due if nothing else happens."""
-        if self.attempt.is_under_way or not self._strategy.follows_room:
+        may_move = self._strategy.follows_room and not self.attempt.is_under_way
+        if not (may_move or self.attempt.is_blocked):  # which waits for the others' answers
             return self._retry_at
         deadlines = (each.deadline for each in self.attempt.nominees.values())
         return min([self._retry_at, *(each for each in deadlines if each is not None)])
@@ -85,7 +86,9 @@ class Placing:
         if attempt.request.grow_only:
             attempt.kept = dict.fromkeys(nominations)
         account = self._account.render(attempt.nominees)
-        self.decision = Decision(attempt.key, attempt.request.attempt, nominations, account)
+        self.decision = Decision(
+            attempt.key, attempt.request.attempt, nominations, account, attempt.preemptors()
+        )
 
     def _vetoed(self, now: float) -> dict[str, str]:
         return {name: veto.reason for name, veto in self.attempt.vetoes.items() if veto.until > now}
@@ -173,6 +176,7 @@ class Placing:
 
     def _record(self, ranking: Ranking, now: float, *, moved: bool) -> None:
         attempt = self.attempt
+        attempt.ranked = tuple(c.name for c in ranking.candidates if c.name in attempt.nominees)
         for candidate in ranking.candidates:
             nominee = attempt.nominees.get(candidate.name)
             if nominee and attempt.doubt(candidate.name).until <= now:

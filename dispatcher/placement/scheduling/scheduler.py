@@ -10,6 +10,8 @@ from dataclasses import replace
 from itertools import count
 
 from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.placement.builtin.nodes import PodsFit
+from dispatcher.placement.estimates import Question
 from dispatcher.placement.handle import Handle
 from dispatcher.placement.job import group_of
 from dispatcher.placement.permits import WaitingJobs
@@ -17,9 +19,11 @@ from dispatcher.placement.plugin import CycleState
 from dispatcher.placement.scheduling.agenda import Agenda
 from dispatcher.placement.scheduling.attempt import Attempt, Rank
 from dispatcher.placement.scheduling.groups import Groups
+from dispatcher.placement.scheduling.inquiries import Inquiries
 from dispatcher.placement.scheduling.ledger import Ledger
 from dispatcher.placement.scheduling.nominations import Nominations
 from dispatcher.placement.scheduling.placing import Placing
+from dispatcher.placement.scheduling.relocations import Relocations
 from dispatcher.placement.scheduling.request import Decision, Request
 from dispatcher.placement.scheduling.waitlist import Waitlist
 from dispatcher.placement.snapshot import Snapshot
@@ -28,10 +32,19 @@ from dispatcher.placement.worker import Changes, ClusterFacts
 
 class Scheduler:
     def __init__(
-        self, handles: Sequence[Handle], on_wake: Callable[[], None] | None = None
+        self,
+        handles: Sequence[Handle],
+        on_wake: Callable[[], None] | None = None,
+        ask: Callable[[Question], None] | None = None,
     ) -> None:
-        """`on_wake` tells that a plugin has made a cycle due, perhaps from a task of its own."""
+        """`on_wake` tells that a plugin has made a cycle due, perhaps from a task of its own.
+
+        `ask` puts a question to an estimator, whose answer goes to `inquiries`.
+        """
         self.snapshot = Snapshot()
+        self.inquiries = Inquiries(self.snapshot, ask, on_ready=self._make_due) if ask else None
+        self._relocations = Relocations(self.snapshot)
+        self._last_offered: Key | None = None
         self._handles = {handle.name: handle for handle in handles}
         self._on_wake = on_wake
         self._jobs: dict[Key, Placing] = {}
@@ -78,6 +91,7 @@ class Scheduler:
             self._update(placing, request, now)
         else:
             self.withdraw(key)
+            self._relocations.discard(key)
             attempt = Attempt(request, next(self._arrivals))
             handle = self._handle_for(request)
             placing = Placing(Nominations(attempt, handle, self._ledger, self._waiting))
@@ -87,15 +101,25 @@ class Scheduler:
         self._file(placing)
 
     def next_decision(self, now: float) -> Decision | None:
-        """Run one cycle, for the job of highest priority and then age among those that are due."""
+        """Run one cycle, for the job of highest priority and then age among those that are due.
+
+        Without a decision, `next_due` says whether there is more to do.
+        """
         self._catch_up(now)
-        offered = self._waitlist.first()
+        if self.inquiries and self.inquiries.is_busy:
+            return None
+        offered = None if self._holds_offers() else self._waitlist.first()
         if self._due and not (offered and offered[0].rank < self._due.first()[1]):
-            return self._run_cycle(self._jobs[self._due.first()[0]], now)
+            placing = self._jobs[self._due.first()[0]]
+            return None if self._awaits_estimates(placing, now) else self._run_cycle(placing, now)
         if offered is None:
             return None
         attempt, offer = offered
-        decision = self._run_cycle(self._jobs[attempt.key], now)
+        placing = self._jobs[attempt.key]
+        if self._awaits_estimates(placing, now):
+            self._last_offered = attempt.key
+            return None
+        decision = self._run_cycle(placing, now)
         if not attempt.has_room:
             self._waitlist.decline(offer)
         return decision
@@ -106,7 +130,10 @@ class Scheduler:
 
     def next_due(self) -> float | None:
         """When `next_decision` should next be called, unless another call comes first."""
-        if self._due or self._edited_clusters or self._edited_queues or self._waitlist.has_news:
+        if self.inquiries and self.inquiries.is_busy:
+            return None
+        has_offers = self._waitlist.has_news and not self._holds_offers()
+        if self._due or self._edited_clusters or self._edited_queues or has_offers:
             return 0.0
         times = (self._timers.first()[1] if self._timers else None, self._ledger.next_expiry)
         return min((time for time in times if time is not None), default=None)
@@ -116,7 +143,7 @@ class Scheduler:
         self.submit(request, now)
         self._catch_up(now)
         placing = self._jobs[request.job.key]
-        if request.job.key in self._due:
+        if request.job.key in self._due or request.job.key in (self.inquiries or ()):
             self._run_cycle(placing, now)
         was_nominee = cluster in placing.attempt.nominees
         refusal = placing.nominations.pre_bind(cluster, now)
@@ -136,6 +163,27 @@ class Scheduler:
         if placing := self._remove(key):
             placing.nominations.drop_all()
         self._groups.set(key, None)
+
+    def room_elsewhere(self, request: Request, now: float) -> str | None:
+        """For a job that is on a worker already: the best cluster that could start it at once."""
+        self._catch_up(now)
+        if request.profile and request.profile not in self._handles:
+            return None
+        return self._relocations.find(request, self._handle_for(request), now)
+
+    def _awaits_estimates(self, placing: Placing, now: float) -> bool:
+        attempt = placing.attempt
+        if not (self.inquiries and placing.nominations.handle.runs(PodsFit.name)):
+            return False
+        if attempt.has_room or not self.inquiries.sets_aside(attempt, now):
+            return False
+        self._due.discard(attempt.key)
+        self._waitlist.discard(attempt)
+        return True
+
+    def _holds_offers(self) -> bool:
+        """While one job has yet to take the room, the whole line would be offered it in turn."""
+        return self._last_offered in (self.inquiries or ())
 
     def _update(self, placing: Placing, request: Request, now: float) -> None:
         attempt = placing.attempt
@@ -159,6 +207,8 @@ class Scheduler:
         attempt, profile = placing.attempt, placing.attempt.request.profile
         self._due.discard(attempt.key)
         self._waitlist.discard(attempt)
+        if self.inquiries:
+            self.inquiries.discard(attempt.key)
         if profile and profile not in self._handles:
             known = ", ".join(self._handles)
             placing.stall(f"there is no placement profile {profile}, only {known}", now)
@@ -185,6 +235,8 @@ class Scheduler:
             self._due.discard(key)
             self._timers.discard(key)
             self._waitlist.discard(placing.attempt)
+            if self.inquiries:
+                self.inquiries.discard(key)
         return placing
 
     def _note(self, cluster: str, changes: Changes) -> None:

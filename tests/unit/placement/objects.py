@@ -75,9 +75,9 @@ def fleet(**queues):
     return snapshot
 
 
-def handles(*extra, registry=None, dra=False, **profile):
+def handles(*extra, registry=None, dra=False, estimator=False, **profile):
     placement = Placement.model_validate({"dra": dra, "profiles": [profile]})
-    return build_handles(placement, registry or Registry(enabled=extra))
+    return build_handles(placement, registry or Registry(enabled=extra), estimator=estimator)
 
 
 def rank(snapshot, *extra, of=None, **profile):

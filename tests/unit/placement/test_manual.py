@@ -5,6 +5,7 @@ import yaml
 
 from dispatcher.placement import Snapshot
 from dispatcher.placement.builtin import BUILT_IN, DEFAULT_WEIGHTS
+from dispatcher.placement.builtin.nodes import PodsFit
 from tests.unit.placement.objects import add_worker, cluster_queue, fleet, job, order, rank
 
 MANUAL = (Path(__file__).parents[3] / "docs/placement.md").read_text()
@@ -33,4 +34,4 @@ def test_the_example_plugin_filters_and_scores():
 def test_every_built_in_plugin_is_listed_with_its_weight():
     for plugin in BUILT_IN:
         row = re.search(rf"^\| `{plugin.name}` .*?(?:weight (\d+) \|)?$", MANUAL, re.MULTILINE)
-        assert int(row[1] or 1) == DEFAULT_WEIGHTS.get(plugin, 1)
+        assert int(row[1] or 1) == (DEFAULT_WEIGHTS | {PodsFit: PodsFit.WEIGHT}).get(plugin, 1)

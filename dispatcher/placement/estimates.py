@@ -1,0 +1,107 @@
+"""What the workers' estimators have said of their nodes, and what we have sent there since."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from dispatcher.kube.resources import Key
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.job import Job
+from dispatcher.placement.pods import PodSet
+from dispatcher.placement.quota import Flavor
+
+_ORDINARY = ("cpu", "memory", "ephemeral-storage", "pods")
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """How many times would a job's pods fit on a cluster's nodes? Jobs of one shape share it."""
+
+    cluster: str
+    namespace: str
+    shape: str
+    flavor_names: tuple[tuple[str, ...], ...]
+    job: Job = field(compare=False)
+    flavors: tuple[tuple[Flavor, ...], ...] = field(compare=False)
+    """For each pod set, those that the worker is likely to give it."""
+
+    @classmethod
+    def about(cls, job: Job, cluster: Cluster) -> "Question":
+        flavors = tuple(_likely_flavors(each, job, cluster) for each in job.pod_sets)
+        names = tuple(tuple(flavor.name for flavor in each) for each in flavors)
+        return cls(cluster.name, job.namespace, job.shape, names, job, flavors)
+
+    @property
+    def pod_sets(self) -> list[PodSet]:
+        """As the worker's Kueue would start them: with their flavors' labels and tolerations."""
+        pairs = zip(self.job.pod_sets, self.flavors, strict=True)
+        return [_flavored(pod_set, flavors) for pod_set, flavors in pairs if pod_set.count]
+
+
+class Answer(NamedTuple):
+    times: float | None
+    """`None` if it is unknown."""
+    cause: str = ""
+    """Why it is unknown."""
+
+
+class Estimates:
+    def __init__(self) -> None:
+        self.answers: dict[Question, Answer] = {}
+        self.failing: dict[str, str] = {}
+        """The clusters whose estimators are not waited for, and why."""
+        self._expected: dict[tuple[Key, str], Mapping[str, int]] = {}
+        self._totals: dict[str, Counter[str]] = {}
+
+    def answer_for(self, job: Job, cluster: Cluster) -> Answer:
+        found = self.answers.get(Question.about(job, cluster))
+        return found or Answer(None, self.failing.get(cluster.name, ""))
+
+    def expect(self, job: Job, cluster: str) -> None:
+        """Count the job's pods against the cluster's nodes, until `forget`."""
+        self.forget(job.key, cluster)
+        needs = self._expected[job.key, cluster] = _needs(job)
+        self._totals.setdefault(cluster, Counter()).update(needs)
+
+    def forget(self, job: Key, cluster: str) -> None:
+        if needs := self._expected.pop((job, cluster), None):
+            self._totals[cluster] -= Counter(needs)
+            if not self._totals[cluster]:
+                del self._totals[cluster]
+
+    def times_taken(self, job: Job, cluster: str) -> float:
+        """How many jobs like this one the other expected jobs amount to.
+
+        An answer does not say which resource ran out. Devices are taken to, if it asks for any.
+        """
+        if not (totals := self._totals.get(cluster)):
+            return 0
+        needs, own = _needs(job), self._expected.get((job.key, cluster), {})
+        scarce = needs.keys() - _ORDINARY or needs.keys() - {"pods"} or needs.keys()
+        return max(((totals[r] - own.get(r, 0)) / needs[r] for r in scarce), default=0)
+
+
+def _needs(job: Job) -> dict[str, int]:
+    needs = {**job.requests, "pods": sum(each.count for each in job.pod_sets)}
+    return {resource: amount for resource, amount in needs.items() if amount}
+
+
+def _likely_flavors(pod_set: PodSet, job: Job, cluster: Cluster) -> tuple[Flavor, ...]:
+    """Of each resource group, the one with room for the job, or else the first that suits."""
+    likely = []
+    for resources, flavors in cluster.queue.groups if cluster.queue else ():
+        if any(each == "pods" or each in pod_set.requests for each in resources):
+            suitable = [each for each in flavors if each.suits(pod_set)]
+            assigned = {name for name, _ in cluster.fit(job).usage}
+            likely += ([each for each in suitable if each.name in assigned] or suitable)[:1]
+    return tuple(likely)
+
+
+def _flavored(pod_set: PodSet, flavors: tuple[Flavor, ...]) -> PodSet:
+    selector, tolerations = dict(pod_set.node_selector), [*(pod_set.spec.get("tolerations") or ())]
+    for flavor in flavors:
+        selector |= flavor.node_labels
+        tolerations += (each.as_json() for each in flavor.tolerations)
+    spec = {**pod_set.spec, "nodeSelector": selector, "tolerations": tolerations}
+    return replace(pod_set, template={**pod_set.template, "spec": spec})
