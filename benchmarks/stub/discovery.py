@@ -1,0 +1,53 @@
+"""What every cluster serves: Kubernetes' own kinds and Kueue's, and no operator's."""
+
+import orjson
+
+from dispatcher.app.preflight import ACCESS_REVIEWS, WEBHOOK_CONFIGURATIONS
+from dispatcher.controllers.monitoring.event import EVENTS
+from dispatcher.kube import resources
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kueue import api
+from dispatcher.sandbox.resources import STATEFUL_SETS
+
+_KINDS = (
+    ACCESS_REVIEWS,
+    EVENTS,
+    STATEFUL_SETS,
+    WEBHOOK_CONFIGURATIONS,
+    *(each for each in (*vars(resources).values(), *vars(api).values()) if type(each) is Resource),
+)
+# Nothing here is asked for. They make the list of groups, which is polled, as long as a real one.
+_OTHER_GROUPS = (
+    "apiextensions.k8s.io",
+    "apiregistration.k8s.io",
+    "authentication.k8s.io",
+    "autoscaling",
+    "certificates.k8s.io",
+    "discovery.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "policy",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+)
+
+
+def _group(name: str, version: str) -> Json:
+    only = {"groupVersion": f"{name}/{version}", "version": version}
+    return {"name": name, "versions": [only], "preferredVersion": only}
+
+
+def _documents() -> dict[str, bytes]:
+    versions = dict.fromkeys(_OTHER_GROUPS, "v1") | {k.group: k.version for k in _KINDS if k.group}
+    documents: dict[str, Json] = {"/apis": {"groups": [_group(*each) for each in versions.items()]}}
+    for kind in _KINDS:
+        document = documents.setdefault(kind.root, {"resources": []})
+        document["resources"].append({"name": kind.plural, "kind": kind.kind})
+    return {path: orjson.dumps(document) for path, document in documents.items()}
+
+
+SERVED = {(kind.root, kind.plural): kind for kind in _KINDS}
+DOCUMENTS = _documents()
