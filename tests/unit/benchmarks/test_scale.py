@@ -1,0 +1,116 @@
+"""Small runs of a real dispatcher against the API stub. They assert counts, never timings."""
+
+import re
+
+import orjson
+
+from benchmarks.scale import report
+from benchmarks.scale.rig import Rig
+from benchmarks.scale.scenarios import free_a_slot
+from benchmarks.scale.traffic import summary
+from tests.support.waiting import eventually
+
+JOBS = 10
+CALM_SECONDS = 0.1
+USUAL_PATH = {
+    "manager: create events 201": JOBS,
+    "manager: patch jobs/status 200": JOBS,
+    "manager: patch workloads/status 200": 3 * JOBS,
+    "workers: create jobs 201": JOBS,
+    "workers: create workloads 201": JOBS,
+}
+_INCIDENTAL = re.compile(
+    r"[0-9a-f-]{36}|train-\d+|worker\d+|\d{4}-[\d-]+T[\d:]+Z|(?<=resourceVersion\":\")\d+"
+    r"|Nominated [^\"]*"
+)
+
+
+async def requests_for_jobs(rig):
+    await rig.control("reset")
+    await rig.control("submit", count=JOBS, in_flight=JOBS)
+    await rig.until(started=JOBS)
+    return summary(each for each in await rig.requests() if not each.is_upkeep)
+
+
+async def state_of(rig, serial):
+    objects = await rig.control("objects_of", serial=serial)
+    state = orjson.loads(_INCIDENTAL.sub("", orjson.dumps(objects).decode()))
+    for obj in state.values():
+        obj["metadata"]["managedFields"].sort(key=lambda entry: (entry["manager"], len(entry)))
+    return state
+
+
+async def test_jobs_cost_two_worker_requests_are_left_as_seeded_and_need_no_write_on_restart():
+    async with Rig.start(workers=2) as rig:
+        dispatcher = rig.start_dispatcher()
+        await rig.until_calm(CALM_SECONDS)
+
+        requests = await requests_for_jobs(rig)
+
+        to_workers = {what: n for what, n in requests.items() if what.startswith("workers")}
+        assert to_workers == {what: n for what, n in USUAL_PATH.items() if "workers" in what}
+        assert requests["manager: patch workloads/status 200"] == 3 * JOBS
+
+        await rig.control("finish", worker=0, count=1)
+        await rig.until(finished=1, mirrors=JOBS - 1)
+        await rig.until_calm(CALM_SECONDS)
+        await dispatcher.stop()
+        left = [await state_of(rig, serial) for serial in range(JOBS)]
+        await rig.control("seed", state="running", count=4)
+        await rig.control("seed", state="finished", count=4)
+        await rig.control("seed", state="queued", count=4)
+
+        left.sort(key=len)
+        for played, cloned, real in (JOBS, JOBS + 3, left[-1]), (JOBS + 4, JOBS + 7, left[0]):
+            assert await state_of(rig, played) == real
+            assert await state_of(rig, cloned) == real
+
+        await rig.control("reset")
+        await rig.control("submit", count=1, in_flight=1)
+        rig.start_dispatcher()
+        await rig.until(started=1)
+        await rig.until_calm(CALM_SECONDS)
+
+        assert (await rig.progress())["writes_for_old_jobs"] == 0
+
+
+async def test_the_bare_loop_makes_the_usual_requests_and_leaves_jobs_as_seeded():
+    async with Rig.start(workers=2) as rig:
+        bare_loop = await rig.start_bare_loop()
+        await requests_for_jobs(rig)
+
+        async def requests():
+            return summary(each for each in await rig.requests() if not each.is_upkeep)
+
+        await eventually(requests, lambda made: made == USUAL_PATH)
+        await bare_loop.stop()
+        await rig.control("seed", state="running", count=1)
+        assert await state_of(rig, 0) == await state_of(rig, JOBS)
+
+
+async def test_a_freed_slot_costs_a_few_cycles_however_many_jobs_wait():
+    waiting = 50
+    async with Rig.start(workers=2, slots=1) as rig:
+        await rig.control("seed", state="running", count=2)
+        await rig.control("seed", state="reserved", count=waiting)
+        rig.start_dispatcher()
+        await rig.until(refused_mirrors=2 * waiting)
+        await rig.until_calm(CALM_SECONDS)
+        assert await rig.cycles() > 0
+
+        cost = await free_a_slot(rig, CALM_SECONDS)
+
+        assert cost["cycles"] <= 5
+
+
+def test_a_report_judges_what_was_run_and_leaves_the_rest_open():
+    restart = {"workers": 10, "running": 500, "seconds": 16, "writes": 0}
+    rows = report({"restart": restart | {"idle_bytes": 90e6, "bytes_a_job": 21e3}}).rows
+
+    assert {row.measure: row.verdict for row in rows if row.figure is not None} == {
+        "Memory, idle with 10 workers": "met",
+        "Memory for each running job, after a restart": "missed",
+        "Restart with 500 running jobs, until a dispatch": "missed",
+        "Restart with 500 running jobs, writes for them": "met",
+    }
+    assert [row.verdict for row in report(None).rows] == ["not measured"] * len(rows)
