@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
@@ -49,13 +50,18 @@ def measure(options: argparse.Namespace, scenarios: Iterable[str] = SCENARIOS) -
     """The results by scenario. Exits with the cause if one fails."""
     given = {each.name: getattr(options, f"scale_{each.name}", None) for each in fields(Sizes)}
     sizes = Sizes(**{name: value for name, value in given.items() if value is not None})
+    results = {}
     try:
         if sizes.profile:
             find_profiler()
             sizes.profile.write_text("")
-        return {name: anyio.run(SCENARIOS[name], sizes) for name in scenarios}
+        for name in scenarios:
+            began = time.monotonic()
+            results[name] = anyio.run(SCENARIOS[name], sizes)
+            print(f"Scenario {name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     except (Failure, SandboxError, OSError) as error:
         sys.exit(f"The benchmark against the API stub failed: {error}")
+    return results
 
 
 def _counts(text: str) -> list[int]:

@@ -3,8 +3,8 @@
 import resource
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,15 +24,17 @@ from dispatcher.sandbox.certificates import Certificates
 from dispatcher.sandbox.host import LOOPBACK, Host
 from dispatcher.settings.configuration import API_VERSION, KIND
 
-DEADLINE_SECONDS = 600
 AMPLE_SLOTS = 1_000_000
 _POLL_SECONDS = 0.05
 _SCRAPED = ("dispatcher_leader", "dispatcher_queue_", "dispatcher_plugin_duration_seconds_count")
 
 
 class Rig:
-    def __init__(self, host: Host, session: aiohttp.ClientSession, workers: int) -> None:
+    def __init__(
+        self, host: Host, session: aiohttp.ClientSession, workers: int, patience: float
+    ) -> None:
         self.workers = workers
+        self._patience = patience
         self._host = host
         self._session = session
         self._certificates = Certificates.issue(host)
@@ -45,14 +47,18 @@ class Rig:
 
     @classmethod
     @asynccontextmanager
-    async def start(cls, workers: int, slots: int = AMPLE_SLOTS) -> AsyncIterator[Self]:
-        """Each worker has room for `slots` jobs."""
+    async def start(
+        cls, workers: int, slots: int = AMPLE_SLOTS, patience: float = 600
+    ) -> AsyncIterator[Self]:
+        """Each worker has room for `slots` jobs. No wait lasts over `patience` seconds."""
+        if sys.platform != "linux":
+            raise Failure("it reads CPU and memory from /proc, and so needs Linux")
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each watch is one
         with Host() as host:
-            timeout = aiohttp.ClientTimeout(DEADLINE_SECONDS)
+            timeout = aiohttp.ClientTimeout(patience)
             async with aiohttp.ClientSession(timeout=timeout) as session:
-                rig = cls(host, session, workers)
+                rig = cls(host, session, workers, patience)
                 await rig._start_stub(slots)
                 yield rig
 
@@ -87,8 +93,9 @@ class Rig:
     async def control(self, method: str, **arguments: object) -> Any:
         """Calls a method of the stub's `Control`."""
         url, tls = f"{self._address}/control/{method}", self._certificates.for_clients
-        async with self._session.post(url, json=arguments, ssl=tls) as response:
-            answer = orjson.loads(await response.read())
+        with self._asking("the stub"):
+            async with self._session.post(url, json=arguments, ssl=tls) as response:
+                answer = orjson.loads(await response.read())
         if not response.ok:
             raise Failure(f"in the stub, {answer['message']}")
         return answer
@@ -138,7 +145,7 @@ class Rig:
 
     async def _start_stub(self, slots: int) -> None:
         async def answers() -> bool:
-            with suppress(aiohttp.ClientConnectorError):
+            with suppress(Failure):
                 return bool(await self.progress())
             return False
 
@@ -162,17 +169,26 @@ class Rig:
 
     async def _scrape(self) -> list[Sample]:
         url = f"http://{self._metrics_address}/metrics"
-        async with self._session.get(url, raise_for_status=True) as response:
-            lines = (await response.text()).splitlines(keepends=True)
+        with self._asking("the dispatcher's metrics endpoint"):
+            async with self._session.get(url, raise_for_status=True) as response:
+                lines = (await response.text()).splitlines(keepends=True)
         text = "".join(line for line in lines if line.startswith(_SCRAPED))
         return [s for family in text_string_to_metric_families(text) for s in family.samples]
 
+    @contextmanager
+    def _asking(self, whom: str) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._host.check()
+            raise Failure(f"{whom} did not answer: {error!r}") from None
+
     async def _wait_for(self, what: str, is_there: Callable[[], Awaitable[bool]]) -> None:
-        deadline = time.monotonic() + DEADLINE_SECONDS
+        deadline = time.monotonic() + self._patience
         while not await is_there():
             self._host.check()
             if time.monotonic() > deadline:
                 seen = await self.progress(), summary(await self.requests())
                 newest = self._programs[-1].process
-                raise newest.failure(f"kept us waiting {DEADLINE_SECONDS} s for {what}; saw {seen}")
+                raise newest.failure(f"kept us waiting {self._patience} s for {what}; saw {seen}")
             await anyio.sleep(_POLL_SECONDS)

@@ -1,8 +1,10 @@
 """Small runs of a real dispatcher against the API stub. They assert counts, never timings."""
 
 import re
+import sys
 
 import orjson
+import pytest
 
 from benchmarks.scale import report
 from benchmarks.scale.rig import Rig
@@ -25,6 +27,12 @@ _INCIDENTAL = re.compile(
 )
 
 
+def start_rig(**sizes):
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+    return Rig.start(**sizes, patience=60)
+
+
 async def requests_for_jobs(rig):
     await rig.control("reset")
     await rig.control("submit", count=JOBS, in_flight=JOBS)
@@ -41,7 +49,7 @@ async def state_of(rig, serial):
 
 
 async def test_jobs_cost_two_worker_requests_are_left_as_seeded_and_need_no_write_on_restart():
-    async with Rig.start(workers=2) as rig:
+    async with start_rig(workers=2) as rig:
         dispatcher = rig.start_dispatcher()
         await rig.until_calm(CALM_SECONDS)
 
@@ -75,7 +83,7 @@ async def test_jobs_cost_two_worker_requests_are_left_as_seeded_and_need_no_writ
 
 
 async def test_the_bare_loop_makes_the_usual_requests_and_leaves_jobs_as_seeded():
-    async with Rig.start(workers=2) as rig:
+    async with start_rig(workers=2) as rig:
         bare_loop = await rig.start_bare_loop()
         await requests_for_jobs(rig)
 
@@ -90,7 +98,7 @@ async def test_the_bare_loop_makes_the_usual_requests_and_leaves_jobs_as_seeded(
 
 async def test_a_freed_slot_costs_a_few_cycles_however_many_jobs_wait():
     waiting = 50
-    async with Rig.start(workers=2, slots=1) as rig:
+    async with start_rig(workers=2, slots=1) as rig:
         await rig.control("seed", state="running", count=2)
         await rig.control("seed", state="reserved", count=waiting)
         rig.start_dispatcher()
