@@ -27,11 +27,12 @@ async def install(fleet):
         run = partial(chart.helm, *arguments, cluster=fleet.manager.cluster, **options)
         await anyio.to_thread.run_sync(run)
 
-    async def install(release, **config):
+    async def install(release, estimators=(), **config):
         releases.add(release)
         values = {
             "image": chart.IMAGE,
             "config": {"namespace": fleet.secrets_namespace, **config},
+            "estimators": {"clusters": [{"name": name} for name in estimators]},
             "webhook": {"namespaceSelector": {"matchLabels": {"tests.example/none": "none"}}},
         }
         command = "upgrade", "--install", release, chart.CHART, "-n", fleet.secrets_namespace
@@ -47,11 +48,11 @@ async def test_two_releases_install_and_an_upgraded_one_dispatches(fleet, instal
     hardened = {"pod-security.kubernetes.io/enforce": "restricted"}
     await manager.patch(NAMESPACES, Key("", namespace), {"metadata": {"labels": hardened}})
 
-    await install("beside", controllerName="acme.example/dispatcher")
+    await install("beside", estimators=["oslo"], controllerName="acme.example/dispatcher")
     key = await install("main")
 
     await eventually(
-        lambda: manager.list(PODS, Scope(namespace)), lambda pods: len(pods.items) == 4
+        lambda: manager.list(PODS, Scope(namespace)), lambda pods: len(pods.items) == 5
     )
     certificate = (await manager.get(SECRETS, Key(namespace, f"{key.name}-tls")))["data"]
 

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 import yaml
+from typer.main import get_command
 
 from dispatcher import with_config
 from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.blueprint import Blueprint
 from dispatcher.cli.adapters_values import helm_values
+from dispatcher.cli.main import app
 from dispatcher.estimator.discovery import service_key
 from dispatcher.kube.resources import Key
 from dispatcher.kube.selectors import Selector
@@ -218,12 +220,14 @@ def test_estimators_run_where_the_dispatcher_looks_for_them(values, namespace, t
         key = service_key(settings, cluster)
         pod = deployments[key]["template"]
         [container] = pod["spec"]["containers"]
+        command = get_command(app).commands[container["args"][0]]
         flags = dict(each.split("=") for each in container["args"][1:])
         ports = {each["name"]: each["containerPort"] for each in container["ports"]}
         [port] = services[key]["ports"]
         assert selected_by(services[key]["selector"]) == [key]
         assert port["port"] == settings.port
         assert ports[port["targetPort"]] == int(flags["--server-port"])
+        assert flags.keys() <= {flag for each in command.params for flag in each.opts}
         assert flags["--cluster-name"] == cluster
         assert secret_at(pod, flags["--kubeconfig"]) == secret
         assert secret_at(pod, flags["--grpc-client-ca-file"]) == "serving"

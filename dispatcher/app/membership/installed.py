@@ -34,6 +34,9 @@ def _essence(settings: Configuration) -> tuple[object, ...]:
         settings.namespace,
         settings.dependencies,
         settings.placement.dra,
+        settings.estimator.enabled,
+        settings.descheduler.enabled,
+        settings.orchestrated_preemption,
         settings.adapters.custom,
         {each.name for each in build_registry(Blueprint())} if enabled is None else set(enabled),
     )

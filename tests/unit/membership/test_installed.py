@@ -13,6 +13,9 @@ from tests.unit.doctor.test_settings import installed, manager_with
         {"controllerName": "acme.example/dispatcher"},
         {"dependencies": {"secrets": "OptIn"}},
         {"adapters": {"enabled": ["batch/job"]}},
+        {"estimator": {"enabled": True}},
+        {"descheduler": {"enabled": True}},
+        {"orchestratedPreemption": True},
     ],
 )
 async def test_other_settings_must_be_given_unless_some_release_has_the_defaults(settings):
