@@ -39,7 +39,7 @@ def first_fit(room: Column, pods: int) -> Column:
 def spread(room: Column, pods: int) -> Column:
     """Fills the same share of each node, which leaves some of each resource to other shapes."""
     even = room * pods // max(int(room.sum()), pods)
-    return even + first_fit(room - even, pods - int(even.sum()))
+    return even + first_fit(np.minimum(room - even, 1), pods - int(even.sum()))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
