@@ -48,7 +48,7 @@ def estimator(
     ] = None,
     insecure_skip_grpc_client_verify: Annotated[
         bool,
-        typer.Option("--insecure-skip-grpc-client-verify", help="Ignore --grpc-client-ca-file."),
+        typer.Option(help="Ignore --grpc-client-ca-file."),
     ] = False,
     health_probe_bind_address: Annotated[
         str, typer.Option(metavar="ADDRESS", help="For /healthz and /readyz. 0 turns them off.")

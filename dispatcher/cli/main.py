@@ -22,6 +22,7 @@ from dispatcher.cli import (
     status,
 )
 from dispatcher.cli.exits import ReportingGroup
+from dispatcher.cli.switches import GoSwitches
 
 app = typer.Typer(
     cls=ReportingGroup,
@@ -30,8 +31,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would show local variables, credentials among them
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(run.run)
-app.command()(estimator.estimator)
+app.command(cls=GoSwitches)(run.run)
+app.command(cls=GoSwitches)(estimator.estimator)
 app.command()(status.status)
 app.command()(explain.explain)
 app.command()(logs.logs)
