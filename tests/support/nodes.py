@@ -4,17 +4,20 @@ Nodes belong to no namespace, so every estimator of that cluster sees them until
 """
 
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import anyio
 
 from dispatcher.app.estimating import run_estimator
 from dispatcher.estimator.server.worker import NODES
-from dispatcher.kube.resources import PODS, Key
+from dispatcher.kube.client import Scope
+from dispatcher.kube.resources import JOBS, PODS, Key
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.sandbox.resources import new, resource_of
 from dispatcher.settings.values import Address
+from tests.support.waiting import eventually
 
 GPU = "nvidia.com/gpu"
 
@@ -89,3 +92,30 @@ async def estimator_of(cluster, name, **options):
     async with anyio.create_task_group() as tasks:
         yield await tasks.start(run)
         tasks.cancel_scope.cancel()
+
+
+def pod_owner(resource, name, namespace, replicas):
+    """A Deployment, StatefulSet or Job. Its Pods are gated, so only the test moves them along."""
+    spec = {"containers": [container()], "schedulingGates": [{"name": "tests.example/held"}]}
+    template = {"metadata": {"labels": {"app": name}}, "spec": spec}
+    if resource == JOBS:
+        spec["restartPolicy"] = "Never"
+        return new(JOBS, name, namespace, spec={"parallelism": replicas, "template": template})
+    counted = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}}
+    if resource.kind == "StatefulSet":
+        counted["podManagementPolicy"] = "Parallel"
+    return new(resource, name, namespace, spec={**counted, "template": template})
+
+
+async def leave_unschedulable(client, owner, *seconds):
+    """Marks one of its Pods for each number, as having found no node for that long."""
+    namespace, name = Key.of(owner)
+    listing = await eventually(
+        lambda: client.list(PODS, Scope(namespace, f"app={name}")),
+        lambda found: len(found.items) >= len(seconds),
+    )
+    for stuck, age in zip(listing.items, seconds, strict=False):
+        since = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%SZ")
+        refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        status = {"conditions": [{**refusal, "lastTransitionTime": since}]}
+        await client.patch(PODS, Key.of(stuck), {"status": status}, subresource="status")
