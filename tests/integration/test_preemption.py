@@ -1,0 +1,89 @@
+"""Orchestrated preemption, on two workers that are full of less urgent jobs."""
+
+import pytest
+
+from dispatcher import with_orchestrated_preemption, with_placement
+from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.names import PREFERRED_CLUSTERS
+from dispatcher.kueue.preemption import GATE, Turn
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.manifests import FOREVER
+from tests.support.dispatchers import dispatching
+from tests.support.fleet import Worker
+from tests.support.outcomes import check_saying, start_running
+
+ORCHESTRATED = with_orchestrated_preemption()
+
+
+@pytest.fixture
+async def full(make_fleet):
+    """The fleet, and each worker's own Workload."""
+    fleet = await make_fleet(Worker("worker1", cpu="1"), Worker("worker2", cpu="1"))
+    jobs = {site: await site.submit(seconds=FOREVER) for site in fleet.workers.values()}
+    return fleet, {site: await site.workload_of(job, "Admitted") for site, job in jobs.items()}
+
+
+async def preempted_on(residents):
+    return [
+        site
+        for site, each in residents.items()
+        if Workload(await site.find(WORKLOADS, each)).attempt
+    ]
+
+
+async def submit_urgent(fleet, preferring):
+    annotations = {PREFERRED_CLUSTERS: preferring.name}
+    labels = await fleet.priority(100)
+    return await fleet.submit(seconds=FOREVER, labels=labels, annotations=annotations)
+
+
+def opens_a_gate(request):
+    return "/workloads/" in request.path and request.path.endswith("/status")
+
+
+async def test_an_urgent_job_on_all_workers_at_once_preempts_on_the_best_alone(full):
+    fleet, residents = full
+    other, best = fleet.workers.values()
+    async with dispatching(fleet, ORCHESTRATED, with_placement(strategy="AllAtOnce")):
+        urgent = await submit_urgent(fleet, preferring=best)
+
+        assert await fleet.worker_of(urgent) is best
+        workload = await fleet.manager.workload_of(urgent)
+        await other.wait_until_gone(WORKLOADS, workload)
+
+    assert await preempted_on(residents) == [best]
+    assert Turn.on(Workload(workload)).cluster == best.name
+    assert not any(map(opens_a_gate, other.link.requests))
+
+
+async def test_a_job_that_needs_no_preemption_still_costs_two_worker_requests(fleet):
+    async with dispatching(fleet, ORCHESTRATED, with_placement(spill_after="5m")):
+        job, site = await start_running(fleet)
+
+        [mirror] = await site.list(WORKLOADS)
+
+    assert mirror["spec"]["preemptionGates"] == [{"name": GATE}]
+    requests = [r for each in fleet.workers.values() for r in each.link.requests]
+    assert [r.method for r in requests if r.is_write] == ["POST", "POST"]
+    assert Turn.on(Workload(await fleet.manager.workload_of(job))) is None
+
+
+async def test_a_turn_outlasts_a_restart_and_an_outage_but_not_the_setting(full):
+    fleet, residents = full
+    other, best = fleet.workers.values()
+    best.link.fail(500, matching=opens_a_gate)
+    async with dispatching(fleet, ORCHESTRATED):
+        urgent = await submit_urgent(fleet, preferring=best)
+        workload = await fleet.manager.workload_of(urgent, lambda w: Turn.on(Workload(w)))
+    best.link.cut()
+
+    async with dispatching(fleet, ORCHESTRATED):
+        later = await check_saying(
+            fleet, urgent, f"Nominated {other.name} (needs preemption, and waits for its turn)."
+        )
+    assert Turn.on(Workload(later)) == Turn.on(Workload(workload))
+    assert not any(map(opens_a_gate, other.link.requests))
+
+    async with dispatching(fleet):
+        assert await fleet.worker_of(urgent) is other
+    assert await preempted_on(residents) == [other]
