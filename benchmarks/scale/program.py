@@ -1,6 +1,7 @@
 """A process under measurement, read from Linux's /proc."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -15,6 +16,7 @@ from dispatcher.sandbox.host import Host
 
 STOP_SECONDS = 60
 SAMPLES_A_SECOND = 200
+_STACK = re.compile(r"^[ -~]* [0-9]+$", re.MULTILINE)
 _ROOT = Path(__file__).parents[2]
 
 
@@ -69,8 +71,10 @@ class Program:
         await spy.stop(signal.SIGINT)
         if not raw.exists():
             raise spy.process.failure("recorded nothing")
+        # The process is not paused for a sample, so now and then a frame's name is garbage.
+        lines = _STACK.findall(raw.read_text(errors="replace"))
         with file.open("a") as stacks:
-            stacks.writelines(f"{label};{line}\n" for line in raw.read_text().splitlines())
+            stacks.writelines(f"{label};{line}\n" for line in lines)
         raw.unlink()
 
     def _stat(self) -> list[str]:
