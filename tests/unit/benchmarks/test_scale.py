@@ -48,38 +48,48 @@ async def state_of(rig, serial):
     return state
 
 
-async def test_jobs_cost_two_worker_requests_are_left_as_seeded_and_need_no_write_on_restart():
-    async with start_rig(workers=2) as rig:
+async def test_the_cost_of_a_start_a_restart_and_a_freed_slot():
+    """One story, because starting a process takes longer than any of its parts."""
+    async with start_rig(workers=2, slots=JOBS) as rig:
         dispatcher = rig.start_dispatcher()
         await rig.until_calm(CALM_SECONDS)
-
-        requests = await requests_for_jobs(rig)
-
-        to_workers = {what: n for what, n in requests.items() if what.startswith("workers")}
-        assert to_workers == {what: n for what, n in USUAL_PATH.items() if "workers" in what}
-        assert requests["manager: patch workloads/status 200"] == 3 * JOBS
+        await check_that_a_start_costs_two_worker_requests(rig)
 
         await rig.control("finish", worker=0, count=1)
         await rig.until(finished=1, mirrors=JOBS - 1)
         await rig.until_calm(CALM_SECONDS)
         await dispatcher.stop()
-        left = [await state_of(rig, serial) for serial in range(JOBS)]
-        await rig.control("seed", state="running", count=4)
-        await rig.control("seed", state="finished", count=4)
-        await rig.control("seed", state="queued", count=4)
+        await check_that_seeded_jobs_are_like_dispatched_ones(rig)
 
-        left.sort(key=len)
-        for played, cloned, real in (JOBS, JOBS + 3, left[-1]), (JOBS + 4, JOBS + 7, left[0]):
-            assert await state_of(rig, played) == real
-            assert await state_of(rig, cloned) == real
-
+        room, waiting = 2 * JOBS - (await rig.progress())["mirrors"], 20
+        await rig.control("seed", state="queued", count=3)
         await rig.control("reset")
-        await rig.control("submit", count=1, in_flight=1)
+        await rig.control("seed", state="reserved", count=room + waiting)
         rig.start_dispatcher()
-        await rig.until(started=1)
+        await rig.until(started=room, refused_mirrors=2 * waiting)
         await rig.until_calm(CALM_SECONDS)
-
         assert (await rig.progress())["writes_for_old_jobs"] == 0
+
+        assert await rig.cycles() > 0
+        assert (await free_a_slot(rig, CALM_SECONDS))["cycles"] <= 5
+
+
+async def check_that_a_start_costs_two_worker_requests(rig):
+    requests = await requests_for_jobs(rig)
+
+    to_workers = {what: n for what, n in requests.items() if what.startswith("workers")}
+    assert to_workers == {what: n for what, n in USUAL_PATH.items() if "workers" in what}
+    assert requests["manager: patch workloads/status 200"] == 3 * JOBS
+
+
+async def check_that_seeded_jobs_are_like_dispatched_ones(rig):
+    """Of three jobs seeded on two workers, the first is played and the last is a clone."""
+    finished, *_, running = sorted([await state_of(rig, n) for n in range(JOBS)], key=len)
+    for first, state, real in (JOBS, "running", running), (JOBS + 3, "finished", finished):
+        await rig.control("seed", state=state, count=3)
+
+        assert await state_of(rig, first) == real
+        assert await state_of(rig, first + 2) == real
 
 
 async def test_the_bare_loop_makes_the_usual_requests_and_leaves_jobs_as_seeded():
@@ -94,21 +104,6 @@ async def test_the_bare_loop_makes_the_usual_requests_and_leaves_jobs_as_seeded(
         await bare_loop.stop()
         await rig.control("seed", state="running", count=1)
         assert await state_of(rig, 0) == await state_of(rig, JOBS)
-
-
-async def test_a_freed_slot_costs_a_few_cycles_however_many_jobs_wait():
-    waiting = 50
-    async with start_rig(workers=2, slots=1) as rig:
-        await rig.control("seed", state="running", count=2)
-        await rig.control("seed", state="reserved", count=waiting)
-        rig.start_dispatcher()
-        await rig.until(refused_mirrors=2 * waiting)
-        await rig.until_calm(CALM_SECONDS)
-        assert await rig.cycles() > 0
-
-        cost = await free_a_slot(rig, CALM_SECONDS)
-
-        assert cost["cycles"] <= 5
 
 
 def test_a_report_judges_what_was_run_and_leaves_the_rest_open():
