@@ -94,7 +94,9 @@ async def karmada_of(cluster, port, tls):
         flags["grpc-auth-cert-file"], flags["grpc-auth-key-file"] = tls.certificate, tls.key
         flags["grpc-client-ca-file"] = tls.client_ca
     arguments = (f"--{name}={value}" for name, value in flags.items())
-    async with Command.start(*arguments, program=KARMADA) as command:
+    # It tries nodes in the order in which it met them, which only a plain list makes repeatable.
+    env = {**os.environ, "KUBE_FEATURE_WatchListClient": "false"}
+    async with Command.start(*arguments, program=KARMADA, env=env) as command:
         await command.says("Listening port")
         try:
             yield port
