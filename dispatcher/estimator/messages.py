@@ -94,9 +94,7 @@ def _requirements(pod_set: PodSet) -> dict[str, Any]:
 
 
 def _node_claim(pod_set: PodSet) -> pb.NodeClaim:
-    node_affinity = pod_set.affinity.get("nodeAffinity") or {}
-    required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
-    affinity = required if required.get("nodeSelectorTerms") else None
+    affinity = pod_set.node_affinity if pod_set.node_affinity.get("nodeSelectorTerms") else None
     tolerations = pod_set.spec.get("tolerations")
     claim = {
         "nodeSelector": pod_set.node_selector,

@@ -1,15 +1,16 @@
 """What the workers' estimators have said of their nodes, and what we have sent there since."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from dispatcher.kube.resources import Key
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 from dispatcher.placement.pods import PodSet
-from dispatcher.placement.quota import Flavor
+from dispatcher.placement.quota import Flavor, ResourceGroup
 
 _ORDINARY = ("cpu", "memory", "ephemeral-storage", "pods")
 
@@ -28,7 +29,9 @@ class Question:
 
     @classmethod
     def about(cls, job: Job, cluster: Cluster) -> "Question":
-        flavors = tuple(_likely_flavors(each, job, cluster) for each in job.pod_sets)
+        groups = cluster.queue.groups if cluster.queue else ()
+        taken: Counter[tuple[str, str]] = Counter()
+        flavors = tuple(tuple(_likely_flavors(each, groups, taken)) for each in job.pod_sets)
         names = tuple(tuple(flavor.name for flavor in each) for each in flavors)
         return cls(cluster.name, job.namespace, job.shape, names, job, flavors)
 
@@ -87,15 +90,28 @@ def _needs(job: Job) -> dict[str, int]:
     return {resource: amount for resource, amount in needs.items() if amount}
 
 
-def _likely_flavors(pod_set: PodSet, job: Job, cluster: Cluster) -> tuple[Flavor, ...]:
-    """Of each resource group, the one with room for the job, or else the first that suits."""
-    likely = []
-    for resources, flavors in cluster.queue.groups if cluster.queue else ():
-        if any(each == "pods" or each in pod_set.requests for each in resources):
-            suitable = [each for each in flavors if each.suits(pod_set)]
-            assigned = {name for name, _ in cluster.fit(job).usage}
-            likely += ([each for each in suitable if each.name in assigned] or suitable)[:1]
-    return tuple(likely)
+def _likely_flavors(
+    pod_set: PodSet, groups: Sequence[ResourceGroup], taken: Counter[tuple[str, str]]
+) -> Iterator[Flavor]:
+    """Of each resource group, the first with room for the pods, or else the first that could have.
+
+    `taken` is what the job's earlier pod sets use, by flavor and resource. This one adds to it.
+    """
+    requests = {**pod_set.requests, "pods": 1000}
+
+    def shortage(flavor: Flavor, amounts: Mapping[str, int]) -> tuple[bool, bool]:
+        needs = [(n + taken[flavor.name, r], flavor.quotas[r]) for r, n in amounts.items()]
+        return any(n > q.available for n, q in needs), any(n > q.capacity for n, q in needs)
+
+    for resources, flavors in groups:
+        amounts = {name: requests[name] * pod_set.count for name in resources if name in requests}
+        if amounts and (suitable := [each for each in flavors if each.suits(pod_set)]):
+            flavor = suitable[0]
+            if len(suitable) > 1:
+                flavor = min(suitable, key=partial(shortage, amounts=amounts))
+            for name, amount in amounts.items():
+                taken[flavor.name, name] += amount
+            yield flavor
 
 
 def _flavored(pod_set: PodSet, flavors: tuple[Flavor, ...]) -> PodSet:

@@ -28,41 +28,37 @@ class PodsFit(Plugin):
     def filter_all(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Sequence[Status | None]:
-        fitting = {c.name for c in clusters if self._score(state, job, c) >= _FITS}
-        if not any(c.name in fitting and c.fit(job).room > Room.FULL for c in clusters):
+        scores = [_score(state, job, each, _answer(state, job, each)) for each in clusters]
+        fitting = (each for each, score in zip(clusters, scores, strict=True) if score >= _FITS)
+        if not any(each.fit(job).room > Room.FULL for each in fitting):
             return [None] * len(clusters)
         refusal = Status.unschedulable("its nodes have no room for the pods")
-        return [
-            None if c.name in fitting or _answer(state, job, c).times is None else refusal
-            for c in clusters
-        ]
+        return [refusal if score < _UNKNOWN else None for score in scores]
 
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
-        causes = {c.name: cause for c in clusters if (cause := _answer(state, job, c).cause)}
-        if causes:
+        answers = {each: _answer(state, job, each) for each in clusters}
+        if causes := {each.name: answer.cause for each, answer in answers.items() if answer.cause}:
             first, more = min(causes), len(causes) - 1
             where = f"{first} and {more} more" if more else first
             state.ignored[f"{self.name} on {where}"] = causes[first]
-        return [self._score(state, job, cluster) for cluster in clusters]
-
-    def _score(self, state: CycleState, job: Job, cluster: Cluster) -> int:
-        times = _answer(state, job, cluster).times
-        if times is None:
-            return _UNKNOWN
-        if (left := times_left(state, job, cluster)) >= 1:
-            return MAX_SCORE - round((MAX_SCORE - _FITS) / left)
-        return _PROMISED_TO_OTHERS if times >= 1 else _NO_FIT
+        return [_score(state, job, each, answers[each]) for each in clusters]
 
 
-def times_left(state: CycleState, job: Job, cluster: Cluster) -> float:
-    """How many times the job is known to fit, after those that we have just sent there."""
-    estimates, times = state.snapshot.estimates, _answer(state, job, cluster).times
-    return times - estimates.times_taken(job, cluster.name) if estimates and times else 0
+def is_known_to_fit(state: CycleState, job: Job, cluster: Cluster) -> bool:
+    """Even after the jobs that we have just sent there."""
+    return _score(state, job, cluster, _answer(state, job, cluster)) >= _FITS
+
+
+def _score(state: CycleState, job: Job, cluster: Cluster, answer: Answer) -> int:
+    estimates = state.snapshot.estimates
+    if estimates is None or answer.times is None:
+        return _UNKNOWN
+    if (left := answer.times - estimates.times_taken(job, cluster.name)) >= 1:
+        return MAX_SCORE - round((MAX_SCORE - _FITS) / left)
+    return _PROMISED_TO_OTHERS if answer.times >= 1 else _NO_FIT
 
 
 def _answer(state: CycleState, job: Job, cluster: Cluster) -> Answer:
-    answers: dict[Cluster, Answer] = state.setdefault("PodsFit/answers", {})
-    if cluster not in answers:
-        estimates = state.snapshot.estimates
-        answers[cluster] = estimates.answer_for(job, cluster) if estimates else _NOT_ASKED
-    return answers[cluster]
+    """Not kept in `state`, which a nominee holds for as long as the job waits."""
+    estimates = state.snapshot.estimates
+    return estimates.answer_for(job, cluster) if estimates else _NOT_ASKED

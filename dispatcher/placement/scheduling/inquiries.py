@@ -1,7 +1,7 @@
 """Gets a job's estimates before its cycle, since a cycle cannot wait.
 
 A job whose answers are on their way is set aside, and others go on. An estimator that was slow to
-fail is not waited for again until it has answered.
+fail is not waited for again until it has answered, or that failure is old news.
 """
 
 import math
@@ -32,6 +32,7 @@ class Inquiries:
         self._on_ready = on_ready
         self._asked_at: dict[Question, float] = {}
         self._answered_at: OrderedDict[Question, float] = OrderedDict()
+        self._failed_at: dict[str, float] = {}
         self._probed_at: dict[str, float] = {}
         self._awaited: dict[Key, set[Question]] = {}
         self._awaiting: dict[Question, set[Key]] = {}
@@ -63,6 +64,7 @@ class Inquiries:
 
     def ask_about(self, request: Request, now: float, *, may_be_stale: bool) -> set[Question]:
         """Returns the open questions that are worth waiting for."""
+        self._expire(now)
         oldest = now - (KEPT_FOR if may_be_stale else FRESH_FOR)
         awaited = set()
         for question in self._questions_about(request):
@@ -85,12 +87,11 @@ class Inquiries:
         took = now - self._asked_at.pop(question)
         if answer.times is None and took > SLOW:
             self._estimates.failing[question.cluster] = answer.cause
+            self._failed_at[question.cluster] = now
         else:
             self.pardon(question.cluster)
         self._drop_answer(question)
         self._estimates.answers[question], self._answered_at[question] = answer, now
-        while next(iter(self._answered_at.values())) < now - KEPT_FOR:
-            self._drop_answer(next(iter(self._answered_at)))
         for key in self._awaiting.pop(question, ()):
             self._awaited[key].remove(question)
             if not self._awaited[key]:
@@ -101,6 +102,7 @@ class Inquiries:
     def pardon(self, cluster: str) -> None:
         """Wait for its estimator again."""
         self._estimates.failing.pop(cluster, None)
+        self._failed_at.pop(cluster, None)
         self._probed_at.pop(cluster, None)
 
     def discard(self, key: Key) -> None:
@@ -109,11 +111,18 @@ class Inquiries:
         for question in self._awaited.pop(key, ()):
             self._awaiting[question].remove(key)
 
+    def _expire(self, now: float) -> None:
+        oldest = now - KEPT_FOR
+        while next(iter(self._answered_at.values()), now) < oldest:
+            self._drop_answer(next(iter(self._answered_at)))
+        for cluster in [name for name, at in self._failed_at.items() if at < oldest]:
+            self.pardon(cluster)
+
     def _questions_about(self, request: Request) -> Iterator[Question]:
         job = request.job
         if not job.problem and any(each.count for each in job.pod_sets):
             for cluster in self._snapshot.clusters(job, request.clusters):
-                if cluster.reachable and cluster.name not in request.excluded:
+                if cluster.reachable and not (cluster.problem or cluster.name in request.excluded):
                     yield Question.about(job, cluster)
 
     def _put(self, question: Question, now: float) -> None:

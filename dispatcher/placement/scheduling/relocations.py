@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from dispatcher.kube.resources import Key
-from dispatcher.placement.builtin.nodes import PodsFit, times_left
+from dispatcher.placement.builtin.nodes import PodsFit, is_known_to_fit
 from dispatcher.placement.fit import Room
 from dispatcher.placement.handle import Handle
 from dispatcher.placement.job import Job
@@ -32,12 +32,12 @@ class Relocations:
     def find(self, request: Request, handle: Handle, now: float) -> str | None:
         job, state = request.job, CycleState(self._snapshot)
         self._found = {k: r for k, r in self._found.items() if r.until > now and k != job.key}
-        needs_estimate = handle.runs(PodsFit.name)
+        needs_estimate = self._snapshot.estimates is not None and handle.runs(PodsFit.name)
         with self._assuming_the_others():
             for each in handle.rank(state, job, request.clusters, request.excluded).candidates:
                 view = self._snapshot.cluster(job, each.name)
                 if each.fit.room is Room.FREE and (
-                    not needs_estimate or times_left(state, job, view) >= 1
+                    not needs_estimate or is_known_to_fit(state, job, view)
                 ):
                     break
             else:

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.kueue import api
 from dispatcher.placement import Answer, Plugin, Request, Scheduler, Status
-from dispatcher.placement.scheduling.inquiries import FRESH_FOR, MAX_OPEN_QUESTIONS
+from dispatcher.placement.scheduling.inquiries import FRESH_FOR, KEPT_FOR, MAX_OPEN_QUESTIONS
 from dispatcher.placement.scheduling.ledger import POD_LAG
 from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, Driver
 from tests.unit.placement.objects import (
@@ -156,6 +156,19 @@ def test_a_silent_estimator_is_waited_for_once_and_again_when_it_has_answered():
     assert "Ruled out: PodsFit" in driver.account("fourth")
 
 
+def test_a_failure_of_long_ago_does_not_leave_the_next_job_without_an_estimate():
+    driver = Estimating({"a": SMALL, "b": LARGE}, a=9, b=SILENT)
+    driver.enqueue()
+    driver.wait(3)
+    driver.times["b"] = "timed out"
+    driver.drain()
+    driver.withdraw()
+
+    driver.times["b"] = 9
+    driver.wait(KEPT_FOR + 1)
+    assert driver.submit(job("later")) == ("b",)
+
+
 def test_a_job_with_answers_at_hand_does_not_take_the_room_of_a_more_urgent_one():
     driver = Estimating({"a": cluster_queue(2)}, a=9)
     driver.submit(job("warm-up"))
@@ -211,6 +224,30 @@ def test_the_question_has_the_labels_and_tolerations_of_the_flavor_that_has_room
     assert asked.spec["tolerations"] == [toleration]
 
 
+def flavors_asked_about(queue, *pod_sets):
+    driver = Estimating({"a": queue}, a=1)
+    driver.submit(job(pod_sets=pod_sets))
+    return driver.asked[0].flavor_names
+
+
+def test_each_pod_set_is_asked_about_with_its_own_flavor():
+    group = resource_group({"default": {"cpu": 9, "gpu": 0}, "a100": {"cpu": 9, "gpu": 8}})
+    launcher, workers = pod_set(), pod_set({"cpu": 1, "gpu": 8})
+    flavors = flavors_asked_about(cluster_queue(groups=[group]), launcher, workers)
+    assert flavors == (("default",), ("a100",))
+
+
+def test_a_pod_set_gets_the_next_flavor_if_an_earlier_one_has_used_up_the_first():
+    queue = cluster_queue(groups=[resource_group({"default": {"cpu": 1}, "spot": {"cpu": 1}})])
+    assert flavors_asked_about(queue, pod_set(), pod_set()) == (("default",), ("spot",))
+
+
+def test_a_full_queue_is_asked_about_a_flavor_that_could_hold_the_job():
+    groups = [resource_group({"small": {"cpu": 1}, "default": {"cpu": 8}})]
+    queue = cluster_queue(used=8, groups=groups)
+    assert flavors_asked_about(queue, pod_set({"cpu": 4})) == (("default",),)
+
+
 def test_a_profile_without_the_plugin_asks_nothing():
     profile = {"plugins": {"multiPoint": {"disabled": [{"name": "PodsFit"}]}}}
     driver = Estimating({"a": LARGE, "b": SMALL}, profile=profile, a=0, b=1)
@@ -236,6 +273,8 @@ def test_a_stuck_job_is_offered_only_room_that_is_known_and_not_offered_to_anoth
     assert driver.submit(job("new"), excluded={"here": ""}) == ("fits",)
 
 
-def test_without_estimators_quota_alone_says_where_a_stuck_job_could_go():
-    driver = Driver({"here": LARGE, "hidden": None, "other": cluster_queue(1)})
+@pytest.mark.parametrize("enabled", [[], [{"name": "PodsFit"}]])
+def test_without_estimators_quota_alone_says_where_a_stuck_job_could_go(enabled):
+    queues = {"here": LARGE, "hidden": None, "other": cluster_queue(1)}
+    driver = Driver(queues, plugins={"multiPoint": {"enabled": enabled}})
     assert [room_elsewhere(driver, name) for name in ("one", "two")] == ["other", None]
