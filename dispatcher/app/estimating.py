@@ -1,9 +1,11 @@
 """The composition root of `dispatcher estimator`."""
 
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 
 import anyio
 import structlog
+from anyio import to_thread
 from anyio.abc import TaskStatus
 
 from dispatcher.estimator.server.listener import serving
@@ -20,6 +22,31 @@ from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.values import Address
 
 log = structlog.get_logger()
+
+REREAD_SECONDS = 5.0
+
+
+async def follow_kubeconfig(
+    find: Callable[[], Endpoint], serve: Callable[[Endpoint], Awaitable[None]]
+) -> None:
+    """Serves afresh whenever the worker's credentials or its authority are replaced."""
+    endpoint = find()
+    while True:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(serve, endpoint)
+            endpoint = await _next_endpoint(find, endpoint)
+            log.info("The kubeconfig has changed; reading the worker again")
+            tasks.cancel_scope.cancel()
+
+
+async def _next_endpoint(find: Callable[[], Endpoint], current: Endpoint) -> Endpoint:
+    """Never another server: after `kubectl config use-context`, that would be another cluster."""
+    while True:
+        await anyio.sleep(REREAD_SECONDS)
+        with suppress(BadCredentials):  # it may be half written, and the old one may still work
+            found = await to_thread.run_sync(find, abandon_on_cancel=True)  # it may be a pipe
+            if found != current and found.server == current.server:
+                return found
 
 
 async def run_estimator(

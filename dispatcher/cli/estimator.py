@@ -59,7 +59,7 @@ def estimator(
     ] = "auto",
 ) -> None:
     """Tell how many pods fit on one worker's nodes, until it is stopped."""
-    from dispatcher.app.estimating import run_estimator
+    from dispatcher.app.estimating import follow_kubeconfig, run_estimator
 
     if not cluster_name:
         raise typer.BadParameter("it must not be empty", param_hint="--cluster-name")
@@ -67,8 +67,9 @@ def estimator(
     tls = _tls(grpc_auth_cert_file, grpc_auth_key_file, client_ca)
     probes = _probe_address(health_probe_bind_address)
     configure_logging(log_level, log_format)
-    worker, address = _find_worker(kubeconfig, context), Address(bind_address, server_port)
-    run = partial(run_estimator, cluster_name, worker, address, tls=tls, probes=probes)
+    address = Address(bind_address, server_port)
+    serve = partial(run_estimator, cluster_name, address=address, tls=tls, probes=probes)
+    run = partial(follow_kubeconfig, partial(_find_worker, kubeconfig, context), serve)
     if stopped_by := run_until_signalled(run):
         log.info("Stopped", signal=stopped_by.name)
 
