@@ -1,7 +1,8 @@
 """The composition root of `dispatcher estimator`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 
 import anyio
 import structlog
@@ -27,7 +28,7 @@ REREAD_SECONDS = 5.0
 
 
 async def follow_kubeconfig(
-    find: Callable[[], Endpoint], serve: Callable[[Endpoint], Awaitable[None]]
+    find: Callable[[], Endpoint], serve: Callable[[Endpoint], Coroutine[Any, Any, None]]
 ) -> None:
     """Serves afresh whenever the worker's credentials or its authority are replaced."""
     endpoint = find()
