@@ -12,6 +12,7 @@ from functools import partial
 import anyio
 import structlog
 
+from dispatcher.controllers.descheduler.faults import confined_to
 from dispatcher.controllers.descheduler.inspector import Inspector
 from dispatcher.controllers.descheduler.memory import Memory
 from dispatcher.controllers.descheduler.report import Report, Verdict
@@ -29,6 +30,7 @@ from dispatcher.telemetry.logs import traceback
 log = structlog.get_logger()
 
 RoomFinder = Callable[[Key, Collection[str]], Awaitable[str | None]]
+"""Names a worker that could start the job, other than its own and those given."""
 _Search = Callable[[Inspector], Awaitable[list[StuckJob]]]
 
 WORKER_DEADLINE_SECONDS = 20
@@ -76,8 +78,7 @@ class Descheduler:
         movable = []
 
         async def search(inspector: Inspector) -> list[StuckJob]:
-            suspects = [each for each in await inspector.suspects() if self._may_go(each)]
-            return await self._confirm(suspects, inspector)
+            return await self._confirm(self._free_to_go(await inspector.suspects()), inspector)
 
         async def visit(cluster: str) -> None:
             movable.extend(await self._ask(cluster, search))
@@ -95,11 +96,12 @@ class Descheduler:
             if (gist := Report(stuck, Verdict.WOULD_MOVE, "").gist) in self._said_last_round:
                 self._said.add(gist)  # it would have gone by now, and left its turn to another
             elif len(chosen) < self._settings.max_moves:
-                avoiding = {stuck.cluster, *self._memory.moved_from(stuck.situation)}
-                if room := await self._room_elsewhere(stuck.workload.key, avoiding):
-                    chosen.append(Report(stuck, verdict, room))
-                else:
-                    self._say(Report(stuck, Verdict.STAYS, _NO_ROOM))
+                with confined_to(stuck.workload.key):
+                    avoiding = self._memory.moved_from(stuck.situation)
+                    if room := await self._room_elsewhere(stuck.workload.key, avoiding):
+                        chosen.append(Report(stuck, verdict, room))
+                    else:
+                        self._say(Report(stuck, Verdict.STAYS, _NO_ROOM))
         return chosen
 
     async def _move_from(self, cluster: str, moves: list[Report]) -> None:
@@ -126,13 +128,20 @@ class Descheduler:
             self._say(move)
 
     async def _confirm(self, suspects: list[StuckJob], inspector: Inspector) -> list[StuckJob]:
-        found = await inspector.look_closely(suspects)
-        return [each for each in found if self._may_go(each, why_its_pods_keep_it(each))]
+        return self._free_to_go(await inspector.look_closely(suspects), with_all_pods=True)
 
-    def _may_go(self, stuck: StuckJob, objection: str | None = None) -> bool:
-        if cause := objection or why_it_stays(stuck, self._memory.moved_from(stuck.situation)):
-            self._say(Report(stuck, Verdict.STAYS, cause))
-        return not cause
+    def _free_to_go(self, jobs: list[StuckJob], *, with_all_pods: bool = False) -> list[StuckJob]:
+        free = []
+        for stuck in jobs:
+            with confined_to(stuck.workload.key):
+                cause = why_it_stays(stuck, self._memory.moved_from(stuck.situation))
+                if with_all_pods:
+                    cause = cause or why_its_pods_keep_it(stuck)
+                if cause:
+                    self._say(Report(stuck, Verdict.STAYS, cause))
+                else:
+                    free.append(stuck)
+        return free
 
     async def _ask(self, cluster: str, search: _Search) -> list[StuckJob]:
         """Finds nothing on a worker that fails. A slow list casts no doubt on its watches."""

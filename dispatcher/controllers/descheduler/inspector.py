@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from dispatcher.controllers.descheduler.faults import confined_to
 from dispatcher.controllers.descheduler.stuck import StuckJob, overdue, stuck_job
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
@@ -62,9 +63,10 @@ class Inspector:
         found = []
         for key, parts in by_workload.items():
             family = Family([pod for part in parts for pod in part.pods], parts[0].hidden)
-            situation = self.observer.observe(key, Notes(), lambda _: None)
-            if stuck := stuck_job(situation, self.worker.name, family, self.threshold):
-                found.append(stuck)
+            with confined_to(key):
+                situation = self.observer.observe(key, Notes(), lambda _: None)
+                if stuck := stuck_job(situation, self.worker.name, family, self.threshold):
+                    found.append(stuck)
         return found
 
 

@@ -7,8 +7,6 @@ them, and a Deployment's Pod is deleted by its eviction, and replaced by one wit
 from contextlib import suppress
 from dataclasses import dataclass
 
-import anyio
-
 from dispatcher.controllers.descheduler.rules import replica_set_of
 from dispatcher.controllers.descheduler.stuck import StuckJob
 from dispatcher.controllers.manager import Manager
@@ -36,7 +34,7 @@ class _Bequest:
 class Memory:
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
-        self._bequests: list[_Bequest] = []
+        self._bequests: dict[str, _Bequest] = {}  # by Workload UID, as a move may be tried again
         self._heirs: dict[Key, tuple[str, ...]] = {}  # until their own record is written
         self._unrecorded = WorkQueue("workload", self._record_heir)
 
@@ -56,8 +54,8 @@ class Memory:
         earlier = self.moved_from(stuck.situation)
         workload = await self.write(moves.record_move(stuck.workload, earlier, stuck.cluster))
         if replica_set := replica_set_of(stuck.job):
-            until = anyio.current_time() + BEQUEST_SECONDS
-            self._bequests.append(_Bequest(replica_set, (*earlier, stuck.cluster), until))
+            until = stuck.situation.now + BEQUEST_SECONDS
+            self._bequests[workload.uid] = _Bequest(replica_set, (*earlier, stuck.cluster), until)
         return workload
 
     async def write(self, apply: StatusApply) -> Workload:
@@ -71,10 +69,9 @@ class Memory:
         key, job = workload.key, situation.job
         is_unplaced = situation.is_pending and not workload.cluster_name
         if is_unplaced and key not in self._heirs and job and (owner := replica_set_of(job)):
-            self._bequests = [each for each in self._bequests if each.until > situation.now]
-            if bequest := next((b for b in self._bequests if b.replica_set == owner), None):
-                self._bequests.remove(bequest)
-                self._heirs[key] = bequest.clusters
+            self._bequests = {u: b for u, b in self._bequests.items() if b.until > situation.now}
+            if uid := next((u for u, b in self._bequests.items() if b.replica_set == owner), None):
+                self._heirs[key] = self._bequests.pop(uid).clusters
                 self._unrecorded.add(key)
         return self._heirs.get(key, ())
 

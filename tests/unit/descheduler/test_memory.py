@@ -1,12 +1,17 @@
 """The record of a job's moves."""
 
+from dataclasses import replace
+
 from dispatcher.controllers.descheduler import Memory
+from dispatcher.controllers.descheduler.memory import BEQUEST_SECONDS
+from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.kueue import api, moves, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.survey.history import history_of
+from dispatcher_adapters import Pod
 from tests.unit.decision import objects as o
 from tests.unit.decision import situations as s
-from tests.unit.descheduler.objects import situation, with_record
+from tests.unit.descheduler.objects import pod, situation, stuck, with_record
 
 STUCK = o.with_metadata(s.COMMITTED, resourceVersion="1", creationTimestamp=o.LONG_AGO)
 LEAVING = with_record(STUCK, moves.record_move(Workload(STUCK), ["c"], "a"))
@@ -27,6 +32,34 @@ async def test_a_slice_remembers_the_moves_of_those_before_it():
     earlier = o.with_metadata(o.evicted(LEAVING), annotations={api.ELASTIC_JOB: "true"})
 
     assert Memory(None).moved_from(situation(siblings=[Workload(earlier)])) == ("c", "a")
+
+
+class Unwritten(Memory):
+    async def write(self, apply):
+        return Workload(STUCK)
+
+
+def pod_of(replica_set):
+    owners = [{"kind": "ReplicaSet", "uid": replica_set, "controller": True}]
+    return Job(Pod(), (o.with_metadata(pod(), ownerReferences=owners),))
+
+
+def newcomer(name, replica_set="ours", now=s.NOW):
+    seen = s.seen(o.with_metadata(s.RESERVED, name=name), now=now)
+    return replace(seen, job=pod_of(replica_set))
+
+
+async def test_one_pod_of_the_replica_set_inherits_a_move_however_often_that_was_tried():
+    memory, leaving = Unwritten(None), replace(stuck(situation(STUCK)), job=pod_of("ours"))
+    for _ in range(2):
+        await memory.record_move(leaving)
+
+    assert memory.moved_from(newcomer("stranger", "theirs")) == ()
+    assert memory.moved_from(newcomer("heir")) == memory.moved_from(newcomer("heir")) == ("a",)
+    assert memory.moved_from(newcomer("next")) == ()
+
+    await memory.record_move(leaving)
+    assert memory.moved_from(newcomer("late", now=s.NOW + BEQUEST_SECONDS)) == ()
 
 
 def test_a_jobs_history_tells_of_its_moves_when_their_event_is_gone():

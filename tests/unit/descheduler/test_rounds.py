@@ -15,6 +15,7 @@ from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue.mirroring import copy_of
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings import configuration
+from dispatcher_adapters import BatchJob
 from tests.unit.decision import objects as o
 from tests.unit.decision import situations as s
 from tests.unit.descheduler.objects import COPY, NOW, pod, unschedulable
@@ -158,3 +159,30 @@ async def test_a_worker_that_fails_is_reported_once_and_the_others_go_on(world, 
 
     assert world.retried == ["there", "there"]
     assert [each["cluster"] for each in logs if each["log_level"] == "warning"] == ["a"]
+
+
+class FailingAdapter(BatchJob):
+    def outcome(self, job):
+        raise RuntimeError("a bug")
+
+
+async def test_a_job_that_cannot_be_judged_keeps_no_other_where_it_is(world):
+    for name in "adapter", "mirror", "placement", "sound":
+        world.add(name)
+    adapter, mirror = (Key(o.JOB.namespace, name) for name in ("adapter", "mirror"))
+    seen = world.situations[adapter]
+    world.situations[adapter] = replace(seen, job=replace(seen.job, adapter=FailingAdapter()))
+    world.situations[mirror].remotes["a"].mirror.status["reclaimablePods"] = [{}]
+
+    async def room(key, avoiding):
+        if key.name == "placement":
+            raise RuntimeError("a bug")
+        return "c"
+
+    world.room = room
+    with capture_logs() as logs:
+        await world.descheduler().run_round()
+
+    assert world.retried == ["sound"]
+    faulty = {each["workload"].split("/")[1] for each in logs if each["log_level"] == "error"}
+    assert faulty == {"adapter", "mirror", "placement"}

@@ -143,6 +143,7 @@ def holding(*kinds):
     "status",
     [
         {"active": 2, "ready": 0, "terminating": 0, "uncountedTerminatedPods": {}},
+        {"active": 1, "startTime": o.LONG_AGO, "completedIndexes": "", "failedIndexes": ""},
         {"restarts": 0, "replicatedJobsStatus": [{"name": "ready", "active": 1, "ready": 0}]},
         holding("StartupPolicyInProgress", "Progressing", "Created"),
         {"conditions": [{"type": "Running", "status": "False"}], "replicaStatuses": {"Worker": {}}},
