@@ -1,6 +1,6 @@
 """Jobs whose Pods a worker cannot schedule. The kubelet's stand-in plays the scheduler."""
 
-from dispatcher import with_descheduler
+from dispatcher import with_descheduler, with_estimator
 from dispatcher.controllers.monitoring.event import EVENTS
 from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import uid_of
@@ -12,7 +12,9 @@ from dispatcher.sandbox.kubelet_standin import UNSCHEDULABLE_ON
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import DEPLOYMENTS, STATEFUL_SETS, new
 from tests.support.dispatchers import dispatching
-from tests.support.dispatching_kinds import running_pods
+from tests.support.dispatching_kinds import admitted, running_pods
+from tests.support.estimators import ScriptedEstimator, publish
+from tests.support.kinds import KINDS, owned_by
 from tests.support.metrics import MetricsEndpoint
 from tests.support.outcomes import claim_of, cluster_becomes
 from tests.support.waiting import eventually
@@ -42,6 +44,15 @@ def stuck_service(fleet, kind):
     )
     spec = {"replicas": 1, "selector": {"matchLabels": {"app": name}}, "template": template}
     return new(kind, name, spec=spec) | {"metadata": job["metadata"]}
+
+
+def stuck_child(site, parent):
+    """As the parent's operator would make it."""
+    job = site.job("child", managed_by=None, cpu="100m")
+    job["metadata"] |= {"labels": {}, "ownerReferences": owned_by(parent)}
+    job["spec"]["suspend"] = False
+    job["spec"]["template"]["metadata"]["annotations"][UNSCHEDULABLE_ON] = "worker1"
+    return job
 
 
 async def notes(fleet, job, reason, words=""):
@@ -124,3 +135,30 @@ async def test_a_stateful_set_moves_and_so_does_a_deployments_pod_by_its_success
         await running_pods(second, 2)
         expected = {"Pod": (0, (first.name,)), "StatefulSet": (1, (first.name,))}
         await eventually(records, lambda found: found == expected)
+
+
+async def test_a_job_set_moves_once_an_estimator_finds_nodes_for_it(job_kinds, fleet, hold):
+    first, second = fleet.workers.values()
+    settings = {"service_namespace": fleet.secrets_namespace}
+    mistaken, full = [await hold(ScriptedEstimator.start(sets=sets)) for sets in (9, 0)]
+    await publish(fleet, "worker1", mistaken.port, **settings)
+    await publish(fleet, "worker2", full.port, **settings)
+    kind = KINDS["jobset"]
+    [job_set] = kind.sample(fleet.manager)
+    job_set["spec"]["managedBy"] = api.MULTIKUEUE
+
+    async with dispatching(fleet, eager(), with_estimator(**settings)):
+        await both_active(fleet)
+        [job_set] = await fleet.manager.create(job_set)
+        [workload], site = await admitted(fleet, job_set)
+        assert site is first
+        await first.create(stuck_child(first, await first.find(kind.resource, job_set)))
+        await first.report(job_set, kind.statuses["running"])  # its Job is active, and not ready
+
+        await notes(fleet, job_set, "Unschedulable", "no room")
+        full.sets = 1
+        await notes(fleet, job_set, "Descheduled", f'"{second.name}" has room')
+        await admitted(fleet, job_set, after=workload)
+
+    assert await whereabouts(fleet, job_set) == (second.name, 1, (first.name,))
+    assert not await first.find(kind.resource, job_set)

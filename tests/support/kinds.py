@@ -74,7 +74,7 @@ async def operate_leader_worker_set(site, parent):
     template = {"metadata": {"labels": nobody}, "spec": group["workerTemplate"]["spec"]}
     spec = {"replicas": 0, "selector": {"matchLabels": nobody}, "template": template}
     leaders = new(resources.STATEFUL_SETS, name, namespace, spec=spec)
-    leaders["metadata"] |= {"labels": {f"{_LWS}/name": name}, "ownerReferences": _owners(parent)}
+    leaders["metadata"] |= {"labels": {f"{_LWS}/name": name}, "ownerReferences": owned_by(parent)}
     await eventually(lambda: site.find(resources.STATEFUL_SETS, leaders), lambda old: not old)
     [leaders] = await site.create(leaders)
     await site.wait_for(
@@ -94,7 +94,7 @@ def pods_of_leader_worker_set(parent):
         )
         made = new(PODS, f"{leader}-{rank}" if rank else leader, namespace, spec=template["spec"])
         made["metadata"] |= template.get("metadata", {})
-        made["metadata"]["ownerReferences"] = _owners(parent)
+        made["metadata"]["ownerReferences"] = owned_by(parent)
         labels = {"name": name, "group-index": index, "worker-index": rank}
         return with_metadata(
             made,
@@ -106,7 +106,7 @@ def pods_of_leader_worker_set(parent):
     return [pod(index, rank) for index in replicas for rank in range(group["size"])]
 
 
-def _owners(parent):
+def owned_by(parent):
     kind = {field: parent[field] for field in ("apiVersion", "kind")}
     return [{**kind, "name": parent["metadata"]["name"], "uid": uid_of(parent), "controller": True}]
 
