@@ -164,9 +164,13 @@ def test_a_failure_of_long_ago_does_not_leave_the_next_job_without_an_estimate()
     driver.drain()
     driver.withdraw()
 
-    driver.times["b"] = 9
+    driver.times["b"] = SILENT
     driver.wait(KEPT_FOR + 1)
-    assert driver.submit(job("later")) == ("b",)
+    driver.enqueue(job("later"))
+    driver.drain()
+    driver.times["b"] = 9
+    driver.drain()
+    assert driver.nominations("later") == ("b",)
 
 
 def test_a_job_with_answers_at_hand_does_not_take_the_room_of_a_more_urgent_one():
