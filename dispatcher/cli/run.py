@@ -1,5 +1,6 @@
 """`dispatcher run`"""
 
+import gc
 from functools import partial
 from typing import Annotated
 
@@ -14,6 +15,9 @@ from dispatcher.cli.signals import run_until_signalled
 from dispatcher.telemetry.logs import Format, Level, configure_logging
 
 log = structlog.get_logger()
+
+# At Python's 700, every few decoded objects set off a collection, which finds nothing.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def run(
@@ -46,5 +50,6 @@ def run(
     files = map(with_config, config or ())
     manager = with_kubeconfig(kubeconfig, context=context)
     dispatcher = Dispatcher(*files, *flags.options_of(ctx), manager)
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     if stopped_by := run_until_signalled(partial(dispatcher.run, webhook_only=webhook_only)):
         log.info("Stopped", signal=stopped_by.name)

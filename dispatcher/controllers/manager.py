@@ -20,6 +20,7 @@ from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
 
+_JOBS_IN_FLIGHT = 128  # more than this still works, with some unpacking
 CLAIM_TEMPLATES = Resource(
     "resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates"
 )
@@ -35,7 +36,7 @@ class Manager:
     ) -> None:
         own_namespace = Scope(configuration.namespace)
         self.client = client
-        self.workloads = Informer(api.WORKLOADS, keep_managed_fields=True)
+        self.workloads = Informer(api.WORKLOADS, keep_managed_fields=True, unpacked=_JOBS_IN_FLIGHT)
         self.checks = Informer(api.ADMISSION_CHECKS)
         self.configs = Informer(api.MULTIKUEUE_CONFIGS)
         self.clusters = Informer(api.MULTIKUEUE_CLUSTERS)
@@ -50,7 +51,7 @@ class Manager:
         )
         self.automates_quota = configuration.quota_automation and configuration.mode == "Mirror"
         self.jobs = {
-            each.resource: Informer(each.resource, Scope(labels=each.selector), may_be_absent=True)
+            each.resource: Informer(each.resource, Scope(labels=each.selector), may_be_absent=True, unpacked=_JOBS_IN_FLIGHT)
             for each in adapters
         }
         self.dependencies = {

@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 import structlog
@@ -22,6 +23,7 @@ from dispatcher.telemetry.logs import traceback
 log = structlog.get_logger()
 
 _PAUSE_AFTER_CRASH_SECONDS = 10
+_JOBS_IN_FLIGHT = 16  # more than this still works, with some unpacking
 
 
 class Worker:
@@ -37,8 +39,9 @@ class Worker:
     ) -> None:
         ours = Scope(labels=f"{api.ORIGIN}={origin}")
         self.name = name
-        self.mirrors = Informer(api.WORKLOADS, ours, may_be_absent=True)
-        self.copies = {kind: Informer(kind, ours, may_be_absent=True) for kind in job_kinds}
+        holding = partial(Informer, scope=ours, may_be_absent=True, unpacked=_JOBS_IN_FLIGHT)
+        self.mirrors = holding(api.WORKLOADS)
+        self.copies = {kind: holding(kind) for kind in job_kinds}
         self.facts = {kind: Informer(kind, may_be_absent=True) for kind in facts}
         """What placement would like to know. The worker need not show it."""
         self.dependencies = {kind: Informer(kind, scope) for kind, scope in dependencies.items()}

@@ -4,12 +4,14 @@ Versions of one resource on one server are compared as integers. Kubernetes prom
 from 1.35 on, and kube-apiserver has always behaved so.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Generic, TypeVar
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 import structlog
 
 from dispatcher.kube.meta import uid_of, version_of, without_content
+from dispatcher.kube.packing import Held
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.telemetry.logs import traceback
@@ -20,19 +22,36 @@ V = TypeVar("V", bound=Hashable)
 
 
 class Cache(Mapping[Key, Json]):
-    """`changed` gets the old and the new object; one of the two may be None."""
+    """`changed` gets the old and the new object; one of the two may be None.
 
-    def __init__(self, *, keep_managed_fields: bool = False, metadata_only: bool = False) -> None:
+    With `unpacked`, all objects but that many, the latest to change, are packed. To read one then
+    takes some 50 µs, so what is asked of all of them belongs in an `Index`.
+    """
+
+    def __init__(
+        self,
+        *,
+        keep_managed_fields: bool = False,
+        metadata_only: bool = False,
+        unpacked: int | None = None,
+    ) -> None:
         self.changed: Signal[[Json | None, Json | None]] = Signal()
+        self.indexes: list[Index[Any]] = []
         self._keep_managed_fields = keep_managed_fields
         self._metadata_only = metadata_only
-        self._objects: dict[Key, Json] = {}
+        self._max_unpacked = unpacked
+        self._objects: dict[Key, Held] = {}
+        self._unpacked: OrderedDict[Key, Held] = OrderedDict()
         self._watched_up_to = 0
-        self._deleted_ahead: dict[Key, Json] = {}  # those whose end the watch has yet to report
+        self._deleted_ahead: dict[Key, Held] = {}  # those whose end the watch has yet to report
+        self._listed: dict[Key, Held] = {}
         self._touched_while_listing: set[str] | None = None
 
     def __getitem__(self, key: Key) -> Json:
-        return self._objects[key]
+        return self._objects[key].json
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._objects
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._objects)
@@ -42,88 +61,110 @@ class Cache(Mapping[Key, Json]):
 
     def record(self, obj: Json) -> None:
         """Takes in what a request returned, unless something newer is known."""
-        if _version(obj) > self._watched_up_to:
+        if int(version_of(obj)) > self._watched_up_to:
             self._touch(obj)
             self._put_if_newer(obj)
 
     def record_deletion(self, obj: Json) -> None:
-        held = self._objects.get(Key.of(obj))
-        if held and uid_of(held) == uid_of(obj):
+        key = Key.of(obj)
+        held = self._objects.get(key)
+        if held and held.uid == uid_of(obj):
             self._touch(obj)
-            self._deleted_ahead[Key.of(obj)] = held
-            self._set(Key.of(obj), None)
+            self._deleted_ahead[key] = held
+            self._set(key, None)
 
     def observe(self, obj: Json, *, deleted: bool) -> None:
         """Takes in a watch's event."""
-        self._watched_up_to = _version(obj)
+        self._watched_up_to = version = int(version_of(obj))
         if not deleted:
             self._put_if_newer(obj)
             return
-        gone = self._deleted_ahead.get(Key.of(obj))
-        if gone and uid_of(gone) == uid_of(obj):
-            del self._deleted_ahead[Key.of(obj)]
-        held = self._objects.get(Key.of(obj))
-        if held and _version(held) <= _version(obj):
-            self._set(Key.of(obj), None)
+        key = Key.of(obj)
+        gone = self._deleted_ahead.get(key)
+        if gone and gone.uid == uid_of(obj):
+            del self._deleted_ahead[key]
+        held = self._objects.get(key)
+        if held and held.version <= version:
+            self._set(key, None)
 
     def begin_listing(self) -> None:
-        self._touched_while_listing = set()
+        self._listed, self._touched_while_listing = {}, set()
+
+    def take_listed(self, items: Iterable[Json]) -> None:
+        """Keeps a page until the list is finished."""
+        for obj in items:
+            self._listed[Key.of(obj)] = held = self._hold(obj)
+            if self._max_unpacked is not None:
+                held.pack()
 
     def finish_listing(self, items: Iterable[Json], version: str) -> None:
         """The list is the truth, even if versions went back, except for writes made meanwhile."""
+        self.take_listed(items)
+        listed, self._listed = self._listed, {}
         touched, self._touched_while_listing = self._touched_while_listing or set(), None
         self._watched_up_to = int(version)
-        listed = {Key.of(obj): obj for obj in items}
         self._deleted_ahead = {
             key: gone
             for key, gone in self._deleted_ahead.items()
-            if uid_of(gone) in touched and self._outlived_listing(gone, listed.get(key))
+            if gone.uid in touched and self._outlived_listing(gone, listed.get(key))
         }
-        listed = {key: obj for key, obj in listed.items() if not self._is_deleted(obj)}
+        listed = {key: each for key, each in listed.items() if not self._is_deleted(key, each)}
         for key in [*listed, *(self._objects.keys() - listed.keys())]:
             held, new = self._objects.get(key), listed.get(key)
-            if held and uid_of(held) in touched and _version(held) > self._watched_up_to:
+            if held and held.uid in touched and held.version > self._watched_up_to:
                 continue
-            if not (held and new and _identity(held) == _identity(new)):
+            if not (held and new and (held.uid, held.version) == (new.uid, new.version)):
                 self._set(key, new)
 
     def clear(self) -> None:
         self.begin_listing()
         self.finish_listing((), "0")
 
-    def _outlived_listing(self, gone: Json, listed: Json | None) -> bool:
-        was_listed = listed is not None and uid_of(listed) == uid_of(gone)
-        return was_listed or _version(gone) > self._watched_up_to
+    def _outlived_listing(self, gone: Held, listed: Held | None) -> bool:
+        was_listed = listed is not None and listed.uid == gone.uid
+        return was_listed or gone.version > self._watched_up_to
 
-    def _is_deleted(self, obj: Json) -> bool:
+    def _is_deleted(self, key: Key, found: Held) -> bool:
         """Whether we deleted it, or a namesake that came after it."""
-        gone = self._deleted_ahead.get(Key.of(obj))
-        return gone is not None and (uid_of(obj) == uid_of(gone) or _version(obj) < _version(gone))
+        gone = self._deleted_ahead.get(key)
+        return gone is not None and (found.uid == gone.uid or found.version < gone.version)
 
     def _touch(self, obj: Json) -> None:
         if self._touched_while_listing is not None:
             self._touched_while_listing.add(uid_of(obj))
 
-    def _put_if_newer(self, obj: Json) -> None:
-        held = self._objects.get(Key.of(obj))
-        if not self._is_deleted(obj) and (not held or _version(held) < _version(obj)):
-            self._set(Key.of(obj), obj)
+    def _hold(self, obj: Json) -> Held:
+        if self._metadata_only:
+            obj = without_content(obj)
+        if not self._keep_managed_fields:
+            obj["metadata"].pop("managedFields", None)  # often half of an object's size
+        return Held(obj)
 
-    def _set(self, key: Key, new: Json | None) -> None:
+    def _put_if_newer(self, obj: Json) -> None:
+        key, new = Key.of(obj), self._hold(obj)
+        held = self._objects.get(key)
+        if not self._is_deleted(key, new) and (not held or held.version < new.version):
+            self._set(key, new)
+
+    def _set(self, key: Key, new: Held | None) -> None:
         old = self._objects.get(key)
+        self._unpacked.pop(key, None)
         if new is None:
             del self._objects[key]
         else:
-            if self._metadata_only:
-                new = without_content(new)
-            if not self._keep_managed_fields:
-                new["metadata"].pop("managedFields", None)  # often half of an object's size
             self._objects[key] = new
-        self.changed.emit(old, new)
+            if self._max_unpacked is not None:
+                self._unpacked[key] = new
+                if len(self._unpacked) > self._max_unpacked:
+                    self._unpacked.popitem(last=False)[1].pack()
+        obj = new.json if new else None
+        for index in self.indexes:
+            index.update(key, obj)
+        self.changed.emit(old.json if old else None, obj)
 
 
 class Index(Generic[V]):
-    """Finds a cache's objects by values computed from them. Make it before adding listeners."""
+    """Finds a cache's objects by values computed from them."""
 
     def __init__(self, cache: Cache, values_of: Callable[[Json], Iterable[V]]) -> None:
         self.changed: Signal[[V]] = Signal()
@@ -131,13 +172,14 @@ class Index(Generic[V]):
         self._cache = cache
         self._values_of = values_of
         self._keys: dict[V, set[Key]] = {}
-        self._values: dict[Key, set[V]] = {}
-        for obj in cache.values():
-            self._update(None, obj)
-        cache.changed.connect(self._update)
+        self._values: dict[Key, tuple[V, ...]] = {}
+        for key, obj in cache.items():
+            self.update(key, obj)
+        cache.indexes.append(self)
 
     def __getitem__(self, value: V) -> list[Json]:
-        return [self._cache[key] for key in sorted(self._keys.get(value, ()))]
+        keys = self._keys.get(value)
+        return [self._cache[key] for key in sorted(keys)] if keys else []
 
     def __iter__(self) -> Iterator[V]:
         return iter(self._keys)
@@ -145,31 +187,30 @@ class Index(Generic[V]):
     def __contains__(self, value: V) -> bool:
         return value in self._keys
 
-    def _update(self, old: Json | None, new: Json | None) -> None:
-        key = Key.of(new or old or {})
-        before = self._values.pop(key, set())
-        for value in before:
-            self._keys[value].discard(key)
+    def keys_with(self, value: V) -> Collection[Key]:
+        return self._keys.get(value, ())
+
+    def update(self, key: Key, obj: Json | None) -> None:
+        before, after = self._values.get(key, ()), self._evaluate(key, obj) if obj else ()
+        if before == after:
+            return
+        if after:
+            self._values[key] = after
+        else:
+            del self._values[key]
+        lost, gained = set(before).difference(after), set(after).difference(before)
+        for value in lost:
+            self._keys[value].remove(key)
             if not self._keys[value]:
                 del self._keys[value]
-        if new:
-            self._add(key, new)
-        for value in before.symmetric_difference(self._values.get(key, ())):
+        for value in gained:
+            self._keys.setdefault(value, set()).add(key)
+        for value in (*lost, *gained):
             self.changed.emit(value)
 
-    def _add(self, key: Key, obj: Json) -> None:
+    def _evaluate(self, key: Key, obj: Json) -> tuple[V, ...]:
         try:
-            self._values[key] = set(self._values_of(obj))
+            return tuple(dict.fromkeys(self._values_of(obj)))
         except Exception:  # a malformed object is left out until it is mended
             log.error("Cannot index an object", object=str(key), **traceback())
-            return
-        for value in self._values[key]:
-            self._keys.setdefault(value, set()).add(key)
-
-
-def _version(obj: Json) -> int:
-    return int(version_of(obj))
-
-
-def _identity(obj: Json) -> tuple[str, str]:
-    return uid_of(obj), version_of(obj)
+            return ()

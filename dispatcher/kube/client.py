@@ -1,6 +1,6 @@
 """The verbs of the Kubernetes API, over plain JSON."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -14,6 +14,8 @@ from dispatcher.kube.transport import RequestListener, Transport
 
 REQUEST_TIMEOUT_SECONDS = 10.0
 PAGE_SIZE = 500
+
+PageTaker = Callable[[Iterable[Json]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,25 +84,36 @@ class Client:
 
     async def list(self, resource: Resource, scope: Scope = EVERYTHING) -> Listing:
         """A consistent snapshot, read a page at a time."""
-        try:
-            return await self._list(resource, scope, {"limit": str(PAGE_SIZE)})
-        except Expired:  # the snapshot did not last for all its pages, and might not next time
-            return await self._list(resource, scope, {})
+        items: list[Json] = []
+        version = await self.list_pages(resource, scope, items.clear, items.extend)
+        return Listing(items, version)
 
-    async def _list(self, resource: Resource, scope: Scope, paging: dict[str, str]) -> Listing:
+    async def list_pages(
+        self, resource: Resource, scope: Scope, begin: Callable[[], None], take: PageTaker
+    ) -> str:
+        """Hands on each page as it comes, and returns the version. It may `begin` twice."""
+        try:
+            begin()
+            return await self._list(resource, scope, {"limit": str(PAGE_SIZE)}, take)
+        except Expired:  # the snapshot did not last for all its pages, and might not next time
+            begin()
+            return await self._list(resource, scope, {}, take)
+
+    async def _list(
+        self, resource: Resource, scope: Scope, paging: dict[str, str], take: PageTaker
+    ) -> str:
         path = await self._path(resource, scope.namespace)
         accept = scope.media_type("PartialObjectMetadataList")
         query = {**scope.query, **paging}
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}  # built-ins omit them
-        items: list[Json] = []
         while True:
             page = await self._transport.request("GET", path, query=query, accept=accept)
             listed = page.get("items") or []
             if not (has_version(page) and isinstance(listed, list) and all(map(is_object, listed))):
                 raise Garbled(f"{self.server} did not answer with a list of {resource}")
-            items += (scope.trim(kind | item) for item in listed)
+            take(scope.trim(kind | item) for item in listed)
             if not page["metadata"].get("continue"):
-                return Listing(items, version_of(page))
+                return version_of(page)
             query["continue"] = page["metadata"]["continue"]
 
     @asynccontextmanager

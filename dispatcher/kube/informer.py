@@ -48,11 +48,12 @@ class Informer:
         *,
         keep_managed_fields: bool = False,
         may_be_absent: bool = False,
+        unpacked: int | None = None,
     ) -> None:
         self.resource = resource
         self.scope = scope
         self.cache = Cache(
-            keep_managed_fields=keep_managed_fields, metadata_only=scope.metadata_only
+            keep_managed_fields=keep_managed_fields, metadata_only=scope.metadata_only, unpacked=unpacked
         )
         self.healthy = False
         self.error: KubeError | None = None
@@ -128,9 +129,11 @@ class Informer:
             self._set_health(error)
 
     async def _list(self, client: Client) -> None:
-        self.cache.begin_listing()
-        items, self._version = await client.list(self.resource, self.scope)
-        self.cache.finish_listing(items, self._version)
+        cache = self.cache
+        self._version = await client.list_pages(
+            self.resource, self.scope, cache.begin_listing, cache.take_listed
+        )
+        cache.finish_listing((), self._version)
 
     async def _watch(self, client: Client) -> None:
         seconds = random.randint(*WATCH_SECONDS)

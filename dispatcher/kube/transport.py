@@ -142,21 +142,25 @@ class Transport:
         pending = bytearray()  # aiohttp's own readline gives up on large objects
         with network_errors(self._server):
             async for chunk in response.content.iter_any():
-                *ends, rest = chunk.split(b"\n")
-                for end in ends:
-                    if line := (pending + end).strip():
-                        yield self._decode(line)
+                *lines, rest = chunk.split(b"\n")
+                if lines and pending:
+                    lines[0] = bytes(pending) + lines[0]
                     pending.clear()
+                for line in lines:
+                    if line and not line.isspace():
+                        yield self._decode(line)
                 pending += rest
                 if len(pending) > MAX_EVENT_BYTES:
                     raise Garbled(
                         f"{self._server} sent an event of over {MAX_EVENT_BYTES >> 20} MiB"
                     )
 
-    def _decode(self, content: bytes | bytearray) -> Json:
-        with suppress(orjson.JSONDecodeError):
+    def _decode(self, content: bytes) -> Json:
+        try:
             if isinstance(decoded := orjson.loads(content), dict):
                 return decoded
+        except orjson.JSONDecodeError:
+            pass
         raise Garbled(f"{self._server} did not answer as a Kubernetes API server does")
 
 

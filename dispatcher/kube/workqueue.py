@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup
 
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.errors import Conflict, KubeError
@@ -18,6 +19,7 @@ K = TypeVar("K", bound=Hashable)
 
 # High, because reconciles mostly wait, and those that wait on one server must not crowd out others.
 MAX_CONCURRENT = 500
+_MAX_IDLE = 16  # starting a task costs more than most reconciles, so some are kept
 RETRY = Backoff(first=0.05, longest=30)
 
 
@@ -32,7 +34,10 @@ class WorkQueue(Generic[K]):
         self._run_again: set[K] = set()
         self._failures: dict[K, int] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
-        self._stirred = anyio.Event()
+        self._tasks: TaskGroup | None = None
+        self._servers = 0
+        self._on_their_way = 0  # servers that have been called, and have yet to take a key
+        self._idle: list[asyncio.Future[None]] = []
 
     @property
     def depth(self) -> int:
@@ -48,7 +53,7 @@ class WorkQueue(Generic[K]):
             self._run_again.add(key)
         else:
             self._waiting[key] = None
-            self._stirred.set()
+            self._call_servers()
 
     def add_after(self, key: K, seconds: float) -> None:
         """The earliest request wins. Each reconcile starts with none, and asks anew."""
@@ -63,19 +68,46 @@ class WorkQueue(Generic[K]):
     async def run(self) -> None:
         """What a cancellation interrupts or leaves scheduled is due at once in the next run."""
         try:
-            async with anyio.create_task_group() as tasks:
-                while True:
-                    while self._waiting and len(self._running) < MAX_CONCURRENT:
-                        tasks.start_soon(self._process, self._take())
-                    self._stirred = anyio.Event()
-                    await self._stirred.wait()
+            async with anyio.create_task_group() as self._tasks:
+                try:
+                    self._call_servers()
+                    await anyio.sleep_forever()
+                finally:
+                    self._tasks = None
         finally:
+            self._servers = self._on_their_way = 0
+            self._idle.clear()
             for timer in self._timers.values():
                 timer.cancel()
             self._waiting.update(dict.fromkeys([*self._running, *self._timers]))
             self._timers.clear()
             self._running.clear()
             self._run_again.clear()
+
+    def _call_servers(self) -> None:
+        """One for each waiting key, since any reconcile may have to wait."""
+        while self._tasks and self._on_their_way < len(self._waiting):
+            if self._idle:
+                if not (call := self._idle.pop()).done():  # or it is being cancelled
+                    call.set_result(None)
+            elif self._servers < MAX_CONCURRENT:
+                self._servers += 1
+                self._tasks.start_soon(self._serve, name=self._name)
+            else:
+                return
+            self._on_their_way += 1
+
+    async def _serve(self) -> None:
+        while True:
+            self._on_their_way -= 1
+            await self._process(self._take())
+            if len(self._idle) >= _MAX_IDLE:
+                self._servers -= 1
+                self._call_servers()
+                return
+            self._idle.append(call := asyncio.get_running_loop().create_future())
+            self._call_servers()
+            await (anyio.lowlevel.checkpoint() if call.done() else call)
 
     def _take(self) -> K:
         key, _ = self._waiting.popitem(last=False)
@@ -97,7 +129,6 @@ class WorkQueue(Generic[K]):
         if key in self._run_again:
             self._run_again.remove(key)
             self._waiting[key] = None
-        self._stirred.set()
 
     def _report(self, key: K, error: Exception, failures: int) -> None:
         about = {self._name: str(key), "failures": failures}

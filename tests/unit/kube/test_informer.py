@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from dispatcher.kube import informer as informers
-from dispatcher.kube.client import Client, Listing
+from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import ApiError, Expired, Garbled, Unreachable
 from dispatcher.kube.informer import Informer
@@ -147,8 +147,8 @@ class Failing:
     def __init__(self, error):
         self.error, self.watches = error, 0
 
-    async def list(self, *_):
-        return Listing([], "1")
+    async def list_pages(self, *_):
+        return "1"
 
     @asynccontextmanager
     async def watch(self, *_, **__):
