@@ -8,8 +8,11 @@ def status_of(job: Json) -> Json:
 
 
 def true_condition(status: Json, *types: str) -> Json | None:
-    conditions: list[Json] = status.get("conditions") or []
-    return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
+    condition: Json
+    for condition in status.get("conditions") or ():
+        if condition["type"] in types and condition["status"] == "True":
+            return condition
+    return None
 
 
 def outcome_by_condition(job: Json, *, success: str, failure: str) -> Outcome | None:

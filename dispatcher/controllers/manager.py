@@ -51,7 +51,12 @@ class Manager:
         )
         self.automates_quota = configuration.quota_automation and configuration.mode == "Mirror"
         self.jobs = {
-            each.resource: Informer(each.resource, Scope(labels=each.selector), may_be_absent=True, unpacked=_JOBS_IN_FLIGHT)
+            each.resource: Informer(
+                each.resource,
+                Scope(labels=each.selector),
+                may_be_absent=True,
+                unpacked=_JOBS_IN_FLIGHT,
+            )
             for each in adapters
         }
         self.dependencies = {

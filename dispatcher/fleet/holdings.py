@@ -13,7 +13,7 @@ class Holdings:
     def __init__(self) -> None:
         self.changed: Signal[[Key]] = Signal()
         """A mirror or a copy of that Workload has changed."""
-        self._holders: dict[Key, set[str]] = {}
+        self._holders: dict[Key, tuple[str, ...]] = {}
 
     def holders(self, workload: Key) -> Collection[str]:
         return self._holders.get(workload, ())
@@ -39,15 +39,14 @@ class Holdings:
     ) -> None:
         for key in {workload_of(obj) for obj in (old, new) if obj}:
             if key:
-                holds = key in worker.mirrors.cache or bool(worker.copies_for(key))
-                self._set(key, worker.name, holds=holds)
+                self._set(key, worker.name, holds=worker.holds(key))
 
     def _set(self, key: Key, cluster: str, *, holds: bool) -> None:
-        holders = self._holders.setdefault(key, set())
-        if holds:
-            holders.add(cluster)
-        else:
-            holders.discard(cluster)
-        if not holders:
+        holders = self._holders.get(key, ())
+        if holds and cluster not in holders:
+            self._holders[key] = (*holders, cluster)
+        elif not holds and holders == (cluster,):
             del self._holders[key]
+        elif not holds and cluster in holders:
+            self._holders[key] = tuple(each for each in holders if each != cluster)
         self.changed.emit(key)

@@ -54,9 +54,10 @@ class Worker:
             *self.facts.values(),
             *self.dependencies.values(),
         ]
-        self._copies_by_workload = {
-            kind: Index(informer.cache, _workload_keys) for kind, informer in self.copies.items()
-        }
+        self._copies_by_workload: dict[Resource, Index[Key]] = {}  # of the kinds that have had any
+        for kind, informer in self.copies.items():
+            index = Index(informer.cache, _workload_keys)
+            index.changed.connect(partial(self._note_kind_in_use, kind, index))
         self._access: Endpoint | Unusable | None = None
         self._client: Client | None = None
         self._interrupted = anyio.Event()
@@ -88,6 +89,8 @@ class Worker:
 
     def unreachable_since(self, job_kind: Resource | None) -> float | None:
         """None if we can see the mirrors, and the copies of that kind. Infinite until we know."""
+        if not self._blind_since:
+            return None
         moments = [self._blind_since.get(kind) for kind in (api.WORKLOADS, job_kind) if kind]
         since = min((moment for moment in moments if moment is not None), default=None)
         return since if since is None or self.is_settled else math.inf
@@ -95,6 +98,11 @@ class Worker:
     def copies_for(self, workload: Key) -> list[tuple[Resource, Json]]:
         indexes = self._copies_by_workload.items()
         return [(kind, copy) for kind, index in indexes for copy in index[workload]]
+
+    def holds(self, workload: Key) -> bool:
+        """Whether it has a mirror or a copy of it."""
+        indexes = self._copies_by_workload.values()
+        return workload in self.mirrors.cache or any(workload in index for index in indexes)
 
     def informer_of(self, kind: Resource) -> Informer:
         return self._holdings[kind]
@@ -149,6 +157,9 @@ class Worker:
                 tasks.cancel_scope.cancel()
         finally:
             self._client = None
+
+    def _note_kind_in_use(self, kind: Resource, index: Index[Key], _workload: Key) -> None:
+        self._copies_by_workload[kind] = index
 
     def _note_health(self) -> None:
         for kind, informer in self._holdings.items():

@@ -91,4 +91,5 @@ def _pod_specs_in(value: object) -> Iterator[Json]:
         yield value
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _pod_specs_in(each)
+            if isinstance(each, dict | list):
+                yield from _pod_specs_in(each)

@@ -1,9 +1,9 @@
 """The base for kinds whose operator stands aside when `managedBy` names someone else."""
 
 from collections.abc import Collection
-from copy import deepcopy
 
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.merge import cloned
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import MULTIKUEUE
 
@@ -30,14 +30,14 @@ class ManagedByAdapter(JobAdapter):
     def held(self, job: Json) -> Json:
         if self._manager_of(job) not in (None, self.native_manager):
             return job
-        held = deepcopy(job)
+        held = cloned(job)
         # Not our own name: several CRDs allow no other, and it keeps the way back to stock open.
         self._parent_in(held)[self.managed_by_path[-1]] = MULTIKUEUE
         return held
 
     def copy_of(self, job: Json) -> Json:
         """The result is the caller's own, so a subclass may go on to change it."""
-        copy = deepcopy(job)
+        copy = cloned(job)
         self._parent_in(copy).pop(self.managed_by_path[-1], None)
         return copy
 

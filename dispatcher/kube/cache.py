@@ -190,6 +190,9 @@ class Index(Generic[V]):
     def keys_with(self, value: V) -> Collection[Key]:
         return self._keys.get(value, ())
 
+    def values_for(self, key: Key) -> Collection[V]:
+        return self._values.get(key, ())
+
     def update(self, key: Key, obj: Json | None) -> None:
         before, after = self._values.get(key, ()), self._evaluate(key, obj) if obj else ()
         if before == after:
@@ -210,7 +213,7 @@ class Index(Generic[V]):
 
     def _evaluate(self, key: Key, obj: Json) -> tuple[V, ...]:
         try:
-            return tuple(dict.fromkeys(self._values_of(obj)))
+            return tuple(self._values_of(obj))
         except Exception:  # a malformed object is left out until it is mended
             log.error("Cannot index an object", object=str(key), **traceback())
             return ()

@@ -53,7 +53,9 @@ class Informer:
         self.resource = resource
         self.scope = scope
         self.cache = Cache(
-            keep_managed_fields=keep_managed_fields, metadata_only=scope.metadata_only, unpacked=unpacked
+            keep_managed_fields=keep_managed_fields,
+            metadata_only=scope.metadata_only,
+            unpacked=unpacked,
         )
         self.healthy = False
         self.error: KubeError | None = None

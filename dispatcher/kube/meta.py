@@ -1,7 +1,7 @@
 """The parts that all objects share: metadata, conditions and timestamps."""
 
+import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 from dispatcher.kube.resources import Json
@@ -36,8 +36,8 @@ def has_version(value: object) -> bool:
 
 def is_object(value: Any) -> bool:
     """Whether what a server sent has all that a cache relies on."""
-    names = ("name", "uid")
-    return has_version(value) and all(isinstance(value["metadata"].get(n), str) for n in names)
+    metadata = value["metadata"] if has_version(value) else {}
+    return isinstance(metadata.get("name"), str) and isinstance(metadata.get("uid"), str)
 
 
 def is_terminating(obj: Json) -> bool:
@@ -55,8 +55,11 @@ def status_of(obj: Json) -> Json:
 
 
 def condition_of(obj: Json, kind: str) -> Json | None:
-    conditions: Iterable[Json] = status_of(obj).get("conditions") or ()
-    return next((each for each in conditions if each.get("type") == kind), None)
+    condition: Json
+    for condition in status_of(obj).get("conditions") or ():
+        if condition.get("type") == kind:
+            return condition
+    return None
 
 
 def true_condition(obj: Json, kind: str) -> Json | None:
@@ -86,4 +89,4 @@ def with_entry(entries: Iterable[Json] | None, entry: Json, *, key: str) -> list
 
 
 def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

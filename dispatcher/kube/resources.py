@@ -1,11 +1,14 @@
 """How objects and their types are named."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
 Json: TypeAlias = dict[str, Any]
 """A Kubernetes object, or a part of one. What comes from a cache is shared: never change it."""
+
+_PLAIN = re.compile(r"[a-z0-9.-]+")
 
 
 class Key(NamedTuple):
@@ -47,12 +50,16 @@ class Resource:
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         scope = ("namespaces", namespace) if namespace else ()
         segments = (*scope, self.plural, name, subresource)
-        return "/".join([self.root, *(quote(part, safe="") for part in segments if part)])
+        return "/".join([self.root, *(_quoted(part) for part in segments if part)])
 
     def __str__(self) -> str:
         """The name by which kubectl and RBAC errors know it, such as `jobs.batch`."""
         name = self.plural or self.kind
         return f"{name}.{self.group}" if self.group else name
+
+
+def _quoted(segment: str) -> str:
+    return segment if _PLAIN.fullmatch(segment) else quote(segment, safe="")
 
 
 NAMESPACES = Resource("", "v1", "Namespace", "namespaces")

@@ -1,5 +1,6 @@
 """Requests and streams, with deadlines, throttling and fresh credentials."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
@@ -19,6 +20,7 @@ MAX_REQUESTS_IN_FLIGHT = 24
 MAX_EVENT_BYTES = 16 << 20
 _THROTTLED = Backoff(first=0.1, longest=2)
 
+_Send: TypeAlias = Callable[[Credentials], Awaitable[aiohttp.ClientResponse]]
 RequestListener: TypeAlias = Callable[[str, int | None, float], None]
 """Hears of each try: its method, the status code if there was an answer, and its seconds."""
 
@@ -35,7 +37,7 @@ class Transport:
         self._credentials = CredentialCache(endpoint.credentials)
         self._requests = Pool(endpoint)
         self._streams = Pool(endpoint)
-        self._turns = anyio.Semaphore(MAX_REQUESTS_IN_FLIGHT, fast_acquire=True)
+        self._turns = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
 
     async def request(
         self,
@@ -72,7 +74,7 @@ class Transport:
         send = partial(
             self._streams.send, method="GET", path=path, query=query, timeout=timeout, accept=accept
         )
-        response = await self._open("GET", send)
+        response = await self._open("GET", partial(self._begin_in_time, send))
         try:
             async with aclosing(self._lines(response)) as lines:
                 yield lines
@@ -85,7 +87,7 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
         send = partial(self._streams.send, method="GET", path=path, query=query, timeout=None)
-        response = await self._open("GET", send)
+        response = await self._open("GET", partial(self._begin_in_time, send))
         try:
             async with aclosing(self._chunks(response)) as chunks:
                 yield chunks
@@ -96,9 +98,15 @@ class Transport:
         await self._requests.close()
         await self._streams.close()
 
-    async def _open(
-        self, method: str, send: Callable[[Credentials], Awaitable[aiohttp.ClientResponse]]
-    ) -> aiohttp.ClientResponse:
+    async def _begin_in_time(self, send: _Send, credentials: Credentials) -> aiohttp.ClientResponse:
+        """A stream's own deadline is far off. Its answer, or its whole error, must come sooner."""
+        with anyio.fail_after(self._timeout):
+            response = await send(credentials)
+            if not response.ok:
+                await response.read()
+            return response
+
+    async def _open(self, method: str, send: _Send) -> aiohttp.ClientResponse:
         """A good response, unread. Asks again only if the server says that it did not act."""
         last_try = anyio.current_time() + self._timeout
         tries = 0
@@ -108,7 +116,7 @@ class Transport:
             credentials = await self._credentials.get()
             began = anyio.current_time()
             try:
-                with network_errors(self._server), anyio.fail_after(self._timeout):
+                with network_errors(self._server):
                     response = await send(credentials)
                     if response.ok:
                         self._report(method, response.status, began)

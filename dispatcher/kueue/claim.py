@@ -6,8 +6,9 @@ claim is a condition under our own field manager, which Kueue leaves alone.
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
-from dispatcher.kube.meta import condition_of, new_condition
+from dispatcher.kube.meta import new_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
 from dispatcher.kueue.workload import Workload
@@ -29,18 +30,21 @@ class Claim:
     @classmethod
     def on(cls, workload: Workload) -> "Claim | None":
         """The latest claim, whether it stands or was released."""
-        condition = condition_of(workload.json, names.CLAIMED)
-        if not condition:
-            return None
-        match = _MESSAGE.fullmatch(condition["message"])
-        if not match:
-            raise BadClaim(
-                f"condition {names.CLAIMED} is unreadable; "
-                "remove it once you are sure that no worker runs the job"
-            )
-        return cls(match[1], int(match[2]), match[3], stands=condition["status"] == "True")
+        condition = workload.condition(names.CLAIMED)
+        return _parse(condition["message"], condition["status"]) if condition else None
 
     def as_condition(self, workload: Workload) -> Json:
         reason = "Claimed" if self.stands else "Released"
         message = f"cluster={self.cluster} attempt={self.attempt} origin={self.origin}"
         return new_condition(workload.json, names.CLAIMED, self.stands, reason, message)
+
+
+@lru_cache(maxsize=4096)  # a worker's jobs mostly have the same claim
+def _parse(message: str, status: str) -> Claim:
+    match = _MESSAGE.fullmatch(message)
+    if not match:
+        raise BadClaim(
+            f"condition {names.CLAIMED} is unreadable; "
+            "remove it once you are sure that no worker runs the job"
+        )
+    return Claim(match[1], int(match[2]), match[3], stands=status == "True")

@@ -1,6 +1,6 @@
 """What mirrors and job copies look like on a worker, and how they are recognised there."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import LAST_APPLIED, annotations_of, labels_of
@@ -14,8 +14,7 @@ _NOBODY = "-"  # not a valid name
 _PRIORITY_FIELDS = ("priority", "priorityClassRef")
 
 
-@dataclass(frozen=True, slots=True)
-class Stamp:
+class Stamp(NamedTuple):
     """What a mirror or a copy was made for. Those that stock MultiKueue made have none."""
 
     cluster: str
@@ -91,7 +90,7 @@ def mirror_edits(workload: Workload, mirror: Workload) -> Json | None:
 
 def copy_of(wanted: Json, job_uid: str, workload: Workload, cluster: str, origin: str) -> Json:
     """`wanted` is what the adapter made of the job; the copy keeps no status and few metadata."""
-    stamp = replace(Stamp.for_attempt(workload, cluster), job_uid=job_uid)
+    stamp = Stamp.for_attempt(workload, cluster)._replace(job_uid=job_uid)
     content = {field: value for field, value in wanted.items() if field != "status"}
     metadata = merged(_metadata(wanted, stamp, origin), _naming(workload))
     return {**content, "metadata": metadata}

@@ -18,8 +18,6 @@ def owned_status(obj: Json, manager: str) -> Json:
 
 
 def _owned(value: Any, fields: Json) -> Any:
-    if not fields:  # a scalar, or a list or map that is owned whole
-        return value
     if isinstance(value, list):
         return _owned_items(value, fields)
     return _owned_fields(value, fields) if isinstance(value, dict) else value
@@ -27,9 +25,9 @@ def _owned(value: Any, fields: Json) -> Any:
 
 def _owned_fields(value: Json, fields: Json) -> Json:
     return {
-        name: _owned(child, fields[f"f:{name}"])
+        name: _owned(child, parts) if parts else child  # which is a scalar, or is owned whole
         for name, child in value.items()
-        if f"f:{name}" in fields
+        if (parts := fields.get(f"f:{name}")) is not None
     }
 
 

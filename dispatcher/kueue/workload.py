@@ -1,10 +1,10 @@
 """A Workload, on the manager or as a mirror on a worker."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
-from dispatcher.kube.meta import annotations_of, condition_of, status_of, true_condition, uid_of
+from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api
 
@@ -16,8 +16,7 @@ class CheckState(StrEnum):
     REJECTED = "Rejected"
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
+class Check(NamedTuple):
     """An entry of `status.admissionChecks`."""
 
     name: str
@@ -25,17 +24,41 @@ class Check:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class Owner:
+class Owner(NamedTuple):
     api_version: str
     kind: str
     name: str
     uid: str
 
 
-@dataclass(frozen=True, slots=True)
 class Workload:
-    json: Json
+    """What every decision asks for many times is looked up once."""
+
+    __slots__ = (
+        *("json", "spec", "status", "_annotations", "_conditions"),
+        *("has_quota", "is_admitted", "eviction", "finish"),
+    )
+
+    def __init__(self, json: Json) -> None:
+        self.json = json
+        self.spec: Json = json.get("spec") or {}
+        self.status: Json = json.get("status") or {}
+        self._annotations: Json = json["metadata"].get("annotations") or {}
+        self._conditions = {each["type"]: each for each in self.status.get("conditions") or ()}
+        holding = {kind: c for kind, c in self._conditions.items() if c["status"] == "True"}
+        self.has_quota = "QuotaReserved" in holding
+        self.is_admitted = "Admitted" in holding
+        self.eviction: Json | None = holding.get("Evicted")
+        self.finish: Json | None = holding.get("Finished")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workload) and self.json == other.json
+
+    def __repr__(self) -> str:
+        return f"Workload({self.json})"
+
+    def condition(self, kind: str) -> Json | None:
+        return self._conditions.get(kind)
 
     @property
     def key(self) -> Key:
@@ -46,14 +69,6 @@ class Workload:
         return uid_of(self.json)
 
     @property
-    def spec(self) -> Json:
-        return self.json.get("spec") or {}
-
-    @property
-    def status(self) -> Json:
-        return status_of(self.json)
-
-    @property
     def is_owned(self) -> bool:
         return bool(self.json["metadata"].get("ownerReferences"))
 
@@ -61,11 +76,11 @@ class Workload:
     def owners(self) -> list[Owner]:
         """The job, or a group's Pods. Annotations choose among the references, but add none."""
         references: list[Json] = self.json["metadata"].get("ownerReferences") or []
-        annotations = annotations_of(self.json)
+        annotations = self._annotations
         if name := annotations.get(api.JOB_OWNER_NAME):  # the job's Pods are owners too
             kind = annotations.get(api.JOB_OWNER_KIND, "")
             references = [r for r in references if r["name"] == name and kind.endswith(r["kind"])]
-        if not self.is_pod_group:
+        if len(references) > 1 and not self.is_pod_group:
             references = sorted(references, key=lambda r: not r.get("controller"))[:1]
         return [Owner(r["apiVersion"], r["kind"], r["name"], r["uid"]) for r in references]
 
@@ -75,24 +90,24 @@ class Workload:
 
     @property
     def is_pod_group(self) -> bool:
-        annotations = annotations_of(self.json)
+        annotations = self._annotations
         is_marked = annotations.get(api.IS_GROUP_WORKLOAD) == "true"
         return is_marked and api.JOB_OWNER_NAME not in annotations
 
     @property
     def replica(self) -> int | None:
         """Its index, if its job has a Workload for each replica."""
-        index = annotations_of(self.json).get(api.REPLICA_INDEX, "")
+        index = self._annotations.get(api.REPLICA_INDEX, "")
         return int(index) if index.isdecimal() and len(index) < 10 else None
 
     @property
     def is_elastic(self) -> bool:
-        return annotations_of(self.json).get(api.ELASTIC_JOB) == "true"
+        return self._annotations.get(api.ELASTIC_JOB) == "true"
 
     @property
     def replaces(self) -> Key | None:
         """The slice that this one succeeds."""
-        name = annotations_of(self.json).get(api.REPLACEMENT_FOR, "").rpartition("/")[2]
+        name = self._annotations.get(api.REPLACEMENT_FOR, "").rpartition("/")[2]
         return Key(self.key.namespace, name) if name and self.is_elastic else None
 
     @property
@@ -106,8 +121,8 @@ class Workload:
     @property
     def attempt(self) -> int:
         """How often it has been evicted. This tells of an eviction that we did not see."""
-        evictions = self.status.get("schedulingStats", {}).get("evictions") or ()
-        return sum(eviction["count"] for eviction in evictions)
+        evictions = self.status.get("schedulingStats", {}).get("evictions")
+        return sum(eviction["count"] for eviction in evictions) if evictions else 0
 
     @property
     def checks(self) -> list[Check]:
@@ -131,10 +146,6 @@ class Workload:
         return bool(self.spec.get("active", True))
 
     @property
-    def has_quota(self) -> bool:
-        return true_condition(self.json, "QuotaReserved") is not None
-
-    @property
     def cluster_queue(self) -> str:
         """The one in which it holds quota, if it does."""
         name: str = self.status.get("admission", {}).get("clusterQueue", "")
@@ -143,20 +154,8 @@ class Workload:
     @property
     def why_no_quota(self) -> str | None:
         """Kueue's own words, once it has tried and failed to find quota."""
-        condition = condition_of(self.json, "QuotaReserved")
+        condition = self.condition("QuotaReserved")
         return condition["message"] if condition and condition["status"] == "False" else None
-
-    @property
-    def is_admitted(self) -> bool:
-        return true_condition(self.json, "Admitted") is not None
-
-    @property
-    def eviction(self) -> Json | None:
-        return true_condition(self.json, "Evicted")
-
-    @property
-    def finish(self) -> Json | None:
-        return true_condition(self.json, "Finished")
 
     @property
     def finished_at(self) -> float:

@@ -21,6 +21,7 @@ class Metrics:
     def __init__(self, *, elects_leader: bool) -> None:
         self._role = "leader" if elects_leader else "standalone"  # a follower dispatches nothing
         self._workers: set[str] = set()
+        self._request_series: dict[tuple[object, ...], tuple[Counter, Histogram]] = {}
         self._own = own = CollectorRegistry()
         self._mirrors = Counter(
             "multikueue_workloads_dispatched_total",
@@ -123,6 +124,7 @@ class Metrics:
 
     def remove_worker(self, cluster: str) -> None:
         self._workers.discard(cluster)
+        self._request_series.clear()
         by_worker = self._mirrors, self._admissions, self._refusals, self._moves
         for metric in (*by_worker, self._requests, self._request_seconds):
             metric.remove_by_labels({"cluster": cluster})
@@ -166,8 +168,13 @@ class Metrics:
     def _count_request(
         self, server: tuple[str, str], method: str, code: int | None, seconds: float
     ) -> None:
-        self._requests.labels(*server, method, code or "none").inc()
-        self._request_seconds.labels(*server).observe(seconds)
+        labels = *server, method, code or "none"
+        if labels not in self._request_series:  # `labels` costs more than counting does
+            series = self._requests.labels(*labels), self._request_seconds.labels(*server)
+            self._request_series[labels] = series
+        count, duration = self._request_series[labels]
+        count.inc()
+        duration.observe(seconds)
 
 
 class _Meter:

@@ -41,6 +41,7 @@ def references(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
         for spec in pod_specs
         for kind, paths in _PATHS.items()
         for path in paths
+        if isinstance(spec, dict) and path[0] in spec
         for name in _values_at(spec, path)
         if isinstance(name, str) and _NAME.fullmatch(name)
     )

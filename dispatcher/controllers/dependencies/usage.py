@@ -105,10 +105,9 @@ class Usage:
 
     def _announce_copy(self, cluster: str, key: Key) -> None:
         """The manager may have come to vouch for a copy that is there already."""
-        for adapter in self._copies_on(cluster):
-            if copy := self.fleet.workers[cluster].copies[adapter.resource].cache.get(key):
-                for dependency in self._named_by(adapter, copy):
-                    self.changed.emit(cluster, dependency)
+        for index in self._copies_on(cluster).values():
+            for dependency in index.values_for(key):
+                self.changed.emit(cluster, dependency)
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
         if old and new and opts_in(new) and not opts_in(old):
@@ -142,7 +141,8 @@ def _claimed_jobs(found: Json) -> Iterator[_ClaimedJob]:
 
 def _claimed_cluster(workload: Workload) -> str | None:
     """A finished Workload's claim stands for good, but only as a record."""
-    with suppress(BadClaim):  # the Workload controller reports it
-        if (claim := Claim.on(workload)) and claim.stands and not workload.finish:
-            return claim.cluster
-    return None
+    try:
+        claim = Claim.on(workload)
+    except BadClaim:
+        return None  # the Workload controller reports it
+    return claim.cluster if claim and claim.stands and not workload.finish else None

@@ -1,7 +1,6 @@
 """What the controller remembers about a Workload. Losing it costs a retry, never a guarantee."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 
 from dispatcher.kube.backoff import Backoff
@@ -25,7 +24,7 @@ class Notes:
     failed_on: tuple[str, ...] = ()
     """The workers that have handed the job back, the latest last."""
     _refusals: dict[str, _Refusal] = field(default_factory=dict)
-    _failed_creates: Counter[str] = field(default_factory=Counter)
+    _failed_creates: dict[str, int] = field(default_factory=dict)
 
     def shunned(self, now: float) -> dict[str, str]:
         return {cluster: r.reason for cluster, r in self._refusals.items() if r.until > now}
@@ -42,7 +41,7 @@ class Notes:
 
     def note_failed_create(self, cluster: str) -> bool:
         """Returns whether it has failed so often there that it is as good as refused."""
-        self._failed_creates[cluster] += 1
+        self._failed_creates[cluster] = self._failed_creates.get(cluster, 0) + 1
         return self._failed_creates[cluster] >= _FAILURES_THAT_MAKE_A_REFUSAL
 
     def note_handed_back(self, cluster: str) -> None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 
 import anyio
 
@@ -21,7 +20,7 @@ from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
-from dispatcher.kueue.workload import Check, Workload
+from dispatcher.kueue.workload import Check, Owner, Workload
 
 ProposalSource = Callable[[Workload], Proposal | None]
 
@@ -48,16 +47,16 @@ class Observer:
         }
 
     def workloads_of(self, job: Json) -> list[Key]:
-        return [Key.of(workload) for workload in self._by_owner[uid_of(job)]]
+        return sorted(self._by_owner.keys_with(uid_of(job)))
 
     def concerned_by(self, changed: Json) -> list[Key]:
         """The Workload, and those of its job whose part depends on it."""
         workload = Workload(changed)
         owner = workload.owner if workload.is_elastic or workload.replica == 0 else None
-        return [workload.key, *map(Key.of, self._by_owner[owner.uid] if owner else ())]
+        return [workload.key, *sorted(self._by_owner.keys_with(owner.uid) if owner else ())]
 
     def workloads_on(self, cluster: str) -> list[Key]:
-        return [*map(Key.of, self._by_cluster[cluster]), *self.fleet.holdings.workloads(cluster)]
+        return [*self._by_cluster.keys_with(cluster), *self.fleet.holdings.workloads(cluster)]
 
     def claim_templates_in(self, namespace: str) -> list[Json]:
         return self._claim_templates[namespace]
@@ -66,9 +65,9 @@ class Observer:
         now = anyio.current_time()
         found = self.manager.workloads.cache.get(key)
         workload = Workload(found) if found else None
-        owner = workload.owner if workload else None
-        adapter = self.adapters.find(owner.api_version, owner.kind) if owner else None
-        job = self._job_of(workload, adapter) if workload else self._job_behind(key)
+        owners = workload.owners if workload else []
+        adapter = self.adapters.find(owners[0].api_version, owners[0].kind) if owners else None
+        job = self._job_of(workload, owners, adapter) if workload else self._job_behind(key)
         siblings = self._siblings(key, workload, job)
         check, route = self._check_and_route(workload)
         return Situation(
@@ -98,10 +97,18 @@ class Observer:
                 return check, route
         return None, Route()
 
-    def _job_of(self, workload: Workload, adapter: JobAdapter | None) -> Job | None:
-        uids = [owner.uid for owner in workload.owners]
-        members = self._members(adapter, workload.key.namespace, uids) if adapter else ()
-        return Job(adapter, members, workload.is_pod_group) if adapter and members else None
+    def _job_of(
+        self, workload: Workload, owners: list[Owner], adapter: JobAdapter | None
+    ) -> Job | None:
+        if not adapter:
+            return None
+        jobs, namespace = self.manager.jobs[adapter.resource].cache, workload.key.namespace
+        members = tuple(
+            job
+            for owner in owners
+            if (job := jobs.get(Key(namespace, owner.name))) and uid_of(job) == owner.uid
+        )
+        return Job(adapter, members, workload.is_pod_group) if members else None
 
     def _job_behind(self, key: Key) -> Job | None:
         """Once its Workload is gone, only the stamps on what the workers hold lead to a job."""
@@ -158,9 +165,11 @@ def _named_clusters(workload: Workload) -> Iterator[str]:
     yield from workload.nominations
     if workload.cluster_name:
         yield workload.cluster_name
-    with suppress(BadClaim):  # the decision reports it
+    try:
         if claim := Claim.on(workload):
             yield claim.cluster
+    except BadClaim:
+        return  # the decision reports it
 
 
 def _clusters_that_matter(found: Json) -> Iterable[str]:

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from dispatcher.kube.client import Listing
 from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound, Unreachable
 
 
@@ -65,9 +64,11 @@ class Link:
             return lease
         raise NotFound(404, "absent")
 
-    async def list(self, *_):
+    async def list_pages(self, _resource, _scope, begin, take):
+        begin()
         lease = await self.find()
-        return Listing([lease] if lease else [], str(len(self._store.history)))
+        take([lease] if lease else [])
+        return str(len(self._store.history))
 
     async def create(self, _, lease):
         if await self.find():

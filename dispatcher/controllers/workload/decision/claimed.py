@@ -95,11 +95,14 @@ class _Claimed:
     def _follow(self) -> Plan:
         situation, workload, job, remote = self.situation, self.workload, self.job, self.remote
         trouble = why_not_running(situation, remote)
-        if trouble or has_lost_a_copy(situation, job, remote):
+        lacking = remote.lacks(job)
+        if trouble or (lacking and has_lost_a_copy(situation, job, remote)):
             return self._retry(trouble or "the job's copy was deleted", ConfirmWorker(self.cluster))
-        if remote.lacks(job) and (refusal := situation.excluded.get(self.cluster)):
+        if lacking and (refusal := situation.excluded.get(self.cluster)):
             return self._retry(refusal)
-        steps = (*follow_membership(situation, workload, job, remote), *copy_status(job, remote))
+        # Kueue is about to admit the job and resume it, and a write of ours would only collide.
+        status = copy_status(job, remote) if workload.is_admitted else ()
+        steps = (*follow_membership(situation, workload, job, remote), *status)
         edits = (*update_mirror(workload, remote), *forward_edits(workload, job, remote))
         plan = Plan(steps) if steps or edits else retract_fault(situation, self.cluster)
         return plan.with_errands({self.cluster: edits})

@@ -10,7 +10,7 @@ from dispatcher.kueue import names
 from dispatcher.kueue.mirroring import Stamp
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
     """One object, or the Pods of a group, with the adapter that understands them."""
 

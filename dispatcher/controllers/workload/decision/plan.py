@@ -124,7 +124,7 @@ Steps: TypeAlias = tuple[Action, ...]
 """Done in order, up to the first that fails."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Plan:
     steps: Steps = ()
     errands: Mapping[str, Steps] = field(default_factory=dict)
@@ -139,8 +139,10 @@ class Plan:
         return cls(steps)
 
     def with_errands(self, errands: Mapping[str, Steps]) -> "Plan":
+        if not errands:
+            return self
         merged = {cluster: steps for cluster, steps in errands.items() if steps}
         return replace(self, errands={**self.errands, **merged}) if merged else self
 
     def waking_by(self, moment: float) -> "Plan":
-        return replace(self, wake_at=min(self.wake_at, moment))
+        return replace(self, wake_at=moment) if moment < self.wake_at else self

@@ -1,6 +1,7 @@
 """What one worker holds for a Workload."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dispatcher.controllers.workload.decision.job import Job, was_made_for
 from dispatcher.kube.resources import Json, Key, Resource
@@ -11,13 +12,12 @@ from dispatcher.kueue.workload import Workload
 _NOT_AN_END = ("FailedToStart", "OutOfSync", "OwnerNotFound", SLICE_REPLACED)
 
 
-@dataclass(frozen=True, slots=True)
-class Copy:
+class Copy(NamedTuple):
     resource: Resource
     json: Json
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Remote:
     """Our objects on one worker; as last seen, if it is unreachable."""
 
@@ -49,6 +49,8 @@ class Remote:
 
     def pairs(self, job: Job) -> list[tuple[Json, Json]]:
         """Each member that has a copy here, with that copy."""
+        if not self.copies:
+            return []
         copies = {Key.of(c.json): c.json for c in self.copies if c.resource == job.adapter.resource}
         found = ((member, copies.get(Key.of(member))) for member in job.members)
         return [(member, copy) for member, copy in found if copy and was_made_for(copy, member)]

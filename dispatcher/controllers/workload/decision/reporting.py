@@ -69,6 +69,8 @@ def save_result(job: Job, remote: Remote) -> Steps:
 
 def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
     updated = {**member, "status": adapter.status_from(member, copy)}
+    if updated["status"] == status_of(member):
+        return member
     # The copy's cache may be behind the job's, and the API server lets nobody take an end back.
     is_step_back = _is_bound_to_end(adapter, member) and not _is_bound_to_end(adapter, updated)
     return member if is_step_back else updated

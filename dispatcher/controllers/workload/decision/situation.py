@@ -35,7 +35,7 @@ class Proposal:
     """Nominees that could preempt, best first. Empty while another may yet have room."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Situation:
     key: Key
     now: float

@@ -115,7 +115,7 @@ class _Unclaimed:
     def _dispatch(self) -> Plan:
         situation = self.situation
         nominees = [situation.remotes[c] for c in self.workload.nominations if situation.is_open(c)]
-        if not any(remote.mirror for remote in nominees):
+        if nominees and not any(remote.mirror for remote in nominees):
             # A rehearsal: an adapter that fails should do so before a worker's quota is taken.
             create_copies(situation, self.workload, self.job, Remote(cluster=""))
         winner = next(filter(self._admits, nominees), None)
@@ -125,13 +125,16 @@ class _Unclaimed:
 
     def _await_admission(self, nominees: list[Remote]) -> Plan:
         situation, workload = self.situation, self.workload
-        turns, gated = Turns(situation, workload), situation.policy.orchestrates_preemption
+        if not situation.policy.orchestrates_preemption:
+            mirroring = {r.cluster: keep_mirrored(situation, workload, r) for r in nominees}
+            return follow_proposal(situation, workload).with_errands(mirroring)
+        turns = Turns(situation, workload)
         plan = Plan() if turns.is_news_to_placement() else follow_proposal(situation, workload)
         granting = turns.grant_next(nominees)
         if granting.steps and not any(isinstance(step, Nominate) for step in plan.steps):
             plan = granting
         errands = {
-            remote.cluster: keep_mirrored(situation, workload, remote, gated=gated)
+            remote.cluster: keep_mirrored(situation, workload, remote, gated=True)
             or turns.open_gate(remote.cluster)
             for remote in nominees
         }
