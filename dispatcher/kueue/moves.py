@@ -1,7 +1,6 @@
 """A Workload's record of the workers that the descheduler has moved its job from.
 
-It is a condition, which an eviction leaves alone and no mirror inherits. It has a field manager of
-its own, since an apply under the claim's would drop the claim.
+It is a condition, which an eviction leaves alone and no mirror inherits.
 
 The record is written ahead of the Retry, and names the attempt that is to end. Until that attempt
 has ended the latest entry is only an intention, so a crash in between loses nothing.
@@ -10,10 +9,9 @@ has ended the latest entry is only an intention, so a crash in between loses not
 import re
 from collections.abc import Sequence
 
-from dispatcher.kube.meta import new_condition, timestamp, true_condition, version_of
+from dispatcher.kube.meta import new_condition, timestamp, true_condition
 from dispatcher.kueue import names
-from dispatcher.kueue.api import WORKLOADS
-from dispatcher.kueue.status import OWN_MANAGER, StatusApply
+from dispatcher.kueue.status import OWN_MANAGER, StatusApply, set_condition
 from dispatcher.kueue.workload import Workload
 
 MANAGER = f"{OWN_MANAGER}-descheduler"
@@ -43,14 +41,6 @@ def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
 
 
 def _record(workload: Workload, reason: str, message: str) -> StatusApply:
-    namespace, name = workload.key
     condition = new_condition(workload.json, names.DESCHEDULED, True, reason, message)
     condition["lastTransitionTime"] = timestamp()  # that of the latest move
-    version = version_of(workload.json)
-    body = {
-        "apiVersion": WORKLOADS.api_version,
-        "kind": WORKLOADS.kind,
-        "metadata": {"namespace": namespace, "name": name, "resourceVersion": version},
-        "status": {"conditions": [condition]},
-    }
-    return StatusApply(MANAGER, body)
+    return set_condition(workload, MANAGER, condition)

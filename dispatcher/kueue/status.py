@@ -18,7 +18,7 @@ from dispatcher.kueue.workload import CheckState, Workload
 
 KUEUE_MANAGER = "kueue-admission"
 OWN_MANAGER = "multicluster-dispatcher"
-TURN_MANAGER = f"{OWN_MANAGER}-preemption"  # under one name, each condition would erase the other
+TURN_MANAGER = f"{OWN_MANAGER}-preemption"
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
 
 
@@ -65,11 +65,16 @@ def finish(workload: Workload, reason: str, message: str) -> StatusApply:
 
 
 def set_claim(workload: Workload, claim: Claim) -> StatusApply:
-    return _apply(workload, OWN_MANAGER, {"conditions": [claim.as_condition(workload)]})
+    return set_condition(workload, OWN_MANAGER, claim.as_condition(workload))
 
 
 def grant_turn(workload: Workload, turn: Turn) -> StatusApply:
-    return _apply(workload, TURN_MANAGER, {"conditions": [turn.as_condition(workload)]})
+    return set_condition(workload, TURN_MANAGER, turn.as_condition(workload))
+
+
+def set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:
+    """Each condition needs a field manager of its own, or its apply would erase the others."""
+    return _apply(workload, manager, {"conditions": [condition]})
 
 
 def clip(message: str) -> str:

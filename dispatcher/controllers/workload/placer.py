@@ -156,20 +156,21 @@ class Placer:
     def _request(self, situation: Situation, notes: Notes) -> Request:
         workload, job, check = situation.workload, situation.job, situation.check
         assert workload
-        turns = Turns(situation, workload)
+        turns, moved_from = Turns(situation, workload), self._moved_from(situation)
         route = self._observer.routes.of(check.name) if check else None
         return Request(
             job=Job.from_workload(
                 workload.json,
                 kind=job.adapter.name if job and not self._grow_only else "",
                 metadata=(job.json if job else workload.json)["metadata"],
-                failed_on=(*self._moved_from(situation), *notes.failed_on),
+                failed_on=(*moved_from, *notes.failed_on),
                 claim_templates=self._observer.claim_templates_in(situation.key.namespace),
             ),
             attempt=_attempt(workload),
             clusters=tuple(situation.candidates),
             profile=route.profile if route else None,
             excluded=situation.excluded,
+            moved_from=moved_from,
             grow_only=self._grow_only,
             nominations={
                 c: _mirror_on(situation.remotes[c], situation, turns) for c in workload.nominations

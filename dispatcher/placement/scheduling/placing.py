@@ -59,6 +59,8 @@ class Placing:
         self.nominations.settle_permit(now)
         excluded = {**self._vetoed(now), **request.excluded}
         ranking = self.nominations.handle.rank(state, attempt.job, request.clusters, excluded)
+        if request.moved_from:
+            self._keep_from_going_back(ranking, now)
         self._drop_ineligible(ranking.refusals)
         situation = Situation(attempt, ranking.candidates, now, waiting_jobs)
         try:
@@ -92,6 +94,23 @@ class Placing:
 
     def _vetoed(self, now: float) -> dict[str, str]:
         return {name: veto.reason for name, veto in self.attempt.vetoes.items() if veto.until > now}
+
+    def _keep_from_going_back(self, ranking: Ranking, now: float) -> None:
+        """No score would do: a profile can turn that off, and only BestFit follows scores."""
+        left = self.attempt.request.moved_from
+        others = [each for each in ranking.candidates if each.name not in left]
+        if any(self._shows_room(each, now) for each in others):
+            refusal = Status.unschedulable("the job was moved from there")
+            ranking.refusals |= {c.name: refusal for c in ranking.candidates if c.name in left}
+            ranking.candidates = others
+
+    def _shows_room(self, candidate: Candidate, now: float) -> bool:
+        nominee = self.attempt.nominees.get(candidate.name)
+        if nominee and (nominee.promised or nominee.is_under_way):
+            return True
+        is_trusted = self.attempt.doubt(candidate.name).until <= now
+        is_hopeful = not nominee or nominee.may_have_room
+        return candidate.fit.room is Room.FREE and is_trusted and is_hopeful
 
     def _drop_ineligible(self, refusals: Mapping[str, Status]) -> None:
         for name, nominee in list(self.attempt.nominees.items()):

@@ -52,6 +52,8 @@ class Request:
     """The first one, unless another is named."""
     excluded: Mapping[str, str] = field(default_factory=dict)
     """Clusters that the caller rules out, and why."""
+    moved_from: tuple[str, ...] = ()
+    """Clusters on which the job was stuck. They are ruled out while another shows room."""
     nominations: Mapping[str, Mirror] = field(default_factory=dict)
     """As the Workload has them stored."""
     grow_only: bool = False
@@ -64,7 +66,7 @@ class Request:
         """Whether at most the nominations differ."""
         return all(
             getattr(self, name) == getattr(other, name)
-            for name in ("job", "clusters", "profile", "excluded", "grow_only")
+            for name in ("job", "clusters", "profile", "excluded", "moved_from", "grow_only")
         )
 
 
