@@ -105,7 +105,8 @@ class Placer:
         request = replace(self._request(situation, notes), excluded=excluded)
         if inquiries := self._scheduler.inquiries:
             asked = inquiries.ask_about(request, anyio.current_time(), may_be_stale=False)
-            while any(map(inquiries.is_open, asked)):
+            # One that was answered is done with, though another job may ask it again meanwhile.
+            while asked := set(filter(inquiries.is_open, asked)):
                 await self._answered.next()
         async with self._turn():
             self._stir()

@@ -9,6 +9,9 @@ from dispatcher.placement.job import Job
 from dispatcher.placement.plugin import CycleState, Plugin
 from dispatcher.placement.status import MAX_SCORE, Status
 
+TURNED_DOWN_BY = "PodsFit/turnedDownBy"
+"""In a cycle's state: the workers that have had the job and did not admit it."""
+
 _FITS, _UNKNOWN, _PROMISED_TO_OTHERS, _NO_FIT = 80, 55, 30, 0
 _NOT_ASKED = Answer(None)
 
@@ -30,7 +33,8 @@ class PodsFit(Plugin):
     ) -> Sequence[Status | None]:
         scores = [_score(state, job, each, _answer(state, job, each)) for each in clusters]
         fitting = (each for each, score in zip(clusters, scores, strict=True) if score >= _FITS)
-        if not any(each.fit(job).room > Room.FULL for each in fitting):
+        unwilling = state.get(TURNED_DOWN_BY, ())
+        if not any(c.name not in unwilling and c.fit(job).room > Room.FULL for c in fitting):
             return [None] * len(clusters)
         refusal = Status.unschedulable("its nodes have no room for the pods")
         return [refusal if score < _UNKNOWN else None for score in scores]

@@ -108,6 +108,19 @@ class Attempt:
         """Whether, as far as we know, it will be admitted where it is."""
         return any(each.promised or each.is_under_way for each in self.nominees.values())
 
+    def keeps_room(self, now: float) -> bool:
+        """Whether it still `has_room` once a cycle has given up on the overdue nominees."""
+        return any(
+            each.is_under_way
+            or (each.promised and each.deadline is not None and each.deadline > now)
+            for each in self.nominees.values()
+        )
+
+    @property
+    def turned_down_by(self) -> set[str]:
+        refusing = (name for name, n in self.nominees.items() if n.mirror and n.mirror.is_refused)
+        return {*self.doubts, *(name for name in refusing if not self.nominees[name].promised)}
+
     @property
     def is_blocked(self) -> bool:
         return any(nominee.is_blocked for nominee in self.nominees.values())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from dispatcher.placement.builtin.affinity import JobGroup
+from dispatcher.placement.builtin.nodes import TURNED_DOWN_BY
 from dispatcher.placement.fit import Room
 from dispatcher.placement.guard import PluginFailed
 from dispatcher.placement.handle import Handle
@@ -57,6 +58,8 @@ class Placing:
         before = set(attempt.nominees)
         self.nominations.give_up_on_overdue(now)
         self.nominations.settle_permit(now)
+        if state.snapshot.estimates:
+            state[TURNED_DOWN_BY] = attempt.turned_down_by
         excluded = {**self._vetoed(now), **request.excluded}
         ranking = self.nominations.handle.rank(state, attempt.job, request.clusters, excluded)
         if request.moved_from:

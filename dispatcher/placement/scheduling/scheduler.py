@@ -175,7 +175,7 @@ class Scheduler:
         attempt = placing.attempt
         if not (self.inquiries and placing.nominations.handle.runs(PodsFit.name)):
             return False
-        if attempt.has_room or not self.inquiries.sets_aside(attempt, now):
+        if attempt.keeps_room(now) or not self.inquiries.sets_aside(attempt, now):
             return False
         self._due.discard(attempt.key)
         self._waitlist.discard(attempt)

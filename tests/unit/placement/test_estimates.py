@@ -6,7 +6,7 @@ from dispatcher.kueue import api
 from dispatcher.placement import Answer, Plugin, Request, Scheduler, Status
 from dispatcher.placement.scheduling.inquiries import FRESH_FOR, KEPT_FOR, MAX_OPEN_QUESTIONS
 from dispatcher.placement.scheduling.ledger import POD_LAG
-from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, Driver
+from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, REFUSED, Driver
 from tests.unit.placement.objects import (
     add_worker,
     cluster_queue,
@@ -30,7 +30,7 @@ class Estimating(Driver):
         profiles = handles(*extra, estimator=True, **(profile or {}))
         self.scheduler = Scheduler(profiles, ask=self._ask)
         for name, queue in queues.items():
-            add_worker(self.scheduler.snapshot, name, queue)
+            add_worker(self.scheduler.snapshot, name, *([queue] if queue else []))
 
     def drain(self):
         while True:
@@ -78,11 +78,30 @@ def test_nodes_that_fit_on_a_worker_that_a_plugin_refuses_rule_nothing_out():
     assert Estimating({"a": SMALL, "b": SMALL}, NotA(), a=5, b=0).submit() == ("b",)
 
 
+@pytest.mark.parametrize("strategy", ["BestFit", "AllAtOnce"])
+@pytest.mark.parametrize("quota", [SMALL, None], ids=["free", "hidden"])
+def test_nodes_that_fit_on_a_worker_that_refuses_the_job_rule_nothing_out(strategy, quota):
+    driver = Estimating({"a": quota, "b": SMALL}, profile={"strategy": strategy}, a=5, b=0)
+    assert driver.submit() == ("a",)
+    driver.report(REFUSED)
+    driver.wait(2)
+    assert "b" in driver.nominations()
+
+
+def test_a_job_that_loses_its_room_is_placed_by_fresh_answers():
+    driver = Estimating({"a": LARGE, "b": cluster_queue(50), "c": SMALL}, a=9, b=9, c=0)
+    assert driver.submit() == ("a",)
+    driver.report(PENDING)
+    driver.times |= {"b": 0, "c": 9}
+    driver.wait(6)
+    assert driver.nominations() == ("a", "c")
+
+
 def test_a_failed_estimator_ranks_its_worker_between_those_that_fit_and_those_that_do_not():
     queues = {"none": LARGE, "broken": LARGE, "fits": SMALL}
     driver = Estimating(queues, none=0, broken="refused", fits=1)
     assert driver.submit() == ("fits",)
-    assert driver.refuse_all() == ("fits", "broken")
+    assert driver.report(REFUSED) == ("fits", "broken")
     assert "Ignored: PodsFit on broken failed: refused" in driver.account()
 
     driver = Estimating({"none": LARGE, "broken": SMALL}, none=0, broken="refused")
