@@ -8,8 +8,8 @@ def status_of(job: Json) -> Json:
 
 
 def true_condition(status: Json, *types: str) -> Json | None:
-    condition: Json
-    for condition in status.get("conditions") or ():
+    conditions: list[Json] = status.get("conditions") or []
+    for condition in conditions:
         if condition["type"] in types and condition["status"] == "True":
             return condition
     return None

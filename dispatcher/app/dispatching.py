@@ -70,6 +70,7 @@ class Dispatching:
             manager.clusters.cache,
             Access(configuration, manager.secrets.cache, manager.profiles.cache),
             job_kinds=job_kinds if self._mirrors else (),
+            manager_jobs=manager.jobs,
             facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
             dependencies=dict.fromkeys(
                 rules.kinds, Scope(labels=rules.selector, metadata_only=True)
@@ -178,4 +179,4 @@ class Dispatching:
                 tasks.start_soon(AdmissionCheckController(manager, fleet, self._routes).run)
                 tasks.start_soon(clusters.run)
                 if interval := configuration.gc_interval:
-                    tasks.start_soon(collect_garbage, manager, fleet, interval, workloads.enqueue)
+                    tasks.start_soon(collect_garbage, self._observer, interval, workloads.enqueue)

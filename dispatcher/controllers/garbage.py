@@ -7,18 +7,15 @@ from collections.abc import Callable
 
 import anyio
 
-from dispatcher.controllers.manager import Manager
-from dispatcher.fleet.fleet import Fleet
+from dispatcher.controllers.workload.observer import Observer
 from dispatcher.kube.resources import Key
-from dispatcher.kueue.workload import Workload
 
 
 async def collect_garbage(
-    manager: Manager, fleet: Fleet, interval: float, reconcile: Callable[[Key], None]
+    observer: Observer, interval: float, reconcile: Callable[[Key], None]
 ) -> None:
     while True:
         await anyio.sleep(interval)
-        for key in fleet.holdings.workloads():
-            found = manager.workloads.cache.get(key)
-            if not found or Workload(found).finish:
+        for key in observer.fleet.holdings.workloads():
+            if not observer.has_a_use_for_workers(key):
                 reconcile(key)

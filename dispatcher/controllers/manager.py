@@ -15,12 +15,12 @@ from dispatcher.kube.meta import condition_of, new_condition, status_of, with_en
 from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import LocalQueue
-from dispatcher.kueue.status import clip
+from dispatcher.kueue.status import KUEUE_MANAGER, clip
 from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
 
-_JOBS_IN_FLIGHT = 128  # more than this still works, with some unpacking
+_JOBS_IN_FLIGHT = 256  # more than this still works, with some unpacking
 CLAIM_TEMPLATES = Resource(
     "resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates"
 )
@@ -36,7 +36,9 @@ class Manager:
     ) -> None:
         own_namespace = Scope(configuration.namespace)
         self.client = client
-        self.workloads = Informer(api.WORKLOADS, keep_managed_fields=True, unpacked=_JOBS_IN_FLIGHT)
+        self.workloads = Informer(
+            api.WORKLOADS, fields_managed_by=KUEUE_MANAGER, unpacked=_JOBS_IN_FLIGHT
+        )
         self.checks = Informer(api.ADMISSION_CHECKS)
         self.configs = Informer(api.MULTIKUEUE_CONFIGS)
         self.clusters = Informer(api.MULTIKUEUE_CLUSTERS)

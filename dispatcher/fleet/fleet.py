@@ -15,6 +15,7 @@ from dispatcher.fleet.holdings import Holdings
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.client import Scope
+from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
@@ -30,6 +31,7 @@ class Fleet:
         access: Access,
         *,
         job_kinds: Collection[Resource],
+        manager_jobs: Mapping[Resource, Informer] | None = None,
         facts: Collection[Resource],
         dependencies: Mapping[Resource, Scope] | None = None,
     ) -> None:
@@ -43,7 +45,7 @@ class Fleet:
         self._clusters = clusters
         self._access = access
         self._origin = access.configuration.effective_origin
-        self._job_kinds = job_kinds
+        self._job_kinds = {kind: (manager_jobs or {}).get(kind) for kind in job_kinds}
         self._facts = facts
         self._dependencies = dependencies or {}
         self._by_source = Index(clusters, lambda cluster: [Source.of(cluster)])

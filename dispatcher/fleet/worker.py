@@ -33,7 +33,7 @@ class Worker:
         self,
         name: str,
         origin: str,
-        job_kinds: Iterable[Resource],
+        job_kinds: Mapping[Resource, Informer | None],
         facts: Iterable[Resource],
         dependencies: Mapping[Resource, Scope],
     ) -> None:
@@ -41,7 +41,7 @@ class Worker:
         self.name = name
         holding = partial(Informer, scope=ours, may_be_absent=True, unpacked=_JOBS_IN_FLIGHT)
         self.mirrors = holding(api.WORKLOADS)
-        self.copies = {kind: holding(kind) for kind in job_kinds}
+        self.copies = {kind: holding(kind, needed_for=jobs) for kind, jobs in job_kinds.items()}
         self.facts = {kind: Informer(kind, may_be_absent=True) for kind in facts}
         """What placement would like to know. The worker need not show it."""
         self.dependencies = {kind: Informer(kind, scope) for kind, scope in dependencies.items()}

@@ -24,6 +24,8 @@ V = TypeVar("V", bound=Hashable)
 class Cache(Mapping[Key, Json]):
     """`changed` gets the old and the new object; one of the two may be None.
 
+    Of `managedFields` it keeps only the entries of the manager `fields_managed_by`.
+
     With `unpacked`, all objects but that many, the latest to change, are packed. To read one then
     takes some 50 µs, so what is asked of all of them belongs in an `Index`.
     """
@@ -31,13 +33,13 @@ class Cache(Mapping[Key, Json]):
     def __init__(
         self,
         *,
-        keep_managed_fields: bool = False,
+        fields_managed_by: str = "",
         metadata_only: bool = False,
         unpacked: int | None = None,
     ) -> None:
         self.changed: Signal[[Json | None, Json | None]] = Signal()
         self.indexes: list[Index[Any]] = []
-        self._keep_managed_fields = keep_managed_fields
+        self._fields_managed_by = fields_managed_by
         self._metadata_only = metadata_only
         self._max_unpacked = unpacked
         self._objects: dict[Key, Held] = {}
@@ -136,8 +138,9 @@ class Cache(Mapping[Key, Json]):
     def _hold(self, obj: Json) -> Held:
         if self._metadata_only:
             obj = without_content(obj)
-        if not self._keep_managed_fields:
-            obj["metadata"].pop("managedFields", None)  # often half of an object's size
+        managed = obj["metadata"].pop("managedFields", None)  # often half of an object's size
+        if managed and (manager := self._fields_managed_by):
+            obj["metadata"]["managedFields"] = [e for e in managed if e.get("manager") == manager]
         return Held(obj)
 
     def _put_if_newer(self, obj: Json) -> None:

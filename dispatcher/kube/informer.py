@@ -38,7 +38,8 @@ class Informer:
 
     If the kind `may_be_absent`, discovery is asked before the first list and after a 403 or a 404,
     and a kind that is not served is waited for there. Discovery never ends a watch that works:
-    a server that has just started may not list all that it has.
+    a server that has just started may not list all that it has. Nor is it polled while the kind
+    that this one is `needed_for` is absent too.
     """
 
     def __init__(
@@ -46,14 +47,15 @@ class Informer:
         resource: Resource,
         scope: Scope = EVERYTHING,
         *,
-        keep_managed_fields: bool = False,
+        fields_managed_by: str = "",
         may_be_absent: bool = False,
         unpacked: int | None = None,
+        needed_for: "Informer | None" = None,
     ) -> None:
         self.resource = resource
         self.scope = scope
         self.cache = Cache(
-            keep_managed_fields=keep_managed_fields,
+            fields_managed_by=fields_managed_by,
             metadata_only=scope.metadata_only,
             unpacked=unpacked,
         )
@@ -63,6 +65,7 @@ class Informer:
         self._version = ""
         self._may_be_absent = may_be_absent
         self._is_in_doubt = may_be_absent
+        self._needed_for = needed_for
 
     @property
     def settled(self) -> bool:
@@ -101,12 +104,18 @@ class Informer:
                 steady = self.healthy and anyio.current_time() - began > _STEADY_AFTER_SECONDS
                 short_rounds = 0 if steady else short_rounds + 1
                 if isinstance(self.error, NotServed):
-                    await client.discovery.wait_until_served(self.resource)
+                    await self._wait_until_it_may_be_served(client)
                 elif short_rounds:
                     retry = _RETRY_FORBIDDEN if self.is_forbidden else _RETRY
                     await anyio.sleep(retry.delay(short_rounds))
         finally:
             self.healthy = False
+
+    async def _wait_until_it_may_be_served(self, client: Client) -> None:
+        if not (self._needed_for and self._needed_for.is_absent):
+            await client.discovery.wait_until_served(self.resource)
+        while self._needed_for and self._needed_for.is_absent:
+            await self._needed_for.health_changed.next()
 
     async def _round(self, client: Client) -> None:
         try:

@@ -55,8 +55,8 @@ def status_of(obj: Json) -> Json:
 
 
 def condition_of(obj: Json, kind: str) -> Json | None:
-    condition: Json
-    for condition in status_of(obj).get("conditions") or ():
+    conditions: Iterable[Json] = status_of(obj).get("conditions") or ()
+    for condition in conditions:
         if condition.get("type") == kind:
             return condition
     return None

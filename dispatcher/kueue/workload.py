@@ -44,8 +44,12 @@ class Workload:
         self.spec: Json = json.get("spec") or {}
         self.status: Json = json.get("status") or {}
         self._annotations: Json = json["metadata"].get("annotations") or {}
-        self._conditions = {each["type"]: each for each in self.status.get("conditions") or ()}
-        holding = {kind: c for kind, c in self._conditions.items() if c["status"] == "True"}
+        self._conditions: dict[str, Json] = {}
+        holding = {}
+        for condition in self.status.get("conditions") or ():
+            self._conditions[condition["type"]] = condition
+            if condition["status"] == "True":
+                holding[condition["type"]] = condition
         self.has_quota = "QuotaReserved" in holding
         self.is_admitted = "Admitted" in holding
         self.eviction: Json | None = holding.get("Evicted")

@@ -1,17 +1,29 @@
-"""The metrics that are read from the caches at each scrape, and cost nothing in between."""
+"""The metrics that are read from the caches at each scrape."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from dispatcher.controllers.manager import Manager
-from dispatcher.controllers.monitoring.stopwatch import seconds_with_quota
+from dispatcher.controllers.monitoring.stopwatch import seconds_since
 from dispatcher.controllers.routes import Routes
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.kube.cache import Index
+from dispatcher.kube.resources import Json
 from dispatcher.kueue.workload import CheckState, Workload
+
+
+class _Standing(NamedTuple):
+    """What the gauges tell Workloads apart by. Many have the same, so a scrape reads none."""
+
+    cluster_queue: str
+    cluster: str | None
+    checks: tuple[tuple[str, str], ...]
+    reserved_at: str
 
 
 class Gauges:
@@ -23,6 +35,7 @@ class Gauges:
         self._manager = manager
         self._fleet = fleet
         self._routes = routes
+        self._by_standing = Index(manager.workloads.cache, _standing_of)
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
@@ -64,13 +77,19 @@ class Gauges:
 
     def _workloads(self) -> Iterator[Metric]:
         running: Counter[tuple[str, ...]] = Counter()
-        waits: dict[str, list[float]] = {}
-        for workload, state in self._ours_with_quota():
-            waiting = waits.setdefault(workload.cluster_queue, [])
-            if state == CheckState.READY and workload.cluster_name:
-                running[workload.cluster_queue, workload.cluster_name] += 1
-            elif state == CheckState.PENDING:
-                waiting.append(seconds_with_quota(workload.json))
+        waiting: Counter[tuple[str, ...]] = Counter()
+        longest_wait: dict[tuple[str, ...], float] = {}
+        for standing in self._by_standing:
+            ours = (state for name, state in standing.checks if self._routes.of(name))
+            if not (state := next(ours, None)):
+                continue
+            queue, count = (standing.cluster_queue,), len(self._by_standing.keys_with(standing))
+            is_waiting = state == CheckState.PENDING
+            waiting[queue] += count if is_waiting else 0
+            waited = seconds_since(standing.reserved_at) if is_waiting else 0
+            longest_wait[queue] = max(longest_wait.get(queue, 0), waited)
+            if state == CheckState.READY and standing.cluster:
+                running[*queue, standing.cluster] += count
         yield _gauge(
             "dispatcher_running_workloads",
             "Workloads that were dispatched, and have not finished.",
@@ -81,22 +100,24 @@ class Gauges:
             "dispatcher_waiting_workloads",
             "Workloads that hold quota on the manager, and have no worker yet.",
             ["cluster_queue"],
-            {(queue,): len(seconds) for queue, seconds in waits.items()},
+            waiting,
         )
         yield _gauge(
             "dispatcher_longest_wait_seconds",
             "How long the oldest waiting Workload has held its quota.",
             ["cluster_queue"],
-            {(queue,): max(seconds, default=0) for queue, seconds in waits.items()},
+            longest_wait,
         )
 
-    def _ours_with_quota(self) -> Iterator[tuple[Workload, str]]:
-        """Each with the state of our check."""
-        for workload in map(Workload, self._manager.workloads.cache.values()):
-            if workload.has_quota and not (workload.finish or workload.eviction):
-                ours = (check for check in workload.checks if self._routes.of(check.name))
-                if check := next(ours, None):
-                    yield workload, check.state
+
+def _standing_of(found: Json) -> Iterator[_Standing]:
+    workload = Workload(found)
+    reservation = workload.condition("QuotaReserved")
+    if reservation and workload.has_quota and not (workload.finish or workload.eviction):
+        checks = tuple((check.name, check.state) for check in workload.checks)
+        may_wait = any(state == CheckState.PENDING for _, state in checks)
+        reserved_at = reservation["lastTransitionTime"] if may_wait else ""
+        yield _Standing(workload.cluster_queue, workload.cluster_name, checks, reserved_at)
 
 
 def _gauge(

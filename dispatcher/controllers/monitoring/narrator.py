@@ -29,7 +29,7 @@ class Narrator:
 
     def on_workload(self, old: Json | None, new: Json | None) -> None:
         self._stopwatch.note_change(old, new)
-        may_wait = new and Workload(new).has_quota and not Workload(new).is_admitted
+        may_wait = new and (workload := Workload(new)).has_quota and not workload.is_admitted
         if old and not may_wait:
             self._recorder.withdraw(uid_of(old))
 

@@ -25,13 +25,11 @@ class Stopwatch:
         """Goes by the record if the reservation was made before we began to look."""
         if (seen_at := self._seen_at.get(uid_of(workload))) is not None:
             return anyio.current_time() - seen_at
-        return seconds_with_quota(workload)
+        return seconds_since(reservation[1]) if (reservation := _reservation(workload)) else 0
 
 
-def seconds_with_quota(workload: Json) -> float:
-    if not (reservation := _reservation(workload)):
-        return 0
-    return max(0, time.time() - datetime.fromisoformat(reservation[1]).timestamp())
+def seconds_since(timestamp: str) -> float:
+    return max(0, time.time() - datetime.fromisoformat(timestamp).timestamp())
 
 
 def _reservation(workload: Json | None) -> tuple[str, str] | None:

@@ -58,6 +58,10 @@ class Observer:
     def workloads_on(self, cluster: str) -> list[Key]:
         return [*self._by_cluster.keys_with(cluster), *self.fleet.holdings.workloads(cluster)]
 
+    def has_a_use_for_workers(self, key: Key) -> bool:
+        """Whether the Workload exists, has not finished, and names any."""
+        return bool(self._by_cluster.values_for(key))
+
     def claim_templates_in(self, namespace: str) -> list[Json]:
         return self._claim_templates[namespace]
 
