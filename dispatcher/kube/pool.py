@@ -1,4 +1,4 @@
-"""A pool of authenticated connections to one server, over kubernetes-asyncio's transport."""
+"""A pool of authenticated connections to one server."""
 
 import ssl
 import tempfile
@@ -8,8 +8,7 @@ from pathlib import Path
 
 import aiohttp
 import anyio
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
+import orjson
 
 from dispatcher.kube.credentials import Credentials, Endpoint
 from dispatcher.kube.errors import BadCredentials, Unreachable
@@ -23,8 +22,8 @@ class Pool:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._transport: RESTClientObject | None = None
-        self._retired: RESTClientObject | None = None
+        self._session: aiohttp.ClientSession | None = None
+        self._retired: aiohttp.ClientSession | None = None
         self._certificate = b""
         self._closed = False
 
@@ -48,36 +47,34 @@ class Pool:
         }
         if credentials.token:
             headers["Authorization"] = f"Bearer {credentials.token}"
-        transport = await self._transport_for(credentials)
-        response: aiohttp.ClientResponse = await transport.request(
+        session = await self._session_for(credentials)
+        return await session.request(
             method,
             self._endpoint.server + path,
-            query_params=dict(query),
+            params=query,
             headers=headers,
-            body=body,
-            _preload_content=False,  # or bodies, Secrets among them, reach the library's log
-            _request_timeout=aiohttp.ClientTimeout(total=timeout),
+            data=None if body is None else orjson.dumps(body),
+            timeout=aiohttp.ClientTimeout(total=timeout),
+            proxy=self._endpoint.proxy or None,
+            server_hostname=self._endpoint.tls_server_name or None,
         )
-        return response
 
     async def close(self) -> None:
         self._closed = True
         await _close(self._retired)
-        await _close(self._transport)
+        await _close(self._session)
 
-    async def _transport_for(self, credentials: Credentials) -> RESTClientObject:
-        if not self._closed and (
-            not self._transport or credentials.certificate != self._certificate
-        ):
-            # A certificate is loaded once, so a rotated one needs a new transport. The last one
+    async def _session_for(self, credentials: Credentials) -> aiohttp.ClientSession:
+        if not self._closed and (not self._session or credentials.certificate != self._certificate):
+            # A certificate is loaded once, so a rotated one needs a new session. The last one
             # stays open for the requests that it still carries.
-            fresh, oldest = _new_transport(self._endpoint, credentials), self._retired
-            self._transport, self._retired = fresh, self._transport
+            fresh, oldest = _new_session(self._endpoint, credentials), self._retired
+            self._session, self._retired = fresh, self._session
             self._certificate = credentials.certificate
             await _close(oldest)
-        if self._closed or not self._transport:
+        if self._closed or not self._session:
             raise Unreachable(f"the connection to {self._endpoint.server} was closed")
-        return self._transport
+        return self._session
 
 
 @contextmanager
@@ -100,28 +97,26 @@ def network_errors(server: str) -> Iterator[None]:
         raise Unreachable(f"the host, TLS server name or proxy of {server} is not valid") from None
 
 
-async def _close(transport: RESTClientObject | None) -> None:
-    if transport:
+async def _close(session: aiohttp.ClientSession | None) -> None:
+    if session:
         with anyio.CancelScope(shield=True):
-            await transport.close()
+            await session.close()
 
 
-def _new_transport(endpoint: Endpoint, credentials: Credentials) -> RESTClientObject:
-    configuration = Configuration(host=endpoint.server)
-    configuration.trust_env = False  # .netrc and proxy look-ups cost two thread hops a request
-    configuration.proxy = endpoint.proxy or None
-    configuration.tls_server_name = endpoint.tls_server_name or None
-    configuration.verify_ssl = endpoint.verify_tls
-    configuration.disable_strict_ssl_verification = True  # many clusters' CAs fail it; Go's passes
+def _new_session(endpoint: Endpoint, credentials: Credentials) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=_UNLIMITED, ssl=_tls_context(endpoint, credentials))
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
+def _tls_context(endpoint: Endpoint, credentials: Credentials) -> ssl.SSLContext:
     if b"ENCRYPTED" in credentials.key:  # OpenSSL would ask the terminal for the password
         raise BadCredentials("the client key is encrypted")
     try:
         # Python's ssl takes keys from files alone. These exist, privately, while it reads them.
         with tempfile.TemporaryDirectory() as folder:
-            configuration.ssl_ca_cert = _as_file(Path(folder, "ca"), endpoint.ca)
-            configuration.cert_file = _as_file(Path(folder, "certificate"), credentials.certificate)
-            configuration.key_file = _as_file(Path(folder, "key"), credentials.key)
-            return RESTClientObject(configuration, maxsize=_UNLIMITED)
+            context = ssl.create_default_context(cafile=_as_file(Path(folder, "ca"), endpoint.ca))
+            if certificate := _as_file(Path(folder, "certificate"), credentials.certificate):
+                context.load_cert_chain(certificate, _as_file(Path(folder, "key"), credentials.key))
     except ssl.SSLError:
         raise BadCredentials(
             "the certificate authority, client certificate or key is not valid PEM, "
@@ -131,6 +126,10 @@ def _new_transport(endpoint: Endpoint, credentials: Credentials) -> RESTClientOb
         raise BadCredentials(
             "loading certificates needs a writable temporary folder; mount /tmp or set TMPDIR"
         ) from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' CAs fail it; Go's passes
+    if not endpoint.verify_tls:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 def _as_file(path: Path, content: bytes) -> str | None:

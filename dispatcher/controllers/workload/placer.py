@@ -28,6 +28,7 @@ from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
+_TURN_SECONDS = 0.005
 _SLOW_TURN_SECONDS = 0.02
 _PAUSE_AFTER_FAULT_SECONDS = 0.1
 
@@ -53,7 +54,7 @@ class Placer:
         self._answered: Signal[[]] = Signal()
         self._tasks = anyio.create_task_group()
         self._stirred = anyio.Event()
-        self._plugins = anyio.Lock()
+        self._plugins = anyio.Lock(fast_acquire=True)
 
     async def run(self) -> None:
         with ExitStack() as listening:
@@ -126,24 +127,23 @@ class Placer:
     async def _keep_deciding(self) -> None:
         while True:
             self._stirred = anyio.Event()
-            if await self._decide_one():
-                continue
+            await self._decide_some()
             due = self._scheduler.next_due()
             with anyio.CancelScope(deadline=math.inf if due is None else due):
                 await self._stirred.wait()
 
-    async def _decide_one(self) -> bool:
-        """Returns whether more may be due at once."""
+    async def _decide_some(self) -> None:
+        """One cycle for each round of a busy event loop would be too few."""
         try:
             async with self._turn():
-                decision = self._scheduler.next_decision(anyio.current_time())
+                until = time.perf_counter() + _TURN_SECONDS
+                while decision := self._scheduler.next_decision(anyio.current_time()):
+                    self._on_decision(decision.key)
+                    if time.perf_counter() > until:
+                        break
         except Exception:  # a crash here would also stop the jobs that need no placing
             log.error("A placement cycle failed", **traceback())
             await anyio.sleep(_PAUSE_AFTER_FAULT_SECONDS)
-            return True
-        if decision:
-            self._on_decision(decision.key)
-        return decision is not None
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:

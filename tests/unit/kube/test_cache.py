@@ -63,10 +63,10 @@ def test_a_relist_wins_after_the_server_was_restored_from_a_backup():
 
 @pytest.mark.parametrize("keep", [True, False])
 def test_managed_fields_are_kept_only_on_request(keep):
-    cache, obj = Cache(keep_managed_fields=keep), thing("a", 1)
-    obj["metadata"]["managedFields"] = [{}]
+    cache, obj = Cache(fields_managed_by="ours" if keep else ""), thing("a", 1)
+    obj["metadata"]["managedFields"] = [{"manager": "theirs"}, {"manager": "ours"}]
     cache.record(obj)
-    assert ("managedFields" in cache[A]["metadata"]) == keep
+    assert cache[A]["metadata"].get("managedFields") == ([{"manager": "ours"}] if keep else None)
 
 
 class World:
