@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from dispatcher.fleet.worker import Worker
+from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.mirroring import workload_of_copy
@@ -11,8 +12,8 @@ from dispatcher.kueue.mirroring import workload_of_copy
 
 class Holdings:
     def __init__(self) -> None:
-        self.changed: Signal[[Key]] = Signal()
-        """A mirror or a copy of that Workload has changed."""
+        self.changed: Signal[[Key, bool]] = Signal()
+        """A mirror or a copy of that Workload has changed; and whether a watch was there to see."""
         self._holders: dict[Key, tuple[str, ...]] = {}
 
     def holders(self, workload: Key) -> Collection[str]:
@@ -22,17 +23,19 @@ class Holdings:
         return [key for key, names in self._holders.items() if cluster is None or cluster in names]
 
     def follow(self, worker: Worker) -> None:
-        worker.mirrors.cache.changed.connect(partial(self._update, worker, Key.of))
-        for informer in worker.copies.values():
-            informer.cache.changed.connect(partial(self._update, worker, workload_of_copy))
+        worker.mirrors.cache.changed.connect(partial(self._update, worker, worker.mirrors, Key.of))
+        for copies in worker.copies.values():
+            copies.cache.changed.connect(partial(self._update, worker, copies, workload_of_copy))
 
     def forget(self, cluster: str) -> None:
         for key in self.workloads(cluster):
             self._set(key, cluster, holds=False)
+            self.changed.emit(key, False)
 
     def _update(
         self,
         worker: Worker,
+        source: Informer,
         workload_of: Callable[[Json], Key | None],
         old: Json | None,
         new: Json | None,
@@ -40,6 +43,7 @@ class Holdings:
         for key in {workload_of(obj) for obj in (old, new) if obj}:
             if key:
                 self._set(key, worker.name, holds=worker.holds(key))
+                self.changed.emit(key, source.healthy)
 
     def _set(self, key: Key, cluster: str, *, holds: bool) -> None:
         holders = self._holders.get(key, ())
@@ -49,4 +53,3 @@ class Holdings:
             del self._holders[key]
         elif not holds and cluster in holders:
             self._holders[key] = tuple(each for each in holders if each != cluster)
-        self.changed.emit(key)

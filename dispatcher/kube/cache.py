@@ -27,7 +27,7 @@ class Cache(Mapping[Key, Json]):
     Of `managedFields` it keeps only the entries of the manager `fields_managed_by`.
 
     With `unpacked`, all objects but that many, the latest to change, are packed. To read one then
-    takes some 50 µs, so what is asked of all of them belongs in an `Index`.
+    takes some 30 µs, so what is asked of all of them belongs in an `Index`.
     """
 
     def __init__(

@@ -13,7 +13,7 @@ from dispatcher.kube.resources import PODS, Json, Key, Resource
 from dispatcher.kube.transport import RequestListener, Transport
 
 REQUEST_TIMEOUT_SECONDS = 10.0
-PAGE_SIZE = 200  # pages of all lists are in memory at once, and a process keeps what it once took
+PAGE_SIZE = 100  # pages of all lists are in memory at once, and a process keeps what it once took
 
 PageTaker = Callable[[Iterable[Json]], None]
 

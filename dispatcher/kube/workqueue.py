@@ -19,6 +19,7 @@ K = TypeVar("K", bound=Hashable)
 
 # High, because reconciles mostly wait, and those that wait on one server must not crowd out others.
 MAX_CONCURRENT = 500
+_CHORES_A_ROUND = 32  # of the event loop, so that other work gets its turn between them
 _MAX_IDLE = 16  # starting a task costs more than most reconciles, so some are kept
 RETRY = Backoff(first=0.05, longest=30)
 
@@ -30,6 +31,7 @@ class WorkQueue(Generic[K]):
         self._name = name
         self._reconcile = reconcile
         self._waiting: OrderedDict[K, None] = OrderedDict()
+        self._chores: OrderedDict[K, None] = OrderedDict()
         self._running: set[K] = set()
         self._run_again: set[K] = set()
         self._failures: dict[K, int] = {}
@@ -42,7 +44,7 @@ class WorkQueue(Generic[K]):
     @property
     def depth(self) -> int:
         """How many keys are due, or being reconciled."""
-        return len(self._waiting) + len(self._running)
+        return len(self._waiting) + len(self._chores) + len(self._running)
 
     @property
     def failing(self) -> int:
@@ -52,7 +54,16 @@ class WorkQueue(Generic[K]):
         if key in self._running:
             self._run_again.add(key)
         else:
+            self._chores.pop(key, None)
             self._waiting[key] = None
+            self._call_servers()
+
+    def add_chore(self, key: K) -> None:
+        """For a key that probably needs nothing. Keys that are added later go ahead of it."""
+        if key in self._running:
+            self._run_again.add(key)
+        elif key not in self._waiting:
+            self._chores[key] = None
             self._call_servers()
 
     def add_after(self, key: K, seconds: float) -> None:
@@ -79,14 +90,16 @@ class WorkQueue(Generic[K]):
             self._idle.clear()
             for timer in self._timers.values():
                 timer.cancel()
-            self._waiting.update(dict.fromkeys([*self._running, *self._timers]))
+            self._waiting.update(dict.fromkeys([*self._running, *self._timers, *self._chores]))
+            self._chores.clear()
             self._timers.clear()
             self._running.clear()
             self._run_again.clear()
 
     def _call_servers(self) -> None:
         """One for each waiting key, since any reconcile may have to wait."""
-        while self._tasks and self._on_their_way < len(self._waiting):
+        wanted = len(self._waiting) + min(len(self._chores), _CHORES_A_ROUND)
+        while self._tasks and self._on_their_way < wanted:
             if self._idle:
                 if not (call := self._idle.pop()).done():  # or it is being cancelled
                     call.set_result(None)
@@ -100,7 +113,9 @@ class WorkQueue(Generic[K]):
     async def _serve(self) -> None:
         while True:
             self._on_their_way -= 1
-            await self._process(self._take())
+            key = self._take()
+            self._call_servers()
+            await self._process(key)
             if len(self._idle) >= _MAX_IDLE:
                 self._servers -= 1
                 self._call_servers()
@@ -110,7 +125,7 @@ class WorkQueue(Generic[K]):
             await (anyio.lowlevel.checkpoint() if call.done() else call)
 
     def _take(self) -> K:
-        key, _ = self._waiting.popitem(last=False)
+        key, _ = (self._waiting or self._chores).popitem(last=False)
         self._running.add(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()

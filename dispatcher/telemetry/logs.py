@@ -13,8 +13,6 @@ from structlog.typing import EventDict, Processor
 Level: TypeAlias = Literal["debug", "info", "warning", "error"]
 Format: TypeAlias = Literal["auto", "json", "console"]
 
-# At DEBUG these print bodies and headers, which hold Secrets and tokens.
-_NEVER_DEBUG = ("kubernetes_asyncio", "aiohttp")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -47,8 +45,8 @@ def configure_logging(
     )
     logging.basicConfig(level=threshold, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    for name in _NEVER_DEBUG:
-        logging.getLogger(name).setLevel(max(threshold, logging.INFO))
+    # At DEBUG it may print headers, which hold tokens.
+    logging.getLogger("aiohttp").setLevel(max(threshold, logging.INFO))
 
 
 def _escape(_logger: object, _method: str, event: EventDict) -> EventDict:

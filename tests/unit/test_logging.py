@@ -49,9 +49,9 @@ def test_a_users_text_cannot_steer_the_terminal():
     assert "\x1b" not in stream.getvalue()
 
 
-def test_the_http_libraries_never_log_at_debug():
+def test_the_http_library_never_logs_at_debug():
     configure_logging("debug", "json", stream := io.StringIO())
-    for name in ("kubernetes_asyncio.client.rest", "aiohttp.client", "other"):
+    for name in ("aiohttp.client", "other"):
         logging.getLogger(name).debug("body")
     assert json.loads(stream.getvalue())["logger"] == "other"
 

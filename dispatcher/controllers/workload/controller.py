@@ -23,7 +23,6 @@ from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue.workload import Workload
 
 _REFUSED = (400, 403, 422)
 
@@ -85,7 +84,7 @@ class WorkloadController:
             listen(manager.checks.cache.changed.connected(self._on_check))
             for jobs in manager.jobs.values():
                 listen(jobs.cache.changed.connected(self._on_job))
-            listen(fleet.holdings.changed.connected(self.enqueue))
+            listen(fleet.holdings.changed.connected(self._on_holding))
             listen(fleet.worker_changed.connected(self._on_worker))
             listen(self._observer.routes.changed.connected(self._on_routes))
             listen(self._profiles.changed.connected(self._placer.use))
@@ -165,12 +164,13 @@ class WorkloadController:
         return self._errands[cluster]
 
     def _enqueue_everything(self) -> None:
-        """Running jobs go first, so that placement knows where their groups are."""
-        workloads = self._observer.manager.workloads.cache
-        self._enqueue_all(
-            sorted(workloads, key=lambda key: not Workload(workloads[key]).cluster_name)
-        )
-        self._enqueue_all(self._observer.fleet.holdings.workloads())
+        """Placement must know where groups run before it places their other jobs."""
+        observer = self._observer
+        unplaced = observer.unplaced_workloads()
+        self._enqueue_all(key for key in observer.grouped_workloads() if key not in unplaced)
+        self._enqueue_all(sorted(unplaced))
+        for key in (*observer.manager.workloads.cache, *observer.fleet.holdings.workloads()):
+            self._queue.add_chore(key)
 
     def _enqueue_all(self, keys: Iterable[Key]) -> None:
         for key in keys:
@@ -189,7 +189,12 @@ class WorkloadController:
             self._enqueue_everything()
 
     def _on_worker(self, cluster: str) -> None:
-        self._enqueue_all(self._observer.workloads_on(cluster))
+        for key in self._observer.workloads_on(cluster):
+            self._queue.add_chore(key)
+
+    def _on_holding(self, key: Key, is_live: bool) -> None:
+        """A list, unlike a watch, tells of every object that a worker holds."""
+        (self._queue.add if is_live else self._queue.add_chore)(key)
 
     def _on_routes(self) -> None:
         self._enqueue_all(self._placer.waiting)

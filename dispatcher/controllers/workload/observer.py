@@ -1,7 +1,7 @@
 """Gathers a Workload's `Situation` from the caches, and knows whom a change concerns."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import anyio
 
@@ -16,13 +16,16 @@ from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
-from dispatcher.kube.meta import uid_of
+from dispatcher.kube.meta import annotations_of, uid_of
 from dispatcher.kube.resources import Json, Key
+from dispatcher.kueue import names
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.workload import Check, Owner, Workload
 
 ProposalSource = Callable[[Workload], Proposal | None]
+
+_NOWHERE_YET = ""
 
 
 class Observer:
@@ -45,6 +48,15 @@ class Observer:
             adapter: Index(manager.jobs[adapter.resource].cache, lambda job: [uid_of(job)])
             for adapter in adapters
         }
+        self._grouped_jobs = [Index(jobs.cache, _uid_if_grouped) for jobs in manager.jobs.values()]
+
+    def unplaced_workloads(self) -> Collection[Key]:
+        """Those that hold quota, and have no worker."""
+        return self._by_cluster.keys_with(_NOWHERE_YET)
+
+    def grouped_workloads(self) -> list[Key]:
+        uids = (uid for index in self._grouped_jobs for uid in index)
+        return [key for uid in uids for key in self._by_owner.keys_with(uid)]
 
     def workloads_of(self, job: Json) -> list[Key]:
         return sorted(self._by_owner.keys_with(uid_of(job)))
@@ -59,7 +71,7 @@ class Observer:
         return [*self._by_cluster.keys_with(cluster), *self.fleet.holdings.workloads(cluster)]
 
     def has_a_use_for_workers(self, key: Key) -> bool:
-        """Whether the Workload exists, has not finished, and names any."""
+        """Whether the Workload exists, has not finished, and names or awaits one."""
         return bool(self._by_cluster.values_for(key))
 
     def claim_templates_in(self, namespace: str) -> list[Json]:
@@ -178,7 +190,14 @@ def _named_clusters(workload: Workload) -> Iterator[str]:
 
 def _clusters_that_matter(found: Json) -> Iterable[str]:
     workload = Workload(found)
-    return () if workload.finish else _named_clusters(workload)
+    if workload.finish:
+        return ()
+    is_unplaced = workload.has_quota and not workload.cluster_name
+    return (*_named_clusters(workload), _NOWHERE_YET) if is_unplaced else _named_clusters(workload)
+
+
+def _uid_if_grouped(job: Json) -> list[str]:
+    return [uid_of(job)] if names.GROUP in annotations_of(job) else []
 
 
 def _owner_uids(workload: Json) -> list[str]:

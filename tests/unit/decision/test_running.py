@@ -207,3 +207,10 @@ def test_it_stays_while_an_edit_has_yet_to_reach_the_worker():
     reported = o.with_check(s.COMMITTED, report.state, report.message)
 
     assert decide(running(o.with_spec(reported, priority=5))).steps == ()
+
+
+def test_no_status_is_written_just_as_kueue_is_about_to_resume_the_job():
+    committed = o.committed(s.CLAIMED, "a")
+
+    assert decide(running(committed, job=s.NEW_JOB)) == Plan()
+    assert names(decide(running(o.admitted(committed), job=s.NEW_JOB)).steps) == ["SetJobStatus"]

@@ -58,7 +58,9 @@ async def usage():
     access = Access(configuration, manager.secrets.cache, manager.profiles.cache)
     fleet = Fleet(manager.clusters.cache, access, job_kinds=[JOBS], facts=())
     usage = Usage(manager, fleet, adapters, rules)
-    fleet.workers["east"] = Worker("east", "multikueue", [JOBS], (), {CONFIG_MAPS: EVERYTHING})
+    fleet.workers["east"] = Worker(
+        "east", "multikueue", {JOBS: None}, (), {CONFIG_MAPS: EVERYTHING}
+    )
     fleet.worker_changed.emit("east")
     manager.workloads.healthy = fleet.workers["east"].copies[JOBS].healthy = True
     return usage

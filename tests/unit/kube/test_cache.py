@@ -175,3 +175,40 @@ def test_a_listener_that_fails_or_leaves_does_not_cost_the_next_its_call():
     signal.connect(lambda: heard.append("last"))
     signal.emit()
     assert heard == ["first", "last"]
+
+
+def test_packed_objects_read_and_index_as_any_others():
+    packing, plain = Cache(unpacked=2), Cache()
+    told = [], []
+    for cache, log in zip((packing, plain), told, strict=True):
+        cache.changed.connect(lambda old, new, log=log: log.append((old, new)))
+        parity = Index(cache, lambda obj: [int(version_of(obj)) % 2])
+        relist(cache, [thing(name, n + 1) for n, name in enumerate("abcd")], 4)
+        for n, name in enumerate("abcde"):
+            cache.observe(thing(name, n + 6), deleted=name == "c")
+        assert [Key.of(each).name for each in parity[0]] == ["a", "e"]
+
+    assert dict(packing) == dict(plain)
+    assert told[0] == told[1]
+    is_unpacked = {key.name: packing[key] is packing[key] for key in packing}
+    assert is_unpacked == {"a": False, "b": False, "d": True, "e": True}
+
+
+def test_an_object_too_deep_to_pack_is_kept_as_it_is():
+    deep = thing("a", 1)
+    for _ in range(300):
+        deep["spec"] = {"inner": deep.get("spec")}
+    cache = Cache(unpacked=0)
+    cache.observe(deep, deleted=False)
+    assert cache[A] is deep
+
+
+def test_pages_show_only_once_their_list_is_finished_and_a_new_list_drops_them():
+    cache = Cache(unpacked=1)
+    cache.begin_listing()
+    cache.take_listed([thing("expired", 1)])
+    cache.begin_listing()
+    cache.take_listed([thing("a", 2)])
+    assert not cache
+    cache.finish_listing([thing("b", 3)], "3")
+    assert [key.name for key in cache] == ["a", "b"]

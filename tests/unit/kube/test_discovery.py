@@ -92,3 +92,19 @@ async def test_nonsense_is_not_taken_for_absence(server, discovery, groups):
 
     with pytest.raises(Garbled):
         await discovery.require(FERN)
+
+
+async def test_a_kind_is_not_polled_for_while_the_one_that_needs_it_is_absent(server, discovery):
+    on_manager = Informer(FERN)
+    on_manager.error = NotServed(404, "absent")
+    on_worker = Informer(FERN, may_be_absent=True, needed_for=on_manager)
+    async with running(on_worker.run(SimpleNamespace(discovery=discovery))):
+        await asyncio.sleep(10 * POLL_SECONDS)
+        assert (on_worker.is_absent, len(server.requests)) == (True, 1)
+
+        on_manager.error = None
+        on_manager.health_changed.emit()
+        await asyncio.sleep(1)
+        assert len(server.requests) >= 2
+        await asyncio.sleep(10 * POLL_SECONDS)
+        assert len(server.requests) >= 12

@@ -91,3 +91,30 @@ async def test_a_second_run_takes_up_what_the_first_left():
 async def test_delays_double_with_jitter(failures, longest):
     delays = {Backoff(first=1, longest=60).delay(failures) for _ in range(20)}
     assert longest * 0.75 <= min(delays) < max(delays) <= longest
+
+
+async def test_a_key_that_is_added_overtakes_the_chores_and_each_runs_once():
+    order = []
+
+    async def reconcile(key):
+        order.append(key)
+        if key == 0:
+            queue.add("urgent")
+            queue.add(999)
+
+    queue = WorkQueue("thing", reconcile)
+    for key in range(1000):
+        queue.add_chore(key)
+    async with running(queue.run()):
+        await sleep(1)
+        assert queue.depth == 0
+    assert order == [0, "urgent", 999, *range(1, 999)]
+
+
+async def test_chores_that_hang_hold_up_no_others():
+    reconciler = Reconciler(takes=10)
+    for key in range(MAX_CONCURRENT):
+        reconciler.queue.add_chore(key)
+    async with running(reconciler.queue.run()):
+        await sleep(1)
+    assert reconciler.calls == [(key, 0) for key in range(MAX_CONCURRENT)]

@@ -36,7 +36,7 @@ class Leader:
     """It stands for the fleet and the controller, of which gauges read one attribute each."""
 
     def __init__(self):
-        self.workers = {"a": Worker("a", o.ORIGIN, (), (), {})}
+        self.workers = {"a": Worker("a", o.ORIGIN, {}, (), {})}
         self.queues = {name: WorkQueue("workload", None) for name in ("", "a")}
         self.metrics = metrics = Metrics(elects_leader=True)
         manager = Manager(None, Configuration(), ())
