@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from dispatcher.kube.resources import Json
-from dispatcher.placement.builtin import BUILT_IN
+from dispatcher.placement.builtin import BUILT_IN, YIELDING
 from dispatcher.placement.plugin import Plugin, PluginError, PluginFactory
 
 MeterSource: TypeAlias = Callable[[str, str], AbstractContextManager[object]]
@@ -60,7 +60,11 @@ class Registry:
 
     @property
     def _makers(self) -> Mapping[str, Callable[..., Plugin]]:
-        return {**self.available, **{each.name: each for each in BUILT_IN}}
+        makers = dict(self.available)
+        for each in BUILT_IN:
+            if each not in YIELDING or each.name not in makers:
+                makers[each.name] = each
+        return makers
 
     def _make(self, name: str, args: Json) -> Plugin | None:
         for factory in self.factories if args else ():

@@ -6,7 +6,13 @@ relies on its `pre_filter` or `pre_score`, which a profile may leave out: these 
 
 from dispatcher.placement.builtin.affinity import ClusterAffinity, JobGroup, TaintToleration
 from dispatcher.placement.builtin.capability import DeviceClasses, KindServed, QueueActive
-from dispatcher.placement.builtin.load import Backlog, LeastAllocated, MostAllocated, QuotaFit
+from dispatcher.placement.builtin.load import (
+    Backlog,
+    LeastAllocated,
+    MostAllocated,
+    QuotaFit,
+    SmallestQuota,
+)
 from dispatcher.placement.builtin.nodes import PodsFit
 from dispatcher.placement.builtin.order import AvoidFailed, ConfigOrder
 from dispatcher.placement.plugin import Plugin
@@ -24,10 +30,13 @@ DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
 }
 """The plugins that are on by default, in the order in which they run."""
 
+YIELDING: tuple[type[Plugin], ...] = (PodsFit, SmallestQuota)
+"""An installed plugin may be older than these, so it keeps its name if it has one of theirs."""
+
 BUILT_IN: tuple[type[Plugin], ...] = (
     *DEFAULT_WEIGHTS,
     DeviceClasses,
-    PodsFit,
     MostAllocated,
     ConfigOrder,
+    *YIELDING,
 )

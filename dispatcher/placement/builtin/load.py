@@ -34,6 +34,21 @@ class MostAllocated(Plugin):
         return [round(MAX_SCORE * cluster.fit(job).load) for cluster in clusters]
 
 
+class SmallestQuota(Plugin):
+    """Keeps large workers for the jobs that fit nowhere else. Equal workers score the same."""
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        sizes = [self._jobs_it_holds(cluster, job) for cluster in clusters]
+        largest = max((size for size in sizes if size), default=1)
+        return [round(MAX_SCORE * (1 - size / largest)) if size else 0 for size in sizes]
+
+    def _jobs_it_holds(self, cluster: Cluster, job: Job) -> float:
+        """By nominal quota. Zero if that is unknown, or if the job would only borrow there."""
+        totals = cluster.queue.totals if cluster.queue else {}
+        times = (totals[r].nominal / n for r, n in job.requests.items() if n and r in totals)
+        return min(times, default=0)
+
+
 class Backlog(Plugin):
     """Prefers the queue in which the fewest Workloads wait."""
 

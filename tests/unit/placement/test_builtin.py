@@ -75,6 +75,16 @@ def test_each_score_orders_the_clusters_its_own_way(plugin, expected):
     assert len({each.total for each in ranking.candidates}) == 3
 
 
+def test_smallest_quota_prefers_small_workers_however_busy_but_not_unknown_ones():
+    snapshot = fleet(
+        large=cluster_queue(40), hidden=None, busy=cluster_queue(10, 8), idle=cluster_queue(10)
+    )
+    ranking = rank(snapshot, plugins=only("SmallestQuota"))
+    totals = {each.name: each.total for each in ranking.candidates}
+    assert totals == {"busy": 75, "idle": 75, "large": 0, "hidden": 0}
+    assert "SmallestQuota" not in rank(snapshot).scores
+
+
 def test_a_worker_must_serve_the_kind():
     snapshot = Snapshot()
     add_worker(snapshot, "ray", kinds=frozenset({"ray.io/rayjob"}))

@@ -60,6 +60,11 @@ def test_an_installed_plugin_is_off_until_enabled_and_gets_its_args():
     ) == [LEAST, ("Mine", 7)]
 
 
+@pytest.mark.parametrize("name", ["SmallestQuota", "PodsFit"])
+def test_an_installed_plugin_keeps_a_name_that_a_newer_built_in_has(name):
+    assert type(Registry(available={name: Fixed}).make(name, {})) is Fixed
+
+
 def test_a_factory_makes_each_enabled_plugin_once():
     asked = []
 
