@@ -1,7 +1,8 @@
 """Measures the dispatcher against its targets. docs/performance.md describes the method.
 
-Each part is a package with `add_arguments(parser)`, `measure(options)`, which returns JSON, and
-`report(that JSON or None)`. The table shows the latest results of every part, whenever it ran.
+Each part is a package with `add_arguments(parser)`, `measure(options, journal)`, which keeps JSON
+in the journal, and `report(that JSON or None)`. The table shows the latest results of every part,
+whenever it ran.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from pathlib import Path
 import orjson
 
 from benchmarks.report import plots, tables
+from benchmarks.report.journal import Journal, exit_if_any_failed
 from dispatcher.sandbox.errors import SandboxError
 
 ROOT = Path(__file__).parents[1]
@@ -41,18 +43,21 @@ def main():
     options = parse_arguments(parts)
     for folder in (options.results, options.plots):
         folder.mkdir(parents=True, exist_ok=True)
-    reports = []
+    reports, journals = [], []
     for name, part in parts.items():
         stored = options.results / f"{name}.json"
+        journals.append(journal := Journal(stored))
         is_chosen = name in (options.parts or parts)
         if is_chosen and not options.redraw:
-            stored.write_bytes(orjson.dumps(part.measure(options)))
+            part.measure(options, journal)
         report = part.report(orjson.loads(stored.read_bytes()) if stored.exists() else None)
         if is_chosen and report.plots:
             picture = options.plots / f"performance-{name.replace('_', '-')}.png"
-            plots.draw(report.plots, PARTS[name], picture)
+            with journal.step(f"drawing {picture.name}"):
+                plots.draw(report.plots, PARTS[name], picture)
         reports.append((PARTS[name], report))
     print(tables.render(reports))
+    exit_if_any_failed(*journals)
 
 
 if __name__ == "__main__":

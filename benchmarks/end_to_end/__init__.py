@@ -14,6 +14,7 @@ from benchmarks.report.flags import count
 __all__ = ["add_arguments", "measure", "report"]
 
 SHIPPED_SHARE = 3  # stock as shipped gets a third of a burst, which takes it about as long
+MOST_FLEETS = 3  # of one size: a failed turn leaves its fleet unfit for the next
 
 
 def add_arguments(parser):
@@ -25,21 +26,25 @@ def add_arguments(parser):
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, help="default: all at hand")
 
 
-def measure(options):
-    contenders = choose(options.contenders)
-    return anyio.run(_measure, contenders, options, backend_options={"use_uvloop": True})
+def measure(options, journal):
+    contenders, turns = choose(options.contenders), []
 
-
-async def _measure(contenders, options):
-    turns = []
-    for workers in options.workers:
+    async def take_turns(workers, left):
         async with Testbed.start(workers) as testbed:
-            for contender in running_order(contenders, options.rounds):
+            while left:
+                contender = left.pop(0)
                 jobs = max(options.jobs // (SHIPPED_SHARE if contender is SHIPPED else 1), 1)
                 turn = await take_turn(testbed, contender, jobs, options.single_jobs)
                 print(turn, file=sys.stderr)
                 turns.append(asdict(turn))
-    return turns
+                journal.keep(turns)
+
+    for workers in options.workers:
+        left = running_order(contenders, options.rounds)
+        for _ in range(MOST_FLEETS):
+            if left:
+                with journal.step(f"a turn with {workers} workers"):
+                    anyio.run(take_turns, workers, left, backend_options={"use_uvloop": True})
 
 
 def running_order(contenders, rounds):

@@ -40,7 +40,7 @@ def report(raw):
         run.comparison(started, rate, SHIPPED, 2, at_least(4)),
         run.comparison(started, rate, UNTHROTTLED, 2, at_least(1.2)),
         run.comparison(started, rate, UNTHROTTLED, 5, at_least(1.8)),
-        run.comparison(waited, single_ms, UNTHROTTLED, 5, at_most(0.6)),
+        run.comparison(f"{waited}, alone", single_ms, UNTHROTTLED, 5, at_most(0.6)),
         Row("Worker requests for each job, in the worst fleet", run.most_requests(), at_most(2.2)),
         Row("Jobs that started more than once", run.started_again(), at_most(0)),
     ]

@@ -88,7 +88,8 @@ async def _settle(testbed, observer):
     await observer.wait_until_quiet(QUIET_SECONDS)
     await eventually(lambda: testbed.shows_running(len(observer.starts)), timeout=PATIENCE_SECONDS)
     before, count = None, await testbed.worker_requests()
-    while count != before:  # its reads cause no events
-        await anyio.sleep(QUIET_SECONDS)
-        before, count = count, await testbed.worker_requests()
+    with anyio.fail_after(PATIENCE_SECONDS):
+        while count != before:  # its reads cause no events
+            await anyio.sleep(QUIET_SECONDS)
+            before, count = count, await testbed.worker_requests()
     return count

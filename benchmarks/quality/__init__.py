@@ -12,6 +12,9 @@ from benchmarks.report.flags import count
 __all__ = ["add_arguments", "measure", "report"]
 
 STRATEGIES = ("BestFit", "AllAtOnce", "Incremental")
+PROFILES = {name: {"strategy": name} for name in STRATEGIES} | {
+    "BestFit with SmallestQuota": {"plugins": {"score": {"enabled": [{"name": "SmallestQuota"}]}}}
+}
 
 
 def add_arguments(parser):
@@ -20,12 +23,12 @@ def add_arguments(parser):
     parser.add_argument("--trace-jobs", default=1500, help="in a trace", **number)
 
 
-def measure(options):
+def measure(options, journal):
     runs = []
     for (load, share), seed in product(LOADS.items(), range(options.seeds)):
         print(f"Simulating the {load} load, seed {seed}", file=sys.stderr)
         trace = make_trace(seed, options.trace_jobs, share)
-        for strategy in STRATEGIES:
-            outcome = simulate(trace, QUOTAS, {"strategy": strategy}, seed)
-            runs.append({"load": load, "seed": seed, "strategy": strategy, **asdict(outcome)})
-    return runs
+        for name, profile in PROFILES.items():
+            outcome = simulate(trace, QUOTAS, profile, seed)
+            runs.append({"load": load, "seed": seed, "strategy": name, **asdict(outcome)})
+    journal.keep(runs)

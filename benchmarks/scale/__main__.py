@@ -4,8 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-import orjson
-
+from benchmarks.report.journal import Journal, exit_if_any_failed
 from benchmarks.report.tables import render
 from benchmarks.scale import add_arguments, measure, report
 from benchmarks.scale.scenarios import SCENARIOS
@@ -20,12 +19,11 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
         parser.error(f"there is no scenario {unknown[0]}, only {known}")
-    results = measure(options, options.scenarios or SCENARIOS)
-    if options.json:
-        options.json.write_bytes(orjson.dumps(results, option=orjson.OPT_INDENT_2))
-    whole = report(results)
+    journal = Journal(options.json)
+    whole = report(measure(options, journal, options.scenarios or SCENARIOS))
     measured = replace(whole, rows=[row for row in whole.rows if row.figure is not None])
     print(render([("API stub", measured)]))
+    exit_if_any_failed(journal)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ from pathlib import Path
 import anyio
 
 from benchmarks.report.flags import count
+from benchmarks.report.journal import Journal
 from benchmarks.scale.program import Failure, find_profiler
 from benchmarks.scale.scenarios import SCENARIOS, Sizes
 from dispatcher.kube.resources import Json
-from dispatcher.sandbox.errors import SandboxError
 
 _COUNTS = {
     "fleets": "the numbers of workers in `fleet`",
@@ -22,7 +22,7 @@ _COUNTS = {
     "jobs": "how many jobs each measurement starts",
     "running": "how many jobs run in `restart`",
     "waiting": "how many jobs wait in `waiting`",
-    "quiet_seconds": "for how long they are watched",
+    "quiet_seconds": "for how long `restart` and `waiting` watch a dispatcher at rest",
 }
 
 
@@ -46,21 +46,25 @@ def add_arguments(parser: argparse.ArgumentParser, prefix: str = "scale-") -> No
     )
 
 
-def measure(options: argparse.Namespace, scenarios: Iterable[str] = SCENARIOS) -> Json:
-    """The results by scenario. Exits with the cause if one fails."""
+def measure(
+    options: argparse.Namespace, journal: Journal, scenarios: Iterable[str] = SCENARIOS
+) -> Json:
+    """The results by scenario. One that fails keeps those that it had by then."""
     given = {each.name: getattr(options, f"scale_{each.name}", None) for each in fields(Sizes)}
     sizes = Sizes(**{name: value for name, value in given.items() if value is not None})
-    results = {}
     try:
         if sizes.profile:
             find_profiler()
             sizes.profile.write_text("")
-        for name in scenarios:
-            began = time.monotonic()
-            results[name] = anyio.run(SCENARIOS[name], sizes)
-            print(f"Scenario {name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
-    except (Failure, SandboxError, OSError) as error:
-        sys.exit(f"The benchmark against the API stub failed: {error}")
+    except (Failure, OSError) as error:
+        sys.exit(f"error: {error}")
+    results: Json = {}
+    for name in scenarios:
+        began = time.monotonic()
+        with journal.step(f"scenario {name}"):
+            anyio.run(SCENARIOS[name], sizes, results.setdefault(name, {}))
+        journal.keep(results)
+        print(f"Scenario {name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     return results
 
 

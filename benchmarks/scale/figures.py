@@ -30,21 +30,37 @@ def report(raw: Json | None) -> Report:
     table = Table("The dispatcher alone", ["Run", *_COLUMNS.values(), "Memory, MB"], lines)
     plots = {"by fleet size": fleets, "by Workloads held": held, f"at {PACE} a second": paced}
     return Report(
-        rows=[*_speed(results), *_footprint(results), *_waiting(results.get("waiting", {}))],
+        rows=[
+            *_requests(results.get("fleet", {})),
+            *_speed(results),
+            *_footprint(results),
+            *_waiting(results.get("waiting", {})),
+        ],
         tables=[table] if lines else [],
         plots=[_plot(title, plotted) for title, plotted in plots.items() if plotted],
     )
 
 
+def _requests(fleet: Json) -> list[Row]:
+    largest = max(map(int, fleet or Sizes.fleets))
+    figures = {
+        "without upkeep": [run["worker_requests"] for run in fleet.values()],
+        "with upkeep": [run["worker_requests"] + run["worker_upkeep"] for run in fleet.values()],
+    }
+    return [
+        Row(
+            f"Worker requests for each job, {how}, worst of up to {largest} workers",
+            max(by_size, default=None),
+            at_most(2.2),
+            lacking="needs `fleet`",
+        )
+        for how, by_size in figures.items()
+    ]
+
+
 def _speed(results: Json) -> list[Row]:
     fleet, held, floor = (results.get(name, {}) for name in ("fleet", "held", "floor"))
     return [
-        Row(
-            "Worker requests for each job started, at the worst fleet size",
-            max((run["worker_requests"] for run in fleet.values()), default=None),
-            at_most(2.2),
-            lacking="needs `fleet`",
-        ),
         Row(
             "CPU for each job, against a bare loop",
             _cpu_ratio(floor, "dispatcher", "bare_loop"),

@@ -1,4 +1,4 @@
-"""The measurements. Each has a stub and a dispatcher of its own, and returns plain JSON."""
+"""The measurements. Each has a stub and a dispatcher of its own, and fills in plain JSON."""
 
 import math
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks.scale.program import Program
+from benchmarks.scale.program import Failure, Program
 from benchmarks.scale.rig import Rig
 from benchmarks.scale.traffic import summary, total
 from dispatcher.kube.resources import Json
@@ -36,9 +36,8 @@ class Sizes:
     profile: Path | None = None
 
 
-async def fleet(sizes: Sizes) -> Json:
+async def fleet(sizes: Sizes, results: Json) -> None:
     """Jobs as fast as they are taken, on fleets of each size."""
-    results = {}
     for workers in sizes.fleets:
         async with Rig.start(workers) as rig:
             dispatcher = rig.start_dispatcher()
@@ -46,23 +45,21 @@ async def fleet(sizes: Sizes) -> Json:
             idle = dispatcher.resident_bytes
             run = await _run_jobs(rig, dispatcher, sizes, f"{workers} workers")
             results[str(workers)] = run | {"idle_bytes": idle}
-    return results
 
 
-async def floor(sizes: Sizes) -> Json:
+async def floor(sizes: Sizes, results: Json) -> None:
     """Both at one pace: CPU for each job falls as load rises, and the stub would limit only one."""
     async with Rig.start(sizes.workers) as rig:
         dispatcher = rig.start_dispatcher()
         await rig.until_calm(sizes.calm_seconds)
-        ours = await _run_jobs(rig, dispatcher, sizes, "paced dispatcher", PACE)
+        results["dispatcher"] = await _run_jobs(rig, dispatcher, sizes, "paced dispatcher", PACE)
     async with Rig.start(sizes.workers) as rig:
-        bare = await _run_jobs(rig, await rig.start_bare_loop(), sizes, "paced bare loop", PACE)
-    return {"dispatcher": ours, "bare_loop": bare}
+        bare_loop = await rig.start_bare_loop()
+        results["bare_loop"] = await _run_jobs(rig, bare_loop, sizes, "paced bare loop", PACE)
 
 
-async def held(sizes: Sizes) -> Json:
+async def held(sizes: Sizes, results: Json) -> None:
     """Jobs beside Workloads of which a tenth run, and the rest are queued or finished."""
-    results = {}
     for count in sizes.held:
         running = count // 10
         queued = (count - running) // 2
@@ -73,10 +70,9 @@ async def held(sizes: Sizes) -> Json:
             dispatcher = rig.start_dispatcher()
             await rig.until_calm(sizes.calm_seconds)
             results[str(count)] = await _run_jobs(rig, dispatcher, sizes, f"{count} held")
-    return results
 
 
-async def restart(sizes: Sizes) -> Json:
+async def restart(sizes: Sizes, results: Json) -> None:
     """One dispatcher idles and stops. The next finds running jobs, and one that is new."""
     async with Rig.start(sizes.workers) as rig:
         first = rig.start_dispatcher()
@@ -90,18 +86,21 @@ async def restart(sizes: Sizes) -> Json:
         async with _profiled(second, sizes, "restart"):
             progress = await rig.until(started=1)
             await rig.until_calm(sizes.calm_seconds)
-        return {
+        results |= {
             "workers": sizes.workers,
             "running": sizes.running,
             "seconds": progress["last_dispatch"] - second.began,
             "cpu_seconds": second.cpu_seconds,
-            "writes": (await rig.progress())["writes_for_old_jobs"],
             "idle_bytes": idle,
             "bytes_a_job": (second.resident_bytes - idle) / sizes.running,
         }
+        # Events and garbage collection come later than rest.
+        end = progress["last_dispatch"] + sizes.quiet_seconds
+        await anyio.sleep(max(end - time.monotonic(), 0))
+        results["writes"] = (await rig.progress())["writes_for_old_jobs"]
 
 
-async def waiting(sizes: Sizes) -> Json:
+async def waiting(sizes: Sizes, results: Json) -> None:
     """The dispatcher places jobs on a full fleet and comes to rest. Then one job ends."""
     async with Rig.start(sizes.workers, SLOTS_WHEN_FULL) as rig:
         await rig.control("seed", state="running", count=sizes.workers * SLOTS_WHEN_FULL)
@@ -111,6 +110,8 @@ async def waiting(sizes: Sizes) -> Json:
         calm = 6 * sizes.calm_seconds
         async with _profiled(dispatcher, sizes, "waiting, until at rest"):
             await rig.until_calm(calm)
+        if (mirrors := (await rig.progress())["refused_mirrors"]) < sizes.waiting:
+            raise Failure(f"it came to rest with {mirrors} mirrors for {sizes.waiting} jobs")
         settling = {
             "seconds": time.monotonic() - dispatcher.began - calm,
             "cpu_seconds": dispatcher.cpu_seconds,
@@ -122,14 +123,14 @@ async def waiting(sizes: Sizes) -> Json:
             began, cpu = time.monotonic(), dispatcher.cpu_seconds
             await anyio.sleep(sizes.quiet_seconds)
             share = (dispatcher.cpu_seconds - cpu) / (time.monotonic() - began)
-        return {
+        results |= {
             "waiting": sizes.waiting,
             "settling": settling,
             "share_of_a_core": share,
             "quiet_requests": summary(await rig.requests()),
             "resident_bytes": dispatcher.resident_bytes,
-            "freed_slot": await free_a_slot(rig, 2 * sizes.calm_seconds),
         }
+        results["freed_slot"] = await free_a_slot(rig, 2 * sizes.calm_seconds)
 
 
 async def free_a_slot(rig: Rig, calm_seconds: float) -> Json:
@@ -179,6 +180,6 @@ def _profiled(program: Program, sizes: Sizes, label: str) -> AbstractAsyncContex
     return program.profiled(sizes.profile, label) if sizes.profile else nullcontext()
 
 
-SCENARIOS: dict[str, Callable[[Sizes], Awaitable[Json]]] = {
+SCENARIOS: dict[str, Callable[[Sizes, Json], Awaitable[None]]] = {
     each.__name__: each for each in (fleet, floor, held, restart, waiting)
 }

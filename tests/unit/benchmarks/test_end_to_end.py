@@ -1,10 +1,15 @@
+from argparse import Namespace
+from contextlib import nullcontext
 from itertools import count
 
+import orjson
 import pytest
 
-from benchmarks.end_to_end import report, running_order
+from benchmarks.end_to_end import measure, report, running_order
 from benchmarks.end_to_end.contenders import choose
 from benchmarks.end_to_end.observer import Observer
+from benchmarks.end_to_end.turn import Turn
+from benchmarks.report.journal import Journal
 from dispatcher.sandbox.errors import SandboxError
 
 
@@ -37,6 +42,25 @@ def test_targets_compare_medians_and_say_what_was_not_measured():
 
 def test_each_round_begins_with_another_contender():
     assert "".join(running_order("abc", rounds=3)) == "abc" + "bca" + "cab"
+
+
+def test_after_a_failed_turn_the_others_go_on_with_a_new_fleet(monkeypatch, tmp_path):
+    fleets, turns = count(1), count(1)
+
+    async def take_turn(fleet, contender, *_):
+        if next(turns) == 2:
+            raise TimeoutError
+        return Turn(**turn(contender.name, seconds=fleet))
+
+    monkeypatch.setattr("benchmarks.end_to_end.Testbed.start", lambda _: nullcontext(next(fleets)))
+    monkeypatch.setattr("benchmarks.end_to_end.take_turn", take_turn)
+    options = Namespace(contenders=["BestFit"], workers=[2], rounds=4, jobs=1, single_jobs=1)
+    journal = Journal(file := tmp_path / "turns.json")
+
+    measure(options, journal)
+
+    assert [each["seconds"] for each in orjson.loads(file.read_bytes())] == [1, 2, 2]
+    assert journal.failed == ["a turn with 2 workers"]
 
 
 def test_stock_takes_part_only_with_its_program(monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.quality import STRATEGIES, report
+from benchmarks.quality import PROFILES, STRATEGIES, report
 from benchmarks.quality.simulation import simulate
 from benchmarks.quality.trace import QUOTAS, Arrival, make_trace
 from benchmarks.quality.worker import BATCH_SECONDS
@@ -43,6 +43,15 @@ def test_a_losing_mirror_keeps_another_job_waiting():
 
     assert max(run("AllAtOnce", trace, quotas).waits) > BATCH_SECONDS
     assert max(run("BestFit", trace, quotas).waits) < BATCH_SECONDS
+
+
+def test_smallest_quota_keeps_the_large_worker_for_the_large_job():
+    trace = [Arrival(0, cpu=1, seconds=100), Arrival(10, cpu=16, seconds=100)]
+
+    def longest_wait(name):
+        return max(simulate(trace, {"small": 4, "large": 16}, PROFILES[name], seed=0).waits)
+
+    assert longest_wait("BestFit with SmallestQuota") < 1 < longest_wait("BestFit")
 
 
 def test_each_load_has_its_own_verdict():

@@ -2,13 +2,15 @@
 
 import re
 import sys
+from argparse import Namespace
 
 import orjson
 import pytest
 
-from benchmarks.scale import report
+from benchmarks.report.journal import Journal, exit_if_any_failed
+from benchmarks.scale import measure, report
 from benchmarks.scale.rig import Rig
-from benchmarks.scale.scenarios import free_a_slot
+from benchmarks.scale.scenarios import SCENARIOS, free_a_slot
 from benchmarks.scale.traffic import summary
 from tests.support.waiting import eventually
 
@@ -104,6 +106,24 @@ async def test_the_bare_loop_makes_the_usual_requests_and_leaves_jobs_as_seeded(
         await bare_loop.stop()
         await rig.control("seed", state="running", count=1)
         assert await state_of(rig, 0) == await state_of(rig, JOBS)
+
+
+def test_a_scenario_that_fails_loses_no_figure_and_stops_no_other(monkeypatch, tmp_path):
+    async def fails_halfway(_sizes, results):
+        results["seconds"] = 9
+        raise TimeoutError
+
+    for name in SCENARIOS:
+        monkeypatch.setitem(SCENARIOS, name, fails_halfway)
+    journal = Journal(file := tmp_path / "scale.json")
+
+    measure(Namespace(), journal, ["restart", "waiting"])
+
+    stored = orjson.loads(file.read_bytes())
+    assert list(stored) == ["restart", "waiting"]
+    assert [row.figure for row in report(stored).rows if row.figure is not None] == [9]
+    with pytest.raises(SystemExit, match="scenario restart, scenario waiting"):
+        exit_if_any_failed(journal)
 
 
 def test_a_report_judges_what_was_run_and_leaves_the_rest_open():
