@@ -1,5 +1,7 @@
 """A pool of authenticated connections to one server."""
 
+import asyncio
+import re
 import ssl
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,6 +17,7 @@ from dispatcher.kube.errors import BadCredentials, Unreachable
 
 USER_AGENT = "multicluster-dispatcher"
 _UNLIMITED = 0
+_MISREAD_BY_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 class Pool:
@@ -48,16 +51,22 @@ class Pool:
         if credentials.token:
             headers["Authorization"] = f"Bearer {credentials.token}"
         session = await self._session_for(credentials)
-        return await session.request(
-            method,
-            self._endpoint.server + path,
-            params=query,
-            headers=headers,
-            data=None if body is None else orjson.dumps(body),
-            timeout=aiohttp.ClientTimeout(total=timeout),
-            proxy=self._endpoint.proxy or None,
-            server_hostname=self._endpoint.tls_server_name or None,
-        )
+        try:
+            return await session.request(
+                method,
+                self._endpoint.server + path,
+                params=query,
+                headers=headers,
+                data=None if body is None else _encoded(body),
+                timeout=aiohttp.ClientTimeout(total=timeout),
+                proxy=self._endpoint.proxy or None,
+                server_hostname=self._endpoint.tls_server_name or None,
+            )
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # A session that closes cancels what waits for DNS, which would end the caller's loop.
+            raise self._closure() from None
 
     async def close(self) -> None:
         self._closed = True
@@ -73,8 +82,11 @@ class Pool:
             self._certificate = credentials.certificate
             await _close(oldest)
         if self._closed or not self._session:
-            raise Unreachable(f"the connection to {self._endpoint.server} was closed")
+            raise self._closure()
         return self._session
+
+    def _closure(self) -> Unreachable:
+        return Unreachable(f"the connection to {self._endpoint.server} was closed")
 
 
 @contextmanager
@@ -95,6 +107,14 @@ def network_errors(server: str) -> Iterator[None]:
         raise Unreachable(f"the connection to {server} broke ({type(error).__name__})") from None
     except ValueError:
         raise Unreachable(f"the host, TLS server name or proxy of {server} is not valid") from None
+
+
+def _encoded(body: object) -> bytes:
+    """JSON that is also YAML, as which a server reads an apply."""
+    encoded = orjson.dumps(body)
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return _MISREAD_BY_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()).encode()
 
 
 async def _close(session: aiohttp.ClientSession | None) -> None:

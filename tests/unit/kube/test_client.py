@@ -9,9 +9,11 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import aiohttp
 import anyio
 import pytest
 import trustme
+import yaml
 from aiohttp import web
 
 from dispatcher.kube.client import EVERYTHING, Client, Scope
@@ -276,3 +278,28 @@ async def test_faults_of_tls_are_told_apart(serve, authority, tmp_path, monkeypa
     await fails(BadCredentials, "encrypted", credentials=Credentials("", b"x", b"ENCRYPTED"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     await fails(BadCredentials, "writable temporary folder")
+
+
+async def test_closing_fails_requests_that_wait_for_dns_and_cancels_no_caller(monkeypatch):
+    asked = asyncio.Event()
+
+    async def never_resolve(*_, **__):
+        asked.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(aiohttp.DefaultResolver, "resolve", never_resolve)
+    async with Client(Endpoint("http://localhost:1")) as client:
+        given_up, *others = [asyncio.create_task(get(client)) for _ in range(3)]
+        await asked.wait()
+        given_up.cancel()
+    outcomes = await asyncio.gather(given_up, *others, return_exceptions=True)
+    assert [type(each) for each in outcomes] == [asyncio.CancelledError, Unreachable, Unreachable]
+
+
+async def test_an_apply_means_the_same_to_a_yaml_parser(serve):
+    async def parse(request):
+        return web.json_response(yaml.safe_load(await request.read()))
+
+    obj = thing("a", 1, texts=["\x1b[1m \x7f", "\x80 \x85 \x9f", "a \u2028 b \uffff", "é … 🙂"])
+    async with Client(Endpoint(await serve(parse))) as client:
+        assert await client.apply(JOBS, obj, manager="us") == obj
