@@ -120,7 +120,11 @@ class WorkloadController:
 
     async def _reconcile(self, key: Key) -> None:
         situation, notes = self._observe(key)
-        plan = self._decide(situation)
+        try:
+            plan = self._decide(situation)
+        except Exception:
+            self._placer.set_aside(key)
+            raise
         self._placer.track(situation, plan, notes)
         if plan.defers_to:
             self.enqueue(plan.defers_to)

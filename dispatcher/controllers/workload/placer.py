@@ -93,6 +93,13 @@ class Placer:
             self._scheduler.withdraw(key)
         self._stir()
 
+    def set_aside(self, key: Key) -> None:
+        """A waiting job that cannot be decided on must not be promised room that others lack."""
+        if key in self.waiting:
+            self.waiting.remove(key)
+            self._scheduler.withdraw(key)
+            self._stir()
+
     async def why_not_bind(self, situation: Situation, notes: Notes, cluster: str) -> str | None:
         request = self._request(situation, notes)
         async with self._turn():
