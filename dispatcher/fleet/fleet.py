@@ -129,7 +129,7 @@ class Fleet:
             worker.unreachable_since(None) or math.inf, anyio.current_time()
         )
         self._unsettled.discard(name)
-        self.holdings.forget(name)
+        self.holdings.forget(worker)
         self.worker_changed.emit(name)
 
     def _on_source(self, kind: str, old: Json | None, new: Json | None) -> None:

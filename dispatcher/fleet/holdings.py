@@ -19,17 +19,17 @@ class Holdings:
     def holders(self, workload: Key) -> Collection[str]:
         return self._holders.get(workload, ())
 
-    def workloads(self, cluster: str | None = None) -> list[Key]:
-        return [key for key, names in self._holders.items() if cluster is None or cluster in names]
+    def workloads(self) -> list[Key]:
+        return list(self._holders)
 
     def follow(self, worker: Worker) -> None:
         worker.mirrors.cache.changed.connect(partial(self._update, worker, worker.mirrors, Key.of))
         for copies in worker.copies.values():
             copies.cache.changed.connect(partial(self._update, worker, copies, workload_of_copy))
 
-    def forget(self, cluster: str) -> None:
-        for key in self.workloads(cluster):
-            self._set(key, cluster, holds=False)
+    def forget(self, worker: Worker) -> None:
+        for key in worker.workloads():
+            self._set(key, worker.name, holds=False)
             self.changed.emit(key, False)
 
     def _update(

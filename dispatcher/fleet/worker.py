@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import chain
 
 import anyio
 import structlog
@@ -103,6 +104,10 @@ class Worker:
         """Whether it has a mirror or a copy of it."""
         indexes = self._copies_by_workload.values()
         return workload in self.mirrors.cache or any(workload in index for index in indexes)
+
+    def workloads(self) -> list[Key]:
+        """All that it `holds`."""
+        return list(dict.fromkeys(chain(self.mirrors.cache, *self._copies_by_workload.values())))
 
     def informer_of(self, kind: Resource) -> Informer:
         return self._holdings[kind]

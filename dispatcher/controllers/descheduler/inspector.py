@@ -5,7 +5,7 @@ No Pod is watched or kept. A worker on which all is well costs one request in ea
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dispatcher.controllers.descheduler.faults import confined_to
@@ -33,28 +33,27 @@ class Inspector:
         """Their families have only the Pods that are stuck."""
         listed = (await self.client.list(PODS, _UNSCHEDULED)).items
         pods = _by_namespace(overdue(listed, time.time() - self.threshold))
-        copies = _by_namespace(list(self._copies())) if pods else {}
         found = []
-        for namespace in pods.keys() & copies.keys():
-            found += await self._stuck(namespace, copies[namespace], pods[namespace], are_all=False)
+        for namespace, keys in (_workloads_of(self._copies_in(pods)) if pods else {}).items():
+            found += await self._stuck(namespace, keys, pods[namespace], are_all=False)
         return found
 
     async def look_closely(self, suspects: Collection[StuckJob]) -> list[StuckJob]:
         """Those that are still stuck in the same attempt, as they are now and with all Pods."""
         attempts, found = {each.attempt for each in suspects}, []
-        for namespace, copies in _by_namespace([each.copy for each in suspects]).items():
+        for namespace, keys in _workloads_of(each.copy for each in suspects).items():
             pods = (await self.client.list(PODS, Scope(namespace))).items
-            found += await self._stuck(namespace, copies, pods, are_all=True)
+            found += await self._stuck(namespace, keys, pods, are_all=True)
         return [each for each in found if each.attempt in attempts]
 
-    def _copies(self) -> Iterator[Json]:
+    def _copies_in(self, namespaces: Collection[str]) -> Iterator[Json]:
+        """One at a time, and no others, as each must be unpacked."""
         for informer in self.worker.copies.values():
-            yield from filter(workload_of_copy, informer.cache.values())
+            yield from (informer.cache[k] for k in informer.cache if k.namespace in namespaces)
 
     async def _stuck(
-        self, namespace: str, copies: Sequence[Json], pods: Sequence[Json], *, are_all: bool
+        self, namespace: str, keys: Mapping[str, Key], pods: Sequence[Json], *, are_all: bool
     ) -> list[StuckJob]:
-        keys = {uid_of(copy): key for copy in copies if (key := workload_of_copy(copy))}
         families = await families_of(self.client, namespace, keys, pods, are_all=are_all)
         by_workload: dict[Key, list[Family]] = defaultdict(list)  # a pod group has many copies
         for uid, family in families.items():
@@ -68,6 +67,15 @@ class Inspector:
                 if stuck := stuck_job(situation, self.worker.name, family, self.threshold):
                     found.append(stuck)
         return found
+
+
+def _workloads_of(copies: Iterable[Json]) -> dict[str, dict[str, Key]]:
+    """By namespace, and then by the copy's UID."""
+    found: dict[str, dict[str, Key]] = defaultdict(dict)
+    for copy in copies:
+        if key := workload_of_copy(copy):
+            found[key.namespace][uid_of(copy)] = key
+    return found
 
 
 def _by_namespace(objects: Sequence[Json]) -> dict[str, list[Json]]:

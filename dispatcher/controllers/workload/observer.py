@@ -68,7 +68,8 @@ class Observer:
         return [workload.key, *sorted(self._by_owner.keys_with(owner.uid) if owner else ())]
 
     def workloads_on(self, cluster: str) -> list[Key]:
-        return [*self._by_cluster.keys_with(cluster), *self.fleet.holdings.workloads(cluster)]
+        worker = self.fleet.workers.get(cluster)
+        return [*self._by_cluster.keys_with(cluster), *(worker.workloads() if worker else ())]
 
     def has_a_use_for_workers(self, key: Key) -> bool:
         """Whether the Workload exists, has not finished, and names or awaits one."""
