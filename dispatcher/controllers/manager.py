@@ -15,7 +15,7 @@ from dispatcher.kube.meta import condition_of, new_condition, status_of, with_en
 from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import LocalQueue
-from dispatcher.kueue.status import KUEUE_MANAGER, clip
+from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip
 from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
@@ -93,6 +93,13 @@ class Manager:
             await informer.wait_until_healthy()
         for informer in (*self.jobs.values(), self.namespaces):
             await informer.wait_until_settled()
+
+    async def write_workload(self, apply: StatusApply) -> Json:
+        written = await self.client.apply(
+            api.WORKLOADS, apply.body, manager=apply.manager, subresource="status"
+        )
+        self.workloads.cache.record(written)
+        return written
 
     async def set_active(
         self, informer: Informer, obj: Json, active: bool, reason: str, message: str

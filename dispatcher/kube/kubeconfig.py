@@ -1,8 +1,4 @@
-"""Reads kubeconfigs, without running or writing anything.
-
-kubernetes-asyncio's loader runs commands with no deadline, leaves keys in temporary files and
-never refreshes a token, so the few fields that matter are read here.
-"""
+"""Reads kubeconfigs, without running or writing anything."""
 
 import os
 from collections.abc import Iterable

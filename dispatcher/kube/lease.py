@@ -53,10 +53,6 @@ class Election:
         self._may_hold = False
         self._log = log.bind(lease=str(key), identity=identity)
 
-    @property
-    def is_leader(self) -> bool:
-        return self._term is not None and not self._term.cancel_called
-
     async def lead(self, work: Callable[[], Awaitable[object]]) -> None:
         """Runs `work` during each term as leader, and cancels it when the term ends.
 

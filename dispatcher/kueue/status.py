@@ -20,6 +20,7 @@ KUEUE_MANAGER = "kueue-admission"
 OWN_MANAGER = "multicluster-dispatcher"
 TURN_MANAGER = f"{OWN_MANAGER}-preemption"
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
+_ADMITTED_ON = "The workload was admitted on"
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,16 @@ def grant_turn(workload: Workload, turn: Turn) -> StatusApply:
 def set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:
     """Each condition needs a field manager of its own, or its apply would erase the others."""
     return _apply(workload, manager, {"conditions": [condition]})
+
+
+def admitted_on(cluster: str, account: str = "") -> str:
+    """The message of a Ready check."""
+    return f'{_ADMITTED_ON} "{cluster}". {account}'.strip()
+
+
+def account_in(message: str) -> str:
+    """A check's message, less what `admitted_on` puts before the account."""
+    return message.partition('". ')[2] if message.startswith(_ADMITTED_ON) else message
 
 
 def clip(message: str) -> str:

@@ -6,9 +6,9 @@ The message is prose, and may be clipped or another controller's. What cannot be
 import re
 from dataclasses import dataclass, field
 
+from dispatcher.kueue.status import account_in
 from dispatcher.placement.scheduling.account import MAX_LENGTH
 
-_ADMITTED = re.compile(r'The workload was admitted on "[^"]*"\.? ?')
 _LEAD = re.compile(
     r"(?:^|\. )(Waiting:|Nominated|No eligible cluster:|Ignored:|Scores:|Ruled out:) "
 )
@@ -50,8 +50,7 @@ class Account:
     @classmethod
     def parse(cls, message: str) -> "Account | None":
         """None if the message is no account."""
-        admitted = _ADMITTED.match(message)
-        text = message[admitted.end() if admitted else 0 :][:MAX_LENGTH]
+        text = account_in(message)[:MAX_LENGTH]
         before, *parts = _LEAD.split(text.removesuffix("."))
         if before or not parts:
             return None

@@ -15,7 +15,6 @@ from dispatcher.kube.errors import NotFound
 from dispatcher.kube.resources import Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import moves
-from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.status import StatusApply
 from dispatcher.kueue.workload import Workload
 
@@ -59,11 +58,7 @@ class Memory:
         return workload
 
     async def write(self, apply: StatusApply) -> Workload:
-        written = await self._manager.client.apply(
-            WORKLOADS, apply.body, manager=apply.manager, subresource="status"
-        )
-        self._manager.workloads.cache.record(written)
-        return Workload(written)
+        return Workload(await self._manager.write_workload(apply))
 
     def _inherited(self, situation: Situation, workload: Workload) -> tuple[str, ...]:
         key, job = workload.key, situation.job

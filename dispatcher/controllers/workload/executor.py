@@ -61,7 +61,8 @@ class Executor:
                 | plan.SetCheck()
                 | plan.Finish()
             ):
-                await self._write_workload(action)
+                await self._manager.write_workload(status_apply_for(action, self._situation))
+                self._note(action)
             case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
                 await self._on_worker(action.cluster).perform(action)
             case plan.PreBind(cluster):
@@ -89,14 +90,6 @@ class Executor:
         kind = job.adapter.resource
         written = await self._manager.client.replace_status(kind, member, job_status)
         self._manager.jobs[kind].cache.record(written)
-
-    async def _write_workload(self, action: plan.WorkloadWrite) -> None:
-        apply = status_apply_for(action, self._situation)
-        written = await self._manager.client.apply(
-            WORKLOADS, apply.body, manager=apply.manager, subresource="status"
-        )
-        self._manager.workloads.cache.record(written)
-        self._note(action)
 
     def _note(self, action: plan.WorkloadWrite) -> None:
         workload, key = self._situation.workload, str(self._situation.key)

@@ -34,6 +34,10 @@ class Replica:
         self.starts, self.ends = [], []
         self._winds_down = winds_down
 
+    @property
+    def is_working(self):
+        return len(self.starts) > len(self.ends)
+
     async def work(self):
         self.starts.append(now())
         try:
@@ -76,7 +80,7 @@ async def start(store):
 async def test_one_leads_for_as_long_as_it_renews(store, start):
     first, second = await start("first"), await start("second")
     await sleep(600)
-    assert (first.election.is_leader, second.election.is_leader) == (True, False)
+    assert (first.is_working, second.is_working) == (True, False)
     assert (len(first.starts), first.ends, second.starts) == (1, [], [])
     assert len(store.history) == 1 + 600 // RETRY
     assert (store.spec["holderIdentity"], store.spec["leaseDurationSeconds"]) == ("first", LEASE)
@@ -107,10 +111,10 @@ async def test_a_leader_that_is_cut_off_stops_before_a_standby_starts(store, sta
     assert second.starts == [about(renewed + LEASE)]
     first.link.state = "up"
     await sleep(30)
-    assert not first.election.is_leader
+    assert not first.is_working
     await second.stop()
     await sleep(1)
-    assert first.election.is_leader
+    assert first.is_working
 
 
 async def test_the_deadline_runs_from_the_start_of_the_last_renewal(store, start):
@@ -166,7 +170,7 @@ async def test_deleting_the_lease_does_not_make_two_leaders(store, start, watchi
     first.link.watching = watching
     store.delete()
     await sleep(60)
-    assert (first.election.is_leader, second.starts) == (True, [])
+    assert (first.is_working, second.starts) == (True, [])
 
 
 async def test_a_release_that_hangs_does_not_hold_up_the_stop(start):
@@ -198,7 +202,7 @@ async def test_terms_never_overlap(start, seed):
     for replica in replicas:
         replica.link.state, replica.link.answer_delay = "up", 0
     await sleep(60)
-    assert sum(replica.election.is_leader for replica in replicas) == 1
+    assert sum(replica.is_working for replica in replicas) == 1
     terms = sorted(term for r in replicas for term in zip(r.starts, [*r.ends, now()], strict=False))
     assert len(terms) > 3
     assert all(ended <= began for (_, ended), (began, _) in pairwise(terms))

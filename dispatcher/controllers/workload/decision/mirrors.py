@@ -3,12 +3,12 @@
 from dispatcher.controllers.workload.decision.plan import Commit, Create, Patch, Shun, Steps
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove
-from dispatcher.controllers.workload.decision.reporting import admitted_on
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.mirroring import mirror_edits, mirror_of
 from dispatcher.kueue.preemption import ungating
+from dispatcher.kueue.status import admitted_on
 from dispatcher.kueue.workload import Workload
 
 
@@ -43,7 +43,7 @@ def update_mirror(workload: Workload, remote: Remote, *, gated: bool = False) ->
 
 def commit_to(cluster: str, mirror: Workload, account: str = "") -> Commit:
     placed = (a["name"] for a in mirror.pod_set_assignments if a.get("topologyAssignment"))
-    return Commit(cluster, f"{admitted_on(cluster)} {account}".strip(), frozenset(placed))
+    return Commit(cluster, admitted_on(cluster, account), frozenset(placed))
 
 
 def why_broken(mirror: Workload) -> str | None:

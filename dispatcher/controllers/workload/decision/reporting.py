@@ -9,7 +9,7 @@ from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.status import clip
+from dispatcher.kueue.status import admitted_on, clip
 from dispatcher.kueue.workload import CheckState
 
 _CANNOT_FOLLOW = "Cannot follow the running job: "
@@ -32,10 +32,6 @@ def report_fault(situation: Situation, fault: str) -> Plan:
 def retract_fault(situation: Situation, cluster: str) -> Plan:
     was_reported = situation.check and situation.check.message.startswith(_CANNOT_FOLLOW)
     return _say(situation, admitted_on(cluster)) if was_reported else Plan()
-
-
-def admitted_on(cluster: str) -> str:
-    return f'The workload was admitted on "{cluster}".'
 
 
 def _say(situation: Situation, message: str) -> Plan:

@@ -12,6 +12,8 @@ from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Check, CheckState, Workload
 
+SETTLING_POLL_SECONDS = 0.5  # no event tells a Workload that the fleet has settled
+
 
 @dataclass(frozen=True, slots=True)
 class Policy:

@@ -16,7 +16,7 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.remote import Remote
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.situation import SETTLING_POLL_SECONDS, Situation
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.preemption import Turn, is_blocked, is_preempting, opened_at, opening
 from dispatcher.kueue.workload import Workload
@@ -25,7 +25,6 @@ TURN_SECONDS = 5 * 60  # as in stock MultiKueue
 REACTION_SECONDS = 15
 """How long a worker is given to act on its turn, before placement looks elsewhere again."""
 _OPENING_SECONDS = TURN_SECONDS - 60  # so that no opening is in flight when the next turn begins
-_SETTLING_POLL_SECONDS = 0.5
 
 
 class Turns:
@@ -76,7 +75,7 @@ class Turns:
         if not cluster or situation.unix_time < self._last_turn_ends() or self._room_is_found():
             return wait
         if not situation.fleet_is_settled:  # a worker that we have yet to see may be preempting
-            return wait.waking_by(situation.now + _SETTLING_POLL_SECONDS)
+            return wait.waking_by(situation.now + SETTLING_POLL_SECONDS)
         # The last worker's gate may have opened late in its turn, without our cache showing it.
         last = self._turn.cluster if self._turn else ""
         confirmation = (ConfirmWorker(last),) if self._is_reachable(last) else ()

@@ -17,14 +17,13 @@ from dispatcher.controllers.workload.decision.plan import (
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain, save_result, show_inactive
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.situation import SETTLING_POLL_SECONDS, Situation
 from dispatcher.controllers.workload.decision.turns import Turns
 from dispatcher.kueue import names
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import CheckState, Workload
 
-_SETTLING_POLL_SECONDS = 0.5
 _TAKEN = (
     'Another dispatcher sent the job to "{}", where it may still run. Once it is gone from there, '
     "deactivate and reactivate the Workload"
@@ -60,7 +59,7 @@ class _Unclaimed:
         if inactive := show_inactive(job):
             if situation.fleet_is_settled:
                 return Plan(inactive)
-            return Plan(wake_at=situation.now + _SETTLING_POLL_SECONDS)  # its copy may yet show up
+            return Plan(wake_at=situation.now + SETTLING_POLL_SECONDS)  # its copy may yet show up
         return self._hold_back() or self._dispatch()
 
     def _was_committed_by_another(self) -> bool:
