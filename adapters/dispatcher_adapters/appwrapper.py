@@ -1,11 +1,7 @@
 """CodeFlare's AppWrapper."""
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import (
-    status_of,
-    true_condition,
-    without,
-)
+from dispatcher_adapters.fields import status_of, true_condition, without
 from dispatcher_adapters.operated import OperatedJob
 
 

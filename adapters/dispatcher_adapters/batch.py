@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dispatcher import Json, ManagedByAdapter, Outcome, Resource
 from dispatcher_adapters.fields import (
     outcome_by_condition,
+    pod_set,
     pods_at_once,
     status_of,
     true_condition,
@@ -41,9 +42,9 @@ class BatchJob(ManagedByAdapter):
         spec.pop("ttlSecondsAfterFinished", None)  # or it could vanish before we see its result
         spec.pop("manualSelector", None)
         spec.pop("selector", None)
-        for labels in (copy["metadata"], spec["template"].get("metadata", {})):
+        for metadata in (copy["metadata"], spec["template"].get("metadata", {})):
             for label in _GENERATED_LABELS:
-                labels.get("labels", {}).pop(label, None)
+                metadata.get("labels", {}).pop(label, None)
         return copy
 
     def status_from(self, job: Json, copy: Json) -> Json:
@@ -90,11 +91,7 @@ class BatchJob(ManagedByAdapter):
         return {"spec": {"parallelism": count}}
 
     def pod_sets(self, job: Json) -> list[Json]:
-        main = {
-            "name": _POD_SET,
-            "count": pods_at_once(job["spec"]),
-            "template": job["spec"]["template"],
-        }
+        main = pod_set(_POD_SET, pods_at_once(job["spec"]), job["spec"]["template"])
         fewest = (job["metadata"].get("annotations") or {}).get(_MIN_PARALLELISM, "")
         return [main | {"minCount": int(fewest)} if fewest.isdecimal() else main]
 

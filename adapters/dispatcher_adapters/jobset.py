@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import (
-    count_of,
-    outcome_by_condition,
-    pod_set,
-    pods_at_once,
-)
+from dispatcher_adapters.fields import count_of, outcome_by_condition, pod_set, pods_at_once
 from dispatcher_adapters.operated import OperatedJob
 
 _KUEUES_PATCH = "kueue.x-k8s.io/manager"

@@ -1,12 +1,7 @@
 """The kinds of Kubeflow's training operator, and MPIJob, which has their shape."""
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import (
-    count_of,
-    outcome_by_condition,
-    pod_set,
-    without,
-)
+from dispatcher_adapters.fields import count_of, outcome_by_condition, pod_set, without
 from dispatcher_adapters.operated import OperatedJob
 
 

@@ -3,9 +3,7 @@
 from abc import abstractmethod
 
 from dispatcher import Json, ManagedByAdapter
-from dispatcher_adapters.fields import (
-    status_of,
-)
+from dispatcher_adapters.fields import status_of
 
 
 class OperatedJob(ManagedByAdapter):

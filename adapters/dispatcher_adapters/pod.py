@@ -4,10 +4,7 @@ from collections.abc import Collection
 from copy import deepcopy
 
 from dispatcher import JobAdapter, Json, Outcome, Resource
-from dispatcher_adapters.fields import (
-    status_of,
-    without,
-)
+from dispatcher_adapters.fields import status_of, without
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
 _ADMISSION_GATE = "kueue.x-k8s.io/admission"

@@ -3,13 +3,7 @@
 from collections.abc import Mapping
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import (
-    count_of,
-    pod_set,
-    status_of,
-    true_condition,
-    without,
-)
+from dispatcher_adapters.fields import count_of, pod_set, status_of, true_condition, without
 from dispatcher_adapters.operated import OperatedJob
 
 # Kueue would wait for ever on the last of these, from which KubeRay never moves on.

@@ -8,10 +8,7 @@ from collections.abc import Collection
 from copy import deepcopy
 
 from dispatcher import JobAdapter, Json, Resource
-from dispatcher_adapters.fields import (
-    count_of,
-    status_of,
-)
+from dispatcher_adapters.fields import count_of, status_of
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
 _ORIGIN_UID = "kueue.x-k8s.io/multikueue-origin-uid"

@@ -37,7 +37,7 @@ class Job:
     device_classes: frozenset[str] = frozenset()
     """The DRA classes that its resource claims name."""
     failed_on: tuple[str, ...] = ()
-    """The clusters that evicted or lost it before, the latest last."""
+    """The clusters that it was moved from, then those that evicted or lost it, the latest last."""
 
     @classmethod
     def from_workload(

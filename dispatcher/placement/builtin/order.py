@@ -17,7 +17,7 @@ class ConfigOrder(Plugin):
 
 
 class AvoidFailed(Plugin):
-    """Puts off the clusters that have evicted or lost this job, and the latest one most."""
+    """Puts off the clusters on which this job has failed, and the latest one most."""
 
     def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
         return None if job.failed_on else Status.skip()
