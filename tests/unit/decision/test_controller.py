@@ -23,10 +23,6 @@ class Faulty(BatchJob):
 
 
 async def test_a_job_whose_adapter_fails_leaves_placement_until_that_is_mended():
-    def see(workload, adapter):
-        situation = s.seen(workload, adapter=adapter, quiet_until=s.NOW + 1)
-        observer.observe = lambda *_: situation
-
     observer = SimpleNamespace(
         routes=SimpleNamespace(of=lambda _: None), claim_templates_in=lambda _: []
     )
@@ -39,13 +35,17 @@ async def test_a_job_whose_adapter_fails_leaves_placement_until_that_is_mended()
         estimators=None,
         moved_from=lambda _: (),
     )
-    scheduler, is_placed = controller._placer._scheduler, []
-    async with running(controller.queues[""].run()):
-        for stage in (s.RESERVED, Faulty()), (s.NOMINATED, Faulty()), (s.RESERVED, BatchJob()):
-            see(*stage)
-            controller.enqueue(o.WORKLOAD)
-            await sleep(1)
-            scheduler.next_decision(s.NOW)
-            is_placed.append(scheduler.decision_for(o.WORKLOAD) is not None)
+    scheduler = controller._placer._scheduler
 
-    assert is_placed == [True, False, True]
+    async def is_placed(workload, adapter):
+        situation = s.seen(workload, adapter=adapter, quiet_until=s.NOW + 1)
+        observer.observe = lambda *_: situation
+        controller.enqueue(o.WORKLOAD)
+        await sleep(1)
+        scheduler.next_decision(s.NOW)
+        return scheduler.decision_for(o.WORKLOAD) is not None
+
+    async with running(controller.queues[""].run()):
+        assert await is_placed(s.RESERVED, Faulty())
+        assert not await is_placed(s.NOMINATED, Faulty())
+        assert await is_placed(s.RESERVED, BatchJob())
