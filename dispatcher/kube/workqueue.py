@@ -112,10 +112,7 @@ class WorkQueue(Generic[K]):
 
     async def _serve(self) -> None:
         while True:
-            self._on_their_way -= 1
-            key = self._take()
-            self._call_servers()
-            await self._process(key)
+            await self._process(self._take())
             if len(self._idle) >= _MAX_IDLE:
                 self._servers -= 1
                 self._call_servers()
@@ -129,6 +126,8 @@ class WorkQueue(Generic[K]):
         self._running.add(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
+        self._on_their_way -= 1
+        self._call_servers()
         return key
 
     async def _process(self, key: K) -> None:
