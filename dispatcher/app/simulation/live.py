@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import anyio
 
+from dispatcher.app.caches import fleet_behind
 from dispatcher.app.simulation.manifests import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
 from dispatcher.app.simulation.trial import NOW
 from dispatcher.controllers.manager import Manager
@@ -13,8 +14,6 @@ from dispatcher.controllers.routes import Route, Routes
 from dispatcher.controllers.workload.decision.situation import Policy
 from dispatcher.controllers.workload.fleet_feed import FleetFeed
 from dispatcher.controllers.workload.observer import Observer
-from dispatcher.fleet.access import Access
-from dispatcher.fleet.fleet import Fleet
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
@@ -24,7 +23,7 @@ from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue import api, names
 from dispatcher.kueue.queues import LocalQueue, QuotaSpec
 from dispatcher.kueue.workload import Workload
-from dispatcher.placement import DEVICE_CLASSES, Job, Request, Scheduler
+from dispatcher.placement import Job, Request, Scheduler
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 
@@ -43,18 +42,10 @@ class LiveFleet:
         self.referable: list[Json] = []
         """The manager's priority classes and claim templates."""
         self._configuration = configuration
-        self._mirrors = configuration.mode == "Mirror"
         self._queues: dict[Resource, dict[Key, Json]] = {}
         self._unreachable: dict[str, str] = {}
-        job_kinds = [adapter.resource for adapter in adapters]
-        facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
         self._manager = manager = Manager(client, configuration, adapters)
-        self._fleet = Fleet(
-            manager.clusters.cache,
-            Access(configuration, manager.secrets.cache, manager.profiles.cache),
-            job_kinds=job_kinds if self._mirrors else (),
-            facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
-        )
+        self._fleet = fleet_behind(manager, configuration)
         self._routes = Routes(manager, configuration)
         policy = Policy(configuration.effective_origin, (), configuration.worker_lost_timeout)
         self._observer = Observer(manager, self._fleet, self._routes, adapters, policy)
