@@ -26,7 +26,7 @@ class Dispatcher:
         task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
     ) -> None:
         """Dispatches until it is cancelled. `TaskGroup.start` returns once it is ready."""
-        from dispatcher.app.runtime import Runtime  # the Kubernetes client is slow to import
+        from dispatcher.app.runtime import Runtime  # aiohttp is slow to import
 
         runtime = Runtime(self._options, self._blueprint, self._adapters)
         await runtime.run(webhook_only=webhook_only, on_ready=task_status.started)

@@ -109,8 +109,6 @@ class Runtime:
         settings = self._configuration.webhook
         if not settings.bind_address:
             return None
-        if not settings.cert_dir:
-            raise ConfigurationError("the webhook needs a certificate; set webhook.certDir")
         queues = Queues(client, self._configuration.controller_name)
         app, tls = Webhook(self._adapters, queues).app(), ServingCertificate(settings.cert_dir)
         await stack.enter_async_context(

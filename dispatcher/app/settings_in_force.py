@@ -9,7 +9,6 @@ from dispatcher.estimator.tls import TlsFiles
 from dispatcher.kube.resources import Json
 from dispatcher.serve.certificates import ServingCertificate
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
-from dispatcher.settings.errors import ConfigurationError
 from dispatcher.wasm import WasmFactory
 from dispatcher.wasm.sources import for_display
 
@@ -21,8 +20,6 @@ def settings_in_force(blueprint: Blueprint) -> Json:
     configuration = blueprint.configuration
     adapters = [adapter.name for adapter in build_registry(blueprint)]
     if configuration.webhook.bind_address:
-        if not configuration.webhook.cert_dir:
-            raise ConfigurationError("the webhook needs a certificate; set webhook.certDir")
         ServingCertificate(configuration.webhook.cert_dir)
     if configuration.estimator.enabled:
         TlsFiles(configuration.estimator)

@@ -59,7 +59,7 @@ def _helm_values(blueprint: Blueprint, adapters: Sequence[JobAdapter]) -> Json:
 
 
 def _survey(blueprint: Blueprint, found: Sequence[Found]) -> "ServedKinds | None":
-    # The Kubernetes client is slow to import.
+    # aiohttp is slow to import.
     from dispatcher.app.served_kinds import find_served_kinds
     from dispatcher.kube.kubeconfig import find_endpoint
 

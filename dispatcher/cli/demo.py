@@ -2,6 +2,7 @@
 
 import typer
 
+from dispatcher.cli.exits import SIGNALLED
 from dispatcher.cli.signals import run_until_signalled
 
 
@@ -10,4 +11,4 @@ def demo() -> None:
     from dispatcher.cli.tour.script import play
 
     if stopped_by := run_until_signalled(play):
-        raise typer.Exit(128 + stopped_by)
+        raise typer.Exit(SIGNALLED + stopped_by)

@@ -8,15 +8,13 @@ import structlog
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from dispatcher.cli.habits import Context
+from dispatcher.cli.habits import Context, LogFormat, LogLevel, endpoint_of
 from dispatcher.cli.signals import run_until_signalled
-from dispatcher.kube.errors import BadCredentials
 from dispatcher.settings.values import Address, BindAddress
-from dispatcher.telemetry.logs import Format, Level, configure_logging
+from dispatcher.telemetry.logs import configure_logging
 
 if TYPE_CHECKING:
     from dispatcher.estimator.server.tls import ServerTls
-    from dispatcher.kube.credentials import Endpoint
 
 log = structlog.get_logger()
 
@@ -53,10 +51,8 @@ def estimator(
     health_probe_bind_address: Annotated[
         str, typer.Option(metavar="ADDRESS", help="For /healthz and /readyz. 0 turns them off.")
     ] = ":10351",
-    log_level: Annotated[Level, typer.Option(help="The least that is logged.")] = "info",
-    log_format: Annotated[
-        Format, typer.Option(help="auto is JSON, except on a terminal.")
-    ] = "auto",
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "auto",
 ) -> None:
     """Tell how many pods fit on one worker's nodes, until it is stopped."""
     from dispatcher.app.estimating import follow_kubeconfig, run_estimator
@@ -69,7 +65,7 @@ def estimator(
     configure_logging(log_level, log_format)
     address = Address(bind_address, server_port)
     serve = partial(run_estimator, cluster_name, address=address, tls=tls, probes=probes)
-    run = partial(follow_kubeconfig, partial(_find_worker, kubeconfig, context), serve)
+    run = partial(follow_kubeconfig, partial(endpoint_of, "worker", kubeconfig, context), serve)
     if stopped_by := run_until_signalled(run):
         log.info("Stopped", signal=stopped_by.name)
 
@@ -92,15 +88,3 @@ def _probe_address(text: str) -> Address | None:
             'it must be an address such as ":10351", or "0" for off',
             param_hint="--health-probe-bind-address",
         ) from None
-
-
-def _find_worker(kubeconfig: Path | None, context: str | None) -> "Endpoint":
-    from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
-
-    try:
-        return find_endpoint(kubeconfig, context)
-    except NoKubeconfig as error:
-        raise BadCredentials(f"{error}. Name the worker's with --kubeconfig") from None
-    except NoContext as error:
-        choices = ", ".join(error.choices) or "it has none"
-        raise BadCredentials(f"{error}. Name the worker's with --context: {choices}") from None

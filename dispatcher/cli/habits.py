@@ -17,10 +17,12 @@ from dispatcher.cli.exits import SIGNALLED
 from dispatcher.cli.output import Format
 from dispatcher.cli.signals import run_until_signalled
 from dispatcher.kube.errors import BadCredentials
+from dispatcher.telemetry.logs import Format as LogStyle
 from dispatcher.telemetry.logs import Level, configure_logging
 
 if TYPE_CHECKING:
     from dispatcher.kube.client import Client
+    from dispatcher.kube.credentials import Endpoint
 
 T = TypeVar("T")
 
@@ -64,6 +66,8 @@ AllNamespaces = Annotated[
     bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the result.")]
+LogLevel = Annotated[Level, typer.Option(help="The least that is logged.")]
+LogFormat = Annotated[LogStyle, typer.Option(help="auto is JSON, except on a terminal.")]
 
 
 def blueprint_of(
@@ -88,18 +92,24 @@ def namespace_of(blueprint: Blueprint, namespace: str | None, all_namespaces: bo
     return namespace or find_namespace(blueprint.kubeconfig, blueprint.context)
 
 
-def on_manager(blueprint: Blueprint, work: Callable[["Client"], Awaitable[T]]) -> T:
-    """The result of `work`. A signal cancels it, and ends the command once it has cleaned up."""
-    from dispatcher.kube.client import Client
+def endpoint_of(role: str, kubeconfig: Path | None, context: str | None) -> "Endpoint":
+    """Where `--kubeconfig` and `--context` lead. `role` is what that cluster is to the command."""
     from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
 
     try:
-        endpoint = find_endpoint(blueprint.kubeconfig, blueprint.context)
+        return find_endpoint(kubeconfig, context)
     except NoKubeconfig as error:
-        raise BadCredentials(f"{error}. Name the manager's with --kubeconfig") from None
+        raise BadCredentials(f"{error}. Name the {role}'s with --kubeconfig") from None
     except NoContext as error:
         choices = ", ".join(error.choices) or "it has none"
-        raise BadCredentials(f"{error}. Name the manager's with --context: {choices}") from None
+        raise BadCredentials(f"{error}. Name the {role}'s with --context: {choices}") from None
+
+
+def on_manager(blueprint: Blueprint, work: Callable[["Client"], Awaitable[T]]) -> T:
+    """The result of `work`. A signal cancels it, and ends the command once it has cleaned up."""
+    from dispatcher.kube.client import Client
+
+    endpoint = endpoint_of("manager", blueprint.kubeconfig, blueprint.context)
     results: list[T] = []
 
     async def connected() -> None:

@@ -10,9 +10,9 @@ import typer
 from dispatcher.app.dispatcher import Dispatcher
 from dispatcher.app.options import with_config, with_kubeconfig
 from dispatcher.cli import run_flags as flags
-from dispatcher.cli.habits import Config, Context, Kubeconfig
+from dispatcher.cli.habits import Config, Context, Kubeconfig, LogFormat, LogLevel
 from dispatcher.cli.signals import run_until_signalled
-from dispatcher.telemetry.logs import Format, Level, configure_logging
+from dispatcher.telemetry.logs import configure_logging
 
 log = structlog.get_logger()
 
@@ -29,10 +29,8 @@ def run(
         bool,
         typer.Option("--webhook-only", help="Serve the admission webhook, and dispatch nothing."),
     ] = False,
-    log_level: Annotated[Level, typer.Option(help="The least that is logged.")] = "info",
-    log_format: Annotated[
-        Format, typer.Option(help="auto is JSON, except on a terminal.")
-    ] = "auto",
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "auto",
     estimator_enabled: flags.Enabled = None,
     estimator_service_namespace: flags.ServiceNamespace = None,
     estimator_service_prefix: flags.ServicePrefix = None,

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from dispatcher.cli.habits import Config, Context, Kubeconfig
+from dispatcher.cli.habits import Config, Context, Kubeconfig, blueprint_of
+from dispatcher.cli.output import note, print_document
 from dispatcher.settings.errors import ConfigurationError
 
 
@@ -39,30 +40,23 @@ def simulate(
     ] = "table",
 ) -> None:
     """Show where jobs would go and why, and write nothing."""
-    from dispatcher.app.blueprint import Blueprint
-    from dispatcher.app.options import with_config, with_kubeconfig
     from dispatcher.app.simulation.simulate import Simulation
-    from dispatcher.cli.simulate_output import as_json, as_tables, printable
-    from dispatcher.telemetry.logs import configure_logging
+    from dispatcher.cli.simulate_output import as_tables
 
     if fleet and (kubeconfig or context):
         raise ConfigurationError(
             "--fleet stands in for the manager; drop --kubeconfig and --context"
         )
-
-    @cache  # so that each is said once
-    def note(text: str) -> None:
-        typer.echo(f"note: {printable(text)}", err=True)
-
-    configure_logging("warning", "console")
-    manager = with_kubeconfig(kubeconfig, context=context)
     results = Simulation(
         job_files=job_files,
-        blueprint=Blueprint.of([*map(with_config, config or ()), manager]),
-        compared=Blueprint.of(map(with_config, compare)) if compare else None,
+        blueprint=blueprint_of(config, kubeconfig, context),
+        compared=blueprint_of(compare) if compare else None,
         fleet_file=fleet,
         namespace=namespace,
         profile=profile,
-        note=note,
+        note=cache(note),  # so that each is said once
     ).run()
-    typer.echo(as_json(results) if output == "json" else as_tables(results))
+    if output == "json":
+        print_document({"jobs": [result.as_json() for result in results]}, output)
+    else:
+        typer.echo(as_tables(results))

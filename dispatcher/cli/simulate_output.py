@@ -1,6 +1,5 @@
-"""What `dispatcher simulate` prints."""
+"""What `dispatcher simulate` prints for people."""
 
-import json
 import shutil
 import sys
 import textwrap
@@ -10,15 +9,11 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from dispatcher.app.simulation.results import Outcome, Placement, Result, Standing
-from dispatcher.cli.output import printable as printable
+from dispatcher.cli.output import printable
 from dispatcher.kube.resources import Key
 from dispatcher.placement import Room
 
 _NARROWEST_COLUMN = 24
-
-
-def as_json(results: Sequence[Result]) -> str:
-    return json.dumps({"jobs": [result.as_json() for result in results]}, indent=2)
 
 
 def as_tables(results: Sequence[Result]) -> str:

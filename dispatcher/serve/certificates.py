@@ -12,7 +12,9 @@ log = structlog.get_logger()
 
 
 class ServingCertificate:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
+        if not folder:
+            raise ConfigurationError("the webhook needs a certificate; set webhook.certDir")
         self._files = folder / "tls.crt", folder / "tls.key"
         self._watch = FileWatch(*self._files)
         try:

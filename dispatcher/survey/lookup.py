@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.family import kind_named
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of
 from dispatcher.kube.resources import PODS, Json, Key, Resource
 from dispatcher.kueue import api
@@ -92,10 +93,10 @@ class _Search:
         with suppress(Forbidden):
             for workload in await self._list(api.WORKLOADS):
                 owner = Workload(workload).owner
-                if owner and owner.name == name:
-                    group, _, version = owner.api_version.rpartition("/")
-                    if _is_spelled(spelling, Resource(group, version, owner.kind, "")):
-                        by_kind.setdefault(owner.kind, []).append(workload)
+                if not owner or owner.name != name:
+                    continue
+                if _is_spelled(spelling, kind_named(owner.api_version, owner.kind)):
+                    by_kind.setdefault(owner.kind, []).append(workload)
         self._refuse_ambiguity(set(by_kind))
         return next(iter(by_kind.values()), [])
 

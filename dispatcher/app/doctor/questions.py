@@ -7,15 +7,14 @@ from typing import TypeVar
 import anyio
 
 from dispatcher.app.doctor.facts import Fact, Permission, Unread
+from dispatcher.app.preflight import ACCESS_REVIEWS
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, KubeError, Unreachable
 from dispatcher.kube.resources import Json, Key, Resource
 
 T = TypeVar("T")
 
-_AUTHORIZATION = "authorization.k8s.io"
-_OWN_REVIEWS = Resource(_AUTHORIZATION, "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
-_REVIEWS = Resource(_AUTHORIZATION, "v1", "SubjectAccessReview", "subjectaccessreviews")
+_REVIEWS = Resource(ACCESS_REVIEWS.group, "v1", "SubjectAccessReview", "subjectaccessreviews")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +56,7 @@ class Questioner:
     ) -> Fact[list[Permission]]:
         """To that service account, or else to the client. Reviews are not stored."""
         reviews = all_of(self._allows(each, account) for each in needed)
-        answers = await self.attempt(f"create {_REVIEWS if account else _OWN_REVIEWS}", reviews)
+        answers = await self.attempt(f"create {_REVIEWS if account else ACCESS_REVIEWS}", reviews)
         if isinstance(answers, Unread):
             return answers
         return [each for each, is_allowed in zip(needed, answers, strict=True) if not is_allowed]
@@ -70,7 +69,7 @@ class Questioner:
             everyone = "system:serviceaccounts"
             spec["user"] = f"system:serviceaccount:{account.namespace}:{account.name}"
             spec["groups"] = [everyone, f"{everyone}:{account.namespace}", "system:authenticated"]
-        kind = _REVIEWS if account else _OWN_REVIEWS
+        kind = _REVIEWS if account else ACCESS_REVIEWS
         review = {"apiVersion": kind.api_version, "kind": kind.kind, "spec": spec}
         answer = await self.client.create(kind, review)
         return bool(answer.get("status", {}).get("allowed"))

@@ -16,7 +16,8 @@ from dispatcher.app.membership.roster import Roster
 from dispatcher.app.membership.tenants import Tenancy, title_of, why_it_stays
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.errors import Conflict, NotFound
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.family import kind_named
+from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, status
 from dispatcher.kueue.workload import CheckState, Workload
 
@@ -75,6 +76,5 @@ class Drain:
     async def _job_of(self, workload: Workload) -> Json | None:
         if not (owner := workload.owner):
             return None
-        group, _, version = owner.api_version.rpartition("/")
-        kind = Resource(group, version, owner.kind, "")
+        kind = kind_named(owner.api_version, owner.kind)
         return await self._manager.client.find(kind, Key(workload.key.namespace, owner.name))

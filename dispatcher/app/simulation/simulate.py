@@ -9,6 +9,7 @@ import anyio
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.blueprint import Blueprint
 from dispatcher.app.plugins import handles_for
+from dispatcher.app.simulation.context import find_context
 from dispatcher.app.simulation.described import DescribedFleet
 from dispatcher.app.simulation.manifests import Manifests
 from dispatcher.app.simulation.results import Outcome, Placement, Result
@@ -67,9 +68,7 @@ class Simulation:
         return [(job, fleet.request_for(job)) for job in jobs]
 
     def _live(self, trials: Sequence[Trial]) -> _Requests:
-        # The Kubernetes client is slow to import.
-        from dispatcher.app.simulation.context import find_context
-        from dispatcher.app.simulation.live import LiveFleet
+        from dispatcher.app.simulation.live import LiveFleet  # aiohttp is slow to import
 
         configuration, adapters = self.blueprint.configuration, build_registry(self.blueprint)
         if self.compared and self.compared.configuration.placement.dra:
