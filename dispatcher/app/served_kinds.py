@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from dispatcher.fleet.access import CLUSTER_PROFILES, Access, Source, Unusable
+from dispatcher.fleet.access import Access, Source, Unusable
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.resources import SECRETS, Resource
+from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Resource
 from dispatcher.kueue.api import MULTIKUEUE_CLUSTERS
 from dispatcher.settings.configuration import Configuration
 

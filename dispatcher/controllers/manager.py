@@ -6,13 +6,12 @@ from functools import partial
 import anyio
 import structlog
 
-from dispatcher.fleet.access import CLUSTER_PROFILES
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import condition_of, new_condition, status_of, with_entry
-from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, Key, Resource
+from dispatcher.kube.resources import CLUSTER_PROFILES, NAMESPACES, SECRETS, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip

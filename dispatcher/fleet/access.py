@@ -14,12 +14,8 @@ from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig import MAX_BYTES, Cluster, Exec
 from dispatcher.kube.meta import status_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, Key
 from dispatcher.settings.configuration import Configuration
-
-CLUSTER_PROFILES = Resource(
-    "multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "clusterprofiles"
-)
 
 _PROFILE_FIELDS = {
     "server",

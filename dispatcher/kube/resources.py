@@ -8,6 +8,7 @@ from urllib.parse import quote
 Json: TypeAlias = dict[str, Any]
 """A Kubernetes object, or a part of one. What comes from a cache is shared: never change it."""
 
+_RBAC = "rbac.authorization.k8s.io"
 _PLAIN = re.compile(r"[a-z0-9.-]+")
 
 
@@ -67,5 +68,17 @@ CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps")
 SECRETS = Resource("", "v1", "Secret", "secrets")
 PODS = Resource("", "v1", "Pod", "pods")
 SERVICES = Resource("", "v1", "Service", "services")
+NODES = Resource("", "v1", "Node", "nodes")
+SERVICE_ACCOUNTS = Resource("", "v1", "ServiceAccount", "serviceaccounts")
+DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments")
+REPLICA_SETS = Resource("apps", "v1", "ReplicaSet", "replicasets")
+STATEFUL_SETS = Resource("apps", "v1", "StatefulSet", "statefulsets")
 JOBS = Resource("batch", "v1", "Job", "jobs")
 LEASES = Resource("coordination.k8s.io", "v1", "Lease", "leases")
+EVENTS = Resource("events.k8s.io", "v1", "Event", "events")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses")
+CLUSTER_ROLES = Resource(_RBAC, "v1", "ClusterRole", "clusterroles")
+CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings")
+CLUSTER_PROFILES = Resource(
+    "multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "clusterprofiles"
+)

@@ -13,6 +13,9 @@ LOCAL_QUEUES = Resource(GROUP, VERSION, "LocalQueue", "localqueues")
 CLUSTER_QUEUES = Resource(GROUP, VERSION, "ClusterQueue", "clusterqueues")
 RESOURCE_FLAVORS = Resource(GROUP, VERSION, "ResourceFlavor", "resourceflavors")
 COHORTS = Resource(GROUP, VERSION, "Cohort", "cohorts")
+WORKLOAD_PRIORITY_CLASSES = Resource(
+    GROUP, VERSION, "WorkloadPriorityClass", "workloadpriorityclasses"
+)
 
 MULTIKUEUE = f"{GROUP}/multikueue"
 """Stock MultiKueue's controller name, and the `managedBy` that every job CRD accepts."""

@@ -8,7 +8,15 @@ from uuid import uuid4
 import anyio
 
 from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    CONFIG_MAPS,
+    SERVICE_ACCOUNTS,
+    Json,
+    Key,
+    Resource,
+)
 from dispatcher.kube.transport import Transport
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.access import Access
@@ -97,7 +105,7 @@ class Cluster:
         orphan = await self._create_orphan()
 
         async def collects_garbage() -> bool:
-            return await self.client.find(resources.CONFIG_MAPS, orphan) is None
+            return await self.client.find(CONFIG_MAPS, orphan) is None
 
         await self._host.wait_for(process, collects_garbage)
 
@@ -110,10 +118,10 @@ class Cluster:
         """An identity that may do what the RBAC rules say, in all namespaces, and no more."""
         role = f"{key.namespace}-{key.name}"
         await self.apply(
-            new(resources.SERVICE_ACCOUNTS, key.name, key.namespace),
-            new(resources.CLUSTER_ROLES, role, rules=list(rules)),
+            new(SERVICE_ACCOUNTS, key.name, key.namespace),
+            new(CLUSTER_ROLES, role, rules=list(rules)),
             new(
-                resources.CLUSTER_ROLE_BINDINGS,
+                CLUSTER_ROLE_BINDINGS,
                 role,
                 roleRef={"kind": "ClusterRole", "name": role},
                 subjects=[{"kind": "ServiceAccount", **key._asdict()}],
@@ -146,17 +154,17 @@ class Cluster:
         }
 
     async def _create_orphan(self) -> Key:
-        orphan = new(resources.CONFIG_MAPS, "sandbox-orphan", "kube-system")
+        orphan = new(CONFIG_MAPS, "sandbox-orphan", "kube-system")
         absent = {"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": str(uuid4())}
         orphan["metadata"]["ownerReferences"] = [absent]
-        return Key.of(await self.client.create(resources.CONFIG_MAPS, orphan))
+        return Key.of(await self.client.create(CONFIG_MAPS, orphan))
 
     async def _request_token(self, account: Key) -> str:
         transport = Transport(self.endpoint, _REQUEST_TIMEOUT_SECONDS)
         try:
             answer = await transport.request(
                 "POST",
-                resources.SERVICE_ACCOUNTS.path(*account, "token"),
+                SERVICE_ACCOUNTS.path(*account, "token"),
                 body={"spec": {"expirationSeconds": _TOKEN_SECONDS}},
             )
         finally:

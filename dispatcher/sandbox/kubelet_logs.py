@@ -9,10 +9,10 @@ from aiohttp import web
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
 from dispatcher.kube.meta import annotations_of, status_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import NODES, Json, Key
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.manifests import LOG
-from dispatcher.sandbox.resources import BINDINGS, NODES, new
+from dispatcher.sandbox.resources import BINDINGS, new
 
 NODE = "sandbox"
 _POLL_SECONDS = 0.05

@@ -6,9 +6,9 @@ server-side apply's ownership rests), defaults, and the limits that a dispatcher
 
 from collections.abc import Mapping, Sequence
 
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.resources import CLUSTER_PROFILES, Json, Resource
 from dispatcher.kueue import api
-from dispatcher.sandbox.resources import CLUSTER_PROFILES, CRDS, WORKLOAD_PRIORITY_CLASSES, new
+from dispatcher.sandbox.resources import CRDS, new
 
 _TEXT = {"type": "string"}
 _FIXED_TEXT = {
@@ -69,7 +69,7 @@ def loose_crds() -> list[Json]:
         ),
         _crd(api.RESOURCE_FLAVORS, _object()),
         _crd(api.COHORTS, _object(), _object()),
-        _crd(WORKLOAD_PRIORITY_CLASSES, _object()),
+        _crd(api.WORKLOAD_PRIORITY_CLASSES, _object()),
         _crd(CLUSTER_PROFILES, _object(), _status(), namespaced=True),
     ]
 

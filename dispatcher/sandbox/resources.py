@@ -1,17 +1,10 @@
 """The resources that only the sandbox needs."""
 
-from dispatcher.kube.resources import JOBS, PODS, Json, Resource
-from dispatcher.kueue.api import GROUP, VERSION
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS, STATEFUL_SETS, Json, Resource
 
-_RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
 
-CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps")
-NODES = Resource("", "v1", "Node", "nodes")
 BINDINGS = Resource("", "v1", "Binding", "bindings")
-SERVICE_ACCOUNTS = Resource("", "v1", "ServiceAccount", "serviceaccounts")
-CLUSTER_ROLES = Resource(_RBAC, "v1", "ClusterRole", "clusterroles")
-CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings")
 RULES_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectRulesReview", "selfsubjectrulesreviews"
 )
@@ -24,16 +17,7 @@ MUTATING_WEBHOOKS = Resource(
 VALIDATING_WEBHOOKS = Resource(
     _ADMISSION, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 )
-PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses")
-WORKLOAD_PRIORITY_CLASSES = Resource(
-    GROUP, VERSION, "WorkloadPriorityClass", "workloadpriorityclasses"
-)
-CLUSTER_PROFILES = Resource(
-    "multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "clusterprofiles"
-)
 
-DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments")
-STATEFUL_SETS = Resource("apps", "v1", "StatefulSet", "statefulsets")
 JOB_SETS = Resource("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets")
 TF_JOBS = Resource("kubeflow.org", "v1", "TFJob", "tfjobs")
 PYTORCH_JOBS = Resource("kubeflow.org", "v1", "PyTorchJob", "pytorchjobs")

@@ -3,13 +3,13 @@
 from base64 import b64encode
 from collections.abc import Sequence
 
-from dispatcher.kube.resources import PODS, Json, Resource
+from dispatcher.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json, Resource
 from dispatcher.kueue.api import QUEUE_NAME, WORKLOADS
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.manifests import SUSPENDING_PARENT
 from dispatcher.sandbox.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, new
 
-_MUTATED_ON_UPDATE = (resources.DEPLOYMENTS, resources.STATEFUL_SETS, resources.LEADER_WORKER_SETS)
+_MUTATED_ON_UPDATE = (DEPLOYMENTS, STATEFUL_SETS, resources.LEADER_WORKER_SETS)
 
 # Spares the Pods of Jobs, which are most Pods, a call that would change nothing.
 _IS_QUEUED = {

@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from dispatcher.kube.meta import condition_of, true_condition
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.moves import moved_from
 from dispatcher.kueue.workload import Workload
-
-EVENTS = Resource("events.k8s.io", "v1", "Event", "events")
 
 # Conditions have whole seconds, and a job takes several steps in one. These give their order.
 _STARTING = (

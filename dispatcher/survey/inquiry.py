@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import EVENTS, Json, Key, Resource
 from dispatcher.kueue import api
-from dispatcher.survey.history import EVENTS
 from dispatcher.survey.jobs import Details, JobView, details_of, view_of, view_without_workload
 from dispatcher.survey.lookup import find_job
 from dispatcher.survey.workers import Health, health_of

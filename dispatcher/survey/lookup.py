@@ -14,12 +14,11 @@ from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.family import kind_named
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of
-from dispatcher.kube.resources import PODS, Json, Key, Resource
+from dispatcher.kube.resources import DEPLOYMENTS, PODS, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 
-_DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments")
 _POD_GROUP = f"{api.GROUP}/pod-group-name"
 _REFERENCE = re.compile(r"(?:([a-z0-9.-]+)/)?([a-z0-9][a-z0-9.-]{0,252})")
 _SHORT_NAMES = {
@@ -49,7 +48,7 @@ async def find_job(
     spelling, name = match.groups("")
     spelling = _SHORT_NAMES.get(spelling, spelling)
     search = _Search(client, Key(namespace, name))
-    candidates = [kind for kind in (*kinds, _DEPLOYMENTS) if _is_spelled(spelling, kind)]
+    candidates = [kind for kind in (*kinds, DEPLOYMENTS) if _is_spelled(spelling, kind)]
     if job := await search.job_among(candidates):
         return Found(job, _in_order(await search.workloads_of(job)))
     if workloads := await search.workloads_by_name(spelling):
@@ -73,7 +72,7 @@ class _Search:
         return next(iter(jobs), None)
 
     async def workloads_of(self, job: Json) -> list[Json]:
-        if job["kind"] == _DEPLOYMENTS.kind:
+        if job["kind"] == DEPLOYMENTS.kind:
             return await self._owned_by(await self._pods_of(job))
         try:
             labelled = await self._list(api.WORKLOADS, f"{api.JOB_UID}={uid_of(job)}")

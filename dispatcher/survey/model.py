@@ -12,10 +12,9 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import EVENTS, Json, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
-from dispatcher.survey.history import EVENTS
 from dispatcher.survey.jobs import Details, JobView, details_of, view_of
 from dispatcher.survey.workers import Health, Quota, WorkerView, health_of, quota_of, views_of
 

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 import anyio
 from anyio.abc import TaskGroup
 
-from dispatcher.fleet.access import CLUSTER_PROFILES, Access, Source, Unusable
+from dispatcher.fleet.access import Access, Source, Unusable
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import SECRETS, Key
+from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Key
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError

@@ -1,16 +1,15 @@
 """Jobs whose Pods a worker cannot schedule. The kubelet's stand-in plays the scheduler."""
 
 from dispatcher import with_descheduler, with_estimator
-from dispatcher.controllers.monitoring.event import EVENTS
 from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, STATEFUL_SETS, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.moves import moved_from
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kubelet_standin import UNSCHEDULABLE_ON
 from dispatcher.sandbox.manifests import FOREVER
-from dispatcher.sandbox.resources import DEPLOYMENTS, STATEFUL_SETS, new
+from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching
 from tests.support.dispatching_kinds import admitted, running_pods
 from tests.support.estimators import ScriptedEstimator, publish

@@ -10,9 +10,8 @@ import pytest
 from dispatcher.estimator import messages
 from dispatcher.estimator.library import grpc
 from dispatcher.estimator.protocol import REPLICAS, UNSCHEDULABLE
-from dispatcher.estimator.server.owners import DEPLOYMENTS, STATEFUL_SETS
 from dispatcher.kube.client import Client
-from dispatcher.kube.resources import JOBS, NAMESPACES, Key
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, STATEFUL_SETS, Key
 from dispatcher.sandbox.manifests import RUN_SECONDS
 from dispatcher.sandbox.resources import new
 from tests.support.asking import ask, refusal_of

@@ -19,9 +19,8 @@ from dispatcher.estimator import messages
 from dispatcher.estimator.client import Estimators
 from dispatcher.estimator.errors import NoEstimate
 from dispatcher.estimator.protocol import REPLICAS, SETS
-from dispatcher.estimator.server.owners import DEPLOYMENTS
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.resources import JOBS, NAMESPACES, Key
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, Key
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.configuration import Estimator
 from tests.support.asking import ask, only_generation, refusal_of, write_tls

@@ -9,7 +9,6 @@ import pytest
 from dispatcher import ConfigurationError, with_dependencies, with_namespace
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.blueprint import Blueprint
-from dispatcher.app.membership.account import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, SERVICE_ACCOUNTS
 from dispatcher.app.membership.changes import Progress, Side, is_ours
 from dispatcher.app.membership.cordon import set_cordon
 from dispatcher.app.membership.drain import Drain
@@ -20,7 +19,14 @@ from dispatcher.app.membership.tenants import Tenancy
 from dispatcher.app.permissions import worker_rules
 from dispatcher.fleet.safety import safe_endpoint
 from dispatcher.kube.meta import labels_of, version_of
-from dispatcher.kube.resources import JOBS, SECRETS, Key
+from dispatcher.kube.resources import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    JOBS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Key,
+)
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.access import kubeconfig_for

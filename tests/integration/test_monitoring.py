@@ -5,11 +5,11 @@ from structlog.testing import capture_logs
 
 from dispatcher import Plugin, with_adapters, with_placement, with_plugins, with_worker_lost_timeout
 from dispatcher.controllers.monitoring import allowance, recorder
-from dispatcher.controllers.monitoring.event import EVENTS, MAX_NOTE_BYTES, REPORTING_CONTROLLER
+from dispatcher.controllers.monitoring.event import MAX_NOTE_BYTES, REPORTING_CONTROLLER
 from dispatcher.controllers.workload import notes
 from dispatcher.kube.client import Scope
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import EVENTS, Key
 from dispatcher.kueue import api, names
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher_adapters import BatchJob

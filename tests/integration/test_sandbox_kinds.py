@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.kube.meta import annotations_of, is_terminating, status_of, true_condition, uid_of
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.kueue_standin import gates, names
@@ -16,7 +16,7 @@ from dispatcher.sandbox.kueue_standin.pairing import (
 )
 from dispatcher.sandbox.kueue_standin.status import has
 from dispatcher.sandbox.manifests import RUN_SECONDS
-from dispatcher.sandbox.resources import CONFIG_MAPS, STATEFUL_SETS, new
+from dispatcher.sandbox.resources import new
 from tests.support.fleet import Worker
 from tests.support.kinds import KINDS, operate_leader_worker_set
 from tests.support.manifests import workload_for

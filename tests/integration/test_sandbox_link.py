@@ -6,8 +6,8 @@ import pytest
 from dispatcher.kube.client import EVERYTHING, Client
 from dispatcher.kube.errors import ApiError, Forbidden, Unreachable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import NAMESPACES, SECRETS, Key
-from dispatcher.sandbox.resources import CONFIG_MAPS, new
+from dispatcher.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Key
+from dispatcher.sandbox.resources import new
 from tests.support.link import Link
 from tests.support.manifests import rule
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ import yaml
 
 from dispatcher import with_config, with_mode
 from dispatcher.kube.meta import labels_of, status_of
-from dispatcher.kube.resources import JOBS, Key, Resource
+from dispatcher.kube.resources import JOBS, NODES, Key, Resource
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
@@ -30,7 +30,6 @@ from tests.support.webhook import Serving
 
 pytestmark = pytest.mark.usefixtures("real_kueue")
 
-NODES = Resource("", "v1", "Node", "nodes")
 TOPOLOGIES = Resource(api.GROUP, api.VERSION, "Topology", "topologies")
 
 

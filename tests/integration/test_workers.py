@@ -11,8 +11,7 @@ from dispatcher import (
     with_kubeconfig_dir,
     with_worker_lost_timeout,
 )
-from dispatcher.fleet.access import CLUSTER_PROFILES
-from dispatcher.kube.resources import JOBS, SECRETS, Key
+from dispatcher.kube.resources import CLUSTER_PROFILES, JOBS, SECRETS, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.resources import new

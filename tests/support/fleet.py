@@ -8,7 +8,17 @@ from dispatcher import with_mode
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.meta import new_condition, timestamp, true_condition, uid_of, with_entry
-from dispatcher.kube.resources import CONFIG_MAPS, JOBS, NAMESPACES, PODS, SECRETS, Key, Resource
+from dispatcher.kube.resources import (
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    JOBS,
+    NAMESPACES,
+    PODS,
+    REPLICA_SETS,
+    SECRETS,
+    STATEFUL_SETS,
+    Key,
+)
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.concurrency import for_each
@@ -16,7 +26,7 @@ from dispatcher.sandbox.kueue_standin import status
 from dispatcher.sandbox.kueue_standin.names import MANAGED
 from dispatcher.sandbox.kueue_standin.pairing import is_owned_by
 from dispatcher.sandbox.layout import Layout, Worker
-from dispatcher.sandbox.resources import DEPLOYMENTS, STATEFUL_SETS, new, resource_of
+from dispatcher.sandbox.resources import new, resource_of
 from tests.support.link import Link
 from tests.support.manifests import priority_class
 from tests.support.roles import built_in_worker_rules, grant_on_workers, worker_access
@@ -24,7 +34,7 @@ from tests.support.waiting import eventually
 
 __all__ = ["Fleet", "Site", "Worker"]
 
-_MAKERS_OF_PODS = (DEPLOYMENTS, Resource("apps", "v1", "ReplicaSet", "replicasets"), STATEFUL_SETS)
+_MAKERS_OF_PODS = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
 
 
 def _holds(satisfies, obj):

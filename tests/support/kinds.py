@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import JOBS, PODS, Resource
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS, STATEFUL_SETS, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.kueue_standin import names
@@ -73,12 +73,12 @@ async def operate_leader_worker_set(site, parent):
     nobody = {"app": "nobody"}
     template = {"metadata": {"labels": nobody}, "spec": group["workerTemplate"]["spec"]}
     spec = {"replicas": 0, "selector": {"matchLabels": nobody}, "template": template}
-    leaders = new(resources.STATEFUL_SETS, name, namespace, spec=spec)
+    leaders = new(STATEFUL_SETS, name, namespace, spec=spec)
     leaders["metadata"] |= {"labels": {f"{_LWS}/name": name}, "ownerReferences": owned_by(parent)}
-    await eventually(lambda: site.find(resources.STATEFUL_SETS, leaders), lambda old: not old)
+    await eventually(lambda: site.find(STATEFUL_SETS, leaders), lambda old: not old)
     [leaders] = await site.create(leaders)
     await site.wait_for(
-        resources.STATEFUL_SETS, leaders, lambda found: found["status"].get("currentRevision")
+        STATEFUL_SETS, leaders, lambda found: found["status"].get("currentRevision")
     )
     return await site.create(*pods_of_leader_worker_set(parent))
 
@@ -197,8 +197,8 @@ KINDS = {
     "elastic-job": Kind(JOBS, "sample-scalable-job.yaml"),
     "pod": Kind(PODS, "kueue-pod.yaml"),
     "pod-group": Kind(PODS, "kueue-pod-group.yaml"),
-    "deployment": Kind(resources.DEPLOYMENTS, "sample-deployment.yaml"),
-    "statefulset": Kind(resources.STATEFUL_SETS, "sample-statefulset.yaml"),
+    "deployment": Kind(DEPLOYMENTS, "sample-deployment.yaml"),
+    "statefulset": Kind(STATEFUL_SETS, "sample-statefulset.yaml"),
     "leaderworkerset": Kind(
         resources.LEADER_WORKER_SETS,
         "sample-leaderworkerset.yaml",

@@ -3,7 +3,7 @@
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
-from dispatcher.sandbox.resources import WORKLOAD_PRIORITY_CLASSES, new
+from dispatcher.sandbox.resources import new
 
 
 def workload_for(job, name):
@@ -26,7 +26,7 @@ def workload_for(job, name):
 
 
 def priority_class(name, value):
-    return new(WORKLOAD_PRIORITY_CLASSES, name, value=value)
+    return new(api.WORKLOAD_PRIORITY_CLASSES, name, value=value)
 
 
 def rule(resource, *verbs, subresource=""):

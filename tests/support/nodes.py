@@ -10,9 +10,8 @@ from functools import partial
 import anyio
 
 from dispatcher.app.estimating import run_estimator
-from dispatcher.estimator.server.worker import NODES
 from dispatcher.kube.client import Scope
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import JOBS, NODES, PODS, Key
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.sandbox.resources import new, resource_of

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dispatcher.app.doctor.facts import Fact, KueueSettings, Unread, known
 from dispatcher.app.doctor.questions import Questioner
 from dispatcher.kube.client import Scope
-from dispatcher.kube.resources import CONFIG_MAPS, Json, Key, Resource
+from dispatcher.kube.resources import CONFIG_MAPS, DEPLOYMENTS, Json, Key
 from dispatcher.settings import documents
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import BadYaml
 
 FILE = "controller_manager_config.yaml"
-_DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments")
 _GATE_IN_FLAG = re.compile(r"(?:^|[=,])\s*MultiKueue\s*=\s*(\w+)")
 _FALSE = ("false", "f", "0")
 
@@ -23,7 +22,7 @@ async def read_kueue_settings(ask: Questioner, configuration: Configuration) -> 
         for scope in map(Scope, namespaces):
             for config_map in known(await ask.listing(CONFIG_MAPS, scope)):
                 if FILE in (config_map.get("data") or {}) and (content := _kueues(config_map)):
-                    deployments = await ask.listing(_DEPLOYMENTS, scope)
+                    deployments = await ask.listing(DEPLOYMENTS, scope)
                     return settings_from(Key.of(config_map), content, deployments)
     except Unread as unread:
         return unread

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dispatcher.app.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, WorkerFacts, known
 from dispatcher.app.doctor.questions import Questioner, all_of, permissions_in
 from dispatcher.app.permissions import worker_rules
-from dispatcher.fleet.access import CLUSTER_PROFILES, Access, Source, Unusable
+from dispatcher.fleet.access import Access, Source, Unusable
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
-from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, Key
+from dispatcher.kube.resources import CLUSTER_PROFILES, NAMESPACES, SECRETS, Json, Key
 from dispatcher.kueue import api
 
 

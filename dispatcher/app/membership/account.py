@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 import anyio
 
 from dispatcher.app.membership.changes import Change, Side
-from dispatcher.kube.resources import SECRETS, Json, Key, Resource
+from dispatcher.kube.resources import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Json,
+    Key,
+)
 from dispatcher.settings.errors import ConfigurationError
-
-_RBAC = "rbac.authorization.k8s.io"
-SERVICE_ACCOUNTS = Resource("", "v1", "ServiceAccount", "serviceaccounts")
-CLUSTER_ROLES = Resource(_RBAC, "v1", "ClusterRole", "clusterroles")
-CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings")
 
 TOKEN_SECONDS = 30
 _POLL_SECONDS = 0.1
@@ -42,7 +44,7 @@ class Account:
     async def setting_up(self, rules: list[Json]) -> list[Change]:
         name, worker = self.key.name, self.worker
         binding = {
-            "roleRef": {"apiGroup": _RBAC, "kind": CLUSTER_ROLES.kind, "name": name},
+            "roleRef": {"apiGroup": CLUSTER_ROLES.group, "kind": CLUSTER_ROLES.kind, "name": name},
             "subjects": [{"kind": SERVICE_ACCOUNTS.kind, **self.key._asdict()}],
         }
         token = {

@@ -7,7 +7,6 @@ from dataclasses import replace
 import anyio
 
 from dispatcher.app.caches import fleet_behind
-from dispatcher.app.simulation.manifests import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
 from dispatcher.app.simulation.trial import NOW
 from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.routes import Route, Routes
@@ -19,7 +18,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.meta import annotations_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import PRIORITY_CLASSES, Json, Key, Resource
 from dispatcher.kueue import api, names
 from dispatcher.kueue.queues import LocalQueue, QuotaSpec
 from dispatcher.kueue.workload import Workload
@@ -106,7 +105,7 @@ class LiveFleet:
         manager = self._manager
         for kind in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES):
             self._queues[kind] = {Key.of(each): each for each in await self._list(kind)}
-        for kind in (PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES):
+        for kind in (PRIORITY_CLASSES, api.WORKLOAD_PRIORITY_CLASSES):
             self.referable += await self._list(kind, required=False)
         optional = [*manager.jobs.values(), manager.namespaces]
         for informer in dict.fromkeys([*manager.required, *optional]):

@@ -13,7 +13,7 @@ from dispatcher.controllers.manager import CLAIM_TEMPLATES
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.meta import labels_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import PRIORITY_CLASSES, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.placement import Job
 from dispatcher.settings import yamltree
@@ -21,16 +21,12 @@ from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.problems import KeyPath, first_problem, spell
 
-PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses")
-WORKLOAD_PRIORITY_CLASSES = Resource(
-    api.GROUP, api.VERSION, "WorkloadPriorityClass", "workloadpriorityclasses"
-)
 DEFAULT_QUEUE = "default"  # Kueue's choice for a job that names none
 
 _PRIORITY_CLASS_LABEL = f"{api.GROUP}/priority-class"
 _REFERABLE: dict[Resource, type[shapes.Shape]] = {
     PRIORITY_CLASSES: shapes.PriorityClass,
-    WORKLOAD_PRIORITY_CLASSES: shapes.PriorityClass,
+    api.WORKLOAD_PRIORITY_CLASSES: shapes.PriorityClass,
     CLAIM_TEMPLATES: shapes.ClaimTemplate,
 }
 _COUNTS = {"parallelism", "completions", "replicas", "numNodes", "numOfHosts", "size"}
@@ -134,7 +130,7 @@ def _priority_class_of(job: Job, entry: _Entry) -> tuple[str, str] | None:
     if reference := entry.spec.get("priorityClassRef"):
         return reference["kind"], reference["name"]
     if name := job.labels.get(_PRIORITY_CLASS_LABEL):
-        return WORKLOAD_PRIORITY_CLASSES.kind, name
+        return api.WORKLOAD_PRIORITY_CLASSES.kind, name
     names = (each.spec.get("priorityClassName") for each in job.pod_sets)
     return next(((PRIORITY_CLASSES.kind, name) for name in names if name), None)
 

@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import EVENTS, Json, Key, Resource
 
-EVENTS = Resource("events.k8s.io", "v1", "Event", "events")
 REPORTING_CONTROLLER = "multicluster-dispatcher"
 MAX_NOTE_BYTES = 1024
 _MAX_INSTANCE_LENGTH = 128

@@ -9,11 +9,11 @@ import anyio
 import structlog
 
 from dispatcher.controllers.monitoring.allowance import Allowance
-from dispatcher.controllers.monitoring.event import EVENTS, Event
+from dispatcher.controllers.monitoring.event import Event
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import AlreadyExists, ApiError, Forbidden, KubeError, NotFound
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import EVENTS, Json
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.metrics import Metrics
 

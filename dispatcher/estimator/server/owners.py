@@ -10,11 +10,7 @@ from dispatcher.estimator.server.errors import InvalidArgument, Unimplemented
 from dispatcher.estimator.server.objects import controller_uid_of
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import JOBS, Json, Key, Resource
-
-DEPLOYMENTS = Resource("apps", "v1", "Deployment", "deployments")
-REPLICA_SETS = Resource("apps", "v1", "ReplicaSet", "replicasets")
-STATEFUL_SETS = Resource("apps", "v1", "StatefulSet", "statefulsets")
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, REPLICA_SETS, STATEFUL_SETS, Json, Key
 
 _KINDS = {
     (each.api_version, each.kind): each for each in (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)

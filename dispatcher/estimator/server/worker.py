@@ -14,13 +14,12 @@ from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import KubeError
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import uid_of, version_of
-from dispatcher.kube.resources import PODS, Json, Key, Resource
+from dispatcher.kube.resources import NODES, PODS, Json, Key
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
 
-NODES = Resource("", "v1", "Node", "nodes")
 HEARTBEAT_SECONDS = 5.0
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _NO_NODE = Scope(fields="metadata.name=-")

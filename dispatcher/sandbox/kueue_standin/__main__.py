@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from dispatcher.kube.client import Client
-from dispatcher.kube.resources import JOBS, PODS
+from dispatcher.kube.resources import JOBS, PODS, STATEFUL_SETS
 from dispatcher.sandbox import standins
 from dispatcher.sandbox.certificates import serving_context
 from dispatcher.sandbox.kueue_standin import webhook
@@ -25,7 +25,7 @@ from dispatcher.sandbox.kueue_standin.serving_controller import ServingControlle
 from dispatcher.sandbox.kueue_standin.serving_kinds import SERVING_KINDS
 from dispatcher.sandbox.kueue_standin.store import Store
 from dispatcher.sandbox.kueue_standin.workload_controller import WorkloadController
-from dispatcher.sandbox.resources import CUSTOM_JOB_KINDS, STATEFUL_SETS
+from dispatcher.sandbox.resources import CUSTOM_JOB_KINDS
 
 
 class Kueue:

@@ -5,14 +5,13 @@ from functools import partial
 from typing import TypeAlias
 
 from dispatcher.kube.meta import annotations_of, labels_of
-from dispatcher.kube.resources import PODS, Json, Resource
+from dispatcher.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import gates, names, pairing, pods, slices
 from dispatcher.sandbox.kueue_standin.job_kinds import JOB_KINDS
 from dispatcher.sandbox.kueue_standin.kind import JobKind
 from dispatcher.sandbox.kueue_standin.serving_kinds import SERVING_KINDS, ServingKind
 from dispatcher.sandbox.manifests import PRIORITY_CLASS, SUSPENDING_PARENT
-from dispatcher.sandbox.resources import DEPLOYMENTS, STATEFUL_SETS
 
 Mutation: TypeAlias = Callable[[Json], None]
 

@@ -4,17 +4,12 @@ import hashlib
 from copy import deepcopy
 
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.resources import PRIORITY_CLASSES, Json, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import names, status
 from dispatcher.sandbox.kueue_standin.store import Store
 from dispatcher.sandbox.manifests import PRIORITY_CLASS
-from dispatcher.sandbox.resources import (
-    PRIORITY_CLASSES,
-    WORKLOAD_PRIORITY_CLASSES,
-    new,
-    resource_of,
-)
+from dispatcher.sandbox.resources import new, resource_of
 
 _MAX_EXECUTION_TIME = f"{api.GROUP}/max-exec-time-seconds"
 _LONGEST_PREFIX = 247
@@ -139,7 +134,7 @@ def _with_references(workload: Json, references: list[Json]) -> Json:
 
 
 def _priority_class_of(job: Json, pod_sets: list[Json]) -> Json | None:
-    resource, name = WORKLOAD_PRIORITY_CLASSES, labels_of(job).get(PRIORITY_CLASS)
+    resource, name = api.WORKLOAD_PRIORITY_CLASSES, labels_of(job).get(PRIORITY_CLASS)
     if not name:
         named = (each["template"]["spec"].get("priorityClassName") for each in pod_sets)
         resource, name = PRIORITY_CLASSES, next(filter(None, named), None)
@@ -150,7 +145,9 @@ def _priority_for(job: Json, pod_sets: list[Json], store: Store) -> Json:
     """The fields of a Workload's spec that give its priority."""
     if not (reference := _priority_class_of(job, pod_sets)):
         return {"priority": 0}
-    resource = WORKLOAD_PRIORITY_CLASSES if reference["group"] == api.GROUP else PRIORITY_CLASSES
+    resource = (
+        api.WORKLOAD_PRIORITY_CLASSES if reference["group"] == api.GROUP else PRIORITY_CLASSES
+    )
     if not (priority_class := store.named(resource, reference["name"])):
         raise LookupError(f"there is no {resource.kind} {reference['name']}")
     return {"priority": priority_class["value"], "priorityClassRef": reference}

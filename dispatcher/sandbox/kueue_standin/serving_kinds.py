@@ -3,11 +3,11 @@
 from typing import Protocol
 
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.resources import STATEFUL_SETS, Json, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import names, pairing
 from dispatcher.sandbox.kueue_standin.kind import Role
-from dispatcher.sandbox.resources import LEADER_WORKER_SETS, STATEFUL_SETS, resource_of
+from dispatcher.sandbox.resources import LEADER_WORKER_SETS, resource_of
 
 _LWS = "leaderworkerset.sigs.k8s.io"
 

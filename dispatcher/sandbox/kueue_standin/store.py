@@ -6,10 +6,10 @@ from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import NAMESPACES, PODS, Json, Key, Resource
+from dispatcher.kube.resources import NAMESPACES, PODS, PRIORITY_CLASSES, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import names, status
-from dispatcher.sandbox.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES, resource_of
+from dispatcher.sandbox.resources import resource_of
 
 QUEUE_SETTINGS = (
     api.CLUSTER_QUEUES,
@@ -26,7 +26,7 @@ _FINALIZERS = {api.WORKLOADS: api.IN_USE_FINALIZER, PODS: names.MANAGED}
 class Store:
     def __init__(self, client: Client, job_kinds: Sequence[Resource]) -> None:
         self._client = client
-        watched = (api.WORKLOADS, PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES, *QUEUE_SETTINGS)
+        watched = (api.WORKLOADS, PRIORITY_CLASSES, api.WORKLOAD_PRIORITY_CLASSES, *QUEUE_SETTINGS)
         self.informers = [Informer(resource) for resource in (*watched, *job_kinds)]
         self._caches = {informer.resource: informer.cache for informer in self.informers}
         self.workloads = self[api.WORKLOADS]

@@ -10,8 +10,8 @@ from dispatcher.estimator.protocol import REPLICAS, SETS, UNSCHEDULABLE
 from dispatcher.estimator.server.listener import serving
 from dispatcher.estimator.server.service import Service
 from dispatcher.estimator.server.tls import ServerTls
-from dispatcher.estimator.server.worker import NODES, Worker
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.estimator.server.worker import Worker
+from dispatcher.kube.resources import JOBS, NODES, Key
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.values import Address
 from tests.support.asking import ask, only_generation, refusal_of, write_tls
