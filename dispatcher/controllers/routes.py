@@ -8,6 +8,7 @@ from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api, names
+from dispatcher.kueue.checks import check_names_of, config_of, dispatches
 from dispatcher.settings.configuration import Configuration
 
 
@@ -45,8 +46,7 @@ class Routes:
 
     def of_queue(self, cluster_queue: Json) -> Route | None:
         """None if none of its checks is ours, or if another dispatcher has one there too."""
-        strategy = cluster_queue["spec"].get("admissionChecksStrategy") or {}
-        checks = [each["name"] for each in strategy.get("admissionChecks") or ()]
+        checks = check_names_of(cluster_queue)
         if any(map(self._is_another_dispatchers, checks)):
             return None
         return next(filter(None, map(self.of, checks)), None)
@@ -72,20 +72,16 @@ class Routes:
 
     def _is_another_dispatchers(self, check_name: str) -> bool:
         check = self._manager.checks.cache.get(Key("", check_name))
-        if not check or self.of(check_name):
-            return False
-        return (check["spec"].get("parameters") or {}).get("kind") == api.MULTIKUEUE_CONFIGS.kind
+        return check is not None and not self.of(check_name) and dispatches(check)
 
     def _labels_of(self, namespace: str) -> dict[str, str] | None:
         found = self._manager.namespaces.cache.get(Key("", namespace))
         return labels_of(found) if found else None
 
     def _resolve(self, check: Json) -> Route:
-        parameters = check["spec"].get("parameters") or {}
         kind = api.MULTIKUEUE_CONFIGS.kind
-        if (parameters.get("apiGroup"), parameters.get("kind")) != (api.GROUP, kind):
+        if (name := config_of(check)) is None:
             return Route(problem=f"spec.parameters must name a {kind} of apiGroup {api.GROUP}")
-        name = parameters.get("name", "")
         config = self._manager.configs.cache.get(Key("", name))
         if not config:
             return Route(problem=f"{kind} {name} does not exist")

@@ -6,6 +6,8 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api
+from dispatcher.kueue.checks import check_rules_of, flavors_left_out
+from dispatcher.kueue.queues import LocalQueue
 
 
 class PartlyDispatched(Exception):
@@ -27,29 +29,23 @@ class Queues:
                 tasks.start_soon(informer.run, self._client)
 
     async def leads_to_us(self, local_queue: Key) -> bool:
-        cluster_queue = (await self._spec(self._local_queues, local_queue)).get("clusterQueue")
-        if not cluster_queue:
+        name = LocalQueue.from_json(await self._find(self._local_queues, local_queue)).cluster_queue
+        if not name:
             return False
-        spec = await self._spec(self._cluster_queues, Key("", cluster_queue))
-        for rule in spec.get("admissionChecksStrategy", {}).get("admissionChecks") or ():
-            check = await self._spec(self._checks, Key("", rule["name"]))
-            if check.get("controllerName") != self._controller_name:
+        queue = await self._find(self._cluster_queues, Key("", name))
+        for rule in check_rules_of(queue):
+            check = await self._find(self._checks, Key("", rule["name"]))
+            if check.get("spec", {}).get("controllerName") != self._controller_name:
                 continue
-            if rule.get("onFlavors") and not _flavors_of(spec) <= set(rule["onFlavors"]):
+            if flavors_left_out(queue, rule):
                 raise PartlyDispatched(
-                    f"ClusterQueue {cluster_queue} applies the dispatcher's check {rule['name']} "
+                    f"ClusterQueue {name} applies the dispatcher's check {rule['name']} "
                     "to only some of its flavors. Remove onFlavors, or split the queue"
                 )
             return True
         return False
 
-    async def _spec(self, informer: Informer, key: Key) -> Json:
+    async def _find(self, informer: Informer, key: Key) -> Json:
         """A miss goes to the server: one `kubectl apply` may bring a queue and its job together."""
         cached = informer.cache.get(key) if informer.healthy else None
-        found = cached or await self._client.find(informer.resource, key) or {}
-        return found.get("spec") or {}
-
-
-def _flavors_of(cluster_queue_spec: Json) -> set[str]:
-    groups = cluster_queue_spec.get("resourceGroups") or ()
-    return {flavor["name"] for group in groups for flavor in group["flavors"]}
+        return cached or await self._client.find(informer.resource, key) or {}

@@ -144,8 +144,3 @@ class Facts:
     def adapters(self) -> list[JobAdapter]:
         """Those whose kinds the manager serves. No job of another can exist."""
         return [each for each in self.patient.adapters if each.resource in self.manager.served]
-
-
-def check_rules_of(cluster_queue: Json) -> list[Json]:
-    strategy = cluster_queue.get("spec", {}).get("admissionChecksStrategy", {})
-    return strategy.get("admissionChecks") or []

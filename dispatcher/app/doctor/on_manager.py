@@ -14,7 +14,6 @@ from dispatcher.app.doctor.facts import (
     Queues,
     Routing,
     Unread,
-    check_rules_of,
     known,
 )
 from dispatcher.app.doctor.kueue_settings import read_kueue_settings
@@ -28,6 +27,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import LEASES, Json, Key
 from dispatcher.kueue import api
+from dispatcher.kueue.checks import check_rules_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration, LeaderElection

@@ -8,6 +8,7 @@ from dispatcher.kube.meta import annotations_of, is_terminating
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kueue import api, names
+from dispatcher.kueue.checks import check_names_of, config_of
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 
@@ -36,7 +37,7 @@ class Roster:
 
     def usual_check(self, worker: str) -> str:
         """One that already leads to the worker, or the only one that there is."""
-        configs = {name: _config_of(self.checks[name]) for name in self.our_checks}
+        configs = {name: config_of(self.checks[name]) or "" for name in self.our_checks}
         for check, config in configs.items():
             if worker in _listed(self.configs.get(config, {})):
                 return check
@@ -60,10 +61,10 @@ class Roster:
                 f"{self.configuration.controller_name}. Give the dispatcher's own settings with "
                 "--config, or choose another with --check"
             )
-        if is_terminating(found) or not _config_of(found):
+        if is_terminating(found) or not (config := config_of(found)):
             fault = "is being deleted" if is_terminating(found) else "names no MultiKueueConfig"
             raise ConfigurationError(f"AdmissionCheck {check} {fault}. Choose another with --check")
-        return [self._entry(worker, labels, _config_of(found))]
+        return [self._entry(worker, labels, config)]
 
     def removing(self, worker: str, queues: list[Json], note: Say) -> list[Change]:
         """`queues` are the ClusterQueues, which must keep the checks that they use."""
@@ -83,9 +84,9 @@ class Roster:
     def _removing_checks(self, config: str, queues: list[Json], note: Say) -> list[Change]:
         changes = []
         for name, check in self.checks.items():
-            if _config_of(check) != config or not is_ours(check):
+            if config_of(check) != config or not is_ours(check):
                 continue
-            if users := [Key.of(queue).name for queue in queues if name in _checks_of(queue)]:
+            if users := [Key.of(each).name for each in queues if name in check_names_of(each)]:
                 note(f"AdmissionCheck {name} stays, as ClusterQueue {', '.join(users)} uses it")
             else:
                 changes.append(self.manager.delete(api.ADMISSION_CHECKS, check))
@@ -114,17 +115,6 @@ class Roster:
 
 def _listed(config: Json) -> list[str]:
     return config.get("spec", {}).get("clusters") or []
-
-
-def _config_of(check: Json) -> str:
-    parameters = check["spec"].get("parameters") or {}
-    kind = parameters.get("apiGroup"), parameters.get("kind")
-    return parameters.get("name", "") if kind == (api.GROUP, api.MULTIKUEUE_CONFIGS.kind) else ""
-
-
-def _checks_of(queue: Json) -> list[str]:
-    strategy = queue.get("spec", {}).get("admissionChecksStrategy") or {}
-    return [each["name"] for each in strategy.get("admissionChecks") or ()]
 
 
 def _selects(config: Json, labels: Mapping[str, str]) -> bool:

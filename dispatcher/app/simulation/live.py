@@ -20,6 +20,7 @@ from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import PRIORITY_CLASSES, Json, Key, Resource
 from dispatcher.kueue import api, names
+from dispatcher.kueue.checks import check_names_of
 from dispatcher.kueue.queues import LocalQueue, QuotaSpec
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Job, Request, Scheduler
@@ -98,8 +99,7 @@ class LiveFleet:
         )
 
     def _route_from(self, cluster_queue: Json) -> Route | None:
-        rules = cluster_queue["spec"].get("admissionChecksStrategy", {}).get("admissionChecks")
-        return next(filter(None, (self._routes.of(rule["name"]) for rule in rules or ())), None)
+        return next(filter(None, map(self._routes.of, check_names_of(cluster_queue))), None)
 
     async def _read_manager(self) -> None:
         manager = self._manager

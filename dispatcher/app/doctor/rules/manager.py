@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from dispatcher.app.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, check_rules_of, known
+from dispatcher.app.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, known
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
 from dispatcher.app.doctor.rules.wording import spelled, without_kueue
 from dispatcher.app.permissions import Kind
 from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kueue import api, names
-from dispatcher.kueue.queues import QuotaSpec
+from dispatcher.kueue import names
+from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
 
 _UPDATE_THE_CHART = "Upgrade the chart with the values of `dispatcher adapters -o helm-values`"
 
@@ -76,15 +76,14 @@ def cluster_queues(facts: Facts) -> Iterator[Finding]:
         name, rules = Key.of(queue).name, check_rules_of(queue)
         ours = [rule for rule in rules if rule["name"] in routing.routes]
         unused -= {rule["name"] for rule in ours}
-        for rule in (rule for rule in ours if rule.get("onFlavors")):
-            flavors = {each for _, group in QuotaSpec.from_json(queue).groups for each in group}
-            if left_out := flavors - set(rule["onFlavors"]):
+        for rule in ours:
+            if left_out := flavors_left_out(queue, rule):
                 yield fault(
                     f"ClusterQueue {name} does not apply {rule['name']} to flavors "
                     f"{listed(left_out)}, so a job that gets one would run nowhere",
                     "Remove onFlavors, or split the queue",
                 )
-        dispatching = [r["name"] for r in rules if _dispatches(routing.checks.get(r["name"]))]
+        dispatching = [r["name"] for r in rules if dispatches(routing.checks.get(r["name"], {}))]
         if ours and len(dispatching) > 1:
             yield fault(
                 f"ClusterQueue {name} has several checks that dispatch: {listed(dispatching)}",
@@ -117,11 +116,6 @@ def webhook(facts: Facts) -> Iterator[Finding]:
     ]
     if lacking:
         yield fault(f"it lacks rules for {listed(lacking)}", _UPDATE_THE_CHART)
-
-
-def _dispatches(check: Json | None) -> bool:
-    parameters = (check or {}).get("spec", {}).get("parameters") or {}
-    return bool(parameters.get("kind") == api.MULTIKUEUE_CONFIGS.kind)
 
 
 def _covers(rule: Json, kind: Resource, operation: str) -> bool:
