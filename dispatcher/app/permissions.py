@@ -1,4 +1,4 @@
-"""The RBAC and webhook rules that follow from the adapters and the settings.
+"""The RBAC rules that follow from the adapters and the settings, and each kind's webhook.
 
 RBAC names a kind by its plural, and only a server knows that of a declarative adapter's kind. Ask
 one with `find_plurals`, and pass the answer on; a plural is never guessed.
@@ -127,23 +127,6 @@ def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json
     if (estimator := configuration.estimator).enabled:
         grants.setdefault(estimator.service_namespace, []).append(_grant(SERVICES, _READ))
     return {namespace: _rules(each) for namespace, each in grants.items()}
-
-
-def webhook_rules(
-    adapters: Iterable[JobAdapter], plurals: Plurals | None = None
-) -> dict[str, list[Json]]:
-    """By webhook: `jobs` for kinds with `managedBy`, and `pods` for those held back otherwise."""
-    rules: defaultdict[str, list[Json]] = defaultdict(list)
-    for kind in (Kind.of(each, plurals) for each in adapters):
-        rules[kind.webhook].append(
-            {
-                "operations": kind.webhook_operations,
-                "apiGroups": [kind.resource.group],
-                "apiVersions": [kind.resource.version],
-                "resources": [kind.resource.plural],
-            }
-        )
-    return dict(rules)
 
 
 def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:

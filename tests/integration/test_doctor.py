@@ -15,12 +15,7 @@ from dispatcher.app.doctor.findings import Status
 from dispatcher.app.doctor.kueue_settings import FILE
 from dispatcher.app.doctor.patient import CHART_LABEL, SETTINGS_KEY, identify
 from dispatcher.app.doctor.rules import diagnose
-from dispatcher.app.permissions import (
-    manager_cluster_rules,
-    manager_namespace_rules,
-    webhook_rules,
-    worker_rules,
-)
+from dispatcher.app.permissions import manager_cluster_rules, manager_namespace_rules, worker_rules
 from dispatcher.kube.client import Client
 from dispatcher.kube.resources import CONFIG_MAPS, LEASES, NAMESPACES, PODS, Key, Resource
 from dispatcher.kueue import api, names
@@ -33,6 +28,7 @@ from tests.support.fleet import Worker
 from tests.support.manifests import rule, workload_for
 from tests.support.roles import set_secret, wait_until_bound
 from tests.support.waiting import eventually
+from tests.support.webhook import webhook_rules
 
 ADAPTERS = list(build_registry(Blueprint()))
 WIDGETS = Resource("doctor.example", "v1", "Widget", "widgets")

@@ -6,6 +6,7 @@ import ssl
 import aiohttp
 
 from dispatcher import with_webhook
+from dispatcher.app.permissions import Kind
 from dispatcher.kube.resources import JOBS
 from dispatcher.sandbox.certificates import new_certificate
 from dispatcher.sandbox.resources import resource_of
@@ -13,6 +14,21 @@ from tests.support import chart
 from tests.support.waiting import eventually
 
 NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+def webhook_rules(adapters):
+    """By webhook, the rules that those adapters call for. The chart must render the same."""
+    rules = {}
+    for kind in map(Kind.of, adapters):
+        rules.setdefault(kind.webhook, []).append(
+            {
+                "operations": kind.webhook_operations,
+                "apiGroups": [kind.resource.group],
+                "apiVersions": [kind.resource.version],
+                "resources": [kind.resource.plural],
+            }
+        )
+    return rules
 
 
 def _registration():

@@ -20,7 +20,7 @@ from dispatcher.kube.selectors import Selector
 from dispatcher.settings.configuration import Configuration
 from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, render, the
 from tests.support.roles import allowed
-from tests.support.webhook import NAME_LABEL
+from tests.support.webhook import NAME_LABEL, webhook_rules
 from tests.unit.settings.headers import KUEUE, OURS
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
@@ -117,7 +117,7 @@ def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tm
         webhook["name"].partition(".")[0]: webhook["rules"]
         for registration in all_of(objects, "MutatingWebhookConfiguration")
         for webhook in registration["webhooks"]
-    } == (permissions.webhook_rules(adapters) if settings.webhook.bind_address else {})
+    } == (webhook_rules(adapters) if settings.webhook.bind_address else {})
     listeners = {
         "health": settings.health.health_probe_bind_address,
         "metrics": settings.metrics.bind_address,

@@ -16,7 +16,6 @@ from dispatcher.app.doctor.facts import (
 )
 from dispatcher.app.doctor.findings import Status
 from dispatcher.app.doctor.rules import diagnose
-from dispatcher.app.permissions import webhook_rules
 from dispatcher.controllers.routes import Route
 from dispatcher.kube.resources import LEASES, Key
 from dispatcher.kueue import api, names
@@ -25,6 +24,7 @@ from dispatcher.sandbox.resources import new
 from dispatcher.settings import loader
 from dispatcher.settings.configuration import Configuration
 from dispatcher_adapters import BatchJob, JobSet, Pod, StatefulSet
+from tests.support.webhook import webhook_rules
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 ADAPTERS = [BatchJob(), JobSet(), Pod(), StatefulSet()]
