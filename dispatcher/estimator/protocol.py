@@ -8,6 +8,8 @@ from google.protobuf.message import Message
 from dispatcher.estimator import estimator_pb2 as pb
 
 SERVICE = "github.com.karmada_io.karmada.pkg.estimator.service.Estimator"
+MAX_ANSWER = 2**31 - 1
+"""The most that the protocol can say."""
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)

@@ -11,9 +11,6 @@ from dispatcher.estimator.errors import NoEstimate, Unimplemented
 from dispatcher.kube.resources import Key, Resource
 from dispatcher.placement.pods import PodSet
 
-UNLIMITED = 2**31 - 1
-"""The most that the protocol can say."""
-
 
 async def replicas(
     connection: Connection, deadline: float, cluster: str, namespace: str, pod_set: PodSet
@@ -33,7 +30,7 @@ async def sets(
     """A server older than Karmada 1.16 is asked about each pod set alone, which may overrate."""
     pod_sets = [each for each in pod_sets if each.count > 0]
     if not pod_sets:
-        return UNLIMITED
+        return protocol.MAX_ANSWER
     with _describing():
         request = messages.sets_request(cluster, namespace, pod_sets)
     try:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from dispatcher.estimator import estimator_pb2 as pb
 from dispatcher.estimator.messages import demand_of, threshold_seconds_of
+from dispatcher.estimator.protocol import MAX_ANSWER
 from dispatcher.estimator.server.errors import InvalidArgument, Unavailable
 from dispatcher.estimator.server.fork import Component, Fork
 from dispatcher.estimator.server.owners import controller_of_pods
@@ -14,7 +15,6 @@ from dispatcher.estimator.server.worker import Worker
 from dispatcher.kube.client import Client
 from dispatcher.kube.quantity import BadQuantity
 
-MAX_ANSWER = 2**31 - 1
 MAX_COMPONENTS = 64
 MAX_ASSUMED_COMPONENTS = 1000
 MAX_RESOURCES = 32

@@ -6,7 +6,8 @@ import pytest
 
 from dispatcher.estimator import estimator_pb2 as pb
 from dispatcher.estimator import messages
-from dispatcher.estimator.server.service import MAX_ANSWER, Estimate
+from dispatcher.estimator.protocol import MAX_ANSWER
+from dispatcher.estimator.server.service import Estimate
 from dispatcher.kube.resources import Key
 from tests.support.nodes import GPU, container, node, pod
 from tests.support.seeded_fleets import (
