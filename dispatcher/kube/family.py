@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.meta import uid_of
+from dispatcher.kube.meta import owners_of, uid_of
 from dispatcher.kube.resources import PODS, Json, Resource
 
 
@@ -56,7 +56,7 @@ def kind_named(api_version: str, kind: str) -> Resource:
 def _children_in(objects: Iterable[Json]) -> dict[str, set[str]]:
     children: dict[str, set[str]] = {}
     for obj in objects:
-        for owner in _owners_of(obj):
+        for owner in owners_of(obj):
             children.setdefault(owner["uid"], set()).add(uid_of(obj))
     return children
 
@@ -71,9 +71,5 @@ def _reach(roots: Collection[str], children: dict[str, set[str]]) -> set[str]:
 
 
 def _kinds_above(objects: Iterable[Json], settled: Collection[str]) -> set[Resource]:
-    owners = (owner for obj in objects if uid_of(obj) not in settled for owner in _owners_of(obj))
+    owners = (owner for obj in objects if uid_of(obj) not in settled for owner in owners_of(obj))
     return {kind_named(owner["apiVersion"], owner["kind"]) for owner in owners}
-
-
-def _owners_of(obj: Json) -> list[Json]:
-    return obj["metadata"].get("ownerReferences") or []

@@ -27,6 +27,18 @@ def version_of(obj: Json) -> str:
     return version
 
 
+def owners_of(obj: Json) -> list[Json]:
+    return obj["metadata"].get("ownerReferences") or []
+
+
+def controller_of(obj: Json) -> Json | None:
+    """The reference to the owner that controls it."""
+    for owner in owners_of(obj):
+        if owner.get("controller"):
+            return owner
+    return None
+
+
 def has_version(value: object) -> bool:
     """Whether what a server sent has a version that can be compared."""
     metadata = value.get("metadata") if isinstance(value, dict) else None

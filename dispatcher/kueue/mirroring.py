@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import LAST_APPLIED, annotations_of, labels_of
+from dispatcher.kube.meta import LAST_APPLIED, annotations_of, controller_of, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.preemption import GATE
@@ -109,7 +109,7 @@ def has_origin(obj: Json, origin: str) -> bool:
 
 def workload_of_copy(obj: Json) -> Key | None:
     """None for an object that an operator made from a copy, and gave the copy's labels."""
-    if any(owner.get("controller") for owner in obj["metadata"].get("ownerReferences") or ()):
+    if controller_of(obj):
         return None
     label = api.PREBUILT_WORKLOAD
     name = annotations_of(obj).get(label) or labels_of(obj).get(label)

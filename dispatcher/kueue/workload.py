@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from dispatcher.kube.meta import uid_of
+from dispatcher.kube.meta import owners_of, uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api
 
@@ -74,12 +74,12 @@ class Workload:
 
     @property
     def is_owned(self) -> bool:
-        return bool(self.json["metadata"].get("ownerReferences"))
+        return bool(owners_of(self.json))
 
     @property
     def owners(self) -> list[Owner]:
         """The job, or a group's Pods. Annotations choose among the references, but add none."""
-        references: list[Json] = self.json["metadata"].get("ownerReferences") or []
+        references = owners_of(self.json)
         annotations = self._annotations
         if name := annotations.get(api.JOB_OWNER_NAME):  # the job's Pods are owners too
             kind = annotations.get(api.JOB_OWNER_KIND, "")

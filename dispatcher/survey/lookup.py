@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.family import kind_named
-from dispatcher.kube.meta import annotations_of, labels_of, uid_of
+from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
 from dispatcher.kube.resources import DEPLOYMENTS, PODS, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
@@ -109,7 +109,7 @@ class _Search:
         return [
             workload
             for workload in await self._list(api.WORKLOADS)
-            if any(each["uid"] in uids for each in workload["metadata"].get("ownerReferences", ()))
+            if any(each["uid"] in uids for each in owners_of(workload))
         ]
 
     async def _get(self, kind: Resource, name: str) -> Json | None:
@@ -141,7 +141,7 @@ def _is_spelled(spelling: str, kind: Resource) -> bool:
 def _name_of_deployment(pod: Json) -> str | None:
     """A ReplicaSet is named after its Deployment and the hash of its template."""
     suffix = f"-{labels_of(pod).get('pod-template-hash')}"
-    owners = (each["name"] for each in pod["metadata"].get("ownerReferences", ()))
+    owners = (each["name"] for each in owners_of(pod))
     return next((name.removesuffix(suffix) for name in owners if name.endswith(suffix)), None)
 
 

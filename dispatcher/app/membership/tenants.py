@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dispatcher.app.membership.cordon import CORDON
 from dispatcher.kube.client import Client
-from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.meta import annotations_of, controller_of
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import api, names
 from dispatcher.kueue.claim import BadClaim, Claim
@@ -64,7 +64,7 @@ def why_it_stays(workload: Workload, job: Json | None, *, force: bool) -> str | 
         return None
     if workload.is_pod_group:
         return "an eviction deletes the Pods of a group; --force accepts that"
-    if job and job["kind"] == PODS.kind and not _has_controller(job):
+    if job and job["kind"] == PODS.kind and not controller_of(job):
         return "an eviction deletes a bare Pod for good; --force accepts that"
     if annotations.get(names.DESCHEDULE) == "false":
         return f'it is annotated {names.DESCHEDULE}: "false"; --force overrides that'
@@ -84,10 +84,6 @@ def summary_of(workloads: list[Workload]) -> str:
     named = ", ".join(map(title_of, workloads[:_MOST_NAMED]))
     rest = len(workloads) - _MOST_NAMED
     return f"{named} and {rest} more" if rest > 0 else named
-
-
-def _has_controller(pod: Json) -> bool:
-    return any(each.get("controller") for each in pod["metadata"].get("ownerReferences") or ())
 
 
 def _tolerates_cordon(tolerations: str) -> bool:

@@ -17,7 +17,7 @@ from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
-from dispatcher.kube.meta import uid_of
+from dispatcher.kube.meta import owners_of, uid_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.claim import BadClaim, Claim
@@ -135,7 +135,7 @@ class Usage:
 def _claimed_jobs(found: Json) -> Iterator[_ClaimedJob]:
     workload = Workload(found)
     if cluster := _claimed_cluster(workload):
-        for owner in found["metadata"].get("ownerReferences", ()):
+        for owner in owners_of(found):
             yield _ClaimedJob(cluster, Key(workload.key.namespace, owner["name"]), owner["uid"])
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from dispatcher.controllers.descheduler.progress import has_run, sign_in_mirror, sign_in_status
 from dispatcher.controllers.descheduler.stuck import StuckJob
 from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.meta import annotations_of, controller_of
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import names
 
@@ -47,8 +47,7 @@ def why_its_pods_keep_it(stuck: StuckJob) -> str | None:
 
 def replica_set_of(job: Job) -> str | None:
     """Its UID, if the job is a Pod that one would replace."""
-    owners = job.json["metadata"].get("ownerReferences") or ()
-    controller: Json = next((each for each in owners if each.get("controller")), {})
+    controller = controller_of(job.json) or {}
     is_replica_set = controller.get("kind") == "ReplicaSet" and job.adapter.resource == PODS
     return controller["uid"] if is_replica_set else None
 

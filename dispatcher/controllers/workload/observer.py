@@ -16,7 +16,7 @@ from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
-from dispatcher.kube.meta import annotations_of, uid_of
+from dispatcher.kube.meta import annotations_of, owners_of, uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import names
 from dispatcher.kueue.claim import BadClaim, Claim
@@ -202,4 +202,4 @@ def _uid_if_grouped(job: Json) -> list[str]:
 
 
 def _owner_uids(workload: Json) -> list[str]:
-    return [owner["uid"] for owner in workload["metadata"].get("ownerReferences") or ()]
+    return [owner["uid"] for owner in owners_of(workload)]

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from dispatcher.estimator.server.amounts import Amounts, needed, offered
-from dispatcher.kube.meta import condition_of, labels_of, status_of
+from dispatcher.kube.meta import condition_of, controller_of, labels_of, status_of
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import Json
 from dispatcher.placement.pods import PodSet
@@ -73,8 +73,7 @@ def read_pod(pod: Json) -> BoundPod | UnschedulablePod | None:
 
 
 def controller_uid_of(obj: Json) -> str | None:
-    owners = obj["metadata"].get("ownerReferences") or ()
-    return next((each["uid"] for each in owners if each.get("controller")), None)
+    return controller["uid"] if (controller := controller_of(obj)) else None
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dispatcher.app.doctor.facts import Facts, Unread, known
 from dispatcher.app.doctor.findings import Finding, fault, listed
 from dispatcher.jobs.registry import Registry
-from dispatcher.kube.meta import labels_of
+from dispatcher.kube.meta import labels_of, owners_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api
 
@@ -63,5 +63,4 @@ def _unfinished(facts: Facts, *, is_held: bool) -> list[str]:
 
 def _is_part_of_another(job: Json, adapters: Registry) -> bool:
     """Such as a StatefulSet's Pod, which would only come back if it were deleted."""
-    owners = job["metadata"].get("ownerReferences", ())
-    return any(adapters.find(owner["apiVersion"], owner["kind"]) for owner in owners)
+    return any(adapters.find(owner["apiVersion"], owner["kind"]) for owner in owners_of(job))
