@@ -30,7 +30,7 @@ def measure(options, journal):
     contenders, turns = choose(options.contenders), []
 
     async def take_turns(workers, left):
-        async with Testbed.start(workers) as testbed:
+        async with Testbed.start(workers, 1 + options.single_jobs + options.jobs) as testbed:
             while left:
                 contender = left.pop(0)
                 jobs = max(options.jobs // (SHIPPED_SHARE if contender is SHIPPED else 1), 1)

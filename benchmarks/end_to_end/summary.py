@@ -7,6 +7,7 @@ from benchmarks.end_to_end.turn import Turn
 from benchmarks.report import Plot, Report, Row, Table, at_least, at_most
 
 _LABELS = {SHIPPED.name: "Stock as shipped", UNTHROTTLED.name: "Unthrottled stock"}
+_OURS = BEST_FIT.name, ALL_AT_ONCE.name
 
 
 def rate(turn):
@@ -75,7 +76,8 @@ class _Run:
         return max((each for each in medians if each is not None), default=None)
 
     def started_again(self):
-        return sum(turn.started_again for turn in self.turns) if self.turns else None
+        counts = [turn.started_again for turn in self.turns if turn.contender in _OURS]
+        return sum(counts) if counts else None
 
     def speeds(self):
         def cells(*case):
@@ -93,8 +95,7 @@ class _Run:
     def costs(self):
         def cells(workers, contender):
             own, kueue = (self._median(f, workers, contender) for f in (dispatcher_ms, kueue_ms))
-            ours = BEST_FIT, ALL_AT_ONCE
-            gate_off = [ms for each in ours for ms in self._samples(kueue_ms, workers, each.name)]
+            gate_off = [ms for name in _OURS for ms in self._samples(kueue_ms, workers, name)]
             if own is None and gate_off:  # stock is a part of Kueue's process
                 own = kueue - statistics.median(gate_off)
             return [self._median(requests, workers, contender), own, kueue]

@@ -21,22 +21,25 @@ PATIENCE_SECONDS = 120
 
 
 class Testbed:
-    """Every worker has room for every job."""
+    """Every worker has room for twice the jobs of a turn.
+
+    With far more, scores would tie, as they are whole percents, and one worker would get every job.
+    """
 
     __test__ = False  # pytest goes by the name
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, jobs):
         self.sandbox = sandbox
         self._manager = sandbox.manager.client
-        workers = [Worker(name, cpu="10k", memory="10Ti") for name in sandbox.workers]
+        workers = [Worker(name, cpu=str(2 * jobs), memory="10Ti") for name in sandbox.workers]
         self._layout = Layout("bench", workers, manager_cpu="10k", manager_memory="10Ti")
         self._kubeconfigs = {}
 
     @classmethod
     @asynccontextmanager
-    async def start(cls, workers):
+    async def start(cls, workers, jobs):
         async with Sandbox.start([f"worker{n + 1}" for n in range(workers)]) as sandbox:
-            testbed = cls(sandbox)
+            testbed = cls(sandbox, jobs)
             await for_each(testbed._layout.workers, testbed._set_up)
             yield testbed
 

@@ -32,7 +32,7 @@ def test_targets_compare_medians_and_say_what_was_not_measured():
     ours = [turn("BestFit", seconds) for seconds in (1, 2, 100)]
     stock = turn("Stock", 10, dispatcher_cpu=None, kueue_cpu=0.5, worker_requests=120)
 
-    found = report([*ours, stock, turn("AllAtOnce", 1, started_again=1)])
+    found = report([*ours, stock | {"started_again": 7}, turn("AllAtOnce", 1, started_again=1)])
 
     assert [row.figure for row in found.rows] == [5, None, None, None, 2, 1]
     assert found.rows[-1].verdict == "missed"
@@ -52,7 +52,10 @@ def test_after_a_failed_turn_the_others_go_on_with_a_new_fleet(monkeypatch, tmp_
             raise TimeoutError
         return Turn(**turn(contender.name, seconds=fleet))
 
-    monkeypatch.setattr("benchmarks.end_to_end.Testbed.start", lambda _: nullcontext(next(fleets)))
+    def start(*_):
+        return nullcontext(next(fleets))
+
+    monkeypatch.setattr("benchmarks.end_to_end.Testbed.start", start)
     monkeypatch.setattr("benchmarks.end_to_end.take_turn", take_turn)
     options = Namespace(contenders=["BestFit"], workers=[2], rounds=4, jobs=1, single_jobs=1)
     journal = Journal(file := tmp_path / "turns.json")
