@@ -5,6 +5,7 @@ It takes the workers in turn, remembers nothing of a job that has started, and h
 
 import argparse
 import asyncio
+import gc
 import ssl
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -163,6 +164,7 @@ def main() -> None:
     parser.add_argument("--token", required=True)
     parser.add_argument("--ca", type=Path, required=True)
     parser.add_argument("--events-a-second", type=float, required=True)
+    gc.disable()  # the dispatcher collects seldom, so the floor must not pay for Python's default
     uvloop.run(serve(parser.parse_args()))
 
 
