@@ -1,5 +1,6 @@
 """The scenarios' results, set against their targets."""
 
+import math
 from typing import Any
 
 from benchmarks.report import Plot, Report, Row, Table, at_least, at_most, under
@@ -8,6 +9,7 @@ from dispatcher.kube.resources import Json
 
 _MB, _KB = 1e6, 1e3
 _COLUMNS = {
+    "workers_used": "Workers used",
     "jobs_a_second": "Jobs a second",
     "cpu_ms": "CPU a job, ms",
     "stub_cpu_ms": "Stub's CPU a job, ms",
@@ -120,11 +122,12 @@ def _footprint(results: Json) -> list[Row]:
 def _waiting(result: Json) -> list[Row]:
     count, lacking = result.get("waiting", Sizes.waiting), "needs `waiting`"
     waiting = f"{count:,} jobs waiting on a full fleet"
+    few = at_most(math.ceil(count / 100))
     percent = _ratio(result.get("share_of_a_core"), 0.01)
     cycles = _at(result, "freed_slot", "cycles")
     return [
         Row(f"{waiting}, share of a core", percent, under(5), "%", lacking),
-        Row(f"{waiting}, placement cycles for a freed slot", cycles, under(count), "", lacking),
+        Row(f"{waiting}, placement cycles for a freed slot", cycles, few, "", lacking),
     ]
 
 

@@ -24,7 +24,6 @@ from dispatcher.sandbox.certificates import Certificates
 from dispatcher.sandbox.host import LOOPBACK, Host
 from dispatcher.settings.configuration import API_VERSION, KIND
 
-AMPLE_SLOTS = 1_000_000
 _POLL_SECONDS = 0.05
 _SCRAPED = ("dispatcher_leader", "dispatcher_queue_", "dispatcher_plugin_duration_seconds_count")
 
@@ -47,9 +46,7 @@ class Rig:
 
     @classmethod
     @asynccontextmanager
-    async def start(
-        cls, workers: int, slots: int = AMPLE_SLOTS, patience: float = 600
-    ) -> AsyncIterator[Self]:
+    async def start(cls, workers: int, slots: int, patience: float = 600) -> AsyncIterator[Self]:
         """Each worker has room for `slots` jobs. No wait lasts over `patience` seconds."""
         if sys.platform != "linux":
             raise Failure("it reads CPU and memory from /proc, and so needs Linux")

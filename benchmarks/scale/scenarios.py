@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import anyio
 
 from benchmarks.scale.program import Failure, Program
 from benchmarks.scale.rig import Rig
 from benchmarks.scale.traffic import summary, total
+from dispatcher.kube.informer import WATCH_SECONDS
 from dispatcher.kube.resources import Json
 
 IN_FLIGHT = 100
@@ -30,7 +32,7 @@ class Sizes:
     running: int = 10_000
     waiting: int = 10_000
     quiet_seconds: float = 65
-    """Longer than the dispatcher's longest period, which is that of garbage collection."""
+    """Longer than the period of the dispatcher's garbage collection."""
     calm_seconds: float = 1
     """Without work for this long, the dispatcher is taken to be at rest."""
     profile: Path | None = None
@@ -39,7 +41,7 @@ class Sizes:
 async def fleet(sizes: Sizes, results: Json) -> None:
     """Jobs as fast as they are taken, on fleets of each size."""
     for workers in sizes.fleets:
-        async with Rig.start(workers) as rig:
+        async with _with_room(workers, sizes.jobs) as rig:
             dispatcher = rig.start_dispatcher()
             await rig.until_calm(sizes.calm_seconds)
             idle = dispatcher.resident_bytes
@@ -49,11 +51,11 @@ async def fleet(sizes: Sizes, results: Json) -> None:
 
 async def floor(sizes: Sizes, results: Json) -> None:
     """Both at one pace: CPU for each job falls as load rises, and the stub would limit only one."""
-    async with Rig.start(sizes.workers) as rig:
+    async with _with_room(sizes.workers, sizes.jobs) as rig:
         dispatcher = rig.start_dispatcher()
         await rig.until_calm(sizes.calm_seconds)
         results["dispatcher"] = await _run_jobs(rig, dispatcher, sizes, "paced dispatcher", PACE)
-    async with Rig.start(sizes.workers) as rig:
+    async with _with_room(sizes.workers, sizes.jobs) as rig:
         bare_loop = await rig.start_bare_loop()
         results["bare_loop"] = await _run_jobs(rig, bare_loop, sizes, "paced bare loop", PACE)
 
@@ -64,7 +66,7 @@ async def held(sizes: Sizes, results: Json) -> None:
         running = count // 10
         queued = (count - running) // 2
         states = {"running": running, "queued": queued, "finished": count - running - queued}
-        async with Rig.start(sizes.workers) as rig:
+        async with _with_room(sizes.workers, max(sizes.held) // 10 + sizes.jobs) as rig:
             for state, share in states.items():
                 await rig.control("seed", state=state, count=share)
             dispatcher = rig.start_dispatcher()
@@ -74,7 +76,7 @@ async def held(sizes: Sizes, results: Json) -> None:
 
 async def restart(sizes: Sizes, results: Json) -> None:
     """One dispatcher idles and stops. The next finds running jobs, and one that is new."""
-    async with Rig.start(sizes.workers) as rig:
+    async with _with_room(sizes.workers, sizes.running) as rig:
         first = rig.start_dispatcher()
         await rig.until_calm(sizes.calm_seconds)
         idle = first.resident_bytes
@@ -143,6 +145,11 @@ async def free_a_slot(rig: Rig, calm_seconds: float) -> Json:
     return {"cycles": await rig.cycles() - cycles, "requests": total(work)}
 
 
+def _with_room(workers: int, jobs: int) -> AbstractAsyncContextManager[Rig]:
+    """Scores are whole percents, so with far more room they tie, and one worker gets every job."""
+    return Rig.start(workers, slots=4 * math.ceil(jobs / workers))
+
+
 async def _run_jobs(
     rig: Rig, program: Program, sizes: Sizes, label: str, rate: float | None = None
 ) -> Json:
@@ -160,12 +167,17 @@ async def _run_jobs(
         cpu, stub_cpu = program.cpu_seconds - cpu, rig.stub.cpu_seconds - stub_cpu
         requests = await rig.requests()
     to_workers = [each for each in requests if each.is_for_worker]
+    seconds = progress["last_start"] - began
+    polls = total(each for each in to_workers if each.is_upkeep and each.verb != "watch")
+    # A run may be over before the first watch is renewed, so it is charged the long-run rate.
+    renewals = await rig.control("worker_watches") * seconds / fmean(WATCH_SECONDS)
     result: Json = {
-        "jobs_a_second": jobs / (progress["last_start"] - began),
+        "workers_used": progress["workers_used"],
+        "jobs_a_second": jobs / seconds,
         "cpu_ms": 1000 * cpu / jobs,
         "stub_cpu_ms": 1000 * stub_cpu / jobs,
         "worker_requests": total(each for each in to_workers if each.is_work) / jobs,
-        "worker_upkeep": total(each for each in to_workers if each.is_upkeep) / jobs,
+        "worker_upkeep": (polls + renewals) / jobs,
         "manager_requests": (total(requests) - total(to_workers)) / jobs,
         "resident_bytes": program.resident_bytes,
         "bytes_a_job": (program.resident_bytes - resident) / jobs,

@@ -39,6 +39,7 @@ class Control:
             "writes_for_old_jobs": tally.writes_for_old_jobs,
             "mirrors": sum(len(each.workloads.objects) for each in workers),
             "refused_mirrors": sum(len(each.pending) for each in workers),
+            "workers_used": sum(bool(each.admitted) for each in workers),
             "watched_clusters": sum(
                 bool(each.jobs.watchers and each.workloads.watchers)
                 for each in self._world.clusters.values()
@@ -49,6 +50,10 @@ class Control:
     def requests(self) -> list[tuple[str, str, str, int, int]]:
         """Cluster, verb, resource, code and count."""
         return [(*what, count) for what, count in self._tally.requests.items()]
+
+    def worker_watches(self) -> int:
+        """How many are open."""
+        return sum(len(each.watchers) for w in self._world.workers for each in w.store.values())
 
     def objects_of(self, serial: int) -> Json:
         """A job's objects, by cluster and kind."""

@@ -82,6 +82,8 @@ async def check_that_a_start_costs_two_worker_requests(rig):
     to_workers = {what: n for what, n in requests.items() if what.startswith("workers")}
     assert to_workers == {what: n for what, n in USUAL_PATH.items() if "workers" in what}
     assert requests["manager: patch workloads/status 200"] == 3 * JOBS
+    assert (await rig.progress())["workers_used"] == rig.workers
+    assert await rig.control("worker_watches") >= 2 * rig.workers
 
 
 async def check_that_seeded_jobs_are_like_dispatched_ones(rig):
@@ -95,7 +97,7 @@ async def check_that_seeded_jobs_are_like_dispatched_ones(rig):
 
 
 async def test_the_bare_loop_makes_the_usual_requests_and_leaves_jobs_as_seeded():
-    async with start_rig(workers=2) as rig:
+    async with start_rig(workers=2, slots=JOBS) as rig:
         bare_loop = await rig.start_bare_loop()
         await requests_for_jobs(rig)
 
@@ -124,6 +126,14 @@ def test_a_scenario_that_fails_loses_no_figure_and_stops_no_other(monkeypatch, t
     assert [row.figure for row in report(stored).rows if row.figure is not None] == [9]
     with pytest.raises(SystemExit, match="scenario restart, scenario waiting"):
         exit_if_any_failed(journal)
+
+
+def test_ranking_all_who_still_wait_after_a_freed_slot_misses_the_target():
+    def verdict(cycles):
+        waiting = {"waiting": 10_000, "freed_slot": {"cycles": cycles}}
+        return report({"waiting": waiting}).rows[-1].verdict
+
+    assert [verdict(3), verdict(9_999)] == ["met", "missed"]
 
 
 def test_a_report_judges_what_was_run_and_leaves_the_rest_open():
