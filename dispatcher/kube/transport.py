@@ -26,7 +26,10 @@ RequestListener: TypeAlias = Callable[[str, int | None, float], None]
 
 
 class Transport:
-    """Watches have a pool of their own, so that they never keep a write waiting."""
+    """Only requests take turns, so that a watch never keeps a write waiting.
+
+    Both share one pool: a watch takes over the connection of its list, and saves a TLS handshake.
+    """
 
     def __init__(
         self, endpoint: Endpoint, timeout: float, on_request: RequestListener | None = None
@@ -35,8 +38,7 @@ class Transport:
         self._on_request = on_request
         self._timeout = timeout
         self._credentials = CredentialCache(endpoint.credentials)
-        self._requests = Pool(endpoint)
-        self._streams = Pool(endpoint)
+        self._pool = Pool(endpoint)
         self._turns = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
 
     async def request(
@@ -52,7 +54,7 @@ class Transport:
         # Told our deadline, the server gives up with us, which keeps late writes rare.
         query = {**(query or {}), "timeout": f"{self._timeout:g}s"}
         send = partial(
-            self._requests.send,
+            self._pool.send,
             method=method,
             path=path,
             query=query,
@@ -72,7 +74,7 @@ class Transport:
         """Lines of JSON. A stream that outlives `lifetime` by a request's deadline is dead."""
         timeout = lifetime + self._timeout
         send = partial(
-            self._streams.send, method="GET", path=path, query=query, timeout=timeout, accept=accept
+            self._pool.send, method="GET", path=path, query=query, timeout=timeout, accept=accept
         )
         response = await self._open("GET", partial(self._begin_in_time, send))
         try:
@@ -86,7 +88,7 @@ class Transport:
         self, path: str, query: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
-        send = partial(self._streams.send, method="GET", path=path, query=query, timeout=None)
+        send = partial(self._pool.send, method="GET", path=path, query=query, timeout=None)
         response = await self._open("GET", partial(self._begin_in_time, send))
         try:
             async with aclosing(self._chunks(response)) as chunks:
@@ -95,8 +97,7 @@ class Transport:
             response.close()
 
     async def close(self) -> None:
-        await self._requests.close()
-        await self._streams.close()
+        await self._pool.close()
 
     async def _begin_in_time(self, send: _Send, credentials: Credentials) -> aiohttp.ClientResponse:
         """A stream's own deadline is far off. Its answer, or its whole error, must come sooner."""

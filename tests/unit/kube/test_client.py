@@ -91,6 +91,20 @@ async def test_many_open_watches_do_not_block_a_write(serve):
         assert await client.create(JOBS, thing("a", 1)) == {}
 
 
+async def test_a_watch_takes_over_the_connection_of_its_list(serve):
+    peers = []
+
+    async def handler(request):
+        peers.append(request.transport.get_extra_info("peername"))
+        return web.json_response(page())
+
+    async with Client(Endpoint(await serve(handler))) as client:
+        await client.list(JOBS)
+        await watch(client)
+    listed_from, watched_from = peers
+    assert watched_from == listed_from
+
+
 async def test_requests_in_flight_are_limited_and_closing_fails_them_all_cleanly(serve):
     arrived = []
 
