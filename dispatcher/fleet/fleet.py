@@ -22,6 +22,9 @@ from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue.mirroring import Stamp, has_origin
 
 FILE_POLL_SECONDS = 2
+# Each watch costs a TLS handshake. Those of 500 workers at once delay the Lease past its deadline.
+CONNECTING_AT_ONCE = 16
+LONGEST_TURN_SECONDS = 2  # a silent worker keeps trying, but holds up no other
 
 
 class Fleet:
@@ -53,6 +56,7 @@ class Fleet:
         self._removed_at: dict[str, float] = {}
         self._started_at = anyio.current_time()
         self._queue = WorkQueue("cluster", self._follow)
+        self._connecting = anyio.Semaphore(CONNECTING_AT_ONCE)
         self._tasks = anyio.create_task_group()
 
     @property
@@ -118,8 +122,17 @@ class Fleet:
             informer.cache.changed.connect(partial(self.fact_changed.emit, name, kind))
         self._unsettled.add(name)
         self._removed_at.pop(name, None)
-        self._tasks.start_soon(worker.run)
+        self._tasks.start_soon(self._start_in_turn, worker)
         return worker
+
+    async def _start_in_turn(self, worker: Worker) -> None:
+        async with self._connecting:
+            if self.workers.get(worker.name) is not worker:
+                return
+            self._tasks.start_soon(worker.run)
+            with anyio.move_on_after(LONGEST_TURN_SECONDS):
+                while not worker.is_settled:
+                    await worker.health_changed.next()
 
     def _remove(self, name: str) -> None:
         if not (worker := self.workers.pop(name, None)):
