@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import orjson
 
+from dispatcher.kube.resources import MUTATING_WEBHOOKS
 from dispatcher.sandbox.errors import SandboxError
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.programs import path_from_environment
-from dispatcher.sandbox.resources import MUTATING_WEBHOOKS
 from dispatcher.settings.configuration import API_VERSION, KIND
 from tests.support import chart
 from tests.support.dispatchers import Command

@@ -14,8 +14,7 @@ from benchmarks.stub.control import Control
 from benchmarks.stub.reading import Lists, View, Watch
 from benchmarks.stub.world import World
 from dispatcher.app.preflight import ACCESS_REVIEWS
-from dispatcher.controllers.monitoring.event import EVENTS
-from dispatcher.kube.resources import Key, Resource
+from dispatcher.kube.resources import EVENTS, Key, Resource
 
 _PATH = re.compile(
     r"(/api/v1|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(?:/(status))?)?"

@@ -2,18 +2,16 @@
 
 import orjson
 
-from dispatcher.app.preflight import ACCESS_REVIEWS, WEBHOOK_CONFIGURATIONS
-from dispatcher.controllers.monitoring.event import EVENTS
+from dispatcher.app.preflight import ACCESS_REVIEWS
 from dispatcher.kube import resources
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
-from dispatcher.sandbox.resources import STATEFUL_SETS
 
 _KINDS = (
     ACCESS_REVIEWS,
-    EVENTS,
-    STATEFUL_SETS,
-    WEBHOOK_CONFIGURATIONS,
+    resources.EVENTS,
+    resources.STATEFUL_SETS,
+    resources.MUTATING_WEBHOOKS,
     *(each for each in (*vars(resources).values(), *vars(api).values()) if type(each) is Resource),
 )
 # Nothing here is asked for. They make the list of groups, which is polled, as long as a real one.

@@ -12,7 +12,7 @@ from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import BadCredentials, Forbidden, KubeError, NotFound, Unauthorized
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import LEASES, Resource
+from dispatcher.kube.resources import LEASES, MUTATING_WEBHOOKS, Resource
 from dispatcher.kueue import api, names
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -21,12 +21,6 @@ log = structlog.get_logger()
 
 ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
-)
-WEBHOOK_CONFIGURATIONS = Resource(
-    "admissionregistration.k8s.io",
-    "v1",
-    "MutatingWebhookConfiguration",
-    "mutatingwebhookconfigurations",
 )
 _RETRY = Backoff(first=0.5, longest=10)
 
@@ -96,7 +90,7 @@ async def check_lease_namespace(client: Client, configuration: Configuration) ->
 
 async def warn_if_no_webhook(client: Client) -> None:
     try:
-        configurations = (await client.list(WEBHOOK_CONFIGURATIONS)).items
+        configurations = (await client.list(MUTATING_WEBHOOKS)).items
     except KubeError as error:
         log.info("Cannot tell whether the webhook is registered", error=str(error))
         return

@@ -8,6 +8,7 @@ from urllib.parse import quote
 Json: TypeAlias = dict[str, Any]
 """A Kubernetes object, or a part of one. What comes from a cache is shared: never change it."""
 
+_ADMISSION = "admissionregistration.k8s.io"
 _RBAC = "rbac.authorization.k8s.io"
 _PLAIN = re.compile(r"[a-z0-9.-]+")
 
@@ -79,6 +80,12 @@ EVENTS = Resource("events.k8s.io", "v1", "Event", "events")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses")
 CLUSTER_ROLES = Resource(_RBAC, "v1", "ClusterRole", "clusterroles")
 CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings")
+MUTATING_WEBHOOKS = Resource(
+    _ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
+)
+VALIDATING_WEBHOOKS = Resource(
+    _ADMISSION, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+)
 CLUSTER_PROFILES = Resource(
     "multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "clusterprofiles"
 )

@@ -2,20 +2,12 @@
 
 from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS, STATEFUL_SETS, Json, Resource
 
-_ADMISSION = "admissionregistration.k8s.io"
-
 BINDINGS = Resource("", "v1", "Binding", "bindings")
 RULES_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectRulesReview", "selfsubjectrulesreviews"
 )
 CRDS = Resource(
     "apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions"
-)
-MUTATING_WEBHOOKS = Resource(
-    _ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
-)
-VALIDATING_WEBHOOKS = Resource(
-    _ADMISSION, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 )
 
 JOB_SETS = Resource("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets")

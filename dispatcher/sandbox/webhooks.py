@@ -3,11 +3,19 @@
 from base64 import b64encode
 from collections.abc import Sequence
 
-from dispatcher.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS, Json, Resource
+from dispatcher.kube.resources import (
+    DEPLOYMENTS,
+    MUTATING_WEBHOOKS,
+    PODS,
+    STATEFUL_SETS,
+    VALIDATING_WEBHOOKS,
+    Json,
+    Resource,
+)
 from dispatcher.kueue.api import QUEUE_NAME, WORKLOADS
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.manifests import SUSPENDING_PARENT
-from dispatcher.sandbox.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, new
+from dispatcher.sandbox.resources import new
 
 _MUTATED_ON_UPDATE = (DEPLOYMENTS, STATEFUL_SETS, resources.LEADER_WORKER_SETS)
 

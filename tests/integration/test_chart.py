@@ -10,8 +10,7 @@ import pytest
 
 from dispatcher import with_config, with_kubeconfig, with_leader_election, with_webhook
 from dispatcher.kube.client import Scope
-from dispatcher.kube.resources import CONFIG_MAPS, NAMESPACES, PODS, SECRETS, Key
-from dispatcher.sandbox.resources import MUTATING_WEBHOOKS
+from dispatcher.kube.resources import CONFIG_MAPS, MUTATING_WEBHOOKS, NAMESPACES, PODS, SECRETS, Key
 from tests.support import chart
 from tests.support.dispatchers import config_file, dispatching, kubeconfig_file, write_file
 from tests.support.outcomes import completes, start_running

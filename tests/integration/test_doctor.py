@@ -17,10 +17,18 @@ from dispatcher.app.doctor.patient import CHART_LABEL, SETTINGS_KEY, identify
 from dispatcher.app.doctor.rules import diagnose
 from dispatcher.app.permissions import manager_cluster_rules, manager_namespace_rules, worker_rules
 from dispatcher.kube.client import Client
-from dispatcher.kube.resources import CONFIG_MAPS, LEASES, NAMESPACES, PODS, Key, Resource
+from dispatcher.kube.resources import (
+    CONFIG_MAPS,
+    LEASES,
+    MUTATING_WEBHOOKS,
+    NAMESPACES,
+    PODS,
+    Key,
+    Resource,
+)
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.resources import CRDS, MUTATING_WEBHOOKS, new
+from dispatcher.sandbox.resources import CRDS, new
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
 from tests.support import chart
 from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file

@@ -18,14 +18,13 @@ from dispatcher.app.doctor.facts import (
 )
 from dispatcher.app.doctor.kueue_settings import read_kueue_settings
 from dispatcher.app.doctor.questions import Questioner, all_of, permissions_in
-from dispatcher.app.preflight import WEBHOOK_CONFIGURATIONS
 from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.routes import Route, Routes
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import LEASES, Json, Key
+from dispatcher.kube.resources import LEASES, MUTATING_WEBHOOKS, Json, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.checks import check_rules_of
 from dispatcher.kueue.queues import LocalQueue
@@ -44,7 +43,7 @@ async def examine_manager(ask: Questioner, patient: Patient) -> ManagerFacts:
         _denied(ask, patient, adapters, plurals),
         _routing_and_queues(ask, configuration),
         read_kueue_settings(ask, configuration),
-        ask.listing(WEBHOOK_CONFIGURATIONS),
+        ask.listing(MUTATING_WEBHOOKS),
     )
     lease, leases, workloads, gated = await asyncio.gather(
         ask.attempt(f"get Lease {own_lease}", ask.client.find(LEASES, own_lease)),
