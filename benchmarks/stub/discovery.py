@@ -9,9 +9,6 @@ from dispatcher.kueue import api
 
 _KINDS = (
     ACCESS_REVIEWS,
-    resources.EVENTS,
-    resources.STATEFUL_SETS,
-    resources.MUTATING_WEBHOOKS,
     *(each for each in (*vars(resources).values(), *vars(api).values()) if type(each) is Resource),
 )
 # Nothing here is asked for. They make the list of groups, which is polled, as long as a real one.
