@@ -69,7 +69,7 @@ class Host:
         for process in reversed(self._processes):
             process.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._guard.communicate()
+        self._guard.communicate(b"\n")  # closing would not do: a fork may hold the pipe open too
 
     def write(self, name: str, content: str | bytes) -> Path:
         path = self.folder / name

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import stat
 import subprocess
 import sys
 from contextlib import asynccontextmanager, suppress
@@ -155,9 +156,11 @@ async def test_forgetting_a_cluster_hangs_up():
 
 def peer_port(descriptor):
     """Of one of this process's own sockets."""
-    with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM) as copy:
-        peer = copy.getpeername()
-        return peer[1] if isinstance(peer, tuple) else None
+    with suppress(OSError):
+        if stat.S_ISSOCK(os.fstat(descriptor).st_mode):  # or `fromfd` leaks its duplicate
+            with socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM) as copy:
+                peer = copy.getpeername()
+                return peer[1] if isinstance(peer, tuple) else None
     return None
 
 

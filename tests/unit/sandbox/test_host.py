@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -22,6 +23,19 @@ with Host() as host:
         time.sleep(0.01)
     os.write(1, f"{host.folder} {program.log.read_text()}".encode())
     time.sleep(120)
+"""
+
+FORKING_OWNER = """
+import os
+from dispatcher.sandbox.host import Host
+
+with Host():
+    reader, writer = os.pipe()
+    if not os.fork():  # it lives for as long as its parent
+        os.close(writer)
+        os.read(reader, 1)
+        os._exit(0)
+print("left")
 """
 
 
@@ -53,3 +67,7 @@ def test_leaving_removes_the_private_folder():
         assert secret.stat().st_mode & 0o077 == host.folder.stat().st_mode & 0o077 == 0
 
     assert not host.folder.exists()
+
+
+def test_leaving_does_not_wait_for_a_fork_of_the_owner():
+    assert subprocess.check_output([sys.executable, "-c", FORKING_OWNER], timeout=60) == b"left\n"
