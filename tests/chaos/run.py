@@ -11,7 +11,7 @@ from tests.chaos.faults import Faults
 from tests.chaos.judge import judge
 from tests.chaos.replicas import Replicas
 from tests.chaos.report import Report
-from tests.chaos.script import SUBMITTING_SECONDS, Job, write_script
+from tests.chaos.script import SUBMITTING_SECONDS, Fault, Job, Kind, write_script
 from tests.chaos.watcher import Watcher
 from tests.support.fleet import Fleet, Worker
 from tests.support.waiting import eventually
@@ -60,12 +60,13 @@ class _Run:
                 for each in script:
                     await self._wait_for_jobs(all_but=_BACKLOG)
                     await self._play_round(each)
+                await self._evict_until_redispatched()
                 await self._wait_for_jobs(all_but=0)
                 leaked = await self._wind_down()
                 tasks.cancel_scope.cancel()
         except Exception:  # the logs say why, and would go with the sandbox
             mishaps.append(f"the run was cut short:\n{traceback.format_exc()}")
-        verdict = judge(self._submitted, watcher.sightings, faults.partitions)
+        verdict = self._judge()
         mishaps += self._replicas.crashes
         return Report(len(self._submitted), verdict, faults.counts, leaked, watcher.gaps, mishaps)
 
@@ -108,9 +109,22 @@ class _Run:
         await anyio.sleep(SUBMITTING_SECONDS)
         while not is_over.is_set():
             if self._faults.lacks_a_victim:
-                await self._submit(Job(f"chaos-0{len(self._submitted):04}", seconds=3))
+                await self._submit_spare(seconds=3)
             with anyio.move_on_after(1):
                 await is_over.wait()
+
+    async def _evict_until_redispatched(self):
+        """On a slow machine, every victim may have ended before the dispatcher could stop it."""
+        with anyio.fail_after(_ROUND_LIMIT_SECONDS):
+            while not self._judge().redispatched:
+                await self._submit_spare(seconds=8)
+                await self._faults.run([Fault(Kind.MANAGER_EVICTION, after=2)])
+
+    def _judge(self):
+        return judge(self._submitted, self._watcher.sightings, self._faults.partitions)
+
+    async def _submit_spare(self, seconds):
+        await self._submit(Job(f"chaos-0{len(self._submitted):04}", seconds=seconds))
 
     async def _submit(self, job):
         await self._fleet.submit(
