@@ -19,22 +19,22 @@ ONLY_OURS, NOTHING_STICKS = Invariant.ONLY_OURS, Invariant.NOTHING_LEAKS_OR_STIC
 # The search starts at a seed that is known to fail. That only saves time: if a change to the
 # decision or the model alters that walk, the search goes on.
 CASES = [
-    (s.an_eviction_erases_the_claim, ONE_COPY, w.EVICTION_IN_OUTAGE, 0),
-    (s.an_unreachable_worker_is_lost_at_once, ONE_COPY, w.EVICTION_IN_OUTAGE, 0),
-    (s.a_worker_not_yet_heard_is_lost, ONE_COPY, w.EVICTION_IN_OUTAGE, 0),
-    (s.wait_is_ignored, ONE_COPY, w.LONG_OUTAGE, 0),
-    (s.the_last_claims_worker_is_forgotten, ONE_COPY, w.LATE_COPIES, 0),
-    (s.only_a_cached_copy_holds_a_claim_up, ONE_COPY, w.DELETIONS, 0),
+    (s.an_eviction_erases_the_claim, ONE_COPY, w.EVICTION_IN_OUTAGE, 3),
+    (s.an_unreachable_worker_is_lost_at_once, ONE_COPY, w.EVICTION_IN_OUTAGE, 7),
+    (s.a_worker_not_yet_heard_is_lost, ONE_COPY, w.EVICTION_IN_OUTAGE, 77),
+    (s.wait_is_ignored, ONE_COPY, w.LONG_OUTAGE, 466),
+    (s.the_last_claims_worker_is_forgotten, ONE_COPY, w.LATE_COPIES, 21),
+    (s.only_a_cached_copy_holds_a_claim_up, ONE_COPY, w.DELETIONS, 451),
     (s.a_returning_copy_takes_the_claim, CLAIM_WINS, w.LONG_OUTAGE, 0),
-    (s.attempts_are_not_told_apart, CLAIM_WINS, w.EVICTIONS, 0),
-    (s.the_manager_is_not_confirmed, CLAIM_WINS, w.TWO_LEADERS, 0),
-    (s.results_are_not_saved_first, FINAL, w.EVICTIONS, 0),
-    (s.deletions_name_no_version, FINAL, w.EVICTIONS, 0),
-    (s.the_worker_is_not_confirmed, FINAL, w.EVICTIONS, 0),
+    (s.attempts_are_not_told_apart, CLAIM_WINS, w.EVICTIONS, 6),
+    (s.the_manager_is_not_confirmed, CLAIM_WINS, w.TWO_LEADERS, 31),
+    (s.results_are_not_saved_first, FINAL, w.EVICTIONS, 826),
+    (s.deletions_name_no_version, FINAL, w.EVICTIONS, 5),
+    (s.the_worker_is_not_confirmed, FINAL, w.EVICTIONS, 3),
     (s.the_origin_is_ignored, ONLY_OURS, w.STRANGERS, 0),
     (s.errands_remove_nothing, NOTHING_STICKS, w.EVICTIONS, 0),
-    (s.a_job_without_copy_stays_active, NOTHING_STICKS, w.EVICTIONS, 0),
-    (s.nothing_wakes_by_the_clock, NOTHING_STICKS, w.LONG_OUTAGE, 0),
+    (s.a_job_without_copy_stays_active, NOTHING_STICKS, w.EVICTIONS, 1),
+    (s.nothing_wakes_by_the_clock, NOTHING_STICKS, w.LONG_OUTAGE, 26),
 ]
 
 
