@@ -48,7 +48,12 @@ class Faults:
     @property
     def lacks_a_victim(self):
         """Whether a fault that needs a job is under way, of a kind that has never struck."""
-        return any(kind in _NEED_A_JOB and not self.counts[kind] for kind in self._under_way)
+        return any(kind in self._under_way for kind in self.never_struck)
+
+    @property
+    def never_struck(self):
+        """The kinds that need a job, and have yet to find one."""
+        return [kind for kind in Kind if kind in _NEED_A_JOB and not self.counts[kind]]
 
     async def run(self, lane):
         for fault in lane:

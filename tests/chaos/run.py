@@ -60,7 +60,7 @@ class _Run:
                 for each in script:
                     await self._wait_for_jobs(all_but=_BACKLOG)
                     await self._play_round(each)
-                await self._evict_until_redispatched()
+                await self._make_up_for_misses()
                 await self._wait_for_jobs(all_but=0)
                 leaked = await self._wind_down()
                 tasks.cancel_scope.cancel()
@@ -113,12 +113,18 @@ class _Run:
             with anyio.move_on_after(1):
                 await is_over.wait()
 
-    async def _evict_until_redispatched(self):
-        """On a slow machine, every victim may have ended before the dispatcher could stop it."""
+    async def _make_up_for_misses(self):
+        """One fault can spoil another, as when the leader dies before an error reaches it.
+
+        And on a slow machine, every evicted job may end before the dispatcher can stop it.
+        """
         with anyio.fail_after(_ROUND_LIMIT_SECONDS):
-            while not self._judge().redispatched:
-                await self._submit_spare(seconds=8)
-                await self._faults.run([Fault(Kind.MANAGER_EVICTION, after=2)])
+            while (missed := self._faults.never_struck) or not self._judge().redispatched:
+                fault = Fault(missed[0] if missed else Kind.MANAGER_EVICTION, after=0, seconds=2)
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._faults.run, [fault])
+                    await self._submit_spare(seconds=8)
+                    await anyio.sleep(2)
 
     def _judge(self):
         return judge(self._submitted, self._watcher.sightings, self._faults.partitions)
