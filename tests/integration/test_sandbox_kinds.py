@@ -2,7 +2,14 @@
 
 import pytest
 
-from dispatcher.kube.meta import annotations_of, is_terminating, status_of, true_condition, uid_of
+from dispatcher.kube.meta import (
+    annotations_of,
+    is_terminating,
+    owners_of,
+    status_of,
+    true_condition,
+    uid_of,
+)
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.api import WORKLOADS
@@ -11,7 +18,6 @@ from dispatcher.sandbox.kueue_standin.job_kinds import JOB_KINDS
 from dispatcher.sandbox.kueue_standin.pairing import (
     adopted,
     controller_of,
-    owners_of,
     with_metadata,
 )
 from dispatcher.sandbox.kueue_standin.status import has

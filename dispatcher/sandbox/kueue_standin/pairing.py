@@ -3,7 +3,8 @@
 import hashlib
 from copy import deepcopy
 
-from dispatcher.kube.meta import annotations_of, labels_of, uid_of
+from dispatcher.kube import meta
+from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
 from dispatcher.kube.resources import PRIORITY_CLASSES, Json, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import names, status
@@ -19,13 +20,9 @@ def prebuilt_name_of(job: Json) -> str | None:
     return (labels_of(job) | annotations_of(job)).get(api.PREBUILT_WORKLOAD)
 
 
-def owners_of(obj: Json) -> list[Json]:
-    return obj["metadata"].get("ownerReferences") or []
-
-
 def controller_of(obj: Json, resource: Resource | None = None) -> Json | None:
     """The reference to its controller, provided that this is of `resource`, if one is given."""
-    owner = next((each for each in owners_of(obj) if each.get("controller")), None)
+    owner = meta.controller_of(obj)
     return owner if owner and resource in (None, resource_of(owner)) else None
 
 

@@ -7,7 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dispatcher.kube.cache import Index
-from dispatcher.kube.meta import annotations_of, is_terminating, labels_of, true_condition
+from dispatcher.kube.meta import (
+    annotations_of,
+    is_terminating,
+    labels_of,
+    owners_of,
+    true_condition,
+)
 from dispatcher.kube.resources import PODS, Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
@@ -50,7 +56,7 @@ class PodController:
         if not unit.is_group:
             await self._reconcile_lone(unit, members[0] if members else None)
         elif not members:
-            for workload in filter(pairing.owners_of, self._workloads[unit]):
+            for workload in filter(owners_of, self._workloads[unit]):
                 await self._outlive_members(workload)
         elif pairing.prebuilt_name_of(members[0]):
             await self._reconcile_prebuilt_group(members, self._store.workloads.get(unit.key))

@@ -6,6 +6,7 @@ from dispatcher.kube.meta import (
     condition_of,
     is_terminating,
     labels_of,
+    owners_of,
     status_of,
     true_condition,
 )
@@ -109,7 +110,7 @@ def _without_counters(setting: Json) -> tuple[object, object]:
 
 def _is_orphan(workload: Json) -> bool:
     had_a_job = is_terminating(workload) or api.JOB_UID in labels_of(workload)
-    return had_a_job and not workload["metadata"].get("ownerReferences")
+    return had_a_job and not owners_of(workload)
 
 
 def _deactivated(workload: Json) -> Json:
