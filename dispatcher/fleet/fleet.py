@@ -12,6 +12,7 @@ import anyio
 
 from dispatcher.fleet.access import Access, Source, Unusable
 from dispatcher.fleet.holdings import Holdings
+from dispatcher.fleet.outage import Outage
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.client import Scope
@@ -71,6 +72,16 @@ class Fleet:
     def is_settling(self, cluster: str) -> bool:
         worker = self.workers.get(cluster)
         return not worker.is_settled if worker else Key("", cluster) in self._clusters
+
+    def outage(self, cluster: str, job_kind: Resource | None) -> Outage | None:
+        """None while we see the worker's mirrors, and its copies of that kind."""
+        since = self.unreachable_since(cluster, job_kind)
+        if since is None:
+            return None
+        worker = self.workers.get(cluster)
+        if problem := worker and worker.problem:
+            return Outage(problem.reason, str(problem), since)
+        return Outage("ClientConnectionFailed", "there is no connection to it", since)
 
     def unreachable_since(self, cluster: str, job_kind: Resource | None) -> float | None:
         if worker := self.workers.get(cluster):
