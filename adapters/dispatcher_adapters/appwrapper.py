@@ -1,7 +1,8 @@
 """CodeFlare's AppWrapper."""
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import status_of, true_condition, without
+from dispatcher_adapters.fields import status_of, true_condition, waits_for_pods_to_stop, without
+from dispatcher_adapters.jobset import JobSet
 from dispatcher_adapters.operated import OperatedJob
 
 
@@ -15,6 +16,9 @@ class AppWrapper(OperatedJob):
         for component in copy["spec"]["components"]:
             component.pop("podSetInfos", None)  # what the manager's flavors add to the pods
         return copy
+
+    def runs_at_most_once(self, job: Json) -> bool:
+        return any(_runs_at_most_once(each["template"]) for each in job["spec"]["components"])
 
     def is_active(self, status: Json) -> bool:
         return true_condition(status, "QuotaReserved") is not None
@@ -30,3 +34,13 @@ class AppWrapper(OperatedJob):
         if status.get("phase") == "Failed" and not true_condition(status, "ResourcesDeployed"):
             return Outcome(False, "The AppWrapper failed")
         return None
+
+
+def _runs_at_most_once(wrapped: Json) -> bool:
+    match wrapped.get("kind"):
+        case "Job":
+            return waits_for_pods_to_stop(wrapped["spec"])
+        case "JobSet":
+            return JobSet().runs_at_most_once(wrapped)
+        case kind:
+            return kind in ("StatefulSet", "LeaderWorkerSet")

@@ -13,6 +13,7 @@ from dispatcher_adapters.fields import (
     pods_at_once,
     status_of,
     true_condition,
+    waits_for_pods_to_stop,
     without,
 )
 
@@ -79,6 +80,9 @@ class BatchJob(ManagedByAdapter):
 
     def outcome(self, job: Json) -> Outcome | None:
         return outcome_by_condition(job, success="Complete", failure="Failed")
+
+    def runs_at_most_once(self, job: Json) -> bool:
+        return waits_for_pods_to_stop(job["spec"])
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
         count, spec = counts.get(_POD_SET), copy["spec"]

@@ -37,3 +37,10 @@ def pods_at_once(job_spec: Json) -> int:
     """Of a batch Job, as Kueue counts them."""
     parallelism = count_of(job_spec, "parallelism")
     return min(parallelism, count_of(job_spec, "completions", parallelism))
+
+
+def waits_for_pods_to_stop(job_spec: Json) -> bool:
+    """Whether a batch Job replaces a Pod only once that has stopped."""
+    # The default, which the API server fills in for a Job but not for a template of one.
+    default = "Failed" if job_spec.get("podFailurePolicy") else "TerminatingOrFailed"
+    return (job_spec.get("podReplacementPolicy") or default) == "Failed"

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import count_of, outcome_by_condition, pod_set, pods_at_once
+from dispatcher_adapters.fields import (
+    count_of,
+    outcome_by_condition,
+    pod_set,
+    pods_at_once,
+    waits_for_pods_to_stop,
+)
 from dispatcher_adapters.operated import OperatedJob
 
 _KUEUES_PATCH = "kueue.x-k8s.io/manager"
@@ -35,6 +41,10 @@ class JobSet(_MadeOfJobs):
 
     def outcome(self, job: Json) -> Outcome | None:
         return outcome_by_condition(job, success="Completed", failure="Failed")
+
+    def runs_at_most_once(self, job: Json) -> bool:
+        groups = job["spec"]["replicatedJobs"]
+        return any(waits_for_pods_to_stop(group["template"]["spec"]) for group in groups)
 
     def pod_sets(self, job: Json) -> list[Json]:
         return [_pod_set_of(group) for group in job["spec"]["replicatedJobs"]]

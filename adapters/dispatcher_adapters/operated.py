@@ -22,6 +22,12 @@ class OperatedJob(ManagedByAdapter):
         parent[self.suspend_path[-1]] = True  # only the worker's Kueue may start it
         return copy
 
+    def is_suspended(self, copy: Json) -> bool:
+        *parents, field = self.suspend_path
+        for parent in parents:
+            copy = copy.get(parent) or {}
+        return copy.get(field) is True
+
     def status_without_copy(self, job: Json) -> Json:
         status = status_of(job)
         return self.stopped(status) if self.is_active(status) and not self.outcome(job) else status

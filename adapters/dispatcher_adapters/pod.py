@@ -52,6 +52,13 @@ class Pod(JobAdapter):
             copy["metadata"].get("labels", {}).pop(label, None)
         return copy
 
+    def is_suspended(self, copy: Json) -> bool:
+        return _ADMISSION_GATE in gates_of(copy["spec"])
+
+    def runs_at_most_once(self, job: Json) -> bool:
+        owners = job["metadata"].get("ownerReferences") or ()
+        return any(owner["kind"] == "StatefulSet" for owner in owners)
+
     def status_from(self, job: Json, copy: Json) -> Json:
         ours, theirs = status_of(job), status_of(copy)
         # Until Kueue lets it start, the Pod can still be sent elsewhere.

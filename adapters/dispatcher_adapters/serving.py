@@ -38,6 +38,9 @@ class _Serving(JobAdapter):
         }
         return copy
 
+    def runs_at_most_once(self, job: Json) -> bool:
+        return True
+
     def status_from(self, job: Json, copy: Json) -> Json:
         return self.status_without_copy(job)
 

@@ -63,9 +63,24 @@ class JobAdapter(ABC):
         """How a job or a copy ended, if it has. Without this, the worker's Workload must tell."""
         return None
 
+    def is_suspended(self, copy: Json) -> bool:
+        """Whether the worker's Kueue has yet to start the copy. False if that cannot be told."""
+        return (copy.get("spec") or {}).get("suspend") is True
+
+    def runs_at_most_once(self, job: Json) -> bool:
+        """Whether one cluster would wait for a lost node's pods to stop before it replaced them.
+
+        Such a job waits for a lost worker too, unless its owner says otherwise.
+        """
+        return False
+
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         """A JSON merge patch that brings a running copy up to date, if it needs one."""
         return None
+
+    def edits_not_forwarded(self, job: Json, copy: Json) -> list[str]:
+        """The paths of the fields that were edited since the copy was made, and cannot reach it."""
+        return []
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
         """A JSON merge patch that gives an elastic job's copy so many pods in each named pod set.

@@ -57,6 +57,10 @@ class DeclarativeAdapter(ManagedByAdapter):
                 return Outcome(succeeded, (condition or {}).get("message", ""))
         return None
 
+    def is_suspended(self, copy: Json) -> bool:
+        path = self._entry.suspend
+        return value_at(copy, path) is True if path else False
+
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         if not self.forwards_edits:
             return None

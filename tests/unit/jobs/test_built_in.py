@@ -175,3 +175,33 @@ def test_a_ray_services_serve_config_is_forwarded(config):
     _, copy = sample_of("RayService")
 
     assert adapter.edits_to_forward(job, copy) == {"spec": {"serveConfigV2": config}}
+
+
+@pytest.mark.parametrize(
+    ("policies", "expected"),
+    [
+        ({}, False),
+        ({"podReplacementPolicy": "TerminatingOrFailed"}, False),
+        ({"podReplacementPolicy": "Failed"}, True),
+        ({"podFailurePolicy": {"rules": []}}, True),
+    ],
+)
+def test_a_job_that_waits_for_its_pods_to_stop_runs_at_most_once(policies, expected):
+    batch, job = sample_of("BatchJob", **policies)
+    sets, job_set = sample_of("JobSet", replicatedJobs=[{"template": {"spec": job["spec"]}}])
+
+    assert batch.runs_at_most_once(job) == sets.runs_at_most_once(job_set) == expected
+    for wrapped in job, job_set:
+        wrappers, wrapper = sample_of("AppWrapper", components=[{"template": wrapped}])
+        assert wrappers.runs_at_most_once(wrapper) == expected
+
+
+@pytest.mark.parametrize("name", dispatcher_adapters.__all__)
+def test_only_stateful_kinds_always_run_at_most_once_and_never_show_suspension(name):
+    adapter, job = sample_of(name)
+    job["metadata"]["uid"] = "u"
+    is_stateful = name in ("StatefulSet", "LeaderWorkerSet")
+
+    assert adapter.runs_at_most_once(job) == is_stateful
+    assert adapter.is_suspended(adapter.copy_of(job)) != is_stateful
+    assert adapter.is_suspended(job) == (name == "Pod")  # which has Kueue's gate
