@@ -1,5 +1,8 @@
 """The `dispatcher` command."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 from dispatcher.cli import (
@@ -49,6 +52,24 @@ app.command()(demo.demo)
 app.add_typer(config.app, name="config")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(plugin.app, name="plugin")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"dispatcher {version('multicluster-dispatcher')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_flags(
+    _version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version and exit."
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ GROUP = f"{PREFIX}/group"
 ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
 PROPAGATE = f"{PREFIX}/propagate"
 DESCHEDULE = f"{PREFIX}/deschedule"
+USE_EXISTING = f"{PREFIX}/use-existing"
 
 # On a MultiKueueCluster.
 TAINTS = f"{PREFIX}/taints"
@@ -19,6 +20,9 @@ NAMESPACE_SELECTOR = f"{PREFIX}/namespace-selector"
 CONTROLLER_NAME = f"{PREFIX}/controller-name"
 IMAGES = f"{PREFIX}/images"
 WORKER_UID = f"{PREFIX}/worker-uid"
+WORKER_IDENTITY = f"{PREFIX}/worker-identity"
+DEAD = f"{PREFIX}/dead"
+IN_USE = f"{PREFIX}/in-use"  # a finalizer
 CORDONED = f"{PREFIX}/cordoned"  # the key of a taint
 
 # On an AdmissionCheck.
@@ -33,3 +37,4 @@ JOB_UID = f"{PREFIX}/job-uid"
 WORKLOAD_UID = f"{PREFIX}/workload-uid"
 ATTEMPT = f"{PREFIX}/attempt"
 CLUSTER = f"{PREFIX}/cluster"
+MANAGER_UID = f"{PREFIX}/manager-uid"

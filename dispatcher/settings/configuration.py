@@ -28,7 +28,7 @@ from dispatcher.settings.values import (
     Duration,
     File,
     Folder,
-    PositiveDuration,
+    at_least,
     beside_the_file,
     none_if_empty,
 )
@@ -38,15 +38,17 @@ KIND = "DispatcherConfiguration"
 DEFAULT_CONTROLLER_NAME = "kueue.x-k8s.io/multikueue"
 DEFAULT_ORIGIN = "multikueue"
 DEFAULT_LEASE_NAME = "multicluster-dispatcher"
+LEAST_GC_INTERVAL = "1s"
+LEAST_WORKER_LOST_TIMEOUT = "1s"
 
 _EMPTY_IS_NONE = BeforeValidator(none_if_empty)
 
 
 class LeaderElection(Section):
     leader_elect: bool = True
-    lease_duration: PositiveDuration = 15.0
-    renew_deadline: PositiveDuration = 10.0
-    retry_period: PositiveDuration = 2.0
+    lease_duration: Annotated[Duration, at_least("1s")] = 15.0
+    renew_deadline: Annotated[Duration, at_least("500ms")] = 10.0
+    retry_period: Annotated[Duration, at_least("100ms")] = 2.0
     resource_name: Annotated[ObjectName | None, _EMPTY_IS_NONE] = None
     resource_namespace: Annotated[NamespaceName | None, _EMPTY_IS_NONE] = None
 
@@ -123,7 +125,7 @@ class Estimator(Section):
     service_namespace: NamespaceName = "karmada-system"
     service_prefix: ObjectName = "karmada-scheduler-estimator"
     port: Annotated[Count, Field(le=65535)] = 10352
-    timeout: PositiveDuration = 3.0
+    timeout: Annotated[Duration, at_least("10ms")] = 3.0
     ca_file: Annotated[File | None, _EMPTY_IS_NONE] = None
     cert_file: Annotated[File | None, _EMPTY_IS_NONE] = None
     key_file: Annotated[File | None, _EMPTY_IS_NONE] = None
@@ -140,8 +142,8 @@ class Estimator(Section):
 
 class Descheduler(Section):
     enabled: bool = False
-    interval: PositiveDuration = 120.0
-    unschedulable_threshold: Duration = 300.0
+    interval: Annotated[Duration, at_least("100ms")] = 120.0
+    unschedulable_threshold: Annotated[Duration, at_least("1s", or_zero=True)] = 300.0
     dry_run: bool = False
     max_moves: Count = 10  # in each interval
 
@@ -151,8 +153,8 @@ class Configuration(Section):
     controller_name: ControllerName = DEFAULT_CONTROLLER_NAME
     namespace: NamespaceName = "kueue-system"
     origin: Annotated[LabelValue | None, _EMPTY_IS_NONE] = None  # read `effective_origin`
-    gc_interval: Duration = 60.0  # zero turns collection off
-    worker_lost_timeout: Duration = 900.0
+    gc_interval: Annotated[Duration, at_least(LEAST_GC_INTERVAL, or_zero=True)] = 60.0
+    worker_lost_timeout: Annotated[Duration, at_least(LEAST_WORKER_LOST_TIMEOUT)] = 900.0
     kubeconfig_dir: Folder = Path("/etc/multikueue/kubeconfigs")
     cluster_profile: ClusterProfile = ClusterProfile()
     leader_election: LeaderElection = LeaderElection()
@@ -160,7 +162,7 @@ class Configuration(Section):
     metrics: Metrics = Metrics()
     webhook: Webhook = Webhook()
     adapters: Adapters = Adapters()
-    retain_finished: Duration = 0.0
+    retain_finished: Annotated[Duration, at_least("1s", or_zero=True)] = 24 * 3600.0
     dependencies: Dependencies = Dependencies()
     namespace_selector: LabelSelector = LabelSelector()
     placement: Placement = Placement()

@@ -4,10 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from dispatcher.settings.configuration import API_VERSION, KIND
+from dispatcher.settings.configuration import (
+    API_VERSION,
+    KIND,
+    LEAST_GC_INTERVAL,
+    LEAST_WORKER_LOST_TIMEOUT,
+)
 from dispatcher.settings.documents import Document
 from dispatcher.settings.problems import KeyPath, spell
 from dispatcher.settings.section import advice_on
+from dispatcher.settings.values import parse_duration
 
 _HEADER = ("apiVersion", "kind")
 _MISTAKEN_KINDS = {
@@ -46,6 +52,8 @@ class Translation:
     is_kueues: bool = False
     patch: dict[str, Any] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+    raised: dict[str, str] = field(default_factory=dict)
+    """Its keys whose values are below our least, with the values that we use."""
     _theirs: dict[KeyPath, KeyPath] = field(default_factory=dict)
 
     def find(self, key: str) -> Any:
@@ -122,11 +130,24 @@ def _kueues(document: Document) -> Translation:
         value = translation.find(theirs)
         if value not in (None, "", []) and not theirs.startswith(off):
             translation.put(ours, value, theirs=theirs)
+    _raise_to_least(translation, "gcInterval", LEAST_GC_INTERVAL, zero_is_off=True)
+    _raise_to_least(translation, "workerLostTimeout", LEAST_WORKER_LOST_TIMEOUT, zero_is_off=False)
     # Any other name is an external dispatcher's, which in Nominate mode is us.
     if strategy := _STRATEGIES.get(str(translation.find("multiKueue.dispatcherName"))):
         translation.put("placement.strategy", strategy, theirs="multiKueue.dispatcherName")
     translation.ignore_the_rest(*gates)
     return translation
+
+
+def _raise_to_least(translation: Translation, key: str, least: str, *, zero_is_off: bool) -> None:
+    """Kueue takes any duration, and a file that it accepts must open here too."""
+    try:
+        seconds = parse_duration(str(translation.patch.get(key)))
+    except ValueError:
+        return  # it is absent, or validation will refuse it
+    if seconds < parse_duration(least) and (seconds or not zero_is_off):
+        translation.patch[key] = least
+        translation.raised[spell(translation.source_of((key,)))] = least
 
 
 def _is_off(translation: Translation, gate: str) -> bool:

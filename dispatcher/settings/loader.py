@@ -33,6 +33,8 @@ def apply_file(configuration: Configuration, path: Path | str) -> Configuration:
         translation = translate(document)
         configuration = _apply(configuration, translation)
         ignored += translation.ignored
+        for key, least in translation.raised.items():
+            log.warning("A duration is raised to its least", file=str(file), key=key, value=least)
     if ignored:
         log.info("Some keys do not apply to the dispatcher", file=str(file), ignored=ignored)
     files = (*configuration.sources.files, file.absolute())

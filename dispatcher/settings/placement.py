@@ -6,11 +6,12 @@ from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_val
 
 from dispatcher.settings.names import Name, require_unique
 from dispatcher.settings.section import Section
-from dispatcher.settings.values import Count, Duration, Integer, beside_the_file
+from dispatcher.settings.values import Count, Duration, Integer, at_least, beside_the_file
 
 DEFAULT_PROFILE = "default-scheduler"
 
 Strategy: TypeAlias = Literal["BestFit", "AllAtOnce", "Incremental"]
+SpillAfter = Annotated[Duration, at_least("100ms", or_zero=True)]
 
 
 class Plugin(Section):
@@ -77,7 +78,7 @@ class Profile(Section):
     plugins: Plugins = Plugins()
     plugin_config: tuple[PluginConfig, ...] = ()
     strategy: Strategy | None = None
-    spill_after: Duration | None = None
+    spill_after: SpillAfter | None = None
     max_nominations: Count | None = None
     step_size: Count | None = None
 
@@ -92,7 +93,7 @@ class ResolvedProfile(Profile):
     """A profile with nothing left to inherit."""
 
     strategy: Strategy
-    spill_after: Duration
+    spill_after: SpillAfter
     max_nominations: Count
     step_size: Count
 
@@ -113,7 +114,7 @@ class SchedulerConfiguration(Section):
 
 class Placement(Section):
     strategy: Strategy = "BestFit"
-    spill_after: Duration = 5.0
+    spill_after: SpillAfter = 5.0
     max_nominations: Count = 3
     step_size: Count = 3
     dra: bool = False

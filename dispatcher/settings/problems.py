@@ -40,6 +40,8 @@ def first_problem(error: ValidationError) -> Problem:
             return Problem((*path, context["key"]), found["msg"])
         case "value_error":
             return Problem(path, str(context["error"]))
+        case "greater_than_equal":
+            return Problem(path, f"must be at least {context['ge']}")
         case "literal_error":
             choices = re.findall(r"'([^']*)'", context["expected"])
             return Problem(path, f"unknown value; {advice_on(str(found['input']), choices)}")

@@ -64,10 +64,15 @@ def _seconds(value: object, info: ValidationInfo) -> float:
     return float(seconds)
 
 
-def _above_zero(seconds: float) -> float:
-    if not seconds:
-        raise ValueError("must be longer than 0s")
-    return seconds
+def at_least(least: str, *, or_zero: bool = False) -> AfterValidator:
+    """For a duration. `or_zero` is for one whose zero means "off" or "at once"."""
+
+    def check(seconds: float) -> float:
+        if seconds < parse_duration(least) and (seconds or not or_zero):
+            raise ValueError(f"must be at least {least}{', or 0s' if or_zero else ''}")
+        return seconds
+
+    return AfterValidator(check)
 
 
 def _not_boolean(value: object) -> object:
@@ -123,7 +128,6 @@ Duration = Annotated[
     PlainSerializer(format_duration),
     _spelled_as(_DURATION),
 ]
-PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[Integer, Field(ge=1)]
 BindAddress = Annotated[

@@ -18,7 +18,7 @@ def given(**patch):
         ("1h30m", 5400),
         ("1.5h", 5400),
         ("1m500ms", 60.5),
-        ("250us", 0.00025),
+        ("1s250us", 1.00025),
         ("0", 0),
         ("0s", 0),
         (2.5, 2.5),
@@ -37,6 +37,40 @@ def test_durations_become_seconds(value, seconds):
 def test_other_durations_are_refused(value):
     with pytest.raises(ConfigurationError, match=r"^gcInterval: must be"):
         given(gcInterval=value)
+
+
+@pytest.mark.parametrize(
+    ("key", "too_little", "least"),
+    [
+        ("gcInterval", "1ns", "1s"),
+        ("workerLostTimeout", "0s", "1s"),
+        ("workerLostTimeout", "999ms", "1s"),
+        ("retainFinished", "1ms", "1s"),
+        ("leaderElection.leaseDuration", "3ms", "1s"),
+        ("leaderElection.renewDeadline", "2ms", "500ms"),
+        ("leaderElection.retryPeriod", "1ms", "100ms"),
+        ("placement.spillAfter", "1ns", "100ms"),
+        ("placement.maxNominations", 0, 1),
+        ("placement.stepSize", -1, 1),
+        ("estimator.timeout", "1us", "10ms"),
+        ("descheduler.interval", "1ns", "100ms"),
+        ("descheduler.unschedulableThreshold", "5ms", "1s"),
+        ("descheduler.maxMoves", 0, 1),
+    ],
+)
+def test_a_value_below_the_least_is_refused_with_the_least(key, too_little, least):
+    def setting(value):
+        section, _, name = key.rpartition(".")
+        return given(**({section: {name: value}} if section else {name: value}))
+
+    assert setting(least) != Configuration()
+    with pytest.raises(ConfigurationError, match=rf"^{key}: must be at least {least}\b"):
+        setting(too_little)
+
+
+def test_finished_copies_stay_for_a_day_unless_that_is_turned_off():
+    assert Configuration().retain_finished == timedelta(days=1).total_seconds()
+    assert given(retainFinished="0s").retain_finished == 0
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,15 @@ multiKueue:
     ]
 
 
+def test_durations_that_only_kueue_accepts_are_raised_to_our_least(load):
+    with capture_logs() as logs:
+        raised = load(KUEUE + "multiKueue: {gcInterval: 1ns, workerLostTimeout: 0s}")
+
+    assert (raised.gc_interval, raised.worker_lost_timeout) == (1, 1)
+    assert [log["key"] for log in logs] == ["multiKueue.gcInterval", "multiKueue.workerLostTimeout"]
+    assert load(KUEUE + "multiKueue: {gcInterval: 0s}").gc_interval == 0
+
+
 @pytest.mark.parametrize("rest", ["", "multiKueue: {dispatcherName: acme.example/dispatcher}"])
 def test_no_dispatcher_or_an_external_one_leaves_best_fit_on(load, rest):
     assert load(KUEUE + rest).placement.strategy == "BestFit"
@@ -187,7 +196,7 @@ def test_a_rule_across_files_names_both(load):
         (OURS + f"controllerName: a.io/{'b' * 59}", "3: controllerName: must be a domain and a"),
         (OURS + "namespace: A", "3: namespace: must be a name"),
         (OURS + "placement: []", "3: placement: must be a mapping"),
-        (OURS + "placement: {stepSize: 0}", "3: placement.stepSize: must be greater than or"),
+        (OURS + "placement: {stepSize: 0}", "3: placement.stepSize: must be at least 1"),
         (OURS + "placement: {stepSize: true}", "3: placement.stepSize: must be a whole number"),
         (OURS + "adapters: {enabled: batch/job}", "3: adapters.enabled: must be a list"),
         (
