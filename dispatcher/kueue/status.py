@@ -29,8 +29,15 @@ class StatusApply:
     body: Json
 
 
-def set_check(workload: Workload, check: str, state: CheckState, message: str) -> StatusApply:
-    return _apply(workload, KUEUE_MANAGER, _echo_with_check(workload, check, state, message))
+def set_check(
+    workload: Workload,
+    check: str,
+    state: CheckState,
+    message: str,
+    requeue_after: int | None = None,
+) -> StatusApply:
+    status = _echo_with_check(workload, check, state, message, requeue_after)
+    return _apply(workload, KUEUE_MANAGER, status)
 
 
 def nominate(workload: Workload, check: str, clusters: Sequence[str], message: str) -> StatusApply:
@@ -94,9 +101,17 @@ def clip(message: str) -> str:
     )
 
 
-def _echo_with_check(workload: Workload, check: str, state: CheckState, message: str) -> Json:
+def _echo_with_check(
+    workload: Workload,
+    check: str,
+    state: CheckState,
+    message: str,
+    requeue_after: int | None = None,
+) -> Json:
     current = next(each for each in workload.status["admissionChecks"] if each["name"] == check)
     entry = {**current, "state": state.value, "message": clip(message)}
+    if requeue_after is not None:
+        entry["requeueAfterSeconds"] = requeue_after
     if current["state"] != state:
         entry["lastTransitionTime"] = timestamp()
     status = owned_status(workload.json, KUEUE_MANAGER)

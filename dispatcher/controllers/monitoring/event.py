@@ -46,6 +46,10 @@ class Reference:
     def to(cls, resource: Resource, obj: Json) -> "Reference":
         return cls(resource.api_version, resource.kind, Key.of(obj), uid_of(obj))
 
+    @classmethod
+    def of(cls, obj: Json) -> "Reference":
+        return cls(obj["apiVersion"], obj["kind"], Key.of(obj), uid_of(obj))
+
     def as_json(self) -> Json:
         kind = {"apiVersion": self.api_version, "kind": self.kind}
         return {**kind, "namespace": self.key.namespace, "name": self.key.name, "uid": self.uid}

@@ -59,6 +59,10 @@ class Narrator:
         if situation.workload and situation.check:
             self._recorder.record(_event(situation.workload, Reason.FAULT, fault))
 
+    def warn(self, obj: Json, reason: Reason, message: str) -> None:
+        """An event on any object of the manager. Repeats are left out."""
+        self._recorder.record(Event(Reference.of(obj), reason, message))
+
     def on_stuck_job(self, report: Report) -> None:
         stuck, verdict = report.stuck, report.verdict
         if verdict is not Verdict.STAYS:

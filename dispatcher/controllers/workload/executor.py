@@ -128,7 +128,7 @@ def status_apply_for(action: plan.WorkloadWrite, situation: Situation) -> status
             return status.set_claim(workload, claim)
         case plan.Commit(cluster, message, placed_pod_sets):
             return status.commit(workload, check, cluster, message, placed_pod_sets)
-        case plan.SetCheck(state, message):
-            return status.set_check(workload, check, state, message)
+        case plan.SetCheck(state, message, requeue_after):
+            return status.set_check(workload, check, state, message, requeue_after)
         case plan.Finish(reason, message):
             return status.finish(workload, reason, message)

@@ -59,6 +59,8 @@ class Commit:
 class SetCheck:
     state: CheckState
     message: str
+    requeue_after: int | None = None
+    """With Retry: how many seconds Kueue waits before it queues the Workload again."""
 
 
 @dataclass(frozen=True, slots=True)
