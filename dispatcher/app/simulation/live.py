@@ -12,7 +12,9 @@ from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.routes import Route, Routes
 from dispatcher.controllers.workload.decision.situation import Policy
 from dispatcher.controllers.workload.fleet_feed import FleetFeed
+from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.controllers.workload.placement_request import request_for
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
@@ -97,6 +99,11 @@ class LiveFleet:
             profile=route.profile,
             excluded=self._unreachable | self._routes.closed_to(job.namespace, route),
         )
+
+    def request_of(self, workload: Key) -> Request | None:
+        """For a Workload that the manager has, unless it is gone."""
+        situation = self._observer.observe(workload, Notes(), lambda _: None)
+        return request_for(self._observer, situation) if situation.workload else None
 
     def _route_from(self, cluster_queue: Json) -> Route | None:
         return next(filter(None, map(self._routes.of, check_names_of(cluster_queue))), None)

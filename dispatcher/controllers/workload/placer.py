@@ -10,20 +10,20 @@ import anyio
 import structlog
 
 from dispatcher.controllers.workload.decision.plan import Plan
-from dispatcher.controllers.workload.decision.remote import Remote
-from dispatcher.controllers.workload.decision.situation import Proposal, Situation
-from dispatcher.controllers.workload.decision.turns import Turns
+from dispatcher.controllers.workload.decision.proposal import Proposal
+from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.fleet_feed import FleetFeed
 from dispatcher.controllers.workload.inquirer import inquire
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.controllers.workload.placement_request import attempt_of, request_for
 from dispatcher.estimator.client import Estimators
 from dispatcher.kube.meta import annotations_of, is_terminating, true_condition
 from dispatcher.kube.resources import Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.workload import Workload
-from dispatcher.placement import Handle, Job, Mirror, MirrorState, Question, Request, Scheduler
+from dispatcher.placement import Handle, Question, Request, Scheduler
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
@@ -71,7 +71,7 @@ class Placer:
 
     def proposal_for(self, workload: Workload) -> Proposal | None:
         decision = self._scheduler.decision_for(workload.key)
-        if decision and decision.attempt == _attempt(workload):
+        if decision and decision.attempt == attempt_of(workload):
             return Proposal(decision.nominations, decision.account, decision.preemptors)
         return None
 
@@ -120,6 +120,14 @@ class Placer:
             self._stir()
             return self._scheduler.room_elsewhere(request, anyio.current_time())
 
+    async def could_hold_elsewhere(
+        self, situation: Situation, notes: Notes, avoiding: Collection[str]
+    ) -> bool:
+        """Whether another reachable, eligible worker could ever hold the job, full or not."""
+        request = self._request(situation, notes)
+        async with self._turn():
+            return self._scheduler.could_hold(request, avoiding)
+
     def _ask(self, question: Question) -> None:
         self._tasks.start_soon(self._get_answer, question)
 
@@ -162,46 +170,13 @@ class Placer:
                 await anyio.sleep(spent)
 
     def _request(self, situation: Situation, notes: Notes) -> Request:
-        workload, job, check = situation.workload, situation.job, situation.check
-        assert workload
-        turns, moved_from = Turns(situation, workload), self._moved_from(situation)
-        route = self._observer.routes.of(check.name) if check else None
-        return Request(
-            job=Job.from_workload(
-                workload.json,
-                kind=job.adapter.name if job and not self._grow_only else "",
-                metadata=(job.json if job else workload.json)["metadata"],
-                failed_on=(*moved_from, *notes.failed_on),
-                claim_templates=self._observer.claim_templates_in(situation.key.namespace),
-            ),
-            attempt=_attempt(workload),
-            clusters=tuple(situation.candidates),
-            profile=route.profile if route else None,
-            excluded=situation.excluded,
-            moved_from=moved_from,
+        return request_for(
+            self._observer,
+            situation,
             grow_only=self._grow_only,
-            nominations={
-                c: _mirror_on(situation.remotes[c], situation, turns) for c in workload.nominations
-            },
+            moved_from=self._moved_from(situation),
+            failed_on=notes.failed_on,
         )
 
     def _stir(self) -> None:
         self._stirred.set()
-
-
-def _attempt(workload: Workload) -> tuple[str, int]:
-    return workload.uid, workload.attempt
-
-
-def _mirror_on(remote: Remote, situation: Situation, turns: Turns) -> Mirror:
-    mirror = remote.mirror
-    if not (mirror and situation.is_current(mirror.json)):
-        return Mirror(MirrorState.ABSENT)
-    if mirror.has_quota:
-        return Mirror(MirrorState.HOLDS_QUOTA)
-    if turns.has_just_begun(remote.cluster):
-        return Mirror(MirrorState.UNBLOCKED)
-    if turns.is_waiting(remote.cluster):
-        return Mirror(MirrorState.BLOCKED)
-    refusal = mirror.why_no_quota
-    return Mirror(MirrorState.PENDING) if refusal is None else Mirror(MirrorState.REFUSED, refusal)

@@ -1,6 +1,6 @@
 """Where a job that is stuck on its worker could start instead. Asking changes no placement."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -44,6 +44,18 @@ class Relocations:
                 return None
         self._found[job.key] = _Relocation(job, each.name, now + HELD_FOR)
         return each.name
+
+    def is_possible(self, request: Request, handle: Handle, leaving: Collection[str]) -> bool:
+        """A group is tied to a cluster only by jobs that would have to leave it as well."""
+        snapshot, job = self._snapshot, request.job
+        others = [name for name in request.clusters if name not in leaving]
+        snapshot.fork()
+        try:
+            if job.group and snapshot.home_of(job.group) in leaving:
+                snapshot.set_home(job.group, None)
+            return bool(handle.rank(CycleState(snapshot), job, others, request.excluded).candidates)
+        finally:
+            snapshot.revert()
 
     def discard(self, key: Key) -> None:
         self._found.pop(key, None)

@@ -5,7 +5,7 @@ runs out, or room appears that it is first in line for. Otherwise a waiting job 
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -170,6 +170,12 @@ class Scheduler:
         if request.profile and request.profile not in self._handles:
             return None
         return self._relocations.find(request, self._handle_for(request), now)
+
+    def could_hold(self, request: Request, leaving: Collection[str]) -> bool:
+        """Whether a cluster other than those could ever hold the job, full or not."""
+        if request.profile and request.profile not in self._handles:
+            return False
+        return self._relocations.is_possible(request, self._handle_for(request), leaving)
 
     def _awaits_estimates(self, placing: Placing, now: float) -> bool:
         attempt = placing.attempt
