@@ -9,8 +9,9 @@ from benchmarks.stub.connection import Refusal
 from benchmarks.stub.store import Store
 from benchmarks.stub.usual_path import DISPATCHER, now
 from dispatcher.kube.merge import merged
-from dispatcher.kube.resources import JOBS, Json, Key, Resource
+from dispatcher.kube.resources import JOBS, NAMESPACES, Json, Key, Resource
 from dispatcher.kueue.api import WORKLOADS
+from dispatcher.sandbox.resources import new
 
 
 class Cluster:
@@ -20,6 +21,7 @@ class Cluster:
         self.name = name
         self.store = Store()
         self.jobs, self.workloads = self.store[JOBS], self.store[WORKLOADS]
+        self.add(NAMESPACES, new(NAMESPACES, "kube-system"), "kube-apiserver")
 
     def notice_write(self, resource: Resource, obj: Json) -> None:
         """A client has created or changed it."""

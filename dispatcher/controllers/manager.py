@@ -10,7 +10,7 @@ from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.meta import condition_of, new_condition, status_of, with_entry
+from dispatcher.kube.meta import condition_of, new_condition, status_of, uid_of, with_entry
 from dispatcher.kube.resources import CLUSTER_PROFILES, NAMESPACES, SECRETS, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import LocalQueue
@@ -20,6 +20,7 @@ from dispatcher.settings.configuration import Configuration
 log = structlog.get_logger()
 
 _JOBS_IN_FLIGHT = 256  # more than this still works, with some unpacking
+_KUBE_SYSTEM = Key("", "kube-system")
 CLAIM_TEMPLATES = Resource(
     "resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates"
 )
@@ -44,6 +45,7 @@ class Manager:
         self.secrets = Informer(SECRETS, own_namespace)
         self.profiles = Informer(CLUSTER_PROFILES, own_namespace)
         self.namespaces = Informer(NAMESPACES)
+        self.flavors = Informer(api.RESOURCE_FLAVORS)
         self.claim_templates = Informer(CLAIM_TEMPLATES)
         self.cluster_queues = Informer(api.CLUSTER_QUEUES)
         self.local_queues = Informer(api.LOCAL_QUEUES)
@@ -73,11 +75,18 @@ class Manager:
             self.required.append(self.claim_templates)
         if self.automates_quota:
             self.required += [self.cluster_queues, self.local_queues]
-        self._optional = {self.namespaces, *self.dependencies.values()} - {*self.required}
-        """If these are forbidden, only the jobs concerned wait, and are told why."""
+        optional = {self.namespaces, self.flavors, *self.dependencies.values()}
+        self._optional = optional - {*self.required}
+        """A role may forbid these, which affects only the jobs that need them."""
         self._skipped: set[Resource] = set()
         self.unlisted = set(self.jobs)
         """The job kinds whose cache has never been in step, and so says nothing."""
+
+    @property
+    def uid(self) -> str | None:
+        """The cluster's identity: the UID of `kube-system`. None until namespaces can be read."""
+        namespace = self.namespaces.cache.get(_KUBE_SYSTEM)
+        return uid_of(namespace) if namespace else None
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -90,7 +99,7 @@ class Manager:
         """A job kind that cannot be listed holds up only its own jobs."""
         for informer in self.required:
             await informer.wait_until_healthy()
-        for informer in (*self.jobs.values(), self.namespaces):
+        for informer in (*self.jobs.values(), self.namespaces, self.flavors):
             await informer.wait_until_settled()
 
     async def write_workload(self, apply: StatusApply) -> Json:
