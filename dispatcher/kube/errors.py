@@ -1,10 +1,14 @@
 """What can go wrong with a request. No message here holds a credential."""
 
 from dispatcher.kube.resources import Json
+from dispatcher.telemetry.text import printable
 
 
 class KubeError(Exception):
-    """A request did not succeed."""
+    """A request did not succeed. The message is one short line, whatever a server put in it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class Unreachable(KubeError):
