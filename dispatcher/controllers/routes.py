@@ -9,6 +9,7 @@ from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api, names
 from dispatcher.kueue.checks import check_names_of, config_of, dispatches
+from dispatcher.kueue.keys import Place, problem_of
 from dispatcher.settings.configuration import Configuration
 
 
@@ -80,11 +81,15 @@ class Routes:
 
     def _resolve(self, check: Json) -> Route:
         kind = api.MULTIKUEUE_CONFIGS.kind
+        if problem := problem_of(Place.CHECK, check["metadata"]):
+            return Route(problem=problem)
         if (name := config_of(check)) is None:
             return Route(problem=f"spec.parameters must name a {kind} of apiGroup {api.GROUP}")
         config = self._manager.configs.cache.get(Key("", name))
         if not config:
             return Route(problem=f"{kind} {name} does not exist")
+        if problem := problem_of(Place.CONFIG, config["metadata"]):
+            return Route(problem=f"{kind} {name}: {problem}")
         try:
             clusters = self._clusters_of(config)
         except BadSelector as error:

@@ -1,12 +1,14 @@
 """Taints and tolerations, from a Kubernetes object or as `kubectl taint` spells them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from dispatcher.kube.resources import Json
+from dispatcher.kueue import names
+from dispatcher.kueue.keys import MAX_LIST_LENGTH, Place, problem_of
 
-MAX_LENGTH = 4096
+CORDONED = "cordoned for maintenance"
 
 _SPELLING = re.compile(
     r"(?P<key>[A-Za-z0-9][\w./-]*)(?:=(?P<value>[\w.-]*))?"
@@ -32,6 +34,10 @@ class Taint:
     @property
     def forbids(self) -> bool:
         return self.effect != "PreferNoSchedule"
+
+    @property
+    def is_cordon(self) -> bool:
+        return self.key == names.CORDONED
 
     def is_tolerated(self, tolerations: Iterable["Toleration"]) -> bool:
         return any(
@@ -66,6 +72,21 @@ class Toleration:
         return cls(toleration.get("key", ""), value, toleration.get("effect", ""))
 
 
+def taints_and_closure(
+    labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> tuple[tuple[Taint, ...], str]:
+    """A MultiKueueCluster's taints, and why it takes no new job at all, if it does not.
+
+    No toleration and no profile opens such a cluster.
+    """
+    problem = problem_of(Place.CLUSTER, {"labels": labels, "annotations": annotations})
+    try:
+        taints = parse_taints(annotations.get(names.TAINTS, ""))
+    except BadTaint as error:
+        return (), problem or f"invalid annotation {names.TAINTS}: {error}"
+    return taints, problem or (CORDONED if any(each.is_cordon for each in taints) else "")
+
+
 def parse_taints(text: str) -> tuple[Taint, ...]:
     """From `key[=value]:effect`, comma-separated."""
     parsed = parse_tolerations(text)
@@ -77,8 +98,8 @@ def parse_taints(text: str) -> tuple[Taint, ...]:
 
 def parse_tolerations(text: str) -> tuple[Toleration, ...]:
     """From `key[=value][:effect]`, comma-separated."""
-    if len(text) > MAX_LENGTH:
-        raise BadTaint(f"it may have at most {MAX_LENGTH} characters")
+    if len(text) > MAX_LIST_LENGTH:
+        raise BadTaint(f"it may have at most {MAX_LIST_LENGTH} characters")
     return tuple(_parse(part.strip()) for part in text.split(",") if part.strip())
 
 

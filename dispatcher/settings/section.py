@@ -56,12 +56,17 @@ class Section(BaseModel):
         return self.model_copy(update=update)
 
 
+def nearest_word(typed: str, valid: Iterable[str]) -> str | None:
+    words = {word.lower(): word for word in valid}
+    matches = get_close_matches(typed[:100].lower(), words, n=1)
+    return words[matches[0]] if matches else None
+
+
 def advice_on(typed: str, valid: Iterable[str]) -> str:
     """The nearest valid word, or else all of them."""
-    words = {word.lower(): word for word in valid}
-    if nearest := get_close_matches(typed[:100].lower(), words, n=1):
-        return f"did you mean {words[nearest[0]]}?"
-    return f"use one of {', '.join(words.values())}"
+    words = list(dict.fromkeys(valid))
+    nearest = nearest_word(typed, words)
+    return f"did you mean {nearest}?" if nearest else f"use one of {', '.join(words)}"
 
 
 def _overlay(below: object, above: object) -> object:

@@ -8,17 +8,27 @@ from dispatcher.controllers.descheduler.stuck import StuckJob
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.kube.meta import annotations_of, controller_of
 from dispatcher.kube.resources import PODS, Json
-from dispatcher.kueue import names
+from dispatcher.kueue import flags, names
 
 # An operator makes a job's first Pods at once. Any that are younger may stand for some that ran.
 FIRST_PODS_WITHIN = timedelta(minutes=2)
 
 
+def wish_to_stay(job: Json) -> str | None:
+    """In words, if its owner has asked that it not be moved. `drain` heeds this too."""
+    annotations = annotations_of(job)
+    if flags.is_yes(annotations, names.DESCHEDULE, default=True):
+        return None
+    unreadable = flags.why_unreadable(annotations, names.DESCHEDULE)
+    return (
+        unreadable or f"it is annotated {names.DESCHEDULE}: {annotations[names.DESCHEDULE][:64]!r}"
+    )
+
+
 def why_it_stays(stuck: StuckJob, moved_from: Collection[str]) -> str | None:
     """As far as the caches tell. It takes none of the job's Pods into account."""
-    wish = annotations_of(stuck.job.json).get(names.DESCHEDULE, "true")
-    if wish != "true":
-        return f"it is annotated {names.DESCHEDULE}: {wish[:64]!r}"
+    if wish := wish_to_stay(stuck.job.json):
+        return wish
     if stuck.job.is_group:
         return "an eviction deletes the Pods of a group"
     if stuck.job.adapter.resource == PODS and not replica_set_of(stuck.job):

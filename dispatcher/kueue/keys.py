@@ -1,0 +1,147 @@
+"""Every annotation under our prefix, where it belongs, and what is wrong with an object's keys.
+
+Most of them restrict where a job runs. A key that nothing reads would lift that restriction in
+silence, so it is an error.
+"""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from dispatcher.kube.resources import Json
+from dispatcher.kueue import names
+from dispatcher.settings.section import nearest_word
+
+MAX_NAME_LENGTH = 253
+MAX_LIST_LENGTH = 4096
+MAX_IMAGES_LENGTH = 65536
+
+
+class Place(StrEnum):
+    JOB = "job"
+    CLUSTER = "MultiKueueCluster"
+    CONFIG = "MultiKueueConfig"
+    CHECK = "AdmissionCheck"
+
+
+class Annotation(NamedTuple):
+    places: tuple[Place, ...]
+    max_length: int = MAX_NAME_LENGTH
+    choices: tuple[str, ...] = ()
+    is_flag: bool = False
+
+
+ANNOTATIONS = {
+    names.CLUSTERS: Annotation((Place.JOB,), MAX_LIST_LENGTH),
+    names.CLUSTER_SELECTOR: Annotation((Place.JOB, Place.CONFIG), MAX_LIST_LENGTH),
+    names.PREFERRED_CLUSTERS: Annotation((Place.JOB,), MAX_LIST_LENGTH),
+    names.PREFERRED_CLUSTER_SELECTOR: Annotation((Place.JOB,), MAX_LIST_LENGTH),
+    names.TOLERATIONS: Annotation((Place.JOB,), MAX_LIST_LENGTH),
+    names.GROUP: Annotation((Place.JOB,)),
+    names.ON_WORKER_LOST: Annotation((Place.JOB,), choices=("Retry", "Wait")),
+    names.PROPAGATE: Annotation((Place.JOB,), is_flag=True),
+    names.DESCHEDULE: Annotation((Place.JOB,), is_flag=True),
+    names.USE_EXISTING: Annotation((Place.JOB,), is_flag=True),
+    names.TAINTS: Annotation((Place.CLUSTER,), MAX_LIST_LENGTH),
+    names.NAMESPACE_SELECTOR: Annotation((Place.CLUSTER,), MAX_LIST_LENGTH),
+    names.CONTROLLER_NAME: Annotation((Place.CLUSTER,)),
+    names.IMAGES: Annotation((Place.CLUSTER,), MAX_IMAGES_LENGTH),
+    names.WORKER_UID: Annotation((Place.CLUSTER,)),
+    names.WORKER_IDENTITY: Annotation((Place.CLUSTER,), MAX_LIST_LENGTH),
+    names.DEAD: Annotation((Place.CLUSTER,), is_flag=True),
+    names.PROFILE: Annotation((Place.CHECK,)),
+}
+
+# A job has these if it was made from a copy. Alone, `cluster` is a misspelling of `clusters`.
+_ON_COPIES = {names.WORKLOAD_UID, names.JOB_UID, names.ATTEMPT, names.CLUSTER, names.MANAGER_UID}
+_SANDBOX = f"sandbox.{names.PREFIX}"
+_WITHOUT_TEMPLATES = ("containers", "initContainers", "volumes", "affinity")
+
+
+def is_ours(key: str) -> bool:
+    """The API server accepts an annotation's prefix in any case."""
+    domain, slash, _ = key.lower().partition("/")
+    return bool(slash) and f".{domain}".endswith(f".{names.PREFIX}") and domain != _SANDBOX
+
+
+def problem_of_job(job: Json) -> str | None:
+    """What is wrong with our keys on a job, or on a template at any depth of its spec."""
+    metadata = job["metadata"]
+    if problem := problem_of(Place.JOB, metadata):
+        return problem
+    annotations = metadata.get("annotations") or {}
+    for found in _nested_metadata(job.get("spec")):
+        for key in _unread_keys(found, annotations):
+            advice = _advice(key, Place.JOB) or "make it an annotation of the job itself"
+            return f"{key} has no effect on a template in the job; {advice}"
+    return None
+
+
+def problem_of(place: Place, metadata: Json) -> str | None:
+    """The first thing that is wrong with our keys among those labels and annotations."""
+    annotations = metadata.get("annotations") or {}
+    for key in filter(is_ours, annotations):
+        if _is_mark_of_copy(key, annotations):
+            continue
+        if advice := _advice(key, place):
+            return f"unknown annotation {key}; {advice}"
+        if problem := _problem_with_value(key, annotations[key]):
+            return f"annotation {key} {problem}"
+    for key in _unread_keys(metadata.get("labels") or {}, annotations):
+        return f"label {key} has no effect; {_advice(key, place) or 'make it an annotation'}"
+    return None
+
+
+def _unread_keys(found: Mapping[str, object], annotations: Mapping[str, str]) -> Iterator[str]:
+    """One that repeats an annotation is harmless, and charts often put a key everywhere."""
+    for key, value in found.items():
+        is_repeated = key in annotations and annotations[key] == value
+        if is_ours(key) and not (is_repeated or _is_mark_of_copy(key, found)):
+            yield key
+
+
+def _is_mark_of_copy(key: str, neighbours: Mapping[str, object]) -> bool:
+    return key in _ON_COPIES and (key != names.CLUSTER or names.WORKLOAD_UID in neighbours)
+
+
+def _problem_with_value(key: str, value: str) -> str | None:
+    rule = ANNOTATIONS[key]
+    if len(value) > rule.max_length:
+        return f"has {len(value)} characters, and may have at most {rule.max_length}"
+    if rule.choices and value not in rule.choices:
+        return f"must be {' or '.join(rule.choices)}, not {value[:64]!r}"
+    return None
+
+
+@lru_cache(maxsize=256)  # a held job is looked at again and again
+def _advice(key: str, place: Place) -> str | None:
+    """None if it is an annotation of that place."""
+    valid = [each for each, rule in ANNOTATIONS.items() if place in rule.places]
+    if key in valid:
+        return None
+    if key == names.CORDONED:
+        return "remove it, and use `dispatcher cordon`"
+    if rule := ANNOTATIONS.get(key):
+        return f"it belongs in the annotations of the {' or '.join(rule.places)}"
+    # By what follows the prefix, which would make all keys look alike.
+    name = key.partition("/")[2]
+    nearest = nearest_word(name, (each.partition("/")[2] for each in valid))
+    if nearest:
+        return f"did you mean {names.PREFIX}/{nearest}?"
+    return f"use one of {', '.join(each.partition('/')[2] for each in valid)}"
+
+
+def _nested_metadata(spec: object) -> Iterator[Json]:
+    """Every mapping of labels or annotations. It does not recurse, as a spec may be very deep."""
+    left = [spec]
+    while left:
+        value = left.pop()
+        if isinstance(value, list):
+            left += value
+        elif isinstance(value, dict):
+            for field, inner in value.items():
+                if field in ("labels", "annotations") and isinstance(inner, dict):
+                    yield inner
+                elif field not in _WITHOUT_TEMPLATES:
+                    left.append(inner)

@@ -1,0 +1,90 @@
+import pytest
+
+from dispatcher.kueue import names
+from dispatcher.kueue.keys import ANNOTATIONS, Place, problem_of, problem_of_job
+from dispatcher.kueue.mirroring import Stamp
+
+D = names.PREFIX
+
+
+def job(template=None, **metadata):
+    pod = {"metadata": template or {}, "spec": {"containers": [{"name": "main"}]}}
+    child = {"template": {"spec": {"template": pod}}}
+    return {"metadata": metadata, "spec": {"replicatedJobs": [child]}}
+
+
+@pytest.mark.parametrize(
+    ("place", "key", "advice"),
+    [
+        (Place.JOB, f"{D}/cluster-selecter", f"did you mean {names.CLUSTER_SELECTOR}?"),
+        (Place.JOB, f"{D}/cluster", f"did you mean {names.CLUSTERS}?"),
+        (Place.JOB, f"{D.title()}/clusters", f"did you mean {names.CLUSTERS}?"),
+        (Place.JOB, f"job.{D}/clusters", f"did you mean {names.CLUSTERS}?"),
+        (Place.JOB, f"{D}/zzz", "use one of clusters, cluster-selector"),
+        (Place.JOB, names.TAINTS, "annotations of the MultiKueueCluster"),
+        (Place.CLUSTER, f"{D}/namespaceSelector", f"did you mean {names.NAMESPACE_SELECTOR}?"),
+        (Place.CLUSTER, names.CLUSTER_SELECTOR, "annotations of the job or MultiKueueConfig"),
+        (Place.CLUSTER, names.CORDONED, "use `dispatcher cordon`"),
+        (Place.CONFIG, f"{D}/clusterSelector", f"did you mean {names.CLUSTER_SELECTOR}?"),
+        (Place.CHECK, f"{D}/profiles", f"did you mean {names.PROFILE}?"),
+    ],
+)
+@pytest.mark.parametrize("field", ["annotations", "labels"])
+def test_a_key_that_nothing_reads_is_named_with_advice(place, field, key, advice):
+    problem = problem_of(place, {field: {key: "x"}})
+
+    assert key in problem
+    assert advice in problem
+
+
+def test_an_annotation_given_as_a_label_is_named():
+    assert problem_of_job(job(labels={names.CLUSTERS: "oslo"})) == (
+        f"label {names.CLUSTERS} has no effect; make it an annotation"
+    )
+
+
+@pytest.mark.parametrize("field", ["annotations", "labels"])
+def test_a_key_on_a_template_is_named_unless_it_repeats_the_jobs_own(field):
+    template = {field: {names.CLUSTERS: "oslo"}}
+
+    assert "make it an annotation of the job itself" in problem_of_job(job(template))
+    assert problem_of_job(job(template, annotations={names.CLUSTERS: "rome"}))
+    assert problem_of_job(job(template, annotations={names.CLUSTERS: "oslo"})) is None
+
+
+def test_our_own_marks_the_sandboxs_keys_and_other_peoples_are_spared():
+    annotations = {
+        **Stamp("oslo", "job", "workload", "0").annotations,
+        names.MANAGER_UID: "manager",
+        f"sandbox.{D}/run-seconds": "1",
+        f"not-{D}/anything": "",
+        f"{D}.example/anything": "",
+        D: "",
+    }
+
+    assert problem_of_job(job({"annotations": annotations}, annotations=annotations)) is None
+
+
+@pytest.mark.parametrize("key", ANNOTATIONS)
+def test_each_annotation_is_accepted_in_its_place_up_to_its_limit(key):
+    rule = ANNOTATIONS[key]
+    longest = rule.choices[0] if rule.choices else "a" * rule.max_length
+    for place in rule.places:
+        assert problem_of(place, {"annotations": {key: longest}}) is None
+        assert problem_of(place, {"annotations": {key: "a" * 240_000}}) == (
+            f"annotation {key} has 240000 characters, and may have at most {rule.max_length}"
+        )
+
+
+def test_a_value_outside_the_choices_is_named():
+    problem = problem_of_job(job(annotations={names.ON_WORKER_LOST: "wait"}))
+
+    assert f"{names.ON_WORKER_LOST} must be Retry or Wait, not 'wait'" in problem
+
+
+def test_a_spec_of_any_depth_is_searched():
+    spec = {"annotations": {names.GROUP: "g"}}
+    for _ in range(5000):
+        spec = {"inner": [spec]}
+
+    assert names.GROUP in problem_of_job({"metadata": {}, "spec": spec})
