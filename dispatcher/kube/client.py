@@ -188,16 +188,17 @@ class Client:
         )
 
     async def delete(
-        self, resource: Resource, obj: Json, *, if_unchanged: bool = False
+        self, resource: Resource, obj: Json, *, if_unchanged: bool = False, foreground: bool = False
     ) -> Json | None:
-        """Deletes that very object, never a namesake, and its dependents in the background.
+        """Deletes that very object, never a namesake. In the `foreground`, its dependents go first.
 
         Returns the object if it lingers, for finalizers or a grace period, and None if it is gone.
         """
         preconditions = {"uid": uid_of(obj)}
         if if_unchanged:
             preconditions["resourceVersion"] = version_of(obj)
-        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        policy = "Foreground" if foreground else "Background"
+        options = {"propagationPolicy": policy, "preconditions": preconditions}
         with suppress(NotFound):
             path = await self._path(resource, *Key.of(obj))
             answer = await self._transport.request("DELETE", path, body=options)
