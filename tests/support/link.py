@@ -1,6 +1,7 @@
 """The network between a client and one API server: it can be watched, and made to fail."""
 
 import asyncio
+import math
 import random
 import re
 from collections.abc import Callable
@@ -45,12 +46,13 @@ class Request:
 
 @dataclass
 class _Fault:
-    status: int
     matching: Callable[[Request], bool]
     share: float
     dice: random.Random
     remaining: float
     lands: bool
+    status: int = 0
+    seconds: float = 0
 
     def strikes(self, request):
         if self.remaining <= 0 or not self.matching(request) or self.dice.random() >= self.share:
@@ -72,6 +74,8 @@ class Link:
         self._listener = None
         self._flowing = asyncio.Event()
         self._faults = []
+        self._delays = []
+        self._late = set()
         self._watches = set()
         self.requests: list[Request] = []
         self.access = self.route(cluster.access)
@@ -92,6 +96,9 @@ class Link:
     async def __aexit__(self, *_):
         self.cut()
         await self._server.shutdown(timeout=1)
+        for task in self._late:
+            task.cancel()
+        await asyncio.gather(*self._late, return_exceptions=True)
         await self._session.close()
 
     def route(self, access):
@@ -114,9 +121,24 @@ class Link:
         self._flowing.clear()
 
     def fail(self, status, *, matching=lambda _: True, share=1.0, seed=0, times=None, lands=False):
-        """Answers with `status`, such as 429 or 500. With `lands`, the server acts all the same."""
-        remaining = float("inf") if times is None else times
-        self._faults.append(_Fault(status, matching, share, random.Random(seed), remaining, lands))
+        """Answers with `status`, such as 401 or 500. With `lands`, the server acts all the same."""
+        remaining = math.inf if times is None else times
+        self._faults.append(_Fault(matching, share, random.Random(seed), remaining, lands, status))
+
+    def delay(self, seconds, *, matching=lambda _: True, share=1.0, seed=0, times=None):
+        """Holds requests back, as a slow server or webhook does."""
+        remaining, dice = math.inf if times is None else times, random.Random(seed)
+        self._delays.append(_Fault(matching, share, dice, remaining, False, seconds=seconds))
+
+    def land_late(self, seconds, *, matching, share=1.0, seed=0, times=None):
+        """Drops the client's connection at once, and passes its request on after `seconds`."""
+        remaining, dice = math.inf if times is None else times, random.Random(seed)
+        self._delays.append(_Fault(matching, share, dice, remaining, True, seconds=seconds))
+
+    def lead_to(self, cluster):
+        """From now on the same address leads to that cluster. Open watches are dropped."""
+        self._upstream = cluster.access.server
+        self.drop_watches()
 
     def drop_watches(self):
         for transport in self._watches:
@@ -125,6 +147,7 @@ class Link:
     async def heal(self):
         """Ends every fault. What hung goes on, if its client is still waiting."""
         self._faults.clear()
+        self._delays.clear()
         self._flowing.set()
         if not self._listener:
             self._listener = await asyncio.get_running_loop().create_server(
@@ -143,20 +166,36 @@ class Link:
         request = Request(incoming.method, incoming.path, dict(incoming.query), body)
         self.requests.append(request)
         await self._flowing.wait()
+        if delay := next((each for each in self._delays if each.strikes(request)), None):
+            if delay.lands:
+                task = asyncio.create_task(self._pass_on_after(delay.seconds, incoming, body))
+                self._late.add(task)
+                task.add_done_callback(self._late.discard)
+                raise ConnectionResetError
+            await asyncio.sleep(delay.seconds)
         fault = next((each for each in self._faults if each.strikes(request)), None)
         if not fault or fault.lands:
-            async with self._session.request(
-                request.method,
-                URL(self._upstream + incoming.raw_path, encoded=True),
-                headers=_end_to_end(incoming.headers),
-                data=body or None,
-                allow_redirects=False,
-            ) as answer:
+            async with self._pass_on(incoming, body) as answer:
                 if not fault:
                     return await self._relay(answer, incoming, request)
         request.status = fault.status
         status = {"kind": "Status", "code": fault.status, "message": "the link made this up"}
         return web.json_response({"apiVersion": "v1", **status}, status=fault.status)
+
+    def _pass_on(self, incoming, body):
+        return self._session.request(
+            incoming.method,
+            URL(self._upstream + incoming.raw_path, encoded=True),
+            headers=_end_to_end(incoming.headers),
+            data=body or None,
+            allow_redirects=False,
+        )
+
+    async def _pass_on_after(self, seconds, incoming, body):
+        await asyncio.sleep(seconds)
+        with suppress(aiohttp.ClientError):
+            async with self._pass_on(incoming, body):
+                pass
 
     async def _relay(self, answer, incoming, request):
         await self._flowing.wait()
