@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, Key, Resource
 
 _CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
+_DRIVERS = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
 _PATHS = {
     CONFIG_MAPS: [
         ("volumes", "configMap", "name"),
@@ -17,6 +18,9 @@ _PATHS = {
     SECRETS: [
         ("volumes", "secret", "secretName"),
         ("volumes", "projected", "sources", "secret", "name"),
+        ("volumes", "csi", "nodePublishSecretRef", "name"),
+        ("volumes", "azureFile", "secretName"),
+        *(("volumes", each, "secretRef", "name") for each in _DRIVERS),
         *((each, "env", "valueFrom", "secretKeyRef", "name") for each in _CONTAINERS),
         *((each, "envFrom", "secretRef", "name") for each in _CONTAINERS),
         ("imagePullSecrets", "name"),

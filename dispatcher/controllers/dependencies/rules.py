@@ -1,22 +1,28 @@
 """What may travel, and what it looks like on a worker."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from dispatcher.controllers.dependencies.references import Dependency, references
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of, version_of
 from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, Key, Resource
 from dispatcher.kueue import names
+from dispatcher.kueue.flags import is_yes, why_unreadable
 from dispatcher.settings.configuration import Configuration
 
 # Not the origin label of mirrors and copies: operators pass that on to objects of their own.
 SENT_BY = f"{names.PREFIX}/sent-by"
 SOURCE_VERSION = f"{names.PREFIX}/source-version"
 
+MAX_DEPENDENCIES = 100  # for one job: each costs requests, which all jobs queue for
+
+_MAX_LISTED = 5
+_SETTINGS = {CONFIG_MAPS: "dependencies.configMaps", SECRETS: "dependencies.secrets"}
 _CLUSTERS_OWN_CA = "kube-root-ca.crt"
 _SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
-_CONTENT = ("data", "binaryData", "type", "immutable")
+_DATA = ("data", "binaryData", "type")
+_CONTENT = (*_DATA, "immutable")
 
 
 class Rules:
@@ -50,27 +56,53 @@ class Rules:
         """What the pods use, of all that could have been sent."""
         if namespace == self._own_namespace:  # it holds the workers' credentials
             return []
-        return [
-            each
-            for each in references(pod_specs, namespace)
-            if each.kind in self._modes
-            and (each.kind, each.key.name) != (CONFIG_MAPS, _CLUSTERS_OWN_CA)
-        ]
+        return [each for each in _named(pod_specs, namespace) if each.kind in self._modes]
 
     def wanted_by(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
-        """What is to be sent for that job."""
-        kinds = [kind for kind, mode in self._modes.items() if opts_in(job) or mode == "Always"]
-        named = self.named_by(adapter.pod_specs(job), Key.of(job).namespace) if kinds else ()
-        return [each for each in named if each.kind in kinds]
+        """What is to be sent for that job: nothing, if it is over the limit."""
+        asked_for = self._asked_for(adapter, job)
+        return asked_for if len(asked_for) <= MAX_DEPENDENCIES else []
 
-    def is_ours(self, obj: Json) -> bool:
+    def refusal(self, adapter: JobAdapter, job: Json) -> str | None:
+        """Why no worker can get what the job asks for."""
+        count = len(self._asked_for(adapter, job))
+        if count <= MAX_DEPENDENCIES:
+            return None
+        return (
+            f"The job names {count} ConfigMaps and Secrets to send, and the limit is "
+            f"{MAX_DEPENDENCIES}. Merge them into fewer objects"
+        )
+
+    def warnings(self, adapter: JobAdapter, job: Json) -> Iterator[str]:
+        """What the job asks for and does not get, as far as the job alone tells."""
+        for key in names.PROPAGATE, names.USE_EXISTING:
+            if problem := why_unreadable(annotations_of(job), key):
+                yield problem
+        if refusal := self.refusal(adapter, job):
+            yield refusal
+        namespace = Key.of(job).namespace
+        named = _named(adapter.pod_specs(job), namespace) if opts_in(job) else []
+        if named and namespace == self._own_namespace:
+            yield not_sent(named, "nothing is sent from the dispatcher's own namespace")
+            return
+        for kind, setting in _SETTINGS.items():
+            withheld = [each for each in named if each.kind == kind and kind not in self._modes]
+            if withheld:
+                yield not_sent(withheld, f"the dispatcher's setting {setting} is Never")
+
+    def has_our_origin(self, obj: Json) -> bool:
+        """Another manager may have the same one."""
         return labels_of(obj).get(SENT_BY) == self._origin
 
-    def replica_of(self, source: Json, cluster: str, replacing: Json | None = None) -> Json:
+    def replica_of(
+        self, source: Json, cluster: str, manager_uid: str | None, replacing: Json | None = None
+    ) -> Json:
         """The content alone: an annotation may repeat it, and a label may instruct a controller."""
         namespace, name = Key.of(source)
         kept = replacing or {"metadata": {"namespace": namespace, "name": name}}
         marks = {names.CLUSTER: cluster, SOURCE_VERSION: _version(source)}
+        if manager_uid:
+            marks[names.MANAGER_UID] = manager_uid
         metadata = {
             **kept["metadata"],
             "labels": labels_of(kept) | {SENT_BY: self._origin},
@@ -79,9 +111,26 @@ class Rules:
         kind = {"apiVersion": source["apiVersion"], "kind": source["kind"]}
         return {**kind, "metadata": metadata, **_content(source)}
 
+    def _asked_for(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
+        kinds = [kind for kind, mode in self._modes.items() if opts_in(job) or mode == "Always"]
+        named = self.named_by(adapter.pod_specs(job), Key.of(job).namespace) if kinds else ()
+        return [each for each in named if each.kind in kinds]
+
 
 def opts_in(job: Json) -> bool:
-    return annotations_of(job).get(names.PROPAGATE) == "true"
+    return is_yes(annotations_of(job), names.PROPAGATE)
+
+
+def uses_existing(job: Json) -> bool:
+    """Whether the job takes a worker's own object, whatever data it has."""
+    return is_yes(annotations_of(job), names.USE_EXISTING)
+
+
+def not_sent(dependencies: Sequence[Dependency], why: str) -> str:
+    listed = ", ".join(map(str, dependencies[:_MAX_LISTED]))
+    if (more := len(dependencies) - _MAX_LISTED) > 0:
+        listed += f" and {more} more"
+    return f"Not sent, because {why}: {listed}. The worker must have its own"
 
 
 def may_travel(source: Json) -> bool:
@@ -94,11 +143,26 @@ def is_current(replica: Json, source: Json) -> bool:
     return annotations_of(replica).get(SOURCE_VERSION) == _version(source)
 
 
+def was_made_from(replica: Json, source: Json) -> bool:
+    """From any version of it. Needs only the metadata of each."""
+    return annotations_of(replica).get(SOURCE_VERSION, "").partition("/")[0] == uid_of(source)
+
+
+def has_same_data(one: Json, other: Json) -> bool:
+    """Whether a pod could not tell them apart."""
+    return all((one.get(field) or None) == (other.get(field) or None) for field in _DATA)
+
+
 def can_become(replica: Json, source: Json) -> bool:
     """Whether a server would accept the update. If not, the replica must be made anew."""
     if replica.get("immutable"):
         return _content(replica) == _content(source)
     return replica.get("type") == source.get("type")
+
+
+def _named(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
+    own_ca = Dependency(CONFIG_MAPS, Key(namespace, _CLUSTERS_OWN_CA))
+    return [each for each in references(pod_specs, namespace) if each != own_ca]
 
 
 def _content(obj: Json) -> Json:

@@ -1,27 +1,30 @@
 """Who uses which ConfigMap or Secret on which worker, as the caches show it.
 
-To keep an object, any sign of use is enough. To send one, the manager must vouch for the job:
+To keep an object, any unfinished copy is enough. To send one, the manager must vouch for the job:
 whoever runs a worker can make up a copy there, and must not get a Secret by naming it.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from dispatcher.controllers.dependencies.references import Dependency
-from dispatcher.controllers.dependencies.rules import Rules, opts_in
+from dispatcher.controllers.dependencies.rules import Rules, was_made_from
 from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
-from dispatcher.kube.meta import owners_of, uid_of
+from dispatcher.kube.meta import annotations_of, owners_of, uid_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
+from dispatcher.kueue import names
 from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.workload import Workload
+
+_ENDS = ("Succeeded", "Failed")
 
 
 class _ClaimedJob(NamedTuple):
@@ -39,15 +42,23 @@ class Usage:
         self.rules = rules
         self.changed: Signal[[str, Dependency]] = Signal()
         """On that worker, its users have changed, or the replica or its source has."""
+        self.annotated: Signal[[JobAdapter, Json]] = Signal()
+        """A job that has a worker has changed what it asks for."""
         self._adapters = adapters
         self._copies: dict[str, dict[JobAdapter, Index[Dependency]]] = {}
+        self._unmarked_copies: dict[str, dict[JobAdapter, Index[Dependency]]] = {}
+        self._wanted: dict[JobAdapter, Index[Dependency]] = {}
+        self._refusals: dict[JobAdapter, Index[str]] = {}
         self._claimed_jobs = Index(manager.workloads.cache, _claimed_jobs)
         self._claimed_jobs.changed.connect(lambda job: self._announce_copy(job.cluster, job.key))
         self._claimed = Index(manager.workloads.cache, self._claimed_dependencies)
         self._claimed.changed.connect(lambda place: self.changed.emit(*place))
         fleet.worker_changed.connect(self._follow)
-        for informer in manager.jobs.values():
-            informer.cache.changed.connect(self._on_job)
+        for adapter in adapters:
+            jobs = manager.jobs[adapter.resource].cache
+            self._wanted[adapter] = Index(jobs, partial(rules.wanted_by, adapter))
+            self._refusals[adapter] = Index(jobs, partial(self._refusals_of, adapter))
+            jobs.changed.connect(partial(self._on_job, adapter))
         for kind, informer in manager.dependencies.items():
             informer.cache.changed.connect(partial(self._on_source, kind))
 
@@ -59,15 +70,30 @@ class Usage:
             *(each for index in self._copies_on(worker.name).values() for each in index),
         }
 
-    def is_wanted(self, cluster: str, dependency: Dependency) -> bool:
+    def refusal(self, adapter: JobAdapter, job: Json) -> str | None:
+        """`Rules.refusal`, worked out once for each version of the job."""
+        return next(iter(self._refusals[adapter].values_for(Key.of(job))), None)
+
+    def is_ours(self, worker: Worker, dependency: Dependency, obj: Json) -> bool:
+        """Whether this manager sent it. One without a manager's mark needs other proof."""
+        if not self.rules.has_our_origin(obj):
+            return False
+        mark = annotations_of(obj).get(names.MANAGER_UID)
+        source = self.manager.dependencies[dependency.kind].cache.get(dependency.key)
+        if mark == self.manager.uid or (source and was_made_from(obj, source)):
+            return True
+        return not mark and self._has_unmarked_copy_naming(worker.name, dependency)
+
+    def jobs_wanting(self, cluster: str, dependency: Dependency) -> Iterator[Json]:
+        """The manager's jobs that run there, and ask for it."""
         for adapter, copies in self._copies_on(cluster).items():
             jobs = self.manager.jobs[adapter.resource].cache
-            for job in filter(None, (jobs.get(Key.of(copy)) for copy in copies[dependency])):
-                is_claimed = _ClaimedJob(cluster, Key.of(job), uid_of(job)) in self._claimed_jobs
-                with suppress(Exception):  # a faulty adapter must not hold up other jobs' updates
-                    if is_claimed and dependency in self.rules.wanted_by(adapter, job):
-                        return True
-        return False
+            for key in self._wanted[adapter].keys_with(dependency):
+                if key in copies.keys_with(dependency) and self._is_claimed(cluster, jobs[key]):
+                    yield jobs[key]
+
+    def is_wanted(self, cluster: str, dependency: Dependency) -> bool:
+        return any(self.jobs_wanting(cluster, dependency))
 
     def may_be_in_use(self, worker: Worker, dependency: Dependency) -> bool:
         """A claim stands for the copy that no cache shows: one on its way, or of a hidden kind."""
@@ -77,8 +103,33 @@ class Usage:
         return (
             not has_full_view
             or (worker.name, dependency) in self._claimed
-            or self._is_named_by_a_copy(worker.name, dependency)
+            or any(
+                not self._has_ended(worker.copies[adapter.resource].cache[key])
+                for adapter, copies in self._copies_on(worker.name).items()
+                for key in copies.keys_with(dependency)
+            )
         )
+
+    def _has_ended(self, copy: Json) -> bool:
+        """For a kind whose adapter cannot tell, the Workload does."""
+        key, stamp = workload_of_copy(copy), Stamp.on(copy)
+        found = self.manager.workloads.cache.get(key) if key else None
+        if not (found and stamp and stamp.workload_uid == uid_of(found)):
+            return False
+        finish = Workload(found).finish
+        return finish is not None and finish.get("reason") in _ENDS
+
+    def _is_claimed(self, cluster: str, job: Json) -> bool:
+        return _ClaimedJob(cluster, Key.of(job), uid_of(job)) in self._claimed_jobs
+
+    def _has_unmarked_copy_naming(self, cluster: str, dependency: Dependency) -> bool:
+        """A copy of one of our jobs, from before managers marked what they send."""
+        for adapter, copies in self._unmarked_copies.get(cluster, {}).items():
+            for copy in copies[dependency]:
+                job = self.manager.jobs[adapter.resource].cache.get(Key.of(copy))
+                if job and (stamp := Stamp.on(copy)) and stamp.job_uid == uid_of(job):
+                    return True
+        return False
 
     def _is_named_by_a_copy(self, cluster: str, dependency: Dependency) -> bool:
         return any(dependency in index for index in self._copies_on(cluster).values())
@@ -90,18 +141,38 @@ class Usage:
         worker = self.fleet.workers.get(cluster)
         if not worker:
             self._copies.pop(cluster, None)
+            self._unmarked_copies.pop(cluster, None)
         elif worker.dependencies and cluster not in self._copies:
-            self._copies[cluster] = {each: self._index(worker, each) for each in self._adapters}
+            self._copies[cluster] = self._index(worker, self._used_by)
+            self._unmarked_copies[cluster] = self._index(worker, self._named_by_unmarked)
             for kind, informer in worker.dependencies.items():
                 informer.cache.changed.connect(partial(self._on_replica, cluster, kind))
 
-    def _index(self, worker: Worker, adapter: JobAdapter) -> Index[Dependency]:
-        index = Index(worker.copies[adapter.resource].cache, partial(self._named_by, adapter))
-        index.changed.connect(partial(self.changed.emit, worker.name))
-        return index
+    def _index(
+        self, worker: Worker, values_of: Callable[[JobAdapter, Json], list[Dependency]]
+    ) -> dict[JobAdapter, Index[Dependency]]:
+        indexes = {
+            adapter: Index(worker.copies[adapter.resource].cache, partial(values_of, adapter))
+            for adapter in self._adapters
+        }
+        for index in indexes.values():
+            index.changed.connect(partial(self.changed.emit, worker.name))
+        return indexes
+
+    def _used_by(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
+        """A finished copy is kept for its logs, and starts no more Pods."""
+        named = self._named_by(adapter, copy)
+        return [] if named and adapter.outcome(copy) else named
+
+    def _named_by_unmarked(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
+        return [] if names.MANAGER_UID in annotations_of(copy) else self._named_by(adapter, copy)
 
     def _named_by(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
         return self.rules.named_by(adapter.pod_specs(copy), Key.of(copy).namespace)
+
+    def _refusals_of(self, adapter: JobAdapter, job: Json) -> list[str]:
+        refusal = self.rules.refusal(adapter, job)
+        return [refusal] if refusal else []
 
     def _announce_copy(self, cluster: str, key: Key) -> None:
         """The manager may have come to vouch for a copy that is there already."""
@@ -109,10 +180,13 @@ class Usage:
             for dependency in index.values_for(key):
                 self.changed.emit(cluster, dependency)
 
-    def _on_job(self, old: Json | None, new: Json | None) -> None:
-        if old and new and opts_in(new) and not opts_in(old):
-            for cluster in self._copies:
-                self._announce_copy(cluster, Key.of(new))
+    def _on_job(self, adapter: JobAdapter, old: Json | None, new: Json | None) -> None:
+        if not (old and new) or _requests_of(old) == _requests_of(new):
+            return
+        for cluster in self._copies:
+            self._announce_copy(cluster, Key.of(new))
+        if any(self._is_claimed(cluster, new) for cluster in self.fleet.workers):
+            self.annotated.emit(adapter, new)
 
     def _on_replica(self, cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
         self.changed.emit(cluster, Dependency(kind, Key.of(new or old or {})))
@@ -130,6 +204,10 @@ class Usage:
             specs = (each["template"].get("spec") for each in workload.spec.get("podSets", ()))
             for dependency in self.rules.named_by(specs, workload.key.namespace):
                 yield cluster, dependency
+
+
+def _requests_of(job: Json) -> list[str | None]:
+    return [annotations_of(job).get(key) for key in (names.PROPAGATE, names.USE_EXISTING)]
 
 
 def _claimed_jobs(found: Json) -> Iterator[_ClaimedJob]:

@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.controllers.dependencies.references import Dependency
-from dispatcher.controllers.dependencies.rules import Rules
+from dispatcher.controllers.dependencies.rules import MAX_DEPENDENCIES, Rules
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.access import Access
@@ -13,12 +13,14 @@ from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import EVERYTHING
 from dispatcher.kube.errors import Forbidden, NotServed, Unreachable
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, Key
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher_adapters import BatchJob
 
+ADAPTERS = Registry([BatchJob()])
 SETTINGS = Dependency(CONFIG_MAPS, Key("team", "settings"))
 FINISHED = {"type": "Finished", "status": "True"}
 
@@ -52,7 +54,7 @@ def workload(cluster="east", stands=True, version=1, conditions=(), config_map="
 
 @pytest.fixture
 async def usage():
-    configuration, adapters = Configuration(), Registry([BatchJob()])
+    configuration, adapters = Configuration(), ADAPTERS
     rules = Rules(configuration)
     manager = Manager(None, configuration, adapters, rules.kinds)
     access = Access(configuration, manager.secrets.cache, manager.profiles.cache)
@@ -91,7 +93,12 @@ def test_any_copy_keeps_what_it_names_though_its_job_is_gone_and_never_opted_in(
 
 @pytest.mark.parametrize(
     ("error", "is_kept"),
-    [(None, True), (Unreachable(), True), (NotServed(404, ""), False), (Forbidden(403, ""), False)],
+    [
+        (None, True),
+        (Unreachable(""), True),
+        (NotServed(404, ""), False),
+        (Forbidden(403, ""), False),
+    ],
 )
 def test_nothing_is_collected_while_copies_may_yet_come_into_sight(usage, east, error, is_kept):
     east.copies[JOBS].healthy, east.copies[JOBS].error = False, error
@@ -148,12 +155,95 @@ def test_a_slice_that_inherits_a_copy_catches_up_on_what_no_pod_set_names(usage,
 
 
 def test_an_adapter_that_raises_for_one_job_keeps_nothing_from_another(usage, east, monkeypatch):
+    specs = {"b": [template("settings")["spec"]]}
+    monkeypatch.setattr(BatchJob, "pod_specs", lambda _, job: specs[job["metadata"]["name"]])
     usage.manager.workloads.cache.record(workload())
+
     for cache in usage.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
         cache.record(job())
         cache.record(job(name="b", uid="b"))
-    specs = {"b": [template("settings")["spec"]]}
-
-    monkeypatch.setattr(BatchJob, "pod_specs", lambda _, job: specs[job["metadata"]["name"]])
 
     assert usage.is_wanted("east", SETTINGS)
+
+
+def copy(job_uid="a", marks=None, **fields):
+    made = job(labels={api.PREBUILT_WORKLOAD: "a"}, **fields)
+    made["metadata"]["annotations"] |= Stamp("east", job_uid, "a", "0").annotations | (marks or {})
+    return made
+
+
+def test_a_copy_that_has_finished_keeps_nothing(usage, east):
+    east.copies[JOBS].cache.record(copy())
+    changes = changes_in(usage)
+
+    status = {"conditions": [{"type": "Complete", "status": "True"}]}
+    east.copies[JOBS].cache.record(copy(version=2) | {"status": status})
+
+    assert not usage.may_be_in_use(east, SETTINGS)
+    assert ("east", SETTINGS) in changes
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_kept"), [("Failed", False), ("WorkloadSliceReplaced", True)]
+)
+def test_the_workload_tells_of_an_end_that_the_copy_does_not_show(usage, east, reason, is_kept):
+    east.copies[JOBS].cache.record(copy())
+    usage.manager.workloads.cache.record(workload())
+    changes = changes_in(usage)
+
+    finished = workload(version=2, conditions=[FINISHED | {"reason": reason}])
+    usage.manager.workloads.cache.record(finished)
+
+    assert usage.may_be_in_use(east, SETTINGS) is is_kept
+    assert ("east", SETTINGS) in changes
+
+
+@pytest.mark.parametrize(
+    ("mark", "source_uid", "named_by", "is_ours"),
+    [
+        ("this", None, None, True),
+        ("another", "namesake", copy(), False),
+        (None, "original", None, True),
+        (None, None, copy(), True),
+        (None, "namesake", None, False),
+        (None, None, copy("another manager's job"), False),
+        (None, "namesake", copy(marks={names.MANAGER_UID: "this"}), False),
+    ],
+)
+def test_a_replica_is_ours_by_its_mark_or_else_by_its_source_or_its_job(
+    usage, east, mark, source_uid, named_by, is_ours
+):
+    def config_map(uid):
+        return {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata(name="settings", uid=uid),
+        }
+
+    manager = usage.manager
+    manager.namespaces.cache.record(
+        {"metadata": metadata(namespace="", name="kube-system", uid="this")}
+    )
+    manager.jobs[JOBS].cache.record(job())
+    if source_uid:
+        manager.dependencies[CONFIG_MAPS].cache.record(config_map(source_uid))
+    if named_by:
+        east.copies[JOBS].cache.record(named_by)
+
+    replica = usage.rules.replica_of(config_map("original"), "east", mark)
+
+    assert usage.is_ours(east, SETTINGS, replica) is is_ours
+
+
+def test_a_job_over_the_limit_is_refused_and_gets_nothing_even_if_it_runs(usage, east):
+    greedy = job()
+    volumes = [{"configMap": {"name": f"c{n}"}} for n in range(MAX_DEPENDENCIES)]
+    greedy["spec"]["template"]["spec"]["volumes"] = volumes
+    usage.manager.workloads.cache.record(workload())
+
+    for cache in usage.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
+        cache.record(greedy)
+
+    [adapter] = ADAPTERS
+    assert "names 101 ConfigMaps and Secrets" in usage.refusal(adapter, greedy)
+    assert not usage.is_wanted("east", SETTINGS)

@@ -1,0 +1,306 @@
+"""Sends a job's dependencies ahead of its copy, keeps them current, and collects the unused."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from itertools import filterfalse
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import anyio
+
+from dispatcher.controllers.dependencies.references import Dependency
+from dispatcher.controllers.dependencies.rules import (
+    has_same_data,
+    is_current,
+    may_travel,
+    not_sent,
+    uses_existing,
+)
+from dispatcher.controllers.dependencies.sync import Sync
+from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.fleet.worker import Worker
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import ApiError, Forbidden, KubeError, Unreachable
+from dispatcher.kube.meta import annotations_of, is_terminating, version_of
+from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.signal import Signal
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import names
+from dispatcher.kueue.mirroring import workload_of_copy
+
+RECHECK_SECONDS = 30  # no watch shows us a worker's own objects
+_PAUSE_AFTER_EDIT_SECONDS = 1  # or a controller there that insists on its edit would keep us busy
+_ATTEMPTS = 4
+_RETRY = Backoff(first=0.05, longest=1)
+_TOKENS_STAY = "a service account's credentials belong to one cluster"
+
+
+class Undeliverable(Exception):
+    """This worker cannot get a job's dependencies."""
+
+
+class _Place(NamedTuple):
+    cluster: str
+    dependency: Dependency
+
+    def __str__(self) -> str:
+        return f"{self.dependency} on {self.cluster}"
+
+
+class Dependencies:
+    """One term as leader. A lock for each place keeps a collection from overtaking a delivery."""
+
+    def __init__(self, usage: Usage) -> None:
+        self.withheld: Signal[[Json, str]] = Signal()
+        """A job on the manager goes without something that it asked for, and why."""
+        self._usage = usage
+        self._manager = usage.manager
+        self._workers = usage.fleet.workers
+        self._queue = WorkQueue("dependency", self._reconcile)
+        self._held: Counter[_Place] = Counter()
+        self._verified: defaultdict[str, dict[Dependency, str]] = defaultdict(dict)
+        self._locks: WeakValueDictionary[_Place, anyio.Lock] = WeakValueDictionary()
+
+    async def run(self) -> None:
+        with ExitStack() as listening:
+            listen = listening.enter_context
+            listen(self._usage.changed.connected(self._enqueue))
+            listen(self._usage.annotated.connected(self._report_warnings))
+            listen(self._usage.fleet.worker_changed.connected(self._enqueue_worker))
+            for informer in (self._manager.workloads, *self._manager.dependencies.values()):
+                listen(informer.health_changed.connected(self._enqueue_everything))
+            self._enqueue_everything()
+            await self._queue.run()
+
+    async def check(
+        self, cluster: str, client: Client, adapter: JobAdapter, members: Sequence[Json]
+    ) -> None:
+        """Raises what `sent_ahead` would foreseeably raise, and writes nothing.
+
+        It comes before the mirror, so that a job takes no quota and preempts nobody in vain.
+        """
+        worker = self._worker(cluster)
+        if any(Key.of(job) in worker.copies[adapter.resource].cache for job in members):
+            return  # a running job grows
+        needs_same_data: dict[Dependency, bool] = defaultdict(bool)
+        for job in members:
+            if refusal := self._usage.rules.refusal(adapter, job):
+                raise Undeliverable(refusal)
+            for dependency in self._usage.rules.wanted_by(adapter, job):
+                needs_same_data[dependency] |= not uses_existing(job)
+        for dependency in needs_same_data:
+            self._check_permissions(worker, dependency)
+        for dependency in (each for each, needs in needs_same_data.items() if needs):
+            find = self._sync(worker, client, dependency).find_existing
+            if existing := await _with_retries(dependency, find):
+                source = await self._source_of(dependency)
+                if source and may_travel(source) and not has_same_data(existing, source):
+                    raise _conflict(dependency)
+
+    @asynccontextmanager
+    async def sent_ahead(
+        self, cluster: str, client: Client, adapter: JobAdapter, copy: Json
+    ) -> AsyncIterator[None]:
+        """Puts what `copy` needs on the worker, and keeps it from collection until the block ends.
+
+        What the manager lacks holds nothing up: it may be optional, or the worker may have its own.
+        """
+        worker, workload = self._worker(cluster), workload_of_copy(copy)
+        # A Pod that joins a running group is no reason to move the group.
+        takes_any = uses_existing(copy) or bool(workload and worker.copies_for(workload))
+        if not takes_any and (refusal := self._usage.rules.refusal(adapter, copy)):
+            raise Undeliverable(refusal)
+        job = self._manager.jobs[adapter.resource].cache.get(Key.of(copy))
+        places = [_Place(cluster, each) for each in self._usage.rules.wanted_by(adapter, copy)]
+        with self._holding(places):
+            tokens = []
+            for place in places:
+                async with self._lock(place):
+                    source = await self._deliver(worker, client, place.dependency, takes_any)
+                if source and not may_travel(source):
+                    tokens.append(place.dependency)
+            if job:
+                self._report_warnings(adapter, job)
+                if tokens:
+                    self.withheld.emit(job, not_sent(tokens, _TOKENS_STAY))
+            yield
+
+    async def _deliver(
+        self, worker: Worker, client: Client, dependency: Dependency, takes_any: bool
+    ) -> Json | None:
+        """Returns the source."""
+        self._check_permissions(worker, dependency)
+        source = await self._source_of(dependency)
+        match = partial(self._sync(worker, client, dependency).match, source)
+        existing = await _with_retries(dependency, match)
+        if existing and source and not (takes_any or has_same_data(existing, source)):
+            raise _conflict(dependency)
+        return source
+
+    def _report_warnings(self, adapter: JobAdapter, job: Json) -> None:
+        for warning in self._usage.rules.warnings(adapter, job):
+            self.withheld.emit(job, warning)
+
+    def _check_permissions(self, worker: Worker, dependency: Dependency) -> None:
+        """Without both watches, a replica would be neither kept current nor collected."""
+        kind = dependency.kind
+        if self._manager.dependencies[kind].is_forbidden:
+            raise _lacking_on_manager(dependency)
+        if worker.dependencies[kind].is_forbidden:
+            raise Undeliverable(
+                f"cannot send {dependency}: the dispatcher's role there needs get, list, watch, "
+                f"create, update and delete on {kind}"
+            )
+
+    async def _source_of(self, dependency: Dependency) -> Json | None:
+        """Always from the server, so that an edit made before a job was submitted reaches it."""
+        try:
+            return await self._manager.client.find(*dependency)
+        except Forbidden:
+            raise _lacking_on_manager(dependency) from None
+        except KubeError as error:  # or the worker would get the blame
+            raise KubeError(f"cannot read {dependency} on the manager: {error}") from None
+
+    async def _reconcile(self, place: _Place) -> None:
+        async with self._lock(place):
+            worker = self._workers.get(place.cluster)
+            if not (worker and worker.dependencies[place.dependency.kind].healthy):
+                return
+            was_edited = self._was_edited(worker, place.dependency)
+            try:
+                await self._tend(worker, place)
+            except Undeliverable as error:
+                raise KubeError(str(error)) from None
+        if was_edited:
+            await anyio.sleep(_PAUSE_AFTER_EDIT_SECONDS)
+
+    async def _tend(self, worker: Worker, place: _Place) -> None:
+        dependency, verified = place.dependency, self._verified[worker.name]
+        replica = worker.dependencies[dependency.kind].cache.get(dependency.key)
+        if not (replica and self._usage.is_ours(worker, dependency, replica)):
+            replica = None
+            verified.pop(dependency, None)
+        if replica and is_terminating(replica):
+            return
+        if replica and self._is_garbage(worker, place, replica):
+            async with worker.requesting() as client:
+                await self._sync(worker, client, dependency).remove(replica)
+            return
+        sources = self._manager.dependencies[dependency.kind]
+        seen = sources.cache.get(dependency.key)
+        if replica and seen:
+            is_verified = verified.get(dependency) == version_of(replica)
+            is_in_step = is_verified and is_current(replica, seen)
+        else:
+            is_in_step = not (replica or seen)
+        if is_in_step or not sources.healthy:
+            return
+        is_wanted = self._usage.is_wanted(*place)
+        if is_wanted or not seen:  # a deletion is passed on for any job: it may be a revocation
+            source = await self._source_of(dependency)
+            if is_wanted or not source:
+                await self._update(worker, place, source)
+
+    async def _update(self, worker: Worker, place: _Place, source: Json | None) -> None:
+        dependency = place.dependency
+        async with worker.requesting() as client:
+            existing = await self._sync(worker, client, dependency).match(source)
+        if source and not may_travel(source):
+            for job in self._usage.jobs_wanting(*place):
+                self.withheld.emit(job, not_sent([dependency], _TOKENS_STAY))
+        if not (existing and source):
+            return
+        self._queue.add_after(place, RECHECK_SECONDS)
+        if not has_same_data(existing, source):
+            message = (
+                f'{dependency} is not sent to "{worker.name}", which has its own. Their data '
+                "now differ, and the job runs on with the worker's"
+            )
+            for job in filterfalse(uses_existing, self._usage.jobs_wanting(*place)):
+                self.withheld.emit(job, message)
+
+    def _was_edited(self, worker: Worker, dependency: Dependency) -> bool:
+        replica = worker.dependencies[dependency.kind].cache.get(dependency.key)
+        verified = self._verified[worker.name].get(dependency)
+        return bool(replica and verified and verified != version_of(replica))
+
+    def _is_garbage(self, worker: Worker, place: _Place, replica: Json) -> bool:
+        """Where two clusters lead to one worker, the one that it was sent to decides."""
+        sent_to = annotations_of(replica).get(names.CLUSTER, "")
+        if sent_to != worker.name and sent_to in self._workers:
+            return False
+        return not (self._held[place] or self._usage.may_be_in_use(worker, place.dependency))
+
+    @contextmanager
+    def _holding(self, places: list[_Place]) -> Iterator[None]:
+        self._held.update(places)
+        try:
+            yield
+        finally:
+            self._held -= Counter(places)
+            for place in places:
+                self._queue.add(place)
+
+    def _lock(self, place: _Place) -> anyio.Lock:
+        return self._locks.setdefault(place, anyio.Lock())
+
+    def _worker(self, cluster: str) -> Worker:
+        if cluster not in self._workers:
+            raise Unreachable(f"MultiKueueCluster {cluster} was deleted")
+        return self._workers[cluster]
+
+    def _sync(self, worker: Worker, client: Client, dependency: Dependency) -> Sync:
+        return Sync(self._usage, worker, client, dependency, self._verified[worker.name])
+
+    def _enqueue(self, cluster: str, dependency: Dependency) -> None:
+        """Names that lead to nothing cost nothing, however many a job has."""
+        if worker := self._workers.get(cluster):
+            informers = worker.dependencies, self._manager.dependencies
+            exists = any(dependency.key in each[dependency.kind].cache for each in informers)
+            if exists or dependency in self._verified[cluster]:
+                self._queue.add(_Place(cluster, dependency))
+
+    def _enqueue_worker(self, cluster: str) -> None:
+        if worker := self._workers.get(cluster):
+            for dependency in self._usage.all_on(worker):
+                self._enqueue(cluster, dependency)
+        else:
+            self._verified.pop(cluster, None)
+
+    def _enqueue_everything(self) -> None:
+        for cluster in self._workers:
+            self._enqueue_worker(cluster)
+
+
+async def _with_retries(
+    dependency: Dependency, request: Callable[[], Awaitable[Json | None]]
+) -> Json | None:
+    attempt = 1
+    while True:
+        try:
+            return await request()
+        except ApiError as error:
+            may_pass = error.code == 409 or not error.is_refusal
+            if attempt == _ATTEMPTS or not may_pass:
+                raise Undeliverable(f"it refused {dependency}: {error}") from None
+        await anyio.sleep(_RETRY.delay(attempt))
+        attempt += 1
+
+
+def _conflict(dependency: Dependency) -> Undeliverable:
+    """Says nothing of what differs, not even a key: it may be a Secret."""
+    return Undeliverable(
+        f"it has its own {dependency}, with other data. Rename the job's, or annotate the job "
+        f'{names.USE_EXISTING}: "true" to use that one'
+    )
+
+
+def _lacking_on_manager(dependency: Dependency) -> Undeliverable:
+    return Undeliverable(
+        f"cannot send {dependency}: the dispatcher's ClusterRole on the manager needs get, list "
+        f"and watch on {dependency.kind}"
+    )

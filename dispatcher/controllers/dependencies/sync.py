@@ -1,0 +1,120 @@
+"""The requests that bring one ConfigMap or Secret to one worker, or take it away."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from dispatcher.controllers.dependencies.references import Dependency
+from dispatcher.controllers.dependencies.rules import (
+    can_become,
+    has_same_data,
+    is_current,
+    may_travel,
+)
+from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.fleet.worker import Worker
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import ApiError, error_from
+from dispatcher.kube.meta import annotations_of, version_of
+from dispatcher.kube.resources import SECRETS, Json
+from dispatcher.kueue import names
+
+log = structlog.get_logger()
+
+
+class Sync:
+    """Each write is conditional on a version that was ours, so no other object is touched.
+
+    `verified` has, for the worker's replicas, the version whose content we last wrote or compared.
+    Caches hold only metadata, so any other version may have been edited there.
+    """
+
+    def __init__(
+        self,
+        usage: Usage,
+        worker: Worker,
+        client: Client,
+        dependency: Dependency,
+        verified: dict[Dependency, str],
+    ) -> None:
+        self._usage = usage
+        self._worker = worker
+        self._client = client
+        self._dependency = dependency
+        self._verified = verified
+        self._kind, self._key = dependency
+        self._cache = worker.dependencies[dependency.kind].cache
+        self._log = log.bind(cluster=worker.name, dependency=str(dependency))
+
+    async def find_existing(self) -> Json | None:
+        """The object of that name that is the worker's own, or another manager's."""
+        if self._is_ours(self._cache.get(self._key)):
+            return None
+        there = await self._client.find(self._kind, self._key)
+        return None if self._is_ours(there) else there
+
+    async def match(self, source: Json | None) -> Json | None:
+        """Makes the replica what `source` is, which may be nothing.
+
+        Returns the existing object, if one stands in a replica's place.
+        """
+        known = self._cache.get(self._key)
+        if not (source and may_travel(source)):
+            if known and self._is_ours(known):
+                await self.remove(known)
+            return None
+        is_verified = known and self._verified.get(self._dependency) == version_of(known)
+        if known and is_verified and is_current(known, source):
+            return None
+        there = await self._client.find(self._kind, self._key)
+        if there and not self._is_ours(there):
+            self._log.debug("Leaving an existing object as it is")
+            return there
+        replica = there if there and self._is_right(there, source) else None
+        replica = replica or await self._write(source, there)
+        self._verified[self._dependency] = version_of(replica)
+        self._cache.record(replica)
+        return None
+
+    async def remove(self, replica: Json) -> None:
+        with self._quoting_no_secret():
+            lingering = await self._client.delete(self._kind, replica, if_unchanged=True)
+        if lingering:
+            self._cache.record(lingering)
+        else:
+            self._cache.record_deletion(replica)
+        self._log.debug("Removed a dependency")
+
+    def _is_ours(self, obj: Json | None) -> bool:
+        return obj is not None and self._usage.is_ours(self._worker, self._dependency, obj)
+
+    def _is_right(self, replica: Json, source: Json) -> bool:
+        is_marked = names.MANAGER_UID in annotations_of(replica) or not self._usage.manager.uid
+        return is_marked and is_current(replica, source) and has_same_data(replica, source)
+
+    async def _write(self, source: Json, there: Json | None) -> Json:
+        if there and not can_become(there, source):
+            await self.remove(there)
+            there = None
+        rules, manager = self._usage.rules, self._usage.manager
+        replica = rules.replica_of(source, self._worker.name, manager.uid, there)
+        write = self._client.update if there else self._client.create
+        with self._quoting_no_secret():
+            written = await write(self._kind, replica)
+        self._log.debug("Sent a dependency")
+        return written
+
+    @contextmanager
+    def _quoting_no_secret(self) -> Iterator[None]:
+        """An admission webhook's refusal may quote what it refuses."""
+        try:
+            yield
+        except ApiError as error:
+            if self._kind != SECRETS:
+                raise
+            message = (
+                f"the server answered HTTP {error.code}; "
+                "check the dispatcher's role, quotas and admission policies there"
+            )
+            raise error_from({"code": error.code, "message": message}) from None
