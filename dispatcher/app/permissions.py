@@ -93,6 +93,15 @@ class Kind:
         return ["CREATE"] if self.has_managed_by or self.resource == PODS else ["CREATE", "UPDATE"]
 
 
+@dataclass(frozen=True, slots=True)
+class OptionalRight:
+    """One that the dispatcher runs without, so that an older role goes on working."""
+
+    rule: Json
+    feature: str
+    """What it is for, to follow "needed to"."""
+
+
 async def find_plurals(client: "Client", adapters: Iterable[JobAdapter]) -> Plurals:
     """Those that the adapters lack, as far as that server serves their kinds."""
     unnamed = [adapter.resource for adapter in adapters if not adapter.resource.plural]
@@ -107,13 +116,42 @@ def worker_rules(
     In Nominate mode MultiKueue mirrors with that same kubeconfig, so its needs are included.
     So are those of `dispatcher estimator`, which the chart gives it to.
     """
-    return _rules(_on_worker([Kind.of(each, plurals) for each in adapters], configuration))
+    required = _on_worker([Kind.of(each, plurals) for each in adapters], configuration)
+    return [*_rules(required), *(each.rule for each in optional_worker_rights(configuration))]
 
 
 def manager_cluster_rules(
     adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
 ) -> list[Json]:
-    return _rules(_on_manager([Kind.of(each, plurals) for each in adapters], configuration))
+    required = _on_manager([Kind.of(each, plurals) for each in adapters], configuration)
+    return [*_rules(required), *(each.rule for each in optional_manager_rights(configuration))]
+
+
+def optional_worker_rights(configuration: Configuration) -> list[OptionalRight]:
+    """Those among `worker_rules`."""
+    [rule] = _rules([_grant(NAMESPACES, ("get",))])
+    feature = "notice when a kubeconfig leads to another cluster than before"
+    return [OptionalRight(rule | {"resourceNames": ["kube-system"]}, feature)]
+
+
+def optional_manager_rights(configuration: Configuration) -> list[OptionalRight]:
+    """Those among `manager_cluster_rules`."""
+    grants = {
+        "keep a job off flavors that contradict the one it was charged": [
+            _grant(api.RESOURCE_FLAVORS, _READ)
+        ]
+    }
+    if configuration.mode == "Mirror":
+        grants["record each worker's identity, and keep a MultiKueueCluster that has jobs"] = [
+            _grant(api.MULTIKUEUE_CLUSTERS, _PATCH)
+        ]
+    if configuration.mode == "Mirror" and not _watches_queues(configuration):
+        grants["dispatch a job again whose Workload was deleted"] = [
+            _grant(queue, ("get",)) for queue in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
+        ]
+    return [
+        OptionalRight(rule, feature) for feature, each in grants.items() for rule in _rules(each)
+    ]
 
 
 def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json]]:
@@ -172,11 +210,10 @@ def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator
         yield _grant(api.ADMISSION_CHECKS, _PATCH, "/status")
         yield _grant(api.MULTIKUEUE_CLUSTERS, _PATCH, "/status")
         yield "admissionregistration.k8s.io", "mutatingwebhookconfigurations", ("list",)
-    automates_quota = mirrors and configuration.quota_automation
-    if configuration.webhook.bind_address or automates_quota:
+    if _watches_queues(configuration):
         yield _grant(api.LOCAL_QUEUES, _READ)
         yield _grant(api.CLUSTER_QUEUES, _READ)
-    if automates_quota:
+    if mirrors and configuration.quota_automation:
         yield _grant(api.CLUSTER_QUEUES, _PATCH)
         yield _grant(api.CLUSTER_QUEUES, _PATCH, "/status")
     if configuration.placement.dra:
@@ -185,6 +222,11 @@ def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator
         yield _grant(kind.resource, _READ)
         if mirrors and kind.reports_status:
             yield _grant(kind.resource, _PATCH, "/status")
+
+
+def _watches_queues(configuration: Configuration) -> bool:
+    automates_quota = configuration.mode == "Mirror" and configuration.quota_automation
+    return bool(configuration.webhook.bind_address) or automates_quota
 
 
 def _dependencies(configuration: Configuration) -> list[Resource]:

@@ -18,17 +18,19 @@ metadata:
   labels: {{- include "dispatcher.labels" . | nindent 4 }}
 rules:
   - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads, admissionchecks, multikueueconfigs, multikueueclusters]
+    resources: [workloads, admissionchecks, multikueueconfigs, multikueueclusters, resourceflavors]
     verbs: [get, list, watch]
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- if $features.mirrors }}
-  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, multikueueclusters/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, multikueueclusters, multikueueclusters/status], verbs: [patch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
   {{- end }}
   {{- if or $features.webhook $features.automatesQuota }}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get, list, watch]}
+  {{- else if $features.mirrors }}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get]}
   {{- end }}
   {{- if $features.automatesQuota }}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, clusterqueues/status], verbs: [patch]}

@@ -106,3 +106,25 @@ def test_a_lease_in_another_namespace_opens_no_secret_there():
         "kueue-system": {"secrets"},
         "locks": {"leases.coordination.k8s.io"},
     }
+
+
+def test_a_worker_lets_us_read_one_namespace_and_does_not_have_to():
+    configuration = Blueprint().configuration
+    rules = permissions.worker_rules([], configuration)
+
+    [rule] = [each for each in rules if "namespaces" in each["resources"]]
+
+    assert (rule["verbs"], rule["resourceNames"]) == (["get"], ["kube-system"])
+    assert [each.rule for each in permissions.optional_worker_rights(configuration)] == [rule]
+
+
+@pytest.mark.parametrize("options", [[], [with_quota_automation()], [with_mode("Nominate")]])
+def test_no_right_on_the_manager_is_both_optional_and_required(options):
+    configuration = Blueprint.of(options).configuration
+    rules = permissions.manager_cluster_rules([], configuration)
+    optional = [each.rule for each in permissions.optional_manager_rights(configuration)]
+
+    required = allowed(each for each in rules if each not in optional)
+
+    assert "watch resourceflavors.kueue.x-k8s.io" in allowed(optional)
+    assert allowed(rules) - required == allowed(optional)
