@@ -19,7 +19,7 @@ from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
 
-_JOBS_IN_FLIGHT = 256  # more than this still works, with some unpacking
+_UNPACKED_BYTES = 1 << 20  # of each kind that tenants can make; some 250 Workloads
 _KUBE_SYSTEM = Key("", "kube-system")
 CLAIM_TEMPLATES = Resource(
     "resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates"
@@ -35,35 +35,29 @@ class Manager:
         dependency_kinds: Iterable[Resource] = (),
     ) -> None:
         own_namespace = Scope(configuration.namespace)
+        bounded = partial(Informer, unpacked_bytes=_UNPACKED_BYTES)
         self.client = client
-        self.workloads = Informer(
-            api.WORKLOADS, fields_managed_by=KUEUE_MANAGER, unpacked=_JOBS_IN_FLIGHT
-        )
+        self.workloads = bounded(api.WORKLOADS, fields_managed_by=KUEUE_MANAGER)
         self.checks = Informer(api.ADMISSION_CHECKS)
         self.configs = Informer(api.MULTIKUEUE_CONFIGS)
         self.clusters = Informer(api.MULTIKUEUE_CLUSTERS)
         self.secrets = Informer(SECRETS, own_namespace)
         self.profiles = Informer(CLUSTER_PROFILES, own_namespace)
-        self.namespaces = Informer(NAMESPACES)
+        self.namespaces = bounded(NAMESPACES)
         self.flavors = Informer(api.RESOURCE_FLAVORS)
-        self.claim_templates = Informer(CLAIM_TEMPLATES)
+        self.claim_templates = bounded(CLAIM_TEMPLATES)
         self.cluster_queues = Informer(api.CLUSTER_QUEUES)
-        self.local_queues = Informer(api.LOCAL_QUEUES)
+        self.local_queues = bounded(api.LOCAL_QUEUES)
         self.local_queues_to = Index(
             self.local_queues.cache, lambda queue: [LocalQueue.from_json(queue).cluster_queue]
         )
         self.automates_quota = configuration.quota_automation and configuration.mode == "Mirror"
         self.jobs = {
-            each.resource: Informer(
-                each.resource,
-                Scope(labels=each.selector),
-                may_be_absent=True,
-                unpacked=_JOBS_IN_FLIGHT,
-            )
+            each.resource: bounded(each.resource, Scope(labels=each.selector), may_be_absent=True)
             for each in adapters
         }
         self.dependencies = {
-            kind: Informer(kind, Scope(metadata_only=True)) for kind in dependency_kinds
+            kind: bounded(kind, Scope(metadata_only=True)) for kind in dependency_kinds
         }
         self.required = [self.workloads, self.checks, self.configs, self.clusters, self.secrets]
         """Without these, nothing can be decided."""
@@ -84,7 +78,7 @@ class Manager:
 
     @property
     def uid(self) -> str | None:
-        """The cluster's identity: the UID of `kube-system`. None until namespaces can be read."""
+        """The cluster's identity: the UID of `kube-system`. None if the role forbids namespaces."""
         namespace = self.namespaces.cache.get(_KUBE_SYSTEM)
         return uid_of(namespace) if namespace else None
 
@@ -99,7 +93,9 @@ class Manager:
         """A job kind that cannot be listed holds up only its own jobs."""
         for informer in self.required:
             await informer.wait_until_healthy()
-        for informer in (*self.jobs.values(), self.namespaces, self.flavors):
+        while not (self.namespaces.healthy or self.namespaces.is_forbidden):  # for `uid`
+            await self.namespaces.health_changed.next()
+        for informer in (*self.jobs.values(), self.flavors):
             await informer.wait_until_settled()
 
     async def write_workload(self, apply: StatusApply) -> Json:

@@ -4,6 +4,7 @@ Versions of one resource on one server are compared as integers. Kubernetes prom
 from 1.35 on, and kube-apiserver has always behaved so.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
@@ -26,8 +27,9 @@ class Cache(Mapping[Key, Json]):
 
     Of `managedFields` it keeps only the entries of the manager `fields_managed_by`.
 
-    With `unpacked`, all objects but that many, the latest to change, are packed. To read one then
-    takes some 30 µs, so what is asked of all of them belongs in an `Index`.
+    With `unpacked_bytes`, only that much JSON stays unpacked: the latest objects to change, but for
+    large ones. To read any other takes some 30 µs, or 10 ms for a megabyte, and makes a new copy.
+    So what is asked of all of them belongs in an `Index`.
     """
 
     def __init__(
@@ -35,18 +37,23 @@ class Cache(Mapping[Key, Json]):
         *,
         fields_managed_by: str = "",
         metadata_only: bool = False,
-        unpacked: int | None = None,
+        unpacked_bytes: float = math.inf,
     ) -> None:
         self.changed: Signal[[Json | None, Json | None]] = Signal()
+        self.unreadable: dict[Key, str] = {}
+        """The objects that hold a value which could not be read, each with the path to it."""
+        self.became_unreadable: Signal[[Key]] = Signal()
         self.indexes: list[Index[Any]] = []
         self._fields_managed_by = fields_managed_by
         self._metadata_only = metadata_only
-        self._max_unpacked = unpacked
+        self._max_unpacked_bytes = unpacked_bytes
         self._objects: dict[Key, Held] = {}
         self._unpacked: OrderedDict[Key, Held] = OrderedDict()
+        self._unpacked_bytes = 0
         self._watched_up_to = 0
         self._deleted_ahead: dict[Key, Held] = {}  # those whose end the watch has yet to report
         self._listed: dict[Key, Held] = {}
+        self._listed_bytes = 0
         self._touched_while_listing: set[str] | None = None
 
     def __getitem__(self, key: Key) -> Json:
@@ -61,6 +68,11 @@ class Cache(Mapping[Key, Json]):
     def __len__(self) -> int:
         return len(self._objects)
 
+    def size_of(self, key: Key) -> int:
+        """The bytes of its JSON, or 0 if it is absent. This unpacks nothing."""
+        held = self._objects.get(key)
+        return held.size if held else 0
+
     def record(self, obj: Json) -> None:
         """Takes in what a request returned, unless something newer is known."""
         if int(version_of(obj)) > self._watched_up_to:
@@ -74,6 +86,7 @@ class Cache(Mapping[Key, Json]):
             self._touch(obj)
             self._deleted_ahead[key] = held
             self._set(key, None)
+            held.pack()
 
     def observe(self, obj: Json, *, deleted: bool) -> None:
         """Takes in a watch's event."""
@@ -90,13 +103,14 @@ class Cache(Mapping[Key, Json]):
             self._set(key, None)
 
     def begin_listing(self) -> None:
-        self._listed, self._touched_while_listing = {}, set()
+        self._listed, self._listed_bytes, self._touched_while_listing = {}, 0, set()
 
     def take_listed(self, items: Iterable[Json]) -> None:
         """Keeps a page until the list is finished."""
         for obj in items:
             self._listed[Key.of(obj)] = held = self._hold(obj)
-            if self._max_unpacked is not None:
+            self._listed_bytes += held.size
+            if self._listed_bytes > self._max_unpacked_bytes:
                 held.pack()
 
     def finish_listing(self, items: Iterable[Json], version: str) -> None:
@@ -150,20 +164,36 @@ class Cache(Mapping[Key, Json]):
             self._set(key, new)
 
     def _set(self, key: Key, new: Held | None) -> None:
-        old = self._objects.get(key)
-        self._unpacked.pop(key, None)
+        old, obj = self._objects.get(key), new.json if new else None
+        if self._unpacked.pop(key, None) and old:
+            self._unpacked_bytes -= old.size
         if new is None:
             del self._objects[key]
         else:
             self._objects[key] = new
-            if self._max_unpacked is not None:
-                self._unpacked[key] = new
-                if len(self._unpacked) > self._max_unpacked:
-                    self._unpacked.popitem(last=False)[1].pack()
-        obj = new.json if new else None
+            self._pack_to_fit(key, new)
+        self._note_unreadable(key, new.unreadable_field if new else "")
         for index in self.indexes:
             index.update(key, obj)
         self.changed.emit(old.json if old else None, obj)
+
+    def _pack_to_fit(self, key: Key, new: Held) -> None:
+        if new.size > self._max_unpacked_bytes / 4:  # it would push out many others
+            new.pack()
+            return
+        self._unpacked[key] = new
+        self._unpacked_bytes += new.size
+        while self._unpacked_bytes > self._max_unpacked_bytes:
+            _, oldest = self._unpacked.popitem(last=False)
+            self._unpacked_bytes -= oldest.size
+            oldest.pack()
+
+    def _note_unreadable(self, key: Key, field: str) -> None:
+        was_unreadable = self.unreadable.pop(key, "")
+        if field:
+            self.unreadable[key] = field
+            if not was_unreadable:
+                self.became_unreadable.emit(key)
 
 
 class Index(Generic[V]):

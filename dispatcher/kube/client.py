@@ -1,5 +1,6 @@
 """The verbs of the Kubernetes API, over plain JSON."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +14,10 @@ from dispatcher.kube.resources import PODS, Json, Key, Resource
 from dispatcher.kube.transport import RequestListener, Transport
 
 REQUEST_TIMEOUT_SECONDS = 10.0
-PAGE_SIZE = 100  # pages of all lists are in memory at once, and a process keeps what it once took
+WRITE_TIMEOUT_SECONDS = 35.0  # admission webhooks may take 30 s, and the server gives up at 34
+# Pages of all lists are in memory at once, and a process keeps what it once took.
+PAGE_SIZE = 100
+MAX_PAGE_BYTES = 2 << 20
 
 PageTaker = Callable[[Iterable[Json]], None]
 
@@ -54,11 +58,18 @@ class Client:
         self,
         endpoint: Endpoint,
         *,
-        timeout: float = REQUEST_TIMEOUT_SECONDS,
+        timeout: float | None = None,
         on_request: RequestListener | None = None,
     ) -> None:
+        """A `timeout` holds for reads and writes alike."""
+        self.endpoint = endpoint
         self.server = endpoint.server
-        self._transport = Transport(endpoint, timeout, on_request)
+        self._transport = Transport(
+            endpoint,
+            timeout or REQUEST_TIMEOUT_SECONDS,
+            on_request,
+            write_timeout=timeout or WRITE_TIMEOUT_SECONDS,
+        )
         self.discovery = Discovery(self.server, self._transport)
 
     async def __aenter__(self) -> Self:
@@ -94,27 +105,38 @@ class Client:
         """Hands on each page as it comes, and returns the version. It may `begin` twice."""
         try:
             begin()
-            return await self._list(resource, scope, {"limit": str(PAGE_SIZE)}, take)
+            return await self._list(resource, scope, take, limit=PAGE_SIZE)
         except Expired:  # the snapshot did not last for all its pages, and might not next time
             begin()
-            return await self._list(resource, scope, {}, take)
+            return await self._list(resource, scope, take, limit=0)
 
-    async def _list(
-        self, resource: Resource, scope: Scope, paging: dict[str, str], take: PageTaker
-    ) -> str:
+    async def _list(self, resource: Resource, scope: Scope, take: PageTaker, *, limit: int) -> str:
+        """A server limits a page by count alone, so one that is too large is asked for again."""
         path = await self._path(resource, scope.namespace)
         accept = scope.media_type("PartialObjectMetadataList")
-        query = {**scope.query, **paging}
-        kind = {"apiVersion": resource.api_version, "kind": resource.kind}  # built-ins omit them
+        query = scope.query
         while True:
-            page = await self._transport.request("GET", path, query=query, accept=accept)
-            listed = page.get("items") or []
-            if not (has_version(page) and isinstance(listed, list) and all(map(is_object, listed))):
-                raise Garbled(f"{self.server} did not answer with a list of {resource}")
-            take(scope.trim(kind | item) for item in listed)
-            if not page["metadata"].get("continue"):
-                return version_of(page)
-            query["continue"] = page["metadata"]["continue"]
+            if limit:
+                query["limit"] = str(limit)
+            max_bytes = MAX_PAGE_BYTES if limit > 1 else math.inf
+            page = await self._transport.page(path, query, accept=accept, max_bytes=max_bytes)
+            if not page:
+                limit = max(limit // 10, 1)
+                continue
+            take(map(scope.trim, self._items_of(page.json, resource)))
+            if not (token := page.json["metadata"].get("continue")):
+                return version_of(page.json)
+            query["continue"] = token
+            if page.size < MAX_PAGE_BYTES / 4:
+                limit = min(limit * 2, PAGE_SIZE)
+            del page  # before the wait for the next
+
+    def _items_of(self, page: Json, resource: Resource) -> Iterable[Json]:
+        items = page.get("items") or []
+        if not (has_version(page) and isinstance(items, list) and all(map(is_object, items))):
+            raise Garbled(f"{self.server} did not answer with a list of {resource}")
+        kind = {"apiVersion": resource.api_version, "kind": resource.kind}  # built-ins omit them
+        return (kind | item for item in items)
 
     @asynccontextmanager
     async def watch(

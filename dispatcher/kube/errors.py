@@ -19,6 +19,10 @@ class Garbled(Unreachable):
     """Something answered, but not as an API server does."""
 
 
+class Untrusted(Unreachable):
+    """Something answered, with a certificate that cannot be verified."""
+
+
 class BadCredentials(KubeError):
     """A kubeconfig, or what it refers to, cannot be used."""
 
@@ -62,6 +66,13 @@ class AlreadyExists(ApiError):
 
 class Expired(ApiError):
     """The server cannot continue from that version; only a fresh list helps."""
+
+
+class Unreadable(ApiError):
+    """The request was not sent, as it would repeat a value that could not be read."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(422, message)
 
 
 _BY_CODE = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired}

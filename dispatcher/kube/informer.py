@@ -5,10 +5,12 @@ failure: proxies do that to quiet watches. A list or a watch that cannot be *sta
 and recovery begins with a fresh list. So `healthy` always means "recently in step".
 """
 
+import math
 import random
 from contextlib import suppress
 
 import anyio
+import structlog
 
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.cache import Cache
@@ -24,8 +26,10 @@ from dispatcher.kube.errors import (
     error_from,
 )
 from dispatcher.kube.meta import has_version, is_object, version_of
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
+
+log = structlog.get_logger()
 
 WATCH_SECONDS = (90, 150)  # the upper end bounds how long a silently dead watch goes unnoticed
 _RETRY = Backoff(first=0.1, longest=10)
@@ -49,7 +53,8 @@ class Informer:
         *,
         fields_managed_by: str = "",
         may_be_absent: bool = False,
-        unpacked: int | None = None,
+        unpacked_bytes: float = math.inf,
+        unpacked: int = 0,
         needed_for: "Informer | None" = None,
     ) -> None:
         self.resource = resource
@@ -57,8 +62,9 @@ class Informer:
         self.cache = Cache(
             fields_managed_by=fields_managed_by,
             metadata_only=scope.metadata_only,
-            unpacked=unpacked,
+            unpacked_bytes=unpacked * 8192 or unpacked_bytes,
         )
+        self.cache.became_unreadable.connect(self._log_unreadable)
         self.healthy = False
         self.error: KubeError | None = None
         self.health_changed: Signal[[]] = Signal()
@@ -154,6 +160,7 @@ class Informer:
             try:
                 async for event in events:
                     self._take(event)
+                    del event  # or a quiet watch would keep it unpacked
             except Garbled:
                 raise  # resuming would only meet the same event again
             except Unreachable:
@@ -168,6 +175,14 @@ class Informer:
         elif not (kind == "BOOKMARK" and has_version(obj)):
             raise Garbled(f"the watch of {self.resource} sent something that is not an event")
         self._version = version_of(obj)
+
+    def _log_unreadable(self, key: Key) -> None:
+        log.warning(
+            "Cannot read part of an object; no other object is affected",
+            resource=str(self.resource),
+            object=str(key),
+            field=self.cache.unreadable[key],
+        )
 
     def _set_health(self, error: KubeError | None) -> None:
         before = self.healthy, str(self.error)

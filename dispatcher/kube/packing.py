@@ -1,25 +1,29 @@
 """An object at rest is kept as compressed JSON.
 
 That takes 1 KB for a Workload in place of 20, and gives the garbage collector nothing to visit.
+Unpacked, an object of many small fields takes up to 25 times the size of its JSON.
 """
 
 import zlib
-from contextlib import suppress
 
 import orjson
 
+from dispatcher.kube.codec import unreadable_field
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json
 
 
 class Held:
-    """One version of an object. Its identity can be read without unpacking it."""
+    """One version of an object. Its identity and size can be read without unpacking it."""
 
-    __slots__ = ("_content", "uid", "version")
+    __slots__ = ("_content", "size", "uid", "unreadable_field", "version")
 
     def __init__(self, obj: Json) -> None:
+        encoded = orjson.dumps(obj)
         self.uid = uid_of(obj)
         self.version = int(version_of(obj))
+        self.size = len(encoded)
+        self.unreadable_field = unreadable_field(obj, encoded)
         self._content: Json | bytes = obj
 
     @property
@@ -29,5 +33,4 @@ class Held:
 
     def pack(self) -> None:
         if not isinstance(self._content, bytes):
-            with suppress(orjson.JSONEncodeError):  # it reads deeper nesting than it writes
-                self._content = zlib.compress(orjson.dumps(self._content), zlib.Z_BEST_SPEED)
+            self._content = zlib.compress(orjson.dumps(self._content), zlib.Z_BEST_SPEED)

@@ -10,13 +10,16 @@ from pathlib import Path
 
 import aiohttp
 import anyio
-import orjson
 
+from dispatcher.kube.codec import encode
 from dispatcher.kube.credentials import Credentials, Endpoint
-from dispatcher.kube.errors import BadCredentials, Unreachable
+from dispatcher.kube.errors import BadCredentials, Unreachable, Untrusted
 
 USER_AGENT = "multicluster-dispatcher"
 _UNLIMITED = 0
+# A server sends each warning of a webhook as a header, up to 4,096 characters of them in all.
+_MAX_HEADERS = 4200
+_MAX_HEADER_BYTES = 32 << 10
 _MISREAD_BY_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
@@ -97,7 +100,7 @@ def network_errors(server: str) -> Iterator[None]:
     except TimeoutError:
         raise Unreachable(f"{server} did not answer in time") from None
     except aiohttp.ClientConnectorCertificateError:
-        raise Unreachable(
+        raise Untrusted(
             f"the certificate of {server} cannot be verified; "
             "check certificate-authority-data and tls-server-name"
         ) from None
@@ -111,7 +114,7 @@ def network_errors(server: str) -> Iterator[None]:
 
 def _encoded(body: object) -> bytes:
     """JSON that is also YAML, as which a server reads an apply."""
-    encoded = orjson.dumps(body)
+    encoded = encode(body)
     if encoded.isascii() and b"\x7f" not in encoded:
         return encoded
     return _MISREAD_BY_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()).encode()
@@ -125,7 +128,12 @@ async def _close(session: aiohttp.ClientSession | None) -> None:
 
 def _new_session(endpoint: Endpoint, credentials: Credentials) -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=_UNLIMITED, ssl=_tls_context(endpoint, credentials))
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    return aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_headers=_MAX_HEADERS,
+        max_field_size=_MAX_HEADER_BYTES,
+    )
 
 
 def _tls_context(endpoint: Endpoint, credentials: Credentials) -> ssl.SSLContext:

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import aiohttp
 import anyio
-import orjson
 
 from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.codec import decode
 from dispatcher.kube.credentials import CredentialCache, Credentials, Endpoint
 from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
 from dispatcher.kube.pool import Pool, network_errors
@@ -25,6 +25,11 @@ RequestListener: TypeAlias = Callable[[str, int | None, float], None]
 """Hears of each try: its method, the status code if there was an answer, and its seconds."""
 
 
+class Page(NamedTuple):
+    json: Json
+    size: int
+
+
 class Transport:
     """Only requests take turns, so that a watch never keeps a write waiting.
 
@@ -32,11 +37,17 @@ class Transport:
     """
 
     def __init__(
-        self, endpoint: Endpoint, timeout: float, on_request: RequestListener | None = None
+        self,
+        endpoint: Endpoint,
+        timeout: float,
+        on_request: RequestListener | None = None,
+        *,
+        write_timeout: float | None = None,
     ) -> None:
         self._server = endpoint.server
         self._on_request = on_request
         self._timeout = timeout
+        self._write_timeout = write_timeout or timeout
         self._credentials = CredentialCache(endpoint.credentials)
         self._pool = Pool(endpoint)
         self._turns = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
@@ -49,23 +60,25 @@ class Transport:
         query: Mapping[str, str] | None = None,
         body: object = None,
         content_type: str = "application/json",
-        accept: str = "application/json",
     ) -> Json:
-        # Told our deadline, the server gives up with us, which keeps late writes rare.
-        query = {**(query or {}), "timeout": f"{self._timeout:g}s"}
-        send = partial(
-            self._pool.send,
-            method=method,
-            path=path,
-            query=query,
-            timeout=self._timeout,
-            body=body,
-            content_type=content_type,
-            accept=accept,
-        )
+        send = self._sender(method, path, query or {}, body=body, content_type=content_type)
         async with self._turns, await self._open(method, send) as response:
             with network_errors(self._server):
                 return self._decode(await response.read())
+
+    async def page(
+        self, path: str, query: Mapping[str, str], *, accept: str, max_bytes: float
+    ) -> Page | None:
+        """A page of a list, or None as soon as it proves to be larger than `max_bytes`."""
+        send = self._sender("GET", path, query, accept=accept)
+        content = bytearray()
+        async with self._turns, await self._open("GET", send) as response:
+            with network_errors(self._server):
+                async for chunk in response.content.iter_any():
+                    content += chunk
+                    if len(content) > max_bytes:
+                        return None
+        return Page(self._decode(bytes(content), envelope=2), len(content))
 
     @asynccontextmanager
     async def stream(
@@ -98,6 +111,14 @@ class Transport:
 
     async def close(self) -> None:
         await self._pool.close()
+
+    def _sender(self, method: str, path: str, query: Mapping[str, str], **options: Any) -> _Send:
+        timeout = self._timeout if method == "GET" else self._write_timeout
+        # Told our deadline, the server gives up with us, which keeps late writes rare.
+        query = {**query, "timeout": f"{timeout:g}s"}
+        return partial(
+            self._pool.send, method=method, path=path, query=query, timeout=timeout, **options
+        )
 
     async def _begin_in_time(self, send: _Send, credentials: Credentials) -> aiohttp.ClientResponse:
         """A stream's own deadline is far off. Its answer, or its whole error, must come sooner."""
@@ -157,19 +178,18 @@ class Transport:
                     pending.clear()
                 for line in lines:
                     if line and not line.isspace():
-                        yield self._decode(line)
+                        yield self._decode(line, envelope=1)
+                lines, line = [], b""  # or a quiet watch would keep its last event
                 pending += rest
                 if len(pending) > MAX_EVENT_BYTES:
                     raise Garbled(
                         f"{self._server} sent an event of over {MAX_EVENT_BYTES >> 20} MiB"
                     )
 
-    def _decode(self, content: bytes) -> Json:
-        try:
-            if isinstance(decoded := orjson.loads(content), dict):
+    def _decode(self, content: bytes, envelope: int = 0) -> Json:
+        with suppress(ValueError):
+            if isinstance(decoded := decode(content, envelope=envelope), dict):
                 return decoded
-        except orjson.JSONDecodeError:
-            pass
         raise Garbled(f"{self._server} did not answer as a Kubernetes API server does")
 
 
@@ -182,8 +202,8 @@ def _pause_asked_for(response: aiohttp.ClientResponse, tries: int) -> float | No
 
 def _error_in(code: int, content: bytes) -> ApiError:
     """A proxy's error page is left out: it may echo the request's headers."""
-    with suppress(orjson.JSONDecodeError):
-        status = orjson.loads(content)
+    with suppress(ValueError):
+        status = decode(content)
         if isinstance(status, dict) and status.get("kind") == "Status":
             return error_from({**status, "code": code})
     return error_from({"code": code})

@@ -178,7 +178,7 @@ def test_a_listener_that_fails_or_leaves_does_not_cost_the_next_its_call():
 
 
 def test_packed_objects_read_and_index_as_any_others():
-    packing, plain = Cache(unpacked=2), Cache()
+    packing, plain = Cache(unpacked_bytes=1), Cache()
     told = [], []
     for cache, log in zip((packing, plain), told, strict=True):
         cache.changed.connect(lambda old, new, log=log: log.append((old, new)))
@@ -190,21 +190,42 @@ def test_packed_objects_read_and_index_as_any_others():
 
     assert dict(packing) == dict(plain)
     assert told[0] == told[1]
-    is_unpacked = {key.name: packing[key] is packing[key] for key in packing}
-    assert is_unpacked == {"a": False, "b": False, "d": True, "e": True}
+    assert not unpacked_in(packing)
 
 
-def test_an_object_too_deep_to_pack_is_kept_as_it_is():
-    deep = thing("a", 1)
-    for _ in range(300):
-        deep["spec"] = {"inner": deep.get("spec")}
-    cache = Cache(unpacked=0)
-    cache.observe(deep, deleted=False)
-    assert cache[A] is deep
+def unpacked_in(cache):
+    return [key.name for key in cache if cache[key] is cache[key]]
+
+
+def test_the_latest_objects_stay_unpacked_up_to_a_number_of_bytes():
+    cache = Cache(unpacked_bytes=5000)
+    for version, name in enumerate("abcdefc", 1):
+        cache.observe(thing(name, version, text="x" * 1000), deleted=False)
+    assert unpacked_in(cache) == ["c", "d", "e", "f"]
+
+    cache.observe(thing("d", 8), deleted=True)
+    cache.observe(thing("g", 9, text="x" * 1000), deleted=False)
+    assert unpacked_in(cache) == ["c", "e", "f", "g"]
+
+
+def test_a_large_object_is_packed_at_once_and_pushes_out_no_other():
+    cache, large = Cache(unpacked_bytes=5000), thing("a", 2, text="x" * 4900)
+    cache.observe(thing("small", 1), deleted=False)
+    cache.observe(large, deleted=False)
+    assert unpacked_in(cache) == ["small"]
+    assert cache[A] == large
+    assert 4900 < cache.size_of(A) < 5000
+
+
+def test_a_list_is_bounded_by_bytes_too():
+    cache = Cache(unpacked_bytes=5000)
+    relist(cache, [thing(f"job{n}", n + 1, text="x" * 1000) for n in range(50)], 50)
+    assert len(cache) == 50
+    assert len(unpacked_in(cache)) <= 4
 
 
 def test_pages_show_only_once_their_list_is_finished_and_a_new_list_drops_them():
-    cache = Cache(unpacked=1)
+    cache = Cache(unpacked_bytes=1)
     cache.begin_listing()
     cache.take_listed([thing("expired", 1)])
     cache.begin_listing()

@@ -16,9 +16,16 @@ import trustme
 import yaml
 from aiohttp import web
 
-from dispatcher.kube.client import EVERYTHING, Client, Scope
+from dispatcher.kube.client import EVERYTHING, MAX_PAGE_BYTES, PAGE_SIZE, Client, Scope
 from dispatcher.kube.credentials import CredentialFiles, Credentials, Endpoint
-from dispatcher.kube.errors import ApiError, BadCredentials, Garbled, Unauthorized, Unreachable
+from dispatcher.kube.errors import (
+    ApiError,
+    BadCredentials,
+    Garbled,
+    Unauthorized,
+    Unreachable,
+    Untrusted,
+)
 from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kube.transport import MAX_REQUESTS_IN_FLIGHT
 from tests.unit.kube.objects import thing, until
@@ -71,6 +78,22 @@ async def test_nothing_waits_past_its_deadline(serve, verb, handler):
     async with Client(Endpoint(await serve(handler)), timeout=0.05) as client:
         with pytest.raises(Unreachable, match="did not answer in time"):
             await verb(client)
+
+
+@pytest.mark.parametrize(("timeout", "told"), [(None, ["10s", "35s"]), (3, ["3s", "3s"])])
+async def test_a_write_gets_the_time_that_admission_webhooks_may_take(serve, timeout, told):
+    script = Script({}, {})
+    async with Client(Endpoint(await serve(script)), timeout=timeout) as client:
+        await get(client)
+        await client.create(JOBS, thing("a", 1))
+    assert [request.query["timeout"] for request in script.requests] == told
+
+
+@pytest.mark.parametrize("warnings", [["🙂" * 4096], [str(n) for n in range(1000)]])
+async def test_a_webhooks_warnings_do_not_fail_the_write(serve, warnings):
+    headers = [("Warning", f'299 - "{each}"') for each in warnings]
+    async with Client(Endpoint(await serve(Script(web.json_response({}, headers=headers))))) as one:
+        assert await one.create(JOBS, thing("a", 1)) == {}
 
 
 async def test_a_closed_port_is_unreachable():
@@ -181,6 +204,23 @@ async def test_pages_are_joined_under_the_same_selectors(serve):
     assert second == first | {"continue": "a+b/c="}
 
 
+async def test_pages_are_bounded_by_bytes_and_grow_again_after_large_objects(serve):
+    objects = [thing(f"job{n}", n + 1, text="x" * (1 << 20) * (n < 20)) for n in range(400)]
+    limits, pages = [], []
+
+    async def handler(request):
+        start, limit = int(request.query.get("continue", 0)), int(request.query["limit"])
+        limits.append(limit)
+        token = str(start + limit) if start + limit < len(objects) else ""
+        return web.json_response(page(*objects[start : start + limit], token=token))
+
+    async with Client(Endpoint(await serve(handler))) as client:
+        await client.list_pages(JOBS, EVERYTHING, pages.clear, lambda got: pages.append([*got]))
+    assert [Key.of(obj) for each in pages for obj in each] == [*map(Key.of, objects)]
+    assert max(sum(len(obj["text"]) for obj in each) for each in pages) <= MAX_PAGE_BYTES
+    assert limits[-1] == PAGE_SIZE
+
+
 async def test_an_expired_page_starts_the_list_again_in_one_piece(serve):
     script = Script(page(thing("a", 1), token="t"), web.Response(status=410), page(thing("b", 2)))
     async with Client(Endpoint(await serve(script))) as client:
@@ -283,8 +323,8 @@ async def test_faults_of_tls_are_told_apart(serve, authority, tmp_path, monkeypa
             with pytest.raises(kind, match=message):
                 await get(client)
 
-    await fails(Unreachable, "cannot be verified; check .* tls-server-name", name="other.test")
-    await fails(Unreachable, "cannot be verified", ca=Authority().pem)
+    await fails(Untrusted, "cannot be verified; check .* tls-server-name", name="other.test")
+    await fails(Untrusted, "cannot be verified", ca=Authority().pem)
     await fails(Unreachable, "TLS server name .* is not valid", name="a..test")
     await fails(BadCredentials, "not valid PEM", ca=b"nonsense")
     mismatched = Credentials("", good.certificate, authority.credentials().key)

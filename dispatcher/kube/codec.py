@@ -1,0 +1,131 @@
+"""Reads all the JSON that an API server sends, and writes none that was read only in part.
+
+An API server keeps 10,000 levels of nesting, and passes `managedFields` on byte for byte. orjson
+reads 1,024 levels and writes 255, and `deepcopy` manages about 500. One such object must not fail
+the list that holds it, nor be left out, since it would then look deleted. So only the value that
+cannot be read is replaced, by a placeholder that `encode` refuses to write. The rest of the object
+is as good as any, and nothing downstream meets more than `MAX_DEPTH` levels.
+"""
+
+import json
+import re
+from typing import Any
+
+import orjson
+
+from dispatcher.kube.errors import Unreadable
+from dispatcher.kube.resources import Json
+from dispatcher.telemetry.text import printable
+
+MAX_DEPTH = 128
+_ORJSON_WRITES_DEPTH = 255
+_MAX_PATH_LENGTH = 120
+
+_PLACEHOLDER = "\0unreadable"
+_ENCODED_PLACEHOLDER = orjson.dumps(_PLACEHOLDER)
+_UP_TO_A_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+[\[\]{}]')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def decode(content: bytes, *, envelope: int = 0) -> Any:
+    """Raises `ValueError` if it is not JSON.
+
+    `envelope` counts the levels around the objects: one in a watch's event, and two in a list.
+    """
+    depth = MAX_DEPTH + envelope
+    try:
+        document = orjson.loads(content)
+        _check_depth(document, depth)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return _decode_leniently(_cut_below(depth, content))
+    return document
+
+
+def encode(document: object) -> bytes:
+    """Raises `Unreadable` if a part of it is missing, so that no write loses data."""
+    encoded = orjson.dumps(document)
+    if field := unreadable_field(document, encoded):
+        raise Unreadable(
+            f"cannot write {field}: it is nested more than {MAX_DEPTH} levels deep, or is a number "
+            "out of range"
+        )
+    return encoded
+
+
+def unreadable_field(document: object, encoded: bytes) -> str:
+    """The path to the first value that `decode` replaced, if any. `encoded` spares the search."""
+    path = _path_to_placeholder(document) if _ENCODED_PLACEHOLDER in encoded else None
+    return "" if path is None else printable(path.removeprefix("."), _MAX_PATH_LENGTH)
+
+
+def _check_depth(document: Any, depth: int) -> None:
+    """Lets orjson's own limit do it, which is ten times as fast as a walk."""
+    for _ in range(_ORJSON_WRITES_DEPTH - 1 - depth):
+        document = [document]
+    orjson.dumps(document)
+
+
+def _cut_below(limit: int, content: bytes) -> bytes:
+    kept: list[bytes] = []
+    depth = position = kept_from = 0
+    while found := _UP_TO_A_BRACKET.match(content, position):
+        position = found.end()
+        if content[position - 1] in b"[{":
+            depth += 1
+            if depth == limit + 1:
+                kept.append(content[kept_from : position - 1])
+                kept_from = position - 1
+        else:
+            depth -= 1
+            if depth == limit:
+                is_empty = position - kept_from == len(b"{}")
+                kept.append(content[kept_from:position] if is_empty else _ENCODED_PLACEHOLDER)
+                kept_from = position
+    if depth:
+        raise ValueError("the brackets do not match")
+    return b"".join([*kept, content[kept_from:]])
+
+
+def _decode_leniently(content: bytes) -> Any:
+    """Bad UTF-8 and lone surrogates become U+FFFD, as they do for any client written in Go."""
+    document = json.loads(
+        content.decode(errors="replace"),
+        object_hook=_with_whole_field_set,
+        parse_int=_number,
+        parse_float=_number,
+    )
+    return orjson.loads(_SURROGATE.sub("\ufffd", json.dumps(document, ensure_ascii=False)))
+
+
+def _number(text: str) -> object:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return _PLACEHOLDER
+
+
+def _with_whole_field_set(entry: Json) -> Json:
+    """A set in `managedFields` only names fields. Cut short, it still says who owns what we use."""
+    if "fieldsV1" in entry:
+        entry["fieldsV1"] = _without_placeholders(entry["fieldsV1"])
+    return entry
+
+
+def _without_placeholders(fields: object) -> object:
+    if isinstance(fields, dict):
+        return {name: _without_placeholders(child) for name, child in fields.items()}
+    if isinstance(fields, list):
+        return [_without_placeholders(child) for child in fields]
+    return {} if fields == _PLACEHOLDER else fields
+
+
+def _path_to_placeholder(value: object) -> str | None:
+    if isinstance(value, dict):
+        for name, child in value.items():
+            if (rest := _path_to_placeholder(child)) is not None:
+                return f".{name}{rest}"
+    elif isinstance(value, list | tuple):
+        for index, child in enumerate(value):
+            if (rest := _path_to_placeholder(child)) is not None:
+                return f"[{index}]{rest}"
+    return "" if value == _PLACEHOLDER else None
