@@ -78,6 +78,9 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._transport.close()
 
+    async def version(self) -> Json:
+        return await self._transport.request("GET", "/version")
+
     async def serves(self, resource: Resource) -> bool:
         return await self.discovery.serves(resource)
 
