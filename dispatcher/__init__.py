@@ -36,6 +36,7 @@ from dispatcher.app.options import (
 from dispatcher.jobs.adapter import JobAdapter, Outcome
 from dispatcher.jobs.conformance import check_adapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
+from dispatcher.jobs.serving import ServingAdapter
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.placement import (
     MAX_SCORE,
@@ -71,6 +72,7 @@ __all__ = [
     "PreFilterResult",
     "Resource",
     "Room",
+    "ServingAdapter",
     "Status",
     "check_adapter",
     "with_access_providers",

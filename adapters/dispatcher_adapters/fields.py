@@ -2,6 +2,13 @@
 
 from dispatcher import Json, Outcome
 
+LABELS_AND_ANNOTATIONS = (("metadata", "labels"), ("metadata", "annotations"))
+
+
+def paths(parent: str, *fields: str) -> tuple[tuple[str, ...], ...]:
+    """Of those fields, under a parent such as `spec.runPolicy`."""
+    return tuple((*parent.split("."), field) for field in fields)
+
 
 def status_of(job: Json) -> Json:
     return job.get("status") or {}

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from dispatcher import Json, Outcome, Resource
 from dispatcher_adapters.fields import (
+    LABELS_AND_ANNOTATIONS,
     count_of,
     outcome_by_condition,
+    paths,
     pod_set,
     pods_at_once,
+    status_of,
     waits_for_pods_to_stop,
 )
 from dispatcher_adapters.operated import OperatedJob
@@ -18,6 +21,21 @@ _KUEUES_PATCH = "kueue.x-k8s.io/manager"
 class _MadeOfJobs(OperatedJob):
     jobs_field: str
     """The list in the status that counts the Jobs of each group."""
+
+    def status_from(self, job: Json, copy: Json) -> Json:
+        """Kueue frees quota for each Job that has succeeded, and stalls if that count falls."""
+        status = super().status_from(job, copy)
+        if self.outcome(copy):
+            return status
+        groups = {group["name"]: group for group in status.get(self.jobs_field) or ()}
+        for ours in status_of(job).get(self.jobs_field) or ():
+            name, succeeded = ours["name"], ours.get("succeeded", 0)
+            theirs = groups.get(name) or ours | {"active": 0, "ready": 0, "succeeded": 0}
+            if (behind := succeeded - theirs.get("succeeded", 0)) > 0:
+                # Kueue takes it to be ready only if ready and succeeded add up to the replicas.
+                ready = max(theirs.get("ready", 0) - behind, 0)
+                groups[name] = theirs | {"succeeded": succeeded, "ready": ready}
+        return status | {self.jobs_field: list(groups.values())} if groups else status
 
     def is_active(self, status: Json) -> bool:
         return any(group.get("active") for group in status.get(self.jobs_field) or ())
@@ -57,6 +75,7 @@ class TrainJob(_MadeOfJobs):
     resource = Resource("trainer.kubeflow.org", "v1alpha1", "TrainJob", "trainjobs")
     native_manager = "trainer.kubeflow.org/trainjob-controller"
     jobs_field = "jobsStatus"
+    forwarded_fields = (*LABELS_AND_ANNOTATIONS, *paths("spec", "activeDeadlineSeconds"))
 
     def copy_of(self, job: Json) -> Json:
         copy = super().copy_of(job)

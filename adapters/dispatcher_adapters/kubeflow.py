@@ -1,7 +1,14 @@
 """The kinds of Kubeflow's training operator, and MPIJob, which has their shape."""
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import count_of, outcome_by_condition, pod_set, without
+from dispatcher_adapters.fields import (
+    LABELS_AND_ANNOTATIONS,
+    count_of,
+    outcome_by_condition,
+    paths,
+    pod_set,
+    without,
+)
 from dispatcher_adapters.operated import OperatedJob
 
 
@@ -9,6 +16,10 @@ class _TrainingJob(OperatedJob):
     managed_by_path = ("spec", "runPolicy", "managedBy")
     suspend_path = ("spec", "runPolicy", "suspend")
     native_manager = "kubeflow.org/training-operator"
+    forwarded_fields = (
+        *LABELS_AND_ANNOTATIONS,
+        *paths("spec.runPolicy", "activeDeadlineSeconds", "backoffLimit", "cleanPodPolicy"),
+    )
 
     replicas_field: str
     roles: tuple[str, ...] = ("Master", "Worker")
@@ -70,6 +81,10 @@ class JAXJob(_TrainingJob):
     resource = Resource("kubeflow.org", "v1", "JAXJob", "jaxjobs")
     replicas_field = "jaxReplicaSpecs"
     roles = ("Worker",)
+    advice_if_refused = (
+        "Kueue v0.19.2 runs no JAXJob for another cluster. Submit it as a TrainJob, or to a queue "
+        "that is not dispatched"
+    )
 
 
 class MPIJob(_TrainingJob):

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 from dispatcher import Json, ManagedByAdapter
-from dispatcher_adapters.fields import status_of
+from dispatcher_adapters.fields import LABELS_AND_ANNOTATIONS, status_of
 
 
 class OperatedJob(ManagedByAdapter):
@@ -14,6 +14,10 @@ class OperatedJob(ManagedByAdapter):
     """
 
     suspend_path: tuple[str, ...] = ("spec", "suspend")
+    forwarded_fields: tuple[tuple[str, ...], ...] = LABELS_AND_ANNOTATIONS
+
+    def is_ignored_by_kueue(self, job: Json) -> bool:
+        return not self.is_suspended(job)
 
     def copy_of(self, job: Json) -> Json:
         copy = parent = super().copy_of(job)

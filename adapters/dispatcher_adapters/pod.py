@@ -4,17 +4,12 @@ from collections.abc import Collection
 from copy import deepcopy
 
 from dispatcher import JobAdapter, Json, Outcome, Resource
-from dispatcher_adapters.fields import status_of, without
+from dispatcher_adapters.fields import LABELS_AND_ANNOTATIONS, paths, status_of, without
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
 _ADMISSION_GATE = "kueue.x-k8s.io/admission"
-_TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 # Admission controllers work these out, and refuse a Pod that brings another cluster's answer.
 _COMPUTED = ("priority", "preemptionPolicy", "overhead")
-# Kueue sets these as it starts a Pod, and will not start one that has other values.
-_START_LABELS = tuple(
-    f"kueue.x-k8s.io/{name}" for name in ("cluster-queue-name", "local-queue-name", "podset")
-)
 # These speak of the cluster that they are in, or would stir the manager's autoscaler.
 _NOT_COPIED = (
     "extendedResourceClaimStatus",
@@ -31,25 +26,32 @@ class Pod(JobAdapter):
     name = "pod"
     resource = Resource("", "v1", "Pod", "pods")
     selector = "kueue.x-k8s.io/managed=true"
+    forwarded_fields = (
+        *LABELS_AND_ANNOTATIONS,
+        *paths("spec", "activeDeadlineSeconds", "schedulingGates"),
+        *paths("spec.containers.*", "image"),
+        *paths("spec.initContainers.*", "image"),
+    )
 
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
         return None if REMOTE in gates_of(job["spec"]) else NOT_GATED
 
     def held(self, job: Json) -> Json:
-        if _ADMISSION_GATE not in gates_of(job["spec"]):
-            return job  # Kueue does not manage it, so it will never be dispatched
+        if self.is_ignored_by_kueue(job):
+            return job
         held = deepcopy(job)
         add_gate(held["spec"], REMOTE)
         return held
 
+    def is_ignored_by_kueue(self, job: Json) -> bool:
+        return not self.is_suspended(job)
+
     def copy_of(self, job: Json) -> Json:
         copy = deepcopy(job)
-        remove_gates(copy["spec"], REMOTE, _TOPOLOGY_GATE)
+        remove_gates(copy["spec"], REMOTE)
         add_gate(copy["spec"], _ADMISSION_GATE)  # only the worker's Kueue may start it
         for field in _COMPUTED:
             copy["spec"].pop(field, None)
-        for label in _START_LABELS:
-            copy["metadata"].get("labels", {}).pop(label, None)
         return copy
 
     def is_suspended(self, copy: Json) -> bool:

@@ -3,12 +3,22 @@
 from collections.abc import Mapping
 
 from dispatcher import Json, Outcome, Resource
-from dispatcher_adapters.fields import count_of, pod_set, status_of, true_condition, without
+from dispatcher_adapters.fields import (
+    LABELS_AND_ANNOTATIONS,
+    count_of,
+    paths,
+    pod_set,
+    status_of,
+    true_condition,
+    without,
+)
 from dispatcher_adapters.operated import OperatedJob
 
 # Kueue would wait for ever on the last of these, from which KubeRay never moves on.
 _JOB_ENDS = ("Complete", "Failed", "ValidationFailed")
 _DEFAULT_SUBMITTER_REQUESTS = {"cpu": "500m", "memory": "200Mi"}
+_SIZE = ("replicas", "numOfHosts")
+_SCALING = ("maxReplicas", "idleTimeoutSeconds")
 
 
 class _RayKind(OperatedJob):
@@ -57,6 +67,16 @@ class RayJob(_RayKind):
     name = "ray.io/rayjob"
     resource = Resource("ray.io", "v1", "RayJob", "rayjobs")
     cluster_field = "rayClusterSpec"
+    forwarded_fields = (
+        *LABELS_AND_ANNOTATIONS,
+        *paths("spec", "activeDeadlineSeconds", "backoffLimit", "ttlSecondsAfterFinished"),
+        *paths("spec.rayClusterSpec.workerGroupSpecs.*", *_SCALING),
+    )
+    size_fields = paths("spec.rayClusterSpec.workerGroupSpecs.*", *_SIZE)
+
+    def held(self, job: Json) -> Json:
+        """Kueue makes no Workload for a job that is submitted to an existing Ray cluster."""
+        return job if job["spec"].get("clusterSelector") else super().held(job)
 
     def copy_of(self, job: Json) -> Json:
         """The TTL stays: here it delays the cluster's deletion, and its default is zero."""
@@ -103,6 +123,8 @@ class RayCluster(_RayKind):
 
     name = "ray.io/raycluster"
     resource = Resource("ray.io", "v1", "RayCluster", "rayclusters")
+    forwarded_fields = (*LABELS_AND_ANNOTATIONS, *paths("spec.workerGroupSpecs.*", *_SCALING))
+    size_fields = paths("spec.workerGroupSpecs.*", *_SIZE)
 
     def is_active(self, status: Json) -> bool:
         return status.get("state") == "ready"
@@ -131,6 +153,12 @@ class RayService(_RayKind):
     resource = Resource("ray.io", "v1", "RayService", "rayservices")
     cluster_field = "rayClusterConfig"
     suspend_path = ("spec", "rayClusterConfig", "suspend")
+    forwarded_fields = (
+        *LABELS_AND_ANNOTATIONS,
+        *paths("spec", "serveConfigV2", "excludeHeadPodFromServeSvc"),
+        *paths("spec.rayClusterConfig.workerGroupSpecs.*", *_SCALING),
+    )
+    size_fields = paths("spec.rayClusterConfig.workerGroupSpecs.*", *_SIZE)
 
     def is_active(self, status: Json) -> bool:
         return true_condition(status, "Ready") is not None
@@ -140,8 +168,10 @@ class RayService(_RayKind):
         return without(status, *of_the_clusters, "conditions", "serviceStatus")
 
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
+        """The Serve configuration is kept equal even in a copy that MultiKueue made."""
         wanted, found = (each["spec"].get("serveConfigV2") or None for each in (job, copy))
-        return None if wanted == found else {"spec": {"serveConfigV2": wanted}}
+        difference = None if wanted == found else {"spec": {"serveConfigV2": wanted}}
+        return super().edits_to_forward(job, copy) or difference
 
 
 def _hosts_in(group: Json) -> int:

@@ -7,16 +7,16 @@ and would overwrite any status that we copied.
 from collections.abc import Collection
 from copy import deepcopy
 
-from dispatcher import JobAdapter, Json, Resource
-from dispatcher_adapters.fields import count_of, status_of
+from dispatcher import Json, Resource, ServingAdapter
+from dispatcher_adapters.fields import LABELS_AND_ANNOTATIONS, count_of, paths, status_of
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
 _ORIGIN_UID = "kueue.x-k8s.io/multikueue-origin-uid"
+_SUSPENDED_BY = "kueue.x-k8s.io/pod-suspending-parent"
+_SET_NAME = "leaderworkerset.sigs.k8s.io/name"
 
 
-class _Serving(JobAdapter):
-    reports_status = False
-
+class _Serving(ServingAdapter):
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
         return None if all(REMOTE in gates_of(spec) for spec in self.pod_specs(job)) else NOT_GATED
 
@@ -25,6 +25,11 @@ class _Serving(JobAdapter):
         for spec in self.pod_specs(held):
             add_gate(spec, REMOTE)
         return held
+
+    def is_ignored_by_kueue(self, job: Json) -> bool:
+        spec = job["spec"]
+        template = spec.get("template") or spec["leaderWorkerTemplate"]["workerTemplate"]
+        return _SUSPENDED_BY not in ((template.get("metadata") or {}).get("annotations") or {})
 
     def copy_of(self, job: Json) -> Json:
         copy = deepcopy(job)
@@ -41,6 +46,9 @@ class _Serving(JobAdapter):
     def runs_at_most_once(self, job: Json) -> bool:
         return True
 
+    def is_ready(self, copy: Json) -> bool:
+        return count_of(status_of(copy), "readyReplicas", 0) >= count_of(copy["spec"], "replicas")
+
     def status_from(self, job: Json, copy: Json) -> Json:
         return self.status_without_copy(job)
 
@@ -51,13 +59,47 @@ class _Serving(JobAdapter):
 class StatefulSet(_Serving):
     name = "statefulset"
     resource = Resource("apps", "v1", "StatefulSet", "statefulsets")
+    forwarded_fields = (
+        *LABELS_AND_ANNOTATIONS,
+        *paths(
+            "spec",
+            "minReadySeconds",
+            "ordinals",
+            "persistentVolumeClaimRetentionPolicy",
+            "revisionHistoryLimit",
+            "template",
+            "updateStrategy",
+        ),
+    )
+    size_fields = paths("spec", "replicas")  # Kueue allows only a change to or from zero
+
+    def parent_of(self, pod: Json) -> str | None:
+        if _SET_NAME in (pod["metadata"].get("labels") or {}):
+            return None  # a LeaderWorkerSet is made of StatefulSets
+        owners = pod["metadata"].get("ownerReferences") or ()
+        return next((each["name"] for each in owners if each["kind"] == "StatefulSet"), None)
+
+    def pod_labels(self, copy: Json) -> dict[str, str]:
+        return copy["spec"]["selector"].get("matchLabels") or {}
 
 
 class LeaderWorkerSet(_Serving):
     name = "leaderworkerset.x-k8s.io/leaderworkerset"
     resource = Resource("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkersets")
+    forwarded_fields = (
+        *LABELS_AND_ANNOTATIONS,
+        *paths("spec", "replicas", "rolloutStrategy", "startupPolicy"),
+        *paths("spec.leaderWorkerTemplate", "leaderTemplate", "workerTemplate", "restartPolicy"),
+    )
+
+    def parent_of(self, pod: Json) -> str | None:
+        return (pod["metadata"].get("labels") or {}).get(_SET_NAME)
+
+    def pod_labels(self, copy: Json) -> dict[str, str]:
+        return {_SET_NAME: copy["metadata"]["name"]}
 
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         """A new replica's Pods stay gated on the worker until its own mirror is admitted."""
         wanted, found = (count_of(each["spec"], "replicas") for each in (job, copy))
-        return None if wanted == found else {"spec": {"replicas": wanted}}
+        difference = None if wanted == found else {"spec": {"replicas": wanted}}
+        return super().edits_to_forward(job, copy) or difference

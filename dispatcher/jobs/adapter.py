@@ -4,8 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from dispatcher.jobs.edits import Edits, digests_on
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, Resource
+from dispatcher.settings.custom import FieldPath
+
+_GENERATION_ONCE_STARTED = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,15 @@ class JobAdapter(ABC):
     reports_status: bool = True
     """False if the manager's own controller writes the status, so that none is copied back."""
 
+    forwarded_fields: tuple[FieldPath, ...] = ()
+    """The fields whose edits reach a running copy. A step `*` stands for each item of a list."""
+
+    size_fields: tuple[FieldPath, ...] = ()
+    """The fields that Kueue counts pods by. It answers an edit of one with a new Workload."""
+
+    advice_if_refused: str = ""
+    """What to tell the job's owner when a worker refuses the copy."""
+
     @abstractmethod
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
         """None if nothing on the manager will run the job. Otherwise the cause and the remedy."""
@@ -42,6 +55,13 @@ class JobAdapter(ABC):
     @abstractmethod
     def held(self, job: Json) -> Json:
         """A new job as the admission webhook leaves it, so that the manager will not run it."""
+
+    def is_ignored_by_kueue(self, job: Json) -> bool:
+        """Whether Kueue's webhook let a new job pass as one that it does not manage.
+
+        Ours then leaves it alone too. False if that cannot be told.
+        """
+        return False
 
     @abstractmethod
     def copy_of(self, job: Json) -> Json:
@@ -76,16 +96,26 @@ class JobAdapter(ABC):
 
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         """A JSON merge patch that brings a running copy up to date, if it needs one."""
-        return None
+        if not (self.forwarded_fields and digests_on(copy)):
+            return None
+        return self._edits_of(job).patch_for(copy)
 
     def edits_not_forwarded(self, job: Json, copy: Json) -> list[str]:
         """The paths of the fields that were edited since the copy was made, and cannot reach it."""
+        if self.is_suspended(copy):
+            return []
+        if digests_on(copy):
+            return self._edits_of(job).not_forwarded_to(copy)
+        was_edited = job["metadata"].get("generation", 0) > _GENERATION_ONCE_STARTED
+        if was_edited and not self.edits_to_forward(job, copy):
+            return self._edits_of(job).values_that_differ_from(copy)
         return []
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
-        """A JSON merge patch that gives an elastic job's copy so many pods in each named pod set.
+        """A JSON merge patch that gives the copy so many pods in each named pod set.
 
-        None if it has them. The counts are those that hold quota, which the job's may exceed.
+        None if it has them. It is asked of a job that is elastic or was admitted in part. The
+        counts are those that hold quota, which the job's may exceed.
         """
         return None
 
@@ -99,6 +129,9 @@ class JobAdapter(ABC):
         Only `dispatcher simulate` asks. Its job comes from a file, so no server has defaulted it.
         """
         return None
+
+    def _edits_of(self, job: Json) -> Edits:
+        return Edits(self.copy_of(job), self.forwarded_fields, self.size_fields)
 
 
 def _pod_specs_in(value: object) -> Iterator[Json]:

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from dispatcher.jobs.adapter import Outcome
+from dispatcher.jobs.edits import digests_on
 from dispatcher.jobs.fields import put, remove_where, value_at, values_at
 from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.kube.merge import merge_patch
@@ -22,6 +23,7 @@ class DeclarativeAdapter(ManagedByAdapter):
         self.native_manager = entry.native_manager
         self.reports_status = entry.copy_status != ()
         self.forwards_edits = bool(entry.forward)
+        self.forwarded_fields = entry.forward
         self._entry = entry
 
     def copy_of(self, job: Json) -> Json:
@@ -34,7 +36,14 @@ class DeclarativeAdapter(ManagedByAdapter):
         return copy
 
     def status_from(self, job: Json, copy: Json) -> Json:
-        return self._taking(status_of(copy), job) if status_of(copy) else status_of(job)
+        if not status_of(copy):
+            return status_of(job)
+        taken = {"status": self._taking(status_of(copy), job)}
+        for path in () if self.outcome(copy) else self._entry.never_lowered:
+            ours, theirs = value_at(job, path), value_at(taken, path)
+            if isinstance(ours, int) and ours > (theirs if isinstance(theirs, int) else 0):
+                taken = _with_fields_of(job, taken, [path])
+        return status_of(taken)
 
     def status_without_copy(self, job: Json) -> Json:
         """Only a sign of activity brings a change, so a CRD's defaults cannot start a loop."""
@@ -62,8 +71,8 @@ class DeclarativeAdapter(ManagedByAdapter):
         return value_at(copy, path) is True if path else False
 
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
-        if not self.forwards_edits:
-            return None
+        if digests_on(copy) or not self.forwarded_fields:
+            return super().edits_to_forward(job, copy)
         found = {"spec": copy.get("spec", {})}
         wanted = _with_fields_of(self.copy_of(job), found, self._entry.forward)
         return merge_patch(found, wanted) or None

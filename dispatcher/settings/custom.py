@@ -110,6 +110,7 @@ class CustomAdapter(Section):
     keep: tuple[Annotated[str, AfterValidator(_check_keepable)], ...] = ()
     pod_templates: tuple[_Path, ...] | None = None
     copy_status: tuple[Annotated[_InStatus, AfterValidator(_check_single)], ...] | None = None
+    never_lowered: tuple[Annotated[_InStatus, AfterValidator(_check_single)], ...] = ()
     forward: tuple[_OneInSpec, ...] = ()
     active_when: Sign | None = None
     status_without_copy: dict[_InStatus, JsonValue] = Field(default_factory=dict)

@@ -21,17 +21,24 @@ def check_adapter(
     running: Json | None = None,
     succeeded: Json | None = None,
     failed: Json | None = None,
+    reclaimed: Json | None = None,
     skip: Collection[str] = (),
 ) -> None:
     """Raises an `AssertionError` that lists what to mend. It needs no cluster.
 
     `adapter` may also be an entry of `adapters.custom`. `sample` is a job as a user would submit
-    it, and the next three are statuses as its operator writes them. `skip` names checks that do
-    not apply to the kind.
+    it, and the next four are statuses as its operator writes them. `reclaimed` is `running` once
+    Kueue has taken back the quota of some pods that are done. `skip` names checks that do not
+    apply to the kind.
     """
     __tracebackhide__ = True
     _require_checks(skip)
-    statuses = {"running": running, "succeeded": succeeded, "failed": failed}
+    statuses = {
+        "running": running,
+        "succeeded": succeeded,
+        "failed": failed,
+        "reclaimed": reclaimed,
+    }
     for name, value in {"sample": sample, **{n: s for n, s in statuses.items() if s}}.items():
         _require_json_object(name, value)
     title = type(adapter).__name__
@@ -43,7 +50,7 @@ def check_adapter(
         tells_outcome = bool(entry.succeeded_when or entry.failed_when)
     if not isinstance(adapter, JobAdapter):
         raise TypeError(f"check_adapter takes an instance of JobAdapter, not {adapter!r}")
-    subject = Subject(adapter, sample, running, succeeded, failed, tells_outcome)
+    subject = Subject(adapter, sample, running, succeeded, failed, reclaimed, tells_outcome)
     faults: dict[str, str] = {}  # by message, since a method that raises fails many checks
     for name, check in CHECKS.items():
         try:

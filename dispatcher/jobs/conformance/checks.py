@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.conformance.subject import (
     Subject,
+    counters_in,
     edits_of,
     mappings_in,
     require,
@@ -154,6 +155,22 @@ def eviction(subject: Subject) -> None:
     )
 
 
+def reclaiming(subject: Subject) -> None:
+    if not (subject.reclaimed and subject.running):
+        return
+    job, before = with_status(subject.job, subject.reclaimed), counters_in(subject.running)
+    risen = {p: n for p, n in counters_in(subject.reclaimed).items() if n > before.get(p, 0)}
+    new_copy = with_status(subject.copy, subject.running)
+    for method, arguments in ("status_without_copy", [job]), ("status_from", [job, new_copy]):
+        after = counters_in(subject.ask_for_mapping(method, *arguments))
+        for path, count in risen.items():
+            require(
+                after.get(path, 0) >= count,
+                f"{method} lowers {path} of a job that starts again, so Kueue would never free "
+                "its quota",
+            )
+
+
 def edits(subject: Subject) -> None:
     job, copy = subject.job, subject.copy
     for each in job, suspended(job, True):
@@ -222,6 +239,7 @@ _IN_ORDER = (
     outcome,
     status,
     eviction,
+    reclaiming,
     edits,
     resizing,
 )

@@ -37,6 +37,7 @@ class Subject:
     running: Json | None
     succeeded: Json | None
     failed: Json | None
+    reclaimed: Json | None
     tells_outcome: bool
     """False if the adapter leaves that to the Workload on the worker."""
 
@@ -133,6 +134,15 @@ def mappings_in(value: object) -> Iterator[Json]:
         yield value
         for child in value.values():
             yield from mappings_in(child)
+
+
+def counters_in(value: object, path: str = "status") -> dict[str, int]:
+    """Each whole number, by its path."""
+    if isinstance(value, dict | list):
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        found = (counters_in(child, f"{path}.{step}") for step, child in children)
+        return {name: count for each in found for name, count in each.items()}
+    return {path: value} if type(value) is int else {}
 
 
 def edits_of(value: Any) -> Iterator[Any]:

@@ -26,7 +26,8 @@ def conditions(*types):
 def _made_of_jobs(field, success):
     counts = {"name": "main", "active": 1, "ready": 1, "failed": 0, "succeeded": 0, "suspended": 0}
     running = {field: [counts]}
-    return {"running": running, "succeeded": conditions(success), "failed": conditions("Failed")}
+    ends = {"succeeded": conditions(success), "failed": conditions("Failed")}
+    return {"running": running, "reclaimed": {field: [counts | {"succeeded": 1}]}, **ends}
 
 
 def _training(adapter):
@@ -52,6 +53,7 @@ SAMPLES = {
         {"suspend": False, "ttlSecondsAfterFinished": 0, "template": TEMPLATE},
         {
             "running": _STARTED | {"active": 1, "ready": 1},
+            "reclaimed": _STARTED | {"active": 1, "ready": 1, "succeeded": 1},
             "succeeded": _STARTED | conditions("SuccessCriteriaMet", "Complete"),
             "failed": _STARTED | conditions("FailureTarget", "Failed"),
         },

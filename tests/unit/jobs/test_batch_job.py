@@ -51,9 +51,8 @@ def test_a_suspended_job_gets_no_start_time_and_stays_marked_suspended():
 
 
 def test_a_suspended_job_gets_the_final_status():
-    final = job(
-        succeeded=1, startTime=EARLY, completionTime=LATE, conditions=[condition("Complete")]
-    )
+    reached = [condition("SuccessCriteriaMet"), condition("Complete")]
+    final = job(succeeded=1, startTime=EARLY, completionTime=LATE, conditions=reached)
 
     assert (
         adapter.status_from(job(suspend=True, conditions=[condition("Suspended")]), final)
@@ -76,7 +75,9 @@ def test_counters_never_fall_and_the_start_time_never_moves():
 
 
 def test_a_worker_whose_clock_is_behind_cannot_end_a_job_before_it_began():
-    status = adapter.status_from(job(startTime=LATE), job(startTime=EARLY, completionTime=EARLY))
+    copy = job(startTime=EARLY, completionTime=EARLY, conditions=[condition("Complete")])
+
+    status = adapter.status_from(job(startTime=LATE), copy)
 
     assert status["completionTime"] == LATE
 
@@ -119,7 +120,21 @@ def test_finished_indexes_are_not_taken_back_before_a_new_copy_has_as_many():
 
     assert indexes_given() == indexes_given(completedIndexes="1,3-4") == ("0-2", "7")
     assert indexes_given(completedIndexes="1,3-5") == ("1,3-5", None)
-    assert indexes_given(conditions=[condition("FailureTarget")]) == (None, None)
+    assert indexes_given(conditions=[condition("FailureTarget")]) == ("0-2", "7")
+    assert indexes_given(conditions=[condition("Failed")]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("ready", "succeeded", "shown"), [(1, 0, (2, 1)), (2, 0, (5, 5)), (1, 1, (5, 4))]
+)
+def test_a_copy_that_was_admitted_in_part_counts_in_full_once_it_is_ready(ready, succeeded, shown):
+    ours, theirs = job(), job(active=2, ready=ready, succeeded=succeeded)
+    ours["spec"]["parallelism"], theirs["spec"]["parallelism"] = 5, 2
+    theirs["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "2"}
+
+    status = adapter.status_from(ours, theirs)
+
+    assert (status["active"], status["ready"]) == shown
 
 
 def test_a_copy_is_resized_by_the_pods_that_kueue_counts():

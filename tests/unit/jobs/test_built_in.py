@@ -7,6 +7,8 @@ import yaml
 
 import dispatcher_adapters
 from dispatcher import Outcome, check_adapter
+from dispatcher.kube.merge import merged
+from dispatcher.kueue.podsets import templates_in
 from tests.unit.jobs.samples import (
     KUEUES_GATE,
     RAY_CLUSTER,
@@ -205,3 +207,39 @@ def test_only_stateful_kinds_always_run_at_most_once_and_never_show_suspension(n
     assert adapter.runs_at_most_once(job) == is_stateful
     assert adapter.is_suspended(adapter.copy_of(job)) != is_stateful
     assert adapter.is_suspended(job) == (name == "Pod")  # which has Kueue's gate
+
+
+def test_a_ray_job_for_an_existing_cluster_is_not_held_back():
+    adapter, job = sample_of("RayJob", clusterSelector={"ray.io/cluster": "shared"})
+
+    assert adapter.held(job) == job
+
+
+@pytest.mark.parametrize("name", ["JobSet", "TrainJob"])
+def test_child_jobs_that_succeeded_still_count_until_a_new_copy_ends(name):
+    adapter, job = sample_of(name)
+
+    def status(succeeded, ready):
+        counts = {"name": "main", "succeeded": succeeded, "ready": ready, "active": ready}
+        return {adapter.jobs_field: [counts]}
+
+    def shown(theirs):
+        taken = adapter.status_from(job | {"status": status(1, 0)}, job | {"status": theirs})
+        [group] = taken[adapter.jobs_field]
+        return group["succeeded"], group["ready"]
+
+    assert shown(conditions("Suspended")) == shown(status(0, 0)) == (1, 0)
+    assert shown(status(0, 3)) == (1, 2)  # Kueue needs them to add up to the replicas
+    assert shown(status(2, 1)) == (2, 1)
+    assert shown(status(0, 0) | conditions("Failed")) == (0, 0)
+
+
+@pytest.mark.parametrize("name", dispatcher_adapters.__all__)
+def test_kueue_ignores_a_job_that_its_webhook_has_not_suspended(name):
+    adapter, job = sample_of(name)
+    marked = adapter.copy_of(merged(job, {"metadata": {"uid": "u"}}))
+    for _, template in templates_in(marked):
+        template["metadata"] = {"annotations": {"kueue.x-k8s.io/pod-suspending-parent": name}}
+
+    assert adapter.is_ignored_by_kueue(merged(job, {"spec": {"schedulingGates": None}}))
+    assert not adapter.is_ignored_by_kueue(marked)

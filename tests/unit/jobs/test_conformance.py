@@ -99,6 +99,7 @@ FLAWS = [
         "status_without_copy",
         stopping(lambda idle: idle | {"restarts": None}),
     ),
+    ("reclaiming: status_from lowers", "status_from", lambda job, copy: status_of(copy)),
     ("edits: edits_to_forward has", "edits_to_forward", lambda job, copy: {"spec": {}}),
     ("edits: edits_to_forward is not content", "edits_to_forward", forwarding_elsewhere),
     ("resizing: resize has", "resize", lambda job, copy, counts: {"spec": {}}),

@@ -127,3 +127,23 @@ def test_an_end_has_its_conditions_message():
     adapter = declared(failedWhen={"condition": "Broken"})
 
     assert adapter.outcome({"status": conditions("Broken")}) == Outcome(False, "So")
+
+
+def test_a_counter_is_never_lowered_before_the_end():
+    adapter = declared(neverLowered=["status.done"], failedWhen={"condition": "Broken"})
+
+    def shown(**theirs):
+        return adapter.status_from({"status": {"done": 2}}, {"status": theirs}).get("done")
+
+    assert [shown(phase="New"), shown(done=1), shown(done=3)] == [2, 2, 3]
+    assert shown(done=1, **conditions("Broken")) == 1
+
+
+def test_the_kit_finds_a_counter_that_a_new_copy_would_lower():
+    entry = {"name": "JobSet.v1alpha2.jobset.x-k8s.io", "suspend": "spec.suspend"}
+    options = {"running": {"active": 1}, "reclaimed": {"active": 1, "done": 1}, "skip": ["ttl"]}
+    _, job = sample_of("JobSet")
+
+    with pytest.raises(AssertionError, match=r"reclaiming: status_from lowers status\.done"):
+        check_adapter(entry, job, **options)
+    check_adapter(entry | {"neverLowered": ["status.done"]}, job, **options)

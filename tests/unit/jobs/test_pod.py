@@ -6,7 +6,7 @@ from dispatcher_adapters.gates import REMOTE, gates_of
 
 adapter = Pod()
 
-ADMISSION, TOPOLOGY = "kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"
+ADMISSION = "kueue.x-k8s.io/admission"
 
 
 def pod(*gates, deleted=False, **status):
@@ -22,17 +22,9 @@ def test_only_a_pod_that_kueue_manages_is_gated():
 
 
 def test_a_copy_waits_for_the_workers_kueue_and_the_users_own_gates():
-    copy = adapter.copy_of(pod("acme.example/data", TOPOLOGY, REMOTE))
+    copy = adapter.copy_of(pod("acme.example/data", REMOTE))
 
     assert copy["spec"] == {"schedulingGates": [{"name": "acme.example/data"}, {"name": ADMISSION}]}
-
-
-def test_a_copy_does_not_name_the_queue_that_started_it_on_the_manager():
-    labels = {"kueue.x-k8s.io/cluster-queue-name": "managers", "app": "a"}
-
-    copy = adapter.copy_of({**pod(REMOTE), "metadata": {"labels": labels}})
-
-    assert copy["metadata"]["labels"] == {"app": "a"}
 
 
 def test_what_belongs_to_one_cluster_stays_there():

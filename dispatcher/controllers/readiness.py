@@ -1,0 +1,190 @@
+"""Shows the readiness of a StatefulSet's or LeaderWorkerSet's Pods on their gated namesakes.
+
+Kueue's `waitForPodsReady` looks at the Pods on the manager, and evicts a job that is unready.
+
+The worker's Pods lack our origin label, so no cache has them. They are listed when the copy
+changes, as its status does with their readiness, and now and then besides.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from dispatcher.controllers.manager import Manager
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.worker import Worker
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.serving import ServingAdapter
+from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.cache import Index
+from dispatcher.kube.client import Scope
+from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import (
+    annotations_of,
+    is_terminating,
+    labels_of,
+    status_of,
+    timestamp,
+    true_condition,
+    with_entry,
+)
+from dispatcher.kube.resources import PODS, Json, Key
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import api, names
+from dispatcher.kueue.workload import Workload
+
+_MANAGED = f"{api.GROUP}/managed=true"
+_GROUP_NAME = f"{api.GROUP}/pod-group-name"
+_ADMISSION_GATE = f"{api.GROUP}/admission"
+_REMOTE_GATE = f"{names.PREFIX}/remote"
+_POLL = Backoff(first=1, longest=60)
+
+
+class _Set(NamedTuple):
+    adapter: ServingAdapter
+    key: Key
+
+    def __str__(self) -> str:
+        return f"{self.adapter.resource.kind} {self.key}"
+
+
+class _State(NamedTuple):
+    is_running: bool = False
+    is_ready: bool = False
+
+    @classmethod
+    def of(cls, pod: Json) -> "_State":
+        is_ready = true_condition(pod, "Ready") is not None
+        return cls(is_ready or status_of(pod).get("phase") == "Running", is_ready)
+
+
+class ReadinessController:
+    def __init__(self, manager: Manager, fleet: Fleet, adapters: Iterable[JobAdapter]) -> None:
+        self._manager = manager
+        self._fleet = fleet
+        self._adapters = [each for each in adapters if isinstance(each, ServingAdapter)]
+        self._pods = manager.jobs.get(PODS) or Informer(PODS, Scope(labels=_MANAGED))
+        self._pods_of = Index(self._pods.cache, self._sets_of)
+        self._queue = WorkQueue("job", self._reconcile)
+        self._polls: dict[_Set, int] = {}
+        self._followed: dict[str, Worker] = {}
+        self._subscriptions: dict[str, ExitStack] = {}
+
+    async def run(self) -> None:
+        with ExitStack() as term:
+            term.callback(self._pods.cache.indexes.remove, self._pods_of)
+            if not self._adapters:
+                return
+            term.callback(self._unfollow_all)
+            term.enter_context(self._pods.cache.changed.connected(self._on_pod))
+            term.enter_context(self._fleet.worker_changed.connected(self._follow))
+            for adapter in self._adapters:
+                changed = self._manager.jobs[adapter.resource].cache.changed
+                term.enter_context(changed.connected(partial(self._on_set, adapter)))
+            for name in self._fleet.workers:
+                self._follow(name)
+            for each in self._pods_of:
+                self._queue.add(each)
+            async with anyio.create_task_group() as tasks:
+                if PODS not in self._manager.jobs:
+                    tasks.start_soon(self._pods.run, self._manager.client)
+                await self._queue.run()
+
+    def _sets_of(self, pod: Json) -> Iterator[_Set]:
+        if _REMOTE_GATE in _gates_of(pod):  # any other Pod's status is its kubelet's
+            for adapter in self._adapters:
+                if name := adapter.parent_of(pod):
+                    yield _Set(adapter, Key(Key.of(pod).namespace, name))
+
+    def _follow(self, name: str) -> None:
+        worker = self._fleet.workers.get(name)
+        if worker is self._followed.get(name):
+            return
+        if self._followed.pop(name, None):
+            self._subscriptions.pop(name).close()
+        if worker:
+            self._followed[name] = worker
+            self._subscriptions[name] = subscriptions = ExitStack()
+            for adapter in self._adapters:
+                changed = worker.copies[adapter.resource].cache.changed
+                subscriptions.enter_context(changed.connected(partial(self._on_set, adapter)))
+
+    def _unfollow_all(self) -> None:
+        for subscriptions in self._subscriptions.values():
+            subscriptions.close()
+
+    def _on_pod(self, _old: Json | None, new: Json | None) -> None:
+        for each in self._sets_of(new) if new else ():
+            self._look_again(each)
+
+    def _on_set(self, adapter: ServingAdapter, old: Json | None, new: Json | None) -> None:
+        self._look_again(_Set(adapter, Key.of(new or old or {})))
+
+    def _look_again(self, changed: _Set) -> None:
+        self._polls.pop(changed, None)
+        self._queue.add(changed)
+
+    async def _reconcile(self, parent: _Set) -> None:
+        pods = [pod for pod in self._pods_of[parent] if not is_terminating(pod)]
+        job = self._manager.jobs[parent.adapter.resource].cache.get(parent.key)
+        # The Pods of a set that is in no queue may be jobs themselves, with a status of their own.
+        if not (pods and job) or parent.adapter.why_not_held(job, ()):
+            self._polls.pop(parent, None)
+            return
+        self._polls[parent] = polls = self._polls.get(parent, 0) + 1
+        self._queue.add_after(parent, _POLL.delay(polls))
+        clusters = {Key.of(pod): self._cluster_of(pod) for pod in pods}
+        states = dict.fromkeys((key for key in clusters if not clusters[key]), _State())
+        for cluster in filter(None, set(clusters.values())):
+            keys = [key for key in clusters if clusters[key] == cluster]
+            states |= await self._states_on(cluster, parent, keys)
+        for pod in pods:
+            if (state := states.get(Key.of(pod))) and state != _State.of(pod):
+                written = await self._manager.client.replace_status(PODS, pod, _showing(pod, state))
+                self._pods.cache.record(written)
+
+    def _cluster_of(self, pod: Json) -> str | None:
+        """None unless the Pod should be running."""
+        # On eviction Kueue spares a Pod that has its gate, and keeps the quota while one runs.
+        if _ADMISSION_GATE in _gates_of(pod):
+            return None
+        name = annotations_of(pod).get(_GROUP_NAME) or labels_of(pod).get(_GROUP_NAME, "")
+        found = self._manager.workloads.cache.get(Key(Key.of(pod).namespace, name))
+        workload = Workload(found) if found else None
+        return workload.cluster_name if workload and workload.is_admitted else None
+
+    async def _states_on(self, cluster: str, parent: _Set, keys: list[Key]) -> dict[Key, _State]:
+        """Empty while the copy cannot be seen, since its Pods may well be running."""
+        adapter = parent.adapter
+        worker = self._fleet.workers.get(cluster)
+        if not worker or self._fleet.outage(cluster, adapter.resource):
+            return {}
+        if not (copy := worker.copies[adapter.resource].cache.get(parent.key)):
+            return {}
+        labels = ",".join(f"{key}={value}" for key, value in adapter.pod_labels(copy).items())
+        try:
+            async with worker.requesting() as client:
+                listing = await client.list(PODS, Scope(parent.key.namespace, labels=labels))
+        except Forbidden:
+            return dict.fromkeys(keys, _State(True, adapter.is_ready(copy)))
+        found = {Key.of(pod): _State.of(pod) for pod in listing.items if not is_terminating(pod)}
+        return {key: found.get(key, _State()) for key in keys}
+
+
+def _gates_of(pod: Json) -> list[str]:
+    return [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
+
+
+def _showing(pod: Json, state: _State) -> Json:
+    """Never an end, or an address: the manager's controllers would act on those."""
+    status = status_of(pod)
+    conditions = status.get("conditions")
+    if state.is_ready != _State.of(pod).is_ready:
+        ready = {"type": "Ready", "status": str(state.is_ready), "lastTransitionTime": timestamp()}
+        conditions = with_entry(conditions, ready, key="type")
+    phase = "Running" if state.is_running else "Pending"
+    return status | {"phase": phase, "conditions": conditions}

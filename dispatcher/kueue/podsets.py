@@ -1,0 +1,117 @@
+"""What Kueue does to a job's pod templates as it starts the job, and how that is undone.
+
+A copy must carry none of it: the worker's Kueue refuses to start a job whose template names
+another queue, and the manager's flavors may select nodes that the worker does not have.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from dispatcher.kube.merge import cloned
+from dispatcher.kube.resources import Json
+from dispatcher.kueue.api import GROUP
+from dispatcher.kueue.workload import Workload
+
+_POD_SET = f"{GROUP}/podset"
+_UNCONSTRAINED = f"{GROUP}/podset-unconstrained-topology"
+_KUEUES_KEYS = {
+    "labels": (_POD_SET, f"{GROUP}/cluster-queue-name", f"{GROUP}/local-queue-name"),
+    "annotations": (f"{GROUP}/workload", f"{GROUP}/workload-slice-name"),
+}
+# The worker's Kueue adds its own, if it will remove them too.
+_KUEUES_GATES = (f"{GROUP}/topology", f"{GROUP}/elastic-job")
+
+
+def as_written(job: Json, workload: Workload, slices: Iterable[Workload] = ()) -> Json:
+    """The job without what the manager's Kueue put in it. `slices` are its other Workloads."""
+    written = cloned(job)
+    for _, template in templates_in(written):
+        if name := _pod_set_that_started(template):
+            pod_set = _pod_set_as_written(name, (workload, *slices))
+            _restore(template, pod_set, _updates_for(name, workload), is_pod=template is written)
+        gates = template["spec"].get("schedulingGates") or ()
+        kept = [gate for gate in gates if gate.get("name") not in _KUEUES_GATES]
+        _set(template["spec"], "schedulingGates", kept)
+    return written
+
+
+def partial_counts(workload: Workload) -> dict[str, int]:
+    """The pods that have quota, in each pod set that was admitted in part."""
+    admitted = {each["name"]: each.get("count") for each in workload.pod_set_assignments}
+    return {
+        each["name"]: count
+        for each in workload.spec.get("podSets") or ()
+        if "minCount" in each and (count := admitted.get(each["name"])) and count < each["count"]
+    }
+
+
+def admitted_pod_sets(workload: Workload) -> list[Json]:
+    """The pod sets for a mirror, which may ask for no more than has quota on the manager."""
+    counts = partial_counts(workload)
+
+    def admitted(pod_set: Json) -> Json:
+        if not (count := counts.get(pod_set["name"])):
+            return pod_set
+        smaller = pod_set | {"count": count}
+        if smaller["minCount"] >= count:  # Kueue refuses a job with no room to shrink
+            del smaller["minCount"]
+        return smaller
+
+    return [admitted(each) for each in workload.spec["podSets"]]
+
+
+def templates_in(
+    value: object, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Json]]:
+    """Each pod template, or the Pod itself, with the fields that lead to it."""
+    if isinstance(value, list):
+        for each in value:
+            yield from templates_in(each, (*path, "*"))
+    elif isinstance(value, dict):
+        if isinstance(spec := value.get("spec"), dict) and "containers" in spec:
+            yield path, value
+            return
+        for field, each in value.items():
+            if isinstance(each, dict | list) and field not in ("metadata", "status"):
+                yield from templates_in(each, (*path, field))
+
+
+def _pod_set_that_started(template: Json) -> str | None:
+    return ((template.get("metadata") or {}).get("labels") or {}).get(_POD_SET)
+
+
+def _pod_set_as_written(name: str, workloads: Iterable[Workload]) -> Json | None:
+    """An elastic job's later slices are made from the running job, so they cannot tell."""
+    newest_first = sorted(
+        workloads, key=lambda each: each.json["metadata"].get("creationTimestamp", ""), reverse=True
+    )
+    pod_sets = (each for workload in newest_first for each in workload.spec.get("podSets") or ())
+    named = (each for each in pod_sets if each["name"] == name)
+    return next((each for each in named if not _pod_set_that_started(each["template"])), None)
+
+
+def _updates_for(name: str, workload: Workload) -> list[Json]:
+    checks = workload.status.get("admissionChecks") or ()
+    updates = (each for check in checks for each in check.get("podSetUpdates") or ())
+    return [each for each in updates if each["name"] == name]
+
+
+def _restore(template: Json, pod_set: Json | None, updates: list[Json], *, is_pod: bool) -> None:
+    metadata = template["metadata"]
+    if pod_set:
+        for field in "nodeSelector", "tolerations":
+            _set(template["spec"], field, pod_set["template"]["spec"].get(field))
+        if not (pod_set.get("topologyRequest") or {}).get("unconstrained"):
+            (metadata.get("annotations") or {}).pop(_UNCONSTRAINED, None)
+    for field, kueues in _KUEUES_KEYS.items():
+        found = metadata.get(field) or {}
+        if pod_set and not is_pod:  # a Pod's pod set has no metadata
+            found = (pod_set["template"].get("metadata") or {}).get(field) or {}
+        added = {*kueues, *(key for update in updates for key in update.get(field) or ())}
+        _set(metadata, field, {key: value for key, value in found.items() if key not in added})
+
+
+def _set(parent: Json, field: str, value: object) -> None:
+    if value:
+        parent[field] = value
+    else:
+        parent.pop(field, None)
