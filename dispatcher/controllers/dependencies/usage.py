@@ -1,6 +1,6 @@
 """Who uses which ConfigMap or Secret on which worker, as the caches show it.
 
-To keep an object, any unfinished copy is enough. To send one, the manager must vouch for the job:
+To keep an object, any unfinished copy of ours is enough. To send one, the manager must vouch for the job:
 whoever runs a worker can make up a copy there, and must not get a Secret by naming it.
 """
 
@@ -160,7 +160,10 @@ class Usage:
         return indexes
 
     def _used_by(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
-        """A finished copy is kept for its logs, and starts no more Pods."""
+        """A finished copy starts no more Pods, and another manager sends what its own need."""
+        uid = self.manager.uid
+        if uid and annotations_of(copy).get(names.MANAGER_UID, uid) != uid:
+            return []
         named = self._named_by(adapter, copy)
         return [] if named and adapter.outcome(copy) else named
 

@@ -59,6 +59,8 @@ async def usage():
     manager = Manager(None, configuration, adapters, rules.kinds)
     access = Access(configuration, manager.secrets.cache, manager.profiles.cache)
     fleet = Fleet(manager.clusters.cache, access, job_kinds=[JOBS], facts=())
+    system = metadata(namespace="", name="kube-system", uid="this")
+    manager.namespaces.cache.record({"metadata": system})
     usage = Usage(manager, fleet, adapters, rules)
     fleet.workers["east"] = Worker(
         "east", "multikueue", {JOBS: None}, (), {CONFIG_MAPS: EVERYTHING}
@@ -172,6 +174,13 @@ def copy(job_uid="a", marks=None, **fields):
     return made
 
 
+@pytest.mark.parametrize(("mark", "is_kept"), [("this", True), ("another", False)])
+def test_another_managers_copy_keeps_nothing(usage, east, mark, is_kept):
+    east.copies[JOBS].cache.record(copy(marks={names.MANAGER_UID: mark}))
+
+    assert usage.may_be_in_use(east, SETTINGS) is is_kept
+
+
 def test_a_copy_that_has_finished_keeps_nothing(usage, east):
     east.copies[JOBS].cache.record(copy())
     changes = changes_in(usage)
@@ -221,9 +230,6 @@ def test_a_replica_is_ours_by_its_mark_or_else_by_its_source_or_its_job(
         }
 
     manager = usage.manager
-    manager.namespaces.cache.record(
-        {"metadata": metadata(namespace="", name="kube-system", uid="this")}
-    )
     manager.jobs[JOBS].cache.record(job())
     if source_uid:
         manager.dependencies[CONFIG_MAPS].cache.record(config_map(source_uid))
