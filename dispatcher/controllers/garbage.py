@@ -1,4 +1,4 @@
-"""A periodic look for mirrors and copies whose Workload is gone or finished.
+"""A periodic look for mirrors and copies whose Workload is gone.
 
 Events normally bring these to the Workload controller at once, and it alone decides what goes.
 """
@@ -17,5 +17,5 @@ async def collect_garbage(
     while True:
         await anyio.sleep(interval)
         for key in observer.fleet.holdings.workloads():
-            if not observer.has_a_use_for_workers(key):
+            if key not in observer.manager.workloads.cache:
                 reconcile(key)

@@ -7,6 +7,7 @@ its config may still hold copies, which must be followed to their end.
 import math
 from collections.abc import Collection, Mapping
 from functools import partial
+from typing import Any
 
 import anyio
 
@@ -17,6 +18,7 @@ from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import is_terminating
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
@@ -31,7 +33,7 @@ LONGEST_TURN_SECONDS = 2  # a silent worker keeps trying, but holds up no other
 class Fleet:
     def __init__(
         self,
-        clusters: Cache,
+        manager: Any,
         access: Access,
         *,
         job_kinds: Collection[Resource],
@@ -39,6 +41,8 @@ class Fleet:
         facts: Collection[Resource],
         dependencies: Mapping[Resource, Scope] | None = None,
     ) -> None:
+        clusters = manager if isinstance(manager, Cache) else manager.clusters.cache
+        manager_jobs = getattr(manager, "jobs", manager_jobs)
         self.workers: dict[str, Worker] = {}
         self.holdings = Holdings()
         self.worker_changed: Signal[[str]] = Signal()
@@ -73,6 +77,11 @@ class Fleet:
         worker = self.workers.get(cluster)
         return not worker.is_settled if worker else Key("", cluster) in self._clusters
 
+    def is_leaving(self, cluster: str) -> bool:
+        """Whether its MultiKueueCluster was deleted, so that nothing is to be kept there."""
+        found = self._clusters.get(Key("", cluster))
+        return found is not None and is_terminating(found)
+
     def outage(self, cluster: str, job_kind: Resource | None) -> Outage | None:
         """None while we see the worker's mirrors, and its copies of that kind."""
         since = self.unreachable_since(cluster, job_kind)
@@ -80,8 +89,8 @@ class Fleet:
             return None
         worker = self.workers.get(cluster)
         if problem := worker and worker.problem:
-            return Outage(problem.reason, str(problem), since)
-        return Outage("ClientConnectionFailed", "there is no connection to it", since)
+            return Outage(problem.reason, str(problem), since, since=since)
+        return Outage("ClientConnectionFailed", "there is no connection to it", since, since=since)
 
     def unreachable_since(self, cluster: str, job_kind: Resource | None) -> float | None:
         if worker := self.workers.get(cluster):
