@@ -1,0 +1,48 @@
+"""What a worker's Kueue says of a mirror that it has not admitted."""
+
+import re
+
+from dispatcher.kueue.backoff import EVICTED_BY_CHECK
+from dispatcher.kueue.workload import CheckState, Workload
+
+# Kueue gives these causes a reason of their own only behind a feature gate.
+_TOO_LARGE = re.compile(r"insufficient quota for \S+ in flavor ([\w.-]*\w)")
+_FULL = re.compile(r"insufficient unused quota for \S+ in flavor ([\w.-]*\w)")
+_LASTING = re.compile(
+    "insufficient quota for|unavailable in ClusterQueue|doesn't match node affinity"
+    "|untolerated taint|doesn't match ClusterQueue selector|LimitRange constraints"
+    "|resources validation failed"
+)
+_WITHOUT_ROOM_ON_NODES = "topology "  # which may be there in another flavor, once other jobs end
+
+
+def could_ever_fit(refusal: str) -> bool | None:
+    """Whether the queue would admit the Workload if it were idle. None if Kueue does not say."""
+    answers = [_could_ever_fit(each) for each in refusal.split("couldn't assign flavors to")]
+    return False if False in answers else True if True in answers else None
+
+
+def awaited_checks(mirror: Workload) -> str:
+    """What a mirror that has quota still waits for."""
+    unready = [each for each in mirror.checks if each.state != CheckState.READY]
+    named = (f"{each.name}: {each.message}" if each.message else each.name for each in unready)
+    return f"admission check {'; '.join(named)}" if unready else "admission"
+
+
+def why_sent_back(mirror: Workload) -> str | None:
+    """Says so if one of the worker's admission checks has answered Retry."""
+    if retried := next((each for each in mirror.checks if each.state == CheckState.RETRY), None):
+        return f"admission check {retried.name} answered Retry: {retried.message}".rstrip(": ")
+    if mirror.eviction and mirror.eviction["reason"] == EVICTED_BY_CHECK:
+        names = ", ".join(each.name for each in mirror.checks)
+        return f"admission check {names} answered Retry: {mirror.eviction['message']}"
+    return None
+
+
+def _could_ever_fit(pod_sets_refusal: str) -> bool | None:
+    """One flavor that is only full is enough."""
+    if set(_FULL.findall(pod_sets_refusal)) - set(_TOO_LARGE.findall(pod_sets_refusal)):
+        return True
+    if _WITHOUT_ROOM_ON_NODES in pod_sets_refusal:
+        return None
+    return False if _LASTING.search(pod_sets_refusal) else None
