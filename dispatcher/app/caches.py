@@ -41,8 +41,10 @@ class Caches:
         fleet.worker_changed.connect(HealthLog(fleet).note)
         self.routes = Routes(manager, configuration)
         self.monitor = Monitor(metrics, manager, fleet, self.routes)
-        self.observer = Observer(manager, fleet, self.routes, adapters, _policy(configuration))
         self.usage = Usage(manager, fleet, adapters, rules)
+        self.observer = Observer(
+            manager, fleet, self.routes, adapters, _policy(configuration), self.usage
+        )
         self.estimators: Estimators | None = None
         if configuration.estimator.enabled:
             services = Informer(SERVICES, Scope(configuration.estimator.service_namespace))
@@ -75,10 +77,9 @@ def fleet_behind(
     """The workers that the manager names, reached with the credentials that it holds."""
     facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
     return Fleet(
-        manager.clusters.cache,
+        manager,
         Access(configuration, manager.secrets.cache, manager.profiles.cache),
         job_kinds=manager.jobs.keys() if configuration.mode == "Mirror" else (),
-        manager_jobs=manager.jobs,
         facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
         dependencies=dependencies,
     )

@@ -14,13 +14,16 @@ from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import Dependencies
 from dispatcher.controllers.descheduler import Descheduler, Memory
 from dispatcher.controllers.garbage import collect_garbage
+from dispatcher.controllers.monitoring.event import Reason
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.quota.controller import QuotaController
+from dispatcher.controllers.readiness import ReadinessController
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.nomination import decide_nominations
+from dispatcher.controllers.workload.missing import MissingWorkloadController
 from dispatcher.jobs.registry import Registry
-from dispatcher.kube.client import Client
+from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.lease import Election
 from dispatcher.kube.resources import LEASES, Key
@@ -78,7 +81,8 @@ class Dispatching:
             await self._control()
             return
         on_request = self._metrics.count_manager_request
-        async with Client(self._endpoint, on_request=on_request) as own_client:
+        own_client = Client(self._endpoint, timeout=REQUEST_TIMEOUT_SECONDS, on_request=on_request)
+        async with own_client:
             election = Election(
                 own_client,
                 Key(configuration.lease_namespace, configuration.lease_name),
@@ -108,6 +112,7 @@ class Dispatching:
             caches.monitor.term(workloads, clusters) as narrator,
             anyio.create_task_group() as tasks,
         ):
+            dependencies.withheld.connect(lambda job, why: narrator.warn(job, Reason.NOT_SENT, why))
             tasks.start_soon(workloads.run)
             if manager.automates_quota:
                 tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
@@ -119,6 +124,8 @@ class Dispatching:
                 tasks.start_soon(descheduler.run)
             if self._mirrors:
                 tasks.start_soon(dependencies.run)
+                tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
+                tasks.start_soon(MissingWorkloadController(caches.observer, workloads.execute).run)
                 tasks.start_soon(AdmissionCheckController(manager, fleet, caches.routes).run)
                 tasks.start_soon(clusters.run)
                 if interval := configuration.gc_interval:

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from dispatcher.kube.meta import new_condition, timestamp, with_entry
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.ownership import owned_status
-from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, _apply, clip
+from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip, status_apply
 from dispatcher.kueue.workload import CheckState, Workload
 
 EVICTED_BY_CHECK = "AdmissionCheck"
@@ -29,7 +29,7 @@ def evict(workload: Workload, check: str, message: str, seconds: int) -> StatusA
         {"name": each.name, **reset, **(ours if each.name == check else {"message": ""})}
         for each in workload.checks
     ]
-    return _apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_MANAGER, status)
 
 
 def requeue(workload: Workload, check: str, message: str) -> StatusApply:
@@ -39,7 +39,7 @@ def requeue(workload: Workload, check: str, message: str) -> StatusApply:
     del entry["requeueAfterSeconds"]
     status["admissionChecks"] = with_entry(status.get("admissionChecks"), entry, key="name")
     status["requeueState"] = _requeue_state(workload, timestamp())
-    return _apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_MANAGER, status)
 
 
 def is_backing_off(workload: Workload, check: str) -> bool:

@@ -15,6 +15,7 @@ from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.ownership import owned_status
 from dispatcher.kueue.preemption import Turn
 from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.telemetry.text import printable
 
 KUEUE_MANAGER = "kueue-admission"
 OWN_MANAGER = "multicluster-dispatcher"
@@ -29,22 +30,15 @@ class StatusApply:
     body: Json
 
 
-def set_check(
-    workload: Workload,
-    check: str,
-    state: CheckState,
-    message: str,
-    requeue_after: int | None = None,
-) -> StatusApply:
-    status = _echo_with_check(workload, check, state, message, requeue_after)
-    return _apply(workload, KUEUE_MANAGER, status)
+def set_check(workload: Workload, check: str, state: CheckState, message: str) -> StatusApply:
+    return status_apply(workload, KUEUE_MANAGER, _echo_with_check(workload, check, state, message))
 
 
 def nominate(workload: Workload, check: str, clusters: Sequence[str], message: str) -> StatusApply:
     status = _echo_with_check(workload, check, CheckState.PENDING, message)
     status.pop("clusterName", None)
     status["nominatedClusterNames"] = list(clusters)
-    return _apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_MANAGER, status)
 
 
 def commit(
@@ -62,14 +56,14 @@ def commit(
     ]
     if assignments != workload.pod_set_assignments:
         status["admission"] = {**workload.status["admission"], "podSetAssignments": assignments}
-    return _apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_MANAGER, status)
 
 
 def finish(workload: Workload, reason: str, message: str) -> StatusApply:
     status = owned_status(workload.json, KUEUE_MANAGER)
     finished = new_condition(workload.json, "Finished", True, reason, clip(message))
     status["conditions"] = with_entry(status.get("conditions"), finished, key="type")
-    return _apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_MANAGER, status)
 
 
 def set_claim(workload: Workload, claim: Claim) -> StatusApply:
@@ -82,7 +76,7 @@ def grant_turn(workload: Workload, turn: Turn) -> StatusApply:
 
 def set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:
     """Each condition needs a field manager of its own, or its apply would erase the others."""
-    return _apply(workload, manager, {"conditions": [condition]})
+    return status_apply(workload, manager, {"conditions": [condition]})
 
 
 def admitted_on(cluster: str, account: str = "") -> str:
@@ -96,22 +90,14 @@ def account_in(message: str) -> str:
 
 
 def clip(message: str) -> str:
-    return (
-        message if len(message) <= MAX_MESSAGE_LENGTH else f"{message[: MAX_MESSAGE_LENGTH - 1]}…"
-    )
+    """Workers, plugins and users all have a say in a message."""
+    return printable(message, MAX_MESSAGE_LENGTH)
 
 
-def _echo_with_check(
-    workload: Workload,
-    check: str,
-    state: CheckState,
-    message: str,
-    requeue_after: int | None = None,
-) -> Json:
+def _echo_with_check(workload: Workload, check: str, state: CheckState, message: str) -> Json:
     current = next(each for each in workload.status["admissionChecks"] if each["name"] == check)
     entry = {**current, "state": state.value, "message": clip(message)}
-    if requeue_after is not None:
-        entry["requeueAfterSeconds"] = requeue_after
+    entry.pop("requeueAfterSeconds", None)  # Kueue keeps it when it resets the check
     if current["state"] != state:
         entry["lastTransitionTime"] = timestamp()
     status = owned_status(workload.json, KUEUE_MANAGER)
@@ -119,7 +105,7 @@ def _echo_with_check(
     return status
 
 
-def _apply(workload: Workload, manager: str, status: Json) -> StatusApply:
+def status_apply(workload: Workload, manager: str, status: Json) -> StatusApply:
     namespace, name = workload.key
     body = {
         "apiVersion": WORKLOADS.api_version,

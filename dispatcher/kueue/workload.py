@@ -162,11 +162,18 @@ class Workload:
         return condition["message"] if condition and condition["status"] == "False" else None
 
     @property
+    def admitted_at(self) -> float:
+        """As a Unix time. Only for a Workload that is admitted."""
+        return self._since("Admitted")
+
+    @property
     def finished_at(self) -> float:
         """As a Unix time. Only for a Workload that has finished."""
-        assert self.finish
-        return datetime.fromisoformat(self.finish["lastTransitionTime"]).timestamp()
+        return self._since("Finished")
 
     @property
     def pod_set_assignments(self) -> list[Json]:
         return self.status.get("admission", {}).get("podSetAssignments") or []
+
+    def _since(self, condition: str) -> float:
+        return datetime.fromisoformat(self._conditions[condition]["lastTransitionTime"]).timestamp()

@@ -17,8 +17,9 @@ _BUILT_IN_PLUGIN = re.compile(r"^[A-Z][A-Za-z]+: ")
 _LACKING = re.compile(r"(?:no room|insufficient unused quota) for ([^\s,;]+)")
 _UNDECIDED = ("has room", "not yet checked", "quota unknown")
 _UNTIL_LOST = (
-    "It goes elsewhere once the dispatcher's workerLostTimeout has passed, unless the job has "
-    "on-worker-lost: Wait."
+    "It goes elsewhere if that worker gives no answer for the dispatcher's workerLostTimeout, "
+    "another could hold it, and its on-worker-lost is not Wait; or if an operator declares the "
+    "worker dead."
 )
 _REACTIVATE = "To queue it again, set the Workload's spec.active to true."
 
@@ -130,8 +131,7 @@ def _on_hold(workload: Workload, worker: str) -> Standing | None:
 
 
 def _leaving(workload: Workload, worker: str, unreachable: Container[str]) -> Standing:
-    is_said_to_be = any(f'"{worker}" is unreachable' in each.message for each in workload.checks)
-    if is_said_to_be or worker in unreachable:
+    if worker in unreachable or _is_said_to_be_unreachable(workload, worker):
         message = (
             f"It was evicted, but {worker} is unreachable and may still run it. "
             "It waits, so that it does not run twice."
@@ -161,12 +161,13 @@ def _without_quota(workload: Workload) -> Standing:
 def _placed(workload: Workload, worker: str, unreachable: Container[str]) -> Standing:
     is_growing = bool(workload.replaces and not workload.attempt and not workload.is_admitted)
     state = State.RUNNING if workload.is_admitted or is_growing else State.STARTING
-    if worker in unreachable:
-        message = f"It was last seen on {worker}, which is unreachable."
-        return Standing(state, "WorkerUnreachable", message, worker, _UNTIL_LOST)
     # These are the dispatcher's remarks that are no account.
-    remarks = ("Cannot ", "Waiting ", f'"{worker}" is unreachable')
+    remarks = ("Cannot ", "Waiting ", "An earlier copy ")
     remark = next((c.message for c in workload.checks if c.message.startswith(remarks)), "")
+    if worker in unreachable or _is_said_to_be_unreachable(workload, worker):
+        message = f"It was last seen on {worker}, which is unreachable."
+        message += f" {_sentence(remark)}" if remark else ""
+        return Standing(state, "WorkerUnreachable", message, worker, _UNTIL_LOST)
     if not remark and true_condition(workload.json, "WaitingForReplacementPods"):
         remark = "It waits for Pods to replace those that failed"
     if is_growing:
@@ -220,6 +221,10 @@ def _being_placed(account: Account) -> Standing:
         message = _sentence("No worker has taken it yet", causes)
     advice = "It starts on the first eligible worker that admits it."
     return Standing(State.WAITING, "Refused", message, advice=advice)
+
+
+def _is_said_to_be_unreachable(workload: Workload, worker: str) -> bool:
+    return any(f'"{worker}" is unreachable' in each.message for each in workload.checks)
 
 
 def _is_reset(workload: Workload, check: Check) -> bool:

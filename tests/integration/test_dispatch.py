@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatcher import with_adapters, with_placement
+from dispatcher import with_adapters, with_placement, with_retain_finished
 from dispatcher.kube.meta import labels_of, true_condition, uid_of
 from dispatcher.kube.resources import JOBS, PODS, Key
 from dispatcher.kueue import api
@@ -27,7 +27,7 @@ from tests.support.waiting import eventually
 
 
 async def test_a_job_runs_on_one_worker_and_completes_on_the_manager(fleet):
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         job, site = await start_running(fleet, pods=2)
 
         workload = await fleet.manager.workload_of(job, "Admitted")
@@ -52,7 +52,7 @@ async def test_a_job_runs_on_one_worker_and_completes_on_the_manager(fleet):
 
 
 async def test_a_failure_on_the_worker_reaches_the_manager(fleet):
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         job = await fleet.submit(seconds=0, exit_code=1)
 
         failed = await fleet.manager.wait_for(JOBS, job, "Failed")

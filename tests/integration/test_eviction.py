@@ -2,16 +2,29 @@
 
 from structlog.testing import capture_logs
 
+from dispatcher import with_retain_finished, with_worker_lost_timeout
+from dispatcher.controllers.workload.decision import copies
+from dispatcher.kube.errors import ApiError
 from dispatcher.kube.meta import true_condition, uid_of
 from dispatcher.kube.resources import JOBS, PODS, Key
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
-from tests.support.outcomes import claim_of, completes, emptied, running_on, start_running
+from tests.support.manifests import denying_job_updates
+from tests.support.outcomes import (
+    check_saying,
+    claim_of,
+    completes,
+    emptied,
+    event_on,
+    running_on,
+    start_running,
+)
+from tests.support.waiting import eventually
 
 
 async def test_an_eviction_on_the_manager_stops_the_copy_and_frees_the_quota(fleet):
@@ -160,7 +173,7 @@ async def test_a_job_that_finished_just_before_its_eviction_does_not_run_again(f
     for worker in fleet.workers.values():
         worker.link.requests.clear()
 
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         done = await fleet.manager.wait_for(JOBS, job, "Complete")
 
         assert not true_condition(done, "Suspended")
@@ -179,7 +192,7 @@ async def test_a_job_with_no_time_to_live_after_finishing_still_reports_its_resu
     assert "ttlSecondsAfterFinished" not in (await site.wait_for(JOBS, job, "Complete"))["spec"]
     site.link.requests.clear()
 
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         await fleet.manager.wait_until_gone(JOBS, job)  # as the manager does with a finished one
 
         await emptied(site)
@@ -196,4 +209,76 @@ async def test_a_copy_whose_mirror_has_gone_is_collected(fleet):
     await site.wait_until_gone(api.WORKLOADS, mirror)
 
     async with dispatching(fleet):
+        await emptied(site)
+
+
+async def test_an_evicted_jobs_copy_is_removed_though_the_manager_refuses_its_status(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+        name = Key.of(job).name
+        fleet.manager.link.fail(422, matching=lambda r: r.path.endswith(f"/jobs/{name}/status"))
+
+        await fleet.manager.set_active(await fleet.manager.workload_of(job), False)
+
+        await emptied(site)
+        await event_on(fleet, job, "Fault")
+
+
+async def test_a_copy_that_its_worker_leaves_suspended_moves_on_and_says_why(fleet, monkeypatch):
+    monkeypatch.setattr(copies, "START_TIMEOUT_SECONDS", 4)
+    stuck, other = fleet.workers.values()
+    await stuck.apply(*denying_job_updates(fleet.namespace, unless="object.spec.suspend == true"))
+    probe = await stuck.submit(labels={api.QUEUE_NAME: "none"})
+
+    async def is_denied():
+        patch = {"spec": {"suspend": False}}
+        try:
+            await stuck.client.patch(JOBS, Key.of(probe), patch)
+        except ApiError as error:
+            return "ValidatingAdmissionPolicy" in str(error)
+        return False
+
+    await eventually(is_denied)
+    async with dispatching(fleet):
+        job = await fleet.submit(
+            seconds=FOREVER, annotations={names.PREFERRED_CLUSTERS: stuck.name}
+        )
+
+        assert "left it suspended" in await event_on(fleet, job, "Redispatching")
+        await other.wait_until_running(job)
+        await stuck.wait_until_gone(JOBS, job)
+
+
+async def test_a_job_that_runs_at_most_once_starts_again_only_when_its_pods_have_gone(fleet):
+    manifest = fleet.manager.job(seconds=FOREVER)
+    manifest["spec"]["podReplacementPolicy"] = "Failed"
+    async with dispatching(fleet):
+        [job] = await fleet.manager.create(manifest)
+        site = await running_on(fleet, job)
+        [pod] = await site.running_pods(job)
+        terminating = {"metadata": {"finalizers": ["tests.example/terminating"]}}
+        await site.client.patch(PODS, Key.of(pod), terminating)
+
+        await fleet.manager.evict(await fleet.manager.workload_of(job))
+
+        workload = await check_saying(fleet, job, "Waiting for the last copy")
+        assert claim_of(workload).attempt == 0
+        await site.client.patch(PODS, Key.of(pod), {"metadata": {"finalizers": []}})
+        await running_on(fleet, job, attempt=1)
+
+
+async def test_a_job_whose_workload_went_while_its_worker_was_out_of_sight_runs_again(fleet):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+    site.link.cut()
+    await fleet.manager.client.delete(api.WORKLOADS, await fleet.manager.workload_of(job))
+    [other] = (each for each in fleet.workers.values() if each is not site)
+
+    async with dispatching(fleet):
+        assert site.name in await event_on(fleet, job, "WorkloadMissing")
+        assert (await fleet.manager.find(JOBS, job))["status"]["active"] == 1
+
+    async with dispatching(fleet, with_worker_lost_timeout(1)):
+        await other.wait_until_running(job)
+        await site.link.heal()
         await emptied(site)

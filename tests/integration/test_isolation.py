@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatcher import with_adapters, with_namespace_selector, with_placement
+from dispatcher import with_adapters, with_namespace_selector, with_placement, with_retain_finished
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import JOBS, NAMESPACES, Key
 from dispatcher.kueue import api, names
@@ -31,7 +31,7 @@ async def test_a_workers_own_job_of_the_same_name_is_left_alone_and_ours_goes_el
     taken, free = fleet.workers.values()
     theirs = await taken.submit("namesake", seconds=FOREVER)
     pods = {uid_of(pod) for pod in await taken.wait_until_running(theirs)}
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         job = await fleet.submit(
             "namesake", seconds=FOREVER, annotations={names.PREFERRED_CLUSTERS: taken.name}
         )
@@ -51,7 +51,7 @@ async def test_a_workers_own_workload_of_the_same_name_is_left_alone(fleet):
     name = Key.of(await fleet.manager.workload_of(job)).name
     theirs = await taken.client.create(api.WORKLOADS, workload_for(taken.job(), name))
     theirs = await taken.wait_for(api.WORKLOADS, theirs, "Admitted")
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         await completes(fleet, await running_on(fleet, job), job)
 
         await emptied(free)
@@ -89,6 +89,25 @@ async def test_annotations_that_name_an_unrelated_job_cannot_remove_its_copy(fle
 
         await start_running(fleet)
         assert await pod_uids(site, job) == pods
+
+
+@pytest.mark.parametrize("annotations", [{}, {api.ELASTIC_JOB: "true"}], ids=["plain", "elastic"])
+async def test_a_second_workload_that_names_a_running_job_is_rejected(fleet, annotations):
+    async with dispatching(fleet):
+        job, site = await start_running(fleet)
+        pods, before = await pod_uids(site, job), await fleet.manager.find(JOBS, job)
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": Key.of(job).name}
+        second = workload_for(fleet.manager.job(), "second")
+        second["metadata"] |= {
+            "ownerReferences": [owner | {"uid": uid_of(job)}],
+            "annotations": annotations,
+        }
+        await fleet.manager.client.create(api.WORKLOADS, second)
+
+        assert "is not this Workload's controller" in await rejection_of(fleet)
+        assert version_of(await fleet.manager.find(JOBS, job)) == version_of(before)
+        assert await pod_uids(site, job) == pods
+        await emptied(*(other for other in fleet.workers.values() if other is not site))
 
 
 @pytest.mark.parametrize(
@@ -216,7 +235,7 @@ async def test_a_cluster_dropped_from_the_config_finishes_its_job_and_gets_no_mo
         only_kept = {"spec": {"clusters": [kept.name]}}
         await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", fleet.name), only_kept)
 
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         _, site = await start_running(fleet, annotations={names.PREFERRED_CLUSTERS: dropped.name})
 
         assert site is kept

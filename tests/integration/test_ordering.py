@@ -2,6 +2,7 @@
 
 import gc
 
+from dispatcher import with_retain_finished
 from dispatcher.kube.meta import status_of, true_condition
 from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue import api
@@ -66,7 +67,7 @@ async def test_a_copy_that_runs_before_the_commit_shows_only_once_the_job_is_uns
 
 
 async def test_nothing_is_removed_before_the_result_has_reached_the_manager(fleet):
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         job, site = await start_running(fleet)
         refuse(fleet, lambda request: "/jobs/" in request.path)
         await site.finish_pods(job)

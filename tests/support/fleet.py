@@ -203,8 +203,11 @@ class Site:
         await eventually(lambda: self._delete_all(JOBS, PODS, api.WORKLOADS), lambda seen: not seen)
         applied = [(resource, key) for resource, key in self._applied if resource != NAMESPACES]
         for resource, key in reversed(applied):
-            if obj := await self.client.find(resource, key):
-                await self.client.delete(resource, obj)
+            obj = await self.client.find(resource, key)
+            lingers = obj and await self.client.delete(resource, obj)
+            if lingers and resource in (api.MULTIKUEUE_CLUSTERS, SECRETS):
+                with suppress(NotFound):  # no dispatcher is left to take its finalizer off
+                    await self.client.patch(resource, key, {"metadata": {"finalizers": []}})
         for resource, key in applied:
             await self.wait_until_gone(resource, new(resource, key.name, key.namespace))
 

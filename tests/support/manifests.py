@@ -1,7 +1,7 @@
 """Objects that only tests need. The fleet's own are in dispatcher.sandbox.manifests."""
 
 from dispatcher.kube.meta import labels_of
-from dispatcher.kube.resources import JOBS
+from dispatcher.kube.resources import JOBS, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.resources import new
 
@@ -23,6 +23,28 @@ def workload_for(job, name):
     }
     spec = {"queueName": labels_of(job)[api.QUEUE_NAME], "podSets": [pod_set]}
     return new(api.WORKLOADS, name, job["metadata"]["namespace"], spec=spec)
+
+
+def denying_job_updates(namespace, *, unless):
+    """A policy and its binding. `unless` is a CEL expression."""
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+    rule = {"apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"]}
+    constraints = {
+        "namespaceSelector": selector,
+        "resourceRules": [rule | {"operations": ["UPDATE"]}],
+    }
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": constraints,
+            "validations": [{"expression": unless}],
+        },
+        "ValidatingAdmissionPolicyBinding": {
+            "policyName": namespace,
+            "validationActions": ["Deny"],
+        },
+    }
+    group = "admissionregistration.k8s.io"
+    return [new(Resource(group, "v1", k, ""), namespace, spec=spec) for k, spec in specs.items()]
 
 
 def priority_class(name, value):

@@ -1,7 +1,8 @@
 """Questions that tests ask of a fleet in which a dispatcher is at work."""
 
+from dispatcher.kube.client import Scope
 from dispatcher.kube.meta import condition_of, uid_of
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import EVENTS, JOBS, PODS, Key
 from dispatcher.kueue.api import ADMISSION_CHECKS, MULTIKUEUE_CLUSTERS, WORKLOADS
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.workload import Workload
@@ -43,6 +44,14 @@ async def running_on(fleet, job, attempt=0):
     await site.wait_until_running(job)
     await fleet.manager.wait_for(JOBS, job, lambda found: found["status"].get("ready"))
     return site
+
+
+async def event_on(fleet, obj, reason):
+    """The note of an event with that reason about an object of the manager, once there is one."""
+    __tracebackhide__ = True
+    scope = Scope(fields=f"regarding.uid={uid_of(obj)},reason={reason}")
+    found = await eventually(lambda: fleet.manager.client.list(EVENTS, scope), lambda r: r.items)
+    return found.items[0]["note"]
 
 
 async def pod_uids(site, job):

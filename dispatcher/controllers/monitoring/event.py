@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, Key, Resource
+from dispatcher.telemetry.text import printable
 
 REPORTING_CONTROLLER = "multicluster-dispatcher"
 MAX_NOTE_BYTES = 1024
@@ -27,11 +28,23 @@ class Reason(StrEnum):
     UNSCHEDULABLE = "Unschedulable"
     REJECTED = "Rejected"
     FAULT = "Fault"
+    NOT_DISPATCHED = "NotDispatched"
+    UNPLACEABLE = "Unplaceable"
+    REQUEUED = "Requeued"
+    NOT_SENT = "DependencyNotSent"
+    EDIT_NOT_APPLIED = "EditNotApplied"
+    WORKLOAD_MISSING = "WorkloadMissing"
     WORKER_ACTIVE = "WorkerActive"
     WORKER_INACTIVE = "WorkerInactive"
 
 
-_NORMAL = (Reason.NOMINATED, Reason.WAITING, Reason.DISPATCHED, Reason.WORKER_ACTIVE)
+_NORMAL = (
+    Reason.NOMINATED,
+    Reason.WAITING,
+    Reason.DISPATCHED,
+    Reason.REQUEUED,
+    Reason.WORKER_ACTIVE,
+)
 _ABOUT_WORKERS = (Reason.WORKER_ACTIVE, Reason.WORKER_INACTIVE)
 
 
@@ -87,7 +100,7 @@ class Event:
 
 
 def _clip(note: str) -> str:
-    encoded = note.encode(errors="replace")
+    encoded = printable(note, MAX_NOTE_BYTES).encode()
     if len(encoded) <= MAX_NOTE_BYTES:
         return encoded.decode()
     return encoded[: MAX_NOTE_BYTES - 3].decode(errors="ignore") + "..."

@@ -34,8 +34,21 @@ class Narrator:
             self._recorder.withdraw(uid_of(old))
 
     def on_action(self, situation: Situation, action: plan.Action) -> None:
-        if not (workload := situation.workload):
-            return
+        match action:
+            case plan.ReportEdits(member, cluster, fields):
+                note = (
+                    f'The copy on "{cluster}" runs on without the change to {", ".join(fields)}. '
+                    "It takes effect if the job is dispatched again"
+                )
+                self.warn(member, Reason.EDIT_NOT_APPLIED, note)
+            case plan.ReportMissingWorkload(member, message):
+                self.warn(member, Reason.WORKLOAD_MISSING, message)
+            case _ if situation.workload:
+                self._on_workload_action(situation, situation.workload, action)
+
+    def _on_workload_action(
+        self, situation: Situation, workload: Workload, action: plan.Action
+    ) -> None:
         match action:
             case plan.Create(cluster, api.WORKLOADS):
                 self._metrics.count_mirror(workload.cluster_queue, cluster)
@@ -49,6 +62,10 @@ class Narrator:
                 self._recorder.hold(_event(workload, reason, message))
             case plan.SetCheck(state, message):
                 self._on_check(situation, workload, state, message)
+            case plan.Evict(message):
+                self._recorder.record(_event(workload, Reason.UNPLACEABLE, message))
+            case plan.Requeue(message):
+                self._recorder.record(_event(workload, Reason.REQUEUED, message))
             case plan.Shun(cluster, why) if cluster not in situation.excluded:
                 self._metrics.count_refusal(cluster)
                 note = f'Avoiding "{cluster}" for now: {why}'

@@ -50,6 +50,8 @@ class WorkloadController:
         self._queue = self._queue_for(self._reconcile)
         self._errands: dict[str, WorkQueue[Key]] = {}
         self._notes: dict[Key, Notes] = {}
+        self._has_alternative: dict[Key, bool] = {}
+        """For each Workload with an overdue worker, as of its last reconcile."""
         self._placer = Placer(
             observer,
             profiles.handles,
@@ -75,6 +77,10 @@ class WorkloadController:
             return None
         avoiding = {situation.workload.cluster_name, *avoiding}
         return await self._placer.room_elsewhere(situation, notes, avoiding)
+
+    async def execute(self, situation: Situation, steps: Steps) -> None:
+        """For a plan about a job that has no Workload."""
+        await self._execute(situation, Notes(), steps)
 
     async def run(self) -> None:
         manager, fleet = self._observer.manager, self._observer.fleet
@@ -120,6 +126,11 @@ class WorkloadController:
 
     async def _reconcile(self, key: Key) -> None:
         situation, notes = self._observe(key)
+        if any(map(situation.is_overdue, situation.remotes.values())):
+            self._has_alternative[key] = await self._could_go_elsewhere(situation, notes)
+            situation, notes = self._observe(key)
+        else:
+            self._has_alternative.pop(key, None)
         try:
             plan = self._decide(situation)
         except Exception:
@@ -135,6 +146,16 @@ class WorkloadController:
             self._queue.add_after(key, wake_at - situation.now)
         await self._execute(situation, notes, plan.steps)
 
+    async def _could_go_elsewhere(self, situation: Situation, notes: Notes) -> bool:
+        fleet = self._observer.fleet
+        kind = situation.job.adapter.resource if situation.job else None
+        unreachable = {cluster for cluster in fleet.workers if fleet.outage(cluster, kind)}
+        if len(unreachable) == len(fleet.workers):
+            return False
+        if not (situation.workload and situation.check):  # placement has nothing to go by
+            return True
+        return await self._placer.could_hold_elsewhere(situation, notes, unreachable)
+
     async def _run_errand(self, cluster: str, key: Key) -> None:
         """Decides afresh, since the errand may have waited for its turn."""
         situation, notes = self._observe(key)
@@ -143,6 +164,7 @@ class WorkloadController:
     def _observe(self, key: Key) -> tuple[Situation, Notes]:
         notes = self._notes.get(key) or Notes()
         situation = self._observer.observe(key, notes, self._placer.proposal_for)
+        situation.has_alternative = self._has_alternative.get(key, False)
         is_under_way = situation.workload and situation.check and not situation.workload.finish
         if is_under_way or (notes.saw_deletion and not situation.workload and situation.remotes):
             self._notes[key] = notes
@@ -193,7 +215,7 @@ class WorkloadController:
             self._enqueue_everything()
 
     def _on_worker(self, cluster: str) -> None:
-        for key in self._observer.workloads_on(cluster):
+        for key in (*self._observer.workloads_on(cluster), *self._has_alternative):
             self._queue.add_chore(key)
 
     def _on_holding(self, key: Key, is_live: bool) -> None:
@@ -201,4 +223,4 @@ class WorkloadController:
         (self._queue.add if is_live else self._queue.add_chore)(key)
 
     def _on_routes(self) -> None:
-        self._enqueue_all(self._placer.waiting)
+        self._enqueue_all((*self._placer.waiting, *self._has_alternative))

@@ -11,8 +11,9 @@ from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.on_worker import OnWorker, Refused, confirm
+from dispatcher.kube.errors import ApiError, Conflict
 from dispatcher.kube.resources import Json, Key
-from dispatcher.kueue import status
+from dispatcher.kueue import backoff, status
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.workload import CheckState
 
@@ -39,13 +40,23 @@ class Executor:
         self._on_done = on_done
 
     async def run(self, steps: plan.Steps) -> None:
-        try:
-            for action in steps:
+        postponed: ApiError | None = None
+        for action in steps:
+            try:
                 await self._perform(action)
+            except Refused as refusal:
+                self._shun(refusal.cluster, str(refusal))
+                self._on_done(plan.Shun(refusal.cluster, str(refusal)))
+                break
+            except ApiError as error:
+                may_be_refused = isinstance(action, plan.SetJobStatus) and action.may_be_refused
+                if not may_be_refused or isinstance(error, Conflict):
+                    raise
+                postponed = error
+            else:
                 self._on_done(action)
-        except Refused as refusal:
-            self._shun(refusal.cluster, str(refusal))
-            self._on_done(plan.Shun(refusal.cluster, str(refusal)))
+        if postponed:
+            raise postponed
 
     async def _perform(self, action: plan.Action) -> None:
         match action:
@@ -59,6 +70,8 @@ class Executor:
                 | plan.SetClaim()
                 | plan.Commit()
                 | plan.SetCheck()
+                | plan.Evict()
+                | plan.Requeue()
                 | plan.Finish()
             ):
                 await self._manager.write_workload(status_apply_for(action, self._situation))
@@ -70,6 +83,8 @@ class Executor:
                     raise Refused(cluster, objection)
             case plan.Shun(cluster, reason):
                 self._shun(cluster, reason)
+            case plan.ReportEdits() | plan.ReportMissingWorkload():
+                pass  # `on_done` makes an event of it
             case _:
                 assert_never(action)
 
@@ -128,7 +143,11 @@ def status_apply_for(action: plan.WorkloadWrite, situation: Situation) -> status
             return status.set_claim(workload, claim)
         case plan.Commit(cluster, message, placed_pod_sets):
             return status.commit(workload, check, cluster, message, placed_pod_sets)
-        case plan.SetCheck(state, message, requeue_after):
-            return status.set_check(workload, check, state, message, requeue_after)
+        case plan.SetCheck(state, message):
+            return status.set_check(workload, check, state, message)
+        case plan.Evict(message, seconds):
+            return backoff.evict(workload, check, message, seconds)
+        case plan.Requeue(message):
+            return backoff.requeue(workload, check, message)
         case plan.Finish(reason, message):
             return status.finish(workload, reason, message)

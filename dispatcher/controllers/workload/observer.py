@@ -5,21 +5,35 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import anyio
 
+from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.routes import Route, Routes
 from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.ownership import (
+    is_controlled_by,
+    siblings_among,
+    why_not_its_workload,
+)
+from dispatcher.controllers.workload.decision.proposal import Proposal
 from dispatcher.controllers.workload.decision.remote import Copy, Remote
-from dispatcher.controllers.workload.decision.situation import Policy, Proposal, Situation
+from dispatcher.controllers.workload.decision.reporting import show_inactive
+from dispatcher.controllers.workload.decision.situation import (
+    ForeignJob,
+    Policy,
+    Situation,
+)
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
-from dispatcher.kube.meta import annotations_of, owners_of, uid_of
+from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
 from dispatcher.kube.resources import Json, Key
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.flavors import charged_node_labels
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.workload import Check, Owner, Workload
 
@@ -32,13 +46,20 @@ class Observer:
     """It lives as long as the caches do, so that a standby's indexes are warm too."""
 
     def __init__(
-        self, manager: Manager, fleet: Fleet, routes: Routes, adapters: Registry, policy: Policy
+        self,
+        manager: Manager,
+        fleet: Fleet,
+        routes: Routes,
+        adapters: Registry,
+        policy: Policy,
+        usage: Usage | None = None,
     ) -> None:
         self.manager = manager
         self.fleet = fleet
         self.routes = routes
         self.adapters = adapters
         self._policy = policy
+        self._usage = usage
         self._by_owner = Index(manager.workloads.cache, _owner_uids)
         self._by_cluster = Index(manager.workloads.cache, _clusters_that_matter)
         self._claim_templates = Index(
@@ -61,6 +82,21 @@ class Observer:
     def workloads_of(self, job: Json) -> list[Key]:
         return sorted(self._by_owner.keys_with(uid_of(job)))
 
+    def jobs_without_workload(self) -> list[str]:
+        """Their UIDs."""
+        uids = (uid for index in self._jobs_by_uid.values() for uid in index)
+        return [uid for uid in uids if uid not in self._by_owner]
+
+    def active_job_without_workload(self, uid: str) -> Job | None:
+        """If that is a queued job which only a dispatcher can have given its status."""
+        for adapter, jobs in () if uid in self._by_owner else self._jobs_by_uid.items():
+            for found in jobs[uid] if isinstance(adapter, ManagedByAdapter) else ():
+                job = Job(adapter, (found,))
+                is_held = not job.why_not_held(self._policy.controller_names)
+                if api.QUEUE_NAME in labels_of(found) and is_held and show_inactive(job):
+                    return job
+        return None
+
     def concerned_by(self, changed: Json) -> list[Key]:
         """The Workload, and those of its job whose part depends on it."""
         workload = Workload(changed)
@@ -70,10 +106,6 @@ class Observer:
     def workloads_on(self, cluster: str) -> list[Key]:
         worker = self.fleet.workers.get(cluster)
         return [*self._by_cluster.keys_with(cluster), *(worker.workloads() if worker else ())]
-
-    def has_a_use_for_workers(self, key: Key) -> bool:
-        """Whether the Workload exists, has not finished, and names or awaits one."""
-        return bool(self._by_cluster.values_for(key))
 
     def claim_templates_in(self, namespace: str) -> list[Json]:
         return self._claim_templates[namespace]
@@ -85,8 +117,14 @@ class Observer:
         owners = workload.owners if workload else []
         adapter = self.adapters.find(owners[0].api_version, owners[0].kind) if owners else None
         job = self._job_of(workload, owners, adapter) if workload else self._job_behind(key)
-        siblings = self._siblings(key, workload, job)
+        others = self._other_workloads(key, job) if job else []
+        foreign_job = None
+        if workload and job and (reason := why_not_its_workload(workload, job, others)):
+            foreign_job, job = ForeignJob(reason, is_controlled_by(job, workload)), None
+        has_siblings = not workload or workload.is_elastic or workload.replica
+        siblings = siblings_among(others, job) if job and has_siblings else []
         check, route = self._check_and_route(workload)
+        flavors = self.manager.flavors.cache
         return Situation(
             key=key,
             now=now,
@@ -98,15 +136,47 @@ class Observer:
             check=check,
             has_adapter=adapter is not None,
             job=job,
+            foreign_job=foreign_job,
             unlisted_kinds=self.manager.unlisted,
             remotes=self._remotes(key, workload, siblings, job),
             fleet_is_settled=self.fleet.is_settled,
             candidates=route.clusters,
             excluded=notes.shunned(now) | self.routes.closed_to(key.namespace, route),
             namespace_refusal=self.routes.namespace_refusal(key.namespace),
+            job_refusal=self._job_refusal(job) if job else None,
+            node_labels=charged_node_labels(workload, flavors) if workload else {},
             proposal=proposal_for(workload) if workload else None,
             quiet_until=notes.quiet_until,
         )
+
+    def observe_without_workload(self, job: Job, route: Route) -> Situation:
+        """It has a remote for each worker that the job could have gone to."""
+        kind, remotes = job.adapter.resource, {}
+        for cluster in route.clusters:
+            if worker := self.fleet.workers.get(cluster):
+                copy = worker.copies[kind].cache.get(job.key)
+                is_ours = copy and self.fleet.is_ours(copy, cluster)
+                copies = (Copy(kind, copy),) if copy and is_ours else ()
+                remotes[cluster] = Remote(cluster, None, copies, self.fleet.outage(cluster, kind))
+        return Situation(
+            key=job.key,
+            now=anyio.current_time(),
+            policy=self._policy,
+            workload=None,
+            job=job,
+            remotes=remotes,
+            fleet_is_settled=self.fleet.is_settled,
+            has_alternative=any(remote.is_reachable for remote in remotes.values()),
+        )
+
+    def _job_refusal(self, job: Job) -> str | None:
+        unreadable = self.manager.jobs[job.adapter.resource].cache.unreadable
+        for member in job.members:
+            if field := unreadable.get(Key.of(member)):
+                return f"The job cannot be copied, since {field} is nested too deeply to be read"
+            if self._usage and (refusal := self._usage.refusal(job.adapter, member)):
+                return refusal
+        return None
 
     def _check_and_route(self, workload: Workload | None) -> tuple[Check | None, Route]:
         for check in workload.checks if workload else ():
@@ -141,11 +211,12 @@ class Observer:
         found = (job for uid in uids for job in self._jobs_by_uid[adapter][uid])
         return tuple(job for job in found if Key.of(job).namespace == namespace)
 
-    def _siblings(self, key: Key, workload: Workload | None, job: Job | None) -> list[Workload]:
-        if not job or (workload and not (workload.is_elastic or workload.replica)):
-            return []
-        others = map(Workload, self._by_owner[uid_of(job.json)])
-        return [each for each in others if each.key != key and each.key.namespace == key.namespace]
+    def _other_workloads(self, key: Key, job: Job) -> list[Workload]:
+        keys = {k for member in job.members for k in self._by_owner.keys_with(uid_of(member))}
+        cache = self.manager.workloads.cache
+        return [
+            Workload(cache[k]) for k in sorted(keys) if k != key and k.namespace == key.namespace
+        ]
 
     def _remotes(
         self, key: Key, workload: Workload | None, siblings: list[Workload], job: Job | None
@@ -160,10 +231,10 @@ class Observer:
         self, key: Key, cluster: str, job: Job | None = None, *, is_elastic: bool = False
     ) -> Remote:
         kind = job.adapter.resource if job else None
-        unreachable_since = self.fleet.unreachable_since(cluster, kind)
+        outage = self.fleet.outage(cluster, kind)
         worker = self.fleet.workers.get(cluster)
         if not worker:
-            return Remote(cluster, unreachable_since=unreachable_since)
+            return Remote(cluster, outage=outage)
         held = worker.copies_for(key)
         if job and kind in worker.copies and is_elastic:  # whichever slice its copy names
             copy = worker.copies[job.adapter.resource].cache.get(job.key)
@@ -171,7 +242,8 @@ class Observer:
         copies = tuple(Copy(*each) for each in held if self.fleet.is_ours(each[1], cluster))
         in_use = workload_of_copy(copies[0].json) if copies and is_elastic else None
         former = self._mirror(worker, in_use) if in_use and in_use != key else None
-        return Remote(cluster, self._mirror(worker, key), copies, unreachable_since, former)
+        is_leaving = self.fleet.is_leaving(cluster)
+        return Remote(cluster, self._mirror(worker, key), copies, outage, former, is_leaving)
 
     def _mirror(self, worker: Worker, key: Key) -> Workload | None:
         found = worker.mirrors.cache.get(key)

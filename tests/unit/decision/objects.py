@@ -26,6 +26,7 @@ def new_job(*, waits=False):
 
 def new_workload(job):
     metadata = {"namespace": WORKLOAD.namespace, "name": WORKLOAD.name}
+    metadata["creationTimestamp"] = LONG_AGO
     workload = {"metadata": metadata, "spec": {"queueName": "queue", "priority": 0}}
     return with_check(owned_by(workload, job), "Pending")
 

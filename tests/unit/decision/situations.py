@@ -4,6 +4,7 @@ from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Create, Delete, Patch
 from dispatcher.controllers.workload.decision.remote import Copy, Remote
 from dispatcher.controllers.workload.decision.situation import Policy, Situation
+from dispatcher.fleet.outage import Outage
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
 from dispatcher.kueue.claim import Claim
@@ -37,7 +38,7 @@ def admitted_on(cluster, workload=RESERVED):
 
 def copy_on(cluster, workload=RESERVED):
     copy = copy_of(BatchJob().copy_of(NEW_JOB), "job", Workload(workload), cluster, o.ORIGIN)
-    return o.with_metadata(copy, uid=f"copy on {cluster}")
+    return o.with_metadata(copy, uid=f"copy on {cluster}", creationTimestamp=o.LONG_AGO)
 
 
 RUNNING_COPY = o.with_pods(o.unsuspended(copy_on("a")))
@@ -45,9 +46,11 @@ FINISHED_COPY = o.concluded(o.with_verdict(RUNNING_COPY))
 ADOPTED = o.owned_by(admitted_on("a"), RUNNING_COPY)
 
 
-def on(cluster, mirror=None, copy=None, *, silent_for=None):
-    since = None if silent_for is None else NOW - silent_for
-    return Remote(cluster, mirror and Workload(mirror), (Copy(JOBS, copy),) if copy else (), since)
+def on(cluster, mirror=None, copy=None, *, silent_for=None, outage=None):
+    if silent_for is not None:
+        since = NOW - silent_for
+        outage = Outage("ClientConnectionFailed", "no answer", since=since, silent_since=since)
+    return Remote(cluster, mirror and Workload(mirror), (Copy(JOBS, copy),) if copy else (), outage)
 
 
 def seen(workload, *remotes, job=NEW_JOB, adapter=None, **more):
@@ -62,6 +65,7 @@ def seen(workload, *remotes, job=NEW_JOB, adapter=None, **more):
         "job": job and Job(adapter or BatchJob(), (job,)),
         "remotes": {each.cluster: each for each in (on("a"), on("b"), *remotes)},
         "candidates": ("a", "b"),
+        "has_alternative": True,
     }
     return Situation(**fields | more)
 

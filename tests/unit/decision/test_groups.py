@@ -29,7 +29,9 @@ def pod(name, phase="Pending", gates=(REMOTE,), **metadata):
 
 def copy(name, phase="Running", **metadata):
     made = copy_of(Pod().copy_of(pod(name)), name, Workload(s.RESERVED), "a", o.ORIGIN)
-    return o.with_status(o.with_metadata(made, uid=f"copy of {name}", **metadata), phase=phase)
+    metadata |= {"uid": f"copy of {name}", "creationTimestamp": o.LONG_AGO}
+    started = made if phase == "Pending" else o.with_spec(made, schedulingGates=None)
+    return o.with_status(o.with_metadata(started, **metadata), phase=phase)
 
 
 def decided(workload, members, copies=(), mirror=s.ADOPTED, owners=None, **more):

@@ -1,21 +1,22 @@
-"""A claimed job: edits, evictions, outages and its end."""
+"""A claimed job: edits, evictions and its end."""
 
-import math
 from dataclasses import replace
 
 import pytest
 
+from dispatcher.controllers.workload.decision.copies import START_TIMEOUT_SECONDS
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
     Finish,
     Plan,
+    ReportEdits,
     SetClaim,
     SetJobStatus,
 )
 from dispatcher.controllers.workload.decision.reporting import report_fault
-from dispatcher.kueue.workload import CheckState
+from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher_adapters import BatchJob
 from tests.unit.decision import objects as o
 from tests.unit.decision import situations as s
@@ -23,7 +24,6 @@ from tests.unit.decision.situations import errands, names, on, running, seen
 
 EVICTED = o.evicted(s.COMMITTED)
 RELEASE = SetClaim(replace(s.CLAIM, stands=False))
-WAITING_JOB = o.with_metadata(o.new_job(waits=True), uid="job")
 
 
 class Resizable(BatchJob):
@@ -34,16 +34,20 @@ class Resizable(BatchJob):
         )
 
 
+class WithFixedDeadline(BatchJob):
+    def edits_not_forwarded(self, job, copy):
+        return ["spec.deadline"] if job["spec"].get("deadline") else []
+
+
 class WithoutOutcome(BatchJob):
     def outcome(self, job):
         return None
 
+    def status_from(self, job, copy):
+        return copy["status"]
+
     def status_without_copy(self, job):
         return o.with_status(job, active=None)["status"]
-
-
-def cut_off(seconds, workload=s.COMMITTED, copy=s.RUNNING_COPY, job=s.RUNNING_JOB):
-    return seen(workload, on("a", s.ADOPTED, copy, silent_for=seconds), job=job)
 
 
 def test_a_claim_from_the_cache_is_confirmed_before_a_copy_is_made_under_it():
@@ -115,24 +119,6 @@ def test_a_copy_is_removed_though_our_check_has_gone():
     assert "Delete Job on a" in names(decide(running(EVICTED, check=None)).steps)
 
 
-def test_the_grace_is_timed_from_the_loss_of_sight():
-    assert decide(cut_off(100)) == Plan(wake_at=s.NOW + s.TIMEOUT - 100)
-    (retry,) = decide(cut_off(s.TIMEOUT)).steps
-    assert retry.state == CheckState.RETRY
-
-
-def test_an_evicted_jobs_claim_is_released_only_when_its_worker_is_lost():
-    assert decide(cut_off(100, EVICTED, job=s.NEW_JOB)).steps == ()
-    assert decide(cut_off(s.TIMEOUT, EVICTED, job=s.NEW_JOB)).steps == (ConfirmManager(), RELEASE)
-
-
-def test_with_wait_the_claim_outlasts_any_outage_but_the_quota_does_not():
-    assert decide(cut_off(1e9, job=WAITING_JOB)) == Plan(wake_at=math.inf)
-    assert decide(cut_off(1e9, EVICTED, job=WAITING_JOB)) == Plan(wake_at=math.inf)
-    (write,) = decide(cut_off(1e9, EVICTED, job=o.with_pods(WAITING_JOB))).steps
-    assert "active" not in write.status
-
-
 def test_a_returning_workers_copy_is_removed_though_it_has_finished():
     returned = on("b", s.admitted_on("b"), {**s.copy_on("b"), "status": s.FINISHED_COPY["status"]})
 
@@ -140,12 +126,6 @@ def test_a_returning_workers_copy_is_removed_though_it_has_finished():
 
     assert plan.steps == ()
     assert errands(plan) == {"b": ["ConfirmManager", "Delete Workload on b", "Delete Job on b"]}
-
-
-def test_a_result_that_was_seen_just_before_an_outage_is_saved():
-    plan = decide(cut_off(1, copy=s.FINISHED_COPY))
-
-    assert plan == Plan.of(SetJobStatus(s.RUNNING_JOB, s.FINISHED_COPY["status"]))
 
 
 def test_a_job_that_is_bound_to_end_is_concluded_before_its_copy_goes():
@@ -214,3 +194,40 @@ def test_no_status_is_written_just_as_kueue_is_about_to_resume_the_job():
 
     assert decide(running(committed, job=s.NEW_JOB)) == Plan()
     assert names(decide(running(o.admitted(committed), job=s.NEW_JOB)).steps) == ["SetJobStatus"]
+
+
+def test_an_edit_that_cannot_be_forwarded_is_reported_on_the_job():
+    job = o.with_spec(s.RUNNING_JOB, deadline=5)
+
+    plan = decide(running(job=job, adapter=WithFixedDeadline()))
+
+    assert plan == Plan.of(ReportEdits(job, "a", ("spec.deadline",)))
+
+
+def test_a_copy_that_its_worker_leaves_suspended_moves_on_after_a_bound():
+    def after(seconds, copy):
+        moment = Workload(s.COMMITTED).admitted_at + seconds
+        return decide(running(copy=copy, job=o.unsuspended(s.NEW_JOB), unix_time=moment))
+
+    confirmation, shun, retry = after(START_TIMEOUT_SECONDS, s.copy_on("a")).steps
+
+    assert (confirmation, shun.cluster, retry.state) == (ConfirmWorker("a"), "a", "Retry")
+    assert "left it suspended" in retry.message
+    assert after(10, s.copy_on("a")) == Plan(wake_at=s.NOW + START_TIMEOUT_SECONDS - 10)
+    assert after(1e6, o.unsuspended(s.copy_on("a"))) == Plan()
+
+
+def test_the_bound_runs_from_the_creation_of_a_copy_that_came_late():
+    late = o.with_metadata(s.copy_on("a"), creationTimestamp="2025-01-01T01:00:00Z")
+    moment = Workload(s.COMMITTED).admitted_at + 3600
+
+    plan = decide(running(copy=late, job=o.unsuspended(s.NEW_JOB), unix_time=moment))
+
+    assert plan == Plan(wake_at=s.NOW + START_TIMEOUT_SECONDS)
+
+
+@pytest.mark.parametrize(("policy", "waits"), [("Failed", True), ("TerminatingOrFailed", False)])
+def test_a_job_that_runs_at_most_once_keeps_its_claim_until_its_pods_have_gone(policy, waits):
+    job = o.with_spec(s.RUNNING_JOB, podReplacementPolicy=policy)
+
+    assert decide(running(EVICTED, job=job)).steps[-1].waits_for_pods == waits

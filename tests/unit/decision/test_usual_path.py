@@ -7,7 +7,7 @@ from dispatcher.controllers.workload.decision.plan import (
     SetClaim,
     SetJobStatus,
 )
-from dispatcher.controllers.workload.decision.situation import Proposal
+from dispatcher.controllers.workload.decision.proposal import Proposal
 from dispatcher.kueue.mirroring import Stamp
 from tests.unit.decision import objects as o
 from tests.unit.decision import situations as s

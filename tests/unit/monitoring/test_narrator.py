@@ -38,7 +38,7 @@ async def reasons(server):
         (s.running(mirror=o.evicted(s.ADOPTED)), ["Redispatching"]),
         (s.running(mirror=o.with_spec(s.ADOPTED, active=False)), ["Refused", "Redispatching"]),
         (s.seen(s.COMMITTED, s.on("a", silent_for=s.TIMEOUT)), ["WorkerLost"]),
-        (s.seen(s.RESERVED, has_adapter=False), ["Rejected"]),
+        (s.seen(s.RESERVED, has_adapter=False, job=None), ["Rejected"]),
         (s.running(), []),
     ],
 )

@@ -1,13 +1,13 @@
 """A Workload with a standing claim: start the copy, follow it, and in the end give the claim up."""
 
-import math
 from dataclasses import replace
 
 from dispatcher.controllers.workload.decision.copies import (
     create_copies,
+    follow_edits,
     follow_membership,
-    forward_edits,
     has_lost_a_copy,
+    start_deadline,
 )
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.mirrors import (
@@ -16,6 +16,7 @@ from dispatcher.controllers.workload.decision.mirrors import (
     why_not_running,
 )
 from dispatcher.controllers.workload.decision.plan import (
+    Action,
     ConfirmManager,
     ConfirmWorker,
     Finish,
@@ -29,7 +30,9 @@ from dispatcher.controllers.workload.decision.plan import (
 from dispatcher.controllers.workload.decision.removal import remove, remove_strays
 from dispatcher.controllers.workload.decision.reporting import (
     copy_status,
+    describe_outage,
     explain,
+    report_outage,
     retract_fault,
     save_result,
     show_inactive,
@@ -38,6 +41,11 @@ from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.workload import CheckState, Workload
+
+_NOT_STARTED = (
+    "Kueue admitted the job and then left it suspended. "
+    "Check that Kueue runs there, and manages this kind and namespace"
+)
 
 
 def decide_claimed(situation: Situation, workload: Workload, job: Job, claim: Claim) -> Plan:
@@ -100,12 +108,18 @@ class _Claimed:
             return self._retry(trouble or "the job's copy was deleted", ConfirmWorker(self.cluster))
         if lacking and (refusal := situation.excluded.get(self.cluster)):
             return self._retry(refusal)
+        starts_within = start_deadline(workload, job, remote) - situation.unix_time
+        if starts_within <= 0:
+            shunning = Shun(self.cluster, _NOT_STARTED)
+            return self._retry(_NOT_STARTED, ConfirmWorker(self.cluster), shunning)
         # Kueue is about to admit the job and resume it, and a write of ours would only collide.
         status = copy_status(job, remote) if workload.is_admitted else ()
         steps = (*follow_membership(situation, workload, job, remote), *status)
-        edits = (*update_mirror(workload, remote), *forward_edits(workload, job, remote))
+        patches, reports = follow_edits(situation, workload, job, remote)
+        edits = (*update_mirror(workload, remote), *patches)
         plan = Plan(steps) if steps or edits else retract_fault(situation, self.cluster)
-        return plan.with_errands({self.cluster: edits})
+        plan = replace(plan, steps=(*reports, *plan.steps))
+        return plan.with_errands({self.cluster: edits}).waking_by(situation.now + starts_within)
 
     def _bring_result_home(self) -> Plan:
         if write := save_result(self.job, self.remote):
@@ -117,22 +131,22 @@ class _Claimed:
         last_status = copy_status(self.job, self.remote) if has_copy else show_inactive(self.job)
         return Plan.of(ConfirmWorker(self.cluster), *last_status, *finish)
 
-    def _retry(self, trouble: str, *confirmation: ConfirmWorker) -> Plan:
+    def _retry(self, trouble: str, *beforehand: Action) -> Plan:
         """Kueue answers with an eviction, which outdates the claim."""
         if not self.situation.check:
             return self._vacate() if self.remote.is_reachable else self._release()
         retry = SetCheck(CheckState.RETRY, f'Dispatching again: on "{self.cluster}", {trouble}')
-        return Plan.of(*confirmation, *self._shun_if_at_fault(), retry)
+        return Plan.of(*beforehand, *self._shun_if_at_fault(), retry)
 
     def _vacate(self) -> Plan:
         if write := save_result(self.job, self.remote):
             return Plan(write)
         if remove(self.remote):
             confirmations = ConfirmManager(), ConfirmWorker(self.cluster)
-            removal = remove(self.remote, meanwhile=show_inactive(self.job))
+            removal = remove(self.remote, self.job, shows_inactive=True)
             return Plan.of(*confirmations, *self._shun_if_at_fault(), *removal)
         if self.remote.objects:
-            return self._hold(f'Waiting for finalizers on "{self.cluster}" to let the last copy go')
+            return self._hold(f'Waiting for the last copy on "{self.cluster}" to terminate')
         return self._release(ConfirmWorker(self.cluster))
 
     def _outlast_outage(self) -> Plan:
@@ -143,9 +157,8 @@ class _Claimed:
             return self._retry("the worker is lost") if is_running else self._release()
         lost_at = self.situation.lost_at(self.remote)
         if is_running:
-            return Plan(wake_at=lost_at)
-        limit = "it returns" if lost_at == math.inf else "it returns or workerLostTimeout passes"
-        message = f'"{self.cluster}" is unreachable and may hold a copy. Waiting until {limit}'
+            return report_outage(self.situation, self.remote).waking_by(lost_at)
+        message = f"An earlier copy may still run: {describe_outage(self.situation, self.remote)}"
         return self._hold(message).waking_by(lost_at)
 
     def _hold(self, message: str) -> Plan:

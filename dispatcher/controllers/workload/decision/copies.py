@@ -1,28 +1,36 @@
 """Making a job's copies, and keeping them in step with it."""
 
+import math
+from datetime import datetime
+
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     Create,
     Delete,
     Patch,
+    ReportEdits,
     Steps,
 )
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import is_removable
 from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.jobs.copying import copy_for
 from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import is_terminating, status_of, uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue.mirroring import Stamp, copy_of
+from dispatcher.kueue.podsets import as_written
 from dispatcher.kueue.workload import Workload
+
+START_TIMEOUT_SECONDS = 60  # a worker's Kueue takes under a second, or some 20 to change leader
 
 
 def create_copies(situation: Situation, workload: Workload, job: Job, remote: Remote) -> Steps:
     """Only ever straight after making or confirming the claim: a cached one may be long over."""
 
     def create(member: Json) -> Create:
-        wanted = job.adapter.copy_of(member)
+        wanted = copy_for(job.adapter, member, workload, situation.siblings)
         wanted = merged(wanted, resizing(workload, job, wanted) or {})
         copy = copy_of(wanted, uid_of(member), workload, remote.cluster, situation.policy.origin)
         return Create(remote.cluster, job.adapter.resource, copy)
@@ -31,13 +39,32 @@ def create_copies(situation: Situation, workload: Workload, job: Job, remote: Re
     return tuple(create(member) for member in remote.lacks(job) if Key.of(member) not in taken)
 
 
-def forward_edits(workload: Workload, job: Job, remote: Remote) -> Steps:
-    patches = (
-        (copy, resizing(workload, job, copy) or job.adapter.edits_to_forward(member, copy))
-        for member, copy in remote.pairs(job)
-    )
-    kind = job.adapter.resource
-    return tuple(Patch(remote.cluster, kind, copy, patch) for copy, patch in patches if patch)
+def follow_edits(
+    situation: Situation, workload: Workload, job: Job, remote: Remote
+) -> tuple[Steps, Steps]:
+    """The patches that forward the owner's edits, and the reports of those that cannot be."""
+    adapter, cluster = job.adapter, remote.cluster
+    patches: list[Patch] = []
+    reports: list[ReportEdits] = []
+    for member, copy in remote.pairs(job):
+        written = as_written(member, workload, situation.siblings)
+        if patch := resizing(workload, job, copy) or adapter.edits_to_forward(written, copy):
+            patches.append(Patch(cluster, adapter.resource, copy, patch))
+        if fields := adapter.edits_not_forwarded(written, copy):
+            reports.append(ReportEdits(member, cluster, tuple(fields)))
+    return tuple(patches), tuple(reports)
+
+
+def start_deadline(workload: Workload, job: Job, remote: Remote) -> float:
+    """As a Unix time: when the worker should have started the job. Infinite if it has."""
+    copies = [copy for _, copy in remote.pairs(job) if not job.adapter.outcome(copy)]
+    if not (copies and workload.is_admitted and all(map(job.adapter.is_suspended, copies))):
+        return math.inf
+    return max(workload.admitted_at, *map(_created_at, copies)) + START_TIMEOUT_SECONDS
+
+
+def _created_at(obj: Json) -> float:
+    return datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
 
 
 def resizing(workload: Workload, job: Job, copy: Json) -> Json | None:

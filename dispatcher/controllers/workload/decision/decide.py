@@ -7,7 +7,7 @@ from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Finish, Plan, SetCheck, SetClaim
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.situation import ForeignJob, Situation
 from dispatcher.controllers.workload.decision.slices import (
     inherited_claim,
     slice_in_charge,
@@ -19,13 +19,13 @@ from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import CheckState, Workload
 
-_LISTING_POLL_SECONDS = 5
+_POLL_SECONDS = 5
 
 
 def decide(situation: Situation) -> Plan:
     kinds = (copy.resource for remote in situation.remotes.values() for copy in remote.copies)
     if any(kind in situation.unlisted_kinds for kind in kinds):  # or we might discard a result
-        return Plan(wake_at=situation.now + _LISTING_POLL_SECONDS)
+        return Plan(wake_at=situation.now + _POLL_SECONDS)
     if (in_charge := slice_in_charge(situation)) and in_charge != situation.key:
         return stand_aside(situation, in_charge)
     workload = situation.workload
@@ -40,10 +40,8 @@ def decide(situation: Situation) -> Plan:
         return _wait_for_other_dispatcher(situation, standing)
     if not (standing or situation.check):
         return _leave_to_others(situation, workload)
-    if not situation.has_adapter:
-        return Plan() if standing else _reject_unknown_kind(situation, workload)
     if situation.job is None:
-        return Plan()  # either its event is on the way, or the Workload's deletion is
+        return _decide_without_job(situation, workload, standing)
     if workload.replica:
         return decide_follower(situation, workload, situation.job)
     return _decide_for_job(situation, workload, situation.job, claim)
@@ -89,6 +87,23 @@ def _leave_to_others(situation: Situation, workload: Workload) -> Plan:
     return Plan().with_errands(
         remove_strays(situation, keep=unstamped if workload.has_quota else ())
     )
+
+
+def _decide_without_job(situation: Situation, workload: Workload, claim: Claim | None) -> Plan:
+    if not situation.has_adapter:
+        return Plan() if claim else _reject_unknown_kind(situation, workload)
+    if situation.foreign_job:
+        return _leave_job_alone(situation, situation.foreign_job)
+    return Plan()  # either its event is on the way, or the Workload's deletion is
+
+
+def _leave_job_alone(situation: Situation, job: ForeignJob) -> Plan:
+    if job.is_controller:
+        plan = explain(situation, job.reason).waking_by(situation.now + _POLL_SECONDS)
+    else:
+        is_undecided = situation.check and situation.may_run
+        plan = Plan.of(SetCheck(CheckState.REJECTED, job.reason)) if is_undecided else Plan()
+    return plan.with_errands(remove_strays(situation))
 
 
 def _reject_unknown_kind(situation: Situation, workload: Workload) -> Plan:

@@ -11,18 +11,30 @@ from dispatcher.controllers.workload.decision.mirrors import (
     update_mirror,
     why_not_running,
 )
-from dispatcher.controllers.workload.decision.plan import ConfirmWorker, Nominate, Plan, SetCheck
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmWorker,
+    Evict,
+    Nominate,
+    Plan,
+    Requeue,
+    SetCheck,
+)
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain
 from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.workload import CheckState, Workload
+
+_BACKOFF_SECONDS = 3600  # the first replica's return ends it sooner
 
 
 def decide_follower(situation: Situation, workload: Workload, job: Job) -> Plan:
     primary = next((each for each in situation.siblings if each.replica == 0), None)
     home = primary.cluster_name if primary and primary.has_quota else None
-    if not situation.may_run:
+    if backing_off := _back_off_with(primary, situation, workload):
+        plan = backing_off
+    elif not situation.may_run:
         plan = Plan()
     elif not situation.is_pending:
         if home and home == workload.cluster_name:
@@ -43,10 +55,22 @@ def decide_follower(situation: Situation, workload: Workload, job: Job) -> Plan:
     return plan.with_errands(remove_strays(situation))
 
 
+def _back_off_with(primary: Workload | None, situation: Situation, own: Workload) -> Plan | None:
+    """While no worker can take the first replica, the others give their quota back too."""
+    if not (check := situation.check):
+        return None
+    if primary and is_backing_off(primary, check.name):
+        eviction = Evict("No worker can take the first replica", _BACKOFF_SECONDS)
+        return Plan.of(eviction) if situation.is_pending else None
+    if is_backing_off(own, check.name) and not own.has_quota:
+        return Plan.of(Requeue("The first replica is queued again"))
+    return None
+
+
 def _lacks_room(primary: Workload) -> bool:
     """Kueue queues a retried Workload behind it, so the quota that we give up goes to it."""
-    is_backing_off = "requeueAt" in primary.status.get("requeueState", {})
-    return primary.is_active and primary.why_no_quota is not None and not is_backing_off
+    is_delayed = "requeueAt" in primary.status.get("requeueState", {})
+    return primary.is_active and primary.why_no_quota is not None and not is_delayed
 
 
 def _join(situation: Situation, workload: Workload, remote: Remote) -> Plan:

@@ -39,8 +39,14 @@ class Job:
         return [m for m in self.members if not (is_terminating(m) or self.adapter.outcome(m))]
 
     @property
+    def runs_at_most_once(self) -> bool:
+        return any(map(self.adapter.runs_at_most_once, self.members))
+
+    @property
     def on_worker_lost(self) -> str:
-        values = (annotations_of(m).get(names.ON_WORKER_LOST, "Retry") for m in self.members)
+        """A kind that Kubernetes runs at most once waits, unless the job says otherwise."""
+        default = "Wait" if self.runs_at_most_once else "Retry"
+        values = (annotations_of(m).get(names.ON_WORKER_LOST, default) for m in self.members)
         return next((value for value in values if value != "Retry"), "Retry")
 
     def why_not_held(self, controller_names: Collection[str]) -> str | None:

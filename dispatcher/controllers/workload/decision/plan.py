@@ -59,8 +59,21 @@ class Commit:
 class SetCheck:
     state: CheckState
     message: str
-    requeue_after: int | None = None
-    """With Retry: how many seconds Kueue waits before it queues the Workload again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """Gives the manager's quota back, and keeps the Workload out of its queue for a while."""
+
+    message: str
+    seconds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Requeue:
+    """Ends that wait early."""
+
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +86,25 @@ class Finish:
 class SetJobStatus:
     member: Json
     status: Json
+    may_be_refused: bool = False
+    """If so, a refusal is reported only after the steps that follow have been done."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReportEdits:
+    """Tells the job's owner of edits that do not reach the running copy."""
+
+    member: Json
+    cluster: str
+    fields: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ReportMissingWorkload:
+    """Tells the job's owner why it has no new Workload yet."""
+
+    member: Json
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +132,8 @@ class Delete:
     cluster: str
     resource: Resource
     obj: Json
+    waits_for_pods: bool = False
+    """If so, the object stays until its Pods have gone, and so does the claim."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,13 +144,17 @@ class Shun:
     reason: str
 
 
-WorkloadWrite: TypeAlias = Nominate | GrantTurn | SetClaim | Commit | SetCheck | Finish
+WorkloadWrite: TypeAlias = (
+    Nominate | GrantTurn | SetClaim | Commit | SetCheck | Evict | Requeue | Finish
+)
 Action: TypeAlias = (
     ConfirmManager
     | ConfirmWorker
     | PreBind
     | WorkloadWrite
     | SetJobStatus
+    | ReportEdits
+    | ReportMissingWorkload
     | Create
     | Patch
     | Delete

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dispatcher.controllers.workload.decision.job import Job, was_made_for
+from dispatcher.fleet.outage import Outage
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue.api import SLICE_REPLACED
 from dispatcher.kueue.workload import Workload
@@ -24,13 +25,15 @@ class Remote:
     cluster: str
     mirror: Workload | None = None
     copies: tuple[Copy, ...] = ()
-    unreachable_since: float | None = None
+    outage: Outage | None = None
     former_mirror: Workload | None = None
     """That of an elastic job's earlier slice, while the copy still runs under it."""
+    is_leaving: bool = False
+    """Whether its MultiKueueCluster was deleted."""
 
     @property
     def is_reachable(self) -> bool:
-        return self.unreachable_since is None
+        return self.outage is None
 
     @property
     def objects(self) -> list[Json]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
@@ -9,6 +10,7 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.reporting import show_inactive
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kube.meta import is_terminating, true_condition, uid_of
 from dispatcher.kube.resources import Json
@@ -17,14 +19,16 @@ from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.names import CLAIMED
 
 
-def remove(remote: Remote, *, meanwhile: Steps = ()) -> Steps:
+def remove(remote: Remote, job: Job | None = None, *, shows_inactive: bool = False) -> Steps:
     """The mirror goes first, which stops a copy even if that changes too often to be deleted.
 
-    The copy goes last, as it is all that leads to the job should the Workload be deleted.
+    If the job `shows_inactive` next, Kueue frees its quota even if the copy cannot be deleted.
     """
     copies = [c for c in remote.copies if remote.is_reachable and is_removable(c.json)]
-    deletions = (Delete(remote.cluster, copy.resource, copy.json) for copy in copies)
-    return (*remove_mirror(remote), *meanwhile, *deletions)
+    waits = job is not None and job.runs_at_most_once
+    deletions = (Delete(remote.cluster, copy.resource, copy.json, waits) for copy in copies)
+    inactive = show_inactive(job, may_be_refused=True) if job and shows_inactive else ()
+    return (*remove_mirror(remote), *inactive, *deletions)
 
 
 def remove_mirror(remote: Remote) -> Steps:
@@ -46,7 +50,7 @@ def remove_strays(situation: Situation, *, keep: Collection[str] = ()) -> dict[s
     for cluster, remote in situation.remotes.items():
         if cluster in keep or any(_may_be_one_worker(remote, other) for other in kept):
             continue
-        if steps := remove(remote):
+        if steps := remove(remote, situation.job):
             errands[cluster] = (*_confirm_stray(remote), *steps)
     return errands
 

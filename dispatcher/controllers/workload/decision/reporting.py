@@ -1,5 +1,6 @@
 """Telling the manager: the job's status, and why a job waits."""
 
+import math
 from collections.abc import Iterable
 
 from dispatcher.controllers.workload.decision.job import Job
@@ -13,6 +14,7 @@ from dispatcher.kueue.status import admitted_on, clip
 from dispatcher.kueue.workload import CheckState
 
 _CANNOT_FOLLOW = "Cannot follow the running job: "
+_BRIEF_OUTAGE_SECONDS = 5
 
 
 def explain(situation: Situation, message: str) -> Plan:
@@ -27,6 +29,27 @@ def report_fault(situation: Situation, fault: str) -> Plan:
     return _say(
         situation, ("Cannot dispatch: " if situation.is_pending else _CANNOT_FOLLOW) + fault
     )
+
+
+def report_outage(situation: Situation, remote: Remote) -> Plan:
+    """Not for a brief one, which would cost two writes for every job on that worker."""
+    assert remote.outage
+    due = remote.outage.since + _BRIEF_OUTAGE_SECONDS
+    if situation.now < due:
+        return Plan(wake_at=due)
+    return report_fault(situation, describe_outage(situation, remote))
+
+
+def describe_outage(situation: Situation, remote: Remote) -> str:
+    """What is wrong with the worker, and until when the job waits for it."""
+    assert remote.outage
+    if situation.overdue_at(remote) == math.inf:
+        limit = "it returns, or an operator declares it dead"
+    elif situation.is_overdue(remote):
+        limit = "it returns, or another worker could hold the job"
+    else:
+        limit = "it returns, or workerLostTimeout passes"
+    return f'"{remote.cluster}" is unreachable ({remote.outage.message}). Waiting until {limit}'
 
 
 def retract_fault(situation: Situation, cluster: str) -> Plan:
@@ -47,9 +70,10 @@ def copy_status(job: Job, remote: Remote) -> Steps:
     return _write((m, _updated_from(job.adapter, m, copy)) for m, copy in remote.pairs(job))
 
 
-def show_inactive(job: Job) -> Steps:
+def show_inactive(job: Job, *, may_be_refused: bool = False) -> Steps:
     """Kueue frees an evicted job's quota, or replaces its Workload, only once it shows that."""
-    return _write((member, _without_copy(job.adapter, member)) for member in job.members)
+    changes = ((member, _without_copy(job.adapter, member)) for member in job.members)
+    return _write(changes, may_be_refused=may_be_refused)
 
 
 def save_result(job: Job, remote: Remote) -> Steps:
@@ -80,9 +104,9 @@ def _without_copy(adapter: JobAdapter, member: Json) -> Json:
     return {**member, "status": adapter.status_without_copy(member)}
 
 
-def _write(changes: Iterable[tuple[Json, Json]]) -> Steps:
+def _write(changes: Iterable[tuple[Json, Json]], *, may_be_refused: bool = False) -> Steps:
     return tuple(
-        SetJobStatus(member, status_of(wanted))
+        SetJobStatus(member, status_of(wanted), may_be_refused)
         for member, wanted in changes
         if status_of(wanted) != status_of(member)
     )

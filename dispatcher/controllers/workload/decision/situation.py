@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.proposal import Proposal
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kube.resources import Json, Key, Resource
@@ -13,6 +14,7 @@ from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Check, CheckState, Workload
 
 SETTLING_POLL_SECONDS = 0.5  # no event tells a Workload that the fleet has settled
+_ALTERNATIVE_POLL_SECONDS = 60  # nor that another worker's quota has grown
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,13 +30,12 @@ class Policy:
 
 
 @dataclass(frozen=True, slots=True)
-class Proposal:
-    """What placement wants for this attempt, and its account of why."""
+class ForeignJob:
+    """A job that the Workload names, and may not act for."""
 
-    clusters: tuple[str, ...]
-    account: str
-    preemptors: tuple[str, ...] = ()
-    """Nominees that could preempt, best first. Empty while another may yet have room."""
+    reason: str
+    is_controller: bool
+    """If so, Kueue deletes one of the job's Workloads, and may keep this one."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -52,17 +53,25 @@ class Situation:
     """The Workload's entry for one of our AdmissionChecks."""
     has_adapter: bool = True
     job: Job | None = None
+    """None too if the Workload may not act for the job that it names."""
+    foreign_job: ForeignJob | None = None
     unlisted_kinds: Collection[Resource] = ()
     """A job of one of these may exist although we do not see it."""
     remotes: Mapping[str, Remote] = field(default_factory=dict)
     """The workers that hold something, and all that the Workload names."""
     fleet_is_settled: bool = True
     """False while some worker has neither answered nor failed since we began to connect."""
+    has_alternative: bool = False
+    """Whether a reachable worker could hold the job. Known only while another is overdue."""
     candidates: Collection[str] = ()
     """The clusters of the check's MultiKueueConfig."""
     excluded: Mapping[str, str] = field(default_factory=dict)
     """Candidates that are closed to this job for now, and why."""
     namespace_refusal: str | None = None
+    job_refusal: str | None = None
+    """Why no worker could ever be given a copy."""
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each pod set, those of the flavors that the manager charged."""
     proposal: Proposal | None = None
     quiet_until: float = -math.inf
     """Before this time, no write is made only to change the check's message."""
@@ -107,13 +116,26 @@ class Situation:
                 return remote
         return named
 
-    def lost_at(self, remote: Remote) -> float:
-        """When the worker is given up for lost: never, if it answers or the job would wait."""
+    def is_overdue(self, remote: Remote) -> bool:
+        return self.now >= self.overdue_at(remote)
+
+    def overdue_at(self, remote: Remote) -> float:
+        """When `workerLostTimeout` ends: never, if the worker answers or the job would wait."""
         # A misspelt annotation counts as Wait, which is the side that runs nothing twice.
-        waits = self.job is not None and self.job.on_worker_lost != "Retry"
-        if remote.unreachable_since is None or waits:
+        if not remote.outage or (self.job and self.job.on_worker_lost != "Retry"):
             return math.inf
-        return remote.unreachable_since + self.policy.worker_lost_timeout
+        return remote.outage.silent_since + self.policy.worker_lost_timeout
 
     def is_lost(self, remote: Remote) -> bool:
         return self.now >= self.lost_at(remote)
+
+    def lost_at(self, remote: Remote) -> float:
+        """The earliest time at which the worker may be given up.
+
+        With nowhere else to go, that would only throw the job's work away.
+        """
+        if remote.outage and remote.outage.is_dead:
+            return -math.inf
+        if self.is_overdue(remote) and not self.has_alternative:
+            return self.now + _ALTERNATIVE_POLL_SECONDS
+        return self.overdue_at(remote)
