@@ -15,7 +15,8 @@ def drain(
     force: Annotated[
         bool,
         typer.Option(
-            "--force", help="Also evict bare Pods, pod groups, and jobs that ask not to be moved."
+            "--force",
+            help="Also evict bare Pods, pod groups, and jobs that ask or have to stay.",
         ),
     ] = False,
     timeout: Annotated[

@@ -17,6 +17,8 @@ from dispatcher.cli.membership import (
     require,
 )
 from dispatcher.kube.credentials import read_file
+from dispatcher.kube.selectors import BadSelector, Selector
+from dispatcher.placement.taints import BadTaint, Taint, parse_taints
 from dispatcher.settings.names import LabelKey, LabelValue, NamespaceName, ObjectName, WorkerName
 
 
@@ -39,6 +41,21 @@ def join(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="A label for placement. May be repeated."),
     ] = None,
+    annotation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An annotation for plugins. May be repeated."),
+    ] = None,
+    taint: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY[=VALUE]:EFFECT",
+            help="Keeps away jobs that do not tolerate it. May be repeated.",
+        ),
+    ] = None,
+    namespace_selector: Annotated[
+        str | None,
+        typer.Option(metavar="SELECTOR", help="Only matching namespaces' jobs may go there."),
+    ] = None,
     check: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The AdmissionCheck to serve. It is made if absent."),
@@ -49,6 +66,7 @@ def join(
     context: Context = None,
 ) -> None:
     """Set a worker up with the least role that it needs. Repeat it to update the role."""
+    from dispatcher.app.membership.attributes import Attributes
     from dispatcher.app.membership.changes import Progress, Side
     from dispatcher.app.membership.installed import require_defaults_in_force
     from dispatcher.app.membership.join import Join
@@ -56,7 +74,12 @@ def join(
     from dispatcher.kube.client import Client
 
     require(WorkerName, name, "WORKER")
-    labels = dict(map(_label, label or ()))
+    attributes = Attributes(
+        labels=dict(map(_label, label or ())),
+        annotations=dict(map(_annotation, annotation or ())),
+        taints=[each for text in taint or () for each in _taints(text)],
+        namespace_selector=None if namespace_selector is None else _selector(namespace_selector),
+    )
     if check is not None:
         require(ObjectName, check, "--check")
     if worker_namespace is not None:
@@ -69,7 +92,7 @@ def join(
         blueprint.configuration,
         build_registry(blueprint),
         Directions(endpoint, server, ca),
-        labels,
+        attributes,
         check,
         worker_namespace,
     )
@@ -86,12 +109,46 @@ def join(
 def _label(text: str) -> tuple[str, str]:
     from dispatcher.app.membership.changes import MADE_BY_JOIN
 
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise typer.BadParameter(f"{text!r} is not of the form key=value", param_hint="--label")
+    key, value = _pair(text, "--label")
     if key in MADE_BY_JOIN:
         raise typer.BadParameter(f"{key} marks what join has made", param_hint="--label")
-    return require(LabelKey, key, "--label"), require(LabelValue, value, "--label")
+    return key, require(LabelValue, value, "--label")
+
+
+def _annotation(text: str) -> tuple[str, str]:
+    from dispatcher.app.membership.attributes import RESERVED_ANNOTATIONS
+
+    key, value = _pair(text, "--annotation")
+    if advice := RESERVED_ANNOTATIONS.get(key):
+        raise typer.BadParameter(f"{key} cannot be given here; {advice}", param_hint="--annotation")
+    return key, value
+
+
+def _pair(text: str, flag: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"{text!r} is not of the form key=value", param_hint=flag)
+    return require(LabelKey, key, flag), value
+
+
+def _taints(text: str) -> tuple[Taint, ...]:
+    try:
+        taints = parse_taints(text)
+    except BadTaint as error:
+        raise typer.BadParameter(str(error), param_hint="--taint") from None
+    if not taints:  # an unset variable, as a rule
+        raise typer.BadParameter("must not be empty", param_hint="--taint")
+    return taints
+
+
+def _selector(text: str) -> str:
+    if not text.strip():  # an unset variable must not open the worker to everyone
+        raise typer.BadParameter("must not be empty", param_hint="--namespace-selector")
+    try:
+        Selector.parse(text)
+    except BadSelector as error:
+        raise typer.BadParameter(str(error), param_hint="--namespace-selector") from None
+    return text.strip()
 
 
 def _authority(file: Path) -> bytes:

@@ -23,14 +23,14 @@ def leave(
         bool, typer.Option("--manager-only", help="For a worker that is gone: do not contact it.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if it has jobs, which may then run twice.")
+        bool, typer.Option("--force", help="Even if it has jobs, which start again elsewhere.")
     ] = False,
     dry_run: DryRun = False,
     config: Config = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Remove all that `join` made for a worker. Drain it first."""
+    """Remove all that `join` and the dispatcher made for a worker. Drain it first."""
     from dispatcher.app.membership.changes import Progress, Side
     from dispatcher.app.membership.leave import Leave
     from dispatcher.kube.client import Client

@@ -10,6 +10,7 @@ from dispatcher.cli import (
     config,
     cordon,
     dashboard,
+    declare_dead,
     demo,
     doctor,
     drain,
@@ -46,6 +47,7 @@ app.command()(leave.leave)
 app.command()(cordon.cordon)
 app.command()(cordon.uncordon)
 app.command()(drain.drain)
+app.command()(declare_dead.declare_dead)
 app.command()(simulate.simulate)
 app.command()(adapters.adapters)
 app.command()(demo.demo)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from dispatcher.controllers.manager import Manager
-from dispatcher.kube.meta import annotations_of, labels_of
+from dispatcher.kube.meta import annotations_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.signal import Signal
-from dispatcher.kueue import api, names
+from dispatcher.kueue import api, flags, names
 from dispatcher.kueue.checks import check_names_of, config_of, dispatches
 from dispatcher.kueue.keys import Place, problem_of
 from dispatcher.settings.configuration import Configuration
@@ -91,7 +91,7 @@ class Routes:
         if problem := problem_of(Place.CONFIG, config["metadata"]):
             return Route(problem=f"{kind} {name}: {problem}")
         try:
-            clusters = self._clusters_of(config)
+            clusters = tuple(filter(self._is_in_service, self._clusters_of(config)))
         except BadSelector as error:
             return Route(problem=f"{kind} {name}: {names.CLUSTER_SELECTOR}: {error}")
         known = (self._manager.clusters.cache.get(Key("", cluster)) for cluster in clusters)
@@ -118,6 +118,13 @@ class Routes:
         )
         return tuple(dict.fromkeys((*listed, *selected)))
 
+    def _is_in_service(self, name: str) -> bool:
+        """One that does not exist yet stays in the route, where it is reported as missing."""
+        cluster = self._manager.clusters.cache.get(Key("", name))
+        return not cluster or not (
+            is_terminating(cluster) or flags.is_yes(annotations_of(cluster), names.DEAD)
+        )
+
     def _on_change(self, old: Json | None, new: Json | None) -> None:
         if not (old and new) or _intent(old) != _intent(new):
             self._routes.clear()
@@ -133,4 +140,4 @@ def _why_closed(selector: str, namespace_labels: dict[str, str]) -> str | None:
 
 
 def _intent(obj: Json) -> object:
-    return obj.get("spec"), labels_of(obj), annotations_of(obj)
+    return obj.get("spec"), labels_of(obj), annotations_of(obj), is_terminating(obj)

@@ -54,7 +54,14 @@ ANNOTATIONS = {
 }
 
 # A job has these if it was made from a copy. Alone, `cluster` is a misspelling of `clusters`.
-_ON_COPIES = {names.WORKLOAD_UID, names.JOB_UID, names.ATTEMPT, names.CLUSTER, names.MANAGER_UID}
+_ON_COPIES = {
+    names.WORKLOAD_UID,
+    names.JOB_UID,
+    names.ATTEMPT,
+    names.CLUSTER,
+    names.MANAGER_UID,
+    names.FIELD_DIGESTS,
+}
 _SANDBOX = f"sandbox.{names.PREFIX}"
 _WITHOUT_TEMPLATES = ("containers", "initContainers", "volumes", "affinity")
 

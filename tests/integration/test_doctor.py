@@ -182,7 +182,7 @@ async def test_faults_on_the_manager(make_fleet):
     manager, system, site = fleet.manager, fleet.secrets_namespace, fleet.workers["worker1"]
     await install(fleet, adapters={"custom": [{"name": "Absent.v1.doctor.example"}]})
     await install(fleet, "twin", leaderElection={"resourceName": "other"})
-    await grant_on_manager(fleet, "jobs/status", "secrets")
+    await grant_on_manager(fleet, "jobs/status", "secrets", "resourceflavors")
     kueue = {FILE: "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"}
     astray = f"{fleet.name}-astray"
     queue = manifests.cluster_queue(f"{fleet.name}-split", {"cpu": "1"}, [fleet.check, astray])
@@ -202,6 +202,9 @@ async def test_faults_on_the_manager(make_fleet):
     await manager.create(
         pod_in_queue(fleet, "theirs"), pod_in_queue(fleet, "ours", f"{names.PREFIX}/remote")
     )
+    await fleet.submit("misspelt", annotations={f"{names.PREFIX}/cluster-selecter": "a"})
+    misplaced = {"metadata": {"annotations": {names.CLUSTERS: site.name}}}
+    await manager.client.patch(api.LOCAL_QUEUES, Key(fleet.namespace, fleet.queue), misplaced)
     unregistered = await consult(fleet)
     await register_webhook_for_jobs(fleet)
     foreign = {"type": "Active", "status": "False", "reason": "Theirs", "message": ""}
@@ -224,6 +227,9 @@ async def test_faults_on_the_manager(make_fleet):
         f"service account {system}/dispatcher may not patch jobs.batch/status; "
         f"get, list, watch secrets in namespace {system}"
     )
+    assert "resourceflavors" in said(findings, "permissions", status=Status.WARNING)
+    assert f"Job {fleet.namespace}/misspelt cannot be dispatched" in said(findings, "annotations")
+    assert f"no effect on LocalQueue {fleet.namespace}/" in said(findings, "annotations")
     checks = said(findings, "admission-checks")
     assert "names profile cheapest" in checks
     assert f"does not apply {fleet.check} to flavors {fleet.name}-split" in checks
@@ -256,7 +262,7 @@ async def test_faults_on_the_manager(make_fleet):
 async def test_faults_on_workers(fleet):
     manager, (lacking, bare) = fleet.manager, fleet.workers.values()
     await install_with_widgets_on_the_manager(fleet)
-    access = await grant_on_worker(fleet, lacking, "jobs")
+    access = await grant_on_worker(fleet, lacking, "jobs", "namespaces")
     bare.link.fail(404, matching=lambda request: request.path.startswith(api.WORKLOADS.root))
     homeless = f"{fleet.name}-homeless"
     await manager.apply(
@@ -277,6 +283,9 @@ async def test_faults_on_workers(fleet):
 
     assert "may not get, list, watch, create, delete, patch jobs.batch" in said(
         findings, "permissions", lacking.name
+    )
+    assert "may not get namespaces kube-system, which is needed to" in said(
+        findings, "permissions", lacking.name, Status.WARNING
     )
     assert said(findings, "queues", lacking.name) == (
         f"it has no namespace {homeless}\nit has no LocalQueue {fleet.namespace}/second"

@@ -1,5 +1,6 @@
-"""`join`, `leave`, `cordon`, `uncordon` and `drain`."""
+"""`join`, `leave`, `cordon`, `uncordon`, `drain` and `declare-dead`."""
 
+import shlex
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import replace
@@ -9,8 +10,10 @@ import pytest
 from dispatcher import ConfigurationError, with_dependencies, with_namespace
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.membership.attributes import Attributes
 from dispatcher.app.membership.changes import Progress, Side, is_ours
 from dispatcher.app.membership.cordon import set_cordon
+from dispatcher.app.membership.dead import declare_dead, undo_declare_dead
 from dispatcher.app.membership.drain import Drain
 from dispatcher.app.membership.join import Join
 from dispatcher.app.membership.kubeconfig import Directions
@@ -18,11 +21,12 @@ from dispatcher.app.membership.leave import Leave
 from dispatcher.app.membership.tenants import Tenancy
 from dispatcher.app.permissions import worker_rules
 from dispatcher.fleet.safety import safe_endpoint
-from dispatcher.kube.meta import labels_of, version_of
+from dispatcher.kube.meta import annotations_of, labels_of, version_of
 from dispatcher.kube.resources import (
     CLUSTER_ROLE_BINDINGS,
     CLUSTER_ROLES,
     JOBS,
+    NAMESPACES,
     SECRETS,
     SERVICE_ACCOUNTS,
     Key,
@@ -30,10 +34,18 @@ from dispatcher.kube.resources import (
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.access import kubeconfig_for
+from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import Command, config_file, dispatching, write_file
 from tests.support.fleet import Worker
-from tests.support.outcomes import emptied, running_on, start_running
+from tests.support.outcomes import (
+    check_saying,
+    cluster_becomes,
+    completes,
+    emptied,
+    running_on,
+    start_running,
+)
 from tests.support.waiting import eventually
 
 ON_MANAGER = (SECRETS, api.MULTIKUEUE_CLUSTERS, api.MULTIKUEUE_CONFIGS, api.ADMISSION_CHECKS)
@@ -63,7 +75,7 @@ class Operator:
             self.blueprint.configuration,
             build_registry(self.blueprint),
             Directions(site.cluster.endpoint, server),
-            labels={},
+            Attributes(),
             check=self.fleet.check,
             worker_namespace=self.fleet.namespace,
         )
@@ -109,7 +121,7 @@ class Operator:
 @pytest.fixture
 async def operator(make_fleet):
     """worker2 has its queues, and has yet to join."""
-    fleet = await make_fleet(Worker("worker1"), Worker("worker2"))
+    fleet = await make_fleet(Worker("worker1", cpu="4"), Worker("worker2"))
     operator, manager = Operator(fleet), fleet.manager
     cluster = new(api.MULTIKUEUE_CLUSTERS, operator.name)
     await manager.client.delete(
@@ -140,15 +152,25 @@ async def test_a_worker_joins_runs_a_job_is_drained_and_leaves(operator):
         said = await command(
             *("join", joiner.name, *config, "--check", fleet.check, "--label", "tier=spot"),
             *("--server", through_link, "--worker-namespace", fleet.namespace),
+            *("--namespace-selector", "team in (a, b)", "--taint", "gpu=a100:NoSchedule"),
         )
         way = await operator.way()
         assert way.server == through_link
         assert way.credentials.token not in said
-        assert labels_of((await operator.made())["manager", "MultiKueueCluster"])["tier"] == "spot"
-        job, site = await start_running(fleet)
-        assert site is joiner
+        joined = (await operator.made())["manager", "MultiKueueCluster"]
+        assert labels_of(joined)["tier"] == "spot"
+        wishes = {names.TOLERATIONS: f"gpu,{names.CORDONED}"}
+        job = await fleet.submit(seconds=FOREVER, annotations=wishes)
+        await check_saying(fleet, job, "not open to this namespace")
+        assert await joiner.list(api.WORKLOADS) == []
+        labelling = {"metadata": {"labels": {"team": "a"}}}
+        await fleet.manager.client.patch(NAMESPACES, Key("", fleet.namespace), labelling)
+        assert await running_on(fleet, job) is joiner
+        finished, _ = await start_running(fleet, annotations=wishes)
+        await completes(fleet, joiner, finished)
+        await fleet.manager.workload_of(finished, "Finished")
 
-        with pytest.raises(ConfigurationError, match=f"{Key.of(job)}.*may then run twice"):
+        with pytest.raises(ConfigurationError, match=f"{Key.of(job)}.*throws their work away"):
             await operator.leave()
         assert await command("uncordon", other.name) == f"{other.name} uncordoned\n"
         said = await command("drain", joiner.name, *config)
@@ -156,34 +178,88 @@ async def test_a_worker_joins_runs_a_job_is_drained_and_leaves(operator):
         assert said == f"{joiner.name} cordoned\nJob {Key.of(job)} evicted\n{joiner.name} drained\n"
         assert await joiner.find(JOBS, job) is None
         assert await running_on(fleet, job, attempt=1) is other
-        await emptied(joiner)
-        await command("leave", joiner.name, *config)
+        assert await joiner.find(JOBS, finished)
 
+    said = await command("leave", joiner.name, *config)
+
+    await emptied(joiner)
     assert await operator.made() == {}
     assert await operator.listed() == [other.name]
 
+    await command(
+        *shlex.split(said.partition("to restore it: dispatcher ")[2].split("\n")[0]), *config
+    )
+    rejoined = (await operator.made())["manager", "MultiKueueCluster"]
+    assert labels_of(rejoined) == labels_of(joined)
+    assert annotations_of(rejoined)[names.NAMESPACE_SELECTOR] == "team in (a, b)"
+    assert annotations_of(rejoined)[names.TAINTS] == "gpu=a100:NoSchedule"
+    assert (await operator.way()).server == through_link
 
-async def test_a_drain_leaves_a_job_that_asks_to_stay_unless_forced(operator):
-    fleet = operator.fleet
+
+async def test_a_drain_leaves_what_asks_to_stay_or_has_nowhere_to_go_unless_forced(operator):
+    fleet, other = operator.fleet, operator.fleet.workers["worker1"]
     await operator.join()
     async with dispatching(fleet):
-        wishes = {names.CLUSTERS: operator.name}
-        job, _ = await start_running(fleet, annotations={**wishes, names.DESCHEDULE: "false"})
-        too_big = await fleet.submit(cpu="8", annotations=wishes)
-        await fleet.manager.workload_of(too_big, lambda found: Workload(found).nominations)
+        await set_cordon(operator.manager, other.name, True, operator.progress())
+        here = {names.CLUSTERS: operator.name}
+        options = {
+            "asks": {"annotations": {names.DESCHEDULE: "False", names.GROUP: "pair"}},
+            "partner": {"annotations": {names.GROUP: "pair"}},
+            "pinned": {"annotations": {**here, names.TOLERATIONS: names.CORDONED}},
+            "large": {"cpu": "5"},
+        }
+        jobs = [
+            await fleet.submit(name, **{"seconds": FOREVER, "cpu": "100m", **each})
+            for name, each in options.items()
+        ]
+        for job in jobs:
+            await running_on(fleet, job)
+        waiting = await fleet.submit(cpu="8", annotations=here)
+        await fleet.manager.workload_of(waiting, lambda found: Workload(found).nominations)
+        await set_cordon(operator.manager, other.name, False, operator.progress())
 
         await operator.drain(force=True, dry_run=True)
         assert operator.lines == [
             f"{operator.name} cordoned (dry run)",
-            f"Job {Key.of(job)} evicted (dry run)",
+            *(f"Job {key} evicted (dry run)" for key in sorted(map(Key.of, jobs))),
         ]
         left = await operator.drain(timeout=0.01)
         assert operator.lines[0] == f"{operator.name} cordoned"
-        assert f"Job {Key.of(job)} stays: it is annotated" in operator.lines[1]
-        assert [each.attempt for each in left if each.is_admitted] == [0]
+        assert [line.partition("/")[2].partition(";")[0] for line in operator.lines[1:]] == [
+            f"asks stays: it is annotated {names.DESCHEDULE}: 'False'",
+            "large stays: no other worker could hold it",
+            "partner stays: another job of its group, pair, stays",
+            "pinned stays: no other worker could hold it",
+        ]
+        assert [each.attempt for each in left if each.is_admitted] == [0] * len(jobs)
 
         assert await operator.drain(force=True) == []
         await emptied(operator.site)
+
+
+async def test_a_job_that_waits_for_its_worker_moves_when_that_is_dead_or_forced_out(operator):
+    fleet, joiner, other = operator.fleet, operator.site, operator.fleet.workers["worker1"]
+    await operator.join()
+    wishes = {names.ON_WORKER_LOST: "Wait", names.PREFERRED_CLUSTERS: other.name}
+    async with dispatching(fleet):
+        await cluster_becomes(fleet, joiner, "Active")
+        await cluster_becomes(fleet, other, "Active")
+        job, site = await start_running(fleet, annotations=wishes)
+        assert site is other
+        with pytest.raises(ConfigurationError, match="is active, so its jobs may be running"):
+            await declare_dead(operator.manager, other.name, operator.progress(), force=False)
+
+        other.link.cut()
+        await cluster_becomes(fleet, other, "ClientConnectionFailed")
+        await declare_dead(operator.manager, other.name, operator.progress(), force=False)
+        assert await running_on(fleet, job, attempt=1) is joiner
+
+        await other.link.heal()
+        await undo_declare_dead(operator.manager, other.name, operator.progress())
+        await emptied(other)
+        await operator.leave(force=True)
+        assert await joiner.find(JOBS, job) is None
+        assert await running_on(fleet, job, attempt=2) is other
 
 
 async def test_joining_again_changes_only_what_differs(operator):
@@ -191,7 +267,9 @@ async def test_joining_again_changes_only_what_differs(operator):
     foretold = operator.lines
     assert await operator.made() == {}
 
-    await operator.join(server="https://worker.example:6443", labels={"tier": "spot"})
+    await operator.join(
+        server="https://worker.example:6443", attributes=Attributes({"tier": "spot"})
+    )
     assert [f"{line} (dry run)" for line in operator.lines] == foretold
     before = await operator.versions()
 
@@ -241,6 +319,7 @@ async def test_a_refusal_comes_before_any_write(operator):
         "MultiKueueCluster .* was not made by": {"name": fleet.workers["worker1"].name},
         "both the manager and the worker": {"site": fleet.manager},
         "the worker has no namespace absent": {"worker_namespace": "absent"},
+        "did you mean .*/images": {"attributes": Attributes({f"{names.PREFIX}/image": "a"})},
         "the token would travel in the clear": {"server": "http://worker.example"},
     }
     for cause, arguments in refusals.items():

@@ -48,6 +48,8 @@ class Permission(NamedTuple):
     resource: str
     """With its subresource, as in a rule."""
     namespace: str = ""
+    name: str = ""
+    """Of the one object that it is for, if it is not for all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +115,10 @@ class ManagerFacts:
     workloads: Fact[Sequence[Workload]]
     gated: Fact[Sequence[Json]]
     """The queued objects of the kinds that only a scheduling gate can hold back."""
+    managed: Fact[Sequence[Json]] = ()
+    """Those of the other kinds."""
+    related: Fact[Sequence[Json]] = ()
+    """Namespaces, queues and queued Deployments, on which our annotations have no effect."""
 
 
 @dataclass(frozen=True, slots=True)

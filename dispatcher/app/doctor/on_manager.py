@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from dispatcher.app import permissions
 from dispatcher.app.doctor.facts import (
@@ -22,14 +22,29 @@ from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.routes import Route, Routes
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.kube.client import Scope
+from dispatcher.kube.client import EVERYTHING, Scope
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import LEASES, MUTATING_WEBHOOKS, Json, Key
+from dispatcher.kube.resources import (
+    DEPLOYMENTS,
+    LEASES,
+    MUTATING_WEBHOOKS,
+    NAMESPACES,
+    Json,
+    Key,
+    Resource,
+)
 from dispatcher.kueue import api
 from dispatcher.kueue.checks import check_rules_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration, LeaderElection
+
+_RELATED = {
+    NAMESPACES: EVERYTHING,
+    api.LOCAL_QUEUES: EVERYTHING,
+    api.CLUSTER_QUEUES: EVERYTHING,
+    DEPLOYMENTS: Scope(labels=api.QUEUE_NAME),
+}
 
 
 async def examine_manager(ask: Questioner, patient: Patient) -> ManagerFacts:
@@ -45,11 +60,14 @@ async def examine_manager(ask: Questioner, patient: Patient) -> ManagerFacts:
         read_kueue_settings(ask, configuration),
         ask.listing(MUTATING_WEBHOOKS),
     )
-    lease, leases, workloads, gated = await asyncio.gather(
+    has_managed_by = [each for each in adapters if isinstance(each, ManagedByAdapter)]
+    lease, leases, workloads, gated, managed, related = await asyncio.gather(
         ask.attempt(f"get Lease {own_lease}", ask.client.find(LEASES, own_lease)),
         ask.listing(LEASES, Scope(fields=f"metadata.name={usual_lease}")),
         ask.listing(api.WORKLOADS),
-        _gated(ask, adapters),
+        _joined(ask, _queued(each for each in adapters if each not in has_managed_by)),
+        _joined(ask, _queued(has_managed_by)),
+        _joined(ask, _RELATED),
     )
     return ManagerFacts(
         served=served,
@@ -63,6 +81,8 @@ async def examine_manager(ask: Questioner, patient: Patient) -> ManagerFacts:
         namesake_leases=leases,
         workloads=workloads if isinstance(workloads, Unread) else list(map(Workload, workloads)),
         gated=gated,
+        managed=managed,
+        related=related,
     )
 
 
@@ -80,14 +100,14 @@ async def _denied(
     return await ask.denied(needed, patient.service_account)
 
 
-async def _gated(ask: Questioner, adapters: Sequence[JobAdapter]) -> Fact[list[Json]]:
-    listings = await all_of(
-        ask.listing(each.resource, Scope(labels=each.selector or api.QUEUE_NAME))
-        for each in adapters
-        if not isinstance(each, ManagedByAdapter)
-    )
+def _queued(adapters: Iterable[JobAdapter]) -> dict[Resource, Scope]:
+    return {each.resource: Scope(labels=each.selector or api.QUEUE_NAME) for each in adapters}
+
+
+async def _joined(ask: Questioner, scopes: Mapping[Resource, Scope]) -> Fact[list[Json]]:
+    listings = await all_of(ask.listing(kind, scope) for kind, scope in scopes.items())
     try:
-        return [job for listing in listings for job in known(listing)]
+        return [obj for listing in listings for obj in known(listing)]
     except Unread as unread:
         return unread
 

@@ -77,10 +77,11 @@ class Questioner:
 
 def permissions_in(rules: Iterable[Json], namespace: str = "") -> list[Permission]:
     granted = (
-        Permission(verb, group, resource, namespace)
+        Permission(verb, group, resource, namespace, name)
         for rule in rules
         for group in rule["apiGroups"]
         for resource in rule["resources"]
+        for name in rule.get("resourceNames") or [""]
         for verb in rule["verbs"]
     )
     return list(dict.fromkeys(granted))

@@ -4,13 +4,15 @@ What `join` makes carries a label. Nothing without it is replaced or deleted.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
 from dispatcher.kube.client import Client
+from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import is_terminating, labels_of, version_of
+from dispatcher.kube.meta import is_terminating, labels_of, uid_of, version_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.settings.errors import ConfigurationError
 
@@ -33,6 +35,8 @@ class Change:
     key: Key
     action: Action
     body: Json
+    releasing: tuple[str, ...] = ()
+    """A deletion takes off the finalizers that begin with one of these."""
 
     def __repr__(self) -> str:
         """Never the body, which may hold a token."""
@@ -46,7 +50,20 @@ class Change:
             case Action.PATCH:
                 await client.patch(self.resource, self.key, self.body)
             case Action.DELETE:
-                await client.delete(self.resource, self.body)
+                await self._delete()
+
+    async def _delete(self) -> None:
+        client = self.side.client
+        lingering = await client.delete(self.resource, self.body)
+        while lingering and uid_of(lingering) == uid_of(self.body):
+            finalizers = lingering["metadata"].get("finalizers", [])
+            kept = [each for each in finalizers if not each.startswith(self.releasing)]
+            if kept == finalizers:
+                return
+            metadata = {"finalizers": kept, "resourceVersion": version_of(lingering)}
+            with suppress(Conflict, NotFound):
+                await client.patch(self.resource, self.key, {"metadata": metadata})
+            lingering = await client.find(self.resource, self.key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +103,8 @@ class Side:
         conditional = merged(patch, {"metadata": {"resourceVersion": version_of(found)}})
         return Change(self, resource, Key.of(found), action, conditional)
 
-    def delete(self, resource: Resource, found: Json) -> Change:
-        return Change(self, resource, Key.of(found), Action.DELETE, found)
+    def delete(self, resource: Resource, found: Json, *, releasing: tuple[str, ...] = ()) -> Change:
+        return Change(self, resource, Key.of(found), Action.DELETE, found, releasing)
 
 
 @dataclass(frozen=True, slots=True)

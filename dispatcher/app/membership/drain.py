@@ -12,14 +12,17 @@ import anyio
 
 from dispatcher.app.membership.changes import Progress, Side
 from dispatcher.app.membership.cordon import set_cordon
+from dispatcher.app.membership.destinations import Destinations
 from dispatcher.app.membership.roster import Roster
 from dispatcher.app.membership.tenants import Tenancy, title_of, why_it_stays
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.family import kind_named
+from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, status
 from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.placement.job import group_of
 
 _PAUSES = Backoff(first=0.2, longest=5)
 
@@ -30,6 +33,7 @@ class Drain:
         self._tenancy = tenancy
         self._progress = progress
         self._force = force
+        self._staying_groups: set[Key] = set()
         self._seen_to: set[str] = set()  # by UID: a job that comes back is not evicted again
 
     async def run(self, timeout: float) -> list[Workload]:
@@ -40,10 +44,7 @@ class Drain:
         our_checks = (await Roster.read(manager, tenancy.configuration)).our_checks
         rounds = itertools.count(1)
         while tenants := await tenancy.tenants(manager.client):
-            for workload in tenants:
-                if workload.uid not in self._seen_to:
-                    with suppress(Conflict, NotFound):  # the next round sees what became of it
-                        await self._see_to(workload, our_checks)
+            await self._see_to([w for w in tenants if w.uid not in self._seen_to], our_checks)
             if self._progress.dry_run:
                 return []
             if (left := deadline - anyio.current_time()) <= 0:
@@ -52,18 +53,47 @@ class Drain:
         self._progress.tell(f"{tenancy.worker} drained")
         return []
 
-    async def _see_to(self, workload: Workload, our_checks: Collection[str]) -> None:
-        check, title = self._tenancy.own_check(workload, our_checks), title_of(workload)
-        if not check:
-            self._progress.tell(f"{title} stays: going by --config, another controller runs it")
-        elif check.state != CheckState.READY or workload.eviction or workload.replica:
-            return  # it has yet to start, is leaving already, or goes with its first replica
-        elif cause := why_it_stays(workload, await self._job_of(workload), force=self._force):
-            self._progress.tell(f"{title} stays: {cause}")
-        else:
-            if not self._progress.dry_run:
-                await self._retry(workload, check.name)
-            self._progress.tell(f"{title} evicted")
+    async def _see_to(self, workloads: list[Workload], our_checks: Collection[str]) -> None:
+        running = []
+        for workload in workloads:
+            check = self._tenancy.own_check(workload, our_checks)
+            if not check:
+                self._leave(workload, "going by --config, another controller runs it")
+            # Otherwise it has yet to start, is leaving already, or goes with its first replica.
+            elif check.state == CheckState.READY and not (workload.eviction or workload.replica):
+                running.append((workload, check.name))
+        causes = {} if self._force else await self._causes_to_stay([w for w, _ in running])
+        for workload, check_name in running:
+            if cause := causes.get(workload.uid):
+                self._leave(workload, f"{cause}; --force evicts it")
+                continue
+            with suppress(Conflict, NotFound):  # the next round sees what became of it
+                if not self._progress.dry_run:
+                    await self._retry(workload, check_name)
+                self._progress.tell(f"{title_of(workload)} evicted")
+                self._seen_to.add(workload.uid)
+
+    async def _causes_to_stay(self, workloads: list[Workload]) -> dict[str, str]:
+        """By UID. A group's jobs run on one worker, so those that left would wait for the rest."""
+        tenancy, endpoint = self._tenancy, self._manager.client.endpoint
+        destinations = Destinations(endpoint, tenancy.configuration, tenancy.worker)
+        causes, groups = {}, {}
+        for workload in workloads:
+            job = await self._job_of(workload)
+            group = group_of(workload.key.namespace, annotations_of(job)) if job else None
+            if cause := why_it_stays(workload, job) or await destinations.why_none(workload):
+                causes[workload.uid] = cause
+                self._staying_groups.update([group] if group else ())
+            elif group:
+                groups[workload.uid] = group
+        return causes | {
+            uid: f"another job of its group, {group.name}, stays"
+            for uid, group in groups.items()
+            if group in self._staying_groups
+        }
+
+    def _leave(self, workload: Workload, cause: str) -> None:
+        self._progress.tell(f"{title_of(workload)} stays: {cause}")
         self._seen_to.add(workload.uid)
 
     async def _retry(self, workload: Workload, check: str) -> None:

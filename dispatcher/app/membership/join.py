@@ -1,9 +1,9 @@
 """Sets a worker up, or brings what an earlier run made up to date."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dispatcher.app.membership.account import Account, Token
+from dispatcher.app.membership.attributes import Attributes
 from dispatcher.app.membership.changes import Progress, Side
 from dispatcher.app.membership.identity import Identity, require_kueue, secret_name
 from dispatcher.app.membership.kubeconfig import Directions
@@ -13,6 +13,7 @@ from dispatcher.jobs.registry import Registry
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, Key
 from dispatcher.kueue import api, names
+from dispatcher.kueue.keys import Place, problem_of
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 
@@ -25,7 +26,7 @@ class Join:
     configuration: Configuration
     adapters: Registry
     directions: Directions
-    labels: Mapping[str, str]
+    attributes: Attributes
     check: str | None
     worker_namespace: str | None
 
@@ -51,16 +52,16 @@ class Join:
         )
         roster = await Roster.read(manager, self.configuration)
         check = self.check or roster.usual_check(self.name)
-        labels = {**(labels_of(cluster) if cluster else {}), **self.labels}
-        on_manager = [
-            await manager.ensure(api.MULTIKUEUE_CLUSTERS, key, self._cluster(identity)),
-            *roster.adding(self.name, labels, check),
-        ]
+        labels = {**(labels_of(cluster) if cluster else {}), **self.attributes.labels}
+        entry = await manager.ensure(api.MULTIKUEUE_CLUSTERS, key, self._cluster(identity, cluster))
+        listing = roster.adding(self.name, labels, check)
 
-        await progress.make(*on_worker)
+        # New restrictions come ahead of anything that could bring an inactive worker back.
+        early, late = ([entry], listing) if cluster else ([], [entry, *listing])
+        await progress.make(*early, *on_worker)
         if not progress.dry_run:
             secret = self.directions.secret_for(self.name, await account.wait_for_token(), stored)
-        await progress.make(await manager.ensure(SECRETS, secret_key, secret), *on_manager)
+        await progress.make(await manager.ensure(SECRETS, secret_key, secret), *late)
         if check not in roster.checks:
             progress.note(
                 f"to dispatch a ClusterQueue's jobs, add {check} to its "
@@ -77,13 +78,13 @@ class Join:
         namespace = self.worker_namespace or self.configuration.namespace
         return found or Account(worker, Key(namespace, identity.account))
 
-    def _cluster(self, identity: Identity) -> Json:
+    def _cluster(self, identity: Identity, found: Json | None) -> Json:
         source = {"kubeConfig": {"locationType": "Secret", "location": secret_name(self.name)}}
-        annotations = {names.WORKER_UID: identity.worker_uid}
-        return {
-            "metadata": {"labels": dict(self.labels), "annotations": annotations},
-            "spec": {"clusterSource": source},
-        }
+        metadata = self.attributes.patch_of(found)
+        metadata["annotations"][names.WORKER_UID] = identity.worker_uid
+        if problem := problem_of(Place.CLUSTER, metadata):
+            raise ConfigurationError(f"{self.name} would get no jobs: {problem}")
+        return {"metadata": metadata, "spec": {"clusterSource": source}}
 
 
 async def _require_namespace(side: Side, namespace: str, setting: str) -> None:

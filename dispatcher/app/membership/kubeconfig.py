@@ -26,7 +26,7 @@ class Directions:
 
     def secret_for(self, name: str, token: Token, stored: Json | None) -> Json:
         """The content of the manager's Secret. `stored` is that Secret, if there is one."""
-        way = self._way(token, _way_in(stored))
+        way = self._way(token, way_in(stored))
         text = _kubeconfig(name, replace(way, ca=self.ca) if self.ca else way, token.value)
         try:
             safe_endpoint(text)
@@ -47,7 +47,7 @@ class Directions:
         return own if own.verify_tls else replace(own, ca=token.ca)
 
 
-def _way_in(secret: Json | None) -> Endpoint | None:
+def way_in(secret: Json | None) -> Endpoint | None:
     try:
         return safe_endpoint(b64decode((secret or {}).get("data", {}).get(_KEY, "")))
     except BadCredentials:

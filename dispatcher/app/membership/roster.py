@@ -35,12 +35,15 @@ class Roster:
         ours = self.configuration.controller_name
         return [name for name, it in self.checks.items() if it["spec"]["controllerName"] == ours]
 
+    def checks_listing(self, worker: str) -> list[str]:
+        configs = {name: config_of(self.checks[name]) or "" for name in self.our_checks}
+        return [c for c, name in configs.items() if worker in _listed(self.configs.get(name, {}))]
+
     def usual_check(self, worker: str) -> str:
         """One that already leads to the worker, or the only one that there is."""
+        if listing := self.checks_listing(worker):
+            return listing[0]
         configs = {name: config_of(self.checks[name]) or "" for name in self.our_checks}
-        for check, config in configs.items():
-            if worker in _listed(self.configs.get(config, {})):
-                return check
         if len(set(configs.values())) > 1:
             raise ConfigurationError(
                 f"several AdmissionChecks are this dispatcher's: {', '.join(configs)}. "

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from dispatcher.app.membership.cordon import CORDON
+from dispatcher.controllers.descheduler.rules import wish_to_stay
 from dispatcher.kube.client import Client
-from dispatcher.kube.meta import annotations_of, controller_of
+from dispatcher.kube.meta import controller_of
 from dispatcher.kube.resources import PODS, Json
-from dispatcher.kueue import api, names
+from dispatcher.kueue import api
 from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.keys import problem_of_job
 from dispatcher.kueue.workload import Check, CheckState, Workload
-from dispatcher.placement.taints import BadTaint, parse_tolerations
 from dispatcher.settings.configuration import Configuration
 
 _MOST_NAMED = 5
@@ -26,6 +26,10 @@ class Tenancy:
     async def tenants(self, manager: Client) -> list[Workload]:
         workloads = map(Workload, (await manager.list(api.WORKLOADS)).items)
         return [each for each in workloads if self.includes(each)]
+
+    async def claimed(self, manager: Client) -> list[Workload]:
+        """Those that only a dispatcher can release."""
+        return [each for each in await self.tenants(manager) if self._claim_of(each)]
 
     def includes(self, workload: Workload) -> bool:
         """MultiKueue's jobs have no claim. A nominee has a mirror there, and may start at once."""
@@ -55,20 +59,17 @@ class Tenancy:
         return claim if claim and claim.stands and claim.cluster == self.worker else None
 
 
-def why_it_stays(workload: Workload, job: Json | None, *, force: bool) -> str | None:
-    """Of a Workload of ours that is running."""
-    annotations = annotations_of(job) if job else {}
-    if _tolerates_cordon(annotations.get(names.TOLERATIONS, "")):
-        return "it tolerates the cordon, and could come straight back"
-    if force:
-        return None
+def why_it_stays(workload: Workload, job: Json | None) -> str | None:
+    """Of a running Workload of ours, wherever it might go."""
     if workload.is_pod_group:
-        return "an eviction deletes the Pods of a group; --force accepts that"
-    if job and job["kind"] == PODS.kind and not controller_of(job):
-        return "an eviction deletes a bare Pod for good; --force accepts that"
-    if annotations.get(names.DESCHEDULE) == "false":
-        return f'it is annotated {names.DESCHEDULE}: "false"; --force overrides that'
-    return None
+        return "an eviction deletes the Pods of a group"
+    if not job:
+        return None
+    if job["kind"] == PODS.kind and not controller_of(job):
+        return "an eviction deletes a bare Pod for good"
+    if problem := problem_of_job(job):
+        return f"it could not start again: {problem}"
+    return wish_to_stay(job)
 
 
 def title_of(workload: Workload) -> str:
@@ -84,10 +85,3 @@ def summary_of(workloads: list[Workload]) -> str:
     named = ", ".join(map(title_of, workloads[:_MOST_NAMED]))
     rest = len(workloads) - _MOST_NAMED
     return f"{named} and {rest} more" if rest > 0 else named
-
-
-def _tolerates_cordon(tolerations: str) -> bool:
-    try:
-        return CORDON.is_tolerated(parse_tolerations(tolerations))
-    except BadTaint:
-        return False

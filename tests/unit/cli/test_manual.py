@@ -26,7 +26,7 @@ def flags_by_command(group, prefix=""):
 
 def test_every_command_is_listed_with_its_flags():
     rows = re.findall(
-        r"^\| \[`([a-z ]+?)(?: [A-Z].*?)?`\].*\|(.*)\|$", section("All commands"), re.MULTILINE
+        r"^\| \[`([a-z -]+?)(?: [A-Z].*?)?`\].*\|(.*)\|$", section("All commands"), re.MULTILINE
     )
     listed = {name: set(re.findall(r"`(-[\w-]+)`", flags)) for name, flags in rows}
 

@@ -69,23 +69,26 @@ def test_a_job_that_runs_without_a_claim_is_multikueues_though_the_check_has_our
         (QUEUED, POD, "deletes a bare Pod"),
         (with_metadata(QUEUED, annotations={api.IS_GROUP_WORKLOAD: "true"}), POD, "of a group"),
         (QUEUED, annotated(names.DESCHEDULE, "false"), "is annotated"),
+        (QUEUED, annotated(names.DESCHEDULE, "False"), "is annotated"),
+        (QUEUED, annotated(names.DESCHEDULE, "never"), "'never' counts as"),
+        (QUEUED, annotated(names.DESCHEDULE + "r", "false"), "could not start again"),
     ],
 )
-def test_what_an_eviction_would_harm_stays_unless_forced(workload, job, cause):
-    assert cause in why_it_stays(Workload(workload), job, force=False)
-    assert why_it_stays(Workload(workload), job, force=True) is None
+def test_what_an_eviction_would_harm_stays(workload, job, cause):
+    assert cause in why_it_stays(Workload(workload), job)
 
 
 def test_a_pod_that_its_controller_replaces_is_moved():
     pod = with_metadata(POD, ownerReferences=[{"kind": "ReplicaSet", "controller": True}])
 
-    assert why_it_stays(Workload(QUEUED), pod, force=False) is None
+    assert why_it_stays(Workload(QUEUED), pod) is None
 
 
-def test_a_job_that_tolerates_the_cordon_stays_even_if_forced():
-    job = annotated(names.TOLERATIONS, names.CORDONED)
-
-    assert "tolerates the cordon" in why_it_stays(Workload(QUEUED), job, force=True)
+@pytest.mark.parametrize(
+    ("key", "value"), [(names.TOLERATIONS, names.CORDONED), (names.DESCHEDULE, "True")]
+)
+def test_a_job_that_tolerates_the_cordon_or_consents_is_moved(key, value):
+    assert why_it_stays(Workload(QUEUED), annotated(key, value)) is None
 
 
 def test_a_cordon_leaves_other_taints_alone():
@@ -96,5 +99,7 @@ def test_a_cordon_leaves_other_taints_alone():
     assert cordoned == annotated(names.TAINTS, f"gpu=a100:NoSchedule,{CORDON}")
     assert cordon_patch(cordoned, True) == cordon_patch(cluster, False) == {}
     assert merged(cordoned, cordon_patch(cordoned, False)) == cluster
+    by_hand = annotated(names.TAINTS, f"gpu=a100:NoSchedule,{names.CORDONED}=upgrade:NoExecute")
+    assert merged(by_hand, cordon_patch(by_hand, False)) == cluster
     with pytest.raises(ConfigurationError, match="needs an effect"):
         cordon_patch(annotated(names.TAINTS, "gpu"), True)

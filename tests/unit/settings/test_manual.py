@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from dispatcher.kueue.keys import ANNOTATIONS
 from dispatcher.settings import documents, yamltree
 from dispatcher.settings.configuration import Configuration, ExecConfig
 from dispatcher.settings.errors import ConfigurationError
@@ -44,6 +45,14 @@ def test_the_limits_are_those_in_force():
     assert (
         f"{yamltree.MAX_VALUES:,} keys and values, and {yamltree.MAX_CHARACTERS >> 20} " in MANUAL
     )
+
+
+@pytest.mark.parametrize(("key", "rule"), ANNOTATIONS.items())
+def test_every_annotation_is_listed_with_its_place_and_limit(key, rule):
+    name = key.partition("/")[2]
+    for place in rule.places:
+        row = rf"^\| an? {place} \|.*`{name}`.*\| {rule.max_length} \|$"
+        assert re.search(row, MANUAL, re.MULTILINE)
 
 
 def test_the_example_loads_and_its_mistake_reads_as_shown(load):

@@ -10,7 +10,7 @@ from functools import partial
 
 from dispatcher.app.doctor.facts import Facts, Unread
 from dispatcher.app.doctor.findings import Finding, Report, Status
-from dispatcher.app.doctor.rules import controllers, draining, manager, workers
+from dispatcher.app.doctor.rules import annotations, controllers, draining, manager, workers
 
 
 def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> Report:
@@ -18,6 +18,11 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> Report:
         "crds": [manager.crds, manager.adapters_at_hand],
         "permissions": [manager.permissions],
         "admission-checks": [manager.routes, manager.cluster_queues],
+        "annotations": [
+            annotations.on_jobs,
+            annotations.on_other_objects,
+            annotations.dead_workers,
+        ],
         "controllers": [
             controllers.leader,
             controllers.multikueue,

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from dispatcher.app.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, known
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
-from dispatcher.app.doctor.rules.wording import spelled, without_kueue
-from dispatcher.app.permissions import Kind
+from dispatcher.app.doctor.rules.wording import optional_apart, spelled, without_kueue
+from dispatcher.app.permissions import Kind, optional_manager_rights
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue import names
 from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
@@ -35,11 +35,13 @@ def adapters_at_hand(facts: Facts) -> Sequence[Finding]:
 
 
 def permissions(facts: Facts) -> Iterator[Finding]:
-    if denied := known(facts.manager.denied):
-        yield fault(
-            f"service account {facts.patient.service_account} may not {spelled(denied)}",
-            f"{_UPDATE_THE_CHART}, or grant that in its roles",
-        )
+    holder = f"service account {facts.patient.service_account}"
+    remedy = f"{_UPDATE_THE_CHART}, or grant that in its roles"
+    rights = optional_manager_rights(facts.patient.configuration)
+    vital, warnings = optional_apart(known(facts.manager.denied), rights, holder, remedy)
+    if vital:
+        yield fault(f"{holder} may not {spelled(vital)}", remedy)
+    yield from warnings
 
 
 def routes(facts: Facts) -> Iterator[Finding]:
@@ -54,7 +56,7 @@ def routes(facts: Facts) -> Iterator[Finding]:
         if route.problem:
             yield fault(
                 f"AdmissionCheck {name}: {route.problem}",
-                "Correct its spec.parameters, or its MultiKueueConfig",
+                "Correct that on it, or on its MultiKueueConfig",
             )
         if missing := set(route.clusters) - routing.clusters.keys():
             yield fault(

@@ -1,9 +1,11 @@
 """What the rules for the manager and for workers say alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dispatcher.app.doctor.facts import Permission
-from dispatcher.app.doctor.findings import Finding, fault, listed
+from dispatcher.app.doctor.findings import Finding, fault, listed, warning
+from dispatcher.app.doctor.questions import permissions_in
+from dispatcher.app.permissions import OptionalRight
 from dispatcher.kube.resources import Resource
 from dispatcher.kueue import api
 
@@ -14,12 +16,27 @@ def spelled(permissions: Iterable[Permission]) -> str:
     for each in permissions:
         resource, slash, subresource = each.resource.partition("/")
         what = ".".join(filter(None, (resource, each.group))) + slash + subresource
+        what += f" {each.name}" if each.name else ""
         verbs.setdefault((what, each.namespace), []).append(each.verb)
     alike: dict[tuple[str, str], list[str]] = {}
     for (what, namespace), them in verbs.items():
         where = f" in namespace {namespace}" if namespace else ""
         alike.setdefault((", ".join(them), where), []).append(what)
     return "; ".join(f"{do} {' and '.join(what)}{where}" for (do, where), what in alike.items())
+
+
+def optional_apart(
+    denied: Sequence[Permission], rights: Iterable[OptionalRight], holder: str, remedy: str
+) -> tuple[list[Permission], list[Finding]]:
+    """The permissions that are not among those rights, and a warning for each feature lost."""
+    features = {each: right.feature for right in rights for each in permissions_in([right.rule])}
+    by_feature: dict[str, list[Permission]] = {}
+    for each in denied:
+        by_feature.setdefault(features.get(each, ""), []).append(each)
+    return by_feature.pop("", []), [
+        warning(f"{holder} may not {spelled(lacking)}, which is needed to {feature}", remedy)
+        for feature, lacking in by_feature.items()
+    ]
 
 
 def without_kueue(missing: Iterable[Resource]) -> Finding:

@@ -6,14 +6,15 @@ from dispatcher.app.doctor.facts import KUEUE_ON_WORKERS, Facts, Permission, Unr
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
 from dispatcher.app.doctor.questions import permissions_in
 from dispatcher.app.doctor.rules.controllers import is_leading
-from dispatcher.app.doctor.rules.wording import spelled, without_kueue
-from dispatcher.app.permissions import worker_rules
+from dispatcher.app.doctor.rules.wording import optional_apart, spelled, without_kueue
+from dispatcher.app.permissions import optional_worker_rights, worker_rules
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, Unauthorized
 from dispatcher.kube.meta import annotations_of, condition_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kueue import names
+from dispatcher.kueue.keys import Place, problem_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.placement.taints import BadTaint, parse_taints
 from dispatcher.settings import loader
@@ -50,7 +51,7 @@ def reported_state(facts: Facts, name: str) -> Iterator[Finding]:
     if is_news and active.get("status") == "False" and is_leading(facts) is not False:
         yield fault(
             f"its MultiKueueCluster is inactive: {active.get('message')}",
-            f"See reason {active.get('reason')} in docs/deploying.md",
+            f"See reason {active.get('reason')} in docs/workers.md",
         )
 
 
@@ -73,7 +74,14 @@ def crds(facts: Facts, name: str) -> Iterator[Finding]:
 
 
 def permissions(facts: Facts, name: str) -> Iterator[Finding]:
-    denied = known(facts.workers[name].denied)
+    rights = optional_worker_rights(facts.patient.configuration)
+    denied, warnings = optional_apart(
+        known(facts.workers[name].denied),
+        rights,
+        "its kubeconfig",
+        f"{_JOIN_AGAIN}, or grant that in its role. Jobs run there meanwhile",
+    )
+    yield from warnings
     for_extras = _only_for_extras(facts)
     if extra := [each for each in denied if each in for_extras]:
         yield warning(
@@ -121,7 +129,11 @@ def estimator(facts: Facts, name: str) -> Iterator[Finding]:
 
 def annotations(facts: Facts, name: str) -> Iterator[Finding]:
     """A worker that is closed by mistake needs no queue, and would pass for healthy."""
-    given = annotations_of(known(facts.manager.routing).clusters[name])
+    cluster = known(facts.manager.routing).clusters[name]
+    if problem := problem_of(Place.CLUSTER, cluster["metadata"]):
+        yield fault(f"it gets no jobs: {problem}", "Correct that on its MultiKueueCluster")
+        return
+    given = annotations_of(cluster)
     for key, parse in (names.NAMESPACE_SELECTOR, Selector.parse), (names.TAINTS, parse_taints):
         try:
             parse(given.get(key, ""))
