@@ -1,7 +1,17 @@
 """The way from a ClusterQueue to its AdmissionChecks, and from a check to its MultiKueueConfig."""
 
+from typing import NamedTuple
+
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
+from dispatcher.kueue.workload import Workload
+
+
+class Bypass(NamedTuple):
+    """Why Kueue admitted a Workload without a dispatcher's check. Both are whole sentences."""
+
+    cause: str
+    remedy: str
 
 
 def check_rules_of(cluster_queue: Json) -> list[Json]:
@@ -20,6 +30,25 @@ def flavors_left_out(cluster_queue: Json, rule: Json) -> set[str]:
         return set()
     groups = cluster_queue["spec"].get("resourceGroups") or ()
     return {each["name"] for group in groups for each in group["flavors"]} - set(rule["onFlavors"])
+
+
+def has_flavor(workload: Workload) -> bool:
+    """Kueue drops every check from one that it admits without."""
+    return any(each.get("flavors") for each in workload.pod_set_assignments)
+
+
+def bypass_of(workload: Workload) -> Bypass:
+    if has_flavor(workload):
+        return Bypass(
+            f"ClusterQueue {workload.cluster_queue} admitted it without the dispatcher's check.",
+            "Create it again, in a dispatched queue or else without managedBy.",
+        )
+    return Bypass(
+        "Kueue admitted it without any admission check, since it requests nothing that "
+        f"ClusterQueue {workload.cluster_queue} covers.",
+        "Create it again with a resource request, such as cpu: 0, or once the dispatcher's "
+        "webhook is registered for Workloads.",
+    )
 
 
 def dispatches(check: Json) -> bool:
