@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
 )
 _RETRY = Backoff(first=0.5, longest=10)
+_OLDEST_MANAGER = (1, 32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ async def check_manager(client: Client, needs: Iterable[Need]) -> None:
     needs = list(dict.fromkeys(needs))
     for failures in itertools.count(1):
         try:
+            await _check_version(client)
             await _check_permissions(client, await _served(client, needs))
         except (BadCredentials, Unauthorized) as error:
             raise ConfigurationError(
@@ -99,6 +102,19 @@ async def warn_if_no_webhook(client: Client) -> None:
         log.warning(
             "The dispatcher's webhook is not registered, so a job is rejected unless it sets "
             f"managedBy: {api.MULTIKUEUE} itself"
+        )
+
+
+async def _check_version(client: Client) -> None:
+    try:
+        version = (await client.version()).get("gitVersion", "")
+    except NotFound:  # a proxy may pass on nothing but the API's groups
+        return
+    found = re.match(r"v(\d+)\.(\d+)", version)
+    if found and (int(found[1]), int(found[2])) < _OLDEST_MANAGER:
+        raise ConfigurationError(
+            f"{client.server} runs Kubernetes {version}. The manager needs 1.32 or later, where a "
+            "Job's spec.managedBy keeps it from running there too. Upgrade it"
         )
 
 
