@@ -1,24 +1,52 @@
 """Whether a LocalQueue on the manager leads to one of our AdmissionChecks."""
 
+from dataclasses import dataclass, field
+
 import anyio
 
 from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.meta import labels_of
+from dispatcher.kube.resources import NAMESPACES, Json, Key
+from dispatcher.kube.selectors import Selector
 from dispatcher.kueue import api
-from dispatcher.kueue.checks import check_rules_of, flavors_left_out
+from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
 from dispatcher.kueue.queues import LocalQueue
 
+_EVERY_NAMESPACE = Selector()
 
-class PartlyDispatched(Exception):
-    """A job that is held back and then gets a flavor without our check would run nowhere."""
+
+@dataclass(slots=True)
+class Destination:
+    """The ClusterQueue behind a LocalQueue, or while that is missing, all that could come to be."""
+
+    ours: list[Json] = field(default_factory=list)
+    local: list[Json] = field(default_factory=list)
+    """Those whose jobs run on the manager."""
+    other: list[Json] = field(default_factory=list)
+    """Those of another dispatcher, or with a check that is missing."""
+    missing: str = ""
+    """Such as `LocalQueue main`."""
+    problem: str = ""
+    """Why a job that we held might run nowhere."""
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(self.ours) and not (self.local or self.other)
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.local) and not self.missing
 
 
 class Queues:
-    def __init__(self, client: Client, controller_name: str) -> None:
-        self._client = client
-        self._controller_name = controller_name
-        self._local_queues = Informer(api.LOCAL_QUEUES)
+    def __init__(
+        self, client: Client, controller_name: str, namespaces: Selector = _EVERY_NAMESPACE
+    ) -> None:
+        self.client = client
+        self.controller_name = controller_name
+        self._namespaces = namespaces
+        self._local_queues = Informer(api.LOCAL_QUEUES, unpacked_bytes=1 << 20)
         self._cluster_queues = Informer(api.CLUSTER_QUEUES)
         self._checks = Informer(api.ADMISSION_CHECKS)
         self.informers = self._local_queues, self._cluster_queues, self._checks
@@ -26,26 +54,62 @@ class Queues:
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for informer in self.informers:
-                tasks.start_soon(informer.run, self._client)
+                tasks.start_soon(informer.run, self.client)
 
-    async def leads_to_us(self, local_queue: Key) -> bool:
+    async def serves(self, namespace: str) -> bool:
+        """Whether it matches the setting `namespaceSelector`."""
+        selector = self._namespaces
+        return not selector.requirements or selector.matches(await self._labels_of(namespace))
+
+    async def destination_of(self, local_queue: Key) -> Destination:
+        destination = Destination()
         name = LocalQueue.from_json(await self._find(self._local_queues, local_queue)).cluster_queue
-        if not name:
-            return False
-        queue = await self._find(self._cluster_queues, Key("", name))
+        if name and (queue := await self._find(self._cluster_queues, Key("", name))):
+            await self._add(destination, queue)
+            return destination
+        destination.missing = f"ClusterQueue {name}" if name else f"LocalQueue {local_queue.name}"
+        for queue in await self._open_to(local_queue.namespace):
+            await self._add(destination, queue)
+        return destination
+
+    async def _add(self, destination: Destination, queue: Json) -> None:
+        group = destination.local
         for rule in check_rules_of(queue):
             check = await self._find(self._checks, Key("", rule["name"]))
-            if check.get("spec", {}).get("controllerName") != self._controller_name:
-                continue
-            if flavors_left_out(queue, rule):
-                raise PartlyDispatched(
-                    f"ClusterQueue {name} applies the dispatcher's check {rule['name']} "
-                    "to only some of its flavors. Remove onFlavors, or split the queue"
-                )
-            return True
-        return False
+            if check.get("spec", {}).get("controllerName") == self.controller_name:
+                group = destination.ours
+                if flavors_left_out(queue, rule):
+                    destination.problem = (
+                        f"ClusterQueue {Key.of(queue).name} applies the dispatcher's check "
+                        f"{rule['name']} to only some of its flavors. Remove onFlavors, or split "
+                        "the queue"
+                    )
+                break
+            if not check:
+                destination.missing = destination.missing or f"AdmissionCheck {rule['name']}"
+            if not check or dispatches(check):
+                group = destination.other
+        group.append(queue)
+
+    async def _open_to(self, namespace: str) -> list[Json]:
+        """A ClusterQueue without a namespaceSelector admits nothing."""
+        labels, informer = await self._labels_of(namespace), self._cluster_queues
+        if informer.healthy:
+            queues = list(informer.cache.values())
+        else:
+            queues = (await self.client.list(informer.resource)).items
+        return [
+            queue
+            for queue in queues
+            if (selector := queue["spec"].get("namespaceSelector")) is not None
+            and Selector.from_json(selector).matches(labels)
+        ]
+
+    async def _labels_of(self, namespace: str) -> dict[str, str]:
+        """Not cached: a job often follows its namespace's label at once."""
+        return labels_of(await self.client.get(NAMESPACES, Key("", namespace)))
 
     async def _find(self, informer: Informer, key: Key) -> Json:
         """A miss goes to the server: one `kubectl apply` may bring a queue and its job together."""
         cached = informer.cache.get(key) if informer.healthy else None
-        return cached or await self._client.find(informer.resource, key) or {}
+        return cached or await self.client.find(informer.resource, key) or {}

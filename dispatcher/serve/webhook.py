@@ -1,25 +1,30 @@
 """The admission webhook: keeps the manager from running a job that is bound for a worker.
 
-Kueue does this only for its own MultiKueue controller, and only while that is switched on.
+Kueue does this only for its own MultiKueue controller, and only while that is switched on. A job
+that is held and then not dispatched would run nowhere, so all others are left as they are.
 """
 
 import base64
 
-import orjson
 import structlog
 from aiohttp import web
 
+from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
-from dispatcher.kube.errors import KubeError
-from dispatcher.kube.meta import labels_of
+from dispatcher.kube.codec import decode, encode
+from dispatcher.kube.errors import KubeError, Unreadable
+from dispatcher.kube.meta import controller_of, labels_of, uid_of
 from dispatcher.kube.resources import Json, Key
-from dispatcher.kueue.api import QUEUE_NAME
-from dispatcher.serve.queues import PartlyDispatched, Queues
+from dispatcher.kueue import api
+from dispatcher.kueue.overhead import zero_overhead
+from dispatcher.serve.queues import Destination, Queues
 from dispatcher.telemetry.logs import traceback
+from dispatcher.telemetry.text import printable
 
 log = structlog.get_logger()
 
 MAX_REVIEW_BYTES = 7 << 20  # the API server takes objects of up to 3 MiB, and may send two
+_MAX_ANCESTORS = 10  # as many as Kueue follows
 
 
 class Webhook:
@@ -34,14 +39,14 @@ class Webhook:
 
     async def _serve(self, http_request: web.Request) -> web.Response:
         try:
-            request = orjson.loads(await http_request.read())["request"]
+            request = decode(await http_request.read(), envelope=2)["request"]
             uid = request["uid"]
-        except (orjson.JSONDecodeError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None
         try:
-            response = _allow(await self._patch_for(request))
-        except PartlyDispatched as error:
-            response = _deny(str(error))
+            response = await self._review(request)
+        except Unreadable as error:
+            response = _deny(f"the job cannot be dispatched: {error}")
         except KubeError as error:
             response = _deny(f"cannot tell whether the job's queue is dispatched: {error}")
         except Exception as error:  # an adapter's fault affects its own jobs alone
@@ -52,32 +57,115 @@ class Webhook:
             "kind": "AdmissionReview",
             "response": {"uid": uid, **response},
         }
-        return web.Response(body=orjson.dumps(review), content_type="application/json")
+        return web.Response(body=encode(review), content_type="application/json")
 
-    async def _patch_for(self, request: Json) -> list[Json]:
+    async def _review(self, request: Json) -> Json:
         if request.get("operation") not in ("CREATE", "UPDATE"):
-            return []
-        job, old = request["object"], request.get("oldObject")
-        adapter = self._adapters.find(job["apiVersion"], job["kind"])
+            return _allow()
+        new, old, namespace = request["object"], request.get("oldObject"), request["namespace"]
+        if (new["apiVersion"], new["kind"]) == (api.WORKLOADS.api_version, api.WORKLOADS.kind):
+            return await self._review_workload(namespace, new)
+        adapter = self._adapters.find(new["apiVersion"], new["kind"])
         if not adapter:
-            return []
-        if old:  # whatever its queue is now, it may be running: on a worker if held, else here
-            is_ours = adapter.held(old) == old
-        else:
-            queue = Key(request["namespace"], labels_of(job).get(QUEUE_NAME, ""))
-            is_ours = bool(queue.name) and await self._queues.leads_to_us(queue)
-        if not is_ours:
-            return []
-        changed = {field: v for field, v in adapter.held(job).items() if v != job.get(field)}
-        return [{"op": "add", "path": f"/{field}", "value": v} for field, v in changed.items()]
+            return _allow()
+        if old:
+            return await self._review_update(adapter, namespace, old, new)
+        return await self._review_new_job(adapter, namespace, new)
+
+    async def _review_workload(self, namespace: str, workload: Json) -> Json:
+        spec = workload["spec"]
+        if "admission" in (workload.get("status") or {}):  # its pod sets cannot change now
+            return _allow()
+        destination = await self._destination(namespace, spec.get("queueName", ""))
+        if not (zero := zero_overhead(spec, destination.ours)):
+            return _allow()
+        patch = {}
+        for number, pod_set in enumerate(spec["podSets"]):
+            if pod := pod_set["template"].get("spec"):
+                overhead = (pod.get("overhead") or {}) | zero
+                patch[f"/spec/podSets/{number}/template/spec/overhead"] = overhead
+        return _allow(patch)
+
+    async def _review_new_job(self, adapter: JobAdapter, namespace: str, job: Json) -> Json:
+        destination = await self._destination(namespace, _queue_of(job))
+        if not (destination.ours or destination.missing):
+            return _allow()
+        if not await self._is_dispatchable(adapter, namespace, job):
+            return _allow()
+        patch = _patch_to_hold(adapter, job)
+        if destination.is_ours:
+            return _deny(destination.problem) if destination.problem else _allow(patch)
+        warning = (
+            f"{destination.missing} does not exist yet, so this job cannot go to a worker "
+            "cluster. If it should, create the job again once that exists"
+        )
+        return _allow() | {"warnings": [warning] if patch else []}
+
+    async def _review_update(
+        self, adapter: JobAdapter, namespace: str, old: Json, new: Json
+    ) -> Json:
+        """A job is held for life or never: `managedBy` is immutable, and Pods keep their gates."""
+        is_held = not adapter.why_not_held(old, (api.MULTIKUEUE, self._queues.controller_name))
+        before, after = _queue_of(old), _queue_of(new)
+        if before != after:
+            source = await self._destination(namespace, before)
+            target = await self._destination(namespace, after)
+            if is_held and source.is_ours and (target.is_local or not after):
+                return _deny(
+                    f"this job was created for the dispatched queue {before}, and the manager "
+                    "cannot run it. Move it to another dispatched queue, or create it again"
+                )
+            enters = target.is_ours and not (is_held or target.missing) and adapter.held(new) != new
+            if enters and await self._is_dispatchable(adapter, namespace, new):
+                return _deny(
+                    f"queue {after} sends its jobs to worker clusters, and a job can be prepared "
+                    f"for that only as it is created. Create it again with the label "
+                    f"{api.QUEUE_NAME}: {after}"
+                )
+        return _allow(_patch_to_hold(adapter, new) if is_held else None)
+
+    async def _destination(self, namespace: str, queue: str) -> Destination:
+        return await self._queues.destination_of(Key(namespace, queue)) if queue else Destination()
+
+    async def _is_dispatchable(self, adapter: JobAdapter, namespace: str, job: Json) -> bool:
+        """Whether we would dispatch it if its queue were ours."""
+        return (
+            not adapter.is_ignored_by_kueue(job)
+            and await self._queues.serves(namespace)
+            and not await self._has_queued_ancestor(namespace, job)
+        )
+
+    async def _has_queued_ancestor(self, namespace: str, job: Json) -> bool:
+        """Kueue admits such a job as a part of that one, and makes no Workload for it."""
+        for _ in range(_MAX_ANCESTORS):
+            owner = controller_of(job)
+            if not (owner and (adapter := self._adapters.find(owner["apiVersion"], owner["kind"]))):
+                break
+            parent = await self._queues.client.find(adapter.resource, Key(namespace, owner["name"]))
+            if not parent or uid_of(parent) != owner["uid"]:
+                break
+            if _queue_of(parent):
+                return True
+            job = parent
+        return False
 
 
-def _allow(patch: list[Json]) -> Json:
-    if not patch:
+def _queue_of(job: Json) -> str:
+    return labels_of(job).get(api.QUEUE_NAME, "")
+
+
+def _patch_to_hold(adapter: JobAdapter, job: Json) -> Json:
+    held = adapter.held(job)
+    return {f"/{field}": value for field, value in held.items() if value != job.get(field)}
+
+
+def _allow(values_by_path: Json | None = None) -> Json:
+    if not values_by_path:
         return {"allowed": True}
-    encoded = base64.b64encode(orjson.dumps(patch)).decode()
+    patch = [{"op": "add", "path": path, "value": value} for path, value in values_by_path.items()]
+    encoded = base64.b64encode(encode(patch)).decode()
     return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
 
 
 def _deny(message: str) -> Json:
-    return {"allowed": False, "status": {"code": 500, "message": message}}
+    return {"allowed": False, "status": {"code": 500, "message": printable(message)}}
