@@ -12,7 +12,7 @@ def manager_at(git_version):
     async def version():
         return {"gitVersion": git_version}
 
-    return SimpleNamespace(server="https://manager.example", version=version)
+    return SimpleNamespace(server="https://manager.example", version=version, serves=None)
 
 
 async def test_a_start_needs_a_manager_that_honours_managed_by():
