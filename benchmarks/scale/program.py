@@ -18,6 +18,7 @@ STOP_SECONDS = 60
 SAMPLES_A_SECOND = 200
 _STACK = re.compile(r"^[ -~]* [0-9]+$", re.MULTILINE)
 _ROOT = Path(__file__).parents[2]
+_THIS_CHECKOUT = {"PYTHONPATH": f"{_ROOT}{os.pathsep}{_ROOT / 'adapters'}"}
 
 
 class Failure(Exception):
@@ -36,7 +37,7 @@ class Program:
 
     def __init__(self, host: Host, name: str, *command: object) -> None:
         self.began = time.monotonic()
-        self.process = host.spawn(name, [*map(str, command)], {"PYTHONPATH": str(_ROOT)})
+        self.process = host.spawn(name, [*map(str, command)], _THIS_CHECKOUT)
         self.pid = self.process.pid
         self._host = host
 
@@ -49,6 +50,11 @@ class Program:
     @property
     def resident_bytes(self) -> int:
         return int(self._stat()[21]) * os.sysconf("SC_PAGE_SIZE")
+
+    @property
+    def peak_resident_bytes(self) -> int:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
     async def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         """Lets it tidy up."""

@@ -23,6 +23,11 @@ class Control:
         """At most `rate` a second, and no more while `in_flight` of them have yet to start."""
         _Arrivals(self._world, count, in_flight, rate).advance()
 
+    def submit_large(self, count: int, args: int, length: int) -> None:
+        """Jobs whose container has that many more arguments, each of that length."""
+        for _ in range(count):
+            self._world.manager.submit(more_args=["x" * length] * args)
+
     def finish(self, worker: int, count: int) -> None:
         """Ends the jobs that have run longest on the worker at that index."""
         chosen = self._world.workers[worker]

@@ -1,6 +1,6 @@
 """The manager, whose Kueue has quota for every job that is submitted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from benchmarks.stub import fields, kueue, objects, usual_path
 from benchmarks.stub.clock import Clock
@@ -20,10 +20,11 @@ class Manager(Cluster):
         self._clock = clock
         self._tally = tally
 
-    def submit(self, *, has_quota: bool = True) -> int:
+    def submit(self, *, has_quota: bool = True, more_args: Sequence[str] = ()) -> int:
         """Returns the job's serial number."""
         serial = self._tally.new_serial()
         job = objects.job(serial)
+        job["spec"]["template"]["spec"]["containers"][0]["args"] += more_args
         self.add(JOBS, job, "kubectl-create")
         workload = objects.workload(job)
         self.add(WORKLOADS, workload, kueue.KUEUE)
