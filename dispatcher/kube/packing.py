@@ -12,19 +12,17 @@ from dispatcher.kube.codec import unreadable_field
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json
 
+LARGE_BYTES = 64 << 10  # ten times the usual job
 
-class Held:
-    """One version of an object. Its identity and size can be read without unpacking it."""
 
-    __slots__ = ("_content", "size", "uid", "unreadable_field", "version")
+class Packable:
+    """JSON that is kept as it is, until it is packed. From then on, each read makes a new copy."""
 
-    def __init__(self, obj: Json) -> None:
-        encoded = orjson.dumps(obj)
-        self.uid = uid_of(obj)
-        self.version = int(version_of(obj))
-        self.size = len(encoded)
-        self.unreadable_field = unreadable_field(obj, encoded)
-        self._content: Json | bytes = obj
+    __slots__ = ("_content", "size")
+
+    def __init__(self, content: Json, size: int | None = None) -> None:
+        self.size = size or len(orjson.dumps(content))
+        self._content: Json | bytes = content
 
     @property
     def json(self) -> Json:
@@ -34,3 +32,34 @@ class Held:
     def pack(self) -> None:
         if not isinstance(self._content, bytes):
             self._content = zlib.compress(orjson.dumps(self._content), zlib.Z_BEST_SPEED)
+
+
+class Held(Packable):
+    """One version of an object. Its identity and size can be read without unpacking it."""
+
+    __slots__ = ("uid", "unreadable_field", "version")
+
+    def __init__(self, obj: Json) -> None:
+        encoded = orjson.dumps(obj)
+        super().__init__(obj, len(encoded))
+        self.uid = uid_of(obj)
+        self.version = int(version_of(obj))
+        self.unreadable_field = unreadable_field(obj, encoded)
+
+
+class PackedIfLarge:
+    """A field of JSON in a dataclass that lasts. What is often read from it should be cached."""
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self._slot = f"_{name}"
+
+    def __get__(self, instance: object, _owner: type) -> Json:
+        if instance is None:
+            raise AttributeError(self._slot)  # which tells `dataclass` that there is no default
+        stored: Packable = getattr(instance, self._slot)
+        return stored.json
+
+    def __set__(self, instance: object, content: Json) -> None:
+        vars(instance)[self._slot] = stored = Packable(content)
+        if stored.size > LARGE_BYTES:
+            stored.pack()
