@@ -15,6 +15,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
+from dispatcher.kube.selectors import Selector
 from dispatcher.serve.certificates import ServingCertificate
 from dispatcher.serve.listener import listening
 from dispatcher.serve.metrics import metrics_app
@@ -109,7 +110,8 @@ class Runtime:
         settings = self._configuration.webhook
         if not settings.bind_address:
             return None
-        queues = Queues(client, self._configuration.controller_name)
+        namespaces = Selector.from_json(self._configuration.namespace_selector.as_json())
+        queues = Queues(client, self._configuration.controller_name, namespaces)
         app, tls = Webhook(self._adapters, queues).app(), ServingCertificate(settings.cert_dir)
         await stack.enter_async_context(
             listening(app, settings.bind_address, setting="webhook.bindAddress", tls=tls.context)
