@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import webhooks
 from dispatcher.sandbox.certificates import Certificates, new_certificate
@@ -17,15 +17,8 @@ from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, T
 
 METRICS_CERTIFICATES = Path("/etc/kueue/metrics/certs")
 _BUILT_IN_FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
-# For TrainJobs, Kueue would also need the CRDs of their runtimes.
-_CUSTOM_KINDS = tuple(kind for kind in CUSTOM_JOB_KINDS if kind != TRAIN_JOBS)
-_MUTATED = (
-    *BUILT_IN_JOB_KINDS,
-    *_CUSTOM_KINDS,
-    api.WORKLOADS,
-    api.CLUSTER_QUEUES,
-    api.RESOURCE_FLAVORS,
-)
+_TRAINING_RUNTIMES = {"TrainingRuntime", "ClusterTrainingRuntime"}
+_OWN_KINDS = (api.WORKLOADS, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS)
 
 
 class RealKueue:
@@ -40,14 +33,16 @@ class RealKueue:
         self._probe_address = f"{LOOPBACK}:{host.reserve_port()}"
         self._process: Process | None = None
         self.external_frameworks: set[str] = set()
+        self.extra_configuration: Json = {}
 
     @property
     def registrations(self) -> list[Json]:
+        mutated = (*BUILT_IN_JOB_KINDS, *self._custom_kinds(), *_OWN_KINDS)
         return webhooks.registrations(
             f"https://{LOOPBACK}:{self._webhook_port}",
             self._certificates.ca,
-            mutated=_MUTATED,
-            validated=(*_MUTATED, api.COHORTS),
+            mutated=mutated,
+            validated=(*mutated, api.COHORTS),
         )
 
     async def start(
@@ -63,6 +58,7 @@ class RealKueue:
             self._process.stop()
         configuration = {
             **self._configuration(),
+            **self.extra_configuration,
             "namespace": namespace,
             "featureGates": {
                 "VisibilityOnDemand": False,
@@ -83,9 +79,14 @@ class RealKueue:
         await self._host.wait_for(self._process, lambda: answers(ready))
         return self._process
 
+    def _custom_kinds(self) -> list[Resource]:
+        """Those that the cluster serves. For TrainJobs, Kueue also needs their runtimes."""
+        served = self._cluster.custom_job_kinds
+        has_runtimes = {each.kind for each in served} >= _TRAINING_RUNTIMES
+        return [k for k in CUSTOM_JOB_KINDS if k in served and (has_runtimes or k != TRAIN_JOBS)]
+
     def _configuration(self) -> Json:
-        served = [kind for kind in _CUSTOM_KINDS if kind in self._cluster.custom_job_kinds]
-        custom_frameworks = [f"{kind.group}/{kind.kind.lower()}" for kind in served]
+        custom_frameworks = [f"{kind.group}/{kind.kind.lower()}" for kind in self._custom_kinds()]
         return {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "kind": "Configuration",

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import NoReturn, Self
 
+import aiohttp
 import anyio
 
 from dispatcher.kube.errors import KubeError
@@ -52,6 +53,7 @@ class Sandbox:
         )
         self._with_job_crds = self.clusters[: 1 + _WORKERS_WITH_JOB_CRDS]
         self._stand_in_port = host.reserve_port()
+        self._stand_in_url = f"https://{LOOPBACK}:{self._stand_in_port}"
         self._stand_in: Process | None = None
         self._real_kueues = {
             each: RealKueue(kueue, each, host, self.certificates) for each in self.clusters if kueue
@@ -131,12 +133,25 @@ class Sandbox:
             program=program,
         )
 
+    @asynccontextmanager
+    async def configured_kueue(self, cluster: Cluster, **sections: Json) -> AsyncIterator[None]:
+        """Gives one cluster's Kueue these sections of a Configuration, until the block ends.
+
+        A real Kueue restarts. The stand-in refuses keys that it would not honour.
+        """
+        try:
+            await self._configure_kueue(cluster, sections)
+            yield
+        finally:
+            await self._configure_kueue(cluster, {})
+
     async def add_job_crds(self, folder: Path) -> None:
         """Does now what `JOB_CRDS` does at the start. Kueue and the controllers restart."""
         definitions = crds.of_jobs(folder)
 
         async def extend(cluster: Cluster) -> None:
             cluster.custom_job_kinds += await crds.install(cluster.client, definitions)
+            await cluster.apply(*self._webhooks_for(cluster))
             await cluster.start_controllers()
 
         await for_each(self._with_job_crds, extend)
@@ -152,6 +167,19 @@ class Sandbox:
             kueue.external_frameworks.add(name)
         await for_each(unaware, RealKueue.start)
 
+    async def _configure_kueue(self, cluster: Cluster, sections: Json) -> None:
+        if kueue := self._real_kueues.get(cluster):
+            kueue.extra_configuration = sections
+            await kueue.start()
+            return
+        url = f"{self._stand_in_url}/configuration/{cluster.name}"
+        async with (
+            aiohttp.ClientSession() as session,
+            session.put(url, json=sections, ssl=self.certificates.for_clients) as response,
+        ):
+            if not response.ok:
+                raise SandboxError(f"the stand-in for Kueue refuses: {await response.text()}")
+
     async def _bring_up(
         self,
         definitions: Sequence[Json],
@@ -160,10 +188,11 @@ class Sandbox:
     ) -> None:
         async def prepare(cluster: Cluster) -> None:
             await cluster.start_server()
-            await cluster.apply(new(NAMESPACES, KUEUE_NAMESPACE), *self._webhooks_for(cluster))
+            await cluster.apply(new(NAMESPACES, KUEUE_NAMESPACE))
             await crds.install(cluster.client, definitions)
             if cluster in self._with_job_crds:
                 cluster.custom_job_kinds += await crds.install(cluster.client, job_definitions)
+            await cluster.apply(*self._webhooks_for(cluster))
             progress(f"The API server of {cluster.name} is ready")
 
         progress(f"Starting etcd and {len(self.clusters)} API servers")
@@ -177,10 +206,9 @@ class Sandbox:
     def _webhooks_for(self, cluster: Cluster) -> list[Json]:
         if self.has_real_kueue:
             return self._real_kueues[cluster].registrations
-        server = f"https://{LOOPBACK}:{self._stand_in_port}"
         kinds = (*BUILT_IN_JOB_KINDS, *CUSTOM_JOB_KINDS)
         return webhooks.registrations(
-            server, self.certificates.ca, mutated=kinds, validated=[WORKLOADS]
+            self._stand_in_url, self.certificates.ca, mutated=kinds, validated=[WORKLOADS]
         )
 
     async def _start_kueue(self) -> None:

@@ -201,3 +201,36 @@ async def test_a_custom_job_runs_while_admitted_and_holds_quota_while_active(nam
     await site.wait_for(WORKLOADS, workload, finished_as("Succeeded"))
     await site.client.delete(kind.resource, job)
     await site.wait_until_gone(WORKLOADS, workload)
+
+
+@pytest.mark.usefixtures("job_kinds")
+async def test_a_job_set_whose_succeeded_count_falls_is_not_stopped_until_it_is_back(site):
+    kind = KINDS["jobset"]
+    [job] = await site.create(*kind.sample(site))
+    await site.wait_for(kind.resource, job, lambda found: not found["spec"]["suspend"])
+    [running] = kind.statuses["running"]["replicatedJobsStatus"]
+    one_done = {"replicatedJobsStatus": [{**running, "active": 0, "succeeded": 1}]}
+    await site.report(job, one_done)
+    workload = await site.workload_of(job, lambda found: "reclaimablePods" in status_of(found))
+    assert workload["status"]["reclaimablePods"] == [{"name": "workers", "count": 1}]
+
+    await site.report(job, kind.statuses["suspended"])
+    await site.workload_of(await site.submit(), "Admitted")  # so Kueue has seen the report
+    await site.set_active(workload, False)
+    await site.wait_for(WORKLOADS, workload, "Evicted")
+    await site.workload_of(await site.submit(), "Admitted")  # and the eviction
+    assert has(await site.find(WORKLOADS, workload), "QuotaReserved")
+
+    await site.report(job, one_done)
+    await site.wait_for(WORKLOADS, workload, lambda found: not has(found, "QuotaReserved"))
+
+
+@pytest.mark.usefixtures("job_kinds")
+async def test_a_ray_job_for_an_existing_cluster_gets_no_workload(site):
+    [ordinary] = KINDS["rayjob"].sample(site)
+    spec = {"entrypoint": "true", "clusterSelector": {"ray.io/cluster": "shared"}}
+    await site.create({**renamed(ordinary, "guest"), "spec": spec}, ordinary)
+
+    workload = await site.workload_of(ordinary, "Admitted")
+
+    assert [*map(uid_of, await site.list(WORKLOADS))] == [uid_of(workload)]

@@ -1,15 +1,31 @@
 """What a dispatcher relies on Kueue for. The stand-in and a real Kueue must both pass."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
 from dispatcher.kube.errors import ApiError
-from dispatcher.kube.meta import condition_of, labels_of, status_of, true_condition, uid_of
+from dispatcher.kube.meta import (
+    annotations_of,
+    condition_of,
+    labels_of,
+    status_of,
+    true_condition,
+    uid_of,
+)
 from dispatcher.kube.resources import JOBS, PODS, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.api import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS
-from dispatcher.sandbox.kueue_standin.status import checks_of, has, with_condition, with_fields
+from dispatcher.sandbox import manifests
+from dispatcher.sandbox.kueue_standin import names
+from dispatcher.sandbox.kueue_standin.pairing import with_metadata
+from dispatcher.sandbox.kueue_standin.status import (
+    checks_of,
+    has,
+    requeue_time_of,
+    with_condition,
+    with_fields,
+)
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
 from tests.support.fleet import Worker
@@ -53,6 +69,45 @@ def evictions_of(workload):
 def cpu_in(queue, field):
     flavors = status_of(queue).get(field, ())
     return [r["total"] for flavor in flavors for r in flavor["resources"] if r["name"] == "cpu"]
+
+
+def moment_of(entry):
+    return datetime.fromisoformat(entry["lastTransitionTime"])
+
+
+def assignment_of(workload):
+    [assignment] = workload["status"]["admission"]["podSetAssignments"]
+    return assignment
+
+
+def job_with(site, *, requests=None, **pod):
+    """A Job that never ends, with these fields in its Pod's spec."""
+    job = site.job(managed_by=None, seconds=FOREVER)
+    spec = job["spec"]["template"]["spec"]
+    spec |= pod
+    if requests is not None:
+        spec["containers"][0]["resources"] = {"requests": requests}
+    return job
+
+
+async def add_flavors(site, **specs):
+    """The queue gets these in place of its own, each with the same quota. Returns their names."""
+    flavors = [new(api.RESOURCE_FLAVORS, f"{site.queue}-{n}", spec=s) for n, s in specs.items()]
+    await site.apply(*flavors)
+    [group] = (await site.find(CLUSTER_QUEUES, new(CLUSTER_QUEUES, site.queue)))["spec"][
+        "resourceGroups"
+    ]
+    flavor_names = [Key.of(each).name for each in flavors]
+    quotas = [{**group["flavors"][0], "name": name} for name in flavor_names]
+    await site.set_queue(resourceGroups=[{**group, "flavors": quotas}])
+    await site.wait_for(
+        CLUSTER_QUEUES,
+        new(CLUSTER_QUEUES, site.queue),
+        lambda found: (
+            len(cpu_in(found, "flavorsUsage")) == len(specs) and true_condition(found, "Active")
+        ),
+    )
+    return flavor_names
 
 
 async def reserved_job(fleet):
@@ -188,17 +243,38 @@ async def test_retry_evicts_and_quota_stays_until_the_job_is_inactive(fleet, man
     assert not has(again, "Admitted")
 
 
-async def test_retry_waits_as_long_as_the_check_asks(fleet, manager):
+async def test_a_retry_with_a_delay_keeps_the_quota_until_the_delay_is_over(fleet, manager):
     job, workload = await reserved_job(fleet)
-    written = await manager.set_check(workload, fleet.check, "Retry", requeueAfterSeconds=2)
+    written = await manager.set_check(workload, fleet.check, "Retry", requeueAfterSeconds=3)
+    [check] = checks_of(written, "Retry")
+
+    delayed = await manager.workload_of(job, requeue_time_of)
+    assert requeue_time_of(delayed) == moment_of(check) + timedelta(seconds=3)
+    assert has(delayed, "QuotaReserved")
+    assert not has(delayed, "Evicted")
 
     again = await manager.workload_of(job, lambda w: evictions_of(w) and not has(w, "Evicted"))
+    [reset] = (each for each in checks_of(again) if each["name"] == fleet.check)
+    assert moment_of(reset) >= moment_of(check) + timedelta(seconds=2)  # in whole seconds
+    assert not requeue_time_of(again)
 
-    asked, reserved = (
-        datetime.fromisoformat(each["lastTransitionTime"])
-        for each in (*checks_of(written, "Retry"), true_condition(again, "QuotaReserved"))
-    )
-    assert (reserved - asked).total_seconds() >= 2
+
+async def test_an_evicted_workload_stays_out_of_line_while_a_check_says_retry(fleet, manager):
+    job, workload = await reserved_job(fleet)
+
+    def evict_and_retry(newest):
+        checks = [each | {"state": "Retry"} for each in checks_of(newest)]
+        evicted = with_condition(newest, "Evicted", True, "AdmissionCheck", "")
+        return with_fields(evicted, admissionChecks=checks)
+
+    await manager.write_status(workload, evict_and_retry)
+    await manager.workload_of(job, "Requeued")
+    await reserved_job(fleet)  # by now the scheduler has passed it over
+    assert not has(await manager.workload_of(job), "QuotaReserved")
+
+    for check in (fleet.check, *fleet.extra_checks):
+        await manager.set_check(workload, check, "Pending")
+    await manager.workload_of(job, "QuotaReserved")
 
 
 async def test_what_another_manager_applied_survives_eviction(fleet, manager):
@@ -357,3 +433,143 @@ async def test_writes_that_break_kueues_rules_are_refused(fleet, manager):
     await refused("admission", write(admission=None))
     await refused("podSets", edit(podSets=[{**pod_set, "count": 2}]))
     await refused("queueName", edit(queueName="another"))
+
+
+async def test_a_workload_that_requests_nothing_has_no_flavor_and_so_no_checks(fleet, manager):
+    zero, nothing = (job_with(manager, requests=each) for each in ({"cpu": "0"}, {}))
+    await manager.create(zero, nothing)
+
+    unchecked = await manager.workload_of(nothing, "Admitted")
+    assert not checks_of(unchecked)
+    assert not assignment_of(unchecked).get("flavors")
+    held = await manager.workload_of(zero, lambda w: has(w, "QuotaReserved") and checks_of(w))
+    assert assignment_of(held)["flavors"] == {"cpu": fleet.queue}
+    assert not has(held, "Admitted")
+
+
+async def test_node_labels_choose_the_flavor_and_its_checks_follow(worker):
+    check = f"{worker.queue}-provisioning"
+    await worker.apply(manifests.admission_check(check, "tests.example/check"))
+    await worker.activate_check(check)
+    rule = {"name": check, "onFlavors": [f"{worker.queue}-h100"]}
+    a100, h100 = await add_flavors(
+        worker, a100={"nodeLabels": {"gpu": "a100"}}, h100={"nodeLabels": {"gpu": "h100"}}
+    )
+    await worker.set_queue(admissionChecksStrategy={"admissionChecks": [rule]})
+    term = {"matchExpressions": [{"key": "gpu", "operator": "NotIn", "values": ["a100", "h100"]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    neither, first, second = await worker.create(
+        job_with(worker, affinity={"nodeAffinity": required}),
+        job_with(worker, nodeSelector={"zone": "a"}),
+        job_with(worker, nodeSelector={"gpu": "h100"}),
+    )
+
+    refused = await worker.workload_of(neither, is_refused_quota)
+    assert "doesn't match node affinity" in condition_of(refused, "QuotaReserved")["message"]
+    admitted = await worker.workload_of(first, "Admitted")
+    assert (assignment_of(admitted)["flavors"]["cpu"], checks_of(admitted)) == (a100, [])
+    held = await worker.workload_of(second, checks_of)
+    assert assignment_of(held)["flavors"]["cpu"] == h100
+    assert not has(held, "Admitted")
+
+
+async def test_a_template_has_kueues_additions_while_it_runs_and_may_not_contradict_them(worker):
+    toleration = {"key": "spot", "operator": "Exists"}
+    await add_flavors(
+        worker, spot={"nodeLabels": {"tier": "spot"}, "tolerations": [toleration]}, spare={}
+    )
+    marked = job_with(worker)
+    template = marked["spec"]["template"]
+    template |= with_metadata(template, labels={names.CLUSTER_QUEUE: "another"})
+    job, _ = await worker.create(job_with(worker), marked)
+
+    workload = await worker.workload_of(job)
+    running = (await worker.wait_for(JOBS, job, lambda j: not is_suspended(j)))["spec"]["template"]
+    added = dict(labels_of(running).items() - labels_of(job["spec"]["template"]).items())
+    queues = dict.fromkeys((names.LOCAL_QUEUE, names.CLUSTER_QUEUE), worker.queue)
+    assert added == {names.POD_SET: "main", **queues}
+    assert annotations_of(running)[names.WORKLOAD] == Key.of(workload).name
+    assert running["spec"]["nodeSelector"] == {"tier": "spot"}
+    assert running["spec"]["tolerations"] == [toleration]
+    await worker.set_active(workload, False)
+    await worker.wait_for(JOBS, job, lambda j: j["spec"]["template"] == job["spec"]["template"])
+
+    failure = true_condition(await worker.workload_of(marked, "Finished"), "Finished")
+    assert failure["reason"] == "FailedToStart"
+    assert f"conflict for key={names.CLUSTER_QUEUE}" in failure["message"]
+    assert is_suspended(await worker.find(JOBS, marked))
+
+
+async def test_a_job_is_admitted_in_part_and_is_whole_again_once_stopped(worker):
+    annotations = {names.MIN_PARALLELISM: "1"}
+    job = await worker.submit(pods=3, seconds=FOREVER, annotations=annotations)
+
+    workload = await worker.workload_of(job, "PodsReady")
+    [pod_set] = workload["spec"]["podSets"]
+    assert (pod_set["count"], pod_set["minCount"], assignment_of(workload)["count"]) == (3, 1, 2)
+    assert len(await worker.running_pods(job)) == 2
+
+    await worker.set_active(workload, False)
+    await worker.wait_for(JOBS, job, lambda found: found["spec"]["parallelism"] == 3)
+    assert uid_of(await worker.workload_of(job, is_refused_quota)) == uid_of(workload)
+
+
+async def test_pods_that_succeeded_give_their_quota_back_for_good(worker):
+    job = await worker.submit(pods=2, seconds=FOREVER)
+    done, _ = await worker.wait_until_running(job)
+    waiting = await worker.submit(seconds=FOREVER)
+
+    script = {"metadata": {"annotations": {manifests.RUN_SECONDS: "0"}}}
+    await worker.client.patch(PODS, Key.of(done), script)
+
+    await worker.workload_of(waiting, "Admitted")
+    workload = await worker.workload_of(job)
+    assert workload["status"]["reclaimablePods"] == [{"name": "main", "count": 1}]
+    lowered = {"status": {"reclaimablePods": [{"name": "main", "count": 0}]}}
+    with pytest.raises(ApiError, match="cannot be less than 1"):
+        await worker.client.patch(WORKLOADS, Key.of(workload), lowered, subresource="status")
+
+
+async def test_a_job_whose_pods_are_not_ready_in_time_is_evicted(sandbox, hold, fleet, manager):
+    settings = {"timeout": "1h", "recoveryTimeout": "1s"}
+    await hold(sandbox.configured_kueue(manager.cluster, waitForPodsReady=settings))
+    job, _ = await admitted_job(fleet)
+
+    async def report_ready_pods(count):
+        patch = {"status": {"active": count, "ready": count, "startTime": "2025-01-01T00:00:00Z"}}
+        await manager.client.patch(JOBS, Key.of(job), patch, subresource="status")
+
+    await manager.workload_of(job, lambda found: reason_of(found, "PodsReady") == "WaitForStart")
+    await report_ready_pods(1)
+    assert reason_of(await manager.workload_of(job, "PodsReady"), "PodsReady") == "Started"
+    await report_ready_pods(0)
+
+    evicted = await manager.workload_of(job, is_refused_quota)
+    assert evictions_of(evicted) == {("PodsReadyTimeout", "WaitForRecovery"): 1}
+    assert evicted["status"]["requeueState"]["count"] == 1
+    backoff = requeue_time_of(evicted) - moment_of(true_condition(evicted, "Evicted"))
+    assert 59 <= backoff.total_seconds() <= 61
+
+
+async def test_a_kueue_can_be_configured_to_charge_and_wait_otherwise(sandbox, worker):
+    rule = {"input": "example.com/gpu", "strategy": "Replace", "outputs": {"cpu": "500m"}}
+    resources = {"quotaCheckStrategy": "IgnoreUndeclared", "transformations": [rule]}
+
+    def unready():
+        job = job_with(worker, schedulingGates=[{"name": "tests.example/gate"}])
+        limits = {"example.com/gpu": "2", "example.com/disk": "1"}
+        job["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": limits}
+        return job
+
+    async with sandbox.configured_kueue(
+        worker.cluster, resources=resources, waitForPodsReady={"timeout": "3s"}
+    ):
+        [job] = await worker.create(unready())
+        admitted = await worker.workload_of(job, "Admitted")
+        assert assignment_of(admitted)["resourceUsage"] == {"cpu": "1"}
+        evicted = await worker.workload_of(job, "Evicted")
+        assert evictions_of(evicted) == {("PodsReadyTimeout", "WaitForStart"): 1}
+
+    [job] = await worker.create(unready())
+    refused = await worker.workload_of(job, is_refused_quota)
+    assert "unavailable in ClusterQueue" in condition_of(refused, "QuotaReserved")["message"]

@@ -16,6 +16,7 @@ from dispatcher.kube.resources import JOBS, PODS, STATEFUL_SETS
 from dispatcher.sandbox import standins
 from dispatcher.sandbox.certificates import serving_context
 from dispatcher.sandbox.kueue_standin import webhook
+from dispatcher.sandbox.kueue_standin.configuration import Configuration
 from dispatcher.sandbox.kueue_standin.elastic_ungater import ElasticUngater
 from dispatcher.sandbox.kueue_standin.job_controller import JobController
 from dispatcher.sandbox.kueue_standin.job_kinds import JOB_KINDS
@@ -31,22 +32,38 @@ from dispatcher.sandbox.resources import CUSTOM_JOB_KINDS
 class Kueue:
     def __init__(self, client: Client, crds: Collection[str]) -> None:
         served = [JOBS, PODS, STATEFUL_SETS, *(k for k in CUSTOM_JOB_KINDS if str(k) in crds)]
-        store = Store(client, served)
+        self._store = store = Store(client, served)
+        self._workloads, self._queues = WorkloadController(store), QueueController(store)
         self.informers = store.informers
         self.loops = [
-            WorkloadController(store).run,
-            QueueController(store).run,
+            self._workloads.run,
+            self._queues.run,
             PodController(store).run,
             ElasticUngater(store).run,
             *(JobController(store, k).run for k in JOB_KINDS if k.resource in served),
             *(ServingController(store, k).run for k in SERVING_KINDS if k.resource in served),
         ]
 
+    def configure(self, configuration: Configuration) -> None:
+        self._store.configuration = configuration
+        self._workloads.revisit_all()
+        self._queues.revisit_all()
+
 
 async def main(kubeconfig: str, port: str, certificate: str, key: str, kinds: str) -> None:
     crds = json.loads(kinds)
-    async with webhook.serving(int(port), serving_context(Path(certificate), Path(key))):
-        await standins.serve(Path(kubeconfig), lambda name, client: Kueue(client, crds[name]))
+    kueues: dict[str, Kueue] = {}
+
+    def start(cluster: str, client: Client) -> Kueue:
+        kueues[cluster] = Kueue(client, crds[cluster])
+        return kueues[cluster]
+
+    def configure(cluster: str, configuration: Configuration) -> None:
+        kueues[cluster].configure(configuration)
+
+    tls = serving_context(Path(certificate), Path(key))
+    async with webhook.serving(int(port), tls, configure):
+        await standins.serve(Path(kubeconfig), start)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,11 @@ from dispatcher.kube.meta import is_terminating, labels_of, status_of, true_cond
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin import pairing, slices, status
+from dispatcher.sandbox.kueue_standin import pairing, progress, slices, status
 from dispatcher.sandbox.kueue_standin.kind import JobKind
 from dispatcher.sandbox.kueue_standin.quota import counts_of
 from dispatcher.sandbox.kueue_standin.store import Store
+from dispatcher.sandbox.kueue_standin.templates import TemplateConflict
 
 
 class JobController:
@@ -52,7 +53,7 @@ class JobController:
                 owned.append(workload)
             else:
                 await self._store.remove_finalizer(workload)
-        if not job or api.QUEUE_NAME not in labels_of(job):
+        if not job or api.QUEUE_NAME not in labels_of(job) or self._kind.is_skipped(job):
             return
         if _makes_slices(job):
             await self._reconcile_slices(job, owned)
@@ -130,6 +131,8 @@ class JobController:
             await store.apply_status(status.finished(workload, *outcome))
         elif edits := pairing.edits_for(job, workload, store):
             await store.update(api.WORKLOADS, {**workload, "spec": workload["spec"] | edits})
+        elif await progress.report(store, workload, kind.reclaimable(job), kind.is_ready(job)):
+            return
         elif eviction := true_condition(workload, "Evicted"):
             stopped = await self._stop(job, workload) and not kind.is_active(job)
             if stopped and status.has(workload, "QuotaReserved"):
@@ -138,13 +141,21 @@ class JobController:
             if not kind.is_suspended(job) and not slices.is_elastic(job):
                 await self._stop(job, workload)
         elif kind.is_suspended(job):
-            placed = kind.with_templates(job, pairing.pod_sets_as_admitted(workload, store))
-            await store.update(kind.resource, kind.with_suspension(placed, False))
+            await self._start(job, workload)
+
+    async def _start(self, job: Json, workload: Json) -> None:
+        store, kind = self._store, self._kind
+        try:
+            started = kind.started(job, pairing.pod_set_infos_of(workload, store).values())
+        except TemplateConflict as conflict:
+            await store.apply_status(pairing.failed_to_start(workload, conflict))
+        else:
+            await store.update(kind.resource, started)
 
     async def _stop(self, job: Json, workload: Json | None = None) -> bool:
         """Takes the next step in stopping the job. True if there was none left to take."""
         kind = self._kind
-        restored = kind.with_templates(job, workload["spec"]["podSets"]) if workload else job
+        restored = kind.restored(job, workload["spec"]["podSets"]) if workload else job
         if not kind.is_suspended(job):
             await self._store.update(kind.resource, kind.with_suspension(job, True))
         elif (reset := kind.status_once_stopped(job)) != status_of(job):

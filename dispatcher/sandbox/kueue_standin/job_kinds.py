@@ -1,11 +1,12 @@
-"""The kinds that Kueue runs by clearing `suspend`: their Pods, activity and outcome."""
+"""The kinds that Kueue runs by clearing `suspend`: their Pods, progress and outcome."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from dispatcher.kube.meta import status_of, true_condition
+from dispatcher.kube.meta import annotations_of, status_of, true_condition
 from dispatcher.kube.resources import JOBS, Json
 from dispatcher.sandbox import resources
+from dispatcher.sandbox.kueue_standin import names
 from dispatcher.sandbox.kueue_standin.kind import JobKind, Outcome, Role
 
 _KUBEFLOW_REPLICA_SPECS = {
@@ -20,16 +21,75 @@ _KUBEFLOW_ROLES = ("Launcher", "Chief", "Master", "PS", "Worker", "Evaluator")
 _RAY_SUBMITTER_REQUESTS = {"cpu": "500m", "memory": "200Mi"}
 
 
+def _pods_of_job(job: Json) -> int:
+    parallelism: int = job["spec"].get("parallelism", 1)
+    completions: int = job["spec"].get("completions", parallelism)
+    return min(parallelism, completions)
+
+
 def _job_roles(job: Json) -> Iterator[Role]:
-    spec = job["spec"]
-    parallelism = spec.get("parallelism", 1)
-    yield Role("main", min(parallelism, spec.get("completions", parallelism)), spec["template"])
+    least = annotations_of(job).get(names.MIN_PARALLELISM, "")
+    min_pods = int(least) if least.isdecimal() else None
+    yield Role("main", _pods_of_job(job), job["spec"]["template"], min_pods)
+
+
+def _resize_job(job: Json, pods: int) -> None:
+    job["spec"]["parallelism"] = pods
+    if annotations_of(job).get(names.COMPLETIONS_FOLLOW) == "true":
+        job["spec"]["completions"] = pods
+
+
+def _job_is_ready(job: Json) -> bool:
+    status = status_of(job)
+    uncounted = status.get("uncountedTerminatedPods", {}).get("succeeded", ())
+    pods: int = status.get("ready", 0) + status.get("succeeded", 0) + len(uncounted)
+    return pods >= _pods_of_job(job)
+
+
+def _reclaimable_of_job(job: Json) -> dict[str, int]:
+    spec, status = job["spec"], status_of(job)
+    parallelism, done = spec.get("parallelism", 1), status.get("succeeded", 0)
+    if spec.get("completionMode") == "Indexed":
+        done = sum(_size_of(status.get(each, "")) for each in ("completedIndexes", "failedIndexes"))
+    remaining = max(spec.get("completions", parallelism) - done, 0)
+    return {"main": max(parallelism - remaining, 0)} if done and parallelism > 1 else {}
+
+
+def _size_of(indexes: str) -> int:
+    """Of a list such as 1,3-5."""
+    spans = [each.split("-") for each in indexes.split(",") if each]
+    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
 
 
 def _job_set_roles(job: Json) -> Iterator[Role]:
     for each in job["spec"]["replicatedJobs"]:
-        [role] = _job_roles(each["template"])
-        yield Role(each["name"], each.get("replicas", 1) * role.pods, role.template)
+        child = each["template"]
+        pods = each.get("replicas", 1) * _pods_of_job(child)
+        yield Role(each["name"], pods, child["spec"]["template"])
+
+
+def _job_set_is_ready(job: Json) -> bool:
+    replicas: int = sum(each.get("replicas", 1) for each in job["spec"]["replicatedJobs"])
+    return _count_children("replicatedJobsStatus", job, "ready", "succeeded") == replicas
+
+
+def _reclaimable_of_job_set(job: Json) -> dict[str, int]:
+    entries = status_of(job).get("replicatedJobsStatus") or ()
+    succeeded = {each["name"]: each.get("succeeded", 0) for each in entries}
+    return {
+        each["name"]: succeeded[each["name"]] * _pods_of_job(each["template"])
+        for each in job["spec"]["replicatedJobs"]
+        if 0 < succeeded.get(each["name"], 0) <= each.get("replicas", 1)
+    }
+
+
+def _count_children(field: str, job: Json, *states: str) -> int:
+    return sum(each.get(state, 0) for each in status_of(job).get(field) or () for state in states)
+
+
+def _reclaimable_of_train_job(job: Json) -> dict[str, int]:
+    [role] = _train_job_roles(job)
+    return {role.name: role.pods} if _count_children("jobsStatus", job, "succeeded") else {}
 
 
 def _kubeflow_roles(field: str, job: Json) -> Iterator[Role]:
@@ -67,6 +127,8 @@ def _ray_roles(cluster: Json) -> Iterator[Role]:
 
 def _ray_job_roles(job: Json) -> Iterator[Role]:
     spec = job["spec"]
+    if "rayClusterSpec" not in spec:
+        return
     head, *workers = _ray_roles(spec["rayClusterSpec"])
     yield from (head, *workers)
     if spec.get("submissionMode") == "K8sJobMode":
@@ -83,6 +145,10 @@ def _has_active(field: str, job: Json) -> bool:
     entries = status_of(job).get(field) or ()
     listed = entries.values() if isinstance(entries, dict) else entries
     return any(each.get("active") for each in listed)
+
+
+def _shows(condition: str, job: Json) -> bool:
+    return true_condition(job, condition) is not None
 
 
 def _by_condition(success: str, job: Json) -> Outcome | None:
@@ -113,12 +179,17 @@ JOB_KINDS: tuple[JobKind, ...] = (
         _job_roles,
         is_active=lambda job: bool(status_of(job).get("active")),
         outcome=partial(_by_condition, "Complete"),
+        is_ready=_job_is_ready,
+        reclaimable=_reclaimable_of_job,
+        resize=_resize_job,
         cleared_once_stopped="startTime",  # until then, Kubernetes lets no template change
     ),
     JobKind(
         resources.JOB_SETS,
         _job_set_roles,
         is_active=partial(_has_active, "replicatedJobsStatus"),
+        is_ready=_job_set_is_ready,
+        reclaimable=_reclaimable_of_job_set,
         outcome=partial(_by_condition, "Completed"),
     ),
     *(
@@ -126,6 +197,7 @@ JOB_KINDS: tuple[JobKind, ...] = (
             resource,
             partial(_kubeflow_roles, field),
             is_active=partial(_has_active, "replicaStatuses"),
+            is_ready=partial(_shows, "Running"),
             outcome=partial(_by_condition, "Succeeded"),
             suspend_under="runPolicy",
         )
@@ -135,12 +207,15 @@ JOB_KINDS: tuple[JobKind, ...] = (
         resources.TRAIN_JOBS,
         _train_job_roles,
         is_active=partial(_has_active, "jobsStatus"),
+        is_ready=lambda job: _count_children("jobsStatus", job, "ready", "succeeded") == 1,
+        reclaimable=_reclaimable_of_train_job,
         outcome=partial(_by_condition, "Complete"),
     ),
     JobKind(
         resources.APP_WRAPPERS,
         _app_wrapper_roles,
-        is_active=lambda job: bool(true_condition(job, "QuotaReserved")),
+        is_active=partial(_shows, "QuotaReserved"),
+        is_ready=partial(_shows, "PodsReady"),
         outcome=_app_wrapper_outcome,
     ),
     JobKind(
@@ -149,17 +224,21 @@ JOB_KINDS: tuple[JobKind, ...] = (
         is_active=lambda job: (
             status_of(job).get("jobDeploymentStatus", "") not in ("", "Suspended")
         ),
+        is_ready=lambda job: status_of(job).get("rayClusterStatus", {}).get("state") == "ready",
         outcome=_ray_job_outcome,
+        is_skipped=lambda job: bool(job["spec"].get("clusterSelector")),
     ),
     JobKind(
         resources.RAY_CLUSTERS,
         lambda job: _ray_roles(job["spec"]),
         is_active=lambda job: status_of(job).get("state") == "ready",
+        is_ready=lambda job: status_of(job).get("state") == "ready",
     ),
     JobKind(
         resources.RAY_SERVICES,
         lambda job: _ray_roles(job["spec"]["rayClusterConfig"]),
-        is_active=lambda job: bool(true_condition(job, "Ready")),
+        is_active=partial(_shows, "Ready"),
+        is_ready=partial(_shows, "Ready"),
         suspend_under="rayClusterConfig",
     ),
 )

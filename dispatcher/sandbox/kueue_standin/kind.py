@@ -7,14 +7,7 @@ from typing import NamedTuple
 
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, Resource
-from dispatcher.sandbox.kueue_standin import names
-
-_GENERATED_LABELS = frozenset(
-    prefix + name
-    for prefix in ("", "batch.kubernetes.io/")
-    for name in ("job-name", "controller-uid")
-)
-_LEFT_OUT_OF_POD_SETS = _GENERATED_LABELS - {"batch.kubernetes.io/job-name"}
+from dispatcher.sandbox.kueue_standin import templates
 
 
 class Role(NamedTuple):
@@ -23,12 +16,15 @@ class Role(NamedTuple):
     name: str
     pods: int
     template: Json
+    min_pods: int | None = None
+    """The fewest with which it may be admitted in part."""
 
     def as_pod_set(self) -> Json:
         template = deepcopy(self.template)
-        for label in _LEFT_OUT_OF_POD_SETS:
+        for label in templates.LEFT_OUT_OF_POD_SETS:
             template.get("metadata", {}).get("labels", {}).pop(label, None)
-        return {"name": self.name.lower(), "count": self.pods, "template": template}
+        least = {} if self.min_pods is None else {"minCount": self.min_pods}
+        return {"name": self.name.lower(), "count": self.pods, "template": template, **least}
 
 
 class Outcome(NamedTuple):
@@ -44,7 +40,14 @@ class JobKind:
     roles: Callable[[Json], Iterable[Role]]
     is_active: Callable[[Json], bool]
     """Whether its status shows Pods at work, for which it keeps its quota."""
+    is_ready: Callable[[Json], bool]
     outcome: Callable[[Json], Outcome | None] = lambda _: None
+    reclaimable: Callable[[Json], dict[str, int]] = lambda _: {}
+    """How many Pods of each pod set need no quota any more."""
+    is_skipped: Callable[[Json], bool] = lambda _: False
+    """Whether it gets no Workload, though it is in a queue."""
+    resize: Callable[[Json, int], None] = lambda _job, _pods: None
+    """Sets the size of a job that may be admitted in part, in place."""
     suspend_under: str | None = None
     """The field of the spec that holds `suspend`, unless the spec itself does."""
     cleared_once_stopped: str | None = None
@@ -63,31 +66,23 @@ class JobKind:
             change = {self.suspend_under: job["spec"].get(self.suspend_under, {}) | change}
         return {**job, "spec": job["spec"] | change}
 
-    def with_templates(self, job: Json, pod_sets: Sequence[Json]) -> Json:
-        """The job with what admission has added to those pod sets, and without what it has not."""
+    def started(self, job: Json, infos: Iterable[templates.PodSetInfo]) -> Json:
+        """Raises a `TemplateConflict` if it cannot start."""
+        job = deepcopy(job)
+        for role, info in zip(self.roles(job), infos, strict=False):
+            info.merge_into(role.template)
+            if role.min_pods is not None:
+                self.resize(job, info.pods)
+        return self.with_suspension(job, False)
+
+    def restored(self, job: Json, pod_sets: Sequence[Json]) -> Json:
+        """The job without what admission has changed."""
         job = deepcopy(job)
         for role, pod_set in zip(self.roles(job), pod_sets, strict=False):
-            _follow(role.template, pod_set["template"])
+            templates.restore(role.template, pod_set["template"])
+            if role.min_pods is not None:
+                self.resize(job, pod_set["count"])
         return job
 
     def status_once_stopped(self, job: Json) -> Json:
         return {k: value for k, value in status_of(job).items() if k != self.cleared_once_stopped}
-
-
-def _follow(template: Json, source: Json) -> None:
-    own, wanted = template.get("metadata", {}), source.get("metadata", {})
-    generated = {k: v for k, v in own.get("labels", {}).items() if k in _GENERATED_LABELS}
-    _put(own, "labels", wanted.get("labels", {}) | generated)
-    annotations = dict(own.get("annotations", {}))
-    _put(annotations, names.FIRST_SLICE, wanted.get("annotations", {}).get(names.FIRST_SLICE))
-    _put(own, "annotations", annotations)
-    _put(template, "metadata", own)
-    _put(template["spec"], "nodeSelector", source["spec"].get("nodeSelector"))
-
-
-def _put(holder: Json, field: str, value: object) -> None:
-    """What is empty already stays as it is, so that it never counts as a change."""
-    if value:
-        holder[field] = value
-    elif holder.get(field):
-        del holder[field]

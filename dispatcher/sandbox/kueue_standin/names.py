@@ -6,6 +6,14 @@ MANAGED = f"{GROUP}/managed"
 """Both the label and the finalizer of a queued Pod."""
 
 POD_SET = f"{GROUP}/podset"
+LOCAL_QUEUE = f"{GROUP}/local-queue-name"
+CLUSTER_QUEUE = f"{GROUP}/cluster-queue-name"
+WORKER_POD = f"{GROUP}/multikueue-worker-workload-pod"
+WORKLOAD = f"{GROUP}/workload"
+
+MIN_PARALLELISM = f"{GROUP}/job-min-parallelism"
+COMPLETIONS_FOLLOW = f"{GROUP}/job-completions-equal-parallelism"
+
 ROLE = f"{GROUP}/role-hash"
 GROUP_NAME = f"{GROUP}/pod-group-name"
 GROUP_SIZE = f"{GROUP}/pod-group-total-count"

@@ -1,14 +1,15 @@
 """How a job and its Workload correspond."""
 
 import hashlib
-from copy import deepcopy
 
 from dispatcher.kube import meta
 from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
 from dispatcher.kube.resources import PRIORITY_CLASSES, Json, Resource
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin import names, status
+from dispatcher.sandbox.kueue_standin import status
+from dispatcher.sandbox.kueue_standin.quota import counts_of, granted_counts_of
 from dispatcher.sandbox.kueue_standin.store import Store
+from dispatcher.sandbox.kueue_standin.templates import PodSetInfo, TemplateConflict, info_for
 from dispatcher.sandbox.manifests import PRIORITY_CLASS
 from dispatcher.sandbox.resources import new, resource_of
 
@@ -93,31 +94,35 @@ def in_sync(job: Json, pod_sets: list[Json], workload: Json) -> bool:
         pod = pod_set["template"]["spec"]
         containers = [pod.get(field) or [] for field in ("initContainers", "containers")]
         tolerations = [] if status.has(workload, "Admitted") else pod.get("tolerations") or []
-        return pod_set["count"], [[*map(_defaulted, each)] for each in containers], tolerations
+        counts = pod_set["count"], pod_set.get("minCount")
+        return counts, [[*map(_defaulted, each)] for each in containers], tolerations
 
     spec = workload["spec"]
     same_limit = spec.get("maximumExecutionTimeSeconds") == _time_limit_of(job)
-    return same_limit and [*map(essence, pod_sets)] == [*map(essence, spec["podSets"])]
+    whole, granted = spec["podSets"], granted_counts_of(workload)
+    in_part = [
+        each | {"count": granted[each["name"]]} if "minCount" in each else each for each in whole
+    ]
+    accepted = [[*map(essence, each)] for each in (whole, in_part)]
+    return same_limit and [*map(essence, pod_sets)] in accepted
 
 
 def out_of_sync(workload: Json) -> Json:
     return status.finished(workload, "OutOfSync", "The job differs from its prebuilt Workload")
 
 
-def pod_sets_as_admitted(workload: Json, store: Store) -> list[Json]:
-    """Labelled, and bound to the nodes of their flavors."""
-    pod_sets: list[Json] = deepcopy(workload["spec"]["podSets"])
-    assignments = workload["status"]["admission"]["podSetAssignments"]
-    for pod_set, assignment in zip(pod_sets, assignments, strict=True):
-        template = with_metadata(pod_set["template"], labels={names.POD_SET: pod_set["name"]})
-        if first_slice := annotations_of(workload).get(names.FIRST_SLICE):
-            template = with_metadata(template, annotations={names.FIRST_SLICE: first_slice})
-        for name in assignment.get("flavors", {}).values():
-            flavor = store.named(api.RESOURCE_FLAVORS, name) or {}
-            node_labels = flavor.get("spec", {}).get("nodeLabels", {})
-            template["spec"].setdefault("nodeSelector", {}).update(node_labels)
-        pod_set["template"] = template
-    return pod_sets
+def failed_to_start(workload: Json, conflict: TemplateConflict) -> Json:
+    return status.finished(workload, "FailedToStart", str(conflict))
+
+
+def pod_set_infos_of(workload: Json, store: Store) -> dict[str, PodSetInfo]:
+    """By the name of the pod set, in the order of the spec."""
+    infos = {}
+    for assignment in workload["status"]["admission"]["podSetAssignments"]:
+        given = sorted(set(assignment.get("flavors", {}).values()))
+        flavors = filter(None, (store.named(api.RESOURCE_FLAVORS, name) for name in given))
+        infos[assignment["name"]] = info_for(workload, assignment["name"], flavors)
+    return {name: infos[name] for name in counts_of(workload["spec"]["podSets"])}
 
 
 def _reference_to(owner: Json) -> Json:

@@ -17,8 +17,9 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import PODS, Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin import names, pairing, pods, status
+from dispatcher.sandbox.kueue_standin import names, pairing, pods, progress, status
 from dispatcher.sandbox.kueue_standin.store import Store
+from dispatcher.sandbox.kueue_standin.templates import TemplateConflict
 
 
 class Unit(NamedTuple):
@@ -154,16 +155,26 @@ class PodController:
             await store.apply_status(status.finished(workload, *outcome))
         elif edits := pairing.edits_for(members[0], workload, store):
             await store.update(api.WORKLOADS, {**workload, "spec": workload["spec"] | edits})
+        elif await progress.report(
+            store, workload, pods.reclaimable_of(members), pods.are_ready(members)
+        ):
+            return
         elif status.has(workload, "Evicted"):
             await self._delete(filter(pods.is_started, members))
             await self._release(members, workload)
         elif status.has(workload, "Admitted"):
-            pod_sets = pairing.pod_sets_as_admitted(workload, store)
-            for pod in members:
-                if pods.is_waiting(pod) and not is_terminating(pod):
-                    await store.update(PODS, pods.as_admitted(pod, pod_sets))
+            await self._start(members, workload)
         elif all(map(pods.is_started, members)):
             await self._delete(members)
+
+    async def _start(self, members: Sequence[Json], workload: Json) -> None:
+        infos = pairing.pod_set_infos_of(workload, self._store)
+        try:
+            for pod in members:
+                if pods.is_waiting(pod) and not is_terminating(pod):
+                    await self._store.update(PODS, pods.as_admitted(pod, infos))
+        except TemplateConflict as conflict:
+            await self._store.apply_status(pairing.failed_to_start(workload, conflict))
 
     async def _release(self, members: Sequence[Json], workload: Json) -> None:
         """Gives an evicted Workload's quota up. Only a group waits for its Pods to stop."""

@@ -2,15 +2,23 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 import orjson
 
-from dispatcher.kube.meta import annotations_of, is_terminating, labels_of, status_of
+from dispatcher.kube.meta import (
+    annotations_of,
+    is_terminating,
+    labels_of,
+    status_of,
+    true_condition,
+)
 from dispatcher.kube.resources import Json
 from dispatcher.sandbox.kueue_standin import gates, names
 from dispatcher.sandbox.kueue_standin.kind import Outcome, Role
 from dispatcher.sandbox.kueue_standin.quota import counts_of
+from dispatcher.sandbox.kueue_standin.templates import PodSetInfo
 
 _SHAPING_FIELDS = ("nodeSelector", "affinity", "tolerations", "priority", "runtimeClassName")
 
@@ -104,19 +112,24 @@ def outcome_of(members: Sequence[Json]) -> Outcome | None:
     return None
 
 
-def as_admitted(pod: Json, pod_sets: Sequence[Json]) -> Json:
+def are_ready(members: Sequence[Json]) -> bool:
+    size = group_size_of(members[0]) if group_of(members[0]) else 1
+    return len(members) >= size and all(true_condition(pod, "Ready") for pod in members)
+
+
+def reclaimable_of(members: Sequence[Json]) -> Counter[str]:
+    first = members[0]
+    if not group_of(first) or annotations_of(first).get(names.GROUP_SERVES) == "true":
+        return Counter()
+    return Counter(role_of(pod) for pod in members if _phase_of(pod) == "Succeeded")
+
+
+def as_admitted(pod: Json, infos: Mapping[str, PodSetInfo]) -> Json:
     """Without Kueue's gates, and with what admission has added to its pod set."""
-    [template] = (
-        each["template"] for each in pod_sets if not group_of(pod) or each["name"] == role_of(pod)
-    )
-    pod = gates.without(pod, names.ADMISSION_GATE, names.TOPOLOGY_GATE)
-    selector = template["spec"].get("nodeSelector", {}) | pod["spec"].get("nodeSelector", {})
-    labels = labels_of(pod) | {names.POD_SET: labels_of(template)[names.POD_SET]}
-    return {
-        **pod,
-        "metadata": {**pod["metadata"], "labels": labels},
-        "spec": {**pod["spec"], "nodeSelector": selector},
-    }
+    [info] = [infos[role_of(pod)]] if group_of(pod) else infos.values()
+    pod = deepcopy(gates.without(pod, names.ADMISSION_GATE, names.TOPOLOGY_GATE))
+    info.merge_into(pod)
+    return pod
 
 
 def _phase_of(pod: Json) -> str:

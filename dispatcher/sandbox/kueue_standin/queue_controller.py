@@ -13,6 +13,7 @@ from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.sandbox.concurrency import for_each
 from dispatcher.sandbox.kueue_standin import queues, slices, status
+from dispatcher.sandbox.kueue_standin.assigner import FlavorAssigner
 from dispatcher.sandbox.kueue_standin.quota import flavors_of
 from dispatcher.sandbox.kueue_standin.scheduler import schedule
 from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store, local_queue_of
@@ -40,6 +41,9 @@ class QueueController:
                 self._revisit(local["spec"]["clusterQueue"])
 
     def _setting_changed(self, _old: Json | None, _new: Json | None) -> None:
+        self.revisit_all()
+
+    def revisit_all(self) -> None:
         existing = (key.name for key in self._store[api.CLUSTER_QUEUES])
         for name in {*existing, *self._store.local_queues_by_cluster_queue}:
             self._revisit(name)
@@ -62,12 +66,20 @@ class QueueController:
             else:
                 message = f"ClusterQueue {name} does not select this namespace"
                 waiting += [status.without_quota(each, "Pending", message) for each in pending]
-        cycle = schedule(queue, candidates, self._store.holders_by_cluster_queue[name])
+        holders = self._store.holders_by_cluster_queue[name]
+        cycle = schedule(self._assigner_for(queue), candidates, holders)
         # Kueue's scheduler names no version, so these writes can undo what others just wrote.
         for workload in filter(None, (cycle.reserved, *cycle.preempted)):
             await self._store.apply_status(workload, conditional=False)
         news = [w for w in (*waiting, *cycle.waiting) if w != self._store.workloads.get(Key.of(w))]
         await for_each(news, self._explain)
+
+    def _assigner_for(self, queue: Json) -> FlavorAssigner:
+        node_labels = {}
+        for name in (each["name"] for each in flavors_of(queue)):
+            flavor = self._store.named(api.RESOURCE_FLAVORS, name) or {}
+            node_labels[name] = flavor.get("spec", {}).get("nodeLabels", {})
+        return FlavorAssigner(queue, node_labels, self._store.configuration.resources)
 
     async def _explain(self, workload: Json) -> None:
         with suppress(Conflict, NotFound):  # whatever changed it brings another cycle
@@ -117,7 +129,8 @@ def _is_due(workload: Json, queue: Json) -> bool:
     return (
         not is_terminating(workload)
         and not status.is_on_hold(workload)
+        and not status.requeue_time_of(workload)
         and (condition_of(workload, "Requeued") or {}).get("status") != "False"
-        and {check["name"] for check in checks} == set(queues.check_names_of(queue))
+        and {check["name"] for check in checks} == queues.checks_for(queue, None)
         and not any(check["state"] in ("Retry", "Rejected") for check in checks)
     )

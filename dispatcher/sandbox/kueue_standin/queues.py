@@ -7,7 +7,7 @@ from dispatcher.kube.meta import new_condition, true_condition
 from dispatcher.kube.quantity import from_milli
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin.quota import flavors_of, usage_of
+from dispatcher.sandbox.kueue_standin.quota import flavors_in, flavors_of, usage_of
 from dispatcher.sandbox.kueue_standin.status import has
 from dispatcher.sandbox.kueue_standin.store import Store
 
@@ -24,13 +24,21 @@ def stop_policy_of(queue: Json) -> str:
     return policy
 
 
-def check_names_of(queue: Json) -> list[str]:
-    return [rule["name"] for rule in _check_rules_of(queue)]
+def checks_for(queue: Json, admission: Json | None) -> set[str]:
+    """The checks of an admission's flavors, so none if it has no flavor. Before admission, those
+    that all flavors have.
+    """
+    flavors = {flavor["name"] for flavor in flavors_of(queue)}
+    rules = {rule["name"]: set(rule.get("onFlavors") or flavors) for rule in _check_rules_of(queue)}
+    if admission:
+        return {name for name, covered in rules.items() if covered & flavors_in(admission)}
+    return {name for name, covered in rules.items() if covered >= flavors}
 
 
 def fault_of_cluster_queue(queue: Json, store: Store) -> Fault | None:
     flavors = [flavor["name"] for flavor in flavors_of(queue)]
-    checks = {name: store.named(api.ADMISSION_CHECKS, name) for name in check_names_of(queue)}
+    wanted = [rule["name"] for rule in _check_rules_of(queue)]
+    checks = {name: store.named(api.ADMISSION_CHECKS, name) for name in wanted}
     found = {name: check for name, check in checks.items() if check}
     multikueue = [
         n for n, check in found.items() if check["spec"]["controllerName"] == api.MULTIKUEUE

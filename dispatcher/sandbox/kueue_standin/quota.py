@@ -1,56 +1,55 @@
-"""What Workloads ask for, what a ClusterQueue has, and whether the one fits in the other."""
+"""What Workloads request, what they use, and what a ClusterQueue has."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from dispatcher.kube.quantity import from_milli, to_milli
+from dispatcher.kube.meta import status_of
+from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import Json
+from dispatcher.sandbox.kueue_standin.configuration import Transformation
 
 Usage: TypeAlias = Counter[tuple[str, str]]
 """Thousandths, by flavor and resource."""
 
 
-class DoesNotFit(Exception):
-    pass
-
-
-def requests_of(pod_set: Json) -> Counter[str]:
-    """For all of its Pods. Init containers run one at a time, beside the sidecars before them."""
-    spec = pod_set["template"].get("spec", {})
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.get("initContainers", ()):
-        peak |= running + _requests_of_container(container)
-        if container.get("restartPolicy") == "Always":
-            running += _requests_of_container(container)
-    for container in spec.get("containers", ()):
-        running += _requests_of_container(container)
-    return Counter({name: milli * pod_set["count"] for name, milli in (running | peak).items()})
+def requests_of(pod_set: Json, transformations: Sequence[Transformation] = ()) -> dict[str, int]:
+    """For all of its Pods. A request of zero is kept, since it gets a flavor."""
+    per_pod = _transformed(_requests_of_pod(pod_set["template"].get("spec", {})), transformations)
+    return {name: milli * pod_set["count"] for name, milli in per_pod.items()}
 
 
 def counts_of(pod_sets: Iterable[Json]) -> dict[str, int]:
     return {each["name"]: each["count"] for each in pod_sets}
 
 
+def reclaimable_of(workload: Json) -> dict[str, int]:
+    return counts_of(status_of(workload).get("reclaimablePods") or ())
+
+
+def needed_counts_of(workload: Json) -> dict[str, int]:
+    """How many Pods of each pod set still need quota."""
+    reclaimable, counts = reclaimable_of(workload), counts_of(workload["spec"]["podSets"])
+    return {name: max(count - reclaimable.get(name, 0), 0) for name, count in counts.items()}
+
+
+def granted_counts_of(workload: Json) -> dict[str, int]:
+    """Fewer than the spec's after a partial admission, and more after a scale-down."""
+    assignments = status_of(workload).get("admission", {}).get("podSetAssignments", ())
+    granted = counts_of(each for each in assignments if "count" in each)
+    return counts_of(workload["spec"]["podSets"]) | granted
+
+
 def usage_of(holders: Iterable[Json]) -> Usage:
     usage: Usage = Counter()
     for workload in holders:
-        counts = counts_of(workload["spec"]["podSets"])
+        needed_counts, granted_counts = needed_counts_of(workload), granted_counts_of(workload)
         for assignment in workload["status"]["admission"]["podSetAssignments"]:
-            count = counts[assignment["name"]]
-            granted = assignment.get("count", count)  # more than `count`, after a scale-down
+            needed, granted = needed_counts[assignment["name"]], granted_counts[assignment["name"]]
             for resource, flavor in assignment.get("flavors", {}).items():
                 milli = to_milli(assignment["resourceUsage"][resource])
-                usage[flavor, resource] += milli * count // granted if count < granted else milli
+                usage[flavor, resource] += milli * needed // granted if needed < granted else milli
     return usage
-
-
-def admission_for(workload: Json, queue: Json, used: Usage) -> Json:
-    """Gives each pod set the first flavor of each resource group that has room."""
-    used = used.copy()
-    assignments = [_assign(pod_set, queue, used) for pod_set in workload["spec"]["podSets"]]
-    return {"clusterQueue": queue["metadata"]["name"], "podSetAssignments": assignments}
 
 
 def groups_of(queue: Json) -> list[Json]:
@@ -61,41 +60,39 @@ def flavors_of(queue: Json) -> list[Json]:
     return [flavor for group in groups_of(queue) for flavor in group["flavors"]]
 
 
-def _requests_of_container(container: Json) -> Counter[str]:
+def flavors_in(admission: Json) -> set[str]:
+    assignments = admission.get("podSetAssignments", ())
+    return {flavor for each in assignments for flavor in each.get("flavors", {}).values()}
+
+
+def _requests_of_pod(spec: Json) -> dict[str, int]:
+    """Init containers run one at a time, beside the sidecars before them."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.get("initContainers", ()):
+        requests = _requests_of_container(container)
+        for name, milli in requests.items():
+            peak[name] = max(peak[name], running[name] + milli)
+        if container.get("restartPolicy") == "Always":
+            running.update(requests)
+    for container in spec.get("containers", ()):
+        running.update(_requests_of_container(container))
+    total = Counter({name: max(running[name], peak[name]) for name in (*running, *peak)})
+    total.update({name: to_milli(amount) for name, amount in spec.get("overhead", {}).items()})
+    return total
+
+
+def _requests_of_container(container: Json) -> dict[str, int]:
     resources = container.get("resources", {})
     wanted = {**resources.get("limits", {}), **resources.get("requests", {})}
-    return Counter({name: to_milli(amount) for name, amount in wanted.items()})
+    return {name: to_milli(amount) for name, amount in wanted.items()}
 
 
-def _assign(pod_set: Json, queue: Json, used: Usage) -> Json:
-    requests = requests_of(pod_set)
-    flavors: dict[str, str] = {}
-    for group in groups_of(queue):
-        if "pods" in group["coveredResources"]:
-            requests["pods"] = to_milli(pod_set["count"])
-        if wanted := {n: milli for n, milli in requests.items() if n in group["coveredResources"]}:
-            flavor = _first_with_room(group["flavors"], wanted, used)
-            flavors |= dict.fromkeys(wanted, flavor)
-            used.update({(flavor, name): milli for name, milli in wanted.items()})
-    if uncovered := sorted(requests.keys() - flavors.keys()):
-        raise DoesNotFit(f"the ClusterQueue has no quota for {', '.join(uncovered)}")
-    return {
-        "name": pod_set["name"],
-        "count": pod_set["count"],
-        "flavors": flavors,
-        "resourceUsage": {name: from_milli(milli) for name, milli in requests.items()},
-    }
-
-
-def _first_with_room(flavors: Iterable[Json], wanted: dict[str, int], used: Usage) -> str:
-    shortages = []
-    for flavor in flavors:
-        name: str = flavor["name"]
-        nominal = {each["name"]: to_milli(each["nominalQuota"]) for each in flavor["resources"]}
-        short = [r for r, milli in wanted.items() if used[name, r] + milli > nominal.get(r, 0)]
-        if not short:
-            return name
-        for resource in short:
-            lacking = "quota" if wanted[resource] > nominal.get(resource, 0) else "unused quota"
-            shortages.append(f"insufficient {lacking} for {resource} in flavor {name}")
-    raise DoesNotFit(", ".join(shortages))
+def _transformed(requests: dict[str, int], rules: Sequence[Transformation]) -> dict[str, int]:
+    replaced = {rule.input for rule in rules if rule.strategy == "Replace"}
+    charged = Counter({name: milli for name, milli in requests.items() if name not in replaced})
+    for rule in rules:
+        if rule.input in requests:
+            for name, factor in rule.outputs.items():
+                charged[name] += requests[rule.input] * to_milli(factor) // 1000
+    return charged

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dispatcher.kube.meta import annotations_of, status_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import GROUP
-from dispatcher.sandbox.kueue_standin.names import REPLACEMENT_FOR
+from dispatcher.sandbox.kueue_standin.names import ELASTIC, REPLACEMENT_FOR
+from dispatcher.sandbox.kueue_standin.quota import counts_of, granted_counts_of, reclaimable_of
 from dispatcher.sandbox.kueue_standin.status import checks_of, has
 
 _TOPOLOGY_FIELDS = ("topologyAssignment", "delayedTopologyRequest")
@@ -23,6 +24,8 @@ def refusals(old: Json | None, new: Json) -> Iterator[str]:
         yield from _of_admission(old, new)
         if has(old, "QuotaReserved"):
             yield from _of_spec_under_quota(old, new)
+        if has(old, "QuotaReserved") and has(new, "QuotaReserved"):
+            yield from _of_reclaimable_pods(old, new)
 
 
 def _of_cluster_name(old: Json, new: Json) -> Iterator[str]:
@@ -57,6 +60,15 @@ def _of_spec_under_quota(old: Json, new: Json) -> Iterator[str]:
     limit = "maximumExecutionTimeSeconds"
     if has(old, "Admitted") and has(new, "Admitted") and before.get(limit) != after.get(limit):
         yield f"spec.{limit}: cannot be changed while admitted"
+
+
+def _of_reclaimable_pods(old: Json, new: Json) -> Iterator[str]:
+    sizes, granted = counts_of(new["spec"]["podSets"]), granted_counts_of(new)
+    is_elastic = annotations_of(new).get(ELASTIC) == "true"
+    for name, before in reclaimable_of(old).items():
+        scaled_down = is_elastic and granted[name] > sizes[name]
+        if reclaimable_of(new).get(name, 0) < before and not scaled_down:
+            yield f"status.reclaimablePods[{name}]: cannot be less than {before} under quota"
 
 
 def _without_topology(admission: Json) -> Json:

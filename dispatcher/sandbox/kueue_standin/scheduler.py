@@ -1,13 +1,16 @@
 """One scheduling cycle of one ClusterQueue, as a pure function."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from dispatcher.kube.meta import version_of
 from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, Key
 from dispatcher.sandbox.kueue_standin import slices, status
-from dispatcher.sandbox.kueue_standin.quota import DoesNotFit, Usage, admission_for, usage_of
+from dispatcher.sandbox.kueue_standin.assigner import DoesNotFit, FlavorAssigner
+from dispatcher.sandbox.kueue_standin.queues import checks_for
+from dispatcher.sandbox.kueue_standin.quota import Usage, needed_counts_of, usage_of
 
 
 @dataclass(slots=True)
@@ -19,20 +22,27 @@ class Cycle:
     waiting: list[Json] = field(default_factory=list)
 
 
-def schedule(queue: Json, pending: Iterable[Json], holders: Sequence[Json]) -> Cycle:
+def schedule(assigner: FlavorAssigner, pending: Iterable[Json], holders: Sequence[Json]) -> Cycle:
     """Reserves quota for at most one Workload, as Kueue does in a cycle."""
-    cycle = Cycle()
+    cycle, queue = Cycle(), assigner.queue
     all_used = usage_of(holders)
     for workload in sorted(pending, key=_place_in_line):
         predecessor = slices.predecessor_of(workload, holders)
         used = all_used - usage_of([predecessor]) if predecessor else all_used
-        try:
-            reserved = status.reserved(workload, admission_for(workload, queue, used))
-            return Cycle(reserved=slices.placed_like(predecessor, reserved))
-        except (DoesNotFit, BadQuantity) as refusal:
-            message = str(refusal)
         others = [each for each in holders if each is not predecessor] if predecessor else holders
-        victims, waiting = _victims_for(workload, queue, others, used), workload
+        for pods_left_out in range(_optional_pods_of(workload) + 1):
+            admission_given = partial(assigner.admission_for, workload, pods_left_out=pods_left_out)
+            try:
+                admission = admission_given(used)
+                reserved = status.reserved(workload, admission, checks_for(queue, admission))
+                return Cycle(reserved=slices.placed_like(predecessor, reserved))
+            except (DoesNotFit, BadQuantity) as refusal:
+                message = str(refusal)
+            if victims := _victims_among(
+                _preemptible(workload, queue, others), admission_given, used
+            ):
+                break
+        waiting = workload
         if victims and status.has_closed_gate(workload):
             victims, message = [], "It needs preemption, but a gate is closed"
             waiting = status.blocked(workload, message)
@@ -49,6 +59,13 @@ def schedule(queue: Json, pending: Iterable[Json], holders: Sequence[Json]) -> C
     return cycle
 
 
+def _optional_pods_of(workload: Json) -> int:
+    """How many a partial admission may leave out. Only one pod set can have a `minCount`."""
+    needed = needed_counts_of(workload)
+    partial_sets = (each for each in workload["spec"]["podSets"] if "minCount" in each)
+    return sum(max(needed[each["name"]] - each["minCount"], 0) for each in partial_sets)
+
+
 def _priority_of(workload: Json) -> int:
     return int(workload["spec"].get("priority", 0))
 
@@ -58,24 +75,30 @@ def _place_in_line(workload: Json) -> tuple[int, str, int]:
     return -_priority_of(workload), created, int(version_of(workload))
 
 
-def _victims_for(workload: Json, queue: Json, holders: Sequence[Json], used: Usage) -> list[Json]:
-    """Just enough of lower priority: those already leaving, then the lowest, then the newest."""
+def _preemptible(workload: Json, queue: Json, holders: Sequence[Json]) -> list[Json]:
     if queue["spec"].get("preemption", {}).get("withinClusterQueue", "Never") == "Never":
         return []
-    victims = [each for each in holders if _priority_of(each) < _priority_of(workload)]
-    if not victims or not _fits(workload, queue, used - usage_of(victims)):
+    return [each for each in holders if _priority_of(each) < _priority_of(workload)]
+
+
+def _victims_among(
+    candidates: list[Json], admission_given: Callable[[Usage], Json], used: Usage
+) -> list[Json]:
+    """Just enough: those already leaving, then the lowest, then the newest."""
+
+    def fits_without(victims: list[Json]) -> bool:
+        try:
+            admission_given(used - usage_of(victims))
+        except (DoesNotFit, BadQuantity):
+            return False
+        return True
+
+    if not candidates or not fits_without(candidates):
         return []
-    victims.sort(key=lambda each: (status.has(each, "Evicted"), _place_in_line(each)))
+    victims = sorted(
+        candidates, key=lambda each: (status.has(each, "Evicted"), _place_in_line(each))
+    )
     for spared in list(victims):
-        others = [each for each in victims if each is not spared]
-        if _fits(workload, queue, used - usage_of(others)):
+        if fits_without(others := [each for each in victims if each is not spared]):
             victims = others
     return victims
-
-
-def _fits(workload: Json, queue: Json, used: Usage) -> bool:
-    try:
-        admission_for(workload, queue, used)
-    except (DoesNotFit, BadQuantity):
-        return False
-    return True

@@ -1,6 +1,7 @@
 """The changes that Kueue makes to a Workload's status, each as a function of the Workload."""
 
-from datetime import datetime, timedelta
+from collections.abc import Set
+from datetime import UTC, datetime, timedelta
 
 from dispatcher.kube.meta import (
     condition_of,
@@ -11,6 +12,7 @@ from dispatcher.kube.meta import (
     with_entry,
 )
 from dispatcher.kube.resources import Json
+from dispatcher.sandbox.kueue_standin.configuration import RequeuingStrategy
 
 FIELD_MANAGER = "kueue-admission"
 
@@ -77,6 +79,21 @@ def checks_of(workload: Json, state: str | None = None) -> list[Json]:
     return [check for check in checks if state in (None, check["state"])]
 
 
+def requeue_time_of(workload: Json) -> datetime | None:
+    moment = status_of(workload).get("requeueState", {}).get("requeueAt")
+    return datetime.fromisoformat(moment) if moment else None
+
+
+def retry_time_of(workload: Json) -> datetime | None:
+    """The latest that a check in state Retry asks for."""
+    moments = (
+        datetime.fromisoformat(check["lastTransitionTime"]) + timedelta(seconds=seconds)
+        for check in checks_of(workload, "Retry")
+        if (seconds := check.get("requeueAfterSeconds"))
+    )
+    return max(moments, default=None)
+
+
 def pending_check(name: str, message: str = "") -> Json:
     return {"name": name, "state": "Pending", "message": message, "lastTransitionTime": timestamp()}
 
@@ -98,7 +115,8 @@ def without_condition(workload: Json, kind: str) -> Json:
     return with_fields(workload, conditions=[each for each in conditions if each["type"] != kind])
 
 
-def reserved(workload: Json, admission: Json) -> Json:
+def reserved(workload: Json, admission: Json, required_checks: Set[str] = frozenset()) -> Json:
+    """It is not admitted while it lacks one of the checks that its flavors require."""
     message = f"Holds quota in ClusterQueue {admission['clusterQueue']}"
     workload = with_fields(workload, admission=admission, resourceRequests=None)
     workload = with_condition(workload, "QuotaReserved", True, "QuotaReserved", message)
@@ -106,7 +124,8 @@ def reserved(workload: Json, admission: Json) -> Json:
         if past := true_condition(workload, kind):
             message = f"Previously: {past['message']}"
             workload = with_condition(workload, kind, False, "QuotaReserved", message)
-    return admitted_if_due(workload)
+    present = {check["name"] for check in checks_of(workload)}
+    return admitted_if_due(workload) if required_checks <= present else workload
 
 
 def admitted_if_due(workload: Json) -> Json:
@@ -140,7 +159,6 @@ def evicted(workload: Json, reason: str, message: str, cause: str = "") -> Json:
         clusterName=None,
         nominatedClusterNames=None,
         admissionChecks=[_reset(check) for check in checks_of(workload)] or None,
-        requeueState=_requeue_state(workload),
         schedulingStats={"evictions": _evictions_with_one_more(workload, reason, cause)},
     )
 
@@ -148,6 +166,22 @@ def evicted(workload: Json, reason: str, message: str, cause: str = "") -> Json:
 def preempted(workload: Json, message: str) -> Json:
     workload = with_condition(workload, "Preempted", True, "InClusterQueue", message)
     return evicted(workload, "Preempted", message)
+
+
+def with_requeue_time(workload: Json, moment: datetime | None) -> Json:
+    state = {k: v for k, v in status_of(workload).get("requeueState", {}).items() if k == "count"}
+    if moment:
+        state["requeueAt"] = moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return with_fields(workload, requeueState=state or None)
+
+
+def timed_out(workload: Json, cause: str, backoff: RequeuingStrategy) -> Json:
+    """Evicted because its Pods are not ready. Each time, it waits twice as long to be requeued."""
+    count = status_of(workload).get("requeueState", {}).get("count", 0)
+    seconds = min(backoff.backoff_base_seconds * 2**count, backoff.backoff_max_seconds)
+    workload = with_fields(workload, requeueState={"count": count + 1})
+    workload = with_requeue_time(workload, datetime.now(UTC) + timedelta(seconds=seconds))
+    return evicted(workload, "PodsReadyTimeout", "Its Pods were not ready in time", cause)
 
 
 def released(workload: Json, eviction: Json, *, requeues: bool = True) -> Json:
@@ -166,18 +200,11 @@ def _reset(check: Json) -> Json:
     if check["state"] == "Pending":
         return check
     fresh = pending_check(check["name"], f"Was {check['state']} before the eviction")
+    if "requeueAfterSeconds" in check:
+        fresh["requeueAfterSeconds"] = check["requeueAfterSeconds"]
     if check["state"] == "Retry":
         fresh["retryCount"] = check.get("retryCount", 0) + 1
     return fresh
-
-
-def _requeue_state(workload: Json) -> Json | None:
-    moments = [
-        datetime.fromisoformat(check["lastTransitionTime"]) + timedelta(seconds=seconds)
-        for check in checks_of(workload, "Retry")
-        if (seconds := check.get("requeueAfterSeconds"))
-    ]
-    return {"requeueAt": max(moments).strftime("%Y-%m-%dT%H:%M:%SZ")} if moments else None
 
 
 def _evictions_with_one_more(workload: Json, reason: str, cause: str) -> list[Json]:

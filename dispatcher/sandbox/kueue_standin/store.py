@@ -9,6 +9,7 @@ from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import NAMESPACES, PODS, PRIORITY_CLASSES, Json, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import names, status
+from dispatcher.sandbox.kueue_standin.configuration import Configuration
 from dispatcher.sandbox.resources import resource_of
 
 QUEUE_SETTINGS = (
@@ -26,6 +27,7 @@ _FINALIZERS = {api.WORKLOADS: api.IN_USE_FINALIZER, PODS: names.MANAGED}
 class Store:
     def __init__(self, client: Client, job_kinds: Sequence[Resource]) -> None:
         self._client = client
+        self.configuration = Configuration()
         watched = (api.WORKLOADS, PRIORITY_CLASSES, api.WORKLOAD_PRIORITY_CLASSES, *QUEUE_SETTINGS)
         self.informers = [Informer(resource) for resource in (*watched, *job_kinds)]
         self._caches = {informer.resource: informer.cache for informer in self.informers}
@@ -60,13 +62,15 @@ class Store:
         """Writes the status that `workload` has, unless that is what is stored."""
         if workload == self.workloads.get(Key.of(workload)):
             return
-        applied = await self._client.apply(
-            api.WORKLOADS,
-            status.as_applied(workload, conditional=conditional),
-            manager=status.FIELD_MANAGER,
-            subresource="status",
+        await self._apply(
+            status.as_applied(workload, conditional=conditional), status.FIELD_MANAGER
         )
-        self.workloads.record(applied)
+
+    async def apply_fields(self, workload: Json, manager: str, fields: Json) -> None:
+        """Writes the fields of the status that have a field manager of their own."""
+        await self._apply(
+            {**status.as_applied(workload, conditional=False), "status": fields}, manager
+        )
 
     async def remove_finalizer(self, obj: Json) -> None:
         """Removes Kueue's own from a Workload or a Pod."""
@@ -82,6 +86,12 @@ class Store:
             self[resource].record(kept)
         else:
             self[resource].record_deletion(obj)
+
+    async def _apply(self, patch: Json, manager: str) -> None:
+        applied = await self._client.apply(
+            api.WORKLOADS, patch, manager=manager, subresource="status"
+        )
+        self.workloads.record(applied)
 
 
 def local_queue_of(workload: Json) -> Key:

@@ -1,4 +1,7 @@
-"""Holds back queued jobs as they are created, and guards Workloads. It needs no cluster's state."""
+"""Holds back queued jobs as they are created, and guards Workloads. It needs no cluster's state.
+
+The same server takes a cluster's new configuration from the sandbox.
+"""
 
 import ssl
 from base64 import b64encode
@@ -10,10 +13,12 @@ from functools import partial
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic import ValidationError
 
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.sandbox.host import LOOPBACK
+from dispatcher.sandbox.kueue_standin.configuration import Configuration
 from dispatcher.sandbox.kueue_standin.mutations import MUTATIONS, Mutation
 from dispatcher.sandbox.kueue_standin.refusals import refusals
 from dispatcher.sandbox.webhooks import path_of
@@ -22,8 +27,21 @@ _MAX_REVIEW_BYTES = 8 << 20
 
 
 @asynccontextmanager
-async def serving(port: int, tls: ssl.SSLContext) -> AsyncIterator[None]:
+async def serving(
+    port: int, tls: ssl.SSLContext, configure: Callable[[str, Configuration], None]
+) -> AsyncIterator[None]:
+    """`configure` is given a cluster's name."""
+
+    async def put_configuration(request: web.Request) -> web.Response:
+        try:
+            configuration = Configuration.model_validate(await request.json())
+        except ValidationError as error:
+            return web.Response(status=400, text=str(error))
+        configure(request.match_info["cluster"], configuration)
+        return web.Response()
+
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
+    app.router.add_put("/configuration/{cluster}", put_configuration)
     app.router.add_post(path_of("validate", api.WORKLOADS), _reviewing(_validate))
     for resource, mutation in MUTATIONS.items():
         app.router.add_post(path_of("mutate", resource), _reviewing(partial(_mutate, mutation)))

@@ -13,7 +13,7 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.sandbox.kueue_standin import queues, status
+from dispatcher.sandbox.kueue_standin import progress, queues, status
 from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store
 
 
@@ -33,6 +33,9 @@ class WorkloadController:
     def _setting_changed(self, old: Json | None, new: Json | None) -> None:
         if old and new and _without_counters(old) == _without_counters(new):
             return
+        self.revisit_all()
+
+    def revisit_all(self) -> None:
         for key in self._store.workloads:
             self._queue.add(key)
 
@@ -50,6 +53,11 @@ class WorkloadController:
         elif status.has(workload, "DeactivationTarget"):
             spec = {**workload["spec"], "active": False}
             await store.update(api.WORKLOADS, {**workload, "spec": spec})
+        elif postponed := _postponed(workload):
+            await store.apply_status(postponed)
+        elif (seconds := _seconds_until(status.requeue_time_of(workload))) > 0:
+            # Kueue does nothing else meanwhile, so a Retry with a delay evicts only after it.
+            self._queue.add_after(key, seconds)
         elif queue and (synced := _with_checks_of(queue, workload)):
             # Kueue does this by update, so its apply manager is not the checks' only owner.
             await store.replace_status(api.WORKLOADS, workload, synced["status"])
@@ -82,9 +90,16 @@ class WorkloadController:
                 return status.without_quota(workload, "Inadmissible", message)
             if policy == "HoldAndDrain":
                 return status.evicted(workload, f"{queue['kind']}Stopped", message)
+        settings = self._store.configuration.wait_for_pods_ready
+        if deadline := progress.deadline_of(workload, settings):
+            if (seconds := _seconds_until(deadline.moment)) <= 0:
+                return status.timed_out(workload, deadline.cause, settings.requeuing_strategy)
+            self._queue.add_after(Key.of(workload), seconds)
         return status.admitted_if_due(workload)
 
     def _next_while_waiting(self, workload: Json) -> Json:
+        if status.requeue_time_of(workload):
+            return status.with_requeue_time(workload, None)
         local, _ = self._store.queues_of(workload)
         if not local:
             message = f"LocalQueue {workload['spec'].get('queueName')} does not exist"
@@ -96,10 +111,6 @@ class WorkloadController:
             return workload
         if requeued["reason"] == "Preempted":  # a lone Pod, which Kueue never queues again
             return workload
-        if (seconds := _seconds_until_requeue(workload)) > 0:
-            self._queue.add_after(Key.of(workload), seconds)
-            return workload
-        workload = status.with_fields(workload, requeueState=None)
         reason = _requeue_reason(requeued["reason"])
         return status.with_condition(workload, "Requeued", True, reason, "Back in the queue")
 
@@ -113,7 +124,15 @@ def _is_orphan(workload: Json) -> bool:
     return had_a_job and not owners_of(workload)
 
 
+def _postponed(workload: Json) -> Json | None:
+    """The Workload with the later requeue time that a check asks for, if one does."""
+    asked, current = status.retry_time_of(workload), status.requeue_time_of(workload)
+    is_later = _seconds_until(asked) > 0 and asked and (not current or current < asked)
+    return status.with_requeue_time(workload, asked) if is_later else None
+
+
 def _deactivated(workload: Json) -> Json:
+    workload = status.with_fields(workload, requeueState=None)
     if status.has(workload, "Evicted"):
         return workload
     target = condition_of(workload, "DeactivationTarget") or {"reason": "", "message": "Inactive"}
@@ -122,9 +141,9 @@ def _deactivated(workload: Json) -> Json:
 
 
 def _with_checks_of(queue: Json, workload: Json) -> Json | None:
-    """The Workload with just the queue's checks, or None if it has those already."""
+    """The Workload with just the checks that apply to it, or None if it has those already."""
     present = {check["name"]: check for check in status.checks_of(workload)}
-    wanted = sorted(queues.check_names_of(queue))
+    wanted = sorted(queues.checks_for(queue, status_of(workload).get("admission")))
     if sorted(present) == wanted:
         return None
     checks = [present.get(name) or status.pending_check(name) for name in wanted]
@@ -135,9 +154,8 @@ def _account_of(checks: list[Json]) -> str:
     return "; ".join(f"{each['name']} says {each['state']}: {each['message']}" for each in checks)
 
 
-def _seconds_until_requeue(workload: Json) -> float:
-    moment = status_of(workload).get("requeueState", {}).get("requeueAt")
-    return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds() if moment else 0
+def _seconds_until(moment: datetime | None) -> float:
+    return (moment - datetime.now(UTC)).total_seconds() if moment else 0
 
 
 def _requeue_reason(eviction_reason: str) -> str:

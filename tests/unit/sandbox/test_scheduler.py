@@ -3,6 +3,7 @@ import pytest
 from dispatcher.kube.meta import condition_of
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.kueue_standin import slices, status
+from dispatcher.sandbox.kueue_standin.assigner import FlavorAssigner
 from dispatcher.sandbox.kueue_standin.quota import requests_of
 from dispatcher.sandbox.kueue_standin.scheduler import schedule
 from tests.support.manifests import workload_for
@@ -10,7 +11,7 @@ from tests.support.manifests import workload_for
 
 def queue(cpu="4", **spec):
     result = manifests.cluster_queue("q", {"cpu": cpu, "memory": "1Ti"})
-    return {**result, "spec": result["spec"] | spec}
+    return FlavorAssigner({**result, "spec": result["spec"] | spec})
 
 
 def pending(name, cpu, priority=0, age=0):
@@ -44,7 +45,7 @@ def test_a_workload_that_does_not_fit_holds_up_only_a_strict_queue():
 
 def test_the_next_flavor_takes_what_the_first_cannot():
     two_flavors = queue()
-    [group] = two_flavors["spec"]["resourceGroups"]
+    [group] = two_flavors.queue["spec"]["resourceGroups"]
     group["flavors"].append({**group["flavors"][0], "name": "spare"})
 
     reserved = schedule(two_flavors, [pending("next", "2")], [holder("held", "3")]).reserved

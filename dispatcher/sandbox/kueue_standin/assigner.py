@@ -1,0 +1,90 @@
+"""Finds each pod set of a Workload a flavor for each resource that it requests."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from dispatcher.kube.quantity import from_milli, to_milli
+from dispatcher.kube.resources import Json
+from dispatcher.kube.selectors import Selector
+from dispatcher.sandbox.kueue_standin.configuration import Resources
+from dispatcher.sandbox.kueue_standin.quota import Usage, groups_of, needed_counts_of, requests_of
+
+
+class DoesNotFit(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class FlavorAssigner:
+    queue: Json
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By the name of the flavor."""
+    resources: Resources = field(default_factory=Resources)
+
+    def admission_for(self, workload: Json, used: Usage, pods_left_out: int = 0) -> Json:
+        """`pods_left_out` is taken from the pod set that has a `minCount`."""
+        used, needed = used.copy(), needed_counts_of(workload)
+        assignments = []
+        for pod_set in workload["spec"]["podSets"]:
+            count = needed[pod_set["name"]] - (pods_left_out if "minCount" in pod_set else 0)
+            assignments.append(self._assign({**pod_set, "count": count}, used))
+        return {"clusterQueue": self.queue["metadata"]["name"], "podSetAssignments": assignments}
+
+    def _assign(self, pod_set: Json, used: Usage) -> Json:
+        """Takes the first flavor of each resource group that suits it and has room."""
+        requests = requests_of(pod_set, self.resources.transformations)
+        flavors: dict[str, str] = {}
+        for group in groups_of(self.queue):
+            covered = group["coveredResources"]
+            if "pods" in covered:
+                requests["pods"] = to_milli(pod_set["count"])
+            if wanted := {name: milli for name, milli in requests.items() if name in covered}:
+                flavor = self._first_that_fits(group["flavors"], pod_set, wanted, used)
+                flavors |= dict.fromkeys(wanted, flavor)
+                used.update({(flavor, name): milli for name, milli in wanted.items()})
+        undeclared = sorted(name for name in requests.keys() - flavors.keys() if requests[name])
+        if undeclared and self.resources.quota_check_strategy == "BlockUndeclared":
+            raise DoesNotFit(f"resource {undeclared[0]} unavailable in ClusterQueue")
+        usage = {name: from_milli(requests[name]) for name in flavors}
+        charges = {"flavors": flavors, "resourceUsage": usage} if flavors else {}
+        return {"name": pod_set["name"], "count": pod_set["count"], **charges}
+
+    def _first_that_fits(
+        self, flavors: Iterable[Json], pod_set: Json, wanted: dict[str, int], used: Usage
+    ) -> str:
+        reasons = []
+        for flavor in flavors:
+            name: str = flavor["name"]
+            if not _suits(pod_set["template"].get("spec", {}), self.node_labels.get(name, {})):
+                reasons.append(f"flavor {name} doesn't match node affinity")
+            elif shortages := _shortages_in(flavor, wanted, used):
+                reasons += shortages
+            else:
+                return name
+        raise DoesNotFit(", ".join(reasons))
+
+
+def _shortages_in(flavor: Json, wanted: dict[str, int], used: Usage) -> list[str]:
+    name, shortages = flavor["name"], []
+    nominal = {each["name"]: to_milli(each["nominalQuota"]) for each in flavor["resources"]}
+    for resource, milli in wanted.items():
+        quota = nominal.get(resource, 0)
+        if milli > max(quota - used[name, resource], 0):
+            lacking = "quota" if milli > quota else "unused quota"
+            shortages.append(f"insufficient {lacking} for {resource} in flavor {name}")
+    return shortages
+
+
+def _suits(pod: Json, node_labels: Mapping[str, str]) -> bool:
+    """What the Pod asks of labels that the flavor does not set is ignored."""
+
+    def matches(term: Json) -> bool:
+        known = [each for each in term.get("matchExpressions", ()) if each["key"] in node_labels]
+        return Selector.from_json({"matchExpressions": known}).matches(node_labels)
+
+    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    terms = required.get("nodeSelectorTerms") or [{}]
+    selector = pod.get("nodeSelector", {})
+    selected = all(node_labels.get(key, value) == value for key, value in selector.items())
+    return selected and any(map(matches, terms))
