@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 
 import anyio
-from anyio.abc import TaskStatus
+from anyio.abc import TaskGroup, TaskStatus
 
 from dispatcher.app.caches import Caches
 from dispatcher.app.preflight import Need
@@ -15,9 +15,11 @@ from dispatcher.controllers.dependencies import Dependencies
 from dispatcher.controllers.descheduler import Descheduler, Memory
 from dispatcher.controllers.garbage import collect_garbage
 from dispatcher.controllers.monitoring.event import Reason
+from dispatcher.controllers.monitoring.narrator import Narrator
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.quota.controller import QuotaController
 from dispatcher.controllers.readiness import ReadinessController
+from dispatcher.controllers.stranded import StrandedJobs
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.nomination import decide_nominations
@@ -124,9 +126,18 @@ class Dispatching:
                 tasks.start_soon(descheduler.run)
             if self._mirrors:
                 tasks.start_soon(dependencies.run)
-                tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
-                tasks.start_soon(MissingWorkloadController(caches.observer, workloads.execute).run)
-                tasks.start_soon(AdmissionCheckController(manager, fleet, caches.routes).run)
                 tasks.start_soon(clusters.run)
-                if interval := configuration.gc_interval:
-                    tasks.start_soon(collect_garbage, caches.observer, interval, workloads.enqueue)
+                self._start_mirroring_controllers(tasks, workloads, narrator)
+
+    def _start_mirroring_controllers(
+        self, tasks: TaskGroup, workloads: WorkloadController, narrator: Narrator
+    ) -> None:
+        """In Nominate mode, MultiKueue does their work."""
+        caches, configuration = self._caches, self._configuration
+        manager, fleet, observer = caches.manager, caches.fleet, caches.observer
+        tasks.start_soon(AdmissionCheckController(manager, fleet, caches.routes).run)
+        tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
+        tasks.start_soon(MissingWorkloadController(observer, workloads.execute).run)
+        tasks.start_soon(StrandedJobs(observer, configuration.controller_name, narrator.warn).run)
+        if interval := configuration.gc_interval:
+            tasks.start_soon(collect_garbage, observer, interval, workloads.enqueue)

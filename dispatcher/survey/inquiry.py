@@ -23,10 +23,13 @@ async def inquire(
     client: Client, adapters: Registry, namespace: str, reference: str
 ) -> Explanation:
     found = await find_job(client, (each.resource for each in adapters), namespace, reference)
+    adapter = adapters.find(found.job["apiVersion"], found.job["kind"]) if found.job else None
     if found.job and not found.workloads:
-        adapter = adapters.find(found.job["apiVersion"], found.job["kind"])
         outcome = adapter.outcome(found.job) if adapter else None
         return Explanation([(view_without_workload(found.job, outcome), Details())])
+    is_held = (
+        not adapter.why_not_held(found.job, {api.MULTIKUEUE}) if adapter and found.job else None
+    )
     explanation, losses = Explanation(), {}
 
     async def listed(kind: Resource, scope: Scope, loss: str) -> list[Json]:
@@ -41,7 +44,8 @@ async def inquire(
     for workload in found.workloads:
         regarding = Scope(namespace, fields=f"regarding.uid={workload.uid}")
         events = await listed(EVENTS, regarding, "events")
-        explanation.parts.append((view_of(workload, unreachable), details_of(workload, events)))
+        view = view_of(workload, unreachable, is_held=is_held)
+        explanation.parts.append((view, details_of(workload, events)))
     if losses:
         kinds_named = " or ".join(map(str, losses.values()))
         explanation.hidden = [f"Not shown: {' and '.join(losses)}. You may not list {kinds_named}."]

@@ -52,8 +52,10 @@ class Details:
     history: list[Step] = field(default_factory=list)
 
 
-def view_of(workload: Workload, unreachable: Container[str] = ()) -> JobView:
-    standing = standing_of(workload, unreachable)
+def view_of(
+    workload: Workload, unreachable: Container[str] = (), *, is_held: bool | None = None
+) -> JobView:
+    standing = standing_of(workload, unreachable, is_held=is_held)
     kind, name = _identity(workload)
     return JobView(
         namespace=workload.key.namespace,

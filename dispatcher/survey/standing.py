@@ -9,6 +9,8 @@ from dispatcher.jobs.adapter import Outcome
 from dispatcher.kube.meta import condition_of, is_terminating, labels_of, true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
+from dispatcher.kueue.backoff import is_backing_off
+from dispatcher.kueue.checks import bypass_of, has_flavor
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.workload import Check, CheckState, Workload
 from dispatcher.survey.account import Account
@@ -64,8 +66,13 @@ def standing_without_workload(job: Json, outcome: Outcome | None) -> Standing:
     )
 
 
-def standing_of(workload: Workload, unreachable: Container[str] = ()) -> Standing:
-    """`unreachable` has the workers that are known to be so."""
+def standing_of(
+    workload: Workload, unreachable: Container[str] = (), *, is_held: bool | None = None
+) -> Standing:
+    """`unreachable` has the workers that are known to be so.
+
+    `is_held` says whether the job is left to a dispatcher. It is None if the job was not read.
+    """
     try:
         claim = Claim.on(workload)
     except BadClaim as error:
@@ -84,7 +91,9 @@ def standing_of(workload: Workload, unreachable: Container[str] = ()) -> Standin
     if retry := _check_in(workload, CheckState.RETRY):
         message = _sentence(retry.message or f"Admission check {retry.name} asks for another try")
         return Standing(State.WAITING, "Evicted", message)
-    return _placed(workload, worker, unreachable) if worker else _unplaced(workload)
+    if worker:
+        return _placed(workload, worker, unreachable)
+    return _not_dispatched(workload, is_held) if workload.is_admitted else _unplaced(workload)
 
 
 def account_of(workload: Workload) -> Account:
@@ -144,6 +153,9 @@ def _leaving(workload: Workload, worker: str, unreachable: Container[str]) -> St
 
 def _without_quota(workload: Workload) -> Standing:
     cause = workload.why_no_quota or ""
+    if check := next((c for c in workload.checks if is_backing_off(workload, c.name)), None):
+        advice = "It holds no quota meanwhile, and is queued again when a worker could take it."
+        return Standing(State.WAITING, "Unplaceable", _sentence(check.message), advice=advice)
     if eviction := workload.eviction:
         message = _sentence("It was evicted", eviction["message"])
         if cause and cause != eviction["message"]:
@@ -179,10 +191,19 @@ def _placed(workload: Workload, worker: str, unreachable: Container[str]) -> Sta
     return Standing(state, reason, f"{lead} {_sentence(remark)}" if remark else lead, worker)
 
 
+def _not_dispatched(workload: Workload, is_held: bool | None) -> Standing:
+    cause, remedy = bypass_of(workload)
+    if is_held:
+        return Standing(State.STOPPED, "Stranded", f"Nobody will start it. {cause}", advice=remedy)
+    if not has_flavor(workload):
+        state = State.WAITING if is_held is None else State.RUNNING
+        advice = f"If it was meant for a worker, none will run it. {remedy}"
+        return Standing(state, "NotDispatched", cause, advice=advice)
+    message = "It runs on the manager itself, since its queue is not dispatched."
+    return Standing(State.RUNNING, "NotDispatched", message)
+
+
 def _unplaced(workload: Workload) -> Standing:
-    if workload.is_admitted:
-        message = "It runs on the manager itself, since its queue is not dispatched."
-        return Standing(State.RUNNING, "NotDispatched", message)
     pending = [check for check in workload.checks if check.state != CheckState.READY]
     if len(pending) > 1:
         checks = ", ".join(f"{c.name} ({c.message})" if c.message else c.name for c in pending)

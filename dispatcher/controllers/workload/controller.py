@@ -19,12 +19,15 @@ from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.on_worker import OnWorker
 from dispatcher.controllers.workload.placer import Placer
 from dispatcher.estimator.client import Estimators
+from dispatcher.kube.budget import ByteBudget
 from dispatcher.kube.errors import ApiError, KubeError
+from dispatcher.kube.packing import LARGE_BYTES
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 
 _REFUSED = (400, 403, 422)
+_LARGE_JOBS_BYTES = 2 << 20  # of JSON, in all reconciles at once
 
 
 class WorkloadController:
@@ -52,6 +55,7 @@ class WorkloadController:
         self._notes: dict[Key, Notes] = {}
         self._has_alternative: dict[Key, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
+        self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
         self._placer = Placer(
             observer,
             profiles.handles,
@@ -103,11 +107,12 @@ class WorkloadController:
         return WorkQueue("workload", partial(self._attempt, work))
 
     async def _attempt(self, work: Callable[[Key], Awaitable[None]], key: Key) -> None:
-        try:
-            await work(key)
-        except Exception as error:
-            await self._contain(key, error)
-            raise
+        async with self._budget.reserved(self._observer.size_of(key)):
+            try:
+                await work(key)
+            except Exception as error:
+                await self._contain(key, error)
+                raise
 
     async def _contain(self, key: Key, error: Exception) -> None:
         """Reports what a person must mend: a refused write, a faulty adapter, a bad object."""

@@ -107,6 +107,15 @@ class Observer:
         worker = self.fleet.workers.get(cluster)
         return [*self._by_cluster.keys_with(cluster), *(worker.workloads() if worker else ())]
 
+    def size_of(self, key: Key) -> int:
+        """The bytes of JSON in the Workload and its job. This unpacks neither."""
+        return self.manager.workloads.cache.size_of(key) + sum(
+            self.manager.jobs[adapter.resource].cache.size_of(job)
+            for uid in self._by_owner.values_for(key)
+            for adapter, index in self._jobs_by_uid.items()
+            for job in index.keys_with(uid)
+        )
+
     def claim_templates_in(self, namespace: str) -> list[Json]:
         return self._claim_templates[namespace]
 

@@ -24,7 +24,9 @@ class Faulty(BatchJob):
 
 async def test_a_job_whose_adapter_fails_leaves_placement_until_that_is_mended():
     observer = SimpleNamespace(
-        routes=SimpleNamespace(of=lambda _: None), claim_templates_in=lambda _: []
+        routes=SimpleNamespace(of=lambda _: None),
+        claim_templates_in=lambda _: [],
+        size_of=lambda _: 0,
     )
     controller = WorkloadController(
         observer,
