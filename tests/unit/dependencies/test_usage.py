@@ -58,7 +58,7 @@ async def usage():
     rules = Rules(configuration)
     manager = Manager(None, configuration, adapters, rules.kinds)
     access = Access(configuration, manager.secrets.cache, manager.profiles.cache)
-    fleet = Fleet(manager.clusters.cache, access, job_kinds=[JOBS], facts=())
+    fleet = Fleet(manager, access, job_kinds=[JOBS], facts=())
     system = metadata(namespace="", name="kube-system", uid="this")
     manager.namespaces.cache.record({"metadata": system})
     usage = Usage(manager, fleet, adapters, rules)
