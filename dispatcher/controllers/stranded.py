@@ -12,11 +12,12 @@ from dispatcher.controllers.workload.observer import Observer
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.kube.errors import Forbidden
-from dispatcher.kube.meta import is_terminating, labels_of, true_condition
+from dispatcher.kube.meta import controller_of, is_terminating, labels_of, true_condition
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.kueue.checks import bypass_of, dispatches, has_flavor
+from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.workload import Workload
 
 WORKLOAD_DUE_SECONDS = 30
@@ -25,6 +26,12 @@ _NO_WORKLOAD = (
     "Kueue has made no Workload for it, so it is not dispatched. Check that Kueue runs and manages "
     "this kind and namespace, and that what the job refers to exists on the manager, such as its "
     "runtime or priority class. Kueue's log has the cause."
+)
+_PASSED_OVER = (
+    "It is suspended and Kueue has made no Workload for it, so it is not dispatched. A job that "
+    "uses pods which already exist, such as a RayJob with a clusterSelector, is never queued: "
+    "create it on the cluster that runs them, without the queue's label. For any other, check that "
+    "Kueue manages its kind and namespace."
 )
 
 
@@ -77,19 +84,32 @@ class StrandedJobs:
         is_held = not adapter.why_not_held(job, self._controller_names)
         keys = self._observer.workloads_of(job)
         if not keys:
-            # A gated object may rightly have none, as a Pod whose group is incomplete.
-            is_due = isinstance(adapter, ManagedByAdapter) and api.QUEUE_NAME in labels_of(job)
-            waits = is_held and adapter.is_suspended(job) and self._manager.workloads.healthy
-            return _NO_WORKLOAD if is_due and waits else None
+            if not self._lacks_workload(adapter, job):
+                return None
+            if is_held:
+                return _NO_WORKLOAD
+            return _PASSED_OVER if await self._is_in_our_queue(job) else None
         workloads = [Workload(self._manager.workloads.cache[key]) for key in keys]
         if not (workload := next(filter(self._has_bypassed_dispatch, workloads), None)):
             return None
         cause, remedy = bypass_of(workload)
         if is_held:
             return f"Nobody will start it. {cause} {remedy}"
-        if not has_flavor(workload) and await self._is_ours(workload.cluster_queue):
+        if not has_flavor(workload) and await self._is_in_our_queue(job):
             return f"It runs on the manager, although its queue is dispatched. {cause} {remedy}"
         return None
+
+    def _lacks_workload(self, adapter: JobAdapter, job: Json) -> bool:
+        """A child rightly has none, and so may a gated object, as a Pod of an incomplete group."""
+        owner = controller_of(job)
+        is_child = owner and self._observer.adapters.find(owner["apiVersion"], owner["kind"])
+        return (
+            isinstance(adapter, ManagedByAdapter)
+            and not is_child
+            and api.QUEUE_NAME in labels_of(job)
+            and adapter.is_suspended(job)
+            and self._manager.workloads.healthy
+        )
 
     def _has_bypassed_dispatch(self, workload: Workload) -> bool:
         if not workload.is_admitted or workload.finish or workload.cluster_name:
@@ -97,8 +117,13 @@ class StrandedJobs:
         checks = (self._manager.checks.cache.get(Key("", each.name)) for each in workload.checks)
         return all(check and not dispatches(check) for check in checks)
 
-    async def _is_ours(self, cluster_queue: str) -> bool:
+    async def _is_in_our_queue(self, job: Json) -> bool:
+        """Few jobs get this far, so queues are read and not watched."""
+        find = self._manager.client.find
+        key = Key.of(job)._replace(name=labels_of(job).get(api.QUEUE_NAME, ""))
         with suppress(Forbidden):
-            queue = await self._manager.client.find(api.CLUSTER_QUEUES, Key("", cluster_queue))
-            return bool(queue and self._observer.routes.of_queue(queue))
+            if key.name and (local := await find(api.LOCAL_QUEUES, key)):
+                name = LocalQueue.from_json(local).cluster_queue
+                queue = name and await find(api.CLUSTER_QUEUES, Key("", name))
+                return bool(queue and self._observer.routes.of_queue(queue))
         return False
