@@ -15,6 +15,10 @@ RUNNING = running(NEW)
 EVICTED = status.preempted(RUNNING, "Preempted by urgent")
 RELEASED = claimed(status.released(EVICTED, Workload(EVICTED).eviction), stands=False)
 LOST = '"east" is unreachable and may hold a copy. Waiting until it returns'
+FLAVORLESS = status.reserved(NEW, {"clusterQueue": "q"})
+LOCAL = status.reserved(
+    NEW, {"clusterQueue": "q", "podSetAssignments": [{"flavors": {"cpu": "f"}}]}
+)
 SHORT_OF_MEMORY = "insufficient unused quota for memory in flavor spot"
 SLICE = queued(annotations={api.ELASTIC_JOB: "true", api.REPLACEMENT_FOR: "team/old"})
 
@@ -55,7 +59,13 @@ STAGES = {
         "Stopped OnHold east",
         "on hold",
     ),
-    "local": (status.reserved(NEW, {"clusterQueue": "q"}), "Running NotDispatched", "manager"),
+    "local": (LOCAL, "Running NotDispatched", "manager"),
+    "without a flavor": (FLAVORLESS, "Waiting NotDispatched", "it requests nothing"),
+    "unauthorized": (
+        checked(RUNNING, 'Cannot follow the running job: "east" is unreachable (401)', "Ready"),
+        "Running WorkerUnreachable east",
+        "(401)",
+    ),
     "handed back": (
         checked(RUNNING, 'Dispatching again: on "east", the worker is lost', "Retry"),
         "Waiting Evicted",
@@ -98,6 +108,14 @@ def test_each_stage_is_told(workload, summary, words):
 
     assert f"{job.state} {job.reason} {job.worker}".strip() == summary
     assert words in job.message
+
+
+@pytest.mark.parametrize("workload", [LOCAL, FLAVORLESS])
+def test_a_held_job_that_was_admitted_without_our_check_is_not_said_to_run(workload):
+    job = view_of(Workload(workload), is_held=True)
+
+    assert (job.state, job.reason) == ("Stopped", "Stranded")
+    assert "Create it again" in job.advice
 
 
 def test_a_workers_health_adds_to_what_the_workload_says():
