@@ -51,6 +51,7 @@ class Dispatching:
         self._metrics = metrics
         self._mirrors = configuration.mode == "Mirror"
         self._caches = Caches(configuration, client, adapters, metrics)
+        self.manager = self._caches.manager
 
     def needs(self) -> Iterator[Need]:
         manager, configuration = self._caches.manager, self._configuration
