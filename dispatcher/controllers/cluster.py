@@ -2,16 +2,25 @@
 
 from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.fleet import Fleet
-from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.meta import annotations_of, is_terminating
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
+from dispatcher.kueue.flags import why_unreadable
+
+_DELETION_WAITS = "It gets no new jobs, and goes once those on it have ended or been drained"
+_DELETION_IS_STUCK = (
+    f'Its deletion waits for what may be on it. If nothing is, annotate it {names.DEAD}: "true"'
+)
+
+
+def reports_on(cluster: Json, controller_name: str) -> bool:
+    """One status has one writer: whom the annotation names, or else MultiKueue's own name."""
+    return annotations_of(cluster).get(names.CONTROLLER_NAME, api.MULTIKUEUE) == controller_name
 
 
 class ClusterController:
-    """One object has one writer: whom its annotation names, or else MultiKueue's own name."""
-
     def __init__(self, manager: Manager, fleet: Fleet, controller_name: str) -> None:
         self.reported: Signal[[Json, Json]] = Signal()
         """A cluster before and after we wrote its status."""
@@ -36,19 +45,19 @@ class ClusterController:
     async def _reconcile(self, name: str) -> None:
         clusters = self._manager.clusters
         cluster, worker = clusters.cache.get(Key("", name)), self._fleet.workers.get(name)
-        if not (cluster and worker):
-            return
-        if (
-            annotations_of(cluster).get(names.CONTROLLER_NAME, api.MULTIKUEUE)
-            != self._controller_name
-        ):
+        if not (cluster and worker and reports_on(cluster, self._controller_name)):
             return
         if problem := worker.problem:
-            await self._report(cluster, False, problem.reason, str(problem))
+            remark = f". {_DELETION_IS_STUCK}" if is_terminating(cluster) else ""
+            await self._report(cluster, False, problem.reason, f"{problem}{remark}")
+        elif is_terminating(cluster):
+            await self._report(cluster, False, "Terminating", _DELETION_WAITS)
         elif worker.is_connected:
             await self._report(cluster, True, "Active", "Connected")
 
     async def _report(self, cluster: Json, active: bool, reason: str, message: str) -> None:
         manager = self._manager
+        if misspelt := why_unreadable(annotations_of(cluster), names.DEAD):
+            message = f"{message}. {misspelt}"
         if written := await manager.set_active(manager.clusters, cluster, active, reason, message):
             self.reported.emit(cluster, written)

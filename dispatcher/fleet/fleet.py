@@ -1,65 +1,94 @@
 """Keeps one `Worker` for each MultiKueueCluster, on a standby as on the leader.
 
 Every cluster is connected, whether or not a MultiKueueConfig lists it: one that was dropped from
-its config may still hold copies, which must be followed to their end.
+its config may still hold copies, which must be followed to their end. So may one that was deleted.
 """
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import anyio
+from structlog.contextvars import bound_contextvars
 
 from dispatcher.fleet.access import Access, Source, Unusable
 from dispatcher.fleet.holdings import Holdings
-from dispatcher.fleet.outage import Outage
+from dispatcher.fleet.liveness import Liveness
+from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, DECLARED_DEAD, Outage
+from dispatcher.fleet.ownership import ManagerCluster, Ownership
 from dispatcher.fleet.worker import Worker
-from dispatcher.kube.cache import Cache, Index
+from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
-from dispatcher.kube.informer import Informer
-from dispatcher.kube.meta import is_terminating
+from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import names
+from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.flags import is_yes
 from dispatcher.kueue.mirroring import Stamp, has_origin
+from dispatcher.kueue.workload import Workload
 
 FILE_POLL_SECONDS = 2
+LEAVING_POLL_SECONDS = 0.5
 # Each watch costs a TLS handshake. Those of 500 workers at once delay the Lease past its deadline.
 CONNECTING_AT_ONCE = 16
 LONGEST_TURN_SECONDS = 2  # a silent worker keeps trying, but holds up no other
+
+_DEAD = f"it was declared dead with {names.DEAD}"
+_DELETED = (
+    "its MultiKueueCluster is gone, but jobs may still run there. Create that again; "
+    f'if nothing runs there, with the annotation {names.DEAD}: "true"'
+)
+
+
+@dataclass(slots=True)
+class _Membership:
+    """What a worker's MultiKueueCluster said when it was last seen."""
+
+    uid: str
+    is_leaving: bool = False
+    is_dead: bool = False
+    lifetime: anyio.CancelScope = field(default_factory=anyio.CancelScope)
 
 
 class Fleet:
     def __init__(
         self,
-        manager: Any,
+        manager: ManagerCluster,
         access: Access,
         *,
         job_kinds: Collection[Resource],
-        manager_jobs: Mapping[Resource, Informer] | None = None,
         facts: Collection[Resource],
         dependencies: Mapping[Resource, Scope] | None = None,
     ) -> None:
-        clusters = manager if isinstance(manager, Cache) else manager.clusters.cache
-        manager_jobs = getattr(manager, "jobs", manager_jobs)
+        configuration = access.configuration
+        self._origin = configuration.effective_origin
         self.workers: dict[str, Worker] = {}
         self.holdings = Holdings()
+        self.ownership = Ownership(manager)
+        self.claims = Index(manager.workloads.cache, self._claimed_cluster)
+        """The unfinished Workloads that have a standing claim on each cluster."""
         self.worker_changed: Signal[[str]] = Signal()
-        """A worker has come or gone, or its health has changed."""
+        """A worker has come, gone or begun to leave, or its health or its outage has changed."""
+        self.identity_changed: Signal[[str]] = Signal()
         self.fact_changed: Signal[[str, Resource, Json | None, Json | None]] = Signal()
         self.requested: Signal[[str, str, int | None, float]] = Signal()
         """A worker's name, and then what a `RequestListener` hears."""
-        self._clusters = clusters
+        self._manager = manager
+        self._clusters = manager.clusters.cache
         self._access = access
-        self._origin = access.configuration.effective_origin
-        self._job_kinds = {kind: (manager_jobs or {}).get(kind) for kind in job_kinds}
+        self._job_kinds = {kind: manager.jobs.get(kind) for kind in job_kinds}
         self._facts = facts
         self._dependencies = dependencies or {}
-        self._by_source = Index(clusters, lambda cluster: [Source.of(cluster)])
+        self.by_source = Index(self._clusters, lambda cluster: [Source.of(cluster)])
+        self._memberships: dict[str, _Membership] = {}
         self._unsettled: set[str] = set()
-        self._removed_at: dict[str, float] = {}
         self._started_at = anyio.current_time()
+        self._liveness = Liveness(manager.client, configuration.worker_lost_timeout)
+        self._liveness.changed.connect(self.worker_changed.emit)
         self._queue = WorkQueue("cluster", self._follow)
         self._connecting = anyio.Semaphore(CONNECTING_AT_ONCE)
         self._tasks = anyio.create_task_group()
@@ -79,97 +108,164 @@ class Fleet:
 
     def is_leaving(self, cluster: str) -> bool:
         """Whether its MultiKueueCluster was deleted, so that nothing is to be kept there."""
-        found = self._clusters.get(Key("", cluster))
-        return found is not None and is_terminating(found)
+        return cluster in self._memberships and self._memberships[cluster].is_leaving
 
     def outage(self, cluster: str, job_kind: Resource | None) -> Outage | None:
         """None while we see the worker's mirrors, and its copies of that kind."""
-        since = self.unreachable_since(cluster, job_kind)
+        worker = self.workers.get(cluster)
+        if not (worker or self.is_settling(cluster)):
+            return Outage(CLUSTER_DELETED, _DELETED, since=self._started_at)
+        since = worker.blind_since(job_kind) if worker else math.inf
         if since is None:
             return None
-        worker = self.workers.get(cluster)
-        if problem := worker and worker.problem:
-            return Outage(problem.reason, str(problem), since, since=since)
-        return Outage("ClientConnectionFailed", "there is no connection to it", since, since=since)
-
-    def unreachable_since(self, cluster: str, job_kind: Resource | None) -> float | None:
-        if worker := self.workers.get(cluster):
-            return worker.unreachable_since(job_kind)
-        if self.is_settling(cluster):
-            return math.inf
-        return self._removed_at.get(cluster, self._started_at)
+        problem = worker.problem_with(job_kind) if worker else None
+        if not problem:
+            return Outage(CONNECTING, "the dispatcher is connecting to it")
+        is_sure = self._manager.clusters.healthy
+        silent_since = self._liveness.silent_since(cluster) if is_sure else math.inf
+        is_dead = self._memberships[cluster].is_dead
+        return Outage(problem.reason, str(problem), silent_since, is_dead, since)
 
     def is_ours(self, obj: Json, cluster: str) -> bool:
         """Where two clusters lead to one worker, an object counts for the one that it names."""
-        stamp = Stamp.on(obj)
-        names_another = (
-            stamp and stamp.cluster != cluster and Key("", stamp.cluster) in self._clusters
+        worker, stamp = self.workers.get(cluster), Stamp.on(obj)
+        if not worker or (stamp and stamp.cluster != cluster and self._is_followed(stamp.cluster)):
+            return False
+        return has_origin(obj, self._origin) and self.ownership.is_ours(obj, worker)
+
+    def is_in_use(self, cluster: str) -> bool:
+        """Whether it is claimed, or was last seen with objects of ours that we may yet remove."""
+        if cluster in self.claims:
+            return True
+        worker = self.workers.get(cluster)
+        if not worker or self._is_given_up(cluster):
+            return False
+        held = (each.cache.values() for each in (worker.mirrors, *worker.copies.values()))
+        sent = (each.cache.values() for each in worker.dependencies.values())
+        return any(self.is_ours(obj, cluster) for objects in held for obj in objects) or any(
+            self.ownership.has_our_mark(obj) for objects in sent for obj in objects
         )
-        return has_origin(obj, self._origin) and not names_another
+
+    def is_vacant(self, cluster: str) -> bool:
+        """Whether it is known not to be in use."""
+        worker = self.workers.get(cluster)
+        is_known = worker is not None and (worker.was_ever_in_sight or self._is_given_up(cluster))
+        return is_known and not self.is_in_use(cluster)
 
     async def run(self) -> None:
         """The manager's caches must have synced."""
         self._started_at = anyio.current_time()
         self._clusters.changed.connect(lambda old, new: self._queue.add(_name(old, new)))
+        self._manager.clusters.health_changed.connect(self._liveness.doubt)
         self._access.secrets.changed.connect(partial(self._on_source, "Secret"))
         self._access.profiles.changed.connect(partial(self._on_source, "ClusterProfile"))
         for key in self._clusters:
             self._queue.add(key.name)
         async with self._tasks:
+            self._tasks.start_soon(self._liveness.notice_pauses)
             await self._queue.run()
 
+    def _is_followed(self, cluster: str) -> bool:
+        """One that is leaving and out of reach yields its objects to another name, if any."""
+        worker = self.workers.get(cluster)
+        if not worker:
+            return self.is_settling(cluster)
+        return not (self.is_leaving(cluster) and worker.problem)
+
+    def _is_given_up(self, cluster: str) -> bool:
+        outage = self.outage(cluster, None)
+        silent_by = anyio.current_time() - self._access.configuration.worker_lost_timeout
+        return outage is not None and (outage.is_dead or outage.silent_since <= silent_by)
+
+    def _claimed_cluster(self, found: Json) -> list[str]:
+        workload = Workload(found)
+        try:
+            claim = None if workload.finish else Claim.on(workload)
+        except BadClaim:
+            return []  # the decision reports it
+        return [claim.cluster] if claim and claim.stands and claim.origin == self._origin else []
+
     async def _follow(self, name: str) -> None:
-        cluster = self._clusters.get(Key("", name))
-        if not cluster:
+        cluster, membership = self._clusters.get(Key("", name)), self._memberships.get(name)
+        is_gone = membership and not (cluster and uid_of(cluster) == membership.uid)
+        if is_gone and not self.is_in_use(name):
             self._remove(name)
+        if not (cluster or name in self.workers):
             return
         worker = self.workers.get(name) or self._add(name)
+        membership = self._memberships[name]
+        if cluster:
+            membership.uid = uid_of(cluster)
+            membership.is_dead = is_yes(annotations_of(cluster), names.DEAD)
+            if worker.recognizer.follow_record(cluster):
+                worker.reconnect()
+        else:  # its finalizer came too late, or was taken off
+            self._queue.add_after(name, LEAVING_POLL_SECONDS)
+        was_leaving = membership.is_leaving
+        membership.is_leaving = not cluster or is_terminating(cluster)
+        worker.use(self._access_to(worker, cluster))
+        if membership.is_leaving != was_leaving:
+            self.worker_changed.emit(name)
+
+    def _access_to(self, worker: Worker, cluster: Json | None) -> Endpoint | Unusable:
+        """A worker that is leaving may have lost its Secret too."""
+        if self._memberships[worker.name].is_dead:
+            return Unusable(DECLARED_DEAD, _DEAD)
+        if not cluster:
+            return worker.last_endpoint or Unusable(CLUSTER_DELETED, _DELETED)
         source = Source.of(cluster)
         if source.kind == "Path":
-            self._queue.add_after(name, FILE_POLL_SECONDS)
+            self._queue.add_after(worker.name, FILE_POLL_SECONDS)
         try:
-            worker.use(self._access.endpoint(source))
+            return self._access.endpoint(source)
         except Unusable as problem:
-            worker.use(problem)
+            return (worker.last_endpoint if is_terminating(cluster) else None) or problem
 
     def _add(self, name: str) -> Worker:
-        worker = Worker(name, self._origin, self._job_kinds, self._facts, self._dependencies)
+        worker = Worker(
+            name,
+            self._origin,
+            self._job_kinds,
+            self._facts,
+            self._dependencies,
+            is_anothers=self.ownership.has_anothers_mark,
+        )
         self.workers[name] = worker
+        self._memberships[name] = membership = _Membership(uid="")
+        for informer in (worker.mirrors, *worker.copies.values()):
+            informer.cache.changed.connect(partial(self.ownership.note_change, worker))
         self.holdings.follow(worker)
         worker.health_changed.connect(partial(self._on_health, worker))
+        worker.recognizer.changed.connect(partial(self.identity_changed.emit, name))
         worker.requested.connect(partial(self.requested.emit, name))
         for kind, informer in worker.facts.items():
             informer.cache.changed.connect(partial(self.fact_changed.emit, name, kind))
         self._unsettled.add(name)
-        self._removed_at.pop(name, None)
-        self._tasks.start_soon(self._start_in_turn, worker)
+        self._tasks.start_soon(self._run_worker, worker, membership.lifetime)
         return worker
 
-    async def _start_in_turn(self, worker: Worker) -> None:
-        async with self._connecting:
-            if self.workers.get(worker.name) is not worker:
-                return
-            self._tasks.start_soon(worker.run)
-            with anyio.move_on_after(LONGEST_TURN_SECONDS):
-                while not worker.is_settled:
-                    await worker.health_changed.next()
+    async def _run_worker(self, worker: Worker, lifetime: anyio.CancelScope) -> None:
+        with lifetime, bound_contextvars(cluster=worker.name):
+            async with anyio.create_task_group() as tasks, self._connecting:
+                tasks.start_soon(self._liveness.follow, worker)
+                tasks.start_soon(worker.run)
+                with anyio.move_on_after(LONGEST_TURN_SECONDS):
+                    while not worker.is_settled:
+                        await worker.health_changed.next()
 
     def _remove(self, name: str) -> None:
-        if not (worker := self.workers.pop(name, None)):
-            return
-        worker.stop()
-        self._removed_at[name] = min(
-            worker.unreachable_since(None) or math.inf, anyio.current_time()
-        )
+        worker = self.workers.pop(name)
+        self._memberships.pop(name).lifetime.cancel()
         self._unsettled.discard(name)
         self.holdings.forget(worker)
         self.worker_changed.emit(name)
 
     def _on_source(self, kind: str, old: Json | None, new: Json | None) -> None:
-        for cluster in self._by_source[Source(kind, _name(old, new))]:
+        for cluster in self.by_source[Source(kind, _name(old, new))]:
             self._queue.add(Key.of(cluster).name)
 
     def _on_health(self, worker: Worker) -> None:
+        self._liveness.note_health(worker)
         if worker.is_settled:
             self._unsettled.discard(worker.name)
         self.worker_changed.emit(worker.name)

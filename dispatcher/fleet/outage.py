@@ -3,6 +3,28 @@
 import math
 from dataclasses import dataclass
 
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import (
+    ApiError,
+    BadCredentials,
+    Forbidden,
+    KubeError,
+    Unauthorized,
+    Unreachable,
+    Untrusted,
+)
+from dispatcher.kueue import api
+
+CONNECTING = "Connecting"
+CONNECTION_FAILED = "ClientConnectionFailed"
+SERVER_NOT_READY = "ServerNotReady"
+KUEUE_NOT_SERVED = "KueueAPINotServed"
+WRONG_CLUSTER = "WrongCluster"
+DECLARED_DEAD = "DeclaredDead"
+CLUSTER_DELETED = "ClusterDeleted"
+
+_BAD_GATEWAY = 502
+
 
 @dataclass(frozen=True, slots=True)
 class Outage:
@@ -14,3 +36,30 @@ class Outage:
     """Whether an operator has declared that nothing runs there."""
     since: float = math.inf
     """When we lost sight of it, whatever the cause. Infinite while it is too early to say."""
+
+
+def is_silence(error: KubeError | None) -> bool:
+    """Whether nothing answered, or only a proxy or a load balancer in front of the API server."""
+    if isinstance(error, ApiError):
+        return error.code >= _BAD_GATEWAY
+    return isinstance(error, Unreachable) and not isinstance(error, Untrusted)
+
+
+async def answers(client: Client) -> bool:
+    """Discovery needs no rights, and depends neither on etcd nor on a webhook."""
+    try:
+        await client.serves(api.WORKLOADS)
+    except KubeError as error:
+        return not is_silence(error)
+    return True
+
+
+def reason_for(error: KubeError) -> str:
+    match error:
+        case Unauthorized() | BadCredentials():
+            return "Unauthorized"
+        case Forbidden():
+            return "Forbidden"
+        case Untrusted():
+            return "UntrustedCertificate"
+    return CONNECTION_FAILED if is_silence(error) else SERVER_NOT_READY

@@ -1,30 +1,42 @@
-"""One worker: the connection to it, the caches that it feeds, and since when it has been silent."""
+"""One worker: the connection to it, the caches that it feeds, and what is wrong with it."""
 
 import math
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 
 import anyio
 import structlog
 
 from dispatcher.fleet.access import Unusable
+from dispatcher.fleet.identity import IDENTIFYING_KINDS, Recognizer, VerifyingClient, WrongCluster
+from dispatcher.fleet.outage import (
+    KUEUE_NOT_SERVED,
+    SERVER_NOT_READY,
+    WRONG_CLUSTER,
+    answers,
+    is_silence,
+    reason_for,
+)
+from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import Endpoint
-from dispatcher.kube.errors import Unreachable
+from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.signal import Signal
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import workload_of_copy
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
 _PAUSE_AFTER_CRASH_SECONDS = 10
-_JOBS_IN_FLIGHT = 16  # more than this still works, with some unpacking
+_RECONNECTING = Backoff(first=0.1, longest=10)
+_UNPACKED_BYTES = 128 << 10  # some 30 mirrors
 
 
 class Worker:
@@ -37,58 +49,94 @@ class Worker:
         job_kinds: Mapping[Resource, Informer | None],
         facts: Iterable[Resource],
         dependencies: Mapping[Resource, Scope],
+        *,
+        is_anothers: Callable[[Json], bool] = lambda _: False,
     ) -> None:
         ours = Scope(labels=f"{api.ORIGIN}={origin}")
         self.name = name
-        holding = partial(Informer, scope=ours, may_be_absent=True, unpacked=_JOBS_IN_FLIGHT)
+        self.recognizer = Recognizer(name)
+        self.last_endpoint: Endpoint | None = None
+        self.was_ever_in_sight = False
+        """Until then, that its caches are empty says nothing."""
+        holding = partial(Informer, scope=ours, may_be_absent=True, unpacked_bytes=_UNPACKED_BYTES)
         self.mirrors = holding(api.WORKLOADS)
         self.copies = {kind: holding(kind, needed_for=jobs) for kind, jobs in job_kinds.items()}
         self.facts = {kind: Informer(kind, may_be_absent=True) for kind in facts}
         """What placement would like to know. The worker need not show it."""
-        self.dependencies = {kind: Informer(kind, scope) for kind, scope in dependencies.items()}
+        self.dependencies = {
+            kind: Informer(kind, scope, unpacked_bytes=_UNPACKED_BYTES)
+            for kind, scope in dependencies.items()
+        }
         """What was sent ahead of copies. The worker need not show this either."""
         self.health_changed: Signal[[]] = Signal()
         self.requested: Signal[[str, int | None, float]] = Signal()
         self._holdings = {api.WORKLOADS: self.mirrors, **self.copies}
-        self._informers = [
+        self.informers = [
             *self._holdings.values(),
             *self.facts.values(),
             *self.dependencies.values(),
         ]
+        self.unmarked_mirrors = Index(self.mirrors.cache, _key_if_unmarked)
+        self._is_anothers = is_anothers
+        self._anothers_mirrors = Index(
+            self.mirrors.cache, lambda mirror: [Key.of(mirror)] if is_anothers(mirror) else []
+        )
         self._copies_by_workload: dict[Resource, Index[Key]] = {}  # of the kinds that have had any
         for kind, informer in self.copies.items():
-            index = Index(informer.cache, _workload_keys)
+            index = Index(informer.cache, self._workload_keys)
             index.changed.connect(partial(self._note_kind_in_use, kind, index))
         self._access: Endpoint | Unusable | None = None
-        self._client: Client | None = None
+        self._client: VerifyingClient | None = None
+        self._connection_error: KubeError | None = None
+        self._server_is_up = False
         self._interrupted = anyio.Event()
-        self._lifetime = anyio.CancelScope()
+        self._unanswered = anyio.Event()
         self._blind_since = dict.fromkeys(self._holdings, anyio.current_time())
-        for informer in self._informers:
+        for informer in self.informers:
             informer.health_changed.connect(self._note_health)
+        self._identifying = [self.facts[kind] for kind in IDENTIFYING_KINDS if kind in self.facts]
+        for informer in self._identifying:
+            informer.cache.changed.connect(self._note_identifying_change)
 
     @property
     def is_connected(self) -> bool:
-        return self.mirrors.healthy
+        return self.mirrors.healthy and not self._is_barred
 
     @property
     def is_settled(self) -> bool:
         """False while it is too early to say how the worker is."""
-        return isinstance(self._access, Unusable) or all(each.settled for each in self._informers)
+        return self._is_barred or all(each.settled for each in self.informers)
+
+    @property
+    def seems_silent(self) -> bool:
+        """No answer from an address where it has never been seen says nothing about the worker."""
+        if not (isinstance(self._access, Endpoint) and self.recognizer.was_seen_at(self._access)):
+            return False
+        if self._connection_error:
+            return is_silence(self._connection_error)
+        return any(is_silence(each.error) for each in self._holdings.values())
 
     @property
     def problem(self) -> Unusable | None:
         if isinstance(self._access, Unusable):
             return self._access
-        error = self.mirrors.error
+        if self._connection_error:
+            return self._explain(self._connection_error)
         if self.mirrors.is_absent:
             message = (
                 f"the worker does not serve {api.WORKLOADS.api_version}; install or upgrade Kueue"
             )
-            return Unusable("KueueAPINotServed", message)
-        return Unusable("ClientConnectionFailed", str(error)) if error else None
+            return Unusable(KUEUE_NOT_SERVED, message)
+        return self._explain(self.mirrors.error) if self.mirrors.error else None
 
-    def unreachable_since(self, job_kind: Resource | None) -> float | None:
+    def problem_with(self, job_kind: Resource | None) -> Unusable | None:
+        copies = self.copies.get(job_kind) if job_kind else None
+        if self.problem or not (copies and copies.error) or copies.is_absent:
+            return self.problem
+        cause = self._explain(copies.error)
+        return Unusable(cause.reason, f"cannot watch {job_kind}: {cause}")
+
+    def blind_since(self, job_kind: Resource | None) -> float | None:
         """None if we can see the mirrors, and the copies of that kind. Infinite until we know."""
         if not self._blind_since:
             return None
@@ -96,49 +144,72 @@ class Worker:
         since = min((moment for moment in moments if moment is not None), default=None)
         return since if since is None or self.is_settled else math.inf
 
+    unreachable_since = blind_since
+
     def copies_for(self, workload: Key) -> list[tuple[Resource, Json]]:
         indexes = self._copies_by_workload.items()
         return [(kind, copy) for kind, index in indexes for copy in index[workload]]
 
     def holds(self, workload: Key) -> bool:
-        """Whether it has a mirror or a copy of it."""
+        """Whether it has a mirror or a copy of it that another manager has not marked."""
         indexes = self._copies_by_workload.values()
-        return workload in self.mirrors.cache or any(workload in index for index in indexes)
+        has_mirror = workload in self.mirrors.cache and workload not in self._anothers_mirrors
+        return has_mirror or any(workload in index for index in indexes)
 
     def workloads(self) -> list[Key]:
         """All that it `holds`."""
-        return list(dict.fromkeys(chain(self.mirrors.cache, *self._copies_by_workload.values())))
+        mirrored = (key for key in self.mirrors.cache if key not in self._anothers_mirrors)
+        return list(dict.fromkeys(chain(mirrored, *self._copies_by_workload.values())))
 
     def informer_of(self, kind: Resource) -> Informer:
         return self._holdings[kind]
 
     def use(self, access: Endpoint | Unusable) -> None:
         """Reconnects or disconnects, unless nothing has changed."""
-        if _identity(access) != _identity(self._access):
+        if isinstance(access, Endpoint):
+            self.last_endpoint = access
+        if _comparable(access) != _comparable(self._access):
             self._access = access
-            self._interrupted.set()
+            self.reconnect()
+            self._note_health()
+
+    def reconnect(self) -> None:
+        self._interrupted.set()
 
     @asynccontextmanager
-    async def requesting(self) -> AsyncIterator[Client]:
-        """A request that gets no answer puts the watches in doubt too: they may only seem quiet."""
+    async def requesting(self) -> AsyncIterator[VerifyingClient]:
+        """A request that gets no answer has the connection checked. A webhook may be the cause."""
         client = self._client
-        if not client:
+        if not client or self._is_barred:
             raise Unreachable(f"there is no connection to {self.name}")
         try:
             yield client
         except Unreachable:
-            if client is self._client and self.is_connected:
-                self._interrupted.set()
+            if client is self._client:
+                self._unanswered.set()
             raise
 
-    def stop(self) -> None:
-        self._lifetime.cancel()
+    async def still_answers(self) -> bool:
+        """Reconnects if not, since watches that have died only seem quiet."""
+        client = self._client
+        answered = client is not None and await answers(client)
+        if not answered and client and client is self._client and self.is_connected:
+            self.reconnect()
+        return answered
+
+    async def answers_afresh(self, patience: float) -> bool:
+        """Whether its API server answers in any way, on a new connection."""
+        assert self.last_endpoint
+        endpoint, on_request = self.last_endpoint, self.requested.emit
+        async with Client(endpoint, timeout=patience, on_request=on_request) as client:
+            return await answers(client)
+
+    def note_server_is_up(self, is_up: bool) -> None:
+        if is_up != self._server_is_up:
+            self._server_is_up = is_up
+            self._note_health()
 
     async def run(self) -> None:
-        with self._lifetime:
-            await self._keep_connected()
-
-    async def _keep_connected(self) -> None:
         while True:
             self._interrupted = anyio.Event()
             self._note_health()
@@ -146,40 +217,107 @@ class Worker:
                 await self._interrupted.wait()
                 continue
             try:
-                await self._watch_until_interrupted(self._access)
+                await self._connect_until_interrupted(self._access)
             except Exception:  # whatever one worker sends must not end the dispatcher
                 log.error("Watching a worker failed", cluster=self.name, **traceback())
                 self._note_health()
                 await anyio.sleep(_PAUSE_AFTER_CRASH_SECONDS)
 
-    async def _watch_until_interrupted(self, endpoint: Endpoint) -> None:
+    @property
+    def _is_barred(self) -> bool:
+        return isinstance(self._access, Unusable) or self._connection_error is not None
+
+    async def _connect_until_interrupted(self, endpoint: Endpoint) -> None:
+        client = VerifyingClient(
+            endpoint,
+            self.recognizer,
+            on_request=self.requested.emit,
+            on_wrong_cluster=self._on_wrong_cluster,
+        )
         try:
-            client = Client(endpoint, on_request=self.requested.emit)
-            async with client as self._client, anyio.create_task_group() as tasks:
-                for informer in self._informers:
-                    tasks.start_soon(informer.run, self._client)
+            async with client, anyio.create_task_group() as tasks:
+                tasks.start_soon(self._watch, client)
                 await self._interrupted.wait()
                 tasks.cancel_scope.cancel()
         finally:
             self._client = None
 
+    async def _watch(self, client: VerifyingClient) -> None:
+        await self._wait_until_verified(client)
+        self._client = client
+        async with anyio.create_task_group() as tasks:
+            for informer in self.informers:
+                tasks.start_soon(informer.run, client)
+            while True:
+                self._unanswered = anyio.Event()
+                await self._unanswered.wait()
+                await self.still_answers()
+
+    async def _wait_until_verified(self, client: VerifyingClient) -> None:
+        for tries in count(1):
+            try:
+                await client.verify()
+            except KubeError as error:
+                self._set_connection_error(error)
+                await anyio.sleep(_RECONNECTING.delay(tries))
+            else:
+                self._set_connection_error(None)
+                return
+
+    def _on_wrong_cluster(self, error: WrongCluster) -> None:
+        if self._client:
+            self._set_connection_error(error)
+            self.reconnect()
+
+    def _set_connection_error(self, error: KubeError | None) -> None:
+        before, self._connection_error = self._connection_error, error
+        if str(before) != str(error):
+            self._note_health()
+
+    def _explain(self, error: KubeError) -> Unusable:
+        if isinstance(error, WrongCluster):
+            return Unusable(WRONG_CLUSTER, str(error))
+        if is_silence(error) and not self.seems_silent:
+            message = f"{error}. The worker has never been seen at this address, so its jobs stay"
+            return Unusable(reason_for(error), message)
+        if is_silence(error) and self._server_is_up:
+            return Unusable(SERVER_NOT_READY, f"its API server is up, but {error}")
+        return Unusable(reason_for(error), str(error))
+
+    def _workload_keys(self, copy: Json) -> list[Key]:
+        key = workload_of_copy(copy)
+        return [key] if key and not self._is_anothers(copy) else []
+
     def _note_kind_in_use(self, kind: Resource, index: Index[Key], _workload: Key) -> None:
         self._copies_by_workload[kind] = index
+
+    def _note_identifying_change(self, old: Json | None, new: Json | None) -> None:
+        if not (old and new):
+            self._note_identifying_objects()
+
+    def _note_identifying_objects(self) -> None:
+        in_sight = [each.cache.values() for each in self._identifying if each.healthy]
+        is_whole = all(each.is_synced or each.is_forbidden for each in self._identifying)
+        if in_sight and is_whole and not self._is_barred and not self._interrupted.is_set():
+            self.recognizer.note_objects(in_sight)
 
     def _note_health(self) -> None:
         for kind, informer in self._holdings.items():
             # A job kind that the worker does not serve has no copies to lose sight of.
-            if informer.healthy or (informer.is_absent and kind != api.WORKLOADS):
+            is_in_sight = informer.healthy or (informer.is_absent and kind != api.WORKLOADS)
+            if is_in_sight and not self._is_barred:
                 self._blind_since.pop(kind, None)
             else:
                 self._blind_since.setdefault(kind, anyio.current_time())
+        self.was_ever_in_sight |= self.is_connected and self.is_settled
+        self._server_is_up &= self.seems_silent
+        self._note_identifying_objects()
         self.health_changed.emit()
 
 
-def _workload_keys(copy: Json) -> list[Key]:
-    key = workload_of_copy(copy)
-    return [key] if key else []
+def _key_if_unmarked(mirror: Json) -> list[Key]:
+    return [] if names.MANAGER_UID in annotations_of(mirror) else [Key.of(mirror)]
 
 
-def _identity(access: Endpoint | Unusable | None) -> object:
+def _comparable(access: Endpoint | Unusable | None) -> object:
     return (access.reason, str(access)) if isinstance(access, Unusable) else access

@@ -6,6 +6,8 @@ from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import LAST_APPLIED, annotations_of, controller_of, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, names
+from dispatcher.kueue.overhead import without_zero_overhead
+from dispatcher.kueue.podsets import admitted_pod_sets, partial_counts
 from dispatcher.kueue.preemption import GATE
 from dispatcher.kueue.workload import Workload
 
@@ -67,6 +69,9 @@ def mirror_of(
         metadata["annotations"][api.REPLACEMENT_FOR] = str(replacing)
     # Nobody on the worker would open the manager's gates.
     spec = {field: value for field, value in workload.spec.items() if field != "preemptionGates"}
+    if partial_counts(workload):
+        spec["podSets"] = admitted_pod_sets(workload)
+    spec = without_zero_overhead(spec)
     if gated:
         spec["preemptionGates"] = [{"name": GATE}]
     kind = {"apiVersion": api.WORKLOADS.api_version, "kind": api.WORKLOADS.kind}

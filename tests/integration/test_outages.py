@@ -8,7 +8,6 @@ from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
-from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.outcomes import (
@@ -22,7 +21,8 @@ from tests.support.outcomes import (
     running_on,
     start_running,
 )
-from tests.support.roles import set_secret
+from tests.support.roles import restrict_workers
+from tests.support.running import ends_undisturbed, start_running_on
 from tests.support.waiting import eventually
 
 SOON_LOST = with_worker_lost_timeout("1s")
@@ -45,25 +45,40 @@ async def test_a_lost_workers_job_moves_and_its_old_copy_never_displaces_the_new
         await completes(fleet, replacement, job)
 
 
-async def test_losing_the_only_worker_evicts_its_job_after_the_timeout(make_fleet):
-    fleet = await make_fleet(Worker("worker1"))
+async def test_jobs_run_on_when_every_worker_is_cut_off_and_they_return_one_by_one(fleet):
+    first, second = fleet.workers.values()
+    async with dispatching(fleet, with_worker_lost_timeout("3s")):
+        jobs = {site: await start_running_on(fleet, site) for site in (first, second)}
+        pods = {site: await pod_uids(site, job) for site, job in jobs.items()}
+
+        for site in jobs:
+            site.link.cut()
+        await check_saying(fleet, jobs[second], "cannot connect")  # which takes over 3 s
+
+        await first.link.heal()
+        await eventually(lambda: first.link.open_watches)
+        await second.link.heal()
+
+        for site, job in jobs.items():
+            await ends_undisturbed(fleet, site, job, pods[site])
+
+
+async def test_a_worker_that_answers_keeps_its_job_but_its_proxy_does_not_answer_for_it(fleet):
     async with dispatching(fleet, SOON_LOST):
         job, site = await start_running(fleet)
+        pods = await pod_uids(site, job)
 
-        site.link.cut()
+        site.link.fail(401)
+        site.link.drop_watches()
 
-        await check_becomes(fleet, "NoUsableClusters")
-        await fleet.manager.workload_of(job, lambda found: not Workload(found).has_quota)
+        await cluster_becomes(fleet, site, "Unauthorized")
+        workload = await check_saying(fleet, job, "the link made this up")
+        assert Workload(workload).attempt == 0
+        assert await pod_uids(site, job) == pods
 
-
-async def test_deleting_a_workers_cluster_object_starts_its_loss_timer(fleet):
-    async with dispatching(fleet, SOON_LOST):
-        job, site = await start_running(fleet)
-        cluster = await fleet.manager.find(
-            api.MULTIKUEUE_CLUSTERS, new(api.MULTIKUEUE_CLUSTERS, site.name)
-        )
-
-        await fleet.manager.client.delete(api.MULTIKUEUE_CLUSTERS, cluster)
+        await site.link.heal()
+        site.link.fail(502)
+        await restrict_workers(fleet)  # new credentials are tried at once
 
         assert await running_on(fleet, job, attempt=1) is not site
 
@@ -71,11 +86,35 @@ async def test_deleting_a_workers_cluster_object_starts_its_loss_timer(fleet):
 async def test_a_worker_that_is_unreachable_from_the_start_is_lost_in_the_end(fleet):
     async with dispatching(fleet):
         job, site = await start_running(fleet)
-    nowhere = f"https://127.0.0.1:{fleet.sandbox.reserve_port()}"
-    await set_secret(fleet, site, site.access.kubeconfig.replace(site.access.server, nowhere))
+    site.link.cut()
 
     async with dispatching(fleet, SOON_LOST):
         assert await running_on(fleet, job, attempt=1) is not site
+
+
+async def test_a_create_that_takes_over_ten_seconds_starts_the_job(make_fleet):
+    fleet = await make_fleet(Worker("worker1"))
+    [site] = fleet.workers.values()
+    site.link.delay(10.2, matching=lambda r: r.method == "POST" and r.path.endswith("/jobs"))
+    async with dispatching(fleet):
+        await start_running(fleet)
+
+    assert sum(request.method == "POST" for request in site.link.requests) == 2
+
+
+async def test_creates_without_an_answer_send_the_job_elsewhere_and_leave_the_watches_alone(fleet):
+    failing, other = fleet.workers.values()
+    async with dispatching(fleet):
+        await cluster_becomes(fleet, failing, "Active")
+        await check_becomes(fleet, "Active")
+        failing.link.land_late(3600, matching=lambda r: r.is_write and r.path.endswith("/jobs"))
+
+        job, site = await start_running(fleet, annotations={names.PREFERRED_CLUSTERS: failing.name})
+
+        assert site is other
+        await check_saying(fleet, job, "did not create")
+    reads = (r for r in failing.link.requests if not (r.is_write or r.is_watch))
+    assert sum(request.path.endswith("/workloads") for request in reads) == 1
 
 
 async def test_a_restart_concludes_nothing_from_a_worker_that_has_yet_to_answer(fleet):
@@ -84,7 +123,7 @@ async def test_a_restart_concludes_nothing_from_a_worker_that_has_yet_to_answer(
     pods = await pod_uids(site, job)
     site.link.hang()
 
-    async with dispatching(fleet, with_worker_lost_timeout(0)):
+    async with dispatching(fleet, SOON_LOST):
         await start_running(fleet)  # on the other worker, which shows that we are at work
         await site.link.heal()
 
@@ -120,13 +159,14 @@ async def test_dropped_watches_resume_without_a_list_or_a_change_of_status(fleet
 
         await completes(fleet, site, job)
         reads = [r for r in site.link.requests if not (r.is_write or r.is_discovery)]
+        reads = [r for r in reads if not r.path.endswith("/kube-system")]
         assert reads
         assert all(request.query.get("allowWatchBookmarks") == "true" for request in reads)
         assert await cluster_becomes(fleet, site, "Active") == before
 
 
 async def test_a_job_that_must_not_run_twice_waits_for_its_worker_but_frees_its_quota(fleet):
-    async with dispatching(fleet, with_worker_lost_timeout(0)):
+    async with dispatching(fleet, SOON_LOST):
         job, site = await start_running(fleet, annotations={names.ON_WORKER_LOST: "Wait"})
         workload = await fleet.manager.workload_of(job)
         site.link.cut()

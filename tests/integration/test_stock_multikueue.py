@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 import yaml
 
-from dispatcher import with_config, with_mode
+from dispatcher import with_config, with_mode, with_retain_finished
 from dispatcher.kube.meta import labels_of, status_of
 from dispatcher.kube.resources import JOBS, NODES, Key, Resource
 from dispatcher.kueue import api, names
@@ -50,6 +50,7 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
         "kind": KIND,
         "health": {"healthProbeBindAddress": "0"},
         "metrics": {"bindAddress": "0"},
+        "retainFinished": "0s",
         "webhook": {"bindAddress": serving.address, "certDir": str(serving.folder)},
     }
 
@@ -155,7 +156,7 @@ async def test_beside_stock_each_dispatches_its_own_queue_to_one_worker(make_fle
     stocks = await make_fleet(Worker("worker1"))
     ours = await make_fleet(Worker("worker1"), controller_name="acme.example/dispatcher")
     await stocks.restart_kueue(multikueue=True)
-    async with dispatching(ours):
+    async with dispatching(ours, with_retain_finished(0)):
         their_job, their_site = await start_running(stocks, managed_by=None)
         our_job, our_site = await start_running(ours)
 
@@ -166,7 +167,8 @@ async def test_beside_stock_each_dispatches_its_own_queue_to_one_worker(make_fle
         await emptied(their_site, our_site)
 
     writes = [r.path for site in ours.sites for r in site.link.requests if r.is_write]
-    assert not [path for path in writes if stocks.name in path or "multikueueclusters" in path]
+    assert not [path for path in writes if stocks.name in path]
+    assert not [path for path in writes if path.endswith(f"{our_site.name}/status")]
 
 
 async def test_a_delayed_topology_request_is_met_by_the_workers_assignment(make_fleet):

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 from dispatcher import (
     with_access_providers,
     with_kubeconfig_dir,
-    with_worker_lost_timeout,
+    with_retain_finished,
 )
 from dispatcher.kube.resources import CLUSTER_PROFILES, JOBS, SECRETS, Key
 from dispatcher.kueue import api, names
@@ -28,6 +28,7 @@ from tests.support.outcomes import (
     start_running,
 )
 from tests.support.roles import restrict_workers, set_secret
+from tests.support.running import identity_is_recorded, is_protected, start_running_on
 from tests.support.waiting import eventually
 
 
@@ -66,13 +67,16 @@ async def test_the_check_follows_its_clusters_and_its_config(fleet):
 
 async def test_a_restart_writes_nothing_if_nothing_has_changed(fleet):
     async with dispatching(fleet):
-        await start_running(fleet)
+        _, used = await start_running(fleet)
+        await is_protected(fleet, used)
         await check_becomes(fleet, "Active")
+        for site in fleet.workers.values():
+            await identity_is_recorded(fleet, site)
     for each in fleet.sites:
         each.link.requests.clear()
 
     async with dispatching(fleet):
-        other, _ = await start_running(fleet)
+        other = await start_running_on(fleet, used)
 
     writes = [r for each in fleet.sites for r in each.link.requests if r.is_write]
     name = Key.of(other).name
@@ -95,7 +99,7 @@ async def test_a_configs_selector_adds_clusters_by_label(make_fleet):
 
 
 async def test_the_shipped_roles_are_enough(fleet):
-    async with dispatching(fleet):
+    async with dispatching(fleet, with_retain_finished(0)):
         job, _ = await start_running(fleet)
         await fleet.manager.evict(await fleet.manager.workload_of(job))
 
@@ -115,25 +119,6 @@ async def test_a_missing_secret_is_named_and_picked_up_when_it_comes(lone):
         await set_secret(fleet, site, site.access.kubeconfig)
 
         await cluster_becomes(fleet, site, "Active")
-
-
-@pytest.mark.parametrize("fate", ["broken", "deleted"])
-async def test_losing_the_kubeconfig_under_a_running_job_starts_the_loss_timer(fleet, fate):
-    with capture_logs() as logs:
-        async with dispatching(fleet, with_worker_lost_timeout("100ms")):
-            job, site = await start_running(fleet)
-            secret = new(SECRETS, f"{site.cluster.name}-secret", fleet.secrets_namespace)
-
-            if fate == "broken":
-                await set_secret(fleet, site, "[")
-            else:
-                await fleet.manager.client.delete(
-                    SECRETS, await fleet.manager.find(SECRETS, secret)
-                )
-
-            assert await running_on(fleet, job, attempt=1) is not site
-    problems = [entry["cluster"] for entry in logs if entry["event"] == "Cannot use a worker"]
-    assert problems == [site.name]
 
 
 async def test_a_kubeconfig_from_a_secret_runs_no_command(lone, tmp_path):
@@ -159,7 +144,7 @@ async def test_no_credential_reaches_a_log_or_a_status(lone):
         async with dispatching(fleet):
             await completes(fleet, site, (await start_running(fleet))[0])
             await set_secret(fleet, site, with_user(site.access.kubeconfig, token=token))
-            seen.append(await cluster_becomes(fleet, site, "ClientConnectionFailed"))
+            seen.append(await cluster_becomes(fleet, site, "Unauthorized"))
             await set_secret(fleet, site, f"users: [{{token: {token}")
             seen.append(await cluster_becomes(fleet, site, "InsecureKubeConfig"))
 

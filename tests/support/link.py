@@ -69,7 +69,7 @@ class Link:
 
     def __init__(self, sandbox, cluster):
         self._certificates = sandbox.certificates
-        self._upstream = cluster.access.server
+        self._cluster = self._upstream = cluster
         self._port = sandbox.reserve_port()
         self._listener = None
         self._flowing = asyncio.Event()
@@ -136,8 +136,8 @@ class Link:
         self._delays.append(_Fault(matching, share, dice, remaining, True, seconds=seconds))
 
     def lead_to(self, cluster):
-        """From now on the same address leads to that cluster. Open watches are dropped."""
-        self._upstream = cluster.access.server
+        """From now on the same address leads to that cluster, which accepts the same users."""
+        self._upstream = cluster
         self.drop_watches()
 
     def drop_watches(self):
@@ -183,10 +183,13 @@ class Link:
         return web.json_response({"apiVersion": "v1", **status}, status=fault.status)
 
     def _pass_on(self, incoming, body):
+        headers = _end_to_end(incoming.headers)
+        if self._upstream is not self._cluster:
+            headers = {**dict(headers), "Authorization": f"Bearer {self._upstream.access.token}"}
         return self._session.request(
             incoming.method,
-            URL(self._upstream + incoming.raw_path, encoded=True),
-            headers=_end_to_end(incoming.headers),
+            URL(self._upstream.access.server + incoming.raw_path, encoded=True),
+            headers=headers,
             data=body or None,
             allow_redirects=False,
         )

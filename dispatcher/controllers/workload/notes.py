@@ -8,6 +8,7 @@ from dispatcher.kube.backoff import Backoff
 MESSAGE_INTERVAL_SECONDS = 5
 _SHUNNING = Backoff(first=15, longest=300)  # long enough for the job to start elsewhere
 _FAILURES_THAT_MAKE_A_REFUSAL = 6
+_LONGEST_FAILING_SECONDS = 20  # so two tries are enough if each takes until its deadline
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,8 @@ class Notes:
     failed_on: tuple[str, ...] = ()
     """The workers that have handed the job back, the latest last."""
     _refusals: dict[str, _Refusal] = field(default_factory=dict)
-    _failed_creates: dict[str, int] = field(default_factory=dict)
+    _failed_creates: dict[str, list[float]] = field(default_factory=dict)
+    """When each began."""
 
     def shunned(self, now: float) -> dict[str, str]:
         return {cluster: r.reason for cluster, r in self._refusals.items() if r.until > now}
@@ -39,10 +41,17 @@ class Notes:
             count = earlier.count + 1 if earlier else 1
             self._refusals[cluster] = _Refusal(reason, now + _SHUNNING.delay(count), count)
 
-    def note_failed_create(self, cluster: str) -> bool:
-        """Returns whether it has failed so often there that it is as good as refused."""
-        self._failed_creates[cluster] = self._failed_creates.get(cluster, 0) + 1
-        return self._failed_creates[cluster] >= _FAILURES_THAT_MAKE_A_REFUSAL
+    def forget_refusals(self) -> None:
+        """For a job that was edited, and may now be welcome."""
+        self._refusals.clear()
+        self._failed_creates.clear()
+
+    def note_failed_create(self, cluster: str, began: float) -> bool:
+        """Returns whether it has failed there so often or so long that it is as good as refused."""
+        tries = self._failed_creates.setdefault(cluster, [])
+        tries.append(began)
+        is_often = len(tries) >= _FAILURES_THAT_MAKE_A_REFUSAL
+        return is_often or began - tries[0] >= _LONGEST_FAILING_SECONDS
 
     def note_handed_back(self, cluster: str) -> None:
         self.failed_on = (*(each for each in self.failed_on if each != cluster), cluster)

@@ -5,6 +5,7 @@ from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.identity import VerifyingClient
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Unreachable
@@ -54,21 +55,33 @@ class OnWorker:
     async def perform(
         self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
     ) -> None:
+        try:
+            await self._perform(action)
+        except Undeliverable as error:
+            raise Refused(self._cluster, str(error)) from None
+        except Unreachable as error:
+            if isinstance(action, plan.Create) and self._has_failed_too_often():
+                raise Refused(self._cluster, f"it did not create the job: {error}") from None
+            raise
+
+    async def _perform(
+        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
+    ) -> None:
         async with self._worker.requesting() as client:
             match action:
                 case plan.ConfirmWorker():
                     await self._confirm(client)
                 case plan.Create(_, kind, obj) if kind == WORKLOADS:
-                    await self._create(client, kind, obj)
+                    await self._create_mirror(client, obj)
                 case plan.Create(_, _, obj):
                     await self._create_copy(client, obj)
                 case plan.Patch(_, kind, obj, patch, subresource):
                     patched = await _patch_unchanged(client, kind, obj, patch, subresource)
                     self._cache(kind).record(patched)
-                case plan.Delete(_, kind, obj):
-                    await self._delete(client, kind, obj)
+                case plan.Delete():
+                    await self._delete(client, action)
 
-    async def _confirm(self, client: Client) -> None:
+    async def _confirm(self, client: VerifyingClient) -> None:
         remote, job = self._situation.remotes[self._cluster], self._situation.job
         mirror = remote.mirror.json if remote.mirror else None
         await self._confirm_one(client, WORKLOADS, self._situation.key, mirror)
@@ -78,23 +91,28 @@ class OnWorker:
             await self._confirm_one(client, kind, key, copy)
 
     async def _confirm_one(
-        self, client: Client, kind: Resource, key: Key, seen: Json | None
+        self, client: VerifyingClient, kind: Resource, key: Key, seen: Json | None
     ) -> None:
         live = await client.find(kind, key)
+        if seen and not (live and uid_of(live) == uid_of(seen)):
+            await client.verify()  # another cluster would not have it either
         confirm(self._cache(kind), seen, live if live and self._belongs_here(kind, live) else None)
+
+    async def _create_mirror(self, client: Client, mirror: Json) -> None:
+        """A worker that could not take the copy should give it no quota, and preempt nobody."""
+        if job := self._situation.job:
+            await self._dependencies.check(self._cluster, client, job.adapter, job.runnable)
+        await self._create(client, WORKLOADS, mirror)
 
     async def _create_copy(self, client: Client, copy: Json) -> None:
         assert self._situation.job
         adapter = self._situation.job.adapter
-        try:
-            async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy):
-                await self._create(client, adapter.resource, copy)
-        except Undeliverable as error:
-            raise Refused(self._cluster, str(error)) from None
+        async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy):
+            await self._create(client, adapter.resource, copy)
 
     async def _create(self, client: Client, kind: Resource, obj: Json) -> None:
         try:
-            self._cache(kind).record(await client.create(kind, obj))
+            self._cache(kind).record(await client.create(kind, self._fleet.ownership.marked(obj)))
         except AlreadyExists:
             existing = await client.find(kind, Key.of(obj))
             if not existing or self._belongs_here(kind, existing):
@@ -102,17 +120,21 @@ class OnWorker:
                 raise
             # If it is ours, it is the copy of an earlier job of that name, and on its way out.
             is_ours = self._fleet.is_ours(existing, self._cluster)
-            if not is_ours or self._notes.note_failed_create(self._cluster):
+            if not is_ours or self._has_failed_too_often():
                 raise Refused(self._cluster, f"another {kind.kind} has that name there") from None
             raise
         except ApiError as error:
-            if error.is_refusal or self._notes.note_failed_create(self._cluster):
-                raise Refused(self._cluster, f"it refused the {kind.kind}: {error}") from None
+            if error.is_refusal or self._has_failed_too_often():
+                job = self._situation.job
+                advice = job.adapter.advice_if_refused if job and kind != WORKLOADS else ""
+                reason = f"it refused the {kind.kind}: {error}"
+                raise Refused(self._cluster, f"{reason}. {advice}" if advice else reason) from None
             raise
 
-    async def _delete(self, client: Client, kind: Resource, obj: Json) -> None:
+    async def _delete(self, client: Client, action: plan.Delete) -> None:
         """Takes Kueue's finalizers off too, which wait for what we may have deleted already."""
-        lingering = await client.delete(kind, obj, if_unchanged=True)
+        kind, obj, foreground = action.resource, action.obj, action.waits_for_pods
+        lingering = await client.delete(kind, obj, if_unchanged=True, foreground=foreground)
         finalizers = lingering["metadata"].get("finalizers", []) if lingering else []
         others = [each for each in finalizers if each not in FINALIZERS]
         if lingering and others != finalizers:
@@ -124,6 +146,9 @@ class OnWorker:
             self._cache(kind).record(lingering)
         else:
             self._cache(kind).record_deletion(obj)
+
+    def _has_failed_too_often(self) -> bool:
+        return self._notes.note_failed_create(self._cluster, self._situation.now)
 
     def _belongs_here(self, kind: Resource, obj: Json) -> bool:
         situation = self._situation

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
+from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.fleet import CONNECTING_AT_ONCE, LONGEST_TURN_SECONDS, Fleet
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.credentials import Endpoint
-from dispatcher.kube.errors import Unreachable
+from dispatcher.kube.errors import Unauthorized
 from dispatcher.kube.resources import Key
 from dispatcher.settings.configuration import Configuration
 
@@ -35,7 +36,7 @@ def connect(clusters, monkeypatch):
         async def run(worker):
             began[worker.name] = round(anyio.current_time() - zero, 1)
             await anyio.sleep(seconds)
-            worker.mirrors.error = Unreachable("refused")
+            worker.mirrors.error = Unauthorized(401, "refused")
             worker.health_changed.emit()
 
         monkeypatch.setattr(Worker, "run", run)
@@ -45,7 +46,9 @@ def connect(clusters, monkeypatch):
             profiles=Cache(),
             endpoint=lambda _: Endpoint("https://worker.example"),
         )
-        fleet = Fleet(clusters, access, job_kinds=(), facts=())
+        manager = Manager(None, access.configuration, ())
+        manager.clusters.cache = clusters
+        fleet = Fleet(manager, access, job_kinds=(), facts=())
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(fleet.run)
             await anyio.sleep(0.1)

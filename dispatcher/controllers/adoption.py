@@ -1,0 +1,52 @@
+"""Marks the mirrors that MultiKueue or an earlier release made for this manager.
+
+Otherwise one whose job is deleted while no dispatcher runs could not be told from another
+manager's, and would stay.
+"""
+
+from contextlib import suppress
+
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.meta import version_of
+from dispatcher.kube.resources import Key
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue.api import WORKLOADS
+
+
+class AdoptionController:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._queue = WorkQueue("mirror", self._mark)
+
+    async def run(self) -> None:
+        fleet = self._fleet
+        with (
+            fleet.worker_changed.connected(self._on_worker),
+            fleet.holdings.changed.connected(self._on_holding),
+        ):
+            for cluster in fleet.workers:
+                self._on_worker(cluster)
+            await self._queue.run()
+
+    def _on_worker(self, cluster: str) -> None:
+        worker = self._fleet.workers.get(cluster)
+        for key in worker.unmarked_mirrors if worker and worker.is_connected else ():
+            self._queue.add_chore((cluster, key))
+
+    def _on_holding(self, key: Key, _is_live: bool) -> None:
+        for cluster in self._fleet.holdings.holders(key):
+            if (worker := self._fleet.workers.get(cluster)) and key in worker.unmarked_mirrors:
+                self._queue.add_chore((cluster, key))
+
+    async def _mark(self, place: tuple[str, Key]) -> None:
+        (cluster, key), fleet = place, self._fleet
+        worker = fleet.workers.get(cluster)
+        if not (worker and worker.is_connected and key in worker.unmarked_mirrors):
+            return
+        mirror = worker.mirrors.cache[key]
+        patch = fleet.ownership.marked({"metadata": {"resourceVersion": version_of(mirror)}})
+        if fleet.ownership.has_our_mark(patch) and fleet.is_ours(mirror, cluster):
+            with suppress(NotFound, Forbidden):
+                async with worker.requesting() as client:
+                    worker.mirrors.cache.record(await client.patch(WORKLOADS, key, patch))
