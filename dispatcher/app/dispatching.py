@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from dispatcher.app.caches import Caches
 from dispatcher.app.preflight import Need
 from dispatcher.controllers.admission_check import AdmissionCheckController
+from dispatcher.controllers.adoption import AdoptionController
 from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import Dependencies
 from dispatcher.controllers.descheduler import Descheduler, Memory
@@ -17,6 +18,7 @@ from dispatcher.controllers.garbage import collect_garbage
 from dispatcher.controllers.monitoring.event import Reason
 from dispatcher.controllers.monitoring.narrator import Narrator
 from dispatcher.controllers.profiles import Profiles
+from dispatcher.controllers.protection import ProtectionController
 from dispatcher.controllers.quota.controller import QuotaController
 from dispatcher.controllers.readiness import ReadinessController
 from dispatcher.controllers.stranded import StrandedJobs
@@ -137,6 +139,8 @@ class Dispatching:
         caches, configuration = self._caches, self._configuration
         manager, fleet, observer = caches.manager, caches.fleet, caches.observer
         tasks.start_soon(AdmissionCheckController(manager, fleet, caches.routes).run)
+        tasks.start_soon(ProtectionController(manager, fleet, configuration).run)
+        tasks.start_soon(AdoptionController(fleet).run)
         tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
         tasks.start_soon(MissingWorkloadController(observer, workloads.execute).run)
         tasks.start_soon(StrandedJobs(observer, configuration.controller_name, narrator.warn).run)

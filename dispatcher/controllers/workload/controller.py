@@ -21,10 +21,12 @@ from dispatcher.controllers.workload.placer import Placer
 from dispatcher.estimator.client import Estimators
 from dispatcher.kube.budget import ByteBudget
 from dispatcher.kube.errors import ApiError, KubeError
+from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.packing import LARGE_BYTES
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue.names import PREFIX
 
 _REFUSED = (400, 403, 422)
 _LARGE_JOBS_BYTES = 2 << 20  # of JSON, in all reconciles at once
@@ -213,7 +215,11 @@ class WorkloadController:
         self._enqueue_all(self._observer.concerned_by(new or old or {}))
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
-        self._enqueue_all(self._observer.workloads_of(new or old or {}))
+        keys = self._observer.workloads_of(new or old or {})
+        if old and new and _our_annotations(old) != _our_annotations(new):
+            for key in filter(self._notes.__contains__, keys):  # the edit may be the remedy
+                self._notes[key].forget_refusals()
+        self._enqueue_all(keys)
 
     def _on_check(self, old: Json | None, new: Json | None) -> None:
         if not (old and new):  # which Workloads are ours may have changed
@@ -229,3 +235,7 @@ class WorkloadController:
 
     def _on_routes(self) -> None:
         self._enqueue_all((*self._placer.waiting, *self._has_alternative))
+
+
+def _our_annotations(job: Json) -> dict[str, str]:
+    return {key: value for key, value in annotations_of(job).items() if key.startswith(PREFIX)}
