@@ -74,110 +74,96 @@ kinds:
   version: v1
   resource: jobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: jobset.x-k8s.io/jobset
   group: jobset.x-k8s.io
   version: v1alpha2
   resource: jobsets
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: kubeflow.org/jaxjob
   group: kubeflow.org
   version: v1
   resource: jaxjobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: kubeflow.org/mpijob
   group: kubeflow.org
   version: v2beta1
   resource: mpijobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: kubeflow.org/paddlejob
   group: kubeflow.org
   version: v1
   resource: paddlejobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: kubeflow.org/pytorchjob
   group: kubeflow.org
   version: v1
   resource: pytorchjobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: kubeflow.org/tfjob
   group: kubeflow.org
   version: v1
   resource: tfjobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: kubeflow.org/xgboostjob
   group: kubeflow.org
   version: v1
   resource: xgboostjobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: leaderworkerset.x-k8s.io/leaderworkerset
   group: leaderworkerset.x-k8s.io
   version: v1
   resource: leaderworkersets
   reportsStatus: false
-  webhook: pods
   operations: [CREATE, UPDATE]
+  showsReadiness: true
 - adapter: pod
   group: ''
   version: v1
   resource: pods
   reportsStatus: true
-  webhook: pods
   operations: [CREATE]
 - adapter: ray.io/raycluster
   group: ray.io
   version: v1
   resource: rayclusters
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: ray.io/rayjob
   group: ray.io
   version: v1
   resource: rayjobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: ray.io/rayservice
   group: ray.io
   version: v1
   resource: rayservices
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: statefulset
   group: apps
   version: v1
   resource: statefulsets
   reportsStatus: false
-  webhook: pods
   operations: [CREATE, UPDATE]
+  showsReadiness: true
 - adapter: trainer.kubeflow.org/trainjob
   group: trainer.kubeflow.org
   version: v1alpha1
   resource: trainjobs
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]
 - adapter: workload.codeflare.dev/appwrapper
   group: workload.codeflare.dev
   version: v1beta2
   resource: appwrappers
   reportsStatus: true
-  webhook: jobs
   operations: [CREATE]

@@ -1,4 +1,4 @@
-"""The RBAC rules that follow from the adapters and the settings, and each kind's webhook.
+"""The RBAC rules that follow from the adapters and the settings, and each kind's webhook rule.
 
 RBAC names a kind by its plural, and only a server knows that of a declarative adapter's kind. Ask
 one with `find_plurals`, and pass the answer on; a plural is never guessed.
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.declarative import DeclarativeAdapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
+from dispatcher.jobs.serving import ServingAdapter
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
     LEASES,
@@ -40,6 +41,8 @@ _READ = ("get", *_WATCH)
 _KEEP = (*_READ, "create", "delete")
 _PATCH = ("patch",)
 
+_TO_SHOW_READINESS = "show which Pods of a StatefulSet or LeaderWorkerSet are ready"
+
 _BETWEEN_JOB_AND_PODS = (
     ("apps", "deployments"),
     ("apps", "replicasets"),
@@ -65,8 +68,11 @@ class Kind:
     resource: Resource
     reports_status: bool
     has_managed_by: bool
-    is_patched: bool
-    """Whether a copy is ever changed once it exists."""
+    needs_patch: bool
+    """Whether a copy cannot be resized or removed without that verb."""
+    forwards_edits: bool
+    shows_readiness: bool
+    """Whether its Pods on the manager are given the readiness of those on the worker."""
 
     @classmethod
     def of(cls, adapter: JobAdapter, plurals: Plurals | None = None) -> "Kind":
@@ -79,13 +85,11 @@ class Kind:
             resource,
             reports_status=adapter.reports_status,
             has_managed_by=isinstance(adapter, ManagedByAdapter),
-            is_patched=has_kueues_finalizer or _changes_copies(adapter),
+            needs_patch=has_kueues_finalizer or _overrides(adapter, "resize"),
+            forwards_edits=bool(adapter.forwarded_fields)
+            or _overrides(adapter, "edits_to_forward"),
+            shows_readiness=isinstance(adapter, ServingAdapter),
         )
-
-    @property
-    def webhook(self) -> str:
-        """`pods` is called only for objects that name a queue, as most of these kinds do not."""
-        return "jobs" if self.has_managed_by else "pods"
 
     @property
     def webhook_operations(self) -> list[str]:
@@ -116,25 +120,54 @@ def worker_rules(
     In Nominate mode MultiKueue mirrors with that same kubeconfig, so its needs are included.
     So are those of `dispatcher estimator`, which the chart gives it to.
     """
+    adapters = list(adapters)
     required = _on_worker([Kind.of(each, plurals) for each in adapters], configuration)
-    return [*_rules(required), *(each.rule for each in optional_worker_rights(configuration))]
+    optional = optional_worker_rights(configuration, adapters, plurals)
+    return [*_rules(required), *(each.rule for each in optional)]
 
 
 def manager_cluster_rules(
     adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
 ) -> list[Json]:
+    adapters = list(adapters)
     required = _on_manager([Kind.of(each, plurals) for each in adapters], configuration)
-    return [*_rules(required), *(each.rule for each in optional_manager_rights(configuration))]
+    optional = optional_manager_rights(configuration, adapters, plurals)
+    return [*_rules(required), *(each.rule for each in optional)]
 
 
-def optional_worker_rights(configuration: Configuration) -> list[OptionalRight]:
+def optional_worker_rights(
+    configuration: Configuration,
+    adapters: Iterable[JobAdapter] = (),
+    plurals: Plurals | None = None,
+) -> list[OptionalRight]:
     """Those among `worker_rules`."""
-    [rule] = _rules([_grant(NAMESPACES, ("get",))])
+    kinds = [Kind.of(each, plurals) for each in adapters]
+    [identity] = _rules([_grant(NAMESPACES, ("get",))])
     feature = "notice when a kubeconfig leads to another cluster than before"
-    return [OptionalRight(rule | {"resourceNames": ["kube-system"]}, feature)]
+    grants = {
+        "pass a job's edits on to its copy": [
+            _grant(kind.resource, _PATCH)
+            for kind in kinds
+            if kind.forwards_edits and not kind.needs_patch
+        ]
+    }
+    lists_pods = configuration.estimator.enabled or configuration.descheduler.enabled
+    if _shows_readiness_alone(kinds, configuration) and not lists_pods:
+        grants[_TO_SHOW_READINESS] = [_grant(PODS, ("list",))]
+    return [OptionalRight(identity | {"resourceNames": ["kube-system"]}, feature), *_rights(grants)]
 
 
-def optional_manager_rights(configuration: Configuration) -> list[OptionalRight]:
+def optional_namespace_rights(configuration: Configuration) -> list[OptionalRight]:
+    """Those among `manager_namespace_rules`, in the namespace of the workers' credentials."""
+    grants = [_grant(SECRETS, _PATCH)] if configuration.mode == "Mirror" else []
+    return _rights({"keep a worker's kubeconfig while the worker has jobs": grants})
+
+
+def optional_manager_rights(
+    configuration: Configuration,
+    adapters: Iterable[JobAdapter] = (),
+    plurals: Plurals | None = None,
+) -> list[OptionalRight]:
     """Those among `manager_cluster_rules`."""
     grants = {
         "keep a job off flavors that contradict the one it was charged": [
@@ -149,9 +182,9 @@ def optional_manager_rights(configuration: Configuration) -> list[OptionalRight]
         grants["dispatch a job again whose Workload was deleted"] = [
             _grant(queue, ("get",)) for queue in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
         ]
-    return [
-        OptionalRight(rule, feature) for feature, each in grants.items() for rule in _rules(each)
-    ]
+    if _shows_readiness_alone([Kind.of(each, plurals) for each in adapters], configuration):
+        grants[_TO_SHOW_READINESS] = [_grant(PODS, _READ), _grant(PODS, _PATCH, "/status")]
+    return _rights(grants)
 
 
 def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json]]:
@@ -164,7 +197,10 @@ def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json
         grants.setdefault(configuration.lease_namespace, []).append(lease)
     if (estimator := configuration.estimator).enabled:
         grants.setdefault(estimator.service_namespace, []).append(_grant(SERVICES, _READ))
-    return {namespace: _rules(each) for namespace, each in grants.items()}
+    rules = {namespace: _rules(each) for namespace, each in grants.items()}
+    optional = optional_namespace_rights(configuration)
+    rules[configuration.namespace] += (each.rule for each in optional)
+    return rules
 
 
 def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
@@ -176,7 +212,7 @@ def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[
         yield _grant(api.WORKLOADS, (*_KEEP, "patch", "update"))
         yield _grant(api.WORKLOADS, ("patch", "update"), "/status")
     for kind in kinds:
-        yield _grant(kind.resource, (*_KEEP, "patch") if kind.is_patched else _KEEP)
+        yield _grant(kind.resource, (*_KEEP, "patch") if kind.needs_patch else _KEEP)
     for dependency in _dependencies(configuration):
         yield _grant(dependency, (*_KEEP, "update"))
     for fact in api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS:
@@ -224,6 +260,13 @@ def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator
             yield _grant(kind.resource, _PATCH, "/status")
 
 
+def _shows_readiness_alone(kinds: list[Kind], configuration: Configuration) -> bool:
+    """The Pod adapter has the same rights, and requires them."""
+    has_pods = any(kind.resource == PODS for kind in kinds)
+    shows_readiness = any(kind.shows_readiness for kind in kinds)
+    return configuration.mode == "Mirror" and shows_readiness and not has_pods
+
+
 def _watches_queues(configuration: Configuration) -> bool:
     automates_quota = configuration.mode == "Mirror" and configuration.quota_automation
     return bool(configuration.webhook.bind_address) or automates_quota
@@ -236,15 +279,22 @@ def _dependencies(configuration: Configuration) -> list[Resource]:
     return [kind for kind, mode in modes.items() if mirrors and mode != "Never"]
 
 
-def _changes_copies(adapter: JobAdapter) -> bool:
-    if isinstance(adapter, DeclarativeAdapter):
-        return adapter.forwards_edits
-    methods = "resize", "edits_to_forward"
-    return any(getattr(type(adapter), each) is not getattr(JobAdapter, each) for each in methods)
+def _overrides(adapter: JobAdapter, method: str) -> bool:
+    """A declarative adapter has every method, whatever its entry says."""
+    is_own = getattr(type(adapter), method) is not getattr(JobAdapter, method)
+    return is_own and not isinstance(adapter, DeclarativeAdapter)
 
 
 def _grant(resource: Resource, verbs: tuple[str, ...], subresource: str = "") -> _Grant:
     return resource.group, resource.plural + subresource, verbs
+
+
+def _rights(by_feature: Mapping[str, Iterable[_Grant]]) -> list[OptionalRight]:
+    return [
+        OptionalRight(rule, feature)
+        for feature, grants in by_feature.items()
+        for rule in _rules(grants)
+    ]
 
 
 def _rules(grants: Iterable[_Grant]) -> list[Json]:

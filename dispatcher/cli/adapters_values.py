@@ -19,7 +19,8 @@ def _entry(adapter: JobAdapter, kind: Kind) -> Json:
         "version": kind.resource.version,
         "resource": kind.resource.plural,
         "reportsStatus": kind.reports_status,
-        "webhook": kind.webhook,
         "operations": kind.webhook_operations,
     }
+    if kind.shows_readiness:
+        entry["showsReadiness"] = True
     return entry | {"declarative": True} if isinstance(adapter, DeclarativeAdapter) else entry

@@ -75,7 +75,8 @@ async def test_two_releases_install_and_an_upgraded_one_dispatches(fleet, instal
         job, site = await start_running(fleet)
         await completes(fleet, site, job)
 
-        for webhook in (await manager.get(MUTATING_WEBHOOKS, Key("", key.name)))["webhooks"]:
+        registration = await manager.get(MUTATING_WEBHOOKS, Key("", f"zz-{key.name}"))
+        for webhook in registration["webhooks"]:
             await shake_hands(port, webhook["clientConfig"])
     assert not [r.path for site in fleet.sites for r in site.link.requests if r.status == 403]
 

@@ -1,17 +1,25 @@
 """The admission webhook, called by a real API server."""
 
+from functools import partial
+
 import pytest
 from structlog.testing import capture_logs
 
+from dispatcher import with_namespace_selector
+from dispatcher.controllers import stranded
 from dispatcher.kube.errors import ApiError
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.meta import uid_of
+from dispatcher.kube.resources import EVENTS, JOBS, MUTATING_WEBHOOKS, NAMESPACES, Key, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching, run_command
+from tests.support.kinds import owned_by
 from tests.support.outcomes import completes, running_on
 from tests.support.waiting import eventually
-from tests.support.webhook import Serving
+from tests.support.webhook import NAME_LABEL, Serving
+
+LIMIT_RANGES = Resource("", "v1", "LimitRange", "limitranges")
 
 
 @pytest.fixture
@@ -26,6 +34,43 @@ async def defaulted_job(fleet, **options):
     )
 
 
+async def add_local_queue(fleet):
+    """The name of a queue whose jobs run on the manager."""
+    local = f"{fleet.name}-local"
+    await fleet.manager.apply(
+        new(api.RESOURCE_FLAVORS, local),
+        manifests.cluster_queue(local, {"cpu": "1", "memory": "1Gi"}),
+        manifests.local_queue(local, fleet.namespace, local),
+    )
+    return local
+
+
+def job_requesting(fleet, managed_by=None, **resources):
+    job = fleet.manager.job(managed_by=managed_by, seconds=manifests.FOREVER)
+    containers_of(job)[0]["resources"] = resources
+    return job
+
+
+def containers_of(job):
+    return job["spec"]["template"]["spec"]["containers"]
+
+
+async def is_held(fleet, job):
+    created = await fleet.manager.client.create(JOBS, job, dry_run=True)
+    return created["spec"].get("managedBy") == api.MULTIKUEUE
+
+
+async def move(fleet, job, queue):
+    patch = {"metadata": {"labels": {api.QUEUE_NAME: queue}}}
+    return await fleet.manager.client.patch(JOBS, Key.of(job), patch)
+
+
+async def warnings_on(fleet, job):
+    events = await fleet.manager.list(EVENTS)
+    about = (each for each in events if each["regarding"].get("uid") == uid_of(job))
+    return [e["note"] for e in about if (e["type"], e["reason"]) == ("Warning", "NotDispatched")]
+
+
 async def test_a_job_for_a_dispatched_queue_gets_managed_by_and_runs_on_a_worker(fleet, serving):
     await serving.register()
     async with dispatching(fleet, serving.option):
@@ -36,12 +81,7 @@ async def test_a_job_for_a_dispatched_queue_gets_managed_by_and_runs_on_a_worker
 
 
 async def test_other_jobs_pass_unchanged(fleet, serving):
-    local = f"{fleet.name}-local"
-    await fleet.manager.apply(
-        new(api.RESOURCE_FLAVORS, local),
-        manifests.cluster_queue(local, {"cpu": "1", "memory": "1Gi"}),
-        manifests.local_queue(local, fleet.namespace, local),
-    )
+    local = await add_local_queue(fleet)
     await serving.register()
     async with dispatching(fleet, serving.option):
         await defaulted_job(fleet)
@@ -53,7 +93,169 @@ async def test_other_jobs_pass_unchanged(fleet, serving):
         assert foreign["spec"]["managedBy"] == "acme.example/other"
 
 
-async def test_webhook_only_defaults_jobs_and_writes_nothing_and_its_absence_blocks_them(
+async def test_a_job_that_requests_nothing_runs_on_a_worker_as_it_was_written(fleet, serving):
+    async def runs_as_written(**resources):
+        [job] = await fleet.manager.create(job_requesting(fleet, **resources))
+        site = await running_on(fleet, job)
+        mirror = await site.workload_of(job)
+        assert containers_of(job)[0]["resources"] == resources
+        assert containers_of(await site.find(JOBS, job)) == containers_of(job)
+        assert "overhead" not in mirror["spec"]["podSets"][0]["template"]["spec"]
+        return (await site.running_pods(job))[0]
+
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+        assert (await runs_as_written())["status"]["qosClass"] == "BestEffort"
+        await runs_as_written(limits={"cpu": "100m"})
+
+        await fleet.manager.set_queue(resourceGroups=gpus_alone(fleet))
+        await runs_as_written()
+
+
+def gpus_alone(fleet):
+    queue = manifests.cluster_queue(fleet.queue, {"nvidia.com/gpu": "4"})
+    return queue["spec"]["resourceGroups"]
+
+
+async def test_a_limit_range_treats_a_job_without_requests_as_one_cluster_would(fleet, serving):
+    limits = [{"type": "Container", "min": {"cpu": "100m"}, "defaultRequest": {"cpu": "200m"}}]
+    for site in fleet.sites:
+        limit_range = new(LIMIT_RANGES, "least", fleet.namespace, spec={"limits": limits})
+        await site.client.create(LIMIT_RANGES, limit_range)
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+
+        [job] = await fleet.manager.create(job_requesting(fleet))
+
+        [pod] = await (await running_on(fleet, job)).running_pods(job)
+        assert pod["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "200m"}}
+
+
+async def test_a_job_that_never_reaches_our_check_is_told_why_and_what_to_do(fleet, monkeypatch):
+    monkeypatch.setattr(stranded, "WORKLOAD_DUE_SECONDS", 1)
+    local = await add_local_queue(fleet)
+    async with dispatching(fleet):
+        held, unheld = await fleet.manager.create(
+            job_requesting(fleet, managed_by=api.MULTIKUEUE), job_requesting(fleet)
+        )
+        misplaced = await fleet.submit(labels={api.QUEUE_NAME: local})
+        unqueued = await fleet.submit(labels={api.PREBUILT_WORKLOAD: "absent"})
+
+        for job, words in (
+            (held, ("Nobody will start it", "requests nothing", "webhook")),
+            (unheld, ("It runs on the manager", "cpu: 0")),
+            (misplaced, ("Nobody will start it", "without managedBy")),
+            (unqueued, ("no Workload", "Check that Kueue")),
+        ):
+            await eventually(
+                partial(warnings_on, fleet, job),
+                lambda notes, words=words: any(all(w in note for w in words) for note in notes),
+            )
+
+
+async def test_nothing_is_held_that_will_not_be_dispatched(fleet, serving):
+    manager, local = fleet.manager, await add_local_queue(fleet)
+    job = partial(manager.job, managed_by=None)
+
+    async def label_namespace(value):
+        patch = {"metadata": {"labels": {"dispatch": value}}}
+        await manager.client.patch(NAMESPACES, Key("", fleet.namespace), patch)
+
+    async def child_of(parent):
+        [parent], child = await manager.create(parent), job()
+        child["metadata"]["ownerReferences"] = owned_by(parent)
+        child["spec"]["suspend"] = True
+        return child
+
+    await label_namespace("yes")
+    await serving.register()
+    selector = with_namespace_selector({"matchLabels": {"dispatch": "yes"}})
+    async with dispatching(fleet, serving.option, selector):
+        await serving.wait_until_called()
+
+        assert not await is_held(fleet, await child_of(job(labels={api.QUEUE_NAME: local})))
+        assert await is_held(fleet, await child_of(in_no_queue(job())))
+        await label_namespace("no")
+        assert not await is_held(fleet, job())
+
+
+def in_no_queue(job):
+    del job["metadata"]["labels"][api.QUEUE_NAME]
+    job["spec"]["suspend"] = True
+    return job
+
+
+async def test_a_job_that_kueue_passes_over_is_not_held(fleet, serving):
+    manager, kueues = fleet.manager.client, Key("", "kueue-mutating-webhook-configuration")
+    webhooks = (await manager.get(MUTATING_WEBHOOKS, kueues))["webhooks"]
+    others = {"key": NAME_LABEL, "operator": "NotIn", "values": [fleet.namespace]}
+    narrowed = [each | {"namespaceSelector": {"matchExpressions": [others]}} for each in webhooks]
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+        await manager.patch(MUTATING_WEBHOOKS, kueues, {"webhooks": narrowed})
+        try:
+            job = await eventually(
+                lambda: manager.create(JOBS, fleet.manager.job(managed_by=None), dry_run=True),
+                lambda created: not created["spec"]["suspend"],
+            )
+        finally:
+            await manager.patch(MUTATING_WEBHOOKS, kueues, {"webhooks": webhooks})
+        await serving.wait_until_called()
+
+    assert "managedBy" not in job["spec"]
+
+
+async def test_a_job_may_come_before_its_queue_where_every_queue_is_dispatched(fleet, serving):
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+        job = job_requesting(fleet)
+        job["metadata"]["labels"][api.QUEUE_NAME] = "later"
+
+        await fleet.manager.create(job)
+        await fleet.manager.workload_of(job)
+        for site in reversed(fleet.sites):
+            await site.apply(manifests.local_queue("later", fleet.namespace, fleet.queue))
+
+        await running_on(fleet, job)
+
+
+async def test_the_default_queue_takes_a_job_without_a_label_to_a_worker(
+    fleet, serving, real_kueue
+):
+    for site in fleet.sites:
+        await site.apply(manifests.local_queue("default", fleet.namespace, fleet.queue))
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        job = in_no_queue(job_requesting(fleet))
+        await eventually(lambda: is_held(fleet, job))
+
+        await running_on(fleet, *await fleet.manager.create(job))
+
+
+async def test_a_change_of_queue_that_would_strand_a_job_is_refused(fleet, serving):
+    local = await add_local_queue(fleet)
+    await fleet.manager.apply(manifests.local_queue("second", fleet.namespace, fleet.queue))
+    await fleet.manager.set_queue(stopPolicy="Hold")
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+        job = partial(fleet.manager.job, managed_by=None)
+        held, unqueued = await fleet.manager.create(job(), in_no_queue(job()))
+
+        with pytest.raises(ApiError, match="Create it again with the label"):
+            await move(fleet, unqueued, fleet.queue)
+        for queue in local, None:
+            with pytest.raises(ApiError, match="the manager cannot run it"):
+                await move(fleet, held, queue)
+        await move(fleet, held, "second")
+        await move(fleet, unqueued, local)
+
+
+async def test_webhook_only_defaults_jobs_and_writes_nothing_and_only_queued_jobs_wait_for_it(
     fleet, serving
 ):
     await serving.register()
@@ -61,13 +263,17 @@ async def test_webhook_only_defaults_jobs_and_writes_nothing_and_its_absence_blo
     async with run_command(fleet, "--webhook-only", webhook=webhook) as command:
         await command.says("Ready")
 
-        await defaulted_job(fleet)
+        job = await defaulted_job(fleet)
+        workload = await fleet.manager.workload_of(job)
 
     writes = {r.path.rsplit("/", 1)[1] for r in fleet.manager.link.requests if r.is_write}
     assert writes == {"selfsubjectaccessreviews"}
     assert not any(site.link.requests for site in fleet.workers.values())
     with pytest.raises(ApiError, match="failed calling webhook"):
         await fleet.manager.client.create(JOBS, fleet.manager.job(managed_by=None))
+    await fleet.manager.create(in_no_queue(fleet.manager.job(managed_by=None)))
+    await fleet.manager.client.patch(JOBS, Key.of(job), {"metadata": {"labels": {"a": "b"}}})
+    await fleet.manager.set_active(workload, False)
 
 
 async def test_a_new_certificate_is_served_without_a_restart(fleet, serving):

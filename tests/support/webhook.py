@@ -8,6 +8,7 @@ import aiohttp
 from dispatcher import with_webhook
 from dispatcher.app.permissions import Kind
 from dispatcher.kube.resources import JOBS
+from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.certificates import new_certificate
 from dispatcher.sandbox.resources import resource_of
 from tests.support import chart
@@ -18,17 +19,25 @@ NAME_LABEL = "kubernetes.io/metadata.name"
 
 def webhook_rules(adapters):
     """By webhook, the rules that those adapters call for. The chart must render the same."""
-    rules = {}
-    for kind in map(Kind.of, adapters):
-        rules.setdefault(kind.webhook, []).append(
-            {
-                "operations": kind.webhook_operations,
-                "apiGroups": [kind.resource.group],
-                "apiVersions": [kind.resource.version],
-                "resources": [kind.resource.plural],
-            }
-        )
-    return rules
+
+    def rule(resource, operations):
+        return {
+            "operations": operations,
+            "apiGroups": [resource.group],
+            "apiVersions": [resource.version],
+            "resources": [resource.plural],
+        }
+
+    kinds = list(map(Kind.of, adapters))
+    return {
+        "jobs": [rule(kind.resource, kind.webhook_operations) for kind in kinds],
+        "queue-changes": [
+            rule(kind.resource, ["UPDATE"])
+            for kind in kinds
+            if "UPDATE" not in kind.webhook_operations
+        ],
+        "workloads": [rule(WORKLOADS, ["CREATE", "UPDATE"])],
+    }
 
 
 def _registration():

@@ -18,7 +18,7 @@ from dispatcher.estimator.discovery import service_key
 from dispatcher.kube.resources import Key
 from dispatcher.kube.selectors import Selector
 from dispatcher.settings.configuration import Configuration
-from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, render, the
+from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, render, the
 from tests.support.roles import allowed
 from tests.support.webhook import NAME_LABEL, webhook_rules
 from tests.unit.settings.headers import KUEUE, OURS
@@ -62,6 +62,7 @@ VALUES = {
         "metrics": {"enabled": False},
         "replicas": 1,
     },
+    "no pods": {"config": {"adapters": {"enabled": ["statefulset"]}}},
     "a file": {"configFile": "\ufeff# Ours\r\n---\r\n" + (OURS + SAVED).replace("\n", "\r\n")},
 }
 
@@ -114,7 +115,7 @@ def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tm
         for namespace, rules in permissions.manager_namespace_rules(settings).items()
     }
     assert {
-        webhook["name"].partition(".")[0]: webhook["rules"]
+        webhook["name"].partition(".")[0]: webhook["rules"] or []
         for registration in all_of(objects, "MutatingWebhookConfiguration")
         for webhook in registration["webhooks"]
     } == (webhook_rules(adapters) if settings.webhook.bind_address else {})
@@ -143,14 +144,25 @@ def test_no_selector_makes_the_webhook_block_system_namespaces_or_its_own():
     objects = render("a", "ours", webhook=NO_KEYS | {"namespaceSelector": selector})
     namespaces = "kube-system", "kube-public", "kube-node-lease", "kueue-system", "ours", "team"
 
-    jobs, pods = the(objects, "MutatingWebhookConfiguration")["webhooks"]
+    webhooks = the(objects, "MutatingWebhookConfiguration")["webhooks"]
 
-    for webhook in jobs, pods:
+    for webhook in webhooks:
         sees = Selector.from_json(webhook["namespaceSelector"]).matches
         assert [name for name in namespaces if sees({NAME_LABEL: name, "dispatch": ""})] == ["team"]
         assert not sees({NAME_LABEL: "team"})
     own_labels = pod_of(objects, f"{NAME}-a")["metadata"]["labels"]
-    assert not Selector.from_json(pods["objectSelector"]).matches(own_labels)
+    assert not Selector.from_json(webhooks[0]["objectSelector"]).matches(own_labels)
+
+
+def test_values_that_were_saved_with_a_webhook_for_each_kind_render_the_same():
+    saved = [kind | {"webhook": "jobs"} for kind in DEFAULTS["kinds"]]
+
+    assert rendered(kinds=saved) == rendered()
+
+
+def test_a_manager_that_would_drop_managed_by_is_refused():
+    with pytest.raises(Refused, match=r"kubeVersion: >=1\.32"):
+        helm("template", CHART, "--kube-version=1.31.9", "--set=image=any")
 
 
 def test_cert_managers_certificate_is_the_one_that_is_mounted_and_injected():

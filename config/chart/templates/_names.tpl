@@ -1,7 +1,3 @@
-{{/*
-The chart's name comes first. Webhooks are called in the order of their names, and ours must follow
-Kueue's, which labels the Pods that we select.
-*/}}
 {{- define "dispatcher.name" -}}
 {{- $name := printf "%s-%s" .Chart.Name .Release.Name -}}
 {{- if hasPrefix .Chart.Name .Release.Name }}{{ $name = .Release.Name }}{{ end -}}

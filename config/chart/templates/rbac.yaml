@@ -49,6 +49,10 @@ rules:
   {{- if and $features.mirrors .reportsStatus }}
   - {apiGroups: [{{ quote .group }}], resources: ["{{ .resource }}/status"], verbs: [patch]}
   {{- end }}
+  {{- if and $features.mirrors .showsReadiness }}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -73,6 +77,9 @@ metadata:
 rules:
   {{- if eq . $features.namespace }}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  {{- if $features.mirrors }}
+  - {apiGroups: [""], resources: [secrets], verbs: [patch]}
+  {{- end }}
   {{- if $features.clusterProfiles }}
   - {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles], verbs: [get, list, watch]}
   {{- end }}

@@ -33,11 +33,7 @@ type: kubernetes.io/tls
 data: {{- toYaml $data | nindent 2 }}
 {{- end }}
 
-{{- $rules := dict }}
-{{- range (include "dispatcher.kinds" . | fromYaml).kinds }}
-  {{- $rule := dict "operations" .operations "apiGroups" (list .group) "apiVersions" (list .version) "resources" (list .resource) }}
-  {{- $_ := set $rules .webhook (append (get $rules .webhook | default list) $rule) }}
-{{- end }}
+{{- $kinds := (include "dispatcher.kinds" . | fromYaml).kinds }}
 {{- $spared := list "kube-system" "kube-public" "kube-node-lease" $features.namespace .Release.Namespace | uniq }}
 {{- $selector := deepCopy .Values.webhook.namespaceSelector }}
 {{- $exclusion := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $spared }}
@@ -46,29 +42,61 @@ data: {{- toYaml $data | nindent 2 }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: {{ $name }}
+  # Webhooks are called in the order of these names. Ours selects by the queue's label, so it must
+  # follow any that adds the label: one that was skipped is not called in the second round.
+  name: zz-{{ $name }}
   labels: {{- include "dispatcher.labels" . | nindent 4 }}
   {{- if .Values.webhook.certManager.enabled }}
   annotations:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
   {{- end }}
 webhooks:
-  {{- range $webhook, $itsRules := $rules }}
+  {{- range $webhook := list "jobs" "queue-changes" "workloads" }}
   - name: {{ $webhook }}.multicluster-dispatcher.dev
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
-    reinvocationPolicy: IfNeeded # Kueue's own webhook may add the queue's label after us
+    reinvocationPolicy: IfNeeded
     clientConfig:
       service: {namespace: {{ $.Release.Namespace | quote }}, name: {{ $name }}-webhook, path: /mutate}
       {{- with $authority }}
       caBundle: {{ . }}
       {{- end }}
     namespaceSelector: {{- toYaml $selector | nindent 6 }}
-    {{- if eq $webhook "pods" }}
-    objectSelector: # only queued Pods wait for us
+    {{- if eq $webhook "jobs" }}
+    objectSelector: # only queued jobs wait for us
       matchExpressions: [{key: kueue.x-k8s.io/queue-name, operator: Exists}]
+    rules:
+      {{- range $kinds }}
+      - {operations: {{ toJson .operations }}, apiGroups: [{{ quote .group }}], apiVersions: [{{ quote .version }}], resources: [{{ quote .resource }}]}
+      {{- end }}
+    {{- else if eq $webhook "queue-changes" }}
+    objectSelector:
+      matchExpressions: [{key: kueue.x-k8s.io/queue-name, operator: Exists}]
+    matchConditions:
+      - name: queue-changes
+        expression: >-
+          object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+          != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+    rules:
+      {{- range $kinds }}
+      {{- if not (has "UPDATE" .operations) }}
+      - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ quote .version }}], resources: [{{ quote .resource }}]}
+      {{- end }}
+      {{- end }}
+    {{- else }}
+    matchConditions:
+      - name: queued
+        expression: object.spec.?queueName.orValue('') != ''
+      - name: stored # Kueue makes a dry run each time that it looks at a TrainJob
+        expression: "!request.?dryRun.orValue(false)"
+      - name: awaits-flavors # so that a Workload can finish and be deleted while we are down
+        expression: >-
+          request.operation == 'CREATE' || !object.?status.?admission.hasValue() && (
+            object.spec.podSets != oldObject.spec.podSets
+            || object.spec.?queueName.orValue('') != oldObject.spec.?queueName.orValue(''))
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: [v1beta2], resources: [workloads]}
     {{- end }}
-    rules: {{- toYaml $itsRules | nindent 6 }}
   {{- end }}
 {{- end }}

@@ -31,13 +31,17 @@ def having(verb, grants):
     return {each.split()[1] for each in grants if each.startswith(f"{verb} ")}
 
 
-def test_a_worker_allows_patches_only_of_kinds_that_get_them():
-    assert having("patch", granted(permissions.worker_rules)) == {
+def test_a_worker_must_allow_patches_only_of_kinds_that_cannot_do_without():
+    blueprint = Blueprint()
+    rights = permissions.optional_worker_rights(blueprint.configuration, build_registry(blueprint))
+
+    optional = allowed(each.rule for each in rights)
+
+    assert "patch jobsets.jobset.x-k8s.io" in optional
+    assert having("patch", granted(permissions.worker_rules) - optional) == {
         "workloads.kueue.x-k8s.io",
         "jobs.batch",
         "rayclusters.ray.io",
-        "rayservices.ray.io",
-        "leaderworkersets.leaderworkerset.x-k8s.io",
         "pods",
     }
 
