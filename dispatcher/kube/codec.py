@@ -14,7 +14,6 @@ from typing import Any
 import orjson
 
 from dispatcher.kube.errors import Unreadable
-from dispatcher.kube.resources import Json
 from dispatcher.telemetry.text import printable
 
 MAX_DEPTH = 128
@@ -88,13 +87,9 @@ def _cut_below(limit: int, content: bytes) -> bytes:
 
 def _decode_leniently(content: bytes) -> Any:
     """Bad UTF-8 and lone surrogates become U+FFFD, as they do for any client written in Go."""
-    document = json.loads(
-        content.decode(errors="replace"),
-        object_hook=_with_whole_field_set,
-        parse_int=_number,
-        parse_float=_number,
-    )
-    return orjson.loads(_SURROGATE.sub("\ufffd", json.dumps(document, ensure_ascii=False)))
+    document = json.loads(content.decode(errors="replace"), parse_int=_number, parse_float=_number)
+    text = json.dumps(_with_field_sets_closed(document), ensure_ascii=False)
+    return orjson.loads(_SURROGATE.sub("\ufffd", text))
 
 
 def _number(text: str) -> object:
@@ -104,19 +99,16 @@ def _number(text: str) -> object:
         return _PLACEHOLDER
 
 
-def _with_whole_field_set(entry: Json) -> Json:
+def _with_field_sets_closed(value: object, *, in_set: bool = False) -> object:
     """A set in `managedFields` only names fields. Cut short, it still says who owns what we use."""
-    if "fieldsV1" in entry:
-        entry["fieldsV1"] = _without_placeholders(entry["fieldsV1"])
-    return entry
-
-
-def _without_placeholders(fields: object) -> object:
-    if isinstance(fields, dict):
-        return {name: _without_placeholders(child) for name, child in fields.items()}
-    if isinstance(fields, list):
-        return [_without_placeholders(child) for child in fields]
-    return {} if fields == _PLACEHOLDER else fields
+    if isinstance(value, dict):
+        return {
+            name: _with_field_sets_closed(child, in_set=in_set or name == "fieldsV1")
+            for name, child in value.items()
+        }
+    if isinstance(value, list):
+        return [_with_field_sets_closed(child, in_set=in_set) for child in value]
+    return {} if in_set and value == _PLACEHOLDER else value
 
 
 def _path_to_placeholder(value: object) -> str | None:

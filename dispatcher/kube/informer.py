@@ -54,7 +54,6 @@ class Informer:
         fields_managed_by: str = "",
         may_be_absent: bool = False,
         unpacked_bytes: float = math.inf,
-        unpacked: int = 0,
         needed_for: "Informer | None" = None,
     ) -> None:
         self.resource = resource
@@ -62,7 +61,7 @@ class Informer:
         self.cache = Cache(
             fields_managed_by=fields_managed_by,
             metadata_only=scope.metadata_only,
-            unpacked_bytes=unpacked * 8192 or unpacked_bytes,
+            unpacked_bytes=unpacked_bytes,
         )
         self.cache.became_unreadable.connect(self._log_unreadable)
         self.healthy = False
