@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 from traceback import format_exc
 from typing import Literal, TextIO, TypeAlias
@@ -10,10 +9,13 @@ from typing import Literal, TextIO, TypeAlias
 import structlog
 from structlog.typing import EventDict, Processor
 
+from dispatcher.telemetry.text import printable
+
 Level: TypeAlias = Literal["debug", "info", "warning", "error"]
 Format: TypeAlias = Literal["auto", "json", "console"]
 
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_MAX_VALUE_LENGTH = 4096
+_MAX_TRACEBACK_LINES = 200
 
 
 def configure_logging(
@@ -34,12 +36,15 @@ def configure_logging(
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
-    render: list[Processor]
-    render = [structlog.processors.JSONRenderer()] if as_json else [_escape, _console(stream)]
+    render = structlog.processors.JSONRenderer() if as_json else _console(stream)
     handler = logging.StreamHandler(stream)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                _make_printable,
+                render,
+            ],
             foreign_pre_chain=[structlog.stdlib.add_logger_name, *annotate],
         )
     )
@@ -49,12 +54,22 @@ def configure_logging(
     logging.getLogger("aiohttp").setLevel(max(threshold, logging.INFO))
 
 
-def _escape(_logger: object, _method: str, event: EventDict) -> EventDict:
-    """Messages hold users' text, which must not reach a terminal as commands."""
+def _make_printable(_logger: object, _method: str, event: EventDict) -> EventDict:
+    """Values hold others' text, which must neither steer a terminal nor flood a log."""
     for key, value in event.items():
-        if _CONTROL_CHARACTER.search(text := str(value)):
-            event[key] = _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
+        text = str(value)
+        shown = _printable_lines(text) if key == "exception" else printable(text, _MAX_VALUE_LENGTH)
+        if shown != text:
+            event[key] = shown
     return event
+
+
+def _printable_lines(text: str) -> str:
+    lines = text.split("\n")
+    if len(lines) > _MAX_TRACEBACK_LINES:
+        kept = _MAX_TRACEBACK_LINES // 2
+        lines[kept:-kept] = ["..."]
+    return "\n".join(map(printable, lines))
 
 
 def traceback() -> dict[str, str]:
@@ -63,7 +78,7 @@ def traceback() -> dict[str, str]:
     Never pass `exc_info`: unless our host has configured it, structlog would then print local
     variables, and credentials with them.
     """
-    return {"exception": format_exc().rstrip()}
+    return {"exception": _printable_lines(format_exc().rstrip())}
 
 
 def _console(stream: TextIO) -> Processor:

@@ -8,7 +8,7 @@ import pytest
 import structlog
 
 from dispatcher.kube.signal import Signal
-from dispatcher.telemetry.logs import configure_logging
+from dispatcher.telemetry.logs import configure_logging, traceback
 
 
 class Terminal(io.StringIO):
@@ -27,7 +27,7 @@ def test_a_pipe_gets_one_json_object_a_line_from_us_and_from_libraries():
     structlog.get_logger().info("Placed 100%", job="a\nb", reason=ValueError("x"))
     logging.getLogger("library").warning("%d left", 3)
     ours, theirs = map(json.loads, stream.getvalue().splitlines())
-    assert (ours["event"], ours["job"], ours["level"]) == ("Placed 100%", "a\nb", "info")
+    assert (ours["event"], ours["job"], ours["level"]) == ("Placed 100%", r"a\nb", "info")
     assert (theirs["event"], theirs["logger"], theirs["level"]) == ("3 left", "library", "warning")
     assert ours["timestamp"].endswith("Z")
 
@@ -43,10 +43,22 @@ def test_the_console_is_coloured_only_on_a_terminal(stream, format, coloured):
     assert ("\x1b[" in stream.getvalue()) == coloured
 
 
-def test_a_users_text_cannot_steer_the_terminal():
-    configure_logging("info", "console", stream := io.StringIO())
-    structlog.get_logger().info("Placed", job="a\x1b[2Jb")
-    assert "\x1b" not in stream.getvalue()
+@pytest.mark.parametrize("format", ["json", "console"])
+@pytest.mark.parametrize("filler", ["x", "x\n"])
+def test_others_text_can_neither_steer_the_terminal_nor_flood_the_log(format, filler):
+    text = "a\x1b[2J\u202eb" + filler * 50_000
+    configure_logging("info", format, stream := io.StringIO())
+    structlog.get_logger().info("Placed", job=text, count=3)
+    logging.getLogger("library").warning(text)
+    try:
+        raise LookupError(text)
+    except LookupError:
+        structlog.get_logger().error("Failed", **traceback())
+
+    logged = stream.getvalue()
+    assert logged.count("x1b[2J") == 3
+    assert not any(each in logged for each in ("\x1b", "\u202e", "\\u001b"))
+    assert len(logged) < 16_000
 
 
 def test_the_http_library_never_logs_at_debug():
