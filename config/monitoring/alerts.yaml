@@ -24,26 +24,68 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of {{ $labels.job }} can watch the manager.
+          summary: No replica of {{ $labels.job }} can watch all that it needs on the manager.
           description: The logs name the resource and the error.
 
-      - alert: DispatcherWorkerDown
-        expr: max by (namespace, job, cluster) (dispatcher_worker_up) == 0
+      - alert: DispatcherWatchFails
+        expr: max by (namespace, job, server, cluster, resource) (dispatcher_watch_up) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Worker {{ $labels.cluster }} is unreachable.
+          summary: "{{ $labels.resource }} cannot be watched on {{ $labels.server }} {{ $labels.cluster }}."
           description: >-
-            It gets no jobs, and those that it runs are dispatched again after workerLostTimeout.
-            `dispatcher status` gives the cause.
+            Jobs that need this resource wait, and others go on. The logs have the error.
+
+      - alert: DispatcherUnreadableObjects
+        expr: max by (namespace, job, server, cluster, resource) (dispatcher_unreadable_objects) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some {{ $labels.resource }} on {{ $labels.server }} {{ $labels.cluster }} cannot be read in full.
+          description: They affect only themselves. The logs name each object and its field.
+
+      - alert: DispatcherWorkerDown
+        expr: >-
+          max by (namespace, job, cluster) (dispatcher_worker_up) == 0
+          unless on (namespace, job, cluster) dispatcher_worker_outage{reason="DeclaredDead"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.cluster }} cannot be used.
+          description: It gets no jobs. `dispatcher status` gives the cause.
+
+      - alert: DispatcherWorkerSilent
+        expr: >-
+          sum by (namespace, job, cluster) (dispatcher_stale_workloads{reason="ClientConnectionFailed"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No status comes for {{ $value }} jobs, because {{ $labels.cluster }} does not answer.
+          description: >-
+            After workerLostTimeout, those that another worker could hold are dispatched again,
+            unless their policy is to wait. If nothing runs there any more, declare it dead.
+
+      - alert: DispatcherWorkerGivesNoStatus
+        expr: >-
+          sum by (namespace, job, cluster, reason)
+          (dispatcher_stale_workloads{reason!~"ClientConnectionFailed|Connecting|DeclaredDead"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No status comes for {{ $value }} jobs on {{ $labels.cluster }}: {{ $labels.reason }}."
+          description: >-
+            The worker may well be alive, so they stay there until the cause is fixed.
+            `dispatcher status` and `dispatcher explain JOB` have the details.
 
       - alert: DispatcherAllWorkersDown
         expr: max by (namespace, job) (dispatcher_worker_up) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.job }} reaches no worker."
-          description: No job can start. Suspect the manager's network, or expired credentials.
+          summary: "{{ $labels.job }} can use no worker."
+          description: >-
+            No job can start, and those that run are left running. Suspect the manager's network,
+            or expired credentials.
 
       - alert: DispatcherJobsWaitLong
         expr: max by (namespace, job, cluster_queue) (dispatcher_longest_wait_seconds) > 3600

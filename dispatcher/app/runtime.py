@@ -10,6 +10,7 @@ from dispatcher.app.blueprint import Blueprint, Option
 from dispatcher.app.dispatching import Dispatching
 from dispatcher.app.plugins import ProfileLoader
 from dispatcher.app.preflight import Need, check_lease_namespace, check_manager, warn_if_no_webhook
+from dispatcher.controllers.manager import Manager
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
@@ -38,6 +39,7 @@ class Runtime:
         self._adapters = adapters
         self._metrics = Metrics(elects_leader=self._configuration.leader_election.leader_elect)
         self._is_ready = False
+        self._manager: Manager | None = None
 
     async def run(self, *, webhook_only: bool, on_ready: Callable[[], None]) -> None:
         configuration, endpoint = self._configuration, self._find_manager()
@@ -58,6 +60,7 @@ class Runtime:
                     configuration, endpoint, client, self._adapters, profiles, self._metrics
                 )
                 needs += dispatching.needs()
+                self._manager = dispatching.manager
             await check_manager(client, needs)
             if dispatching and configuration.leader_election.leader_elect:
                 await check_lease_namespace(client, configuration)
@@ -97,7 +100,10 @@ class Runtime:
 
     async def _serve_probes(self, stack: AsyncExitStack) -> None:
         if address := self._configuration.health.health_probe_bind_address:
-            app = probes_app(lambda: self._is_ready)
+            app = probes_app(
+                lambda: self._is_ready,
+                watches=lambda: self._manager.expected_watches if self._manager else (),
+            )
             setting = "health.healthProbeBindAddress"
             await stack.enter_async_context(listening(app, address, setting=setting))
 

@@ -82,9 +82,23 @@ class Manager:
         namespace = self.namespaces.cache.get(_KUBE_SYSTEM)
         return uid_of(namespace) if namespace else None
 
+    @property
+    def informers(self) -> list[Informer]:
+        """Those that run."""
+        return [*self.required, *self.jobs.values(), *self._optional]
+
+    @property
+    def expected_watches(self) -> list[Informer]:
+        """All that run, but for job kinds that are not served and optional rights not granted."""
+        return [
+            *self.required,
+            *(each for each in self.jobs.values() if not each.is_absent),
+            *(each for each in self._optional if not each.is_forbidden),
+        ]
+
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for informer in (*self.required, *self.jobs.values(), *self._optional):
+            for informer in self.informers:
                 informer.health_changed.connect(partial(self._log_health, informer))
                 informer.health_changed.connect(partial(self._note_listing, informer))
                 tasks.start_soon(informer.run, self.client)
@@ -137,7 +151,7 @@ class Manager:
         is_job_kind = self.jobs.get(informer.resource) is informer
         if is_job_kind:
             self._log_skipped_kinds()
-        if not informer.error or informer in self._optional:
+        if not informer.error or (informer in self._optional and informer.is_forbidden):
             return
         about = {"resource": str(informer.resource), "error": str(informer.error)}
         if is_job_kind and informer.is_forbidden:

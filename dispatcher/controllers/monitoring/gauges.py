@@ -13,8 +13,11 @@ from dispatcher.controllers.routes import Routes
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.kube.cache import Index
+from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.workload import CheckState, Workload
+
+_WATCH_LABELS = ("server", "cluster", "resource")
 
 
 class _Standing(NamedTuple):
@@ -22,6 +25,7 @@ class _Standing(NamedTuple):
 
     cluster_queue: str
     cluster: str | None
+    job_kind: tuple[str, str]
     checks: tuple[tuple[str, str], ...]
     reserved_at: str
 
@@ -35,26 +39,63 @@ class Gauges:
         self._manager = manager
         self._fleet = fleet
         self._routes = routes
+        self._job_kinds = {(kind.api_version, kind.kind): kind for kind in manager.jobs}
         self._by_standing = Index(manager.workloads.cache, _standing_of)
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
             "dispatcher_leader", "Whether this replica dispatches.", int(bool(self.controller))
         )
+        yield from self._clusters()
+        yield from self._watches()
+        if self.controller:
+            yield from self._queues(self.controller)
+            yield from self._workloads()
+
+    def _clusters(self) -> Iterator[Metric]:
+        manager, workers = self._manager, self._fleet.workers
         yield GaugeMetricFamily(
             "dispatcher_manager_up",
             "Whether the watches on the manager that dispatch needs are working.",
-            int(all(informer.healthy for informer in self._manager.required)),
+            int(
+                all(each.healthy for each in manager.required)
+                and all(each.is_synced for each in manager.jobs.values())
+            ),
         )
         yield _gauge(
             "dispatcher_worker_up",
             "Whether this replica is connected to the worker.",
             ["cluster"],
-            {(name,): int(each.is_connected) for name, each in self._fleet.workers.items()},
+            {(name,): int(each.is_connected) for name, each in workers.items()},
         )
-        if self.controller:
-            yield from self._queues(self.controller)
-            yield from self._workloads()
+        outages = {name: self._fleet.outage(name, None) for name in workers}
+        yield _gauge(
+            "dispatcher_worker_outage",
+            "Why this replica cannot see what the worker runs.",
+            ["cluster", "reason"],
+            {(name, outage.reason): 1 for name, outage in outages.items() if outage},
+        )
+
+    def _watches(self) -> Iterator[Metric]:
+        """A worker that is down has one series for that, not one for each kind."""
+        expected = _labelled("manager", "", self._manager.expected_watches)
+        running = _labelled("manager", "", self._manager.informers)
+        for name, worker in self._fleet.workers.items():
+            running |= _labelled("worker", name, worker.informers)
+            if worker.is_connected:
+                expected |= _labelled("worker", name, filter(_is_expected, worker.informers))
+        yield _gauge(
+            "dispatcher_watch_up",
+            "Whether this replica can list and watch the resource.",
+            _WATCH_LABELS,
+            {labels: int(each.healthy) for labels, each in expected.items()},
+        )
+        yield _gauge(
+            "dispatcher_unreadable_objects",
+            "Objects that hold a value which cannot be read.",
+            _WATCH_LABELS,
+            {labels: n for labels, each in running.items() if (n := len(each.cache.unreadable))},
+        )
 
     def _queues(self, controller: WorkloadController) -> Iterator[Metric]:
         queues = {
@@ -77,6 +118,7 @@ class Gauges:
 
     def _workloads(self) -> Iterator[Metric]:
         running: Counter[tuple[str, ...]] = Counter()
+        stale: Counter[tuple[str, ...]] = Counter()
         waiting: Counter[tuple[str, ...]] = Counter()
         longest_wait: dict[tuple[str, ...], float] = {}
         for standing in self._by_standing:
@@ -90,11 +132,20 @@ class Gauges:
             longest_wait[queue] = max(longest_wait.get(queue, 0), waited)
             if state == CheckState.READY and standing.cluster:
                 running[*queue, standing.cluster] += count
+                kind = self._job_kinds.get(standing.job_kind)
+                if outage := self._fleet.outage(standing.cluster, kind):
+                    stale[standing.cluster, outage.reason] += count
         yield _gauge(
             "dispatcher_running_workloads",
             "Workloads that were dispatched, and have not finished.",
             ["cluster_queue", "cluster"],
             running,
+        )
+        yield _gauge(
+            "dispatcher_stale_workloads",
+            "Running Workloads for which no status comes from their worker.",
+            ["cluster", "reason"],
+            stale,
         )
         yield _gauge(
             "dispatcher_waiting_workloads",
@@ -117,7 +168,22 @@ def _standing_of(found: Json) -> Iterator[_Standing]:
         checks = tuple((check.name, check.state) for check in workload.checks)
         may_wait = any(state == CheckState.PENDING for _, state in checks)
         reserved_at = reservation["lastTransitionTime"] if may_wait else ""
-        yield _Standing(workload.cluster_queue, workload.cluster_name, checks, reserved_at)
+        owner = workload.owner
+        kind = (owner.api_version, owner.kind) if owner else ("", "")
+        yield _Standing(workload.cluster_queue, workload.cluster_name, kind, checks, reserved_at)
+
+
+def _is_expected(informer: Informer) -> bool:
+    """A worker need not serve every kind, nor its role grant them."""
+    return not (informer.is_absent or informer.is_forbidden)
+
+
+def _labelled(
+    server: str, cluster: str, informers: Iterable[Informer]
+) -> dict[tuple[str, ...], Informer]:
+    """Of two that watch one resource, one that fails is the one to show."""
+    failing_last = sorted(informers, key=lambda each: not each.healthy)
+    return {(server, cluster, str(each.resource)): each for each in failing_last}
 
 
 def _gauge(

@@ -11,11 +11,16 @@ from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.monitoring.event import Reason
 from dispatcher.controllers.monitoring.gauges import Gauges
 from dispatcher.controllers.routes import Routes
+from dispatcher.fleet.outage import Outage
 from dispatcher.fleet.worker import Worker
+from dispatcher.kube.codec import decode
+from dispatcher.kube.errors import ApiError, Forbidden, NotServed
+from dispatcher.kube.resources import JOBS
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.metrics import Metrics
+from dispatcher_adapters import BatchJob
 from tests.support.metrics import Scrape
 from tests.unit.decision import objects as o
 from tests.unit.decision import situations as s
@@ -33,13 +38,16 @@ PROCESS_METRICS = {"process_cpu_seconds_total": set(), "process_resident_memory_
 
 
 class Leader:
-    """It stands for the fleet and the controller, of which gauges read one attribute each."""
+    """It stands for the fleet and the controller, of which gauges read little."""
 
     def __init__(self):
         self.workers = {"a": Worker("a", o.ORIGIN, {}, (), {})}
+        self.outages = {None: Outage("Unauthorized", "")}
         self.queues = {name: WorkQueue("workload", None) for name in ("", "a")}
         self.metrics = metrics = Metrics(elects_leader=True)
-        manager = Manager(None, Configuration(), ())
+        self.manager = manager = Manager(None, Configuration(), [BatchJob()])
+        odd = decode(b'{"metadata": {"name": "odd"}, "spec": 1e999}')
+        manager.jobs[JOBS].cache.record(o.with_metadata(odd, uid="odd", resourceVersion="1"))
         check = {"metadata": {"name": o.CHECK}, "spec": {"controllerName": api.MULTIKUEUE}}
         manager.checks.cache.record(o.with_metadata(check, uid="check", resourceVersion="1"))
         theirs = o.with_status(s.RESERVED, admissionChecks=[])
@@ -53,6 +61,9 @@ class Leader:
         metrics.add_worker("a")
         metrics.plugin_meter("cost", "score")
         self.use_worker()
+
+    def outage(self, _cluster, job_kind):
+        return self.outages.get(None) or self.outages.get(job_kind)
 
     def use_worker(self):
         self.metrics.count_mirror("q", "a")
@@ -74,7 +85,7 @@ def faults_in(query, template, scrape):
     labels = set(re.findall(r"\w+", " ".join(map(" ".join, re.findall(lists, bare)))))
     shown = set(re.findall(r"(?:\{\{|\$labels\.)(\w+)", template))
     words = re.findall(r"\b[a-z]\w*\b(?!\()", re.sub(lists, "", bare))
-    names = set(words) - {"sum", "max", "and", "or"}
+    names = set(words) - {"sum", "max", "and", "or", "unless"}
     assert names
     known = TARGET_LABELS.union(*(existing.get(name, ()) for name in names))
     return (names - existing.keys()) | (labels - known) | (shown - labels)
@@ -120,10 +131,47 @@ async def test_only_the_leader_reports_jobs_and_only_its_own_that_hold_quota(lea
     assert [standing_by.sum(f"dispatcher_{name}") for name in names] == [0, None, None, None]
 
 
+@pytest.mark.parametrize(
+    ("outages", "worker_is_out", "stale"),
+    [({}, None, None), ({None: "Forbidden"}, 1, 1), ({JOBS: "Forbidden"}, None, 1)],
+)
+async def test_gauges_say_why_no_status_comes(leader, outages, worker_is_out, stale):
+    leader.outages = {kind: Outage(reason, "") for kind, reason in outages.items()}
+    scrape, why = Scrape.of(leader.metrics), {"cluster": "a", "reason": "Forbidden"}
+
+    assert scrape.sum("dispatcher_worker_outage", **why) == worker_is_out
+    assert scrape.sum("dispatcher_stale_workloads", **why) == stale
+
+
+@pytest.mark.parametrize(
+    ("error", "watch_up", "manager_up"),
+    [
+        (None, 1, 1),
+        (NotServed(404, ""), None, 1),
+        (Forbidden(403, ""), 0, 0),
+        (ApiError(500, ""), 0, 0),
+    ],
+)
+async def test_a_job_kind_that_is_served_and_cannot_be_watched_shows(
+    leader, error, watch_up, manager_up
+):
+    manager = leader.manager
+    for informer in manager.required:
+        informer.healthy = True
+    manager.flavors.error = Forbidden(403, "an optional right")
+    manager.jobs[JOBS].healthy, manager.jobs[JOBS].error = not error, error
+    scrape = Scrape.of(leader.metrics)
+
+    assert scrape.sum("dispatcher_watch_up", resource="jobs.batch") == watch_up
+    assert scrape.sum("dispatcher_watch_up", resource=str(api.RESOURCE_FLAVORS)) is None
+    assert scrape.sum("dispatcher_manager_up") == manager_up
+    assert scrape.sum("dispatcher_unreadable_objects", resource="jobs.batch") == 1
+
+
 async def test_a_late_answer_does_not_bring_a_removed_workers_series_back(leader):
     leader.workers.clear()
     leader.metrics.remove_worker("a")
     leader.use_worker()
 
     left = {s.name for s in Scrape.of(leader.metrics).samples if s.labels.get("cluster") == "a"}
-    assert left == {"dispatcher_running_workloads"}
+    assert left == {"dispatcher_running_workloads", "dispatcher_stale_workloads"}
