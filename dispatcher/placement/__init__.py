@@ -19,7 +19,7 @@ from dispatcher.placement.pods import PodSet
 from dispatcher.placement.quota import Flavor, Queue, Quota, ResourceGroup
 from dispatcher.placement.ranking import Candidate, Ranking
 from dispatcher.placement.registry import BadProfile, Registry
-from dispatcher.placement.scheduling.request import Decision, Mirror, MirrorState, Request
+from dispatcher.placement.scheduling.request import Decision, Mirror, MirrorState, Prospect, Request
 from dispatcher.placement.scheduling.scheduler import Scheduler
 from dispatcher.placement.snapshot import Snapshot
 from dispatcher.placement.status import MAX_SCORE, Code, Status
@@ -50,6 +50,7 @@ __all__ = [
     "Point",
     "PostFilterResult",
     "PreFilterResult",
+    "Prospect",
     "Question",
     "Queue",
     "Quota",

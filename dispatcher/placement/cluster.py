@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dispatcher.placement.fit import UNKNOWN_FIT, Fit, fit
+from dispatcher.kube.resources import Key
+from dispatcher.placement.fit import UNKNOWN_FIT, Fit, Room, fit
 from dispatcher.placement.job import Job
 from dispatcher.placement.quota import Queue
 from dispatcher.placement.taints import Taint
@@ -24,7 +25,7 @@ class Cluster:
     taints: tuple[Taint, ...] = ()
     reachable: bool = True
     problem: str = ""
-    """Why its annotations cannot be read. Filters see only reachable clusters that have none."""
+    """Why it takes no new job, such as a cordon. Filters see only reachable clusters with none."""
     kinds: frozenset[str] | None = None
     """The kinds of job that it serves."""
     device_classes: frozenset[str] | None = None
@@ -34,6 +35,8 @@ class Cluster:
     """Why that LocalQueue admits nothing, if it is missing or inactive."""
     backlog: int = 0
     """How many Workloads wait in that ClusterQueue. If it is hidden, how many of ours do."""
+    takes_anyway: frozenset[tuple[Key, str]] = frozenset()
+    """By LocalQueue and shape, the jobs that its Kueue accepts although its quota suggests not."""
     _fits: dict[str, Fit] = field(default_factory=dict, init=False, repr=False)
 
     def fit(self, job: Job) -> Fit:
@@ -43,4 +46,5 @@ class Cluster:
             if len(self._fits) >= _REMEMBERED_SHAPES:
                 self._fits.clear()
             found = self._fits[job.shape] = fit(job, self.queue) if self.queue else UNKNOWN_FIT
-        return found
+        is_wrong = found.room is Room.NEVER and (job.queue_key, job.shape) in self.takes_anyway
+        return UNKNOWN_FIT if is_wrong else found

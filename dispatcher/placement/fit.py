@@ -1,7 +1,7 @@
 """Whether a ClusterQueue would admit a job, as far as its quota tells.
 
 This follows Kueue's flavor assignment, but not its preemption, queueing order or topology, so the
-worker has the last word. In doubt it never says `NEVER`, which would strand the job.
+worker has the last word, even after `NEVER`: its Kueue may ignore or transform a resource.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,6 +34,11 @@ class Fit(NamedTuple):
     load: float = 1
     """The share of nominal quota that would then be in use, for the job's scarcest resource."""
 
+    @property
+    def obstacle(self) -> str:
+        """Why it would not fit even in an idle queue, if so."""
+        return self.reason if self.room is Room.NEVER else ""
+
 
 UNKNOWN_FIT = Fit(Room.UNKNOWN, "quota unknown")
 
@@ -46,23 +51,26 @@ def fit(job: Job, queue: Queue) -> Fit:
 
 
 def _fit(job: Job, queue: Queue, counts: Sequence[int]) -> Fit:
-    for resource, amount in job.requests.items():
-        # What the manager did not charge for, Kueue is configured to ignore or to transform.
-        metered = job.metered is None or resource in job.metered
-        if amount and metered and resource not in queue.totals:
-            return Fit(Room.NEVER, f"no quota for {resource}")
-
     demands = _demands(job.pod_sets, counts, queue)
     if not all(demand.flavors for demand in demands):
         return Fit(Room.NEVER, "no flavor suits the job's node selector and tolerations")
     found = _assign(demands)
-    if found.room is Room.FREE:
-        return found
-    if queue.may_have_more:
-        return UNKNOWN_FIT
-    if resource := _beyond_capacity(demands, queue):
-        return Fit(Room.NEVER, f"too little {resource} quota, even when idle")
+    if found.room is not Room.FREE:
+        if queue.may_have_more:
+            found = UNKNOWN_FIT
+        elif resource := _beyond_capacity(demands, queue):
+            return Fit(Room.NEVER, f"too little {resource} quota, even when idle")
+    # This comes last, since it is the likeliest to be wrong: the worker may ignore the resource.
+    if resource := _uncovered(job, queue):
+        return Fit(Room.NEVER, f"no quota for {resource}")
     return found
+
+
+def _uncovered(job: Job, queue: Queue) -> str:
+    """What the manager did not charge for, Kueue is configured to ignore or to transform."""
+    used = (name for each in job.pod_sets if each.count for name in each.usage)
+    metered = (name for name in used if job.metered is None or name in job.metered)
+    return next((name for name in metered if name not in queue.totals), "")
 
 
 class _Demand(NamedTuple):
@@ -75,7 +83,7 @@ class _Demand(NamedTuple):
 def _demands(pod_sets: Sequence[PodSet], counts: Sequence[int], queue: Queue) -> list[_Demand]:
     demands = []
     for pod_set, count in zip(pod_sets, counts, strict=True):
-        requests = {**pod_set.requests, "pods": 1000}
+        requests = {**pod_set.usage, "pods": 1000}
         for resources, flavors in queue.groups:
             amounts = {name: requests[name] * count for name in resources if name in requests}
             if count and amounts:

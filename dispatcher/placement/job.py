@@ -4,14 +4,15 @@ Whatever takes work to derive is derived on first use, so a view is cheap to bui
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.selectors import BadSelector
-from dispatcher.kueue import names
+from dispatcher.kueue import keys, names
+from dispatcher.kueue.flavors import NodeLabels
 from dispatcher.placement.pods import PodSet
 
 
@@ -38,6 +39,8 @@ class Job:
     """The DRA classes that its resource claims name."""
     failed_on: tuple[str, ...] = ()
     """The clusters that it was moved from, then those that evicted or lost it, the latest last."""
+    has_foreign_mirrors: bool = False
+    """Stock MultiKueue makes them, so we cannot restrict their flavors."""
 
     @classmethod
     def from_workload(
@@ -48,6 +51,8 @@ class Job:
         metadata: Json | None = None,
         failed_on: Iterable[str] = (),
         claim_templates: Iterable[Json] = (),
+        node_labels: NodeLabels | None = None,
+        has_foreign_mirrors: bool = False,
     ) -> "Job":
         """`metadata` is the job's. Without it, the Workload's own stands in.
 
@@ -56,7 +61,12 @@ class Job:
         own, spec = workload["metadata"], workload["spec"]
         metadata = metadata or own
         key = Key.of(workload)
-        pod_sets = tuple(map(PodSet.from_json, spec.get("podSets") or ()))
+        assignments = (status_of(workload).get("admission") or {}).get("podSetAssignments") or ()
+        assigned, labels = {each.get("name"): each for each in assignments}, node_labels or {}
+        pod_sets = tuple(
+            PodSet.from_json(each, assigned.get(each.get("name")), labels.get(each.get("name")))
+            for each in spec.get("podSets") or ()
+        )
         claimed = {name for each in pod_sets for name in each.claim_templates}
         claims = [t for t in claim_templates if Key.of(t).name in claimed] if claimed else []
         return cls(
@@ -70,9 +80,10 @@ class Job:
             priority=spec.get("priority") or 0,
             created=own.get("creationTimestamp") or "",
             pod_sets=pod_sets,
-            metered=_metered(workload),
+            metered=_metered(assignments),
             device_classes=frozenset().union(*map(_device_classes, claims)),
             failed_on=tuple(failed_on),
+            has_foreign_mirrors=has_foreign_mirrors,
         )
 
     @property
@@ -97,17 +108,27 @@ class Job:
         return total
 
     @cached_property
+    def in_any_flavor(self) -> "Job":
+        """As a worker's Kueue sees it if its mirror is not restricted."""
+        return replace(self, pod_sets=tuple(replace(p, flavor_labels={}) for p in self.pod_sets))
+
+    @cached_property
     def shape(self) -> str:
         """Equal for jobs that any quota, and any node, treats alike."""
         pod_sets = [
             (p.count, p.min_count, p.requests, p.node_selector, p.node_affinity, p.tolerations)
             for p in self.pod_sets
         ]
-        return repr((pod_sets, self.metered and sorted(self.metered)))
+        charges = [(p.charged, p.flavor_labels) for p in self.pod_sets]
+        return repr((pod_sets, charges, self.metered and sorted(self.metered)))
 
     @cached_property
     def problem(self) -> str:
-        """Why its pod sets cannot be read. Plugins never see a job that has a problem."""
+        """Why it cannot be placed as it is written. Plugins never see a job that has a problem."""
+        metadata = {"labels": self.labels, "annotations": self.annotations}
+        templates = [each.template for each in self.pod_sets]
+        if problem := keys.problem_of_job({"metadata": metadata, "spec": templates}):
+            return problem
         try:
             _ = self.shape, [each.node_terms for each in self.pod_sets]
         except (BadQuantity, BadSelector) as error:
@@ -120,8 +141,7 @@ def group_of(namespace: str, annotations: Mapping[str, str]) -> Key | None:
     return Key(namespace, name) if name else None
 
 
-def _metered(workload: Json) -> frozenset[str] | None:
-    assignments = (status_of(workload).get("admission") or {}).get("podSetAssignments") or ()
+def _metered(assignments: Iterable[Json]) -> frozenset[str] | None:
     resources = frozenset(name for each in assignments for name in each.get("resourceUsage") or ())
     return resources or None
 

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from dispatcher.kube.packing import PackedIfLarge
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import Json
 from dispatcher.kube.selectors import Selector
@@ -15,18 +16,30 @@ from dispatcher.placement.taints import Toleration
 class PodSet:
     name: str
     count: int
-    template: Json
+    template: PackedIfLarge = PackedIfLarge()  # noqa: RUF009 - a descriptor
     """The PodTemplateSpec, as the Workload has it."""
     min_count: int | None = None
     """Set if the job accepts partial admission."""
+    charged: Mapping[str, int] = field(default_factory=dict)
+    """What the manager charged for one pod, after its Kueue's defaults and transformations."""
+    flavor_labels: Mapping[str, str] = field(default_factory=dict)
+    """The node labels of the flavors in which it did."""
 
     @classmethod
-    def from_json(cls, pod_set: Json) -> "PodSet":
+    def from_json(
+        cls,
+        pod_set: Json,
+        assignment: Json | None = None,
+        flavor_labels: Mapping[str, str] | None = None,
+    ) -> "PodSet":
+        """`assignment` is its part of the admission on the manager."""
         return cls(
             name=pod_set.get("name", "main"),
             count=pod_set.get("count", 1),
             template=pod_set.get("template") or {},
             min_count=pod_set.get("minCount"),
+            charged=_charged(assignment or {}, pod_set.get("count", 1)),
+            flavor_labels=flavor_labels or {},
         )
 
     @property
@@ -38,11 +51,16 @@ class PodSet:
         """Of one pod, in thousandths of each resource's unit."""
         return _pod_requests(self.spec)
 
-    @property
+    @cached_property
+    def usage(self) -> Mapping[str, int]:
+        """What we expect a worker to charge for one pod."""
+        return {**self.requests, **self.charged}
+
+    @cached_property
     def node_selector(self) -> Mapping[str, str]:
         return self.spec.get("nodeSelector") or {}
 
-    @property
+    @cached_property
     def affinity(self) -> Json:
         return self.spec.get("affinity") or {}
 
@@ -61,16 +79,22 @@ class PodSet:
     def tolerations(self) -> tuple[Toleration, ...]:
         return tuple(Toleration.from_json(each) for each in self.spec.get("tolerations") or ())
 
-    @property
+    @cached_property
     def claim_templates(self) -> tuple[str, ...]:
         """The names of its ResourceClaimTemplates."""
         claims = self.spec.get("resourceClaims") or ()
         return tuple(name for each in claims if (name := each.get("resourceClaimTemplateName")))
 
-    @property
+    @cached_property
     def images(self) -> tuple[str, ...]:
         containers = (*(self.spec.get("initContainers") or ()), *self.spec.get("containers", ()))
         return tuple(each["image"] for each in containers if each.get("image"))
+
+
+def _charged(assignment: Json, asked_for: int) -> dict[str, int]:
+    count = assignment.get("count", asked_for)
+    totals = _amounts(assignment.get("resourceUsage")) if count else {}
+    return {name: total // count for name, total in totals.items() if total and name != "pods"}
 
 
 def _pod_requests(spec: Json) -> dict[str, int]:

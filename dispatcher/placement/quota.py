@@ -39,9 +39,12 @@ class Flavor:
         labels = self.node_labels
         if not labels:
             return True
-        if any(labels.get(key, value) != value for key, value in pod_set.node_selector.items()):
+        if self.contradicts(pod_set.node_selector) or self.contradicts(pod_set.flavor_labels):
             return False
         return not pod_set.node_terms or any(map(self._matches, pod_set.node_terms))
+
+    def contradicts(self, labels: Mapping[str, str]) -> bool:
+        return any(self.node_labels.get(key, value) != value for key, value in labels.items())
 
     def _matches(self, term: Selector) -> bool:
         labels = self.node_labels

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dispatcher.placement.builtin.load import QuotaFit
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.fit import UNKNOWN_FIT, Fit
+from dispatcher.placement.flavors import flavor_refusal
 from dispatcher.placement.guard import REFUSALS, PluginFailed, active, checked, guarded, one_each
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugin import (
@@ -73,13 +74,16 @@ class Ranker:
         self, clusters: Sequence[Cluster], excluded: Mapping[str, str]
     ) -> Sequence[Cluster]:
         """What no profile can switch off."""
-        usable = []
+        job, usable = self._job, []
+        minds_flavors = any(each.flavor_labels for each in job.pod_sets) and not job.problem
         for cluster in clusters:
-            if cluster.reachable and not cluster.problem and cluster.name not in excluded:
-                usable.append(cluster)
-            else:
+            if not cluster.reachable or cluster.problem or cluster.name in excluded:
                 reason = excluded.get(cluster.name) or cluster.problem or "unreachable"
                 self._ranking.refusals[cluster.name] = Status.unresolvable(reason)
+            elif minds_flavors and (refusal := flavor_refusal(job, cluster)):
+                self._ranking.refusals[cluster.name] = refusal
+            else:
+                usable.append(cluster)
         return tuple(usable)  # which no plugin can reorder
 
     def _pre_filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:

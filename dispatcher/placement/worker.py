@@ -7,15 +7,19 @@ from typing import Any, NamedTuple
 
 from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kueue import api, names
+from dispatcher.kueue import api
 from dispatcher.kueue.queues import ClusterQueue, LocalQueue, QuotaSpec
 from dispatcher.placement import cohorts
 from dispatcher.placement.cluster import Cluster
-from dispatcher.placement.fit import Usage
+from dispatcher.placement.fit import Room, Usage
+from dispatcher.placement.job import Job
 from dispatcher.placement.quota import Flavor, Queue, ResourceGroup
-from dispatcher.placement.taints import BadTaint, Taint, Toleration, parse_taints
+from dispatcher.placement.taints import Taint, Toleration, taints_and_closure
 
 DEVICE_CLASSES = Resource("resource.k8s.io", "v1", "DeviceClass", "deviceclasses")
+
+_REMEMBERED_ANSWERS = 256
+_REFUSAL_STANDS_FOR = 300.0  # no event tells of a change to the configuration of its Kueue
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,6 +62,9 @@ class Worker:
         self._objects: dict[str, dict[Key, Any]] = {}
         self._assumed: dict[str, Counter[tuple[str, str]]] = {}
         self._backlog: Counter[str] = Counter()
+        # What its Kueue said where the quota suggests NEVER, by LocalQueue and shape.
+        self._takes_anyway: dict[tuple[Key, str], None] = {}
+        self._refused_at: dict[tuple[Key, str], float] = {}
         self._views: dict[Key, Cluster] = {}
         self._views_by_route: dict[tuple[str, str], Cluster] = {}
 
@@ -105,6 +112,30 @@ class Worker:
             self._backlog[assumption.cluster_queue] += sign
         self._forget_views()
 
+    def note_answer(self, job: Job, could_fit: bool, now: float) -> None:
+        """Its Kueue has said whether it could ever admit the job, which holds for its like too."""
+        sort = job.queue_key, job.shape
+        if sort not in self._takes_anyway and self.view(sort[0]).fit(job).room is not Room.NEVER:
+            return
+        self._takes_anyway.pop(sort, None)
+        self._refused_at.pop(sort, None)
+        if could_fit:
+            self._takes_anyway[sort] = None
+        else:
+            self._refused_at[sort] = now
+        for answers in (self._takes_anyway, self._refused_at):
+            if len(answers) > _REMEMBERED_ANSWERS:
+                del answers[next(iter(answers))]
+        self._forget_views()
+
+    def has_refused(self, job: Job, now: float) -> bool:
+        """Whether its Kueue has lately confirmed that it could never admit such a job."""
+        at = self._refused_at.get((job.queue_key, job.shape))
+        return at is not None and now < at + _REFUSAL_STANDS_FOR
+
+    def forget_refusals(self) -> None:
+        self._refused_at.clear()
+
     def view(self, local_queue: Key) -> Cluster:
         view = self._views.get(local_queue)
         if view is None:
@@ -137,10 +168,7 @@ class Worker:
         return name, "" if local.active else f"LocalQueue {key} is inactive"
 
     def _build_view(self, queue_name: str, queue_problem: str) -> Cluster:
-        try:
-            taints, problem = parse_taints(self.facts.annotations.get(names.TAINTS, "")), ""
-        except BadTaint as error:
-            taints, problem = (), f"invalid annotation {names.TAINTS}: {error}"
+        taints, problem = taints_and_closure(self.facts.labels, self.facts.annotations)
         queue: ClusterQueue | None = self._known(api.CLUSTER_QUEUES).get(Key("", queue_name))
         classes = self._objects.get(DEVICE_CLASSES.kind)
         return Cluster(
@@ -154,6 +182,7 @@ class Worker:
             device_classes=None if classes is None else frozenset(key.name for key in classes),
             queue=self._build_queue(queue_name, queue) if queue else None,
             queue_problem=queue_problem,
+            takes_anyway=frozenset(self._takes_anyway),
             # The worker's figure includes our mirrors, but late.
             backlog=max(queue.pending, self._backlog[queue_name]) if queue else self._backlog[""],
         )

@@ -114,7 +114,7 @@ class LiveFleet:
             self._queues[kind] = {Key.of(each): each for each in await self._list(kind)}
         for kind in (PRIORITY_CLASSES, api.WORKLOAD_PRIORITY_CLASSES):
             self.referable += await self._list(kind, required=False)
-        optional = [*manager.jobs.values(), manager.namespaces]
+        optional = [*manager.jobs.values(), manager.namespaces, manager.flavors]
         for informer in dict.fromkeys([*manager.required, *optional]):
             informer.cache.begin_listing()
             with self._explaining(informer.resource, required=informer in manager.required):

@@ -31,7 +31,7 @@ class Trial:
 
     def submit(self, request: Request) -> None:
         """It may settle earlier jobs too, such as those that a Permit plugin held back for it."""
-        self._requests[request.job.key] = request
+        request = self._requests[request.job.key] = replace(request, trusts_quota=True)
         self.scheduler.submit(request, NOW)
         while decision := self.scheduler.next_decision(NOW):
             self._follow(decision)

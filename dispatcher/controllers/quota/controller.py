@@ -106,9 +106,9 @@ class QuotaController:
         now = anyio.current_time()
         for name in route.clusters if route.automates_quota else ():
             worker = self._fleet.workers.get(name)
-            since = worker.unreachable_since(None) if worker else None
-            lost_at = math.inf if since is None else since + self._worker_lost_timeout
-            if not worker or lost_at <= now:
+            outage = self._fleet.outage(name, None)
+            lost_at = outage.silent_since + self._worker_lost_timeout if outage else math.inf
+            if not worker or lost_at <= now or (outage and outage.is_dead):
                 lost.append(name)
                 continue
             if lost_at < math.inf:

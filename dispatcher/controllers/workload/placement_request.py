@@ -1,11 +1,12 @@
 """Puts a Workload's `Situation` in the scheduler's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.decision.turns import Turns
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.kueue.waiting import awaited_checks, why_sent_back
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Job, Mirror, MirrorState, Request
 
@@ -17,6 +18,7 @@ def request_for(
     grow_only: bool = False,
     moved_from: tuple[str, ...] = (),
     failed_on: Sequence[str] = (),
+    backing_off: Collection[str] = (),
 ) -> Request:
     workload, job, check = situation.workload, situation.job, situation.check
     assert workload
@@ -29,11 +31,14 @@ def request_for(
             metadata=(job.json if job else workload.json)["metadata"],
             failed_on=(*moved_from, *failed_on),
             claim_templates=observer.claim_templates_in(situation.key.namespace),
+            node_labels=situation.node_labels,
+            has_foreign_mirrors=grow_only,
         ),
         attempt=attempt_of(workload),
         clusters=tuple(situation.candidates),
         profile=route.profile if route else None,
         excluded=situation.excluded,
+        backing_off=frozenset(backing_off),
         moved_from=moved_from,
         grow_only=grow_only,
         nominations={
@@ -50,8 +55,12 @@ def _mirror_on(remote: Remote, situation: Situation, turns: Turns) -> Mirror:
     mirror = remote.mirror
     if not (mirror and situation.is_current(mirror.json)):
         return Mirror(MirrorState.ABSENT)
-    if mirror.has_quota:
+    if mirror.is_admitted:
         return Mirror(MirrorState.HOLDS_QUOTA)
+    if cause := why_sent_back(mirror):
+        return Mirror(MirrorState.REFUSED, cause)
+    if mirror.has_quota:
+        return Mirror(MirrorState.AWAITS_CHECKS, awaited_checks(mirror))
     if turns.has_just_begun(remote.cluster):
         return Mirror(MirrorState.UNBLOCKED)
     if turns.is_waiting(remote.cluster):

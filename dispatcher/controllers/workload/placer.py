@@ -5,11 +5,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 import anyio
 import structlog
 
-from dispatcher.controllers.workload.decision.plan import Plan
+from dispatcher.controllers.workload.decision.plan import Evict, Plan
 from dispatcher.controllers.workload.decision.proposal import Proposal
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.fleet_feed import FleetFeed
@@ -18,9 +19,11 @@ from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.placement_request import attempt_of, request_for
 from dispatcher.estimator.client import Estimators
+from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import annotations_of, is_terminating, true_condition
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
+from dispatcher.kueue.flavors import charged_node_labels
 from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Handle, Question, Request, Scheduler
@@ -31,6 +34,22 @@ log = structlog.get_logger()
 _TURN_SECONDS = 0.005
 _SLOW_TURN_SECONDS = 0.02
 _PAUSE_AFTER_FAULT_SECONDS = 0.1
+_WINDING_UP_SECONDS = 5
+
+
+class _Charge(NamedTuple):
+    """Judged without its amounts and flavors, an evicted job might seem to fit where it did not."""
+
+    version: tuple[str, int]
+    admission: Json
+
+    @classmethod
+    def of(cls, workload: Workload) -> "_Charge":
+        generation = workload.json["metadata"].get("generation", 0)
+        return cls((workload.uid, generation), workload.status.get("admission", {}))
+
+    def restored_to(self, workload: Workload) -> Workload:
+        return Workload(merged(workload.json, {"status": {"admission": self.admission}}))
 
 
 class Placer:
@@ -45,6 +64,8 @@ class Placer:
         moved_from: Callable[[Situation], tuple[str, ...]],
     ) -> None:
         self.waiting: set[Key] = set()
+        self._charged: dict[Key, _Charge] = {}
+        """Of the jobs that are about to give their quota back, or have."""
         self._observer = observer
         self._grow_only = grow_only
         self._on_decision = on_decision
@@ -62,8 +83,12 @@ class Placer:
             listen(FleetFeed(self._observer, self._scheduler, self._stir).connected())
             if self._estimators and (inquiries := self._scheduler.inquiries):
                 listen(self._estimators.changed.connected(inquiries.pardon))
-            async with self._tasks:
-                await self._keep_deciding()
+            listen(self._observer.manager.flavors.cache.changed.connected(self._on_flavor))
+            try:
+                async with self._tasks:
+                    await self._keep_deciding()
+            finally:
+                await self._wind_up()
 
     def use(self, handles: Sequence[Handle]) -> None:
         self._scheduler.set_handles(handles)
@@ -72,17 +97,32 @@ class Placer:
     def proposal_for(self, workload: Workload) -> Proposal | None:
         decision = self._scheduler.decision_for(workload.key)
         if decision and decision.attempt == attempt_of(workload):
-            return Proposal(decision.nominations, decision.account, decision.preemptors)
+            return Proposal(
+                decision.nominations, decision.account, decision.preemptors, decision.prospect
+            )
         return None
 
     def track(self, situation: Situation, plan: Plan, notes: Notes) -> None:
         """Keeps the scheduler's queue and reservations in step with what was just decided."""
         key, workload = situation.key, situation.workload
         self.waiting.discard(key)
-        if not (workload and situation.may_run) or workload.finish or is_terminating(workload.json):
+        charge = self._charged.pop(key, None)
+        if workload and plan.awaits_placement and not situation.may_run:
+            self.waiting.add(key)
+            if charge and charge.version == _Charge.of(workload).version:
+                self._charged[key] = charge
+                charged = charge.restored_to(workload)
+                labels = charged_node_labels(charged, self._observer.manager.flavors.cache)
+                situation = replace(situation, workload=charged, node_labels=labels)
+            self._scheduler.submit_evicted(self._request(situation, notes))
+        elif (
+            not (workload and situation.may_run) or workload.finish or is_terminating(workload.json)
+        ):
             self._scheduler.withdraw(key)
         elif plan.awaits_placement:
             self.waiting.add(key)
+            if any(isinstance(step, Evict) for step in plan.steps):
+                self._charged[key] = _Charge.of(workload)
             self._scheduler.submit(self._request(situation, notes), situation.now)
             if self.proposal_for(workload) != situation.proposal:
                 self._on_decision(key)
@@ -126,7 +166,13 @@ class Placer:
         """Whether another reachable, eligible worker could ever hold the job, full or not."""
         request = self._request(situation, notes)
         async with self._turn():
-            return self._scheduler.could_hold(request, avoiding)
+            could_hold = self._scheduler.could_hold(request, avoiding)
+        await anyio.lowlevel.checkpoint()  # it may be asked for every job of a worker in a row
+        return could_hold
+
+    def _on_flavor(self, _old: Json | None, _new: Json | None) -> None:
+        for key in self.waiting:
+            self._on_decision(key)
 
     def _ask(self, question: Question) -> None:
         self._tasks.start_soon(self._get_answer, question)
@@ -151,9 +197,11 @@ class Placer:
         """One cycle for each round of a busy event loop would be too few."""
         try:
             async with self._turn():
-                until = time.perf_counter() + _TURN_SECONDS
+                hooks, until = self._scheduler.hooks, time.perf_counter() + _TURN_SECONDS
                 while decision := self._scheduler.next_decision(anyio.current_time()):
                     self._on_decision(decision.key)
+                    while hooks and time.perf_counter() <= until:
+                        hooks.call_next()
                     if time.perf_counter() > until:
                         break
         except Exception:  # a crash here would also stop the jobs that need no placing
@@ -164,10 +212,25 @@ class Placer:
     async def _turn(self) -> AsyncIterator[None]:
         """Plugins block the event loop. Slow ones get half of it, or the Lease could starve."""
         async with self._plugins:
+            await self._call_pending_hooks()
             began = time.perf_counter()
             yield
             if (spent := time.perf_counter() - began) > _SLOW_TURN_SECONDS:
                 await anyio.sleep(spent)
+
+    async def _call_pending_hooks(self) -> None:
+        hooks, began = self._scheduler.hooks, time.perf_counter()
+        while hooks:
+            hooks.call_next()
+            if (spent := time.perf_counter() - began) > _TURN_SECONDS:
+                await anyio.sleep(spent if spent > _SLOW_TURN_SECONDS else 0)
+                began = time.perf_counter()
+
+    async def _wind_up(self) -> None:
+        """Plugins outlive a term as leader, and the next one reserves anew."""
+        self._scheduler.withdraw_all()
+        with anyio.move_on_after(_WINDING_UP_SECONDS, shield=True):
+            await self._call_pending_hooks()
 
     def _request(self, situation: Situation, notes: Notes) -> Request:
         return request_for(
@@ -176,6 +239,7 @@ class Placer:
             grow_only=self._grow_only,
             moved_from=self._moved_from(situation),
             failed_on=notes.failed_on,
+            backing_off=notes.shunned(situation.now),
         )
 
     def _stir(self) -> None:

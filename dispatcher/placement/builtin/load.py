@@ -8,6 +8,11 @@ from dispatcher.placement.job import Job
 from dispatcher.placement.plugin import CycleState, Plugin
 from dispatcher.placement.status import MAX_SCORE, Status
 
+TOO_SMALL = "QuotaFit/tooSmall"
+"""In a cycle's state: the workers that QuotaFit has ruled out."""
+TO_BE_ASKED = "QuotaFit/toBeAsked"
+"""In a cycle's state: the workers that it leaves in, so that their Kueue can have its say."""
+
 
 class QuotaFit(Plugin):
     """Rules out a queue that could never hold the job. One that is only full may yet make room."""
@@ -15,9 +20,16 @@ class QuotaFit(Plugin):
     def filter_all(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Sequence[Status | None]:
-        never = Room.NEVER
-        fits = (cluster.fit(job) for cluster in clusters)
-        return [Status.unresolvable(fit.reason) if fit.room is never else None for fit in fits]
+        never, spared = Room.NEVER, state.get(TO_BE_ASKED, ())
+        refusals = {
+            each.name: Status.unresolvable(fit.reason)
+            for each in clusters
+            if (fit := each.fit(job)).room is never and each.name not in spared
+        }
+        if not refusals:
+            return [None] * len(clusters)
+        state[TOO_SMALL] = (*state.get(TOO_SMALL, ()), *refusals)
+        return [refusals.get(each.name) for each in clusters]
 
 
 class LeastAllocated(Plugin):

@@ -8,6 +8,7 @@ from dispatcher.placement.fit import Room
 from dispatcher.placement.ranking import Candidate, Ranking
 from dispatcher.placement.scheduling.attempt import Nominee
 from dispatcher.placement.scheduling.request import MirrorState
+from dispatcher.telemetry.text import printable
 
 MAX_LENGTH = 1500
 _MAX_REASON = 240
@@ -51,7 +52,7 @@ class Account:
             "Ruled out:": "" if is_stuck else self._refusals,
         }
         text = " ".join(f"{lead} {rest.rstrip('.')}." for lead, rest in sentences.items() if rest)
-        return _clip(text, MAX_LENGTH)
+        return printable(text, MAX_LENGTH)
 
 
 def _unlikeliness(nominee: Nominee) -> tuple[bool, bool]:
@@ -62,12 +63,16 @@ def _reason(nominee: Nominee) -> str:
     mirror = nominee.mirror
     if mirror and mirror.state is MirrorState.HOLDS_QUOTA:
         return "has room"
+    if mirror and mirror.state is MirrorState.AWAITS_CHECKS:
+        return f"has quota, and waits for {_clip(mirror.message)}"
     if mirror and mirror.state is MirrorState.BLOCKED:
         return "needs preemption, and waits for its turn"
     if mirror and mirror.state is MirrorState.UNBLOCKED:
         return "has its turn to preempt"
     if mirror and mirror.state is MirrorState.REFUSED:
         return _clip(_NOISE.sub("", mirror.message[: 4 * _MAX_REASON])) or "refused"
+    if nominee.is_last_resort:
+        return f"asked, although it seems to have {nominee.outlook}"
     return nominee.outlook or "not yet checked"
 
 
@@ -100,9 +105,6 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _clip(text: str, limit: int = _MAX_REASON) -> str:
-    """One printable line. Plugins, workers and users all have a say in this text."""
-    line = text[: limit + 1]
-    if not line.isprintable():
-        line = "".join(each if each.isprintable() else " " for each in line)
-    return line if len(line) <= limit else f"{line[: limit - 3]}..."
+def _clip(text: str) -> str:
+    """Plugins, workers and users all have a say in this text."""
+    return printable(text, _MAX_REASON)

@@ -18,7 +18,7 @@ def backoff(first: float, longest: float, times: int) -> float:
     return min(first * 2.0 ** min(times - 1, 32), longest)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Nominee:
     mirror: Mirror | None = None
     """`None` until the nomination is stored."""
@@ -32,10 +32,25 @@ class Nominee:
     """Of the cycle that ran Reserve. `None` for a stored nominee that no cycle has vetted."""
     held: bool = False
     """By a Permit plugin."""
+    is_last_resort: bool = False
+    """Its quota looks too small, and it is nominated only so that its Kueue can say."""
+    stalls_at: float | None = None
+    """Set once its mirror first waits for checks or for a preemption. No retry there renews it."""
+    has_stalled: bool = False
+    """A cycle has seen that time pass."""
 
     @property
     def is_under_way(self) -> bool:
-        return self.mirror is not None and self.mirror.is_under_way
+        return self.mirror is not None and self.mirror.is_under_way and not self.is_stalled
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.has_stalled and self.mirror is not None and self.mirror.may_stall
+
+    @property
+    def counts(self) -> bool:
+        """Towards a strategy's number of nominees, which would otherwise keep the next one out."""
+        return not (self.is_last_resort or self.is_stalled)
 
     @property
     def is_blocked(self) -> bool:
@@ -50,10 +65,20 @@ class Nominee:
     def observe(self, mirror: Mirror | None, now: float, patience: float) -> None:
         """The wait starts afresh with each step, so that our own slowness causes no spill."""
         before, self.mirror = self.mirror, mirror
-        if mirror is None or mirror.is_under_way:
+        if mirror == before and mirror is not None:
+            return
+        if mirror and mirror.may_stall:
+            if self.stalls_at is None:
+                self.stalls_at = now + patience
+            self.deadline = self.stalls_at
+        elif mirror is None or mirror.is_under_way:
             self.deadline = math.inf
-        elif before is None or before.is_under_way or before.state is not mirror.state:
+        elif before is None or _stage(before) != _stage(mirror):
             self.deadline = now if mirror.is_refused else now + patience
+
+
+def _stage(mirror: Mirror) -> object:
+    return mirror.state, mirror.is_under_way, mirror.could_ever_fit is False
 
 
 class Setback(NamedTuple):
@@ -82,6 +107,8 @@ class Attempt:
     """Clusters that showed room, and did not admit the job."""
     vetoes: dict[str, Setback] = field(default_factory=dict)
     """Clusters that Reserve, Permit or PreBind refused."""
+    refused_for_good: dict[str, str] = field(default_factory=dict)
+    """Clusters whose Kueue could never admit the job, with the `Fit.obstacle` that we saw then."""
     binding: str | None = None
     """The nominee that has passed PreBind."""
     ranked: tuple[str, ...] = ()
@@ -104,6 +131,10 @@ class Attempt:
         return any(nominee.is_under_way for nominee in self.nominees.values())
 
     @property
+    def counted(self) -> dict[str, Nominee]:
+        return {name: nominee for name, nominee in self.nominees.items() if nominee.counts}
+
+    @property
     def has_room(self) -> bool:
         """Whether, as far as we know, it will be admitted where it is."""
         return any(each.promised or each.is_under_way for each in self.nominees.values())
@@ -111,15 +142,21 @@ class Attempt:
     def keeps_room(self, now: float) -> bool:
         """Whether it still `has_room` once a cycle has given up on the overdue nominees."""
         return any(
-            each.is_under_way
-            or (each.promised and each.deadline is not None and each.deadline > now)
+            (each.is_under_way or each.promised)
+            and each.deadline is not None
+            and each.deadline > now
             for each in self.nominees.values()
         )
 
     @property
     def turned_down_by(self) -> set[str]:
         refusing = (name for name, n in self.nominees.items() if n.mirror and n.mirror.is_refused)
-        return {*self.doubts, *(name for name in refusing if not self.nominees[name].promised)}
+        stalled = (name for name, nominee in self.nominees.items() if nominee.is_stalled)
+        return {
+            *self.doubts,
+            *stalled,
+            *(name for name in refusing if not self.nominees[name].promised),
+        }
 
     @property
     def is_blocked(self) -> bool:

@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from dispatcher.placement.guard import PluginFailed
 from dispatcher.placement.handle import Handle
 from dispatcher.placement.permits import WaitingJobs
 from dispatcher.placement.plugin import CycleState
-from dispatcher.placement.scheduling.attempt import NO_SETBACK, Attempt, Nominee
+from dispatcher.placement.scheduling.attempt import NO_SETBACK, Attempt, Nominee, backoff
+from dispatcher.placement.scheduling.hooks import PendingHooks
 from dispatcher.placement.scheduling.ledger import POD_LAG, STATUS_LAG, Ledger
-from dispatcher.placement.scheduling.request import Mirror, MirrorState
+from dispatcher.placement.scheduling.request import Mirror
 from dispatcher.placement.status import Code, Status
+
+_LONGEST_PATIENCE = 300.0
 
 
 @dataclass(slots=True)
@@ -21,6 +25,7 @@ class Nominations:
     handle: Handle
     ledger: Ledger
     waiting: WaitingJobs
+    hooks: PendingHooks
 
     def observe(self, before: Mapping[str, Mirror] | None, now: float) -> None:
         """Take in the stored nominations. `before` is `None` at the start of an attempt."""
@@ -43,6 +48,7 @@ class Nominations:
         is_stored = name in attempt.request.nominations and name in attempt.nominees
         nominee = attempt.nominees.setdefault(name, Nominee())
         nominee.state = state
+        self.hooks.call_all()
         try:
             answer = self.handle.reserve(state, attempt.job, name) or (
                 {} if is_stored else self.handle.permit(state, attempt.job, name)
@@ -90,6 +96,8 @@ class Nominations:
         for name, nominee in attempt.nominees.items():
             if nominee.deadline is not None and nominee.deadline <= now:
                 nominee.deadline = None
+                if nominee.mirror and nominee.mirror.may_stall:
+                    nominee.has_stalled = True
                 if nominee.promised:
                     nominee.promised, nominee.outlook = False, "no answer"
                     attempt.doubts[name] = attempt.doubt(name).repeated(now)
@@ -112,6 +120,7 @@ class Nominations:
         if nominee is None or nominee.state is None or nominee.held:
             return f"{name} is not, or no longer, an eligible nominee"
         if attempt.binding != name:
+            self.hooks.call_all()
             try:
                 refusal = self.handle.pre_bind(nominee.state, attempt.job, name)
             except PluginFailed as error:
@@ -129,7 +138,7 @@ class Nominations:
         self.ledger.expect_pods(attempt.job, name, until=now + POD_LAG)
         self.drop_all()
         state = fresh_state if winner.state is None else winner.state
-        self.handle.post_bind(state, attempt.job, name)
+        self.hooks.add(partial(self.handle.post_bind, state, attempt.job, name))
 
     def drop_all(self) -> None:
         for name in list(self.attempt.nominees):
@@ -149,14 +158,23 @@ class Nominations:
     def _observe(self, name: str, now: float) -> None:
         attempt = self.attempt
         mirror = attempt.request.nominations.get(name)
-        attempt.nominees[name].observe(mirror, now, self.handle.profile.spill_after)
-        if mirror and mirror.state is MirrorState.HOLDS_QUOTA:
+        attempt.nominees[name].observe(mirror, now, self._patience_with(mirror))
+        if mirror and mirror.has_quota:
             self.ledger.note_admitted(attempt.key, name, now)
         elif mirror:
             self.ledger.note_sent(attempt.key, name)
+
+    def _patience_with(self, mirror: Mirror | None) -> float:
+        """Every worker that is asked may start to add nodes, so each extra one takes longer."""
+        profile = self.handle.profile
+        if not (mirror and mirror.may_stall):
+            return profile.spill_after
+        stalled = sum(each.is_stalled for each in self.attempt.nominees.values())
+        extra = max(stalled + 2 - profile.max_nominations, 0)
+        return backoff(profile.spill_after, max(profile.spill_after, _LONGEST_PATIENCE), extra + 1)
 
     def _unreserve(self, name: str) -> None:
         nominee = self.attempt.nominees[name]
         state, nominee.state = nominee.state, None
         if state is not None:
-            self.handle.unreserve(state, self.attempt.job, name)
+            self.hooks.add(partial(self.handle.unreserve, state, self.attempt.job, name))

@@ -1,9 +1,10 @@
 """The cycles of one waiting job: rank the clusters, move its nominations, and say what to await."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from dispatcher.placement.builtin.affinity import JobGroup
+from dispatcher.placement.builtin.load import TO_BE_ASKED, TOO_SMALL
 from dispatcher.placement.builtin.nodes import TURNED_DOWN_BY
 from dispatcher.placement.fit import Room
 from dispatcher.placement.guard import PluginFailed
@@ -11,32 +12,47 @@ from dispatcher.placement.handle import Handle
 from dispatcher.placement.plugin import CycleState
 from dispatcher.placement.ranking import Candidate, Ranking
 from dispatcher.placement.scheduling.account import Account
-from dispatcher.placement.scheduling.attempt import backoff
+from dispatcher.placement.scheduling.attempt import Nominee, backoff
 from dispatcher.placement.scheduling.nominations import Nominations
-from dispatcher.placement.scheduling.request import MAX_NOMINATIONS, Decision
+from dispatcher.placement.scheduling.request import MAX_NOMINATIONS, Decision, Mirror, Prospect
 from dispatcher.placement.scheduling.strategies import Move, Situation, strategy_of
+from dispatcher.placement.scheduling.unplaceable import patience_with
 from dispatcher.placement.scheduling.waitlist import Interest
+from dispatcher.placement.snapshot import Snapshot
 from dispatcher.placement.status import Code, Status
+
+_NO_PREEMPTION_FOR = 300.0  # elsewhere, after a nominee has stalled; it may yet start the job
 
 
 class Placing:
-    def __init__(self, nominations: Nominations) -> None:
+    def __init__(self, nominations: Nominations, snapshot: Snapshot) -> None:
         self.nominations = nominations
         self.attempt = nominations.attempt
         self.decision: Decision | None = None
+        self._snapshot = snapshot
         self._strategy = strategy_of(nominations.handle.profile)
         self._account = Account()
         self._retry_at = math.inf
         self._retries = 0
+        self._unplaceable_since: float | None = None
+        self._prospect = Prospect.SOMEWHERE
 
     @property
     def wake_at(self) -> float:
         """When the next cycle is due if nothing else happens."""
-        may_move = self._strategy.follows_room and not self.attempt.is_under_way
-        if not (may_move or self.attempt.is_blocked):  # which waits for the others' answers
-            return self._retry_at
-        deadlines = (each.deadline for each in self.attempt.nominees.values())
-        return min([self._retry_at, *(each for each in deadlines if each is not None)])
+        nominees: Iterable[Nominee] = self.attempt.nominees.values()
+        if self.attempt.is_under_way and not self.attempt.is_blocked:  # which awaits the others
+            nominees = (each for each in nominees if each.is_under_way)
+        return min([self._retry_at, *(n.deadline for n in nominees if n.deadline is not None)])
+
+    @property
+    def refused_by(self) -> dict[str, str]:
+        """As `Attempt.refused_for_good`, with the clusters that the job is backing off from."""
+        job = self.attempt.job
+        avoided = self._snapshot.clusters(
+            job, () if job.problem else self.attempt.request.backing_off
+        )
+        return {c.name: c.fit(job).obstacle for c in avoided} | self.attempt.refused_for_good
 
     @property
     def group_tie(self) -> str | None:
@@ -52,28 +68,49 @@ class Placing:
         self._strategy = strategy_of(handle.profile)
         self._retries = 0
 
+    def observe(self, before: Mapping[str, Mirror] | None, now: float) -> None:
+        """Take in the stored nominations, and what the workers have said of them."""
+        self.nominations.observe(before, now)
+        attempt, job = self.attempt, self.attempt.job
+        for name, nominee in attempt.nominees.items():
+            mirror, worker = nominee.mirror, self._snapshot.workers.get(name)
+            if not (mirror and worker) or mirror == (before or {}).get(name) or job.problem:
+                continue
+            if mirror.could_ever_fit is False:
+                worker.note_answer(job, False, now)
+                attempt.refused_for_good[name] = self._obstacle_on(name)
+            elif mirror.could_ever_fit:
+                attempt.refused_for_good.pop(name, None)
+                self._unplaceable_since, self._prospect = None, Prospect.SOMEWHERE
+                if not nominee.promised:
+                    worker.note_answer(job, True, now)
+
     def run_cycle(self, state: CycleState, now: float, waiting_jobs: int) -> Interest | None:
         """Returns the clusters on which room should wake it."""
-        attempt, request = self.attempt, self.attempt.request
+        attempt = self.attempt
         before = set(attempt.nominees)
         self.nominations.give_up_on_overdue(now)
         self.nominations.settle_permit(now)
-        if state.snapshot.estimates:
-            state[TURNED_DOWN_BY] = attempt.turned_down_by
-        excluded = {**self._vetoed(now), **request.excluded}
-        ranking = self.nominations.handle.rank(state, attempt.job, request.clusters, excluded)
-        if request.moved_from:
-            self._keep_from_going_back(ranking, now)
+        self.nominations.hooks.call_all()
+        ranking = self._rank(state, now)
+        if to_be_asked := self._worth_asking(state.get(TOO_SMALL, ()), ranking, now):
+            state = CycleState(state.snapshot, state.waiting)
+            state[TO_BE_ASKED] = to_be_asked
+            ranking = self._rank(state, now)
         self._drop_ineligible(ranking.refusals)
-        situation = Situation(attempt, ranking.candidates, now, waiting_jobs)
+        likely = [each for each in ranking.candidates if each.name not in to_be_asked]
+        situation = Situation(attempt, likely, now, waiting_jobs)
         try:
             if not ranking.failure:
+                for name, nominee in attempt.nominees.items():
+                    nominee.is_last_resort = name in to_be_asked
                 situation = self._move(situation, state)
+                self._ask_last_resort(situation._replace(candidates=ranking.candidates), state)
         except PluginFailed as error:
             ranking.failure = str(error)
         for name, reason in self._vetoed(now).items():
             ranking.refusals.setdefault(name, Status.unresolvable(reason))
-        self._retry_at = self._next_retry(situation, ranking)
+        self._retry_at = min(self._next_retry(situation, ranking), self._judge(ranking, state, now))
         self._record(ranking, now, moved=before != attempt.nominees.keys())
         if ranking.failure or attempt.has_room or not self._strategy.follows_room:
             return None
@@ -83,6 +120,7 @@ class Placing:
         """Leave the nominations as they are, and say why."""
         self.nominations.give_up_on_overdue(now)
         self._retry_at = math.inf
+        self._unplaceable_since, self._prospect = None, Prospect.SOMEWHERE
         self._record(Ranking(failure=cause), now, moved=False)
 
     def publish(self) -> None:
@@ -90,10 +128,69 @@ class Placing:
         nominations = attempt.nominations()
         if attempt.request.grow_only:
             attempt.kept = dict.fromkeys(nominations)
-        account = self._account.render(attempt.nominees)
         self.decision = Decision(
-            attempt.key, attempt.request.attempt, nominations, account, attempt.preemptors()
+            attempt.key,
+            attempt.request.attempt,
+            nominations,
+            self._account.render(attempt.nominees),
+            attempt.preemptors(),
+            self._prospect,
         )
+
+    def _rank(self, state: CycleState, now: float) -> Ranking:
+        attempt, request = self.attempt, self.attempt.request
+        if state.snapshot.estimates:
+            state[TURNED_DOWN_BY] = attempt.turned_down_by
+        excluded = {**self._vetoed(now), **request.excluded}
+        ranking = self.nominations.handle.rank(state, attempt.job, request.clusters, excluded)
+        if request.moved_from:
+            self._keep_from_going_back(ranking, now)
+        return ranking
+
+    def _obstacle_on(self, cluster: str) -> str:
+        return self._snapshot.cluster(self.attempt.job, cluster).fit(self.attempt.job).obstacle
+
+    def _worth_asking(self, too_small: Collection[str], ranking: Ranking, now: float) -> set[str]:
+        """Of those, the ones whose Kueue has yet to agree, if no other worker shows room."""
+        attempt, refused = self.attempt, self.attempt.refused_for_good
+        if attempt.request.trusts_quota or ranking.failure:
+            return set()
+        for name in [name for name in refused if refused[name] != self._obstacle_on(name)]:
+            del refused[name]
+        for name in too_small:
+            if name not in refused and self._snapshot.workers[name].has_refused(attempt.job, now):
+                refused[name] = self._obstacle_on(name)
+        unasked = {name for name in too_small if name not in refused}
+        if unasked and any(self._shows_room(each, now) for each in ranking.candidates):
+            return unasked & attempt.nominees.keys()
+        return unasked
+
+    def _ask_last_resort(self, situation: Situation, state: CycleState) -> None:
+        """One at a time, once the likelier nominees have answered."""
+        nominees = self.attempt.nominees
+        for candidate in self._allowed(situation) if TO_BE_ASKED in state else ():
+            is_awaited = any(each.deadline is not None for each in nominees.values())
+            if is_awaited or len(nominees) >= MAX_NOMINATIONS:
+                return
+            name = candidate.name
+            is_unasked = name in state[TO_BE_ASKED] and name not in nominees
+            if is_unasked and self.nominations.add(name, state, situation.now):
+                nominees[name].is_last_resort = True
+
+    def _judge(self, ranking: Ranking, state: CycleState, now: float) -> float:
+        """Settles whether the job should give its quota back. Returns when it next might."""
+        attempt, self._prospect = self.attempt, Prospect.SOMEWHERE
+        patience = patience_with(attempt, ranking, state)
+        if patience == math.inf:
+            self._unplaceable_since = None
+            return math.inf
+        if self._unplaceable_since is None:
+            self._unplaceable_since = now
+        if now < (due := self._unplaceable_since + patience):
+            return due
+        is_visible = all(attempt.refused_for_good.values()) and not attempt.request.backing_off
+        self._prospect = Prospect.NOWHERE if is_visible else Prospect.NOWHERE_FOR_NOW
+        return math.inf
 
     def _vetoed(self, now: float) -> dict[str, str]:
         return {name: veto.reason for name, veto in self.attempt.vetoes.items() if veto.until > now}
@@ -120,7 +217,7 @@ class Placing:
             refusal = refusals.get(name)
             # A filter that minds the load may be looking at this very job's share of it.
             if refusal and refusal.code is Code.UNSCHEDULABLE:
-                is_eligible = nominee.promised or nominee.is_under_way
+                is_eligible = nominee.promised or nominee.is_under_way or nominee.is_stalled
             else:
                 is_eligible = not refusal and name in self.attempt.request.clusters
             if not is_eligible:
@@ -132,7 +229,11 @@ class Placing:
             self.nominations.add(name, state, now)
         while True:
             situation = situation._replace(candidates=self._allowed(situation))
-            move = None if attempt.is_under_way else self._strategy.next_move(situation)
+            move = (
+                None
+                if attempt.is_under_way
+                else self._strategy.next_move(self._harmless(situation))
+            )
             if move is None:
                 return situation
             self._apply(move, state, now)
@@ -148,6 +249,22 @@ class Placing:
             return [each for each in candidates if each.name in attempt.nominees]
         taken = {*attempt.kept, *attempt.nominees}
         return [each for each in candidates if each.name in taken or len(taken) < MAX_NOMINATIONS]
+
+    def _harmless(self, situation: Situation) -> Situation:
+        """While a stalled nominee may yet start the job, no other is given cause to preempt."""
+        stalled = self._lately_stalled(situation.now)
+        if not stalled:
+            return situation
+        has_victims = any(each.mirror and each.mirror.is_preempting for each in stalled)
+        least, nominees = Room.FREE if has_victims else Room.UNKNOWN, self.attempt.nominees
+        kept = [c for c in situation.candidates if c.fit.room >= least or c.name in nominees]
+        return situation._replace(candidates=kept)
+
+    def _lately_stalled(self, now: float) -> dict[Nominee, float]:
+        """Each with the time at which it no longer counts as that."""
+        stalled = (each for each in self.attempt.nominees.values() if each.is_stalled)
+        ends = {each: (each.stalls_at or 0) + _NO_PREEMPTION_FOR for each in stalled}
+        return {each: end for each, end in ends.items() if end > now}
 
     def _keeps_groups(self) -> bool:
         return self.nominations.handle.runs_filter(JobGroup.name)
@@ -168,7 +285,8 @@ class Placing:
             if not attempt.job.problem:
                 times.append(self._back_off(now, longest=60))
         elif not attempt.has_room:
-            times.append(self._strategy.next_time(situation))
+            times.append(self._strategy.next_time(self._harmless(situation)))
+            times += self._lately_stalled(now).values()
             setbacks = (*attempt.doubts.values(), *attempt.vetoes.values())
             times += (each.until for each in setbacks if each.until > now)
             if any(each.code is Code.UNSCHEDULABLE for each in ranking.refusals.values()):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from dispatcher.kube.resources import Key
+from dispatcher.kueue.waiting import could_ever_fit
 from dispatcher.placement.job import Job
 
 MAX_NOMINATIONS = 20  # the limit in the Workload's schema
@@ -20,7 +21,10 @@ class MirrorState(Enum):
     """Refused, but the worker would preempt for it if its gate were opened."""
     UNBLOCKED = auto()
     """The worker has just been given its turn to preempt."""
+    AWAITS_CHECKS = auto()
+    """It has quota, and waits for the worker's own admission checks."""
     HOLDS_QUOTA = auto()
+    """It is admitted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,17 +33,37 @@ class Mirror:
     message: str = ""
 
     @property
+    def has_quota(self) -> bool:
+        return self.state in (MirrorState.AWAITS_CHECKS, MirrorState.HOLDS_QUOTA)
+
+    @property
+    def could_ever_fit(self) -> bool | None:
+        """What the worker's Kueue has told of that, if anything."""
+        if self.is_under_way or self.state is MirrorState.BLOCKED:
+            return True
+        return could_ever_fit(self.message) if self.state is MirrorState.REFUSED else None
+
+    @property
     def is_refused(self) -> bool:
         return self.state in (MirrorState.REFUSED, MirrorState.BLOCKED)
 
     @property
     def is_preempting(self) -> bool:
-        return self.state is MirrorState.UNBLOCKED or "Pending the preemption" in self.message
+        return self.state is MirrorState.UNBLOCKED or self.awaits_victims
+
+    @property
+    def awaits_victims(self) -> bool:
+        return self.state is MirrorState.REFUSED and "Pending the preemption" in self.message
+
+    @property
+    def may_stall(self) -> bool:
+        """It is under way, but waits for something that may never come."""
+        return self.state is MirrorState.AWAITS_CHECKS or self.awaits_victims
 
     @property
     def is_under_way(self) -> bool:
         """The worker has found it room, or is making some."""
-        return self.state is MirrorState.HOLDS_QUOTA or self.is_preempting
+        return self.has_quota or self.is_preempting
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,12 +76,16 @@ class Request:
     """The first one, unless another is named."""
     excluded: Mapping[str, str] = field(default_factory=dict)
     """Clusters that the caller rules out, and why."""
+    backing_off: frozenset[str] = frozenset()
+    """Those of them that turned the job away, and will be tried again."""
     moved_from: tuple[str, ...] = ()
     """Clusters on which the job was stuck. They are ruled out while another shows room."""
     nominations: Mapping[str, Mirror] = field(default_factory=dict)
     """As the Workload has them stored."""
     grow_only: bool = False
     """Whether a nomination, once made, must stay for the rest of the attempt."""
+    trusts_quota: bool = False
+    """Whether a worker whose quota looks too small is never asked."""
 
     def is_same_attempt(self, other: "Request") -> bool:
         return (self.job.uid, self.attempt) == (other.job.uid, other.attempt)
@@ -70,6 +98,15 @@ class Request:
         )
 
 
+class Prospect(Enum):
+    SOMEWHERE = auto()
+    """Some worker may take the job, now or later."""
+    NOWHERE = auto()
+    """None can, and we would see that change."""
+    NOWHERE_FOR_NOW = auto()
+    """None does, and only another try would show a change."""
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
     key: Key
@@ -79,3 +116,4 @@ class Decision:
     """Why, for people."""
     preemptors: tuple[str, ...] = ()
     """Nominees that could preempt, best first. Empty while another may yet have room."""
+    prospect: Prospect = Prospect.SOMEWHERE

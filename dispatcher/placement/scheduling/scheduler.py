@@ -19,12 +19,14 @@ from dispatcher.placement.plugin import CycleState
 from dispatcher.placement.scheduling.agenda import Agenda
 from dispatcher.placement.scheduling.attempt import Attempt, Rank
 from dispatcher.placement.scheduling.groups import Groups
+from dispatcher.placement.scheduling.hooks import PendingHooks
 from dispatcher.placement.scheduling.inquiries import Inquiries
 from dispatcher.placement.scheduling.ledger import Ledger
 from dispatcher.placement.scheduling.nominations import Nominations
 from dispatcher.placement.scheduling.placing import Placing
 from dispatcher.placement.scheduling.relocations import Relocations
-from dispatcher.placement.scheduling.request import Decision, Request
+from dispatcher.placement.scheduling.request import Decision, Prospect, Request
+from dispatcher.placement.scheduling.unplaceable import EvictedJobs
 from dispatcher.placement.scheduling.waitlist import Waitlist
 from dispatcher.placement.snapshot import Snapshot
 from dispatcher.placement.worker import Changes, ClusterFacts
@@ -43,6 +45,9 @@ class Scheduler:
         """
         self.snapshot = Snapshot()
         self.inquiries = Inquiries(self.snapshot, ask, on_ready=self._make_due) if ask else None
+        self.hooks = PendingHooks()
+        """Any method that runs a plugin first makes all these calls, unless its caller has."""
+        self._evicted = EvictedJobs(self.snapshot)
         self._relocations = Relocations(self.snapshot)
         self._last_offered: Key | None = None
         self._handles = {handle.name: handle for handle in handles}
@@ -59,11 +64,13 @@ class Scheduler:
         self._edited_queues: set[Key] = set()
 
     def set_handles(self, handles: Sequence[Handle]) -> None:
-        """Waiting jobs keep their nominations. The old handles are not called after this."""
+        """Waiting jobs keep their nominations. The old handles get only their pending hooks."""
         self._handles = {handle.name: handle for handle in handles}
         for key, placing in self._jobs.items():
             placing.use(self._handle_for(placing.attempt.request))
             self._make_due(key)
+        for request in self._evicted:
+            self._evicted.check_soon(request.job.key)
 
     def set_cluster(self, name: str, facts: ClusterFacts) -> None:
         self._note(name, self.snapshot.worker(name).set_facts(facts))
@@ -94,17 +101,28 @@ class Scheduler:
             self._relocations.discard(key)
             attempt = Attempt(request, next(self._arrivals))
             handle = self._handle_for(request)
-            placing = Placing(Nominations(attempt, handle, self._ledger, self._waiting))
-            placing.nominations.observe(None, now)
+            nominations = Nominations(attempt, handle, self._ledger, self._waiting, self.hooks)
+            placing = Placing(nominations, self.snapshot)
+            placing.observe(None, now)
             self._jobs[key] = placing
             self._make_due(key)
         self._file(placing)
+
+    def submit_evicted(self, request: Request) -> None:
+        """Say that a job has given its quota back, and waits for a worker that could take it."""
+        key, refused_by = request.job.key, None
+        if placing := self._jobs.get(key):
+            if placing.decision and placing.decision.prospect is not Prospect.SOMEWHERE:
+                refused_by = placing.refused_by
+            self.withdraw(key)
+        self._evicted.put(request, refused_by)
 
     def next_decision(self, now: float) -> Decision | None:
         """Run one cycle, for the job of highest priority and then age among those that are due.
 
         Without a decision, `next_due` says whether there is more to do.
         """
+        self.hooks.call_all()
         self._catch_up(now)
         if self.inquiries and self.inquiries.is_busy:
             return None
@@ -113,7 +131,8 @@ class Scheduler:
             placing = self._jobs[self._due.first()[0]]
             return None if self._awaits_estimates(placing, now) else self._run_cycle(placing, now)
         if offered is None:
-            return None
+            evicted = self._evicted.first_due(now)
+            return evicted and self._evicted.check(evicted.job.key, self._handle_for(evicted), now)
         attempt, offer = offered
         placing = self._jobs[attempt.key]
         if self._awaits_estimates(placing, now):
@@ -126,16 +145,19 @@ class Scheduler:
 
     def decision_for(self, key: Key) -> Decision | None:
         placing = self._jobs.get(key)
-        return placing.decision if placing else None
+        return placing.decision if placing else self._evicted.decision_for(key)
 
     def next_due(self) -> float | None:
         """When `next_decision` should next be called, unless another call comes first."""
+        if self.hooks:
+            return 0.0
         if self.inquiries and self.inquiries.is_busy:
             return None
         has_offers = self._waitlist.has_news and not self._holds_offers()
         if self._due or self._edited_clusters or self._edited_queues or has_offers:
             return 0.0
-        times = (self._timers.first()[1] if self._timers else None, self._ledger.next_expiry)
+        timer = self._timers.first()[1] if self._timers else None
+        times = (timer, self._ledger.next_expiry, self._evicted.next_check)
         return min((time for time in times if time is not None), default=None)
 
     def pre_bind(self, request: Request, cluster: str, now: float) -> str | None:
@@ -150,6 +172,7 @@ class Scheduler:
         if was_nominee and cluster not in placing.attempt.nominees:
             self._run_cycle(placing, now)
         self._file(placing)
+        self.hooks.call_all()
         return refusal
 
     def bound(self, key: Key, cluster: str, annotations: Mapping[str, str], now: float) -> None:
@@ -164,8 +187,13 @@ class Scheduler:
             placing.nominations.drop_all()
         self._groups.set(key, None)
 
+    def withdraw_all(self) -> None:
+        for key in list(self._jobs):
+            self.withdraw(key)
+
     def room_elsewhere(self, request: Request, now: float) -> str | None:
         """For a job that is on a worker already: the best cluster that could start it at once."""
+        self.hooks.call_all()
         self._catch_up(now)
         if request.profile and request.profile not in self._handles:
             return None
@@ -173,6 +201,7 @@ class Scheduler:
 
     def could_hold(self, request: Request, leaving: Collection[str]) -> bool:
         """Whether a cluster other than those could ever hold the job, full or not."""
+        self.hooks.call_all()
         if request.profile and request.profile not in self._handles:
             return False
         return self._relocations.is_possible(request, self._handle_for(request), leaving)
@@ -203,7 +232,7 @@ class Scheduler:
         if before.profile != request.profile:
             placing.use(self._handle_for(request))
         known = set(attempt.nominees)
-        placing.nominations.observe(before.nominations, now)
+        placing.observe(before.nominations, now)
         if attempt.nominees.keys() - known or (was_under_way and not attempt.is_under_way):
             self._make_due(attempt.key)
         if placing.decision:
@@ -236,6 +265,7 @@ class Scheduler:
         self._groups.set(attempt.key, group, tie, firm=attempt.binding is not None)
 
     def _remove(self, key: Key) -> Placing | None:
+        self._evicted.discard(key)
         placing = self._jobs.pop(key, None)
         if placing:
             self._due.discard(key)
@@ -252,6 +282,8 @@ class Scheduler:
         if changes.edited:
             self._edited_clusters.add(cluster)
         self._edited_queues |= changes.local_queues
+        if (changes.edited or changes.local_queues) and cluster in self.snapshot.workers:
+            self.snapshot.workers[cluster].forget_refusals()
 
     def _catch_up(self, now: float) -> None:
         self._ledger.expire(now)
@@ -261,6 +293,7 @@ class Scheduler:
             for key, placing in self._jobs.items():
                 if key not in self._due and self._is_affected(placing.attempt):
                     self._make_due(key)
+            self._evicted.note_edits(self._edited_clusters, self._edited_queues)
             self._edited_clusters.clear()
             self._edited_queues.clear()
 

@@ -75,7 +75,8 @@ class Incremental:
         while self._next_round <= situation.now:
             self._width += self._step_size
             self._next_round += INCREMENTAL_ROUND
-        if not others or len(nominees) >= min(self._width, MAX_NOMINATIONS):
+        is_wide_enough = len(situation.attempt.counted) >= self._width
+        if not others or is_wide_enough or len(nominees) >= MAX_NOMINATIONS:
             return None
         return Move(min(others, key=lambda each: each.position))
 
@@ -102,7 +103,7 @@ class BestFit:
             return Move(roomy, promise=True, replaces=self._spare(situation) if is_new else None)
         if self._awaits_answer(attempt):
             return None
-        if len(attempt.nominees) < self._max_nominations:
+        if self._may_add(attempt):
             following = self._take_turn(situation) or next(iter(situation.others), None)
             return following and Move(following)
         if self.next_time(situation) <= situation.now and (turn := self._take_turn(situation)):
@@ -126,11 +127,17 @@ class BestFit:
         """The best one, but before it one that has let the job down less, or has its mirror."""
         attempt, now, free = situation.attempt, situation.now, Room.FREE
         roomy = [each for each in situation.candidates if each.fit.room is free]
-        if attempt.doubts:
-            roomy = [each for each in roomy if attempt.doubt(each.name).until <= now]
         if attempt.doubts or attempt.nominees:
+            stalled = {name for name, each in attempt.nominees.items() if each.is_stalled}
+            roomy = [
+                c for c in roomy if attempt.doubt(c.name).until <= now and c.name not in stalled
+            ]
             roomy.sort(key=lambda c: (attempt.doubt(c.name).times, c.name not in attempt.nominees))
         return roomy[0] if roomy else None
+
+    def _may_add(self, attempt: Attempt) -> bool:
+        has_place = len(attempt.nominees) < MAX_NOMINATIONS
+        return has_place and len(attempt.counted) < self._max_nominations
 
     def _awaits_answer(self, attempt: Attempt) -> bool:
         return any(nominee.deadline is not None for nominee in attempt.nominees.values())
@@ -155,12 +162,12 @@ class BestFit:
         for name, nominee in attempt.nominees.items():
             if nominee.mirror is None:
                 return name
-        if len(attempt.nominees) < self._max_nominations:
+        if self._may_add(attempt):
             return None
         # On a full worker we will see room appear. On one of unknown quota only a mirror can.
         # One that could preempt is worth more than either.
         rooms = {each.name: each.fit.room for each in situation.candidates}
-        nominees = attempt.nominees
+        nominees = attempt.counted or attempt.nominees
         return min(nominees, key=lambda n: (nominees[n].is_blocked, rooms.get(n, Room.NEVER)))
 
 

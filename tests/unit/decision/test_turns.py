@@ -23,6 +23,12 @@ POLICY = replace(s.POLICY, orchestrates_preemption=True)
 NOMINATED = o.nominated(s.RESERVED, "a", "b", message="why")
 PROPOSAL = Proposal(("a", "b"), "why", preemptors=("b", "a"))
 OPENING = ["ConfirmManager", "Patch Workload on b"]
+JUST_RESERVED = o.with_status(
+    s.mirror_on("a"),
+    conditions=[
+        {"type": "QuotaReserved", "status": "True", "lastTransitionTime": "2027-01-15T08:00:00Z"}
+    ],
+)
 
 
 def gated(mirror):
@@ -89,7 +95,7 @@ def test_a_turn_does_not_wait_for_the_message_but_does_for_new_nominations():
     [
         seen(proposal=None),
         seen(proposal=replace(PROPOSAL, preemptors=())),
-        seen(NOMINATED, on("a", o.reserved(s.mirror_on("a")))),
+        seen(NOMINATED, on("a", JUST_RESERVED)),
         seen(fleet_is_settled=False),
     ],
     ids=["placement has not run", "an answer is due", "another holds quota", "a worker is unseen"],
@@ -99,9 +105,14 @@ def test_nobody_gets_a_turn_while(situation):
 
 
 def test_a_gate_stays_closed_if_room_turns_up_after_the_turn_was_given():
-    roomy = on("a", o.reserved(s.mirror_on("a")))
+    assert not decide(seen(granted(NOMINATED, "b"), on("a", JUST_RESERVED))).errands
 
-    assert not decide(seen(granted(NOMINATED, "b"), roomy)).errands
+
+def test_a_worker_that_waits_for_its_checks_holds_up_the_turns_only_for_as_long_as_one():
+    waiting = on("a", JUST_RESERVED)
+
+    assert decide(seen(NOMINATED, waiting)).wake_at == s.NOW + TURN_SECONDS
+    assert grantee(decide(seen(NOMINATED, waiting, after=TURN_SECONDS))) == "b"
 
 
 @pytest.mark.parametrize(

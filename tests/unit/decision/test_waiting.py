@@ -56,8 +56,9 @@ def test_a_misspelt_on_worker_lost_holds_the_job_and_says_so():
 
     plan = decide(seen(s.NOMINATED, job=job))
 
-    message = f"{keys.ON_WORKER_LOST} must be Retry or Wait, not 'wait'"
-    assert plan == Plan.of(SetCheck(CheckState.PENDING, message))
+    [step] = plan.steps
+    assert (step.state, plan.errands) == (CheckState.PENDING, {})
+    assert step.message.endswith(f"{keys.ON_WORKER_LOST} must be Retry or Wait, not 'wait'")
 
 
 def test_a_ready_check_that_names_no_cluster_is_retried():

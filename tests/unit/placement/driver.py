@@ -9,6 +9,8 @@ from tests.unit.placement.objects import add_worker, cluster_queue, handles, job
 
 PENDING = Mirror(MirrorState.PENDING)
 REFUSED = Mirror(MirrorState.REFUSED, "insufficient unused quota")
+TOO_LARGE = Mirror(MirrorState.REFUSED, "insufficient quota for cpu in flavor default")
+PREEMPTING = Mirror(MirrorState.REFUSED, "no quota. Pending the preemption of 1 workload(s)")
 HOLDS_QUOTA = Mirror(MirrorState.HOLDS_QUOTA)
 ROOMY = cluster_queue(cpu=4)
 FULL = cluster_queue(cpu=4, used=4)
@@ -77,6 +79,22 @@ class Driver:
         of = self.requests[name].job
         self.scheduler.bound(of.key, cluster, of.annotations, self.now)
         self.drain()
+
+    def answer(self, name="job", **mirrors):
+        """Store the nominations, with these mirrors. The others stay as they were."""
+        stored = {**self.requests[name].nominations, **mirrors}
+        return self.update(
+            name, nominations={c: stored.get(c, PENDING) for c in self.nominations(name)}
+        )
+
+    def evict(self, name="job"):
+        """As when it has given its quota back."""
+        self.requests[name] = replace(self.requests[name], attempt=1, nominations={})
+        self.scheduler.submit_evicted(self.requests[name])
+        self.drain()
+
+    def prospect(self, name="job"):
+        return self.scheduler.decision_for(Key("team", name)).prospect
 
     def withdraw(self, name="job"):
         self.scheduler.withdraw(Key("team", name))

@@ -4,7 +4,15 @@ from dispatcher.kube.resources import Key
 from dispatcher.kueue import api, names
 from dispatcher.placement import Mirror, MirrorState, Plugin, Room, Status
 from dispatcher.placement.scheduling.account import MAX_LENGTH
-from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, REFUSED, ROOMY, Driver
+from tests.unit.placement.driver import (
+    FULL,
+    HOLDS_QUOTA,
+    PENDING,
+    REFUSED,
+    ROOMY,
+    TOO_LARGE,
+    Driver,
+)
 from tests.unit.placement.objects import cluster_queue, handles, job, local_queue
 
 
@@ -153,10 +161,13 @@ def test_room_on_a_cluster_that_a_filter_refuses_wakes_one_job():
 
 def test_edits_to_a_worker_wake_the_jobs_that_they_concern():
     driver = Driver({"a": ROOMY})
-    assert driver.submit(job("lost", queue="late")) == driver.submit(job("large", cpu=9)) == ()
+    assert driver.submit(job("lost", queue="late")) == ()
+    driver.submit(job("large", cpu=9))
+    assert driver.report(TOO_LARGE, "large") == ()
+    driver.cycles.clear()
     driver.scheduler.set_object("a", api.LOCAL_QUEUES, Key("team", "late"), local_queue("late"))
     driver.wait(0)
-    assert (driver.nominations("lost"), driver.cycles) == (("a",), ["lost", "large", "lost"])
+    assert (driver.nominations("lost"), driver.cycles) == (("a",), ["lost"])
     driver.set_queue("a", cluster_queue(10))
     assert driver.nominations("large") == ("a",)
     driver.scheduler.remove_cluster("a")
@@ -184,6 +195,7 @@ def test_a_job_that_cannot_be_read_says_so_and_rests():
     driver = Driver({"a": ROOMY})
     assert driver.submit(job(cpu="lots")) == ()
     assert driver.account().startswith("Waiting: the job's pod template is invalid: 'lots'")
+    driver.wait(60)
     assert driver.scheduler.next_due() is None
 
 

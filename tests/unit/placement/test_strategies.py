@@ -1,10 +1,16 @@
 import pytest
 
-from dispatcher.placement import Mirror, MirrorState
-from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, REFUSED, ROOMY, Driver
+from dispatcher.placement import Mirror
+from tests.unit.placement.driver import (
+    FULL,
+    HOLDS_QUOTA,
+    PENDING,
+    REFUSED,
+    ROOMY,
+    TOO_LARGE,
+    Driver,
+)
 from tests.unit.placement.objects import cluster_queue, job
-
-PREEMPTING = Mirror(MirrorState.REFUSED, "no quota. Pending the preemption of 1 workload(s)")
 
 
 def alike(queue, names="abcde"):
@@ -51,11 +57,10 @@ def test_a_nomination_that_is_not_stored_yet_does_not_spill():
     assert driver.nominations() == ("a",)
 
 
-@pytest.mark.parametrize("mirror", [HOLDS_QUOTA, PREEMPTING])
-def test_nothing_spills_while_a_worker_holds_or_makes_room(mirror):
+def test_nothing_spills_while_a_worker_has_admitted_the_job():
     driver = Driver(alike(FULL))
     driver.submit()
-    driver.report(mirror)
+    driver.report(HOLDS_QUOTA)
     driver.set_queue("b", ROOMY)
     driver.wait(3600)
     assert driver.nominations() == ("a",)
@@ -146,7 +151,9 @@ def test_with_grow_only_rotation_ends_at_twenty():
 
 def test_all_at_once_follows_the_set_of_eligible_clusters():
     driver = Driver({"a": FULL, "b": ROOMY, "small": cluster_queue(1)}, strategy="AllAtOnce")
-    assert driver.submit(job(cpu=2)) == driver.report(REFUSED) == ("b", "a")
+    assert driver.submit(job(cpu=2)) == ("b", "a")
+    assert driver.report(REFUSED) == ("b", "a", "small")
+    assert driver.answer(small=TOO_LARGE) == ("b", "a")
     driver.set_cluster("b", reachable=False)
     assert driver.nominations() == ("a",)
     driver.set_cluster("b")

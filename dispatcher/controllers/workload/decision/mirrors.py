@@ -6,9 +6,11 @@ from dispatcher.controllers.workload.decision.removal import remove
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.flavors import is_restricted_to, restricted_to
 from dispatcher.kueue.mirroring import mirror_edits, mirror_of
 from dispatcher.kueue.preemption import ungating
 from dispatcher.kueue.status import admitted_on
+from dispatcher.kueue.waiting import why_sent_back
 from dispatcher.kueue.workload import Workload
 
 
@@ -24,14 +26,20 @@ def keep_mirrored(
         return ()
     if not mirror:
         wanted = mirror_of(workload, cluster, situation.policy.origin, gated=gated)
-        return (Create(cluster, WORKLOADS, wanted),)
-    if not situation.is_current(mirror.json):
+        return (Create(cluster, WORKLOADS, restricted_to(situation.node_labels, wanted)),)
+    if not situation.is_current(mirror.json) or may_have_wrong_flavor(situation, remote):
         return remove(remote)
-    if broken := why_broken(mirror):
+    if broken := why_broken(mirror) or why_sent_back(mirror):
         return (Shun(cluster, broken),)
     if mirror.eviction and mirror.has_quota:
         return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
     return update_mirror(workload, remote, gated=gated)
+
+
+def may_have_wrong_flavor(situation: Situation, remote: Remote) -> bool:
+    """Stock made the mirror, or a flavor was edited since. One that has a copy is left alone."""
+    mirror = None if remote.shows_a_copy else remote.mirror
+    return mirror is not None and not is_restricted_to(situation.node_labels, mirror)
 
 
 def update_mirror(workload: Workload, remote: Remote, *, gated: bool = False) -> Steps:

@@ -5,6 +5,11 @@ from dataclasses import replace
 from dispatcher.controllers.workload.decision.plan import Nominate, Plan, SetCheck
 from dispatcher.controllers.workload.decision.reporting import explain
 from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.unplaceable import (
+    await_return,
+    gave_quota_back,
+    give_quota_back,
+)
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.workload import CheckState, Workload
 
@@ -15,6 +20,8 @@ def follow_proposal(situation: Situation, workload: Workload, *, grow_only: bool
     proposal, stored = situation.proposal, workload.nominations
     if proposal is None:
         return Plan()
+    if eviction := give_quota_back(situation, workload):
+        return eviction
     wanted = proposal.clusters
     if grow_only:
         wanted = tuple(dict.fromkeys((*stored, *wanted)))[:MAX_NOMINATIONS]
@@ -30,6 +37,8 @@ def decide_nominations(situation: Situation) -> Plan:
         return Plan()
     if workload.replica:
         return Plan()  # stock sends it after the first replica
+    if gave_quota_back(situation):
+        return await_return(situation, workload)
     if not (situation.is_pending and situation.other_checks_are_ready):
         return Plan()
     if situation.has_adapter and not situation.job:

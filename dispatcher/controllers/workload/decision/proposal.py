@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from dispatcher.placement import Prospect
+
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
@@ -11,5 +13,4 @@ class Proposal:
     account: str
     preemptors: tuple[str, ...] = ()
     """Nominees that could preempt, best first. Empty while another may yet have room."""
-    fits_nowhere: bool = False
-    """No worker could ever take the job, as the fleet is set up now."""
+    prospect: Prospect = Prospect.SOMEWHERE

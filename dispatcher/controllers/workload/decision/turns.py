@@ -19,6 +19,7 @@ from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import SETTLING_POLL_SECONDS, Situation
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.preemption import Turn, is_blocked, is_preempting, opened_at, opening
+from dispatcher.kueue.waiting import reserved_at
 from dispatcher.kueue.workload import Workload
 
 TURN_SECONDS = 5 * 60  # as in stock MultiKueue
@@ -97,8 +98,11 @@ class Turns:
         return mirror is not None and is_preempting(mirror) and opened_at(mirror) is None
 
     def _room_is_found(self) -> bool:
+        """A mirror that waits for the worker's checks is given as long as a turn."""
+        now = self._situation.unix_time
         return any(
-            mirror.has_quota and cluster in self._workload.nominations
+            (mirror.is_admitted or now < _checks_due(mirror))
+            and cluster in self._workload.nominations
             for cluster, mirror in self._mirrors.items()
             if self._is_reachable(cluster)
         )
@@ -123,6 +127,14 @@ class Turns:
     def _next_change(self) -> float:
         """On the clock of `now`."""
         situation = self._situation
-        moments = (self._last_turn_ends(), *map(self._reaction_due, self._mirrors))
+        moments = (
+            self._last_turn_ends(),
+            *map(self._reaction_due, self._mirrors),
+            *map(_checks_due, self._mirrors.values()),
+        )
         soonest = min((each for each in moments if each > situation.unix_time), default=math.inf)
         return situation.now + soonest - situation.unix_time
+
+
+def _checks_due(mirror: Workload) -> float:
+    return reserved_at(mirror) + TURN_SECONDS if mirror.has_quota else -math.inf

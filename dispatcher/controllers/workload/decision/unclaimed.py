@@ -4,10 +4,15 @@ from dataclasses import replace
 
 from dispatcher.controllers.workload.decision.copies import create_copies
 from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.controllers.workload.decision.mirrors import keep_mirrored, why_not_running
+from dispatcher.controllers.workload.decision.mirrors import (
+    keep_mirrored,
+    may_have_wrong_flavor,
+    why_not_running,
+)
 from dispatcher.controllers.workload.decision.nomination import follow_proposal
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmWorker,
+    Evict,
     Nominate,
     Plan,
     PreBind,
@@ -19,7 +24,8 @@ from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain, save_result, show_inactive
 from dispatcher.controllers.workload.decision.situation import SETTLING_POLL_SECONDS, Situation
 from dispatcher.controllers.workload.decision.turns import Turns
-from dispatcher.kueue import names
+from dispatcher.controllers.workload.decision.unplaceable import await_return, gave_quota_back, hold
+from dispatcher.kueue import keys
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import CheckState, Workload
@@ -49,7 +55,7 @@ class _Unclaimed:
     def decide(self) -> Plan:
         situation, job = self.situation, self.job
         if refusal := job.why_not_held(situation.policy.controller_names):
-            return self._reject(refusal)
+            return self._reject(situation.namespace_refusal or refusal)
         if remote := next(filter(self._is_worth_adopting, self.remotes), None):
             return Plan.of(self._claim_on(remote))
         if holders := list(filter(self._may_run_an_earlier_copy, self.remotes)):
@@ -92,20 +98,22 @@ class _Unclaimed:
 
     def _hold_back(self) -> Plan | None:
         situation = self.situation
-        if situation.namespace_refusal:
-            return self._reject(situation.namespace_refusal)
+        if refusal := situation.namespace_refusal or situation.job_refusal:
+            return self._reject(refusal)
         if situation.may_run and not situation.is_pending:
             plan = Plan.of(SetCheck(CheckState.RETRY, "The check is Ready, but names no cluster"))
+        elif gave_quota_back(situation):
+            plan = Plan() if self._problem() else await_return(situation, self.workload)
         elif not (situation.is_pending and situation.other_checks_are_ready and self.job.runnable):
             plan = Plan()
-        elif self.job.on_worker_lost not in ("Retry", "Wait"):
-            value = self.job.on_worker_lost[:64]
-            plan = explain(
-                situation, f"{names.ON_WORKER_LOST} must be Retry or Wait, not {value!r}"
-            )
+        elif problem := self._problem():
+            plan = hold(situation, self.workload, f"Held until this is corrected: {problem}")
         else:
             return None
         return plan.with_errands(remove_strays(situation))
+
+    def _problem(self) -> str | None:
+        return next(filter(None, map(keys.problem_of_job, self.job.runnable)), None)
 
     def _reject(self, message: str) -> Plan:
         steps = (SetCheck(CheckState.REJECTED, message),) if self.situation.is_pending else ()
@@ -117,7 +125,8 @@ class _Unclaimed:
         if nominees and not any(remote.mirror for remote in nominees):
             # A rehearsal: an adapter that fails should do so before a worker's quota is taken.
             create_copies(situation, self.workload, self.job, Remote(cluster=""))
-        winner = next(filter(self._admits, nominees), None)
+        fitting = (each for each in nominees if not may_have_wrong_flavor(situation, each))
+        winner = next(filter(self._admits, fitting), None)
         plan = self._claim(winner) if winner else self._await_admission(nominees)
         strays = remove_strays(situation, keep=[remote.cluster for remote in nominees])
         return replace(plan, awaits_placement=True).with_errands(strays)
@@ -130,7 +139,7 @@ class _Unclaimed:
         turns = Turns(situation, workload)
         plan = Plan() if turns.is_news_to_placement() else follow_proposal(situation, workload)
         granting = turns.grant_next(nominees)
-        if granting.steps and not any(isinstance(step, Nominate) for step in plan.steps):
+        if granting.steps and not any(isinstance(step, Nominate | Evict) for step in plan.steps):
             plan = granting
         errands = {
             remote.cluster: keep_mirrored(situation, workload, remote, gated=True)
