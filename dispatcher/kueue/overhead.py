@@ -15,15 +15,17 @@ _PREFERRED = ("cpu", "memory")  # their flavors are the least likely to have tai
 
 
 def zero_overhead(spec: Json, cluster_queues: Iterable[Json]) -> Json:
-    """What each pod set of that Workload spec needs, to get a flavor from any of those queues."""
+    """What each pod set of that Workload spec needs, to get a flavor from one of those queues.
+
+    It is one resource at most, since each could bring a flavor with taints or node labels.
+    """
     requested = {"pods"}  # Kueue adds this one itself
     for pod_set in spec["podSets"]:
         requested.update(_resources_of(pod_set["template"].get("spec") or {}))
-    overhead = {}
-    for covered in map(_covered_by, cluster_queues):
-        if covered and requested.isdisjoint(covered):
-            overhead[next((each for each in _PREFERRED if each in covered), covered[0])] = _ZERO
-    return overhead
+    covered = [name for queue in cluster_queues for name in _covered_by(queue)]
+    if not covered or not requested.isdisjoint(covered):
+        return {}
+    return {next((each for each in _PREFERRED if each in covered), covered[0]): _ZERO}
 
 
 def without_zero_overhead(spec: Json) -> Json:

@@ -9,7 +9,16 @@ from dispatcher import with_namespace_selector
 from dispatcher.controllers import stranded
 from dispatcher.kube.errors import ApiError
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import EVENTS, JOBS, MUTATING_WEBHOOKS, NAMESPACES, Key, Resource
+from dispatcher.kube.resources import (
+    EVENTS,
+    JOBS,
+    MUTATING_WEBHOOKS,
+    NAMESPACES,
+    PODS,
+    STATEFUL_SETS,
+    Key,
+    Resource,
+)
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
@@ -94,8 +103,10 @@ async def test_other_jobs_pass_unchanged(fleet, serving):
 
 
 async def test_a_job_that_requests_nothing_runs_on_a_worker_as_it_was_written(fleet, serving):
-    async def runs_as_written(**resources):
-        [job] = await fleet.manager.create(job_requesting(fleet, **resources))
+    async def runs_as_written(queue=fleet.queue, **resources):
+        job = job_requesting(fleet, **resources)
+        job["metadata"]["labels"][api.QUEUE_NAME] = queue
+        [job] = await fleet.manager.create(job)
         site = await running_on(fleet, job)
         mirror = await site.workload_of(job)
         assert containers_of(job)[0]["resources"] == resources
@@ -109,13 +120,39 @@ async def test_a_job_that_requests_nothing_runs_on_a_worker_as_it_was_written(fl
         assert (await runs_as_written())["status"]["qosClass"] == "BestEffort"
         await runs_as_written(limits={"cpu": "100m"})
 
-        await fleet.manager.set_queue(resourceGroups=gpus_alone(fleet))
-        await runs_as_written()
+        gpus = f"{fleet.name}-gpus"
+        await fleet.manager.apply(
+            new(api.RESOURCE_FLAVORS, gpus),
+            manifests.cluster_queue(gpus, {"nvidia.com/gpu": "4"}, [fleet.check]),
+            manifests.local_queue(gpus, fleet.namespace, gpus),
+        )
+        for site in fleet.workers.values():
+            await site.apply(manifests.local_queue(gpus, fleet.namespace, fleet.queue))
+        await runs_as_written(gpus)
 
 
-def gpus_alone(fleet):
-    queue = manifests.cluster_queue(fleet.queue, {"nvidia.com/gpu": "4"})
-    return queue["spec"]["resourceGroups"]
+async def test_pods_that_request_nothing_run_on_a_worker(fleet, serving):
+    async def running_on_workers():
+        pods = [pod for site in fleet.workers.values() for pod in await site.list(PODS)]
+        return sorted(Key.of(pod).name for pod in pods if pod["status"]["phase"] == "Running")
+
+    template = job_requesting(fleet)["spec"]["template"]
+    template["spec"]["restartPolicy"] = "Always"
+    template["metadata"]["labels"] = selected = {"app": "set"}
+    spec = {"replicas": 1, "selector": {"matchLabels": selected}, "template": template}
+    stateful_set = new(STATEFUL_SETS, "set", fleet.namespace, spec=spec)
+    pod = new(PODS, "alone", fleet.namespace, spec=template["spec"])
+    for each in stateful_set, pod:
+        each["metadata"]["labels"] = {api.QUEUE_NAME: fleet.queue}
+        each["metadata"]["annotations"] = template["metadata"]["annotations"]
+    await serving.register()
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+
+        await fleet.manager.create(stateful_set, pod)
+
+        await eventually(running_on_workers, lambda names: names == ["alone", "set-0"])
+        assert not any("nodeName" in each["spec"] for each in await fleet.manager.list(PODS))
 
 
 async def test_a_limit_range_treats_a_job_without_requests_as_one_cluster_would(fleet, serving):
@@ -141,13 +178,15 @@ async def test_a_job_that_never_reaches_our_check_is_told_why_and_what_to_do(fle
             job_requesting(fleet, managed_by=api.MULTIKUEUE), job_requesting(fleet)
         )
         misplaced = await fleet.submit(labels={api.QUEUE_NAME: local})
-        unqueued = await fleet.submit(labels={api.PREBUILT_WORKLOAD: "absent"})
+        forgotten = await fleet.submit(labels={api.PREBUILT_WORKLOAD: "absent"})
+        passed_over = await fleet.submit(labels={api.PREBUILT_WORKLOAD: "absent"}, managed_by=None)
 
         for job, words in (
             (held, ("Nobody will start it", "requests nothing", "webhook")),
             (unheld, ("It runs on the manager", "cpu: 0")),
             (misplaced, ("Nobody will start it", "without managedBy")),
-            (unqueued, ("no Workload", "Check that Kueue")),
+            (forgotten, ("no Workload", "Check that Kueue")),
+            (passed_over, ("no Workload", "clusterSelector")),
         ):
             await eventually(
                 partial(warnings_on, fleet, job),

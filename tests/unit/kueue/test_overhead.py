@@ -49,13 +49,15 @@ def test_one_covered_request_anywhere_is_enough(spec):
 
 
 def test_a_queue_that_counts_pods_or_covers_nothing_needs_none():
-    assert zero_overhead(spec_of(NOTHING), [covering(["cpu", "pods"]), covering()]) == {}
+    assert zero_overhead(spec_of(NOTHING), [covering(["cpu", "pods"])]) == {}
+    assert zero_overhead(spec_of(NOTHING), [covering()]) == {}
 
 
-def test_a_workload_whose_queue_is_not_known_yet_is_ready_for_each():
-    queues = covering(["cpu"]), covering([GPU])
+def test_a_workload_whose_queue_is_not_known_yet_gets_no_flavor_that_it_may_not_need():
+    queues = covering([GPU]), covering(["cpu"], [GPU])
 
-    assert zero_overhead(spec_of(NOTHING), queues) == {"cpu": "0", GPU: "0"}
+    assert zero_overhead(spec_of(NOTHING), queues) == {"cpu": "0"}
+    assert zero_overhead(spec_of(asking(requests={"cpu": "1"})), queues) == {}
 
 
 def test_only_the_zero_is_removed_for_a_worker():
