@@ -8,7 +8,8 @@ from itertools import groupby
 from rich.text import Text
 
 from dispatcher.app.doctor.findings import Finding, Report, Status
-from dispatcher.cli.output import console, printable, text
+from dispatcher.cli.output import console, text
+from dispatcher.telemetry.text import escaped
 
 _LOOKS = {  # in the order of a cluster's rows
     Status.FAULT: ("FAULT", "bold red"),
@@ -34,7 +35,7 @@ def _table(findings: Sequence[Finding], width: int) -> Iterator[Text]:
     for cluster, status, paragraphs in rows:
         lead = Text.assemble(cluster, " " * (first - len(cluster)))
         lead += Text.assemble(status, " " * (second - len(status)))
-        for paragraph in map(printable, paragraphs):
+        for paragraph in map(escaped, paragraphs):
             # Names stay whole, so that they can be copied.
             for line in textwrap.wrap(
                 paragraph,

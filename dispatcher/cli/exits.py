@@ -10,9 +10,9 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from dispatcher.cli.output import printable
 from dispatcher.kube.errors import KubeError, Unauthorized, Unreachable
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.telemetry.text import escaped
 
 SIGNALLED = 128
 """A shell adds a signal's number to this."""
@@ -67,7 +67,7 @@ def _report(error: Exception) -> int:
     # A file's faults come one a line. A server's message may hold anything.
     lines = str(error).split("\n") if isinstance(error, ConfigurationError) else [str(error)]
     cause = "the server refused the credentials: " if isinstance(error, Unauthorized) else ""
-    typer.echo(f"error: {cause}" + "\n".join(map(printable, lines)), err=True)
+    typer.echo(f"error: {cause}" + "\n".join(map(escaped, lines)), err=True)
     if isinstance(error, TimedOut):
         return ExitCode.TIMED_OUT
     return ExitCode.UNREACHABLE if isinstance(error, Unreachable) else ExitCode.FAILED

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import typer
 import yaml
 
+from dispatcher.telemetry.text import escaped
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -16,18 +18,13 @@ Format: TypeAlias = Literal["table", "json", "yaml"]
 _UNWRAPPED = 1 << 16
 
 
-def printable(text: str) -> str:
-    """With escapes in place of control characters, line breaks among them."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def say(line: str) -> None:
-    typer.echo(printable(line))
+    typer.echo(escaped(line))
 
 
 def note(line: str) -> None:
     """On stderr, so that it spoils no JSON."""
-    typer.echo(f"note: {printable(line)}", err=True)
+    typer.echo(f"note: {escaped(line)}", err=True)
 
 
 def print_document(document: object, format: Format) -> None:
@@ -46,7 +43,7 @@ def text(content: object, style: str = "") -> "Text":
     """For a console: whatever is not our own wording goes through this."""
     from rich.text import Text
 
-    return Text(printable(str(content)), style)
+    return Text(escaped(str(content)), style)
 
 
 def console() -> "Console":

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from dispatcher.app.simulation.results import Outcome, Placement, Result, Standing
-from dispatcher.cli.output import printable
 from dispatcher.kube.resources import Key
 from dispatcher.placement import Room
+from dispatcher.telemetry.text import escaped
 
 _NARROWEST_COLUMN = 24
 
@@ -120,7 +120,7 @@ def _why(standing: Standing) -> str:
 
 def _table(rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
     """Only the last column wraps."""
-    cells = [[printable(cell) for cell in row] for row in rows]
+    cells = [[escaped(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
     for *first, last in cells:
         start = "".join(map(str.ljust, first, widths))
@@ -135,7 +135,7 @@ def _heading(text: str, width: int) -> Iterator[str]:
 
 def _wrap(text: str, width: int, hanging: str = "    ") -> list[str]:
     return textwrap.wrap(
-        printable(text),
+        escaped(text),
         width,
         subsequent_indent=hanging,
         break_long_words=False,
