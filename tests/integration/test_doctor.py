@@ -30,6 +30,7 @@ from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import CRDS, new
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
+from dispatcher_adapters import BatchJob
 from tests.support import chart
 from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
@@ -103,7 +104,7 @@ async def register_webhook_for_jobs(fleet):
         "sideEffects": "None",
         "clientConfig": {"service": {"namespace": fleet.namespace, "name": "absent"}},
         "namespaceSelector": {"matchLabels": {fleet.name: "never"}},
-        "rules": webhook_rules(ADAPTERS)["jobs"],
+        "rules": webhook_rules([BatchJob()])["jobs"],
     }
     await fleet.manager.apply(new(MUTATING_WEBHOOKS, fleet.name, webhooks=[webhook]))
 
@@ -221,6 +222,7 @@ async def test_faults_on_the_manager(make_fleet):
 
     assert "not registered" in said(unregistered, "webhook")
     assert "lacks rules for " in said(findings, "webhook")
+    assert "a rule for Workloads" in said(findings, "webhook", status=Status.WARNING)
     assert "Pod, StatefulSet" in said(findings, "webhook")
     assert "Absent" in said(findings, "crds", status=Status.WARNING)
     assert said(findings, "permissions") == (

@@ -294,6 +294,16 @@ async def test_joining_again_changes_only_what_differs(operator):
     await operator.leave(dry_run=True)
     assert await operator.versions() == after
 
+    # What an operator does to accept a cluster that was rebuilt.
+    uid = annotations_of(made["manager", "MultiKueueCluster"])[names.WORKER_UID]
+    accepted = {names.WORKER_UID: "of-the-old-one", names.WORKER_IDENTITY: f"cluster:{uid}"}
+    await operator.manager.client.patch(
+        api.MULTIKUEUE_CLUSTERS, Key("", operator.name), {"metadata": {"annotations": accepted}}
+    )
+    await operator.join()
+    recorded = annotations_of((await operator.made())["manager", "MultiKueueCluster"])
+    assert recorded == accepted | {names.WORKER_UID: uid}
+
 
 async def test_a_check_that_is_absent_is_made_and_goes_with_its_last_worker(operator):
     check = f"{operator.fleet.name}-new"

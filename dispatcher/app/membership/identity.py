@@ -1,8 +1,10 @@
 """Which clusters the two contexts lead to, and the names of what `join` makes there."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dispatcher.app.membership.changes import Side
+from dispatcher.fleet import identity as fleet_identity
 from dispatcher.kube.meta import annotations_of, uid_of
 from dispatcher.kube.resources import NAMESPACES, Json, Key
 from dispatcher.kueue import api, names
@@ -31,7 +33,7 @@ class Identity:
                 f"{server} is both the manager and the worker. "
                 "Name the manager with --context, and the worker with --worker-context"
             )
-        if cluster and annotations_of(cluster).get(names.WORKER_UID) != identity.worker_uid:
+        if cluster and _recorded_uid(cluster) != identity.worker_uid:
             raise ConfigurationError(
                 f"{server} is not the cluster that joined as {name}. "
                 "Check --worker-context, or use another name for another cluster"
@@ -50,6 +52,15 @@ async def require_kueue(side: Side) -> None:
             f"the {side.role}, {side.client.server}, does not serve {api.WORKLOADS.api_version}. "
             "Check the context, and that Kueue is installed there"
         )
+
+
+def _recorded_uid(cluster: Json) -> str | None:
+    """The dispatcher's record comes first: it is where an operator accepts a rebuilt cluster."""
+    annotations = annotations_of(cluster)
+    with suppress(ValueError):
+        if uid := fleet_identity.Identity.parse(annotations.get(names.WORKER_IDENTITY, "")).cluster:
+            return uid
+    return annotations.get(names.WORKER_UID)
 
 
 async def _uid_of(side: Side) -> str:

@@ -58,14 +58,24 @@ def test_a_key_on_an_object_that_is_never_read_is_a_fault():
 def test_a_right_that_an_older_role_lacks_is_a_warning_that_names_its_use():
     given = facts(
         patient={"service_account": Key("system", "dispatcher")},
-        denied=[Permission("patch", api.GROUP, "multikueueclusters")],
-        a=worker(denied=[Permission("get", "", "namespaces", name="kube-system")]),
+        denied=[
+            Permission("patch", api.GROUP, "multikueueclusters"),
+            Permission("patch", "", "secrets", "kueue-system"),
+        ],
+        a=worker(
+            denied=[
+                Permission("get", "", "namespaces", name="kube-system"),
+                Permission("patch", "jobset.x-k8s.io", "jobsets"),
+            ]
+        ),
     )
 
-    on_manager, on_worker = trouble(given)
+    on_manager, in_namespace, on_worker, for_edits = trouble(given)
 
     assert on_manager.startswith("Warning manager permissions: service account system/dispatcher")
     assert "patch multikueueclusters.kueue.x-k8s.io, which is needed to" in on_manager
+    assert in_namespace.startswith("Warning manager permissions")
+    assert for_edits.startswith("Warning a permissions: its kubeconfig may not patch jobsets")
     assert on_worker.startswith(
         "Warning a permissions: its kubeconfig may not get namespaces kube-"
     )

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from dispatcher.app.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, known
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
-from dispatcher.app.doctor.rules.wording import optional_apart, spelled, without_kueue
-from dispatcher.app.permissions import Kind, optional_manager_rights
+from dispatcher.app.doctor.rules.wording import features_of, optional_apart, spelled, without_kueue
+from dispatcher.app.permissions import Kind, optional_manager_rights, optional_namespace_rights
 from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
 
 _UPDATE_THE_CHART = "Upgrade the chart with the values of `dispatcher adapters -o helm-values`"
@@ -37,8 +37,10 @@ def adapters_at_hand(facts: Facts) -> Sequence[Finding]:
 def permissions(facts: Facts) -> Iterator[Finding]:
     holder = f"service account {facts.patient.service_account}"
     remedy = f"{_UPDATE_THE_CHART}, or grant that in its roles"
-    rights = optional_manager_rights(facts.patient.configuration)
-    vital, warnings = optional_apart(known(facts.manager.denied), rights, holder, remedy)
+    configuration, plurals = facts.patient.configuration, facts.manager.plurals
+    features = features_of(optional_manager_rights(configuration, facts.adapters, plurals))
+    features |= features_of(optional_namespace_rights(configuration), configuration.namespace)
+    vital, warnings = optional_apart(known(facts.manager.denied), features, holder, remedy)
     if vital:
         yield fault(f"{holder} may not {spelled(vital)}", remedy)
     yield from warnings
@@ -118,6 +120,11 @@ def webhook(facts: Facts) -> Iterator[Finding]:
     ]
     if lacking:
         yield fault(f"it lacks rules for {listed(lacking)}", _UPDATE_THE_CHART)
+    if not any(_covers(rule, api.WORKLOADS, "CREATE") for rule in rules):
+        yield warning(
+            "it lacks a rule for Workloads, so a job that requests no resources is not dispatched",
+            "Upgrade the chart",
+        )
 
 
 def _covers(rule: Json, kind: Resource, operation: str) -> bool:

@@ -1,6 +1,6 @@
 """What the rules for the manager and for workers say alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from dispatcher.app.doctor.facts import Permission
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
@@ -25,11 +25,16 @@ def spelled(permissions: Iterable[Permission]) -> str:
     return "; ".join(f"{do} {' and '.join(what)}{where}" for (do, where), what in alike.items())
 
 
+def features_of(rights: Iterable[OptionalRight], namespace: str = "") -> dict[Permission, str]:
+    return {
+        each: right.feature for right in rights for each in permissions_in([right.rule], namespace)
+    }
+
+
 def optional_apart(
-    denied: Sequence[Permission], rights: Iterable[OptionalRight], holder: str, remedy: str
+    denied: Sequence[Permission], features: Mapping[Permission, str], holder: str, remedy: str
 ) -> tuple[list[Permission], list[Finding]]:
-    """The permissions that are not among those rights, and a warning for each feature lost."""
-    features = {each: right.feature for right in rights for each in permissions_in([right.rule])}
+    """The permissions that are not for one feature alone, and a warning for each feature lost."""
     by_feature: dict[str, list[Permission]] = {}
     for each in denied:
         by_feature.setdefault(features.get(each, ""), []).append(each)

@@ -6,7 +6,7 @@ from dispatcher.app.doctor.facts import KUEUE_ON_WORKERS, Facts, Permission, Unr
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
 from dispatcher.app.doctor.questions import permissions_in
 from dispatcher.app.doctor.rules.controllers import is_leading
-from dispatcher.app.doctor.rules.wording import optional_apart, spelled, without_kueue
+from dispatcher.app.doctor.rules.wording import features_of, optional_apart, spelled, without_kueue
 from dispatcher.app.permissions import optional_worker_rights, worker_rules
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, Unauthorized
@@ -74,10 +74,10 @@ def crds(facts: Facts, name: str) -> Iterator[Finding]:
 
 
 def permissions(facts: Facts, name: str) -> Iterator[Finding]:
-    rights = optional_worker_rights(facts.patient.configuration)
+    configuration, plurals = facts.patient.configuration, facts.manager.plurals
     denied, warnings = optional_apart(
         known(facts.workers[name].denied),
-        rights,
+        features_of(optional_worker_rights(configuration, facts.adapters, plurals)),
         "its kubeconfig",
         f"{_JOIN_AGAIN}, or grant that in its role. Jobs run there meanwhile",
     )
