@@ -2,8 +2,9 @@
 
 The walk does not steer clear of these. It pardons the one copy concerned, and checks all else:
 
-1. A worker that some dispatcher has not seen for `workerLostTimeout` runs nothing that was claimed
-   until then. This is not assumed of a job with `on-worker-lost: Wait`.
+1. A worker runs nothing that was claimed until an operator declared it dead, or until it had been
+   cut off from some dispatcher for `workerLostTimeout` while another candidate was in sight. The
+   second is not assumed of a job with `on-worker-lost: Wait`.
 2. Nobody else deletes a finished copy before its result has reached the manager.
 3. A copy has no claim on record if stock made it or its Workload was deleted. The caches of whoever
    makes the next claim then show that copy or its mirror. They do not if the worker has been out
@@ -11,16 +12,17 @@ The walk does not steer clear of these. It pardons the one copy concerned, and c
 4. A copy whose creation lands late can start under a later mirror on that worker. That mirror did
    not land late as well, and the caches of whoever makes a claim elsewhere show the copy, or the
    mirror as adopted. For the very next claim of the same Workload, it is enough that the worker
-   can be reached, or that the caches show the mirror at all.
-5. When a Workload is deleted, a mirror or a copy still leads to its job. Stock's do not, nor does
-   one that somebody else has deleted. The job may then go on showing activity, and stay suspended.
+   can be reached, or that the caches show the mirror at all. No other copy lands late beside it.
+5. The Workload of a job that stock started is not deleted. Stock's objects name neither their job
+   nor their manager, so their result may then be lost, and after a restart they are left alone.
 
 And the world is built so that:
 
 6. Kueue, the Job controller and the garbage collector may be slow, but act on current objects. The
    exception is the manager's preemption, which applies a status up to five versions old.
 7. Stock has stopped, and its requests have landed, before the first dispatcher starts.
-8. Faults end, and one worker is willing to run the job.
+8. When a worker returns, the dispatcher tries the others afresh before it decides anything.
+9. Faults end, and one worker is willing to run the job.
 """
 
 from tests.model.process import WORKER_LOST_TIMEOUT
@@ -34,9 +36,12 @@ class Assumptions:
         """For a worker, how many claims had been made when it was last taken for lost."""
 
     def note_outages(self, process, now):
+        has_alternative = any(not process.views[each].outage for each in process.world.candidates)
         for cluster, view in process.views.items():
-            since = view.unreachable_since
-            if since is not None and now >= since + WORKER_LOST_TIMEOUT and not self._job_waits:
+            if not (outage := view.outage):
+                continue
+            is_overdue = now >= outage.silent_since + WORKER_LOST_TIMEOUT
+            if outage.is_dead or (is_overdue and has_alternative and not self._job_waits):
                 self._written_off[cluster] = len(self._history.claims)
 
     def pardon_for(self, copy):
@@ -49,6 +54,8 @@ class Assumptions:
             return "nothing led from it to the job"
         if copy.is_late and copy.adopted in self._history.late_mirrors:
             return "both it and its mirror landed late"
+        if copy.is_late and any(c.is_late and c is not copy for c in self._history.copies.values()):
+            return "another copy landed late too"
         for nth, claim in enumerate(self._history.claims[copy.claims_so_far :]):
             if claim.cluster == copy.cluster or copy.uid in claim.basis.seen_on(copy.cluster):
                 continue
@@ -57,10 +64,6 @@ class Assumptions:
             if not copy.is_late and _was_unclaimed_and_unseen(copy, claim):
                 return "it had no claim and was not seen"
         return None
-
-    def job_is_out_of_reach(self):
-        history = self._history
-        return history.copy_was_taken or any(copy.is_stocks for copy in history.copies.values())
 
 
 def _was_unclaimed_and_unseen(copy, claim):

@@ -1,11 +1,18 @@
-"""What one dispatcher process sees of one server: real caches, fed by watches that may lag."""
+"""What one dispatcher process sees of one cluster: real caches, fed by watches that may lag."""
 
 import math
+from contextlib import asynccontextmanager
 
+from dispatcher.fleet.identity import Identity, Recognizer, WrongCluster
+from dispatcher.fleet.outage import Outage
 from dispatcher.kube.cache import Cache
+from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.meta import version_of
-from dispatcher.kueue import mirroring
-from tests.model.server import JOB, WORKLOAD
+from dispatcher.kube.resources import JOBS
+from dispatcher.kueue import mirroring, names
+from dispatcher.kueue.status import KUEUE_MANAGER
+from tests.model.requests import Client
+from tests.model.server import JOB, WORKLOAD, Fault
 from tests.unit.decision import objects
 
 KEYS = {WORKLOAD: objects.WORKLOAD, JOB: objects.JOB}
@@ -16,10 +23,10 @@ class Watch:
 
     def __init__(self, view, kind):
         self.name = f"{view.name} {kind} watch"
-        self.cache = Cache()
+        self.cache = Cache(fields_managed_by=KUEUE_MANAGER)
         self._view = view
         self._kind = kind
-        self._events = view.server.events[kind]
+        self._events = []
         self._delivered = 0
 
     def is_ready(self):
@@ -32,33 +39,47 @@ class Watch:
             self.cache.observe(obj, deleted=deleted)
         return f"delivers version {version_of(obj)}"
 
-    def relist(self):
-        server = self._view.server
-        found = server.objects[self._kind]
+    def relist(self, server):
+        found, self._events = server.objects[self._kind], server.events[self._kind]
         self._delivered = len(self._events)
         listed = [found] if found and self._view.selects(found) else []
         self.cache.finish_listing(listed, str(server.revision))
 
 
 class View:
-    """Its steps are to connect and to notice a cut. In an outage the caches stay as they are."""
+    """Its steps are to connect and to notice a fault. In an outage the caches stay as they are.
+
+    To the real executor it is the fleet's `Worker`.
+    """
 
     def __init__(self, process_name, server, clock, on_health):
         self.name = f"{process_name} {server.name}"
         self.server = server
         self.watches = {kind: Watch(self, kind) for kind in KEYS}
+        self.mirrors = self.watches[WORKLOAD]
+        self.client = None
         self.is_settled = False
         self._clock = clock
         self._on_health = on_health
+        self._recognizer = Recognizer(server.name)
+        self._recognizer.follow_record(
+            {"metadata": {"annotations": {names.WORKER_UID: server.name}}}
+        )
+        self._noticed = None
         self._blind_since = clock()
+        self._silent_since = math.inf
 
     @property
     def is_fed(self):
-        return self._blind_since is None and not self.server.is_cut_off
+        return self.client is not None and self._noticed == self.server.fault
 
     @property
-    def unreachable_since(self):
-        return self._blind_since if self.is_settled else math.inf
+    def outage(self):
+        if self.client:
+            return None
+        since = self._blind_since if self.is_settled else math.inf
+        is_dead = self._noticed is Fault.DEAD
+        return Outage("Outage", str(self._noticed), self._silent_since, is_dead, since)
 
     def cache(self, kind):
         return self.watches[kind].cache
@@ -69,21 +90,39 @@ class View:
     def selects(self, obj):
         return self.server.name == "manager" or mirroring.has_origin(obj, objects.ORIGIN)
 
+    def informer_of(self, resource):
+        return self.watches[resource.kind]
+
+    def copies_for(self, workload):
+        return [(JOBS, copy)] if (copy := self.get(JOB)) else []
+
+    @asynccontextmanager
+    async def requesting(self):
+        if not self.client:
+            raise Unreachable("there is no connection")
+        yield self.client
+
     def is_ready(self):
-        return not self.is_settled or self.server.is_cut_off == (self._blind_since is None)
+        return not self.is_settled or self._noticed != self.server.fault
 
     def step(self):
-        if self.server.is_cut_off:
-            self.lose_sight()
-            return "is out of sight"
-        self._blind_since, self.is_settled = None, True
-        for watch in self.watches.values():
-            watch.relist()
+        self._noticed, self.is_settled = self.server.fault, True
+        self._silent_since = self._clock() if self._noticed is Fault.CUT_OFF else math.inf
+        if server := self._connect():
+            self.client = Client(server)
+            for watch in self.watches.values():
+                watch.relist(server)
+        elif self.client:
+            self.client, self._blind_since = None, self._clock()
         self._on_health(self.server.name)
-        return "is listed"
+        return "is listed" if server else f"is out of sight: {self._noticed.value}"
 
-    def lose_sight(self):
-        if self._blind_since is None:
-            self._blind_since = self._clock()
-        self.is_settled = True
-        self._on_health(self.server.name)
+    def _connect(self):
+        if self._noticed not in (None, Fault.SWAPPED):
+            return None
+        server = self.server.swapped_for if self._noticed else self.server
+        try:
+            self._recognizer.verify(Identity(server.name))
+        except WrongCluster:
+            return None
+        return server

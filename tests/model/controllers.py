@@ -6,7 +6,15 @@ Each is a function that makes at most one write to a server, and says what it di
 from dispatcher.kube.meta import is_terminating, status_of, uid_of
 from dispatcher.kueue.workload import Workload
 from tests.model.job_rules import end_of, fate_of, is_active
-from tests.model.server import JOB, WORKLOAD, in_use, is_foreign, is_in_use, let_go
+from tests.model.server import (
+    JOB,
+    MANAGED_BY_KUEUE,
+    WORKLOAD,
+    in_use,
+    is_foreign,
+    is_in_use,
+    let_go,
+)
 from tests.unit.decision import objects as edit
 
 
@@ -61,7 +69,8 @@ def workload_maker(server):
     job = server.job
     if not job or server.workload or end_of(job) or is_active(job) or not job["spec"]["suspend"]:
         return None
-    server.create(WORKLOAD, in_use(edit.new_workload(job)))
+    workload = edit.with_metadata(edit.new_workload(job), managedFields=[MANAGED_BY_KUEUE])
+    server.create(WORKLOAD, in_use(workload))
     return "creates the Workload"
 
 

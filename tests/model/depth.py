@@ -1,5 +1,7 @@
 """Recognises interesting situations, so that a test can insist that the walks get there."""
 
+import math
+
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
 from tests.model.process import WORKER_LOST_TIMEOUT
@@ -25,11 +27,17 @@ def states_in(basis):
             and basis.rightful
         ):
             yield "a worker returns with a copy that has been replaced"
-        if remote.cluster == claim.cluster and _outlasts_timeout(situation, remote):
-            yield "a claim outlasts the timeout"
+        if remote.cluster == claim.cluster and remote.outage:
+            yield from _states_in_outage(situation, remote)
 
 
-def _outlasts_timeout(situation, remote):
-    if remote.is_reachable or situation.is_lost(remote):
-        return False
-    return situation.now >= remote.unreachable_since + WORKER_LOST_TIMEOUT
+def _states_in_outage(situation, remote):
+    if remote.outage.is_dead:
+        yield "a claimed worker is declared dead"
+    if situation.is_lost(remote) or situation.now < remote.outage.since + WORKER_LOST_TIMEOUT:
+        return
+    yield "a claim outlasts the timeout"
+    if not situation.has_alternative:
+        yield "a job stays, as it has nowhere else to go"
+    if remote.outage.silent_since == math.inf:
+        yield "a job stays on a worker that may be alive"

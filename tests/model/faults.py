@@ -5,7 +5,7 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from tests.model.job_rules import is_active, is_running
 from tests.model.process import WORKER_LOST_TIMEOUT
-from tests.model.server import JOB, WORKLOAD, is_foreign
+from tests.model.server import JOB, WORKLOAD, Fault, is_foreign
 from tests.unit.decision import objects as edit
 
 SPARED = "a"
@@ -103,13 +103,22 @@ def config_changes(world):
 
 
 def stranger_takes_a_name(world):
+    return _take_a_name(world, origin="theirs")
+
+
+def second_manager_takes_a_name(world):
+    """With default settings it has our origin."""
+    return _take_a_name(world, origin=edit.ORIGIN, annotations={names.MANAGER_UID: "theirs"})
+
+
+def _take_a_name(world, origin, annotations=None):
     worker, kind = _any_but_spared(world), world.random.choice((WORKLOAD, JOB))
     if worker.objects[kind]:
         return None
     job = edit.with_metadata(edit.new_job(), uid="theirs")
     obj = job if kind == JOB else edit.new_workload(job)
-    labels = {"owner": "stranger", api.ORIGIN: "theirs", api.PREBUILT_WORKLOAD: edit.WORKLOAD.name}
-    worker.create(kind, edit.with_metadata(obj, labels=labels, uid=None))
+    labels = {"owner": "stranger", api.ORIGIN: origin, api.PREBUILT_WORKLOAD: edit.WORKLOAD.name}
+    worker.create(kind, edit.with_metadata(obj, labels=labels, annotations=annotations, uid=None))
     return f"{kind} on {worker.name}"
 
 
@@ -183,18 +192,51 @@ def placement_changes(world):
 
 
 def partition(world):
-    worker = _any_holder(world, WORKLOAD) or _any(world, world.workers.values())
-    if worker.is_cut_off:
-        return None
-    worker.is_cut_off = True
-    return f"of {worker.name}"
+    return _strike(world, Fault.CUT_OFF)
 
 
-def partition_heals(world):
-    if not (worker := _any(world, (each for each in world.workers.values() if each.is_cut_off))):
+def token_expires(world):
+    return _strike(world, Fault.UNAUTHORIZED)
+
+
+def kubeconfig_is_swapped(world):
+    return _strike(world, Fault.SWAPPED)
+
+
+def worker_is_declared_dead(world):
+    if not (worker := _any(world, (w for w in world.workers.values() if w.fault is Fault.CUT_OFF))):
         return None
-    worker.is_cut_off = False
-    return f"of {worker.name}"
+    worker.fault = Fault.DEAD
+    return worker.name
+
+
+def worker_returns(world):
+    if not (worker := _any(world, (each for each in world.workers.values() if each.fault))):
+        return None
+    worker.fault = None
+    return worker.name
+
+
+def manager_is_cut_off(world):
+    for worker in world.workers.values():
+        worker.fault = Fault.CUT_OFF
+    for process in world.processes:  # no worker is taken for silent while another seems connected
+        for view in process.views.values():
+            if view.is_ready():
+                view.step()
+    return "from every worker"
+
+
+def network_returns(world):
+    for worker in world.workers.values():
+        worker.fault = None
+    return "to every worker"
+
+
+def creates_time_out(world):
+    worker = _any_but_spared(world)
+    worker.creates_time_out = not worker.creates_time_out
+    return f"{worker.creates_time_out} on {worker.name}"
 
 
 def time_passes(world):
@@ -226,6 +268,17 @@ def copy_lands_at_the_worst_time(world):
     """Which is when a later mirror is there for it to adopt."""
     copies = (each for each in world.in_flight if each.creates_a_copy)
     return _land(world, _any(world, filter(_finds_a_later_mirror, copies)))
+
+
+def _strike(world, fault):
+    worker = _any_holder(world, WORKLOAD) or _any(world, world.workers.values())
+    if worker.fault:
+        return None
+    worker.fault = fault
+    worker.swapped_for = _any(
+        world, (each for each in world.workers.values() if each is not worker)
+    )
+    return f"on {worker.name}"
 
 
 def _land(world, request):

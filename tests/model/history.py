@@ -70,7 +70,6 @@ class History:
         """The UIDs of those that landed when they were no longer wanted."""
         self.mirrors_deleted_by = defaultdict(frozenset)
         self.deleted_workloads = set()
-        self.copy_was_taken = False
 
     @property
     def result_was_taken(self):

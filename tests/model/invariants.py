@@ -64,7 +64,9 @@ class Judge:
                 return Violation(Invariant.THE_CLAIM_WINS, f"{request} stopped the rightful copy")
             case plan.SetClaim(claim) if claim.cluster != rightful.cluster or not claim.stands:
                 return Violation(Invariant.THE_CLAIM_WINS, f"{request} displaced the rightful copy")
-            case plan.SetCheck() if not self.assumptions.pardon_for(rightful):
+            case plan.SetCheck(state) if state != "Ready" and not self.assumptions.pardon_for(
+                rightful
+            ):
                 return Violation(Invariant.THE_CLAIM_WINS, f"{request} gave up the rightful copy")
         return None
 
@@ -124,7 +126,6 @@ class Judge:
         return CopyRecord(worker.name, uid_of(copy), so_far, attempt, mirror.uid, in_time)
 
     def _on_copy_deleted(self, copy, request):
-        self._history.copy_was_taken |= not request
         if not (copy.fate and self._awaits_result()):
             return
         if request:

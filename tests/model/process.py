@@ -1,10 +1,18 @@
 """One dispatcher process. Like the real one, it decides only when an event or a timer says so."""
 
 import math
+from functools import partial
 
+from dispatcher.controllers.workload.decision.ended import decide_without_workload
 from dispatcher.controllers.workload.decision.job import Job
+from dispatcher.controllers.workload.decision.plan import Shun
+from dispatcher.controllers.workload.decision.proposal import Proposal
 from dispatcher.controllers.workload.decision.remote import Copy, Remote
-from dispatcher.controllers.workload.decision.situation import Policy, Proposal, Situation
+from dispatcher.controllers.workload.decision.reporting import show_inactive
+from dispatcher.controllers.workload.decision.situation import Policy, Situation
+from dispatcher.controllers.workload.executor import Executor
+from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.workload.on_worker import OnWorker
 from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS
@@ -14,14 +22,14 @@ from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
 from dispatcher_adapters import BatchJob
 from tests.model.caches import View
-from tests.model.executor import Executor
+from tests.model.parts import Fleet, Manager, NoDependencies
 from tests.model.server import JOB, WORKLOAD
 from tests.unit.decision import objects
 
 WORKER_LOST_TIMEOUT = 900
 POLICY = Policy(objects.ORIGIN, {api.MULTIKUEUE}, WORKER_LOST_TIMEOUT)
 ADAPTER = BatchJob()
-SHUN_SECONDS = MESSAGE_SECONDS = RETRY_SECONDS = 5
+RETRY_SECONDS = 5
 
 
 class Process:
@@ -32,48 +40,74 @@ class Process:
             server.name: View(name, server, lambda: world.now, self._on_health)
             for server in (world.manager, *world.workers.values())
         }
-        self.main = Queue(self, None)
-        self.errands = {cluster: Queue(self, cluster) for cluster in world.workers}
-        self.queues = [self.main, *self.errands.values()]
+        self.main, self.missing = Queue(self, "main"), MissingWorkloadQueue(self, "missing")
+        self.errands = {cluster: ErrandQueue(self, cluster) for cluster in world.workers}
+        self.queues = [self.main, self.missing, *self.errands.values()]
         self.placer = Placer(self)
+        self.notes = Notes()
         watches = [watch for view in self.views.values() for watch in view.watches.values()]
         self.actors = [*self.views.values(), *watches, *self.queues, self.placer]
-        self.shunned_until = {}
-        self._quiet_until = -math.inf
         self._manager = manager = self.views["manager"]
+        manager.step()  # nothing runs before the manager's caches have synced
+        self._parts = Manager(manager)
+        self._fleet = Fleet(
+            self._parts, {cluster: self.views[cluster] for cluster in world.workers}
+        )
         for watch in watches:
             is_job = watch is manager.watches[JOB]
             watch.cache.changed.connect(self._on_job if is_job else self._on_change)
-        manager.step()  # nothing runs before the manager's caches have synced
-
-    def shun(self, cluster, reason):
-        self.world.reach("a worker is shunned")
-        if cluster not in self.shunned():
-            self.shunned_until[cluster] = self.world.now + SHUN_SECONDS
-            self.main.add()
 
     def shunned(self):
-        return {c: "shunned" for c, until in self.shunned_until.items() if until > self.world.now}
+        return self.notes.shunned(self.world.now)
 
-    def note_message(self):
-        self._quiet_until = self.world.now + MESSAGE_SECONDS
+    def usable_workers(self):
+        shunned = self.shunned()
+        return [c for c in self.world.candidates if c not in shunned and not self.views[c].outage]
+
+    def execute(self, situation, steps, on_done):
+        """The real executor's coroutine."""
+
+        async def no_objection(_):
+            return None
+
+        notes, clock = self.notes, lambda: self.world.now
+        on_worker = partial(OnWorker, self._fleet, NoDependencies(), situation, notes)
+        executor = Executor(self._parts, on_worker, situation, notes, no_objection, on_done, clock)
+        return executor.run(steps)
 
     def observe(self):
-        workload, remotes = self._workload(), self._remotes()
-        return Situation(
-            key=objects.WORKLOAD,
-            now=self.world.now,
-            policy=POLICY,
+        workload = self._workload()
+        named = _named_clusters(workload)
+        remotes = {r.cluster: r for r in self._remotes() if r.objects or r.cluster in named}
+        return self._situation(
             workload=workload,
             check=workload.checks[0] if workload else None,
             has_adapter=workload is not None,
             job=self._job(workload, remotes),
             remotes=remotes,
-            fleet_is_settled=all(view.is_settled for view in self.views.values()),
             candidates=self.world.candidates if workload else (),
             excluded=self.shunned(),
             proposal=self.placer.proposal_for(workload),
-            quiet_until=self._quiet_until,
+            quiet_until=self.notes.quiet_until,
+        )
+
+    def observe_without_workload(self):
+        """None unless the job shows activity, and has no Workload."""
+        found = self._manager.get(JOB)
+        job = Job(ADAPTER, (found,)) if found and not self._workload() else None
+        if not (job and show_inactive(job)):
+            return None
+        remotes = {remote.cluster: remote for remote in self._remotes()}
+        return self._situation(workload=None, job=job, remotes=remotes)
+
+    def _situation(self, **fields):
+        return Situation(
+            key=objects.WORKLOAD,
+            now=self.world.now,
+            policy=POLICY,
+            fleet_is_settled=all(view.is_settled for view in self.views.values()),
+            has_alternative=bool(self.usable_workers()),
+            **fields,
         )
 
     def _workload(self):
@@ -87,27 +121,35 @@ class Process:
         return Job(ADAPTER, (job,)) if job and uid_of(job) in uids else None
 
     def _remotes(self):
-        named, remotes = _named_clusters(self._workload()), {}
-        for cluster in self.world.workers:
-            view = self.views[cluster]
-            mirror, copy = view.get(WORKLOAD), view.get(JOB)
-            if mirror or copy or cluster in named:
-                held = mirror and Workload(mirror), (Copy(JOBS, copy),) if copy else ()
-                remotes[cluster] = Remote(cluster, *held, view.unreachable_since)
-        return remotes
+        for cluster, view in self._fleet.workers.items():
+            mirror, copy = (
+                obj if (obj := view.get(kind)) and self._fleet.is_ours(obj, cluster) else None
+                for kind in (WORKLOAD, JOB)
+            )
+            copies = (Copy(JOBS, copy),) if copy else ()
+            yield Remote(cluster, mirror and Workload(mirror), copies, view.outage)
 
     def _on_change(self, old, new):
         self.main.add()
+        self._look_for_missing_workload()
 
     def _on_job(self, old, new):
         if self._workload():
             self.main.add()
+        self._look_for_missing_workload()
 
     def _on_health(self, cluster):
-        workload, view = self._workload(), self.views[cluster]
-        named = () if workload and workload.finish else _named_clusters(workload)
-        if cluster in named or view.get(WORKLOAD) or view.get(JOB):
-            self.main.add()
+        """A worker's return has the others tried afresh before anything is concluded from it."""
+        if self.views[cluster].client:
+            for view in self.views.values():
+                if view.is_settled and view.is_ready():
+                    view.step()
+        self.main.add()
+        self._look_for_missing_workload()
+
+    def _look_for_missing_workload(self):
+        if not self._manager.get(WORKLOAD):
+            self.missing.add()
 
 
 def _named_clusters(workload):
@@ -118,18 +160,20 @@ def _named_clusters(workload):
 
 
 class Queue:
-    """The work queue for a plan's steps, or for the errands on one worker. A step is a request."""
+    """The work queue for a plan's steps. One step of the walk is a decision or a request."""
 
-    def __init__(self, process, cluster):
-        self.name = f"{process.name} {f'errand on {cluster}' if cluster else 'main'}"
+    def __init__(self, process, name):
+        self.name = f"{process.name} {name}"
         self.request = None
         """The one that it is about to send."""
         self.wake_at = math.inf
         self._process = process
         self._world = process.world
-        self._cluster = cluster
         self._is_due = False
         self._running = None
+        self._basis = None
+        self._steps = []
+        """Those that are left of the plan."""
 
     def add(self):
         self._is_due = True
@@ -139,8 +183,8 @@ class Queue:
 
     def step(self):
         if not (request := self.request):
-            return self._decide()
-        if request.server.is_cut_off:
+            return self._start()
+        if request.server.fault or (request.verb == "create" and request.server.creates_time_out):
             return self.time_out()
         try:
             answer = self._world.land(request)
@@ -151,30 +195,37 @@ class Queue:
         return str(request)
 
     def time_out(self):
-        """No answer comes, which puts that worker's watches in doubt too."""
         request = self.request
-        if request.server.name != "manager":
-            self._process.views[request.server.name].lose_sight()
-        self._resume(self._running.throw, Unreachable())
+        self._resume(self._running.throw, Unreachable("no answer"))
         return f"{request} gets no answer"
 
     def _decide(self):
+        """Returns the steps and their basis."""
         process = self._process
-        self._is_due, self.wake_at = False, math.inf
         situation = process.observe()
         plan, basis = self._world.decide(process, situation)
-        if self._cluster:
-            steps = plan.errands.get(self._cluster, ())
-        else:
-            steps = plan.steps
-            process.placer.track(situation, plan)
-            for cluster in plan.errands:
-                process.errands[cluster].add()
-            pardons = (until for until in process.shunned_until.values() if until > situation.now)
-            self.wake_at = min((plan.wake_at, *pardons))
-        self._running = Executor(process, basis).run(steps)
+        process.placer.track(situation, plan)
+        for cluster in plan.errands:
+            process.errands[cluster].add()
+        self.wake_at = min(plan.wake_at, process.notes.next_pardon(situation.now))
+        return plan.steps, basis
+
+    def _start(self):
+        self._is_due, self.wake_at = False, math.inf
+        steps, self._basis = self._decide()
+        if not steps:
+            return None
+        self._steps = list(steps)
+        self._running = self._process.execute(self._basis.situation, steps, self._on_done)
         self._resume(self._running.send, None)
-        return steps and f"decides on {', '.join(type(each).__name__ for each in steps)}"
+        return f"decides on {', '.join(type(each).__name__ for each in steps)}"
+
+    def _on_done(self, action):
+        self._steps.pop(0)
+        if isinstance(action, Shun):
+            self._world.reach("a worker is shunned")
+            if action.cluster not in self._basis.situation.excluded:
+                self._process.main.add()
 
     def _resume(self, resume, value):
         self.request = None
@@ -184,6 +235,27 @@ class Queue:
             pass
         except KubeError:
             self.wake_at = min(self.wake_at, self._world.now + RETRY_SECONDS)
+        else:
+            self.request.action, self.request.basis = self._steps[0], self._basis
+
+
+class ErrandQueue(Queue):
+    def __init__(self, process, cluster):
+        super().__init__(process, f"errand on {cluster}")
+        self._cluster = cluster
+
+    def _decide(self):
+        plan, basis = self._world.decide(self._process, self._process.observe())
+        return plan.errands.get(self._cluster, ()), basis
+
+
+class MissingWorkloadQueue(Queue):
+    def _decide(self):
+        if not (situation := self._process.observe_without_workload()):
+            return (), None
+        plan = decide_without_workload(situation, situation.job)
+        self.wake_at = plan.wake_at
+        return plan.steps, self._world.judge.basis_of(self._process, situation)
 
 
 class Placer:
@@ -218,10 +290,7 @@ class Placer:
         return f"proposes {chosen}"
 
     def _current_basis(self):
-        process, shunned = self._process, self._process.shunned()
-        open_to_it = (each for each in process.world.candidates if each not in shunned)
-        usable = [each for each in open_to_it if process.views[each].unreachable_since is None]
-        return _attempt(self._waiting), usable
+        return _attempt(self._waiting), self._process.usable_workers()
 
 
 def _attempt(workload):

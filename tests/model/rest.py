@@ -1,17 +1,19 @@
 """What must be so once nothing moves any more."""
 
+from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
 from tests.model.invariants import Invariant, Violation
 from tests.model.job_rules import end_of, is_active
-from tests.model.server import is_foreign
+from tests.model.server import Fault, is_foreign
 
 
 def check_despite_outage(world):
-    """One worker is still cut off, and has been for longer than any timeout."""
+    """One worker is still out of sight, and has been for longer than any timeout."""
     found = world.manager.workload
     if found and not (workload := Workload(found)).finish and workload.eviction:
         raise _stuck("an evicted Workload keeps its quota")
-    if not world.job_waits:
+    may_answer = {Fault.UNAUTHORIZED, Fault.SWAPPED} & {w.fault for w in world.workers.values()}
+    if not (world.job_waits or may_answer):
         _check_job_is_over(world)
 
 
@@ -19,8 +21,11 @@ def check_all_is_done(world):
     _check_job_is_over(world)
     for worker in world.workers.values():
         for kind, obj in worker.objects.items():
-            if obj and not is_foreign(obj):
+            if not obj or is_foreign(obj):
+                continue
+            if Stamp.on(obj) or not world.history.deleted_workloads:
                 raise _stuck(f"a {kind} is left on {worker.name}")
+            world.reach("an object of stock's is pardoned, as nothing shows that it is ours")
 
 
 def _check_job_is_over(world):
@@ -35,8 +40,6 @@ def _check_job_is_over(world):
     elif workload and world.history.result_was_taken:
         if is_active(job):
             raise _stuck("a finished job shows active pods")
-    elif not workload and world.judge.assumptions.job_is_out_of_reach():
-        world.reach("a job is pardoned, as nothing leads to it")
     else:
         raise _stuck("the job never ends")
 

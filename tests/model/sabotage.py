@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import replace
-from functools import partialmethod
 
-from dispatcher.controllers.workload.decision import claimed, ended, unclaimed
+from dispatcher.controllers.workload.decision import claimed, ended, removal, unclaimed
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
@@ -15,10 +14,14 @@ from dispatcher.controllers.workload.decision.plan import (
     SetClaim,
 )
 from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.fleet.identity import Identity
+from dispatcher.fleet.ownership import Ownership
 from dispatcher.kueue import mirroring, names
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.workload import Workload
-from tests.model.server import Server
+from tests.model import process
+from tests.model.process import WORKER_LOST_TIMEOUT
+from tests.model.requests import Client
 from tests.unit.decision.objects import with_status
 
 
@@ -36,6 +39,34 @@ def an_eviction_erases_the_claim(patch):
 
 def an_unreachable_worker_is_lost_at_once(patch):
     patch.setattr(Situation, "is_lost", lambda _, remote: not remote.is_reachable)
+    return decide
+
+
+def a_worker_that_answers_is_lost(patch):
+    def overdue_at(situation, remote):
+        is_given_up = remote.outage and situation.job and situation.job.on_worker_lost == "Retry"
+        return remote.outage.since + WORKER_LOST_TIMEOUT if is_given_up else math.inf
+
+    patch.setattr(Situation, "overdue_at", overdue_at)
+    return decide
+
+
+def a_job_is_given_up_with_nowhere_to_go(patch):
+    return lambda situation: decide(replace(situation, has_alternative=True))
+
+
+def any_cluster_passes_for_the_worker(patch):
+    patch.setattr(Identity, "matches", lambda known, found: True)
+    return decide
+
+
+def the_managers_mark_is_ignored(patch):
+    patch.setattr(Ownership, "is_ours", lambda *_: True)
+    return decide
+
+
+def only_a_copy_leads_to_a_job_without_workload(patch):
+    patch.setattr(process, "decide_without_workload", lambda *_: Plan())
     return decide
 
 
@@ -82,8 +113,8 @@ def errands_remove_nothing(patch):
 
 
 def a_job_without_copy_stays_active(patch):
-    for stage in (claimed, unclaimed):
-        patch.setattr(stage, "show_inactive", lambda job: ())
+    for stage in (claimed, unclaimed, removal):
+        patch.setattr(stage, "show_inactive", lambda job, **_: ())
     return decide
 
 
@@ -93,7 +124,8 @@ def nothing_wakes_by_the_clock(patch):
 
 def a_worker_not_yet_heard_is_lost(patch):
     def is_lost(situation, remote):
-        return remote.unreachable_since == math.inf or situation.now >= situation.lost_at(remote)
+        is_unheard = remote.outage and remote.outage.since == math.inf
+        return is_unheard or situation.now >= situation.lost_at(remote)
 
     patch.setattr(Situation, "is_lost", is_lost)
     return decide
@@ -108,7 +140,10 @@ def the_worker_is_not_confirmed(patch):
 
 
 def deletions_name_no_version(patch):
-    patch.setattr(Server, "delete", partialmethod(Server.delete, if_unchanged=False))
+    delete = Client.delete
+    patch.setattr(
+        Client, "delete", lambda client, resource, obj, **_: delete(client, resource, obj)
+    )
     return decide
 
 

@@ -1,12 +1,42 @@
 """An API server that holds at most one Workload and one Job, with versions and finalizers."""
 
+from enum import Enum
+
 from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound
-from dispatcher.kube.meta import is_terminating, uid_of, version_of
+from dispatcher.kube.meta import is_terminating, status_of, uid_of, version_of, with_entry
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
+from dispatcher.kueue.status import KUEUE_MANAGER
 from tests.unit.decision.objects import LONG_AGO, with_metadata
 
 WORKLOAD, JOB = WORKLOADS.kind, JOBS.kind
+
+
+_KUEUES_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted", "Finished")
+_KUEUES_FIELDS = ("admissionChecks", "clusterName", "nominatedClusterNames", "schedulingStats")
+_OF_A_CONDITION = {
+    f"f:{each}": {} for each in ("status", "reason", "message", "lastTransitionTime")
+}
+MANAGED_BY_KUEUE = {
+    "manager": KUEUE_MANAGER,
+    "operation": "Apply",
+    "subresource": "status",
+    "fieldsV1": {
+        "f:status": {
+            "f:conditions": {f'k:{{"type":"{c}"}}': _OF_A_CONDITION for c in _KUEUES_CONDITIONS},
+            **{f"f:{field}": {} for field in _KUEUES_FIELDS},
+        }
+    },
+}
+
+
+class Fault(Enum):
+    """Why a dispatcher cannot use a worker. Its own controllers run on."""
+
+    CUT_OFF = "it is cut off"
+    UNAUTHORIZED = "it answers 401"
+    SWAPPED = "its kubeconfig leads to another worker"
+    DEAD = "an operator has declared it dead"
 
 
 class Server:
@@ -16,7 +46,9 @@ class Server:
         self.objects = {WORKLOAD: None, JOB: None}
         self.events = {WORKLOAD: [], JOB: []}
         """For each change, the object and whether it was deleted."""
-        self.is_cut_off = False
+        self.fault = None
+        self.swapped_for = None
+        self.creates_time_out = False
         self.refuses = set()
         """The kinds that it does not let the dispatcher create."""
         self._on_change = on_change
@@ -32,13 +64,32 @@ class Server:
     def create(self, kind, obj):
         if self.objects[kind]:
             raise AlreadyExists(409, f"the {kind} exists")
-        return self._store(kind, with_metadata(obj, uid=f"{self.name}/{self.revision + 1}"))
+        uid = f"{self.name}/{self.revision + 1}"
+        return self._store(kind, with_metadata(obj, uid=uid, creationTimestamp=LONG_AGO))
+
+    def existing(self, kind):
+        if not self.objects[kind]:
+            raise NotFound(404, f"the {kind} is gone")
+        return self.objects[kind]
+
+    def apply_status(self, body, manager):
+        """What the field manager owned and leaves out is removed."""
+        current, applied = self.existing(WORKLOAD), status_of(body)
+        conditions = status_of(current).get("conditions", [])
+        if manager == KUEUE_MANAGER:
+            others = [each for each in conditions if each["type"] not in _KUEUES_CONDITIONS]
+            status = applied | {"conditions": [*applied["conditions"], *others]}
+        else:
+            [condition] = applied["conditions"]
+            status = status_of(current) | {
+                "conditions": with_entry(conditions, condition, key="type")
+            }
+        seen = with_metadata(current, resourceVersion=version_of(body))
+        return self.update(WORKLOAD, {**seen, "status": status})
 
     def update(self, kind, obj):
         """Fails unless `obj` was derived from the current version."""
-        current = self.objects[kind]
-        if not current:
-            raise NotFound(404, f"the {kind} is gone")
+        current = self.existing(kind)
         if version_of(current) != version_of(obj):
             raise Conflict(409, f"the {kind} has changed")
         return current if obj == current else self._store(kind, obj)

@@ -6,8 +6,12 @@ than jitter all actors a little, the storm stalls a few for long, which is what 
 
 import math
 from random import Random
+from unittest.mock import patch
+
+from structlog.testing import capture_logs
 
 from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.kube import backoff
 from tests.model import faults, rest
 from tests.model.invariants import Invariant, Violation
 from tests.model.job_rules import end_of
@@ -32,6 +36,13 @@ class Walk:
         self._pace = random.choice((0.1, 0.3, 1))
 
     def run(self):
+        with capture_logs(), patch.object(backoff, "random", self._random):  # for its jitter
+            self._run()
+
+    def story(self):
+        return "\n".join(f"{who:32} {what}" for who, what in self.trace)
+
+    def _run(self):
         if self._chance(self._weather.stock_rate):
             self._start_under_stock()
         self.world.start_process()
@@ -39,9 +50,6 @@ class Walk:
             self._inflict(fault)
         self._storm()
         self._calm_down()
-
-    def story(self):
-        return "\n".join(f"{who:32} {what}" for who, what in self.trace)
 
     def _start_under_stock(self):
         stock = Stock(self.world)
@@ -105,13 +113,12 @@ class Walk:
             self._inflict(faults.request_lands_late)
         if len(world.processes) > 1:
             world.stop_process(self._random.choice(world.processes))
-        world.workers[faults.SPARED].is_cut_off = False
-        if any(worker.is_cut_off for worker in world.workers.values()):
+        world.workers[faults.SPARED].fault = None
+        if any(worker.fault for worker in world.workers.values()):
             world.reach("a worker stays away")
             self._come_to_rest()
             rest.check_despite_outage(world)
-            while self._inflict(faults.partition_heals):
-                pass
+            self._inflict(faults.network_returns)
         self._come_to_rest()
         rest.check_all_is_done(world)
 

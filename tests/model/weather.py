@@ -31,10 +31,14 @@ class Weather:
         return self.hang_rate * (3 if request.creates_a_copy else 0.5)
 
 
-_OUTAGE = (f.partition, f.partition, f.time_passes, f.outage_lasts, f.partition_heals)
+_OUTAGE = (f.partition, f.partition, f.time_passes, f.outage_lasts, f.worker_returns)
 _EVICTIONS = (f.manager_evicts, f.worker_evicts)
 _FAMILIES = (
     _OUTAGE,
+    (f.token_expires, f.kubeconfig_is_swapped, f.outage_lasts, f.worker_returns),
+    (f.manager_is_cut_off, f.outage_lasts, f.network_returns),
+    (f.partition, f.worker_is_declared_dead, f.worker_returns),
+    (f.creates_time_out,),
     (f.manager_evicts,),
     (f.worker_evicts,),
     (f.stale_preemption,),
@@ -44,7 +48,7 @@ _FAMILIES = (
     (f.mirror_is_deleted, f.copy_is_deleted),
     (f.pod_fails, f.priority_changes),
     (f.config_changes, f.placement_changes),
-    (f.stranger_takes_a_name, f.worker_refuses),
+    (f.stranger_takes_a_name, f.second_manager_takes_a_name, f.worker_refuses),
     (f.crash,),
     (f.second_leader, f.leader_freezes),
     (f.copy_watches_lag, f.errands_lag),
@@ -52,11 +56,16 @@ _FAMILIES = (
 
 LONG_OUTAGE = Weather(
     (*_OUTAGE, f.crash, f.pod_fails),
-    plot=(f.pod_fails, f.partition, f.outage_lasts, f.partition_heals),
+    plot=(f.pod_fails, f.partition, f.outage_lasts, f.worker_returns),
 )
 EVICTION_IN_OUTAGE = Weather(
     (*_OUTAGE, f.manager_evicts, f.crash), plot=(f.partition, f.crash, f.manager_evicts)
 )
+_FALSE_ALARM = Weather((f.crash, f.pod_fails), end_rate=0.005)
+EXPIRED_TOKEN = replace(_FALSE_ALARM, plot=(f.token_expires, f.outage_lasts, f.worker_returns))
+SWAP = replace(_FALSE_ALARM, plot=(f.kubeconfig_is_swapped, f.outage_lasts, f.worker_returns))
+ISOLATION = replace(_FALSE_ALARM, plot=(f.manager_is_cut_off, f.outage_lasts, f.network_returns))
+UNSEEN_DELETION = Weather(_OUTAGE, plot=(f.partition, f.crash, f.workload_is_deleted))
 EVICTIONS = Weather(
     (*_EVICTIONS, f.stale_preemption, f.crash, f.pod_fails), plot=(f.manager_evicts,), race_rate=0.5
 )
@@ -84,11 +93,18 @@ DELETIONS = Weather(
     race_rate=0.5,
     hang_rate=0.2,
 )
-STRANGERS = Weather((f.stranger_takes_a_name, f.worker_refuses, f.manager_evicts), fault_rate=0.2)
+STRANGERS = Weather(
+    (f.stranger_takes_a_name, f.second_manager_takes_a_name, f.worker_refuses, f.manager_evicts),
+    fault_rate=0.2,
+)
 TAKEOVER = Weather((*_EVICTIONS, f.crash), stock_rate=1, stall_rate=0.1)
 _NAMED = (
     LONG_OUTAGE,
     EVICTION_IN_OUTAGE,
+    EXPIRED_TOKEN,
+    SWAP,
+    ISOLATION,
+    UNSEEN_DELETION,
     EVICTIONS,
     TWO_LEADERS,
     LATE_COPIES,

@@ -31,6 +31,7 @@ class Executor:
         notes: Notes,
         why_not_bind: Callable[[str], Awaitable[str | None]],
         on_done: Callable[[plan.Action], None],
+        clock: Callable[[], float] = anyio.current_time,
     ) -> None:
         self._manager = manager
         self._on_worker = on_worker
@@ -38,6 +39,7 @@ class Executor:
         self._notes = notes
         self._why_not_bind = why_not_bind
         self._on_done = on_done
+        self._clock = clock
 
     async def run(self, steps: plan.Steps) -> None:
         postponed: ApiError | None = None
@@ -112,7 +114,7 @@ class Executor:
             case plan.Nominate(_, message) | plan.SetCheck(
                 CheckState.PENDING | CheckState.READY, message
             ):
-                self._notes.note_message(anyio.current_time())
+                self._notes.note_message(self._clock())
                 log.debug("Wrote the check's message", workload=key, why=message)
             case plan.SetCheck(state, message):
                 if workload and workload.cluster_name:
@@ -127,7 +129,7 @@ class Executor:
         log.warning(
             "Avoiding a worker", workload=str(self._situation.key), cluster=cluster, why=reason
         )
-        self._notes.shun(cluster, reason, anyio.current_time())
+        self._notes.shun(cluster, reason, self._clock())
 
 
 def status_apply_for(action: plan.WorkloadWrite, situation: Situation) -> status.StatusApply:

@@ -27,7 +27,11 @@ def new_job(*, waits=False):
 def new_workload(job):
     metadata = {"namespace": WORKLOAD.namespace, "name": WORKLOAD.name}
     metadata["creationTimestamp"] = LONG_AGO
-    workload = {"metadata": metadata, "spec": {"queueName": "queue", "priority": 0}}
+    workload = {
+        "kind": "Workload",
+        "metadata": metadata,
+        "spec": {"queueName": "queue", "priority": 0},
+    }
     return with_check(owned_by(workload, job), "Pending")
 
 
