@@ -80,7 +80,7 @@ class Usage:
             return False
         mark = annotations_of(obj).get(names.MANAGER_UID)
         source = self.manager.dependencies[dependency.kind].cache.get(dependency.key)
-        if mark == self.manager.uid or (source and was_made_from(obj, source)):
+        if (mark and mark == self.manager.uid) or (source and was_made_from(obj, source)):
             return True
         return not mark and self._has_unmarked_copy_naming(worker.name, dependency)
 
