@@ -1,0 +1,168 @@
+"""When a job gives the manager's quota back, and when it returns."""
+
+from dataclasses import replace
+
+import pytest
+
+from dispatcher.kueue import names
+from dispatcher.placement import Mirror, MirrorState, Plugin, Prospect, Status
+from tests.unit.placement.driver import (
+    FULL,
+    HOLDS_QUOTA,
+    PENDING,
+    REFUSED,
+    ROOMY,
+    TOO_LARGE,
+    Driver,
+)
+from tests.unit.placement.objects import add_worker, cluster_queue, job
+
+LARGE = job(cpu=9)
+CORDON = {names.TAINTS: f"{names.CORDONED}:NoSchedule"}
+PICKY = job(annotations={names.CLUSTER_SELECTOR: "zone=mars"})
+OVER_LIMIT = Mirror(MirrorState.REFUSED, "resources didn't satisfy LimitRange constraints: cpu")
+
+
+def refused_everywhere(driver, of=LARGE, answer=TOO_LARGE):
+    driver.submit(of)
+    for _ in driver.clusters:
+        driver.report(answer)
+    return driver
+
+
+def evicted(driver, of=LARGE, answer=TOO_LARGE):
+    refused_everywhere(driver, of, answer).wait(30)
+    assert driver.prospect() is not Prospect.SOMEWHERE
+    driver.evict()
+    return driver
+
+
+def seconds_until_eviction(driver):
+    began = driver.now
+    while driver.prospect() is Prospect.SOMEWHERE:
+        if driver.now > began + 1000:
+            return None
+        driver.wait(1)
+    return driver.now - began
+
+
+def test_a_job_is_too_large_only_once_every_workers_kueue_has_said_so():
+    driver = Driver({"a": ROOMY, "b": ROOMY})
+    driver.submit(LARGE)
+    driver.report(TOO_LARGE)
+    assert driver.report(PENDING) == ("b",)
+    assert seconds_until_eviction(driver) is None
+
+    assert driver.report(TOO_LARGE) == ()
+
+    assert seconds_until_eviction(driver) == 3
+    assert driver.prospect() is Prospect.NOWHERE
+
+
+@pytest.mark.parametrize(
+    ("of", "request_", "seconds"),
+    [
+        (PICKY, {}, 30),
+        (job(queue="absent"), {}, 30),
+        (job(cpu="lots"), {}, 30),
+        (job(), {"excluded": {"a": "closed to the namespace"}}, 30),
+        (job(), {"excluded": {"a": "a webhook refused it"}, "backing_off": frozenset("a")}, 60),
+        (job(), {"profile": "absent"}, None),
+        (job(), {"clusters": ()}, None),
+    ],
+)
+def test_other_lasting_causes_count_too(of, request_, seconds):
+    driver = Driver({"a": ROOMY})
+    driver.submit(of, **request_)
+
+    assert seconds_until_eviction(driver) == seconds
+
+
+@pytest.mark.parametrize("facts", [{"reachable": False}, {"annotations": CORDON}])
+@pytest.mark.parametrize(("absent", "seconds"), [(["big"], 300), (["big", "small"], None)])
+def test_a_worker_that_is_out_of_service_is_waited_for(facts, absent, seconds):
+    driver = Driver({"small": ROOMY, "big": cluster_queue(16)})
+    for name in absent:
+        driver.set_cluster(name, **facts)
+
+    assert seconds_until_eviction(refused_everywhere(driver)) == seconds
+
+
+def test_a_full_worker_or_a_plugin_that_may_relent_is_waited_for_without_end():
+    class NotNow(Plugin):
+        def filter(self, state, job, cluster):
+            return Status.unschedulable("not now")
+
+    for driver in (Driver({"a": FULL}), Driver({"a": ROOMY}, NotNow())):
+        assert seconds_until_eviction(refused_everywhere(driver, job(), REFUSED)) is None
+
+
+@pytest.mark.parametrize(("queue", "answer"), [(None, TOO_LARGE), (ROOMY, OVER_LIMIT)])
+def test_a_cause_that_only_the_worker_sees_evicts_and_does_not_bring_the_job_straight_back(
+    queue, answer
+):
+    driver = refused_everywhere(Driver({"a": queue}), job(), answer)
+    assert seconds_until_eviction(driver) == 3
+    assert driver.prospect() is Prospect.NOWHERE_FOR_NOW
+
+    driver.evict()
+    driver.wait(600)
+
+    assert driver.prospect() is Prospect.NOWHERE
+
+
+def test_an_admission_at_the_last_moment_calls_the_eviction_off():
+    driver = refused_everywhere(Driver({"a": None}))
+    driver.wait(3)
+
+    driver.report(HOLDS_QUOTA)
+
+    assert driver.prospect() is Prospect.SOMEWHERE
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_it_returns_for_an_edit_that_helps_and_for_no_other(restarts):
+    driver = evicted(Driver({"a": ROOMY}))
+    if restarts:
+        driver.scheduler = Driver({"a": ROOMY}).scheduler
+        driver.evict()
+
+    driver.set_cluster("a", reachable=False)
+    driver.set_cluster("a")
+    driver.set_queue("a", cluster_queue(8))
+    driver.wait(600)
+    assert driver.prospect() is Prospect.NOWHERE
+
+    driver.set_queue("a", cluster_queue(9, used=9))
+    assert driver.prospect() is Prospect.SOMEWHERE
+
+
+def test_it_returns_to_ask_a_new_worker():
+    driver = evicted(Driver({"a": ROOMY}))
+    add_worker(driver.scheduler.snapshot, "b", ROOMY)
+    driver.requests["job"] = replace(driver.requests["job"], clusters=("a", "b"))
+
+    driver.evict()
+
+    assert driver.prospect() is Prospect.SOMEWHERE
+
+
+def test_it_returns_once_its_annotation_is_corrected():
+    driver = evicted(Driver({"a": ROOMY}), PICKY)
+    assert driver.prospect() is Prospect.NOWHERE
+    driver.requests["job"] = replace(driver.requests["job"], job=job())
+
+    driver.evict()
+
+    assert driver.prospect() is Prospect.SOMEWHERE
+
+
+def test_another_worker_could_hold_a_job_if_it_is_full_but_not_if_it_is_small_or_unreachable():
+    driver = Driver({"home": ROOMY, "full": FULL, "small": cluster_queue(1), "gone": ROOMY})
+    driver.set_cluster("gone", reachable=False)
+    driver.submit(job(cpu=2, annotations={names.GROUP: "etl"}))
+    driver.bound("home")
+    request = driver.requests["job"]
+
+    assert driver.scheduler.could_hold(request, {"home"})
+    assert not driver.scheduler.could_hold(request, {"home", "full"})
