@@ -57,8 +57,8 @@ class ProfileLoader:
             if not (changed := [*edited, *self._wasm.files_changed()]):
                 continue
             try:
-                _refuse_empty(edited)
-                profiles.replace(await self._build(Blueprint.of(self._options)))
+                blueprint = await anyio.to_thread.run_sync(self._read_again, edited)
+                profiles.replace(await self._build(blueprint))
             except ConfigurationError as error:
                 log.error("Cannot reload; the profiles in force stay", error=str(error))
             else:
@@ -66,6 +66,10 @@ class ProfileLoader:
                 log.info(
                     "Reloaded the placement profiles; other settings need a restart", files=files
                 )
+
+    def _read_again(self, edited: Sequence[Path]) -> Blueprint:
+        _refuse_empty(edited)
+        return Blueprint.of(self._options)
 
     async def _build(self, blueprint: Blueprint) -> list[Handle]:
         build = partial(handles_for, blueprint, self._wasm, self._meter_for)

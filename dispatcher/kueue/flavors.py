@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from itertools import product
 from typing import TypeAlias
 
-from dispatcher.kube.cache import Cache
 from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.quantity import to_milli
@@ -25,7 +24,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _MAX_OPTIONAL_LABELS = 5  # each doubles the number of terms
 
 
-def charged_node_labels(workload: Workload, flavors: Cache) -> NodeLabels:
+def charged_node_labels(workload: Workload, flavors: Mapping[Key, Json]) -> NodeLabels:
     """Those of the flavors in which the manager reserved quota. A zero amount ties nothing."""
     found: dict[str, dict[str, str]] = {}
     for assignment in workload.pod_set_assignments:

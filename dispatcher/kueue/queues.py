@@ -51,10 +51,13 @@ class ClusterQueue:
     reserved: Mapping[tuple[str, str], int]
     """By flavor and resource."""
     pending: int
+    preempts_lower_priority: bool
+    reclaims: bool
+    """Whether it preempts the queues that have borrowed its quota, whatever their priority."""
 
     @classmethod
     def from_json(cls, obj: Json) -> "ClusterQueue":
-        status = status_of(obj)
+        status, preemption = status_of(obj), (obj.get("spec") or {}).get("preemption") or {}
         return cls(
             spec=QuotaSpec.from_json(obj),
             active=_is_active(obj),
@@ -64,6 +67,8 @@ class ClusterQueue:
                 for resource in flavor.get("resources") or ()
             },
             pending=status.get("pendingWorkloads", 0),
+            preempts_lower_priority=preemption.get("withinClusterQueue", "Never") != "Never",
+            reclaims=preemption.get("reclaimWithinCohort", "Never") != "Never",
         )
 
 

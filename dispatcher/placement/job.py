@@ -12,7 +12,6 @@ from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.selectors import BadSelector
 from dispatcher.kueue import keys, names
-from dispatcher.kueue.flavors import NodeLabels
 from dispatcher.placement.pods import PodSet
 
 
@@ -51,7 +50,7 @@ class Job:
         metadata: Json | None = None,
         failed_on: Iterable[str] = (),
         claim_templates: Iterable[Json] = (),
-        node_labels: NodeLabels | None = None,
+        node_labels: Mapping[str, Mapping[str, str]] | None = None,
         has_foreign_mirrors: bool = False,
     ) -> "Job":
         """`metadata` is the job's. Without it, the Workload's own stands in.

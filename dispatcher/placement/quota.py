@@ -64,6 +64,12 @@ class Queue:
     groups: tuple[ResourceGroup, ...] = ()
     may_have_more: bool = False
     """Part of its cohort is hidden, so it may be able to borrow more than is shown."""
+    preempts_lower_priority: bool = False
+    reclaims: bool = False
+
+    def may_preempt_for(self, priority: int) -> bool:
+        """We do not see what runs there, and take it to have the default priority or more."""
+        return self.reclaims or (self.preempts_lower_priority and priority > 0)
 
     @property
     def flavors(self) -> tuple[Flavor, ...]:

@@ -29,6 +29,8 @@ class Candidate(NamedTuple):
     total: int
     position: int
     """Among the candidates, in the order of the configuration."""
+    may_preempt: bool = False
+    """Whether its queue's policy might make room for the job."""
 
 
 @dataclass(slots=True)
@@ -169,7 +171,13 @@ class Ranker:
         by_quota = runs_filter(self._lineup, QuotaFit.name)
         totals = map(sum, zip([0] * len(clusters), *self._ranking.scores.values(), strict=True))
         candidates = [
-            Candidate(cluster.name, cluster.fit(self._job) if by_quota else UNKNOWN_FIT, total, n)
+            Candidate(
+                cluster.name,
+                cluster.fit(self._job) if by_quota else UNKNOWN_FIT,
+                total,
+                n,
+                cluster.queue is not None and cluster.queue.may_preempt_for(self._job.priority),
+            )
             for n, (cluster, total) in enumerate(zip(clusters, totals, strict=True))
         ]
         candidates.sort(key=lambda each: (each.fit.room, each.total), reverse=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dispatcher.kube.quantity import BadQuantity
@@ -199,7 +199,7 @@ class Worker:
             ResourceGroup(resources, tuple(self._flavor(f, resources, member) for f in flavors))
             for resources, flavors in queue.spec.groups
         )
-        return Queue(name, groups, may_have_more)
+        return Queue(name, groups, may_have_more, queue.preempts_lower_priority, queue.reclaims)
 
     def _member(self, name: str, queue: ClusterQueue) -> cohorts.Member:
         used = dict(queue.reserved)
@@ -242,7 +242,7 @@ def _compare(name: str, before: ClusterQueue, after: ClusterQueue) -> Changes:
     for (_, resource), amount in before.reserved.items():
         taken[resource] -= amount
     return Changes(
-        edited=(before.spec, before.active) != (after.spec, after.active),
+        edited=replace(before, reserved=after.reserved, pending=after.pending) != after,
         freed=any(after.reserved.get(key, 0) < was for key, was in before.reserved.items()),
         taken={name: +taken},
     )

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from dispatcher.telemetry.text import printable
+
 MIB = 1 << 20
 
 MODULE_BYTES = 32 * MIB
@@ -32,7 +34,4 @@ def decision_budget(clusters: int) -> Budget:
 
 def shortened(text: str) -> str:
     """A guest's words as one printable line of bounded length."""
-    line = text[:TEXT_CHARACTERS]
-    if not line.isprintable():
-        line = "".join(char if char.isprintable() else " " for char in line)
-    return line.strip()
+    return printable(text.strip(), TEXT_CHARACTERS)

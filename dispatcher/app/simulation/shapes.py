@@ -209,7 +209,13 @@ class _ResourceGroup(Shape):
     flavors: tuple[_FlavorQuota, ...]
 
 
+class _Preemption(Shape):
+    within_cluster_queue: str = "Never"
+    reclaim_within_cohort: str = "Never"
+
+
 class _QuotaSpec(Shape):
+    preemption: _Preemption = _Preemption()
     cohort_name: str = ""
     parent_name: str = ""
     resource_groups: tuple[_ResourceGroup, ...] = ()

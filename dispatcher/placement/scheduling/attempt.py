@@ -107,8 +107,6 @@ class Attempt:
     """Clusters that showed room, and did not admit the job."""
     vetoes: dict[str, Setback] = field(default_factory=dict)
     """Clusters that Reserve, Permit or PreBind refused."""
-    refused_for_good: dict[str, str] = field(default_factory=dict)
-    """Clusters whose Kueue could never admit the job, with the `Fit.obstacle` that we saw then."""
     binding: str | None = None
     """The nominee that has passed PreBind."""
     ranked: tuple[str, ...] = ()

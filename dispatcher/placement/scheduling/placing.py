@@ -12,11 +12,12 @@ from dispatcher.placement.handle import Handle
 from dispatcher.placement.plugin import CycleState
 from dispatcher.placement.ranking import Candidate, Ranking
 from dispatcher.placement.scheduling.account import Account
+from dispatcher.placement.scheduling.answers import Answers
 from dispatcher.placement.scheduling.attempt import Nominee, backoff
 from dispatcher.placement.scheduling.nominations import Nominations
-from dispatcher.placement.scheduling.request import MAX_NOMINATIONS, Decision, Mirror, Prospect
+from dispatcher.placement.scheduling.request import MAX_NOMINATIONS, Decision, Mirror
 from dispatcher.placement.scheduling.strategies import Move, Situation, strategy_of
-from dispatcher.placement.scheduling.unplaceable import patience_with
+from dispatcher.placement.scheduling.unplaceable import Countdown
 from dispatcher.placement.scheduling.waitlist import Interest
 from dispatcher.placement.snapshot import Snapshot
 from dispatcher.placement.status import Code, Status
@@ -29,13 +30,12 @@ class Placing:
         self.nominations = nominations
         self.attempt = nominations.attempt
         self.decision: Decision | None = None
-        self._snapshot = snapshot
+        self.answers = Answers(self.attempt, snapshot)
         self._strategy = strategy_of(nominations.handle.profile)
         self._account = Account()
         self._retry_at = math.inf
         self._retries = 0
-        self._unplaceable_since: float | None = None
-        self._prospect = Prospect.SOMEWHERE
+        self._countdown = Countdown(self.attempt, self.answers)
 
     @property
     def wake_at(self) -> float:
@@ -44,15 +44,6 @@ class Placing:
         if self.attempt.is_under_way and not self.attempt.is_blocked:  # which awaits the others
             nominees = (each for each in nominees if each.is_under_way)
         return min([self._retry_at, *(n.deadline for n in nominees if n.deadline is not None)])
-
-    @property
-    def refused_by(self) -> dict[str, str]:
-        """As `Attempt.refused_for_good`, with the clusters that the job is backing off from."""
-        job = self.attempt.job
-        avoided = self._snapshot.clusters(
-            job, () if job.problem else self.attempt.request.backing_off
-        )
-        return {c.name: c.fit(job).obstacle for c in avoided} | self.attempt.refused_for_good
 
     @property
     def group_tie(self) -> str | None:
@@ -71,19 +62,9 @@ class Placing:
     def observe(self, before: Mapping[str, Mirror] | None, now: float) -> None:
         """Take in the stored nominations, and what the workers have said of them."""
         self.nominations.observe(before, now)
-        attempt, job = self.attempt, self.attempt.job
-        for name, nominee in attempt.nominees.items():
-            mirror, worker = nominee.mirror, self._snapshot.workers.get(name)
-            if not (mirror and worker) or mirror == (before or {}).get(name) or job.problem:
-                continue
-            if mirror.could_ever_fit is False:
-                worker.note_answer(job, False, now)
-                attempt.refused_for_good[name] = self._obstacle_on(name)
-            elif mirror.could_ever_fit:
-                attempt.refused_for_good.pop(name, None)
-                self._unplaceable_since, self._prospect = None, Prospect.SOMEWHERE
-                if not nominee.promised:
-                    worker.note_answer(job, True, now)
+        self.answers.take_in(before or {}, now)
+        if any(n.mirror and n.mirror.could_ever_fit for n in self.attempt.nominees.values()):
+            self._countdown.reset()
 
     def run_cycle(self, state: CycleState, now: float, waiting_jobs: int) -> Interest | None:
         """Returns the clusters on which room should wake it."""
@@ -110,7 +91,8 @@ class Placing:
             ranking.failure = str(error)
         for name, reason in self._vetoed(now).items():
             ranking.refusals.setdefault(name, Status.unresolvable(reason))
-        self._retry_at = min(self._next_retry(situation, ranking), self._judge(ranking, state, now))
+        eviction_due = self._countdown.update(ranking, state, now)
+        self._retry_at = min(self._next_retry(situation, ranking), eviction_due)
         self._record(ranking, now, moved=before != attempt.nominees.keys())
         if ranking.failure or attempt.has_room or not self._strategy.follows_room:
             return None
@@ -120,7 +102,7 @@ class Placing:
         """Leave the nominations as they are, and say why."""
         self.nominations.give_up_on_overdue(now)
         self._retry_at = math.inf
-        self._unplaceable_since, self._prospect = None, Prospect.SOMEWHERE
+        self._countdown.reset()
         self._record(Ranking(failure=cause), now, moved=False)
 
     def publish(self) -> None:
@@ -134,7 +116,7 @@ class Placing:
             nominations,
             self._account.render(attempt.nominees),
             attempt.preemptors(),
-            self._prospect,
+            self._countdown.prospect,
         )
 
     def _rank(self, state: CycleState, now: float) -> Ranking:
@@ -147,20 +129,12 @@ class Placing:
             self._keep_from_going_back(ranking, now)
         return ranking
 
-    def _obstacle_on(self, cluster: str) -> str:
-        return self._snapshot.cluster(self.attempt.job, cluster).fit(self.attempt.job).obstacle
-
     def _worth_asking(self, too_small: Collection[str], ranking: Ranking, now: float) -> set[str]:
         """Of those, the ones whose Kueue has yet to agree, if no other worker shows room."""
-        attempt, refused = self.attempt, self.attempt.refused_for_good
+        attempt = self.attempt
         if attempt.request.trusts_quota or ranking.failure:
             return set()
-        for name in [name for name in refused if refused[name] != self._obstacle_on(name)]:
-            del refused[name]
-        for name in too_small:
-            if name not in refused and self._snapshot.workers[name].has_refused(attempt.job, now):
-                refused[name] = self._obstacle_on(name)
-        unasked = {name for name in too_small if name not in refused}
+        unasked = self.answers.unconfirmed(too_small, now)
         if unasked and any(self._shows_room(each, now) for each in ranking.candidates):
             return unasked & attempt.nominees.keys()
         return unasked
@@ -176,21 +150,6 @@ class Placing:
             is_unasked = name in state[TO_BE_ASKED] and name not in nominees
             if is_unasked and self.nominations.add(name, state, situation.now):
                 nominees[name].is_last_resort = True
-
-    def _judge(self, ranking: Ranking, state: CycleState, now: float) -> float:
-        """Settles whether the job should give its quota back. Returns when it next might."""
-        attempt, self._prospect = self.attempt, Prospect.SOMEWHERE
-        patience = patience_with(attempt, ranking, state)
-        if patience == math.inf:
-            self._unplaceable_since = None
-            return math.inf
-        if self._unplaceable_since is None:
-            self._unplaceable_since = now
-        if now < (due := self._unplaceable_since + patience):
-            return due
-        is_visible = all(attempt.refused_for_good.values()) and not attempt.request.backing_off
-        self._prospect = Prospect.NOWHERE if is_visible else Prospect.NOWHERE_FOR_NOW
-        return math.inf
 
     def _vetoed(self, now: float) -> dict[str, str]:
         return {name: veto.reason for name, veto in self.attempt.vetoes.items() if veto.until > now}
@@ -229,11 +188,9 @@ class Placing:
             self.nominations.add(name, state, now)
         while True:
             situation = situation._replace(candidates=self._allowed(situation))
-            move = (
-                None
-                if attempt.is_under_way
-                else self._strategy.next_move(self._harmless(situation))
-            )
+            if attempt.is_under_way:
+                return situation
+            move = self._strategy.next_move(self._without_preemptors(situation))
             if move is None:
                 return situation
             self._apply(move, state, now)
@@ -250,7 +207,7 @@ class Placing:
         taken = {*attempt.kept, *attempt.nominees}
         return [each for each in candidates if each.name in taken or len(taken) < MAX_NOMINATIONS]
 
-    def _harmless(self, situation: Situation) -> Situation:
+    def _without_preemptors(self, situation: Situation) -> Situation:
         """While a stalled nominee may yet start the job, no other is given cause to preempt."""
         stalled = self._lately_stalled(situation.now)
         if not stalled:
@@ -285,7 +242,7 @@ class Placing:
             if not attempt.job.problem:
                 times.append(self._back_off(now, longest=60))
         elif not attempt.has_room:
-            times.append(self._strategy.next_time(self._harmless(situation)))
+            times.append(self._strategy.next_time(self._without_preemptors(situation)))
             times += self._lately_stalled(now).values()
             setbacks = (*attempt.doubts.values(), *attempt.vetoes.values())
             times += (each.until for each in setbacks if each.until > now)

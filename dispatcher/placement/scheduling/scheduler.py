@@ -113,7 +113,7 @@ class Scheduler:
         key, refused_by = request.job.key, None
         if placing := self._jobs.get(key):
             if placing.decision and placing.decision.prospect is not Prospect.SOMEWHERE:
-                refused_by = placing.refused_by
+                refused_by = placing.answers.obstacles()
             self.withdraw(key)
         self._evicted.put(request, refused_by)
 
@@ -131,8 +131,9 @@ class Scheduler:
             placing = self._jobs[self._due.first()[0]]
             return None if self._awaits_estimates(placing, now) else self._run_cycle(placing, now)
         if offered is None:
-            evicted = self._evicted.first_due(now)
-            return evicted and self._evicted.check(evicted.job.key, self._handle_for(evicted), now)
+            if evicted := self._evicted.first_due(now):
+                return self._evicted.check(evicted.job.key, self._handle_for(evicted), now)
+            return None
         attempt, offer = offered
         placing = self._jobs[attempt.key]
         if self._awaits_estimates(placing, now):

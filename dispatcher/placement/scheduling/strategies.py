@@ -111,15 +111,16 @@ class BestFit:
         return None
 
     def next_time(self, situation: Situation) -> float:
-        """That of the next turn in the rotation over workers of unknown quota."""
+        """That of the next turn in the rotation over workers that only a mirror can tell about."""
         attempt = situation.attempt
-        if attempt.has_room or self._awaits_answer(attempt) or not self._unknown(situation):
+        if attempt.has_room or self._awaits_answer(attempt) or not self._in_rotation(situation):
             return math.inf
         if self._last_turn == -math.inf:  # its nominees were taken over
             self._last_turn = situation.now
-        laps = self._turns // sum(each.fit.room is Room.UNKNOWN for each in situation.candidates)
+        unknown = sum(each.fit.room is Room.UNKNOWN for each in situation.candidates)
+        laps = self._turns // unknown if unknown else 0
         delay = backoff(0.5, 30, 2 * laps + 1)
-        if laps:
+        if laps or not unknown:
             delay = max(delay, situation.waiting_jobs / ROTATIONS_A_SECOND)
         return self._last_turn + delay
 
@@ -142,17 +143,24 @@ class BestFit:
     def _awaits_answer(self, attempt: Attempt) -> bool:
         return any(nominee.deadline is not None for nominee in attempt.nominees.values())
 
-    def _unknown(self, situation: Situation) -> list[Candidate]:
-        return [each for each in situation.others if each.fit.room is Room.UNKNOWN]
+    def _in_rotation(self, situation: Situation) -> list[Candidate]:
+        """Those of unknown quota, and once each the full ones, until one says it could preempt."""
+        seeks_preemptor = not situation.attempt.is_blocked
+        return [
+            each
+            for each in situation.others
+            if each.fit.room is Room.UNKNOWN
+            or (seeks_preemptor and each.may_preempt and each.name not in self._last_tried)
+        ]
 
     def _take_turn(self, situation: Situation) -> Candidate | None:
-        unknown = self._unknown(situation)
-        if not unknown:
+        waiting = self._in_rotation(situation)
+        if not waiting:
             return None
         self._turns += 1
         self._last_turn = situation.now
         self._last_tried |= dict.fromkeys(situation.attempt.nominees, self._turns)
-        return min(unknown, key=lambda each: self._last_tried.get(each.name, 0))
+        return min(waiting, key=lambda each: self._last_tried.get(each.name, 0))
 
     def _spare(self, situation: Situation) -> str | None:
         """The nominee that should make way for a new one, if any should."""

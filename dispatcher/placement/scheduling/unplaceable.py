@@ -12,6 +12,7 @@ from dispatcher.placement.handle import Handle
 from dispatcher.placement.plugin import CycleState
 from dispatcher.placement.ranking import Ranking
 from dispatcher.placement.scheduling.agenda import Agenda
+from dispatcher.placement.scheduling.answers import Answers
 from dispatcher.placement.scheduling.attempt import Attempt
 from dispatcher.placement.scheduling.request import Decision, Prospect, Request
 from dispatcher.placement.snapshot import Snapshot
@@ -26,9 +27,37 @@ AFTER_OUTAGE = 300.0
 RECHECK_SECONDS = 60.0  # for what no event tells of, such as a plugin's own data
 
 
-def patience_with(attempt: Attempt, ranking: Ranking, state: CycleState) -> float:
+class Countdown:
+    """Times how long a job that holds quota has been unplaceable."""
+
+    def __init__(self, attempt: Attempt, answers: Answers) -> None:
+        self.prospect = Prospect.SOMEWHERE
+        self._attempt = attempt
+        self._answers = answers
+        self._since: float | None = None
+
+    def reset(self) -> None:
+        self._since, self.prospect = None, Prospect.SOMEWHERE
+
+    def update(self, ranking: Ranking, state: CycleState, now: float) -> float:
+        """Takes in a cycle's result. Returns when `prospect` would change by itself."""
+        since = now if self._since is None else self._since
+        self.reset()
+        patience = _patience(self._attempt, self._answers.refusals, ranking, state)
+        if patience < math.inf:
+            self._since = since
+        if now < since + patience:
+            return since + patience
+        is_visible = all(self._answers.obstacles().values())
+        self.prospect = Prospect.NOWHERE if is_visible else Prospect.NOWHERE_FOR_NOW
+        return math.inf
+
+
+def _patience(
+    attempt: Attempt, refusing: Collection[str], ranking: Ranking, state: CycleState
+) -> float:
     """For how long the job should keep its quota if nothing changes."""
-    request, refusing = attempt.request, attempt.refused_for_good
+    request = attempt.request
     if ranking.failure:
         return AFTER_FILTERS if attempt.job.problem else math.inf
     if attempt.is_under_way or any(each.name not in refusing for each in ranking.candidates):
@@ -62,7 +91,7 @@ def _is_out_of_service(cluster: Cluster) -> bool:
 class _Evicted:
     request: Request
     refused_by: dict[str, str]
-    """As `Attempt.refused_for_good`."""
+    """As `Answers.obstacles`."""
     was_seen_refused: bool
     """False if it was evicted before this term, so that `refused_by` began empty."""
     decision: Decision | None = None
@@ -91,6 +120,8 @@ class EvictedJobs:
         elif known.request.asks_the_same(request):
             return
         else:
+            if known.request.job.annotations != request.job.annotations:  # which may be the cure
+                known.refused_by = {name: seen for name, seen in known.refused_by.items() if seen}
             known.request = request
         self.check_soon(key)
 

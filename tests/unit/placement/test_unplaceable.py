@@ -166,3 +166,18 @@ def test_another_worker_could_hold_a_job_if_it_is_full_but_not_if_it_is_small_or
 
     assert driver.scheduler.could_hold(request, {"home"})
     assert not driver.scheduler.could_hold(request, {"home", "full"})
+
+
+def test_a_job_that_was_turned_away_returns_for_an_edit_of_its_own_but_not_when_the_backoff_ends():
+    driver = Driver({"a": ROOMY})
+    driver.submit(excluded={"a": "it has another ConfigMap"}, backing_off=frozenset("a"))
+    driver.wait(60)
+    driver.requests["job"] = replace(driver.requests["job"], excluded={}, backing_off=frozenset())
+    driver.evict()
+    assert driver.prospect() is Prospect.NOWHERE
+
+    consenting = job(annotations={names.USE_EXISTING: "true"})
+    driver.requests["job"] = replace(driver.requests["job"], job=consenting)
+    driver.evict()
+
+    assert driver.prospect() is Prospect.SOMEWHERE

@@ -186,3 +186,16 @@ def test_stocks_mirror_goes_to_a_worker_with_both_flavors_only_if_the_right_one_
     of = replace(ON_A100, has_foreign_mirrors=True)
 
     assert with_flavors(a=order).submit(of, grow_only=True) == nominees
+
+
+@pytest.mark.parametrize(("priority", "asked"), [(0, "abc"), (100, "abcde")])
+def test_each_full_worker_that_might_preempt_for_the_job_is_asked_once(priority, asked):
+    queue = cluster_queue(4, used=4, preemption={"withinClusterQueue": "LowerPriority"})
+    driver, seen = Driver(dict.fromkeys("abcde", queue)), set()
+    driver.submit(job(priority=priority))
+    for _ in range(10):
+        seen.update(driver.refuse_all())
+        driver.wait(0.5)
+
+    assert (seen, len(driver.nominations())) == (set(asked), 3)
+    assert driver.scheduler.next_due() is None

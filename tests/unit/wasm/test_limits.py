@@ -282,5 +282,5 @@ def test_a_reason_becomes_one_short_printable_line(load):
     status = struct.pack("<II", 2, 0) + b"\x1b[31mred\n\xff" + b"x" * 5000
     guest = load(guests.native_guest("", answer=struct.pack("<II", 10, len(status)) + status))
     reason = verdicts(guest, fleet(a={}))["a"]
-    assert reason.startswith("[31mred \ufffdxx")
+    assert reason.startswith("\\x1b[31mred\\n\ufffdxx")
     assert len(reason) <= limits.TEXT_CHARACTERS
