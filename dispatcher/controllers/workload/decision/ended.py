@@ -78,7 +78,7 @@ def decide_deleted(situation: Situation) -> Plan:
 
 def decide_without_workload(situation: Situation, job: Job) -> Plan:
     """For an active job that nothing leads to. Any worker that is out of sight may run it."""
-    if any(remote.copies for remote in situation.remotes.values()):
+    if any(remote.copies and remote.is_reachable for remote in situation.remotes.values()):
         return Plan(wake_at=situation.now + _COPY_POLL_SECONDS)  # that copy's removal comes first
     unseen = [r for r in situation.remotes.values() if r.outage and not situation.is_lost(r)]
     if not unseen:
