@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import structlog
 
 from dispatcher.kube.meta import uid_of, version_of, without_content
-from dispatcher.kube.packing import Held
+from dispatcher.kube.packing import LARGE_BYTES, Held
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.telemetry.logs import traceback
@@ -27,9 +27,9 @@ class Cache(Mapping[Key, Json]):
 
     Of `managedFields` it keeps only the entries of the manager `fields_managed_by`.
 
-    With `unpacked_bytes`, only that much JSON stays unpacked: the latest objects to change, but for
-    large ones. To read any other takes some 30 µs, or 10 ms for a megabyte, and makes a new copy.
-    So what is asked of all of them belongs in an `Index`.
+    Large objects are packed at once. Of the rest, the latest to change stay unpacked, up to
+    `unpacked_bytes` of JSON. To read a packed object makes a new copy, in some 30 µs or in 10 ms
+    for a megabyte. So what is asked of all of them belongs in an `Index`.
     """
 
     def __init__(
@@ -110,7 +110,7 @@ class Cache(Mapping[Key, Json]):
         for obj in items:
             self._listed[Key.of(obj)] = held = self._hold(obj)
             self._listed_bytes += held.size
-            if self._listed_bytes > self._max_unpacked_bytes:
+            if held.size > LARGE_BYTES or self._listed_bytes > self._max_unpacked_bytes:
                 held.pack()
 
     def finish_listing(self, items: Iterable[Json], version: str) -> None:
@@ -178,7 +178,7 @@ class Cache(Mapping[Key, Json]):
         self.changed.emit(old.json if old else None, obj)
 
     def _pack_to_fit(self, key: Key, new: Held) -> None:
-        if new.size > self._max_unpacked_bytes / 4:  # it would push out many others
+        if new.size > LARGE_BYTES:
             new.pack()
             return
         self._unpacked[key] = new

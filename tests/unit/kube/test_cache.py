@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 from collections import deque
 
@@ -6,6 +7,7 @@ import pytest
 
 from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.meta import version_of
+from dispatcher.kube.packing import LARGE_BYTES
 from dispatcher.kube.resources import Key
 from dispatcher.kube.signal import Signal
 from tests.unit.kube.objects import thing
@@ -208,13 +210,14 @@ def test_the_latest_objects_stay_unpacked_up_to_a_number_of_bytes():
     assert unpacked_in(cache) == ["c", "e", "f", "g"]
 
 
-def test_a_large_object_is_packed_at_once_and_pushes_out_no_other():
-    cache, large = Cache(unpacked_bytes=5000), thing("a", 2, text="x" * 4900)
+@pytest.mark.parametrize("unpacked_bytes", [5000, math.inf])
+def test_a_large_object_is_packed_at_once_and_pushes_out_no_other(unpacked_bytes):
+    cache, large = Cache(unpacked_bytes=unpacked_bytes), thing("a", 2, text="x" * LARGE_BYTES)
     cache.observe(thing("small", 1), deleted=False)
     cache.observe(large, deleted=False)
     assert unpacked_in(cache) == ["small"]
     assert cache[A] == large
-    assert 4900 < cache.size_of(A) < 5000
+    assert LARGE_BYTES < cache.size_of(A) < LARGE_BYTES + 100
 
 
 def test_a_list_is_bounded_by_bytes_too():
