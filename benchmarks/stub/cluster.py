@@ -17,11 +17,13 @@ from dispatcher.sandbox.resources import new
 class Cluster:
     """Each write returns the encoded answer. A subclass plays the controllers that react to it."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, uid: str = "") -> None:
         self.name = name
         self.store = Store()
         self.jobs, self.workloads = self.store[JOBS], self.store[WORKLOADS]
-        self.add(NAMESPACES, new(NAMESPACES, "kube-system"), "kube-apiserver")
+        system = new(NAMESPACES, "kube-system")
+        system["metadata"]["uid"] = uid or str(uuid.uuid4())
+        self.add(NAMESPACES, system, "kube-apiserver")
 
     def notice_write(self, resource: Resource, obj: Json) -> None:
         """A client has created or changed it."""

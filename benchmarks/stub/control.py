@@ -42,7 +42,7 @@ class Control:
             "last_dispatch": tally.last_dispatch,
             "last_start": tally.last_start,
             "writes_for_old_jobs": tally.writes_for_old_jobs,
-            "mirrors": sum(len(each.workloads.objects) for each in workers),
+            "admitted": sum(len(each.admitted) for each in workers),
             "refused_mirrors": sum(len(each.pending) for each in workers),
             "workers_used": sum(bool(each.admitted) for each in workers),
             "watched_clusters": sum(

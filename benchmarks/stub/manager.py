@@ -15,7 +15,7 @@ NAME = "manager"
 
 class Manager(Cluster):
     def __init__(self, clock: Clock, tally: Tally) -> None:
-        super().__init__(NAME)
+        super().__init__(NAME, usual_path.MANAGER_UID)
         self.on_start: Callable[[], None] = lambda: None
         self._clock = clock
         self._tally = tally

@@ -16,7 +16,7 @@ from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue.api import WORKLOADS
 
 State = Literal["queued", "reserved", "running", "finished"]
-"""Without quota on the manager; with quota, and yet to be placed; dispatched; done and tidied."""
+"""Without quota on the manager; with quota, and yet to be placed; dispatched; retained."""
 
 _DIGITS = objects.SERIAL_DIGITS
 _SERIAL, _VERSION = b"<serial>", b"<version>"
@@ -63,8 +63,6 @@ def _play(manager: Manager, worker: Worker, state: State) -> int:
     if state == "finished":
         worker.finish(serial)
         copy_status()
-        worker.delete(WORKLOADS, key, {})
-        worker.delete(JOBS, job_key, {})
     return serial
 
 

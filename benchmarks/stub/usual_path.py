@@ -3,6 +3,7 @@
 The bare loop sends these, and seeding plays them. A test holds them equal to the product's.
 """
 
+import json
 import time
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -13,7 +14,41 @@ DISPATCHER = "multicluster-dispatcher"
 ADMISSION = "kueue-admission"
 ORIGIN = {"kueue.x-k8s.io/multikueue-origin": "multikueue"}
 PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
+MANAGER_UID = "00000000-0000-4000-8000-000000000001"
 _OURS = "multicluster-dispatcher.dev"
+# Every Job of the stub has the same spec, so these are the same too.
+_FIELD_DIGESTS = json.dumps(
+    {
+        "spec": {
+            "backoffLimit": "34069224",
+            "completionMode": "951514fb",
+            "podReplacementPolicy": "2a0e0157",
+            "suspend": "6d05e552",
+            "template": {
+                "spec": {
+                    "containers": {
+                        "main": {
+                            "name": "598edbfa",
+                            "image": "9175657d",
+                            "imagePullPolicy": "afb7b01e",
+                            "args": "60346daa",
+                            "resources": {"requests": "62c46106"},
+                            "terminationMessagePath": "b61b06b5",
+                            "terminationMessagePolicy": "2aae067c",
+                        }
+                    },
+                    "dnsPolicy": "3c29fa2d",
+                    "restartPolicy": "7d4dfb21",
+                    "schedulerName": "f273fed1",
+                    "securityContext": {},
+                    "terminationGracePeriodSeconds": "005792a4",
+                }
+            },
+        },
+        "metadata": {"labels": {}, "annotations": {}},
+    },
+    separators=(",", ":"),
+)
 
 
 def now() -> str:
@@ -69,7 +104,9 @@ def copy(job: Json, workload: Json, worker: str) -> Json:
     spec = {name: value for name, value in job["spec"].items() if name not in local}
     template = spec["template"]
     spec["template"] = template | {"metadata": template["metadata"] | {"labels": {}}}
-    return {**_kind(job), "metadata": _metadata(job, workload, worker, labels), "spec": spec}
+    metadata = _metadata(job, workload, worker, labels)
+    metadata["annotations"][f"{_OURS}/field-digests"] = _FIELD_DIGESTS
+    return {**_kind(job), "metadata": metadata, "spec": spec}
 
 
 def commit(workload: Json, worker: str) -> Json:
@@ -135,5 +172,6 @@ def _metadata(original: Json, workload: Json, worker: str, labels: Json) -> Json
         f"{_OURS}/job-uid": workload["metadata"]["ownerReferences"][0]["uid"],
         f"{_OURS}/workload-uid": workload["metadata"]["uid"],
         f"{_OURS}/attempt": "0",
+        f"{_OURS}/manager-uid": MANAGER_UID,
     }
     return _picked(original, "namespace", "name") | {"labels": labels, "annotations": stamp}

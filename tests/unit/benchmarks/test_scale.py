@@ -12,6 +12,7 @@ from benchmarks.scale import measure, report
 from benchmarks.scale.rig import Rig
 from benchmarks.scale.scenarios import SCENARIOS, free_a_slot
 from benchmarks.scale.traffic import summary
+from benchmarks.stub.usual_path import holds
 from tests.support.waiting import eventually
 
 JOBS = 10
@@ -58,12 +59,12 @@ async def test_the_cost_of_a_start_a_restart_and_a_freed_slot():
         await check_that_a_start_costs_two_worker_requests(rig)
 
         await rig.control("finish", worker=0, count=1)
-        await rig.until(finished=1, mirrors=JOBS - 1)
+        await rig.until(finished=1)
         await rig.until_calm(CALM_SECONDS)
         await dispatcher.stop()
         await check_that_seeded_jobs_are_like_dispatched_ones(rig)
 
-        room, waiting = 2 * JOBS - (await rig.progress())["mirrors"], 20
+        room, waiting = 2 * JOBS - (await rig.progress())["admitted"], 20
         await rig.control("seed", state="queued", count=3)
         await rig.control("reset")
         await rig.control("seed", state="reserved", count=room + waiting)
@@ -88,7 +89,8 @@ async def check_that_a_start_costs_two_worker_requests(rig):
 
 async def check_that_seeded_jobs_are_like_dispatched_ones(rig):
     """Of three jobs seeded on two workers, the first is played and the last is a clone."""
-    finished, *_, running = sorted([await state_of(rig, n) for n in range(JOBS)], key=len)
+    states = [await state_of(rig, n) for n in range(JOBS)]
+    running, *_, finished = sorted(states, key=lambda each: holds(each["manager Job"], "Complete"))
     for first, state, real in (JOBS, "running", running), (JOBS + 3, "finished", finished):
         await rig.control("seed", state=state, count=3)
 
