@@ -41,6 +41,7 @@ _READ = ("get", *_WATCH)
 _KEEP = (*_READ, "create", "delete")
 _PATCH = ("patch",)
 
+_TO_SEND_CONFIG_MAPS = "send the ConfigMaps of jobs that opt in"
 _TO_SHOW_READINESS = "show which Pods of a StatefulSet or LeaderWorkerSet are ready"
 
 _BETWEEN_JOB_AND_PODS = (
@@ -151,6 +152,8 @@ def optional_worker_rights(
             if kind.forwards_edits and not kind.needs_patch
         ]
     }
+    if _jobs_may_opt_in(configuration):
+        grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, (*_KEEP, "update"))]
     lists_pods = configuration.estimator.enabled or configuration.descheduler.enabled
     if _shows_readiness_alone(kinds, configuration) and not lists_pods:
         grants[_TO_SHOW_READINESS] = [_grant(PODS, ("list",))]
@@ -182,6 +185,8 @@ def optional_manager_rights(
         grants["dispatch a job again whose Workload was deleted"] = [
             _grant(queue, ("get",)) for queue in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
         ]
+    if _jobs_may_opt_in(configuration):
+        grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, _READ)]
     if _shows_readiness_alone([Kind.of(each, plurals) for each in adapters], configuration):
         grants[_TO_SHOW_READINESS] = [_grant(PODS, _READ), _grant(PODS, _PATCH, "/status")]
     return _rights(grants)
@@ -273,10 +278,18 @@ def _watches_queues(configuration: Configuration) -> bool:
 
 
 def _dependencies(configuration: Configuration) -> list[Resource]:
+    """Those that the operator asked for. The default must work with roles that lack it."""
     settings = configuration.dependencies
-    modes = {CONFIG_MAPS: settings.config_maps, SECRETS: settings.secrets}
+    asked_for = {
+        CONFIG_MAPS: settings.config_maps == "Always",
+        SECRETS: settings.secrets != "Never",
+    }
     mirrors = configuration.mode == "Mirror"
-    return [kind for kind, mode in modes.items() if mirrors and mode != "Never"]
+    return [kind for kind, is_asked_for in asked_for.items() if mirrors and is_asked_for]
+
+
+def _jobs_may_opt_in(configuration: Configuration) -> bool:
+    return configuration.mode == "Mirror" and configuration.dependencies.config_maps == "OptIn"
 
 
 def _overrides(adapter: JobAdapter, method: str) -> bool:

@@ -11,9 +11,11 @@ from aiohttp import web
 
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.registry import Registry
+from dispatcher.kube.budget import ByteBudget
 from dispatcher.kube.codec import decode, encode
 from dispatcher.kube.errors import KubeError, Unreadable
 from dispatcher.kube.meta import controller_of, labels_of, uid_of
+from dispatcher.kube.packing import LARGE_BYTES
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.overhead import zero_overhead
@@ -24,6 +26,7 @@ from dispatcher.telemetry.text import printable
 log = structlog.get_logger()
 
 MAX_REVIEW_BYTES = 7 << 20  # the API server takes objects of up to 3 MiB, and may send two
+_MAX_BYTES_IN_REVIEW = 2 << 20  # decoded, a review takes up to 14 times its size
 _MAX_ANCESTORS = 10  # as many as Kueue follows
 
 
@@ -31,6 +34,7 @@ class Webhook:
     def __init__(self, adapters: Registry, queues: Queues) -> None:
         self._adapters = adapters
         self._queues = queues
+        self._budget = ByteBudget(_MAX_BYTES_IN_REVIEW, exempt=LARGE_BYTES)
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_REVIEW_BYTES)
@@ -38,8 +42,13 @@ class Webhook:
         return app
 
     async def _serve(self, http_request: web.Request) -> web.Response:
+        body = await http_request.read()
+        async with self._budget.reserved(len(body)):
+            return await self._answer(body)
+
+    async def _answer(self, body: bytes) -> web.Response:
         try:
-            request = decode(await http_request.read(), envelope=2)["request"]
+            request = decode(body, envelope=2)["request"]
             uid = request["uid"]
         except (ValueError, KeyError, TypeError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None

@@ -119,7 +119,19 @@ def test_a_worker_lets_us_read_one_namespace_and_does_not_have_to():
     [rule] = [each for each in rules if "namespaces" in each["resources"]]
 
     assert (rule["verbs"], rule["resourceNames"]) == (["get"], ["kube-system"])
-    assert [each.rule for each in permissions.optional_worker_rights(configuration)] == [rule]
+    assert rule in [each.rule for each in permissions.optional_worker_rights(configuration)]
+
+
+@pytest.mark.parametrize(
+    "rights_of", [permissions.optional_worker_rights, permissions.optional_manager_rights]
+)
+@pytest.mark.parametrize(("mode", "is_optional"), [("OptIn", True), ("Always", False)])
+def test_config_maps_are_optional_until_the_operator_asks_for_them(rights_of, mode, is_optional):
+    configuration = Blueprint.of([with_dependencies(config_maps=mode)]).configuration
+
+    optional = allowed(each.rule for each in rights_of(configuration))
+
+    assert ("list configmaps" in optional) == is_optional
 
 
 @pytest.mark.parametrize("options", [[], [with_quota_automation()], [with_mode("Nominate")]])
