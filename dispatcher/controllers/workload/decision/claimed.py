@@ -44,7 +44,7 @@ from dispatcher.kueue.workload import CheckState, Workload
 
 _NOT_STARTED = (
     "Kueue admitted the job and then left it suspended. "
-    "Check that Kueue runs there, and manages this kind and namespace"
+    "Check that Kueue runs there, and manages this kind and namespace; its log has the cause"
 )
 
 
