@@ -39,7 +39,7 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Partition:
-    """A worker's outage that outlasted workerLostTimeout, as versions of etcd.
+    """One worker's silence that outlasted workerLostTimeout, as versions of etcd.
 
     At `overdue` it had lasted that long. By `over` the dispatcher has had time to see its end.
     """

@@ -1,6 +1,6 @@
-"""Reads a history, and finds the jobs that were lost or ran twice. It does no I/O.
+"""Reads a history, and finds jobs that were lost, ran twice, or were stopped without cause.
 
-It goes by Jobs and Pods alone: nothing that the dispatcher writes about itself counts.
+It does no I/O, and nothing that the dispatcher writes about itself counts.
 """
 
 import math
@@ -18,6 +18,8 @@ class Verdict:
     run_twice: dict[str, str] = field(default_factory=dict)
     excused: dict[str, str] = field(default_factory=dict)
     """Run twice, but only because a worker was away for longer than workerLostTimeout."""
+    thrown_away: dict[str, str] = field(default_factory=dict)
+    """A running copy was stopped, though no one evicted it and its worker was not partitioned."""
     redispatched: set[str] = field(default_factory=set)
 
 
@@ -29,11 +31,15 @@ class _Copy:
     finished: bool = False
     gone: bool = False
 
+    def take(self, sighting):
+        self.gone = sighting.gone
+        self.finished |= sighting.finished
+        self.running = not (sighting.suspended or self.finished or self.gone)
 
-def judge(jobs, sightings, partitions):
-    histories = defaultdict(list)
-    for sighting in sorted(sightings, key=lambda each: each.version):
-        histories[sighting.job].append(sighting)
+
+def judge(jobs, sightings, partitions, evictions=()):
+    """`evictions` are sightings of the Workloads that were evicted on purpose."""
+    histories, evicted = _by_job(sightings), _by_job(evictions)
     verdict = Verdict()
     for job in jobs:
         history = histories[job.name]
@@ -41,9 +47,36 @@ def judge(jobs, sightings, partitions):
             verdict.lost[job.name] = why
         for what, is_excused in _second_runs(job, history, partitions):
             (verdict.excused if is_excused else verdict.run_twice).setdefault(job.name, what)
+        if what := _work_thrown_away(job, history, partitions, evicted[job.name]):
+            verdict.thrown_away[job.name] = what
         if len({each.uid for each in history if _is_copy(each)}) > 1:
             verdict.redispatched.add(job.name)
     return verdict
+
+
+def surplus(sightings):
+    """What workers should not hold once all jobs have ended.
+
+    A job may keep one finished copy until it is deleted, with the mirror and the Pods beside it.
+    """
+    found = []
+    for job, history in _by_job(sightings).items():
+        newest = {each.uid: each for each in history if each.cluster != MANAGER}
+        held = [each for each in newest.values() if not each.gone]
+        kept = next((each for each in reversed(held) if _is_copy(each) and each.finished), None)
+        found += [
+            f"{each.kind} of {job} on {each.cluster}"
+            for each in held
+            if not kept or each.cluster != kept.cluster
+        ]
+    return found
+
+
+def _by_job(sightings):
+    histories = defaultdict(list)
+    for sighting in sorted(sightings, key=lambda each: each.version):
+        histories[sighting.job].append(sighting)
+    return histories
 
 
 def _why_lost(job, history):
@@ -74,9 +107,7 @@ def _second_runs(job, history, partitions):
     for sighting in filter(_is_copy, history):
         copy = copies.setdefault(sighting.uid, _Copy(sighting.cluster, sighting.version))
         was_running = copy.running
-        copy.gone = sighting.gone
-        copy.finished |= sighting.finished
-        copy.running = not (sighting.suspended or copy.finished or copy.gone)
+        copy.take(sighting)
         if was_running or not copy.running:
             continue
         for other in copies.values():
@@ -90,6 +121,40 @@ def _second_runs(job, history, partitions):
                 successors = copies.values() if old.gone else [new]
                 is_replaced = any(_replaces(each, old, partitions) for each in successors)
                 yield what, is_replaced and not job.waits and new.created < reported
+
+
+def _work_thrown_away(job, history, partitions, evictions):
+    """An eviction explains the stop of one copy, and a partition that of any on its worker."""
+    unspent = [each.version for each in evictions]
+    for copy, stopped in _stops(history):
+        if not job.waits and any(
+            each.worker == copy.worker and copy.created <= each.over and each.overdue < stopped
+            for each in partitions
+        ):
+            continue
+        if not unspent or unspent.pop(0) > stopped:
+            return f"its copy on {copy.worker} was stopped at {stopped} for no good reason"
+    return None
+
+
+def _stops(history):
+    """Each copy that was stopped as it ran, and when. Suspending the original stops it too."""
+    copies, stops, original_runs = {}, {}, False
+    for sighting in history:
+        stopped = []
+        if _is_original(sighting):
+            if original_runs and sighting.suspended:
+                stopped = [uid for uid, copy in copies.items() if copy.running]
+            original_runs = not sighting.suspended
+        elif _is_copy(sighting):
+            copy = copies.setdefault(sighting.uid, _Copy(sighting.cluster, sighting.version))
+            was_running = copy.running
+            copy.take(sighting)
+            if was_running and not (copy.running or copy.finished):
+                stopped = [sighting.uid]
+        for uid in stopped:
+            stops.setdefault(uid, sighting.version)
+    return [(copies[uid], version) for uid, version in stops.items()]
 
 
 def _replaces(new, old, partitions):

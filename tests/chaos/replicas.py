@@ -7,14 +7,14 @@ import anyio
 
 from dispatcher.kube.client import Scope
 from dispatcher.kube.resources import LEASES
-from tests.chaos.script import LEASE_SECONDS, WORKER_LOST_SECONDS
+from tests.chaos.script import GC_SECONDS, LEASE_SECONDS, WORKER_LOST_SECONDS
 from tests.support.dispatchers import run_command
 from tests.support.waiting import eventually
 
 _COUNT = 2
 _SETTINGS = {
     "workerLostTimeout": f"{WORKER_LOST_SECONDS}s",
-    "gcInterval": "5s",
+    "gcInterval": f"{GC_SECONDS}s",
     "metrics": {"bindAddress": "0"},
     "leaderElection": {
         "leaseDuration": f"{LEASE_SECONDS}s",

@@ -24,6 +24,7 @@ class Report:
             *self.mishaps,
             *(f"{job} was lost: {why}" for job, why in self.verdict.lost.items()),
             *(f"{job} ran twice: {how}" for job, how in self.verdict.run_twice.items()),
+            *(f"{job} lost its work: {how}" for job, how in self.verdict.thrown_away.items()),
             *(f"leaked: {each}" for each in self.leaked),
             *(f"the watcher may have missed events: {each}" for each in self.gaps),
             *(f"this fault never happened: {kind}" for kind in Kind if not self.faults[kind]),
@@ -36,11 +37,12 @@ class Report:
             "lost": len(self.verdict.lost),
             "run twice": len(self.verdict.run_twice),
             "run twice after a long partition": len(self.verdict.excused),
+            "work thrown away": len(self.verdict.thrown_away),
             "objects leaked": len(self.leaked),
             "gaps in the watcher's record": len(self.gaps),
         }
         sections = {"Faults": {kind: self.faults[kind] for kind in Kind}, "Results": results}
         return "\n".join(
-            "\n".join([title, *(f"  {name:<36}{count:>6}" for name, count in rows.items())])
+            "\n".join([title, *(f"  {name:<40}{count:>6}" for name, count in rows.items())])
             for title, rows in sections.items()
         )

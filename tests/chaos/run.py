@@ -1,24 +1,31 @@
 """One chaos run, on a sandbox that is already up."""
 
+import math
 import shutil
 import traceback
 from contextlib import suppress
+from functools import partial
+from itertools import count
 
 import anyio
 
-from dispatcher.kueue.names import ON_WORKER_LOST
+from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kueue.names import ON_WORKER_LOST, PREFERRED_CLUSTERS
+from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from tests.chaos.faults import Faults
-from tests.chaos.judge import judge
+from tests.chaos.history import MANAGER
+from tests.chaos.judge import judge, surplus
 from tests.chaos.replicas import Replicas
 from tests.chaos.report import Report
-from tests.chaos.script import SUBMITTING_SECONDS, Fault, Job, Kind, write_script
+from tests.chaos.script import Fault, Job, Kind, write_script
 from tests.chaos.watcher import Watcher
 from tests.support.fleet import Fleet, Worker
 from tests.support.waiting import eventually
 
 WORKERS = ("worker1", "worker2", "worker3")
 _WORKER_CPU = "12"  # enough at most times, but not while the other workers are away
-_ROUND_LIMIT_SECONDS = 120
+_PHASE_LIMIT_SECONDS = 120
 _BACKLOG = 15  # a slow machine gets calm between rounds, until no more jobs than this are left
 _STALL_SECONDS = 90
 _CLEAN_UP_LIMIT_SECONDS = 60
@@ -50,6 +57,8 @@ class _Run:
         self._faults = Faults(fleet, self._replicas, watcher, seed)
         self._progress = progress
         self._submitted = []
+        self._spare_names = (f"chaos-0{number:04}" for number in count())
+        self._deleting_from = math.inf
 
     async def play(self, script):
         watcher, faults = self._watcher, self._faults
@@ -58,7 +67,6 @@ class _Run:
             async with self._replicas.running(), anyio.create_task_group() as tasks:
                 tasks.start_soon(self._show_progress, sum(len(each.jobs) for each in script))
                 for each in script:
-                    await self._wait_for_jobs(all_but=_BACKLOG)
                     await self._play_round(each)
                 await self._make_up_for_misses()
                 await self._wait_for_jobs(all_but=0)
@@ -76,6 +84,8 @@ class _Run:
             shutil.copy(log, folder)
         for number, command in enumerate(self._replicas.commands, 1):
             (folder / f"dispatcher-{number}.log").write_text(command.output)
+        for number, command in enumerate(self._faults.second_manager.commands, 1):
+            (folder / f"second-manager-{number}.log").write_text(command.output)
         problems = "\n".join(report.problems)
         (folder / "report.txt").write_text(f"{report.table()}\n{problems}\n")
         (folder / "faults.txt").write_text("\n".join(self._faults.log) + "\n")
@@ -86,77 +96,113 @@ class _Run:
                 (folder / f"{job.name}.txt").write_text("".join(f"{each}\n" for each in lines))
 
     async def _play_round(self, round_):
-        is_over = anyio.Event()
-        with anyio.fail_after(_ROUND_LIMIT_SECONDS):
-            async with anyio.create_task_group() as spares:
-                spares.start_soon(self._feed_faults, is_over)
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._submit_all, round_.jobs)
-                    for lane in round_.lanes:
-                        tasks.start_soon(self._faults.run, lane)
-                is_over.set()
+        await self._wait_for_jobs(all_but=_BACKLOG)
+        await self._play_phase(round_.disruptive)
+        await self._wait_for_jobs(all_but=_BACKLOG)
+        long_jobs = []
+        with anyio.fail_after(_PHASE_LIMIT_SECONDS):
+            await for_each(self._fleet.workers.values(), partial(self._occupy, long_jobs))
+        for phase in round_.harmless:
+            await self._play_phase(phase)
+        await for_each(long_jobs, self._let_end)
+
+    async def _play_phase(self, phase):
+        with anyio.fail_after(_PHASE_LIMIT_SECONDS):
+            async with anyio.create_task_group() as tasks:
+                for lane in phase.lanes:
+                    tasks.start_soon(self._faults.run, lane)
+                for job in phase.jobs:
+                    await self._submit(job)
+                    await anyio.sleep(phase.submitting_seconds / len(phase.jobs))
         self._fleet.sandbox.check()
         for site in self._fleet.sites:
             site.link.requests.clear()
 
-    async def _submit_all(self, jobs):
-        for job in jobs:
-            await self._submit(job)
-            await anyio.sleep(SUBMITTING_SECONDS / len(jobs))
+    async def _occupy(self, long_jobs, site):
+        """Starts a job on the worker that runs until it is told to end, but is free to move."""
+        running_on = {}
+        while site not in running_on:
+            job = await self._submit(
+                Job(next(self._spare_names), seconds=FOREVER, prefers=site.name)
+            )
+            long_jobs.append(job)
+            running_on = await eventually(partial(self._pods_of, job), timeout=_STALL_SECONDS)
 
-    async def _feed_faults(self, is_over):
-        """A fault that has yet to strike gets spare jobs, or a slow machine could miss it."""
-        await anyio.sleep(SUBMITTING_SECONDS)
-        while not is_over.is_set():
-            if self._faults.lacks_a_victim:
-                await self._submit_spare(seconds=3)
-            with anyio.move_on_after(1):
-                await is_over.wait()
+    async def _let_end(self, job):
+        """Wherever it runs by now. The judge names it if it never ends."""
+
+        async def has_ended():
+            script = {"metadata": {"annotations": {RUN_SECONDS: "0"}}}
+            for site, [pod, *_] in (await self._pods_of(job)).items():
+                await site.client.patch(PODS, Key.of(pod), script)
+            return Key.of(job).name in self._watcher.ended
+
+        with suppress(AssertionError):
+            await eventually(has_ended, timeout=_STALL_SECONDS)
+
+    async def _pods_of(self, job):
+        """Those that run, by worker."""
+        sites = self._fleet.workers.values()
+        return {site: pods for site in sites if (pods := await site.running_pods(job))}
 
     async def _make_up_for_misses(self):
         """One fault can spoil another, as when the leader dies before an error reaches it.
 
         And on a slow machine, every evicted job may end before the dispatcher can stop it.
         """
-        with anyio.fail_after(_ROUND_LIMIT_SECONDS):
+        with anyio.fail_after(_PHASE_LIMIT_SECONDS):
             while (missed := self._faults.never_struck) or not self._judge().redispatched:
                 fault = Fault(missed[0] if missed else Kind.MANAGER_EVICTION, after=0, seconds=2)
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._faults.run, [fault])
-                    await self._submit_spare(seconds=8)
+                    await self._submit(Job(next(self._spare_names), seconds=8))
                     await anyio.sleep(2)
 
     def _judge(self):
-        return judge(self._submitted, self._watcher.sightings, self._faults.partitions)
-
-    async def _submit_spare(self, seconds):
-        await self._submit(Job(f"chaos-0{len(self._submitted):04}", seconds=seconds))
+        """Our own deletion of the jobs is left out, or they would count as lost."""
+        faults = self._faults
+        sightings = [
+            each
+            for each in self._watcher.sightings
+            if each.cluster != MANAGER or each.version <= self._deleting_from
+        ]
+        verdict = judge(self._submitted, sightings, faults.partitions, faults.evictions)
+        verdict.thrown_away |= faults.second_manager.thrown_away
+        return verdict
 
     async def _submit(self, job):
-        await self._fleet.submit(
+        annotations = {
+            ON_WORKER_LOST: "Wait" if job.waits else None,
+            PREFERRED_CLUSTERS: job.prefers,
+        }
+        created = await self._fleet.submit(
             job.name,
             pods=job.pods,
             seconds=job.seconds,
             exit_code=job.exit_code,
-            annotations={ON_WORKER_LOST: "Wait"} if job.waits else {},
+            annotations={key: value for key, value in annotations.items() if value},
         )
         self._submitted.append(job)
+        return created
 
     async def _wait_for_jobs(self, *, all_but):
         """Waits for as long as jobs keep ending. The judge names those that never do."""
         ended = self._watcher.ended
         with suppress(AssertionError):
-            while len(self._submitted) - (count := len(ended)) > all_but:
-                await eventually(lambda: len(ended) > count, timeout=_STALL_SECONDS)
+            while len(self._submitted) - (before := len(ended)) > all_but:
+                await eventually(lambda: len(ended) > before, timeout=_STALL_SECONDS)
 
     async def _wind_down(self):
-        """Gives the workers time to empty, and returns what they still hold."""
-        watcher = self._watcher
-        with suppress(AssertionError):
-            await eventually(
-                watcher.objects_on_workers, lambda left: not left, timeout=_CLEAN_UP_LIMIT_SECONDS
-            )
-        leaked = await watcher.objects_on_workers()
+        """Returns what workers hold beyond finished copies, and what outlasts its deleted job."""
+        watcher, manager = self._watcher, self._fleet.manager
+        await watcher.catch_up()
+        leaked = await _left_after_waiting(lambda: surplus(watcher.sightings))
+        self._deleting_from = watcher.version
+        submitted = {job.name for job in self._submitted}
+        for job in await manager.list(JOBS):
+            if Key.of(job).name in submitted:
+                await manager.client.delete(JOBS, job)
+        leaked += await _left_after_waiting(watcher.objects_on_workers)
         await watcher.catch_up()
         return leaked
 
@@ -168,3 +214,16 @@ class _Run:
                 f"{anyio.current_time() - began:4.0f} s: {len(self._submitted)} of {total} jobs "
                 f"submitted, {len(self._watcher.ended)} ended, {self._faults.counts.total()} faults"
             )
+
+
+async def _left_after_waiting(probe):
+    """Gives its list time to empty."""
+    last = []
+
+    def is_empty(found):
+        last[:] = found
+        return not found
+
+    with suppress(AssertionError):
+        await eventually(probe, is_empty, timeout=_CLEAN_UP_LIMIT_SECONDS)
+    return last

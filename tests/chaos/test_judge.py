@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.history import MANAGER, Partition, Sighting
-from tests.chaos.judge import Verdict, judge
+from tests.chaos.judge import Verdict, judge, surplus
 from tests.chaos.script import Job
 
 JOB = Job("chaos-000")
@@ -21,12 +21,16 @@ def pod(version, worker, exit_code, uid="pod"):
     return Sighting(version, worker, "Pod", JOB.name, uid, owner=worker, exit_code=exit_code)
 
 
+def mirror(version, worker, **state):
+    return Sighting(version, worker, "Workload", JOB.name, f"mirror-{worker}", **state)
+
+
 def original(version, result, **state):
     return Sighting(version, MANAGER, "Job", JOB.name, "original", result=result, **state)
 
 
-def verdict_on(*history, job=JOB, partitions=()):
-    return judge([job], history, partitions)
+def verdict_on(*history, job=JOB, partitions=(), evicted_at=()):
+    return judge([job], history, partitions, [mirror(each, MANAGER) for each in evicted_at])
 
 
 @pytest.mark.parametrize(("job", "result"), [(JOB, "Complete"), (FAILING, "Failed")])
@@ -170,3 +174,61 @@ def test_a_result_that_went_with_a_replaced_copy_does_not_bar_later_attempts():
     ]
 
     assert not verdict_on(*history, partitions=[WORKER1_AWAY]).run_twice
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        copy(30, "worker1", gone=True),
+        copy(30, "worker1", suspended=True),
+        original(30, None, suspended=True),
+    ],
+    ids=["copy deleted", "copy suspended", "original evicted"],
+)
+def test_stopping_a_running_copy_throws_work_away_unless_something_explains_it(stop):
+    def is_thrown_away(**circumstances):
+        history = [original(5, None), copy(10, "worker1"), stop]
+        return bool(verdict_on(*history, **circumstances).thrown_away)
+
+    assert is_thrown_away()
+    assert not is_thrown_away(evicted_at=[25])
+    assert not is_thrown_away(partitions=[WORKER1_AWAY])
+    assert is_thrown_away(evicted_at=[35])
+    assert is_thrown_away(partitions=[WORKER1_AWAY], job=replace(JOB, waits=True))
+    assert is_thrown_away(partitions=[Partition("worker2", overdue=20, over=40)])
+    assert is_thrown_away(partitions=[Partition("worker1", overdue=35, over=40)])
+    assert is_thrown_away(partitions=[Partition("worker1", overdue=2, over=8)])
+
+
+def test_an_eviction_explains_the_stop_of_one_copy():
+    first = [copy(1, "worker1"), copy(3, "worker1", suspended=True), copy(4, "worker1", gone=True)]
+    second = [copy(5, "worker2"), copy(7, "worker2", gone=True)]
+
+    assert "worker2" in verdict_on(*first, *second, evicted_at=[2]).thrown_away[JOB.name]
+    assert not verdict_on(*first, *second, evicted_at=[2, 6]).thrown_away
+
+
+def test_removing_a_copy_that_never_started_throws_nothing_away():
+    history = [copy(1, "worker1", suspended=True), copy(2, "worker1", suspended=True, gone=True)]
+
+    assert not verdict_on(*history).thrown_away
+
+
+@pytest.mark.parametrize(
+    ("more", "leaked"),
+    [
+        ([], []),
+        ([mirror(4, "worker2"), mirror(5, "worker2", gone=True)], []),
+        ([mirror(4, "worker2")], ["Workload of chaos-000 on worker2"]),
+        ([copy(4, "worker2", suspended=True)], ["Job of chaos-000 on worker2"]),
+        ([copy(0, "worker2", finished=True)], ["Job of chaos-000 on worker2"]),
+        (
+            [copy(4, "worker1", finished=True, gone=True), pod(5, "worker1", 0)],
+            ["Workload of chaos-000 on worker1", "Pod of chaos-000 on worker1"],
+        ),
+    ],
+)
+def test_an_ended_job_may_keep_one_finished_copy_and_nothing_elsewhere(more, leaked):
+    kept = [mirror(1, "worker1"), copy(2, "worker1", finished=True), pod(3, "worker1", 0)]
+
+    assert surplus([original(9, "Complete"), *kept, *more]) == leaked

@@ -22,6 +22,7 @@ def test_second_runs_that_a_partition_explains_are_shown_but_pass():
     [
         ({"verdict": Verdict(lost={"chaos-000": "why"})}, "chaos-000 was lost: why"),
         ({"verdict": Verdict(run_twice={"chaos-000": "how"})}, "chaos-000 ran twice: how"),
+        ({"verdict": Verdict(thrown_away={"chaos-000": "how"})}, "chaos-000 lost its work: how"),
         ({"leaked": ["Job chaos-000 on worker1"]}, "leaked: Job chaos-000"),
         ({"gaps": ["pods on worker1"]}, "may have missed events"),
         ({"mishaps": ["dispatcher 1 exited"]}, "dispatcher 1 exited"),

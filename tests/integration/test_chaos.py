@@ -7,7 +7,7 @@ from tests.chaos.watcher import Watcher
 from tests.support.waiting import eventually
 
 
-async def test_no_job_is_lost_run_twice_or_leaked_under_every_kind_of_fault(sandbox, tmp_path):
+async def test_no_fault_loses_a_job_runs_it_twice_wastes_its_work_or_leaks(sandbox, tmp_path):
     report = await run_chaos(sandbox, jobs=30, seed=1, evidence=tmp_path)
 
     assert not report.problems, "\n".join([*report.problems, f"The logs are in {tmp_path}"])

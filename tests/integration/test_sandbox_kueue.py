@@ -1,6 +1,6 @@
 """What a dispatcher relies on Kueue for. The stand-in and a real Kueue must both pass."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -25,6 +25,7 @@ from dispatcher.sandbox.kueue_standin.status import (
     requeue_time_of,
     with_condition,
     with_fields,
+    with_requeue_time,
 )
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
@@ -259,21 +260,19 @@ async def test_a_retry_with_a_delay_keeps_the_quota_until_the_delay_is_over(flee
     assert not requeue_time_of(again)
 
 
-async def test_an_evicted_workload_stays_out_of_line_while_a_check_says_retry(fleet, manager):
+async def test_an_evicted_workload_waits_without_quota_until_its_requeue_time(fleet, manager):
     job, workload = await reserved_job(fleet)
 
-    def evict_and_retry(newest):
-        checks = [each | {"state": "Retry"} for each in checks_of(newest)]
+    def evict_for_an_hour(newest):
         evicted = with_condition(newest, "Evicted", True, "AdmissionCheck", "")
-        return with_fields(evicted, admissionChecks=checks)
+        return with_requeue_time(evicted, datetime.now(UTC) + timedelta(hours=1))
 
-    await manager.write_status(workload, evict_and_retry)
-    await manager.workload_of(job, "Requeued")
+    await manager.write_status(workload, evict_for_an_hour)
+    await manager.workload_of(job, is_refused_quota)
     await reserved_job(fleet)  # by now the scheduler has passed it over
     assert not has(await manager.workload_of(job), "QuotaReserved")
 
-    for check in (fleet.check, *fleet.extra_checks):
-        await manager.set_check(workload, check, "Pending")
+    await manager.write_status(workload, lambda w: with_requeue_time(w, datetime.now(UTC)))
     await manager.workload_of(job, "QuotaReserved")
 
 
