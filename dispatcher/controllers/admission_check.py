@@ -7,6 +7,7 @@ from dispatcher.kube.meta import true_condition
 from dispatcher.kube.resources import Key
 from dispatcher.kube.workqueue import WorkQueue
 
+_NO_CLUSTERS = "The config has no clusters, other than any that are dead or being deleted"
 _QUOTA_IS_MANUAL = (
     "The config asks for quotaManagement: Automated, but the dispatcher's quotaAutomation is off, "
     "so quotas stay as they are"
@@ -57,7 +58,7 @@ class AdmissionCheckController:
             if names
         )
         if len(missing) + len(inactive) == len(route.clusters):
-            return False, "NoUsableClusters", faults or "The config has no clusters"
+            return False, "NoUsableClusters", faults or _NO_CLUSTERS
         if faults:
             return True, "SomeActiveClusters", faults
         return True, "Active", "All clusters are active"

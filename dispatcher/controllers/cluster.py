@@ -9,7 +9,7 @@ from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
 from dispatcher.kueue.flags import why_unreadable
 
-_DELETION_WAITS = "It gets no new jobs, and goes once those on it have ended or been drained"
+_DELETION_WAITS = "It is being deleted. It gets no new jobs, and goes once it has none"
 _DELETION_IS_STUCK = (
     f'Its deletion waits for what may be on it. If nothing is, annotate it {names.DEAD}: "true"'
 )
@@ -50,8 +50,8 @@ class ClusterController:
         if problem := worker.problem:
             remark = f". {_DELETION_IS_STUCK}" if is_terminating(cluster) else ""
             await self._report(cluster, False, problem.reason, f"{problem}{remark}")
-        elif is_terminating(cluster):
-            await self._report(cluster, False, "Terminating", _DELETION_WAITS)
+        elif worker.is_connected and is_terminating(cluster):
+            await self._report(cluster, True, "Terminating", _DELETION_WAITS)
         elif worker.is_connected:
             await self._report(cluster, True, "Active", "Connected")
 

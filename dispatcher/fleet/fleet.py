@@ -87,7 +87,7 @@ class Fleet:
         self._memberships: dict[str, _Membership] = {}
         self._unsettled: set[str] = set()
         self._started_at = anyio.current_time()
-        self._liveness = Liveness(manager.client, configuration.worker_lost_timeout)
+        self._liveness = Liveness(manager.client)
         self._liveness.changed.connect(self.worker_changed.emit)
         self._queue = WorkQueue("cluster", self._follow)
         self._connecting = anyio.Semaphore(CONNECTING_AT_ONCE)

@@ -15,11 +15,11 @@ from dispatcher.fleet.outage import answers
 from dispatcher.fleet.shared_call import SharedCall
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.backoff import Backoff
-from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client
+from dispatcher.kube.client import Client
 from dispatcher.kube.signal import Signal
 
 _BETWEEN_PROBES = Backoff(first=0.5, longest=10)
-_LONGEST_PROBE_SECONDS = 30
+_PROBE_SECONDS = 30  # far longer than a read may take, so that a slow server is not silent
 _BEFORE_ASKING_OTHERS = Backoff(first=0.2, longest=3)  # however many workers are silent
 _TICK_SECONDS = 1
 _PAUSE_SECONDS = 2  # without a tick for so long, the process was not running
@@ -35,12 +35,9 @@ class _Record:
 
 
 class Liveness:
-    def __init__(self, manager: Client, worker_lost_timeout: float) -> None:
+    def __init__(self, manager: Client) -> None:
         self.changed: Signal[[str]] = Signal()
         self._manager = manager
-        self._patience = min(
-            max(worker_lost_timeout, REQUEST_TIMEOUT_SECONDS), _LONGEST_PROBE_SECONDS
-        )
         self._records: dict[str, _Record] = {}
         self._ticked_at = anyio.current_time()
         self._others_answer = SharedCall(self._ask_others)
@@ -109,7 +106,7 @@ class Liveness:
     async def _probe(self, record: _Record) -> None:
         worker, began = record.worker, anyio.current_time()
         is_fair = await self._others_answer()
-        if is_fair and await worker.answers_afresh(self._patience):
+        if is_fair and await worker.answers_afresh(_PROBE_SECONDS):
             if record.silent_since is None:
                 worker.note_server_is_up(True)
             else:

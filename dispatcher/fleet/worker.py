@@ -144,8 +144,6 @@ class Worker:
         since = min((moment for moment in moments if moment is not None), default=None)
         return since if since is None or self.is_settled else math.inf
 
-    unreachable_since = blind_since
-
     def copies_for(self, workload: Key) -> list[tuple[Resource, Json]]:
         indexes = self._copies_by_workload.items()
         return [(kind, copy) for kind, index in indexes for copy in index[workload]]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dispatcher.kube.meta import annotations_of, condition_of, labels_of
+from dispatcher.kube.meta import annotations_of, condition_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import names
 from dispatcher.kueue.queues import ClusterQueue, LocalQueue
@@ -96,7 +96,8 @@ def _view(
     cluster = cluster or {"metadata": {}}
     health = health_of(cluster)
     active = condition_of(cluster, "Active") or {}
-    problem = active.get("message", "") if health is Health.INACTIVE else ""
+    is_noteworthy = health is Health.INACTIVE or is_terminating(cluster)
+    problem = active.get("message", "") if is_noteworthy else ""
     try:
         taints = parse_taints(annotations_of(cluster).get(names.TAINTS, ""))
     except BadTaint as error:
