@@ -67,6 +67,7 @@ class BatchJob(ManagedByAdapter):
         return copy
 
     def status_from(self, job: Json, copy: Json) -> Json:
+        copy = _failed_if_short(job, copy)
         ours, theirs = status_of(job), status_of(copy)
         suspended, verdict = job["spec"].get("suspend"), _verdict(copy)
         if self.outcome(job):
@@ -145,6 +146,25 @@ def _admitted_in_part(copy: Json, count: int, fewest: int) -> Json | None:
     if fewest >= count:  # Kueue refuses a job with no room to shrink
         return {"metadata": {"annotations": {_MIN_PARALLELISM: None}}, "spec": size}
     return None if count == pods_at_once(copy["spec"]) else {"spec": size}
+
+
+def _failed_if_short(job: Json, copy: Json) -> Json:
+    """A copy that completes before it can grow has not run all of the job's indexes."""
+    wanted, ran = (each["spec"].get("completions") or 0 for each in (job, copy))
+    status, success = status_of(copy), ("SuccessCriteriaMet", "Complete")
+    may_be_short = _fewest_pods(job) or job["spec"].get("successPolicy")
+    if ran >= wanted or may_be_short or true_condition(status_of(job), *success):
+        return copy
+    failure = {
+        "reason": "CompletedBeforeGrowing",
+        "message": f"Only {ran} of {wanted} indexes ran: they ended before the rest had quota",
+    }
+    instead = dict(zip(success, ("FailureTarget", "Failed"), strict=True))
+    conditions = [
+        each | failure | {"type": instead[each["type"]]} if each["type"] in instead else each
+        for each in status.get("conditions") or ()
+    ]
+    return copy | {"status": status | {"conditions": conditions}} if conditions else copy
 
 
 def _with_readiness(job: Json, copy: Json, status: Json) -> Json:

@@ -58,6 +58,21 @@ class _RayKind(OperatedJob):
         ]
         return [pod_set("head", 1, cluster["headGroupSpec"]["template"]), *workers]
 
+    def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
+        wanted, groups = (self._cluster_of(e).get("workerGroupSpecs") or [] for e in (job, copy))
+        wishes = {group["groupName"]: group for group in wanted}
+        resized = [
+            _resized(
+                each, wishes.get(each["groupName"], each), counts.get(each["groupName"].lower())
+            )
+            for each in groups
+        ]
+        if resized == groups:
+            return None
+        # A merge patch replaces a list whole, so it carries the copy's own templates.
+        cluster = {"workerGroupSpecs": resized}
+        return {"spec": {self.cluster_field: cluster} if self.cluster_field else cluster}
+
     def _cluster_of(self, job: Json) -> Json:
         spec: Json = job["spec"]
         return spec.get(self.cluster_field) or {} if self.cluster_field else spec
@@ -132,18 +147,6 @@ class RayCluster(_RayKind):
     def stopped(self, status: Json) -> Json:
         of_the_pods = ("availableWorkerReplicas", "readyWorkerReplicas", "endpoints", "head")
         return without(status, *of_the_pods, "conditions") | {"state": "suspended"}
-
-    def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
-        wishes = {group["groupName"]: group for group in job["spec"].get("workerGroupSpecs") or ()}
-        groups = copy["spec"].get("workerGroupSpecs") or []
-        resized = [
-            _resized(
-                each, wishes.get(each["groupName"], each), counts.get(each["groupName"].lower())
-            )
-            for each in groups
-        ]
-        # A merge patch replaces a list whole, so it carries the copy's own templates.
-        return None if resized == groups else {"spec": {"workerGroupSpecs": resized}}
 
 
 class RayService(_RayKind):

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.edits import FIELD_DIGESTS, Edits
+from dispatcher.jobs.edits import Edits
 from dispatcher.kube.merge import merged
 from dispatcher.kube.resources import Json
+from dispatcher.kueue.names import FIELD_DIGESTS
 from dispatcher.kueue.podsets import as_written, partial_counts
 from dispatcher.kueue.workload import Workload
 

@@ -22,7 +22,6 @@ class DeclarativeAdapter(ManagedByAdapter):
         self.managed_by_path = entry.managed_by
         self.native_manager = entry.native_manager
         self.reports_status = entry.copy_status != ()
-        self.forwards_edits = bool(entry.forward)
         self.forwarded_fields = entry.forward
         self._entry = entry
 

@@ -19,8 +19,6 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.podsets import templates_in
 from dispatcher.settings.custom import EACH, FieldPath
 
-FIELD_DIGESTS = f"{names.PREFIX}/field-digests"
-
 _Digests: TypeAlias = "str | dict[str, _Digests]"
 
 _MAX_DEPTH = 7  # as far as a container's fields
@@ -69,7 +67,7 @@ class Edits:
             _put(edited, path, value)
             depth = _MAX_DEPTH - len(path)
             _put(digests, path, value if value is _ABSENT else _digests(value, path[-1], depth))
-        edited["metadata"]["annotations"][FIELD_DIGESTS] = orjson.dumps(digests).decode()
+        edited["metadata"]["annotations"][names.FIELD_DIGESTS] = orjson.dumps(digests).decode()
         return merge_patch(copy, edited)
 
     def not_forwarded_to(self, copy: Json) -> list[str]:
@@ -119,7 +117,7 @@ class Edits:
 
 def digests_on(copy: Json) -> Json | None:
     """None for a copy that MultiKueue or an earlier release made."""
-    text = annotations_of(copy).get(FIELD_DIGESTS, "") if "metadata" in copy else ""
+    text = annotations_of(copy).get(names.FIELD_DIGESTS, "") if "metadata" in copy else ""
     try:
         digests = orjson.loads(text)
     except orjson.JSONDecodeError:

@@ -13,7 +13,7 @@ import pytest
 import pytest_asyncio
 import yaml
 
-from dispatcher import Resource, with_adapters, with_config
+from dispatcher import Resource, with_adapters, with_config, with_retain_finished
 from dispatcher.kube.meta import status_of, uid_of
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue.api import QUEUE_NAME, WORKLOADS
@@ -163,7 +163,7 @@ async def test_it_is_dispatched_evicted_and_dispatched_again(fleet, shell, monke
         "stock's entry": [write_file(fleet, STOCKS_FILE)],
     }
 
-    async with dispatching(fleet, *map(with_config, files[adapter])):
+    async with dispatching(fleet, with_retain_finished(0), *map(with_config, files[adapter])):
         job = await submit(fleet)
         _, first = await running(fleet, job, attempt=0)
         await fleet.manager.evict(await fleet.manager.workload_of(job))

@@ -11,15 +11,15 @@ import pytest_asyncio
 
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import condition_of, status_of, uid_of
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.meta import condition_of, status_of, true_condition, uid_of
+from dispatcher.kube.resources import EVENTS, JOBS, PODS, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
 from tests.support.dispatching_kinds import admitted, all_gone, deployed, is_running, running_pods
 from tests.support.kinds import KINDS, elastic, operate_leader_worker_set, pods_of_leader_worker_set
-from tests.support.outcomes import pod_uids
+from tests.support.outcomes import check_saying, event_on, pod_uids
 from tests.support.waiting import eventually, held
 
 
@@ -147,6 +147,7 @@ class Deployment(Reported):
 class StatefulSet(Reported):
     async def shows_running(self):
         await running_pods(self.site, self.job["spec"]["replicas"])
+        await self.fleet.manager.workloads_of(self.job, "PodsReady")
 
 
 class LeaderWorkerSet(Reported):
@@ -163,6 +164,7 @@ class LeaderWorkerSet(Reported):
         manager = self.fleet.manager
         for pod in await operate_leader_worker_set(manager, self.job):
             await manager.workloads_of(pod)
+        await manager.workloads_of(self.job, "PodsReady", count=self.workloads)
 
         async def replace_deleted_pods():
             while True:
@@ -222,6 +224,9 @@ async def test_it_is_dispatched_reported_on_evicted_dispatched_again_and_removed
     await run.ends()
 
     await all_gone(fleet.workers.values(), run.kind.resource)
+    events = await fleet.manager.list(EVENTS)
+    told = [each["reason"] for each in events if each["regarding"].get("uid") == uid_of(run.job)]
+    assert "EditNotApplied" not in told
 
 
 async def test_a_groups_failed_pod_is_replaced_while_the_others_run_on(fleet):
@@ -406,3 +411,77 @@ async def test_replacing_a_stateful_sets_template_does_not_lose_the_gate(fleet):
     edited = await fleet.manager.client.patch(run.kind.resource, Key.of(run.job), patch)
 
     assert edited["spec"]["template"] == run.job["spec"]["template"]
+
+
+async def test_a_stateful_sets_pods_follow_the_workers_and_its_template_rolls_out(fleet):
+    run = await submit(fleet, "statefulset")
+    await run.starts()
+    manager, site = fleet.manager, run.site
+    pod = (await site.list(PODS))[1]
+
+    for is_ready in False, True:
+        ready = {"type": "Ready", "status": str(is_ready)}
+        await site.report(pod, {"phase": "Running", "conditions": [ready]})
+
+        await manager.wait_for(
+            PODS, pod, lambda found, wanted=is_ready: bool(true_condition(found, "Ready")) == wanted
+        )
+
+    [container] = run.job["spec"]["template"]["spec"]["containers"]
+    await edit(fleet, run, template={"spec": {"containers": [container | {"image": "newer"}]}})
+
+    async def images():
+        return [pod["spec"]["containers"][0]["image"] for pod in await running_pods(site, 3)]
+
+    await eventually(images, lambda found: found == ["newer"] * 3)
+    [workload] = await manager.workloads_of(run.job, "PodsReady")
+    assert Workload(workload).attempt == 0
+
+
+async def test_a_job_set_with_a_child_done_gives_up_its_quota_each_time_it_is_evicted(fleet):
+    run = await submit(fleet, "jobset")
+    workload = await run.starts()
+    running = run.kind.statuses["running"]
+    done = {"name": "driver", **dict.fromkeys(("active", "ready", "failed", "suspended"), 0)}
+    groups = [*running["replicatedJobsStatus"], done | {"succeeded": 1}]
+    await run.site.report(run.job, running | {"replicatedJobsStatus": groups})
+    await fleet.manager.workloads_of(run.job, lambda found: "reclaimablePods" in found["status"])
+
+    for _ in range(2):
+        await fleet.manager.evict(workload.json)
+
+        [workload], run.site = await admitted(fleet, run.job, after=workload)
+        await run.site.workloads_of(run.job, "Admitted")
+        await run.site.report(run.job, running)
+        await fleet.manager.wait_for(
+            run.kind.resource, run.job, lambda j: j["status"]["replicatedJobsStatus"][0]["active"]
+        )
+
+    await run.ends()
+
+
+async def test_a_ray_job_for_an_existing_cluster_is_left_to_the_managers_operator(fleet):
+    existing = {"spec": {"clusterSelector": {"ray.io/cluster": "shared"}, "rayClusterSpec": None}}
+
+    run = await submit(fleet, "rayjob", lambda obj: merged(obj, existing))
+
+    assert "managedBy" not in run.job["spec"]
+
+
+async def test_an_edit_that_cannot_reach_the_copy_is_reported_on_the_job(fleet):
+    run = await submit(fleet, "rayjob")
+    await run.starts()
+
+    await edit(fleet, run, entrypoint="python other.py", activeDeadlineSeconds=86400)
+
+    await run.site.wait_for(
+        run.kind.resource, run.job, lambda copy: copy["spec"].get("activeDeadlineSeconds") == 86400
+    )
+    assert "spec.entrypoint" in await event_on(fleet, run.job, "EditNotApplied")
+
+
+@pytest.mark.usefixtures("real_kueue")
+async def test_a_jax_jobs_owner_is_told_what_to_do(fleet):
+    run = await submit(fleet, "jaxjob")
+
+    await check_saying(fleet, run.job, "Submit it as a TrainJob")

@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
+from dispatcher import with_retain_finished
 from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import PODS, Key
@@ -29,7 +30,7 @@ async def deployed(sandbox, folder):
         pods.cache.changed.connect(note)
         await serving.register()
         async with (
-            dispatching(fleet, serving.option),
+            dispatching(fleet, serving.option, with_retain_finished(0)),
             anyio.create_task_group() as tasks,
         ):
             tasks.start_soon(pods.run, fleet.manager.client)

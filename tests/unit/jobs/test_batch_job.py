@@ -149,3 +149,15 @@ def test_a_copy_is_resized_by_the_pods_that_kueue_counts():
     assert patch_for(5, parallelism=2, completions=9, completionMode="Indexed") == {
         "spec": {"parallelism": 5}
     }
+
+
+def test_a_copy_that_completes_before_it_could_grow_does_not_complete_the_job():
+    ours, theirs = job(), job(succeeded=3, completionTime=LATE, conditions=[condition("Complete")])
+    ours["spec"]["completions"], theirs["spec"]["completions"] = 5, 3
+
+    status = adapter.status_from(ours, theirs)
+
+    outcome = adapter.outcome(job(**status))
+    assert not outcome.succeeded
+    assert "3 of 5 indexes" in outcome.message
+    assert "completionTime" not in status

@@ -243,3 +243,12 @@ def test_kueue_ignores_a_job_that_its_webhook_has_not_suspended(name):
 
     assert adapter.is_ignored_by_kueue(merged(job, {"spec": {"schedulingGates": None}}))
     assert not adapter.is_ignored_by_kueue(marked)
+
+
+@pytest.mark.parametrize("name", ["RayJob", "RayService"])
+def test_the_cluster_inside_a_ray_kind_is_resized(name):
+    adapter, job = sample_of(name)
+
+    resized = merged(job, adapter.resize(job, job, {"head": 1, "small": 5}))
+
+    assert {each["name"]: each["count"] for each in adapter.pod_sets(resized)}["small"] == 5

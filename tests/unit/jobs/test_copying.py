@@ -7,8 +7,8 @@ import pytest
 import dispatcher_adapters
 from dispatcher.jobs.conformance.subject import suspended
 from dispatcher.jobs.copying import copy_for
-from dispatcher.jobs.edits import FIELD_DIGESTS
 from dispatcher.kube.merge import cloned, merged
+from dispatcher.kueue.names import FIELD_DIGESTS
 from dispatcher.kueue.podsets import admitted_pod_sets, as_written, templates_in
 from dispatcher.kueue.workload import Workload
 from tests.unit.jobs.samples import RAY_CLUSTER, TEMPLATE, sample_of
