@@ -81,10 +81,7 @@ class JAXJob(_TrainingJob):
     resource = Resource("kubeflow.org", "v1", "JAXJob", "jaxjobs")
     replicas_field = "jaxReplicaSpecs"
     roles = ("Worker",)
-    advice_if_refused = (
-        "Kueue v0.19.2 runs no JAXJob for another cluster. Submit it as a TrainJob, or to a queue "
-        "that is not dispatched"
-    )
+    advice_if_refused = "Use a TrainJob instead"  # Kueue v0.19.2 allows it no prebuilt Workload
 
 
 class MPIJob(_TrainingJob):

@@ -46,7 +46,7 @@ class JobAdapter(ABC):
     """The fields that Kueue counts pods by. It answers an edit of one with a new Workload."""
 
     advice_if_refused: str = ""
-    """What to tell the job's owner when a worker refuses the copy."""
+    """A few words for the job's owner, which follow the worker's when it refuses the copy."""
 
     @abstractmethod
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:

@@ -484,4 +484,4 @@ async def test_an_edit_that_cannot_reach_the_copy_is_reported_on_the_job(fleet):
 async def test_a_jax_jobs_owner_is_told_what_to_do(fleet):
     run = await submit(fleet, "jaxjob")
 
-    await check_saying(fleet, run.job, "Submit it as a TrainJob")
+    await check_saying(fleet, run.job, "Use a TrainJob instead")
