@@ -30,6 +30,8 @@ class Cache(Mapping[Key, Json]):
     Large objects are packed at once. Of the rest, the latest to change stay unpacked, up to
     `unpacked_bytes` of JSON. To read a packed object makes a new copy, in some 30 µs or in 10 ms
     for a megabyte. So what is asked of all of them belongs in an `Index`.
+
+    Objects that were `trimmed` are small and need not be JSON, so they are kept as they are.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Cache(Mapping[Key, Json]):
         fields_managed_by: str = "",
         metadata_only: bool = False,
         unpacked_bytes: float = math.inf,
+        trimmed: bool = False,
     ) -> None:
         self.changed: Signal[[Json | None, Json | None]] = Signal()
         self.unreadable: dict[Key, str] = {}
@@ -46,6 +49,7 @@ class Cache(Mapping[Key, Json]):
         self.indexes: list[Index[Any]] = []
         self._fields_managed_by = fields_managed_by
         self._metadata_only = metadata_only
+        self._trimmed = trimmed
         self._max_unpacked_bytes = unpacked_bytes
         self._objects: dict[Key, Held] = {}
         self._unpacked: OrderedDict[Key, Held] = OrderedDict()
@@ -155,7 +159,7 @@ class Cache(Mapping[Key, Json]):
         managed = obj["metadata"].pop("managedFields", None)  # often half of an object's size
         if managed and (manager := self._fields_managed_by):
             obj["metadata"]["managedFields"] = [e for e in managed if e.get("manager") == manager]
-        return Held(obj)
+        return Held(obj, is_json=not self._trimmed)
 
     def _put_if_newer(self, obj: Json) -> None:
         key, new = Key.of(obj), self._hold(obj)

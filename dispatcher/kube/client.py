@@ -22,6 +22,10 @@ MAX_PAGE_BYTES = 2 << 20
 PageTaker = Callable[[Iterable[Json]], None]
 
 
+def _whole(obj: Json) -> Json:
+    return obj
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
     """Which objects of a resource to list or watch. The default is all of them."""
@@ -30,8 +34,12 @@ class Scope:
     labels: str = ""
     fields: str = ""
     metadata_only: bool = False
-    trim: Callable[[Json], Json] = lambda obj: obj
+    trim: Callable[[Json], Json] = _whole
     """What to keep of each object as it arrives. That must include its identity and version."""
+
+    @property
+    def trims(self) -> bool:
+        return self.trim is not _whole
 
     @property
     def query(self) -> dict[str, str]:

@@ -62,6 +62,7 @@ class Informer:
             fields_managed_by=fields_managed_by,
             metadata_only=scope.metadata_only,
             unpacked_bytes=unpacked_bytes,
+            trimmed=scope.trims,
         )
         self.cache.became_unreadable.connect(self._log_unreadable)
         self.healthy = False

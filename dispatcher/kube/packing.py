@@ -21,7 +21,7 @@ class Packable:
     __slots__ = ("_content", "size")
 
     def __init__(self, content: Json, size: int | None = None) -> None:
-        self.size = size or len(orjson.dumps(content))
+        self.size = len(orjson.dumps(content)) if size is None else size
         self._content: Json | bytes = content
 
     @property
@@ -39,8 +39,8 @@ class Held(Packable):
 
     __slots__ = ("uid", "unreadable_field", "version")
 
-    def __init__(self, obj: Json) -> None:
-        encoded = orjson.dumps(obj)
+    def __init__(self, obj: Json, *, is_json: bool) -> None:
+        encoded = orjson.dumps(obj) if is_json else b""
         super().__init__(obj, len(encoded))
         self.uid = uid_of(obj)
         self.version = int(version_of(obj))

@@ -220,6 +220,12 @@ def test_a_large_object_is_packed_at_once_and_pushes_out_no_other(unpacked_bytes
     assert LARGE_BYTES < cache.size_of(A) < LARGE_BYTES + 100
 
 
+def test_what_was_trimmed_need_not_be_json():
+    cache, trimmed = Cache(trimmed=True), thing("a", 1, kept=frozenset())
+    relist(cache, [trimmed], 1)
+    assert cache[A] is trimmed
+
+
 def test_a_list_is_bounded_by_bytes_too():
     cache = Cache(unpacked_bytes=5000)
     relist(cache, [thing(f"job{n}", n + 1, text="x" * 1000) for n in range(50)], 50)
