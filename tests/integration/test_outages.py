@@ -95,7 +95,8 @@ async def test_a_worker_that_is_unreachable_from_the_start_is_lost_in_the_end(fl
 async def test_a_create_that_takes_over_ten_seconds_starts_the_job(make_fleet):
     fleet = await make_fleet(Worker("worker1"))
     [site] = fleet.workers.values()
-    site.link.delay(10.2, matching=lambda r: r.method == "POST" and r.path.endswith("/jobs"))
+    seconds = 11.1  # aiohttp rounds a deadline up to a whole second
+    site.link.delay(seconds, matching=lambda r: r.method == "POST" and r.path.endswith("/jobs"))
     async with dispatching(fleet):
         await start_running(fleet)
 
