@@ -1,7 +1,7 @@
 """Who uses which ConfigMap or Secret on which worker, as the caches show it.
 
-To keep an object, any unfinished copy of ours is enough. To send one, the manager must vouch for the job:
-whoever runs a worker can make up a copy there, and must not get a Secret by naming it.
+To keep an object, any unfinished copy of ours is enough. To send one, the manager must vouch for
+the job: whoever runs a worker can make up a copy there, and must not get a Secret by naming it.
 """
 
 from collections.abc import Callable, Iterator
