@@ -95,10 +95,11 @@ async def assert_doctor_names_new_rights(fleet, config, old_manager, old_worker)
     findings = orjson.loads((await anyio.run_process(command, check=False)).stdout)["findings"]
 
     blueprint = Blueprint.of([with_config(config)])
-    today = list(build_registry(blueprint)), blueprint.configuration
-    lacking = {"": allowed(manager_cluster_rules(*today)) - allowed(old_manager)}
+    adapters, configuration = list(build_registry(blueprint)), blueprint.configuration
+    lacking = {"": allowed(manager_cluster_rules(adapters, configuration)) - allowed(old_manager)}
     for site in fleet.workers.values():
-        lacking[site.name] = allowed(worker_rules(*today)) - allowed(old_worker)
+        served = [each for each in adapters if await site.client.serves(each.resource)]
+        lacking[site.name] = allowed(worker_rules(served, configuration)) - allowed(old_worker)
     for cluster, rights in lacking.items():
         said = [each for each in findings if each["cluster"] == cluster and each["status"] != "OK"]
         assert rights
