@@ -35,10 +35,10 @@ class Narrator:
 
     def on_action(self, situation: Situation, action: plan.Action) -> None:
         match action:
-            case plan.ReportEdits(member, cluster, fields):
+            case plan.ReportEdits(member, cluster, cause):
                 note = (
-                    f'The copy on "{cluster}" runs on without the change to {", ".join(fields)}. '
-                    "It takes effect if the job is dispatched again"
+                    f'An edit does not reach the running copy on "{cluster}", and takes effect if '
+                    f"the job is dispatched again: {cause}"
                 )
                 self.warn(member, Reason.EDIT_NOT_APPLIED, note)
             case plan.ReportMissingWorkload(member, message):

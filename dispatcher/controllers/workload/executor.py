@@ -11,7 +11,7 @@ from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.on_worker import OnWorker, Refused, confirm
-from dispatcher.kube.errors import ApiError, Conflict
+from dispatcher.kube.errors import ApiError, Conflict, NotFound
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import backoff, status
 from dispatcher.kueue.api import WORKLOADS
@@ -51,6 +51,7 @@ class Executor:
                 self._on_done(plan.Shun(refusal.cluster, str(refusal)))
                 break
             except ApiError as error:
+                self._report_refused_edit(action, error)
                 may_be_refused = isinstance(action, plan.SetJobStatus) and action.may_be_refused
                 if not may_be_refused or isinstance(error, Conflict):
                     raise
@@ -89,6 +90,11 @@ class Executor:
                 pass  # `on_done` makes an event of it
             case _:
                 assert_never(action)
+
+    def _report_refused_edit(self, action: plan.Action, error: ApiError) -> None:
+        is_race = isinstance(error, Conflict | NotFound)
+        if isinstance(action, plan.Patch) and action.edited and error.is_refusal and not is_race:
+            self._on_done(plan.ReportEdits(action.edited, action.cluster, str(error)))
 
     async def _confirm_manager(self) -> None:
         client, workload, job = self._manager.client, self._situation.workload, self._situation.job

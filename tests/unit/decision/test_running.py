@@ -201,7 +201,7 @@ def test_an_edit_that_cannot_be_forwarded_is_reported_on_the_job():
 
     plan = decide(running(job=job, adapter=WithFixedDeadline()))
 
-    assert plan == Plan.of(ReportEdits(job, "a", ("spec.deadline",)))
+    assert plan == Plan.of(ReportEdits(job, "a", "spec.deadline"))
 
 
 def test_a_copy_that_its_worker_leaves_suspended_moves_on_after_a_bound():

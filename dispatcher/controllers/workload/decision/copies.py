@@ -49,9 +49,9 @@ def follow_edits(
     for member, copy in remote.pairs(job):
         written = as_written(member, workload, situation.siblings)
         if patch := resizing(workload, job, copy) or adapter.edits_to_forward(written, copy):
-            patches.append(Patch(cluster, adapter.resource, copy, patch))
+            patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))
         if fields := adapter.edits_not_forwarded(written, copy):
-            reports.append(ReportEdits(member, cluster, tuple(fields)))
+            reports.append(ReportEdits(member, cluster, ", ".join(fields)))
     return tuple(patches), tuple(reports)
 
 

@@ -96,7 +96,8 @@ class ReportEdits:
 
     member: Json
     cluster: str
-    fields: tuple[str, ...]
+    detail: str
+    """The fields, or the worker's refusal."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +124,8 @@ class Patch:
     obj: Json
     patch: Json
     subresource: str = ""
+    edited: Json | None = None
+    """The member whose edit it forwards. A refusal is reported on that."""
 
 
 @dataclass(frozen=True, slots=True)
