@@ -50,7 +50,7 @@ def follow_edits(
         written = as_written(member, workload, situation.siblings)
         if patch := resizing(workload, job, copy) or adapter.edits_to_forward(written, copy):
             patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))
-        if fields := adapter.edits_not_forwarded(written, copy):
+        elif fields := adapter.edits_not_forwarded(written, copy):
             reports.append(ReportEdits(member, cluster, ", ".join(fields)))
     return tuple(patches), tuple(reports)
 
