@@ -19,7 +19,6 @@ from dispatcher.kueue.workload import Workload
 NodeLabels: TypeAlias = Mapping[str, Mapping[str, str]]
 """By pod set."""
 
-_DIGEST = f"{names.PREFIX}/node-labels-digest"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _MAX_OPTIONAL_LABELS = 5  # each doubles the number of terms
 
@@ -43,13 +42,15 @@ def restricted_to(labels: NodeLabels, mirror: Json) -> Json:
         _restricted(each, labels[each["name"]]) if each["name"] in labels else each
         for each in mirror["spec"]["podSets"]
     ]
-    metadata = {"annotations": {_DIGEST: _digest(labels)}}
+    metadata = {"annotations": {names.NODE_LABELS_DIGEST: _digest(labels)}}
     return merged(mirror, {"metadata": metadata, "spec": {"podSets": pod_sets}})
 
 
 def is_restricted_to(labels: NodeLabels, mirror: Workload) -> bool:
     """By an annotation, since a webhook on the worker may have edited the affinity."""
-    return not labels or annotations_of(mirror.json).get(_DIGEST) == _digest(labels)
+    return not labels or annotations_of(mirror.json).get(names.NODE_LABELS_DIGEST) == _digest(
+        labels
+    )
 
 
 def _restricted(pod_set: Json, labels: Mapping[str, str]) -> Json:

@@ -11,7 +11,7 @@ from dispatcher.placement.scheduling.request import MirrorState
 from dispatcher.telemetry.text import printable
 
 MAX_LENGTH = 1500
-_MAX_REASON = 240
+_MAX_REASON = 400
 _SHOWN = 3
 _SHOWN_REFUSALS = 5
 

@@ -12,8 +12,7 @@ from dispatcher.controllers.workload.decision.unplaceable import (
 )
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.workload import CheckState, Workload
-
-MAX_NOMINATIONS = 20  # the limit in Kueue's schema
+from dispatcher.placement.scheduling.request import MAX_NOMINATIONS
 
 
 def follow_proposal(situation: Situation, workload: Workload, *, grow_only: bool = False) -> Plan:
