@@ -4,12 +4,13 @@ Most of them restrict where a job runs. A key that nothing reads would lift that
 silence, so it is an error.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from dispatcher.kube.resources import Json
+from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import names
 from dispatcher.settings.section import nearest_word
 
@@ -62,6 +63,14 @@ _ON_COPIES = {
     names.MANAGER_UID,
     names.FIELD_DIGESTS,
 }
+_OF_PLACEMENT = (
+    names.CLUSTERS,
+    names.CLUSTER_SELECTOR,
+    names.PREFERRED_CLUSTERS,
+    names.PREFERRED_CLUSTER_SELECTOR,
+    names.TOLERATIONS,
+    names.GROUP,
+)
 _SANDBOX = f"sandbox.{names.PREFIX}"
 _WITHOUT_TEMPLATES = ("containers", "initContainers", "volumes", "affinity")
 
@@ -70,6 +79,23 @@ def is_ours(key: str) -> bool:
     """The API server accepts an annotation's prefix in any case."""
     domain, slash, _ = key.lower().partition("/")
     return bool(slash) and f".{domain}".endswith(f".{names.PREFIX}") and domain != _SANDBOX
+
+
+def problem_of_members(members: Sequence[Json]) -> str | None:
+    """Of one job, or of the Pods of a group."""
+    return next(filter(None, map(problem_of_job, members)), None) or disagreement_among(members)
+
+
+def disagreement_among(pods: Sequence[Json]) -> str | None:
+    """A group goes to one worker, so its Pods must ask for the same placement."""
+    for pod in pods[1:]:
+        first, other = annotations_of(pods[0]), annotations_of(pod)
+        if key := next((key for key in _OF_PLACEMENT if first.get(key) != other.get(key)), None):
+            return (
+                f"Pods {Key.of(pods[0]).name} and {Key.of(pod).name} differ in annotation {key}; "
+                "give every Pod of the group the same value"
+            )
+    return None
 
 
 def problem_of_job(job: Json) -> str | None:

@@ -40,6 +40,8 @@ class Job:
     """The clusters that it was moved from, then those that evicted or lost it, the latest last."""
     has_foreign_mirrors: bool = False
     """Stock MultiKueue makes them, so we cannot restrict their flavors."""
+    key_problem: str | None = None
+    """What is wrong with our keys on the job, or empty. None if the job itself was not seen."""
 
     @classmethod
     def from_workload(
@@ -52,6 +54,7 @@ class Job:
         claim_templates: Iterable[Json] = (),
         node_labels: Mapping[str, Mapping[str, str]] | None = None,
         has_foreign_mirrors: bool = False,
+        key_problem: str | None = None,
     ) -> "Job":
         """`metadata` is the job's. Without it, the Workload's own stands in.
 
@@ -83,6 +86,7 @@ class Job:
             device_classes=frozenset().union(*map(_device_classes, claims)),
             failed_on=tuple(failed_on),
             has_foreign_mirrors=has_foreign_mirrors,
+            key_problem=key_problem,
         )
 
     @property
@@ -124,9 +128,12 @@ class Job:
     @cached_property
     def problem(self) -> str:
         """Why it cannot be placed as it is written. Plugins never see a job that has a problem."""
-        metadata = {"labels": self.labels, "annotations": self.annotations}
-        templates = [each.template for each in self.pod_sets]
-        if problem := keys.problem_of_job({"metadata": metadata, "spec": templates}):
+        problem = self.key_problem
+        if problem is None:  # second best: Kueue does not refresh the metadata of these templates
+            metadata = {"labels": self.labels, "annotations": self.annotations}
+            templates = [each.template for each in self.pod_sets]
+            problem = keys.problem_of_job({"metadata": metadata, "spec": templates})
+        if problem:
             return problem
         try:
             _ = self.shape, [each.node_terms for each in self.pod_sets]

@@ -6,6 +6,7 @@ from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.decision.turns import Turns
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.kueue.keys import problem_of_members
 from dispatcher.kueue.waiting import awaited_checks, why_sent_back
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Job, Mirror, MirrorState, Request
@@ -24,15 +25,17 @@ def request_for(
     assert workload
     turns = Turns(situation, workload)
     route = observer.routes.of(check.name) if check else None
+    members = (job.runnable or [job.json]) if job else []
     return Request(
         job=Job.from_workload(
             workload.json,
             kind=job.adapter.name if job and not grow_only else "",
-            metadata=(job.json if job else workload.json)["metadata"],
+            metadata=(members[0] if job else workload.json)["metadata"],
             failed_on=(*moved_from, *failed_on),
             claim_templates=observer.claim_templates_in(situation.key.namespace),
             node_labels=situation.node_labels,
             has_foreign_mirrors=grow_only,
+            key_problem=(problem_of_members(members) or "") if job else None,
         ),
         attempt=attempt_of(workload),
         clusters=tuple(situation.candidates),

@@ -113,7 +113,7 @@ class _Unclaimed:
         return plan.with_errands(remove_strays(situation))
 
     def _problem(self) -> str | None:
-        return next(filter(None, map(keys.problem_of_job, self.job.runnable)), None)
+        return keys.problem_of_members(self.job.runnable)
 
     def _reject(self, message: str) -> Plan:
         steps = (SetCheck(CheckState.REJECTED, message),) if self.situation.is_pending else ()
