@@ -33,11 +33,8 @@ class Fit(NamedTuple):
     """What the job would take, if there is room."""
     load: float = 1
     """The share of nominal quota that would then be in use, for the job's scarcest resource."""
-
-    @property
-    def obstacle(self) -> str:
-        """Why it would not fit even in an idle queue, if so."""
-        return self.reason if self.room is Room.NEVER else ""
+    uncovered: tuple[str, ...] = ()
+    """Resources that the queue lacks, if `NEVER` is inferred from that alone."""
 
 
 UNKNOWN_FIT = Fit(Room.UNKNOWN, "quota unknown")
@@ -61,16 +58,16 @@ def _fit(job: Job, queue: Queue, counts: Sequence[int]) -> Fit:
         elif resource := _beyond_capacity(demands, queue):
             return Fit(Room.NEVER, f"too little {resource} quota, even when idle")
     # This comes last, since it is the likeliest to be wrong: the worker may ignore the resource.
-    if resource := _uncovered(job, queue):
-        return Fit(Room.NEVER, f"no quota for {resource}")
+    if uncovered := _uncovered(job, queue):
+        return Fit(Room.NEVER, f"no quota for {uncovered[0]}", uncovered=uncovered)
     return found
 
 
-def _uncovered(job: Job, queue: Queue) -> str:
+def _uncovered(job: Job, queue: Queue) -> tuple[str, ...]:
     """What the manager did not charge for, Kueue is configured to ignore or to transform."""
     used = (name for each in job.pod_sets if each.count for name in each.usage)
     metered = (name for name in used if job.metered is None or name in job.metered)
-    return next((name for name in metered if name not in queue.totals), "")
+    return tuple(name for name in metered if name not in queue.totals)
 
 
 class _Demand(NamedTuple):

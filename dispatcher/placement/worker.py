@@ -133,6 +133,10 @@ class Worker:
         at = self._refused_at.get((job.queue_key, job.shape))
         return at is not None and now < at + _REFUSAL_STANDS_FOR
 
+    def has_ever_refused(self, job: Job) -> bool:
+        """The same, at any time since it was last edited."""
+        return (job.queue_key, job.shape) in self._refused_at
+
     def forget_refusals(self) -> None:
         self._refused_at.clear()
 

@@ -13,6 +13,7 @@ from dispatcher.settings.errors import ConfigurationError
 from dispatcher.wasm import WasmFactory
 
 _MOST_NAMED = 3
+_CANNOT_TELL = "cannot tell whether another worker could hold it"
 
 
 class Destinations:
@@ -26,14 +27,16 @@ class Destinations:
         self._view: tuple[LiveFleet, Scheduler] | str | None = None
 
     async def why_none(self, workload: Workload) -> str | None:
-        """None if another worker could hold it, now or once it has room."""
+        """None if another worker is known to be able to hold it, now or once it has room."""
         self._view = self._view or await self._read()
         if isinstance(self._view, str):
-            return f"cannot tell whether another worker could hold it: {self._view}"
+            return f"{_CANNOT_TELL}: {self._view}"
         fleet, scheduler = self._view
         request = fleet.request_of(workload.key)
-        if not request or scheduler.could_hold(request, [self._leaving]):
+        if not request or scheduler.could_hold(request, [self._leaving], for_certain=True):
             return None
+        if scheduler.could_hold(request, [self._leaving]):
+            return f"{_CANNOT_TELL}: their quota is hidden, or leaves out a resource that it needs"
         if request.profile and request.profile not in self._profiles:
             return f"its placement profile, {request.profile}, is not in --config"
         others = (name for name in request.clusters if name != self._leaving)

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from dispatcher.kube.resources import Key
+from dispatcher.placement.builtin.load import TO_BE_ASKED
 from dispatcher.placement.builtin.nodes import PodsFit, is_known_to_fit
-from dispatcher.placement.fit import Room
+from dispatcher.placement.fit import Room, fit
 from dispatcher.placement.handle import Handle
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugin import CycleState
@@ -14,6 +16,7 @@ from dispatcher.placement.scheduling.request import Request
 from dispatcher.placement.snapshot import Snapshot
 
 HELD_FOR = 30.0  # ample for an eviction, after which the job reserves its own room
+_ON_EVERY_NODE = frozenset({"cpu", "memory", "ephemeral-storage"})
 
 
 class _Relocation(NamedTuple):
@@ -45,20 +48,41 @@ class Relocations:
         self._found[job.key] = _Relocation(job, each.name, now + HELD_FOR)
         return each.name
 
-    def is_possible(self, request: Request, handle: Handle, leaving: Collection[str]) -> bool:
+    def is_possible(
+        self, request: Request, handle: Handle, leaving: Collection[str], *, for_certain: bool
+    ) -> bool:
         """A group is tied to a cluster only by jobs that would have to leave it as well."""
         snapshot, job = self._snapshot, request.job
         others = [name for name in request.clusters if name not in leaving]
+        state = CycleState(snapshot)
+        state[TO_BE_ASKED] = others  # their quota is judged below
         snapshot.fork()
         try:
             if job.group and snapshot.home_of(job.group) in leaving:
                 snapshot.set_home(job.group, None)
-            return bool(handle.rank(CycleState(snapshot), job, others, request.excluded).candidates)
+            candidates = handle.rank(state, job, others, request.excluded).candidates
         finally:
             snapshot.revert()
+        holds = self._surely_holds if for_certain else self._may_hold
+        return any(holds(each.name, job) for each in candidates)
 
     def discard(self, key: Key) -> None:
         self._found.pop(key, None)
+
+    def _may_hold(self, cluster: str, job: Job) -> bool:
+        """A queue without cpu may well ignore it. One without a device most likely has none."""
+        found = self._snapshot.cluster(job, cluster).fit(job)
+        if found.room is not Room.NEVER:
+            return True
+        may_be_ignored = bool(found.uncovered) and _ON_EVERY_NODE.issuperset(found.uncovered)
+        return may_be_ignored and not self._snapshot.workers[cluster].has_ever_refused(job)
+
+    def _surely_holds(self, cluster: str, job: Job) -> bool:
+        """By the quota that we can see."""
+        queue = self._snapshot.cluster(job, cluster).queue
+        return queue is not None and (
+            fit(job, replace(queue, may_have_more=False)).room is not Room.NEVER
+        )
 
     @contextmanager
     def _assuming_the_others(self) -> Iterator[None]:

@@ -200,12 +200,18 @@ class Scheduler:
             return None
         return self._relocations.find(request, self._handle_for(request), now)
 
-    def could_hold(self, request: Request, leaving: Collection[str]) -> bool:
-        """Whether a cluster other than those could ever hold the job, full or not."""
+    def could_hold(
+        self, request: Request, leaving: Collection[str], *, for_certain: bool = False
+    ) -> bool:
+        """Whether a cluster other than those could ever hold the job, full or not.
+
+        Quota that is hidden or in doubt counts, unless the answer must be `for_certain`.
+        """
         self.hooks.call_all()
         if request.profile and request.profile not in self._handles:
             return False
-        return self._relocations.is_possible(request, self._handle_for(request), leaving)
+        handle = self._handle_for(request)
+        return self._relocations.is_possible(request, handle, leaving, for_certain=for_certain)
 
     def _awaits_estimates(self, placing: Placing, now: float) -> bool:
         attempt = placing.attempt

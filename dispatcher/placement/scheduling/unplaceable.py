@@ -12,7 +12,7 @@ from dispatcher.placement.handle import Handle
 from dispatcher.placement.plugin import CycleState
 from dispatcher.placement.ranking import Ranking
 from dispatcher.placement.scheduling.agenda import Agenda
-from dispatcher.placement.scheduling.answers import Answers
+from dispatcher.placement.scheduling.answers import Answers, Obstacle
 from dispatcher.placement.scheduling.attempt import Attempt
 from dispatcher.placement.scheduling.request import Decision, Prospect, Request
 from dispatcher.placement.snapshot import Snapshot
@@ -48,7 +48,7 @@ class Countdown:
             self._since = since
         if now < since + patience:
             return since + patience
-        is_visible = all(self._answers.obstacles().values())
+        is_visible = all(each.reason for each in self._answers.obstacles().values())
         self.prospect = Prospect.NOWHERE if is_visible else Prospect.NOWHERE_FOR_NOW
         return math.inf
 
@@ -90,10 +90,10 @@ def _is_out_of_service(cluster: Cluster) -> bool:
 @dataclass(slots=True)
 class _Evicted:
     request: Request
-    refused_by: dict[str, str]
+    refused_by: dict[str, Obstacle]
     """As `Answers.obstacles`."""
     was_seen_refused: bool
-    """False if it was evicted before this term, so that `refused_by` began empty."""
+    """False after a hold or a restart. Quota that is plainly too small then counts as a refusal."""
     decision: Decision | None = None
 
 
@@ -112,7 +112,7 @@ class EvictedJobs:
     def next_check(self) -> float | None:
         return self._checks.first()[1] if self._checks else None
 
-    def put(self, request: Request, refused_by: Mapping[str, str] | None) -> None:
+    def put(self, request: Request, refused_by: Mapping[str, Obstacle] | None) -> None:
         key = request.job.key
         known = self._jobs.get(key)
         if not (known and known.request.is_same_attempt(request)):
@@ -121,7 +121,7 @@ class EvictedJobs:
             return
         else:
             if known.request.job.annotations != request.job.annotations:  # which may be the cure
-                known.refused_by = {name: seen for name, seen in known.refused_by.items() if seen}
+                known.refused_by = {c: seen for c, seen in known.refused_by.items() if seen.reason}
             known.request = request
         self.check_soon(key)
 
@@ -154,10 +154,15 @@ class EvictedJobs:
         ranking = handle.rank(state, request.job, request.clusters, request.excluded)
         prospect, account = Prospect.NOWHERE, ""
         for name, fit, *_ in ranking.candidates:
-            if fit.room is Room.NEVER and not evicted.was_seen_refused:
-                evicted.refused_by.setdefault(name, fit.obstacle)
+            obstacle = Obstacle.on(self._snapshot.cluster(request.job, name), request.job)
+            if fit.room is Room.NEVER and not (fit.uncovered or evicted.was_seen_refused):
+                evicted.refused_by.setdefault(name, obstacle)
             before = evicted.refused_by.get(name)
-            if before is None or (fit.room is not Room.UNKNOWN and fit.obstacle != before):
+            if (
+                before is None
+                or obstacle.has_more_quota_than(before)
+                or (fit.room is not Room.UNKNOWN and obstacle.reason != before.reason)
+            ):
                 prospect, account = Prospect.SOMEWHERE, f'"{name}" may now be able to take the job'
                 break
         evicted.decision = Decision(key, request.attempt, (), account, prospect=prospect)

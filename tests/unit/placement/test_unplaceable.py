@@ -15,12 +15,16 @@ from tests.unit.placement.driver import (
     TOO_LARGE,
     Driver,
 )
-from tests.unit.placement.objects import add_worker, cluster_queue, job
+from tests.unit.placement.objects import add_worker, cluster_queue, job, pod_set, resource_group
 
 LARGE = job(cpu=9)
 CORDON = {names.TAINTS: f"{names.CORDONED}:NoSchedule"}
 PICKY = job(annotations={names.CLUSTER_SELECTOR: "zone=mars"})
 OVER_LIMIT = Mirror(MirrorState.REFUSED, "resources didn't satisfy LimitRange constraints: cpu")
+
+
+def covering(**quotas):
+    return cluster_queue(groups=[resource_group({"default": quotas})])
 
 
 def refused_everywhere(driver, of=LARGE, answer=TOO_LARGE):
@@ -181,3 +185,76 @@ def test_a_job_that_was_turned_away_returns_for_an_edit_of_its_own_but_not_when_
     driver.evict()
 
     assert driver.prospect() is Prospect.SOMEWHERE
+
+
+def test_a_job_returns_to_ask_a_worker_that_may_ignore_a_resource_and_was_never_heard():
+    driver = Driver({"a": covering(gpu=4)})
+    driver.enqueue(job(pod_sets=[pod_set({"cpu": 1, "gpu": 1})]))
+
+    driver.evict()
+
+    assert driver.prospect() is Prospect.SOMEWHERE
+
+
+@pytest.mark.parametrize("other", [{}, {"cpu": 4}])
+def test_it_returns_for_more_quota_of_a_resource_that_the_worker_derives(other):
+    driver = evicted(Driver({"a": covering(credits=400, **other)}), job())
+    driver.set_queue("a", covering(credits=300, **other))
+    driver.wait(600)
+    assert driver.prospect() is Prospect.NOWHERE
+
+    driver.set_queue("a", covering(credits=4000, **other))
+
+    assert driver.prospect() is Prospect.SOMEWHERE
+
+
+def test_a_job_that_waits_elsewhere_asks_again_for_more_of_such_quota():
+    driver = Driver({"full": FULL, "b": covering(credits=400)})
+    driver.submit()
+    driver.refuse_all()
+    assert driver.answer(b=TOO_LARGE) == ("full",)
+
+    driver.set_queue("b", covering(credits=4000))
+
+    assert driver.nominations() == ("full", "b")
+
+
+@pytest.mark.parametrize(
+    ("queue", "is_likely", "is_certain"),
+    [
+        (covering(cpu=4, gpu=2), True, True),
+        (None, True, False),
+        (covering(gpu=2), True, False),
+        (covering(gpu=1), False, False),
+        (covering(cpu=4), False, False),
+        (covering(credits=4), False, False),
+    ],
+)
+def test_a_queue_may_ignore_cpu_but_is_not_assumed_to_have_a_device(queue, is_likely, is_certain):
+    driver = Driver({"b": queue})
+    driver.enqueue(job(pod_sets=[pod_set({"cpu": 1, "gpu": 2})]))
+    request = driver.requests["job"]
+
+    assert driver.scheduler.could_hold(request, ()) == is_likely
+    assert driver.scheduler.could_hold(request, (), for_certain=True) == is_certain
+
+
+@pytest.mark.parametrize(("cpu", "is_certain"), [(4, True), (5, False)])
+def test_only_the_visible_part_of_a_cohort_is_certain(cpu, is_certain):
+    driver = Driver({"b": None})
+    queue = cluster_queue(4, used=4, cohortName="all")
+    add_worker(driver.scheduler.snapshot, "b", queue, cohorts=None)
+    driver.enqueue(job(cpu=cpu))
+
+    assert driver.scheduler.could_hold(driver.requests["job"], (), for_certain=True) == is_certain
+
+
+def test_a_worker_whose_kueue_has_refused_such_a_job_could_not_hold_it():
+    driver = Driver({"b": covering(credits=400)})
+    assert driver.submit()
+    assert driver.scheduler.could_hold(driver.requests["job"], ())
+
+    driver.report(TOO_LARGE)
+    driver.wait(3600)
+
+    assert not driver.scheduler.could_hold(driver.requests["job"], ())

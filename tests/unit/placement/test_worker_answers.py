@@ -115,13 +115,13 @@ def test_a_worker_that_agrees_is_ruled_out_and_not_asked_about_the_like_until_it
 def test_a_worker_that_could_take_the_job_after_all_counts_as_unknown_for_the_like(answer):
     driver = Driver({"odd": GPUS_ONLY})
     driver.submit()
-    assert not driver.scheduler.could_hold(driver.requests["job"], ())
+    assert driver.scheduler.snapshot.cluster(job(), "odd").fit(job()).room is Room.NEVER
 
     driver.report(answer)
     driver.wait(3600)
 
     assert driver.nominations() == ("odd",)
-    assert driver.scheduler.could_hold(driver.requests["job"], ())
+    assert driver.scheduler.snapshot.cluster(job(), "odd").fit(job()).room is Room.UNKNOWN
 
 
 def test_an_admitted_mirror_on_a_worker_that_seems_unfit_survives_a_restart():
