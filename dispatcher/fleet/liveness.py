@@ -28,7 +28,8 @@ _PAUSE_SECONDS = 2  # without a tick for so long, the process was not running
 @dataclass(slots=True)
 class _Record:
     worker: Worker
-    was_connected: bool = False
+    is_awaited: bool = True
+    """Whether it has never been connected, or has seemed silent since it last was."""
     silent_since: float | None = None
     is_confirmed: bool = False
     probing: anyio.CancelScope = field(default_factory=anyio.CancelScope)
@@ -72,8 +73,8 @@ class Liveness:
         if not worker.seems_silent:
             record.probing.cancel()
             self._end_silence(record)
-        has_returned = worker.is_connected and not record.was_connected
-        record.was_connected = worker.is_connected
+        has_returned = worker.is_connected and record.is_awaited
+        record.is_awaited = not worker.is_connected and (record.is_awaited or worker.seems_silent)
         if has_returned:
             self.doubt()
 

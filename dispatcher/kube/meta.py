@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from dispatcher.kube.resources import Json
@@ -25,6 +26,11 @@ def uid_of(obj: Json) -> str:
 def version_of(obj: Json) -> str:
     version: str = obj["metadata"]["resourceVersion"]
     return version
+
+
+def created_at(obj: Json) -> float:
+    """As a Unix time."""
+    return datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
 
 
 def owners_of(obj: Json) -> list[Json]:

@@ -284,7 +284,8 @@ async def test_two_dispatchers_share_a_manager_and_its_workers(make_fleet):
         their_site,
         metadata={"annotations": {names.CONTROLLER_NAME: "acme.example/dispatcher"}},
     )
-    async with dispatching(ours), dispatching(theirs):
+    at_once = with_retain_finished(0)
+    async with dispatching(ours, at_once), dispatching(theirs, at_once):
         our_job, _ = await start_running(ours)
         their_job, _ = await start_running(theirs, managed_by="acme.example/dispatcher")
         await cluster_becomes(theirs, their_site, "Active")

@@ -106,6 +106,7 @@ class Process:
             now=self.world.now,
             policy=POLICY,
             fleet_is_settled=all(view.is_settled for view in self.views.values()),
+            given_up=self.notes.given_up,
             has_alternative=bool(self.usable_workers()),
             **fields,
         )
@@ -204,6 +205,7 @@ class Queue:
         process = self._process
         situation = process.observe()
         plan, basis = self._world.decide(process, situation)
+        process.notes.given_up = situation.lost_workers()
         process.placer.track(situation, plan)
         for cluster in plan.errands:
             process.errands[cluster].add()

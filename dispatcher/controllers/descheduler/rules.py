@@ -1,12 +1,12 @@
 """Why a stuck job must stay where it is. In doubt, it stays."""
 
 from collections.abc import Collection
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from dispatcher.controllers.descheduler.progress import has_run, sign_in_mirror, sign_in_status
 from dispatcher.controllers.descheduler.stuck import StuckJob
 from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.kube.meta import annotations_of, controller_of
+from dispatcher.kube.meta import annotations_of, controller_of, created_at
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import flags, names
 
@@ -48,7 +48,7 @@ def why_its_pods_keep_it(stuck: StuckJob) -> str | None:
     pods, hidden = stuck.family.pods, stuck.family.hidden
     if any(map(has_run, pods)):
         return "some of its Pods run or have run"
-    if min(map(_creation, pods)) - _creation(stuck.copy) > FIRST_PODS_WITHIN:
+    if min(map(created_at, pods)) - created_at(stuck.copy) > FIRST_PODS_WITHIN.total_seconds():
         return "all its Pods are much younger than it is, so earlier ones may have run"
     if hidden and len(pods) < _pods_expected(stuck):
         return f"the worker forbids listing {', '.join(hidden)}, which may own more of its Pods"
@@ -66,7 +66,3 @@ def _pods_expected(stuck: StuckJob) -> int:
     """With those of a LeaderWorkerSet's other replicas, which its first cannot see."""
     replicas = stuck.copy.get("spec", {}).get("replicas") if stuck.workload.replica == 0 else None
     return sum(stuck.workload.counts.values()) * (replicas or 1)
-
-
-def _creation(obj: Json) -> datetime:
-    return datetime.fromisoformat(obj["metadata"]["creationTimestamp"])

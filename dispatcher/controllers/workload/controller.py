@@ -1,6 +1,7 @@
 """Observe, decide, act: once for each change to a Workload, its job, its mirrors or its copies."""
 
 import math
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -58,6 +59,10 @@ class WorkloadController:
         self._has_alternative: dict[Key, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
         self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
+        self._shares = defaultdict[str, ByteBudget](
+            partial(ByteBudget, _LARGE_JOBS_BYTES // 4, exempt=LARGE_BYTES)
+        )
+        """For each worker, so that a slow one leaves most of the budget to the others."""
         self._placer = Placer(
             observer,
             profiles.handles,
@@ -105,11 +110,17 @@ class WorkloadController:
                 self._tasks.start_soon(self._placer.run)
                 await self._queue.run()
 
-    def _queue_for(self, work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
-        return WorkQueue("workload", partial(self._attempt, work))
+    def _queue_for(
+        self, work: Callable[[Key], Awaitable[None]], cluster: str = ""
+    ) -> WorkQueue[Key]:
+        return WorkQueue("workload", partial(self._attempt, work, cluster))
 
-    async def _attempt(self, work: Callable[[Key], Awaitable[None]], key: Key) -> None:
-        async with self._budget.reserved(self._observer.size_of(key)):
+    async def _attempt(
+        self, work: Callable[[Key], Awaitable[None]], cluster: str, key: Key
+    ) -> None:
+        size = self._observer.size_of(key)
+        share = self._shares[cluster or self._observer.first_worker_of(key)]
+        async with share.reserved(size), self._budget.reserved(size):
             try:
                 await work(key)
             except Exception as error:
@@ -133,11 +144,12 @@ class WorkloadController:
 
     async def _reconcile(self, key: Key) -> None:
         situation, notes = self._observe(key)
-        if any(map(situation.is_overdue, situation.remotes.values())):
+        if _has_overdue_worker(situation):
             self._has_alternative[key] = await self._could_go_elsewhere(situation, notes)
             situation, notes = self._observe(key)
         else:
             self._has_alternative.pop(key, None)
+        notes.given_up = situation.lost_workers()
         try:
             plan = self._decide(situation)
         except Exception:
@@ -192,7 +204,7 @@ class WorkloadController:
 
     def _errands_for(self, cluster: str) -> WorkQueue[Key]:
         if cluster not in self._errands:
-            self._errands[cluster] = self._queue_for(partial(self._run_errand, cluster))
+            self._errands[cluster] = self._queue_for(partial(self._run_errand, cluster), cluster)
             self._tasks.start_soon(self._errands[cluster].run)
         return self._errands[cluster]
 
@@ -235,6 +247,14 @@ class WorkloadController:
 
     def _on_routes(self) -> None:
         self._enqueue_all((*self._placer.waiting, *self._has_alternative))
+
+
+def _has_overdue_worker(situation: Situation) -> bool:
+    """Not for a job that has ended: a silent worker may hold a whole day's."""
+    workload, job = situation.workload, situation.job
+    if not any(map(situation.is_overdue, situation.remotes.values())):
+        return False
+    return not ((workload and workload.finish) or (job and job.outcome))
 
 
 def _our_annotations(job: Json) -> dict[str, str]:

@@ -24,6 +24,8 @@ class Notes:
     saw_deletion: bool = False
     failed_on: tuple[str, ...] = ()
     """The workers that have handed the job back, the latest last."""
+    given_up: dict[str, float] = field(default_factory=dict)
+    """The workers that were lost to the job, as `Situation.given_up` has them."""
     _refusals: dict[str, _Refusal] = field(default_factory=dict)
     _failed_creates: dict[str, list[float]] = field(default_factory=dict)
     """When each began."""
@@ -52,6 +54,9 @@ class Notes:
         tries.append(began)
         is_often = len(tries) >= _FAILURES_THAT_MAKE_A_REFUSAL
         return is_often or began - tries[0] >= _LONGEST_FAILING_SECONDS
+
+    def note_create(self, cluster: str) -> None:
+        self._failed_creates.pop(cluster, None)
 
     def note_handed_back(self, cluster: str) -> None:
         self.failed_on = (*(each for each in self.failed_on if each != cluster), cluster)

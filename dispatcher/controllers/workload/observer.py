@@ -107,6 +107,10 @@ class Observer:
         worker = self.fleet.workers.get(cluster)
         return [*self._by_cluster.keys_with(cluster), *(worker.workloads() if worker else ())]
 
+    def first_worker_of(self, key: Key) -> str:
+        """Of those that the Workload names, if any. This does not unpack it."""
+        return next(iter(self._by_cluster.values_for(key)), _NOWHERE_YET)
+
     def size_of(self, key: Key) -> int:
         """The bytes of JSON in the Workload and its job. This unpacks neither."""
         return self.manager.workloads.cache.size_of(key) + sum(
@@ -149,6 +153,7 @@ class Observer:
             unlisted_kinds=self.manager.unlisted,
             remotes=self._remotes(key, workload, siblings, job),
             fleet_is_settled=self.fleet.is_settled,
+            given_up=notes.given_up,
             candidates=route.clusters,
             excluded=notes.shunned(now) | self.routes.closed_to(key.namespace, route),
             namespace_refusal=self.routes.namespace_refusal(key.namespace),

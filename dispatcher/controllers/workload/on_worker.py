@@ -130,6 +130,7 @@ class OnWorker:
                 reason = f"it refused the {kind.kind}: {error}"
                 raise Refused(self._cluster, f"{reason}. {advice}" if advice else reason) from None
             raise
+        self._notes.note_create(self._cluster)
 
     async def _delete(self, client: Client, action: plan.Delete) -> None:
         """Takes Kueue's finalizers off too, which wait for what we may have deleted already."""

@@ -27,6 +27,7 @@ async def test_a_job_whose_adapter_fails_leaves_placement_until_that_is_mended()
         routes=SimpleNamespace(of=lambda _: None),
         claim_templates_in=lambda _: [],
         size_of=lambda _: 0,
+        first_worker_of=lambda _: "",
     )
     controller = WorkloadController(
         observer,

@@ -149,3 +149,12 @@ def test_a_deleted_copy_that_kueues_finalizer_holds_is_let_go():
     plan = decided(o.finished(s.COMMITTED), [pod("one", "Failed")], [stuck])
 
     assert errands(plan) == {"a": ["Delete Workload on a", "Delete Pod on a"]}
+
+
+def test_a_newcomer_that_asks_for_another_worker_gets_no_copy_and_the_check_says_why():
+    elsewhere = pod("two", annotations={"multicluster-dispatcher.dev/clusters": "b"})
+
+    (write,) = decided(s.COMMITTED, [RUNNING, elsewhere], [copy("one")]).steps
+
+    assert write.state == "Ready"
+    assert "multicluster-dispatcher.dev/clusters" in write.message

@@ -127,3 +127,18 @@ def test_until_then_its_owner_is_told_which_worker_may_run_it():
 
 def test_it_stays_active_while_a_copy_is_in_sight():
     assert without_workload(on("a", None, s.RUNNING_COPY)).steps == ()
+
+
+def test_a_job_that_has_left_a_lost_worker_keeps_its_place_while_that_is_probed_afresh():
+    released = o.with_claim(o.reserved(EVICTED), RELEASE.claim)
+    waiting = o.nominated(released, "b")
+    mirrored = on("b", s.mirror_on("b", waiting))
+    lost = seen(waiting, on("a", s.ADOPTED, s.RUNNING_COPY, silent_for=s.TIMEOUT), mirrored)
+
+    def plan_during(**changes):
+        outage = replace(lost.remotes["a"].outage, silent_since=math.inf, **changes)
+        probed = on("a", s.ADOPTED, s.RUNNING_COPY, outage=outage)
+        return decide(seen(waiting, probed, mirrored, given_up=lost.lost_workers()))
+
+    assert plan_during() == Plan(awaits_placement=True)
+    assert not plan_during(since=s.NOW).awaits_placement  # it has been back since

@@ -53,6 +53,7 @@ def test_where_kueue_sets_no_controller_the_claimed_one_acts_or_else_the_oldest(
     job, old = Job(StatefulSet(), (s.NEW_JOB,)), workload("old", year=2020)
 
     assert acting(job, workload("new"), old) == ["old"]
+    assert acting(job, workload("new", controlled=True), old) == ["old"]
     assert acting(job, workload("claimed", base=s.COMMITTED), old) == ["claimed"]
 
 

@@ -31,9 +31,10 @@ class Network:
         self.faults = {}
         self.slow = set()
         self.frozen = set()
+        self.dropping = set()
 
     async def reach(self, client):
-        await anyio.sleep(0.01)
+        await anyio.sleep(30 if client.server in self.dropping else 0.01)
         if fault := self.faults.get(client.server):
             raise fault
 
@@ -210,3 +211,16 @@ async def test_a_worker_that_comes_and_goes_does_not_keep_another_from_being_los
             await anyio.sleep(55)
 
         assert silent_for(fleet, "a") > 250
+
+
+async def test_nor_does_one_that_often_answers_with_errors_while_the_other_drops_packets(network):
+    async with connected_fleet() as fleet:
+        network.faults["a"] = CUT
+        network.dropping.add("a")
+        for _ in range(12):
+            await anyio.sleep(23)
+            network.faults["b"] = error_from({"code": 500})
+            await anyio.sleep(2)
+            del network.faults["b"]
+
+        assert silent_for(fleet, "a") > 100

@@ -8,6 +8,7 @@ from dispatcher.controllers.workload.decision.copies import (
     follow_membership,
     has_lost_a_copy,
     start_deadline,
+    why_newcomers_wait,
 )
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.mirrors import (
@@ -32,6 +33,7 @@ from dispatcher.controllers.workload.decision.reporting import (
     copy_status,
     describe_outage,
     explain,
+    report_fault,
     report_outage,
     retract_fault,
     save_result,
@@ -117,9 +119,14 @@ class _Claimed:
         steps = (*follow_membership(situation, workload, job, remote), *status)
         patches, reports = follow_edits(situation, workload, job, remote)
         edits = (*update_mirror(workload, remote), *patches)
-        plan = Plan(steps) if steps or edits else retract_fault(situation, self.cluster)
+        plan = Plan(steps) if steps or edits else self._update_message()
         plan = replace(plan, steps=(*reports, *plan.steps))
         return plan.with_errands({self.cluster: edits}).waking_by(situation.now + starts_within)
+
+    def _update_message(self) -> Plan:
+        if problem := why_newcomers_wait(self.job, self.remote):
+            return report_fault(self.situation, problem)
+        return retract_fault(self.situation, self.cluster)
 
     def _bring_result_home(self) -> Plan:
         if write := save_result(self.job, self.remote):

@@ -1,7 +1,6 @@
 """Making a job's copies, and keeping them in step with it."""
 
 import math
-from datetime import datetime
 
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
@@ -17,8 +16,9 @@ from dispatcher.controllers.workload.decision.removal import is_removable
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.jobs.copying import copy_for
 from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import is_terminating, status_of, uid_of
+from dispatcher.kube.meta import created_at, is_terminating, status_of, uid_of
 from dispatcher.kube.resources import Json, Key
+from dispatcher.kueue import keys
 from dispatcher.kueue.mirroring import Stamp, copy_of
 from dispatcher.kueue.podsets import as_written
 from dispatcher.kueue.workload import Workload
@@ -60,11 +60,7 @@ def start_deadline(workload: Workload, job: Job, remote: Remote) -> float:
     copies = [copy for _, copy in remote.pairs(job) if not job.adapter.outcome(copy)]
     if not (copies and workload.is_admitted and all(map(job.adapter.is_suspended, copies))):
         return math.inf
-    return max(workload.admitted_at, *map(_created_at, copies)) + START_TIMEOUT_SECONDS
-
-
-def _created_at(obj: Json) -> float:
-    return datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
+    return max(workload.admitted_at, *map(created_at, copies)) + START_TIMEOUT_SECONDS
 
 
 def resizing(workload: Workload, job: Job, copy: Json) -> Json | None:
@@ -92,5 +88,16 @@ def follow_membership(situation: Situation, workload: Workload, job: Job, remote
     leaving = [c for c in remote.copies if (s := Stamp.on(c.json)) and s.job_uid not in staying]
     removals = [Delete(remote.cluster, c.resource, c.json) for c in leaving if is_removable(c.json)]
     # A newcomer waits for them to go: the worker finishes a mirror that has too many Pods.
-    steps = removals if leaving else create_copies(situation, workload, job, remote)
+    may_join = not why_newcomers_wait(job, remote)
+    joining = create_copies(situation, workload, job, remote) if may_join and not leaving else ()
+    steps = removals or joining
     return (ConfirmManager(), *steps) if steps else ()
+
+
+def why_newcomers_wait(job: Job, remote: Remote) -> str | None:
+    """A Pod that joins a running group must not be sent where its own annotations forbid."""
+    if not (job.is_group and (newcomers := remote.lacks(job))):
+        return None
+    running = [member for member, _ in remote.pairs(job)][:1]
+    problems = (*map(keys.problem_of_job, newcomers), keys.disagreement_among(running + newcomers))
+    return next(filter(None, problems), None)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.kube.meta import annotations_of, controller_of, is_terminating, uid_of
+from dispatcher.kube.meta import annotations_of, controller_of, created_at, is_terminating, uid_of
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 
@@ -16,35 +16,33 @@ from dispatcher.kueue.workload import Workload
 def why_not_its_workload(workload: Workload, job: Job, others: Iterable[Workload]) -> str | None:
     """`others` are the Workloads that name the job, or a member of it, too."""
     subject = f"{job.adapter.resource.kind} {job.key.name}"
-    if isinstance(job.adapter, ManagedByAdapter) and not is_controlled_by(job, workload):
+    if not _is_eligible(job, workload):
         return f"{subject} is not this Workload's controller, so the Workload does not run it"
-    # Kueue gives a pod group, a StatefulSet or a replica a Workload that has no controller.
-    rivals = (each for each in others if _is_live(each) and not _may_coexist(job, workload, each))
-    first = in_order_of_precedence(job, [workload, *rivals])[0]
+    live = (each for each in others if _is_eligible(job, each) and _is_live(each))
+    rivals = (each for each in live if not _may_coexist(job, workload, each))
+    first = min([workload, *rivals], key=_precedence)
     return None if first is workload else f"{subject} already has Workload {first.key.name}"
 
 
 def siblings_among(others: Iterable[Workload], job: Job) -> list[Workload]:
     """The job's slices or replicas. Of two for one replica, the one that may act comes first."""
     parts = (each for each in others if _is_slice(job, each) or _is_replica(each))
-    return in_order_of_precedence(job, parts)
+    return sorted((each for each in parts if _is_eligible(job, each)), key=_precedence)
 
 
 def is_controlled_by(job: Job, workload: Workload) -> bool:
-    controller = controller_of(workload.json)
+    """Kueue gives the Workload of a pod group, a StatefulSet or a replica no controller."""
+    controller = controller_of(workload.json) if isinstance(job.adapter, ManagedByAdapter) else None
     return controller is not None and controller["uid"] == uid_of(job.json)
 
 
-def in_order_of_precedence(job: Job, workloads: Iterable[Workload]) -> list[Workload]:
-    def precedence(workload: Workload) -> tuple[bool, bool, str, str]:
-        return (
-            not is_controlled_by(job, workload),
-            workload.condition(names.CLAIMED) is None,
-            workload.json["metadata"]["creationTimestamp"],
-            workload.key.name,
-        )
+def _is_eligible(job: Job, workload: Workload) -> bool:
+    return is_controlled_by(job, workload) or not isinstance(job.adapter, ManagedByAdapter)
 
-    return sorted(workloads, key=precedence)
+
+def _precedence(workload: Workload) -> tuple[bool, float, str]:
+    """By what a tenant cannot write."""
+    return workload.condition(names.CLAIMED) is None, created_at(workload.json), workload.key.name
 
 
 def _is_live(workload: Workload) -> bool:

@@ -1,12 +1,12 @@
 """Telling the manager: the job's status, and why a job waits."""
 
-import math
 from collections.abc import Iterable
 
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Plan, SetCheck, SetJobStatus, Steps
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.fleet.outage import CONNECTION_FAILED
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json
@@ -43,12 +43,10 @@ def report_outage(situation: Situation, remote: Remote) -> Plan:
 def describe_outage(situation: Situation, remote: Remote) -> str:
     """What is wrong with the worker, and until when the job waits for it."""
     assert remote.outage
-    if situation.overdue_at(remote) == math.inf:
-        limit = "it returns, or an operator declares it dead"
-    elif situation.is_overdue(remote):
-        limit = "it returns, or another worker could hold the job"
+    if remote.outage.reason == CONNECTION_FAILED and situation.may_fail_over:
+        limit = "it returns, or workerLostTimeout passes and another worker could hold the job"
     else:
-        limit = "it returns, or workerLostTimeout passes"
+        limit = "it returns, or an operator declares it dead"
     return f'"{remote.cluster}" is unreachable ({remote.outage.message}). Waiting until {limit}'
 
 

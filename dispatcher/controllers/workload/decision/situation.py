@@ -63,6 +63,8 @@ class Situation:
     """False while some worker has neither answered nor failed since we began to connect."""
     has_alternative: bool = False
     """Whether a reachable worker could hold the job. Known only while another is overdue."""
+    given_up: Mapping[str, float] = field(default_factory=dict)
+    """The workers that were lost to the job before, each with the start of that outage."""
     candidates: Collection[str] = ()
     """The clusters of the check's MultiKueueConfig."""
     excluded: Mapping[str, str] = field(default_factory=dict)
@@ -97,6 +99,11 @@ class Situation:
     def is_elastic(self) -> bool:
         return any(each and each.is_elastic for each in (self.workload, *self.siblings))
 
+    @property
+    def may_fail_over(self) -> bool:
+        """A misspelt annotation counts as Wait, which is the side that runs nothing twice."""
+        return self.job is None or self.job.on_worker_lost == "Retry"
+
     def is_open(self, cluster: str) -> bool:
         return cluster in self.candidates and cluster not in self.excluded
 
@@ -121,10 +128,14 @@ class Situation:
 
     def overdue_at(self, remote: Remote) -> float:
         """When `workerLostTimeout` ends: never, if the worker answers or the job would wait."""
-        # A misspelt annotation counts as Wait, which is the side that runs nothing twice.
-        if not remote.outage or (self.job and self.job.on_worker_lost != "Retry"):
+        if not (remote.outage and self.may_fail_over):
             return math.inf
         return remote.outage.silent_since + self.policy.worker_lost_timeout
+
+    def lost_workers(self) -> dict[str, float]:
+        """For the next decision's `given_up`."""
+        remotes = self.remotes.items()
+        return {name: r.outage.since for name, r in remotes if r.outage and self.is_lost(r)}
 
     def is_lost(self, remote: Remote) -> bool:
         return self.now >= self.lost_at(remote)
@@ -134,7 +145,9 @@ class Situation:
 
         With nowhere else to go, that would only throw the job's work away.
         """
-        if remote.outage and remote.outage.is_dead:
+        outage = remote.outage
+        # The fleet suspends its verdict now and then, which must not undo a move that has begun.
+        if outage and (outage.is_dead or self.given_up.get(remote.cluster) == outage.since):
             return -math.inf
         if self.is_overdue(remote) and not self.has_alternative:
             return self.now + _ALTERNATIVE_POLL_SECONDS
