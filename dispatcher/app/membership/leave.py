@@ -59,6 +59,8 @@ class Leave:
             for check in roster.checks_listing(self.name) or [""]:
                 words = [self.name, *flags, *(("--check", check) if check else ())]
                 progress.say(f"to restore it: dispatcher join {' '.join(map(quoted, words))}")
+        else:
+            await self._require_none_stranded(manager)
 
         if worker and identity:
             await self._empty(manager, worker, identity, progress)
@@ -99,6 +101,18 @@ class Leave:
             raise ConfigurationError(
                 f"{self.name} still has {summary_of(tenants)}. Run `dispatcher drain {self.name}` "
                 "first, or use --force, which throws their work away"
+            )
+
+    async def _require_none_stranded(self, manager: Side) -> None:
+        """Without the MultiKueueCluster, no job can be drained and no claim released."""
+        tenancy = Tenancy(self.name, self.configuration)
+        find = tenancy.claimed if self.force else tenancy.tenants
+        if stranded := await find(manager.client):
+            raise ConfigurationError(
+                f"{self.name} still has {summary_of(stranded)}, but its MultiKueueCluster is gone. "
+                f"Run `dispatcher join {self.name}`, and leave again. If the worker is gone too, "
+                f'create the MultiKueueCluster with the annotation {names.DEAD}: "true", and '
+                "delete it once the jobs have moved"
             )
 
     async def _empty(
