@@ -35,11 +35,9 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import PODS, Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
+from dispatcher.kueue.podsets import gates_of
 from dispatcher.kueue.workload import Workload
 
-_MANAGED = f"{api.GROUP}/managed=true"
-_GROUP_NAME = f"{api.GROUP}/pod-group-name"
-_ADMISSION_GATE = f"{api.GROUP}/admission"
 _REMOTE_GATE = f"{names.PREFIX}/remote"
 _POLL = Backoff(first=1, longest=60)
 
@@ -67,7 +65,7 @@ class ReadinessController:
         self._manager = manager
         self._fleet = fleet
         self._adapters = [each for each in adapters if isinstance(each, ServingAdapter)]
-        self._pods = manager.jobs.get(PODS) or Informer(PODS, Scope(labels=_MANAGED))
+        self._pods = manager.jobs.get(PODS) or Informer(PODS, Scope(labels=api.MANAGED_PODS))
         self._pods_of = Index(self._pods.cache, self._sets_of)
         self._queue = WorkQueue("job", self._reconcile)
         self._polls: dict[_Set, int] = {}
@@ -95,7 +93,7 @@ class ReadinessController:
                 await self._queue.run()
 
     def _sets_of(self, pod: Json) -> Iterator[_Set]:
-        if _REMOTE_GATE in _gates_of(pod):  # any other Pod's status is its kubelet's
+        if _REMOTE_GATE in gates_of(pod["spec"]):  # else its status is its kubelet's
             for adapter in self._adapters:
                 if name := adapter.parent_of(pod):
                     yield _Set(adapter, Key(Key.of(pod).namespace, name))
@@ -150,9 +148,11 @@ class ReadinessController:
     def _cluster_of(self, pod: Json) -> str | None:
         """None unless the Pod should be running."""
         # On eviction Kueue spares a Pod that has its gate, and keeps the quota while one runs.
-        if _ADMISSION_GATE in _gates_of(pod):
+        if api.ADMISSION_GATE in gates_of(pod["spec"]):
             return None
-        name = annotations_of(pod).get(_GROUP_NAME) or labels_of(pod).get(_GROUP_NAME, "")
+        name = annotations_of(pod).get(api.POD_GROUP_NAME) or labels_of(pod).get(
+            api.POD_GROUP_NAME, ""
+        )
         found = self._manager.workloads.cache.get(Key(Key.of(pod).namespace, name))
         workload = Workload(found) if found else None
         return workload.cluster_name if workload and workload.is_admitted else None
@@ -173,10 +173,6 @@ class ReadinessController:
             return dict.fromkeys(keys, _State(True, adapter.is_ready(copy)))
         found = {Key.of(pod): _State.of(pod) for pod in listing.items if not is_terminating(pod)}
         return {key: found.get(key, _State()) for key in keys}
-
-
-def _gates_of(pod: Json) -> list[str]:
-    return [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()]
 
 
 def _showing(pod: Json, state: _State) -> Json:

@@ -28,9 +28,14 @@ JOB_OWNER_NAME = f"{GROUP}/job-owner-name"
 JOB_OWNER_KIND = f"{GROUP}/job-owner-gvk"
 IS_GROUP_WORKLOAD = f"{GROUP}/is-group-workload"
 REPLICA_INDEX = f"{GROUP}/component-workload-index"
-ELASTIC_JOB = f"{GROUP}/elastic-job"
+POD_GROUP_NAME = f"{GROUP}/pod-group-name"
+ELASTIC_JOB = f"{GROUP}/elastic-job"  # also a scheduling gate
 REPLACEMENT_FOR = f"{GROUP}/workload-slice-replacement-for"
 SLICE_REPLACED = "WorkloadSliceReplaced"
+
+ADMISSION_GATE = f"{GROUP}/admission"
+MANAGED_PODS = f"{GROUP}/managed=true"
+"""A label selector."""
 
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"
 POD_FINALIZER = f"{GROUP}/managed"

@@ -5,10 +5,11 @@ another queue, and the manager's flavors may select nodes that the worker does n
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from dispatcher.kube.merge import cloned
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.api import GROUP
+from dispatcher.kueue.api import ELASTIC_JOB, GROUP
 from dispatcher.kueue.workload import Workload
 
 _POD_SET = f"{GROUP}/podset"
@@ -18,7 +19,7 @@ _KUEUES_KEYS = {
     "annotations": (f"{GROUP}/workload", f"{GROUP}/workload-slice-name"),
 }
 # The worker's Kueue adds its own, if it will remove them too.
-_KUEUES_GATES = (f"{GROUP}/topology", f"{GROUP}/elastic-job")
+_KUEUES_GATES = (f"{GROUP}/topology", ELASTIC_JOB)
 
 
 def as_written(job: Json, workload: Workload, slices: Iterable[Workload] = ()) -> Json:
@@ -59,20 +60,33 @@ def admitted_pod_sets(workload: Workload) -> list[Json]:
     return [admitted(each) for each in workload.spec["podSets"]]
 
 
-def templates_in(
-    value: object, path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], Json]]:
+def gates_of(pod_spec: Json) -> list[str]:
+    return [gate["name"] for gate in pod_spec.get("schedulingGates") or ()]
+
+
+def templates_in(job: Json) -> Iterator[tuple[tuple[str, ...], Json]]:
     """Each pod template, or the Pod itself, with the fields that lead to it."""
+    return ((path[:-1], parent) for path, parent, _ in _walk(job) if path[-1:] == ("spec",))
+
+
+def pod_specs_in(job: Json) -> list[Json]:
+    """Also those that are in no template."""
+    return [spec for _, _, spec in _walk({"spec": job.get("spec")})]
+
+
+def _walk(
+    value: object, path: tuple[str, ...] = (), parent: Any = None
+) -> Iterator[tuple[tuple[str, ...], Any, Json]]:
+    """Each pod spec, after the fields that lead to it and the value that holds it."""
     if isinstance(value, list):
         for each in value:
-            yield from templates_in(each, (*path, "*"))
+            yield from _walk(each, (*path, "*"), value)
+    elif isinstance(value, dict) and isinstance(value.get("containers"), list):
+        yield path, parent, value
     elif isinstance(value, dict):
-        if isinstance(spec := value.get("spec"), dict) and "containers" in spec:
-            yield path, value
-            return
-        for field, each in value.items():
+        for field, each in list(value.items()):  # a caller may change what is yielded
             if isinstance(each, dict | list) and field not in ("metadata", "status"):
-                yield from templates_in(each, (*path, field))
+                yield from _walk(each, (*path, field), value)
 
 
 def _pod_set_that_started(template: Json) -> str | None:
