@@ -27,6 +27,15 @@ class _RayKind(OperatedJob):
     cluster_field = ""
     """Where in the spec the cluster's is, unless it is the spec itself."""
 
+    def why_not_dispatchable(self, job: Json) -> str | None:
+        """The worker's Kueue ends a mirror as out of sync once the copy's size differs from it."""
+        if not self._cluster_of(job).get("enableInTreeAutoscaling"):
+            return None
+        return (
+            "Ray's autoscaler would resize the job on its worker alone, and it would start again "
+            "each time. Remove enableInTreeAutoscaling, and resize it by editing replicas"
+        )
+
     def pod_specs(self, job: Json) -> list[Json]:
         """With what KubeRay adds to the pods from the cluster's options."""
         cluster = self._cluster_of(job)

@@ -1,15 +1,14 @@
 """The interface between the dispatcher and a kind of job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from dispatcher.jobs.edits import Edits, digests_on
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, Resource
+from dispatcher.kueue.podsets import pod_specs_in
 from dispatcher.settings.custom import FieldPath
-
-_GENERATION_ONCE_STARTED = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +47,8 @@ class JobAdapter(ABC):
     advice_if_refused: str = ""
     """A few words for the job's owner, which follow the worker's when it refuses the copy."""
 
+    _unedited_generation = 2  # Kueue changes the spec once, to start the job
+
     @abstractmethod
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
         """None if nothing on the manager will run the job. Otherwise the cause and the remedy."""
@@ -62,6 +63,10 @@ class JobAdapter(ABC):
         Ours then leaves it alone too. False if that cannot be told.
         """
         return False
+
+    def why_not_dispatchable(self, job: Json) -> str | None:
+        """If the job could not run properly on any worker, the cause and the remedy."""
+        return None
 
     @abstractmethod
     def copy_of(self, job: Json) -> Json:
@@ -102,14 +107,17 @@ class JobAdapter(ABC):
 
     def edits_not_forwarded(self, job: Json, copy: Json) -> list[str]:
         """The paths of the fields that were edited since the copy was made, and cannot reach it."""
-        if self.is_suspended(copy):
+        if self.is_suspended(copy) or not self._names_what_it_forwards():
             return []
         if digests_on(copy):
             return self._edits_of(job).not_forwarded_to(copy)
-        was_edited = job["metadata"].get("generation", 0) > _GENERATION_ONCE_STARTED
-        if was_edited and not self.edits_to_forward(job, copy):
-            return self._edits_of(job).values_that_differ_from(copy)
-        return []
+        generation = job["metadata"].get("generation")
+        if generation is None:  # a Pod has none before Kubernetes 1.34
+            return self._edits_of(job).images_that_differ_from(copy, exactly=False)
+        if generation <= self._unedited_generation or self.edits_to_forward(job, copy):
+            return []
+        edits = self._edits_of(job)
+        return edits.values_that_differ_from(copy) + edits.images_that_differ_from(copy)
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
         """A JSON merge patch that gives the copy so many pods in each named pod set.
@@ -121,7 +129,7 @@ class JobAdapter(ABC):
 
     def pod_specs(self, job: Json) -> list[Json]:
         """The specs of the job's pods, which name the ConfigMaps and Secrets that it needs."""
-        return list(_pod_specs_in(job.get("spec")))
+        return pod_specs_in(job)
 
     def pod_sets(self, job: Json) -> list[Json] | None:
         """The `spec.podSets` of the Workload that Kueue would make, or None if that is not known.
@@ -133,11 +141,8 @@ class JobAdapter(ABC):
     def _edits_of(self, job: Json) -> Edits:
         return Edits(self.copy_of(job), self.forwarded_fields, self.size_fields)
 
-
-def _pod_specs_in(value: object) -> Iterator[Json]:
-    if isinstance(value, dict) and isinstance(value.get("containers"), list):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            if isinstance(each, dict | list):
-                yield from _pod_specs_in(each)
+    def _names_what_it_forwards(self) -> bool:
+        """Not if it overrides `edits_to_forward` alone, whose patch may stand for any edit."""
+        scopes = (vars(each) for each in (self, *type(self).__mro__))
+        nearest = next(s for s in scopes if "forwarded_fields" in s or "edits_to_forward" in s)
+        return "forwarded_fields" in nearest

@@ -5,6 +5,7 @@ copy too. So a copy carries a digest of each field as the job had it, and an edi
 job that no longer matches its digest.
 """
 
+import operator
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from typing import Any, TypeAlias
@@ -87,6 +88,21 @@ class Edits:
             if isinstance(wanted, int | str) and wanted != found
         ]
 
+    def images_that_differ_from(self, copy: Json, *, exactly: bool = True) -> list[str]:
+        """Of a copy without digests. A worker's webhook may change a registry, or pin a digest."""
+        paths = (
+            (*at, "spec", field, name, "image")
+            for at, template in templates_in(self._wanted)
+            for field in ("initContainers", "containers")
+            for name in _children(template["spec"].get(field), field) or ()
+        )
+        is_same = operator.eq if exactly else _may_be_same_image
+        return [
+            ".".join(path)
+            for path in filter(self._is_forwarded, paths)
+            if not is_same(_at(self._wanted, path), _at(copy, path))
+        ]
+
     def _since(self, digests: Json | None) -> list[FieldPath]:
         return list(_changes(digests, self._wanted, ())) if digests else []
 
@@ -123,6 +139,13 @@ def digests_on(copy: Json) -> Json | None:
     except orjson.JSONDecodeError:
         return None
     return digests if isinstance(digests, dict) else None
+
+
+def _may_be_same_image(wanted: object, found: object) -> bool:
+    ours, theirs = (str(each).rpartition("/")[2] for each in (wanted, found))
+    unpinned, is_pinned, _ = theirs.partition("@")
+    lost_its_tag = bool(is_pinned) and unpinned == ours.partition(":")[0]
+    return lost_its_tag or ours in (theirs, unpinned) or unpinned == f"{ours}:latest"
 
 
 def _digests(value: Any, field: str, depth: int) -> _Digests:

@@ -14,6 +14,7 @@ class ServingAdapter(JobAdapter):
     """
 
     reports_status = False
+    _unedited_generation = 1  # Kueue starts its Pods, and leaves it as it is
 
     @abstractmethod
     def parent_of(self, pod: Json) -> str | None:

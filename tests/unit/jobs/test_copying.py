@@ -8,8 +8,10 @@ import dispatcher_adapters
 from dispatcher.jobs.conformance.subject import suspended
 from dispatcher.jobs.copying import copy_for
 from dispatcher.kube.merge import cloned, merged
+from dispatcher.kube.resources import Key
 from dispatcher.kueue.names import FIELD_DIGESTS
 from dispatcher.kueue.podsets import admitted_pod_sets, as_written, templates_in
+from dispatcher.kueue.tolerations import added_by_kueue, tolerations_to_forward
 from dispatcher.kueue.workload import Workload
 from tests.unit.jobs.samples import RAY_CLUSTER, TEMPLATE, sample_of
 from tests.unit.jobs.test_declarative import declared
@@ -250,3 +252,89 @@ def test_a_huge_job_has_few_digests_and_never_loses_the_copys_own_labels():
 
     assert len(copy["metadata"]["annotations"][FIELD_DIGESTS]) < 1000
     assert edits(adapter, job, copy) == (None, ["metadata.labels"])
+
+
+def with_image(job, image):
+    job = cloned(job)
+    next(templates_in(job))[1]["spec"]["containers"][0]["image"] = image
+    return job
+
+
+def without_digests(copy):
+    return merged(copy, {"metadata": {"annotations": {FIELD_DIGESTS: None}}})
+
+
+@pytest.mark.parametrize(
+    ("name", "unedited"), [("StatefulSet", 1), ("LeaderWorkerSet", 1), ("Pod", 2)]
+)
+def test_a_new_image_is_reported_if_the_copy_has_no_digests(name, unedited):
+    adapter, job, copy = running(name)
+    copy = without_digests(copy)
+
+    def reported(job, generation):
+        return edits(adapter, merged(job, {"metadata": {"generation": generation}}), copy)[1]
+
+    [path] = reported(with_image(job, "new"), unedited + 1)
+    assert path.endswith("spec.containers.main.image")
+    assert reported(job, unedited + 1) == []
+    assert reported(with_image(job, "rewritten-by-the-worker"), unedited) == []
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_reported"),
+    [
+        ("app:2", "app:1", True),
+        ("app:2", "app:1@sha256:0", True),
+        ("app@sha256:1", "app@sha256:0", True),
+        ("app:1", "mirror.example:5000/library/app:1", False),
+        ("app:1", "app:1@sha256:0", False),
+        ("app:1", "app@sha256:0", False),
+        ("app", "docker.io/library/app:latest", False),
+    ],
+)
+def test_a_pod_without_a_generation_may_have_its_image_respelled(ours, theirs, is_reported):
+    adapter, job, copy = running("Pod")
+
+    _, left = edits(adapter, with_image(job, ours), with_image(without_digests(copy), theirs))
+
+    assert bool(left) == is_reported
+
+
+@pytest.mark.parametrize("fields", [(), dispatcher_adapters.BatchJob.forwarded_fields])
+def test_an_edit_that_an_adapter_forwards_in_its_own_way_is_never_reported(fields):
+    class Base(dispatcher_adapters.BatchJob):
+        forwarded_fields = fields
+
+    class InSeconds(Base):
+        def edits_to_forward(self, job, copy):
+            wanted = {"seconds": job["spec"]["minutes"] * 60}
+            return None if wanted.items() <= copy["spec"].items() else {"spec": wanted}
+
+    _, job, copy = running("BatchJob", minutes=1)
+    job["spec"]["minutes"] = 2
+    patch, left = edits(InSeconds(), job, copy)
+
+    assert (patch, left) == ({"spec": {"seconds": 120}}, [])
+    assert edits(InSeconds(), job, merged(copy, patch)) == (None, [])
+    assert Base().edits_not_forwarded(job, copy) == ["spec.minutes"]
+
+
+def test_only_the_tolerations_that_a_pods_owner_adds_are_forwarded():
+    _, pod, copy = running("Pod")
+    admitted = workload()
+    admitted.pod_set_assignments[0]["flavors"] = {"cpu": "spot"}
+    flavors = {Key("", "spot"): {"spec": {"tolerations": [{"key": "manager"}]}}}
+    written = as_written(pod, admitted)
+
+    def patch(flavors=flavors):
+        return tolerations_to_forward(pod, written, copy, added_by_kueue(admitted, flavors))
+
+    assert patch() is None
+    for seconds in 60, 600:
+        own = {"key": "unreachable", "tolerationSeconds": seconds}
+        pod["spec"]["tolerations"] = [{"key": "manager"}, own]
+        assert patch(flavors={}) is None
+
+        copy = merged(copy, patch())
+
+        assert (copy["spec"]["tolerations"], patch()) == ([{"key": "worker"}, own], None)
