@@ -19,6 +19,7 @@ from dispatcher.kube.packing import LARGE_BYTES
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api
 from dispatcher.kueue.overhead import zero_overhead
+from dispatcher.serve.parents import Parent
 from dispatcher.serve.queues import Destination, Queues
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.text import printable
@@ -76,7 +77,8 @@ class Webhook:
             return await self._review_workload(namespace, new)
         adapter = self._adapters.find(new["apiVersion"], new["kind"])
         if not adapter:
-            return _allow()
+            parent = Parent.of(new)
+            return await self._review_parent(namespace, old, parent) if parent else _allow()
         if old:
             return await self._review_update(adapter, namespace, old, new)
         return await self._review_new_job(adapter, namespace, new)
@@ -95,6 +97,13 @@ class Webhook:
                 patch[f"/spec/podSets/{number}/template/spec/overhead"] = overhead
         return _allow(patch)
 
+    async def _review_parent(self, namespace: str, old: Json | None, parent: Parent) -> Json:
+        if problem := parent.problem_since(old):
+            destination = await self._destination(namespace, parent.queue)
+            if destination.is_ours and await self._queues.serves(namespace):
+                return _deny(problem)
+        return _allow()
+
     async def _review_new_job(self, adapter: JobAdapter, namespace: str, job: Json) -> Json:
         destination = await self._destination(namespace, _queue_of(job))
         if not (destination.ours or destination.missing):
@@ -103,7 +112,8 @@ class Webhook:
             return _allow()
         patch = _patch_to_hold(adapter, job)
         if destination.is_ours:
-            return _deny(destination.problem) if destination.problem else _allow(patch)
+            problem = destination.problem or adapter.why_not_dispatchable(job)
+            return _deny(problem) if problem else _allow(patch)
         warning = (
             f"{destination.missing} does not exist yet, so this job cannot go to a worker "
             "cluster. If it should, create the job again once that exists"

@@ -233,5 +233,5 @@ async def test_helm_values_take_a_declarative_kinds_plural_from_the_manager(sand
     objects = chart.render(**values, configFile=file, webhook=chart.NO_KEYS)
     on_manager = allowed(chart.the(objects, "ClusterRole")["rules"])
     assert "patch renderjobs/status.render.example" in on_manager
-    jobs, _ = chart.the(objects, "MutatingWebhookConfiguration")["webhooks"]
+    jobs, *_ = chart.the(objects, "MutatingWebhookConfiguration")["webhooks"]
     assert jobs["rules"][-1]["resources"] == ["renderjobs"]

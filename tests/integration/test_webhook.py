@@ -10,6 +10,7 @@ from dispatcher.controllers import stranded
 from dispatcher.kube.errors import ApiError
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import (
+    DEPLOYMENTS,
     EVENTS,
     JOBS,
     MUTATING_WEBHOOKS,
@@ -19,14 +20,14 @@ from dispatcher.kube.resources import (
     Key,
     Resource,
 )
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching, run_command
 from tests.support.kinds import owned_by
 from tests.support.outcomes import completes, running_on
 from tests.support.waiting import eventually
-from tests.support.webhook import NAME_LABEL, Serving
+from tests.support.webhook import CRON_JOBS, NAME_LABEL, Serving
 
 LIMIT_RANGES = Resource("", "v1", "LimitRange", "limitranges")
 
@@ -354,3 +355,38 @@ async def test_a_check_for_only_some_flavors_is_refused_rather_than_strand_a_job
                 return str(error)
 
         assert "Remove onFlavors" in await eventually(refusal)
+
+
+async def test_only_a_parent_that_gains_an_idle_annotation_waits_and_is_refused(fleet, serving):
+    client, job = fleet.manager.client, fleet.manager.job(managed_by=None)
+    queued, labels = {api.QUEUE_NAME: fleet.queue}, {"app": "a"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": containers_of(job)}}
+    job_template = {"metadata": {"labels": queued}, "spec": job["spec"]}
+    specs = {
+        DEPLOYMENTS: {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod},
+        CRON_JOBS: {"schedule": "@yearly", "suspend": True, "jobTemplate": job_template},
+    }
+    key = Key(fleet.namespace, "parent")
+
+    def parent(kind, name, annotations):
+        metadata = {"namespace": fleet.namespace, "name": name, "annotations": annotations}
+        metadata["labels"] = queued if kind == DEPLOYMENTS else {}
+        header = {"apiVersion": kind.api_version, "kind": kind.kind}
+        return {**header, "metadata": metadata, "spec": specs[kind]}
+
+    for kind in specs:
+        await client.create(kind, parent(kind, key.name, {names.CLUSTERS: "oslo"}))
+    await serving.register()
+    elsewhere = {"metadata": {"annotations": {names.CLUSTERS: "ohio"}}}
+    async with dispatching(fleet, serving.option):
+        await serving.wait_until_called()
+        for kind in specs:
+            with pytest.raises(ApiError, match="did you mean"):
+                await client.create(kind, parent(kind, "misspelt", {names.CLUSTER: "oslo"}))
+            with pytest.raises(ApiError, match=f"no effect on a {kind.kind} itself"):
+                await client.patch(kind, key, elsewhere)
+
+    for kind, field in (DEPLOYMENTS, "template"), (CRON_JOBS, "jobTemplate"):
+        await client.create(kind, parent(kind, "plain", {}))
+        await client.patch(kind, key, {"metadata": {"annotations": {"note": "a"}}})
+        await client.patch(kind, key, {**elsewhere, "spec": {field: elsewhere}})

@@ -7,13 +7,14 @@ import aiohttp
 
 from dispatcher import with_webhook
 from dispatcher.app.permissions import Kind
-from dispatcher.kube.resources import JOBS
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, Resource
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.certificates import new_certificate
 from dispatcher.sandbox.resources import resource_of
 from tests.support import chart
 from tests.support.waiting import eventually
 
+CRON_JOBS = Resource("batch", "v1", "CronJob", "cronjobs")
 NAME_LABEL = "kubernetes.io/metadata.name"
 
 
@@ -37,6 +38,8 @@ def webhook_rules(adapters):
             if "UPDATE" not in kind.webhook_operations
         ],
         "workloads": [rule(WORKLOADS, ["CREATE", "UPDATE"])],
+        "deployments": [rule(DEPLOYMENTS, ["CREATE", "UPDATE"])],
+        "cronjobs": [rule(CRON_JOBS, ["CREATE", "UPDATE"])],
     }
 
 

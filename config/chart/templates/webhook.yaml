@@ -51,7 +51,7 @@ metadata:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
   {{- end }}
 webhooks:
-  {{- range $webhook := list "jobs" "queue-changes" "workloads" }}
+  {{- range $webhook := list "jobs" "queue-changes" "workloads" "deployments" "cronjobs" }}
   - name: {{ $webhook }}.multicluster-dispatcher.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -84,7 +84,7 @@ webhooks:
       - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ quote .version }}], resources: [{{ quote .resource }}]}
       {{- end }}
       {{- end }}
-    {{- else }}
+    {{- else if eq $webhook "workloads" }}
     matchConditions:
       - name: queued
         expression: object.spec.?queueName.orValue('') != ''
@@ -97,6 +97,24 @@ webhooks:
             || object.spec.?queueName.orValue('') != oldObject.spec.?queueName.orValue(''))
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: [v1beta2], resources: [workloads]}
+    {{- else }}
+    {{- $isCronJob := eq $webhook "cronjobs" }}
+    {{- $template := printf "?spec.?%s.?metadata" (ternary "jobTemplate" "template" $isCronJob) }}
+    matchConditions: # only one that we may refuse waits for us
+      - name: queued
+        expression: >-
+          object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+          || object.{{ $template }}.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+      - name: gains-an-annotation-that-its-template-lacks
+        expression: >-
+          has(object.metadata.annotations) && object.metadata.annotations.exists(key,
+            key.matches('(?i)multicluster-dispatcher[.]dev/')
+            && object.{{ $template }}.?annotations[?key].orValue('') != object.metadata.annotations[key]
+            && (request.operation == 'CREATE'
+              || oldObject.metadata.?annotations[?key].orValue('') != object.metadata.annotations[key]
+              || oldObject.{{ $template }}.?annotations[?key].orValue('') == object.metadata.annotations[key]))
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [{{ ternary "batch" "apps" $isCronJob }}], apiVersions: [v1], resources: [{{ $webhook }}]}
     {{- end }}
   {{- end }}
 {{- end }}
