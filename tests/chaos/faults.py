@@ -67,7 +67,7 @@ class Faults:
     async def _inject(self, fault):
         """Returns how many times it struck."""
         workers, seconds = self._fleet.workers, fault.seconds
-        site = workers.get(fault.worker)
+        site, other = workers.get(fault.worker), workers.get(fault.other)
         actions = {
             Kind.KILL: self._replicas.kill_leader,
             Kind.PAUSE: self._replicas.pause_leader,
@@ -80,9 +80,11 @@ class Faults:
             Kind.MANAGER_EVICTION: lambda: self._evict_on([self._fleet.manager]),
             Kind.WORKER_EVICTION: lambda: self._evict_on(list(workers.values())),
             Kind.UNAUTHORIZED: lambda: self._refuse_token(site, seconds),
-            Kind.SWAP: lambda: self._swap_kubeconfig(site, workers[fault.other], seconds),
+            Kind.SWAP: lambda: self._swap_kubeconfig(site, other, seconds),
             Kind.ALL_CUT: lambda: self._cut_all(seconds),
-            Kind.SECOND_MANAGER: lambda: self.second_manager.share(site.cluster, seconds),
+            Kind.SECOND_MANAGER: lambda: self.second_manager.share(
+                site.cluster, other.cluster, seconds
+            ),
             Kind.LATE_CREATE: lambda: self._land_creates_late(seconds),
             **{k: partial(self._answer_with_errors, *how, seconds) for k, how in _ERRORS.items()},
         }

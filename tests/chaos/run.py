@@ -65,7 +65,7 @@ class _Run:
         leaked, mishaps = [], []
         try:
             async with self._replicas.running(), anyio.create_task_group() as tasks:
-                tasks.start_soon(self._show_progress, sum(len(each.jobs) for each in script))
+                tasks.start_soon(self._show_progress)
                 for each in script:
                     await self._play_round(each)
                 await self._make_up_for_misses()
@@ -206,12 +206,12 @@ class _Run:
         await watcher.catch_up()
         return leaked
 
-    async def _show_progress(self, total):
+    async def _show_progress(self):
         began = anyio.current_time()
         while True:
             await anyio.sleep(_PROGRESS_SECONDS)
             self._progress(
-                f"{anyio.current_time() - began:4.0f} s: {len(self._submitted)} of {total} jobs "
+                f"{anyio.current_time() - began:4.0f} s: {len(self._submitted)} jobs "
                 f"submitted, {len(self._watcher.ended)} ended, {self._faults.counts.total()} faults"
             )
 

@@ -69,7 +69,7 @@ class Fault:
     seconds: float = 0
     worker: str | None = None
     other: str | None = None
-    """The worker whose kubeconfig is swapped in."""
+    """The worker whose kubeconfig is swapped in, or whose cluster is the second manager."""
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,12 @@ def write_script(job_count, workers, seed):
 def _round(jobs, workers, dice, is_hard):
     """A hard round has what would make the tests' single round too slow."""
     first, second = len(jobs) * 7 // 10, len(jobs) * 9 // 10
+    restarted, *others = dice.sample(workers, 3)
     all_cut = Fault(Kind.ALL_CUT, after=0, seconds=dice.uniform(*_LONG))
     return Round(
-        Phase(jobs[:first], 22, _disruptive_lanes(workers, dice, is_hard)),
+        Phase(jobs[:first], 22, _disruptive_lanes(restarted, others, dice, is_hard)),
         [
-            Phase(jobs[first:second], 6, _harmless_lanes(workers, dice, is_hard)),
+            Phase(jobs[first:second], 6, _harmless_lanes(restarted, others, dice, is_hard)),
             Phase(jobs[second:], 3, [[all_cut]]),
         ],
     )
@@ -121,14 +122,14 @@ def _job(number, dice):
     )
 
 
-def _disruptive_lanes(workers, dice, is_hard):
+def _disruptive_lanes(restarted, others, dice, is_hard):
     def fault(kind, after, seconds=(0, 0), worker=None):
         return Fault(kind, dice.uniform(*after), dice.uniform(*seconds), worker)
 
     def shuffled(kinds, after, seconds=(0, 0)):
         return [fault(kind, after, seconds) for kind in dice.sample(kinds, len(kinds))]
 
-    cut, restarted, hung = dice.sample(workers, 3)
+    cut, hung = dice.sample(others, 2)
     manager_errors = [Kind.MANAGER_429, Kind.MANAGER_500, Kind.MANAGER_500_LANDED]
     worker_errors = [Kind.WORKER_429, Kind.WORKER_500, Kind.WORKER_500_LANDED]
     partition = fault(Kind.LONG_CUT, (2, 4), _PARTITION, cut)
@@ -151,13 +152,16 @@ def _disruptive_lanes(workers, dice, is_hard):
     ]
 
 
-def _harmless_lanes(workers, dice, is_hard):
-    """One worker stays in sight, so that the others' jobs have somewhere to go."""
-    refusing, swapped, in_sight = dice.sample(workers, 3)
+def _harmless_lanes(restarted, others, dice, is_hard):
+    """One worker stays in sight, so that the others' jobs have somewhere to go.
+
+    The second manager avoids the restarted cluster, whose Kueue may not see new Namespaces yet.
+    """
+    swapped, in_sight = dice.sample(others, 2)
     return [
-        [Fault(Kind.UNAUTHORIZED, 0, dice.uniform(*_LONG), refusing)],
+        [Fault(Kind.UNAUTHORIZED, 0, dice.uniform(*_LONG), restarted)],
         [Fault(Kind.SWAP, 0, dice.uniform(*_LONG), swapped, in_sight)],
-        [Fault(Kind.SECOND_MANAGER, 0, GC_SECONDS + 1, in_sight)],
+        [Fault(Kind.SECOND_MANAGER, 0, GC_SECONDS + 1, in_sight, swapped)],
         [Fault(Kind.LATE_CREATE, 0, dice.uniform(3, 5))],
         [Fault(Kind.KILL, dice.uniform(0, 2))] if is_hard else [],
     ]

@@ -7,7 +7,7 @@ import anyio
 
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS, NAMESPACES
-from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.api import LOCAL_QUEUES, WORKLOADS
 from dispatcher.sandbox.layout import Layout, Worker
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
@@ -26,10 +26,13 @@ class SecondManager:
         """By job's name, as in a `Verdict`."""
         self._fleet = fleet
 
-    async def share(self, cluster, seconds):
-        """Keeps jobs running on that worker for `seconds`, then sees them to their end."""
+    async def share(self, cluster, home, seconds):
+        """Keeps jobs running on that worker for `seconds`, then sees them to their end.
+
+        The manager needs an identity of its own, so it is `home`, another worker's cluster.
+        """
         async with AsyncExitStack() as stack:
-            manager, worker = await self._join(cluster, stack)
+            manager, worker = await self._join(cluster, home, stack)
             names = [f"{manager.namespace}-job{number}" for number in range(_JOB_COUNT)]
             jobs = await manager.create(*(manager.job(name, seconds=FOREVER) for name in names))
             pods = [await _first_pod_of(job, worker) for job in jobs]
@@ -47,10 +50,8 @@ class SecondManager:
             for resource in (JOBS, WORKLOADS):
                 await eventually(lambda kind=resource: worker.list(kind), lambda left: not left)
 
-    async def _join(self, cluster, stack):
-        """It needs an identity of its own, so another worker's cluster serves as the manager."""
+    async def _join(self, cluster, home, stack):
         fleet, name = self._fleet, f"second-{secrets.token_hex(4)}"
-        home = next(site.cluster for site in fleet.workers.values() if site.cluster is not cluster)
         layout = Layout(name, [Worker(cluster.name)], name, name, cluster_prefix=f"{name}-")
         manager, worker = (Site(each.name, each, None, name) for each in (home, cluster))
         for site in (manager, worker):
@@ -61,6 +62,8 @@ class SecondManager:
         files = "--config", config_file(fleet, namespace=name), "--kubeconfig", home.kubeconfig_path
         command = Command.start("run", *files, "--log-format=json")
         self.commands.append(await stack.enter_async_context(command))
+        for site in (manager, worker):  # Kueue drops a job whose Namespace it has yet to see
+            await site.wait_for(LOCAL_QUEUES, new(LOCAL_QUEUES, name, name), "Active")
         return manager, worker
 
 
