@@ -38,7 +38,6 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.podsets import gates_of
 from dispatcher.kueue.workload import Workload
 
-_REMOTE_GATE = f"{names.PREFIX}/remote"
 _POLL = Backoff(first=1, longest=60)
 
 
@@ -93,7 +92,7 @@ class ReadinessController:
                 await self._queue.run()
 
     def _sets_of(self, pod: Json) -> Iterator[_Set]:
-        if _REMOTE_GATE in gates_of(pod["spec"]):  # else its status is its kubelet's
+        if names.REMOTE_GATE in gates_of(pod["spec"]):  # else its status is its kubelet's
             for adapter in self._adapters:
                 if name := adapter.parent_of(pod):
                     yield _Set(adapter, Key(Key.of(pod).namespace, name))

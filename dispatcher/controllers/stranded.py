@@ -59,6 +59,8 @@ class StrandedJobs:
     def _on_job(self, adapter: JobAdapter, old: Json | None, new: Json | None) -> None:
         if new and not old and api.QUEUE_NAME in labels_of(new):
             self._queue.add_after((adapter, Key.of(new)), WORKLOAD_DUE_SECONDS)
+        elif old and not new:
+            self._queue.add_chore((adapter, Key.of(old)))  # which ends its timer
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         if not (new and true_condition(new, "Admitted")):

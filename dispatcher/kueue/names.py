@@ -13,6 +13,7 @@ ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
 PROPAGATE = f"{PREFIX}/propagate"
 DESCHEDULE = f"{PREFIX}/deschedule"
 USE_EXISTING = f"{PREFIX}/use-existing"
+REMOTE_GATE = f"{PREFIX}/remote"  # a scheduling gate
 
 # On a MultiKueueCluster.
 TAINTS = f"{PREFIX}/taints"

@@ -19,7 +19,6 @@ from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 
-_POD_GROUP = f"{api.GROUP}/pod-group-name"
 _REFERENCE = re.compile(r"(?:([a-z0-9.-]+)/)?([a-z0-9][a-z0-9.-]{0,252})")
 _SHORT_NAMES = {
     "deploy": "deployment",
@@ -148,7 +147,7 @@ def _name_of_deployment(pod: Json) -> str | None:
 def _likely_workload_names(job: Json) -> list[str]:
     """For someone who may get a Workload, but not list them."""
     marks = labels_of(job) | annotations_of(job)
-    if given := marks.get(api.PREBUILT_WORKLOAD) or marks.get(_POD_GROUP):
+    if given := marks.get(api.PREBUILT_WORKLOAD) or marks.get(api.POD_GROUP_NAME):
         return [given]
     kind, group, name = job["kind"], job["apiVersion"].rpartition("/")[0], Key.of(job).name
     identity = "\n".join([kind, group, name, uid_of(job)]).encode()

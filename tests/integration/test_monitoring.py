@@ -1,5 +1,7 @@
 """What the metrics endpoint and the events show of a job's life."""
 
+from itertools import count
+
 import pytest
 from structlog.testing import capture_logs
 
@@ -135,17 +137,22 @@ async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, endp
     [site] = fleet.workers.values()
     async with dispatching(fleet, endpoint.option):
         job = await fleet.submit(seconds=FOREVER)
-        for number in range(3 * allowance.BURST):
-            taints = {names.TAINTS: f"cause{number}:NoSchedule"}
-            await change_cluster(fleet, site, metadata={"annotations": taints})
-            workload = await check_saying(fleet, job, f"cause{number}")
+        causes = (f"cause{number}:NoSchedule" for number in count())
+
+        async def change_the_cause():
+            cause = next(causes)
+            await change_cluster(fleet, site, metadata={"annotations": {names.TAINTS: cause}})
+            await check_saying(fleet, job, cause)
+            return (await endpoint.scrape()).sum("dispatcher_events_total", result="suppressed")
+
+        await eventually(change_the_cause)
+        workload = await fleet.manager.workload_of(job)
         await endpoint.shows(1, "dispatcher_waiting_workloads", cluster_queue=fleet.queue)
 
         await change_cluster(fleet, site, metadata={"annotations": {names.TAINTS: None}})
 
         told = reasons(await events_of(fleet, workload, until="Dispatched"))
         assert 0 < told.count("Waiting") <= allowance.BURST
-        assert (await endpoint.scrape()).sum("dispatcher_events_total", result="suppressed") > 0
 
 
 async def test_a_fault_too_long_for_an_event_is_cut_to_fit(make_fleet, endpoint):

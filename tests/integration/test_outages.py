@@ -160,7 +160,7 @@ async def test_dropped_watches_resume_without_a_list_or_a_change_of_status(fleet
 
         await completes(fleet, site, job)
         reads = [r for r in site.link.requests if not (r.is_write or r.is_discovery)]
-        reads = [r for r in reads if not r.path.endswith("/kube-system")]
+        reads = [r for r in reads if "/namespaces/" not in r.path]  # those are of single objects
         assert reads
         assert all(request.query.get("allowWatchBookmarks") == "true" for request in reads)
         assert await cluster_becomes(fleet, site, "Active") == before

@@ -35,6 +35,7 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.flavors import charged_node_labels
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
+from dispatcher.kueue.tolerations import added_by_kueue
 from dispatcher.kueue.workload import Check, Owner, Workload
 
 ProposalSource = Callable[[Workload], Proposal | None]
@@ -159,6 +160,7 @@ class Observer:
             namespace_refusal=self.routes.namespace_refusal(key.namespace),
             job_refusal=self._job_refusal(job) if job else None,
             node_labels=charged_node_labels(workload, flavors) if workload else {},
+            kueues_tolerations=added_by_kueue(workload, flavors) if workload else None,
             proposal=proposal_for(workload) if workload else None,
             quiet_until=notes.quiet_until,
         )

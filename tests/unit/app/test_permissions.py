@@ -42,6 +42,8 @@ def test_a_worker_must_allow_patches_only_of_kinds_that_cannot_do_without():
         "workloads.kueue.x-k8s.io",
         "jobs.batch",
         "rayclusters.ray.io",
+        "rayjobs.ray.io",
+        "rayservices.ray.io",
         "pods",
     }
 

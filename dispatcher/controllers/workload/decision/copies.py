@@ -21,6 +21,7 @@ from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import keys
 from dispatcher.kueue.mirroring import Stamp, copy_of
 from dispatcher.kueue.podsets import as_written
+from dispatcher.kueue.tolerations import tolerations_to_forward
 from dispatcher.kueue.workload import Workload
 
 START_TIMEOUT_SECONDS = 60  # a worker's Kueue takes under a second, or some 20 to change leader
@@ -48,7 +49,10 @@ def follow_edits(
     reports: list[ReportEdits] = []
     for member, copy in remote.pairs(job):
         written = as_written(member, workload, situation.siblings)
-        if patch := resizing(workload, job, copy) or adapter.edits_to_forward(written, copy):
+        patch = resizing(workload, job, copy) or adapter.edits_to_forward(written, copy)
+        if not (patch or adapter.is_suspended(copy)):
+            patch = tolerations_to_forward(member, written, copy, situation.kueues_tolerations)
+        if patch:
             patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))
         elif fields := adapter.edits_not_forwarded(written, copy):
             reports.append(ReportEdits(member, cluster, ", ".join(fields)))

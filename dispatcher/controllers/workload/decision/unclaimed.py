@@ -98,7 +98,10 @@ class _Unclaimed:
 
     def _hold_back(self) -> Plan | None:
         situation = self.situation
-        if refusal := situation.namespace_refusal or situation.job_refusal:
+        refusals = map(self.job.adapter.why_not_dispatchable, self.job.members)
+        if refusal := next(
+            filter(None, (situation.namespace_refusal, situation.job_refusal, *refusals)), None
+        ):
             return self._reject(refusal)
         if situation.may_run and not situation.is_pending:
             plan = Plan.of(SetCheck(CheckState.RETRY, "The check is Ready, but names no cluster"))
