@@ -16,7 +16,7 @@ from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
 from dispatcher.kube.pool import Pool, network_errors
 from dispatcher.kube.resources import Json
 
-MAX_REQUESTS_IN_FLIGHT = 24
+MAX_REQUESTS_IN_FLIGHT = 24  # reads, and as many writes
 MAX_EVENT_BYTES = 16 << 20
 _THROTTLED = Backoff(first=0.1, longest=2)
 
@@ -33,7 +33,10 @@ class Page(NamedTuple):
 class Transport:
     """Only requests take turns, so that a watch never keeps a write waiting.
 
-    Both share one pool: a watch takes over the connection of its list, and saves a TLS handshake.
+    Reads have turns of their own: watches and health checks depend on them, and admission
+    webhooks can make every write slow.
+
+    All share one pool: a watch takes over the connection of its list, and saves a TLS handshake.
     """
 
     def __init__(
@@ -50,7 +53,8 @@ class Transport:
         self._write_timeout = write_timeout or timeout
         self._credentials = CredentialCache(endpoint.credentials)
         self._pool = Pool(endpoint)
-        self._turns = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
+        self._reads = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
+        self._writes = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
 
     async def request(
         self,
@@ -62,7 +66,8 @@ class Transport:
         content_type: str = "application/json",
     ) -> Json:
         send = self._sender(method, path, query or {}, body=body, content_type=content_type)
-        async with self._turns, await self._open(method, send) as response:
+        turns = self._reads if method == "GET" else self._writes
+        async with turns, await self._open(method, send) as response:
             with network_errors(self._server):
                 return self._decode(await response.read())
 
@@ -72,7 +77,7 @@ class Transport:
         """A page of a list, or None as soon as it proves to be larger than `max_bytes`."""
         send = self._sender("GET", path, query, accept=accept)
         content = bytearray()
-        async with self._turns, await self._open("GET", send) as response:
+        async with self._reads, await self._open("GET", send) as response:
             with network_errors(self._server):
                 async for chunk in response.content.iter_any():
                     content += chunk

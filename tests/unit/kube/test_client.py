@@ -142,6 +142,26 @@ async def test_requests_in_flight_are_limited_and_closing_fails_them_all_cleanly
     assert len(arrived) == MAX_REQUESTS_IN_FLIGHT
 
 
+async def test_reads_never_wait_behind_slow_writes(serve):
+    writes = []
+
+    async def handler(request):
+        if request.method == "GET":
+            return web.json_response(page())
+        writes.append(request)
+        return await never_answer(request)
+
+    async with Client(Endpoint(await serve(handler))) as client:
+        creates = [asyncio.create_task(client.create(JOBS, thing("a", 1))) for _ in range(50)]
+        await until(lambda: len(writes) >= MAX_REQUESTS_IN_FLIGHT)
+        async with asyncio.timeout(10):
+            await get(client)
+            await client.list(JOBS)
+        assert len(writes) == MAX_REQUESTS_IN_FLIGHT
+        assert not any(each.done() for each in creates)
+    await asyncio.gather(*creates, return_exceptions=True)
+
+
 @both_verbs
 async def test_throttling_is_waited_out_for_as_long_as_asked(serve, verb, monkeypatch):
     pauses = []
