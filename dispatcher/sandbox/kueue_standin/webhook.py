@@ -5,7 +5,7 @@ The same server takes a cluster's new configuration from the sandbox.
 
 import ssl
 from base64 import b64encode
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from copy import deepcopy
 from functools import partial
@@ -15,6 +15,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
+from dispatcher.kube import codec
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.sandbox.host import LOOPBACK
@@ -56,7 +57,7 @@ async def serving(
 
 def _reviewing(decide: Callable[[Json], Json]) -> Handler:
     async def handle(http_request: web.Request) -> web.Response:
-        review = orjson.loads(await http_request.read())
+        review = codec.decode(await http_request.read(), envelope=2)
         request = review.pop("request")
         review["response"] = {"uid": request["uid"], **decide(request)}
         return web.Response(body=orjson.dumps(review), content_type="application/json")
@@ -76,7 +77,23 @@ def _mutate(mutation: Mutation, request: Json) -> Json:
     mutation(new)
     if new == old:
         return {"allowed": True}
-    changed = [part for part in new if new[part] != old[part]]
-    patch = [{"op": "replace", "path": f"/{part}", "value": new[part]} for part in changed]
-    encoded = b64encode(orjson.dumps(patch)).decode()
+    encoded = b64encode(codec.encode([*json_patch(old, new)])).decode()
     return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
+
+
+def json_patch(old: object, new: object, path: str = "") -> Iterator[Json]:
+    """Names only what differs, so that a value which could not be read is never written back."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            child = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+            if key not in new:
+                yield {"op": "remove", "path": child}
+            elif key not in old:
+                yield {"op": "add", "path": child, "value": new[key]}
+            else:
+                yield from json_patch(old[key], new[key], child)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            yield from json_patch(before, after, f"{path}/{index}")
+    elif old != new:
+        yield {"op": "replace", "path": path, "value": new}
