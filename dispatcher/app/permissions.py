@@ -15,6 +15,7 @@ from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.jobs.serving import ServingAdapter
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
+    KUBE_SYSTEM,
     LEASES,
     NAMESPACES,
     PODS,
@@ -157,7 +158,10 @@ def optional_worker_rights(
     lists_pods = configuration.estimator.enabled or configuration.descheduler.enabled
     if _shows_readiness_alone(kinds, configuration) and not lists_pods:
         grants[_TO_SHOW_READINESS] = [_grant(PODS, ("list",))]
-    return [OptionalRight(identity | {"resourceNames": ["kube-system"]}, feature), *_rights(grants)]
+    return [
+        OptionalRight(identity | {"resourceNames": [KUBE_SYSTEM.name]}, feature),
+        *_rights(grants),
+    ]
 
 
 def optional_namespace_rights(configuration: Configuration) -> list[OptionalRight]:

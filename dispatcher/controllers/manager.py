@@ -11,7 +11,15 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import condition_of, new_condition, status_of, uid_of, with_entry
-from dispatcher.kube.resources import CLUSTER_PROFILES, NAMESPACES, SECRETS, Json, Key, Resource
+from dispatcher.kube.resources import (
+    CLUSTER_PROFILES,
+    KUBE_SYSTEM,
+    NAMESPACES,
+    SECRETS,
+    Json,
+    Key,
+    Resource,
+)
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip
@@ -20,7 +28,6 @@ from dispatcher.settings.configuration import Configuration
 log = structlog.get_logger()
 
 _UNPACKED_BYTES = 1 << 20  # of each kind that tenants can make; some 250 Workloads
-_KUBE_SYSTEM = Key("", "kube-system")
 CLAIM_TEMPLATES = Resource(
     "resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates"
 )
@@ -79,7 +86,7 @@ class Manager:
     @property
     def uid(self) -> str | None:
         """The cluster's identity: the UID of `kube-system`. None if the role forbids namespaces."""
-        namespace = self.namespaces.cache.get(_KUBE_SYSTEM)
+        namespace = self.namespaces.cache.get(KUBE_SYSTEM)
         return uid_of(namespace) if namespace else None
 
     @property

@@ -1,8 +1,10 @@
 """Where the jobs behind each of our AdmissionChecks may go."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dispatcher.controllers.manager import Manager
+from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.meta import annotations_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.selectors import BadSelector, Selector
@@ -10,6 +12,7 @@ from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api, flags, names
 from dispatcher.kueue.checks import check_names_of, config_of, dispatches
 from dispatcher.kueue.keys import Place, problem_of
+from dispatcher.kueue.queues import LocalQueue
 from dispatcher.settings.configuration import Configuration
 
 
@@ -51,6 +54,17 @@ class Routes:
         if any(map(self._is_another_dispatchers, checks)):
             return None
         return next(filter(None, map(self.of, checks)), None)
+
+    async def of_job(self, job: Json) -> Route | None:
+        """None if its queue is not ours, or may not be read. This asks the server."""
+        find = self._manager.client.find
+        key = Key.of(job)._replace(name=labels_of(job).get(api.QUEUE_NAME, ""))
+        with suppress(Forbidden):
+            local_queue = await find(api.LOCAL_QUEUES, key) if key.name else None
+            name = LocalQueue.from_json(local_queue or {}).cluster_queue
+            queue = await find(api.CLUSTER_QUEUES, Key("", name)) if name else None
+            return self.of_queue(queue) if queue else None
+        return None
 
     def namespace_refusal(self, namespace: str) -> str | None:
         labels = self._labels_of(namespace)

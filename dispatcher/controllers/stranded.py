@@ -4,20 +4,18 @@ The workload controller does not see such a job, so nothing else would say why i
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 
 from dispatcher.controllers.monitoring.event import Reason
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.kube.errors import Forbidden
-from dispatcher.kube.meta import controller_of, is_terminating, labels_of, true_condition
+from dispatcher.kube.meta import controller_of, is_terminating, labels_of, true_condition, uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.kueue.checks import bypass_of, dispatches, has_flavor
-from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.workload import Workload
 
 WORKLOAD_DUE_SECONDS = 30
@@ -90,14 +88,14 @@ class StrandedJobs:
                 return None
             if is_held:
                 return _NO_WORKLOAD
-            return _PASSED_OVER if await self._is_in_our_queue(job) else None
+            return _PASSED_OVER if await self._observer.routes.of_job(job) else None
         workloads = [Workload(self._manager.workloads.cache[key]) for key in keys]
         if not (workload := next(filter(self._has_bypassed_dispatch, workloads), None)):
             return None
         cause, remedy = bypass_of(workload)
         if is_held:
             return f"Nobody will start it. {cause} {remedy}"
-        if not has_flavor(workload) and await self._is_in_our_queue(job):
+        if not has_flavor(workload) and await self._observer.routes.of_job(job):
             return f"It runs on the manager, although its queue is dispatched. {cause} {remedy}"
         return None
 
@@ -111,6 +109,7 @@ class StrandedJobs:
             and api.QUEUE_NAME in labels_of(job)
             and adapter.is_suspended(job)
             and self._manager.workloads.healthy
+            and not self._observer.active_job_without_workload(uid_of(job))
         )
 
     def _has_bypassed_dispatch(self, workload: Workload) -> bool:
@@ -118,14 +117,3 @@ class StrandedJobs:
             return False
         checks = (self._manager.checks.cache.get(Key("", each.name)) for each in workload.checks)
         return all(check and not dispatches(check) for check in checks)
-
-    async def _is_in_our_queue(self, job: Json) -> bool:
-        """Few jobs get this far, so queues are read and not watched."""
-        find = self._manager.client.find
-        key = Key.of(job)._replace(name=labels_of(job).get(api.QUEUE_NAME, ""))
-        with suppress(Forbidden):
-            if key.name and (local := await find(api.LOCAL_QUEUES, key)):
-                name = LocalQueue.from_json(local).cluster_queue
-                queue = name and await find(api.CLUSTER_QUEUES, Key("", name))
-                return bool(queue and self._observer.routes.of_queue(queue))
-        return False

@@ -17,7 +17,7 @@ from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.meta import annotations_of, uid_of
-from dispatcher.kube.resources import NAMESPACES, Json, Key, Resource
+from dispatcher.kube.resources import KUBE_SYSTEM, NAMESPACES, Json, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.transport import RequestListener
 from dispatcher.kueue import api, names
@@ -216,7 +216,7 @@ class VerifyingClient(Client):
     async def _cluster_uid(self) -> str:
         if self._may_read_namespace:
             with suppress(Forbidden, NotFound):
-                return uid_of(await self.get(NAMESPACES, Key("", "kube-system")))
+                return uid_of(await self.get(NAMESPACES, KUBE_SYSTEM))
         self._may_read_namespace = False  # or the worker's audit log would fill with refusals
         return ""
 

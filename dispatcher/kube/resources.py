@@ -89,3 +89,6 @@ VALIDATING_WEBHOOKS = Resource(
 CLUSTER_PROFILES = Resource(
     "multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "clusterprofiles"
 )
+
+KUBE_SYSTEM = Key("", "kube-system")
+"""The Namespace whose UID tells one cluster from another."""

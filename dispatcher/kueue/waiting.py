@@ -1,7 +1,6 @@
 """What Kueue says of a Workload that it has not admitted."""
 
 import re
-from datetime import datetime
 
 from dispatcher.kueue.backoff import EVICTED_BY_CHECK
 from dispatcher.kueue.workload import CheckState, Workload
@@ -21,13 +20,6 @@ def could_ever_fit(refusal: str) -> bool | None:
     """Whether the queue would admit the Workload if it were idle. None if Kueue does not say."""
     answers = [_could_ever_fit(each) for each in refusal.split("couldn't assign flavors to")]
     return False if False in answers else True if True in answers else None
-
-
-def reserved_at(workload: Workload) -> float:
-    """As a Unix time. Only for a Workload that has quota."""
-    reserved = workload.condition("QuotaReserved")
-    assert reserved
-    return datetime.fromisoformat(reserved["lastTransitionTime"]).timestamp()
 
 
 def awaited_checks(mirror: Workload) -> str:

@@ -162,6 +162,11 @@ class Workload:
         return condition["message"] if condition and condition["status"] == "False" else None
 
     @property
+    def reserved_at(self) -> float:
+        """As a Unix time. Only for a Workload that has quota."""
+        return self._since("QuotaReserved")
+
+    @property
     def admitted_at(self) -> float:
         """As a Unix time. Only for a Workload that is admitted."""
         return self._since("Admitted")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dispatcher.app.membership.changes import Side
 from dispatcher.fleet import identity as fleet_identity
 from dispatcher.kube.meta import annotations_of, uid_of
-from dispatcher.kube.resources import NAMESPACES, Json, Key
+from dispatcher.kube.resources import KUBE_SYSTEM, NAMESPACES, Json
 from dispatcher.kueue import api, names
 from dispatcher.settings.errors import ConfigurationError
 
@@ -64,4 +64,4 @@ def _recorded_uid(cluster: Json) -> str | None:
 
 
 async def _uid_of(side: Side) -> str:
-    return uid_of(await side.client.get(NAMESPACES, Key("", "kube-system")))
+    return uid_of(await side.client.get(NAMESPACES, KUBE_SYSTEM))

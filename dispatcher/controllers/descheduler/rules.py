@@ -1,7 +1,6 @@
 """Why a stuck job must stay where it is. In doubt, it stays."""
 
 from collections.abc import Collection
-from datetime import timedelta
 
 from dispatcher.controllers.descheduler.progress import has_run, sign_in_mirror, sign_in_status
 from dispatcher.controllers.descheduler.stuck import StuckJob
@@ -11,7 +10,7 @@ from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import flags, names
 
 # An operator makes a job's first Pods at once. Any that are younger may stand for some that ran.
-FIRST_PODS_WITHIN = timedelta(minutes=2)
+FIRST_PODS_WITHIN_SECONDS = 120
 
 
 def wish_to_stay(job: Json) -> str | None:
@@ -48,7 +47,7 @@ def why_its_pods_keep_it(stuck: StuckJob) -> str | None:
     pods, hidden = stuck.family.pods, stuck.family.hidden
     if any(map(has_run, pods)):
         return "some of its Pods run or have run"
-    if min(map(created_at, pods)) - created_at(stuck.copy) > FIRST_PODS_WITHIN.total_seconds():
+    if min(map(created_at, pods)) - created_at(stuck.copy) > FIRST_PODS_WITHIN_SECONDS:
         return "all its Pods are much younger than it is, so earlier ones may have run"
     if hidden and len(pods) < _pods_expected(stuck):
         return f"the worker forbids listing {', '.join(hidden)}, which may own more of its Pods"

@@ -8,16 +8,13 @@ import math
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
-from dispatcher.controllers.routes import Route
 from dispatcher.controllers.workload.decision.ended import decide_without_workload
 from dispatcher.controllers.workload.decision.plan import Steps
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.observer import Observer
-from dispatcher.kube.meta import labels_of, owners_of, uid_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.meta import owners_of, uid_of
+from dispatcher.kube.resources import Json
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue import api
-from dispatcher.kueue.queues import LocalQueue
 
 
 class MissingWorkloadController:
@@ -46,7 +43,8 @@ class MissingWorkloadController:
     async def _reconcile(self, uid: str) -> None:
         self._waiting.discard(uid)
         job = self._observer.active_job_without_workload(uid)
-        route = await self._route_of(job.json) if job else None
+        # `managedBy` is the same for every dispatcher, so only its queue tells whose it is.
+        route = await self._observer.routes.of_job(job.json) if job else None
         if not (job and route):
             return
         self._waiting.add(uid)
@@ -55,14 +53,6 @@ class MissingWorkloadController:
         if plan.wake_at < math.inf:
             self._queue.add_after(uid, plan.wake_at - situation.now)
         await self._execute(situation, plan.steps)
-
-    async def _route_of(self, job: Json) -> Route | None:
-        """None if its queue is not ours: `managedBy` is the same for every dispatcher."""
-        find = self._observer.manager.client.find
-        key = Key.of(job)._replace(name=labels_of(job)[api.QUEUE_NAME])
-        name = LocalQueue.from_json(await find(api.LOCAL_QUEUES, key) or {}).cluster_queue
-        queue = await find(api.CLUSTER_QUEUES, Key("", name)) if name else None
-        return self._observer.routes.of_queue(queue) if queue else None
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         for owner in owners_of(old) if old and not new else ():

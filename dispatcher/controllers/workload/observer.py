@@ -9,7 +9,7 @@ from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.routes import Route, Routes
 from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.controllers.workload.decision.ownership import (
+from dispatcher.controllers.workload.decision.precedence import (
     is_controlled_by,
     siblings_among,
     why_not_its_workload,

@@ -19,7 +19,6 @@ from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import SETTLING_POLL_SECONDS, Situation
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.preemption import Turn, is_blocked, is_preempting, opened_at, opening
-from dispatcher.kueue.waiting import reserved_at
 from dispatcher.kueue.workload import Workload
 
 TURN_SECONDS = 5 * 60  # as in stock MultiKueue
@@ -137,4 +136,4 @@ class Turns:
 
 
 def _checks_due(mirror: Workload) -> float:
-    return reserved_at(mirror) + TURN_SECONDS if mirror.has_quota else -math.inf
+    return mirror.reserved_at + TURN_SECONDS if mirror.has_quota else -math.inf

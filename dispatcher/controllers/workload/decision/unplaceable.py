@@ -4,7 +4,6 @@ from dispatcher.controllers.workload.decision.plan import Evict, Plan, Requeue
 from dispatcher.controllers.workload.decision.reporting import explain
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kueue.backoff import is_backing_off
-from dispatcher.kueue.waiting import reserved_at
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Prospect
 from dispatcher.placement.scheduling.attempt import backoff
@@ -25,7 +24,7 @@ def give_quota_back(situation: Situation, workload: Workload) -> Plan | None:
 
 def hold(situation: Situation, workload: Workload, message: str) -> Plan:
     """For a job that must be edited before placement may see it."""
-    if (left := reserved_at(workload) + AFTER_FILTERS - situation.unix_time) > 0:
+    if (left := workload.reserved_at + AFTER_FILTERS - situation.unix_time) > 0:
         return explain(situation, message).waking_by(situation.now + left)
     return Plan.of(Evict(_GIVES_BACK + message, _LONG_DELAY_SECONDS))
 

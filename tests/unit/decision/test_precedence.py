@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.controllers.workload.decision.ownership import siblings_among, why_not_its_workload
+from dispatcher.controllers.workload.decision.precedence import siblings_among, why_not_its_workload
 from dispatcher.controllers.workload.decision.situation import ForeignJob
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
