@@ -17,11 +17,16 @@ from dispatcher.kueue import api
 
 CONNECTING = "Connecting"
 CONNECTION_FAILED = "ClientConnectionFailed"
+UNAUTHORIZED = "Unauthorized"
+FORBIDDEN = "Forbidden"
 SERVER_NOT_READY = "ServerNotReady"
 KUEUE_NOT_SERVED = "KueueAPINotServed"
 WRONG_CLUSTER = "WrongCluster"
 DECLARED_DEAD = "DeclaredDead"
 CLUSTER_DELETED = "ClusterDeleted"
+
+SIGNS_OF_LIFE = (UNAUTHORIZED, FORBIDDEN, SERVER_NOT_READY, KUEUE_NOT_SERVED)
+"""The reasons for which a worker that answers is inactive."""
 
 _BAD_GATEWAY = 502
 
@@ -57,9 +62,9 @@ async def answers(client: Client) -> bool:
 def reason_for(error: KubeError) -> str:
     match error:
         case Unauthorized() | BadCredentials():
-            return "Unauthorized"
+            return UNAUTHORIZED
         case Forbidden():
-            return "Forbidden"
+            return FORBIDDEN
         case Untrusted():
             return "UntrustedCertificate"
     return CONNECTION_FAILED if is_silence(error) else SERVER_NOT_READY

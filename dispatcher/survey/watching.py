@@ -7,11 +7,12 @@ import anyio
 from anyio.abc import TaskGroup
 
 from dispatcher.fleet.access import Access, Source, Unusable
+from dispatcher.fleet.outage import WRONG_CLUSTER
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Key
+from dispatcher.kube.meta import condition_of, version_of
+from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Json, Key
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -97,22 +98,26 @@ class _WorkerLinks:
                 await queues.cluster.wait_until_settled()
 
     def _relink(self, tasks: TaskGroup) -> None:
-        sources = {key.name: Source.of(each) for key, each in self._model.clusters.cache.items()}
+        clusters = {key.name: each for key, each in self._model.clusters.cache.items()}
         for name, (identity, scope) in list(self._links.items()):
-            if name not in sources or identity != self._identity(sources[name]):
+            if name not in clusters or identity != self._identity(clusters[name]):
                 scope.cancel()
                 del self._links[name], self._model.worker_queues[name]
-        for name in sources.keys() - self._links.keys():
+        for name in clusters.keys() - self._links.keys():
             scope = anyio.CancelScope()
-            self._links[name] = self._identity(sources[name]), scope
-            self._model.worker_queues[name] = self._connect(sources[name], scope, tasks)
+            self._links[name] = self._identity(clusters[name]), scope
+            self._model.worker_queues[name] = self._connect(clusters[name], scope, tasks)
 
-    def _identity(self, source: Source) -> object:
+    def _identity(self, cluster: Json) -> object:
+        source = Source.of(cluster)
         informer = self._informers.get(source.kind)
         holder = informer.cache.get(Key(self._namespace, source.location)) if informer else None
-        return source, version_of(holder) if holder else None
+        return source, version_of(holder) if holder else None, _leads_elsewhere(cluster)
 
-    def _connect(self, source: Source, scope: anyio.CancelScope, tasks: TaskGroup) -> WorkerQueues:
+    def _connect(self, cluster: Json, scope: anyio.CancelScope, tasks: TaskGroup) -> WorkerQueues:
+        if _leads_elsewhere(cluster):
+            return WorkerQueues(obstacle="its kubeconfig leads to another cluster")
+        source = Source.of(cluster)
         try:
             endpoint = self._access.endpoint(source)
         except Unusable as error:
@@ -131,3 +136,7 @@ class _WorkerLinks:
 
         tasks.start_soon(read)
         return queues
+
+
+def _leads_elsewhere(cluster: Json) -> bool:
+    return (condition_of(cluster, "Active") or {}).get("reason") == WRONG_CLUSTER

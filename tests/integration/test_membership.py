@@ -249,6 +249,12 @@ async def test_a_job_that_waits_for_its_worker_moves_when_that_is_dead_or_forced
         with pytest.raises(ConfigurationError, match="is active, so its jobs may be running"):
             await declare_dead(operator.manager, other.name, operator.progress(), force=False)
 
+        other.link.fail(401)
+        other.link.drop_watches()
+        await cluster_becomes(fleet, other, "Unauthorized")
+        with pytest.raises(ConfigurationError, match="still answers"):
+            await declare_dead(operator.manager, other.name, operator.progress(), force=False)
+
         other.link.cut()
         await cluster_becomes(fleet, other, "ClientConnectionFailed")
         await declare_dead(operator.manager, other.name, operator.progress(), force=False)

@@ -8,6 +8,8 @@ from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.sandbox.manifests import FOREVER
+from dispatcher.settings.configuration import Configuration
+from dispatcher.survey.watching import watching
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.manifests import workload_for
@@ -40,6 +42,9 @@ async def test_a_swapped_or_broken_kubeconfig_moves_no_job_even_across_a_restart
     await set_secret(fleet, site, others)
     async with dispatching(fleet, SOON_LOST):
         await cluster_becomes(fleet, site, "WrongCluster")
+        settings = Configuration(namespace=fleet.secrets_namespace)
+        async with watching(fleet.manager.client, settings, fleet.namespace) as shown:
+            assert "another cluster" in shown.worker_queues[site.name].obstacle
         await set_secret(fleet, site, "[")
         await cluster_becomes(fleet, site, "InsecureKubeConfig")
         await set_secret(fleet, site, own.replace(site.access.server, nowhere))

@@ -96,7 +96,7 @@ class LogReader:
         if stay.is_over:
             return (
                 f"{self.reference} ended on {stay.cluster}, and its copy there is gone, with its "
-                "logs. The setting retainFinished keeps copies for a while"
+                "logs. A copy stays for retainFinished, unless its worker leaves the fleet"
             )
         return (
             f"{self.reference} was sent to {stay.cluster}, but {worker.server} has no copy of it. "

@@ -2,7 +2,8 @@
 
 from dispatcher.app.membership.changes import Progress, Side
 from dispatcher.app.membership.cordon import edit_cluster
-from dispatcher.kube.meta import annotations_of, true_condition
+from dispatcher.fleet.outage import SIGNS_OF_LIFE
+from dispatcher.kube.meta import annotations_of, condition_of, true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import flags, names
 from dispatcher.settings.errors import ConfigurationError
@@ -17,6 +18,12 @@ async def declare_dead(manager: Side, name: str, progress: Progress, *, force: b
                 f"{name} is active, so its jobs may be running. Move them with `dispatcher drain "
                 f"{name}`, or use --force if its status is out of date"
             )
+        reason = (condition_of(cluster, "Active") or {}).get("reason")
+        if reason in SIGNS_OF_LIFE and not force:
+            raise ConfigurationError(
+                f"{name} still answers ({reason}), so its jobs may be running, and would run "
+                "twice. `dispatcher doctor` has the remedy. Use --force if nothing runs there"
+            )
         return {"metadata": {"annotations": {names.DEAD: "true"}}}
 
     await edit_cluster(manager, name, patch_of, "declared dead", progress)
@@ -27,4 +34,4 @@ async def undo_declare_dead(manager: Side, name: str, progress: Progress) -> Non
         is_set = names.DEAD in annotations_of(cluster)
         return {"metadata": {"annotations": {names.DEAD: None}}} if is_set else {}
 
-    await edit_cluster(manager, name, patch_of, "not declared dead", progress)
+    await edit_cluster(manager, name, patch_of, "no longer declared dead", progress)

@@ -58,6 +58,7 @@ def test_a_worker_that_answers_is_never_given_up_and_the_check_says_what_is_wron
 
     assert ([each.state for each in plan.steps], plan.wake_at) == (["Ready"], math.inf)
     assert "the token has expired" in plan.steps[0].message
+    assert "dead" not in plan.steps[0].message
 
 
 def test_the_check_stops_saying_so_once_the_worker_is_back():

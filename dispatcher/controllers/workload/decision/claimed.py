@@ -161,7 +161,9 @@ class _Claimed:
             return Plan(write)
         is_running = self.is_committed and not self.is_outdated
         if self.situation.is_lost(self.remote):
-            return self._retry("the worker is lost") if is_running else self._release()
+            is_dead = self.remote.outage and self.remote.outage.is_dead
+            cause = "the worker was declared dead" if is_dead else "the worker is lost"
+            return self._retry(cause) if is_running else self._release()
         lost_at = self.situation.lost_at(self.remote)
         if is_running:
             return report_outage(self.situation, self.remote).waking_by(lost_at)

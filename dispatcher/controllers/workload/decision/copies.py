@@ -103,5 +103,4 @@ def why_newcomers_wait(job: Job, remote: Remote) -> str | None:
     if not (job.is_group and (newcomers := remote.lacks(job))):
         return None
     running = [member for member, _ in remote.pairs(job)][:1]
-    problems = (*map(keys.problem_of_job, newcomers), keys.disagreement_among(running + newcomers))
-    return next(filter(None, problems), None)
+    return keys.problem_of_members(running + newcomers)
