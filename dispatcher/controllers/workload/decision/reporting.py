@@ -6,7 +6,7 @@ from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Plan, SetCheck, SetJobStatus, Steps
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTION_FAILED
+from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json
@@ -43,12 +43,13 @@ def report_outage(situation: Situation, remote: Remote) -> Plan:
 def describe_outage(situation: Situation, remote: Remote) -> str:
     """What is wrong with the worker, and until when the job waits for it."""
     assert remote.outage
-    if remote.outage.reason not in (CONNECTION_FAILED, CLUSTER_DELETED):
-        limit = "an operator has repaired that; `dispatcher doctor` says how"
-    elif situation.may_fail_over and remote.outage.reason == CONNECTION_FAILED:
+    may_be_silent = remote.outage.reason in (CONNECTING, CONNECTION_FAILED)
+    if may_be_silent and situation.may_fail_over:
         limit = "it returns, or workerLostTimeout passes and another worker could hold the job"
-    else:
+    elif may_be_silent or remote.outage.reason == CLUSTER_DELETED:
         limit = "it returns, or an operator declares it dead"
+    else:
+        limit = "an operator has repaired that; `dispatcher doctor` says how"
     return f'"{remote.cluster}" is unreachable ({remote.outage.message}). Waiting until {limit}'
 
 
