@@ -122,3 +122,9 @@ def test_shrinking_marks_the_mirror_as_a_replacement_before_it_touches_the_copy(
     shrunk = Workload(merged(MIRROR, of_mirror.patch))
     assert (shrunk.counts, shrunk.replaces) == ({"main": 1}, Key(o.JOB.namespace, "-"))
     assert of_copy.patch == {"spec": {"parallelism": 1}}
+
+
+def test_a_successor_that_has_quota_before_it_has_our_check_leaves_the_copy_running():
+    unchecked = o.with_status(SECOND, admissionChecks=None)
+
+    assert decided(unchecked, [replaced(FIRST)]) == Plan()

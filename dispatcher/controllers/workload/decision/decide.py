@@ -79,6 +79,8 @@ def _wait_for_other_dispatcher(situation: Situation, claim: Claim) -> Plan:
 
 def _leave_to_others(situation: Situation, workload: Workload) -> Plan:
     """Unstamped objects stay while it has quota: stock may be at work, under the same origin."""
+    if workload.replaces and situation.may_run and not workload.is_admitted:
+        return Plan()  # Kueue may give a slice quota, and so the copy, before it adds the checks
     unstamped = [
         cluster
         for cluster, remote in situation.remotes.items()
