@@ -30,7 +30,7 @@ from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import PODS, Json, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.flavors import charged_node_labels
@@ -139,6 +139,7 @@ class Observer:
         siblings = siblings_among(others, job) if job and has_siblings else []
         check, route = self._check_and_route(workload)
         flavors = self.manager.flavors.cache
+        is_pod = job is not None and job.adapter.resource.kind == PODS.kind
         return Situation(
             key=key,
             now=now,
@@ -160,7 +161,7 @@ class Observer:
             namespace_refusal=self.routes.namespace_refusal(key.namespace),
             job_refusal=self._job_refusal(job) if job else None,
             node_labels=charged_node_labels(workload, flavors) if workload else {},
-            kueues_tolerations=added_by_kueue(workload, flavors) if workload else None,
+            kueues_tolerations=added_by_kueue(workload, flavors) if workload and is_pod else None,
             proposal=proposal_for(workload) if workload else None,
             quiet_until=notes.quiet_until,
         )

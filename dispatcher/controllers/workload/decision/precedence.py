@@ -19,7 +19,8 @@ def why_not_its_workload(workload: Workload, job: Job, others: Iterable[Workload
     if not _is_eligible(job, workload):
         return f"{subject} is not this Workload's controller, so the Workload does not run it"
     live = (each for each in others if _is_eligible(job, each) and _is_live(each))
-    rivals = (each for each in live if not _may_coexist(job, workload, each))
+    if not (rivals := [each for each in live if not _may_coexist(job, workload, each)]):
+        return None
     first = min([workload, *rivals], key=_precedence)
     return None if first is workload else f"{subject} already has Workload {first.key.name}"
 

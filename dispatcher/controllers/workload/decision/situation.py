@@ -75,7 +75,7 @@ class Situation:
     node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each pod set, those of the flavors that the manager charged."""
     kueues_tolerations: Sequence[Json] | None = None
-    """Those that the manager's Kueue adds as it starts the job, if they are known."""
+    """Those that the manager's Kueue adds as it starts a Pod, if they are known."""
     proposal: Proposal | None = None
     quiet_until: float = -math.inf
     """Before this time, no write is made only to change the check's message."""

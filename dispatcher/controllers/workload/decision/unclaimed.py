@@ -98,10 +98,7 @@ class _Unclaimed:
 
     def _hold_back(self) -> Plan | None:
         situation = self.situation
-        refusals = map(self.job.adapter.why_not_dispatchable, self.job.members)
-        if refusal := next(
-            filter(None, (situation.namespace_refusal, situation.job_refusal, *refusals)), None
-        ):
+        if refusal := situation.namespace_refusal or self._why_not_dispatchable():
             return self._reject(refusal)
         if situation.may_run and not situation.is_pending:
             plan = Plan.of(SetCheck(CheckState.RETRY, "The check is Ready, but names no cluster"))
@@ -114,6 +111,10 @@ class _Unclaimed:
         else:
             return None
         return plan.with_errands(remove_strays(situation))
+
+    def _why_not_dispatchable(self) -> str | None:
+        refusals = map(self.job.adapter.why_not_dispatchable, self.job.members)
+        return self.situation.job_refusal or next(filter(None, refusals), None)
 
     def _problem(self) -> str | None:
         return keys.problem_of_members(self.job.runnable)
