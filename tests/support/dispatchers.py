@@ -2,8 +2,9 @@
 
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import anyio
 import orjson
@@ -18,6 +19,7 @@ from dispatcher import (
     with_metrics_address,
     with_namespace,
 )
+from dispatcher.app import caches
 from dispatcher.settings.configuration import API_VERSION, KIND
 from tests.support.roles import grant
 from tests.support.waiting import eventually
@@ -68,9 +70,17 @@ async def dispatching(fleet, *options, plurals=None):
     manager = kubeconfig_file(fleet, await grant(fleet, *options, plurals=plurals))
     dispatcher = Dispatcher(with_kubeconfig(manager), *options)
     async with anyio.create_task_group() as tasks:
-        await tasks.start(dispatcher.run)
+        with _waiting_for_workers(fleet):
+            await tasks.start(dispatcher.run)
         yield dispatcher
         tasks.cancel_scope.cancel()
+
+
+def _waiting_for_workers(fleet):
+    """A busy machine may need over 2 s to connect, and a job would go to the first to answer."""
+    if any(site.link.is_hung for site in fleet.sites):
+        return nullcontext()
+    return patch.object(caches, "WAIT_FOR_WORKERS_SECONDS", 8)
 
 
 class Command:

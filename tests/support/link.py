@@ -108,6 +108,10 @@ class Link:
     def open_watches(self):
         return len(self._watches)
 
+    @property
+    def is_hung(self):
+        return not self._flowing.is_set()
+
     def cut(self):
         """Refuses new connections, and drops those that are open."""
         if self._listener:
