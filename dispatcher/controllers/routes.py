@@ -30,13 +30,21 @@ class Route:
 class Routes:
     def __init__(self, manager: Manager, configuration: Configuration) -> None:
         self.changed: Signal[[]] = Signal()
+        """A check, a config or a cluster was edited, whether or not a route differs for it."""
+        self.route_changed: Signal[[str]] = Signal()
+        """The route of that check differs from what `of` last returned."""
+        self.namespace_changed: Signal[[str]] = Signal()
+        """The jobs of that namespace may go to other clusters than before."""
         self._manager = manager
         self._controller_name = configuration.controller_name
         self._namespaces = Selector.from_json(configuration.namespace_selector.as_json())
         self._routes: dict[str, Route | None] = {}
         for informer in (manager.checks, manager.configs, manager.clusters):
             informer.cache.changed.connect(self._on_change)
-        manager.namespaces.cache.changed.connect(self._on_change)
+        manager.namespaces.cache.changed.connect(self._on_namespace)
+
+    def is_ours(self, check: Json | None) -> bool:
+        return check is not None and check["spec"]["controllerName"] == self._controller_name
 
     def of(self, check_name: str) -> Route | None:
         """None if the check is not ours."""
@@ -44,8 +52,7 @@ class Routes:
             check = self._manager.checks.cache.get(Key("", check_name))
             if not check:
                 return None
-            is_ours = check["spec"]["controllerName"] == self._controller_name
-            self._routes[check_name] = self._resolve(check) if is_ours else None
+            self._routes[check_name] = self._resolve(check) if self.is_ours(check) else None
         return self._routes[check_name]
 
     def of_queue(self, cluster_queue: Json) -> Route | None:
@@ -141,8 +148,26 @@ class Routes:
 
     def _on_change(self, old: Json | None, new: Json | None) -> None:
         if not (old and new) or _intent(old) != _intent(new):
-            self._routes.clear()
+            before, self._routes = self._routes, {}
+            for check_name, route in before.items():
+                if self.of(check_name) != route:
+                    self.route_changed.emit(check_name)
             self.changed.emit()
+
+    def _on_namespace(self, old: Json | None, new: Json | None) -> None:
+        if self._verdicts_on(old) != self._verdicts_on(new):
+            self.namespace_changed.emit(Key.of(new or old or {}).name)
+            self.changed.emit()
+
+    def _verdicts_on(self, namespace: Json | None) -> list[bool | None]:
+        """Whether each selector in use admits it. None for a namespace that cannot be read."""
+        routes = filter(None, self._routes.values())
+        selectors = [each for route in routes for each in route.namespace_selectors.values()]
+        labels = labels_of(namespace) if namespace else {}
+        verdicts = [not _why_closed(selector, labels) for selector in selectors]
+        if self._namespaces.requirements:
+            verdicts.append(self._namespaces.matches(labels))
+        return [verdict if namespace else None for verdict in verdicts]
 
 
 def _why_closed(selector: str, namespace_labels: dict[str, str]) -> str | None:
