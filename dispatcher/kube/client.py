@@ -175,9 +175,14 @@ class Client:
             query["tailLines"] = str(tail)
         return self._transport.download(PODS.path(*pod, "log"), query)
 
-    async def create(self, resource: Resource, obj: Json, *, dry_run: bool = False) -> Json:
+    async def create(
+        self, resource: Resource, obj: Json, *, dry_run: bool = False, strict: bool = False
+    ) -> Json:
+        """If `strict`, a field that the server does not know is refused rather than dropped."""
         path = await self._path(resource, obj.get("metadata", {}).get("namespace", ""))
         query = {"dryRun": "All"} if dry_run else {}
+        if strict:
+            query["fieldValidation"] = "Strict"
         return await self._transport.request("POST", path, query=query, body=obj)
 
     async def update(self, resource: Resource, obj: Json) -> Json:
