@@ -30,9 +30,9 @@ class AppWrapper(OperatedJob):
     def outcome(self, job: Json) -> Outcome | None:
         status = status_of(job)
         if status.get("phase") == "Succeeded":
-            return Outcome(True, "The AppWrapper succeeded")
+            return Outcome(True, "AppWrapper finished successfully")
         if status.get("phase") == "Failed" and not true_condition(status, "ResourcesDeployed"):
-            return Outcome(False, "The AppWrapper failed")
+            return Outcome(False, "AppWrapper failed")
         return None
 
 
