@@ -34,6 +34,7 @@ from dispatcher.app.options import (
     with_worker_lost_timeout,
 )
 from dispatcher.jobs.adapter import JobAdapter, Outcome
+from dispatcher.jobs.autoscaler import Autoscaler
 from dispatcher.jobs.conformance import check_adapter
 from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.jobs.serving import ServingAdapter
@@ -55,6 +56,7 @@ from dispatcher.settings.errors import ConfigurationError
 
 __all__ = [
     "MAX_SCORE",
+    "Autoscaler",
     "Cluster",
     "Code",
     "ConfigurationError",

@@ -10,6 +10,10 @@ def paths(parent: str, *fields: str) -> tuple[tuple[str, ...], ...]:
     return tuple((*parent.split("."), field) for field in fields)
 
 
+def annotations_of(job: Json) -> dict[str, str]:
+    return job["metadata"].get("annotations") or {}
+
+
 def status_of(job: Json) -> Json:
     return job.get("status") or {}
 

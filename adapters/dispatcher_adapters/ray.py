@@ -1,10 +1,12 @@
 """KubeRay's kinds. Each holds the spec of one Ray cluster."""
 
+import json
 from collections.abc import Mapping
 
-from dispatcher import Json, Outcome, Resource
+from dispatcher import Autoscaler, Json, Outcome, Resource
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
+    annotations_of,
     count_of,
     paths,
     pod_set,
@@ -19,6 +21,43 @@ _JOB_ENDS = ("Complete", "Failed", "ValidationFailed")
 _DEFAULT_SUBMITTER_REQUESTS = {"cpu": "500m", "memory": "200Mi"}
 _SIZE = ("replicas", "numOfHosts")
 _SCALING = ("maxReplicas", "idleTimeoutSeconds")
+_RAY_CLUSTERS = Resource("ray.io", "v1", "RayCluster", "rayclusters")
+_ELASTIC = "kueue.x-k8s.io/elastic-job"
+_SIZES = "kueue.x-k8s.io/raycluster-podset-replica-sizes"
+_REVISION = "kueue.x-k8s.io/raycluster-generation"
+
+
+class _RayAutoscaler(Autoscaler):
+    """It edits the `replicas` of a RayCluster, whose name is at `name_path` in the copy."""
+
+    target = _RAY_CLUSTERS
+
+    def __init__(self, cluster_field: str, name_path: str) -> None:
+        self._cluster_field = cluster_field
+        self._name_path = name_path.split(".")
+
+    def is_enabled(self, job: Json) -> bool:
+        is_on = _cluster_in(job, self._cluster_field).get("enableInTreeAutoscaling")
+        return bool(is_on) and annotations_of(job).get(_ELASTIC) == "true"
+
+    def target_name(self, copy: Json) -> str | None:
+        *parents, field = self._name_path
+        for parent in parents:
+            copy = copy.get(parent) or {}
+        return copy.get(field) or None
+
+    def counts(self, target: Json) -> dict[str, int]:
+        groups = target["spec"].get("workerGroupSpecs") or ()
+        return {group["groupName"].lower(): _pods_in(group) for group in groups}
+
+    def annotations_to_charge(self, job: Json, target: Json) -> dict[str, str] | None:
+        """Kueue names the next slice after the revision, so no two sizes may share one."""
+        sizes = [{"name": name, "count": n} for name, n in sorted(self.counts(target).items())]
+        text = json.dumps(sizes, separators=(",", ":"))
+        if annotations_of(job).get(_SIZES) == text:
+            return None
+        metadata = target["metadata"]
+        return {_SIZES: text, _REVISION: f"{metadata['uid']}-{metadata['generation']}"}
 
 
 class _RayKind(OperatedJob):
@@ -28,13 +67,21 @@ class _RayKind(OperatedJob):
     """Where in the spec the cluster's is, unless it is the spec itself."""
 
     def why_not_dispatchable(self, job: Json) -> str | None:
-        """The worker's Kueue ends a mirror as out of sync once the copy's size differs from it."""
         if not self._cluster_of(job).get("enableInTreeAutoscaling"):
             return None
-        return (
-            "Ray's autoscaler would resize the job on its worker alone, and it would start again "
-            "each time. Remove enableInTreeAutoscaling, and resize it by editing replicas"
-        )
+        if not self.is_autoscaled(job):
+            return (
+                "Ray's autoscaler can resize only an elastic job. Add the annotation "
+                f'{_ELASTIC}: "true", or remove enableInTreeAutoscaling'
+            )
+        # An older Kueue writes this before it makes the Workload, as it finds no Ray cluster.
+        if annotations_of(job).get(_REVISION) == "":
+            return (
+                "The manager's Kueue cannot charge what Ray's autoscaler adds on a worker. That "
+                "takes v0.20 with the feature gate MultiKueueRayInTreeAutoscaling. Upgrade it or "
+                f"remove enableInTreeAutoscaling, and create the job again without {_REVISION}"
+            )
+        return None
 
     def pod_specs(self, job: Json) -> list[Json]:
         """With what KubeRay adds to the pods from the cluster's options."""
@@ -54,11 +101,11 @@ class _RayKind(OperatedJob):
 
     def pod_sets(self, job: Json) -> list[Json] | None:
         cluster = self._cluster_of(job)
-        annotations = job["metadata"].get("annotations") or {}
         if (
             cluster.get("enableInTreeAutoscaling")
             or cluster.get("gcsFaultToleranceOptions")
-            or annotations.get("ray.io/ft-enabled", "").lower() == "true"
+            or cluster.get("historyServerOptions")
+            or annotations_of(job).get("ray.io/ft-enabled", "").lower() == "true"
         ):
             return None  # Kueue then counts containers that are in no template
         workers = [
@@ -83,14 +130,14 @@ class _RayKind(OperatedJob):
         return {"spec": {self.cluster_field: cluster} if self.cluster_field else cluster}
 
     def _cluster_of(self, job: Json) -> Json:
-        spec: Json = job["spec"]
-        return spec.get(self.cluster_field) or {} if self.cluster_field else spec
+        return _cluster_in(job, self.cluster_field)
 
 
 class RayJob(_RayKind):
     name = "ray.io/rayjob"
     resource = Resource("ray.io", "v1", "RayJob", "rayjobs")
     cluster_field = "rayClusterSpec"
+    autoscaler = _RayAutoscaler(cluster_field, "status.rayClusterName")
     forwarded_fields = (
         *LABELS_AND_ANNOTATIONS,
         *paths("spec", "activeDeadlineSeconds", "backoffLimit", "ttlSecondsAfterFinished"),
@@ -146,7 +193,8 @@ class RayCluster(_RayKind):
     """It never ends."""
 
     name = "ray.io/raycluster"
-    resource = Resource("ray.io", "v1", "RayCluster", "rayclusters")
+    resource = _RAY_CLUSTERS
+    autoscaler = _RayAutoscaler("", "metadata.name")
     forwarded_fields = (*LABELS_AND_ANNOTATIONS, *paths("spec.workerGroupSpecs.*", *_SCALING))
     size_fields = paths("spec.workerGroupSpecs.*", *_SIZE)
 
@@ -157,6 +205,15 @@ class RayCluster(_RayKind):
         of_the_pods = ("availableWorkerReplicas", "readyWorkerReplicas", "endpoints", "head")
         return without(status, *of_the_pods, "conditions") | {"state": "suspended"}
 
+    def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
+        """`minReplicas` goes only to an autoscaled copy, since what that adds is charged."""
+        if (patch := super().edits_to_forward(job, copy)) or not self.is_autoscaled(copy):
+            return patch
+        wanted, groups = (each["spec"].get("workerGroupSpecs") or [] for each in (job, copy))
+        least = {each["groupName"]: count_of(each, "minReplicas", 0) for each in wanted}
+        edited = [_at_least(each, least.get(each["groupName"])) for each in groups]
+        return None if edited == groups else {"spec": {"workerGroupSpecs": edited}}
+
 
 class RayService(_RayKind):
     """It never ends."""
@@ -164,6 +221,7 @@ class RayService(_RayKind):
     name = "ray.io/rayservice"
     resource = Resource("ray.io", "v1", "RayService", "rayservices")
     cluster_field = "rayClusterConfig"
+    autoscaler = _RayAutoscaler(cluster_field, "status.activeServiceStatus.rayClusterName")
     suspend_path = ("spec", "rayClusterConfig", "suspend")
     forwarded_fields = (
         *LABELS_AND_ANNOTATIONS,
@@ -184,6 +242,16 @@ class RayService(_RayKind):
         wanted, found = (each["spec"].get("serveConfigV2") or None for each in (job, copy))
         difference = None if wanted == found else {"spec": {"serveConfigV2": wanted}}
         return super().edits_to_forward(job, copy) or difference
+
+
+def _cluster_in(job: Json, field: str) -> Json:
+    spec: Json = job["spec"]
+    return spec.get(field) or {} if field else spec
+
+
+def _at_least(group: Json, replicas: int | None) -> Json:
+    is_so = replicas in (None, count_of(group, "minReplicas", 0))
+    return group if is_so else group | {"minReplicas": replicas}
 
 
 def _hosts_in(group: Json) -> int:

@@ -136,18 +136,21 @@ kinds:
   resource: rayclusters
   reportsStatus: true
   operations: [CREATE]
+  autoscales: true
 - adapter: ray.io/rayjob
   group: ray.io
   version: v1
   resource: rayjobs
   reportsStatus: true
   operations: [CREATE]
+  autoscales: true
 - adapter: ray.io/rayservice
   group: ray.io
   version: v1
   resource: rayservices
   reportsStatus: true
   operations: [CREATE]
+  autoscales: true
 - adapter: statefulset
   group: apps
   version: v1

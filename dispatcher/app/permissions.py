@@ -75,6 +75,8 @@ class Kind:
     forwards_edits: bool
     shows_readiness: bool
     """Whether its Pods on the manager are given the readiness of those on the worker."""
+    autoscales: bool
+    """Whether a job is annotated with the size that its autoscaler chose on the worker."""
 
     @classmethod
     def of(cls, adapter: JobAdapter, plurals: Plurals | None = None) -> "Kind":
@@ -91,6 +93,7 @@ class Kind:
             forwards_edits=bool(adapter.forwarded_fields)
             or _overrides(adapter, "edits_to_forward"),
             shows_readiness=isinstance(adapter, ServingAdapter),
+            autoscales=adapter.autoscaler is not None,
         )
 
     @property
@@ -191,7 +194,12 @@ def optional_manager_rights(
         ]
     if _jobs_may_opt_in(configuration):
         grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, _READ)]
-    if _shows_readiness_alone([Kind.of(each, plurals) for each in adapters], configuration):
+    kinds = [Kind.of(each, plurals) for each in adapters]
+    if configuration.mode == "Mirror":
+        grants["charge the size that a job's autoscaler chose on its worker"] = [
+            _grant(kind.resource, _PATCH) for kind in kinds if kind.autoscales
+        ]
+    if _shows_readiness_alone(kinds, configuration):
         grants[_TO_SHOW_READINESS] = [_grant(PODS, _READ), _grant(PODS, _PATCH, "/status")]
     return _rights(grants)
 

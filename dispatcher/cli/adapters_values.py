@@ -23,4 +23,6 @@ def _entry(adapter: JobAdapter, kind: Kind) -> Json:
     }
     if kind.shows_readiness:
         entry["showsReadiness"] = True
+    if kind.autoscales:
+        entry["autoscales"] = True
     return entry | {"declarative": True} if isinstance(adapter, DeclarativeAdapter) else entry

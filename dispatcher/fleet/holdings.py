@@ -5,6 +5,7 @@ from functools import partial
 
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import controller_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.mirroring import workload_of_copy
@@ -26,6 +27,7 @@ class Holdings:
         worker.mirrors.cache.changed.connect(partial(self._update, worker, worker.mirrors, Key.of))
         for copies in worker.copies.values():
             copies.cache.changed.connect(partial(self._update, worker, copies, workload_of_copy))
+            copies.cache.changed.connect(partial(self._note_child, worker, copies))
 
     def forget(self, worker: Worker) -> None:
         for key in worker.workloads():
@@ -43,6 +45,20 @@ class Holdings:
         for key in {workload_of(obj) for obj in (old, new) if obj}:
             if key:
                 self._set(key, worker.name, holds=worker.holds(key))
+                self.changed.emit(key, source.healthy)
+
+    def _note_child(
+        self, worker: Worker, source: Informer, old: Json | None, new: Json | None
+    ) -> None:
+        """An autoscaler may resize what a copy controls. That one's own labels are out of date."""
+        if not (new and (owner := controller_of(new))):
+            return
+        if old and old["metadata"].get("generation") == new["metadata"].get("generation"):
+            return
+        place = Key(Key.of(new).namespace, owner["name"])
+        for kind, copies in worker.copies.items():
+            copy = copies.cache.get(place) if kind.kind == owner["kind"] else None
+            if copy and (key := workload_of_copy(copy)):
                 self.changed.emit(key, source.healthy)
 
     def _set(self, key: Key, cluster: str, *, holds: bool) -> None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from dispatcher.jobs.autoscaler import Autoscaler
 from dispatcher.jobs.edits import Edits, digests_on
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, Resource
@@ -43,6 +44,9 @@ class JobAdapter(ABC):
 
     size_fields: tuple[FieldPath, ...] = ()
     """The fields that Kueue counts pods by. It answers an edit of one with a new Workload."""
+
+    autoscaler: Autoscaler | None = None
+    """For a kind that can be resized on its worker."""
 
     advice_if_refused: str = ""
     """A few words for the job's owner, which follow the worker's when it refuses the copy."""
@@ -126,6 +130,10 @@ class JobAdapter(ABC):
         counts are those that hold quota, which the job's may exceed.
         """
         return None
+
+    def is_autoscaled(self, job: Json) -> bool:
+        """Of a job or a copy. This follows from `autoscaler`."""
+        return self.autoscaler is not None and self.autoscaler.is_enabled(job)
 
     def pod_specs(self, job: Json) -> list[Json]:
         """The specs of the job's pods, which name the ConfigMaps and Secrets that it needs."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import LAST_APPLIED, annotations_of, controller_of, labels_of
+from dispatcher.kube.meta import LAST_APPLIED, annotations_of, controller_of, labels_of, uid_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import api, names
 from dispatcher.kueue.overhead import without_zero_overhead
@@ -87,10 +87,25 @@ def mirror_edits(workload: Workload, mirror: Workload) -> Json | None:
     shrunk = [p | {"count": min(p["count"], counts.get(p["name"], p["count"]))} for p in pod_sets]
     if shrunk == pod_sets:
         return None
-    # The copy shrinks a moment later. Kueue bears that difference only in a replacement slice,
-    # and would finish any other as OutOfSync.
-    annotations = {api.REPLACEMENT_FOR: str(mirror.replaces or Key(mirror.key.namespace, _NOBODY))}
-    return {"metadata": {"annotations": annotations}, "spec": {"podSets": shrunk}}
+    # The copy shrinks a moment later.
+    return {**allowing_resize(mirror), "spec": {"podSets": shrunk}}
+
+
+def allowing_resize(mirror: Workload) -> Json:
+    """A patch that lets the copy's size differ from the mirror's.
+
+    Kueue bears that only in a replacement slice, and would finish any other as OutOfSync.
+    """
+    replaced = mirror.replaces or Key(mirror.key.namespace, _NOBODY)
+    return {"metadata": {"annotations": {api.REPLACEMENT_FOR: str(replaced)}}}
+
+
+def owned_by(copy: Json, mirror: Json) -> Json:
+    """The mirror as the worker's Kueue will leave it once the copy names it."""
+    owner = {"apiVersion": copy["apiVersion"], "kind": copy["kind"], "name": Key.of(copy).name}
+    references = [owner | {"uid": uid_of(copy), "controller": True}]
+    metadata = {"ownerReferences": references, "labels": {api.JOB_UID: uid_of(copy)}}
+    return merged(mirror, {"metadata": metadata})
 
 
 def copy_of(wanted: Json, job_uid: str, workload: Workload, cluster: str, origin: str) -> Json:

@@ -59,15 +59,17 @@ async def test_an_annotation_that_would_not_reach_the_jobs_is_refused(version, k
 
 
 @pytest.mark.parametrize("name", ["RayJob", "RayService", "RayCluster"])
-async def test_rays_autoscaler_is_refused_in_a_dispatched_queue(name):
+async def test_rays_autoscaler_is_refused_in_a_dispatched_queue_unless_the_job_is_elastic(name):
     adapter, job = sample_of(name)
     scaling = {"enableInTreeAutoscaling": True}
     spec = {adapter.cluster_field: scaling} if adapter.cluster_field else scaling
 
-    async def refusal_in(queue, spec):
-        changes = {"metadata": {"labels": {api.QUEUE_NAME: queue}}, "spec": spec}
+    async def refusal_in(queue, spec, is_elastic="false"):
+        metadata = {"labels": {api.QUEUE_NAME: queue}, "annotations": {api.ELASTIC_JOB: is_elastic}}
+        changes = {"metadata": metadata, "spec": spec}
         return await refusal(merged(suspended(job, True), changes), adapters=[adapter])
 
-    assert "Remove enableInTreeAutoscaling" in await refusal_in("fleet", spec)
+    assert "only an elastic job" in await refusal_in("fleet", spec)
+    assert await refusal_in("fleet", spec, is_elastic="true") is None
     assert await refusal_in("local", spec) is None
     assert await refusal_in("fleet", {}) is None

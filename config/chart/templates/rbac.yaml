@@ -49,6 +49,9 @@ rules:
   {{- if and $features.mirrors .reportsStatus }}
   - {apiGroups: [{{ quote .group }}], resources: ["{{ .resource }}/status"], verbs: [patch]}
   {{- end }}
+  {{- if and $features.mirrors .autoscales }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [patch]}
+  {{- end }}
   {{- if and $features.mirrors .showsReadiness }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

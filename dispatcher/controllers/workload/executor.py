@@ -1,6 +1,6 @@
 """Performs a plan's actions, and puts each answer into the cache that the next decision reads."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import assert_never
 
 import anyio
@@ -12,6 +12,7 @@ from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.on_worker import OnWorker, Refused, confirm
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
+from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import backoff, status
 from dispatcher.kueue.api import WORKLOADS
@@ -67,6 +68,8 @@ class Executor:
                 await self._confirm_manager()
             case plan.SetJobStatus(member, job_status):
                 await self._set_job_status(member, job_status)
+            case plan.AnnotateJob(member, annotations):
+                await self._annotate_job(member, annotations)
             case (
                 plan.Nominate()
                 | plan.GrantTurn()
@@ -113,6 +116,15 @@ class Executor:
         kind = job.adapter.resource
         written = await self._manager.client.replace_status(kind, member, job_status)
         self._manager.jobs[kind].cache.record(written)
+
+    async def _annotate_job(self, member: Json, annotations: Mapping[str, str]) -> None:
+        job = self._situation.job
+        assert job
+        kind = job.adapter.resource
+        metadata = {"annotations": annotations, "resourceVersion": version_of(member)}
+        written = await self._manager.client.patch(kind, Key.of(member), {"metadata": metadata})
+        self._manager.jobs[kind].cache.record(written)
+        self._notes.note_message(self._clock())  # Kueue gets that long to answer
 
     def _note(self, action: plan.WorkloadWrite) -> None:
         workload, key = self._situation.workload, str(self._situation.key)

@@ -22,10 +22,12 @@ from dispatcher.controllers.workload.decision.situation import (
     Policy,
     Situation,
 )
+from dispatcher.controllers.workload.decision.slices import has_quota_of
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.autoscaler import Autoscaler
 from dispatcher.jobs.managed_by import ManagedByAdapter
 from dispatcher.jobs.registry import Registry
 from dispatcher.kube.cache import Index
@@ -193,6 +195,11 @@ class Observer:
                 return f"The job cannot be copied, since {field} is nested too deeply to be read"
             if self._usage and (refusal := self._usage.refusal(job.adapter, member)):
                 return refusal
+        autoscaler = job.adapter.autoscaler
+        is_unwatched = autoscaler and autoscaler.target not in self.manager.jobs
+        if autoscaler and is_unwatched and autoscaler.is_enabled(job.json):
+            kind = autoscaler.target.kind
+            return f"Its autoscaler resizes a {kind}, so enable the adapter for that kind too"
         return None
 
     def _check_and_route(self, workload: Workload | None) -> tuple[Check | None, Route]:
@@ -242,10 +249,10 @@ class Observer:
         clusters = {*(_named_clusters(workload) if workload else ())}
         for each in {key, *(each.key for each in slices)}:
             clusters.update(self.fleet.holdings.holders(each))
-        return {c: self._remote(key, c, job, is_elastic=bool(slices)) for c in sorted(clusters)}
+        return {c: self._remote(key, c, job, slices) for c in sorted(clusters)}
 
     def _remote(
-        self, key: Key, cluster: str, job: Job | None = None, *, is_elastic: bool = False
+        self, key: Key, cluster: str, job: Job | None = None, slices: Collection[Workload] = ()
     ) -> Remote:
         kind = job.adapter.resource if job else None
         outage = self.fleet.outage(cluster, kind)
@@ -253,18 +260,38 @@ class Observer:
         if not worker:
             return Remote(cluster, outage=outage)
         held = worker.copies_for(key)
-        if job and kind in worker.copies and is_elastic:  # whichever slice its copy names
+        if job and kind in worker.copies and slices:  # whichever slice its copy names
             copy = worker.copies[job.adapter.resource].cache.get(job.key)
             held = [(job.adapter.resource, copy)] if copy else []
         copies = tuple(Copy(*each) for each in held if self.fleet.is_ours(each[1], cluster))
-        in_use = workload_of_copy(copies[0].json) if copies and is_elastic else None
-        former = self._mirror(worker, in_use) if in_use and in_use != key else None
         is_leaving = self.fleet.is_leaving(cluster)
-        return Remote(cluster, self._mirror(worker, key), copies, outage, former, is_leaving)
+        remote = Remote(cluster, self._mirror(worker, key), copies, outage, is_leaving=is_leaving)
+        if job and copies and slices:
+            copy = copies[0].json
+            remote.former_mirror = self._former_mirror(worker, key, copy, slices)
+            if (autoscaler := job.adapter.autoscaler) and autoscaler.is_enabled(copy):
+                remote.scale_target = _scale_target(worker, autoscaler, copy)
+                remote.scale_target_outage = self.fleet.outage(cluster, autoscaler.target)
+        return remote
+
+    def _former_mirror(
+        self, worker: Worker, key: Key, copy: Json, slices: Iterable[Workload]
+    ) -> Workload | None:
+        in_use = workload_of_copy(copy)
+        if not (in_use and in_use != key and (named := self._mirror(worker, in_use))):
+            return None
+        others = (self._mirror(worker, each.key) for each in slices if each.key != key)
+        return next((each for each in others if each and has_quota_of(named, each)), named)
 
     def _mirror(self, worker: Worker, key: Key) -> Workload | None:
         found = worker.mirrors.cache.get(key)
         return Workload(found) if found and self.fleet.is_ours(found, worker.name) else None
+
+
+def _scale_target(worker: Worker, autoscaler: Autoscaler, copy: Json) -> Json | None:
+    targets, name = worker.copies.get(autoscaler.target), autoscaler.target_name(copy)
+    target = targets.cache.get(Key(Key.of(copy).namespace, name)) if targets and name else None
+    return target if target and uid_of(copy) in (uid_of(target), *_owner_uids(target)) else None
 
 
 def _named_clusters(workload: Workload) -> Iterator[str]:
@@ -290,5 +317,5 @@ def _uid_if_grouped(job: Json) -> list[str]:
     return [uid_of(job)] if names.GROUP in annotations_of(job) else []
 
 
-def _owner_uids(workload: Json) -> list[str]:
-    return [owner["uid"] for owner in owners_of(workload)]
+def _owner_uids(obj: Json) -> list[str]:
+    return [owner["uid"] for owner in owners_of(obj)]

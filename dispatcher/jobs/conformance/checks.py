@@ -202,6 +202,29 @@ def resizing(subject: Subject) -> None:
         )
 
 
+def autoscaling(subject: Subject) -> None:
+    autoscaler, job = subject.adapter.autoscaler, subject.job
+    if not (autoscaler and subject.ask("autoscaler.is_enabled", job)):
+        return
+    require(
+        subject.ask("autoscaler.is_enabled", subject.copy),
+        "copy_of must keep the autoscaler enabled",
+    )
+    name = subject.ask("autoscaler.target_name", subject.copy)
+    if autoscaler.target != subject.adapter.resource:  # the kit has no sample of the target
+        return
+    require(name == job["metadata"]["name"], "autoscaler.target_name must name the copy")
+    subject.ask_for_mapping("autoscaler.counts", subject.copy)
+    annotations = subject.ask("autoscaler.annotations_to_charge", job, subject.copy) or {}
+    charged = merged(job, {"metadata": {"annotations": annotations}})
+    edited = merged(subject.copy, {"metadata": {"generation": 2}})
+    require(
+        not subject.ask("autoscaler.annotations_to_charge", charged, edited),
+        "autoscaler.annotations_to_charge changes though the counts do not, so the job would be "
+        "written again and again",
+    )
+
+
 def pods(subject: Subject) -> None:
     containers, pod_sets = _containers_of(subject, subject.job), _pod_sets_of(subject)
     require(
@@ -242,5 +265,6 @@ _IN_ORDER = (
     reclaiming,
     edits,
     resizing,
+    autoscaling,
 )
 CHECKS: dict[str, Callable[[Subject], None]] = {check.__name__: check for check in _IN_ORDER}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from dispatcher.jobs.adapter import JobAdapter, Outcome
@@ -103,7 +104,7 @@ class Subject:
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
         given = deepcopy(arguments)
         try:
-            answer = getattr(self.adapter, method)(*given)
+            answer = attrgetter(method)(self.adapter)(*given)
         except Exception as error:
             raise Fault(
                 f"{method} raises {error!r}. Expect optional fields, and the status, to be absent"

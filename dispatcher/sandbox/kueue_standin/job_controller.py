@@ -55,6 +55,8 @@ class JobController:
                 await self._store.remove_finalizer(workload)
         if not job or api.QUEUE_NAME not in labels_of(job) or self._kind.is_skipped(job):
             return
+        if self._kind.is_child(job):
+            return
         if _makes_slices(job):
             await self._reconcile_slices(job, owned)
         elif owned:
@@ -90,8 +92,8 @@ class JobController:
 
     async def _add_slice(self, job: Json, predecessor: Json | None) -> None:
         if not self._kind.outcome(job):
-            generation = str(job["metadata"]["generation"])
-            workload = pairing.new_workload(job, self._kind.pod_sets(job), self._store, generation)
+            revision = slices.revision_of(job)
+            workload = pairing.new_workload(job, self._kind.pod_sets(job), self._store, revision)
             await self._store.create(api.WORKLOADS, slices.as_slice(workload, predecessor))
 
     def _in_sync(self, job: Json, workload: Json) -> bool:

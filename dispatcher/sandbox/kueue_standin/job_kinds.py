@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
+import orjson
+
 from dispatcher.kube.meta import annotations_of, status_of, true_condition
 from dispatcher.kube.resources import JOBS, Json
+from dispatcher.kueue import api
 from dispatcher.sandbox import resources
-from dispatcher.sandbox.kueue_standin import names
+from dispatcher.sandbox.kueue_standin import names, pairing, slices
 from dispatcher.sandbox.kueue_standin.kind import JobKind, Outcome, Role
 
 _KUBEFLOW_REPLICA_SPECS = {
@@ -118,18 +121,37 @@ def _app_wrapper_roles(job: Json) -> Iterator[Role]:
         yield role._replace(name=f"{job['metadata']['name']}-{number}")
 
 
-def _ray_roles(cluster: Json) -> Iterator[Role]:
+def _ray_roles(field: str | None, job: Json) -> Iterator[Role]:
+    cluster = job["spec"][field] if field else job["spec"]
+    is_dispatched = job["spec"].get("managedBy") == api.MULTIKUEUE
+    is_autoscaled = slices.is_elastic(job) and cluster.get("enableInTreeAutoscaling")
+    reported = _reported_ray_sizes(job) if is_dispatched and is_autoscaled else {}
     yield Role("head", 1, cluster["headGroupSpec"]["template"])
     for group in cluster.get("workerGroupSpecs", ()):
         pods = group.get("replicas", 1) * max(group.get("numOfHosts", 1), 1)
-        yield Role(group["groupName"], pods, group["template"])
+        name = group["groupName"]
+        yield Role(name, reported.get(name.lower(), pods), group["template"])
+
+
+def _reported_ray_sizes(job: Json) -> dict[str, int]:
+    """Kueue ignores an annotation that it cannot read."""
+    try:
+        sizes = orjson.loads(annotations_of(job).get(names.RAY_SIZES, "[]"))
+        return {each["name"]: int(each["count"]) for each in sizes if each["count"] >= 0}
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def _is_part_of_ray_job_or_service(cluster: Json) -> bool:
+    parents = resources.RAY_JOBS, resources.RAY_SERVICES
+    return any(pairing.controller_of(cluster, parent) for parent in parents)
 
 
 def _ray_job_roles(job: Json) -> Iterator[Role]:
     spec = job["spec"]
     if "rayClusterSpec" not in spec:
         return
-    head, *workers = _ray_roles(spec["rayClusterSpec"])
+    head, *workers = _ray_roles("rayClusterSpec", job)
     yield from (head, *workers)
     if spec.get("submissionMode") == "K8sJobMode":
         image = head.template["spec"]["containers"][0]["image"]
@@ -230,13 +252,14 @@ JOB_KINDS: tuple[JobKind, ...] = (
     ),
     JobKind(
         resources.RAY_CLUSTERS,
-        lambda job: _ray_roles(job["spec"]),
+        partial(_ray_roles, None),
+        is_child=_is_part_of_ray_job_or_service,
         is_active=lambda job: status_of(job).get("state") == "ready",
         is_ready=lambda job: status_of(job).get("state") == "ready",
     ),
     JobKind(
         resources.RAY_SERVICES,
-        lambda job: _ray_roles(job["spec"]["rayClusterConfig"]),
+        partial(_ray_roles, "rayClusterConfig"),
         is_active=partial(_shows, "Ready"),
         is_ready=partial(_shows, "Ready"),
         suspend_under="rayClusterConfig",

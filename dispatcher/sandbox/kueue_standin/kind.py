@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, Resource
-from dispatcher.sandbox.kueue_standin import templates
+from dispatcher.sandbox.kueue_standin import names, templates
 
 
 class Role(NamedTuple):
@@ -46,6 +46,8 @@ class JobKind:
     """How many Pods of each pod set need no quota any more."""
     is_skipped: Callable[[Json], bool] = lambda _: False
     """Whether it gets no Workload, though it is in a queue."""
+    is_child: Callable[[Json], bool] = lambda _: False
+    """Whether it runs on the quota of the job that controls it."""
     resize: Callable[[Json, int], None] = lambda _job, _pods: None
     """Sets the size of a job that may be admitted in part, in place."""
     suspend_under: str | None = None
@@ -76,8 +78,10 @@ class JobKind:
         return self.with_suspension(job, False)
 
     def restored(self, job: Json, pod_sets: Sequence[Json]) -> Json:
-        """The job without what admission has changed."""
+        """The job without what admission has changed, and at the size that its spec gives."""
         job = deepcopy(job)
+        for key in names.RAY_SIZES, names.RAY_REVISION:
+            job["metadata"].get("annotations", {}).pop(key, None)
         for role, pod_set in zip(self.roles(job), pod_sets, strict=False):
             templates.restore(role.template, pod_set["template"])
             if role.min_pods is not None:

@@ -17,7 +17,7 @@ Mutation: TypeAlias = Callable[[Json], None]
 
 
 def _suspend(kind: JobKind, job: Json) -> None:
-    if api.QUEUE_NAME in labels_of(job):
+    if api.QUEUE_NAME in labels_of(job) and not kind.is_child(job):
         job |= kind.with_suspension(job, True)
     if slices.is_elastic(job):
         for role in kind.roles(job):

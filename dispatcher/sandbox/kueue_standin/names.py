@@ -32,5 +32,9 @@ ELASTIC = f"{GROUP}/elastic-job"
 FIRST_SLICE = f"{GROUP}/workload-slice-name"
 REPLACEMENT_FOR = f"{GROUP}/workload-slice-replacement-for"
 
+RAY_SIZES = f"{GROUP}/raycluster-podset-replica-sizes"
+RAY_REVISION = f"{GROUP}/raycluster-generation"
+"""With `RAY_SIZES`, what a dispatcher reports of a Ray cluster that autoscales on its worker."""
+
 ADMISSION_GATE = f"{GROUP}/admission"
 TOPOLOGY_GATE = f"{GROUP}/topology"

@@ -16,6 +16,15 @@ def is_replacement(workload: Json) -> bool:
     return names.REPLACEMENT_FOR in annotations_of(workload)
 
 
+def revision_of(job: Json) -> str:
+    """What names its next slice. An autoscaler on a worker leaves its generation as it is."""
+    generation, reported = (
+        job["metadata"]["generation"],
+        annotations_of(job).get(names.RAY_REVISION),
+    )
+    return f"{generation}_{reported}" if reported else str(generation)
+
+
 def predecessor_of(workload: Json, among: Iterable[Json]) -> Json | None:
     if not (key := annotations_of(workload).get(names.REPLACEMENT_FOR)):
         return None

@@ -128,3 +128,23 @@ def test_a_successor_that_has_quota_before_it_has_our_check_leaves_the_copy_runn
     unchecked = o.with_status(SECOND, admissionChecks=None)
 
     assert decided(unchecked, [replaced(FIRST)]) == Plan()
+
+
+def test_a_mirror_that_took_the_copys_quota_stays_though_its_slice_was_replaced_too():
+    third = sliced(s.RESERVED, 6, "third", replaces=SECOND)
+    others, mirror = [replaced(FIRST), third], s.admitted_on("a", HEIR)
+
+    for former in (MIRROR, replaced(MIRROR)):
+        assert not decided(replaced(HEIR), others, mirror, former=former).errands
+    assert decided(replaced(HEIR), others, s.mirror_on("a", HEIR)).errands
+
+
+def test_a_waiting_mirror_comes_to_replace_whichever_has_the_copys_quota():
+    third = o.with_claim(sliced(s.RESERVED, 6, "third", replaces=SECOND), s.CLAIM)
+    past = [replaced(FIRST), replaced(HEIR)]
+    [create] = decided(third, past).steps
+    mirror = o.with_metadata(create.obj, uid="third mirror")
+
+    [patch] = decided(third, past, mirror, former=s.admitted_on("a", HEIR)).steps
+
+    assert Workload(merged(mirror, patch.patch)).replaces == Key.of(HEIR)

@@ -8,6 +8,7 @@ import yaml
 import dispatcher_adapters
 from dispatcher import Outcome, check_adapter
 from dispatcher.kube.merge import merged
+from dispatcher.kueue.api import ELASTIC_JOB
 from dispatcher.kueue.podsets import templates_in
 from tests.unit.jobs.samples import (
     KUEUES_GATE,
@@ -56,8 +57,34 @@ def test_pod_sets_are_those_that_kueue_would_make(name, counts):
     assert {each["name"]: each["count"] for each in adapter.pod_sets(job)} == counts
 
 
-def test_pod_sets_are_unknown_where_kueue_adds_containers():
-    adapter, job = sample_of("RayCluster", enableInTreeAutoscaling=True)
+@pytest.mark.parametrize("name", ["RayCluster", "RayJob", "RayService"])
+def test_an_autoscaled_ray_kind_conforms(name):
+    adapter, job = sample_of(name)
+    scaling = {"enableInTreeAutoscaling": True}
+    spec = {adapter.cluster_field: scaling} if adapter.cluster_field else scaling
+    job = merged(job, {"metadata": {"annotations": {ELASTIC_JOB: "true"}}, "spec": spec})
+
+    assert adapter.is_autoscaled(job)
+    check_adapter(adapter, job, **SAMPLES[name][1])
+
+
+def test_an_autoscalers_counts_are_of_pods_and_go_by_pod_set():
+    groups = [{"groupName": "TPU", "replicas": 3, "numOfHosts": 4}, {"groupName": "idle"}]
+    adapter, cluster = sample_of("RayCluster", workerGroupSpecs=groups)
+
+    assert adapter.autoscaler.counts(cluster) == {"tpu": 12, "idle": 0}
+
+
+def test_an_app_wrapper_ends_with_kueues_messages():
+    adapter, job = sample_of("AppWrapper")
+    ends = (adapter.outcome(job | {"status": {"phase": p}}) for p in ("Succeeded", "Failed"))
+
+    assert [e.message for e in ends] == ["AppWrapper finished successfully", "AppWrapper failed"]
+
+
+@pytest.mark.parametrize("field", ["enableInTreeAutoscaling", "historyServerOptions"])
+def test_pod_sets_are_unknown_where_kueue_adds_containers(field):
+    adapter, job = sample_of("RayCluster", **{field: True})
 
     assert adapter.pod_sets(job) is None
 

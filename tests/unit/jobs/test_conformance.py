@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from dispatcher import ConfigurationError, JobAdapter, Outcome, Resource, check_adapter
+from dispatcher import Autoscaler, ConfigurationError, JobAdapter, Outcome, Resource, check_adapter
 from dispatcher.jobs.conformance.checks import CHECKS
 from dispatcher.kube.meta import status_of, timestamp
 from dispatcher_adapters import JobSet
@@ -46,7 +46,34 @@ def reporting_once_started(job, copy):
     return {} if job["spec"]["suspend"] else status_of(copy)
 
 
+class Restless(Autoscaler):
+    target = SOUND.resource
+
+    def is_enabled(self, job):
+        return True
+
+    def target_name(self, copy):
+        return copy["metadata"]["name"]
+
+    def counts(self, target):
+        return {}
+
+    def annotations_to_charge(self, job, target):
+        return {"revision": str(target["metadata"]["generation"])}
+
+
+def autoscaler(**methods):
+    return type("Flawed", (Restless,), methods)()
+
+
 FLAWS = [
+    ("autoscaling: autoscaler.annotations_to_charge changes", "autoscaler", Restless()),
+    ("autoscaling: autoscaler.target_name", "autoscaler", autoscaler(target_name=lambda *_: None)),
+    (
+        "autoscaling: copy_of must keep the autoscaler enabled",
+        "autoscaler",
+        autoscaler(is_enabled=lambda _, job: "managedBy" in job["spec"]),
+    ),
     ("identity: set `name`", "name", ""),
     ("identity: set `resource`", "resource", "jobsets"),
     ("identity: `resource` is for", "resource", Resource("a", "v1", "B", "bs")),

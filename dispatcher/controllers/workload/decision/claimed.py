@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dispatcher.controllers.workload.decision.autoscaling import charge_size, why_not_charged
 from dispatcher.controllers.workload.decision.copies import (
     create_copies,
     follow_edits,
@@ -117,6 +118,7 @@ class _Claimed:
         # Kueue is about to admit the job and resume it, and a write of ours would only collide.
         status = copy_status(job, remote) if workload.is_admitted else ()
         steps = (*follow_membership(situation, workload, job, remote), *status)
+        steps += charge_size(job, remote)
         patches, reports = follow_edits(situation, workload, job, remote)
         edits = (*update_mirror(workload, remote), *patches)
         plan = Plan(steps) if steps or edits else self._update_message()
@@ -125,6 +127,8 @@ class _Claimed:
 
     def _update_message(self) -> Plan:
         if problem := why_newcomers_wait(self.job, self.remote):
+            return report_fault(self.situation, problem)
+        if problem := why_not_charged(self.situation, self.workload, self.job, self.remote):
             return report_fault(self.situation, problem)
         return retract_fault(self.situation, self.cluster)
 

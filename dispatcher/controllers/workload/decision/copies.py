@@ -32,7 +32,8 @@ def create_copies(situation: Situation, workload: Workload, job: Job, remote: Re
 
     def create(member: Json) -> Create:
         wanted = copy_for(job.adapter, member, workload, situation.siblings)
-        wanted = merged(wanted, resizing(workload, job, wanted) or {})
+        if workload.is_elastic:
+            wanted = merged(wanted, job.adapter.resize(job.json, wanted, workload.counts) or {})
         copy = copy_of(wanted, uid_of(member), workload, remote.cluster, situation.policy.origin)
         return Create(remote.cluster, job.adapter.resource, copy)
 
@@ -69,7 +70,9 @@ def start_deadline(workload: Workload, job: Job, remote: Remote) -> float:
 
 def resizing(workload: Workload, job: Job, copy: Json) -> Json | None:
     """The Workload gives the size, since the job may ask for more than has quota."""
-    return job.adapter.resize(job.json, copy, workload.counts) if workload.is_elastic else None
+    if not workload.is_elastic or job.adapter.is_autoscaled(copy):
+        return None
+    return job.adapter.resize(job.json, copy, workload.counts)
 
 
 def has_lost_a_copy(situation: Situation, job: Job, remote: Remote) -> bool:

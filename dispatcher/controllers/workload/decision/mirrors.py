@@ -4,10 +4,11 @@ from dispatcher.controllers.workload.decision.plan import Commit, Create, Patch,
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove
 from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.flavors import is_restricted_to, restricted_to
-from dispatcher.kueue.mirroring import mirror_edits, mirror_of
+from dispatcher.kueue.mirroring import allowing_resize, mirror_edits, mirror_of
 from dispatcher.kueue.preemption import ungating
 from dispatcher.kueue.status import admitted_on
 from dispatcher.kueue.waiting import why_sent_back
@@ -26,6 +27,8 @@ def keep_mirrored(
         return ()
     if not mirror:
         wanted = mirror_of(workload, cluster, situation.policy.origin, gated=gated)
+        if situation.job and situation.job.adapter.is_autoscaled(situation.job.json):
+            wanted = merged(wanted, allowing_resize(Workload(wanted)))
         return (Create(cluster, WORKLOADS, restricted_to(situation.node_labels, wanted)),)
     if not situation.is_current(mirror.json) or may_have_wrong_flavor(situation, remote):
         return remove(remote)
@@ -46,6 +49,8 @@ def update_mirror(workload: Workload, remote: Remote, *, gated: bool = False) ->
     if not (mirror := remote.mirror):
         return ()
     patch = mirror_edits(workload, mirror) or ungating(mirror, keep_ours=gated)
+    if not patch and remote.scale_target and not mirror.replaces:  # we did not make it so
+        patch = allowing_resize(mirror)
     return (Patch(remote.cluster, WORKLOADS, mirror.json, patch),) if patch else ()
 
 

@@ -91,6 +91,14 @@ class SetJobStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class AnnotateJob:
+    """Annotates `member`, unless it has changed: Kueue may have stopped it since we looked."""
+
+    member: Json
+    annotations: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
 class ReportEdits:
     """Tells the job's owner of edits that do not reach the running copy."""
 
@@ -156,6 +164,7 @@ Action: TypeAlias = (
     | PreBind
     | WorkloadWrite
     | SetJobStatus
+    | AnnotateJob
     | ReportEdits
     | ReportMissingWorkload
     | Create

@@ -27,9 +27,13 @@ class Remote:
     copies: tuple[Copy, ...] = ()
     outage: Outage | None = None
     former_mirror: Workload | None = None
-    """That of an elastic job's earlier slice, while the copy still runs under it."""
+    """That of an elastic job's earlier slice, while the copy still runs on its quota."""
     is_leaving: bool = False
     """Whether its MultiKueueCluster was deleted."""
+    scale_target: Json | None = None
+    """What the copy's autoscaler resizes, if it has one."""
+    scale_target_outage: Outage | None = None
+    """Why that cannot be seen. The job runs on regardless."""
 
     @property
     def is_reachable(self) -> bool:

@@ -4,6 +4,7 @@ The job has one copy throughout. One slice at a time is in charge of it, and inh
 claim, from its predecessor.
 """
 
+from dispatcher.controllers.workload.decision.autoscaling import charge_size
 from dispatcher.controllers.workload.decision.copies import resizing
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.mirrors import update_mirror, why_broken
@@ -21,9 +22,9 @@ from dispatcher.controllers.workload.decision.reporting import copy_status, expl
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kube.resources import Json, Key
-from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.api import REPLACEMENT_FOR, WORKLOADS
 from dispatcher.kueue.claim import Claim
-from dispatcher.kueue.mirroring import handover, mirror_of, workload_of_copy
+from dispatcher.kueue.mirroring import handover, mirror_of, owned_by, workload_of_copy
 from dispatcher.kueue.workload import Workload
 
 
@@ -38,13 +39,24 @@ def slice_in_charge(situation: Situation) -> Key | None:
 
 
 def stand_aside(situation: Situation, in_charge: Key) -> Plan:
-    """Leaves the copy alone, and our mirror too for as long as the copy runs under it."""
+    """Leaves the copy alone, and our mirror too for as long as the copy runs on its quota."""
     errands: dict[str, Steps] = {}
     for cluster, remote in situation.remotes.items():
         is_in_use = any(workload_of_copy(copy.json) == situation.key for copy in remote.copies)
+        if remote.mirror and remote.former_mirror:
+            is_in_use |= has_quota_of(remote.former_mirror, remote.mirror)
         if not is_in_use and (removal := remove_mirror(remote)):
             errands[cluster] = (ConfirmManager(), ConfirmWorker(cluster), *removal)
     return Plan(errands=errands, defers_to=in_charge)
+
+
+def has_quota_of(former: Workload, mirror: Workload) -> bool:
+    """Whether the worker has passed the quota on, though the copy still names the former mirror.
+
+    That lasts if the job grows again before the copy is handed over.
+    """
+    is_next = former.was_replaced or mirror.replaces == former.key
+    return is_next and mirror.has_quota and not mirror.finish
 
 
 def inherited_claim(situation: Situation, workload: Workload) -> Claim | None:
@@ -83,12 +95,23 @@ def take_over(
         patch = handover(workload, cluster, growth=resizing(workload, job, copy) or {})
         return Plan.of(ConfirmManager(), Patch(cluster, job.adapter.resource, copy, patch))
     refusal = situation.excluded.get(cluster)
+    # Not the slice that this one replaced on the manager, which may never have got here.
+    in_use = remote.former_mirror.key if remote.former_mirror else workload_of_copy(copy)
     if not (mirror or refusal) and situation.other_checks_are_ready:
-        # Not the slice that this one replaced on the manager, which may never have got here.
-        in_use = workload_of_copy(copy)
         wanted = mirror_of(workload, cluster, situation.policy.origin, replacing=in_use)
+        if job.adapter.is_autoscaled(copy):
+            # Kueue suspends what the copy controls if the copy owns no unfinished Workload, as it
+            # would from this mirror's admission until the handover.
+            wanted = owned_by(copy, wanted)
         return Plan.of(Create(cluster, WORKLOADS, wanted))
-    if steps := (*copy_status(job, remote), *update_mirror(workload, remote)):
+    if mirror and not mirror.has_quota and mirror.replaces != in_use:
+        patch = {"metadata": {"annotations": {REPLACEMENT_FOR: str(in_use)}}}
+        return Plan.of(Patch(cluster, WORKLOADS, mirror.json, patch))
+    if steps := (
+        *copy_status(job, remote),
+        *update_mirror(workload, remote),
+        *charge_size(job, remote),
+    ):
         return Plan(steps)
     cause = mirror.why_no_quota if mirror else refusal
     return explain(situation, f'Waiting to grow on "{cluster}"' + (f": {cause}" if cause else ""))
