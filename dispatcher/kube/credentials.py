@@ -35,6 +35,7 @@ class Credentials:
     token: str = field(default="", repr=False)
     certificate: bytes = field(default=b"", repr=False)
     key: bytes = field(default=b"", repr=False)
+    scheme: str = "Bearer"
 
     def __post_init__(self) -> None:
         if not (self.token.isascii() and self.token.isprintable()):
@@ -135,6 +136,13 @@ class Endpoint:
     tls_server_name: str = ""
     proxy: str = field(default="", repr=False)
     verify_tls: bool = True
+    impersonation: tuple[tuple[str, str], ...] = ()
+    """Headers, such as `Impersonate-User`."""
+    credential_cache: "CredentialCache" = field(init=False, repr=False, compare=False)
+    """Shared by all its clients, so that a user signs in once."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "credential_cache", CredentialCache(self.credentials))
 
 
 class CredentialCache:

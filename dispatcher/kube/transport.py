@@ -11,10 +11,11 @@ import anyio
 
 from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.codec import decode
-from dispatcher.kube.credentials import CredentialCache, Credentials, Endpoint
+from dispatcher.kube.credentials import Credentials, Endpoint
 from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
-from dispatcher.kube.pool import Pool, network_errors
+from dispatcher.kube.pool import Pool
 from dispatcher.kube.resources import Json
+from dispatcher.kube.rest import network_errors
 
 MAX_REQUESTS_IN_FLIGHT = 24  # reads, and as many writes
 MAX_EVENT_BYTES = 16 << 20
@@ -51,7 +52,7 @@ class Transport:
         self._on_request = on_request
         self._timeout = timeout
         self._write_timeout = write_timeout or timeout
-        self._credentials = CredentialCache(endpoint.credentials)
+        self._credentials = endpoint.credential_cache
         self._pool = Pool(endpoint)
         self._reads = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
         self._writes = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)

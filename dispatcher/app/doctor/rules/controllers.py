@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from dispatcher.app.doctor.facts import Facts, Unread, known
 from dispatcher.app.doctor.findings import Finding, fault, listed, warning
-from dispatcher.kube.pool import USER_AGENT
 from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.rest import USER_AGENT
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
 

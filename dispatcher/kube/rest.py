@@ -1,0 +1,241 @@
+"""kubernetes-asyncio's REST client, set up to reach whatever kubectl reaches.
+
+The library builds the TLS context and sends each request. It has no settings for the aiohttp
+session beneath, so we give it one that can use SOCKS and whose sockets notice a dead peer.
+"""
+
+import asyncio
+import re
+import socket
+import ssl
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import aiohttp
+import aiohttp_socks
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from multidict import CIMultiDict
+from yarl import URL
+
+from dispatcher.kube.codec import encode
+from dispatcher.kube.credentials import Credentials, Endpoint
+from dispatcher.kube.errors import BadCredentials, Unreachable, Untrusted
+from dispatcher.kube.proxy import SOCKS_SCHEMES, proxy_for
+
+USER_AGENT = "multicluster-dispatcher"
+
+_UNLIMITED = 0
+# A server sends each warning of a webhook as a header, up to 4,096 characters of them in all.
+_MAX_HEADERS = 4200
+_MAX_HEADER_BYTES = 32 << 10
+_BODY_TYPE = "Body-Type"
+_MISREAD_BY_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_SOCKS_PORT = 1080
+_PROXY_REFUSALS = (401, 403, 407)
+# A peer that acknowledges nothing for 40 s is gone. Not every system has each of these options.
+_KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 40_000}
+
+
+class RestClient:
+    """Connections to one server, with one client certificate or none."""
+
+    def __init__(self, endpoint: Endpoint, credentials: Credentials) -> None:
+        self._server = endpoint.server
+        self._headers = [("User-Agent", USER_AGENT), *endpoint.impersonation]
+        proxy = proxy_for(endpoint.server, endpoint.proxy)
+        socks = proxy if proxy and proxy.scheme in SOCKS_SCHEMES else None
+        self._client = _library_client(endpoint, credentials, None if socks else proxy)
+        tls = _take_tls_context(self._client.pool_manager)
+        self._client.pool_manager = aiohttp.ClientSession(
+            connector=(
+                _SocksConnector(socks, tls, endpoint.tls_server_name)
+                if socks
+                else aiohttp.TCPConnector(limit=_UNLIMITED, ssl=tls, socket_factory=_new_socket)
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            max_headers=_MAX_HEADERS,
+            max_field_size=_MAX_HEADER_BYTES,
+            middlewares=[_restore_content_type],
+        )
+
+    async def request(
+        self,
+        credentials: Credentials,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str],
+        timeout: aiohttp.ClientTimeout,
+        body: object,
+        content_type: str,
+        accept: str,
+    ) -> aiohttp.ClientResponse:
+        """The response, unread and unchecked."""
+        headers = CIMultiDict([*self._headers, ("Accept", accept), ("Content-Type", content_type)])
+        if credentials.token:
+            headers["Authorization"] = f"{credentials.scheme} {credentials.token}"
+        if body is not None:
+            headers[_BODY_TYPE], headers["Content-Type"] = content_type, "application/octet-stream"
+        response = await self._client.request(
+            method,
+            self._server + path,
+            query_params=dict(query),
+            headers=headers,  # type: ignore[arg-type]  # impersonation repeats a header
+            body=None if body is None else _encoded(body),
+            _preload_content=False,
+            _request_timeout=timeout,
+        )
+        return cast(aiohttp.ClientResponse, response)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+@contextmanager
+def network_errors(server: str) -> Iterator[None]:
+    """Turns aiohttp's errors into ours. Their own text may hold a proxy's password."""
+    try:
+        yield
+    except (TimeoutError, aiohttp_socks.ProxyTimeoutError):
+        raise Unreachable(f"{server} did not answer in time") from None
+    except (aiohttp.ClientConnectorCertificateError, ssl.SSLCertVerificationError):
+        raise Untrusted(
+            f"the certificate of {server} cannot be verified; "
+            "check certificate-authority-data and tls-server-name"
+        ) from None
+    except (aiohttp.ClientProxyConnectionError, aiohttp_socks.ProxyConnectionError):
+        raise Unreachable(f"cannot connect to the proxy for {server}") from None
+    except aiohttp.ClientHttpProxyError as error:
+        # A refusal says nothing of the server, so it must not pass for the server's silence.
+        kind = BadCredentials if error.status in _PROXY_REFUSALS else Unreachable
+        raise kind(f"the proxy for {server} answered HTTP {error.status}") from None
+    except aiohttp_socks.ProxyError as error:
+        raise _socks_error(server, error) from None
+    except aiohttp.ClientConnectorError as error:
+        raise Unreachable(f"cannot connect to {server}: {error.strerror}") from None
+    except (aiohttp.ClientError, OSError, EOFError) as error:
+        raise Unreachable(f"the connection to {server} broke ({type(error).__name__})") from None
+    except ValueError:
+        raise Unreachable(f"the host, TLS server name or proxy of {server} is not valid") from None
+
+
+def _socks_error(server: str, error: aiohttp_socks.ProxyError) -> Exception:
+    """RFC 1928 has no reply code for a failed sign-in, and code 2 for what its rules forbid."""
+    kind = BadCredentials if error.error_code in (None, 2) else Unreachable
+    return kind(f"the SOCKS proxy for {server} failed: {error}")
+
+
+def _library_client(
+    endpoint: Endpoint, credentials: Credentials, proxy: URL | None
+) -> RESTClientObject:
+    if b"ENCRYPTED" in credentials.key:  # OpenSSL would ask the terminal for the password
+        raise BadCredentials("the client key is encrypted")
+    configuration = Configuration(endpoint.server)
+    configuration.verify_ssl = endpoint.verify_tls
+    configuration.disable_strict_ssl_verification = True  # many clusters' CAs fail it; Go's passes
+    configuration.tls_server_name = endpoint.tls_server_name or None
+    configuration.proxy = str(proxy) if proxy else None
+    try:
+        # The library takes certificates as paths. These exist, privately, while it reads them.
+        with tempfile.TemporaryDirectory() as folder:
+            configuration.ssl_ca_cert = _as_file(Path(folder, "ca"), endpoint.ca)
+            configuration.cert_file = _as_file(Path(folder, "certificate"), credentials.certificate)
+            configuration.key_file = _as_file(Path(folder, "key"), credentials.key)
+            return RESTClientObject(configuration)
+    except ssl.SSLError:
+        raise BadCredentials(
+            "the certificate authority, client certificate or key is not valid PEM, "
+            "or the key does not match the certificate"
+        ) from None
+    except OSError:
+        raise BadCredentials(
+            "loading certificates needs a writable temporary folder; mount /tmp or set TMPDIR"
+        ) from None
+
+
+def _as_file(path: Path, content: bytes) -> str | None:
+    if not content:
+        return None
+    path.write_bytes(content)
+    return str(path)
+
+
+def _take_tls_context(unused: aiohttp.ClientSession) -> ssl.SSLContext:
+    """The library keeps its context nowhere but in its session, which has no connection yet."""
+    context = cast(ssl.SSLContext, cast(aiohttp.TCPConnector, unused.connector)._ssl)
+    unused.detach()
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts an intermediate by itself
+    return context
+
+
+def _encoded(body: object) -> bytes:
+    """JSON that is also YAML, as which a server reads an apply."""
+    encoded = encode(body)
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return _MISREAD_BY_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()).encode()
+
+
+async def _restore_content_type(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """A body's real type is hidden from the library, which would encode any JSON by itself.
+
+    It escapes all but ASCII, so a ConfigMap that fits in etcd could be too large for a request.
+    """
+    if content_type := request.headers.pop(_BODY_TYPE, None):
+        request.headers["Content-Type"] = content_type
+    return await send(request)
+
+
+def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, *_ = address
+    opened = socket.socket(family, kind, protocol)
+    _keep_alive(opened)
+    return opened
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+class _SocksConnector(aiohttp_socks.ProxyConnector):
+    """Starts TLS itself, because aiohttp-socks would ignore `tls-server-name`."""
+
+    def __init__(self, proxy: URL, tls: ssl.SSLContext, server_name: str) -> None:
+        super().__init__(
+            proxy.host or "",
+            proxy.port or _SOCKS_PORT,
+            username=proxy.user,
+            password=proxy.password,
+            rdns=True,
+            limit=_UNLIMITED,
+            ssl=tls,
+        )
+        self._server_name = server_name
+
+    async def _connect_via_proxy(
+        self, host: str, port: int, ssl: ssl.SSLContext | None = None, timeout: float | None = None
+    ) -> Any:
+        tunnel, protocol = await super()._connect_via_proxy(host, port, None, timeout)
+        try:
+            _keep_alive(tunnel.get_extra_info("socket"))
+            if not ssl:
+                return tunnel, protocol
+            encrypted = await asyncio.get_running_loop().start_tls(
+                tunnel, protocol, ssl, server_hostname=self._server_name or host
+            )
+            if not encrypted:
+                raise ConnectionResetError
+        except BaseException:
+            tunnel.abort()
+            raise
+        protocol.connection_made(encrypted)
+        return encrypted, protocol
