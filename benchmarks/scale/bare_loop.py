@@ -131,7 +131,8 @@ class BareLoop:
         active, resumed = self._active.expect(name), self._resumed.expect(name)
         await worker.create(JOBS, usual_path.copy(job, workload, worker.name))
         workload = await manager.apply(ADMISSION, usual_path.commit(workload, worker.name))
-        self._events.put_nowait(usual_path.event(job, workload))
+        for event in usual_path.events(job, workload):
+            self._events.put_nowait(event)
         job, copy = await resumed, await active
         await manager.patch_status(job, usual_path.status_copy(job, copy))
 

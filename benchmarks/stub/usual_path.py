@@ -93,9 +93,9 @@ def mirror(workload: Json, worker: str) -> Json:
 
 def claim(workload: Json, worker: str) -> Json:
     message = f"cluster={worker} attempt=0 origin=multikueue"
-    return _apply(
-        workload, {"conditions": [condition(f"{_OURS}/Claimed", True, "Claimed", message)]}
-    )
+    claimed = condition(f"{_OURS}/Claimed", True, "Claimed", message)
+    placed = condition(f"{_OURS}/Placed", True, "Placed", _account(worker))
+    return _apply(workload, {"conditions": [claimed, placed]})
 
 
 def copy(job: Json, workload: Json, worker: str) -> Json:
@@ -110,7 +110,7 @@ def copy(job: Json, workload: Json, worker: str) -> Json:
 
 
 def commit(workload: Json, worker: str) -> Json:
-    message = f'The workload was admitted on "{worker}". {_account(worker)}'
+    message = f'The workload was admitted on "{worker}"'
     status = reservation(workload, state="Ready", message=message, lastTransitionTime=now())
     return _apply(workload, status | {"clusterName": worker, "nominatedClusterNames": []})
 
@@ -123,7 +123,18 @@ def status_copy(job: Json, job_copy: Json) -> list[Json]:
     ]
 
 
-def event(job: Json, workload: Json) -> Json:
+def events(job: Json, workload: Json) -> list[Json]:
+    status = workload["status"]
+    message = status["admissionChecks"][0]["message"]
+    note = f"{message}. {_account(status['clusterName'])}"
+    related = _kind(job) | _picked(job, "namespace", "name", "uid")
+    return [
+        _event(workload, "Dispatch", "Dispatched", note) | {"related": related},
+        _event(workload, "MultiKueue", "MultiKueue", message),
+    ]
+
+
+def _event(workload: Json, action: str, reason: str, note: str) -> Json:
     metadata = workload["metadata"]
     name = f"{metadata['name']}.{time.time_ns():x}"
     return {
@@ -134,11 +145,10 @@ def event(job: Json, workload: Json) -> Json:
         "reportingController": DISPATCHER,
         "reportingInstance": "bare-loop",
         "type": "Normal",
-        "action": "Dispatch",
-        "reason": "Dispatched",
-        "note": workload["status"]["admissionChecks"][0]["message"],
+        "action": action,
+        "reason": reason,
+        "note": note,
         "regarding": _kind(workload) | _picked(workload, "namespace", "name", "uid"),
-        "related": _kind(job) | _picked(job, "namespace", "name", "uid"),
     }
 
 

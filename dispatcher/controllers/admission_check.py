@@ -6,6 +6,7 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.kube.meta import true_condition
 from dispatcher.kube.resources import Key
 from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import messages
 
 _NO_CLUSTERS = "The config has no clusters, other than any that are dead or being deleted"
 _QUOTA_IS_MANUAL = (
@@ -48,20 +49,16 @@ class AdmissionCheckController:
 
     def _judge(self, route: Route) -> tuple[bool, str, str]:
         if route.problem:
-            return False, "BadConfig", route.problem
+            return False, "BadConfig", messages.bad_parameters(route.problem)
         workers = self._fleet.workers
         missing = [name for name in route.clusters if name not in workers]
         inactive = [n for n in route.clusters if n in workers and not workers[n].is_connected]
-        faults = "; ".join(
-            f"{label} clusters: {', '.join(names)}"
-            for label, names in (("Missing", missing), ("Inactive", inactive))
-            if names
-        )
+        faults = messages.unusable_clusters(missing, inactive)
         if len(missing) + len(inactive) == len(route.clusters):
             return False, "NoUsableClusters", faults or _NO_CLUSTERS
         if faults:
             return True, "SomeActiveClusters", faults
-        return True, "Active", "All clusters are active"
+        return True, "Active", messages.CHECK_IS_ACTIVE
 
     def _is_settling(self, route: Route) -> bool:
         return any(self._fleet.is_settling(name) for name in route.clusters)

@@ -1,13 +1,16 @@
 """Reports each worker's health on its MultiKueueCluster."""
 
 from dispatcher.controllers.manager import Manager
+from dispatcher.fleet.access import Unusable
 from dispatcher.fleet.fleet import Fleet
-from dispatcher.kube.meta import annotations_of, is_terminating
+from dispatcher.fleet.outage import BAD_CLIENT_CONFIGS, CONNECTION_FAILED, CONNECTION_FAILURES
+from dispatcher.kube.meta import annotations_of, is_terminating, new_condition
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue import api, names
+from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.flags import why_unreadable
+from dispatcher.kueue.status import clip
 
 _DELETION_WAITS = "It is being deleted. It gets no new jobs, and goes once it has none"
 _DELETION_IS_STUCK = (
@@ -49,15 +52,33 @@ class ClusterController:
             return
         if problem := worker.problem:
             remark = f". {_DELETION_IS_STUCK}" if is_terminating(cluster) else ""
-            await self._report(cluster, False, problem.reason, f"{problem}{remark}")
+            reason, message = as_multikueue(problem)
+            outage = problem.reason, f"{problem}{remark}"
+            await self._report(cluster, reason, f"{message}{remark}", outage)
         elif worker.is_connected and is_terminating(cluster):
-            await self._report(cluster, True, "Terminating", _DELETION_WAITS)
+            await self._report(cluster, "Terminating", _DELETION_WAITS)
         elif worker.is_connected:
-            await self._report(cluster, True, "Active", "Connected")
+            await self._report(cluster, "Active", messages.CLUSTER_IS_ACTIVE)
 
-    async def _report(self, cluster: Json, active: bool, reason: str, message: str) -> None:
+    async def _report(
+        self, cluster: Json, reason: str, message: str, outage: tuple[str, str] | None = None
+    ) -> None:
+        """`outage` has our own reason and message, if the worker is inactive."""
+        misspelt = why_unreadable(annotations_of(cluster), names.DEAD)
+        remark = f". {misspelt}" if misspelt else ""
+        cause = None
+        if outage:
+            cause = new_condition(cluster, names.OUTAGE, True, outage[0], clip(outage[1] + remark))
         manager = self._manager
-        if misspelt := why_unreadable(annotations_of(cluster), names.DEAD):
-            message = f"{message}. {misspelt}"
-        if written := await manager.set_active(manager.clusters, cluster, active, reason, message):
+        if written := await manager.set_active(
+            manager.clusters, cluster, not outage, reason, message + remark, outage=cause
+        ):
             self.reported.emit(cluster, written)
+
+
+def as_multikueue(problem: Unusable) -> tuple[str, str]:
+    """The reason and the message of the condition Active."""
+    if problem.reason in BAD_CLIENT_CONFIGS:
+        return problem.reason, messages.bad_client_config(problem.summary)
+    reason = CONNECTION_FAILED if problem.reason in CONNECTION_FAILURES else problem.reason
+    return reason, problem.summary

@@ -9,6 +9,7 @@ import structlog
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
+from dispatcher.kube.errors import NotFound
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import condition_of, new_condition, status_of, uid_of, with_entry
 from dispatcher.kube.resources import (
@@ -21,6 +22,7 @@ from dispatcher.kube.resources import (
     Resource,
 )
 from dispatcher.kueue import api
+from dispatcher.kueue.names import OUTAGE
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip
 from dispatcher.settings.configuration import Configuration
@@ -127,18 +129,27 @@ class Manager:
         return written
 
     async def set_active(
-        self, informer: Informer, obj: Json, active: bool, reason: str, message: str
+        self,
+        informer: Informer,
+        obj: Json,
+        active: bool,
+        reason: str,
+        message: str,
+        *,
+        outage: Json | None = None,
     ) -> Json | None:
-        """Writes the condition `Active` if it has changed, and then returns the object."""
+        """Writes `Active` and the outage's condition if either changed, and returns the object."""
         condition = new_condition(obj, "Active", active, reason, clip(message))
-        if condition == condition_of(obj, "Active"):
+        if (condition, outage) == (condition_of(obj, "Active"), condition_of(obj, OUTAGE)):
             return None
         status = status_of(obj)
-        status = {
-            **status,
-            "conditions": with_entry(status.get("conditions"), condition, key="type"),
-        }
-        written = await self.client.replace_status(informer.resource, obj, status)
+        conditions = with_entry(status.get("conditions"), condition, key="type")
+        conditions = [each for each in conditions if each["type"] != OUTAGE]
+        status = {**status, "conditions": [*conditions, outage] if outage else conditions}
+        try:
+            written = await self.client.replace_status(informer.resource, obj, status)
+        except NotFound:  # it was deleted, and our cache has yet to hear
+            return None
         informer.cache.record(written)
         emit = log.info if active else log.warning
         state = "active" if active else "inactive"

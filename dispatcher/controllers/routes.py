@@ -9,8 +9,8 @@ from dispatcher.kube.meta import annotations_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.signal import Signal
-from dispatcher.kueue import api, flags, names
-from dispatcher.kueue.checks import check_names_of, config_of, dispatches
+from dispatcher.kueue import api, flags, messages, names
+from dispatcher.kueue.checks import check_names_of, config_of, dispatches, why_no_config
 from dispatcher.kueue.keys import Place, problem_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.settings.configuration import Configuration
@@ -105,10 +105,10 @@ class Routes:
         if problem := problem_of(Place.CHECK, check["metadata"]):
             return Route(problem=problem)
         if (name := config_of(check)) is None:
-            return Route(problem=f"spec.parameters must name a {kind} of apiGroup {api.GROUP}")
+            return Route(problem=why_no_config(check))
         config = self._manager.configs.cache.get(Key("", name))
         if not config:
-            return Route(problem=f"{kind} {name} does not exist")
+            return Route(problem=messages.not_found(api.MULTIKUEUE_CONFIGS, name))
         if problem := problem_of(Place.CONFIG, config["metadata"]):
             return Route(problem=f"{kind} {name}: {problem}")
         try:

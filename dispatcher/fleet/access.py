@@ -8,13 +8,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from dispatcher.fleet.safety import check_encrypted, check_host, safe_endpoint
+from dispatcher.fleet.safety import Unsafe, check_encrypted, check_host, safe_endpoint
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig import MAX_BYTES, Cluster, Exec
 from dispatcher.kube.meta import status_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Json, Key
+from dispatcher.kueue import messages
 from dispatcher.settings.configuration import Configuration
 
 _PROFILE_FIELDS = {
@@ -29,9 +30,11 @@ _PROFILE_FIELDS = {
 class Unusable(Exception):
     """Why there is no connection to a worker, as the reason and message of a condition."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, summary: str = "") -> None:
         super().__init__(message)
         self.reason = reason
+        self.summary = summary or message
+        """What MultiKueue would say, where that is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +70,11 @@ class Access:
     def _read_secret(self, key: Key) -> bytes:
         secret = self.secrets.get(key)
         if not secret:
-            raise Unusable("BadKubeConfig", f"Secret {key} does not exist")
+            summary = messages.not_found(SECRETS, key.name)
+            raise Unusable("BadKubeConfig", f"Secret {key} does not exist", summary)
         if not (encoded := secret.get("data", {}).get("kubeconfig")):
-            raise Unusable("BadKubeConfig", f"Secret {key} has no key 'kubeconfig'")
+            summary = f'key "kubeconfig" not found in secret "{key.name}"'
+            raise Unusable("BadKubeConfig", f"Secret {key} has no key 'kubeconfig'", summary)
         return base64.b64decode(encoded)
 
     def _read_path(self, location: str) -> bytes:
@@ -77,7 +82,13 @@ class Access:
         try:
             path = Path(location).resolve()
             if not (Path(location).is_absolute() and path.is_relative_to(folder.resolve())):
-                raise Unusable("BadKubeConfig", f"{location} is not inside kubeconfigDir, {folder}")
+                message = f"{location} is not inside kubeconfigDir, {folder}"
+                raise Unusable(
+                    "BadKubeConfig", message, messages.path_not_allowed(location, folder)
+                )
+            if not path.exists():
+                summary = f"open {location}: no such file or directory"
+                raise Unusable("BadKubeConfig", f"{location} does not exist", summary)
             if not path.is_file():
                 raise Unusable("BadKubeConfig", f"{location} is not a file")
             with path.open("rb") as file:
@@ -88,10 +99,12 @@ class Access:
     def _from_profile(self, key: Key) -> Endpoint:
         providers = self.configuration.cluster_profile.access_providers
         if not providers:
-            raise Unusable("BadClusterProfile", "clusterProfile.accessProviders is not configured")
+            message = "clusterProfile.accessProviders is not configured"
+            raise Unusable("BadClusterProfile", message, messages.NO_ACCESS_PROVIDER)
         profile = self.profiles.get(key)
         if not profile:
-            raise Unusable("BadClusterProfile", f"ClusterProfile {key} does not exist")
+            summary = messages.not_found(CLUSTER_PROFILES, key.name)
+            raise Unusable("BadClusterProfile", f"ClusterProfile {key} does not exist", summary)
         status = status_of(profile)
         entries = [*status.get("credentialProviders", ()), *status.get("accessProviders", ())]
         offered = {entry["name"]: entry.get("cluster", {}) for entry in entries}
@@ -114,6 +127,8 @@ class Access:
 def _unusable_as(reason: str) -> Iterator[None]:
     try:
         yield
+    except Unsafe as error:
+        raise Unusable(reason, str(error), error.summary) from None
     except BadCredentials as error:
         raise Unusable(reason, str(error)) from None
     except ValidationError:

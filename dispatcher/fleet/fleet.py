@@ -15,7 +15,13 @@ from structlog.contextvars import bound_contextvars
 from dispatcher.fleet.access import Access, Source, Unusable
 from dispatcher.fleet.holdings import Holdings
 from dispatcher.fleet.liveness import Liveness
-from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, DECLARED_DEAD, Outage
+from dispatcher.fleet.outage import (
+    CLUSTER_DELETED,
+    CONNECTING,
+    CONNECTION_FAILED,
+    DECLARED_DEAD,
+    Outage,
+)
 from dispatcher.fleet.ownership import ManagerCluster, Ownership
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Index
@@ -119,12 +125,13 @@ class Fleet:
         if since is None:
             return None
         problem = worker.problem_with(job_kind) if worker else None
-        if not problem:
+        if not (worker and problem):
             return Outage(CONNECTING, "the dispatcher is connecting to it")
         is_sure = self._manager.clusters.healthy
         silent_since = self._liveness.silent_since(cluster) if is_sure else math.inf
         is_dead = self._memberships[cluster].is_dead
-        return Outage(problem.reason, str(problem), silent_since, is_dead, since)
+        is_elsewhere = problem.reason == CONNECTION_FAILED and not worker.seems_silent
+        return Outage(problem.reason, str(problem), silent_since, is_dead, since, is_elsewhere)
 
     def is_ours(self, obj: Json, cluster: str) -> bool:
         """Where two clusters lead to one worker, an object counts for the one that it names."""

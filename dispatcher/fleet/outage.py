@@ -21,12 +21,17 @@ UNAUTHORIZED = "Unauthorized"
 FORBIDDEN = "Forbidden"
 SERVER_NOT_READY = "ServerNotReady"
 KUEUE_NOT_SERVED = "KueueAPINotServed"
+UNTRUSTED = "UntrustedCertificate"
 WRONG_CLUSTER = "WrongCluster"
 DECLARED_DEAD = "DeclaredDead"
 CLUSTER_DELETED = "ClusterDeleted"
 
 SIGNS_OF_LIFE = (UNAUTHORIZED, FORBIDDEN, SERVER_NOT_READY, KUEUE_NOT_SERVED)
 """The reasons for which a worker that answers is inactive."""
+
+CONNECTION_FAILURES = (*SIGNS_OF_LIFE, UNTRUSTED)
+"""Those that MultiKueue does not tell from `CONNECTION_FAILED`."""
+BAD_CLIENT_CONFIGS = ("BadKubeConfig", "InsecureKubeConfig", "BadClusterProfile", "BadRestConfig")
 
 _BAD_GATEWAY = 502
 
@@ -41,6 +46,8 @@ class Outage:
     """Whether an operator has declared that nothing runs there."""
     since: float = math.inf
     """When we lost sight of it, whatever the cause. Infinite while it is too early to say."""
+    is_at_new_address: bool = False
+    """Whether nothing answers at an address where it was never seen, which proves nothing."""
 
 
 def is_silence(error: KubeError | None) -> bool:
@@ -66,5 +73,5 @@ def reason_for(error: KubeError) -> str:
         case Forbidden():
             return FORBIDDEN
         case Untrusted():
-            return "UntrustedCertificate"
+            return UNTRUSTED
     return CONNECTION_FAILED if is_silence(error) else SERVER_NOT_READY

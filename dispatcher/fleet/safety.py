@@ -19,15 +19,26 @@ _DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _MAX_HOST_LENGTH = 253
 
 
+class Unsafe(BadCredentials):
+    def __init__(self, message: str, summary: str) -> None:
+        super().__init__(message)
+        self.summary = summary
+        """What MultiKueue says of it. Empty if it has no such rule."""
+
+
 def safe_endpoint(text: bytes) -> Endpoint:
     kubeconfig = Kubeconfig.parse(text)
-    if forbidden := sorted(set(_forbidden_fields(kubeconfig))):
-        raise BadCredentials(
-            f"a worker's kubeconfig may not use {', '.join(forbidden)}; "
-            "embed a token or a client certificate, and the certificate authority"
+    if forbidden := list(_forbidden_fields(kubeconfig)):
+        fields = sorted({field for field, _ in forbidden})
+        raise Unsafe(
+            f"a worker's kubeconfig may not use {', '.join(fields)}; "
+            "embed a token or a client certificate, and the certificate authority",
+            summary=forbidden[0][1],
         )
-    if not all(entry.cluster.server for entry in kubeconfig.clusters):
-        raise BadCredentials("a cluster in the kubeconfig has no server")
+    for entry in kubeconfig.clusters:
+        if not entry.cluster.server:
+            summary = f"server URL is required for cluster {entry.name}"
+            raise Unsafe("a cluster in the kubeconfig has no server", summary)
     endpoint = kubeconfig.endpoint()
     check_host(endpoint.server)
     if kubeconfig.select()[1].token:
@@ -46,23 +57,28 @@ def check_host(server: str) -> None:
         ipaddress.ip_address(host)
     except ValueError:
         if len(host) > _MAX_HOST_LENGTH or not _DNS_SUBDOMAIN.fullmatch(host):
-            raise BadCredentials(
-                "the server's host is neither an IP address nor a DNS name"
-            ) from None
+            message = "the server's host is neither an IP address nor a DNS name"
+            raise Unsafe(message, "untrusted server endpoint") from None
 
 
-def _forbidden_fields(kubeconfig: Kubeconfig) -> Iterator[str]:
+def _forbidden_fields(kubeconfig: Kubeconfig) -> Iterator[tuple[str, str]]:
+    """Each with MultiKueue's words for it, in the order in which that looks."""
+    if any(entry.user.token_file for entry in kubeconfig.users):
+        yield "tokenFile", "tokenFile is not allowed"
+    for entry in kubeconfig.clusters:
+        where = f"for cluster {entry.name}"
+        if entry.cluster.insecure_skip_tls_verify:
+            yield "insecure-skip-tls-verify", f"insecure TLS verification is not allowed {where}"
+        if entry.cluster.certificate_authority:
+            rule = "certificate-authority file paths are not allowed"
+            yield "certificate-authority", f"{rule}, use certificate-authority-data {where}"
     _, user = kubeconfig.select()
-    clusters = [entry.cluster for entry in kubeconfig.clusters]
-    uses = {
-        "tokenFile": any(entry.user.token_file for entry in kubeconfig.users),
-        "insecure-skip-tls-verify": any(each.insecure_skip_tls_verify for each in clusters),
-        "certificate-authority": any(each.certificate_authority for each in clusters),
-        "client-certificate": user.client_certificate,
-        "client-key": user.client_key,
-        "exec": user.exec,
-        "auth-provider": user.auth_provider,
-        "username": user.username,
-        "password": user.password,
-    }
-    return (field for field, used in uses.items() if used)
+    uses = (
+        (user.username, "username", "basic auth is not allowed"),
+        (user.password, "password", "basic auth is not allowed"),
+        (user.exec, "exec", "exec plugins are not allowed"),
+        (user.auth_provider, "auth-provider", "auth providers are not allowed"),
+        (user.client_certificate, "client-certificate", ""),
+        (user.client_key, "client-key", ""),
+    )
+    yield from ((field, summary) for used, field, summary in uses if used)

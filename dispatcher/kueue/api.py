@@ -31,6 +31,8 @@ REPLICA_INDEX = f"{GROUP}/component-workload-index"
 POD_GROUP_NAME = f"{GROUP}/pod-group-name"
 ELASTIC_JOB = f"{GROUP}/elastic-job"  # also a scheduling gate
 REPLACEMENT_FOR = f"{GROUP}/workload-slice-replacement-for"
+DEACTIVATED_BY_CHECK = "DeactivatedDueToAdmissionCheck"
+OUT_OF_SYNC = "OutOfSync"
 SLICE_REPLACED = "WorkloadSliceReplaced"
 
 ADMISSION_GATE = f"{GROUP}/admission"

@@ -58,9 +58,21 @@ def dispatches(check: Json) -> bool:
 
 def config_of(check: Json) -> str | None:
     """The name of its MultiKueueConfig. None if its parameters are of another kind or group."""
+    return None if why_no_config(check) else _parameters_of(check).get("name", "")
+
+
+def why_no_config(check: Json) -> str | None:
+    """In MultiKueue's words."""
     parameters = _parameters_of(check)
-    is_config = dispatches(check) and parameters.get("apiGroup") == api.GROUP
-    return parameters.get("name", "") if is_config else None
+    if not parameters:
+        return "missing parameters reference"
+    for label, found, wanted in (
+        ("group", parameters.get("apiGroup", ""), api.GROUP),
+        ("kind", parameters.get("kind", ""), api.MULTIKUEUE_CONFIGS.kind),
+    ):
+        if found != wanted:
+            return f'wrong {label} "{found}", expecting "{wanted}": bad parameters reference'
+    return None
 
 
 def _parameters_of(check: Json) -> Json:

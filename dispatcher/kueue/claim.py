@@ -39,6 +39,12 @@ class Claim:
         return new_condition(workload.json, names.CLAIMED, self.stands, reason, message)
 
 
+def placement_of(workload: Workload) -> str:
+    """Placement's account of its choice, which is stored with a claim and goes with it."""
+    message: str = (workload.condition(names.PLACED) or {}).get("message", "")
+    return message
+
+
 @lru_cache(maxsize=4096)  # a worker's jobs mostly have the same claim
 def _parse(message: str, status: str) -> Claim:
     match = _MESSAGE.fullmatch(message)

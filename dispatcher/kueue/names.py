@@ -1,6 +1,7 @@
 """The annotations and conditions that we add to Kueue's API. They are kept for good."""
 
 PREFIX = "multicluster-dispatcher.dev"
+REPORTING_CONTROLLER = "multicluster-dispatcher"  # of our events
 
 # On a job.
 CLUSTERS = f"{PREFIX}/clusters"
@@ -24,6 +25,7 @@ WORKER_UID = f"{PREFIX}/worker-uid"
 WORKER_IDENTITY = f"{PREFIX}/worker-identity"
 DEAD = f"{PREFIX}/dead"
 IN_USE = f"{PREFIX}/in-use"  # a finalizer
+OUTAGE = f"{PREFIX}/Outage"  # a condition
 CORDONED = f"{PREFIX}/cordoned"  # the key of a taint
 
 # On an AdmissionCheck.
@@ -31,6 +33,7 @@ PROFILE = f"{PREFIX}/profile"
 
 # On a Workload, as conditions.
 CLAIMED = f"{PREFIX}/Claimed"
+PLACED = f"{PREFIX}/Placed"
 DESCHEDULED = f"{PREFIX}/Descheduled"
 
 # On mirrors and copies: what they were made for.

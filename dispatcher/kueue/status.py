@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from dispatcher.kube.meta import new_condition, timestamp, version_of, with_entry
 from dispatcher.kube.resources import Json
+from dispatcher.kueue import names
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.ownership import owned_status
@@ -21,7 +22,6 @@ KUEUE_MANAGER = "kueue-admission"
 OWN_MANAGER = "multicluster-dispatcher"
 TURN_MANAGER = f"{OWN_MANAGER}-preemption"
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
-_ADMITTED_ON = "The workload was admitted on"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,15 @@ class StatusApply:
 
 def set_check(workload: Workload, check: str, state: CheckState, message: str) -> StatusApply:
     return status_apply(workload, KUEUE_MANAGER, _echo_with_check(workload, check, state, message))
+
+
+def lift_rejection(workload: Workload, check: str) -> StatusApply:
+    message = "No longer rejected. The job is checked again once it is active and has quota"
+    status = _echo_with_check(workload, check, CheckState.PENDING, message)
+    if workload.is_active:  # Kueue may have set it aside, and a check's change does not undo that
+        requeued = new_condition(workload.json, "Requeued", True, "Reactivated", message)
+        status["conditions"] = with_entry(status.get("conditions"), requeued, key="type")
+    return status_apply(workload, KUEUE_MANAGER, status)
 
 
 def nominate(workload: Workload, check: str, clusters: Sequence[str], message: str) -> StatusApply:
@@ -66,8 +75,11 @@ def finish(workload: Workload, reason: str, message: str) -> StatusApply:
     return status_apply(workload, KUEUE_MANAGER, status)
 
 
-def set_claim(workload: Workload, claim: Claim) -> StatusApply:
-    return set_condition(workload, OWN_MANAGER, claim.as_condition(workload))
+def set_claim(workload: Workload, claim: Claim, account: str = "") -> StatusApply:
+    conditions = [claim.as_condition(workload)]
+    if account:
+        conditions.append(new_condition(workload.json, names.PLACED, True, "Placed", clip(account)))
+    return status_apply(workload, OWN_MANAGER, {"conditions": conditions})
 
 
 def grant_turn(workload: Workload, turn: Turn) -> StatusApply:
@@ -77,16 +89,6 @@ def grant_turn(workload: Workload, turn: Turn) -> StatusApply:
 def set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:
     """Each condition needs a field manager of its own, or its apply would erase the others."""
     return status_apply(workload, manager, {"conditions": [condition]})
-
-
-def admitted_on(cluster: str, account: str = "") -> str:
-    """The message of a Ready check."""
-    return f'{_ADMITTED_ON} "{cluster}". {account}'.strip()
-
-
-def account_in(message: str) -> str:
-    """A check's message, less what `admitted_on` puts before the account."""
-    return message.partition('". ')[2] if message.startswith(_ADMITTED_ON) else message
 
 
 def clip(message: str) -> str:

@@ -119,6 +119,11 @@ class Workload:
         return self.finish is not None and self.finish["reason"] == api.SLICE_REPLACED
 
     @property
+    def was_rejected(self) -> bool:
+        """Whether a check got it deactivated. That stays on record until it has quota again."""
+        return self.eviction is not None and self.eviction["reason"] == api.DEACTIVATED_BY_CHECK
+
+    @property
     def counts(self) -> dict[str, int]:
         return {each["name"]: each["count"] for each in self.spec.get("podSets") or ()}
 

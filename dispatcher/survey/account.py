@@ -6,7 +6,7 @@ The message is prose, and may be clipped or another controller's. What cannot be
 import re
 from dataclasses import dataclass, field
 
-from dispatcher.kueue.status import account_in
+from dispatcher.kueue.messages import ADMITTED_ON
 from dispatcher.placement.scheduling.account import MAX_LENGTH
 
 _LEAD = re.compile(
@@ -50,7 +50,9 @@ class Account:
     @classmethod
     def parse(cls, message: str) -> "Account | None":
         """None if the message is no account."""
-        text = account_in(message)[:MAX_LENGTH]
+        if message.startswith(ADMITTED_ON):  # earlier releases kept the account in a Ready check
+            message = message.partition('". ')[2]
+        text = message[:MAX_LENGTH]
         before, *parts = _LEAD.split(text.removesuffix("."))
         if before or not parts:
             return None

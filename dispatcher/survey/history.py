@@ -10,7 +10,7 @@ from datetime import datetime
 
 from dispatcher.kube.meta import condition_of, true_condition
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import names
+from dispatcher.kueue import messages, names
 from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.moves import moved_from
 from dispatcher.kueue.workload import Workload
@@ -54,7 +54,7 @@ class Step:
 def history_of(workload: Workload, events: Iterable[Json]) -> list[Step]:
     """Oldest first. An event that repeats a condition is left out."""
     recorded = list(_recorded(workload))
-    told = [_told(event) for event in sorted(events, key=_time_of)]
+    told = [_told(event) for event in sorted(events, key=_time_of) if not _is_repeat(event)]
     steps = [*recorded, *(s for s in told if not any(_is_same(s, each) for each in recorded))]
     if not any(step.reason == "Descheduled" for step in steps):  # the event says more
         steps += _moves(workload)
@@ -111,6 +111,12 @@ def _told(event: Json) -> Step:
     is_warning = event.get("type") == "Warning"
     note = event.get("note", "").partition(" Scores: ")[0]  # the latest are shown beside it
     return Step(time, event.get("reason", ""), note, is_warning, count)
+
+
+def _is_repeat(event: Json) -> bool:
+    """Whether it only says in MultiKueue's words what another event of ours says."""
+    is_ours = event.get("reportingController") == names.REPORTING_CONTROLLER
+    return is_ours and event.get("reason") == messages.EVENT_REASON
 
 
 def _time_of(event: Json) -> str:

@@ -11,7 +11,7 @@ from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.checks import bypass_of, has_flavor
-from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kueue.claim import BadClaim, Claim, placement_of
 from dispatcher.kueue.workload import Check, CheckState, Workload
 from dispatcher.survey.account import Account
 
@@ -98,8 +98,8 @@ def standing_of(
 
 def account_of(workload: Workload) -> Account:
     """It is told by its wording, since few users may read which AdmissionCheck is whose."""
-    accounts = (Account.parse(check.message) for check in workload.checks)
-    return next(filter(None, accounts), Account())
+    texts = *(check.message for check in workload.checks), placement_of(workload)
+    return next(filter(None, map(Account.parse, texts)), Account())
 
 
 def _finished(finish: Json, worker: str) -> Standing:
@@ -116,8 +116,7 @@ def _stopped(workload: Workload, worker: str) -> Standing | None:
     eviction = workload.eviction or {}
     rejection = _check_in(workload, CheckState.REJECTED)
     # Kueue answers a rejection by resetting the check, and keeps its words in the eviction.
-    was_rejected = eviction.get("reason") == "DeactivatedDueToAdmissionCheck"
-    if rejection or (was_rejected and not workload.is_active):
+    if rejection or (workload.was_rejected and not workload.is_active):
         cause = rejection.message if rejection else eviction["message"]
         advice = "It is not tried again. Mend the cause, and submit it anew."
         message = _sentence("It was rejected", cause)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from dispatcher.kube.meta import annotations_of, condition_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue import names
+from dispatcher.kueue.clusters import reported_state
 from dispatcher.kueue.queues import ClusterQueue, LocalQueue
 from dispatcher.placement.taints import BadTaint, parse_taints
 from dispatcher.survey.jobs import JobView
@@ -95,7 +96,7 @@ def _view(
 ) -> WorkerView:
     cluster = cluster or {"metadata": {}}
     health = health_of(cluster)
-    active = condition_of(cluster, "Active") or {}
+    active = reported_state(cluster)
     is_noteworthy = health is Health.INACTIVE or is_terminating(cluster)
     problem = active.get("message", "") if is_noteworthy else ""
     try:

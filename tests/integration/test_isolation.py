@@ -84,7 +84,7 @@ async def test_annotations_that_name_an_unrelated_job_cannot_remove_its_copy(fle
         }
         impostor = await fleet.manager.client.create(api.WORKLOADS, impostor)
 
-        assert "has no owner" in await rejection_of(fleet)
+        assert "No multikueue adapter found" in await rejection_of(fleet)
         await fleet.manager.client.delete(api.WORKLOADS, impostor)
 
         await start_running(fleet)
@@ -200,7 +200,7 @@ async def test_a_missing_or_failing_adapter_leaves_a_running_copy_untouched(flee
         if adapters:
             await check_saying(fleet, newcomer, "Cannot dispatch", "no such field")
         else:
-            assert "No adapter is enabled for Job" in await rejection_of(fleet)
+            assert 'owner kind "batch/v1, Kind=Job"' in await rejection_of(fleet)
 
     assert not any(request.is_write for request in site.link.requests)
     assert await pod_uids(site, job) == pods

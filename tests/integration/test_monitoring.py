@@ -7,12 +7,13 @@ from structlog.testing import capture_logs
 
 from dispatcher import Plugin, with_adapters, with_placement, with_plugins, with_worker_lost_timeout
 from dispatcher.controllers.monitoring import allowance, recorder
-from dispatcher.controllers.monitoring.event import MAX_NOTE_BYTES, REPORTING_CONTROLLER
+from dispatcher.controllers.monitoring.event import MAX_NOTE_BYTES
 from dispatcher.controllers.workload import notes
 from dispatcher.kube.client import Scope
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Key
 from dispatcher.kueue import api, names
+from dispatcher.kueue.names import REPORTING_CONTROLLER
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher_adapters import BatchJob
 from tests.support.dispatchers import dispatching
@@ -50,6 +51,7 @@ async def events_of(fleet, obj, *, until=None):
     """Ours about that object, oldest first, once the latest has the reason `until`."""
     __tracebackhide__ = True
     fields = f"regarding.uid={uid_of(obj)},reportingController={REPORTING_CONTROLLER}"
+    fields += ",reason!=MultiKueue"  # which repeats another
 
     async def listed():
         found = await fleet.manager.client.list(EVENTS, Scope(fields=fields))

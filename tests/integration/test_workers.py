@@ -55,7 +55,7 @@ async def test_the_check_follows_its_clusters_and_its_config(fleet):
 
         first.link.cut()
         some = await check_becomes(fleet, "SomeActiveClusters")
-        assert (some["status"], some["message"]) == ("True", f"Inactive clusters: {first.name}")
+        assert (some["status"], some["message"]) == ("True", f"Inactive clusters: [{first.name}]")
 
         second.link.cut()
         assert (await check_becomes(fleet, "NoUsableClusters"))["status"] == "False"

@@ -1,10 +1,11 @@
 """Questions that tests ask of a fleet in which a dispatcher is at work."""
 
 from dispatcher.kube.client import Scope
-from dispatcher.kube.meta import condition_of, uid_of
+from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, JOBS, PODS, Key
 from dispatcher.kueue.api import ADMISSION_CHECKS, MULTIKUEUE_CLUSTERS, WORKLOADS
 from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.clusters import reported_state
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
 from tests.support.waiting import eventually
@@ -80,7 +81,7 @@ async def emptied(*sites):
 
 
 async def cluster_becomes(fleet, site, reason):
-    """The condition `Active` of the worker's MultiKueueCluster, once it has that reason."""
+    """The state of the worker's MultiKueueCluster, once it has that reason or cause."""
     __tracebackhide__ = True
     return await _active_for(fleet, MULTIKUEUE_CLUSTERS, site.name, reason)
 
@@ -98,7 +99,7 @@ async def _active_for(fleet, resource, name, reason):
     __tracebackhide__ = True
 
     async def active():
-        return condition_of(await fleet.manager.client.get(resource, Key("", name)), "Active")
+        return reported_state(await fleet.manager.client.get(resource, Key("", name)))
 
     return await eventually(active, lambda found: found and found["reason"] == reason)
 

@@ -51,8 +51,8 @@ def claimed(workload, worker="east", *, stands=True):
 
 
 def running(workload, worker="east"):
-    message = f'The workload was admitted on "{worker}". {ACCOUNT}'
-    ready = checked(claimed(workload, worker), message, "Ready")
+    placed = status.with_condition(claimed(workload, worker), names.PLACED, True, "Placed", ACCOUNT)
+    ready = checked(placed, f'The workload was admitted on "{worker}"', "Ready")
     return status.with_fields(ready, clusterName=worker)
 
 

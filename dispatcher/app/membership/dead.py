@@ -3,9 +3,10 @@
 from dispatcher.app.membership.changes import Progress, Side
 from dispatcher.app.membership.cordon import edit_cluster
 from dispatcher.fleet.outage import SIGNS_OF_LIFE
-from dispatcher.kube.meta import annotations_of, condition_of, true_condition
+from dispatcher.kube.meta import annotations_of, true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import flags, names
+from dispatcher.kueue.clusters import reported_state
 from dispatcher.settings.errors import ConfigurationError
 
 
@@ -18,7 +19,7 @@ async def declare_dead(manager: Side, name: str, progress: Progress, *, force: b
                 f"{name} is active, so its jobs may be running. Move them with `dispatcher drain "
                 f"{name}`, or use --force if its status is out of date"
             )
-        reason = (condition_of(cluster, "Active") or {}).get("reason")
+        reason = reported_state(cluster).get("reason")
         if reason in SIGNS_OF_LIFE and not force:
             raise ConfigurationError(
                 f"{name} still answers ({reason}), so its jobs may be running, and would run "

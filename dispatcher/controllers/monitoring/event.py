@@ -8,15 +8,17 @@ from enum import StrEnum
 
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, Key, Resource
+from dispatcher.kueue import messages
+from dispatcher.kueue.names import REPORTING_CONTROLLER
 from dispatcher.telemetry.text import printable
 
-REPORTING_CONTROLLER = "multicluster-dispatcher"
 MAX_NOTE_BYTES = 1024
 _MAX_INSTANCE_LENGTH = 128
 _MAX_NAME_PREFIX = 230
 
 
 class Reason(StrEnum):
+    MULTIKUEUE = messages.EVENT_REASON
     NOMINATED = "Nominated"
     WAITING = "Waiting"
     DISPATCHED = "Dispatched"
@@ -45,7 +47,11 @@ _NORMAL = (
     Reason.REQUEUED,
     Reason.WORKER_ACTIVE,
 )
-_ABOUT_WORKERS = (Reason.WORKER_ACTIVE, Reason.WORKER_INACTIVE)
+_ACTIONS = {
+    Reason.MULTIKUEUE: messages.EVENT_REASON,
+    Reason.WORKER_ACTIVE: "Connect",
+    Reason.WORKER_INACTIVE: "Connect",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +82,8 @@ class Event:
     related: Reference | None = None
     episode: Hashable = None
     """Tells the same thing happening again from the same thing being said again."""
+    type: str | None = None
+    """Normal or Warning, where the reason does not settle that."""
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def as_json(self, instance: str) -> Json:
@@ -90,8 +98,8 @@ class Event:
             "eventTime": self.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             "reportingController": REPORTING_CONTROLLER,
             "reportingInstance": instance[:_MAX_INSTANCE_LENGTH],
-            "type": "Normal" if self.reason in _NORMAL else "Warning",
-            "action": "Connect" if self.reason in _ABOUT_WORKERS else "Dispatch",
+            "type": self.type or ("Normal" if self.reason in _NORMAL else "Warning"),
+            "action": _ACTIONS.get(self.reason, "Dispatch"),
             "reason": self.reason.value,
             "note": _clip(self.note),
             "regarding": self.regarding.as_json(),

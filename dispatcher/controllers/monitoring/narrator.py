@@ -1,14 +1,18 @@
 """Turns what the controllers have done into counts and events."""
 
+from dataclasses import replace
+
 from dispatcher.controllers.descheduler import Report, Verdict
 from dispatcher.controllers.monitoring.event import Event, Reason, Reference
 from dispatcher.controllers.monitoring.recorder import Recorder
 from dispatcher.controllers.monitoring.stopwatch import Stopwatch
 from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.kube.meta import condition_of, uid_of
+from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
+from dispatcher.kueue.claim import placement_of
+from dispatcher.kueue.clusters import reported_state
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.metrics import Metrics
 
@@ -55,13 +59,14 @@ class Narrator:
             case plan.Commit(cluster, message):
                 seconds = self._stopwatch.read(workload.json)
                 self._metrics.count_admission(workload.cluster_queue, cluster, seconds)
-                note = f"Attempt {workload.attempt + 1}: {message}" if workload.attempt else message
-                self._recorder.record(_event(workload, Reason.DISPATCHED, note), is_routine=True)
+                self._on_commit(workload, message)
             case plan.Nominate(clusters, message):
                 reason = Reason.NOMINATED if clusters else Reason.WAITING
                 self._recorder.hold(_event(workload, reason, message))
-            case plan.SetCheck(state, message):
-                self._on_check(situation, workload, state, message)
+            case plan.SetCheck(state, message, note, interruption) if not workload.was_rejected:
+                self._on_check(situation, workload, state, note or message)
+                if interruption and interruption.event_type:
+                    self._as_multikueue(workload, interruption.message, interruption.event_type)
             case plan.Evict(message):
                 self._recorder.record(_event(workload, Reason.UNPLACEABLE, message))
             case plan.Requeue(message):
@@ -87,12 +92,26 @@ class Narrator:
         self._recorder.record(_event(stuck.workload, _REASONS[verdict], report.message))
 
     def on_cluster_status(self, old: Json, new: Json) -> None:
-        before, after = condition_of(old, "Active") or {}, condition_of(new, "Active")
+        before, after = reported_state(old), reported_state(new)
         if after and after["reason"] != before.get("reason"):
             reason = Reason.WORKER_ACTIVE if after["status"] == "True" else Reason.WORKER_INACTIVE
             cluster = Reference.to(api.MULTIKUEUE_CLUSTERS, new)
             since = after["lastTransitionTime"]
             self._recorder.record(Event(cluster, reason, after["message"], episode=since))
+
+    def _on_commit(self, workload: Workload, message: str) -> None:
+        attempt = f"Attempt {workload.attempt + 1}: " if workload.attempt else ""
+        note = f"{attempt}{message}. {placement_of(workload)}".strip()
+        self._recorder.record(_event(workload, Reason.DISPATCHED, note), is_routine=True)
+        self._as_multikueue(workload, message, "Normal")
+
+    def _as_multikueue(self, workload: Workload, note: str, event_type: str) -> None:
+        """The event that MultiKueue would write, which is on the Workload alone."""
+        event = replace(_event(workload, Reason.MULTIKUEUE, note), related=None, type=event_type)
+        if event_type == "Warning":
+            self._recorder.record(event)
+        else:
+            self._recorder.record_last(event)
 
     def _on_check(
         self, situation: Situation, workload: Workload, state: CheckState, message: str

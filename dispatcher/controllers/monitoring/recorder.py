@@ -35,6 +35,7 @@ class Recorder:
         self._instance = socket.gethostname()
         self._allowance = Allowance()
         self._queue: deque[Event] = deque()
+        self._last: deque[Event] = deque()
         self._held: OrderedDict[str, tuple[float, Event]] = OrderedDict()
         self._stirred = anyio.Event()
         self._logged: set[type[Exception]] = set()
@@ -43,9 +44,15 @@ class Recorder:
         """A routine event is repeated only if it ends a story that earlier events began."""
         self.withdraw(event.regarding.uid)
         is_repeated = not is_routine or self._allowance.has_history(event.regarding.uid)
-        self._enqueue(event)
+        self._enqueue(event, self._queue)
         if event.related and is_repeated:
-            self._enqueue(replace(event, regarding=event.related, related=event.regarding))
+            self._enqueue(
+                replace(event, regarding=event.related, related=event.regarding), self._queue
+            )
+
+    def record_last(self, event: Event) -> None:
+        """For one that repeats another's news. It is written only while no other is due."""
+        self._enqueue(event, self._last)
 
     def hold(self, event: Event) -> None:
         """Records it after a while, unless a later one about that object has taken its place."""
@@ -67,22 +74,24 @@ class Recorder:
             await self._write(await self._next())
             await anyio.sleep(1 / WRITES_PER_SECOND)
 
-    def _enqueue(self, event: Event) -> None:
-        if len(self._queue) >= MAX_QUEUED:
+    def _enqueue(self, event: Event, queue: deque[Event]) -> None:
+        if len(queue) >= MAX_QUEUED:
             self._metrics.count_event("dropped")
         elif self._allowance.take(event, anyio.current_time()):
-            self._queue.append(event)
+            queue.append(event)
             self._stirred.set()
         else:
             self._metrics.count_event("suppressed")
 
     async def _next(self) -> Event:
-        """Held events go last, so that a crowd of waiting jobs delays no other news."""
+        """Held events give way, so that a crowd of waiting jobs delays no other news."""
         while not self._queue:
             due, event = next(iter(self._held.values()), (math.inf, None))
             if event and due <= anyio.current_time():
                 self.record(event)
                 continue
+            if self._last:
+                return self._last.popleft()
             self._stirred = anyio.Event()
             with anyio.CancelScope(deadline=due):
                 await self._stirred.wait()

@@ -58,6 +58,8 @@ class WorkloadController:
         self._notes: dict[Key, Notes] = {}
         self._has_alternative: dict[Key, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
+        self._rejected: set[Key] = set()
+        """A change to a namespace's labels may be the remedy for these."""
         self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
         self._shares = defaultdict[str, ByteBudget](
             partial(ByteBudget, _LARGE_JOBS_BYTES // 4, exempt=LARGE_BYTES)
@@ -149,6 +151,10 @@ class WorkloadController:
             situation, notes = self._observe(key)
         else:
             self._has_alternative.pop(key, None)
+        if situation.workload and situation.workload.was_rejected:
+            self._rejected.add(key)
+        else:
+            self._rejected.discard(key)
         notes.given_up = situation.lost_workers()
         try:
             plan = self._decide(situation)
@@ -246,7 +252,7 @@ class WorkloadController:
         (self._queue.add if is_live else self._queue.add_chore)(key)
 
     def _on_routes(self) -> None:
-        self._enqueue_all((*self._placer.waiting, *self._has_alternative))
+        self._enqueue_all((*self._placer.waiting, *self._has_alternative, *self._rejected))
 
 
 def _has_overdue_worker(situation: Situation) -> bool:

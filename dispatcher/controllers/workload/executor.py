@@ -76,6 +76,7 @@ class Executor:
                 | plan.SetClaim()
                 | plan.Commit()
                 | plan.SetCheck()
+                | plan.LiftRejection()
                 | plan.Evict()
                 | plan.Requeue()
                 | plan.Finish()
@@ -134,10 +135,10 @@ class Executor:
             ):
                 self._notes.note_message(self._clock())
                 log.debug("Wrote the check's message", workload=key, why=message)
-            case plan.SetCheck(state, message):
+            case plan.SetCheck(state, message, note) if self._situation.may_run:
                 if workload and workload.cluster_name:
                     self._notes.note_handed_back(workload.cluster_name)
-                log.warning(f"Check set to {state}", workload=key, why=message)
+                log.warning(f"Check set to {state}", workload=key, why=note or message)
             case plan.GrantTurn(turn):
                 log.info("Letting a worker preempt", workload=key, cluster=turn.cluster)
             case plan.Commit(cluster):
@@ -159,12 +160,14 @@ def status_apply_for(action: plan.WorkloadWrite, situation: Situation) -> status
             return status.nominate(workload, check, clusters, message)
         case plan.GrantTurn(turn):
             return status.grant_turn(workload, turn)
-        case plan.SetClaim(claim):
-            return status.set_claim(workload, claim)
+        case plan.SetClaim(claim, account):
+            return status.set_claim(workload, claim, account)
         case plan.Commit(cluster, message, placed_pod_sets):
             return status.commit(workload, check, cluster, message, placed_pod_sets)
         case plan.SetCheck(state, message):
             return status.set_check(workload, check, state, message)
+        case plan.LiftRejection():
+            return status.lift_rejection(workload, check)
         case plan.Evict(message, seconds):
             return backoff.evict(workload, check, message, seconds)
         case plan.Requeue(message):

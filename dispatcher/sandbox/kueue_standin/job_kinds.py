@@ -183,7 +183,8 @@ def _by_condition(success: str, job: Json) -> Outcome | None:
 def _app_wrapper_outcome(job: Json) -> Outcome | None:
     phase = status_of(job).get("phase")
     if phase == "Succeeded" or (phase == "Failed" and not true_condition(job, "ResourcesDeployed")):
-        return Outcome(phase, f"The AppWrapper's phase is {phase}")
+        how = "finished successfully" if phase == "Succeeded" else "failed"
+        return Outcome(phase, f"AppWrapper {how}")
     return None
 
 

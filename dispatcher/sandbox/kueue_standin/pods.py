@@ -108,7 +108,7 @@ def outcome_of(members: Sequence[Json]) -> Outcome | None:
     succeeded, size = sum(_phase_of(pod) == "Succeeded" for pod in members), group_size_of(first)
     final = any(annotations_of(pod).get(names.RETRIABLE) == "false" for pod in members)
     if succeeded == size or (final and all(map(has_ended, members))):
-        return Outcome("Succeeded", f"{succeeded} of {size} Pods succeeded")
+        return Outcome("Succeeded", f"Pods succeeded: {succeeded}/{size}.")
     return None
 
 

@@ -116,6 +116,12 @@ def evicted(workload, message="preempted"):
     )
 
 
+def deactivated_by_check(workload):
+    """As Kueue leaves it after a rejection."""
+    inactive = with_spec(without_quota(evicted(workload)), active=False)
+    return with_condition(inactive, "Evicted", reason="DeactivatedDueToAdmissionCheck")
+
+
 def evictions_of(workload):
     stats = status_of(workload).get("schedulingStats")
     return stats["evictions"][0]["count"] if stats else 0

@@ -73,7 +73,8 @@ def test_the_commit_waits_for_the_last_copy():
 def test_one_member_without_the_gate_rejects_the_group():
     [rejection] = decided(s.RESERVED, [pod("one"), pod("loose", gates=())]).steps
 
-    assert (rejection.state, rejection.message[:19]) == ("Rejected", "Pod loose: it lacks")
+    assert rejection.state == "Rejected"
+    assert rejection.message.startswith("The owner is not managed by Kueue: Pod loose: it lacks")
 
 
 def test_a_group_with_nothing_left_to_run_is_not_placed():

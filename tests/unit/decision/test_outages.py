@@ -61,12 +61,20 @@ def test_a_worker_that_answers_is_never_given_up_and_the_check_says_what_is_wron
     assert "dead" not in plan.steps[0].message
 
 
+def test_no_timeout_is_promised_where_the_worker_was_never_seen_at_its_address():
+    outage = Outage("ClientConnectionFailed", "refused", since=0, is_at_new_address=True)
+
+    said = check_written_in(cut_off(outage=outage)).message
+
+    assert said.endswith("Waiting until it returns, or an operator declares it dead")
+
+
 def test_the_check_stops_saying_so_once_the_worker_is_back():
     said = check_written_in(cut_off(outage=UNAUTHORIZED))
 
     back = s.running(o.with_check(s.COMMITTED, said.state, said.message))
 
-    assert check_written_in(back).message == 'The workload was admitted on "a".'
+    assert check_written_in(back).message == 'The workload was admitted on "a"'
 
 
 def test_a_job_that_no_other_worker_could_hold_stays_and_is_looked_at_again():

@@ -179,7 +179,7 @@ def test_a_fault_shows_on_a_running_jobs_check_until_it_is_over():
 
     assert (report.state, retraction.state) == ("Ready", "Ready")
     assert "no such field" in report.message
-    assert retraction.message == 'The workload was admitted on "a".'
+    assert retraction.message == 'The workload was admitted on "a"'
 
 
 def test_it_stays_while_an_edit_has_yet_to_reach_the_worker():
@@ -231,3 +231,16 @@ def test_a_job_that_runs_at_most_once_keeps_its_claim_until_its_pods_have_gone(p
     job = o.with_spec(s.RUNNING_JOB, podReplacementPolicy=policy)
 
     assert decide(running(EVICTED, job=job)).steps[-1].waits_for_pods == waits
+
+
+@pytest.mark.parametrize(
+    ("remote", "text", "cause"),
+    [
+        (on("a", silent_for=s.TIMEOUT), "Admitting remote lost", "the worker is lost"),
+        (on("a"), "Admitting remote no longer exists", "the mirror was deleted"),
+    ],
+)
+def test_a_retry_begins_with_multikueues_text_and_ends_with_the_cause(remote, text, cause):
+    retry = decide(seen(s.COMMITTED, remote)).steps[-1]
+
+    assert retry.message == f'{text}, Previously: "Ready". Dispatching again: on "a", {cause}'

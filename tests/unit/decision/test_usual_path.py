@@ -62,12 +62,20 @@ def test_quota_on_a_worker_is_not_admission():
     assert decide(seen(s.NOMINATED, on("a", o.reserved(s.mirror_on("a"))))).steps == ()
 
 
-def test_the_commit_keeps_the_account_and_the_losers_mirror_goes():
+def test_the_claim_keeps_placements_account():
+    workload = o.nominated(s.RESERVED, "a", message="a fits best.")
+
+    _, claim, _ = decide(seen(workload, on("a", s.admitted_on("a")))).steps
+
+    assert claim == SetClaim(s.CLAIM, "a fits best.")
+
+
+def test_the_commit_has_multikueues_message_and_the_losers_mirror_goes():
     workload = o.with_claim(o.nominated(s.RESERVED, "a", "b", message="a fits best."), s.CLAIM)
 
     plan = decide(running(workload, s.ADOPTED, s.RUNNING_COPY, on("b", s.admitted_on("b"))))
 
-    assert plan.steps == (Commit("a", 'The workload was admitted on "a". a fits best.'),)
+    assert plan.steps == (Commit("a", 'The workload was admitted on "a"'),)
     assert errands(plan) == {"b": ["Delete Workload on b"]}
 
 

@@ -28,7 +28,7 @@ def test_what_cannot_be_dispatched_is_rejected_with_the_cause(situation, cause):
     (step,) = decide(situation).steps
 
     assert step.state == CheckState.REJECTED
-    assert cause in step.message
+    assert cause in (step.note or step.message)
 
 
 def test_a_rejection_is_not_repeated():

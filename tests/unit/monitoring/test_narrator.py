@@ -35,7 +35,7 @@ async def reasons(server):
 @pytest.mark.parametrize(
     ("situation", "expected"),
     [
-        (s.running(mirror=o.evicted(s.ADOPTED)), ["Redispatching"]),
+        (s.running(mirror=o.evicted(s.ADOPTED)), ["Redispatching", "MultiKueue"]),
         (s.running(mirror=o.with_spec(s.ADOPTED, active=False)), ["Refused", "Redispatching"]),
         (s.seen(s.COMMITTED, s.on("a", silent_for=s.TIMEOUT)), ["WorkerLost"]),
         (s.seen(s.RESERVED, has_adapter=False, job=None), ["Rejected"]),
@@ -47,6 +47,43 @@ async def test_a_decision_is_told_by_its_cause(server, situation, expected):
         server.narrator.on_action(situation, action)
 
     assert await reasons(server) == expected
+
+
+@pytest.mark.parametrize(
+    ("mirror", "kind", "note"),
+    [
+        (
+            o.evicted(s.ADOPTED),
+            "Normal",
+            'Workload evicted on worker cluster: "a", resetting for re-admission. '
+            'Previously: "Ready"',
+        ),
+        (
+            o.finished(s.ADOPTED, "OutOfSync"),
+            "Warning",
+            'Remote workload on worker cluster "a" is out of sync with its user job, '
+            'resetting for re-dispatch, Previously: "Ready"',
+        ),
+    ],
+)
+async def test_a_retry_has_multikueues_event_beside_ours_with_the_cause(server, mirror, kind, note):
+    situation = s.running(mirror=mirror)
+    server.narrator.on_action(situation, retry := decide(situation).steps[-1])
+
+    assert await reasons(server) == ["Redispatching", "MultiKueue"]
+    ours, *_, stocks = server.events
+    assert (stocks["type"], stocks["action"], stocks["note"]) == (kind, "MultiKueue", note)
+    assert ours["note"].startswith('Dispatching again: on "a", the ')
+    assert retry.message == f"{note}. {ours['note']}"
+
+
+async def test_a_rejection_that_is_restored_is_not_counted_or_told_again(server):
+    situation = s.seen(o.deactivated_by_check(s.RESERVED), namespace_refusal="no")
+    [restoration] = decide(situation).steps
+    server.narrator.on_action(situation, restoration)
+
+    assert await reasons(server) == []
+    assert Scrape.of(server.metrics).sum("dispatcher_rejections_total") == 0
 
 
 async def test_a_fault_is_told_once_and_in_place_of_the_wait(server):

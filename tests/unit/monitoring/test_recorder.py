@@ -59,6 +59,22 @@ async def test_a_repeat_is_left_out_unless_it_happened_anew_or_long_after():
         assert server.count("written") == 3
 
 
+async def test_repeats_of_other_news_neither_delay_nor_displace_any_event(monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_QUEUED", 2)
+    monkeypatch.setattr(recorder, "HOLD_SECONDS", 0)
+    server = Server()
+    for name in "abc":
+        server.recorder.record_last(event(f"repeat {name}", Reason.MULTIKUEUE, about=name))
+    server.recorder.hold(event("held", about="d"))
+    for name in "ef":
+        server.recorder.record(event(name, Reason.DISPATCHED, about=name))
+
+    async with running(server.recorder.run()):
+        await sleep(1)
+
+    assert server.notes == ["e", "f", "held", "repeat a", "repeat b"]
+
+
 async def test_an_hour_of_changing_causes_makes_few_events_and_does_not_hide_its_end():
     server = Server()
     async with running(server.recorder.run()):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatcher.controllers.workload.decision.reporting import admitted_on
+from dispatcher.kueue.messages import admitted_on
 from dispatcher.placement import Mirror, MirrorState
 from dispatcher.placement.ranking import Ranking
 from dispatcher.placement.scheduling import account as writer
@@ -16,7 +16,7 @@ KUEUES_WORDS = (
 )
 
 
-@pytest.mark.parametrize("prefix", ["", f"{admitted_on('eu.west-1')} "])
+@pytest.mark.parametrize("prefix", ["", f"{admitted_on('eu.west-1')}. "])
 def test_nominees_scores_and_refusals_are_read_back(prefix):
     driver = Driver({"eu.west-1": ROOMY, "full": FULL, "small": cluster_queue(cpu=1)})
     driver.submit(job(cpu=2))

@@ -10,10 +10,10 @@ from dispatcher.app.doctor.rules.wording import features_of, optional_apart, spe
 from dispatcher.app.permissions import optional_worker_rights, worker_rules
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, Unauthorized
-from dispatcher.kube.meta import annotations_of, condition_of
+from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kube.selectors import BadSelector, Selector
-from dispatcher.kueue import names
+from dispatcher.kueue import clusters, names
 from dispatcher.kueue.keys import Place, problem_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.placement.taints import BadTaint, parse_taints
@@ -156,7 +156,7 @@ def _only_for_extras(facts: Facts) -> set[Permission]:
 
 
 def _active(facts: Facts, name: str) -> Json:
-    return condition_of(known(facts.manager.routing).clusters[name], "Active") or {}
+    return clusters.reported_state(known(facts.manager.routing).clusters[name])
 
 
 def _may_be_served(facts: Facts, kind: Resource) -> bool:

@@ -24,7 +24,6 @@ from dispatcher.controllers.workload.decision.plan import (
     Finish,
     Nominate,
     Plan,
-    SetCheck,
     SetClaim,
     Shun,
     Steps,
@@ -37,13 +36,14 @@ from dispatcher.controllers.workload.decision.reporting import (
     report_fault,
     report_outage,
     retract_fault,
+    retry,
     save_result,
     show_inactive,
 )
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
-from dispatcher.kueue.claim import Claim
-from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.kueue.claim import Claim, placement_of
+from dispatcher.kueue.workload import Workload
 
 _NOT_STARTED = (
     "Kueue admitted the job and then left it suspended. "
@@ -70,7 +70,8 @@ class _Claimed:
     def decide(self) -> Plan:
         # The claim follows a renamed cluster, but not while the immutable clusterName holds it.
         if self.cluster != self.claim.cluster and (self.is_outdated or not self.is_committed):
-            return Plan.of(SetClaim(replace(self.claim, cluster=self.cluster)))
+            renamed = replace(self.claim, cluster=self.cluster)
+            return Plan.of(SetClaim(renamed, placement_of(self.workload)))
         if not self.remote.is_reachable:
             return self._outlast_outage()
         if self.remote.has_result_of(self.job):
@@ -90,8 +91,7 @@ class _Claimed:
             return self._create_copies()
         if not self.workload.may_commit_to(self.cluster):
             return Plan.of(Nominate((self.cluster,), check.message))
-        account = situation.proposal.account if situation.proposal else check.message
-        return Plan.of(commit_to(self.cluster, mirror, "" if self.workload.replaces else account))
+        return Plan.of(commit_to(self.cluster, mirror))
 
     def _create_copies(self) -> Plan:
         """The plan that made the claim was cut short, or the group has grown since."""
@@ -146,8 +146,7 @@ class _Claimed:
         """Kueue answers with an eviction, which outdates the claim."""
         if not self.situation.check:
             return self._vacate() if self.remote.is_reachable else self._release()
-        retry = SetCheck(CheckState.RETRY, f'Dispatching again: on "{self.cluster}", {trouble}')
-        return Plan.of(*beforehand, *self._shun_if_at_fault(), retry)
+        return Plan.of(*beforehand, *self._shun_if_at_fault(), retry(self.remote, trouble))
 
     def _vacate(self) -> Plan:
         if write := save_result(self.job, self.remote):

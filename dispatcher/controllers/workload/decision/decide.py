@@ -1,10 +1,13 @@
 """The decision's entry point: which stage of its life is this Workload in?"""
 
+from dataclasses import replace
+
 from dispatcher.controllers.workload.decision.claimed import decide_claimed
 from dispatcher.controllers.workload.decision.ended import decide_deleted, decide_finished
 from dispatcher.controllers.workload.decision.follower import decide_follower
 from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Finish, Plan, SetCheck, SetClaim
+from dispatcher.controllers.workload.decision.rejection import reject, review_rejection
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain
 from dispatcher.controllers.workload.decision.situation import ForeignJob, Situation
@@ -40,8 +43,14 @@ def decide(situation: Situation) -> Plan:
         return _wait_for_other_dispatcher(situation, standing)
     if not (standing or situation.check):
         return _leave_to_others(situation, workload)
+    plan = _decide_under_check(situation, workload, claim)
+    review = () if plan.steps else review_rejection(situation, workload)
+    return replace(plan, steps=review) if review else plan
+
+
+def _decide_under_check(situation: Situation, workload: Workload, claim: Claim | None) -> Plan:
     if situation.job is None:
-        return _decide_without_job(situation, workload, standing)
+        return _decide_without_job(situation, workload, claim)
     if workload.replica:
         return decide_follower(situation, workload, situation.job)
     return _decide_for_job(situation, workload, situation.job, claim)
@@ -93,7 +102,7 @@ def _leave_to_others(situation: Situation, workload: Workload) -> Plan:
 
 def _decide_without_job(situation: Situation, workload: Workload, claim: Claim | None) -> Plan:
     if not situation.has_adapter:
-        return Plan() if claim else _reject_unknown_kind(situation, workload)
+        return Plan() if claim and claim.stands else Plan(reject(situation, workload))
     if situation.foreign_job:
         return _leave_job_alone(situation, situation.foreign_job)
     return Plan()  # either its event is on the way, or the Workload's deletion is
@@ -106,16 +115,3 @@ def _leave_job_alone(situation: Situation, job: ForeignJob) -> Plan:
         is_undecided = situation.check and situation.may_run
         plan = Plan.of(SetCheck(CheckState.REJECTED, job.reason)) if is_undecided else Plan()
     return plan.with_errands(remove_strays(situation))
-
-
-def _reject_unknown_kind(situation: Situation, workload: Workload) -> Plan:
-    if not situation.is_pending:
-        return Plan()
-    if owner := workload.owner:
-        message = (
-            f"No adapter is enabled for {owner.kind} ({owner.api_version}). Install or enable "
-            "one, or submit the job to a queue that is not dispatched"
-        )
-    else:
-        message = "The Workload has no owner, so there is no job to dispatch"
-    return Plan.of(SetCheck(CheckState.REJECTED, message))

@@ -19,9 +19,10 @@ from dispatcher.controllers.workload.decision.plan import (
     Requeue,
     SetCheck,
 )
+from dispatcher.controllers.workload.decision.rejection import reject
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove_strays
-from dispatcher.controllers.workload.decision.reporting import explain
+from dispatcher.controllers.workload.decision.reporting import explain, retry
 from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.workload import CheckState, Workload
@@ -40,8 +41,8 @@ def decide_follower(situation: Situation, workload: Workload, job: Job) -> Plan:
         if home and home == workload.cluster_name:
             return _follow(situation, workload, situation.remotes[home])
         plan = Plan.of(SetCheck(CheckState.RETRY, "Dispatching again, with the first replica"))
-    elif refusal := job.why_not_held(situation.policy.controller_names):
-        plan = Plan.of(SetCheck(CheckState.REJECTED, refusal))
+    elif job.why_not_held(situation.policy.controller_names):
+        plan = Plan(reject(situation, workload))
     elif primary and _lacks_room(primary):
         plan = Plan.of(SetCheck(CheckState.RETRY, "Making way for the first replica"))
     elif not (home and situation.other_checks_are_ready):
@@ -91,8 +92,7 @@ def _follow(situation: Situation, workload: Workload, remote: Remote) -> Plan:
     if not remote.is_reachable:
         plan = Plan()  # the first replica decides when the worker is lost
     elif trouble := why_not_running(situation, remote):
-        retry = SetCheck(CheckState.RETRY, f'Dispatching again: on "{cluster}", {trouble}')
-        plan = Plan.of(ConfirmWorker(cluster), retry)
+        plan = Plan.of(ConfirmWorker(cluster), retry(remote, trouble))
     else:
         plan = Plan().with_errands({cluster: update_mirror(workload, remote)})
     return plan.with_errands(remove_strays(situation, keep=[cluster]))

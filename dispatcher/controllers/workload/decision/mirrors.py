@@ -8,9 +8,9 @@ from dispatcher.kube.merge import merged
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.flavors import is_restricted_to, restricted_to
+from dispatcher.kueue.messages import admitted_on
 from dispatcher.kueue.mirroring import allowing_resize, mirror_edits, mirror_of
 from dispatcher.kueue.preemption import ungating
-from dispatcher.kueue.status import admitted_on
 from dispatcher.kueue.waiting import why_sent_back
 from dispatcher.kueue.workload import Workload
 
@@ -54,9 +54,9 @@ def update_mirror(workload: Workload, remote: Remote, *, gated: bool = False) ->
     return (Patch(remote.cluster, WORKLOADS, mirror.json, patch),) if patch else ()
 
 
-def commit_to(cluster: str, mirror: Workload, account: str = "") -> Commit:
+def commit_to(cluster: str, mirror: Workload) -> Commit:
     placed = (a["name"] for a in mirror.pod_set_assignments if a.get("topologyAssignment"))
-    return Commit(cluster, admitted_on(cluster, account), frozenset(placed))
+    return Commit(cluster, admitted_on(cluster), frozenset(placed))
 
 
 def why_broken(mirror: Workload) -> str | None:

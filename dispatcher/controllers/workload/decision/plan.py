@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.messages import Interruption
 from dispatcher.kueue.preemption import Turn
 from dispatcher.kueue.workload import CheckState
 
@@ -39,6 +40,8 @@ class PreBind:
 @dataclass(frozen=True, slots=True)
 class SetClaim:
     claim: Claim
+    account: str = ""
+    """Why placement chose that worker."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,14 @@ class Commit:
 class SetCheck:
     state: CheckState
     message: str
+    note: str = ""
+    """For the event, where the message is MultiKueue's or begins with that."""
+    interruption: Interruption | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LiftRejection:
+    """Sets a Rejected check back to Pending."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +167,7 @@ class Shun:
 
 
 WorkloadWrite: TypeAlias = (
-    Nominate | GrantTurn | SetClaim | Commit | SetCheck | Evict | Requeue | Finish
+    Nominate | GrantTurn | SetClaim | Commit | SetCheck | LiftRejection | Evict | Requeue | Finish
 )
 Action: TypeAlias = (
     ConfirmManager

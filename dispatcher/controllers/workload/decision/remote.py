@@ -6,11 +6,11 @@ from typing import NamedTuple
 from dispatcher.controllers.workload.decision.job import Job, was_made_for
 from dispatcher.fleet.outage import Outage
 from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kueue.api import SLICE_REPLACED
+from dispatcher.kueue.api import OUT_OF_SYNC, SLICE_REPLACED
 from dispatcher.kueue.workload import Workload
 
 # Reasons for which a worker finishes a mirror although its job did not end.
-_NOT_AN_END = ("FailedToStart", "OutOfSync", "OwnerNotFound", SLICE_REPLACED)
+_NOT_AN_END = ("FailedToStart", OUT_OF_SYNC, "OwnerNotFound", SLICE_REPLACED)
 
 
 class Copy(NamedTuple):

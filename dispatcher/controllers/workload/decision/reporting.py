@@ -10,7 +10,8 @@ from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAIL
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.status import admitted_on, clip
+from dispatcher.kueue import api, messages
+from dispatcher.kueue.status import clip
 from dispatcher.kueue.workload import CheckState
 
 _CANNOT_FOLLOW = "Cannot follow the running job: "
@@ -44,7 +45,7 @@ def describe_outage(situation: Situation, remote: Remote) -> str:
     """What is wrong with the worker, and until when the job waits for it."""
     assert remote.outage
     may_be_silent = remote.outage.reason in (CONNECTING, CONNECTION_FAILED)
-    if may_be_silent and situation.may_fail_over:
+    if may_be_silent and situation.may_fail_over and not remote.outage.is_at_new_address:
         limit = "it returns, or workerLostTimeout passes and another worker could hold the job"
     elif may_be_silent or remote.outage.reason == CLUSTER_DELETED:
         limit = "it returns, or an operator declares it dead"
@@ -55,7 +56,27 @@ def describe_outage(situation: Situation, remote: Remote) -> str:
 
 def retract_fault(situation: Situation, cluster: str) -> Plan:
     was_reported = situation.check and situation.check.message.startswith(_CANNOT_FOLLOW)
-    return _say(situation, admitted_on(cluster)) if was_reported else Plan()
+    return _say(situation, messages.admitted_on(cluster)) if was_reported else Plan()
+
+
+def retry(remote: Remote, trouble: str) -> SetCheck:
+    """Kueue keeps the message in the eviction, so our cause follows MultiKueue's text."""
+    note = f'Dispatching again: on "{remote.cluster}", {trouble}'
+    interruption = _interruption_on(remote)
+    message = f"{interruption.message}. {note}" if interruption else note
+    return SetCheck(CheckState.RETRY, message, note, interruption)
+
+
+def _interruption_on(remote: Remote) -> messages.Interruption | None:
+    """None where MultiKueue would not have stopped the job."""
+    mirror = remote.mirror
+    if not remote.is_reachable:
+        return messages.WORKER_LOST
+    if mirror and mirror.finish and mirror.finish["reason"] == api.OUT_OF_SYNC:
+        return messages.out_of_sync_on(remote.cluster)
+    if mirror and mirror.eviction:
+        return messages.evicted_on(remote.cluster)
+    return None if mirror and mirror.is_admitted else messages.MIRROR_GONE
 
 
 def _say(situation: Situation, message: str) -> Plan:

@@ -19,6 +19,7 @@ from dispatcher.controllers.workload.decision.plan import (
     SetCheck,
     SetClaim,
 )
+from dispatcher.controllers.workload.decision.rejection import reject, rejection_of
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import explain, save_result, show_inactive
@@ -54,8 +55,8 @@ class _Unclaimed:
 
     def decide(self) -> Plan:
         situation, job = self.situation, self.job
-        if refusal := job.why_not_held(situation.policy.controller_names):
-            return self._reject(situation.namespace_refusal or refusal)
+        if job.why_not_held(situation.policy.controller_names):
+            return self._reject()
         if remote := next(filter(self._is_worth_adopting, self.remotes), None):
             return Plan.of(self._claim_on(remote))
         if holders := list(filter(self._may_run_an_earlier_copy, self.remotes)):
@@ -98,8 +99,8 @@ class _Unclaimed:
 
     def _hold_back(self) -> Plan | None:
         situation = self.situation
-        if refusal := situation.namespace_refusal or self._why_not_dispatchable():
-            return self._reject(refusal)
+        if rejection_of(situation, self.workload):
+            return self._reject()
         if situation.may_run and not situation.is_pending:
             plan = Plan.of(SetCheck(CheckState.RETRY, "The check is Ready, but names no cluster"))
         elif gave_quota_back(situation):
@@ -112,15 +113,11 @@ class _Unclaimed:
             return None
         return plan.with_errands(remove_strays(situation))
 
-    def _why_not_dispatchable(self) -> str | None:
-        refusals = map(self.job.adapter.why_not_dispatchable, self.job.members)
-        return self.situation.job_refusal or next(filter(None, refusals), None)
-
     def _problem(self) -> str | None:
         return keys.problem_of_members(self.job.runnable)
 
-    def _reject(self, message: str) -> Plan:
-        steps = (SetCheck(CheckState.REJECTED, message),) if self.situation.is_pending else ()
+    def _reject(self) -> Plan:
+        steps = reject(self.situation, self.workload)
         return Plan(steps).with_errands(remove_strays(self.situation))
 
     def _dispatch(self) -> Plan:
@@ -160,7 +157,9 @@ class _Unclaimed:
         """A copy sent under the last claim could land yet, and start under a new mirror there."""
         situation, former = self.situation, self.formerly_claimed
         creations = create_copies(situation, self.workload, self.job, winner)
-        claim = PreBind(winner.cluster), self._claim_on(winner), *creations
+        last_said = situation.check.message if situation.check else ""
+        account = situation.proposal.account if situation.proposal else last_said
+        claim = PreBind(winner.cluster), self._claim_on(winner, account), *creations
         if not former or former is winner or situation.is_lost(former):
             return Plan(claim)
         if situation.check and former.cluster in self.workload.nominations:
@@ -172,5 +171,6 @@ class _Unclaimed:
             Plan.of(ConfirmWorker(former.cluster), *claim) if former.is_reachable else Plan(claim)
         )
 
-    def _claim_on(self, remote: Remote) -> SetClaim:
-        return SetClaim(Claim(remote.cluster, self.workload.attempt, self.situation.policy.origin))
+    def _claim_on(self, remote: Remote, account: str = "") -> SetClaim:
+        claim = Claim(remote.cluster, self.workload.attempt, self.situation.policy.origin)
+        return SetClaim(claim, account)

@@ -1,0 +1,57 @@
+"""Jobs that cannot be dispatched, and keeping their check Rejected for as long as that is so.
+
+Kueue answers a rejection by deactivating the Workload, and resets the check to Pending as it does.
+"""
+
+from dispatcher.controllers.workload.decision.plan import LiftRejection, SetCheck, Steps
+from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.kueue import messages
+from dispatcher.kueue.workload import CheckState, Owner, Workload
+
+
+def rejection_of(situation: Situation, workload: Workload) -> SetCheck | None:
+    """The write that rejects the Workload, if there is cause."""
+    if not situation.has_adapter:
+        message = messages.no_adapter_for(workload.owner)
+        return SetCheck(CheckState.REJECTED, message, _how_to_get_an_adapter(workload.owner))
+    refusal = _why_refused(situation)
+    return SetCheck(CheckState.REJECTED, refusal) if refusal else None
+
+
+def reject(situation: Situation, workload: Workload) -> Steps:
+    rejection = rejection_of(situation, workload) if situation.is_pending else None
+    return (rejection,) if rejection else ()
+
+
+def review_rejection(situation: Situation, workload: Workload) -> Steps:
+    """Kueue gives no quota while a check is Rejected, so reactivation ends that too."""
+    check = situation.check
+    if not (check and workload.was_rejected):
+        return ()
+    rejection = None if workload.is_active else rejection_of(situation, workload)
+    if rejection:
+        return (rejection,) if check.state == CheckState.PENDING else ()
+    is_job_in_sight = situation.job or situation.foreign_job
+    may_lift = check.state == CheckState.REJECTED and (workload.is_active or is_job_in_sight)
+    return (LiftRejection(),) if may_lift else ()
+
+
+def _why_refused(situation: Situation) -> str | None:
+    job, foreign = situation.job, situation.foreign_job
+    if not job:
+        return foreign.reason if foreign and not foreign.is_controller else None
+    if situation.namespace_refusal:
+        return situation.namespace_refusal
+    if cause := job.why_not_held(situation.policy.controller_names):
+        return messages.not_managed(cause)
+    refusals = map(job.adapter.why_not_dispatchable, job.members)
+    return situation.job_refusal or next(filter(None, refusals), None)
+
+
+def _how_to_get_an_adapter(owner: Owner | None) -> str:
+    if not owner:
+        return "The Workload has no owner, so there is no job to dispatch"
+    return (
+        f"No adapter is enabled for {owner.kind} ({owner.api_version}). Install or enable "
+        "one, or submit the job to a queue that is not dispatched"
+    )
