@@ -157,7 +157,6 @@ class Routes:
     def _on_namespace(self, old: Json | None, new: Json | None) -> None:
         if self._verdicts_on(old) != self._verdicts_on(new):
             self.namespace_changed.emit(Key.of(new or old or {}).name)
-            self.changed.emit()
 
     def _verdicts_on(self, namespace: Json | None) -> list[bool | None]:
         """Whether each selector in use admits it. None for a namespace that cannot be read."""

@@ -105,7 +105,8 @@ class WorkloadController:
                 listen(jobs.cache.changed.connected(self._on_job))
             listen(fleet.holdings.changed.connected(self._on_holding))
             listen(fleet.worker_changed.connected(self._on_worker))
-            listen(self._observer.routes.changed.connected(self._on_routes))
+            listen(self._observer.routes.route_changed.connected(self._on_route))
+            listen(self._observer.routes.namespace_changed.connected(self._on_namespace))
             listen(self._profiles.changed.connected(self._placer.use))
             self._enqueue_everything()
             async with self._tasks:
@@ -240,7 +241,8 @@ class WorkloadController:
         self._enqueue_all(keys)
 
     def _on_check(self, old: Json | None, new: Json | None) -> None:
-        if not (old and new):  # which Workloads are ours may have changed
+        routes = self._observer.routes
+        if routes.is_ours(old) != routes.is_ours(new):  # which Workloads are ours has changed
             self._enqueue_everything()
 
     def _on_worker(self, cluster: str) -> None:
@@ -251,8 +253,13 @@ class WorkloadController:
         """A list, unlike a watch, tells of every object that a worker holds."""
         (self._queue.add if is_live else self._queue.add_chore)(key)
 
-    def _on_routes(self) -> None:
-        self._enqueue_all((*self._placer.waiting, *self._has_alternative, *self._rejected))
+    def _on_route(self, check: str) -> None:
+        waiting = (key for key, each in self._placer.waiting.items() if each.check == check)
+        self._enqueue_all((*waiting, *self._has_alternative, *self._rejected))
+
+    def _on_namespace(self, namespace: str) -> None:
+        keys = (*self._placer.waiting, *self._has_alternative, *self._rejected)
+        self._enqueue_all(key for key in keys if key.namespace == namespace)
 
 
 def _has_overdue_worker(situation: Situation) -> bool:

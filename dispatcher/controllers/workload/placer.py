@@ -52,6 +52,19 @@ class _Charge(NamedTuple):
         return Workload(merged(workload.json, {"status": {"admission": self.admission}}))
 
 
+class Waiting(NamedTuple):
+    """The objects on the manager that a waiting job's placement depends on."""
+
+    check: str
+    flavors: tuple[str, ...]
+
+    @classmethod
+    def of(cls, situation: Situation) -> "Waiting":
+        assignments = situation.workload.pod_set_assignments if situation.workload else ()
+        flavors = (name for each in assignments for name in (each.get("flavors") or {}).values())
+        return cls(situation.check.name if situation.check else "", tuple(flavors))
+
+
 class Placer:
     def __init__(
         self,
@@ -63,7 +76,7 @@ class Placer:
         estimators: Estimators | None,
         moved_from: Callable[[Situation], tuple[str, ...]],
     ) -> None:
-        self.waiting: set[Key] = set()
+        self.waiting: dict[Key, Waiting] = {}
         self._charged: dict[Key, _Charge] = {}
         """Of the jobs that are about to give their quota back, or have."""
         self._observer = observer
@@ -105,22 +118,22 @@ class Placer:
     def track(self, situation: Situation, plan: Plan, notes: Notes) -> None:
         """Keeps the scheduler's queue and reservations in step with what was just decided."""
         key, workload = situation.key, situation.workload
-        self.waiting.discard(key)
+        self.waiting.pop(key, None)
         charge = self._charged.pop(key, None)
         if workload and plan.awaits_placement and not situation.may_run:
-            self.waiting.add(key)
             if charge and charge.version == _Charge.of(workload).version:
                 self._charged[key] = charge
                 charged = charge.restored_to(workload)
                 labels = charged_node_labels(charged, self._observer.manager.flavors.cache)
                 situation = replace(situation, workload=charged, node_labels=labels)
+            self.waiting[key] = Waiting.of(situation)
             self._scheduler.submit_evicted(self._request(situation, notes))
         elif (
             not (workload and situation.may_run) or workload.finish or is_terminating(workload.json)
         ):
             self._scheduler.withdraw(key)
         elif plan.awaits_placement:
-            self.waiting.add(key)
+            self.waiting[key] = Waiting.of(situation)
             if any(isinstance(step, Evict) for step in plan.steps):
                 self._charged[key] = _Charge.of(workload)
             self._scheduler.submit(self._request(situation, notes), situation.now)
@@ -136,7 +149,7 @@ class Placer:
     def set_aside(self, key: Key) -> None:
         """A waiting job that cannot be decided on must not be promised room that others lack."""
         if key in self.waiting:
-            self.waiting.remove(key)
+            del self.waiting[key]
             self._scheduler.withdraw(key)
             self._stir()
 
@@ -170,9 +183,13 @@ class Placer:
         await anyio.lowlevel.checkpoint()  # it may be asked for every job of a worker in a row
         return could_hold
 
-    def _on_flavor(self, _old: Json | None, _new: Json | None) -> None:
-        for key in self.waiting:
-            self._on_decision(key)
+    def _on_flavor(self, old: Json | None, new: Json | None) -> None:
+        if old and new and old.get("spec") == new.get("spec"):
+            return
+        flavor = Key.of(new or old or {}).name
+        for key, each in self.waiting.items():
+            if flavor in each.flavors:
+                self._on_decision(key)
 
     def _ask(self, question: Question) -> None:
         self._tasks.start_soon(self._get_answer, question)
