@@ -55,6 +55,8 @@ class Cache(Mapping[Key, Json]):
         self._unpacked: OrderedDict[Key, Held] = OrderedDict()
         self._unpacked_bytes = 0
         self._watched_up_to = 0
+        self._recorded_up_to = 0
+        self._known_before_listing = 0
         self._deleted_ahead: dict[Key, Held] = {}  # those whose end the watch has yet to report
         self._listed: dict[Key, Held] = {}
         self._listed_bytes = 0
@@ -72,6 +74,15 @@ class Cache(Mapping[Key, Json]):
     def __len__(self) -> int:
         return len(self._objects)
 
+    @property
+    def is_ahead_of_watch(self) -> bool:
+        """Whether it shows a write of ours that the watch has yet to report."""
+        return self._recorded_up_to > self._watched_up_to or bool(self._deleted_ahead)
+
+    def mean_size(self) -> int:
+        """Of an object, in bytes of JSON."""
+        return sum(held.size for held in self._objects.values()) // max(len(self._objects), 1)
+
     def size_of(self, key: Key) -> int:
         """The bytes of its JSON, or 0 if it is absent. This unpacks nothing."""
         held = self._objects.get(key)
@@ -79,7 +90,8 @@ class Cache(Mapping[Key, Json]):
 
     def record(self, obj: Json) -> None:
         """Takes in what a request returned, unless something newer is known."""
-        if int(version_of(obj)) > self._watched_up_to:
+        if (version := int(version_of(obj))) > self._watched_up_to:
+            self._recorded_up_to = max(self._recorded_up_to, version)
             self._touch(obj)
             self._put_if_newer(obj)
 
@@ -108,6 +120,7 @@ class Cache(Mapping[Key, Json]):
 
     def begin_listing(self) -> None:
         self._listed, self._listed_bytes, self._touched_while_listing = {}, 0, set()
+        self._known_before_listing = max(self._watched_up_to, self._recorded_up_to)
 
     def take_listed(self, items: Iterable[Json]) -> None:
         """Keeps a page until the list is finished."""
@@ -122,7 +135,7 @@ class Cache(Mapping[Key, Json]):
         self.take_listed(items)
         listed, self._listed = self._listed, {}
         touched, self._touched_while_listing = self._touched_while_listing or set(), None
-        self._watched_up_to = int(version)
+        self._watched_up_to = self._recorded_up_to = int(version)
         self._deleted_ahead = {
             key: gone
             for key, gone in self._deleted_ahead.items()
@@ -131,7 +144,8 @@ class Cache(Mapping[Key, Json]):
         listed = {key: each for key, each in listed.items() if not self._is_deleted(key, each)}
         for key in [*listed, *(self._objects.keys() - listed.keys())]:
             held, new = self._objects.get(key), listed.get(key)
-            if held and held.uid in touched and held.version > self._watched_up_to:
+            if held and held.uid in touched and self._is_newer_than_listing(held):
+                self._recorded_up_to = max(self._recorded_up_to, held.version)
                 continue
             if not (held and new and (held.uid, held.version) == (new.uid, new.version)):
                 self._set(key, new)
@@ -142,7 +156,11 @@ class Cache(Mapping[Key, Json]):
 
     def _outlived_listing(self, gone: Held, listed: Held | None) -> bool:
         was_listed = listed is not None and listed.uid == gone.uid
-        return was_listed or gone.version > self._watched_up_to
+        return was_listed or self._is_newer_than_listing(gone)
+
+    def _is_newer_than_listing(self, held: Held) -> bool:
+        """A version that we knew before is higher than the list's only if versions went back."""
+        return held.version > max(self._watched_up_to, self._known_before_listing)
 
     def _is_deleted(self, key: Key, found: Held) -> bool:
         """Whether we deleted it, or a namesake that came after it."""

@@ -6,11 +6,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import anyio
+
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.discovery import Discovery
 from dispatcher.kube.errors import Expired, Garbled, NotFound
 from dispatcher.kube.meta import has_version, is_object, uid_of, version_of
 from dispatcher.kube.resources import PODS, Json, Key, Resource
+from dispatcher.kube.schedule import WatchSchedule
 from dispatcher.kube.transport import RequestListener, Transport
 
 REQUEST_TIMEOUT_SECONDS = 10.0
@@ -18,6 +21,8 @@ WRITE_TIMEOUT_SECONDS = 35.0  # admission webhooks may take 30 s, and the server
 # Pages of all lists are in memory at once, and a process keeps what it once took.
 PAGE_SIZE = 100
 MAX_PAGE_BYTES = 2 << 20
+_SLOW_PAGE_SECONDS = 15  # a server cuts every answer after 60 s
+REPLAY_SECONDS = 3.0  # a server sends past events at once
 
 PageTaker = Callable[[Iterable[Json]], None]
 
@@ -69,7 +74,7 @@ class Client:
         timeout: float | None = None,
         on_request: RequestListener | None = None,
     ) -> None:
-        """A `timeout` holds for reads and writes alike."""
+        """`timeout` is how long a read or a write may make no progress."""
         self.endpoint = endpoint
         self.server = endpoint.server
         self._transport = Transport(
@@ -79,6 +84,7 @@ class Client:
             write_timeout=timeout or WRITE_TIMEOUT_SECONDS,
         )
         self.discovery = Discovery(self.server, self._transport)
+        self.watch_schedule = WatchSchedule()
 
     async def __aenter__(self) -> Self:
         return self
@@ -111,12 +117,22 @@ class Client:
         return Listing(items, version)
 
     async def list_pages(
-        self, resource: Resource, scope: Scope, begin: Callable[[], None], take: PageTaker
+        self,
+        resource: Resource,
+        scope: Scope,
+        begin: Callable[[], None],
+        take: PageTaker,
+        *,
+        object_bytes: int = 0,
     ) -> str:
-        """Hands on each page as it comes, and returns the version. It may `begin` twice."""
+        """Hands on each page as it comes, and returns the version. It may `begin` twice.
+
+        With a guess at `object_bytes`, no page need be fetched only to prove too large.
+        """
+        fitting = max(MAX_PAGE_BYTES // 2 // (object_bytes or 1), 1)
         try:
             begin()
-            return await self._list(resource, scope, take, limit=PAGE_SIZE)
+            return await self._list(resource, scope, take, limit=min(fitting, PAGE_SIZE))
         except Expired:  # the snapshot did not last for all its pages, and might not next time
             begin()
             return await self._list(resource, scope, take, limit=0)
@@ -130,6 +146,7 @@ class Client:
             if limit:
                 query["limit"] = str(limit)
             max_bytes = MAX_PAGE_BYTES if limit > 1 else math.inf
+            began = anyio.current_time()
             page = await self._transport.page(path, query, accept=accept, max_bytes=max_bytes)
             if not page:
                 limit = max(limit // 10, 1)
@@ -138,7 +155,7 @@ class Client:
             if not (token := page.json["metadata"].get("continue")):
                 return version_of(page.json)
             query["continue"] = token
-            if page.size < MAX_PAGE_BYTES / 4:
+            if page.size < MAX_PAGE_BYTES / 4 and anyio.current_time() - began < _SLOW_PAGE_SECONDS:
                 limit = min(limit * 2, PAGE_SIZE)
             del page  # before the wait for the next
 
@@ -151,9 +168,12 @@ class Client:
 
     @asynccontextmanager
     async def watch(
-        self, resource: Resource, scope: Scope, *, since: str, seconds: int
+        self, resource: Resource, scope: Scope, *, since: str, seconds: int, replays: bool = False
     ) -> AsyncIterator[AsyncIterator[Json]]:
-        """Events after version `since`, until the server ends the watch `seconds` from now."""
+        """Events after version `since`, until the server ends the watch `seconds` from now.
+
+        If it `replays` an event that has already happened, it fails unless that comes soon.
+        """
         query = {
             **scope.query,
             "watch": "true",
@@ -163,7 +183,10 @@ class Client:
         }
         path = await self._path(resource, scope.namespace)
         accept = scope.media_type("PartialObjectMetadata")
-        async with self._transport.stream(path, query, lifetime=seconds, accept=accept) as events:
+        first = REPLAY_SECONDS if replays else math.inf
+        async with self._transport.stream(
+            path, query, lifetime=seconds, accept=accept, first_byte_within=first
+        ) as events:
             yield events
 
     def log(

@@ -1,12 +1,12 @@
 """Keeps a cache in step with a server: list, watch, and list again when the thread is lost.
 
-A watch that ends or breaks is resumed from its last version, which costs nothing and is no
-failure: proxies do that to quiet watches. A list or a watch that cannot be *started* is a failure,
-and recovery begins with a fresh list. So `healthy` always means "recently in step".
+A watch that ends or breaks is resumed, as `resuming` describes, and that is no failure: proxies do
+it to quiet watches. A list or a watch that cannot be *started* is a failure, and recovery begins
+with a fresh list. So `healthy` always means "recently in step".
 """
 
+import asyncio
 import math
-import random
 from contextlib import suppress
 
 import anyio
@@ -27,14 +27,15 @@ from dispatcher.kube.errors import (
 )
 from dispatcher.kube.meta import has_version, is_object, version_of
 from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resuming import Position, ProxyTimeout
 from dispatcher.kube.signal import Signal
 
 log = structlog.get_logger()
 
-WATCH_SECONDS = (90, 150)  # the upper end bounds how long a silently dead watch goes unnoticed
 _RETRY = Backoff(first=0.1, longest=10)
 _RETRY_FORBIDDEN = Backoff(first=0.1, longest=60)  # often meant to last, and on many workers
 _STEADY_AFTER_SECONDS = 5
+_ON_TIME_SECONDS = 2  # a watch that ends this near to its timeout was ended by that
 
 
 class Informer:
@@ -44,6 +45,8 @@ class Informer:
     and a kind that is not served is waited for there. Discovery never ends a watch that works:
     a server that has just started may not list all that it has. Nor is it polled while the kind
     that this one is `needed_for` is absent too.
+
+    A watch that is not `staggered` is never shortened to notice dropped connections sooner.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class Informer:
         may_be_absent: bool = False,
         unpacked_bytes: float = math.inf,
         needed_for: "Informer | None" = None,
+        staggered: bool = True,
     ) -> None:
         self.resource = resource
         self.scope = scope
@@ -68,7 +72,9 @@ class Informer:
         self.healthy = False
         self.error: KubeError | None = None
         self.health_changed: Signal[[]] = Signal()
-        self._version = ""
+        self._position = Position()
+        self._proxy_timeout = ProxyTimeout()
+        self._staggered = staggered
         self._may_be_absent = may_be_absent
         self._is_in_doubt = may_be_absent
         self._needed_for = needed_for
@@ -101,7 +107,7 @@ class Informer:
             await self.health_changed.next()
 
     async def run(self, client: Client) -> None:
-        self._version = ""
+        self._position = Position()
         short_rounds = 0
         try:
             while True:
@@ -129,11 +135,12 @@ class Informer:
                 with suppress(Forbidden):  # then the list must tell what it can
                     await client.discovery.require(self.resource)
                 self._is_in_doubt = False
-            if not self._version:
+            if not self._position.version:
                 await self._list(client)
-            await self._watch(client)
+            with client.watch_schedule.reserve(staggered=self._staggered) as seconds:
+                await self._watch(client, seconds)
         except KubeError as error:
-            self._version = ""
+            self._position = Position()
             self._fail(error)
 
     def _fail(self, error: KubeError) -> None:
@@ -147,34 +154,63 @@ class Informer:
 
     async def _list(self, client: Client) -> None:
         cache = self.cache
-        self._version = await client.list_pages(
-            self.resource, self.scope, cache.begin_listing, cache.take_listed
+        version = await client.list_pages(
+            self.resource,
+            self.scope,
+            cache.begin_listing,
+            cache.take_listed,
+            object_bytes=cache.mean_size(),
         )
-        cache.finish_listing((), self._version)
+        cache.finish_listing((), version)
+        self._position = Position(version)
 
-    async def _watch(self, client: Client) -> None:
-        seconds = random.randint(*WATCH_SECONDS)
-        watch = client.watch(self.resource, self.scope, since=self._version, seconds=seconds)
-        async with watch as events:
+    async def _watch(self, client: Client, seconds: int) -> None:
+        position, now = self._position, asyncio.get_running_loop().time
+        asked_at = now()
+        async with client.watch(
+            self.resource,
+            self.scope,
+            since=position.version,
+            seconds=seconds,
+            replays=position.awaits_replay,
+        ) as events:
             self._set_health(None)
+            opened_at = heard_at = now()
             try:
                 async for event in events:
                     self._take(event)
+                    heard_at = now()
                     del event  # or a quiet watch would keep it unpacked
+                earliest, latest = asked_at - _ON_TIME_SECONDS, opened_at + _ON_TIME_SECONDS
+                was_interrupted = not earliest <= now() - seconds <= latest
             except Garbled:
                 raise  # resuming would only meet the same event again
             except Unreachable:
-                return
+                was_interrupted = True
+        if position.awaits_replay:
+            self._position = Position()
+        elif was_interrupted:
+            self._note_interruption(open_for=now() - asked_at, idle_for=now() - heard_at)
+
+    def _note_interruption(self, *, open_for: float, idle_for: float) -> None:
+        if self._proxy_timeout.explains(open_for=open_for, idle_for=idle_for):
+            return
+        if self.cache.is_ahead_of_watch:  # no replay would show that those writes were lost
+            self._position = Position()
+        else:
+            self._position.rewind()
 
     def _take(self, event: Json) -> None:
         kind, obj = event.get("type"), event.get("object", event)
         if kind in ("ADDED", "MODIFIED", "DELETED") and is_object(obj):
+            self._position.note_event(obj)
             self.cache.observe(self.scope.trim(obj), deleted=kind == "DELETED")
         elif isinstance(obj, dict) and isinstance(obj.get("code"), int):
             raise error_from(obj)
-        elif not (kind == "BOOKMARK" and has_version(obj)):
+        elif kind == "BOOKMARK" and has_version(obj):
+            self._position.note_bookmark(version_of(obj))
+        else:
             raise Garbled(f"the watch of {self.resource} sent something that is not an event")
-        self._version = version_of(obj)
 
     def _log_unreadable(self, key: Key) -> None:
         log.warning(

@@ -45,7 +45,8 @@ class Election:
         self._lease_duration = lease_duration
         self._renew_deadline = renew_deadline
         self._retry_period = retry_period
-        self._informer = Informer(LEASES, Scope(key.namespace, fields=f"metadata.name={key.name}"))
+        scope = Scope(key.namespace, fields=f"metadata.name={key.name}")
+        self._informer = Informer(LEASES, scope, staggered=False)  # our writes notice sooner
         self._informer.cache.changed.connect(self._observe)
         self._changed = anyio.Event()
         self._rival_until = -math.inf

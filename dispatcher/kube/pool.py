@@ -28,12 +28,11 @@ class Pool:
         path: str,
         *,
         query: Mapping[str, str],
-        timeout: float | None,
-        body: object = None,
+        body: bytes | None = None,
         content_type: str = "application/json",
         accept: str = "application/json",
     ) -> aiohttp.ClientResponse:
-        """The response, unread and unchecked. `timeout` runs until its last byte."""
+        """The response, unread and unchecked. The caller keeps the deadlines."""
         client = await self._client_for(credentials)
         try:
             return await client.request(
@@ -41,7 +40,6 @@ class Pool:
                 method,
                 path,
                 query=query,
-                timeout=aiohttp.ClientTimeout(total=timeout),
                 body=body,
                 content_type=content_type,
                 accept=accept,
@@ -51,6 +49,10 @@ class Pool:
                 raise
             # A session that closes cancels what waits for DNS, which would end the caller's loop.
             raise self._closure() from None
+
+    def close_idle_connections(self) -> None:
+        if self._client:
+            self._client.close_idle_connections()
 
     async def close(self) -> None:
         self._closed = True

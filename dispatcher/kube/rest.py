@@ -69,8 +69,7 @@ class RestClient:
         path: str,
         *,
         query: Mapping[str, str],
-        timeout: aiohttp.ClientTimeout,
-        body: object,
+        body: bytes | None,
         content_type: str,
         accept: str,
     ) -> aiohttp.ClientResponse:
@@ -85,11 +84,17 @@ class RestClient:
             self._server + path,
             query_params=dict(query),
             headers=headers,  # type: ignore[arg-type]  # impersonation repeats a header
-            body=None if body is None else _encoded(body),
+            body=body,
             _preload_content=False,
-            _request_timeout=timeout,
         )
         return cast(aiohttp.ClientResponse, response)
+
+    def close_idle_connections(self) -> None:
+        """aiohttp has no public way to. It passes over those in its pool that are closed."""
+        if connector := self._client.pool_manager.connector:
+            for idle in connector._conns.values():
+                for protocol, _ in idle:
+                    protocol.abort()
 
     async def close(self) -> None:
         await self._client.close()
@@ -172,7 +177,7 @@ def _take_tls_context(unused: aiohttp.ClientSession) -> ssl.SSLContext:
     return context
 
 
-def _encoded(body: object) -> bytes:
+def encode_body(body: object) -> bytes:
     """JSON that is also YAML, as which a server reads an apply."""
     encoded = encode(body)
     if encoded.isascii() and b"\x7f" not in encoded:

@@ -1,27 +1,36 @@
 """Requests and streams, with deadlines, throttling and fresh credentials."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import aiohttp
 import anyio
+import structlog
 
 from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.budget import ByteBudget
 from dispatcher.kube.codec import decode
 from dispatcher.kube.credentials import Credentials, Endpoint
 from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
+from dispatcher.kube.exchange import Exchange
+from dispatcher.kube.packing import LARGE_BYTES
 from dispatcher.kube.pool import Pool
 from dispatcher.kube.resources import Json
-from dispatcher.kube.rest import network_errors
+from dispatcher.kube.rest import encode_body, network_errors
+
+log = structlog.get_logger()
 
 MAX_REQUESTS_IN_FLIGHT = 24  # reads, and as many writes
 MAX_EVENT_BYTES = 16 << 20
+OVERDUE_SECONDS = 8.0  # a watch that is quiet for so long after its end is dead
+# A server gives a write 34 s, upload included, so large ones must not share a slow link with many.
+MAX_UPLOAD_BYTES_IN_FLIGHT = 1 << 20
+_MIN_UPLOAD_BYTES_A_SECOND = 32 << 10
 _THROTTLED = Backoff(first=0.1, longest=2)
 
-_Send: TypeAlias = Callable[[Credentials], Awaitable[aiohttp.ClientResponse]]
 RequestListener: TypeAlias = Callable[[str, int | None, float], None]
 """Hears of each try: its method, the status code if there was an answer, and its seconds."""
 
@@ -31,6 +40,17 @@ class Page(NamedTuple):
     size: int
 
 
+class _Request(NamedTuple):
+    method: str
+    path: str
+    query: Mapping[str, str]
+    timeout: float
+    """Until the answer begins."""
+    body: bytes | None = None
+    content_type: str = "application/json"
+    accept: str = "application/json"
+
+
 class Transport:
     """Only requests take turns, so that a watch never keeps a write waiting.
 
@@ -38,6 +58,9 @@ class Transport:
     webhooks can make every write slow.
 
     All share one pool: a watch takes over the connection of its list, and saves a TLS handshake.
+
+    A read tells the server no timeout, since that would bound the whole answer. The server stops
+    when we hang up.
     """
 
     def __init__(
@@ -52,6 +75,9 @@ class Transport:
         self._on_request = on_request
         self._timeout = timeout
         self._write_timeout = write_timeout or timeout
+        self._overdue_after = min(timeout, OVERDUE_SECONDS)
+        self._exchanges: set[Exchange] = set()
+        self._uploads = ByteBudget(MAX_UPLOAD_BYTES_IN_FLIGHT, exempt=LARGE_BYTES)
         self._credentials = endpoint.credential_cache
         self._pool = Pool(endpoint)
         self._reads = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
@@ -66,75 +92,89 @@ class Transport:
         body: object = None,
         content_type: str = "application/json",
     ) -> Json:
-        send = self._sender(method, path, query or {}, body=body, content_type=content_type)
-        turns = self._reads if method == "GET" else self._writes
-        async with turns, await self._open(method, send) as response:
-            with network_errors(self._server):
-                return self._decode(await response.read())
+        if method == "GET":
+            async with self._reads:
+                return await self._ask(_Request(method, path, query or {}, self._timeout))
+        content = None if body is None else encode_body(body)
+        size = len(content or b"")
+        # Buffers hide an upload's progress, so it gets time by its size, and so does its echo.
+        timeout = self._write_timeout + 2 * size // _MIN_UPLOAD_BYTES_A_SECOND
+        # Told our deadline, the server gives up with us, which keeps late writes rare.
+        query = {**(query or {}), "timeout": f"{timeout:g}s"}
+        request = _Request(method, path, query, timeout, content, content_type)
+        if size < LARGE_BYTES:
+            async with self._writes:
+                return await self._ask(request)
+        async with self._uploads.reserved(size), self._writes:
+            return await self._ask(request)
 
     async def page(
         self, path: str, query: Mapping[str, str], *, accept: str, max_bytes: float
     ) -> Page | None:
-        """A page of a list, or None as soon as it proves to be larger than `max_bytes`."""
-        send = self._sender("GET", path, query, accept=accept)
+        """A page of a list. None if it proves larger than `max_bytes`, or than the link carries."""
         content = bytearray()
-        async with self._reads, await self._open("GET", send) as response:
-            with network_errors(self._server):
-                async for chunk in response.content.iter_any():
-                    content += chunk
-                    if len(content) > max_bytes:
-                        return None
+        async with self._reads:
+            exchange = await self._open(_Request("GET", path, query, self._timeout, accept=accept))
+            try:
+                exchange.expect_progress(self._timeout, self._pool.close_idle_connections)
+                with network_errors(self._server):
+                    while chunk := await exchange.read_chunk():
+                        content += chunk
+                        if len(content) > max_bytes:
+                            return None
+            except Unreachable:
+                if content and max_bytes < math.inf:  # a server cuts every answer after 60 s
+                    return None
+                raise
+            finally:
+                self._finish(exchange)
         return Page(self._decode(bytes(content), envelope=2), len(content))
 
     @asynccontextmanager
     async def stream(
-        self, path: str, query: Mapping[str, str], *, lifetime: float, accept: str
+        self,
+        path: str,
+        query: Mapping[str, str],
+        *,
+        lifetime: float,
+        accept: str,
+        first_byte_within: float = math.inf,
     ) -> AsyncIterator[AsyncIterator[Json]]:
-        """Lines of JSON. A stream that outlives `lifetime` by a request's deadline is dead."""
-        timeout = lifetime + self._timeout
-        send = partial(
-            self._pool.send, method="GET", path=path, query=query, timeout=timeout, accept=accept
-        )
-        response = await self._open("GET", partial(self._begin_in_time, send))
+        """Lines of JSON. A stream that is quiet though its `lifetime` is over is dead."""
+        exchange = await self._open(_Request("GET", path, query, self._timeout, accept=accept))
         try:
-            async with aclosing(self._lines(response)) as lines:
+            exchange.expect_progress(
+                self._overdue_after,
+                self._drop_quiet_connections,
+                after=lifetime,
+                first_byte_within=first_byte_within,
+            )
+            async with aclosing(self._lines(exchange)) as lines:
                 yield lines
         finally:
-            response.close()
+            self._finish(exchange)
 
     @asynccontextmanager
     async def download(
         self, path: str, query: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
-        send = partial(self._pool.send, method="GET", path=path, query=query, timeout=None)
-        response = await self._open("GET", partial(self._begin_in_time, send))
+        exchange = await self._open(_Request("GET", path, query, self._timeout))
         try:
-            async with aclosing(self._chunks(response)) as chunks:
+            async with aclosing(self._chunks(exchange)) as chunks:
                 yield chunks
         finally:
-            response.close()
+            self._finish(exchange)
 
     async def close(self) -> None:
         await self._pool.close()
 
-    def _sender(self, method: str, path: str, query: Mapping[str, str], **options: Any) -> _Send:
-        timeout = self._timeout if method == "GET" else self._write_timeout
-        # Told our deadline, the server gives up with us, which keeps late writes rare.
-        query = {**query, "timeout": f"{timeout:g}s"}
-        return partial(
-            self._pool.send, method=method, path=path, query=query, timeout=timeout, **options
-        )
+    async def _ask(self, request: _Request) -> Json:
+        exchange = await self._open(request)
+        with network_errors(self._server):
+            return self._decode(await self._read_and_finish(exchange))
 
-    async def _begin_in_time(self, send: _Send, credentials: Credentials) -> aiohttp.ClientResponse:
-        """A stream's own deadline is far off. Its answer, or its whole error, must come sooner."""
-        with anyio.fail_after(self._timeout):
-            response = await send(credentials)
-            if not response.ok:
-                await response.read()
-            return response
-
-    async def _open(self, method: str, send: _Send) -> aiohttp.ClientResponse:
+    async def _open(self, request: _Request) -> Exchange:
         """A good response, unread. Asks again only if the server says that it did not act."""
         last_try = anyio.current_time() + self._timeout
         tries = 0
@@ -145,16 +185,16 @@ class Transport:
             began = anyio.current_time()
             try:
                 with network_errors(self._server):
-                    response = await send(credentials)
+                    exchange = await self._begin(request, credentials)
+                    response = exchange.response
                     if response.ok:
-                        self._report(method, response.status, began)
-                        return response
-                    async with response:
-                        error = _error_in(response.status, await response.read())
+                        self._report(request.method, response.status, began)
+                        return exchange
+                    error = _error_in(response.status, await self._read_and_finish(exchange))
             except Unreachable:
-                self._report(method, None, began)
+                self._report(request.method, None, began)
                 raise
-            self._report(method, response.status, began)
+            self._report(request.method, response.status, began)
             if response.status == 401:
                 self._credentials.discard(credentials)
                 if may_refresh and await self._credentials.get() != credentials:
@@ -165,19 +205,58 @@ class Transport:
                 raise error
             await anyio.sleep(pause)
 
-    async def _chunks(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+    async def _begin(self, request: _Request, credentials: Credentials) -> Exchange:
+        sending = self._pool.send(
+            credentials,
+            request.method,
+            request.path,
+            query=request.query,
+            body=request.body,
+            content_type=request.content_type,
+            accept=request.accept,
+        )
+        self._exchanges.add(exchange := Exchange())
+        try:
+            await exchange.begin(sending, request.timeout)
+        except BaseException as error:
+            self._finish(exchange)
+            if isinstance(error, TimeoutError):  # or the next try may take one that is as dead
+                self._pool.close_idle_connections()
+            raise
+        return exchange
+
+    async def _read_and_finish(self, exchange: Exchange) -> bytes:
+        try:
+            exchange.expect_progress(self._timeout, self._pool.close_idle_connections)
+            return await exchange.read()
+        finally:
+            self._finish(exchange)
+
+    def _finish(self, exchange: Exchange) -> None:
+        self._exchanges.discard(exchange)
+        exchange.close()
+
+    def _drop_quiet_connections(self) -> None:
+        """Whatever has dropped one connection in silence has most likely dropped them all."""
+        log.warning("A watch did not end on time; connecting again", server=self._server)
+        self._pool.close_idle_connections()
+        for exchange in self._exchanges:
+            if exchange.has_been_quiet_for(self._overdue_after / 2):
+                exchange.abort()
+
+    async def _chunks(self, exchange: Exchange) -> AsyncGenerator[bytes, None]:
         with network_errors(self._server):
-            async for chunk in response.content.iter_any():
+            while chunk := await exchange.read_chunk():
                 yield chunk
 
     def _report(self, method: str, code: int | None, began: float) -> None:
         if self._on_request:
             self._on_request(method, code, anyio.current_time() - began)
 
-    async def _lines(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
+    async def _lines(self, exchange: Exchange) -> AsyncGenerator[Json, None]:
         pending = bytearray()  # aiohttp's own readline gives up on large objects
         with network_errors(self._server):
-            async for chunk in response.content.iter_any():
+            while chunk := await exchange.read_chunk():
                 *lines, rest = chunk.split(b"\n")
                 if lines and pending:
                     lines[0] = bytes(pending) + lines[0]

@@ -14,6 +14,7 @@ from yarl import URL
 
 from dispatcher.sandbox.host import LOOPBACK
 
+_PACKET_BYTES = 16 << 10
 _PER_HOP_HEADERS = {"connection", "content-length", "host", "keep-alive", "transfer-encoding"}
 
 
@@ -77,6 +78,9 @@ class Link:
         self._delays = []
         self._late = set()
         self._watches = set()
+        self._dropped = set()
+        self._bytes_a_second = math.inf
+        self._wire = asyncio.Lock()
         self.requests: list[Request] = []
         self.access = self.route(cluster.access)
         self.endpoint = self.access.endpoint
@@ -124,6 +128,14 @@ class Link:
         """Accepts requests but passes nothing on, in either direction. Watches freeze."""
         self._flowing.clear()
 
+    def drop_silently(self):
+        """The connections that are open stay so, and carry nothing any more. New ones work."""
+        self._dropped |= {connection.transport for connection in self._server.connections}
+
+    def throttle(self, bytes_a_second):
+        """All connections share that rate, in both directions. It outlasts `heal`."""
+        self._bytes_a_second = bytes_a_second
+
     def fail(self, status, *, matching=lambda _: True, share=1.0, seed=0, times=None, lands=False):
         """Answers with `status`, such as 401 or 500. With `lands`, the server acts all the same."""
         remaining = math.inf if times is None else times
@@ -169,7 +181,8 @@ class Link:
         body = await incoming.content.read()
         request = Request(incoming.method, incoming.path, dict(incoming.query), body)
         self.requests.append(request)
-        await self._flowing.wait()
+        for start in range(0, len(body) + 1, _PACKET_BYTES):
+            await self._carry(incoming, min(len(body) - start, _PACKET_BYTES))
         if delay := next((each for each in self._delays if each.strikes(request)), None):
             if delay.lands:
                 task = asyncio.create_task(self._pass_on_after(delay.seconds, incoming, body))
@@ -185,6 +198,14 @@ class Link:
         request.status = fault.status
         status = {"kind": "Status", "code": fault.status, "message": "the link made this up"}
         return web.json_response({"apiVersion": "v1", **status}, status=fault.status)
+
+    async def _carry(self, incoming, size=0):
+        await self._flowing.wait()
+        if incoming.transport in self._dropped:
+            await asyncio.Event().wait()
+        if seconds := size / self._bytes_a_second:
+            async with self._wire:
+                await asyncio.sleep(seconds)
 
     def _pass_on(self, incoming, body):
         headers = _end_to_end(incoming.headers)
@@ -205,7 +226,7 @@ class Link:
                 pass
 
     async def _relay(self, answer, incoming, request):
-        await self._flowing.wait()
+        await self._carry(incoming)
         request.status = answer.status
         outgoing = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
         transport = incoming.transport
@@ -213,10 +234,10 @@ class Link:
             self._watches.add(transport)
         try:
             await outgoing.prepare(incoming)
-            async for chunk in answer.content.iter_any():
-                await self._flowing.wait()
+            async for chunk in answer.content.iter_chunked(_PACKET_BYTES):
+                await self._carry(incoming, len(chunk))
                 await outgoing.write(chunk)
-            await self._flowing.wait()
+            await self._carry(incoming)
         finally:
             self._watches.discard(transport)
         return outgoing

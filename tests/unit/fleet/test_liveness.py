@@ -48,7 +48,7 @@ class Network:
             raise Unreachable("did not answer in time")
         return {"metadata": {"uid": client.server}}
 
-    async def list_pages(self, client, _kind, _scope, begin, _take):
+    async def list_pages(self, client, _kind, _scope, begin, _take, **_):
         await self.reach(client)
         begin()
         return "1"

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound, Unreachable
+from dispatcher.kube.schedule import WatchSchedule
 
 
 class Store:
@@ -47,6 +48,7 @@ class Link:
         self.state = "up"  # or "down", or "hung"
         self.watching = True
         self.answer_delay = 0
+        self.watch_schedule = WatchSchedule()
 
     async def _reach(self):
         await asyncio.sleep(0)
@@ -64,7 +66,7 @@ class Link:
             return lease
         raise NotFound(404, "absent")
 
-    async def list_pages(self, _resource, _scope, begin, take):
+    async def list_pages(self, _resource, _scope, begin, take, **_):
         begin()
         lease = await self.find()
         take([lease] if lease else [])
@@ -81,7 +83,7 @@ class Link:
         return await asyncio.sleep(self.answer_delay, self._store.put(lease))
 
     @asynccontextmanager
-    async def watch(self, *_, since, seconds):
+    async def watch(self, *_, since, **__):
         await self._reach()
         yield Events(self, self._store, int(since))
 

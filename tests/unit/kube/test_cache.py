@@ -63,6 +63,16 @@ def test_a_relist_wins_after_the_server_was_restored_from_a_backup():
     assert version_of(cache[A]) == "5"
 
 
+def test_a_deletion_during_the_list_after_a_restore_hides_no_later_namesake():
+    cache = Cache()
+    relist(cache, [thing("a", 90)], 100)
+    cache.begin_listing()
+    cache.record_deletion(cache[A])
+    cache.finish_listing([], "10")
+    cache.observe(thing("a", 11, uid="again"), deleted=False)
+    assert version_of(cache[A]) == "11"
+
+
 @pytest.mark.parametrize("keep", [True, False])
 def test_managed_fields_are_kept_only_on_request(keep):
     cache, obj = Cache(fields_managed_by="ours" if keep else ""), thing("a", 1)

@@ -80,13 +80,13 @@ async def test_nothing_waits_past_its_deadline(serve, verb, handler):
             await verb(client)
 
 
-@pytest.mark.parametrize(("timeout", "told"), [(None, ["10s", "35s"]), (3, ["3s", "3s"])])
+@pytest.mark.parametrize(("timeout", "told"), [(None, [None, "35s"]), (3, [None, "3s"])])
 async def test_a_write_gets_the_time_that_admission_webhooks_may_take(serve, timeout, told):
     script = Script({}, {})
     async with Client(Endpoint(await serve(script)), timeout=timeout) as client:
         await get(client)
         await client.create(JOBS, thing("a", 1))
-    assert [request.query["timeout"] for request in script.requests] == told
+    assert [request.query.get("timeout") for request in script.requests] == told
 
 
 @pytest.mark.parametrize("warnings", [["🙂" * 4096], [str(n) for n in range(1000)]])
