@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
+from dispatcher.kueue.queues import resource_groups_of
 from dispatcher.kueue.workload import Workload
 
 
@@ -28,7 +29,7 @@ def flavors_left_out(cluster_queue: Json, rule: Json) -> set[str]:
     """Those of the queue's flavors that the rule's check does not apply to."""
     if not rule.get("onFlavors"):
         return set()
-    groups = cluster_queue["spec"].get("resourceGroups") or ()
+    groups = resource_groups_of(cluster_queue)
     return {each["name"] for group in groups for each in group["flavors"]} - set(rule["onFlavors"])
 
 

@@ -9,6 +9,7 @@ So the job itself stays as it was written.
 from collections.abc import Iterable, Iterator
 
 from dispatcher.kube.resources import Json
+from dispatcher.kueue.queues import resource_groups_of
 
 _ZERO = "0"
 _PREFERRED = ("cpu", "memory")  # their flavors are the least likely to have taints
@@ -56,5 +57,5 @@ def _resources_of(pod: Json) -> Iterator[str]:
 
 
 def _covered_by(cluster_queue: Json) -> list[str]:
-    groups = cluster_queue["spec"].get("resourceGroups") or ()
+    groups = resource_groups_of(cluster_queue)
     return [name for group in groups for name in group["coveredResources"]]

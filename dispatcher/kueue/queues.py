@@ -28,7 +28,7 @@ class QuotaSpec:
     @classmethod
     def from_json(cls, obj: Json) -> "QuotaSpec":
         spec = obj.get("spec") or {}
-        groups = spec.get("resourceGroups") or ()
+        groups = resource_groups_of(obj)
         return cls(
             parent=spec.get("cohortName") or spec.get("parentName") or "",
             groups=tuple(
@@ -80,6 +80,21 @@ class LocalQueue:
     @classmethod
     def from_json(cls, obj: Json) -> "LocalQueue":
         return cls((obj.get("spec") or {}).get("clusterQueue", ""), _is_active(obj))
+
+
+def resource_groups_of(obj: Json) -> list[Json]:
+    """The quota that Kueue schedules by, of a ClusterQueue or a Cohort.
+
+    Effective quotas replace the spec's as a whole, even if they list no group.
+    """
+    effective = effective_quotas_of(obj)
+    source = (obj.get("spec") or {}) if effective is None else effective
+    return source.get("resourceGroups") or []
+
+
+def effective_quotas_of(obj: Json) -> Json | None:
+    """What a quota orchestrator has assigned, from Kueue v0.20. It changes no generation."""
+    return status_of(obj).get("effectiveQuotas")
 
 
 def _is_active(queue: Json) -> bool:

@@ -231,8 +231,13 @@ class _FlavorReservation(Shape):
     resources: tuple[_Reserved, ...] = ()
 
 
+class _EffectiveQuotas(Shape):
+    resource_groups: tuple[_ResourceGroup, ...] = ()
+
+
 class _QueueStatus(Shape):
     conditions: tuple[Json, ...] = ()
+    effective_quotas: _EffectiveQuotas | None = None
     flavors_reservation: tuple[_FlavorReservation, ...] = ()
     pending_workloads: Natural = 0
 

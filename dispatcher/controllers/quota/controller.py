@@ -29,6 +29,7 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
+from dispatcher.kueue.queues import effective_quotas_of
 from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
@@ -151,4 +152,5 @@ class QuotaController:
 
 
 def _essence(queue: Json) -> object:
-    return uid_of(queue), queue["metadata"].get("generation"), condition_of(queue, CONDITION)
+    generation = queue["metadata"].get("generation")
+    return uid_of(queue), generation, effective_quotas_of(queue), condition_of(queue, CONDITION)

@@ -12,7 +12,7 @@ from dispatcher.controllers.routes import Route
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
 from dispatcher.kube.resources import Json, Key
-from dispatcher.kueue.queues import LocalQueue, QuotaSpec
+from dispatcher.kueue.queues import LocalQueue, QuotaSpec, effective_quotas_of
 
 CONDITION = "MultiKueueManagerQuotaAutomation"
 AUTOMATED = "QuotaAutomated"
@@ -62,7 +62,10 @@ def judge(queue: Json, route: Route, local_queues: Collection[Key], census: Cens
         return Verdict(UNSUPPORTED, message)
     unknown = [*census.unknown, *malformed]
     wanted = [_with_quota(groups[0], total, may_fall=not unknown)]
-    return Verdict(AUTOMATED, _account(unknown, census.lost), None if wanted == groups else wanted)
+    message = _account(unknown, census.lost)
+    if effective_quotas_of(queue) is not None:
+        message += ". Kueue admits by this queue's status.effectiveQuotas instead"
+    return Verdict(AUTOMATED, message, None if wanted == groups else wanted)
 
 
 def _sum_over(

@@ -56,6 +56,12 @@ def cluster_queue(cpu=4, used=0, *, name="main", pending=0, groups=None, limits=
     return named(name, resourceGroups=groups, **spec) | {"status": status}
 
 
+def with_effective_quota(obj, **quota):
+    """A ClusterQueue or a Cohort, as a quota orchestrator leaves it."""
+    groups = {"resourceGroups": [resource_group({"default": quota})]} if quota else {}
+    return obj | {"status": obj.get("status", {}) | {"effectiveQuotas": groups}}
+
+
 def add_worker(snapshot, name, *queues, flavors=None, cohorts=(), **facts):
     """Its quota is hidden unless a ClusterQueue is given."""
     worker = snapshot.worker(name)

@@ -9,6 +9,7 @@ from dispatcher.controllers.quota import controller
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
+from tests.unit.placement.objects import with_effective_quota
 
 
 def queue(generation=1, pending=0):
@@ -40,4 +41,9 @@ async def test_counters_wake_nothing_and_a_burst_of_edits_wakes_it_once(monkeypa
             fleet.fact_changed.emit("a", api.CLUSTER_QUEUES, queue(), queue(generation))
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 2
+
+        orchestrated = with_effective_quota(queue(), cpu=1)
+        fleet.fact_changed.emit("a", api.CLUSTER_QUEUES, queue(), orchestrated)
+        await anyio.wait_all_tasks_blocked()
+        assert len(reconciled) == 3
         tasks.cancel_scope.cancel()

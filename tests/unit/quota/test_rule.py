@@ -5,7 +5,7 @@ import pytest
 from dispatcher.controllers.quota.rule import Census, WorkerQueues, judge
 from dispatcher.controllers.routes import Route
 from dispatcher.kube.resources import Key
-from tests.unit.placement.objects import local_queue, resource_group
+from tests.unit.placement.objects import local_queue, resource_group, with_effective_quota
 
 AUTOMATED = Route(automates_quota=True)
 OURS = [Key("team", "queue"), Key("team", "other")]
@@ -128,3 +128,21 @@ def test_the_quota_is_left_alone_with_the_cause(manager, route, reason, words):
 
     assert (verdict.reason, verdict.resource_groups) == (reason, None)
     assert words in verdict.message
+
+
+def test_a_workers_effective_quota_counts_in_place_of_its_spec():
+    lowered, emptied = (
+        with_effective_quota(simple(cpu=9), cpu=2),
+        with_effective_quota(simple(cpu=9)),
+    )
+
+    verdict = judged(simple(cpu=1), worker(lowered), worker(emptied), worker(simple(cpu=4)))
+
+    assert quota_in(verdict) == {"cpu": "6"}
+
+
+def test_it_says_so_if_the_managers_effective_quota_overrides_the_sum():
+    verdict = judged(with_effective_quota(simple(cpu=1), cpu=2), worker(simple(cpu=4)))
+
+    assert quota_in(verdict) == {"cpu": "4"}
+    assert "status.effectiveQuotas" in verdict.message
