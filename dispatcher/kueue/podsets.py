@@ -41,7 +41,9 @@ def partial_counts(workload: Workload) -> dict[str, int]:
     return {
         each["name"]: count
         for each in workload.spec.get("podSets") or ()
-        if "minCount" in each and (count := admitted.get(each["name"])) and count < each["count"]
+        if "minCount" in each
+        and (count := admitted.get(each["name"])) is not None
+        and count < each["count"]
     }
 
 
@@ -50,7 +52,7 @@ def admitted_pod_sets(workload: Workload) -> list[Json]:
     counts = partial_counts(workload)
 
     def admitted(pod_set: Json) -> Json:
-        if not (count := counts.get(pod_set["name"])):
+        if (count := counts.get(pod_set["name"])) is None:
             return pod_set
         smaller = pod_set | {"count": count}
         if smaller["minCount"] >= count:  # Kueue refuses a job with no room to shrink

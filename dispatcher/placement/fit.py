@@ -42,8 +42,8 @@ UNKNOWN_FIT = Fit(Room.UNKNOWN, "quota unknown")
 
 def fit(job: Job, queue: Queue) -> Fit:
     found = _fit(job, queue, [each.count for each in job.pod_sets])
-    if found.room is not Room.FREE and any(each.min_count for each in job.pod_sets):
-        found = _fit(job, queue, [each.min_count or each.count for each in job.pod_sets])
+    if found.room is not Room.FREE and any(each.min_count is not None for each in job.pod_sets):
+        found = _fit(job, queue, [each.least_count for each in job.pod_sets])
     return found
 
 

@@ -43,6 +43,10 @@ class PodSet:
         )
 
     @property
+    def least_count(self) -> int:
+        return self.count if self.min_count is None else self.min_count
+
+    @property
     def spec(self) -> Json:
         return self.template.get("spec") or {}
 

@@ -107,3 +107,18 @@ def test_an_annotation_chooses_among_owners_but_cannot_add_one():
         return owner and owner.name
 
     assert [owner_given(name) for name in ("set", "j", "unrelated")] == ["set", None, None]
+
+
+def test_a_pod_set_that_was_admitted_with_no_pods_asks_for_none():
+    pod_set = {"name": "workers", "count": 9, "minCount": 0}
+    admission = {"podSetAssignments": [{"name": "workers", "count": 0}]}
+    metadata = {"namespace": "team", "name": "a", "uid": "a"}
+    found = {
+        "metadata": metadata,
+        "spec": {"podSets": [pod_set]},
+        "status": {"admission": admission},
+    }
+
+    assert mirror_of(Workload(found), "a", "ours")["spec"]["podSets"] == [
+        {"name": "workers", "count": 0}
+    ]

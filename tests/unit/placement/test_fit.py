@@ -61,6 +61,11 @@ def test_partial_admission_needs_room_for_the_minimum():
     assert fit.usage == {("default", "cpu"): 2000}
 
 
+def test_a_pod_set_may_shrink_to_no_pods():
+    pod_sets = [pod_set(count=4), pod_set(count=9, min_count=0)]
+    assert view(cluster_queue(cpu=4)).fit(job(pod_sets=pod_sets)).room is Room.FREE
+
+
 def test_each_pod_set_takes_the_first_flavor_with_room():
     fit = view(cluster_queue(groups=TWO_FLAVORS)).fit(job(pod_sets=[pod_set(count=3)] * 2))
     assert fit.usage == {("default", "cpu"): 3000, ("spot", "cpu"): 3000}
