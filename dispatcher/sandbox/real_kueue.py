@@ -1,5 +1,6 @@
 """Runs a real Kueue, given as `KUEUE_BIN`, against one of the sandbox's clusters."""
 
+import mmap
 from pathlib import Path
 
 import yaml
@@ -19,6 +20,8 @@ METRICS_CERTIFICATES = Path("/etc/kueue/metrics/certs")
 _BUILT_IN_FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
 _TRAINING_RUNTIMES = {"TrainingRuntime", "ClusterTrainingRuntime"}
 _OWN_KINDS = (api.WORKLOADS, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS)
+_NEEDS_MULTIKUEUE = "MultiKueueReuseClientConnectionConfigForWorkers"
+"""Kueue v0.20 does not start with this gate on and MultiKueue off. To v0.19.2 it is unknown."""
 
 
 class RealKueue:
@@ -56,6 +59,8 @@ class RealKueue:
         """Takes the place of the one that is running, if any."""
         if self._process:
             self._process.stop()
+        program = program or self._program
+        dependent = {_NEEDS_MULTIKUEUE: multikueue} if _knows(program, _NEEDS_MULTIKUEUE) else {}
         configuration = {
             **self._configuration(),
             **self.extra_configuration,
@@ -65,6 +70,8 @@ class RealKueue:
                 "MultiKueue": multikueue,
                 # A worker needs it to honour gates. With MultiKueue it would change stock's ways.
                 "MultiKueueOrchestratedPreemption": not multikueue,
+                **dependent,
+                **self.extra_configuration.get("featureGates", {}),
             },
             "multiKueue": {"dispatcherName": dispatcher_name},
         }
@@ -73,7 +80,7 @@ class RealKueue:
             "config": self._host.write(f"{name}.cluster/kueue.yaml", yaml.safe_dump(configuration)),
             "kubeconfig": self._cluster.kubeconfig_path,
         }
-        command = command_line(program or self._program, settings)
+        command = command_line(program, settings)
         self._process = self._host.spawn(f"kueue-{name}", command, GO_ENVIRONMENT)
         ready = f"http://{self._probe_address}/readyz"
         await self._host.wait_for(self._process, lambda: answers(ready))
@@ -106,6 +113,12 @@ class RealKueue:
                 "certDir": str(self._certificates.certificate.parent),
             },
         }
+
+
+def _knows(program: Path, gate: str) -> bool:
+    """Kueue has no command that lists its gates, or prints its version."""
+    with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as code:
+        return code.find(gate.encode()) >= 0
 
 
 def provide_metrics_certificate(folder: Path = METRICS_CERTIFICATES) -> None:

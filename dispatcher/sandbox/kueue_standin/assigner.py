@@ -9,9 +9,17 @@ from dispatcher.kube.selectors import Selector
 from dispatcher.sandbox.kueue_standin.configuration import Resources
 from dispatcher.sandbox.kueue_standin.quota import Usage, groups_of, needed_counts_of, requests_of
 
+_FULL, _TOO_SMALL, _UNSUITED = _MILDEST_FIRST = (
+    "WaitingForQuota",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+)
+
 
 class DoesNotFit(Exception):
-    pass
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +52,7 @@ class FlavorAssigner:
                 used.update({(flavor, name): milli for name, milli in wanted.items()})
         undeclared = sorted(name for name in requests.keys() - flavors.keys() if requests[name])
         if undeclared and self.resources.quota_check_strategy == "BlockUndeclared":
-            raise DoesNotFit(f"resource {undeclared[0]} unavailable in ClusterQueue")
+            raise DoesNotFit(_UNSUITED, f"resource {undeclared[0]} unavailable in ClusterQueue")
         usage = {name: from_milli(requests[name]) for name in flavors}
         charges = {"flavors": flavors, "resourceUsage": usage} if flavors else {}
         return {"name": pod_set["name"], "count": pod_set["count"], **charges}
@@ -52,26 +60,30 @@ class FlavorAssigner:
     def _first_that_fits(
         self, flavors: Iterable[Json], pod_set: Json, wanted: dict[str, int], used: Usage
     ) -> str:
-        reasons = []
+        """A flavor's reason is its worst, and the pod set's is that of its best flavor."""
+        reasons, messages = [], []
         for flavor in flavors:
             name: str = flavor["name"]
             if not _suits(pod_set["template"].get("spec", {}), self.node_labels.get(name, {})):
-                reasons.append(f"flavor {name} doesn't match node affinity")
+                reasons.append(_UNSUITED)
+                messages.append(f"flavor {name} doesn't match node affinity")
             elif shortages := _shortages_in(flavor, wanted, used):
-                reasons += shortages
+                reasons.append(max(shortages.values(), key=_MILDEST_FIRST.index))
+                messages += shortages
             else:
                 return name
-        raise DoesNotFit(", ".join(reasons))
+        raise DoesNotFit(min(reasons, key=_MILDEST_FIRST.index), ", ".join(messages))
 
 
-def _shortages_in(flavor: Json, wanted: dict[str, int], used: Usage) -> list[str]:
-    name, shortages = flavor["name"], []
+def _shortages_in(flavor: Json, wanted: dict[str, int], used: Usage) -> dict[str, str]:
+    """Each message with its reason."""
+    name, shortages = flavor["name"], {}
     nominal = {each["name"]: to_milli(each["nominalQuota"]) for each in flavor["resources"]}
     for resource, milli in wanted.items():
         quota = nominal.get(resource, 0)
         if milli > max(quota - used[name, resource], 0):
-            lacking = "quota" if milli > quota else "unused quota"
-            shortages.append(f"insufficient {lacking} for {resource} in flavor {name}")
+            lacking, reason = ("quota", _TOO_SMALL) if milli > quota else ("unused quota", _FULL)
+            shortages[f"insufficient {lacking} for {resource} in flavor {name}"] = reason
     return shortages
 
 

@@ -31,6 +31,19 @@ class Resources(Section):
     transformations: tuple[Transformation, ...] = ()
 
 
+class FeatureGates(Section):
+    """As the sandbox sets them in a real Kueue v0.19. In v0.20, the first two are on by default."""
+
+    honours_preemption_gates: bool = Field(True, alias="MultiKueueOrchestratedPreemption")
+    gives_reasons: bool = Field(False, alias="UnadmittedWorkloadsObservability")
+    marks_new_workloads: bool = Field(False, alias="UnadmittedWorkloadsExplicitStatus")
+
+    def reason(self, specific: str, plain: str = "Pending") -> str:
+        """For a Workload without quota."""
+        return specific if self.gives_reasons else plain
+
+
 class Configuration(Section):
+    feature_gates: FeatureGates = FeatureGates()
     wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
     resources: Resources = Resources()

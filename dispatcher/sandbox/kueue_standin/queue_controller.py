@@ -58,6 +58,7 @@ class QueueController:
             return
         for replaced in slices.replaced_among(self._store.holders_by_cluster_queue[name]):
             await self._store.apply_status(replaced)
+        gates = self._store.configuration.feature_gates
         candidates, waiting = [], []
         for local in self._store.local_queues_by_cluster_queue[name]:
             pending = [each for each in self._pending_in(local) if _is_due(each, queue)]
@@ -65,9 +66,10 @@ class QueueController:
                 candidates += pending
             else:
                 message = f"ClusterQueue {name} does not select this namespace"
-                waiting += [status.without_quota(each, "Pending", message) for each in pending]
+                reason = gates.reason("Misconfigured")
+                waiting += [status.without_quota(each, reason, message) for each in pending]
         holders = self._store.holders_by_cluster_queue[name]
-        cycle = schedule(self._assigner_for(queue), candidates, holders)
+        cycle = schedule(self._assigner_for(queue), candidates, holders, gates)
         # Kueue's scheduler names no version, so these writes can undo what others just wrote.
         for workload in filter(None, (cycle.reserved, *cycle.preempted)):
             await self._store.apply_status(workload, conditional=False)
@@ -115,7 +117,8 @@ class QueueController:
             await self._write(api.LOCAL_QUEUES, local, new)
 
     async def _write(self, resource: Resource, queue: Json, new: Json) -> None:
-        """Conditions that others wrote stay."""
+        """Conditions and effective quotas that others wrote stay."""
+        new = status_of(queue) | new
         conditions = status_of(queue).get("conditions", ())
         new["conditions"] += [each for each in conditions if each["type"] != "Active"]
         if new != status_of(queue):

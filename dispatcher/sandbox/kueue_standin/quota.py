@@ -53,7 +53,9 @@ def usage_of(holders: Iterable[Json]) -> Usage:
 
 
 def groups_of(queue: Json) -> list[Json]:
-    return queue["spec"].get("resourceGroups") or []
+    effective = status_of(queue).get("effectiveQuotas")
+    source: Json = queue["spec"] if effective is None else effective
+    return source.get("resourceGroups") or []
 
 
 def flavors_of(queue: Json) -> list[Json]:

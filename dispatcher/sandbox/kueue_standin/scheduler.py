@@ -9,8 +9,11 @@ from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, Key
 from dispatcher.sandbox.kueue_standin import slices, status
 from dispatcher.sandbox.kueue_standin.assigner import DoesNotFit, FlavorAssigner
+from dispatcher.sandbox.kueue_standin.configuration import FeatureGates
 from dispatcher.sandbox.kueue_standin.queues import checks_for
 from dispatcher.sandbox.kueue_standin.quota import Usage, needed_counts_of, usage_of
+
+_DEFAULT_GATES = FeatureGates()
 
 
 @dataclass(slots=True)
@@ -22,7 +25,12 @@ class Cycle:
     waiting: list[Json] = field(default_factory=list)
 
 
-def schedule(assigner: FlavorAssigner, pending: Iterable[Json], holders: Sequence[Json]) -> Cycle:
+def schedule(
+    assigner: FlavorAssigner,
+    pending: Iterable[Json],
+    holders: Sequence[Json],
+    gates: FeatureGates = _DEFAULT_GATES,
+) -> Cycle:
     """Reserves quota for at most one Workload, as Kueue does in a cycle."""
     cycle, queue = Cycle(), assigner.queue
     all_used = usage_of(holders)
@@ -36,24 +44,27 @@ def schedule(assigner: FlavorAssigner, pending: Iterable[Json], holders: Sequenc
                 admission = admission_given(used)
                 reserved = status.reserved(workload, admission, checks_for(queue, admission))
                 return Cycle(reserved=slices.placed_like(predecessor, reserved))
-            except (DoesNotFit, BadQuantity) as refusal:
-                message = str(refusal)
+            except DoesNotFit as refusal:
+                reason, message = refusal.reason, str(refusal)
+            except BadQuantity as error:
+                reason, message = "Misconfigured", str(error)
             if victims := _victims_among(
                 _preemptible(workload, queue, others), admission_given, used
             ):
                 break
         waiting = workload
-        if victims and status.has_closed_gate(workload):
-            victims, message = [], "It needs preemption, but a gate is closed"
+        if victims and gates.honours_preemption_gates and status.has_closed_gate(workload):
+            victims, reason, message = [], "AdmissionGated", "It needs preemption, but is gated"
             waiting = status.blocked(workload, message)
         if victims:
+            reason = "WaitingForPreemptedWorkloads"
             message += f". Pending the preemption of {len(victims)} workload(s)"
             cycle.preempted = [
                 status.preempted(victim, f"Makes room for {Key.of(workload)}")
                 for victim in victims
                 if not status.has(victim, "Evicted")
             ]
-        cycle.waiting.append(status.without_quota(waiting, "Pending", message))
+        cycle.waiting.append(status.without_quota(waiting, gates.reason(reason), message))
         if victims or queue["spec"].get("queueingStrategy") == "StrictFIFO":
             break
     return cycle

@@ -16,6 +16,8 @@ from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import progress, queues, status
 from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store
 
+_OUTDATED_REASONS = ("Pending", "Inadmissible", "Suspended")
+
 
 class WorkloadController:
     def __init__(self, store: Store) -> None:
@@ -87,7 +89,7 @@ class WorkloadController:
         for queue in filter(None, self._store.queues_of(workload)):
             policy, message = queues.stop_policy_of(queue), f"The {queue['kind']} is stopped"
             if policy != "None" and not status.has(workload, "Admitted"):
-                return status.without_quota(workload, "Inadmissible", message)
+                return self._inadmissible(workload, "Suspended", message)
             if policy == "HoldAndDrain":
                 return status.evicted(workload, f"{queue['kind']}Stopped", message)
         settings = self._store.configuration.wait_for_pods_ready
@@ -103,9 +105,12 @@ class WorkloadController:
         local, _ = self._store.queues_of(workload)
         if not local:
             message = f"LocalQueue {workload['spec'].get('queueName')} does not exist"
-            return status.without_quota(workload, "Inadmissible", message)
+            return self._inadmissible(workload, "Misconfigured", message)
         if fault := queues.fault_of_local_queue(local, self._store):
-            return status.without_quota(workload, "Inadmissible", fault.message)
+            reason = "Misconfigured" if fault.reason == "ClusterQueueDoesNotExist" else "Suspended"
+            return self._inadmissible(workload, reason, fault.message)
+        if self._awaits_evaluation(workload):
+            workload = status.without_quota(workload, "PendingEvaluation", "It is in the queue")
         requeued = condition_of(workload, "Requeued")
         if not requeued or requeued["status"] == "True":
             return workload
@@ -113,6 +118,17 @@ class WorkloadController:
             return workload
         reason = _requeue_reason(requeued["reason"])
         return status.with_condition(workload, "Requeued", True, reason, "Back in the queue")
+
+    def _inadmissible(self, workload: Json, reason: str, message: str) -> Json:
+        gates = self._store.configuration.feature_gates
+        return status.without_quota(workload, gates.reason(reason, "Inadmissible"), message)
+
+    def _awaits_evaluation(self, workload: Json) -> bool:
+        """Whether to say so: it is new, was evicted, or its queue has resumed."""
+        gates = self._store.configuration.feature_gates
+        said = condition_of(workload, "QuotaReserved")
+        is_due = said["reason"] in _OUTDATED_REASONS if said else gates.marks_new_workloads
+        return gates.gives_reasons and is_due
 
 
 def _without_counters(setting: Json) -> tuple[object, object]:
