@@ -77,6 +77,14 @@ groups:
             The worker may well be alive, so they stay there until the cause is fixed.
             `dispatcher status` and `dispatcher explain JOB` have the details.
 
+      - alert: DispatcherQueueHasNoWorker
+        expr: max by (namespace, job, cluster_queue) (multikueue_cluster_status{active="True"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: ClusterQueue {{ $labels.cluster_queue }} has no active worker.
+          description: None of its jobs can start. `dispatcher status` gives each worker's cause.
+
       - alert: DispatcherAllWorkersDown
         expr: max by (namespace, job) (dispatcher_worker_up) == 0
         for: 2m

@@ -79,6 +79,8 @@ class Manager:
         if self.automates_quota:
             self.required += [self.cluster_queues, self.local_queues]
         optional = {self.namespaces, self.flavors, *self.dependencies.values()}
+        if configuration.mode == "Mirror":
+            optional.add(self.cluster_queues)  # for a metric
         self._optional = optional - {*self.required}
         """A role may forbid these, which affects only the jobs that need them."""
         self._skipped: set[Resource] = set()

@@ -19,7 +19,7 @@ class Metrics:
     """
 
     def __init__(self, *, elects_leader: bool) -> None:
-        self._role = "leader" if elects_leader else "standalone"  # a follower dispatches nothing
+        self.role = "leader" if elects_leader else "standalone"  # a follower dispatches nothing
         self._workers: set[str] = set()
         self._request_series: dict[tuple[object, ...], tuple[Counter, Histogram]] = {}
         self._own = own = CollectorRegistry()
@@ -33,6 +33,12 @@ class Metrics:
             "multikueue_workloads_admitted_total",
             "Workloads whose check became Ready, because a worker admitted them.",
             _STOCK_LABELS,
+            registry=own,
+        )
+        self._evictions = Counter(
+            "multikueue_workloads_evicted_total",
+            "Workloads that were handed back to Kueue, because their worker evicted them.",
+            [*_STOCK_LABELS, "reason"],
             registry=own,
         )
         self._dispatch_seconds = Histogram(
@@ -125,18 +131,22 @@ class Metrics:
     def remove_worker(self, cluster: str) -> None:
         self._workers.discard(cluster)
         self._request_series.clear()
-        by_worker = self._mirrors, self._admissions, self._refusals, self._moves
+        by_worker = self._mirrors, self._admissions, self._evictions, self._refusals, self._moves
         for metric in (*by_worker, self._requests, self._request_seconds):
             metric.remove_by_labels({"cluster": cluster})
 
     def count_mirror(self, cluster_queue: str, cluster: str) -> None:
         if cluster in self._workers:
-            self._mirrors.labels(cluster_queue, cluster, self._role).inc()
+            self._mirrors.labels(cluster_queue, cluster, self.role).inc()
 
     def count_admission(self, cluster_queue: str, cluster: str, seconds: float) -> None:
         self._dispatch_seconds.labels(cluster_queue).observe(seconds)
         if cluster in self._workers:
-            self._admissions.labels(cluster_queue, cluster, self._role).inc()
+            self._admissions.labels(cluster_queue, cluster, self.role).inc()
+
+    def count_eviction(self, cluster_queue: str, cluster: str, reason: str) -> None:
+        if cluster in self._workers:
+            self._evictions.labels(cluster_queue, cluster, self.role, reason).inc()
 
     def count_refusal(self, cluster: str) -> None:
         if cluster in self._workers:

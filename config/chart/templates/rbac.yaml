@@ -31,6 +31,7 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get, list, watch]}
   {{- else if $features.mirrors }}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list, watch]}
   {{- end }}
   {{- if $features.automatesQuota }}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, clusterqueues/status], verbs: [patch]}

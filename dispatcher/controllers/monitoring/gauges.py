@@ -14,7 +14,8 @@ from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.kube.cache import Index
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import Json
+from dispatcher.kube.meta import condition_of
+from dispatcher.kube.resources import Json, Key
 from dispatcher.kueue.workload import CheckState, Workload
 
 _WATCH_LABELS = ("server", "cluster", "resource")
@@ -33,12 +34,15 @@ class _Standing(NamedTuple):
 class Gauges:
     """Only the leader reports jobs and queues, so that a sum over the replicas is right."""
 
-    def __init__(self, manager: Manager, fleet: Fleet, routes: Routes) -> None:
+    def __init__(
+        self, manager: Manager, fleet: Fleet, routes: Routes, role: str = "leader"
+    ) -> None:
         self.controller: WorkloadController | None = None
         """There is one during a term as leader."""
         self._manager = manager
         self._fleet = fleet
         self._routes = routes
+        self._role = role
         self._job_kinds = {(kind.api_version, kind.kind): kind for kind in manager.jobs}
         self._by_standing = Index(manager.workloads.cache, _standing_of)
 
@@ -51,6 +55,7 @@ class Gauges:
         if self.controller:
             yield from self._queues(self.controller)
             yield from self._workloads()
+            yield self._cluster_status()
 
     def _clusters(self) -> Iterator[Metric]:
         manager, workers = self._manager, self._fleet.workers
@@ -74,6 +79,24 @@ class Gauges:
             "Why this replica cannot see what the worker runs.",
             ["cluster", "reason"],
             {(name, outage.reason): 1 for name, outage in outages.items() if outage},
+        )
+
+    def _cluster_status(self) -> Metric:
+        """As MultiKueue reports it. In Nominate mode that is MultiKueue's to do."""
+        manager = self._manager
+        values: dict[tuple[str, ...], float] = {}
+        for key, queue in manager.cluster_queues.cache.items():
+            route = self._routes.of_queue(queue)
+            for name in route.clusters if route else ():
+                if cluster := manager.clusters.cache.get(Key("", name)):
+                    active = (condition_of(cluster, "Active") or {}).get("status", "Unknown")
+                    for status in ("True", "False", "Unknown"):
+                        values[key.name, name, status, self._role] = int(status == active)
+        return _gauge(
+            "multikueue_cluster_status",
+            "Whether the worker's condition Active has that status, for each queue that uses it.",
+            ["cluster_queue", "cluster", "active", "replica_role"],
+            values,
         )
 
     def _watches(self) -> Iterator[Metric]:

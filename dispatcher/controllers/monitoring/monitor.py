@@ -21,7 +21,7 @@ class Monitor:
         self._metrics = metrics
         self._manager = manager
         self._fleet = fleet
-        self._gauges = Gauges(manager, fleet, routes)
+        self._gauges = Gauges(manager, fleet, routes, metrics.role)
         metrics.registry.register(self._gauges)
         fleet.worker_changed.connect(self._on_worker)
         fleet.requested.connect(metrics.count_worker_request)

@@ -124,6 +124,9 @@ class Narrator:
                 remote = situation.remotes.get(workload.cluster_name or "")
                 is_lost = remote is not None and situation.is_lost(remote)
                 self._metrics.count_redispatch("WorkerLost" if is_lost else "Interrupted")
+                if remote and remote.mirror and (eviction := remote.mirror.eviction):
+                    queue = workload.cluster_queue
+                    self._metrics.count_eviction(queue, remote.cluster, eviction["reason"])
                 reason = Reason.WORKER_LOST if is_lost else Reason.REDISPATCHING
                 self._recorder.record(_event(workload, reason, message))
             case CheckState.REJECTED:

@@ -15,7 +15,7 @@ from dispatcher.fleet.outage import Outage
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.codec import decode
 from dispatcher.kube.errors import ApiError, Forbidden, NotServed
-from dispatcher.kube.resources import JOBS
+from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
@@ -48,8 +48,13 @@ class Leader:
         self.manager = manager = Manager(None, Configuration(), [BatchJob()])
         odd = decode(b'{"metadata": {"name": "odd"}, "spec": 1e999}')
         manager.jobs[JOBS].cache.record(o.with_metadata(odd, uid="odd", resourceVersion="1"))
-        check = {"metadata": {"name": o.CHECK}, "spec": {"controllerName": api.MULTIKUEUE}}
-        manager.checks.cache.record(o.with_metadata(check, uid="check", resourceVersion="1"))
+        config = {"apiGroup": api.GROUP, "kind": "MultiKueueConfig", "name": "c"}
+        self.add(manager.checks, o.CHECK, {"controllerName": api.MULTIKUEUE, "parameters": config})
+        self.add(manager.configs, "c", {"clusters": ["a", "dead", "missing"]})
+        self.add(manager.clusters, "a")
+        for queue, name in ("q", o.CHECK), ("local", "budget"):
+            checks = {"admissionChecks": [{"name": name}]}
+            self.add(manager.cluster_queues, queue, {"admissionChecksStrategy": checks})
         theirs = o.with_status(s.RESERVED, admissionChecks=[])
         ended = o.finished(s.COMMITTED), o.evicted(s.COMMITTED), o.without_quota(s.RESERVED)
         for number, each in enumerate((s.RESERVED, s.NOMINATED, s.COMMITTED, theirs, *ended)):
@@ -62,12 +67,19 @@ class Leader:
         metrics.plugin_meter("cost", "score")
         self.use_worker()
 
+    @staticmethod
+    def add(informer, name, spec=None, active=None, **metadata):
+        metadata |= {"name": name, "uid": name, "resourceVersion": "1"}
+        obj = {"metadata": metadata, "spec": spec or {}}
+        informer.cache.record(obj if active is None else o.with_condition(obj, "Active", active))
+
     def outage(self, _cluster, job_kind):
         return self.outages.get(None) or self.outages.get(job_kind)
 
     def use_worker(self):
         self.metrics.count_mirror("q", "a")
         self.metrics.count_admission("q", "a", 1)
+        self.metrics.count_eviction("q", "a", "Preempted")
         self.metrics.count_refusal("a")
         self.metrics.count_worker_request("a", "GET", 200, 1)
 
@@ -126,9 +138,23 @@ async def test_only_the_leader_reports_jobs_and_only_its_own_that_hold_quota(lea
     leader.gauges.controller = None
     standing_by = Scrape.of(leader.metrics)
 
-    names = "leader", "waiting_workloads", "running_workloads", "queue_depth"
-    assert [leading.sum(f"dispatcher_{name}") for name in names] == [1, 2, 1, 1]
-    assert [standing_by.sum(f"dispatcher_{name}") for name in names] == [0, None, None, None]
+    gauges = "leader", "waiting_workloads", "running_workloads", "queue_depth"
+    assert [leading.sum(f"dispatcher_{name}") for name in gauges] == [1, 2, 1, 1]
+    assert [standing_by.sum(f"dispatcher_{name}") for name in gauges] == [0, None, None, None]
+    assert standing_by.sum("multikueue_cluster_status") is None
+
+
+async def test_cluster_status_shows_each_existing_worker_of_each_dispatched_queue(leader):
+    leader.add(leader.manager.clusters, "dead", active=False)
+
+    found = [s for s in Scrape.of(leader.metrics).samples if s.name == "multikueue_cluster_status"]
+
+    labels = "cluster_queue", "cluster", "active"
+    assert {tuple(map(each.labels.get, labels)) for each in found if each.value} == {
+        ("q", "a", "Unknown"),
+        ("q", "dead", "False"),
+    }
+    assert len(found) == 6
 
 
 @pytest.mark.parametrize(
@@ -170,6 +196,7 @@ async def test_a_job_kind_that_is_served_and_cannot_be_watched_shows(
 
 async def test_a_late_answer_does_not_bring_a_removed_workers_series_back(leader):
     leader.workers.clear()
+    leader.manager.clusters.cache.record_deletion(leader.manager.clusters.cache[Key("", "a")])
     leader.metrics.remove_worker("a")
     leader.use_worker()
 

@@ -86,6 +86,22 @@ async def test_a_rejection_that_is_restored_is_not_counted_or_told_again(server)
     assert Scrape.of(server.metrics).sum("dispatcher_rejections_total") == 0
 
 
+@pytest.mark.parametrize(
+    ("situation", "count"),
+    [
+        (s.running(mirror=o.evicted(s.ADOPTED)), 1),
+        (s.seen(s.COMMITTED, s.on("a", silent_for=s.TIMEOUT)), None),
+        (s.seen(o.evicted(s.COMMITTED), s.on("a", o.evicted(s.ADOPTED))), None),
+    ],
+    ids=["on the worker", "a lost worker", "on the manager"],
+)
+async def test_only_a_workers_own_eviction_is_counted(server, situation, count):
+    for action in decide(situation).steps:
+        server.narrator.on_action(situation, action)
+
+    assert Scrape.of(server.metrics).sum("multikueue_workloads_evicted_total", cluster="a") == count
+
+
 async def test_a_fault_is_told_once_and_in_place_of_the_wait(server):
     situation = s.seen(s.RESERVED)
     for _ in range(3):
