@@ -156,6 +156,10 @@ def optional_worker_rights(
             if kind.forwards_edits and not kind.needs_patch
         ]
     }
+    if configuration.mode == "Mirror" and configuration.orchestrated_preemption:
+        grants["open a preemption gate, which is otherwise removed"] = [
+            _grant(api.WORKLOADS, _PATCH, "/status")
+        ]
     if _jobs_may_opt_in(configuration):
         grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, (*_KEEP, "update"))]
     lists_pods = configuration.estimator.enabled or configuration.descheduler.enabled
@@ -192,6 +196,7 @@ def optional_manager_rights(
         grants["dispatch a job again whose Workload was deleted"] = [
             _grant(queue, ("get",)) for queue in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
         ]
+        grants["report multikueue_cluster_status"] = [_grant(api.CLUSTER_QUEUES, _WATCH)]
     if _jobs_may_opt_in(configuration):
         grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, _READ)]
     kinds = [Kind.of(each, plurals) for each in adapters]
@@ -223,8 +228,6 @@ def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json
 def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
     if configuration.mode == "Mirror":
         yield _grant(api.WORKLOADS, (*_KEEP, "patch"))
-        if configuration.orchestrated_preemption:
-            yield _grant(api.WORKLOADS, _PATCH, "/status")
     else:
         yield _grant(api.WORKLOADS, (*_KEEP, "patch", "update"))
         yield _grant(api.WORKLOADS, ("patch", "update"), "/status")

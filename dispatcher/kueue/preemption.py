@@ -49,10 +49,6 @@ def is_blocked(mirror: Workload) -> bool:
     return is_closed and not mirror.has_quota and true_condition(mirror.json, BLOCKED) is not None
 
 
-def is_preempting(mirror: Workload) -> bool:
-    return "Pending the preemption" in (mirror.why_no_quota or "")
-
-
 def opened_at(mirror: Workload) -> float | None:
     """As a Unix time, if the gate is open."""
     for state in mirror.status.get("preemptionGates") or ():
@@ -66,6 +62,12 @@ def opening(mirror: Workload, unix_time: float) -> Json:
     state = {"name": GATE, "position": "Open", **_transition_at(unix_time)}
     states = with_entry(mirror.status.get("preemptionGates"), state, key="name")
     return {"status": {"preemptionGates": states}}
+
+
+def without_gate(mirror: Workload) -> Json:
+    """The patch of the spec that lets it preempt just as `opening` does."""
+    others = [gate for gate in _gates_of(mirror) if gate["name"] != GATE]
+    return {"spec": {"preemptionGates": others or None}}
 
 
 def ungating(mirror: Workload, *, keep_ours: bool) -> Json | None:

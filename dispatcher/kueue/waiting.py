@@ -3,9 +3,23 @@
 import re
 
 from dispatcher.kueue.backoff import EVICTED_BY_CHECK
-from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.kueue.workload import CheckState, NoQuota, Workload
 
-# Kueue gives these causes a reason of their own only behind a feature gate.
+# Any other reason says nothing of that. Nodes may free up for TopologyPlacementFailed, and
+# Suspended, AdmissionGated, OnHold and Deactivated come before the Workload is measured.
+_FITS_WHEN_IDLE: dict[str, bool] = {
+    NoQuota.WAITING_FOR_QUOTA: True,
+    NoQuota.WAITING_FOR_PREEMPTED: True,
+    NoQuota.WAITING_FOR_PODS_READY: True,
+    NoQuota.WAITING: True,
+    NoQuota.EXCEEDS_MAX_QUOTA: False,
+    NoQuota.NO_MATCHING_FLAVOR: False,
+    NoQuota.MISCONFIGURED: False,
+    NoQuota.DRA_UNRESOLVED: False,
+}
+
+# With the reason Pending, only the message tells the causes apart.
+_PREEMPTING = "Pending the preemption"
 _TOO_LARGE = re.compile(r"insufficient quota for \S+ in flavor ([\w.-]*\w)")
 _FULL = re.compile(r"insufficient unused quota for \S+ in flavor ([\w.-]*\w)")
 _LASTING = re.compile(
@@ -16,10 +30,23 @@ _LASTING = re.compile(
 _WITHOUT_ROOM_ON_NODES = "topology "  # which may be there in another flavor, once other jobs end
 
 
-def could_ever_fit(refusal: str) -> bool | None:
+def could_ever_fit(message: str, reason: str = NoQuota.PENDING) -> bool | None:
     """Whether the queue would admit the Workload if it were idle. None if Kueue does not say."""
-    answers = [_could_ever_fit(each) for each in refusal.split("couldn't assign flavors to")]
+    if reason != NoQuota.PENDING:
+        return _FITS_WHEN_IDLE.get(reason)
+    answers = [_could_ever_fit(each) for each in message.split("couldn't assign flavors to")]
     return False if False in answers else True if True in answers else None
+
+
+def awaits_victims(message: str, reason: str) -> bool:
+    """Whether Kueue has preempted for the Workload, and waits for those jobs to stop."""
+    if reason == NoQuota.PENDING:
+        return _PREEMPTING in message
+    return reason == NoQuota.WAITING_FOR_PREEMPTED
+
+
+def is_preempting(mirror: Workload) -> bool:
+    return awaits_victims(mirror.why_no_quota or "", mirror.no_quota_reason or NoQuota.PENDING)
 
 
 def awaited_checks(mirror: Workload) -> str:

@@ -16,6 +16,25 @@ class CheckState(StrEnum):
     REJECTED = "Rejected"
 
 
+class NoQuota(StrEnum):
+    """The reasons of a QuotaReserved condition that is False, as far as we tell them apart.
+
+    Kueue v0.19 gives `Pending` for most, unless its gate UnadmittedWorkloadsObservability is on.
+    """
+
+    PENDING = "Pending"
+    PENDING_EVALUATION = "PendingEvaluation"
+    WAITING_FOR_QUOTA = "WaitingForQuota"
+    WAITING_FOR_PREEMPTED = "WaitingForPreemptedWorkloads"
+    WAITING_FOR_PODS_READY = "WaitingForPodsReady"
+    WAITING = "Waiting"
+    """Kueue v0.19's name for WaitingForPodsReady."""
+    EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota"
+    NO_MATCHING_FLAVOR = "NoMatchingFlavor"
+    MISCONFIGURED = "Misconfigured"
+    DRA_UNRESOLVED = "DRAResourcesUnresolved"
+
+
 class Check(NamedTuple):
     """An entry of `status.admissionChecks`."""
 
@@ -163,8 +182,14 @@ class Workload:
     @property
     def why_no_quota(self) -> str | None:
         """Kueue's own words, once it has tried and failed to find quota."""
+        is_refused = self.no_quota_reason not in (None, NoQuota.PENDING_EVALUATION)
+        return self._conditions["QuotaReserved"]["message"] if is_refused else None
+
+    @property
+    def no_quota_reason(self) -> str | None:
+        """One of `NoQuota`, or any other that Kueue gives."""
         condition = self.condition("QuotaReserved")
-        return condition["message"] if condition and condition["status"] == "False" else None
+        return condition["reason"] if condition and condition["status"] == "False" else None
 
     @property
     def reserved_at(self) -> float:

@@ -168,7 +168,7 @@ class Configuration(Section):
     placement: Placement = Placement()
     estimator: Estimator = Estimator()
     descheduler: Descheduler = Descheduler()
-    orchestrated_preemption: bool = False
+    orchestrated_preemption: bool = True
     quota_automation: bool = False
 
     _sources: Sources = PrivateAttr(default_factory=Sources)

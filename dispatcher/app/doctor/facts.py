@@ -97,6 +97,7 @@ class KueueSettings:
     config_map: Key
     runs_multikueue: bool
     dispatcher_name: str = ""
+    orchestrates_preemption: bool = False
 
 
 @dataclass(frozen=True, slots=True)

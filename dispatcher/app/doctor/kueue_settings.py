@@ -12,7 +12,8 @@ from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import BadYaml
 
 FILE = "controller_manager_config.yaml"
-_GATE_IN_FLAG = re.compile(r"(?:^|[=,])\s*MultiKueue\s*=\s*(\w+)")
+_GATE_IN_FLAG = re.compile(r"(MultiKueue\w*)\s*=\s*(\w+)")
+_IMAGE_BEFORE_0_20 = re.compile(r":v0\.1?[0-9]\.")
 _FALSE = ("false", "f", "0")
 
 
@@ -35,9 +36,18 @@ async def read_kueue_settings(ask: Questioner, configuration: Configuration) -> 
 def settings_from(key: Key, content: Json, deployments: Fact[Sequence[Json]]) -> KueueSettings:
     """Kueue takes gates from its file or from its flags, and refuses to start with both."""
     gates = _section(content, "featureGates")
-    gate = gates.get("MultiKueue") if gates else _gate_in_flags(key.name, known(deployments))
-    dispatcher_name = _section(content, "multiKueue").get("dispatcherName") or ""
-    return KueueSettings(key, str(gate).lower() not in _FALSE, str(dispatcher_name))
+    is_optional = gates and isinstance(deployments, Unread)
+    containers = [] if is_optional else _containers_reading(key.name, known(deployments))
+    arguments = " ".join(argument for each in containers for argument in each.get("args", ()))
+    gates = gates or dict(_GATE_IN_FLAG.findall(arguments))
+    # The file does not say its version, and from v0.20 this gate is on by default.
+    is_older = any(_IMAGE_BEFORE_0_20.search(each.get("image", "")) for each in containers)
+    return KueueSettings(
+        key,
+        _is_on(gates.get("MultiKueue", True)),
+        str(_section(content, "multiKueue").get("dispatcherName") or ""),
+        _is_on(gates.get("MultiKueueOrchestratedPreemption", not is_older)),
+    )
 
 
 def _kueues(config_map: Json) -> Json | None:
@@ -50,13 +60,17 @@ def _kueues(config_map: Json) -> Json | None:
     return content if str(content.get("apiVersion")).startswith("config.kueue.x-k8s.io/") else None
 
 
-def _gate_in_flags(config_map: str, deployments: Sequence[Json]) -> str | None:
-    for spec in (each["spec"]["template"]["spec"] for each in deployments):
-        if any(v.get("configMap", {}).get("name") == config_map for v in spec.get("volumes", ())):
-            for argument in (arg for each in spec["containers"] for arg in each.get("args", ())):
-                if match := _GATE_IN_FLAG.search(argument):
-                    return match[1]
-    return None
+def _containers_reading(config_map: str, deployments: Sequence[Json]) -> list[Json]:
+    return [
+        container
+        for spec in (each["spec"]["template"]["spec"] for each in deployments)
+        if any(v.get("configMap", {}).get("name") == config_map for v in spec.get("volumes", ()))
+        for container in spec["containers"]
+    ]
+
+
+def _is_on(gate: object) -> bool:
+    return str(gate).lower() not in _FALSE
 
 
 def _section(content: Json, name: str) -> Json:

@@ -8,7 +8,7 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.identity import VerifyingClient
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
-from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Unreachable
+from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Unreachable
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json, Key, Resource
 from dispatcher.kueue.api import FINALIZERS, WORKLOADS
@@ -75,9 +75,8 @@ class OnWorker:
                     await self._create_mirror(client, obj)
                 case plan.Create(_, _, obj):
                     await self._create_copy(client, obj)
-                case plan.Patch(_, kind, obj, patch, subresource):
-                    patched = await _patch_unchanged(client, kind, obj, patch, subresource)
-                    self._cache(kind).record(patched)
+                case plan.Patch(_, kind):
+                    self._cache(kind).record(await _patch(client, action))
                 case plan.Delete():
                     await self._delete(client, action)
 
@@ -161,6 +160,16 @@ class OnWorker:
 
     def _cache(self, kind: Resource) -> Cache:
         return self._worker.informer_of(kind).cache
+
+
+async def _patch(client: Client, action: plan.Patch) -> Json:
+    kind, obj = action.resource, action.obj
+    try:
+        return await _patch_unchanged(client, kind, obj, action.patch, action.subresource)
+    except Forbidden:
+        if action.if_forbidden is None:
+            raise
+    return await _patch_unchanged(client, kind, obj, action.if_forbidden)
 
 
 async def _patch_unchanged(

@@ -8,7 +8,7 @@ from dispatcher.controllers.workload.decision.turns import Turns
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.kueue.keys import problem_of_members
 from dispatcher.kueue.waiting import awaited_checks, why_sent_back
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import NoQuota, Workload
 from dispatcher.placement import Job, Mirror, MirrorState, Request
 
 
@@ -68,5 +68,6 @@ def _mirror_on(remote: Remote, situation: Situation, turns: Turns) -> Mirror:
         return Mirror(MirrorState.UNBLOCKED)
     if turns.is_waiting(remote.cluster):
         return Mirror(MirrorState.BLOCKED)
-    refusal = mirror.why_no_quota
-    return Mirror(MirrorState.PENDING) if refusal is None else Mirror(MirrorState.REFUSED, refusal)
+    if (refusal := mirror.why_no_quota) is None:
+        return Mirror(MirrorState.PENDING)
+    return Mirror(MirrorState.REFUSED, refusal, mirror.no_quota_reason or NoQuota.PENDING)

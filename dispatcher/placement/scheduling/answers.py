@@ -7,6 +7,7 @@ worker's queue changes that.
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.fit import Room, Usage
 from dispatcher.placement.job import Job
@@ -52,7 +53,7 @@ class Answers:
             mirror, worker = nominee.mirror, self._snapshot.workers.get(name)
             if not (mirror and worker) or mirror == before.get(name) or job.problem:
                 continue
-            if mirror.could_ever_fit is False:
+            if mirror.could_ever_fit is False and not self._may_fit_in_part(name, mirror):
                 worker.note_answer(job, False, now)
                 self.refusals[name] = self._obstacle_on(name)
             elif mirror.could_ever_fit:
@@ -73,6 +74,14 @@ class Answers:
         """`refusals`, and the clusters that the job is backing off from."""
         avoided = () if self._attempt.job.problem else self._attempt.request.backing_off
         return {name: self._obstacle_on(name) for name in avoided} | self.refusals
+
+    def _may_fit_in_part(self, cluster: str, mirror: Mirror) -> bool:
+        """Kueue's reason is about the job's full size, even if it would admit fewer pods."""
+        job = self._attempt.job
+        may_shrink = any(each.least_count < each.count for each in job.pod_sets)
+        if not (may_shrink and mirror.reason == NoQuota.EXCEEDS_MAX_QUOTA):
+            return False
+        return self._snapshot.cluster(job, cluster).fit(job).room is Room.FULL
 
     def _stands(self, cluster: str, seen: Obstacle) -> bool:
         """A worker that has kept its mirror sees more quota for itself, and says so there."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from dispatcher.kube.resources import Key
-from dispatcher.kueue.waiting import could_ever_fit
+from dispatcher.kueue.waiting import awaits_victims, could_ever_fit
+from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement.job import Job
 
 MAX_NOMINATIONS = 20  # the limit in the Workload's schema
@@ -14,9 +15,9 @@ MAX_NOMINATIONS = 20  # the limit in the Workload's schema
 class MirrorState(Enum):
     ABSENT = auto()
     PENDING = auto()
-    """It exists, and the worker has said nothing of it."""
+    """It exists, and the worker has yet to evaluate it."""
     REFUSED = auto()
-    """QuotaReserved is False."""
+    """The worker has evaluated it, and given it no quota."""
     BLOCKED = auto()
     """Refused, but the worker would preempt for it if its gate were opened."""
     UNBLOCKED = auto()
@@ -31,6 +32,8 @@ class MirrorState(Enum):
 class Mirror:
     state: MirrorState = MirrorState.ABSENT
     message: str = ""
+    reason: str = NoQuota.PENDING
+    """Kueue's, for a refusal."""
 
     @property
     def has_quota(self) -> bool:
@@ -41,7 +44,7 @@ class Mirror:
         """What the worker's Kueue has told of that, if anything."""
         if self.is_under_way or self.state is MirrorState.BLOCKED:
             return True
-        return could_ever_fit(self.message) if self.state is MirrorState.REFUSED else None
+        return could_ever_fit(self.message, self.reason) if self.is_refused else None
 
     @property
     def is_refused(self) -> bool:
@@ -53,7 +56,7 @@ class Mirror:
 
     @property
     def awaits_victims(self) -> bool:
-        return self.state is MirrorState.REFUSED and "Pending the preemption" in self.message
+        return self.state is MirrorState.REFUSED and awaits_victims(self.message, self.reason)
 
     @property
     def may_stall(self) -> bool:

@@ -89,7 +89,7 @@ def test_each_setting_has_an_option():
         dispatcher.with_mode("Nominate"),
         dispatcher.with_namespace("acme"),
         dispatcher.with_namespace_selector({"matchLabels": {"a": "b"}}),
-        dispatcher.with_orchestrated_preemption(),
+        dispatcher.with_orchestrated_preemption(False),
         dispatcher.with_origin("acme"),
         dispatcher.with_placement(spill_after="1s"),
         dispatcher.with_quota_automation(),

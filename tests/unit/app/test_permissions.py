@@ -85,11 +85,21 @@ def test_capacity_features_bring_their_own_rules():
     assert added_by(with_estimator()) == {"list nodes", "watch nodes", "list pods", "watch pods"}
     assert {"list pods", "list jobs.batch"} <= for_descheduler
     assert {each.split()[0] for each in for_descheduler} == {"list"}
-    assert added_by(with_orchestrated_preemption()) == {"patch workloads/status.kueue.x-k8s.io"}
     assert having("patch", for_quota) == {
         "clusterqueues.kueue.x-k8s.io",
         "clusterqueues/status.kueue.x-k8s.io",
     }
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_role_from_before_orchestrated_preemption_lacks_nothing_that_is_required(is_on):
+    configuration = Blueprint.of([with_orchestrated_preemption(is_on)]).configuration
+    right = "patch workloads/status.kueue.x-k8s.io"
+
+    optional = allowed(each.rule for each in permissions.optional_worker_rights(configuration))
+
+    assert (right in allowed(permissions.worker_rules([], configuration))) is is_on
+    assert (right in optional) is is_on
 
 
 def test_nominate_mode_writes_only_workloads_and_leaves_multikueue_what_it_needs():

@@ -41,6 +41,14 @@ def test_it_does_not_sit_on_the_quota_that_the_first_replica_needs():
     assert decide(seen(s.RESERVED, o.with_spec(starved, active=False))).steps[0].state == "Pending"
 
 
+def test_it_keeps_its_quota_while_a_new_first_replica_awaits_evaluation():
+    queued = o.with_condition(s.RESERVED, "QuotaReserved", False, "PendingEvaluation")
+    requeued = o.with_condition(queued, "Evicted", reason="Preempted")
+
+    assert decide(seen(s.RESERVED, queued)).steps[0].state == "Pending"
+    assert decide(seen(s.RESERVED, requeued)).steps[0].state == "Retry"
+
+
 def test_it_is_mirrored_and_committed_there_with_no_claim_and_no_copy():
     assert decide(seen(s.RESERVED)).steps[0].clusters == ("a",)
     assert errands(decide(seen(s.NOMINATED))) == {"a": ["Create Workload on a"]}

@@ -1,5 +1,6 @@
 """The settings that the doctor reads from the manager: Kueue's, and the dispatcher's own."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -15,11 +16,12 @@ from dispatcher.kueue import api
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.configuration import API_VERSION, KIND
 from dispatcher.settings.errors import ConfigurationError
-from tests.unit.doctor.facts import KUEUES, facts, settings
+from tests.unit.doctor.facts import KUEUES, facts, settings, trouble
 
 
-def deployment(*arguments, config_map=KUEUES.name):
-    spec = {"volumes": [{"configMap": {"name": config_map}}], "containers": [{"args": arguments}]}
+def deployment(*arguments, config_map=KUEUES.name, image="kueue:v0.19.2"):
+    container = {"args": arguments, "image": image}
+    spec = {"volumes": [{"configMap": {"name": config_map}}], "containers": [container]}
     return {"spec": {"template": {"spec": spec}}}
 
 
@@ -37,6 +39,28 @@ def deployment(*arguments, config_map=KUEUES.name):
 )
 def test_kueues_gate_is_in_its_file_or_its_flags(gates, deployments, is_on):
     assert settings_from(KUEUES, {"featureGates": gates}, deployments).runs_multikueue is is_on
+
+
+@pytest.mark.parametrize(
+    ("gates", "kueue", "is_lost"),
+    [
+        ({}, deployment(), False),
+        ({}, deployment("--feature-gates=MultiKueueOrchestratedPreemption=true"), True),
+        ({"MultiKueueOrchestratedPreemption": True}, deployment(), True),
+        ({}, deployment(image="kueue:v0.20.0"), True),
+        ({}, deployment(image="kueue@sha256:0"), True),
+        ({"MultiKueueOrchestratedPreemption": False}, deployment(image="kueue:v0.20.0"), False),
+    ],
+)
+def test_it_warns_if_a_migration_would_lose_orchestrated_preemption(gates, kueue, is_lost):
+    found = facts(kueue=settings_from(KUEUES, {"featureGates": gates}, [kueue]))
+    turned_off = replace(found.patient, configuration=settings(orchestratedPreemption=False))
+
+    def warns(given):
+        return any("one worker at a time" in each for each in trouble(given))
+
+    assert warns(replace(found, patient=turned_off)) is is_lost
+    assert not warns(found)
 
 
 def test_a_gate_that_may_be_in_hidden_flags_is_not_known():

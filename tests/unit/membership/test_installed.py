@@ -15,7 +15,7 @@ from tests.unit.doctor.test_settings import installed, manager_with
         {"adapters": {"enabled": ["batch/job"]}},
         {"estimator": {"enabled": True}},
         {"descheduler": {"enabled": True}},
-        {"orchestratedPreemption": True},
+        {"orchestratedPreemption": False},
     ],
 )
 async def test_other_settings_must_be_given_unless_some_release_has_the_defaults(settings):

@@ -6,6 +6,7 @@ import pytest
 
 from dispatcher.kueue import api
 from dispatcher.placement import Job, Mirror, MirrorState, Room
+from dispatcher.placement.scheduling.request import Prospect
 from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PREEMPTING, ROOMY, TOO_LARGE, Driver
 from tests.unit.placement.objects import (
     cluster_queue,
@@ -199,3 +200,25 @@ def test_each_full_worker_that_might_preempt_for_the_job_is_asked_once(priority,
 
     assert (seen, len(driver.nominations())) == (set(asked), 3)
     assert driver.scheduler.next_due() is None
+
+
+@pytest.mark.parametrize(
+    ("reason", "min_count", "keeps_quota"),
+    [
+        ("WaitingForQuota", None, True),
+        ("NoMatchingFlavor", None, False),
+        ("ExceedsMaxQuota", None, False),
+        ("ExceedsMaxQuota", 2, True),
+        ("Misconfigured", 2, False),
+    ],
+)
+def test_kueues_reason_says_whether_a_job_should_wait_with_its_quota(
+    reason, min_count, keeps_quota
+):
+    driver = Driver({"a": FULL})
+    driver.submit(job(pod_sets=[pod_set(count=9, min_count=min_count)]))
+
+    driver.report(Mirror(MirrorState.REFUSED, "an equivalent workload failed", reason))
+    driver.wait(60)
+
+    assert (driver.prospect() is Prospect.SOMEWHERE) is keeps_quota

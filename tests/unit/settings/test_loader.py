@@ -128,6 +128,28 @@ def test_kueues_gates_turn_preemption_and_quota_automation_on_and_off(load):
     assert (loaded.orchestrated_preemption, loaded.quota_automation) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("text", "is_on"),
+    [
+        (OURS, True),
+        (KUEUE, True),
+        (KUEUE + "featureGates: {MultiKueueOrchestratedPreemption: false}", False),
+        (OURS + "orchestratedPreemption: false\n---\n" + KUEUE, False),
+    ],
+)
+def test_preemption_is_orchestrated_unless_a_file_says_otherwise(load, text, is_on):
+    assert load(text).orchestrated_preemption is is_on
+
+
+def test_keys_and_gates_that_are_new_in_kueue_0_20_are_accepted(load):
+    gates = "{MultiKueue: false, MultiKueueReuseClientConnectionConfigForWorkers: false}"
+    waiting = "{unscheduledTimeout: 5m, maxTimeoutOnWorkload: 1h}"
+
+    loaded = load(f"{KUEUE}namespace: ours\nfeatureGates: {gates}\nwaitForPodsReady: {waiting}")
+
+    assert loaded.namespace == "ours"
+
+
 def test_the_estimators_files_are_beside_the_file_that_names_them(load, tmp_path):
     estimator = load(OURS + "estimator: {caFile: tls/ca.crt, certFile: ''}").estimator
 

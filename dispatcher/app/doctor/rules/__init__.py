@@ -26,6 +26,7 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> Report:
         "controllers": [
             controllers.leader,
             controllers.multikueue,
+            controllers.preemption,
             controllers.other_writers,
             controllers.other_leases,
             controllers.other_installations,

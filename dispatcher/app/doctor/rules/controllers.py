@@ -44,7 +44,10 @@ def multikueue(facts: Facts) -> Iterator[Finding]:
     kueue = known(facts.manager.kueue)
     where = f"in ConfigMap {kueue.config_map}, and restart Kueue"
     if patient.mirrors and kueue.runs_multikueue:
-        remedy = f"Set featureGates.MultiKueue to false {where}. See docs/migrating.md"
+        remedy = (
+            f"Set featureGates.MultiKueue to false {where}. From Kueue v0.20, set "
+            "MultiKueueReuseClientConnectionConfigForWorkers to false too. See docs/migrating.md"
+        )
         if is_leading(facts) is False:
             yield warning("Kueue's MultiKueue is on, so the dispatcher must not start yet", remedy)
         else:
@@ -58,6 +61,18 @@ def multikueue(facts: Facts) -> Iterator[Finding]:
         yield fault(
             "Kueue nominates workers itself, and so does the dispatcher",
             f"Set multiKueue.dispatcherName to a name of your own {where}",
+        )
+
+
+def preemption(facts: Facts) -> Iterator[Finding]:
+    """Only while MultiKueue runs, which is when a migration is being prepared."""
+    if not facts.patient.mirrors or facts.patient.configuration.orchestrated_preemption:
+        return
+    kueue = known(facts.manager.kueue)
+    if kueue.runs_multikueue and kueue.orchestrates_preemption:
+        yield warning(
+            "MultiKueue lets one worker at a time preempt for a job, and the dispatcher would not",
+            "Remove orchestratedPreemption: false from the dispatcher's settings",
         )
 
 

@@ -71,7 +71,10 @@ def _back_off_with(primary: Workload | None, situation: Situation, own: Workload
 def _lacks_room(primary: Workload) -> bool:
     """Kueue queues a retried Workload behind it, so the quota that we give up goes to it."""
     is_delayed = "requeueAt" in primary.status.get("requeueState", {})
-    return primary.is_active and primary.why_no_quota is not None and not is_delayed
+    # After an eviction Kueue v0.20 says PendingEvaluation, which lasts in a StrictFIFO queue.
+    was_evicted = primary.eviction is not None and not primary.has_quota
+    lacks_quota = was_evicted or primary.why_no_quota is not None
+    return primary.is_active and lacks_quota and not is_delayed
 
 
 def _join(situation: Situation, workload: Workload, remote: Remote) -> Plan:

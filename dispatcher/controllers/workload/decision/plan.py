@@ -145,6 +145,8 @@ class Patch:
     subresource: str = ""
     edited: Json | None = None
     """The member whose edit it forwards. A refusal is reported on that."""
+    if_forbidden: Json | None = None
+    """A patch of the object itself to the same effect, for a role that lacks the subresource."""
 
 
 @dataclass(frozen=True, slots=True)

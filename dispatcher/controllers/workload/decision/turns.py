@@ -18,7 +18,8 @@ from dispatcher.controllers.workload.decision.plan import (
 from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.situation import SETTLING_POLL_SECONDS, Situation
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.kueue.preemption import Turn, is_blocked, is_preempting, opened_at, opening
+from dispatcher.kueue.preemption import Turn, is_blocked, opened_at, opening, without_gate
+from dispatcher.kueue.waiting import is_preempting
 from dispatcher.kueue.workload import Workload
 
 TURN_SECONDS = 5 * 60  # as in stock MultiKueue
@@ -64,11 +65,14 @@ class Turns:
         if self._room_is_found():
             return ()
         mirror = self._mirrors[cluster]
-        patch = opening(mirror, situation.unix_time)
-        return ConfirmManager(), Patch(cluster, WORKLOADS, mirror.json, patch, "status")
+        patch, fallback = opening(mirror, situation.unix_time), without_gate(mirror)
+        opened = Patch(cluster, WORKLOADS, mirror.json, patch, "status", if_forbidden=fallback)
+        return ConfirmManager(), opened
 
     def grant_next(self, nominees: Sequence[Remote]) -> Plan:
         """Gives a worker its turn, or says when to look again."""
+        if not (self._turn or any(map(_has_met_its_gate, self._mirrors.values()))):
+            return Plan()
         situation = self._situation
         wait = Plan(wake_at=self._next_change())
         cluster = self._next_in_line([each.cluster for each in nominees if each.is_reachable])
@@ -133,6 +137,10 @@ class Turns:
         )
         soonest = min((each for each in moments if each > situation.unix_time), default=math.inf)
         return situation.now + soonest - situation.unix_time
+
+
+def _has_met_its_gate(mirror: Workload) -> bool:
+    return is_blocked(mirror) or opened_at(mirror) is not None
 
 
 def _checks_due(mirror: Workload) -> float:
