@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
 import typer
-import yaml
 
 from dispatcher.app.adapters import Found, find_adapters
 from dispatcher.app.blueprint import Blueprint
@@ -16,6 +15,7 @@ from dispatcher.cli.output import note, print_document
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
+from dispatcher.settings import yamltree
 from dispatcher.settings.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def adapters(
     found = find_adapters(blueprint)
     if output == "helm-values":
         values = _helm_values(blueprint, [each.adapter for each in found])
-        typer.echo(yaml.safe_dump(values, sort_keys=False, default_flow_style=None), nl=False)
+        typer.echo(yamltree.dump(values, default_flow_style=None), nl=False)
         return
     survey = _survey(blueprint, found)
     entries = [_entry(each, survey) for each in found]

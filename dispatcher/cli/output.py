@@ -5,8 +5,8 @@ import sys
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import typer
-import yaml
 
+from dispatcher.settings import yamltree
 from dispatcher.telemetry.text import escaped
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def print_document(document: object, format: Format) -> None:
         typer.echo(json.dumps(document, indent=2))
         return
     as_json = json.dumps(document, ensure_ascii=False)  # so that there are no anchors or tags
-    as_yaml = yaml.safe_dump(
-        json.loads(as_json), sort_keys=False, width=_UNWRAPPED, allow_unicode=as_json.isprintable()
+    as_yaml = yamltree.dump(
+        json.loads(as_json), width=_UNWRAPPED, allow_unicode=as_json.isprintable()
     )
     typer.echo(as_yaml, nl=False)
 

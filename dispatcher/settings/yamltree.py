@@ -1,4 +1,4 @@
-"""Parses YAML into JSON's types, keeping each value's line.
+"""Parses YAML into JSON's types, keeping each value's line, and writes it.
 
 The tree is built from the parser's events, so that limits apply before anything is expanded.
 Plain words mean what they do to kubectl: `yes` is true, `0644` is octal, and a date is text.
@@ -48,6 +48,20 @@ def parse(text: str) -> list[Node]:
         return list(_Builder(yaml.parse(text, _LOADER)).roots())
     except yaml.MarkedYAMLError as error:
         raise _explain(error, text) from None
+
+
+def dump(value: object, **options: Any) -> str:
+    """In the order given. Text that kubectl would take for a number or a yes is quoted."""
+    return str(yaml.dump(value, Dumper=_Dumper, sort_keys=False, **options))
+
+
+class _Dumper(yaml.SafeDumper):
+    """By itself, PyYAML writes the texts `y`, `1e3` and `0o17` bare."""
+
+
+_Dumper.add_implicit_resolver(
+    "!not-text", re.compile(rf"([yYnN]|{_INTEGER.pattern}|{_FLOAT.pattern})$"), None
+)
 
 
 class _Builder:

@@ -3,13 +3,12 @@
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field, replace
 
-import yaml
-
 from dispatcher.app.membership.account import Token
 from dispatcher.fleet.safety import safe_endpoint
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
+from dispatcher.settings import yamltree
 from dispatcher.settings.errors import ConfigurationError
 
 _KEY = "kubeconfig"
@@ -69,4 +68,4 @@ def _kubeconfig(name: str, way: Endpoint, token: str) -> bytes:
         "clusters": [{"name": name, "cluster": {k: v for k, v in cluster.items() if v}}],
         "users": [{"name": name, "user": {"token": token}}],
     }
-    return yaml.safe_dump(document, sort_keys=False).encode()
+    return yamltree.dump(document).encode()
