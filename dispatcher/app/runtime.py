@@ -15,6 +15,7 @@ from dispatcher.jobs.registry import Registry
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
+from dispatcher.kube.exec_plugin import is_at_a_terminal
 from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
 from dispatcher.kube.selectors import Selector
 from dispatcher.serve.certificates import ServingCertificate
@@ -85,7 +86,8 @@ class Runtime:
 
     def _find_manager(self) -> Endpoint:
         try:
-            return find_endpoint(self._blueprint.kubeconfig, self._blueprint.context)
+            path, context = self._blueprint.kubeconfig, self._blueprint.context
+            return find_endpoint(path, context, attended=is_at_a_terminal())
         except NoKubeconfig as error:
             raise ConfigurationError(
                 f"{error}. Name the manager's kubeconfig with --kubeconfig or KUBECONFIG"

@@ -56,6 +56,7 @@ def estimator(
 ) -> None:
     """Tell how many pods fit on one worker's nodes, until it is stopped."""
     from dispatcher.app.estimating import follow_kubeconfig, run_estimator
+    from dispatcher.kube.exec_plugin import is_at_a_terminal
 
     if not cluster_name:
         raise typer.BadParameter("it must not be empty", param_hint="--cluster-name")
@@ -65,7 +66,8 @@ def estimator(
     configure_logging(log_level, log_format)
     address = Address(bind_address, server_port)
     serve = partial(run_estimator, cluster_name, address=address, tls=tls, probes=probes)
-    run = partial(follow_kubeconfig, partial(endpoint_of, "worker", kubeconfig, context), serve)
+    find = partial(endpoint_of, "worker", kubeconfig, context, attended=is_at_a_terminal())
+    run = partial(follow_kubeconfig, find, serve)
     if stopped_by := run_until_signalled(run):
         log.info("Stopped", signal=stopped_by.name)
 

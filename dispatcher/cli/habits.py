@@ -92,12 +92,14 @@ def namespace_of(blueprint: Blueprint, namespace: str | None, all_namespaces: bo
     return namespace or find_namespace(blueprint.kubeconfig, blueprint.context)
 
 
-def endpoint_of(role: str, kubeconfig: Path | None, context: str | None) -> "Endpoint":
+def endpoint_of(
+    role: str, kubeconfig: Path | None, context: str | None, *, attended: bool = True
+) -> "Endpoint":
     """Where `--kubeconfig` and `--context` lead. `role` is what that cluster is to the command."""
     from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_endpoint
 
     try:
-        return find_endpoint(kubeconfig, context)
+        return find_endpoint(kubeconfig, context, attended=attended)
     except NoKubeconfig as error:
         raise BadCredentials(f"{error}. Name the {role}'s with --kubeconfig") from None
     except NoContext as error:
@@ -113,6 +115,7 @@ def on_manager(blueprint: Blueprint, work: Callable[["Client"], Awaitable[T]]) -
     results: list[T] = []
 
     async def connected() -> None:
+        await endpoint.credential_cache.get()  # signing in must not count against a deadline
         async with Client(endpoint) as manager:
             results.append(await work(manager))
 

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from dispatcher.fleet.safety import Unsafe, check_encrypted, check_host, safe_endpoint
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.kube.kubeconfig import MAX_BYTES, Cluster, Exec
+from dispatcher.kube.kubeconfig_file import MAX_BYTES, Entry, given
+from dispatcher.kube.loader import load_endpoint
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Json, Key
 from dispatcher.kueue import messages
@@ -114,10 +113,9 @@ class Access:
             raise Unusable("BadClusterProfile", f"ClusterProfile {key} offers none of: {wanted}")
         # The profile says where the cluster is. What runs is for our configuration alone to say.
         fields = {k: v for k, v in offered[provider.name].items() if k in _PROFILE_FIELDS}
-        command = Exec.model_validate(provider.exec_config.model_dump(by_alias=True))
+        user = Entry(provider.name, {"exec": provider.exec_config.model_dump(by_alias=True)})
         with _unusable_as("BadRestConfig"):
-            cluster = Cluster.model_validate(fields)
-            endpoint = cluster.endpoint(command.source_for(cluster))
+            endpoint = load_endpoint(Entry(key.name, given(fields)), user)
             check_host(endpoint.server)
             check_encrypted(endpoint.server)
         return endpoint
@@ -131,5 +129,3 @@ def _unusable_as(reason: str) -> Iterator[None]:
         raise Unusable(reason, str(error), error.summary) from None
     except BadCredentials as error:
         raise Unusable(reason, str(error)) from None
-    except ValidationError:
-        raise Unusable(reason, "the cluster's description is malformed") from None

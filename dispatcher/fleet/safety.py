@@ -17,6 +17,14 @@ from dispatcher.kube.kubeconfig import Kubeconfig
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
 _MAX_HOST_LENGTH = 253
+_USER_RULES = {
+    "username": "basic auth is not allowed",
+    "password": "basic auth is not allowed",
+    "exec": "exec plugins are not allowed",
+    "auth-provider": "auth providers are not allowed",
+    "client-certificate": "",
+    "client-key": "",
+}
 
 
 class Unsafe(BadCredentials):
@@ -35,13 +43,13 @@ def safe_endpoint(text: bytes) -> Endpoint:
             "embed a token or a client certificate, and the certificate authority",
             summary=forbidden[0][1],
         )
-    for entry in kubeconfig.clusters:
-        if not entry.cluster.server:
+    for entry in kubeconfig.entries["cluster"].values():
+        if "server" not in entry.settings:
             summary = f"server URL is required for cluster {entry.name}"
             raise Unsafe("a cluster in the kubeconfig has no server", summary)
     endpoint = kubeconfig.endpoint()
     check_host(endpoint.server)
-    if kubeconfig.select()[1].token:
+    if "token" in kubeconfig.select()[1].settings:
         check_encrypted(endpoint.server)
     return endpoint
 
@@ -63,22 +71,14 @@ def check_host(server: str) -> None:
 
 def _forbidden_fields(kubeconfig: Kubeconfig) -> Iterator[tuple[str, str]]:
     """Each with MultiKueue's words for it, in the order in which that looks."""
-    if any(entry.user.token_file for entry in kubeconfig.users):
+    if any("tokenFile" in entry.settings for entry in kubeconfig.entries["user"].values()):
         yield "tokenFile", "tokenFile is not allowed"
-    for entry in kubeconfig.clusters:
+    for entry in kubeconfig.entries["cluster"].values():
         where = f"for cluster {entry.name}"
-        if entry.cluster.insecure_skip_tls_verify:
+        if entry.settings.get("insecure-skip-tls-verify"):
             yield "insecure-skip-tls-verify", f"insecure TLS verification is not allowed {where}"
-        if entry.cluster.certificate_authority:
+        if "certificate-authority" in entry.settings:
             rule = "certificate-authority file paths are not allowed"
             yield "certificate-authority", f"{rule}, use certificate-authority-data {where}"
     _, user = kubeconfig.select()
-    uses = (
-        (user.username, "username", "basic auth is not allowed"),
-        (user.password, "password", "basic auth is not allowed"),
-        (user.exec, "exec", "exec plugins are not allowed"),
-        (user.auth_provider, "auth-provider", "auth providers are not allowed"),
-        (user.client_certificate, "client-certificate", ""),
-        (user.client_key, "client-key", ""),
-    )
-    yield from ((field, summary) for used, field, summary in uses if used)
+    yield from ((field, _USER_RULES[field]) for field in _USER_RULES if field in user.settings)

@@ -4,23 +4,15 @@ Everything that describes a source is a value, so a change of credentials is an 
 """
 
 import math
-import os
-import subprocess
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
 import anyio
-import orjson
 
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.kube.resources import Json
 
 MAX_FILE_BYTES = 4 << 20
-FILE_REREAD_SECONDS = 60
-COMMAND_TIMEOUT_SECONDS = 30
-_SHARE_OF_LIFETIME_USED = 0.8
 
 
 class CredentialSource(Protocol):
@@ -43,87 +35,6 @@ class Credentials:
 
     async def fetch(self) -> "tuple[Credentials, float]":
         return self, math.inf
-
-
-@dataclass(frozen=True, slots=True)
-class CredentialFiles:
-    """Files that someone else rotates, such as a projected service-account token."""
-
-    token: Path | None = None
-    certificate: Path | None = None
-    key: Path | None = None
-    inline: Credentials = field(default_factory=Credentials)
-
-    async def fetch(self) -> tuple[Credentials, float]:
-        token = read_file(self.token).decode(errors="replace").strip() if self.token else ""
-        certificate = read_file(self.certificate) if self.certificate else b""
-        key = read_file(self.key) if self.key else b""
-        credentials = Credentials(
-            token or self.inline.token,
-            certificate or self.inline.certificate,
-            key or self.inline.key,
-        )
-        return credentials, FILE_REREAD_SECONDS
-
-
-@dataclass(frozen=True, slots=True)
-class CredentialCommand:
-    """A client-go credential plugin. Its output is secret, so no error quotes it."""
-
-    api_version: str
-    command: str
-    args: tuple[str, ...] = field(default=(), repr=False)
-    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    cluster_info: Json | None = field(default=None, repr=False)
-
-    async def fetch(self) -> tuple[Credentials, float]:
-        output = await self._run()
-        try:
-            status = orjson.loads(output)["status"]
-            credentials = Credentials(
-                status.get("token") or "",
-                (status.get("clientCertificateData") or "").encode(),
-                (status.get("clientKeyData") or "").encode(),
-            )
-            lifetime = _seconds_until(status.get("expirationTimestamp"))
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise BadCredentials(f"{self.command} did not print an ExecCredential") from None
-        if credentials == Credentials():
-            raise BadCredentials(f"{self.command} printed neither a token nor a certificate")
-        return credentials, lifetime * _SHARE_OF_LIFETIME_USED
-
-    async def _run(self) -> bytes:
-        cluster = {"cluster": self.cluster_info} if self.cluster_info else {}
-        request = {
-            "apiVersion": self.api_version,
-            "kind": "ExecCredential",
-            "spec": {"interactive": False, **cluster},
-        }
-        env = {
-            **os.environ,
-            **dict(self.env),
-            "KUBERNETES_EXEC_INFO": orjson.dumps(request).decode(),
-        }
-        try:
-            with anyio.fail_after(COMMAND_TIMEOUT_SECONDS):
-                done = await anyio.run_process(
-                    [self.command, *self.args],
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    check=False,
-                )
-        except TimeoutError:
-            raise BadCredentials(f"{self.command} took over {COMMAND_TIMEOUT_SECONDS} s") from None
-        except OSError as error:
-            raise BadCredentials(f"cannot run {self.command}: {error.strerror}") from None
-        except ValueError:
-            raise BadCredentials(
-                f"the arguments or variables of {self.command!r} are not valid"
-            ) from None
-        if done.returncode:
-            raise BadCredentials(f"{self.command} exited with status {done.returncode}")
-        return done.stdout
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,9 +89,3 @@ def read_file(path: Path) -> bytes:
     if len(content) > MAX_FILE_BYTES:
         raise BadCredentials(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
     return content
-
-
-def _seconds_until(moment: str | None) -> float:
-    if not moment:
-        return math.inf
-    return (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()

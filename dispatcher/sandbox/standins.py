@@ -56,10 +56,10 @@ async def serve(kubeconfig: Path, stand_in_for: Callable[[str, Client], StandIn]
     )
     config = Kubeconfig.read([kubeconfig])
     async with AsyncExitStack() as clients, anyio.create_task_group() as tasks:
-        for context in config.contexts:
-            structlog.contextvars.bind_contextvars(cluster=context.name)
-            client = await clients.enter_async_context(Client(config.endpoint(context.name)))
-            stand_in = stand_in_for(context.name, client)
+        for context in config.entries["context"]:
+            structlog.contextvars.bind_contextvars(cluster=context)
+            client = await clients.enter_async_context(Client(config.endpoint(context)))
+            stand_in = stand_in_for(context, client)
             for informer in stand_in.informers:
                 tasks.start_soon(informer.run, client)
             for informer in stand_in.informers:

@@ -133,5 +133,5 @@ def test_help_loads_no_heavy_library():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
 
-    heavy = {"aiohttp", "google.protobuf", "grpc", "rattler", "wasmtime"}
+    heavy = {"aiohttp", "google.protobuf", "grpc", "kubernetes_asyncio", "rattler", "wasmtime"}
     assert heavy.isdisjoint(loaded.stdout.split())

@@ -33,6 +33,12 @@ def test_an_embedded_token_is_accepted(server):
     assert (endpoint.server, endpoint.credentials) == (server, Credentials("secret"))
 
 
+def test_impersonation_is_accepted():
+    endpoint = safe_endpoint(kubeconfig(user={"as": "dispatcher"}))
+
+    assert endpoint.impersonation == (("Impersonate-User", "dispatcher"),)
+
+
 @pytest.mark.parametrize(
     ("section", "field", "value"),
     [

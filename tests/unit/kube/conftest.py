@@ -1,8 +1,11 @@
 import asyncio
+import os
 from contextlib import AsyncExitStack
 
 import pytest
 from aiohttp import web
+
+from tests.unit.kube.credentials import Authority
 
 
 @pytest.fixture
@@ -26,3 +29,16 @@ async def no_leaked_tasks():
     before = asyncio.all_tasks()
     yield
     assert asyncio.all_tasks() - before - {asyncio.current_task()} == set()
+
+
+@pytest.fixture(scope="session")
+def authority():
+    return Authority()
+
+
+@pytest.fixture
+def bare_environment(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in [*os.environ]:
+        if name.upper().endswith("_PROXY") or name.startswith(("KUBECONFIG", "KUBERNETES_")):
+            monkeypatch.delenv(name)

@@ -1,31 +1,28 @@
 """The faults that a real API server does not produce on demand."""
 
 import asyncio
-import gc
 import logging
 import socket
-import ssl
-import tempfile
 from contextlib import AsyncExitStack
-from pathlib import Path
+from unittest.mock import AsyncMock
 
 import aiohttp
 import anyio
 import pytest
-import trustme
 import yaml
 from aiohttp import web
+from kubernetes_asyncio.client.rest import RESTClientObject
 
 from dispatcher.kube.client import EVERYTHING, MAX_PAGE_BYTES, PAGE_SIZE, Client, Scope
-from dispatcher.kube.credentials import CredentialFiles, Credentials, Endpoint
+from dispatcher.kube.credentials import Credentials, Endpoint
 from dispatcher.kube.errors import (
     ApiError,
-    BadCredentials,
     Garbled,
     Unauthorized,
     Unreachable,
-    Untrusted,
 )
+from dispatcher.kube.kubeconfig_file import Entry
+from dispatcher.kube.loader import load_endpoint
 from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kube.transport import MAX_REQUESTS_IN_FLIGHT
 from tests.unit.kube.objects import thing, until
@@ -253,7 +250,9 @@ async def test_an_expired_page_starts_the_list_again_in_one_piece(serve):
 async def test_a_refused_token_is_replaced_if_there_is_a_new_one(serve, verb, tmp_path):
     script = Script({}, web.Response(status=401), {}, web.Response(status=401))
     token = tmp_path / "token"
-    async with Client(Endpoint(await serve(script), CredentialFiles(token))) as client:
+    token.touch()
+    cluster, user = {"server": await serve(script)}, {"tokenFile": str(token)}
+    async with Client(load_endpoint(Entry("", cluster), Entry("", user))) as client:
         for text in ("old", "new"):
             token.write_text(text)
             await verb(client)
@@ -269,89 +268,6 @@ async def test_no_body_or_token_reaches_a_debug_log(serve, caplog):
     async with Client(Endpoint(url, Credentials("s3cr3t"))) as client:
         assert await client.create(JOBS, {"data": "s3cr3t"}) == {"data": "s3cr3t"}
     assert "s3cr3t" not in caplog.text
-
-
-class Authority:
-    def __init__(self):
-        self._ca = trustme.CA()
-        self.pem = self._ca.cert_pem.bytes()
-        self.server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.server.verify_mode = ssl.CERT_REQUIRED
-        self._ca.configure_trust(self.server)
-        self._ca.issue_cert("api.test").configure_cert(self.server)
-
-    def credentials(self, name="me"):
-        issued = self._ca.issue_cert(f"{name}.test", common_name=name)
-        return Credentials("", issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes())
-
-
-@pytest.fixture(scope="module")
-def authority():
-    return Authority()
-
-
-async def who_am_i(request):
-    subject = dict(part[0] for part in request.transport.get_extra_info("peercert")["subject"])
-    return web.json_response({"name": subject["commonName"]})
-
-
-def open_descriptors():
-    gc.collect()
-    return len(list(Path("/dev/fd").iterdir()))
-
-
-async def test_no_key_file_or_descriptor_is_left(serve, authority, tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    url = await serve(who_am_i, authority.server)
-    before = open_descriptors()
-    for _ in range(5):
-        async with Client(Endpoint(url, authority.credentials(), authority.pem, "api.test")) as one:
-            assert await one.get(JOBS, KEY) == {"name": "me"}
-            assert not list(tmp_path.iterdir())
-    await until(lambda: open_descriptors() <= before)
-
-
-async def test_a_rotated_certificate_is_used_and_spares_requests_in_flight(serve, authority):
-    class Rotating:
-        names = iter(["first", "second"])
-
-        async def fetch(self):
-            return authority.credentials(next(self.names)), 0
-
-    arrived, rotated = asyncio.Event(), asyncio.Event()
-
-    async def handler(request):
-        if not arrived.is_set():
-            arrived.set()
-            await rotated.wait()
-        return await who_am_i(request)
-
-    url = await serve(handler, authority.server)
-    async with Client(Endpoint(url, Rotating(), authority.pem, "api.test")) as client:
-        slow = asyncio.create_task(client.get(JOBS, KEY))
-        await arrived.wait()
-        assert await client.get(JOBS, KEY) == {"name": "second"}
-        rotated.set()
-        assert await slow == {"name": "first"}
-
-
-async def test_faults_of_tls_are_told_apart(serve, authority, tmp_path, monkeypatch):
-    url, good = await serve(who_am_i, authority.server), authority.credentials()
-
-    async def fails(kind, message, credentials=good, ca=authority.pem, name="api.test"):
-        async with Client(Endpoint(url, credentials, ca, name)) as client:
-            with pytest.raises(kind, match=message):
-                await get(client)
-
-    await fails(Untrusted, "cannot be verified; check .* tls-server-name", name="other.test")
-    await fails(Untrusted, "cannot be verified", ca=Authority().pem)
-    await fails(Unreachable, "TLS server name .* is not valid", name="a..test")
-    await fails(BadCredentials, "not valid PEM", ca=b"nonsense")
-    mismatched = Credentials("", good.certificate, authority.credentials().key)
-    await fails(BadCredentials, "does not match", credentials=mismatched)
-    await fails(BadCredentials, "encrypted", credentials=Credentials("", b"x", b"ENCRYPTED"))
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
-    await fails(BadCredentials, "writable temporary folder")
 
 
 async def test_closing_fails_requests_that_wait_for_dns_and_cancels_no_caller(monkeypatch):
@@ -377,3 +293,17 @@ async def test_an_apply_means_the_same_to_a_yaml_parser(serve):
     obj = thing("a", 1, texts=["\x1b[1m \x7f", "\x80 \x85 \x9f", "a \u2028 b \uffff", "é … 🙂"])
     async with Client(Endpoint(await serve(parse))) as client:
         assert await client.apply(JOBS, obj, manager="us") == obj
+
+
+async def test_the_library_carries_a_body_as_we_encoded_it(serve, monkeypatch):
+    async def describe(request):
+        return web.json_response({"bytes": request.content_length, "type": request.content_type})
+
+    library = AsyncMock(side_effect=RESTClientObject.request)
+    monkeypatch.setattr(
+        RESTClientObject, "request", lambda *given, **named: library(*given, **named)
+    )
+    async with Client(Endpoint(await serve(describe))) as client:
+        sent = await client.patch(JOBS, KEY, {"a": "ж" * 1000})
+    assert sent == {"bytes": len('{"a":""}') + 2000, "type": "application/merge-patch+json"}
+    library.assert_awaited_once()

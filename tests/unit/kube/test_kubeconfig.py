@@ -1,38 +1,24 @@
-import base64
+import asyncio
 import os
 import traceback
 
 import pytest
 import yaml
 
-from dispatcher.kube import kubeconfig
-from dispatcher.kube.credentials import CredentialFiles, Credentials
+from dispatcher.kube import kubeconfig_file, loader
+from dispatcher.kube.credentials import Credentials
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig import Kubeconfig, find_endpoint
+from tests.unit.kube.credentials import kubeconfig, save, shell
+
+pytestmark = pytest.mark.usefixtures("bare_environment")
 
 SECRET = "s3cr3t"
 
 
 def config(name="one", user=None, **cluster):
-    return {
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": "me"}}],
-        "clusters": [{"name": name, "cluster": {"server": f"https://{name}.test/", **cluster}}],
-        "users": [{"name": "me", "user": user or {"token": f"{SECRET}-{name}"}}],
-    }
-
-
-def save(path, content):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(yaml.safe_dump(content))
-    return path
-
-
-@pytest.fixture(autouse=True)
-def bare_environment(monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
-        monkeypatch.delenv(name, raising=False)
+    cluster = {"server": f"https://{name}.test/", **cluster}
+    return kubeconfig(cluster, user or {"token": f"{SECRET}-{name}"}, name)
 
 
 def test_the_first_file_to_set_something_wins(tmp_path, monkeypatch):
@@ -56,35 +42,40 @@ def test_a_given_path_comes_before_the_variable_and_that_before_home(tmp_path, m
 def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
     with pytest.raises(BadCredentials, match=r"no kubeconfig at .*config, and this is not a pod"):
         find_endpoint()
-    (tmp_path / "ca.crt").write_text("authority")
-    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(loader, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+    with pytest.raises(BadCredentials, match="token file does not exist"):
+        find_endpoint()
+    (tmp_path / "ca.crt").write_text("authority")
+    (tmp_path / "token").write_text("t")
     endpoint = find_endpoint()
     assert (endpoint.server, endpoint.ca) == ("https://[::1]:443", b"authority")
-    assert endpoint.credentials == CredentialFiles(token=tmp_path / "token")
 
 
-def test_paths_are_relative_to_the_file(tmp_path):
-    (tmp_path / "ca").write_text("authority")
-    content = config(user={"tokenFile": "token"}, **{"certificate-authority": "ca"})
-    endpoint = find_endpoint(save(tmp_path / "config", content))
-    assert (endpoint.ca, endpoint.credentials.token) == (b"authority", tmp_path / "token")
-
-
-@pytest.mark.parametrize(("command", "resolved"), [("login", "login"), ("./login", "{}/login")])
-def test_a_command_is_told_of_its_cluster(tmp_path, command, resolved):
-    ca = {"certificate-authority-data": base64.b64encode(b"authority").decode()}
-    extensions = [{"name": kubeconfig.EXEC_EXTENSION, "extension": {"audience": "x"}}]
-    plugin = {"apiVersion": "v1", "command": command, "env": None, "provideClusterInfo": True}
-    content = config(user={"exec": plugin}, extensions=extensions, **ca)
-    source = find_endpoint(save(tmp_path / "config", content)).credentials
-    assert source.command == resolved.format(tmp_path)
-    assert source.cluster_info == {"server": "https://one.test/", "config": {"audience": "x"}, **ca}
+@pytest.mark.looptime
+@pytest.mark.parametrize("is_pod", [False, True])
+async def test_a_token_file_is_read_again_after_a_while_or_a_refusal(tmp_path, monkeypatch, is_pod):
+    monkeypatch.setattr(loader, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+    (tmp_path / "ca.crt").write_text("authority")
+    (file := tmp_path / "token").write_text("first\n")
+    path = None if is_pod else save(tmp_path / "config", config(user={"tokenFile": "token"}))
+    cache = find_endpoint(path).credential_cache
+    first = await cache.get()
+    file.write_text("second")
+    assert await cache.get() == first == Credentials("first")
+    await asyncio.sleep(loader.FILE_REREAD_SECONDS)
+    second = await cache.get()
+    file.write_text("third")
+    cache.discard(first)
+    assert await cache.get() == second == Credentials("second")
+    cache.discard(second)
+    assert await cache.get() == Credentials("third")
 
 
 @pytest.mark.parametrize(
     ("context", "cause"),
-    [("bare", "'bare' names no cluster"), ("old", "exec needs both apiVersion and command")],
+    [("bare", "'bare' names no cluster"), ("old", "exec.apiVersion is missing")],
 )
 def test_an_incomplete_entry_matters_only_when_it_is_chosen(tmp_path, context, cause):
     content = config()
@@ -100,8 +91,12 @@ def test_an_incomplete_entry_matters_only_when_it_is_chosen(tmp_path, context, c
         find_endpoint(path, context)
 
 
-def test_no_repr_shows_a_secret():
-    content = config(**{"proxy-url": f"http://me:{SECRET}@proxy.test"})
+OIDC = {"name": "oidc", "config": {"idp-issuer-url": "u", "client-id": "c", "id-token": SECRET}}
+
+
+@pytest.mark.parametrize("user", [None, {"exec": shell(SECRET)}, {"auth-provider": OIDC}])
+def test_no_repr_shows_a_secret(user):
+    content = config(user=user, **{"proxy-url": f"http://me:{SECRET}@proxy.test"})
     parsed = Kubeconfig.parse(yaml.safe_dump(content).encode())
     assert SECRET not in f"{parsed} {parsed!r} {parsed.select()} {parsed.endpoint()}"
 
@@ -118,23 +113,31 @@ ALIAS_BOMB = "a0: &a0 {k: v}\n" + "".join(
         (f"token: *{SECRET}", "not valid YAML at line 1"),
         (ALIAS_BOMB, "not valid YAML"),
         ("[" * 100_000, "not valid YAML"),
-        ("#" * (kubeconfig.MAX_BYTES + 1), "larger than 1 MiB"),
-        (SECRET, "top level is missing or malformed"),
+        ("#" * (kubeconfig_file.MAX_BYTES + 1), "larger than 1 MiB"),
+        (SECRET, "top level is not a mapping"),
+        (config() | {"users": [SECRET]}, "each of the kubeconfig's users needs a name and a user"),
         ("", "no current-context"),
         (config() | {"current-context": "other"}, "no context 'other'"),
         (config() | {"clusters": None}, "no cluster 'one'"),
         (config() | {"users": []}, "no user 'me'"),
-        (config(user={"token": [SECRET]}), "users.0.user.token is missing or malformed"),
+        (config(user={"token": [SECRET]}), "token is not text"),
         (config(user={"token": f"{SECRET}\nx"}), "cannot go in a header"),
         (
             config(user={"client-key-data": f"{SECRET}=x"}),
-            "client-key-data is missing or malformed",
+            "client-key-data is not base64",
         ),
-        (config(user={"username": "me", "password": SECRET}), "not supported"),
+        (config(user={"exec": SECRET}), "exec is malformed"),
+        (config(user={"exec": shell("", args=SECRET)}), "exec.args is missing or malformed"),
+        (config(user={"auth-provider": SECRET}), "auth-provider is malformed"),
+        (config(user={"auth-provider": {"name": "azure"}}), "the only auth-provider is oidc"),
+        (config(user={"as": f"{SECRET}\r\nx: y"}), "cannot go in a header"),
+        (config(user={"as": "me", "as-groups": SECRET}), "as-groups is missing or malformed"),
+        (config(user={"client-key": "absent"}), "cannot read absent: No such file"),
+        (config(**{"insecure-skip-tls-verify": "false"}), "neither true nor false"),
         (config(server=f"https://me:{SECRET}@one.test"), "not an address"),
         (config(server=f"https://one.test?token={SECRET}"), "not an address"),
         (config(server="https://one.test:port"), "not an address"),
-        (config(**{"certificate-authority": "a\0b"}), "not a valid path"),
+        (config(**{"certificate-authority": "a\0b"}), "does not name a text file"),
     ],
     ids=lambda value: str(value)[:30],
 )
