@@ -25,6 +25,8 @@ class Route:
     namespace_selectors: dict[str, str] = field(default_factory=dict)
     """Of the clusters that have one."""
     automates_quota: bool = False
+    out_of_service: tuple[str, ...] = ()
+    """The config's other clusters, which are dead or being deleted."""
 
 
 class Routes:
@@ -112,9 +114,10 @@ class Routes:
         if problem := problem_of(Place.CONFIG, config["metadata"]):
             return Route(problem=f"{kind} {name}: {problem}")
         try:
-            clusters = tuple(filter(self._is_in_service, self._clusters_of(config)))
+            named = self._clusters_of(config)
         except BadSelector as error:
             return Route(problem=f"{kind} {name}: {names.CLUSTER_SELECTOR}: {error}")
+        clusters = tuple(filter(self._is_in_service, named))
         known = (self._manager.clusters.cache.get(Key("", cluster)) for cluster in clusters)
         selectors = {
             Key.of(cluster).name: selector
@@ -126,6 +129,7 @@ class Routes:
             profile=annotations_of(check).get(names.PROFILE),
             namespace_selectors=selectors,
             automates_quota=config.get("spec", {}).get("quotaManagement") == "Automated",
+            out_of_service=tuple(name for name in named if name not in clusters),
         )
 
     def _clusters_of(self, config: Json) -> tuple[str, ...]:
