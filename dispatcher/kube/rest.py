@@ -108,10 +108,7 @@ def network_errors(server: str) -> Iterator[None]:
     except (TimeoutError, aiohttp_socks.ProxyTimeoutError):
         raise Unreachable(f"{server} did not answer in time") from None
     except (aiohttp.ClientConnectorCertificateError, ssl.SSLCertVerificationError):
-        raise Untrusted(
-            f"the certificate of {server} cannot be verified; "
-            "check certificate-authority-data and tls-server-name"
-        ) from None
+        raise _untrusted(server) from None
     except (aiohttp.ClientProxyConnectionError, aiohttp_socks.ProxyConnectionError):
         raise Unreachable(f"cannot connect to the proxy for {server}") from None
     except aiohttp.ClientHttpProxyError as error:
@@ -123,9 +120,18 @@ def network_errors(server: str) -> Iterator[None]:
     except aiohttp.ClientConnectorError as error:
         raise Unreachable(f"cannot connect to {server}: {error.strerror}") from None
     except (aiohttp.ClientError, OSError, EOFError) as error:
+        if isinstance(error.__cause__, ssl.SSLCertVerificationError):  # as it comes through SOCKS
+            raise _untrusted(server) from None
         raise Unreachable(f"the connection to {server} broke ({type(error).__name__})") from None
     except ValueError:
         raise Unreachable(f"the host, TLS server name or proxy of {server} is not valid") from None
+
+
+def _untrusted(server: str) -> Untrusted:
+    return Untrusted(
+        f"the certificate of {server} cannot be verified; "
+        "check certificate-authority-data and tls-server-name"
+    )
 
 
 def _socks_error(server: str, error: aiohttp_socks.ProxyError) -> Exception:
