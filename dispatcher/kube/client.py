@@ -22,7 +22,7 @@ WRITE_TIMEOUT_SECONDS = 35.0  # admission webhooks may take 30 s, and the server
 PAGE_SIZE = 100
 MAX_PAGE_BYTES = 2 << 20
 _SLOW_PAGE_SECONDS = 15  # a server cuts every answer after 60 s
-REPLAY_SECONDS = 3.0  # a server sends past events at once
+REPLAY_SECONDS = 2.0  # a server sends past events at once
 
 PageTaker = Callable[[Iterable[Json]], None]
 
