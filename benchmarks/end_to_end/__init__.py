@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import anyio
 
-from benchmarks.end_to_end.contenders import CONTENDERS, SHIPPED, choose
+from benchmarks.end_to_end.contenders import CONTENDERS, choose
 from benchmarks.end_to_end.summary import report
 from benchmarks.end_to_end.testbed import Testbed
 from benchmarks.end_to_end.turn import take_turn
@@ -13,7 +13,6 @@ from benchmarks.report.flags import count
 
 __all__ = ["add_arguments", "measure", "report"]
 
-SHIPPED_SHARE = 3  # stock as shipped gets a third of a burst, which takes it about as long
 MOST_FLEETS = 3  # of one size: a failed turn leaves its fleet unfit for the next
 
 
@@ -33,8 +32,7 @@ def measure(options, journal):
         async with Testbed.start(workers, 1 + options.single_jobs + options.jobs) as testbed:
             while left:
                 contender = left.pop(0)
-                jobs = max(options.jobs // (SHIPPED_SHARE if contender is SHIPPED else 1), 1)
-                turn = await take_turn(testbed, contender, jobs, options.single_jobs)
+                turn = await take_turn(testbed, contender, options.jobs, options.single_jobs)
                 print(turn, file=sys.stderr)
                 turns.append(asdict(turn))
                 journal.keep(turns)

@@ -67,7 +67,7 @@ class Stock:
 
     @property
     def needs(self):
-        return tuple(dict.fromkeys(("KUEUE_BIN", self.variable)))
+        return "KUEUE_BIN", self.variable
 
     @asynccontextmanager
     async def running(self, sandbox):
@@ -78,8 +78,8 @@ class Stock:
 
 
 BEST_FIT, ALL_AT_ONCE = Ours("BestFit"), Ours("AllAtOnce")
-UNTHROTTLED, SHIPPED = Stock("Unthrottled", "KUEUE_UNTHROTTLED_BIN"), Stock("Stock", "KUEUE_BIN")
-CONTENDERS = {each.name: each for each in (BEST_FIT, ALL_AT_ONCE, UNTHROTTLED, SHIPPED)}
+UNTHROTTLED = Stock("Unthrottled", "KUEUE_UNTHROTTLED_BIN")
+CONTENDERS = {each.name: each for each in (BEST_FIT, ALL_AT_ONCE, UNTHROTTLED)}
 
 
 def choose(names):

@@ -2,11 +2,11 @@
 
 import statistics
 
-from benchmarks.end_to_end.contenders import ALL_AT_ONCE, BEST_FIT, CONTENDERS, SHIPPED, UNTHROTTLED
+from benchmarks.end_to_end.contenders import ALL_AT_ONCE, BEST_FIT, CONTENDERS, UNTHROTTLED
 from benchmarks.end_to_end.turn import Turn
 from benchmarks.report import Plot, Report, Row, Table, at_least, at_most
 
-_LABELS = {SHIPPED.name: "Stock as shipped", UNTHROTTLED.name: "Unthrottled stock"}
+_LABELS = {UNTHROTTLED.name: "Unthrottled stock"}
 _OURS = BEST_FIT.name, ALL_AT_ONCE.name
 
 
@@ -38,10 +38,9 @@ def report(raw):
     run = _Run([Turn(**each) for each in raw or ()])
     started, waited = "Jobs started a second", "Median time from quota reserved to running"
     rows = [
-        run.comparison(started, rate, SHIPPED, 2, at_least(4)),
-        run.comparison(started, rate, UNTHROTTLED, 2, at_least(1.2)),
-        run.comparison(started, rate, UNTHROTTLED, 5, at_least(1.8)),
-        run.comparison(f"{waited}, alone", single_ms, UNTHROTTLED, 5, at_most(0.6)),
+        run.comparison(started, rate, 2, at_least(1.2)),
+        run.comparison(started, rate, 5, at_least(1.8)),
+        run.comparison(f"{waited}, alone", single_ms, 5, at_most(0.6)),
         Row("Worker requests for each job, in the worst fleet", run.most_requests(), at_most(2.2)),
         Row("Jobs that started more than once", run.started_again(), at_most(0)),
     ]
@@ -61,14 +60,16 @@ class _Run:
         self._sizes = sorted({turn.workers for turn in turns})
         self._cases = [(n, c) for n in self._sizes for c in CONTENDERS if self._turns_of(n, c)]
 
-    def comparison(self, measure, figure, stock, workers, target):
-        ours, theirs = (self._median(figure, workers, each.name) for each in (BEST_FIT, stock))
+    def comparison(self, measure, figure, workers, target):
+        ours, theirs = (
+            self._median(figure, workers, each.name) for each in (BEST_FIT, UNTHROTTLED)
+        )
         return Row(
-            f"{measure}, over {_LABELS[stock.name].lower()}, {workers} workers",
+            f"{measure}, over unthrottled stock, {workers} workers",
             ours / theirs if ours and theirs else None,
             target,
             "times",
-            lacking=f"needs {workers} workers and {stock.variable}",
+            lacking=f"needs {workers} workers and {UNTHROTTLED.variable}",
         )
 
     def most_requests(self):

@@ -30,13 +30,13 @@ def turn(contender, seconds, **changes):
 
 def test_targets_compare_medians_and_say_what_was_not_measured():
     ours = [turn("BestFit", seconds) for seconds in (1, 2, 100)]
-    stock = turn("Stock", 10, dispatcher_cpu=None, kueue_cpu=0.5, worker_requests=120)
+    stock = turn("Unthrottled", 10, dispatcher_cpu=None, kueue_cpu=0.5, worker_requests=120)
 
     found = report([*ours, stock | {"started_again": 7}, turn("AllAtOnce", 1, started_again=1)])
 
-    assert [row.figure for row in found.rows] == [5, None, None, None, 2, 1]
+    assert [row.figure for row in found.rows] == [5, None, None, 2, 1]
     assert found.rows[-1].verdict == "missed"
-    assert found.tables[1].lines[-1] == [2, "Stock as shipped", 12, 30, 50]
+    assert found.tables[1].lines[-1] == [2, "Unthrottled stock", 12, 30, 50]
     assert {row.verdict for row in report(None).rows} == {"not measured"}
 
 
@@ -70,9 +70,11 @@ def test_stock_takes_part_only_with_its_program(monkeypatch):
     monkeypatch.setenv("KUEUE_BIN", __file__)
     monkeypatch.delenv("KUEUE_UNTHROTTLED_BIN", raising=False)
 
-    assert [each.name for each in choose(None)] == ["BestFit", "AllAtOnce", "Stock"]
+    assert [each.name for each in choose(None)] == ["BestFit", "AllAtOnce"]
     with pytest.raises(SandboxError, match="Unthrottled needs KUEUE_UNTHROTTLED_BIN"):
         choose(["Unthrottled"])
+    monkeypatch.setenv("KUEUE_UNTHROTTLED_BIN", __file__)
+    assert choose(None)[-1].name == "Unthrottled"
 
 
 def test_a_start_is_counted_for_each_copy_and_each_resumption():
