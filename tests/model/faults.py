@@ -5,7 +5,7 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from tests.model.job_rules import is_active, is_running
 from tests.model.process import WORKER_LOST_TIMEOUT
-from tests.model.server import JOB, WORKLOAD, Fault, is_foreign
+from tests.model.server import JOB, OF_A_CLAIM, WORKLOAD, Fault, is_foreign
 from tests.unit.decision import objects as edit
 
 SPARED = "a"
@@ -50,8 +50,8 @@ def stale_preemption(world):
     if not stale:
         return None
     status = status_of(edit.evicted(stale))
-    kueues = [each for each in status["conditions"] if each["type"] != names.CLAIMED]
-    ours = filter(None, [condition_of(current, names.CLAIMED)])
+    kueues = [each for each in status["conditions"] if each["type"] not in OF_A_CLAIM]
+    ours = filter(None, (condition_of(current, kind) for kind in OF_A_CLAIM))
     world.manager.update(WORKLOAD, {**current, "status": status | {"conditions": [*kueues, *ours]}})
     if Workload(current).finish:
         world.reach("Finished is erased")

@@ -6,12 +6,14 @@ from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound
 from dispatcher.kube.meta import is_terminating, status_of, uid_of, version_of, with_entry
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
-from dispatcher.kueue.status import KUEUE_MANAGER
+from dispatcher.kueue.names import CLAIMED, PLACED
+from dispatcher.kueue.status import KUEUE_MANAGER, OWN_MANAGER
 from tests.unit.decision.objects import LONG_AGO, with_metadata
 
 WORKLOAD, JOB = WORKLOADS.kind, JOBS.kind
 
 
+OF_A_CLAIM = (CLAIMED, PLACED)
 _KUEUES_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted", "Finished")
 _KUEUES_FIELDS = ("admissionChecks", "clusterName", "nominatedClusterNames", "schedulingStats")
 _OF_A_CONDITION = {
@@ -80,10 +82,11 @@ class Server:
             others = [each for each in conditions if each["type"] not in _KUEUES_CONDITIONS]
             status = applied | {"conditions": [*applied["conditions"], *others]}
         else:
-            [condition] = applied["conditions"]
-            status = status_of(current) | {
-                "conditions": with_entry(conditions, condition, key="type")
-            }
+            owned = OF_A_CLAIM if manager == OWN_MANAGER else ()
+            conditions = [each for each in conditions if each["type"] not in owned]
+            for condition in applied["conditions"]:
+                conditions = with_entry(conditions, condition, key="type")
+            status = status_of(current) | {"conditions": conditions}
         seen = with_metadata(current, resourceVersion=version_of(body))
         return self.update(WORKLOAD, {**seen, "status": status})
 
