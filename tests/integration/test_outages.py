@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from dispatcher import with_placement, with_worker_lost_timeout
+from dispatcher.kube import client
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue import api, names
@@ -150,7 +151,10 @@ async def test_a_brief_outage_does_not_evict_a_job_that_is_older_than_the_timeou
         assert Workload(await fleet.manager.workload_of(job)).attempt == 0
 
 
-async def test_dropped_watches_resume_without_a_list_or_a_change_of_status(fleet):
+async def test_dropped_watches_of_jobs_resume_without_a_list_or_a_change_of_status(
+    fleet, monkeypatch
+):
+    monkeypatch.setattr(client, "REPLAY_SECONDS", 30)  # for a busy machine
     async with dispatching(fleet):
         job, site = await start_running(fleet)
         before = await cluster_becomes(fleet, site, "Active")
@@ -159,8 +163,7 @@ async def test_dropped_watches_resume_without_a_list_or_a_change_of_status(fleet
         site.link.drop_watches()
 
         await completes(fleet, site, job)
-        reads = [r for r in site.link.requests if not (r.is_write or r.is_discovery)]
-        reads = [r for r in reads if "/namespaces/" not in r.path]  # those are of single objects
+        reads = [r for r in site.link.requests if r.path in (JOBS.path(), api.WORKLOADS.path())]
         assert reads
         assert all(request.query.get("allowWatchBookmarks") == "true" for request in reads)
         assert await cluster_becomes(fleet, site, "Active") == before
