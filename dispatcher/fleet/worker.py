@@ -279,7 +279,8 @@ class Worker:
             message = f"{error}. The worker has never been seen at this address, so its jobs stay"
             return Unusable(reason_for(error), message)
         if is_silence(error) and self._server_is_up:
-            return Unusable(SERVER_NOT_READY, f"its API server is up, but {error}")
+            message = f"its API server is up, but has yet to list our objects. Last error: {error}"
+            return Unusable(SERVER_NOT_READY, message)
         return Unusable(reason_for(error), str(error))
 
     def _workload_keys(self, copy: Json) -> list[Key]:

@@ -76,7 +76,8 @@ class Transport:
         self._timeout = timeout
         self._write_timeout = write_timeout or timeout
         self._overdue_after = min(timeout, OVERDUE_SECONDS)
-        self._exchanges: set[Exchange] = set()
+        self._repeatable: set[Exchange] = set()
+        """The reads and watches under way. Nothing is lost if one is aborted."""
         self._uploads = ByteBudget(MAX_UPLOAD_BYTES_IN_FLIGHT, exempt=LARGE_BYTES)
         self._credentials = endpoint.credential_cache
         self._pool = Pool(endpoint)
@@ -160,6 +161,7 @@ class Transport:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
         exchange = await self._open(_Request("GET", path, query, self._timeout))
+        self._repeatable.discard(exchange)
         try:
             async with aclosing(self._chunks(exchange)) as chunks:
                 yield chunks
@@ -215,7 +217,9 @@ class Transport:
             content_type=request.content_type,
             accept=request.accept,
         )
-        self._exchanges.add(exchange := Exchange())
+        exchange = Exchange()
+        if request.method == "GET":
+            self._repeatable.add(exchange)
         try:
             await exchange.begin(sending, request.timeout)
         except BaseException as error:
@@ -233,14 +237,14 @@ class Transport:
             self._finish(exchange)
 
     def _finish(self, exchange: Exchange) -> None:
-        self._exchanges.discard(exchange)
+        self._repeatable.discard(exchange)
         exchange.close()
 
     def _drop_quiet_connections(self) -> None:
         """Whatever has dropped one connection in silence has most likely dropped them all."""
         log.warning("A watch did not end on time; connecting again", server=self._server)
         self._pool.close_idle_connections()
-        for exchange in self._exchanges:
+        for exchange in self._repeatable:
             if exchange.has_been_quiet_for(self._overdue_after / 2):
                 exchange.abort()
 

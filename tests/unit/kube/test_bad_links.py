@@ -1,4 +1,4 @@
-"""Links that are slow, or that drop connections in silence, with the client's times scaled down."""
+"""Links that are slow, or that drop connections in silence: real sockets, in virtual time."""
 
 import asyncio
 import ctypes
@@ -10,8 +10,13 @@ import orjson
 import pytest
 from aiohttp import web
 
-from dispatcher.kube import exchange, rest, schedule
-from dispatcher.kube.client import EVERYTHING, Client
+from dispatcher.kube import rest
+from dispatcher.kube.client import (
+    EVERYTHING,
+    REQUEST_TIMEOUT_SECONDS,
+    WRITE_TIMEOUT_SECONDS,
+    Client,
+)
 from dispatcher.kube.credentials import Endpoint
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.informer import Informer
@@ -19,9 +24,8 @@ from dispatcher.kube.resources import JOBS, PODS, Key
 from dispatcher.kube.transport import MAX_UPLOAD_BYTES_IN_FLIGHT
 from tests.unit.kube.objects import running, thing, until
 
-pytestmark = pytest.mark.usefixtures("no_leaked_tasks")
+pytestmark = [pytest.mark.looptime, pytest.mark.usefixtures("no_leaked_tasks")]
 
-TIMEOUT = 0.5
 KEY = Key("team", "a")
 
 
@@ -51,11 +55,13 @@ async def test_slow_answers_and_uploads_outlast_the_timeout(serve):
 
     async def handler(request):
         if await request.read():
-            await asyncio.sleep(2 * TIMEOUT)  # while it sits in a proxy's buffers
+            await asyncio.sleep(WRITE_TIMEOUT_SECONDS + 5)  # while it sits in a proxy's buffers
         answer = page(large) if "limit" in request.query else large
-        return await dribble(request, orjson.dumps(answer) + b"\n", seconds=2 * TIMEOUT)
+        return await dribble(
+            request, orjson.dumps(answer) + b"\n", seconds=2 * REQUEST_TIMEOUT_SECONDS
+        )
 
-    async with Client(Endpoint(await serve(handler)), timeout=TIMEOUT) as client:
+    async with Client(Endpoint(await serve(handler))) as client:
         read, written, listing, events = await asyncio.gather(
             client.get(JOBS, KEY), client.create(JOBS, large), client.list(JOBS), watch(client)
         )
@@ -65,20 +71,24 @@ async def test_slow_answers_and_uploads_outlast_the_timeout(serve):
 
 
 @pytest.mark.parametrize("verb", [lambda client: client.get(JOBS, KEY), watch])
-@pytest.mark.parametrize("chunk", [b" ", b" " * 1000], ids=["too slow", "too long"])
-async def test_an_endless_trickle_is_given_up(serve, verb, chunk, monkeypatch):
-    monkeypatch.setattr(exchange, "_TIMEOUTS_IN_ALL", 1e9 if len(chunk) == 1 else 8)
+@pytest.mark.parametrize(("rate", "least", "most"), [(1, 45, 65), (2000, 450, 605)])
+async def test_an_endless_trickle_is_given_up_and_a_very_slow_one_sooner(
+    serve, verb, rate, least, most
+):
+    sent = []
 
     async def trickle(request):
         response = web.StreamResponse()
         await response.prepare(request)
         while True:
-            await response.write(chunk)
-            await asyncio.sleep(0.005)
+            await response.write(b" " * 5 * rate)
+            await asyncio.sleep(5)
+            sent.append(5)
 
-    async with Client(Endpoint(await serve(trickle)), timeout=0.05) as client:
+    async with Client(Endpoint(await serve(trickle))) as client:
         with pytest.raises(Unreachable, match="did not answer in time"):
             await verb(client)
+    assert least <= sum(sent) <= most
 
 
 async def test_large_uploads_take_turns_and_small_ones_pass_them(serve):
@@ -123,7 +133,7 @@ class Lister:
 
 async def test_a_page_that_the_link_cannot_carry_is_asked_for_in_parts(serve):
     lister = Lister([thing(f"job{n}", n + 1, text="x" * 1000) for n in range(25)], 21_000)
-    async with Client(Endpoint(await serve(lister)), timeout=TIMEOUT) as client:
+    async with Client(Endpoint(await serve(lister))) as client:
         assert len((await client.list(JOBS)).items) == 25
 
 
@@ -171,11 +181,10 @@ class Balancer:
             await asyncio.Event().wait()
 
 
-async def test_one_overdue_watch_replaces_every_connection_and_no_cache_fails(serve, monkeypatch):
-    monkeypatch.setattr(schedule, "MAX_GAP_SECONDS", 1)
+async def test_one_overdue_watch_replaces_every_connection_and_no_cache_fails(serve):
     balancer, short, long, errors = Balancer(), Informer(PODS), Informer(JOBS, staggered=False), []
     async with (
-        Client(Endpoint(await serve(balancer)), timeout=TIMEOUT) as client,
+        Client(Endpoint(await serve(balancer))) as client,
         running(short.run(client)),
         running(long.run(client)),
     ):
@@ -187,7 +196,9 @@ async def test_one_overdue_watch_replaces_every_connection_and_no_cache_fails(se
         balancer.drop_silently()
         balancer.items = [thing("a", 1)]
 
-        await until(lambda: long.cache and short.cache)
+        await asyncio.sleep(40)
+        assert long.cache
+        assert short.cache
         assert not errors
 
 
@@ -198,6 +209,7 @@ def discard_every_packet(connection):
     connection.setsockopt(socket.SOL_SOCKET, so_attach_filter, attached)
 
 
+@pytest.mark.looptime(False)
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's socket filters")
 async def test_keepalive_ends_a_watch_whose_packets_vanish(serve, monkeypatch):
     soon = {"TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": 1000}
@@ -221,7 +233,7 @@ async def test_keepalive_ends_a_watch_whose_packets_vanish(serve, monkeypatch):
 
 async def test_a_request_that_times_out_takes_the_idle_connections_with_it(serve):
     balancer = Balancer()
-    async with Client(Endpoint(await serve(balancer)), timeout=TIMEOUT) as client:
+    async with Client(Endpoint(await serve(balancer))) as client:
         await balancer.open_idle_connections(client)
         balancer.drop_silently()
         with pytest.raises(Unreachable, match="did not answer in time"):
@@ -230,15 +242,19 @@ async def test_a_request_that_times_out_takes_the_idle_connections_with_it(serve
         assert await client.get(JOBS, KEY)
 
 
-async def test_an_overdue_watch_spares_an_answer_that_is_moving(serve):
+async def test_an_overdue_watch_spares_a_moving_answer_and_a_write_that_waits(serve):
     async def handler(request):
+        if request.method == "POST":
+            return await asyncio.sleep(30, web.json_response({}))
         if "watch" not in request.query:
-            return await dribble(request, orjson.dumps(thing("a", 1)), seconds=2 * TIMEOUT)
+            return await dribble(
+                request, orjson.dumps(thing("a", 1)), seconds=2 * REQUEST_TIMEOUT_SECONDS
+            )
         await web.StreamResponse().prepare(request)
         return await asyncio.Event().wait()
 
-    async with Client(Endpoint(await serve(handler)), timeout=TIMEOUT) as client:
-        read, watched = await asyncio.gather(
-            client.get(JOBS, KEY), watch(client), return_exceptions=True
+    async with Client(Endpoint(await serve(handler))) as client:
+        read, written, watched = await asyncio.gather(
+            client.get(JOBS, KEY), client.create(JOBS, {}), watch(client), return_exceptions=True
         )
-    assert (read, type(watched)) == (thing("a", 1), Unreachable)
+    assert (read, written, type(watched)) == (thing("a", 1), {}, Unreachable)
