@@ -9,6 +9,7 @@ from dispatcher.kube.errors import (
     BadCredentials,
     Forbidden,
     KubeError,
+    ProxyFailed,
     Unauthorized,
     Unreachable,
     Untrusted,
@@ -22,6 +23,7 @@ FORBIDDEN = "Forbidden"
 SERVER_NOT_READY = "ServerNotReady"
 KUEUE_NOT_SERVED = "KueueAPINotServed"
 UNTRUSTED = "UntrustedCertificate"
+PROXY_FAILED = "ProxyFailed"
 WRONG_CLUSTER = "WrongCluster"
 DECLARED_DEAD = "DeclaredDead"
 CLUSTER_DELETED = "ClusterDeleted"
@@ -29,7 +31,7 @@ CLUSTER_DELETED = "ClusterDeleted"
 SIGNS_OF_LIFE = (UNAUTHORIZED, FORBIDDEN, SERVER_NOT_READY, KUEUE_NOT_SERVED)
 """The reasons for which a worker that answers is inactive."""
 
-CONNECTION_FAILURES = (*SIGNS_OF_LIFE, UNTRUSTED)
+CONNECTION_FAILURES = (*SIGNS_OF_LIFE, UNTRUSTED, PROXY_FAILED)
 """Those that MultiKueue does not tell from `CONNECTION_FAILED`."""
 BAD_CLIENT_CONFIGS = ("BadKubeConfig", "InsecureKubeConfig", "BadClusterProfile", "BadRestConfig")
 
@@ -54,7 +56,7 @@ def is_silence(error: KubeError | None) -> bool:
     """Whether nothing answered, or only a proxy or a load balancer in front of the API server."""
     if isinstance(error, ApiError):
         return error.code >= _BAD_GATEWAY
-    return isinstance(error, Unreachable) and not isinstance(error, Untrusted)
+    return isinstance(error, Unreachable) and not isinstance(error, Untrusted | ProxyFailed)
 
 
 async def answers(client: Client) -> bool:
@@ -74,4 +76,6 @@ def reason_for(error: KubeError) -> str:
             return FORBIDDEN
         case Untrusted():
             return UNTRUSTED
+        case ProxyFailed():
+            return PROXY_FAILED
     return CONNECTION_FAILED if is_silence(error) else SERVER_NOT_READY

@@ -23,6 +23,10 @@ class Untrusted(Unreachable):
     """Something answered, with a certificate that cannot be verified."""
 
 
+class ProxyFailed(Unreachable):
+    """A proxy refused us, or the one that all our requests take is down. The server may be well."""
+
+
 class BadCredentials(KubeError):
     """A kubeconfig, or what it refers to, cannot be used."""
 

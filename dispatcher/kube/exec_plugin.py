@@ -9,7 +9,7 @@ import os
 import subprocess
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import anyio
 import orjson
@@ -22,6 +22,7 @@ from dispatcher.kube.resources import Json
 
 UNATTENDED_SECONDS = 30
 _SHARE_OF_LIFETIME_USED = 0.8
+_CHUNK_BYTES = 64 << 10
 _STDIN, _STDERR = 0, 2
 
 
@@ -75,13 +76,12 @@ class ExecPlugin:
         command, interactive = self.config.command, self._is_interactive()
         try:
             with anyio.fail_after(None if self.attended else UNATTENDED_SECONDS):
-                done = await anyio.run_process(
+                status, output = await _run_process(
                     [command, *self.config.args],
                     env=self._environment(interactive),
                     stdin=None if interactive else subprocess.DEVNULL,
                     # With nobody there, stderr would end in a log, and it may hold a secret.
                     stderr=None if self.attended else subprocess.DEVNULL,
-                    check=False,
                 )
         except TimeoutError:
             raise BadCredentials(f"{command} took over {UNATTENDED_SECONDS} s") from None
@@ -93,9 +93,9 @@ class ExecPlugin:
             raise BadCredentials(
                 f"the arguments or variables of {command!r} are not valid"
             ) from None
-        if done.returncode:
-            raise BadCredentials(f"{command} exited with status {done.returncode}")
-        return done.stdout
+        if status:
+            raise BadCredentials(f"{command} exited with status {status}")
+        return output
 
     def _is_interactive(self) -> bool:
         mode, has_terminal = self.config.interactive_mode, self.attended and os.isatty(_STDIN)
@@ -122,6 +122,25 @@ class ExecPlugin:
 def is_at_a_terminal() -> bool:
     """Whether a person attends a program that usually runs alone."""
     return os.isatty(_STDIN) and os.isatty(_STDERR)
+
+
+async def _run_process(command: list[str], **options: Any) -> tuple[int, bytes]:
+    """With a real pipe. uvloop would give it a socket, which cannot be opened as /dev/stdout."""
+    reading, writing = os.pipe()
+    try:
+        try:
+            process = await anyio.open_process(command, stdout=writing, **options)
+        finally:
+            os.close(writing)
+        output = b""
+        async with process:
+            while True:
+                await anyio.wait_readable(reading)
+                if not (chunk := os.read(reading, _CHUNK_BYTES)):
+                    return await process.wait(), output
+                output += chunk
+    finally:
+        os.close(reading)
 
 
 def _seconds_until(moment: str | None) -> float:

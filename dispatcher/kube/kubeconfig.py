@@ -60,7 +60,7 @@ class Kubeconfig:
 
     def _context(self, context: str | None) -> Entry:
         name, contexts = context or self._current, self.entries["context"]
-        if name not in contexts:
+        if not name or name not in contexts:
             lacking = f"context {name!r}" if name else "current-context"
             raise NoContext(f"the kubeconfig has no {lacking}", list(contexts))
         return contexts[name]

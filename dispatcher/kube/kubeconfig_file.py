@@ -52,7 +52,7 @@ def parse(text: bytes) -> Json:
     for kind in KINDS:
         listed = document.get(f"{kind}s") or []
         if not (isinstance(listed, list) and all(_is_entry(each, kind) for each in listed)):
-            raise BadCredentials(f"each of the kubeconfig's {kind}s needs a name and a {kind}")
+            raise BadCredentials(f"the kubeconfig's {kind}s are not a list of mappings")
     return document
 
 
@@ -66,7 +66,7 @@ def read(file: Path) -> Json:
 
 def entries(document: Json, kind: Kind, file: Path | None) -> Iterator[Entry]:
     for each in document.get(f"{kind}s") or ():
-        yield Entry(str(each["name"]), given(each.get(kind) or {}), file)
+        yield Entry(str(each.get("name", "")), given(each.get(kind) or {}), file)
 
 
 def given(settings: Json) -> Json:
@@ -110,4 +110,4 @@ def editing(file: Path) -> Iterator[Json]:
 
 
 def _is_entry(entry: Any, kind: Kind) -> bool:
-    return isinstance(entry, dict) and "name" in entry and isinstance(entry.get(kind) or {}, dict)
+    return isinstance(entry, dict) and isinstance(entry.get(kind) or {}, dict)

@@ -7,8 +7,7 @@ until the process ends. So its loader never sees those, and they stay in memory.
 import base64
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -16,7 +15,7 @@ from urllib.parse import quote, urlsplit
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import ConfigException
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
-from kubernetes_asyncio.config.kube_config import FileOrData, KubeConfigLoader
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 from pydantic import BaseModel, ConfigDict, Field
 
 from dispatcher.kube.credentials import Credentials, CredentialSource, Endpoint, read_file
@@ -110,6 +109,8 @@ def _load_service_account() -> Configuration:
 def _address(cluster: Entry) -> Json:
     address = _texts(cluster, "server", "tls-server-name", "proxy-url")
     _check_server(address.get("server", ""))
+    if _CONTROL_CHARACTER.search("".join(address.values())):
+        raise BadCredentials("the server, tls-server-name or proxy-url has a control character")
     if not isinstance(insecure := cluster.settings.get(_INSECURE, False), bool):
         raise BadCredentials(f"the kubeconfig's {_INSECURE} is neither true nor false")
     return address | {_INSECURE: True} if insecure else address
@@ -126,12 +127,27 @@ def _source(cluster: Entry, user: Entry, ca: bytes, attended: bool) -> Credentia
 
 
 def _static_credentials(user: Entry) -> Credentials:
-    secrets = _texts(user, "token", "tokenFile", "username", "password")
-    if "tokenFile" in secrets:  # kubectl prefers the file, and the library the token
-        secrets.pop("token", None)
-    with _reading("tokenFile"):
-        settings = _Loader(cluster={}, user=secrets, folder=user.folder).load()
+    """As kubectl does, this prefers `tokenFile` but falls back on `token`."""
+    secrets = _texts(user, "token", "username", "password")
+    if "username" in secrets:
+        secrets.setdefault("password", "")
+    settings = _Loader(cluster={}, user=secrets).load()
+    if file := _texts(user, "tokenFile"):
+        with suppress(BadCredentials) if "token" in secrets else nullcontext():
+            settings = _load_token_file(file, user.folder)
     return _credentials_in(settings, _pem(user, "client-certificate"), _pem(user, "client-key"))
+
+
+def _load_token_file(setting: Json, folder: str) -> Configuration:
+    try:
+        settings = _Loader(cluster={}, user=setting, folder=folder).load()
+    except OSError as error:
+        raise BadCredentials(f"cannot read {error.filename}: {error.strerror}") from None
+    except ValueError:
+        raise BadCredentials("the kubeconfig's tokenFile does not name a text file") from None
+    if not _credentials_in(settings).token:
+        raise BadCredentials(f"the token file {setting['tokenFile']} is empty")
+    return settings
 
 
 def _credentials_in(
@@ -143,13 +159,13 @@ def _credentials_in(
 
 def _pem(entry: Entry, setting: str) -> bytes:
     """What is embedded as `SETTING-data`, or else in the file that `setting` names."""
-    source = FileOrData(_texts(entry, setting, f"{setting}-data"), setting, None, entry.folder)
-    with _reading(setting):
-        encoded = source.as_data() or ""
+    source = _texts(entry, setting, embedded := f"{setting}-data")
+    if embedded not in source:
+        return read_file(Path(entry.folder, source[setting])) if source else b""
     try:
-        return base64.b64decode(encoded)
+        return base64.b64decode(source[embedded])
     except ValueError:
-        raise BadCredentials(f"the kubeconfig's {setting}-data is not base64") from None
+        raise BadCredentials(f"the kubeconfig's {embedded} is not base64") from None
 
 
 def _exec_config(user: Entry) -> ExecConfig:
@@ -200,16 +216,6 @@ def _texts(entry: Entry, *settings: str) -> Json:
         if isinstance(value, dict | list):
             raise BadCredentials(f"the kubeconfig's {name} is not text")
     return {name: str(value) for name, value in found.items()}
-
-
-@contextmanager
-def _reading(setting: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BadCredentials(f"cannot read {error.filename}: {error.strerror}") from None
-    except ValueError:
-        raise BadCredentials(f"the kubeconfig's {setting} does not name a text file") from None
 
 
 def _check_server(server: str) -> None:

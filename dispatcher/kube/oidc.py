@@ -31,6 +31,11 @@ log = structlog.get_logger()
 
 _RENEW_BEFORE_SECONDS = 10
 _ISSUER_SECONDS = 30
+_SOCKS_ERRORS = (
+    aiohttp_socks.ProxyError,
+    aiohttp_socks.ProxyConnectionError,
+    aiohttp_socks.ProxyTimeoutError,
+)
 
 
 class _OidcConfig(BaseModel):
@@ -99,7 +104,7 @@ class OidcToken:
         if (file := self.user.file) and file.is_file():
             with kubeconfig_file.editing(file) as document, malformed_as("auth-provider"):
                 for each in document["users"]:
-                    if str(each["name"]) == self.user.name:
+                    if str(each.get("name")) == self.user.name:
                         each["user"]["auth-provider"]["config"].update(tokens)
 
 
@@ -152,7 +157,7 @@ async def _ask_issuer(config: _OidcConfig) -> Json:
         cause = "its certificate cannot be verified; check idp-certificate-authority"
     except (ValueError, KeyError, TypeError, AttributeError):
         cause = "it gave no id_token"
-    except (aiohttp.ClientError, aiohttp_socks.ProxyError, OSError) as error:
+    except (aiohttp.ClientError, OSError, *_SOCKS_ERRORS) as error:
         cause = f"the request failed ({type(error).__name__})"
     raise BadCredentials(f"cannot renew the OIDC id-token at {issuer}: {cause}")
 

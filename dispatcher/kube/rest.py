@@ -23,7 +23,7 @@ from yarl import URL
 
 from dispatcher.kube.codec import encode
 from dispatcher.kube.credentials import Credentials, Endpoint
-from dispatcher.kube.errors import BadCredentials, Unreachable, Untrusted
+from dispatcher.kube.errors import ApiError, BadCredentials, ProxyFailed, Unreachable, Untrusted
 from dispatcher.kube.proxy import SOCKS_SCHEMES, proxy_for
 
 USER_AGENT = "multicluster-dispatcher"
@@ -35,6 +35,8 @@ _MAX_HEADER_BYTES = 32 << 10
 _BODY_TYPE = "Body-Type"
 _MISREAD_BY_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _SOCKS_PORT = 1080
+_SOCKS_FORBIDDEN = 2
+_REDIRECTS_AS_GET = (301, 302, 303)
 _PROXY_REFUSALS = (401, 403, 407)
 # A peer that acknowledges nothing for 40 s is gone. Not every system has each of these options.
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 40_000}
@@ -46,6 +48,8 @@ class RestClient:
     def __init__(self, endpoint: Endpoint, credentials: Credentials) -> None:
         self._server = endpoint.server
         self._headers = [("User-Agent", USER_AGENT), *endpoint.impersonation]
+        # A server's own proxy may fail with it, as a load balancer may. The environment's is ours.
+        self._proxy_is_down = Unreachable if endpoint.proxy else ProxyFailed
         proxy = proxy_for(endpoint.server, endpoint.proxy)
         socks = proxy if proxy and proxy.scheme in SOCKS_SCHEMES else None
         self._client = _library_client(endpoint, credentials, None if socks else proxy)
@@ -59,7 +63,7 @@ class RestClient:
             cookie_jar=aiohttp.DummyCookieJar(),
             max_headers=_MAX_HEADERS,
             max_field_size=_MAX_HEADER_BYTES,
-            middlewares=[_restore_content_type],
+            middlewares=[_restore_content_type, _refuse_lost_writes],
         )
 
     async def request(
@@ -79,14 +83,17 @@ class RestClient:
             headers["Authorization"] = f"{credentials.scheme} {credentials.token}"
         if body is not None:
             headers[_BODY_TYPE], headers["Content-Type"] = content_type, "application/octet-stream"
-        response = await self._client.request(
-            method,
-            self._server + path,
-            query_params=dict(query),
-            headers=headers,  # type: ignore[arg-type]  # impersonation repeats a header
-            body=body,
-            _preload_content=False,
-        )
+        try:
+            response = await self._client.request(
+                method,
+                self._server + path,
+                query_params=dict(query),
+                headers=headers,  # type: ignore[arg-type]  # impersonation repeats a header
+                body=body,
+                _preload_content=False,
+            )
+        except (aiohttp.ClientProxyConnectionError, aiohttp_socks.ProxyConnectionError):
+            raise self._proxy_is_down(f"cannot connect to the proxy for {self._server}") from None
         return cast(aiohttp.ClientResponse, response)
 
     def close_idle_connections(self) -> None:
@@ -109,11 +116,10 @@ def network_errors(server: str) -> Iterator[None]:
         raise Unreachable(f"{server} did not answer in time") from None
     except (aiohttp.ClientConnectorCertificateError, ssl.SSLCertVerificationError):
         raise _untrusted(server) from None
-    except (aiohttp.ClientProxyConnectionError, aiohttp_socks.ProxyConnectionError):
-        raise Unreachable(f"cannot connect to the proxy for {server}") from None
+    except aiohttp.TooManyRedirects as error:
+        raise ApiError(error.history[-1].status, f"{server} redirects without end") from None
     except aiohttp.ClientHttpProxyError as error:
-        # A refusal says nothing of the server, so it must not pass for the server's silence.
-        kind = BadCredentials if error.status in _PROXY_REFUSALS else Unreachable
+        kind = ProxyFailed if error.status in _PROXY_REFUSALS else Unreachable
         raise kind(f"the proxy for {server} answered HTTP {error.status}") from None
     except aiohttp_socks.ProxyError as error:
         raise _socks_error(server, error) from None
@@ -124,7 +130,9 @@ def network_errors(server: str) -> Iterator[None]:
             raise _untrusted(server) from None
         raise Unreachable(f"the connection to {server} broke ({type(error).__name__})") from None
     except ValueError:
-        raise Unreachable(f"the host, TLS server name or proxy of {server} is not valid") from None
+        raise BadCredentials(
+            f"the host, TLS server name or proxy of {server} is not valid"
+        ) from None
 
 
 def _untrusted(server: str) -> Untrusted:
@@ -135,16 +143,23 @@ def _untrusted(server: str) -> Untrusted:
 
 
 def _socks_error(server: str, error: aiohttp_socks.ProxyError) -> Exception:
-    """RFC 1928 has no reply code for a failed sign-in, and code 2 for what its rules forbid."""
-    kind = BadCredentials if error.error_code in (None, 2) else Unreachable
+    """A failed sign-in has no reply code. Nor has a hang-up, by which ssh reports a dead server."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, EOFError):
+        cause = cause.__cause__
+    kind = (
+        ProxyFailed if error.error_code in (None, _SOCKS_FORBIDDEN) and not cause else Unreachable
+    )
     return kind(f"the SOCKS proxy for {server} failed: {error}")
 
 
 def _library_client(
     endpoint: Endpoint, credentials: Credentials, proxy: URL | None
 ) -> RESTClientObject:
-    if b"ENCRYPTED" in credentials.key:  # OpenSSL would ask the terminal for the password
-        raise BadCredentials("the client key is encrypted")
+    if credentials.certificate and not credentials.key:
+        raise BadCredentials("the client certificate has no key")
+    if b"ENCRYPTED" in credentials.key + credentials.certificate:
+        raise BadCredentials("the client key is encrypted")  # OpenSSL would ask for its password
     configuration = Configuration(endpoint.server)
     configuration.verify_ssl = endpoint.verify_tls
     configuration.disable_strict_ssl_verification = True  # many clusters' CAs fail it; Go's passes
@@ -201,6 +216,17 @@ async def _restore_content_type(
     if content_type := request.headers.pop(_BODY_TYPE, None):
         request.headers["Content-Type"] = content_type
     return await send(request)
+
+
+async def _refuse_lost_writes(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would follow with a GET, and a sign-in page would pass for the write's result."""
+    response = await send(request)
+    if response.status in _REDIRECTS_AS_GET and request.method != "GET":
+        response.close()
+        raise ApiError(response.status, f"a write was redirected with HTTP {response.status}")
+    return response
 
 
 def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -32,8 +32,10 @@ class Proxy:
         self._relays.add(asyncio.current_task())
         negotiate = self._socks if self.scheme.startswith("socks") else self._connect
         with suppress(asyncio.CancelledError, OSError, EOFError):
-            if port := await negotiate(reader, writer):
+            if agreed := await negotiate(reader, writer):
+                port, success = agreed  # as ssh does, it hangs up if nothing listens there
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+                writer.write(success)
                 await asyncio.gather(_relay(reader, far_writer), _relay(far_reader, writer))
         writer.close()
 
@@ -44,8 +46,7 @@ class Proxy:
             return None
         host, port = request.split()[1].decode().rsplit(":", 1)
         self.asked.append(host)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        return int(port)
+        return int(port), b"HTTP/1.1 200 OK\r\n\r\n"
 
     async def _socks(self, reader, writer):
         async def counted():
@@ -64,9 +65,7 @@ class Proxy:
             self.asked.append((await counted()).decode())
         else:
             self.asked.append(str(ipaddress.ip_address(await reader.readexactly(4))))
-        port = int.from_bytes(await reader.readexactly(2))
-        writer.write(b"\5\0\0\1" + bytes(6))
-        return port
+        return int.from_bytes(await reader.readexactly(2)), b"\5\0\0\1" + bytes(6)
 
 
 async def _relay(reader, writer):

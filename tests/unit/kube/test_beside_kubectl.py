@@ -92,6 +92,10 @@ async def ask_ours():
         (TOKEN | {"tokenFile": "token"}, {"authorization": "Bearer from-file"}),
         (TOKEN | {"tokenFile": "", "client-key-data": None, "unknown": [1]}, BEARER),
         ({"tokenFile": "absent"}, REFUSED),
+        (TOKEN | {"tokenFile": "absent"}, BEARER),
+        (TOKEN | {"tokenFile": os.devnull}, BEARER),
+        ({"username": "me"}, {"authorization": f"Basic {b64(b'me:')}"}),
+        ({"client-certificate": "me.crt"}, REFUSED),
         ({"username": "me", "password": "pw"}, {"authorization": f"Basic {b64(b'me:pw')}"}),
         ({"client-certificate": "me.crt", "client-key": "me.key"}, {"name": "me"}),
         (
@@ -122,7 +126,7 @@ async def test_a_user(site, both, authority, user, expected):
     site.write(user)
     mine = authority.credentials()
     (site.folder / "token").write_text("from-file\n")
-    (site.folder / "me.crt").write_bytes(mine.certificate)
+    (site.folder / "me.crt").write_bytes("# Zoë\n".encode("latin-1") + mine.certificate)
     (site.folder / "me.key").write_bytes(mine.key)
     (site.folder / "login").write_text(f"#!/bin/sh\n{shell('answer t')['args'][1]}\n")
     (site.folder / "login").chmod(0o700)
@@ -180,7 +184,7 @@ async def test_files_merge_and_paths_start_at_the_file_that_holds_them(
     site, both, authority, tmp_path, monkeypatch
 ):
     mine = authority.credentials()
-    first = kubeconfig(site.cluster, {}) | {"users": None}
+    first = kubeconfig(site.cluster, {}) | {"users": [{"user": {"token": "unnamed"}}]}
     user = {"client-certificate": "me.crt", "client-key": "me.key"}
     second = kubeconfig({"server": "https://127.0.0.1:1"}, user, "two")
     files = [

@@ -250,7 +250,7 @@ async def test_an_expired_page_starts_the_list_again_in_one_piece(serve):
 async def test_a_refused_token_is_replaced_if_there_is_a_new_one(serve, verb, tmp_path):
     script = Script({}, web.Response(status=401), {}, web.Response(status=401))
     token = tmp_path / "token"
-    token.touch()
+    token.write_text("old")
     cluster, user = {"server": await serve(script)}, {"tokenFile": str(token)}
     async with Client(load_endpoint(Entry("", cluster), Entry("", user))) as client:
         for text in ("old", "new"):

@@ -1,8 +1,10 @@
 import asyncio
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+import anyio
 import pytest
 
 from dispatcher.kube import exec_plugin
@@ -70,3 +72,10 @@ async def test_only_a_person_gets_its_stderr_and_all_the_time_they_need(monkeypa
     slow = plugin(shell("echo ABCD-1234 >&2; sleep 0.1; answer t"), attended=True)
     assert (await slow.fetch())[0] == Credentials("t")
     assert capfd.readouterr().err == "ABCD-1234\n"
+
+
+def test_it_may_open_its_stdout_by_name_under_uvloop():
+    fetch = plugin(shell("answer t > /dev/stdout")).fetch
+    with ThreadPoolExecutor() as thread:
+        running = thread.submit(anyio.run, fetch, backend_options={"use_uvloop": True})
+    assert running.result()[0] == Credentials("t")

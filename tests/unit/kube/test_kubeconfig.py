@@ -1,5 +1,7 @@
 import asyncio
 import os
+import subprocess
+import sys
 import traceback
 
 import pytest
@@ -50,6 +52,12 @@ def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
     (tmp_path / "token").write_text("t")
     endpoint = find_endpoint()
     assert (endpoint.server, endpoint.ca) == ("https://[::1]:443", b"authority")
+
+
+def test_a_user_without_a_home_can_load_one():
+    script = "import os; os.getuid = lambda: 54321; import dispatcher.kube.kubeconfig"
+    homeless = {name: value for name, value in os.environ.items() if name != "HOME"}
+    assert subprocess.run([sys.executable, "-c", script], env=homeless).returncode == 0
 
 
 @pytest.mark.looptime
@@ -115,7 +123,7 @@ ALIAS_BOMB = "a0: &a0 {k: v}\n" + "".join(
         ("[" * 100_000, "not valid YAML"),
         ("#" * (kubeconfig_file.MAX_BYTES + 1), "larger than 1 MiB"),
         (SECRET, "top level is not a mapping"),
-        (config() | {"users": [SECRET]}, "each of the kubeconfig's users needs a name and a user"),
+        (config() | {"users": [SECRET]}, "users are not a list of mappings"),
         ("", "no current-context"),
         (config() | {"current-context": "other"}, "no context 'other'"),
         (config() | {"clusters": None}, "no cluster 'one'"),
@@ -137,7 +145,10 @@ ALIAS_BOMB = "a0: &a0 {k: v}\n" + "".join(
         (config(server=f"https://me:{SECRET}@one.test"), "not an address"),
         (config(server=f"https://one.test?token={SECRET}"), "not an address"),
         (config(server="https://one.test:port"), "not an address"),
-        (config(**{"certificate-authority": "a\0b"}), "does not name a text file"),
+        (config(**{"certificate-authority": "a\0b"}), "not a valid path"),
+        (config(user={"tokenFile": "a\0b"}), "does not name a text file"),
+        (config(user={"tokenFile": os.devnull}), "is empty"),
+        (config(**{"tls-server-name": "\0"}), "has a control character"),
     ],
     ids=lambda value: str(value)[:30],
 )

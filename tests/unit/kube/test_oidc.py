@@ -74,12 +74,14 @@ async def test_tokens_that_cannot_be_saved_are_kept_in_memory(signed_in, tmp_pat
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
-async def test_the_issuer_is_reached_through_the_proxy(signed_in, hold, monkeypatch, scheme):
+async def test_the_issuer_is_reached_through_the_proxy(signed_in, monkeypatch, scheme):
     issuer, write = signed_in
-    proxy = await hold(Proxy(scheme).listening())
-    monkeypatch.setenv("HTTPS_PROXY", proxy.url())
+    async with Proxy(scheme).listening() as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url())
+        assert [await token_of(find_endpoint(write("issuer.test")))] == issuer.issued
 
-    assert [await token_of(find_endpoint(write("issuer.test")))] == issuer.issued
+    with pytest.raises(BadCredentials, match="the request failed"):
+        await token_of(find_endpoint(write("issuer.test")))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,17 @@
-import pytest
+import socket
 
-from dispatcher.fleet.outage import is_silence
+import pytest
+from aiohttp import web
+
+from dispatcher.fleet.outage import is_silence, reason_for
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Endpoint
-from dispatcher.kube.errors import BadCredentials, KubeError, Unreachable, Untrusted
+from dispatcher.kube.errors import ApiError, BadCredentials, KubeError
 from dispatcher.kube.proxy import proxy_for
+from dispatcher.kube.resources import JOBS
 from tests.support.proxies import Proxy
 from tests.unit.kube.credentials import who_am_i
+from tests.unit.kube.objects import thing
 
 pytestmark = pytest.mark.usefixtures("bare_environment")
 
@@ -50,21 +55,43 @@ def test_a_malformed_proxy_is_named_and_not_quoted(monkeypatch, url):
         proxy_for("https://a.test")
 
 
-@pytest.mark.parametrize("scheme", ["http", "socks5"])
-async def test_a_proxys_refusal_does_not_pass_for_the_servers_silence(serve, authority, scheme):
-    url = await serve(who_am_i, authority.server("127.0.0.1"))
+async def failure(endpoint):
+    async with Client(endpoint) as client:
+        with pytest.raises(KubeError) as caught:
+            await client.version()
+    assert "s3cr3t" not in str(caught.value)
+    return reason_for(caught.value), is_silence(caught.value)
 
-    async def failure(proxy_url, ca=authority.pem):
-        async with Client(Endpoint(url, ca=ca, proxy=proxy_url)) as client:
-            with pytest.raises(KubeError) as caught:
-                await client.version()
-        assert "s3cr3t" not in str(caught.value)
-        return caught.value
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+async def test_a_server_is_silent_only_if_the_fault_may_be_on_its_side(
+    serve, authority, monkeypatch, scheme
+):
+    url = await serve(who_am_i, authority.server("127.0.0.1"))
+    silent, ours = ("ClientConnectionFailed", True), ("ProxyFailed", False)
 
     async with Proxy(scheme, login="me:s3cr3t").listening() as proxy:
-        refusal = await failure(proxy.url("you:s3cr3t"))
-        assert "proxy for" in str(refusal)
-        assert not is_silence(refusal)
-        assert isinstance(await failure(proxy.url(), ca=b""), Untrusted)
-    closed = await failure(proxy.url())
-    assert (type(closed), str(closed)) == (Unreachable, f"cannot connect to the proxy for {url}")
+        assert await failure(Endpoint(url, proxy=proxy.url("you:s3cr3t"))) == ours
+        assert await failure(Endpoint(url, proxy=proxy.url())) == ("UntrustedCertificate", False)
+        with socket.socket() as dead:
+            dead.bind(("127.0.0.1", 0))
+            server = f"https://127.0.0.1:{dead.getsockname()[1]}"
+            assert await failure(Endpoint(server, proxy=proxy.url())) == silent
+
+    assert await failure(Endpoint(url, proxy=proxy.url())) == silent
+    monkeypatch.setenv("HTTPS_PROXY", proxy.url())
+    assert await failure(Endpoint("https://api.test")) == ours
+
+
+async def test_a_front_end_that_redirects_loses_no_write_and_is_not_silent(serve):
+    async def front_end(request):
+        if request.path == "/sign-in":
+            return web.json_response({})
+        location = "/version" if request.method == "GET" else "/sign-in"
+        return web.Response(status=302, headers={"Location": location})
+
+    url = await serve(front_end)
+    async with Client(Endpoint(url)) as client:
+        with pytest.raises(ApiError, match="a write was redirected with HTTP 302"):
+            await client.create(JOBS, thing("a", 1))
+    assert await failure(Endpoint(url)) == ("ServerNotReady", False)

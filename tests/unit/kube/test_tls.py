@@ -16,7 +16,7 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import Credentials, Endpoint
-from dispatcher.kube.errors import BadCredentials, Unreachable, Untrusted
+from dispatcher.kube.errors import BadCredentials, Untrusted
 from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.settings.configuration import Configuration
@@ -121,10 +121,12 @@ async def test_faults_of_tls_are_told_apart(serve, authority, tmp_path, monkeypa
     await fails(Untrusted, "cannot be verified; check .* tls-server-name", name="other.test")
     await fails(Untrusted, "cannot be verified", ca=Authority().pem)
     await fails(Untrusted, "cannot be verified", ca=Authority().intermediate_pem)
-    await fails(Unreachable, "TLS server name .* is not valid", name="a..test")
+    await fails(BadCredentials, "TLS server name .* is not valid", name="a..test")
     await fails(BadCredentials, "not valid PEM", ca=b"nonsense")
     mismatched = Credentials("", good.certificate, authority.credentials().key)
     await fails(BadCredentials, "does not match", credentials=mismatched)
     await fails(BadCredentials, "encrypted", credentials=Credentials("", b"x", b"ENCRYPTED"))
+    await fails(BadCredentials, "encrypted", credentials=Credentials("", b"ENCRYPTED", b"x"))
+    await fails(BadCredentials, "has no key", credentials=Credentials("", good.certificate))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     await fails(BadCredentials, "writable temporary folder")
