@@ -87,7 +87,7 @@ class Gauges:
         values: dict[tuple[str, ...], float] = {}
         for key, queue in manager.cluster_queues.cache.items():
             route = self._routes.of_queue(queue)
-            for name in route.clusters if route else ():
+            for name in (*route.clusters, *route.out_of_service) if route else ():
                 if cluster := manager.clusters.cache.get(Key("", name)):
                     active = (condition_of(cluster, "Active") or {}).get("status", "Unknown")
                     for status in ("True", "False", "Unknown"):

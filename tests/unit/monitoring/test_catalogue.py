@@ -17,7 +17,7 @@ from dispatcher.kube.codec import decode
 from dispatcher.kube.errors import ApiError, Forbidden, NotServed
 from dispatcher.kube.resources import JOBS, Key
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher_adapters import BatchJob
@@ -145,7 +145,7 @@ async def test_only_the_leader_reports_jobs_and_only_its_own_that_hold_quota(lea
 
 
 async def test_cluster_status_shows_each_existing_worker_of_each_dispatched_queue(leader):
-    leader.add(leader.manager.clusters, "dead", active=False)
+    leader.add(leader.manager.clusters, "dead", active=False, annotations={names.DEAD: "true"})
 
     found = [s for s in Scrape.of(leader.metrics).samples if s.name == "multikueue_cluster_status"]
 
