@@ -118,7 +118,7 @@ def _stopped(workload: Workload, worker: str) -> Standing | None:
     # Kueue answers a rejection by resetting the check, and keeps its words in the eviction.
     if rejection or (workload.was_rejected and not workload.is_active):
         cause = rejection.message if rejection else eviction["message"]
-        advice = "It is not tried again. Mend the cause, and submit it anew."
+        advice = f"Fix the cause first. {_REACTIVATE}"
         message = _sentence("It was rejected", cause)
         return Standing(State.STOPPED, "Rejected", message, advice=advice)
     if workload.is_active:
