@@ -96,7 +96,8 @@ async def assert_doctor_names_new_rights(fleet, config, old_manager, old_worker)
 
     blueprint = Blueprint.of([with_config(config)])
     adapters, configuration = list(build_registry(blueprint)), blueprint.configuration
-    lacking = {"": allowed(manager_cluster_rules(adapters, configuration)) - allowed(old_manager)}
+    served = [each for each in adapters if await fleet.manager.client.serves(each.resource)]
+    lacking = {"": allowed(manager_cluster_rules(served, configuration)) - allowed(old_manager)}
     for site in fleet.workers.values():
         served = [each for each in adapters if await site.client.serves(each.resource)]
         lacking[site.name] = allowed(worker_rules(served, configuration)) - allowed(old_worker)

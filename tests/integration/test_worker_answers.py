@@ -166,7 +166,8 @@ async def test_a_job_runs_only_on_a_flavor_that_agrees_with_the_managers(fleet):
         return job
 
     async with dispatching(fleet):
-        await check_saying(fleet, await runs_on_a100(), "no flavor with example.com/gpu=a100")
+        workload = Workload(await fleet.manager.workload_of(await runs_on_a100()))
+        assert "no flavor with example.com/gpu=a100" in workload.condition(names.PLACED)["message"]
 
     await restrict_workers(fleet, without=("resourceflavors",))
     async with dispatching(fleet):
