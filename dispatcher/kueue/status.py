@@ -35,11 +35,10 @@ def set_check(workload: Workload, check: str, state: CheckState, message: str) -
 
 
 def lift_rejection(workload: Workload, check: str) -> StatusApply:
-    message = "No longer rejected. The job is checked again once it is active and has quota"
+    message = "The workload was reactivated"
     status = _echo_with_check(workload, check, CheckState.PENDING, message)
-    if workload.is_active:  # Kueue may have set it aside, and a check's change does not undo that
-        requeued = new_condition(workload.json, "Requeued", True, "Reactivated", message)
-        status["conditions"] = with_entry(status.get("conditions"), requeued, key="type")
+    requeued = new_condition(workload.json, "Requeued", True, "Reactivated", message)
+    status["conditions"] = with_entry(status.get("conditions"), requeued, key="type")
     return status_apply(workload, KUEUE_MANAGER, status)
 
 

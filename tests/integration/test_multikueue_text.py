@@ -16,6 +16,7 @@ from tests.support.outcomes import (
     running_on,
     start_running,
 )
+from tests.support.waiting import eventually
 
 
 async def test_the_active_conditions_read_as_multikueues_and_the_cause_is_beside_them(fleet):
@@ -71,26 +72,31 @@ async def test_an_admission_reads_as_multikueues_and_keeps_its_scores(fleet):
         assert scored == {each.name for each in fleet.workers.values()}
 
 
-async def test_a_check_stays_rejected_until_its_cause_is_gone_and_then_the_job_can_run(fleet):
-    def has(state, *, attempt):
+async def test_a_check_stays_rejected_until_the_workload_is_reactivated(fleet):
+    def is_rejected(times):
         return lambda found: (
-            Workload(found).attempt == attempt
+            Workload(found).attempt == times
             and not Workload(found).has_quota
-            and check_of(fleet, found).state == state
+            and check_of(fleet, found).state == "Rejected"
         )
 
     manager = fleet.manager
     async with dispatching(fleet, with_namespace_selector({"matchLabels": {"dispatch": "yes"}})):
         job = await fleet.submit(seconds=FOREVER)
-        workload = await manager.workload_of(job, has("Rejected", attempt=1))
+        workload = await manager.workload_of(job, is_rejected(times=1))
         assert "namespaceSelector" in check_of(fleet, workload).message
 
         await manager.set_active(workload, True)
-        workload = await manager.workload_of(job, has("Rejected", attempt=2))
+        workload = await manager.workload_of(job, is_rejected(times=2))
         assert not Workload(workload).is_active
 
         labelled = {"metadata": {"labels": {"dispatch": "yes"}}}
         await manager.client.patch(NAMESPACES, Key("", fleet.namespace), labelled)
-        await manager.set_active(await manager.workload_of(job, has("Pending", attempt=2)), True)
 
+        async def reactivated():
+            """The dispatcher may have yet to hear of the label."""
+            await manager.set_active(await manager.workload_of(job), True)
+            return Workload(await manager.workload_of(job)).cluster_name
+
+        await eventually(reactivated)
         await running_on(fleet, job, attempt=2)

@@ -58,8 +58,6 @@ class WorkloadController:
         self._notes: dict[Key, Notes] = {}
         self._has_alternative: dict[Key, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
-        self._rejected: set[Key] = set()
-        """A change to a namespace's labels may be the remedy for these."""
         self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
         self._shares = defaultdict[str, ByteBudget](
             partial(ByteBudget, _LARGE_JOBS_BYTES // 4, exempt=LARGE_BYTES)
@@ -152,10 +150,6 @@ class WorkloadController:
             situation, notes = self._observe(key)
         else:
             self._has_alternative.pop(key, None)
-        if situation.workload and situation.workload.was_rejected:
-            self._rejected.add(key)
-        else:
-            self._rejected.discard(key)
         notes.given_up = situation.lost_workers()
         try:
             plan = self._decide(situation)
@@ -255,10 +249,10 @@ class WorkloadController:
 
     def _on_route(self, check: str) -> None:
         waiting = (key for key, each in self._placer.waiting.items() if each.check == check)
-        self._enqueue_all((*waiting, *self._has_alternative, *self._rejected))
+        self._enqueue_all((*waiting, *self._has_alternative))
 
     def _on_namespace(self, namespace: str) -> None:
-        keys = (*self._placer.waiting, *self._has_alternative, *self._rejected)
+        keys = (*self._placer.waiting, *self._has_alternative)
         self._enqueue_all(key for key in keys if key.namespace == namespace)
 
 

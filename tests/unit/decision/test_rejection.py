@@ -1,4 +1,4 @@
-"""A check stays Rejected while its cause lasts, although Kueue resets it."""
+"""A check stays Rejected until the Workload is reactivated, although Kueue resets it."""
 
 import pytest
 
@@ -39,14 +39,20 @@ def test_the_check_of_a_later_replica_is_rejected_again_too():
 
 
 @pytest.mark.parametrize("cause", CAUSES)
-def test_reactivation_lifts_the_rejection_so_that_the_workload_blocks_no_queue(cause):
+def test_reactivation_lifts_the_rejection_so_that_the_job_is_checked_again(cause):
     assert decide(seen(o.with_spec(REJECTED, active=True), **cause)).steps == (LiftRejection(),)
     assert decide(seen(o.with_spec(RESET, active=True), **cause)).steps == ()
 
 
-def test_the_rejection_is_lifted_once_its_cause_is_seen_to_be_gone():
-    assert decide(seen(REJECTED, job=None)).steps == ()
-    assert decide(seen(REJECTED)).steps == (LiftRejection(),)
+def test_a_check_stays_rejected_when_its_cause_goes():
+    assert decide(seen(REJECTED)).steps == ()
+
+
+def test_a_reactivated_workload_that_kueue_keeps_out_of_its_queue_is_queued_again():
+    kept_out = o.with_condition(RESET, "Requeued", False, "DeactivatedDueToAdmissionCheck")
+
+    assert decide(seen(kept_out)).steps == ()
+    assert decide(seen(o.with_spec(kept_out, active=True))).steps == (LiftRejection(),)
 
 
 def test_a_workload_that_its_owner_deactivated_is_not_rejected():

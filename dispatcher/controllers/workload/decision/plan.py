@@ -69,7 +69,7 @@ class SetCheck:
 
 @dataclass(frozen=True, slots=True)
 class LiftRejection:
-    """Sets a Rejected check back to Pending."""
+    """Sets the check of a reactivated Workload back to Pending, and queues that again."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
-"""Jobs that cannot be dispatched, and keeping their check Rejected for as long as that is so.
+"""Jobs that cannot be dispatched, and keeping their check Rejected until they are reactivated.
 
 Kueue answers a rejection by deactivating the Workload, and resets the check to Pending as it does.
 """
 
 from dispatcher.controllers.workload.decision.plan import LiftRejection, SetCheck, Steps
 from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.kueue import messages
+from dispatcher.kueue import api, messages
 from dispatcher.kueue.workload import CheckState, Owner, Workload
 
 
@@ -24,16 +24,21 @@ def reject(situation: Situation, workload: Workload) -> Steps:
 
 
 def review_rejection(situation: Situation, workload: Workload) -> Steps:
-    """Kueue gives no quota while a check is Rejected, so reactivation ends that too."""
+    """For a Workload that Kueue has deactivated because of a rejection."""
     check = situation.check
     if not (check and workload.was_rejected):
         return ()
-    rejection = None if workload.is_active else rejection_of(situation, workload)
-    if rejection:
-        return (rejection,) if check.state == CheckState.PENDING else ()
-    is_job_in_sight = situation.job or situation.foreign_job
-    may_lift = check.state == CheckState.REJECTED and (workload.is_active or is_job_in_sight)
-    return (LiftRejection(),) if may_lift else ()
+    if workload.is_active:
+        is_stuck = check.state == CheckState.REJECTED or _is_kept_out_of_queue(workload)
+        return (LiftRejection(),) if is_stuck else ()
+    rejection = rejection_of(situation, workload) if check.state == CheckState.PENDING else None
+    return (rejection,) if rejection else ()
+
+
+def _is_kept_out_of_queue(workload: Workload) -> bool:
+    """Kueue queues a reactivated Workload again only if it was its owner who deactivated it."""
+    requeued = workload.condition("Requeued") or {}
+    return requeued.get("status") == "False" and requeued["reason"] == api.DEACTIVATED_BY_CHECK
 
 
 def _why_refused(situation: Situation) -> str | None:
