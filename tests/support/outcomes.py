@@ -4,7 +4,7 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, JOBS, PODS, Key
 from dispatcher.kueue.api import ADMISSION_CHECKS, MULTIKUEUE_CLUSTERS, WORKLOADS
-from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.claim import Claim, placement_of
 from dispatcher.kueue.clusters import reported_state
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
@@ -20,12 +20,13 @@ def claim_of(workload):
 
 
 async def check_saying(fleet, job, *words):
-    """The job's Workload, once our check's message has all those words."""
+    """The job's Workload, once our check's message, or the account kept of it, has those words."""
     __tracebackhide__ = True
 
     def says(workload):
         check = check_of(fleet, workload)
-        return check and all(word in check.message for word in words)
+        texts = (check.message, placement_of(Workload(workload))) if check else ()
+        return any(all(word in text for word in words) for text in texts)
 
     return await fleet.manager.workload_of(job, says)
 

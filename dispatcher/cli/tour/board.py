@@ -10,6 +10,7 @@ from rich.text import Text
 
 from dispatcher.kube.meta import status_of, true_condition
 from dispatcher.kube.resources import Json, Key
+from dispatcher.kueue.claim import placement_of
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.layout import DEMO
 
@@ -53,7 +54,7 @@ def _row(job: Json, workload: Workload | None) -> Row:
     worker = (workload.cluster_name if workload else None) or ""
     message = next((check.message for check in workload.checks), "") if workload else ""
     # Of the whole account, a running job shows the scores that won it its worker.
-    _, found, scores = message.partition("Scores: ")
+    _, found, scores = (placement_of(workload) if workload else "").partition("Scores: ")
     why = found + scores if worker and found else message
     return Row(Key.of(job).name, cpus * spec["parallelism"], _state(job, worker), worker, why)
 
