@@ -76,6 +76,8 @@ class TrainJob(_MadeOfJobs):
     native_manager = "trainer.kubeflow.org/trainjob-controller"
     jobs_field = "jobsStatus"
     forwarded_fields = (*LABELS_AND_ANNOTATIONS, *paths("spec", "activeDeadlineSeconds"))
+    needs_every_field = True
+    advice_if_refused = "Check that the worker has its runtime, and the manager's Trainer version"
 
     def copy_of(self, job: Json) -> Json:
         copy = super().copy_of(job)

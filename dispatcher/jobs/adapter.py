@@ -48,6 +48,12 @@ class JobAdapter(ABC):
     autoscaler: Autoscaler | None = None
     """For a kind that can be resized on its worker."""
 
+    needs_every_field: bool = False
+    """Whether a worker whose CRD lacks a field of the copy must refuse it, and not prune the field.
+
+    Not for a kind whose newer CRDs add defaults, as no older worker could then run any job.
+    """
+
     advice_if_refused: str = ""
     """A few words for the job's owner, which follow the worker's when it refuses the copy."""
 

@@ -7,9 +7,11 @@ import json
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import pytest
 
+from dispatcher import with_enabled_adapters
 from dispatcher.kube.errors import ApiError, Conflict
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of
 from dispatcher.kube.resources import PODS, Key
@@ -17,6 +19,7 @@ from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import names
 from dispatcher.sandbox.resources import RAY_CLUSTERS, RAY_JOBS, new, resource_of
+from tests.support import roles
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Site, Worker
 from tests.support.kinds import KINDS, elastic, owned_by
@@ -219,6 +222,37 @@ async def test_bounds_reach_the_copy_and_an_eviction_while_it_grows_leaves_nothi
         await Run.of(fleet, run.job)
         [mirror] = await eventually(lambda: run.worker.list(api.WORKLOADS), lambda w: len(w) == 1)
         assert (Workload(mirror).counts["small"], await run.replicas()) == (1, 1)
+
+
+@pytest.mark.usefixtures("manager_charges")
+async def test_a_worker_that_may_not_patch_the_copy_runs_it_on_and_the_check_says_so(fleet):
+    stock = [
+        rule | {"verbs": [verb for verb in rule["verbs"] if verb != "patch"]}
+        if rule["apiGroups"] == [RAY_JOBS.group]
+        else rule
+        for rule in roles.built_in_worker_rules()
+    ]
+    with patch.object(roles, "worker_rules", return_value=stock):
+        async with dispatching(fleet):
+            run = await Run.of(fleet, await submit(fleet, "rayjob"))
+            await run.autoscale(3)
+
+            waiting = await run.slice_saying("cannot patch resource")
+
+            assert (waiting.has_quota, waiting.counts["small"]) == (True, 3)
+    async with dispatching(fleet):
+        await run.is_charged(3)
+
+
+@pytest.mark.usefixtures("manager_charges")
+async def test_a_ray_job_is_rejected_if_its_cluster_would_not_be_watched(fleet):
+    async with dispatching(fleet, with_enabled_adapters("ray.io/rayjob")):
+        await submit(fleet, "rayjob")
+
+        await eventually(
+            lambda: fleet.manager.list(api.WORKLOADS),
+            lambda found: "resizes a RayCluster, so enable the adapter" in str(found),
+        )
 
 
 @pytest.mark.usefixtures("real_kueue")

@@ -35,6 +35,7 @@ class Reason(StrEnum):
     REQUEUED = "Requeued"
     NOT_SENT = "DependencyNotSent"
     EDIT_NOT_APPLIED = "EditNotApplied"
+    FIELDS_DROPPED = "FieldsDropped"
     WORKLOAD_MISSING = "WorkloadMissing"
     WORKER_ACTIVE = "WorkerActive"
     WORKER_INACTIVE = "WorkerInactive"

@@ -45,6 +45,12 @@ class Narrator:
                     f"the job is dispatched again: {cause}"
                 )
                 self.warn(member, Reason.EDIT_NOT_APPLIED, note)
+            case plan.ReportDroppedFields(member, cluster, fields):
+                note = (
+                    f'The copy on "{cluster}" runs without fields that the worker dropped. Its CRD '
+                    f"may be older than the manager's: {', '.join(fields)}"
+                )
+                self.warn(member, Reason.FIELDS_DROPPED, note)
             case plan.ReportMissingWorkload(member, message):
                 self.warn(member, Reason.WORKLOAD_MISSING, message)
             case _ if situation.workload:

@@ -84,16 +84,22 @@ class Executor:
                 await self._manager.write_workload(status_apply_for(action, self._situation))
                 self._note(action)
             case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
-                await self._on_worker(action.cluster).perform(action)
+                await self._perform_on_worker(action)
             case plan.PreBind(cluster):
                 if objection := await self._why_not_bind(cluster):
                     raise Refused(cluster, objection)
             case plan.Shun(cluster, reason):
                 self._shun(cluster, reason)
-            case plan.ReportEdits() | plan.ReportMissingWorkload():
+            case plan.ReportEdits() | plan.ReportDroppedFields() | plan.ReportMissingWorkload():
                 pass  # `on_done` makes an event of it
             case _:
                 assert_never(action)
+
+    async def _perform_on_worker(
+        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
+    ) -> None:
+        if report := await self._on_worker(action.cluster).perform(action):
+            self._on_done(report)
 
     def _report_refused_edit(self, action: plan.Action, error: ApiError) -> None:
         is_race = isinstance(error, Conflict | NotFound)

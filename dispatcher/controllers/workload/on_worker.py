@@ -6,6 +6,7 @@ from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.notes import Notes
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.identity import VerifyingClient
+from dispatcher.jobs.pruning import dropped_fields
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Unreachable
@@ -54,9 +55,9 @@ class OnWorker:
 
     async def perform(
         self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
-    ) -> None:
+    ) -> plan.ReportDroppedFields | None:
         try:
-            await self._perform(action)
+            return await self._perform(action)
         except Undeliverable as error:
             raise Refused(self._cluster, str(error)) from None
         except Unreachable as error:
@@ -66,7 +67,7 @@ class OnWorker:
 
     async def _perform(
         self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
-    ) -> None:
+    ) -> plan.ReportDroppedFields | None:
         async with self._worker.requesting() as client:
             match action:
                 case plan.ConfirmWorker():
@@ -74,11 +75,12 @@ class OnWorker:
                 case plan.Create(_, kind, obj) if kind == WORKLOADS:
                     await self._create_mirror(client, obj)
                 case plan.Create(_, _, obj):
-                    await self._create_copy(client, obj)
+                    return await self._create_copy(client, obj)
                 case plan.Patch(_, kind):
                     self._cache(kind).record(await _patch(client, action))
                 case plan.Delete():
                     await self._delete(client, action)
+        return None
 
     async def _confirm(self, client: VerifyingClient) -> None:
         remote, job = self._situation.remotes[self._cluster], self._situation.job
@@ -103,15 +105,23 @@ class OnWorker:
             await self._dependencies.check(self._cluster, client, job.adapter, job.runnable)
         await self._create(client, WORKLOADS, mirror)
 
-    async def _create_copy(self, client: Client, copy: Json) -> None:
-        assert self._situation.job
-        adapter = self._situation.job.adapter
+    async def _create_copy(self, client: Client, copy: Json) -> plan.ReportDroppedFields | None:
+        job = self._situation.job
+        assert job
+        adapter = job.adapter
         async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy):
-            await self._create(client, adapter.resource, copy)
+            stored = await self._create(
+                client, adapter.resource, copy, strict=adapter.needs_every_field
+            )
+        is_custom = "." in adapter.resource.group
+        fields = dropped_fields(copy, stored) if is_custom else []
+        return plan.ReportDroppedFields(job.json, self._cluster, tuple(fields)) if fields else None
 
-    async def _create(self, client: Client, kind: Resource, obj: Json) -> None:
+    async def _create(
+        self, client: Client, kind: Resource, obj: Json, *, strict: bool = False
+    ) -> Json:
         try:
-            self._cache(kind).record(await client.create(kind, self._fleet.ownership.marked(obj)))
+            stored = await client.create(kind, self._fleet.ownership.marked(obj), strict=strict)
         except AlreadyExists:
             existing = await client.find(kind, Key.of(obj))
             if not existing or self._belongs_here(kind, existing):
@@ -129,7 +139,9 @@ class OnWorker:
                 reason = f"it refused the {kind.kind}: {error}"
                 raise Refused(self._cluster, f"{reason}. {advice}" if advice else reason) from None
             raise
+        self._cache(kind).record(stored)
         self._notes.note_create(self._cluster)
+        return stored
 
     async def _delete(self, client: Client, action: plan.Delete) -> None:
         """Takes Kueue's finalizers off too, which wait for what we may have deleted already."""

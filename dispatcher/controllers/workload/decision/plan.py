@@ -120,6 +120,15 @@ class ReportEdits:
 
 
 @dataclass(frozen=True, slots=True)
+class ReportDroppedFields:
+    """Tells the job's owner of fields that the worker did not keep in a new copy."""
+
+    member: Json
+    cluster: str
+    fields: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class ReportMissingWorkload:
     """Tells the job's owner why it has no new Workload yet."""
 
@@ -179,6 +188,7 @@ Action: TypeAlias = (
     | SetJobStatus
     | AnnotateJob
     | ReportEdits
+    | ReportDroppedFields
     | ReportMissingWorkload
     | Create
     | Patch
