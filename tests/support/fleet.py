@@ -216,7 +216,8 @@ class Site:
         found = []
         for kind in kinds:
             scope = Scope(self.namespace, labels=MANAGED if kind == PODS else "")
-            found += [(kind, obj) for obj in (await self.client.list(kind, scope)).items]
+            with suppress(NotFound):  # a kind that has no namespace, such as a Trainer's runtime
+                found += [(kind, obj) for obj in (await self.client.list(kind, scope)).items]
         for resource, obj in found:
             with suppress(NotFound, Conflict):
                 if await self.client.delete(resource, obj):
