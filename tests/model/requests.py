@@ -55,7 +55,7 @@ class Client:
     def find(self, resource, key):
         return self._request("get", lambda: self._server.objects[resource.kind])
 
-    def create(self, resource, obj):
+    def create(self, resource, obj, *, strict=False):
         def create():
             if resource.kind in self._server.refuses:
                 raise Forbidden(403, "a webhook says no")
