@@ -48,7 +48,7 @@ class _RayAutoscaler(Autoscaler):
 
     def counts(self, target: Json) -> dict[str, int]:
         groups = target["spec"].get("workerGroupSpecs") or ()
-        return {group["groupName"].lower(): _pods_in(group) for group in groups}
+        return {group["groupName"].lower(): _pods_made_for(group) for group in groups}
 
     def annotations_to_charge(self, job: Json, target: Json) -> dict[str, str] | None:
         """Kueue names the next slice after the revision, so no two sizes may share one."""
@@ -260,6 +260,13 @@ def _hosts_in(group: Json) -> int:
 
 def _pods_in(group: Json) -> int:
     return count_of(group, "replicas", 0) * _hosts_in(group)
+
+
+def _pods_made_for(group: Json) -> int:
+    """KubeRay keeps the replicas within the group's bounds."""
+    replicas = max(count_of(group, "replicas", 0), count_of(group, "minReplicas", 0))
+    replicas = min(replicas, count_of(group, "maxReplicas", replicas))
+    return 0 if group.get("suspend") else replicas * _hosts_in(group)
 
 
 def _resized(group: Json, wish: Json, pods: int | None) -> Json:

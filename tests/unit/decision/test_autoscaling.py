@@ -93,3 +93,14 @@ def test_a_mirror_that_another_dispatcher_made_is_marked_so_that_the_copy_may_be
     [patch] = decided(REPORTED, mirror=UNMARKED).errands["a"]
 
     assert merged(UNMARKED, patch.patch) == MIRROR
+
+
+def test_a_workload_that_shrank_under_running_pods_is_charged_again_or_else_the_job_is_stopped():
+    larger = o.with_spec(MIRROR, podSets=[{"name": "main", "count": 5}])
+    recharging = decided(JOB, mirror=larger)
+
+    assert (names(recharging.steps), recharging.errands) == (["AnnotateJob"], {})
+    assert decided(REPORTED, mirror=larger, quiet_until=s.NOW + 5) == Plan(wake_at=s.NOW + 5)
+    for job in REPORTED, annotated(JOB, {RAY_REVISION: ""}):
+        retry = decided(job, mirror=larger).steps[-1]
+        assert (retry.state, "more pods than have quota" in retry.message) == ("Retry", True)

@@ -75,6 +75,16 @@ def test_an_autoscalers_counts_are_of_pods_and_go_by_pod_set():
     assert adapter.autoscaler.counts(cluster) == {"tpu": 12, "idle": 0}
 
 
+@pytest.mark.parametrize(
+    ("bound", "pods"), [({"minReplicas": 7}, 7), ({"maxReplicas": 3}, 3), ({"suspend": True}, 0)]
+)
+def test_an_autoscalers_counts_are_what_kuberay_makes(bound, pods):
+    group = {"groupName": "small", "replicas": 5, **bound}
+    adapter, cluster = sample_of("RayCluster", workerGroupSpecs=[group])
+
+    assert adapter.autoscaler.counts(cluster) == {"small": pods}
+
+
 def test_an_app_wrapper_ends_with_kueues_messages():
     adapter, job = sample_of("AppWrapper")
     ends = (adapter.outcome(job | {"status": {"phase": p}}) for p in ("Succeeded", "Failed"))

@@ -23,6 +23,18 @@ def charge_size(job: Job, remote: Remote) -> Steps:
     return (AnnotateJob(job.json, annotations),) if annotations else ()
 
 
+def runs_beyond_quota(workload: Workload, job: Job, remote: Remote) -> bool:
+    """Whether the Workload has shrunk and the target has not, as after an edit on the manager.
+
+    A smaller mirror would stop no Pod, and only hide that they run.
+    """
+    autoscaler, target, mirror = job.adapter.autoscaler, remote.scale_target, remote.mirror
+    if not (autoscaler and target and mirror):
+        return False
+    charged, ungated, wanted = workload.counts, mirror.counts, autoscaler.counts(target)
+    return any(n < min(ungated.get(name, 0), wanted.get(name, 0)) for name, n in charged.items())
+
+
 def why_not_charged(
     situation: Situation, workload: Workload, job: Job, remote: Remote
 ) -> str | None:

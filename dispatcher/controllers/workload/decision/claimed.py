@@ -2,7 +2,11 @@
 
 from dataclasses import replace
 
-from dispatcher.controllers.workload.decision.autoscaling import charge_size, why_not_charged
+from dispatcher.controllers.workload.decision.autoscaling import (
+    charge_size,
+    runs_beyond_quota,
+    why_not_charged,
+)
 from dispatcher.controllers.workload.decision.copies import (
     create_copies,
     follow_edits,
@@ -45,6 +49,7 @@ from dispatcher.controllers.workload.decision.slices import inherited_copy, may_
 from dispatcher.kueue.claim import Claim, placement_of
 from dispatcher.kueue.workload import Workload
 
+_BEYOND_QUOTA = "its autoscaler keeps more pods than have quota on the manager"
 _NOT_STARTED = (
     "Kueue admitted the job and then left it suspended. "
     "Check that Kueue runs there, and manages this kind and namespace; its log has the cause"
@@ -111,6 +116,8 @@ class _Claimed:
             return self._retry(trouble or "the job's copy was deleted", ConfirmWorker(self.cluster))
         if lacking and (refusal := situation.excluded.get(self.cluster)):
             return self._retry(refusal)
+        if runs_beyond_quota(workload, job, remote):
+            return self._charge_or_stop()
         starts_within = start_deadline(workload, job, remote) - situation.unix_time
         if starts_within <= 0:
             shunning = Shun(self.cluster, _NOT_STARTED)
@@ -124,6 +131,14 @@ class _Claimed:
         plan = Plan(steps) if steps or edits else self._update_message()
         plan = replace(plan, steps=(*reports, *plan.steps))
         return plan.with_errands({self.cluster: edits}).waking_by(situation.now + starts_within)
+
+    def _charge_or_stop(self) -> Plan:
+        """If the manager has the quota, a new slice is in charge before the wait is over."""
+        if write := charge_size(self.job, self.remote):
+            return Plan(write)
+        if self.situation.now < self.situation.quiet_until:
+            return Plan(wake_at=self.situation.quiet_until)
+        return self._retry(_BEYOND_QUOTA, ConfirmManager(), ConfirmWorker(self.cluster))
 
     def _update_message(self) -> Plan:
         if problem := why_newcomers_wait(self.job, self.remote):
