@@ -72,7 +72,7 @@ def sample(fleet, name):
 
 
 async def add_runtime(fleet):
-    """A real Kueue takes the pods from it."""
+    """A real Kueue takes the pods from it. One that was built for Trainer v2.2 drops `GRACE`."""
     if RUNTIMES not in fleet.manager.cluster.custom_job_kinds:
         pytest.skip("Kueue needs the Trainer's runtimes among JOB_CRDS")
     pods = nested(_POD, {"containers": [{"name": "node", "image": "runtime"}]})
