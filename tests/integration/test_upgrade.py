@@ -105,7 +105,7 @@ async def assert_doctor_names_new_rights(fleet, config, old_manager, old_worker)
         said = [each for each in findings if each["cluster"] == cluster and each["status"] != "OK"]
         assert rights
         for verb, resource in map(str.split, rights):
-            words = verb, resource.partition(".")[0]
+            words = verb, *resource.partition(".")[0].split("/")
             naming = [each for each in said if all(word in each["message"] for word in words)]
             assert {each["status"] for each in naming} == {"Warning"}, (words, said)
 
