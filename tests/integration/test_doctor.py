@@ -235,7 +235,7 @@ async def test_faults_on_the_manager(make_fleet):
     checks = said(findings, "admission-checks")
     assert "names profile cheapest" in checks
     assert f"does not apply {fleet.check} to flavors {fleet.name}-split" in checks
-    assert "MultiKueueConfig absent does not exist" in checks
+    assert 'MultiKueueConfig.kueue.x-k8s.io "absent" not found' in checks
     assert "leads to unjoined, with no MultiKueueCluster" in checks
     assert f"several checks that dispatch: {fleet.check}, {astray}" in checks
     assert "its MultiKueueCluster is inactive" in said(findings, "connection", site.name)

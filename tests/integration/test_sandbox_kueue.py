@@ -438,8 +438,9 @@ async def test_a_workload_that_requests_nothing_has_no_flavor_and_so_no_checks(f
     zero, nothing = (job_with(manager, requests=each) for each in ({"cpu": "0"}, {}))
     await manager.create(zero, nothing)
 
-    unchecked = await manager.workload_of(nothing, "Admitted")
-    assert not checks_of(unchecked)
+    unchecked = await manager.workload_of(
+        nothing, lambda w: has(w, "Admitted") and not checks_of(w)
+    )
     assert not assignment_of(unchecked).get("flavors")
     held = await manager.workload_of(zero, lambda w: has(w, "QuotaReserved") and checks_of(w))
     assert assignment_of(held)["flavors"] == {"cpu": fleet.queue}

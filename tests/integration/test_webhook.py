@@ -207,6 +207,8 @@ async def test_nothing_is_held_that_will_not_be_dispatched(fleet, serving):
         [parent], child = await manager.create(parent), job()
         child["metadata"]["ownerReferences"] = owned_by(parent)
         child["spec"]["suspend"] = True
+        # Kueue's own webhook refuses the child until its cache has the parent.
+        await eventually(lambda: manager.client.create(JOBS, child, dry_run=True))
         return child
 
     await label_namespace("yes")
