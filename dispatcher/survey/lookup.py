@@ -50,9 +50,10 @@ async def find_job(
     candidates = [kind for kind in (*kinds, DEPLOYMENTS) if _is_spelled(spelling, kind)]
     if job := await search.job_among(candidates):
         return Found(job, _in_order(await search.workloads_of(job)))
+    may_read_none = len(search.refusals) == len(candidates)
     if workloads := await search.workloads_by_name(spelling):
         return Found(None, _in_order(workloads))
-    if spelling and search.refusals:
+    if search.refusals and (spelling or may_read_none):
         raise ConfigurationError(str(search.refusals[0]))
     among = ", of the kinds that you may read" if search.refusals else ""
     raise ConfigurationError(f"namespace {namespace} has no job {reference}{among}")

@@ -2,7 +2,7 @@ import pytest
 
 from dispatcher.kube.client import Listing
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.resources import JOBS, PODS
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS
 from dispatcher.kueue import api
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.survey.lookup import find_job
@@ -32,6 +32,7 @@ class Manager:
         (Manager(JOBS, PODS), "x", "say job/x or pod/x"),
         (Manager(forbidden=[JOBS]), "job/x", "jobs.batch is forbidden"),
         (Manager(forbidden=[JOBS]), "x", "has no job x, of the kinds that you may read"),
+        (Manager(forbidden=[JOBS, PODS, DEPLOYMENTS]), "x", "jobs.batch is forbidden"),
         (Manager(JOBS), "job/..", "not of the form"),
         (Manager(JOBS), "not-utf8-\udcff", "not of the form"),
         (Manager(JOBS), "team/job/x", "not of the form"),
