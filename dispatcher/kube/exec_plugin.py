@@ -22,6 +22,7 @@ from dispatcher.kube.resources import Json
 
 UNATTENDED_SECONDS = 30
 _SHARE_OF_LIFETIME_USED = 0.8
+_UNSEEN = "; run it at a terminal to see what it says"
 _CHUNK_BYTES = 64 << 10
 _STDIN, _STDERR = 0, 2
 
@@ -84,7 +85,7 @@ class ExecPlugin:
                     stderr=None if self.attended else subprocess.DEVNULL,
                 )
         except TimeoutError:
-            raise BadCredentials(f"{command} took over {UNATTENDED_SECONDS} s") from None
+            raise BadCredentials(f"{command} took over {UNATTENDED_SECONDS} s{_UNSEEN}") from None
         except OSError as error:
             hint = " ".join(self.config.install_hint.split())
             cause = f"cannot run {command}: {error.strerror}"
@@ -94,7 +95,8 @@ class ExecPlugin:
                 f"the arguments or variables of {command!r} are not valid"
             ) from None
         if status:
-            raise BadCredentials(f"{command} exited with status {status}")
+            remark = "" if self.attended else _UNSEEN
+            raise BadCredentials(f"{command} exited with status {status}{remark}")
         return output
 
     def _is_interactive(self) -> bool:

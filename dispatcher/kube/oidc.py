@@ -24,18 +24,13 @@ from dispatcher.kube import kubeconfig_file
 from dispatcher.kube.credentials import Credentials, read_file
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig_file import Entry, given, malformed_as
-from dispatcher.kube.proxy import SOCKS_SCHEMES, proxy_for
+from dispatcher.kube.proxy import PROXY_ERRORS, proxy_for
 from dispatcher.kube.resources import Json
 
 log = structlog.get_logger()
 
 _RENEW_BEFORE_SECONDS = 10
 _ISSUER_SECONDS = 30
-_SOCKS_ERRORS = (
-    aiohttp_socks.ProxyError,
-    aiohttp_socks.ProxyConnectionError,
-    aiohttp_socks.ProxyTimeoutError,
-)
 
 
 class _OidcConfig(BaseModel):
@@ -157,7 +152,7 @@ async def _ask_issuer(config: _OidcConfig) -> Json:
         cause = "its certificate cannot be verified; check idp-certificate-authority"
     except (ValueError, KeyError, TypeError, AttributeError):
         cause = "it gave no id_token"
-    except (aiohttp.ClientError, OSError, *_SOCKS_ERRORS) as error:
+    except (aiohttp.ClientError, OSError, *PROXY_ERRORS) as error:
         cause = f"the request failed ({type(error).__name__})"
     raise BadCredentials(f"cannot renew the OIDC id-token at {issuer}: {cause}")
 
@@ -176,13 +171,14 @@ def _tls_context(config: _OidcConfig) -> ssl.SSLContext:
 
 async def _request(method: str, url: str, tls: ssl.SSLContext, **options: Any) -> Any:
     proxy, connector = proxy_for(url), None
-    if proxy and proxy.scheme in SOCKS_SCHEMES:
-        connector = aiohttp_socks.ProxyConnector.from_url(str(proxy.with_scheme("socks5")))
-        proxy = None
+    if proxy and proxy.is_socks:
+        connector = aiohttp_socks.ProxyConnector.from_url(str(proxy.url.with_scheme("socks5")))
+    elif proxy:
+        options["proxy"] = proxy.url
     timeout = aiohttp.ClientTimeout(total=_ISSUER_SECONDS)
     async with (
         aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
-        session.request(method, url, ssl=tls, proxy=proxy, **options) as response,
+        session.request(method, url, ssl=tls, **options) as response,
     ):
         response.raise_for_status()
         return await response.json(content_type=None)

@@ -23,8 +23,8 @@ from yarl import URL
 
 from dispatcher.kube.codec import encode
 from dispatcher.kube.credentials import Credentials, Endpoint
-from dispatcher.kube.errors import ApiError, BadCredentials, ProxyFailed, Unreachable, Untrusted
-from dispatcher.kube.proxy import SOCKS_SCHEMES, proxy_for
+from dispatcher.kube.errors import ApiError, BadCredentials, Unreachable, Untrusted
+from dispatcher.kube.proxy import PROXY_ERRORS, proxy_for
 
 USER_AGENT = "multicluster-dispatcher"
 
@@ -34,10 +34,7 @@ _MAX_HEADERS = 4200
 _MAX_HEADER_BYTES = 32 << 10
 _BODY_TYPE = "Body-Type"
 _MISREAD_BY_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-_SOCKS_PORT = 1080
-_SOCKS_FORBIDDEN = 2
 _REDIRECTS_AS_GET = (301, 302, 303)
-_PROXY_REFUSALS = (401, 403, 407)
 # A peer that acknowledges nothing for 40 s is gone. Not every system has each of these options.
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 40_000}
 
@@ -48,16 +45,14 @@ class RestClient:
     def __init__(self, endpoint: Endpoint, credentials: Credentials) -> None:
         self._server = endpoint.server
         self._headers = [("User-Agent", USER_AGENT), *endpoint.impersonation]
-        # A server's own proxy may fail with it, as a load balancer may. The environment's is ours.
-        self._proxy_is_down = Unreachable if endpoint.proxy else ProxyFailed
-        proxy = proxy_for(endpoint.server, endpoint.proxy)
-        socks = proxy if proxy and proxy.scheme in SOCKS_SCHEMES else None
-        self._client = _library_client(endpoint, credentials, None if socks else proxy)
+        self._proxy = proxy = proxy_for(endpoint.server, endpoint.proxy)
+        http_proxy = proxy.url if proxy and not proxy.is_socks else None
+        self._client = _library_client(endpoint, credentials, http_proxy)
         tls = _take_tls_context(self._client.pool_manager)
         self._client.pool_manager = aiohttp.ClientSession(
             connector=(
-                _SocksConnector(socks, tls, endpoint.tls_server_name)
-                if socks
+                _SocksConnector(proxy.url, tls, endpoint.tls_server_name)
+                if proxy and proxy.is_socks
                 else aiohttp.TCPConnector(limit=_UNLIMITED, ssl=tls, socket_factory=_new_socket)
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -92,8 +87,9 @@ class RestClient:
                 body=body,
                 _preload_content=False,
             )
-        except (aiohttp.ClientProxyConnectionError, aiohttp_socks.ProxyConnectionError):
-            raise self._proxy_is_down(f"cannot connect to the proxy for {self._server}") from None
+        except PROXY_ERRORS as error:
+            assert self._proxy
+            raise self._proxy.explain(error, self._server) from None
         return cast(aiohttp.ClientResponse, response)
 
     def close_idle_connections(self) -> None:
@@ -118,11 +114,6 @@ def network_errors(server: str) -> Iterator[None]:
         raise _untrusted(server) from None
     except aiohttp.TooManyRedirects as error:
         raise ApiError(error.history[-1].status, f"{server} redirects without end") from None
-    except aiohttp.ClientHttpProxyError as error:
-        kind = ProxyFailed if error.status in _PROXY_REFUSALS else Unreachable
-        raise kind(f"the proxy for {server} answered HTTP {error.status}") from None
-    except aiohttp_socks.ProxyError as error:
-        raise _socks_error(server, error) from None
     except aiohttp.ClientConnectorError as error:
         raise Unreachable(f"cannot connect to {server}: {error.strerror}") from None
     except (aiohttp.ClientError, OSError, EOFError) as error:
@@ -140,17 +131,6 @@ def _untrusted(server: str) -> Untrusted:
         f"the certificate of {server} cannot be verified; "
         "check certificate-authority-data and tls-server-name"
     )
-
-
-def _socks_error(server: str, error: aiohttp_socks.ProxyError) -> Exception:
-    """A failed sign-in has no reply code. Nor has a hang-up, by which ssh reports a dead server."""
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, EOFError):
-        cause = cause.__cause__
-    kind = (
-        ProxyFailed if error.error_code in (None, _SOCKS_FORBIDDEN) and not cause else Unreachable
-    )
-    return kind(f"the SOCKS proxy for {server} failed: {error}")
 
 
 def _library_client(
@@ -249,7 +229,7 @@ class _SocksConnector(aiohttp_socks.ProxyConnector):
     def __init__(self, proxy: URL, tls: ssl.SSLContext, server_name: str) -> None:
         super().__init__(
             proxy.host or "",
-            proxy.port or _SOCKS_PORT,
+            proxy.port or 0,
             username=proxy.user,
             password=proxy.password,
             rdns=True,

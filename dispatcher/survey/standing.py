@@ -19,9 +19,9 @@ _BUILT_IN_PLUGIN = re.compile(r"^[A-Z][A-Za-z]+: ")
 _LACKING = re.compile(r"(?:no room|insufficient unused quota) for ([^\s,;]+)")
 _UNDECIDED = ("has room", "not yet checked", "quota unknown")
 _UNTIL_LOST = (
-    "It stays while that worker answers in any way. It goes elsewhere once the worker has been "
-    "silent for the dispatcher's workerLostTimeout, if another could hold it and its "
-    "on-worker-lost is not Wait."
+    "It stays while that worker answers in any way, or the fault is in our credentials or proxy. "
+    "It goes elsewhere once the worker has been silent for the dispatcher's workerLostTimeout, "
+    "if another could hold it and its on-worker-lost is not Wait."
 )
 _REACTIVATE = "To queue it again, set the Workload's spec.active to true."
 

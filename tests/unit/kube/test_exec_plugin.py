@@ -41,7 +41,10 @@ async def test_callers_share_one_run(tmp_path):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        (shell("echo s3cr3t; echo s3cr3t >&2; exit 3"), "sh exited with status 3"),
+        (
+            shell("echo s3cr3t; echo s3cr3t >&2; exit 3"),
+            "sh exited with status 3; run it at a terminal to see what it says",
+        ),
         (shell("echo s3cr3t"), "sh did not print an ExecCredential"),
         (shell("s3cr3t\0"), "the arguments or variables of 'sh' are not valid"),
         (printing(token="s3cr3t", expirationTimestamp="x"), "sh did not print an ExecCredential"),

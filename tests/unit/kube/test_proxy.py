@@ -42,10 +42,10 @@ def test_no_proxy(monkeypatch, no_proxy, exempt, proxied):
 def test_the_kubeconfig_comes_first_and_then_upper_case(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://upper.test")
     monkeypatch.setenv("https_proxy", "http://lower.test")
-    assert proxy_for("https://a.test").host == "upper.test"
+    assert proxy_for("https://a.test").url.host == "upper.test"
     assert proxy_for("http://a.test") is None
     monkeypatch.setenv("NO_PROXY", "*")
-    assert proxy_for("https://a.test", "socks5://own.test").host == "own.test"
+    assert proxy_for("https://a.test", "socks5://own.test").url.host == "own.test"
 
 
 @pytest.mark.parametrize("url", ["ftp://me:s3cr3t@proxy.test", "http://me:s3cr3t@proxy.test:x"])
@@ -81,6 +81,9 @@ async def test_a_server_is_silent_only_if_the_fault_may_be_on_its_side(
     assert await failure(Endpoint(url, proxy=proxy.url())) == silent
     monkeypatch.setenv("HTTPS_PROXY", proxy.url())
     assert await failure(Endpoint("https://api.test")) == ours
+    async with Client(Endpoint("https://api.test")) as client:
+        with pytest.raises(KubeError, match=f"the proxy {proxy.address}, from HTTPS_PROXY, takes"):
+            await client.version()
 
 
 async def test_a_front_end_that_redirects_loses_no_write_and_is_not_silent(serve):

@@ -9,7 +9,7 @@ from dispatcher.app.doctor.rules.controllers import is_leading
 from dispatcher.app.doctor.rules.wording import features_of, optional_apart, spelled, without_kueue
 from dispatcher.app.permissions import optional_worker_rights, worker_rules
 from dispatcher.fleet.access import Unusable
-from dispatcher.kube.errors import BadCredentials, Forbidden, Unauthorized
+from dispatcher.kube.errors import BadCredentials, Forbidden, ProxyFailed, Unauthorized
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kube.selectors import BadSelector, Selector
@@ -37,10 +37,12 @@ def connection(facts: Facts, name: str) -> Iterator[Finding]:
                 f"its MultiKueueCluster is active, but from this machine: {failure}",
                 "Run this from the manager's network",
             )
+        case ProxyFailed():
+            yield fault(str(failure), "Check that proxy and its password, or NO_PROXY")
         case _:
             yield fault(
                 f"it is unreachable: {failure}",
-                "Check its API server, the network, and the address in its kubeconfig",
+                "Check its API server, the network, and the address and proxy in its kubeconfig",
             )
 
 
