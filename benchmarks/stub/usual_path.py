@@ -88,7 +88,8 @@ def nomination(workload: Json, worker: str) -> Json:
 
 def mirror(workload: Json, worker: str) -> Json:
     metadata = _metadata(workload, workload, worker, ORIGIN)
-    return {**_kind(workload), "metadata": metadata, "spec": workload["spec"]}
+    spec = workload["spec"] | {"preemptionGates": [{"name": "kueue.x-k8s.io/multikueue"}]}
+    return {**_kind(workload), "metadata": metadata, "spec": spec}
 
 
 def claim(workload: Json, worker: str) -> Json:
