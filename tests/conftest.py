@@ -40,7 +40,7 @@ async def hold():
 @pytest.fixture(autouse=True)
 def _restore_logging():
     """A command that runs in the tests' own process configures logging for all of it."""
-    loggers = [logging.getLogger(name) for name in ("", "aiohttp")]
+    loggers = [logging.getLogger(name) for name in ("", "aiohttp", "kubernetes_asyncio")]
     levels, handlers = {logger: logger.level for logger in loggers}, [*logging.root.handlers]
     yield
     for logger, level in levels.items():

@@ -50,8 +50,8 @@ def configure_logging(
     )
     logging.basicConfig(level=threshold, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    # At DEBUG it may print headers, which hold tokens.
-    logging.getLogger("aiohttp").setLevel(max(threshold, logging.INFO))
+    for library in ("aiohttp", "kubernetes_asyncio"):  # at DEBUG they may print tokens and Secrets
+        logging.getLogger(library).setLevel(max(threshold, logging.INFO))
 
 
 def _make_printable(_logger: object, _method: str, event: EventDict) -> EventDict:

@@ -61,9 +61,9 @@ def test_others_text_can_neither_steer_the_terminal_nor_flood_the_log(format, fi
     assert len(logged) < 16_000
 
 
-def test_the_http_library_never_logs_at_debug():
+def test_the_http_libraries_never_log_at_debug():
     configure_logging("debug", "json", stream := io.StringIO())
-    for name in ("aiohttp.client", "other"):
+    for name in ("aiohttp.client", "kubernetes_asyncio.client.rest", "other"):
         logging.getLogger(name).debug("body")
     assert json.loads(stream.getvalue())["logger"] == "other"
 
