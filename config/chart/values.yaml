@@ -40,7 +40,7 @@ estimators:
     clientSecret: "" # in the release's
   replicas: 1
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 192Mi}
 
 metrics:
   enabled: true
