@@ -5,7 +5,7 @@ import pytest_asyncio
 
 from dispatcher.sandbox import Sandbox, programs
 from tests.support.fleet import Fleet, Worker
-from tests.support.kinds import SHARED
+from tests.support.kinds import SHARED, write_loose_crds
 from tests.support.waiting import held
 
 WORKERS = [f"worker{n + 1}" for n in range(int(os.environ.get("SANDBOX_WORKERS", "5")))]
@@ -38,11 +38,13 @@ async def sandbox():
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
-async def job_kinds(sandbox):
+async def job_kinds(sandbox, tmp_path_factory):
     """The custom kinds that the manager, worker1 and worker2 serve from here on."""
-    upstream = SHARED / "job-crds"
-    if "JOB_CRDS" not in os.environ and upstream.is_dir():
-        await sandbox.add_job_crds(upstream)
+    if "JOB_CRDS" not in os.environ:
+        crds = SHARED / "job-crds"
+        if not crds.is_dir():
+            crds = write_loose_crds(tmp_path_factory.mktemp("job-crds"))
+        await sandbox.add_job_crds(crds)
     return sandbox.manager.custom_job_kinds or pytest.skip("needs job CRDs: set JOB_CRDS")
 
 

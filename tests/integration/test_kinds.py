@@ -1,4 +1,4 @@
-"""Every kind of job, from Kueue's own samples and against upstream's CRDs.
+"""Every kind of job, against upstream's CRDs where the checkout has them.
 
 No operator runs for the custom kinds, so the tests report a copy's status as one would.
 """
@@ -114,7 +114,8 @@ class BarePods(Reported):
         """Kueue deletes evicted Pods, so it is for their owner to submit new ones."""
         await self.fleet.manager.evict(workload.json)
         await all_gone([self.site])
-        again = [renamed(pod, "again") for pod in self.kind.sample(self.fleet.manager)]
+        pods = self.kind.sample(self.fleet.manager, prefer_upstream=True)
+        again = [renamed(pod, "again") for pod in pods]
         self.objects = await self.fleet.manager.create(*again)
         self.job = self.objects[0]
         await self.starts(after=workload)
@@ -194,9 +195,9 @@ BEYOND_A_REAL_KUEUE = {
 }
 
 
-async def submit(fleet, name, change=lambda obj: obj):
+async def submit(fleet, name, change=lambda obj: obj, **options):
     kind = KINDS[name]
-    objects = await fleet.manager.create(*map(change, kind.sample(fleet.manager)))
+    objects = await fleet.manager.create(*map(change, kind.sample(fleet.manager, **options)))
     return WAYS.get(name, Reported)(fleet, kind, objects)
 
 
@@ -217,7 +218,7 @@ async def edit(fleet, run, **spec):
 async def test_it_is_dispatched_reported_on_evicted_dispatched_again_and_removed(fleet, name):
     if fleet.sandbox.has_real_kueue and name in BEYOND_A_REAL_KUEUE:
         pytest.skip(BEYOND_A_REAL_KUEUE[name])
-    run = await submit(fleet, name)
+    run = await submit(fleet, name, prefer_upstream=True)
 
     workload = await run.starts()
     await run.restarts(workload)
@@ -227,6 +228,15 @@ async def test_it_is_dispatched_reported_on_evicted_dispatched_again_and_removed
     events = await fleet.manager.list(EVENTS)
     told = [each["reason"] for each in events if each["regarding"].get("uid") == uid_of(run.job)]
     assert "EditNotApplied" not in told
+
+
+@pytest.mark.usefixtures("shared")
+async def test_upstreams_crds_accept_every_field_of_our_samples(fleet):
+    for name in KINDS.keys() - {"trainjob"}:  # a real Kueue would ask for its runtime
+        for obj in KINDS[name].sample(fleet.manager):
+            kind = KINDS[name].resource
+            stored = await fleet.manager.client.create(kind, obj, dry_run=True, strict=True)
+            assert stored["kind"] == kind.kind
 
 
 async def test_a_groups_failed_pod_is_replaced_while_the_others_run_on(fleet):

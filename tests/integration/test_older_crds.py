@@ -14,7 +14,7 @@ from tests.support.kinds import KINDS
 from tests.support.outcomes import check_saying, event_on
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("job_kinds")
+pytestmark = pytest.mark.usefixtures("shared", "job_kinds")
 
 RUNTIMES = Resource(
     TRAIN_JOBS.group, TRAIN_JOBS.version, "ClusterTrainingRuntime", "clustertrainingruntimes"

@@ -75,7 +75,7 @@ async def test_a_pod_group_is_admitted_whole_and_replaces_what_eviction_deletes(
     [late] = await site.create(members[1])
 
     [workload] = await site.workloads_of(late, "Admitted")
-    assert workload["metadata"]["name"] == "sample-group"
+    assert workload["metadata"]["name"] == "pair"
     assert annotations_of(workload)[names.IS_GROUP_WORKLOAD] == "true"
     assert {owner["uid"] for owner in owners_of(workload)} == {uid_of(leader), uid_of(late)}
     assert controller_of(workload) is None

@@ -5,7 +5,6 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pytest
 import yaml
 
 from dispatcher.kube.meta import uid_of
@@ -16,24 +15,25 @@ from dispatcher.sandbox.kueue_standin import names
 from dispatcher.sandbox.kueue_standin.pairing import with_metadata
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.sandbox.resources import new
+from tests.support.sample_jobs import REQUESTS, SAMPLES
 from tests.support.waiting import eventually
 
 SHARED = Path(__file__).parents[3] / "shared"
-REQUESTS = {"cpu": "100m", "memory": "100Mi"}
 _MOMENT = "2025-01-01T00:00:00Z"
 _LWS = "leaderworkerset.sigs.k8s.io"
 
 
 @dataclass(frozen=True)
 class Kind:
-    """`source` is a file among Kueue's samples, or an object of our own.
+    """`upstream_file` is one of Kueue's samples, which a checkout may have beside it.
 
     `statuses` are by state: running, suspended, succeeded and failed, as far as the kind has
     them. A kind that Kubernetes itself runs has none.
     """
 
+    name: str
     resource: Resource
-    source: str | dict
+    upstream_file: str | None
     statuses: Mapping[str, dict] = field(default_factory=dict)
     defaults: Mapping[str, object] = field(default_factory=dict)
     """What its operator's webhook would add to the spec, where a real Kueue relies on that."""
@@ -43,9 +43,12 @@ class Kind:
         """Whether it needs the fixture `job_kinds`."""
         return self.resource in resources.CUSTOM_JOB_KINDS
 
-    def sample(self, site):
+    def sample(self, site, *, prefer_upstream=False):
         """Its objects, for the site's queue. Containers ask for `REQUESTS`, and never end."""
-        objects = [deepcopy(self.source)] if isinstance(self.source, dict) else _read(self.source)
+        objects = deepcopy(SAMPLES[self.name])
+        if prefer_upstream and self.upstream_file and SHARED.is_dir():
+            text = (SHARED / "sample-jobs" / self.upstream_file).read_text()
+            objects = [*filter(None, yaml.safe_load_all(text))]
         for obj in objects:
             obj["spec"] |= deepcopy(self.defaults)
             metadata = obj["metadata"]
@@ -57,6 +60,28 @@ class Kind:
                 for container in template["spec"]["containers"]:
                     container["resources"] = {"requests": dict(REQUESTS)}
         return objects
+
+
+def write_loose_crds(folder):
+    """CRDs that keep any field, for a checkout without upstream's."""
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    for kind in resources.CUSTOM_JOB_KINDS:
+        version = {
+            "name": kind.version,
+            "served": True,
+            "storage": True,
+            "schema": {"openAPIV3Schema": schema},
+            "subresources": {"status": {}},
+        }
+        spec = {
+            "group": kind.group,
+            "names": {"kind": kind.kind, "plural": kind.plural},
+            "scope": "Namespaced",
+            "versions": [version],
+        }
+        crd = new(resources.CRDS, str(kind), spec=spec)
+        (folder / f"{kind.plural}.yaml").write_text(yaml.safe_dump(crd))
+    return folder
 
 
 def elastic(job):
@@ -109,13 +134,6 @@ def pods_of_leader_worker_set(parent):
 def owned_by(parent):
     kind = {field: parent[field] for field in ("apiVersion", "kind")}
     return [{**kind, "name": parent["metadata"]["name"], "uid": uid_of(parent), "controller": True}]
-
-
-def _read(name):
-    path = SHARED / "sample-jobs" / name
-    if not path.is_file():
-        pytest.skip(f"needs upstream's {path}")
-    return [*filter(None, yaml.safe_load_all(path.read_text()))]
 
 
 def _templates_in(value):
@@ -179,47 +197,35 @@ def _of_ray_job(deployment, job, **counts):
     } | counts
 
 
-_TRAIN_JOB = new(
-    resources.TRAIN_JOBS,
-    "fine-tune",
-    spec={
-        "runtimeRef": {"name": "torch-distributed"},
-        "trainer": {
-            "image": "registry.k8s.io/pause:3.10",
-            "numNodes": 2,
-            "resourcesPerNode": {"requests": REQUESTS},
-        },
-    },
-)
-
-KINDS = {
-    "job": Kind(JOBS, "sample-job.yaml"),
-    "elastic-job": Kind(JOBS, "sample-scalable-job.yaml"),
-    "pod": Kind(PODS, "kueue-pod.yaml"),
-    "pod-group": Kind(PODS, "kueue-pod-group.yaml"),
-    "deployment": Kind(DEPLOYMENTS, "sample-deployment.yaml"),
-    "statefulset": Kind(STATEFUL_SETS, "sample-statefulset.yaml"),
-    "leaderworkerset": Kind(
+_KINDS = (
+    Kind("job", JOBS, "sample-job.yaml"),
+    Kind("elastic-job", JOBS, "sample-scalable-job.yaml"),
+    Kind("pod", PODS, "kueue-pod.yaml"),
+    Kind("pod-group", PODS, "kueue-pod-group.yaml"),
+    Kind("deployment", DEPLOYMENTS, "sample-deployment.yaml"),
+    Kind("statefulset", STATEFUL_SETS, "sample-statefulset.yaml"),
+    Kind(
+        "leaderworkerset",
         resources.LEADER_WORKER_SETS,
         "sample-leaderworkerset.yaml",
         {"running": {"replicas": 2, "readyReplicas": 2, "conditions": _conditions(Available=True)}},
         defaults={"rolloutStrategy": {"type": "RollingUpdate"}, "startupPolicy": "LeaderCreated"},
     ),
-    "jobset": Kind(
+    Kind(
+        "jobset",
         resources.JOB_SETS,
         "sample-jobset.yaml",
         _of_child_jobs("replicatedJobsStatus", "workers", "Completed"),
     ),
-    "tfjob": Kind(resources.TF_JOBS, "sample-tfjob.yaml", _of_kubeflow()),
-    "pytorchjob": Kind(resources.PYTORCH_JOBS, "sample-pytorchjob.yaml", _of_kubeflow()),
-    "xgboostjob": Kind(resources.XGBOOST_JOBS, "sample-xgboostjob.yaml", _of_kubeflow()),
-    "paddlejob": Kind(resources.PADDLE_JOBS, "sample-paddlejob.yaml", _of_kubeflow()),
-    "jaxjob": Kind(resources.JAX_JOBS, "sample-jaxjob.yaml", _of_kubeflow()),
-    "mpijob": Kind(resources.MPI_JOBS, "sample-mpijob.yaml", _of_kubeflow()),
-    "trainjob": Kind(
-        resources.TRAIN_JOBS, _TRAIN_JOB, _of_child_jobs("jobsStatus", "node", "Complete")
-    ),
-    "appwrapper": Kind(
+    Kind("tfjob", resources.TF_JOBS, "sample-tfjob.yaml", _of_kubeflow()),
+    Kind("pytorchjob", resources.PYTORCH_JOBS, "sample-pytorchjob.yaml", _of_kubeflow()),
+    Kind("xgboostjob", resources.XGBOOST_JOBS, "sample-xgboostjob.yaml", _of_kubeflow()),
+    Kind("paddlejob", resources.PADDLE_JOBS, "sample-paddlejob.yaml", _of_kubeflow()),
+    Kind("jaxjob", resources.JAX_JOBS, "sample-jaxjob.yaml", _of_kubeflow()),
+    Kind("mpijob", resources.MPI_JOBS, "sample-mpijob.yaml", _of_kubeflow()),
+    Kind("trainjob", resources.TRAIN_JOBS, None, _of_child_jobs("jobsStatus", "node", "Complete")),
+    Kind(
+        "appwrapper",
         resources.APP_WRAPPERS,
         "appwrapper-pytorch-sample.yaml",
         {
@@ -229,7 +235,8 @@ KINDS = {
             "failed": _of_app_wrapper("Failed"),
         },
     ),
-    "rayjob": Kind(
+    Kind(
+        "rayjob",
         resources.RAY_JOBS,
         "ray-job-sample.yaml",
         {
@@ -239,7 +246,8 @@ KINDS = {
             "failed": _of_ray_job("Failed", "FAILED", failed=1),
         },
     ),
-    "raycluster": Kind(
+    Kind(
+        "raycluster",
         resources.RAY_CLUSTERS,
         "ray-cluster-sample.yaml",
         {
@@ -247,7 +255,8 @@ KINDS = {
             "suspended": {"state": "suspended"},
         },
     ),
-    "rayservice": Kind(
+    Kind(
+        "rayservice",
         resources.RAY_SERVICES,
         "ray-service-sample.yaml",
         {
@@ -255,4 +264,5 @@ KINDS = {
             "suspended": {"conditions": _conditions(Ready=False)},
         },
     ),
-}
+)
+KINDS = {kind.name: kind for kind in _KINDS}

@@ -62,4 +62,4 @@ def test_a_ray_job_that_is_submitted_by_a_job_needs_a_pod_more():
     [job] = KINDS["rayjob"].sample(SITE)
     job["spec"]["submissionMode"] = "K8sJobMode"
     pod_sets = RULES[KINDS["rayjob"].resource].pod_sets(job)
-    assert [each["name"] for each in pod_sets] == ["head", "small-group", "submitter"]
+    assert [each["name"] for each in pod_sets] == ["head", "cpu", "submitter"]
