@@ -14,7 +14,7 @@ import orjson
 
 from benchmarks.report import plots, tables
 from benchmarks.report.journal import Journal, exit_if_any_failed
-from dispatcher.sandbox.errors import SandboxError
+from dispatcher.sandbox.host import SandboxError
 
 ROOT = Path(__file__).parents[1]
 PARTS = {"end_to_end": "real servers", "scale": "API stub", "quality": "simulation"}

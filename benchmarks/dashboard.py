@@ -8,9 +8,9 @@ from collections import defaultdict
 
 import anyio
 
-from dispatcher.serve.dashboard.server import serving
+from dispatcher.tools.status.dashboard import serve_dashboard
 from tests.support.browser import chromium
-from tests.support.surveying import large_fleet, put, queued, running
+from tests.support.fleet_model import large_fleet, put, queued, running
 
 JOBS, ROUNDS = 5000, 7
 
@@ -53,7 +53,7 @@ async def measure(browser, url, model, round_number):
 
 async def main():
     model, samples = large_fleet(JOBS), defaultdict(list)
-    async with serving(model, "benchmark", 0) as url, chromium() as browser:
+    async with serve_dashboard(model, "benchmark", 0) as url, chromium() as browser:
         for round_number in range(ROUNDS):
             for name, value in (await measure(browser, url, model, round_number)).items():
                 samples[name].append(value)

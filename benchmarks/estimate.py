@@ -16,10 +16,10 @@ from itertools import count
 import anyio
 
 from dispatcher.estimator import estimator_pb2 as pb
-from dispatcher.estimator import messages, protocol
-from dispatcher.estimator.library import grpc
-from dispatcher.estimator.server.listener import serving
-from dispatcher.estimator.server.service import Service
+from dispatcher.estimator import protocol
+from dispatcher.estimator.grpc_setup import grpc
+from dispatcher.estimator_server.listener import serving
+from dispatcher.estimator_server.service import EstimatorService
 from dispatcher.settings.values import Address
 from tests.support.nodes import GPU
 from tests.support.seeded_fleets import (
@@ -76,10 +76,10 @@ def cases(fleet):
         return pod_set({"cpu": f"{cpu}m", "memory": f"{memory}Mi"}, replicas, **spec)
 
     def one(pods):
-        return protocol.REPLICAS, messages.replicas_request(CLUSTER, "team", pods)
+        return protocol.REPLICAS, protocol.replicas_request(CLUSTER, "team", pods)
 
     def several(*pod_sets):
-        return protocol.SETS, messages.sets_request(CLUSTER, "team", pod_sets)
+        return protocol.SETS, protocol.sets_request(CLUSTER, "team", pod_sets)
 
     def varied():
         return some_pod_set(fleet.random, fleet.names)
@@ -103,7 +103,7 @@ def cases(fleet):
 
 async def measure(fleet):
     """Milliseconds by case and way, and the answers by case."""
-    service = Service(CLUSTER, fleet.worker, client=None)
+    service = EstimatorService(CLUSTER, fleet.worker, client=None)
     directly = {protocol.REPLICAS: service.replicas, protocol.SETS: service.sets}
     times, answers = defaultdict(list), defaultdict(list)
     async with (

@@ -33,11 +33,9 @@ from dispatcher.app.options import (
     with_webhook,
     with_worker_lost_timeout,
 )
-from dispatcher.jobs.adapter import JobAdapter, Outcome
-from dispatcher.jobs.autoscaler import Autoscaler
+from dispatcher.jobs.adapter import Autoscaler, JobAdapter, Outcome
+from dispatcher.jobs.bases import ManagedByAdapter, ServingAdapter
 from dispatcher.jobs.conformance import check_adapter
-from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.jobs.serving import ServingAdapter
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.placement import (
     MAX_SCORE,

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import orjson
 
 from dispatcher.kube.resources import MUTATING_WEBHOOKS
-from dispatcher.sandbox.errors import SandboxError
-from dispatcher.sandbox.host import LOOPBACK
+from dispatcher.sandbox.host import LOOPBACK, SandboxError
 from dispatcher.sandbox.programs import path_from_environment
 from dispatcher.settings.configuration import API_VERSION, KIND
 from tests.support import chart

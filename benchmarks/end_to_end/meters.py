@@ -6,9 +6,9 @@ from pathlib import Path
 
 import aiohttp
 
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 
-COUNTED_ACCOUNT = Key("kube-system", "default")
+COUNTED_ACCOUNT = ObjectKey("kube-system", "default")
 """The only service account that kube-apiserver's metrics count under its own name."""
 
 _USER = f"system:serviceaccount:{COUNTED_ACCOUNT.namespace}:{COUNTED_ACCOUNT.name}"

@@ -8,10 +8,10 @@ from benchmarks.end_to_end.meters import COUNTED_ACCOUNT, requests_served
 from dispatcher import with_mode
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
 from dispatcher.kube.meta import true_condition
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox import Sandbox, manifests
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.layout import Layout, Worker
 from tests.support.roles import built_in_worker_rules
 from tests.support.waiting import eventually
@@ -105,7 +105,9 @@ async def _empty(client):
         for resource, obj in found:
             with suppress(NotFound, Conflict):
                 if await client.delete(resource, obj):
-                    await client.patch(resource, Key.of(obj), {"metadata": {"finalizers": []}})
+                    await client.patch(
+                        resource, ObjectKey.of(obj), {"metadata": {"finalizers": []}}
+                    )
         return len(found) or len((await client.list(PODS)).items)
 
     await eventually(sweep, lambda left: left == 0, timeout=PATIENCE_SECONDS)

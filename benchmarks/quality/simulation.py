@@ -10,20 +10,20 @@ from dataclasses import dataclass, field
 from benchmarks.quality.clock import Clock
 from benchmarks.quality.trace import Arrival
 from benchmarks.quality.worker import Worker, Workload
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.placement import (
     ClusterFacts,
     Job,
     Mirror,
     MirrorState,
+    PluginRegistry,
     PodSet,
-    Registry,
     Request,
     Scheduler,
     build_handles,
 )
-from dispatcher.settings.placement import Placement
+from dispatcher.settings.placement import PlacementSettings
 
 REQUEST_SECONDS = (0.01, 0.05)  # drawn evenly, so no worker always wins a race
 WATCH_SECONDS = 0.01
@@ -62,8 +62,8 @@ def simulate(trace, quotas, profile, seed):
 
 class _Simulation:
     def __init__(self, trace, quotas, profile, seed):
-        placement = Placement.model_validate({"profiles": [profile]})
-        self._scheduler = Scheduler(build_handles(placement, Registry()))
+        placement = PlacementSettings.model_validate({"profiles": [profile]})
+        self._scheduler = Scheduler(build_handles(placement, PluginRegistry()))
         self._clock = Clock()
         self._chance = random.Random(seed)
         self._workers = {name: self._join(name, quota) for name, quota in quotas.items()}
@@ -177,7 +177,7 @@ class _Simulation:
             self._reconcile(dispatch)
 
     def _send_status(self, worker):
-        change = worker.name, api.CLUSTER_QUEUES, Key("", _QUEUE), worker.cluster_queue()
+        change = worker.name, api.CLUSTER_QUEUES, ObjectKey("", _QUEUE), worker.cluster_queue()
         self._clock.after(WATCH_SECONDS, self._scheduler.set_object, *change)
 
     def _outcome(self):
@@ -199,4 +199,6 @@ class _Simulation:
 def _job(name, cpu):
     container = {"name": "main", "resources": {"requests": {"cpu": cpu}}}
     pod_set = PodSet("main", 1, {"spec": {"containers": [container]}})
-    return Job(key=Key(_NAMESPACE, name), uid=name, name=name, queue=_QUEUE, pod_sets=(pod_set,))
+    return Job(
+        key=ObjectKey(_NAMESPACE, name), uid=name, name=name, queue=_QUEUE, pod_sets=(pod_set,)
+    )

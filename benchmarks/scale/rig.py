@@ -18,9 +18,9 @@ from benchmarks.scale.program import Failure, Program
 from benchmarks.scale.traffic import Tallied, summary, total
 from benchmarks.stub import manager
 from benchmarks.stub.world import access_to, worker_names
-from dispatcher.controllers.monitoring.recorder import WRITES_PER_SECOND
+from dispatcher.controllers.monitoring.events import WRITES_PER_SECOND
 from dispatcher.kube.resources import Json
-from dispatcher.sandbox.certificates import Certificates
+from dispatcher.sandbox.credentials import Certificates
 from dispatcher.sandbox.host import LOOPBACK, Host
 from dispatcher.settings.configuration import API_VERSION, KIND
 

@@ -15,7 +15,7 @@ from benchmarks.scale.program import Failure, Program
 from benchmarks.scale.rig import Rig
 from benchmarks.scale.traffic import summary, total
 from dispatcher.kube.resources import Json
-from dispatcher.kube.schedule import WATCH_SECONDS
+from dispatcher.kube.watch import WATCH_SECONDS
 
 IN_FLIGHT = 100
 PACE = 120

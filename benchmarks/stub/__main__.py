@@ -12,7 +12,7 @@ from benchmarks.stub.api import Api
 from benchmarks.stub.connection import Connection
 from benchmarks.stub.control import Control
 from benchmarks.stub.world import World
-from dispatcher.sandbox.certificates import serving_context
+from dispatcher.sandbox.credentials import serving_context
 from dispatcher.sandbox.host import LOOPBACK
 
 BACKLOG = 8192  # every watch of a large fleet connects at once

@@ -14,7 +14,7 @@ from benchmarks.stub.control import Control
 from benchmarks.stub.reading import Lists, View, Watch
 from benchmarks.stub.world import World
 from dispatcher.app.preflight import ACCESS_REVIEWS
-from dispatcher.kube.resources import EVENTS, Key, Resource
+from dispatcher.kube.resources import EVENTS, ObjectKey, Resource
 
 _PATH = re.compile(
     r"(/api/v1|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(?:/(status))?)?"
@@ -72,7 +72,7 @@ class Api:
         self,
         cluster: Cluster,
         resource: Resource,
-        key: Key,
+        key: ObjectKey,
         query: dict[str, str],
         request: Request,
         connection: Connection,
@@ -91,7 +91,7 @@ class Api:
         self,
         cluster: Cluster,
         resource: Resource,
-        key: Key,
+        key: ObjectKey,
         subresource: str,
         query: dict[str, str],
         request: Request,
@@ -125,14 +125,14 @@ def _parsed(query: str) -> dict[str, str]:
     return dict(parse_qsl(query))
 
 
-def _target_of(path: str) -> tuple[Resource, Key, str]:
+def _target_of(path: str) -> tuple[Resource, ObjectKey, str]:
     found = _PATH.fullmatch(path)
     if not (found and (resource := discovery.SERVED.get((found[1], found[3])))):
         raise Refusal(404, "NotFound", f"{path} is not served")
-    return resource, Key(found[2] or "", found[4] or ""), found[5] or ""
+    return resource, ObjectKey(found[2] or "", found[4] or ""), found[5] or ""
 
 
-def _verb_of(method: str, key: Key, query: dict[str, str]) -> str:
+def _verb_of(method: str, key: ObjectKey, query: dict[str, str]) -> str:
     if method != "GET":
         return _WRITES[method]
     return "get" if key.name else "watch" if "watch" in query else "list"

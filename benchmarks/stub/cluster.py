@@ -8,8 +8,8 @@ from benchmarks.stub import fields, objects
 from benchmarks.stub.connection import Refusal
 from benchmarks.stub.store import Store
 from benchmarks.stub.usual_path import DISPATCHER, now
-from dispatcher.kube.merge import merged
-from dispatcher.kube.resources import JOBS, NAMESPACES, Json, Key, Resource
+from dispatcher.kube.meta import merged
+from dispatcher.kube.resources import JOBS, NAMESPACES, Json, ObjectKey, Resource
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.resources import new
 
@@ -43,12 +43,16 @@ class Cluster:
         self.notice_write(resource, obj)
         return encoded
 
-    def apply_status(self, resource: Resource, key: Key, applied: Json, manager: str) -> bytes:
+    def apply_status(
+        self, resource: Resource, key: ObjectKey, applied: Json, manager: str
+    ) -> bytes:
         obj = self._unchanged(resource, key, applied["metadata"])
         fields.apply_status(obj, manager, applied)
         return self._save(resource, obj)
 
-    def merge_patch(self, resource: Resource, key: Key, patch: Json, subresource: str) -> bytes:
+    def merge_patch(
+        self, resource: Resource, key: ObjectKey, patch: Json, subresource: str
+    ) -> bytes:
         obj = self._unchanged(resource, key, patch.get("metadata", {}))
         if subresource:
             status = merged(obj.get("status", {}), patch.get("status", {}))
@@ -58,7 +62,7 @@ class Cluster:
         return self._save(resource, obj)
 
     def json_patch(
-        self, resource: Resource, key: Key, operations: list[Json], subresource: str
+        self, resource: Resource, key: ObjectKey, operations: list[Json], subresource: str
     ) -> bytes:
         patched = self.store[resource].get(key)
         for operation in operations:
@@ -66,7 +70,7 @@ class Cluster:
         return self.replace(resource, patched, subresource)
 
     def replace(self, resource: Resource, wanted: Json, subresource: str) -> bytes:
-        obj = self._unchanged(resource, Key.of(wanted), wanted["metadata"])
+        obj = self._unchanged(resource, ObjectKey.of(wanted), wanted["metadata"])
         if subresource:
             fields.replace_status(obj, DISPATCHER, wanted["status"])
         else:
@@ -74,14 +78,14 @@ class Cluster:
             fields.own_all(obj, DISPATCHER)
         return self._save(resource, obj)
 
-    def delete(self, resource: Resource, key: Key, preconditions: Json) -> bytes:
+    def delete(self, resource: Resource, key: ObjectKey, preconditions: Json) -> bytes:
         obj = self._unchanged(resource, key, preconditions)
         obj["metadata"] |= {"deletionTimestamp": now(), "deletionGracePeriodSeconds": 0}
         encoded = self._save(resource, obj)
         success = {"apiVersion": "v1", "kind": "Status", "status": "Success"}
         return encoded if obj["metadata"].get("finalizers") else orjson.dumps(success)
 
-    def _unchanged(self, resource: Resource, key: Key, expected: Json) -> Json:
+    def _unchanged(self, resource: Resource, key: ObjectKey, expected: Json) -> Json:
         obj = self.store[resource].get(key)
         for name in ("uid", "resourceVersion"):
             if expected.get(name) not in (None, obj["metadata"][name]):

@@ -5,7 +5,7 @@ list entries that its manager no longer names. Nobody is ever forced off a field
 """
 
 from benchmarks.stub.usual_path import now
-from dispatcher.kube.merge import merged
+from dispatcher.kube.meta import merged
 from dispatcher.kube.resources import Json
 
 _BY_NAME = (

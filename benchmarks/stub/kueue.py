@@ -5,7 +5,7 @@ from benchmarks.stub.store import Collection
 from benchmarks.stub.usual_path import ADMISSION, condition
 from dispatcher.kube.meta import with_entry
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.ownership import owned_status
+from dispatcher.kueue.status import owned_status
 
 KUEUE = "kueue"
 REACTION_SECONDS = 0.01

@@ -3,7 +3,7 @@
 import re
 
 from benchmarks.stub.usual_path import condition, now
-from dispatcher.kube.resources import JOBS, Json, Key
+from dispatcher.kube.resources import JOBS, Json, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
@@ -18,12 +18,12 @@ _JOB_NAME = "batch.kubernetes.io/job-name"
 _JOB_UID = "batch.kubernetes.io/controller-uid"
 
 
-def job_key(serial: int) -> Key:
-    return Key(NAMESPACE, f"train-{serial:0{SERIAL_DIGITS}}")
+def job_key(serial: int) -> ObjectKey:
+    return ObjectKey(NAMESPACE, f"train-{serial:0{SERIAL_DIGITS}}")
 
 
-def workload_key(serial: int) -> Key:
-    return Key(NAMESPACE, f"job-{job_key(serial).name}-5f3a1")
+def workload_key(serial: int) -> ObjectKey:
+    return ObjectKey(NAMESPACE, f"job-{job_key(serial).name}-5f3a1")
 
 
 def serial_in(name: str) -> int | None:
@@ -33,7 +33,7 @@ def serial_in(name: str) -> int | None:
 
 def serial_of(obj: Json) -> int:
     serial = serial_in(obj["metadata"]["name"])
-    assert serial is not None, f"{Key.of(obj)} belongs to no Job of the stub's"
+    assert serial is not None, f"{ObjectKey.of(obj)} belongs to no Job of the stub's"
     return serial
 
 

@@ -12,7 +12,7 @@ from benchmarks.stub.manager import Manager
 from benchmarks.stub.store import Collection, Stored
 from benchmarks.stub.worker import Worker
 from benchmarks.stub.world import World
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue.api import WORKLOADS
 
 State = Literal["queued", "reserved", "running", "finished"]
@@ -103,6 +103,6 @@ class _Pattern:
         return encoded
 
 
-def _insert(collection: Collection, key: Key, labels: bytes, encoded: bytes) -> None:
+def _insert(collection: Collection, key: ObjectKey, labels: bytes, encoded: bytes) -> None:
     versioned = encoded.replace(_VERSION, b"%d" % (collection.version + 1), 1)
     collection.commit(Stored(key, orjson.loads(labels), versioned))

@@ -9,13 +9,13 @@ import orjson
 
 from benchmarks.stub.connection import Refusal
 from benchmarks.stub.usual_path import now
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 
 HISTORY = 10_000
 
 
 class Stored(NamedTuple):
-    key: Key
+    key: ObjectKey
     labels: dict[str, str]
     encoded: bytes
 
@@ -33,19 +33,21 @@ class Collection:
     def __init__(self, resource: Resource) -> None:
         self.resource = resource
         self.version = 1
-        self.objects: dict[Key, Stored] = {}
+        self.objects: dict[ObjectKey, Stored] = {}
         self.watchers: set[Callable[[Change], None]] = set()
         self._history: deque[Change] = deque(maxlen=HISTORY)
 
-    def get(self, key: Key) -> Json:
+    def get(self, key: ObjectKey) -> Json:
         if key not in self.objects:
             raise Refusal(404, "NotFound", f"{self.resource} {key} not found")
         obj: Json = orjson.loads(self.objects[key].encoded)
         return obj
 
     def create(self, obj: Json) -> bytes:
-        if Key.of(obj) in self.objects:
-            raise Refusal(409, "AlreadyExists", f"{self.resource} {Key.of(obj)} already exists")
+        if ObjectKey.of(obj) in self.objects:
+            raise Refusal(
+                409, "AlreadyExists", f"{self.resource} {ObjectKey.of(obj)} already exists"
+            )
         metadata = obj["metadata"]
         metadata.setdefault("uid", str(uuid.uuid4()))
         metadata |= {"generation": 1, "creationTimestamp": now()}
@@ -56,7 +58,7 @@ class Collection:
         metadata["resourceVersion"] = str(self.version + 1)
         # orjson leaves slack in what it returns, which a copy does not keep.
         encoded = bytes(memoryview(orjson.dumps(obj)))
-        self.commit(Stored(Key.of(obj), metadata.get("labels") or {}, encoded), is_deletion)
+        self.commit(Stored(ObjectKey.of(obj), metadata.get("labels") or {}, encoded), is_deletion)
         return encoded
 
     def commit(self, stored: Stored, is_deletion: bool = False) -> None:

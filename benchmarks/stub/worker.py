@@ -5,7 +5,7 @@ from benchmarks.stub.clock import Clock
 from benchmarks.stub.cluster import Cluster
 from benchmarks.stub.tally import Tally
 from benchmarks.stub.usual_path import condition, holds
-from dispatcher.kube.resources import JOBS, Json, Key, Resource
+from dispatcher.kube.resources import JOBS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
@@ -54,7 +54,7 @@ class Worker(Cluster):
         self._is_report_due = False
         status = objects.queue_status(len(self.admitted), len(self.pending), self._active)
         for resource, namespace in (api.CLUSTER_QUEUES, ""), (api.LOCAL_QUEUES, objects.NAMESPACE):
-            queue = self.store[resource].get(Key(namespace, objects.QUEUE))
+            queue = self.store[resource].get(ObjectKey(namespace, objects.QUEUE))
             if queue.get("status") != status:
                 fields.replace_status(queue, kueue.KUEUE, status)
                 self.store[resource].put(queue)

@@ -9,7 +9,7 @@ from benchmarks.stub.worker import Worker
 from dispatcher.kube.resources import NAMESPACES
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.access import Access
+from dispatcher.sandbox.credentials import ClusterAccess
 from dispatcher.sandbox.resources import new, resource_of
 
 _TOKEN = "unchecked" * 100  # as long as a service account's
@@ -19,8 +19,8 @@ def worker_names(count: int) -> list[str]:
     return [f"worker{number:03}" for number in range(1, count + 1)]
 
 
-def access_to(cluster: str, address: str, ca: bytes) -> Access:
-    return Access(cluster, f"{address}/{cluster}", ca, _TOKEN)
+def access_to(cluster: str, address: str, ca: bytes) -> ClusterAccess:
+    return ClusterAccess(cluster, f"{address}/{cluster}", ca, _TOKEN)
 
 
 class World:

@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import structlog
 
-from dispatcher.app.blueprint import Blueprint
-from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.app.options import Options
+from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
 from dispatcher.jobs.declarative import DeclarativeAdapter
-from dispatcher.jobs.registry import Registry
 from dispatcher.kube.resources import Resource
 from dispatcher.settings.configuration import Configuration
-from dispatcher.settings.errors import ConfigurationError
-from dispatcher.settings.section import advice_on
+from dispatcher.settings.errors import ConfigurationError, advice_on
 
 log = structlog.get_logger()
 
@@ -23,7 +21,7 @@ ENTRY_POINT_GROUP = "dispatcher.adapters"
 _SERVED_BY = {"deployment": "pod"}
 
 
-class Found(NamedTuple):
+class FoundAdapter(NamedTuple):
     adapter: JobAdapter
     source: str
     """A package, a place in a file, or an option."""
@@ -36,41 +34,43 @@ class Found(NamedTuple):
         return f"{self.adapter.name} (from {self.source})"
 
 
-def build_registry(blueprint: Blueprint) -> Registry:
-    return Registry(found.adapter for found in find_adapters(blueprint))
+def build_registry(options: Options) -> AdapterRegistry:
+    return AdapterRegistry(found.adapter for found in find_adapters(options))
 
 
-def find_adapters(blueprint: Blueprint) -> list[Found]:
+def find_adapters(options: Options) -> list[FoundAdapter]:
     """One for each kind."""
-    configuration = blueprint.configuration
-    by_kind = {found.kind: found for found in map(_given, blueprint.adapters or ())}
-    installed = _enabled_entry_points(configuration) if blueprint.adapters is None else []
+    configuration = options.configuration
+    by_kind = {found.kind: found for found in map(_given, options.adapters or ())}
+    installed = _enabled_entry_points(configuration) if options.adapters is None else []
     for found in (*map(_load, installed), *_declared(configuration)):
         if rival := by_kind.get(found.kind):
             remedy = "Remove one"
-            if blueprint.adapters is None:
+            if options.adapters is None:
                 remedy += f", or leave {rival.adapter.name} out of adapters.enabled"
             raise ConfigurationError(f"{found} and {rival} are adapters for one kind. {remedy}")
         by_kind[found.kind] = found
     return list(by_kind.values())
 
 
-def _given(adapter: JobAdapter) -> Found:
+def _given(adapter: JobAdapter) -> FoundAdapter:
     if not _is_identified(adapter):
         raise ConfigurationError(
             f"with_adapters: {type(adapter).__name__} must have a `name`, "
             "and a Resource as `resource`"
         )
-    return Found(adapter, "with_adapters")
+    return FoundAdapter(adapter, "with_adapters")
 
 
 def _is_identified(adapter: JobAdapter) -> bool:
     return hasattr(adapter, "name") and isinstance(getattr(adapter, "resource", None), Resource)
 
 
-def _declared(configuration: Configuration) -> Iterator[Found]:
+def _declared(configuration: Configuration) -> Iterator[FoundAdapter]:
     source = str(configuration.sources.places.get("adapters.custom", "with_custom_adapters"))
-    return (Found(DeclarativeAdapter(entry), source) for entry in configuration.adapters.custom)
+    return (
+        FoundAdapter(DeclarativeAdapter(entry), source) for entry in configuration.adapters.custom
+    )
 
 
 def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
@@ -105,7 +105,7 @@ def _package_of(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.module
 
 
-def _load(entry: EntryPoint) -> Found:
+def _load(entry: EntryPoint) -> FoundAdapter:
     """A broken adapter stops the start: going on without it would reject its jobs."""
     try:
         adapter = entry.load()()
@@ -121,4 +121,4 @@ def _load(entry: EntryPoint) -> Found:
             f"adapter {entry.name} ({entry.value}) must have its entry point's name as `name`, "
             "and a Resource as `resource`"
         )
-    return Found(adapter, _package_of(entry))
+    return FoundAdapter(adapter, _package_of(entry))

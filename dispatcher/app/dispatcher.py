@@ -4,7 +4,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint, Option
+from dispatcher.app.options import Option, Options
 
 
 class Dispatcher:
@@ -14,10 +14,10 @@ class Dispatcher:
     show it, and otherwise when `run` starts. All else is retried.
     """
 
-    def __init__(self, *options: Option) -> None:
-        self._options = options
-        self._blueprint = Blueprint.of(options)
-        self._adapters = build_registry(self._blueprint)
+    def __init__(self, *option_list: Option) -> None:
+        self._option_list = option_list
+        self._options = Options.of(option_list)
+        self._adapters = build_registry(self._options)
 
     async def run(
         self,
@@ -26,7 +26,7 @@ class Dispatcher:
         task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED,
     ) -> None:
         """Dispatches until it is cancelled. `TaskGroup.start` returns once it is ready."""
-        from dispatcher.app.runtime import Runtime  # aiohttp is slow to import
+        from dispatcher.app.controller_manager import ControllerManager  # aiohttp is slow to import
 
-        runtime = Runtime(self._options, self._blueprint, self._adapters)
+        runtime = ControllerManager(self._option_list, self._options, self._adapters)
         await runtime.run(webhook_only=webhook_only, on_ready=task_status.started)

@@ -1,21 +1,42 @@
-"""The options of a `Dispatcher`. They apply in order, over the defaults.
+"""What the options add up to."""
 
-Each setting has one, which takes what its key in a file takes. A duration may also be a number of
-seconds or a `timedelta`, and a keyword is the key in snake_case.
-"""
-
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from dispatcher.app.blueprint import Blueprint
-from dispatcher.app.blueprint import Option as Option
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.placement import Plugin
 from dispatcher.settings import loader
+from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    configuration: Configuration = field(default_factory=Configuration)
+    adapters: tuple[JobAdapter, ...] | None = None
+    """None means those that are installed."""
+    plugins: tuple[Plugin, ...] = ()
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+    @classmethod
+    def of(cls, option_list: Iterable["Option"]) -> "Options":
+        options = reduce(lambda so_far, option: option(so_far), option_list, cls())
+        loader.check(options.configuration)
+        return options
+
+
+Option: TypeAlias = Callable[[Options], Options]
+
+
+# MERGED: The options of a `Dispatcher`. They apply in order, over the defaults.
+# MERGED: Each setting has one, which takes what its key in a file takes. A duration may also be a number of
+# MERGED: seconds or a `timedelta`, and a keyword is the key in snake_case.
+
 
 Duration: TypeAlias = str | float | timedelta
 
@@ -42,7 +63,7 @@ def with_plugins(*plugins: Plugin) -> Option:
     """Enables each at weight 1, in every profile that does not disable it by its name."""
     _require_instances(plugins, Plugin, "with_plugins")
 
-    def add(so_far: Blueprint) -> Blueprint:
+    def add(so_far: Options) -> Options:
         by_name = {plugin.name: plugin for plugin in (*so_far.plugins, *plugins)}
         return replace(so_far, plugins=tuple(by_name.values()))
 

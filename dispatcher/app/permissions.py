@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.bases import ManagedByAdapter, ServingAdapter
 from dispatcher.jobs.declarative import DeclarativeAdapter
-from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.jobs.serving import ServingAdapter
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
     KUBE_SYSTEM,
@@ -64,7 +63,7 @@ class UnknownPlural(ConfigurationError):
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class KindInfo:
     """All that the rules depend on, of one adapter."""
 
     resource: Resource
@@ -79,7 +78,7 @@ class Kind:
     """Whether a job is annotated with the size that its autoscaler chose on the worker."""
 
     @classmethod
-    def of(cls, adapter: JobAdapter, plurals: Plurals | None = None) -> "Kind":
+    def of(cls, adapter: JobAdapter, plurals: Plurals | None = None) -> "KindInfo":
         plural = adapter.resource.plural or (plurals or {}).get(adapter.resource)
         if not plural:
             raise UnknownPlural(adapter)
@@ -126,7 +125,7 @@ def worker_rules(
     So are those of `dispatcher estimator`, which the chart gives it to.
     """
     adapters = list(adapters)
-    required = _on_worker([Kind.of(each, plurals) for each in adapters], configuration)
+    required = _on_worker([KindInfo.of(each, plurals) for each in adapters], configuration)
     optional = optional_worker_rights(configuration, adapters, plurals)
     return [*_rules(required), *(each.rule for each in optional)]
 
@@ -135,7 +134,7 @@ def manager_cluster_rules(
     adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
 ) -> list[Json]:
     adapters = list(adapters)
-    required = _on_manager([Kind.of(each, plurals) for each in adapters], configuration)
+    required = _on_manager([KindInfo.of(each, plurals) for each in adapters], configuration)
     optional = optional_manager_rights(configuration, adapters, plurals)
     return [*_rules(required), *(each.rule for each in optional)]
 
@@ -146,7 +145,7 @@ def optional_worker_rights(
     plurals: Plurals | None = None,
 ) -> list[OptionalRight]:
     """Those among `worker_rules`."""
-    kinds = [Kind.of(each, plurals) for each in adapters]
+    kinds = [KindInfo.of(each, plurals) for each in adapters]
     [identity] = _rules([_grant(NAMESPACES, ("get",))])
     feature = "notice when a kubeconfig leads to another cluster than before"
     grants = {
@@ -199,7 +198,7 @@ def optional_manager_rights(
         grants["report multikueue_cluster_status"] = [_grant(api.CLUSTER_QUEUES, _WATCH)]
     if _jobs_may_opt_in(configuration):
         grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, _READ)]
-    kinds = [Kind.of(each, plurals) for each in adapters]
+    kinds = [KindInfo.of(each, plurals) for each in adapters]
     if configuration.mode == "Mirror":
         grants["charge the size that a job's autoscaler chose on its worker"] = [
             _grant(kind.resource, _PATCH) for kind in kinds if kind.autoscales
@@ -225,7 +224,7 @@ def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json
     return rules
 
 
-def _on_worker(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
+def _on_worker(kinds: Iterable[KindInfo], configuration: Configuration) -> Iterator[_Grant]:
     if configuration.mode == "Mirror":
         yield _grant(api.WORKLOADS, (*_KEEP, "patch"))
     else:
@@ -255,7 +254,7 @@ def _for_descheduler(configuration: Configuration) -> Iterator[_Grant]:
         yield from ((group, plural, ("list",)) for group, plural in _BETWEEN_JOB_AND_PODS)
 
 
-def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator[_Grant]:
+def _on_manager(kinds: Iterable[KindInfo], configuration: Configuration) -> Iterator[_Grant]:
     mirrors = configuration.mode == "Mirror"
     watched = api.WORKLOADS, api.ADMISSION_CHECKS, api.MULTIKUEUE_CONFIGS, api.MULTIKUEUE_CLUSTERS
     for resource in *watched, NAMESPACES, *_dependencies(configuration):
@@ -280,7 +279,7 @@ def _on_manager(kinds: Iterable[Kind], configuration: Configuration) -> Iterator
             yield _grant(kind.resource, _PATCH, "/status")
 
 
-def _shows_readiness_alone(kinds: list[Kind], configuration: Configuration) -> bool:
+def _shows_readiness_alone(kinds: list[KindInfo], configuration: Configuration) -> bool:
     """The Pod adapter has the same rights, and requires them."""
     has_pods = any(kind.resource == PODS for kind in kinds)
     shows_readiness = any(kind.shows_readiness for kind in kinds)

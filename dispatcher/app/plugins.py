@@ -9,10 +9,10 @@ from typing import Any
 import anyio
 import structlog
 
-from dispatcher.app.blueprint import Blueprint, Option
+from dispatcher.app.options import Option, Options
 from dispatcher.controllers.profiles import Profiles
-from dispatcher.placement import BadProfile, Handle, Plugin, Registry, build_handles
-from dispatcher.placement.registry import MeterSource, unmetered
+from dispatcher.placement import BadProfile, Handle, Plugin, PluginRegistry, build_handles
+from dispatcher.placement.framework.registry import MeterSource, unmetered
 from dispatcher.settings.documents import read_documents
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.files import FileWatch
@@ -25,14 +25,14 @@ POLL_SECONDS = 1
 
 
 def handles_for(
-    blueprint: Blueprint, wasm: WasmFactory, meter_for: MeterSource = unmetered
+    options: Options, wasm: WasmFactory, meter_for: MeterSource = unmetered
 ) -> list[Handle]:
     """It blocks while modules are fetched and compiled."""
     installed = {entry.name: _lazily(entry) for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    registry = Registry(
-        enabled=blueprint.plugins, available=installed, factories=[wasm], meter_for=meter_for
+    registry = PluginRegistry(
+        enabled=options.plugins, available=installed, factories=[wasm], meter_for=meter_for
     )
-    settings = blueprint.configuration
+    settings = options.configuration
     try:
         return build_handles(settings.placement, registry, estimator=settings.estimator.enabled)
     except BadProfile as error:
@@ -40,15 +40,15 @@ def handles_for(
 
 
 class ProfileLoader:
-    def __init__(self, options: Sequence[Option], meter_for: MeterSource) -> None:
-        self._options = options
+    def __init__(self, option_list: Sequence[Option], meter_for: MeterSource) -> None:
+        self._option_list = option_list
         self._meter_for = meter_for
         self._wasm = WasmFactory()
         self._files = FileWatch()
 
-    async def load(self, blueprint: Blueprint) -> Profiles:
-        self._files.add(*blueprint.configuration.sources.files)
-        return Profiles(await self._build(blueprint))
+    async def load(self, options: Options) -> Profiles:
+        self._files.add(*options.configuration.sources.files)
+        return Profiles(await self._build(options))
 
     async def reload_on_change(self, profiles: Profiles) -> None:
         while True:
@@ -57,8 +57,8 @@ class ProfileLoader:
             if not (changed := [*edited, *self._wasm.files_changed()]):
                 continue
             try:
-                blueprint = await anyio.to_thread.run_sync(self._read_again, edited)
-                profiles.replace(await self._build(blueprint))
+                options = await anyio.to_thread.run_sync(self._read_again, edited)
+                profiles.replace(await self._build(options))
             except ConfigurationError as error:
                 log.error("Cannot reload; the profiles in force stay", error=str(error))
             else:
@@ -67,12 +67,12 @@ class ProfileLoader:
                     "Reloaded the placement profiles; other settings need a restart", files=files
                 )
 
-    def _read_again(self, edited: Sequence[Path]) -> Blueprint:
+    def _read_again(self, edited: Sequence[Path]) -> Options:
         _refuse_empty(edited)
-        return Blueprint.of(self._options)
+        return Options.of(self._option_list)
 
-    async def _build(self, blueprint: Blueprint) -> list[Handle]:
-        build = partial(handles_for, blueprint, self._wasm, self._meter_for)
+    async def _build(self, options: Options) -> list[Handle]:
+        build = partial(handles_for, options, self._wasm, self._meter_for)
         return await anyio.to_thread.run_sync(build, abandon_on_cancel=True)
 
 

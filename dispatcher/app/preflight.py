@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import anyio
 import structlog
 
-from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import BadCredentials, Forbidden, KubeError, NotFound, Unauthorized
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import LEASES, MUTATING_WEBHOOKS, Resource
 from dispatcher.kueue import api, names

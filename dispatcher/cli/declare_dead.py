@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.habits import Context, Kubeconfig, blueprint_of
-from dispatcher.cli.membership import DryRun, Worker, carry_out
+from dispatcher.cli.commands.membership import DryRun, Worker, carry_out
+from dispatcher.cli.flags import Context, Kubeconfig, options_of
 
 
 def declare_dead(
@@ -20,8 +20,8 @@ def declare_dead(
     context: Context = None,
 ) -> None:
     """Say that nothing runs on a lost worker, so that its jobs start elsewhere at once."""
-    from dispatcher.app.membership import dead
+    from dispatcher.tools.membership import cordon
 
-    act = dead.undo_declare_dead if undo else partial(dead.declare_dead, force=force)
-    blueprint = blueprint_of(None, kubeconfig, context)
-    carry_out(blueprint, lambda manager, progress: act(manager, name, progress), dry_run)
+    act = cordon.undo_declare_dead if undo else partial(cordon.declare_dead, force=force)
+    options = options_of(None, kubeconfig, context)
+    carry_out(options, lambda manager, progress: act(manager, name, progress), dry_run)

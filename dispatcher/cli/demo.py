@@ -2,13 +2,12 @@
 
 import typer
 
-from dispatcher.cli.exits import SIGNALLED
-from dispatcher.cli.signals import run_until_signalled
+from dispatcher.cli.runner import SIGNALLED, run_until_signalled
 
 
 def demo() -> None:
     """Start a local fleet, send a dozen Jobs through it, and show where each goes and why."""
-    from dispatcher.cli.tour.script import play
+    from dispatcher.sandbox.demo.jobs import run_demo
 
-    if stopped_by := run_until_signalled(play):
+    if stopped_by := run_until_signalled(run_demo):
         raise typer.Exit(SIGNALLED + stopped_by)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.exits import TimedOut
-from dispatcher.cli.habits import Config, Context, Kubeconfig, blueprint_of
-from dispatcher.cli.membership import DryRun, Worker, carry_out
+from dispatcher.cli.commands.membership import DryRun, Worker, carry_out
+from dispatcher.cli.flags import Config, Context, Kubeconfig, options_of
+from dispatcher.cli.runner import TimedOut
 from dispatcher.settings.values import parse_duration
 
 
@@ -28,17 +28,17 @@ def drain(
     context: Context = None,
 ) -> None:
     """Cordon a worker, restart its jobs elsewhere, and wait until it has none."""
-    from dispatcher.app.membership.changes import Progress, Side
-    from dispatcher.app.membership.drain import Drain
-    from dispatcher.app.membership.installed import require_defaults_in_force
-    from dispatcher.app.membership.tenants import Tenancy, summary_of
+    from dispatcher.app.installation import require_defaults_in_force
+    from dispatcher.tools.membership.changes import Progress, Side
+    from dispatcher.tools.membership.drain import Drain
+    from dispatcher.tools.membership.workloads import WorkerWorkloads, summary_of
 
     try:
         seconds = parse_duration(timeout)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--timeout") from None
-    blueprint = blueprint_of(config, kubeconfig, context)
-    tenancy = Tenancy(name, blueprint.configuration)
+    options = options_of(config, kubeconfig, context)
+    tenancy = WorkerWorkloads(name, options.configuration)
 
     async def work(manager: Side, progress: Progress) -> None:
         if not config:
@@ -48,4 +48,4 @@ def drain(
                 f"after {timeout}, {name} still has {summary_of(left)}. It stays cordoned"
             )
 
-    carry_out(blueprint, work, dry_run)
+    carry_out(options, work, dry_run)

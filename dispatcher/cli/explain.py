@@ -4,24 +4,24 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli import habits
+from dispatcher.cli import flags
 
 
 def explain(
     job: Annotated[str, typer.Argument(metavar="JOB", help="NAME, or KIND/NAME.")],
-    namespace: habits.Namespace = None,
-    output: habits.Output = "table",
-    kubeconfig: habits.Kubeconfig = None,
-    context: habits.Context = None,
-    config: habits.Config = None,
+    namespace: flags.Namespace = None,
+    output: flags.Output = "table",
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+    config: flags.Config = None,
 ) -> None:
     """Say where a job is, or why it waits."""
     from dispatcher.app.adapters import build_registry
-    from dispatcher.cli.explain_output import show
-    from dispatcher.survey.inquiry import inquire
+    from dispatcher.cli.printers.status import print_explanation
+    from dispatcher.tools.status.explain import explain_job
 
-    blueprint = habits.blueprint_of(config, kubeconfig, context)
-    scope = habits.namespace_of(blueprint, namespace)
-    adapters = build_registry(blueprint)
-    found = habits.on_manager(blueprint, lambda manager: inquire(manager, adapters, scope, job))
-    show(found, output)
+    options = flags.options_of(config, kubeconfig, context)
+    scope = flags.namespace_of(options, namespace)
+    adapters = build_registry(options)
+    found = flags.on_manager(options, lambda manager: explain_job(manager, adapters, scope, job))
+    print_explanation(found, output)

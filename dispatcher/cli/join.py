@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from dispatcher.app.adapters import build_registry
-from dispatcher.cli.habits import Config, Context, Kubeconfig, blueprint_of
-from dispatcher.cli.membership import (
+from dispatcher.cli.commands.membership import (
     DryRun,
     Worker,
     WorkerContext,
@@ -16,10 +15,11 @@ from dispatcher.cli.membership import (
     find_worker,
     require,
 )
+from dispatcher.cli.flags import Config, Context, Kubeconfig, options_of
 from dispatcher.kube.credentials import read_file
 from dispatcher.kube.selectors import BadSelector, Selector
-from dispatcher.placement.taints import BadTaint, Taint, parse_taints
-from dispatcher.settings.names import LabelKey, LabelValue, NamespaceName, ObjectName, WorkerName
+from dispatcher.kube.taints import BadTaint, Taint, parse_taints
+from dispatcher.settings.values import LabelKey, LabelValue, NamespaceName, ObjectName, WorkerName
 
 
 def join(
@@ -66,12 +66,12 @@ def join(
     context: Context = None,
 ) -> None:
     """Set a worker up with the least role that it needs. Repeat it to update the role."""
-    from dispatcher.app.membership.attributes import Attributes
-    from dispatcher.app.membership.changes import Progress, Side
-    from dispatcher.app.membership.installed import require_defaults_in_force
-    from dispatcher.app.membership.join import Join
-    from dispatcher.app.membership.kubeconfig import Directions
+    from dispatcher.app.installation import require_defaults_in_force
     from dispatcher.kube.client import Client
+    from dispatcher.tools.membership.account import WorkerAddress
+    from dispatcher.tools.membership.attributes import Attributes
+    from dispatcher.tools.membership.changes import Progress, Side
+    from dispatcher.tools.membership.join import Join
 
     require(WorkerName, name, "WORKER")
     attributes = Attributes(
@@ -85,13 +85,13 @@ def join(
     if worker_namespace is not None:
         require(NamespaceName, worker_namespace, "--worker-namespace")
     ca = _authority(certificate_authority) if certificate_authority else None
-    blueprint = blueprint_of(config, kubeconfig, context)
-    endpoint = find_worker(blueprint, name, worker_kubeconfig, worker_context)
+    options = options_of(config, kubeconfig, context)
+    rest_config = find_worker(options, name, worker_kubeconfig, worker_context)
     joining = Join(
         name,
-        blueprint.configuration,
-        build_registry(blueprint),
-        Directions(endpoint, server, ca),
+        options.configuration,
+        build_registry(options),
+        WorkerAddress(rest_config, server, ca),
         attributes,
         check,
         worker_namespace,
@@ -100,14 +100,14 @@ def join(
     async def work(manager: Side, progress: Progress) -> None:
         if not config:
             await require_defaults_in_force(manager.client)
-        async with Client(endpoint) as worker:
+        async with Client(rest_config) as worker:
             await joining.run(manager, Side("worker", worker), progress)
 
-    carry_out(blueprint, work, dry_run)
+    carry_out(options, work, dry_run)
 
 
 def _label(text: str) -> tuple[str, str]:
-    from dispatcher.app.membership.changes import MADE_BY_JOIN
+    from dispatcher.tools.membership.changes import MADE_BY_JOIN
 
     key, value = _pair(text, "--label")
     if key in MADE_BY_JOIN:
@@ -116,7 +116,7 @@ def _label(text: str) -> tuple[str, str]:
 
 
 def _annotation(text: str) -> tuple[str, str]:
-    from dispatcher.app.membership.attributes import RESERVED_ANNOTATIONS
+    from dispatcher.tools.membership.attributes import RESERVED_ANNOTATIONS
 
     key, value = _pair(text, "--annotation")
     if advice := RESERVED_ANNOTATIONS.get(key):

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli.habits import Config, Context, Kubeconfig, blueprint_of
-from dispatcher.cli.membership import (
+from dispatcher.cli.commands.membership import (
     DryRun,
     Worker,
     WorkerContext,
@@ -13,6 +12,7 @@ from dispatcher.cli.membership import (
     carry_out,
     find_worker,
 )
+from dispatcher.cli.flags import Config, Context, Kubeconfig, options_of
 
 
 def leave(
@@ -31,19 +31,19 @@ def leave(
     context: Context = None,
 ) -> None:
     """Remove all that `join` and the dispatcher made for a worker. Drain it first."""
-    from dispatcher.app.membership.changes import Progress, Side
-    from dispatcher.app.membership.leave import Leave
     from dispatcher.kube.client import Client
+    from dispatcher.tools.membership.changes import Progress, Side
+    from dispatcher.tools.membership.leave import Leave
 
-    blueprint = blueprint_of(config, kubeconfig, context)
-    leaving = Leave(name, blueprint.configuration, force)
+    options = options_of(config, kubeconfig, context)
+    leaving = Leave(name, options.configuration, force)
 
     async def work(manager: Side, progress: Progress) -> None:
         if manager_only:
             await leaving.run(manager, None, progress)
             return
-        endpoint = find_worker(blueprint, name, worker_kubeconfig, worker_context)
-        async with Client(endpoint) as worker:
+        rest_config = find_worker(options, name, worker_kubeconfig, worker_context)
+        async with Client(rest_config) as worker:
             await leaving.run(manager, Side("worker", worker), progress)
 
-    carry_out(blueprint, work, dry_run)
+    carry_out(options, work, dry_run)

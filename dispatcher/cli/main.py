@@ -5,19 +5,12 @@ from typing import Annotated
 
 import typer
 
-from dispatcher.cli import (
+from dispatcher.cli import cordon, dashboard, declare_dead, demo, drain, explain, join, leave
+from dispatcher.cli.commands import (
     adapters,
     config,
-    cordon,
-    dashboard,
-    declare_dead,
-    demo,
     doctor,
-    drain,
     estimator,
-    explain,
-    join,
-    leave,
     logs,
     plugin,
     run,
@@ -25,7 +18,7 @@ from dispatcher.cli import (
     simulate,
     status,
 )
-from dispatcher.cli.exits import ReportingGroup
+from dispatcher.cli.runner import ReportingGroup
 from dispatcher.cli.switches import GoSwitches
 
 app = typer.Typer(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import typer
 
-from dispatcher.settings import yamltree
+from dispatcher import yamltree
 from dispatcher.telemetry.text import escaped
 
 if TYPE_CHECKING:

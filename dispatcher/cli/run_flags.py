@@ -60,7 +60,7 @@ Threshold = Annotated[
 ]
 
 
-def options_of(ctx: typer.Context) -> Iterator[Option]:
+def overrides_of(ctx: typer.Context) -> Iterator[Option]:
     """One for each of these flags that was given."""
     for param in ctx.command.params:
         section, _, key = str(param.name).partition("_")

@@ -1,10 +1,10 @@
 """Tells Kueue whether each of our AdmissionChecks has a worker to send jobs to."""
 
-from dispatcher.controllers.manager import Manager
-from dispatcher.controllers.routes import Route, Routes
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.routes import Route, Routes
 from dispatcher.kube.meta import true_condition
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import messages
 
@@ -16,7 +16,7 @@ _QUOTA_IS_MANUAL = (
 
 
 class AdmissionCheckController:
-    def __init__(self, manager: Manager, fleet: Fleet, routes: Routes) -> None:
+    def __init__(self, manager: ManagerCluster, fleet: Fleet, routes: Routes) -> None:
         self._manager = manager
         self._fleet = fleet
         self._routes = routes
@@ -35,7 +35,7 @@ class AdmissionCheckController:
         for key in self._manager.checks.cache:
             self._queue.add(key)
 
-    async def _reconcile(self, key: Key) -> None:
+    async def _reconcile(self, key: ObjectKey) -> None:
         check, route = self._manager.checks.cache.get(key), self._routes.of(key.name)
         if not (check and route):
             return

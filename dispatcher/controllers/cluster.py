@@ -1,15 +1,15 @@
 """Reports each worker's health on its MultiKueueCluster."""
 
-from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.access import Unusable
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.outage import BAD_CLIENT_CONFIGS, CONNECTION_FAILED, CONNECTION_FAILURES
 from dispatcher.kube.meta import annotations_of, is_terminating, new_condition
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, messages, names
-from dispatcher.kueue.flags import why_unreadable
+from dispatcher.kueue.keys import why_unreadable
 from dispatcher.kueue.status import clip
 
 _DELETION_WAITS = "It is being deleted. It gets no new jobs, and goes once it has none"
@@ -24,7 +24,7 @@ def reports_on(cluster: Json, controller_name: str) -> bool:
 
 
 class ClusterController:
-    def __init__(self, manager: Manager, fleet: Fleet, controller_name: str) -> None:
+    def __init__(self, manager: ManagerCluster, fleet: Fleet, controller_name: str) -> None:
         self.reported: Signal[[Json, Json]] = Signal()
         """A cluster before and after we wrote its status."""
         self._manager = manager
@@ -43,11 +43,11 @@ class ClusterController:
 
     def _on_cluster(self, _old: Json | None, new: Json | None) -> None:
         if new:
-            self._queue.add(Key.of(new).name)
+            self._queue.add(ObjectKey.of(new).name)
 
     async def _reconcile(self, name: str) -> None:
         clusters = self._manager.clusters
-        cluster, worker = clusters.cache.get(Key("", name)), self._fleet.workers.get(name)
+        cluster, worker = clusters.cache.get(ObjectKey("", name)), self._fleet.workers.get(name)
         if not (cluster and worker and reports_on(cluster, self._controller_name)):
             return
         if problem := worker.problem:

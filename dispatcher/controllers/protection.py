@@ -11,13 +11,13 @@ import anyio
 import structlog
 
 from dispatcher.controllers.cluster import reports_on
-from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.access import Source
 from dispatcher.fleet.fleet import LEAVING_POLL_SECONDS, Fleet
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of, version_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import names
 from dispatcher.settings.configuration import Configuration
@@ -30,7 +30,7 @@ _RETRY_FORBIDDEN_SECONDS = 300
 
 
 class ProtectionController:
-    def __init__(self, manager: Manager, fleet: Fleet, configuration: Configuration) -> None:
+    def __init__(self, manager: ManagerCluster, fleet: Fleet, configuration: Configuration) -> None:
         self._manager = manager
         self._fleet = fleet
         self._configuration = configuration
@@ -61,17 +61,17 @@ class ProtectionController:
 
     def _on_cluster(self, old: Json | None, new: Json | None) -> None:
         for cluster in filter(None, (old, new)):
-            self._clusters.add(Key.of(cluster).name)
+            self._clusters.add(ObjectKey.of(cluster).name)
             if (source := Source.of(cluster)).kind == "Secret":
                 self._secrets.add(source.location)
 
     def _on_secret(self, _old: Json | None, new: Json | None) -> None:
         if new:
-            self._secrets.add(Key.of(new).name)
+            self._secrets.add(ObjectKey.of(new).name)
 
     async def _reconcile_cluster(self, name: str) -> None:
         clusters = self._manager.clusters
-        if not (cluster := clusters.cache.get(Key("", name))):
+        if not (cluster := clusters.cache.get(ObjectKey("", name))):
             self._recorded.pop(name, None)
             return
         is_kept = self._should_keep_cluster(name, cluster)
@@ -87,7 +87,7 @@ class ProtectionController:
         is_leaving = is_terminating(cluster)
         self._clusters.add_after(name, LEAVING_POLL_SECONDS if is_leaving else LINGER_SECONDS)
         delay = 0 if is_leaving else LINGER_SECONDS
-        return self._time_left(cluster, delay, is_needed=not self._fleet.is_vacant(name)) > 0
+        return self._time_left(cluster, delay, is_needed=not self._fleet.is_unused(name)) > 0
 
     def _identity_to_record(self, name: str, cluster: Json, is_kept: bool) -> str | None:
         """Each value is written once, so that two dispatchers cannot fight over it."""
@@ -95,17 +95,17 @@ class ProtectionController:
         if not (worker and (is_kept or reports_on(cluster, self._configuration.controller_name))):
             return None
         known, recorded = (
-            worker.recognizer.known,
+            worker.verifier.known,
             annotations_of(cluster).get(names.WORKER_IDENTITY),
         )
         is_news = str(known) not in (recorded, self._recorded.get(name))
         if worker.is_connected and worker.is_settled and is_news:
             return str(known)
-        return str(known) if worker.was_ever_in_sight and not recorded else None
+        return str(known) if worker.has_ever_synced and not recorded else None
 
     async def _reconcile_secret(self, name: str) -> None:
         secrets = self._manager.secrets
-        if not (secret := secrets.cache.get(Key(self._configuration.namespace, name))):
+        if not (secret := secrets.cache.get(ObjectKey(self._configuration.namespace, name))):
             return
         users = list(filter(self._has_finalizer, self._fleet.by_source[Source("Secret", name)]))
         is_kept = bool(users)
@@ -142,7 +142,7 @@ class ProtectionController:
             return False
         patch = {"metadata": {**metadata, "resourceVersion": version_of(obj)}}
         try:
-            informer.cache.record(await self._manager.client.patch(kind, Key.of(obj), patch))
+            informer.cache.record(await self._manager.client.patch(kind, ObjectKey.of(obj), patch))
         except NotFound:
             return False
         except Forbidden as error:

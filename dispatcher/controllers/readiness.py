@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import anyio
 
-from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.serving import ServingAdapter
-from dispatcher.kube.backoff import Backoff
+from dispatcher.jobs.bases import ServingAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import (
     annotations_of,
@@ -32,7 +32,7 @@ from dispatcher.kube.meta import (
     true_condition,
     with_entry,
 )
-from dispatcher.kube.resources import PODS, Json, Key
+from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
 from dispatcher.kueue.podsets import gates_of
@@ -43,7 +43,7 @@ _POLL = Backoff(first=1, longest=60)
 
 class _Set(NamedTuple):
     adapter: ServingAdapter
-    key: Key
+    key: ObjectKey
 
     def __str__(self) -> str:
         return f"{self.adapter.resource.kind} {self.key}"
@@ -60,7 +60,9 @@ class _State(NamedTuple):
 
 
 class ReadinessController:
-    def __init__(self, manager: Manager, fleet: Fleet, adapters: Iterable[JobAdapter]) -> None:
+    def __init__(
+        self, manager: ManagerCluster, fleet: Fleet, adapters: Iterable[JobAdapter]
+    ) -> None:
         self._manager = manager
         self._fleet = fleet
         self._adapters = [each for each in adapters if isinstance(each, ServingAdapter)]
@@ -95,7 +97,7 @@ class ReadinessController:
         if names.REMOTE_GATE in gates_of(pod["spec"]):  # else its status is its kubelet's
             for adapter in self._adapters:
                 if name := adapter.parent_of(pod):
-                    yield _Set(adapter, Key(Key.of(pod).namespace, name))
+                    yield _Set(adapter, ObjectKey(ObjectKey.of(pod).namespace, name))
 
     def _follow(self, name: str) -> None:
         worker = self._fleet.workers.get(name)
@@ -119,7 +121,7 @@ class ReadinessController:
             self._look_again(each)
 
     def _on_set(self, adapter: ServingAdapter, old: Json | None, new: Json | None) -> None:
-        self._look_again(_Set(adapter, Key.of(new or old or {})))
+        self._look_again(_Set(adapter, ObjectKey.of(new or old or {})))
 
     def _look_again(self, changed: _Set) -> None:
         self._polls.pop(changed, None)
@@ -134,13 +136,13 @@ class ReadinessController:
             return
         self._polls[parent] = polls = self._polls.get(parent, 0) + 1
         self._queue.add_after(parent, _POLL.delay(polls))
-        clusters = {Key.of(pod): self._cluster_of(pod) for pod in pods}
+        clusters = {ObjectKey.of(pod): self._cluster_of(pod) for pod in pods}
         states = dict.fromkeys((key for key in clusters if not clusters[key]), _State())
         for cluster in filter(None, set(clusters.values())):
             keys = [key for key in clusters if clusters[key] == cluster]
             states |= await self._states_on(cluster, parent, keys)
         for pod in pods:
-            if (state := states.get(Key.of(pod))) and state != _State.of(pod):
+            if (state := states.get(ObjectKey.of(pod))) and state != _State.of(pod):
                 written = await self._manager.client.replace_status(PODS, pod, _showing(pod, state))
                 self._pods.cache.record(written)
 
@@ -152,11 +154,13 @@ class ReadinessController:
         name = annotations_of(pod).get(api.POD_GROUP_NAME) or labels_of(pod).get(
             api.POD_GROUP_NAME, ""
         )
-        found = self._manager.workloads.cache.get(Key(Key.of(pod).namespace, name))
+        found = self._manager.workloads.cache.get(ObjectKey(ObjectKey.of(pod).namespace, name))
         workload = Workload(found) if found else None
         return workload.cluster_name if workload and workload.is_admitted else None
 
-    async def _states_on(self, cluster: str, parent: _Set, keys: list[Key]) -> dict[Key, _State]:
+    async def _states_on(
+        self, cluster: str, parent: _Set, keys: list[ObjectKey]
+    ) -> dict[ObjectKey, _State]:
         """Empty while the copy cannot be seen, since its Pods may well be running."""
         adapter = parent.adapter
         worker = self._fleet.workers.get(cluster)
@@ -170,7 +174,9 @@ class ReadinessController:
                 listing = await client.list(PODS, Scope(parent.key.namespace, labels=labels))
         except Forbidden:
             return dict.fromkeys(keys, _State(True, adapter.is_ready(copy)))
-        found = {Key.of(pod): _State.of(pod) for pod in listing.items if not is_terminating(pod)}
+        found = {
+            ObjectKey.of(pod): _State.of(pod) for pod in listing.items if not is_terminating(pod)
+        }
         return {key: found.get(key, _State()) for key in keys}
 
 

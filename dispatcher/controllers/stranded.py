@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from dispatcher.controllers.monitoring.event import Reason
+from dispatcher.controllers.monitoring.events import Reason
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.managed_by import ManagedByAdapter
+from dispatcher.jobs.bases import ManagedByAdapter
 from dispatcher.kube.meta import controller_of, is_terminating, labels_of, true_condition, uid_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.kueue.checks import bypass_of, dispatches, has_flavor
@@ -41,7 +41,7 @@ class StrandedJobs:
         self._manager = observer.manager
         self._controller_names = {controller_name, api.MULTIKUEUE}
         self._warn = warn
-        self._queue: WorkQueue[tuple[JobAdapter, Key]] = WorkQueue("job", self._reconcile)
+        self._queue: WorkQueue[tuple[JobAdapter, ObjectKey]] = WorkQueue("job", self._reconcile)
 
     async def run(self) -> None:
         workloads = self._manager.workloads.cache
@@ -56,9 +56,9 @@ class StrandedJobs:
 
     def _on_job(self, adapter: JobAdapter, old: Json | None, new: Json | None) -> None:
         if new and not old and api.QUEUE_NAME in labels_of(new):
-            self._queue.add_after((adapter, Key.of(new)), WORKLOAD_DUE_SECONDS)
+            self._queue.add_after((adapter, ObjectKey.of(new)), WORKLOAD_DUE_SECONDS)
         elif old and not new:
-            self._queue.add_chore((adapter, Key.of(old)))  # which ends its timer
+            self._queue.add_low_priority((adapter, ObjectKey.of(old)))  # which ends its timer
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         if not (new and true_condition(new, "Admitted")):
@@ -70,9 +70,9 @@ class StrandedJobs:
         key = workload.key._replace(name=owner.name)
         # A job that the cache has yet to get is looked at when its Workload is due.
         if adapter and key in self._manager.jobs[adapter.resource].cache:
-            self._queue.add_chore((adapter, key))
+            self._queue.add_low_priority((adapter, key))
 
-    async def _reconcile(self, item: tuple[JobAdapter, Key]) -> None:
+    async def _reconcile(self, item: tuple[JobAdapter, ObjectKey]) -> None:
         adapter, key = item
         job = self._manager.jobs[adapter.resource].cache.get(key)
         if not job or is_terminating(job) or adapter.outcome(job):
@@ -115,5 +115,7 @@ class StrandedJobs:
     def _has_bypassed_dispatch(self, workload: Workload) -> bool:
         if not workload.is_admitted or workload.finish or workload.cluster_name:
             return False
-        checks = (self._manager.checks.cache.get(Key("", each.name)) for each in workload.checks)
+        checks = (
+            self._manager.checks.cache.get(ObjectKey("", each.name)) for each in workload.checks
+        )
         return all(check and not dispatches(check) for check in checks)

@@ -1,6 +1,6 @@
 """Asks each cluster's estimator. One that fails or is slow costs no other cluster anything.
 
-Importing this loads neither gRPC nor protobuf; making an `Estimators` does.
+Importing this loads neither gRPC nor protobuf; making an `EstimatorClient` does.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -15,22 +15,24 @@ from dispatcher.estimator.discovery import Target, cluster_of, service_key, targ
 from dispatcher.estimator.errors import NoEstimate, NotReached
 from dispatcher.estimator.tls import TlsFiles
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
-from dispatcher.placement.pods import PodSet
-from dispatcher.settings.configuration import Estimator
+from dispatcher.placement.job import PodSet
+from dispatcher.settings.configuration import EstimatorSettings
 from dispatcher.settings.values import format_duration
 
 if TYPE_CHECKING:
-    from dispatcher.estimator.connection import Connection
+    from dispatcher.estimator.connection import EstimatorConnection
 
 log = structlog.get_logger()
 
 
-class Estimators(anyio.AsyncContextManagerMixin):
+class EstimatorClient(anyio.AsyncContextManagerMixin):
     """Each question takes at most the settings' timeout, and raises only `NoEstimate`."""
 
-    def __init__(self, settings: Estimator, services: Cache, *, logs_faults: bool = True) -> None:
+    def __init__(
+        self, settings: EstimatorSettings, services: Cache, *, logs_faults: bool = True
+    ) -> None:
         """Raises a `ConfigurationError` if the TLS files cannot be used."""
         from dispatcher.estimator import connection, questions
 
@@ -40,9 +42,9 @@ class Estimators(anyio.AsyncContextManagerMixin):
         self._services = services
         self._logs_faults = logs_faults
         self._tls = TlsFiles(settings)
-        self._connect, self._questions = connection.Connection, questions
+        self._connect, self._questions = connection.EstimatorConnection, questions
         self._tasks: TaskGroup | None = None
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, EstimatorConnection] = {}
         self._faults: dict[str, dict[str, str]] = {}  # the last cause, by cluster and question
 
     @asynccontextmanager
@@ -66,7 +68,7 @@ class Estimators(anyio.AsyncContextManagerMixin):
             return await self._questions.sets(connection, deadline, cluster, namespace, pod_sets)
 
     async def unschedulable(
-        self, cluster: str, resource: Resource, key: Key, threshold_seconds: float
+        self, cluster: str, resource: Resource, key: ObjectKey, threshold_seconds: float
     ) -> int:
         """How many of that object's pods have found no node for longer than the threshold."""
         with self._asking(cluster, "unschedulable") as (connection, deadline):
@@ -79,7 +81,7 @@ class Estimators(anyio.AsyncContextManagerMixin):
         self._faults.pop(cluster, None)
 
     @contextmanager
-    def _asking(self, cluster: str, question: str) -> Iterator[tuple["Connection", float]]:
+    def _asking(self, cluster: str, question: str) -> Iterator[tuple["EstimatorConnection", float]]:
         timeout = self._settings.timeout
         try:
             try:
@@ -94,7 +96,7 @@ class Estimators(anyio.AsyncContextManagerMixin):
             raise
         self._note(cluster, question, None)
 
-    def _connection_to(self, cluster: str) -> "Connection":
+    def _connection_to(self, cluster: str) -> "EstimatorConnection":
         if self._tasks is None:
             raise NoEstimate("the estimator's client is not running")
         if self._tls.reload():
@@ -113,13 +115,13 @@ class Estimators(anyio.AsyncContextManagerMixin):
                 connection.retire()
 
     def _on_service(self, old: Json | None, new: Json | None) -> None:
-        key = Key.of(new or old or {})
+        key = ObjectKey.of(new or old or {})
         cluster = cluster_of(self._settings, key)
         if cluster and self._way(key, old) != self._way(key, new):
             self._disconnect(cluster)
             self.changed.emit(cluster)
 
-    def _way(self, key: Key, service: Json | None) -> tuple[Target, ...] | str:
+    def _way(self, key: ObjectKey, service: Json | None) -> tuple[Target, ...] | str:
         try:
             return targets_of(key, service, self._settings.port)
         except NoEstimate as fault:

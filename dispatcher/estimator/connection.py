@@ -10,7 +10,7 @@ import anyio
 
 from dispatcher.estimator.discovery import Target
 from dispatcher.estimator.errors import NoEstimate, NotReached, Unimplemented
-from dispatcher.estimator.library import grpc
+from dispatcher.estimator.grpc_setup import grpc
 from dispatcher.estimator.protocol import Method, Request, Response
 from dispatcher.estimator.tls import Tls
 from dispatcher.estimator.tunnel import tunnel_to
@@ -30,7 +30,7 @@ _OPTIONS = {
 _MOST_DETAIL = 500
 
 
-class Connection:
+class EstimatorConnection:
     def __init__(self, targets: Sequence[Target], tls: Tls | None) -> None:
         self._targets = targets
         self._tls = tls

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from dispatcher.estimator.errors import NoEstimate
-from dispatcher.kube.resources import Json, Key
-from dispatcher.settings.configuration import Estimator
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.settings.configuration import EstimatorSettings
 from dispatcher.settings.values import Address
 
 
@@ -14,16 +14,16 @@ class Target(NamedTuple):
     """What its certificate must be for."""
 
 
-def service_key(settings: Estimator, cluster: str) -> Key:
-    return Key(settings.service_namespace, f"{settings.service_prefix}-{cluster}")
+def service_key(settings: EstimatorSettings, cluster: str) -> ObjectKey:
+    return ObjectKey(settings.service_namespace, f"{settings.service_prefix}-{cluster}")
 
 
-def cluster_of(settings: Estimator, service: Key) -> str | None:
+def cluster_of(settings: EstimatorSettings, service: ObjectKey) -> str | None:
     cluster = service.name.removeprefix(f"{settings.service_prefix}-")
     return cluster if service_key(settings, cluster) == service else None
 
 
-def targets_of(key: Key, service: Json | None, port: int) -> tuple[Target, ...]:
+def targets_of(key: ObjectKey, service: Json | None, port: int) -> tuple[Target, ...]:
     """In the order to try them. Raises `NoEstimate` if the Service leads nowhere.
 
     One that the manager lacks may yet be in the cluster where we run, whose DNS then knows it.
@@ -50,7 +50,7 @@ def is_external(service: Json) -> bool:
     return bool(service["spec"].get("type") == "ExternalName")
 
 
-def _target_port(key: Key, spec: Json, port: int) -> int | str:
+def _target_port(key: ObjectKey, spec: Json, port: int) -> int | str:
     """ExternalName and headless Services need not list any ports."""
     for entry in spec.get("ports") or [{"port": port}]:
         if entry["port"] == port and entry.get("protocol", "TCP") == "TCP":

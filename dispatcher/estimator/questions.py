@@ -5,23 +5,23 @@ from contextlib import contextmanager
 
 from google.protobuf.json_format import ParseError
 
-from dispatcher.estimator import messages, protocol
-from dispatcher.estimator.connection import Connection
+from dispatcher.estimator import protocol
+from dispatcher.estimator.connection import EstimatorConnection
 from dispatcher.estimator.errors import NoEstimate, Unimplemented
-from dispatcher.kube.resources import Key, Resource
-from dispatcher.placement.pods import PodSet
+from dispatcher.kube.resources import ObjectKey, Resource
+from dispatcher.placement.job import PodSet
 
 
 async def replicas(
-    connection: Connection, deadline: float, cluster: str, namespace: str, pod_set: PodSet
+    connection: EstimatorConnection, deadline: float, cluster: str, namespace: str, pod_set: PodSet
 ) -> int:
     with _describing():
-        request = messages.replicas_request(cluster, namespace, pod_set)
+        request = protocol.replicas_request(cluster, namespace, pod_set)
     return _count((await connection.call(protocol.REPLICAS, request, deadline)).replicas)
 
 
 async def sets(
-    connection: Connection,
+    connection: EstimatorConnection,
     deadline: float,
     cluster: str,
     namespace: str,
@@ -30,9 +30,9 @@ async def sets(
     """A server older than Karmada 1.16 is asked about each pod set alone, which may overrate."""
     pod_sets = [each for each in pod_sets if each.count > 0]
     if not pod_sets:
-        return protocol.MAX_ANSWER
+        return protocol.MAX_COUNT
     with _describing():
-        request = messages.sets_request(cluster, namespace, pod_sets)
+        request = protocol.sets_request(cluster, namespace, pod_sets)
     try:
         return _count((await connection.call(protocol.SETS, request, deadline)).sets)
     except Unimplemented:
@@ -44,14 +44,14 @@ async def sets(
 
 
 async def unschedulable(
-    connection: Connection,
+    connection: EstimatorConnection,
     deadline: float,
     cluster: str,
     resource: Resource,
-    key: Key,
+    key: ObjectKey,
     threshold_seconds: float,
 ) -> int:
-    request = messages.unschedulable_request(cluster, resource, key, threshold_seconds)
+    request = protocol.unschedulable_request(cluster, resource, key, threshold_seconds)
     return _count((await connection.call(protocol.UNSCHEDULABLE, request, deadline)).replicas)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from dispatcher.settings.configuration import Estimator
+from dispatcher.settings.configuration import EstimatorSettings
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.files import FileWatch
 
@@ -23,7 +23,7 @@ class Tls:
 
 
 class TlsFiles:
-    def __init__(self, settings: Estimator) -> None:
+    def __init__(self, settings: EstimatorSettings) -> None:
         """Raises a `ConfigurationError` if they cannot be used."""
         self._settings = settings
         self._watch = FileWatch(*settings.files)
@@ -41,7 +41,7 @@ class TlsFiles:
         return True
 
 
-def _load(settings: Estimator) -> Tls:
+def _load(settings: EstimatorSettings) -> Tls:
     """gRPC would take any bytes, and then fail each call, so Python's TLS tries them first."""
     authorities = _read(settings.ca_file, "caFile")
     certificate, key = _read(settings.cert_file, "certFile"), _read(settings.key_file, "keyFile")

@@ -1,21 +1,101 @@
-"""From a MultiKueueCluster to the endpoint of its worker."""
+"""What a worker's kubeconfig may not do: run a command, read a file, or skip verification.
+
+Whoever can write a Secret must not thereby gain the dispatcher's own token or a shell in its pod.
+These are stock MultiKueue's rules, and beyond them none on disk of a client's certificate or key,
+and no token in the clear.
+"""
 
 import base64
+import ipaddress
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from dispatcher.fleet.safety import Unsafe, check_encrypted, check_host, safe_endpoint
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import BadCredentials
+from dispatcher.kube.kubeconfig import Kubeconfig, load_rest_config
 from dispatcher.kube.kubeconfig_file import MAX_BYTES, Entry, given
-from dispatcher.kube.loader import load_endpoint
 from dispatcher.kube.meta import status_of
-from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Json, Key
+from dispatcher.kube.resources import CLUSTER_PROFILES, SECRETS, Json, ObjectKey
 from dispatcher.kueue import messages
 from dispatcher.settings.configuration import Configuration
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*")
+_MAX_HOST_LENGTH = 253
+_USER_RULES = {
+    "username": "basic auth is not allowed",
+    "password": "basic auth is not allowed",
+    "exec": "exec plugins are not allowed",
+    "auth-provider": "auth providers are not allowed",
+    "client-certificate": "",
+    "client-key": "",
+}
+
+
+class Unsafe(BadCredentials):
+    def __init__(self, message: str, summary: str) -> None:
+        super().__init__(message)
+        self.summary = summary
+        """What MultiKueue says of it. Empty if it has no such rule."""
+
+
+def safe_rest_config(text: bytes) -> RestConfig:
+    kubeconfig = Kubeconfig.parse(text)
+    if forbidden := list(_forbidden_fields(kubeconfig)):
+        fields = sorted({field for field, _ in forbidden})
+        raise Unsafe(
+            f"a worker's kubeconfig may not use {', '.join(fields)}; "
+            "embed a token or a client certificate, and the certificate authority",
+            summary=forbidden[0][1],
+        )
+    for entry in kubeconfig.entries["cluster"].values():
+        if "server" not in entry.settings:
+            summary = f"server URL is required for cluster {entry.name}"
+            raise Unsafe("a cluster in the kubeconfig has no server", summary)
+    rest_config = kubeconfig.rest_config()
+    check_host(rest_config.server)
+    if "token" in kubeconfig.select()[1].settings:
+        check_encrypted(rest_config.server)
+    return rest_config
+
+
+def check_encrypted(server: str) -> None:
+    if urlsplit(server).scheme != "https":
+        raise BadCredentials("the token would travel in the clear; use an https server")
+
+
+def check_host(server: str) -> None:
+    host = urlsplit(server).hostname or ""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        if len(host) > _MAX_HOST_LENGTH or not _DNS_SUBDOMAIN.fullmatch(host):
+            message = "the server's host is neither an IP address nor a DNS name"
+            raise Unsafe(message, "untrusted server endpoint") from None
+
+
+def _forbidden_fields(kubeconfig: Kubeconfig) -> Iterator[tuple[str, str]]:
+    """Each with MultiKueue's words for it, in the order in which that looks."""
+    if any("tokenFile" in entry.settings for entry in kubeconfig.entries["user"].values()):
+        yield "tokenFile", "tokenFile is not allowed"
+    for entry in kubeconfig.entries["cluster"].values():
+        where = f"for cluster {entry.name}"
+        if entry.settings.get("insecure-skip-tls-verify"):
+            yield "insecure-skip-tls-verify", f"insecure TLS verification is not allowed {where}"
+        if "certificate-authority" in entry.settings:
+            rule = "certificate-authority file paths are not allowed"
+            yield "certificate-authority", f"{rule}, use certificate-authority-data {where}"
+    _, user = kubeconfig.select()
+    yield from ((field, _USER_RULES[field]) for field in _USER_RULES if field in user.settings)
+
+
+# MERGED: From a MultiKueueCluster to the endpoint of its worker.
+
 
 _PROFILE_FIELDS = {
     "server",
@@ -53,20 +133,20 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class WorkerAccess:
     configuration: Configuration
     secrets: Cache
     profiles: Cache
 
-    def endpoint(self, source: Source) -> Endpoint:
-        key = Key(self.configuration.namespace, source.location)
+    def rest_config(self, source: Source) -> RestConfig:
+        key = ObjectKey(self.configuration.namespace, source.location)
         if source.kind == "ClusterProfile":
             return self._from_profile(key)
         text = self._read_path(source.location) if source.kind == "Path" else self._read_secret(key)
         with _unusable_as("InsecureKubeConfig"):
-            return safe_endpoint(text)
+            return safe_rest_config(text)
 
-    def _read_secret(self, key: Key) -> bytes:
+    def _read_secret(self, key: ObjectKey) -> bytes:
         secret = self.secrets.get(key)
         if not secret:
             summary = messages.not_found(SECRETS, key.name)
@@ -95,7 +175,7 @@ class Access:
         except (OSError, ValueError, RuntimeError) as error:
             raise Unusable("BadKubeConfig", f"cannot read {location}: {error}") from None
 
-    def _from_profile(self, key: Key) -> Endpoint:
+    def _from_profile(self, key: ObjectKey) -> RestConfig:
         providers = self.configuration.cluster_profile.access_providers
         if not providers:
             message = "clusterProfile.accessProviders is not configured"
@@ -115,10 +195,10 @@ class Access:
         fields = {k: v for k, v in offered[provider.name].items() if k in _PROFILE_FIELDS}
         user = Entry(provider.name, {"exec": provider.exec_config.model_dump(by_alias=True)})
         with _unusable_as("BadRestConfig"):
-            endpoint = load_endpoint(Entry(key.name, given(fields)), user)
-            check_host(endpoint.server)
-            check_encrypted(endpoint.server)
-        return endpoint
+            rest_config = load_rest_config(Entry(key.name, given(fields)), user)
+            check_host(rest_config.server)
+            check_encrypted(rest_config.server)
+        return rest_config
 
 
 @contextmanager

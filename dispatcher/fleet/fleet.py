@@ -5,15 +5,17 @@ its config may still hold copies, which must be followed to their end. So may on
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
+import structlog
 from structlog.contextvars import bound_contextvars
 
-from dispatcher.fleet.access import Access, Source, Unusable
-from dispatcher.fleet.holdings import Holdings
+from dispatcher.fleet.access import Source, Unusable, WorkerAccess
+from dispatcher.fleet.index import RemoteIndex
 from dispatcher.fleet.liveness import Liveness
 from dispatcher.fleet.outage import (
     CLUSTER_DELETED,
@@ -22,26 +24,26 @@ from dispatcher.fleet.outage import (
     DECLARED_DEAD,
     Outage,
 )
-from dispatcher.fleet.ownership import ManagerCluster, Ownership
+from dispatcher.fleet.ownership import ManagerView, Ownership
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import names
-from dispatcher.kueue.claim import BadClaim, Claim
-from dispatcher.kueue.flags import is_yes
+from dispatcher.kueue.keys import is_yes
 from dispatcher.kueue.mirroring import Stamp, has_origin
+from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import Workload
 
 FILE_POLL_SECONDS = 2
 LEAVING_POLL_SECONDS = 0.5
 # Each watch costs a TLS handshake. Those of 500 workers at once delay the Lease past its deadline.
 CONNECTING_AT_ONCE = 16
-LONGEST_TURN_SECONDS = 2  # a silent worker keeps trying, but holds up no other
+LONGEST_CONNECT_SECONDS = 2  # a silent worker keeps trying, but holds up no other
 
 _DEAD = f"it was declared dead with {names.DEAD}"
 _DELETED = (
@@ -63,8 +65,8 @@ class _Membership:
 class Fleet:
     def __init__(
         self,
-        manager: ManagerCluster,
-        access: Access,
+        manager: ManagerView,
+        access: WorkerAccess,
         *,
         job_kinds: Collection[Resource],
         facts: Collection[Resource],
@@ -73,7 +75,7 @@ class Fleet:
         configuration = access.configuration
         self._origin = configuration.effective_origin
         self.workers: dict[str, Worker] = {}
-        self.holdings = Holdings()
+        self.index = RemoteIndex()
         self.ownership = Ownership(manager)
         self.claims = Index(manager.workloads.cache, self._claimed_cluster)
         """The unfinished Workloads that have a standing claim on each cluster."""
@@ -110,7 +112,7 @@ class Fleet:
 
     def is_settling(self, cluster: str) -> bool:
         worker = self.workers.get(cluster)
-        return not worker.is_settled if worker else Key("", cluster) in self._clusters
+        return not worker.is_settled if worker else ObjectKey("", cluster) in self._clusters
 
     def is_leaving(self, cluster: str) -> bool:
         """Whether its MultiKueueCluster was deleted, so that nothing is to be kept there."""
@@ -121,7 +123,7 @@ class Fleet:
         worker = self.workers.get(cluster)
         if not (worker or self.is_settling(cluster)):
             return Outage(CLUSTER_DELETED, _DELETED, since=self._started_at)
-        since = worker.blind_since(job_kind) if worker else math.inf
+        since = worker.stale_since(job_kind) if worker else math.inf
         if since is None:
             return None
         problem = worker.problem_with(job_kind) if worker else None
@@ -153,10 +155,10 @@ class Fleet:
             self.ownership.has_our_mark(obj) for objects in sent for obj in objects
         )
 
-    def is_vacant(self, cluster: str) -> bool:
+    def is_unused(self, cluster: str) -> bool:
         """Whether it is known not to be in use."""
         worker = self.workers.get(cluster)
-        is_known = worker is not None and (worker.was_ever_in_sight or self._is_given_up(cluster))
+        is_known = worker is not None and (worker.has_ever_synced or self._is_given_up(cluster))
         return is_known and not self.is_in_use(cluster)
 
     async def run(self) -> None:
@@ -193,7 +195,7 @@ class Fleet:
         return [claim.cluster] if claim and claim.stands and claim.origin == self._origin else []
 
     async def _follow(self, name: str) -> None:
-        cluster, membership = self._clusters.get(Key("", name)), self._memberships.get(name)
+        cluster, membership = self._clusters.get(ObjectKey("", name)), self._memberships.get(name)
         is_gone = membership and not (cluster and uid_of(cluster) == membership.uid)
         if is_gone and not self.is_in_use(name):
             self._remove(name)
@@ -204,7 +206,7 @@ class Fleet:
         if cluster:
             membership.uid = uid_of(cluster)
             membership.is_dead = is_yes(annotations_of(cluster), names.DEAD)
-            if worker.recognizer.follow_record(cluster):
+            if worker.verifier.follow_annotation(cluster):
                 worker.reconnect()
         else:  # its finalizer came too late, or was taken off
             self._queue.add_after(name, LEAVING_POLL_SECONDS)
@@ -214,19 +216,19 @@ class Fleet:
         if membership.is_leaving != was_leaving:
             self.worker_changed.emit(name)
 
-    def _access_to(self, worker: Worker, cluster: Json | None) -> Endpoint | Unusable:
+    def _access_to(self, worker: Worker, cluster: Json | None) -> RestConfig | Unusable:
         """A worker that is leaving may have lost its Secret too."""
         if self._memberships[worker.name].is_dead:
             return Unusable(DECLARED_DEAD, _DEAD)
         if not cluster:
-            return worker.last_endpoint or Unusable(CLUSTER_DELETED, _DELETED)
+            return worker.last_rest_config or Unusable(CLUSTER_DELETED, _DELETED)
         source = Source.of(cluster)
         if source.kind == "Path":
             self._queue.add_after(worker.name, FILE_POLL_SECONDS)
         try:
-            return self._access.endpoint(source)
+            return self._access.rest_config(source)
         except Unusable as problem:
-            return (worker.last_endpoint if is_terminating(cluster) else None) or problem
+            return (worker.last_rest_config if is_terminating(cluster) else None) or problem
 
     def _add(self, name: str) -> Worker:
         worker = Worker(
@@ -241,9 +243,9 @@ class Fleet:
         self._memberships[name] = membership = _Membership(uid="")
         for informer in (worker.mirrors, *worker.copies.values()):
             informer.cache.changed.connect(partial(self.ownership.note_change, worker))
-        self.holdings.follow(worker)
+        self.index.follow(worker)
         worker.health_changed.connect(partial(self._on_health, worker))
-        worker.recognizer.changed.connect(partial(self.identity_changed.emit, name))
+        worker.verifier.changed.connect(partial(self.identity_changed.emit, name))
         worker.requested.connect(partial(self.requested.emit, name))
         for kind, informer in worker.facts.items():
             informer.cache.changed.connect(partial(self.fact_changed.emit, name, kind))
@@ -256,7 +258,7 @@ class Fleet:
             async with anyio.create_task_group() as tasks, self._connecting:
                 tasks.start_soon(self._liveness.follow, worker)
                 tasks.start_soon(worker.run)
-                with anyio.move_on_after(LONGEST_TURN_SECONDS):
+                with anyio.move_on_after(LONGEST_CONNECT_SECONDS):
                     while not worker.is_settled:
                         await worker.health_changed.next()
 
@@ -264,12 +266,12 @@ class Fleet:
         worker = self.workers.pop(name)
         self._memberships.pop(name).lifetime.cancel()
         self._unsettled.discard(name)
-        self.holdings.forget(worker)
+        self.index.forget(worker)
         self.worker_changed.emit(name)
 
     def _on_source(self, kind: str, old: Json | None, new: Json | None) -> None:
         for cluster in self.by_source[Source(kind, _name(old, new))]:
-            self._queue.add(Key.of(cluster).name)
+            self._queue.add(ObjectKey.of(cluster).name)
 
     def _on_health(self, worker: Worker) -> None:
         self._liveness.note_health(worker)
@@ -279,4 +281,50 @@ class Fleet:
 
 
 def _name(old: Json | None, new: Json | None) -> str:
-    return Key.of(new or old or {}).name
+    return ObjectKey.of(new or old or {}).name
+
+
+# MERGED: Says once what is wrong with a worker, since no status may be ours to write.
+
+
+log = structlog.get_logger()
+
+
+class HealthLog:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._problems: dict[str, str] = {}
+        self._forbidden: defaultdict[str, set[Resource]] = defaultdict(set)
+
+    def note(self, cluster: str) -> None:
+        if worker := self._fleet.workers.get(cluster):
+            self._note_problem(worker)
+            self._note_forbidden_kinds(worker)
+        else:
+            self._problems.pop(cluster, None)
+            self._forbidden.pop(cluster, None)
+
+    def _note_problem(self, worker: Worker) -> None:
+        if problem := worker.problem:
+            if self._problems.get(worker.name) != str(problem):
+                self._problems[worker.name] = why = str(problem)
+                log.warning(
+                    "Cannot use a worker", cluster=worker.name, reason=problem.reason, why=why
+                )
+        elif worker.is_connected and worker.name in self._problems:
+            del self._problems[worker.name]
+            log.info("A worker is usable again", cluster=worker.name)
+
+    def _note_forbidden_kinds(self, worker: Worker) -> None:
+        if not (worker.is_connected and worker.is_settled):
+            return
+        told = self._forbidden[worker.name]
+        told -= {kind for kind in told if worker.copies[kind].healthy}
+        if news := {kind for kind, each in worker.copies.items() if each.is_forbidden} - told:
+            told |= news
+            log.warning(
+                "A worker forbids job kinds, so it gets none of them; "
+                "grant them in the dispatcher's role there",
+                cluster=worker.name,
+                kinds=sorted(map(str, news)),
+            )

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from dispatcher.fleet.shared_call import SharedCall
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.meta import annotations_of, uid_of
 from dispatcher.kube.resources import KUBE_SYSTEM, NAMESPACES, Json, Resource
@@ -71,7 +71,7 @@ class Identity:
         return not set(self.objects or ()).isdisjoint(found.objects or ())
 
 
-class Recognizer:
+class IdentityVerifier:
     """Remembers one worker's identity. The first cluster that answers is taken to be the worker."""
 
     def __init__(self, name: str) -> None:
@@ -82,7 +82,7 @@ class Recognizer:
         self._is_malformed = False
         self._is_verified = False
 
-    def follow_record(self, cluster: Json) -> bool:
+    def follow_annotation(self, cluster: Json) -> bool:
         """Reads the MultiKueueCluster's record. Returns whether the worker must be verified anew.
 
         Only a new value replaces what we know: a tool that resets annotations accepts nothing.
@@ -106,9 +106,9 @@ class Recognizer:
         self.known = recorded
         return True
 
-    def was_seen_at(self, endpoint: Endpoint) -> bool:
+    def was_seen_at(self, rest_config: RestConfig) -> bool:
         """True too if it has never been seen anywhere."""
-        return self.known.server in ("", _address_of(endpoint.server))
+        return self.known.server in ("", _address_of(rest_config.server))
 
     def verify(self, found: Identity) -> None:
         """Raises `WrongCluster`."""
@@ -157,14 +157,14 @@ class VerifyingClient(Client):
 
     def __init__(
         self,
-        endpoint: Endpoint,
-        recognizer: Recognizer,
+        rest_config: RestConfig,
+        verifier: IdentityVerifier,
         *,
         on_request: RequestListener,
         on_wrong_cluster: Callable[[WrongCluster], None],
     ) -> None:
-        super().__init__(endpoint, on_request=on_request)
-        self._recognizer = recognizer
+        super().__init__(rest_config, on_request=on_request)
+        self._recognizer = verifier
         self._on_wrong_cluster = on_wrong_cluster
         self._may_read_namespace = True
         self._try_to_verify: Callable[[], Awaitable[KubeError | None]] = SharedCall(self._verify)

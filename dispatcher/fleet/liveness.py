@@ -14,8 +14,8 @@ import anyio
 from dispatcher.fleet.outage import answers
 from dispatcher.fleet.shared_call import SharedCall
 from dispatcher.fleet.worker import Worker
-from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.client import Client
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.signal import Signal
 
 _BETWEEN_PROBES = Backoff(first=0.5, longest=10)

@@ -12,15 +12,14 @@ from typing import Protocol
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import annotations_of, controller_of, uid_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.meta import annotations_of, controller_of, merged, uid_of
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.workload import Workload
 
 
-class ManagerCluster(Protocol):
+class ManagerView(Protocol):
     """What the fleet needs of the manager."""
 
     client: Client
@@ -35,7 +34,7 @@ class ManagerCluster(Protocol):
 
 
 class Ownership:
-    def __init__(self, manager: ManagerCluster) -> None:
+    def __init__(self, manager: ManagerView) -> None:
         self._manager = manager
         self._adopted: set[str] = set()
 
@@ -69,7 +68,7 @@ class Ownership:
             self.is_ours(new, worker)
 
     def _accounts_for_mirror(self, mirror: Json, worker: Worker) -> bool:
-        key = Key.of(mirror)
+        key = ObjectKey.of(mirror)
         copies = worker.copies_for(key)
         return self._is_for_workload(mirror, key, worker) or any(
             self._is_for_job(copy) and Stamp.on(mirror) for _, copy in copies
@@ -87,10 +86,10 @@ class Ownership:
 
     def _is_for_job(self, copy: Json) -> bool:
         stamp = Stamp.on(copy)
-        namesakes = (jobs.cache.get(Key.of(copy)) for jobs in self._manager.jobs.values())
+        namesakes = (jobs.cache.get(ObjectKey.of(copy)) for jobs in self._manager.jobs.values())
         return stamp is not None and any(job and uid_of(job) == stamp.job_uid for job in namesakes)
 
-    def _is_for_workload(self, obj: Json, key: Key, worker: Worker) -> bool:
+    def _is_for_workload(self, obj: Json, key: ObjectKey, worker: Worker) -> bool:
         if not (found := self._manager.workloads.cache.get(key)):
             return False
         workload = Workload(found)

@@ -10,7 +10,12 @@ import anyio
 import structlog
 
 from dispatcher.fleet.access import Unusable
-from dispatcher.fleet.identity import IDENTIFYING_KINDS, Recognizer, VerifyingClient, WrongCluster
+from dispatcher.fleet.identity import (
+    IDENTIFYING_KINDS,
+    IdentityVerifier,
+    VerifyingClient,
+    WrongCluster,
+)
 from dispatcher.fleet.outage import (
     KUEUE_NOT_SERVED,
     SERVER_NOT_READY,
@@ -19,14 +24,14 @@ from dispatcher.fleet.outage import (
     is_silence,
     reason_for,
 )
-from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import KubeError, Unreachable
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import annotations_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import workload_of_copy
@@ -54,9 +59,9 @@ class Worker:
     ) -> None:
         ours = Scope(labels=f"{api.ORIGIN}={origin}")
         self.name = name
-        self.recognizer = Recognizer(name)
-        self.last_endpoint: Endpoint | None = None
-        self.was_ever_in_sight = False
+        self.verifier = IdentityVerifier(name)
+        self.last_rest_config: RestConfig | None = None
+        self.has_ever_synced = False
         """Until then, that its caches are empty says nothing."""
         holding = partial(Informer, scope=ours, may_be_absent=True, unpacked_bytes=_UNPACKED_BYTES)
         self.mirrors = holding(api.WORKLOADS)
@@ -79,13 +84,15 @@ class Worker:
         self.unmarked_mirrors = Index(self.mirrors.cache, _key_if_unmarked)
         self._is_anothers = is_anothers
         self._anothers_mirrors = Index(
-            self.mirrors.cache, lambda mirror: [Key.of(mirror)] if is_anothers(mirror) else []
+            self.mirrors.cache, lambda mirror: [ObjectKey.of(mirror)] if is_anothers(mirror) else []
         )
-        self._copies_by_workload: dict[Resource, Index[Key]] = {}  # of the kinds that have had any
+        self._copies_by_workload: dict[
+            Resource, Index[ObjectKey]
+        ] = {}  # of the kinds that have had any
         for kind, informer in self.copies.items():
             index = Index(informer.cache, self._workload_keys)
             index.changed.connect(partial(self._note_kind_in_use, kind, index))
-        self._access: Endpoint | Unusable | None = None
+        self._access: RestConfig | Unusable | None = None
         self._client: VerifyingClient | None = None
         self._connection_error: KubeError | None = None
         self._server_is_up = False
@@ -110,7 +117,7 @@ class Worker:
     @property
     def seems_silent(self) -> bool:
         """No answer from an address where it has never been seen says nothing about the worker."""
-        if not (isinstance(self._access, Endpoint) and self.recognizer.was_seen_at(self._access)):
+        if not (isinstance(self._access, RestConfig) and self.verifier.was_seen_at(self._access)):
             return False
         if self._connection_error:
             return is_silence(self._connection_error)
@@ -136,7 +143,7 @@ class Worker:
         cause = self._explain(copies.error)
         return Unusable(cause.reason, f"cannot watch {job_kind}: {cause}")
 
-    def blind_since(self, job_kind: Resource | None) -> float | None:
+    def stale_since(self, job_kind: Resource | None) -> float | None:
         """None if we can see the mirrors, and the copies of that kind. Infinite until we know."""
         if not self._blind_since:
             return None
@@ -144,17 +151,17 @@ class Worker:
         since = min((moment for moment in moments if moment is not None), default=None)
         return since if since is None or self.is_settled else math.inf
 
-    def copies_for(self, workload: Key) -> list[tuple[Resource, Json]]:
+    def copies_for(self, workload: ObjectKey) -> list[tuple[Resource, Json]]:
         indexes = self._copies_by_workload.items()
         return [(kind, copy) for kind, index in indexes for copy in index[workload]]
 
-    def holds(self, workload: Key) -> bool:
+    def holds(self, workload: ObjectKey) -> bool:
         """Whether it has a mirror or a copy of it that another manager has not marked."""
         indexes = self._copies_by_workload.values()
         has_mirror = workload in self.mirrors.cache and workload not in self._anothers_mirrors
         return has_mirror or any(workload in index for index in indexes)
 
-    def workloads(self) -> list[Key]:
+    def workloads(self) -> list[ObjectKey]:
         """All that it `holds`."""
         mirrored = (key for key in self.mirrors.cache if key not in self._anothers_mirrors)
         return list(dict.fromkeys(chain(mirrored, *self._copies_by_workload.values())))
@@ -162,10 +169,10 @@ class Worker:
     def informer_of(self, kind: Resource) -> Informer:
         return self._holdings[kind]
 
-    def use(self, access: Endpoint | Unusable) -> None:
+    def use(self, access: RestConfig | Unusable) -> None:
         """Reconnects or disconnects, unless nothing has changed."""
-        if isinstance(access, Endpoint):
-            self.last_endpoint = access
+        if isinstance(access, RestConfig):
+            self.last_rest_config = access
         if _comparable(access) != _comparable(self._access):
             self._access = access
             self.reconnect()
@@ -197,9 +204,9 @@ class Worker:
 
     async def answers_afresh(self, patience: float) -> bool:
         """Whether its API server answers in any way, on a new connection."""
-        assert self.last_endpoint
-        endpoint, on_request = self.last_endpoint, self.requested.emit
-        async with Client(endpoint, timeout=patience, on_request=on_request) as client:
+        assert self.last_rest_config
+        rest_config, on_request = self.last_rest_config, self.requested.emit
+        async with Client(rest_config, timeout=patience, on_request=on_request) as client:
             return await answers(client)
 
     def note_server_is_up(self, is_up: bool) -> None:
@@ -211,7 +218,7 @@ class Worker:
         while True:
             self._interrupted = anyio.Event()
             self._note_health()
-            if not isinstance(self._access, Endpoint):
+            if not isinstance(self._access, RestConfig):
                 await self._interrupted.wait()
                 continue
             try:
@@ -225,10 +232,10 @@ class Worker:
     def _is_barred(self) -> bool:
         return isinstance(self._access, Unusable) or self._connection_error is not None
 
-    async def _connect_until_interrupted(self, endpoint: Endpoint) -> None:
+    async def _connect_until_interrupted(self, rest_config: RestConfig) -> None:
         client = VerifyingClient(
-            endpoint,
-            self.recognizer,
+            rest_config,
+            self.verifier,
             on_request=self.requested.emit,
             on_wrong_cluster=self._on_wrong_cluster,
         )
@@ -283,11 +290,13 @@ class Worker:
             return Unusable(SERVER_NOT_READY, message)
         return Unusable(reason_for(error), str(error))
 
-    def _workload_keys(self, copy: Json) -> list[Key]:
+    def _workload_keys(self, copy: Json) -> list[ObjectKey]:
         key = workload_of_copy(copy)
         return [key] if key and not self._is_anothers(copy) else []
 
-    def _note_kind_in_use(self, kind: Resource, index: Index[Key], _workload: Key) -> None:
+    def _note_kind_in_use(
+        self, kind: Resource, index: Index[ObjectKey], _workload: ObjectKey
+    ) -> None:
         self._copies_by_workload[kind] = index
 
     def _note_identifying_change(self, old: Json | None, new: Json | None) -> None:
@@ -298,7 +307,7 @@ class Worker:
         in_sight = [each.cache.values() for each in self._identifying if each.healthy]
         is_whole = all(each.is_synced or each.is_forbidden for each in self._identifying)
         if in_sight and is_whole and not self._is_barred and not self._interrupted.is_set():
-            self.recognizer.note_objects(in_sight)
+            self.verifier.note_objects(in_sight)
 
     def _note_health(self) -> None:
         for kind, informer in self._holdings.items():
@@ -308,15 +317,15 @@ class Worker:
                 self._blind_since.pop(kind, None)
             else:
                 self._blind_since.setdefault(kind, anyio.current_time())
-        self.was_ever_in_sight |= self.is_connected and self.is_settled
+        self.has_ever_synced |= self.is_connected and self.is_settled
         self._server_is_up &= self.seems_silent
         self._note_identifying_objects()
         self.health_changed.emit()
 
 
-def _key_if_unmarked(mirror: Json) -> list[Key]:
-    return [] if names.MANAGER_UID in annotations_of(mirror) else [Key.of(mirror)]
+def _key_if_unmarked(mirror: Json) -> list[ObjectKey]:
+    return [] if names.MANAGER_UID in annotations_of(mirror) else [ObjectKey.of(mirror)]
 
 
-def _comparable(access: Endpoint | Unusable | None) -> object:
+def _comparable(access: RestConfig | Unusable | None) -> object:
     return (access.reason, str(access)) if isinstance(access, Unusable) else access

@@ -1,15 +1,44 @@
-"""The interface between the dispatcher and a kind of job."""
+"""The part of an adapter that is for an autoscaler which resizes the job on its worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from dispatcher.jobs.autoscaler import Autoscaler
 from dispatcher.jobs.edits import Edits, digests_on
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.podsets import pod_specs_in
-from dispatcher.settings.custom import FieldPath
+from dispatcher.settings.custom_adapter import FieldPath
+
+
+class Autoscaler(ABC):
+    """While it is enabled, the worker decides the job's size and the manager charges it.
+
+    What it resizes is its *target*: the copy, or an object that the copy controls and that has the
+    copy's labels. The methods are pure, as an adapter's are.
+    """
+
+    target: Resource
+    """An enabled adapter must be for this kind, or it is not watched."""
+
+    @abstractmethod
+    def is_enabled(self, job: Json) -> bool:
+        """For a job or a copy. It can only be for an elastic one."""
+
+    @abstractmethod
+    def target_name(self, copy: Json) -> str | None:
+        """None until the copy has a target."""
+
+    @abstractmethod
+    def counts(self, target: Json) -> dict[str, int]:
+        """The pods that it wants in each pod set that it resizes."""
+
+    @abstractmethod
+    def annotations_to_charge(self, job: Json, target: Json) -> dict[str, str] | None:
+        """Those that make the manager's Kueue charge the counts. None if the job has them."""
+
+
+# MERGED: The interface between the dispatcher and a kind of job.
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,3 +189,19 @@ class JobAdapter(ABC):
         scopes = (vars(each) for each in (self, *type(self).__mro__))
         nearest = next(s for s in scopes if "forwarded_fields" in s or "edits_to_forward" in s)
         return "forwarded_fields" in nearest
+
+
+# MERGED: The adapters that one dispatcher uses.
+
+
+class AdapterRegistry:
+    """Keyed by group, version and kind. Of two adapters for one kind, the later wins."""
+
+    def __init__(self, adapters: Iterable[JobAdapter] = ()) -> None:
+        self._adapters = {(a.resource.api_version, a.resource.kind): a for a in adapters}
+
+    def __iter__(self) -> Iterator[JobAdapter]:
+        return iter(self._adapters.values())
+
+    def find(self, api_version: str, kind: str) -> JobAdapter | None:
+        return self._adapters.get((api_version, kind))

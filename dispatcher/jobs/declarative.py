@@ -5,13 +5,12 @@ from copy import deepcopy
 from typing import Any
 
 from dispatcher.jobs.adapter import Outcome
+from dispatcher.jobs.bases import ManagedByAdapter
 from dispatcher.jobs.edits import digests_on
 from dispatcher.jobs.fields import put, remove_where, value_at, values_at
-from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.kube.merge import merge_patch
-from dispatcher.kube.meta import status_of, true_condition
+from dispatcher.kube.meta import merge_patch, status_of, true_condition
 from dispatcher.kube.resources import Json, Resource
-from dispatcher.settings.custom import ALWAYS_COPIED, CustomAdapter, FieldPath, Sign
+from dispatcher.settings.custom_adapter import ALWAYS_COPIED, CustomAdapter, FieldPath, StatusTest
 
 
 class DeclarativeAdapter(ManagedByAdapter):
@@ -96,13 +95,13 @@ def _with_fields_of(source: Json, target: Json, paths: Iterable[FieldPath]) -> J
     return result
 
 
-def _shows(job: Json, sign: Sign) -> bool:
+def _shows(job: Json, sign: StatusTest) -> bool:
     if sign.condition:
         return true_condition(job, sign.condition) is not None
     return any(map(sign.is_shown_by, values_at(job, sign.field or ())))
 
 
-def _without_sign(status: Json, sign: Sign) -> Json:
+def _without_sign(status: Json, sign: StatusTest) -> Json:
     if sign.condition:
         return _without_conditions(status, sign.condition)
     idle = {"status": deepcopy(status)}

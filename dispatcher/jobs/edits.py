@@ -13,12 +13,11 @@ from typing import Any, TypeAlias
 import orjson
 
 from dispatcher.jobs.fields import put
-from dispatcher.kube.merge import cloned, merge_patch
-from dispatcher.kube.meta import LAST_APPLIED, annotations_of
+from dispatcher.kube.meta import LAST_APPLIED, annotations_of, cloned, merge_patch
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, names
 from dispatcher.kueue.podsets import templates_in
-from dispatcher.settings.custom import EACH, FieldPath
+from dispatcher.settings.custom_adapter import EACH, FieldPath
 
 _Digests: TypeAlias = "str | dict[str, _Digests]"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from dispatcher.settings.custom import EACH, FieldPath
+from dispatcher.settings.custom_adapter import EACH, FieldPath
 
 
 def values_at(value: Any, path: FieldPath) -> Iterator[Any]:

@@ -11,9 +11,9 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
+from dispatcher.kube.codec import LARGE_BYTES, CachedObject
 from dispatcher.kube.meta import uid_of, version_of, without_content
-from dispatcher.kube.packing import LARGE_BYTES, Held
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.telemetry.logs import traceback
 
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 V = TypeVar("V", bound=Hashable)
 
 
-class Cache(Mapping[Key, Json]):
+class Cache(Mapping[ObjectKey, Json]):
     """`changed` gets the old and the new object; one of the two may be None.
 
     Of `managedFields` it keeps only the entries of the manager `fields_managed_by`.
@@ -43,32 +43,34 @@ class Cache(Mapping[Key, Json]):
         trimmed: bool = False,
     ) -> None:
         self.changed: Signal[[Json | None, Json | None]] = Signal()
-        self.unreadable: dict[Key, str] = {}
+        self.unreadable: dict[ObjectKey, str] = {}
         """The objects that hold a value which could not be read, each with the path to it."""
-        self.became_unreadable: Signal[[Key]] = Signal()
+        self.became_unreadable: Signal[[ObjectKey]] = Signal()
         self.indexes: list[Index[Any]] = []
         self._fields_managed_by = fields_managed_by
         self._metadata_only = metadata_only
         self._trimmed = trimmed
         self._max_unpacked_bytes = unpacked_bytes
-        self._objects: dict[Key, Held] = {}
-        self._unpacked: OrderedDict[Key, Held] = OrderedDict()
+        self._objects: dict[ObjectKey, CachedObject] = {}
+        self._unpacked: OrderedDict[ObjectKey, CachedObject] = OrderedDict()
         self._unpacked_bytes = 0
         self._watched_up_to = 0
         self._recorded_up_to = 0
         self._known_before_listing = 0
-        self._deleted_ahead: dict[Key, Held] = {}  # those whose end the watch has yet to report
-        self._listed: dict[Key, Held] = {}
+        self._deleted_ahead: dict[
+            ObjectKey, CachedObject
+        ] = {}  # those whose end the watch has yet to report
+        self._listed: dict[ObjectKey, CachedObject] = {}
         self._listed_bytes = 0
         self._touched_while_listing: set[str] | None = None
 
-    def __getitem__(self, key: Key) -> Json:
+    def __getitem__(self, key: ObjectKey) -> Json:
         return self._objects[key].json
 
     def __contains__(self, key: object) -> bool:
         return key in self._objects
 
-    def __iter__(self) -> Iterator[Key]:
+    def __iter__(self) -> Iterator[ObjectKey]:
         return iter(self._objects)
 
     def __len__(self) -> int:
@@ -83,7 +85,7 @@ class Cache(Mapping[Key, Json]):
         """Of an object, in bytes of JSON."""
         return sum(held.size for held in self._objects.values()) // max(len(self._objects), 1)
 
-    def size_of(self, key: Key) -> int:
+    def size_of(self, key: ObjectKey) -> int:
         """The bytes of its JSON, or 0 if it is absent. This unpacks nothing."""
         held = self._objects.get(key)
         return held.size if held else 0
@@ -96,7 +98,7 @@ class Cache(Mapping[Key, Json]):
             self._put_if_newer(obj)
 
     def record_deletion(self, obj: Json) -> None:
-        key = Key.of(obj)
+        key = ObjectKey.of(obj)
         held = self._objects.get(key)
         if held and held.uid == uid_of(obj):
             self._touch(obj)
@@ -110,7 +112,7 @@ class Cache(Mapping[Key, Json]):
         if not deleted:
             self._put_if_newer(obj)
             return
-        key = Key.of(obj)
+        key = ObjectKey.of(obj)
         gone = self._deleted_ahead.get(key)
         if gone and gone.uid == uid_of(obj):
             del self._deleted_ahead[key]
@@ -125,7 +127,7 @@ class Cache(Mapping[Key, Json]):
     def take_listed(self, items: Iterable[Json]) -> None:
         """Keeps a page until the list is finished."""
         for obj in items:
-            self._listed[Key.of(obj)] = held = self._hold(obj)
+            self._listed[ObjectKey.of(obj)] = held = self._hold(obj)
             self._listed_bytes += held.size
             if held.size > LARGE_BYTES or self._listed_bytes > self._max_unpacked_bytes:
                 held.pack()
@@ -154,15 +156,15 @@ class Cache(Mapping[Key, Json]):
         self.begin_listing()
         self.finish_listing((), "0")
 
-    def _outlived_listing(self, gone: Held, listed: Held | None) -> bool:
+    def _outlived_listing(self, gone: CachedObject, listed: CachedObject | None) -> bool:
         was_listed = listed is not None and listed.uid == gone.uid
         return was_listed or self._is_newer_than_listing(gone)
 
-    def _is_newer_than_listing(self, held: Held) -> bool:
+    def _is_newer_than_listing(self, held: CachedObject) -> bool:
         """A version that we knew before is higher than the list's only if versions went back."""
         return held.version > max(self._watched_up_to, self._known_before_listing)
 
-    def _is_deleted(self, key: Key, found: Held) -> bool:
+    def _is_deleted(self, key: ObjectKey, found: CachedObject) -> bool:
         """Whether we deleted it, or a namesake that came after it."""
         gone = self._deleted_ahead.get(key)
         return gone is not None and (found.uid == gone.uid or found.version < gone.version)
@@ -171,21 +173,21 @@ class Cache(Mapping[Key, Json]):
         if self._touched_while_listing is not None:
             self._touched_while_listing.add(uid_of(obj))
 
-    def _hold(self, obj: Json) -> Held:
+    def _hold(self, obj: Json) -> CachedObject:
         if self._metadata_only:
             obj = without_content(obj)
         managed = obj["metadata"].pop("managedFields", None)  # often half of an object's size
         if managed and (manager := self._fields_managed_by):
             obj["metadata"]["managedFields"] = [e for e in managed if e.get("manager") == manager]
-        return Held(obj, is_json=not self._trimmed)
+        return CachedObject(obj, is_json=not self._trimmed)
 
     def _put_if_newer(self, obj: Json) -> None:
-        key, new = Key.of(obj), self._hold(obj)
+        key, new = ObjectKey.of(obj), self._hold(obj)
         held = self._objects.get(key)
         if not self._is_deleted(key, new) and (not held or held.version < new.version):
             self._set(key, new)
 
-    def _set(self, key: Key, new: Held | None) -> None:
+    def _set(self, key: ObjectKey, new: CachedObject | None) -> None:
         old, obj = self._objects.get(key), new.json if new else None
         if self._unpacked.pop(key, None) and old:
             self._unpacked_bytes -= old.size
@@ -199,7 +201,7 @@ class Cache(Mapping[Key, Json]):
             index.update(key, obj)
         self.changed.emit(old.json if old else None, obj)
 
-    def _pack_to_fit(self, key: Key, new: Held) -> None:
+    def _pack_to_fit(self, key: ObjectKey, new: CachedObject) -> None:
         if new.size > LARGE_BYTES:
             new.pack()
             return
@@ -210,7 +212,7 @@ class Cache(Mapping[Key, Json]):
             self._unpacked_bytes -= oldest.size
             oldest.pack()
 
-    def _note_unreadable(self, key: Key, field: str) -> None:
+    def _note_unreadable(self, key: ObjectKey, field: str) -> None:
         was_unreadable = self.unreadable.pop(key, "")
         if field:
             self.unreadable[key] = field
@@ -226,8 +228,8 @@ class Index(Generic[V]):
         """An object has come to have that value, or no longer has it."""
         self._cache = cache
         self._values_of = values_of
-        self._keys: dict[V, set[Key]] = {}
-        self._values: dict[Key, tuple[V, ...]] = {}
+        self._keys: dict[V, set[ObjectKey]] = {}
+        self._values: dict[ObjectKey, tuple[V, ...]] = {}
         for key, obj in cache.items():
             self.update(key, obj)
         cache.indexes.append(self)
@@ -242,13 +244,13 @@ class Index(Generic[V]):
     def __contains__(self, value: V) -> bool:
         return value in self._keys
 
-    def keys_with(self, value: V) -> Collection[Key]:
+    def keys_with(self, value: V) -> Collection[ObjectKey]:
         return self._keys.get(value, ())
 
-    def values_for(self, key: Key) -> Collection[V]:
+    def values_for(self, key: ObjectKey) -> Collection[V]:
         return self._values.get(key, ())
 
-    def update(self, key: Key, obj: Json | None) -> None:
+    def update(self, key: ObjectKey, obj: Json | None) -> None:
         before, after = self._values.get(key, ()), self._evaluate(key, obj) if obj else ()
         if before == after:
             return
@@ -266,7 +268,7 @@ class Index(Generic[V]):
         for value in (*lost, *gained):
             self.changed.emit(value)
 
-    def _evaluate(self, key: Key, obj: Json) -> tuple[V, ...]:
+    def _evaluate(self, key: ObjectKey, obj: Json) -> tuple[V, ...]:
         try:
             return tuple(self._values_of(obj))
         except Exception:  # a malformed object is left out until it is mended

@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 
 import anyio
 
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.discovery import Discovery
 from dispatcher.kube.errors import Expired, Garbled, NotFound
 from dispatcher.kube.meta import has_version, is_object, uid_of, version_of
-from dispatcher.kube.resources import PODS, Json, Key, Resource
-from dispatcher.kube.schedule import WatchSchedule
+from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
 from dispatcher.kube.transport import RequestListener, Transport
+from dispatcher.kube.watch import WatchSchedule
 
 REQUEST_TIMEOUT_SECONDS = 10.0
 WRITE_TIMEOUT_SECONDS = 35.0  # admission webhooks may take 30 s, and the server gives up at 34
@@ -69,16 +69,16 @@ class Client:
 
     def __init__(
         self,
-        endpoint: Endpoint,
+        rest_config: RestConfig,
         *,
         timeout: float | None = None,
         on_request: RequestListener | None = None,
     ) -> None:
         """`timeout` is how long a read or a write may make no progress."""
-        self.endpoint = endpoint
-        self.server = endpoint.server
+        self.rest_config = rest_config
+        self.server = rest_config.server
         self._transport = Transport(
-            endpoint,
+            rest_config,
             timeout or REQUEST_TIMEOUT_SECONDS,
             on_request,
             write_timeout=timeout or WRITE_TIMEOUT_SECONDS,
@@ -102,10 +102,10 @@ class Client:
         """The resource with its plural. If that must be looked up, it may raise `NotServed`."""
         return await self.discovery.resolve(resource)
 
-    async def get(self, resource: Resource, key: Key) -> Json:
+    async def get(self, resource: Resource, key: ObjectKey) -> Json:
         return await self._transport.request("GET", await self._path(resource, *key))
 
-    async def find(self, resource: Resource, key: Key) -> Json | None:
+    async def find(self, resource: Resource, key: ObjectKey) -> Json | None:
         with suppress(NotFound):
             return await self.get(resource, key)
         return None
@@ -190,7 +190,7 @@ class Client:
             yield events
 
     def log(
-        self, pod: Key, container: str, *, follow: bool = False, tail: int | None = None
+        self, pod: ObjectKey, container: str, *, follow: bool = False, tail: int | None = None
     ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
         """A container's output. Once that has begun, it may take as long as it likes."""
         query = {"container": container, "follow": "true"} if follow else {"container": container}
@@ -209,11 +209,11 @@ class Client:
         return await self._transport.request("POST", path, query=query, body=obj)
 
     async def update(self, resource: Resource, obj: Json) -> Json:
-        path = await self._path(resource, *Key.of(obj))
+        path = await self._path(resource, *ObjectKey.of(obj))
         return await self._transport.request("PUT", path, body=obj)
 
     async def patch(
-        self, resource: Resource, key: Key, patch: Json, *, subresource: str = ""
+        self, resource: Resource, key: ObjectKey, patch: Json, *, subresource: str = ""
     ) -> Json:
         """A JSON merge patch. Put `metadata.resourceVersion` in it to make it conditional."""
         return await self._transport.request(
@@ -229,7 +229,7 @@ class Client:
         """A forced server-side apply, conditional if `obj` has a `resourceVersion`."""
         return await self._transport.request(
             "PATCH",
-            await self._path(resource, *Key.of(obj), subresource),
+            await self._path(resource, *ObjectKey.of(obj), subresource),
             query={"fieldManager": manager, "force": "true"},
             body=obj,
             content_type="application/apply-patch+yaml",
@@ -243,7 +243,7 @@ class Client:
         ]
         return await self._transport.request(
             "PATCH",
-            await self._path(resource, *Key.of(obj), "status"),
+            await self._path(resource, *ObjectKey.of(obj), "status"),
             body=operations,
             content_type="application/json-patch+json",
         )
@@ -261,7 +261,7 @@ class Client:
         policy = "Foreground" if foreground else "Background"
         options = {"propagationPolicy": policy, "preconditions": preconditions}
         with suppress(NotFound):
-            path = await self._path(resource, *Key.of(obj))
+            path = await self._path(resource, *ObjectKey.of(obj))
             answer = await self._transport.request("DELETE", path, body=options)
             if _lingers(answer.get("metadata", {})):
                 return answer

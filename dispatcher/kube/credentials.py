@@ -38,7 +38,7 @@ class Credentials:
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class RestConfig:
     """All that is needed to reach one API server."""
 
     server: str

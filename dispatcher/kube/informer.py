@@ -12,7 +12,6 @@ from contextlib import suppress
 import anyio
 import structlog
 
-from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import (
@@ -25,10 +24,11 @@ from dispatcher.kube.errors import (
     Unreachable,
     error_from,
 )
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.meta import has_version, is_object, version_of
-from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kube.resuming import Position, ProxyTimeout
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
+from dispatcher.kube.watch import Position, ProxyTimeout
 
 log = structlog.get_logger()
 
@@ -212,7 +212,7 @@ class Informer:
         else:
             raise Garbled(f"the watch of {self.resource} sent something that is not an event")
 
-    def _log_unreadable(self, key: Key) -> None:
+    def _log_unreadable(self, key: ObjectKey) -> None:
         log.warning(
             "Cannot read part of an object; no other object is affected",
             resource=str(self.resource),

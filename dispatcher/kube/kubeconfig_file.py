@@ -13,10 +13,11 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from dispatcher import yamltree
 from dispatcher.kube.credentials import read_file
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
-from dispatcher.settings import documents, yamltree
+from dispatcher.settings import documents
 from dispatcher.settings.errors import BadYaml
 
 MAX_BYTES = 1 << 20

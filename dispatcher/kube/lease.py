@@ -16,7 +16,7 @@ import structlog
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import LEASES, Json, Key
+from dispatcher.kube.resources import LEASES, Json, ObjectKey
 
 log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ class Election:
     def __init__(
         self,
         client: Client,
-        key: Key,
+        key: ObjectKey,
         identity: str,
         *,
         lease_duration: float,

@@ -13,14 +13,14 @@ _RBAC = "rbac.authorization.k8s.io"
 _PLAIN = re.compile(r"[a-z0-9.-]+")
 
 
-class Key(NamedTuple):
+class ObjectKey(NamedTuple):
     """Names one object of a known resource. The namespace is empty if it is cluster-scoped."""
 
     namespace: str
     name: str
 
     @classmethod
-    def of(cls, obj: Json) -> "Key":
+    def of(cls, obj: Json) -> "ObjectKey":
         metadata = obj["metadata"]
         return cls(metadata.get("namespace", ""), metadata["name"])
 
@@ -90,5 +90,5 @@ CLUSTER_PROFILES = Resource(
     "multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "clusterprofiles"
 )
 
-KUBE_SYSTEM = Key("", "kube-system")
+KUBE_SYSTEM = ObjectKey("", "kube-system")
 """The Namespace whose UID tells one cluster from another."""

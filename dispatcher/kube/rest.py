@@ -16,13 +16,14 @@ from typing import Any, cast
 
 import aiohttp
 import aiohttp_socks
+import anyio
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 from multidict import CIMultiDict
 from yarl import URL
 
 from dispatcher.kube.codec import encode
-from dispatcher.kube.credentials import Credentials, Endpoint
+from dispatcher.kube.credentials import Credentials, RestConfig
 from dispatcher.kube.errors import ApiError, BadCredentials, Unreachable, Untrusted
 from dispatcher.kube.proxy import PROXY_ERRORS, proxy_for
 
@@ -42,16 +43,16 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USE
 class RestClient:
     """Connections to one server, with one client certificate or none."""
 
-    def __init__(self, endpoint: Endpoint, credentials: Credentials) -> None:
-        self._server = endpoint.server
-        self._headers = [("User-Agent", USER_AGENT), *endpoint.impersonation]
-        self._proxy = proxy = proxy_for(endpoint.server, endpoint.proxy)
+    def __init__(self, rest_config: RestConfig, credentials: Credentials) -> None:
+        self._server = rest_config.server
+        self._headers = [("User-Agent", USER_AGENT), *rest_config.impersonation]
+        self._proxy = proxy = proxy_for(rest_config.server, rest_config.proxy)
         http_proxy = proxy.url if proxy and not proxy.is_socks else None
-        self._client = _library_client(endpoint, credentials, http_proxy)
+        self._client = _library_client(rest_config, credentials, http_proxy)
         tls = _take_tls_context(self._client.pool_manager)
         self._client.pool_manager = aiohttp.ClientSession(
             connector=(
-                _SocksConnector(proxy.url, tls, endpoint.tls_server_name)
+                _SocksConnector(proxy.url, tls, rest_config.tls_server_name)
                 if proxy and proxy.is_socks
                 else aiohttp.TCPConnector(limit=_UNLIMITED, ssl=tls, socket_factory=_new_socket)
             ),
@@ -134,21 +135,21 @@ def _untrusted(server: str) -> Untrusted:
 
 
 def _library_client(
-    endpoint: Endpoint, credentials: Credentials, proxy: URL | None
+    rest_config: RestConfig, credentials: Credentials, proxy: URL | None
 ) -> RESTClientObject:
     if credentials.certificate and not credentials.key:
         raise BadCredentials("the client certificate has no key")
     if b"ENCRYPTED" in credentials.key + credentials.certificate:
         raise BadCredentials("the client key is encrypted")  # OpenSSL would ask for its password
-    configuration = Configuration(endpoint.server)
-    configuration.verify_ssl = endpoint.verify_tls
+    configuration = Configuration(rest_config.server)
+    configuration.verify_ssl = rest_config.verify_tls
     configuration.disable_strict_ssl_verification = True  # many clusters' CAs fail it; Go's passes
-    configuration.tls_server_name = endpoint.tls_server_name or None
+    configuration.tls_server_name = rest_config.tls_server_name or None
     configuration.proxy = str(proxy) if proxy else None
     try:
         # The library takes certificates as paths. These exist, privately, while it reads them.
         with tempfile.TemporaryDirectory() as folder:
-            configuration.ssl_ca_cert = _as_file(Path(folder, "ca"), endpoint.ca)
+            configuration.ssl_ca_cert = _as_file(Path(folder, "ca"), rest_config.ca)
             configuration.cert_file = _as_file(Path(folder, "certificate"), credentials.certificate)
             configuration.key_file = _as_file(Path(folder, "key"), credentials.key)
             return RESTClientObject(configuration)
@@ -256,3 +257,76 @@ class _SocksConnector(aiohttp_socks.ProxyConnector):
             raise
         protocol.connection_made(encrypted)
         return encrypted, protocol
+
+
+# MERGED: A pool of authenticated connections to one server.
+
+
+class Pool:
+    """Unbounded: its user limits requests, so that waiting for a turn eats no deadline."""
+
+    def __init__(self, rest_config: RestConfig) -> None:
+        self._rest_config = rest_config
+        self._client: RestClient | None = None
+        self._retired: RestClient | None = None
+        self._certificate = b""
+        self._closed = False
+
+    async def send(
+        self,
+        credentials: Credentials,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str],
+        body: bytes | None = None,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+    ) -> aiohttp.ClientResponse:
+        """The response, unread and unchecked. The caller keeps the deadlines."""
+        client = await self._client_for(credentials)
+        try:
+            return await client.request(
+                credentials,
+                method,
+                path,
+                query=query,
+                body=body,
+                content_type=content_type,
+                accept=accept,
+            )
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # A session that closes cancels what waits for DNS, which would end the caller's loop.
+            raise self._closure() from None
+
+    def close_idle_connections(self) -> None:
+        if self._client:
+            self._client.close_idle_connections()
+
+    async def close(self) -> None:
+        self._closed = True
+        await _close(self._retired)
+        await _close(self._client)
+
+    async def _client_for(self, credentials: Credentials) -> RestClient:
+        if not self._closed and (not self._client or credentials.certificate != self._certificate):
+            # A certificate is loaded once, so a rotated one needs a new client. The last one
+            # stays open for the requests that it still carries.
+            fresh, oldest = RestClient(self._rest_config, credentials), self._retired
+            self._client, self._retired = fresh, self._client
+            self._certificate = credentials.certificate
+            await _close(oldest)
+        if self._closed or not self._client:
+            raise self._closure()
+        return self._client
+
+    def _closure(self) -> Unreachable:
+        return Unreachable(f"the connection to {self._rest_config.server} was closed")
+
+
+async def _close(client: RestClient | None) -> None:
+    if client:
+        with anyio.CancelScope(shield=True):
+            await client.close()

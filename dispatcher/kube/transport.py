@@ -1,8 +1,8 @@
-"""Requests and streams, with deadlines, throttling and fresh credentials."""
+"""One request and its answer, with deadlines on progress rather than on the total time."""
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
@@ -10,16 +10,115 @@ import aiohttp
 import anyio
 import structlog
 
-from dispatcher.kube.backoff import Backoff
-from dispatcher.kube.budget import ByteBudget
-from dispatcher.kube.codec import decode
-from dispatcher.kube.credentials import Credentials, Endpoint
+from dispatcher.kube.codec import LARGE_BYTES, decode
+from dispatcher.kube.credentials import Credentials, RestConfig
 from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
-from dispatcher.kube.exchange import Exchange
-from dispatcher.kube.packing import LARGE_BYTES
-from dispatcher.kube.pool import Pool
+from dispatcher.kube.flowcontrol import Backoff, ByteBudget
 from dispatcher.kube.resources import Json
-from dispatcher.kube.rest import encode_body, network_errors
+from dispatcher.kube.rest import Pool, encode_body, network_errors
+
+# Against an endless trickle: after so many stall timeouts, an answer must have kept up a least
+# rate, and after so many more it must be complete.
+_TIMEOUTS_AT_ANY_RATE = 6
+_MIN_BYTES_A_SECOND = 1 << 10
+_TIMEOUTS_IN_ALL = 60
+
+
+class Exchange:
+    """Whoever waits for it gets a `TimeoutError` once it has stalled or was aborted.
+
+    It keeps one timer, which is moved only when it fires, so that a chunk costs next to nothing.
+    """
+
+    response: aiohttp.ClientResponse
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._moved_at = self._loop.time()
+        self._received = 0
+        self._beginning: asyncio.Timeout | None = None
+        self._has_begun = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def begin(self, sending: Awaitable[aiohttp.ClientResponse], timeout: float) -> None:
+        """Waits for the status and the headers."""
+        try:
+            async with asyncio.timeout(timeout) as self._beginning:
+                self.response = await sending
+        finally:
+            self._beginning = None
+        self._has_begun, self._moved_at = True, self._loop.time()
+
+    def expect_progress(
+        self,
+        timeout: float,
+        on_stall: Callable[[], None],
+        *,
+        after: float = 0,
+        first_byte_within: float = math.inf,
+    ) -> None:
+        """From `after` seconds on, the body may pause for no longer than `timeout`."""
+        began = self._moved_at
+        self._check(timeout, on_stall, began + after, began + first_byte_within)
+
+    def has_been_quiet_for(self, seconds: float) -> bool:
+        if self._has_begun:
+            self._note_progress()
+        return self._loop.time() - self._moved_at >= seconds
+
+    async def read_chunk(self) -> bytes:
+        """Empty at the end."""
+        chunk = await self.response.content.readany()
+        self._note_progress()
+        return chunk
+
+    async def read(self) -> bytes:
+        chunks = []
+        while not self.response.content.at_eof():
+            chunks.append(await self.read_chunk())
+        return b"".join(chunks)
+
+    def abort(self) -> None:
+        if self._beginning and not self._beginning.expired():
+            self._beginning.reschedule(self._loop.time())
+        elif self._has_begun and not self.response.content.is_eof():
+            self.response.content.set_exception(TimeoutError())
+            if (connection := self.response.connection) and connection.transport:
+                connection.transport.abort()  # to close it, TLS would wait for the peer
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if self._has_begun:
+            self.response.release()
+
+    def _check(
+        self, timeout: float, on_stall: Callable[[], None], due: float, first_byte_by: float
+    ) -> None:
+        if self.response.content.is_eof():
+            return
+        self._note_progress()
+        earned = _TIMEOUTS_AT_ANY_RATE * timeout + self._received / _MIN_BYTES_A_SECOND
+        ends_by = due + min(earned, _TIMEOUTS_IN_ALL * timeout)
+        stalls_at = min(max(due, self._moved_at) + timeout, ends_by)
+        deadline = stalls_at if self._received else min(stalls_at, first_byte_by)
+        if self._loop.time() < deadline:
+            self._timer = self._loop.call_at(
+                deadline, self._check, timeout, on_stall, due, first_byte_by
+            )
+            return
+        self.abort()
+        if deadline == stalls_at:
+            on_stall()
+
+    def _note_progress(self) -> None:
+        if (received := self.response.content.total_bytes) != self._received:
+            self._received, self._moved_at = received, self._loop.time()
+
+
+# MERGED: Requests and streams, with deadlines, throttling and fresh credentials.
+
 
 log = structlog.get_logger()
 
@@ -65,13 +164,13 @@ class Transport:
 
     def __init__(
         self,
-        endpoint: Endpoint,
+        rest_config: RestConfig,
         timeout: float,
         on_request: RequestListener | None = None,
         *,
         write_timeout: float | None = None,
     ) -> None:
-        self._server = endpoint.server
+        self._server = rest_config.server
         self._on_request = on_request
         self._timeout = timeout
         self._write_timeout = write_timeout or timeout
@@ -79,8 +178,8 @@ class Transport:
         self._repeatable: set[Exchange] = set()
         """The reads and watches under way. Nothing is lost if one is aborted."""
         self._uploads = ByteBudget(MAX_UPLOAD_BYTES_IN_FLIGHT, exempt=LARGE_BYTES)
-        self._credentials = endpoint.credential_cache
-        self._pool = Pool(endpoint)
+        self._credentials = rest_config.credential_cache
+        self._pool = Pool(rest_config)
         self._reads = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
         self._writes = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
 

@@ -9,8 +9,8 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.errors import Conflict, KubeError
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
@@ -58,7 +58,7 @@ class WorkQueue(Generic[K]):
             self._waiting[key] = None
             self._call_servers()
 
-    def add_chore(self, key: K) -> None:
+    def add_low_priority(self, key: K) -> None:
         """For a key that probably needs nothing. Keys that are added later go ahead of it."""
         if key in self._running:
             self._run_again.add(key)

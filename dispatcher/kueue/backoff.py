@@ -9,8 +9,7 @@ from datetime import datetime, timedelta
 
 from dispatcher.kube.meta import new_condition, timestamp, with_entry
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.ownership import owned_status
-from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip, status_apply
+from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip, owned_status, status_apply
 from dispatcher.kueue.workload import CheckState, Workload
 
 EVICTED_BY_CHECK = "AdmissionCheck"

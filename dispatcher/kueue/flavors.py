@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from itertools import product
 from typing import TypeAlias
 
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.meta import annotations_of, merged
 from dispatcher.kube.quantity import to_milli
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import names
 from dispatcher.kueue.workload import Workload
 
@@ -23,13 +22,13 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _MAX_OPTIONAL_LABELS = 5  # each doubles the number of terms
 
 
-def charged_node_labels(workload: Workload, flavors: Mapping[Key, Json]) -> NodeLabels:
+def charged_node_labels(workload: Workload, flavors: Mapping[ObjectKey, Json]) -> NodeLabels:
     """Those of the flavors in which the manager reserved quota. A zero amount ties nothing."""
     found: dict[str, dict[str, str]] = {}
     for assignment in workload.pod_set_assignments:
         usage = assignment.get("resourceUsage") or {}
         for resource, name in (assignment.get("flavors") or {}).items():
-            spec = (flavors.get(Key("", name)) or {}).get("spec") or {}
+            spec = (flavors.get(ObjectKey("", name)) or {}).get("spec") or {}
             if (labels := spec.get("nodeLabels")) and to_milli(usage.get(resource, 1)):
                 found.setdefault(assignment["name"], {}).update(labels)
     return found

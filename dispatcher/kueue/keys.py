@@ -10,16 +10,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from dispatcher.kube.meta import annotations_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import names
-from dispatcher.settings.section import nearest_word
+from dispatcher.settings.errors import nearest_word
 
 MAX_NAME_LENGTH = 253
 MAX_LIST_LENGTH = 4096
 MAX_IMAGES_LENGTH = 65536
 
 
-class Place(StrEnum):
+class AnnotatedKind(StrEnum):
     JOB = "job"
     CLUSTER = "MultiKueueCluster"
     CONFIG = "MultiKueueConfig"
@@ -27,31 +27,31 @@ class Place(StrEnum):
 
 
 class Annotation(NamedTuple):
-    places: tuple[Place, ...]
+    places: tuple[AnnotatedKind, ...]
     max_length: int = MAX_NAME_LENGTH
     choices: tuple[str, ...] = ()
     is_flag: bool = False
 
 
 ANNOTATIONS = {
-    names.CLUSTERS: Annotation((Place.JOB,), MAX_LIST_LENGTH),
-    names.CLUSTER_SELECTOR: Annotation((Place.JOB, Place.CONFIG), MAX_LIST_LENGTH),
-    names.PREFERRED_CLUSTERS: Annotation((Place.JOB,), MAX_LIST_LENGTH),
-    names.PREFERRED_CLUSTER_SELECTOR: Annotation((Place.JOB,), MAX_LIST_LENGTH),
-    names.TOLERATIONS: Annotation((Place.JOB,), MAX_LIST_LENGTH),
-    names.GROUP: Annotation((Place.JOB,)),
-    names.ON_WORKER_LOST: Annotation((Place.JOB,), choices=("Retry", "Wait")),
-    names.PROPAGATE: Annotation((Place.JOB,), is_flag=True),
-    names.DESCHEDULE: Annotation((Place.JOB,), is_flag=True),
-    names.USE_EXISTING: Annotation((Place.JOB,), is_flag=True),
-    names.TAINTS: Annotation((Place.CLUSTER,), MAX_LIST_LENGTH),
-    names.NAMESPACE_SELECTOR: Annotation((Place.CLUSTER,), MAX_LIST_LENGTH),
-    names.CONTROLLER_NAME: Annotation((Place.CLUSTER,)),
-    names.IMAGES: Annotation((Place.CLUSTER,), MAX_IMAGES_LENGTH),
-    names.WORKER_UID: Annotation((Place.CLUSTER,)),
-    names.WORKER_IDENTITY: Annotation((Place.CLUSTER,), MAX_LIST_LENGTH),
-    names.DEAD: Annotation((Place.CLUSTER,), is_flag=True),
-    names.PROFILE: Annotation((Place.CHECK,)),
+    names.CLUSTERS: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
+    names.CLUSTER_SELECTOR: Annotation((AnnotatedKind.JOB, AnnotatedKind.CONFIG), MAX_LIST_LENGTH),
+    names.PREFERRED_CLUSTERS: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
+    names.PREFERRED_CLUSTER_SELECTOR: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
+    names.TOLERATIONS: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
+    names.GROUP: Annotation((AnnotatedKind.JOB,)),
+    names.ON_WORKER_LOST: Annotation((AnnotatedKind.JOB,), choices=("Retry", "Wait")),
+    names.PROPAGATE: Annotation((AnnotatedKind.JOB,), is_flag=True),
+    names.DESCHEDULE: Annotation((AnnotatedKind.JOB,), is_flag=True),
+    names.USE_EXISTING: Annotation((AnnotatedKind.JOB,), is_flag=True),
+    names.TAINTS: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
+    names.NAMESPACE_SELECTOR: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
+    names.CONTROLLER_NAME: Annotation((AnnotatedKind.CLUSTER,)),
+    names.IMAGES: Annotation((AnnotatedKind.CLUSTER,), MAX_IMAGES_LENGTH),
+    names.WORKER_UID: Annotation((AnnotatedKind.CLUSTER,)),
+    names.WORKER_IDENTITY: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
+    names.DEAD: Annotation((AnnotatedKind.CLUSTER,), is_flag=True),
+    names.PROFILE: Annotation((AnnotatedKind.CHECK,)),
 }
 
 # A job has these if it was made from a copy. Alone, `cluster` is a misspelling of `clusters`.
@@ -92,7 +92,7 @@ def disagreement_among(pods: Sequence[Json]) -> str | None:
         first, other = annotations_of(pods[0]), annotations_of(pod)
         if key := next((key for key in _OF_PLACEMENT if first.get(key) != other.get(key)), None):
             return (
-                f"Pods {Key.of(pods[0]).name} and {Key.of(pod).name} differ in annotation {key}; "
+                f"Pods {ObjectKey.of(pods[0]).name} and {ObjectKey.of(pod).name} differ in annotation {key}; "
                 "give every Pod of the group the same value"
             )
     return None
@@ -101,17 +101,17 @@ def disagreement_among(pods: Sequence[Json]) -> str | None:
 def problem_of_job(job: Json) -> str | None:
     """What is wrong with our keys on a job, or on a template at any depth of its spec."""
     metadata = job["metadata"]
-    if problem := problem_of(Place.JOB, metadata):
+    if problem := problem_of(AnnotatedKind.JOB, metadata):
         return problem
     annotations = metadata.get("annotations") or {}
     for found in _nested_metadata(job.get("spec")):
         for key in _unread_keys(found, annotations):
-            advice = _advice(key, Place.JOB) or "make it an annotation of the job itself"
+            advice = _advice(key, AnnotatedKind.JOB) or "make it an annotation of the job itself"
             return f"{key} has no effect on a template in the job; {advice}"
     return None
 
 
-def problem_of(place: Place, metadata: Json) -> str | None:
+def problem_of(place: AnnotatedKind, metadata: Json) -> str | None:
     """The first thing that is wrong with our keys among those labels and annotations."""
     annotations = metadata.get("annotations") or {}
     for key in filter(is_ours, annotations):
@@ -148,7 +148,7 @@ def _problem_with_value(key: str, value: str) -> str | None:
 
 
 @lru_cache(maxsize=256)  # a held job is looked at again and again
-def _advice(key: str, place: Place) -> str | None:
+def _advice(key: str, place: AnnotatedKind) -> str | None:
     """None if it is an annotation of that place."""
     valid = [each for each, rule in ANNOTATIONS.items() if place in rule.places]
     if key in valid:
@@ -178,3 +178,21 @@ def _nested_metadata(spec: object) -> Iterator[Json]:
                     yield inner
                 elif field not in _WITHOUT_TEMPLATES:
                     left.append(inner)
+
+
+# MERGED: Yes-or-no annotations. Each is named so that "no" is the answer that does no harm.
+
+
+_YES = ("true", "t", "yes", "y", "on", "1")
+_NO = ("false", "f", "no", "n", "off", "0")
+
+
+def is_yes(annotations: Mapping[str, str], key: str, *, default: bool = False) -> bool:
+    """`default` is for an absent key. A value that cannot be read means no."""
+    return annotations[key].strip().lower() in _YES if key in annotations else default
+
+
+def why_unreadable(annotations: Mapping[str, str], key: str) -> str | None:
+    if key not in annotations or annotations[key].strip().lower() in (*_YES, *_NO):
+        return None
+    return f'{key} must be "true" or "false", so {annotations[key][:64]!r} counts as "false"'

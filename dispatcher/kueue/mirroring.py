@@ -2,9 +2,15 @@
 
 from typing import NamedTuple
 
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import LAST_APPLIED, annotations_of, controller_of, labels_of, uid_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.meta import (
+    LAST_APPLIED,
+    annotations_of,
+    controller_of,
+    labels_of,
+    merged,
+    uid_of,
+)
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.overhead import without_zero_overhead
 from dispatcher.kueue.podsets import admitted_pod_sets, partial_counts
@@ -60,7 +66,7 @@ def mirror_of(
     cluster: str,
     origin: str,
     *,
-    replacing: Key | None = None,
+    replacing: ObjectKey | None = None,
     gated: bool = False,
 ) -> Json:
     metadata = _metadata(workload.json, Stamp.for_attempt(workload, cluster), origin)
@@ -96,13 +102,17 @@ def allowing_resize(mirror: Workload) -> Json:
 
     Kueue bears that only in a replacement slice, and would finish any other as OutOfSync.
     """
-    replaced = mirror.replaces or Key(mirror.key.namespace, _NOBODY)
+    replaced = mirror.replaces or ObjectKey(mirror.key.namespace, _NOBODY)
     return {"metadata": {"annotations": {api.REPLACEMENT_FOR: str(replaced)}}}
 
 
 def owned_by(copy: Json, mirror: Json) -> Json:
     """The mirror as the worker's Kueue will leave it once the copy names it."""
-    owner = {"apiVersion": copy["apiVersion"], "kind": copy["kind"], "name": Key.of(copy).name}
+    owner = {
+        "apiVersion": copy["apiVersion"],
+        "kind": copy["kind"],
+        "name": ObjectKey.of(copy).name,
+    }
     references = [owner | {"uid": uid_of(copy), "controller": True}]
     metadata = {"ownerReferences": references, "labels": {api.JOB_UID: uid_of(copy)}}
     return merged(mirror, {"metadata": metadata})
@@ -127,17 +137,17 @@ def has_origin(obj: Json, origin: str) -> bool:
     return labels_of(obj).get(api.ORIGIN) == origin
 
 
-def workload_of_copy(obj: Json) -> Key | None:
+def workload_of_copy(obj: Json) -> ObjectKey | None:
     """None for an object that an operator made from a copy, and gave the copy's labels."""
     if controller_of(obj):
         return None
     label = api.PREBUILT_WORKLOAD
     name = annotations_of(obj).get(label) or labels_of(obj).get(label)
-    return Key(obj["metadata"]["namespace"], name) if name else None
+    return ObjectKey(obj["metadata"]["namespace"], name) if name else None
 
 
 def _metadata(original: Json, stamp: Stamp, origin: str) -> Json:
-    namespace, name = Key.of(original)
+    namespace, name = ObjectKey.of(original)
     annotations = annotations_of(original) | stamp.annotations
     annotations.pop(LAST_APPLIED, None)
     labels = labels_of(original) | {api.ORIGIN: origin}

@@ -4,11 +4,11 @@ A copy must carry none of it: the worker's Kueue refuses to start a job whose te
 another queue, and the manager's flavors may select nodes that the worker does not have.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from dispatcher.kube.merge import cloned
-from dispatcher.kube.resources import Json
+from dispatcher.kube.meta import cloned
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.api import ELASTIC_JOB, GROUP
 from dispatcher.kueue.workload import Workload
 
@@ -131,3 +131,46 @@ def _set(parent: Json, field: str, value: object) -> None:
         parent[field] = value
     else:
         parent.pop(field, None)
+
+
+# MERGED: The tolerations that a running Pod's owner adds, told apart from those that Kueue added.
+
+
+def added_by_kueue(workload: Workload, flavors: Mapping[ObjectKey, Json]) -> list[Json] | None:
+    """Those of the Workload's flavors and checks. None unless all its flavors can be read."""
+    sources = [
+        update
+        for check in workload.status.get("admissionChecks") or ()
+        for update in check.get("podSetUpdates") or ()
+    ]
+    for assignment in workload.pod_set_assignments:
+        for name in (assignment.get("flavors") or {}).values():
+            if not (flavor := flavors.get(ObjectKey("", name))):
+                return None
+            sources.append(flavor.get("spec") or {})
+    return [each for source in sources for each in _tolerations_of(source)]
+
+
+def tolerations_to_forward(
+    pod: Json, written: Json, copy: Json, kueues: Sequence[Json] | None
+) -> Json | None:
+    """A merge patch for a started copy. `written` is the Pod as its Workload has it."""
+    if kueues is None or pod.get("kind") != "Pod":
+        return None
+    found = _tolerations_of(copy["spec"])
+    known = [*_tolerations_of(written["spec"]), *kueues, *found]
+    if not (added := [each for each in _tolerations_of(pod["spec"]) if each not in known]):
+        return None
+    # Kubernetes lets none go, but lets one's tolerationSeconds change.
+    replaced = list(map(_without_seconds, added))
+    wanted = _tolerations_of(pod["spec"])
+    kept = [each for each in found if each in wanted or _without_seconds(each) not in replaced]
+    return {"spec": {"tolerations": [*kept, *added]}}
+
+
+def _tolerations_of(spec: Json) -> list[Json]:
+    return spec.get("tolerations") or []
+
+
+def _without_seconds(toleration: Json) -> Json:
+    return {field: value for field, value in toleration.items() if field != "tolerationSeconds"}

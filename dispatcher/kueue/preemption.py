@@ -5,42 +5,15 @@ a condition on the manager's Workload: it orders all openings, and can be read w
 unreachable.
 """
 
-import re
-from dataclasses import dataclass
-from datetime import UTC, datetime
-
-from dispatcher.kube.meta import new_condition, true_condition, with_entry
+from dispatcher.kube.meta import true_condition, with_entry
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import api, names
+from dispatcher.kueue import api
+from dispatcher.kueue.records import _time_of, _transition_at
 from dispatcher.kueue.workload import Workload
 
 GATE = api.MULTIKUEUE
 """MultiKueue's name for it, so that each can open the gates of the other's mirrors."""
 BLOCKED = "BlockedOnPreemptionGates"
-TURN = f"{names.PREFIX}/PreemptionTurn"
-
-_MESSAGE = re.compile(r"cluster=(\S+) attempt=([0-9]{1,12})(?: .*)?")
-
-
-@dataclass(frozen=True, slots=True)
-class Turn:
-    cluster: str
-    since: float
-    """As a Unix time."""
-
-    @classmethod
-    def on(cls, workload: Workload) -> "Turn | None":
-        """The latest in the current attempt."""
-        condition = true_condition(workload.json, TURN)
-        match = _MESSAGE.fullmatch(condition["message"]) if condition else None
-        if not (condition and match and int(match[2]) == workload.attempt):
-            return None
-        return cls(match[1], _time_of(condition))
-
-    def as_condition(self, workload: Workload) -> Json:
-        message = f"cluster={self.cluster} attempt={workload.attempt}"
-        condition = new_condition(workload.json, TURN, True, "Granted", message)
-        return condition | _transition_at(self.since)
 
 
 def is_blocked(mirror: Workload) -> bool:
@@ -81,12 +54,3 @@ def ungating(mirror: Workload, *, keep_ours: bool) -> Json | None:
 
 def _gates_of(mirror: Workload) -> list[Json]:
     return mirror.spec.get("preemptionGates") or []
-
-
-def _time_of(entry: Json) -> float:
-    return datetime.fromisoformat(entry["lastTransitionTime"]).timestamp()
-
-
-def _transition_at(unix_time: float) -> Json:
-    moment = datetime.fromtimestamp(unix_time, UTC)
-    return {"lastTransitionTime": moment.strftime("%Y-%m-%dT%H:%M:%SZ")}

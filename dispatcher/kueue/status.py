@@ -7,14 +7,21 @@ all that it owns, or lose it. Every apply names the `resourceVersion` that it wa
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from dispatcher.kube.meta import new_condition, timestamp, version_of, with_entry
+import orjson
+
+from dispatcher.kube.meta import (
+    new_condition,
+    status_of,
+    timestamp,
+    version_of,
+    with_entry,
+)
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.kueue.claim import Claim
-from dispatcher.kueue.ownership import owned_status
-from dispatcher.kueue.preemption import Turn
+from dispatcher.kueue.records import Claim, PreemptionTurn
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.text import printable
 
@@ -81,7 +88,7 @@ def set_claim(workload: Workload, claim: Claim, account: str = "") -> StatusAppl
     return status_apply(workload, OWN_MANAGER, {"conditions": conditions})
 
 
-def grant_turn(workload: Workload, turn: Turn) -> StatusApply:
+def grant_turn(workload: Workload, turn: PreemptionTurn) -> StatusApply:
     return set_condition(workload, TURN_MANAGER, turn.as_condition(workload))
 
 
@@ -119,3 +126,60 @@ def status_apply(workload: Workload, manager: str, status: Json) -> StatusApply:
         "status": status,
     }
     return StatusApply(manager, body)
+
+
+# MERGED: Reads from `managedFields` what a server-side-apply manager last said.
+
+
+def owned_status(obj: Json, manager: str) -> Json:
+    """The part of the status that `manager` owns: applying it again changes nothing."""
+    for entry in obj["metadata"].get("managedFields") or ():
+        identity = entry.get("manager"), entry.get("operation"), entry.get("subresource")
+        if identity == (manager, "Apply", "status"):
+            return _owned_fields(status_of(obj), entry.get("fieldsV1", {}).get("f:status", {}))
+    return {}
+
+
+def _owned(value: Any, fields: Json) -> Any:
+    if isinstance(value, list):
+        return _owned_items(value, fields)
+    return _owned_fields(value, fields) if isinstance(value, dict) else value
+
+
+def _owned_fields(value: Json, fields: Json) -> Json:
+    return {
+        name: _owned(child, parts) if parts else child  # which is a scalar, or is owned whole
+        for name, child in value.items()
+        if (parts := fields.get(f"f:{name}")) is not None
+    }
+
+
+def _owned_items(items: list[Any], fields: Json) -> list[Any]:
+    """Items of a set are named `v:<value>`, and items of a keyed list `k:<key fields>`."""
+    values = [orjson.loads(name[2:]) for name in fields if name.startswith("v:")]
+    keyed = [(orjson.loads(name[2:]), fields[name]) for name in fields if name.startswith("k:")]
+    owned = [item for item in items if item in values]
+    for item in items:
+        for key, item_fields in keyed:
+            if key.items() <= item.items():
+                owned.append(key | _owned_fields(item, item_fields))
+    return owned
+
+
+MOVES_MANAGER = f"{OWN_MANAGER}-descheduler"
+
+
+def record_move(workload: Workload, earlier: Sequence[str], leaving: str) -> StatusApply:
+    message = f"from={','.join((*earlier, leaving))} attempt={workload.attempt}"
+    return _record(workload, "Unschedulable", message)
+
+
+def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
+    """For the Workload of a Pod that replaces one which was moved."""
+    return _record(workload, "Inherited", f"from={','.join(earlier)}")
+
+
+def _record(workload: Workload, reason: str, message: str) -> StatusApply:
+    condition = new_condition(workload.json, names.DESCHEDULED, True, reason, message)
+    condition["lastTransitionTime"] = timestamp()  # that of the latest move
+    return set_condition(workload, MOVES_MANAGER, condition)

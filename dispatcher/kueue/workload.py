@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from dispatcher.kube.meta import owners_of, uid_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
 
 
@@ -84,8 +84,8 @@ class Workload:
         return self._conditions.get(kind)
 
     @property
-    def key(self) -> Key:
-        return Key.of(self.json)
+    def key(self) -> ObjectKey:
+        return ObjectKey.of(self.json)
 
     @property
     def uid(self) -> str:
@@ -128,10 +128,10 @@ class Workload:
         return self._annotations.get(api.ELASTIC_JOB) == "true"
 
     @property
-    def replaces(self) -> Key | None:
+    def replaces(self) -> ObjectKey | None:
         """The slice that this one succeeds."""
         name = self._annotations.get(api.REPLACEMENT_FOR, "").rpartition("/")[2]
-        return Key(self.key.namespace, name) if name and self.is_elastic else None
+        return ObjectKey(self.key.namespace, name) if name and self.is_elastic else None
 
     @property
     def was_replaced(self) -> bool:

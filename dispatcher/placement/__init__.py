@@ -1,12 +1,14 @@
 """Choosing a cluster for each job, the way kube-scheduler chooses a node. No I/O, and no clock."""
 
+from dispatcher.kube.taints import Taint, Toleration
+from dispatcher.placement.cache.cluster_info import DEVICE_CLASSES, ClusterFacts
+from dispatcher.placement.cache.estimates import Estimate, EstimateRequest
+from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
-from dispatcher.placement.estimates import Answer, Question
-from dispatcher.placement.fit import Fit, Room
-from dispatcher.placement.handle import Handle, build_handles
-from dispatcher.placement.job import Job
-from dispatcher.placement.permits import WaitingJob, WaitingJobs
-from dispatcher.placement.plugin import (
+from dispatcher.placement.framework.handle import Handle, build_handles
+from dispatcher.placement.framework.interface import (
+    MAX_SCORE,
+    Code,
     CycleState,
     Plugin,
     PluginError,
@@ -14,22 +16,21 @@ from dispatcher.placement.plugin import (
     Point,
     PostFilterResult,
     PreFilterResult,
+    Status,
+    WaitingJob,
+    WaitingJobs,
 )
-from dispatcher.placement.pods import PodSet
-from dispatcher.placement.quota import Flavor, Queue, Quota, ResourceGroup
-from dispatcher.placement.ranking import Candidate, Ranking
-from dispatcher.placement.registry import BadProfile, Registry
-from dispatcher.placement.scheduling.request import Decision, Mirror, MirrorState, Prospect, Request
-from dispatcher.placement.scheduling.scheduler import Scheduler
-from dispatcher.placement.snapshot import Snapshot
-from dispatcher.placement.status import MAX_SCORE, Code, Status
-from dispatcher.placement.taints import Taint, Toleration
-from dispatcher.placement.worker import DEVICE_CLASSES, ClusterFacts
+from dispatcher.placement.framework.ranking import Candidate, Ranking
+from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
+from dispatcher.placement.job import Job, PodSet
+from dispatcher.placement.quota import Fit, Flavor, Queue, Quota, ResourceGroup, Room
+from dispatcher.placement.request import Decision, Mirror, MirrorState, Prospect, Request
+from dispatcher.placement.scheduler import Scheduler
 
 __all__ = [
     "DEVICE_CLASSES",
     "MAX_SCORE",
-    "Answer",
+    "Estimate",
     "BadProfile",
     "Candidate",
     "Cluster",
@@ -51,11 +52,11 @@ __all__ = [
     "PostFilterResult",
     "PreFilterResult",
     "Prospect",
-    "Question",
+    "EstimateRequest",
     "Queue",
     "Quota",
     "Ranking",
-    "Registry",
+    "PluginRegistry",
     "Request",
     "ResourceGroup",
     "Room",

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dispatcher.kube.resources import Key
-from dispatcher.placement.fit import UNKNOWN_FIT, Fit, Room, fit
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.kube.taints import BadTaint, Taint, parse_taints
+from dispatcher.kueue import names
+from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.placement.job import Job
-from dispatcher.placement.quota import Queue
-from dispatcher.placement.taints import Taint
+from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Queue, Room, fit
 
 _REMEMBERED_SHAPES = 64
 
@@ -35,7 +36,7 @@ class Cluster:
     """Why that LocalQueue admits nothing, if it is missing or inactive."""
     backlog: int = 0
     """How many Workloads wait in that ClusterQueue. If it is hidden, how many of ours do."""
-    takes_anyway: frozenset[tuple[Key, str]] = frozenset()
+    takes_anyway: frozenset[tuple[ObjectKey, str]] = frozenset()
     """By LocalQueue and shape, the jobs that its Kueue accepts although its quota suggests not."""
     _fits: dict[str, Fit] = field(default_factory=dict, init=False, repr=False)
 
@@ -48,3 +49,21 @@ class Cluster:
             found = self._fits[job.shape] = fit(job, self.queue) if self.queue else UNKNOWN_FIT
         is_wrong = found.room is Room.NEVER and (job.queue_key, job.shape) in self.takes_anyway
         return UNKNOWN_FIT if is_wrong else found
+
+
+CORDONED = "cordoned for maintenance"
+
+
+def taints_and_problem(
+    labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> tuple[tuple[Taint, ...], str]:
+    """A MultiKueueCluster's taints, and why it takes no new job at all, if it does not.
+
+    No toleration and no profile opens such a cluster.
+    """
+    problem = problem_of(AnnotatedKind.CLUSTER, {"labels": labels, "annotations": annotations})
+    try:
+        taints = parse_taints(annotations.get(names.TAINTS, ""))
+    except BadTaint as error:
+        return (), problem or f"invalid annotation {names.TAINTS}: {error}"
+    return taints, problem or (CORDONED if any(each.is_cordon for each in taints) else "")

@@ -1,23 +1,115 @@
-"""The job that is being placed, as plugins see it.
-
-Whatever takes work to derive is derived on first use, so a view is cheap to build and compare.
-"""
+"""A Workload's pod sets, and what each pod asks for."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from dispatcher.kube.codec import PackedIfLarge
 from dispatcher.kube.meta import status_of
+from dispatcher.kube.pods import amounts_of, pod_requests
 from dispatcher.kube.quantity import BadQuantity
-from dispatcher.kube.resources import Json, Key
-from dispatcher.kube.selectors import BadSelector
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kube.selectors import BadSelector, Selector
+from dispatcher.kube.taints import Toleration
 from dispatcher.kueue import keys, names
-from dispatcher.placement.pods import PodSet
+
+
+@dataclass(frozen=True)
+class PodSet:
+    name: str
+    count: int
+    template: PackedIfLarge = PackedIfLarge()  # noqa: RUF009 - a descriptor
+    """The PodTemplateSpec, as the Workload has it."""
+    min_count: int | None = None
+    """Set if the job accepts partial admission."""
+    charged: Mapping[str, int] = field(default_factory=dict)
+    """What the manager charged for one pod, after its Kueue's defaults and transformations."""
+    flavor_labels: Mapping[str, str] = field(default_factory=dict)
+    """The node labels of the flavors in which it did."""
+
+    @classmethod
+    def from_json(
+        cls,
+        pod_set: Json,
+        assignment: Json | None = None,
+        flavor_labels: Mapping[str, str] | None = None,
+    ) -> "PodSet":
+        """`assignment` is its part of the admission on the manager."""
+        return cls(
+            name=pod_set.get("name", "main"),
+            count=pod_set.get("count", 1),
+            template=pod_set.get("template") or {},
+            min_count=pod_set.get("minCount"),
+            charged=_charged(assignment or {}, pod_set.get("count", 1)),
+            flavor_labels=flavor_labels or {},
+        )
+
+    @property
+    def least_count(self) -> int:
+        return self.count if self.min_count is None else self.min_count
+
+    @property
+    def spec(self) -> Json:
+        return self.template.get("spec") or {}
+
+    @cached_property
+    def requests(self) -> Mapping[str, int]:
+        """Of one pod, in thousandths of each resource's unit."""
+        return pod_requests(self.spec)
+
+    @cached_property
+    def usage(self) -> Mapping[str, int]:
+        """What we expect a worker to charge for one pod."""
+        return {**self.requests, **self.charged}
+
+    @cached_property
+    def node_selector(self) -> Mapping[str, str]:
+        return self.spec.get("nodeSelector") or {}
+
+    @cached_property
+    def affinity(self) -> Json:
+        return self.spec.get("affinity") or {}
+
+    @property
+    def node_affinity(self) -> Json:
+        """The required part, as a NodeSelector."""
+        node_affinity = self.affinity.get("nodeAffinity") or {}
+        return node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+
+    @cached_property
+    def node_terms(self) -> tuple[Selector, ...]:
+        """If there are any, a node's labels must match one."""
+        return tuple(map(Selector.from_json, self.node_affinity.get("nodeSelectorTerms") or ()))
+
+    @cached_property
+    def tolerations(self) -> tuple[Toleration, ...]:
+        return tuple(Toleration.from_json(each) for each in self.spec.get("tolerations") or ())
+
+    @cached_property
+    def claim_templates(self) -> tuple[str, ...]:
+        """The names of its ResourceClaimTemplates."""
+        claims = self.spec.get("resourceClaims") or ()
+        return tuple(name for each in claims if (name := each.get("resourceClaimTemplateName")))
+
+    @cached_property
+    def images(self) -> tuple[str, ...]:
+        containers = (*(self.spec.get("initContainers") or ()), *self.spec.get("containers", ()))
+        return tuple(each["image"] for each in containers if each.get("image"))
+
+
+def _charged(assignment: Json, asked_for: int) -> dict[str, int]:
+    count = assignment.get("count", asked_for)
+    totals = amounts_of(assignment.get("resourceUsage")) if count else {}
+    return {name: total // count for name, total in totals.items() if total and name != "pods"}
+
+
+# MERGED: The job that is being placed, as plugins see it.
+# MERGED: Whatever takes work to derive is derived on first use, so a view is cheap to build and compare.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    key: Key
+    key: ObjectKey
     """The Workload's namespace and name."""
     uid: str
     """The Workload's."""
@@ -62,7 +154,7 @@ class Job:
         """
         own, spec = workload["metadata"], workload["spec"]
         metadata = metadata or own
-        key = Key.of(workload)
+        key = ObjectKey.of(workload)
         assignments = (status_of(workload).get("admission") or {}).get("podSetAssignments") or ()
         assigned, labels = {each.get("name"): each for each in assignments}, node_labels or {}
         pod_sets = tuple(
@@ -70,7 +162,7 @@ class Job:
             for each in spec.get("podSets") or ()
         )
         claimed = {name for each in pod_sets for name in each.claim_templates}
-        claims = [t for t in claim_templates if Key.of(t).name in claimed] if claimed else []
+        claims = [t for t in claim_templates if ObjectKey.of(t).name in claimed] if claimed else []
         return cls(
             key=key,
             uid=own.get("uid") or str(key),
@@ -94,11 +186,11 @@ class Job:
         return self.key.namespace
 
     @cached_property
-    def queue_key(self) -> Key:
-        return Key(self.namespace, self.queue)
+    def queue_key(self) -> ObjectKey:
+        return ObjectKey(self.namespace, self.queue)
 
     @property
-    def group(self) -> Key | None:
+    def group(self) -> ObjectKey | None:
         return group_of(self.namespace, self.annotations)
 
     @cached_property
@@ -142,9 +234,9 @@ class Job:
         return ""
 
 
-def group_of(namespace: str, annotations: Mapping[str, str]) -> Key | None:
+def group_of(namespace: str, annotations: Mapping[str, str]) -> ObjectKey | None:
     name = annotations.get(names.GROUP)
-    return Key(namespace, name) if name else None
+    return ObjectKey(namespace, name) if name else None
 
 
 def _metered(assignments: Iterable[Json]) -> frozenset[str] | None:

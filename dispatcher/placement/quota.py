@@ -1,13 +1,15 @@
 """A worker's ClusterQueue, as plugins see it. Amounts are thousandths of a resource's unit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
 
 from dispatcher.kube.selectors import Selector
-from dispatcher.placement.pods import PodSet
-from dispatcher.placement.taints import Taint, Toleration
+from dispatcher.kube.taints import Taint, Toleration
+from dispatcher.placement.job import Job, PodSet
 
 
 class Quota(NamedTuple):
@@ -83,3 +85,122 @@ class Queue:
             for resource, quota in flavor.quotas.items():
                 quotas.setdefault(resource, []).append(quota)
         return {name: Quota(*map(sum, zip(*each, strict=True))) for name, each in quotas.items()}
+
+
+# MERGED: Whether a ClusterQueue would admit a job, as far as its quota tells.
+# MERGED: This follows Kueue's flavor assignment, but not its preemption, queueing order or topology, so the
+# MERGED: worker has the last word, even after `NEVER`: its Kueue may ignore or transform a resource.
+
+
+Usage: TypeAlias = Mapping[tuple[str, str], int]
+"""Amounts by flavor and resource."""
+
+
+class Room(IntEnum):
+    """From worst to best."""
+
+    NEVER = 0
+    FULL = 1
+    UNKNOWN = 2
+    FREE = 3
+
+
+class Fit(NamedTuple):
+    room: Room
+    reason: str
+    usage: Usage = MappingProxyType({})
+    """What the job would take, if there is room."""
+    load: float = 1
+    """The share of nominal quota that would then be in use, for the job's scarcest resource."""
+    uncovered: tuple[str, ...] = ()
+    """Resources that the queue lacks, if `NEVER` is inferred from that alone."""
+
+
+UNKNOWN_FIT = Fit(Room.UNKNOWN, "quota unknown")
+
+
+def fit(job: Job, queue: Queue) -> Fit:
+    found = _fit(job, queue, [each.count for each in job.pod_sets])
+    if found.room is not Room.FREE and any(each.min_count is not None for each in job.pod_sets):
+        found = _fit(job, queue, [each.least_count for each in job.pod_sets])
+    return found
+
+
+def _fit(job: Job, queue: Queue, counts: Sequence[int]) -> Fit:
+    demands = _demands(job.pod_sets, counts, queue)
+    if not all(demand.flavors for demand in demands):
+        return Fit(Room.NEVER, "no flavor suits the job's node selector and tolerations")
+    found = _assign(demands)
+    if found.room is not Room.FREE:
+        if queue.may_have_more:
+            found = UNKNOWN_FIT
+        elif resource := _beyond_capacity(demands, queue):
+            return Fit(Room.NEVER, f"too little {resource} quota, even when idle")
+    # This comes last, since it is the likeliest to be wrong: the worker may ignore the resource.
+    if uncovered := _uncovered(job, queue):
+        return Fit(Room.NEVER, f"no quota for {uncovered[0]}", uncovered=uncovered)
+    return found
+
+
+def _uncovered(job: Job, queue: Queue) -> tuple[str, ...]:
+    """What the manager did not charge for, Kueue is configured to ignore or to transform."""
+    used = (name for each in job.pod_sets if each.count for name in each.usage)
+    metered = (name for name in used if job.metered is None or name in job.metered)
+    return tuple(name for name in metered if name not in queue.totals)
+
+
+class _Demand(NamedTuple):
+    """What one pod set needs of one resource group, and the flavors that could supply it."""
+
+    amounts: dict[str, int]
+    flavors: list[Flavor]
+
+
+def _demands(pod_sets: Sequence[PodSet], counts: Sequence[int], queue: Queue) -> list[_Demand]:
+    demands = []
+    for pod_set, count in zip(pod_sets, counts, strict=True):
+        requests = {**pod_set.usage, "pods": 1000}
+        for resources, flavors in queue.groups:
+            amounts = {name: requests[name] * count for name in resources if name in requests}
+            if count and amounts:
+                demands.append(_Demand(amounts, [each for each in flavors if each.suits(pod_set)]))
+    return demands
+
+
+def _assign(demands: Sequence[_Demand]) -> Fit:
+    """Give each demand the first flavor that has room for it."""
+    usage: dict[tuple[str, str], int] = {}
+    load = 0.0
+    for amounts, flavors in demands:
+        for flavor in flavors:
+            if not _lacking(amounts, flavor, usage):
+                break
+        else:
+            return Fit(Room.FULL, f"no room for {_lacking(amounts, flavors[0], usage)}")
+        for resource, amount in amounts.items():
+            taken = usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
+            quota = flavor.quotas[resource]
+            load = max(load, (quota.used + taken) / (quota.nominal or 1))
+    return Fit(Room.FREE, "has room", usage, min(load, 1))
+
+
+def _lacking(amounts: Mapping[str, int], flavor: Flavor, taken: Usage) -> str:
+    for resource, amount in amounts.items():
+        if amount + taken.get((flavor.name, resource), 0) > flavor.quotas[resource].available:
+            return resource
+    return ""
+
+
+def _beyond_capacity(demands: Sequence[_Demand], queue: Queue) -> str:
+    """A resource of which the job needs more than the queue could ever give."""
+    total: dict[str, int] = {}
+    for amounts, flavors in demands:
+        excess = [
+            [name for name, amount in amounts.items() if amount > flavor.quotas[name].capacity]
+            for flavor in flavors
+        ]
+        if all(excess):
+            return excess[0][0]
+        for resource, amount in amounts.items():
+            total[resource] = total.get(resource, 0) + amount
+    return next((name for name in total if total[name] > queue.totals[name].capacity), "")

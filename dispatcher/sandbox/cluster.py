@@ -1,10 +1,13 @@
 """One cluster of the sandbox: a real API server, and a real controller manager."""
 
 import secrets
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from uuid import uuid4
 
+import aiohttp
 import anyio
 
 from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client
@@ -14,15 +17,13 @@ from dispatcher.kube.resources import (
     CONFIG_MAPS,
     SERVICE_ACCOUNTS,
     Json,
-    Key,
+    ObjectKey,
     Resource,
 )
 from dispatcher.kube.transport import Transport
 from dispatcher.sandbox import resources
-from dispatcher.sandbox.access import Access
-from dispatcher.sandbox.certificates import Certificates, new_certificate
-from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line
-from dispatcher.sandbox.probes import answers
+from dispatcher.sandbox.credentials import Certificates, ClusterAccess, new_certificate
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line, responds
 from dispatcher.sandbox.programs import Programs
 from dispatcher.sandbox.resources import new, resource_of
 
@@ -42,8 +43,8 @@ _CONTROLLERS = (
 )
 
 
-class Cluster:
-    """`access`, `endpoint`, `kubeconfig` and `client` are all the administrator's."""
+class SandboxCluster:
+    """`access`, `rest_config`, `kubeconfig` and `client` are all the administrator's."""
 
     def __init__(
         self, name: str, host: Host, programs: Programs, certificates: Certificates, etcd: str
@@ -64,11 +65,13 @@ class Cluster:
 
         self.name = name
         self.custom_job_kinds: list[Resource] = []
-        self.access = Access(name, f"https://{LOOPBACK}:{self._port}", certificates.ca, token)
-        self.endpoint = self.access.endpoint
+        self.access = ClusterAccess(
+            name, f"https://{LOOPBACK}:{self._port}", certificates.ca, token
+        )
+        self.rest_config = self.access.rest_config
         self.kubeconfig = self.access.kubeconfig
         self.kubeconfig_path = host.write(f"{name}.cluster/kubeconfig", self.kubeconfig)
-        self.client = Client(self.endpoint, timeout=_REQUEST_TIMEOUT_SECONDS)
+        self.client = Client(self.rest_config, timeout=_REQUEST_TIMEOUT_SECONDS)
 
     async def start_server(self) -> None:
         """Returns once the API server is ready. One that is running is left as it is."""
@@ -77,7 +80,7 @@ class Cluster:
             self._server = self._host.spawn(f"kube-apiserver-{self.name}", command, GO_ENVIRONMENT)
         ready = f"{self.access.server}/readyz"
         await self._host.wait_for(
-            self._server, lambda: answers(ready, self._certificates.for_clients)
+            self._server, lambda: responds(ready, self._certificates.for_clients)
         )
 
     async def stop_server(self) -> None:
@@ -114,7 +117,7 @@ class Cluster:
         for obj in objects:
             await self.client.apply(resource_of(obj), obj, manager=FIELD_MANAGER)
 
-    async def service_account(self, key: Key, rules: Sequence[Json] = ()) -> Access:
+    async def service_account(self, key: ObjectKey, rules: Sequence[Json] = ()) -> ClusterAccess:
         """An identity that may do what the RBAC rules say, in all namespaces, and no more."""
         role = f"{key.namespace}-{key.name}"
         await self.apply(
@@ -153,14 +156,14 @@ class Cluster:
             "profiling": "false",
         }
 
-    async def _create_orphan(self) -> Key:
+    async def _create_orphan(self) -> ObjectKey:
         orphan = new(CONFIG_MAPS, "sandbox-orphan", "kube-system")
         absent = {"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": str(uuid4())}
         orphan["metadata"]["ownerReferences"] = [absent]
-        return Key.of(await self.client.create(CONFIG_MAPS, orphan))
+        return ObjectKey.of(await self.client.create(CONFIG_MAPS, orphan))
 
-    async def _request_token(self, account: Key) -> str:
-        transport = Transport(self.endpoint, _REQUEST_TIMEOUT_SECONDS)
+    async def _request_token(self, account: ObjectKey) -> str:
+        transport = Transport(self.rest_config, _REQUEST_TIMEOUT_SECONDS)
         try:
             answer = await transport.request(
                 "POST",
@@ -173,9 +176,9 @@ class Cluster:
         return token
 
 
-async def _wait_until_granted(access: Access, namespace: str, rules: Sequence[Json]) -> None:
+async def _wait_until_granted(access: ClusterAccess, namespace: str, rules: Sequence[Json]) -> None:
     """The server's authorizer learns of a new role through a watch, a moment later."""
-    async with Client(access.endpoint) as client:
+    async with Client(access.rest_config) as client:
         with anyio.fail_after(REQUEST_TIMEOUT_SECONDS):
             while True:
                 question = {"spec": {"namespace": namespace}}
@@ -184,3 +187,48 @@ async def _wait_until_granted(access: Access, namespace: str, rules: Sequence[Js
                 if all(rule in granted for rule in rules if "resources" in rule):
                     return
                 await anyio.sleep(0.02)
+
+
+# MERGED: The one etcd behind all of a sandbox's API servers.
+
+
+_SPARE_KEY = b64encode(b"/sandbox/compaction").decode()
+
+
+class Etcd:
+    def __init__(self, host: Host, program: Path) -> None:
+        self._host = host
+        self._program = program
+        self.url = f"http://{LOOPBACK}:{host.reserve_port()}"
+
+    async def start(self) -> None:
+        peer = f"http://{LOOPBACK}:{self._host.reserve_port()}"
+        settings = {
+            "data-dir": "etcd.data",
+            "listen-client-urls": self.url,
+            "advertise-client-urls": self.url,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+            "unsafe-no-fsync": "true",
+        }
+        process = self._host.spawn("etcd", command_line(self._program, settings))
+        await self._host.wait_for(process, lambda: responds(f"{self.url}/health"))
+
+    async def compact(self, meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:
+        # A watch starts one past the version that it names, so two writes outdate the newest.
+        await self._call("put", {"key": _SPARE_KEY})
+        written = await self._call("put", {"key": _SPARE_KEY})
+        if meanwhile:
+            await meanwhile()
+        await self._call(
+            "compaction", {"revision": written["header"]["revision"], "physical": True}
+        )
+
+    async def _call(self, method: str, request: Json) -> Json:
+        async with (
+            aiohttp.ClientSession(raise_for_status=True) as session,
+            session.post(f"{self.url}/v3/kv/{method}", json=request) as response,
+        ):
+            answer: Json = await response.json()
+            return answer

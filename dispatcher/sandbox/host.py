@@ -1,24 +1,43 @@
-"""What a sandbox takes from the machine, and gives back: a folder, ports and processes.
+"""What the sandbox raises. Each message is meant for the user, as it is."""
 
-All programs join the process group of a small guard. That keeps the terminal's Ctrl-C away from
-them, so that only their owner ends them. The guard blocks on a pipe from the owner, and clears up
-if the pipe closes first: that covers an owner that is killed.
-"""
-
+import importlib
 import os
 import random
 import shutil
 import socket
+import ssl
 import subprocess
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from types import ModuleType
+from typing import Self, TypeVar
 
+import aiohttp
 import anyio
 
-from dispatcher.sandbox.errors import SandboxError
+
+class SandboxError(Exception):
+    """The sandbox cannot be started, or cannot do what was asked."""
+
+
+def import_extra(module: str) -> ModuleType:
+    """Imports a library that comes only with the `sandbox` extra."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise SandboxError(
+            f"the sandbox needs the Python module {error.name}, which is not installed; "
+            "in the project's folder, run: pip install '.[sandbox]'"
+        ) from None
+
+
+# MERGED: What a sandbox takes from the machine, and gives back: a folder, ports and processes.
+# MERGED: All programs join the process group of a small guard. That keeps the terminal's Ctrl-C away from
+# MERGED: them, so that only their owner ends them. The guard blocks on a pipe from the owner, and clears up
+# MERGED: if the pipe closes first: that covers an owner that is killed.
+
 
 LOOPBACK = "127.0.0.1"
 START_TIMEOUT_SECONDS = 180
@@ -128,3 +147,40 @@ def _is_free(port: int) -> bool:
         probe.bind((LOOPBACK, port))
         return True
     return False
+
+
+# MERGED: Asks a program on loopback whether it is ready.
+
+
+_TIMEOUT = aiohttp.ClientTimeout(total=5)
+
+
+async def responds(url: str, trust: ssl.SSLContext | None = None) -> bool:
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=_TIMEOUT) as session,
+            session.get(url, ssl=trust or True) as response,
+        ):
+            return response.ok
+    except (aiohttp.ClientError, TimeoutError):
+        return False
+
+
+# MERGED: Waiting for several things at once.
+
+
+T = TypeVar("T")
+
+
+async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
+    """Acts on all at once. The first failure cancels the rest, and is raised as it is."""
+
+    async def run(item: T) -> None:
+        await act(item)
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            for item in items:
+                tasks.start_soon(run, item)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

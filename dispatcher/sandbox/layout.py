@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.resources import new
 from dispatcher.sandbox.sandbox import Sandbox
 

@@ -8,12 +8,10 @@ import yaml
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import webhooks
-from dispatcher.sandbox.certificates import Certificates, new_certificate
-from dispatcher.sandbox.cluster import GO_ENVIRONMENT, Cluster
-from dispatcher.sandbox.errors import SandboxError
-from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line
+from dispatcher.sandbox.cluster import GO_ENVIRONMENT, SandboxCluster
+from dispatcher.sandbox.credentials import Certificates, new_certificate
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, SandboxError, command_line, responds
 from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
-from dispatcher.sandbox.probes import answers
 from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, TRAIN_JOBS
 
 METRICS_CERTIFICATES = Path("/etc/kueue/metrics/certs")
@@ -26,7 +24,7 @@ _NEEDS_MULTIKUEUE = "MultiKueueReuseClientConnectionConfigForWorkers"
 
 class RealKueue:
     def __init__(
-        self, program: Path, cluster: Cluster, host: Host, certificates: Certificates
+        self, program: Path, cluster: SandboxCluster, host: Host, certificates: Certificates
     ) -> None:
         self._program = program
         self._cluster = cluster
@@ -83,7 +81,7 @@ class RealKueue:
         command = command_line(program, settings)
         self._process = self._host.spawn(f"kueue-{name}", command, GO_ENVIRONMENT)
         ready = f"http://{self._probe_address}/readyz"
-        await self._host.wait_for(self._process, lambda: answers(ready))
+        await self._host.wait_for(self._process, lambda: responds(ready))
         return self._process
 
     def _custom_kinds(self) -> list[Resource]:

@@ -14,16 +14,11 @@ from dispatcher.kube.errors import KubeError
 from dispatcher.kube.resources import NAMESPACES, Json
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox import crds, standins, webhooks
-from dispatcher.sandbox.access import kubeconfig_for
-from dispatcher.sandbox.certificates import Certificates
-from dispatcher.sandbox.cluster import Cluster
-from dispatcher.sandbox.concurrency import for_each
-from dispatcher.sandbox.conda import silently
-from dispatcher.sandbox.errors import SandboxError
-from dispatcher.sandbox.etcd import Etcd
-from dispatcher.sandbox.host import LOOPBACK, Host, Process
+from dispatcher.sandbox.cluster import Etcd, SandboxCluster
+from dispatcher.sandbox.credentials import Certificates, kubeconfig_for
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, SandboxError, for_each
 from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
-from dispatcher.sandbox.programs import Programs, control_plane, path_from_environment
+from dispatcher.sandbox.programs import Programs, control_plane, path_from_environment, silently
 from dispatcher.sandbox.real_kueue import RealKueue, provide_metrics_certificate
 from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, new
 
@@ -42,7 +37,7 @@ class Sandbox:
         self._etcd = Etcd(host, programs.etcd)
         self.certificates = Certificates.issue(host)
         self.clusters = [
-            Cluster(name, host, programs, self.certificates, self._etcd.url)
+            SandboxCluster(name, host, programs, self.certificates, self._etcd.url)
             for name in (MANAGER, *workers)
         ]
         self.manager = self.clusters[0]
@@ -134,7 +129,9 @@ class Sandbox:
         )
 
     @asynccontextmanager
-    async def configured_kueue(self, cluster: Cluster, **sections: Json) -> AsyncIterator[None]:
+    async def configured_kueue(
+        self, cluster: SandboxCluster, **sections: Json
+    ) -> AsyncIterator[None]:
         """Gives one cluster's Kueue these sections of a Configuration, until the block ends.
 
         A real Kueue restarts. The stand-in refuses keys that it would not honour.
@@ -149,7 +146,7 @@ class Sandbox:
         """Does now what `JOB_CRDS` does at the start. Kueue and the controllers restart."""
         definitions = crds.of_jobs(folder)
 
-        async def extend(cluster: Cluster) -> None:
+        async def extend(cluster: SandboxCluster) -> None:
             cluster.custom_job_kinds += await crds.install(cluster.client, definitions)
             await cluster.apply(*self._webhooks_for(cluster))
             await cluster.start_controllers()
@@ -167,7 +164,7 @@ class Sandbox:
             kueue.external_frameworks.add(name)
         await for_each(unaware, RealKueue.start)
 
-    async def _configure_kueue(self, cluster: Cluster, sections: Json) -> None:
+    async def _configure_kueue(self, cluster: SandboxCluster, sections: Json) -> None:
         if kueue := self._real_kueues.get(cluster):
             kueue.extra_configuration = sections
             await kueue.start()
@@ -186,7 +183,7 @@ class Sandbox:
         job_definitions: Sequence[Json],
         progress: Callable[[str], None],
     ) -> None:
-        async def prepare(cluster: Cluster) -> None:
+        async def prepare(cluster: SandboxCluster) -> None:
             await cluster.start_server()
             await cluster.apply(new(NAMESPACES, KUEUE_NAMESPACE))
             await crds.install(cluster.client, definitions)
@@ -203,7 +200,7 @@ class Sandbox:
         starts = [each.start_controllers for each in self.clusters]
         await for_each([*starts, self._start_kueue, self._start_kubelet], lambda start: start())
 
-    def _webhooks_for(self, cluster: Cluster) -> list[Json]:
+    def _webhooks_for(self, cluster: SandboxCluster) -> list[Json]:
         if self.has_real_kueue:
             return self._real_kueues[cluster].registrations
         kinds = (*BUILT_IN_JOB_KINDS, *CUSTOM_JOB_KINDS)

@@ -58,7 +58,7 @@ async def serve(kubeconfig: Path, stand_in_for: Callable[[str, Client], StandIn]
     async with AsyncExitStack() as clients, anyio.create_task_group() as tasks:
         for context in config.entries["context"]:
             structlog.contextvars.bind_contextvars(cluster=context)
-            client = await clients.enter_async_context(Client(config.endpoint(context)))
+            client = await clients.enter_async_context(Client(config.rest_config(context)))
             stand_in = stand_in_for(context, client)
             for informer in stand_in.informers:
                 tasks.start_soon(informer.run, client)

@@ -7,7 +7,7 @@ import anyio
 from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import labels_of
-from dispatcher.kube.resources import NAMESPACES, Json, Key
+from dispatcher.kube.resources import NAMESPACES, Json, ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.kueue import api
 from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
@@ -39,7 +39,7 @@ class Destination:
         return bool(self.local) and not self.missing
 
 
-class Queues:
+class QueueLookup:
     def __init__(
         self, client: Client, controller_name: str, namespaces: Selector = _EVERY_NAMESPACE
     ) -> None:
@@ -61,10 +61,10 @@ class Queues:
         selector = self._namespaces
         return not selector.requirements or selector.matches(await self._labels_of(namespace))
 
-    async def destination_of(self, local_queue: Key) -> Destination:
+    async def destination_of(self, local_queue: ObjectKey) -> Destination:
         destination = Destination()
         name = LocalQueue.from_json(await self._find(self._local_queues, local_queue)).cluster_queue
-        if name and (queue := await self._find(self._cluster_queues, Key("", name))):
+        if name and (queue := await self._find(self._cluster_queues, ObjectKey("", name))):
             await self._add(destination, queue)
             return destination
         destination.missing = f"ClusterQueue {name}" if name else f"LocalQueue {local_queue.name}"
@@ -75,12 +75,12 @@ class Queues:
     async def _add(self, destination: Destination, queue: Json) -> None:
         group = destination.local
         for rule in check_rules_of(queue):
-            check = await self._find(self._checks, Key("", rule["name"]))
+            check = await self._find(self._checks, ObjectKey("", rule["name"]))
             if check.get("spec", {}).get("controllerName") == self.controller_name:
                 group = destination.ours
                 if flavors_left_out(queue, rule):
                     destination.problem = (
-                        f"ClusterQueue {Key.of(queue).name} applies the dispatcher's check "
+                        f"ClusterQueue {ObjectKey.of(queue).name} applies the dispatcher's check "
                         f"{rule['name']} to only some of its flavors. Remove onFlavors, or split "
                         "the queue"
                     )
@@ -107,9 +107,9 @@ class Queues:
 
     async def _labels_of(self, namespace: str) -> dict[str, str]:
         """Not cached: a job often follows its namespace's label at once."""
-        return labels_of(await self.client.get(NAMESPACES, Key("", namespace)))
+        return labels_of(await self.client.get(NAMESPACES, ObjectKey("", namespace)))
 
-    async def _find(self, informer: Informer, key: Key) -> Json:
+    async def _find(self, informer: Informer, key: ObjectKey) -> Json:
         """A miss goes to the server: one `kubectl apply` may bring a queue and its job together."""
         cached = informer.cache.get(key) if informer.healthy else None
         return cached or await self.client.find(informer.resource, key) or {}

@@ -1,28 +1,65 @@
-"""The admission webhook: keeps the manager from running a job that is bound for a worker.
-
-Kueue does this only for its own MultiKueue controller, and only while that is switched on. A job
-that is held and then not dispatched would run nowhere, so all others are left as they are.
-"""
+"""Kinds that make jobs from a template, and pass none of their own annotations on to them."""
 
 import base64
+from typing import NamedTuple
 
 import structlog
 from aiohttp import web
 
-from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.registry import Registry
-from dispatcher.kube.budget import ByteBudget
-from dispatcher.kube.codec import decode, encode
+from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.kube.codec import LARGE_BYTES, decode, encode
 from dispatcher.kube.errors import KubeError, Unreadable
-from dispatcher.kube.meta import controller_of, labels_of, uid_of
-from dispatcher.kube.packing import LARGE_BYTES
-from dispatcher.kube.resources import Json, Key
-from dispatcher.kueue import api
+from dispatcher.kube.flowcontrol import ByteBudget
+from dispatcher.kube.meta import annotations_of, controller_of, labels_of, uid_of
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kueue import api, keys
 from dispatcher.kueue.overhead import zero_overhead
-from dispatcher.serve.parents import Parent
-from dispatcher.serve.queues import Destination, Queues
+from dispatcher.serve.queues import Destination, QueueLookup
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.text import printable
+
+_TEMPLATE_FIELDS = {("apps/v1", "Deployment"): "template", ("batch/v1", "CronJob"): "jobTemplate"}
+
+
+class Parent(NamedTuple):
+    json: Json
+    template_field: str
+
+    @classmethod
+    def of(cls, obj: Json) -> "Parent | None":
+        field = _TEMPLATE_FIELDS.get((obj["apiVersion"], obj["kind"]))
+        return cls(obj, field) if field else None
+
+    @property
+    def queue(self) -> str:
+        return (labels_of(self.json) | labels_of(self._template)).get(api.QUEUE_NAME, "")
+
+    def problem_since(self, old: Json | None) -> str | None:
+        """Only a new one, so that an object that has one can still be scaled and deleted."""
+        before = self._replace(json=old)._unrepeated() if old else set()
+        for key, value in sorted(self._unrepeated() - before):
+            mistake = keys.problem_of(keys.AnnotatedKind.JOB, {"annotations": {key: value}})
+            return (
+                f"annotation {key} has no effect on a {self.json['kind']} itself. Move it to "
+                f"spec.{self.template_field}.metadata.annotations, or repeat it there"
+            ) + (f". Correct it too: {mistake}" if mistake else "")
+        return None
+
+    @property
+    def _template(self) -> Json:
+        """A webhook sees an object before it is validated."""
+        template = (self.json.get("spec") or {}).get(self.template_field) or {}
+        return {"metadata": template.get("metadata") or {}}
+
+    def _unrepeated(self) -> set[tuple[str, str]]:
+        own = annotations_of(self.json).items() - annotations_of(self._template).items()
+        return {(key, value) for key, value in own if keys.is_ours(key)}
+
+
+# MERGED: The admission webhook: keeps the manager from running a job that is bound for a worker.
+# MERGED: Kueue does this only for its own MultiKueue controller, and only while that is switched on. A job
+# MERGED: that is held and then not dispatched would run nowhere, so all others are left as they are.
+
 
 log = structlog.get_logger()
 
@@ -32,7 +69,7 @@ _MAX_ANCESTORS = 10  # as many as Kueue follows
 
 
 class Webhook:
-    def __init__(self, adapters: Registry, queues: Queues) -> None:
+    def __init__(self, adapters: AdapterRegistry, queues: QueueLookup) -> None:
         self._adapters = adapters
         self._queues = queues
         self._budget = ByteBudget(_MAX_BYTES_IN_REVIEW, exempt=LARGE_BYTES)
@@ -144,7 +181,11 @@ class Webhook:
         return _allow(_patch_to_hold(adapter, new) if is_held else None)
 
     async def _destination(self, namespace: str, queue: str) -> Destination:
-        return await self._queues.destination_of(Key(namespace, queue)) if queue else Destination()
+        return (
+            await self._queues.destination_of(ObjectKey(namespace, queue))
+            if queue
+            else Destination()
+        )
 
     async def _is_dispatchable(self, adapter: JobAdapter, namespace: str, job: Json) -> bool:
         """Whether we would dispatch it if its queue were ours."""
@@ -160,7 +201,9 @@ class Webhook:
             owner = controller_of(job)
             if not (owner and (adapter := self._adapters.find(owner["apiVersion"], owner["kind"]))):
                 break
-            parent = await self._queues.client.find(adapter.resource, Key(namespace, owner["name"]))
+            parent = await self._queues.client.find(
+                adapter.resource, ObjectKey(namespace, owner["name"])
+            )
             if not parent or uid_of(parent) != owner["uid"]:
                 break
             if _queue_of(parent):

@@ -1,37 +1,67 @@
-"""Every setting, with its default. Durations are in seconds."""
+"""Where settings came from."""
 
 import hashlib
 import os
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
-from dispatcher.settings.custom import CustomAdapter
-from dispatcher.settings.names import (
+from dispatcher.settings.custom_adapter import CustomAdapter
+from dispatcher.settings.placement import PlacementSettings
+from dispatcher.settings.section import Section
+from dispatcher.settings.values import (
+    Address,
+    BindAddress,
     ControllerName,
+    Count,
+    Duration,
+    File,
+    Folder,
     LabelSelector,
     LabelValue,
     Name,
     NamespaceName,
     ObjectName,
-    require_unique,
-)
-from dispatcher.settings.placement import Placement
-from dispatcher.settings.section import Section
-from dispatcher.settings.sources import Sources
-from dispatcher.settings.values import (
-    Address,
-    BindAddress,
-    Count,
-    Duration,
-    File,
-    Folder,
     at_least,
     beside_the_file,
     none_if_empty,
+    require_unique,
 )
+
+
+@dataclass(frozen=True, slots=True)
+class FilePosition:
+    file: Path
+    line: int
+    is_kueues: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """The files applied, in order, and the place of each key (`a.b`) that a file set last."""
+
+    files: tuple[Path, ...] = ()
+    places: Mapping[str, FilePosition] = field(default_factory=dict)
+    kueues_origin: str | None = None
+    """`multiKueue.origin`, unless `origin` was set after it. It names stock's objects."""
+
+    def is_kueues(self, key: str) -> bool:
+        return key in self.places and self.places[key].is_kueues
+
+    def describe(self, key: str) -> str:
+        """The start of a message about that key."""
+        return f"{self.places[key]}: {key}" if key in self.places else key
+
+
+# MERGED: Every setting, with its default. Durations are in seconds.
+
 
 API_VERSION = "multicluster-dispatcher.dev/v1alpha1"
 KIND = "DispatcherConfiguration"
@@ -44,7 +74,7 @@ LEAST_WORKER_LOST_TIMEOUT = "1s"
 _EMPTY_IS_NONE = BeforeValidator(none_if_empty)
 
 
-class LeaderElection(Section):
+class LeaderElectionSettings(Section):
     leader_elect: bool = True
     lease_duration: Annotated[Duration, at_least("1s")] = 15.0
     renew_deadline: Annotated[Duration, at_least("500ms")] = 10.0
@@ -53,20 +83,20 @@ class LeaderElection(Section):
     resource_namespace: Annotated[NamespaceName | None, _EMPTY_IS_NONE] = None
 
 
-class Health(Section):
+class HealthSettings(Section):
     health_probe_bind_address: BindAddress = Address("", 8081)
 
 
-class Metrics(Section):
+class MetricsSettings(Section):
     bind_address: BindAddress = Address("", 8080)
 
 
-class Webhook(Section):
+class WebhookSettings(Section):
     bind_address: BindAddress = None
     cert_dir: Annotated[Folder | None, _EMPTY_IS_NONE] = None
 
 
-class Adapters(Section):
+class AdapterSettings(Section):
     enabled: tuple[Name, ...] | None = None
     custom: tuple[CustomAdapter, ...] = ()
 
@@ -77,7 +107,7 @@ class Adapters(Section):
         return entries
 
 
-class Dependencies(Section):
+class DependencySettings(Section):
     config_maps: Literal["Never", "OptIn", "Always"] = "OptIn"
     secrets: Literal["Never", "OptIn", "Always"] = "Never"
 
@@ -87,7 +117,7 @@ class Variable(Section):
     value: str = Field(default="", repr=False)
 
 
-class ExecConfig(Section):
+class ExecSettings(Section):
     """A credential plugin, as in a kubeconfig. It is never given a terminal."""
 
     api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
@@ -107,10 +137,10 @@ class ExecConfig(Section):
 
 class AccessProvider(Section):
     name: Name
-    exec_config: ExecConfig
+    exec_config: ExecSettings
 
 
-class ClusterProfile(Section):
+class ClusterProfileSettings(Section):
     access_providers: tuple[AccessProvider, ...] = ()
 
     @field_validator("access_providers")
@@ -120,7 +150,7 @@ class ClusterProfile(Section):
         return providers
 
 
-class Estimator(Section):
+class EstimatorSettings(Section):
     enabled: bool = False
     service_namespace: NamespaceName = "karmada-system"
     service_prefix: ObjectName = "karmada-scheduler-estimator"
@@ -140,7 +170,7 @@ class Estimator(Section):
         return self.ca_file is not None or self.insecure_skip_verify
 
 
-class Descheduler(Section):
+class DeschedulerSettings(Section):
     enabled: bool = False
     interval: Annotated[Duration, at_least("100ms")] = 120.0
     unschedulable_threshold: Annotated[Duration, at_least("1s", or_zero=True)] = 300.0
@@ -156,18 +186,18 @@ class Configuration(Section):
     gc_interval: Annotated[Duration, at_least(LEAST_GC_INTERVAL, or_zero=True)] = 60.0
     worker_lost_timeout: Annotated[Duration, at_least(LEAST_WORKER_LOST_TIMEOUT)] = 900.0
     kubeconfig_dir: Folder = Path("/etc/multikueue/kubeconfigs")
-    cluster_profile: ClusterProfile = ClusterProfile()
-    leader_election: LeaderElection = LeaderElection()
-    health: Health = Health()
-    metrics: Metrics = Metrics()
-    webhook: Webhook = Webhook()
-    adapters: Adapters = Adapters()
+    cluster_profile: ClusterProfileSettings = ClusterProfileSettings()
+    leader_election: LeaderElectionSettings = LeaderElectionSettings()
+    health: HealthSettings = HealthSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    webhook: WebhookSettings = WebhookSettings()
+    adapters: AdapterSettings = AdapterSettings()
     retain_finished: Annotated[Duration, at_least("1s", or_zero=True)] = 24 * 3600.0
-    dependencies: Dependencies = Dependencies()
+    dependencies: DependencySettings = DependencySettings()
     namespace_selector: LabelSelector = LabelSelector()
-    placement: Placement = Placement()
-    estimator: Estimator = Estimator()
-    descheduler: Descheduler = Descheduler()
+    placement: PlacementSettings = PlacementSettings()
+    estimator: EstimatorSettings = EstimatorSettings()
+    descheduler: DeschedulerSettings = DeschedulerSettings()
     orchestrated_preemption: bool = True
     quota_automation: bool = False
 

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from dispatcher.settings import yamltree
-from dispatcher.settings.errors import BadYaml, ConfigurationError
-from dispatcher.settings.problems import KeyPath, first_problem, spell
+from dispatcher import yamltree
+from dispatcher.settings.errors import BadYaml, ConfigurationError, KeyPath, first_problem, spell
 
 MAX_BYTES = 4 << 20
 
@@ -33,7 +32,7 @@ class Document:
     """One document of a file. Aliases share their objects, so copy `value` before changing it."""
 
     file: Path
-    root: yamltree.Node
+    root: yamltree.YamlNode
 
     @property
     def value(self) -> Any:
@@ -79,7 +78,7 @@ def read_documents(file: Path) -> list[Document]:
         raise ConfigurationError(f"{file}:{error.line}: {error.cause}") from None
 
 
-def parse(content: bytes) -> list[yamltree.Node]:
+def parse(content: bytes) -> list[yamltree.YamlNode]:
     """The same for what is not in a file. The caller limits its size."""
     text = _MARK_AT_LINE_START.sub("", _decode(content))
     if control := _CONTROL_CHARACTER.search(text):
@@ -106,6 +105,6 @@ def _join_surrogates(escape: re.Match[str]) -> str:
     return bytes.fromhex(escape[1] + escape[2]).decode("utf-16-be") if escape[1] else escape[0]
 
 
-def _child(node: yamltree.Node, step: str | int) -> yamltree.Node | None:
+def _child(node: yamltree.YamlNode, step: str | int) -> yamltree.YamlNode | None:
     """A model that also takes a key in lower case reports it in its usual spelling."""
     return node.children.get(step) or node.children.get(str(step).lower())

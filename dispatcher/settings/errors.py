@@ -1,5 +1,12 @@
 """The errors that bad input raises."""
 
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import NamedTuple, TypeAlias
+
+from pydantic import ValidationError
+
 
 class ConfigurationError(Exception):
     """Its message is complete: where, what is wrong and, if that is not plain, what to do."""
@@ -12,3 +19,67 @@ class BadYaml(ConfigurationError):
         super().__init__(f"line {line}: {cause}")
         self.line = line
         self.cause = cause
+
+
+def nearest_word(typed: str, valid: Iterable[str]) -> str | None:
+    words = {word.lower(): word for word in valid}
+    matches = get_close_matches(typed[:100].lower(), words, n=1)
+    return words[matches[0]] if matches else None
+
+
+def advice_on(typed: str, valid: Iterable[str]) -> str:
+    """The nearest valid word, or else all of them."""
+    words = list(dict.fromkeys(valid))
+    nearest = nearest_word(typed, words)
+    return f"did you mean {nearest}?" if nearest else f"use one of {', '.join(words)}"
+
+
+# MERGED: Puts pydantic's findings into a file author's words. Values stay out: they may be secret.
+
+
+KeyPath: TypeAlias = tuple[str | int, ...]
+
+_CAUSES = {
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+    "dict_type": "must be a mapping of keys to values",
+    "extra_forbidden": "unknown key",
+    "int_from_float": "must be a whole number",
+    "int_parsing": "must be a whole number",
+    "int_type": "must be a whole number",
+    "list_type": "must be a list",
+    "missing": "is required",
+    "model_type": "must be a mapping of keys to values",
+    "string_too_short": "must not be empty",
+    "string_type": "must be text; put it in quotes",
+    "tuple_type": "must be a list",
+}
+
+
+class Problem(NamedTuple):
+    path: KeyPath
+    cause: str
+
+
+def first_problem(error: ValidationError) -> Problem:
+    found = error.errors()[0]
+    path = tuple(step for step in found["loc"] if step != "[key]")
+    context = found.get("ctx", {})
+    match found["type"]:
+        case "unknown_key":
+            return Problem((*path, context["key"]), found["msg"])
+        case "value_error":
+            return Problem(path, str(context["error"]))
+        case "greater_than_equal":
+            return Problem(path, f"must be at least {context['ge']}")
+        case "literal_error":
+            choices = re.findall(r"'([^']*)'", context["expected"])
+            return Problem(path, f"unknown value; {advice_on(str(found['input']), choices)}")
+        case kind:
+            return Problem(path, _CAUSES.get(kind, found["msg"].replace("Input should", "must")))
+
+
+def spell(path: KeyPath) -> str:
+    """Such as `placement.profiles[0].strategy`, with odd characters escaped."""
+    steps = (f"[{s}]" if isinstance(s, int) else f".{ascii(s[:100])[1:-1]}" for s in path)
+    return "".join(steps).removeprefix(".")

@@ -13,13 +13,11 @@ from typing import Any
 import structlog
 from pydantic import ValidationError
 
-from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.configuration import Configuration, FilePosition
 from dispatcher.settings.documents import read_documents
-from dispatcher.settings.errors import ConfigurationError
-from dispatcher.settings.kinds import Translation, translate
-from dispatcher.settings.problems import KeyPath, Problem, first_problem, spell
+from dispatcher.settings.errors import ConfigurationError, KeyPath, Problem, first_problem, spell
 from dispatcher.settings.section import Section
-from dispatcher.settings.sources import Place
+from dispatcher.settings.translation import Translation, translate
 from dispatcher.settings.values import format_duration
 
 log = structlog.get_logger()
@@ -105,7 +103,7 @@ def _apply(configuration: Configuration, translation: Translation) -> Configurat
     places = dict(configuration.sources.places)
     for path in _paths_set(layer):
         line = document.line_of(translation.source_of(path))
-        places[spell(path)] = Place(document.file, line, translation.is_kueues)
+        places[spell(path)] = FilePosition(document.file, line, translation.is_kueues)
     return _overlay(configuration, layer, places)
 
 
@@ -116,7 +114,9 @@ def _validate(patch: Mapping[str, Any], folder: Path | None) -> Configuration | 
         return first_problem(error)
 
 
-def _overlay(below: Configuration, layer: Configuration, places: dict[str, Place]) -> Configuration:
+def _overlay(
+    below: Configuration, layer: Configuration, places: dict[str, FilePosition]
+) -> Configuration:
     sources = replace(below.sources, places=places)
     if "origin" in layer.model_fields_set:
         sources = replace(sources, kueues_origin=None)

@@ -4,9 +4,16 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_validator
 
-from dispatcher.settings.names import Name, require_unique
 from dispatcher.settings.section import Section
-from dispatcher.settings.values import Count, Duration, Integer, at_least, beside_the_file
+from dispatcher.settings.values import (
+    Count,
+    Duration,
+    Integer,
+    Name,
+    at_least,
+    beside_the_file,
+    require_unique,
+)
 
 DEFAULT_PROFILE = "default-scheduler"
 
@@ -14,7 +21,7 @@ Strategy: TypeAlias = Literal["BestFit", "AllAtOnce", "Incremental"]
 SpillAfter = Annotated[Duration, at_least("100ms", or_zero=True)]
 
 
-class Plugin(Section):
+class PluginReference(Section):
     """In `disabled`, the name `*` stands for all the defaults."""
 
     name: Name
@@ -22,12 +29,12 @@ class Plugin(Section):
 
 
 class PluginSet(Section):
-    enabled: tuple[Plugin, ...] = ()
-    disabled: tuple[Plugin, ...] = ()
+    enabled: tuple[PluginReference, ...] = ()
+    disabled: tuple[PluginReference, ...] = ()
 
     @field_validator("enabled")
     @classmethod
-    def _check_names(cls, plugins: tuple[Plugin, ...]) -> tuple[Plugin, ...]:
+    def _check_names(cls, plugins: tuple[PluginReference, ...]) -> tuple[PluginReference, ...]:
         require_unique(plugin.name for plugin in plugins)
         return plugins
 
@@ -72,7 +79,7 @@ class PluginConfig(Section):
 
 
 class Profile(Section):
-    """A setting left at None is the one in `Placement`."""
+    """A setting left at None is the one in `PlacementSettings`."""
 
     scheduler_name: Name = DEFAULT_PROFILE
     plugins: Plugins = Plugins()
@@ -112,7 +119,7 @@ class SchedulerConfiguration(Section):
     profiles: Profiles = ()
 
 
-class Placement(Section):
+class PlacementSettings(Section):
     strategy: Strategy = "BestFit"
     spill_after: SpillAfter = 5.0
     max_nominations: Count = 3

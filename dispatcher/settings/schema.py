@@ -10,9 +10,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from dispatcher.settings.configuration import KIND, Configuration
-from dispatcher.settings.kinds import API_VERSIONS
 from dispatcher.settings.placement import Plugins
 from dispatcher.settings.section import Section
+from dispatcher.settings.translation import API_VERSIONS
 
 _QUOTED_INTEGER = r"^\s*[-+]?[0-9][0-9_]*(\.0+)?\s*$"
 # Editors read YAML 1.2, in which `yes` and `off` are text.

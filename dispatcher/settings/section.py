@@ -1,12 +1,12 @@
 """What every mapping in the configuration has in common."""
 
-from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
+
+from dispatcher.settings.errors import advice_on
 
 
 class Section(BaseModel):
@@ -54,19 +54,6 @@ class Section(BaseModel):
             for name in other.model_fields_set
         }
         return self.model_copy(update=update)
-
-
-def nearest_word(typed: str, valid: Iterable[str]) -> str | None:
-    words = {word.lower(): word for word in valid}
-    matches = get_close_matches(typed[:100].lower(), words, n=1)
-    return words[matches[0]] if matches else None
-
-
-def advice_on(typed: str, valid: Iterable[str]) -> str:
-    """The nearest valid word, or else all of them."""
-    words = list(dict.fromkeys(valid))
-    nearest = nearest_word(typed, words)
-    return f"did you mean {nearest}?" if nearest else f"use one of {', '.join(words)}"
 
 
 def _overlay(below: object, above: object) -> object:

@@ -13,7 +13,7 @@ from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.errors import BadPlugin
 
 if TYPE_CHECKING:
-    from dispatcher.wasm.loader import Loader
+    from dispatcher.wasm.loader import ModuleLoader
     from dispatcher.wasm.plugin import WasmPlugin
 
 # An entry with any of these is ours, so that one with a misspelled guestURL is told so.
@@ -50,10 +50,10 @@ class WasmFactory:
         return self._files.changed()
 
     @cached_property
-    def _loader(self) -> "Loader":
-        from dispatcher.wasm.loader import Loader  # wasmtime is slow to import
+    def _loader(self) -> "ModuleLoader":
+        from dispatcher.wasm.loader import ModuleLoader  # wasmtime is slow to import
 
-        return Loader()
+        return ModuleLoader()
 
 
 def _check_digest(code: bytes, expected: str | None) -> None:

@@ -5,15 +5,16 @@ import math
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import structlog
 import wasmtime
 
 from dispatcher.wasm import limits
-from dispatcher.wasm.clock import TICK_SECONDS
 from dispatcher.wasm.errors import GuestFault
-from dispatcher.wasm.limits import MIB, Budget
-from dispatcher.wasm.runtime import Runtime, root_cause
+from dispatcher.wasm.limits import MIB, Budget, shortened
+from dispatcher.wasm.runtime import TICK_SECONDS, WasmRuntime, root_cause
 
 _U32 = 0xFFFFFFFF
 _OUTPUT_BYTES = 2048
@@ -48,7 +49,7 @@ def signature_of(function: wasmtime.FuncType) -> str:
 
 class Instance:
     def __init__(
-        self, runtime: Runtime, module: wasmtime.Module, imports: Sequence[HostFunction]
+        self, runtime: WasmRuntime, module: wasmtime.Module, imports: Sequence[HostFunction]
     ) -> None:
         """Runs the guest's start-up code, and leaves the rest of the start budget to the caller."""
         self._clock = runtime.clock
@@ -186,3 +187,27 @@ class Instance:
             raise wasmtime.WasmtimeError("stopped by the host")
 
         return wasmtime.Func(self._store, wanted.type, callback)
+
+
+# MERGED: A guest's log lines, with klog's severities.
+
+
+log = structlog.get_logger()
+
+_INFO, _WARNING, _ERROR, _FATAL = range(4)
+
+
+@dataclass(frozen=True, slots=True)
+class GuestLog:
+    plugin: str
+    threshold: int
+
+    def write(
+        self, guest: Instance, severity: int, text: str, values: Mapping[str, str] | None = None
+    ) -> None:
+        if severity >= _FATAL:  # a trap follows, which alone would not say why
+            guest.print(text.encode())
+        if severity >= self.threshold and guest.may_log():
+            emit = {_INFO: log.info, _WARNING: log.warning}.get(severity, log.error)
+            extra = {"values": values} if values else {}
+            emit("A plugin says", plugin=self.plugin, text=shortened(text), **extra)

@@ -13,15 +13,15 @@ from dispatcher.wasm.kube_scheduler.plugin import KubeSchedulerPlugin
 from dispatcher.wasm.limits import shortened
 from dispatcher.wasm.native.plugin import NativePlugin
 from dispatcher.wasm.plugin import WasmPlugin
-from dispatcher.wasm.runtime import Runtime
+from dispatcher.wasm.runtime import WasmRuntime
 
 _ABIS: tuple[type[WasmPlugin], ...] = (NativePlugin, KubeSchedulerPlugin)
 _START_FUNCTIONS = {"_initialize": "()", "_start": "()"}
 
 
-class Loader:
+class ModuleLoader:
     def __init__(self) -> None:
-        self._runtime = Runtime()
+        self._runtime = WasmRuntime()
 
     def load(self, name: str, code: bytes, args: WasmArgs) -> WasmPlugin:
         module = self._runtime.compile(code)

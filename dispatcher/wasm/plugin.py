@@ -14,13 +14,14 @@ from typing import ClassVar, NamedTuple
 
 import structlog
 
-from dispatcher.kube.backoff import Backoff
+from dispatcher.kube.flowcontrol import Backoff
+from dispatcher.kube.meta import LAST_APPLIED
 from dispatcher.placement import Code, CycleState, Job, Plugin, PluginError, Status
 from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.errors import GuestFault
 from dispatcher.wasm.instance import Imports, Instance
 from dispatcher.wasm.limits import decision_budget, shortened
-from dispatcher.wasm.runtime import Module
+from dispatcher.wasm.runtime import CompiledModule
 
 log = structlog.get_logger()
 
@@ -44,7 +45,7 @@ class WasmPlugin(Plugin, ABC):
         self,
         name: str,
         args: WasmArgs,
-        module: Module,
+        module: CompiledModule,
         instantiate: Callable[[Imports], Instance],
     ) -> None:
         self.name = name
@@ -124,3 +125,11 @@ def require_success(status: Status | None) -> None:
     """For the hooks that have no status to return."""
     if status:
         raise PluginError(status.reason or f"answered with status {status.code.name}")
+
+
+# MERGED: The annotations that guests of either ABI are shown.
+
+
+def visible_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
+    """kubectl's copy of the whole manifest is large, and holds the containers' environment."""
+    return {key: value for key, value in annotations.items() if key != LAST_APPLIED}

@@ -1,39 +1,92 @@
-"""The wasmtime engine: its settings, and the modules that it has compiled.
+"""The clock that interrupts a guest which runs for too long.
 
-Compiled modules are cached in memory alone. They are native code, and one read back from a disk
-would run outside the sandbox if anyone had changed it.
+A guest cannot wait, so the time for which it is to blame is CPU time. It is not charged for a stall
+on a busy machine, nor for a pause of Python's collector, either of which can outlast its budget.
 """
 
+import gc
 import hashlib
 import threading
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import wasmtime
 
-from dispatcher.wasm.clock import Clock
 from dispatcher.wasm.errors import BadPlugin
 from dispatcher.wasm.limits import shortened
+
+TICK_SECONDS = 0.01
+_IDLE_TICKS = 100
+
+
+class EpochClock:
+    """Ticks, on a thread of its own, while inside `with`. The thread ends once guests are idle."""
+
+    def __init__(self, tick: Callable[[], None]) -> None:
+        self._tick = tick
+        self._lock = threading.Lock()
+        self._running_guests = 0
+        self._ticks_left = 0
+        self._paused_collector = False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._ticks_left:
+                threading.Thread(target=self._run, name="wasm-clock", daemon=True).start()
+            self._ticks_left = _IDLE_TICKS
+            self._running_guests += 1
+            if gc.isenabled():
+                gc.disable()
+                self._paused_collector = True
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._running_guests -= 1
+            if self._paused_collector and not self._running_guests:
+                self._paused_collector = False
+                gc.enable()
+
+    def _run(self) -> None:
+        counted = time.process_time()
+        while True:
+            time.sleep(TICK_SECONDS)
+            now = time.process_time()  # a thread's own cannot be read from another on every system
+            if now - counted >= TICK_SECONDS:
+                counted = max(counted + TICK_SECONDS, now - TICK_SECONDS)
+                self._tick()
+            with self._lock:
+                if not self._running_guests:
+                    self._ticks_left -= 1
+                if not self._ticks_left:
+                    return
+
+
+# MERGED: The wasmtime engine: its settings, and the modules that it has compiled.
+# MERGED: Compiled modules are cached in memory alone. They are native code, and one read back from a disk
+# MERGED: would run outside the sandbox if anyone had changed it.
+
 
 _CACHED_MODULES = 32
 _MAGIC = b"\0asm"
 
 
-class Module(NamedTuple):
+class CompiledModule(NamedTuple):
     compiled: wasmtime.Module
     sha256: str
     size: int
 
 
-class Runtime:
+class WasmRuntime:
     """Safe to share between the thread that loads plugins and the one that calls them."""
 
     def __init__(self) -> None:
         self.engine = wasmtime.Engine(_config())
-        self.clock = Clock(self.engine.increment_epoch)
+        self.clock = EpochClock(self.engine.increment_epoch)
         self._modules: dict[str, wasmtime.Module] = {}
         self._compiling = threading.Lock()
 
-    def compile(self, code: bytes) -> Module:
+    def compile(self, code: bytes) -> CompiledModule:
         if not code.startswith(_MAGIC):
             raise BadPlugin("it is not a WebAssembly module; name the .wasm file of a built plugin")
         digest = hashlib.sha256(code).hexdigest()
@@ -42,7 +95,7 @@ class Runtime:
             self._modules[digest] = module  # the most recently used comes last
             if len(self._modules) > _CACHED_MODULES:
                 del self._modules[next(iter(self._modules))]
-        return Module(module, digest, len(code))
+        return CompiledModule(module, digest, len(code))
 
     def _compile(self, code: bytes) -> wasmtime.Module:
         try:

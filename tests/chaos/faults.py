@@ -10,7 +10,7 @@ import anyio
 
 from dispatcher.kube.errors import KubeError
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.kueue_standin import status
 from tests.chaos.history import Partition, sighting_of
 from tests.chaos.script import WORKER_LOST_SECONDS, Kind

@@ -9,9 +9,9 @@ from itertools import count
 
 import anyio
 
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue.names import ON_WORKER_LOST, PREFERRED_CLUSTERS
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from tests.chaos.faults import Faults
 from tests.chaos.history import MANAGER
@@ -134,8 +134,8 @@ class _Run:
         async def has_ended():
             script = {"metadata": {"annotations": {RUN_SECONDS: "0"}}}
             for site, [pod, *_] in (await self._pods_of(job)).items():
-                await site.client.patch(PODS, Key.of(pod), script)
-            return Key.of(job).name in self._watcher.ended
+                await site.client.patch(PODS, ObjectKey.of(pod), script)
+            return ObjectKey.of(job).name in self._watcher.ended
 
         with suppress(AssertionError):
             await eventually(has_ended, timeout=_STALL_SECONDS)
@@ -200,7 +200,7 @@ class _Run:
         self._deleting_from = watcher.version
         submitted = {job.name for job in self._submitted}
         for job in await manager.list(JOBS):
-            if Key.of(job).name in submitted:
+            if ObjectKey.of(job).name in submitted:
                 await manager.client.delete(JOBS, job)
         leaked += await _left_after_waiting(watcher.objects_on_workers)
         await watcher.catch_up()

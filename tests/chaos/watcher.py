@@ -16,7 +16,7 @@ from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import JOBS, PODS
 from dispatcher.kueue.api import QUEUE_NAME, WORKLOADS
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.resources import new
 from tests.chaos.history import MANAGER, sighting_of
 from tests.support.manifests import workload_for

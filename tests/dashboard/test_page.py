@@ -5,10 +5,10 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from dispatcher.kube.errors import Unreachable
-from dispatcher.serve.dashboard.server import serving
-from dispatcher.survey.model import WorkerQueues
+from dispatcher.tools.status.dashboard import serve_dashboard
+from dispatcher.tools.status.model import QueueInformers
 from tests.support.browser import CHROMIUM, chromium
-from tests.support.surveying import (
+from tests.support.fleet_model import (
     checked,
     cluster,
     event,
@@ -51,7 +51,7 @@ def names(page):
 
 async def test_it_shows_workers_and_jobs_and_follows_them(page):
     model = small_fleet()
-    async with serving(model, "https://manager", 0) as url:
+    async with serve_dashboard(model, "https://manager", 0) as url:
         await page.goto(url)
         east, west = page.get_by_role("article").first, page.get_by_role("article").last
         await expect(east).to_contain_text("2 of 8")
@@ -61,7 +61,7 @@ async def test_it_shows_workers_and_jobs_and_follows_them(page):
 
         put(model.workloads, running(queued("tune"), "west"))
         put(model.workloads, queued("done"), deleted=True)
-        model.worker_queues["east"] = WorkerQueues(obstacle="you may not list secrets")
+        model.worker_queues["east"] = QueueInformers(obstacle="you may not list secrets")
 
         await expect(names(page)).to_have_text(["train", "tune"])
         await expect(east).to_contain_text("2 of unknown")
@@ -70,7 +70,7 @@ async def test_it_shows_workers_and_jobs_and_follows_them(page):
 
 
 async def test_filters_combine(page):
-    async with serving(small_fleet(), "", 0) as url:
+    async with serve_dashboard(small_fleet(), "", 0) as url:
         await page.goto(url)
         await page.get_by_role("combobox", name="Worker").select_option("east")
         await expect(names(page)).to_have_text(["train", "done"])
@@ -83,7 +83,7 @@ async def test_filters_combine(page):
 async def test_the_keyboard_reaches_a_jobs_scores_and_history(page):
     model = small_fleet()
     put(model.events, event(queued("train"), "Refused", "By west"))
-    async with serving(model, "", 0) as url:
+    async with serve_dashboard(model, "", 0) as url:
         await page.goto(url)
         await expect(names(page)).to_have_count(3)
         await page.keyboard.press("/")
@@ -116,7 +116,7 @@ async def test_names_and_messages_stay_text(page):
     put(model.workloads, job)
     put(model.events, event(job, markup, markup))
     put(model.clusters, cluster("east", False, markup, labels={markup: markup}))
-    async with serving(model, markup, 0) as url:
+    async with serve_dashboard(model, markup, 0) as url:
         await page.goto(f"{url}#team/odd")
 
         for place in "#scope", ".problem", ".tags >> nth=0", "tbody", "h3 >> nth=-1", "ol":
@@ -128,7 +128,7 @@ async def test_it_says_when_its_data_are_stale(page):
     model = small_fleet()
     model.workloads.error = Unreachable("no route to the manager")
     alert = page.get_by_role("alert")
-    async with serving(model, "", 0) as url:
+    async with serve_dashboard(model, "", 0) as url:
         await page.goto(url)
         await expect(alert).to_contain_text("no route to the manager")
         model.workloads.error = None
@@ -141,7 +141,7 @@ async def test_it_says_when_its_data_are_stale(page):
 
 
 async def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
-    async with serving(small_fleet(), "", 0) as url:
+    async with serve_dashboard(small_fleet(), "", 0) as url:
         await page.set_viewport_size({"width": 380, "height": 700})
         await page.goto(f"{url}#team/train")
         await expect(page.locator("ol")).to_be_visible()
@@ -156,7 +156,7 @@ async def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
 
 async def test_five_thousand_jobs_make_one_page_and_a_change_sends_one_job(page):
     model = large_fleet(5000)
-    async with serving(model, "", 0) as url:
+    async with serve_dashboard(model, "", 0) as url:
         await page.goto(url)
         await expect(page.locator("#range")).to_contain_text("50 of 5,000")
         await page.get_by_role("button", name="Next").click()

@@ -2,15 +2,15 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from dispatcher.serve.dashboard.server import serving
 from dispatcher.settings.errors import ConfigurationError
-from tests.support.surveying import large_fleet, put, queued, running, small_fleet
+from dispatcher.tools.status.dashboard import serve_dashboard
+from tests.support.fleet_model import large_fleet, put, queued, running, small_fleet
 
 
 @pytest.fixture
 def connect(hold):
     async def connect(model):
-        url = await hold(serving(model, "https://manager", 0))
+        url = await hold(serve_dashboard(model, "https://manager", 0))
         return await hold(aiohttp.ClientSession(url))
 
     return connect
@@ -74,8 +74,8 @@ async def test_a_cursor_that_is_not_of_this_run_gets_everything(connect):
 
 
 async def test_a_port_that_is_taken_is_named(hold):
-    url = URL(await hold(serving(small_fleet(), "", 0)))
+    url = URL(await hold(serve_dashboard(small_fleet(), "", 0)))
 
     assert url.host == "127.0.0.1"
     with pytest.raises(ConfigurationError, match=f"{url.port}: .*Choose another --port"):
-        await hold(serving(small_fleet(), "", url.port))
+        await hold(serve_dashboard(small_fleet(), "", url.port))

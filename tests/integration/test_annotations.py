@@ -1,7 +1,7 @@
 """Keys under our prefix that are unknown, misplaced or too long."""
 
 from dispatcher import with_placement
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox.manifests import FOREVER
 from tests.support.dispatchers import dispatching
@@ -27,11 +27,11 @@ async def annotate(fleet, kind, key, annotations):
 async def test_a_wrong_key_or_a_cordon_stops_new_jobs_under_any_profile_and_evicts_none(make_fleet):
     fleet = await make_fleet(Worker("worker1"))
     [site] = fleet.workers.values()
-    cluster = api.MULTIKUEUE_CLUSTERS, Key("", site.name)
+    cluster = api.MULTIKUEUE_CLUSTERS, ObjectKey("", site.name)
     async with dispatching(fleet, WITHOUT_PLUGINS):
         running, _ = await start_running(fleet)
         pods = await pod_uids(site, running)
-        await annotate(fleet, JOBS, Key.of(running), {TYPO: "region=eu"})
+        await annotate(fleet, JOBS, ObjectKey.of(running), {TYPO: "region=eu"})
 
         in_template = fleet.manager.job()
         template = in_template["spec"]["template"].setdefault("metadata", {})
@@ -48,16 +48,16 @@ async def test_a_wrong_key_or_a_cordon_stops_new_jobs_under_any_profile_and_evic
 
         wrong = f"{names.PREFIX}/namespaceSelector"
         await annotate(fleet, *cluster, {wrong: "team=a"})
-        await annotate(fleet, api.MULTIKUEUE_CONFIGS, Key("", fleet.name), {TYPO: "a"})
+        await annotate(fleet, api.MULTIKUEUE_CONFIGS, ObjectKey("", fleet.name), {TYPO: "a"})
         bad = await check_becomes(fleet, "BadConfig")  # so the cluster's edit is old news
         assert f"did you mean {names.CLUSTER_SELECTOR}?" in bad["message"]
-        await annotate(fleet, api.MULTIKUEUE_CONFIGS, Key("", fleet.name), {TYPO: None})
-        await annotate(fleet, JOBS, Key.of(misspelt), {TYPO: None})
+        await annotate(fleet, api.MULTIKUEUE_CONFIGS, ObjectKey("", fleet.name), {TYPO: None})
+        await annotate(fleet, JOBS, ObjectKey.of(misspelt), {TYPO: None})
         await check_saying(fleet, misspelt, wrong, f"did you mean {names.NAMESPACE_SELECTOR}?")
 
         await annotate(fleet, *cluster, {wrong: None, names.TAINTS: f"{names.CORDONED}:NoSchedule"})
         await check_saying(fleet, misspelt, "cordoned")
-        assert [Key.of(each) for each in await site.list(JOBS)] == [Key.of(running)]
+        assert [ObjectKey.of(each) for each in await site.list(JOBS)] == [ObjectKey.of(running)]
 
         await annotate(fleet, *cluster, {names.TAINTS: None})
         assert await running_on(fleet, misspelt) is site

@@ -6,7 +6,7 @@ The client's times are scaled down. The slow link and its jobs stand for 2 Mbit/
 import secrets
 
 from dispatcher import with_worker_lost_timeout
-from dispatcher.kube import client, schedule, transport
+from dispatcher.kube import client, transport, watch
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import names
 from dispatcher.kueue.workload import Workload
@@ -21,7 +21,7 @@ JOB_BYTES = 50_000
 async def test_a_result_comes_back_though_every_connection_was_dropped_in_silence(
     fleet, monkeypatch
 ):
-    monkeypatch.setattr(schedule, "MAX_GAP_SECONDS", schedule.MAX_GAP_SECONDS // SCALE)
+    monkeypatch.setattr(watch, "MAX_GAP_SECONDS", watch.MAX_GAP_SECONDS // SCALE)
     monkeypatch.setattr(transport, "OVERDUE_SECONDS", transport.OVERDUE_SECONDS / SCALE)
     async with dispatching(fleet):
         job, site = await start_running(fleet)

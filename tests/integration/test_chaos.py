@@ -41,5 +41,5 @@ async def test_the_watcher_owns_up_when_etcd_has_forgotten_what_it_missed(fleet,
 
 async def watch_through_link(fleet, hold):
     site = fleet.workers["worker1"]
-    client = await hold(Client(site.link.endpoint))
+    client = await hold(Client(site.link.rest_config))
     return site, await hold(Watcher.start({"worker1": client}, fleet.namespace))

@@ -10,7 +10,14 @@ import pytest
 
 from dispatcher import with_config, with_kubeconfig, with_leader_election, with_webhook
 from dispatcher.kube.client import Scope
-from dispatcher.kube.resources import CONFIG_MAPS, MUTATING_WEBHOOKS, NAMESPACES, PODS, SECRETS, Key
+from dispatcher.kube.resources import (
+    CONFIG_MAPS,
+    MUTATING_WEBHOOKS,
+    NAMESPACES,
+    PODS,
+    SECRETS,
+    ObjectKey,
+)
 from tests.support import chart
 from tests.support.dispatchers import config_file, dispatching, kubeconfig_file, write_file
 from tests.support.outcomes import completes, start_running
@@ -36,7 +43,7 @@ async def install(fleet):
         }
         command = "upgrade", "--install", release, chart.CHART, "-n", fleet.secrets_namespace
         await helm(*command, "-f-", values=orjson.dumps(values).decode())
-        return Key(fleet.secrets_namespace, f"{chart.NAME}-{release}")
+        return ObjectKey(fleet.secrets_namespace, f"{chart.NAME}-{release}")
 
     yield install
     await helm("uninstall", "--ignore-not-found", *releases, "-n", fleet.secrets_namespace)
@@ -45,7 +52,7 @@ async def install(fleet):
 async def test_two_releases_install_and_an_upgraded_one_dispatches(fleet, install, tmp_path):
     manager, namespace = fleet.manager.client, fleet.secrets_namespace
     hardened = {"pod-security.kubernetes.io/enforce": "restricted"}
-    await manager.patch(NAMESPACES, Key("", namespace), {"metadata": {"labels": hardened}})
+    await manager.patch(NAMESPACES, ObjectKey("", namespace), {"metadata": {"labels": hardened}})
 
     await install("beside", estimators=["oslo"], controllerName="acme.example/dispatcher")
     key = await install("main")
@@ -53,11 +60,13 @@ async def test_two_releases_install_and_an_upgraded_one_dispatches(fleet, instal
     await eventually(
         lambda: manager.list(PODS, Scope(namespace)), lambda pods: len(pods.items) == 5
     )
-    certificate = (await manager.get(SECRETS, Key(namespace, f"{key.name}-tls")))["data"]
+    certificate = (await manager.get(SECRETS, ObjectKey(namespace, f"{key.name}-tls")))["data"]
 
     await install("main", workerLostTimeout="5m")
 
-    assert (await manager.get(SECRETS, Key(namespace, f"{key.name}-tls")))["data"] == certificate
+    assert (await manager.get(SECRETS, ObjectKey(namespace, f"{key.name}-tls")))[
+        "data"
+    ] == certificate
     for name, content in certificate.items():
         (tmp_path / name).write_bytes(b64decode(content))
     settings = (await manager.get(CONFIG_MAPS, key))["data"]["dispatcher.yaml"]
@@ -75,7 +84,7 @@ async def test_two_releases_install_and_an_upgraded_one_dispatches(fleet, instal
         job, site = await start_running(fleet)
         await completes(fleet, site, job)
 
-        registration = await manager.get(MUTATING_WEBHOOKS, Key("", f"zz-{key.name}"))
+        registration = await manager.get(MUTATING_WEBHOOKS, ObjectKey("", f"zz-{key.name}"))
         for webhook in registration["webhooks"]:
             await shake_hands(port, webhook["clientConfig"])
     assert not [r.path for site in fleet.sites for r in site.link.requests if r.status == 403]

@@ -19,7 +19,7 @@ from dispatcher.kube.resources import JOBS
 from dispatcher.kueue.api import QUEUE_NAME, WORKLOADS
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests, programs
-from dispatcher.sandbox.access import kubeconfig_for
+from dispatcher.sandbox.credentials import kubeconfig_for
 from dispatcher_adapters import BatchJob
 from tests.support import chart, outcomes
 from tests.support.dispatchers import (

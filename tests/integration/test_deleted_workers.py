@@ -1,7 +1,7 @@
 """MultiKueueClusters that are deleted, or declared dead, under running jobs."""
 
 from dispatcher import with_worker_lost_timeout
-from dispatcher.kube.resources import SECRETS, Key
+from dispatcher.kube.resources import SECRETS, ObjectKey
 from dispatcher.kueue import api, names
 from tests.support.dispatchers import dispatching
 from tests.support.outcomes import (
@@ -64,7 +64,9 @@ async def test_a_worker_is_followed_to_the_end_though_its_finalizers_are_taken_o
 
         await delete(fleet, site)
         for kind, obj in objects_of(fleet, site):
-            await fleet.manager.client.patch(kind, Key.of(obj), {"metadata": {"finalizers": []}})
+            await fleet.manager.client.patch(
+                kind, ObjectKey.of(obj), {"metadata": {"finalizers": []}}
+            )
 
         await ends_undisturbed(fleet, site, job, pods)
         await emptied(site)

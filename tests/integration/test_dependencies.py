@@ -9,7 +9,7 @@ from dispatcher import with_adapters, with_dependencies, with_kubeconfig
 from dispatcher.controllers.dependencies import controller
 from dispatcher.controllers.dependencies.rules import SENT_BY, SOURCE_VERSION
 from dispatcher.kube.meta import LAST_APPLIED, annotations_of, uid_of
-from dispatcher.kube.resources import CONFIG_MAPS, JOBS, SECRETS, SERVICE_ACCOUNTS, Key
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, SECRETS, SERVICE_ACCOUNTS, ObjectKey
 from dispatcher.kueue import names
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new, resource_of
@@ -47,7 +47,7 @@ async def submit(fleet, *objects, annotations=OPT_IN):
     job = fleet.manager.job(seconds=FOREVER, annotations=annotations)
     fields = {"ConfigMap": "configMapRef", "Secret": "secretRef"}
     job["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [
-        {fields[obj["kind"]]: {"name": Key.of(obj).name}} for obj in objects
+        {fields[obj["kind"]]: {"name": ObjectKey.of(obj).name}} for obj in objects
     ]
     return await fleet.manager.client.create(JOBS, job)
 
@@ -128,7 +128,7 @@ async def test_a_replica_follows_its_source_through_its_whole_life(lone):
     async with dispatching(fleet, JOBS_ONLY, with_dependencies(config_maps="Always")):
         await comes_to_hold(site, late, "2")
 
-        await site.client.patch(CONFIG_MAPS, Key.of(late), {"data": {"key": "edited there"}})
+        await site.client.patch(CONFIG_MAPS, ObjectKey.of(late), {"data": {"key": "edited there"}})
         await comes_to_hold(site, late, "2")
 
         await delete(fleet.manager, late)

@@ -1,11 +1,10 @@
 """Jobs whose Pods a worker cannot schedule. The kubelet's stand-in plays the scheduler."""
 
 from dispatcher import with_descheduler, with_estimator
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, STATEFUL_SETS, Key
+from dispatcher.kube.meta import merged, uid_of
+from dispatcher.kube.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, STATEFUL_SETS, ObjectKey
 from dispatcher.kueue import api, names
-from dispatcher.kueue.moves import moved_from
+from dispatcher.kueue.records import moved_from
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kubelet_standin import UNSCHEDULABLE_ON
 from dispatcher.sandbox.manifests import FOREVER
@@ -92,9 +91,9 @@ async def test_a_stuck_job_finishes_on_another_worker_and_no_other_job_is_moved(
             await notes(fleet, job, "WouldDeschedule", f'"{second.name}" has room')
             assert await whereabouts(fleet, job) == (first.name, 0, ())
         await metrics.shows(3, MOVES, cluster=first.name, dry_run="true")
-        pod = next(p for p in await first.list(PODS) if Key.of(p).name.startswith("begun"))
+        pod = next(p for p in await first.list(PODS) if ObjectKey.of(p).name.startswith("begun"))
         freed = {"metadata": {"annotations": {UNSCHEDULABLE_ON: None}}}
-        await first.client.patch(PODS, Key.of(pod), freed)
+        await first.client.patch(PODS, ObjectKey.of(pod), freed)
         await running_pods(first, 1)
 
     async with dispatching(fleet, eager(), metrics.option):

@@ -6,7 +6,7 @@ from structlog.testing import capture_logs
 from dispatcher import ManagedByAdapter, with_adapters, with_kubeconfig
 from dispatcher.kube import discovery
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import JOBS, Key, Resource
+from dispatcher.kube.resources import JOBS, ObjectKey, Resource
 from dispatcher.kueue import api, names
 from dispatcher.sandbox.resources import CRDS, new
 from dispatcher_adapters import BatchJob
@@ -91,7 +91,7 @@ async def test_a_kind_is_used_where_and_while_it_is_served(fleet):
             await serving.wait_for(adapter.resource, cactus)
             status = {"status": {"height": 3}}
             await serving.client.patch(
-                adapter.resource, Key.of(cactus), status, subresource="status"
+                adapter.resource, ObjectKey.of(cactus), status, subresource="status"
             )
             await fleet.manager.wait_for(adapter.resource, cactus, lambda c: c.get("status"))
             assert kinds_in(logs, "now serves") == [listed]
@@ -140,7 +140,7 @@ async def test_a_kind_that_cannot_be_listed_stops_no_start_and_loses_no_result(f
     await site.wait_for(JOBS, job, "Complete")
     workload = await fleet.manager.workload_of(job)
     await fleet.manager.client.patch(
-        api.WORKLOADS, Key.of(workload), {"metadata": {"finalizers": []}}
+        api.WORKLOADS, ObjectKey.of(workload), {"metadata": {"finalizers": []}}
     )
     await fleet.manager.client.delete(api.WORKLOADS, workload)
     link = fleet.manager.link

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher import with_adapters, with_placement, with_retain_finished
 from dispatcher.kube.meta import labels_of, true_condition, uid_of
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
@@ -152,9 +152,9 @@ async def test_a_change_of_priority_reaches_the_mirror_without_recreating_it(fle
         mirror = await site.workload_of(job)
         reference = {**mirror["spec"]["priorityClassRef"], "name": next(iter(high.values()))}
 
-        await fleet.manager.client.patch(JOBS, Key.of(job), {"metadata": {"labels": high}})
+        await fleet.manager.client.patch(JOBS, ObjectKey.of(job), {"metadata": {"labels": high}})
         patch = {"spec": {"priority": 20, "priorityClassRef": reference}}
-        await fleet.manager.client.patch(api.WORKLOADS, Key.of(mirror), patch)
+        await fleet.manager.client.patch(api.WORKLOADS, ObjectKey.of(mirror), patch)
 
         changed = await site.wait_for(
             api.WORKLOADS, mirror, lambda found: found["spec"]["priority"] == 20
@@ -174,7 +174,7 @@ async def test_an_adapter_can_forward_edits_to_the_running_copy(fleet):
         job, site = await start_running(fleet)
 
         await fleet.manager.client.patch(
-            JOBS, Key.of(job), {"spec": {"activeDeadlineSeconds": 900}}
+            JOBS, ObjectKey.of(job), {"spec": {"activeDeadlineSeconds": 900}}
         )
 
         await site.wait_for(

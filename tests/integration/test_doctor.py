@@ -9,12 +9,8 @@ import yaml
 
 from dispatcher import with_leader_election
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint
-from dispatcher.app.doctor.examination import examine
-from dispatcher.app.doctor.findings import Status
-from dispatcher.app.doctor.kueue_settings import FILE
-from dispatcher.app.doctor.patient import CHART_LABEL, SETTINGS_KEY, identify
-from dispatcher.app.doctor.rules import diagnose
+from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY, identify
+from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_cluster_rules, manager_namespace_rules, worker_rules
 from dispatcher.kube.client import Client
 from dispatcher.kube.resources import (
@@ -23,13 +19,17 @@ from dispatcher.kube.resources import (
     MUTATING_WEBHOOKS,
     NAMESPACES,
     PODS,
-    Key,
+    ObjectKey,
     Resource,
 )
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import CRDS, new
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
+from dispatcher.tools.doctor.collect import collect
+from dispatcher.tools.doctor.collect_manager import FILE
+from dispatcher.tools.doctor.findings import FindingStatus
+from dispatcher.tools.doctor.rules import diagnose
 from dispatcher_adapters import BatchJob
 from tests.support import chart
 from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file
@@ -39,7 +39,7 @@ from tests.support.roles import set_secret, wait_until_bound
 from tests.support.waiting import eventually
 from tests.support.webhook import webhook_rules
 
-ADAPTERS = list(build_registry(Blueprint()))
+ADAPTERS = list(build_registry(Options()))
 WIDGETS = Resource("doctor.example", "v1", "Widget", "widgets")
 
 
@@ -73,7 +73,7 @@ async def install_chart(fleet):
         webhook["namespaceSelector"] = {"matchLabels": {fleet.name: "never"}}
     kinds = "ConfigMap", "Role", "Binding", MUTATING_WEBHOOKS.kind
     await fleet.manager.apply(*(each for each in objects if each["kind"].endswith(kinds)))
-    account = Key.of(chart.the(objects, "ServiceAccount"))
+    account = ObjectKey.of(chart.the(objects, "ServiceAccount"))
     await wait_until_bound(fleet.manager.cluster, chart.the(objects, "Role"), account)
 
 
@@ -85,13 +85,13 @@ def without(rules, *resources):
 async def grant_on_manager(fleet, *lacking):
     rules = manager_cluster_rules(ADAPTERS, Configuration())
     [in_namespace] = manager_namespace_rules(Configuration()).values()
-    account = Key(fleet.secrets_namespace, "dispatcher")
+    account = ObjectKey(fleet.secrets_namespace, "dispatcher")
     await fleet.manager.cluster.service_account(account, without(rules + in_namespace, *lacking))
 
 
 async def grant_on_worker(fleet, site, *lacking):
     rules = without(worker_rules(ADAPTERS, Configuration()), *lacking)
-    access = await site.cluster.service_account(Key(site.namespace, "doctored"), rules)
+    access = await site.cluster.service_account(ObjectKey(site.namespace, "doctored"), rules)
     await set_secret(fleet, site, site.link.route(access).kubeconfig)
     return access
 
@@ -130,17 +130,17 @@ async def add_cluster(fleet, name, kubeconfig=None):
         secret = manifests.kubeconfig_secret(name, fleet.secrets_namespace, kubeconfig)
         await fleet.manager.apply(secret)
     selector = {"metadata": {"annotations": {names.CLUSTER_SELECTOR: fleet.name}}}
-    await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", fleet.name), selector)
+    await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, ObjectKey("", fleet.name), selector)
     return name
 
 
 async def consult(fleet, access=None, *, timeout=30, **options):
-    async with Client((access or fleet.manager.link).endpoint) as manager:
-        facts = await examine(manager, await identify(manager, None), timeout=timeout)
+    async with Client((access or fleet.manager.link).rest_config) as manager:
+        facts = await collect(manager, await identify(manager, None), timeout=timeout)
     return diagnose(facts, **options).findings
 
 
-def said(findings, check, cluster="", status=Status.FAULT):
+def said(findings, check, cluster="", status=FindingStatus.FAULT):
     wanted = (check, cluster, status)
     return "\n".join(f.message for f in findings if (f.check, f.cluster, f.status) == wanted)
 
@@ -159,7 +159,9 @@ async def test_a_healthy_fleet_passes_and_what_is_hidden_is_not_checked(make_fle
     await install_chart(fleet)
     readable = [rule(kind, "list") for kind in (api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS)]
     readable += [rule(api.MULTIKUEUE_CONFIGS, "list"), rule(CONFIG_MAPS, "list")]
-    onlooker = await fleet.manager.cluster.service_account(Key(fleet.namespace, "user"), readable)
+    onlooker = await fleet.manager.cluster.service_account(
+        ObjectKey(fleet.namespace, "user"), readable
+    )
 
     async with dispatching(fleet, with_leader_election(True)):
         await fleet.manager.wait_for(
@@ -172,10 +174,12 @@ async def test_a_healthy_fleet_passes_and_what_is_hidden_is_not_checked(make_fle
     assert [each for each in findings if each["status"] != "OK"] == []
     assert {each["cluster"] for each in findings} == {"", site.name}
     assert status == 0
-    assert {(f.cluster, f.check) for f in hidden if f.status != Status.NOT_CHECKED} == {
+    assert {(f.cluster, f.check) for f in hidden if f.status != FindingStatus.NOT_CHECKED} == {
         ("", "crds")
     }
-    assert "you may not get Secret" in said(hidden, "connection", site.name, Status.NOT_CHECKED)
+    assert "you may not get Secret" in said(
+        hidden, "connection", site.name, FindingStatus.NOT_CHECKED
+    )
 
 
 async def test_faults_on_the_manager(make_fleet):
@@ -199,13 +203,13 @@ async def test_faults_on_the_manager(make_fleet):
         new(api.MULTIKUEUE_CONFIGS, fleet.name, spec={"clusters": [site.name, "unjoined"]}),
     )
     profile = {"metadata": {"annotations": {names.PROFILE: "cheapest"}}}
-    await manager.client.patch(api.ADMISSION_CHECKS, Key("", fleet.check), profile)
+    await manager.client.patch(api.ADMISSION_CHECKS, ObjectKey("", fleet.check), profile)
     await manager.create(
         pod_in_queue(fleet, "theirs"), pod_in_queue(fleet, "ours", f"{names.PREFIX}/remote")
     )
     await fleet.submit("misspelt", annotations={f"{names.PREFIX}/cluster-selecter": "a"})
     misplaced = {"metadata": {"annotations": {names.CLUSTERS: site.name}}}
-    await manager.client.patch(api.LOCAL_QUEUES, Key(fleet.namespace, fleet.queue), misplaced)
+    await manager.client.patch(api.LOCAL_QUEUES, ObjectKey(fleet.namespace, fleet.queue), misplaced)
     unregistered = await consult(fleet)
     await register_webhook_for_jobs(fleet)
     foreign = {"type": "Active", "status": "False", "reason": "Theirs", "message": ""}
@@ -222,14 +226,14 @@ async def test_faults_on_the_manager(make_fleet):
 
     assert "not registered" in said(unregistered, "webhook")
     assert "lacks rules for " in said(findings, "webhook")
-    assert "a rule for Workloads" in said(findings, "webhook", status=Status.WARNING)
+    assert "a rule for Workloads" in said(findings, "webhook", status=FindingStatus.WARNING)
     assert "Pod, StatefulSet" in said(findings, "webhook")
-    assert "Absent" in said(findings, "crds", status=Status.WARNING)
+    assert "Absent" in said(findings, "crds", status=FindingStatus.WARNING)
     assert said(findings, "permissions") == (
         f"service account {system}/dispatcher may not patch jobs.batch/status; "
         f"get, list, watch secrets in namespace {system}"
     )
-    assert "resourceflavors" in said(findings, "permissions", status=Status.WARNING)
+    assert "resourceflavors" in said(findings, "permissions", status=FindingStatus.WARNING)
     assert f"Job {fleet.namespace}/misspelt cannot be dispatched" in said(findings, "annotations")
     assert f"no effect on LocalQueue {fleet.namespace}/" in said(findings, "annotations")
     checks = said(findings, "admission-checks")
@@ -287,12 +291,12 @@ async def test_faults_on_workers(fleet):
         findings, "permissions", lacking.name
     )
     assert "may not get namespaces kube-system, which is needed to" in said(
-        findings, "permissions", lacking.name, Status.WARNING
+        findings, "permissions", lacking.name, FindingStatus.WARNING
     )
     assert said(findings, "queues", lacking.name) == (
         f"it has no namespace {homeless}\nit has no LocalQueue {fleet.namespace}/second"
     )
-    assert said(findings, "crds", lacking.name, Status.WARNING) == "it does not serve Widget"
+    assert said(findings, "crds", lacking.name, FindingStatus.WARNING) == "it does not serve Widget"
     assert "localqueues, workloads of kueue.x-k8s.io/v1beta2" in said(findings, "crds", bare.name)
     assert "unreachable: cannot connect" in said(findings, "connection", gone)
     assert "refuses its kubeconfig's credentials" in said(findings, "connection", revoked)
@@ -324,6 +328,6 @@ async def test_a_worker_that_hangs_is_a_finding_like_any_other(fleet):
     findings = await consult(fleet, timeout=3)
 
     assert "did not answer within 3s" in said(findings, "connection", hung.name)
-    assert ("connection", Status.OK) in [
+    assert ("connection", FindingStatus.OK) in [
         (each.check, each.status) for each in findings if each.cluster == healthy.name
     ]

@@ -3,14 +3,13 @@
 from contextlib import AsyncExitStack
 
 from dispatcher import with_estimator, with_namespace
-from dispatcher.app.doctor.examination import examine
-from dispatcher.app.doctor.facts import Patient, Unread
-from dispatcher.app.doctor.on_estimators import examine_estimators
-from dispatcher.app.doctor.questions import Questioner
-from dispatcher.app.doctor.rules import diagnose
 from dispatcher.kueue import names
 from dispatcher.settings import loader
 from dispatcher.settings.configuration import Configuration
+from dispatcher.tools.doctor.collect import collect, collect_estimators
+from dispatcher.tools.doctor.facts import Installation, Unread
+from dispatcher.tools.doctor.reader import FactReader
+from dispatcher.tools.doctor.rules import diagnose
 from tests.support.dispatchers import run_command
 from tests.support.estimators import ScriptedEstimator, external_service, publish
 from tests.support.fleet import Worker
@@ -70,7 +69,7 @@ async def test_the_doctor_names_each_estimator_that_does_not_answer(fleet):
 
     def patient(**settings):
         patch = {"namespace": fleet.secrets_namespace, "estimator": {**where, **settings}}
-        return Patient(loader.override(Configuration(), patch), [], "the test")
+        return Installation(loader.override(Configuration(), patch), [], "the test")
 
     podless = external_service("podless", 1, **where) | {"spec": {"ports": [{"port": 10352}]}}
     await fleet.manager.apply(podless)
@@ -82,9 +81,9 @@ async def test_the_doctor_names_each_estimator_that_does_not_answer(fleet):
         await publish(fleet, "worker2", broken.port, **where)
         one, two = (site.name for site in fleet.workers.values())
 
-        report = diagnose(await examine(fleet.manager.client, patient(enabled=True), timeout=10))
-        with_files = await examine_estimators(
-            Questioner(fleet.manager.client, 10), patient(ca_file="ca"), [one, "podless", "absent"]
+        report = diagnose(await collect(fleet.manager.client, patient(enabled=True), timeout=10))
+        with_files = await collect_estimators(
+            FactReader(fleet.manager.client, 10), patient(ca_file="ca"), [one, "podless", "absent"]
         )
 
     found = {each.cluster: each for each in report.findings if each.check == "estimator"}

@@ -7,11 +7,11 @@ from functools import partial
 import aiohttp
 import pytest
 
-from dispatcher.estimator import messages
-from dispatcher.estimator.library import grpc
+from dispatcher.estimator import protocol
+from dispatcher.estimator.grpc_setup import grpc
 from dispatcher.estimator.protocol import REPLICAS, UNSCHEDULABLE
 from dispatcher.kube.client import Client
-from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, STATEFUL_SETS, Key
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, STATEFUL_SETS, ObjectKey
 from dispatcher.sandbox.manifests import RUN_SECONDS
 from dispatcher.sandbox.resources import new
 from tests.support.asking import ask, refusal_of
@@ -42,7 +42,7 @@ async def namespace(cluster):
 
 
 def free_cpus(port):
-    return ask(port, REPLICAS, messages.replicas_request("oslo", "", pod_set({"cpu": "1"})))
+    return ask(port, REPLICAS, protocol.replicas_request("oslo", "", pod_set({"cpu": "1"})))
 
 
 async def becomes(expected, probe):
@@ -70,8 +70,8 @@ async def test_answers_follow_the_nodes_and_pods(cluster, namespace, hold):
 async def test_it_gives_no_number_while_the_worker_is_out_of_reach(
     sandbox, cluster, hold, monkeypatch, fault
 ):
-    monkeypatch.setattr("dispatcher.estimator.server.worker.HEARTBEAT_SECONDS", 0.1)
-    monkeypatch.setattr("dispatcher.app.estimating.Client", partial(Client, timeout=1))
+    monkeypatch.setattr("dispatcher.estimator_server.watcher.HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr("dispatcher.estimator_server.run.Client", partial(Client, timeout=1))
     link = await hold(Link(sandbox, cluster))
     made = await hold(machines(cluster, node("a")))
     port = await hold(estimator_of(link, "oslo"))
@@ -90,16 +90,16 @@ async def test_it_gives_no_number_while_the_worker_is_out_of_reach(
 
 
 async def test_unschedulable_pods_are_counted_for_their_owner(cluster, namespace, hold):
-    access = await cluster.service_account(Key(namespace, "all"), [TO_WATCH, *TO_FIND_PODS])
+    access = await cluster.service_account(ObjectKey(namespace, "all"), [TO_WATCH, *TO_FIND_PODS])
     kinds = DEPLOYMENTS, STATEFUL_SETS, JOBS
     owners = {kind: pod_owner(kind, kind.plural, namespace, 3) for kind in kinds}
     made = await hold(machines(cluster, *owners.values()))
     port = await hold(estimator_of(access, "oslo"))
 
     def stuck(kind, threshold, name=None):
-        key = Key(namespace, name or kind.plural)
+        key = ObjectKey(namespace, name or kind.plural)
         return ask(
-            port, UNSCHEDULABLE, messages.unschedulable_request("oslo", kind, key, threshold)
+            port, UNSCHEDULABLE, protocol.unschedulable_request("oslo", kind, key, threshold)
         )
 
     for kind, owner in owners.items():
@@ -113,7 +113,7 @@ async def test_unschedulable_pods_are_counted_for_their_owner(cluster, namespace
 
 
 async def start_command(cluster, namespace, folder, rule, probes="0"):
-    access = await cluster.service_account(Key(namespace, "estimator"), [rule])
+    access = await cluster.service_account(ObjectKey(namespace, "estimator"), [rule])
     (folder / "kubeconfig").write_text(access.kubeconfig)
     return Command.start(
         "estimator",
@@ -130,7 +130,7 @@ async def test_the_command_serves_with_the_least_rights_and_stops_cleanly(
 ):
     await hold(machines(cluster, node("a")))
     probes = f"127.0.0.1:{sandbox.reserve_port()}"
-    about_a_job = messages.unschedulable_request("oslo", JOBS, Key(namespace, "job"), 0)
+    about_a_job = protocol.unschedulable_request("oslo", JOBS, ObjectKey(namespace, "job"), 0)
 
     async with await start_command(cluster, namespace, tmp_path, TO_WATCH, probes) as command:
         await command.says("Ready")

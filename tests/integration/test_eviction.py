@@ -6,7 +6,7 @@ from dispatcher import with_retain_finished, with_worker_lost_timeout
 from dispatcher.controllers.workload.decision import copies
 from dispatcher.kube.errors import ApiError
 from dispatcher.kube.meta import true_condition, uid_of
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
@@ -115,7 +115,7 @@ async def test_an_eviction_that_the_dispatcher_slept_through_still_replaces_the_
     )
     await fleet.manager.evict(await fleet.manager.workload_of(job))
     await fleet.manager.client.patch(
-        JOBS, Key.of(job), {"status": {"active": 0, "ready": 0}}, subresource="status"
+        JOBS, ObjectKey.of(job), {"status": {"active": 0, "ready": 0}}, subresource="status"
     )
     await fleet.manager.workload_of(
         job, lambda w: Workload(w).has_quota and not Workload(w).eviction
@@ -132,7 +132,7 @@ async def test_an_eviction_that_the_dispatcher_slept_through_still_replaces_the_
 async def test_a_jobs_counters_do_not_fall_after_a_redispatch(fleet):
     async with dispatching(fleet):
         job, site = await start_running(fleet, pods=2)
-        one_pod = Key.of((await site.running_pods(job))[0])
+        one_pod = ObjectKey.of((await site.running_pods(job))[0])
         await site.client.patch(PODS, one_pod, {"metadata": {"annotations": {RUN_SECONDS: "0"}}})
         await fleet.manager.wait_for(JOBS, job, lambda found: found["status"].get("succeeded"))
 
@@ -152,7 +152,7 @@ async def test_an_indexed_job_that_is_partly_done_survives_two_evictions(fleet):
     async with dispatching(fleet):
         job = await fleet.manager.client.create(JOBS, manifest)
         site = await running_on(fleet, job)
-        one_pod = Key.of((await site.running_pods(job))[0])
+        one_pod = ObjectKey.of((await site.running_pods(job))[0])
         await site.client.patch(PODS, one_pod, {"metadata": {"annotations": {RUN_SECONDS: "0"}}})
         await fleet.manager.wait_for(JOBS, job, lambda j: j["status"].get("completedIndexes"))
 
@@ -215,7 +215,7 @@ async def test_a_copy_whose_mirror_has_gone_is_collected(fleet):
 async def test_an_evicted_jobs_copy_is_removed_though_the_manager_refuses_its_status(fleet):
     async with dispatching(fleet):
         job, site = await start_running(fleet)
-        name = Key.of(job).name
+        name = ObjectKey.of(job).name
         fleet.manager.link.fail(422, matching=lambda r: r.path.endswith(f"/jobs/{name}/status"))
 
         await fleet.manager.set_active(await fleet.manager.workload_of(job), False)
@@ -233,7 +233,7 @@ async def test_a_copy_that_its_worker_leaves_suspended_moves_on_and_says_why(fle
     async def is_denied():
         patch = {"spec": {"suspend": False}}
         try:
-            await stuck.client.patch(JOBS, Key.of(probe), patch)
+            await stuck.client.patch(JOBS, ObjectKey.of(probe), patch)
         except ApiError as error:
             return "ValidatingAdmissionPolicy" in str(error)
         return False
@@ -257,13 +257,13 @@ async def test_a_job_that_runs_at_most_once_starts_again_only_when_its_pods_have
         site = await running_on(fleet, job)
         [pod] = await site.running_pods(job)
         terminating = {"metadata": {"finalizers": ["tests.example/terminating"]}}
-        await site.client.patch(PODS, Key.of(pod), terminating)
+        await site.client.patch(PODS, ObjectKey.of(pod), terminating)
 
         await fleet.manager.evict(await fleet.manager.workload_of(job))
 
         workload = await check_saying(fleet, job, "Waiting for the last copy")
         assert claim_of(workload).attempt == 0
-        await site.client.patch(PODS, Key.of(pod), {"metadata": {"finalizers": []}})
+        await site.client.patch(PODS, ObjectKey.of(pod), {"metadata": {"finalizers": []}})
         await running_on(fleet, job, attempt=1)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher import with_adapters, with_namespace_selector, with_placement, with_retain_finished
 from dispatcher.kube.meta import uid_of, version_of
-from dispatcher.kube.resources import JOBS, NAMESPACES, Key
+from dispatcher.kube.resources import JOBS, NAMESPACES, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests
@@ -48,7 +48,7 @@ async def test_a_workers_own_job_of_the_same_name_is_left_alone_and_ours_goes_el
 async def test_a_workers_own_workload_of_the_same_name_is_left_alone(fleet):
     taken, free = fleet.workers.values()
     job = await fleet.submit(seconds=FOREVER, annotations={names.PREFERRED_CLUSTERS: taken.name})
-    name = Key.of(await fleet.manager.workload_of(job)).name
+    name = ObjectKey.of(await fleet.manager.workload_of(job)).name
     theirs = await taken.client.create(api.WORKLOADS, workload_for(taken.job(), name))
     theirs = await taken.wait_for(api.WORKLOADS, theirs, "Admitted")
     async with dispatching(fleet, with_retain_finished(0)):
@@ -79,7 +79,7 @@ async def test_annotations_that_name_an_unrelated_job_cannot_remove_its_copy(fle
         pods = await pod_uids(site, job)
         impostor = workload_for(fleet.manager.job(), "impostor")
         impostor["metadata"]["annotations"] = {
-            api.JOB_OWNER_NAME: Key.of(job).name,
+            api.JOB_OWNER_NAME: ObjectKey.of(job).name,
             f"{api.GROUP}/job-owner-gvk": "batch/v1, Kind=Job",
         }
         impostor = await fleet.manager.client.create(api.WORKLOADS, impostor)
@@ -96,7 +96,7 @@ async def test_a_second_workload_that_names_a_running_job_is_rejected(fleet, ann
     async with dispatching(fleet):
         job, site = await start_running(fleet)
         pods, before = await pod_uids(site, job), await fleet.manager.find(JOBS, job)
-        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": Key.of(job).name}
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": ObjectKey.of(job).name}
         second = workload_for(fleet.manager.job(), "second")
         second["metadata"] |= {
             "ownerReferences": [owner | {"uid": uid_of(job)}],
@@ -126,7 +126,7 @@ async def test_a_bad_annotation_holds_up_its_own_job_alone_until_it_is_mended(
         await start_running(fleet)
 
         mended = {"metadata": {"annotations": dict.fromkeys(annotations)}}
-        await fleet.manager.client.patch(JOBS, Key.of(bad), mended)
+        await fleet.manager.client.patch(JOBS, ObjectKey.of(bad), mended)
 
         await running_on(fleet, bad)
 
@@ -183,7 +183,7 @@ async def test_a_waiting_job_whose_adapter_breaks_keeps_no_quota_on_a_worker(mak
 
 class Failing(BatchJob):
     def outcome(self, job):
-        if Key.of(job).name.startswith("cursed"):
+        if ObjectKey.of(job).name.startswith("cursed"):
             raise LookupError("no such field")
         return super().outcome(job)
 
@@ -223,7 +223,7 @@ async def test_a_worker_is_closed_to_a_namespace_until_that_is_labelled_for_it(m
         await check_saying(fleet, job, "not open to this namespace")
 
         labelled = {"metadata": {"labels": {"team": "a"}}}
-        await fleet.manager.client.patch(NAMESPACES, Key("", fleet.namespace), labelled)
+        await fleet.manager.client.patch(NAMESPACES, ObjectKey("", fleet.namespace), labelled)
 
         await running_on(fleet, job)
 
@@ -233,7 +233,9 @@ async def test_a_cluster_dropped_from_the_config_finishes_its_job_and_gets_no_mo
         job, dropped = await start_running(fleet)
         [kept] = (site for site in fleet.workers.values() if site is not dropped)
         only_kept = {"spec": {"clusters": [kept.name]}}
-        await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", fleet.name), only_kept)
+        await fleet.manager.client.patch(
+            api.MULTIKUEUE_CONFIGS, ObjectKey("", fleet.name), only_kept
+        )
 
     async with dispatching(fleet, with_retain_finished(0)):
         _, site = await start_running(fleet, annotations={names.PREFERRED_CLUSTERS: dropped.name})
@@ -267,7 +269,9 @@ async def test_a_mirror_that_the_worker_changes_is_not_recreated(make_fleet):
         [pod_set] = mirror["spec"]["podSets"]
         pod_set["template"]["spec"].pop("dnsPolicy")
         pod_set["template"]["spec"]["enableServiceLinks"] = False
-        await site.client.patch(api.WORKLOADS, Key.of(mirror), {"spec": {"podSets": [pod_set]}})
+        await site.client.patch(
+            api.WORKLOADS, ObjectKey.of(mirror), {"spec": {"podSets": [pod_set]}}
+        )
 
         await site.set_queue(stopPolicy="None")
 

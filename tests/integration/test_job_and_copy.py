@@ -1,9 +1,8 @@
 """A job and its copy stay true to each other: in size, in edits and in how they end."""
 
 from dispatcher import with_enabled_adapters
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import status_of
-from dispatcher.kube.resources import JOBS, STATEFUL_SETS, Key
+from dispatcher.kube.meta import merged, status_of
+from dispatcher.kube.resources import JOBS, STATEFUL_SETS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests
@@ -41,7 +40,7 @@ async def test_a_job_admitted_in_part_twice_is_ready_and_follows_its_edits(make_
         assert (Workload(mirror).counts, len(pods)) == ({"main": 3}, 2)
 
         edits = {"activeDeadlineSeconds": 86400, "backoffLimit": 5}
-        await manager.client.patch(JOBS, Key.of(job), {"spec": edits})
+        await manager.client.patch(JOBS, ObjectKey.of(job), {"spec": edits})
 
         await site.wait_for(JOBS, job, lambda copy: edits.items() <= copy["spec"].items())
         assert await pod_uids(site, job) == pods
@@ -50,7 +49,7 @@ async def test_a_job_admitted_in_part_twice_is_ready_and_follows_its_edits(make_
 async def test_a_grown_elastic_job_moves_to_a_worker_whose_queue_has_another_name(fleet):
     manager, (first, second) = fleet.manager, fleet.workers.values()
     pool = {"spec": {"nodeLabels": {"pool": "managers"}}}
-    await manager.client.patch(api.RESOURCE_FLAVORS, Key("", fleet.name), pool)
+    await manager.client.patch(api.RESOURCE_FLAVORS, ObjectKey("", fleet.name), pool)
     other, local = f"{fleet.name}-other", new(api.LOCAL_QUEUES, fleet.queue, fleet.namespace)
     await second.client.delete(api.LOCAL_QUEUES, await second.find(api.LOCAL_QUEUES, local))
     await second.wait_until_gone(api.LOCAL_QUEUES, local)
@@ -58,7 +57,7 @@ async def test_a_grown_elastic_job_moves_to_a_worker_whose_queue_has_another_nam
         wanted = merged(elastic(manager.job(seconds=FOREVER)), {"spec": {"completions": 9}})
         [job] = await manager.create(wanted)
         await running_on(fleet, job)
-        job = await manager.client.patch(JOBS, Key.of(job), {"spec": {"parallelism": 2}})
+        job = await manager.client.patch(JOBS, ObjectKey.of(job), {"spec": {"parallelism": 2}})
         await manager.wait_for(JOBS, job, lambda found: status_of(found).get("ready") == 2)
         [grown], _ = await admitted(fleet, job)
         await first.set_queue(stopPolicy="Hold")
@@ -117,7 +116,7 @@ async def test_a_role_that_may_neither_list_pods_nor_patch_keeps_a_stateful_set_
 
         await fleet.manager.workloads_of(job, "PodsReady")
         await fleet.manager.client.patch(
-            STATEFUL_SETS, Key.of(job), {"spec": {"minReadySeconds": 1}}
+            STATEFUL_SETS, ObjectKey.of(job), {"spec": {"minReadySeconds": 1}}
         )
 
         await event_on(fleet, job, "EditNotApplied")

@@ -15,14 +15,14 @@ from functools import partial
 import pytest
 import trustme
 
-from dispatcher.estimator import messages
-from dispatcher.estimator.client import Estimators
+from dispatcher.estimator import protocol
+from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
 from dispatcher.estimator.protocol import REPLICAS, SETS
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, Key
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, ObjectKey
 from dispatcher.sandbox.resources import new
-from dispatcher.settings.configuration import Estimator
+from dispatcher.settings.configuration import EstimatorSettings
 from tests.support.asking import ask, only_generation, refusal_of, write_tls
 from tests.support.dispatchers import Command
 from tests.support.estimators import external_service
@@ -74,7 +74,7 @@ async def client_for(port, **settings):
     service, services = external_service("oslo", port), Cache()
     service["metadata"] |= {"uid": "1", "resourceVersion": "1"}
     services.observe(service, deleted=False)
-    async with Estimators(Estimator(timeout="30s", **settings), services) as client:
+    async with EstimatorClient(EstimatorSettings(timeout="30s", **settings), services) as client:
         yield Server(port, client)
 
 
@@ -143,15 +143,15 @@ def seeded_fleet(rng, namespace, nodes, pods):
 
 
 async def answers_of(server, pod_sets, assumed):
-    one = messages.replicas_request("oslo", "ns", pod_sets[0])
-    several = messages.sets_request("oslo", "ns", pod_sets)
+    one = protocol.replicas_request("oslo", "ns", pod_sets[0])
+    several = protocol.sets_request("oslo", "ns", pod_sets)
     answers = {"replicas": await server.replicas(pod_sets[0]), "sets": await server.sets(pod_sets)}
     for name, method, request in (("replicas", REPLICAS, one), ("sets", SETS, several)):
         for generation in ("old", "new"):
             alone = await ask(server.port, method, only_generation(generation, request))
             assert alone == answers[name], generation
         for each in assumed:
-            request.assumed_workloads.add(components=messages.sets_request("", "", each).components)
+            request.assumed_workloads.add(components=protocol.sets_request("", "", each).components)
         answers[f"{name}, with assumed workloads"] = await ask(server.port, method, request)
     return answers
 
@@ -185,17 +185,17 @@ async def test_both_count_a_deployments_unschedulable_pods_and_only_ours_a_jobs(
         await leave_unschedulable(cluster.client, owner, 3600, 60)
 
     for server in (theirs, ours):
-        stuck = partial(server.unschedulable, DEPLOYMENTS, Key.of(deployment))
+        stuck = partial(server.unschedulable, DEPLOYMENTS, ObjectKey.of(deployment))
         await eventually(partial(stuck, 30), lambda pods: pods == 2)
         assert [await stuck(seconds) for seconds in (-5, 1800, 7200)] == [2, 1, 0]
-    assert await ours.unschedulable(JOBS, Key.of(job), 30) == 2
+    assert await ours.unschedulable(JOBS, ObjectKey.of(job), 30) == 2
     with pytest.raises(NoEstimate):
-        await theirs.unschedulable(JOBS, Key.of(job), 30)
+        await theirs.unschedulable(JOBS, ObjectKey.of(job), 30)
 
     patch = {"spec": {"template": {"spec": {"hostname": "new"}}}}
-    await cluster.client.patch(DEPLOYMENTS, Key.of(deployment), patch)
+    await cluster.client.patch(DEPLOYMENTS, ObjectKey.of(deployment), patch)
     for server in (theirs, ours):
-        stuck = partial(server.unschedulable, DEPLOYMENTS, Key.of(deployment), 30)
+        stuck = partial(server.unschedulable, DEPLOYMENTS, ObjectKey.of(deployment), 30)
         await eventually(stuck, lambda pods: pods == 0)
 
 
@@ -231,12 +231,12 @@ async def test_where_they_differ(both, namespace):
     above_five = {"key": "grade", "operator": "Gt", "value": "5"}
     assert await cpus_on("graded", tolerations=[above_five]) == (0, 8)
 
-    negative = messages.replicas_request("oslo", "ns", ANYWHERE)
+    negative = protocol.replicas_request("oslo", "ns", ANYWHERE)
     negative.requirements.requests["cpu"].string = "-1"
     assert await ask(theirs.port, REPLICAS, negative) == await theirs.replicas(ANYWHERE)
     assert "INVALID_ARGUMENT" in await refusal_of(ask(ours.port, REPLICAS, negative))
 
-    for_another = messages.replicas_request("lima", "ns", ANYWHERE)
+    for_another = protocol.replicas_request("lima", "ns", ANYWHERE)
     assert "UNKNOWN" in await refusal_of(ask(theirs.port, REPLICAS, for_another))
     assert "INVALID_ARGUMENT" in await refusal_of(ask(ours.port, REPLICAS, for_another))
 

@@ -10,9 +10,8 @@ import pytest
 import pytest_asyncio
 
 from dispatcher.kube.errors import Conflict, NotFound
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import condition_of, status_of, true_condition, uid_of
-from dispatcher.kube.resources import EVENTS, JOBS, PODS, Key
+from dispatcher.kube.meta import condition_of, merged, status_of, true_condition, uid_of
+from dispatcher.kube.resources import EVENTS, JOBS, PODS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import resources
@@ -40,7 +39,7 @@ async def fleet(shared_fleet):
             with suppress(NotFound, Conflict):
                 if await manager.client.delete(resource, obj):
                     await manager.client.patch(
-                        resource, Key.of(obj), {"metadata": {"finalizers": []}}
+                        resource, ObjectKey.of(obj), {"metadata": {"finalizers": []}}
                     )
     await all_gone(shared_fleet.workers.values())
     assert not shared_fleet.schedulable
@@ -202,16 +201,18 @@ async def submit(fleet, name, change=lambda obj: obj, **options):
 
 
 def renamed(obj, suffix):
-    return merged(obj, {"metadata": {"name": f"{Key.of(obj).name}-{suffix}"}})
+    return merged(obj, {"metadata": {"name": f"{ObjectKey.of(obj).name}-{suffix}"}})
 
 
 async def end_pod(site, pod, exit_code=0):
     script = {RUN_SECONDS: "0", EXIT_CODE: str(exit_code)}
-    await site.client.patch(PODS, Key.of(pod), {"metadata": {"annotations": script}})
+    await site.client.patch(PODS, ObjectKey.of(pod), {"metadata": {"annotations": script}})
 
 
 async def edit(fleet, run, **spec):
-    return await fleet.manager.client.patch(run.kind.resource, Key.of(run.job), {"spec": spec})
+    return await fleet.manager.client.patch(
+        run.kind.resource, ObjectKey.of(run.job), {"spec": spec}
+    )
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -418,7 +419,7 @@ async def test_replacing_a_stateful_sets_template_does_not_lose_the_gate(fleet):
         "spec": {"template": {"spec": {"schedulingGates": None}}},
     }
 
-    edited = await fleet.manager.client.patch(run.kind.resource, Key.of(run.job), patch)
+    edited = await fleet.manager.client.patch(run.kind.resource, ObjectKey.of(run.job), patch)
 
     assert edited["spec"]["template"] == run.job["spec"]["template"]
 

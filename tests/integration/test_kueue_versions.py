@@ -6,12 +6,12 @@ import pytest
 
 from dispatcher import with_placement, with_quota_automation
 from dispatcher.kube.meta import status_of
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import CRDS
 from tests.integration.test_quota_automation import automate, queue_with
@@ -78,11 +78,11 @@ async def test_a_mirror_that_awaits_evaluation_does_not_make_its_job_spill(fleet
 
 async def allow_effective_quotas(site):
     """Adds the field to the CRD, and waits until Kueue's watch no longer drops it."""
-    crd = await site.client.get(CRDS, Key("", str(api.CLUSTER_QUEUES)))
+    crd = await site.client.get(CRDS, ObjectKey("", str(api.CLUSTER_QUEUES)))
     [version] = crd["spec"]["versions"]
     fields = version["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"]
     fields["effectiveQuotas"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    await site.client.patch(CRDS, Key.of(crd), {"spec": {"versions": [version]}})
+    await site.client.patch(CRDS, ObjectKey.of(crd), {"spec": {"versions": [version]}})
     await eventually(
         lambda: set_effective_groups(site, []),
         lambda queue: not status_of(queue).get("flavorsReservation"),
@@ -92,7 +92,7 @@ async def allow_effective_quotas(site):
 async def set_effective_groups(site, groups):
     orchestrator = {"name": secrets.token_hex(4)}  # so that each write is a change
     effective = {"orchestratorRef": orchestrator, "resourceGroups": groups}
-    patch, key = {"status": {"effectiveQuotas": effective}}, Key("", site.queue)
+    patch, key = {"status": {"effectiveQuotas": effective}}, ObjectKey("", site.queue)
     return await site.client.patch(api.CLUSTER_QUEUES, key, patch, subresource="status")
 
 
@@ -125,18 +125,18 @@ async def test_room_and_summed_quota_follow_effective_quotas(sandbox, make_fleet
 
 
 async def test_multikueues_metrics_show_a_workers_evictions_and_status(sandbox, make_fleet):
-    fleet, endpoint = await make_fleet(Worker("worker1")), MetricsEndpoint(sandbox)
-    async with dispatching(fleet, endpoint.option):
+    fleet, metrics = await make_fleet(Worker("worker1")), MetricsEndpoint(sandbox)
+    async with dispatching(fleet, metrics.option):
         job, site = await start_running(fleet)
         labels = {"cluster_queue": fleet.queue, "cluster": site.name, "replica_role": "standalone"}
-        await endpoint.shows(1, "multikueue_cluster_status", active="True", **labels)
+        await metrics.shows(1, "multikueue_cluster_status", active="True", **labels)
 
         await fleet.manager.evict(await fleet.manager.workload_of(job))
         await running_on(fleet, job, attempt=1)
         await site.evict(await fleet.manager.workload_of(job))
         await running_on(fleet, job, attempt=2)
-        await endpoint.shows(1, "multikueue_workloads_evicted_total", reason="Preempted", **labels)
+        await metrics.shows(1, "multikueue_workloads_evicted_total", reason="Preempted", **labels)
 
         site.link.cut()
-        await endpoint.shows(1, "multikueue_cluster_status", active="False", **labels)
-        await endpoint.shows(0, "multikueue_cluster_status", active="True", **labels)
+        await metrics.shows(1, "multikueue_cluster_status", active="False", **labels)
+        await metrics.shows(0, "multikueue_cluster_status", active="True", **labels)

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from dispatcher import with_retain_finished
-from dispatcher.app.logs.reader import LogReader
+from dispatcher.fleet.lookup import find_job
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, Key
-from dispatcher.sandbox.access import kubeconfig_for
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, ObjectKey
+from dispatcher.sandbox.credentials import kubeconfig_for
 from dispatcher.sandbox.manifests import FOREVER, LOG
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.survey.lookup import find_job
+from dispatcher.tools.logs.reader import LogReader
 from tests.support.dispatchers import Command, dispatching, write_file
 from tests.support.fleet import Worker
 from tests.support.manifests import rule
@@ -59,7 +59,7 @@ async def refusal(*arguments, **options):
 
 def owned_by(owner, obj):
     reference = {field: owner[field] for field in ("apiVersion", "kind")}
-    reference |= {"name": Key.of(owner).name, "uid": uid_of(owner)}
+    reference |= {"name": ObjectKey.of(owner).name, "uid": uid_of(owner)}
     obj["metadata"]["ownerReferences"] = [reference]
     return obj
 
@@ -67,12 +67,12 @@ def owned_by(owner, obj):
 async def test_it_follows_each_pod_to_its_end_with_the_users_own_rights(fleet):
     site = fleet.workers["worker1"]
     rules = [rule(JOBS, "get"), rule(PODS, "get", "list"), rule(PODS, "get", subresource="log")]
-    reader = await site.cluster.service_account(Key(site.namespace, "reader"), rules)
+    reader = await site.cluster.service_account(ObjectKey(site.namespace, "reader"), rules)
     kubeconfig = own_kubeconfig(fleet, mine=reader)
     async with dispatching(fleet, with_retain_finished("1h")):
         [job] = await fleet.manager.create(talkative(fleet, "train", "one\ntwo", pods=2))
         await running_on(fleet, job)
-        pods = sorted(Key.of(pod) for pod in await site.running_pods(job))
+        pods = sorted(ObjectKey.of(pod) for pod in await site.running_pods(job))
         flags = "--kubeconfig", kubeconfig, "-n", fleet.namespace, "--worker-context", "mine"
         async with Command.start("logs", "job/train", "-f", "--tail=1", *flags) as command:
             for pod in pods:
@@ -115,7 +115,7 @@ async def test_pods_are_found_through_owners_of_any_kind(fleet):
 
     [child] = await site.running_pods(jobs[0])
     assert await logs(fleet, "train") == (
-        f"[pod/grandchild/side] far down\n[pod/{Key.of(child).name}/main] mine\n"
+        f"[pod/grandchild/side] far down\n[pod/{ObjectKey.of(child).name}/main] mine\n"
     )
     assert await logs(fleet, "train", container="side") == "[pod/grandchild/side] far down\n"
     assert "only main, side" in await refusal(fleet, "train", container="absent")

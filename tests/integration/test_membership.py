@@ -9,18 +9,9 @@ import pytest
 
 from dispatcher import ConfigurationError, with_dependencies, with_namespace
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint
-from dispatcher.app.membership.attributes import Attributes
-from dispatcher.app.membership.changes import Progress, Side, is_ours
-from dispatcher.app.membership.cordon import set_cordon
-from dispatcher.app.membership.dead import declare_dead, undo_declare_dead
-from dispatcher.app.membership.drain import Drain
-from dispatcher.app.membership.join import Join
-from dispatcher.app.membership.kubeconfig import Directions
-from dispatcher.app.membership.leave import Leave
-from dispatcher.app.membership.tenants import Tenancy
+from dispatcher.app.options import Options
 from dispatcher.app.permissions import worker_rules
-from dispatcher.fleet.safety import safe_endpoint
+from dispatcher.fleet.access import safe_rest_config
 from dispatcher.kube.meta import annotations_of, labels_of, version_of
 from dispatcher.kube.resources import (
     CLUSTER_ROLE_BINDINGS,
@@ -29,13 +20,21 @@ from dispatcher.kube.resources import (
     NAMESPACES,
     SECRETS,
     SERVICE_ACCOUNTS,
-    Key,
+    ObjectKey,
 )
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
-from dispatcher.sandbox.access import kubeconfig_for
+from dispatcher.sandbox.credentials import kubeconfig_for
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
+from dispatcher.tools.membership.account import WorkerAddress
+from dispatcher.tools.membership.attributes import Attributes
+from dispatcher.tools.membership.changes import Progress, Side, is_ours
+from dispatcher.tools.membership.cordon import declare_dead, set_cordon, undo_declare_dead
+from dispatcher.tools.membership.drain import Drain
+from dispatcher.tools.membership.join import Join
+from dispatcher.tools.membership.leave import Leave
+from dispatcher.tools.membership.workloads import WorkerWorkloads
 from tests.support.dispatchers import Command, config_file, dispatching, write_file
 from tests.support.fleet import Worker
 from tests.support.outcomes import (
@@ -61,7 +60,7 @@ class Operator:
         self.name = self.site.name
         self.manager = Side("manager", fleet.manager.client)
         self.worker = Side("worker", self.site.client)
-        self.blueprint = Blueprint.of([with_namespace(fleet.secrets_namespace)])
+        self.options = Options.of([with_namespace(fleet.secrets_namespace)])
         self.lines = []
 
     def progress(self, dry_run=False):
@@ -72,9 +71,9 @@ class Operator:
         site = site or self.site
         usual = Join(
             self.name,
-            self.blueprint.configuration,
-            build_registry(self.blueprint),
-            Directions(site.cluster.endpoint, server),
+            self.options.configuration,
+            build_registry(self.options),
+            WorkerAddress(site.cluster.rest_config, server),
             Attributes(),
             check=self.fleet.check,
             worker_namespace=self.fleet.namespace,
@@ -83,13 +82,13 @@ class Operator:
         await replace(usual, **changes).run(self.manager, worker, self.progress(dry_run))
 
     async def leave(self, *, force=False, dry_run=False, manager_only=False):
-        leaving = Leave(self.name, self.blueprint.configuration, force)
+        leaving = Leave(self.name, self.options.configuration, force)
         await leaving.run(
             self.manager, None if manager_only else self.worker, self.progress(dry_run)
         )
 
     async def drain(self, *, timeout=30, force=False, dry_run=False):
-        tenancy = Tenancy(self.name, self.blueprint.configuration)
+        tenancy = WorkerWorkloads(self.name, self.options.configuration)
         return await Drain(self.manager, tenancy, self.progress(dry_run), force=force).run(timeout)
 
     async def made(self):
@@ -107,15 +106,19 @@ class Operator:
 
     async def way(self):
         secret = (await self.made())["manager", "Secret"]
-        return safe_endpoint(b64decode(secret["data"]["kubeconfig"]))
+        return safe_rest_config(b64decode(secret["data"]["kubeconfig"]))
 
     async def listed(self):
-        config = await self.manager.client.get(api.MULTIKUEUE_CONFIGS, Key("", self.fleet.name))
+        config = await self.manager.client.get(
+            api.MULTIKUEUE_CONFIGS, ObjectKey("", self.fleet.name)
+        )
         return config["spec"]["clusters"]
 
     async def set_listed(self, clusters):
         patch = {"spec": {"clusters": clusters}}
-        await self.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", self.fleet.name), patch)
+        await self.manager.client.patch(
+            api.MULTIKUEUE_CONFIGS, ObjectKey("", self.fleet.name), patch
+        )
 
 
 @pytest.fixture
@@ -140,7 +143,7 @@ async def test_a_worker_joins_runs_a_job_is_drained_and_leaves(operator):
         fleet.manager.cluster.access, replace(joiner.cluster.access, name=joiner.name)
     )
     kubeconfig, config = write_file(fleet, contexts), ("--config", config_file(fleet))
-    through_link = safe_endpoint(joiner.link.kubeconfig.encode()).server
+    through_link = safe_rest_config(joiner.link.kubeconfig.encode()).server
 
     async def command(*arguments):
         async with Command.start(*arguments, "--kubeconfig", kubeconfig) as run:
@@ -164,18 +167,23 @@ async def test_a_worker_joins_runs_a_job_is_drained_and_leaves(operator):
         await check_saying(fleet, job, "not open to this namespace")
         assert await joiner.list(api.WORKLOADS) == []
         labelling = {"metadata": {"labels": {"team": "a"}}}
-        await fleet.manager.client.patch(NAMESPACES, Key("", fleet.namespace), labelling)
+        await fleet.manager.client.patch(NAMESPACES, ObjectKey("", fleet.namespace), labelling)
         assert await running_on(fleet, job) is joiner
         finished, _ = await start_running(fleet, annotations=wishes)
         await completes(fleet, joiner, finished)
         await fleet.manager.workload_of(finished, "Finished")
 
-        with pytest.raises(ConfigurationError, match=f"{Key.of(job)}.*throws their work away"):
+        with pytest.raises(
+            ConfigurationError, match=f"{ObjectKey.of(job)}.*throws their work away"
+        ):
             await operator.leave()
         assert await command("uncordon", other.name) == f"{other.name} uncordoned\n"
         said = await command("drain", joiner.name, *config)
 
-        assert said == f"{joiner.name} cordoned\nJob {Key.of(job)} evicted\n{joiner.name} drained\n"
+        assert (
+            said
+            == f"{joiner.name} cordoned\nJob {ObjectKey.of(job)} evicted\n{joiner.name} drained\n"
+        )
         assert await joiner.find(JOBS, job) is None
         assert await running_on(fleet, job, attempt=1) is other
         assert await joiner.find(JOBS, finished)
@@ -221,7 +229,7 @@ async def test_a_drain_leaves_what_asks_to_stay_or_has_nowhere_to_go_unless_forc
         await operator.drain(force=True, dry_run=True)
         assert operator.lines == [
             f"{operator.name} cordoned (dry run)",
-            *(f"Job {key} evicted (dry run)" for key in sorted(map(Key.of, jobs))),
+            *(f"Job {key} evicted (dry run)" for key in sorted(map(ObjectKey.of, jobs))),
         ]
         left = await operator.drain(timeout=0.01)
         assert operator.lines[0] == f"{operator.name} cordoned"
@@ -283,12 +291,12 @@ async def test_joining_again_changes_only_what_differs(operator):
     assert {line.split()[-1] for line in operator.lines} == {"unchanged"}
     assert await operator.versions() == before
 
-    wider = with_dependencies(secrets="OptIn")(operator.blueprint).configuration
+    wider = with_dependencies(secrets="OptIn")(operator.options).configuration
     await operator.join(configuration=wider)
     after, made = await operator.versions(), await operator.made()
     assert [key for key in after if after[key] != before[key]] == [("worker", "ClusterRole")]
     assert made["worker", "ClusterRole"]["rules"] == worker_rules(
-        build_registry(operator.blueprint), wider
+        build_registry(operator.options), wider
     )
     assert labels_of(made["manager", "MultiKueueCluster"])["tier"] == "spot"
     assert (await operator.way()).server == "https://worker.example:6443"
@@ -304,7 +312,9 @@ async def test_joining_again_changes_only_what_differs(operator):
     uid = annotations_of(made["manager", "MultiKueueCluster"])[names.WORKER_UID]
     accepted = {names.WORKER_UID: "of-the-old-one", names.WORKER_IDENTITY: f"cluster:{uid}"}
     await operator.manager.client.patch(
-        api.MULTIKUEUE_CLUSTERS, Key("", operator.name), {"metadata": {"annotations": accepted}}
+        api.MULTIKUEUE_CLUSTERS,
+        ObjectKey("", operator.name),
+        {"metadata": {"annotations": accepted}},
     )
     await operator.join()
     recorded = annotations_of((await operator.made())["manager", "MultiKueueCluster"])

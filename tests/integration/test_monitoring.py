@@ -6,12 +6,13 @@ import pytest
 from structlog.testing import capture_logs
 
 from dispatcher import Plugin, with_adapters, with_placement, with_plugins, with_worker_lost_timeout
-from dispatcher.controllers.monitoring import allowance, recorder
-from dispatcher.controllers.monitoring.event import MAX_NOTE_BYTES
-from dispatcher.controllers.workload import notes
+from dispatcher.controllers.monitoring import events as allowance
+from dispatcher.controllers.monitoring import events as recorder
+from dispatcher.controllers.monitoring.events import MAX_NOTE_BYTES
+from dispatcher.controllers.workload import retries
 from dispatcher.kube.client import Scope
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import EVENTS, Key
+from dispatcher.kube.resources import EVENTS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.names import REPORTING_CONTROLLER
 from dispatcher.sandbox.manifests import FOREVER
@@ -37,7 +38,7 @@ class Broken(Plugin):
 
 
 @pytest.fixture
-def endpoint(sandbox):
+def metrics(sandbox):
     return MetricsEndpoint(sandbox)
 
 
@@ -64,10 +65,10 @@ def reasons(events):
     return [each["reason"] for each in events]
 
 
-async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, endpoint):
+async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, metrics):
     ignored = {"pluginConfig": [{"name": "Broken", "args": {"failurePolicy": "Ignore"}}]}
     options = with_plugins(Broken()), with_placement(profiles=[ignored], spill_after="5m")
-    async with dispatching(fleet, endpoint.option, with_worker_lost_timeout("1s"), *options):
+    async with dispatching(fleet, metrics.option, with_worker_lost_timeout("1s"), *options):
         for each in fleet.workers.values():
             await cluster_becomes(fleet, each, "Active")
         job, site = await start_running(fleet)
@@ -77,7 +78,7 @@ async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, e
         assert f'admitted on "{site.name}"' in event["note"]
         assert (event["type"], event["related"]["uid"]) == ("Normal", uid_of(job))
         assert await events_of(fleet, job) == []
-        seen, there = await endpoint.scrape(), {"cluster_queue": fleet.queue, "cluster": site.name}
+        seen, there = await metrics.scrape(), {"cluster_queue": fleet.queue, "cluster": site.name}
         for name in ("dispatched", "admitted"):
             stocks = f"multikueue_workloads_{name}_total"
             assert seen.sum(stocks, **there, replica_role="standalone") == seen.sum(stocks) == 1
@@ -90,7 +91,7 @@ async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, e
         assert seen.sum("dispatcher_requests_total", server="manager", method="PATCH") >= 3
         calls = seen.sum("dispatcher_plugin_duration_seconds_count", plugin="Broken")
         assert seen.sum("dispatcher_plugin_failures_total") == calls > 0
-        assert f'"{Key.of(workload).name}"' not in seen.text
+        assert f'"{ObjectKey.of(workload).name}"' not in seen.text
 
         site.link.cut()
 
@@ -99,10 +100,10 @@ async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, e
         assert (lost["reason"], lost["type"]) == ("WorkerLost", "Warning")
         assert site.name in lost["note"]
         assert again["note"].startswith(f'Attempt 2: The workload was admitted on "{other.name}"')
-        cluster = await fleet.manager.client.get(api.MULTIKUEUE_CLUSTERS, Key("", site.name))
+        cluster = await fleet.manager.client.get(api.MULTIKUEUE_CLUSTERS, ObjectKey("", site.name))
         told = await events_of(fleet, cluster, until="WorkerInactive")
         assert reasons(told) == ["WorkerActive", "WorkerInactive"]
-        seen = await endpoint.scrape()
+        seen = await metrics.scrape()
         assert seen.sum("dispatcher_worker_up", cluster=site.name) == 0
         assert seen.sum("dispatcher_requests_total", cluster=site.name, code="none") > 0
         assert seen.sum("dispatcher_redispatches_total", reason="WorkerLost") == 1
@@ -110,13 +111,13 @@ async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, e
 
         await fleet.manager.client.delete(api.MULTIKUEUE_CLUSTERS, cluster)
 
-        await eventually(endpoint.scrape, lambda found: site.name not in found.text)
+        await eventually(metrics.scrape, lambda found: site.name not in found.text)
 
 
-async def test_a_refusal_is_counted_and_told_to_whoever_describes_the_job(fleet, endpoint):
+async def test_a_refusal_is_counted_and_told_to_whoever_describes_the_job(fleet, metrics):
     refusing, other = fleet.workers.values()
     refusing.link.fail(403, matching=lambda request: request.method == "POST")
-    async with dispatching(fleet, endpoint.option):
+    async with dispatching(fleet, metrics.option):
         await cluster_becomes(fleet, refusing, "Active")
         job = await fleet.submit(annotations={names.PREFERRED_CLUSTERS: refusing.name})
 
@@ -125,19 +126,19 @@ async def test_a_refusal_is_counted_and_told_to_whoever_describes_the_job(fleet,
         assert refused["reason"] == "Refused"
         assert f'"{refusing.name}" for now: it refused the Workload' in refused["note"]
         assert other.name in dispatched["note"]
-        seen = await endpoint.scrape()
+        seen = await metrics.scrape()
         assert seen.sum("dispatcher_refusals_total", cluster=refusing.name) == 1
         assert seen.sum("dispatcher_refusals_total", cluster=other.name) == 0
         assert seen.sum("dispatcher_requests_total", cluster=refusing.name, code="403") == 1
         assert seen.sum("multikueue_workloads_dispatched_total", cluster=refusing.name) is None
 
 
-async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, endpoint, monkeypatch):
+async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, metrics, monkeypatch):
     monkeypatch.setattr(recorder, "HOLD_SECONDS", 0)
-    monkeypatch.setattr(notes, "MESSAGE_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
     fleet = await make_fleet(Worker("worker1", annotations={names.TAINTS: "closed:NoSchedule"}))
     [site] = fleet.workers.values()
-    async with dispatching(fleet, endpoint.option):
+    async with dispatching(fleet, metrics.option):
         job = await fleet.submit(seconds=FOREVER)
         causes = (f"cause{number}:NoSchedule" for number in count())
 
@@ -145,11 +146,11 @@ async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, endp
             cause = next(causes)
             await change_cluster(fleet, site, metadata={"annotations": {names.TAINTS: cause}})
             await check_saying(fleet, job, cause)
-            return (await endpoint.scrape()).sum("dispatcher_events_total", result="suppressed")
+            return (await metrics.scrape()).sum("dispatcher_events_total", result="suppressed")
 
         await eventually(change_the_cause)
         workload = await fleet.manager.workload_of(job)
-        await endpoint.shows(1, "dispatcher_waiting_workloads", cluster_queue=fleet.queue)
+        await metrics.shows(1, "dispatcher_waiting_workloads", cluster_queue=fleet.queue)
 
         await change_cluster(fleet, site, metadata={"annotations": {names.TAINTS: None}})
 
@@ -157,29 +158,29 @@ async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, endp
         assert 0 < told.count("Waiting") <= allowance.BURST
 
 
-async def test_a_fault_too_long_for_an_event_is_cut_to_fit(make_fleet, endpoint):
+async def test_a_fault_too_long_for_an_event_is_cut_to_fit(make_fleet, metrics):
     class Faulty(BatchJob):
         def copy_of(self, job):
             raise ValueError("é" * MAX_NOTE_BYTES)
 
     fleet = await make_fleet(Worker("worker1"))
-    async with dispatching(fleet, endpoint.option, with_adapters(Faulty())):
+    async with dispatching(fleet, metrics.option, with_adapters(Faulty())):
         [fault] = await events_of(fleet, await fleet.submit(), until="Fault")
 
         assert fault["note"].startswith("ValueError('é")
         assert fault["note"].endswith("é...")
-        assert (await endpoint.scrape()).sum("dispatcher_faults_total") > 0
+        assert (await metrics.scrape()).sum("dispatcher_faults_total") > 0
 
 
-async def test_jobs_start_though_events_are_forbidden_which_is_said_once(make_fleet, endpoint):
+async def test_jobs_start_though_events_are_forbidden_which_is_said_once(make_fleet, metrics):
     fleet = await make_fleet(Worker("worker1"))
     fleet.manager.link.fail(403, matching=lambda request: request.is_event)
     with capture_logs() as logs:
-        async with dispatching(fleet, endpoint.option):
+        async with dispatching(fleet, metrics.option):
             await fleet.worker_of(await fleet.submit())
 
             await eventually(
-                endpoint.scrape,
+                metrics.scrape,
                 lambda seen: seen.sum("dispatcher_events_total", result="failed") >= 2,
             )
 

@@ -2,11 +2,11 @@
 
 from dispatcher import with_namespace_selector
 from dispatcher.kube.meta import condition_of
-from dispatcher.kube.resources import NAMESPACES, Key
+from dispatcher.kube.resources import NAMESPACES, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
-from dispatcher.survey.jobs import details_of
+from dispatcher.tools.status.jobs import details_of
 from tests.support.dispatchers import dispatching
 from tests.support.outcomes import (
     check_becomes,
@@ -21,11 +21,11 @@ from tests.support.waiting import eventually
 
 async def test_the_active_conditions_read_as_multikueues_and_the_cause_is_beside_them(fleet):
     first, _ = fleet.workers.values()
-    client, config = fleet.manager.client, Key("", fleet.name)
+    client, config = fleet.manager.client, ObjectKey("", fleet.name)
 
     async def conditions_once(reason):
         await cluster_becomes(fleet, first, reason)
-        cluster = await client.get(api.MULTIKUEUE_CLUSTERS, Key("", first.name))
+        cluster = await client.get(api.MULTIKUEUE_CLUSTERS, ObjectKey("", first.name))
         return cluster, {each["type"]: each["reason"] for each in cluster["status"]["conditions"]}
 
     async with dispatching(fleet):
@@ -91,7 +91,7 @@ async def test_a_check_stays_rejected_until_the_workload_is_reactivated(fleet):
         assert not Workload(workload).is_active
 
         labelled = {"metadata": {"labels": {"dispatch": "yes"}}}
-        await manager.client.patch(NAMESPACES, Key("", fleet.namespace), labelled)
+        await manager.client.patch(NAMESPACES, ObjectKey("", fleet.namespace), labelled)
 
         async def reactivated():
             """The dispatcher may have yet to hear of the label."""

@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 
 from dispatcher import with_health_probe_address
 from dispatcher.kube.errors import ApiError, Conflict
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.telemetry.text import MAX_LENGTH
 from tests.support.dispatchers import dispatching
@@ -39,7 +39,7 @@ async def add_deep_managed_fields(site, resource, obj):
             "managedFields": [*metadata["managedFields"], entry],
         }
         with suppress(Conflict):
-            written = await site.client.patch(resource, Key.of(obj), {"metadata": patch})
+            written = await site.client.patch(resource, ObjectKey.of(obj), {"metadata": patch})
             assert "odd" in {each["manager"] for each in written["metadata"]["managedFields"]}
             return
 
@@ -66,52 +66,54 @@ async def test_deep_managed_fields_disturb_no_job_in_a_list_a_watch_or_a_read(ma
 
 
 async def test_a_job_too_deep_to_copy_is_named_and_rejected_alone(make_fleet, job_kinds, sandbox):
-    fleet, endpoint = await make_fleet(Worker("worker1")), MetricsEndpoint(sandbox)
+    fleet, metrics = await make_fleet(Worker("worker1")), MetricsEndpoint(sandbox)
     kind = KINDS["appwrapper"]
     [odd] = kind.sample(fleet.manager)
     odd["spec"]["managedBy"] = api.MULTIKUEUE
     odd["spec"]["components"][0]["template"]["odd"] = DEEP
 
     with capture_logs() as logs:
-        async with dispatching(fleet, endpoint.option):
+        async with dispatching(fleet, metrics.option):
             await fleet.manager.create(odd)
 
             assert "spec.components[0].template.odd" in await rejection_of(fleet)
             await start_running(fleet)
-            await endpoint.shows(1, "dispatcher_unreadable_objects", resource=str(kind.resource))
+            await metrics.shows(1, "dispatcher_unreadable_objects", resource=str(kind.resource))
 
-    assert [each["object"] for each in logs if "Cannot read" in each["event"]] == [str(Key.of(odd))]
+    assert [each["object"] for each in logs if "Cannot read" in each["event"]] == [
+        str(ObjectKey.of(odd))
+    ]
 
 
 async def test_what_cannot_be_watched_shows_with_its_cause_and_fails_no_probe(make_fleet, sandbox):
-    fleet, endpoint = await make_fleet(Worker("worker1")), MetricsEndpoint(sandbox)
+    fleet, metrics = await make_fleet(Worker("worker1")), MetricsEndpoint(sandbox)
     address, link = f"127.0.0.1:{sandbox.reserve_port()}", fleet.manager.link
 
     async def probe(path):
         async with aiohttp.request("GET", f"http://{address}{path}") as response:
             return response.status, await response.text()
 
-    async with dispatching(fleet, endpoint.option, with_health_probe_address(address)):
+    async with dispatching(fleet, metrics.option, with_health_probe_address(address)):
         _, site = await start_running(fleet)
         assert await probe("/healthz/watches") == (200, "ok\n")
 
         link.fail(500, matching=lambda request: request.path == JOBS.path())
         link.drop_watches()
 
-        await endpoint.shows(0, "dispatcher_watch_up", server="manager", resource="jobs.batch")
+        await metrics.shows(0, "dispatcher_watch_up", server="manager", resource="jobs.batch")
         cause = "cannot watch jobs.batch: the link made this up\n"
         assert await probe("/healthz/watches") == (503, cause)
         assert await probe("/readyz") == (200, f"ok\n{cause}")
-        assert (await endpoint.scrape()).sum("dispatcher_manager_up") == 0
+        assert (await metrics.scrape()).sum("dispatcher_manager_up") == 0
         await link.heal()
-        await endpoint.shows(1, "dispatcher_manager_up")
+        await metrics.shows(1, "dispatcher_manager_up")
 
         site.link.fail(401)
         site.link.drop_watches()
 
         why = {"cluster": site.name, "reason": "Unauthorized"}
-        await endpoint.shows(1, "dispatcher_worker_outage", **why)
-        await endpoint.shows(1, "dispatcher_stale_workloads", **why)
+        await metrics.shows(1, "dispatcher_worker_outage", **why)
+        await metrics.shows(1, "dispatcher_stale_workloads", **why)
 
 
 async def test_a_refusal_with_escape_codes_and_50_kb_of_text_is_escaped_and_clipped(fleet):

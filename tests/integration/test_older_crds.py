@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from dispatcher.kube.errors import ApiError, Conflict
-from dispatcher.kube.resources import Key, Resource
+from dispatcher.kube.resources import ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.resources import CRDS, TRAIN_JOBS, new, resource_of
 from tests.support.dispatchers import dispatching
@@ -38,7 +38,7 @@ async def crd_with(site, job, path, field, *, has_it=True):
 
     async def edit(schema):
         while True:
-            crd = await site.client.get(CRDS, Key("", str(kind)))
+            crd = await site.client.get(CRDS, ObjectKey("", str(kind)))
             parent = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
             for step in path:
                 parent = parent["items"] if step == 0 else parent["properties"][step]

@@ -4,7 +4,7 @@ import gc
 
 from dispatcher import with_retain_finished
 from dispatcher.kube.meta import status_of, true_condition
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests
@@ -96,7 +96,7 @@ async def test_an_eviction_clears_the_cluster_that_we_wrote(fleet):
 async def test_nothing_is_remembered_of_workloads_that_are_gone(fleet):
     def remembered():
         gc.collect()
-        keys = (each for each in gc.get_objects() if type(each) is Key)
+        keys = (each for each in gc.get_objects() if type(each) is ObjectKey)
         return {key.name for key in keys if "transient" in key.name}
 
     local = f"{fleet.name}-local"

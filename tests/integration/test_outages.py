@@ -6,7 +6,7 @@ import pytest
 from dispatcher import with_placement, with_worker_lost_timeout
 from dispatcher.kube import client
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from tests.support.dispatchers import dispatching
@@ -198,7 +198,7 @@ async def test_a_copy_is_removed_even_if_our_check_has_left_its_evicted_workload
         await fleet.manager.set_queue(admissionChecksStrategy=None)
         no_checks = {"status": {"admissionChecks": None}}
         await fleet.manager.client.patch(
-            api.WORKLOADS, Key.of(workload), no_checks, subresource="status"
+            api.WORKLOADS, ObjectKey.of(workload), no_checks, subresource="status"
         )
 
         await site.link.heal()

@@ -17,7 +17,7 @@ from dispatcher import (
     with_placement,
     with_plugins,
 )
-from dispatcher.kube.resources import LEASES, Key
+from dispatcher.kube.resources import LEASES, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
@@ -83,7 +83,7 @@ async def test_a_checks_annotation_chooses_the_profile(priced):
         profile("green", cost={**COST, "guestConfig": {"label": "carbon"}}),
     ]
     chosen = {"metadata": {"annotations": {names.PROFILE: "green"}}}
-    await priced.manager.client.patch(api.ADMISSION_CHECKS, Key("", priced.check), chosen)
+    await priced.manager.client.patch(api.ADMISSION_CHECKS, ObjectKey("", priced.check), chosen)
     async with dispatching(priced, with_placement(profiles=profiles)):
         assert (await start_running(priced))[1] is priced.workers["worker3"]
 
@@ -157,7 +157,9 @@ async def test_a_guest_that_loops_is_named_and_starves_neither_probes_nor_the_le
                 async with http.get(f"http://127.0.0.1:{port}/readyz") as answer:
                     assert answer.status == 200
 
-            lease = await fleet.manager.client.get(LEASES, Key(fleet.secrets_namespace, "lease"))
+            lease = await fleet.manager.client.get(
+                LEASES, ObjectKey(fleet.secrets_namespace, "lease")
+            )
     assert lease["spec"]["renewTime"] > lease["spec"]["acquireTime"]
     assert [entry["event"] for entry in logs if "leader" in entry["event"]] == ["Became the leader"]
 

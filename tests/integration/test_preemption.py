@@ -5,7 +5,8 @@ import pytest
 from dispatcher import with_orchestrated_preemption, with_placement
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.names import PREFERRED_CLUSTERS
-from dispatcher.kueue.preemption import GATE, Turn
+from dispatcher.kueue.preemption import GATE
+from dispatcher.kueue.records import PreemptionTurn
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
 from tests.support.dispatchers import dispatching
@@ -54,7 +55,7 @@ async def test_an_urgent_job_on_all_workers_at_once_preempts_on_the_best_alone(f
         await other.wait_until_gone(WORKLOADS, workload)
 
     assert await preempted_on(residents) == [best]
-    assert Turn.on(Workload(workload)).cluster == best.name
+    assert PreemptionTurn.on(Workload(workload)).cluster == best.name
     assert not any(map(opens_a_gate, other.link.requests))
 
 
@@ -67,7 +68,7 @@ async def test_a_job_that_needs_no_preemption_still_costs_two_worker_requests(fl
     assert mirror["spec"]["preemptionGates"] == [{"name": GATE}]
     requests = [r for each in fleet.workers.values() for r in each.link.requests]
     assert [r.method for r in requests if r.is_write] == ["POST", "POST"]
-    assert Turn.on(Workload(await fleet.manager.workload_of(job))) is None
+    assert PreemptionTurn.on(Workload(await fleet.manager.workload_of(job))) is None
 
 
 async def test_a_turn_outlasts_a_restart_and_an_outage_but_not_the_setting(full):
@@ -76,14 +77,14 @@ async def test_a_turn_outlasts_a_restart_and_an_outage_but_not_the_setting(full)
     best.link.fail(500, matching=opens_a_gate)
     async with dispatching(fleet):
         urgent = await submit_urgent(fleet, preferring=best)
-        workload = await fleet.manager.workload_of(urgent, lambda w: Turn.on(Workload(w)))
+        workload = await fleet.manager.workload_of(urgent, lambda w: PreemptionTurn.on(Workload(w)))
     best.link.cut()
 
     async with dispatching(fleet):
         later = await check_saying(
             fleet, urgent, f"Nominated {other.name} (needs preemption, and waits for its turn)."
         )
-    assert Turn.on(Workload(later)) == Turn.on(Workload(workload))
+    assert PreemptionTurn.on(Workload(later)) == PreemptionTurn.on(Workload(workload))
     assert not any(map(opens_a_gate, other.link.requests))
 
     async with dispatching(fleet, with_orchestrated_preemption(False)):

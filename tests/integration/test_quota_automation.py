@@ -1,10 +1,10 @@
 """The manager's quota follows its workers'."""
 
 from dispatcher import with_quota_automation, with_worker_lost_timeout
-from dispatcher.controllers.quota.rule import CONDITION
+from dispatcher.controllers.quota_automation import CONDITION
 from dispatcher.kube.meta import condition_of
 from dispatcher.kube.quantity import to_milli
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
 from tests.support.dispatchers import dispatching
@@ -31,7 +31,7 @@ async def queue_with(fleet, cpu, *words):
 
 
 async def queue_of(fleet):
-    return await fleet.manager.client.get(api.CLUSTER_QUEUES, Key("", fleet.queue))
+    return await fleet.manager.client.get(api.CLUSTER_QUEUES, ObjectKey("", fleet.queue))
 
 
 async def set_cpu(site, cpu):
@@ -41,7 +41,7 @@ async def set_cpu(site, cpu):
 
 async def automate(fleet, metadata=None, **spec):
     patch = {"metadata": metadata or {}, "spec": {"quotaManagement": "Automated", **spec}}
-    await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", fleet.name), patch)
+    await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, ObjectKey("", fleet.name), patch)
 
 
 def quota_writes(fleet):

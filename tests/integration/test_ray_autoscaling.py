@@ -14,7 +14,7 @@ import pytest
 from dispatcher import with_enabled_adapters
 from dispatcher.kube.errors import ApiError, Conflict
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of
-from dispatcher.kube.resources import PODS, Key
+from dispatcher.kube.resources import PODS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import names
@@ -94,7 +94,7 @@ class Run:
         async def only_mirror():
             [workload] = await self.manager.workloads_of(self.job, holds)
             mirrors = await self.worker.list(api.WORKLOADS)
-            assert [*map(Key.of, mirrors)] == [Key.of(workload)]
+            assert [*map(ObjectKey.of, mirrors)] == [ObjectKey.of(workload)]
             assert holds(mirrors[0])
             return Workload(workload)
 

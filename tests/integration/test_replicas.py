@@ -3,7 +3,7 @@
 import signal
 
 from dispatcher import with_config
-from dispatcher.kube.resources import LEASES, Key
+from dispatcher.kube.resources import LEASES, ObjectKey
 from tests.support.dispatchers import config_file, run_command
 from tests.support.outcomes import completes, pod_uids, start_running
 from tests.support.roles import grant
@@ -65,5 +65,5 @@ async def test_a_leader_that_cannot_renew_stops_before_its_successor_starts(flee
     fleet.manager.link.requests.clear()
     await start_running(fleet)
     assert {r.path for r in fleet.manager.link.requests if r.is_write} <= {
-        LEASES.path(*Key(fleet.secrets_namespace, "lease"))
+        LEASES.path(*ObjectKey(fleet.secrets_namespace, "lease"))
     }

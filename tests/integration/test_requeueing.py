@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.resources import NAMESPACES, Key
+from dispatcher.kube.resources import NAMESPACES, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox.manifests import admission_check
 from dispatcher.sandbox.resources import new
@@ -22,7 +22,7 @@ def queued_by(monkeypatch):
     def observing(cache, obj, **options):
         queued.clear()
         observe(cache, obj, **options)
-        by_name.setdefault(Key.of(obj).name, []).extend(queued)
+        by_name.setdefault(ObjectKey.of(obj).name, []).extend(queued)
 
     def enqueueing(controller, key):
         queued.append(key)
@@ -42,7 +42,7 @@ async def test_a_waiting_job_is_queued_again_by_its_own_namespace_and_route_alon
 
     async def label(namespace, **labels):
         patch = {"metadata": {"labels": labels}}
-        await fleet.manager.client.patch(NAMESPACES, Key("", namespace), patch)
+        await fleet.manager.client.patch(NAMESPACES, ObjectKey("", namespace), patch)
 
     for site in first, second:
         await open_to(site, "tier=gold")

@@ -8,11 +8,10 @@ import anyio
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Key
-from dispatcher.sandbox.certificates import Certificates
-from dispatcher.sandbox.cluster import Cluster
-from dispatcher.sandbox.host import LOOPBACK, Host, command_line
-from dispatcher.sandbox.probes import answers
+from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, ObjectKey
+from dispatcher.sandbox.cluster import SandboxCluster
+from dispatcher.sandbox.credentials import Certificates
+from dispatcher.sandbox.host import LOOPBACK, Host, command_line, responds
 from dispatcher.sandbox.programs import control_plane
 from dispatcher.sandbox.resources import new
 from tests.support.link import Link
@@ -34,7 +33,7 @@ class RestorableEtcd:
         own = {"data-dir": folder, "advertise-client-urls": self.url, "unsafe-no-fsync": "true"}
         command = command_line(self._program, own | self._listening | self._member)
         self._process = self._host.spawn(folder, command)
-        await self._host.wait_for(self._process, lambda: answers(f"{self.url}/health"))
+        await self._host.wait_for(self._process, lambda: responds(f"{self.url}/health"))
 
     async def back_up(self):
         await self._snapshot("save", {"endpoints": self.url})
@@ -53,7 +52,7 @@ async def test_a_restore_is_noticed_whether_or_not_the_server_has_passed_our_ver
     async with AsyncExitStack() as stack:
         host, programs = stack.enter_context(Host()), await control_plane()
         etcd, certificates = RestorableEtcd(host, programs.etcd), Certificates.issue(host)
-        cluster = Cluster("restored", host, programs, certificates, etcd.url)
+        cluster = SandboxCluster("restored", host, programs, certificates, etcd.url)
         admin = await stack.enter_async_context(cluster.client)
         await etcd.start()
         await cluster.start_server()
@@ -64,14 +63,16 @@ async def test_a_restore_is_noticed_whether_or_not_the_server_has_passed_our_ver
         async def start_informer():
             network = SimpleNamespace(certificates=certificates, reserve_port=host.reserve_port)
             link = await stack.enter_async_context(Link(network, cluster))
-            client = await stack.enter_async_context(Client(link.endpoint, timeout=120))
+            client = await stack.enter_async_context(Client(link.rest_config, timeout=120))
             informer = Informer(CONFIG_MAPS, Scope(NAMESPACE), staggered=False)
             await stack.enter_async_context(running(informer.run(client)))
             await informer.wait_until_healthy()
             return link, informer
 
         async def shows(informer, *names):
-            await eventually(lambda: sorted(informer.cache) == [Key(NAMESPACE, n) for n in names])
+            await eventually(
+                lambda: sorted(informer.cache) == [ObjectKey(NAMESPACE, n) for n in names]
+            )
 
         async def resume(link):
             link.drop_watches()

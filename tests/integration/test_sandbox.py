@@ -10,7 +10,7 @@ import pytest
 from dispatcher.kube.client import EVERYTHING
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import JOBS, NAMESPACES, SECRETS, Key
+from dispatcher.kube.resources import JOBS, NAMESPACES, SECRETS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox import SandboxError
 from dispatcher.sandbox.kueue_standin.status import with_fields
@@ -99,7 +99,7 @@ async def test_a_slice_leaves_nothing_for_a_later_dispatcher(sandbox):
             api.MULTIKUEUE_CONFIGS,
             api.MULTIKUEUE_CLUSTERS,
         ):
-            keys = map(Key.of, (await site.client.list(resource)).items)
+            keys = map(ObjectKey.of, (await site.client.list(resource)).items)
             assert [key for key in keys if fleet.name in str(key)] == []
 
 

@@ -10,10 +10,10 @@ from dispatcher.kube.meta import (
     true_condition,
     uid_of,
 )
-from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, Key
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.sandbox.kueue_standin import gates, names
+from dispatcher.sandbox.kueue_standin import names, templates
 from dispatcher.sandbox.kueue_standin.job_kinds import JOB_KINDS
 from dispatcher.sandbox.kueue_standin.pairing import (
     adopted,
@@ -59,18 +59,18 @@ async def running_pods(site, count):
 async def end(site, *pods):
     for pod in pods:
         await site.client.patch(
-            PODS, Key.of(pod), {"metadata": {"annotations": {RUN_SECONDS: "0"}}}
+            PODS, ObjectKey.of(pod), {"metadata": {"annotations": {RUN_SECONDS: "0"}}}
         )
 
 
 async def scale(site, resource, obj, **spec):
-    await site.client.patch(resource, Key.of(obj), {"spec": spec})
+    await site.client.patch(resource, ObjectKey.of(obj), {"spec": spec})
 
 
 async def test_a_pod_group_is_admitted_whole_and_replaces_what_eviction_deletes(site):
     members = KINDS["pod-group"].sample(site)
     [leader] = await site.create(members[0])
-    assert gates.has(leader, names.ADMISSION_GATE)
+    assert templates.has_gate(leader, names.ADMISSION_GATE)
     assert leader["metadata"]["finalizers"] == [names.MANAGED]
     [late] = await site.create(members[1])
 
@@ -94,7 +94,7 @@ async def test_a_pod_group_is_admitted_whole_and_replaces_what_eviction_deletes(
 
 async def test_a_pod_keeps_a_foreign_gate_and_is_deleted_on_eviction_all_the_same(site):
     [pod] = KINDS["pod"].sample(site)
-    gates.add(pod, FOREIGN_GATE)
+    templates.add_gates(pod, FOREIGN_GATE)
     [pod] = await site.create(pod)
 
     workload = await site.workload_of(pod, "Admitted")
@@ -124,7 +124,7 @@ async def test_a_stateful_set_has_one_workload_which_its_copy_finds_by_the_origi
     await site.client.delete(STATEFUL_SETS, original)
     await site.wait_until_gone(WORKLOADS, workload)
     await running_pods(site, 0)
-    mirror = new(WORKLOADS, Key.of(workload).name, site.namespace, spec=workload["spec"])
+    mirror = new(WORKLOADS, ObjectKey.of(workload).name, site.namespace, spec=workload["spec"])
     _, copy = await site.create(
         with_metadata(mirror, annotations=annotations_of(workload)),
         with_metadata(
@@ -133,7 +133,7 @@ async def test_a_stateful_set_has_one_workload_which_its_copy_finds_by_the_origi
     )
 
     await running_pods(site, 3)
-    assert [*map(Key.of, await site.workloads_of(copy))] == [Key.of(workload)]
+    assert [*map(ObjectKey.of, await site.workloads_of(copy))] == [ObjectKey.of(workload)]
 
 
 async def test_an_elastic_job_shrinks_in_place_and_grows_by_a_slice_on_the_same_quota(make_fleet):
@@ -149,7 +149,7 @@ async def test_an_elastic_job_shrinks_in_place_and_grows_by_a_slice_on_the_same_
     await scale(site, JOBS, job, parallelism=4)
     await site.wait_for(WORKLOADS, first, finished_as("WorkloadSliceReplaced"))
     [second] = await site.workloads_of(job, "Admitted")
-    assert annotations_of(second)[names.REPLACEMENT_FOR] == str(Key.of(first))
+    assert annotations_of(second)[names.REPLACEMENT_FOR] == str(ObjectKey.of(first))
     assert {*map(uid_of, survivors)} < {*map(uid_of, await running_pods(site, 4))}
 
 

@@ -13,7 +13,7 @@ from dispatcher.kube.meta import (
     true_condition,
     uid_of,
 )
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.api import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS
 from dispatcher.sandbox import manifests
@@ -98,7 +98,7 @@ async def add_flavors(site, **specs):
     [group] = (await site.find(CLUSTER_QUEUES, new(CLUSTER_QUEUES, site.queue)))["spec"][
         "resourceGroups"
     ]
-    flavor_names = [Key.of(each).name for each in flavors]
+    flavor_names = [ObjectKey.of(each).name for each in flavors]
     quotas = [{**group["flavors"][0], "name": name} for name in flavor_names]
     await site.set_queue(resourceGroups=[{**group, "flavors": quotas}])
     await site.wait_for(
@@ -134,7 +134,7 @@ async def admitted_job(fleet):
 
 async def report_active_pods(manager, job, count):
     patch = {"status": {"active": count, "startTime": "2025-01-01T00:00:00Z" if count else None}}
-    await manager.client.patch(JOBS, Key.of(job), patch, subresource="status")
+    await manager.client.patch(JOBS, ObjectKey.of(job), patch, subresource="status")
 
 
 async def test_a_job_is_created_suspended_then_runs_and_finishes_its_workload(worker):
@@ -420,7 +420,7 @@ async def test_writes_that_break_kueues_rules_are_refused(fleet, manager):
         assert refusal.value.is_refusal
 
     def edit(**spec):
-        return manager.client.patch(WORKLOADS, Key.of(workload), {"spec": spec})
+        return manager.client.patch(WORKLOADS, ObjectKey.of(workload), {"spec": spec})
 
     await refused("clusterName", write(clusterName="a"))
     await refused("nominatedClusterNames", write(nominatedClusterNames=[*"abcdefghijklmnopqrstu"]))
@@ -488,7 +488,7 @@ async def test_a_template_has_kueues_additions_while_it_runs_and_may_not_contrad
     added = dict(labels_of(running).items() - labels_of(job["spec"]["template"]).items())
     queues = dict.fromkeys((names.LOCAL_QUEUE, names.CLUSTER_QUEUE), worker.queue)
     assert added == {names.POD_SET: "main", **queues}
-    assert annotations_of(running)[names.WORKLOAD] == Key.of(workload).name
+    assert annotations_of(running)[names.WORKLOAD] == ObjectKey.of(workload).name
     assert running["spec"]["nodeSelector"] == {"tier": "spot"}
     assert running["spec"]["tolerations"] == [toleration]
     await worker.set_active(workload, False)
@@ -520,14 +520,14 @@ async def test_pods_that_succeeded_give_their_quota_back_for_good(worker):
     waiting = await worker.submit(seconds=FOREVER)
 
     script = {"metadata": {"annotations": {manifests.RUN_SECONDS: "0"}}}
-    await worker.client.patch(PODS, Key.of(done), script)
+    await worker.client.patch(PODS, ObjectKey.of(done), script)
 
     await worker.workload_of(waiting, "Admitted")
     workload = await worker.workload_of(job)
     assert workload["status"]["reclaimablePods"] == [{"name": "main", "count": 1}]
     lowered = {"status": {"reclaimablePods": [{"name": "main", "count": 0}]}}
     with pytest.raises(ApiError, match="cannot be less than 1"):
-        await worker.client.patch(WORKLOADS, Key.of(workload), lowered, subresource="status")
+        await worker.client.patch(WORKLOADS, ObjectKey.of(workload), lowered, subresource="status")
 
 
 async def test_a_job_whose_pods_are_not_ready_in_time_is_evicted(sandbox, hold, fleet, manager):
@@ -537,7 +537,7 @@ async def test_a_job_whose_pods_are_not_ready_in_time_is_evicted(sandbox, hold, 
 
     async def report_ready_pods(count):
         patch = {"status": {"active": count, "ready": count, "startTime": "2025-01-01T00:00:00Z"}}
-        await manager.client.patch(JOBS, Key.of(job), patch, subresource="status")
+        await manager.client.patch(JOBS, ObjectKey.of(job), patch, subresource="status")
 
     await manager.workload_of(job, lambda found: reason_of(found, "PodsReady") == "WaitForStart")
     await report_ready_pods(1)

@@ -6,13 +6,13 @@ import pytest
 from dispatcher.kube.client import EVERYTHING, Client
 from dispatcher.kube.errors import ApiError, Forbidden, Unreachable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Key
+from dispatcher.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, ObjectKey
 from dispatcher.sandbox.resources import new
 from tests.support.link import Link
 from tests.support.manifests import rule
 from tests.support.waiting import eventually
 
-DEFAULT = Key("", "default")
+DEFAULT = ObjectKey("", "default")
 
 
 @pytest.fixture
@@ -22,22 +22,22 @@ async def link(sandbox, hold):
 
 @pytest.fixture
 async def client(link, hold):
-    return await hold(Client(link.endpoint))
+    return await hold(Client(link.rest_config))
 
 
 @pytest.fixture
 async def config_map(sandbox):
     obj = new(CONFIG_MAPS, "link", "default")
     yield obj
-    if found := await sandbox.manager.client.find(CONFIG_MAPS, Key.of(obj)):
+    if found := await sandbox.manager.client.find(CONFIG_MAPS, ObjectKey.of(obj)):
         await sandbox.manager.client.delete(CONFIG_MAPS, found)
 
 
 async def test_requests_are_recorded_and_made_as_the_caller(sandbox, link):
-    account = Key("default", "link-reader")
+    account = ObjectKey("default", "link-reader")
     reader = await sandbox.manager.service_account(account, [rule(NAMESPACES, "get")])
 
-    async with Client(link.route(reader).endpoint) as client:
+    async with Client(link.route(reader).rest_config) as client:
         await client.get(NAMESPACES, DEFAULT)
         with pytest.raises(Forbidden, match="link-reader"):
             await client.list(SECRETS)
@@ -61,7 +61,7 @@ async def test_a_cut_link_refuses_until_healed(link, client):
 
 async def test_a_hung_link_answers_nothing_and_freezes_watches(sandbox, link, client, config_map):
     informer = Informer(CONFIG_MAPS)
-    async with anyio.create_task_group() as tasks, Client(link.endpoint, timeout=0.5) as hasty:
+    async with anyio.create_task_group() as tasks, Client(link.rest_config, timeout=0.5) as hasty:
         tasks.start_soon(informer.run, client)
         await informer.wait_until_healthy()
 
@@ -69,10 +69,10 @@ async def test_a_hung_link_answers_nothing_and_freezes_watches(sandbox, link, cl
         await sandbox.manager.apply(config_map)
         with pytest.raises(Unreachable, match="in time"):
             await hasty.get(NAMESPACES, DEFAULT)
-        assert Key.of(config_map) not in informer.cache
+        assert ObjectKey.of(config_map) not in informer.cache
 
         await link.heal()
-        await eventually(lambda: Key.of(config_map) in informer.cache)
+        await eventually(lambda: ObjectKey.of(config_map) in informer.cache)
         assert sum(each.is_watch for each in link.requests) == 1
         tasks.cancel_scope.cancel()
 
@@ -107,4 +107,4 @@ async def test_a_failed_write_lands_only_if_told_to(link, client, config_map, la
         await client.create(CONFIG_MAPS, config_map)
 
     assert failure.value.code == 500
-    assert bool(await client.find(CONFIG_MAPS, Key.of(config_map))) == lands
+    assert bool(await client.find(CONFIG_MAPS, ObjectKey.of(config_map))) == lands

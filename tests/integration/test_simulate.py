@@ -4,7 +4,7 @@ import anyio
 import orjson
 
 from dispatcher import with_config
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox.manifests import FOREVER, local_queue
 from tests.support.dispatchers import COMMAND, config_file, dispatching, kubeconfig_file, write_file
@@ -45,7 +45,7 @@ async def test_jobs_go_where_the_simulation_said_and_it_only_read(make_fleet):
     )
     large, small, _ = fleet.workers.values()
     patch = {"metadata": {"annotations": {names.PROFILE: "pack"}}}
-    await fleet.manager.client.patch(api.ADMISSION_CHECKS, Key("", fleet.check), patch)
+    await fleet.manager.client.patch(api.ADMISSION_CHECKS, ObjectKey("", fleet.check), patch)
     config = config_file(fleet, placement={"spillAfter": "5m", "profiles": PROFILES})
     together = {names.GROUP: "g"}
     async with dispatching(fleet, with_config(config)):

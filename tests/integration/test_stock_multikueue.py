@@ -7,7 +7,7 @@ import yaml
 
 from dispatcher import with_config, with_mode, with_retain_finished
 from dispatcher.kube.meta import labels_of, status_of
-from dispatcher.kube.resources import JOBS, NODES, Key, Resource
+from dispatcher.kube.resources import JOBS, NODES, ObjectKey, Resource
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
@@ -74,11 +74,13 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
 
     async def note_start(job):
         site = await running_on(fleet, job)
-        started[Key.of(job)] = site, await pod_uids(site, job)
+        started[ObjectKey.of(job)] = site, await pod_uids(site, job)
 
     async def next_to_start(*jobs):
         async def newly_active():
-            live = [await fleet.manager.find(JOBS, j) for j in jobs if Key.of(j) not in started]
+            live = [
+                await fleet.manager.find(JOBS, j) for j in jobs if ObjectKey.of(j) not in started
+            ]
             return next((job for job in live if job["status"].get("active")), None)
 
         job = await eventually(newly_active)
@@ -86,7 +88,7 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
         return job
 
     async def finish_undisturbed(job):
-        site, pods = started[Key.of(job)]
+        site, pods = started[ObjectKey.of(job)]
         assert await pod_uids(site, job) == pods
         await completes(fleet, site, job)
         assert Workload(await fleet.manager.workload_of(job, "Finished")).attempt == 0
@@ -121,7 +123,7 @@ async def test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts(
     await finish_undisturbed(us_to_stock)
     for workload in await fleet.manager.list(api.WORKLOADS):
         nudge = {"metadata": {"annotations": {"migrated": "true"}}}
-        await fleet.manager.client.patch(api.WORKLOADS, Key.of(workload), nudge)
+        await fleet.manager.client.patch(api.WORKLOADS, ObjectKey.of(workload), nudge)
     for _ in range(2):
         await finish_undisturbed(await next_to_start(waiting, in_the_second_gap))
     await finish_undisturbed(throughout)
@@ -180,8 +182,8 @@ async def test_a_delayed_topology_request_is_met_by_the_workers_assignment(make_
     await site.apply(node)
     room = {"cpu": "8", "memory": "32Gi", "pods": "10"}
     ready = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
-    await site.client.patch(NODES, Key.of(node), {"spec": {"taints": None}})
-    await site.client.patch(NODES, Key.of(node), {"status": ready}, subresource="status")
+    await site.client.patch(NODES, ObjectKey.of(node), {"spec": {"taints": None}})
+    await site.client.patch(NODES, ObjectKey.of(node), {"status": ready}, subresource="status")
     for each in fleet.sites:
         await each.apply(
             new(TOPOLOGIES, fleet.name, spec={"levels": [{"nodeLabel": rack}]}),

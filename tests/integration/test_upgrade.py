@@ -7,11 +7,11 @@ import orjson
 
 from dispatcher import with_config
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint
-from dispatcher.app.doctor.patient import CHART_LABEL, SETTINGS_KEY
+from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY
+from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_cluster_rules, worker_rules
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
-from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, Key
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
@@ -29,7 +29,7 @@ from tests.support.webhook import Serving
 async def submit_with(fleet, config_map):
     """A Job that leaves no room for another on its worker."""
     job = fleet.manager.job(cpu="2", seconds=FOREVER, annotations={names.PROPAGATE: "true"})
-    source = {"configMapRef": {"name": Key.of(config_map).name}}
+    source = {"configMapRef": {"name": ObjectKey.of(config_map).name}}
     job["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [source]
     return await fleet.manager.client.create(JOBS, job)
 
@@ -57,7 +57,7 @@ async def start_pod_and_stateful_set(fleet):
 async def running_objects(fleet):
     """The UIDs of the workers' copies and Pods, by worker and name."""
     return {
-        (site.name, kind.kind, Key.of(obj).name): uid_of(obj)
+        (site.name, kind.kind, ObjectKey.of(obj).name): uid_of(obj)
         for site in fleet.workers.values()
         for kind in (JOBS, STATEFUL_SETS, PODS)
         for obj in await site.list(kind)
@@ -94,8 +94,8 @@ async def assert_doctor_names_new_rights(fleet, config, old_manager, old_worker)
     command = [COMMAND, "doctor", "--kubeconfig", kubeconfig_file(fleet), "--timeout=30", "-ojson"]
     findings = orjson.loads((await anyio.run_process(command, check=False)).stdout)["findings"]
 
-    blueprint = Blueprint.of([with_config(config)])
-    adapters, configuration = list(build_registry(blueprint)), blueprint.configuration
+    options = Options.of([with_config(config)])
+    adapters, configuration = list(build_registry(options)), options.configuration
     served = [each for each in adapters if await fleet.manager.client.serves(each.resource)]
     lacking = {"": allowed(manager_cluster_rules(served, configuration)) - allowed(old_manager)}
     for site in fleet.workers.values():
@@ -119,7 +119,7 @@ async def test_no_job_restarts_and_the_old_roles_go_on_working(make_fleet, tmp_p
     old_manager, old_worker = await release.roles(config)
     for site in workers:
         await set_secret(fleet, site, (await worker_access(site, old_worker)).kubeconfig)
-    account = Key(fleet.secrets_namespace, "dispatcher")
+    account = ObjectKey(fleet.secrets_namespace, "dispatcher")
     old_access = manager.link.route(await manager.cluster.service_account(account, old_manager))
     run = "run", "--config", config, "--kubeconfig"
     old_kubeconfig = kubeconfig_file(fleet, old_access.kubeconfig)

@@ -8,26 +8,26 @@ import anyio
 import orjson
 import pytest
 
-from dispatcher.cli.explain_output import show
-from dispatcher.jobs.registry import Registry
+from dispatcher.cli.printers.status import print_explanation
+from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.kubeconfig import Kubeconfig
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.survey.inquiry import inquire
-from dispatcher.survey.watching import watching
-from dispatcher.survey.workers import Quota
+from dispatcher.tools.status.explain import explain_job
+from dispatcher.tools.status.model import watch_fleet
+from dispatcher.tools.status.workers import QuotaUsage
 from dispatcher_adapters import BatchJob, Pod
 from tests.support.dispatchers import COMMAND, Command, config_file, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
 from tests.support.kinds import KINDS, elastic
 from tests.support.waiting import eventually
 
-ADAPTERS = Registry([BatchJob(), Pod()])
+ADAPTERS = AdapterRegistry([BatchJob(), Pod()])
 
 
 def rule(kind, *verbs, name=None):
@@ -37,12 +37,12 @@ def rule(kind, *verbs, name=None):
 
 async def user(fleet, name, *rules):
     """The kubeconfig of someone who may do just that."""
-    access = await fleet.manager.cluster.service_account(Key(fleet.namespace, name), rules)
+    access = await fleet.manager.cluster.service_account(ObjectKey(fleet.namespace, name), rules)
     return fleet.manager.link.route(access).kubeconfig
 
 
 def client_of(kubeconfig):
-    return Client(Kubeconfig.parse(kubeconfig.encode()).endpoint())
+    return Client(Kubeconfig.parse(kubeconfig.encode()).rest_config())
 
 
 def flags(fleet, kubeconfig=None):
@@ -54,20 +54,20 @@ async def explained(fleet, reference, reason):
     """The job's view, once it has that reason."""
     __tracebackhide__ = True
     explanation = await eventually(
-        lambda: inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference),
+        lambda: explain_job(fleet.manager.client, ADAPTERS, fleet.namespace, reference),
         lambda found: found.parts[0][0].reason == reason,
     )
-    show(explanation, "table")  # for the report of a failure
+    print_explanation(explanation, "table")  # for the report of a failure
     return explanation.parts[0]
 
 
 async def steps_of(fleet, reference):
-    explanation = await inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
+    explanation = await explain_job(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
     return [step.reason for _, details in explanation.parts for step in details.history]
 
 
 async def parts_of(fleet, reference):
-    explanation = await inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
+    explanation = await explain_job(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
     return [(job.kind, job.part) for job, _ in explanation.parts if job.workload]
 
 
@@ -84,7 +84,7 @@ async def test_the_commands_show_a_running_and_a_waiting_job(make_fleet):
             fleet,
             "owner",
             rule(JOBS, "get", name="first"),
-            rule(api.WORKLOADS, "get", name=Key.of(workload).name),
+            rule(api.WORKLOADS, "get", name=ObjectKey.of(workload).name),
         )
 
         explain = await anyio.run_process([COMMAND, "explain", "first", *flags(fleet, owner)])
@@ -140,7 +140,7 @@ async def test_explain_follows_a_job_through_trouble(fleet, hold):
     )
     reader = await user(fleet, "reader", rule(api.WORKLOADS, "list"))
     async with client_of(reader) as client:
-        [(held, details)] = (await inquire(client, ADAPTERS, fleet.namespace, "train")).parts
+        [(held, details)] = (await explain_job(client, ADAPTERS, fleet.namespace, "train")).parts
     assert (held.reason, held.worker, details.evictions) == (
         "ClaimHeld",
         home.name,
@@ -149,7 +149,7 @@ async def test_explain_follows_a_job_through_trouble(fleet, hold):
 
     for reference, words in ("pod/train", "has no job pod/train"), ("job/", "not of the form"):
         with pytest.raises(ConfigurationError, match=words):
-            await inquire(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
+            await explain_job(fleet.manager.client, ADAPTERS, fleet.namespace, reference)
 
 
 async def test_a_user_sees_what_they_may_read_and_is_told_the_rest(fleet, hold):
@@ -161,15 +161,15 @@ async def test_a_user_sees_what_they_may_read_and_is_told_the_rest(fleet, hold):
 
     async with client_of(nobody) as client:
         with pytest.RaisesGroup(Forbidden):
-            async with watching(client, configuration, fleet.namespace):
+            async with watch_fleet(client, configuration, fleet.namespace):
                 pass
 
     async with (
         client_of(viewer) as client,
-        watching(client, configuration, fleet.namespace) as model,
+        watch_fleet(client, configuration, fleet.namespace) as model,
     ):
         worker = next(each for each in model.workers() if each.name == home.name)
-        assert worker.quota["cpu"] == Quota(used=2, capacity=None)
+        assert worker.quota["cpu"] == QuotaUsage(used=2, capacity=None)
         [note] = model.hidden()
         assert f"you may not list secrets in {fleet.secrets_namespace}" in note
 
@@ -186,10 +186,12 @@ async def test_an_elastic_job_stays_one_entry_with_its_events_as_it_grows(fleet,
     [job] = await fleet.manager.create(manifest)
     await fleet.submit("unheld", managed_by=None)
     configuration = Configuration(namespace=fleet.secrets_namespace)
-    model = await hold(watching(fleet.manager.client, configuration, fleet.name, with_events=True))
+    model = await hold(
+        watch_fleet(fleet.manager.client, configuration, fleet.name, with_events=True)
+    )
     await explained(fleet, "stretch", "Running")
 
-    await fleet.manager.client.patch(JOBS, Key.of(job), {"spec": {"parallelism": 3}})
+    await fleet.manager.client.patch(JOBS, ObjectKey.of(job), {"spec": {"parallelism": 3}})
 
     def reasons():
         return sorted((each.name, each.reason) for each in model.jobs.values())
@@ -206,9 +208,9 @@ async def test_pods_are_found_by_their_group_and_their_deployment(fleet):
     [workload] = await fleet.manager.workloads_of(members[0])
     group = [("Pod group", f"{len(members)} Pods")]
 
-    assert await parts_of(fleet, Key.of(members[0]).name) == group
-    assert await parts_of(fleet, Key.of(workload).name) == group
+    assert await parts_of(fleet, ObjectKey.of(members[0]).name) == group
+    assert await parts_of(fleet, ObjectKey.of(workload).name) == group
     await eventually(
-        lambda: parts_of(fleet, f"deploy/{Key.of(deployment).name}"),
+        lambda: parts_of(fleet, f"deploy/{ObjectKey.of(deployment).name}"),
         lambda parts: parts == [("Pod", "")] * deployment["spec"]["replicas"],
     )

@@ -17,7 +17,7 @@ from dispatcher.kube.resources import (
     NAMESPACES,
     PODS,
     STATEFUL_SETS,
-    Key,
+    ObjectKey,
     Resource,
 )
 from dispatcher.kueue import api, names
@@ -72,7 +72,7 @@ async def is_held(fleet, job):
 
 async def move(fleet, job, queue):
     patch = {"metadata": {"labels": {api.QUEUE_NAME: queue}}}
-    return await fleet.manager.client.patch(JOBS, Key.of(job), patch)
+    return await fleet.manager.client.patch(JOBS, ObjectKey.of(job), patch)
 
 
 async def warnings_on(fleet, job):
@@ -135,7 +135,7 @@ async def test_a_job_that_requests_nothing_runs_on_a_worker_as_it_was_written(fl
 async def test_pods_that_request_nothing_run_on_a_worker(fleet, serving):
     async def running_on_workers():
         pods = [pod for site in fleet.workers.values() for pod in await site.list(PODS)]
-        return sorted(Key.of(pod).name for pod in pods if pod["status"]["phase"] == "Running")
+        return sorted(ObjectKey.of(pod).name for pod in pods if pod["status"]["phase"] == "Running")
 
     template = job_requesting(fleet)["spec"]["template"]
     template["spec"]["restartPolicy"] = "Always"
@@ -201,7 +201,7 @@ async def test_nothing_is_held_that_will_not_be_dispatched(fleet, serving):
 
     async def label_namespace(value):
         patch = {"metadata": {"labels": {"dispatch": value}}}
-        await manager.client.patch(NAMESPACES, Key("", fleet.namespace), patch)
+        await manager.client.patch(NAMESPACES, ObjectKey("", fleet.namespace), patch)
 
     async def child_of(parent):
         [parent], child = await manager.create(parent), job()
@@ -230,7 +230,7 @@ def in_no_queue(job):
 
 
 async def test_a_job_that_kueue_passes_over_is_not_held(fleet, serving):
-    manager, kueues = fleet.manager.client, Key("", "kueue-mutating-webhook-configuration")
+    manager, kueues = fleet.manager.client, ObjectKey("", "kueue-mutating-webhook-configuration")
     webhooks = (await manager.get(MUTATING_WEBHOOKS, kueues))["webhooks"]
     others = {"key": NAME_LABEL, "operator": "NotIn", "values": [fleet.namespace]}
     narrowed = [each | {"namespaceSelector": {"matchExpressions": [others]}} for each in webhooks]
@@ -314,7 +314,7 @@ async def test_webhook_only_defaults_jobs_and_writes_nothing_and_only_queued_job
     with pytest.raises(ApiError, match="failed calling webhook"):
         await fleet.manager.client.create(JOBS, fleet.manager.job(managed_by=None))
     await fleet.manager.create(in_no_queue(fleet.manager.job(managed_by=None)))
-    await fleet.manager.client.patch(JOBS, Key.of(job), {"metadata": {"labels": {"a": "b"}}})
+    await fleet.manager.client.patch(JOBS, ObjectKey.of(job), {"metadata": {"labels": {"a": "b"}}})
     await fleet.manager.set_active(workload, False)
 
 
@@ -342,7 +342,7 @@ async def test_a_check_for_only_some_flavors_is_refused_rather_than_strand_a_job
     await serving.register()
     async with dispatching(fleet, serving.option):
         await serving.wait_until_called()
-        queue = await fleet.manager.client.get(api.CLUSTER_QUEUES, Key("", fleet.queue))
+        queue = await fleet.manager.client.get(api.CLUSTER_QUEUES, ObjectKey("", fleet.queue))
         [group] = queue["spec"]["resourceGroups"]
         group["flavors"].append({**group["flavors"][0], "name": "local"})
         rule = {"name": fleet.check, "onFlavors": [group["flavors"][0]["name"]]}
@@ -368,7 +368,7 @@ async def test_only_a_parent_that_gains_an_idle_annotation_waits_and_is_refused(
         DEPLOYMENTS: {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod},
         CRON_JOBS: {"schedule": "@yearly", "suspend": True, "jobTemplate": job_template},
     }
-    key = Key(fleet.namespace, "parent")
+    key = ObjectKey(fleet.namespace, "parent")
 
     def parent(kind, name, annotations):
         metadata = {"namespace": fleet.namespace, "name": name, "annotations": annotations}

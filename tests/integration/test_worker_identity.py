@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from dispatcher import with_worker_lost_timeout
 from dispatcher.kube.meta import annotations_of, uid_of
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.settings.configuration import Configuration
-from dispatcher.survey.watching import watching
+from dispatcher.tools.status.model import watch_fleet
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.manifests import workload_for
@@ -43,7 +43,7 @@ async def test_a_swapped_or_broken_kubeconfig_moves_no_job_even_across_a_restart
     async with dispatching(fleet, SOON_LOST):
         await cluster_becomes(fleet, site, "WrongCluster")
         settings = Configuration(namespace=fleet.secrets_namespace)
-        async with watching(fleet.manager.client, settings, fleet.namespace) as shown:
+        async with watch_fleet(fleet.manager.client, settings, fleet.namespace) as shown:
             assert "another cluster" in shown.worker_queues[site.name].obstacle
         await set_secret(fleet, site, "[")
         await cluster_becomes(fleet, site, "InsecureKubeConfig")
@@ -122,7 +122,7 @@ async def test_unmarked_jobs_of_our_own_are_adopted_and_removed_when_deleted(mak
         keys = [names.MANAGER_UID] if job is deleted else as_stock
         for kind, obj in (JOBS, job), (api.WORKLOADS, workload):
             patch = {"metadata": {"annotations": dict.fromkeys(keys)}}
-            await site.client.patch(kind, Key.of(obj), patch)
+            await site.client.patch(kind, ObjectKey.of(obj), patch)
 
     async with dispatching(fleet):
         await ends_undisturbed(fleet, site, ends, pods)

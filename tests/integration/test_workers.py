@@ -11,7 +11,7 @@ from dispatcher import (
     with_kubeconfig_dir,
     with_retain_finished,
 )
-from dispatcher.kube.resources import CLUSTER_PROFILES, JOBS, SECRETS, Key
+from dispatcher.kube.resources import CLUSTER_PROFILES, JOBS, SECRETS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.resources import new
@@ -60,7 +60,7 @@ async def test_the_check_follows_its_clusters_and_its_config(fleet):
         second.link.cut()
         assert (await check_becomes(fleet, "NoUsableClusters"))["status"] == "False"
 
-        config = await fleet.manager.client.get(api.MULTIKUEUE_CONFIGS, Key("", fleet.name))
+        config = await fleet.manager.client.get(api.MULTIKUEUE_CONFIGS, ObjectKey("", fleet.name))
         await fleet.manager.client.delete(api.MULTIKUEUE_CONFIGS, config)
         assert fleet.name in (await check_becomes(fleet, "BadConfig"))["message"]
 
@@ -79,7 +79,7 @@ async def test_a_restart_writes_nothing_if_nothing_has_changed(fleet):
         other = await start_running_on(fleet, used)
 
     writes = [r for each in fleet.sites for r in each.link.requests if r.is_write]
-    name = Key.of(other).name
+    name = ObjectKey.of(other).name
     unrelated = [r.path for r in writes if name not in r.path and name.encode() not in r.body]
     assert {path.rsplit("/", 1)[1] for path in unrelated} == {"selfsubjectaccessreviews"}
 
@@ -91,7 +91,7 @@ async def test_a_configs_selector_adds_clusters_by_label(make_fleet):
         "metadata": {"annotations": {names.CLUSTER_SELECTOR: "pool=extra"}},
         "spec": {"clusters": [listed.name]},
     }
-    await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, Key("", fleet.name), patch)
+    await fleet.manager.client.patch(api.MULTIKUEUE_CONFIGS, ObjectKey("", fleet.name), patch)
     async with dispatching(fleet):
         _, site = await start_running(fleet, annotations={names.CLUSTERS: selected.name})
 
@@ -111,7 +111,7 @@ async def test_the_shipped_roles_are_enough(fleet):
 
 async def test_a_missing_secret_is_named_and_picked_up_when_it_comes(lone):
     fleet, site = lone
-    key = Key(fleet.secrets_namespace, "worker1-secret")
+    key = ObjectKey(fleet.secrets_namespace, "worker1-secret")
     await fleet.manager.client.delete(SECRETS, await fleet.manager.client.get(SECRETS, key))
     async with dispatching(fleet):
         assert str(key) in (await cluster_becomes(fleet, site, "BadKubeConfig"))["message"]
@@ -219,7 +219,7 @@ async def test_a_cluster_profile_is_reached_through_the_configured_command(lone,
         offer = {"name": "ours", "cluster": {**cluster, "extensions": [extension]}}
         status = {"status": {"accessProviders": [offer]}}
         await fleet.manager.client.patch(
-            CLUSTER_PROFILES, Key.of(profile), status, subresource="status"
+            CLUSTER_PROFILES, ObjectKey.of(profile), status, subresource="status"
         )
 
         await completes(fleet, site, (await start_running(fleet))[0])

@@ -73,7 +73,7 @@ def _was_unclaimed_and_unseen(copy, claim):
 
 
 def _was_late_and_unseen(copy, claim, *, is_next):
-    remote = claim.basis.situation.remotes.get(copy.cluster)
+    remote = claim.basis.observed.remotes.get(copy.cluster)
     mirror = (
         remote.mirror if remote and remote.mirror and remote.mirror.uid == copy.adopted else None
     )

@@ -3,7 +3,7 @@
 import math
 from contextlib import asynccontextmanager
 
-from dispatcher.fleet.identity import Identity, Recognizer, WrongCluster
+from dispatcher.fleet.identity import Identity, IdentityVerifier, WrongCluster
 from dispatcher.fleet.outage import Outage
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.errors import Unreachable
@@ -13,7 +13,7 @@ from dispatcher.kueue import mirroring, names
 from dispatcher.kueue.status import KUEUE_MANAGER
 from tests.model.requests import Client
 from tests.model.server import JOB, WORKLOAD, Fault
-from tests.unit.decision import objects
+from tests.unit.controllers.workload.decision import objects
 
 KEYS = {WORKLOAD: objects.WORKLOAD, JOB: objects.JOB}
 
@@ -61,8 +61,8 @@ class View:
         self.is_settled = False
         self._clock = clock
         self._on_health = on_health
-        self._recognizer = Recognizer(server.name)
-        self._recognizer.follow_record(
+        self._recognizer = IdentityVerifier(server.name)
+        self._recognizer.follow_annotation(
             {"metadata": {"annotations": {names.WORKER_UID: server.name}}}
         )
         self._noticed = None

@@ -15,7 +15,7 @@ from tests.model.server import (
     is_in_use,
     let_go,
 )
-from tests.unit.decision import objects as edit
+from tests.unit.controllers.workload.decision import objects as edit
 
 
 class Controller:

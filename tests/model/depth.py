@@ -2,19 +2,19 @@
 
 import math
 
-from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.records import Claim
 from tests.model.process import WORKER_LOST_TIMEOUT
 
 
 def states_in(basis):
-    situation, workload = basis.situation, basis.situation.workload
+    observed, workload = basis.observed, basis.observed.workload
     if not workload:
         return
     if not basis.is_fresh:
         yield "a decision rests on an old Workload"
     claim = Claim.on(workload)
-    for remote in situation.remotes.values():
+    for remote in observed.remotes.values():
         stamp = remote.copies and Stamp.on(remote.copies[0].json)
         if stamp and stamp.workload_uid != workload.uid:
             yield "a new Workload meets its predecessor's copy"
@@ -28,16 +28,16 @@ def states_in(basis):
         ):
             yield "a worker returns with a copy that has been replaced"
         if remote.cluster == claim.cluster and remote.outage:
-            yield from _states_in_outage(situation, remote)
+            yield from _states_in_outage(observed, remote)
 
 
-def _states_in_outage(situation, remote):
+def _states_in_outage(observed, remote):
     if remote.outage.is_dead:
         yield "a claimed worker is declared dead"
-    if situation.is_lost(remote) or situation.now < remote.outage.since + WORKER_LOST_TIMEOUT:
+    if observed.is_lost(remote) or observed.now < remote.outage.since + WORKER_LOST_TIMEOUT:
         return
     yield "a claim outlasts the timeout"
-    if not situation.has_alternative:
+    if not observed.has_alternative:
         yield "a job stays, as it has nowhere else to go"
     if remote.outage.silent_since == math.inf:
         yield "a job stays on a worker that may be alive"

@@ -6,7 +6,7 @@ from dispatcher.kueue.workload import Workload
 from tests.model.job_rules import is_active, is_running
 from tests.model.process import WORKER_LOST_TIMEOUT
 from tests.model.server import JOB, OF_A_CLAIM, WORKLOAD, Fault, is_foreign
-from tests.unit.decision import objects as edit
+from tests.unit.controllers.workload.decision import objects as edit
 
 SPARED = "a"
 """The worker that is never hostile for good."""
@@ -163,7 +163,7 @@ def leader_loses_the_manager(world):
     """Its watches there fall silent for a while, and nobody else is quick to clean up."""
     for watch in world.processes[-1].views["manager"].watches.values():
         world.stall(watch, world.random.choice((10, 30, 90)))
-    for errand in world.processes[0].errands.values():
+    for errand in world.processes[0].worker_actions.values():
         world.stall(errand, 40)
     return world.processes[-1].name
 
@@ -179,7 +179,7 @@ def errands_lag(world):
     if not (worker := _any_holder(world, WORKLOAD)):
         return None
     for process in world.processes:
-        world.stall(process.errands[worker.name], 80)
+        world.stall(process.worker_actions[worker.name], 80)
     return f"on {worker.name}"
 
 
@@ -295,7 +295,7 @@ def _land(world, request):
 
 def _finds_a_later_mirror(request):
     worker = request.server
-    meant_for = request.basis.situation.remotes[worker.name].mirror
+    meant_for = request.basis.observed.remotes[worker.name].mirror
     return worker.workload and uid_of(worker.workload) != meant_for.uid
 
 

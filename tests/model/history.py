@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.kube.meta import uid_of
 
 
@@ -12,7 +12,7 @@ class Basis:
     """What a plan was decided on, and how things stood at that moment."""
 
     process: str
-    situation: Situation
+    observed: ObservedState
     has_deleted: frozenset[str]
     """The UIDs of the mirrors that this process had deleted."""
     is_fresh: bool
@@ -22,7 +22,7 @@ class Basis:
 
     def seen_on(self, cluster):
         """The UIDs of the mirror and the copy that the caches showed there."""
-        remote = self.situation.remotes.get(cluster)
+        remote = self.observed.remotes.get(cluster)
         return [uid_of(obj) for obj in remote.objects] if remote else []
 
 
@@ -33,7 +33,7 @@ class ClaimRecord:
 
     @property
     def workload(self):
-        return self.basis.situation.workload
+        return self.basis.observed.workload
 
 
 @dataclass(slots=True)

@@ -4,13 +4,13 @@ from enum import Enum
 
 from dispatcher.controllers.workload.decision import plan
 from dispatcher.kube.meta import is_terminating, uid_of, version_of
-from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload
 from tests.model.assumptions import Assumptions
 from tests.model.history import Basis, ClaimRecord, CopyRecord
 from tests.model.job_rules import end_of, fate_of, is_running, why_invalid
 from tests.model.server import JOB, WORKLOAD, is_foreign
-from tests.unit.decision.objects import evictions_of
+from tests.unit.controllers.workload.decision.objects import evictions_of
 
 
 class Invariant(Enum):
@@ -34,12 +34,12 @@ class Judge:
         self._history = world.history
         self.assumptions = Assumptions(world.history, job_waits=world.job_waits)
 
-    def basis_of(self, process, situation):
+    def basis_of(self, process, observed):
         self.assumptions.note_outages(process, self._world.now)
-        seen = situation.workload and situation.workload.json
+        seen = observed.workload and observed.workload.json
         is_fresh = seen == self._world.manager.workload
         has_deleted = self._history.mirrors_deleted_by[process.name]
-        return Basis(process.name, situation, has_deleted, is_fresh, self._rightful_copy())
+        return Basis(process.name, observed, has_deleted, is_fresh, self._rightful_copy())
 
     def on_change(self, server, kind, old, new, request):
         """`request` is the dispatcher's, if it made the change."""
@@ -71,14 +71,14 @@ class Judge:
         return None
 
     def _on_manager_write(self, old, new, request):
-        action, situation = request.action, request.basis.situation
+        action, observed = request.action, request.basis.observed
         match action:
             case plan.SetJobStatus() if reason := why_invalid(old, new):
                 raise Violation(Invariant.VALID_JOB_STATUS, reason)
             case plan.SetClaim(claim) if claim.stands:
                 self._history.claims.append(ClaimRecord(claim.cluster, request.basis))
             case plan.Commit(cluster):
-                copy = self._history.copies[uid_of(situation.remotes[cluster].copies[0].json)]
+                copy = self._history.copies[uid_of(observed.remotes[cluster].copies[0].json)]
                 if copy.attempt != _attempt_of(old) and not copy.is_stocks:
                     raise Violation(Invariant.THE_CLAIM_WINS, "an earlier attempt's copy was kept")
             case plan.Finish() if self._awaits_result() and not self._history.result_was_taken:
@@ -117,8 +117,8 @@ class Judge:
         if not request:
             attempt = _attempt_of(self._world.manager.workload)
             return CopyRecord(worker.name, uid_of(copy), 0, attempt, uid_of(worker.workload))
-        situation = request.basis.situation
-        workload, mirror = situation.workload.json, situation.remotes[worker.name].mirror
+        observed = request.basis.observed
+        workload, mirror = observed.workload.json, observed.remotes[worker.name].mirror
         so_far = sum(
             _version(each.workload.json) <= _version(workload) for each in self._history.claims
         )

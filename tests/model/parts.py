@@ -2,17 +2,17 @@
 
 from contextlib import nullcontext
 
-from dispatcher.controllers.manager import Manager as RealManager
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.ownership import Ownership
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import mirroring
 from tests.model.server import JOB, WORKLOAD
-from tests.unit.decision.objects import ORIGIN
+from tests.unit.controllers.workload.decision.objects import ORIGIN
 
 
 class Manager:
     uid = "our manager"
-    write_workload = RealManager.write_workload
+    write_workload = ManagerCluster.write_workload
 
     def __init__(self, view):
         self.client = view.client

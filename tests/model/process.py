@@ -4,27 +4,31 @@ import math
 from functools import partial
 
 from dispatcher.controllers.workload.decision.ended import decide_without_workload
-from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.controllers.workload.decision.plan import Shun
-from dispatcher.controllers.workload.decision.proposal import Proposal
-from dispatcher.controllers.workload.decision.remote import Copy, Remote
+from dispatcher.controllers.workload.decision.plan import BackOff
 from dispatcher.controllers.workload.decision.reporting import show_inactive
-from dispatcher.controllers.workload.decision.situation import Policy, Situation
+from dispatcher.controllers.workload.decision.state import (
+    Copy,
+    ManagerJob,
+    ObservedState,
+    Policy,
+    Proposal,
+    Remote,
+)
 from dispatcher.controllers.workload.executor import Executor
-from dispatcher.controllers.workload.notes import Notes
-from dispatcher.controllers.workload.on_worker import OnWorker
+from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.controllers.workload.worker_executor import WorkerExecutor
 from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
-from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload
 from dispatcher_adapters import BatchJob
 from tests.model.caches import View
 from tests.model.parts import Fleet, Manager, NoDependencies
 from tests.model.server import JOB, WORKLOAD
-from tests.unit.decision import objects
+from tests.unit.controllers.workload.decision import objects
 
 WORKER_LOST_TIMEOUT = 900
 POLICY = Policy(objects.ORIGIN, {api.MULTIKUEUE}, WORKER_LOST_TIMEOUT)
@@ -41,10 +45,10 @@ class Process:
             for server in (world.manager, *world.workers.values())
         }
         self.main, self.missing = Queue(self, "main"), MissingWorkloadQueue(self, "missing")
-        self.errands = {cluster: ErrandQueue(self, cluster) for cluster in world.workers}
-        self.queues = [self.main, self.missing, *self.errands.values()]
+        self.worker_actions = {cluster: ErrandQueue(self, cluster) for cluster in world.workers}
+        self.queues = [self.main, self.missing, *self.worker_actions.values()]
         self.placer = Placer(self)
-        self.notes = Notes()
+        self.retries = RetryState()
         watches = [watch for view in self.views.values() for watch in view.watches.values()]
         self.actors = [*self.views.values(), *watches, *self.queues, self.placer]
         self._manager = manager = self.views["manager"]
@@ -57,22 +61,24 @@ class Process:
             is_job = watch is manager.watches[JOB]
             watch.cache.changed.connect(self._on_job if is_job else self._on_change)
 
-    def shunned(self):
-        return self.notes.shunned(self.world.now)
+    def backing_off(self):
+        return self.retries.backing_off(self.world.now)
 
     def usable_workers(self):
-        shunned = self.shunned()
-        return [c for c in self.world.candidates if c not in shunned and not self.views[c].outage]
+        backing_off = self.backing_off()
+        return [
+            c for c in self.world.candidates if c not in backing_off and not self.views[c].outage
+        ]
 
-    def execute(self, situation, steps, on_done):
+    def execute(self, observed, steps, on_done):
         """The real executor's coroutine."""
 
         async def no_objection(_):
             return None
 
-        notes, clock = self.notes, lambda: self.world.now
-        on_worker = partial(OnWorker, self._fleet, NoDependencies(), situation, notes)
-        executor = Executor(self._parts, on_worker, situation, notes, no_objection, on_done, clock)
+        retries, clock = self.retries, lambda: self.world.now
+        on_worker = partial(WorkerExecutor, self._fleet, NoDependencies(), observed, retries)
+        executor = Executor(self._parts, on_worker, observed, retries, no_objection, on_done, clock)
         return executor.run(steps)
 
     def observe(self):
@@ -86,27 +92,27 @@ class Process:
             job=self._job(workload, remotes),
             remotes=remotes,
             candidates=self.world.candidates if workload else (),
-            excluded=self.shunned(),
+            excluded=self.backing_off(),
             proposal=self.placer.proposal_for(workload),
-            quiet_until=self.notes.quiet_until,
+            quiet_until=self.retries.quiet_until,
         )
 
     def observe_without_workload(self):
         """None unless the job shows activity, and has no Workload."""
         found = self._manager.get(JOB)
-        job = Job(ADAPTER, (found,)) if found and not self._workload() else None
+        job = ManagerJob(ADAPTER, (found,)) if found and not self._workload() else None
         if not (job and show_inactive(job)):
             return None
         remotes = {remote.cluster: remote for remote in self._remotes()}
         return self._situation(workload=None, job=job, remotes=remotes)
 
     def _situation(self, **fields):
-        return Situation(
+        return ObservedState(
             key=objects.WORKLOAD,
             now=self.world.now,
             policy=POLICY,
             fleet_is_settled=all(view.is_settled for view in self.views.values()),
-            given_up=self.notes.given_up,
+            given_up=self.retries.given_up,
             has_alternative=bool(self.usable_workers()),
             **fields,
         )
@@ -119,7 +125,7 @@ class Process:
         stamps = (Stamp.on(obj) for remote in remotes.values() for obj in remote.objects)
         uids = [workload.owner.uid] if workload else [each.job_uid for each in stamps if each]
         job = self._manager.get(JOB)
-        return Job(ADAPTER, (job,)) if job and uid_of(job) in uids else None
+        return ManagerJob(ADAPTER, (job,)) if job and uid_of(job) in uids else None
 
     def _remotes(self):
         for cluster, view in self._fleet.workers.items():
@@ -203,13 +209,13 @@ class Queue:
     def _decide(self):
         """Returns the steps and their basis."""
         process = self._process
-        situation = process.observe()
-        plan, basis = self._world.decide(process, situation)
-        process.notes.given_up = situation.lost_workers()
-        process.placer.track(situation, plan)
-        for cluster in plan.errands:
-            process.errands[cluster].add()
-        self.wake_at = min(plan.wake_at, process.notes.next_pardon(situation.now))
+        observed = process.observe()
+        plan, basis = self._world.decide(process, observed)
+        process.retries.given_up = observed.lost_workers()
+        process.placer.track(observed, plan)
+        for cluster in plan.worker_actions:
+            process.worker_actions[cluster].add()
+        self.wake_at = min(plan.wake_at, process.retries.next_expiry(observed.now))
         return plan.steps, basis
 
     def _start(self):
@@ -218,15 +224,15 @@ class Queue:
         if not steps:
             return None
         self._steps = list(steps)
-        self._running = self._process.execute(self._basis.situation, steps, self._on_done)
+        self._running = self._process.execute(self._basis.observed, steps, self._on_done)
         self._resume(self._running.send, None)
         return f"decides on {', '.join(type(each).__name__ for each in steps)}"
 
     def _on_done(self, action):
         self._steps.pop(0)
-        if isinstance(action, Shun):
+        if isinstance(action, BackOff):
             self._world.reach("a worker is shunned")
-            if action.cluster not in self._basis.situation.excluded:
+            if action.cluster not in self._basis.observed.excluded:
                 self._process.main.add()
 
     def _resume(self, resume, value):
@@ -248,16 +254,16 @@ class ErrandQueue(Queue):
 
     def _decide(self):
         plan, basis = self._world.decide(self._process, self._process.observe())
-        return plan.errands.get(self._cluster, ()), basis
+        return plan.worker_actions.get(self._cluster, ()), basis
 
 
 class MissingWorkloadQueue(Queue):
     def _decide(self):
-        if not (situation := self._process.observe_without_workload()):
+        if not (observed := self._process.observe_without_workload()):
             return (), None
-        plan = decide_without_workload(situation, situation.job)
+        plan = decide_without_workload(observed, observed.job)
         self.wake_at = plan.wake_at
-        return plan.steps, self._world.judge.basis_of(self._process, situation)
+        return plan.steps, self._world.judge.basis_of(self._process, observed)
 
 
 class Placer:
@@ -270,8 +276,8 @@ class Placer:
         self._basis = None
         self._proposal = None
 
-    def track(self, situation, plan):
-        self._waiting = situation.workload if plan.awaits_placement else None
+    def track(self, observed, plan):
+        self._waiting = observed.workload if plan.awaits_placement else None
 
     def proposal_for(self, workload):
         is_for_it = workload and self._basis and self._basis[0] == _attempt(workload)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from dispatcher.controllers.workload.decision import plan
 from dispatcher.kube.errors import Forbidden
-from dispatcher.kube.merge import merged
+from dispatcher.kube.meta import merged
 from tests.model.history import Basis
 from tests.model.server import JOB, Server
 

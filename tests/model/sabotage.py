@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from dispatcher.controllers.workload.decision import claimed, ended, removal, unclaimed
 from dispatcher.controllers.workload.decision.decide import decide
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
@@ -13,46 +12,46 @@ from dispatcher.controllers.workload.decision.plan import (
     Plan,
     SetClaim,
 )
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
 from dispatcher.fleet.identity import Identity
 from dispatcher.fleet.ownership import Ownership
 from dispatcher.kueue import mirroring, names
-from dispatcher.kueue.claim import Claim
+from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload
 from tests.model import process
 from tests.model.process import WORKER_LOST_TIMEOUT
 from tests.model.requests import Client
-from tests.unit.decision.objects import with_status
+from tests.unit.controllers.workload.decision.objects import with_status
 
 
 def an_eviction_erases_the_claim(patch):
-    def sabotaged(situation):
-        workload = situation.workload
+    def sabotaged(observed):
+        workload = observed.workload
         claim = workload and Claim.on(workload)
         if claim and claim.attempt != workload.attempt:
             others = [c for c in workload.status["conditions"] if c["type"] != names.CLAIMED]
             workload = Workload(with_status(workload.json, conditions=others))
-        return decide(replace(situation, workload=workload))
+        return decide(replace(observed, workload=workload))
 
     return sabotaged
 
 
 def an_unreachable_worker_is_lost_at_once(patch):
-    patch.setattr(Situation, "is_lost", lambda _, remote: not remote.is_reachable)
+    patch.setattr(ObservedState, "is_lost", lambda _, remote: not remote.is_reachable)
     return decide
 
 
 def a_worker_that_answers_is_lost(patch):
-    def overdue_at(situation, remote):
-        is_given_up = remote.outage and situation.job and situation.job.on_worker_lost == "Retry"
+    def overdue_at(observed, remote):
+        is_given_up = remote.outage and observed.job and observed.job.on_worker_lost == "Retry"
         return remote.outage.since + WORKER_LOST_TIMEOUT if is_given_up else math.inf
 
-    patch.setattr(Situation, "overdue_at", overdue_at)
+    patch.setattr(ObservedState, "overdue_at", overdue_at)
     return decide
 
 
 def a_job_is_given_up_with_nowhere_to_go(patch):
-    return lambda situation: decide(replace(situation, has_alternative=True))
+    return lambda observed: decide(replace(observed, has_alternative=True))
 
 
 def any_cluster_passes_for_the_worker(patch):
@@ -71,19 +70,19 @@ def only_a_copy_leads_to_a_job_without_workload(patch):
 
 
 def wait_is_ignored(patch):
-    patch.setattr(Job, "on_worker_lost", "Retry")
+    patch.setattr(ManagerJob, "on_worker_lost", "Retry")
     return decide
 
 
 def a_returning_copy_takes_the_claim(patch):
     """As in stock, where the earliest admission wins."""
 
-    def sabotaged(situation):
-        claim = situation.workload and Claim.on(situation.workload)
-        for remote in situation.remotes.values() if claim and claim.stands else ():
+    def sabotaged(observed):
+        claim = observed.workload and Claim.on(observed.workload)
+        for remote in observed.remotes.values() if claim and claim.stands else ():
             if remote.copies and remote.is_reachable and remote.cluster != claim.cluster:
                 return Plan.of(SetClaim(replace(claim, cluster=remote.cluster)))
-        return decide(situation)
+        return decide(observed)
 
     return sabotaged
 
@@ -105,9 +104,11 @@ def the_origin_is_ignored(patch):
 
 
 def errands_remove_nothing(patch):
-    def sabotaged(situation):
-        plan = decide(situation)
-        return replace(plan, errands={c: _without(Delete, s) for c, s in plan.errands.items()})
+    def sabotaged(observed):
+        plan = decide(observed)
+        return replace(
+            plan, worker_actions={c: _without(Delete, s) for c, s in plan.worker_actions.items()}
+        )
 
     return sabotaged
 
@@ -119,15 +120,15 @@ def a_job_without_copy_stays_active(patch):
 
 
 def nothing_wakes_by_the_clock(patch):
-    return lambda situation: replace(decide(situation), wake_at=math.inf)
+    return lambda observed: replace(decide(observed), wake_at=math.inf)
 
 
 def a_worker_not_yet_heard_is_lost(patch):
-    def is_lost(situation, remote):
+    def is_lost(observed, remote):
         is_unheard = remote.outage and remote.outage.since == math.inf
-        return is_unheard or situation.now >= situation.lost_at(remote)
+        return is_unheard or observed.now >= observed.lost_at(remote)
 
-    patch.setattr(Situation, "is_lost", is_lost)
+    patch.setattr(ObservedState, "is_lost", is_lost)
     return decide
 
 
@@ -148,8 +149,8 @@ def deletions_name_no_version(patch):
 
 
 def the_last_claims_worker_is_forgotten(patch):
-    def forgetful(situation, workload, job, released):
-        return unclaimed.decide_unclaimed(situation, workload, job, released=None)
+    def forgetful(observed, workload, job, released):
+        return unclaimed.decide_unclaimed(observed, workload, job, released=None)
 
     patch.setattr(f"{decide.__module__}.decide_unclaimed", forgetful)
     return decide
@@ -157,17 +158,19 @@ def the_last_claims_worker_is_forgotten(patch):
 
 def only_a_cached_copy_holds_a_claim_up(patch):
     def holds_up(stage, remote):
-        return remote.copies and not stage.situation.is_lost(remote)
+        return remote.copies and not stage.observed.is_lost(remote)
 
     patch.setattr(unclaimed._Unclaimed, "_may_run_an_earlier_copy", holds_up)
     return decide
 
 
 def _never(kind):
-    def sabotaged(situation):
-        plan = decide(situation)
-        errands = {cluster: _without(kind, steps) for cluster, steps in plan.errands.items()}
-        return replace(plan, steps=_without(kind, plan.steps), errands=errands)
+    def sabotaged(observed):
+        plan = decide(observed)
+        worker_actions = {
+            cluster: _without(kind, steps) for cluster, steps in plan.worker_actions.items()
+        }
+        return replace(plan, steps=_without(kind, plan.steps), worker_actions=worker_actions)
 
     return sabotaged
 

@@ -8,7 +8,7 @@ from dispatcher.kube.resources import JOBS
 from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
 from dispatcher.kueue.names import CLAIMED, PLACED
 from dispatcher.kueue.status import KUEUE_MANAGER, OWN_MANAGER
-from tests.unit.decision.objects import LONG_AGO, with_metadata
+from tests.unit.controllers.workload.decision.objects import LONG_AGO, with_metadata
 
 WORKLOAD, JOB = WORKLOADS.kind, JOBS.kind
 

@@ -6,7 +6,7 @@ from dispatcher.kueue.workload import Workload
 from dispatcher_adapters import BatchJob
 from tests.model.job_rules import is_active
 from tests.model.server import JOB, WORKLOAD
-from tests.unit.decision import objects as edit
+from tests.unit.controllers.workload.decision import objects as edit
 
 
 class Stock:

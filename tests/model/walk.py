@@ -11,7 +11,7 @@ from unittest.mock import patch
 from structlog.testing import capture_logs
 
 from dispatcher.controllers.workload.decision.decide import decide
-from dispatcher.kube import backoff
+from dispatcher.kube import flowcontrol
 from tests.model import faults, rest
 from tests.model.invariants import Invariant, Violation
 from tests.model.job_rules import end_of
@@ -36,7 +36,7 @@ class Walk:
         self._pace = random.choice((0.1, 0.3, 1))
 
     def run(self):
-        with capture_logs(), patch.object(backoff, "random", self._random):  # for its jitter
+        with capture_logs(), patch.object(flowcontrol, "random", self._random):  # for its jitter
             self._run()
 
     def story(self):

@@ -10,7 +10,7 @@ from tests.model.history import History
 from tests.model.invariants import Judge
 from tests.model.process import Process
 from tests.model.server import JOB, Server
-from tests.unit.decision.objects import new_job
+from tests.unit.controllers.workload.decision.objects import new_job
 
 
 class World:
@@ -67,10 +67,10 @@ class World:
     def next_timer(self):
         return min((queue.wake_at for queue in self.queues), default=math.inf)
 
-    def decide(self, process, situation):
-        basis = self.judge.basis_of(process, situation)
+    def decide(self, process, observed):
+        basis = self.judge.basis_of(process, observed)
         self.reached.update(states_in(basis))
-        return self._decide(situation), basis
+        return self._decide(observed), basis
 
     def land(self, request):
         objection, revision = self.judge.objection_to(request), request.server.revision

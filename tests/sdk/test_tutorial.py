@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dispatcher.placement import CycleState, Registry, build_handles
+from dispatcher.placement import CycleState, PluginRegistry, build_handles
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.loader import apply_file
 from dispatcher.wasm import WasmFactory
@@ -51,7 +51,7 @@ def test_the_tutorial_leads_from_nothing_to_a_placed_job(tmp_path, language, tes
     configuration = project / "dispatcher.yaml"
     assert configuration.read_text() in TUTORIAL
     placement = apply_file(Configuration(), configuration).placement
-    (handle,) = build_handles(placement, Registry(factories=[WasmFactory()]))
+    (handle,) = build_handles(placement, PluginRegistry(factories=[WasmFactory()]))
     clusters = fleet(
         coal={"region": "eu", "renewable": "10"},
         wind={"region": "eu", "renewable": "90"},

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dispatcher.estimator.library import grpc
-from dispatcher.estimator.server.tls import ServerTls
+from dispatcher.estimator.grpc_setup import grpc
+from dispatcher.estimator_server.listener import ServerTls
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 

@@ -10,7 +10,7 @@ import anyio
 import orjson
 import yaml
 
-from dispatcher.sandbox import conda
+from dispatcher.sandbox import programs
 
 CHART = Path(__file__).parents[2] / "config" / "chart"
 NAME = "multicluster-dispatcher"
@@ -26,7 +26,7 @@ class Refused(Exception):
 @cache
 def _program():
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-        installing = thread.submit(anyio.run, conda.install, "helm", ["kubernetes-helm==4.2.0"])
+        installing = thread.submit(anyio.run, programs.install, "helm", ["kubernetes-helm==4.2.0"])
     return installing.result() / "bin" / "helm"
 
 

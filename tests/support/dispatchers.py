@@ -19,7 +19,7 @@ from dispatcher import (
     with_metrics_address,
     with_namespace,
 )
-from dispatcher.app import caches
+from dispatcher.app import controllers
 from dispatcher.settings.configuration import API_VERSION, KIND
 from tests.support.roles import grant
 from tests.support.waiting import eventually
@@ -80,7 +80,7 @@ def _waiting_for_workers(fleet):
     """A busy machine may need over 2 s to connect, and a job would go to the first to answer."""
     if any(site.link.is_hung for site in fleet.sites):
         return nullcontext()
-    return patch.object(caches, "WAIT_FOR_WORKERS_SECONDS", 8)
+    return patch.object(controllers, "WAIT_FOR_WORKERS_SECONDS", 8)
 
 
 class Command:

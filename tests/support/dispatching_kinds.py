@@ -7,7 +7,7 @@ import anyio
 from dispatcher import with_retain_finished
 from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import PODS, Key
+from dispatcher.kube.resources import PODS, ObjectKey
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.workload import Workload
 from tests.support.dispatchers import dispatching
@@ -25,7 +25,7 @@ async def deployed(sandbox, folder):
 
         def note(_, pod):
             if pod and not pod["spec"].get("schedulingGates"):
-                fleet.schedulable.add(Key.of(pod).name)
+                fleet.schedulable.add(ObjectKey.of(pod).name)
 
         pods.cache.changed.connect(note)
         await serving.register()
@@ -71,7 +71,7 @@ async def all_gone(sites, *resources):
 
     async def leftovers():
         return [
-            f"{site.name} {resource.kind} {Key.of(obj).name}"
+            f"{site.name} {resource.kind} {ObjectKey.of(obj).name}"
             for site in sites
             for resource in {WORKLOADS, PODS, *resources}
             for obj in await site.list(resource)

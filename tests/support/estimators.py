@@ -11,10 +11,10 @@ import anyio
 
 from dispatcher.estimator import protocol
 from dispatcher.estimator.discovery import service_key
-from dispatcher.estimator.library import grpc
+from dispatcher.estimator.grpc_setup import grpc
 from dispatcher.kube.resources import NAMESPACES, SERVICES
 from dispatcher.sandbox.resources import new
-from dispatcher.settings.configuration import Estimator
+from dispatcher.settings.configuration import EstimatorSettings
 
 LOOPBACK = "127.0.0.1"
 _METHODS = {
@@ -84,7 +84,7 @@ class ScriptedEstimator:
 
 def external_service(cluster, target_port, **settings):
     """For an estimator on that port of loopback. `settings` are as for `with_estimator`."""
-    settings = Estimator(**settings)
+    settings = EstimatorSettings(**settings)
     key = service_key(settings, cluster)
     ports = [{"port": settings.port, "targetPort": target_port}]
     spec = {"type": "ExternalName", "externalName": LOOPBACK, "ports": ports}

@@ -17,11 +17,11 @@ from dispatcher.kube.resources import (
     REPLICA_SETS,
     SECRETS,
     STATEFUL_SETS,
-    Key,
+    ObjectKey,
 )
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.sandbox.kueue_standin.names import MANAGED
 from dispatcher.sandbox.kueue_standin.pairing import is_owned_by
@@ -65,20 +65,20 @@ class Site:
 
     async def apply(self, *objects):
         """Creates or updates objects, which are deleted when the test ends."""
-        self._applied |= {(resource_of(obj), Key.of(obj)): None for obj in objects}
+        self._applied |= {(resource_of(obj), ObjectKey.of(obj)): None for obj in objects}
         await self.cluster.apply(*objects)
 
     async def list(self, resource):
         return (await self.client.list(resource, Scope(self.namespace))).items
 
     async def find(self, resource, obj):
-        return await self.client.find(resource, Key.of(obj))
+        return await self.client.find(resource, ObjectKey.of(obj))
 
     async def wait_for(self, resource, obj, satisfies=bool):
         """The object, once it exists and `satisfies`: a function, or a condition that is True."""
         __tracebackhide__ = True
         return await eventually(
-            lambda: self.client.get(resource, Key.of(obj)), partial(_holds, satisfies)
+            lambda: self.client.get(resource, ObjectKey.of(obj)), partial(_holds, satisfies)
         )
 
     async def wait_until_gone(self, resource, obj):
@@ -100,7 +100,7 @@ class Site:
     async def report(self, job, new_status):
         """Replaces the job's status, as its operator would."""
         while True:
-            newest = await self.client.get(resource_of(job), Key.of(job))
+            newest = await self.client.get(resource_of(job), ObjectKey.of(job))
             with suppress(Conflict):
                 return await self.client.replace_status(resource_of(job), newest, new_status)
 
@@ -112,7 +112,7 @@ class Site:
         __tracebackhide__ = True
 
         async def owned():
-            owner = await self.client.get(resource_of(job), Key.of(job))
+            owner = await self.client.get(resource_of(job), ObjectKey.of(job))
             workloads = await self.list(api.WORKLOADS)
             return [w for w in workloads if is_owned_by(owner, w) and not _was_replaced(w)]
 
@@ -125,7 +125,7 @@ class Site:
         __tracebackhide__ = True
 
         async def owned():
-            uid = uid_of(await self.client.get(resource_of(job), Key.of(job)))
+            uid = uid_of(await self.client.get(resource_of(job), ObjectKey.of(job)))
             scope = Scope(self.namespace, labels=f"{api.JOB_UID}={uid}")
             return (await self.client.list(api.WORKLOADS, scope)).items
 
@@ -135,7 +135,7 @@ class Site:
     async def write_status(self, workload, change):
         """Applies `change(workload)` as Kueue would, to the newest version. Returns the result."""
         while True:
-            newest = await self.client.get(api.WORKLOADS, Key.of(workload))
+            newest = await self.client.get(api.WORKLOADS, ObjectKey.of(workload))
             with suppress(Conflict):
                 return await self.client.apply(
                     api.WORKLOADS,
@@ -154,7 +154,7 @@ class Site:
         return await self.write_status(workload, lambda w: status.preempted(w, "A test said so"))
 
     async def set_active(self, workload, active):
-        await self.client.patch(api.WORKLOADS, Key.of(workload), {"spec": {"active": active}})
+        await self.client.patch(api.WORKLOADS, ObjectKey.of(workload), {"spec": {"active": active}})
 
     async def set_check(self, workload, name, state, **fields):
         check = {"name": name, "state": state, "message": "", "lastTransitionTime": timestamp()}
@@ -167,13 +167,15 @@ class Site:
 
     async def activate_check(self, name):
         """Does for an AdmissionCheck what its controller would."""
-        check = await self.client.get(api.ADMISSION_CHECKS, Key("", name))
+        check = await self.client.get(api.ADMISSION_CHECKS, ObjectKey("", name))
         patch = {"status": {"conditions": [new_condition(check, "Active", True, "Active", "")]}}
-        await self.client.patch(api.ADMISSION_CHECKS, Key.of(check), patch, subresource="status")
+        await self.client.patch(
+            api.ADMISSION_CHECKS, ObjectKey.of(check), patch, subresource="status"
+        )
 
     async def set_queue(self, **spec):
         """Changes the ClusterQueue, as in `set_queue(stopPolicy="Hold")`."""
-        await self.client.patch(api.CLUSTER_QUEUES, Key("", self.queue), {"spec": spec})
+        await self.client.patch(api.CLUSTER_QUEUES, ObjectKey("", self.queue), {"spec": spec})
 
     async def running_pods(self, job):
         name = job["metadata"]["name"]
@@ -192,7 +194,9 @@ class Site:
         script = {manifests.RUN_SECONDS: "0", manifests.EXIT_CODE: str(exit_code)}
         for pod in await self.wait_until_running(job):
             with suppress(NotFound):  # a Job that fails deletes its other Pods
-                await self.client.patch(PODS, Key.of(pod), {"metadata": {"annotations": script}})
+                await self.client.patch(
+                    PODS, ObjectKey.of(pod), {"metadata": {"annotations": script}}
+                )
 
     async def clear(self):
         """Namespaces stay, as deleting one costs the servers half as much as a whole test."""
@@ -221,7 +225,9 @@ class Site:
         for resource, obj in found:
             with suppress(NotFound, Conflict):
                 if await self.client.delete(resource, obj):
-                    await self.client.patch(resource, Key.of(obj), {"metadata": {"finalizers": []}})
+                    await self.client.patch(
+                        resource, ObjectKey.of(obj), {"metadata": {"finalizers": []}}
+                    )
         return found
 
 

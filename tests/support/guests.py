@@ -17,7 +17,7 @@ from typing import NamedTuple
 import anyio
 import wasmtime
 
-from dispatcher.sandbox import conda
+from dispatcher.sandbox import programs
 
 ROOT = Path(__file__).parents[2]
 SDK = ROOT / "sdk"
@@ -40,7 +40,7 @@ def _scratch():
 def toolchain(language):
     """An environment with conda-forge's compiler, and none of this machine's settings for it."""
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-        prefix = thread.submit(anyio.run, conda.install, language, _PACKAGES[language]).result()
+        prefix = thread.submit(anyio.run, programs.install, language, _PACKAGES[language]).result()
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("CARGO", "RUST", "GO"))}
     flags = [f"--remap-path-prefix={SDK}=sdk"]
     environment = {

@@ -65,7 +65,7 @@ class _Fault:
 class Link:
     """An HTTPS reverse proxy. It runs on the test's loop, so never block that while it is in use.
 
-    `access`, `endpoint` and `kubeconfig` are the administrator's; `route` gives anyone else's.
+    `access`, `rest_config` and `kubeconfig` are the administrator's; `route` gives anyone else's.
     """
 
     def __init__(self, sandbox, cluster):
@@ -83,7 +83,7 @@ class Link:
         self._wire = asyncio.Lock()
         self.requests: list[Request] = []
         self.access = self.route(cluster.access)
-        self.endpoint = self.access.endpoint
+        self.rest_config = self.access.rest_config
         self.kubeconfig = self.access.kubeconfig
 
     async def __aenter__(self):

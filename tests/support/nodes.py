@@ -9,9 +9,9 @@ from functools import partial
 
 import anyio
 
-from dispatcher.app.estimating import run_estimator
+from dispatcher.estimator_server.run import run_estimator
 from dispatcher.kube.client import Scope
-from dispatcher.kube.resources import JOBS, NODES, PODS, Key
+from dispatcher.kube.resources import JOBS, NODES, PODS, ObjectKey
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.sandbox.resources import new, resource_of
@@ -55,16 +55,22 @@ class Machines:
 
     async def add(self, *objects):
         for obj in objects:
-            self._made[obj["kind"], Key.of(obj)] = await self._client.create(resource_of(obj), obj)
+            self._made[obj["kind"], ObjectKey.of(obj)] = await self._client.create(
+                resource_of(obj), obj
+            )
             if obj["kind"] == "Node":  # the server taints a new one as not ready
                 await self.change(obj, {"spec": {"taints": obj["spec"]["taints"]}})
 
     async def change(self, obj, patch, subresource=""):
-        await self._client.patch(resource_of(obj), Key.of(obj), patch, subresource=subresource)
+        await self._client.patch(
+            resource_of(obj), ObjectKey.of(obj), patch, subresource=subresource
+        )
 
     async def remove(self, *objects):
         for obj in objects:
-            await self._client.delete(resource_of(obj), self._made.pop((obj["kind"], Key.of(obj))))
+            await self._client.delete(
+                resource_of(obj), self._made.pop((obj["kind"], ObjectKey.of(obj)))
+            )
 
     async def clear(self):
         await self.remove(*reversed(self._made.values()))
@@ -85,9 +91,9 @@ async def machines(cluster, *objects):
 async def estimator_of(cluster, name, **options):
     """Runs our server in this process, and gives its port on loopback once it has synced.
 
-    `cluster` is whatever has an `endpoint`. The options are those of `run_estimator`.
+    `cluster` is whatever has a `rest_config`. The options are those of `run_estimator`.
     """
-    run = partial(run_estimator, name, cluster.endpoint, Address(LOOPBACK, 0), **options)
+    run = partial(run_estimator, name, cluster.rest_config, Address(LOOPBACK, 0), **options)
     async with anyio.create_task_group() as tasks:
         yield await tasks.start(run)
         tasks.cancel_scope.cancel()
@@ -108,7 +114,7 @@ def pod_owner(resource, name, namespace, replicas):
 
 async def leave_unschedulable(client, owner, *seconds):
     """Marks one of its Pods for each number, as having found no node for that long."""
-    namespace, name = Key.of(owner)
+    namespace, name = ObjectKey.of(owner)
     listing = await eventually(
         lambda: client.list(PODS, Scope(namespace, f"app={name}")),
         lambda found: len(found.items) >= len(seconds),
@@ -117,4 +123,4 @@ async def leave_unschedulable(client, owner, *seconds):
         since = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%SZ")
         refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
         status = {"conditions": [{**refusal, "lastTransitionTime": since}]}
-        await client.patch(PODS, Key.of(stuck), {"status": status}, subresource="status")
+        await client.patch(PODS, ObjectKey.of(stuck), {"status": status}, subresource="status")

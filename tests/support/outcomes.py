@@ -1,11 +1,11 @@
 """Questions that tests ask of a fleet in which a dispatcher is at work."""
 
+from dispatcher.fleet.outage import reported_state
 from dispatcher.kube.client import Scope
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import EVENTS, JOBS, PODS, Key
+from dispatcher.kube.resources import EVENTS, JOBS, PODS, ObjectKey
 from dispatcher.kueue.api import ADMISSION_CHECKS, MULTIKUEUE_CLUSTERS, WORKLOADS
-from dispatcher.kueue.claim import Claim, placement_of
-from dispatcher.kueue.clusters import reported_state
+from dispatcher.kueue.records import Claim, placement_of
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER
 from tests.support.waiting import eventually
@@ -93,14 +93,14 @@ async def check_becomes(fleet, reason):
 
 
 async def change_cluster(fleet, site, **patch):
-    await fleet.manager.client.patch(MULTIKUEUE_CLUSTERS, Key("", site.name), patch)
+    await fleet.manager.client.patch(MULTIKUEUE_CLUSTERS, ObjectKey("", site.name), patch)
 
 
 async def _active_for(fleet, resource, name, reason):
     __tracebackhide__ = True
 
     async def active():
-        return reported_state(await fleet.manager.client.get(resource, Key("", name)))
+        return reported_state(await fleet.manager.client.get(resource, ObjectKey("", name)))
 
     return await eventually(active, lambda found: found and found["reason"] == reason)
 

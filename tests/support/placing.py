@@ -1,8 +1,16 @@
 """Running one plugin through the production Handle, on a fleet that exists only in memory."""
 
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
-from dispatcher.placement import ClusterFacts, CycleState, Handle, Job, PodSet, Registry, Snapshot
+from dispatcher.placement import (
+    ClusterFacts,
+    CycleState,
+    Handle,
+    Job,
+    PluginRegistry,
+    PodSet,
+    Snapshot,
+)
 from dispatcher.settings.placement import SchedulerConfiguration
 
 NAME = "Plugin"
@@ -39,7 +47,7 @@ def give_quota(worker, node_labels=None, *, cpu=8, used=0, queue=_QUEUE):
 def job(name="train", *, spec=None, **fields):
     pod_set = PodSet("main", 2, {"spec": spec or {"containers": [{"name": "c", "image": "i"}]}})
     defaults = {"uid": f"uid-{name}", "queue": _QUEUE, "pod_sets": (pod_set,)}
-    return Job(key=Key(_NAMESPACE, name), name=name, **defaults | fields)
+    return Job(key=ObjectKey(_NAMESPACE, name), name=name, **defaults | fields)
 
 
 def handle_of(plugins, *, defaults=False):
@@ -49,7 +57,7 @@ def handle_of(plugins, *, defaults=False):
         "disabled": [] if defaults else [{"name": "*"}],
     }
     configuration = {"profiles": [{"plugins": {"multiPoint": multi_point}}]}
-    registry = Registry(available={name: lambda p=each: p for name, each in plugins.items()})
+    registry = PluginRegistry(available={name: lambda p=each: p for name, each in plugins.items()})
     return Handle.from_configuration(SchedulerConfiguration.model_validate(configuration), registry)
 
 

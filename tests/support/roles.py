@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 import orjson
 
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.helm_values import helm_values
+from dispatcher.app.options import Options
 from dispatcher.app.permissions import find_plurals, worker_rules
-from dispatcher.cli.adapters_values import helm_values
-from dispatcher.kube.resources import SECRETS, Key, Resource
+from dispatcher.kube.resources import SECRETS, ObjectKey, Resource
 from dispatcher.sandbox.manifests import kubeconfig_secret
 from tests.support import chart
 from tests.support.waiting import eventually
@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 _ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
 )
-_BUILT_IN = list(build_registry(Blueprint()))
+_BUILT_IN = list(build_registry(Options()))
 _accounts = WeakKeyDictionary()
 
 
@@ -37,8 +37,8 @@ def allowed(rules):
 
 async def grant(fleet, *options, plurals=None, on_workers=True):
     """The manager's kubeconfig for a dispatcher with those options. Workers get their role too."""
-    blueprint = Blueprint.of(options)
-    configuration, adapters = blueprint.configuration, list(build_registry(blueprint))
+    options = Options.of(options)
+    configuration, adapters = options.configuration, list(build_registry(options))
     plurals = plurals or await find_plurals(fleet.manager.client, adapters)
     if on_workers:
         await grant_on_workers(fleet, worker_rules(adapters, configuration, plurals))
@@ -46,7 +46,7 @@ async def grant(fleet, *options, plurals=None, on_workers=True):
 
 
 def built_in_worker_rules(*options):
-    return worker_rules(_BUILT_IN, Blueprint.of(options).configuration)
+    return worker_rules(_BUILT_IN, Options.of(options).configuration)
 
 
 async def worker_access(site, rules):
@@ -78,7 +78,7 @@ async def identity(site, *, without=()):
         for rule in rules
         if (kept := [each for each in rule["resources"] if each not in without])
     ]
-    access = await site.cluster.service_account(Key(site.namespace, "dispatcher"), rules)
+    access = await site.cluster.service_account(ObjectKey(site.namespace, "dispatcher"), rules)
     return site.link.route(access).kubeconfig
 
 
@@ -133,7 +133,7 @@ async def _grant_on_manager(site, cluster_role, roles):
     account = _key_for(cluster_role["rules"], *(role["rules"] for role in roles))
     access = await _account(site.cluster, account, cluster_role["rules"])
     for role in roles:
-        key = Key(Key.of(role).namespace, account.name)
+        key = ObjectKey(ObjectKey.of(role).namespace, account.name)
         if key not in site.roles:
             await _bind(site.cluster, {**role, "metadata": key._asdict()}, account)
             site.roles.add(key)
@@ -146,7 +146,7 @@ async def _bind(cluster, role, account):
         "apiVersion": role["apiVersion"],
         "kind": "RoleBinding",
         "metadata": role["metadata"],
-        "roleRef": {"kind": "Role", "name": Key.of(role).name},
+        "roleRef": {"kind": "Role", "name": ObjectKey.of(role).name},
         "subjects": [{"kind": "ServiceAccount", **account._asdict()}],
     }
     await cluster.apply(role, binding)
@@ -159,7 +159,7 @@ async def wait_until_bound(cluster, role, account):
     question = {
         "user": f"system:serviceaccount:{account.namespace}:{account.name}",
         "resourceAttributes": {
-            "namespace": Key.of(role).namespace,
+            "namespace": ObjectKey.of(role).namespace,
             "group": rule["apiGroups"][0],
             "resource": rule["resources"][0],
             "verb": rule["verbs"][0],
@@ -172,7 +172,9 @@ async def wait_until_bound(cluster, role, account):
 
 
 def _key_for(*rules):
-    return Key("default", f"dispatcher-{hashlib.sha256(orjson.dumps(rules)).hexdigest()[:12]}")
+    return ObjectKey(
+        "default", f"dispatcher-{hashlib.sha256(orjson.dumps(rules)).hexdigest()[:12]}"
+    )
 
 
 async def _account(cluster, key, rules):

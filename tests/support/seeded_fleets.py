@@ -2,8 +2,8 @@
 
 from itertools import count
 
-from dispatcher.estimator.server.worker import Worker
-from dispatcher.placement.pods import PodSet
+from dispatcher.estimator_server.watcher import NodeWatcher
+from dispatcher.placement.job import PodSet
 from tests.support.nodes import GPU, container, node, pod
 
 ZONE = "topology.kubernetes.io/zone"
@@ -100,7 +100,7 @@ def pod_set(requests=None, replicas=1, **spec):
     return PodSet("main", replicas, {"spec": {"containers": [container(requests)], **spec}})
 
 
-class FedWorker(Worker):
+class FedWorker(NodeWatcher):
     """Takes events as its watches would hand them over."""
 
     def __init__(self, *objects):

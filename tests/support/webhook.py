@@ -6,10 +6,10 @@ import ssl
 import aiohttp
 
 from dispatcher import with_webhook
-from dispatcher.app.permissions import Kind
+from dispatcher.app.permissions import KindInfo
 from dispatcher.kube.resources import DEPLOYMENTS, JOBS, Resource
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.sandbox.certificates import new_certificate
+from dispatcher.sandbox.credentials import new_certificate
 from dispatcher.sandbox.resources import resource_of
 from tests.support import chart
 from tests.support.waiting import eventually
@@ -29,7 +29,7 @@ def webhook_rules(adapters):
             "resources": [resource.plural],
         }
 
-    kinds = list(map(Kind.of, adapters))
+    kinds = list(map(KindInfo.of, adapters))
     return {
         "jobs": [rule(kind.resource, kind.webhook_operations) for kind in kinds],
         "queue-changes": [

@@ -11,11 +11,11 @@ from typer.main import get_command
 from dispatcher import with_config
 from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint
-from dispatcher.cli.adapters_values import helm_values
+from dispatcher.app.helm_values import helm_values
+from dispatcher.app.options import Options
 from dispatcher.cli.main import app
 from dispatcher.estimator.discovery import service_key
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.settings.configuration import Configuration
 from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, render, the
@@ -72,7 +72,9 @@ def rendered(**values):
 
 
 def pod_of(objects, name=NAME):
-    [deployment] = [each for each in all_of(objects, "Deployment") if Key.of(each).name == name]
+    [deployment] = [
+        each for each in all_of(objects, "Deployment") if ObjectKey.of(each).name == name
+    ]
     return deployment["spec"]["template"]
 
 
@@ -83,13 +85,13 @@ def secret_at(pod, file):
     return volumes[mounts[str(Path(file).parent)]]["secret"]["secretName"]
 
 
-def blueprint_in(objects, folder):
+def options_in(objects, folder):
     (folder / "dispatcher.yaml").write_text(the(objects, "ConfigMap")["data"]["dispatcher.yaml"])
-    return Blueprint.of([with_config(folder / "dispatcher.yaml")])
+    return Options.of([with_config(folder / "dispatcher.yaml")])
 
 
 def test_the_default_kinds_are_those_of_the_built_in_adapters():
-    assert DEFAULTS["kinds"] == helm_values(build_registry(Blueprint()))["kinds"]
+    assert DEFAULTS["kinds"] == helm_values(build_registry(Options()))["kinds"]
 
 
 def test_the_schema_and_the_manual_know_every_value_and_setting():
@@ -105,12 +107,14 @@ def test_the_schema_and_the_manual_know_every_value_and_setting():
 @pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
 def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tmp_path):
     objects = rendered(**values)
-    blueprint = blueprint_in(objects, tmp_path)
-    settings, adapters = blueprint.configuration, list(build_registry(blueprint))
+    options = options_in(objects, tmp_path)
+    settings, adapters = options.configuration, list(build_registry(options))
 
     in_cluster = permissions.manager_cluster_rules(adapters, settings)
     assert allowed(the(objects, "ClusterRole")["rules"]) == allowed(in_cluster)
-    assert {Key.of(role).namespace: allowed(role["rules"]) for role in all_of(objects, "Role")} == {
+    assert {
+        ObjectKey.of(role).namespace: allowed(role["rules"]) for role in all_of(objects, "Role")
+    } == {
         namespace: allowed(rules)
         for namespace, rules in permissions.manager_namespace_rules(settings).items()
     }
@@ -131,8 +135,8 @@ def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tm
 
 
 def test_settings_come_from_the_file_and_then_from_the_values(tmp_path):
-    from_file = blueprint_in(rendered(**VALUES["a file"]), tmp_path).configuration
-    from_both = blueprint_in(rendered(**VALUES["least"]), tmp_path).configuration
+    from_file = options_in(rendered(**VALUES["a file"]), tmp_path).configuration
+    from_both = options_in(rendered(**VALUES["least"]), tmp_path).configuration
 
     assert (from_file.namespace, from_file.adapters.enabled) == ("other", ("batch/job",))
     assert (from_both.leader_election.leader_elect, from_both.lease_namespace) == (False, "locks")
@@ -168,14 +172,16 @@ def test_a_manager_that_would_drop_managed_by_is_refused():
 def test_cert_managers_certificate_is_the_one_that_is_mounted_and_injected():
     objects = rendered()
     registration = the(objects, "MutatingWebhookConfiguration")
-    certificates = {str(Key.of(each)): each["spec"] for each in all_of(objects, "Certificate")}
+    certificates = {
+        str(ObjectKey.of(each)): each["spec"] for each in all_of(objects, "Certificate")
+    }
     injected = registration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
     service = registration["webhooks"][0]["clientConfig"]["service"]
 
     assert certificates[injected]["dnsNames"] == [f"{service['name']}.{service['namespace']}.svc"]
     volume = {"name": "tls", "secret": {"secretName": certificates[injected]["secretName"]}}
     assert volume in pod_of(objects)["spec"]["volumes"]
-    issuers = {Key.of(each).name for each in all_of(objects, "Issuer")}
+    issuers = {ObjectKey.of(each).name for each in all_of(objects, "Issuer")}
     assert {each["issuerRef"]["name"] for each in certificates.values()} == issuers
     assert not all_of(objects, "Secret")
 
@@ -217,9 +223,9 @@ def test_options_reach_the_pod_and_prometheus():
 )
 def test_estimators_run_where_the_dispatcher_looks_for_them(values, namespace, tmp_path):
     objects = rendered(**values)
-    settings = blueprint_in(objects, tmp_path).configuration.estimator
-    services = {Key.of(each): each["spec"] for each in all_of(objects, "Service")}
-    deployments = {Key.of(each): each["spec"] for each in all_of(objects, "Deployment")}
+    settings = options_in(objects, tmp_path).configuration.estimator
+    services = {ObjectKey.of(each): each["spec"] for each in all_of(objects, "Service")}
+    deployments = {ObjectKey.of(each): each["spec"] for each in all_of(objects, "Deployment")}
     own = pod_of(objects)
 
     def selected_by(labels):

@@ -1,5 +1,5 @@
 """Sends the ConfigMaps and Secrets that a job names to its worker, and takes them away again."""
 
-from dispatcher.controllers.dependencies.controller import Dependencies, Undeliverable
+from dispatcher.controllers.dependencies.controller import DependencyController, Undeliverable
 
-__all__ = ["Dependencies", "Undeliverable"]
+__all__ = ["DependencyController", "Undeliverable"]

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from dispatcher.controllers.dependencies.references import Dependency
 from dispatcher.controllers.dependencies.rules import (
+    Dependency,
     has_same_data,
     is_current,
     may_travel,
@@ -22,11 +22,11 @@ from dispatcher.controllers.dependencies.sync import Sync
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import ApiError, Forbidden, KubeError, Unreachable
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.meta import annotations_of, is_terminating, version_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import names
@@ -51,7 +51,7 @@ class _Place(NamedTuple):
         return f"{self.dependency} on {self.cluster}"
 
 
-class Dependencies:
+class DependencyController:
     """One term as leader. A lock for each place keeps a collection from overtaking a delivery."""
 
     def __init__(self, usage: Usage) -> None:
@@ -84,7 +84,7 @@ class Dependencies:
         It comes before the mirror, so that a job takes no quota and preempts nobody in vain.
         """
         worker = self._worker(cluster)
-        if any(Key.of(job) in worker.copies[adapter.resource].cache for job in members):
+        if any(ObjectKey.of(job) in worker.copies[adapter.resource].cache for job in members):
             return  # a running job grows
         needs_same_data: dict[Dependency, bool] = defaultdict(bool)
         for job in members:
@@ -114,7 +114,7 @@ class Dependencies:
         takes_any = uses_existing(copy) or bool(workload and worker.copies_for(workload))
         if not takes_any and (refusal := self._usage.rules.refusal(adapter, copy)):
             raise Undeliverable(refusal)
-        job = self._manager.jobs[adapter.resource].cache.get(Key.of(copy))
+        job = self._manager.jobs[adapter.resource].cache.get(ObjectKey.of(copy))
         places = [_Place(cluster, each) for each in self._usage.rules.wanted_by(adapter, copy)]
         with self._holding(places):
             tokens = []

@@ -1,14 +1,74 @@
-"""What may travel, and what it looks like on a worker."""
+"""Which ConfigMaps and Secrets a pod spec names."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from dispatcher.controllers.dependencies.references import Dependency, references
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import annotations_of, labels_of, uid_of, version_of
-from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, Key, Resource
+from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, ObjectKey, Resource
 from dispatcher.kueue import names
-from dispatcher.kueue.flags import is_yes, why_unreadable
+from dispatcher.kueue.keys import is_yes, why_unreadable
 from dispatcher.settings.configuration import Configuration
+
+_CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
+_DRIVERS = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
+_PATHS = {
+    CONFIG_MAPS: [
+        ("volumes", "configMap", "name"),
+        ("volumes", "projected", "sources", "configMap", "name"),
+        *((each, "env", "valueFrom", "configMapKeyRef", "name") for each in _CONTAINERS),
+        *((each, "envFrom", "configMapRef", "name") for each in _CONTAINERS),
+    ],
+    SECRETS: [
+        ("volumes", "secret", "secretName"),
+        ("volumes", "projected", "sources", "secret", "name"),
+        ("volumes", "csi", "nodePublishSecretRef", "name"),
+        ("volumes", "azureFile", "secretName"),
+        *(("volumes", each, "secretRef", "name") for each in _DRIVERS),
+        *((each, "env", "valueFrom", "secretKeyRef", "name") for each in _CONTAINERS),
+        *((each, "envFrom", "secretRef", "name") for each in _CONTAINERS),
+        ("imagePullSecrets", "name"),
+    ],
+}
+# No server checks the pod specs in a CRD, and a name becomes part of a request's path.
+_NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
+
+
+class Dependency(NamedTuple):
+    kind: Resource
+    key: ObjectKey
+
+    def __str__(self) -> str:
+        return f"{self.kind.kind} {self.key}"
+
+
+def references(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
+    """Each once, whether or not it is optional. What is malformed names nothing."""
+    found = (
+        Dependency(kind, ObjectKey(namespace, name))
+        for spec in pod_specs
+        for kind, paths in _PATHS.items()
+        for path in paths
+        if isinstance(spec, dict) and path[0] in spec
+        for name in _values_at(spec, path)
+        if isinstance(name, str) and _NAME.fullmatch(name)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _values_at(value: object, path: Sequence[str]) -> Iterator[object]:
+    if not path:
+        yield value
+    elif isinstance(value, list):
+        for each in value:
+            yield from _values_at(each, path)
+    elif isinstance(value, dict) and path[0] in value:
+        yield from _values_at(value[path[0]], path[1:])
+
+
+# MERGED: What may travel, and what it looks like on a worker.
+
 
 # Not the origin label of mirrors and copies: operators pass that on to objects of their own.
 SENT_BY = f"{names.PREFIX}/sent-by"
@@ -80,7 +140,7 @@ class Rules:
                 yield problem
         if refusal := self.refusal(adapter, job):
             yield refusal
-        namespace = Key.of(job).namespace
+        namespace = ObjectKey.of(job).namespace
         named = _named(adapter.pod_specs(job), namespace) if opts_in(job) else []
         if named and namespace == self._own_namespace:
             yield not_sent(named, "nothing is sent from the dispatcher's own namespace")
@@ -98,7 +158,7 @@ class Rules:
         self, source: Json, cluster: str, manager_uid: str | None, replacing: Json | None = None
     ) -> Json:
         """The content alone: an annotation may repeat it, and a label may instruct a controller."""
-        namespace, name = Key.of(source)
+        namespace, name = ObjectKey.of(source)
         kept = replacing or {"metadata": {"namespace": namespace, "name": name}}
         marks = {names.CLUSTER: cluster, SOURCE_VERSION: _version(source)}
         if manager_uid:
@@ -113,7 +173,7 @@ class Rules:
 
     def _asked_for(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         kinds = [kind for kind, mode in self._modes.items() if opts_in(job) or mode == "Always"]
-        named = self.named_by(adapter.pod_specs(job), Key.of(job).namespace) if kinds else ()
+        named = self.named_by(adapter.pod_specs(job), ObjectKey.of(job).namespace) if kinds else ()
         return [each for each in named if each.kind in kinds]
 
 
@@ -161,7 +221,7 @@ def can_become(replica: Json, source: Json) -> bool:
 
 
 def _named(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
-    own_ca = Dependency(CONFIG_MAPS, Key(namespace, _CLUSTERS_OWN_CA))
+    own_ca = Dependency(CONFIG_MAPS, ObjectKey(namespace, _CLUSTERS_OWN_CA))
     return [each for each in references(pod_specs, namespace) if each != own_ca]
 
 

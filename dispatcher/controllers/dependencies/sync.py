@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import structlog
 
-from dispatcher.controllers.dependencies.references import Dependency
 from dispatcher.controllers.dependencies.rules import (
+    Dependency,
     can_become,
     has_same_data,
     is_current,

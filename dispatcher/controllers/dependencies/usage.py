@@ -8,20 +8,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from dispatcher.controllers.dependencies.references import Dependency
-from dispatcher.controllers.dependencies.rules import Rules, was_made_from
-from dispatcher.controllers.manager import Manager
+from dispatcher.controllers.dependencies.rules import Dependency, Rules, was_made_from
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
-from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.registry import Registry
+from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, owners_of, uid_of
-from dispatcher.kube.resources import Json, Key, Resource
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import names
-from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
+from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import Workload
 
 _ENDS = ("Succeeded", "Failed")
@@ -29,14 +27,16 @@ _ENDS = ("Succeeded", "Failed")
 
 class _ClaimedJob(NamedTuple):
     cluster: str
-    key: Key
+    key: ObjectKey
     uid: str
 
 
 class Usage:
     """It lives as long as the caches do, so that a standby's indexes are warm too."""
 
-    def __init__(self, manager: Manager, fleet: Fleet, adapters: Registry, rules: Rules) -> None:
+    def __init__(
+        self, manager: ManagerCluster, fleet: Fleet, adapters: AdapterRegistry, rules: Rules
+    ) -> None:
         self.manager = manager
         self.fleet = fleet
         self.rules = rules
@@ -72,7 +72,7 @@ class Usage:
 
     def refusal(self, adapter: JobAdapter, job: Json) -> str | None:
         """`Rules.refusal`, worked out once for each version of the job."""
-        return next(iter(self._refusals[adapter].values_for(Key.of(job))), None)
+        return next(iter(self._refusals[adapter].values_for(ObjectKey.of(job))), None)
 
     def is_ours(self, worker: Worker, dependency: Dependency, obj: Json) -> bool:
         """Whether this manager sent it. One without a manager's mark needs other proof."""
@@ -120,13 +120,13 @@ class Usage:
         return finish is not None and finish.get("reason") in _ENDS
 
     def _is_claimed(self, cluster: str, job: Json) -> bool:
-        return _ClaimedJob(cluster, Key.of(job), uid_of(job)) in self._claimed_jobs
+        return _ClaimedJob(cluster, ObjectKey.of(job), uid_of(job)) in self._claimed_jobs
 
     def _has_unmarked_copy_naming(self, cluster: str, dependency: Dependency) -> bool:
         """A copy of one of our jobs, from before managers marked what they send."""
         for adapter, copies in self._unmarked_copies.get(cluster, {}).items():
             for copy in copies[dependency]:
-                job = self.manager.jobs[adapter.resource].cache.get(Key.of(copy))
+                job = self.manager.jobs[adapter.resource].cache.get(ObjectKey.of(copy))
                 if job and (stamp := Stamp.on(copy)) and stamp.job_uid == uid_of(job):
                     return True
         return False
@@ -171,13 +171,13 @@ class Usage:
         return [] if names.MANAGER_UID in annotations_of(copy) else self._named_by(adapter, copy)
 
     def _named_by(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
-        return self.rules.named_by(adapter.pod_specs(copy), Key.of(copy).namespace)
+        return self.rules.named_by(adapter.pod_specs(copy), ObjectKey.of(copy).namespace)
 
     def _refusals_of(self, adapter: JobAdapter, job: Json) -> list[str]:
         refusal = self.rules.refusal(adapter, job)
         return [refusal] if refusal else []
 
-    def _announce_copy(self, cluster: str, key: Key) -> None:
+    def _announce_copy(self, cluster: str, key: ObjectKey) -> None:
         """The manager may have come to vouch for a copy that is there already."""
         for index in self._copies_on(cluster).values():
             for dependency in index.values_for(key):
@@ -187,15 +187,15 @@ class Usage:
         if not (old and new) or _requests_of(old) == _requests_of(new):
             return
         for cluster in self._copies:
-            self._announce_copy(cluster, Key.of(new))
+            self._announce_copy(cluster, ObjectKey.of(new))
         if any(self._is_claimed(cluster, new) for cluster in self.fleet.workers):
             self.annotated.emit(adapter, new)
 
     def _on_replica(self, cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
-        self.changed.emit(cluster, Dependency(kind, Key.of(new or old or {})))
+        self.changed.emit(cluster, Dependency(kind, ObjectKey.of(new or old or {})))
 
     def _on_source(self, kind: Resource, old: Json | None, new: Json | None) -> None:
-        dependency = Dependency(kind, Key.of(new or old or {}))
+        dependency = Dependency(kind, ObjectKey.of(new or old or {}))
         for cluster, worker in self.fleet.workers.items():
             is_there = dependency.key in worker.dependencies[kind].cache
             if is_there or self._is_named_by_a_copy(cluster, dependency):
@@ -217,7 +217,9 @@ def _claimed_jobs(found: Json) -> Iterator[_ClaimedJob]:
     workload = Workload(found)
     if cluster := _claimed_cluster(workload):
         for owner in owners_of(found):
-            yield _ClaimedJob(cluster, Key(workload.key.namespace, owner["name"]), owner["uid"])
+            yield _ClaimedJob(
+                cluster, ObjectKey(workload.key.namespace, owner["name"]), owner["uid"]
+            )
 
 
 def _claimed_cluster(workload: Workload) -> str | None:

@@ -1,7 +1,7 @@
 """Moves a job whose Pods its worker cannot schedule to a worker that has room."""
 
-from dispatcher.controllers.descheduler.controller import Descheduler
-from dispatcher.controllers.descheduler.memory import Memory
-from dispatcher.controllers.descheduler.report import Report, Verdict
+from dispatcher.controllers.descheduler.controller import DeschedulerController
+from dispatcher.controllers.descheduler.history import MoveHistory
+from dispatcher.controllers.descheduler.stuck import MoveOutcome, MoveReport
 
-__all__ = ["Descheduler", "Memory", "Report", "Verdict"]
+__all__ = ["DeschedulerController", "MoveHistory", "MoveReport", "MoveOutcome"]

@@ -12,15 +12,13 @@ from functools import partial
 import anyio
 import structlog
 
-from dispatcher.controllers.descheduler.faults import confined_to
+from dispatcher.controllers.descheduler.history import MoveHistory
 from dispatcher.controllers.descheduler.inspector import Inspector
-from dispatcher.controllers.descheduler.memory import Memory
-from dispatcher.controllers.descheduler.report import Report, Verdict
 from dispatcher.controllers.descheduler.rules import why_it_stays, why_its_pods_keep_it
-from dispatcher.controllers.descheduler.stuck import StuckJob
+from dispatcher.controllers.descheduler.stuck import MoveOutcome, MoveReport, StuckJob, confined_to
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unreachable
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import status
 from dispatcher.kueue.workload import CheckState
@@ -29,7 +27,7 @@ from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
 
-RoomFinder = Callable[[Key, Collection[str]], Awaitable[str | None]]
+RoomFinder = Callable[[ObjectKey, Collection[str]], Awaitable[str | None]]
 """Names a worker that could start the job, other than its own and those given."""
 _Search = Callable[[Inspector], Awaitable[list[StuckJob]]]
 
@@ -37,15 +35,15 @@ WORKER_DEADLINE_SECONDS = 20
 _NO_ROOM = "there is no room on a worker that it has yet to try"
 
 
-class Descheduler:
+class DeschedulerController:
     def __init__(
         self,
-        settings: configuration.Descheduler,
+        settings: configuration.DeschedulerSettings,
         observer: Observer,
-        memory: Memory,
+        memory: MoveHistory,
         room_elsewhere: RoomFinder,
     ) -> None:
-        self.reported: Signal[[Report]] = Signal()
+        self.reported: Signal[[MoveReport]] = Signal()
         """Each thing is said once, for as long as it holds."""
         self._settings = settings
         self._observer = observer
@@ -67,7 +65,7 @@ class Descheduler:
 
     async def run_round(self) -> None:
         self._said_last_round, self._said = self._said, set()
-        moves: dict[str, list[Report]] = defaultdict(list)
+        moves: dict[str, list[MoveReport]] = defaultdict(list)
         for move in await self._choose(await self._find_movable()):
             moves[move.stuck.cluster].append(move)
         async with anyio.create_task_group() as tasks:
@@ -89,34 +87,36 @@ class Descheduler:
                     tasks.start_soon(visit, cluster)
         return movable
 
-    async def _choose(self, movable: Iterable[StuckJob]) -> list[Report]:
-        verdict = Verdict.WOULD_MOVE if self._settings.dry_run else Verdict.MOVED
-        chosen: list[Report] = []
+    async def _choose(self, movable: Iterable[StuckJob]) -> list[MoveReport]:
+        verdict = MoveOutcome.WOULD_MOVE if self._settings.dry_run else MoveOutcome.MOVED
+        chosen: list[MoveReport] = []
         for stuck in sorted(movable, key=lambda each: each.rank):
-            if (gist := Report(stuck, Verdict.WOULD_MOVE, "").gist) in self._said_last_round:
+            if (
+                gist := MoveReport(stuck, MoveOutcome.WOULD_MOVE, "").gist
+            ) in self._said_last_round:
                 self._said.add(gist)  # it would have gone by now, and left its turn to another
             elif len(chosen) < self._settings.max_moves:
                 with confined_to(stuck.workload.key):
                     avoiding = self._memory.moved_from(stuck.situation)
                     if room := await self._room_elsewhere(stuck.workload.key, avoiding):
-                        chosen.append(Report(stuck, verdict, room))
+                        chosen.append(MoveReport(stuck, verdict, room))
                     else:
-                        self._say(Report(stuck, Verdict.STAYS, _NO_ROOM))
+                        self._say(MoveReport(stuck, MoveOutcome.STAYS, _NO_ROOM))
         return chosen
 
-    async def _move_from(self, cluster: str, moves: list[Report]) -> None:
+    async def _move_from(self, cluster: str, moves: list[MoveReport]) -> None:
         """Choosing took time, in which a Pod may have started."""
         chosen = {move.stuck.attempt: move for move in moves}
         last_look = partial(self._confirm, [move.stuck for move in moves])
         async with anyio.create_task_group() as tasks:
             for stuck in await self._ask(cluster, last_look):
                 move = chosen[stuck.attempt]
-                tasks.start_soon(self._move, Report(stuck, move.verdict, move.detail))
+                tasks.start_soon(self._move, MoveReport(stuck, move.verdict, move.detail))
 
-    async def _move(self, move: Report) -> None:
+    async def _move(self, move: MoveReport) -> None:
         stuck = move.stuck
         try:
-            if move.verdict is Verdict.MOVED:
+            if move.verdict is MoveOutcome.MOVED:
                 workload = await self._memory.record_move(stuck)
                 retry = status.set_check(workload, stuck.check, CheckState.RETRY, move.message)
                 await self._memory.write(retry)
@@ -138,7 +138,7 @@ class Descheduler:
                 if with_all_pods:
                     cause = cause or why_its_pods_keep_it(stuck)
                 if cause:
-                    self._say(Report(stuck, Verdict.STAYS, cause))
+                    self._say(MoveReport(stuck, MoveOutcome.STAYS, cause))
                 else:
                     free.append(stuck)
         return free
@@ -173,7 +173,7 @@ class Descheduler:
         else:
             log.error("Looking for stuck jobs failed", cluster=cluster, **traceback())
 
-    def _say(self, report: Report) -> None:
+    def _say(self, report: MoveReport) -> None:
         if report.gist not in self._said_last_round:
             workload, cluster = str(report.stuck.workload.key), report.stuck.cluster
             log.info(report.verdict.value, workload=workload, cluster=cluster, why=report.message)

@@ -8,15 +8,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dispatcher.controllers.descheduler.faults import confined_to
-from dispatcher.controllers.descheduler.stuck import StuckJob, overdue, stuck_job
-from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.descheduler.stuck import StuckJob, confined_to, overdue, stuck_job
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.family import Family, families_of
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import PODS, Json, Key
+from dispatcher.kube.owners import OwnedPods, pods_owned_by
+from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kueue.mirroring import workload_of_copy
 
 _UNSCHEDULED = Scope(fields="status.phase=Pending,spec.nodeName=")
@@ -52,26 +51,28 @@ class Inspector:
             yield from (informer.cache[k] for k in informer.cache if k.namespace in namespaces)
 
     async def _stuck(
-        self, namespace: str, keys: Mapping[str, Key], pods: Sequence[Json], *, are_all: bool
+        self, namespace: str, keys: Mapping[str, ObjectKey], pods: Sequence[Json], *, are_all: bool
     ) -> list[StuckJob]:
-        families = await families_of(self.client, namespace, keys, pods, are_all=are_all)
-        by_workload: dict[Key, list[Family]] = defaultdict(list)  # a pod group has many copies
+        families = await pods_owned_by(self.client, namespace, keys, pods, are_all=are_all)
+        by_workload: dict[ObjectKey, list[OwnedPods]] = defaultdict(
+            list
+        )  # a pod group has many copies
         for uid, family in families.items():
             if family.pods:
                 by_workload[keys[uid]].append(family)
         found = []
         for key, parts in by_workload.items():
-            family = Family([pod for part in parts for pod in part.pods], parts[0].hidden)
+            family = OwnedPods([pod for part in parts for pod in part.pods], parts[0].hidden)
             with confined_to(key):
-                situation = self.observer.observe(key, Notes(), lambda _: None)
+                situation = self.observer.observe(key, RetryState(), lambda _: None)
                 if stuck := stuck_job(situation, self.worker.name, family, self.threshold):
                     found.append(stuck)
         return found
 
 
-def _workloads_of(copies: Iterable[Json]) -> dict[str, dict[str, Key]]:
+def _workloads_of(copies: Iterable[Json]) -> dict[str, dict[str, ObjectKey]]:
     """By namespace, and then by the copy's UID."""
-    found: dict[str, dict[str, Key]] = defaultdict(dict)
+    found: dict[str, dict[str, ObjectKey]] = defaultdict(dict)
     for copy in copies:
         if key := workload_of_copy(copy):
             found[key.namespace][uid_of(copy)] = key
@@ -81,5 +82,5 @@ def _workloads_of(copies: Iterable[Json]) -> dict[str, dict[str, Key]]:
 def _by_namespace(objects: Sequence[Json]) -> dict[str, list[Json]]:
     grouped = defaultdict(list)
     for obj in objects:
-        grouped[Key.of(obj).namespace].append(obj)
+        grouped[ObjectKey.of(obj).namespace].append(obj)
     return grouped

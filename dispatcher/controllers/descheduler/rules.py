@@ -1,24 +1,25 @@
 """Why a stuck job must stay where it is. In doubt, it stays."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 
-from dispatcher.controllers.descheduler.progress import has_run, sign_in_mirror, sign_in_status
 from dispatcher.controllers.descheduler.stuck import StuckJob
-from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.kube.meta import annotations_of, controller_of, created_at
+from dispatcher.controllers.workload.decision.state import ManagerJob
+from dispatcher.kube.meta import annotations_of, condition_of, controller_of, created_at, status_of
 from dispatcher.kube.resources import PODS, Json
-from dispatcher.kueue import flags, names
+from dispatcher.kueue import keys, names
+from dispatcher.kueue.workload import Workload
 
 # An operator makes a job's first Pods at once. Any that are younger may stand for some that ran.
 FIRST_PODS_WITHIN_SECONDS = 120
 
 
-def wish_to_stay(job: Json) -> str | None:
+def why_opted_out(job: Json) -> str | None:
     """In words, if its owner has asked that it not be moved. `drain` heeds this too."""
     annotations = annotations_of(job)
-    if flags.is_yes(annotations, names.DESCHEDULE, default=True):
+    if keys.is_yes(annotations, names.DESCHEDULE, default=True):
         return None
-    unreadable = flags.why_unreadable(annotations, names.DESCHEDULE)
+    unreadable = keys.why_unreadable(annotations, names.DESCHEDULE)
     return (
         unreadable or f"it is annotated {names.DESCHEDULE}: {annotations[names.DESCHEDULE][:64]!r}"
     )
@@ -26,7 +27,7 @@ def wish_to_stay(job: Json) -> str | None:
 
 def why_it_stays(stuck: StuckJob, moved_from: Collection[str]) -> str | None:
     """As far as the caches tell. It takes none of the job's Pods into account."""
-    if wish := wish_to_stay(stuck.job.json):
+    if wish := why_opted_out(stuck.job.json):
         return wish
     if stuck.job.is_group:
         return "an eviction deletes the Pods of a group"
@@ -54,7 +55,7 @@ def why_its_pods_keep_it(stuck: StuckJob) -> str | None:
     return None
 
 
-def replica_set_of(job: Job) -> str | None:
+def replica_set_of(job: ManagerJob) -> str | None:
     """Its UID, if the job is a Pod that one would replace."""
     controller = controller_of(job.json) or {}
     is_replica_set = controller.get("kind") == "ReplicaSet" and job.adapter.resource == PODS
@@ -65,3 +66,67 @@ def _pods_expected(stuck: StuckJob) -> int:
     """With those of a LeaderWorkerSet's other replicas, which its first cannot see."""
     replicas = stuck.copy.get("spec", {}).get("replicas") if stuck.workload.replica == 0 else None
     return sum(stuck.workload.counts.values()) * (replicas or 1)
+
+
+# MERGED: Signs that work has begun. A false alarm only leaves a job where it is, so they are generous.
+
+
+# Operators share no schema, but they do share a vocabulary: `succeeded`, `completedIndexes`,
+# `readyReplicas`, `restarts`, `HeadPodReady`. Not so `active`, which counts waiting Pods too.
+_OF_WORK = {"available", "ready", "running", "provisioned"}
+_OF_ENDS = {"complete", "completed", "done", "failed", "finished", "succeeded"}
+_OF_RESTARTS = {"resetting", "restart", "restarting", "restarts", "retries"}
+_IN_CONDITIONS = _OF_WORK | _OF_ENDS | _OF_RESTARTS
+_IN_FIELDS = _IN_CONDITIONS | {"progress"}  # a condition is `InProgress` from the very start
+_WORD = re.compile(r"[A-Z]?[a-z]+")
+_CONTAINERS = ("initContainerStatuses", "containerStatuses")
+
+
+def has_run(pod: Json) -> bool:
+    status = status_of(pod)
+    containers = (each for field in _CONTAINERS for each in status.get(field) or ())
+    return status.get("phase", "Pending") != "Pending" or any(map(_has_started, containers))
+
+
+def sign_in_status(job: Json) -> str | None:
+    """The name of a field or a condition, at any depth, that tells of Pods that run or ran."""
+    for part in _parts_of(status_of(job)):
+        if isinstance(part, dict):
+            kind = part.get("type")
+            if part.get("status") == "True" and isinstance(kind, str):
+                if _mentions(kind, _IN_CONDITIONS):
+                    return kind
+            elif field := next((f for f in part if _is_sign(f, part[f])), None):
+                return str(field)
+    return None
+
+
+def sign_in_mirror(mirror: Workload) -> str | None:
+    """Kueue knows the kinds too, and remembers that all Pods were once ready."""
+    ready = condition_of(mirror.json, "PodsReady") or {}
+    if ready.get("status") == "True" or ready.get("reason") == "WaitForRecovery":
+        return "PodsReady"
+    reclaimable = mirror.status.get("reclaimablePods") or ()
+    return "reclaimablePods" if any(each["count"] for each in reclaimable) else None
+
+
+def _has_started(container: Json) -> bool:
+    states = {*(container.get("state") or ()), *(container.get("lastState") or ())}
+    return bool(states & {"running", "terminated"} or container.get("restartCount"))
+
+
+def _is_sign(field: str, value: object) -> bool:
+    leaves = (each for each in _parts_of(value) if not isinstance(each, dict | list))
+    return _mentions(field, _IN_FIELDS) and any(leaves)
+
+
+def _mentions(name: str, words: set[str]) -> bool:
+    return any(word.lower() in words for word in _WORD.findall(name))
+
+
+def _parts_of(value: object) -> Iterator[object]:
+    pending = [value]
+    while pending:
+        yield (part := pending.pop())
+        if isinstance(part, dict | list):
+            pending += part.values() if isinstance(part, dict) else part

@@ -1,31 +1,34 @@
 """What it is for a job to be stuck."""
 
 import math
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 
-from dispatcher.controllers.workload.decision.job import Job
+import structlog
+
 from dispatcher.controllers.workload.decision.mirrors import why_not_running
-from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.kube.family import Family
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
 from dispatcher.kube.meta import condition_of, is_terminating
-from dispatcher.kube.resources import Json
-from dispatcher.kueue.claim import BadClaim, Claim
+from dispatcher.kube.owners import OwnedPods
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.telemetry.logs import traceback
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StuckJob:
-    situation: Situation
+    situation: ObservedState
     workload: Workload
-    job: Job
+    job: ManagerJob
     check: str
     cluster: str
     mirror: Workload
     copy: Json
-    family: Family
+    family: OwnedPods
     """The copy's Pods, as far as they were read."""
     count: int
     """How many have been unschedulable for too long."""
@@ -45,7 +48,7 @@ class StuckJob:
 
 
 def stuck_job(
-    situation: Situation, cluster: str, family: Family, threshold: float
+    situation: ObservedState, cluster: str, family: OwnedPods, threshold: float
 ) -> StuckJob | None:
     """None also for a job that is starting, stopping or another dispatcher's."""
     workload, job, check = situation.workload, situation.job, situation.check
@@ -86,7 +89,7 @@ def _unschedulable_since(pod: Json) -> float:
     return datetime.fromisoformat(since).timestamp()
 
 
-def _is_settled_on(cluster: str, situation: Situation, workload: Workload) -> bool:
+def _is_settled_on(cluster: str, situation: ObservedState, workload: Workload) -> bool:
     is_ready = situation.check is not None and situation.check.state == CheckState.READY
     is_over = workload.finish or is_terminating(workload.json)
     if is_over or not (is_ready and situation.may_run and workload.cluster_name == cluster):
@@ -96,3 +99,57 @@ def _is_settled_on(cluster: str, situation: Situation, workload: Workload) -> bo
             remote = situation.remotes[cluster]
             return remote.is_reachable and not why_not_running(situation, remote)
     return False
+
+
+# MERGED: What the descheduler has to say about a stuck job.
+
+
+class MoveOutcome(StrEnum):
+    MOVED = "Moved a stuck job"
+    WOULD_MOVE = "Would move a stuck job"
+    STAYS = "A stuck job stays"
+
+
+@dataclass(frozen=True, slots=True)
+class MoveReport:
+    stuck: StuckJob
+    verdict: MoveOutcome
+    detail: str
+    """The cluster that has room, or why the job stays."""
+
+    @property
+    def gist(self) -> Hashable:
+        """What makes it news. The time, the count and the scheduler's words keep changing."""
+        return (
+            self.stuck.attempt,
+            self.detail if self.verdict is MoveOutcome.STAYS else self.verdict,
+        )
+
+    @property
+    def message(self) -> str:
+        """The scheduler's words come last, as they may be long enough to be clipped."""
+        stuck = self.stuck
+        seconds = round(stuck.situation.unix_time - stuck.since)
+        time = f"{seconds // 60} min" if seconds >= 120 else f"{seconds} s"
+        pods = "1 Pod has" if stuck.count == 1 else f"{stuck.count} Pods have"
+        plight = f'on "{stuck.cluster}", {pods} been unschedulable for {time}'
+        sentence = {
+            MoveOutcome.MOVED: f'Dispatching again: {plight}, and "{self.detail}" has room',
+            MoveOutcome.WOULD_MOVE: f'Would be moved: {plight}, and "{self.detail}" has room',
+            MoveOutcome.STAYS: f"Not moved: {plight}, but {self.detail}",
+        }[self.verdict]
+        return f"{sentence}. The scheduler says: {stuck.cause}" if stuck.cause else sentence
+
+
+# MERGED: A malformed object or a failing adapter keeps its own job where it is, and no other.
+
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def confined_to(workload: ObjectKey) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.error("Cannot judge a stuck job, so it stays", workload=str(workload), **traceback())

@@ -1,21 +1,22 @@
 """The metrics that are read from the caches at each scrape."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from dispatcher.controllers.manager import Manager
-from dispatcher.controllers.monitoring.stopwatch import seconds_since
-from dispatcher.controllers.routes import Routes
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.routes import Routes
 from dispatcher.kube.cache import Index
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import condition_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.workload import CheckState, Workload
 
 _WATCH_LABELS = ("server", "cluster", "resource")
@@ -35,7 +36,7 @@ class Gauges:
     """Only the leader reports jobs and queues, so that a sum over the replicas is right."""
 
     def __init__(
-        self, manager: Manager, fleet: Fleet, routes: Routes, role: str = "leader"
+        self, manager: ManagerCluster, fleet: Fleet, routes: Routes, role: str = "leader"
     ) -> None:
         self.controller: WorkloadController | None = None
         """There is one during a term as leader."""
@@ -88,7 +89,7 @@ class Gauges:
         for key, queue in manager.cluster_queues.cache.items():
             route = self._routes.of_queue(queue)
             for name in (*route.clusters, *route.out_of_service) if route else ():
-                if cluster := manager.clusters.cache.get(Key("", name)):
+                if cluster := manager.clusters.cache.get(ObjectKey("", name)):
                     active = (condition_of(cluster, "Active") or {}).get("status", "Unknown")
                     for status in ("True", "False", "Unknown"):
                         values[key.name, name, status, self._role] = int(status == active)
@@ -216,3 +217,7 @@ def _gauge(
     for label_values, value in values.items():
         family.add_metric(label_values, value)
     return family
+
+
+def seconds_since(timestamp: str) -> float:
+    return max(0, time.time() - datetime.fromisoformat(timestamp).timestamp())

@@ -1,23 +1,199 @@
-"""Connects the metrics and the events to the fleet and to the controllers."""
+"""How long each Workload has held its quota. Its own record of that is in whole seconds."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import anyio
 
 from dispatcher.controllers.cluster import ClusterController
-from dispatcher.controllers.manager import Manager
-from dispatcher.controllers.monitoring.gauges import Gauges
-from dispatcher.controllers.monitoring.narrator import Narrator
-from dispatcher.controllers.monitoring.recorder import Recorder
-from dispatcher.controllers.routes import Routes
+from dispatcher.controllers.descheduler import MoveOutcome, MoveReport
+from dispatcher.controllers.monitoring.events import Event, Reason, Recorder, Reference
+from dispatcher.controllers.monitoring.gauges import Gauges, seconds_since
 from dispatcher.controllers.workload.controller import WorkloadController
+from dispatcher.controllers.workload.decision import plan
+from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.outage import reported_state
+from dispatcher.fleet.routes import Routes
+from dispatcher.kube.meta import true_condition, uid_of
+from dispatcher.kube.resources import Json
+from dispatcher.kueue import api
+from dispatcher.kueue.records import placement_of
+from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.metrics import Metrics
 
 
+class Stopwatch:
+    def __init__(self) -> None:
+        self._seen_at: dict[str, float] = {}
+
+    def note_change(self, old: Json | None, new: Json | None) -> None:
+        before, after = _reservation(old), _reservation(new)
+        if before != after:
+            if before:
+                self._seen_at.pop(before[0], None)
+            if after:
+                self._seen_at[after[0]] = anyio.current_time()
+
+    def read(self, workload: Json) -> float:
+        """Goes by the record if the reservation was made before we began to look."""
+        if (seen_at := self._seen_at.get(uid_of(workload))) is not None:
+            return anyio.current_time() - seen_at
+        return seconds_since(reservation[1]) if (reservation := _reservation(workload)) else 0
+
+
+def _reservation(workload: Json | None) -> tuple[str, str] | None:
+    """Whose it is, and when it was made."""
+    if workload and (condition := true_condition(workload, "QuotaReserved")):
+        return uid_of(workload), condition["lastTransitionTime"]
+    return None
+
+
+# MERGED: Turns what the controllers have done into counts and events.
+
+
+_REASONS = {
+    MoveOutcome.MOVED: Reason.DESCHEDULED,
+    MoveOutcome.WOULD_MOVE: Reason.WOULD_DESCHEDULE,
+    MoveOutcome.STAYS: Reason.UNSCHEDULABLE,
+}
+
+
+class Reporter:
+    """Its methods listen to signals, which keep a listener's fault from whoever emits them."""
+
+    def __init__(self, metrics: Metrics, recorder: Recorder) -> None:
+        self._metrics = metrics
+        self._recorder = recorder
+        self._stopwatch = Stopwatch()
+
+    def on_workload(self, old: Json | None, new: Json | None) -> None:
+        self._stopwatch.note_change(old, new)
+        may_wait = new and (workload := Workload(new)).has_quota and not workload.is_admitted
+        if old and not may_wait:
+            self._recorder.withdraw(uid_of(old))
+
+    def on_action(self, observed: ObservedState, action: plan.Action) -> None:
+        match action:
+            case plan.ReportEdits(member, cluster, cause):
+                note = (
+                    f'An edit does not reach the running copy on "{cluster}", and takes effect if '
+                    f"the job is dispatched again: {cause}"
+                )
+                self.warn(member, Reason.EDIT_NOT_APPLIED, note)
+            case plan.ReportDroppedFields(member, cluster, fields):
+                note = (
+                    f'The copy on "{cluster}" runs without fields that the worker dropped. Its CRD '
+                    f"may be older than the manager's: {', '.join(fields)}"
+                )
+                self.warn(member, Reason.FIELDS_DROPPED, note)
+            case plan.ReportMissingWorkload(member, message):
+                self.warn(member, Reason.WORKLOAD_MISSING, message)
+            case _ if observed.workload:
+                self._on_workload_action(observed, observed.workload, action)
+
+    def _on_workload_action(
+        self, observed: ObservedState, workload: Workload, action: plan.Action
+    ) -> None:
+        match action:
+            case plan.Create(cluster, api.WORKLOADS):
+                self._metrics.count_mirror(workload.cluster_queue, cluster)
+            case plan.Commit(cluster, message):
+                seconds = self._stopwatch.read(workload.json)
+                self._metrics.count_admission(workload.cluster_queue, cluster, seconds)
+                self._on_commit(workload, message)
+            case plan.Nominate(clusters, message):
+                reason = Reason.NOMINATED if clusters else Reason.WAITING
+                self._recorder.hold(_event(workload, reason, message))
+            case plan.SetCheck(state, message, note, interruption) if not workload.was_rejected:
+                self._on_check(observed, workload, state, note or message)
+                if interruption and interruption.event_type:
+                    self._as_multikueue(workload, interruption.message, interruption.event_type)
+            case plan.Evict(message):
+                self._recorder.record(_event(workload, Reason.UNPLACEABLE, message))
+            case plan.Requeue(message):
+                self._recorder.record(_event(workload, Reason.REQUEUED, message))
+            case plan.BackOff(cluster, why) if cluster not in observed.excluded:
+                self._metrics.count_refusal(cluster)
+                note = f'Avoiding "{cluster}" for now: {why}'
+                self._recorder.record(_event(workload, Reason.REFUSED, note))
+
+    def on_fault(self, observed: ObservedState, fault: str) -> None:
+        self._metrics.faults.inc()
+        if observed.workload and observed.check:
+            self._recorder.record(_event(observed.workload, Reason.FAULT, fault))
+
+    def warn(self, obj: Json, reason: Reason, message: str) -> None:
+        """An event on any object of the manager. Repeats are left out."""
+        self._recorder.record(Event(Reference.of(obj), reason, message))
+
+    def on_stuck_job(self, report: MoveReport) -> None:
+        stuck, verdict = report.stuck, report.verdict
+        if verdict is not MoveOutcome.STAYS:
+            self._metrics.count_move(stuck.cluster, dry_run=verdict is MoveOutcome.WOULD_MOVE)
+        self._recorder.record(_event(stuck.workload, _REASONS[verdict], report.message))
+
+    def on_cluster_status(self, old: Json, new: Json) -> None:
+        before, after = reported_state(old), reported_state(new)
+        if after and after["reason"] != before.get("reason"):
+            reason = Reason.WORKER_ACTIVE if after["status"] == "True" else Reason.WORKER_INACTIVE
+            cluster = Reference.to(api.MULTIKUEUE_CLUSTERS, new)
+            since = after["lastTransitionTime"]
+            self._recorder.record(Event(cluster, reason, after["message"], episode=since))
+
+    def _on_commit(self, workload: Workload, message: str) -> None:
+        attempt = f"Attempt {workload.attempt + 1}: " if workload.attempt else ""
+        note = f"{attempt}{message}. {placement_of(workload)}".strip()
+        self._recorder.record(_event(workload, Reason.DISPATCHED, note), is_routine=True)
+        self._as_multikueue(workload, message, "Normal")
+
+    def _as_multikueue(self, workload: Workload, note: str, event_type: str) -> None:
+        """The event that MultiKueue would write, which is on the Workload alone."""
+        event = replace(_event(workload, Reason.MULTIKUEUE, note), related=None, type=event_type)
+        if event_type == "Warning":
+            self._recorder.record(event)
+        else:
+            self._recorder.record_last(event)
+
+    def _on_check(
+        self, observed: ObservedState, workload: Workload, state: CheckState, message: str
+    ) -> None:
+        match state:
+            case CheckState.PENDING:
+                reason = Reason.NOMINATED if workload.nominations else Reason.WAITING
+                self._recorder.hold(_event(workload, reason, message))
+            case CheckState.RETRY:
+                remote = observed.remotes.get(workload.cluster_name or "")
+                is_lost = remote is not None and observed.is_lost(remote)
+                self._metrics.count_redispatch("WorkerLost" if is_lost else "Interrupted")
+                if remote and remote.mirror and (eviction := remote.mirror.eviction):
+                    queue = workload.cluster_queue
+                    self._metrics.count_eviction(queue, remote.cluster, eviction["reason"])
+                reason = Reason.WORKER_LOST if is_lost else Reason.REDISPATCHING
+                self._recorder.record(_event(workload, reason, message))
+            case CheckState.REJECTED:
+                self._metrics.rejections.inc()
+                self._recorder.record(_event(workload, Reason.REJECTED, message))
+
+
+def _event(workload: Workload, reason: Reason, note: str) -> Event:
+    job = None
+    if owner := workload.owner:
+        key = workload.key._replace(name=owner.name)
+        job = Reference(owner.api_version, owner.kind, key, owner.uid)
+    regarding = Reference.to(api.WORKLOADS, workload.json)
+    return Event(regarding, reason, note, job, episode=(workload.uid, workload.attempt))
+
+
+# MERGED: Connects the metrics and the events to the fleet and to the controllers.
+
+
 class Monitor:
-    def __init__(self, metrics: Metrics, manager: Manager, fleet: Fleet, routes: Routes) -> None:
+    def __init__(
+        self, metrics: Metrics, manager: ManagerCluster, fleet: Fleet, routes: Routes
+    ) -> None:
         self._metrics = metrics
         self._manager = manager
         self._fleet = fleet
@@ -29,19 +205,19 @@ class Monitor:
     @asynccontextmanager
     async def term(
         self, workloads: WorkloadController, clusters: ClusterController
-    ) -> AsyncIterator[Narrator]:
+    ) -> AsyncIterator[Reporter]:
         """Follows the controllers of one term as leader."""
         recorder = Recorder(self._manager.client, self._metrics)
-        narrator = Narrator(self._metrics, recorder)
-        workloads.performed.connect(narrator.on_action)
-        workloads.faulted.connect(narrator.on_fault)
-        clusters.reported.connect(narrator.on_cluster_status)
+        reporter = Reporter(self._metrics, recorder)
+        workloads.performed.connect(reporter.on_action)
+        workloads.faulted.connect(reporter.on_fault)
+        clusters.reported.connect(reporter.on_cluster_status)
         self._gauges.controller = workloads
         try:
-            with self._manager.workloads.cache.changed.connected(narrator.on_workload):
+            with self._manager.workloads.cache.changed.connected(reporter.on_workload):
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(recorder.run)
-                    yield narrator
+                    yield reporter
                     tasks.cancel_scope.cancel()
         finally:
             self._gauges.controller = None

@@ -8,23 +8,23 @@ from functools import partial
 
 import anyio
 
-from dispatcher.controllers.dependencies import Dependencies
+from dispatcher.controllers.dependencies import DependencyController
 from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.workload.decision.plan import Action, Plan, Steps
 from dispatcher.controllers.workload.decision.removal import withdraw_mirrors
 from dispatcher.controllers.workload.decision.reporting import report_fault
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.controllers.workload.executor import Executor
-from dispatcher.controllers.workload.notes import Notes
 from dispatcher.controllers.workload.observer import Observer
-from dispatcher.controllers.workload.on_worker import OnWorker
 from dispatcher.controllers.workload.placer import Placer
-from dispatcher.estimator.client import Estimators
-from dispatcher.kube.budget import ByteBudget
+from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.controllers.workload.worker_executor import WorkerExecutor
+from dispatcher.estimator.client import EstimatorClient
+from dispatcher.kube.codec import LARGE_BYTES
 from dispatcher.kube.errors import ApiError, KubeError
+from dispatcher.kube.flowcontrol import ByteBudget
 from dispatcher.kube.meta import annotations_of
-from dispatcher.kube.packing import LARGE_BYTES
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue.names import PREFIX
@@ -40,23 +40,23 @@ class WorkloadController:
         self,
         observer: Observer,
         profiles: Profiles,
-        decide: Callable[[Situation], Plan],
+        decide: Callable[[ObservedState], Plan],
         *,
-        dependencies: Dependencies,
+        dependencies: DependencyController,
         grow_only: bool,
-        estimators: Estimators | None,
-        moved_from: Callable[[Situation], tuple[str, ...]],
+        estimators: EstimatorClient | None,
+        moved_from: Callable[[ObservedState], tuple[str, ...]],
     ) -> None:
-        self.performed: Signal[[Situation, Action]] = Signal()
-        self.faulted: Signal[[Situation, str]] = Signal()
+        self.performed: Signal[[ObservedState, Action]] = Signal()
+        self.faulted: Signal[[ObservedState, str]] = Signal()
         self._observer = observer
         self._profiles = profiles
         self._decide = decide
         self._dependencies = dependencies
         self._queue = self._queue_for(self._reconcile)
-        self._errands: dict[str, WorkQueue[Key]] = {}
-        self._notes: dict[Key, Notes] = {}
-        self._has_alternative: dict[Key, bool] = {}
+        self._errands: dict[str, WorkQueue[ObjectKey]] = {}
+        self._notes: dict[ObjectKey, RetryState] = {}
+        self._has_alternative: dict[ObjectKey, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
         self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
         self._shares = defaultdict[str, ByteBudget](
@@ -74,24 +74,24 @@ class WorkloadController:
         self._tasks = anyio.create_task_group()
 
     @property
-    def queues(self) -> dict[str, WorkQueue[Key]]:
+    def queues(self) -> dict[str, WorkQueue[ObjectKey]]:
         """Each worker's errands by its name, and the main queue by the empty name."""
         return {"": self._queue, **self._errands}
 
-    def enqueue(self, key: Key) -> None:
+    def enqueue(self, key: ObjectKey) -> None:
         self._queue.add(key)
 
-    async def room_elsewhere(self, key: Key, avoiding: Collection[str]) -> str | None:
+    async def room_elsewhere(self, key: ObjectKey, avoiding: Collection[str]) -> str | None:
         """The best worker, other than its own and those to avoid, that could start the job now."""
-        situation, notes = self._observe(key)
-        if not (situation.workload and situation.workload.cluster_name and situation.check):
+        observed, retries = self._observe(key)
+        if not (observed.workload and observed.workload.cluster_name and observed.check):
             return None
-        avoiding = {situation.workload.cluster_name, *avoiding}
-        return await self._placer.room_elsewhere(situation, notes, avoiding)
+        avoiding = {observed.workload.cluster_name, *avoiding}
+        return await self._placer.room_elsewhere(observed, retries, avoiding)
 
-    async def execute(self, situation: Situation, steps: Steps) -> None:
+    async def execute(self, observed: ObservedState, steps: Steps) -> None:
         """For a plan about a job that has no Workload."""
-        await self._execute(situation, Notes(), steps)
+        await self._execute(observed, RetryState(), steps)
 
     async def run(self) -> None:
         manager, fleet = self._observer.manager, self._observer.fleet
@@ -101,7 +101,7 @@ class WorkloadController:
             listen(manager.checks.cache.changed.connected(self._on_check))
             for jobs in manager.jobs.values():
                 listen(jobs.cache.changed.connected(self._on_job))
-            listen(fleet.holdings.changed.connected(self._on_holding))
+            listen(fleet.index.changed.connected(self._on_holding))
             listen(fleet.worker_changed.connected(self._on_worker))
             listen(self._observer.routes.route_changed.connected(self._on_route))
             listen(self._observer.routes.namespace_changed.connected(self._on_namespace))
@@ -112,12 +112,12 @@ class WorkloadController:
                 await self._queue.run()
 
     def _queue_for(
-        self, work: Callable[[Key], Awaitable[None]], cluster: str = ""
-    ) -> WorkQueue[Key]:
+        self, work: Callable[[ObjectKey], Awaitable[None]], cluster: str = ""
+    ) -> WorkQueue[ObjectKey]:
         return WorkQueue("workload", partial(self._attempt, work, cluster))
 
     async def _attempt(
-        self, work: Callable[[Key], Awaitable[None]], cluster: str, key: Key
+        self, work: Callable[[ObjectKey], Awaitable[None]], cluster: str, key: ObjectKey
     ) -> None:
         size = self._observer.size_of(key)
         share = self._shares[cluster or self._observer.first_worker_of(key)]
@@ -128,82 +128,86 @@ class WorkloadController:
                 await self._contain(key, error)
                 raise
 
-    async def _contain(self, key: Key, error: Exception) -> None:
+    async def _contain(self, key: ObjectKey, error: Exception) -> None:
         """Reports what a person must mend: a refused write, a faulty adapter, a bad object."""
-        situation, notes = self._observe(key)
+        observed, retries = self._observe(key)
         if not isinstance(error, KubeError):
-            fault, withdrawal = repr(error), withdraw_mirrors(situation)
+            fault, withdrawal = repr(error), withdraw_mirrors(observed)
         elif isinstance(error, ApiError) and error.code in _REFUSED:
             fault, withdrawal = str(error), ()
         else:
             return
         try:
-            steps = (*report_fault(situation, fault).steps, *withdrawal)
-            await self._execute(situation, notes, steps)
+            steps = (*report_fault(observed, fault).steps, *withdrawal)
+            await self._execute(observed, retries, steps)
         finally:
-            self.faulted.emit(situation, fault)
+            self.faulted.emit(observed, fault)
 
-    async def _reconcile(self, key: Key) -> None:
-        situation, notes = self._observe(key)
-        if _has_overdue_worker(situation):
-            self._has_alternative[key] = await self._could_go_elsewhere(situation, notes)
-            situation, notes = self._observe(key)
+    async def _reconcile(self, key: ObjectKey) -> None:
+        observed, retries = self._observe(key)
+        if _has_overdue_worker(observed):
+            self._has_alternative[key] = await self._could_go_elsewhere(observed, retries)
+            observed, retries = self._observe(key)
         else:
             self._has_alternative.pop(key, None)
-        notes.given_up = situation.lost_workers()
+        retries.given_up = observed.lost_workers()
         try:
-            plan = self._decide(situation)
+            plan = self._decide(observed)
         except Exception:
             self._placer.set_aside(key)
             raise
-        self._placer.track(situation, plan, notes)
+        self._placer.track(observed, plan, retries)
         if plan.defers_to:
             self.enqueue(plan.defers_to)
-        for cluster in plan.errands:
+        for cluster in plan.worker_actions:
             self._errands_for(cluster).add(key)
-        wake_at = min(plan.wake_at, notes.next_pardon(situation.now))
+        wake_at = min(plan.wake_at, retries.next_expiry(observed.now))
         if wake_at < math.inf:
-            self._queue.add_after(key, wake_at - situation.now)
-        await self._execute(situation, notes, plan.steps)
+            self._queue.add_after(key, wake_at - observed.now)
+        await self._execute(observed, retries, plan.steps)
 
-    async def _could_go_elsewhere(self, situation: Situation, notes: Notes) -> bool:
+    async def _could_go_elsewhere(self, observed: ObservedState, retries: RetryState) -> bool:
         fleet = self._observer.fleet
-        kind = situation.job.adapter.resource if situation.job else None
+        kind = observed.job.adapter.resource if observed.job else None
         unreachable = {cluster for cluster in fleet.workers if fleet.outage(cluster, kind)}
         if len(unreachable) == len(fleet.workers):
             return False
-        if not (situation.workload and situation.check):  # placement has nothing to go by
+        if not (observed.workload and observed.check):  # placement has nothing to go by
             return True
-        return await self._placer.could_hold_elsewhere(situation, notes, unreachable)
+        return await self._placer.could_hold_elsewhere(observed, retries, unreachable)
 
-    async def _run_errand(self, cluster: str, key: Key) -> None:
+    async def _run_errand(self, cluster: str, key: ObjectKey) -> None:
         """Decides afresh, since the errand may have waited for its turn."""
-        situation, notes = self._observe(key)
-        await self._execute(situation, notes, self._decide(situation).errands.get(cluster, ()))
+        observed, retries = self._observe(key)
+        await self._execute(
+            observed, retries, self._decide(observed).worker_actions.get(cluster, ())
+        )
 
-    def _observe(self, key: Key) -> tuple[Situation, Notes]:
-        notes = self._notes.get(key) or Notes()
-        situation = self._observer.observe(key, notes, self._placer.proposal_for)
-        situation.has_alternative = self._has_alternative.get(key, False)
-        is_under_way = situation.workload and situation.check and not situation.workload.finish
-        if is_under_way or (notes.saw_deletion and not situation.workload and situation.remotes):
-            self._notes[key] = notes
+    def _observe(self, key: ObjectKey) -> tuple[ObservedState, RetryState]:
+        retries = self._notes.get(key) or RetryState()
+        observed = self._observer.observe(key, retries, self._placer.proposal_for)
+        observed.has_alternative = self._has_alternative.get(key, False)
+        is_under_way = observed.workload and observed.check and not observed.workload.finish
+        if is_under_way or (retries.saw_deletion and not observed.workload and observed.remotes):
+            self._notes[key] = retries
         else:
             self._notes.pop(key, None)
-        return situation, notes
+        return observed, retries
 
-    async def _execute(self, situation: Situation, notes: Notes, steps: Steps) -> None:
+    async def _execute(self, observed: ObservedState, retries: RetryState, steps: Steps) -> None:
         if not steps:
             return
-        shunned = notes.shunned(situation.now)
-        why_not_bind = partial(self._placer.why_not_bind, situation, notes)
-        on_worker = partial(OnWorker, self._observer.fleet, self._dependencies, situation, notes)
-        manager, on_done = self._observer.manager, partial(self.performed.emit, situation)
-        await Executor(manager, on_worker, situation, notes, why_not_bind, on_done).run(steps)
-        if notes.shunned(situation.now) != shunned:
-            self.enqueue(situation.key)
+        backing_off = retries.backing_off(observed.now)
+        why_not_bind = partial(self._placer.why_not_bind, observed, retries)
+        on_worker = partial(
+            WorkerExecutor, self._observer.fleet, self._dependencies, observed, retries
+        )
+        manager, on_done = self._observer.manager, partial(self.performed.emit, observed)
+        await Executor(manager, on_worker, observed, retries, why_not_bind, on_done).run(steps)
+        if retries.backing_off(observed.now) != backing_off:
+            self.enqueue(observed.key)
 
-    def _errands_for(self, cluster: str) -> WorkQueue[Key]:
+    def _errands_for(self, cluster: str) -> WorkQueue[ObjectKey]:
         if cluster not in self._errands:
             self._errands[cluster] = self._queue_for(partial(self._run_errand, cluster), cluster)
             self._tasks.start_soon(self._errands[cluster].run)
@@ -215,16 +219,16 @@ class WorkloadController:
         unplaced = observer.unplaced_workloads()
         self._enqueue_all(key for key in observer.grouped_workloads() if key not in unplaced)
         self._enqueue_all(sorted(unplaced))
-        for key in (*observer.manager.workloads.cache, *observer.fleet.holdings.workloads()):
-            self._queue.add_chore(key)
+        for key in (*observer.manager.workloads.cache, *observer.fleet.index.workloads()):
+            self._queue.add_low_priority(key)
 
-    def _enqueue_all(self, keys: Iterable[Key]) -> None:
+    def _enqueue_all(self, keys: Iterable[ObjectKey]) -> None:
         for key in keys:
             self.enqueue(key)
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         if old and not new:
-            self._notes[Key.of(old)] = Notes(saw_deletion=True)
+            self._notes[ObjectKey.of(old)] = RetryState(saw_deletion=True)
         self._enqueue_all(self._observer.concerned_by(new or old or {}))
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
@@ -241,11 +245,11 @@ class WorkloadController:
 
     def _on_worker(self, cluster: str) -> None:
         for key in (*self._observer.workloads_on(cluster), *self._has_alternative):
-            self._queue.add_chore(key)
+            self._queue.add_low_priority(key)
 
-    def _on_holding(self, key: Key, is_live: bool) -> None:
+    def _on_holding(self, key: ObjectKey, is_live: bool) -> None:
         """A list, unlike a watch, tells of every object that a worker holds."""
-        (self._queue.add if is_live else self._queue.add_chore)(key)
+        (self._queue.add if is_live else self._queue.add_low_priority)(key)
 
     def _on_route(self, check: str) -> None:
         waiting = (key for key, each in self._placer.waiting.items() if each.check == check)
@@ -256,10 +260,10 @@ class WorkloadController:
         self._enqueue_all(key for key in keys if key.namespace == namespace)
 
 
-def _has_overdue_worker(situation: Situation) -> bool:
+def _has_overdue_worker(observed: ObservedState) -> bool:
     """Not for a job that has ended: a silent worker may hold a whole day's."""
-    workload, job = situation.workload, situation.job
-    if not any(map(situation.is_overdue, situation.remotes.values())):
+    workload, job = observed.workload, observed.job
+    if not any(map(observed.is_overdue, observed.remotes.values())):
         return False
     return not ((workload and workload.finish) or (job and job.outcome))
 

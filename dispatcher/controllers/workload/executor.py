@@ -6,14 +6,14 @@ from typing import assert_never
 import anyio
 import structlog
 
-from dispatcher.controllers.manager import Manager
 from dispatcher.controllers.workload.decision import plan
-from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.controllers.workload.notes import Notes
-from dispatcher.controllers.workload.on_worker import OnWorker, Refused, confirm
+from dispatcher.controllers.workload.decision.state import ObservedState
+from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.controllers.workload.worker_executor import WorkerExecutor, WorkerRefused, confirm
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import backoff, status
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.workload import CheckState
@@ -26,18 +26,18 @@ class Executor:
 
     def __init__(
         self,
-        manager: Manager,
-        on_worker: Callable[[str], OnWorker],
-        situation: Situation,
-        notes: Notes,
+        manager: ManagerCluster,
+        on_worker: Callable[[str], WorkerExecutor],
+        observed: ObservedState,
+        retries: RetryState,
         why_not_bind: Callable[[str], Awaitable[str | None]],
         on_done: Callable[[plan.Action], None],
         clock: Callable[[], float] = anyio.current_time,
     ) -> None:
         self._manager = manager
         self._on_worker = on_worker
-        self._situation = situation
-        self._notes = notes
+        self._situation = observed
+        self._notes = retries
         self._why_not_bind = why_not_bind
         self._on_done = on_done
         self._clock = clock
@@ -47,9 +47,9 @@ class Executor:
         for action in steps:
             try:
                 await self._perform(action)
-            except Refused as refusal:
+            except WorkerRefused as refusal:
                 self._shun(refusal.cluster, str(refusal))
-                self._on_done(plan.Shun(refusal.cluster, str(refusal)))
+                self._on_done(plan.BackOff(refusal.cluster, str(refusal)))
                 break
             except ApiError as error:
                 self._report_refused_edit(action, error)
@@ -87,8 +87,8 @@ class Executor:
                 await self._perform_on_worker(action)
             case plan.PreBind(cluster):
                 if objection := await self._why_not_bind(cluster):
-                    raise Refused(cluster, objection)
-            case plan.Shun(cluster, reason):
+                    raise WorkerRefused(cluster, objection)
+            case plan.BackOff(cluster, reason):
                 self._shun(cluster, reason)
             case plan.ReportEdits() | plan.ReportDroppedFields() | plan.ReportMissingWorkload():
                 pass  # `on_done` makes an event of it
@@ -114,7 +114,9 @@ class Executor:
             kind = job.adapter.resource
             for member in job.members:
                 confirm(
-                    self._manager.jobs[kind].cache, member, await client.find(kind, Key.of(member))
+                    self._manager.jobs[kind].cache,
+                    member,
+                    await client.find(kind, ObjectKey.of(member)),
                 )
 
     async def _set_job_status(self, member: Json, job_status: Json) -> None:
@@ -129,7 +131,9 @@ class Executor:
         assert job
         kind = job.adapter.resource
         metadata = {"annotations": annotations, "resourceVersion": version_of(member)}
-        written = await self._manager.client.patch(kind, Key.of(member), {"metadata": metadata})
+        written = await self._manager.client.patch(
+            kind, ObjectKey.of(member), {"metadata": metadata}
+        )
         self._manager.jobs[kind].cache.record(written)
         self._notes.note_message(self._clock())  # Kueue gets that long to answer
 
@@ -154,13 +158,13 @@ class Executor:
         log.warning(
             "Avoiding a worker", workload=str(self._situation.key), cluster=cluster, why=reason
         )
-        self._notes.shun(cluster, reason, self._clock())
+        self._notes.back_off(cluster, reason, self._clock())
 
 
-def status_apply_for(action: plan.WorkloadWrite, situation: Situation) -> status.StatusApply:
-    workload = situation.workload
+def status_apply_for(action: plan.WorkloadWrite, observed: ObservedState) -> status.StatusApply:
+    workload = observed.workload
     assert workload
-    check = situation.check.name if situation.check else ""
+    check = observed.check.name if observed.check else ""
     match action:
         case plan.Nominate(clusters, message):
             return status.nominate(workload, check, clusters, message)

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from dispatcher.controllers.workload.decision.ended import decide_without_workload
 from dispatcher.controllers.workload.decision.plan import Steps
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.kube.meta import owners_of, uid_of
 from dispatcher.kube.resources import Json
@@ -21,7 +21,7 @@ class MissingWorkloadController:
     """Its keys are the UIDs of jobs."""
 
     def __init__(
-        self, observer: Observer, execute: Callable[[Situation, Steps], Awaitable[None]]
+        self, observer: Observer, execute: Callable[[ObservedState, Steps], Awaitable[None]]
     ) -> None:
         self._observer = observer
         self._execute = execute
@@ -37,7 +37,7 @@ class MissingWorkloadController:
                 listen(jobs.cache.changed.connected(self._on_job))
             listen(observer.fleet.worker_changed.connected(self._on_worker))
             for uid in observer.jobs_without_workload():
-                self._queue.add_chore(uid)
+                self._queue.add_low_priority(uid)
             await self._queue.run()
 
     async def _reconcile(self, uid: str) -> None:
@@ -48,11 +48,11 @@ class MissingWorkloadController:
         if not (job and route):
             return
         self._waiting.add(uid)
-        situation = self._observer.observe_without_workload(job, route)
-        plan = decide_without_workload(situation, job)
+        observed = self._observer.observe_without_workload(job, route)
+        plan = decide_without_workload(observed, job)
         if plan.wake_at < math.inf:
-            self._queue.add_after(uid, plan.wake_at - situation.now)
-        await self._execute(situation, plan.steps)
+            self._queue.add_after(uid, plan.wake_at - observed.now)
+        await self._execute(observed, plan.steps)
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         for owner in owners_of(old) if old and not new else ():
@@ -64,7 +64,7 @@ class MissingWorkloadController:
 
     def _on_worker(self, _cluster: str) -> None:
         for uid in self._waiting:
-            self._queue.add_chore(uid)
+            self._queue.add_low_priority(uid)
 
     def _consider(self, uid: str) -> None:
         if self._observer.active_job_without_workload(uid):

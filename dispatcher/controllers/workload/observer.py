@@ -1,4 +1,4 @@
-"""Gathers a Workload's `Situation` from the caches, and knows whom a change concerns."""
+"""Gathers a Workload's `ObservedState` from the caches, and knows whom a change concerns."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -6,38 +6,37 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 import anyio
 
 from dispatcher.controllers.dependencies.usage import Usage
-from dispatcher.controllers.manager import Manager
-from dispatcher.controllers.routes import Route, Routes
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.precedence import (
     is_controlled_by,
     siblings_among,
     why_not_its_workload,
 )
-from dispatcher.controllers.workload.decision.proposal import Proposal
-from dispatcher.controllers.workload.decision.remote import Copy, Remote
 from dispatcher.controllers.workload.decision.reporting import show_inactive
-from dispatcher.controllers.workload.decision.situation import (
-    ForeignJob,
-    Policy,
-    Situation,
-)
 from dispatcher.controllers.workload.decision.slices import has_quota_of
-from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.workload.decision.state import (
+    Copy,
+    ForeignJob,
+    ManagerJob,
+    ObservedState,
+    Policy,
+    Proposal,
+    Remote,
+)
+from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.routes import Route, Routes
 from dispatcher.fleet.worker import Worker
-from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.autoscaler import Autoscaler
-from dispatcher.jobs.managed_by import ManagedByAdapter
-from dispatcher.jobs.registry import Registry
+from dispatcher.jobs.adapter import AdapterRegistry, Autoscaler, JobAdapter
+from dispatcher.jobs.bases import ManagedByAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
-from dispatcher.kube.resources import PODS, Json, Key
+from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kueue import api, names
-from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.flavors import charged_node_labels
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
-from dispatcher.kueue.tolerations import added_by_kueue
+from dispatcher.kueue.podsets import added_by_kueue
+from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import Check, Owner, Workload
 
 ProposalSource = Callable[[Workload], Proposal | None]
@@ -50,10 +49,10 @@ class Observer:
 
     def __init__(
         self,
-        manager: Manager,
+        manager: ManagerCluster,
         fleet: Fleet,
         routes: Routes,
-        adapters: Registry,
+        adapters: AdapterRegistry,
         policy: Policy,
         usage: Usage | None = None,
     ) -> None:
@@ -66,7 +65,7 @@ class Observer:
         self._by_owner = Index(manager.workloads.cache, _owner_uids)
         self._by_cluster = Index(manager.workloads.cache, _clusters_that_matter)
         self._claim_templates = Index(
-            manager.claim_templates.cache, lambda t: [Key.of(t).namespace]
+            manager.claim_templates.cache, lambda t: [ObjectKey.of(t).namespace]
         )
         self._jobs_by_uid = {
             adapter: Index(manager.jobs[adapter.resource].cache, lambda job: [uid_of(job)])
@@ -74,15 +73,15 @@ class Observer:
         }
         self._grouped_jobs = [Index(jobs.cache, _uid_if_grouped) for jobs in manager.jobs.values()]
 
-    def unplaced_workloads(self) -> Collection[Key]:
+    def unplaced_workloads(self) -> Collection[ObjectKey]:
         """Those that hold quota, and have no worker."""
         return self._by_cluster.keys_with(_NOWHERE_YET)
 
-    def grouped_workloads(self) -> list[Key]:
+    def grouped_workloads(self) -> list[ObjectKey]:
         uids = (uid for index in self._grouped_jobs for uid in index)
         return [key for uid in uids for key in self._by_owner.keys_with(uid)]
 
-    def workloads_of(self, job: Json) -> list[Key]:
+    def workloads_of(self, job: Json) -> list[ObjectKey]:
         return sorted(self._by_owner.keys_with(uid_of(job)))
 
     def jobs_without_workload(self) -> list[str]:
@@ -90,31 +89,31 @@ class Observer:
         uids = (uid for index in self._jobs_by_uid.values() for uid in index)
         return [uid for uid in uids if uid not in self._by_owner]
 
-    def active_job_without_workload(self, uid: str) -> Job | None:
+    def active_job_without_workload(self, uid: str) -> ManagerJob | None:
         """If that is a queued job which only a dispatcher can have given its status."""
         for adapter, jobs in () if uid in self._by_owner else self._jobs_by_uid.items():
             for found in jobs[uid] if isinstance(adapter, ManagedByAdapter) else ():
-                job = Job(adapter, (found,))
+                job = ManagerJob(adapter, (found,))
                 is_held = not job.why_not_held(self._policy.controller_names)
                 if api.QUEUE_NAME in labels_of(found) and is_held and show_inactive(job):
                     return job
         return None
 
-    def concerned_by(self, changed: Json) -> list[Key]:
+    def concerned_by(self, changed: Json) -> list[ObjectKey]:
         """The Workload, and those of its job whose part depends on it."""
         workload = Workload(changed)
         owner = workload.owner if workload.is_elastic or workload.replica == 0 else None
         return [workload.key, *sorted(self._by_owner.keys_with(owner.uid) if owner else ())]
 
-    def workloads_on(self, cluster: str) -> list[Key]:
+    def workloads_on(self, cluster: str) -> list[ObjectKey]:
         worker = self.fleet.workers.get(cluster)
         return [*self._by_cluster.keys_with(cluster), *(worker.workloads() if worker else ())]
 
-    def first_worker_of(self, key: Key) -> str:
+    def first_worker_of(self, key: ObjectKey) -> str:
         """Of those that the Workload names, if any. This does not unpack it."""
         return next(iter(self._by_cluster.values_for(key)), _NOWHERE_YET)
 
-    def size_of(self, key: Key) -> int:
+    def size_of(self, key: ObjectKey) -> int:
         """The bytes of JSON in the Workload and its job. This unpacks neither."""
         return self.manager.workloads.cache.size_of(key) + sum(
             self.manager.jobs[adapter.resource].cache.size_of(job)
@@ -126,7 +125,9 @@ class Observer:
     def claim_templates_in(self, namespace: str) -> list[Json]:
         return self._claim_templates[namespace]
 
-    def observe(self, key: Key, notes: Notes, proposal_for: ProposalSource) -> Situation:
+    def observe(
+        self, key: ObjectKey, retries: RetryState, proposal_for: ProposalSource
+    ) -> ObservedState:
         now = anyio.current_time()
         found = self.manager.workloads.cache.get(key)
         workload = Workload(found) if found else None
@@ -142,13 +143,13 @@ class Observer:
         check, route = self._check_and_route(workload)
         flavors = self.manager.flavors.cache
         is_pod = job is not None and job.adapter.resource.kind == PODS.kind
-        return Situation(
+        return ObservedState(
             key=key,
             now=now,
             unix_time=time.time(),
             policy=self._policy,
             workload=workload,
-            saw_deletion=notes.saw_deletion,
+            saw_deletion=retries.saw_deletion,
             siblings=siblings,
             check=check,
             has_adapter=adapter is not None,
@@ -157,18 +158,18 @@ class Observer:
             unlisted_kinds=self.manager.unlisted,
             remotes=self._remotes(key, workload, siblings, job),
             fleet_is_settled=self.fleet.is_settled,
-            given_up=notes.given_up,
+            given_up=retries.given_up,
             candidates=route.clusters,
-            excluded=notes.shunned(now) | self.routes.closed_to(key.namespace, route),
+            excluded=retries.backing_off(now) | self.routes.closed_to(key.namespace, route),
             namespace_refusal=self.routes.namespace_refusal(key.namespace),
             job_refusal=self._job_refusal(job) if job else None,
             node_labels=charged_node_labels(workload, flavors) if workload else {},
             kueues_tolerations=added_by_kueue(workload, flavors) if workload and is_pod else None,
             proposal=proposal_for(workload) if workload else None,
-            quiet_until=notes.quiet_until,
+            quiet_until=retries.quiet_until,
         )
 
-    def observe_without_workload(self, job: Job, route: Route) -> Situation:
+    def observe_without_workload(self, job: ManagerJob, route: Route) -> ObservedState:
         """It has a remote for each worker that the job could have gone to."""
         kind, remotes = job.adapter.resource, {}
         for cluster in route.clusters:
@@ -177,7 +178,7 @@ class Observer:
                 is_ours = copy and self.fleet.is_ours(copy, cluster)
                 copies = (Copy(kind, copy),) if copy and is_ours else ()
                 remotes[cluster] = Remote(cluster, None, copies, self.fleet.outage(cluster, kind))
-        return Situation(
+        return ObservedState(
             key=job.key,
             now=anyio.current_time(),
             policy=self._policy,
@@ -188,10 +189,10 @@ class Observer:
             has_alternative=any(remote.is_reachable for remote in remotes.values()),
         )
 
-    def _job_refusal(self, job: Job) -> str | None:
+    def _job_refusal(self, job: ManagerJob) -> str | None:
         unreadable = self.manager.jobs[job.adapter.resource].cache.unreadable
         for member in job.members:
-            if field := unreadable.get(Key.of(member)):
+            if field := unreadable.get(ObjectKey.of(member)):
                 return f"The job cannot be copied, since {field} is nested too deeply to be read"
             if self._usage and (refusal := self._usage.refusal(job.adapter, member)):
                 return refusal
@@ -210,32 +211,32 @@ class Observer:
 
     def _job_of(
         self, workload: Workload, owners: list[Owner], adapter: JobAdapter | None
-    ) -> Job | None:
+    ) -> ManagerJob | None:
         if not adapter:
             return None
         jobs, namespace = self.manager.jobs[adapter.resource].cache, workload.key.namespace
         members = tuple(
             job
             for owner in owners
-            if (job := jobs.get(Key(namespace, owner.name))) and uid_of(job) == owner.uid
+            if (job := jobs.get(ObjectKey(namespace, owner.name))) and uid_of(job) == owner.uid
         )
-        return Job(adapter, members, workload.is_pod_group) if members else None
+        return ManagerJob(adapter, members, workload.is_pod_group) if members else None
 
-    def _job_behind(self, key: Key) -> Job | None:
+    def _job_behind(self, key: ObjectKey) -> ManagerJob | None:
         """Once its Workload is gone, only the stamps on what the workers hold lead to a job."""
-        remotes = (self._remote(key, cluster) for cluster in self.fleet.holdings.holders(key))
+        remotes = (self._remote(key, cluster) for cluster in self.fleet.index.holders(key))
         stamps = (Stamp.on(obj) for remote in remotes for obj in remote.objects)
         uids = sorted({stamp.job_uid for stamp in stamps if stamp})
         for adapter in self.adapters if uids else ():
             if members := self._members(adapter, key.namespace, uids):
-                return Job(adapter, members, is_group=len(members) > 1)
+                return ManagerJob(adapter, members, is_group=len(members) > 1)
         return None
 
     def _members(self, adapter: JobAdapter, namespace: str, uids: list[str]) -> tuple[Json, ...]:
         found = (job for uid in uids for job in self._jobs_by_uid[adapter][uid])
-        return tuple(job for job in found if Key.of(job).namespace == namespace)
+        return tuple(job for job in found if ObjectKey.of(job).namespace == namespace)
 
-    def _other_workloads(self, key: Key, job: Job) -> list[Workload]:
+    def _other_workloads(self, key: ObjectKey, job: ManagerJob) -> list[Workload]:
         keys = {k for member in job.members for k in self._by_owner.keys_with(uid_of(member))}
         cache = self.manager.workloads.cache
         return [
@@ -243,16 +244,24 @@ class Observer:
         ]
 
     def _remotes(
-        self, key: Key, workload: Workload | None, siblings: list[Workload], job: Job | None
+        self,
+        key: ObjectKey,
+        workload: Workload | None,
+        siblings: list[Workload],
+        job: ManagerJob | None,
     ) -> dict[str, Remote]:
         slices = [each for each in (workload, *siblings) if each and each.is_elastic]
         clusters = {*(_named_clusters(workload) if workload else ())}
         for each in {key, *(each.key for each in slices)}:
-            clusters.update(self.fleet.holdings.holders(each))
+            clusters.update(self.fleet.index.holders(each))
         return {c: self._remote(key, c, job, slices) for c in sorted(clusters)}
 
     def _remote(
-        self, key: Key, cluster: str, job: Job | None = None, slices: Collection[Workload] = ()
+        self,
+        key: ObjectKey,
+        cluster: str,
+        job: ManagerJob | None = None,
+        slices: Collection[Workload] = (),
     ) -> Remote:
         kind = job.adapter.resource if job else None
         outage = self.fleet.outage(cluster, kind)
@@ -275,7 +284,7 @@ class Observer:
         return remote
 
     def _former_mirror(
-        self, worker: Worker, key: Key, copy: Json, slices: Iterable[Workload]
+        self, worker: Worker, key: ObjectKey, copy: Json, slices: Iterable[Workload]
     ) -> Workload | None:
         in_use = workload_of_copy(copy)
         if not (in_use and in_use != key and (named := self._mirror(worker, in_use))):
@@ -283,14 +292,18 @@ class Observer:
         others = (self._mirror(worker, each.key) for each in slices if each.key != key)
         return next((each for each in others if each and has_quota_of(named, each)), named)
 
-    def _mirror(self, worker: Worker, key: Key) -> Workload | None:
+    def _mirror(self, worker: Worker, key: ObjectKey) -> Workload | None:
         found = worker.mirrors.cache.get(key)
         return Workload(found) if found and self.fleet.is_ours(found, worker.name) else None
 
 
 def _scale_target(worker: Worker, autoscaler: Autoscaler, copy: Json) -> Json | None:
     targets, name = worker.copies.get(autoscaler.target), autoscaler.target_name(copy)
-    target = targets.cache.get(Key(Key.of(copy).namespace, name)) if targets and name else None
+    target = (
+        targets.cache.get(ObjectKey(ObjectKey.of(copy).namespace, name))
+        if targets and name
+        else None
+    )
     return target if target and uid_of(copy) in (uid_of(target), *_owner_uids(target)) else None
 
 

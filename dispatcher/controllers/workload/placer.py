@@ -11,22 +11,31 @@ import anyio
 import structlog
 
 from dispatcher.controllers.workload.decision.plan import Evict, Plan
-from dispatcher.controllers.workload.decision.proposal import Proposal
-from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.controllers.workload.fleet_feed import FleetFeed
-from dispatcher.controllers.workload.inquirer import inquire
-from dispatcher.controllers.workload.notes import Notes
+from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
+from dispatcher.controllers.workload.decision.state import ObservedState, Proposal, Remote
 from dispatcher.controllers.workload.observer import Observer
-from dispatcher.controllers.workload.placement_request import attempt_of, request_for
-from dispatcher.estimator.client import Estimators
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import annotations_of, is_terminating, true_condition
-from dispatcher.kube.resources import Json, Key
+from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.estimator.client import EstimatorClient
+from dispatcher.estimator.errors import NoEstimate
+from dispatcher.fleet.feed import FleetFeed
+from dispatcher.kube.meta import annotations_of, is_terminating, merged, true_condition
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.flavors import charged_node_labels
+from dispatcher.kueue.keys import problem_of_members
 from dispatcher.kueue.names import CLAIMED
-from dispatcher.kueue.workload import Workload
-from dispatcher.placement import Handle, Question, Request, Scheduler
+from dispatcher.kueue.waiting import awaited_checks, why_sent_back
+from dispatcher.kueue.workload import NoQuota, Workload
+from dispatcher.placement import (
+    Estimate,
+    EstimateRequest,
+    Handle,
+    Job,
+    Mirror,
+    MirrorState,
+    Request,
+    Scheduler,
+)
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
@@ -59,7 +68,7 @@ class Waiting(NamedTuple):
     flavors: tuple[str, ...]
 
     @classmethod
-    def of(cls, situation: Situation) -> "Waiting":
+    def of(cls, situation: ObservedState) -> "Waiting":
         assignments = situation.workload.pod_set_assignments if situation.workload else ()
         flavors = (name for each in assignments for name in (each.get("flavors") or {}).values())
         return cls(situation.check.name if situation.check else "", tuple(flavors))
@@ -72,12 +81,12 @@ class Placer:
         handles: Sequence[Handle],
         *,
         grow_only: bool,
-        on_decision: Callable[[Key], None],
-        estimators: Estimators | None,
-        moved_from: Callable[[Situation], tuple[str, ...]],
+        on_decision: Callable[[ObjectKey], None],
+        estimators: EstimatorClient | None,
+        moved_from: Callable[[ObservedState], tuple[str, ...]],
     ) -> None:
-        self.waiting: dict[Key, Waiting] = {}
-        self._charged: dict[Key, _Charge] = {}
+        self.waiting: dict[ObjectKey, Waiting] = {}
+        self._charged: dict[ObjectKey, _Charge] = {}
         """Of the jobs that are about to give their quota back, or have."""
         self._observer = observer
         self._grow_only = grow_only
@@ -94,8 +103,8 @@ class Placer:
         with ExitStack() as listening:
             listen = listening.enter_context
             listen(FleetFeed(self._observer, self._scheduler, self._stir).connected())
-            if self._estimators and (inquiries := self._scheduler.inquiries):
-                listen(self._estimators.changed.connected(inquiries.pardon))
+            if self._estimators and (estimate_cache := self._scheduler.estimate_cache):
+                listen(self._estimators.changed.connected(estimate_cache.pardon))
             listen(self._observer.manager.flavors.cache.changed.connected(self._on_flavor))
             try:
                 async with self._tasks:
@@ -115,7 +124,7 @@ class Placer:
             )
         return None
 
-    def track(self, situation: Situation, plan: Plan, notes: Notes) -> None:
+    def track(self, situation: ObservedState, plan: Plan, notes: RetryState) -> None:
         """Keeps the scheduler's queue and reservations in step with what was just decided."""
         key, workload = situation.key, situation.workload
         self.waiting.pop(key, None)
@@ -146,35 +155,37 @@ class Placer:
             self._scheduler.withdraw(key)
         self._stir()
 
-    def set_aside(self, key: Key) -> None:
+    def set_aside(self, key: ObjectKey) -> None:
         """A waiting job that cannot be decided on must not be promised room that others lack."""
         if key in self.waiting:
             del self.waiting[key]
             self._scheduler.withdraw(key)
             self._stir()
 
-    async def why_not_bind(self, situation: Situation, notes: Notes, cluster: str) -> str | None:
+    async def why_not_bind(
+        self, situation: ObservedState, notes: RetryState, cluster: str
+    ) -> str | None:
         request = self._request(situation, notes)
         async with self._turn():
             self._stir()
             return self._scheduler.pre_bind(request, cluster, anyio.current_time())
 
     async def room_elsewhere(
-        self, situation: Situation, notes: Notes, avoiding: Collection[str]
+        self, situation: ObservedState, notes: RetryState, avoiding: Collection[str]
     ) -> str | None:
         excluded = {**situation.excluded, **dict.fromkeys(avoiding, "the job is leaving it")}
         request = replace(self._request(situation, notes), excluded=excluded)
-        if inquiries := self._scheduler.inquiries:
-            asked = inquiries.ask_about(request, anyio.current_time(), may_be_stale=False)
+        if estimate_cache := self._scheduler.estimate_cache:
+            asked = estimate_cache.ask_about(request, anyio.current_time(), may_be_stale=False)
             # One that was answered is done with, though another job may ask it again meanwhile.
-            while asked := set(filter(inquiries.is_open, asked)):
+            while asked := set(filter(estimate_cache.is_open, asked)):
                 await self._answered.next()
         async with self._turn():
             self._stir()
             return self._scheduler.room_elsewhere(request, anyio.current_time())
 
     async def could_hold_elsewhere(
-        self, situation: Situation, notes: Notes, avoiding: Collection[str]
+        self, situation: ObservedState, notes: RetryState, avoiding: Collection[str]
     ) -> bool:
         """Whether another reachable, eligible worker could ever hold the job, full or not."""
         request = self._request(situation, notes)
@@ -186,19 +197,19 @@ class Placer:
     def _on_flavor(self, old: Json | None, new: Json | None) -> None:
         if old and new and old.get("spec") == new.get("spec"):
             return
-        flavor = Key.of(new or old or {}).name
+        flavor = ObjectKey.of(new or old or {}).name
         for key, each in self.waiting.items():
             if flavor in each.flavors:
                 self._on_decision(key)
 
-    def _ask(self, question: Question) -> None:
+    def _ask(self, question: EstimateRequest) -> None:
         self._tasks.start_soon(self._get_answer, question)
 
-    async def _get_answer(self, question: Question) -> None:
+    async def _get_answer(self, question: EstimateRequest) -> None:
         assert self._estimators
-        assert self._scheduler.inquiries
+        assert self._scheduler.estimate_cache
         answer = await inquire(self._estimators, question)
-        self._scheduler.inquiries.take_answer(question, answer, anyio.current_time())
+        self._scheduler.estimate_cache.take_answer(question, answer, anyio.current_time())
         self._answered.emit()
         self._stir()
 
@@ -249,15 +260,97 @@ class Placer:
         with anyio.move_on_after(_WINDING_UP_SECONDS, shield=True):
             await self._call_pending_hooks()
 
-    def _request(self, situation: Situation, notes: Notes) -> Request:
+    def _request(self, situation: ObservedState, notes: RetryState) -> Request:
         return request_for(
             self._observer,
             situation,
             grow_only=self._grow_only,
             moved_from=self._moved_from(situation),
             failed_on=notes.failed_on,
-            backing_off=notes.shunned(situation.now),
+            backing_off=notes.backing_off(situation.now),
         )
 
     def _stir(self) -> None:
         self._stirred.set()
+
+
+# MERGED: Puts a Workload's `ObservedState` in the scheduler's terms.
+
+
+def request_for(
+    observer: Observer,
+    situation: ObservedState,
+    *,
+    grow_only: bool = False,
+    moved_from: tuple[str, ...] = (),
+    failed_on: Sequence[str] = (),
+    backing_off: Collection[str] = (),
+) -> Request:
+    workload, job, check = situation.workload, situation.job, situation.check
+    assert workload
+    turns = PreemptionTurns(situation, workload)
+    route = observer.routes.of(check.name) if check else None
+    members = (job.runnable or [job.json]) if job else []
+    return Request(
+        job=Job.from_workload(
+            workload.json,
+            kind=job.adapter.name if job and not grow_only else "",
+            metadata=(members[0] if job else workload.json)["metadata"],
+            failed_on=(*moved_from, *failed_on),
+            claim_templates=observer.claim_templates_in(situation.key.namespace),
+            node_labels=situation.node_labels,
+            has_foreign_mirrors=grow_only,
+            key_problem=(problem_of_members(members) or "") if job else None,
+        ),
+        attempt=attempt_of(workload),
+        clusters=tuple(situation.candidates),
+        profile=route.profile if route else None,
+        excluded=situation.excluded,
+        backing_off=frozenset(backing_off),
+        moved_from=moved_from,
+        grow_only=grow_only,
+        nominations={
+            c: _mirror_on(situation.remotes[c], situation, turns) for c in workload.nominations
+        },
+    )
+
+
+def attempt_of(workload: Workload) -> tuple[str, int]:
+    return workload.uid, workload.attempt
+
+
+def _mirror_on(remote: Remote, situation: ObservedState, turns: PreemptionTurns) -> Mirror:
+    mirror = remote.mirror
+    if not (mirror and situation.is_current(mirror.json)):
+        return Mirror(MirrorState.ABSENT)
+    if mirror.is_admitted:
+        return Mirror(MirrorState.HOLDS_QUOTA)
+    if cause := why_sent_back(mirror):
+        return Mirror(MirrorState.REFUSED, cause)
+    if mirror.has_quota:
+        return Mirror(MirrorState.AWAITS_CHECKS, awaited_checks(mirror))
+    if turns.has_just_begun(remote.cluster):
+        return Mirror(MirrorState.UNBLOCKED)
+    if turns.is_waiting(remote.cluster):
+        return Mirror(MirrorState.BLOCKED)
+    if (refusal := mirror.why_no_quota) is None:
+        return Mirror(MirrorState.PENDING)
+    return Mirror(MirrorState.REFUSED, refusal, mirror.no_quota_reason or NoQuota.PENDING)
+
+
+# MERGED: Puts placement's questions to the workers' estimators.
+
+
+async def inquire(estimators: EstimatorClient, question: EstimateRequest) -> Estimate:
+    cluster, namespace = question.cluster, question.namespace
+    try:
+        match question.pod_sets:
+            case [only]:  # this needs no packing, and every version of Karmada's server has it
+                return Estimate(await estimators.replicas(cluster, namespace, only) / only.count)
+            case several:
+                return Estimate(await estimators.sets(cluster, namespace, several))
+    except NoEstimate as error:
+        return Estimate(None, str(error))
+    except Exception:  # one odd pod template must not stop all placement
+        log.error("Cannot ask an estimator", cluster=cluster, **traceback())
+        return Estimate(None, "the pod template cannot be put as a question")

@@ -6,12 +6,12 @@ from typing import Any
 
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.conformance.checks import CHECKS, identity
-from dispatcher.jobs.conformance.subject import Fault, Subject
+from dispatcher.jobs.conformance.subject import AdapterUnderTest, Violation
 from dispatcher.jobs.declarative import DeclarativeAdapter
 from dispatcher.kube.resources import Json
 from dispatcher.settings import loader
 from dispatcher.settings.configuration import Configuration
-from dispatcher.settings.section import advice_on
+from dispatcher.settings.errors import advice_on
 
 
 def check_adapter(
@@ -50,13 +50,15 @@ def check_adapter(
         tells_outcome = bool(entry.succeeded_when or entry.failed_when)
     if not isinstance(adapter, JobAdapter):
         raise TypeError(f"check_adapter takes an instance of JobAdapter, not {adapter!r}")
-    subject = Subject(adapter, sample, running, succeeded, failed, reclaimed, tells_outcome)
+    subject = AdapterUnderTest(
+        adapter, sample, running, succeeded, failed, reclaimed, tells_outcome
+    )
     faults: dict[str, str] = {}  # by message, since a method that raises fails many checks
     for name, check in CHECKS.items():
         try:
             if name not in skip:
                 check(subject)
-        except Fault as fault:
+        except Violation as fault:
             faults.setdefault(str(fault), name)
             if check is identity:
                 break

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.conformance.subject import (
-    Subject,
+    AdapterUnderTest,
     counters_in,
     edits_of,
     mappings_in,
@@ -13,7 +13,7 @@ from dispatcher.jobs.conformance.subject import (
     with_status,
 )
 from dispatcher.jobs.fields import value_at
-from dispatcher.kube.merge import merged
+from dispatcher.kube.meta import merged
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.api import MULTIKUEUE, QUEUE_NAME
 
@@ -27,7 +27,7 @@ _IDENTIFYING = (
 )
 
 
-def identity(subject: Subject) -> None:
+def identity(subject: AdapterUnderTest) -> None:
     name, resource = (getattr(subject.adapter, each, None) for each in ("name", "resource"))
     require(name and isinstance(name, str), "set `name`, such as render.example/renderjob")
     require(isinstance(resource, Resource), "set `resource` to the kind's Resource")
@@ -36,7 +36,7 @@ def identity(subject: Subject) -> None:
     require(ours == samples, f"`resource` is for {ours}, but the sample is {samples}")
 
 
-def holding(subject: Subject) -> None:
+def holding(subject: AdapterUnderTest) -> None:
     held = subject.ask_for_mapping("held", subject.submitted)
     refusal = subject.ask("why_not_held", held, _OUR_NAMES)
     require(refusal is None, f"why_not_held refuses what `held` returns: {refusal}")
@@ -46,7 +46,7 @@ def holding(subject: Subject) -> None:
     )
 
 
-def copy(subject: Subject) -> None:
+def copy(subject: AdapterUnderTest) -> None:
     job, new_copy = subject.job, subject.new_copy
     for path in _IDENTIFYING:
         is_kept = value_at(new_copy, path) == value_at(job, path)
@@ -62,7 +62,7 @@ def copy(subject: Subject) -> None:
     )
 
 
-def suspension(subject: Subject) -> None:
+def suspension(subject: AdapterUnderTest) -> None:
     def flags(job: Json) -> list[object]:
         return [each["suspend"] for each in mappings_in(job.get("spec")) if "suspend" in each]
 
@@ -72,7 +72,7 @@ def suspension(subject: Subject) -> None:
     )
 
 
-def ttl(subject: Subject) -> None:
+def ttl(subject: AdapterUnderTest) -> None:
     field = "ttlSecondsAfterFinished"
     require(
         not any(field in each for each in mappings_in(subject.new_copy.get("spec"))),
@@ -80,7 +80,7 @@ def ttl(subject: Subject) -> None:
     )
 
 
-def outcome(subject: Subject) -> None:
+def outcome(subject: AdapterUnderTest) -> None:
     job = subject.job
     for name, unfinished in ("new", job), ("running", with_status(job, subject.running or {})):
         require(subject.ask("outcome", unfinished) is None, f"outcome says that a {name} job ended")
@@ -94,7 +94,7 @@ def outcome(subject: Subject) -> None:
         )
 
 
-def status(subject: Subject) -> None:
+def status(subject: AdapterUnderTest) -> None:
     if not subject.adapter.reports_status:
         return
     job, copy = subject.job, subject.copy
@@ -120,7 +120,7 @@ def status(subject: Subject) -> None:
             )
 
 
-def eviction(subject: Subject) -> None:
+def eviction(subject: AdapterUnderTest) -> None:
     def without_copy(status: Json) -> Json:
         return subject.ask_for_mapping("status_without_copy", with_status(subject.job, status))
 
@@ -155,7 +155,7 @@ def eviction(subject: Subject) -> None:
     )
 
 
-def reclaiming(subject: Subject) -> None:
+def reclaiming(subject: AdapterUnderTest) -> None:
     if not (subject.reclaimed and subject.running):
         return
     job, before = with_status(subject.job, subject.reclaimed), counters_in(subject.running)
@@ -171,7 +171,7 @@ def reclaiming(subject: Subject) -> None:
             )
 
 
-def edits(subject: Subject) -> None:
+def edits(subject: AdapterUnderTest) -> None:
     job, copy = subject.job, subject.copy
     for each in job, suspended(job, True):
         patch = subject.ask("edits_to_forward", each, copy)
@@ -187,7 +187,7 @@ def edits(subject: Subject) -> None:
             )
 
 
-def resizing(subject: Subject) -> None:
+def resizing(subject: AdapterUnderTest) -> None:
     job, copy = subject.job, subject.copy
     counts = {each["name"]: each["count"] for each in _pod_sets_of(subject)}
     if not counts:
@@ -202,7 +202,7 @@ def resizing(subject: Subject) -> None:
         )
 
 
-def autoscaling(subject: Subject) -> None:
+def autoscaling(subject: AdapterUnderTest) -> None:
     autoscaler, job = subject.adapter.autoscaler, subject.job
     if not (autoscaler and subject.ask("autoscaler.is_enabled", job)):
         return
@@ -225,7 +225,7 @@ def autoscaling(subject: Subject) -> None:
     )
 
 
-def pods(subject: Subject) -> None:
+def pods(subject: AdapterUnderTest) -> None:
     containers, pod_sets = _containers_of(subject, subject.job), _pod_sets_of(subject)
     require(
         containers or not pod_sets,
@@ -233,7 +233,7 @@ def pods(subject: Subject) -> None:
     )
 
 
-def _containers_of(subject: Subject, job: Json) -> list[object]:
+def _containers_of(subject: AdapterUnderTest, job: Json) -> list[object]:
     specs = subject.ask("pod_specs", job)
     require(
         isinstance(specs, list) and all(value_at(s, ("containers",)) is not None for s in specs),
@@ -242,7 +242,7 @@ def _containers_of(subject: Subject, job: Json) -> list[object]:
     return [(spec["containers"], spec.get("initContainers")) for spec in specs]
 
 
-def _pod_sets_of(subject: Subject) -> list[Json]:
+def _pod_sets_of(subject: AdapterUnderTest) -> list[Json]:
     pod_sets = subject.ask("pod_sets", subject.submitted) or []
     shape = {"name": str, "count": int, "template": dict}
     require(
@@ -267,4 +267,6 @@ _IN_ORDER = (
     resizing,
     autoscaling,
 )
-CHECKS: dict[str, Callable[[Subject], None]] = {check.__name__: check for check in _IN_ORDER}
+CHECKS: dict[str, Callable[[AdapterUnderTest], None]] = {
+    check.__name__: check for check in _IN_ORDER
+}

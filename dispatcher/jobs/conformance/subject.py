@@ -22,17 +22,17 @@ _SERVERS_METADATA = {
 }
 
 
-class Fault(Exception):
+class Violation(Exception):
     """What an author must mend."""
 
 
 def require(holds: object, fault: str) -> None:
     if not holds:
-        raise Fault(fault)
+        raise Violation(fault)
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class AdapterUnderTest:
     adapter: JobAdapter
     sample: Json
     running: Json | None
@@ -83,7 +83,7 @@ class Subject:
         try:
             text = json.dumps(None if isinstance(answer, Outcome) else answer)
         except (TypeError, ValueError) as error:
-            raise Fault(f"{method} must return plain JSON: {error}") from None
+            raise Violation(f"{method} must return plain JSON: {error}") from None
         require(
             set(_TIME_STAMP.findall(text)) <= set(_TIME_STAMP.findall(repr(arguments))),
             f"{method} makes up a time stamp, so its answer would be written again and again. "
@@ -98,7 +98,7 @@ class Subject:
     def ask_for_mapping(self, method: str, *arguments: Any) -> Json:
         answer = self.ask(method, *arguments)
         if not isinstance(answer, dict):
-            raise Fault(f"{method} must return a dict, not {type(answer).__name__}")
+            raise Violation(f"{method} must return a dict, not {type(answer).__name__}")
         return answer
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
@@ -106,7 +106,7 @@ class Subject:
         try:
             answer = attrgetter(method)(self.adapter)(*given)
         except Exception as error:
-            raise Fault(
+            raise Violation(
                 f"{method} raises {error!r}. Expect optional fields, and the status, to be absent"
             ) from error
         require(

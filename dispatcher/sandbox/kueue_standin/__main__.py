@@ -14,18 +14,17 @@ import anyio
 from dispatcher.kube.client import Client
 from dispatcher.kube.resources import JOBS, PODS, STATEFUL_SETS
 from dispatcher.sandbox import standins
-from dispatcher.sandbox.certificates import serving_context
+from dispatcher.sandbox.credentials import serving_context
 from dispatcher.sandbox.kueue_standin import webhook
-from dispatcher.sandbox.kueue_standin.configuration import Configuration
-from dispatcher.sandbox.kueue_standin.elastic_ungater import ElasticUngater
+from dispatcher.sandbox.kueue_standin.configuration import KueueConfiguration
 from dispatcher.sandbox.kueue_standin.job_controller import JobController
 from dispatcher.sandbox.kueue_standin.job_kinds import JOB_KINDS
 from dispatcher.sandbox.kueue_standin.pod_controller import PodController
 from dispatcher.sandbox.kueue_standin.queue_controller import QueueController
-from dispatcher.sandbox.kueue_standin.serving_controller import ServingController
-from dispatcher.sandbox.kueue_standin.serving_kinds import SERVING_KINDS
+from dispatcher.sandbox.kueue_standin.serving import SERVING_KINDS, ServingController
+from dispatcher.sandbox.kueue_standin.slices import ElasticUngater
 from dispatcher.sandbox.kueue_standin.store import Store
-from dispatcher.sandbox.kueue_standin.workload_controller import WorkloadController
+from dispatcher.sandbox.kueue_standin.workload_controller import KueueWorkloadController
 from dispatcher.sandbox.resources import CUSTOM_JOB_KINDS
 
 
@@ -33,7 +32,7 @@ class Kueue:
     def __init__(self, client: Client, crds: Collection[str]) -> None:
         served = [JOBS, PODS, STATEFUL_SETS, *(k for k in CUSTOM_JOB_KINDS if str(k) in crds)]
         self._store = store = Store(client, served)
-        self._workloads, self._queues = WorkloadController(store), QueueController(store)
+        self._workloads, self._queues = KueueWorkloadController(store), QueueController(store)
         self.informers = store.informers
         self.loops = [
             self._workloads.run,
@@ -44,7 +43,7 @@ class Kueue:
             *(ServingController(store, k).run for k in SERVING_KINDS if k.resource in served),
         ]
 
-    def configure(self, configuration: Configuration) -> None:
+    def configure(self, configuration: KueueConfiguration) -> None:
         self._store.configuration = configuration
         self._workloads.revisit_all()
         self._queues.revisit_all()
@@ -58,7 +57,7 @@ async def main(kubeconfig: str, port: str, certificate: str, key: str, kinds: st
         kueues[cluster] = Kueue(client, crds[cluster])
         return kueues[cluster]
 
-    def configure(cluster: str, configuration: Configuration) -> None:
+    def configure(cluster: str, configuration: KueueConfiguration) -> None:
         kueues[cluster].configure(configuration)
 
     tls = serving_context(Path(certificate), Path(key))

@@ -43,7 +43,7 @@ class FeatureGates(Section):
         return specific if self.gives_reasons else plain
 
 
-class Configuration(Section):
+class KueueConfiguration(Section):
     feature_gates: FeatureGates = FeatureGates()
     wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
     resources: Resources = Resources()

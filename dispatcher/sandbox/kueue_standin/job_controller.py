@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import is_terminating, labels_of, status_of, true_condition
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import pairing, progress, slices, status
@@ -29,21 +29,21 @@ class JobController:
         self._jobs.changed.connect(self._job_changed)
         store.workloads.changed.connect(self._workload_changed)
 
-    def _owner_of(self, workload: Json) -> Iterable[Key]:
+    def _owner_of(self, workload: Json) -> Iterable[ObjectKey]:
         if owner := pairing.controller_of(workload, self._kind.resource):
-            yield Key(workload["metadata"]["namespace"], owner["name"])
+            yield ObjectKey(workload["metadata"]["namespace"], owner["name"])
 
     def _job_changed(self, old: Json | None, new: Json | None) -> None:
         for job in filter(None, (old, new)):
-            self._queue.add(Key.of(job))
+            self._queue.add(ObjectKey.of(job))
 
     def _workload_changed(self, old: Json | None, new: Json | None) -> None:
         for workload in filter(None, (old, new)):
-            waiting = map(Key.of, self._by_prebuilt_workload[Key.of(workload)])
+            waiting = map(ObjectKey.of, self._by_prebuilt_workload[ObjectKey.of(workload)])
             for key in (*self._owner_of(workload), *waiting):
                 self._queue.add(key)
 
-    async def _reconcile(self, key: Key) -> None:
+    async def _reconcile(self, key: ObjectKey) -> None:
         job = self._jobs.get(key)
         if job and is_terminating(job):
             job = None
@@ -169,9 +169,9 @@ class JobController:
         return False
 
 
-def _prebuilt_workload_of(job: Json) -> Iterable[Key]:
+def _prebuilt_workload_of(job: Json) -> Iterable[ObjectKey]:
     if name := pairing.prebuilt_name_of(job):
-        yield Key(job["metadata"]["namespace"], name)
+        yield ObjectKey(job["metadata"]["namespace"], name)
 
 
 def _makes_slices(job: Json) -> bool:

@@ -10,7 +10,7 @@ from dispatcher.kube.resources import JOBS, Json
 from dispatcher.kueue import api
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.kueue_standin import names, pairing, slices
-from dispatcher.sandbox.kueue_standin.kind import JobKind, Outcome, Role
+from dispatcher.sandbox.kueue_standin.kind import FinishReason, JobKind, Role
 
 _KUBEFLOW_REPLICA_SPECS = {
     resources.TF_JOBS: "tfReplicaSpecs",
@@ -173,27 +173,27 @@ def _shows(condition: str, job: Json) -> bool:
     return true_condition(job, condition) is not None
 
 
-def _by_condition(success: str, job: Json) -> Outcome | None:
+def _by_condition(success: str, job: Json) -> FinishReason | None:
     for kind, reason in ((success, "Succeeded"), ("Failed", "Failed")):
         if condition := true_condition(job, kind):
-            return Outcome(reason, condition.get("message", ""))
+            return FinishReason(reason, condition.get("message", ""))
     return None
 
 
-def _app_wrapper_outcome(job: Json) -> Outcome | None:
+def _app_wrapper_outcome(job: Json) -> FinishReason | None:
     phase = status_of(job).get("phase")
     if phase == "Succeeded" or (phase == "Failed" and not true_condition(job, "ResourcesDeployed")):
         how = "finished successfully" if phase == "Succeeded" else "failed"
-        return Outcome(phase, f"AppWrapper {how}")
+        return FinishReason(phase, f"AppWrapper {how}")
     return None
 
 
-def _ray_job_outcome(job: Json) -> Outcome | None:
+def _ray_job_outcome(job: Json) -> FinishReason | None:
     status = status_of(job)
     if status.get("jobDeploymentStatus") not in ("Complete", "Failed"):
         return None
     reason = "Succeeded" if status.get("jobStatus") == "SUCCEEDED" else "Failed"
-    return Outcome(reason, status.get("message", ""))
+    return FinishReason(reason, status.get("message", ""))
 
 
 JOB_KINDS: tuple[JobKind, ...] = (

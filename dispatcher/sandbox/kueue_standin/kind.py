@@ -27,7 +27,7 @@ class Role(NamedTuple):
         return {"name": self.name.lower(), "count": self.pods, "template": template, **least}
 
 
-class Outcome(NamedTuple):
+class FinishReason(NamedTuple):
     """What a Workload finishes with."""
 
     reason: str
@@ -41,7 +41,7 @@ class JobKind:
     is_active: Callable[[Json], bool]
     """Whether its status shows Pods at work, for which it keeps its quota."""
     is_ready: Callable[[Json], bool]
-    outcome: Callable[[Json], Outcome | None] = lambda _: None
+    outcome: Callable[[Json], FinishReason | None] = lambda _: None
     reclaimable: Callable[[Json], dict[str, int]] = lambda _: {}
     """How many Pods of each pod set need no quota any more."""
     is_skipped: Callable[[Json], bool] = lambda _: False

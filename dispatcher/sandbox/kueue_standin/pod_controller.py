@@ -14,7 +14,7 @@ from dispatcher.kube.meta import (
     owners_of,
     true_condition,
 )
-from dispatcher.kube.resources import PODS, Json, Key
+from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import names, pairing, pods, progress, status
@@ -25,7 +25,7 @@ from dispatcher.sandbox.kueue_standin.templates import TemplateConflict
 class Unit(NamedTuple):
     """What is admitted as one: a lone Pod, or a group, which is named as its Workload is."""
 
-    key: Key
+    key: ObjectKey
     is_group: bool
 
 
@@ -49,7 +49,7 @@ class PodController:
         for workload in filter(None, (old, new)):
             for unit in _unit_of_workload(workload):
                 self._queue.add(unit)
-            for pod in self._by_prebuilt_workload[Key.of(workload)]:
+            for pod in self._by_prebuilt_workload[ObjectKey.of(workload)]:
                 self._pod_changed(None, pod)
 
     async def _reconcile(self, unit: Unit) -> None:
@@ -221,17 +221,17 @@ def _is_of_group(workload: Json) -> bool:
 
 def _unit_of_pod(pod: Json) -> Iterable[Unit]:
     if _is_managed(pod):
-        key, group = Key.of(pod), pods.group_of(pod)
-        yield Unit(Key(key.namespace, group or key.name), is_group=bool(group))
+        key, group = ObjectKey.of(pod), pods.group_of(pod)
+        yield Unit(ObjectKey(key.namespace, group or key.name), is_group=bool(group))
 
 
 def _unit_of_workload(workload: Json) -> Iterable[Unit]:
     if _is_of_group(workload):
-        yield Unit(Key.of(workload), is_group=True)
+        yield Unit(ObjectKey.of(workload), is_group=True)
     elif owner := pairing.controller_of(workload, PODS):
-        yield Unit(Key(workload["metadata"]["namespace"], owner["name"]), is_group=False)
+        yield Unit(ObjectKey(workload["metadata"]["namespace"], owner["name"]), is_group=False)
 
 
-def _prebuilt_workload_of(pod: Json) -> Iterable[Key]:
+def _prebuilt_workload_of(pod: Json) -> Iterable[ObjectKey]:
     if _is_managed(pod) and (name := pairing.prebuilt_name_of(pod)):
-        yield Key(pod["metadata"]["namespace"], name)
+        yield ObjectKey(pod["metadata"]["namespace"], name)

@@ -15,8 +15,8 @@ from dispatcher.kube.meta import (
     true_condition,
 )
 from dispatcher.kube.resources import Json
-from dispatcher.sandbox.kueue_standin import gates, names
-from dispatcher.sandbox.kueue_standin.kind import Outcome, Role
+from dispatcher.sandbox.kueue_standin import names, templates
+from dispatcher.sandbox.kueue_standin.kind import FinishReason, Role
 from dispatcher.sandbox.kueue_standin.quota import counts_of
 from dispatcher.sandbox.kueue_standin.templates import PodSetInfo
 
@@ -47,7 +47,7 @@ def has_ended(pod: Json) -> bool:
 
 
 def is_waiting(pod: Json) -> bool:
-    return gates.has(pod, names.ADMISSION_GATE)
+    return templates.has_gate(pod, names.ADMISSION_GATE)
 
 
 def is_started(pod: Json) -> bool:
@@ -97,18 +97,18 @@ def surplus_of(members: Sequence[Json], workload: Json) -> list[Json]:
     ]
 
 
-def outcome_of(members: Sequence[Json]) -> Outcome | None:
+def outcome_of(members: Sequence[Json]) -> FinishReason | None:
     """A group never fails: it waits for replacements, unless a member says not to."""
     first = members[0]
     if not group_of(first):
         message = status_of(first).get("message", "")
-        return Outcome(_phase_of(first), message) if has_ended(first) else None
+        return FinishReason(_phase_of(first), message) if has_ended(first) else None
     if annotations_of(first).get(names.GROUP_SERVES) == "true":
         return None
     succeeded, size = sum(_phase_of(pod) == "Succeeded" for pod in members), group_size_of(first)
     final = any(annotations_of(pod).get(names.RETRIABLE) == "false" for pod in members)
     if succeeded == size or (final and all(map(has_ended, members))):
-        return Outcome("Succeeded", f"Pods succeeded: {succeeded}/{size}.")
+        return FinishReason("Succeeded", f"Pods succeeded: {succeeded}/{size}.")
     return None
 
 
@@ -127,7 +127,7 @@ def reclaimable_of(members: Sequence[Json]) -> Counter[str]:
 def as_admitted(pod: Json, infos: Mapping[str, PodSetInfo]) -> Json:
     """Without Kueue's gates, and with what admission has added to its pod set."""
     [info] = [infos[role_of(pod)]] if group_of(pod) else infos.values()
-    pod = deepcopy(gates.without(pod, names.ADMISSION_GATE, names.TOPOLOGY_GATE))
+    pod = deepcopy(templates.without_gates(pod, names.ADMISSION_GATE, names.TOPOLOGY_GATE))
     info.merge_into(pod)
     return pod
 

@@ -7,15 +7,14 @@ import anyio
 
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.meta import condition_of, is_terminating, labels_of, status_of
-from dispatcher.kube.resources import NAMESPACES, Json, Key, Resource
+from dispatcher.kube.resources import NAMESPACES, Json, ObjectKey, Resource
 from dispatcher.kube.selectors import Selector
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.sandbox.concurrency import for_each
+from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.kueue_standin import queues, slices, status
-from dispatcher.sandbox.kueue_standin.assigner import FlavorAssigner
 from dispatcher.sandbox.kueue_standin.quota import flavors_of
-from dispatcher.sandbox.kueue_standin.scheduler import schedule
+from dispatcher.sandbox.kueue_standin.scheduler import FlavorAssigner, schedule
 from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store, local_queue_of
 
 
@@ -73,7 +72,9 @@ class QueueController:
         # Kueue's scheduler names no version, so these writes can undo what others just wrote.
         for workload in filter(None, (cycle.reserved, *cycle.preempted)):
             await self._store.apply_status(workload, conditional=False)
-        news = [w for w in (*waiting, *cycle.waiting) if w != self._store.workloads.get(Key.of(w))]
+        news = [
+            w for w in (*waiting, *cycle.waiting) if w != self._store.workloads.get(ObjectKey.of(w))
+        ]
         await for_each(news, self._explain)
 
     def _assigner_for(self, queue: Json) -> FlavorAssigner:
@@ -89,7 +90,7 @@ class QueueController:
 
     def _pending_in(self, local: Json) -> Iterator[Json]:
         if queues.stop_policy_of(local) == "None":
-            for workload in self._store.unfinished_by_local_queue[Key.of(local)]:
+            for workload in self._store.unfinished_by_local_queue[ObjectKey.of(local)]:
                 if status.is_active(workload) and not status.has(workload, "QuotaReserved"):
                     yield workload
 
@@ -105,15 +106,15 @@ class QueueController:
         flavors = flavors_of(queue) if queue else []
         holders = store.holders_by_cluster_queue[name]
         local_queues = store.local_queues_by_cluster_queue[name]
-        pending = {Key.of(local): len([*self._pending_in(local)]) for local in local_queues}
+        pending = {ObjectKey.of(local): len([*self._pending_in(local)]) for local in local_queues}
         if queue:
             fault = queues.fault_of_cluster_queue(queue, store)
             new = queues.status_for(queue, fault, flavors, holders, sum(pending.values()))
             await self._write(api.CLUSTER_QUEUES, queue, new)
         for local in local_queues:
             fault = queues.fault_of_local_queue(local, store)
-            own = [each for each in holders if local_queue_of(each) == Key.of(local)]
-            new = queues.status_for(local, fault, flavors, own, pending[Key.of(local)])
+            own = [each for each in holders if local_queue_of(each) == ObjectKey.of(local)]
+            new = queues.status_for(local, fault, flavors, own, pending[ObjectKey.of(local)])
             await self._write(api.LOCAL_QUEUES, local, new)
 
     async def _write(self, resource: Resource, queue: Json, new: Json) -> None:

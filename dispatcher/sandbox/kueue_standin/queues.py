@@ -12,7 +12,7 @@ from dispatcher.sandbox.kueue_standin.status import has
 from dispatcher.sandbox.kueue_standin.store import Store
 
 
-class Fault(NamedTuple):
+class InactiveReason(NamedTuple):
     """Why a queue admits nothing."""
 
     reason: str
@@ -35,7 +35,7 @@ def checks_for(queue: Json, admission: Json | None) -> set[str]:
     return {name for name, covered in rules.items() if covered >= flavors}
 
 
-def fault_of_cluster_queue(queue: Json, store: Store) -> Fault | None:
+def fault_of_cluster_queue(queue: Json, store: Store) -> InactiveReason | None:
     flavors = [flavor["name"] for flavor in flavors_of(queue)]
     wanted = [rule["name"] for rule in _check_rules_of(queue)]
     checks = {name: store.named(api.ADMISSION_CHECKS, name) for name in wanted}
@@ -58,23 +58,27 @@ def fault_of_cluster_queue(queue: Json, store: Store) -> Fault | None:
     }
     for reason, names in culprits.items():
         if names:
-            return Fault(reason, f"Admits nothing: {reason} ({', '.join(names)})")
+            return InactiveReason(reason, f"Admits nothing: {reason} ({', '.join(names)})")
     return None
 
 
-def fault_of_local_queue(local: Json, store: Store) -> Fault | None:
+def fault_of_local_queue(local: Json, store: Store) -> InactiveReason | None:
     name = local["spec"]["clusterQueue"]
     if stop_policy_of(local) != "None":
-        return Fault("Stopped", f"LocalQueue {local['metadata']['name']} is stopped")
+        return InactiveReason("Stopped", f"LocalQueue {local['metadata']['name']} is stopped")
     if not (queue := store.named(api.CLUSTER_QUEUES, name)):
-        return Fault("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
+        return InactiveReason("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
     if fault_of_cluster_queue(queue, store):
-        return Fault("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive")
+        return InactiveReason("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive")
     return None
 
 
 def status_for(
-    queue: Json, fault: Fault | None, flavors: Sequence[Json], holders: Sequence[Json], pending: int
+    queue: Json,
+    fault: InactiveReason | None,
+    flavors: Sequence[Json],
+    holders: Sequence[Json],
+    pending: int,
 ) -> Json:
     """The status of a ClusterQueue or a LocalQueue."""
     admitted = [workload for workload in holders if has(workload, "Admitted")]

@@ -1,23 +1,125 @@
-"""One scheduling cycle of one ClusterQueue, as a pure function."""
+"""Finds each pod set of a Workload a flavor for each resource that it requests."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.quantity import BadQuantity
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kube.selectors import Selector
 from dispatcher.sandbox.kueue_standin import slices, status
-from dispatcher.sandbox.kueue_standin.assigner import DoesNotFit, FlavorAssigner
-from dispatcher.sandbox.kueue_standin.configuration import FeatureGates
+from dispatcher.sandbox.kueue_standin.configuration import FeatureGates, Resources
 from dispatcher.sandbox.kueue_standin.queues import checks_for
-from dispatcher.sandbox.kueue_standin.quota import Usage, needed_counts_of, usage_of
+from dispatcher.sandbox.kueue_standin.quota import (
+    Usage,
+    groups_of,
+    needed_counts_of,
+    requests_of,
+    usage_of,
+)
+
+_FULL, _TOO_SMALL, _UNSUITED = _MILDEST_FIRST = (
+    "WaitingForQuota",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+)
+
+
+class DoesNotFit(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True, slots=True)
+class FlavorAssigner:
+    queue: Json
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By the name of the flavor."""
+    resources: Resources = field(default_factory=Resources)
+
+    def admission_for(self, workload: Json, used: Usage, pods_left_out: int = 0) -> Json:
+        """`pods_left_out` is taken from the pod set that has a `minCount`."""
+        used, needed = used.copy(), needed_counts_of(workload)
+        assignments = []
+        for pod_set in workload["spec"]["podSets"]:
+            count = needed[pod_set["name"]] - (pods_left_out if "minCount" in pod_set else 0)
+            assignments.append(self._assign({**pod_set, "count": count}, used))
+        return {"clusterQueue": self.queue["metadata"]["name"], "podSetAssignments": assignments}
+
+    def _assign(self, pod_set: Json, used: Usage) -> Json:
+        """Takes the first flavor of each resource group that suits it and has room."""
+        requests = requests_of(pod_set, self.resources.transformations)
+        flavors: dict[str, str] = {}
+        for group in groups_of(self.queue):
+            covered = group["coveredResources"]
+            if "pods" in covered:
+                requests["pods"] = to_milli(pod_set["count"])
+            if wanted := {name: milli for name, milli in requests.items() if name in covered}:
+                flavor = self._first_that_fits(group["flavors"], pod_set, wanted, used)
+                flavors |= dict.fromkeys(wanted, flavor)
+                used.update({(flavor, name): milli for name, milli in wanted.items()})
+        undeclared = sorted(name for name in requests.keys() - flavors.keys() if requests[name])
+        if undeclared and self.resources.quota_check_strategy == "BlockUndeclared":
+            raise DoesNotFit(_UNSUITED, f"resource {undeclared[0]} unavailable in ClusterQueue")
+        usage = {name: from_milli(requests[name]) for name in flavors}
+        charges = {"flavors": flavors, "resourceUsage": usage} if flavors else {}
+        return {"name": pod_set["name"], "count": pod_set["count"], **charges}
+
+    def _first_that_fits(
+        self, flavors: Iterable[Json], pod_set: Json, wanted: dict[str, int], used: Usage
+    ) -> str:
+        """A flavor's reason is its worst, and the pod set's is that of its best flavor."""
+        reasons, messages = [], []
+        for flavor in flavors:
+            name: str = flavor["name"]
+            if not _suits(pod_set["template"].get("spec", {}), self.node_labels.get(name, {})):
+                reasons.append(_UNSUITED)
+                messages.append(f"flavor {name} doesn't match node affinity")
+            elif shortages := _shortages_in(flavor, wanted, used):
+                reasons.append(max(shortages.values(), key=_MILDEST_FIRST.index))
+                messages += shortages
+            else:
+                return name
+        raise DoesNotFit(min(reasons, key=_MILDEST_FIRST.index), ", ".join(messages))
+
+
+def _shortages_in(flavor: Json, wanted: dict[str, int], used: Usage) -> dict[str, str]:
+    """Each message with its reason."""
+    name, shortages = flavor["name"], {}
+    nominal = {each["name"]: to_milli(each["nominalQuota"]) for each in flavor["resources"]}
+    for resource, milli in wanted.items():
+        quota = nominal.get(resource, 0)
+        if milli > max(quota - used[name, resource], 0):
+            lacking, reason = ("quota", _TOO_SMALL) if milli > quota else ("unused quota", _FULL)
+            shortages[f"insufficient {lacking} for {resource} in flavor {name}"] = reason
+    return shortages
+
+
+def _suits(pod: Json, node_labels: Mapping[str, str]) -> bool:
+    """What the Pod asks of labels that the flavor does not set is ignored."""
+
+    def matches(term: Json) -> bool:
+        known = [each for each in term.get("matchExpressions", ()) if each["key"] in node_labels]
+        return Selector.from_json({"matchExpressions": known}).matches(node_labels)
+
+    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    terms = required.get("nodeSelectorTerms") or [{}]
+    selector = pod.get("nodeSelector", {})
+    selected = all(node_labels.get(key, value) == value for key, value in selector.items())
+    return selected and any(map(matches, terms))
+
+
+# MERGED: One scheduling cycle of one ClusterQueue, as a pure function.
+
 
 _DEFAULT_GATES = FeatureGates()
 
 
 @dataclass(slots=True)
-class Cycle:
+class CycleWrites:
     """Workloads as they should be written."""
 
     reserved: Json | None = None
@@ -30,9 +132,9 @@ def schedule(
     pending: Iterable[Json],
     holders: Sequence[Json],
     gates: FeatureGates = _DEFAULT_GATES,
-) -> Cycle:
+) -> CycleWrites:
     """Reserves quota for at most one Workload, as Kueue does in a cycle."""
-    cycle, queue = Cycle(), assigner.queue
+    cycle, queue = CycleWrites(), assigner.queue
     all_used = usage_of(holders)
     for workload in sorted(pending, key=_place_in_line):
         predecessor = slices.predecessor_of(workload, holders)
@@ -43,7 +145,7 @@ def schedule(
             try:
                 admission = admission_given(used)
                 reserved = status.reserved(workload, admission, checks_for(queue, admission))
-                return Cycle(reserved=slices.placed_like(predecessor, reserved))
+                return CycleWrites(reserved=slices.placed_like(predecessor, reserved))
             except DoesNotFit as refusal:
                 reason, message = refusal.reason, str(refusal)
             except BadQuantity as error:
@@ -60,7 +162,7 @@ def schedule(
             reason = "WaitingForPreemptedWorkloads"
             message += f". Pending the preemption of {len(victims)} workload(s)"
             cycle.preempted = [
-                status.preempted(victim, f"Makes room for {Key.of(workload)}")
+                status.preempted(victim, f"Makes room for {ObjectKey.of(workload)}")
                 for victim in victims
                 if not status.has(victim, "Evicted")
             ]

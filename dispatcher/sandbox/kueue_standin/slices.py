@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from dispatcher.kube.meta import annotations_of, status_of
-from dispatcher.kube.resources import Json, Key
-from dispatcher.sandbox.kueue_standin import names, pairing, status
+from dispatcher.kube.cache import Index
+from dispatcher.kube.meta import annotations_of, labels_of, status_of
+from dispatcher.kube.resources import PODS, Json, ObjectKey
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.sandbox.kueue_standin import names, pairing, status, templates
+from dispatcher.sandbox.kueue_standin.pods import has_ended
 from dispatcher.sandbox.kueue_standin.quota import counts_of
+from dispatcher.sandbox.kueue_standin.store import Store
 
 
 def is_elastic(job: Json) -> bool:
@@ -28,14 +32,14 @@ def revision_of(job: Json) -> str:
 def predecessor_of(workload: Json, among: Iterable[Json]) -> Json | None:
     if not (key := annotations_of(workload).get(names.REPLACEMENT_FOR)):
         return None
-    return next((each for each in among if str(Key.of(each)) == key), None)
+    return next((each for each in among if str(ObjectKey.of(each)) == key), None)
 
 
 def as_slice(workload: Json, predecessor: Json | None) -> Json:
     annotations = {names.ELASTIC: "true", names.FIRST_SLICE: workload["metadata"]["name"]}
     if predecessor:
         annotations[names.FIRST_SLICE] = annotations_of(predecessor)[names.FIRST_SLICE]
-        annotations[names.REPLACEMENT_FOR] = str(Key.of(predecessor))
+        annotations[names.REPLACEMENT_FOR] = str(ObjectKey.of(predecessor))
     return pairing.with_metadata(workload, annotations=annotations)
 
 
@@ -80,3 +84,43 @@ def resized(workload: Json, counts: dict[str, int]) -> Json | None:
 
 def _replaced(workload: Json) -> Json:
     return status.finished(workload, "WorkloadSliceReplaced", "A newer slice takes its place")
+
+
+# MERGED: Lets as many of an elastic job's Pods run as its admitted slice has quota for.
+
+
+class ElasticUngater:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._slices = Index(store.workloads, _first_slice_of)
+        self._pods = Index(store[PODS], _first_slice_of)
+        self._queue = WorkQueue("first_slice", self._reconcile)
+        self.run = self._queue.run
+        store.workloads.changed.connect(self._changed)
+        store[PODS].changed.connect(self._changed)
+
+    def _changed(self, old: Json | None, new: Json | None) -> None:
+        for obj in filter(None, (old, new)):
+            for key in _first_slice_of(obj):
+                self._queue.add(key)
+
+    async def _reconcile(self, key: ObjectKey) -> None:
+        if not (admitted := [each for each in self._slices[key] if _may_run(each)]):
+            return
+        alive = [pod for pod in self._pods[key] if not has_ended(pod)]
+        for role, count in counts_of(newest(admitted)["spec"]["podSets"]).items():
+            pods = [pod for pod in alive if labels_of(pod).get(names.POD_SET) == role]
+            gated = [pod for pod in pods if templates.has_gate(pod, names.ELASTIC)]
+            room = max(count - (len(pods) - len(gated)), 0)
+            for pod in gated[:room]:
+                await self._store.update(PODS, templates.without_gates(pod, names.ELASTIC))
+
+
+def _first_slice_of(obj: Json) -> Iterable[ObjectKey]:
+    if name := annotations_of(obj).get(names.FIRST_SLICE):
+        yield ObjectKey(obj["metadata"]["namespace"], name)
+
+
+def _may_run(workload: Json) -> bool:
+    over = status.has(workload, "Evicted") or status.has(workload, "Finished")
+    return status.has(workload, "Admitted") and not over

@@ -6,10 +6,10 @@ from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.client import Client
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import NAMESPACES, PODS, PRIORITY_CLASSES, Json, Key, Resource
+from dispatcher.kube.resources import NAMESPACES, PODS, PRIORITY_CLASSES, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import names, status
-from dispatcher.sandbox.kueue_standin.configuration import Configuration
+from dispatcher.sandbox.kueue_standin.configuration import KueueConfiguration
 from dispatcher.sandbox.resources import resource_of
 
 QUEUE_SETTINGS = (
@@ -27,7 +27,7 @@ _FINALIZERS = {api.WORKLOADS: api.IN_USE_FINALIZER, PODS: names.MANAGED}
 class Store:
     def __init__(self, client: Client, job_kinds: Sequence[Resource]) -> None:
         self._client = client
-        self.configuration = Configuration()
+        self.configuration = KueueConfiguration()
         watched = (api.WORKLOADS, PRIORITY_CLASSES, api.WORKLOAD_PRIORITY_CLASSES, *QUEUE_SETTINGS)
         self.informers = [Informer(resource) for resource in (*watched, *job_kinds)]
         self._caches = {informer.resource: informer.cache for informer in self.informers}
@@ -42,7 +42,7 @@ class Store:
         return self._caches[resource]
 
     def named(self, resource: Resource, name: str) -> Json | None:
-        return self[resource].get(Key("", name))
+        return self[resource].get(ObjectKey("", name))
 
     def queues_of(self, workload: Json) -> tuple[Json | None, Json | None]:
         """Its LocalQueue and its ClusterQueue."""
@@ -60,7 +60,7 @@ class Store:
 
     async def apply_status(self, workload: Json, *, conditional: bool = True) -> None:
         """Writes the status that `workload` has, unless that is what is stored."""
-        if workload == self.workloads.get(Key.of(workload)):
+        if workload == self.workloads.get(ObjectKey.of(workload)):
             return
         await self._apply(
             status.as_applied(workload, conditional=conditional), status.FIELD_MANAGER
@@ -78,7 +78,7 @@ class Store:
         if _FINALIZERS[resource] in finalizers:
             others = [each for each in finalizers if each != _FINALIZERS[resource]]
             patch = {"metadata": {"finalizers": others, "resourceVersion": version_of(obj)}}
-            self[resource].record(await self._client.patch(resource, Key.of(obj), patch))
+            self[resource].record(await self._client.patch(resource, ObjectKey.of(obj), patch))
 
     async def delete(self, obj: Json) -> None:
         resource = resource_of(obj)
@@ -94,11 +94,11 @@ class Store:
         self.workloads.record(applied)
 
 
-def local_queue_of(workload: Json) -> Key:
-    return Key(workload["metadata"]["namespace"], workload["spec"].get("queueName", ""))
+def local_queue_of(workload: Json) -> ObjectKey:
+    return ObjectKey(workload["metadata"]["namespace"], workload["spec"].get("queueName", ""))
 
 
-def _local_queue_unless_finished(workload: Json) -> Iterable[Key]:
+def _local_queue_unless_finished(workload: Json) -> Iterable[ObjectKey]:
     return () if status.has(workload, "Finished") else (local_queue_of(workload),)
 
 

@@ -89,3 +89,20 @@ def _put(holder: Json, field: str, value: object) -> None:
         holder[field] = value
     elif holder.get(field):
         del holder[field]
+
+
+# MERGED: The scheduling gates of Pods and their templates.
+
+
+def has_gate(pod: Json, gate: str) -> bool:
+    return {"name": gate} in pod["spec"].get("schedulingGates", ())
+
+
+def add_gates(pod: Json, *gates: str) -> None:
+    missing = [{"name": gate} for gate in gates if not has_gate(pod, gate)]
+    pod["spec"].setdefault("schedulingGates", []).extend(missing)
+
+
+def without_gates(pod: Json, *gates: str) -> Json:
+    others = [each for each in pod["spec"]["schedulingGates"] if each["name"] not in gates]
+    return {**pod, "spec": {**pod["spec"], "schedulingGates": others}}

@@ -10,7 +10,7 @@ from dispatcher.kube.meta import (
     status_of,
     true_condition,
 )
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.sandbox.kueue_standin import progress, queues, status
@@ -19,7 +19,7 @@ from dispatcher.sandbox.kueue_standin.store import QUEUE_SETTINGS, Store
 _OUTDATED_REASONS = ("Pending", "Inadmissible", "Suspended")
 
 
-class WorkloadController:
+class KueueWorkloadController:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queue = WorkQueue("workload", self._reconcile)
@@ -30,7 +30,7 @@ class WorkloadController:
 
     def _workload_changed(self, _old: Json | None, new: Json | None) -> None:
         if new:
-            self._queue.add(Key.of(new))
+            self._queue.add(ObjectKey.of(new))
 
     def _setting_changed(self, old: Json | None, new: Json | None) -> None:
         if old and new and _without_counters(old) == _without_counters(new):
@@ -41,7 +41,7 @@ class WorkloadController:
         for key in self._store.workloads:
             self._queue.add(key)
 
-    async def _reconcile(self, key: Key) -> None:
+    async def _reconcile(self, key: ObjectKey) -> None:
         store = self._store
         if not (workload := store.workloads.get(key)):
             return
@@ -96,7 +96,7 @@ class WorkloadController:
         if deadline := progress.deadline_of(workload, settings):
             if (seconds := _seconds_until(deadline.moment)) <= 0:
                 return status.timed_out(workload, deadline.cause, settings.requeuing_strategy)
-            self._queue.add_after(Key.of(workload), seconds)
+            self._queue.add_after(ObjectKey.of(workload), seconds)
         return status.admitted_if_due(workload)
 
     def _next_while_waiting(self, workload: Json) -> Json:

@@ -8,27 +8,25 @@ import orjson
 
 from dispatcher.placement import Cluster, CycleState, Job, WaitingJob
 from dispatcher.wasm.errors import GuestFault
-from dispatcher.wasm.instance import HostFunction, Imports, Instance
-from dispatcher.wasm.kube_scheduler import protobuf
-from dispatcher.wasm.kube_scheduler.node import Node, Nodes
-from dispatcher.wasm.kube_scheduler.pod import encode_pod
+from dispatcher.wasm.instance import GuestLog, HostFunction, Imports, Instance
+from dispatcher.wasm.kube_scheduler import objects
+from dispatcher.wasm.kube_scheduler.objects import EncodedNode, EncodedNodes, encode_pod
 from dispatcher.wasm.limits import shortened
-from dispatcher.wasm.log import GuestLog
 
 _API, _SCHEDULER, _KLOG = "k8s.io/api", "k8s.io/scheduler", "k8s.io/klog"
 _RESULTS = ("status_reason", "node_names", "nominated_node_name", "normalized_score_list")
 _MOST_LOG_VALUES = 16
 
 
-class Cycle:
+class GuestCycle:
     """What a guest may ask about one job. Each answer is worked out on first use."""
 
-    def __init__(self, state: CycleState, job: Job, nodes: Nodes) -> None:
+    def __init__(self, state: CycleState, job: Job, nodes: EncodedNodes) -> None:
         self.state = state
         self.job = job
         self._nodes = nodes
 
-    def node(self, name: str) -> Node | None:
+    def node(self, name: str) -> EncodedNode | None:
         known = name in self.state.snapshot.workers
         return self._nodes.of(self.state.snapshot.cluster(self.job, name)) if known else None
 
@@ -38,7 +36,7 @@ class Cycle:
 
     @cached_property
     def node_list(self) -> bytes:
-        return b"".join(protobuf.message(2, node.encoded) for node in self._fleet)
+        return b"".join(objects.message(2, node.encoded) for node in self._fleet)
 
     def image_states(self, name: str) -> bytes:
         node = self.node(name)
@@ -48,7 +46,7 @@ class Cycle:
         return orjson.dumps({n: {"Size": size, "NumNodes": holders[n]} for n, size in images})
 
     @cached_property
-    def _fleet(self) -> Sequence[Node]:
+    def _fleet(self) -> Sequence[EncodedNode]:
         return [self._nodes.of(each) for each in self.state.snapshot.clusters(self.job)]
 
     @cached_property
@@ -56,14 +54,14 @@ class Cycle:
         return Counter(image for node in self._fleet for image in node.images)
 
 
-class Host:
+class HostFunctions:
     """The plugin sets a call's inputs here, and afterwards reads `results`."""
 
     def __init__(self, config: str, log: GuestLog) -> None:
         self._config = config.encode()
         self._log = log
-        self._cycle: Cycle | None = None
-        self._nodes = Nodes()
+        self._cycle: GuestCycle | None = None
+        self._nodes = EncodedNodes()
         self.cluster: Cluster | None = None
         self.documents: Mapping[str, bytes] = {}
         """JSON, by the name of the import that returns it."""
@@ -71,7 +69,7 @@ class Host:
         """By the name of the import that set it, less `result.`."""
 
     def begin_cycle(self, state: CycleState, job: Job) -> None:
-        self._cycle = Cycle(state, job, self._nodes)
+        self._cycle = GuestCycle(state, job, self._nodes)
 
     def imports(self) -> Imports:
         imports = {
@@ -97,7 +95,7 @@ class Host:
         return imports
 
     @property
-    def _current(self) -> Cycle:
+    def _current(self) -> GuestCycle:
         if self._cycle is None:
             raise GuestFault("asked about a pod when none was being placed")
         return self._cycle

@@ -20,9 +20,8 @@ from dispatcher.placement import (
     Status,
 )
 from dispatcher.wasm.errors import GuestFault
-from dispatcher.wasm.instance import Instance
-from dispatcher.wasm.kube_scheduler.imports import Host
-from dispatcher.wasm.log import GuestLog
+from dispatcher.wasm.instance import GuestLog, Instance
+from dispatcher.wasm.kube_scheduler.imports import HostFunctions
 from dispatcher.wasm.plugin import WasmPlugin, require_success, status_from
 
 _POINTS = {
@@ -51,7 +50,7 @@ class KubeSchedulerPlugin(WasmPlugin):
         **dict.fromkeys(["enqueue", "unreserve", "postbind"], "()"),
     }
 
-    _host: Host
+    _host: HostFunctions
     _cache_is_stale: bool
 
     @classmethod
@@ -125,7 +124,9 @@ class KubeSchedulerPlugin(WasmPlugin):
             self._call(guest, "postbind", cluster)
 
     def _start(self) -> Instance:
-        self._host = Host(self._args.guest_config, GuestLog(self.name, self._args.log_severity))
+        self._host = HostFunctions(
+            self._args.guest_config, GuestLog(self.name, self._args.log_severity)
+        )
         guest = self._instantiate(self._host.imports())
         self._call(guest, "enqueue")  # its events are of no use: any change retries a job
         return guest

@@ -1,17 +1,98 @@
-"""The conversation with one instance, which remembers what that instance has been told."""
+"""A job and a cluster as JSON. Keys are kept for good: add, but never change or remove."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from dispatcher.placement import Cluster, Job
+import orjson
+
+from dispatcher.kube.resources import Json
+from dispatcher.placement import Cluster, Flavor, Job, PodSet, Quota
 from dispatcher.wasm.instance import Instance
-from dispatcher.wasm.native.documents import cluster_document, job_document
-from dispatcher.wasm.native.messages import Answer, Hook, Tag, request, section, u32s
+from dispatcher.wasm.native.messages import GuestResponse, Hook, Tag, request, section, u32s
+from dispatcher.wasm.plugin import visible_annotations
+
+_LARGEST = 2**63 - 1
+
+
+def job_document(job: Job) -> bytes:
+    return orjson.dumps(
+        {
+            "uid": job.uid,
+            "namespace": job.namespace,
+            "name": job.name,
+            "kind": job.kind,
+            "labels": dict(job.labels),
+            "annotations": visible_annotations(job.annotations),
+            "queue": job.queue,
+            "priority": job.priority,
+            "created": job.created,
+            "requests": _amounts(job.requests),
+            "podSets": [_pod_set(each) for each in job.pod_sets],
+            "deviceClasses": sorted(job.device_classes),
+            "failedOn": job.failed_on,
+        }
+    )
+
+
+def cluster_document(cluster: Cluster) -> bytes:
+    queue, classes = cluster.queue, cluster.device_classes
+    return orjson.dumps(
+        {
+            "name": cluster.name,
+            "labels": dict(cluster.labels),
+            "annotations": visible_annotations(cluster.annotations),
+            "taints": [
+                {"key": t.key, "value": t.value, "effect": t.effect} for t in cluster.taints
+            ],
+            "deviceClasses": None if classes is None else sorted(classes),
+            "backlog": cluster.backlog,
+            "queue": queue and {"name": queue.name, "flavors": list(map(_flavor, queue.flavors))},
+        }
+    )
+
+
+def _pod_set(pod_set: PodSet) -> Json:
+    return {
+        "name": pod_set.name,
+        "count": pod_set.count,
+        "requests": _amounts(pod_set.requests),
+        "nodeSelector": pod_set.node_selector,
+        "images": pod_set.images,
+    }
+
+
+def _flavor(flavor: Flavor) -> Json:
+    return {
+        "name": flavor.name,
+        "nodeLabels": dict(flavor.node_labels),
+        "quotas": {resource: _quota(quota) for resource, quota in flavor.quotas.items()},
+    }
+
+
+def _quota(quota: Quota) -> Json:
+    return {
+        "nominal": _int64(quota.nominal),
+        "used": _int64(quota.used),
+        "available": _int64(quota.available),
+        "capacity": _int64(quota.capacity),
+    }
+
+
+def _amounts(amounts: Mapping[str, int]) -> Json:
+    return {resource: _int64(amount) for resource, amount in amounts.items()}
+
+
+def _int64(amount: int) -> int:
+    return max(-_LARGEST, min(amount, _LARGEST))
+
+
+# MERGED: The conversation with one instance, which remembers what that instance has been told.
+
 
 _MOST_SLOTS = 2048  # past this, numbering starts again, so that departed clusters are overwritten
 _SMALLEST_BUFFER = 4096
 
 
-class Channel:
+class GuestChannel:
     def __init__(self, guest: Instance) -> None:
         self._guest = guest
         self._buffer = self._buffer_size = 0
@@ -25,7 +106,7 @@ class Channel:
     def set_job(self, job: Job) -> None:
         self._unsent.append(section(Tag.JOB, job_document(job)))
 
-    def ask(self, hook: Hook, clusters: Sequence[Cluster], *sections: bytes) -> Answer:
+    def ask(self, hook: Hook, clusters: Sequence[Cluster], *sections: bytes) -> GuestResponse:
         candidates = section(Tag.CANDIDATES, u32s(*self._slots_of(clusters)))
         message = request(hook, [*self._unsent, candidates, *sections])
         self._unsent.clear()
@@ -36,7 +117,7 @@ class Channel:
         guest.write(self._buffer, message)
         answer = guest.call("dispatcher_call")
         length = int.from_bytes(guest.read(answer, 4), "little")
-        return Answer(guest.read(answer + 4, length), len(clusters))
+        return GuestResponse(guest.read(answer + 4, length), len(clusters))
 
     def _slots_of(self, clusters: Sequence[Cluster]) -> list[int]:
         if len(self._slots) > _MOST_SLOTS:

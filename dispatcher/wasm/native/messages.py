@@ -70,7 +70,7 @@ def verdict_sections(refusals: Collection[Status]) -> list[bytes]:
     ]
 
 
-class Answer:
+class GuestResponse:
     """What a guest says about `count` candidates. Nothing in it is trusted."""
 
     def __init__(self, body: bytes, count: int) -> None:

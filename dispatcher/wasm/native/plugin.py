@@ -15,12 +15,11 @@ from dispatcher.placement import (
     Status,
 )
 from dispatcher.wasm.errors import GuestFault
-from dispatcher.wasm.instance import HostFunction, Instance
+from dispatcher.wasm.instance import GuestLog, HostFunction, Instance
 from dispatcher.wasm.limits import shortened
-from dispatcher.wasm.log import GuestLog
 from dispatcher.wasm.native import messages
-from dispatcher.wasm.native.channel import Channel
-from dispatcher.wasm.native.messages import Answer, Hook, Tag, section, u32s
+from dispatcher.wasm.native.channel import GuestChannel
+from dispatcher.wasm.native.messages import GuestResponse, Hook, Tag, section, u32s
 from dispatcher.wasm.plugin import WasmPlugin, require_success
 
 _POINTS: Mapping[int, Point] = {
@@ -47,7 +46,7 @@ class NativePlugin(WasmPlugin):
     }
     REQUIRED_EXPORTS = tuple(EXPORTS)
 
-    _channel: Channel
+    _channel: GuestChannel
     _hooks: frozenset[int]
 
     @classmethod
@@ -116,7 +115,7 @@ class NativePlugin(WasmPlugin):
             raise GuestFault(
                 f"asked for version {version} of the ABI; this dispatcher has {messages.VERSION}"
             )
-        self._channel = Channel(guest)
+        self._channel = GuestChannel(guest)
         config = section(Tag.CONFIG, self._args.guest_config.encode())
         severity = section(Tag.LOG_SEVERITY, u32s(self._args.log_severity))
         answer = self._channel.ask(Hook.START, [], config, severity)
@@ -133,7 +132,7 @@ class NativePlugin(WasmPlugin):
     @contextmanager
     def _ask(
         self, hook: Hook, state: CycleState, job: Job, clusters: Sequence[Cluster], *more: bytes
-    ) -> Iterator[Answer]:
+    ) -> Iterator[GuestResponse]:
         """Read the answer inside the block, so that nonsense in it counts as a fault."""
         with self._guest(state, job, hook.name if hook in _AFTER_THE_DECISION else ""):
             answer = self._channel.ask(hook, clusters, *more)

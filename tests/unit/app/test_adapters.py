@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import dispatcher
 from dispatcher import ConfigurationError, Dispatcher
 from dispatcher.app.adapters import find_adapters
-from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.options import Options
 from dispatcher.cli.main import app
 from dispatcher_adapters import BatchJob
 from tests.unit.settings.headers import KUEUE, OURS
@@ -18,7 +18,7 @@ RUN = {"name": "Run.v1.a.example"}
 
 
 def sources_of(*options):
-    return {found.adapter.name: found.source for found in find_adapters(Blueprint.of(options))}
+    return {found.adapter.name: found.source for found in find_adapters(Options.of(options))}
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def install(tmp_path, monkeypatch):
 def command(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.setattr("dispatcher.cli.habits.configure_logging", lambda *_: None)
+    monkeypatch.setattr("dispatcher.cli.flags.configure_logging", lambda *_: None)
     return lambda *arguments: CliRunner().invoke(app, ["adapters", *arguments])
 
 

@@ -9,7 +9,7 @@ import dispatcher
 import dispatcher_adapters
 from dispatcher import ConfigurationError, Dispatcher, Plugin, Resource
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.options import Options
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
 from dispatcher_adapters import BatchJob
 
@@ -20,7 +20,7 @@ class RenderJob(BatchJob):
 
 
 def adapters_of(*options):
-    return list(build_registry(Blueprint.of(options)))
+    return list(build_registry(Options.of(options)))
 
 
 @pytest.mark.parametrize("name", dispatcher_adapters.__all__)
@@ -67,7 +67,7 @@ def test_options_and_files_apply_in_order(tmp_path):
         dispatcher.with_config(file),
         dispatcher.with_namespace("late"),
     )
-    configuration = Blueprint.of(options).configuration
+    configuration = Options.of(options).configuration
 
     assert (configuration.origin, configuration.namespace) == ("file", "late")
 
@@ -98,7 +98,7 @@ def test_each_setting_has_an_option():
         dispatcher.with_worker_lost_timeout(timedelta(minutes=1)),
     ]
 
-    configured = reduce(lambda so_far, option: option(so_far), options, Blueprint()).configuration
+    configured = reduce(lambda so_far, option: option(so_far), options, Options()).configuration
 
     unchanged = {name for name, value in Configuration() if getattr(configured, name) == value}
     assert not unchanged

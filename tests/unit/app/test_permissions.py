@@ -16,15 +16,15 @@ from dispatcher import (
 )
 from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.blueprint import Blueprint
+from dispatcher.app.options import Options
 from tests.support.roles import allowed
 
 
 def granted(rules_of, *options, plural=None):
-    blueprint = Blueprint.of(options)
-    adapters = list(build_registry(blueprint))
+    options = Options.of(options)
+    adapters = list(build_registry(options))
     plurals = {adapter.resource: plural for adapter in adapters}
-    return allowed(rules_of(adapters, blueprint.configuration, plurals))
+    return allowed(rules_of(adapters, options.configuration, plurals))
 
 
 def having(verb, grants):
@@ -32,8 +32,8 @@ def having(verb, grants):
 
 
 def test_a_worker_must_allow_patches_only_of_kinds_that_cannot_do_without():
-    blueprint = Blueprint()
-    rights = permissions.optional_worker_rights(blueprint.configuration, build_registry(blueprint))
+    options = Options()
+    rights = permissions.optional_worker_rights(options.configuration, build_registry(options))
 
     optional = allowed(each.rule for each in rights)
 
@@ -93,7 +93,7 @@ def test_capacity_features_bring_their_own_rules():
 
 @pytest.mark.parametrize("is_on", [True, False])
 def test_a_role_from_before_orchestrated_preemption_lacks_nothing_that_is_required(is_on):
-    configuration = Blueprint.of([with_orchestrated_preemption(is_on)]).configuration
+    configuration = Options.of([with_orchestrated_preemption(is_on)]).configuration
     right = "patch workloads/status.kueue.x-k8s.io"
 
     optional = allowed(each.rule for each in permissions.optional_worker_rights(configuration))
@@ -114,9 +114,9 @@ def test_nominate_mode_writes_only_workloads_and_leaves_multikueue_what_it_needs
 
 
 def test_a_lease_in_another_namespace_opens_no_secret_there():
-    blueprint = Blueprint.of([with_leader_election(resource_namespace="locks")])
+    options = Options.of([with_leader_election(resource_namespace="locks")])
 
-    rules = permissions.manager_namespace_rules(blueprint.configuration)
+    rules = permissions.manager_namespace_rules(options.configuration)
 
     assert {namespace: having("get", allowed(each)) for namespace, each in rules.items()} == {
         "kueue-system": {"secrets"},
@@ -125,7 +125,7 @@ def test_a_lease_in_another_namespace_opens_no_secret_there():
 
 
 def test_a_worker_lets_us_read_one_namespace_and_does_not_have_to():
-    configuration = Blueprint().configuration
+    configuration = Options().configuration
     rules = permissions.worker_rules([], configuration)
 
     [rule] = [each for each in rules if "namespaces" in each["resources"]]
@@ -139,7 +139,7 @@ def test_a_worker_lets_us_read_one_namespace_and_does_not_have_to():
 )
 @pytest.mark.parametrize(("mode", "is_optional"), [("OptIn", True), ("Always", False)])
 def test_config_maps_are_optional_until_the_operator_asks_for_them(rights_of, mode, is_optional):
-    configuration = Blueprint.of([with_dependencies(config_maps=mode)]).configuration
+    configuration = Options.of([with_dependencies(config_maps=mode)]).configuration
 
     optional = allowed(each.rule for each in rights_of(configuration))
 
@@ -148,7 +148,7 @@ def test_config_maps_are_optional_until_the_operator_asks_for_them(rights_of, mo
 
 @pytest.mark.parametrize("options", [[], [with_quota_automation()], [with_mode("Nominate")]])
 def test_no_right_on_the_manager_is_both_optional_and_required(options):
-    configuration = Blueprint.of(options).configuration
+    configuration = Options.of(options).configuration
     rules = permissions.manager_cluster_rules([], configuration)
     optional = [each.rule for each in permissions.optional_manager_rights(configuration)]
 

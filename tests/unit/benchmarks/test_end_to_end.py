@@ -10,7 +10,7 @@ from benchmarks.end_to_end.contenders import choose
 from benchmarks.end_to_end.observer import Observer
 from benchmarks.end_to_end.turn import Turn
 from benchmarks.report.journal import Journal
-from dispatcher.sandbox.errors import SandboxError
+from dispatcher.sandbox.host import SandboxError
 
 
 def turn(contender, seconds, **changes):

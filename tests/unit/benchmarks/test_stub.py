@@ -11,12 +11,12 @@ from benchmarks.stub.connection import Connection
 from benchmarks.stub.control import Control
 from benchmarks.stub.world import World
 from dispatcher.kube.client import PAGE_SIZE, Client, Scope
-from dispatcher.kube.credentials import Credentials, Endpoint
+from dispatcher.kube.credentials import Credentials, RestConfig
 from dispatcher.kube.errors import Conflict
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
-from dispatcher.kueue.ownership import owned_status
+from dispatcher.kueue.status import owned_status
 
 KEY = objects.workload_key(0)
 
@@ -31,7 +31,7 @@ async def manager(world):
     protocol = partial(Connection, Api(world, Control(world)).answer)
     server = await asyncio.get_running_loop().create_server(protocol, "127.0.0.1", 0)
     address = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/manager"
-    async with server, Client(Endpoint(address, Credentials(""))) as client:
+    async with server, Client(RestConfig(address, Credentials(""))) as client:
         yield client
 
 

@@ -11,7 +11,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     monkeypatch.setenv("COLUMNS", "300")
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.setattr("dispatcher.cli.habits.configure_logging", lambda *_: None)
+    monkeypatch.setattr("dispatcher.cli.flags.configure_logging", lambda *_: None)
     return lambda *arguments, **options: CliRunner().invoke(app, arguments, **options)
 
 

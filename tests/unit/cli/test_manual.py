@@ -5,8 +5,8 @@ from pathlib import Path
 
 from typer.main import get_command
 
-from dispatcher.cli.exits import ExitCode
 from dispatcher.cli.main import app
+from dispatcher.cli.runner import ExitCode
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "commands.md").read_text()
 

@@ -15,13 +15,13 @@ import trustme
 from structlog.testing import capture_logs
 
 from dispatcher import ConfigurationError
-from dispatcher.estimator.client import Estimators
+from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
-from dispatcher.estimator.library import grpc
+from dispatcher.estimator.grpc_setup import grpc
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.resources import JOBS, Key
-from dispatcher.placement.pods import PodSet
-from dispatcher.settings.configuration import Estimator
+from dispatcher.kube.resources import JOBS, ObjectKey
+from dispatcher.placement.job import PodSet
+from dispatcher.settings.configuration import EstimatorSettings
 from tests.support.estimators import LOOPBACK, ScriptedEstimator, external_service
 from tests.support.waiting import eventually
 
@@ -40,7 +40,7 @@ async def client_of(server, services=None, **settings):
     """The server is that of cluster `a`."""
     services = Cache() if services is None else services
     put(services, external_service("a", server.port))
-    async with Estimators(Estimator(**settings), services) as estimators:
+    async with EstimatorClient(EstimatorSettings(**settings), services) as estimators:
         yield estimators
 
 
@@ -66,7 +66,7 @@ async def test_each_question_reaches_its_method_whatever_the_proxy_variables_say
         async with script as server, client_of(server) as estimators:
             assert await estimators.replicas("a", "team", POD) == 7
             assert await estimators.sets("a", "team", [POD]) == 3
-            assert await estimators.unschedulable("a", JOBS, Key("team", "train"), 1.5) == 1
+            assert await estimators.unschedulable("a", JOBS, ObjectKey("team", "train"), 1.5) == 1
 
     replicas, sets, stuck = server.requests
     assert (replicas.cluster, replicas.requirements.namespace) == ("a", "team")
@@ -211,7 +211,9 @@ async def test_behind_a_cluster_ip_the_services_own_name_is_verified(tmp_path, n
         spec = {"type": "ClusterIP", "clusterIP": LOOPBACK, "ports": [{"port": server.port}]}
         put(services, external_service("a", 1) | {"spec": spec})
 
-        async with Estimators(Estimator(port=server.port, **files), services) as estimators:
+        async with EstimatorClient(
+            EstimatorSettings(port=server.port, **files), services
+        ) as estimators:
             assert await ask(estimators) == expected
 
 
@@ -246,12 +248,12 @@ def test_a_file_that_cannot_be_used_stops_the_start(tmp_path, key, content, caus
         files[key].write_text(content)
 
     with pytest.raises(ConfigurationError, match=cause):
-        Estimators(Estimator(**files), Cache())
+        EstimatorClient(EstimatorSettings(**files), Cache())
 
 
 UNDER_UVLOOP = """
 import sys, anyio, pathlib
-import dispatcher.app.runtime, dispatcher.estimator.client
+import dispatcher.app.controller_manager, dispatcher.estimator.client
 assert not {"grpc", "google.protobuf"} & sys.modules.keys()
 from tests.unit.estimator.test_client import *
 

@@ -2,10 +2,10 @@ import pytest
 
 from dispatcher.estimator.discovery import cluster_of, service_key, targets_of
 from dispatcher.estimator.errors import NoEstimate
-from dispatcher.kube.resources import Key
-from dispatcher.settings.configuration import Estimator
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.settings.configuration import EstimatorSettings
 
-KEY = Key("ns", "e-a")
+KEY = ObjectKey("ns", "e-a")
 LONG, SHORT = "e-a.ns.svc.cluster.local", "e-a.ns.svc"
 MAPPED = [{"port": 9, "targetPort": 1}, {"port": 80, "targetPort": 81}]
 NAMED = [{"port": 80, "targetPort": "grpc"}]
@@ -13,12 +13,12 @@ EXTERNAL = {"type": "ExternalName", "externalName": "far.example."}
 
 
 def test_the_default_service_is_where_karmada_has_it():
-    key = service_key(Estimator(), "a-b")
+    key = service_key(EstimatorSettings(), "a-b")
 
     assert key == ("karmada-system", "karmada-scheduler-estimator-a-b")
-    assert cluster_of(Estimator(), key) == "a-b"
-    assert cluster_of(Estimator(service_namespace="other"), key) is None
-    assert cluster_of(Estimator(service_prefix="other"), key) is None
+    assert cluster_of(EstimatorSettings(), key) == "a-b"
+    assert cluster_of(EstimatorSettings(service_namespace="other"), key) is None
+    assert cluster_of(EstimatorSettings(service_prefix="other"), key) is None
 
 
 @pytest.mark.parametrize(

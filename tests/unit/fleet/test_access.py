@@ -1,11 +1,11 @@
 import pytest
 
-from dispatcher.fleet.access import Access, Source, Unusable
+from dispatcher.fleet.access import Source, Unusable, WorkerAccess
 from dispatcher.kube.cache import Cache
 from dispatcher.settings.configuration import Configuration
 
 
-def endpoint_of_profile(server):
+def rest_config_of_profile(server):
     command = {"apiVersion": "client.authentication.k8s.io/v1", "command": "login"}
     providers = {"accessProviders": [{"name": "ours", "execConfig": command}]}
     configuration = Configuration.model_validate({"clusterProfile": providers})
@@ -13,13 +13,15 @@ def endpoint_of_profile(server):
     offer = {"name": "ours", "cluster": {"server": server}}
     profiles = Cache()
     profiles.record({"metadata": metadata, "status": {"accessProviders": [offer]}})
-    return Access(configuration, Cache(), profiles).endpoint(Source("ClusterProfile", "east"))
+    return WorkerAccess(configuration, Cache(), profiles).rest_config(
+        Source("ClusterProfile", "east")
+    )
 
 
 def test_a_cluster_profile_must_name_an_https_server():
-    assert endpoint_of_profile("https://east.example").server == "https://east.example"
+    assert rest_config_of_profile("https://east.example").server == "https://east.example"
 
     with pytest.raises(Unusable, match="in the clear") as refusal:
-        endpoint_of_profile("http://east.example")
+        rest_config_of_profile("http://east.example")
 
     assert refusal.value.reason == "BadRestConfig"

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from dispatcher.controllers.manager import Manager
-from dispatcher.fleet.fleet import CONNECTING_AT_ONCE, LONGEST_TURN_SECONDS, Fleet
+from dispatcher.fleet.fleet import CONNECTING_AT_ONCE, LONGEST_CONNECT_SECONDS, Fleet
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Unauthorized
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.settings.configuration import Configuration
 
 pytestmark = pytest.mark.looptime
@@ -44,9 +44,9 @@ def connect(clusters, monkeypatch):
             configuration=Configuration(),
             secrets=Cache(),
             profiles=Cache(),
-            endpoint=lambda _: Endpoint("https://worker.example"),
+            rest_config=lambda _: RestConfig("https://worker.example"),
         )
-        manager = Manager(None, access.configuration, ())
+        manager = ManagerCluster(None, access.configuration, ())
         manager.clusters.cache = clusters
         fleet = Fleet(manager, access, job_kinds=(), facts=())
         async with anyio.create_task_group() as tasks:
@@ -60,7 +60,7 @@ def connect(clusters, monkeypatch):
     return connect
 
 
-@pytest.mark.parametrize(("seconds", "turn"), [(0.5, 0.5), (60, LONGEST_TURN_SECONDS)])
+@pytest.mark.parametrize(("seconds", "turn"), [(0.5, 0.5), (60, LONGEST_CONNECT_SECONDS)])
 async def test_workers_connect_in_turns_that_a_silent_one_cannot_keep(connect, seconds, turn):
     began = await connect(seconds)
 
@@ -68,6 +68,6 @@ async def test_workers_connect_in_turns_that_a_silent_one_cannot_keep(connect, s
 
 
 async def test_a_worker_that_is_removed_before_its_turn_is_never_connected(connect, clusters):
-    began = await connect(0.5, lambda: clusters.record_deletion(clusters[Key("", NAMES[-1])]))
+    began = await connect(0.5, lambda: clusters.record_deletion(clusters[ObjectKey("", NAMES[-1])]))
 
     assert list(began) == NAMES[:-1]

@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.fleet.identity import Identity, Recognizer, WrongCluster
+from dispatcher.fleet.identity import Identity, IdentityVerifier, WrongCluster
 from dispatcher.kueue import names
 
 
@@ -11,9 +11,9 @@ def cluster(identity=None, **annotations):
 
 
 def knowing(identity):
-    recognizer = Recognizer("a")
-    recognizer.follow_record(cluster(identity))
-    return recognizer
+    verifier = IdentityVerifier("a")
+    verifier.follow_annotation(cluster(identity))
+    return verifier
 
 
 @pytest.mark.parametrize(
@@ -27,12 +27,12 @@ def knowing(identity):
     ],
 )
 def test_a_worker_is_recognised_by_whatever_its_role_shows(record, found):
-    recognizer = knowing(record)
+    verifier = knowing(record)
 
-    recognizer.verify(found)
+    verifier.verify(found)
 
-    assert recognizer.known.server == found.server
-    assert Identity.parse(str(recognizer.known)) == recognizer.known
+    assert verifier.known.server == found.server
+    assert Identity.parse(str(verifier.known)) == verifier.known
 
 
 @pytest.mark.parametrize(
@@ -47,35 +47,35 @@ def test_a_worker_is_recognised_by_whatever_its_role_shows(record, found):
     ],
 )
 def test_any_other_is_refused_until_the_command_in_the_message_accepts_it(record, found):
-    recognizer = knowing(record)
+    verifier = knowing(record)
     with pytest.raises(WrongCluster) as refusal:
-        recognizer.verify(found)
+        verifier.verify(found)
 
-    assert recognizer.follow_record(cluster(str(refusal.value).rpartition("=")[2]))
+    assert verifier.follow_annotation(cluster(str(refusal.value).rpartition("=")[2]))
 
-    recognizer.verify(found)
+    verifier.verify(found)
 
 
 def test_removing_the_record_accepts_nothing():
-    recognizer = knowing("cluster:u")
-    recognizer.follow_record(cluster())
+    verifier = knowing("cluster:u")
+    verifier.follow_annotation(cluster())
 
     with pytest.raises(WrongCluster):
-        recognizer.verify(Identity("v"))
+        verifier.verify(Identity("v"))
 
 
 def test_what_join_recorded_counts_from_the_first_connection():
-    recognizer = Recognizer("a")
-    recognizer.follow_record(cluster(**{names.WORKER_UID: "u"}))
+    verifier = IdentityVerifier("a")
+    verifier.follow_annotation(cluster(**{names.WORKER_UID: "u"}))
 
     with pytest.raises(WrongCluster):
-        recognizer.verify(Identity("v"))
+        verifier.verify(Identity("v"))
 
 
 def test_queues_that_are_replaced_in_plain_sight_stay_the_same_worker():
-    recognizer = knowing("object:old")
+    verifier = knowing("object:old")
 
-    recognizer.note_objects([[{"metadata": {"uid": "new"}}]])
+    verifier.note_objects([[{"metadata": {"uid": "new"}}]])
 
-    recognizer.verify(Identity("", ("new",)))
-    assert recognizer.known.objects == ("new",)
+    verifier.verify(Identity("", ("new",)))
+    assert verifier.known.objects == ("new",)

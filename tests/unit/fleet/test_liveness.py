@@ -9,11 +9,11 @@ from unittest.mock import AsyncMock
 import anyio
 import pytest
 
-from dispatcher.controllers.manager import Manager
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.discovery import Discovery
 from dispatcher.kube.errors import Unreachable, Untrusted, error_from
 from dispatcher.settings.configuration import Configuration
@@ -76,7 +76,7 @@ def network(monkeypatch):
 @asynccontextmanager
 async def connected_fleet():
     configuration = Configuration()
-    manager = Manager(Client(Endpoint("manager")), configuration, ())
+    manager = ManagerCluster(Client(RestConfig("manager")), configuration, ())
     manager.clusters.healthy = True
     for name in "ab":
         spec = {"clusterSource": {"kubeConfig": {"location": name}}}
@@ -86,7 +86,7 @@ async def connected_fleet():
         configuration=configuration,
         secrets=Cache(),
         profiles=Cache(),
-        endpoint=lambda source: Endpoint(source.location),
+        rest_config=lambda source: RestConfig(source.location),
     )
     fleet = Fleet(manager, access, job_kinds=(), facts=())
     async with anyio.create_task_group() as tasks:

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from dispatcher.controllers.cluster import as_multikueue
-from dispatcher.fleet.access import Access, Source, Unusable
+from dispatcher.fleet.access import Source, Unusable, WorkerAccess
 from dispatcher.kube.cache import Cache
 from dispatcher.kueue.checks import why_no_config
 from dispatcher.settings.configuration import Configuration
@@ -20,7 +20,7 @@ def said_of(source, data=None, **settings):
         metadata = {"namespace": "kueue-system", "name": "east", "uid": "1", "resourceVersion": "1"}
         secrets.record({"metadata": metadata, "data": data})
     with pytest.raises(Unusable) as refusal:
-        Access(Configuration.model_validate(settings), secrets, Cache()).endpoint(source)
+        WorkerAccess(Configuration.model_validate(settings), secrets, Cache()).rest_config(source)
     reason, message = as_multikueue(refusal.value)
     lead, _, cause = message.partition(": ")
     assert lead == "load client config failed"

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from dispatcher.fleet.safety import safe_endpoint
+from dispatcher.fleet.access import safe_rest_config
 from dispatcher.kube.credentials import Credentials
 from dispatcher.kube.errors import BadCredentials
 
@@ -28,15 +28,15 @@ def kubeconfig(cluster=(), user=(), unused_cluster=(), unused_user=()):
     "server", ["https://Worker.example:6443", "https://127.0.0.1", "https://[::1]:6443"]
 )
 def test_an_embedded_token_is_accepted(server):
-    endpoint = safe_endpoint(kubeconfig({"server": server}, unused_user={"exec": COMMAND}))
+    rest_config = safe_rest_config(kubeconfig({"server": server}, unused_user={"exec": COMMAND}))
 
-    assert (endpoint.server, endpoint.credentials) == (server, Credentials("secret"))
+    assert (rest_config.server, rest_config.credentials) == (server, Credentials("secret"))
 
 
 def test_impersonation_is_accepted():
-    endpoint = safe_endpoint(kubeconfig(user={"as": "dispatcher"}))
+    rest_config = safe_rest_config(kubeconfig(user={"as": "dispatcher"}))
 
-    assert endpoint.impersonation == (("Impersonate-User", "dispatcher"),)
+    assert rest_config.impersonation == (("Impersonate-User", "dispatcher"),)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_impersonation_is_accepted():
 )
 def test_a_field_that_runs_reads_or_trusts_is_refused_by_name(section, field, value):
     with pytest.raises(BadCredentials, match=f"may not use {field};"):
-        safe_endpoint(kubeconfig(**{section: {field: value}}))
+        safe_rest_config(kubeconfig(**{section: {field: value}}))
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,6 @@ def test_a_field_that_runs_reads_or_trusts_is_refused_by_name(section, field, va
 )
 def test_a_doubtful_server_is_refused_without_quoting_a_secret(server, cause):
     with pytest.raises(BadCredentials, match=cause) as refusal:
-        safe_endpoint(kubeconfig({"server": server}))
+        safe_rest_config(kubeconfig({"server": server}))
 
     assert "secret" not in str(refusal.value)

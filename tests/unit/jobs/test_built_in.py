@@ -7,7 +7,7 @@ import yaml
 
 import dispatcher_adapters
 from dispatcher import Outcome, check_adapter
-from dispatcher.kube.merge import merged
+from dispatcher.kube.meta import merged
 from dispatcher.kueue.api import ELASTIC_JOB
 from dispatcher.kueue.podsets import templates_in
 from tests.unit.jobs.samples import (

@@ -6,12 +6,17 @@ import pytest
 
 import dispatcher_adapters
 from dispatcher.jobs.conformance.subject import suspended
-from dispatcher.jobs.copying import copy_for
-from dispatcher.kube.merge import cloned, merged
-from dispatcher.kube.resources import Key
+from dispatcher.jobs.copying import copy_for, dropped_fields
+from dispatcher.kube.meta import cloned, merged
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.names import FIELD_DIGESTS
-from dispatcher.kueue.podsets import admitted_pod_sets, as_written, templates_in
-from dispatcher.kueue.tolerations import added_by_kueue, tolerations_to_forward
+from dispatcher.kueue.podsets import (
+    added_by_kueue,
+    admitted_pod_sets,
+    as_written,
+    templates_in,
+    tolerations_to_forward,
+)
 from dispatcher.kueue.workload import Workload
 from tests.unit.jobs.samples import RAY_CLUSTER, TEMPLATE, sample_of
 from tests.unit.jobs.test_declarative import declared
@@ -323,7 +328,7 @@ def test_only_the_tolerations_that_a_pods_owner_adds_are_forwarded():
     _, pod, copy = running("Pod")
     admitted = workload()
     admitted.pod_set_assignments[0]["flavors"] = {"cpu": "spot"}
-    flavors = {Key("", "spot"): {"spec": {"tolerations": [{"key": "manager"}]}}}
+    flavors = {ObjectKey("", "spot"): {"spec": {"tolerations": [{"key": "manager"}]}}}
     written = as_written(pod, admitted)
 
     def patch(flavors=flavors):
@@ -338,3 +343,17 @@ def test_only_the_tolerations_that_a_pods_owner_adds_are_forwarded():
         copy = merged(copy, patch())
 
         assert (copy["spec"]["tolerations"], patch()) == ([{"key": "worker"}, own], None)
+
+
+def test_fields_that_the_worker_dropped_are_named_at_any_depth():
+    sent = {"spec": {"new": {"a": 1}, "groups": [{"name": "a"}, {"name": "b", "priority": 2}]}}
+    stored = {"spec": {"groups": [{"name": "a"}, {"name": "b"}]}}
+
+    assert dropped_fields(sent, stored) == ["spec.new", "spec.groups[1].priority"]
+
+
+def test_what_defaults_and_webhooks_do_is_not_taken_for_that():
+    sent = {"spec": {"off": False, "none": {}, "cpu": 0.5, "containers": [{"args": ["a"]}]}}
+    stored = {"spec": {"added": 1, "cpu": "500m", "containers": [{}, {"args": ["a"]}]}}
+
+    assert dropped_fields(sent, stored) == []

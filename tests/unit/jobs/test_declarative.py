@@ -2,7 +2,7 @@ import pytest
 
 from dispatcher import Outcome, Resource, check_adapter
 from dispatcher.jobs.declarative import DeclarativeAdapter
-from dispatcher.settings.custom import CustomAdapter
+from dispatcher.settings.custom_adapter import CustomAdapter
 from tests.unit.jobs.samples import SAMPLES, TEMPLATE, conditions, sample_of
 
 STOCK = "kueue.x-k8s.io/multikueue"

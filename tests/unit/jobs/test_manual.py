@@ -8,7 +8,7 @@ import yaml
 import dispatcher_adapters
 from dispatcher import JobAdapter, check_adapter
 from dispatcher.jobs.conformance.checks import CHECKS
-from dispatcher.settings.custom import CustomAdapter, Sign
+from dispatcher.settings.custom_adapter import CustomAdapter, StatusTest
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "adapters" / "example"
@@ -25,7 +25,11 @@ def test_the_table_has_every_built_in_kind():
 
 
 def test_every_key_member_and_check_is_named():
-    keys = [field.alias for model in (CustomAdapter, Sign) for field in model.model_fields.values()]
+    keys = [
+        field.alias
+        for model in (CustomAdapter, StatusTest)
+        for field in model.model_fields.values()
+    ]
     members = [name for name in vars(JobAdapter) if not name.startswith("_")]
 
     assert [n for n in (*keys, *members, *CHECKS) if not re.search(rf"`{n}[`(]", MANUAL)] == []

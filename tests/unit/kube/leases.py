@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound, Unreachable
-from dispatcher.kube.schedule import WatchSchedule
+from dispatcher.kube.watch import WatchSchedule
 
 
 class Store:

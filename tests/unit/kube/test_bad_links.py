@@ -17,16 +17,16 @@ from dispatcher.kube.client import (
     WRITE_TIMEOUT_SECONDS,
     Client,
 )
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import JOBS, PODS, Key
+from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kube.transport import MAX_UPLOAD_BYTES_IN_FLIGHT
 from tests.unit.kube.objects import running, thing, until
 
 pytestmark = [pytest.mark.looptime, pytest.mark.usefixtures("no_leaked_tasks")]
 
-KEY = Key("team", "a")
+KEY = ObjectKey("team", "a")
 
 
 def page(*items, token=""):
@@ -61,7 +61,7 @@ async def test_slow_answers_and_uploads_outlast_the_timeout(serve):
             request, orjson.dumps(answer) + b"\n", seconds=2 * REQUEST_TIMEOUT_SECONDS
         )
 
-    async with Client(Endpoint(await serve(handler))) as client:
+    async with Client(RestConfig(await serve(handler))) as client:
         read, written, listing, events = await asyncio.gather(
             client.get(JOBS, KEY), client.create(JOBS, large), client.list(JOBS), watch(client)
         )
@@ -85,7 +85,7 @@ async def test_an_endless_trickle_is_given_up_and_a_very_slow_one_sooner(
             await asyncio.sleep(5)
             sent.append(5)
 
-    async with Client(Endpoint(await serve(trickle))) as client:
+    async with Client(RestConfig(await serve(trickle))) as client:
         with pytest.raises(Unreachable, match="did not answer in time"):
             await verb(client)
     assert least <= sum(sent) <= most
@@ -100,7 +100,7 @@ async def test_large_uploads_take_turns_and_small_ones_pass_them(serve):
             await released.wait()
         return web.json_response({})
 
-    async with Client(Endpoint(await serve(handler))) as client:
+    async with Client(RestConfig(await serve(handler))) as client:
         large = thing("a", 1, text="x" * 500_000)
         uploads = asyncio.gather(*(client.create(JOBS, large) for _ in range(10)))
         await until(lambda: len(sizes) >= 2)
@@ -133,7 +133,7 @@ class Lister:
 
 async def test_a_page_that_the_link_cannot_carry_is_asked_for_in_parts(serve):
     lister = Lister([thing(f"job{n}", n + 1, text="x" * 1000) for n in range(25)], 21_000)
-    async with Client(Endpoint(await serve(lister))) as client:
+    async with Client(RestConfig(await serve(lister))) as client:
         assert len((await client.list(JOBS)).items) == 25
 
 
@@ -143,7 +143,7 @@ async def test_an_informer_that_knows_its_objects_are_large_fetches_no_page_in_v
         Informer(JOBS),
     )
     informer.cache.record(lister.objects[0])
-    async with Client(Endpoint(await serve(lister))) as client, running(informer.run(client)):
+    async with Client(RestConfig(await serve(lister))) as client, running(informer.run(client)):
         await until(lambda: len(informer.cache) == 10)
     assert lister.limits[:5] == [2] * 5
 
@@ -184,7 +184,7 @@ class Balancer:
 async def test_one_overdue_watch_replaces_every_connection_and_no_cache_fails(serve):
     balancer, short, long, errors = Balancer(), Informer(PODS), Informer(JOBS, staggered=False), []
     async with (
-        Client(Endpoint(await serve(balancer))) as client,
+        Client(RestConfig(await serve(balancer))) as client,
         running(short.run(client)),
         running(long.run(client)),
     ):
@@ -223,7 +223,7 @@ async def test_keepalive_ends_a_watch_whose_packets_vanish(serve, monkeypatch):
 
     async with (
         asyncio.timeout(20),
-        Client(Endpoint(await serve(handler))) as client,
+        Client(RestConfig(await serve(handler))) as client,
         client.watch(JOBS, EVERYTHING, since="1", seconds=3600) as events,
     ):
         discard_every_packet(*connections)
@@ -233,7 +233,7 @@ async def test_keepalive_ends_a_watch_whose_packets_vanish(serve, monkeypatch):
 
 async def test_a_request_that_times_out_takes_the_idle_connections_with_it(serve):
     balancer = Balancer()
-    async with Client(Endpoint(await serve(balancer))) as client:
+    async with Client(RestConfig(await serve(balancer))) as client:
         await balancer.open_idle_connections(client)
         balancer.drop_silently()
         with pytest.raises(Unreachable, match="did not answer in time"):
@@ -253,7 +253,7 @@ async def test_an_overdue_watch_spares_a_moving_answer_and_a_write_that_waits(se
         await web.StreamResponse().prepare(request)
         return await asyncio.Event().wait()
 
-    async with Client(Endpoint(await serve(handler))) as client:
+    async with Client(RestConfig(await serve(handler))) as client:
         read, written, watched = await asyncio.gather(
             client.get(JOBS, KEY), client.create(JOBS, {}), watch(client), return_exceptions=True
         )

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import KubeError
-from dispatcher.kube.kubeconfig import find_endpoint
+from dispatcher.kube.kubeconfig import find_rest_config
 from dispatcher.sandbox import programs
 from tests.support.proxies import Proxy
 from tests.unit.kube.credentials import (
@@ -78,7 +78,7 @@ async def ask_kubectl(program):
 
 async def ask_ours():
     try:
-        async with Client(find_endpoint()) as client:
+        async with Client(find_rest_config()) as client:
             return await client.version()
     except KubeError:
         return REFUSED

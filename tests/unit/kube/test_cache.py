@@ -6,13 +6,13 @@ from collections import deque
 import pytest
 
 from dispatcher.kube.cache import Cache, Index
+from dispatcher.kube.codec import LARGE_BYTES
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.packing import LARGE_BYTES
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.signal import Signal
 from tests.unit.kube.objects import thing
 
-A = Key("", "a")
+A = ObjectKey("", "a")
 
 
 def relist(cache, items, version):
@@ -98,13 +98,13 @@ class World:
         self.cache.changed.connect(self.follow)
 
     def follow(self, old, new):
-        key = Key.of(old or new)
+        key = ObjectKey.of(old or new)
         assert self.shadow.pop(key, None) == old
         if new:
             self.shadow[key] = new
 
     def write(self):
-        key, ours = Key("", self.random.choice("ab")), self.random.random() < 0.6
+        key, ours = ObjectKey("", self.random.choice("ab")), self.random.random() < 0.6
         old, self.version = self.stored.get(key), next(self.versions)
         uid = old["metadata"]["uid"] if old else f"uid-{self.version}"
         new = thing(key.name, self.version, uid=uid)
@@ -122,7 +122,7 @@ class World:
         if self.answers:
             obj, deleted = self.answers.pop(self.random.randrange(len(self.answers)))
             (self.cache.record_deletion if deleted else self.cache.record)(obj)
-            key, version = Key.of(obj), int(version_of(obj))
+            key, version = ObjectKey.of(obj), int(version_of(obj))
             self.floor[key] = max(self.floor.get(key, 0), version)
 
     def watch(self):
@@ -198,7 +198,7 @@ def test_packed_objects_read_and_index_as_any_others():
         relist(cache, [thing(name, n + 1) for n, name in enumerate("abcd")], 4)
         for n, name in enumerate("abcde"):
             cache.observe(thing(name, n + 6), deleted=name == "c")
-        assert [Key.of(each).name for each in parity[0]] == ["a", "e"]
+        assert [ObjectKey.of(each).name for each in parity[0]] == ["a", "e"]
 
     assert dict(packing) == dict(plain)
     assert told[0] == told[1]

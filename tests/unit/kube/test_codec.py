@@ -10,11 +10,11 @@ from structlog.testing import capture_logs
 
 from dispatcher.kube.client import Client
 from dispatcher.kube.codec import MAX_DEPTH, decode, encode
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Unreadable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.merge import cloned
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.meta import cloned
+from dispatcher.kube.resources import JOBS, ObjectKey
 from tests.unit.kube.objects import running, thing, until
 
 
@@ -94,8 +94,8 @@ async def test_an_unreadable_object_stays_in_the_cache_is_named_once_and_stops_n
             event = {"type": "MODIFIED", "object": await events.get()}
             await response.write(holding(nested(1100), event) + b"\n")
 
-    informer, odd = Informer(JOBS, unpacked_bytes=0), Key("", "odd")
-    async with Client(Endpoint(await serve(handler))) as client, running(informer.run(client)):
+    informer, odd = Informer(JOBS, unpacked_bytes=0), ObjectKey("", "odd")
+    async with Client(RestConfig(await serve(handler))) as client, running(informer.run(client)):
         with capture_logs() as logs:
             events.put_nowait(thing("odd", 3, spec="RAW", status={"active": 1}))
             events.put_nowait(thing("later", 4))

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from dispatcher.kube import exec_plugin
-from dispatcher.kube.credentials import Credentials, Endpoint
+from dispatcher.kube.credentials import Credentials, RestConfig
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.exec_plugin import ExecConfig, ExecPlugin
 from tests.unit.kube.credentials import printing, shell
@@ -32,7 +32,7 @@ async def test_it_is_run_again_before_its_certificate_or_token_expires():
 async def test_callers_share_one_run(tmp_path):
     log = tmp_path / "runs"
     config = shell(f'echo "$KUBERNETES_EXEC_INFO" >> {log}; answer t')
-    cache = Endpoint("https://a.test", plugin(config)).credential_cache
+    cache = RestConfig("https://a.test", plugin(config)).credential_cache
     assert set(await asyncio.gather(*(cache.get() for _ in range(10)))) == {Credentials("t")}
     [run] = log.read_text().splitlines()
     assert json.loads(run)["spec"] == {"interactive": False}

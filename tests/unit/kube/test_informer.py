@@ -6,19 +6,20 @@ import pytest
 from aiohttp import web
 
 from dispatcher.kube import client as clients
-from dispatcher.kube import resuming, schedule
+from dispatcher.kube import watch as resuming
+from dispatcher.kube import watch as schedule
 from dispatcher.kube.client import Client
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import ApiError, Expired, Garbled, Unreachable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import JOBS, Key
-from dispatcher.kube.schedule import WatchSchedule
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kube.transport import MAX_EVENT_BYTES
+from dispatcher.kube.watch import WatchSchedule
 from tests.unit.kube.objects import running, thing, until
 
 pytestmark = pytest.mark.usefixtures("no_leaked_tasks")
 
-A, B = Key("", "a"), Key("", "b")
+A, B = ObjectKey("", "a"), ObjectKey("", "b")
 END = object()
 
 
@@ -73,7 +74,7 @@ def server():
 @pytest.fixture
 async def informer(serve, server):
     informer = Informer(JOBS)
-    async with Client(Endpoint(await serve(server))) as client, running(informer.run(client)):
+    async with Client(RestConfig(await serve(server))) as client, running(informer.run(client)):
         await informer.wait_until_healthy()
         yield informer
 
@@ -215,7 +216,7 @@ async def test_nonsense_in_a_watch_is_reported_and_passed_by_a_list(server, info
 
 async def test_a_watch_that_falls_silent_is_replaced(on_time, serve, server):
     async with (
-        Client(Endpoint(await serve(server)), timeout=0.3) as client,
+        Client(RestConfig(await serve(server)), timeout=0.3) as client,
         running(Informer(JOBS).run(client)),
     ):
         await until(lambda: server.requests.count("watch 1") >= 2)

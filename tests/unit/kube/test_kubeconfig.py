@@ -7,10 +7,11 @@ import traceback
 import pytest
 import yaml
 
-from dispatcher.kube import kubeconfig_file, loader
+from dispatcher.kube import kubeconfig as loader
+from dispatcher.kube import kubeconfig_file
 from dispatcher.kube.credentials import Credentials
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.kube.kubeconfig import Kubeconfig, find_endpoint
+from dispatcher.kube.kubeconfig import Kubeconfig, find_rest_config
 from tests.unit.kube.credentials import kubeconfig, save, shell
 
 pytestmark = pytest.mark.usefixtures("bare_environment")
@@ -26,32 +27,34 @@ def config(name="one", user=None, **cluster):
 def test_the_first_file_to_set_something_wins(tmp_path, monkeypatch):
     files = [tmp_path / "absent", *(save(tmp_path / name, config(name)) for name in ("one", "two"))]
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, files)))
-    assert find_endpoint().server == "https://one.test"
-    other = find_endpoint(context="two")
+    assert find_rest_config().server == "https://one.test"
+    other = find_rest_config(context="two")
     assert (other.server, other.credentials) == ("https://two.test", Credentials(f"{SECRET}-one"))
 
 
 def test_a_given_path_comes_before_the_variable_and_that_before_home(tmp_path, monkeypatch):
     save(tmp_path / ".kube" / "config", config("home"))
-    assert find_endpoint().server == "https://home.test"
+    assert find_rest_config().server == "https://home.test"
     monkeypatch.setenv("KUBECONFIG", str(save(tmp_path / "variable", config("variable"))))
-    assert find_endpoint().server == "https://variable.test"
-    assert find_endpoint(save(tmp_path / "given", config("given"))).server == "https://given.test"
+    assert find_rest_config().server == "https://variable.test"
+    assert (
+        find_rest_config(save(tmp_path / "given", config("given"))).server == "https://given.test"
+    )
     with pytest.raises(BadCredentials, match=r"cannot read .*absent: No such file"):
-        find_endpoint(tmp_path / "absent")
+        find_rest_config(tmp_path / "absent")
 
 
 def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
     with pytest.raises(BadCredentials, match=r"no kubeconfig at .*config, and this is not a pod"):
-        find_endpoint()
+        find_rest_config()
     monkeypatch.setattr(loader, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
     with pytest.raises(BadCredentials, match="token file does not exist"):
-        find_endpoint()
+        find_rest_config()
     (tmp_path / "ca.crt").write_text("authority")
     (tmp_path / "token").write_text("t")
-    endpoint = find_endpoint()
-    assert (endpoint.server, endpoint.ca) == ("https://[::1]:443", b"authority")
+    rest_config = find_rest_config()
+    assert (rest_config.server, rest_config.ca) == ("https://[::1]:443", b"authority")
 
 
 def test_a_user_without_a_home_can_load_one():
@@ -68,7 +71,7 @@ async def test_a_token_file_is_read_again_after_a_while_or_a_refusal(tmp_path, m
     (tmp_path / "ca.crt").write_text("authority")
     (file := tmp_path / "token").write_text("first\n")
     path = None if is_pod else save(tmp_path / "config", config(user={"tokenFile": "token"}))
-    cache = find_endpoint(path).credential_cache
+    cache = find_rest_config(path).credential_cache
     first = await cache.get()
     file.write_text("second")
     assert await cache.get() == first == Credentials("first")
@@ -94,9 +97,9 @@ def test_an_incomplete_entry_matters_only_when_it_is_chosen(tmp_path, context, c
     ]
     path = save(tmp_path / "config", content)
 
-    assert find_endpoint(path).server == "https://one.test"
+    assert find_rest_config(path).server == "https://one.test"
     with pytest.raises(BadCredentials, match=cause):
-        find_endpoint(path, context)
+        find_rest_config(path, context)
 
 
 OIDC = {"name": "oidc", "config": {"idp-issuer-url": "u", "client-id": "c", "id-token": SECRET}}
@@ -106,7 +109,7 @@ OIDC = {"name": "oidc", "config": {"idp-issuer-url": "u", "client-id": "c", "id-
 def test_no_repr_shows_a_secret(user):
     content = config(user=user, **{"proxy-url": f"http://me:{SECRET}@proxy.test"})
     parsed = Kubeconfig.parse(yaml.safe_dump(content).encode())
-    assert SECRET not in f"{parsed} {parsed!r} {parsed.select()} {parsed.endpoint()}"
+    assert SECRET not in f"{parsed} {parsed!r} {parsed.select()} {parsed.rest_config()}"
 
 
 ALIAS_BOMB = "a0: &a0 {k: v}\n" + "".join(
@@ -155,5 +158,5 @@ ALIAS_BOMB = "a0: &a0 {k: v}\n" + "".join(
 def test_errors_name_the_cause_and_quote_no_secret(content, message):
     text = content if isinstance(content, str) else yaml.safe_dump(content)
     with pytest.raises(BadCredentials, match=message) as caught:
-        Kubeconfig.parse(text.encode()).endpoint()
+        Kubeconfig.parse(text.encode()).rest_config()
     assert SECRET not in "".join(traceback.format_exception(caught.value))

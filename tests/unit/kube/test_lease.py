@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from dispatcher.kube.lease import RELEASE_TIMEOUT_SECONDS, Election
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from tests.unit.kube.leases import Link, Store
 
 pytestmark = [pytest.mark.looptime, pytest.mark.usefixtures("no_leaked_tasks")]
@@ -25,7 +25,7 @@ class Replica:
         self.link = Link(store)
         self.election = Election(
             self.link,
-            Key("system", "lease"),
+            ObjectKey("system", "lease"),
             name,
             lease_duration=LEASE,
             renew_deadline=DEADLINE,

@@ -5,7 +5,7 @@ import yaml
 from structlog.testing import capture_logs
 
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.kube.kubeconfig import find_endpoint
+from dispatcher.kube.kubeconfig import find_rest_config
 from tests.support.proxies import Proxy
 from tests.unit.kube.credentials import Issuer, id_token, kubeconfig, save
 
@@ -23,15 +23,15 @@ async def signed_in(serve, authority, tmp_path, bare_environment):
     return issuer, write
 
 
-async def token_of(endpoint):
-    return (await endpoint.credential_cache.get()).token
+async def token_of(rest_config):
+    return (await rest_config.credential_cache.get()).token
 
 
 async def test_a_valid_token_is_used_until_shortly_before_it_expires(signed_in):
     issuer, write = signed_in
     token = id_token(1000)
 
-    credentials, lifetime = await find_endpoint(write(**{"id-token": token})).credentials.fetch()
+    credentials, lifetime = await find_rest_config(write(**{"id-token": token})).credentials.fetch()
 
     assert (credentials.token, issuer.issued) == (token, [])
     assert 900 < lifetime < 1000
@@ -44,8 +44,8 @@ async def test_a_renewal_changes_only_the_tokens_in_the_file_and_is_shared(signe
     link.symlink_to(file)
     expected, one, other = (
         yaml.safe_load(file.read_text()),
-        find_endpoint(link),
-        find_endpoint(link),
+        find_rest_config(link),
+        find_rest_config(link),
     )
 
     tokens = [*await asyncio.gather(token_of(one), token_of(one)), await token_of(other)]
@@ -56,13 +56,13 @@ async def test_a_renewal_changes_only_the_tokens_in_the_file_and_is_shared(signe
     assert yaml.safe_load(file.read_text()) == expected
     assert (file.stat().st_mode & 0o777, link.is_symlink()) == (0o640, True)
     assert sorted(tmp_path.iterdir()) == [file, link]
-    assert find_endpoint(link) == one
+    assert find_rest_config(link) == one
 
 
 async def test_tokens_that_cannot_be_saved_are_kept_in_memory(signed_in, tmp_path):
     issuer, write = signed_in
     file = write()
-    before, source = file.read_text(), find_endpoint(file).credentials
+    before, source = file.read_text(), find_rest_config(file).credentials
     (lock := tmp_path / "config.lock").touch()
 
     with capture_logs() as logs:
@@ -78,10 +78,10 @@ async def test_the_issuer_is_reached_through_the_proxy(signed_in, monkeypatch, s
     issuer, write = signed_in
     async with Proxy(scheme).listening() as proxy:
         monkeypatch.setenv("HTTPS_PROXY", proxy.url())
-        assert [await token_of(find_endpoint(write("issuer.test")))] == issuer.issued
+        assert [await token_of(find_rest_config(write("issuer.test")))] == issuer.issued
 
     with pytest.raises(BadCredentials, match="the request failed"):
-        await token_of(find_endpoint(write("issuer.test")))
+        await token_of(find_rest_config(write("issuer.test")))
 
 
 @pytest.mark.parametrize(
@@ -98,5 +98,5 @@ async def test_the_issuer_is_reached_through_the_proxy(signed_in, monkeypatch, s
 async def test_a_failure_names_its_cause(signed_in, config, message):
     _, write = signed_in
     with pytest.raises(BadCredentials, match=message) as caught:
-        await token_of(find_endpoint(write(**config)))
+        await token_of(find_rest_config(write(**config)))
     assert "s3cr3t" not in str(caught.value)

@@ -5,7 +5,7 @@ from aiohttp import web
 
 from dispatcher.fleet.outage import is_silence, reason_for
 from dispatcher.kube.client import Client
-from dispatcher.kube.credentials import Endpoint
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import ApiError, BadCredentials, KubeError
 from dispatcher.kube.proxy import proxy_for
 from dispatcher.kube.resources import JOBS
@@ -55,8 +55,8 @@ def test_a_malformed_proxy_is_named_and_not_quoted(monkeypatch, url):
         proxy_for("https://a.test")
 
 
-async def failure(endpoint):
-    async with Client(endpoint) as client:
+async def failure(rest_config):
+    async with Client(rest_config) as client:
         with pytest.raises(KubeError) as caught:
             await client.version()
     assert "s3cr3t" not in str(caught.value)
@@ -71,17 +71,17 @@ async def test_a_server_is_silent_only_if_the_fault_may_be_on_its_side(
     silent, ours = ("ClientConnectionFailed", True), ("ProxyFailed", False)
 
     async with Proxy(scheme, login="me:s3cr3t").listening() as proxy:
-        assert await failure(Endpoint(url, proxy=proxy.url("you:s3cr3t"))) == ours
-        assert await failure(Endpoint(url, proxy=proxy.url())) == ("UntrustedCertificate", False)
+        assert await failure(RestConfig(url, proxy=proxy.url("you:s3cr3t"))) == ours
+        assert await failure(RestConfig(url, proxy=proxy.url())) == ("UntrustedCertificate", False)
         with socket.socket() as dead:
             dead.bind(("127.0.0.1", 0))
             server = f"https://127.0.0.1:{dead.getsockname()[1]}"
-            assert await failure(Endpoint(server, proxy=proxy.url())) == silent
+            assert await failure(RestConfig(server, proxy=proxy.url())) == silent
 
-    assert await failure(Endpoint(url, proxy=proxy.url())) == silent
+    assert await failure(RestConfig(url, proxy=proxy.url())) == silent
     monkeypatch.setenv("HTTPS_PROXY", proxy.url())
-    assert await failure(Endpoint("https://api.test")) == ours
-    async with Client(Endpoint("https://api.test")) as client:
+    assert await failure(RestConfig("https://api.test")) == ours
+    async with Client(RestConfig("https://api.test")) as client:
         with pytest.raises(KubeError, match=f"the proxy {proxy.address}, from HTTPS_PROXY, takes"):
             await client.version()
 
@@ -94,7 +94,7 @@ async def test_a_front_end_that_redirects_loses_no_write_and_is_not_silent(serve
         return web.Response(status=302, headers={"Location": location})
 
     url = await serve(front_end)
-    async with Client(Endpoint(url)) as client:
+    async with Client(RestConfig(url)) as client:
         with pytest.raises(ApiError, match="a write was redirected with HTTP 302"):
             await client.create(JOBS, thing("a", 1))
-    assert await failure(Endpoint(url)) == ("ServerNotReady", False)
+    assert await failure(RestConfig(url)) == ("ServerNotReady", False)

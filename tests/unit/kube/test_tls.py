@@ -10,14 +10,14 @@ import pytest
 import yaml
 from aiohttp import web
 
-from dispatcher.controllers.manager import Manager
-from dispatcher.fleet.access import Access
+from dispatcher.fleet.access import WorkerAccess
 from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
-from dispatcher.kube.credentials import Credentials, Endpoint
+from dispatcher.kube.credentials import Credentials, RestConfig
 from dispatcher.kube.errors import BadCredentials, Untrusted
-from dispatcher.kube.resources import JOBS, Key
+from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.settings.configuration import Configuration
 from tests.unit.kube.credentials import Authority, b64, caller_of, embedded, kubeconfig, who_am_i
@@ -25,7 +25,7 @@ from tests.unit.kube.objects import until
 
 pytestmark = pytest.mark.usefixtures("no_leaked_tasks")
 
-KEY = Key("team", "a")
+KEY = ObjectKey("team", "a")
 
 
 def open_descriptors():
@@ -57,8 +57,8 @@ async def test_fifty_workers_and_their_rotations_leave_no_file_or_descriptor(
 
     url = await serve(empty_cluster, authority.server("127.0.0.1"))
     cluster = {"server": url, "certificate-authority-data": b64(authority.pem)}
-    access = Access(Configuration(), secrets=Cache(), profiles=Cache())
-    manager = Manager(None, access.configuration, ())
+    access = WorkerAccess(Configuration(), secrets=Cache(), profiles=Cache())
+    manager = ManagerCluster(None, access.configuration, ())
     fleet = Fleet(manager, access, job_kinds=(), facts=())
 
     async def rotate(generation):
@@ -102,7 +102,7 @@ async def test_a_rotated_certificate_is_used_and_spares_requests_in_flight(serve
         return await who_am_i(request)
 
     url = await serve(handler, authority.server("api.test"))
-    async with Client(Endpoint(url, Rotating(), authority.pem, "api.test")) as client:
+    async with Client(RestConfig(url, Rotating(), authority.pem, "api.test")) as client:
         slow = asyncio.create_task(client.get(JOBS, KEY))
         await arrived.wait()
         assert await client.get(JOBS, KEY) == {"name": "second"}
@@ -114,7 +114,7 @@ async def test_faults_of_tls_are_told_apart(serve, authority, tmp_path, monkeypa
     url, good = await serve(who_am_i, authority.server("api.test")), authority.credentials()
 
     async def fails(kind, message, credentials=good, ca=authority.pem, name="api.test"):
-        async with Client(Endpoint(url, credentials, ca, name)) as client:
+        async with Client(RestConfig(url, credentials, ca, name)) as client:
             with pytest.raises(kind, match=message):
                 await client.get(JOBS, KEY)
 

@@ -4,8 +4,8 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from dispatcher.kube.backoff import Backoff
 from dispatcher.kube.errors import Unreachable
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.workqueue import MAX_CONCURRENT, RETRY, WorkQueue
 from tests.unit.kube.objects import running
 
@@ -104,7 +104,7 @@ async def test_a_key_that_is_added_overtakes_the_chores_and_each_runs_once():
 
     queue = WorkQueue("thing", reconcile)
     for key in range(1000):
-        queue.add_chore(key)
+        queue.add_low_priority(key)
     async with running(queue.run()):
         await sleep(1)
         assert queue.depth == 0
@@ -114,7 +114,7 @@ async def test_a_key_that_is_added_overtakes_the_chores_and_each_runs_once():
 async def test_chores_that_hang_hold_up_no_others():
     reconciler = Reconciler(takes=10)
     for key in range(MAX_CONCURRENT):
-        reconciler.queue.add_chore(key)
+        reconciler.queue.add_low_priority(key)
     async with running(reconciler.queue.run()):
         await sleep(1)
     assert reconciler.calls == [(key, 0) for key in range(MAX_CONCURRENT)]

@@ -1,7 +1,14 @@
 import pytest
 
 from dispatcher.kueue import names
-from dispatcher.kueue.keys import ANNOTATIONS, Place, problem_of, problem_of_job
+from dispatcher.kueue.keys import (
+    ANNOTATIONS,
+    AnnotatedKind,
+    is_yes,
+    problem_of,
+    problem_of_job,
+    why_unreadable,
+)
 from dispatcher.kueue.mirroring import Stamp
 
 D = names.PREFIX
@@ -16,17 +23,25 @@ def job(template=None, **metadata):
 @pytest.mark.parametrize(
     ("place", "key", "advice"),
     [
-        (Place.JOB, f"{D}/cluster-selecter", f"did you mean {names.CLUSTER_SELECTOR}?"),
-        (Place.JOB, f"{D}/cluster", f"did you mean {names.CLUSTERS}?"),
-        (Place.JOB, f"{D.title()}/clusters", f"did you mean {names.CLUSTERS}?"),
-        (Place.JOB, f"job.{D}/clusters", f"did you mean {names.CLUSTERS}?"),
-        (Place.JOB, f"{D}/zzz", "use one of clusters, cluster-selector"),
-        (Place.JOB, names.TAINTS, "annotations of the MultiKueueCluster"),
-        (Place.CLUSTER, f"{D}/namespaceSelector", f"did you mean {names.NAMESPACE_SELECTOR}?"),
-        (Place.CLUSTER, names.CLUSTER_SELECTOR, "annotations of the job or MultiKueueConfig"),
-        (Place.CLUSTER, names.CORDONED, "use `dispatcher cordon`"),
-        (Place.CONFIG, f"{D}/clusterSelector", f"did you mean {names.CLUSTER_SELECTOR}?"),
-        (Place.CHECK, f"{D}/profiles", f"did you mean {names.PROFILE}?"),
+        (AnnotatedKind.JOB, f"{D}/cluster-selecter", f"did you mean {names.CLUSTER_SELECTOR}?"),
+        (AnnotatedKind.JOB, f"{D}/cluster", f"did you mean {names.CLUSTERS}?"),
+        (AnnotatedKind.JOB, f"{D.title()}/clusters", f"did you mean {names.CLUSTERS}?"),
+        (AnnotatedKind.JOB, f"job.{D}/clusters", f"did you mean {names.CLUSTERS}?"),
+        (AnnotatedKind.JOB, f"{D}/zzz", "use one of clusters, cluster-selector"),
+        (AnnotatedKind.JOB, names.TAINTS, "annotations of the MultiKueueCluster"),
+        (
+            AnnotatedKind.CLUSTER,
+            f"{D}/namespaceSelector",
+            f"did you mean {names.NAMESPACE_SELECTOR}?",
+        ),
+        (
+            AnnotatedKind.CLUSTER,
+            names.CLUSTER_SELECTOR,
+            "annotations of the job or MultiKueueConfig",
+        ),
+        (AnnotatedKind.CLUSTER, names.CORDONED, "use `dispatcher cordon`"),
+        (AnnotatedKind.CONFIG, f"{D}/clusterSelector", f"did you mean {names.CLUSTER_SELECTOR}?"),
+        (AnnotatedKind.CHECK, f"{D}/profiles", f"did you mean {names.PROFILE}?"),
     ],
 )
 @pytest.mark.parametrize("field", ["annotations", "labels"])
@@ -88,3 +103,28 @@ def test_a_spec_of_any_depth_is_searched():
         spec = {"inner": [spec]}
 
     assert names.GROUP in problem_of_job({"metadata": {}, "spec": spec})
+
+
+@pytest.mark.parametrize("default", [True, False])
+@pytest.mark.parametrize(
+    ("value", "meaning"),
+    [("true", True), (" True\n", True), ("YES", True), ("1", True), ("False", False), ("0", False)],
+)
+def test_the_usual_spellings_are_read(value, meaning, default):
+    assert is_yes({"key": value}, "key", default=default) is meaning
+    assert why_unreadable({"key": value}, "key") is None
+
+
+@pytest.mark.parametrize("default", [True, False])
+def test_an_absent_key_takes_its_default(default):
+    assert is_yes({}, "key", default=default) is default
+    assert why_unreadable({}, "key") is None
+
+
+@pytest.mark.parametrize("value", ["", "ture", "\x1b" * 1000])
+def test_an_unreadable_value_means_no_and_is_reported(value):
+    assert not is_yes({"key": value}, "key", default=True)
+    report = why_unreadable({"key": value}, "key")
+    assert report.startswith('key must be "true" or "false"')
+    assert report.isprintable()
+    assert len(report) < 400

@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.mirroring import Stamp, copy_of, mirror_of, workload_of_copy
 from dispatcher.kueue.workload import Workload
@@ -91,7 +91,7 @@ def test_a_workload_name_too_long_for_a_label_goes_in_an_annotation(length, plac
     assert [
         p for p in ("labels", "annotations") if api.PREBUILT_WORKLOAD in copy["metadata"][p]
     ] == [place]
-    assert workload_of_copy(copy) == Key("ns", "w" * length)
+    assert workload_of_copy(copy) == ObjectKey("ns", "w" * length)
 
 
 def test_what_an_operator_makes_from_a_copy_is_no_copy():

@@ -1,9 +1,9 @@
 import pytest
 
 from dispatcher.kueue import status
-from dispatcher.kueue.claim import BadClaim, Claim
 from dispatcher.kueue.names import CLAIMED
-from dispatcher.kueue.ownership import owned_status
+from dispatcher.kueue.records import BadClaim, Claim
+from dispatcher.kueue.status import owned_status
 from dispatcher.kueue.workload import CheckState, Workload
 
 THEN = "2020-01-01T00:00:00Z"

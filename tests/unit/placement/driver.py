@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.placement import ClusterFacts, Mirror, MirrorState, Request, Scheduler
 from tests.unit.placement.objects import add_worker, cluster_queue, handles, job
@@ -63,7 +63,7 @@ class Driver:
         self.now = end
 
     def set_queue(self, cluster, queue):
-        self.scheduler.set_object(cluster, api.CLUSTER_QUEUES, Key.of(queue), queue)
+        self.scheduler.set_object(cluster, api.CLUSTER_QUEUES, ObjectKey.of(queue), queue)
         self.wait(0)
 
     def set_cluster(self, cluster, **facts):
@@ -94,17 +94,17 @@ class Driver:
         self.drain()
 
     def prospect(self, name="job"):
-        return self.scheduler.decision_for(Key("team", name)).prospect
+        return self.scheduler.decision_for(ObjectKey("team", name)).prospect
 
     def withdraw(self, name="job"):
-        self.scheduler.withdraw(Key("team", name))
+        self.scheduler.withdraw(ObjectKey("team", name))
         self.drain()
 
     def nominations(self, name="job"):
-        return self.scheduler.decision_for(Key("team", name)).nominations
+        return self.scheduler.decision_for(ObjectKey("team", name)).nominations
 
     def account(self, name="job"):
-        return self.scheduler.decision_for(Key("team", name)).account
+        return self.scheduler.decision_for(ObjectKey("team", name)).account
 
     def used(self, cluster):
         return self.scheduler.snapshot.cluster(job(), cluster).queue.totals["cpu"].used / 1000

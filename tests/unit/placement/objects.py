@@ -1,8 +1,15 @@
 """Builders of Kueue's objects, and of the views made from them."""
 
 from dispatcher.kueue import api
-from dispatcher.placement import ClusterFacts, CycleState, Job, Registry, Snapshot, build_handles
-from dispatcher.settings.placement import Placement
+from dispatcher.placement import (
+    ClusterFacts,
+    CycleState,
+    Job,
+    PluginRegistry,
+    Snapshot,
+    build_handles,
+)
+from dispatcher.settings.placement import PlacementSettings
 
 
 def pod_set(requests=None, count=1, min_count=None, **spec):
@@ -82,8 +89,8 @@ def fleet(**queues):
 
 
 def handles(*extra, registry=None, dra=False, estimator=False, **profile):
-    placement = Placement.model_validate({"dra": dra, "profiles": [profile]})
-    return build_handles(placement, registry or Registry(enabled=extra), estimator=estimator)
+    placement = PlacementSettings.model_validate({"dra": dra, "profiles": [profile]})
+    return build_handles(placement, registry or PluginRegistry(enabled=extra), estimator=estimator)
 
 
 def rank(snapshot, *extra, of=None, **profile):

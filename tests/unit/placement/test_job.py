@@ -1,7 +1,7 @@
 import pytest
 
+from dispatcher.kube.taints import BadTaint, parse_taints, parse_tolerations
 from dispatcher.placement import Job, PodSet, Taint, Toleration
-from dispatcher.placement.taints import BadTaint, parse_taints, parse_tolerations
 from tests.unit.placement.objects import job, pod_set, workload
 
 

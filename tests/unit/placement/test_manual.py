@@ -4,8 +4,8 @@ from pathlib import Path
 import yaml
 
 from dispatcher.placement import Snapshot
-from dispatcher.placement.builtin import BUILT_IN, DEFAULT_WEIGHTS
-from dispatcher.placement.builtin.nodes import PodsFit
+from dispatcher.placement.plugins import BUILT_IN, DEFAULT_WEIGHTS
+from dispatcher.placement.plugins.pods_fit import PodsFit
 from tests.unit.placement.objects import add_worker, cluster_queue, fleet, job, order, rank
 
 MANUAL = (Path(__file__).parents[3] / "docs/placement.md").read_text()

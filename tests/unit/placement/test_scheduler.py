@@ -1,9 +1,9 @@
 import pytest
 
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.placement import Mirror, MirrorState, Plugin, Room, Status
-from dispatcher.placement.scheduling.account import MAX_LENGTH
+from dispatcher.placement.queue.diagnosis import MAX_LENGTH
 from tests.unit.placement.driver import (
     FULL,
     HOLDS_QUOTA,
@@ -165,7 +165,9 @@ def test_edits_to_a_worker_wake_the_jobs_that_they_concern():
     driver.submit(job("large", cpu=9))
     assert driver.report(TOO_LARGE, "large") == ()
     driver.cycles.clear()
-    driver.scheduler.set_object("a", api.LOCAL_QUEUES, Key("team", "late"), local_queue("late"))
+    driver.scheduler.set_object(
+        "a", api.LOCAL_QUEUES, ObjectKey("team", "late"), local_queue("late")
+    )
     driver.wait(0)
     assert (driver.nominations("lost"), driver.cycles) == (("a",), ["lost"])
     driver.set_queue("a", cluster_queue(10))
@@ -217,8 +219,8 @@ def test_a_nominee_that_admits_the_job_as_it_is_replaced_still_wins():
 
 def test_a_group_follows_its_running_member_until_that_ends():
     driver = Driver({"a": ROOMY, "b": FULL})
-    driver.scheduler.bound(Key("team", "runs"), "b", {names.GROUP: "etl"}, 0)
-    driver.scheduler.bound(Key("other", "runs"), "a", {names.GROUP: "etl"}, 0)
+    driver.scheduler.bound(ObjectKey("team", "runs"), "b", {names.GROUP: "etl"}, 0)
+    driver.scheduler.bound(ObjectKey("other", "runs"), "a", {names.GROUP: "etl"}, 0)
     driver.submit(member("next"))
     assert driver.refuse_all("next") == ("b",)
     driver.withdraw("runs")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from dispatcher.kube.resources import Key
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.placement import Mirror, Request, Scheduler
 from tests.unit.placement.driver import HOLDS_QUOTA, PENDING, REFUSED
@@ -69,7 +69,7 @@ class World:
             worker.admit()
             if (self.now + n * TICK) % 1 == 0:
                 self.scheduler.set_object(
-                    name, api.CLUSTER_QUEUES, Key("", "main"), self.queue(name)
+                    name, api.CLUSTER_QUEUES, ObjectKey("", "main"), self.queue(name)
                 )
         for name in list(self.waiting):
             self.reconcile(name)
@@ -169,7 +169,7 @@ def test_a_burst_that_exactly_fills_the_fleet_is_all_admitted(hidden):
 
 
 def is_of_a_job(obj):
-    return isinstance(obj, Key) and obj.namespace == "team" and obj.name != "queue"
+    return isinstance(obj, ObjectKey) and obj.namespace == "team" and obj.name != "queue"
 
 
 def reachable_from(root):

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.documents import MAX_BYTES, parse, read_documents
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.settings.yamltree import MAX_DEPTH
+from dispatcher.yamltree import MAX_DEPTH
 from tests.unit.settings.headers import KUEUE, OURS, SCHEDULER
 
 PLAIN = OURS + "# café\nplacement:\n  stepSize: 7\n  spillAfter: 90s\n"

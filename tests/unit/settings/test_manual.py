@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from dispatcher import yamltree
 from dispatcher.kueue.keys import ANNOTATIONS
-from dispatcher.settings import documents, yamltree
-from dispatcher.settings.configuration import Configuration, ExecConfig
+from dispatcher.settings import documents
+from dispatcher.settings.configuration import Configuration, ExecSettings
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.loader import apply_file, check
 from dispatcher.settings.placement import Plugins, Profile
@@ -34,7 +35,7 @@ def test_every_key_is_listed_with_its_default():
     }
 
 
-@pytest.mark.parametrize("model", [Profile, Plugins, ExecConfig])
+@pytest.mark.parametrize("model", [Profile, Plugins, ExecSettings])
 def test_every_key_inside_a_list_is_named(model):
     assert [f.alias for f in model.model_fields.values() if f"`{f.alias}`" not in MANUAL] == []
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
-from dispatcher.placement import CycleState, Handle, PluginError, Registry
+from dispatcher.placement import CycleState, Handle, PluginError, PluginRegistry
 from dispatcher.settings.placement import SchedulerConfiguration
 from dispatcher.wasm import limits, plugin
 from dispatcher.wasm.instance import Instance
@@ -68,7 +68,7 @@ def test_fuel_and_time_each_stop_a_loop_alone(load, monkeypatch, budget, cause):
 
 def test_the_clock_starts_again_after_guests_were_idle(load, monkeypatch):
     monkeypatch.setattr(plugin, "decision_budget", lambda _: Budget(2**62, 0.02))
-    monkeypatch.setattr("dispatcher.wasm.clock._IDLE_TICKS", 1)
+    monkeypatch.setattr("dispatcher.wasm.runtime._IDLE_TICKS", 1)
     guest = load(misbehaving("loops"))
     while guest._instance._clock._ticks_left:
         time.sleep(0.01)
@@ -216,7 +216,7 @@ def test_with_failure_policy_ignore_the_other_plugins_decide(factory):
         "pluginConfig": [{"name": name, "args": each} for name, each in args.items()],
     }
     configuration = SchedulerConfiguration.model_validate({"profiles": [profile]})
-    handle = Handle.from_configuration(configuration, Registry(factories=[factory]))
+    handle = Handle.from_configuration(configuration, PluginRegistry(factories=[factory]))
     ranking = handle.rank(CycleState(fleet(dear={"price": "2"}, cheap={"price": "1"})), job())
     assert ranking.candidates[0].name == "cheap"
     assert "trapped" in ranking.ignored["Broken"]

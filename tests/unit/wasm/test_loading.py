@@ -72,7 +72,7 @@ def test_the_args_of_other_plugins_are_left_alone(factory):
 def test_wasmtime_is_not_imported_until_a_plugin_needs_it():
     script = """
 import sys
-import dispatcher.cli.plugin
+import dispatcher.cli.commands.plugin
 from dispatcher.wasm import WasmFactory
 WasmFactory()("other", {"key": 1})
 sys.exit("wasmtime" in sys.modules)"""

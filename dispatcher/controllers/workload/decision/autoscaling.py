@@ -5,14 +5,12 @@ The manager's Kueue answers with a smaller Workload or a new slice, as it would 
 stay gated on the worker until that slice's mirror is admitted, so none runs without quota.
 """
 
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import AnnotateJob, Steps
-from dispatcher.controllers.workload.decision.remote import Remote
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kueue.workload import Workload
 
 
-def charge_size(job: Job, remote: Remote) -> Steps:
+def charge_size(job: ManagerJob, remote: Remote) -> Steps:
     """Not for a suspended job: Kueue drops the annotations, to start it again as it was written."""
     adapter, target = job.adapter, remote.scale_target
     if not (adapter.autoscaler and target) or adapter.is_suspended(job.json):
@@ -23,7 +21,7 @@ def charge_size(job: Job, remote: Remote) -> Steps:
     return (AnnotateJob(job.json, annotations),) if annotations else ()
 
 
-def runs_beyond_quota(workload: Workload, job: Job, remote: Remote) -> bool:
+def runs_beyond_quota(workload: Workload, job: ManagerJob, remote: Remote) -> bool:
     """Whether the Workload has shrunk and the target has not, as after an edit on the manager.
 
     A smaller mirror would stop no Pod, and only hide that they run.
@@ -36,7 +34,7 @@ def runs_beyond_quota(workload: Workload, job: Job, remote: Remote) -> bool:
 
 
 def why_not_charged(
-    situation: Situation, workload: Workload, job: Job, remote: Remote
+    observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote
 ) -> str | None:
     """For when there is nothing left to write. A slice that waits for quota says so itself."""
     autoscaler, target = job.adapter.autoscaler, remote.scale_target
@@ -44,7 +42,7 @@ def why_not_charged(
         return None
     if remote.scale_target_outage:
         return f"its size cannot be read: {remote.scale_target_outage.message}"
-    if not target or any(not each.finish for each in situation.siblings):
+    if not target or any(not each.finish for each in observed.siblings):
         return None
     charged, wanted = workload.counts, autoscaler.counts(target)
     sizes = [f"{n} pods in {name}" for name, n in wanted.items() if charged.get(name, n) != n]

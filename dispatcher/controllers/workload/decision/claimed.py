@@ -15,7 +15,6 @@ from dispatcher.controllers.workload.decision.copies import (
     start_deadline,
     why_newcomers_wait,
 )
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.mirrors import (
     commit_to,
     update_mirror,
@@ -23,13 +22,13 @@ from dispatcher.controllers.workload.decision.mirrors import (
 )
 from dispatcher.controllers.workload.decision.plan import (
     Action,
+    BackOff,
     ConfirmManager,
     ConfirmWorker,
     Finish,
     Nominate,
     Plan,
     SetClaim,
-    Shun,
     Steps,
 )
 from dispatcher.controllers.workload.decision.removal import remove, remove_strays
@@ -44,9 +43,9 @@ from dispatcher.controllers.workload.decision.reporting import (
     save_result,
     show_inactive,
 )
-from dispatcher.controllers.workload.decision.situation import Situation
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
-from dispatcher.kueue.claim import Claim, placement_of
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
+from dispatcher.kueue.records import Claim, placement_of
 from dispatcher.kueue.workload import Workload
 
 _BEYOND_QUOTA = "its autoscaler keeps more pods than have quota on the manager"
@@ -56,21 +55,25 @@ _NOT_STARTED = (
 )
 
 
-def decide_claimed(situation: Situation, workload: Workload, job: Job, claim: Claim) -> Plan:
-    stage = _Claimed(situation, workload, job, claim)
-    return stage.decide().with_errands(remove_strays(situation, keep=[stage.cluster]))
+def decide_claimed(
+    observed: ObservedState, workload: Workload, job: ManagerJob, claim: Claim
+) -> Plan:
+    stage = _Claimed(observed, workload, job, claim)
+    return stage.decide().with_worker_actions(remove_strays(observed, keep=[stage.cluster]))
 
 
 class _Claimed:
-    def __init__(self, situation: Situation, workload: Workload, job: Job, claim: Claim) -> None:
-        self.situation = situation
+    def __init__(
+        self, observed: ObservedState, workload: Workload, job: ManagerJob, claim: Claim
+    ) -> None:
+        self.observed = observed
         self.workload = workload
         self.job = job
         self.claim = claim
-        self.remote = situation.claimed_by(claim)
+        self.remote = observed.claimed_by(claim)
         self.cluster = self.remote.cluster
-        self.is_outdated = claim.attempt != workload.attempt or not situation.may_run
-        self.is_committed = workload.cluster_name == claim.cluster and not situation.is_pending
+        self.is_outdated = claim.attempt != workload.attempt or not observed.may_run
+        self.is_committed = workload.cluster_name == claim.cluster and not observed.is_pending
 
     def decide(self) -> Plan:
         # The claim follows a renamed cluster, but not while the immutable clusterName holds it.
@@ -86,11 +89,11 @@ class _Claimed:
         return self._follow() if self.is_committed else self._start()
 
     def _start(self) -> Plan:
-        situation, check, mirror = self.situation, self.situation.check, self.remote.mirror
-        copy = inherited_copy(situation, self.job, self.remote)
+        observed, check, mirror = self.observed, self.observed.check, self.remote.mirror
+        copy = inherited_copy(observed, self.job, self.remote)
         if check and copy and may_take_over(self.remote):
-            return take_over(situation, self.workload, self.job, self.remote, copy)
-        if not (check and mirror) or why_not_running(situation, self.remote):
+            return take_over(observed, self.workload, self.job, self.remote, copy)
+        if not (check and mirror) or why_not_running(observed, self.remote):
             return self._vacate()
         if self.remote.lacks(self.job) or not self.remote.copies:
             return self._create_copies()
@@ -100,52 +103,54 @@ class _Claimed:
 
     def _create_copies(self) -> Plan:
         """The plan that made the claim was cut short, or the group has grown since."""
-        situation = self.situation
-        is_welcome = situation.is_open(self.cluster)
-        is_held = not self.job.why_not_held(situation.policy.controller_names)
-        creations = create_copies(situation, self.workload, self.job, self.remote)
+        observed = self.observed
+        is_welcome = observed.is_open(self.cluster)
+        is_held = not self.job.why_not_held(observed.policy.controller_names)
+        creations = create_copies(observed, self.workload, self.job, self.remote)
         if not (creations and is_welcome and is_held):
             return self._vacate()
         return Plan.of(ConfirmManager(), *creations)
 
     def _follow(self) -> Plan:
-        situation, workload, job, remote = self.situation, self.workload, self.job, self.remote
-        trouble = why_not_running(situation, remote)
+        observed, workload, job, remote = self.observed, self.workload, self.job, self.remote
+        trouble = why_not_running(observed, remote)
         lacking = remote.lacks(job)
-        if trouble or (lacking and has_lost_a_copy(situation, job, remote)):
+        if trouble or (lacking and has_lost_a_copy(observed, job, remote)):
             return self._retry(trouble or "the job's copy was deleted", ConfirmWorker(self.cluster))
-        if lacking and (refusal := situation.excluded.get(self.cluster)):
+        if lacking and (refusal := observed.excluded.get(self.cluster)):
             return self._retry(refusal)
         if runs_beyond_quota(workload, job, remote):
             return self._charge_or_stop()
-        starts_within = start_deadline(workload, job, remote) - situation.unix_time
+        starts_within = start_deadline(workload, job, remote) - observed.unix_time
         if starts_within <= 0:
-            shunning = Shun(self.cluster, _NOT_STARTED)
+            shunning = BackOff(self.cluster, _NOT_STARTED)
             return self._retry(_NOT_STARTED, ConfirmWorker(self.cluster), shunning)
         # Kueue is about to admit the job and resume it, and a write of ours would only collide.
         status = copy_status(job, remote) if workload.is_admitted else ()
-        steps = (*follow_membership(situation, workload, job, remote), *status)
+        steps = (*follow_membership(observed, workload, job, remote), *status)
         steps += charge_size(job, remote)
-        patches, reports = follow_edits(situation, workload, job, remote)
+        patches, reports = follow_edits(observed, workload, job, remote)
         edits = (*update_mirror(workload, remote), *patches)
         plan = Plan(steps) if steps or edits else self._update_message()
         plan = replace(plan, steps=(*reports, *plan.steps))
-        return plan.with_errands({self.cluster: edits}).waking_by(situation.now + starts_within)
+        return plan.with_worker_actions({self.cluster: edits}).waking_by(
+            observed.now + starts_within
+        )
 
     def _charge_or_stop(self) -> Plan:
         """If the manager has the quota, a new slice is in charge before the wait is over."""
         if write := charge_size(self.job, self.remote):
             return Plan(write)
-        if self.situation.now < self.situation.quiet_until:
-            return Plan(wake_at=self.situation.quiet_until)
+        if self.observed.now < self.observed.quiet_until:
+            return Plan(wake_at=self.observed.quiet_until)
         return self._retry(_BEYOND_QUOTA, ConfirmManager(), ConfirmWorker(self.cluster))
 
     def _update_message(self) -> Plan:
         if problem := why_newcomers_wait(self.job, self.remote):
-            return report_fault(self.situation, problem)
-        if problem := why_not_charged(self.situation, self.workload, self.job, self.remote):
-            return report_fault(self.situation, problem)
-        return retract_fault(self.situation, self.cluster)
+            return report_fault(self.observed, problem)
+        if problem := why_not_charged(self.observed, self.workload, self.job, self.remote):
+            return report_fault(self.observed, problem)
+        return retract_fault(self.observed, self.cluster)
 
     def _bring_result_home(self) -> Plan:
         if write := save_result(self.job, self.remote):
@@ -159,7 +164,7 @@ class _Claimed:
 
     def _retry(self, trouble: str, *beforehand: Action) -> Plan:
         """Kueue answers with an eviction, which outdates the claim."""
-        if not self.situation.check:
+        if not self.observed.check:
             return self._vacate() if self.remote.is_reachable else self._release()
         return Plan.of(*beforehand, *self._shun_if_at_fault(), retry(self.remote, trouble))
 
@@ -178,20 +183,20 @@ class _Claimed:
         if write := save_result(self.job, self.remote):  # it ended just before we lost sight of it
             return Plan(write)
         is_running = self.is_committed and not self.is_outdated
-        if self.situation.is_lost(self.remote):
+        if self.observed.is_lost(self.remote):
             is_dead = self.remote.outage and self.remote.outage.is_dead
             cause = "the worker was declared dead" if is_dead else "the worker is lost"
             return self._retry(cause) if is_running else self._release()
-        lost_at = self.situation.lost_at(self.remote)
+        lost_at = self.observed.lost_at(self.remote)
         if is_running:
-            return report_outage(self.situation, self.remote).waking_by(lost_at)
-        message = f"An earlier copy may still run: {describe_outage(self.situation, self.remote)}"
+            return report_outage(self.observed, self.remote).waking_by(lost_at)
+        message = f"An earlier copy may still run: {describe_outage(self.observed, self.remote)}"
         return self._hold(message).waking_by(lost_at)
 
     def _hold(self, message: str) -> Plan:
         """Keeps the claim, but not an evicted job's quota."""
         inactive = show_inactive(self.job)
-        return Plan(inactive) if inactive else explain(self.situation, message)
+        return Plan(inactive) if inactive else explain(self.observed, message)
 
     def _release(self, *confirmation: ConfirmWorker) -> Plan:
         if inactive := show_inactive(self.job):
@@ -205,4 +210,4 @@ class _Claimed:
         mirror = self.remote.mirror
         if self.is_outdated or not mirror or (mirror.is_active and not mirror.finish):
             return ()
-        return (Shun(self.cluster, why_not_running(self.situation, self.remote) or ""),)
+        return (BackOff(self.cluster, why_not_running(self.observed, self.remote) or ""),)

@@ -2,7 +2,6 @@
 
 import math
 
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     Create,
@@ -11,48 +10,49 @@ from dispatcher.controllers.workload.decision.plan import (
     ReportEdits,
     Steps,
 )
-from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import is_removable
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.jobs.copying import copy_for
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import created_at, is_terminating, status_of, uid_of
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.meta import created_at, is_terminating, merged, status_of, uid_of
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import keys
 from dispatcher.kueue.mirroring import Stamp, copy_of
-from dispatcher.kueue.podsets import as_written
-from dispatcher.kueue.tolerations import tolerations_to_forward
+from dispatcher.kueue.podsets import as_written, tolerations_to_forward
 from dispatcher.kueue.workload import Workload
 
 START_TIMEOUT_SECONDS = 60  # a worker's Kueue takes under a second, or some 20 to change leader
 
 
-def create_copies(situation: Situation, workload: Workload, job: Job, remote: Remote) -> Steps:
+def create_copies(
+    observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote
+) -> Steps:
     """Only ever straight after making or confirming the claim: a cached one may be long over."""
 
     def create(member: Json) -> Create:
-        wanted = copy_for(job.adapter, member, workload, situation.siblings)
+        wanted = copy_for(job.adapter, member, workload, observed.siblings)
         if workload.is_elastic:
             wanted = merged(wanted, job.adapter.resize(job.json, wanted, workload.counts) or {})
-        copy = copy_of(wanted, uid_of(member), workload, remote.cluster, situation.policy.origin)
+        copy = copy_of(wanted, uid_of(member), workload, remote.cluster, observed.policy.origin)
         return Create(remote.cluster, job.adapter.resource, copy)
 
-    taken = {Key.of(copy.json) for copy in remote.copies}
-    return tuple(create(member) for member in remote.lacks(job) if Key.of(member) not in taken)
+    taken = {ObjectKey.of(copy.json) for copy in remote.copies}
+    return tuple(
+        create(member) for member in remote.lacks(job) if ObjectKey.of(member) not in taken
+    )
 
 
 def follow_edits(
-    situation: Situation, workload: Workload, job: Job, remote: Remote
+    observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote
 ) -> tuple[Steps, Steps]:
     """The patches that forward the owner's edits, and the reports of those that cannot be."""
     adapter, cluster = job.adapter, remote.cluster
     patches: list[Patch] = []
     reports: list[ReportEdits] = []
     for member, copy in remote.pairs(job):
-        written = as_written(member, workload, situation.siblings)
+        written = as_written(member, workload, observed.siblings)
         patch = resizing(workload, job, copy) or adapter.edits_to_forward(written, copy)
         if not (patch or adapter.is_suspended(copy)):
-            patch = tolerations_to_forward(member, written, copy, situation.kueues_tolerations)
+            patch = tolerations_to_forward(member, written, copy, observed.kueues_tolerations)
         if patch:
             patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))
         elif fields := adapter.edits_not_forwarded(written, copy):
@@ -60,7 +60,7 @@ def follow_edits(
     return tuple(patches), tuple(reports)
 
 
-def start_deadline(workload: Workload, job: Job, remote: Remote) -> float:
+def start_deadline(workload: Workload, job: ManagerJob, remote: Remote) -> float:
     """As a Unix time: when the worker should have started the job. Infinite if it has."""
     copies = [copy for _, copy in remote.pairs(job) if not job.adapter.outcome(copy)]
     if not (copies and workload.is_admitted and all(map(job.adapter.is_suspended, copies))):
@@ -68,24 +68,26 @@ def start_deadline(workload: Workload, job: Job, remote: Remote) -> float:
     return max(workload.admitted_at, *map(created_at, copies)) + START_TIMEOUT_SECONDS
 
 
-def resizing(workload: Workload, job: Job, copy: Json) -> Json | None:
+def resizing(workload: Workload, job: ManagerJob, copy: Json) -> Json | None:
     """The Workload gives the size, since the job may ask for more than has quota."""
     if not workload.is_elastic or job.adapter.is_autoscaled(copy):
         return None
     return job.adapter.resize(job.json, copy, workload.counts)
 
 
-def has_lost_a_copy(situation: Situation, job: Job, remote: Remote) -> bool:
+def has_lost_a_copy(observed: ObservedState, job: ManagerJob, remote: Remote) -> bool:
     """Of a committed job. A member that has only just joined its group never had one."""
 
     def is_newcomer(member: Json) -> bool:
-        is_held = not job.adapter.why_not_held(member, situation.policy.controller_names)
+        is_held = not job.adapter.why_not_held(member, observed.policy.controller_names)
         return is_held and job.adapter.status_without_copy(member) == status_of(member)
 
     return not all(job.is_group and is_newcomer(member) for member in remote.lacks(job))
 
 
-def follow_membership(situation: Situation, workload: Workload, job: Job, remote: Remote) -> Steps:
+def follow_membership(
+    observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote
+) -> Steps:
     """Copies the Pods that have joined a running group, and removes those that have left it."""
     if not job.is_group:
         return ()
@@ -96,12 +98,12 @@ def follow_membership(situation: Situation, workload: Workload, job: Job, remote
     removals = [Delete(remote.cluster, c.resource, c.json) for c in leaving if is_removable(c.json)]
     # A newcomer waits for them to go: the worker finishes a mirror that has too many Pods.
     may_join = not why_newcomers_wait(job, remote)
-    joining = create_copies(situation, workload, job, remote) if may_join and not leaving else ()
+    joining = create_copies(observed, workload, job, remote) if may_join and not leaving else ()
     steps = removals or joining
     return (ConfirmManager(), *steps) if steps else ()
 
 
-def why_newcomers_wait(job: Job, remote: Remote) -> str | None:
+def why_newcomers_wait(job: ManagerJob, remote: Remote) -> str | None:
     """A Pod that joins a running group must not be sent where its own annotations forbid."""
     if not (job.is_group and (newcomers := remote.lacks(job))):
         return None

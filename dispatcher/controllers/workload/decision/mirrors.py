@@ -1,11 +1,9 @@
 """Making a mirror, keeping it up to date, and reading its state."""
 
-from dispatcher.controllers.workload.decision.plan import Commit, Create, Patch, Shun, Steps
-from dispatcher.controllers.workload.decision.remote import Remote
+from dispatcher.controllers.workload.decision.plan import BackOff, Commit, Create, Patch, Steps
 from dispatcher.controllers.workload.decision.removal import remove
-from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.kube.merge import merged
-from dispatcher.kube.meta import is_terminating
+from dispatcher.controllers.workload.decision.state import ObservedState, Remote
+from dispatcher.kube.meta import is_terminating, merged
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.flavors import is_restricted_to, restricted_to
 from dispatcher.kueue.messages import admitted_on
@@ -16,7 +14,7 @@ from dispatcher.kueue.workload import Workload
 
 
 def keep_mirrored(
-    situation: Situation, workload: Workload, remote: Remote, *, gated: bool = False
+    observed: ObservedState, workload: Workload, remote: Remote, *, gated: bool = False
 ) -> Steps:
     """Sees to it that the worker has a mirror that it can admit.
 
@@ -26,23 +24,23 @@ def keep_mirrored(
     if not remote.is_reachable:
         return ()
     if not mirror:
-        wanted = mirror_of(workload, cluster, situation.policy.origin, gated=gated)
-        if situation.job and situation.job.adapter.is_autoscaled(situation.job.json):
+        wanted = mirror_of(workload, cluster, observed.policy.origin, gated=gated)
+        if observed.job and observed.job.adapter.is_autoscaled(observed.job.json):
             wanted = merged(wanted, allowing_resize(Workload(wanted)))
-        return (Create(cluster, WORKLOADS, restricted_to(situation.node_labels, wanted)),)
-    if not situation.is_current(mirror.json) or may_have_wrong_flavor(situation, remote):
+        return (Create(cluster, WORKLOADS, restricted_to(observed.node_labels, wanted)),)
+    if not observed.is_current(mirror.json) or may_have_wrong_flavor(observed, remote):
         return remove(remote)
     if broken := why_broken(mirror) or why_sent_back(mirror):
-        return (Shun(cluster, broken),)
+        return (BackOff(cluster, broken),)
     if mirror.eviction and mirror.has_quota:
         return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
     return update_mirror(workload, remote, gated=gated)
 
 
-def may_have_wrong_flavor(situation: Situation, remote: Remote) -> bool:
+def may_have_wrong_flavor(observed: ObservedState, remote: Remote) -> bool:
     """Stock made the mirror, or a flavor was edited since. One that has a copy is left alone."""
     mirror = None if remote.shows_a_copy else remote.mirror
-    return mirror is not None and not is_restricted_to(situation.node_labels, mirror)
+    return mirror is not None and not is_restricted_to(observed.node_labels, mirror)
 
 
 def update_mirror(workload: Workload, remote: Remote, *, gated: bool = False) -> Steps:
@@ -69,8 +67,8 @@ def why_broken(mirror: Workload) -> str | None:
     return None
 
 
-def why_not_admitted(situation: Situation, mirror: Workload | None) -> str | None:
-    if not (mirror and situation.is_current(mirror.json)):
+def why_not_admitted(observed: ObservedState, mirror: Workload | None) -> str | None:
+    if not (mirror and observed.is_current(mirror.json)):
         return "the mirror was deleted"
     if broken := why_broken(mirror):
         return broken
@@ -79,12 +77,12 @@ def why_not_admitted(situation: Situation, mirror: Workload | None) -> str | Non
     return None if mirror.is_admitted else "the mirror is not admitted"
 
 
-def why_not_running(situation: Situation, remote: Remote) -> str | None:
+def why_not_running(observed: ObservedState, remote: Remote) -> str | None:
     """None if this attempt's copies may run on the worker now."""
-    if trouble := why_not_admitted(situation, remote.mirror):
+    if trouble := why_not_admitted(observed, remote.mirror):
         return trouble
-    is_group = situation.job is not None and situation.job.is_group
+    is_group = observed.job is not None and observed.job.is_group
     copies = [c.json for c in remote.copies if not (is_group and is_terminating(c.json))]
-    if not all(map(situation.is_current, copies)):
+    if not all(map(observed.is_current, copies)):
         return "the job's copy is outdated or being deleted"
     return None

@@ -2,46 +2,82 @@
 
 from dataclasses import replace
 
-from dispatcher.controllers.workload.decision.plan import Nominate, Plan, SetCheck
+from dispatcher.controllers.workload.decision.plan import Evict, Nominate, Plan, Requeue, SetCheck
 from dispatcher.controllers.workload.decision.reporting import explain
-from dispatcher.controllers.workload.decision.situation import Situation
-from dispatcher.controllers.workload.decision.unplaceable import (
-    await_return,
-    gave_quota_back,
-    give_quota_back,
-)
+from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.kube.meta import is_terminating
+from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.workload import CheckState, Workload
-from dispatcher.placement.scheduling.request import MAX_NOMINATIONS
+from dispatcher.placement import Prospect
+from dispatcher.placement.queue.queued_job import backoff
+from dispatcher.placement.queue.unplaceable import AFTER_FILTERS
+from dispatcher.placement.request import MAX_NOMINATIONS
 
 
-def follow_proposal(situation: Situation, workload: Workload, *, grow_only: bool = False) -> Plan:
-    proposal, stored = situation.proposal, workload.nominations
+def follow_proposal(
+    observed: ObservedState, workload: Workload, *, grow_only: bool = False
+) -> Plan:
+    proposal, stored = observed.proposal, workload.nominations
     if proposal is None:
         return Plan()
-    if eviction := give_quota_back(situation, workload):
+    if eviction := give_quota_back(observed, workload):
         return eviction
     wanted = proposal.clusters
     if grow_only:
         wanted = tuple(dict.fromkeys((*stored, *wanted)))[:MAX_NOMINATIONS]
     if set(wanted) == set(stored):
-        return explain(situation, proposal.account)
+        return explain(observed, proposal.account)
     return Plan.of(Nominate(wanted, proposal.account))
 
 
-def decide_nominations(situation: Situation) -> Plan:
+def decide_nominations(observed: ObservedState) -> Plan:
     """Stock does the mirroring, and could never commit a cluster that we had dropped."""
-    workload = situation.workload
+    workload = observed.workload
     if not workload or is_terminating(workload.json) or workload.finish or workload.cluster_name:
         return Plan()
     if workload.replica:
         return Plan()  # stock sends it after the first replica
-    if gave_quota_back(situation):
-        return await_return(situation, workload)
-    if not (situation.is_pending and situation.other_checks_are_ready):
+    if gave_quota_back(observed):
+        return await_return(observed, workload)
+    if not (observed.is_pending and observed.other_checks_are_ready):
         return Plan()
-    if situation.has_adapter and not situation.job:
+    if observed.has_adapter and not observed.job:
         return Plan()  # its annotations may narrow the choice, and its event is on the way
-    if situation.namespace_refusal and not workload.nominations:
-        return Plan.of(SetCheck(CheckState.REJECTED, situation.namespace_refusal))
-    return replace(follow_proposal(situation, workload, grow_only=True), awaits_placement=True)
+    if observed.namespace_refusal and not workload.nominations:
+        return Plan.of(SetCheck(CheckState.REJECTED, observed.namespace_refusal))
+    return replace(follow_proposal(observed, workload, grow_only=True), awaits_placement=True)
+
+
+# MERGED: A job that no worker can take gives the manager's quota back, so that other jobs can run.
+
+
+_GIVES_BACK = "The job has given its quota back until a worker can take it. "
+_LONG_DELAY_SECONDS = 3600  # we see most cures, but not a change to the configuration of Kueue
+
+
+def give_quota_back(observed: ObservedState, workload: Workload) -> Plan | None:
+    proposal = observed.proposal
+    if not proposal or proposal.prospect is Prospect.SOMEWHERE:
+        return None
+    is_visible = proposal.prospect is Prospect.NOWHERE
+    seconds = _LONG_DELAY_SECONDS if is_visible else int(backoff(60, 600, workload.attempt + 1))
+    return Plan.of(Evict(_GIVES_BACK + proposal.account, seconds))
+
+
+def hold(observed: ObservedState, workload: Workload, message: str) -> Plan:
+    """For a job that must be edited before placement may see it."""
+    if (left := workload.reserved_at + AFTER_FILTERS - observed.unix_time) > 0:
+        return explain(observed, message).waking_by(observed.now + left)
+    return Plan.of(Evict(_GIVES_BACK + message, _LONG_DELAY_SECONDS))
+
+
+def gave_quota_back(observed: ObservedState) -> bool:
+    workload, check = observed.workload, observed.check
+    return bool(workload and check and is_backing_off(workload, check.name))
+
+
+def await_return(observed: ObservedState, workload: Workload) -> Plan:
+    proposal = observed.proposal
+    if proposal and proposal.prospect is Prospect.SOMEWHERE and not workload.has_quota:
+        return Plan((Requeue(f"Queued again: {proposal.account}"),), awaits_placement=True)
+    return Plan(awaits_placement=True)

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from dispatcher.kube.resources import Json, Key, Resource
-from dispatcher.kueue.claim import Claim
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue.messages import Interruption
-from dispatcher.kueue.preemption import Turn
+from dispatcher.kueue.records import Claim, PreemptionTurn
 from dispatcher.kueue.workload import CheckState
 
 
@@ -48,7 +47,7 @@ class SetClaim:
 class GrantTurn:
     """Lets one worker preempt."""
 
-    turn: Turn
+    turn: PreemptionTurn
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +169,7 @@ class Delete:
 
 
 @dataclass(frozen=True, slots=True)
-class Shun:
+class BackOff:
     """Closes a worker to this job for a while."""
 
     cluster: str
@@ -193,7 +192,7 @@ Action: TypeAlias = (
     | Create
     | Patch
     | Delete
-    | Shun
+    | BackOff
 )
 Steps: TypeAlias = tuple[Action, ...]
 """Done in order, up to the first that fails."""
@@ -202,22 +201,22 @@ Steps: TypeAlias = tuple[Action, ...]
 @dataclass(slots=True)
 class Plan:
     steps: Steps = ()
-    errands: Mapping[str, Steps] = field(default_factory=dict)
+    worker_actions: Mapping[str, Steps] = field(default_factory=dict)
     """Work on single workers that nothing waits for, so that a slow one delays no other."""
     awaits_placement: bool = False
     wake_at: float = math.inf
-    defers_to: Key | None = None
+    defers_to: ObjectKey | None = None
     """Another Workload, whose business the change may be."""
 
     @classmethod
     def of(cls, *steps: Action) -> "Plan":
         return cls(steps)
 
-    def with_errands(self, errands: Mapping[str, Steps]) -> "Plan":
-        if not errands:
+    def with_worker_actions(self, worker_actions: Mapping[str, Steps]) -> "Plan":
+        if not worker_actions:
             return self
-        merged = {cluster: steps for cluster, steps in errands.items() if steps}
-        return replace(self, errands={**self.errands, **merged}) if merged else self
+        merged = {cluster: steps for cluster, steps in worker_actions.items() if steps}
+        return replace(self, worker_actions={**self.worker_actions, **merged}) if merged else self
 
     def waking_by(self, moment: float) -> "Plan":
         return replace(self, wake_at=moment) if moment < self.wake_at else self

@@ -6,14 +6,16 @@ acted would overwrite each other's status, and could each start a copy.
 
 from collections.abc import Iterable
 
-from dispatcher.controllers.workload.decision.job import Job
-from dispatcher.jobs.managed_by import ManagedByAdapter
+from dispatcher.controllers.workload.decision.state import ManagerJob
+from dispatcher.jobs.bases import ManagedByAdapter
 from dispatcher.kube.meta import annotations_of, controller_of, created_at, is_terminating, uid_of
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 
 
-def why_not_its_workload(workload: Workload, job: Job, others: Iterable[Workload]) -> str | None:
+def why_not_its_workload(
+    workload: Workload, job: ManagerJob, others: Iterable[Workload]
+) -> str | None:
     """`others` are the Workloads that name the job, or a member of it, too."""
     subject = f"{job.adapter.resource.kind} {job.key.name}"
     if not _is_eligible(job, workload):
@@ -25,19 +27,19 @@ def why_not_its_workload(workload: Workload, job: Job, others: Iterable[Workload
     return None if first is workload else f"{subject} already has Workload {first.key.name}"
 
 
-def siblings_among(others: Iterable[Workload], job: Job) -> list[Workload]:
+def siblings_among(others: Iterable[Workload], job: ManagerJob) -> list[Workload]:
     """The job's slices or replicas. Of two for one replica, the one that may act comes first."""
     parts = (each for each in others if _is_slice(job, each) or _is_replica(each))
     return sorted((each for each in parts if _is_eligible(job, each)), key=_precedence)
 
 
-def is_controlled_by(job: Job, workload: Workload) -> bool:
+def is_controlled_by(job: ManagerJob, workload: Workload) -> bool:
     """Kueue gives the Workload of a pod group, a StatefulSet or a replica no controller."""
     controller = controller_of(workload.json) if isinstance(job.adapter, ManagedByAdapter) else None
     return controller is not None and controller["uid"] == uid_of(job.json)
 
 
-def _is_eligible(job: Job, workload: Workload) -> bool:
+def _is_eligible(job: ManagerJob, workload: Workload) -> bool:
     return is_controlled_by(job, workload) or not isinstance(job.adapter, ManagedByAdapter)
 
 
@@ -51,7 +53,7 @@ def _is_live(workload: Workload) -> bool:
     return not (workload.finish or is_terminating(workload.json) or is_rejected)
 
 
-def _may_coexist(job: Job, one: Workload, other: Workload) -> bool:
+def _may_coexist(job: ManagerJob, one: Workload, other: Workload) -> bool:
     if _is_replica(one) and _is_replica(other):
         return one.replica != other.replica
     return _is_slice(job, one) and _is_slice(job, other)
@@ -61,6 +63,6 @@ def _is_replica(workload: Workload) -> bool:
     return workload.replica is not None and not workload.is_elastic
 
 
-def _is_slice(job: Job, workload: Workload) -> bool:
+def _is_slice(job: ManagerJob, workload: Workload) -> bool:
     is_elastic = annotations_of(job.json).get(api.ELASTIC_JOB) == "true"
     return is_elastic and workload.is_elastic and is_controlled_by(job, workload)

@@ -4,34 +4,34 @@ Kueue answers a rejection by deactivating the Workload, and resets the check to 
 """
 
 from dispatcher.controllers.workload.decision.plan import LiftRejection, SetCheck, Steps
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.kueue import api, messages
 from dispatcher.kueue.workload import CheckState, Owner, Workload
 
 
-def rejection_of(situation: Situation, workload: Workload) -> SetCheck | None:
+def rejection_of(observed: ObservedState, workload: Workload) -> SetCheck | None:
     """The write that rejects the Workload, if there is cause."""
-    if not situation.has_adapter:
+    if not observed.has_adapter:
         message = messages.no_adapter_for(workload.owner)
         return SetCheck(CheckState.REJECTED, message, _how_to_get_an_adapter(workload.owner))
-    refusal = _why_refused(situation)
+    refusal = _why_refused(observed)
     return SetCheck(CheckState.REJECTED, refusal) if refusal else None
 
 
-def reject(situation: Situation, workload: Workload) -> Steps:
-    rejection = rejection_of(situation, workload) if situation.is_pending else None
+def reject(observed: ObservedState, workload: Workload) -> Steps:
+    rejection = rejection_of(observed, workload) if observed.is_pending else None
     return (rejection,) if rejection else ()
 
 
-def review_rejection(situation: Situation, workload: Workload) -> Steps:
+def review_rejection(observed: ObservedState, workload: Workload) -> Steps:
     """For a Workload that Kueue has deactivated because of a rejection."""
-    check = situation.check
+    check = observed.check
     if not (check and workload.was_rejected):
         return ()
     if workload.is_active:
         is_stuck = check.state == CheckState.REJECTED or _is_kept_out_of_queue(workload)
         return (LiftRejection(),) if is_stuck else ()
-    rejection = rejection_of(situation, workload) if check.state == CheckState.PENDING else None
+    rejection = rejection_of(observed, workload) if check.state == CheckState.PENDING else None
     return (rejection,) if rejection else ()
 
 
@@ -41,16 +41,16 @@ def _is_kept_out_of_queue(workload: Workload) -> bool:
     return requeued.get("status") == "False" and requeued["reason"] == api.DEACTIVATED_BY_CHECK
 
 
-def _why_refused(situation: Situation) -> str | None:
-    job, foreign = situation.job, situation.foreign_job
+def _why_refused(observed: ObservedState) -> str | None:
+    job, foreign = observed.job, observed.foreign_job
     if not job:
         return foreign.reason if foreign and not foreign.is_controller else None
-    if situation.namespace_refusal:
-        return situation.namespace_refusal
-    if cause := job.why_not_held(situation.policy.controller_names):
+    if observed.namespace_refusal:
+        return observed.namespace_refusal
+    if cause := job.why_not_held(observed.policy.controller_names):
         return messages.not_managed(cause)
     refusals = map(job.adapter.why_not_dispatchable, job.members)
-    return situation.job_refusal or next(filter(None, refusals), None)
+    return observed.job_refusal or next(filter(None, refusals), None)
 
 
 def _how_to_get_an_adapter(owner: Owner | None) -> str:

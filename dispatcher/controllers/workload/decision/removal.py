@@ -2,16 +2,14 @@
 
 from collections.abc import Collection
 
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
     Delete,
     Steps,
 )
-from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.reporting import show_inactive
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kube.meta import is_terminating, true_condition, uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import FINALIZERS, WORKLOADS
@@ -19,7 +17,7 @@ from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.names import CLAIMED
 
 
-def remove(remote: Remote, job: Job | None = None, *, shows_inactive: bool = False) -> Steps:
+def remove(remote: Remote, job: ManagerJob | None = None, *, shows_inactive: bool = False) -> Steps:
     """The mirror goes first, which stops a copy even if that changes too often to be deleted.
 
     If the job `shows_inactive` next, Kueue frees its quota even if the copy cannot be deleted.
@@ -43,23 +41,23 @@ def is_removable(obj: Json) -> bool:
     return not is_terminating(obj) or any(each in FINALIZERS for each in finalizers)
 
 
-def remove_strays(situation: Situation, *, keep: Collection[str] = ()) -> dict[str, Steps]:
+def remove_strays(observed: ObservedState, *, keep: Collection[str] = ()) -> dict[str, Steps]:
     """Errands that empty all workers but those to keep."""
-    kept = [situation.remotes[cluster] for cluster in keep]
-    errands: dict[str, Steps] = {}
-    for cluster, remote in situation.remotes.items():
+    kept = [observed.remotes[cluster] for cluster in keep]
+    worker_actions: dict[str, Steps] = {}
+    for cluster, remote in observed.remotes.items():
         if cluster in keep or any(_may_be_one_worker(remote, other) for other in kept):
             continue
-        if steps := remove(remote, situation.job):
-            errands[cluster] = (*_confirm_stray(remote), *steps)
-    return errands
+        if steps := remove(remote, observed.job):
+            worker_actions[cluster] = (*_confirm_stray(remote), *steps)
+    return worker_actions
 
 
-def withdraw_mirrors(situation: Situation) -> Steps:
+def withdraw_mirrors(observed: ObservedState) -> Steps:
     """For a job that cannot be decided on, so that it keeps no other job from a worker's quota."""
-    if not situation.workload or true_condition(situation.workload.json, CLAIMED):
+    if not observed.workload or true_condition(observed.workload.json, CLAIMED):
         return ()
-    remotes = situation.remotes.values()
+    remotes = observed.remotes.values()
     idle = (r for r in remotes if all(map(Stamp.on, r.objects)) and not r.shows_a_copy)
     return tuple(step for remote in idle for step in remove_mirror(remote))
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.plan import Plan, SetCheck, SetJobStatus, Steps
-from dispatcher.controllers.workload.decision.remote import Remote
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
@@ -18,34 +16,32 @@ _CANNOT_FOLLOW = "Cannot follow the running job: "
 _BRIEF_OUTAGE_SECONDS = 5
 
 
-def explain(situation: Situation, message: str) -> Plan:
+def explain(observed: ObservedState, message: str) -> Plan:
     """Waits, and says why in the check's message, though not too often."""
-    return _say(situation, message) if situation.is_pending else Plan()
+    return _say(observed, message) if observed.is_pending else Plan()
 
 
-def report_fault(situation: Situation, fault: str) -> Plan:
+def report_fault(observed: ObservedState, fault: str) -> Plan:
     """Leaves the check's state alone, and so a running job too."""
-    if not situation.may_run:
+    if not observed.may_run:
         return Plan()
-    return _say(
-        situation, ("Cannot dispatch: " if situation.is_pending else _CANNOT_FOLLOW) + fault
-    )
+    return _say(observed, ("Cannot dispatch: " if observed.is_pending else _CANNOT_FOLLOW) + fault)
 
 
-def report_outage(situation: Situation, remote: Remote) -> Plan:
+def report_outage(observed: ObservedState, remote: Remote) -> Plan:
     """Not for a brief one, which would cost two writes for every job on that worker."""
     assert remote.outage
     due = remote.outage.since + _BRIEF_OUTAGE_SECONDS
-    if situation.now < due:
+    if observed.now < due:
         return Plan(wake_at=due)
-    return report_fault(situation, describe_outage(situation, remote))
+    return report_fault(observed, describe_outage(observed, remote))
 
 
-def describe_outage(situation: Situation, remote: Remote) -> str:
+def describe_outage(observed: ObservedState, remote: Remote) -> str:
     """What is wrong with the worker, and until when the job waits for it."""
     assert remote.outage
     may_be_silent = remote.outage.reason in (CONNECTING, CONNECTION_FAILED)
-    if may_be_silent and situation.may_fail_over and not remote.outage.is_at_new_address:
+    if may_be_silent and observed.may_fail_over and not remote.outage.is_at_new_address:
         limit = "it returns, or workerLostTimeout passes and another worker could hold the job"
     elif may_be_silent or remote.outage.reason == CLUSTER_DELETED:
         limit = "it returns, or an operator declares it dead"
@@ -54,9 +50,9 @@ def describe_outage(situation: Situation, remote: Remote) -> str:
     return f'"{remote.cluster}" is unreachable ({remote.outage.message}). Waiting until {limit}'
 
 
-def retract_fault(situation: Situation, cluster: str) -> Plan:
-    was_reported = situation.check and situation.check.message.startswith(_CANNOT_FOLLOW)
-    return _say(situation, messages.admitted_on(cluster)) if was_reported else Plan()
+def retract_fault(observed: ObservedState, cluster: str) -> Plan:
+    was_reported = observed.check and observed.check.message.startswith(_CANNOT_FOLLOW)
+    return _say(observed, messages.admitted_on(cluster)) if was_reported else Plan()
 
 
 def retry(remote: Remote, trouble: str) -> SetCheck:
@@ -79,26 +75,26 @@ def _interruption_on(remote: Remote) -> messages.Interruption | None:
     return None if mirror and mirror.is_admitted else messages.MIRROR_GONE
 
 
-def _say(situation: Situation, message: str) -> Plan:
-    check = situation.check
+def _say(observed: ObservedState, message: str) -> Plan:
+    check = observed.check
     if not check or check.message == clip(message):
         return Plan()
-    if situation.now < situation.quiet_until:
-        return Plan(wake_at=situation.quiet_until)
+    if observed.now < observed.quiet_until:
+        return Plan(wake_at=observed.quiet_until)
     return Plan.of(SetCheck(CheckState(check.state), message))
 
 
-def copy_status(job: Job, remote: Remote) -> Steps:
+def copy_status(job: ManagerJob, remote: Remote) -> Steps:
     return _write((m, _updated_from(job.adapter, m, copy)) for m, copy in remote.pairs(job))
 
 
-def show_inactive(job: Job, *, may_be_refused: bool = False) -> Steps:
+def show_inactive(job: ManagerJob, *, may_be_refused: bool = False) -> Steps:
     """Kueue frees an evicted job's quota, or replaces its Workload, only once it shows that."""
     changes = ((member, _without_copy(job.adapter, member)) for member in job.members)
     return _write(changes, may_be_refused=may_be_refused)
 
 
-def save_result(job: Job, remote: Remote) -> Steps:
+def save_result(job: ManagerJob, remote: Remote) -> Steps:
     """The writes that must come before a copy goes, if it has ended or is bound to."""
     adapter = job.adapter
     partings = (

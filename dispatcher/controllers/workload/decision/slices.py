@@ -6,7 +6,6 @@ claim, from its predecessor.
 
 from dispatcher.controllers.workload.decision.autoscaling import charge_size
 from dispatcher.controllers.workload.decision.copies import resizing
-from dispatcher.controllers.workload.decision.job import Job
 from dispatcher.controllers.workload.decision.mirrors import update_mirror, why_broken
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
@@ -16,21 +15,20 @@ from dispatcher.controllers.workload.decision.plan import (
     Plan,
     Steps,
 )
-from dispatcher.controllers.workload.decision.remote import Remote
 from dispatcher.controllers.workload.decision.removal import remove_mirror
 from dispatcher.controllers.workload.decision.reporting import copy_status, explain
-from dispatcher.controllers.workload.decision.situation import Situation
+from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kube.meta import is_terminating
-from dispatcher.kube.resources import Json, Key
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.api import REPLACEMENT_FOR, WORKLOADS
-from dispatcher.kueue.claim import Claim
 from dispatcher.kueue.mirroring import handover, mirror_of, owned_by, workload_of_copy
+from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload
 
 
-def slice_in_charge(situation: Situation) -> Key | None:
+def slice_in_charge(observed: ObservedState) -> ObjectKey | None:
     """The oldest that is not over, or else the last. Kueue finishes each before the next begins."""
-    slices = [w for w in (situation.workload, *situation.siblings) if w and w.is_elastic]
+    slices = [w for w in (observed.workload, *observed.siblings) if w and w.is_elastic]
     slices = [w for w in slices if not (w.was_replaced or is_terminating(w.json))]
     slices.sort(key=lambda w: (w.json["metadata"]["creationTimestamp"], w.key))
     live = {w.key: w for w in slices if not w.finish}
@@ -38,16 +36,16 @@ def slice_in_charge(situation: Situation) -> Key | None:
     return first or (slices[-1].key if slices else None)
 
 
-def stand_aside(situation: Situation, in_charge: Key) -> Plan:
+def stand_aside(observed: ObservedState, in_charge: ObjectKey) -> Plan:
     """Leaves the copy alone, and our mirror too for as long as the copy runs on its quota."""
-    errands: dict[str, Steps] = {}
-    for cluster, remote in situation.remotes.items():
-        is_in_use = any(workload_of_copy(copy.json) == situation.key for copy in remote.copies)
+    worker_actions: dict[str, Steps] = {}
+    for cluster, remote in observed.remotes.items():
+        is_in_use = any(workload_of_copy(copy.json) == observed.key for copy in remote.copies)
         if remote.mirror and remote.former_mirror:
             is_in_use |= has_quota_of(remote.former_mirror, remote.mirror)
         if not is_in_use and (removal := remove_mirror(remote)):
-            errands[cluster] = (ConfirmManager(), ConfirmWorker(cluster), *removal)
-    return Plan(errands=errands, defers_to=in_charge)
+            worker_actions[cluster] = (ConfirmManager(), ConfirmWorker(cluster), *removal)
+    return Plan(worker_actions=worker_actions, defers_to=in_charge)
 
 
 def has_quota_of(former: Workload, mirror: Workload) -> bool:
@@ -59,22 +57,22 @@ def has_quota_of(former: Workload, mirror: Workload) -> bool:
     return is_next and mirror.has_quota and not mirror.finish
 
 
-def inherited_claim(situation: Situation, workload: Workload) -> Claim | None:
+def inherited_claim(observed: ObservedState, workload: Workload) -> Claim | None:
     """For a slice that has made none. It is outdated if the slice has been evicted meanwhile."""
-    unvisited, older = {each.key: each for each in situation.siblings}, workload
+    unvisited, older = {each.key: each for each in observed.siblings}, workload
     while older.replaces in unvisited:
         older = unvisited.pop(older.replaces)
         if claim := Claim.on(older):
             return Claim(claim.cluster, 0, claim.origin) if claim.stands else None
     if workload.replaces and workload.cluster_name:  # Kueue passes that on
-        return Claim(workload.cluster_name, 0, situation.policy.origin)
+        return Claim(workload.cluster_name, 0, observed.policy.origin)
     return None
 
 
-def inherited_copy(situation: Situation, job: Job, remote: Remote) -> Json | None:
+def inherited_copy(observed: ObservedState, job: ManagerJob, remote: Remote) -> Json | None:
     """The copy, if it still runs under an earlier slice."""
     copies = (copy for _, copy in remote.pairs(job) if not is_terminating(copy))
-    return next((copy for copy in copies if workload_of_copy(copy) != situation.key), None)
+    return next((copy for copy in copies if workload_of_copy(copy) != observed.key), None)
 
 
 def may_take_over(remote: Remote) -> bool:
@@ -87,18 +85,18 @@ def may_take_over(remote: Remote) -> bool:
 
 
 def take_over(
-    situation: Situation, workload: Workload, job: Job, remote: Remote, copy: Json
+    observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote, copy: Json
 ) -> Plan:
     """The copy runs on at its old size until its worker has admitted the new one."""
     cluster, mirror = remote.cluster, remote.mirror
     if mirror and mirror.is_admitted:
         patch = handover(workload, cluster, growth=resizing(workload, job, copy) or {})
         return Plan.of(ConfirmManager(), Patch(cluster, job.adapter.resource, copy, patch))
-    refusal = situation.excluded.get(cluster)
+    refusal = observed.excluded.get(cluster)
     # Not the slice that this one replaced on the manager, which may never have got here.
     in_use = remote.former_mirror.key if remote.former_mirror else workload_of_copy(copy)
-    if not (mirror or refusal) and situation.other_checks_are_ready:
-        wanted = mirror_of(workload, cluster, situation.policy.origin, replacing=in_use)
+    if not (mirror or refusal) and observed.other_checks_are_ready:
+        wanted = mirror_of(workload, cluster, observed.policy.origin, replacing=in_use)
         if job.adapter.is_autoscaled(copy):
             # Kueue suspends what the copy controls if the copy owns no unfinished Workload, as it
             # would from this mirror's admission until the handover.
@@ -114,4 +112,4 @@ def take_over(
     ):
         return Plan(steps)
     cause = mirror.why_no_quota if mirror else refusal
-    return explain(situation, f'Waiting to grow on "{cluster}"' + (f": {cause}" if cause else ""))
+    return explain(observed, f'Waiting to grow on "{cluster}"' + (f": {cause}" if cause else ""))

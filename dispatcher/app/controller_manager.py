@@ -1,0 +1,128 @@
+"""The composition root: starts the parts of one dispatcher, in order."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+
+import anyio
+import structlog
+
+from dispatcher.app.controllers import Controllers
+from dispatcher.app.options import Option, Options
+from dispatcher.app.plugins import ProfileLoader
+from dispatcher.app.preflight import Need, check_lease_namespace, check_manager, warn_if_no_webhook
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.kube.client import Client
+from dispatcher.kube.credentials import RestConfig
+from dispatcher.kube.errors import BadCredentials
+from dispatcher.kube.exec_plugin import is_at_a_terminal
+from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_rest_config
+from dispatcher.kube.selectors import Selector
+from dispatcher.listener import listening
+from dispatcher.serve.certificates import ServingCertificate
+from dispatcher.serve.monitoring import metrics_app, probes_app
+from dispatcher.serve.queues import QueueLookup
+from dispatcher.serve.webhook import Webhook
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.telemetry.metrics import Metrics
+
+log = structlog.get_logger()
+
+
+class ControllerManager:
+    """What can raise a `ConfigurationError` runs before any task group, which would wrap it."""
+
+    def __init__(
+        self, option_list: Sequence[Option], options: Options, adapters: AdapterRegistry
+    ) -> None:
+        self._option_list = option_list
+        self._options = options
+        self._configuration = options.configuration
+        self._adapters = adapters
+        self._metrics = Metrics(elects_leader=self._configuration.leader_election.leader_elect)
+        self._is_ready = False
+        self._manager: ManagerCluster | None = None
+
+    async def run(self, *, webhook_only: bool, on_ready: Callable[[], None]) -> None:
+        configuration, rest_config = self._configuration, self._find_manager()
+        if webhook_only and not configuration.webhook.bind_address:
+            raise ConfigurationError("there is no webhook to serve; set webhook.bindAddress")
+        async with AsyncExitStack() as stack:
+            client = await stack.enter_async_context(
+                Client(rest_config, on_request=self._metrics.count_manager_request)
+            )
+            await self._serve_probes(stack)
+            await self._serve_metrics(stack)
+            queues = await self._serve_webhook(stack, client)
+            needs = [Need.to_watch(informer) for informer in queues.informers] if queues else []
+            loader, dispatching = ProfileLoader(self._option_list, self._metrics.plugin_meter), None
+            if not webhook_only:
+                profiles = await loader.load(self._options)
+                dispatching = Controllers(
+                    configuration, rest_config, client, self._adapters, profiles, self._metrics
+                )
+                needs += dispatching.needs()
+                self._manager = dispatching.manager
+            await check_manager(client, needs)
+            if dispatching and configuration.leader_election.leader_elect:
+                await check_lease_namespace(client, configuration)
+            if configuration.mode == "Mirror":
+                await warn_if_no_webhook(client)
+
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            if queues:
+                tasks.start_soon(queues.run)
+            if dispatching:
+                tasks.start_soon(loader.reload_on_change, profiles)
+                await tasks.start(dispatching.run)
+            self._is_ready = True
+            log.info(
+                "Ready",
+                mode="webhook only" if webhook_only else configuration.mode,
+                controllerName=configuration.controller_name,
+                origin=configuration.effective_origin,
+                adapters=[adapter.name for adapter in self._adapters],
+            )
+            on_ready()
+
+    def _find_manager(self) -> RestConfig:
+        try:
+            path, context = self._options.kubeconfig, self._options.context
+            return find_rest_config(path, context, attended=is_at_a_terminal())
+        except NoKubeconfig as error:
+            raise ConfigurationError(
+                f"{error}. Name the manager's kubeconfig with --kubeconfig or KUBECONFIG"
+            ) from None
+        except NoContext as error:
+            choices = ", ".join(error.choices) or "it has none"
+            raise ConfigurationError(
+                f"{error}. Name one of its contexts with --context: {choices}"
+            ) from None
+        except BadCredentials as error:
+            raise ConfigurationError(str(error)) from None
+
+    async def _serve_probes(self, stack: AsyncExitStack) -> None:
+        if address := self._configuration.health.health_probe_bind_address:
+            app = probes_app(
+                lambda: self._is_ready,
+                watches=lambda: self._manager.expected_watches if self._manager else (),
+            )
+            setting = "health.healthProbeBindAddress"
+            await stack.enter_async_context(listening(app, address, setting=setting))
+
+    async def _serve_metrics(self, stack: AsyncExitStack) -> None:
+        if address := self._configuration.metrics.bind_address:
+            app = metrics_app(self._metrics.registry)
+            await stack.enter_async_context(listening(app, address, setting="metrics.bindAddress"))
+
+    async def _serve_webhook(self, stack: AsyncExitStack, client: Client) -> QueueLookup | None:
+        settings = self._configuration.webhook
+        if not settings.bind_address:
+            return None
+        namespaces = Selector.from_json(self._configuration.namespace_selector.as_json())
+        queues = QueueLookup(client, self._configuration.controller_name, namespaces)
+        app, tls = Webhook(self._adapters, queues).app(), ServingCertificate(settings.cert_dir)
+        await stack.enter_async_context(
+            listening(app, settings.bind_address, setting="webhook.bindAddress", tls=tls.context)
+        )
+        return queues

@@ -1,0 +1,238 @@
+"""Wires up what every replica keeps warm, so that a standby can take over at once."""
+
+import secrets
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, nullcontext
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from dispatcher.app.preflight import Need
+from dispatcher.controllers.admission_check import AdmissionCheckController
+from dispatcher.controllers.cluster import ClusterController
+from dispatcher.controllers.dependencies import DependencyController
+from dispatcher.controllers.dependencies.rules import Rules
+from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.controllers.descheduler import DeschedulerController, MoveHistory
+from dispatcher.controllers.garbage import AdoptionController, collect_garbage
+from dispatcher.controllers.monitoring.events import Reason
+from dispatcher.controllers.monitoring.monitor import Monitor, Reporter
+from dispatcher.controllers.profiles import Profiles
+from dispatcher.controllers.protection import ProtectionController
+from dispatcher.controllers.quota_automation import QuotaController
+from dispatcher.controllers.readiness import ReadinessController
+from dispatcher.controllers.stranded import StrandedJobs
+from dispatcher.controllers.workload.controller import WorkloadController
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.nomination import decide_nominations
+from dispatcher.controllers.workload.decision.state import Policy
+from dispatcher.controllers.workload.missing import MissingWorkloadController
+from dispatcher.controllers.workload.observer import Observer
+from dispatcher.estimator.client import EstimatorClient
+from dispatcher.fleet.access import WorkerAccess
+from dispatcher.fleet.fleet import Fleet, HealthLog
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.routes import Routes
+from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client, Scope
+from dispatcher.kube.credentials import RestConfig
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.lease import Election
+from dispatcher.kube.resources import LEASES, SERVICES, ObjectKey, Resource
+from dispatcher.kueue import api
+from dispatcher.placement import DEVICE_CLASSES
+from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.metrics import Metrics
+
+# Long enough that the first jobs get the best worker and not the first to answer, and short
+# enough that one which never answers hardly matters.
+WAIT_FOR_WORKERS_SECONDS = 2
+
+
+class Caches:
+    def __init__(
+        self,
+        configuration: Configuration,
+        client: Client,
+        adapters: AdapterRegistry,
+        metrics: Metrics,
+    ) -> None:
+        rules = Rules(configuration)
+        sent = dict.fromkeys(rules.kinds, Scope(labels=rules.selector, metadata_only=True))
+        self.manager = manager = ManagerCluster(client, configuration, adapters, rules.kinds)
+        self.fleet = fleet = fleet_behind(manager, configuration, dependencies=sent)
+        fleet.worker_changed.connect(HealthLog(fleet).note)
+        self.routes = Routes(manager, configuration)
+        self.monitor = Monitor(metrics, manager, fleet, self.routes)
+        self.usage = Usage(manager, fleet, adapters, rules)
+        self.observer = Observer(
+            manager, fleet, self.routes, adapters, _policy(configuration), self.usage
+        )
+        self.estimators: EstimatorClient | None = None
+        if configuration.estimator.enabled:
+            services = Informer(SERVICES, Scope(configuration.estimator.service_namespace))
+            manager.required.append(services)
+            self.estimators = EstimatorClient(configuration.estimator, services.cache)
+            fleet.worker_changed.connect(self._forget_removed_worker)
+
+    @asynccontextmanager
+    async def warm(self) -> AsyncIterator[None]:
+        """Enters once they are filled, and keeps them in step until it is cancelled."""
+        async with self.estimators or nullcontext(), anyio.create_task_group() as tasks:
+            tasks.start_soon(self.manager.run)
+            await self.manager.wait_until_synced()
+            tasks.start_soon(self.fleet.run)
+            with anyio.move_on_after(WAIT_FOR_WORKERS_SECONDS):
+                await self.fleet.wait_until_settled()
+            yield
+
+    def _forget_removed_worker(self, cluster: str) -> None:
+        if self.estimators and cluster not in self.fleet.workers:
+            self.estimators.forget(cluster)
+
+
+def fleet_behind(
+    manager: ManagerCluster,
+    configuration: Configuration,
+    *,
+    dependencies: Mapping[Resource, Scope] | None = None,
+) -> Fleet:
+    """The workers that the manager names, reached with the credentials that it holds."""
+    facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
+    return Fleet(
+        manager,
+        WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache),
+        job_kinds=manager.jobs.keys() if configuration.mode == "Mirror" else (),
+        facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
+        dependencies=dependencies,
+    )
+
+
+def _policy(configuration: Configuration) -> Policy:
+    mirrors = configuration.mode == "Mirror"
+    return Policy(
+        origin=configuration.effective_origin,
+        controller_names={configuration.controller_name, api.MULTIKUEUE},
+        worker_lost_timeout=configuration.worker_lost_timeout,
+        retain_finished=configuration.retain_finished,
+        collects_orphans=bool(configuration.gc_interval),
+        orchestrates_preemption=mirrors and configuration.orchestrated_preemption,
+    )
+
+
+# MERGED: Wires up the controllers, which only the leader runs.
+
+
+class Controllers:
+    def __init__(
+        self,
+        configuration: Configuration,
+        rest_config: RestConfig,
+        client: Client,
+        adapters: AdapterRegistry,
+        profiles: Profiles,
+        metrics: Metrics,
+    ) -> None:
+        self._configuration = configuration
+        self._rest_config = rest_config
+        self._adapters = adapters
+        self._profiles = profiles
+        self._metrics = metrics
+        self._mirrors = configuration.mode == "Mirror"
+        self._caches = Caches(configuration, client, adapters, metrics)
+        self.manager = self._caches.manager
+
+    def needs(self) -> Iterator[Need]:
+        manager, configuration = self._caches.manager, self._configuration
+        yield from map(Need.to_watch, manager.required)
+        for kind in self._caches.usage.rules.required_kinds:
+            yield Need.to_watch(manager.dependencies[kind])
+        written = [api.WORKLOADS]
+        if self._mirrors:
+            written += [api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS]
+        if manager.automates_quota:
+            written.append(api.CLUSTER_QUEUES)
+            yield Need(api.CLUSTER_QUEUES, ("patch",))
+        yield from (Need(kind, ("patch",), "status") for kind in written)
+        for adapter in self._adapters:
+            yield Need.to_watch(manager.jobs[adapter.resource], adapter=adapter.name)
+            if self._mirrors and adapter.reports_status:
+                yield Need(adapter.resource, ("patch",), "status", adapter=adapter.name)
+        if configuration.leader_election.leader_elect:
+            verbs = ("get", "list", "watch", "create", "update")
+            yield Need(LEASES, verbs, namespace=configuration.lease_namespace)
+
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
+        async with self._caches.warm():
+            task_status.started()
+            await self._lead()
+
+    async def _lead(self) -> None:
+        configuration, settings = self._configuration, self._configuration.leader_election
+        if not settings.leader_elect:
+            await self._control()
+            return
+        on_request = self._metrics.count_manager_request
+        own_client = Client(
+            self._rest_config, timeout=REQUEST_TIMEOUT_SECONDS, on_request=on_request
+        )
+        async with own_client:
+            election = Election(
+                own_client,
+                ObjectKey(configuration.lease_namespace, configuration.lease_name),
+                f"{socket.gethostname()}_{secrets.token_hex(4)}",
+                lease_duration=settings.lease_duration,
+                renew_deadline=settings.renew_deadline,
+                retry_period=settings.retry_period,
+            )
+            await election.lead(self._control)
+
+    async def _control(self) -> None:
+        """One term as leader. Controllers start afresh, as all that matters is in the caches."""
+        caches, configuration = self._caches, self._configuration
+        manager, fleet = caches.manager, caches.fleet
+        dependencies, memory = DependencyController(caches.usage), MoveHistory(manager)
+        workloads = WorkloadController(
+            caches.observer,
+            self._profiles,
+            decide if self._mirrors else decide_nominations,
+            dependencies=dependencies,
+            grow_only=not self._mirrors,
+            estimators=caches.estimators,
+            moved_from=memory.moved_from,
+        )
+        clusters = ClusterController(manager, fleet, configuration.controller_name)
+        async with (
+            caches.monitor.term(workloads, clusters) as narrator,
+            anyio.create_task_group() as tasks,
+        ):
+            dependencies.withheld.connect(lambda job, why: narrator.warn(job, Reason.NOT_SENT, why))
+            tasks.start_soon(workloads.run)
+            if manager.automates_quota:
+                tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
+            if configuration.descheduler.enabled:
+                descheduler = DeschedulerController(
+                    configuration.descheduler, caches.observer, memory, workloads.room_elsewhere
+                )
+                descheduler.reported.connect(narrator.on_stuck_job)
+                tasks.start_soon(descheduler.run)
+            if self._mirrors:
+                tasks.start_soon(dependencies.run)
+                tasks.start_soon(clusters.run)
+                self._start_mirroring_controllers(tasks, workloads, narrator)
+
+    def _start_mirroring_controllers(
+        self, tasks: TaskGroup, workloads: WorkloadController, narrator: Reporter
+    ) -> None:
+        """In Nominate mode, MultiKueue does their work."""
+        caches, configuration = self._caches, self._configuration
+        manager, fleet, observer = caches.manager, caches.fleet, caches.observer
+        tasks.start_soon(AdmissionCheckController(manager, fleet, caches.routes).run)
+        tasks.start_soon(ProtectionController(manager, fleet, configuration).run)
+        tasks.start_soon(AdoptionController(fleet).run)
+        tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
+        tasks.start_soon(MissingWorkloadController(observer, workloads.execute).run)
+        tasks.start_soon(StrandedJobs(observer, configuration.controller_name, narrator.warn).run)
+        if interval := configuration.gc_interval:
+            tasks.start_soon(collect_garbage, observer, interval, workloads.enqueue)

@@ -1,5 +1,0 @@
-"""Finds what is wrong with a fleet, and changes nothing.
-
-`patient` settles which dispatcher is meant, `examination` gathers `facts`, and the pure `rules`
-turn those into `findings`.
-"""

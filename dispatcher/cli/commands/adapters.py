@@ -1,0 +1,106 @@
+"""`dispatcher adapters`"""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import anyio
+import typer
+
+from dispatcher import yamltree
+from dispatcher.app.adapters import FoundAdapter, find_adapters
+from dispatcher.app.helm_values import helm_values
+from dispatcher.app.options import Options
+from dispatcher.app.permissions import UnknownPlural, find_plurals
+from dispatcher.cli.flags import Config, Context, Kubeconfig, on_manager, options_of
+from dispatcher.cli.output import note, print_document
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.errors import BadCredentials
+from dispatcher.kube.resources import Json
+from dispatcher.settings.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from dispatcher.tools.adapters import ServedKinds
+
+
+def adapters(
+    config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Annotated[
+        Literal["table", "json", "yaml", "helm-values"],
+        typer.Option("--output", "-o", help="The form of the result."),
+    ] = "table",
+) -> None:
+    """List the job kinds, where each adapter is from, and which clusters serve the kind."""
+    options = options_of(config, kubeconfig, context)
+    found = find_adapters(options)
+    if output == "helm-values":
+        values = _helm_values(options, [each.adapter for each in found])
+        typer.echo(yamltree.dump(values, default_flow_style=None), nl=False)
+        return
+    survey = _survey(options, found)
+    entries = [_entry(each, survey) for each in found]
+    if output == "table":
+        typer.echo("\n".join(_table(entries)))
+    else:
+        print_document({"adapters": entries}, output)
+
+
+def _helm_values(options: Options, adapters: Sequence[JobAdapter]) -> Json:
+    """It asks the manager only for plurals that the adapters lack."""
+    try:
+        return helm_values(adapters)
+    except UnknownPlural as unknown:
+        try:
+            plurals = on_manager(options, lambda manager: find_plurals(manager, adapters))
+        except BadCredentials as error:
+            raise ConfigurationError(f"{unknown} ({error})") from None
+    return helm_values(adapters, plurals)
+
+
+def _survey(options: Options, found: Sequence[FoundAdapter]) -> "ServedKinds | None":
+    # aiohttp is slow to import.
+    from dispatcher.kube.kubeconfig import find_rest_config
+    from dispatcher.tools.adapters import find_served_kinds
+
+    try:
+        rest_config = find_rest_config(options.kubeconfig, options.context)
+    except BadCredentials as error:
+        if options.kubeconfig or options.context:
+            raise ConfigurationError(str(error)) from None
+        note(f"{error}. With --kubeconfig, this also shows where each kind is served")
+        return None
+    kinds = [each.adapter.resource for each in found]
+    survey = anyio.run(find_served_kinds, rest_config, options.configuration, kinds)
+    for name, site in ("manager", survey.manager), *survey.workers.items():
+        if site.problem:
+            note(f"{name}: {site.problem}")
+    return survey
+
+
+def _entry(found: FoundAdapter, survey: "ServedKinds | None") -> Json:
+    kind = found.adapter.resource
+    entry: Json = {"name": found.adapter.name, "apiVersion": kind.api_version, "kind": kind.kind}
+    entry["source"] = found.source
+    if survey:
+        workers = {name: site.serves(kind) for name, site in survey.workers.items()}
+        entry["served"] = {"manager": survey.manager.serves(kind), "workers": workers}
+    return entry
+
+
+def _table(entries: Sequence[Json]) -> Iterator[str]:
+    rows = [["NAME", "KIND", "SOURCE"]]
+    if any("served" in entry for entry in entries):
+        rows[0] += ["MANAGER", "WORKERS"]
+    for entry in entries:
+        rows.append([entry["name"], entry["kind"], entry["source"], *_where(entry.get("served"))])
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    return ("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _where(served: Json | None) -> list[str]:
+    if not served:
+        return []
+    marks = {True: "", None: "?"}
+    workers = [name + marks[it] for name, it in served["workers"].items() if it in marks]
+    return [{True: "yes", False: "no", None: "?"}[served["manager"]], ", ".join(workers) or "-"]

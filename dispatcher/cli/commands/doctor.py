@@ -1,0 +1,77 @@
+"""`dispatcher doctor`"""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dispatcher.cli import flags
+from dispatcher.cli.output import print_document
+from dispatcher.cli.runner import ExitCode
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.settings.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from dispatcher.kube.client import Client
+    from dispatcher.tools.doctor.findings import DoctorReport
+
+_NAMESPACED = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]+)")
+
+
+def doctor(
+    installation: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME",
+            help="The chart's ConfigMap, if several dispatchers are installed.",
+        ),
+    ] = None,
+    config: flags.Config = None,
+    service_account: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME", help="The dispatcher's. The default is the chart's."
+        ),
+    ] = None,
+    back_to_multikueue: Annotated[
+        bool,
+        typer.Option("--back-to-multikueue", help="Also list what to drain before switching back."),
+    ] = False,
+    timeout: Annotated[
+        int, typer.Option(metavar="SECONDS", min=1, max=3600, help="For each answer of a cluster.")
+    ] = 10,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+    output: flags.Output = "table",
+) -> None:
+    """Check the manager and its workers, and give the remedy for each fault. Changes nothing."""
+    from dispatcher.app.installation import identify
+    from dispatcher.cli.printers.doctor import print_report
+    from dispatcher.tools.doctor.collect import collect
+    from dispatcher.tools.doctor.rules import diagnose
+
+    chosen = _key("--installation", installation)
+    account = _key("--service-account", service_account)
+    options = flags.options_of(config, kubeconfig, context)
+
+    async def consult(manager: "Client") -> "DoctorReport":
+        given = options.configuration if config else None
+        patient = await identify(manager, given, installation=chosen, service_account=account)
+        facts = await collect(manager, patient, timeout=timeout)
+        return diagnose(facts, back_to_multikueue=back_to_multikueue)
+
+    report = flags.on_manager(options, consult)
+    if output == "table":
+        print_report(report)
+    else:
+        print_document(report.as_json(), output)
+    if report.has_faults:
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def _key(flag: str, value: str | None) -> ObjectKey | None:
+    if value is None:
+        return None
+    if match := _NAMESPACED.fullmatch(value):
+        return ObjectKey(*match.groups())
+    raise ConfigurationError(f"{flag} must be of the form NAMESPACE/NAME, not {value!r}")

@@ -1,0 +1,67 @@
+"""`dispatcher logs`"""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dispatcher.app.adapters import build_registry
+from dispatcher.cli import flags
+from dispatcher.cli.output import note
+
+if TYPE_CHECKING:
+    from dispatcher.kube.client import Client
+
+
+def logs(
+    job: Annotated[str, typer.Argument(help="NAME or KIND/NAME, as on the manager.")],
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the containers end.")
+    ] = False,
+    container: Annotated[
+        str | None,
+        typer.Option("--container", "-c", metavar="NAME", help="The default is each Pod's first."),
+    ] = None,
+    tail: Annotated[
+        int, typer.Option(metavar="LINES", min=-1, help="Only the last lines of each; -1 is all.")
+    ] = -1,
+    worker_context: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Your context for the worker. The default has the worker's name.",
+            autocompletion=flags.complete_context,
+        ),
+    ] = None,
+    namespace: flags.Namespace = None,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+) -> None:
+    """Print a job's logs from the worker that runs it, with your own credentials there."""
+    from dispatcher.fleet.lookup import find_job
+    from dispatcher.tools.logs.reader import LogReader
+
+    options = flags.options_of(None, kubeconfig, context)
+    kinds = [adapter.resource for adapter in build_registry(options)]
+    reader = LogReader(
+        namespace=flags.namespace_of(options, namespace),
+        reference=job,
+        kubeconfig=kubeconfig,
+        worker_context=worker_context,
+        container=container,
+        follow=follow,
+        tail=None if tail < 0 else tail,
+        write=_write,
+        note=note,
+    )
+
+    async def read(manager: "Client") -> None:
+        await reader.read(await find_job(manager, kinds, reader.namespace, job))
+
+    flags.on_manager(options, read)
+
+
+def _write(content: bytes) -> None:
+    """Unchanged, as kubectl does: a log may be binary, or in colour."""
+    sys.stdout.buffer.write(content)
+    sys.stdout.buffer.flush()

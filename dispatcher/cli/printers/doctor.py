@@ -1,0 +1,69 @@
+"""What `dispatcher doctor` prints for people."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from dispatcher.cli.output import console, text
+from dispatcher.telemetry.text import escaped
+from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
+
+_LOOKS = {  # in the order of a cluster's rows
+    FindingStatus.FAULT: ("FAULT", "bold red"),
+    FindingStatus.WARNING: ("warning", "yellow"),
+    FindingStatus.NOT_CHECKED: ("not checked", "cyan"),
+    FindingStatus.OK: ("ok", "green"),
+}
+_NARROWEST_DETAIL = 36
+
+
+def print_report(report: DoctorReport) -> None:
+    out = console()
+    out.print(text(f"Settings: {report.settings}"), end="\n\n")
+    for line in _table(report.findings, out.width):
+        out.print(line, soft_wrap=True)
+    out.print(f"\n{_totals(report.findings)}")
+
+
+def _table(findings: Sequence[Finding], width: int) -> Iterator[Text]:
+    rows = [(text("CLUSTER"), text("STATUS"), ["CHECKS"]), *_rows(findings)]
+    first, second = max(len(row[0]) for row in rows) + 2, max(len(row[1]) for row in rows) + 2
+    room = max(width - first - second, _NARROWEST_DETAIL)
+    for cluster, status, paragraphs in rows:
+        lead = Text.assemble(cluster, " " * (first - len(cluster)))
+        lead += Text.assemble(status, " " * (second - len(status)))
+        for paragraph in map(escaped, paragraphs):
+            # Names stay whole, so that they can be copied.
+            for line in textwrap.wrap(
+                paragraph,
+                room,
+                subsequent_indent="  ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            ):
+                yield lead + line
+                lead = Text(" " * (first + second))
+
+
+def _rows(findings: Sequence[Finding]) -> Iterator[tuple[Text, Text, list[str]]]:
+    """A cluster's checks share a row if they have the same to say."""
+    for cluster, of_cluster in groupby(findings, key=lambda each: each.cluster):
+        checks: dict[tuple[FindingStatus, str, str], list[str]] = {}
+        for each in sorted(of_cluster, key=lambda each: list(_LOOKS).index(each.status)):
+            checks.setdefault((each.status, each.message, each.remedy), []).append(each.check)
+        for (status, message, remedy), names in checks.items():
+            paragraphs = [": ".join(filter(None, (", ".join(names), message)))]
+            paragraphs += [f"Remedy: {remedy}"] if remedy else []
+            yield text(cluster or "(manager)"), text(*_LOOKS[status]), paragraphs
+
+
+def _totals(findings: Sequence[Finding]) -> str:
+    counts = Counter(each.status for each in findings)
+    faults, warnings = counts[FindingStatus.FAULT], counts[FindingStatus.WARNING]
+    return (
+        f"{faults} fault{'s' * (faults != 1)}, {warnings} warning{'s' * (warnings != 1)}, "
+        f"{counts[FindingStatus.NOT_CHECKED]} not checked, {counts[FindingStatus.OK]} ok"
+    )

@@ -1,0 +1,291 @@
+"""What `status` and `explain` have in common in how they print."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+import anyio
+import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from dispatcher.cli.output import Format, console, print_document, text
+from dispatcher.kube.resources import Json
+from dispatcher.tools.status.account import Refusal, Score
+from dispatcher.tools.status.explain import Explanation
+from dispatcher.tools.status.history import HistoryEntry
+from dispatcher.tools.status.job_status import JobState
+from dispatcher.tools.status.jobs import JobDetails, JobView
+from dispatcher.tools.status.model import FleetModel
+from dispatcher.tools.status.workers import QuotaUsage, WorkerHealth, WorkerView
+
+STATE_STYLES = {
+    JobState.WAITING: "yellow",
+    JobState.STARTING: "cyan",
+    JobState.RUNNING: "cyan",
+    JobState.STOPPED: "red",
+    JobState.SUCCEEDED: "green",
+    JobState.FAILED: "red",
+}
+
+_IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
+
+
+def print_all(parts: Iterable[RenderableType]) -> None:
+    """Without the spaces with which a table fills its last column."""
+    terminal = console()
+    with terminal.capture() as captured:
+        for part in parts:
+            terminal.print(part)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=True)
+
+
+def name_of(job: JobView) -> str:
+    return f"{job.name} ({job.part})" if job.part else job.name
+
+
+def amount(resource: str, value: float) -> str:
+    """Rounded for the eye, as in `1.5Gi`."""
+    if resource.startswith(_IN_BYTES):
+        for power, suffix in (5, "Pi"), (4, "Ti"), (3, "Gi"), (2, "Mi"), (1, "Ki"):
+            if value >= 1024**power:
+                return f"{value / 1024**power:.1f}".removesuffix(".0") + suffix
+    return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def age(time: str) -> str:
+    seconds = max(int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()), 0)
+    for unit, length in ("d", 86400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
+# MERGED: What `dispatcher status` prints.
+
+
+LISTED_JOBS = 50
+_REFRESH_SECONDS = 0.5
+_BAR = 10
+_LONGEST_WHY = 120
+_HEALTH_STYLES = {
+    WorkerHealth.ACTIVE: "green",
+    WorkerHealth.INACTIVE: "red",
+    WorkerHealth.UNKNOWN: "dim",
+}
+_LISTED_STATES = (JobState.WAITING, JobState.STARTING, JobState.RUNNING, JobState.STOPPED)
+
+
+def print_status(model: FleetModel, format: Format) -> None:
+    if format == "table":
+        print_all(_report(model, is_terminal=console().is_terminal))
+    else:
+        print_document(_document(model), format)
+
+
+async def follow_status(model: FleetModel, format: Format) -> None:
+    """Redraws a terminal in place. Anything else gets the whole report again after a change."""
+    terminal = console()
+    if format == "table" and terminal.is_terminal:
+        with Live(console=terminal, auto_refresh=False) as live:
+            while True:
+                live.update(Group(*_report(model, is_terminal=True)), refresh=True)
+                await anyio.sleep(_REFRESH_SECONDS)
+    shown = None
+    while True:
+        current = model.revision, model.workers(), model.hidden(), model.staleness()
+        if current != shown:
+            if shown and format != "json":
+                terminal.print("---" if format == "yaml" else "")
+            print_status(model, format)
+            shown = current
+        await anyio.sleep(_REFRESH_SECONDS)
+
+
+def _document(model: FleetModel) -> Json:
+    return {
+        "workers": [asdict(worker) for worker in model.workers()],
+        "jobs": [asdict(model.jobs[key]) for key in sorted(model.jobs)],
+        "hidden": model.hidden(),
+        "stale": model.staleness(),
+    }
+
+
+def _report(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]:
+    if cause := model.staleness():
+        yield text(f"This may be out of date: {cause}", "bold red")
+        yield ""
+    if workers := model.workers():
+        yield _workers(workers, with_bars=is_terminal)
+        for worker in workers:
+            if worker.problem:
+                yield text(f"{worker.name}: {worker.problem}", "red")
+        yield ""
+    elif model.clusters.healthy:
+        yield "The fleet has no workers. Add one with: dispatcher join"
+        yield ""
+    for note in model.hidden():
+        yield text(note, "dim")
+    if model.hidden():
+        yield ""
+    if model.jobs or model.workloads.healthy:
+        yield from _jobs(list(model.jobs.values()), model.namespace, is_terminal=is_terminal)
+
+
+def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Table:
+    resources = sorted({resource for worker in workers for resource in worker.quota})
+    table = _table("WORKER", "STATUS", "RUNNING", "WAITING", *map(str.upper, resources))
+    table.add_column("LABELS,TAINTS", overflow="fold")
+    for worker in workers:
+        status = Text(worker.health, _HEALTH_STYLES[worker.health])
+        if worker.cordoned:
+            status.append(",Cordoned", "yellow")
+        quotas = (
+            # More bars would not fit beside the labels.
+            _quota(name, worker.quota.get(name), with_bar=with_bars and name != "memory")
+            for name in resources
+        )
+        marks = [*(f"{key}={value}" for key, value in worker.labels.items()), *worker.taints]
+        counts = str(worker.running), str(worker.waiting)
+        table.add_row(text(worker.name), status, *counts, *quotas, text(" ".join(marks), "dim"))
+    return table
+
+
+def _quota(resource: str, quota: QuotaUsage | None, *, with_bar: bool) -> Text:
+    if quota is None:
+        return Text("-")
+    capacity = "?" if quota.capacity is None else amount(resource, quota.capacity)
+    figures = f"{amount(resource, quota.used)}/{capacity}"
+    if not (with_bar and quota.capacity):
+        return Text(figures)
+    filled = min(round(_BAR * quota.used / quota.capacity), _BAR)
+    return Text.assemble(("█" * filled, "cyan"), ("░" * (_BAR - filled), "dim"), f" {figures}")
+
+
+def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator[RenderableType]:
+    counts = Counter(job.state for job in jobs)
+    totals = ", ".join(f"{counts[state]} {state.lower()}" for state in JobState if counts[state])
+    where = f"namespace {namespace}" if namespace else "all namespaces"
+    hint = ". Use -A for all namespaces" if namespace and not jobs else ""
+    yield text(f"Jobs in {where}: {totals or 'none'}{hint}", "bold")
+    live = sorted((job for job in jobs if job.state in _LISTED_STATES), key=_urgency)
+    listed = live[:LISTED_JOBS] if is_terminal else live
+    if not listed:
+        return
+    headers = "JOB", "KIND", "STATE", "WORKER", "AGE"
+    table = _table(*(headers if namespace else ("NAMESPACE", *headers)))
+    table.add_column("WHY", overflow="fold")
+    for job in listed:
+        why = text("" if job.reason == "Running" else job.message)
+        if is_terminal:
+            why.truncate(_LONGEST_WHY, overflow="ellipsis")
+        cells = (
+            text(name_of(job)),
+            text(job.kind),
+            Text(job.state, STATE_STYLES[job.state]),
+            text(job.worker or "-"),
+            age(job.created),
+            why,
+        )
+        table.add_row(*(cells if namespace else (text(job.namespace), *cells)))
+    yield table
+    if rest := len(live) - len(listed):
+        yield Text(f"and {rest} more. To see all, pipe this to a pager, or use -o json", "dim")
+
+
+def _urgency(job: JobView) -> tuple[int, int, str, str, str]:
+    return _LISTED_STATES.index(job.state), -job.priority, job.created, job.name, job.part
+
+
+def _table(*headers: str) -> Table:
+    columns = (Column(text(header), no_wrap=True) for header in headers)
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")
+
+
+# MERGED: What `dispatcher explain` prints.
+
+
+def print_explanation(explanation: Explanation, format: Format) -> None:
+    if format == "table":
+        print_all(_explanation(explanation))
+    else:
+        jobs = [asdict(job) | asdict(details) for job, details in explanation.parts]
+        print_document({"jobs": jobs, "hidden": explanation.hidden}, format)
+
+
+def _explanation(explanation: Explanation) -> Iterator[RenderableType]:
+    for number, (job, details) in enumerate(explanation.parts):
+        if number:
+            yield ""
+        yield from _part(job, details)
+    for note in explanation.hidden:
+        yield ""
+        yield text(note, "dim")
+
+
+def _part(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
+    title = text(f"{job.kind} {job.namespace}/{name_of(job)}: ", "bold")
+    yield title.append(job.state, STATE_STYLES[job.state])
+    yield text(job.message)
+    if job.advice:
+        yield text(job.advice)
+    # Or it would puzzle that the highest score did not win.
+    scores = "Scores (room comes first)" if any(s.note for s in details.scores) else "Scores"
+    sections: dict[str, Sequence[Sequence[Text]]] = {
+        "Offered to": [(text(name), text(says)) for name, says in details.answers.items()],
+        scores: [_score(each) for each in details.scores],
+        "Ruled out": [_refusal(each) for each in details.refusals],
+        "Plugins passed over": [(text(details.ignored),)] if details.ignored else [],
+        "History": [_step(each) for each in details.history],
+        "Workload": _facts(job, details) if job.workload else [],
+    }
+    for heading, rows in sections.items():
+        if rows:
+            yield ""
+            yield Text(heading, "bold")
+            yield _indented(rows)
+
+
+def _score(score: Score) -> Sequence[Text]:
+    parts = ", ".join(f"{plugin} {points}" for plugin, points in score.plugins.items())
+    note = f"; {score.note}" if score.note else ""
+    return text(score.worker), Text(str(score.total), justify="right"), text(parts + note)
+
+
+def _refusal(refusal: Refusal) -> Sequence[Text]:
+    rest = refusal.count - len(refusal.workers)
+    workers = [*refusal.workers, *([f"{rest} more"] if rest else [])]
+    return text(", ".join(workers)), text(refusal.reason)
+
+
+def _step(step: HistoryEntry) -> Sequence[Text]:
+    repeats = f" ({step.count} times)" if step.count > 1 else ""
+    return (
+        Text(f"{age(step.time)} ago", "dim", justify="right"),
+        text(step.reason, "yellow" if step.warning else ""),
+        text(step.message + repeats),
+    )
+
+
+def _facts(job: JobView, details: JobDetails) -> list[Sequence[Text]]:
+    facts = {
+        "Name": job.workload,
+        "Queue": f"{job.queue}, at priority {job.priority}",
+        "Requests": ", ".join(f"{name} {amount(name, n)}" for name, n in job.requests.items()),
+        "Evictions": ", ".join(f"{count} ({why})" for why, count in details.evictions.items()),
+    }
+    return [(Text(name), text(value)) for name, value in facts.items() if value]
+
+
+def _indented(rows: Sequence[Sequence[Text]]) -> Padding:
+    table = Table.grid(padding=(0, 2))
+    for _ in rows[0][1:]:
+        table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return Padding(table, (0, 0, 0, 2), expand=False)

@@ -1,0 +1,291 @@
+"""A Kubernetes event, within the limits that the API server sets."""
+
+import math
+import secrets
+import socket
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import anyio
+import structlog
+
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import AlreadyExists, ApiError, Forbidden, KubeError, NotFound
+from dispatcher.kube.flowcontrol import Backoff
+from dispatcher.kube.meta import uid_of
+from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
+from dispatcher.kueue import messages
+from dispatcher.kueue.names import REPORTING_CONTROLLER
+from dispatcher.telemetry.logs import traceback
+from dispatcher.telemetry.metrics import Metrics
+from dispatcher.telemetry.text import printable
+
+MAX_NOTE_BYTES = 1024
+_MAX_INSTANCE_LENGTH = 128
+_MAX_NAME_PREFIX = 230
+
+
+class Reason(StrEnum):
+    MULTIKUEUE = messages.EVENT_REASON
+    NOMINATED = "Nominated"
+    WAITING = "Waiting"
+    DISPATCHED = "Dispatched"
+    REFUSED = "Refused"
+    REDISPATCHING = "Redispatching"
+    WORKER_LOST = "WorkerLost"
+    DESCHEDULED = "Descheduled"
+    WOULD_DESCHEDULE = "WouldDeschedule"
+    UNSCHEDULABLE = "Unschedulable"
+    REJECTED = "Rejected"
+    FAULT = "Fault"
+    NOT_DISPATCHED = "NotDispatched"
+    UNPLACEABLE = "Unplaceable"
+    REQUEUED = "Requeued"
+    NOT_SENT = "DependencyNotSent"
+    EDIT_NOT_APPLIED = "EditNotApplied"
+    FIELDS_DROPPED = "FieldsDropped"
+    WORKLOAD_MISSING = "WorkloadMissing"
+    WORKER_ACTIVE = "WorkerActive"
+    WORKER_INACTIVE = "WorkerInactive"
+
+
+_NORMAL = (
+    Reason.NOMINATED,
+    Reason.WAITING,
+    Reason.DISPATCHED,
+    Reason.REQUEUED,
+    Reason.WORKER_ACTIVE,
+)
+_ACTIONS = {
+    Reason.MULTIKUEUE: messages.EVENT_REASON,
+    Reason.WORKER_ACTIVE: "Connect",
+    Reason.WORKER_INACTIVE: "Connect",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    api_version: str
+    kind: str
+    key: ObjectKey
+    uid: str
+
+    @classmethod
+    def to(cls, resource: Resource, obj: Json) -> "Reference":
+        return cls(resource.api_version, resource.kind, ObjectKey.of(obj), uid_of(obj))
+
+    @classmethod
+    def of(cls, obj: Json) -> "Reference":
+        return cls(obj["apiVersion"], obj["kind"], ObjectKey.of(obj), uid_of(obj))
+
+    def as_json(self) -> Json:
+        kind = {"apiVersion": self.api_version, "kind": self.kind}
+        return {**kind, "namespace": self.key.namespace, "name": self.key.name, "uid": self.uid}
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    regarding: Reference
+    reason: Reason
+    note: str
+    related: Reference | None = None
+    episode: Hashable = None
+    """Tells the same thing happening again from the same thing being said again."""
+    type: str | None = None
+    """Normal or Warning, where the reason does not settle that."""
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def as_json(self, instance: str) -> Json:
+        namespace, name = self.regarding.key
+        return {
+            "apiVersion": EVENTS.api_version,
+            "kind": EVENTS.kind,
+            "metadata": {
+                "name": f"{name[:_MAX_NAME_PREFIX].rstrip('.-')}.{secrets.token_hex(8)}",
+                "namespace": namespace or "default",  # where those of cluster-scoped objects go
+            },
+            "eventTime": self.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "reportingController": REPORTING_CONTROLLER,
+            "reportingInstance": instance[:_MAX_INSTANCE_LENGTH],
+            "type": self.type or ("Normal" if self.reason in _NORMAL else "Warning"),
+            "action": _ACTIONS.get(self.reason, "Dispatch"),
+            "reason": self.reason.value,
+            "note": _clip(self.note),
+            "regarding": self.regarding.as_json(),
+            **({"related": self.related.as_json()} if self.related else {}),
+        }
+
+
+def _clip(note: str) -> str:
+    encoded = printable(note, MAX_NOTE_BYTES).encode()
+    if len(encoded) <= MAX_NOTE_BYTES:
+        return encoded.decode()
+    return encoded[: MAX_NOTE_BYTES - 3].decode(errors="ignore") + "..."
+
+
+# MERGED: Which events are worth writing: no repeats, and only so many about one object.
+
+
+BURST = 5
+REFILL_SECONDS = 600
+REPEAT_SECONDS = 1800  # half of an event's default life, so a lasting cause stays in sight
+MAX_OBJECTS = 10_000
+
+
+@dataclass(slots=True)
+class _Bucket:
+    counted_at: float
+    tokens: float = BURST
+    said_at: dict[int, float] = field(default_factory=dict)
+
+
+class SpamFilter:
+    """Each reason has its own bucket, so that a long wait cannot use up the news of its end."""
+
+    def __init__(self) -> None:
+        self._by_uid: OrderedDict[str, dict[Reason, _Bucket]] = OrderedDict()
+
+    def has_history(self, uid: str) -> bool:
+        return uid in self._by_uid
+
+    def take(self, event: Event, now: float) -> bool:
+        bucket = self._buckets_of(event.regarding.uid).setdefault(event.reason, _Bucket(now))
+        bucket.tokens = min(BURST, bucket.tokens + (now - bucket.counted_at) / REFILL_SECONDS)
+        bucket.counted_at = now
+        bucket.said_at = {k: at for k, at in bucket.said_at.items() if now < at + REPEAT_SECONDS}
+        gist = hash((event.note, event.episode))
+        if gist in bucket.said_at or bucket.tokens < 1:
+            return False
+        bucket.tokens -= 1
+        bucket.said_at[gist] = now
+        return True
+
+    def _buckets_of(self, uid: str) -> dict[Reason, _Bucket]:
+        self._by_uid[uid] = buckets = self._by_uid.pop(uid, {})
+        if len(self._by_uid) > MAX_OBJECTS:
+            self._by_uid.popitem(last=False)
+        return buckets
+
+
+# MERGED: Writes events, one at a time and apart from dispatch. What cannot be written soon is lost.
+
+
+log = structlog.get_logger()
+
+HOLD_SECONDS = 10.0
+MAX_QUEUED = 2000
+WRITES_PER_SECOND = 25
+TRIES = 3
+_RETRY = Backoff(first=1, longest=5)
+
+
+class Recorder:
+    """`kubectl describe` ignores `related`, so an event is repeated regarding that object."""
+
+    def __init__(self, client: Client, metrics: Metrics) -> None:
+        self._client = client
+        self._metrics = metrics
+        self._instance = socket.gethostname()
+        self._allowance = SpamFilter()
+        self._queue: deque[Event] = deque()
+        self._last: deque[Event] = deque()
+        self._held: OrderedDict[str, tuple[float, Event]] = OrderedDict()
+        self._stirred = anyio.Event()
+        self._logged: set[type[Exception]] = set()
+
+    def record(self, event: Event, *, is_routine: bool = False) -> None:
+        """A routine event is repeated only if it ends a story that earlier events began."""
+        self.withdraw(event.regarding.uid)
+        is_repeated = not is_routine or self._allowance.has_history(event.regarding.uid)
+        self._enqueue(event, self._queue)
+        if event.related and is_repeated:
+            self._enqueue(
+                replace(event, regarding=event.related, related=event.regarding), self._queue
+            )
+
+    def record_last(self, event: Event) -> None:
+        """For one that repeats another's news. It is written only while no other is due."""
+        self._enqueue(event, self._last)
+
+    def hold(self, event: Event) -> None:
+        """Records it after a while, unless a later one about that object has taken its place."""
+        uid = event.regarding.uid
+        if earlier := self._held.get(uid):
+            self._held[uid] = earlier[0], event
+        elif len(self._held) < MAX_QUEUED:
+            self._held[uid] = anyio.current_time() + HOLD_SECONDS, event
+            self._stirred.set()
+        else:
+            self._metrics.count_event("dropped")
+
+    def withdraw(self, uid: str) -> None:
+        """Forgets what is held about an object."""
+        self._held.pop(uid, None)
+
+    async def run(self) -> None:
+        while True:
+            await self._write(await self._next())
+            await anyio.sleep(1 / WRITES_PER_SECOND)
+
+    def _enqueue(self, event: Event, queue: deque[Event]) -> None:
+        if len(queue) >= MAX_QUEUED:
+            self._metrics.count_event("dropped")
+        elif self._allowance.take(event, anyio.current_time()):
+            queue.append(event)
+            self._stirred.set()
+        else:
+            self._metrics.count_event("suppressed")
+
+    async def _next(self) -> Event:
+        """Held events give way, so that a crowd of waiting jobs delays no other news."""
+        while not self._queue:
+            due, event = next(iter(self._held.values()), (math.inf, None))
+            if event and due <= anyio.current_time():
+                self.record(event)
+                continue
+            if self._last:
+                return self._last.popleft()
+            self._stirred = anyio.Event()
+            with anyio.CancelScope(deadline=due):
+                await self._stirred.wait()
+        return self._queue.popleft()
+
+    async def _write(self, event: Event) -> None:
+        try:
+            await self._create(event.as_json(self._instance))
+        except Exception as error:  # no event is worth the dispatcher's end
+            self._metrics.count_event("failed")
+            self._log_once(error)
+        else:
+            self._metrics.count_event("written")
+
+    async def _create(self, body: Json) -> None:
+        for tries in range(1, TRIES + 1):
+            try:
+                await self._client.create(EVENTS, body)
+            except AlreadyExists:  # an earlier try landed
+                return
+            except KubeError as error:
+                if tries == TRIES or (isinstance(error, ApiError) and error.is_refusal):
+                    raise
+                await anyio.sleep(_RETRY.delay(tries))
+            else:
+                return
+
+    def _log_once(self, error: Exception) -> None:
+        namespace_is_gone = isinstance(error, NotFound) or "being terminated" in str(error)
+        if namespace_is_gone or type(error) in self._logged:
+            return
+        self._logged.add(type(error))
+        if isinstance(error, Forbidden):
+            log.warning(
+                f"The manager forbids events; grant create on {EVENTS}. Dispatch is not affected",
+                error=str(error),
+            )
+        elif isinstance(error, KubeError):
+            log.warning("Cannot write an event", error=str(error))
+        else:
+            log.error("Cannot write an event", **traceback())

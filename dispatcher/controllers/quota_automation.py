@@ -1,0 +1,277 @@
+"""Quota automation: a manager's ClusterQueue gets the sum of what its workers have."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import anyio
+import structlog
+
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.routes import Route, Routes
+from dispatcher.kube.meta import (
+    condition_of,
+    is_terminating,
+    new_condition,
+    status_of,
+    uid_of,
+    version_of,
+    with_entry,
+)
+from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
+from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import api
+from dispatcher.kueue.queues import LocalQueue, QuotaSpec, effective_quotas_of
+from dispatcher.settings.configuration import Configuration
+
+# MERGED: What a ClusterQueue's quota and condition should be, as pure functions. Amounts are thousandths.
+# MERGED: Not knowing a worker's quota is different from its having none: while any is unknown, the sum is
+# MERGED: only a lower bound, so the quota may rise but not fall.
+
+
+CONDITION = "MultiKueueManagerQuotaAutomation"
+AUTOMATED = "QuotaAutomated"
+NOT_REQUESTED = "NotRequested"
+UNSUPPORTED = "UnsupportedConfiguration"
+
+_SHOWN = 10
+_LARGEST_COUNT = to_milli("1Mi")
+
+
+@dataclass(frozen=True, slots=True)
+class QueueCaches:
+    local: Mapping[ObjectKey, Json]
+    cluster: Mapping[ObjectKey, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class RouteQueues:
+    """The workers of one route."""
+
+    known: Mapping[str, QueueCaches] = field(default_factory=dict)
+    unknown: Sequence[str] = ()
+    lost: Sequence[str] = ()
+    """These count as having nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaUpdate:
+    reason: str
+    message: str
+    resource_groups: list[Json] | None = None
+    """What to write, if anything has to change."""
+
+
+def judge(
+    queue: Json, route: Route, local_queues: Collection[ObjectKey], census: RouteQueues
+) -> QuotaUpdate:
+    """`local_queues` are those on the manager that lead to `queue`."""
+    if route.problem:
+        return QuotaUpdate(UNSUPPORTED, route.problem)
+    if not route.automates_quota:
+        return QuotaUpdate(NOT_REQUESTED, "The MultiKueueConfig's quotaManagement is not Automated")
+    groups = queue["spec"].get("resourceGroups") or []
+    if [len(group["flavors"]) for group in groups] != [1]:
+        return QuotaUpdate(UNSUPPORTED, "The queue must have one resource group, with one flavor")
+    total, malformed = _sum_over(census.known, local_queues)
+    if uncovered := total.keys() - set(groups[0]["coveredResources"]):
+        message = f"Workers have quota that coveredResources lacks: {_some(uncovered)}"
+        return QuotaUpdate(UNSUPPORTED, message)
+    unknown = [*census.unknown, *malformed]
+    wanted = [_with_quota(groups[0], total, may_fall=not unknown)]
+    message = _account(unknown, census.lost)
+    if effective_quotas_of(queue) is not None:
+        message += ". Kueue admits by this queue's status.effectiveQuotas instead"
+    return QuotaUpdate(AUTOMATED, message, None if wanted == groups else wanted)
+
+
+def _sum_over(
+    workers: Mapping[str, QueueCaches], local_queues: Collection[ObjectKey]
+) -> tuple[Counter[str], list[str]]:
+    """Also returns the workers whose quota makes no sense."""
+    specs: dict[str, QuotaSpec] = {}  # by UID, as two clusters may lead to one worker
+    malformed = []
+    for name, worker in workers.items():
+        namesakes = (worker.local[key] for key in local_queues if key in worker.local)
+        behind = {ObjectKey("", LocalQueue.from_json(each).cluster_queue) for each in namesakes}
+        queues = [worker.cluster[key] for key in behind if key in worker.cluster]
+        try:
+            specs |= {uid_of(each): QuotaSpec.from_json(each) for each in queues}
+        except (BadQuantity, KeyError):
+            malformed.append(name)
+    total: Counter[str] = Counter()
+    for spec in specs.values():
+        for (_, resource), limits in spec.limits.items():
+            total[resource] += limits.nominal
+    return total, malformed
+
+
+def _with_quota(group: Json, total: Counter[str], *, may_fall: bool) -> Json:
+    [flavor] = group["flavors"]
+    present = {each["name"]: each for each in flavor["resources"]}
+    resources = [
+        _with_nominal(present.get(name, {"name": name}), total[name], may_fall=may_fall)
+        for name in group["coveredResources"]
+    ]
+    return {**group, "flavors": [{**flavor, "resources": resources}]}
+
+
+def _with_nominal(resource: Json, amount: int, *, may_fall: bool) -> Json:
+    current = to_milli(resource["nominalQuota"]) if "nominalQuota" in resource else -1
+    if amount == current or (amount < current and not may_fall):
+        return resource
+    changed = {**resource, "nominalQuota": _spelt(amount)}
+    if to_milli(resource.get("lendingLimit", 0)) > amount:  # Kueue would refuse that
+        changed["lendingLimit"] = _spelt(amount)
+    return changed
+
+
+def _spelt(amount: int) -> str:
+    """Binary suffixes suit bytes, but nobody writes 1Ki for 1024 CPUs."""
+    is_count = amount < _LARGEST_COUNT and amount % 1000 == 0
+    return str(amount // 1000) if is_count else from_milli(amount)
+
+
+def _account(unknown: Collection[str], lost: Collection[str]) -> str:
+    sentences = ["The quota is the sum of the workers'"]
+    if unknown:
+        sentences.append(f"It is not lowered while queues cannot be read on: {_some(unknown)}")
+    if lost:
+        sentences.append(f"Lost or missing, and not counted: {_some(lost)}")
+    return ". ".join(sentences)
+
+
+def _some(names: Collection[str]) -> str:
+    rest = len(names) - _SHOWN
+    return ", ".join(sorted(names)[:_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+
+
+# MERGED: Applies the rule to each ClusterQueue whose check is ours, soon after anything that it reads.
+
+
+log = structlog.get_logger()
+
+BATCH_SECONDS = 1
+"""Edits often come together, such as a LocalQueue and its ClusterQueue, on separate watches."""
+
+
+class QuotaController:
+    def __init__(
+        self, manager: ManagerCluster, fleet: Fleet, routes: Routes, configuration: Configuration
+    ) -> None:
+        self._manager = manager
+        self._fleet = fleet
+        self._routes = routes
+        self._queues = manager.cluster_queues.cache
+        self._worker_lost_timeout = configuration.worker_lost_timeout
+        # Stock and other dispatchers write the same condition, and we remove only our own.
+        self._signature = f" (by {configuration.controller_name})"
+        self._queue = WorkQueue("clusterQueue", self._reconcile)
+        self._stirred = anyio.Event()
+
+    async def run(self) -> None:
+        with ExitStack() as listening:
+            listen = listening.enter_context
+            listen(self._queues.changed.connected(self._on_queue))
+            listen(self._manager.local_queues.cache.changed.connected(self._on_queue))
+            listen(self._fleet.fact_changed.connected(self._on_fact))
+            listen(self._fleet.worker_changed.connected(self._stir))
+            listen(self._routes.changed.connected(self._stir))
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._queue.run)
+                await self._enqueue_in_batches()
+
+    async def _enqueue_in_batches(self) -> None:
+        while True:
+            self._stirred = anyio.Event()
+            for key in self._queues:
+                self._queue.add(key)
+            await self._stirred.wait()
+            await anyio.sleep(BATCH_SECONDS)
+
+    def _stir(self, *_: object) -> None:
+        self._stirred.set()
+
+    def _on_fact(self, _cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
+        if kind in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES):
+            self._on_queue(old, new)
+
+    def _on_queue(self, old: Json | None, new: Json | None) -> None:
+        """A queue's counters change with every job, and that must cost no more than this."""
+        if not (old and new) or _essence(old) != _essence(new):
+            self._stir()
+
+    async def _reconcile(self, key: ObjectKey) -> None:
+        queue = self._queues.get(key)
+        if not queue or is_terminating(queue):
+            return
+        if not (route := self._routes.of_queue(queue)):
+            if (condition_of(queue, CONDITION) or {}).get("message", "").endswith(self._signature):
+                others = [c for c in status_of(queue)["conditions"] if c["type"] != CONDITION]
+                await self._write_conditions(queue, others)
+            return
+        if route.automates_quota and any(map(self._fleet.is_settling, route.clusters)):
+            return  # or each restart would write that its queues cannot be read
+        local_queues = [ObjectKey.of(each) for each in self._manager.local_queues_to[key.name]]
+        verdict = judge(queue, route, local_queues, self._census(key, route))
+        if verdict.resource_groups:
+            queue = await self._write_quota(queue, verdict.resource_groups)
+        await self._report(queue, verdict.reason, verdict.message)
+
+    def _census(self, key: ObjectKey, route: Route) -> RouteQueues:
+        """A worker counts for as long as its jobs keep their quota on the manager."""
+        known, unknown, lost = {}, [], []
+        now = anyio.current_time()
+        for name in route.clusters if route.automates_quota else ():
+            worker = self._fleet.workers.get(name)
+            outage = self._fleet.outage(name, None)
+            lost_at = outage.silent_since + self._worker_lost_timeout if outage else math.inf
+            if not worker or lost_at <= now or (outage and outage.is_dead):
+                lost.append(name)
+                continue
+            if lost_at < math.inf:
+                self._queue.add_after(key, lost_at - now)
+            local, cluster = worker.facts[api.LOCAL_QUEUES], worker.facts[api.CLUSTER_QUEUES]
+            if local.healthy and cluster.healthy:
+                known[name] = QueueCaches(local.cache, cluster.cache)
+            else:
+                unknown.append(name)
+        return RouteQueues(known, unknown, lost)
+
+    async def _write_quota(self, queue: Json, groups: list[Json]) -> Json:
+        key = ObjectKey.of(queue)
+        patch = {
+            "metadata": {"resourceVersion": version_of(queue)},
+            "spec": {"resourceGroups": groups},
+        }
+        written = await self._manager.client.patch(api.CLUSTER_QUEUES, key, patch)
+        self._queues.record(written)
+        quota = {
+            each["name"]: each["nominalQuota"] for each in groups[0]["flavors"][0]["resources"]
+        }
+        log.info("Set a ClusterQueue's quota", name=key.name, quota=quota)
+        return written
+
+    async def _report(self, queue: Json, reason: str, message: str) -> None:
+        signed = message + self._signature
+        condition = new_condition(queue, CONDITION, reason == AUTOMATED, reason, signed)
+        if condition == condition_of(queue, CONDITION):
+            return
+        conditions = with_entry(status_of(queue).get("conditions"), condition, key="type")
+        await self._write_conditions(queue, conditions)
+        if reason == UNSUPPORTED:
+            log.warning("Cannot automate a quota", name=ObjectKey.of(queue).name, why=message)
+
+    async def _write_conditions(self, queue: Json, conditions: list[Json]) -> None:
+        status = {**status_of(queue), "conditions": conditions}
+        written = await self._manager.client.replace_status(api.CLUSTER_QUEUES, queue, status)
+        self._queues.record(written)
+
+
+def _essence(queue: Json) -> object:
+    generation = queue["metadata"].get("generation")
+    return uid_of(queue), generation, effective_quotas_of(queue), condition_of(queue, CONDITION)

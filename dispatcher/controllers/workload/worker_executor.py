@@ -1,0 +1,198 @@
+"""The executor's actions on a worker."""
+
+from dispatcher.controllers.dependencies import DependencyController, Undeliverable
+from dispatcher.controllers.workload.decision import plan
+from dispatcher.controllers.workload.decision.state import ObservedState
+from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.identity import VerifyingClient
+from dispatcher.jobs.copying import dropped_fields
+from dispatcher.kube.cache import Cache
+from dispatcher.kube.client import Client
+from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Unreachable
+from dispatcher.kube.meta import uid_of, version_of
+from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kueue.api import FINALIZERS, WORKLOADS
+from dispatcher.kueue.mirroring import workload_of_copy
+
+
+class WorkerRefused(Exception):
+    """The job cannot go to that worker for now."""
+
+    def __init__(self, cluster: str, reason: str) -> None:
+        super().__init__(reason)
+        self.cluster = cluster
+
+
+def confirm(cache: Cache, seen: Json | None, live: Json | None) -> None:
+    """Corrects the cache and raises, unless the server still has what the decision saw."""
+    if (seen and version_of(seen)) == (live and version_of(live)):
+        return
+    if seen and not (live and uid_of(live) == uid_of(seen)):
+        cache.record_deletion(seen)
+    if live:
+        cache.record(live)
+    raise Conflict(409, "the cache was behind the server")
+
+
+class WorkerExecutor:
+    def __init__(
+        self,
+        fleet: Fleet,
+        dependencies: DependencyController,
+        observed: ObservedState,
+        retries: RetryState,
+        cluster: str,
+    ) -> None:
+        if cluster not in fleet.workers:
+            raise Unreachable(f"MultiKueueCluster {cluster} was deleted")
+        self._fleet = fleet
+        self._dependencies = dependencies
+        self._cluster = cluster
+        self._worker = fleet.workers[cluster]
+        self._situation = observed
+        self._notes = retries
+
+    async def perform(
+        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
+    ) -> plan.ReportDroppedFields | None:
+        try:
+            return await self._perform(action)
+        except Undeliverable as error:
+            raise WorkerRefused(self._cluster, str(error)) from None
+        except Unreachable as error:
+            if isinstance(action, plan.Create) and self._has_failed_too_often():
+                raise WorkerRefused(self._cluster, f"it did not create the job: {error}") from None
+            raise
+
+    async def _perform(
+        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
+    ) -> plan.ReportDroppedFields | None:
+        async with self._worker.requesting() as client:
+            match action:
+                case plan.ConfirmWorker():
+                    await self._confirm(client)
+                case plan.Create(_, kind, obj) if kind == WORKLOADS:
+                    await self._create_mirror(client, obj)
+                case plan.Create(_, _, obj):
+                    return await self._create_copy(client, obj)
+                case plan.Patch(_, kind):
+                    self._cache(kind).record(await _patch(client, action))
+                case plan.Delete():
+                    await self._delete(client, action)
+        return None
+
+    async def _confirm(self, client: VerifyingClient) -> None:
+        remote, job = self._situation.remotes[self._cluster], self._situation.job
+        mirror = remote.mirror.json if remote.mirror else None
+        await self._confirm_one(client, WORKLOADS, self._situation.key, mirror)
+        places = (
+            [(job.adapter.resource, ObjectKey.of(member)) for member in job.members] if job else []
+        )
+        seen = {(copy.resource, ObjectKey.of(copy.json)): copy.json for copy in remote.copies}
+        for (kind, key), copy in (dict.fromkeys(places) | seen).items():
+            await self._confirm_one(client, kind, key, copy)
+
+    async def _confirm_one(
+        self, client: VerifyingClient, kind: Resource, key: ObjectKey, seen: Json | None
+    ) -> None:
+        live = await client.find(kind, key)
+        if seen and not (live and uid_of(live) == uid_of(seen)):
+            await client.verify()  # another cluster would not have it either
+        confirm(self._cache(kind), seen, live if live and self._belongs_here(kind, live) else None)
+
+    async def _create_mirror(self, client: Client, mirror: Json) -> None:
+        """A worker that could not take the copy should give it no quota, and preempt nobody."""
+        if job := self._situation.job:
+            await self._dependencies.check(self._cluster, client, job.adapter, job.runnable)
+        await self._create(client, WORKLOADS, mirror)
+
+    async def _create_copy(self, client: Client, copy: Json) -> plan.ReportDroppedFields | None:
+        job = self._situation.job
+        assert job
+        adapter = job.adapter
+        async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy):
+            stored = await self._create(
+                client, adapter.resource, copy, strict=adapter.needs_every_field
+            )
+        is_custom = "." in adapter.resource.group
+        fields = dropped_fields(copy, stored) if is_custom else []
+        return plan.ReportDroppedFields(job.json, self._cluster, tuple(fields)) if fields else None
+
+    async def _create(
+        self, client: Client, kind: Resource, obj: Json, *, strict: bool = False
+    ) -> Json:
+        try:
+            stored = await client.create(kind, self._fleet.ownership.marked(obj), strict=strict)
+        except AlreadyExists:
+            existing = await client.find(kind, ObjectKey.of(obj))
+            if not existing or self._belongs_here(kind, existing):
+                confirm(self._cache(kind), None, existing)
+                raise
+            # If it is ours, it is the copy of an earlier job of that name, and on its way out.
+            is_ours = self._fleet.is_ours(existing, self._cluster)
+            if not is_ours or self._has_failed_too_often():
+                raise WorkerRefused(
+                    self._cluster, f"another {kind.kind} has that name there"
+                ) from None
+            raise
+        except ApiError as error:
+            if error.is_refusal or self._has_failed_too_often():
+                job = self._situation.job
+                advice = job.adapter.advice_if_refused if job and kind != WORKLOADS else ""
+                reason = f"it refused the {kind.kind}: {error}"
+                raise WorkerRefused(
+                    self._cluster, f"{reason}. {advice}" if advice else reason
+                ) from None
+            raise
+        self._cache(kind).record(stored)
+        self._notes.note_create(self._cluster)
+        return stored
+
+    async def _delete(self, client: Client, action: plan.Delete) -> None:
+        """Takes Kueue's finalizers off too, which wait for what we may have deleted already."""
+        kind, obj, foreground = action.resource, action.obj, action.waits_for_pods
+        lingering = await client.delete(kind, obj, if_unchanged=True, foreground=foreground)
+        finalizers = lingering["metadata"].get("finalizers", []) if lingering else []
+        others = [each for each in finalizers if each not in FINALIZERS]
+        if lingering and others != finalizers:
+            patch = {"metadata": {"finalizers": others}}
+            patched = await _patch_unchanged(client, kind, lingering, patch)
+            stays = others or patched["metadata"].get("deletionGracePeriodSeconds")
+            lingering = patched if stays else None
+        if lingering:
+            self._cache(kind).record(lingering)
+        else:
+            self._cache(kind).record_deletion(obj)
+
+    def _has_failed_too_often(self) -> bool:
+        return self._notes.note_failed_create(self._cluster, self._situation.now)
+
+    def _belongs_here(self, kind: Resource, obj: Json) -> bool:
+        observed = self._situation
+        if kind == WORKLOADS:
+            is_for_it = ObjectKey.of(obj) == observed.key
+        else:  # all slices of an elastic job share its copy
+            is_for_it = observed.is_elastic or workload_of_copy(obj) == observed.key
+        return is_for_it and self._fleet.is_ours(obj, self._cluster)
+
+    def _cache(self, kind: Resource) -> Cache:
+        return self._worker.informer_of(kind).cache
+
+
+async def _patch(client: Client, action: plan.Patch) -> Json:
+    kind, obj = action.resource, action.obj
+    try:
+        return await _patch_unchanged(client, kind, obj, action.patch, action.subresource)
+    except Forbidden:
+        if action.if_forbidden is None:
+            raise
+    return await _patch_unchanged(client, kind, obj, action.if_forbidden)
+
+
+async def _patch_unchanged(
+    client: Client, kind: Resource, obj: Json, patch: Json, subresource: str = ""
+) -> Json:
+    metadata = {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}
+    conditional = {**patch, "metadata": metadata}
+    return await client.patch(kind, ObjectKey.of(obj), conditional, subresource=subresource)

@@ -1,0 +1,164 @@
+"""Finds a job by the name that a person gives it, and its Workloads.
+
+It needs no right but to read those, and a Deployment's Pods. What else it tries is passed over if
+it is forbidden.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dispatcher.kube.client import Client, Scope
+from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
+from dispatcher.kube.owners import kind_named
+from dispatcher.kube.resources import DEPLOYMENTS, PODS, Json, ObjectKey, Resource
+from dispatcher.kueue import api
+from dispatcher.kueue.workload import Workload
+from dispatcher.settings.errors import ConfigurationError
+
+_REFERENCE = re.compile(r"(?:([a-z0-9.-]+)/)?([a-z0-9][a-z0-9.-]{0,252})")
+_SHORT_NAMES = {
+    "deploy": "deployment",
+    "lws": "leaderworkerset",
+    "po": "pod",
+    "sts": "statefulset",
+    "wl": "workload",
+}
+_PREFIX_LENGTHS = (247, 57)  # of a Workload's name, without and with Kueue's ShortWorkloadNames
+
+
+@dataclass(frozen=True, slots=True)
+class FoundJob:
+    job: Json | None
+    """None if only Workloads answer to the name, as for a pod group."""
+    workloads: list[Workload]
+    """By replica, and then oldest first. Slices that were replaced are left out."""
+
+
+async def find_job(
+    client: Client, kinds: Iterable[Resource], namespace: str, reference: str
+) -> FoundJob:
+    """`reference` is NAME or KIND/NAME. Raises a `ConfigurationError` unless one job answers."""
+    if not (match := _REFERENCE.fullmatch(reference.lower())):
+        raise ConfigurationError(f"{reference!r} is not of the form NAME or KIND/NAME")
+    spelling, name = match.groups("")
+    spelling = _SHORT_NAMES.get(spelling, spelling)
+    search = _Search(client, ObjectKey(namespace, name))
+    candidates = [kind for kind in (*kinds, DEPLOYMENTS) if _is_spelled(spelling, kind)]
+    if job := await search.job_among(candidates):
+        return FoundJob(job, _in_order(await search.workloads_of(job)))
+    may_read_none = len(search.refusals) == len(candidates)
+    if workloads := await search.workloads_by_name(spelling):
+        return FoundJob(None, _in_order(workloads))
+    if search.refusals and (spelling or may_read_none):
+        raise ConfigurationError(str(search.refusals[0]))
+    among = ", of the kinds that you may read" if search.refusals else ""
+    raise ConfigurationError(f"namespace {namespace} has no job {reference}{among}")
+
+
+class _Search:
+    def __init__(self, client: Client, key: ObjectKey) -> None:
+        self.refusals: list[Forbidden] = []
+        self._client = client
+        self._key = key
+
+    async def job_among(self, kinds: Sequence[Resource]) -> Json | None:
+        jobs = [job for kind in kinds if (job := await self._get(kind, self._key.name))]
+        jobs = [job for job in jobs if api.QUEUE_NAME in labels_of(job)] or jobs
+        self._refuse_ambiguity({job["kind"] for job in jobs})
+        return next(iter(jobs), None)
+
+    async def workloads_of(self, job: Json) -> list[Json]:
+        if job["kind"] == DEPLOYMENTS.kind:
+            return await self._owned_by(await self._pods_of(job))
+        try:
+            labelled = await self._list(api.WORKLOADS, f"{api.JOB_UID}={uid_of(job)}")
+            return labelled or await self._owned_by([job])
+        except Forbidden:
+            for name in _likely_workload_names(job):
+                if workload := await self._get(api.WORKLOADS, name):
+                    return [workload]
+            raise
+
+    async def workloads_by_name(self, spelling: str) -> list[Json]:
+        """For a pod group, and for a job whose kind is unknown here or hidden."""
+        name = self._key.name
+        if _is_spelled(spelling, api.WORKLOADS) and (named := await self._get(api.WORKLOADS, name)):
+            return [named]
+        by_kind: dict[str, list[Json]] = {}
+        with suppress(Forbidden):
+            for workload in await self._list(api.WORKLOADS):
+                owner = Workload(workload).owner
+                if not owner or owner.name != name:
+                    continue
+                if _is_spelled(spelling, kind_named(owner.api_version, owner.kind)):
+                    by_kind.setdefault(owner.kind, []).append(workload)
+        self._refuse_ambiguity(set(by_kind))
+        return next(iter(by_kind.values()), [])
+
+    async def _pods_of(self, deployment: Json) -> list[Json]:
+        labels = deployment["spec"]["selector"].get("matchLabels") or {}
+        pods = await self._list(PODS, ",".join(f"{key}={value}" for key, value in labels.items()))
+        return [pod for pod in pods if _name_of_deployment(pod) == self._key.name]
+
+    async def _owned_by(self, owners: Iterable[Json]) -> list[Json]:
+        uids = set(map(uid_of, owners))
+        return [
+            workload
+            for workload in await self._list(api.WORKLOADS)
+            if any(each["uid"] in uids for each in owners_of(workload))
+        ]
+
+    async def _get(self, kind: Resource, name: str) -> Json | None:
+        try:
+            return await self._client.get(kind, ObjectKey(self._key.namespace, name))
+        except Forbidden as error:
+            self.refusals.append(error)
+        except NotFound:
+            pass
+        return None
+
+    async def _list(self, kind: Resource, labels: str = "") -> list[Json]:
+        return (await self._client.list(kind, Scope(self._key.namespace, labels))).items
+
+    def _refuse_ambiguity(self, kinds: set[str]) -> None:
+        if len(kinds) > 1:
+            choices = " or ".join(f"{kind.lower()}/{self._key.name}" for kind in sorted(kinds))
+            raise ConfigurationError(f"several jobs are named {self._key.name}; say {choices}")
+
+
+def _is_spelled(spelling: str, kind: Resource) -> bool:
+    """As kubectl takes it, such as `job` or `jobs.batch`. No spelling stands for any kind."""
+    name, _, group = spelling.partition(".")
+    singular = kind.kind.lower()
+    is_named = name in (singular, kind.plural or f"{singular}s") and group in ("", kind.group)
+    return is_named or not spelling
+
+
+def _name_of_deployment(pod: Json) -> str | None:
+    """A ReplicaSet is named after its Deployment and the hash of its template."""
+    suffix = f"-{labels_of(pod).get('pod-template-hash')}"
+    owners = (each["name"] for each in owners_of(pod))
+    return next((name.removesuffix(suffix) for name in owners if name.endswith(suffix)), None)
+
+
+def _likely_workload_names(job: Json) -> list[str]:
+    """For someone who may get a Workload, but not list them."""
+    marks = labels_of(job) | annotations_of(job)
+    if given := marks.get(api.PREBUILT_WORKLOAD) or marks.get(api.POD_GROUP_NAME):
+        return [given]
+    kind, group, name = job["kind"], job["apiVersion"].rpartition("/")[0], ObjectKey.of(job).name
+    identity = "\n".join([kind, group, name, uid_of(job)]).encode()
+    digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()[:5]
+    prefixes = dict.fromkeys(f"{kind.lower()}-{name}"[:length] for length in _PREFIX_LENGTHS)
+    return [f"{prefix}-{digest}" for prefix in prefixes]
+
+
+def _in_order(workloads: Iterable[Json]) -> list[Workload]:
+    current = (each for each in map(Workload, workloads) if not each.was_replaced)
+    return sorted(
+        current, key=lambda w: (w.replica or 0, w.json["metadata"]["creationTimestamp"], w.key)
+    )

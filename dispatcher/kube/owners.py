@@ -1,0 +1,75 @@
+"""Which Pods stem from an object of any kind: those whose owners lead up to it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from dispatcher.kube.client import Client, Scope
+from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.meta import owners_of, uid_of
+from dispatcher.kube.resources import PODS, Json, Resource
+
+
+@dataclass(frozen=True, slots=True)
+class OwnedPods:
+    pods: Sequence[Json]
+    hidden: Sequence[str] = ()
+    """The kinds of owner that may not be listed. More Pods may be behind them."""
+
+
+async def pods_owned_by(
+    client: Client, namespace: str, roots: Collection[str], pods: Sequence[Json], *, are_all: bool
+) -> dict[str, OwnedPods]:
+    """Each root's share of `pods`, by its UID. Unless those `are_all`, a Pod may own them too.
+
+    It lists each kind of owner once, so a namespace of many jobs costs no more requests.
+    """
+    objects, hidden = list(pods), []
+    listed = {kind_named(PODS.api_version, PODS.kind)} if are_all else set()
+    while kinds := _kinds_above(objects, descendants(roots, objects)) - listed:
+        listed |= kinds
+        for kind in kinds:
+            try:
+                objects += (await client.list(kind, Scope(namespace, metadata_only=True))).items
+            except Forbidden:
+                hidden.append(kind.kind)
+            except NotFound:
+                pass  # no longer served, or not in a namespace, as a Node is
+    children, by_uid = _children_in(objects), {uid_of(pod): pod for pod in pods}
+    members = {root: _reach([root], children) & by_uid.keys() for root in roots}
+    return {
+        root: OwnedPods([by_uid[uid] for uid in sorted(uids)], sorted(hidden))
+        for root, uids in members.items()
+    }
+
+
+def descendants(roots: Collection[str], objects: Iterable[Json]) -> set[str]:
+    """By UID, with the roots among them."""
+    return _reach(roots, _children_in(objects))
+
+
+def kind_named(api_version: str, kind: str) -> Resource:
+    """As a reference to an owner names it. Discovery tells the plural."""
+    group, _, version = api_version.rpartition("/")
+    return Resource(group, version, kind, "")
+
+
+def _children_in(objects: Iterable[Json]) -> dict[str, set[str]]:
+    children: dict[str, set[str]] = {}
+    for obj in objects:
+        for owner in owners_of(obj):
+            children.setdefault(owner["uid"], set()).add(uid_of(obj))
+    return children
+
+
+def _reach(roots: Collection[str], children: dict[str, set[str]]) -> set[str]:
+    found, pending = set(roots), list(roots)
+    while pending:
+        news = children.get(pending.pop(), set()) - found
+        found |= news
+        pending += news
+    return found
+
+
+def _kinds_above(objects: Iterable[Json], settled: Collection[str]) -> set[Resource]:
+    owners = (owner for obj in objects if uid_of(obj) not in settled for owner in owners_of(obj))
+    return {kind_named(owner["apiVersion"], owner["kind"]) for owner in owners}

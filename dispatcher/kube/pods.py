@@ -1,0 +1,31 @@
+"""MERGED: needs a docstring."""
+
+from collections import Counter
+
+from dispatcher.kube.quantity import to_milli
+from dispatcher.kube.resources import Json
+
+
+def pod_requests(spec: Json) -> dict[str, int]:
+    """Init containers run one by one, beside the sidecars that started before them."""
+    sidecars: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars += _container_requests(container)
+        else:
+            peak |= sidecars + _container_requests(container)
+    peak |= sum(map(_container_requests, spec.get("containers") or ()), start=sidecars)
+
+    own = spec.get("resources") or {}
+    total = Counter({**amounts_of(own.get("limits")), **peak, **amounts_of(own.get("requests"))})
+    return dict(total + Counter(amounts_of(spec.get("overhead"))))
+
+
+def _container_requests(container: Json) -> Counter[str]:
+    resources = container.get("resources") or {}
+    return Counter(amounts_of(resources.get("limits")) | amounts_of(resources.get("requests")))
+
+
+def amounts_of(quantities: Json | None) -> dict[str, int]:
+    return {resource: to_milli(quantity) for resource, quantity in (quantities or {}).items()}

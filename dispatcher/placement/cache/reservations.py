@@ -1,0 +1,124 @@
+"""Quota that we have promised to jobs, and that the workers' status does not show yet.
+
+A ClusterQueue's status gives only sums, and its watch races the mirror's. So a reservation ends
+when usage grows by enough to cover it. A job that finishes meanwhile can hide that growth, so it
+also ends shortly after the worker's verdict, and in any case after a minute. To end one early costs
+a refused mirror; to end one late leaves quota idle.
+
+Room on the nodes is promised for longer: until the job's pods must show in every fresh estimate.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.job import Job
+from dispatcher.placement.priority_queue import PriorityQueue
+
+STATUS_LAG = 1.5  # Kueue batches both its status updates and its requeueing for a second
+LONGEST_RESERVATION = 60.0
+POD_LAG = 10.0
+
+
+@dataclass(slots=True)
+class _Reservation:
+    cluster_queue: str
+    amounts: Counter[str]
+    sent: bool = False
+    """Whether the worker may have seen the job."""
+    orphaned: bool = False
+
+
+class Reservations:
+    def __init__(self, snapshot: Snapshot, on_freed: Callable[[str], None]) -> None:
+        self._snapshot = snapshot
+        self._on_freed = on_freed
+        self._by_cluster: dict[str, dict[ObjectKey, _Reservation]] = {}
+        self._expiry: PriorityQueue[tuple[ObjectKey, str], float] = PriorityQueue()
+        self._pods_show_at: PriorityQueue[tuple[ObjectKey, str], float] = PriorityQueue()
+
+    @property
+    def next_expiry(self) -> float | None:
+        return self._expiry.first()[1] if self._expiry else None
+
+    def reserve(self, job: Job, cluster: str, now: float) -> None:
+        self._free(job.key, cluster)
+        cluster_queue, usage = self._snapshot.assume(job, cluster)
+        amounts: Counter[str] = Counter()
+        for (_, resource), amount in usage.items():
+            amounts[resource] += amount
+        self._by_cluster.setdefault(cluster, {})[job.key] = _Reservation(cluster_queue, amounts)
+        self._expiry.put((job.key, cluster), now + LONGEST_RESERVATION)
+        self.expect_pods(job, cluster, now + LONGEST_RESERVATION)
+
+    def expect_pods(self, job: Job, cluster: str, until: float) -> None:
+        if self._snapshot.estimates:
+            self._snapshot.expect_pods(job, cluster)
+            self._pods_show_at.put((job.key, cluster), until)
+
+    def join_backlog(self, job: Job, cluster: str) -> None:
+        if not self._find(job.key, cluster):
+            self._snapshot.assume(job, cluster, admitted=False)
+
+    def note_sent(self, key: ObjectKey, cluster: str) -> None:
+        if reservation := self._find(key, cluster):
+            reservation.sent = True
+
+    def note_admitted(self, key: ObjectKey, cluster: str, now: float) -> None:
+        if reservation := self._find(key, cluster):
+            reservation.sent = True
+            self._end_soon(key, cluster, now)
+        else:
+            self._snapshot.forget(key, cluster)
+
+    def note_refused(self, key: ObjectKey, cluster: str, now: float) -> None:
+        """The room was not there. Hide it until the status can say so, lest every job try it."""
+        self._forget_pods(key, cluster)
+        if reservation := self._find(key, cluster):
+            reservation.orphaned = True
+            self._end_soon(key, cluster, now)
+
+    def release(self, key: ObjectKey, cluster: str) -> None:
+        self._forget_pods(key, cluster)
+        reservation = self._find(key, cluster)
+        if not (reservation and reservation.orphaned):
+            self._free(key, cluster)
+
+    def note_taken(self, cluster: str, taken: Mapping[str, Counter[str]]) -> None:
+        """End the reservations that this growth in usage covers, the likeliest first."""
+        sent = [(key, each) for key, each in self._by_cluster.get(cluster, {}).items() if each.sent]
+        sent.sort(key=lambda item: self._expiry.order_of((item[0], cluster)))
+        for key, reservation in sent:
+            growth = taken.get(reservation.cluster_queue)
+            if growth and reservation.amounts <= growth:
+                growth -= reservation.amounts
+                self._free(key, cluster)
+
+    def expire(self, now: float) -> None:
+        for key, cluster in self._expiry.take_until(now):
+            self._free(key, cluster)
+        for key, cluster in self._pods_show_at.take_until(now):
+            self._forget_pods(key, cluster)
+
+    def _forget_pods(self, key: ObjectKey, cluster: str) -> None:
+        if self._snapshot.estimates:
+            self._snapshot.estimates.forget(key, cluster)
+            self._pods_show_at.discard((key, cluster))
+
+    def _find(self, key: ObjectKey, cluster: str) -> _Reservation | None:
+        return self._by_cluster.get(cluster, {}).get(key)
+
+    def _end_soon(self, key: ObjectKey, cluster: str, now: float) -> None:
+        entry = key, cluster
+        self._expiry.put(entry, min(self._expiry.order_of(entry), now + STATUS_LAG))
+
+    def _free(self, key: ObjectKey, cluster: str) -> None:
+        self._snapshot.forget(key, cluster)
+        reservations = self._by_cluster.get(cluster, {})
+        if reservations.pop(key, None):
+            self._expiry.discard((key, cluster))
+            self._on_freed(cluster)
+            if not reservations:
+                del self._by_cluster[cluster]

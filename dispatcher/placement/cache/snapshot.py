@@ -1,0 +1,152 @@
+"""The fleet as a cycle sees it: what the workers report, and what we assume on top of that."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.placement.cache.cluster_info import Assumption, ClusterInfo
+from dispatcher.placement.cache.estimates import Estimates
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.job import Job
+
+
+class Snapshot:
+    """Plugins only read it. A trial may `fork` it, `assume` placements, and `revert` them."""
+
+    def __init__(self) -> None:
+        self.workers: dict[str, ClusterInfo] = {}
+        self.estimates: Estimates | None = None
+        """`None` unless the workers' estimators are asked."""
+        self._assumptions: dict[tuple[ObjectKey, str], tuple[ClusterInfo, Assumption]] = {}
+        self._homes: dict[ObjectKey, str] = {}
+        self._forks: list[list[Callable[[], None]]] = []
+
+    def worker(self, name: str) -> ClusterInfo:
+        """The one of that name, which is added if it is new."""
+        if name not in self.workers:
+            self.workers[name] = ClusterInfo(name)
+        return self.workers[name]
+
+    def cluster(self, job: Job, name: str) -> Cluster:
+        """One that we know nothing of is unreachable."""
+        worker = self.workers.get(name)
+        return worker.view(job.queue_key) if worker else Cluster(name=name, reachable=False)
+
+    def clusters(self, job: Job, names: Iterable[str] | None = None) -> list[Cluster]:
+        return [self.cluster(job, name) for name in (self.workers if names is None else names)]
+
+    def home_of(self, group: ObjectKey) -> str | None:
+        """The cluster to which a group of jobs is tied."""
+        return self._homes.get(group)
+
+    def set_home(self, group: ObjectKey, cluster: str | None) -> None:
+        self._on_revert(partial(self.set_home, group, self._homes.pop(group, None)))
+        if cluster is not None:
+            self._homes[group] = cluster
+
+    def assume(self, job: Job, cluster: str, *, admitted: bool = True) -> Assumption:
+        """Count the job against the cluster's quota if it has room, or else in its backlog."""
+        self.forget(job.key, cluster)
+        view = self.cluster(job, cluster)
+        usage = view.fit(job).usage if admitted else {}
+        assumption = Assumption(view.queue.name if view.queue else "", usage)
+        if worker := self.workers.get(cluster):
+            self._add(job.key, worker, assumption)
+        return assumption
+
+    def forget(self, job: ObjectKey, cluster: str) -> None:
+        if found := self._assumptions.pop((job, cluster), None):
+            worker, assumption = found
+            worker.count(assumption, -1)
+            self._on_revert(partial(self._add, job, worker, assumption))
+
+    def expect_pods(self, job: Job, cluster: str) -> None:
+        """Count the job against the cluster's nodes."""
+        if self.estimates:
+            self.estimates.expect(job, cluster)
+            self._on_revert(partial(self.estimates.forget, job.key, cluster))
+
+    def fork(self) -> None:
+        """Start a layer of assumptions and homes, which `commit` keeps or `revert` undoes."""
+        self._forks.append([])
+
+    def commit(self) -> None:
+        undo = self._forks.pop()
+        if self._forks:
+            self._forks[-1].extend(undo)
+
+    def revert(self) -> None:
+        for undo in self._forks[-1][::-1]:
+            undo()
+        self._forks.pop()
+
+    def _add(self, job: ObjectKey, worker: ClusterInfo, assumption: Assumption) -> None:
+        self._assumptions[job, worker.name] = worker, assumption
+        worker.count(assumption, +1)
+        self._on_revert(partial(self.forget, job, worker.name))
+
+    def _on_revert(self, undo: Callable[[], None]) -> None:
+        if self._forks:
+            self._forks[-1].append(undo)
+
+
+# MERGED: Which cluster each group of jobs is tied to.
+# MERGED: A member that runs, or is about to, ties its group firmly. Until there is one, the first member that
+# MERGED: has found room ties it for as long as it keeps that room, so a group never waits on a full worker
+# MERGED: while another could take it.
+
+
+@dataclass(slots=True)
+class _Group:
+    members: set[ObjectKey] = field(default_factory=set)
+    firm: dict[ObjectKey, str] = field(default_factory=dict)
+    loose: dict[ObjectKey, str] = field(default_factory=dict)
+
+    @property
+    def home(self) -> str | None:
+        return next(iter((self.firm or self.loose).values()), None)
+
+
+class Groups:
+    def __init__(self, snapshot: Snapshot, on_moved: Callable[[ObjectKey], None]) -> None:
+        """`on_moved` is called for each member of a group whose home has changed."""
+        self._snapshot = snapshot
+        self._on_moved = on_moved
+        self._groups: dict[ObjectKey, _Group] = {}
+        self._ties: dict[ObjectKey, tuple[ObjectKey, str | None, bool]] = {}
+
+    def set(
+        self,
+        job: ObjectKey,
+        group: ObjectKey | None,
+        cluster: str | None = None,
+        *,
+        firm: bool = False,
+    ) -> None:
+        """Say to which group a job belongs, if any, and to which cluster it ties that group."""
+        before, after = self._ties.get(job), group and (group, cluster, firm)
+        if before == after:
+            return
+        if before:
+            del self._ties[job]
+            old = self._groups[before[0]]
+            old.members.remove(job)
+            (old.firm if before[2] else old.loose).pop(job, None)
+        if after:
+            self._ties[job] = after
+            new = self._groups.setdefault(after[0], _Group())
+            new.members.add(job)
+            if cluster:
+                (new.firm if firm else new.loose)[job] = cluster
+        for name in {tie[0] for tie in (before, after) if tie}:
+            self._publish(name)
+
+    def _publish(self, name: ObjectKey) -> None:
+        group = self._groups[name]
+        if group.home != self._snapshot.home_of(name):
+            self._snapshot.set_home(name, group.home)
+            for member in group.members:
+                self._on_moved(member)
+        if not group.members:
+            del self._groups[name]

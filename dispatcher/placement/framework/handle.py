@@ -1,0 +1,136 @@
+"""One profile's framework. It keeps no fleet of its own, so a simulation runs the same code."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import structlog
+
+from dispatcher.placement.framework.interface import Code, CycleState, Point, Status
+from dispatcher.placement.framework.profile import Enabled, line_up
+from dispatcher.placement.framework.ranking import (
+    REFUSALS,
+    Ranker,
+    Ranking,
+    active,
+    checked,
+    guarded,
+    runs_filter,
+)
+from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
+from dispatcher.placement.job import Job
+from dispatcher.settings.placement import PlacementSettings, ResolvedProfile, SchedulerConfiguration
+from dispatcher.telemetry.logs import traceback
+
+log = structlog.get_logger()
+
+
+class Handle:
+    """`reserve`, `permit` and `pre_bind` may raise `PluginFailed`.
+
+    Whenever one of them does, or refuses, the caller must `unreserve`.
+    """
+
+    def __init__(
+        self,
+        profile: ResolvedProfile,
+        registry: PluginRegistry,
+        *,
+        dra: bool = False,
+        estimator: bool = False,
+    ) -> None:
+        self.profile = profile
+        try:
+            self._lineup = line_up(profile, registry, dra=dra, estimator=estimator)
+        except BadProfile as error:
+            raise BadProfile(f"profile {self.name}: {error}") from error
+
+    @classmethod
+    def from_configuration(
+        cls,
+        configuration: SchedulerConfiguration | None = None,
+        registry: PluginRegistry | None = None,
+        *,
+        dra: bool = False,
+    ) -> "Handle":
+        """No configuration means the default one."""
+        profiles = configuration.profiles if configuration else ()
+        if configuration and len(profiles) != 1:
+            raise BadProfile(f"exactly one profile is needed here, and there are {len(profiles)}")
+        (profile,) = PlacementSettings(profiles=profiles).resolved_profiles()
+        return cls(profile, registry or PluginRegistry(), dra=dra)
+
+    @property
+    def name(self) -> str:
+        return self.profile.scheduler_name
+
+    def runs(self, plugin: str) -> bool:
+        return any(each.name == plugin for plugins in self._lineup.values() for each in plugins)
+
+    def runs_filter(self, plugin: str) -> bool:
+        return runs_filter(self._lineup, plugin)
+
+    def rank(
+        self,
+        state: CycleState,
+        job: Job,
+        clusters: Iterable[str] | None = None,
+        excluded: Mapping[str, str] | None = None,
+    ) -> Ranking:
+        """PreFilter to NormalizeScore, over the named clusters or else the whole snapshot."""
+        views = state.snapshot.clusters(job, clusters)
+        return Ranker(self._lineup, state, job).rank(views, excluded or {})
+
+    def reserve(self, state: CycleState, job: Job, cluster: str) -> Status | None:
+        view = state.snapshot.cluster(job, cluster)
+        for each in active(self._lineup[Point.RESERVE], state):
+            with guarded(each, state):
+                if refusal := checked(each, each.plugin.reserve(state, job, view), *REFUSALS):
+                    return refusal
+        return None
+
+    def permit(self, state: CycleState, job: Job, cluster: str) -> Status | dict[str, Status]:
+        """A refusal, or else the answers of the plugins that want to wait."""
+        view = state.snapshot.cluster(job, cluster)
+        waits = {}
+        for each in active(self._lineup[Point.PERMIT], state):
+            with guarded(each, state):
+                status = checked(each, each.plugin.permit(state, job, view), Code.WAIT, *REFUSALS)
+                if status and status.code is not Code.WAIT:
+                    return status
+                if status:
+                    waits[each.name] = status
+        return waits
+
+    def pre_bind(self, state: CycleState, job: Job, cluster: str) -> Status | None:
+        view = state.snapshot.cluster(job, cluster)
+        for each in active(self._lineup[Point.PRE_BIND], state):
+            with guarded(each, state):
+                if refusal := checked(each, each.plugin.pre_bind(state, job, view), *REFUSALS):
+                    return refusal
+        return None
+
+    def unreserve(self, state: CycleState, job: Job, cluster: str) -> None:
+        for each in reversed(self._lineup[Point.RESERVE]):
+            _inform(each, each.plugin.unreserve, state, job, cluster)
+
+    def post_bind(self, state: CycleState, job: Job, cluster: str) -> None:
+        for each in self._lineup[Point.POST_BIND]:
+            _inform(each, each.plugin.post_bind, state, job, cluster)
+
+
+def build_handles(
+    placement: PlacementSettings, registry: PluginRegistry | None = None, *, estimator: bool = False
+) -> list[Handle]:
+    profiles = placement.resolved_profiles()
+    registry = registry or PluginRegistry()
+    return [Handle(each, registry, dra=placement.dra, estimator=estimator) for each in profiles]
+
+
+def _inform(
+    enabled: Enabled, hook: Callable[..., None], state: CycleState, job: Job, cluster: str
+) -> None:
+    """Call a hook that comes too late to change anything."""
+    try:
+        with enabled.meter:
+            hook(state, job, state.snapshot.cluster(job, cluster))
+    except Exception:
+        log.error("A plugin failed", plugin=enabled.name, workload=str(job.key), **traceback())

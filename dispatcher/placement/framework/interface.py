@@ -1,0 +1,266 @@
+"""What a plugin answers, with kube-scheduler's codes."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from typing import Any, NamedTuple, TypeAlias
+
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.job import Job
+
+MAX_SCORE = 100
+
+
+class Code(IntEnum):
+    SUCCESS = 0
+    ERROR = 1
+    """The plugin could not do its work. Its `failurePolicy` says what follows."""
+    UNSCHEDULABLE = 2
+    """Not now. The job is tried again with back-off."""
+    UNSCHEDULABLE_AND_UNRESOLVABLE = 3
+    """Not until the job, the cluster or its queues are edited."""
+    WAIT = 4
+    """From `permit`: hold the nomination back."""
+    SKIP = 5
+    """From `pre_filter` or `pre_score`: leave out this plugin's `filter` or `score`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """Wherever a plugin may return one, `None` means success."""
+
+    code: Code = Code.SUCCESS
+    reason: str = ""
+    timeout: float = 0
+    """With `Code.WAIT`: the most seconds to wait."""
+
+    @classmethod
+    def error(cls, reason: str) -> "Status":
+        return cls(Code.ERROR, reason)
+
+    @classmethod
+    def unschedulable(cls, reason: str) -> "Status":
+        return cls(Code.UNSCHEDULABLE, reason)
+
+    @classmethod
+    def unresolvable(cls, reason: str) -> "Status":
+        return cls(Code.UNSCHEDULABLE_AND_UNRESOLVABLE, reason)
+
+    @classmethod
+    def wait(cls, reason: str, timeout: float) -> "Status":
+        return cls(Code.WAIT, reason, timeout)
+
+    @classmethod
+    def skip(cls) -> "Status":
+        return cls(Code.SKIP)
+
+
+# MERGED: Jobs whose nominations a Permit plugin holds back.
+
+
+LONGEST_WAIT = 15 * 60.0  # as in kube-scheduler
+
+
+class _Hold(NamedTuple):
+    deadline: float
+    reason: str
+
+
+class WaitingJob:
+    """Goes ahead once every plugin that holds it has allowed it, unless any plugin rejects it."""
+
+    def __init__(self, job: Job, on_answer: Callable[[ObjectKey], None]) -> None:
+        self.job = job
+        self._on_answer = on_answer
+        self._holds: dict[str, _Hold] = {}
+        self._rejection = ""
+
+    def allow(self, plugin: str) -> None:
+        if self._holds.pop(plugin, None):
+            self._on_answer(self.job.key)
+
+    def reject(self, plugin: str, reason: str) -> None:
+        self._rejection = f"{plugin}: {reason}"
+        self._on_answer(self.job.key)
+
+    def hold(self, plugin: str, reason: str, until: float) -> None:
+        self._holds.setdefault(plugin, _Hold(until, reason))
+
+    @property
+    def deadline(self) -> float:
+        return min((hold.deadline for hold in self._holds.values()), default=0)
+
+    def outcome(self, now: float) -> Status:
+        if self._rejection:
+            return Status.unschedulable(self._rejection)
+        if not self._holds:
+            return Status()
+        deadline, reason = min(self._holds.values())
+        if deadline <= now:
+            return Status.unschedulable(f"{reason} (timed out)")
+        return Status.wait(reason, deadline - now)
+
+
+class WaitingJobs:
+    """Plugins iterate over it, or `get` one job. The rest is for the scheduler."""
+
+    def __init__(self, on_answer: Callable[[ObjectKey], None] = lambda _: None) -> None:
+        self._on_answer = on_answer
+        self._by_uid: dict[str, WaitingJob] = {}
+
+    def __iter__(self) -> Iterator[WaitingJob]:
+        return iter(list(self._by_uid.values()))
+
+    def get(self, uid: str) -> WaitingJob | None:
+        return self._by_uid.get(uid)
+
+    def hold(self, job: Job, waits: Mapping[str, Status], now: float) -> None:
+        waiting = self._by_uid.setdefault(job.uid, WaitingJob(job, self._on_answer))
+        for plugin, status in waits.items():
+            waiting.hold(plugin, status.reason, until=now + min(status.timeout, LONGEST_WAIT))
+
+    def discard(self, uid: str) -> None:
+        self._by_uid.pop(uid, None)
+
+
+# MERGED: The plugin interface: kube-scheduler's, with clusters for nodes.
+# MERGED: A cycle places one job. Cycles run one at a time on one thread, so a plugin needs no lock, and must
+# MERGED: not block. `unreserve`, `pre_bind` and `post_bind` come later, after other jobs' cycles, with the
+# MERGED: state of the cycle that made the nomination.
+
+
+class Point(StrEnum):
+    """The extension points, as a profile spells them."""
+
+    PRE_FILTER = "preFilter"
+    FILTER = "filter"
+    POST_FILTER = "postFilter"
+    PRE_SCORE = "preScore"
+    SCORE = "score"
+    RESERVE = "reserve"
+    PERMIT = "permit"
+    PRE_BIND = "preBind"
+    POST_BIND = "postBind"
+
+
+class CycleState(dict[str, Any]):
+    """Scratch space for one cycle, shared by all plugins: put your plugin's name in your keys."""
+
+    def __init__(self, snapshot: Snapshot, waiting: WaitingJobs | None = None) -> None:
+        self.snapshot = snapshot
+        self.waiting = WaitingJobs() if waiting is None else waiting
+        self.ignored: dict[str, str] = {}
+        """Plugins with `failurePolicy: Ignore` that have failed in this cycle, and how."""
+
+
+@dataclass(frozen=True, slots=True)
+class PreFilterResult:
+    """Success, with only these clusters left to consider."""
+
+    clusters: Collection[str]
+
+
+@dataclass(frozen=True, slots=True)
+class PostFilterResult:
+    """Success: this cluster is put through the filters once more."""
+
+    cluster: str
+
+
+class Plugin:
+    """Override the methods that you need. One that raises has answered `Code.ERROR`."""
+
+    name: str = ""
+    """How profiles and messages call it. The default is the name of its class."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    def extension_points(self) -> Collection[Point]:
+        """Where it can be enabled: by default, wherever it overrides a method."""
+        return {
+            point
+            for point, methods in _METHODS.items()
+            if any(getattr(type(self), each) is not getattr(Plugin, each) for each in methods)
+        }
+
+    def pre_filter(
+        self, state: CycleState, job: Job, clusters: Sequence[Cluster]
+    ) -> Status | PreFilterResult | None:
+        """Prepare for `filter`, skip it, narrow the clusters, or refuse them all."""
+        return None
+
+    def filter(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
+        """Refuse the cluster if the job must not go there."""
+        return None
+
+    def filter_all(
+        self, state: CycleState, job: Job, clusters: Sequence[Cluster]
+    ) -> Sequence[Status | None]:
+        """`filter` for each cluster that is still left, in order."""
+        return [self.filter(state, job, cluster) for cluster in clusters]
+
+    def post_filter(
+        self, state: CycleState, job: Job, refusals: Mapping[str, Status]
+    ) -> Status | PostFilterResult | None:
+        """Called when no cluster is left, for one plugin after another until one succeeds."""
+        return Status.unschedulable("")
+
+    def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        """Prepare for `score`, or skip it."""
+        return None
+
+    def score(self, state: CycleState, job: Job, cluster: Cluster) -> int:
+        """Higher is better. After `normalize_score` it must lie between 0 and 100."""
+        return 0
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        """`score` for each cluster that passed the filters, in order."""
+        return [self.score(state, job, cluster) for cluster in clusters]
+
+    def normalize_score(
+        self, state: CycleState, job: Job, scores: Mapping[str, int]
+    ) -> Mapping[str, int] | None:
+        """New scores for the same clusters, or `None` to keep these."""
+        return None
+
+    def reserve(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
+        """The cluster is about to be nominated. A job may have several nominees at once."""
+        return None
+
+    def unreserve(self, state: CycleState, job: Job, cluster: Cluster) -> None:
+        """The job will not run there after all. This may come without a `reserve` before it."""
+
+    def permit(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
+        """Allow the nomination, refuse it, or hold it back with `Status.wait`."""
+        return None
+
+    def pre_bind(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
+        """The cluster has admitted the job. This is the last chance to refuse it."""
+        return None
+
+    def post_bind(self, state: CycleState, job: Job, cluster: Cluster) -> None:
+        """The job has been sent to the cluster."""
+
+
+class PluginError(Exception):
+    """Raised by a plugin or a factory, to fail with just this message."""
+
+
+PluginFactory: TypeAlias = Callable[[str, Json], Plugin | None]
+"""Makes a plugin from a `pluginConfig` entry's name and args. `None` if it is of another sort."""
+
+_METHODS = {
+    Point.PRE_FILTER: ("pre_filter",),
+    Point.FILTER: ("filter", "filter_all"),
+    Point.POST_FILTER: ("post_filter",),
+    Point.PRE_SCORE: ("pre_score",),
+    Point.SCORE: ("score", "score_all"),
+    Point.RESERVE: ("reserve", "unreserve"),
+    Point.PERMIT: ("permit",),
+    Point.PRE_BIND: ("pre_bind",),
+    Point.POST_BIND: ("post_bind",),
+}

@@ -1,0 +1,288 @@
+"""Keeping a plugin's faults to the one job that met them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import structlog
+
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.framework.interface import (
+    MAX_SCORE,
+    Code,
+    CycleState,
+    PluginError,
+    Point,
+    PostFilterResult,
+    PreFilterResult,
+    Status,
+)
+from dispatcher.placement.framework.profile import Enabled, Lineup
+from dispatcher.placement.framework.registry import describe
+from dispatcher.placement.job import Job, PodSet
+from dispatcher.placement.plugins.capacity import QuotaFit
+from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Flavor, Room
+from dispatcher.telemetry.logs import traceback
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+REFUSALS = (Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE)
+
+
+class PluginFailed(Exception):
+    """A plugin whose `failurePolicy` is `Fail` has failed. The message names it."""
+
+
+def active(plugins: Sequence[Enabled], state: CycleState) -> Iterator[Enabled]:
+    return (each for each in plugins if each.name not in state.ignored)
+
+
+@contextmanager
+def guarded(enabled: Enabled, state: CycleState) -> Iterator[None]:
+    """Apply the plugin's `failurePolicy` to whatever goes wrong in the block."""
+    try:
+        with enabled.meter:
+            yield
+    except Exception as error:
+        log.debug("A plugin failed", plugin=enabled.name, **traceback())
+        if not enabled.ignore_failure:
+            raise PluginFailed(f"{enabled.name} failed: {describe(error)}") from error
+        state.ignored[enabled.name] = describe(error)
+
+
+def checked(enabled: Enabled, answer: object, *allowed: Code) -> Status | None:
+    """`None` for success, or a status with an allowed code, whose reason names the plugin."""
+    if answer is None:
+        return None
+    if not isinstance(answer, Status) or not isinstance(answer.reason, str):
+        raise PluginError(f"returned a {type(answer).__name__} where a Status belongs")
+    code = Code(answer.code)
+    if code is Code.SUCCESS:
+        return None
+    if code is Code.ERROR:
+        raise PluginError(answer.reason or "no reason given")
+    if code not in allowed:
+        raise PluginError(f"returned {code.name}, which has no meaning there")
+    if not answer.timeout >= 0:  # written so as to catch NaN
+        raise PluginError(f"asked to wait for {answer.timeout} seconds")
+    return Status(code, f"{enabled.name}: {answer.reason or 'refused'}", answer.timeout)
+
+
+def one_each(answers: Sequence[T], count: int) -> Sequence[T]:
+    if isinstance(answers, Status):
+        raise PluginError(answers.reason or "returned one Status for all clusters")
+    if len(answers) != count:
+        raise PluginError(f"gave {len(answers)} answers for {count} clusters")
+    return answers
+
+
+# MERGED: The first half of a cycle: filter the clusters, score those that are left, and sort them.
+
+
+class Candidate(NamedTuple):
+    """A cluster that passed the filters."""
+
+    name: str
+    fit: Fit
+    total: int
+    position: int
+    """Among the candidates, in the order of the configuration."""
+    may_preempt: bool = False
+    """Whether its queue's policy might make room for the job."""
+
+
+@dataclass(slots=True)
+class Ranking:
+    candidates: list[Candidate] = field(default_factory=list)
+    """Those with room, then those of unknown quota, then the full ones; each by score."""
+    refusals: dict[str, Status] = field(default_factory=dict)
+    failure: str = ""
+    """Why the cycle could not finish. There are then no candidates."""
+    ignored: Mapping[str, str] = field(default_factory=dict)
+    """Plugins that failed and were left out, and how they failed."""
+    scores: dict[str, Sequence[int]] = field(default_factory=dict)
+    """For each plugin, its weighted scores by position."""
+
+    def scores_of(self, candidate: Candidate) -> dict[str, int]:
+        return {plugin: scores[candidate.position] for plugin, scores in self.scores.items()}
+
+
+class Ranker:
+    """Serves one cycle."""
+
+    def __init__(self, lineup: Lineup, state: CycleState, job: Job) -> None:
+        self._lineup = lineup
+        self._state = state
+        self._job = job
+        self._ranking = Ranking(ignored=state.ignored)
+        self._skipped_filters: set[str] = set()
+
+    def rank(self, clusters: Sequence[Cluster], excluded: Mapping[str, str]) -> Ranking:
+        usable = self._usable(clusters, excluded)
+        self._ranking.failure = self._job.problem
+        try:
+            if usable and not self._job.problem:
+                narrowed = self._pre_filter(usable)
+                if feasible := self._filter(narrowed) or self._post_filter(narrowed):
+                    self._score(feasible)
+                    self._sort(feasible)
+        except PluginFailed as error:
+            self._ranking.failure = str(error)
+        return self._ranking
+
+    def _usable(
+        self, clusters: Sequence[Cluster], excluded: Mapping[str, str]
+    ) -> Sequence[Cluster]:
+        """What no profile can switch off."""
+        job, usable = self._job, []
+        minds_flavors = any(each.flavor_labels for each in job.pod_sets) and not job.problem
+        for cluster in clusters:
+            if not cluster.reachable or cluster.problem or cluster.name in excluded:
+                reason = excluded.get(cluster.name) or cluster.problem or "unreachable"
+                self._ranking.refusals[cluster.name] = Status.unresolvable(reason)
+            elif minds_flavors and (refusal := flavor_refusal(job, cluster)):
+                self._ranking.refusals[cluster.name] = refusal
+            else:
+                usable.append(cluster)
+        return tuple(usable)  # which no plugin can reorder
+
+    def _pre_filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
+        left = clusters
+        for each in active(self._lineup[Point.PRE_FILTER], self._state):
+            with guarded(each, self._state):
+                answer = each.plugin.pre_filter(self._state, self._job, clusters)
+                if isinstance(answer, PreFilterResult):
+                    kept = set(answer.clusters)
+                    refusal = Status.unresolvable(f"{each.name}: not among its candidates")
+                    left = self._sift(left, [None if c.name in kept else refusal for c in left])
+                elif status := checked(each, answer, Code.SKIP, *REFUSALS):
+                    if status.code is not Code.SKIP:
+                        return self._sift(left, [status] * len(left))
+                    self._skipped_filters.add(each.name)
+        return left
+
+    def _filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
+        for each in active(self._lineup[Point.FILTER], self._state):
+            if clusters and each.name not in self._skipped_filters:
+                with guarded(each, self._state):
+                    answers = each.plugin.filter_all(self._state, self._job, clusters)
+                    if one_each(answers, len(clusters)).count(None) < len(clusters):
+                        statuses = [checked(each, answer, *REFUSALS) for answer in answers]
+                        clusters = self._sift(clusters, statuses)
+        return clusters
+
+    def _sift(
+        self, clusters: Sequence[Cluster], statuses: Sequence[Status | None]
+    ) -> Sequence[Cluster]:
+        left = []
+        for cluster, status in zip(clusters, statuses, strict=True):
+            if status:
+                self._ranking.refusals[cluster.name] = status
+            else:
+                left.append(cluster)
+        return tuple(left)
+
+    def _post_filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
+        refusals = self._ranking.refusals
+        again = []
+        for each in active(self._lineup[Point.POST_FILTER], self._state):
+            with guarded(each, self._state):
+                answer = each.plugin.post_filter(self._state, self._job, dict(refusals))
+                if isinstance(answer, PostFilterResult):
+                    again = [cluster for cluster in clusters if cluster.name == answer.cluster]
+                    break
+                status = checked(each, answer, *REFUSALS)
+                if status is None or status.code is Code.UNSCHEDULABLE_AND_UNRESOLVABLE:
+                    break
+        for cluster in again:
+            del refusals[cluster.name]
+        return self._filter(again)
+
+    def _score(self, clusters: Sequence[Cluster]) -> None:
+        skipped = set()
+        for each in active(self._lineup[Point.PRE_SCORE], self._state):
+            with guarded(each, self._state):
+                answer = each.plugin.pre_score(self._state, self._job, clusters)
+                if checked(each, answer, Code.SKIP):
+                    skipped.add(each.name)
+        names = [cluster.name for cluster in clusters]
+        for each in active(self._lineup[Point.SCORE], self._state):
+            if each.name not in skipped:
+                with guarded(each, self._state):
+                    raw = each.plugin.score_all(self._state, self._job, clusters)
+                    scores = self._normalize(each, names, one_each(raw, len(names)))
+                    self._ranking.scores[each.name] = [score * each.weight for score in scores]
+
+    def _normalize(self, each: Enabled, names: list[str], scores: Sequence[int]) -> Sequence[int]:
+        by_name = dict(zip(names, scores, strict=True))
+        normalized = each.plugin.normalize_score(self._state, self._job, by_name)
+        if normalized is not None:
+            if normalized.keys() != by_name.keys():
+                raise PluginError("normalized the scores of other clusters than it was given")
+            scores = [normalized[name] for name in names]
+        for name, score in zip(names, scores, strict=True):
+            if not (isinstance(score, int) and 0 <= score <= MAX_SCORE):
+                raise PluginError(f"scored {name} {score!r}, not a whole number from 0 to 100")
+        return scores
+
+    def _sort(self, clusters: Sequence[Cluster]) -> None:
+        by_quota = runs_filter(self._lineup, QuotaFit.name)
+        totals = map(sum, zip([0] * len(clusters), *self._ranking.scores.values(), strict=True))
+        candidates = [
+            Candidate(
+                cluster.name,
+                cluster.fit(self._job) if by_quota else UNKNOWN_FIT,
+                total,
+                n,
+                cluster.queue is not None and cluster.queue.may_preempt_for(self._job.priority),
+            )
+            for n, (cluster, total) in enumerate(zip(clusters, totals, strict=True))
+        ]
+        candidates.sort(key=lambda each: (each.fit.room, each.total), reverse=True)
+        self._ranking.candidates = candidates
+
+
+def runs_filter(lineup: Lineup, name: str) -> bool:
+    return any(each.name == name for each in lineup[Point.FILTER])
+
+
+# MERGED: Whether a worker's flavors agree with those in which the manager charged the job.
+
+
+def flavor_refusal(job: Job, cluster: Cluster) -> Status | None:
+    """Unlike a verdict on quota, this is never put to the worker."""
+    queue, has_both = cluster.queue, False
+    if not queue:
+        return None
+    for position, pod_set in enumerate(job.pod_sets):
+        for resources, flavors in queue.groups if pod_set.count else ():
+            wrong = [each for each in flavors if each.contradicts(pod_set.flavor_labels)]
+            if not wrong or pod_set.usage.keys().isdisjoint(resources):
+                continue
+            if len(wrong) == len(flavors):
+                return Status.unresolvable(f"no flavor with {_wanted(pod_set, wrong[0])}")
+            if job.has_foreign_mirrors:
+                has_both |= any(each.suits(job.in_any_flavor.pod_sets[position]) for each in wrong)
+    return _refusal_of_chance(job, cluster) if has_both else None
+
+
+def _refusal_of_chance(job: Job, cluster: Cluster) -> Status | None:
+    """Nothing keeps another controller's mirror off the wrong flavor but the worker's own order."""
+    wanted = cluster.fit(job)
+    if wanted.room is Room.NEVER:
+        return Status.unresolvable(wanted.reason)
+    likely = cluster.fit(job.in_any_flavor)
+    if wanted.room is Room.FREE and likely.usage == wanted.usage:
+        return None
+    return Status.unschedulable(
+        "it may choose another flavor than the manager's; give the job a node selector"
+    )
+
+
+def _wanted(pod_set: PodSet, wrong: Flavor) -> str:
+    labels = sorted(pod_set.flavor_labels.items())
+    differing = (f"{k}={v}" for k, v in labels if wrong.node_labels.get(k, v) != v)
+    return f"{','.join(differing)}, which the manager charged"

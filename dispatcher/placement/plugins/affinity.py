@@ -1,0 +1,134 @@
+"""Where a job's own annotations let it go."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dispatcher.kube.selectors import BadSelector, Selector
+from dispatcher.kube.taints import BadTaint, Toleration, parse_tolerations
+from dispatcher.kueue import names
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.framework.interface import MAX_SCORE, CycleState, Plugin, Status
+from dispatcher.placement.job import Job
+
+
+class _BadAnnotation(ValueError):
+    def __init__(self, annotation: str, cause: Exception) -> None:
+        super().__init__(f"invalid annotation {annotation}: {cause}")
+
+
+class _Wish(NamedTuple):
+    """A cluster must have one of the names, if there are any, and match the selector."""
+
+    clusters: frozenset[str]
+    selector: Selector
+
+    @classmethod
+    def of(cls, job: Job, names_key: str, selector_key: str) -> "_Wish":
+        listed = frozenset(map(str.strip, job.annotations.get(names_key, "").split(",")))
+        try:
+            return cls(listed - {""}, Selector.parse(job.annotations.get(selector_key, "")))
+        except BadSelector as error:
+            raise _BadAnnotation(selector_key, error) from None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.clusters or self.selector.requirements)
+
+    def matches(self, cluster: Cluster) -> bool:
+        named = not self.clusters or cluster.name in self.clusters
+        return named and self.selector.matches(cluster.labels)
+
+
+class ClusterAffinity(Plugin):
+    """The clusters that a job requires or prefers. As a filter, it can only narrow."""
+
+    def filter_all(
+        self, state: CycleState, job: Job, clusters: Sequence[Cluster]
+    ) -> Sequence[Status | None]:
+        try:
+            required = _Wish.of(job, names.CLUSTERS, names.CLUSTER_SELECTOR)
+            self._preferred(job)
+        except _BadAnnotation as error:
+            return [Status.unresolvable(str(error))] * len(clusters)
+        if required.is_empty:
+            return [None] * len(clusters)
+        refusal = Status.unresolvable("not among the clusters that the job requires")
+        return [None if required.matches(cluster) else refusal for cluster in clusters]
+
+    def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        return Status.skip() if self._preferred(job).is_empty else None
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        preferred = self._preferred(job)
+        return [MAX_SCORE * preferred.matches(cluster) for cluster in clusters]
+
+    def _preferred(self, job: Job) -> _Wish:
+        return _Wish.of(job, names.PREFERRED_CLUSTERS, names.PREFERRED_CLUSTER_SELECTOR)
+
+
+class TaintToleration(Plugin):
+    """A cluster's taints keep away, or with `PreferNoSchedule` put off, jobs that lack them."""
+
+    def filter_all(
+        self, state: CycleState, job: Job, clusters: Sequence[Cluster]
+    ) -> Sequence[Status | None]:
+        try:
+            tolerations = self._tolerations(job)
+        except _BadAnnotation as error:
+            return [Status.unresolvable(str(error))] * len(clusters)
+        return [self._refusal(each, tolerations) if each.taints else None for each in clusters]
+
+    def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        return None if any(cluster.taints for cluster in clusters) else Status.skip()
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        tolerations = self._tolerations(job)
+        counts = [sum(not t.is_tolerated(tolerations) for t in each.taints) for each in clusters]
+        most = max(counts) or 1
+        return [MAX_SCORE - MAX_SCORE * count // most for count in counts]
+
+    def _refusal(self, cluster: Cluster, tolerations: Sequence[Toleration]) -> Status | None:
+        for taint in cluster.taints:
+            if taint.forbids and not taint.is_tolerated(tolerations):
+                return Status.unresolvable(f"untolerated taint {taint}")
+        return None
+
+    def _tolerations(self, job: Job) -> Sequence[Toleration]:
+        try:
+            return parse_tolerations(job.annotations.get(names.TOLERATIONS, ""))
+        except BadTaint as error:
+            raise _BadAnnotation(names.TOLERATIONS, error) from None
+
+
+class JobGroup(Plugin):
+    """The jobs of a group go where the first of them went."""
+
+    def filter_all(
+        self, state: CycleState, job: Job, clusters: Sequence[Cluster]
+    ) -> Sequence[Status | None]:
+        home = job.group and state.snapshot.home_of(job.group)
+        refusal = Status.unresolvable(f"the job's group is on {home}") if home else None
+        return [None if cluster.name == home else refusal for cluster in clusters]
+
+
+# MERGED: Preferences that come from a list of clusters.
+
+
+class ConfigOrder(Plugin):
+    """Prefers the clusters that the MultiKueueConfig lists first."""
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        last = max(len(clusters) - 1, 1)
+        return [MAX_SCORE - MAX_SCORE * place // last for place in range(len(clusters))]
+
+
+class AvoidFailed(Plugin):
+    """Puts off the clusters on which this job has failed, and the latest one most."""
+
+    def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        return None if job.failed_on else Status.skip()
+
+    def score(self, state: CycleState, job: Job, cluster: Cluster) -> int:
+        if cluster.name not in job.failed_on:
+            return MAX_SCORE
+        return 0 if cluster.name == job.failed_on[-1] else MAX_SCORE // 2

@@ -1,0 +1,109 @@
+"""Whether a worker can take this sort of job at all."""
+
+from collections.abc import Sequence
+
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.framework.interface import MAX_SCORE, CycleState, Plugin, Status
+from dispatcher.placement.job import Job
+from dispatcher.placement.quota import Room
+
+_DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
+
+
+class KindServed(Plugin):
+    def filter(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
+        if job.kind and cluster.kinds is not None and job.kind not in cluster.kinds:
+            return Status.unresolvable(f"does not serve {job.kind}")
+        return None
+
+
+class QueueActive(Plugin):
+    def filter(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
+        return Status.unresolvable(cluster.queue_problem) if cluster.queue_problem else None
+
+
+class DeviceClasses(Plugin):
+    """The worker has each DRA class that the job's claims or extended resources name."""
+
+    def pre_filter(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        return None if self._needed(job) else Status.skip()
+
+    def filter(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
+        if cluster.device_classes is None:
+            return None
+        missing = self._needed(job) - cluster.device_classes
+        return Status.unresolvable(f"no DeviceClass {min(missing)}") if missing else None
+
+    def _needed(self, job: Job) -> frozenset[str]:
+        return job.device_classes | {
+            resource.removeprefix(_DEVICE_CLASS_RESOURCE)
+            for resource in job.requests
+            if resource.startswith(_DEVICE_CLASS_RESOURCE)
+        }
+
+
+# MERGED: A worker's quota, and how busy it is.
+
+
+TOO_SMALL = "QuotaFit/tooSmall"
+"""In a cycle's state: the workers that QuotaFit has ruled out."""
+TO_BE_ASKED = "QuotaFit/toBeAsked"
+"""In a cycle's state: the workers that it leaves in, so that their Kueue can have its say."""
+
+
+class QuotaFit(Plugin):
+    """Rules out a queue that could never hold the job. One that is only full may yet make room."""
+
+    def filter_all(
+        self, state: CycleState, job: Job, clusters: Sequence[Cluster]
+    ) -> Sequence[Status | None]:
+        never, spared = Room.NEVER, state.get(TO_BE_ASKED, ())
+        refusals = {
+            each.name: Status.unresolvable(fit.reason)
+            for each in clusters
+            if (fit := each.fit(job)).room is never and each.name not in spared
+        }
+        if not refusals:
+            return [None] * len(clusters)
+        state[TOO_SMALL] = (*state.get(TOO_SMALL, ()), *refusals)
+        return [refusals.get(each.name) for each in clusters]
+
+
+class LeastAllocated(Plugin):
+    """Spreads jobs."""
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        return [round(MAX_SCORE * (1 - cluster.fit(job).load)) for cluster in clusters]
+
+
+class MostAllocated(Plugin):
+    """Packs jobs, which leaves whole clusters free for large ones, or to be scaled down."""
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        return [round(MAX_SCORE * cluster.fit(job).load) for cluster in clusters]
+
+
+class SmallestQuota(Plugin):
+    """Keeps large workers for the jobs that fit nowhere else. Equal workers score the same."""
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        sizes = [self._jobs_it_holds(cluster, job) for cluster in clusters]
+        largest = max((size for size in sizes if size), default=1)
+        return [round(MAX_SCORE * (1 - size / largest)) if size else 0 for size in sizes]
+
+    def _jobs_it_holds(self, cluster: Cluster, job: Job) -> float:
+        """By nominal quota. Zero if that is unknown, or if the job would only borrow there."""
+        totals = cluster.queue.totals if cluster.queue else {}
+        times = (totals[r].nominal / n for r, n in job.requests.items() if n and r in totals)
+        return min(times, default=0)
+
+
+class Backlog(Plugin):
+    """Prefers the queue in which the fewest Workloads wait."""
+
+    def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        return None if any(cluster.backlog for cluster in clusters) else Status.skip()
+
+    def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
+        shortest = min(cluster.backlog for cluster in clusters)
+        return [MAX_SCORE * (shortest + 1) // (cluster.backlog + 1) for cluster in clusters]

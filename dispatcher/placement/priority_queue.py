@@ -1,0 +1,46 @@
+"""A priority queue whose items can be moved and removed, and which keeps nothing of those."""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterator
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item", bound=Hashable)
+Order = TypeVar("Order")
+
+
+class PriorityQueue(Generic[Item, Order]):
+    """The lowest order comes first, and among equals the item that was put first."""
+
+    def __init__(self) -> None:
+        self._sorted: list[tuple[Any, int, Item]] = []
+        self._entries: dict[Item, tuple[Order, int, Item]] = {}
+        self._arrivals = count()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._entries
+
+    def order_of(self, item: Item) -> Order:
+        return self._entries[item][0]
+
+    def put(self, item: Item, order: Order) -> None:
+        self.discard(item)
+        entry = self._entries[item] = order, next(self._arrivals), item
+        insort(self._sorted, entry)
+
+    def discard(self, item: Item) -> None:
+        if entry := self._entries.pop(item, None):
+            del self._sorted[bisect_left(self._sorted, entry)]
+
+    def first(self) -> tuple[Item, Order]:
+        order, _, item = self._sorted[0]
+        return item, order
+
+    def take_until(self, last: Order) -> Iterator[Item]:
+        while self._sorted and self._sorted[0][0] <= last:
+            item, _ = self.first()
+            self.discard(item)
+            yield item

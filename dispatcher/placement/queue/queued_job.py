@@ -1,0 +1,172 @@
+"""What the scheduler remembers of one waiting job. All of it can be lost in a restart."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.placement.framework.interface import CycleState
+from dispatcher.placement.job import Job
+from dispatcher.placement.request import Mirror, MirrorState, Rank, Request
+
+
+def backoff(first: float, longest: float, times: int) -> float:
+    """Without jitter, so that a simulation can be repeated."""
+    return min(first * 2.0 ** min(times - 1, 32), longest)
+
+
+@dataclass(slots=True, eq=False)
+class Nominee:
+    mirror: Mirror | None = None
+    """`None` until the nomination is stored."""
+    deadline: float | None = math.inf
+    """Until when we await the worker's answer. `None` once a cycle has seen that time pass."""
+    promised: bool = False
+    """We saw room there, and have reserved it."""
+    outlook: str = ""
+    """What our view of its quota says."""
+    state: CycleState | None = None
+    """Of the cycle that ran Reserve. `None` for a stored nominee that no cycle has vetted."""
+    held: bool = False
+    """By a Permit plugin."""
+    is_last_resort: bool = False
+    """Its quota looks too small, and it is nominated only so that its Kueue can say."""
+    stalls_at: float | None = None
+    """Set once its mirror first waits for checks or for a preemption. No retry there renews it."""
+    has_stalled: bool = False
+    """A cycle has seen that time pass."""
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.mirror is not None and self.mirror.is_under_way and not self.is_stalled
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.has_stalled and self.mirror is not None and self.mirror.may_stall
+
+    @property
+    def counts(self) -> bool:
+        """Towards a strategy's number of nominees, which would otherwise keep the next one out."""
+        return not (self.is_last_resort or self.is_stalled)
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.mirror is not None and self.mirror.state is MirrorState.BLOCKED
+
+    @property
+    def may_have_room(self) -> bool:
+        """Without preempting: it holds quota, we saw room there, or its answer is still due."""
+        is_preempting = self.mirror is not None and self.mirror.is_preempting
+        return not is_preempting and (self.promised or self.deadline is not None)
+
+    def observe(self, mirror: Mirror | None, now: float, patience: float) -> None:
+        """The wait starts afresh with each step, so that our own slowness causes no spill."""
+        before, self.mirror = self.mirror, mirror
+        if mirror == before and mirror is not None:
+            return
+        if mirror and mirror.may_stall:
+            if self.stalls_at is None:
+                self.stalls_at = now + patience
+            self.deadline = self.stalls_at
+        elif mirror is None or mirror.is_under_way:
+            self.deadline = math.inf
+        elif before is None or _stage(before) != _stage(mirror):
+            self.deadline = now if mirror.is_refused else now + patience
+
+
+def _stage(mirror: Mirror) -> object:
+    return mirror.state, mirror.is_under_way, mirror.could_ever_fit is False
+
+
+class ClusterBackoff(NamedTuple):
+    """Keeps a job away from a cluster, for longer each time."""
+
+    times: int = 0
+    until: float = -math.inf
+    reason: str = ""
+
+    def repeated(self, now: float, reason: str = "") -> "ClusterBackoff":
+        return ClusterBackoff(self.times + 1, now + backoff(2, 300, self.times + 1), reason)
+
+
+NO_BACKOFF = ClusterBackoff()
+
+
+@dataclass(slots=True, eq=False)
+class QueuedJob:
+    request: Request
+    arrival: int
+    nominees: dict[str, Nominee] = field(default_factory=dict)
+    """The oldest first."""
+    kept: dict[str, None] = field(default_factory=dict)
+    """With `grow_only`, each cluster that was ever nominated, in order."""
+    doubts: dict[str, ClusterBackoff] = field(default_factory=dict)
+    """Clusters that showed room, and did not admit the job."""
+    vetoes: dict[str, ClusterBackoff] = field(default_factory=dict)
+    """Clusters that Reserve, Permit or PreBind refused."""
+    binding: str | None = None
+    """The nominee that has passed PreBind."""
+    ranked: tuple[str, ...] = ()
+    """The nominees as the last cycle ranked them."""
+
+    @property
+    def job(self) -> Job:
+        return self.request.job
+
+    @property
+    def key(self) -> ObjectKey:
+        return self.request.job.key
+
+    @property
+    def rank(self) -> Rank:
+        return -self.job.priority, self.job.created, self.arrival
+
+    @property
+    def is_under_way(self) -> bool:
+        return any(nominee.is_under_way for nominee in self.nominees.values())
+
+    @property
+    def counted(self) -> dict[str, Nominee]:
+        return {name: nominee for name, nominee in self.nominees.items() if nominee.counts}
+
+    @property
+    def has_room(self) -> bool:
+        """Whether, as far as we know, it will be admitted where it is."""
+        return any(each.promised or each.is_under_way for each in self.nominees.values())
+
+    def keeps_room(self, now: float) -> bool:
+        """Whether it still `has_room` once a cycle has given up on the overdue nominees."""
+        return any(
+            (each.is_under_way or each.promised)
+            and each.deadline is not None
+            and each.deadline > now
+            for each in self.nominees.values()
+        )
+
+    @property
+    def turned_down_by(self) -> set[str]:
+        refusing = (name for name, n in self.nominees.items() if n.mirror and n.mirror.is_refused)
+        stalled = (name for name, nominee in self.nominees.items() if nominee.is_stalled)
+        return {
+            *self.doubts,
+            *stalled,
+            *(name for name in refusing if not self.nominees[name].promised),
+        }
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(nominee.is_blocked for nominee in self.nominees.values())
+
+    def preemptors(self) -> tuple[str, ...]:
+        """A refusal counts as due until a cycle has seen it, so a spill comes before this."""
+        nominees = self.nominees
+        if any(each.may_have_room for each in nominees.values()):
+            return ()
+        return tuple(name for name in self.ranked if name in nominees and nominees[name].is_blocked)
+
+    def doubt(self, cluster: str) -> ClusterBackoff:
+        return self.doubts.get(cluster, NO_BACKOFF)
+
+    def nominations(self) -> tuple[str, ...]:
+        published = {name: None for name, nominee in self.nominees.items() if not nominee.held}
+        return tuple(self.kept | published)

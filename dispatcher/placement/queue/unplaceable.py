@@ -1,0 +1,256 @@
+"""What the workers' Kueue has said about whether it could ever admit one job.
+
+A refusal is kept with the `Obstacle` that we saw at the time. It lapses when an edit to the
+worker's queue changes that.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.workload import NoQuota
+from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.framework.handle import Handle
+from dispatcher.placement.framework.interface import Code, CycleState
+from dispatcher.placement.framework.ranking import Ranking
+from dispatcher.placement.job import Job
+from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
+from dispatcher.placement.priority_queue import PriorityQueue
+from dispatcher.placement.queue.queued_job import QueuedJob
+from dispatcher.placement.quota import Room, Usage
+from dispatcher.placement.request import Decision, Mirror, Prospect, Request
+
+
+class Obstacle(NamedTuple):
+    """What a worker's queue shows of why it could never admit a job."""
+
+    reason: str
+    """Empty if it shows nothing."""
+    capacity: Usage | None
+    """All of its quota, if we cannot tell which part its Kueue finds lacking."""
+
+    @classmethod
+    def on(cls, cluster: Cluster, job: Job) -> "Obstacle":
+        fit = cluster.fit(job)
+        reason = fit.reason if fit.room is Room.NEVER else ""
+        if not cluster.queue or (reason and not fit.uncovered):
+            return cls(reason, None)
+        quotas = ((f.name, *each) for f in cluster.queue.flavors for each in f.quotas.items())
+        return cls(reason, {(flavor, name): quota.capacity for flavor, name, quota in quotas})
+
+    def has_more_quota_than(self, before: "Obstacle") -> bool:
+        if self.capacity is None or before.capacity is None:
+            return False
+        return any(amount > before.capacity.get(key, 0) for key, amount in self.capacity.items())
+
+
+class WorkerRefusals:
+    def __init__(self, attempt: QueuedJob, snapshot: Snapshot) -> None:
+        self.refusals: dict[str, Obstacle] = {}
+        """The clusters that have refused the job for good, each with its obstacle."""
+        self._attempt = attempt
+        self._snapshot = snapshot
+
+    def take_in(self, before: Mapping[str, Mirror], now: float) -> None:
+        """Reads the nominees' mirrors that have changed since `before`."""
+        job = self._attempt.job
+        for name, nominee in self._attempt.nominees.items():
+            mirror, worker = nominee.mirror, self._snapshot.workers.get(name)
+            if not (mirror and worker) or mirror == before.get(name) or job.problem:
+                continue
+            if mirror.could_ever_fit is False and not self._may_fit_in_part(name, mirror):
+                worker.note_answer(job, False, now)
+                self.refusals[name] = self._obstacle_on(name)
+            elif mirror.could_ever_fit:
+                self.refusals.pop(name, None)
+                if not nominee.promised:
+                    worker.note_answer(job, True, now)
+
+    def unconfirmed(self, too_small: Collection[str], now: float) -> set[str]:
+        """Those of the clusters whose Kueue has yet to agree, about this job or its like."""
+        job = self._attempt.job
+        self.refusals = {c: seen for c, seen in self.refusals.items() if self._stands(c, seen)}
+        for name in too_small:
+            if name not in self.refusals and self._snapshot.workers[name].has_refused(job, now):
+                self.refusals[name] = self._obstacle_on(name)
+        return {name for name in too_small if name not in self.refusals}
+
+    def obstacles(self) -> dict[str, Obstacle]:
+        """`refusals`, and the clusters that the job is backing off from."""
+        avoided = () if self._attempt.job.problem else self._attempt.request.backing_off
+        return {name: self._obstacle_on(name) for name in avoided} | self.refusals
+
+    def _may_fit_in_part(self, cluster: str, mirror: Mirror) -> bool:
+        """Kueue's reason is about the job's full size, even if it would admit fewer pods."""
+        job = self._attempt.job
+        may_shrink = any(each.least_count < each.count for each in job.pod_sets)
+        if not (may_shrink and mirror.reason == NoQuota.EXCEEDS_MAX_QUOTA):
+            return False
+        return self._snapshot.cluster(job, cluster).fit(job).room is Room.FULL
+
+    def _stands(self, cluster: str, seen: Obstacle) -> bool:
+        """A worker that has kept its mirror sees more quota for itself, and says so there."""
+        now = self._obstacle_on(cluster)
+        has_mirror = not seen.reason or self._attempt.request.grow_only
+        return now.reason == seen.reason and (has_mirror or not now.has_more_quota_than(seen))
+
+    def _obstacle_on(self, cluster: str) -> Obstacle:
+        job = self._attempt.job
+        return Obstacle.on(self._snapshot.cluster(job, cluster), job)
+
+
+# MERGED: Jobs that no worker can take: when they give the manager's quota back, and when they return.
+
+
+# For how many seconds each cause must last. An evicted job loses its place in the manager's queue.
+AFTER_KUEUES_ANSWER = 3.0  # by which time a worker has considered a mirror again after an edit
+AFTER_FILTERS = 30.0
+AFTER_BACKOFF = 60.0
+AFTER_OUTAGE = 300.0
+
+RECHECK_SECONDS = 60.0  # for what no event tells of, such as a plugin's own data
+
+
+class Countdown:
+    """Times how long a job that holds quota has been unplaceable."""
+
+    def __init__(self, attempt: QueuedJob, answers: WorkerRefusals) -> None:
+        self.prospect = Prospect.SOMEWHERE
+        self._attempt = attempt
+        self._answers = answers
+        self._since: float | None = None
+
+    def reset(self) -> None:
+        self._since, self.prospect = None, Prospect.SOMEWHERE
+
+    def update(self, ranking: Ranking, state: CycleState, now: float) -> float:
+        """Takes in a cycle's result. Returns when `prospect` would change by itself."""
+        since = now if self._since is None else self._since
+        self.reset()
+        patience = _patience(self._attempt, self._answers.refusals, ranking, state)
+        if patience < math.inf:
+            self._since = since
+        if now < since + patience:
+            return since + patience
+        is_visible = all(each.reason for each in self._answers.obstacles().values())
+        self.prospect = Prospect.NOWHERE if is_visible else Prospect.NOWHERE_FOR_NOW
+        return math.inf
+
+
+def _patience(
+    attempt: QueuedJob, refusing: Collection[str], ranking: Ranking, state: CycleState
+) -> float:
+    """For how long the job should keep its quota if nothing changes."""
+    request = attempt.request
+    if ranking.failure:
+        return AFTER_FILTERS if attempt.job.problem else math.inf
+    if attempt.is_under_way or any(each.name not in refusing for each in ranking.candidates):
+        return math.inf
+    if any(name not in refusing for name in state.get(TOO_SMALL, ())):
+        return math.inf  # its Kueue has yet to be asked
+    waits = []
+    for cluster in state.snapshot.clusters(attempt.job, request.clusters):
+        refusal = ranking.refusals.get(cluster.name)
+        if cluster.name in refusing:
+            waits.append(AFTER_KUEUES_ANSWER)
+        elif not refusal or refusal.code is Code.UNSCHEDULABLE or cluster.name in attempt.vetoes:
+            return math.inf
+        elif _is_out_of_service(cluster):
+            waits.append(AFTER_OUTAGE)
+        else:
+            waits.append(AFTER_BACKOFF if cluster.name in request.backing_off else AFTER_FILTERS)
+    if min(waits, default=AFTER_OUTAGE) == AFTER_OUTAGE:
+        return math.inf  # no other job could use the quota either
+    if refusing and max(waits) == AFTER_FILTERS:
+        return AFTER_KUEUES_ANSWER
+    return max(waits)
+
+
+def _is_out_of_service(cluster: Cluster) -> bool:
+    is_stopped = cluster.queue is not None and bool(cluster.queue_problem)
+    return not cluster.reachable or bool(cluster.problem) or is_stopped
+
+
+@dataclass(slots=True)
+class _Evicted:
+    request: Request
+    refused_by: dict[str, Obstacle]
+    """As `WorkerRefusals.obstacles`."""
+    was_seen_refused: bool
+    """False after a hold or a restart. Quota that is plainly too small then counts as a refusal."""
+    decision: Decision | None = None
+
+
+class EvictedJobs:
+    """A job returns only for a change, since each return may preempt other jobs on the manager."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._jobs: dict[ObjectKey, _Evicted] = {}
+        self._checks: PriorityQueue[ObjectKey, float] = PriorityQueue()
+
+    def __iter__(self) -> Iterator[Request]:
+        return (each.request for each in self._jobs.values())
+
+    @property
+    def next_check(self) -> float | None:
+        return self._checks.first()[1] if self._checks else None
+
+    def put(self, request: Request, refused_by: Mapping[str, Obstacle] | None) -> None:
+        key = request.job.key
+        known = self._jobs.get(key)
+        if not (known and known.request.is_same_attempt(request)):
+            self._jobs[key] = _Evicted(request, dict(refused_by or {}), refused_by is not None)
+        elif known.request.asks_the_same(request):
+            return
+        else:
+            if known.request.job.annotations != request.job.annotations:  # which may be the cure
+                known.refused_by = {c: seen for c, seen in known.refused_by.items() if seen.reason}
+            known.request = request
+        self.check_soon(key)
+
+    def discard(self, key: ObjectKey) -> None:
+        self._jobs.pop(key, None)
+        self._checks.discard(key)
+
+    def check_soon(self, key: ObjectKey) -> None:
+        self._checks.put(key, 0)
+
+    def note_edits(self, clusters: Collection[str], local_queues: Collection[ObjectKey]) -> None:
+        for request in self:
+            if request.job.queue_key in local_queues or any(
+                c in clusters for c in request.clusters
+            ):
+                self.check_soon(request.job.key)
+
+    def decision_for(self, key: ObjectKey) -> Decision | None:
+        return self._jobs[key].decision if key in self._jobs else None
+
+    def first_due(self, now: float) -> Request | None:
+        due = self.next_check
+        return None if due is None or due > now else self._jobs[self._checks.first()[0]].request
+
+    def check(self, key: ObjectKey, handle: Handle, now: float) -> Decision:
+        self._checks.put(key, now + RECHECK_SECONDS)
+        evicted = self._jobs[key]
+        request, state = evicted.request, CycleState(self._snapshot)
+        state[TO_BE_ASKED] = request.clusters
+        ranking = handle.rank(state, request.job, request.clusters, request.excluded)
+        prospect, account = Prospect.NOWHERE, ""
+        for name, fit, *_ in ranking.candidates:
+            obstacle = Obstacle.on(self._snapshot.cluster(request.job, name), request.job)
+            if fit.room is Room.NEVER and not (fit.uncovered or evicted.was_seen_refused):
+                evicted.refused_by.setdefault(name, obstacle)
+            before = evicted.refused_by.get(name)
+            if (
+                before is None
+                or obstacle.has_more_quota_than(before)
+                or (fit.room is not Room.UNKNOWN and obstacle.reason != before.reason)
+            ):
+                prospect, account = Prospect.SOMEWHERE, f'"{name}" may now be able to take the job'
+                break
+        evicted.decision = Decision(key, request.attempt, (), account, prospect=prospect)
+        return evicted.decision

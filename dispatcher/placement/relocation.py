@@ -1,0 +1,96 @@
+"""Where a job that is stuck on its worker could start instead. Asking changes no placement."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.framework.handle import Handle
+from dispatcher.placement.framework.interface import CycleState
+from dispatcher.placement.job import Job
+from dispatcher.placement.plugins.capacity import TO_BE_ASKED
+from dispatcher.placement.plugins.pods_fit import PodsFit, is_known_to_fit
+from dispatcher.placement.quota import Room, fit
+from dispatcher.placement.request import Request
+
+HELD_FOR = 30.0  # ample for an eviction, after which the job reserves its own room
+_ON_EVERY_NODE = frozenset({"cpu", "memory", "ephemeral-storage"})
+
+
+class _Relocation(NamedTuple):
+    job: Job
+    cluster: str
+    until: float
+
+
+class Relocations:
+    """Room that was found for one job is not offered to the next."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._found: dict[ObjectKey, _Relocation] = {}
+
+    def find(self, request: Request, handle: Handle, now: float) -> str | None:
+        job, state = request.job, CycleState(self._snapshot)
+        self._found = {k: r for k, r in self._found.items() if r.until > now and k != job.key}
+        needs_estimate = self._snapshot.estimates is not None and handle.runs(PodsFit.name)
+        with self._assuming_the_others():
+            for each in handle.rank(state, job, request.clusters, request.excluded).candidates:
+                view = self._snapshot.cluster(job, each.name)
+                if each.fit.room is Room.FREE and (
+                    not needs_estimate or is_known_to_fit(state, job, view)
+                ):
+                    break
+            else:
+                return None
+        self._found[job.key] = _Relocation(job, each.name, now + HELD_FOR)
+        return each.name
+
+    def is_possible(
+        self, request: Request, handle: Handle, leaving: Collection[str], *, for_certain: bool
+    ) -> bool:
+        """A group is tied to a cluster only by jobs that would have to leave it as well."""
+        snapshot, job = self._snapshot, request.job
+        others = [name for name in request.clusters if name not in leaving]
+        state = CycleState(snapshot)
+        state[TO_BE_ASKED] = others  # their quota is judged below
+        snapshot.fork()
+        try:
+            if job.group and snapshot.home_of(job.group) in leaving:
+                snapshot.set_home(job.group, None)
+            candidates = handle.rank(state, job, others, request.excluded).candidates
+        finally:
+            snapshot.revert()
+        holds = self._surely_holds if for_certain else self._may_hold
+        return any(holds(each.name, job) for each in candidates)
+
+    def discard(self, key: ObjectKey) -> None:
+        self._found.pop(key, None)
+
+    def _may_hold(self, cluster: str, job: Job) -> bool:
+        """A queue without cpu may well ignore it. One without a device most likely has none."""
+        found = self._snapshot.cluster(job, cluster).fit(job)
+        if found.room is not Room.NEVER:
+            return True
+        may_be_ignored = bool(found.uncovered) and _ON_EVERY_NODE.issuperset(found.uncovered)
+        return may_be_ignored and not self._snapshot.workers[cluster].has_ever_refused(job)
+
+    def _surely_holds(self, cluster: str, job: Job) -> bool:
+        """By the quota that we can see."""
+        queue = self._snapshot.cluster(job, cluster).queue
+        return queue is not None and (
+            fit(job, replace(queue, may_have_more=False)).room is not Room.NEVER
+        )
+
+    @contextmanager
+    def _assuming_the_others(self) -> Iterator[None]:
+        self._snapshot.fork()
+        try:
+            for job, cluster, _ in self._found.values():
+                self._snapshot.assume(job, cluster)
+                self._snapshot.expect_pods(job, cluster)
+            yield
+        finally:
+            self._snapshot.revert()

@@ -1,0 +1,127 @@
+"""What the scheduler is told of a job that awaits a worker, and what it answers."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TypeAlias
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.waiting import awaits_victims, could_ever_fit
+from dispatcher.kueue.workload import NoQuota
+from dispatcher.placement.job import Job
+
+MAX_NOMINATIONS = 20  # the limit in the Workload's schema
+
+
+class MirrorState(Enum):
+    ABSENT = auto()
+    PENDING = auto()
+    """It exists, and the worker has yet to evaluate it."""
+    REFUSED = auto()
+    """The worker has evaluated it, and given it no quota."""
+    BLOCKED = auto()
+    """Refused, but the worker would preempt for it if its gate were opened."""
+    UNBLOCKED = auto()
+    """The worker has just been given its turn to preempt."""
+    AWAITS_CHECKS = auto()
+    """It has quota, and waits for the worker's own admission checks."""
+    HOLDS_QUOTA = auto()
+    """It is admitted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mirror:
+    state: MirrorState = MirrorState.ABSENT
+    message: str = ""
+    reason: str = NoQuota.PENDING
+    """Kueue's, for a refusal."""
+
+    @property
+    def has_quota(self) -> bool:
+        return self.state in (MirrorState.AWAITS_CHECKS, MirrorState.HOLDS_QUOTA)
+
+    @property
+    def could_ever_fit(self) -> bool | None:
+        """What the worker's Kueue has told of that, if anything."""
+        if self.is_under_way or self.state is MirrorState.BLOCKED:
+            return True
+        return could_ever_fit(self.message, self.reason) if self.is_refused else None
+
+    @property
+    def is_refused(self) -> bool:
+        return self.state in (MirrorState.REFUSED, MirrorState.BLOCKED)
+
+    @property
+    def is_preempting(self) -> bool:
+        return self.state is MirrorState.UNBLOCKED or self.awaits_victims
+
+    @property
+    def awaits_victims(self) -> bool:
+        return self.state is MirrorState.REFUSED and awaits_victims(self.message, self.reason)
+
+    @property
+    def may_stall(self) -> bool:
+        """It is under way, but waits for something that may never come."""
+        return self.state is MirrorState.AWAITS_CHECKS or self.awaits_victims
+
+    @property
+    def is_under_way(self) -> bool:
+        """The worker has found it room, or is making some."""
+        return self.has_quota or self.is_preempting
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    job: Job
+    clusters: tuple[str, ...]
+    """In the order of the configuration."""
+    attempt: Hashable = 0
+    profile: str | None = None
+    """The first one, unless another is named."""
+    excluded: Mapping[str, str] = field(default_factory=dict)
+    """Clusters that the caller rules out, and why."""
+    backing_off: frozenset[str] = frozenset()
+    """Those of them that turned the job away, and will be tried again."""
+    moved_from: tuple[str, ...] = ()
+    """Clusters on which the job was stuck. They are ruled out while another shows room."""
+    nominations: Mapping[str, Mirror] = field(default_factory=dict)
+    """As the Workload has them stored."""
+    grow_only: bool = False
+    """Whether a nomination, once made, must stay for the rest of the attempt."""
+    trusts_quota: bool = False
+    """Whether a worker whose quota looks too small is never asked."""
+
+    def is_same_attempt(self, other: "Request") -> bool:
+        return (self.job.uid, self.attempt) == (other.job.uid, other.attempt)
+
+    def asks_the_same(self, other: "Request") -> bool:
+        """Whether at most the nominations differ."""
+        return all(
+            getattr(self, name) == getattr(other, name)
+            for name in ("job", "clusters", "profile", "excluded", "moved_from", "grow_only")
+        )
+
+
+class Prospect(Enum):
+    SOMEWHERE = auto()
+    """Some worker may take the job, now or later."""
+    NOWHERE = auto()
+    """None can, and we would see that change."""
+    NOWHERE_FOR_NOW = auto()
+    """None does, and only another try would show a change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    key: ObjectKey
+    attempt: Hashable
+    nominations: tuple[str, ...]
+    account: str
+    """Why, for people."""
+    preemptors: tuple[str, ...] = ()
+    """Nominees that could preempt, best first. Empty while another may yet have room."""
+    prospect: Prospect = Prospect.SOMEWHERE
+
+
+Rank: TypeAlias = tuple[int, str, int]
+"""Sorts by priority, then age, then arrival."""

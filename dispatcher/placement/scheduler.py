@@ -1,0 +1,328 @@
+"""The scheduling queue: it decides which job gets a cycle when. Time is passed in.
+
+A job gets a cycle when its request changes, a cluster that it may use is edited, one of its timers
+runs out, or room appears that it is first in line for. Otherwise a waiting job costs nothing.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+
+from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.placement.cache.cluster_info import Changes, ClusterFacts
+from dispatcher.placement.cache.estimate_cache import EstimateCache
+from dispatcher.placement.cache.estimates import EstimateRequest
+from dispatcher.placement.cache.reservations import Reservations
+from dispatcher.placement.cache.snapshot import Groups, Snapshot
+from dispatcher.placement.framework.handle import Handle
+from dispatcher.placement.framework.interface import CycleState, WaitingJobs
+from dispatcher.placement.job import group_of
+from dispatcher.placement.plugins.pods_fit import PodsFit
+from dispatcher.placement.priority_queue import PriorityQueue
+from dispatcher.placement.queue.cycle import CycleRunner
+from dispatcher.placement.queue.nominations import Nominations, PendingHooks
+from dispatcher.placement.queue.queued_job import QueuedJob
+from dispatcher.placement.queue.unplaceable import EvictedJobs
+from dispatcher.placement.queue.unschedulable import UnschedulablePool
+from dispatcher.placement.relocation import Relocations
+from dispatcher.placement.request import Decision, Prospect, Rank, Request
+
+
+class Scheduler:
+    def __init__(
+        self,
+        handles: Sequence[Handle],
+        on_wake: Callable[[], None] | None = None,
+        ask: Callable[[EstimateRequest], None] | None = None,
+    ) -> None:
+        """`on_wake` tells that a plugin has made a cycle due, perhaps from a task of its own.
+
+        `ask` puts a question to an estimator, whose answer goes to `estimate_cache`.
+        """
+        self.snapshot = Snapshot()
+        self.estimate_cache = (
+            EstimateCache(self.snapshot, ask, on_ready=self._make_due) if ask else None
+        )
+        self.hooks = PendingHooks()
+        """Any method that runs a plugin first makes all these calls, unless its caller has."""
+        self._evicted = EvictedJobs(self.snapshot)
+        self._relocations = Relocations(self.snapshot)
+        self._last_offered: ObjectKey | None = None
+        self._handles = {handle.name: handle for handle in handles}
+        self._on_wake = on_wake
+        self._jobs: dict[ObjectKey, CycleRunner] = {}
+        self._arrivals = count()
+        self._due: PriorityQueue[ObjectKey, Rank] = PriorityQueue()
+        self._timers: PriorityQueue[ObjectKey, float] = PriorityQueue()
+        self._waitlist = UnschedulablePool(self.snapshot)
+        self._ledger = Reservations(self.snapshot, on_freed=self._waitlist.note_freed)
+        self._groups = Groups(self.snapshot, on_moved=self._make_due)
+        self._waiting = WaitingJobs(on_answer=self._note_answer)
+        self._edited_clusters: set[str] = set()
+        self._edited_queues: set[ObjectKey] = set()
+
+    def set_handles(self, handles: Sequence[Handle]) -> None:
+        """Waiting jobs keep their nominations. The old handles get only their pending hooks."""
+        self._handles = {handle.name: handle for handle in handles}
+        for key, placing in self._jobs.items():
+            placing.use(self._handle_for(placing.attempt.request))
+            self._make_due(key)
+        for request in self._evicted:
+            self._evicted.check_soon(request.job.key)
+
+    def set_cluster(self, name: str, facts: ClusterFacts) -> None:
+        self._note(name, self.snapshot.worker(name).set_facts(facts))
+
+    def remove_cluster(self, name: str) -> None:
+        if self.snapshot.workers.pop(name, None):
+            self._note(name, Changes(edited=True))
+
+    def set_objects(self, name: str, resource: Resource, objects: Iterable[Json] | None) -> None:
+        """Replace all of a worker's objects of one kind. `None` makes that kind unknown."""
+        self._note(name, self.snapshot.worker(name).set_objects(resource, objects))
+
+    def set_object(self, name: str, resource: Resource, key: ObjectKey, obj: Json | None) -> None:
+        """Add, update or remove one object of a kind that is known."""
+        if worker := self.snapshot.workers.get(name):
+            self._note(name, worker.set_object(resource, key, obj))
+
+    def submit(self, request: Request, now: float) -> None:
+        """Say that a job awaits a worker, or how it fares."""
+        key = request.job.key
+        placing = self._jobs.get(key)
+        if placing and placing.attempt.request == request:
+            return
+        if placing and placing.attempt.request.is_same_attempt(request):
+            self._update(placing, request, now)
+        else:
+            self.withdraw(key)
+            self._relocations.discard(key)
+            attempt = QueuedJob(request, next(self._arrivals))
+            handle = self._handle_for(request)
+            nominations = Nominations(attempt, handle, self._ledger, self._waiting, self.hooks)
+            placing = CycleRunner(nominations, self.snapshot)
+            placing.observe(None, now)
+            self._jobs[key] = placing
+            self._make_due(key)
+        self._file(placing)
+
+    def submit_evicted(self, request: Request) -> None:
+        """Say that a job has given its quota back, and waits for a worker that could take it."""
+        key, refused_by = request.job.key, None
+        if placing := self._jobs.get(key):
+            if placing.decision and placing.decision.prospect is not Prospect.SOMEWHERE:
+                refused_by = placing.answers.obstacles()
+            self.withdraw(key)
+        self._evicted.put(request, refused_by)
+
+    def next_decision(self, now: float) -> Decision | None:
+        """Run one cycle, for the job of highest priority and then age among those that are due.
+
+        Without a decision, `next_due` says whether there is more to do.
+        """
+        self.hooks.call_all()
+        self._catch_up(now)
+        if self.estimate_cache and self.estimate_cache.is_busy:
+            return None
+        offered = None if self._holds_offers() else self._waitlist.first()
+        if self._due and not (offered and offered[0].rank < self._due.first()[1]):
+            placing = self._jobs[self._due.first()[0]]
+            return None if self._awaits_estimates(placing, now) else self._run_cycle(placing, now)
+        if offered is None:
+            if evicted := self._evicted.first_due(now):
+                return self._evicted.check(evicted.job.key, self._handle_for(evicted), now)
+            return None
+        attempt, offer = offered
+        placing = self._jobs[attempt.key]
+        if self._awaits_estimates(placing, now):
+            self._last_offered = attempt.key
+            return None
+        decision = self._run_cycle(placing, now)
+        if not attempt.has_room:
+            self._waitlist.decline(offer)
+        return decision
+
+    def decision_for(self, key: ObjectKey) -> Decision | None:
+        placing = self._jobs.get(key)
+        return placing.decision if placing else self._evicted.decision_for(key)
+
+    def next_due(self) -> float | None:
+        """When `next_decision` should next be called, unless another call comes first."""
+        if self.hooks:
+            return 0.0
+        if self.estimate_cache and self.estimate_cache.is_busy:
+            return None
+        has_offers = self._waitlist.has_news and not self._holds_offers()
+        if self._due or self._edited_clusters or self._edited_queues or has_offers:
+            return 0.0
+        timer = self._timers.first()[1] if self._timers else None
+        times = (timer, self._ledger.next_expiry, self._evicted.next_check)
+        return min((time for time in times if time is not None), default=None)
+
+    def pre_bind(self, request: Request, cluster: str, now: float) -> str | None:
+        """Why the job must not be sent to the cluster that has admitted it, or else `None`."""
+        self.submit(request, now)
+        self._catch_up(now)
+        placing = self._jobs[request.job.key]
+        if request.job.key in self._due or request.job.key in (self.estimate_cache or ()):
+            self._run_cycle(placing, now)
+        was_nominee = cluster in placing.attempt.nominees
+        refusal = placing.nominations.pre_bind(cluster, now)
+        if was_nominee and cluster not in placing.attempt.nominees:
+            self._run_cycle(placing, now)
+        self._file(placing)
+        self.hooks.call_all()
+        return refusal
+
+    def bound(
+        self, key: ObjectKey, cluster: str, annotations: Mapping[str, str], now: float
+    ) -> None:
+        """Say that a job runs on a cluster. The annotations are the job's."""
+        if placing := self._remove(key):
+            placing.nominations.post_bind(cluster, self._new_state(), now)
+        self._groups.set(key, group_of(key.namespace, annotations), cluster, firm=True)
+
+    def withdraw(self, key: ObjectKey) -> None:
+        """Say that a job neither waits nor runs."""
+        if placing := self._remove(key):
+            placing.nominations.drop_all()
+        self._groups.set(key, None)
+
+    def withdraw_all(self) -> None:
+        for key in list(self._jobs):
+            self.withdraw(key)
+
+    def room_elsewhere(self, request: Request, now: float) -> str | None:
+        """For a job that is on a worker already: the best cluster that could start it at once."""
+        self.hooks.call_all()
+        self._catch_up(now)
+        if request.profile and request.profile not in self._handles:
+            return None
+        return self._relocations.find(request, self._handle_for(request), now)
+
+    def could_hold(
+        self, request: Request, leaving: Collection[str], *, for_certain: bool = False
+    ) -> bool:
+        """Whether a cluster other than those could ever hold the job, full or not.
+
+        Quota that is hidden or in doubt counts, unless the answer must be `for_certain`.
+        """
+        self.hooks.call_all()
+        if request.profile and request.profile not in self._handles:
+            return False
+        handle = self._handle_for(request)
+        return self._relocations.is_possible(request, handle, leaving, for_certain=for_certain)
+
+    def _awaits_estimates(self, placing: CycleRunner, now: float) -> bool:
+        attempt = placing.attempt
+        if not (self.estimate_cache and placing.nominations.handle.runs(PodsFit.name)):
+            return False
+        if attempt.keeps_room(now) or not self.estimate_cache.sets_aside(attempt, now):
+            return False
+        self._due.discard(attempt.key)
+        self._waitlist.discard(attempt)
+        return True
+
+    def _holds_offers(self) -> bool:
+        """While one job has yet to take the room, the whole line would be offered it in turn."""
+        return self._last_offered in (self.estimate_cache or ())
+
+    def _update(self, placing: CycleRunner, request: Request, now: float) -> None:
+        attempt = placing.attempt
+        before, was_under_way = attempt.request, attempt.is_under_way
+        if before.asks_the_same(request):
+            attempt.request = replace(before, nominations=request.nominations)  # keeps its caches
+        else:
+            attempt.request = request
+            self._waitlist.discard(attempt)
+            self._make_due(attempt.key)
+        if before.profile != request.profile:
+            placing.use(self._handle_for(request))
+        known = set(attempt.nominees)
+        placing.observe(before.nominations, now)
+        if attempt.nominees.keys() - known or (was_under_way and not attempt.is_under_way):
+            self._make_due(attempt.key)
+        if placing.decision:
+            placing.publish()
+
+    def _run_cycle(self, placing: CycleRunner, now: float) -> Decision | None:
+        attempt, profile = placing.attempt, placing.attempt.request.profile
+        self._due.discard(attempt.key)
+        self._waitlist.discard(attempt)
+        if self.estimate_cache:
+            self.estimate_cache.discard(attempt.key)
+        if profile and profile not in self._handles:
+            known = ", ".join(self._handles)
+            placing.stall(f"there is no placement profile {profile}, only {known}", now)
+        elif interest := placing.run_cycle(self._new_state(), now, len(self._jobs)):
+            self._waitlist.add(attempt, interest)
+        self._file(placing)
+        return placing.decision
+
+    def _file(self, placing: CycleRunner) -> None:
+        """Bring the timer, the waitlist and the job's group up to date."""
+        attempt, wake_at = placing.attempt, placing.wake_at
+        self._timers.discard(attempt.key)
+        if wake_at < math.inf:
+            self._timers.put(attempt.key, wake_at)
+        if attempt.is_under_way:
+            self._waitlist.discard(attempt)
+        group = attempt.job.group
+        tie = placing.group_tie if group else None
+        self._groups.set(attempt.key, group, tie, firm=attempt.binding is not None)
+
+    def _remove(self, key: ObjectKey) -> CycleRunner | None:
+        self._evicted.discard(key)
+        placing = self._jobs.pop(key, None)
+        if placing:
+            self._due.discard(key)
+            self._timers.discard(key)
+            self._waitlist.discard(placing.attempt)
+            if self.estimate_cache:
+                self.estimate_cache.discard(key)
+        return placing
+
+    def _note(self, cluster: str, changes: Changes) -> None:
+        self._ledger.note_taken(cluster, changes.taken)
+        if changes.freed:
+            self._waitlist.note_freed(cluster)
+        if changes.edited:
+            self._edited_clusters.add(cluster)
+        self._edited_queues |= changes.local_queues
+        if (changes.edited or changes.local_queues) and cluster in self.snapshot.workers:
+            self.snapshot.workers[cluster].forget_refusals()
+
+    def _catch_up(self, now: float) -> None:
+        self._ledger.expire(now)
+        for key in self._timers.take_until(now):
+            self._make_due(key)
+        if self._edited_clusters or self._edited_queues:
+            for key, placing in self._jobs.items():
+                if key not in self._due and self._is_affected(placing.attempt):
+                    self._make_due(key)
+            self._evicted.note_edits(self._edited_clusters, self._edited_queues)
+            self._edited_clusters.clear()
+            self._edited_queues.clear()
+
+    def _is_affected(self, attempt: QueuedJob) -> bool:
+        clusters = attempt.nominees if attempt.has_room else attempt.request.clusters
+        return attempt.job.queue_key in self._edited_queues or not self._edited_clusters.isdisjoint(
+            clusters
+        )
+
+    def _make_due(self, key: ObjectKey) -> None:
+        if placing := self._jobs.get(key):
+            self._due.put(key, placing.attempt.rank)
+
+    def _note_answer(self, key: ObjectKey) -> None:
+        self._make_due(key)
+        if self._on_wake:
+            self._on_wake()
+
+    def _handle_for(self, request: Request) -> Handle:
+        """A job whose profile is unknown gets the first, but no cycle with it."""
+        return self._handles.get(request.profile or "") or next(iter(self._handles.values()))
+
+    def _new_state(self) -> CycleState:
+        return CycleState(self.snapshot, self._waiting)

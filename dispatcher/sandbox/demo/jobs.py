@@ -1,0 +1,172 @@
+"""The demo's tables. All that they say of jobs is read from the manager."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import anyio
+from rich import box
+from rich.console import Group
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import status_of, true_condition
+from dispatcher.kube.resources import JOBS, Json, ObjectKey
+from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.records import placement_of
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox import Sandbox, SandboxError, manifests
+from dispatcher.sandbox.demo.fleet import StepPrinter, demo_fleet
+from dispatcher.sandbox.layout import DEMO
+
+_STYLES = {"Waiting": "yellow", "Starting": "cyan", "Running": "cyan", "Complete": "green"}
+
+
+@dataclass(frozen=True, slots=True)
+class JobRow:
+    job: str
+    cpus: int
+    state: str
+    worker: str
+    why: str
+
+
+class DemoTables:
+    def __init__(
+        self,
+        names: Sequence[str],
+        jobs: Mapping[ObjectKey, Json],
+        workloads: Mapping[ObjectKey, Json],
+    ) -> None:
+        self._names = names
+        self._jobs = jobs
+        self._workloads = workloads
+
+    @property
+    def is_complete(self) -> bool:
+        return sum(row.state == "Complete" for row in self.rows()) == len(self._names)
+
+    def rows(self) -> list[JobRow]:
+        workloads = {w.owner.name: w for w in map(Workload, self._workloads.values()) if w.owner}
+        jobs = (self._jobs.get(ObjectKey(DEMO.namespace, name)) for name in self._names)
+        return [_row(job, workloads.get(ObjectKey.of(job).name)) for job in jobs if job]
+
+    def render(self) -> Group:
+        rows = self.rows()
+        return Group(_workers_table(rows), _jobs_table(rows))
+
+
+def _row(job: Json, workload: Workload | None) -> JobRow:
+    spec = job["spec"]
+    cpus = int(spec["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+    worker = (workload.cluster_name if workload else None) or ""
+    message = next((check.message for check in workload.checks), "") if workload else ""
+    # Of the whole account, a running job shows the scores that won it its worker.
+    _, found, scores = (placement_of(workload) if workload else "").partition("Scores: ")
+    why = found + scores if worker and found else message
+    return JobRow(
+        ObjectKey.of(job).name, cpus * spec["parallelism"], _state(job, worker), worker, why
+    )
+
+
+def _state(job: Json, worker: str) -> str:
+    if true_condition(job, "Complete"):
+        return "Complete"
+    if not worker:
+        return "Waiting"
+    return "Running" if status_of(job).get("startTime") else "Starting"
+
+
+def _workers_table(rows: Sequence[JobRow]) -> Table:
+    table = _table("WORKER", "TIER", "PRICE", "CPUS IN USE")
+    for worker in DEMO.workers:
+        used = sum(
+            row.cpus for row in rows if row.worker == worker.name and row.state != "Complete"
+        )
+        free = max(int(worker.cpu) - used, 0)
+        bar = Text.assemble(("█" * used, "cyan"), ("░" * free, "dim"), f" {used}/{worker.cpu}")
+        table.add_row(worker.name, worker.labels["tier"], worker.labels["price"], bar)
+    return table
+
+
+def _jobs_table(rows: Sequence[JobRow]) -> Table:
+    why = Column("WHY", no_wrap=True, overflow="ellipsis", ratio=1)
+    table = _table("JOB", "CPUS", Column("STATE", width=8), "WORKER", why)
+    table.expand = True
+    for row in rows:
+        state = Text(row.state, _STYLES[row.state])
+        table.add_row(row.job, str(row.cpus), state, row.worker, Text(row.why))
+    return table
+
+
+def _table(*columns: str | Column) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, title=" ")
+
+
+# MERGED: The demo: a dozen Jobs, watched from the manager until all are complete.
+
+
+# Name, pods, CPUs for each, and seconds. Together they want more than the fleet has.
+_JOBS = (
+    ("etl-1", 1, 2, 9),
+    ("etl-2", 1, 2, 7),
+    ("train-1", 2, 2, 8),
+    ("render-1", 3, 4, 8),
+    ("train-2", 2, 2, 10),
+    ("index-1", 1, 2, 7),
+    ("index-2", 1, 2, 6),
+    ("etl-3", 1, 2, 4),
+    ("train-3", 2, 2, 4),
+    ("report-1", 1, 1, 3),
+    ("render-2", 2, 4, 4),
+    ("report-2", 1, 1, 3),
+)
+_SECONDS_BETWEEN_JOBS = 0.5
+_SECONDS_BETWEEN_FRAMES = 0.1
+_PATIENCE_SECONDS = 180
+
+
+async def run_demo() -> None:
+    narrator = StepPrinter()
+    async with demo_fleet(narrator, with_dispatcher=True) as sandbox:
+        narrator.say(f"Submitting {len(_JOBS)} Jobs. Each goes to the cheapest worker with room")
+        with anyio.move_on_after(_PATIENCE_SECONDS) as patience:
+            await _watch(sandbox, narrator)
+        if patience.cancelled_caught:
+            raise SandboxError(f"the Jobs did not complete within {_PATIENCE_SECONDS} s")
+        narrator.say(f"All {len(_JOBS)} Jobs are complete on the manager")
+
+
+async def _watch(sandbox: Sandbox, narrator: StepPrinter) -> None:
+    jobs, workloads = Informer(JOBS), Informer(WORKLOADS)
+    board = DemoTables([name for name, *_ in _JOBS], jobs.cache, workloads.cache)
+    told: set[tuple[str, str]] = set()
+
+    def tell_news(rows: list[JobRow]) -> None:
+        for row in rows:
+            if row.worker and (row.job, row.state) not in told:
+                told.add((row.job, row.state))
+                narrator.say(f"{row.job}: {row.state} on {row.worker}")
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(jobs.run, sandbox.manager.client)
+        tasks.start_soon(workloads.run, sandbox.manager.client)
+        tasks.start_soon(_submit, sandbox)
+        with Live(console=narrator.console, auto_refresh=False) as live:
+            while not board.is_complete:
+                await anyio.sleep(_SECONDS_BETWEEN_FRAMES)
+                live.update(board.render(), refresh=True)
+                if not narrator.console.is_terminal:  # where the table shows only at the end
+                    tell_news(board.rows())
+        narrator.console.print()
+        tasks.cancel_scope.cancel()
+
+
+async def _submit(sandbox: Sandbox) -> None:
+    for name, pods, cpus, seconds in _JOBS:
+        job = manifests.job(
+            name, DEMO.namespace, DEMO.name, pods=pods, cpu=str(cpus), seconds=seconds
+        )
+        await sandbox.manager.client.create(JOBS, job)
+        await anyio.sleep(_SECONDS_BETWEEN_JOBS)

@@ -1,1 +1,0 @@
-"""A read-only page of the fleet, on loopback. `page/` is served as it is."""

@@ -1,0 +1,59 @@
+"""The settings that a dispatcher would run with, as a file that says the same."""
+
+from collections.abc import Sequence
+
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.options import Options
+from dispatcher.app.plugins import handles_for
+from dispatcher.estimator.tls import TlsFiles
+from dispatcher.kube.resources import Json
+from dispatcher.serve.certificates import ServingCertificate
+from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
+from dispatcher.wasm import WasmFactory
+from dispatcher.wasm.sources import for_display
+
+HIDDEN = "(hidden)"
+
+
+def effective_settings(options: Options) -> Json:
+    """Loads all that `run` loads before it turns to the manager, and fails as that would."""
+    configuration = options.configuration
+    adapters = [adapter.name for adapter in build_registry(options)]
+    if configuration.webhook.bind_address:
+        ServingCertificate(configuration.webhook.cert_dir)
+    if configuration.estimator.enabled:
+        TlsFiles(configuration.estimator)
+    handles_for(options, WasmFactory())
+    document = _spelled_out(configuration, adapters)
+    _hide_credentials(document)
+    return document
+
+
+def _spelled_out(configuration: Configuration, adapters: Sequence[str]) -> Json:
+    """With what is derived filled in. An entry of a list shows only what it sets."""
+    document: Json = {"apiVersion": API_VERSION, "kind": KIND}
+    document |= configuration.model_dump(mode="json")
+    document["origin"] = configuration.effective_origin
+    document["leaderElection"]["resourceName"] = configuration.lease_name
+    document["leaderElection"]["resourceNamespace"] = configuration.lease_namespace
+    custom = {entry.name: entry for entry in configuration.adapters.custom}
+    document["adapters"] = {
+        "enabled": [name for name in adapters if name not in custom],
+        "custom": [each.model_dump(mode="json", exclude_unset=True) for each in custom.values()],
+    }
+    document["placement"]["profiles"] = [
+        {"schedulerName": each.scheduler_name, **each.model_dump(mode="json", exclude_unset=True)}
+        for each in configuration.placement.profiles
+    ]
+    return document
+
+
+def _hide_credentials(document: Json) -> None:
+    for provider in document["clusterProfile"]["accessProviders"]:
+        command = provider["execConfig"]
+        command["args"] = [HIDDEN for _ in command["args"]]
+        command["env"] = [{**variable, "value": HIDDEN} for variable in command["env"]]
+    for profile in document["placement"]["profiles"]:
+        for args in (each.get("args", {}) for each in profile.get("pluginConfig", ())):
+            if str(args.get("guestURL")).startswith("http"):
+                args["guestURL"] = for_display(args["guestURL"])

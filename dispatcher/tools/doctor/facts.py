@@ -1,0 +1,153 @@
+"""What was read from the clusters. What could not be read is `Unread`, and never just empty."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from dispatcher.fleet.access import Unusable
+from dispatcher.fleet.routes import Route
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.errors import KubeError
+from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kueue import api
+from dispatcher.kueue.workload import Workload
+from dispatcher.settings.configuration import Configuration
+
+T = TypeVar("T")
+
+KUEUE_ON_WORKERS = (api.WORKLOADS, api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
+KUEUE_ON_MANAGER = (
+    *KUEUE_ON_WORKERS,
+    api.ADMISSION_CHECKS,
+    api.MULTIKUEUE_CONFIGS,
+    api.MULTIKUEUE_CLUSTERS,
+)
+
+
+class Unread(Exception):
+    """Stands in a fact's place. Whatever needs that fact ends with it, as not checked."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+Fact: TypeAlias = T | Unread
+
+
+def known(fact: Fact[T]) -> T:
+    if isinstance(fact, Unread):
+        raise fact
+    return fact
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    """With its subresource, as in a rule."""
+    namespace: str = ""
+    name: str = ""
+    """Of the one object that it is for, if it is not for all."""
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    """The dispatcher in question."""
+
+    configuration: Configuration
+    adapters: Sequence[JobAdapter]
+    source: str
+    """Where the configuration came from."""
+    is_trusted: bool = False
+    """Whether the user supplied it, so that its commands may be run and its files read."""
+    chosen: Collection[str] = ()
+    """The adapters that someone asked for, and whose kinds are therefore expected."""
+    absent_adapters: Sequence[str] = ()
+    """Those that it enables, and that are not installed on this machine."""
+    service_account: ObjectKey | None = None
+    installations: Fact[Mapping[ObjectKey, Configuration]] = field(default_factory=dict)
+    """All that the chart installed, by their ConfigMaps."""
+
+    @property
+    def mirrors(self) -> bool:
+        return self.configuration.mode == "Mirror"
+
+
+@dataclass(frozen=True, slots=True)
+class Routing:
+    checks: Mapping[str, Json]
+    routes: Mapping[str, Route]
+    """Of the checks that are ours."""
+    clusters: Mapping[str, Json]
+
+
+@dataclass(frozen=True, slots=True)
+class QueueFacts:
+    cluster_queues: Sequence[Json]
+    dispatched: Collection[ObjectKey]
+    """The LocalQueues that lead to our checks."""
+    by_worker: Fact[Mapping[str, Collection[ObjectKey]]]
+    """Those whose jobs each worker may get."""
+
+
+@dataclass(frozen=True, slots=True)
+class KueueSettings:
+    config_map: ObjectKey
+    runs_multikueue: bool
+    dispatcher_name: str = ""
+    orchestrates_preemption: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ManagerFacts:
+    served: Collection[Resource]
+    """Of Kueue's kinds and the adapters'."""
+    plurals: Mapping[Resource, str]
+    denied: Fact[Sequence[Permission]]
+    routing: Fact[Routing]
+    queues: Fact[QueueFacts]
+    webhooks: Fact[Sequence[Json]]
+    kueue: Fact[KueueSettings]
+    lease: Fact[Json | None]
+    namesake_leases: Fact[Sequence[Json]]
+    """In any namespace, those whose name follows from our `controllerName`."""
+    workloads: Fact[Sequence[Workload]]
+    gated: Fact[Sequence[Json]]
+    """The queued objects of the kinds that only a scheduling gate can hold back."""
+    managed: Fact[Sequence[Json]] = ()
+    """Those of the other kinds."""
+    related: Fact[Sequence[Json]] = ()
+    """Namespaces, queues and queued Deployments, on which our annotations have no effect."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerFacts:
+    served: Fact[Collection[Resource]]
+    denied: Fact[Sequence[Permission]]
+    local_queues: Fact[Mapping[ObjectKey, Json]]
+    absent_namespaces: Collection[str] = ()
+    """Those that are needed, and known to be absent."""
+    failure: KubeError | Unusable | Unread | None = None
+    """Why there was no connection."""
+
+    @classmethod
+    def after(cls, failure: KubeError | Unusable | Unread) -> "WorkerFacts":
+        unread = Unread("there is no connection")
+        return cls(unread, unread, unread, failure=failure)
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    now: datetime
+    installation: Installation
+    manager: ManagerFacts
+    workers: Mapping[str, WorkerFacts]
+    estimators: Mapping[str, Fact[str]] = field(default_factory=dict)
+    """By worker, what is wrong with its estimator. That is empty if it answers."""
+
+    @property
+    def adapters(self) -> list[JobAdapter]:
+        """Those whose kinds the manager serves. No job of another can exist."""
+        return [each for each in self.installation.adapters if each.resource in self.manager.served]

@@ -1,0 +1,72 @@
+"""From facts to findings, with no I/O and no clock.
+
+A rule yields what is wrong. Its check is OK only if it ran to its end and yielded nothing: a rule
+that meets an `Unread` fact is reported as not checked.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from dispatcher.tools.doctor.facts import Facts, Unread
+from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
+from dispatcher.tools.doctor.rules import annotations, controllers, draining, manager, workers
+
+
+def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
+    on_manager: dict[str, list[Callable[[Facts], Iterable[Finding]]]] = {
+        "crds": [manager.crds, manager.adapters_at_hand],
+        "permissions": [manager.permissions],
+        "admission-checks": [manager.routes, manager.cluster_queues],
+        "annotations": [
+            annotations.on_jobs,
+            annotations.on_other_objects,
+            annotations.dead_workers,
+        ],
+        "controllers": [
+            controllers.leader,
+            controllers.multikueue,
+            controllers.preemption,
+            controllers.other_writers,
+            controllers.other_leases,
+            controllers.other_installations,
+        ],
+    }
+    if facts.installation.mirrors:
+        on_manager["webhook"] = [manager.webhook]
+        on_manager["drain"] = [draining.ungated, draining.without_adapter]
+        on_manager["drain"] += [draining.gated] if back_to_multikueue else []
+    on_worker = {
+        "connection": [workers.connection, workers.reported_state],
+        "crds": [workers.crds],
+        "permissions": [workers.permissions],
+        "queues": [workers.queues, workers.annotations],
+    }
+    if facts.installation.configuration.estimator.enabled:
+        on_worker["estimator"] = [workers.estimator]
+    findings: list[Finding] = []
+    for check, rules in on_manager.items():
+        findings += _check("", check, (partial(rule, facts) for rule in rules))
+    if isinstance(routing := facts.manager.routing, Unread):
+        findings.append(Finding(FindingStatus.NOT_CHECKED, str(routing), routing.remedy, "workers"))
+    for name in sorted(facts.workers):
+        for check, worker_rules in on_worker.items():
+            findings += _check(name, check, (partial(rule, facts, name) for rule in worker_rules))
+    return DoctorReport(facts.installation.source, findings)
+
+
+def _check(
+    cluster: str, check: str, rules: Iterable[Callable[[], Iterable[Finding]]]
+) -> list[Finding]:
+    findings = dict.fromkeys(finding for rule in rules for finding in _outcome(rule))
+    return [
+        replace(each, cluster=cluster, check=check)
+        for each in findings or [Finding(FindingStatus.OK)]
+    ]
+
+
+def _outcome(rule: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+    try:
+        yield from rule()
+    except Unread as unread:
+        yield Finding(FindingStatus.NOT_CHECKED, str(unread), unread.remedy)

@@ -1,0 +1,149 @@
+"""The manager's CRDs, permissions, AdmissionChecks and webhook."""
+
+from collections.abc import Iterator, Sequence
+
+from dispatcher.app.permissions import KindInfo, optional_manager_rights, optional_namespace_rights
+from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kueue import api, names
+from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
+from dispatcher.tools.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, known
+from dispatcher.tools.doctor.findings import (
+    Finding,
+    fault,
+    features_of,
+    listed,
+    optional_apart,
+    spelled,
+    warning,
+    without_kueue,
+)
+
+_UPDATE_THE_CHART = "Upgrade the chart with the values of `dispatcher adapters -o helm-values`"
+
+
+def crds(facts: Facts) -> Iterator[Finding]:
+    served, installation = facts.manager.served, facts.installation
+    if missing := [kind for kind in KUEUE_ON_MANAGER if kind not in served]:
+        yield without_kueue(missing)
+    absent = [
+        a
+        for a in installation.adapters
+        if a.name in installation.chosen and a.resource not in served
+    ]
+    if absent:
+        yield warning(
+            f"it does not serve these enabled kinds: {listed(a.resource.kind for a in absent)}",
+            "Install their CRDs, or take them out of the setting `adapters`",
+        )
+
+
+def adapters_at_hand(facts: Facts) -> Sequence[Finding]:
+    if absent := facts.installation.absent_adapters:
+        raise Unread(
+            f"no check covers {listed(absent)}, for which this machine has no adapter",
+            "Install the adapter's package here",
+        )
+    return ()
+
+
+def permissions(facts: Facts) -> Iterator[Finding]:
+    holder = f"service account {facts.installation.service_account}"
+    remedy = f"{_UPDATE_THE_CHART}, or grant that in its roles"
+    configuration, plurals = facts.installation.configuration, facts.manager.plurals
+    features = features_of(optional_manager_rights(configuration, facts.adapters, plurals))
+    features |= features_of(optional_namespace_rights(configuration), configuration.namespace)
+    vital, warnings = optional_apart(known(facts.manager.denied), features, holder, remedy)
+    if vital:
+        yield fault(f"{holder} may not {spelled(vital)}", remedy)
+    yield from warnings
+
+
+def routes(facts: Facts) -> Iterator[Finding]:
+    routing, configuration = known(facts.manager.routing), facts.installation.configuration
+    profiles = [each.scheduler_name for each in configuration.placement.resolved_profiles()]
+    if not routing.routes:
+        yield fault(
+            f"no AdmissionCheck has controllerName {configuration.controller_name}",
+            "Run `dispatcher join` with --check NAME, and add that check to a ClusterQueue",
+        )
+    for name, route in routing.routes.items():
+        if route.problem:
+            yield fault(
+                f"AdmissionCheck {name}: {route.problem}",
+                "Correct that on it, or on its MultiKueueConfig",
+            )
+        if missing := set(route.clusters) - routing.clusters.keys():
+            yield fault(
+                f"AdmissionCheck {name} leads to {listed(missing)}, with no MultiKueueCluster",
+                "Run `dispatcher join` for each, or take it out of the MultiKueueConfig",
+            )
+        if route.profile and route.profile not in profiles:
+            yield fault(
+                f"AdmissionCheck {name} names profile {route.profile}, which does not exist",
+                f"Add it to placement.profiles, or set annotation {names.PROFILE} to one of: "
+                + listed(profiles),
+            )
+
+
+def cluster_queues(facts: Facts) -> Iterator[Finding]:
+    routing, queues = known(facts.manager.routing), known(facts.manager.queues)
+    unused = set(routing.routes)
+    for queue in queues.cluster_queues:
+        name, rules = ObjectKey.of(queue).name, check_rules_of(queue)
+        ours = [rule for rule in rules if rule["name"] in routing.routes]
+        unused -= {rule["name"] for rule in ours}
+        for rule in ours:
+            if left_out := flavors_left_out(queue, rule):
+                yield fault(
+                    f"ClusterQueue {name} does not apply {rule['name']} to flavors "
+                    f"{listed(left_out)}, so a job that gets one would run nowhere",
+                    "Remove onFlavors, or split the queue",
+                )
+        dispatching = [r["name"] for r in rules if dispatches(routing.checks.get(r["name"], {}))]
+        if ours and len(dispatching) > 1:
+            yield fault(
+                f"ClusterQueue {name} has several checks that dispatch: {listed(dispatching)}",
+                "Keep one, and give the other a ClusterQueue of its own",
+            )
+    if unused:
+        yield warning(
+            f"no ClusterQueue has AdmissionCheck {listed(unused)}",
+            "Add it to a ClusterQueue's spec.admissionChecksStrategy",
+        )
+
+
+def webhook(facts: Facts) -> Iterator[Finding]:
+    registered = (
+        hook for each in known(facts.manager.webhooks) for hook in each.get("webhooks", ())
+    )
+    ours = [hook for hook in registered if hook["name"].endswith(names.PREFIX)]
+    if not ours:
+        yield fault(
+            "it is not registered, so a job is rejected unless it sets managedBy itself",
+            "Install the chart with its webhook on",
+        )
+        return
+    rules = [rule for hook in ours for rule in hook.get("rules", ())]
+    lacking = [
+        kind.resource.kind
+        for kind in (KindInfo.of(each, facts.manager.plurals) for each in facts.adapters)
+        for operation in kind.webhook_operations
+        if not any(_covers(rule, kind.resource, operation) for rule in rules)
+    ]
+    if lacking:
+        yield fault(f"it lacks rules for {listed(lacking)}", _UPDATE_THE_CHART)
+    if not any(_covers(rule, api.WORKLOADS, "CREATE") for rule in rules):
+        yield warning(
+            "it lacks a rule for Workloads, so a job that requests no resources is not dispatched",
+            "Upgrade the chart",
+        )
+
+
+def _covers(rule: Json, kind: Resource, operation: str) -> bool:
+    wanted = {
+        "operations": operation,
+        "apiGroups": kind.group,
+        "apiVersions": kind.version,
+        "resources": kind.plural,
+    }
+    return all({value, "*", "*/*"} & set(rule.get(field, ())) for field, value in wanted.items())

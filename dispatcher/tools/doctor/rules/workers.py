@@ -1,0 +1,175 @@
+"""A worker's connection, CRDs, permissions, namespaces and queues."""
+
+from collections.abc import Iterator
+
+from dispatcher.app.permissions import optional_worker_rights, worker_rules
+from dispatcher.fleet import outage
+from dispatcher.fleet.access import Unusable
+from dispatcher.kube.errors import BadCredentials, Forbidden, ProxyFailed, Unauthorized
+from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.selectors import BadSelector, Selector
+from dispatcher.kube.taints import BadTaint, parse_taints
+from dispatcher.kueue import names
+from dispatcher.kueue.keys import AnnotatedKind, problem_of
+from dispatcher.kueue.queues import LocalQueue
+from dispatcher.settings import loader
+from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Permission, Unread, known
+from dispatcher.tools.doctor.findings import (
+    Finding,
+    fault,
+    features_of,
+    listed,
+    optional_apart,
+    spelled,
+    warning,
+    without_kueue,
+)
+from dispatcher.tools.doctor.reader import permissions_in
+from dispatcher.tools.doctor.rules.controllers import is_leading
+
+_FOR_PLACEMENT = ("localqueues", "clusterqueues", "resourceflavors", "cohorts", "deviceclasses")
+_JOIN_AGAIN = "Run `dispatcher join` for this worker again"
+_OR_CLOSE = f"or close the worker to the namespace with annotation {names.NAMESPACE_SELECTOR}"
+
+
+def connection(facts: Facts, name: str) -> Iterator[Finding]:
+    match failure := known(facts.workers[name].failure):
+        case None:
+            return
+        case Unusable() | BadCredentials():
+            yield fault(f"its credentials cannot be used: {failure}", _JOIN_AGAIN)
+        case Unauthorized() | Forbidden():
+            yield fault(f"it refuses its kubeconfig's credentials: {failure}", _JOIN_AGAIN)
+        case _ if is_leading(facts) and _active(facts, name).get("status") == "True":
+            raise Unread(
+                f"its MultiKueueCluster is active, but from this machine: {failure}",
+                "Run this from the manager's network",
+            )
+        case ProxyFailed():
+            yield fault(str(failure), "Check that proxy and its password, or NO_PROXY")
+        case _:
+            yield fault(
+                f"it is unreachable: {failure}",
+                "Check its API server, the network, and the address and proxy in its kubeconfig",
+            )
+
+
+def reported_state(facts: Facts, name: str) -> Iterator[Finding]:
+    """The manager may see a worker otherwise than this machine does."""
+    active, failure = _active(facts, name), facts.workers[name].failure
+    is_news = failure is None or isinstance(failure, Unread)
+    if is_news and active.get("status") == "False" and is_leading(facts) is not False:
+        yield fault(
+            f"its MultiKueueCluster is inactive: {active.get('message')}",
+            f"See reason {active.get('reason')} in docs/workers.md",
+        )
+
+
+def crds(facts: Facts, name: str) -> Iterator[Finding]:
+    served = known(facts.workers[name].served)
+    if missing := [kind for kind in KUEUE_ON_WORKERS if kind not in served]:
+        yield without_kueue(missing)
+    absent = {each.resource for each in facts.adapters if each.resource not in served}
+    nowhere = {kind for kind in absent if not _may_be_served(facts, kind)}
+    if nowhere:
+        yield fault(
+            f"no worker serves {listed(kind.kind for kind in nowhere)}, though the manager does",
+            "Install the CRD and its operator, or leave the kind out of adapters.enabled",
+        )
+    if absent - nowhere:
+        yield warning(
+            f"it does not serve {listed(kind.kind for kind in absent - nowhere)}",
+            "Install the CRD and its operator, if such jobs should run there",
+        )
+
+
+def permissions(facts: Facts, name: str) -> Iterator[Finding]:
+    configuration, plurals = facts.installation.configuration, facts.manager.plurals
+    denied, warnings = optional_apart(
+        known(facts.workers[name].denied),
+        features_of(optional_worker_rights(configuration, facts.adapters, plurals)),
+        "its kubeconfig",
+        f"{_JOIN_AGAIN}, or grant that in its role. Jobs run there meanwhile",
+    )
+    yield from warnings
+    for_extras = _only_for_extras(facts)
+    if extra := [each for each in denied if each in for_extras]:
+        yield warning(
+            f"the descheduler or an estimator cannot see its pods or nodes, as its kubeconfig "
+            f"may not {spelled(extra)}",
+            _JOIN_AGAIN,
+        )
+    denied = [each for each in denied if each not in for_extras]
+    if vital := [each for each in denied if each.resource not in _FOR_PLACEMENT]:
+        yield fault(f"its kubeconfig may not {spelled(vital)}", _JOIN_AGAIN)
+    if helpful := [each for each in denied if each.resource in _FOR_PLACEMENT]:
+        yield warning(
+            f"placement cannot see its room, as its kubeconfig may not {spelled(helpful)}",
+            _JOIN_AGAIN,
+        )
+
+
+def queues(facts: Facts, name: str) -> Iterator[Finding]:
+    worker = facts.workers[name]
+    present = known(worker.local_queues)
+    needed = known(known(facts.manager.queues).by_worker).get(name, ())
+    homeless = {key for key in needed if key.namespace in worker.absent_namespaces}
+    if homeless:
+        yield fault(
+            f"it has no namespace {listed(key.namespace for key in homeless)}",
+            f"Create that, with LocalQueue {listed(homeless)}, {_OR_CLOSE}",
+        )
+    if missing := set(needed) - homeless - present.keys():
+        yield fault(f"it has no LocalQueue {listed(missing)}", f"Create that, {_OR_CLOSE}")
+    stopped = [k for k in needed if k in present and not LocalQueue.from_json(present[k]).active]
+    if stopped:
+        yield warning(
+            f"LocalQueue {listed(stopped)} is stopped or inactive",
+            "See its condition Active, and its ClusterQueue's, on the worker",
+        )
+
+
+def estimator(facts: Facts, name: str) -> Iterator[Finding]:
+    if trouble := known(facts.estimators[name]):
+        yield warning(
+            f"placement cannot tell whether pods fit on its nodes, as {trouble}",
+            "Check its estimator's Service and log, and the settings under `estimator`",
+        )
+
+
+def annotations(facts: Facts, name: str) -> Iterator[Finding]:
+    """A worker that is closed by mistake needs no queue, and would pass for healthy."""
+    cluster = known(facts.manager.routing).clusters[name]
+    if problem := problem_of(AnnotatedKind.CLUSTER, cluster["metadata"]):
+        yield fault(f"it gets no jobs: {problem}", "Correct that on its MultiKueueCluster")
+        return
+    given = annotations_of(cluster)
+    for key, parse in (names.NAMESPACE_SELECTOR, Selector.parse), (names.TAINTS, parse_taints):
+        try:
+            parse(given.get(key, ""))
+        except (BadSelector, BadTaint) as error:
+            yield fault(
+                f"it gets no jobs, as annotation {key} is malformed: {error}",
+                "Correct that on its MultiKueueCluster",
+            )
+
+
+def _only_for_extras(facts: Facts) -> set[Permission]:
+    """What no job needs in order to run."""
+    configuration, off = facts.installation.configuration, {"enabled": False}
+    plain = loader.override(configuration, {"estimator": off, "descheduler": off})
+    with_them, without = (
+        set(permissions_in(worker_rules(facts.adapters, each, facts.manager.plurals)))
+        for each in (configuration, plain)
+    )
+    return with_them - without
+
+
+def _active(facts: Facts, name: str) -> Json:
+    return outage.reported_state(known(facts.manager.routing).clusters[name])
+
+
+def _may_be_served(facts: Facts, kind: Resource) -> bool:
+    everyones = (worker.served for worker in facts.workers.values())
+    return any(isinstance(served, Unread) or kind in served for served in everyones)

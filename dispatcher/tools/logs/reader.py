@@ -1,0 +1,198 @@
+"""From a job that was found on the manager to the bytes of its logs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from dispatcher.fleet.lookup import FoundJob
+from dispatcher.kube.client import Client
+from dispatcher.kube.credentials import RestConfig
+from dispatcher.kube.errors import ApiError, KubeError
+from dispatcher.kube.kubeconfig import find_contexts, find_rest_config
+from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.tools.logs.locate import JobLocation, copies_on, family_of, locate_job
+
+MAX_FOLLOWED = 100
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+class _Log(NamedTuple):
+    worker: Client
+    pod: ObjectKey
+    container: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogReader:
+    namespace: str
+    reference: str
+    """The job, as the user named it."""
+    kubeconfig: Path | None
+    worker_context: str | None
+    container: str | None
+    follow: bool
+    tail: int | None
+    write: Callable[[bytes], None]
+    note: Callable[[str], None]
+
+    async def read(self, found: FoundJob) -> None:
+        """A failure of one Pod or worker does not cut the others short. It is raised at the end."""
+        stays = locate_job(found, self.reference)
+        if self.worker_context and len(stays) > 1:
+            raise ConfigurationError(
+                f"{self.reference} runs on {', '.join(stay.cluster for stay in stays)}, "
+                "and --worker-context is for one worker. Name one of its Pods, as pod/NAME"
+            )
+        async with AsyncExitStack() as stack:
+            pods, failures = [], []
+            for stay in stays:
+                try:
+                    worker = await stack.enter_async_context(
+                        Client(self._rest_config(stay.cluster))
+                    )
+                    pods += [(worker, pod) for pod in await self._pods_on(worker, stay)]
+                except (ConfigurationError, KubeError) as error:
+                    failures.append(error)
+            if pods:
+                await self._copy_all(self._logs_of(pods), prefixed=len(pods) > 1 or len(stays) > 1)
+        if failures:
+            raise failures[0]
+
+    def _rest_config(self, cluster: str) -> RestConfig:
+        context, contexts = self.worker_context or cluster, find_contexts(self.kubeconfig)
+        if context not in contexts:
+            raise ConfigurationError(
+                f"{self.reference} was sent to {cluster}, and your kubeconfig has no context "
+                f"{context!r}. Add one, or name that worker's with --worker-context: "
+                + (", ".join(contexts) or "there are none")
+            )
+        return find_rest_config(self.kubeconfig, context)
+
+    async def _pods_on(self, worker: Client, stay: JobLocation) -> Sequence[Json]:
+        try:
+            copies = await copies_on(worker, self.namespace, stay)
+            family = await family_of(worker, self.namespace, copies) if copies else None
+        except ApiError as error:
+            raise ConfigurationError(f"{stay.cluster} answers: {error}") from None
+        if not family:
+            raise ConfigurationError(self._why_no_copy(worker, stay))
+        hidden = f"you may not list {', '.join(sorted(family.hidden))} on {stay.cluster}"
+        if family.hidden and not family.pods:
+            raise ConfigurationError(f"found no Pods of {self.reference}, but {hidden}")
+        if family.hidden:
+            self.note(f"{hidden}, so Pods that those own are left out")
+        if not family.pods:
+            when = "any more" if stay.is_over else "yet"
+            raise ConfigurationError(f"{self.reference} has no Pods on {stay.cluster} {when}")
+        return family.pods
+
+    def _why_no_copy(self, worker: Client, stay: JobLocation) -> str:
+        if stay.is_over:
+            return (
+                f"{self.reference} ended on {stay.cluster}, and its copy there is gone, with its "
+                "logs. A copy stays for retainFinished, unless its worker leaves the fleet"
+            )
+        return (
+            f"{self.reference} was sent to {stay.cluster}, but {worker.server} has no copy of it. "
+            "Try again if it is just starting, and check that the context leads to that worker"
+        )
+
+    def _logs_of(self, pods: Sequence[tuple[Client, Json]]) -> list[_Log]:
+        if self.container:
+            names = sorted({name for _, pod in pods for name in _containers_of(pod)})
+            if self.container not in names:
+                raise ConfigurationError(
+                    f"{self.reference} has no container {self.container}, only {', '.join(names)}"
+                )
+            pods = [(worker, pod) for worker, pod in pods if self.container in _containers_of(pod)]
+        # For a Pod that has no node, the server would answer with an empty log.
+        logs = [
+            _Log(worker, ObjectKey.of(pod), self.container or default_container(pod))
+            for worker, pod in pods
+            if pod["spec"].get("nodeName")
+        ]
+        if not logs:
+            raise ConfigurationError(f"no Pod of {self.reference} is on a node yet")
+        if len(logs) < len(pods):
+            self.note(f"{len(pods) - len(logs)} of {len(pods)} Pods are not on a node yet")
+        if self.follow and len(logs) > MAX_FOLLOWED:
+            raise ConfigurationError(
+                f"{self.reference} has {len(logs)} Pods, and at most {MAX_FOLLOWED} can be "
+                "followed. Leave out -f, or use kubectl logs on the worker"
+            )
+        return logs
+
+    async def _copy_all(self, logs: Sequence[_Log], *, prefixed: bool) -> None:
+        failed = []
+
+        async def copy(log: _Log) -> None:
+            try:
+                await self._copy(log, prefixed=prefixed)
+            except KubeError as error:
+                if len(logs) == 1:
+                    raise
+                failed.append(log)
+                self.note(f"pod/{log.pod.name}: {error}")
+
+        async with anyio.create_task_group() as tasks:
+            for log in logs:
+                if self.follow:
+                    tasks.start_soon(copy, log)
+                else:
+                    await copy(log)
+        if failed:
+            raise ConfigurationError(f"cannot read the logs of {len(failed)} of {len(logs)} Pods")
+
+    async def _copy(self, log: _Log, *, prefixed: bool) -> None:
+        lines = PrefixedWriter(f"[pod/{log.pod.name}/{log.container}] ".encode(), self.write)
+        write = lines.write if prefixed else self.write
+        opening = log.worker.log(log.pod, log.container, follow=self.follow, tail=self.tail)
+        try:
+            async with opening as chunks:
+                async for chunk in chunks:
+                    write(chunk)
+        finally:
+            lines.flush()
+
+
+def default_container(pod: Json) -> str:
+    """The one that kubectl would choose."""
+    names, chosen = _containers_of(pod), annotations_of(pod).get(_DEFAULT_CONTAINER, "")
+    return chosen if chosen in names else names[0]
+
+
+def _containers_of(pod: Json) -> list[str]:
+    sorts = "containers", "initContainers", "ephemeralContainers"
+    return [each["name"] for sort in sorts for each in pod["spec"].get(sort) or ()]
+
+
+# MERGED: Keeps the lines of several logs apart.
+
+
+MAX_LINE_BYTES = 1 << 20
+
+
+class PrefixedWriter:
+    """Writes whole lines, each behind the prefix. One that is over the limit goes in parts."""
+
+    def __init__(self, prefix: bytes, write: Callable[[bytes], None]) -> None:
+        self._prefix = prefix
+        self._write = write
+        self._unfinished = b""
+
+    def write(self, chunk: bytes) -> None:
+        *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+        if lines:
+            self._write(b"".join(self._prefix + line + b"\n" for line in lines))
+        if len(self._unfinished) > MAX_LINE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unfinished:
+            self.write(b"\n")

@@ -1,0 +1,201 @@
+"""Removes what `join` made, and what the dispatcher still keeps on the worker."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import anyio
+
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.options import Options
+from dispatcher.controllers.dependencies.rules import SENT_BY
+from dispatcher.kube.client import Scope
+from dispatcher.kube.errors import Unreachable
+from dispatcher.kube.meta import annotations_of, controller_of, labels_of
+from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, ObjectKey, Resource
+from dispatcher.kueue import api, names
+from dispatcher.kueue.mirroring import Stamp, workload_of_copy
+from dispatcher.kueue.workload import Workload
+from dispatcher.placement.cluster import taints_and_problem
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.tools.membership.account import ClusterPair, WorkerAccount, endpoint_in, secret_name
+from dispatcher.tools.membership.attributes import flags_restoring
+from dispatcher.tools.membership.changes import Change, Progress, Side, require_kueue
+from dispatcher.tools.membership.cordon import declare_dead, set_cordon
+from dispatcher.tools.membership.multikueue_config import MultiKueueConfigs
+from dispatcher.tools.membership.workloads import WorkerWorkloads, summary_of
+
+RELEASE_SECONDS = 30
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Leave:
+    name: str
+    configuration: Configuration
+    force: bool
+
+    async def run(self, manager: Side, worker: Side | None, progress: Progress) -> None:
+        """Without a `worker`, all that is there stays. A run that was cut short can be repeated."""
+        await require_kueue(manager)
+        cluster = await manager.find_own(api.MULTIKUEUE_CLUSTERS, ObjectKey("", self.name))
+        secret_key = ObjectKey(self.configuration.namespace, secret_name(self.name))
+        secret = await manager.find_own(SECRETS, secret_key)
+        identity = await self._identify(manager, worker, cluster) if worker else None
+        account = (
+            await WorkerAccount.find(worker, identity.account) if worker and identity else None
+        )
+        account_removal = await account.removal() if account else []
+        if not (cluster or secret or account_removal):
+            raise ConfigurationError(f"no worker has joined as {self.name}")
+        if cluster:
+            await self._require_empty(manager)
+            _, closure = taints_and_problem(labels_of(cluster), annotations_of(cluster))
+            if not closure:
+                await set_cordon(manager, self.name, True, progress)
+            await self._require_empty(manager)  # a job may have come just before the cordon
+            roster = await MultiKueueConfigs.read(manager, self.configuration)
+            flags = [*flags_restoring(cluster), *self._access_flags(secret, account)]
+            for check in roster.checks_listing(self.name) or [""]:
+                words = [self.name, *flags, *(("--check", check) if check else ())]
+                progress.say(f"to restore it: dispatcher join {' '.join(map(quoted, words))}")
+        else:
+            await self._require_none_stranded(manager)
+
+        if worker and identity:
+            await self._empty(manager, worker, identity, progress)
+        else:
+            progress.note("if the worker still exists, leave again without --manager-only")
+        if cluster and self.force:
+            await self._release_claims(manager, progress)
+
+        queues = (await manager.client.list(api.CLUSTER_QUEUES)).items
+        roster = await MultiKueueConfigs.read(manager, self.configuration)
+        await progress.make(*roster.removing(self.name, queues, progress.note))
+        # Our finalizers wait for what has just been done, and no dispatcher may be running.
+        for kind, obj in (api.MULTIKUEUE_CLUSTERS, cluster), (SECRETS, secret):
+            if obj:
+                await progress.make(manager.delete(kind, obj, releasing=(names.IN_USE,)))
+        if not secret:
+            progress.note(f"there is no Secret {secret_key}; is `namespace` in --config right?")
+        await progress.make(*account_removal)
+
+    async def _identify(self, manager: Side, worker: Side, cluster: Json | None) -> ClusterPair:
+        try:
+            return await ClusterPair.of(self.name, manager, worker, cluster)
+        except Unreachable as error:
+            raise Unreachable(f"{error}. If the worker is gone, use --manager-only") from None
+
+    def _access_flags(self, secret: Json | None, account: WorkerAccount | None) -> list[str]:
+        flags, way = [], endpoint_in(secret)
+        if way and not (account and way.server == account.worker.client.server):
+            flags += ["--server", way.server]
+        if account and account.key.namespace != self.configuration.namespace:
+            flags += ["--worker-namespace", account.key.namespace]
+        return flags
+
+    async def _require_empty(self, manager: Side) -> None:
+        if self.force:
+            return
+        if tenants := await WorkerWorkloads(self.name, self.configuration).tenants(manager.client):
+            raise ConfigurationError(
+                f"{self.name} still has {summary_of(tenants)}. Run `dispatcher drain {self.name}` "
+                "first, or use --force, which throws their work away"
+            )
+
+    async def _require_none_stranded(self, manager: Side) -> None:
+        """Without the MultiKueueCluster, no job can be drained and no claim released."""
+        tenancy = WorkerWorkloads(self.name, self.configuration)
+        find = tenancy.claimed if self.force else tenancy.tenants
+        if stranded := await find(manager.client):
+            raise ConfigurationError(
+                f"{self.name} still has {summary_of(stranded)}, but its MultiKueueCluster is gone. "
+                f"Run `dispatcher join {self.name}`, and leave again. If the worker is gone too, "
+                f'create the MultiKueueCluster with the annotation {names.DEAD}: "true", and '
+                "delete it once the jobs have moved"
+            )
+
+    async def _empty(
+        self, manager: Side, worker: Side, identity: ClusterPair, progress: Progress
+    ) -> None:
+        workloads = list(map(Workload, (await manager.client.list(api.WORKLOADS)).items))
+        kinds = [each.resource for each in build_registry(Options(self.configuration))]
+        changes = await RemoteObjects.of(identity, workloads).removal(worker, kinds)
+        for change in () if progress.dry_run else changes:
+            await change.make()
+        for kind, count in Counter(each.resource.kind for each in changes).items():
+            progress.tell(f"worker: {kind} deleted ({count})")
+
+    async def _release_claims(self, manager: Side, progress: Progress) -> None:
+        """Once the MultiKueueCluster is gone, nothing could tell the dispatcher to let them go."""
+        tenancy = WorkerWorkloads(self.name, self.configuration)
+        if not (claimed := await tenancy.claimed(manager.client)):
+            return
+        await declare_dead(manager, self.name, progress, force=True)
+        if progress.dry_run:
+            return
+        with anyio.move_on_after(RELEASE_SECONDS):
+            while claimed := await tenancy.claimed(manager.client):  # noqa: ASYNC110
+                await anyio.sleep(_POLL_SECONDS)
+            return
+        raise ConfigurationError(
+            f"after {RELEASE_SECONDS}s, the dispatcher has not moved {summary_of(claimed)} off "
+            f"{self.name}. Check that it is running, and leave again"
+        )
+
+
+def quoted(word: str) -> str:
+    """For a shell. A control character is spelled out, as our output never holds one."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = repr(word.encode() + b'"')[2:-2]  # with a `"` in it, repr escapes every `'`
+    return f"$'{escaped}'"
+
+
+# MERGED: What dispatchers of this manager have put on a worker: mirrors, copies and dependencies.
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteObjects:
+    """Another manager may use the same origin and the same name for the worker."""
+
+    identity: ClusterPair
+    workload_uids: frozenset[str]
+    placed_here: frozenset[ObjectKey]
+
+    @classmethod
+    def of(cls, identity: ClusterPair, workloads: list[Workload]) -> "RemoteObjects":
+        """`workloads` are the manager's."""
+        ours = [each for each in workloads if each.condition(names.CLAIMED)]
+        placed_here = (each.key for each in ours if each.cluster_name == identity.name)
+        return cls(identity, frozenset(each.uid for each in workloads), frozenset(placed_here))
+
+    async def removal(self, worker: Side, job_kinds: Iterable[Resource]) -> list[Change]:
+        """Mirrors go first, which stops their copies."""
+        labels = dict.fromkeys((api.WORKLOADS, *job_kinds), api.ORIGIN)
+        changes = []
+        for kind, label in (labels | {CONFIG_MAPS: SENT_BY, SECRETS: SENT_BY}).items():
+            if await worker.client.serves(kind):
+                listing = await worker.client.list(kind, Scope(labels=label, metadata_only=True))
+                changes += [
+                    worker.delete(kind, obj, releasing=tuple(api.FINALIZERS))
+                    for obj in listing.items
+                    if self.includes(kind, obj)
+                ]
+        return changes
+
+    def includes(self, kind: Resource, obj: Json) -> bool:
+        annotations, identity = annotations_of(obj), self.identity
+        is_child = kind != api.WORKLOADS and controller_of(obj)  # it goes with its owner
+        if is_child or annotations.get(names.CLUSTER, identity.name) != identity.name:
+            return False
+        if manager_uid := annotations.get(names.MANAGER_UID):
+            return manager_uid == identity.manager_uid
+        if stamp := Stamp.on(obj):
+            return stamp.workload_uid in self.workload_uids
+        # Stock MultiKueue made it, and we may have taken it over.
+        return (
+            ObjectKey.of(obj) if kind == api.WORKLOADS else workload_of_copy(obj)
+        ) in self.placed_here

@@ -1,0 +1,157 @@
+"""A fleet that a file describes. The file's keys are kept for good."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.taints import parse_taints
+from dispatcher.kueue import api, names
+from dispatcher.placement import DEVICE_CLASSES, ClusterFacts, Job, Request, Scheduler
+from dispatcher.settings.configuration import API_VERSION
+from dispatcher.settings.documents import Document, read_documents
+from dispatcher.settings.errors import ConfigurationError, advice_on
+from dispatcher.settings.section import Section
+from dispatcher.settings.values import LabelKey, LabelValue, ObjectName
+from dispatcher.tools.simulate import schemas
+from dispatcher.tools.simulate.objects import members_of, objects_in
+
+KIND = "SimulatedFleet"
+
+_SHAPES: dict[Resource, type[schemas.Shape]] = {
+    api.LOCAL_QUEUES: schemas.LocalQueue,
+    api.CLUSTER_QUEUES: schemas.QuotaHolder,
+    api.RESOURCE_FLAVORS: schemas.ResourceFlavor,
+    api.COHORTS: schemas.QuotaHolder,
+    DEVICE_CLASSES: schemas.Named,
+}
+
+
+def _taint(text: str) -> str:
+    parse_taints(text)
+    return text
+
+
+class _Cluster(Section):
+    name: ObjectName
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    annotations: dict[LabelKey, str] = Field(default_factory=dict)
+    taints: tuple[Annotated[str, AfterValidator(_taint)], ...] = ()
+    reachable: bool = True
+    quota: dict[LabelKey, schemas.Quantity] | None = None
+    used: dict[LabelKey, schemas.Quantity] = Field(default_factory=dict)
+    backlog: schemas.Natural = 0
+    objects: tuple[object, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_quota(self) -> Self:
+        if self.quota is not None and self.objects:
+            raise ValueError("has both quota and objects; keep one")
+        if self.quota is None and (self.used or self.backlog):
+            raise ValueError("used and backlog go with quota, which is not set")
+        if unlisted := [name for name in self.used if name not in (self.quota or {})]:
+            raise ValueError(f"used has {unlisted[0]}, which quota does not list")
+        return self
+
+    @property
+    def facts(self) -> ClusterFacts:
+        annotations = dict(self.annotations)
+        if self.taints:
+            annotated = annotations.get(names.TAINTS)
+            annotations[names.TAINTS] = ",".join(filter(None, (annotated, *self.taints)))
+        return ClusterFacts(labels=self.labels, annotations=annotations, reachable=self.reachable)
+
+
+class _Fleet(Section):
+    api_version: str
+    kind: str
+    clusters: tuple[_Cluster, ...]
+
+
+class DescribedFleet:
+    """All its clusters are in one MultiKueueConfig, to which every queue leads."""
+
+    def __init__(self, file: Path, namespace: str) -> None:
+        document = _only_document(file)
+        self._clusters = document.validate(_Fleet).clusters
+        if not self._clusters:
+            raise document.error(("clusters",), "must list at least one cluster")
+        self._objects: dict[str, dict[Resource, list[Json]]] = {}
+        for number, cluster in enumerate(self._clusters):
+            if cluster.name in self._objects:
+                raise document.error(("clusters", number, "name"), "an earlier cluster has it too")
+            objects = self._objects.setdefault(cluster.name, {})
+            if cluster.objects:
+                members = members_of(document, ("clusters", number, "objects"))
+                objects |= _read_objects(members, namespace)
+            if cluster.quota is not None:
+                objects[api.CLUSTER_QUEUES] = [_cluster_queue(cluster, cluster.quota)]
+
+    def feed(self, scheduler: Scheduler, jobs: Sequence[Job]) -> None:
+        queues = {job.queue_key for job in jobs}
+        for cluster in self._clusters:
+            scheduler.set_cluster(cluster.name, cluster.facts)
+            objects = self._objects[cluster.name]
+            if api.CLUSTER_QUEUES in objects:
+                first = ObjectKey.of(objects[api.CLUSTER_QUEUES][0]).name
+                local_queues = [_local_queue(key, first) for key in queues]
+                objects = {api.LOCAL_QUEUES: local_queues, api.COHORTS: [], **objects}
+            for resource, listed in objects.items():
+                scheduler.set_objects(cluster.name, resource, listed)
+
+    def request_for(self, job: Job) -> Request:
+        return Request(job=job, clusters=tuple(self._objects))
+
+
+def _only_document(file: Path) -> Document:
+    documents = read_documents(file)
+    wanted = f"a fleet has apiVersion {API_VERSION} and kind {KIND}"
+    if not documents:
+        raise ConfigurationError(f"{file} is empty; {wanted}")
+    document, *others = documents
+    header = document.validate(schemas.Typed)
+    if (header.api_version, header.kind) != (API_VERSION, KIND):
+        raise document.error(("apiVersion" if header.kind == KIND else "kind",), wanted)
+    if others:
+        raise others[0].error((), "a fleet is one document; Kueue's objects go under `objects`")
+    return document
+
+
+def _read_objects(documents: Sequence[Document], namespace: str) -> dict[Resource, list[Json]]:
+    objects: dict[Resource, list[Json]] = {}
+    for found in objects_in(documents):
+        resource = next(filter(found.is_a, _SHAPES), None)
+        if not resource:
+            kinds = {each.kind: each for each in _SHAPES}
+            if meant := kinds.get(found.kind):
+                raise found.document.error(("apiVersion",), f"must be {meant.api_version}")
+            raise found.document.error(("kind",), f"unknown value; {advice_on(found.kind, kinds)}")
+        obj = found.checked(_SHAPES[resource])
+        given = obj["metadata"].pop("namespace", namespace)
+        if resource == api.LOCAL_QUEUES:
+            obj["metadata"]["namespace"] = given
+        objects.setdefault(resource, []).append(obj)
+    return objects
+
+
+def _cluster_queue(cluster: _Cluster, quota: schemas.Amounts) -> Json:
+    nominal = [{"name": name, "nominalQuota": amount} for name, amount in quota.items()]
+    used = [{"name": name, "total": amount} for name, amount in cluster.used.items()]
+    group = {
+        "coveredResources": list(quota),
+        "flavors": [{"name": "default", "resources": nominal}],
+    }
+    return {
+        "metadata": {"name": "default"},
+        "spec": {"resourceGroups": [group]},
+        "status": {
+            "flavorsReservation": [{"name": "default", "resources": used}],
+            "pendingWorkloads": cluster.backlog,
+        },
+    }
+
+
+def _local_queue(key: ObjectKey, cluster_queue: str) -> Json:
+    return {"metadata": key._asdict(), "spec": {"clusterQueue": cluster_queue}}

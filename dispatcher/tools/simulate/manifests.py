@@ -1,0 +1,193 @@
+"""Turns job manifests into what placement would see once Kueue had made their Workloads."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from dispatcher import yamltree
+from dispatcher.fleet.manager import CLAIM_TEMPLATES
+from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.kube.meta import labels_of
+from dispatcher.kube.resources import PRIORITY_CLASSES, Json, ObjectKey, Resource
+from dispatcher.kueue import api
+from dispatcher.placement import Job
+from dispatcher.settings.documents import Document, read_documents
+from dispatcher.settings.errors import ConfigurationError, KeyPath, first_problem, spell
+from dispatcher.tools.simulate import schemas
+from dispatcher.tools.simulate.objects import FileObject, objects_in
+
+DEFAULT_QUEUE = "default"  # Kueue's choice for a job that names none
+
+_PRIORITY_CLASS_LABEL = f"{api.GROUP}/priority-class"
+_REFERABLE: dict[Resource, type[schemas.Shape]] = {
+    PRIORITY_CLASSES: schemas.PriorityClass,
+    api.WORKLOAD_PRIORITY_CLASSES: schemas.PriorityClass,
+    CLAIM_TEMPLATES: schemas.ClaimTemplate,
+}
+_COUNTS = {"parallelism", "completions", "replicas", "numNodes", "numOfHosts", "size"}
+_WORKLOAD_INSTEAD = "Give its Workload instead, as `kubectl get workload -o yaml` prints it"
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    kind: str
+    """The adapter's name. Empty for a Workload."""
+    metadata: Json
+    spec: Json
+    """The Workload's."""
+
+
+class Manifests:
+    """The jobs in some files, and the priority classes and claim templates beside them."""
+
+    def __init__(
+        self,
+        files: Iterable[Path],
+        adapters: AdapterRegistry,
+        namespace: str,
+        note: Callable[[str], None],
+    ) -> None:
+        self._adapters = adapters
+        self._namespace = namespace
+        self._note = note
+        self._entries: dict[ObjectKey, _Entry] = {}
+        self._referable: list[Json] = []
+        self._generated: Counter[str] = Counter()
+        for file in files:
+            for found in objects_in(read_documents(file)):
+                self._take(found)
+        if not self._entries:
+            raise ConfigurationError("these files hold no job, so there is nothing to place")
+
+    def jobs(self, on_manager: Iterable[Json] = ()) -> list[Job]:
+        """What the files define wins over its namesake `on_manager`."""
+        known = {
+            (each["kind"], ObjectKey.of(each)): each for each in (*on_manager, *self._referable)
+        }
+        templates = [each for each in known.values() if each["kind"] == CLAIM_TEMPLATES.kind]
+        jobs = []
+        for key, entry in self._entries.items():
+            job = Job.from_workload(
+                {"metadata": key._asdict(), "spec": entry.spec},
+                kind=entry.kind,
+                metadata=entry.metadata,
+                claim_templates=[
+                    t for t in templates if ObjectKey.of(t).namespace == key.namespace
+                ],
+            )
+            if "priority" not in entry.spec:
+                job = replace(job, priority=self._priority_of(job, entry, known))
+            jobs.append(job)
+        return jobs
+
+    def _take(self, found: FileObject) -> None:
+        if found.is_a(api.WORKLOADS):
+            workload = found.checked(schemas.Workload)
+            self._add(found, "", workload["metadata"], workload["spec"])
+        elif adapter := self._adapters.find(found.api_version, found.kind):
+            job = found.checked(schemas.Job)
+            queue = labels_of(job).get(api.QUEUE_NAME) or DEFAULT_QUEUE
+            spec = {"queueName": queue, "podSets": _pod_sets(found, adapter)}
+            self._add(found, adapter.name, job["metadata"], spec)
+        elif resource := next(filter(found.is_a, _REFERABLE), None):
+            obj = found.checked(_REFERABLE[resource])
+            namespace = obj["metadata"].pop("namespace", self._namespace)
+            if resource == CLAIM_TEMPLATES:
+                obj["metadata"]["namespace"] = namespace
+            self._referable.append(obj)
+        else:
+            self._pass_over(found)
+
+    def _add(self, found: FileObject, kind: str, metadata: Json, spec: Json) -> None:
+        if "name" not in metadata:
+            prefix = metadata["generateName"]
+            self._generated[prefix] += 1
+            metadata["name"] = f"{prefix}{self._generated[prefix]}"
+        name = f"{found.kind.lower()}-{metadata['name']}" if kind else metadata["name"]
+        key = ObjectKey(metadata.setdefault("namespace", self._namespace), name)
+        if key in self._entries:
+            cause = "an earlier job has this name too; rename one, or use generateName"
+            raise found.document.error(("metadata", "name"), cause)
+        self._entries[key] = _Entry(kind, metadata, spec)
+
+    def _pass_over(self, found: FileObject) -> None:
+        cause = f"no adapter is enabled for {found.kind} ({found.api_version})"
+        metadata = found.document.validate(schemas.Other).metadata
+        if metadata and api.QUEUE_NAME in (metadata.labels or {}):
+            raise found.document.error(("kind",), f"{cause}. {_WORKLOAD_INSTEAD}")
+        self._note(str(found.document.error((), f"skipped, since {cause}")))
+
+    def _priority_of(
+        self, job: Job, entry: _Entry, known: dict[tuple[str, ObjectKey], Json]
+    ) -> int:
+        named = _priority_class_of(job, entry)
+        if named is None:
+            defaults = (each["value"] for each in known.values() if each.get("globalDefault"))
+            return int(min(defaults, default=0))
+        kind, name = named
+        if found := known.get((kind, ObjectKey("", name))):
+            return int(found["value"])
+        self._note(f"{kind} {name} is not known, so its jobs get priority 0; add it to a job file")
+        return 0
+
+
+def _priority_class_of(job: Job, entry: _Entry) -> tuple[str, str] | None:
+    if reference := entry.spec.get("priorityClassRef"):
+        return reference["kind"], reference["name"]
+    if name := job.labels.get(_PRIORITY_CLASS_LABEL):
+        return api.WORKLOAD_PRIORITY_CLASSES.kind, name
+    names = (each.spec.get("priorityClassName") for each in job.pod_sets)
+    return next(((PRIORITY_CLASSES.kind, name) for name in names if name), None)
+
+
+def _pod_sets(found: FileObject, adapter: JobAdapter) -> list[Json]:
+    document, kind = found.document, found.kind
+    try:
+        pod_sets = adapter.pod_sets(document.value)
+    except KeyError as error:
+        raise document.error((), f"this {kind} lacks the key {error}") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        _refuse_quoted_count(document)
+        raise document.error((), f"this {kind} has a value of the wrong type: {error}") from None
+    if pod_sets is None:
+        cause = f"adapter {adapter.name} cannot tell which pods a {kind} has"
+        raise document.error((), f"{cause}. {_WORKLOAD_INSTEAD}")
+    for pod_set in pod_sets:
+        try:
+            schemas.PodSet.model_validate(pod_set)
+        except ValidationError as error:
+            path, cause = first_problem(error)
+            template = pod_set.get("template")
+            if path[:1] == ("template",) and (start := _path_to(template, document.root)):
+                raise document.error((*start, *path[1:]), cause) from None
+            _refuse_quoted_count(document)
+            raise document.error((), f"the {spell(path)} of this {kind}'s pods {cause}") from None
+    return [schemas.without_nulls(each) for each in pod_sets]
+
+
+def _refuse_quoted_count(document: Document) -> None:
+    """An adapter computes with counts, so its failure does not tell which one is at fault."""
+    if path := next(_quoted_counts(document.root, ()), None):
+        cause = "must be a number without quotes; the API server would refuse it too"
+        raise document.error(path, cause) from None
+
+
+def _quoted_counts(node: yamltree.YamlNode, at: KeyPath) -> Iterator[KeyPath]:
+    for step, child in node.children.items():
+        if step in _COUNTS and isinstance(child.value, str) and child.value.isdecimal():
+            yield *at, step
+        elif step not in ("metadata", "containers", "nodeSelector"):
+            yield from _quoted_counts(child, (*at, step))
+
+
+def _path_to(value: object, node: yamltree.YamlNode) -> KeyPath | None:
+    """Where that very mapping is in a document, if an adapter has passed it on as it is."""
+    if isinstance(value, dict) and node.value is value:
+        return ()
+    for step, child in node.children.items():
+        if (rest := _path_to(value, child)) is not None:
+            return step, *rest
+    return None

@@ -1,0 +1,105 @@
+"""Puts a simulation together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import anyio
+
+from dispatcher.app.adapters import build_registry
+from dispatcher.app.options import Options
+from dispatcher.app.plugins import handles_for
+from dispatcher.kube.credentials import RestConfig
+from dispatcher.kube.errors import BadCredentials
+from dispatcher.kube.kubeconfig import find_namespace, find_rest_config
+from dispatcher.placement import Job, Request
+from dispatcher.settings.errors import ConfigurationError, advice_on
+from dispatcher.tools.simulate.fleet_file import DescribedFleet
+from dispatcher.tools.simulate.manifests import Manifests
+from dispatcher.tools.simulate.results import JobResult, SimulatedOutcome, SimulatedPlacement
+from dispatcher.tools.simulate.trial import Trial
+from dispatcher.wasm import WasmFactory
+
+_Requests = list[tuple[Job, Request | str]]
+"""Each job, with what placement is asked or else why it is not."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Simulation:
+    job_files: Sequence[Path]
+    options: Options
+    compared: Options | None = None
+    """Of this one, only the placement settings count."""
+    fleet_file: Path | None = None
+    """Without one, the fleet is read live."""
+    namespace: str | None = None
+    profile: str | None = None
+    note: Callable[[str], None]
+    """Is told of what was skipped or assumed."""
+
+    def run(self) -> list[JobResult]:
+        wasm = WasmFactory()
+        if any(each.configuration.estimator.enabled for each in self._all_options):
+            self.note("Estimators are not asked, so the room on every worker's nodes is unknown")
+        trials = [self._trial_of(options, wasm) for options in self._all_options]
+        requests = self._on_file(self.fleet_file, trials) if self.fleet_file else self._live(trials)
+        placements = (self._place(requests, trial) for trial in trials)
+        return list(map(JobResult, (job for job, _ in requests), *placements))
+
+    @property
+    def _all_options(self) -> list[Options]:
+        return [self.options, self.compared] if self.compared else [self.options]
+
+    def _trial_of(self, options: Options, wasm: WasmFactory) -> Trial:
+        handles = handles_for(options, wasm)
+        names = [handle.name for handle in handles]
+        if self.profile and self.profile not in names:
+            advice = advice_on(self.profile, names)
+            raise ConfigurationError(f"--profile: there is no profile {self.profile}; {advice}")
+        return Trial(handles)
+
+    def _on_file(self, file: Path, trials: Sequence[Trial]) -> _Requests:
+        namespace = self.namespace or "default"
+        fleet = DescribedFleet(file, namespace)
+        jobs = Manifests(self.job_files, build_registry(self.options), namespace, self.note).jobs()
+        for trial in trials:
+            fleet.feed(trial.scheduler, jobs)
+        return [(job, fleet.request_for(job)) for job in jobs]
+
+    def _live(self, trials: Sequence[Trial]) -> _Requests:
+        from dispatcher.tools.simulate.live import LiveFleet  # aiohttp is slow to import
+
+        configuration, adapters = self.options.configuration, build_registry(self.options)
+        if self.compared and self.compared.configuration.placement.dra:
+            placement = configuration.placement.model_copy(update={"dra": True})
+            configuration = configuration.model_copy(update={"placement": placement})
+        rest_config, namespace = find_context(self.options.kubeconfig, self.options.context)
+        manifests = Manifests(self.job_files, adapters, self.namespace or namespace, self.note)
+        schedulers = [trial.scheduler for trial in trials]
+        fleet = anyio.run(LiveFleet.read, rest_config, configuration, adapters, schedulers)
+        return [(job, fleet.request_for(job, self.note)) for job in manifests.jobs(fleet.referable)]
+
+    def _place(self, requests: _Requests, trial: Trial) -> list[SimulatedPlacement]:
+        grow_only = self.options.configuration.mode == "Nominate"
+        for request in (each for _, each in requests if isinstance(each, Request)):
+            job = replace(request.job, kind="") if grow_only else request.job
+            profile = self.profile or request.profile
+            trial.submit(replace(request, job=job, profile=profile, grow_only=grow_only))
+        return [
+            trial.placements[job.key]
+            if isinstance(request, Request)
+            else SimulatedPlacement(SimulatedOutcome.NOT_DISPATCHED, request)
+            for job, request in requests
+        ]
+
+
+# MERGED: The manager and the namespace that kubectl would use.
+
+
+def find_context(kubeconfig: Path | None, context: str | None) -> tuple[RestConfig, str]:
+    try:
+        return find_rest_config(kubeconfig, context), find_namespace(kubeconfig, context)
+    except BadCredentials as error:
+        raise ConfigurationError(
+            f"{error}. Name the manager's kubeconfig with --kubeconfig, or a fleet with --fleet"
+        ) from None

@@ -1,0 +1,131 @@
+"""Serves the page and its data.
+
+The data were read with the user's credentials, so no other site may get at them. One that points
+its own name at loopback is refused by its Host header, and the rest by the browser.
+"""
+
+import os
+import re
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+
+import anyio
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.tools.status.model import FleetModel
+
+_LOOPBACK = "127.0.0.1"
+# Any port, so that it works through `ssh -L`.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_CURSOR = re.compile(r"(\w+)\.([0-9]{1,18})")
+_FILES = {
+    "index.html": "text/html",
+    "style.css": "text/css",
+    "icon.svg": "image/svg+xml",
+    **dict.fromkeys(
+        ("main.js", "dom.js", "format.js", "workers.js", "jobs.js", "details.js"), "text/javascript"
+    ),
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+@asynccontextmanager
+async def serve_dashboard(model: FleetModel, manager: str, port: int) -> AsyncIterator[str]:
+    """Yields the page's address. `manager` is how the page names the fleet."""
+    runner = web.AppRunner(_application(model, manager), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, _LOOPBACK, port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise ConfigurationError(
+                f"cannot listen on {_LOOPBACK}:{port}: {cause}. Choose another --port"
+            ) from None
+        yield f"http://{_LOOPBACK}:{runner.addresses[0][1]}/"
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()
+
+
+def _application(model: FleetModel, manager: str) -> web.Application:
+    data = _Data(model, manager)
+    app = web.Application(middlewares=[_guard])
+    app.on_response_prepare.append(_add_headers)
+    app.router.add_get("/api/fleet", data.fleet)
+    app.router.add_get("/api/jobs/{namespace}/{workload}", data.details)
+    for name, media_type in _FILES.items():
+        app.router.add_get("/" if name == "index.html" else f"/{name}", _file(name, media_type))
+    return app
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not _OWN_HOST.fullmatch(request.headers.get("Host", "")):
+        raise web.HTTPForbidden(text=f"The dashboard answers only to {_LOOPBACK} and localhost")
+    if request.method != "GET":
+        raise web.HTTPMethodNotAllowed(request.method, ["GET"])
+    return await handler(request)
+
+
+async def _add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _file(name: str, media_type: str) -> Handler:
+    content = files(__package__).joinpath("page", name).read_bytes()
+
+    async def handle(_request: web.Request) -> web.Response:
+        return web.Response(body=content, content_type=media_type, charset="utf-8")
+
+    return handle
+
+
+class _Data:
+    def __init__(self, model: FleetModel, manager: str) -> None:
+        self._model = model
+        self._manager = manager
+        self._run = secrets.token_hex(4)  # a page that outlives us must not trust its cursor
+
+    async def fleet(self, request: web.Request) -> web.Response:
+        """With the `cursor` of an earlier answer, only the jobs that have changed since."""
+        model = self._model
+        cursor = _CURSOR.fullmatch(request.query.get("cursor", ""))
+        changed = model.changed_since(int(cursor[2])) if cursor and cursor[1] == self._run else None
+        keys = model.jobs if changed is None else changed
+        return _json(
+            {
+                "cursor": f"{self._run}.{model.revision}",
+                "complete": changed is None,
+                "jobs": {str(key): model.jobs.get(key) for key in keys},
+                "workers": model.workers(),
+                "manager": self._manager,
+                "namespace": model.namespace,
+                "hidden": model.hidden(),
+                "stale": model.staleness(),
+            }
+        )
+
+    async def details(self, request: web.Request) -> web.Response:
+        key = ObjectKey(request.match_info["namespace"], request.match_info["workload"])
+        return _json(self._model.details(key) if key in self._model.jobs else None)
+
+
+def _json(document: object) -> web.Response:
+    return web.Response(body=orjson.dumps(document), content_type="application/json")

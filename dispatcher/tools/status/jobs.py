@@ -1,0 +1,141 @@
+"""A job as it is shown. Each view is of one Workload, and says which part of its job that is."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from dispatcher.jobs.adapter import Outcome
+from dispatcher.kube.meta import labels_of
+from dispatcher.kube.quantity import BadQuantity, to_milli
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kueue import api
+from dispatcher.kueue.workload import Workload
+from dispatcher.placement import PodSet
+from dispatcher.tools.status.account import Refusal, Score
+from dispatcher.tools.status.history import HistoryEntry, evictions_of, history_of
+from dispatcher.tools.status.job_status import (
+    JobState,
+    account_of,
+    job_status,
+    job_status_without_workload,
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobView:
+    namespace: str
+    name: str
+    kind: str
+    part: str = ""
+    """Such as `replica 1`, if the job is not simply one object with one Workload."""
+    workload: str = ""
+    queue: str
+    priority: int = 0
+    created: str
+    requests: dict[str, float] = field(default_factory=dict)
+    """In each resource's own unit, such as cores or bytes."""
+    state: JobState
+    reason: str
+    message: str
+    advice: str
+    worker: str = ""
+    nominees: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class JobDetails:
+    """How the job was placed, and what has happened to it."""
+
+    answers: dict[str, str] = field(default_factory=dict)
+    """What each nominee says, while the job waits for them."""
+    scores: list[Score] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    ignored: str = ""
+    """Plugins that failed, and were passed over."""
+    evictions: dict[str, int] = field(default_factory=dict)
+    history: list[HistoryEntry] = field(default_factory=list)
+
+
+def view_of(
+    workload: Workload, unreachable: Container[str] = (), *, is_held: bool | None = None
+) -> JobView:
+    standing = job_status(workload, unreachable, is_held=is_held)
+    kind, name = _identity(workload)
+    return JobView(
+        namespace=workload.key.namespace,
+        name=name,
+        kind=kind,
+        part=_part(workload),
+        workload=workload.key.name,
+        queue=workload.spec.get("queueName", ""),
+        priority=workload.spec.get("priority") or 0,
+        created=workload.json["metadata"]["creationTimestamp"],
+        requests={name: milli / 1000 for name, milli in sorted(_requests(workload).items())},
+        state=standing.state,
+        reason=standing.reason,
+        message=standing.message,
+        advice=standing.advice,
+        worker=standing.worker,
+        nominees=workload.nominations if standing.state is JobState.WAITING else (),
+    )
+
+
+def view_without_workload(job: Json, outcome: Outcome | None) -> JobView:
+    standing, key = job_status_without_workload(job, outcome), ObjectKey.of(job)
+    return JobView(
+        namespace=key.namespace,
+        name=key.name,
+        kind=job["kind"],
+        queue=labels_of(job).get(api.QUEUE_NAME, ""),
+        created=job["metadata"]["creationTimestamp"],
+        state=standing.state,
+        reason=standing.reason,
+        message=standing.message,
+        advice=standing.advice,
+    )
+
+
+def details_of(workload: Workload, events: Iterable[Json]) -> JobDetails:
+    account = account_of(workload)
+    nominees = () if workload.finish else workload.nominations
+    return JobDetails(
+        answers={name: account.nominees.get(name, "") for name in nominees},
+        scores=account.scores,
+        refusals=account.refusals,
+        ignored=account.ignored,
+        evictions=evictions_of(workload),
+        history=history_of(workload, events),
+    )
+
+
+def _identity(workload: Workload) -> tuple[str, str]:
+    """A pod group's name is its Workload's."""
+    if workload.is_pod_group:
+        return "Pod group", workload.key.name
+    owner = workload.owner
+    return (owner.kind, owner.name) if owner else (api.WORKLOADS.kind, workload.key.name)
+
+
+def _part(workload: Workload) -> str:
+    if workload.is_pod_group:
+        count = sum(workload.counts.values())
+        return "1 Pod" if count == 1 else f"{count} Pods"
+    if workload.replica is not None:
+        return f"replica {workload.replica}"
+    # Once it has quota its predecessor is finished, and it stands for the whole job.
+    is_growth = workload.replaces and not (workload.has_quota or workload.attempt)
+    return "growth" if is_growth and not workload.finish else ""
+
+
+def _requests(workload: Workload) -> Counter[str]:
+    """What the manager charged, or else what the pods ask for."""
+    total: Counter[str] = Counter()
+    with suppress(BadQuantity):
+        for assignment in workload.pod_set_assignments:
+            usage = assignment.get("resourceUsage") or {}
+            total.update({name: to_milli(amount) for name, amount in usage.items()})
+        if not total:
+            for pods in map(PodSet.from_json, workload.spec.get("podSets") or ()):
+                total.update({name: each * pods.count for name, each in pods.requests.items()})
+    return total

@@ -1,0 +1,116 @@
+"""Workloads in each stage of their life, and a model that is filled with them by hand."""
+
+from itertools import count
+
+from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue import names
+from dispatcher.kueue.records import Claim
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.kueue_standin import status
+from dispatcher.tools.status.model import FleetModel, QueueInformers
+from tests.unit.placement import objects
+
+CREATED = "2020-01-01T00:00:00Z"
+ACCOUNT = (
+    "Nominated east (has room). Scores: east 950 (LeastAllocated 50, cost 900), "
+    "west 300 (LeastAllocated 0, cost 300; no room for cpu). Ruled out: unreachable (1 cluster: c)."
+)
+FORBIDDEN = Forbidden(403, "forbidden")
+
+_versions = count(1)
+
+
+def queued(name="train", *, kind="Job", owner=None, cpu=2, **metadata):
+    reference = {"apiVersion": "batch/v1", "kind": kind, "name": owner or name, "uid": "owner"}
+    return objects.workload(
+        name, cpu=cpu, creationTimestamp=CREATED, ownerReferences=[reference], **metadata
+    )
+
+
+def checked(workload, message="", state="Pending", **others):
+    """With quota on the manager. `others` are the states of more checks."""
+    checks = [
+        {"name": "dispatch", "state": state, "message": message},
+        *({"name": name, "state": each, "message": ""} for name, each in others.items()),
+    ]
+    workload = status.with_fields(workload, admissionChecks=checks)
+    return status.reserved(workload, {"clusterQueue": "main"})
+
+
+def nominated(workload, message, *workers):
+    return status.with_fields(checked(workload, message), nominatedClusterNames=list(workers))
+
+
+def claimed(workload, worker="east", *, stands=True):
+    claim = Claim(worker, Workload(workload).attempt, "multikueue", stands)
+    condition = claim.as_condition(Workload(workload))
+    return status.with_condition(
+        workload, names.CLAIMED, stands, condition["reason"], condition["message"]
+    )
+
+
+def running(workload, worker="east"):
+    placed = status.with_condition(claimed(workload, worker), names.PLACED, True, "Placed", ACCOUNT)
+    ready = checked(placed, f'The workload was admitted on "{worker}"', "Ready")
+    return status.with_fields(ready, clusterName=worker)
+
+
+def cluster(name, active=True, message="Connected", **metadata):
+    bare = {"metadata": {"name": name, "uid": name, **metadata}}
+    return status.with_condition(bare, "Active", active, "Active", message)
+
+
+def event(workload, reason, note, time="2020-01-01T00:00:05.123456Z", **fields):
+    name = f"event{next(_versions)}"
+    return {
+        "metadata": {"namespace": "team", "name": name, "uid": name},
+        "regarding": {"uid": workload["metadata"]["uid"]},
+        "eventTime": time,
+        "reason": reason,
+        "note": note,
+        **fields,
+    }
+
+
+def put(informer, *objs, deleted=False):
+    """As its watch would."""
+    informer.healthy = True
+    for obj in objs:
+        metadata = {"uid": str(ObjectKey.of(obj)), **obj["metadata"]}
+        metadata["resourceVersion"] = str(next(_versions))
+        informer.cache.observe({**obj, "metadata": metadata}, deleted=deleted)
+
+
+def give_queues(model, worker, *, cpu, used):
+    queues = model.worker_queues[worker] = QueueInformers()
+    put(queues.local, objects.local_queue())
+    put(queues.cluster, objects.cluster_queue(cpu, used))
+    return queues
+
+
+def small_fleet():
+    """Job `train` runs on east, `tune` is refused by west, and `done` has succeeded."""
+    model = FleetModel("team")
+    cordon = {names.TAINTS: f"{names.CORDONED}:NoSchedule,gpu=a100:NoSchedule"}
+    put(model.clusters, cluster("east", labels={"tier": "spot"}))
+    put(model.clusters, cluster("west", annotations=cordon))
+    give_queues(model, "east", cpu=8, used=2)
+    give_queues(model, "west", cpu=4, used=4)
+    put(
+        model.workloads,
+        running(queued("train")),
+        nominated(queued("tune"), "Nominated west (insufficient unused quota).", "west"),
+        status.finished(running(queued("done")), "Succeeded", "Reached expected number"),
+    )
+    return model
+
+
+def large_fleet(jobs):
+    """One job in five runs."""
+    model = FleetModel()
+    put(model.clusters, cluster("east"), cluster("west"))
+    for number in range(jobs):
+        job = queued(f"job-{number:04}")
+        put(model.workloads, nominated(job, ACCOUNT, "east") if number % 5 else running(job))
+    return model

@@ -1,0 +1,45 @@
+import re
+
+import anyio
+import pytest
+
+from dispatcher.kueue import names
+from tests.unit.tools.doctor.test_settings import installed, manager_with
+
+
+@pytest.mark.parametrize("name", ["join", "drain"])
+def test_a_forgotten_config_is_refused_before_any_write(command, monkeypatch, name):
+    manager = manager_with(installed("ours", controllerName="acme.example/dispatcher"))
+    monkeypatch.setattr(
+        "dispatcher.cli.commands.membership.on_manager", lambda _, f: anyio.run(f, manager)
+    )
+    monkeypatch.setattr("dispatcher.cli.join.find_worker", lambda *_: None)
+
+    result = command(name, "oslo")
+
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "Give them with --config" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--taint", "gpu", "needs an effect"),
+        ("--taint", "", "must not be empty"),
+        ("--namespace-selector", "team in (", "--namespace-selector"),
+        ("--namespace-selector", " ", "must not be empty"),
+        ("--annotation", f"{names.TAINTS}=gpu:NoSchedule", "--taint"),
+    ],
+)
+def test_a_malformed_restriction_is_a_usage_error(command, flag, value, cause):
+    result = command("join", "oslo", flag, value)
+
+    assert result.exit_code == 2
+    assert cause in " ".join(result.stderr.replace("│", "").split())
+
+
+def test_the_version_is_printed(command):
+    result = command("--version")
+
+    assert result.exit_code == 0
+    assert re.fullmatch(r"dispatcher \d+\.\d+\S*\n", result.stdout)

@@ -1,0 +1,230 @@
+import pytest
+
+from dispatcher.controllers.dependencies.rules import (
+    MAX_DEPENDENCIES,
+    Rules,
+    can_become,
+    has_same_data,
+    is_current,
+    may_travel,
+    references,
+)
+from dispatcher.kube.resources import CONFIG_MAPS, SECRETS
+from dispatcher.kueue import names
+from dispatcher.settings.configuration import Configuration
+from dispatcher_adapters import BatchJob
+
+
+def rules(mode="Mirror", **dependencies):
+    return Rules(Configuration.model_validate({"mode": mode, "dependencies": dependencies}))
+
+
+def job(opt_in=None, namespace="team", config_map="settings"):
+    spec = {
+        "containers": [{"envFrom": [{"configMapRef": {"name": config_map}}]}],
+        "imagePullSecrets": [{"name": "registry"}],
+    }
+    annotations = {names.PROPAGATE: opt_in} if opt_in else {}
+    metadata = {"namespace": namespace, "name": "train", "annotations": annotations}
+    return {"metadata": metadata, "spec": {"template": {"spec": spec}}}
+
+
+def secret(version="1", uid="first", **fields):
+    metadata = {"namespace": "team", "name": "s", "uid": uid, "resourceVersion": version}
+    content = {"type": "Opaque", "data": {"key": "dmFsdWU="}, **fields}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, **content}
+
+
+def names_of(dependencies):
+    return [each.key.name for each in dependencies]
+
+
+def test_every_way_to_name_one_is_found_once():
+    def container(tag):
+        return {
+            "env": [
+                {"name": "A", "value": "plain"},
+                {"name": "B", "valueFrom": {"configMapKeyRef": {"name": f"{tag}-env"}}},
+                {"name": "C", "valueFrom": {"secretKeyRef": {"name": f"{tag}-env"}}},
+            ],
+            "envFrom": [{field: {"name": f"{tag}-all"}} for field in ("configMapRef", "secretRef")],
+        }
+
+    sources = [{"configMap": {"name": "projected"}}, {"secret": {"name": "projected"}}]
+    spec = {
+        "volumes": [
+            {"name": "a", "configMap": {"name": "volume", "optional": True}},
+            {"name": "b", "secret": {"secretName": "volume"}},
+            {"name": "c", "projected": {"sources": [*sources, {"serviceAccountToken": {}}]}},
+        ],
+        "initContainers": [container("init")],
+        "containers": [container("main")],
+        "imagePullSecrets": [{"name": "registry"}],
+    }
+
+    found = references([spec, spec], "team")
+
+    of_both = ["volume", "projected", "init-env", "init-all", "main-env", "main-all"]
+    expected = [f"{kind} team/{name}" for kind in ("ConfigMap", "Secret") for name in of_both]
+    assert sorted(map(str, found)) == sorted([*expected, "Secret team/registry"])
+
+
+@pytest.mark.parametrize(
+    "volume",
+    [
+        {"csi": {"nodePublishSecretRef": {"name": "keys"}}},
+        {"azureFile": {"secretName": "keys"}},
+        *(
+            {driver: {"secretRef": {"name": "keys"}}}
+            for driver in ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
+        ),
+    ],
+)
+def test_a_volume_drivers_secret_is_found(volume):
+    assert list(map(str, references([{"volumes": [volume]}], "team"))) == ["Secret team/keys"]
+
+
+@pytest.mark.parametrize("name", ["", "..", "other/secret", "x" * 254, None, 7, ["a"], {"a": "b"}])
+def test_what_cannot_be_a_name_names_nothing(name):
+    spec = {"imagePullSecrets": [{"name": name}, None], "volumes": "none", "containers": None}
+
+    assert references([spec], "team") == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "opt_in", "wanted"),
+    [
+        ({}, None, []),
+        ({}, "false", []),
+        ({}, "true", ["settings"]),
+        ({}, "True", ["settings"]),
+        ({"secrets": "OptIn"}, None, []),
+        ({"secrets": "OptIn"}, "true", ["settings", "registry"]),
+        ({"secrets": "Always"}, None, ["registry"]),
+        ({"configMaps": "Always"}, None, ["settings"]),
+        ({"configMaps": "Never"}, "true", []),
+        ({"mode": "Nominate", "configMaps": "Always"}, "true", []),
+    ],
+)
+def test_the_settings_and_the_job_decide_what_is_sent(settings, opt_in, wanted):
+    assert names_of(rules(**settings).wanted_by(BatchJob(), job(opt_in))) == wanted
+
+
+def test_the_clusters_ca_and_the_dispatchers_own_namespace_never_travel():
+    always = rules(configMaps="Always", secrets="Always")
+
+    assert always.wanted_by(BatchJob(), job(namespace="kueue-system")) == []
+    with_ca = job(config_map="kube-root-ca.crt")
+    assert names_of(always.wanted_by(BatchJob(), with_ca)) == ["registry"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "submitted", "words"),
+    [
+        ({}, job(), []),
+        ({"configMaps": "Always"}, job(), []),
+        ({"secrets": "OptIn"}, job("true"), []),
+        ({"secrets": "OptIn"}, job("true", config_map="kube-root-ca.crt"), []),
+        ({}, job("true"), ["dependencies.secrets is Never: Secret team/registry."]),
+        ({"configMaps": "Never"}, job("true"), ["ConfigMap team/settings", "Secret team/registry"]),
+        ({}, job("true", "kueue-system"), ["own namespace: ConfigMap kueue-system/settings, Sec"]),
+        ({}, job("ture"), ["'ture' counts as"]),
+    ],
+)
+def test_a_job_is_told_what_it_asks_for_and_does_not_get(settings, submitted, words):
+    warnings = rules(**settings).warnings(BatchJob(), submitted)
+
+    assert all(each in warning for each, warning in zip(words, warnings, strict=True))
+
+
+def test_the_limit_counts_only_what_would_be_sent():
+    def naming(count, opt_in="true"):
+        made = job(opt_in)
+        volumes = [{"configMap": {"name": f"c{n}"}} for n in range(count - 1)]
+        made["spec"]["template"]["spec"]["volumes"] = volumes
+        return BatchJob(), made
+
+    assert len(rules().wanted_by(*naming(MAX_DEPENDENCIES))) == MAX_DEPENDENCIES
+    assert not rules().refusal(*naming(MAX_DEPENDENCIES))
+    assert not rules().refusal(*naming(5000, opt_in=None))
+    assert "the limit is 100" in rules().refusal(*naming(MAX_DEPENDENCIES + 1))
+    assert rules().wanted_by(*naming(5000)) == []
+    [warning, _] = rules(configMaps="Never").warnings(*naming(5000))
+    assert "team/c4 and 4995 more" in warning
+
+
+@pytest.mark.parametrize(
+    ("other", "is_same"),
+    [
+        (secret("2", "namesake", immutable=True, binaryData={}), True),
+        (secret(data={"key": "b3RoZXI="}), False),
+        (secret(data={"key": "dmFsdWU=", "more": ""}), False),
+        (secret(binaryData={"more": ""}), False),
+        (secret(type="kubernetes.io/tls"), False),
+    ],
+)
+def test_data_are_the_same_if_a_pod_could_not_tell(other, is_same):
+    assert has_same_data(secret(), other) is is_same
+
+
+def test_only_what_the_operator_asked_for_must_be_granted_at_start():
+    assert rules().required_kinds == []
+    assert rules(configMaps="Always", secrets="OptIn").required_kinds == [CONFIG_MAPS, SECRETS]
+
+
+def test_a_replica_has_the_content_and_none_of_the_sources_metadata():
+    source = secret(immutable=True)
+    source["metadata"] |= {
+        "labels": {"from": "home"},
+        "annotations": {"from": "home"},
+        "finalizers": ["home"],
+        "ownerReferences": [{"name": "home"}],
+    }
+
+    replica = rules().replica_of(source, "east", "uid")
+
+    assert replica | {"metadata": None} == source | {"metadata": None}
+    assert "home" not in repr(replica)
+    assert rules().has_our_origin(replica)
+    assert not rules().has_our_origin(source)
+
+
+def test_an_update_is_conditional_and_keeps_what_the_worker_added():
+    there = rules().replica_of(secret(data={"old": ""}), "east", "uid")
+    there["metadata"] |= {"resourceVersion": "70", "finalizers": ["worker"]}
+
+    updated = rules().replica_of(secret("2"), "east", "uid", there)
+
+    assert updated["metadata"].items() >= {("resourceVersion", "70")}
+    assert updated["metadata"]["finalizers"] == ["worker"]
+    assert updated["data"] == secret()["data"]
+
+
+def test_a_replica_is_current_for_one_version_of_one_object():
+    replica = rules().replica_of(secret(), "east", "uid")
+
+    assert is_current(replica, secret())
+    assert not is_current(replica, secret("2"))
+    assert not is_current(replica, secret(uid="namesake"))
+
+
+@pytest.mark.parametrize(
+    ("replica", "source", "can"),
+    [
+        (secret(), secret(data={}, immutable=True), True),
+        (secret(), secret(type="kubernetes.io/tls"), False),
+        (secret(immutable=True), secret("2", immutable=True), True),
+        (secret(immutable=True), secret(data={}, immutable=True), False),
+        (secret(immutable=True), secret(), False),
+    ],
+)
+def test_a_replica_is_made_anew_only_if_it_cannot_be_updated(replica, source, can):
+    assert can_become(replica, source) is can
+
+
+def test_a_secret_made_for_a_service_account_stays_whatever_its_type():
+    def pull_secret(**annotations):
+        return {"type": "kubernetes.io/dockercfg", "metadata": {"annotations": annotations}}
+
+    assert may_travel(pull_secret())
+    assert not may_travel(pull_secret(**{"kubernetes.io/service-account.name": "robot"}))

@@ -1,0 +1,73 @@
+"""The record of a job's moves."""
+
+from dataclasses import replace
+
+from dispatcher.controllers.descheduler import MoveHistory
+from dispatcher.controllers.descheduler.history import BEQUEST_SECONDS
+from dispatcher.controllers.workload.decision.state import ManagerJob
+from dispatcher.kueue import api, names, records, status
+from dispatcher.kueue.workload import Workload
+from dispatcher.tools.status.history import history_of
+from dispatcher_adapters import Pod
+from tests.unit.controllers.descheduler.objects import pod, situation, stuck, with_record
+from tests.unit.controllers.workload.decision import objects as o
+from tests.unit.controllers.workload.decision import states as s
+
+STUCK = o.with_metadata(s.COMMITTED, resourceVersion="1", creationTimestamp=o.LONG_AGO)
+LEAVING = with_record(STUCK, status.record_move(Workload(STUCK), ["c"], "a"))
+
+
+def test_a_move_counts_only_once_its_attempt_has_ended():
+    assert records.moved_from(Workload(LEAVING)) == ("c",)
+    assert records.moved_from(Workload(o.evicted(LEAVING))) == ("c", "a")
+
+
+def test_a_record_that_cannot_be_read_is_none():
+    garbled = o.with_condition(STUCK, names.DESCHEDULED, message="by hand")
+
+    assert records.moved_from(Workload(garbled)) == ()
+
+
+async def test_a_slice_remembers_the_moves_of_those_before_it():
+    earlier = o.with_metadata(o.evicted(LEAVING), annotations={api.ELASTIC_JOB: "true"})
+
+    assert MoveHistory(None).moved_from(situation(siblings=[Workload(earlier)])) == ("c", "a")
+
+
+class Unwritten(MoveHistory):
+    async def write(self, apply):
+        return Workload(STUCK)
+
+
+def pod_of(replica_set):
+    owners = [{"kind": "ReplicaSet", "uid": replica_set, "controller": True}]
+    return ManagerJob(Pod(), (o.with_metadata(pod(), ownerReferences=owners),))
+
+
+def newcomer(name, replica_set="ours", now=s.NOW):
+    seen = s.seen(o.with_metadata(s.RESERVED, name=name), now=now)
+    return replace(seen, job=pod_of(replica_set))
+
+
+async def test_one_pod_of_the_replica_set_inherits_a_move_however_often_that_was_tried():
+    memory, leaving = Unwritten(None), replace(stuck(situation(STUCK)), job=pod_of("ours"))
+    for _ in range(2):
+        await memory.record_move(leaving)
+
+    assert memory.moved_from(newcomer("stranger", "theirs")) == ()
+    assert memory.moved_from(newcomer("heir")) == memory.moved_from(newcomer("heir")) == ("a",)
+    assert memory.moved_from(newcomer("next")) == ()
+
+    await memory.record_move(leaving)
+    assert memory.moved_from(newcomer("late", now=s.NOW + BEQUEST_SECONDS)) == ()
+
+
+def test_a_jobs_history_tells_of_its_moves_when_their_event_is_gone():
+    workload = Workload(o.evicted(LEAVING))
+    event = {"reason": "Descheduled", "note": "In full", "eventTime": o.LONG_AGO}
+
+    def told(*events):
+        return [s.message for s in history_of(workload, events) if s.reason == "Descheduled"]
+
+    assert told() == ["Moved from c, a, where Pods were unschedulable"]
+    assert told(event) == ["In full"]

@@ -1,0 +1,148 @@
+"""Which event each action makes. The sandbox's tests cover the commoner ones."""
+
+from asyncio import sleep
+from dataclasses import replace
+
+import pytest
+
+from dispatcher.controllers.monitoring.monitor import Reporter
+from dispatcher.controllers.workload.decision import plan
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.kueue.workload import CheckState
+from tests.support.metrics import Scrape
+from tests.unit.controllers.monitoring.test_events import Server
+from tests.unit.controllers.workload.decision import objects as o
+from tests.unit.controllers.workload.decision import states as s
+from tests.unit.kube.objects import running
+
+pytestmark = pytest.mark.looptime
+
+
+@pytest.fixture
+async def server():
+    server = Server()
+    server.metrics.add_worker("a")
+    server.reporter = Reporter(server.metrics, server.recorder)
+    return server
+
+
+async def reasons(server):
+    async with running(server.recorder.run()):
+        await sleep(60)
+    return [each["reason"] for each in server.events if each["regarding"]["kind"] == "Workload"]
+
+
+@pytest.mark.parametrize(
+    ("observed", "expected"),
+    [
+        (s.running(mirror=o.evicted(s.ADOPTED)), ["Redispatching", "MultiKueue"]),
+        (s.running(mirror=o.with_spec(s.ADOPTED, active=False)), ["Refused", "Redispatching"]),
+        (s.seen(s.COMMITTED, s.on("a", silent_for=s.TIMEOUT)), ["WorkerLost"]),
+        (s.seen(s.RESERVED, has_adapter=False, job=None), ["Rejected"]),
+        (s.running(), []),
+    ],
+)
+async def test_a_decision_is_told_by_its_cause(server, observed, expected):
+    for action in decide(observed).steps:
+        server.reporter.on_action(observed, action)
+
+    assert await reasons(server) == expected
+
+
+@pytest.mark.parametrize(
+    ("mirror", "kind", "note"),
+    [
+        (
+            o.evicted(s.ADOPTED),
+            "Normal",
+            'Workload evicted on worker cluster: "a", resetting for re-admission. '
+            'Previously: "Ready"',
+        ),
+        (
+            o.finished(s.ADOPTED, "OutOfSync"),
+            "Warning",
+            'Remote workload on worker cluster "a" is out of sync with its user job, '
+            'resetting for re-dispatch, Previously: "Ready"',
+        ),
+    ],
+)
+async def test_a_retry_has_multikueues_event_beside_ours_with_the_cause(server, mirror, kind, note):
+    observed = s.running(mirror=mirror)
+    server.reporter.on_action(observed, retry := decide(observed).steps[-1])
+
+    assert await reasons(server) == ["Redispatching", "MultiKueue"]
+    ours, *_, stocks = server.events
+    assert (stocks["type"], stocks["action"], stocks["note"]) == (kind, "MultiKueue", note)
+    assert ours["note"].startswith('Dispatching again: on "a", the ')
+    assert retry.message == f"{note}. {ours['note']}"
+
+
+async def test_a_rejection_that_is_restored_is_not_counted_or_told_again(server):
+    observed = s.seen(o.deactivated_by_check(s.RESERVED), namespace_refusal="no")
+    [restoration] = decide(observed).steps
+    server.reporter.on_action(observed, restoration)
+
+    assert await reasons(server) == []
+    assert Scrape.of(server.metrics).sum("dispatcher_rejections_total") == 0
+
+
+@pytest.mark.parametrize(
+    ("observed", "count"),
+    [
+        (s.running(mirror=o.evicted(s.ADOPTED)), 1),
+        (s.seen(s.COMMITTED, s.on("a", silent_for=s.TIMEOUT)), None),
+        (s.seen(o.evicted(s.COMMITTED), s.on("a", o.evicted(s.ADOPTED))), None),
+    ],
+    ids=["on the worker", "a lost worker", "on the manager"],
+)
+async def test_only_a_workers_own_eviction_is_counted(server, observed, count):
+    for action in decide(observed).steps:
+        server.reporter.on_action(observed, action)
+
+    assert Scrape.of(server.metrics).sum("multikueue_workloads_evicted_total", cluster="a") == count
+
+
+async def test_a_fault_is_told_once_and_in_place_of_the_wait(server):
+    observed = s.seen(s.RESERVED)
+    for _ in range(3):
+        server.reporter.on_action(observed, plan.SetCheck(CheckState.PENDING, "Cannot dispatch"))
+        server.reporter.on_fault(observed, "KeyError('spec')")
+
+    assert await reasons(server) == ["Fault"]
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (s.NOMINATED, ["Nominated"]),
+        (s.COMMITTED, []),  # as by MultiKueue, in Nominate mode
+        (o.without_quota(s.NOMINATED), []),
+        (None, []),
+    ],
+)
+async def test_a_nomination_is_told_only_if_the_job_still_waits(server, later, expected):
+    server.reporter.on_action(s.seen(s.RESERVED), plan.Nominate(("a",), "Nominated a"))
+    server.reporter.on_workload(s.NOMINATED, later)
+
+    assert await reasons(server) == expected
+
+
+async def test_a_worker_that_is_closed_already_does_not_refuse_again(server):
+    observed, back_off = s.seen(s.NOMINATED), plan.BackOff("a", "no")
+    server.reporter.on_action(observed, back_off)
+    server.reporter.on_action(replace(observed, excluded={"a": "no"}), back_off)
+
+    assert Scrape.of(server.metrics).sum("dispatcher_refusals_total") == 1
+
+
+@pytest.mark.parametrize("saw_reservation", [True, False])
+async def test_a_dispatch_is_timed_from_the_reservation(server, saw_reservation):
+    if saw_reservation:
+        server.reporter.on_workload(o.without_quota(s.RESERVED), s.RESERVED)
+    await sleep(0.25)
+    server.reporter.on_workload(s.RESERVED, s.CLAIMED)
+    await sleep(0.5)
+    server.reporter.on_action(s.seen(s.CLAIMED), plan.Commit("a", ""))
+
+    seconds = Scrape.of(server.metrics).sum("dispatcher_dispatch_duration_seconds_sum")
+    assert seconds == pytest.approx(0.75) if saw_reservation else seconds > 86400

@@ -1,0 +1,130 @@
+"""Jobs that are not dispatched: not yet, or never."""
+
+import pytest
+
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.plan import BackOff, Nominate, Plan, SetCheck
+from dispatcher.controllers.workload.decision.state import Proposal
+from dispatcher.kueue import names as keys
+from dispatcher.kueue.status import clip
+from dispatcher.kueue.workload import CheckState
+from tests.unit.controllers.workload.decision import objects as o
+from tests.unit.controllers.workload.decision import states as s
+from tests.unit.controllers.workload.decision.states import names, on, seen, worker_actions
+
+ORPHAN = o.with_metadata(s.RESERVED, ownerReferences=None)
+
+
+@pytest.mark.parametrize(
+    ("observed", "cause"),
+    [
+        (seen(s.RESERVED, job=o.with_spec(s.NEW_JOB, managedBy=None)), "managedBy is not set"),
+        (seen(s.RESERVED, has_adapter=False, job=None), "No adapter is enabled for Job (batch/v1)"),
+        (seen(ORPHAN, has_adapter=False, job=None), "has no owner"),
+        (seen(s.RESERVED, namespace_refusal="team is not selected"), "team is not selected"),
+    ],
+)
+def test_what_cannot_be_dispatched_is_rejected_with_the_cause(observed, cause):
+    (step,) = decide(observed).steps
+
+    assert step.state == CheckState.REJECTED
+    assert cause in (step.note or step.message)
+
+
+def test_a_rejection_is_not_repeated():
+    rejected = o.with_check(s.RESERVED, "Rejected")
+
+    assert decide(seen(rejected, namespace_refusal="no")) == Plan()
+    assert decide(seen(rejected, has_adapter=False, job=None)) == Plan()
+
+
+def test_a_job_that_is_not_in_the_cache_yet_is_waited_for():
+    assert decide(seen(s.NOMINATED, job=None)) == Plan()
+
+
+def test_no_mirror_is_made_until_the_other_checks_are_ready():
+    pending, ready = (
+        o.with_check(s.NOMINATED, state, name="budget") for state in ("Pending", "Ready")
+    )
+
+    assert decide(seen(pending)) == Plan()
+    assert worker_actions(decide(seen(ready))) == {"a": ["Create Workload on a"]}
+
+
+def test_a_misspelt_on_worker_lost_holds_the_job_and_says_so():
+    job = o.with_metadata(s.NEW_JOB, annotations={keys.ON_WORKER_LOST: "wait"})
+
+    plan = decide(seen(s.NOMINATED, job=job))
+
+    [step] = plan.steps
+    assert (step.state, plan.worker_actions) == (CheckState.PENDING, {})
+    assert step.message.endswith(f"{keys.ON_WORKER_LOST} must be Retry or Wait, not 'wait'")
+
+
+def test_a_ready_check_that_names_no_cluster_is_retried():
+    (step,) = decide(seen(o.with_check(s.RESERVED, "Ready"))).steps
+
+    assert step.state == CheckState.RETRY
+
+
+def test_a_new_account_waits_for_the_quiet_time_to_end():
+    proposal = Proposal(("a",), "a is full")
+
+    quiet = decide(seen(s.NOMINATED, proposal=proposal, quiet_until=s.NOW + 3))
+    later = decide(seen(s.NOMINATED, proposal=proposal, quiet_until=s.NOW))
+
+    assert (quiet.steps, quiet.wake_at) == ((), s.NOW + 3)
+    assert later.steps == (SetCheck(CheckState.PENDING, "a is full"),)
+
+
+def test_new_nominations_do_not_wait_for_it():
+    plan = decide(seen(s.NOMINATED, proposal=Proposal(("b",), "b"), quiet_until=s.NOW + 3))
+
+    assert plan.steps == (Nominate(("b",), "b"),)
+
+
+@pytest.mark.parametrize("account", ["a is full", "long " * 2000])
+def test_an_account_is_written_once(account):
+    workload = o.nominated(s.RESERVED, "a", message=clip(account))
+
+    assert decide(seen(workload, proposal=Proposal(("a",), account))).steps == ()
+
+
+@pytest.mark.parametrize("closing", [{"candidates": ("b",)}, {"excluded": {"a": "it refused"}}])
+def test_a_worker_that_is_closed_to_the_job_is_emptied_though_it_admits(closing):
+    plan = decide(seen(s.NOMINATED, on("a", s.admitted_on("a")), **closing))
+
+    assert (plan.steps, worker_actions(plan)) == ((), {"a": ["Delete Workload on a"]})
+
+
+def test_a_worker_that_broke_the_mirror_is_shunned():
+    plan = decide(seen(s.NOMINATED, on("a", o.with_spec(s.mirror_on("a"), active=False))))
+
+    assert plan.worker_actions == {"a": (BackOff("a", "the mirror was deactivated"),)}
+
+
+def test_a_mirror_that_is_preempted_before_it_has_a_copy_is_made_afresh():
+    plan = decide(seen(s.NOMINATED, on("a", o.evicted(s.admitted_on("a")))))
+
+    assert (plan.steps, worker_actions(plan)) == ((), {"a": ["Delete Workload on a"]})
+
+
+def test_an_earlier_attempts_mirror_is_replaced_though_it_is_admitted():
+    second = o.nominated(o.reserved(o.evicted(s.RESERVED)), "a")
+
+    plan = decide(seen(second, on("a", s.admitted_on("a"))))
+
+    assert (plan.steps, worker_actions(plan)) == ((), {"a": ["Delete Workload on a"]})
+
+
+def test_a_waiting_mirror_follows_the_priority():
+    plan = decide(seen(o.with_spec(s.NOMINATED, priority=7), on("a", s.mirror_on("a"))))
+
+    assert names(plan.worker_actions["a"]) == ["Patch Workload on a"]
+    assert plan.worker_actions["a"][0].patch["spec"]["priority"] == 7
+
+
+def test_what_a_worker_defaults_in_a_mirror_is_left_alone():
+    mirror = o.with_spec(s.mirror_on("a"), active=True, newField=1)
+
+    assert worker_actions(decide(seen(s.NOMINATED, on("a", mirror)))) == {}

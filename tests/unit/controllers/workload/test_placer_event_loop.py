@@ -1,0 +1,107 @@
+"""However many calls to plugins an event owes, the event loop runs between them."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from dispatcher.controllers.workload.decision.plan import Plan
+from dispatcher.controllers.workload.placer import Placer
+from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.kube.cache import Cache
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.kube.signal import Signal
+from dispatcher.placement import Plugin
+from tests.support.waiting import eventually
+from tests.unit.controllers.workload.decision import objects as o
+from tests.unit.controllers.workload.decision import states as s
+from tests.unit.placement.objects import add_worker, handles
+
+JOBS = 150
+
+
+class Slow(Plugin):
+    """Each late hook takes 40 ms on the placer's clock, and notes in which round of the loop."""
+
+    def __init__(self):
+        self.seconds = self.round = self.reserved = 0
+        self.calls = Counter()
+
+    def reserve(self, state, job, cluster):
+        self.reserved += 1
+
+    def unreserve(self, state, job, cluster):
+        self.seconds += 0.04
+        self.calls[self.round] += 1
+
+    post_bind = unreserve
+
+    async def count_rounds(self):
+        while True:
+            self.round += 1
+            await asyncio.sleep(0)
+
+
+def situation_of(number, workload):
+    named = o.with_metadata(workload, name=f"job{number}", uid=f"uid{number}")
+    return replace(s.seen(named), key=ObjectKey("team", f"job{number}"))
+
+
+def track_all(placer, workload, plan):
+    for number in range(JOBS):
+        placer.track(situation_of(number, workload), plan, RetryState())
+
+
+def remove_clusters(placer, _task):
+    for name in "ab":
+        placer._scheduler.remove_cluster(name)
+    placer._stir()
+
+
+EVENTS = {
+    "a profile edit": lambda placer, _: placer.use(handles()),
+    "mass withdrawal": lambda placer, _: track_all(placer, o.evicted(s.RESERVED), Plan()),
+    "mass admission": lambda placer, _: track_all(placer, s.COMMITTED, Plan()),
+    "removal of the clusters": remove_clusters,
+    "the end of a term": lambda _, task: task.cancel(),
+}
+
+
+@pytest.mark.parametrize("event", EVENTS)
+async def test_slow_hooks_leave_the_loop_a_round_after_each_call(event, monkeypatch):
+    plugin, sleep = Slow(), asyncio.sleep
+    monkeypatch.setattr(time, "perf_counter", lambda: plugin.seconds)
+    monkeypatch.setattr("anyio.sleep", lambda _: sleep(0))
+    nothing = SimpleNamespace(cache=Cache())
+    observer = SimpleNamespace(
+        routes=SimpleNamespace(of=lambda _: None),
+        claim_templates_in=lambda _: [],
+        manager=SimpleNamespace(clusters=nothing, flavors=nothing),
+        fleet=SimpleNamespace(workers={}, worker_changed=Signal(), fact_changed=Signal()),
+        adapters=(),
+    )
+    placer = Placer(
+        observer,
+        handles(plugin),
+        grow_only=False,
+        on_decision=lambda _: None,
+        estimators=None,
+        moved_from=lambda _: (),
+    )
+    add_worker(placer._scheduler.snapshot, "a")
+    tasks = [asyncio.create_task(each) for each in (placer.run(), plugin.count_rounds())]
+    try:
+        track_all(placer, s.RESERVED, Plan(awaits_placement=True))
+        await eventually(lambda: plugin.reserved == JOBS)
+
+        EVENTS[event](placer, tasks[0])
+
+        await eventually(lambda: plugin.calls.total() == JOBS)
+        assert max(plugin.calls.values()) == 1
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -1,0 +1,67 @@
+"""Which annotations placement reads, and which it holds a job for."""
+
+from dataclasses import replace
+from unittest.mock import Mock
+
+import pytest
+
+from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.decision.state import ManagerJob
+from dispatcher.controllers.workload.placer import request_for
+from dispatcher.kube.meta import merged
+from dispatcher.kueue import names
+from dispatcher_adapters import Pod
+from tests.unit.controllers.workload.decision import objects as o
+from tests.unit.controllers.workload.decision import states as s
+from tests.unit.controllers.workload.decision.test_groups import GOING, pod
+
+ON_A, ON_B = ({names.CLUSTERS: name} for name in "ab")
+PINNED_TEMPLATE = {"metadata": {"annotations": ON_A}, "spec": {"containers": []}}
+STALE = o.with_spec(s.RESERVED, podSets=[{"name": "main", "template": PINNED_TEMPLATE}])
+MODES = pytest.mark.parametrize("grow_only", [False, True])
+
+
+def placed(situation, grow_only=False):
+    return request_for(Mock(), situation, grow_only=grow_only).job
+
+
+def group(*members):
+    return replace(s.seen(s.RESERVED), job=ManagerJob(Pod(), members, is_group=True))
+
+
+@MODES
+@pytest.mark.parametrize("annotations", [{}, ON_B])
+def test_a_corrected_job_is_not_held_for_the_template_that_its_workload_kept(
+    annotations, grow_only
+):
+    corrected = o.with_metadata(s.NEW_JOB, annotations=annotations)
+
+    assert not placed(s.seen(STALE, job=corrected), grow_only).problem
+
+
+@pytest.mark.parametrize("job", [None, merged(s.NEW_JOB, {"spec": {"template": PINNED_TEMPLATE}})])
+def test_a_key_on_a_template_holds_the_job_even_if_only_its_workload_is_seen(job):
+    assert "no effect on a template" in placed(s.seen(STALE, job=job), grow_only=True).problem
+
+
+@MODES
+@pytest.mark.parametrize(("one", "two"), [({}, ON_B), (ON_A, {}), (ON_A, ON_B)])
+def test_a_group_whose_members_ask_for_different_placements_is_held(one, two, grow_only):
+    situation = group(pod("one", annotations=one), pod("two", annotations=two))
+    cause = f"Pods one and two differ in annotation {names.CLUSTERS}"
+
+    plan = decide(situation)
+
+    assert cause in placed(situation, grow_only).problem
+    assert cause in plan.steps[0].message
+    assert not plan.awaits_placement
+
+
+def test_a_member_that_is_leaving_has_no_say():
+    found = placed(group(pod("old", annotations=ON_A, **GOING), pod("new", annotations=ON_B)))
+
+    assert (found.problem, found.annotations) == ("", ON_B)
+
+
+def test_members_may_differ_in_other_keys():
+    assert not placed(group(pod("one"), pod("two", annotations={names.PROPAGATE: "no"}))).problem

@@ -1,0 +1,54 @@
+import pytest
+
+from dispatcher.fleet.lookup import find_job
+from dispatcher.kube.client import Listing
+from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS
+from dispatcher.kueue import api
+from dispatcher.settings.errors import ConfigurationError
+from tests.support.fleet_model import queued
+
+
+class Manager:
+    """Has one object of each given kind, and may refuse some kinds."""
+
+    def __init__(self, *kinds, workloads=(), forbidden=()):
+        self._kinds, self._workloads, self._forbidden = kinds, list(workloads), forbidden
+
+    async def get(self, kind, key):
+        if kind in self._forbidden:
+            raise Forbidden(403, f"{kind} is forbidden")
+        if kind not in self._kinds:
+            raise NotFound(404, "not found")
+        return {"kind": kind.kind, "metadata": {**key._asdict(), "uid": "owner"}}
+
+    async def list(self, _kind, scope):
+        return Listing([] if scope.labels else self._workloads, "1")
+
+
+@pytest.mark.parametrize(
+    ("manager", "reference", "words"),
+    [
+        (Manager(JOBS, PODS), "x", "say job/x or pod/x"),
+        (Manager(forbidden=[JOBS]), "job/x", "jobs.batch is forbidden"),
+        (Manager(forbidden=[JOBS]), "x", "has no job x, of the kinds that you may read"),
+        (Manager(forbidden=[JOBS, PODS, DEPLOYMENTS]), "x", "jobs.batch is forbidden"),
+        (Manager(JOBS), "job/..", "not of the form"),
+        (Manager(JOBS), "not-utf8-\udcff", "not of the form"),
+        (Manager(JOBS), "team/job/x", "not of the form"),
+    ],
+)
+async def test_a_name_that_leads_to_no_one_job_says_why(manager, reference, words):
+    with pytest.raises(ConfigurationError, match=words):
+        await find_job(manager, [JOBS, PODS], "team", reference)
+
+
+async def test_a_kind_with_no_adapter_here_is_found_by_its_workloads_in_order():
+    replicas = [
+        queued(name, kind="Render", owner="x", annotations={api.REPLICA_INDEX: index})
+        for name, index in (("a", "10"), ("b", "2"))
+    ]
+
+    found = await find_job(Manager(workloads=[*replicas, queued("x")]), [JOBS], "team", "render/x")
+
+    assert (found.job, [each.replica for each in found.workloads]) == (None, [2, 10])

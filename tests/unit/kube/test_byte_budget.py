@@ -1,0 +1,33 @@
+import asyncio
+
+import pytest
+
+from dispatcher.kube.flowcontrol import ByteBudget
+
+pytestmark = pytest.mark.looptime
+
+
+async def start_times(budget, *sizes):
+    """Each piece of work lasts one second."""
+    clock = asyncio.get_running_loop().time
+    began = clock()
+
+    async def work(size):
+        async with budget.reserved(size):
+            started = round(clock() - began)
+            await asyncio.sleep(1)
+        return started
+
+    return await asyncio.gather(*map(work, sizes))
+
+
+async def test_large_work_keeps_its_order_within_the_limit_and_small_work_passes_it():
+    started = await start_times(ByteBudget(100, exempt=10), 50, 50, 500, 20, 9, 80)
+    assert started == [0, 0, 1, 2, 0, 2]
+
+
+async def test_work_that_fails_or_is_cancelled_gives_its_bytes_back():
+    budget = ByteBudget(100, exempt=10)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(start_times(budget, 100, 100), 0.5)
+    assert await start_times(budget, 100) == [0]

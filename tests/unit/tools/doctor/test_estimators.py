@@ -1,0 +1,32 @@
+from dataclasses import replace
+
+from dispatcher.tools.doctor.facts import Permission, Unread
+from tests.unit.tools.doctor.facts import facts, settings, trouble, worker
+
+ENABLED = {"configuration": settings(estimator={"enabled": True}, descheduler={"enabled": True})}
+
+
+def test_a_silent_estimator_is_a_warning_and_one_out_of_sight_is_not_checked():
+    estimators = {"a": "it is down", "b": Unread("you may not")}
+
+    assert trouble(replace(facts(installation=ENABLED), estimators=estimators)) == [
+        "Warning a estimator: placement cannot tell whether pods fit on its nodes, as it is down",
+        "NotChecked b estimator: you may not",
+    ]
+
+
+def test_a_permission_is_a_fault_only_if_jobs_need_it():
+    given = facts(
+        installation=ENABLED,
+        a=worker(
+            denied=[Permission("list", "", "nodes"), Permission("list", "apps", "replicasets")]
+        ),
+        b=worker(denied=[Permission("list", "batch", "jobs")]),
+    )
+
+    lines = trouble(replace(given, estimators={"a": "", "b": ""}))
+
+    assert [line.partition(":")[0] for line in lines] == [
+        "Warning a permissions",
+        "Fault b permissions",
+    ]

@@ -1,0 +1,90 @@
+import pytest
+
+from dispatcher.fleet.lookup import FoundJob
+from dispatcher.kube.owners import descendants
+from dispatcher.kueue import names
+from dispatcher.kueue.workload import Workload
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.tools.logs.locate import locate_job
+from dispatcher.tools.logs.reader import MAX_LINE_BYTES, PrefixedWriter, default_container
+
+JOB = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train", "uid": "1"}}
+
+
+def workload(*conditions, pod="pod", **status):
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": pod}
+    metadata = {"ownerReferences": [owner]}
+    return Workload({"metadata": metadata, "status": {"conditions": conditions, **status}})
+
+
+def claim(stands):
+    message = "cluster=a attempt=0 origin=multikueue"
+    return {"type": names.CLAIMED, "status": str(stands), "message": message}
+
+
+def test_an_evicted_job_is_where_its_claim_says():
+    [stay] = locate_job(FoundJob(JOB, [workload(claim(True))]), "train")
+
+    assert (stay.cluster, stay.originals[0].name, stay.is_over) == ("a", "train", False)
+
+
+def test_a_deployments_pods_may_be_on_several_workers():
+    workloads = [workload(pod=pod, clusterName=at) for pod, at in ("xb", "ya", "zb")]
+
+    stays = locate_job(FoundJob(JOB | {"kind": "Deployment"}, workloads), "web")
+
+    assert [(s.cluster, [o.name for o in s.originals]) for s in stays] == [
+        ("a", ["y"]),
+        ("b", ["x", "z"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("workloads", "words"),
+    [
+        ([], "has no Workload"),
+        ([workload(claim(False))], "is waiting"),
+        ([workload({"type": "Admitted", "status": "True"})], "on the manager itself"),
+        ([workload({"type": "Finished", "status": "True"})], "ended before"),
+    ],
+)
+def test_a_job_that_is_on_no_worker_is_told_why(workloads, words):
+    with pytest.raises(ConfigurationError, match=words):
+        locate_job(FoundJob(JOB, workloads), "train")
+
+
+def test_owners_are_followed_to_any_depth_and_a_cycle_ends():
+    def obj(uid, *owners):
+        return {"metadata": {"uid": uid, "ownerReferences": [{"uid": each} for each in owners]}}
+
+    objects = [obj("pod", "set"), obj("set", "leader"), obj("leader", "root", "pod"), obj("x", "y")]
+
+    assert descendants({"root"}, objects) == {"root", "leader", "set", "pod"}
+
+
+def test_the_default_container_is_kubectls():
+    def pod(choice):
+        annotations = {"kubectl.kubernetes.io/default-container": choice}
+        spec = {"initContainers": [{"name": "init"}], "containers": [{"name": "a"}, {"name": "b"}]}
+        return {"metadata": {"annotations": annotations}, "spec": spec}
+
+    assert [default_container(pod(each)) for each in ("b", "absent")] == ["b", "a"]
+
+
+def test_lines_stay_whole_however_they_arrive():
+    written = []
+    lines = PrefixedWriter(b"> ", written.append)
+
+    for chunk in b"o", b"ne\n\n\xfft", b"wo":
+        lines.write(chunk)
+    lines.flush()
+
+    assert written == [b"> one\n> \n", b"> \xfftwo\n"]
+
+
+def test_a_line_without_end_is_not_held_back_for_ever():
+    written = []
+
+    PrefixedWriter(b"> ", written.append).write(b"x" * (MAX_LINE_BYTES + 1))
+
+    assert len(written) == 1

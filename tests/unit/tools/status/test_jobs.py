@@ -1,0 +1,199 @@
+"""Each stage of a job's life, in words."""
+
+import pytest
+
+from dispatcher.jobs.adapter import Outcome
+from dispatcher.kueue import api, names
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.kueue_standin import status
+from dispatcher.tools.status.jobs import details_of, view_of, view_without_workload
+from tests.support.fleet_model import ACCOUNT, checked, claimed, event, nominated, queued, running
+from tests.unit.placement.objects import pod_set
+
+NEW = queued()
+RUNNING = running(NEW)
+EVICTED = status.preempted(RUNNING, "Preempted by urgent")
+RELEASED = claimed(status.released(EVICTED, Workload(EVICTED).eviction), stands=False)
+LOST = '"east" is unreachable and may hold a copy. Waiting until it returns'
+FLAVORLESS = status.reserved(NEW, {"clusterQueue": "q"})
+LOCAL = status.reserved(
+    NEW, {"clusterQueue": "q", "podSetAssignments": [{"flavors": {"cpu": "f"}}]}
+)
+SHORT_OF_MEMORY = "insufficient unused quota for memory in flavor spot"
+SLICE = queued(annotations={api.ELASTIC_JOB: "true", api.REPLACEMENT_FOR: "team/old"})
+
+
+def deactivated(workload, message, cause=""):
+    inactive = {**workload, "spec": {**workload["spec"], "active": False}}
+    return status.evicted(inactive, "Deactivated", message, cause)
+
+
+STAGES = {
+    "unseen": (NEW, "Waiting NoQuota", "waits for quota on the manager."),
+    "no quota": (status.without_quota(NEW, "Pending", "no cpu"), "Waiting NoQuota", ": no cpu."),
+    "other checks": (checked(NEW, budget="Pending"), "Waiting OtherChecks", "dispatch, budget"),
+    "unanswered": (checked(NEW, budget="Ready"), "Waiting Pending", "dispatch has yet to answer"),
+    "a remark": (checked(NEW, "Cannot dispatch: bug"), "Waiting Pending", "Cannot dispatch: bug."),
+    "held": (checked(NEW, "Waiting: for its gang."), "Waiting Held", "holds it: for its gang."),
+    "ineligible": (
+        checked(NEW, "No eligible cluster: ServedKind: does not serve Job (2 clusters: a, b)."),
+        "Waiting NoEligibleWorker",
+        "eligible: does not serve Job.",
+    ),
+    "nominated": (nominated(NEW, ACCOUNT, "east"), "Waiting Nominated", "offered to east"),
+    "refused": (
+        nominated(NEW, f"Nominated a (no room for cpu), b ({SHORT_OF_MEMORY}).", "a", "b"),
+        "Waiting Refused",
+        "It waits for free cpu and memory on a or b.",
+    ),
+    "claimed": (claimed(checked(NEW)), "Starting Starting east", "being started"),
+    "running": (RUNNING, "Running Running east", "It runs on east."),
+    "not followed": (
+        checked(RUNNING, "Cannot follow the running job: bug", "Ready"),
+        "Running Impaired east",
+        "It runs on east. Cannot follow",
+    ),
+    "on hold": (status.without_quota(NEW, "OnHold", "Scaled"), "Stopped OnHold", "quota: Scaled."),
+    "on hold, with its copy": (
+        status.without_quota(claimed(NEW), "OnHold", "Scaled"),
+        "Stopped OnHold east",
+        "on hold",
+    ),
+    "local": (LOCAL, "Running NotDispatched", "manager"),
+    "without a flavor": (FLAVORLESS, "Waiting NotDispatched", "it requests nothing"),
+    "unauthorized": (
+        checked(RUNNING, 'Cannot follow the running job: "east" is unreachable (401)', "Ready"),
+        "Running WorkerUnreachable east",
+        "(401)",
+    ),
+    "handed back": (
+        checked(RUNNING, 'Dispatching again: on "east", the worker is lost', "Retry"),
+        "Waiting Evicted",
+        "the worker is lost",
+    ),
+    "evicted": (EVICTED, "Waiting Evicted east", "evicted from east: Preempted by urgent."),
+    "released": (RELEASED, "Waiting Evicted", "It was evicted: Preempted by urgent."),
+    "back in line": (
+        status.reserved(RELEASED, {"clusterQueue": "q"}),
+        "Waiting Pending",
+        "yet to answer",
+    ),
+    "claim held": (checked(EVICTED, LOST), "Waiting ClaimHeld east", "east is unreachable"),
+    "rejected": (checked(NEW, "No adapter", "Rejected"), "Stopped Rejected", "No adapter."),
+    "rejected and reset": (
+        deactivated(checked(NEW, "", "Rejected"), "No adapter", "AdmissionCheck"),
+        "Stopped Rejected",
+        "No adapter.",
+    ),
+    "deactivated": (deactivated(RUNNING, "By hand"), "Stopped Deactivated east", "copy on east"),
+    "bad claim": (
+        status.with_condition(NEW, names.CLAIMED, True, "Claimed", "?"),
+        "Stopped BadClaim",
+        "unreadable",
+    ),
+    "succeeded": (status.finished(RUNNING, "Succeeded", ""), "Succeeded Succeeded east", "on east"),
+    "failed": (status.finished(RUNNING, "Failed", "Oops"), "Failed Failed east", "east: Oops."),
+    "growth without quota": (SLICE, "Waiting NoQuota", "Its growth waits"),
+    "growth without room": (
+        claimed(checked(SLICE, 'Waiting to grow on "east": no cpu')),
+        "Running Growing east",
+        'at its old size. Waiting to grow on "east": no cpu.',
+    ),
+}
+
+
+@pytest.mark.parametrize(("workload", "summary", "words"), STAGES.values(), ids=STAGES)
+def test_each_stage_is_told(workload, summary, words):
+    job = view_of(Workload(workload))
+
+    assert f"{job.state} {job.reason} {job.worker}".strip() == summary
+    assert words in job.message
+
+
+@pytest.mark.parametrize("workload", [LOCAL, FLAVORLESS])
+def test_a_held_job_that_was_admitted_without_our_check_is_not_said_to_run(workload):
+    job = view_of(Workload(workload), is_held=True)
+
+    assert (job.state, job.reason) == ("Stopped", "Stranded")
+    assert "Create it again" in job.advice
+
+
+def test_a_workers_health_adds_to_what_the_workload_says():
+    assert view_of(Workload(RUNNING), {"east"}).reason == "WorkerUnreachable"
+    assert view_of(Workload(EVICTED), {"east"}).reason == "ClaimHeld"
+    assert view_of(Workload(RUNNING), {"west"}).reason == "Running"
+
+
+@pytest.mark.parametrize(
+    ("labels", "outcome", "reason"),
+    [
+        ({api.QUEUE_NAME: "q"}, None, "NoWorkload"),
+        ({}, None, "NoQueue"),
+        ({api.QUEUE_NAME: "q"}, Outcome(succeeded=False), "Failed"),
+    ],
+)
+def test_a_job_without_a_workload(labels, outcome, reason):
+    job = {"kind": "Job", **queued(labels=labels)}
+
+    assert view_without_workload(job, outcome).reason == reason
+
+
+def test_a_deployment_that_is_scaled_to_zero_does_not_wait_for_kueue():
+    job = {**queued(labels={api.QUEUE_NAME: "q"}), "kind": "Deployment", "spec": {"replicas": 0}}
+
+    assert view_without_workload(job, None).reason == "OnHold"
+
+
+def test_groups_replicas_and_slices_are_named_after_their_job():
+    group = queued(
+        "ring",
+        kind="Pod",
+        owner="ring-0",
+        annotations={api.IS_GROUP_WORKLOAD: "true"},
+        pod_sets=[pod_set({"cpu": "500m"}, count=3)],
+    )
+    replica = queued("x", kind="LeaderWorkerSet", owner="llm", annotations={api.REPLICA_INDEX: "1"})
+
+    views = [view_of(Workload(each)) for each in (group, replica, SLICE, running(SLICE))]
+
+    assert [(each.kind, each.name, each.part) for each in views] == [
+        ("Pod group", "ring", "3 Pods"),
+        ("LeaderWorkerSet", "llm", "replica 1"),
+        ("Job", "train", "growth"),
+        ("Job", "train", ""),
+    ]
+    assert views[0].requests == {"cpu": 1.5}
+
+
+def within_one_second(workload, time):
+    conditions = [c | {"lastTransitionTime": time} for c in workload["status"]["conditions"]]
+    return Workload(status.with_fields(workload, conditions=conditions))
+
+
+def test_history_merges_events_with_conditions_and_repeats_nothing():
+    workload = within_one_second(RUNNING, "2020-01-01T00:00:05Z")
+    events = [
+        event(NEW, "Admitted", "Kueue's own"),
+        event(NEW, "Dispatched", "To east"),
+        event(NEW, "Nominated", ACCOUNT),
+        event(NEW, "Pending", "No quota", "2020-01-01T00:00:01.000000Z", series={"count": 4}),
+    ]
+
+    history = details_of(workload, events).history
+
+    reasons = ["Created", "Pending", "QuotaReserved", "Nominated", "Claimed", "Admitted"]
+    assert [step.reason for step in history] == reasons
+    assert (history[1].count, history[-1].message) == (4, "Admitted on east")
+    assert history[3].message == "Nominated east (has room)."
+
+
+def test_an_eviction_comes_before_the_next_attempt_even_within_a_second():
+    workload = within_one_second(running(RELEASED, "west"), "2020-01-01T00:00:05Z")
+
+    details = details_of(workload, [event(NEW, "Redispatching", "Preempted", type="Warning")])
+
+    assert [step.reason for step in details.history] == [
+        *("Created", "Redispatching", "Evicted", "Requeued"),
+        *("QuotaReserved", "Claimed", "Admitted"),
+    ]
+    assert details.evictions == {"Preempted": 1}
