@@ -1,4 +1,17 @@
-"""Our strategies and stock MultiKueue, in turn on one fleet of real API servers."""
+"""Our strategies and stock MultiKueue, in turn on one fleet of real API servers.
+
+The contenders run three times each, in an order that rotates. Each run is a warm-up, five Jobs one
+at a time, and a burst of 75. Every worker has room. A job's end and its clean-up are not measured.
+
+- A job's time runs from quota reserved on the manager to its copy being unsuspended on a worker.
+  The target is for jobs sent alone, since a burst's times are mostly queueing.
+- The workers' API servers count the worker requests, until the job's status has come back. The
+  count includes the watches that were renewed meanwhile.
+- CPU is the dispatcher's, with its webhook. Stock's is that of the manager's Kueue with the
+  MultiKueue gate on, less that with it off.
+- All servers share the machine's cores, which favours the contender that asks less of them.
+  Loopback has no latency, which favours the one that asks more.
+"""
 
 import sys
 from dataclasses import asdict

@@ -1,4 +1,8 @@
-"""How long jobs wait under each strategy: seeded traces, in virtual time, through the Scheduler."""
+"""How long jobs wait under each strategy: seeded traces, in virtual time, through the Scheduler.
+
+`trace` has the workers' quotas and the jobs' sizes, arrivals and running times. A model `worker`
+neither borrows nor preempts. Utilisation is counted up to the last arrival.
+"""
 
 import sys
 from dataclasses import asdict

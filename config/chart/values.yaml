@@ -4,22 +4,26 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # The dispatcher's settings, as in a DispatcherConfiguration. The roles and the webhook follow them.
-# The chart itself sets `health`, `metrics` and `webhook`.
+# The chart itself sets `health`, `metrics` and `webhook`. A change restarts the pods.
 config: {}
 # The text of such a file, for `--set-file configFile=dispatcher.yaml`. `config` wins over it.
 configFile: ""
+# debug, info, warning or error.
 logLevel: info
 
 # Serve the webhook and dispatch nothing, as during a migration.
 webhookOnly: false
 
+# The admission webhook, which keeps the manager from running dispatched jobs.
 webhook:
-  # Nominate mode has no webhook, whatever this says.
+  # Without it, each job must set `managedBy` itself. Nominate mode never has a webhook.
   enabled: true
   # Narrows the namespaces whose jobs it sees. System namespaces, the release's and
   # `config.namespace` are always left out.
   namespaceSelector: {}
   # Without cert-manager, the chart makes a certificate for ten years, and upgrades keep it.
+  # To replace it, delete the Secret multicluster-dispatcher-tls, upgrade, and restart the pods.
+  # Queued jobs are refused until the pods have the new one.
   certManager:
     enabled: false
     # An issuer of yours that fills in ca.crt. Without one, the chart makes its own.
@@ -32,28 +36,38 @@ plugins:
 # An estimator for each of these workers, such as {name: worker1}. They run in
 # `config.estimator.serviceNamespace`, which for them defaults to `config.namespace`. Each mounts key
 # `kubeconfig` of the Secret `kubeconfigSecret` there, by default the one that `join` makes.
+# Any other namespace must exist, and have those Secrets and any `imagePullSecrets`. Two releases
+# with estimators for one worker need their own `serviceNamespace` or `servicePrefix`.
+# The pods share the dispatcher's image, log level, pod labels, pod annotations and scheduling.
 estimators:
   clusters: []
-  # Secrets with tls.crt, tls.key and ca.crt, for mutual TLS.
+  # Secrets with tls.crt, tls.key and ca.crt, for mutual TLS. Each ca.crt signed the other's tls.crt.
   tls:
-    serverSecret: "" # in the estimators' namespace
+    serverSecret: "" # in the estimators' namespace, with a certificate for *.NAMESPACE.svc
     clientSecret: "" # in the release's
-  replicas: 1
+  replicas: 1 # for each worker
   resources:
     requests: {cpu: 100m, memory: 192Mi}
 
+# Prometheus metrics on port 8080, and a Service for them. Alert rules are not installed.
 metrics:
   enabled: true
+  # For the Prometheus Operator.
   serviceMonitor:
     enabled: false
     labels: {}
     interval: 30s
 
+# One replica leads, and all serve the webhook.
 replicas: 2
+# Lets one replica be evicted at a time.
 podDisruptionBudget:
   enabled: true
+# There is no limit, because memory grows with the number of jobs.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
+
+# These are added to the service account, the pods or their container as they are.
 serviceAccount:
   annotations: {}
 podLabels: {}
