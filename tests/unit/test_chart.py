@@ -94,14 +94,25 @@ def test_the_default_kinds_are_those_of_the_built_in_adapters():
     assert DEFAULTS["kinds"] == helm_values(build_registry(Options()))["kinds"]
 
 
-def test_the_schema_and_the_manual_know_every_value_and_setting():
+def test_the_schema_knows_every_value_and_setting():
     schema = json.loads((CHART / "values.schema.json").read_text())["properties"]
-    manual = (CHART.parents[1] / "docs" / "install.md").read_text()
     settings = {field.alias for field in Configuration.model_fields.values()}
 
     assert set(schema) == {*DEFAULTS, "global"}
     assert set(schema["config"]["properties"]) == settings - {"health", "metrics", "webhook"}
-    assert [key for key in DEFAULTS if not re.search(rf"`{key}[`.]", manual)] == []
+
+
+def test_a_comment_explains_each_value_that_is_not_a_standard_one():
+    """The manual leaves the values to values.yaml."""
+    text = (CHART / "values.yaml").read_text()
+    explained = re.findall(r"^#.*\n(\w+):", text, re.MULTILINE)
+    standard = {
+        *("imagePullPolicy", "imagePullSecrets", "podLabels", "podAnnotations"),
+        *("priorityClassName", "nodeSelector", "tolerations", "affinity"),
+        *("env", "volumes", "volumeMounts"),
+    }
+
+    assert DEFAULTS.keys() - explained == standard
 
 
 @pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)

@@ -37,3 +37,14 @@ def test_every_exit_code_is_listed():
     listed = re.findall(r"^\| (\d+) ", section("Exit codes"), re.MULTILINE)
 
     assert list(map(int, listed)) == list(ExitCode)
+
+
+def test_help_explains_every_flag():
+    """The manual only lists them."""
+
+    def unexplained(command):
+        yield from (each.opts for each in command.params if not each.help)
+        for subcommand in getattr(command, "commands", {}).values():
+            yield from unexplained(subcommand)
+
+    assert list(unexplained(get_command(app))) == []

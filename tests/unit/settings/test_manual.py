@@ -1,4 +1,4 @@
-"""docs/configuration.md and config/samples say what the models do."""
+"""The manual and config/samples say what the models do."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import dispatcher
 from dispatcher import yamltree
 from dispatcher.kueue.keys import ANNOTATIONS
 from dispatcher.settings import documents
@@ -15,7 +16,13 @@ from dispatcher.settings.loader import apply_file, check
 from dispatcher.settings.placement import Plugins, Profile
 
 ROOT = Path(__file__).parents[3]
-MANUAL = (ROOT / "docs" / "configuration.md").read_text()
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+MANUAL = page("configuration")
 
 
 def flatten(mapping, prefix=""):
@@ -27,32 +34,42 @@ def flatten(mapping, prefix=""):
 
 
 def test_every_key_is_listed_with_its_default():
-    keys = MANUAL[MANUAL.index("## Keys") : MANUAL.index("### Profiles")]
-    listed = dict(re.findall(r"^\| `(.+?)` \| `(.+?)` \|", keys, re.MULTILINE))
+    pages = "".join(map(page, ("configuration", "estimators", "descheduler")))
+    tables = re.findall(r"^\| Key \| Default \|.*?\n\n", pages, re.MULTILINE | re.DOTALL)
+    listed = dict(re.findall(r"^\| `(.+?)` \| `(.+?)` \|", "".join(tables), re.MULTILINE))
     defaults = flatten(Configuration().model_dump(mode="json"))
     assert {key: str(yaml.safe_load(text)) for key, text in listed.items()} == {
         key: str(value) for key, value in defaults
     }
 
 
-@pytest.mark.parametrize("model", [Profile, Plugins, ExecSettings])
-def test_every_key_inside_a_list_is_named(model):
-    assert [f.alias for f in model.model_fields.values() if f"`{f.alias}`" not in MANUAL] == []
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [(Profile, "placement"), (Plugins, "placement"), (ExecSettings, "connecting")],
+)
+def test_every_key_inside_a_list_is_named(model, name):
+    keys = [field.alias for field in model.model_fields.values()]
+
+    assert [key for key in keys if not re.search(rf"`{key}`|\b{key}:", page(name))] == []
+
+
+def test_every_option_is_named():
+    options = {name for name in dispatcher.__all__ if name.startswith("with_")}
+
+    assert set(re.findall(r"`(with_\w+)", MANUAL)) == options
 
 
 def test_the_limits_are_those_in_force():
-    assert f"| {documents.MAX_BYTES >> 20} MiB |" in MANUAL
-    assert f"| {yamltree.MAX_DEPTH} levels |" in MANUAL
-    assert (
-        f"{yamltree.MAX_VALUES:,} keys and values, and {yamltree.MAX_CHARACTERS >> 20} " in MANUAL
-    )
+    prose = " ".join(MANUAL.split())
+
+    assert f"{documents.MAX_BYTES >> 20} MiB and {yamltree.MAX_DEPTH} levels" in prose
+    assert f"{yamltree.MAX_VALUES:,} keys and values, and {yamltree.MAX_CHARACTERS >> 20} " in prose
 
 
 @pytest.mark.parametrize(("key", "rule"), ANNOTATIONS.items())
 def test_every_annotation_is_listed_with_its_place_and_limit(key, rule):
-    name = key.partition("/")[2]
     for place in rule.places:
-        row = rf"^\| an? {place} \|.*`{name}`.*\| {rule.max_length} \|$"
+        row = rf"^\| [^|]*`{key}`[^|]* \| {place} \| {rule.max_length} \|"
         assert re.search(row, MANUAL, re.MULTILINE)
 
 

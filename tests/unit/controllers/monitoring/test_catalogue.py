@@ -124,12 +124,16 @@ async def test_the_manual_lists_exactly_the_metrics_with_their_types_and_labels(
     }
 
 
-def test_the_manual_lists_exactly_the_alerts_and_the_events():
-    alerts = re.findall(r"^\| `(\w+)` \| (critical|warning) \|", MANUAL, re.MULTILINE)
-    reasons = re.findall(r"^\| `(\w+)` \| (?:Normal|Warning) \|", MANUAL, re.MULTILINE)
+def test_the_manual_lists_exactly_the_events():
+    cells = re.findall(r"^\| (.+?) \| (?:Normal|Warning) \|", MANUAL, re.MULTILINE)
 
-    assert dict(alerts) == {rule["alert"]: rule["labels"]["severity"] for rule in GROUP["rules"]}
-    assert set(reasons) == set(Reason)
+    assert set(re.findall(r"\w+", " ".join(cells))) == set(Reason)
+
+
+@pytest.mark.parametrize("rule", GROUP["rules"], ids=lambda rule: rule["alert"])
+def test_each_alert_explains_itself(rule):
+    assert rule["labels"]["severity"] in {"critical", "warning"}
+    assert rule["annotations"].keys() == {"summary", "description"}
 
 
 async def test_only_the_leader_reports_jobs_and_only_its_own_that_hold_quota(leader):
