@@ -30,7 +30,7 @@ _MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 _COMPLETIONS_FOLLOW = "kueue.x-k8s.io/job-completions-equal-parallelism"
 _INDEXES = ("completedIndexes", "failedIndexes")
 _ACTIVITY = ("active", "ready", "terminating", "uncountedTerminatedPods")
-# The interim conditions that seal a Job's fate while its last pods stop, and what they lead to.
+# The interim conditions that a Job has while its last pods stop, and the final one of each.
 _VERDICTS = {"SuccessCriteriaMet": "Complete", "FailureTarget": "Failed"}
 _TRUE = ("1", "t", "true")  # as Go reads it
 
@@ -39,6 +39,7 @@ class BatchJob(ManagedByAdapter):
     name = "batch/job"
     resource = Resource("batch", "v1", "Job", "jobs")
     native_manager = "kubernetes.io/job-controller"
+    resizes = True
     forwarded_fields = (
         *LABELS_AND_ANNOTATIONS,
         *paths(

@@ -10,7 +10,7 @@ from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, rem
 _ADMISSION_GATE = "kueue.x-k8s.io/admission"
 # Admission controllers work these out, and refuse a Pod that brings another cluster's answer.
 _COMPUTED = ("priority", "preemptionPolicy", "overhead")
-# These speak of the cluster that they are in, or would stir the manager's autoscaler.
+# These are true only in their own cluster, or would trigger the manager's autoscaler.
 _NOT_COPIED = (
     "extendedResourceClaimStatus",
     "nominatedNodeName",
@@ -105,5 +105,5 @@ def _is_terminating(pod: Json) -> bool:
 
 
 def _was_stopped(pod: Json) -> bool:
-    """A Pod that is deleted fails on its way out, through no fault of its own."""
+    """A Pod that is deleted ends as Failed, which is not the job's result."""
     return _is_terminating(pod) and status_of(pod).get("phase") != "Succeeded"

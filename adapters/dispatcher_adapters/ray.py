@@ -62,6 +62,7 @@ class _RayAutoscaler(Autoscaler):
 
 class _RayKind(OperatedJob):
     native_manager = "ray.io/kuberay-operator"
+    resizes = True
 
     cluster_field = ""
     """Where in the spec the cluster's is, unless it is the spec itself."""
@@ -116,10 +117,12 @@ class _RayKind(OperatedJob):
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
         wanted, groups = (self._cluster_of(e).get("workerGroupSpecs") or [] for e in (job, copy))
-        wishes = {group["groupName"]: group for group in wanted}
+        requested_groups = {group["groupName"]: group for group in wanted}
         resized = [
             _resized(
-                each, wishes.get(each["groupName"], each), counts.get(each["groupName"].lower())
+                each,
+                requested_groups.get(each["groupName"], each),
+                counts.get(each["groupName"].lower()),
             )
             for each in groups
         ]
@@ -196,6 +199,7 @@ class RayCluster(_RayKind):
     resource = _RAY_CLUSTERS
     autoscaler = _RayAutoscaler("", "metadata.name")
     forwarded_fields = (*LABELS_AND_ANNOTATIONS, *paths("spec.workerGroupSpecs.*", *_SCALING))
+    forwards_other_edits = False
     size_fields = paths("spec.workerGroupSpecs.*", *_SIZE)
 
     def is_active(self, status: Json) -> bool:
@@ -228,6 +232,7 @@ class RayService(_RayKind):
         *paths("spec", "serveConfigV2", "excludeHeadPodFromServeSvc"),
         *paths("spec.rayClusterConfig.workerGroupSpecs.*", *_SCALING),
     )
+    forwards_other_edits = False
     size_fields = paths("spec.rayClusterConfig.workerGroupSpecs.*", *_SIZE)
 
     def is_active(self, status: Json) -> bool:
@@ -269,15 +274,15 @@ def _pods_made_for(group: Json) -> int:
     return 0 if group.get("suspend") else replicas * _hosts_in(group)
 
 
-def _resized(group: Json, wish: Json, pods: int | None) -> Json:
-    """The copy's group with that many pods. `wish` is the job's, which may exceed its quota."""
+def _resized(group: Json, requested: Json, pods: int | None) -> Json:
+    """The copy's group with that many pods. `requested` is the job's, and may exceed its quota."""
     if pods is None or pods == _pods_in(group):
         return group
-    keeps_shape = pods != _pods_in(wish) and pods % _hosts_in(group) == 0
-    hosts = _hosts_in(group if keeps_shape else wish)
+    keeps_shape = pods != _pods_in(requested) and pods % _hosts_in(group) == 0
+    hosts = _hosts_in(group if keeps_shape else requested)
     size = {"replicas": pods // hosts, "numOfHosts": hosts}
     # KubeRay keeps the replicas within these bounds, so the lower must not exceed the quota.
-    size["minReplicas"] = min(count_of(wish, "minReplicas", 0), size["replicas"])
-    if "maxReplicas" in wish:
-        size["maxReplicas"] = wish["maxReplicas"]
+    size["minReplicas"] = min(count_of(requested, "minReplicas", 0), size["replicas"])
+    if "maxReplicas" in requested:
+        size["maxReplicas"] = requested["maxReplicas"]
     return group | size

@@ -1,7 +1,7 @@
 """StatefulSet and LeaderWorkerSet.
 
-Their controllers cannot be told to stand aside, so on the manager they make Pods that stay gated,
-and would overwrite any status that we copied.
+Their controllers have no `managedBy` to make them ignore a job, so on the manager they make Pods
+that stay gated, and would overwrite any status that we copied.
 """
 
 from collections.abc import Collection
@@ -91,6 +91,7 @@ class LeaderWorkerSet(_Serving):
         *paths("spec", "replicas", "rolloutStrategy", "startupPolicy"),
         *paths("spec.leaderWorkerTemplate", "leaderTemplate", "workerTemplate", "restartPolicy"),
     )
+    forwards_other_edits = False
 
     def parent_of(self, pod: Json) -> str | None:
         return (pod["metadata"].get("labels") or {}).get(_SET_NAME)

@@ -1,4 +1,4 @@
-"""The part of an adapter that is for an autoscaler which resizes the job on its worker."""
+"""The interface between the dispatcher and a kind of job, and the registry of adapters."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,20 +10,28 @@ from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.podsets import pod_specs_in
 from dispatcher.settings.custom_adapter import FieldPath
 
+# A class that defines one of these methods has the capability, unless it declares otherwise.
+_IMPLIED_CAPABILITIES = {
+    "edits_to_forward": "forwards_other_edits",
+    "outcome": "tells_outcome",
+    "resize": "resizes",
+}
+
 
 class Autoscaler(ABC):
-    """While it is enabled, the worker decides the job's size and the manager charges it.
+    """An adapter's view of an autoscaler that resizes the job on its worker.
 
+    While it is enabled, the worker decides the job's size, and the manager charges quota for it.
     What it resizes is its *target*: the copy, or an object that the copy controls and that has the
     copy's labels. The methods are pure, as an adapter's are.
     """
 
     target: Resource
-    """An enabled adapter must be for this kind, or it is not watched."""
+    """The target's kind. It is watched only if an enabled adapter is for that kind."""
 
     @abstractmethod
     def is_enabled(self, job: Json) -> bool:
-        """For a job or a copy. It can only be for an elastic one."""
+        """Whether it is on for a job or a copy, which must then be elastic."""
 
     @abstractmethod
     def target_name(self, copy: Json) -> str | None:
@@ -35,10 +43,7 @@ class Autoscaler(ABC):
 
     @abstractmethod
     def annotations_to_charge(self, job: Json, target: Json) -> dict[str, str] | None:
-        """Those that make the manager's Kueue charge the counts. None if the job has them."""
-
-
-# MERGED: The interface between the dispatcher and a kind of job.
+        """Annotations that make the manager's Kueue charge the counts, if the job lacks them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +70,29 @@ class JobAdapter(ABC):
     selector: str = ""
     """A label selector that every queued job matches, if the manager has many that are not."""
 
+    has_managed_by: bool = False
+    """Whether a `managedBy` field holds the job on the manager, as opposed to a scheduling gate."""
+
+    is_declarative: bool = False
+    """Whether it comes from `adapters.custom`."""
+
+    resizes: bool = False
+    """Whether `resize` returns patches, for which a worker's role needs the verb `patch`."""
+
+    tells_outcome: bool = False
+    """Whether `outcome` can tell that a job has ended. If not, the worker's Workload tells."""
+
+    shows_readiness: bool = False
+    """Whether its Pods on the manager are given the readiness of those on the worker."""
+
     reports_status: bool = True
     """False if the manager's own controller writes the status, so that none is copied back."""
 
     forwarded_fields: tuple[FieldPath, ...] = ()
     """The fields whose edits reach a running copy. A step `*` stands for each item of a list."""
+
+    forwards_other_edits: bool = False
+    """Whether `edits_to_forward` goes beyond those fields. No edit is then reported as lost."""
 
     size_fields: tuple[FieldPath, ...] = ()
     """The fields that Kueue counts pods by. It answers an edit of one with a new Workload."""
@@ -80,13 +103,25 @@ class JobAdapter(ABC):
     needs_every_field: bool = False
     """Whether a worker whose CRD lacks a field of the copy must refuse it, and not prune the field.
 
-    Not for a kind whose newer CRDs add defaults, as no older worker could then run any job.
+    Leave it off if the kind's newer CRDs add defaults, or older workers would refuse every job.
     """
 
     advice_if_refused: str = ""
-    """A few words for the job's owner, which follow the worker's when it refuses the copy."""
+    """Advice for the job's owner, added to the error of a worker that refuses the copy."""
 
     _unedited_generation = 2  # Kueue changes the spec once, to start the job
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        for method, capability in _IMPLIED_CAPABILITIES.items():
+            scopes = map(vars, cls.__mro__)
+            nearest = next(scope for scope in scopes if method in scope or capability in scope)
+            if capability not in nearest:
+                setattr(cls, capability, nearest[method] is not vars(JobAdapter)[method])
+
+    @property
+    def forwards_edits(self) -> bool:
+        return bool(self.forwarded_fields) or self.forwards_other_edits
 
     @abstractmethod
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
@@ -109,7 +144,7 @@ class JobAdapter(ABC):
 
     @abstractmethod
     def copy_of(self, job: Json) -> Json:
-        """The job as a worker should get it. Of the metadata, only labels and annotations count."""
+        """The job as a worker should get it. Only labels and annotations of metadata are used."""
 
     def status_from(self, job: Json, copy: Json) -> Json:
         """The status that the job should have, given its copy's."""
@@ -146,7 +181,7 @@ class JobAdapter(ABC):
 
     def edits_not_forwarded(self, job: Json, copy: Json) -> list[str]:
         """The paths of the fields that were edited since the copy was made, and cannot reach it."""
-        if self.is_suspended(copy) or not self._names_what_it_forwards():
+        if self.is_suspended(copy) or self.forwards_other_edits:
             return []
         if digests_on(copy):
             return self._edits_of(job).not_forwarded_to(copy)
@@ -167,7 +202,7 @@ class JobAdapter(ABC):
         return None
 
     def is_autoscaled(self, job: Json) -> bool:
-        """Of a job or a copy. This follows from `autoscaler`."""
+        """Whether the autoscaler is enabled on a job or a copy."""
         return self.autoscaler is not None and self.autoscaler.is_enabled(job)
 
     def pod_specs(self, job: Json) -> list[Json]:
@@ -183,15 +218,6 @@ class JobAdapter(ABC):
 
     def _edits_of(self, job: Json) -> Edits:
         return Edits(self.copy_of(job), self.forwarded_fields, self.size_fields)
-
-    def _names_what_it_forwards(self) -> bool:
-        """Not if it overrides `edits_to_forward` alone, whose patch may stand for any edit."""
-        scopes = (vars(each) for each in (self, *type(self).__mro__))
-        nearest = next(s for s in scopes if "forwarded_fields" in s or "edits_to_forward" in s)
-        return "forwarded_fields" in nearest
-
-
-# MERGED: The adapters that one dispatcher uses.
 
 
 class AdapterRegistry:

@@ -1,4 +1,4 @@
-"""The base for kinds whose operator stands aside when `managedBy` names someone else."""
+"""Base classes for the two ways to keep a job from running on the manager."""
 
 from abc import abstractmethod
 from collections.abc import Collection
@@ -10,8 +10,12 @@ from dispatcher.kueue.api import MULTIKUEUE
 
 
 class ManagedByAdapter(JobAdapter):
-    """A subclass gives `name`, `resource` and `status_without_copy`."""
+    """For a kind whose operator ignores a job when its `managedBy` names another controller.
 
+    A subclass gives `name`, `resource` and `status_without_copy`.
+    """
+
+    has_managed_by = True
     managed_by_path: tuple[str, ...] = ("spec", "managedBy")
 
     native_manager: str | None = None
@@ -32,7 +36,7 @@ class ManagedByAdapter(JobAdapter):
         if self._manager_of(job) not in (None, self.native_manager):
             return job
         held = cloned(job)
-        # Not our own name: several CRDs allow no other, and it keeps the way back to stock open.
+        # Not our own name: several CRDs allow no other, and MultiKueue can take the job over.
         self._parent_in(held)[self.managed_by_path[-1]] = MULTIKUEUE
         return held
 
@@ -55,17 +59,15 @@ class ManagedByAdapter(JobAdapter):
         return job
 
 
-# MERGED: The base for kinds whose controller cannot be told to stand aside.
-
-
 class ServingAdapter(JobAdapter):
-    """Its controller makes Pods on the manager too, which stay gated.
+    """For a kind without `managedBy`, whose controller makes Pods on the manager too.
 
-    Kueue asks those whether the job is ready, so each shows the readiness of the worker's Pod that
-    has its name. The controller writes the job's status from them.
+    Those stay gated. Kueue reads the job's readiness from them, so each is given the readiness of
+    the worker's Pod of the same name. The controller writes the job's status from them.
     """
 
     reports_status = False
+    shows_readiness = True
     _unedited_generation = 1  # Kueue starts its Pods, and leaves it as it is
 
     @abstractmethod

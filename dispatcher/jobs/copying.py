@@ -1,4 +1,4 @@
-"""From a job on the manager to what a worker should get."""
+"""Makes a job's copy, and checks that the worker stored all of it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +14,7 @@ from dispatcher.kueue.workload import Workload
 def copy_for(
     adapter: JobAdapter, job: Json, workload: Workload, slices: Iterable[Workload] = ()
 ) -> Json:
-    """As its owner wrote it, no larger than the manager admitted it, and ready to follow edits."""
+    """The job as its owner wrote it, at the size that was admitted, with digests to find edits."""
     written = as_written(job, workload, slices)
     copy = adapter.copy_of(written)
     digests = Edits(copy, adapter.forwarded_fields, adapter.size_fields).digests()
@@ -23,11 +23,8 @@ def copy_for(
     return merged(copy, {"metadata": {"annotations": {FIELD_DIGESTS: digests}}})
 
 
-# MERGED: Finds the fields of a copy that its worker did not keep, as an older CRD prunes them.
-
-
 def dropped_fields(sent: Json, stored: Json) -> list[str]:
-    """Their paths in the spec. Empty values do not count, since a webhook may leave those out."""
+    """The fields that an older CRD pruned. Empty ones do not count, as webhooks may drop them."""
     return list(_dropped(sent.get("spec"), stored.get("spec"), "spec"))
 
 

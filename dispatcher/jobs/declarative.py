@@ -14,6 +14,9 @@ from dispatcher.settings.custom_adapter import ALWAYS_COPIED, CustomAdapter, Fie
 
 
 class DeclarativeAdapter(ManagedByAdapter):
+    is_declarative = True
+    forwards_other_edits = False
+
     def __init__(self, entry: CustomAdapter) -> None:
         kind, version, group = entry.name.split(".", 2)
         self.name = entry.name
@@ -22,6 +25,7 @@ class DeclarativeAdapter(ManagedByAdapter):
         self.native_manager = entry.native_manager
         self.reports_status = entry.copy_status != ()
         self.forwarded_fields = entry.forward
+        self.tells_outcome = bool(entry.succeeded_when or entry.failed_when)
         self._entry = entry
 
     def copy_of(self, job: Json) -> Json:
@@ -36,7 +40,7 @@ class DeclarativeAdapter(ManagedByAdapter):
     def status_from(self, job: Json, copy: Json) -> Json:
         if not status_of(copy):
             return status_of(job)
-        taken = {"status": self._taking(status_of(copy), job)}
+        taken = {"status": self._with_copied_fields(status_of(copy), job)}
         for path in () if self.outcome(copy) else self._entry.never_lowered:
             ours, theirs = value_at(job, path), value_at(taken, path)
             if isinstance(ours, int) and ours > (theirs if isinstance(theirs, int) else 0):
@@ -44,12 +48,12 @@ class DeclarativeAdapter(ManagedByAdapter):
         return status_of(taken)
 
     def status_without_copy(self, job: Json) -> Json:
-        """Only a sign of activity brings a change, so a CRD's defaults cannot start a loop."""
-        status, sign = status_of(job), self._entry.active_when
-        if self.outcome(job) or (sign and not _shows(job, sign)):
+        """It changes only an active status, so a CRD's defaults cannot cause endless writes."""
+        status, test = status_of(job), self._entry.active_when
+        if self.outcome(job) or (test and not _matches(job, test)):
             return status
-        idle = _without_sign(status, sign) if sign else _without_usual_signs(status)
-        idle = self._taking(idle, job)
+        idle = _without_matches(status, test) if test else _without_usual_activity(status)
+        idle = self._with_copied_fields(idle, job)
         if idle == status:
             return status
         stopped = {"status": deepcopy(idle)}
@@ -58,9 +62,9 @@ class DeclarativeAdapter(ManagedByAdapter):
         return stopped["status"]
 
     def outcome(self, job: Json) -> Outcome | None:
-        for sign, succeeded in (self._entry.succeeded_when, True), (self._entry.failed_when, False):
-            if sign and _shows(job, sign):
-                condition = true_condition(job, sign.condition) if sign.condition else None
+        for test, succeeded in (self._entry.succeeded_when, True), (self._entry.failed_when, False):
+            if test and _matches(job, test):
+                condition = true_condition(job, test.condition) if test.condition else None
                 return Outcome(succeeded, (condition or {}).get("message", ""))
         return None
 
@@ -81,7 +85,7 @@ class DeclarativeAdapter(ManagedByAdapter):
         specs = (s for path in self._entry.pod_templates for s in values_at(job, (*path, "spec")))
         return [spec for spec in specs if isinstance(spec, dict)]
 
-    def _taking(self, status: Json, job: Json) -> Json:
+    def _with_copied_fields(self, status: Json, job: Json) -> Json:
         """The job's status, with the fields that we write from another. The rest is not ours."""
         if (paths := self._entry.copy_status) is None:
             return status
@@ -95,22 +99,22 @@ def _with_fields_of(source: Json, target: Json, paths: Iterable[FieldPath]) -> J
     return result
 
 
-def _shows(job: Json, sign: StatusTest) -> bool:
-    if sign.condition:
-        return true_condition(job, sign.condition) is not None
-    return any(map(sign.is_shown_by, values_at(job, sign.field or ())))
+def _matches(job: Json, test: StatusTest) -> bool:
+    if test.condition:
+        return true_condition(job, test.condition) is not None
+    return any(map(test.is_shown_by, values_at(job, test.field or ())))
 
 
-def _without_sign(status: Json, sign: StatusTest) -> Json:
-    if sign.condition:
-        return _without_conditions(status, sign.condition)
+def _without_matches(status: Json, test: StatusTest) -> Json:
+    if test.condition:
+        return _without_conditions(status, test.condition)
     idle = {"status": deepcopy(status)}
-    remove_where(idle, sign.field or (), sign.is_shown_by)
+    remove_where(idle, test.field or (), test.is_shown_by)
     return idle["status"]
 
 
-def _without_usual_signs(status: Json) -> Json:
-    """For an entry that has only a name. Stock MultiKueue needs no more: it lets the copy drain."""
+def _without_usual_activity(status: Json) -> Json:
+    """For an entry without `activeWhen`, such as one from MultiKueue's `externalFrameworks`."""
     phases = [field for field in ("phase", "state") if str(status.get(field)).lower() == "running"]
     idle = {field: _zeroed(field, value) for field, value in status.items() if field not in phases}
     return _without_conditions(idle, "Running", "Ready")

@@ -24,7 +24,7 @@ def check_adapter(
     reclaimed: Json | None = None,
     skip: Collection[str] = (),
 ) -> None:
-    """Raises an `AssertionError` that lists what to mend. It needs no cluster.
+    """Raises an `AssertionError` that lists what to fix. It needs no cluster.
 
     `adapter` may also be an entry of `adapters.custom`. `sample` is a job as a user would submit
     it, and the next four are statuses as its operator writes them. `reclaimed` is `running` once
@@ -42,17 +42,13 @@ def check_adapter(
     for name, value in {"sample": sample, **{n: s for n, s in statuses.items() if s}}.items():
         _require_json_object(name, value)
     title = type(adapter).__name__
-    tells_outcome = getattr(type(adapter), "outcome", None) is not JobAdapter.outcome
     if isinstance(adapter, Mapping):
         configuration = loader.override(Configuration(), {"adapters": {"custom": [adapter]}})
         [entry] = configuration.adapters.custom
         adapter, title = DeclarativeAdapter(entry), entry.name
-        tells_outcome = bool(entry.succeeded_when or entry.failed_when)
     if not isinstance(adapter, JobAdapter):
         raise TypeError(f"check_adapter takes an instance of JobAdapter, not {adapter!r}")
-    subject = AdapterUnderTest(
-        adapter, sample, running, succeeded, failed, reclaimed, tells_outcome
-    )
+    subject = AdapterUnderTest(adapter, sample, running, succeeded, failed, reclaimed)
     faults: dict[str, str] = {}  # by message, since a method that raises fails many checks
     for name, check in CHECKS.items():
         try:
@@ -75,7 +71,7 @@ def _require_checks(skip: Collection[str]) -> None:
 
 
 def _require_json_object(name: str, value: object) -> None:
-    """Or the adapter would get the blame."""
+    """Bad input must not be reported as a fault of the adapter."""
     if not isinstance(value, dict):
         raise TypeError(f"`{name}` must be a dict, not {type(value).__name__}")
     try:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.conformance.subject import (
     AdapterUnderTest,
     counters_in,
@@ -84,7 +83,7 @@ def outcome(subject: AdapterUnderTest) -> None:
     job = subject.job
     for name, unfinished in ("new", job), ("running", with_status(job, subject.running or {})):
         require(subject.ask("outcome", unfinished) is None, f"outcome says that a {name} job ended")
-    if not subject.tells_outcome:
+    if not subject.adapter.tells_outcome:
         return
     for name, status in subject.ends.items():
         succeeded = name == "succeeded"
@@ -176,10 +175,12 @@ def edits(subject: AdapterUnderTest) -> None:
     for each in job, suspended(job, True):
         patch = subject.ask("edits_to_forward", each, copy)
         require(not patch, f"edits_to_forward has {patch} for a copy that is up to date")
-    if type(subject.adapter).edits_to_forward is JobAdapter.edits_to_forward:
-        return
     for edited in (job | {"spec": spec} for spec in edits_of(job.get("spec"))):
         if patch := subject.ask("edits_to_forward", edited, copy):
+            require(
+                subject.adapter.forwards_edits,
+                "edits_to_forward has a patch, so set `forwarded_fields` or `forwards_other_edits`",
+            )
             require(
                 not subject.ask("edits_to_forward", edited, merged(copy, patch)),
                 f"edits_to_forward is not content with its own patch {patch}, so it would be sent "
@@ -196,6 +197,7 @@ def resizing(subject: AdapterUnderTest) -> None:
     require(not patch, f"resize has {patch} for a copy that has the right size")
     halved = {name: count // 2 for name, count in counts.items()}
     if patch := subject.ask("resize", job, copy, halved):
+        require(subject.adapter.resizes, "resize has a patch, so `resizes` must be true")
         require(
             not subject.ask("resize", job, merged(copy, patch), halved),
             "resize is not content with its own patch, so it would be sent for ever",

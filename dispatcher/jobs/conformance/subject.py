@@ -23,7 +23,7 @@ _SERVERS_METADATA = {
 
 
 class Violation(Exception):
-    """What an author must mend."""
+    """A promise that the adapter breaks."""
 
 
 def require(holds: object, fault: str) -> None:
@@ -39,8 +39,6 @@ class AdapterUnderTest:
     succeeded: Json | None
     failed: Json | None
     reclaimed: Json | None
-    tells_outcome: bool
-    """False if the adapter leaves that to the Workload on the worker."""
 
     @property
     def submitted(self) -> Json:

@@ -9,7 +9,7 @@ import pytest
 from dispatcher import Autoscaler, ConfigurationError, JobAdapter, Outcome, Resource, check_adapter
 from dispatcher.jobs.conformance.checks import CHECKS
 from dispatcher.kube.meta import status_of, timestamp
-from dispatcher_adapters import JobSet
+from dispatcher_adapters import BatchJob, JobSet, LeaderWorkerSet
 from tests.unit.jobs.samples import SAMPLES, conditions, sample_of
 
 SOUND, JOB = sample_of("JobSet")
@@ -146,6 +146,19 @@ def flawed(member, value):
 def test_a_flaw_is_named_with_its_check(message, member, value):
     with pytest.raises(AssertionError, match=re.escape(f"\n  {message}")):
         check_adapter(flawed(member, value), JOB, **STATUSES)
+
+
+def test_a_capability_that_is_used_and_denied_is_named():
+    with pytest.raises(AssertionError, match="resize has a patch, so `resizes` must be true"):
+        check_adapter(
+            type("Fixed", (BatchJob,), {"resizes": False})(),
+            sample_of("BatchJob", parallelism=4)[1],
+        )
+    with pytest.raises(AssertionError, match="set `forwarded_fields` or `forwards_other_edits`"):
+        check_adapter(
+            type("Frozen", (LeaderWorkerSet,), {"forwarded_fields": ()})(),
+            sample_of("LeaderWorkerSet")[1],
+        )
 
 
 def test_every_check_is_shown_to_fail():
