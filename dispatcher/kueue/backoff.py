@@ -9,14 +9,14 @@ from datetime import datetime, timedelta
 
 from dispatcher.kube.meta import new_condition, timestamp, with_entry
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip, owned_status, status_apply
+from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip, echo, status_apply
 from dispatcher.kueue.workload import CheckState, Workload
 
 EVICTED_BY_CHECK = "AdmissionCheck"
 
 
 def evict(workload: Workload, check: str, message: str, seconds: int) -> StatusApply:
-    now, status = timestamp(), owned_status(workload.json, KUEUE_MANAGER)
+    now, status = timestamp(), echo(workload)
     evicted = new_condition(workload.json, "Evicted", True, EVICTED_BY_CHECK, clip(message))
     status["conditions"] = with_entry(status.get("conditions"), evicted, key="type")
     status["schedulingStats"] = {"evictions": _counting_one_more(workload)}
@@ -33,7 +33,7 @@ def evict(workload: Workload, check: str, message: str, seconds: int) -> StatusA
 
 def requeue(workload: Workload, check: str, message: str) -> StatusApply:
     """Kueue queues the Workload again once `requeueAt` has passed."""
-    status = owned_status(workload.json, KUEUE_MANAGER)
+    status = echo(workload)
     entry = {**_entry_of(workload, check), "message": clip(message)}
     del entry["requeueAfterSeconds"]
     status["admissionChecks"] = with_entry(status.get("admissionChecks"), entry, key="name")

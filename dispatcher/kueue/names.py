@@ -34,6 +34,9 @@ PROFILE = f"{PREFIX}/profile"
 # On a Workload, as conditions.
 CLAIMED = f"{PREFIX}/Claimed"
 PLACED = f"{PREFIX}/Placed"
+PLACEMENT = f"{PREFIX}/Placement"
+WAITING = f"{PREFIX}/Waiting"
+PREEMPTION_TURN = f"{PREFIX}/PreemptionTurn"
 DESCHEDULED = f"{PREFIX}/Descheduled"
 
 # On mirrors and copies: what they were made for.
@@ -44,3 +47,7 @@ CLUSTER = f"{PREFIX}/cluster"
 MANAGER_UID = f"{PREFIX}/manager-uid"
 FIELD_DIGESTS = f"{PREFIX}/field-digests"
 NODE_LABELS_DIGEST = f"{PREFIX}/node-labels-digest"
+
+# On a sent ConfigMap or Secret. Not the origin label: operators pass that on to their own objects.
+SENT_BY = f"{PREFIX}/sent-by"
+SOURCE_VERSION = f"{PREFIX}/source-version"

@@ -1,15 +1,9 @@
-"""Preemption gates on mirrors, and the Workload's record of whose turn it is to preempt.
-
-The gates are on different servers, so no write to one can be conditional on another. The turn is
-a condition on the manager's Workload: it orders all openings, and can be read while a worker is
-unreachable.
-"""
+"""The preemption gate on a mirror. `records.PreemptionTurn` says whose may be opened."""
 
 from dispatcher.kube.meta import true_condition, with_entry
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
-from dispatcher.kueue.records import _time_of, _transition_at
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Workload, transition_at, transition_time
 
 GATE = api.MULTIKUEUE
 """MultiKueue's name for it, so that each can open the gates of the other's mirrors."""
@@ -26,13 +20,13 @@ def opened_at(mirror: Workload) -> float | None:
     """As a Unix time, if the gate is open."""
     for state in mirror.status.get("preemptionGates") or ():
         if (state["name"], state.get("position")) == (GATE, "Open"):
-            return _time_of(state)
+            return transition_time(state)
     return None
 
 
 def opening(mirror: Workload, unix_time: float) -> Json:
     """The patch of the status that opens the gate."""
-    state = {"name": GATE, "position": "Open", **_transition_at(unix_time)}
+    state = {"name": GATE, "position": "Open", **transition_at(unix_time)}
     states = with_entry(mirror.status.get("preemptionGates"), state, key="name")
     return {"status": {"preemptionGates": states}}
 

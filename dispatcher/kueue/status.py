@@ -21,13 +21,21 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.kueue.records import Claim, PreemptionTurn
+from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.records import (
+    Claim,
+    PreemptionTurn,
+    Wait,
+    moves_condition,
+    placement_condition,
+)
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.text import printable
 
 KUEUE_MANAGER = "kueue-admission"
 OWN_MANAGER = "multicluster-dispatcher"
 TURN_MANAGER = f"{OWN_MANAGER}-preemption"
+MOVES_MANAGER = f"{OWN_MANAGER}-descheduler"
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
 
 
@@ -37,8 +45,11 @@ class StatusApply:
     body: Json
 
 
-def set_check(workload: Workload, check: str, state: CheckState, message: str) -> StatusApply:
-    return status_apply(workload, KUEUE_MANAGER, _echo_with_check(workload, check, state, message))
+def set_check(
+    workload: Workload, check: str, state: CheckState, message: str, wait: Wait | None = None
+) -> StatusApply:
+    status = _echo_with_check(workload, check, state, message, wait)
+    return status_apply(workload, KUEUE_MANAGER, status)
 
 
 def lift_rejection(workload: Workload, check: str) -> StatusApply:
@@ -49,8 +60,10 @@ def lift_rejection(workload: Workload, check: str) -> StatusApply:
     return status_apply(workload, KUEUE_MANAGER, status)
 
 
-def nominate(workload: Workload, check: str, clusters: Sequence[str], message: str) -> StatusApply:
-    status = _echo_with_check(workload, check, CheckState.PENDING, message)
+def nominate(
+    workload: Workload, check: str, clusters: Sequence[str], message: str, wait: Wait | None = None
+) -> StatusApply:
+    status = _echo_with_check(workload, check, CheckState.PENDING, message, wait)
     status.pop("clusterName", None)
     status["nominatedClusterNames"] = list(clusters)
     return status_apply(workload, KUEUE_MANAGER, status)
@@ -62,7 +75,7 @@ def commit(
     """`placed_pod_sets` have a topology on the worker, which ends the manager's wait for one."""
     status = _echo_with_check(workload, check, CheckState.READY, message)
     status["clusterName"] = cluster
-    status["nominatedClusterNames"] = []  # said outright, in case another manager shares them
+    status["nominatedClusterNames"] = []  # explicitly, in case another field manager owns them too
     assignments = [
         {**each, "delayedTopologyRequest": "Ready"}
         if each.get("delayedTopologyRequest") == "Pending" and each["name"] in placed_pod_sets
@@ -75,40 +88,64 @@ def commit(
 
 
 def finish(workload: Workload, reason: str, message: str) -> StatusApply:
-    status = owned_status(workload.json, KUEUE_MANAGER)
+    status = echo(workload)
     finished = new_condition(workload.json, "Finished", True, reason, clip(message))
     status["conditions"] = with_entry(status.get("conditions"), finished, key="type")
     return status_apply(workload, KUEUE_MANAGER, status)
 
 
-def set_claim(workload: Workload, claim: Claim, account: str = "") -> StatusApply:
+def set_claim(
+    workload: Workload, claim: Claim, record: PlacementRecord | None = None
+) -> StatusApply:
+    """The claim's earlier placement record is removed, unless it is given again."""
     conditions = [claim.as_condition(workload)]
-    if account:
-        conditions.append(new_condition(workload.json, names.PLACED, True, "Placed", clip(account)))
+    if record and (placement := placement_condition(workload, record)):
+        conditions.append(placement)
     return status_apply(workload, OWN_MANAGER, {"conditions": conditions})
 
 
 def grant_turn(workload: Workload, turn: PreemptionTurn) -> StatusApply:
-    return set_condition(workload, TURN_MANAGER, turn.as_condition(workload))
+    return _set_condition(workload, TURN_MANAGER, turn.as_condition(workload))
 
 
-def set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:
-    """Each condition needs a field manager of its own, or its apply would erase the others."""
+def record_move(workload: Workload, earlier: Sequence[str], leaving: str) -> StatusApply:
+    return _set_condition(workload, MOVES_MANAGER, moves_condition(workload, earlier, leaving))
+
+
+def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
+    """For the Workload of a Pod that replaces one which was moved."""
+    return _set_condition(workload, MOVES_MANAGER, moves_condition(workload, earlier, None))
+
+
+def _set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:
+    """Each needs a field manager of its own, or its apply would erase the others."""
     return status_apply(workload, manager, {"conditions": [condition]})
 
 
 def clip(message: str) -> str:
-    """Workers, plugins and users all have a say in a message."""
+    """A message may hold text from a worker, a plugin or a user."""
     return printable(message, MAX_MESSAGE_LENGTH)
 
 
-def _echo_with_check(workload: Workload, check: str, state: CheckState, message: str) -> Json:
+def echo(workload: Workload) -> Json:
+    """All that Kueue's field manager owns, but for our `Wait`, which each new write outdates."""
+    status = owned_status(workload.json, KUEUE_MANAGER)
+    if "conditions" in status:
+        status["conditions"] = [c for c in status["conditions"] if c["type"] != names.WAITING]
+    return status
+
+
+def _echo_with_check(
+    workload: Workload, check: str, state: CheckState, message: str, wait: Wait | None = None
+) -> Json:
     current = next(each for each in workload.status["admissionChecks"] if each["name"] == check)
     entry = {**current, "state": state.value, "message": clip(message)}
     entry.pop("requeueAfterSeconds", None)  # Kueue keeps it when it resets the check
     if current["state"] != state:
         entry["lastTransitionTime"] = timestamp()
-    status = owned_status(workload.json, KUEUE_MANAGER)
+    status = echo(workload)
+    if wait:
+        status["conditions"] = [*status.get("conditions", ()), wait.as_condition(workload)]
     status["admissionChecks"] = with_entry(status.get("admissionChecks"), entry, key="name")
     return status
 
@@ -128,11 +165,8 @@ def status_apply(workload: Workload, manager: str, status: Json) -> StatusApply:
     return StatusApply(manager, body)
 
 
-# MERGED: Reads from `managedFields` what a server-side-apply manager last said.
-
-
 def owned_status(obj: Json, manager: str) -> Json:
-    """The part of the status that `manager` owns: applying it again changes nothing."""
+    """What `managedFields` says that the field manager owns. Applying it changes nothing."""
     for entry in obj["metadata"].get("managedFields") or ():
         identity = entry.get("manager"), entry.get("operation"), entry.get("subresource")
         if identity == (manager, "Apply", "status"):
@@ -164,22 +198,3 @@ def _owned_items(items: list[Any], fields: Json) -> list[Any]:
             if key.items() <= item.items():
                 owned.append(key | _owned_fields(item, item_fields))
     return owned
-
-
-MOVES_MANAGER = f"{OWN_MANAGER}-descheduler"
-
-
-def record_move(workload: Workload, earlier: Sequence[str], leaving: str) -> StatusApply:
-    message = f"from={','.join((*earlier, leaving))} attempt={workload.attempt}"
-    return _record(workload, "Unschedulable", message)
-
-
-def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
-    """For the Workload of a Pod that replaces one which was moved."""
-    return _record(workload, "Inherited", f"from={','.join(earlier)}")
-
-
-def _record(workload: Workload, reason: str, message: str) -> StatusApply:
-    condition = new_condition(workload.json, names.DESCHEDULED, True, reason, message)
-    condition["lastTransitionTime"] = timestamp()  # that of the latest move
-    return set_condition(workload, MOVES_MANAGER, condition)

@@ -1,7 +1,8 @@
 """A Workload, on the manager or as a mirror on a worker."""
 
-from datetime import datetime
-from enum import StrEnum
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from dispatcher.kube.meta import owners_of, uid_of
@@ -35,6 +36,33 @@ class NoQuota(StrEnum):
     DRA_UNRESOLVED = "DRAResourcesUnresolved"
 
 
+class Shape(Enum):
+    """How a job maps to Workloads."""
+
+    SINGLE = auto()
+    """One object, with one Workload."""
+    POD_GROUP = auto()
+    """Many Pods with one Workload. They may end, leave and join one by one."""
+    REPLICATED = auto()
+    """A LeaderWorkerSet, which has a Workload for each replica."""
+    ELASTIC = auto()
+    """One object, with a new Workload (a slice) each time it grows."""
+
+    @classmethod
+    def from_annotations(cls, annotations: Mapping[str, str]) -> "Shape":
+        """Those of a Workload. A job's own annotations tell only whether it is elastic."""
+        # Kueue marks the Workloads of a StatefulSet and a LeaderWorkerSet as groups too.
+        if (
+            annotations.get(api.IS_GROUP_WORKLOAD) == "true"
+            and api.JOB_OWNER_NAME not in annotations
+        ):
+            return cls.POD_GROUP
+        if annotations.get(api.ELASTIC_JOB) == "true":
+            return cls.ELASTIC
+        index = annotations.get(api.REPLICA_INDEX, "")
+        return cls.REPLICATED if index.isdecimal() and len(index) < 10 else cls.SINGLE
+
+
 class Check(NamedTuple):
     """An entry of `status.admissionChecks`."""
 
@@ -54,7 +82,7 @@ class Workload:
     """What every decision asks for many times is looked up once."""
 
     __slots__ = (
-        *("json", "spec", "status", "_annotations", "_conditions"),
+        *("json", "spec", "status", "shape", "_annotations", "_conditions"),
         *("has_quota", "is_admitted", "eviction", "finish"),
     )
 
@@ -63,6 +91,9 @@ class Workload:
         self.spec: Json = json.get("spec") or {}
         self.status: Json = json.get("status") or {}
         self._annotations: Json = json["metadata"].get("annotations") or {}
+        self.shape = (
+            Shape.from_annotations(self._annotations) if self._annotations else Shape.SINGLE
+        )
         self._conditions: dict[str, Json] = {}
         holding = {}
         for condition in self.status.get("conditions") or ():
@@ -103,7 +134,7 @@ class Workload:
         if name := annotations.get(api.JOB_OWNER_NAME):  # the job's Pods are owners too
             kind = annotations.get(api.JOB_OWNER_KIND, "")
             references = [r for r in references if r["name"] == name and kind.endswith(r["kind"])]
-        if len(references) > 1 and not self.is_pod_group:
+        if len(references) > 1 and self.shape is not Shape.POD_GROUP:
             references = sorted(references, key=lambda r: not r.get("controller"))[:1]
         return [Owner(r["apiVersion"], r["kind"], r["name"], r["uid"]) for r in references]
 
@@ -113,25 +144,37 @@ class Workload:
 
     @property
     def is_pod_group(self) -> bool:
-        annotations = self._annotations
-        is_marked = annotations.get(api.IS_GROUP_WORKLOAD) == "true"
-        return is_marked and api.JOB_OWNER_NAME not in annotations
+        return self.shape is Shape.POD_GROUP
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.shape is Shape.ELASTIC
 
     @property
     def replica(self) -> int | None:
         """Its index, if its job has a Workload for each replica."""
-        index = self._annotations.get(api.REPLICA_INDEX, "")
-        return int(index) if index.isdecimal() and len(index) < 10 else None
+        return int(self._annotations[api.REPLICA_INDEX]) if self.shape is Shape.REPLICATED else None
 
     @property
-    def is_elastic(self) -> bool:
-        return self._annotations.get(api.ELASTIC_JOB) == "true"
+    def is_follower(self) -> bool:
+        """Whether it is a replica other than the first, which has the claim and the copy."""
+        return bool(self.replica)
+
+    @property
+    def leads_siblings(self) -> bool:
+        """Whether the job's other Workloads depend on this one."""
+        return self.shape is Shape.ELASTIC or self.replica == 0
+
+    @property
+    def follows_siblings(self) -> bool:
+        """Whether this one depends on the job's other Workloads."""
+        return self.shape is Shape.ELASTIC or self.is_follower
 
     @property
     def replaces(self) -> ObjectKey | None:
         """The slice that this one succeeds."""
         name = self._annotations.get(api.REPLACEMENT_FOR, "").rpartition("/")[2]
-        return ObjectKey(self.key.namespace, name) if name and self.is_elastic else None
+        return ObjectKey(self.key.namespace, name) if name and self.shape is Shape.ELASTIC else None
 
     @property
     def was_replaced(self) -> bool:
@@ -156,6 +199,9 @@ class Workload:
     def checks(self) -> list[Check]:
         entries = self.status.get("admissionChecks") or ()
         return [Check(each["name"], each["state"], each.get("message", "")) for each in entries]
+
+    def check(self, name: str) -> Check | None:
+        return next((each for each in self.checks if each.name == name), None)
 
     @property
     def nominations(self) -> tuple[str, ...]:
@@ -194,21 +240,28 @@ class Workload:
     @property
     def reserved_at(self) -> float:
         """As a Unix time. Only for a Workload that has quota."""
-        return self._since("QuotaReserved")
+        return transition_time(self._conditions["QuotaReserved"])
 
     @property
     def admitted_at(self) -> float:
         """As a Unix time. Only for a Workload that is admitted."""
-        return self._since("Admitted")
+        return transition_time(self._conditions["Admitted"])
 
     @property
     def finished_at(self) -> float:
         """As a Unix time. Only for a Workload that has finished."""
-        return self._since("Finished")
+        return transition_time(self._conditions["Finished"])
 
     @property
     def pod_set_assignments(self) -> list[Json]:
         return self.status.get("admission", {}).get("podSetAssignments") or []
 
-    def _since(self, condition: str) -> float:
-        return datetime.fromisoformat(self._conditions[condition]["lastTransitionTime"]).timestamp()
+
+def transition_time(entry: Json) -> float:
+    """The `lastTransitionTime` of a condition or a gate, as a Unix time."""
+    return datetime.fromisoformat(entry["lastTransitionTime"]).timestamp()
+
+
+def transition_at(unix_time: float) -> Json:
+    moment = datetime.fromtimestamp(unix_time, UTC)
+    return {"lastTransitionTime": moment.strftime("%Y-%m-%dT%H:%M:%SZ")}

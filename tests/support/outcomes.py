@@ -20,12 +20,13 @@ def claim_of(workload):
 
 
 async def check_saying(fleet, job, *words):
-    """The job's Workload, once our check's message, or the account kept of it, has those words."""
+    """The job's Workload, once our check's message, or its placement record, has those words."""
     __tracebackhide__ = True
 
     def says(workload):
         check = check_of(fleet, workload)
-        texts = (check.message, placement_of(Workload(workload))) if check else ()
+        record = placement_of(Workload(workload))
+        texts = (check.message, record.message if record else "") if check else ()
         return any(all(word in text for word in words) for text in texts)
 
     return await fleet.manager.workload_of(job, says)

@@ -145,7 +145,8 @@ class Reporter:
 
     def _on_commit(self, workload: Workload, message: str) -> None:
         attempt = f"Attempt {workload.attempt + 1}: " if workload.attempt else ""
-        note = f"{attempt}{message}. {placement_of(workload)}".strip()
+        record = placement_of(workload)
+        note = f"{attempt}{message}. {record.message if record else ''}".strip()
         self._recorder.record(_event(workload, Reason.DISPATCHED, note), is_routine=True)
         self._as_multikueue(workload, message, "Normal")
 

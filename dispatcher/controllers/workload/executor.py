@@ -170,8 +170,8 @@ def status_apply_for(action: plan.WorkloadWrite, observed: ObservedState) -> sta
             return status.nominate(workload, check, clusters, message)
         case plan.GrantTurn(turn):
             return status.grant_turn(workload, turn)
-        case plan.SetClaim(claim, account):
-            return status.set_claim(workload, claim, account)
+        case plan.SetClaim(claim, record):
+            return status.set_claim(workload, claim, record)
         case plan.Commit(cluster, message, placed_pod_sets):
             return status.commit(workload, check, cluster, message, placed_pod_sets)
         case plan.SetCheck(state, message):

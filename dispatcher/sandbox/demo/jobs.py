@@ -63,7 +63,9 @@ def _row(job: Json, workload: Workload | None) -> JobRow:
     worker = (workload.cluster_name if workload else None) or ""
     message = next((check.message for check in workload.checks), "") if workload else ""
     # Of the whole account, a running job shows the scores that won it its worker.
-    _, found, scores = (placement_of(workload) if workload else "").partition("Scores: ")
+    _, found, scores = (r.message if workload and (r := placement_of(workload)) else "").partition(
+        "Scores: "
+    )
     why = found + scores if worker and found else message
     return JobRow(
         ObjectKey.of(job).name, cpus * spec["parallelism"], _state(job, worker), worker, why

@@ -98,7 +98,10 @@ def job_status(
 
 def account_of(workload: Workload) -> Account:
     """It is told by its wording, since few users may read which AdmissionCheck is whose."""
-    texts = *(check.message for check in workload.checks), placement_of(workload)
+    texts = (
+        *(check.message for check in workload.checks),
+        r.message if (r := placement_of(workload)) else "",
+    )
     return next(filter(None, map(Account.parse, texts)), Account())
 
 

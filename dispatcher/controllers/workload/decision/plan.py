@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue.messages import Interruption
+from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.records import Claim, PreemptionTurn
 from dispatcher.kueue.workload import CheckState
 
@@ -39,7 +40,7 @@ class PreBind:
 @dataclass(frozen=True, slots=True)
 class SetClaim:
     claim: Claim
-    account: str = ""
+    record: PlacementRecord | None = None
     """Why placement chose that worker."""
 
 

@@ -164,9 +164,7 @@ class _Unclaimed:
         """A copy sent under the last claim could land yet, and start under a new mirror there."""
         observed, former = self.observed, self.formerly_claimed
         creations = create_copies(observed, self.workload, self.job, winner)
-        last_said = observed.check.message if observed.check else ""
-        account = observed.proposal.account if observed.proposal else last_said
-        claim = PreBind(winner.cluster), self._claim_on(winner, account), *creations
+        claim = PreBind(winner.cluster), self._claim_on(winner), *creations
         if not former or former is winner or observed.is_lost(former):
             return Plan(claim)
         if observed.check and former.cluster in self.workload.nominations:
@@ -178,6 +176,6 @@ class _Unclaimed:
             Plan.of(ConfirmWorker(former.cluster), *claim) if former.is_reachable else Plan(claim)
         )
 
-    def _claim_on(self, remote: Remote, account: str = "") -> SetClaim:
+    def _claim_on(self, remote: Remote) -> SetClaim:
         claim = Claim(remote.cluster, self.workload.attempt, self.observed.policy.origin)
-        return SetClaim(claim, account)
+        return SetClaim(claim)

@@ -91,7 +91,7 @@ def test_trouble_on_the_worker_is_confirmed_and_retried(mirror, copy, cause, is_
     confirmation, *shunning, retry = decide(running(s.COMMITTED, mirror, copy)).steps
 
     assert confirmation == ConfirmWorker("a")
-    assert names(shunning) == (["Shun"] if is_shunned else [])
+    assert names(shunning) == (["BackOff"] if is_shunned else [])
     assert retry.state == CheckState.RETRY
     assert cause in retry.message
 

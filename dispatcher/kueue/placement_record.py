@@ -1,0 +1,189 @@
+"""The placement record: what placement decided for a Workload, as typed data.
+
+Check messages, events and the tools' output are rendered from it. `records` stores it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from itertools import islice
+
+from pydantic import TypeAdapter, ValidationError
+
+from dispatcher.telemetry.text import printable
+
+MAX_TEXT = 400
+"""Of each text from a plugin, a worker or a user."""
+SHOWN = 3
+"""How many nominees, scores, and clusters of one refusal are named."""
+SHOWN_REFUSALS = 5
+_MAX_MESSAGE = 1500
+_MAX_STORED_BYTES = 16_384  # half of what a condition's message may hold
+
+
+class NomineeState(StrEnum):
+    """The likeliest to start the job come first."""
+
+    ADMITTED = "Admitted"
+    AWAITS_CHECKS = "AwaitsChecks"
+    """The mirror has quota, and waits for the worker's own admission checks."""
+    PREEMPTING = "Preempting"
+    """The worker has its turn to preempt, or waits for the preempted jobs to stop."""
+    HAS_ROOM = "HasRoom"
+    """By our view of its quota. Its Kueue has not answered yet."""
+    PENDING = "Pending"
+    """Its Kueue has not answered yet, and we cannot tell whether it has room."""
+    AWAITS_TURN = "AwaitsPreemptionTurn"
+    NO_ROOM = "NoRoom"
+    """By our view of its quota. Its Kueue has not answered yet."""
+    REFUSED = "Refused"
+    """Its Kueue has given the mirror no quota."""
+
+
+@dataclass(frozen=True, slots=True)
+class NomineeStatus:
+    cluster: str
+    state: NomineeState
+    message: str
+    """The state in words, such as "has room" or the worker's own refusal."""
+    lacking: tuple[str, ...] = ()
+    """The resources of which it has too little free, where known."""
+
+
+class RefusalCode(StrEnum):
+    UNSCHEDULABLE = "Unschedulable"
+    """A plugin's "not now"."""
+    UNRESOLVABLE = "Unresolvable"
+    """A plugin's "not until something is edited"."""
+    PLUGIN_FAILED = "PluginFailed"
+    UNREACHABLE = "Unreachable"
+    CORDONED = "Cordoned"
+    MISCONFIGURED = "Misconfigured"
+    """The MultiKueueCluster has a malformed annotation."""
+    EXCLUDED = "Excluded"
+    """It is closed to the job's namespace, or turned the job away and is in back-off."""
+    FLAVOR_MISMATCH = "FlavorMismatch"
+    MOVED_FROM = "MovedFrom"
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """The clusters that were ruled out for one reason."""
+
+    code: RefusalCode
+    plugin: str
+    """Empty if the scheduler itself ruled them out."""
+    message: str
+    clusters: tuple[str, ...]
+    """The first few, by name."""
+    total: int
+
+    @property
+    def reason(self) -> str:
+        return f"{self.plugin}: {self.message}" if self.plugin else self.message
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterScore:
+    cluster: str
+    plugins: Mapping[str, int]
+    """Weighted."""
+    note: str = ""
+    """Why it showed no room, if it showed none."""
+
+    @property
+    def total(self) -> int:
+        return sum(self.plugins.values())
+
+
+@dataclass(frozen=True)
+class PlacementRecord:
+    nominees: tuple[NomineeStatus, ...] = ()
+    """The likeliest first."""
+    scores: tuple[ClusterScore, ...] = ()
+    """Of the cycle that chose the nominees: theirs and the best few, the best first."""
+    refusals: tuple[Refusal, ...] = ()
+    """The commonest few."""
+    other_refusals: int = 0
+    """How many more clusters were ruled out."""
+    failure: str = ""
+    """Why the cycle could not finish: a plugin failed, or the job or its profile is invalid."""
+    held_for: str = ""
+    """Why a Permit plugin holds a nomination back."""
+    ignored: Mapping[str, str] = field(default_factory=dict)
+    """Plugins that failed and were left out, and how they failed."""
+
+    @classmethod
+    def from_json(cls, text: str) -> "PlacementRecord | None":
+        """None if it is malformed. Fields that a later release has added are ignored."""
+        try:
+            return _JSON.validate_json(text, strict=True)
+        except ValidationError:
+            return None
+
+    def to_json(self) -> str | None:
+        """With the first few entries of each list. None if even that is too large to store."""
+        stored = replace(
+            self,
+            nominees=self.nominees[:SHOWN],
+            scores=self.scores[:SHOWN],
+            ignored=dict(islice(self.ignored.items(), SHOWN_REFUSALS)),
+        )
+        encoded = _JSON.dump_json(stored, exclude_defaults=True)
+        return encoded.decode() if len(encoded) <= _MAX_STORED_BYTES else None
+
+    @property
+    def has_no_candidate(self) -> bool:
+        return not (self.nominees or self.failure or self.held_for)
+
+    def admitted_on(self, cluster: str) -> "PlacementRecord":
+        """The record to store with the claim. The cluster has room after all, so it ranks first."""
+        winner = NomineeStatus(cluster, NomineeState.ADMITTED, "has room")
+        own = (replace(each, note="") for each in self.scores if each.cluster == cluster)
+        return replace(
+            self,
+            nominees=(winner, *(each for each in self.nominees if each.cluster != cluster)),
+            scores=(*own, *(each for each in self.scores if each.cluster != cluster)),
+        )
+
+    @cached_property
+    def message(self) -> str:
+        """The record in a few sentences, the most important first."""
+        is_stuck, refusals = self.has_no_candidate, self._describe_refusals()
+        sentences = {
+            "Waiting:": self.failure or self.held_for,
+            "Nominated": _some([f"{n.cluster} ({n.message})" for n in self.nominees]),
+            "No eligible cluster:": (refusals or "none is configured") if is_stuck else "",
+            "Ignored:": "; ".join(f"{name} failed: {why}" for name, why in self.ignored.items()),
+            "Scores:": ", ".join(map(_describe_score, self.scores[:SHOWN])),
+            "Ruled out:": "" if is_stuck else refusals,
+        }
+        text = " ".join(f"{lead} {rest.rstrip('.')}." for lead, rest in sentences.items() if rest)
+        return printable(text, _MAX_MESSAGE)
+
+    def _describe_refusals(self) -> str:
+        parts = [
+            f"{each.reason} ({_clusters(each.total)}: {_some(each.clusters, each.total)})"
+            for each in self.refusals
+        ]
+        if self.other_refusals:
+            parts.append(f"other reasons ({_clusters(self.other_refusals)})")
+        return "; ".join(parts)
+
+
+_JSON = TypeAdapter(PlacementRecord)
+
+
+def _describe_score(score: ClusterScore) -> str:
+    parts = ", ".join(f"{plugin} {points}" for plugin, points in score.plugins.items())
+    return f"{score.cluster} {score.total} ({parts}{score.note and '; '}{score.note})"
+
+
+def _clusters(count: int) -> str:
+    return "1 cluster" if count == 1 else f"{count} clusters"
+
+
+def _some(items: Sequence[str], total: int = 0) -> str:
+    rest = (total or len(items)) - SHOWN
+    return ", ".join(items[:SHOWN]) + (f" and {rest} more" if rest > 0 else "")
