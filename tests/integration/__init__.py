@@ -1,0 +1,68 @@
+"""Tests on real API servers. These hold the guarantees of docs/guarantees.md.
+
+One copy:
+    test_no_copy_is_made_before_its_claim_is_stored
+    test_a_create_whose_answer_is_lost_makes_no_second_copy
+    test_a_job_without_managed_by_is_rejected_with_the_remedy
+    test_a_second_workload_that_names_a_running_job_is_rejected
+    test_a_job_that_runs_at_most_once_starts_again_only_when_its_pods_have_gone
+    test_a_job_whose_workload_went_while_its_worker_was_out_of_sight_runs_again
+    test_a_leader_that_cannot_renew_stops_before_its_successor_starts
+    test_a_lost_workers_job_moves_and_its_old_copy_never_displaces_the_new
+    test_an_eviction_that_the_dispatcher_slept_through_still_replaces_the_copy
+    test_stock_is_swapped_for_the_dispatcher_and_back_and_no_job_restarts
+    test_a_restore_is_noticed_whether_or_not_the_server_has_passed_our_version
+    test_a_restart_concludes_nothing_from_a_worker_that_has_yet_to_answer
+    test_a_kind_that_cannot_be_listed_stops_no_start_and_loses_no_result
+    test_a_standby_takes_over_from_a_killed_leader_with_the_caches_it_has
+
+No work is thrown away:
+    test_jobs_run_on_when_every_worker_is_cut_off_and_they_return_one_by_one
+    test_a_worker_that_answers_keeps_its_job_but_its_proxy_does_not_answer_for_it
+    test_a_worker_with_large_jobs_comes_back_over_a_slow_link
+    test_a_swapped_or_broken_kubeconfig_moves_no_job_even_across_a_restart
+    test_a_job_that_must_not_run_twice_waits_for_its_worker_but_frees_its_quota
+    test_a_worker_that_is_declared_dead_gives_up_even_a_waiting_job_and_goes
+    test_no_job_restarts_and_the_old_roles_go_on_working
+
+Finished is final:
+    test_nothing_is_removed_before_the_result_has_reached_the_manager
+    test_a_job_that_finished_just_before_its_eviction_does_not_run_again
+    test_a_result_comes_back_though_every_connection_was_dropped_in_silence
+    test_a_job_with_no_time_to_live_after_finishing_still_reports_its_result
+    test_a_failed_jobs_pods_stay_until_the_time_is_up_or_the_job_goes
+
+Only ours:
+    test_a_workers_own_job_of_the_same_name_is_left_alone_and_ours_goes_elsewhere
+    test_a_worker_that_refuses_the_copy_hands_the_job_on_and_is_quoted
+    test_another_managers_objects_are_left_alone_whether_or_not_they_are_marked
+    test_two_dispatchers_share_a_manager_and_its_workers
+
+Nothing leaks:
+    test_an_evicted_job_gives_up_its_quota_though_its_copy_has_vanished
+    test_a_copy_whose_mirror_has_gone_is_collected
+    test_a_deleted_worker_ends_its_job_across_a_restart_and_nothing_is_left
+    test_a_copy_that_its_worker_leaves_suspended_moves_on_and_says_why
+    test_an_evicted_jobs_copy_is_removed_though_the_manager_refuses_its_status
+    test_a_copy_is_removed_even_if_our_check_has_left_its_evicted_workload
+    test_a_missing_or_failing_adapter_leaves_a_running_copy_untouched
+
+Faults do not spread:
+    test_a_bad_annotation_holds_up_its_own_job_alone_until_it_is_mended
+    test_a_status_that_the_manager_refuses_is_reported_while_the_job_runs_on
+    test_a_worker_that_never_answers_costs_the_others_nothing
+    test_no_credential_reaches_a_log_or_a_status
+
+The descheduler loses no work:
+    test_a_stuck_job_finishes_on_another_worker_and_no_other_job_is_moved
+    test_a_stateful_set_moves_and_so_does_a_deployments_pod_by_its_successor
+    test_a_job_set_moves_once_an_estimator_finds_nodes_for_it
+
+Only one worker preempts at a time:
+    test_an_urgent_job_on_all_workers_at_once_preempts_on_the_best_alone
+    test_a_turn_outlasts_a_restart_and_an_outage_but_not_the_setting
+
+Quota is not lowered while a worker cannot be read:
+    test_workers_that_cannot_be_read_lower_no_quota_and_a_config_is_told_if_it_is_off
+    test_the_quota_follows_the_workers_on_our_own_queues_alone
+"""

@@ -35,9 +35,9 @@ from tests.support.waiting import eventually, held
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "adapters" / "example"
-MANUAL = (ROOT / "docs" / "adapters.md").read_text()
-INSTALL, DEPLOY, SUBMIT = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
-[KIND] = re.findall(r"externalFrameworks: \[(.*)\]", MANUAL)
+TUTORIAL = (EXAMPLE / "README.md").read_text()
+INSTALL, DEPLOY, SUBMIT = re.findall(r"```sh\n(.*?)```", TUTORIAL, re.DOTALL)
+[KIND] = re.findall(r"externalFrameworks: \[(.*)\]", TUTORIAL)
 RENDER_JOBS = Resource("render.example", "v1", "RenderJob", "renderjobs")
 STOCKS_FILE = f"""
 apiVersion: config.kueue.x-k8s.io/v1beta2

@@ -1,4 +1,4 @@
-"""docs/adapters.md says what the code does. tests/integration runs its tutorial."""
+"""docs/adapters.md and docs/kinds.md say what the code does."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 import dispatcher_adapters
-from dispatcher import JobAdapter, check_adapter
+from dispatcher import Autoscaler, JobAdapter, ManagedByAdapter, ServingAdapter, check_adapter
 from dispatcher.jobs.conformance.checks import CHECKS
 from dispatcher.settings.custom_adapter import CustomAdapter, StatusTest
 
@@ -15,33 +15,30 @@ EXAMPLE = ROOT / "adapters" / "example"
 MANUAL = (ROOT / "docs" / "adapters.md").read_text()
 
 
-def test_the_table_has_every_built_in_kind():
-    table = MANUAL[: MANUAL.index("## Declarative")]
-    adapters = (getattr(dispatcher_adapters, name) for name in dispatcher_adapters.__all__)
+def test_every_built_in_kind_is_listed():
+    page = (ROOT / "docs" / "kinds.md").read_text()
+    section = page.partition("## Built-in kinds")[2].partition("\n## ")[0]
+    listed = set(re.findall(r"`([a-z.-]+/[a-z]+|[a-z]+)`", section)) - {"deployment"}
 
-    assert set(re.findall(r"^\| `(.+?)` \| (\w+) \|", table, re.MULTILINE)) == {
-        (adapter.name, adapter.resource.kind) for adapter in adapters
+    assert listed == {
+        getattr(dispatcher_adapters, name).name for name in dispatcher_adapters.__all__
     }
 
 
 def test_every_key_member_and_check_is_named():
-    keys = [
-        field.alias
-        for model in (CustomAdapter, StatusTest)
-        for field in model.model_fields.values()
-    ]
-    members = [name for name in vars(JobAdapter) if not name.startswith("_")]
+    models = CustomAdapter, StatusTest
+    classes = JobAdapter, ManagedByAdapter, ServingAdapter, Autoscaler
+    keys = [field.alias for model in models for field in model.model_fields.values()]
+    members = [name for each in classes for name in vars(each) if not name.startswith("_")]
 
-    assert [n for n in (*keys, *members, *CHECKS) if not re.search(rf"`{n}[`(]", MANUAL)] == []
+    assert [n for n in (*keys, *members, *CHECKS) if not re.search(rf"`{n}[`( ]", MANUAL)] == []
 
 
-def test_the_tutorial_quotes_the_example():
-    files = [f.read_text() for f in EXAMPLE.rglob("*") if f.suffix in (".py", ".toml", ".yaml")]
-    blocks = re.findall(r"```(?:python|toml|yaml)\n(.*?)```", MANUAL, re.DOTALL)
+def test_the_manual_quotes_the_example():
+    declared, written = re.findall(r"```(?:python|yaml)\n(.*?)```", MANUAL, re.DOTALL)
 
-    [not_quoted] = [block for block in blocks if not any(block in text for text in files)]
-
-    assert not_quoted.startswith("integrations:")  # that one is Kueue's
+    assert declared == (EXAMPLE / "dispatcher.yaml").read_text()
+    assert written in (EXAMPLE / "renderjob" / "adapter.py").read_text()
 
 
 def test_the_examples_yaml_has_ten_lines_and_conforms():

@@ -22,8 +22,8 @@ MANUAL = (ROOT / "docs/simulate.md").read_text()
 SESSIONS = re.findall(r"^\$ dispatcher (simulate .*?)\n(.*?)```", MANUAL, re.DOTALL | re.MULTILINE)
 
 
-def example(language):
-    return re.search(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)[1]
+def example(language, page=MANUAL):
+    return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 
 def run(arguments):
@@ -52,11 +52,25 @@ def test_json_is_as_the_manual_shows_it_and_has_both_configurations():
     assert {"jobs": jobs[:1]} == json.loads(example("json"))
 
 
-def test_the_manuals_fleet_borrows_from_its_cohort(simulate):
-    jobs = [job("a", cpu="32"), job("b", cpu="2"), job("c")]
-    del pod_spec(jobs[0])["containers"][0]["resources"]["requests"]["memory"]
+def test_the_manuals_fleet_has_two_free_cpus_and_a_worker_of_unknown_room(simulate):
+    jobs = [job("a", cpu="2"), job("b")]
 
-    assert chosen(simulate(jobs, example("yaml"))) == ["west", "east", "hidden"]
+    assert chosen(simulate(jobs, example("yaml"))) == ["east", "hidden"]
+
+
+def test_the_sample_fleet_borrows_from_its_cohort(simulate):
+    jobs = [job("a", cpu="32"), job("b", cpu="1")]
+    for each in jobs:
+        del pod_spec(each)["containers"][0]["resources"]["requests"]["memory"]
+
+    assert chosen(simulate(jobs, (SAMPLES / "cohort.yaml").read_text())) == ["west", None]
+
+
+def test_the_first_job_in_the_manual_goes_to_europe(simulate):
+    workers = (cluster(region, labels={"region": region}) for region in ("us", "eu", "asia"))
+    manifest = example("yaml", (ROOT / "docs/jobs.md").read_text())
+
+    assert chosen(simulate(manifest, fleet(*workers))) == ["eu"]
 
 
 @pytest.mark.parametrize(
