@@ -38,8 +38,9 @@ def test_it_spells_prefixes_out(page):
 
 def test_every_public_name_is_in_the_manual():
     manual = "".join(page.read_text() for page in DOCS)
+    code = re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL)
 
-    assert [name for name in dispatcher.__all__ if not re.search(rf"`{name}\b", manual)] == []
+    assert set(dispatcher.__all__) - set(re.findall(r"\w+", " ".join(code))) == set()
 
 
 def test_a_jobs_owner_is_told_of_exactly_the_annotations_that_a_job_takes():

@@ -18,7 +18,7 @@ MANUAL = (ROOT / "docs" / "adapters.md").read_text()
 def test_every_built_in_kind_is_listed():
     page = (ROOT / "docs" / "kinds.md").read_text()
     section = page.partition("## Built-in kinds")[2].partition("\n## ")[0]
-    listed = set(re.findall(r"`([a-z.-]+/[a-z]+|[a-z]+)`", section)) - {"deployment"}
+    listed = set(re.findall(r"`([\w.-]+/\w+|[a-z]+)`", section)) - {"deployment"}
 
     assert listed == {
         getattr(dispatcher_adapters, name).name for name in dispatcher_adapters.__all__
