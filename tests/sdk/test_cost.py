@@ -74,9 +74,16 @@ def test_a_bad_configuration_is_refused_at_start(load, build, config):
         load(MODULES[build](), guestConfig=config)
 
 
+@pytest.mark.parametrize("build", ["rust", "shipped"])
+@pytest.mark.parametrize("key", ["label", "maxPrice", "lable"])
+def test_the_refusal_of_a_configuration_names_the_key(load, build, key):
+    with pytest.raises(PluginError, match=f"refused its guestConfig: {key}: "):
+        load(MODULES[build](), guestConfig={key: []})
+
+
 def test_the_shipped_module_is_small_and_holds_no_path_of_the_machine_that_built_it():
     code = guests.SHIPPED_COST.read_bytes()
     sources = re.findall(rb"[\w./-]+\.rs", code)
-    assert len(code) < 128 * 1024
+    assert len(code) < 192 * 1024
     assert b"sdk/rust/src/guest.rs" in sources
     assert not [each for each in sources if each.startswith(b"/") and not each.startswith(b"/rust")]

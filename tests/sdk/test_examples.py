@@ -43,7 +43,7 @@ def test_gpu_type_ranks_by_the_jobs_order_and_never_refuses_the_unknown(load, la
 
 @pytest.mark.parametrize("folder", ["rust", "rust/examples"])
 def test_rust_unit_tests_pass(folder):
-    assert "... ok" in guests.run_tool("rust", ["cargo", "test", "--locked"], guests.SDK / folder)
+    assert "... ok" in guests.cargo(guests.SDK / folder, "test")
 
 
 def test_go_unit_tests_pass():

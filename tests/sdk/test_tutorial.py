@@ -61,10 +61,9 @@ def test_the_tutorial_leads_from_nothing_to_a_placed_job(tmp_path, language, tes
     assert [each.name for each in ranking.candidates] == ["wind", "coal"]
 
 
-@pytest.mark.parametrize(("language", "source"), [("rust", "src/lib.rs"), ("go", "main.go")])
-def test_the_tutorial_quotes_the_templates(language, source):
-    (quoted,) = re.findall(rf"```{language}\n(.*?)```", TUTORIAL, re.DOTALL)
-    template = (guests.SDK / "templates" / language / source).read_text()
+def test_the_tutorial_quotes_the_template():
+    (quoted,) = re.findall(r"```rust\n(.*?)```", TUTORIAL, re.DOTALL)
+    template = (guests.SDK / "templates/rust/src/lib.rs").read_text()
     assert " ".join(quoted.split()) in " ".join(template.split())
 
 

@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,7 @@ _PACKAGES = {
     "rust": ["rust==1.96.0", "rust-std-wasm32-unknown-unknown==1.96.0"],
     "go": ["go-nocgo==1.26.3"],
 }
+_DEBIAN_CRATES = Path("/usr/share/cargo/registry")
 
 
 @cache
@@ -37,17 +39,48 @@ def _scratch():
 
 
 @cache
+def _cargo_home():
+    """Cargo takes Debian's crates if they are installed, and else downloads them."""
+    home = _scratch() / "cargo"
+    home.mkdir()
+    needed = tomllib.loads((SDK / "rust/Cargo.toml").read_text())["dependencies"]
+    if all(any(_DEBIAN_CRATES.glob(f"{name}-[0-9]*")) for name in [*needed, "serde_derive"]):
+        (home / "config.toml").write_text(
+            'source.crates-io.replace-with = "debian"\n'
+            f'source.debian.directory = "{_DEBIAN_CRATES}"\n'
+        )
+    return home
+
+
+@cache
+def _rust_sources():
+    """A copy, so that no Cargo.lock in the checkout is read, or is left with Debian's versions."""
+    copy, ignore = _scratch() / "sources", shutil.ignore_patterns("Cargo.lock", "target")
+    for folder in "sdk/rust", "tests/sdk/guests/rust":
+        shutil.copytree(ROOT / folder, copy / folder, ignore=ignore)
+    return copy
+
+
+def cargo(folder, *arguments):
+    """Runs Cargo on the crate that is in that folder of the checkout."""
+    return run_tool("rust", ["cargo", *arguments], _rust_sources() / folder.relative_to(ROOT))
+
+
+@cache
 def toolchain(language):
     """An environment with conda-forge's compiler, and none of this machine's settings for it."""
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
         prefix = thread.submit(anyio.run, programs.install, language, _PACKAGES[language]).result()
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("CARGO", "RUST", "GO"))}
-    flags = [f"--remap-path-prefix={SDK}=sdk"]
+    paths = {_rust_sources() / "sdk": "sdk", _cargo_home(): "cargo", _DEBIAN_CRATES: "crates"}
+    flags = [f"--remap-path-prefix={path}={shown}" for path, shown in paths.items()]
     environment = {
         **inherited,
         "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
-        "CARGO_HOME": str(_scratch() / "cargo"),
+        "CARGO_HOME": str(_cargo_home()),
         "CARGO_TARGET_DIR": str(_scratch() / "target"),
+        "CARGO_BUILD_BUILD_DIR": str(_scratch() / "build"),  # so that `plugin test` shares it
+        "CARGO_PROFILE_DEV_DEBUG": "0",
         "CARGO_ENCODED_RUSTFLAGS": "\x1f".join(flags),
         "GOENV": "off",
         "GOFLAGS": "-buildvcs=false",
@@ -74,7 +107,7 @@ def build(language, folder):
     """The module of the plugin whose source is in that folder."""
     if language == "rust":
         target = "wasm32-unknown-unknown"
-        run_tool("rust", ["cargo", "build", "--locked", "--release", "--target", target], folder)
+        cargo(folder, "build", "--release", "--target", target)
         return _scratch() / "target" / target / "release" / f"{folder.name.replace('-', '_')}.wasm"
     module = _scratch() / f"go-{folder.name}.wasm"
     command = ["go", "build", "-buildmode=c-shared", "-trimpath", "-ldflags=-s", "-o", str(module)]

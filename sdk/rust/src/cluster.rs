@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
 
-use crate::Json;
+use serde::Deserialize;
 
 /// A worker, as the job's LocalQueue sees it. `None` stands for what the dispatcher may not read,
 /// which should never rule a cluster out.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Cluster {
     pub name: String,
     /// Its MultiKueueCluster's, as are the annotations.
@@ -18,20 +19,23 @@ pub struct Cluster {
     pub queue: Option<Queue>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Queue {
     pub name: String,
     pub flavors: Vec<Flavor>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Flavor {
     pub name: String,
     pub node_labels: BTreeMap<String, String>,
@@ -40,7 +44,8 @@ pub struct Flavor {
 }
 
 /// In thousandths of the resource's unit.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Quota {
     pub nominal: i64,
     pub used: i64,
@@ -68,54 +73,5 @@ impl Cluster {
     pub fn with_label(mut self, key: &str, value: &str) -> Self {
         self.labels.insert(key.into(), value.into());
         self
-    }
-
-    pub(crate) fn read(json: &Json) -> Self {
-        Cluster {
-            name: json["name"].text(),
-            labels: json["labels"].map(Json::text),
-            annotations: json["annotations"].map(Json::text),
-            taints: json["taints"].list(Taint::read),
-            device_classes: json["deviceClasses"].known().map(|each| each.list(Json::text)),
-            backlog: json["backlog"].integer(),
-            queue: json["queue"].known().map(Queue::read),
-        }
-    }
-}
-
-impl Taint {
-    fn read(json: &Json) -> Self {
-        Taint {
-            key: json["key"].text(),
-            value: json["value"].text(),
-            effect: json["effect"].text(),
-        }
-    }
-}
-
-impl Queue {
-    fn read(json: &Json) -> Self {
-        Queue { name: json["name"].text(), flavors: json["flavors"].list(Flavor::read) }
-    }
-}
-
-impl Flavor {
-    fn read(json: &Json) -> Self {
-        Flavor {
-            name: json["name"].text(),
-            node_labels: json["nodeLabels"].map(Json::text),
-            quotas: json["quotas"].map(Quota::read),
-        }
-    }
-}
-
-impl Quota {
-    fn read(json: &Json) -> Self {
-        Quota {
-            nominal: json["nominal"].integer(),
-            used: json["used"].integer(),
-            available: json["available"].integer(),
-            capacity: json["capacity"].integer(),
-        }
     }
 }

@@ -1,20 +1,22 @@
 //! Turns the dispatcher's batched requests into calls of a [`Plugin`]. For `export_plugin!` alone.
 
-use crate::wire::{Answer, Request, split_u32, tag, text};
-use crate::{Cluster, CycleState, Hook, Job, Json, Plugin, Status, log};
+use serde::de::DeserializeOwned;
+
+use crate::wire::{Request, Response, split_u32, tag, text};
+use crate::{Cluster, CycleState, Hook, Job, Plugin, Status, log};
 
 pub const VERSION: u32 = 1;
 const START: u32 = 0;
 
 pub struct Guest<P> {
     request: Vec<u8>,
-    answer: Vec<u8>,
+    response: Vec<u8>,
     running: Option<Running<P>>,
 }
 
 impl<P> Default for Guest<P> {
     fn default() -> Self {
-        Guest { request: Vec::new(), answer: Vec::new(), running: None }
+        Guest { request: Vec::new(), response: Vec::new(), running: None }
     }
 }
 
@@ -26,17 +28,20 @@ impl<P: Plugin> Guest<P> {
 
     pub fn call(&mut self) -> &[u8] {
         let request = Request::read(&self.request);
-        let mut answer = Answer::default();
+        let mut response = Response::default();
         let outcome = if request.hook == START {
-            Running::start(&request, &mut answer).map(|running| self.running = Some(running))
+            Running::start(&request, &mut response).map(|running| self.running = Some(running))
         } else {
-            self.running.as_mut().expect("the plugin has not started").serve(&request, &mut answer)
+            self.running
+                .as_mut()
+                .expect("the plugin has not started")
+                .serve(&request, &mut response)
         };
         if let Err(status) = outcome {
-            answer.status(tag::STATUS, &status);
+            response.status(tag::STATUS, &status);
         }
-        self.answer = answer.finish();
-        &self.answer
+        self.response = response.finish();
+        &self.response
     }
 }
 
@@ -48,28 +53,28 @@ struct Running<P> {
 }
 
 impl<P: Plugin> Running<P> {
-    fn start(request: &Request, answer: &mut Answer) -> Result<Self, Status> {
+    fn start(request: &Request, response: &mut Response) -> Result<Self, Status> {
         log::start(request.u32s(tag::LOG_SEVERITY).next().unwrap_or_default());
         let plugin = P::new(text(request.one(tag::CONFIG))).map_err(Status::error)?;
-        answer.u32s(tag::HOOKS, P::HOOKS.iter().map(|hook| *hook as u32));
+        response.u32s(tag::HOOKS, P::HOOKS.iter().map(|hook| *hook as u32));
         Ok(Running { plugin, slots: Vec::new(), job: Job::default(), state: CycleState::default() })
     }
 
-    fn serve(&mut self, request: &Request, answer: &mut Answer) -> Result<(), Status> {
-        self.take_news(request);
-        let outcome = self.run_hook(request, answer);
+    fn serve(&mut self, request: &Request, response: &mut Response) -> Result<(), Status> {
+        self.read_updates(request);
+        let outcome = self.run_hook(request, response);
         for uid in self.state.allowed.drain(..) {
-            answer.section(tag::ALLOW, uid.as_bytes());
+            response.section(tag::ALLOW, uid.as_bytes());
         }
         for (uid, reason) in self.state.rejected.drain(..) {
-            answer.section(tag::REJECT, [uid, reason].join("\0").as_bytes());
+            response.section(tag::REJECT, [uid, reason].join("\0").as_bytes());
         }
         outcome
     }
 
-    fn take_news(&mut self, request: &Request) {
+    fn read_updates(&mut self, request: &Request) {
         for document in request.all(tag::JOB) {
-            self.job = Job::read(&parse(document));
+            self.job = parse(document);
             self.state = CycleState::default();
         }
         for payload in request.all(tag::CLUSTER) {
@@ -78,11 +83,11 @@ impl<P: Plugin> Running<P> {
             if slot >= self.slots.len() {
                 self.slots.resize_with(slot + 1, Cluster::default);
             }
-            self.slots[slot] = Cluster::read(&parse(document));
+            self.slots[slot] = parse(document);
         }
     }
 
-    fn run_hook(&mut self, request: &Request, answer: &mut Answer) -> Result<(), Status> {
+    fn run_hook(&mut self, request: &Request, response: &mut Response) -> Result<(), Status> {
         let Running { plugin, slots, job, state } = self;
         let candidates = request.u32s(tag::CANDIDATES);
         let clusters: Vec<_> = candidates.map(|slot| &slots[slot as usize]).collect();
@@ -91,25 +96,27 @@ impl<P: Plugin> Running<P> {
         match hook.expect("the plugin did not name this hook") {
             Hook::PreFilter => {
                 if let Some(names) = plugin.pre_filter(state, job, &clusters)? {
-                    answer.u32s(tag::CHOSEN, positions(&clusters, &names));
+                    response.u32s(tag::CHOSEN, positions(&clusters, &names));
                 }
             }
-            Hook::Filter => answer.verdicts(each.map(|cluster| plugin.filter(state, job, cluster))),
+            Hook::Filter => {
+                response.verdicts(each.map(|cluster| plugin.filter(state, job, cluster)))
+            }
             Hook::PostFilter => {
                 let refusals: Vec<_> = each.zip(request.verdicts()).collect();
                 if let Some(name) = plugin.post_filter(state, job, &refusals)? {
-                    answer.u32s(tag::CHOSEN, positions(&clusters, &[name]));
+                    response.u32s(tag::CHOSEN, positions(&clusters, &[name]));
                 }
             }
             Hook::PreScore => check(plugin.pre_score(state, job, &clusters))?,
             Hook::Score => {
                 let scores = each.map(|cluster| plugin.score(state, job, cluster));
-                answer.scores(scores.collect::<Result<Vec<_>, _>>()?);
+                response.scores(scores.collect::<Result<Vec<_>, _>>()?);
             }
             Hook::NormalizeScore => {
                 let mut scores: Vec<_> = each.zip(request.scores()).collect();
                 check(plugin.normalize_score(state, job, &mut scores))?;
-                answer.scores(scores.into_iter().map(|(_, score)| score));
+                response.scores(scores.into_iter().map(|(_, score)| score));
             }
             Hook::Reserve => check(plugin.reserve(state, job, clusters[0]))?,
             Hook::Unreserve => plugin.unreserve(state, job, clusters[0]),
@@ -125,8 +132,8 @@ fn check(status: Status) -> Result<(), Status> {
     if status.is_success() { Ok(()) } else { Err(status) }
 }
 
-fn parse(document: &[u8]) -> Json {
-    text(document).parse().expect("the request's document is not JSON")
+fn parse<T: DeserializeOwned>(document: &[u8]) -> T {
+    serde_json::from_str(text(document)).expect("the request's document is malformed")
 }
 
 fn positions(clusters: &[&Cluster], names: &[String]) -> impl Iterator<Item = u32> {

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 
-use crate::Json;
+use serde::Deserialize;
 
 /// The job that is being placed. Amounts are thousandths of a resource's unit.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Job {
     /// The Workload's.
     pub uid: String,
@@ -26,7 +27,8 @@ pub struct Job {
     pub failed_on: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodSet {
     pub name: String,
     pub count: i64,
@@ -49,35 +51,5 @@ impl Job {
     pub fn with_annotation(mut self, key: &str, value: &str) -> Self {
         self.annotations.insert(key.into(), value.into());
         self
-    }
-
-    pub(crate) fn read(json: &Json) -> Self {
-        Job {
-            uid: json["uid"].text(),
-            namespace: json["namespace"].text(),
-            name: json["name"].text(),
-            kind: json["kind"].text(),
-            labels: json["labels"].map(Json::text),
-            annotations: json["annotations"].map(Json::text),
-            queue: json["queue"].text(),
-            priority: json["priority"].integer(),
-            created: json["created"].text(),
-            requests: json["requests"].map(Json::integer),
-            pod_sets: json["podSets"].list(PodSet::read),
-            device_classes: json["deviceClasses"].list(Json::text),
-            failed_on: json["failedOn"].list(Json::text),
-        }
-    }
-}
-
-impl PodSet {
-    fn read(json: &Json) -> Self {
-        PodSet {
-            name: json["name"].text(),
-            count: json["count"].integer(),
-            requests: json["requests"].map(Json::integer),
-            node_selector: json["nodeSelector"].map(Json::text),
-            images: json["images"].list(Json::text),
-        }
     }
 }

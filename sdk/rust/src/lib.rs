@@ -30,10 +30,10 @@
 //! ```
 
 mod cluster;
+mod config;
 #[doc(hidden)]
 pub mod guest;
 mod job;
-mod json;
 pub mod log;
 mod plugin;
 mod state;
@@ -41,8 +41,8 @@ mod status;
 mod wire;
 
 pub use cluster::{Cluster, Flavor, Queue, Quota, Taint};
+pub use config::parse_config;
 pub use job::{Job, PodSet};
-pub use json::Json;
 pub use plugin::{Hook, MAX_SCORE, Plugin};
 pub use state::CycleState;
 pub use status::{Code, Status};

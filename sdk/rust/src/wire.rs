@@ -1,4 +1,4 @@
-//! The bytes of requests and answers. Integers are little-endian.
+//! The bytes of requests and responses. Integers are little-endian.
 
 use crate::{Code, Status};
 
@@ -61,9 +61,9 @@ impl<'a> Request<'a> {
 }
 
 #[derive(Default)]
-pub struct Answer(Vec<u8>);
+pub struct Response(Vec<u8>);
 
-impl Answer {
+impl Response {
     pub fn section(&mut self, tag: u32, payload: &[u8]) {
         self.0.extend(tag.to_le_bytes());
         self.0.extend((payload.len() as u32).to_le_bytes());

@@ -1,7 +1,10 @@
 //! Keeps jobs in the configured region, and prefers the cluster with the most renewable power.
 
-use dispatcher_sdk::{Cluster, CycleState, Hook, Job, Json, MAX_SCORE, Plugin, Status};
+use dispatcher_sdk::{Cluster, CycleState, Hook, Job, MAX_SCORE, Plugin, Status, parse_config};
+use serde::Deserialize;
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Greenest {
     region: Option<String>,
 }
@@ -10,14 +13,7 @@ impl Plugin for Greenest {
     const HOOKS: &[Hook] = &[Hook::Filter, Hook::Score];
 
     fn new(config: &str) -> Result<Self, String> {
-        let mut region = None;
-        for (key, value) in Json::config(config)?.members() {
-            match key {
-                "region" => region = Some(value.as_str().ok_or("region must be a string")?.into()),
-                _ => return Err(format!("unknown key {key}; use region")),
-            }
-        }
-        Ok(Greenest { region })
+        parse_config(config)
     }
 
     fn filter(&mut self, _: &mut CycleState, _: &Job, cluster: &Cluster) -> Status {

@@ -4,11 +4,20 @@
 //! scores 100, one at twice its price 50, and one without a price 0. With `maxPrice`, clusters that
 //! cost more or have no price are refused.
 
-use dispatcher_sdk::{Cluster, CycleState, Hook, Job, Json, MAX_SCORE, Plugin, Status};
+use dispatcher_sdk::{Cluster, CycleState, Hook, Job, MAX_SCORE, Plugin, Status, parse_config};
+use serde::Deserialize;
 
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Cost {
     label: String,
     max_price: Option<f64>,
+}
+
+impl Default for Cost {
+    fn default() -> Self {
+        Cost { label: "price".into(), max_price: None }
+    }
 }
 
 struct Cheapest(f64);
@@ -27,16 +36,9 @@ impl Plugin for Cost {
     const HOOKS: &[Hook] = &[Hook::Filter, Hook::PreScore, Hook::Score];
 
     fn new(config: &str) -> Result<Self, String> {
-        let mut cost = Cost { label: "price".into(), max_price: None };
-        for (key, value) in Json::config(config)?.members() {
-            match key {
-                "label" => cost.label = value.as_str().ok_or("label must be a string")?.into(),
-                "maxPrice" => {
-                    let price = value.as_f64().filter(is_price);
-                    cost.max_price = Some(price.ok_or("maxPrice must be a number, 0 or more")?);
-                }
-                _ => return Err(format!("unknown key {key}; use label or maxPrice")),
-            }
+        let cost: Cost = parse_config(config)?;
+        if !cost.max_price.iter().all(is_price) {
+            return Err("maxPrice must be a number, 0 or more".into());
         }
         Ok(cost)
     }

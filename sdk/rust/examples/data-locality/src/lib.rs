@@ -4,11 +4,14 @@
 //! has the label `dataset.example.com/NAME` for each that it holds, and scores by its share of the
 //! job's. With `{"required": true}`, a cluster that lacks any of them is refused.
 
-use dispatcher_sdk::{Cluster, CycleState, Hook, Job, Json, MAX_SCORE, Plugin, Status};
+use dispatcher_sdk::{Cluster, CycleState, Hook, Job, MAX_SCORE, Plugin, Status, parse_config};
+use serde::Deserialize;
 
 const DATASETS_ANNOTATION: &str = "example.com/datasets";
 const LABEL_PREFIX: &str = "dataset.example.com/";
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct DataLocality {
     required: bool,
 }
@@ -26,14 +29,7 @@ impl Plugin for DataLocality {
     const HOOKS: &[Hook] = &[Hook::Filter, Hook::Score];
 
     fn new(config: &str) -> Result<Self, String> {
-        let mut required = false;
-        for (key, value) in Json::config(config)?.members() {
-            match key {
-                "required" => required = value.as_bool().ok_or("required must be true or false")?,
-                _ => return Err(format!("unknown key {key}; use required")),
-            }
-        }
-        Ok(DataLocality { required })
+        parse_config(config)
     }
 
     fn filter(&mut self, _: &mut CycleState, job: &Job, cluster: &Cluster) -> Status {

@@ -4,12 +4,23 @@
 //! type if its queue has a flavor whose node label `nvidia.com/gpu.product` (or the configuration's
 //! `label`) names it. The job still needs a node selector to keep off that cluster's other flavors.
 
-use dispatcher_sdk::{Cluster, CycleState, Hook, Job, Json, MAX_SCORE, Plugin, Queue, Status};
+use dispatcher_sdk::{
+    Cluster, CycleState, Hook, Job, MAX_SCORE, Plugin, Queue, Status, parse_config,
+};
+use serde::Deserialize;
 
 const TYPES_ANNOTATION: &str = "example.com/gpu-types";
 
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct GpuType {
     label: String,
+}
+
+impl Default for GpuType {
+    fn default() -> Self {
+        GpuType { label: "nvidia.com/gpu.product".into() }
+    }
 }
 
 fn accepted(job: &Job) -> impl Iterator<Item = &str> {
@@ -29,14 +40,7 @@ impl Plugin for GpuType {
     const HOOKS: &[Hook] = &[Hook::PreFilter, Hook::Filter, Hook::Score];
 
     fn new(config: &str) -> Result<Self, String> {
-        let mut label = "nvidia.com/gpu.product".into();
-        for (key, value) in Json::config(config)?.members() {
-            match key {
-                "label" => label = value.as_str().ok_or("label must be a string")?.into(),
-                _ => return Err(format!("unknown key {key}; use label")),
-            }
-        }
-        Ok(GpuType { label })
+        parse_config(config)
     }
 
     fn pre_filter(

@@ -5,7 +5,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use dispatcher_sdk::Json;
+use dispatcher_sdk::parse_config;
+use serde_json::Value;
 
 #[link(wasm_import_module = "k8s.io/scheduler")]
 unsafe extern "C" {
@@ -53,7 +54,8 @@ impl Cost {
 
 #[unsafe(no_mangle)]
 extern "C" fn _start() {
-    let config = Json::config(&fetch_text(|buffer, limit| get_config(buffer, limit))).unwrap();
+    let config: Value =
+        parse_config(&fetch_text(|buffer, limit| get_config(buffer, limit))).unwrap();
     let label = config["label"].as_str().unwrap_or("price").into();
     COST.set(Cost { label, max_price: config["maxPrice"].as_f64(), ..Cost::default() });
 }
@@ -80,9 +82,10 @@ extern "C" fn filter() -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn prescore() -> u32 {
-    let names: Json = fetch_text(|buffer, limit| filteredNodeList(buffer, limit)).parse().unwrap();
+    let listed = fetch_text(|buffer, limit| filteredNodeList(buffer, limit));
+    let names: Vec<String> = serde_json::from_str(&listed).unwrap();
     COST.with_borrow_mut(|cost| {
-        let prices = names.items().iter().filter_map(|name| cost.price(name.as_str()?));
+        let prices = names.iter().filter_map(|name| cost.price(name));
         let Some(cheapest) = prices.reduce(f64::min) else { return SKIP };
         cost.cheapest = cheapest;
         0
