@@ -1,28 +1,43 @@
-"""kubectl's flags, and the way from them to the manager.
+"""The flags that several commands share, mostly kubectl's, and what they resolve to."""
 
-`--help` and completion import every command's module, so what is slow to import waits here until
-it is needed.
-"""
-
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from pydantic import TypeAdapter, ValidationError
+from typer.core import TyperCommand
 
 from dispatcher.app.options import Options, with_config, with_kubeconfig
 from dispatcher.cli.output import Format
-from dispatcher.cli.runner import SIGNALLED, run_until_signalled
 from dispatcher.kube.errors import BadCredentials
+from dispatcher.settings.errors import first_problem
 from dispatcher.telemetry.logs import Format as LogStyle
 from dispatcher.telemetry.logs import Level, configure_logging
 
 if TYPE_CHECKING:
-    from dispatcher.kube.client import Client
     from dispatcher.kube.credentials import RestConfig
 
-T = TypeVar("T")
+_TRUE = ("1", "t", "T", "true", "TRUE", "True")
+_FALSE = ("0", "f", "F", "false", "FALSE", "False")
+
+
+class GoSwitches(TyperCommand):
+    """`--flag=true` stands for `--flag`, and `--flag=false` for `--no-flag`, where both exist.
+
+    Go programs take switches in this way, so arguments that were written for Karmada still work.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spellings = {
+            f"{param.opts[0]}={word}": flag
+            for param in self.params
+            if param.secondary_opts
+            for words, flag in ((_TRUE, param.opts[0]), (_FALSE, param.secondary_opts[0]))
+            for word in words
+        }
+        return super().parse_args(ctx, [spellings.get(each, each) for each in args])
 
 
 def complete_context(ctx: typer.Context, incomplete: str) -> list[str]:
@@ -58,13 +73,16 @@ Config = Annotated[
 ]
 Namespace = Annotated[
     str | None,
-    typer.Option("--namespace", "-n", metavar="NAME", help="The default is the context's."),
+    typer.Option(
+        "--namespace", "-n", metavar="NAME", help="The default is the context's namespace."
+    ),
 ]
 AllNamespaces = Annotated[
     bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
 ]
-Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the result.")]
-LogLevel = Annotated[Level, typer.Option(help="The least that is logged.")]
+JobName = Annotated[str, typer.Argument(metavar="JOB", help="NAME or KIND/NAME, on the manager.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="The output format.")]
+LogLevel = Annotated[Level, typer.Option(help="The lowest level to log.")]
 LogFormat = Annotated[LogStyle, typer.Option(help="auto is JSON, except on a terminal.")]
 
 
@@ -75,7 +93,7 @@ def options_of(
     *,
     log_level: Level = "warning",
 ) -> Options:
-    """What the flags add up to. From here on, logs go to stderr."""
+    """Loads the configuration files, and sends logs to stderr."""
     configure_logging(log_level, "console")
     manager = with_kubeconfig(kubeconfig, context=context)
     return Options.of([*map(with_config, config or ()), manager])
@@ -93,7 +111,7 @@ def namespace_of(options: Options, namespace: str | None, all_namespaces: bool =
 def rest_config_of(
     role: str, kubeconfig: Path | None, context: str | None, *, attended: bool = True
 ) -> "RestConfig":
-    """Where `--kubeconfig` and `--context` lead. `role` is what that cluster is to the command."""
+    """The cluster that `--kubeconfig` and `--context` select. `role` names it in errors."""
     from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_rest_config
 
     try:
@@ -105,18 +123,10 @@ def rest_config_of(
         raise BadCredentials(f"{error}. Name the {role}'s with --context: {choices}") from None
 
 
-def on_manager(options: Options, work: Callable[["Client"], Awaitable[T]]) -> T:
-    """The result of `work`. A signal cancels it, and ends the command once it has cleaned up."""
-    from dispatcher.kube.client import Client
-
-    rest_config = rest_config_of("manager", options.kubeconfig, options.context)
-    results: list[T] = []
-
-    async def connected() -> None:
-        await rest_config.credential_cache.get()  # signing in must not count against a deadline
-        async with Client(rest_config) as manager:
-            results.append(await work(manager))
-
-    if stopped_by := run_until_signalled(connected):
-        raise typer.Exit(SIGNALLED + stopped_by)
-    return results[0]
+def validated(rule: Any, text: str, flag: str) -> str:
+    """Raises a usage error unless the text is valid. `rule` is a type from `settings.values`."""
+    try:
+        return TypeAdapter[str](rule).validate_python(text)
+    except ValidationError as error:
+        cause = first_problem(error).cause
+        raise typer.BadParameter(f"{text!r} {cause}", param_hint=flag) from None

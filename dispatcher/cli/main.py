@@ -1,49 +1,50 @@
-"""The `dispatcher` command."""
+"""Lists the commands, in the order in which `--help` shows them."""
 
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from dispatcher.cli import cordon, dashboard, declare_dead, demo, drain, explain, join, leave
 from dispatcher.cli.commands import (
     adapters,
     config,
     doctor,
     estimator,
     logs,
+    membership,
     plugin,
     run,
     sandbox,
     simulate,
     status,
 )
+from dispatcher.cli.flags import GoSwitches
 from dispatcher.cli.runner import ReportingGroup
-from dispatcher.cli.switches import GoSwitches
 
 app = typer.Typer(
     cls=ReportingGroup,
     help="Dispatch Kueue's jobs from a manager cluster to worker clusters.",
     no_args_is_help=True,
+    rich_markup_mode=None,  # rich's help cuts long flags short, and shows a switch as <bool>
     pretty_exceptions_enable=False,  # they would show local variables, credentials among them
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(cls=GoSwitches)(run.run)
 app.command(cls=GoSwitches)(estimator.estimator)
 app.command()(status.status)
-app.command()(explain.explain)
+app.command()(status.explain)
 app.command()(logs.logs)
-app.command()(dashboard.dashboard)
+app.command()(status.dashboard)
 app.command()(doctor.doctor)
-app.command()(join.join)
-app.command()(leave.leave)
-app.command()(cordon.cordon)
-app.command()(cordon.uncordon)
-app.command()(drain.drain)
-app.command()(declare_dead.declare_dead)
+app.command()(membership.join)
+app.command()(membership.leave)
+app.command()(membership.cordon)
+app.command()(membership.uncordon)
+app.command()(membership.drain)
+app.command()(membership.declare_dead)
 app.command()(simulate.simulate)
 app.command()(adapters.adapters)
-app.command()(demo.demo)
+app.command()(sandbox.demo)
 app.add_typer(config.app, name="config")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(plugin.app, name="plugin")

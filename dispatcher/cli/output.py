@@ -1,4 +1,4 @@
-"""What commands print with. Names and messages are other people's text, and stay text."""
+"""Printing. Names and messages come from clusters, so their control characters are escaped."""
 
 import json
 import sys
@@ -23,7 +23,7 @@ def say(line: str) -> None:
 
 
 def note(line: str) -> None:
-    """On stderr, so that it spoils no JSON."""
+    """On stderr, so that stdout stays valid JSON."""
     typer.echo(f"note: {escaped(line)}", err=True)
 
 
@@ -40,14 +40,14 @@ def print_document(document: object, format: Format) -> None:
 
 
 def text(content: object, style: str = "") -> "Text":
-    """For a console: whatever is not our own wording goes through this."""
+    """Escapes text for a console. Use it for everything that we did not write ourselves."""
     from rich.text import Text
 
     return Text(escaped(str(content)), style)
 
 
 def console() -> "Console":
-    """Reads no markup. In a pipe it has no colour, and leaves lines whole for grep."""
+    """It ignores markup. In a pipe it has no colour and does not wrap, so that grep works."""
     from rich.console import Console
 
     class Stdout(Console):

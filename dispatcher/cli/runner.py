@@ -1,4 +1,8 @@
-"""How a command ends: a failure that a user can meet is one line on stderr and an exit code."""
+"""Runs a command, and ends it.
+
+SIGINT, SIGTERM and SIGHUP cancel its work, which then cleans up. An expected failure becomes one
+line on stderr and an exit code.
+"""
 
 import asyncio
 import os
@@ -6,18 +10,25 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import typer
 from typer.core import TyperGroup
 
+from dispatcher.app.options import Options
+from dispatcher.cli.flags import rest_config_of
 from dispatcher.kube.errors import KubeError, Unauthorized, Unreachable
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import escaped
 
+if TYPE_CHECKING:
+    from dispatcher.kube.client import Client
+
+T = TypeVar("T")
+
 SIGNALLED = 128
-"""A shell adds a signal's number to this."""
+"""By the shell's convention, a signal's exit code is this plus its number."""
 
 
 class ExitCode(IntEnum):
@@ -31,7 +42,7 @@ class ExitCode(IntEnum):
 
 
 class TimedOut(Exception):
-    """What the command waited for did not come about."""
+    """The command gave up waiting."""
 
 
 _EXPECTED = (ConfigurationError, KubeError, TimedOut, BrokenPipeError, typer.Exit)
@@ -66,7 +77,7 @@ def _report(error: Exception) -> int:
         # Python flushes stdout as it exits, and would complain of the pipe again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitCode.PIPE_CLOSED
-    # A file's faults come one a line. A server's message may hold anything.
+    # Our own errors may list several faults, one a line. A server's line breaks are escaped.
     lines = str(error).split("\n") if isinstance(error, ConfigurationError) else [str(error)]
     cause = "the server refused the credentials: " if isinstance(error, Unauthorized) else ""
     typer.echo(f"error: {cause}" + "\n".join(map(escaped, lines)), err=True)
@@ -75,11 +86,25 @@ def _report(error: Exception) -> int:
     return ExitCode.UNREACHABLE if isinstance(error, Unreachable) else ExitCode.FAILED
 
 
-# MERGED: Runs a command's coroutine so that SIGINT, SIGTERM and SIGHUP stop it cleanly.
+def on_manager(options: Options, work: Callable[["Client"], Awaitable[T]]) -> T:
+    """Connects to the manager, and returns the result of `work`. Exits if a signal stops it."""
+    from dispatcher.kube.client import Client
+
+    rest_config = rest_config_of("manager", options.kubeconfig, options.context)
+    results: list[T] = []
+
+    async def connected() -> None:
+        await rest_config.credential_cache.get()  # signing in must not count against a deadline
+        async with Client(rest_config) as manager:
+            results.append(await work(manager))
+
+    if stopped_by := run_until_signalled(connected):
+        raise typer.Exit(SIGNALLED + stopped_by)
+    return results[0]
 
 
 def run_until_signalled(work: Callable[[], Awaitable[object]]) -> signal.Signals | None:
-    """Returns the signal that cancelled `work`, once it has cleaned up. More are ignored."""
+    """Returns the signal that cancelled `work`, once it has cleaned up. Ignores later ones."""
     return anyio.run(_cancel_on_signal, work, backend_options={"use_uvloop": True})
 
 
@@ -100,7 +125,7 @@ async def _cancel_on_signal(work: Callable[[], Awaitable[object]]) -> signal.Sig
 
 
 def _report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop calls it fatal when TLS has a last word for a connection that we have closed."""
+    """Hides the fatal error that uvloop logs when TLS writes to a connection that we closed."""
     is_late_write = str(context.get("exception")).endswith("the handler is closed")
     if not (is_late_write and "protocol" in context):
         loop.default_exception_handler(context)

@@ -11,8 +11,9 @@ from dispatcher.app.adapters import FoundAdapter, find_adapters
 from dispatcher.app.helm_values import helm_values
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import UnknownPlural, find_plurals
-from dispatcher.cli.flags import Config, Context, Kubeconfig, on_manager, options_of
+from dispatcher.cli import flags
 from dispatcher.cli.output import note, print_document
+from dispatcher.cli.runner import on_manager
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
@@ -23,23 +24,23 @@ if TYPE_CHECKING:
 
 
 def adapters(
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    config: flags.Config = None,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
     output: Annotated[
         Literal["table", "json", "yaml", "helm-values"],
-        typer.Option("--output", "-o", help="The form of the result."),
+        typer.Option("--output", "-o", help="The output format."),
     ] = "table",
 ) -> None:
-    """List the job kinds, where each adapter is from, and which clusters serve the kind."""
-    options = options_of(config, kubeconfig, context)
+    """List the job kinds, and the clusters that serve them."""
+    options = flags.options_of(config, kubeconfig, context)
     found = find_adapters(options)
     if output == "helm-values":
         values = _helm_values(options, [each.adapter for each in found])
         typer.echo(yamltree.dump(values, default_flow_style=None), nl=False)
         return
-    survey = _survey(options, found)
-    entries = [_entry(each, survey) for each in found]
+    served = _served_kinds(options, found)
+    entries = [_entry(each, served) for each in found]
     if output == "table":
         typer.echo("\n".join(_table(entries)))
     else:
@@ -58,8 +59,7 @@ def _helm_values(options: Options, adapters: Sequence[JobAdapter]) -> Json:
     return helm_values(adapters, plurals)
 
 
-def _survey(options: Options, found: Sequence[FoundAdapter]) -> "ServedKinds | None":
-    # aiohttp is slow to import.
+def _served_kinds(options: Options, found: Sequence[FoundAdapter]) -> "ServedKinds | None":
     from dispatcher.kube.kubeconfig import find_rest_config
     from dispatcher.tools.adapters import find_served_kinds
 
@@ -71,20 +71,20 @@ def _survey(options: Options, found: Sequence[FoundAdapter]) -> "ServedKinds | N
         note(f"{error}. With --kubeconfig, this also shows where each kind is served")
         return None
     kinds = [each.adapter.resource for each in found]
-    survey = anyio.run(find_served_kinds, rest_config, options.configuration, kinds)
-    for name, site in ("manager", survey.manager), *survey.workers.items():
+    served = anyio.run(find_served_kinds, rest_config, options.configuration, kinds)
+    for name, site in ("manager", served.manager), *served.workers.items():
         if site.problem:
             note(f"{name}: {site.problem}")
-    return survey
+    return served
 
 
-def _entry(found: FoundAdapter, survey: "ServedKinds | None") -> Json:
+def _entry(found: FoundAdapter, served: "ServedKinds | None") -> Json:
     kind = found.adapter.resource
     entry: Json = {"name": found.adapter.name, "apiVersion": kind.api_version, "kind": kind.kind}
     entry["source"] = found.source
-    if survey:
-        workers = {name: site.serves(kind) for name, site in survey.workers.items()}
-        entry["served"] = {"manager": survey.manager.serves(kind), "workers": workers}
+    if served:
+        workers = {name: site.serves(kind) for name, site in served.workers.items()}
+        entry["served"] = {"manager": served.manager.serves(kind), "workers": workers}
     return entry
 
 

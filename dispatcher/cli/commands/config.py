@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from dispatcher.cli.flags import Config, options_of
+from dispatcher.cli import flags
 from dispatcher.cli.output import print_document
 
 app = typer.Typer(help="Check configuration files.", no_args_is_help=True)
@@ -12,15 +12,15 @@ app = typer.Typer(help="Check configuration files.", no_args_is_help=True)
 
 @app.command()
 def check(
-    config: Config = None,
+    config: flags.Config = None,
     output: Annotated[
-        Literal["yaml", "json"], typer.Option("--output", "-o", help="The form of the result.")
+        Literal["yaml", "json"], typer.Option("--output", "-o", help="The output format.")
     ] = "yaml",
 ) -> None:
-    """Load the files, adapters and plugins as `run` would, and print the settings in force."""
+    """Print the effective settings. It loads files, adapters and plugins as `run` would."""
     from dispatcher.tools.config import effective_settings
 
-    print_document(effective_settings(options_of(config, log_level="info")), output)
+    print_document(effective_settings(flags.options_of(config, log_level="info")), output)
 
 
 @app.command()

@@ -7,7 +7,7 @@ import typer
 
 from dispatcher.cli import flags
 from dispatcher.cli.output import print_document
-from dispatcher.cli.runner import ExitCode
+from dispatcher.cli.runner import ExitCode, on_manager
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.settings.errors import ConfigurationError
 
@@ -38,13 +38,13 @@ def doctor(
         typer.Option("--back-to-multikueue", help="Also list what to drain before switching back."),
     ] = False,
     timeout: Annotated[
-        int, typer.Option(metavar="SECONDS", min=1, max=3600, help="For each answer of a cluster.")
+        int, typer.Option(metavar="SECONDS", min=1, max=3600, help="How long to wait for a reply.")
     ] = 10,
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
     output: flags.Output = "table",
 ) -> None:
-    """Check the manager and its workers, and give the remedy for each fault. Changes nothing."""
+    """Check the manager and its workers for faults. It gives remedies, and changes nothing."""
     from dispatcher.app.installation import identify
     from dispatcher.cli.printers.doctor import print_report
     from dispatcher.tools.doctor.collect import collect
@@ -60,7 +60,7 @@ def doctor(
         facts = await collect(manager, patient, timeout=timeout)
         return diagnose(facts, back_to_multikueue=back_to_multikueue)
 
-    report = flags.on_manager(options, consult)
+    report = on_manager(options, consult)
     if output == "table":
         print_report(report)
     else:

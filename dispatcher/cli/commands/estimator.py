@@ -8,7 +8,7 @@ import structlog
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from dispatcher.cli.flags import Context, LogFormat, LogLevel, rest_config_of
+from dispatcher.cli import flags
 from dispatcher.cli.runner import run_until_signalled
 from dispatcher.settings.values import Address, BindAddress
 from dispatcher.telemetry.logs import configure_logging
@@ -27,9 +27,9 @@ def estimator(
         Path | None,
         typer.Option(metavar="FILE", help="The worker's kubeconfig. Found as kubectl finds it."),
     ] = None,
-    context: Context = None,
+    context: flags.Context = None,
     server_port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The port for gRPC. 0 takes a free one.")
+        int, typer.Option(metavar="PORT", min=0, max=65535, help="For gRPC. 0 takes a free one.")
     ] = 10352,
     bind_address: Annotated[
         str, typer.Option(metavar="HOST", help="Where gRPC listens. The default is everywhere.")
@@ -42,19 +42,18 @@ def estimator(
     ] = None,
     grpc_client_ca_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Demand a certificate from this authority of clients."),
+        typer.Option(metavar="FILE", help="Require client certificates from this authority."),
     ] = None,
     insecure_skip_grpc_client_verify: Annotated[
-        bool,
-        typer.Option(help="Ignore --grpc-client-ca-file."),
+        bool, typer.Option(help="Ignore --grpc-client-ca-file.", show_default=False)
     ] = False,
     health_probe_bind_address: Annotated[
         str, typer.Option(metavar="ADDRESS", help="For /healthz and /readyz. 0 turns them off.")
     ] = ":10351",
-    log_level: LogLevel = "info",
-    log_format: LogFormat = "auto",
+    log_level: flags.LogLevel = "info",
+    log_format: flags.LogFormat = "auto",
 ) -> None:
-    """Tell how many pods fit on one worker's nodes, until it is stopped."""
+    """Serve estimates of how many pods fit on a worker."""
     from dispatcher.estimator_server.run import follow_kubeconfig, run_estimator
     from dispatcher.kube.exec_plugin import is_at_a_terminal
 
@@ -66,7 +65,7 @@ def estimator(
     configure_logging(log_level, log_format)
     address = Address(bind_address, server_port)
     serve = partial(run_estimator, cluster_name, address=address, tls=tls, probes=probes)
-    find = partial(rest_config_of, "worker", kubeconfig, context, attended=is_at_a_terminal())
+    find = partial(flags.rest_config_of, "worker", kubeconfig, context, attended=is_at_a_terminal())
     run = partial(follow_kubeconfig, find, serve)
     if stopped_by := run_until_signalled(run):
         log.info("Stopped", signal=stopped_by.name)

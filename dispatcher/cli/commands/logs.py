@@ -8,15 +8,16 @@ import typer
 from dispatcher.app.adapters import build_registry
 from dispatcher.cli import flags
 from dispatcher.cli.output import note
+from dispatcher.cli.runner import on_manager
 
 if TYPE_CHECKING:
     from dispatcher.kube.client import Client
 
 
 def logs(
-    job: Annotated[str, typer.Argument(help="NAME or KIND/NAME, as on the manager.")],
+    job: flags.JobName,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the containers end.")
+        bool, typer.Option("--follow", "-f", help="Stream until the containers end.")
     ] = False,
     container: Annotated[
         str | None,
@@ -37,7 +38,7 @@ def logs(
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
 ) -> None:
-    """Print a job's logs from the worker that runs it, with your own credentials there."""
+    """Print a job's logs. It uses your own credentials on the job's worker."""
     from dispatcher.fleet.lookup import find_job
     from dispatcher.tools.logs.reader import LogReader
 
@@ -58,7 +59,7 @@ def logs(
     async def read(manager: "Client") -> None:
         await reader.read(await find_job(manager, kinds, reader.namespace, job))
 
-    flags.on_manager(options, read)
+    on_manager(options, read)
 
 
 def _write(content: bytes) -> None:

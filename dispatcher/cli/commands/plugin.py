@@ -1,11 +1,13 @@
 """`dispatcher plugin`"""
 
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.telemetry.logs import configure_logging
 
 if TYPE_CHECKING:
     from dispatcher.placement import Ranking
@@ -23,7 +25,7 @@ Module = Annotated[
     str,
     typer.Argument(help="A .wasm file, a guestURL, or a plugin's folder, which is built first."),
 ]
-GuestConfig = Annotated[str, typer.Option(help="What the plugin gets as its guestConfig.")]
+GuestConfig = Annotated[str, typer.Option(metavar="TEXT", help="The plugin's guestConfig.")]
 
 
 @app.command()
@@ -31,9 +33,7 @@ def new(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     language: Annotated[Literal["rust", "go"], typer.Option(help="The language to write it in.")],
 ) -> None:
-    """Start a plugin: working source, a unit test, the SDK, and a configuration that enables it."""
-    from shlex import quote
-
+    """Create a plugin's project. It has source, a test, the SDK and a configuration file."""
     from dispatcher.wasm import projects
 
     projects.create(folder, language)
@@ -43,7 +43,7 @@ def new(
 
 @app.command()
 def inspect(module: Module, guest_config: GuestConfig = "") -> None:
-    """Start a plugin as the dispatcher would, and show its ABI, extension points and digest."""
+    """Show a plugin's ABI, extension points and digest. It is loaded as `run` would load it."""
     from dispatcher.placement import Point
 
     plugin = _load(module, guest_config)
@@ -69,40 +69,24 @@ def try_out(
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="An annotation of the job.")
     ] = None,
 ) -> None:
-    """Place one job on an imaginary fleet, and show the plugin's verdict on each cluster."""
-    from dispatcher.kube.resources import ObjectKey
-    from dispatcher.placement import ClusterFacts, CycleState, Handle, Job, PluginRegistry, Snapshot
+    """Show a plugin's verdict on each cluster of a sample fleet."""
+    from dispatcher.tools.plugin import rank_sample_job
 
-    snapshot = Snapshot()
+    clusters: dict[str, dict[str, str]] = {}
     for name, _, labels in (each.partition(":") for each in cluster or _SAMPLE_FLEET):
-        if not name or "=" in name or name in snapshot.workers:
+        if not name or "=" in name or name in clusters:
             raise ConfigurationError("each --cluster needs a name of its own, as in oslo:region=eu")
-        pairs = _pairs("--cluster", labels.split(",") if labels else [])
-        snapshot.worker(name).set_facts(ClusterFacts(labels=pairs))
+        clusters[name] = _pairs("--cluster", labels.split(",") if labels else [])
     annotations = _pairs("--annotation", annotation or [])
-    job = Job(
-        key=ObjectKey("default", "sample"), uid="sample", name="sample", annotations=annotations
-    )
-
     plugin = _load(module, guest_config)
-    handle = Handle.from_configuration(None, PluginRegistry(enabled=[plugin]))
-    ranking = handle.rank(CycleState(snapshot), job)
-    if ranking.failure:
-        raise ConfigurationError(ranking.failure)
-    _show(ranking, plugin.name)
+    _print_ranking(rank_sample_job(plugin, clusters, annotations), plugin.name)
 
 
 def _load(module: str, guest_config: str) -> "WasmPlugin":
-    from dispatcher.telemetry.logs import configure_logging
-    from dispatcher.wasm import WasmFactory, projects
-    from dispatcher.wasm.args import WasmArgs
+    from dispatcher.tools.plugin import load_plugin
 
     configure_logging(format="console")
-    if "://" in module:
-        source = {"guestURL": module}
-    else:
-        source = {"guestPath": str(projects.module_of(Path(module)))}
-    return WasmFactory().load("plugin", WasmArgs.parse({**source, "guestConfig": guest_config}))
+    return load_plugin(module, guest_config)
 
 
 def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
@@ -113,7 +97,7 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in parts}
 
 
-def _show(ranking: "Ranking", plugin: str) -> None:
+def _print_ranking(ranking: "Ranking", plugin: str) -> None:
     rows = [("CLUSTER", "SCORE", "VERDICT")]
     for candidate in ranking.candidates:
         verdict = "chosen" if candidate is ranking.candidates[0] else "passed"

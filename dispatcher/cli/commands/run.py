@@ -1,53 +1,121 @@
-"""`dispatcher run`"""
+"""`dispatcher run`
+
+The flags for estimators and the descheduler have Karmada's names. Each overrides one key of the
+configuration, and its parameter is named `<section>_<key>`.
+"""
 
 import gc
+from collections.abc import Iterator
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import structlog
 import typer
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
 
 from dispatcher.app.dispatcher import Dispatcher
-from dispatcher.app.options import with_config, with_kubeconfig
-from dispatcher.cli import run_flags as flags
-from dispatcher.cli.flags import Config, Context, Kubeconfig, LogFormat, LogLevel
+from dispatcher.app.options import Option, with_config, with_kubeconfig, with_settings
+from dispatcher.cli import flags
 from dispatcher.cli.runner import run_until_signalled
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.errors import first_problem
 from dispatcher.telemetry.logs import configure_logging
 
 log = structlog.get_logger()
 
-# At Python's 700, every few decoded objects set off a collection, which finds nothing.
+# With Python's default of 700, decoding a few objects triggers a collection that frees nothing.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+_SECTIONS = ("estimator", "descheduler")
+
+
+def _flag(name: str, metavar: str | None, meaning: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=meaning)
+
+
+def _switch(name: str, meaning: str) -> Any:
+    return _flag(f"--{name}/--no-{name}", None, meaning)
+
+
+Enabled = Annotated[
+    bool | None, _switch("enable-scheduler-estimator", "Ask estimators where a job's pods fit.")
+]
+ServiceNamespace = Annotated[
+    str | None,
+    _flag("--scheduler-estimator-service-namespace", "NAME", "The namespace of their Services."),
+]
+ServicePrefix = Annotated[
+    str | None,
+    _flag("--scheduler-estimator-service-prefix", "PREFIX", "A Service is PREFIX-CLUSTER."),
+]
+Port = Annotated[int | None, _flag("--scheduler-estimator-port", "PORT", "The Services' port.")]
+Timeout = Annotated[
+    str | None, _flag("--scheduler-estimator-timeout", "DURATION", "How long an answer may take.")
+]
+CaFile = Annotated[
+    str | None, _flag("--scheduler-estimator-ca-file", "FILE", "Use TLS, with these authorities.")
+]
+CertFile = Annotated[
+    str | None, _flag("--scheduler-estimator-cert-file", "FILE", "A client certificate.")
+]
+KeyFile = Annotated[str | None, _flag("--scheduler-estimator-key-file", "FILE", "Its key.")]
+SkipVerify = Annotated[
+    bool | None, _switch("insecure-skip-estimator-verify", "Use TLS, and accept any certificate.")
+]
+Interval = Annotated[
+    str | None, _flag("--descheduling-interval", "DURATION", "How often to look for stuck jobs.")
+]
+Threshold = Annotated[
+    str | None,
+    _flag("--unschedulable-threshold", "DURATION", "How long a pod must be unschedulable."),
+]
 
 
 def run(
     ctx: typer.Context,
-    config: Config = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    config: flags.Config = None,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
     webhook_only: Annotated[
         bool,
         typer.Option("--webhook-only", help="Serve the admission webhook, and dispatch nothing."),
     ] = False,
-    log_level: LogLevel = "info",
-    log_format: LogFormat = "auto",
-    estimator_enabled: flags.Enabled = None,
-    estimator_service_namespace: flags.ServiceNamespace = None,
-    estimator_service_prefix: flags.ServicePrefix = None,
-    estimator_port: flags.Port = None,
-    estimator_timeout: flags.Timeout = None,
-    estimator_ca_file: flags.CaFile = None,
-    estimator_cert_file: flags.CertFile = None,
-    estimator_key_file: flags.KeyFile = None,
-    estimator_insecure_skip_verify: flags.SkipVerify = None,
-    descheduler_interval: flags.Interval = None,
-    descheduler_unschedulable_threshold: flags.Threshold = None,
+    log_level: flags.LogLevel = "info",
+    log_format: flags.LogFormat = "auto",
+    estimator_enabled: Enabled = None,
+    estimator_service_namespace: ServiceNamespace = None,
+    estimator_service_prefix: ServicePrefix = None,
+    estimator_port: Port = None,
+    estimator_timeout: Timeout = None,
+    estimator_ca_file: CaFile = None,
+    estimator_cert_file: CertFile = None,
+    estimator_key_file: KeyFile = None,
+    estimator_insecure_skip_verify: SkipVerify = None,
+    descheduler_interval: Interval = None,
+    descheduler_unschedulable_threshold: Threshold = None,
 ) -> None:
-    """Run the dispatcher against a manager cluster, until it is stopped."""
+    """Run the dispatcher against a manager cluster.
+
+    The flags for estimators and the descheduler override --config.
+    """
     configure_logging(log_level, log_format)
     files = map(with_config, config or ())
     manager = with_kubeconfig(kubeconfig, context=context)
-    dispatcher = Dispatcher(*files, *flags.overrides_of(ctx), manager)
+    dispatcher = Dispatcher(*files, *_overrides_of(ctx), manager)
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     if stopped_by := run_until_signalled(partial(dispatcher.run, webhook_only=webhook_only)):
         log.info("Stopped", signal=stopped_by.name)
+
+
+def _overrides_of(ctx: typer.Context) -> Iterator[Option]:
+    """An option for each flag that overrides a key, if the flag was given."""
+    for param in ctx.command.params:
+        section, _, key = str(param.name).partition("_")
+        if section in _SECTIONS and (value := ctx.params[str(param.name)]) is not None:
+            patch = {section: {to_camel(key): value}}
+            try:
+                Configuration.model_validate(patch)
+            except ValidationError as error:
+                cause = first_problem(error).cause
+                raise typer.BadParameter(cause, param_hint=param.opts[0]) from None
+            yield with_settings(**patch)

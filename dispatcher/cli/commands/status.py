@@ -1,10 +1,13 @@
-"""`dispatcher status`"""
+"""`dispatcher status`, `explain` and `dashboard`"""
 
 from typing import TYPE_CHECKING, Annotated
 
+import anyio
 import typer
 
 from dispatcher.cli import flags
+from dispatcher.cli.output import say
+from dispatcher.cli.runner import on_manager
 
 if TYPE_CHECKING:
     from dispatcher.kube.client import Client
@@ -21,7 +24,7 @@ def status(
     context: flags.Context = None,
     config: flags.Config = None,
 ) -> None:
-    """Show the workers, their quota, and the jobs that wait and run."""
+    """Show the workers, their quota, and unfinished jobs."""
     from dispatcher.cli.printers.status import follow_status, print_status
     from dispatcher.tools.status.model import watch_fleet
 
@@ -35,4 +38,52 @@ def status(
             else:
                 print_status(model, output)
 
-    flags.on_manager(options, report)
+    on_manager(options, report)
+
+
+def explain(
+    job: flags.JobName,
+    namespace: flags.Namespace = None,
+    output: flags.Output = "table",
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+    config: flags.Config = None,
+) -> None:
+    """Say where a job is, or why it waits."""
+    from dispatcher.app.adapters import build_registry
+    from dispatcher.cli.printers.status import print_explanation
+    from dispatcher.tools.status.explain import explain_job
+
+    options = flags.options_of(config, kubeconfig, context)
+    scope = flags.namespace_of(options, namespace)
+    adapters = build_registry(options)
+    found = on_manager(options, lambda manager: explain_job(manager, adapters, scope, job))
+    print_explanation(found, output)
+
+
+def dashboard(
+    port: Annotated[
+        int, typer.Option(metavar="PORT", min=0, max=65535, help="On loopback. 0 takes a free one.")
+    ] = 8090,
+    namespace: flags.Namespace = None,
+    all_namespaces: flags.AllNamespaces = False,
+    kubeconfig: flags.Kubeconfig = None,
+    context: flags.Context = None,
+    config: flags.Config = None,
+) -> None:
+    """Serve a live, read-only page of the workers and jobs."""
+    from dispatcher.tools.status.dashboard import serve_dashboard
+    from dispatcher.tools.status.model import watch_fleet
+
+    options = flags.options_of(config, kubeconfig, context)
+    scope = flags.namespace_of(options, namespace, all_namespaces)
+
+    async def serve(manager: "Client") -> None:
+        async with (
+            watch_fleet(manager, options.configuration, scope, with_events=True) as model,
+            serve_dashboard(model, manager.server, port) as url,
+        ):
+            say(f"The dashboard is at {url} until you press Ctrl-C")
+            await anyio.sleep_forever()
+
+    on_manager(options, serve)

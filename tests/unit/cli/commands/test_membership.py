@@ -13,7 +13,7 @@ def test_a_forgotten_config_is_refused_before_any_write(command, monkeypatch, na
     monkeypatch.setattr(
         "dispatcher.cli.commands.membership.on_manager", lambda _, f: anyio.run(f, manager)
     )
-    monkeypatch.setattr("dispatcher.cli.join.find_worker", lambda *_: None)
+    monkeypatch.setattr("dispatcher.cli.commands.membership._find_worker", lambda *_: None)
 
     result = command(name, "oslo")
 
@@ -35,7 +35,7 @@ def test_a_malformed_restriction_is_a_usage_error(command, flag, value, cause):
     result = command("join", "oslo", flag, value)
 
     assert result.exit_code == 2
-    assert cause in " ".join(result.stderr.replace("│", "").split())
+    assert cause in result.stderr
 
 
 def test_the_version_is_printed(command):

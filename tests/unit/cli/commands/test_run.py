@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from dispatcher.app.options import Options
 from dispatcher.cli.commands import run
-from dispatcher.cli.switches import GoSwitches
+from dispatcher.cli.flags import GoSwitches
 from dispatcher.settings.configuration import Configuration, DeschedulerSettings, EstimatorSettings
 from tests.unit.settings.headers import OURS
 
