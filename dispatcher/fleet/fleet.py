@@ -17,6 +17,7 @@ from structlog.contextvars import bound_contextvars
 from dispatcher.fleet.access import Source, Unusable, WorkerAccess
 from dispatcher.fleet.index import RemoteIndex
 from dispatcher.fleet.liveness import Liveness
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.outage import (
     CLUSTER_DELETED,
     CONNECTING,
@@ -24,7 +25,7 @@ from dispatcher.fleet.outage import (
     DECLARED_DEAD,
     Outage,
 )
-from dispatcher.fleet.ownership import ManagerView, Ownership
+from dispatcher.fleet.ownership import Ownership
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
@@ -33,11 +34,13 @@ from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.kueue.keys import is_yes
 from dispatcher.kueue.mirroring import Stamp, has_origin
 from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import Workload
+from dispatcher.placement import DEVICE_CLASSES
+from dispatcher.settings.configuration import Configuration
 
 FILE_POLL_SECONDS = 2
 LEAVING_POLL_SECONDS = 0.5
@@ -65,7 +68,7 @@ class _Membership:
 class Fleet:
     def __init__(
         self,
-        manager: ManagerView,
+        manager: ManagerCluster,
         access: WorkerAccess,
         *,
         job_kinds: Collection[Resource],
@@ -280,17 +283,33 @@ class Fleet:
         self.worker_changed.emit(worker.name)
 
 
+def fleet_behind(
+    manager: ManagerCluster,
+    configuration: Configuration,
+    *,
+    dependencies: Mapping[Resource, Scope] | None = None,
+) -> Fleet:
+    """The workers that the manager names, reached with the credentials that it holds."""
+    facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
+    return Fleet(
+        manager,
+        WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache),
+        job_kinds=manager.jobs.keys() if configuration.mode == "Mirror" else (),
+        facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
+        dependencies=dependencies,
+    )
+
+
 def _name(old: Json | None, new: Json | None) -> str:
     return ObjectKey.of(new or old or {}).name
-
-
-# MERGED: Says once what is wrong with a worker, since no status may be ours to write.
 
 
 log = structlog.get_logger()
 
 
 class HealthLog:
+    """Logs each of a worker's problems once, since its status may not be ours to write."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._problems: dict[str, str] = {}

@@ -55,6 +55,9 @@ class ManagerCluster:
         self.namespaces = bounded(NAMESPACES)
         self.flavors = Informer(api.RESOURCE_FLAVORS)
         self.claim_templates = bounded(CLAIM_TEMPLATES)
+        self._claim_templates = Index(
+            self.claim_templates.cache, lambda template: [ObjectKey.of(template).namespace]
+        )
         self.cluster_queues = Informer(api.CLUSTER_QUEUES)
         self.local_queues = bounded(api.LOCAL_QUEUES)
         self.local_queues_to = Index(
@@ -106,6 +109,9 @@ class ManagerCluster:
             *(each for each in self.jobs.values() if not each.is_absent),
             *(each for each in self._optional if not each.is_forbidden),
         ]
+
+    def claim_templates_in(self, namespace: str) -> list[Json]:
+        return self._claim_templates[namespace]
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:

@@ -1,4 +1,4 @@
-"""Why we cannot see what a worker holds."""
+"""Why we cannot see what a worker has, and what its MultiKueueCluster reports of that."""
 
 import math
 from dataclasses import dataclass
@@ -83,7 +83,9 @@ def reason_for(error: KubeError) -> str:
     return CONNECTION_FAILED if is_silence(error) else SERVER_NOT_READY
 
 
-# MERGED: What a MultiKueueCluster's status says about its worker.
+def is_active(cluster: Json) -> bool:
+    """Whether its condition Active is True."""
+    return true_condition(cluster, "Active") is not None
 
 
 def reported_state(cluster: Json) -> Json:

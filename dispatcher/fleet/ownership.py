@@ -6,35 +6,17 @@ our manager accounts for it. That evidence goes when the job is deleted, so it i
 the mirror is marked. A copy cannot be, since no role need allow that; its mirror vouches for it.
 """
 
-from collections.abc import Mapping
-from typing import Protocol
-
+from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
-from dispatcher.kube.client import Client
-from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import annotations_of, controller_of, merged, uid_of
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.workload import Workload
 
 
-class ManagerView(Protocol):
-    """What the fleet needs of the manager."""
-
-    client: Client
-    clusters: Informer
-    workloads: Informer
-
-    @property
-    def jobs(self) -> Mapping[Resource, Informer]: ...
-
-    @property
-    def uid(self) -> str | None: ...
-
-
 class Ownership:
-    def __init__(self, manager: ManagerView) -> None:
+    def __init__(self, manager: ManagerCluster) -> None:
         self._manager = manager
         self._adopted: set[str] = set()
 

@@ -10,7 +10,11 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api, keys, messages, names
-from dispatcher.kueue.checks import check_names_of, config_of, dispatches, why_no_config
+from dispatcher.kueue.checks import (
+    QueueChecks,
+    config_of,
+    why_no_config,
+)
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.settings.configuration import Configuration
@@ -57,12 +61,16 @@ class Routes:
             self._routes[check_name] = self._resolve(check) if self.is_ours(check) else None
         return self._routes[check_name]
 
+    def checks_of(self, cluster_queue: Json) -> QueueChecks:
+        checks = self._manager.checks.cache
+        return QueueChecks.of(
+            cluster_queue, lambda name: checks.get(ObjectKey("", name)), self._controller_name
+        )
+
     def of_queue(self, cluster_queue: Json) -> Route | None:
         """None if none of its checks is ours, or if another dispatcher has one there too."""
-        checks = check_names_of(cluster_queue)
-        if any(map(self._is_another_dispatchers, checks)):
-            return None
-        return next(filter(None, map(self.of, checks)), None)
+        checks = self.checks_of(cluster_queue)
+        return self.of(checks.ours[0]) if checks.ours and not checks.others else None
 
     async def of_job(self, job: Json) -> Route | None:
         """None if its queue is not ours, or may not be read. This asks the server."""
@@ -93,10 +101,6 @@ class Routes:
         selectors = route.namespace_selectors.items()
         refusals = {cluster: _why_closed(selector, labels) for cluster, selector in selectors}
         return {cluster: refusal for cluster, refusal in refusals.items() if refusal}
-
-    def _is_another_dispatchers(self, check_name: str) -> bool:
-        check = self._manager.checks.cache.get(ObjectKey("", check_name))
-        return check is not None and not self.of(check_name) and dispatches(check)
 
     def _labels_of(self, namespace: str) -> dict[str, str] | None:
         found = self._manager.namespaces.cache.get(ObjectKey("", namespace))

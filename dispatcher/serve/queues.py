@@ -10,7 +10,10 @@ from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import NAMESPACES, Json, ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.kueue import api
-from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
+from dispatcher.kueue.checks import (
+    QueueChecks,
+    check_names_of,
+)
 from dispatcher.kueue.queues import LocalQueue
 
 _EVERY_NAMESPACE = Selector()
@@ -18,7 +21,7 @@ _EVERY_NAMESPACE = Selector()
 
 @dataclass(slots=True)
 class Destination:
-    """The ClusterQueue behind a LocalQueue, or while that is missing, all that could come to be."""
+    """The ClusterQueue behind a LocalQueue. While either is missing, each that it could become."""
 
     ours: list[Json] = field(default_factory=list)
     local: list[Json] = field(default_factory=list)
@@ -29,6 +32,8 @@ class Destination:
     """Such as `LocalQueue main`."""
     problem: str = ""
     """Why a job that we held might run nowhere."""
+    warnings: list[str] = field(default_factory=list)
+    """Why it would wait until the queue is fixed."""
 
     @property
     def is_ours(self) -> bool:
@@ -73,23 +78,22 @@ class QueueLookup:
         return destination
 
     async def _add(self, destination: Destination, queue: Json) -> None:
-        group = destination.local
-        for rule in check_rules_of(queue):
-            check = await self._find(self._checks, ObjectKey("", rule["name"]))
-            if check.get("spec", {}).get("controllerName") == self.controller_name:
-                group = destination.ours
-                if flavors_left_out(queue, rule):
-                    destination.problem = (
-                        f"ClusterQueue {ObjectKey.of(queue).name} applies the dispatcher's check "
-                        f"{rule['name']} to only some of its flavors. Remove onFlavors, or split "
-                        "the queue"
-                    )
-                break
-            if not check:
-                destination.missing = destination.missing or f"AdmissionCheck {rule['name']}"
-            if not check or dispatches(check):
-                group = destination.other
-        group.append(queue)
+        names = check_names_of(queue)
+        found = {name: await self._find(self._checks, ObjectKey("", name)) for name in names}
+        checks = QueueChecks.of(queue, found.get, self.controller_name)
+        if checks.ours:
+            destination.ours.append(queue)
+        elif checks.others or checks.missing:
+            destination.other.append(queue)
+        else:
+            destination.local.append(queue)
+        if checks.missing and not (checks.ours or destination.missing):
+            destination.missing = f"AdmissionCheck {checks.missing[0]}"
+        for fault in checks.faults:
+            if fault.loses_jobs:
+                destination.problem = str(fault)
+            else:
+                destination.warnings.append(str(fault))
 
     async def _open_to(self, namespace: str) -> list[Json]:
         """A ClusterQueue without a namespaceSelector admits nothing."""
