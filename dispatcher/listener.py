@@ -1,5 +1,6 @@
-"""One HTTP listener, for as long as a block lasts."""
+"""An HTTP listener that lasts as long as a block: for probes, the webhook and the dashboard."""
 
+import os
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,19 +16,19 @@ _DRAIN_SECONDS = 1
 
 @asynccontextmanager
 async def listening(
-    app: web.Application, address: Address, *, setting: str, tls: ssl.SSLContext | None = None
-) -> AsyncIterator[None]:
+    app: web.Application, address: Address, *, remedy: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[int]:
+    """Yields the port. `remedy` ends the error if the address cannot be used."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
     await runner.setup()
     try:
         try:
             await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
         except (OSError, UnicodeError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "that is no host name"
-            raise ConfigurationError(
-                f'cannot listen on {address}: {cause}. Change {setting}, or set it to "0"'
-            ) from None
-        yield
+            errno = getattr(error, "errno", None) or 0  # a resolver's are negative
+            cause = os.strerror(errno) if errno > 0 else "its host name cannot be resolved"
+            raise ConfigurationError(f"cannot listen on {address}: {cause}. {remedy}") from None
+        yield runner.addresses[0][1]
     finally:
         with anyio.CancelScope(shield=True):
             await runner.cleanup()

@@ -4,6 +4,7 @@ The tree is built from the parser's events, so that limits apply before anything
 Plain words mean what they do to kubectl: `yes` is true, `0644` is octal, and a date is text.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -11,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
-
-from dispatcher.settings.errors import BadYaml
+from yaml.reader import Reader, ReaderError
 
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 MAX_CHARACTERS = 16 << 20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NOT_UTF_8 = "this is not UTF-8 text; save it as UTF-8"
 _TEXT_TAGS = {"!", "tag:yaml.org,2002:str"}
 _OTHER_TAGS = {f"tag:yaml.org,2002:{t}" for t in ("int", "float", "bool", "null", "map", "seq")}
 _WORDS: dict[str, bool | None] = {
@@ -30,6 +31,22 @@ _WORDS: dict[str, bool | None] = {
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,21}")
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,18}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21})")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,19}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_MARK_AT_LINE_START = re.compile("^\ufeff", re.MULTILINE)  # also inside, where files were joined
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_ESCAPE = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+
+
+class BadYaml(ValueError):
+    """The cause may quote a key, but never a value."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.line = line
+        self.cause = cause
+
+
+class NotText(BadYaml):
+    """The cause quotes nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +59,16 @@ class YamlNode:
     height: int = 0
 
 
-def parse(text: str) -> list[YamlNode]:
-    """The root of each document."""
+def parse(content: bytes) -> list[YamlNode]:
+    """The root of each document that is not empty. The caller limits the size."""
+    text = _MARK_AT_LINE_START.sub("", _text_of(content))
+    if _JSON_START.match(text):
+        text = _JSON_ESCAPE.sub(_join_surrogates, text)
     try:
-        return list(_Builder(yaml.parse(text, _LOADER)).roots())
+        roots = list(_Builder(yaml.parse(text, _LOADER)).roots())
     except yaml.MarkedYAMLError as error:
         raise _explain(error, text) from None
+    return [root for root in roots if root.value is not None]
 
 
 def dump(value: object, **options: Any) -> str:
@@ -62,6 +83,28 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver(
     "!not-text", re.compile(rf"([yYnN]|{_INTEGER.pattern}|{_FLOAT.pattern})$"), None
 )
+
+
+class _Reader(Reader):
+    """PyYAML's decoder, which takes UTF-8, or UTF-16 with a byte order mark."""
+
+    def check_printable(self, data: str) -> None:
+        if found := self.NON_PRINTABLE.search(data):
+            line, code = data.count("\n", 0, found.start()) + 1, ord(found[0])
+            cause = f"control character U+{code:04X} is not allowed" if code else _NOT_UTF_8
+            raise NotText(line, cause)
+
+
+def _text_of(content: bytes) -> str:
+    try:
+        return str(_Reader(content).buffer).removesuffix("\0")
+    except ReaderError as error:
+        raise NotText(content.count(b"\n", 0, error.position) + 1, _NOT_UTF_8) from None
+
+
+def _join_surrogates(escape: re.Match[str]) -> str:
+    """JSON spells an emoji as two escapes, which is the one thing in JSON that YAML refuses."""
+    return escape[0] if escape[0] == r"\\" else str(json.loads(f'"{escape[0]}"'))
 
 
 class _Builder:

@@ -1,15 +1,18 @@
 """The composition root: starts the parts of one dispatcher, in order."""
 
+import ssl
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 
 import anyio
 import structlog
+from aiohttp import web
 
 from dispatcher.app.controllers import Controllers
 from dispatcher.app.options import Option, Options
+from dispatcher.app.permissions import manager_grants, webhook_grants
 from dispatcher.app.plugins import ProfileLoader
-from dispatcher.app.preflight import Need, check_lease_namespace, check_manager, warn_if_no_webhook
+from dispatcher.app.preflight import check_lease_namespace, check_manager, warn_if_no_webhook
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
@@ -19,18 +22,19 @@ from dispatcher.kube.exec_plugin import is_at_a_terminal
 from dispatcher.kube.kubeconfig import NoContext, NoKubeconfig, find_rest_config
 from dispatcher.kube.selectors import Selector
 from dispatcher.listener import listening
-from dispatcher.serve.certificates import ServingCertificate
 from dispatcher.serve.monitoring import metrics_app, probes_app
 from dispatcher.serve.queues import QueueLookup
 from dispatcher.serve.webhook import Webhook
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.files import ReloadingTls
+from dispatcher.settings.values import Address
 from dispatcher.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
 
 
 class ControllerManager:
-    """What can raise a `ConfigurationError` runs before any task group, which would wrap it."""
+    """Whatever can raise a `ConfigurationError` runs before the task group, which would wrap it."""
 
     def __init__(
         self, option_list: Sequence[Option], options: Options, adapters: AdapterRegistry
@@ -54,17 +58,19 @@ class ControllerManager:
             await self._serve_probes(stack)
             await self._serve_metrics(stack)
             queues = await self._serve_webhook(stack, client)
-            needs = [Need.to_watch(informer) for informer in queues.informers] if queues else []
-            loader, dispatching = ProfileLoader(self._option_list, self._metrics.plugin_meter), None
+            loader, controllers = ProfileLoader(self._option_list, self._metrics.plugin_meter), None
             if not webhook_only:
                 profiles = await loader.load(self._options)
-                dispatching = Controllers(
+                controllers = Controllers(
                     configuration, rest_config, client, self._adapters, profiles, self._metrics
                 )
-                needs += dispatching.needs()
-                self._manager = dispatching.manager
-            await check_manager(client, needs)
-            if dispatching and configuration.leader_election.leader_elect:
+                self._manager = controllers.manager
+                await check_manager(
+                    client, configuration, manager_grants(configuration), list(self._adapters)
+                )
+            else:
+                await check_manager(client, configuration, webhook_grants())
+            if controllers and configuration.leader_election.leader_elect:
                 await check_lease_namespace(client, configuration)
             if configuration.mode == "Mirror":
                 await warn_if_no_webhook(client)
@@ -72,9 +78,9 @@ class ControllerManager:
             tasks = await stack.enter_async_context(anyio.create_task_group())
             if queues:
                 tasks.start_soon(queues.run)
-            if dispatching:
+            if controllers:
                 tasks.start_soon(loader.reload_on_change, profiles)
-                await tasks.start(dispatching.run)
+                await tasks.start(controllers.run)
             self._is_ready = True
             log.info(
                 "Ready",
@@ -107,13 +113,13 @@ class ControllerManager:
                 lambda: self._is_ready,
                 watches=lambda: self._manager.expected_watches if self._manager else (),
             )
-            setting = "health.healthProbeBindAddress"
-            await stack.enter_async_context(listening(app, address, setting=setting))
+            await _listen(stack, app, address, "health.healthProbeBindAddress")
 
     async def _serve_metrics(self, stack: AsyncExitStack) -> None:
         if address := self._configuration.metrics.bind_address:
-            app = metrics_app(self._metrics.registry)
-            await stack.enter_async_context(listening(app, address, setting="metrics.bindAddress"))
+            await _listen(
+                stack, metrics_app(self._metrics.registry), address, "metrics.bindAddress"
+            )
 
     async def _serve_webhook(self, stack: AsyncExitStack, client: Client) -> QueueLookup | None:
         settings = self._configuration.webhook
@@ -121,8 +127,19 @@ class ControllerManager:
             return None
         namespaces = Selector.from_json(self._configuration.namespace_selector.as_json())
         queues = QueueLookup(client, self._configuration.controller_name, namespaces)
-        app, tls = Webhook(self._adapters, queues).app(), ServingCertificate(settings.cert_dir)
-        await stack.enter_async_context(
-            listening(app, settings.bind_address, setting="webhook.bindAddress", tls=tls.context)
+        app, tls = Webhook(self._adapters, queues).app(), ReloadingTls(settings.tls_files)
+        await _listen(
+            stack, app, settings.bind_address, "webhook.bindAddress", tls.server_context()
         )
         return queues
+
+
+async def _listen(
+    stack: AsyncExitStack,
+    app: web.Application,
+    address: Address,
+    setting: str,
+    tls: ssl.SSLContext | None = None,
+) -> None:
+    remedy = f'Change {setting}, or set it to "0"'
+    await stack.enter_async_context(listening(app, address, remedy=remedy, tls=tls))

@@ -1,14 +1,13 @@
-"""Wires up what every replica keeps warm, so that a standby can take over at once."""
+"""Wires up the caches, which every replica keeps, and the controllers, which the leader runs."""
 
 import secrets
 import socket
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, nullcontext
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from dispatcher.app.preflight import Need
 from dispatcher.controllers.admission_check import AdmissionCheckController
 from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import DependencyController
@@ -39,18 +38,20 @@ from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.lease import Election
-from dispatcher.kube.resources import LEASES, SERVICES, ObjectKey, Resource
+from dispatcher.kube.resources import SERVICES, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.placement import DEVICE_CLASSES
 from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.metrics import Metrics
 
-# Long enough that the first jobs get the best worker and not the first to answer, and short
-# enough that one which never answers hardly matters.
+# Long enough that the first jobs get the best worker rather than the first to answer. Short enough
+# that a worker which never answers hardly delays the start.
 WAIT_FOR_WORKERS_SECONDS = 2
 
 
 class Caches:
+    """A standby fills them too, so that it can take over at once."""
+
     def __init__(
         self,
         configuration: Configuration,
@@ -78,7 +79,7 @@ class Caches:
 
     @asynccontextmanager
     async def warm(self) -> AsyncIterator[None]:
-        """Enters once they are filled, and keeps them in step until it is cancelled."""
+        """Enters once the caches are filled, and keeps them in sync until it is cancelled."""
         async with self.estimators or nullcontext(), anyio.create_task_group() as tasks:
             tasks.start_soon(self.manager.run)
             await self.manager.wait_until_synced()
@@ -121,9 +122,6 @@ def _policy(configuration: Configuration) -> Policy:
     )
 
 
-# MERGED: Wires up the controllers, which only the leader runs.
-
-
 class Controllers:
     def __init__(
         self,
@@ -142,26 +140,6 @@ class Controllers:
         self._mirrors = configuration.mode == "Mirror"
         self._caches = Caches(configuration, client, adapters, metrics)
         self.manager = self._caches.manager
-
-    def needs(self) -> Iterator[Need]:
-        manager, configuration = self._caches.manager, self._configuration
-        yield from map(Need.to_watch, manager.required)
-        for kind in self._caches.usage.rules.required_kinds:
-            yield Need.to_watch(manager.dependencies[kind])
-        written = [api.WORKLOADS]
-        if self._mirrors:
-            written += [api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS]
-        if manager.automates_quota:
-            written.append(api.CLUSTER_QUEUES)
-            yield Need(api.CLUSTER_QUEUES, ("patch",))
-        yield from (Need(kind, ("patch",), "status") for kind in written)
-        for adapter in self._adapters:
-            yield Need.to_watch(manager.jobs[adapter.resource], adapter=adapter.name)
-            if self._mirrors and adapter.reports_status:
-                yield Need(adapter.resource, ("patch",), "status", adapter=adapter.name)
-        if configuration.leader_election.leader_elect:
-            verbs = ("get", "list", "watch", "create", "update")
-            yield Need(LEASES, verbs, namespace=configuration.lease_namespace)
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         async with self._caches.warm():
@@ -189,7 +167,7 @@ class Controllers:
             await election.lead(self._control)
 
     async def _control(self) -> None:
-        """One term as leader. Controllers start afresh, as all that matters is in the caches."""
+        """One term as leader. The controllers start afresh, because all state is in the caches."""
         caches, configuration = self._caches, self._configuration
         manager, fleet = caches.manager, caches.fleet
         dependencies, memory = DependencyController(caches.usage), MoveHistory(manager)

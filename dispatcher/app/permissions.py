@@ -1,28 +1,19 @@
-"""The RBAC rules that follow from the adapters and the settings, and each kind's webhook rule.
+"""The one definition of what the dispatcher must be allowed to do, on the manager and on workers.
 
-RBAC names a kind by its plural, and only a server knows that of a declarative adapter's kind. Ask
-one with `find_plurals`, and pass the answer on; a plural is never guessed.
+The start-up check, `doctor` and `join` all read it. The chart cannot, so a test holds its roles
+equal to these.
+
+RBAC names a kind by its plural, and only a server knows the plural of a declarative adapter's kind.
+Ask one with `find_plurals` and pass the answer on; a plural is never guessed.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.bases import ManagedByAdapter, ServingAdapter
-from dispatcher.jobs.declarative import DeclarativeAdapter
-from dispatcher.kube.resources import (
-    CONFIG_MAPS,
-    KUBE_SYSTEM,
-    LEASES,
-    NAMESPACES,
-    PODS,
-    SECRETS,
-    SERVICES,
-    Json,
-    Resource,
-)
+from dispatcher.kube import resources as kube
+from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -33,25 +24,47 @@ if TYPE_CHECKING:
 Plurals: TypeAlias = Mapping[Resource, str]
 """By an adapter's `resource`."""
 
-_Grant: TypeAlias = tuple[str, str, tuple[str, ...]]
-"""A group, a resource in it, and verbs."""
-
+_VERBS = ("get", "list", "watch", "create", "delete", "patch", "update")  # in the order of a rule
 _WATCH = ("list", "watch")
 _READ = ("get", *_WATCH)
-_KEEP = (*_READ, "create", "delete")
+_MANAGE = (*_READ, "create", "delete")
 _PATCH = ("patch",)
 
 _TO_SEND_CONFIG_MAPS = "send the ConfigMaps of jobs that opt in"
 _TO_SHOW_READINESS = "show which Pods of a StatefulSet or LeaderWorkerSet are ready"
 
 _BETWEEN_JOB_AND_PODS = (
-    ("apps", "deployments"),
-    ("apps", "replicasets"),
-    ("apps", "statefulsets"),
-    ("batch", "jobs"),
-    ("jobset.x-k8s.io", "jobsets"),
-    ("ray.io", "rayclusters"),
+    kube.DEPLOYMENTS,
+    kube.REPLICA_SETS,
+    kube.STATEFUL_SETS,
+    kube.JOBS,
+    Resource("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets"),
+    Resource("ray.io", "v1", "RayCluster", "rayclusters"),
 )
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    """With its subresource, as in a rule."""
+    namespace: str = ""
+    name: str = ""
+    """The one object that it is for, if it is not for all."""
+
+
+Permissions: TypeAlias = dict[Permission, str]
+"""Each with the `feature` of its grant, which is empty if the permission is required."""
+
+
+class Grant(NamedTuple):
+    resource: Resource
+    verbs: tuple[str, ...]
+    feature: str = ""
+    """What is lost without an optional grant, to follow "needed to". Empty if it is required."""
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
 
 
 class UnknownPlural(ConfigurationError):
@@ -64,7 +77,7 @@ class UnknownPlural(ConfigurationError):
 
 @dataclass(frozen=True, slots=True)
 class KindInfo:
-    """All that the rules depend on, of one adapter."""
+    """What roles and the webhook's rules need to know about one adapter."""
 
     resource: Resource
     reports_status: bool
@@ -83,253 +96,241 @@ class KindInfo:
         if not plural:
             raise UnknownPlural(adapter)
         resource = replace(adapter.resource, plural=plural)
-        has_kueues_finalizer = resource == PODS
+        has_kueues_finalizer = resource == kube.PODS
         return cls(
             resource,
             reports_status=adapter.reports_status,
-            has_managed_by=isinstance(adapter, ManagedByAdapter),
-            needs_patch=has_kueues_finalizer or _overrides(adapter, "resize"),
-            forwards_edits=bool(adapter.forwarded_fields)
-            or _overrides(adapter, "edits_to_forward"),
-            shows_readiness=isinstance(adapter, ServingAdapter),
+            has_managed_by=adapter.has_managed_by,
+            needs_patch=has_kueues_finalizer or adapter.resizes,
+            forwards_edits=adapter.forwards_edits,
+            shows_readiness=adapter.shows_readiness,
             autoscales=adapter.autoscaler is not None,
         )
 
     @property
     def webhook_operations(self) -> list[str]:
-        """A template can lose its gate in an update. `managedBy` and a Pod cannot."""
-        return ["CREATE"] if self.has_managed_by or self.resource == PODS else ["CREATE", "UPDATE"]
-
-
-@dataclass(frozen=True, slots=True)
-class OptionalRight:
-    """One that the dispatcher runs without, so that an older role goes on working."""
-
-    rule: Json
-    feature: str
-    """What it is for, to follow "needed to"."""
+        """An update can take the gate off a template, but cannot change `managedBy` or a Pod."""
+        is_fixed = self.has_managed_by or self.resource == kube.PODS
+        return ["CREATE"] if is_fixed else ["CREATE", "UPDATE"]
 
 
 async def find_plurals(client: "Client", adapters: Iterable[JobAdapter]) -> Plurals:
-    """Those that the adapters lack, as far as that server serves their kinds."""
+    """The plurals that the adapters lack, for the kinds that this server serves."""
     unnamed = [adapter.resource for adapter in adapters if not adapter.resource.plural]
     return {r: (await client.resolve(r)).plural for r in unnamed if await client.serves(r)}
+
+
+def webhook_grants() -> list[Grant]:
+    """All that `run --webhook-only` needs in order to start."""
+    watched = api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.ADMISSION_CHECKS
+    return [Grant(resource, _READ) for resource in watched]
+
+
+def manager_grants(configuration: Configuration) -> Iterator[Grant]:
+    """What the dispatcher needs on the manager, whichever adapters it has."""
+    own, estimator = configuration.namespace, configuration.estimator
+    watched = api.WORKLOADS, api.ADMISSION_CHECKS, api.MULTIKUEUE_CONFIGS, api.MULTIKUEUE_CLUSTERS
+    yield from (Grant(resource, _READ) for resource in watched)
+    yield Grant(api.WORKLOADS, _PATCH, subresource="status")
+    yield Grant(kube.SECRETS, _READ, namespace=own)
+    yield Grant(kube.EVENTS, ("create",), "record events on jobs and Workloads")
+    yield Grant(kube.NAMESPACES, _READ, "identify this manager, and match namespace selectors")
+    yield Grant(
+        api.RESOURCE_FLAVORS, _READ, "keep a job off flavors that contradict the one it was charged"
+    )
+    if configuration.namespace_selector.as_json():
+        yield Grant(kube.NAMESPACES, _READ)
+    if configuration.cluster_profile.access_providers:
+        yield Grant(kube.CLUSTER_PROFILES, _READ, namespace=own)
+    if configuration.leader_election.leader_elect:
+        verbs = (*_READ, "create", "update")
+        yield Grant(kube.LEASES, verbs, namespace=configuration.lease_namespace)
+    if configuration.webhook.bind_address:
+        yield from webhook_grants()
+    if configuration.placement.dra:
+        yield Grant(kube.RESOURCE_CLAIM_TEMPLATES, _READ)
+    if estimator.enabled:
+        yield Grant(kube.SERVICES, _READ, namespace=estimator.service_namespace)
+    if configuration.mode == "Mirror":
+        yield from _mirroring_grants(configuration)
+
+
+def _mirroring_grants(configuration: Configuration) -> Iterator[Grant]:
+    queues = api.LOCAL_QUEUES, api.CLUSTER_QUEUES
+    yield Grant(api.ADMISSION_CHECKS, _PATCH, subresource="status")
+    yield Grant(api.MULTIKUEUE_CLUSTERS, _PATCH, subresource="status")
+    feature = "record each worker's identity, and keep a MultiKueueCluster that has jobs"
+    yield Grant(api.MULTIKUEUE_CLUSTERS, _PATCH, feature)
+    feature = "keep a worker's kubeconfig while the worker has jobs"
+    yield Grant(kube.SECRETS, _PATCH, feature, namespace=configuration.namespace)
+    feature = "dispatch a job again whose Workload was deleted"
+    yield from (Grant(queue, ("get",), feature) for queue in queues)
+    yield Grant(api.CLUSTER_QUEUES, _WATCH, "report multikueue_cluster_status")
+    yield Grant(kube.MUTATING_WEBHOOKS, ("list",), "warn if the webhook is not registered")
+    yield from _dependency_grants(configuration, _READ)
+    if configuration.quota_automation:
+        yield from (Grant(queue, _READ) for queue in queues)
+        yield Grant(api.CLUSTER_QUEUES, _PATCH)
+        yield Grant(api.CLUSTER_QUEUES, _PATCH, subresource="status")
+
+
+def job_kind_grants(kind: KindInfo, configuration: Configuration) -> Iterator[Grant]:
+    """What one adapter adds on the manager."""
+    yield Grant(kind.resource, _READ)
+    if configuration.mode != "Mirror":
+        return
+    if kind.reports_status:
+        yield Grant(kind.resource, _PATCH, subresource="status")
+    if kind.autoscales:
+        feature = "charge the size that a job's autoscaler chose on its worker"
+        yield Grant(kind.resource, _PATCH, feature)
+    if kind.shows_readiness:
+        yield Grant(kube.PODS, _READ, _TO_SHOW_READINESS)
+        yield Grant(kube.PODS, _PATCH, _TO_SHOW_READINESS, subresource="status")
+
+
+def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> Iterator[Grant]:
+    mirrors = configuration.mode == "Mirror"
+    yield Grant(api.WORKLOADS, (*_MANAGE, "patch"))
+    for resource in api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS:
+        yield Grant(resource, _WATCH)
+    feature = "notice when a kubeconfig leads to another cluster than before"
+    yield Grant(kube.NAMESPACES, ("get",), feature, name=kube.KUBE_SYSTEM.name)
+    for kind in kinds:
+        yield Grant(kind.resource, (*_MANAGE, "patch") if kind.needs_patch else _MANAGE)
+        if kind.forwards_edits:
+            yield Grant(kind.resource, _PATCH, "pass a job's edits on to its copy")
+        if mirrors and kind.shows_readiness:
+            yield Grant(kube.PODS, ("list",), _TO_SHOW_READINESS)
+    if mirrors:
+        yield from _dependency_grants(configuration, (*_MANAGE, "update"))
+    else:  # MultiKueue mirrors with the same kubeconfig
+        yield Grant(api.WORKLOADS, ("update",))
+        yield Grant(api.WORKLOADS, ("patch", "update"), subresource="status")
+    if mirrors and configuration.orchestrated_preemption:
+        feature = "open a preemption gate, which is otherwise removed"
+        yield Grant(api.WORKLOADS, _PATCH, feature, subresource="status")
+    if configuration.placement.dra:
+        yield Grant(kube.DEVICE_CLASSES, _WATCH)
+    if configuration.estimator.enabled:  # the chart gives `dispatcher estimator` this kubeconfig
+        yield from (Grant(resource, _WATCH) for resource in (kube.NODES, kube.PODS))
+    if configuration.descheduler.enabled:
+        yield from (Grant(resource, ("list",)) for resource in (kube.PODS, *_BETWEEN_JOB_AND_PODS))
+
+
+def _dependency_grants(configuration: Configuration, verbs: tuple[str, ...]) -> Iterator[Grant]:
+    """Only what the operator turned on is required: the default must work with an older role."""
+    settings = configuration.dependencies
+    if settings.config_maps != "Never":
+        feature = _TO_SEND_CONFIG_MAPS if settings.config_maps == "OptIn" else ""
+        yield Grant(kube.CONFIG_MAPS, verbs, feature)
+    if settings.secrets != "Never":
+        yield Grant(kube.SECRETS, verbs)
+
+
+def manager_permissions(
+    adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
+) -> Permissions:
+    grants = list(manager_grants(configuration))
+    for adapter in adapters:
+        grants += job_kind_grants(KindInfo.of(adapter, plurals), configuration)
+    return permissions_of(grants)
+
+
+def worker_permissions(
+    adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
+) -> Permissions:
+    kinds = [KindInfo.of(adapter, plurals) for adapter in adapters]
+    return permissions_of(_worker_grants(kinds, configuration))
 
 
 def worker_rules(
     adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
 ) -> list[Json]:
-    """For the ClusterRole of the identity in a worker's kubeconfig.
-
-    In Nominate mode MultiKueue mirrors with that same kubeconfig, so its needs are included.
-    So are those of `dispatcher estimator`, which the chart gives it to.
-    """
-    adapters = list(adapters)
-    required = _on_worker([KindInfo.of(each, plurals) for each in adapters], configuration)
-    optional = optional_worker_rights(configuration, adapters, plurals)
-    return [*_rules(required), *(each.rule for each in optional)]
+    """For the ClusterRole of the identity in a worker's kubeconfig."""
+    return rules_for(worker_permissions(adapters, configuration, plurals))
 
 
-def manager_cluster_rules(
-    adapters: Iterable[JobAdapter], configuration: Configuration, plurals: Plurals | None = None
-) -> list[Json]:
-    adapters = list(adapters)
-    required = _on_manager([KindInfo.of(each, plurals) for each in adapters], configuration)
-    optional = optional_manager_rights(configuration, adapters, plurals)
-    return [*_rules(required), *(each.rule for each in optional)]
+def permissions_of(grants: Iterable[Grant]) -> Permissions:
+    """A permission is required if any grant requires it."""
+    permissions: Permissions = {}
+    for grant in sorted(grants, key=lambda grant: bool(grant.feature)):
+        resource = "/".join(filter(None, (grant.resource.plural, grant.subresource)))
+        for verb in grant.verbs:
+            each = Permission(verb, grant.resource.group, resource, grant.namespace, grant.name)
+            permissions.setdefault(each, grant.feature)
+    return permissions
+
+
+def rules_for(permissions: Iterable[Permission], namespace: str = "") -> list[Json]:
+    """The rules of the Role in `namespace`, or of the ClusterRole."""
+    resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+    for target, verbs in _verbs_by_target(permissions).items():
+        if target.namespace == namespace:
+            resources.setdefault((target.group, target.name, verbs), []).append(target.resource)
+    return [
+        {"apiGroups": [group], "resources": sorted(plurals), "verbs": list(verbs)}
+        | ({"resourceNames": [name]} if name else {})
+        for (group, name, verbs), plurals in resources.items()
+    ]
+
+
+def spelled(permissions: Iterable[Permission]) -> str:
+    """Such as "get, list jobs.batch and pods; patch jobs.batch/status"."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    for target, verbs in _verbs_by_target(permissions).items():
+        resource, slash, subresource = target.resource.partition("/")
+        what = ".".join(filter(None, (resource, target.group))) + slash + subresource
+        where = f" in namespace {target.namespace}" if target.namespace else ""
+        alike.setdefault((", ".join(verbs), where), []).append(f"{what} {target.name}".rstrip())
+    return "; ".join(f"{do} {' and '.join(what)}{where}" for (do, where), what in alike.items())
+
+
+def _verbs_by_target(permissions: Iterable[Permission]) -> dict[Permission, tuple[str, ...]]:
+    """A target is a permission without its verb."""
+    verbs: dict[Permission, list[str]] = {}
+    for each in permissions:
+        verbs.setdefault(each._replace(verb=""), []).append(each.verb)
+    return {target: tuple(sorted(them, key=_VERBS.index)) for target, them in verbs.items()}
+
+
+# TEMPORARY, until doctor has moved to manager_permissions and worker_permissions.
+class OptionalRight(NamedTuple):
+    rule: Json
+    feature: str
+
+
+def _optional(needed: Permissions, namespace: str = "") -> list[OptionalRight]:
+    return [
+        OptionalRight(rule, feature)
+        for each, feature in needed.items()
+        for rule in rules_for([each], namespace)
+        if feature
+    ]
 
 
 def optional_worker_rights(
-    configuration: Configuration,
-    adapters: Iterable[JobAdapter] = (),
-    plurals: Plurals | None = None,
+    c: Configuration, a: Iterable[JobAdapter] = (), p: Plurals | None = None
 ) -> list[OptionalRight]:
-    """Those among `worker_rules`."""
-    kinds = [KindInfo.of(each, plurals) for each in adapters]
-    [identity] = _rules([_grant(NAMESPACES, ("get",))])
-    feature = "notice when a kubeconfig leads to another cluster than before"
-    grants = {
-        "pass a job's edits on to its copy": [
-            _grant(kind.resource, _PATCH)
-            for kind in kinds
-            if kind.forwards_edits and not kind.needs_patch
-        ]
-    }
-    if configuration.mode == "Mirror" and configuration.orchestrated_preemption:
-        grants["open a preemption gate, which is otherwise removed"] = [
-            _grant(api.WORKLOADS, _PATCH, "/status")
-        ]
-    if _jobs_may_opt_in(configuration):
-        grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, (*_KEEP, "update"))]
-    lists_pods = configuration.estimator.enabled or configuration.descheduler.enabled
-    if _shows_readiness_alone(kinds, configuration) and not lists_pods:
-        grants[_TO_SHOW_READINESS] = [_grant(PODS, ("list",))]
-    return [
-        OptionalRight(identity | {"resourceNames": [KUBE_SYSTEM.name]}, feature),
-        *_rights(grants),
-    ]
-
-
-def optional_namespace_rights(configuration: Configuration) -> list[OptionalRight]:
-    """Those among `manager_namespace_rules`, in the namespace of the workers' credentials."""
-    grants = [_grant(SECRETS, _PATCH)] if configuration.mode == "Mirror" else []
-    return _rights({"keep a worker's kubeconfig while the worker has jobs": grants})
+    return _optional(worker_permissions(a, c, p))
 
 
 def optional_manager_rights(
-    configuration: Configuration,
-    adapters: Iterable[JobAdapter] = (),
-    plurals: Plurals | None = None,
+    c: Configuration, a: Iterable[JobAdapter] = (), p: Plurals | None = None
 ) -> list[OptionalRight]:
-    """Those among `manager_cluster_rules`."""
-    grants = {
-        "keep a job off flavors that contradict the one it was charged": [
-            _grant(api.RESOURCE_FLAVORS, _READ)
-        ]
-    }
-    if configuration.mode == "Mirror":
-        grants["record each worker's identity, and keep a MultiKueueCluster that has jobs"] = [
-            _grant(api.MULTIKUEUE_CLUSTERS, _PATCH)
-        ]
-    if configuration.mode == "Mirror" and not _watches_queues(configuration):
-        grants["dispatch a job again whose Workload was deleted"] = [
-            _grant(queue, ("get",)) for queue in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
-        ]
-        grants["report multikueue_cluster_status"] = [_grant(api.CLUSTER_QUEUES, _WATCH)]
-    if _jobs_may_opt_in(configuration):
-        grants[_TO_SEND_CONFIG_MAPS] = [_grant(CONFIG_MAPS, _READ)]
-    kinds = [KindInfo.of(each, plurals) for each in adapters]
-    if configuration.mode == "Mirror":
-        grants["charge the size that a job's autoscaler chose on its worker"] = [
-            _grant(kind.resource, _PATCH) for kind in kinds if kind.autoscales
-        ]
-    if _shows_readiness_alone(kinds, configuration):
-        grants[_TO_SHOW_READINESS] = [_grant(PODS, _READ), _grant(PODS, _PATCH, "/status")]
-    return _rights(grants)
+    return _optional(manager_permissions(a, c, p))
 
 
-def manager_namespace_rules(configuration: Configuration) -> dict[str, list[Json]]:
-    """By namespace: that of the workers' credentials, the Lease's and the estimators'."""
-    grants = {configuration.namespace: [_grant(SECRETS, _READ)]}
-    if configuration.cluster_profile.access_providers:
-        grants[configuration.namespace].append(("multicluster.x-k8s.io", "clusterprofiles", _READ))
-    if configuration.leader_election.leader_elect:
-        lease = _grant(LEASES, (*_READ, "create", "update"))
-        grants.setdefault(configuration.lease_namespace, []).append(lease)
-    if (estimator := configuration.estimator).enabled:
-        grants.setdefault(estimator.service_namespace, []).append(_grant(SERVICES, _READ))
-    rules = {namespace: _rules(each) for namespace, each in grants.items()}
-    optional = optional_namespace_rights(configuration)
-    rules[configuration.namespace] += (each.rule for each in optional)
-    return rules
+def optional_namespace_rights(c: Configuration) -> list[OptionalRight]:
+    return _optional(manager_permissions((), c), c.namespace)
 
 
-def _on_worker(kinds: Iterable[KindInfo], configuration: Configuration) -> Iterator[_Grant]:
-    if configuration.mode == "Mirror":
-        yield _grant(api.WORKLOADS, (*_KEEP, "patch"))
-    else:
-        yield _grant(api.WORKLOADS, (*_KEEP, "patch", "update"))
-        yield _grant(api.WORKLOADS, ("patch", "update"), "/status")
-    for kind in kinds:
-        yield _grant(kind.resource, (*_KEEP, "patch") if kind.needs_patch else _KEEP)
-    for dependency in _dependencies(configuration):
-        yield _grant(dependency, (*_KEEP, "update"))
-    for fact in api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS:
-        yield _grant(fact, _WATCH)
-    if configuration.placement.dra:
-        yield "resource.k8s.io", "deviceclasses", _WATCH
-    yield from _for_estimator(configuration)
-    yield from _for_descheduler(configuration)
+def manager_cluster_rules(
+    a: Iterable[JobAdapter], c: Configuration, p: Plurals | None = None
+) -> list[Json]:
+    return rules_for(manager_permissions(a, c, p))
 
 
-def _for_estimator(configuration: Configuration) -> Iterator[_Grant]:
-    if configuration.estimator.enabled:
-        yield "", "nodes", _WATCH
-        yield _grant(PODS, _WATCH)
-
-
-def _for_descheduler(configuration: Configuration) -> Iterator[_Grant]:
-    if configuration.descheduler.enabled:
-        yield _grant(PODS, ("list",))
-        yield from ((group, plural, ("list",)) for group, plural in _BETWEEN_JOB_AND_PODS)
-
-
-def _on_manager(kinds: Iterable[KindInfo], configuration: Configuration) -> Iterator[_Grant]:
-    mirrors = configuration.mode == "Mirror"
-    watched = api.WORKLOADS, api.ADMISSION_CHECKS, api.MULTIKUEUE_CONFIGS, api.MULTIKUEUE_CLUSTERS
-    for resource in *watched, NAMESPACES, *_dependencies(configuration):
-        yield _grant(resource, _READ)
-    yield _grant(api.WORKLOADS, _PATCH, "/status")
-    yield "events.k8s.io", "events", ("create",)
-    if mirrors:
-        yield _grant(api.ADMISSION_CHECKS, _PATCH, "/status")
-        yield _grant(api.MULTIKUEUE_CLUSTERS, _PATCH, "/status")
-        yield "admissionregistration.k8s.io", "mutatingwebhookconfigurations", ("list",)
-    if _watches_queues(configuration):
-        yield _grant(api.LOCAL_QUEUES, _READ)
-        yield _grant(api.CLUSTER_QUEUES, _READ)
-    if mirrors and configuration.quota_automation:
-        yield _grant(api.CLUSTER_QUEUES, _PATCH)
-        yield _grant(api.CLUSTER_QUEUES, _PATCH, "/status")
-    if configuration.placement.dra:
-        yield "resource.k8s.io", "resourceclaimtemplates", _READ
-    for kind in kinds:
-        yield _grant(kind.resource, _READ)
-        if mirrors and kind.reports_status:
-            yield _grant(kind.resource, _PATCH, "/status")
-
-
-def _shows_readiness_alone(kinds: list[KindInfo], configuration: Configuration) -> bool:
-    """The Pod adapter has the same rights, and requires them."""
-    has_pods = any(kind.resource == PODS for kind in kinds)
-    shows_readiness = any(kind.shows_readiness for kind in kinds)
-    return configuration.mode == "Mirror" and shows_readiness and not has_pods
-
-
-def _watches_queues(configuration: Configuration) -> bool:
-    automates_quota = configuration.mode == "Mirror" and configuration.quota_automation
-    return bool(configuration.webhook.bind_address) or automates_quota
-
-
-def _dependencies(configuration: Configuration) -> list[Resource]:
-    """Those that the operator asked for. The default must work with roles that lack it."""
-    settings = configuration.dependencies
-    asked_for = {
-        CONFIG_MAPS: settings.config_maps == "Always",
-        SECRETS: settings.secrets != "Never",
-    }
-    mirrors = configuration.mode == "Mirror"
-    return [kind for kind, is_asked_for in asked_for.items() if mirrors and is_asked_for]
-
-
-def _jobs_may_opt_in(configuration: Configuration) -> bool:
-    return configuration.mode == "Mirror" and configuration.dependencies.config_maps == "OptIn"
-
-
-def _overrides(adapter: JobAdapter, method: str) -> bool:
-    """A declarative adapter has every method, whatever its entry says."""
-    is_own = getattr(type(adapter), method) is not getattr(JobAdapter, method)
-    return is_own and not isinstance(adapter, DeclarativeAdapter)
-
-
-def _grant(resource: Resource, verbs: tuple[str, ...], subresource: str = "") -> _Grant:
-    return resource.group, resource.plural + subresource, verbs
-
-
-def _rights(by_feature: Mapping[str, Iterable[_Grant]]) -> list[OptionalRight]:
-    return [
-        OptionalRight(rule, feature)
-        for feature, grants in by_feature.items()
-        for rule in _rules(grants)
-    ]
-
-
-def _rules(grants: Iterable[_Grant]) -> list[Json]:
-    """One for each group and set of verbs."""
-    resources: defaultdict[tuple[str, tuple[str, ...]], set[str]] = defaultdict(set)
-    for group, resource, verbs in grants:
-        resources[group, verbs].add(resource)
-    return [
-        {"apiGroups": [group], "resources": sorted(names), "verbs": list(verbs)}
-        for (group, verbs), names in resources.items()
-    ]
+def manager_namespace_rules(c: Configuration) -> dict[str, list[Json]]:
+    needed = manager_permissions((), c)
+    return {each.namespace: rules_for(needed, each.namespace) for each in needed if each.namespace}

@@ -1,19 +1,19 @@
-"""Checks at start that the manager has what we need, so that a lack is one clear message."""
+"""Checks at start that the manager has what the dispatcher needs, and says what is missing."""
 
-import asyncio
 import itertools
 import re
-from collections.abc import Awaitable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
 
 import anyio
 import structlog
 
+from dispatcher.app import permissions
+from dispatcher.app.permissions import Grant, KindInfo, Permission, permissions_of, spelled
+from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import BadCredentials, Forbidden, KubeError, NotFound, Unauthorized
-from dispatcher.kube.flowcontrol import Backoff
-from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import LEASES, MUTATING_WEBHOOKS, Resource
+from dispatcher.kube.flowcontrol import Backoff, all_of
+from dispatcher.kube.resources import LEASES, MUTATING_WEBHOOKS, Json, ObjectKey, Resource
 from dispatcher.kueue import api, names
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -23,44 +23,33 @@ log = structlog.get_logger()
 ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
 )
+SUBJECT_ACCESS_REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
+)
 _RETRY = Backoff(first=0.5, longest=10)
 _OLDEST_MANAGER = (1, 32)
 
 
-@dataclass(frozen=True, slots=True)
-class Need:
-    resource: Resource
-    verbs: tuple[str, ...]
-    subresource: str = ""
-    namespace: str = ""
-    adapter: str = ""
-    """The adapter whose kind this is. A kind that is not served needs no permission."""
-
-    @classmethod
-    def to_watch(cls, informer: Informer, *, adapter: str = "") -> "Need":
-        verbs = ("get", "list", "watch")
-        return cls(informer.resource, verbs, "", informer.scope.namespace, adapter)
-
-    def __str__(self) -> str:
-        what = "/".join(filter(None, (str(self.resource), self.subresource)))
-        where = f" in namespace {self.namespace}" if self.namespace else ""
-        return f"{', '.join(self.verbs)} {what}{where}"
-
-
-async def check_manager(client: Client, needs: Iterable[Need]) -> None:
-    """Waits for a server that does not answer. Raises if it answers and lacks something."""
-    needs = list(dict.fromkeys(needs))
+async def check_manager(
+    client: Client,
+    configuration: Configuration,
+    grants: Iterable[Grant],
+    adapters: Sequence[JobAdapter] = (),
+) -> None:
+    """Waits for a server that does not answer. Raises if it lacks a required kind or permission."""
+    required = [grant for grant in grants if not grant.feature]
     for failures in itertools.count(1):
         try:
             await _check_version(client)
-            await _check_permissions(client, await _served(client, needs))
+            await _check_served(client, list(dict.fromkeys(each.resource for each in required)))
+            await _check_permissions(client, configuration, required, adapters)
         except (BadCredentials, Unauthorized) as error:
             raise ConfigurationError(
                 f"cannot sign in to {client.server}: {error}. Check the kubeconfig's credentials"
             ) from None
         except Forbidden as error:
             raise ConfigurationError(
-                f"{client.server} refuses what any user who has signed in may ask: {error}. "
+                f"{client.server} refuses a request that every signed-in user may make: {error}. "
                 "Check that the kubeconfig's context has a user with credentials"
             ) from None
         except KubeError as error:
@@ -74,15 +63,15 @@ async def check_manager(client: Client, needs: Iterable[Need]) -> None:
 
 
 async def check_lease_namespace(client: Client, configuration: Configuration) -> None:
-    """A dry run tells whether it exists, with no permission to read namespaces."""
+    """A dry run tells whether the namespace exists, and needs no permission to read it."""
     namespace = configuration.lease_namespace
     metadata = {"namespace": namespace, "name": configuration.lease_name}
     lease = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata}
     try:
         await client.create(LEASES, lease, dry_run=True)
     except NotFound:
-        is_set_apart = configuration.leader_election.resource_namespace
-        setting = "leaderElection.resourceNamespace" if is_set_apart else "namespace"
+        has_own = configuration.leader_election.resource_namespace
+        setting = "leaderElection.resourceNamespace" if has_own else "namespace"
         raise ConfigurationError(
             f"{client.server} has no namespace {namespace}. Create it, or correct the setting "
             f"`{setting}`"
@@ -105,6 +94,15 @@ async def warn_if_no_webhook(client: Client) -> None:
         )
 
 
+async def denied(
+    client: Client, needed: Iterable[Permission], account: ObjectKey | None = None
+) -> list[Permission]:
+    """The permissions that a service account lacks, or else that the client itself does."""
+    needed = list(needed)
+    answers = await all_of(_is_allowed(client, each, account) for each in needed)
+    return [each for each, is_allowed in zip(needed, answers, strict=True) if not is_allowed]
+
+
 async def _check_version(client: Client) -> None:
     try:
         version = (await client.version()).get("gitVersion", "")
@@ -118,63 +116,49 @@ async def _check_version(client: Client) -> None:
         )
 
 
-async def _served(client: Client, needs: list[Need]) -> list[Need]:
-    """The needs that apply to this server, each with its resource's plural."""
-    resources = list(dict.fromkeys(need.resource for need in needs))
-    is_served = dict(zip(resources, await _ask_all(map(client.serves, resources)), strict=True))
-    required = dict.fromkeys(need.resource for need in needs if not need.adapter)
-    if missing := [resource for resource in required if not is_served[resource]]:
+async def _check_served(client: Client, resources: Sequence[Resource]) -> None:
+    answers = zip(resources, await all_of(map(client.serves, resources)), strict=True)
+    if missing := [resource for resource, is_served in answers if not is_served]:
         listed = ", ".join(f"{resource} {resource.version}" for resource in missing)
         is_kueues = any(resource.group == api.GROUP for resource in missing)
         remedy = "Install Kueue v0.19 or later" if is_kueues else "Install what provides it"
         raise ConfigurationError(
             f"{client.server} does not serve {listed}. {remedy} there, or choose another kubeconfig"
         )
-    return [
-        replace(need, resource=await client.resolve(need.resource))
-        for need in needs
-        if is_served[need.resource]
-    ]
 
 
-async def _check_permissions(client: Client, needs: list[Need]) -> None:
-    questions = [(need, verb) for need in needs for verb in need.verbs]
-    answers = await _ask_all(_may(client, need, verb) for need, verb in questions)
-    denied: dict[Need, tuple[str, ...]] = {}
-    for (need, verb), is_allowed in zip(questions, answers, strict=True):
-        if not is_allowed:
-            denied[need] = (*denied.get(need, ()), verb)
-    if not denied:
-        return
-    lacking = "; ".join(str(replace(need, verbs=verbs)) for need, verbs in denied.items())
-    adapters = ", ".join(dict.fromkeys(need.adapter for need in denied if need.adapter))
-    alternative = f", or leave {adapters} out of adapters.enabled" if adapters else ""
-    raise ConfigurationError(
-        f"the dispatcher's identity on {client.server} may not: {lacking}. "
-        f"Grant that in its Role or ClusterRole{alternative}"
-    )
+async def _check_permissions(
+    client: Client,
+    configuration: Configuration,
+    required: Iterable[Grant],
+    adapters: Sequence[JobAdapter],
+) -> None:
+    """A job kind that is not served needs no permission."""
+    answers = await all_of(client.serves(adapter.resource) for adapter in adapters)
+    served = list(itertools.compress(adapters, answers))
+    plurals = await permissions.find_plurals(client, served)
+    needed_by = dict.fromkeys(permissions_of(required), "")
+    for adapter in served:
+        grants = permissions.job_kind_grants(KindInfo.of(adapter, plurals), configuration)
+        for permission in permissions_of(grant for grant in grants if not grant.feature):
+            needed_by.setdefault(permission, adapter.name)
+    if lacking := await denied(client, needed_by):
+        blamed = ", ".join(dict.fromkeys(filter(None, map(needed_by.get, lacking))))
+        alternative = f", or leave {blamed} out of adapters.enabled" if blamed else ""
+        raise ConfigurationError(
+            f"the dispatcher's identity on {client.server} may not: {spelled(lacking)}. "
+            f"Grant that in its Role or ClusterRole{alternative}"
+        )
 
 
-async def _ask_all(questions: Iterable[Awaitable[bool]]) -> list[bool]:
-    """Concurrently. Unlike a task group, it raises the first failure as it is."""
-    answers = []
-    for answer in await asyncio.gather(*questions, return_exceptions=True):
-        if isinstance(answer, BaseException):
-            raise answer
-        answers.append(answer)
-    return answers
-
-
-async def _may(client: Client, need: Need, verb: str) -> bool:
-    attributes = {
-        "verb": verb,
-        "group": need.resource.group,
-        "resource": need.resource.plural,
-        "subresource": need.subresource,
-        "namespace": need.namespace,
-    }
-    kind = {"apiVersion": ACCESS_REVIEWS.api_version, "kind": ACCESS_REVIEWS.kind}
-    review = await client.create(
-        ACCESS_REVIEWS, {**kind, "spec": {"resourceAttributes": attributes}}
-    )
-    return bool(review["status"]["allowed"])
+async def _is_allowed(client: Client, permission: Permission, account: ObjectKey | None) -> bool:
+    resource, _, subresource = permission.resource.partition("/")
+    attributes = permission._asdict() | {"resource": resource, "subresource": subresource}
+    spec: Json = {"resourceAttributes": attributes}
+    if account:
+        everyone = "system:serviceaccounts"
+        spec["user"] = f"system:serviceaccount:{account.namespace}:{account.name}"
+        spec["groups"] = [everyone, f"{everyone}:{account.namespace}", "system:authenticated"]
+    kind = SUBJECT_ACCESS_REVIEWS if account else ACCESS_REVIEWS
+    review = {"apiVersion": kind.api_version, "kind": kind.kind, "spec": spec}
+    return bool((await client.create(kind, review)).get("status", {}).get("allowed"))

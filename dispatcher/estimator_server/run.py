@@ -64,8 +64,8 @@ async def run_estimator(
         client = await stack.enter_async_context(Client(rest_config))
         if probes:
             app = probes_app(lambda: not worker.trouble, of="worker")
-            setting = "--health-probe-bind-address"
-            await stack.enter_async_context(listening(app, probes, setting=setting))
+            remedy = 'Change --health-probe-bind-address, or set it to "0"'
+            await stack.enter_async_context(listening(app, probes, remedy=remedy))
         service = EstimatorService(cluster, worker, client)
         port = await stack.enter_async_context(serving(service, address, tls))
         tasks = await stack.enter_async_context(anyio.create_task_group())

@@ -1,6 +1,6 @@
-"""The text of one kubeconfig. Errors give a place, never content: any part may be a secret.
+"""Reads and edits one kubeconfig file. Errors never quote it, since any part may be a secret.
 
-kubernetes-asyncio's own reading fails on an empty or UTF-16 file, has no limit on aliases, and
+kubernetes-asyncio's own reader fails on an empty or UTF-16 file, has no limit on aliases, and
 quotes whole entries in its errors.
 """
 
@@ -17,8 +17,6 @@ from dispatcher import yamltree
 from dispatcher.kube.credentials import read_file
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.resources import Json
-from dispatcher.settings import documents
-from dispatcher.settings.errors import BadYaml
 
 MAX_BYTES = 1 << 20
 
@@ -44,8 +42,10 @@ def parse(text: bytes) -> Json:
     if len(text) > MAX_BYTES:
         raise BadCredentials(f"the kubeconfig is larger than {MAX_BYTES >> 20} MiB")
     try:
-        roots = documents.parse(text)
-    except BadYaml as error:
+        roots = yamltree.parse(text)
+    except yamltree.NotText as error:
+        raise BadCredentials(f"the kubeconfig, {error}") from None
+    except yamltree.BadYaml as error:
         raise BadCredentials(f"the kubeconfig is not valid YAML at line {error.line}") from None
     document = roots[0].value if roots else {}
     if not isinstance(document, dict):
@@ -77,7 +77,7 @@ def given(settings: Json) -> Json:
 
 @contextmanager
 def malformed_as(setting: str) -> Iterator[None]:
-    """For what reads a setting's parts. pydantic's own errors would quote them."""
+    """Wraps code that reads a setting. pydantic's own errors would quote the values."""
     try:
         yield
     except ValidationError as error:
@@ -89,7 +89,7 @@ def malformed_as(setting: str) -> Iterator[None]:
 
 @contextmanager
 def editing(file: Path) -> Iterator[Json]:
-    """The file is replaced in one step, by the lock file that keeps kubectl from writing it."""
+    """Writes to the lock file that kubectl respects, then renames that over the file."""
     file = file.resolve()
     lock = file.with_name(f"{file.name}.lock")
     try:

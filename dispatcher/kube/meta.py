@@ -1,4 +1,4 @@
-"""The parts that all objects share: metadata, conditions and timestamps."""
+"""The parts that all objects share (metadata, conditions, timestamps), and JSON merge patches."""
 
 import time
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ def version_of(obj: Json) -> str:
 
 def created_at(obj: Json) -> float:
     """As a Unix time."""
-    return datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
+    return unix_time(obj["metadata"]["creationTimestamp"])
 
 
 def owners_of(obj: Json) -> list[Json]:
@@ -108,11 +108,12 @@ def with_entry(entries: Iterable[Json] | None, entry: Json, *, key: str) -> list
     return replaced if entry in replaced else [*replaced, entry]
 
 
+def unix_time(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
+
+
 def timestamp() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-
-
-# MERGED: Copies of objects, and JSON merge patches (RFC 7386), made and applied without a server.
 
 
 def cloned(obj: Json) -> Json:
@@ -122,7 +123,7 @@ def cloned(obj: Json) -> Json:
 
 
 def merged(obj: Json, patch: Json) -> Json:
-    """What `obj` becomes. Neither argument is changed, and the result shares parts with both."""
+    """Applies a merge patch (RFC 7386). The result is new, but shares parts with both arguments."""
     result = dict(obj)
     for field, value in patch.items():
         if value is None:

@@ -11,6 +11,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
 from dispatcher.settings.custom_adapter import CustomAdapter
+from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.files import TlsFiles
 from dispatcher.settings.placement import PlacementSettings
 from dispatcher.settings.section import Section
 from dispatcher.settings.values import (
@@ -95,6 +97,14 @@ class WebhookSettings(Section):
     bind_address: BindAddress = None
     cert_dir: Annotated[Folder | None, _EMPTY_IS_NONE] = None
 
+    @property
+    def tls_files(self) -> TlsFiles:
+        if not (folder := self.cert_dir):
+            raise ConfigurationError("the webhook needs a certificate; set webhook.certDir")
+        return TlsFiles(
+            folder / "tls.crt", folder / "tls.key", certificate_setting="webhook.certDir"
+        )
+
 
 class AdapterSettings(Section):
     enabled: tuple[Name, ...] | None = None
@@ -164,6 +174,16 @@ class EstimatorSettings(Section):
     @property
     def files(self) -> list[Path]:
         return [file for file in (self.ca_file, self.cert_file, self.key_file) if file]
+
+    @property
+    def tls_files(self) -> TlsFiles:
+        return TlsFiles(
+            self.cert_file,
+            self.key_file,
+            self.ca_file,
+            certificate_setting="estimator.certFile and estimator.keyFile",
+            authority_setting="estimator.caFile",
+        )
 
     @property
     def uses_tls(self) -> bool:

@@ -1,4 +1,4 @@
-"""The errors that bad input raises."""
+"""The error that bad input raises, and its wording. It never quotes a value: any may be secret."""
 
 import re
 from collections.abc import Iterable
@@ -12,15 +12,6 @@ class ConfigurationError(Exception):
     """Its message is complete: where, what is wrong and, if that is not plain, what to do."""
 
 
-class BadYaml(ConfigurationError):
-    """A text is not YAML that can be used. The cause may quote a key, but never a value."""
-
-    def __init__(self, line: int, cause: str) -> None:
-        super().__init__(f"line {line}: {cause}")
-        self.line = line
-        self.cause = cause
-
-
 def nearest_word(typed: str, valid: Iterable[str]) -> str | None:
     words = {word.lower(): word for word in valid}
     matches = get_close_matches(typed[:100].lower(), words, n=1)
@@ -32,9 +23,6 @@ def advice_on(typed: str, valid: Iterable[str]) -> str:
     words = list(dict.fromkeys(valid))
     nearest = nearest_word(typed, words)
     return f"did you mean {nearest}?" if nearest else f"use one of {', '.join(words)}"
-
-
-# MERGED: Puts pydantic's findings into a file author's words. Values stay out: they may be secret.
 
 
 KeyPath: TypeAlias = tuple[str | int, ...]
@@ -62,6 +50,7 @@ class Problem(NamedTuple):
 
 
 def first_problem(error: ValidationError) -> Problem:
+    """pydantic's first finding, in the words of someone who writes the file."""
     found = error.errors()[0]
     path = tuple(step for step in found["loc"] if step != "[key]")
     context = found.get("ctx", {})

@@ -1,13 +1,11 @@
-"""The settings that a dispatcher would run with, as a file that says the same."""
+"""`dispatcher config check`: the settings that a dispatcher would run with, as one file."""
 
 from collections.abc import Sequence
 
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.plugins import handles_for
-from dispatcher.estimator.tls import TlsFiles
 from dispatcher.kube.resources import Json
-from dispatcher.serve.certificates import ServingCertificate
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
 from dispatcher.wasm import WasmFactory
 from dispatcher.wasm.sources import for_display
@@ -16,13 +14,13 @@ HIDDEN = "(hidden)"
 
 
 def effective_settings(options: Options) -> Json:
-    """Loads all that `run` loads before it turns to the manager, and fails as that would."""
+    """Loads all that `run` loads before it contacts the manager, and fails where that would."""
     configuration = options.configuration
     adapters = [adapter.name for adapter in build_registry(options)]
     if configuration.webhook.bind_address:
-        ServingCertificate(configuration.webhook.cert_dir)
+        configuration.webhook.tls_files.load()
     if configuration.estimator.enabled:
-        TlsFiles(configuration.estimator)
+        configuration.estimator.tls_files.load()
     handles_for(options, WasmFactory())
     document = _spelled_out(configuration, adapters)
     _hide_credentials(document)
@@ -30,7 +28,7 @@ def effective_settings(options: Options) -> Json:
 
 
 def _spelled_out(configuration: Configuration, adapters: Sequence[str]) -> Json:
-    """With what is derived filled in. An entry of a list shows only what it sets."""
+    """Derived values are filled in. An entry of a list shows only what it sets."""
     document: Json = {"apiVersion": API_VERSION, "kind": KIND}
     document |= configuration.model_dump(mode="json")
     document["origin"] = configuration.effective_origin

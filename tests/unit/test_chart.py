@@ -121,13 +121,11 @@ def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tm
     options = options_in(objects, tmp_path)
     settings, adapters = options.configuration, list(build_registry(options))
 
-    in_cluster = permissions.manager_cluster_rules(adapters, settings)
-    assert allowed(the(objects, "ClusterRole")["rules"]) == allowed(in_cluster)
-    assert {
-        ObjectKey.of(role).namespace: allowed(role["rules"]) for role in all_of(objects, "Role")
-    } == {
-        namespace: allowed(rules)
-        for namespace, rules in permissions.manager_namespace_rules(settings).items()
+    needed = permissions.manager_permissions(adapters, settings)
+    roles = [the(objects, "ClusterRole"), *all_of(objects, "Role")]
+    assert {ObjectKey.of(role).namespace: allowed(role["rules"]) for role in roles} == {
+        namespace: allowed(permissions.rules_for(needed, namespace))
+        for namespace in {each.namespace for each in needed}
     }
     assert {
         webhook["name"].partition(".")[0]: webhook["rules"] or []

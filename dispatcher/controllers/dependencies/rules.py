@@ -103,11 +103,6 @@ class Rules:
         return list(self._modes)
 
     @property
-    def required_kinds(self) -> list[Resource]:
-        """Those that the operator asked for. The default must work with roles that lack them."""
-        return [kind for kind, mode in self._modes.items() if kind == SECRETS or mode == "Always"]
-
-    @property
     def selector(self) -> str:
         """Finds what we have sent."""
         return f"{SENT_BY}={self._origin}"

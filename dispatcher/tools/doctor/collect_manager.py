@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from dispatcher import yamltree
 from dispatcher.app import permissions
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route, Routes
@@ -26,9 +27,7 @@ from dispatcher.kueue import api
 from dispatcher.kueue.checks import check_rules_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.workload import Workload
-from dispatcher.settings import documents
 from dispatcher.settings.configuration import Configuration, LeaderElectionSettings
-from dispatcher.settings.errors import BadYaml
 from dispatcher.tools.doctor.facts import (
     KUEUE_ON_MANAGER,
     Fact,
@@ -247,8 +246,8 @@ def settings_from(
 def _kueues(config_map: Json) -> Json | None:
     """Other operators, such as JobSet's, give their files the same name."""
     try:
-        roots = documents.parse(config_map["data"][FILE].encode())
-    except BadYaml as error:
+        roots = yamltree.parse(config_map["data"][FILE].encode())
+    except yamltree.BadYaml as error:
         raise Unread(
             f"ConfigMap {ObjectKey.of(config_map)} is not valid YAML: {error.cause}"
         ) from None

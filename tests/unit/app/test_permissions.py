@@ -10,6 +10,7 @@ from dispatcher import (
     with_estimator,
     with_leader_election,
     with_mode,
+    with_namespace_selector,
     with_orchestrated_preemption,
     with_placement,
     with_quota_automation,
@@ -17,14 +18,25 @@ from dispatcher import (
 from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
+from dispatcher.app.permissions import (
+    Permission,
+    manager_permissions,
+    rules_for,
+    worker_permissions,
+)
 from tests.support.roles import allowed
 
 
-def granted(rules_of, *options, plural=None):
+def granted(needed_on, *options, plural=None, optional_only=False):
     options = Options.of(options)
     adapters = list(build_registry(options))
     plurals = {adapter.resource: plural for adapter in adapters}
-    return allowed(rules_of(adapters, options.configuration, plurals))
+    needed = needed_on(adapters, options.configuration, plurals)
+    return allowed(rules_for(each for each in needed if needed[each] or not optional_only))
+
+
+def optional(needed_on, *options):
+    return granted(needed_on, *options, optional_only=True)
 
 
 def having(verb, grants):
@@ -32,13 +44,8 @@ def having(verb, grants):
 
 
 def test_a_worker_must_allow_patches_only_of_kinds_that_cannot_do_without():
-    options = Options()
-    rights = permissions.optional_worker_rights(options.configuration, build_registry(options))
-
-    optional = allowed(each.rule for each in rights)
-
-    assert "patch jobsets.jobset.x-k8s.io" in optional
-    assert having("patch", granted(permissions.worker_rules) - optional) == {
+    assert "patch jobsets.jobset.x-k8s.io" in optional(worker_permissions)
+    assert having("patch", granted(worker_permissions) - optional(worker_permissions)) == {
         "workloads.kueue.x-k8s.io",
         "jobs.batch",
         "rayclusters.ray.io",
@@ -52,7 +59,7 @@ def test_a_worker_must_allow_patches_only_of_kinds_that_cannot_do_without():
 def test_a_declarative_kind_is_patched_if_it_forwards_edits(forward):
     custom = with_custom_adapters({"name": "Cactus.v1.a.example", "forward": forward})
 
-    grants = granted(permissions.worker_rules, with_adapters(), custom, plural="cacti")
+    grants = granted(worker_permissions, with_adapters(), custom, plural="cacti")
 
     assert "create cacti.a.example" in grants
     assert ("patch cacti.a.example" in grants) == bool(forward)
@@ -60,27 +67,27 @@ def test_a_declarative_kind_is_patched_if_it_forwards_edits(forward):
 
 def test_a_plural_is_never_guessed():
     with pytest.raises(permissions.UnknownPlural, match=r"Cactus\.v1\.a\.example"):
-        granted(permissions.worker_rules, with_custom_adapters({"name": "Cactus.v1.a.example"}))
+        granted(worker_permissions, with_custom_adapters({"name": "Cactus.v1.a.example"}))
 
 
-@pytest.mark.parametrize("rules_of", [permissions.worker_rules, permissions.manager_cluster_rules])
-def test_features_bring_their_own_rules(rules_of):
+@pytest.mark.parametrize("needed_on", [worker_permissions, manager_permissions])
+def test_features_bring_their_own_rules(needed_on):
     def added_by(option):
-        return having("list", granted(rules_of, option) - granted(rules_of))
+        return having("list", granted(needed_on, option) - granted(needed_on))
 
     assert added_by(with_dependencies(secrets="OptIn")) == {"secrets"}
     [for_devices] = added_by(with_placement(dra=True))
     assert for_devices.endswith(".resource.k8s.io")
-    assert "list configmaps" in granted(rules_of)
-    assert "list configmaps" not in granted(rules_of, with_dependencies(config_maps="Never"))
+    assert "list configmaps" in granted(needed_on)
+    assert "list configmaps" not in granted(needed_on, with_dependencies(config_maps="Never"))
 
 
 def test_capacity_features_bring_their_own_rules():
-    def added_by(option, rules_of=permissions.worker_rules):
-        return granted(rules_of, with_adapters(), option) - granted(rules_of, with_adapters())
+    def added_by(option, needed_on=worker_permissions):
+        return granted(needed_on, with_adapters(), option) - granted(needed_on, with_adapters())
 
     for_descheduler = added_by(with_descheduler())
-    for_quota = added_by(with_quota_automation(), permissions.manager_cluster_rules)
+    for_quota = added_by(with_quota_automation(), manager_permissions)
 
     assert added_by(with_estimator()) == {"list nodes", "watch nodes", "list pods", "watch pods"}
     assert {"list pods", "list jobs.batch"} <= for_descheduler
@@ -93,20 +100,17 @@ def test_capacity_features_bring_their_own_rules():
 
 @pytest.mark.parametrize("is_on", [True, False])
 def test_a_role_from_before_orchestrated_preemption_lacks_nothing_that_is_required(is_on):
-    configuration = Options.of([with_orchestrated_preemption(is_on)]).configuration
-    right = "patch workloads/status.kueue.x-k8s.io"
+    option, right = with_orchestrated_preemption(is_on), "patch workloads/status.kueue.x-k8s.io"
 
-    optional = allowed(each.rule for each in permissions.optional_worker_rights(configuration))
-
-    assert (right in allowed(permissions.worker_rules([], configuration))) is is_on
-    assert (right in optional) is is_on
+    assert (right in granted(worker_permissions, option)) is is_on
+    assert (right in optional(worker_permissions, option)) is is_on
 
 
 def test_nominate_mode_writes_only_workloads_and_leaves_multikueue_what_it_needs():
     nominate = with_mode("Nominate")
 
-    on_manager = granted(permissions.manager_cluster_rules, nominate)
-    on_worker = granted(permissions.worker_rules, nominate)
+    on_manager = granted(manager_permissions, nominate)
+    on_worker = granted(worker_permissions, nominate)
 
     assert having("patch", on_manager) == {"workloads/status.kueue.x-k8s.io"}
     assert {"update workloads.kueue.x-k8s.io", "create jobs.batch"} <= on_worker
@@ -116,9 +120,10 @@ def test_nominate_mode_writes_only_workloads_and_leaves_multikueue_what_it_needs
 def test_a_lease_in_another_namespace_opens_no_secret_there():
     options = Options.of([with_leader_election(resource_namespace="locks")])
 
-    rules = permissions.manager_namespace_rules(options.configuration)
+    needed = manager_permissions([], options.configuration)
 
-    assert {namespace: having("get", allowed(each)) for namespace, each in rules.items()} == {
+    namespaces = {each.namespace for each in needed} - {""}
+    assert {each: having("get", allowed(rules_for(needed, each))) for each in namespaces} == {
         "kueue-system": {"secrets"},
         "locks": {"leases.coordination.k8s.io"},
     }
@@ -131,28 +136,35 @@ def test_a_worker_lets_us_read_one_namespace_and_does_not_have_to():
     [rule] = [each for each in rules if "namespaces" in each["resources"]]
 
     assert (rule["verbs"], rule["resourceNames"]) == (["get"], ["kube-system"])
-    assert rule in [each.rule for each in permissions.optional_worker_rights(configuration)]
+    assert "get namespaces" in optional(worker_permissions)
+
+
+@pytest.mark.parametrize("needed_on", [worker_permissions, manager_permissions])
+@pytest.mark.parametrize(("mode", "is_optional"), [("OptIn", True), ("Always", False)])
+def test_config_maps_are_optional_until_the_operator_asks_for_them(needed_on, mode, is_optional):
+    option = with_dependencies(config_maps=mode)
+
+    assert ("list configmaps" in optional(needed_on, option)) == is_optional
 
 
 @pytest.mark.parametrize(
-    "rights_of", [permissions.optional_worker_rights, permissions.optional_manager_rights]
+    ("right", "option"),
+    [
+        ("watch clusterqueues.kueue.x-k8s.io", with_quota_automation()),
+        ("watch namespaces", with_namespace_selector({"matchLabels": {"a": "b"}})),
+    ],
 )
-@pytest.mark.parametrize(("mode", "is_optional"), [("OptIn", True), ("Always", False)])
-def test_config_maps_are_optional_until_the_operator_asks_for_them(rights_of, mode, is_optional):
-    configuration = Options.of([with_dependencies(config_maps=mode)]).configuration
-
-    optional = allowed(each.rule for each in rights_of(configuration))
-
-    assert ("list configmaps" in optional) == is_optional
+def test_an_optional_right_is_required_once_a_setting_depends_on_it(right, option):
+    assert right in optional(manager_permissions)
+    assert right in granted(manager_permissions, option) - optional(manager_permissions, option)
 
 
-@pytest.mark.parametrize("options", [[], [with_quota_automation()], [with_mode("Nominate")]])
-def test_no_right_on_the_manager_is_both_optional_and_required(options):
-    configuration = Options.of(options).configuration
-    rules = permissions.manager_cluster_rules([], configuration)
-    optional = [each.rule for each in permissions.optional_manager_rights(configuration)]
+def test_permissions_are_spelled_with_each_verb_and_resource_once():
+    lacking = [
+        *(Permission(verb, "", kind) for kind in ("pods", "nodes") for verb in ("list", "get")),
+        Permission("patch", "batch", "jobs/status", namespace="a"),
+    ]
 
-    required = allowed(each for each in rules if each not in optional)
-
-    assert "watch resourceflavors.kueue.x-k8s.io" in allowed(optional)
-    assert allowed(rules) - required == allowed(optional)
+    assert permissions.spelled(lacking) == (
+        "get, list pods and nodes; patch jobs.batch/status in namespace a"
+    )

@@ -7,9 +7,9 @@ import yaml
 from pydantic import BaseModel
 
 from dispatcher.settings.configuration import Configuration
-from dispatcher.settings.documents import MAX_BYTES, parse, read_documents
+from dispatcher.settings.documents import MAX_BYTES, read_documents
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.yamltree import MAX_DEPTH
+from dispatcher.yamltree import MAX_DEPTH, parse
 from tests.unit.settings.headers import KUEUE, OURS, SCHEDULER
 
 PLAIN = OURS + "# café\nplacement:\n  stepSize: 7\n  spillAfter: 90s\n"
@@ -18,10 +18,8 @@ PLAIN = OURS + "# café\nplacement:\n  stepSize: 7\n  spillAfter: 90s\n"
 @pytest.mark.parametrize(
     "saved",
     [
-        *(
-            PLAIN.encode(name)
-            for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-        ),
+        PLAIN.encode("utf-8-sig"),
+        *(f"\ufeff{PLAIN}".encode(name) for name in ("utf-16-le", "utf-16-be")),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
         PLAIN.replace("7", '"7"').replace("90s", "'1m30s'"),
@@ -32,7 +30,7 @@ PLAIN = OURS + "# café\nplacement:\n  stepSize: 7\n  spillAfter: 90s\n"
         json.dumps(yaml.safe_load(PLAIN), indent="\t"),
         json.dumps(yaml.safe_load(PLAIN), separators=(",", ":")),
     ],
-    ids=range(13),
+    ids=range(11),
 )
 def test_files_load_alike_however_they_were_saved(load, saved):
     placement = load(saved).placement
@@ -75,6 +73,10 @@ def doubling(first, line, times):
         ("a: !include b", ":1: tags are not supported"),
         ("a: b\nc: \x1b", r":2: control character U\+001B"),
         ("a: b\n# café\n".encode("cp1252"), ":2: this is not UTF-8 text"),
+        *(
+            ("a: b\n".encode(name), ":1: this is not UTF-8 text; save it as UTF-8")
+            for name in ("utf-16-le", "utf-16-be", "utf-32")
+        ),
         ("#" * (MAX_BYTES + 1), ": a file may be at most 4 MiB"),
         ("[" * MAX_BYTES, ":1: .*nesting"),
         ("a:\N{NO-BREAK SPACE}b\nc: d", ":2: .* no-break space"),

@@ -19,7 +19,7 @@ VALUES = (None, "", "0", 0, 1, 7, "7", 7.0, True, "yes", "1h30m", "1.5s", ":80",
 
 def test_it_is_a_schema_with_the_defaults_as_a_file_spells_them():
     Draft202012Validator.check_schema(SCHEMA)
-    assert SCHEMA["$defs"]["Placement"]["properties"]["spillAfter"]["default"] == "5s"
+    assert SCHEMA["$defs"]["PlacementSettings"]["properties"]["spillAfter"]["default"] == "5s"
 
 
 def test_whatever_loads_under_any_key_is_accepted(load):

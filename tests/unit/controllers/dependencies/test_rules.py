@@ -9,7 +9,6 @@ from dispatcher.controllers.dependencies.rules import (
     may_travel,
     references,
 )
-from dispatcher.kube.resources import CONFIG_MAPS, SECRETS
 from dispatcher.kueue import names
 from dispatcher.settings.configuration import Configuration
 from dispatcher_adapters import BatchJob
@@ -165,11 +164,6 @@ def test_the_limit_counts_only_what_would_be_sent():
 )
 def test_data_are_the_same_if_a_pod_could_not_tell(other, is_same):
     assert has_same_data(secret(), other) is is_same
-
-
-def test_only_what_the_operator_asked_for_must_be_granted_at_start():
-    assert rules().required_kinds == []
-    assert rules(configMaps="Always", secrets="OptIn").required_kinds == [CONFIG_MAPS, SECRETS]
 
 
 def test_a_replica_has_the_content_and_none_of_the_sources_metadata():
