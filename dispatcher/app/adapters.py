@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 ENTRY_POINT_GROUP = "dispatcher.adapters"
 
-# Kueue's frameworks that another's adapter serves: a Deployment's Pods travel one by one.
+# Kueue's frameworks that have no adapter of their own: a Deployment's Pods are dispatched singly.
 _SERVED_BY = {"deployment": "pod"}
 
 
@@ -39,16 +39,16 @@ def build_registry(options: Options) -> AdapterRegistry:
 
 
 def find_adapters(options: Options) -> list[FoundAdapter]:
-    """One for each kind."""
+    """One adapter for each kind, with where it came from."""
     configuration = options.configuration
     by_kind = {found.kind: found for found in map(_given, options.adapters or ())}
     installed = _enabled_entry_points(configuration) if options.adapters is None else []
     for found in (*map(_load, installed), *_declared(configuration)):
-        if rival := by_kind.get(found.kind):
+        if other := by_kind.get(found.kind):
             remedy = "Remove one"
             if options.adapters is None:
-                remedy += f", or leave {rival.adapter.name} out of adapters.enabled"
-            raise ConfigurationError(f"{found} and {rival} are adapters for one kind. {remedy}")
+                remedy += f", or leave {other.adapter.name} out of adapters.enabled"
+            raise ConfigurationError(f"{found} and {other} are adapters for one kind. {remedy}")
         by_kind[found.kind] = found
     return list(by_kind.values())
 
@@ -90,9 +90,9 @@ def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
     return [_only_one(entries.select(name=name)) for name in enabled if name in installed]
 
 
-def _only_one(namesakes: Iterable[EntryPoint]) -> EntryPoint:
-    """Or the order of `sys.path` would choose."""
-    first, *others = namesakes
+def _only_one(entries: Iterable[EntryPoint]) -> EntryPoint:
+    """Two of one name are an error, or the order of `sys.path` would choose."""
+    first, *others = entries
     if others:
         raise ConfigurationError(
             f"{_package_of(first)} and {_package_of(others[0])} both have an adapter "
@@ -112,7 +112,7 @@ def _load(entry: EntryPoint) -> FoundAdapter:
     except Exception as error:
         raise ConfigurationError(
             f"cannot load adapter {entry.name} ({entry.value}): {error!r}. "
-            "Mend or uninstall its package, or leave it out of adapters.enabled"
+            "Fix or uninstall its package, or leave it out of adapters.enabled"
         ) from error
     if not isinstance(adapter, JobAdapter):
         raise ConfigurationError(f"adapter {entry.name} ({entry.value}) is not a JobAdapter")

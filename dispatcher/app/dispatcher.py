@@ -1,4 +1,4 @@
-"""The public face of the composition root."""
+"""The `Dispatcher` of the public API."""
 
 import anyio
 from anyio.abc import TaskStatus
@@ -10,13 +10,13 @@ from dispatcher.app.options import Option, Options
 class Dispatcher:
     """One dispatcher. It has no global state, so several can share a process.
 
-    A fault that its operator must mend is raised as a `ConfigurationError`: here if the options
-    show it, and otherwise when `run` starts. All else is retried.
+    A fault that its operator must fix raises a `ConfigurationError`: here if the options show it,
+    and otherwise when `run` starts. All other failures are retried.
     """
 
-    def __init__(self, *option_list: Option) -> None:
-        self._option_list = option_list
-        self._options = Options.of(option_list)
+    def __init__(self, *options: Option) -> None:
+        self._option_list = options
+        self._options = Options.of(options)
         self._adapters = build_registry(self._options)
 
     async def run(
@@ -28,5 +28,5 @@ class Dispatcher:
         """Dispatches until it is cancelled. `TaskGroup.start` returns once it is ready."""
         from dispatcher.app.controller_manager import ControllerManager  # aiohttp is slow to import
 
-        runtime = ControllerManager(self._option_list, self._options, self._adapters)
-        await runtime.run(webhook_only=webhook_only, on_ready=task_status.started)
+        controller_manager = ControllerManager(self._option_list, self._options, self._adapters)
+        await controller_manager.run(webhook_only=webhook_only, on_ready=task_status.started)

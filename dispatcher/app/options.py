@@ -1,4 +1,8 @@
-"""What the options add up to."""
+"""The options of a `Dispatcher`. They apply in order, over the defaults.
+
+Each setting has one, which takes what its key in a file takes. A duration may also be a number of
+seconds or a `timedelta`, and a keyword is the key in snake_case.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +20,8 @@ from dispatcher.settings.errors import ConfigurationError
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """The result of applying each `Option` in order."""
+
     configuration: Configuration = field(default_factory=Configuration)
     adapters: tuple[JobAdapter, ...] | None = None
     """None means those that are installed."""
@@ -31,13 +37,6 @@ class Options:
 
 
 Option: TypeAlias = Callable[[Options], Options]
-
-
-# MERGED: The options of a `Dispatcher`. They apply in order, over the defaults.
-# MERGED: Each setting has one, which takes what its key in a file takes. A duration may also be a number of
-# MERGED: seconds or a `timedelta`, and a keyword is the key in snake_case.
-
-
 Duration: TypeAlias = str | float | timedelta
 
 
@@ -49,12 +48,12 @@ def with_config(path: str | Path) -> Option:
 
 
 def with_kubeconfig(path: str | Path | None, *, context: str | None = None) -> Option:
-    """The way to the manager. Without a path, it is found as kubectl finds it."""
+    """The manager's kubeconfig. Without a path, it is found as kubectl finds it."""
     return lambda so_far: replace(so_far, kubeconfig=Path(path) if path else None, context=context)
 
 
 def with_adapters(*adapters: JobAdapter) -> Option:
-    """The first of these replaces the installed adapters. A later one adds to it, or updates it."""
+    """The first use replaces the installed adapters. Later uses add to the list, or update it."""
     _require_instances(adapters, JobAdapter, "with_adapters")
     return lambda so_far: replace(so_far, adapters=(*(so_far.adapters or ()), *adapters))
 

@@ -77,7 +77,7 @@ class ProfileLoader:
 
 
 def _refuse_empty(files: Sequence[Path]) -> None:
-    """A file that is being written anew is empty for a moment, and would drop every filter."""
+    """A file that is being rewritten is empty for a moment, and would drop every filter."""
     for file in files:
         if not any(True for _ in read_documents(file)):
             raise ConfigurationError(f"{file} is empty")

@@ -39,15 +39,15 @@ class AdmissionCheckController:
         check, route = self._manager.checks.cache.get(key), self._routes.of(key.name)
         if not (check and route):
             return
-        active, reason, message = self._judge(route)
+        active, reason, message = self._condition_for(route)
         if route.automates_quota and not self._manager.automates_quota:
             message = f"{message}. {_QUOTA_IS_MANUAL}"
-        # Early on, only good news is news: anything else would stop the queue at each restart.
+        # While workers connect, only ever activate a check, or each restart would stop the queue.
         is_premature = not active or true_condition(check, "Active") is not None
         if not (is_premature and self._is_settling(route)):
             await self._manager.set_active(self._manager.checks, check, active, reason, message)
 
-    def _judge(self, route: Route) -> tuple[bool, str, str]:
+    def _condition_for(self, route: Route) -> tuple[bool, str, str]:
         if route.problem:
             return False, "BadConfig", messages.bad_parameters(route.problem)
         workers = self._fleet.workers

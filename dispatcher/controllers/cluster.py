@@ -19,7 +19,7 @@ _DELETION_IS_STUCK = (
 
 
 def reports_on(cluster: Json, controller_name: str) -> bool:
-    """One status has one writer: whom the annotation names, or else MultiKueue's own name."""
+    """Whether this controller writes its status: an annotation says, or else MultiKueue does."""
     return annotations_of(cluster).get(names.CONTROLLER_NAME, api.MULTIKUEUE) == controller_name
 
 

@@ -1,7 +1,4 @@
-"""A periodic look for mirrors and copies whose Workload is gone.
-
-Events normally bring these to the Workload controller at once, and it alone decides what goes.
-"""
+"""Helps the Workload controller to find mirrors and copies whose Workload is gone."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +17,7 @@ from dispatcher.kueue.api import WORKLOADS
 async def collect_garbage(
     observer: Observer, interval: float, reconcile: Callable[[ObjectKey], None]
 ) -> None:
+    """A periodic safety net for missed events. The Workload controller decides what is deleted."""
     while True:
         await anyio.sleep(interval)
         for key in observer.fleet.index.workloads():
@@ -27,12 +25,13 @@ async def collect_garbage(
                 reconcile(key)
 
 
-# MERGED: Marks the mirrors that MultiKueue or an earlier release made for this manager.
-# MERGED: Otherwise one whose job is deleted while no dispatcher runs could not be told from another
-# MERGED: manager's, and would stay.
-
-
 class AdoptionController:
+    """Marks the mirrors that MultiKueue or an earlier release made for this manager.
+
+    Otherwise a mirror whose job is deleted while no dispatcher runs could not be told from another
+    manager's, and would stay.
+    """
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._queue = WorkQueue("mirror", self._mark)

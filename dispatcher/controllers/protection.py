@@ -1,7 +1,7 @@
 """Writes on each MultiKueueCluster what a restart must not lose: its identity, and a finalizer.
 
 While a worker is in use, the finalizer keeps its MultiKueueCluster and its Secret, without which
-nobody could follow or remove what runs there. A role that forbids these writes costs only that.
+nobody could follow or remove what runs there. If the role forbids these writes, all else works.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from dispatcher.settings.configuration import Configuration
 log = structlog.get_logger()
 
 LINGER_SECONDS = 60  # or a worker that runs one job at a time would cost four writes for each
-SECRET_GRACE_SECONDS = 3  # for its MultiKueueCluster to be deleted too; else it is being replaced
+SECRET_GRACE_SECONDS = 3  # unless its MultiKueueCluster is deleted by then, it is being replaced
 _RETRY_FORBIDDEN_SECONDS = 300
 
 
@@ -98,8 +98,8 @@ class ProtectionController:
             worker.verifier.known,
             annotations_of(cluster).get(names.WORKER_IDENTITY),
         )
-        is_news = str(known) not in (recorded, self._recorded.get(name))
-        if worker.is_connected and worker.is_settled and is_news:
+        is_new = str(known) not in (recorded, self._recorded.get(name))
+        if worker.is_connected and worker.is_settled and is_new:
             return str(known)
         return str(known) if worker.has_ever_synced and not recorded else None
 
@@ -118,7 +118,7 @@ class ProtectionController:
         await self._patch(secrets, secret, self._finalizer_edit(secret, is_kept))
 
     def _time_left(self, obj: Json, delay: float, *, is_needed: bool) -> float:
-        """How long its finalizer stays, if that goes `delay` after it was last needed."""
+        """How much longer its finalizer stays. It is removed `delay` after it was last needed."""
         if is_needed:
             self._waiting_since.pop(uid_of(obj), None)
             return math.inf

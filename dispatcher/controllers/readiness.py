@@ -1,9 +1,9 @@
-"""Shows the readiness of a StatefulSet's or LeaderWorkerSet's Pods on their gated namesakes.
+"""Copies the readiness of a StatefulSet's or LeaderWorkerSet's Pods to the manager's gated Pods.
 
 Kueue's `waitForPodsReady` looks at the Pods on the manager, and evicts a job that is unready.
 
-The worker's Pods lack our origin label, so no cache has them. They are listed when the copy
-changes, as its status does with their readiness, and now and then besides.
+The worker's Pods lack our origin label, so no cache has them. They are listed when the copy's
+status changes, and periodically.
 """
 
 from collections.abc import Iterable, Iterator
@@ -41,7 +41,7 @@ from dispatcher.kueue.workload import Workload
 _POLL = Backoff(first=1, longest=60)
 
 
-class _Set(NamedTuple):
+class _ServingJob(NamedTuple):
     adapter: ServingAdapter
     key: ObjectKey
 
@@ -49,12 +49,12 @@ class _Set(NamedTuple):
         return f"{self.adapter.resource.kind} {self.key}"
 
 
-class _State(NamedTuple):
+class _PodState(NamedTuple):
     is_running: bool = False
     is_ready: bool = False
 
     @classmethod
-    def of(cls, pod: Json) -> "_State":
+    def of(cls, pod: Json) -> "_PodState":
         is_ready = true_condition(pod, "Ready") is not None
         return cls(is_ready or status_of(pod).get("phase") == "Running", is_ready)
 
@@ -67,9 +67,9 @@ class ReadinessController:
         self._fleet = fleet
         self._adapters = [each for each in adapters if isinstance(each, ServingAdapter)]
         self._pods = manager.jobs.get(PODS) or Informer(PODS, Scope(labels=api.MANAGED_PODS))
-        self._pods_of = Index(self._pods.cache, self._sets_of)
+        self._pods_of = Index(self._pods.cache, self._jobs_of)
         self._queue = WorkQueue("job", self._reconcile)
-        self._polls: dict[_Set, int] = {}
+        self._polls: dict[_ServingJob, int] = {}
         self._followed: dict[str, Worker] = {}
         self._subscriptions: dict[str, ExitStack] = {}
 
@@ -83,7 +83,7 @@ class ReadinessController:
             term.enter_context(self._fleet.worker_changed.connected(self._follow))
             for adapter in self._adapters:
                 changed = self._manager.jobs[adapter.resource].cache.changed
-                term.enter_context(changed.connected(partial(self._on_set, adapter)))
+                term.enter_context(changed.connected(partial(self._on_job, adapter)))
             for name in self._fleet.workers:
                 self._follow(name)
             for each in self._pods_of:
@@ -93,11 +93,11 @@ class ReadinessController:
                     tasks.start_soon(self._pods.run, self._manager.client)
                 await self._queue.run()
 
-    def _sets_of(self, pod: Json) -> Iterator[_Set]:
+    def _jobs_of(self, pod: Json) -> Iterator[_ServingJob]:
         if names.REMOTE_GATE in gates_of(pod["spec"]):  # else its status is its kubelet's
             for adapter in self._adapters:
                 if name := adapter.parent_of(pod):
-                    yield _Set(adapter, ObjectKey(ObjectKey.of(pod).namespace, name))
+                    yield _ServingJob(adapter, ObjectKey(ObjectKey.of(pod).namespace, name))
 
     def _follow(self, name: str) -> None:
         worker = self._fleet.workers.get(name)
@@ -110,24 +110,24 @@ class ReadinessController:
             self._subscriptions[name] = subscriptions = ExitStack()
             for adapter in self._adapters:
                 changed = worker.copies[adapter.resource].cache.changed
-                subscriptions.enter_context(changed.connected(partial(self._on_set, adapter)))
+                subscriptions.enter_context(changed.connected(partial(self._on_job, adapter)))
 
     def _unfollow_all(self) -> None:
         for subscriptions in self._subscriptions.values():
             subscriptions.close()
 
     def _on_pod(self, _old: Json | None, new: Json | None) -> None:
-        for each in self._sets_of(new) if new else ():
-            self._look_again(each)
+        for each in self._jobs_of(new) if new else ():
+            self._enqueue(each)
 
-    def _on_set(self, adapter: ServingAdapter, old: Json | None, new: Json | None) -> None:
-        self._look_again(_Set(adapter, ObjectKey.of(new or old or {})))
+    def _on_job(self, adapter: ServingAdapter, old: Json | None, new: Json | None) -> None:
+        self._enqueue(_ServingJob(adapter, ObjectKey.of(new or old or {})))
 
-    def _look_again(self, changed: _Set) -> None:
+    def _enqueue(self, changed: _ServingJob) -> None:
         self._polls.pop(changed, None)
         self._queue.add(changed)
 
-    async def _reconcile(self, parent: _Set) -> None:
+    async def _reconcile(self, parent: _ServingJob) -> None:
         pods = [pod for pod in self._pods_of[parent] if not is_terminating(pod)]
         job = self._manager.jobs[parent.adapter.resource].cache.get(parent.key)
         # The Pods of a set that is in no queue may be jobs themselves, with a status of their own.
@@ -137,13 +137,15 @@ class ReadinessController:
         self._polls[parent] = polls = self._polls.get(parent, 0) + 1
         self._queue.add_after(parent, _POLL.delay(polls))
         clusters = {ObjectKey.of(pod): self._cluster_of(pod) for pod in pods}
-        states = dict.fromkeys((key for key in clusters if not clusters[key]), _State())
+        states = dict.fromkeys((key for key in clusters if not clusters[key]), _PodState())
         for cluster in filter(None, set(clusters.values())):
             keys = [key for key in clusters if clusters[key] == cluster]
             states |= await self._states_on(cluster, parent, keys)
         for pod in pods:
-            if (state := states.get(ObjectKey.of(pod))) and state != _State.of(pod):
-                written = await self._manager.client.replace_status(PODS, pod, _showing(pod, state))
+            if (state := states.get(ObjectKey.of(pod))) and state != _PodState.of(pod):
+                written = await self._manager.client.replace_status(
+                    PODS, pod, _status_with(pod, state)
+                )
                 self._pods.cache.record(written)
 
     def _cluster_of(self, pod: Json) -> str | None:
@@ -159,8 +161,8 @@ class ReadinessController:
         return workload.cluster_name if workload and workload.is_admitted else None
 
     async def _states_on(
-        self, cluster: str, parent: _Set, keys: list[ObjectKey]
-    ) -> dict[ObjectKey, _State]:
+        self, cluster: str, parent: _ServingJob, keys: list[ObjectKey]
+    ) -> dict[ObjectKey, _PodState]:
         """Empty while the copy cannot be seen, since its Pods may well be running."""
         adapter = parent.adapter
         worker = self._fleet.workers.get(cluster)
@@ -173,18 +175,18 @@ class ReadinessController:
             async with worker.requesting() as client:
                 listing = await client.list(PODS, Scope(parent.key.namespace, labels=labels))
         except Forbidden:
-            return dict.fromkeys(keys, _State(True, adapter.is_ready(copy)))
+            return dict.fromkeys(keys, _PodState(True, adapter.is_ready(copy)))
         found = {
-            ObjectKey.of(pod): _State.of(pod) for pod in listing.items if not is_terminating(pod)
+            ObjectKey.of(pod): _PodState.of(pod) for pod in listing.items if not is_terminating(pod)
         }
-        return {key: found.get(key, _State()) for key in keys}
+        return {key: found.get(key, _PodState()) for key in keys}
 
 
-def _showing(pod: Json, state: _State) -> Json:
-    """Never an end, or an address: the manager's controllers would act on those."""
+def _status_with(pod: Json, state: _PodState) -> Json:
+    """Never a final phase or an IP address: the manager's controllers would act on those."""
     status = status_of(pod)
     conditions = status.get("conditions")
-    if state.is_ready != _State.of(pod).is_ready:
+    if state.is_ready != _PodState.of(pod).is_ready:
         ready = {"type": "Ready", "status": str(state.is_ready), "lastTransitionTime": timestamp()}
         conditions = with_entry(conditions, ready, key="type")
     phase = "Running" if state.is_running else "Pending"

@@ -25,7 +25,7 @@ _NO_WORKLOAD = (
     "this kind and namespace, and that what the job refers to exists on the manager, such as its "
     "runtime or priority class. Kueue's log has the cause."
 )
-_PASSED_OVER = (
+_NEVER_QUEUED = (
     "It is suspended and Kueue has made no Workload for it, so it is not dispatched. A job that "
     "uses pods which already exist, such as a RayJob with a clusterSelector, is never queued: "
     "create it on the cluster that runs them, without the queue's label. For any other, check that "
@@ -88,7 +88,7 @@ class StrandedJobs:
                 return None
             if is_held:
                 return _NO_WORKLOAD
-            return _PASSED_OVER if await self._observer.routes.of_job(job) else None
+            return _NEVER_QUEUED if await self._observer.routes.of_job(job) else None
         workloads = [Workload(self._manager.workloads.cache[key]) for key in keys]
         if not (workload := next(filter(self._has_bypassed_dispatch, workloads), None)):
             return None
@@ -100,7 +100,7 @@ class StrandedJobs:
         return None
 
     def _lacks_workload(self, adapter: JobAdapter, job: Json) -> bool:
-        """A child rightly has none, and so may a gated object, as a Pod of an incomplete group."""
+        """A child job has no Workload. Nor may a gated object, such as a Pod of a partial group."""
         owner = controller_of(job)
         is_child = owner and self._observer.adapters.find(owner["apiVersion"], owner["kind"])
         return (

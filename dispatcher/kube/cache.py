@@ -29,7 +29,7 @@ class Cache(Mapping[ObjectKey, Json]):
 
     Large objects are packed at once. Of the rest, the latest to change stay unpacked, up to
     `unpacked_bytes` of JSON. To read a packed object makes a new copy, in some 30 µs or in 10 ms
-    for a megabyte. So what is asked of all of them belongs in an `Index`.
+    for a megabyte. So a query over all objects belongs in an `Index`.
 
     Objects that were `trimmed` are small and need not be JSON, so they are kept as they are.
     """
@@ -83,12 +83,12 @@ class Cache(Mapping[ObjectKey, Json]):
 
     def mean_size(self) -> int:
         """Of an object, in bytes of JSON."""
-        return sum(held.size for held in self._objects.values()) // max(len(self._objects), 1)
+        return sum(cached.size for cached in self._objects.values()) // max(len(self._objects), 1)
 
     def size_of(self, key: ObjectKey) -> int:
         """The bytes of its JSON, or 0 if it is absent. This unpacks nothing."""
-        held = self._objects.get(key)
-        return held.size if held else 0
+        cached = self._objects.get(key)
+        return cached.size if cached else 0
 
     def record(self, obj: Json) -> None:
         """Takes in what a request returned, unless something newer is known."""
@@ -99,12 +99,12 @@ class Cache(Mapping[ObjectKey, Json]):
 
     def record_deletion(self, obj: Json) -> None:
         key = ObjectKey.of(obj)
-        held = self._objects.get(key)
-        if held and held.uid == uid_of(obj):
+        cached = self._objects.get(key)
+        if cached and cached.uid == uid_of(obj):
             self._touch(obj)
-            self._deleted_ahead[key] = held
+            self._deleted_ahead[key] = cached
             self._set(key, None)
-            held.pack()
+            cached.pack()
 
     def observe(self, obj: Json, *, deleted: bool) -> None:
         """Takes in a watch's event."""
@@ -116,8 +116,8 @@ class Cache(Mapping[ObjectKey, Json]):
         gone = self._deleted_ahead.get(key)
         if gone and gone.uid == uid_of(obj):
             del self._deleted_ahead[key]
-        held = self._objects.get(key)
-        if held and held.version <= version:
+        cached = self._objects.get(key)
+        if cached and cached.version <= version:
             self._set(key, None)
 
     def begin_listing(self) -> None:
@@ -127,10 +127,10 @@ class Cache(Mapping[ObjectKey, Json]):
     def take_listed(self, items: Iterable[Json]) -> None:
         """Keeps a page until the list is finished."""
         for obj in items:
-            self._listed[ObjectKey.of(obj)] = held = self._hold(obj)
-            self._listed_bytes += held.size
-            if held.size > LARGE_BYTES or self._listed_bytes > self._max_unpacked_bytes:
-                held.pack()
+            self._listed[ObjectKey.of(obj)] = cached = self._wrap(obj)
+            self._listed_bytes += cached.size
+            if cached.size > LARGE_BYTES or self._listed_bytes > self._max_unpacked_bytes:
+                cached.pack()
 
     def finish_listing(self, items: Iterable[Json], version: str) -> None:
         """The list is the truth, even if versions went back, except for writes made meanwhile."""
@@ -145,11 +145,11 @@ class Cache(Mapping[ObjectKey, Json]):
         }
         listed = {key: each for key, each in listed.items() if not self._is_deleted(key, each)}
         for key in [*listed, *(self._objects.keys() - listed.keys())]:
-            held, new = self._objects.get(key), listed.get(key)
-            if held and held.uid in touched and self._is_newer_than_listing(held):
-                self._recorded_up_to = max(self._recorded_up_to, held.version)
+            cached, new = self._objects.get(key), listed.get(key)
+            if cached and cached.uid in touched and self._is_newer_than_listing(cached):
+                self._recorded_up_to = max(self._recorded_up_to, cached.version)
                 continue
-            if not (held and new and (held.uid, held.version) == (new.uid, new.version)):
+            if not (cached and new and (cached.uid, cached.version) == (new.uid, new.version)):
                 self._set(key, new)
 
     def clear(self) -> None:
@@ -160,12 +160,12 @@ class Cache(Mapping[ObjectKey, Json]):
         was_listed = listed is not None and listed.uid == gone.uid
         return was_listed or self._is_newer_than_listing(gone)
 
-    def _is_newer_than_listing(self, held: CachedObject) -> bool:
+    def _is_newer_than_listing(self, cached: CachedObject) -> bool:
         """A version that we knew before is higher than the list's only if versions went back."""
-        return held.version > max(self._watched_up_to, self._known_before_listing)
+        return cached.version > max(self._watched_up_to, self._known_before_listing)
 
     def _is_deleted(self, key: ObjectKey, found: CachedObject) -> bool:
-        """Whether we deleted it, or a namesake that came after it."""
+        """Whether we deleted it, or a later object of the same name."""
         gone = self._deleted_ahead.get(key)
         return gone is not None and (found.uid == gone.uid or found.version < gone.version)
 
@@ -173,7 +173,7 @@ class Cache(Mapping[ObjectKey, Json]):
         if self._touched_while_listing is not None:
             self._touched_while_listing.add(uid_of(obj))
 
-    def _hold(self, obj: Json) -> CachedObject:
+    def _wrap(self, obj: Json) -> CachedObject:
         if self._metadata_only:
             obj = without_content(obj)
         managed = obj["metadata"].pop("managedFields", None)  # often half of an object's size
@@ -182,9 +182,9 @@ class Cache(Mapping[ObjectKey, Json]):
         return CachedObject(obj, is_json=not self._trimmed)
 
     def _put_if_newer(self, obj: Json) -> None:
-        key, new = ObjectKey.of(obj), self._hold(obj)
-        held = self._objects.get(key)
-        if not self._is_deleted(key, new) and (not held or held.version < new.version):
+        key, new = ObjectKey.of(obj), self._wrap(obj)
+        cached = self._objects.get(key)
+        if not self._is_deleted(key, new) and (not cached or cached.version < new.version):
             self._set(key, new)
 
     def _set(self, key: ObjectKey, new: CachedObject | None) -> None:
@@ -271,6 +271,6 @@ class Index(Generic[V]):
     def _evaluate(self, key: ObjectKey, obj: Json) -> tuple[V, ...]:
         try:
             return tuple(self._values_of(obj))
-        except Exception:  # a malformed object is left out until it is mended
+        except Exception:  # a malformed object is left out until it is corrected
             log.error("Cannot index an object", object=str(key), **traceback())
             return ()

@@ -18,7 +18,7 @@ from dispatcher.kube.watch import WatchSchedule
 
 REQUEST_TIMEOUT_SECONDS = 10.0
 WRITE_TIMEOUT_SECONDS = 35.0  # admission webhooks may take 30 s, and the server gives up at 34
-# Pages of all lists are in memory at once, and a process keeps what it once took.
+# Pages are small: many lists run at once, and the process never gives memory back.
 PAGE_SIZE = 100
 MAX_PAGE_BYTES = 2 << 20
 _SLOW_PAGE_SECONDS = 15  # a server cuts every answer after 60 s
@@ -125,7 +125,7 @@ class Client:
         *,
         object_bytes: int = 0,
     ) -> str:
-        """Hands on each page as it comes, and returns the version. It may `begin` twice.
+        """Passes each page to `take`, and returns the version. `begin` is called at each start.
 
         With a guess at `object_bytes`, no page need be fetched only to prove too large.
         """
@@ -251,7 +251,7 @@ class Client:
     async def delete(
         self, resource: Resource, obj: Json, *, if_unchanged: bool = False, foreground: bool = False
     ) -> Json | None:
-        """Deletes that very object, never a namesake. In the `foreground`, its dependents go first.
+        """Deletes that UID, never a later object of its name. `foreground` waits for dependents.
 
         Returns the object if it lingers, for finalizers or a grace period, and None if it is gone.
         """

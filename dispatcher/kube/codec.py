@@ -1,4 +1,4 @@
-"""Reads all the JSON that an API server sends, and writes none that was read only in part.
+"""Decodes, encodes and packs objects. An object that was decoded only in part is never written.
 
 An API server keeps 10,000 levels of nesting, and passes `managedFields` on byte for byte. orjson
 reads 1,024 levels and writes 255, and `deepcopy` manages about 500. One such object must not fail
@@ -19,6 +19,7 @@ from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json
 from dispatcher.telemetry.text import printable
 
+LARGE_BYTES = 64 << 10  # ten times the usual job
 MAX_DEPTH = 128
 _ORJSON_WRITES_DEPTH = 255
 _MAX_PATH_LENGTH = 120
@@ -103,7 +104,7 @@ def _number(text: str) -> object:
 
 
 def _with_field_sets_closed(value: object, *, in_set: bool = False) -> object:
-    """A set in `managedFields` only names fields. Cut short, it still says who owns what we use."""
+    """A set in `managedFields` only names fields, so a deep one is cut short, not unreadable."""
     if isinstance(value, dict):
         return {
             name: _with_field_sets_closed(child, in_set=in_set or name == "fieldsV1")
@@ -126,16 +127,11 @@ def _path_to_placeholder(value: object) -> str | None:
     return "" if value == _PLACEHOLDER else None
 
 
-# MERGED: An object at rest is kept as compressed JSON.
-# MERGED: That takes 1 KB for a Workload in place of 20, and gives the garbage collector nothing to visit.
-# MERGED: Unpacked, an object of many small fields takes up to 25 times the size of its JSON.
-
-
-LARGE_BYTES = 64 << 10  # ten times the usual job
-
-
 class Packable:
-    """JSON that is kept as it is, until it is packed. From then on, each read makes a new copy."""
+    """JSON that can be packed, which is to compress it. From then on, each read makes a new copy.
+
+    A packed Workload takes 1 KB rather than 20, and gives the garbage collector nothing to visit.
+    """
 
     __slots__ = ("_content", "size")
 
@@ -167,7 +163,7 @@ class CachedObject(Packable):
 
 
 class PackedIfLarge:
-    """A field of JSON in a dataclass that lasts. What is often read from it should be cached."""
+    """A descriptor for a JSON field of a long-lived dataclass. Cache what is often read from it."""
 
     def __set_name__(self, _owner: type, name: str) -> None:
         self._slot = f"_{name}"

@@ -1,6 +1,6 @@
-"""Where a server is, and the proof of who we are, kept fresh.
+"""A server's address and credentials, which are refreshed when they expire.
 
-Everything that describes a source is a value, so a change of credentials is an inequality.
+Each source of credentials is a value, so comparing two `RestConfig`s shows a change.
 """
 
 import math

@@ -53,7 +53,7 @@ class Discovery:
             raise self._not_served(resource)
 
     async def wait_until_served(self, resource: Resource) -> None:
-        """Outlasts any failure. All who wait wake at the same moments."""
+        """Ignores failures. All waiters poll at the same moments, and so share a request."""
         while True:
             polls = math.floor(anyio.current_time() / POLL_SECONDS - self._phase)
             due = (polls + 1 + self._phase) * POLL_SECONDS

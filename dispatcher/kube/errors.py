@@ -40,7 +40,7 @@ class ApiError(KubeError):
 
     @property
     def is_refusal(self) -> bool:
-        """Whether the request itself is unwelcome, so that repeating it will not help."""
+        """Whether the request itself is at fault, so that repeating it will not help."""
         return self.code in (400, 403, 404, 405, 409, 413, 422)
 
 

@@ -122,7 +122,7 @@ class ExecPlugin:
 
 
 def is_at_a_terminal() -> bool:
-    """Whether a person attends a program that usually runs alone."""
+    """Whether a person is there to answer a credential plugin's prompts."""
     return os.isatty(_STDIN) and os.isatty(_STDERR)
 
 

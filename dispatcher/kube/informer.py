@@ -1,8 +1,8 @@
-"""Keeps a cache in step with a server: list, watch, and list again when the thread is lost.
+"""Keeps a cache in sync with a server: list, watch, and list again when the watch cannot resume.
 
-A watch that ends or breaks is resumed, as `resuming` describes, and that is no failure: proxies do
-it to quiet watches. A list or a watch that cannot be *started* is a failure, and recovery begins
-with a fresh list. So `healthy` always means "recently in step".
+A watch that ends or breaks is resumed from its `Position`. That is no failure: proxies cut quiet
+watches. A list or a watch that cannot be *started* is a failure, and recovery begins with a fresh
+list. So `healthy` always means "recently in sync".
 """
 
 import asyncio
@@ -76,12 +76,12 @@ class Informer:
         self._proxy_timeout = ProxyTimeout()
         self._staggered = staggered
         self._may_be_absent = may_be_absent
-        self._is_in_doubt = may_be_absent
+        self._needs_discovery = may_be_absent
         self._needed_for = needed_for
 
     @property
     def settled(self) -> bool:
-        """Whether the first attempt is over, for better or worse."""
+        """Whether the first list and watch have either started or failed."""
         return self.healthy or self.error is not None
 
     @property
@@ -95,7 +95,7 @@ class Informer:
 
     @property
     def is_synced(self) -> bool:
-        """Whether the cache shows all that there is, which of an absent kind is nothing."""
+        """Whether the cache is complete. An empty one is, if the kind is not served."""
         return self.healthy or self.is_absent
 
     async def wait_until_healthy(self) -> None:
@@ -131,10 +131,10 @@ class Informer:
 
     async def _round(self, client: Client) -> None:
         try:
-            if self._is_in_doubt:
+            if self._needs_discovery:
                 with suppress(Forbidden):  # then the list must tell what it can
                     await client.discovery.require(self.resource)
-                self._is_in_doubt = False
+                self._needs_discovery = False
             if not self._position.version:
                 await self._list(client)
             with client.watch_schedule.reserve(staggered=self._staggered) as seconds:
@@ -145,7 +145,7 @@ class Informer:
 
     def _fail(self, error: KubeError) -> None:
         if self._may_be_absent and isinstance(error, Forbidden | NotFound):
-            self._is_in_doubt = True
+            self._needs_discovery = True
         if isinstance(error, NotServed):
             self.cache.clear()
         is_routine = self.healthy and isinstance(error, Expired)  # the list that follows will tell

@@ -1,4 +1,8 @@
-"""Finds the kubeconfig and the context that kubectl would use."""
+"""Finds the kubeconfig and context that kubectl would use, and loads them as a `RestConfig`.
+
+kubernetes-asyncio loads the cluster and the user, or a pod's service account. It would leave each
+embedded certificate and key in a temporary file until the process ends, so it never sees those.
+"""
 
 import base64
 import os
@@ -23,6 +27,14 @@ from dispatcher.kube.kubeconfig_file import KINDS, Entry, Kind, given, malformed
 from dispatcher.kube.oidc import OidcToken
 from dispatcher.kube.resources import Json
 
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+FILE_REREAD_SECONDS = 60
+EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+_INSECURE = "insecure-skip-tls-verify"
+_USER_FILES = ("tokenFile", "client-certificate", "client-key")
+_CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f]")
+
 
 class NoKubeconfig(BadCredentials):
     """There is no file where one was looked for."""
@@ -40,7 +52,7 @@ class Kubeconfig:
     """As with kubectl, an entry may be incomplete so long as it is not the one in use."""
 
     def __init__(self, documents: Sequence[tuple[Json, Path | None]]) -> None:
-        """The first to set something wins. kubernetes-asyncio would take the last's context."""
+        """The first file to set something wins. kubernetes-asyncio takes the last context."""
         self.entries: dict[Kind, dict[str, Entry]] = {kind: {} for kind in KINDS}
         self._current = ""
         for document, file in documents:
@@ -114,7 +126,7 @@ def _find(path: Path | None) -> Kubeconfig | None:
     if path:
         return Kubeconfig.read([path])
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
-    # Unlike pathlib, these two bear a home that is unknown or closed to us, as a pod's often is.
+    # Unlike pathlib, these two do not raise if the home is unknown or unreadable, as in a pod.
     candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111
     if present := [each for each in candidates if os.access(each, os.F_OK)]:
         return Kubeconfig.read(present)
@@ -124,27 +136,13 @@ def _find(path: Path | None) -> Kubeconfig | None:
     raise NoKubeconfig(f"there is no kubeconfig at {places}, and this is not a pod")
 
 
-# MERGED: Has kubernetes-asyncio load a kubeconfig's cluster and user, or a pod's service account.
-# MERGED: The library leaves each embedded certificate and key in a temporary file, with an open descriptor,
-# MERGED: until the process ends. So its loader never sees those, and they stay in memory.
-
-
-SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-FILE_REREAD_SECONDS = 60
-EXEC_EXTENSION = "client.authentication.k8s.io/exec"
-
-_INSECURE = "insecure-skip-tls-verify"
-_USER_FILES = ("tokenFile", "client-certificate", "client-key")
-_CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f]")
-
-
 def load_rest_config(cluster: Entry, user: Entry, *, attended: bool = False) -> RestConfig:
-    """Reads the files that they name. A command is run only once its credentials are needed."""
-    settings = _Loader(cluster=_address(cluster), user={}).load()
+    """Reads the files that they name. A credential plugin runs only when it is first needed."""
+    settings = _Loader(_address(cluster), _secrets(user)).load()
     ca = _pem(cluster, "certificate-authority")
     return RestConfig(
         str(settings.host),
-        _source(cluster, user, ca, attended),
+        _source(cluster, user, _static_credentials(user, settings), ca, attended),
         ca,
         settings.tls_server_name or "",
         settings.proxy or "",
@@ -161,15 +159,15 @@ def load_in_cluster_config() -> RestConfig:
 
 
 class _Loader(KubeConfigLoader):
-    """Only the library's steps that neither wait nor write."""
+    """Runs only those steps of the library's loader that neither wait nor write."""
 
-    def __init__(self, *, cluster: Json, user: Json, folder: str = "") -> None:
+    def __init__(self, cluster: Json, user: Json) -> None:
         document = {
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
             "clusters": [{"name": "it", "cluster": cluster}],
             "users": [{"name": "it", "user": user}],
         }
-        super().__init__(document, active_context="it", config_base_path=folder)
+        super().__init__(document, active_context="it")
 
     def load(self) -> Configuration:
         if self._user and not self._load_user_token():
@@ -187,7 +185,8 @@ class _UserFiles:
     user: Entry
 
     async def fetch(self) -> tuple[Credentials, float]:
-        return _static_credentials(self.user), FILE_REREAD_SECONDS
+        settings = _Loader({}, _secrets(self.user)).load()
+        return _static_credentials(self.user, settings), FILE_REREAD_SECONDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,9 +219,10 @@ def _address(cluster: Entry) -> Json:
     return address | {_INSECURE: True} if insecure else address
 
 
-def _source(cluster: Entry, user: Entry, ca: bytes, attended: bool) -> CredentialSource:
+def _source(
+    cluster: Entry, user: Entry, static: Credentials, ca: bytes, attended: bool
+) -> CredentialSource:
     """In kubectl's order, which runs no command for a user who has other credentials."""
-    static = _static_credentials(user)
     if "auth-provider" in user.settings and not static.token:
         return OidcToken(user, static)
     if "exec" in user.settings and not (static.token or static.certificate):
@@ -230,28 +230,29 @@ def _source(cluster: Entry, user: Entry, ca: bytes, attended: bool) -> Credentia
     return _UserFiles(user) if user.settings.keys() & _USER_FILES else static
 
 
-def _static_credentials(user: Entry) -> Credentials:
+def _secrets(user: Entry) -> Json:
     """As kubectl does, this prefers `tokenFile` but falls back on `token`."""
     secrets = _texts(user, "token", "username", "password")
     if "username" in secrets:
         secrets.setdefault("password", "")
-    settings = _Loader(cluster={}, user=secrets).load()
-    if file := _texts(user, "tokenFile"):
+    if file := _texts(user, "tokenFile").get("tokenFile"):
         with suppress(BadCredentials) if "token" in secrets else nullcontext():
-            settings = _load_token_file(file, user.folder)
-    return _credentials_in(settings, _pem(user, "client-certificate"), _pem(user, "client-key"))
+            secrets["token"] = _read_token(Path(user.folder, file))
+    return secrets
 
 
-def _load_token_file(setting: Json, folder: str) -> Configuration:
+def _read_token(file: Path) -> str:
     try:
-        settings = _Loader(cluster={}, user=setting, folder=folder).load()
-    except OSError as error:
-        raise BadCredentials(f"cannot read {error.filename}: {error.strerror}") from None
-    except ValueError:
+        token = read_file(file).decode().strip()
+    except UnicodeDecodeError:
         raise BadCredentials("the kubeconfig's tokenFile does not name a text file") from None
-    if not _credentials_in(settings).token:
-        raise BadCredentials(f"the token file {setting['tokenFile']} is empty")
-    return settings
+    if not token:
+        raise BadCredentials(f"the token file {file} is empty")
+    return token
+
+
+def _static_credentials(user: Entry, settings: Configuration) -> Credentials:
+    return _credentials_in(settings, _pem(user, "client-certificate"), _pem(user, "client-key"))
 
 
 def _credentials_in(
@@ -300,7 +301,7 @@ class _Impersonation(BaseModel):
 
 
 def _impersonation(user: Entry) -> tuple[tuple[str, str], ...]:
-    """The library knows nothing of this."""
+    """The library does not support impersonation."""
     with malformed_as("user"):
         who = _Impersonation.model_validate(user.settings)
     headers = [("User", who.user), ("Uid", who.uid), *(("Group", each) for each in who.groups)]
@@ -309,7 +310,9 @@ def _impersonation(user: Entry) -> tuple[tuple[str, str], ...]:
     if not who.user and any(value for _, value in headers):
         raise BadCredentials("the kubeconfig has as-uid, as-groups or as-user-extra without as")
     if any(_CONTROL_CHARACTER.search(value) for _, value in headers):
-        raise BadCredentials("whom to impersonate has characters that cannot go in a header")
+        raise BadCredentials(
+            "the identity to impersonate has characters that cannot go in a header"
+        )
     return tuple((f"Impersonate-{name}", value) for name, value in headers if value)
 
 

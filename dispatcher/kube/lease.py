@@ -143,11 +143,11 @@ class Election:
         lease = self._lease
         self._may_hold = True  # even a write that gets no answer may land
         if lease:
-            written = await self._client.update(LEASES, {**lease, "spec": self._held(lease)})
+            written = await self._client.update(LEASES, {**lease, "spec": self._our_spec(lease)})
         else:
             metadata = {"namespace": self._key.namespace, "name": self._key.name}
             blank = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata}
-            written = await self._client.create(LEASES, {**blank, "spec": self._held(None)})
+            written = await self._client.create(LEASES, {**blank, "spec": self._our_spec(None)})
         self._informer.cache.record(written)
         return _holder(self._lease) == self._identity
 
@@ -157,7 +157,7 @@ class Election:
         elif self._lease:
             self._informer.cache.record_deletion(self._lease)
 
-    def _held(self, lease: Json | None) -> Json:
+    def _our_spec(self, lease: Json | None) -> Json:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = _spec(lease) | {
             "holderIdentity": self._identity,

@@ -1,4 +1,4 @@
-"""Which Pods stem from an object of any kind: those whose owners lead up to it."""
+"""Finds the Pods that an object of any kind owns, directly or through other objects."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class OwnedPods:
 async def pods_owned_by(
     client: Client, namespace: str, roots: Collection[str], pods: Sequence[Json], *, are_all: bool
 ) -> dict[str, OwnedPods]:
-    """Each root's share of `pods`, by its UID. Unless those `are_all`, a Pod may own them too.
+    """Which of `pods` each root owns, by its UID. `are_all` says that no other Pod can own them.
 
     It lists each kind of owner once, so a namespace of many jobs costs no more requests.
     """
@@ -48,7 +48,7 @@ def descendants(roots: Collection[str], objects: Iterable[Json]) -> set[str]:
 
 
 def kind_named(api_version: str, kind: str) -> Resource:
-    """As a reference to an owner names it. Discovery tells the plural."""
+    """The resource that an owner reference names. Discovery finds its plural."""
     group, _, version = api_version.rpartition("/")
     return Resource(group, version, kind, "")
 
@@ -64,9 +64,9 @@ def _children_in(objects: Iterable[Json]) -> dict[str, set[str]]:
 def _reach(roots: Collection[str], children: dict[str, set[str]]) -> set[str]:
     found, pending = set(roots), list(roots)
     while pending:
-        news = children.get(pending.pop(), set()) - found
-        found |= news
-        pending += news
+        added = children.get(pending.pop(), set()) - found
+        found |= added
+        pending += added
     return found
 
 

@@ -33,7 +33,7 @@ _HTTP_REFUSALS = (401, 403, 407)
 class Proxy:
     url: URL = field(repr=False)  # it may hold a password
     setting: str
-    """What named it."""
+    """The kubeconfig key or environment variable that named it."""
 
     @property
     def is_socks(self) -> bool:
@@ -43,15 +43,15 @@ class Proxy:
         """For one of `PROXY_ERRORS`. `ProxyFailed` is for what says nothing about the server."""
         match error:
             case aiohttp.ClientHttpProxyError(status=status):
-                trouble, is_ours = f"answered HTTP {status}", status in _HTTP_REFUSALS
+                trouble, is_proxys_fault = f"answered HTTP {status}", status in _HTTP_REFUSALS
             case aiohttp_socks.ProxyError(error_code=code):
                 # A failed sign-in has no code. Nor has a hang-up, ssh's sign of a dead server.
-                is_ours = code in (None, _SOCKS_FORBIDDEN) and not _has_hung_up(error)
+                is_proxys_fault = code in (None, _SOCKS_FORBIDDEN) and not _has_hung_up(error)
                 trouble = f"failed: {error}"
             case _:  # a server's own proxy may fail with it, as its load balancer may
-                trouble, is_ours = "takes no connections", self.setting != _OWN_SETTING
+                trouble, is_proxys_fault = "takes no connections", self.setting != _OWN_SETTING
         proxy = f"the proxy {self.url.host}:{self.url.port}, from {self.setting},"
-        return (ProxyFailed if is_ours else Unreachable)(
+        return (ProxyFailed if is_proxys_fault else Unreachable)(
             f"cannot reach {server}: {proxy} {trouble}"
         )
 

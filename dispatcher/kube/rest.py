@@ -94,7 +94,7 @@ class RestClient:
         return cast(aiohttp.ClientResponse, response)
 
     def close_idle_connections(self) -> None:
-        """aiohttp has no public way to. It passes over those in its pool that are closed."""
+        """aiohttp has no public method for this. It skips the closed connections in its pool."""
         if connector := self._client.pool_manager.connector:
             for idle in connector._conns.values():
                 for protocol, _ in idle:
@@ -180,7 +180,7 @@ def _take_tls_context(unused: aiohttp.ClientSession) -> ssl.SSLContext:
 
 
 def encode_body(body: object) -> bytes:
-    """JSON that is also YAML, as which a server reads an apply."""
+    """JSON that is valid YAML too, because a server reads an apply as YAML."""
     encoded = encode(body)
     if encoded.isascii() and b"\x7f" not in encoded:
         return encoded
@@ -259,11 +259,8 @@ class _SocksConnector(aiohttp_socks.ProxyConnector):
         return encrypted, protocol
 
 
-# MERGED: A pool of authenticated connections to one server.
-
-
 class Pool:
-    """Unbounded: its user limits requests, so that waiting for a turn eats no deadline."""
+    """Authenticated connections to one server. The caller limits requests and keeps deadlines."""
 
     def __init__(self, rest_config: RestConfig) -> None:
         self._rest_config = rest_config
@@ -283,7 +280,6 @@ class Pool:
         content_type: str = "application/json",
         accept: str = "application/json",
     ) -> aiohttp.ClientResponse:
-        """The response, unread and unchecked. The caller keeps the deadlines."""
         client = await self._client_for(credentials)
         try:
             return await client.request(

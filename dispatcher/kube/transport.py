@@ -1,4 +1,4 @@
-"""One request and its answer, with deadlines on progress rather than on the total time."""
+"""Requests and streams, with deadlines on progress, throttling and fresh credentials."""
 
 import asyncio
 import math
@@ -17,15 +17,28 @@ from dispatcher.kube.flowcontrol import Backoff, ByteBudget
 from dispatcher.kube.resources import Json
 from dispatcher.kube.rest import Pool, encode_body, network_errors
 
-# Against an endless trickle: after so many stall timeouts, an answer must have kept up a least
-# rate, and after so many more it must be complete.
+log = structlog.get_logger()
+
+MAX_REQUESTS_IN_FLIGHT = 24  # reads, and as many writes
+MAX_EVENT_BYTES = 16 << 20
+OVERDUE_SECONDS = 8.0  # a watch that is quiet for so long after its end is dead
+# A server gives a write 34 s, upload included, so large ones must not share a slow link with many.
+MAX_UPLOAD_BYTES_IN_FLIGHT = 1 << 20
+_MIN_UPLOAD_BYTES_A_SECOND = 32 << 10
+_THROTTLED = Backoff(first=0.1, longest=2)
+
+RequestListener: TypeAlias = Callable[[str, int | None, float], None]
+"""Called for each try, with its method, the status code if there was an answer, and its seconds."""
+
+# An answer must not trickle for ever. After 6 stall timeouts it must have kept up a minimum rate,
+# and after 60 it must be complete.
 _TIMEOUTS_AT_ANY_RATE = 6
 _MIN_BYTES_A_SECOND = 1 << 10
 _TIMEOUTS_IN_ALL = 60
 
 
 class Exchange:
-    """Whoever waits for it gets a `TimeoutError` once it has stalled or was aborted.
+    """One request and its answer. A wait raises `TimeoutError` once it stalls or is aborted.
 
     It keeps one timer, which is moved only when it fires, so that a chunk costs next to nothing.
     """
@@ -117,23 +130,6 @@ class Exchange:
             self._received, self._moved_at = received, self._loop.time()
 
 
-# MERGED: Requests and streams, with deadlines, throttling and fresh credentials.
-
-
-log = structlog.get_logger()
-
-MAX_REQUESTS_IN_FLIGHT = 24  # reads, and as many writes
-MAX_EVENT_BYTES = 16 << 20
-OVERDUE_SECONDS = 8.0  # a watch that is quiet for so long after its end is dead
-# A server gives a write 34 s, upload included, so large ones must not share a slow link with many.
-MAX_UPLOAD_BYTES_IN_FLIGHT = 1 << 20
-_MIN_UPLOAD_BYTES_A_SECOND = 32 << 10
-_THROTTLED = Backoff(first=0.1, longest=2)
-
-RequestListener: TypeAlias = Callable[[str, int | None, float], None]
-"""Hears of each try: its method, the status code if there was an answer, and its seconds."""
-
-
 class Page(NamedTuple):
     json: Json
     size: int
@@ -151,9 +147,9 @@ class _Request(NamedTuple):
 
 
 class Transport:
-    """Only requests take turns, so that a watch never keeps a write waiting.
+    """Limits the requests in flight, but not watches, so that a watch never delays a write.
 
-    Reads have turns of their own: watches and health checks depend on them, and admission
+    Reads have a limit of their own: watches and health checks depend on them, and admission
     webhooks can make every write slow.
 
     All share one pool: a watch takes over the connection of its list, and saves a TLS handshake.
@@ -197,7 +193,7 @@ class Transport:
                 return await self._ask(_Request(method, path, query or {}, self._timeout))
         content = None if body is None else encode_body(body)
         size = len(content or b"")
-        # Buffers hide an upload's progress, so it gets time by its size, and so does its echo.
+        # Buffers hide an upload's progress, so the timeout grows with its size, out and back.
         timeout = self._write_timeout + 2 * size // _MIN_UPLOAD_BYTES_A_SECOND
         # Told our deadline, the server gives up with us, which keeps late writes rare.
         query = {**(query or {}), "timeout": f"{timeout:g}s"}

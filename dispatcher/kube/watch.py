@@ -1,11 +1,4 @@
-"""Where a watch resumes, and how we know that the server still has the history that we saw.
-
-A server whose etcd was restored from a backup accepts a watch at any version of the history that it
-has lost. It stays quiet until its own versions pass that one, and never reports what differs. A
-restore interrupts every watch. So one that was interrupted resumes from just before its last event,
-and the server must repeat that event. This costs no request, and works whether or not the server
-has passed our version. Where there is no event to repeat, only a list can tell.
-"""
+"""Where a watch resumes and when it ends, so that lost history and dead connections are noticed."""
 
 import random
 from collections import deque
@@ -19,6 +12,9 @@ from dispatcher.kube.errors import Expired
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import Json
 
+WATCH_SECONDS = (110, 150)
+MAX_GAP_SECONDS = 30
+
 _ALIKE_CUTS = 3
 _ALIKE_RATIO = 1.03
 _SHORTEST_PROXY_TIMEOUT_SECONDS = 1
@@ -31,7 +27,13 @@ class _Event(NamedTuple):
 
 
 class Position:
-    """`version` is where the next watch starts. It is empty if a list must come first."""
+    """`version` is where the next watch starts. It is empty if a list must come first.
+
+    A server whose etcd was restored from a backup accepts a watch at a version that it has lost,
+    and never reports what differs. But a restore interrupts every watch. So an interrupted watch
+    resumes from just before its last event, and the server must repeat that event. This costs no
+    request. If there is no event to repeat, only a list can tell.
+    """
 
     def __init__(self, version: str = "") -> None:
         self.version = version
@@ -66,7 +68,7 @@ class ProxyTimeout:
         self._cuts: deque[tuple[float, float]] = deque(maxlen=_ALIKE_CUTS)
 
     def explains(self, *, open_for: float, idle_for: float) -> bool:
-        """Takes in a cut, and compares it with those before."""
+        """Notes an interruption, and returns whether the last few came after the same time."""
         self._cuts.append((open_for, idle_for))
         return len(self._cuts) == _ALIKE_CUTS and any(
             min(times) >= max(_SHORTEST_PROXY_TIMEOUT_SECONDS, max(times) / _ALIKE_RATIO)
@@ -78,18 +80,14 @@ def _history_differs() -> Expired:
     return Expired(410, "the server's history has changed, as after a restore from a backup")
 
 
-# MERGED: When each of a server's watches is to end, so that dropped connections are noticed soon.
-# MERGED: A proxy can stop forwarding and still acknowledge every packet. HTTP/1.1 has no ping, and bookmarks
-# MERGED: come once a minute at best, so a dead watch looks like a quiet one until it fails to end on time.
-# MERGED: Staggered ends make one fall due every `MAX_GAP_SECONDS`. With five watches or more, that takes no
-# MERGED: more requests than ends at random would.
-
-
-WATCH_SECONDS = (110, 150)
-MAX_GAP_SECONDS = 30
-
-
 class WatchSchedule:
+    """Staggers the ends of one server's watches, so that one is due every `MAX_GAP_SECONDS`.
+
+    A proxy can stop forwarding and still acknowledge every packet. HTTP/1.1 has no ping, and
+    bookmarks come once a minute at best, so a dead watch looks quiet until it fails to end on time.
+    With five watches or more, staggering takes no more requests than random ends would.
+    """
+
     def __init__(self) -> None:
         self._ends: list[float] = []
 

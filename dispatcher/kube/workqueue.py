@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
+from contextvars import Context, copy_context
 from typing import Generic, TypeVar
 
 import anyio
@@ -19,7 +20,7 @@ K = TypeVar("K", bound=Hashable)
 
 # High, because reconciles mostly wait, and those that wait on one server must not crowd out others.
 MAX_CONCURRENT = 500
-_CHORES_A_ROUND = 32  # of the event loop, so that other work gets its turn between them
+_LOW_PRIORITY_BATCH = 32  # for each pass of the event loop, so that other work can run in between
 _MAX_IDLE = 16  # starting a task costs more than most reconciles, so some are kept
 RETRY = Backoff(first=0.05, longest=30)
 
@@ -31,20 +32,21 @@ class WorkQueue(Generic[K]):
         self._name = name
         self._reconcile = reconcile
         self._waiting: OrderedDict[K, None] = OrderedDict()
-        self._chores: OrderedDict[K, None] = OrderedDict()
+        self._low_priority: OrderedDict[K, None] = OrderedDict()
         self._running: set[K] = set()
         self._run_again: set[K] = set()
         self._failures: dict[K, int] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._tasks: TaskGroup | None = None
-        self._servers = 0
-        self._on_their_way = 0  # servers that have been called, and have yet to take a key
+        self._context = Context()
+        self._runners = 0
+        self._waking = 0  # runners that have been woken, and have yet to take a key
         self._idle: list[asyncio.Future[None]] = []
 
     @property
     def depth(self) -> int:
         """How many keys are due, or being reconciled."""
-        return len(self._waiting) + len(self._chores) + len(self._running)
+        return len(self._waiting) + len(self._low_priority) + len(self._running)
 
     @property
     def failing(self) -> int:
@@ -54,20 +56,20 @@ class WorkQueue(Generic[K]):
         if key in self._running:
             self._run_again.add(key)
         else:
-            self._chores.pop(key, None)
+            self._low_priority.pop(key, None)
             self._waiting[key] = None
-            self._call_servers()
+            self._wake_runners()
 
     def add_low_priority(self, key: K) -> None:
         """For a key that probably needs nothing. Keys that are added later go ahead of it."""
         if key in self._running:
             self._run_again.add(key)
         elif key not in self._waiting:
-            self._chores[key] = None
-            self._call_servers()
+            self._low_priority[key] = None
+            self._wake_runners()
 
     def add_after(self, key: K, seconds: float) -> None:
-        """The earliest request wins. Each reconcile starts with none, and asks anew."""
+        """The earliest request wins. A reconcile cancels its key's timer, and must ask again."""
         loop = asyncio.get_running_loop()
         when = loop.time() + seconds
         if timer := self._timers.get(key):
@@ -77,57 +79,61 @@ class WorkQueue(Generic[K]):
         self._timers[key] = loop.call_at(when, self.add, key)
 
     async def run(self) -> None:
-        """What a cancellation interrupts or leaves scheduled is due at once in the next run."""
+        """After a cancellation, interrupted and scheduled keys are due at once in the next run."""
+        self._context = copy_context()
         try:
             async with anyio.create_task_group() as self._tasks:
                 try:
-                    self._call_servers()
+                    self._wake_runners()
                     await anyio.sleep_forever()
                 finally:
                     self._tasks = None
         finally:
-            self._servers = self._on_their_way = 0
+            self._runners = self._waking = 0
             self._idle.clear()
             for timer in self._timers.values():
                 timer.cancel()
-            self._waiting.update(dict.fromkeys([*self._running, *self._timers, *self._chores]))
-            self._chores.clear()
+            self._waiting.update(
+                dict.fromkeys([*self._running, *self._timers, *self._low_priority])
+            )
+            self._low_priority.clear()
             self._timers.clear()
             self._running.clear()
             self._run_again.clear()
 
-    def _call_servers(self) -> None:
-        """One for each waiting key, since any reconcile may have to wait."""
-        wanted = len(self._waiting) + min(len(self._chores), _CHORES_A_ROUND)
-        while self._tasks and self._on_their_way < wanted:
+    def _wake_runners(self) -> None:
+        """One task for each waiting key, since any reconcile may have to wait."""
+        wanted = len(self._waiting) + min(len(self._low_priority), _LOW_PRIORITY_BATCH)
+        while self._tasks and self._waking < wanted:
             if self._idle:
-                if not (call := self._idle.pop()).done():  # or it is being cancelled
-                    call.set_result(None)
-            elif self._servers < MAX_CONCURRENT:
-                self._servers += 1
-                self._tasks.start_soon(self._serve, name=self._name)
+                if not (wakeup := self._idle.pop()).done():  # or it is being cancelled
+                    wakeup.set_result(None)
+            elif self._runners < MAX_CONCURRENT:
+                self._runners += 1
+                # Not in the context of whoever adds a key: a runner would keep their log fields.
+                self._context.run(self._tasks.start_soon, self._run_keys, name=self._name)
             else:
                 return
-            self._on_their_way += 1
+            self._waking += 1
 
-    async def _serve(self) -> None:
+    async def _run_keys(self) -> None:
         while True:
             await self._process(self._take())
             if len(self._idle) >= _MAX_IDLE:
-                self._servers -= 1
-                self._call_servers()
+                self._runners -= 1
+                self._wake_runners()
                 return
-            self._idle.append(call := asyncio.get_running_loop().create_future())
-            self._call_servers()
-            await (anyio.lowlevel.checkpoint() if call.done() else call)
+            self._idle.append(wakeup := asyncio.get_running_loop().create_future())
+            self._wake_runners()
+            await (anyio.lowlevel.checkpoint() if wakeup.done() else wakeup)
 
     def _take(self) -> K:
-        key, _ = (self._waiting or self._chores).popitem(last=False)
+        key, _ = (self._waiting or self._low_priority).popitem(last=False)
         self._running.add(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
-        self._on_their_way -= 1
-        self._call_servers()
+        self._waking -= 1
+        self._wake_runners()
         return key
 
     async def _process(self, key: K) -> None:

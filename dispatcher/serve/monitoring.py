@@ -1,7 +1,8 @@
-"""The kubelet's probes. A standby is ready too: it serves the webhook, and can take over.
+"""The kubelet's probes, and the metrics that Prometheus scrapes.
 
-A watch that fails later fails neither probe. It would fail in every replica, and a restart would
-not mend it, while the webhook would leave its Service and refuse jobs of all kinds.
+A standby is ready too: it serves the webhook, and can take over. A watch that fails after the start
+fails neither probe. It would fail in every replica and a restart would not fix it, while the
+webhook would drop out of its Service and jobs of all kinds would be refused.
 """
 
 from collections.abc import Callable, Iterable
@@ -44,9 +45,6 @@ def probes_app(
         ]
     )
     return app
-
-
-# MERGED: The endpoint that Prometheus scrapes.
 
 
 def metrics_app(registry: CollectorRegistry) -> web.Application:

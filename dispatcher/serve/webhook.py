@@ -1,4 +1,8 @@
-"""Kinds that make jobs from a template, and pass none of their own annotations on to them."""
+"""The admission webhook: keeps the manager from running a job that is bound for a worker.
+
+Kueue does this only for its own MultiKueue controller, and only while that is switched on. A job
+that is held and then not dispatched would run nowhere, so all others are left as they are.
+"""
 
 import base64
 from typing import NamedTuple
@@ -18,15 +22,22 @@ from dispatcher.serve.queues import Destination, QueueLookup
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.text import printable
 
+log = structlog.get_logger()
+
+MAX_REVIEW_BYTES = 7 << 20  # the API server takes objects of up to 3 MiB, and may send two
+_MAX_BYTES_IN_REVIEW = 2 << 20  # decoded, a review takes up to 14 times its size
+_MAX_ANCESTORS = 10  # as many as Kueue follows
 _TEMPLATE_FIELDS = {("apps/v1", "Deployment"): "template", ("batch/v1", "CronJob"): "jobTemplate"}
 
 
-class Parent(NamedTuple):
+class _TemplateOwner(NamedTuple):
+    """A Deployment or CronJob. It makes jobs from a template, without its own annotations."""
+
     json: Json
     template_field: str
 
     @classmethod
-    def of(cls, obj: Json) -> "Parent | None":
+    def of(cls, obj: Json) -> "_TemplateOwner | None":
         field = _TEMPLATE_FIELDS.get((obj["apiVersion"], obj["kind"]))
         return cls(obj, field) if field else None
 
@@ -35,9 +46,9 @@ class Parent(NamedTuple):
         return (labels_of(self.json) | labels_of(self._template)).get(api.QUEUE_NAME, "")
 
     def problem_since(self, old: Json | None) -> str | None:
-        """Only a new one, so that an object that has one can still be scaled and deleted."""
-        before = self._replace(json=old)._unrepeated() if old else set()
-        for key, value in sorted(self._unrepeated() - before):
+        """Only a new problem, so that an object with an old one can be scaled and deleted."""
+        before = self._replace(json=old)._missing_from_template() if old else set()
+        for key, value in sorted(self._missing_from_template() - before):
             mistake = keys.problem_of(keys.AnnotatedKind.JOB, {"annotations": {key: value}})
             return (
                 f"annotation {key} has no effect on a {self.json['kind']} itself. Move it to "
@@ -51,21 +62,9 @@ class Parent(NamedTuple):
         template = (self.json.get("spec") or {}).get(self.template_field) or {}
         return {"metadata": template.get("metadata") or {}}
 
-    def _unrepeated(self) -> set[tuple[str, str]]:
+    def _missing_from_template(self) -> set[tuple[str, str]]:
         own = annotations_of(self.json).items() - annotations_of(self._template).items()
         return {(key, value) for key, value in own if keys.is_ours(key)}
-
-
-# MERGED: The admission webhook: keeps the manager from running a job that is bound for a worker.
-# MERGED: Kueue does this only for its own MultiKueue controller, and only while that is switched on. A job
-# MERGED: that is held and then not dispatched would run nowhere, so all others are left as they are.
-
-
-log = structlog.get_logger()
-
-MAX_REVIEW_BYTES = 7 << 20  # the API server takes objects of up to 3 MiB, and may send two
-_MAX_BYTES_IN_REVIEW = 2 << 20  # decoded, a review takes up to 14 times its size
-_MAX_ANCESTORS = 10  # as many as Kueue follows
 
 
 class Webhook:
@@ -114,8 +113,8 @@ class Webhook:
             return await self._review_workload(namespace, new)
         adapter = self._adapters.find(new["apiVersion"], new["kind"])
         if not adapter:
-            parent = Parent.of(new)
-            return await self._review_parent(namespace, old, parent) if parent else _allow()
+            parent = _TemplateOwner.of(new)
+            return await self._review_template_owner(namespace, old, parent) if parent else _allow()
         if old:
             return await self._review_update(adapter, namespace, old, new)
         return await self._review_new_job(adapter, namespace, new)
@@ -134,7 +133,9 @@ class Webhook:
                 patch[f"/spec/podSets/{number}/template/spec/overhead"] = overhead
         return _allow(patch)
 
-    async def _review_parent(self, namespace: str, old: Json | None, parent: Parent) -> Json:
+    async def _review_template_owner(
+        self, namespace: str, old: Json | None, parent: _TemplateOwner
+    ) -> Json:
         if problem := parent.problem_since(old):
             destination = await self._destination(namespace, parent.queue)
             if destination.is_ours and await self._queues.serves(namespace):

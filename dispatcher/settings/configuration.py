@@ -1,4 +1,4 @@
-"""Where settings came from."""
+"""Every setting, with its default and its description. Durations are held in seconds."""
 
 import hashlib
 import os
@@ -34,6 +34,16 @@ from dispatcher.settings.values import (
     require_unique,
 )
 
+API_VERSION = "multicluster-dispatcher.dev/v1alpha1"
+KIND = "DispatcherConfiguration"
+DEFAULT_CONTROLLER_NAME = "kueue.x-k8s.io/multikueue"
+DEFAULT_ORIGIN = "multikueue"
+DEFAULT_LEASE_NAME = "multicluster-dispatcher"
+MIN_GC_INTERVAL = "1s"
+MIN_WORKER_LOST_TIMEOUT = "1s"
+
+_EMPTY_IS_NONE = BeforeValidator(none_if_empty)
+
 
 @dataclass(frozen=True, slots=True)
 class FilePosition:
@@ -47,12 +57,12 @@ class FilePosition:
 
 @dataclass(frozen=True, slots=True)
 class Sources:
-    """The files applied, in order, and the place of each key (`a.b`) that a file set last."""
+    """Where settings came from: the files in order, and the position of each key (`a.b`)."""
 
     files: tuple[Path, ...] = ()
     places: Mapping[str, FilePosition] = field(default_factory=dict)
     kueues_origin: str | None = None
-    """`multiKueue.origin`, unless `origin` was set after it. It names stock's objects."""
+    """`multiKueue.origin`, unless `origin` was set after it. Stock MultiKueue's objects have it."""
 
     def is_kueues(self, key: str) -> bool:
         return key in self.places and self.places[key].is_kueues
@@ -62,40 +72,36 @@ class Sources:
         return f"{self.places[key]}: {key}" if key in self.places else key
 
 
-# MERGED: Every setting, with its default. Durations are in seconds.
-
-
-API_VERSION = "multicluster-dispatcher.dev/v1alpha1"
-KIND = "DispatcherConfiguration"
-DEFAULT_CONTROLLER_NAME = "kueue.x-k8s.io/multikueue"
-DEFAULT_ORIGIN = "multikueue"
-DEFAULT_LEASE_NAME = "multicluster-dispatcher"
-LEAST_GC_INTERVAL = "1s"
-LEAST_WORKER_LOST_TIMEOUT = "1s"
-
-_EMPTY_IS_NONE = BeforeValidator(none_if_empty)
-
-
 class LeaderElectionSettings(Section):
     leader_elect: bool = True
+    """Whether replicas elect one leader through a Lease. Only the leader dispatches."""
     lease_duration: Annotated[Duration, at_least("1s")] = 15.0
+    """How long standbys wait after the last renewal. Rounded up to seconds; at least 1s."""
     renew_deadline: Annotated[Duration, at_least("500ms")] = 10.0
+    """How long a leader works without a renewal. At least 500ms, and under leaseDuration."""
     retry_period: Annotated[Duration, at_least("100ms")] = 2.0
+    """The time between renewals. At least 100ms, and under renewDeadline."""
     resource_name: Annotated[ObjectName | None, _EMPTY_IS_NONE] = None
+    """The Lease. Unset, it is multicluster-dispatcher, or derived from your controllerName."""
     resource_namespace: Annotated[NamespaceName | None, _EMPTY_IS_NONE] = None
+    """The Lease's namespace. Unset, it is the top-level namespace."""
 
 
 class HealthSettings(Section):
     health_probe_bind_address: BindAddress = Address("", 8081)
+    """Where /healthz and /readyz are served, such as ":8081". "0" turns them off."""
 
 
 class MetricsSettings(Section):
     bind_address: BindAddress = Address("", 8080)
+    """Where /metrics is served, such as "127.0.0.1:8080". "0" turns it off."""
 
 
 class WebhookSettings(Section):
     bind_address: BindAddress = None
+    """Where the admission webhook is served, such as ":9443". "0" turns it off."""
     cert_dir: Annotated[Folder | None, _EMPTY_IS_NONE] = None
+    """The folder with the webhook's tls.crt and tls.key. They are reloaded when they change."""
 
     @property
     def tls_files(self) -> TlsFiles:
@@ -108,7 +114,9 @@ class WebhookSettings(Section):
 
 class AdapterSettings(Section):
     enabled: tuple[Name, ...] | None = None
+    """Job kinds to dispatch, by Kueue's names, such as batch/job. Unset, all that are installed."""
     custom: tuple[CustomAdapter, ...] = ()
+    """Declarative adapters for more job kinds. The shortest is {name: Kind.version.group}."""
 
     @field_validator("custom")
     @classmethod
@@ -119,24 +127,34 @@ class AdapterSettings(Section):
 
 class DependencySettings(Section):
     config_maps: Literal["Never", "OptIn", "Always"] = "OptIn"
+    """Whether the ConfigMaps that a job names are sent to its worker. OptIn sends them for a job
+    annotated multicluster-dispatcher.dev/propagate: true."""
     secrets: Literal["Never", "OptIn", "Always"] = "Never"
+    """Whether the Secrets that a job names are sent to its worker, as for configMaps."""
 
 
 class Variable(Section):
     name: Name
+    """The variable's name."""
     value: str = Field(default="", repr=False)
+    """The variable's value."""
 
 
 class ExecSettings(Section):
-    """A credential plugin, as in a kubeconfig. It is never given a terminal."""
-
     api_version: Literal["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]
+    """The version of ExecCredential that the command reads and prints."""
     command: Name
+    """The program to run. A relative path with a slash starts at this file's folder."""
     args: tuple[str, ...] = Field(default=(), repr=False)
+    """The command's arguments."""
     env: tuple[Variable, ...] = ()
+    """Environment variables to add for the command."""
     provide_cluster_info: bool = False
+    """Whether the command is told the cluster's address in KUBERNETES_EXEC_INFO."""
     install_hint: str = ""
+    """Shown if the command cannot be run."""
     interactive_mode: Literal["Never", "IfAvailable"] = "Never"
+    """The command never gets a terminal, so Always is not allowed."""
 
     @field_validator("command")
     @classmethod
@@ -147,11 +165,14 @@ class ExecSettings(Section):
 
 class AccessProvider(Section):
     name: Name
+    """The name of an access provider in a ClusterProfile's status."""
     exec_config: ExecSettings
+    """Its credential plugin, like exec in a kubeconfig."""
 
 
 class ClusterProfileSettings(Section):
     access_providers: tuple[AccessProvider, ...] = ()
+    """Credential plugins for the workers that are reached through a ClusterProfile."""
 
     @field_validator("access_providers")
     @classmethod
@@ -162,14 +183,23 @@ class ClusterProfileSettings(Section):
 
 class EstimatorSettings(Section):
     enabled: bool = False
+    """Whether to ask each worker's estimator if a job's Pods fit on its nodes."""
     service_namespace: NamespaceName = "karmada-system"
+    """The namespace of the estimators' Services on the manager."""
     service_prefix: ObjectName = "karmada-scheduler-estimator"
+    """The Service of a worker's estimator is named PREFIX-WORKER."""
     port: Annotated[Count, Field(le=65535)] = 10352
+    """The Services' port."""
     timeout: Annotated[Duration, at_least("10ms")] = 3.0
+    """How long an estimate may take, connecting included. At least 10ms."""
     ca_file: Annotated[File | None, _EMPTY_IS_NONE] = None
+    """The authorities that sign the estimators' certificates. Setting it turns TLS on."""
     cert_file: Annotated[File | None, _EMPTY_IS_NONE] = None
+    """A client certificate. It needs keyFile, and either caFile or insecureSkipVerify."""
     key_file: Annotated[File | None, _EMPTY_IS_NONE] = None
+    """The client certificate's key."""
     insecure_skip_verify: bool = False
+    """Turns TLS on and accepts any certificate, whatever caFile says."""
 
     @property
     def files(self) -> list[Path]:
@@ -192,20 +222,35 @@ class EstimatorSettings(Section):
 
 class DeschedulerSettings(Section):
     enabled: bool = False
+    """Whether to move a job whose Pods find no node on its worker. It needs mode Mirror."""
     interval: Annotated[Duration, at_least("100ms")] = 120.0
+    """How often to look for such jobs. At least 100ms."""
     unschedulable_threshold: Annotated[Duration, at_least("1s", or_zero=True)] = 300.0
+    """How long a Pod must have been unschedulable before its job moves. 0s, or at least 1s."""
     dry_run: bool = False
-    max_moves: Count = 10  # in each interval
+    """Whether to only report the jobs that would be moved."""
+    max_moves: Count = 10
+    """The most jobs that are moved in one interval."""
 
 
 class Configuration(Section):
     mode: Literal["Mirror", "Nominate"] = "Mirror"
+    """Mirror places jobs and runs them on workers. Nominate only places them, for MultiKueue."""
     controller_name: ControllerName = DEFAULT_CONTROLLER_NAME
+    """The controllerName of the AdmissionChecks to serve: a domain and a path, 63 characters at
+    most."""
     namespace: NamespaceName = "kueue-system"
-    origin: Annotated[LabelValue | None, _EMPTY_IS_NONE] = None  # read `effective_origin`
-    gc_interval: Annotated[Duration, at_least(LEAST_GC_INTERVAL, or_zero=True)] = 60.0
-    worker_lost_timeout: Annotated[Duration, at_least(LEAST_WORKER_LOST_TIMEOUT)] = 900.0
+    """The namespace of the workers' kubeconfig Secrets and ClusterProfiles."""
+    origin: Annotated[LabelValue | None, _EMPTY_IS_NONE] = None
+    """The value of the label kueue.x-k8s.io/multikueue-origin that marks this dispatcher's objects
+    on workers. Unset, it is multikueue, or derived from your controllerName."""
+    gc_interval: Annotated[Duration, at_least(MIN_GC_INTERVAL, or_zero=True)] = 60.0
+    """How often workers are searched for orphans. At least 1s. 0s turns that off, and also leaves
+    alone any mirror or copy whose Workload this process never saw on the manager."""
+    worker_lost_timeout: Annotated[Duration, at_least(MIN_WORKER_LOST_TIMEOUT)] = 900.0
+    """How long a worker may be unreachable before its jobs are dispatched again. At least 1s."""
     kubeconfig_dir: Folder = Path("/etc/multikueue/kubeconfigs")
+    """The folder that a MultiKueueCluster's kubeconfig with locationType Path must be in."""
     cluster_profile: ClusterProfileSettings = ClusterProfileSettings()
     leader_election: LeaderElectionSettings = LeaderElectionSettings()
     health: HealthSettings = HealthSettings()
@@ -213,13 +258,20 @@ class Configuration(Section):
     webhook: WebhookSettings = WebhookSettings()
     adapters: AdapterSettings = AdapterSettings()
     retain_finished: Annotated[Duration, at_least("1s", or_zero=True)] = 24 * 3600.0
+    """How long a finished job's copy and Pods stay on its worker, so that its logs can be read. At
+    least 1s. With 0s, or when the job is deleted, they are removed at once."""
     dependencies: DependencySettings = DependencySettings()
     namespace_selector: LabelSelector = LabelSelector()
+    """Only jobs in matching namespaces are dispatched. Empty, it matches all."""
     placement: PlacementSettings = PlacementSettings()
     estimator: EstimatorSettings = EstimatorSettings()
     descheduler: DeschedulerSettings = DeschedulerSettings()
     orchestrated_preemption: bool = True
+    """Whether a job may preempt on only one worker at a time. A worker on Kueue v0.19 needs the
+    feature gate MultiKueueOrchestratedPreemption. It has no effect in mode Nominate."""
     quota_automation: bool = False
+    """Whether to keep a ClusterQueue's quota at the sum of its workers', if its MultiKueueConfig
+    has quotaManagement: Automated. It has no effect in mode Nominate."""
 
     _sources: Sources = PrivateAttr(default_factory=Sources)
 
@@ -239,7 +291,7 @@ class Configuration(Section):
 
     @property
     def effective_origin(self) -> str:
-        """Instances with different names never share one by default, nor take Kueue's."""
+        """Read this, not `origin`. By default, instances with different names never share one."""
         if self.has_own_name and self.mode == "Mirror":
             return self.origin or _derive_name(self.controller_name)
         return self.sources.kueues_origin or self.origin or DEFAULT_ORIGIN

@@ -1,4 +1,4 @@
-"""An entry of `adapters.custom`: an adapter that is described, not written."""
+"""An entry of `adapters.custom`: a declarative adapter."""
 
 import re
 from typing import Annotated, Self, TypeAlias
@@ -83,11 +83,12 @@ _OneInSpec = Annotated[_Path, _under("spec"), AfterValidator(_check_single)]
 
 
 class StatusTest(Section):
-    """Something that a status may show: a condition that is True, or a value in a field."""
-
     condition: Name | None = None
+    """The type of a condition that must be True."""
     field: _InStatus | None = None
+    """The path of a field in status. * stands for each item of a list or value of a mapping."""
     values: tuple[JsonValue, ...] = ()
+    """The values that count. With none, any but absent, empty, zero and false does."""
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
@@ -103,36 +104,52 @@ class StatusTest(Section):
 
 class CustomAdapter(Section):
     name: Annotated[str, AfterValidator(_check_kind)]
+    """Kind.version.group, such as RenderJob.v1.render.example. The plural is looked up."""
     managed_by: _OneInSpec = ("spec", "managedBy")
+    """The path of the field that makes the kind's operator leave a job alone. The copy lacks it."""
     native_manager: Name | None = None
+    """The operator's own value for that field, which the webhook may replace."""
     suspend: _OneInSpec | None = None
+    """The path of a field that is set to true in the copy."""
     drop: tuple[Annotated[_Path, AfterValidator(_check_droppable)], ...] = ()
+    """Paths to leave out of the copy, such as a time to live."""
     keep: tuple[Annotated[str, AfterValidator(_check_keepable)], ...] = ()
+    """Top-level fields to copy besides metadata and spec."""
     pod_templates: tuple[_Path, ...] | None = None
+    """Paths of the pod templates whose dependencies are sent. Unset, all that are in spec."""
     copy_status: tuple[Annotated[_InStatus, AfterValidator(_check_single)], ...] | None = None
+    """Paths of the status fields to copy back. Unset, all of them; [] copies none."""
     never_lowered: tuple[Annotated[_InStatus, AfterValidator(_check_single)], ...] = ()
+    """Paths of the status counters by which Kueue reclaims quota. They never fall before the
+    end."""
     forward: tuple[_OneInSpec, ...] = ()
+    """Paths in spec whose edits reach a running copy. Other edits are only reported."""
     active_when: StatusTest | None = None
+    """What shows that Pods may be running; it is removed once the copy is gone. Unset: a phase or
+    state of Running, a condition Running or Ready, and counters named active."""
     status_without_copy: dict[_InStatus, JsonValue] = Field(default_factory=dict)
+    """Paths and values to set when what activeWhen finds is removed. null removes a field."""
     succeeded_when: StatusTest | None = None
+    """What shows that the job has succeeded. Unset, the Workload on the worker tells."""
     failed_when: StatusTest | None = None
+    """What shows that the job has failed. Unset, the Workload on the worker tells."""
 
     @model_validator(mode="after")
     def _check_forwarded(self) -> Self:
         workers_own = {"managedBy": self.managed_by, "suspend": self.suspend}
         for key, path in workers_own.items():
             if path and any(path[: len(each)] == each for each in self.forward):
-                raise ValueError(f"forward includes the field of {key}, which is the worker's own")
+                raise ValueError(f"forward includes the field of {key}, which the worker controls")
         return self
 
     @model_validator(mode="after")
     def _check_status_without_copy(self) -> Self:
-        signs = {
+        tests = {
             "activeWhen": self.active_when,
             "succeededWhen": self.succeeded_when,
             "failedWhen": self.failed_when,
         }
-        for key, sign in signs.items():
-            if sign and sign.field and sign.is_shown_by(self.status_without_copy.get(sign.field)):
+        for key, test in tests.items():
+            if test and test.field and test.is_shown_by(self.status_without_copy.get(test.field)):
                 raise ValueError(f"statusWithoutCopy sets a value that {key} looks for")
         return self

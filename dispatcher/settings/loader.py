@@ -32,7 +32,7 @@ def apply_file(configuration: Configuration, path: Path | str) -> Configuration:
         configuration = _apply(configuration, translation)
         ignored += translation.ignored
         for key, least in translation.raised.items():
-            log.warning("A duration is raised to its least", file=str(file), key=key, value=least)
+            log.warning("Raised a duration to its minimum", file=str(file), key=key, value=least)
     if ignored:
         log.info("Some keys do not apply to the dispatcher", file=str(file), ignored=ignored)
     files = (*configuration.sources.files, file.absolute())
@@ -40,7 +40,7 @@ def apply_file(configuration: Configuration, path: Path | str) -> Configuration:
 
 
 def override(configuration: Configuration, patch: Mapping[str, Any]) -> Configuration:
-    """As a file would. A duration may also be a `timedelta`, or a number of seconds."""
+    """Applies keys as a file would. A duration may also be a `timedelta`, or a number of seconds."""
     layer = _validate(patch, folder=None)
     if isinstance(layer, Problem):
         raise ConfigurationError(f"{spell(layer.path)}: {layer.cause}")
@@ -51,13 +51,13 @@ def override(configuration: Configuration, patch: Mapping[str, Any]) -> Configur
 
 
 def check(configuration: Configuration) -> None:
-    """Call it after the last file or option."""
+    """Checks the rules that span keys. Call it after the last file or option."""
     _check_election(configuration)
     _check_client_certificate(configuration)
     if configuration.descheduler.enabled and configuration.mode != "Mirror":
         raise ConfigurationError(
             f"{configuration.sources.describe('descheduler.enabled')} needs mode Mirror: in "
-            "Nominate mode, the check and the copies are MultiKueue's"
+            "Nominate mode, MultiKueue owns the check and the copies"
         )
 
 

@@ -22,15 +22,17 @@ SpillAfter = Annotated[Duration, at_least("100ms", or_zero=True)]
 
 
 class PluginReference(Section):
-    """In `disabled`, the name `*` stands for all the defaults."""
-
     name: Name
+    """The plugin's name. In disabled, "*" stands for all the default plugins."""
     weight: Annotated[Integer, Field(ge=0, lt=2**31)] | None = None
+    """What the plugin's scores are multiplied by."""
 
 
 class PluginSet(Section):
     enabled: tuple[PluginReference, ...] = ()
+    """Plugins to add to the default ones, each named once."""
     disabled: tuple[PluginReference, ...] = ()
+    """Default plugins to leave out."""
 
     @field_validator("enabled")
     @classmethod
@@ -40,6 +42,8 @@ class PluginSet(Section):
 
 
 class Plugins(Section):
+    """kube-scheduler's extension points."""
+
     multi_point: PluginSet = PluginSet()
     pre_enqueue: PluginSet = PluginSet()
     queue_sort: PluginSet = PluginSet()
@@ -62,10 +66,11 @@ class Plugins(Section):
 
 
 class PluginConfig(Section):
-    """`args` are the plugin's to check. Only a wasm module's path is resolved here."""
-
     name: Name
+    """The plugin's name."""
     args: dict[str, JsonValue] = Field(default_factory=dict)
+    """The plugin checks these. A relative guestPath or file:// guestURL starts at this file's
+    folder."""
 
     @field_validator("args")
     @classmethod
@@ -79,15 +84,21 @@ class PluginConfig(Section):
 
 
 class Profile(Section):
-    """A setting left at None is the one in `PlacementSettings`."""
-
     scheduler_name: Name = DEFAULT_PROFILE
+    """The profile's name. An AdmissionCheck chooses it with the annotation
+    multicluster-dispatcher.dev/profile."""
     plugins: Plugins = Plugins()
+    """The plugins at each extension point. Those under multiPoint apply at all that they have."""
     plugin_config: tuple[PluginConfig, ...] = ()
+    """Arguments for plugins, each named once."""
     strategy: Strategy | None = None
+    """Overrides placement.strategy for this profile."""
     spill_after: SpillAfter | None = None
+    """Overrides placement.spillAfter for this profile."""
     max_nominations: Count | None = None
+    """Overrides placement.maxNominations for this profile."""
     step_size: Count | None = None
+    """Overrides placement.stepSize for this profile."""
 
     @field_validator("plugin_config")
     @classmethod
@@ -121,11 +132,19 @@ class SchedulerConfiguration(Section):
 
 class PlacementSettings(Section):
     strategy: Strategy = "BestFit"
+    """How many workers are asked to admit a job. BestFit asks the best one, and adds the next after
+    spillAfter. AllAtOnce asks all. Incremental adds stepSize in each round."""
     spill_after: SpillAfter = 5.0
+    """How long BestFit waits for a worker before it adds the next. 0s, or at least 100ms."""
     max_nominations: Count = 3
+    """The most workers that BestFit asks at a time."""
     step_size: Count = 3
+    """How many workers Incremental adds in each round."""
     dra: bool = False
+    """Whether a job goes only to workers that have the DRA device classes that it claims."""
     profiles: Profiles = ()
+    """Sets of plugins, like kube-scheduler's profiles. With none, the default plugins apply. They
+    are reloaded when the file changes; all other keys need a restart."""
 
     def resolved_profiles(self) -> tuple[ResolvedProfile, ...]:
         """The profiles in force: those listed, or else the default one."""

@@ -1,7 +1,7 @@
 """A JSON Schema of a configuration file, for editors.
 
 It accepts all that the loader accepts, which is more than the models' types say: a quoted number,
-a key without a value. Rules for names, and those that span keys, are the loader's alone.
+a key without a value. Rules for names, and rules that span keys, are checked only by the loader.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ _BOOLEAN_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n",
 
 
 def json_schema() -> dict[str, Any]:
-    ours = Configuration.model_json_schema(schema_generator=_AsPeopleWrite)
+    ours = Configuration.model_json_schema(schema_generator=_LenientSchema)
     definitions = ours.pop("$defs")
     points = definitions[Plugins.__name__]["properties"]
     points["multipoint"] = points["multiPoint"]
@@ -47,12 +47,12 @@ def _for_kind(kind: str, schema: JsonSchemaValue) -> JsonSchemaValue:
     return {"if": is_of_kind, "then": schema}
 
 
-class _AsPeopleWrite(GenerateJsonSchema):
+class _LenientSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        """pydantic leaves its own names on bounds that follow a validator."""
+        """Renames bounds that follow a validator, which pydantic leaves as `ge` and `le`."""
         result = super().generate_inner(schema)
         for theirs, standard in self.ValidationsMapping.numeric.items():
             if theirs in result:
@@ -61,9 +61,13 @@ class _AsPeopleWrite(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)
-        result.pop("description", None)  # a docstring, which is for those who read the code
+        result.pop("description", None)  # a class's docstring is for those who read the code
         defaults = schema["cls"].model_construct()
         for name, field in schema["cls"].model_fields.items():
+            if field.description:
+                result["properties"][field.alias]["description"] = " ".join(
+                    field.description.split()
+                )
             if not (field.is_required() or isinstance(field.default, Section)):
                 spelled = defaults.model_dump(mode="json", include={name})
                 result["properties"][field.alias]["default"] = spelled[field.alias]

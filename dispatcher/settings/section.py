@@ -10,7 +10,10 @@ from dispatcher.settings.errors import advice_on
 
 
 class Section(BaseModel):
-    """Frozen, with camelCase keys. Python callers may also use the attributes' names."""
+    """Frozen, with camelCase keys. Python callers may also use the attributes' names.
+
+    An attribute's docstring is its key's description in `dispatcher config schema`.
+    """
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -18,6 +21,7 @@ class Section(BaseModel):
         frozen=True,
         hide_input_in_errors=True,
         serialize_by_alias=True,
+        use_attribute_docstrings=True,
         validate_by_name=True,
     )
 

@@ -7,8 +7,8 @@ from typing import Any
 from dispatcher.settings.configuration import (
     API_VERSION,
     KIND,
-    LEAST_GC_INTERVAL,
-    LEAST_WORKER_LOST_TIMEOUT,
+    MIN_GC_INTERVAL,
+    MIN_WORKER_LOST_TIMEOUT,
 )
 from dispatcher.settings.documents import Document
 from dispatcher.settings.errors import KeyPath, advice_on, spell
@@ -37,7 +37,7 @@ _FROM_KUEUE = {
     "featureGates.MultiKueueOrchestratedPreemption": "orchestratedPreemption",
     "featureGates.MultiKueueManagerQuotaAutomation": "quotaAutomation",
 }
-# A gate that is set to false takes a section out of force, here as in Kueue.
+# As in Kueue, a feature gate that is false turns its section off.
 _GATED = {
     "MultiKueueAdaptersForCustomJobs": "multiKueue.externalFrameworks",
     "MultiKueueClusterProfile": "multiKueue.clusterProfile",
@@ -52,8 +52,8 @@ class Translation:
     patch: dict[str, Any] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     raised: dict[str, str] = field(default_factory=dict)
-    """Its keys whose values are below our least, with the values that we use."""
-    _theirs: dict[KeyPath, KeyPath] = field(default_factory=dict)
+    """The document's keys whose values are below our minimum, each with that minimum."""
+    _source_paths: dict[KeyPath, KeyPath] = field(default_factory=dict)
 
     def find(self, key: str) -> Any:
         value, path = self.document.value, _path(key)
@@ -63,25 +63,25 @@ class Translation:
             value = (value or {}).get(step)
         return value
 
-    def put(self, ours: str, value: object, *, theirs: str) -> None:
-        if rival := self._theirs.get(_path(ours)):
-            raise self.document.error(_path(theirs), f"cannot be set along with {spell(rival)}")
-        *sections, key = ours.split(".")
+    def put(self, target: str, value: object, *, source: str) -> None:
+        if rival := self._source_paths.get(_path(target)):
+            raise self.document.error(_path(source), f"cannot be set along with {spell(rival)}")
+        *sections, key = target.split(".")
         mapping = self.patch
         for section in sections:
             mapping = mapping.setdefault(section, {})
         mapping[key] = value
-        self._theirs[_path(ours)] = _path(theirs)
+        self._source_paths[_path(target)] = _path(source)
 
     def ignore_the_rest(self, *read: str) -> None:
-        used = {*self._theirs.values(), *map(_path, (*_HEADER, *read))}
+        used = {*self._source_paths.values(), *map(_path, (*_HEADER, *read))}
         self.ignored += map(spell, _unused(self.document.value, (), used))
 
     def source_of(self, path: KeyPath) -> KeyPath:
         """Where in the document that part of the patch came from."""
-        for ours, theirs in self._theirs.items():
-            if path[: len(ours)] == ours:
-                return (*theirs, *path[len(ours) :])
+        for target, source in self._source_paths.items():
+            if path[: len(target)] == target:
+                return (*source, *path[len(target) :])
         return path
 
 
@@ -101,11 +101,11 @@ def translate(document: Document) -> Translation:
     return read(document)
 
 
-def _ours(document: Document) -> Translation:
+def _from_dispatcher(document: Document) -> Translation:
     return Translation(document, patch=_without(document.value, *_HEADER))
 
 
-def _schedulers(document: Document) -> Translation:
+def _from_scheduler(document: Document) -> Translation:
     translation = Translation(document)
     sampling = "percentageOfNodesToScore"
     profiles = translation.find("profiles")
@@ -116,37 +116,39 @@ def _schedulers(document: Document) -> Translation:
             if isinstance(profile, dict) and sampling in profile
         )
         profiles = [_without(profile, sampling) for profile in profiles]
-    translation.put("placement.profiles", profiles, theirs="profiles")
+    translation.put("placement.profiles", profiles, source="profiles")
     translation.ignore_the_rest()
     return translation
 
 
-def _kueues(document: Document) -> Translation:
+def _from_kueue(document: Document) -> Translation:
     translation = Translation(document, is_kueues=True)
     gates = {f"featureGates.{gate}": section for gate, section in _GATED.items()}
     off = tuple(section for gate, section in gates.items() if _is_off(translation, gate))
-    for theirs, ours in _FROM_KUEUE.items():
-        value = translation.find(theirs)
-        if value not in (None, "", []) and not theirs.startswith(off):
-            translation.put(ours, value, theirs=theirs)
-    _raise_to_least(translation, "gcInterval", LEAST_GC_INTERVAL, zero_is_off=True)
-    _raise_to_least(translation, "workerLostTimeout", LEAST_WORKER_LOST_TIMEOUT, zero_is_off=False)
-    # Any other name is an external dispatcher's, which in Nominate mode is us.
+    for source, target in _FROM_KUEUE.items():
+        value = translation.find(source)
+        if value not in (None, "", []) and not source.startswith(off):
+            translation.put(target, value, source=source)
+    _raise_to_minimum(translation, "gcInterval", MIN_GC_INTERVAL, zero_is_off=True)
+    _raise_to_minimum(translation, "workerLostTimeout", MIN_WORKER_LOST_TIMEOUT, zero_is_off=False)
+    # Any other name means an external dispatcher, such as this one in Nominate mode.
     if strategy := _STRATEGIES.get(str(translation.find("multiKueue.dispatcherName"))):
-        translation.put("placement.strategy", strategy, theirs="multiKueue.dispatcherName")
+        translation.put("placement.strategy", strategy, source="multiKueue.dispatcherName")
     translation.ignore_the_rest(*gates)
     return translation
 
 
-def _raise_to_least(translation: Translation, key: str, least: str, *, zero_is_off: bool) -> None:
+def _raise_to_minimum(
+    translation: Translation, key: str, minimum: str, *, zero_is_off: bool
+) -> None:
     """Kueue takes any duration, and a file that it accepts must open here too."""
     try:
         seconds = parse_duration(str(translation.patch.get(key)))
     except ValueError:
         return  # it is absent, or validation will refuse it
-    if seconds < parse_duration(least) and (seconds or not zero_is_off):
-        translation.patch[key] = least
-        translation.raised[spell(translation.source_of((key,)))] = least
+    if seconds < parse_duration(minimum) and (seconds or not zero_is_off):
+        translation.patch[key] = minimum
+        translation.raised[spell(translation.source_of((key,)))] = minimum
 
 
 def _is_off(translation: Translation, gate: str) -> bool:
@@ -178,11 +180,11 @@ def _path(key: str) -> KeyPath:
 
 
 _KINDS: dict[str, tuple[Callable[[Document], Translation], tuple[str, ...]]] = {
-    KIND: (_ours, (API_VERSION,)),
-    "KubeSchedulerConfiguration": (
-        _schedulers,
-        ("kubescheduler.config.k8s.io/v1", "kubescheduler.config.k8s.io/v1beta3"),
+    KIND: (_from_dispatcher, (API_VERSION,)),
+    "KubeSchedulerConfiguration": (_from_scheduler, ("kubescheduler.config.k8s.io/v1",)),
+    "Configuration": (
+        _from_kueue,
+        ("config.kueue.x-k8s.io/v1beta2", "config.kueue.x-k8s.io/v1beta1"),
     ),
-    "Configuration": (_kueues, ("config.kueue.x-k8s.io/v1beta2", "config.kueue.x-k8s.io/v1beta1")),
 }
 API_VERSIONS = {kind: versions for kind, (_, versions) in _KINDS.items()}

@@ -1,4 +1,4 @@
-"""The types of single values: durations, counts, addresses and paths.
+"""The types of single values: durations, counts, addresses, paths, names and label selectors.
 
 The context of a validation is the folder of the file being read, or None for Python's values.
 """
@@ -145,9 +145,6 @@ Folder = Annotated[Path, BeforeValidator(_path)]
 File = Folder
 
 
-# MERGED: Kubernetes' rules for names and labels, and the label selector built from them.
-
-
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"
 _LABEL_VALUE = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -197,8 +194,11 @@ def require_unique(names: Iterable[str]) -> None:
 
 class LabelRequirement(Section):
     key: LabelKey
+    """The label's key."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How the label is tested."""
     values: tuple[LabelValue, ...] = ()
+    """For In and NotIn, the values to compare with."""
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
@@ -210,7 +210,9 @@ class LabelRequirement(Section):
 
 class LabelSelector(Section):
     match_labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """Labels that must all be present, with these values."""
     match_expressions: tuple[LabelRequirement, ...] = ()
+    """Requirements that must all hold."""
 
     def as_json(self) -> dict[str, Any]:
         """As Kubernetes spells it. It is empty if it selects everything."""

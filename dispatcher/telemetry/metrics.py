@@ -25,7 +25,7 @@ class Metrics:
         self._own = own = CollectorRegistry()
         self._mirrors = Counter(
             "multikueue_workloads_dispatched_total",
-            "Mirrors created on a worker.",
+            "Mirrors created on a worker. One job may get several.",
             _STOCK_LABELS,
             registry=own,
         )
@@ -37,32 +37,35 @@ class Metrics:
         )
         self._evictions = Counter(
             "multikueue_workloads_evicted_total",
-            "Workloads that were handed back to Kueue, because their worker evicted them.",
+            "Running Workloads that their worker evicted. reason is that of the mirror's Evicted "
+            "condition, such as Preempted. An eviction on the manager does not count.",
             [*_STOCK_LABELS, "reason"],
             registry=own,
         )
         self._dispatch_seconds = Histogram(
             "dispatcher_dispatch_duration_seconds",
-            "Time from the reservation of quota on the manager until the check is Ready.",
+            "Time from the reservation of quota on the manager until the check is Ready, "
+            "including any wait for room or for other checks.",
             ["cluster_queue"],
             buckets=_DISPATCH_BUCKETS,
             registry=own,
         )
         self._refusals = Counter(
             "dispatcher_refusals_total",
-            "Times that a worker was closed to a job, for another cause than a lack of quota.",
+            "Times that a worker could not take a job, for any reason but a lack of quota.",
             ["cluster"],
             registry=own,
         )
         self._redispatches = Counter(
             "dispatcher_redispatches_total",
-            "Running jobs that were handed back to Kueue, to be dispatched again.",
+            "Running jobs that were handed back to Kueue, to be dispatched again. reason is "
+            "WorkerLost, or Interrupted for any other cause. The descheduler's moves do not count.",
             ["reason"],
             registry=own,
         )
         self._moves = Counter(
             "dispatcher_descheduled_total",
-            "Jobs moved from a worker on which their Pods were unschedulable.",
+            "Jobs that the descheduler moved from a worker, or with dry_run=true would have moved.",
             ["cluster", "dry_run"],
             registry=own,
         )
@@ -73,12 +76,13 @@ class Metrics:
         )
         self.faults = Counter(
             "dispatcher_faults_total",
-            "Reconciles that failed in a way that a person must mend.",
+            "Reconciles that failed in a way that a person must fix. Each retry counts.",
             registry=own,
         )
         self._requests = Counter(
             "dispatcher_requests_total",
-            "Requests to API servers.",
+            "Requests to API servers, watches included. server is manager or worker. code is the "
+            "HTTP status, or none if there was no answer. A 409 is routine.",
             ["server", "cluster", "method", "code"],
             registry=own,
         )
@@ -91,7 +95,8 @@ class Metrics:
         )
         self._plugin_seconds = Histogram(
             "dispatcher_plugin_duration_seconds",
-            "Time in a placement plugin, for one job and all clusters.",
+            "Time in a Python or WebAssembly plugin, for one job and all clusters. "
+            "NormalizeScore counts as score, and Unreserve as reserve.",
             ["plugin", "extension_point"],
             buckets=_PLUGIN_BUCKETS,
             registry=own,
@@ -104,7 +109,8 @@ class Metrics:
         )
         self._events = Counter(
             "dispatcher_events_total",
-            "Kubernetes events, by what became of them.",
+            "Kubernetes events. result is written, suppressed by the spam filter, dropped from a "
+            "full queue, or failed.",
             ["result"],
             registry=own,
         )

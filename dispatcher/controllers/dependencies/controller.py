@@ -14,11 +14,11 @@ from dispatcher.controllers.dependencies.rules import (
     Dependency,
     has_same_data,
     is_current,
-    may_travel,
+    may_be_sent,
     not_sent,
     uses_existing,
 )
-from dispatcher.controllers.dependencies.sync import Sync
+from dispatcher.controllers.dependencies.sync import DependencySync
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
@@ -33,8 +33,8 @@ from dispatcher.kueue import names
 from dispatcher.kueue.mirroring import workload_of_copy
 
 RECHECK_SECONDS = 30  # no watch shows us a worker's own objects
-_PAUSE_AFTER_EDIT_SECONDS = 1  # or a controller there that insists on its edit would keep us busy
-_ATTEMPTS = 4
+_PAUSE_AFTER_EDIT_SECONDS = 1  # or a controller there that repeats its edit would keep us busy
+_MAX_TRIES = 4
 _RETRY = Backoff(first=0.05, longest=1)
 _TOKENS_STAY = "a service account's credentials belong to one cluster"
 
@@ -43,7 +43,7 @@ class Undeliverable(Exception):
     """This worker cannot get a job's dependencies."""
 
 
-class _Place(NamedTuple):
+class _Target(NamedTuple):
     cluster: str
     dependency: Dependency
 
@@ -52,7 +52,7 @@ class _Place(NamedTuple):
 
 
 class DependencyController:
-    """One term as leader. A lock for each place keeps a collection from overtaking a delivery."""
+    """One term as leader. A lock for each target keeps garbage collection and sending apart."""
 
     def __init__(self, usage: Usage) -> None:
         self.withheld: Signal[[Json, str]] = Signal()
@@ -61,9 +61,9 @@ class DependencyController:
         self._manager = usage.manager
         self._workers = usage.fleet.workers
         self._queue = WorkQueue("dependency", self._reconcile)
-        self._held: Counter[_Place] = Counter()
+        self._held: Counter[_Target] = Counter()
         self._verified: defaultdict[str, dict[Dependency, str]] = defaultdict(dict)
-        self._locks: WeakValueDictionary[_Place, anyio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[_Target, anyio.Lock] = WeakValueDictionary()
 
     async def run(self) -> None:
         with ExitStack() as listening:
@@ -81,7 +81,7 @@ class DependencyController:
     ) -> None:
         """Raises what `sent_ahead` would foreseeably raise, and writes nothing.
 
-        It comes before the mirror, so that a job takes no quota and preempts nobody in vain.
+        Call it before the mirror is made, so that a job that cannot run preempts nobody.
         """
         worker = self._worker(cluster)
         if any(ObjectKey.of(job) in worker.copies[adapter.resource].cache for job in members):
@@ -98,7 +98,7 @@ class DependencyController:
             find = self._sync(worker, client, dependency).find_existing
             if existing := await _with_retries(dependency, find):
                 source = await self._source_of(dependency)
-                if source and may_travel(source) and not has_same_data(existing, source):
+                if source and may_be_sent(source) and not has_same_data(existing, source):
                     raise _conflict(dependency)
 
     @asynccontextmanager
@@ -111,18 +111,20 @@ class DependencyController:
         """
         worker, workload = self._worker(cluster), workload_of_copy(copy)
         # A Pod that joins a running group is no reason to move the group.
-        takes_any = uses_existing(copy) or bool(workload and worker.copies_for(workload))
-        if not takes_any and (refusal := self._usage.rules.refusal(adapter, copy)):
+        accepts_existing = uses_existing(copy) or bool(workload and worker.copies_for(workload))
+        if not accepts_existing and (refusal := self._usage.rules.refusal(adapter, copy)):
             raise Undeliverable(refusal)
         job = self._manager.jobs[adapter.resource].cache.get(ObjectKey.of(copy))
-        places = [_Place(cluster, each) for each in self._usage.rules.wanted_by(adapter, copy)]
-        with self._holding(places):
+        targets = [_Target(cluster, each) for each in self._usage.rules.wanted_by(adapter, copy)]
+        with self._holding(targets):
             tokens = []
-            for place in places:
-                async with self._lock(place):
-                    source = await self._deliver(worker, client, place.dependency, takes_any)
-                if source and not may_travel(source):
-                    tokens.append(place.dependency)
+            for target in targets:
+                async with self._lock(target):
+                    source = await self._deliver(
+                        worker, client, target.dependency, accepts_existing
+                    )
+                if source and not may_be_sent(source):
+                    tokens.append(target.dependency)
             if job:
                 self._report_warnings(adapter, job)
                 if tokens:
@@ -130,14 +132,14 @@ class DependencyController:
             yield
 
     async def _deliver(
-        self, worker: Worker, client: Client, dependency: Dependency, takes_any: bool
+        self, worker: Worker, client: Client, dependency: Dependency, accepts_existing: bool
     ) -> Json | None:
         """Returns the source."""
         self._check_permissions(worker, dependency)
         source = await self._source_of(dependency)
         match = partial(self._sync(worker, client, dependency).match, source)
         existing = await _with_retries(dependency, match)
-        if existing and source and not (takes_any or has_same_data(existing, source)):
+        if existing and source and not (accepts_existing or has_same_data(existing, source)):
             raise _conflict(dependency)
         return source
 
@@ -146,7 +148,7 @@ class DependencyController:
             self.withheld.emit(job, warning)
 
     def _check_permissions(self, worker: Worker, dependency: Dependency) -> None:
-        """Without both watches, a replica would be neither kept current nor collected."""
+        """Without both watches, a sent dependency would be neither kept current nor collected."""
         kind = dependency.kind
         if self._manager.dependencies[kind].is_forbidden:
             raise _lacking_on_manager(dependency)
@@ -165,96 +167,96 @@ class DependencyController:
         except KubeError as error:  # or the worker would get the blame
             raise KubeError(f"cannot read {dependency} on the manager: {error}") from None
 
-    async def _reconcile(self, place: _Place) -> None:
-        async with self._lock(place):
-            worker = self._workers.get(place.cluster)
-            if not (worker and worker.dependencies[place.dependency.kind].healthy):
+    async def _reconcile(self, target: _Target) -> None:
+        async with self._lock(target):
+            worker = self._workers.get(target.cluster)
+            if not (worker and worker.dependencies[target.dependency.kind].healthy):
                 return
-            was_edited = self._was_edited(worker, place.dependency)
+            was_edited = self._was_edited(worker, target.dependency)
             try:
-                await self._tend(worker, place)
+                await self._sync_or_collect(worker, target)
             except Undeliverable as error:
                 raise KubeError(str(error)) from None
         if was_edited:
             await anyio.sleep(_PAUSE_AFTER_EDIT_SECONDS)
 
-    async def _tend(self, worker: Worker, place: _Place) -> None:
-        dependency, verified = place.dependency, self._verified[worker.name]
-        replica = worker.dependencies[dependency.kind].cache.get(dependency.key)
-        if not (replica and self._usage.is_ours(worker, dependency, replica)):
-            replica = None
+    async def _sync_or_collect(self, worker: Worker, target: _Target) -> None:
+        dependency, verified = target.dependency, self._verified[worker.name]
+        sent = worker.dependencies[dependency.kind].cache.get(dependency.key)
+        if not (sent and self._usage.is_ours(worker, dependency, sent)):
+            sent = None
             verified.pop(dependency, None)
-        if replica and is_terminating(replica):
+        if sent and is_terminating(sent):
             return
-        if replica and self._is_garbage(worker, place, replica):
+        if sent and self._is_garbage(worker, target, sent):
             async with worker.requesting() as client:
-                await self._sync(worker, client, dependency).remove(replica)
+                await self._sync(worker, client, dependency).remove(sent)
             return
         sources = self._manager.dependencies[dependency.kind]
         seen = sources.cache.get(dependency.key)
-        if replica and seen:
-            is_verified = verified.get(dependency) == version_of(replica)
-            is_in_step = is_verified and is_current(replica, seen)
+        if sent and seen:
+            is_verified = verified.get(dependency) == version_of(sent)
+            is_in_sync = is_verified and is_current(sent, seen)
         else:
-            is_in_step = not (replica or seen)
-        if is_in_step or not sources.healthy:
+            is_in_sync = not (sent or seen)
+        if is_in_sync or not sources.healthy:
             return
-        is_wanted = self._usage.is_wanted(*place)
+        is_wanted = self._usage.is_wanted(*target)
         if is_wanted or not seen:  # a deletion is passed on for any job: it may be a revocation
             source = await self._source_of(dependency)
             if is_wanted or not source:
-                await self._update(worker, place, source)
+                await self._update(worker, target, source)
 
-    async def _update(self, worker: Worker, place: _Place, source: Json | None) -> None:
-        dependency = place.dependency
+    async def _update(self, worker: Worker, target: _Target, source: Json | None) -> None:
+        dependency = target.dependency
         async with worker.requesting() as client:
             existing = await self._sync(worker, client, dependency).match(source)
-        if source and not may_travel(source):
-            for job in self._usage.jobs_wanting(*place):
+        if source and not may_be_sent(source):
+            for job in self._usage.jobs_wanting(*target):
                 self.withheld.emit(job, not_sent([dependency], _TOKENS_STAY))
         if not (existing and source):
             return
-        self._queue.add_after(place, RECHECK_SECONDS)
+        self._queue.add_after(target, RECHECK_SECONDS)
         if not has_same_data(existing, source):
             message = (
                 f'{dependency} is not sent to "{worker.name}", which has its own. Their data '
                 "now differ, and the job runs on with the worker's"
             )
-            for job in filterfalse(uses_existing, self._usage.jobs_wanting(*place)):
+            for job in filterfalse(uses_existing, self._usage.jobs_wanting(*target)):
                 self.withheld.emit(job, message)
 
     def _was_edited(self, worker: Worker, dependency: Dependency) -> bool:
-        replica = worker.dependencies[dependency.kind].cache.get(dependency.key)
+        sent = worker.dependencies[dependency.kind].cache.get(dependency.key)
         verified = self._verified[worker.name].get(dependency)
-        return bool(replica and verified and verified != version_of(replica))
+        return bool(sent and verified and verified != version_of(sent))
 
-    def _is_garbage(self, worker: Worker, place: _Place, replica: Json) -> bool:
+    def _is_garbage(self, worker: Worker, target: _Target, sent: Json) -> bool:
         """Where two clusters lead to one worker, the one that it was sent to decides."""
-        sent_to = annotations_of(replica).get(names.CLUSTER, "")
+        sent_to = annotations_of(sent).get(names.CLUSTER, "")
         if sent_to != worker.name and sent_to in self._workers:
             return False
-        return not (self._held[place] or self._usage.may_be_in_use(worker, place.dependency))
+        return not (self._held[target] or self._usage.may_be_in_use(worker, target.dependency))
 
     @contextmanager
-    def _holding(self, places: list[_Place]) -> Iterator[None]:
-        self._held.update(places)
+    def _holding(self, targets: list[_Target]) -> Iterator[None]:
+        self._held.update(targets)
         try:
             yield
         finally:
-            self._held -= Counter(places)
-            for place in places:
-                self._queue.add(place)
+            self._held -= Counter(targets)
+            for target in targets:
+                self._queue.add(target)
 
-    def _lock(self, place: _Place) -> anyio.Lock:
-        return self._locks.setdefault(place, anyio.Lock())
+    def _lock(self, target: _Target) -> anyio.Lock:
+        return self._locks.setdefault(target, anyio.Lock())
 
     def _worker(self, cluster: str) -> Worker:
         if cluster not in self._workers:
             raise Unreachable(f"MultiKueueCluster {cluster} was deleted")
         return self._workers[cluster]
 
-    def _sync(self, worker: Worker, client: Client, dependency: Dependency) -> Sync:
-        return Sync(self._usage, worker, client, dependency, self._verified[worker.name])
+    def _sync(self, worker: Worker, client: Client, dependency: Dependency) -> DependencySync:
+        return DependencySync(self._usage, worker, client, dependency, self._verified[worker.name])
 
     def _enqueue(self, cluster: str, dependency: Dependency) -> None:
         """Names that lead to nothing cost nothing, however many a job has."""
@@ -262,7 +264,7 @@ class DependencyController:
             informers = worker.dependencies, self._manager.dependencies
             exists = any(dependency.key in each[dependency.kind].cache for each in informers)
             if exists or dependency in self._verified[cluster]:
-                self._queue.add(_Place(cluster, dependency))
+                self._queue.add(_Target(cluster, dependency))
 
     def _enqueue_worker(self, cluster: str) -> None:
         if worker := self._workers.get(cluster):
@@ -279,16 +281,16 @@ class DependencyController:
 async def _with_retries(
     dependency: Dependency, request: Callable[[], Awaitable[Json | None]]
 ) -> Json | None:
-    attempt = 1
+    tries = 1
     while True:
         try:
             return await request()
         except ApiError as error:
             may_pass = error.code == 409 or not error.is_refusal
-            if attempt == _ATTEMPTS or not may_pass:
+            if tries == _MAX_TRIES or not may_pass:
                 raise Undeliverable(f"it refused {dependency}: {error}") from None
-        await anyio.sleep(_RETRY.delay(attempt))
-        attempt += 1
+        await anyio.sleep(_RETRY.delay(tries))
+        tries += 1
 
 
 def _conflict(dependency: Dependency) -> Undeliverable:

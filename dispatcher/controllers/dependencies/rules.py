@@ -1,4 +1,4 @@
-"""Which ConfigMaps and Secrets a pod spec names."""
+"""Which ConfigMaps and Secrets a job names, which are sent, and how they look on a worker."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,8 +9,18 @@ from dispatcher.kube.meta import annotations_of, labels_of, uid_of, version_of
 from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, ObjectKey, Resource
 from dispatcher.kueue import names
 from dispatcher.kueue.keys import is_yes, why_unreadable
+from dispatcher.kueue.names import SENT_BY, SOURCE_VERSION
 from dispatcher.settings.configuration import Configuration
 
+MAX_DEPENDENCIES = 100  # for one job: each costs requests, which all jobs queue for
+
+_MAX_LISTED = 5
+_SETTINGS = {CONFIG_MAPS: "dependencies.configMaps", SECRETS: "dependencies.secrets"}
+_CLUSTERS_OWN_CA = "kube-root-ca.crt"
+_SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
+_SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
+_DATA = ("data", "binaryData", "type")
+_CONTENT = (*_DATA, "immutable")
 _CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
 _DRIVERS = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
 _PATHS = {
@@ -44,7 +54,7 @@ class Dependency(NamedTuple):
 
 
 def references(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
-    """Each once, whether or not it is optional. What is malformed names nothing."""
+    """Each once, whether or not it is optional. Malformed references are skipped."""
     found = (
         Dependency(kind, ObjectKey(namespace, name))
         for spec in pod_specs
@@ -67,24 +77,6 @@ def _values_at(value: object, path: Sequence[str]) -> Iterator[object]:
         yield from _values_at(value[path[0]], path[1:])
 
 
-# MERGED: What may travel, and what it looks like on a worker.
-
-
-# Not the origin label of mirrors and copies: operators pass that on to objects of their own.
-SENT_BY = f"{names.PREFIX}/sent-by"
-SOURCE_VERSION = f"{names.PREFIX}/source-version"
-
-MAX_DEPENDENCIES = 100  # for one job: each costs requests, which all jobs queue for
-
-_MAX_LISTED = 5
-_SETTINGS = {CONFIG_MAPS: "dependencies.configMaps", SECRETS: "dependencies.secrets"}
-_CLUSTERS_OWN_CA = "kube-root-ca.crt"
-_SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
-_SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
-_DATA = ("data", "binaryData", "type")
-_CONTENT = (*_DATA, "immutable")
-
-
 class Rules:
     def __init__(self, configuration: Configuration) -> None:
         settings = configuration.dependencies
@@ -99,16 +91,16 @@ class Rules:
 
     @property
     def kinds(self) -> list[Resource]:
-        """Those that travel with some job."""
+        """The kinds that may be sent."""
         return list(self._modes)
 
     @property
     def selector(self) -> str:
-        """Finds what we have sent."""
+        """A label selector for what this dispatcher has sent."""
         return f"{SENT_BY}={self._origin}"
 
     def named_by(self, pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
-        """What the pods use, of all that could have been sent."""
+        """What the Pods use, of the kinds that may be sent."""
         if namespace == self._own_namespace:  # it holds the workers' credentials
             return []
         return [each for each in _named(pod_specs, namespace) if each.kind in self._modes]
@@ -146,13 +138,13 @@ class Rules:
                 yield not_sent(withheld, f"the dispatcher's setting {setting} is Never")
 
     def has_our_origin(self, obj: Json) -> bool:
-        """Another manager may have the same one."""
+        """This alone does not make it ours: another manager may have the same origin."""
         return labels_of(obj).get(SENT_BY) == self._origin
 
-    def replica_of(
+    def to_send(
         self, source: Json, cluster: str, manager_uid: str | None, replacing: Json | None = None
     ) -> Json:
-        """The content alone: an annotation may repeat it, and a label may instruct a controller."""
+        """Only the content: an annotation may repeat it, and a label may instruct a controller."""
         namespace, name = ObjectKey.of(source)
         kept = replacing or {"metadata": {"namespace": namespace, "name": name}}
         marks = {names.CLUSTER: cluster, SOURCE_VERSION: _version(source)}
@@ -188,19 +180,19 @@ def not_sent(dependencies: Sequence[Dependency], why: str) -> str:
     return f"Not sent, because {why}: {listed}. The worker must have its own"
 
 
-def may_travel(source: Json) -> bool:
+def may_be_sent(source: Json) -> bool:
     is_derived = _SERVICE_ACCOUNT_NAME in annotations_of(source)  # such as a pull Secret
     return source.get("type") != _SERVICE_ACCOUNT_TOKEN and not is_derived
 
 
-def is_current(replica: Json, source: Json) -> bool:
+def is_current(sent: Json, source: Json) -> bool:
     """Needs only the metadata of each."""
-    return annotations_of(replica).get(SOURCE_VERSION) == _version(source)
+    return annotations_of(sent).get(SOURCE_VERSION) == _version(source)
 
 
-def was_made_from(replica: Json, source: Json) -> bool:
-    """From any version of it. Needs only the metadata of each."""
-    return annotations_of(replica).get(SOURCE_VERSION, "").partition("/")[0] == uid_of(source)
+def was_made_from(sent: Json, source: Json) -> bool:
+    """Whether it came from any version of `source`. Needs only the metadata of each."""
+    return annotations_of(sent).get(SOURCE_VERSION, "").partition("/")[0] == uid_of(source)
 
 
 def has_same_data(one: Json, other: Json) -> bool:
@@ -208,11 +200,11 @@ def has_same_data(one: Json, other: Json) -> bool:
     return all((one.get(field) or None) == (other.get(field) or None) for field in _DATA)
 
 
-def can_become(replica: Json, source: Json) -> bool:
-    """Whether a server would accept the update. If not, the replica must be made anew."""
-    if replica.get("immutable"):
-        return _content(replica) == _content(source)
-    return replica.get("type") == source.get("type")
+def can_become(sent: Json, source: Json) -> bool:
+    """Whether a server would accept the update. If not, it must be created again."""
+    if sent.get("immutable"):
+        return _content(sent) == _content(source)
+    return sent.get("type") == source.get("type")
 
 
 def _named(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:

@@ -10,7 +10,7 @@ from dispatcher.controllers.dependencies.rules import (
     can_become,
     has_same_data,
     is_current,
-    may_travel,
+    may_be_sent,
 )
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.fleet.worker import Worker
@@ -23,10 +23,10 @@ from dispatcher.kueue import names
 log = structlog.get_logger()
 
 
-class Sync:
+class DependencySync:
     """Each write is conditional on a version that was ours, so no other object is touched.
 
-    `verified` has, for the worker's replicas, the version whose content we last wrote or compared.
+    `verified` has, for each sent dependency, the version whose content we last wrote or compared.
     Caches hold only metadata, so any other version may have been edited there.
     """
 
@@ -55,12 +55,12 @@ class Sync:
         return None if self._is_ours(there) else there
 
     async def match(self, source: Json | None) -> Json | None:
-        """Makes the replica what `source` is, which may be nothing.
+        """Makes the sent dependency equal to `source`, or removes it if there is no source.
 
-        Returns the existing object, if one stands in a replica's place.
+        Returns the worker's own object of that name, if there is one.
         """
         known = self._cache.get(self._key)
-        if not (source and may_travel(source)):
+        if not (source and may_be_sent(source)):
             if known and self._is_ours(known):
                 await self.remove(known)
             return None
@@ -71,42 +71,42 @@ class Sync:
         if there and not self._is_ours(there):
             self._log.debug("Leaving an existing object as it is")
             return there
-        replica = there if there and self._is_right(there, source) else None
-        replica = replica or await self._write(source, there)
-        self._verified[self._dependency] = version_of(replica)
-        self._cache.record(replica)
+        sent = there if there and self._is_up_to_date(there, source) else None
+        sent = sent or await self._write(source, there)
+        self._verified[self._dependency] = version_of(sent)
+        self._cache.record(sent)
         return None
 
-    async def remove(self, replica: Json) -> None:
-        with self._quoting_no_secret():
-            lingering = await self._client.delete(self._kind, replica, if_unchanged=True)
+    async def remove(self, sent: Json) -> None:
+        with self._redacted_errors():
+            lingering = await self._client.delete(self._kind, sent, if_unchanged=True)
         if lingering:
             self._cache.record(lingering)
         else:
-            self._cache.record_deletion(replica)
+            self._cache.record_deletion(sent)
         self._log.debug("Removed a dependency")
 
     def _is_ours(self, obj: Json | None) -> bool:
         return obj is not None and self._usage.is_ours(self._worker, self._dependency, obj)
 
-    def _is_right(self, replica: Json, source: Json) -> bool:
-        is_marked = names.MANAGER_UID in annotations_of(replica) or not self._usage.manager.uid
-        return is_marked and is_current(replica, source) and has_same_data(replica, source)
+    def _is_up_to_date(self, sent: Json, source: Json) -> bool:
+        is_marked = names.MANAGER_UID in annotations_of(sent) or not self._usage.manager.uid
+        return is_marked and is_current(sent, source) and has_same_data(sent, source)
 
     async def _write(self, source: Json, there: Json | None) -> Json:
         if there and not can_become(there, source):
             await self.remove(there)
             there = None
         rules, manager = self._usage.rules, self._usage.manager
-        replica = rules.replica_of(source, self._worker.name, manager.uid, there)
+        sent = rules.to_send(source, self._worker.name, manager.uid, there)
         write = self._client.update if there else self._client.create
-        with self._quoting_no_secret():
-            written = await write(self._kind, replica)
+        with self._redacted_errors():
+            written = await write(self._kind, sent)
         self._log.debug("Sent a dependency")
         return written
 
     @contextmanager
-    def _quoting_no_secret(self) -> Iterator[None]:
+    def _redacted_errors(self) -> Iterator[None]:
         """An admission webhook's refusal may quote what it refuses."""
         try:
             yield

@@ -1,6 +1,6 @@
 """Who uses which ConfigMap or Secret on which worker, as the caches show it.
 
-To keep an object, any unfinished copy of ours is enough. To send one, the manager must vouch for
+To keep an object, any unfinished copy of ours is enough. To send one, the manager must have claimed
 the job: whoever runs a worker can make up a copy there, and must not get a Secret by naming it.
 """
 
@@ -41,7 +41,7 @@ class Usage:
         self.fleet = fleet
         self.rules = rules
         self.changed: Signal[[str, Dependency]] = Signal()
-        """On that worker, its users have changed, or the replica or its source has."""
+        """On that worker, its users have changed, or the sent dependency or its source has."""
         self.annotated: Signal[[JobAdapter, Json]] = Signal()
         """A job that has a worker has changed what it asks for."""
         self._adapters = adapters
@@ -96,7 +96,7 @@ class Usage:
         return any(self.jobs_wanting(cluster, dependency))
 
     def may_be_in_use(self, worker: Worker, dependency: Dependency) -> bool:
-        """A claim stands for the copy that no cache shows: one on its way, or of a hidden kind."""
+        """A claim counts too: its copy may be on its way, or of a kind that we may not watch."""
         has_full_view = self.manager.workloads.healthy and all(
             copies.is_synced or copies.is_forbidden for copies in worker.copies.values()
         )
@@ -146,7 +146,7 @@ class Usage:
             self._copies[cluster] = self._index(worker, self._used_by)
             self._unmarked_copies[cluster] = self._index(worker, self._named_by_unmarked)
             for kind, informer in worker.dependencies.items():
-                informer.cache.changed.connect(partial(self._on_replica, cluster, kind))
+                informer.cache.changed.connect(partial(self._on_sent, cluster, kind))
 
     def _index(
         self, worker: Worker, values_of: Callable[[JobAdapter, Json], list[Dependency]]
@@ -178,7 +178,7 @@ class Usage:
         return [refusal] if refusal else []
 
     def _announce_copy(self, cluster: str, key: ObjectKey) -> None:
-        """The manager may have come to vouch for a copy that is there already."""
+        """The manager may just have claimed the job of a copy that is there already."""
         for index in self._copies_on(cluster).values():
             for dependency in index.values_for(key):
                 self.changed.emit(cluster, dependency)
@@ -191,7 +191,7 @@ class Usage:
         if any(self._is_claimed(cluster, new) for cluster in self.fleet.workers):
             self.annotated.emit(adapter, new)
 
-    def _on_replica(self, cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
+    def _on_sent(self, cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
         self.changed.emit(cluster, Dependency(kind, ObjectKey.of(new or old or {})))
 
     def _on_source(self, kind: Resource, old: Json | None, new: Json | None) -> None:
@@ -223,7 +223,7 @@ def _claimed_jobs(found: Json) -> Iterator[_ClaimedJob]:
 
 
 def _claimed_cluster(workload: Workload) -> str | None:
-    """A finished Workload's claim stands for good, but only as a record."""
+    """A finished Workload keeps its claim, but no longer uses anything."""
     try:
         claim = Claim.on(workload)
     except BadClaim:

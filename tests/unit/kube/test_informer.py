@@ -6,15 +6,13 @@ import pytest
 from aiohttp import web
 
 from dispatcher.kube import client as clients
-from dispatcher.kube import watch as resuming
-from dispatcher.kube import watch as schedule
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import ApiError, Expired, Garbled, Unreachable
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kube.transport import MAX_EVENT_BYTES
-from dispatcher.kube.watch import WatchSchedule
+from dispatcher.kube.watch import ProxyTimeout, WatchSchedule
 from tests.unit.kube.objects import running, thing, until
 
 pytestmark = pytest.mark.usefixtures("no_leaked_tasks")
@@ -63,7 +61,7 @@ def bookmark(version):
 @pytest.fixture
 def on_time(monkeypatch):
     """Each watch is due as soon as it starts."""
-    monkeypatch.setattr(schedule, "WATCH_SECONDS", (0, 0))
+    monkeypatch.setattr("dispatcher.kube.watch.WATCH_SECONDS", (0, 0))
 
 
 @pytest.fixture
@@ -164,7 +162,7 @@ async def test_a_write_that_a_restore_undid_before_the_watch_showed_it_is_forgot
     ],
 )
 def test_only_cuts_after_a_fixed_time_are_put_down_to_a_proxy(cuts, explained):
-    proxy = resuming.ProxyTimeout()
+    proxy = ProxyTimeout()
     verdicts = [proxy.explains(open_for=age, idle_for=idle) for age, idle in cuts]
     assert verdicts == [False, False, explained]
 

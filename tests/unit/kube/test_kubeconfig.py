@@ -7,11 +7,10 @@ import traceback
 import pytest
 import yaml
 
-from dispatcher.kube import kubeconfig as loader
 from dispatcher.kube import kubeconfig_file
 from dispatcher.kube.credentials import Credentials
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.kube.kubeconfig import Kubeconfig, find_rest_config
+from dispatcher.kube.kubeconfig import FILE_REREAD_SECONDS, Kubeconfig, find_rest_config
 from tests.unit.kube.credentials import kubeconfig, save, shell
 
 pytestmark = pytest.mark.usefixtures("bare_environment")
@@ -47,7 +46,7 @@ def test_a_given_path_comes_before_the_variable_and_that_before_home(tmp_path, m
 def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
     with pytest.raises(BadCredentials, match=r"no kubeconfig at .*config, and this is not a pod"):
         find_rest_config()
-    monkeypatch.setattr(loader, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr("dispatcher.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
     with pytest.raises(BadCredentials, match="token file does not exist"):
         find_rest_config()
@@ -66,7 +65,7 @@ def test_a_user_without_a_home_can_load_one():
 @pytest.mark.looptime
 @pytest.mark.parametrize("is_pod", [False, True])
 async def test_a_token_file_is_read_again_after_a_while_or_a_refusal(tmp_path, monkeypatch, is_pod):
-    monkeypatch.setattr(loader, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr("dispatcher.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
     (tmp_path / "ca.crt").write_text("authority")
     (file := tmp_path / "token").write_text("first\n")
@@ -75,7 +74,7 @@ async def test_a_token_file_is_read_again_after_a_while_or_a_refusal(tmp_path, m
     first = await cache.get()
     file.write_text("second")
     assert await cache.get() == first == Credentials("first")
-    await asyncio.sleep(loader.FILE_REREAD_SECONDS)
+    await asyncio.sleep(FILE_REREAD_SECONDS)
     second = await cache.get()
     file.write_text("third")
     cache.discard(first)
@@ -149,7 +148,7 @@ ALIAS_BOMB = "a0: &a0 {k: v}\n" + "".join(
         (config(server=f"https://one.test?token={SECRET}"), "not an address"),
         (config(server="https://one.test:port"), "not an address"),
         (config(**{"certificate-authority": "a\0b"}), "not a valid path"),
-        (config(user={"tokenFile": "a\0b"}), "does not name a text file"),
+        (config(user={"tokenFile": "a\0b"}), "is not a valid path"),
         (config(user={"tokenFile": os.devnull}), "is empty"),
         (config(**{"tls-server-name": "\0"}), "has a control character"),
     ],

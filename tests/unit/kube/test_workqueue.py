@@ -3,6 +3,7 @@ from itertools import pairwise
 
 import anyio
 import pytest
+from structlog.contextvars import bound_contextvars, get_contextvars
 
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.flowcontrol import Backoff
@@ -38,7 +39,7 @@ async def test_a_key_runs_once_at_a_time_and_once_more_for_all_adds_meanwhile():
     assert reconciler.calls == [("a", 0), ("b", 0), ("a", 10)]
 
 
-async def test_keys_past_the_limit_wait_for_a_turn():
+async def test_keys_past_the_limit_wait():
     reconciler = Reconciler(takes=10)
     for key in range(MAX_CONCURRENT + 1):
         reconciler.queue.add(key)
@@ -93,7 +94,7 @@ async def test_delays_double_with_jitter(failures, longest):
     assert longest * 0.75 <= min(delays) < max(delays) <= longest
 
 
-async def test_a_key_that_is_added_overtakes_the_chores_and_each_runs_once():
+async def test_a_key_that_is_added_overtakes_the_low_priority_keys_and_each_runs_once():
     order = []
 
     async def reconcile(key):
@@ -111,10 +112,28 @@ async def test_a_key_that_is_added_overtakes_the_chores_and_each_runs_once():
     assert order == [0, "urgent", 999, *range(1, 999)]
 
 
-async def test_chores_that_hang_hold_up_no_others():
+async def test_low_priority_keys_that_hang_hold_up_no_others():
     reconciler = Reconciler(takes=10)
     for key in range(MAX_CONCURRENT):
         reconciler.queue.add_low_priority(key)
     async with running(reconciler.queue.run()):
         await sleep(1)
     assert reconciler.calls == [(key, 0) for key in range(MAX_CONCURRENT)]
+
+
+async def test_a_reconcile_logs_with_the_queues_fields_and_not_those_of_whoever_added_a_key():
+    fields = []
+
+    async def reconcile(_key):
+        fields.append(get_contextvars())
+
+    queue = WorkQueue("thing", reconcile)
+    with bound_contextvars(host="test"):
+        async with running(queue.run()):
+            await sleep(1)
+            with bound_contextvars(cluster="oslo"):
+                queue.add("from oslo's watch")
+            await sleep(1)
+            queue.add("about lima")
+            await sleep(1)
+    assert fields == [{"host": "test"}] * 2

@@ -22,6 +22,24 @@ def test_it_is_a_schema_with_the_defaults_as_a_file_spells_them():
     assert SCHEMA["$defs"]["PlacementSettings"]["properties"]["spillAfter"]["default"] == "5s"
 
 
+def test_every_key_that_takes_a_value_is_described():
+    sections = [SCHEMA["allOf"][0]["then"], *SCHEMA["$defs"].values()]
+    undescribed = [
+        key
+        for section in sections
+        for key, schema in section.get("properties", {}).items()
+        if "description" not in schema and "$ref" not in schema.get("anyOf", [{}])[0]
+    ]
+    assert undescribed == ["apiVersion", "kind"]
+
+
+def test_the_schedulers_v1beta3_is_refused_with_the_version_to_use(load):
+    text = SCHEDULER.replace("/v1", "/v1beta3")
+    with pytest.raises(ConfigurationError, match=r"apiVersion: must be kubescheduler\S+/v1 for"):
+        load(text)
+    assert not EDITOR.is_valid(yaml.safe_load(text))
+
+
 def test_whatever_loads_under_any_key_is_accepted(load):
     loaded = 0
     for key, _ in flatten(Configuration().model_dump(mode="json")):

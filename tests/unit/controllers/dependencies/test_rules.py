@@ -6,7 +6,7 @@ from dispatcher.controllers.dependencies.rules import (
     can_become,
     has_same_data,
     is_current,
-    may_travel,
+    may_be_sent,
     references,
 )
 from dispatcher.kueue import names
@@ -166,7 +166,7 @@ def test_data_are_the_same_if_a_pod_could_not_tell(other, is_same):
     assert has_same_data(secret(), other) is is_same
 
 
-def test_a_replica_has_the_content_and_none_of_the_sources_metadata():
+def test_a_sent_dependency_has_the_content_and_none_of_the_sources_metadata():
     source = secret(immutable=True)
     source["metadata"] |= {
         "labels": {"from": "home"},
@@ -175,35 +175,35 @@ def test_a_replica_has_the_content_and_none_of_the_sources_metadata():
         "ownerReferences": [{"name": "home"}],
     }
 
-    replica = rules().replica_of(source, "east", "uid")
+    sent = rules().to_send(source, "east", "uid")
 
-    assert replica | {"metadata": None} == source | {"metadata": None}
-    assert "home" not in repr(replica)
-    assert rules().has_our_origin(replica)
+    assert sent | {"metadata": None} == source | {"metadata": None}
+    assert "home" not in repr(sent)
+    assert rules().has_our_origin(sent)
     assert not rules().has_our_origin(source)
 
 
 def test_an_update_is_conditional_and_keeps_what_the_worker_added():
-    there = rules().replica_of(secret(data={"old": ""}), "east", "uid")
+    there = rules().to_send(secret(data={"old": ""}), "east", "uid")
     there["metadata"] |= {"resourceVersion": "70", "finalizers": ["worker"]}
 
-    updated = rules().replica_of(secret("2"), "east", "uid", there)
+    updated = rules().to_send(secret("2"), "east", "uid", there)
 
     assert updated["metadata"].items() >= {("resourceVersion", "70")}
     assert updated["metadata"]["finalizers"] == ["worker"]
     assert updated["data"] == secret()["data"]
 
 
-def test_a_replica_is_current_for_one_version_of_one_object():
-    replica = rules().replica_of(secret(), "east", "uid")
+def test_a_sent_dependency_is_current_for_one_version_of_one_object():
+    sent = rules().to_send(secret(), "east", "uid")
 
-    assert is_current(replica, secret())
-    assert not is_current(replica, secret("2"))
-    assert not is_current(replica, secret(uid="namesake"))
+    assert is_current(sent, secret())
+    assert not is_current(sent, secret("2"))
+    assert not is_current(sent, secret(uid="namesake"))
 
 
 @pytest.mark.parametrize(
-    ("replica", "source", "can"),
+    ("sent", "source", "can"),
     [
         (secret(), secret(data={}, immutable=True), True),
         (secret(), secret(type="kubernetes.io/tls"), False),
@@ -212,13 +212,13 @@ def test_a_replica_is_current_for_one_version_of_one_object():
         (secret(immutable=True), secret(), False),
     ],
 )
-def test_a_replica_is_made_anew_only_if_it_cannot_be_updated(replica, source, can):
-    assert can_become(replica, source) is can
+def test_a_sent_dependency_is_made_anew_only_if_it_cannot_be_updated(sent, source, can):
+    assert can_become(sent, source) is can
 
 
 def test_a_secret_made_for_a_service_account_stays_whatever_its_type():
     def pull_secret(**annotations):
         return {"type": "kubernetes.io/dockercfg", "metadata": {"annotations": annotations}}
 
-    assert may_travel(pull_secret())
-    assert not may_travel(pull_secret(**{"kubernetes.io/service-account.name": "robot"}))
+    assert may_be_sent(pull_secret())
+    assert not may_be_sent(pull_secret(**{"kubernetes.io/service-account.name": "robot"}))

@@ -218,7 +218,7 @@ def test_the_workload_tells_of_an_end_that_the_copy_does_not_show(usage, east, r
         (None, "namesake", copy(marks={names.MANAGER_UID: "this"}), False),
     ],
 )
-def test_a_replica_is_ours_by_its_mark_or_else_by_its_source_or_its_job(
+def test_a_sent_dependency_is_ours_by_its_mark_or_else_by_its_source_or_its_job(
     usage, east, mark, source_uid, named_by, is_ours
 ):
     def config_map(uid):
@@ -235,9 +235,9 @@ def test_a_replica_is_ours_by_its_mark_or_else_by_its_source_or_its_job(
     if named_by:
         east.copies[JOBS].cache.record(named_by)
 
-    replica = usage.rules.replica_of(config_map("original"), "east", mark)
+    sent = usage.rules.to_send(config_map("original"), "east", mark)
 
-    assert usage.is_ours(east, SETTINGS, replica) is is_ours
+    assert usage.is_ours(east, SETTINGS, sent) is is_ours
 
 
 def test_a_job_over_the_limit_is_refused_and_gets_nothing_even_if_it_runs(usage, east):
