@@ -2,7 +2,7 @@
 
 import secrets
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
 import anyio
@@ -29,8 +29,7 @@ from dispatcher.controllers.workload.decision.state import Policy
 from dispatcher.controllers.workload.missing import MissingWorkloadController
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.estimator.client import EstimatorClient
-from dispatcher.fleet.access import WorkerAccess
-from dispatcher.fleet.fleet import Fleet, HealthLog
+from dispatcher.fleet.fleet import HealthLog, fleet_behind
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Routes
 from dispatcher.jobs.adapter import AdapterRegistry
@@ -38,9 +37,8 @@ from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.lease import Election
-from dispatcher.kube.resources import SERVICES, ObjectKey, Resource
+from dispatcher.kube.resources import SERVICES, ObjectKey
 from dispatcher.kueue import api
-from dispatcher.placement import DEVICE_CLASSES
 from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.metrics import Metrics
 
@@ -91,23 +89,6 @@ class Caches:
     def _forget_removed_worker(self, cluster: str) -> None:
         if self.estimators and cluster not in self.fleet.workers:
             self.estimators.forget(cluster)
-
-
-def fleet_behind(
-    manager: ManagerCluster,
-    configuration: Configuration,
-    *,
-    dependencies: Mapping[Resource, Scope] | None = None,
-) -> Fleet:
-    """The workers that the manager names, reached with the credentials that it holds."""
-    facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
-    return Fleet(
-        manager,
-        WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache),
-        job_kinds=manager.jobs.keys() if configuration.mode == "Mirror" else (),
-        facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
-        dependencies=dependencies,
-    )
 
 
 def _policy(configuration: Configuration) -> Policy:

@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Generic, TypeVar
 
 import anyio
@@ -111,7 +112,7 @@ class WorkQueue(Generic[K]):
             elif self._runners < MAX_CONCURRENT:
                 self._runners += 1
                 # Not in the context of whoever adds a key: a runner would keep their log fields.
-                self._context.run(self._tasks.start_soon, self._run_keys, name=self._name)
+                self._context.run(partial(self._tasks.start_soon, self._run_keys, name=self._name))
             else:
                 return
             self._waking += 1

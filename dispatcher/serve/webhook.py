@@ -5,6 +5,7 @@ that is held and then not dispatched would run nowhere, so all others are left a
 """
 
 import base64
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import structlog
@@ -151,12 +152,12 @@ class Webhook:
         patch = _patch_to_hold(adapter, job)
         if destination.is_ours:
             problem = destination.problem or adapter.why_not_dispatchable(job)
-            return _deny(problem) if problem else _allow(patch)
+            return _deny(problem) if problem else _allow(patch, destination.warnings)
         warning = (
             f"{destination.missing} does not exist yet, so this job cannot go to a worker "
             "cluster. If it should, create the job again once that exists"
         )
-        return _allow() | {"warnings": [warning] if patch else []}
+        return _allow(warnings=[warning] if patch else [])
 
     async def _review_update(
         self, adapter: JobAdapter, namespace: str, old: Json, new: Json
@@ -222,12 +223,12 @@ def _patch_to_hold(adapter: JobAdapter, job: Json) -> Json:
     return {f"/{field}": value for field, value in held.items() if value != job.get(field)}
 
 
-def _allow(values_by_path: Json | None = None) -> Json:
+def _allow(values_by_path: Json | None = None, warnings: Sequence[str] = ()) -> Json:
+    response: Json = {"allowed": True, "warnings": warnings} if warnings else {"allowed": True}
     if not values_by_path:
-        return {"allowed": True}
+        return response
     patch = [{"op": "add", "path": path, "value": value} for path, value in values_by_path.items()]
-    encoded = base64.b64encode(encode(patch)).decode()
-    return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
+    return response | {"patchType": "JSONPatch", "patch": base64.b64encode(encode(patch)).decode()}
 
 
 def _deny(message: str) -> Json:

@@ -32,7 +32,7 @@ def apply_file(configuration: Configuration, path: Path | str) -> Configuration:
         configuration = _apply(configuration, translation)
         ignored += translation.ignored
         for key, least in translation.raised.items():
-            log.warning("Raised a duration to its minimum", file=str(file), key=key, value=least)
+            log.warning("A duration is raised to its minimum", file=str(file), key=key, value=least)
     if ignored:
         log.info("Some keys do not apply to the dispatcher", file=str(file), ignored=ignored)
     files = (*configuration.sources.files, file.absolute())
@@ -40,7 +40,7 @@ def apply_file(configuration: Configuration, path: Path | str) -> Configuration:
 
 
 def override(configuration: Configuration, patch: Mapping[str, Any]) -> Configuration:
-    """Applies keys as a file would. A duration may also be a `timedelta`, or a number of seconds."""
+    """Applies keys as a file would. A duration may also be a `timedelta` or a number of seconds."""
     layer = _validate(patch, folder=None)
     if isinstance(layer, Problem):
         raise ConfigurationError(f"{spell(layer.path)}: {layer.cause}")

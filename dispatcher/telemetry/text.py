@@ -1,5 +1,7 @@
 """Makes text from a server, a plugin or a user safe to put in a message, an event or a log."""
 
+from collections.abc import Iterable
+
 MAX_LENGTH = 1024
 _ELLIPSIS = "..."
 
@@ -18,3 +20,10 @@ def escaped(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def listed(items: Iterable[object], most: int) -> str:
+    """Such as "a, b and 3 more", in the order given."""
+    words = [str(item) for item in items]
+    shown = ", ".join(words[:most])
+    return f"{shown} and {len(words) - most} more" if len(words) > most else shown

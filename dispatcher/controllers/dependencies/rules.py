@@ -11,6 +11,7 @@ from dispatcher.kueue import names
 from dispatcher.kueue.keys import is_yes, why_unreadable
 from dispatcher.kueue.names import SENT_BY, SOURCE_VERSION
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.text import listed
 
 MAX_DEPENDENCIES = 100  # for one job: each costs requests, which all jobs queue for
 
@@ -174,10 +175,8 @@ def uses_existing(job: Json) -> bool:
 
 
 def not_sent(dependencies: Sequence[Dependency], why: str) -> str:
-    listed = ", ".join(map(str, dependencies[:_MAX_LISTED]))
-    if (more := len(dependencies) - _MAX_LISTED) > 0:
-        listed += f" and {more} more"
-    return f"Not sent, because {why}: {listed}. The worker must have its own"
+    which = listed(dependencies, _MAX_LISTED)
+    return f"Not sent, because {why}: {which}. The worker must have its own"
 
 
 def may_be_sent(source: Json) -> bool:

@@ -1,7 +1,7 @@
 import pytest
 
 from dispatcher.kube.errors import error_from
-from dispatcher.telemetry.text import MAX_LENGTH, printable
+from dispatcher.telemetry.text import MAX_LENGTH, listed, printable
 
 
 @pytest.mark.parametrize(
@@ -30,3 +30,8 @@ def test_a_servers_refusal_is_escaped_and_clipped_as_it_enters():
     message = str(error_from({"code": 403, "message": "denied: \x1b[2J" + "x" * 50_000}))
     assert message.startswith(r"denied: \x1b[2Jxxx")
     assert len(message) == MAX_LENGTH
+
+
+def test_a_long_list_ends_in_a_count():
+    assert listed("ba", 2) == "b, a"
+    assert listed("badc", 2) == "b, a and 2 more"
