@@ -1,4 +1,8 @@
-"""Quota automation: a manager's ClusterQueue gets the sum of what its workers have."""
+"""Quota automation: a manager's ClusterQueue gets the sum of what its workers have.
+
+Quota is not lowered while a worker cannot be read, since the sum is then only a lower bound.
+Amounts are thousandths of a resource's unit.
+"""
 
 import math
 from collections import Counter
@@ -25,19 +29,22 @@ from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.kueue.queues import LocalQueue, QuotaSpec, effective_quotas_of
+from dispatcher.kueue.queues import (
+    cluster_queues_behind,
+    effective_quotas_of,
+    summed_quota,
+)
 from dispatcher.settings.configuration import Configuration
 
-# MERGED: What a ClusterQueue's quota and condition should be, as pure functions. Amounts are thousandths.
-# MERGED: Not knowing a worker's quota is different from its having none: while any is unknown, the sum is
-# MERGED: only a lower bound, so the quota may rise but not fall.
-
+log = structlog.get_logger()
 
 CONDITION = "MultiKueueManagerQuotaAutomation"
 AUTOMATED = "QuotaAutomated"
 NOT_REQUESTED = "NotRequested"
 UNSUPPORTED = "UnsupportedConfiguration"
 
+BATCH_SECONDS = 1
+"""Edits often come together, such as a LocalQueue and its ClusterQueue, on separate watches."""
 _SHOWN = 10
 _LARGEST_COUNT = to_milli("1Mi")
 
@@ -66,8 +73,8 @@ class QuotaUpdate:
     """What to write, if anything has to change."""
 
 
-def judge(
-    queue: Json, route: Route, local_queues: Collection[ObjectKey], census: RouteQueues
+def quota_update(
+    queue: Json, route: Route, local_queues: Collection[ObjectKey], workers: RouteQueues
 ) -> QuotaUpdate:
     """`local_queues` are those on the manager that lead to `queue`."""
     if route.problem:
@@ -77,13 +84,13 @@ def judge(
     groups = queue["spec"].get("resourceGroups") or []
     if [len(group["flavors"]) for group in groups] != [1]:
         return QuotaUpdate(UNSUPPORTED, "The queue must have one resource group, with one flavor")
-    total, malformed = _sum_over(census.known, local_queues)
+    total, malformed = _sum_over(workers.known, local_queues)
     if uncovered := total.keys() - set(groups[0]["coveredResources"]):
         message = f"Workers have quota that coveredResources lacks: {_some(uncovered)}"
         return QuotaUpdate(UNSUPPORTED, message)
-    unknown = [*census.unknown, *malformed]
+    unknown = [*workers.unknown, *malformed]
     wanted = [_with_quota(groups[0], total, may_fall=not unknown)]
-    message = _account(unknown, census.lost)
+    message = _describe_sum(unknown, workers.lost)
     if effective_quotas_of(queue) is not None:
         message += ". Kueue admits by this queue's status.effectiveQuotas instead"
     return QuotaUpdate(AUTOMATED, message, None if wanted == groups else wanted)
@@ -92,22 +99,19 @@ def judge(
 def _sum_over(
     workers: Mapping[str, QueueCaches], local_queues: Collection[ObjectKey]
 ) -> tuple[Counter[str], list[str]]:
-    """Also returns the workers whose quota makes no sense."""
-    specs: dict[str, QuotaSpec] = {}  # by UID, as two clusters may lead to one worker
+    """Also returns the workers whose quota cannot be parsed."""
+    queues: dict[str, Json] = {}  # by UID, as two MultiKueueClusters may lead to one worker
     malformed = []
     for name, worker in workers.items():
-        namesakes = (worker.local[key] for key in local_queues if key in worker.local)
-        behind = {ObjectKey("", LocalQueue.from_json(each).cluster_queue) for each in namesakes}
-        queues = [worker.cluster[key] for key in behind if key in worker.cluster]
+        found = cluster_queues_behind(worker.local, worker.cluster, local_queues)
         try:
-            specs |= {uid_of(each): QuotaSpec.from_json(each) for each in queues}
+            summed_quota(found)
         except (BadQuantity, KeyError):
             malformed.append(name)
-    total: Counter[str] = Counter()
-    for spec in specs.values():
-        for (_, resource), limits in spec.limits.items():
-            total[resource] += limits.nominal
-    return total, malformed
+        else:
+            queues |= {uid_of(each): each for each in found}
+    total = {resource: each.nominal for resource, each in summed_quota(queues.values()).items()}
+    return Counter(total), malformed
 
 
 def _with_quota(group: Json, total: Counter[str], *, may_fall: bool) -> Json:
@@ -124,19 +128,19 @@ def _with_nominal(resource: Json, amount: int, *, may_fall: bool) -> Json:
     current = to_milli(resource["nominalQuota"]) if "nominalQuota" in resource else -1
     if amount == current or (amount < current and not may_fall):
         return resource
-    changed = {**resource, "nominalQuota": _spelt(amount)}
+    changed = {**resource, "nominalQuota": _format(amount)}
     if to_milli(resource.get("lendingLimit", 0)) > amount:  # Kueue would refuse that
-        changed["lendingLimit"] = _spelt(amount)
+        changed["lendingLimit"] = _format(amount)
     return changed
 
 
-def _spelt(amount: int) -> str:
+def _format(amount: int) -> str:
     """Binary suffixes suit bytes, but nobody writes 1Ki for 1024 CPUs."""
     is_count = amount < _LARGEST_COUNT and amount % 1000 == 0
     return str(amount // 1000) if is_count else from_milli(amount)
 
 
-def _account(unknown: Collection[str], lost: Collection[str]) -> str:
+def _describe_sum(unknown: Collection[str], lost: Collection[str]) -> str:
     sentences = ["The quota is the sum of the workers'"]
     if unknown:
         sentences.append(f"It is not lowered while queues cannot be read on: {_some(unknown)}")
@@ -148,15 +152,6 @@ def _account(unknown: Collection[str], lost: Collection[str]) -> str:
 def _some(names: Collection[str]) -> str:
     rest = len(names) - _SHOWN
     return ", ".join(sorted(names)[:_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
-
-
-# MERGED: Applies the rule to each ClusterQueue whose check is ours, soon after anything that it reads.
-
-
-log = structlog.get_logger()
-
-BATCH_SECONDS = 1
-"""Edits often come together, such as a LocalQueue and its ClusterQueue, on separate watches."""
 
 
 class QuotaController:
@@ -171,7 +166,7 @@ class QuotaController:
         # Stock and other dispatchers write the same condition, and we remove only our own.
         self._signature = f" (by {configuration.controller_name})"
         self._queue = WorkQueue("clusterQueue", self._reconcile)
-        self._stirred = anyio.Event()
+        self._woken = anyio.Event()
 
     async def run(self) -> None:
         with ExitStack() as listening:
@@ -179,31 +174,31 @@ class QuotaController:
             listen(self._queues.changed.connected(self._on_queue))
             listen(self._manager.local_queues.cache.changed.connected(self._on_queue))
             listen(self._fleet.fact_changed.connected(self._on_fact))
-            listen(self._fleet.worker_changed.connected(self._stir))
-            listen(self._routes.changed.connected(self._stir))
+            listen(self._fleet.worker_changed.connected(self._wake))
+            listen(self._routes.changed.connected(self._wake))
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._queue.run)
                 await self._enqueue_in_batches()
 
     async def _enqueue_in_batches(self) -> None:
         while True:
-            self._stirred = anyio.Event()
+            self._woken = anyio.Event()
             for key in self._queues:
                 self._queue.add(key)
-            await self._stirred.wait()
+            await self._woken.wait()
             await anyio.sleep(BATCH_SECONDS)
 
-    def _stir(self, *_: object) -> None:
-        self._stirred.set()
+    def _wake(self, *_: object) -> None:
+        self._woken.set()
 
     def _on_fact(self, _cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
         if kind in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES):
             self._on_queue(old, new)
 
     def _on_queue(self, old: Json | None, new: Json | None) -> None:
-        """A queue's counters change with every job, and that must cost no more than this."""
-        if not (old and new) or _essence(old) != _essence(new):
-            self._stir()
+        """A queue's counters change with every job, so those changes are ignored."""
+        if not (old and new) or _without_counters(old) != _without_counters(new):
+            self._wake()
 
     async def _reconcile(self, key: ObjectKey) -> None:
         queue = self._queues.get(key)
@@ -215,14 +210,14 @@ class QuotaController:
                 await self._write_conditions(queue, others)
             return
         if route.automates_quota and any(map(self._fleet.is_settling, route.clusters)):
-            return  # or each restart would write that its queues cannot be read
+            return  # or every restart would report that its queues cannot be read
         local_queues = [ObjectKey.of(each) for each in self._manager.local_queues_to[key.name]]
-        verdict = judge(queue, route, local_queues, self._census(key, route))
-        if verdict.resource_groups:
-            queue = await self._write_quota(queue, verdict.resource_groups)
-        await self._report(queue, verdict.reason, verdict.message)
+        update = quota_update(queue, route, local_queues, self._workers_of(key, route))
+        if update.resource_groups:
+            queue = await self._write_quota(queue, update.resource_groups)
+        await self._report(queue, update.reason, update.message)
 
-    def _census(self, key: ObjectKey, route: Route) -> RouteQueues:
+    def _workers_of(self, key: ObjectKey, route: Route) -> RouteQueues:
         """A worker counts for as long as its jobs keep their quota on the manager."""
         known, unknown, lost = {}, [], []
         now = anyio.current_time()
@@ -272,6 +267,6 @@ class QuotaController:
         self._queues.record(written)
 
 
-def _essence(queue: Json) -> object:
+def _without_counters(queue: Json) -> object:
     generation = queue["metadata"].get("generation")
     return uid_of(queue), generation, effective_quotas_of(queue), condition_of(queue, CONDITION)

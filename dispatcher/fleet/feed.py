@@ -1,22 +1,75 @@
-"""Passes what the fleet knows of each worker on to the scheduler."""
+"""Puts what the caches hold in the scheduler's terms, for the controller and the tools alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from dispatcher.controllers.workload.observer import Observer
+from dispatcher.fleet.fleet import Fleet
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.routes import Route
 from dispatcher.fleet.worker import Worker
+from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import annotations_of, labels_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
-from dispatcher.placement import ClusterFacts, Scheduler
+from dispatcher.kueue.flavors import charged_node_labels
+from dispatcher.kueue.keys import problem_of_members
+from dispatcher.kueue.workload import Workload
+from dispatcher.placement import ClusterFacts, Job, Request, Scheduler
 
 
-class FleetFeed:
+def request_for(
+    manager: ManagerCluster,
+    workload: Workload,
+    route: Route,
+    kind: str,
+    members: Sequence[Json],
+    *,
+    excluded: Mapping[str, str],
+    grow_only: bool = False,
+    failed_on: Iterable[str] = (),
+) -> Request:
+    """What the manager's objects say of a Workload. It has no nominations.
+
+    `kind` is the adapter's name. `members` are the job, or a pod group's Pods; none if unknown.
+    """
+    job = Job.from_workload(
+        workload.json,
+        kind="" if grow_only else kind,
+        metadata=members[0]["metadata"] if members else None,
+        failed_on=failed_on,
+        claim_templates=manager.claim_templates_in(workload.key.namespace),
+        node_labels=charged_node_labels(workload, manager.flavors.cache),
+        has_foreign_mirrors=grow_only,
+        key_problem=(problem_of_members(members) or "") if members else None,
+    )
+    return Request(
+        job=job,
+        clusters=route.clusters,
+        attempt=attempt_of(workload),
+        profile=route.profile,
+        excluded=excluded,
+        grow_only=grow_only,
+    )
+
+
+def attempt_of(workload: Workload) -> tuple[str, int]:
+    return workload.uid, workload.attempt
+
+
+class SchedulerFeed:
+    """Keeps a scheduler's snapshot up to date with the workers, while it is `connected`."""
+
     def __init__(
-        self, observer: Observer, scheduler: Scheduler, on_fed: Callable[[], None]
+        self,
+        manager: ManagerCluster,
+        fleet: Fleet,
+        adapters: Iterable[JobAdapter],
+        scheduler: Scheduler,
+        on_fed: Callable[[], None] = lambda: None,
     ) -> None:
-        self._clusters = observer.manager.clusters.cache
-        self._fleet = observer.fleet
-        self._adapters = observer.adapters
+        self._clusters = manager.clusters.cache
+        self._fleet = fleet
+        self._adapters = tuple(adapters)
         self._scheduler = scheduler
         self._on_fed = on_fed
 
@@ -33,7 +86,7 @@ class FleetFeed:
 
     def _on_cluster(self, _old: Json | None, new: Json | None) -> None:
         if new and (worker := self._fleet.workers.get(ObjectKey.of(new).name)):
-            self._describe(worker, new)
+            self._set_facts(worker, new)
 
     def _on_worker(self, name: str) -> None:
         worker, cluster = self._fleet.workers.get(name), self._clusters.get(ObjectKey("", name))
@@ -41,7 +94,7 @@ class FleetFeed:
             self._scheduler.remove_cluster(name)
             self._on_fed()
             return
-        self._describe(worker, cluster)
+        self._set_facts(worker, cluster)
         for kind, informer in worker.facts.items():
             is_known = informer.healthy or informer.is_absent
             self._scheduler.set_objects(name, kind, informer.cache.values() if is_known else None)
@@ -50,7 +103,7 @@ class FleetFeed:
         self._scheduler.set_object(name, kind, ObjectKey.of(new or old or {}), new)
         self._on_fed()
 
-    def _describe(self, worker: Worker, cluster: Json) -> None:
+    def _set_facts(self, worker: Worker, cluster: Json) -> None:
         copies = {
             a.name: worker.copies[a.resource] for a in self._adapters if a.resource in worker.copies
         }
@@ -62,3 +115,7 @@ class FleetFeed:
         )
         self._scheduler.set_cluster(worker.name, facts)
         self._on_fed()
+
+
+def FleetFeed(observer: Any, scheduler: Scheduler, on_fed: Callable[[], None]) -> SchedulerFeed:  # noqa: N802
+    return SchedulerFeed(observer.manager, observer.fleet, observer.adapters, scheduler, on_fed)

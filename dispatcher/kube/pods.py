@@ -1,4 +1,4 @@
-"""MERGED: needs a docstring."""
+"""What a Pod requests, as kube-scheduler counts it. Amounts are thousandths of a unit."""
 
 from collections import Counter
 
@@ -28,4 +28,5 @@ def _container_requests(container: Json) -> Counter[str]:
 
 
 def amounts_of(quantities: Json | None) -> dict[str, int]:
+    """Parses a ResourceList."""
     return {resource: to_milli(quantity) for resource, quantity in (quantities or {}).items()}

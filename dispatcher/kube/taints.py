@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
-from dispatcher.kueue.keys import MAX_LIST_LENGTH
 
-_SPELLING = re.compile(
+_MAX_LENGTH = 4096
+_SYNTAX = re.compile(
     r"(?P<key>[A-Za-z0-9][\w./-]*)(?:=(?P<value>[\w.-]*))?"
     r"(?::(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?",
     re.ASCII,
@@ -81,13 +81,13 @@ def parse_taints(text: str) -> tuple[Taint, ...]:
 
 def parse_tolerations(text: str) -> tuple[Toleration, ...]:
     """From `key[=value][:effect]`, comma-separated."""
-    if len(text) > MAX_LIST_LENGTH:
-        raise BadTaint(f"it may have at most {MAX_LIST_LENGTH} characters")
+    if len(text) > _MAX_LENGTH:
+        raise BadTaint(f"it may have at most {_MAX_LENGTH} characters")
     return tuple(_parse(part.strip()) for part in text.split(",") if part.strip())
 
 
 def _parse(text: str) -> Toleration:
-    match = _SPELLING.fullmatch(text)
+    match = _SYNTAX.fullmatch(text)
     if not match:
         raise BadTaint(f"{text[:64]!r} is not of the form key=value:NoSchedule")
     return Toleration(match["key"], match["value"], match["effect"] or "")

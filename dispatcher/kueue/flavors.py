@@ -23,7 +23,7 @@ _MAX_OPTIONAL_LABELS = 5  # each doubles the number of terms
 
 
 def charged_node_labels(workload: Workload, flavors: Mapping[ObjectKey, Json]) -> NodeLabels:
-    """Those of the flavors in which the manager reserved quota. A zero amount ties nothing."""
+    """Of the flavors in which the manager reserved quota, except for amounts of zero."""
     found: dict[str, dict[str, str]] = {}
     for assignment in workload.pod_set_assignments:
         usage = assignment.get("resourceUsage") or {}
@@ -47,9 +47,8 @@ def restricted_to(labels: NodeLabels, mirror: Json) -> Json:
 
 def is_restricted_to(labels: NodeLabels, mirror: Workload) -> bool:
     """By an annotation, since a webhook on the worker may have edited the affinity."""
-    return not labels or annotations_of(mirror.json).get(names.NODE_LABELS_DIGEST) == _digest(
-        labels
-    )
+    stored = annotations_of(mirror.json).get(names.NODE_LABELS_DIGEST)
+    return not labels or stored == _digest(labels)
 
 
 def _restricted(pod_set: Json, labels: Mapping[str, str]) -> Json:

@@ -1,12 +1,12 @@
 """What LocalQueues, ClusterQueues and Cohorts say about quota. Amounts are in thousandths."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from dispatcher.kube.meta import condition_of, status_of
 from dispatcher.kube.quantity import to_milli
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import Json, ObjectKey
 
 
 class Limits(NamedTuple):
@@ -82,6 +82,33 @@ class LocalQueue:
         return cls((obj.get("spec") or {}).get("clusterQueue", ""), _is_active(obj))
 
 
+class QuotaSum(NamedTuple):
+    nominal: int = 0
+    reserved: int = 0
+
+
+def cluster_queues_behind(
+    local_queues: Mapping[ObjectKey, Json],
+    cluster_queues: Mapping[ObjectKey, Json],
+    only: Iterable[ObjectKey] | None = None,
+) -> list[Json]:
+    """The ClusterQueues that the LocalQueues lead to, each once. `only` narrows the LocalQueues."""
+    keys = local_queues if only is None else (key for key in only if key in local_queues)
+    names = {LocalQueue.from_json(local_queues[key]).cluster_queue for key in keys}
+    return [queue for name in sorted(names) if (queue := cluster_queues.get(ObjectKey("", name)))]
+
+
+def summed_quota(cluster_queues: Iterable[Json]) -> dict[str, QuotaSum]:
+    """By resource, over all flavors. Raises `BadQuantity` or `KeyError` for a malformed queue."""
+    sums: dict[str, QuotaSum] = {}
+    for queue in map(ClusterQueue.from_json, cluster_queues):
+        for (flavor, resource), limits in queue.spec.limits.items():
+            nominal, reserved = sums.get(resource, QuotaSum())
+            reserved += queue.reserved.get((flavor, resource), 0)
+            sums[resource] = QuotaSum(nominal + limits.nominal, reserved)
+    return sums
+
+
 def resource_groups_of(obj: Json) -> list[Json]:
     """The quota that Kueue schedules by, of a ClusterQueue or a Cohort.
 
@@ -98,7 +125,7 @@ def effective_quotas_of(obj: Json) -> Json | None:
 
 
 def _is_active(queue: Json) -> bool:
-    """One that Kueue has not judged yet gets the benefit of the doubt."""
+    """One that has no `Active` condition yet counts as active."""
     stop_policy = (queue.get("spec") or {}).get("stopPolicy") or "None"
     return stop_policy == "None" and (condition_of(queue, "Active") or {}).get("status") != "False"
 

@@ -1,4 +1,8 @@
-"""Choosing a cluster for each job, the way kube-scheduler chooses a node. No I/O, and no clock."""
+"""Choosing a cluster for each job, the way kube-scheduler chooses a node. No I/O, and no clock.
+
+`Scheduler` takes a `Request` and answers with a `Decision`. It keeps the waiting jobs in `queue/`
+and the workers in `cache/`, and ranks the workers with the `plugins/` that `framework/` runs.
+"""
 
 from dispatcher.kube.taints import Taint, Toleration
 from dispatcher.placement.cache.cluster_info import DEVICE_CLASSES, ClusterFacts
@@ -30,7 +34,6 @@ from dispatcher.placement.scheduler import Scheduler
 __all__ = [
     "DEVICE_CLASSES",
     "MAX_SCORE",
-    "Estimate",
     "BadProfile",
     "Candidate",
     "Cluster",
@@ -38,6 +41,8 @@ __all__ = [
     "Code",
     "CycleState",
     "Decision",
+    "Estimate",
+    "EstimateRequest",
     "Fit",
     "Flavor",
     "Handle",
@@ -47,16 +52,15 @@ __all__ = [
     "Plugin",
     "PluginError",
     "PluginFactory",
+    "PluginRegistry",
     "PodSet",
     "Point",
     "PostFilterResult",
     "PreFilterResult",
     "Prospect",
-    "EstimateRequest",
     "Queue",
     "Quota",
     "Ranking",
-    "PluginRegistry",
     "Request",
     "ResourceGroup",
     "Room",

@@ -10,12 +10,13 @@ from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.placement.job import Job
 from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Queue, Room, fit
 
-_REMEMBERED_SHAPES = 64
+CORDONED = "cordoned for maintenance"
+_MAX_CACHED_FITS = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Cluster:
-    """Never changes: while a cluster is the same object, all that it says is the same.
+    """Immutable: a change makes a new object, so results may be cached by identity.
 
     `None` stands for what we may not read, or have not read yet. That never rules a cluster out.
     """
@@ -44,14 +45,11 @@ class Cluster:
         """Whether its quota has room for the job."""
         found = self._fits.get(job.shape)
         if found is None:
-            if len(self._fits) >= _REMEMBERED_SHAPES:
+            if len(self._fits) >= _MAX_CACHED_FITS:
                 self._fits.clear()
             found = self._fits[job.shape] = fit(job, self.queue) if self.queue else UNKNOWN_FIT
         is_wrong = found.room is Room.NEVER and (job.queue_key, job.shape) in self.takes_anyway
         return UNKNOWN_FIT if is_wrong else found
-
-
-CORDONED = "cordoned for maintenance"
 
 
 def taints_and_problem(
@@ -59,11 +57,12 @@ def taints_and_problem(
 ) -> tuple[tuple[Taint, ...], str]:
     """A MultiKueueCluster's taints, and why it takes no new job at all, if it does not.
 
-    No toleration and no profile opens such a cluster.
+    No toleration or profile overrides that problem.
     """
     problem = problem_of(AnnotatedKind.CLUSTER, {"labels": labels, "annotations": annotations})
     try:
         taints = parse_taints(annotations.get(names.TAINTS, ""))
     except BadTaint as error:
         return (), problem or f"invalid annotation {names.TAINTS}: {error}"
-    return taints, problem or (CORDONED if any(each.is_cordon for each in taints) else "")
+    is_cordoned = any(each.key == names.CORDONED for each in taints)
+    return taints, problem or (CORDONED if is_cordoned else "")

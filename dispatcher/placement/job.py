@@ -1,4 +1,7 @@
-"""A Workload's pod sets, and what each pod asks for."""
+"""The job that is being placed and its pod sets, as plugins see them.
+
+Costly values are computed on first use, so a view is cheap to build and compare.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -103,10 +106,6 @@ def _charged(assignment: Json, asked_for: int) -> dict[str, int]:
     return {name: total // count for name, total in totals.items() if total and name != "pods"}
 
 
-# MERGED: The job that is being placed, as plugins see it.
-# MERGED: Whatever takes work to derive is derived on first use, so a view is cheap to build and compare.
-
-
 @dataclass(frozen=True, kw_only=True)
 class Job:
     key: ObjectKey
@@ -148,9 +147,9 @@ class Job:
         has_foreign_mirrors: bool = False,
         key_problem: str | None = None,
     ) -> "Job":
-        """`metadata` is the job's. Without it, the Workload's own stands in.
+        """`metadata` is the job's. Without it, the Workload's own is used.
 
-        Of the namespace's `claim_templates`, only those that its pods name are looked at.
+        Of the namespace's `claim_templates`, only those that its pods name are read.
         """
         own, spec = workload["metadata"], workload["spec"]
         metadata = metadata or own
@@ -221,7 +220,7 @@ class Job:
     def problem(self) -> str:
         """Why it cannot be placed as it is written. Plugins never see a job that has a problem."""
         problem = self.key_problem
-        if problem is None:  # second best: Kueue does not refresh the metadata of these templates
+        if problem is None:  # a fallback, as Kueue does not refresh these templates' metadata
             metadata = {"labels": self.labels, "annotations": self.annotations}
             templates = [each.template for each in self.pod_sets]
             problem = keys.problem_of_job({"metadata": metadata, "spec": templates})

@@ -1,4 +1,4 @@
-"""A priority queue whose items can be moved and removed, and which keeps nothing of those."""
+"""A priority queue whose items can be moved and removed without leaving stale entries."""
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator

@@ -1,4 +1,9 @@
-"""A worker's ClusterQueue, as plugins see it. Amounts are thousandths of a resource's unit."""
+"""A worker's ClusterQueue as plugins see it, and whether its quota would admit a job.
+
+Amounts are thousandths of a resource's unit. `fit` follows Kueue's flavor assignment, but not its
+preemption, queueing order or topology. So the worker's Kueue has the last word, even after `NEVER`:
+it may ignore or transform a resource.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -70,7 +75,7 @@ class Queue:
     reclaims: bool = False
 
     def may_preempt_for(self, priority: int) -> bool:
-        """We do not see what runs there, and take it to have the default priority or more."""
+        """We do not see what runs there, so we assume that it has priority 0 or more."""
         return self.reclaims or (self.preempts_lower_priority and priority > 0)
 
     @property
@@ -85,11 +90,6 @@ class Queue:
             for resource, quota in flavor.quotas.items():
                 quotas.setdefault(resource, []).append(quota)
         return {name: Quota(*map(sum, zip(*each, strict=True))) for name, each in quotas.items()}
-
-
-# MERGED: Whether a ClusterQueue would admit a job, as far as its quota tells.
-# MERGED: This follows Kueue's flavor assignment, but not its preemption, queueing order or topology, so the
-# MERGED: worker has the last word, even after `NEVER`: its Kueue may ignore or transform a resource.
 
 
 Usage: TypeAlias = Mapping[tuple[str, str], int]
@@ -114,6 +114,8 @@ class Fit(NamedTuple):
     """The share of nominal quota that would then be in use, for the job's scarcest resource."""
     uncovered: tuple[str, ...] = ()
     """Resources that the queue lacks, if `NEVER` is inferred from that alone."""
+    lacking: tuple[str, ...] = ()
+    """With `FULL`: the resource of which too little is free."""
 
 
 UNKNOWN_FIT = Fit(Room.UNKNOWN, "quota unknown")
@@ -143,7 +145,7 @@ def _fit(job: Job, queue: Queue, counts: Sequence[int]) -> Fit:
 
 
 def _uncovered(job: Job, queue: Queue) -> tuple[str, ...]:
-    """What the manager did not charge for, Kueue is configured to ignore or to transform."""
+    """A resource that the manager did not charge for is one that Kueue ignores or transforms."""
     used = (name for each in job.pod_sets if each.count for name in each.usage)
     metered = (name for name in used if job.metered is None or name in job.metered)
     return tuple(name for name in metered if name not in queue.totals)
@@ -176,7 +178,8 @@ def _assign(demands: Sequence[_Demand]) -> Fit:
             if not _lacking(amounts, flavor, usage):
                 break
         else:
-            return Fit(Room.FULL, f"no room for {_lacking(amounts, flavors[0], usage)}")
+            lacking = _lacking(amounts, flavors[0], usage)
+            return Fit(Room.FULL, f"no room for {lacking}", lacking=(lacking,))
         for resource, amount in amounts.items():
             taken = usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
             quota = flavor.quotas[resource]

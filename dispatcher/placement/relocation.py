@@ -1,11 +1,13 @@
-"""Where a job that is stuck on its worker could start instead. Asking changes no placement."""
+"""Whether a job that is on a worker may move, and where to. Asking changes no placement."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from dispatcher.kube.resources import ObjectKey
+from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kueue import keys, names
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.handle import Handle
 from dispatcher.placement.framework.interface import CycleState
@@ -17,6 +19,15 @@ from dispatcher.placement.request import Request
 
 HELD_FOR = 30.0  # ample for an eviction, after which the job reserves its own room
 _ON_EVERY_NODE = frozenset({"cpu", "memory", "ephemeral-storage"})
+
+
+def why_opted_out(job: Json) -> str | None:
+    """Why neither the descheduler nor `drain` may move the job, if its owner has forbidden it."""
+    annotations, key = annotations_of(job), names.DESCHEDULE
+    if keys.is_yes(annotations, key, default=True):
+        return None
+    unreadable = keys.why_unreadable(annotations, key)
+    return unreadable or f"it is annotated {key}: {annotations[key][:64]!r}"
 
 
 class _Relocation(NamedTuple):
@@ -51,7 +62,7 @@ class Relocations:
     def is_possible(
         self, request: Request, handle: Handle, leaving: Collection[str], *, for_certain: bool
     ) -> bool:
-        """A group is tied to a cluster only by jobs that would have to leave it as well."""
+        """Ignores a group's tie to a cluster that is being left, since all its jobs must leave."""
         snapshot, job = self._snapshot, request.job
         others = [name for name in request.clusters if name not in leaving]
         state = CycleState(snapshot)
@@ -78,7 +89,7 @@ class Relocations:
         return may_be_ignored and not self._snapshot.workers[cluster].has_ever_refused(job)
 
     def _surely_holds(self, cluster: str, job: Job) -> bool:
-        """By the quota that we can see."""
+        """Counts only the quota that we can see."""
         queue = self._snapshot.cluster(job, cluster).queue
         return queue is not None and (
             fit(job, replace(queue, may_have_more=False)).room is not Room.NEVER

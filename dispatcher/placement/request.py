@@ -6,11 +6,16 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.waiting import awaits_victims, could_ever_fit
 from dispatcher.kueue.workload import NoQuota
+from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.job import Job
 
 MAX_NOMINATIONS = 20  # the limit in the Workload's schema
+
+Rank: TypeAlias = tuple[int, str, int]
+"""A job's place in the queue: by priority, then age, then arrival."""
 
 
 class MirrorState(Enum):
@@ -42,7 +47,7 @@ class Mirror:
 
     @property
     def could_ever_fit(self) -> bool | None:
-        """What the worker's Kueue has told of that, if anything."""
+        """According to the worker's Kueue. `None` if it has not said."""
         if self.is_under_way or self.state is MirrorState.BLOCKED:
             return True
         return could_ever_fit(self.message, self.reason) if self.is_refused else None
@@ -90,12 +95,13 @@ class Request:
     """Whether a nomination, once made, must stay for the rest of the attempt."""
     trusts_quota: bool = False
     """Whether a worker whose quota looks too small is never asked."""
+    keeps_ranking: bool = False
+    """Whether its decisions include the ranking, which costs memory for each cluster."""
 
     def is_same_attempt(self, other: "Request") -> bool:
         return (self.job.uid, self.attempt) == (other.job.uid, other.attempt)
 
-    def asks_the_same(self, other: "Request") -> bool:
-        """Whether at most the nominations differ."""
+    def differs_only_in_mirrors(self, other: "Request") -> bool:
         return all(
             getattr(self, name) == getattr(other, name)
             for name in ("job", "clusters", "profile", "excluded", "moved_from", "grow_only")
@@ -106,9 +112,9 @@ class Prospect(Enum):
     SOMEWHERE = auto()
     """Some worker may take the job, now or later."""
     NOWHERE = auto()
-    """None can, and we would see that change."""
+    """No worker can take it, and an event would tell us if that changed."""
     NOWHERE_FOR_NOW = auto()
-    """None does, and only another try would show a change."""
+    """No worker takes it, and only another try would show a change."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +122,21 @@ class Decision:
     key: ObjectKey
     attempt: Hashable
     nominations: tuple[str, ...]
-    account: str
-    """Why, for people."""
+    record: PlacementRecord
     preemptors: tuple[str, ...] = ()
     """Nominees that could preempt, best first. Empty while another may yet have room."""
     prospect: Prospect = Prospect.SOMEWHERE
+    cluster_to_retry: str = ""
+    """For a job that gave its quota back: the cluster that may now be able to take it."""
+    ranking: Ranking | None = None
+    """The latest cycle's, if the request has `keeps_ranking`."""
 
+    @property
+    def message(self) -> str:
+        if self.cluster_to_retry:
+            return f'"{self.cluster_to_retry}" may now be able to take the job'
+        return self.record.message
 
-Rank: TypeAlias = tuple[int, str, int]
-"""Sorts by priority, then age, then arrival."""
+    @property
+    def account(self) -> str:
+        return self.message

@@ -1,4 +1,4 @@
-"""The scheduling queue: it decides which job gets a cycle when. Time is passed in.
+"""The scheduler: it decides which job gets a cycle when. Time is passed in.
 
 A job gets a cycle when its request changes, a cluster that it may use is edited, one of its timers
 runs out, or room appears that it is first in line for. Otherwise a waiting job costs nothing.
@@ -34,15 +34,17 @@ class Scheduler:
         self,
         handles: Sequence[Handle],
         on_wake: Callable[[], None] | None = None,
-        ask: Callable[[EstimateRequest], None] | None = None,
+        request_estimate: Callable[[EstimateRequest], None] | None = None,
     ) -> None:
         """`on_wake` tells that a plugin has made a cycle due, perhaps from a task of its own.
 
-        `ask` puts a question to an estimator, whose answer goes to `estimate_cache`.
+        `request_estimate` asks an estimator, whose answer must be put into `estimate_cache`.
         """
         self.snapshot = Snapshot()
         self.estimate_cache = (
-            EstimateCache(self.snapshot, ask, on_ready=self._make_due) if ask else None
+            EstimateCache(self.snapshot, request_estimate, on_ready=self._activate)
+            if request_estimate
+            else None
         )
         self.hooks = PendingHooks()
         """Any method that runs a plugin first makes all these calls, unless its caller has."""
@@ -53,11 +55,11 @@ class Scheduler:
         self._on_wake = on_wake
         self._jobs: dict[ObjectKey, CycleRunner] = {}
         self._arrivals = count()
-        self._due: PriorityQueue[ObjectKey, Rank] = PriorityQueue()
+        self._active: PriorityQueue[ObjectKey, Rank] = PriorityQueue()
         self._timers: PriorityQueue[ObjectKey, float] = PriorityQueue()
-        self._waitlist = UnschedulablePool(self.snapshot)
-        self._ledger = Reservations(self.snapshot, on_freed=self._waitlist.note_freed)
-        self._groups = Groups(self.snapshot, on_moved=self._make_due)
+        self._unschedulable = UnschedulablePool(self.snapshot)
+        self._reservations = Reservations(self.snapshot, on_freed=self._unschedulable.note_freed)
+        self._groups = Groups(self.snapshot, on_moved=self._activate)
         self._waiting = WaitingJobs(on_answer=self._note_answer)
         self._edited_clusters: set[str] = set()
         self._edited_queues: set[ObjectKey] = set()
@@ -65,9 +67,9 @@ class Scheduler:
     def set_handles(self, handles: Sequence[Handle]) -> None:
         """Waiting jobs keep their nominations. The old handles get only their pending hooks."""
         self._handles = {handle.name: handle for handle in handles}
-        for key, placing in self._jobs.items():
-            placing.use(self._handle_for(placing.attempt.request))
-            self._make_due(key)
+        for key, runner in self._jobs.items():
+            runner.set_handle(self._handle_for(runner.queued.request))
+            self._activate(key)
         for request in self._evicted:
             self._evicted.check_soon(request.job.key)
 
@@ -88,31 +90,31 @@ class Scheduler:
             self._note(name, worker.set_object(resource, key, obj))
 
     def submit(self, request: Request, now: float) -> None:
-        """Say that a job awaits a worker, or how it fares."""
+        """Add a job that awaits a worker, or update it."""
         key = request.job.key
-        placing = self._jobs.get(key)
-        if placing and placing.attempt.request == request:
+        runner = self._jobs.get(key)
+        if runner and runner.queued.request == request:
             return
-        if placing and placing.attempt.request.is_same_attempt(request):
-            self._update(placing, request, now)
+        if runner and runner.queued.request.is_same_attempt(request):
+            self._update(runner, request, now)
         else:
             self.withdraw(key)
             self._relocations.discard(key)
-            attempt = QueuedJob(request, next(self._arrivals))
+            queued = QueuedJob(request, next(self._arrivals))
             handle = self._handle_for(request)
-            nominations = Nominations(attempt, handle, self._ledger, self._waiting, self.hooks)
-            placing = CycleRunner(nominations, self.snapshot)
-            placing.observe(None, now)
-            self._jobs[key] = placing
-            self._make_due(key)
-        self._file(placing)
+            nominations = Nominations(queued, handle, self._reservations, self._waiting, self.hooks)
+            runner = CycleRunner(nominations, self.snapshot)
+            runner.observe(None, now)
+            self._jobs[key] = runner
+            self._activate(key)
+        self._sync(runner)
 
     def submit_evicted(self, request: Request) -> None:
         """Say that a job has given its quota back, and waits for a worker that could take it."""
         key, refused_by = request.job.key, None
-        if placing := self._jobs.get(key):
-            if placing.decision and placing.decision.prospect is not Prospect.SOMEWHERE:
-                refused_by = placing.answers.obstacles()
+        if runner := self._jobs.get(key):
+            if runner.decision and runner.decision.prospect is not Prospect.SOMEWHERE:
+                refused_by = runner.refusals.obstacles()
             self.withdraw(key)
         self._evicted.put(request, refused_by)
 
@@ -125,27 +127,27 @@ class Scheduler:
         self._catch_up(now)
         if self.estimate_cache and self.estimate_cache.is_busy:
             return None
-        offered = None if self._holds_offers() else self._waitlist.first()
-        if self._due and not (offered and offered[0].rank < self._due.first()[1]):
-            placing = self._jobs[self._due.first()[0]]
-            return None if self._awaits_estimates(placing, now) else self._run_cycle(placing, now)
+        offered = None if self._pauses_offers() else self._unschedulable.first()
+        if self._active and not (offered and offered[0].rank < self._active.first()[1]):
+            runner = self._jobs[self._active.first()[0]]
+            return None if self._awaits_estimates(runner, now) else self._run_cycle(runner, now)
         if offered is None:
             if evicted := self._evicted.first_due(now):
                 return self._evicted.check(evicted.job.key, self._handle_for(evicted), now)
             return None
-        attempt, offer = offered
-        placing = self._jobs[attempt.key]
-        if self._awaits_estimates(placing, now):
-            self._last_offered = attempt.key
+        queued, offer = offered
+        runner = self._jobs[queued.key]
+        if self._awaits_estimates(runner, now):
+            self._last_offered = queued.key
             return None
-        decision = self._run_cycle(placing, now)
-        if not attempt.has_room:
-            self._waitlist.decline(offer)
+        decision = self._run_cycle(runner, now)
+        if not queued.has_room:
+            self._unschedulable.decline(offer)
         return decision
 
     def decision_for(self, key: ObjectKey) -> Decision | None:
-        placing = self._jobs.get(key)
-        return placing.decision if placing else self._evicted.decision_for(key)
+        runner = self._jobs.get(key)
+        return runner.decision if runner else self._evicted.decision_for(key)
 
     def next_due(self) -> float | None:
         """When `next_decision` should next be called, unless another call comes first."""
@@ -153,25 +155,25 @@ class Scheduler:
             return 0.0
         if self.estimate_cache and self.estimate_cache.is_busy:
             return None
-        has_offers = self._waitlist.has_news and not self._holds_offers()
-        if self._due or self._edited_clusters or self._edited_queues or has_offers:
+        has_offers = self._unschedulable.has_offers and not self._pauses_offers()
+        if self._active or self._edited_clusters or self._edited_queues or has_offers:
             return 0.0
         timer = self._timers.first()[1] if self._timers else None
-        times = (timer, self._ledger.next_expiry, self._evicted.next_check)
+        times = (timer, self._reservations.next_expiry, self._evicted.next_check)
         return min((time for time in times if time is not None), default=None)
 
     def pre_bind(self, request: Request, cluster: str, now: float) -> str | None:
         """Why the job must not be sent to the cluster that has admitted it, or else `None`."""
         self.submit(request, now)
         self._catch_up(now)
-        placing = self._jobs[request.job.key]
-        if request.job.key in self._due or request.job.key in (self.estimate_cache or ()):
-            self._run_cycle(placing, now)
-        was_nominee = cluster in placing.attempt.nominees
-        refusal = placing.nominations.pre_bind(cluster, now)
-        if was_nominee and cluster not in placing.attempt.nominees:
-            self._run_cycle(placing, now)
-        self._file(placing)
+        runner = self._jobs[request.job.key]
+        if request.job.key in self._active or request.job.key in (self.estimate_cache or ()):
+            self._run_cycle(runner, now)
+        was_nominee = cluster in runner.queued.nominees
+        refusal = runner.nominations.pre_bind(cluster, now)
+        if was_nominee and cluster not in runner.queued.nominees:
+            self._run_cycle(runner, now)
+        self._sync(runner)
         self.hooks.call_all()
         return refusal
 
@@ -179,14 +181,14 @@ class Scheduler:
         self, key: ObjectKey, cluster: str, annotations: Mapping[str, str], now: float
     ) -> None:
         """Say that a job runs on a cluster. The annotations are the job's."""
-        if placing := self._remove(key):
-            placing.nominations.post_bind(cluster, self._new_state(), now)
+        if runner := self._remove(key):
+            runner.nominations.post_bind(cluster, self._new_state(), now)
         self._groups.set(key, group_of(key.namespace, annotations), cluster, firm=True)
 
     def withdraw(self, key: ObjectKey) -> None:
         """Say that a job neither waits nor runs."""
-        if placing := self._remove(key):
-            placing.nominations.drop_all()
+        if runner := self._remove(key):
+            runner.nominations.drop_all()
         self._groups.set(key, None)
 
     def withdraw_all(self) -> None:
@@ -206,7 +208,7 @@ class Scheduler:
     ) -> bool:
         """Whether a cluster other than those could ever hold the job, full or not.
 
-        Quota that is hidden or in doubt counts, unless the answer must be `for_certain`.
+        Quota that is hidden or uncertain counts, unless the answer must be `for_certain`.
         """
         self.hooks.call_all()
         if request.profile and request.profile not in self._handles:
@@ -214,79 +216,81 @@ class Scheduler:
         handle = self._handle_for(request)
         return self._relocations.is_possible(request, handle, leaving, for_certain=for_certain)
 
-    def _awaits_estimates(self, placing: CycleRunner, now: float) -> bool:
-        attempt = placing.attempt
-        if not (self.estimate_cache and placing.nominations.handle.runs(PodsFit.name)):
+    def _awaits_estimates(self, runner: CycleRunner, now: float) -> bool:
+        queued = runner.queued
+        if not (self.estimate_cache and runner.nominations.handle.runs(PodsFit.name)):
             return False
-        if attempt.keeps_room(now) or not self.estimate_cache.sets_aside(attempt, now):
+        if queued.keeps_room(now) or not self.estimate_cache.sets_aside(
+            queued.request, queued.rank, now
+        ):
             return False
-        self._due.discard(attempt.key)
-        self._waitlist.discard(attempt)
+        self._active.discard(queued.key)
+        self._unschedulable.discard(queued)
         return True
 
-    def _holds_offers(self) -> bool:
-        """While one job has yet to take the room, the whole line would be offered it in turn."""
+    def _pauses_offers(self) -> bool:
+        """While a job awaits estimates for freed room, the jobs behind it are not offered it."""
         return self._last_offered in (self.estimate_cache or ())
 
-    def _update(self, placing: CycleRunner, request: Request, now: float) -> None:
-        attempt = placing.attempt
-        before, was_under_way = attempt.request, attempt.is_under_way
-        if before.asks_the_same(request):
-            attempt.request = replace(before, nominations=request.nominations)  # keeps its caches
+    def _update(self, runner: CycleRunner, request: Request, now: float) -> None:
+        queued = runner.queued
+        before, was_under_way = queued.request, queued.is_under_way
+        if before.differs_only_in_mirrors(request):
+            queued.request = replace(before, nominations=request.nominations)  # keeps its caches
         else:
-            attempt.request = request
-            self._waitlist.discard(attempt)
-            self._make_due(attempt.key)
+            queued.request = request
+            self._unschedulable.discard(queued)
+            self._activate(queued.key)
         if before.profile != request.profile:
-            placing.use(self._handle_for(request))
-        known = set(attempt.nominees)
-        placing.observe(before.nominations, now)
-        if attempt.nominees.keys() - known or (was_under_way and not attempt.is_under_way):
-            self._make_due(attempt.key)
-        if placing.decision:
-            placing.publish()
+            runner.set_handle(self._handle_for(request))
+        known = set(queued.nominees)
+        runner.observe(before.nominations, now)
+        if queued.nominees.keys() - known or (was_under_way and not queued.is_under_way):
+            self._activate(queued.key)
+        if runner.decision:
+            runner.publish()
 
-    def _run_cycle(self, placing: CycleRunner, now: float) -> Decision | None:
-        attempt, profile = placing.attempt, placing.attempt.request.profile
-        self._due.discard(attempt.key)
-        self._waitlist.discard(attempt)
+    def _run_cycle(self, runner: CycleRunner, now: float) -> Decision | None:
+        queued, profile = runner.queued, runner.queued.request.profile
+        self._active.discard(queued.key)
+        self._unschedulable.discard(queued)
         if self.estimate_cache:
-            self.estimate_cache.discard(attempt.key)
+            self.estimate_cache.discard(queued.key)
         if profile and profile not in self._handles:
             known = ", ".join(self._handles)
-            placing.stall(f"there is no placement profile {profile}, only {known}", now)
-        elif interest := placing.run_cycle(self._new_state(), now, len(self._jobs)):
-            self._waitlist.add(attempt, interest)
-        self._file(placing)
-        return placing.decision
+            runner.stall(f"there is no placement profile {profile}, only {known}", now)
+        elif awaited := runner.run_cycle(self._new_state(), now, len(self._jobs)):
+            self._unschedulable.add(queued, awaited)
+        self._sync(runner)
+        return runner.decision
 
-    def _file(self, placing: CycleRunner) -> None:
-        """Bring the timer, the waitlist and the job's group up to date."""
-        attempt, wake_at = placing.attempt, placing.wake_at
-        self._timers.discard(attempt.key)
+    def _sync(self, runner: CycleRunner) -> None:
+        """Bring the timer, the unschedulable pool and the job's group up to date."""
+        queued, wake_at = runner.queued, runner.wake_at
+        self._timers.discard(queued.key)
         if wake_at < math.inf:
-            self._timers.put(attempt.key, wake_at)
-        if attempt.is_under_way:
-            self._waitlist.discard(attempt)
-        group = attempt.job.group
-        tie = placing.group_tie if group else None
-        self._groups.set(attempt.key, group, tie, firm=attempt.binding is not None)
+            self._timers.put(queued.key, wake_at)
+        if queued.is_under_way:
+            self._unschedulable.discard(queued)
+        group = queued.job.group
+        tie = runner.group_tie if group else None
+        self._groups.set(queued.key, group, tie, firm=queued.binding is not None)
 
     def _remove(self, key: ObjectKey) -> CycleRunner | None:
         self._evicted.discard(key)
-        placing = self._jobs.pop(key, None)
-        if placing:
-            self._due.discard(key)
+        runner = self._jobs.pop(key, None)
+        if runner:
+            self._active.discard(key)
             self._timers.discard(key)
-            self._waitlist.discard(placing.attempt)
+            self._unschedulable.discard(runner.queued)
             if self.estimate_cache:
                 self.estimate_cache.discard(key)
-        return placing
+        return runner
 
     def _note(self, cluster: str, changes: Changes) -> None:
-        self._ledger.note_taken(cluster, changes.taken)
+        self._reservations.note_taken(cluster, changes.taken)
         if changes.freed:
-            self._waitlist.note_freed(cluster)
+            self._unschedulable.note_freed(cluster)
         if changes.edited:
             self._edited_clusters.add(cluster)
         self._edited_queues |= changes.local_queues
@@ -294,29 +298,29 @@ class Scheduler:
             self.snapshot.workers[cluster].forget_refusals()
 
     def _catch_up(self, now: float) -> None:
-        self._ledger.expire(now)
+        self._reservations.expire(now)
         for key in self._timers.take_until(now):
-            self._make_due(key)
+            self._activate(key)
         if self._edited_clusters or self._edited_queues:
-            for key, placing in self._jobs.items():
-                if key not in self._due and self._is_affected(placing.attempt):
-                    self._make_due(key)
+            for key, runner in self._jobs.items():
+                if key not in self._active and self._is_affected(runner.queued):
+                    self._activate(key)
             self._evicted.note_edits(self._edited_clusters, self._edited_queues)
             self._edited_clusters.clear()
             self._edited_queues.clear()
 
-    def _is_affected(self, attempt: QueuedJob) -> bool:
-        clusters = attempt.nominees if attempt.has_room else attempt.request.clusters
-        return attempt.job.queue_key in self._edited_queues or not self._edited_clusters.isdisjoint(
+    def _is_affected(self, queued: QueuedJob) -> bool:
+        clusters = queued.nominees if queued.has_room else queued.request.clusters
+        return queued.job.queue_key in self._edited_queues or not self._edited_clusters.isdisjoint(
             clusters
         )
 
-    def _make_due(self, key: ObjectKey) -> None:
-        if placing := self._jobs.get(key):
-            self._due.put(key, placing.attempt.rank)
+    def _activate(self, key: ObjectKey) -> None:
+        if runner := self._jobs.get(key):
+            self._active.put(key, runner.queued.rank)
 
     def _note_answer(self, key: ObjectKey) -> None:
-        self._make_due(key)
+        self._activate(key)
         if self._on_wake:
             self._on_wake()
 

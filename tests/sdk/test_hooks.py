@@ -13,6 +13,7 @@ from dispatcher.placement import (
     Status,
     WaitingJobs,
 )
+from dispatcher.placement.framework.interface import ClusterRefusal
 from tests.sdk.policies import Probe
 from tests.support import guests
 from tests.support.placing import NAME, fleet, give_quota, handle_of, job, rank, verdicts
@@ -41,7 +42,9 @@ def test_filter_reads_what_pre_filter_wrote_for_this_job(probe):
     for name in ("first", "second"):
         soft = Status.unschedulable(f"{NAME}: not {name}")
         firm = Status.unresolvable(f"{NAME}: never")
-        assert rank(probe, clusters, job(name)).refusals == {"a": soft, "c": firm, "d": soft}
+        refusals = rank(probe, clusters, job(name)).refusals
+        statuses = {cluster: Status(each.code, each.reason) for cluster, each in refusals.items()}
+        assert statuses == {"a": soft, "c": firm, "d": soft}
 
 
 @pytest.mark.parametrize(("only", "left"), [("c a gone", ["a", "c"]), ("", [])])
@@ -83,10 +86,10 @@ def test_unreserve_undoes_reserve(probe):
 
 
 @pytest.mark.parametrize(
-    ("answer", "outcome"),
-    [("allow", Status()), ("reject", Status.unschedulable(f"{NAME}: outbid"))],
+    ("answer", "refusal"),
+    [("allow", None), ("reject", ClusterRefusal.by(NAME, Status.unschedulable("outbid")))],
 )
-def test_a_later_job_ends_the_wait_of_an_earlier_one(probe, answer, outcome):
+def test_a_later_job_ends_the_wait_of_an_earlier_one(probe, answer, refusal):
     handle, clusters, waiting = handle_of({NAME: probe}), fleet(a={}), WaitingJobs()
     first = job("first")
     waits = handle.permit(CycleState(clusters, waiting), first, "a")
@@ -95,7 +98,9 @@ def test_a_later_job_ends_the_wait_of_an_earlier_one(probe, answer, outcome):
 
     second = job("second", annotations={answer: first.uid})
     assert handle.permit(CycleState(clusters, waiting), second, "a") == {}
-    assert waiting.get(first.uid).outcome(now=1) == outcome
+    held = waiting.get(first.uid)
+    assert held.refusal(now=1) == refusal
+    assert bool(held.held_for) == bool(refusal)
 
 
 def test_binding_hooks_see_their_own_job_after_other_cycles(probe):

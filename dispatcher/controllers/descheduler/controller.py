@@ -1,7 +1,7 @@
-"""Each round finds the stuck jobs, picks the most deserving, looks at those again and moves them.
+"""Each round finds the stuck jobs, picks some by priority, checks those again and moves them.
 
-Setting our check to Retry is all that a move does to a job. Kueue then evicts it, and the Workload
-controller removes its copy and places it again, as after any eviction.
+A move only sets our check to Retry. Kueue then evicts the job, and the Workload controller removes
+its copy and places it again, as after any eviction.
 """
 
 from collections import defaultdict
@@ -40,31 +40,31 @@ class DeschedulerController:
         self,
         settings: configuration.DeschedulerSettings,
         observer: Observer,
-        memory: MoveHistory,
+        history: MoveHistory,
         room_elsewhere: RoomFinder,
     ) -> None:
         self.reported: Signal[[MoveReport]] = Signal()
-        """Each thing is said once, for as long as it holds."""
+        """Each report is emitted once, for as long as it holds."""
         self._settings = settings
         self._observer = observer
-        self._memory = memory
+        self._history = history
         self._room_elsewhere = room_elsewhere
         self._failures: dict[str, type[Exception]] = {}
-        self._said: set[Hashable] = set()
-        self._said_last_round: set[Hashable] = set()
+        self._reported: set[Hashable] = set()
+        self._reported_last_round: set[Hashable] = set()
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._memory.run)
+            tasks.start_soon(self._history.run)
             while True:
                 await anyio.sleep(self._settings.interval)
                 try:
                     await self.run_round()
-                except Exception:  # no move is worth the end of dispatch
+                except Exception:  # dispatch must go on
                     log.error("A round of descheduling failed", **traceback())
 
     async def run_round(self) -> None:
-        self._said_last_round, self._said = self._said, set()
+        self._reported_last_round, self._reported = self._reported, set()
         moves: dict[str, list[MoveReport]] = defaultdict(list)
         for move in await self._choose(await self._find_movable()):
             moves[move.stuck.cluster].append(move)
@@ -76,10 +76,10 @@ class DeschedulerController:
         movable = []
 
         async def search(inspector: Inspector) -> list[StuckJob]:
-            return await self._confirm(self._free_to_go(await inspector.suspects()), inspector)
+            return await self._confirm(self._movable(await inspector.candidates()), inspector)
 
         async def visit(cluster: str) -> None:
-            movable.extend(await self._ask(cluster, search))
+            movable.extend(await self._inspect(cluster, search))
 
         async with anyio.create_task_group() as tasks:
             for cluster, worker in self._observer.fleet.workers.items():
@@ -92,24 +92,24 @@ class DeschedulerController:
         chosen: list[MoveReport] = []
         for stuck in sorted(movable, key=lambda each: each.rank):
             if (
-                gist := MoveReport(stuck, MoveOutcome.WOULD_MOVE, "").gist
-            ) in self._said_last_round:
-                self._said.add(gist)  # it would have gone by now, and left its turn to another
+                identity := MoveReport(stuck, MoveOutcome.WOULD_MOVE, "").identity
+            ) in self._reported_last_round:
+                self._reported.add(identity)  # a real run would have moved it by now
             elif len(chosen) < self._settings.max_moves:
                 with confined_to(stuck.workload.key):
-                    avoiding = self._memory.moved_from(stuck.situation)
+                    avoiding = self._history.moved_from(stuck.observed)
                     if room := await self._room_elsewhere(stuck.workload.key, avoiding):
                         chosen.append(MoveReport(stuck, verdict, room))
                     else:
-                        self._say(MoveReport(stuck, MoveOutcome.STAYS, _NO_ROOM))
+                        self._report(MoveReport(stuck, MoveOutcome.STAYS, _NO_ROOM))
         return chosen
 
     async def _move_from(self, cluster: str, moves: list[MoveReport]) -> None:
         """Choosing took time, in which a Pod may have started."""
         chosen = {move.stuck.attempt: move for move in moves}
-        last_look = partial(self._confirm, [move.stuck for move in moves])
+        recheck = partial(self._confirm, [move.stuck for move in moves])
         async with anyio.create_task_group() as tasks:
-            for stuck in await self._ask(cluster, last_look):
+            for stuck in await self._inspect(cluster, recheck):
                 move = chosen[stuck.attempt]
                 tasks.start_soon(self._move, MoveReport(stuck, move.verdict, move.detail))
 
@@ -117,34 +117,34 @@ class DeschedulerController:
         stuck = move.stuck
         try:
             if move.verdict is MoveOutcome.MOVED:
-                workload = await self._memory.record_move(stuck)
+                workload = await self._history.record_move(stuck)
                 retry = status.set_check(workload, stuck.check, CheckState.RETRY, move.message)
-                await self._memory.write(retry)
+                await self._history.write(retry)
         except (Conflict, NotFound):
             pass  # the next round sees what became of it
         except KubeError as error:
             log.warning("Cannot move a job", workload=str(stuck.workload.key), error=str(error))
         else:
-            self._say(move)
+            self._report(move)
 
-    async def _confirm(self, suspects: list[StuckJob], inspector: Inspector) -> list[StuckJob]:
-        return self._free_to_go(await inspector.look_closely(suspects), with_all_pods=True)
+    async def _confirm(self, candidates: list[StuckJob], inspector: Inspector) -> list[StuckJob]:
+        return self._movable(await inspector.recheck(candidates), with_all_pods=True)
 
-    def _free_to_go(self, jobs: list[StuckJob], *, with_all_pods: bool = False) -> list[StuckJob]:
+    def _movable(self, jobs: list[StuckJob], *, with_all_pods: bool = False) -> list[StuckJob]:
         free = []
         for stuck in jobs:
             with confined_to(stuck.workload.key):
-                cause = why_it_stays(stuck, self._memory.moved_from(stuck.situation))
+                cause = why_it_stays(stuck, self._history.moved_from(stuck.observed))
                 if with_all_pods:
                     cause = cause or why_its_pods_keep_it(stuck)
                 if cause:
-                    self._say(MoveReport(stuck, MoveOutcome.STAYS, cause))
+                    self._report(MoveReport(stuck, MoveOutcome.STAYS, cause))
                 else:
                     free.append(stuck)
         return free
 
-    async def _ask(self, cluster: str, search: _Search) -> list[StuckJob]:
-        """Finds nothing on a worker that fails. A slow list casts no doubt on its watches."""
+    async def _inspect(self, cluster: str, search: _Search) -> list[StuckJob]:
+        """Finds nothing on a worker that fails. A slow list does not mark it unhealthy."""
         threshold = self._settings.unschedulable_threshold
         if not (worker := self._observer.fleet.workers.get(cluster)):
             return []
@@ -173,9 +173,9 @@ class DeschedulerController:
         else:
             log.error("Looking for stuck jobs failed", cluster=cluster, **traceback())
 
-    def _say(self, report: MoveReport) -> None:
-        if report.gist not in self._said_last_round:
+    def _report(self, report: MoveReport) -> None:
+        if report.identity not in self._reported_last_round:
             workload, cluster = str(report.stuck.workload.key), report.stuck.cluster
             log.info(report.verdict.value, workload=workload, cluster=cluster, why=report.message)
             self.reported.emit(report)
-        self._said.add(report.gist)
+        self._reported.add(report.identity)

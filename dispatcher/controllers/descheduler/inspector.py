@@ -28,8 +28,8 @@ class Inspector:
     client: Client
     threshold: float
 
-    async def suspects(self) -> list[StuckJob]:
-        """Their families have only the Pods that are stuck."""
+    async def candidates(self) -> list[StuckJob]:
+        """Only their unschedulable Pods have been read."""
         listed = (await self.client.list(PODS, _UNSCHEDULED)).items
         pods = _by_namespace(overdue(listed, time.time() - self.threshold))
         found = []
@@ -37,10 +37,10 @@ class Inspector:
             found += await self._stuck(namespace, keys, pods[namespace], are_all=False)
         return found
 
-    async def look_closely(self, suspects: Collection[StuckJob]) -> list[StuckJob]:
+    async def recheck(self, candidates: Collection[StuckJob]) -> list[StuckJob]:
         """Those that are still stuck in the same attempt, as they are now and with all Pods."""
-        attempts, found = {each.attempt for each in suspects}, []
-        for namespace, keys in _workloads_of(each.copy for each in suspects).items():
+        attempts, found = {each.attempt for each in candidates}, []
+        for namespace, keys in _workloads_of(each.copy for each in candidates).items():
             pods = (await self.client.list(PODS, Scope(namespace))).items
             found += await self._stuck(namespace, keys, pods, are_all=True)
         return [each for each in found if each.attempt in attempts]
@@ -53,19 +53,18 @@ class Inspector:
     async def _stuck(
         self, namespace: str, keys: Mapping[str, ObjectKey], pods: Sequence[Json], *, are_all: bool
     ) -> list[StuckJob]:
-        families = await pods_owned_by(self.client, namespace, keys, pods, are_all=are_all)
-        by_workload: dict[ObjectKey, list[OwnedPods]] = defaultdict(
-            list
-        )  # a pod group has many copies
-        for uid, family in families.items():
-            if family.pods:
-                by_workload[keys[uid]].append(family)
+        by_copy = await pods_owned_by(self.client, namespace, keys, pods, are_all=are_all)
+        # A pod group has many copies.
+        by_workload: dict[ObjectKey, list[OwnedPods]] = defaultdict(list)
+        for uid, owned in by_copy.items():
+            if owned.pods:
+                by_workload[keys[uid]].append(owned)
         found = []
         for key, parts in by_workload.items():
-            family = OwnedPods([pod for part in parts for pod in part.pods], parts[0].hidden)
+            owned = OwnedPods([pod for part in parts for pod in part.pods], parts[0].hidden)
             with confined_to(key):
-                situation = self.observer.observe(key, RetryState(), lambda _: None)
-                if stuck := stuck_job(situation, self.worker.name, family, self.threshold):
+                observed = self.observer.observe(key, RetryState(), lambda _: None)
+                if stuck := stuck_job(observed, self.worker.name, owned, self.threshold):
                     found.append(stuck)
         return found
 

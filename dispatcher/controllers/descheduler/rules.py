@@ -1,41 +1,43 @@
-"""Why a stuck job must stay where it is. In doubt, it stays."""
+"""Why a stuck job must stay where it is.
+
+Signs that it has begun work are read generously, since a false alarm only leaves it in place.
+"""
 
 import re
 from collections.abc import Collection, Iterator
 
 from dispatcher.controllers.descheduler.stuck import StuckJob
 from dispatcher.controllers.workload.decision.state import ManagerJob
-from dispatcher.kube.meta import annotations_of, condition_of, controller_of, created_at, status_of
+from dispatcher.kube.meta import condition_of, controller_of, created_at, status_of
 from dispatcher.kube.resources import PODS, Json
-from dispatcher.kueue import keys, names
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
+from dispatcher.placement.relocation import why_opted_out as why_opted_out
 
-# An operator makes a job's first Pods at once. Any that are younger may stand for some that ran.
+# An operator makes a job's first Pods at once. Younger ones may replace some that ran.
 FIRST_PODS_WITHIN_SECONDS = 120
 
-
-def why_opted_out(job: Json) -> str | None:
-    """In words, if its owner has asked that it not be moved. `drain` heeds this too."""
-    annotations = annotations_of(job)
-    if keys.is_yes(annotations, names.DESCHEDULE, default=True):
-        return None
-    unreadable = keys.why_unreadable(annotations, names.DESCHEDULE)
-    return (
-        unreadable or f"it is annotated {names.DESCHEDULE}: {annotations[names.DESCHEDULE][:64]!r}"
-    )
+# Operators share no schema, but they do share a vocabulary: `succeeded`, `completedIndexes`,
+# `readyReplicas`, `restarts`, `HeadPodReady`. Not so `active`, which counts waiting Pods too.
+_OF_WORK = {"available", "ready", "running", "provisioned"}
+_OF_ENDS = {"complete", "completed", "done", "failed", "finished", "succeeded"}
+_OF_RESTARTS = {"resetting", "restart", "restarting", "restarts", "retries"}
+_IN_CONDITIONS = _OF_WORK | _OF_ENDS | _OF_RESTARTS
+_IN_FIELDS = _IN_CONDITIONS | {"progress"}  # a condition is `InProgress` from the very start
+_WORD = re.compile(r"[A-Z]?[a-z]+")
+_CONTAINERS = ("initContainerStatuses", "containerStatuses")
 
 
 def why_it_stays(stuck: StuckJob, moved_from: Collection[str]) -> str | None:
-    """As far as the caches tell. It takes none of the job's Pods into account."""
-    if wish := why_opted_out(stuck.job.json):
-        return wish
+    """Judged from the caches alone, without the job's Pods."""
+    if opt_out := why_opted_out(stuck.job.json):
+        return opt_out
     if stuck.job.is_group:
         return "an eviction deletes the Pods of a group"
     if stuck.job.adapter.resource == PODS and not replica_set_of(stuck.job):
         return "an eviction deletes a Pod, and only a Deployment is sure to replace it"
     if stuck.cluster in moved_from:
         return "it was moved from there once already"
-    if any(each.is_elastic and not each.finish for each in stuck.situation.siblings):
+    if any(each.shape is Shape.ELASTIC and not each.finish for each in stuck.observed.siblings):
         return "it is being resized"
     signs = sign_in_status(stuck.copy), sign_in_status(stuck.job.json), sign_in_mirror(stuck.mirror)
     if sign := next(filter(None, signs), None):
@@ -44,8 +46,8 @@ def why_it_stays(stuck: StuckJob, moved_from: Collection[str]) -> str | None:
 
 
 def why_its_pods_keep_it(stuck: StuckJob) -> str | None:
-    """For a job whose family has been read in full."""
-    pods, hidden = stuck.family.pods, stuck.family.hidden
+    """For a job whose Pods have all been read."""
+    pods, hidden = stuck.owned.pods, stuck.owned.hidden
     if any(map(has_run, pods)):
         return "some of its Pods run or have run"
     if min(map(created_at, pods)) - created_at(stuck.copy) > FIRST_PODS_WITHIN_SECONDS:
@@ -63,23 +65,9 @@ def replica_set_of(job: ManagerJob) -> str | None:
 
 
 def _pods_expected(stuck: StuckJob) -> int:
-    """With those of a LeaderWorkerSet's other replicas, which its first cannot see."""
+    """Includes a LeaderWorkerSet's other replicas, which its first Workload does not count."""
     replicas = stuck.copy.get("spec", {}).get("replicas") if stuck.workload.replica == 0 else None
     return sum(stuck.workload.counts.values()) * (replicas or 1)
-
-
-# MERGED: Signs that work has begun. A false alarm only leaves a job where it is, so they are generous.
-
-
-# Operators share no schema, but they do share a vocabulary: `succeeded`, `completedIndexes`,
-# `readyReplicas`, `restarts`, `HeadPodReady`. Not so `active`, which counts waiting Pods too.
-_OF_WORK = {"available", "ready", "running", "provisioned"}
-_OF_ENDS = {"complete", "completed", "done", "failed", "finished", "succeeded"}
-_OF_RESTARTS = {"resetting", "restart", "restarting", "restarts", "retries"}
-_IN_CONDITIONS = _OF_WORK | _OF_ENDS | _OF_RESTARTS
-_IN_FIELDS = _IN_CONDITIONS | {"progress"}  # a condition is `InProgress` from the very start
-_WORD = re.compile(r"[A-Z]?[a-z]+")
-_CONTAINERS = ("initContainerStatuses", "containerStatuses")
 
 
 def has_run(pod: Json) -> bool:

@@ -1,4 +1,4 @@
-"""What it is for a job to be stuck."""
+"""What makes a job stuck, and what the descheduler reports about it."""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
@@ -21,21 +21,21 @@ from dispatcher.telemetry.logs import traceback
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StuckJob:
-    situation: ObservedState
+    observed: ObservedState
     workload: Workload
     job: ManagerJob
     check: str
     cluster: str
     mirror: Workload
     copy: Json
-    family: OwnedPods
+    owned: OwnedPods
     """The copy's Pods, as far as they were read."""
     count: int
     """How many have been unschedulable for too long."""
     since: float
     """The Unix time since which the first of those has."""
     cause: str
-    """The scheduler's words about that one."""
+    """kube-scheduler's message for that one."""
 
     @property
     def attempt(self) -> tuple[str, int]:
@@ -48,26 +48,26 @@ class StuckJob:
 
 
 def stuck_job(
-    situation: ObservedState, cluster: str, family: OwnedPods, threshold: float
+    observed: ObservedState, cluster: str, owned: OwnedPods, threshold: float
 ) -> StuckJob | None:
     """None also for a job that is starting, stopping or another dispatcher's."""
-    workload, job, check = situation.workload, situation.job, situation.check
-    if not (workload and job and check and _is_settled_on(cluster, situation, workload)):
+    workload, job, check = observed.workload, observed.job, observed.check
+    if not (workload and job and check and _is_settled_on(cluster, observed, workload)):
         return None
-    remote = situation.remotes[cluster]
-    pairs, pods = remote.pairs(job), overdue(family.pods, situation.unix_time - threshold)
+    remote = observed.remotes[cluster]
+    pairs, pods = remote.pairs(job), overdue(owned.pods, observed.unix_time - threshold)
     if not (pods and pairs and remote.mirror) or remote.has_result_of(job):
         return None
     first = min(pods, key=_unschedulable_since)
     return StuckJob(
-        situation=situation,
+        observed=observed,
         workload=workload,
         job=job,
         check=check.name,
         cluster=cluster,
         mirror=remote.mirror,
         copy=pairs[0][1],
-        family=family,
+        owned=owned,
         count=len(pods),
         since=_unschedulable_since(first),
         cause=(condition_of(first, "PodScheduled") or {}).get("message", ""),
@@ -89,19 +89,16 @@ def _unschedulable_since(pod: Json) -> float:
     return datetime.fromisoformat(since).timestamp()
 
 
-def _is_settled_on(cluster: str, situation: ObservedState, workload: Workload) -> bool:
-    is_ready = situation.check is not None and situation.check.state == CheckState.READY
+def _is_settled_on(cluster: str, observed: ObservedState, workload: Workload) -> bool:
+    is_ready = observed.check is not None and observed.check.state == CheckState.READY
     is_over = workload.finish or is_terminating(workload.json)
-    if is_over or not (is_ready and situation.may_run and workload.cluster_name == cluster):
+    if is_over or not (is_ready and observed.may_run and workload.cluster_name == cluster):
         return False
     with suppress(BadClaim):  # the Workload controller reports it
-        if Claim.on(workload) == Claim(cluster, workload.attempt, situation.policy.origin):
-            remote = situation.remotes[cluster]
-            return remote.is_reachable and not why_not_running(situation, remote)
+        if Claim.on(workload) == Claim(cluster, workload.attempt, observed.policy.origin):
+            remote = observed.remotes[cluster]
+            return remote.is_reachable and not why_not_running(observed, remote)
     return False
-
-
-# MERGED: What the descheduler has to say about a stuck job.
 
 
 class MoveOutcome(StrEnum):
@@ -118,8 +115,8 @@ class MoveReport:
     """The cluster that has room, or why the job stays."""
 
     @property
-    def gist(self) -> Hashable:
-        """What makes it news. The time, the count and the scheduler's words keep changing."""
+    def identity(self) -> Hashable:
+        """For reporting it once. Leaves out the time, count and cause, which keep changing."""
         return (
             self.stuck.attempt,
             self.detail if self.verdict is MoveOutcome.STAYS else self.verdict,
@@ -127,21 +124,18 @@ class MoveReport:
 
     @property
     def message(self) -> str:
-        """The scheduler's words come last, as they may be long enough to be clipped."""
+        """kube-scheduler's message comes last, as it may be long enough to be clipped."""
         stuck = self.stuck
-        seconds = round(stuck.situation.unix_time - stuck.since)
+        seconds = round(stuck.observed.unix_time - stuck.since)
         time = f"{seconds // 60} min" if seconds >= 120 else f"{seconds} s"
         pods = "1 Pod has" if stuck.count == 1 else f"{stuck.count} Pods have"
-        plight = f'on "{stuck.cluster}", {pods} been unschedulable for {time}'
+        problem = f'on "{stuck.cluster}", {pods} been unschedulable for {time}'
         sentence = {
-            MoveOutcome.MOVED: f'Dispatching again: {plight}, and "{self.detail}" has room',
-            MoveOutcome.WOULD_MOVE: f'Would be moved: {plight}, and "{self.detail}" has room',
-            MoveOutcome.STAYS: f"Not moved: {plight}, but {self.detail}",
+            MoveOutcome.MOVED: f'Dispatching again: {problem}, and "{self.detail}" has room',
+            MoveOutcome.WOULD_MOVE: f'Would be moved: {problem}, and "{self.detail}" has room',
+            MoveOutcome.STAYS: f"Not moved: {problem}, but {self.detail}",
         }[self.verdict]
         return f"{sentence}. The scheduler says: {stuck.cause}" if stuck.cause else sentence
-
-
-# MERGED: A malformed object or a failing adapter keeps its own job where it is, and no other.
 
 
 log = structlog.get_logger()
@@ -149,6 +143,7 @@ log = structlog.get_logger()
 
 @contextmanager
 def confined_to(workload: ObjectKey) -> Iterator[None]:
+    """A malformed object or a failing adapter keeps only its own job in place."""
     try:
         yield
     except Exception:

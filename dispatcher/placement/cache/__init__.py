@@ -1,0 +1,1 @@
+"""What the scheduler knows of the workers, and what it has assumed on top of that."""

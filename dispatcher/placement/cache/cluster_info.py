@@ -1,4 +1,4 @@
-"""All that is known of one worker, from which its views are derived and kept until it changes."""
+"""All that is known of one worker. Its `Cluster` views are cached until something changes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -17,13 +17,13 @@ from dispatcher.placement.quota import Flavor, Queue, ResourceGroup, Room, Usage
 
 DEVICE_CLASSES = Resource("resource.k8s.io", "v1", "DeviceClass", "deviceclasses")
 
-_REMEMBERED_ANSWERS = 256
-_REFUSAL_STANDS_FOR = 300.0  # no event tells of a change to the configuration of its Kueue
+_MAX_ANSWERS = 256
+_REFUSAL_TTL = 300.0  # we get no event when the worker's Kueue is reconfigured
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterFacts:
-    """What a MultiKueueCluster and the connection to it tell."""
+    """What we know from a MultiKueueCluster and from the connection to it."""
 
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -112,25 +112,25 @@ class ClusterInfo:
         self._forget_views()
 
     def note_answer(self, job: Job, could_fit: bool, now: float) -> None:
-        """Its Kueue has said whether it could ever admit the job, which holds for its like too."""
-        sort = job.queue_key, job.shape
-        if sort not in self._takes_anyway and self.view(sort[0]).fit(job).room is not Room.NEVER:
+        """Remember whether its Kueue could ever admit jobs of this queue and shape."""
+        key = job.queue_key, job.shape
+        if key not in self._takes_anyway and self.view(key[0]).fit(job).room is not Room.NEVER:
             return
-        self._takes_anyway.pop(sort, None)
-        self._refused_at.pop(sort, None)
+        self._takes_anyway.pop(key, None)
+        self._refused_at.pop(key, None)
         if could_fit:
-            self._takes_anyway[sort] = None
+            self._takes_anyway[key] = None
         else:
-            self._refused_at[sort] = now
+            self._refused_at[key] = now
         for answers in (self._takes_anyway, self._refused_at):
-            if len(answers) > _REMEMBERED_ANSWERS:
+            if len(answers) > _MAX_ANSWERS:
                 del answers[next(iter(answers))]
         self._forget_views()
 
     def has_refused(self, job: Job, now: float) -> bool:
         """Whether its Kueue has lately confirmed that it could never admit such a job."""
         at = self._refused_at.get((job.queue_key, job.shape))
-        return at is not None and now < at + _REFUSAL_STANDS_FOR
+        return at is not None and now < at + _REFUSAL_TTL
 
     def has_ever_refused(self, job: Job) -> bool:
         """The same, at any time since it was last edited."""

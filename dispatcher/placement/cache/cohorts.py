@@ -26,22 +26,22 @@ class Member:
 
     def quota(self, key: tuple[str, str]) -> Quota:
         """For one flavor and resource."""
-        available, capacity = self._reach(key)
+        available, capacity = self._available(key)
         nominal = self.spec.limits.get(key, _NO_LIMITS).nominal
         return Quota(nominal, self.used.get(key, 0), max(available, 0), capacity)
 
-    def lineage(self) -> Iterator["Member"]:
+    def ancestors(self) -> Iterator["Member"]:
         member: Member | None = self
         while member:
             yield member
             member = member.parent
 
-    def _reach(self, key: tuple[str, str]) -> tuple[int, int]:
+    def _available(self, key: tuple[str, str]) -> tuple[int, int]:
         """What it could have now, and if nothing ran."""
         total, kept, used = self._sum(key)
         if self.parent is None:
             return total - used, total
-        pool_now, pool_idle = self.parent._reach(key)
+        pool_now, pool_idle = self.parent._available(key)
         now, idle = max(kept - used, 0) + pool_now, kept + pool_idle
         borrowing = self.spec.limits.get(key, _NO_LIMITS).borrowing
         if borrowing is None:
@@ -68,6 +68,6 @@ def link(queues: Iterable[Member], cohorts: Mapping[str, QuotaSpec]) -> None:
     for child in (*members.values(), *queues):
         if child.spec.parent:
             parent = members.setdefault(child.spec.parent, Member(_NO_QUOTA))
-            if child not in parent.lineage():  # a cycle, which Kueue reports, must not hang us
+            if child not in parent.ancestors():  # a cycle, which Kueue reports, must not hang us
                 child.parent = parent
                 parent.children.append(child)

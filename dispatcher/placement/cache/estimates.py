@@ -50,14 +50,14 @@ class Estimate(NamedTuple):
 
 class Estimates:
     def __init__(self) -> None:
-        self.answers: dict[EstimateRequest, Estimate] = {}
+        self.results: dict[EstimateRequest, Estimate] = {}
         self.failing: dict[str, str] = {}
         """The clusters whose estimators are not waited for, and why."""
         self._expected: dict[tuple[ObjectKey, str], Mapping[str, int]] = {}
         self._totals: dict[str, Counter[str]] = {}
 
-    def answer_for(self, job: Job, cluster: Cluster) -> Estimate:
-        found = self.answers.get(EstimateRequest.about(job, cluster))
+    def estimate_for(self, job: Job, cluster: Cluster) -> Estimate:
+        found = self.results.get(EstimateRequest.about(job, cluster))
         return found or Estimate(None, self.failing.get(cluster.name, ""))
 
     def expect(self, job: Job, cluster: str) -> None:
@@ -75,7 +75,7 @@ class Estimates:
     def times_taken(self, job: Job, cluster: str) -> float:
         """How many jobs like this one the other expected jobs amount to.
 
-        An answer does not say which resource ran out. Devices are taken to, if it asks for any.
+        An estimate does not say which resource ran out. We assume devices, if the job asks for any.
         """
         if not (totals := self._totals.get(cluster)):
             return 0

@@ -2,7 +2,7 @@
 
 A ClusterQueue's status gives only sums, and its watch races the mirror's. So a reservation ends
 when usage grows by enough to cover it. A job that finishes meanwhile can hide that growth, so it
-also ends shortly after the worker's verdict, and in any case after a minute. To end one early costs
+also ends shortly after the worker's answer, and in any case after a minute. To end one early costs
 a refused mirror; to end one late leaves quota idle.
 
 Room on the nodes is promised for longer: until the job's pods must show in every fresh estimate.
@@ -74,7 +74,7 @@ class Reservations:
             self._snapshot.forget(key, cluster)
 
     def note_refused(self, key: ObjectKey, cluster: str, now: float) -> None:
-        """The room was not there. Hide it until the status can say so, lest every job try it."""
+        """The room was not there. Hide it until the status catches up, so no other job tries."""
         self._forget_pods(key, cluster)
         if reservation := self._find(key, cluster):
             reservation.orphaned = True

@@ -91,12 +91,6 @@ class Snapshot:
             self._forks[-1].append(undo)
 
 
-# MERGED: Which cluster each group of jobs is tied to.
-# MERGED: A member that runs, or is about to, ties its group firmly. Until there is one, the first member that
-# MERGED: has found room ties it for as long as it keeps that room, so a group never waits on a full worker
-# MERGED: while another could take it.
-
-
 @dataclass(slots=True)
 class _Group:
     members: set[ObjectKey] = field(default_factory=set)
@@ -109,6 +103,13 @@ class _Group:
 
 
 class Groups:
+    """Which cluster each group of jobs is tied to.
+
+    A member that runs, or is about to, ties its group firmly. Until there is one, the first member
+    that has found room ties it for as long as it keeps that room. So a group never waits on a full
+    worker while another could take it.
+    """
+
     def __init__(self, snapshot: Snapshot, on_moved: Callable[[ObjectKey], None]) -> None:
         """`on_moved` is called for each member of a group whose home has changed."""
         self._snapshot = snapshot

@@ -1,0 +1,1 @@
+"""The plugin interface, and running a profile's plugins: kube-scheduler's framework."""

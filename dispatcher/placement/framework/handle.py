@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 import structlog
 
-from dispatcher.placement.framework.interface import Code, CycleState, Point, Status
-from dispatcher.placement.framework.profile import Enabled, line_up
+from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState, Point, Status
+from dispatcher.placement.framework.profile import EnabledPlugin, enabled_plugins
 from dispatcher.placement.framework.ranking import (
     REFUSALS,
     Ranker,
@@ -13,6 +13,7 @@ from dispatcher.placement.framework.ranking import (
     active,
     checked,
     guarded,
+    refusal_in,
     runs_filter,
 )
 from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
@@ -39,7 +40,7 @@ class Handle:
     ) -> None:
         self.profile = profile
         try:
-            self._lineup = line_up(profile, registry, dra=dra, estimator=estimator)
+            self._plugins = enabled_plugins(profile, registry, dra=dra, estimator=estimator)
         except BadProfile as error:
             raise BadProfile(f"profile {self.name}: {error}") from error
 
@@ -63,10 +64,10 @@ class Handle:
         return self.profile.scheduler_name
 
     def runs(self, plugin: str) -> bool:
-        return any(each.name == plugin for plugins in self._lineup.values() for each in plugins)
+        return any(each.name == plugin for plugins in self._plugins.values() for each in plugins)
 
     def runs_filter(self, plugin: str) -> bool:
-        return runs_filter(self._lineup, plugin)
+        return runs_filter(self._plugins, plugin)
 
     def rank(
         self,
@@ -77,44 +78,46 @@ class Handle:
     ) -> Ranking:
         """PreFilter to NormalizeScore, over the named clusters or else the whole snapshot."""
         views = state.snapshot.clusters(job, clusters)
-        return Ranker(self._lineup, state, job).rank(views, excluded or {})
+        return Ranker(self._plugins, state, job).rank(views, excluded or {})
 
-    def reserve(self, state: CycleState, job: Job, cluster: str) -> Status | None:
+    def reserve(self, state: CycleState, job: Job, cluster: str) -> ClusterRefusal | None:
         view = state.snapshot.cluster(job, cluster)
-        for each in active(self._lineup[Point.RESERVE], state):
+        for each in active(self._plugins[Point.RESERVE], state):
             with guarded(each, state):
-                if refusal := checked(each, each.plugin.reserve(state, job, view), *REFUSALS):
+                if refusal := refusal_in(each, each.plugin.reserve(state, job, view)):
                     return refusal
         return None
 
-    def permit(self, state: CycleState, job: Job, cluster: str) -> Status | dict[str, Status]:
+    def permit(
+        self, state: CycleState, job: Job, cluster: str
+    ) -> ClusterRefusal | dict[str, Status]:
         """A refusal, or else the answers of the plugins that want to wait."""
         view = state.snapshot.cluster(job, cluster)
         waits = {}
-        for each in active(self._lineup[Point.PERMIT], state):
+        for each in active(self._plugins[Point.PERMIT], state):
             with guarded(each, state):
-                status = checked(each, each.plugin.permit(state, job, view), Code.WAIT, *REFUSALS)
+                status = checked(each.plugin.permit(state, job, view), Code.WAIT, *REFUSALS)
                 if status and status.code is not Code.WAIT:
-                    return status
+                    return ClusterRefusal.by(each.name, status)
                 if status:
                     waits[each.name] = status
         return waits
 
-    def pre_bind(self, state: CycleState, job: Job, cluster: str) -> Status | None:
+    def pre_bind(self, state: CycleState, job: Job, cluster: str) -> ClusterRefusal | None:
         view = state.snapshot.cluster(job, cluster)
-        for each in active(self._lineup[Point.PRE_BIND], state):
+        for each in active(self._plugins[Point.PRE_BIND], state):
             with guarded(each, state):
-                if refusal := checked(each, each.plugin.pre_bind(state, job, view), *REFUSALS):
+                if refusal := refusal_in(each, each.plugin.pre_bind(state, job, view)):
                     return refusal
         return None
 
     def unreserve(self, state: CycleState, job: Job, cluster: str) -> None:
-        for each in reversed(self._lineup[Point.RESERVE]):
-            _inform(each, each.plugin.unreserve, state, job, cluster)
+        for each in reversed(self._plugins[Point.RESERVE]):
+            _notify(each, each.plugin.unreserve, state, job, cluster)
 
     def post_bind(self, state: CycleState, job: Job, cluster: str) -> None:
-        for each in self._lineup[Point.POST_BIND]:
-            _inform(each, each.plugin.post_bind, state, job, cluster)
+        for each in self._plugins[Point.POST_BIND]:
+            _notify(each, each.plugin.post_bind, state, job, cluster)
 
 
 def build_handles(
@@ -125,8 +128,8 @@ def build_handles(
     return [Handle(each, registry, dra=placement.dra, estimator=estimator) for each in profiles]
 
 
-def _inform(
-    enabled: Enabled, hook: Callable[..., None], state: CycleState, job: Job, cluster: str
+def _notify(
+    enabled: EnabledPlugin, hook: Callable[..., None], state: CycleState, job: Job, cluster: str
 ) -> None:
     """Call a hook that comes too late to change anything."""
     try:

@@ -1,4 +1,9 @@
-"""What a plugin answers, with kube-scheduler's codes."""
+"""The plugin interface: kube-scheduler's, with clusters for nodes.
+
+A cycle places one job. Cycles run one at a time on one thread, so a plugin needs no lock.
+`unreserve`, `pre_bind` and `post_bind` come later, after other jobs' cycles, with the state of the
+cycle that made the nomination.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,11 +11,13 @@ from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
 from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kueue.placement_record import RefusalCode
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 
 MAX_SCORE = 100
+LONGEST_WAIT = 15 * 60.0  # for a Permit plugin, as in kube-scheduler
 
 
 class Code(IntEnum):
@@ -57,14 +64,29 @@ class Status:
         return cls(Code.SKIP)
 
 
-# MERGED: Jobs whose nominations a Permit plugin holds back.
+class ClusterRefusal(NamedTuple):
+    """Why one cluster is ruled out for a job."""
 
+    cause: RefusalCode
+    message: str
+    plugin: str = ""
+    """Empty if the scheduler itself ruled it out."""
+    code: Code = Code.UNSCHEDULABLE_AND_UNRESOLVABLE
 
-LONGEST_WAIT = 15 * 60.0  # as in kube-scheduler
+    @classmethod
+    def by(cls, plugin: str, status: Status) -> "ClusterRefusal":
+        is_temporary = status.code is Code.UNSCHEDULABLE
+        cause = RefusalCode.UNSCHEDULABLE if is_temporary else RefusalCode.UNRESOLVABLE
+        return cls(cause, status.reason, plugin, status.code)
+
+    @property
+    def reason(self) -> str:
+        return f"{self.plugin}: {self.message}" if self.plugin else self.message
 
 
 class _Hold(NamedTuple):
     deadline: float
+    plugin: str
     reason: str
 
 
@@ -75,32 +97,35 @@ class WaitingJob:
         self.job = job
         self._on_answer = on_answer
         self._holds: dict[str, _Hold] = {}
-        self._rejection = ""
+        self._rejection: ClusterRefusal | None = None
 
     def allow(self, plugin: str) -> None:
         if self._holds.pop(plugin, None):
             self._on_answer(self.job.key)
 
     def reject(self, plugin: str, reason: str) -> None:
-        self._rejection = f"{plugin}: {reason}"
+        self._rejection = ClusterRefusal.by(plugin, Status.unschedulable(str(reason)))
         self._on_answer(self.job.key)
 
     def hold(self, plugin: str, reason: str, until: float) -> None:
-        self._holds.setdefault(plugin, _Hold(until, reason))
+        self._holds.setdefault(plugin, _Hold(until, plugin, reason))
 
     @property
     def deadline(self) -> float:
         return min((hold.deadline for hold in self._holds.values()), default=0)
 
-    def outcome(self, now: float) -> Status:
-        if self._rejection:
-            return Status.unschedulable(self._rejection)
-        if not self._holds:
-            return Status()
-        deadline, reason = min(self._holds.values())
-        if deadline <= now:
-            return Status.unschedulable(f"{reason} (timed out)")
-        return Status.wait(reason, deadline - now)
+    @property
+    def held_for(self) -> str:
+        """The plugin and the reason of the hold that ends first. Empty once all have allowed it."""
+        first = min(self._holds.values(), default=None)
+        return f"{first.plugin}: {first.reason}" if first else ""
+
+    def refusal(self, now: float) -> ClusterRefusal | None:
+        """Set if a plugin has rejected the job, or a hold has timed out."""
+        first = min(self._holds.values(), default=None)
+        if self._rejection or not first or first.deadline > now:
+            return self._rejection
+        return ClusterRefusal.by(first.plugin, Status.unschedulable(f"{first.reason} (timed out)"))
 
 
 class WaitingJobs:
@@ -123,12 +148,6 @@ class WaitingJobs:
 
     def discard(self, uid: str) -> None:
         self._by_uid.pop(uid, None)
-
-
-# MERGED: The plugin interface: kube-scheduler's, with clusters for nodes.
-# MERGED: A cycle places one job. Cycles run one at a time on one thread, so a plugin needs no lock, and must
-# MERGED: not block. `unreserve`, `pre_bind` and `post_bind` come later, after other jobs' cycles, with the
-# MERGED: state of the cycle that made the nomination.
 
 
 class Point(StrEnum):
@@ -170,7 +189,10 @@ class PostFilterResult:
 
 
 class Plugin:
-    """Override the methods that you need. One that raises has answered `Code.ERROR`."""
+    """Override the methods that you need. One that raises has answered `Code.ERROR`.
+
+    Methods run on the event loop, so they must not block or be `async`.
+    """
 
     name: str = ""
     """How profiles and messages call it. The default is the name of its class."""
@@ -232,7 +254,11 @@ class Plugin:
         return None
 
     def unreserve(self, state: CycleState, job: Job, cluster: Cluster) -> None:
-        """The job will not run there after all. This may come without a `reserve` before it."""
+        """The job will not run there after all. This may come without a `reserve` before it.
+
+        Calls are queued, and made before any later hook. When a term as leader ends, it is called
+        for the waiting jobs, for at most 5 s.
+        """
 
     def permit(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
         """Allow the nomination, refuse it, or hold it back with `Status.wait`."""
@@ -251,7 +277,7 @@ class PluginError(Exception):
 
 
 PluginFactory: TypeAlias = Callable[[str, Json], Plugin | None]
-"""Makes a plugin from a `pluginConfig` entry's name and args. `None` if it is of another sort."""
+"""Makes a plugin from a `pluginConfig` entry's name and args. `None` if it is not for them."""
 
 _METHODS = {
     Point.PRE_FILTER: ("pre_filter",),

@@ -15,7 +15,7 @@ from dispatcher.placement.framework.registry import (
     PluginRegistry,
     UnknownPlugin,
     nearest,
-    unknown,
+    unknown_plugin_message,
 )
 from dispatcher.placement.plugins import DEFAULT_WEIGHTS
 from dispatcher.placement.plugins.capacity import DeviceClasses
@@ -36,26 +36,28 @@ _NODE_PLUGINS = frozenset(
 """kube-scheduler's own, which an existing file may name, and which mean nothing for clusters."""
 
 
-class Enabled(NamedTuple):
+class EnabledPlugin(NamedTuple):
     name: str
     plugin: Plugin
     ignore_failure: bool
     meter: AbstractContextManager[object] = nullcontext()
-    """Surrounds each call at this point."""
+    """Times each call at this point."""
     weight: int = 1
 
 
-Lineup: TypeAlias = Mapping[Point, Sequence[Enabled]]
+PluginsByPoint: TypeAlias = Mapping[Point, Sequence[EnabledPlugin]]
 
 
-def line_up(profile: Profile, registry: PluginRegistry, *, dra: bool, estimator: bool) -> Lineup:
+def enabled_plugins(
+    profile: Profile, registry: PluginRegistry, *, dra: bool, estimator: bool
+) -> PluginsByPoint:
     """Makes each enabled plugin once, whatever the number of points at which it runs."""
     sets_by_key: dict[str, PluginSet] = {to_camel(key): each for key, each in profile.plugins}
     args = {config.name: config.args for config in profile.plugin_config}
     everywhere = _multi_point(profile.plugins.multi_point, registry, dra, estimator)
     named = [*everywhere, *(p.name for each in sets_by_key.values() for p in each.enabled)]
 
-    made: dict[str, Enabled] = {}
+    made: dict[str, EnabledPlugin] = {}
     for name in dict.fromkeys(named):
         if enabled := _make(name, args.get(name, {}), registry):
             made[name] = enabled
@@ -88,8 +90,11 @@ def _multi_point(
 
 
 def _at(
-    point: Point, plugin_set: PluginSet, everywhere: Mapping[str, int], made: Mapping[str, Enabled]
-) -> list[Enabled]:
+    point: Point,
+    plugin_set: PluginSet,
+    everywhere: Mapping[str, int],
+    made: Mapping[str, EnabledPlugin],
+) -> list[EnabledPlugin]:
     """First those that override multiPoint, then the rest of multiPoint, then the point's own."""
     inherited = _without_disabled(everywhere, plugin_set)
     own = {each.name: each.weight or inherited.get(each.name, 1) for each in plugin_set.enabled}
@@ -108,7 +113,7 @@ def _without_disabled(weights: Mapping[str, int], plugin_set: PluginSet) -> dict
     return {name: weight for name, weight in weights.items() if disabled.isdisjoint((name, "*"))}
 
 
-def _make(name: str, config: Json, registry: PluginRegistry) -> Enabled | None:
+def _make(name: str, config: Json, registry: PluginRegistry) -> EnabledPlugin | None:
     args = dict(config)
     policy = args.pop("failurePolicy", "Fail")
     if policy not in ("Fail", "Ignore"):
@@ -125,19 +130,21 @@ def _make(name: str, config: Json, registry: PluginRegistry) -> Enabled | None:
     for method in vars(Plugin):
         if iscoroutinefunction(getattr(plugin, method, None)):
             raise BadProfile(f"plugin {name}: {method} is never awaited; make it a plain def")
-    return Enabled(name, plugin, ignore_failure=policy == "Ignore")
+    return EnabledPlugin(name, plugin, ignore_failure=policy == "Ignore")
 
 
-def _check_unused(profile: Profile, made: Mapping[str, Enabled], registry: PluginRegistry) -> None:
+def _check_unused(
+    profile: Profile, made: Mapping[str, EnabledPlugin], registry: PluginRegistry
+) -> None:
     """A misspelt name would otherwise disable or configure nothing, silently."""
     configured = [config.name for config in profile.plugin_config]
     known = {*registry.names, *made, *_NODE_PLUGINS, "*"}
     for _, plugin_set in profile.plugins:
         for each in plugin_set.disabled:
             if each.name not in known and each.name not in configured:
-                raise BadProfile(unknown(each.name, [*registry.names, *configured]))
+                raise BadProfile(unknown_plugin_message(each.name, [*registry.names, *configured]))
     for name in configured:
         if name not in known and nearest(name, registry.names):
-            raise BadProfile(unknown(name, registry.names))
+            raise BadProfile(unknown_plugin_message(name, registry.names))
         if name not in made:
             log.warning("Ignoring the pluginConfig of a plugin that is not enabled", plugin=name)

@@ -1,4 +1,7 @@
-"""Keeping a plugin's faults to the one job that met them."""
+"""The first half of a cycle: filter the clusters, score those that are left, and sort them.
+
+A plugin's fault affects only the job that met it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,9 +10,11 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
-from dispatcher.placement.cluster import Cluster
+from dispatcher.kueue.placement_record import RefusalCode
+from dispatcher.placement.cluster import CORDONED, Cluster
 from dispatcher.placement.framework.interface import (
     MAX_SCORE,
+    ClusterRefusal,
     Code,
     CycleState,
     PluginError,
@@ -18,8 +23,8 @@ from dispatcher.placement.framework.interface import (
     PreFilterResult,
     Status,
 )
-from dispatcher.placement.framework.profile import Enabled, Lineup
-from dispatcher.placement.framework.registry import describe
+from dispatcher.placement.framework.profile import EnabledPlugin, PluginsByPoint
+from dispatcher.placement.framework.registry import describe_error
 from dispatcher.placement.job import Job, PodSet
 from dispatcher.placement.plugins.capacity import QuotaFit
 from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Flavor, Room
@@ -33,15 +38,19 @@ REFUSALS = (Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE)
 
 
 class PluginFailed(Exception):
-    """A plugin whose `failurePolicy` is `Fail` has failed. The message names it."""
+    """A plugin whose `failurePolicy` is `Fail` has failed."""
+
+    def __init__(self, plugin: str, cause: str) -> None:
+        super().__init__(f"{plugin} failed: {cause}")
+        self.refusal = ClusterRefusal(RefusalCode.PLUGIN_FAILED, f"failed: {cause}", plugin)
 
 
-def active(plugins: Sequence[Enabled], state: CycleState) -> Iterator[Enabled]:
+def active(plugins: Sequence[EnabledPlugin], state: CycleState) -> Iterator[EnabledPlugin]:
     return (each for each in plugins if each.name not in state.ignored)
 
 
 @contextmanager
-def guarded(enabled: Enabled, state: CycleState) -> Iterator[None]:
+def guarded(enabled: EnabledPlugin, state: CycleState) -> Iterator[None]:
     """Apply the plugin's `failurePolicy` to whatever goes wrong in the block."""
     try:
         with enabled.meter:
@@ -49,12 +58,12 @@ def guarded(enabled: Enabled, state: CycleState) -> Iterator[None]:
     except Exception as error:
         log.debug("A plugin failed", plugin=enabled.name, **traceback())
         if not enabled.ignore_failure:
-            raise PluginFailed(f"{enabled.name} failed: {describe(error)}") from error
-        state.ignored[enabled.name] = describe(error)
+            raise PluginFailed(enabled.name, describe_error(error)) from error
+        state.ignored[enabled.name] = describe_error(error)
 
 
-def checked(enabled: Enabled, answer: object, *allowed: Code) -> Status | None:
-    """`None` for success, or a status with an allowed code, whose reason names the plugin."""
+def checked(answer: object, *allowed: Code) -> Status | None:
+    """`None` for success, or else a status with an allowed code."""
     if answer is None:
         return None
     if not isinstance(answer, Status) or not isinstance(answer.reason, str):
@@ -68,7 +77,13 @@ def checked(enabled: Enabled, answer: object, *allowed: Code) -> Status | None:
         raise PluginError(f"returned {code.name}, which has no meaning there")
     if not answer.timeout >= 0:  # written so as to catch NaN
         raise PluginError(f"asked to wait for {answer.timeout} seconds")
-    return Status(code, f"{enabled.name}: {answer.reason or 'refused'}", answer.timeout)
+    return Status(code, answer.reason or "refused", answer.timeout)
+
+
+def refusal_in(enabled: EnabledPlugin, answer: object) -> ClusterRefusal | None:
+    """For an answer that must be success or a refusal."""
+    status = checked(answer, *REFUSALS)
+    return ClusterRefusal.by(enabled.name, status) if status else None
 
 
 def one_each(answers: Sequence[T], count: int) -> Sequence[T]:
@@ -77,9 +92,6 @@ def one_each(answers: Sequence[T], count: int) -> Sequence[T]:
     if len(answers) != count:
         raise PluginError(f"gave {len(answers)} answers for {count} clusters")
     return answers
-
-
-# MERGED: The first half of a cycle: filter the clusters, score those that are left, and sort them.
 
 
 class Candidate(NamedTuple):
@@ -98,7 +110,7 @@ class Candidate(NamedTuple):
 class Ranking:
     candidates: list[Candidate] = field(default_factory=list)
     """Those with room, then those of unknown quota, then the full ones; each by score."""
-    refusals: dict[str, Status] = field(default_factory=dict)
+    refusals: dict[str, ClusterRefusal] = field(default_factory=dict)
     failure: str = ""
     """Why the cycle could not finish. There are then no candidates."""
     ignored: Mapping[str, str] = field(default_factory=dict)
@@ -113,8 +125,8 @@ class Ranking:
 class Ranker:
     """Serves one cycle."""
 
-    def __init__(self, lineup: Lineup, state: CycleState, job: Job) -> None:
-        self._lineup = lineup
+    def __init__(self, plugins: PluginsByPoint, state: CycleState, job: Job) -> None:
+        self._plugins = plugins
         self._state = state
         self._job = job
         self._ranking = Ranking(ignored=state.ignored)
@@ -136,14 +148,16 @@ class Ranker:
     def _usable(
         self, clusters: Sequence[Cluster], excluded: Mapping[str, str]
     ) -> Sequence[Cluster]:
-        """What no profile can switch off."""
+        """Applies the filters that no profile can switch off."""
         job, usable = self._job, []
-        minds_flavors = any(each.flavor_labels for each in job.pod_sets) and not job.problem
+        checks_flavors = any(each.flavor_labels for each in job.pod_sets) and not job.problem
         for cluster in clusters:
             if not cluster.reachable or cluster.problem or cluster.name in excluded:
-                reason = excluded.get(cluster.name) or cluster.problem or "unreachable"
-                self._ranking.refusals[cluster.name] = Status.unresolvable(reason)
-            elif minds_flavors and (refusal := flavor_refusal(job, cluster)):
+                self._ranking.refusals[cluster.name] = _why_closed(cluster, excluded)
+            elif checks_flavors and (status := _flavor_refusal(job, cluster)):
+                refusal = ClusterRefusal(
+                    RefusalCode.FLAVOR_MISMATCH, status.reason, "", status.code
+                )
                 self._ranking.refusals[cluster.name] = refusal
             else:
                 usable.append(cluster)
@@ -151,36 +165,38 @@ class Ranker:
 
     def _pre_filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
         left = clusters
-        for each in active(self._lineup[Point.PRE_FILTER], self._state):
+        for each in active(self._plugins[Point.PRE_FILTER], self._state):
             with guarded(each, self._state):
                 answer = each.plugin.pre_filter(self._state, self._job, clusters)
                 if isinstance(answer, PreFilterResult):
                     kept = set(answer.clusters)
-                    refusal = Status.unresolvable(f"{each.name}: not among its candidates")
-                    left = self._sift(left, [None if c.name in kept else refusal for c in left])
-                elif status := checked(each, answer, Code.SKIP, *REFUSALS):
+                    refusal = refusal_in(each, Status.unresolvable("not among its candidates"))
+                    left = self._without_refused(
+                        left, [None if c.name in kept else refusal for c in left]
+                    )
+                elif status := checked(answer, Code.SKIP, *REFUSALS):
                     if status.code is not Code.SKIP:
-                        return self._sift(left, [status] * len(left))
+                        return self._without_refused(left, [refusal_in(each, status)] * len(left))
                     self._skipped_filters.add(each.name)
         return left
 
     def _filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
-        for each in active(self._lineup[Point.FILTER], self._state):
+        for each in active(self._plugins[Point.FILTER], self._state):
             if clusters and each.name not in self._skipped_filters:
                 with guarded(each, self._state):
                     answers = each.plugin.filter_all(self._state, self._job, clusters)
                     if one_each(answers, len(clusters)).count(None) < len(clusters):
-                        statuses = [checked(each, answer, *REFUSALS) for answer in answers]
-                        clusters = self._sift(clusters, statuses)
+                        refusals = [refusal_in(each, answer) for answer in answers]
+                        clusters = self._without_refused(clusters, refusals)
         return clusters
 
-    def _sift(
-        self, clusters: Sequence[Cluster], statuses: Sequence[Status | None]
+    def _without_refused(
+        self, clusters: Sequence[Cluster], refusals: Sequence[ClusterRefusal | None]
     ) -> Sequence[Cluster]:
         left = []
-        for cluster, status in zip(clusters, statuses, strict=True):
-            if status:
-                self._ranking.refusals[cluster.name] = status
+        for cluster, refusal in zip(clusters, refusals, strict=True):
+            if refusal:
+                self._ranking.refusals[cluster.name] = refusal
             else:
                 left.append(cluster)
         return tuple(left)
@@ -188,13 +204,14 @@ class Ranker:
     def _post_filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
         refusals = self._ranking.refusals
         again = []
-        for each in active(self._lineup[Point.POST_FILTER], self._state):
+        for each in active(self._plugins[Point.POST_FILTER], self._state):
             with guarded(each, self._state):
-                answer = each.plugin.post_filter(self._state, self._job, dict(refusals))
+                statuses = {name: Status(r.code, r.reason) for name, r in refusals.items()}
+                answer = each.plugin.post_filter(self._state, self._job, statuses)
                 if isinstance(answer, PostFilterResult):
                     again = [cluster for cluster in clusters if cluster.name == answer.cluster]
                     break
-                status = checked(each, answer, *REFUSALS)
+                status = checked(answer, *REFUSALS)
                 if status is None or status.code is Code.UNSCHEDULABLE_AND_UNRESOLVABLE:
                     break
         for cluster in again:
@@ -203,20 +220,22 @@ class Ranker:
 
     def _score(self, clusters: Sequence[Cluster]) -> None:
         skipped = set()
-        for each in active(self._lineup[Point.PRE_SCORE], self._state):
+        for each in active(self._plugins[Point.PRE_SCORE], self._state):
             with guarded(each, self._state):
                 answer = each.plugin.pre_score(self._state, self._job, clusters)
-                if checked(each, answer, Code.SKIP):
+                if checked(answer, Code.SKIP):
                     skipped.add(each.name)
         names = [cluster.name for cluster in clusters]
-        for each in active(self._lineup[Point.SCORE], self._state):
+        for each in active(self._plugins[Point.SCORE], self._state):
             if each.name not in skipped:
                 with guarded(each, self._state):
                     raw = each.plugin.score_all(self._state, self._job, clusters)
                     scores = self._normalize(each, names, one_each(raw, len(names)))
                     self._ranking.scores[each.name] = [score * each.weight for score in scores]
 
-    def _normalize(self, each: Enabled, names: list[str], scores: Sequence[int]) -> Sequence[int]:
+    def _normalize(
+        self, each: EnabledPlugin, names: list[str], scores: Sequence[int]
+    ) -> Sequence[int]:
         by_name = dict(zip(names, scores, strict=True))
         normalized = each.plugin.normalize_score(self._state, self._job, by_name)
         if normalized is not None:
@@ -229,7 +248,7 @@ class Ranker:
         return scores
 
     def _sort(self, clusters: Sequence[Cluster]) -> None:
-        by_quota = runs_filter(self._lineup, QuotaFit.name)
+        by_quota = runs_filter(self._plugins, QuotaFit.name)
         totals = map(sum, zip([0] * len(clusters), *self._ranking.scores.values(), strict=True))
         candidates = [
             Candidate(
@@ -245,15 +264,21 @@ class Ranker:
         self._ranking.candidates = candidates
 
 
-def runs_filter(lineup: Lineup, name: str) -> bool:
-    return any(each.name == name for each in lineup[Point.FILTER])
+def runs_filter(plugins: PluginsByPoint, name: str) -> bool:
+    return any(each.name == name for each in plugins[Point.FILTER])
 
 
-# MERGED: Whether a worker's flavors agree with those in which the manager charged the job.
+def _why_closed(cluster: Cluster, excluded: Mapping[str, str]) -> ClusterRefusal:
+    if reason := excluded.get(cluster.name):
+        return ClusterRefusal(RefusalCode.EXCLUDED, reason)
+    if not cluster.problem:
+        return ClusterRefusal(RefusalCode.UNREACHABLE, "unreachable")
+    cause = RefusalCode.CORDONED if cluster.problem == CORDONED else RefusalCode.MISCONFIGURED
+    return ClusterRefusal(cause, cluster.problem)
 
 
-def flavor_refusal(job: Job, cluster: Cluster) -> Status | None:
-    """Unlike a verdict on quota, this is never put to the worker."""
+def _flavor_refusal(job: Job, cluster: Cluster) -> Status | None:
+    """Refuses a worker whose flavors contradict those that the manager charged. This is final."""
     queue, has_both = cluster.queue, False
     if not queue:
         return None
@@ -266,11 +291,11 @@ def flavor_refusal(job: Job, cluster: Cluster) -> Status | None:
                 return Status.unresolvable(f"no flavor with {_wanted(pod_set, wrong[0])}")
             if job.has_foreign_mirrors:
                 has_both |= any(each.suits(job.in_any_flavor.pod_sets[position]) for each in wrong)
-    return _refusal_of_chance(job, cluster) if has_both else None
+    return _unrestricted_mirror_refusal(job, cluster) if has_both else None
 
 
-def _refusal_of_chance(job: Job, cluster: Cluster) -> Status | None:
-    """Nothing keeps another controller's mirror off the wrong flavor but the worker's own order."""
+def _unrestricted_mirror_refusal(job: Job, cluster: Cluster) -> Status | None:
+    """We cannot restrict MultiKueue's mirror, so the worker's first choice must be right."""
     wanted = cluster.fit(job)
     if wanted.room is Room.NEVER:
         return Status.unresolvable(wanted.reason)

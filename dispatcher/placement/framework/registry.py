@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from dispatcher.kube.resources import Json
 from dispatcher.placement.framework.interface import Plugin, PluginError, PluginFactory
-from dispatcher.placement.plugins import BUILT_IN, YIELDING
+from dispatcher.placement.plugins import BUILT_IN
 
 MeterSource: TypeAlias = Callable[[str, str], AbstractContextManager[object]]
-"""Gives what surrounds the calls of a plugin at an extension point. Placement has no clock."""
+"""Gives a timer for a plugin's calls at an extension point, since placement has no clock."""
 
 
 def unmetered(_plugin: str, _point: str) -> AbstractContextManager[object]:
@@ -45,26 +45,23 @@ class PluginRegistry:
 
     @property
     def names(self) -> list[str]:
-        return [*(plugin.name for plugin in self.enabled), *self._makers]
+        return [*(plugin.name for plugin in self.enabled), *self._constructors]
 
     def make(self, name: str, args: Json) -> Plugin:
         try:
             plugin = self._make(name, args)
         except Exception as error:
-            raise BadProfile(f"plugin {name}: {describe(error)}") from error
+            raise BadProfile(f"plugin {name}: {describe_error(error)}") from error
         if plugin is None:
             raise UnknownPlugin(
-                f"{unknown(name, self.names)} A wasm plugin needs a guestURL in pluginConfig."
+                f"{unknown_plugin_message(name, self.names)} "
+                "A wasm plugin needs a guestURL in pluginConfig."
             )
         return plugin
 
     @property
-    def _makers(self) -> Mapping[str, Callable[..., Plugin]]:
-        makers = dict(self.available)
-        for each in BUILT_IN:
-            if each not in YIELDING or each.name not in makers:
-                makers[each.name] = each
-        return makers
+    def _constructors(self) -> Mapping[str, Callable[..., Plugin]]:
+        return {**self.available, **{each.name: each for each in BUILT_IN}}
 
     def _make(self, name: str, args: Json) -> Plugin | None:
         for factory in self.factories if args else ():
@@ -75,9 +72,9 @@ class PluginRegistry:
                 if args:
                     raise PluginError("takes no args but failurePolicy, as it is made in code")
                 return plugin
-        if name not in self._makers:
+        if name not in self._constructors:
             return None
-        plugin = self._makers[name](**args)
+        plugin = self._constructors[name](**args)
         if not isinstance(plugin, Plugin):
             raise PluginError(f"its entry point made a {type(plugin).__name__}, not a Plugin")
         plugin.name = name
@@ -90,11 +87,11 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     return by_lowercase[matches[0]] if matches else None
 
 
-def unknown(name: str, known: Sequence[str]) -> str:
+def unknown_plugin_message(name: str, known: Sequence[str]) -> str:
     guess = nearest(name, known)
     hint = f"Did you mean {guess}?" if guess else f"There are {', '.join(sorted(set(known)))}."
     return f"no plugin is named {name}. {hint}"
 
 
-def describe(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     return str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"

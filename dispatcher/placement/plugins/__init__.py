@@ -1,7 +1,7 @@
-"""The built-in plugins.
+"""The built-in plugins. A new one is listed in `DEFAULT_WEIGHTS` if it is on by default.
 
-Their refusals are unresolvable wherever the scheduler sees every edit that could lift one. None
-relies on its `pre_filter` or `pre_score`, which a profile may leave out: these only save work.
+A refusal is unresolvable if the scheduler sees every edit that could lift it. `pre_filter` and
+`pre_score` only save work, since a profile may leave them out.
 """
 
 from dispatcher.placement.framework.interface import Plugin
@@ -37,13 +37,11 @@ DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
 }
 """The plugins that are on by default, in the order in which they run."""
 
-YIELDING: tuple[type[Plugin], ...] = (PodsFit, SmallestQuota)
-"""An installed plugin may be older than these, so it keeps its name if it has one of theirs."""
-
 BUILT_IN: tuple[type[Plugin], ...] = (
     *DEFAULT_WEIGHTS,
     DeviceClasses,
     MostAllocated,
     ConfigOrder,
-    *YIELDING,
+    PodsFit,
+    SmallestQuota,
 )

@@ -1,4 +1,4 @@
-"""Where a job's own annotations let it go."""
+"""Plugins about where a job must go, or would rather go."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,14 +16,14 @@ class _BadAnnotation(ValueError):
         super().__init__(f"invalid annotation {annotation}: {cause}")
 
 
-class _Wish(NamedTuple):
+class _ClusterTerm(NamedTuple):
     """A cluster must have one of the names, if there are any, and match the selector."""
 
     clusters: frozenset[str]
     selector: Selector
 
     @classmethod
-    def of(cls, job: Job, names_key: str, selector_key: str) -> "_Wish":
+    def of(cls, job: Job, names_key: str, selector_key: str) -> "_ClusterTerm":
         listed = frozenset(map(str.strip, job.annotations.get(names_key, "").split(",")))
         try:
             return cls(listed - {""}, Selector.parse(job.annotations.get(selector_key, "")))
@@ -46,7 +46,7 @@ class ClusterAffinity(Plugin):
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Sequence[Status | None]:
         try:
-            required = _Wish.of(job, names.CLUSTERS, names.CLUSTER_SELECTOR)
+            required = _ClusterTerm.of(job, names.CLUSTERS, names.CLUSTER_SELECTOR)
             self._preferred(job)
         except _BadAnnotation as error:
             return [Status.unresolvable(str(error))] * len(clusters)
@@ -62,12 +62,12 @@ class ClusterAffinity(Plugin):
         preferred = self._preferred(job)
         return [MAX_SCORE * preferred.matches(cluster) for cluster in clusters]
 
-    def _preferred(self, job: Job) -> _Wish:
-        return _Wish.of(job, names.PREFERRED_CLUSTERS, names.PREFERRED_CLUSTER_SELECTOR)
+    def _preferred(self, job: Job) -> _ClusterTerm:
+        return _ClusterTerm.of(job, names.PREFERRED_CLUSTERS, names.PREFERRED_CLUSTER_SELECTOR)
 
 
 class TaintToleration(Plugin):
-    """A cluster's taints keep away, or with `PreferNoSchedule` put off, jobs that lack them."""
+    """Rules out untolerated taints. `PreferNoSchedule` only lowers the score."""
 
     def filter_all(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
@@ -111,9 +111,6 @@ class JobGroup(Plugin):
         return [None if cluster.name == home else refusal for cluster in clusters]
 
 
-# MERGED: Preferences that come from a list of clusters.
-
-
 class ConfigOrder(Plugin):
     """Prefers the clusters that the MultiKueueConfig lists first."""
 
@@ -123,7 +120,7 @@ class ConfigOrder(Plugin):
 
 
 class AvoidFailed(Plugin):
-    """Puts off the clusters on which this job has failed, and the latest one most."""
+    """Lowers the score of the clusters on which this job has failed, the latest most."""
 
     def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
         return None if job.failed_on else Status.skip()

@@ -1,4 +1,4 @@
-"""Whether a worker can take this sort of job at all."""
+"""Plugins about what a worker can run: its kinds, queues, devices, quota and backlog."""
 
 from collections.abc import Sequence
 
@@ -42,13 +42,10 @@ class DeviceClasses(Plugin):
         }
 
 
-# MERGED: A worker's quota, and how busy it is.
-
-
 TOO_SMALL = "QuotaFit/tooSmall"
 """In a cycle's state: the workers that QuotaFit has ruled out."""
 TO_BE_ASKED = "QuotaFit/toBeAsked"
-"""In a cycle's state: the workers that it leaves in, so that their Kueue can have its say."""
+"""In a cycle's state: the workers that it leaves in, so that their Kueue can decide."""
 
 
 class QuotaFit(Plugin):

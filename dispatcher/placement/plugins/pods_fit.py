@@ -12,7 +12,7 @@ TURNED_DOWN_BY = "PodsFit/turnedDownBy"
 """In a cycle's state: the workers that have had the job and did not admit it."""
 
 _FITS, _UNKNOWN, _PROMISED_TO_OTHERS, _NO_FIT = 80, 55, 30, 0
-_NOT_ASKED = Estimate(None)
+_NO_ESTIMATE = Estimate(None)
 
 
 class PodsFit(Plugin):
@@ -30,38 +30,38 @@ class PodsFit(Plugin):
     def filter_all(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Sequence[Status | None]:
-        scores = [_score(state, job, each, _answer(state, job, each)) for each in clusters]
+        scores = [_score(state, job, each, _estimate_for(state, job, each)) for each in clusters]
         fitting = (each for each, score in zip(clusters, scores, strict=True) if score >= _FITS)
-        unwilling = state.get(TURNED_DOWN_BY, ())
-        if not any(c.name not in unwilling and c.fit(job).room > Room.FULL for c in fitting):
+        refused_by = state.get(TURNED_DOWN_BY, ())
+        if not any(c.name not in refused_by and c.fit(job).room > Room.FULL for c in fitting):
             return [None] * len(clusters)
         refusal = Status.unschedulable("its nodes have no room for the pods")
         return [refusal if score < _UNKNOWN else None for score in scores]
 
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
-        answers = {each: _answer(state, job, each) for each in clusters}
-        if causes := {each.name: answer.cause for each, answer in answers.items() if answer.cause}:
+        estimates = {each: _estimate_for(state, job, each) for each in clusters}
+        if causes := {c.name: each.cause for c, each in estimates.items() if each.cause}:
             first, more = min(causes), len(causes) - 1
             where = f"{first} and {more} more" if more else first
             state.ignored[f"{self.name} on {where}"] = causes[first]
-        return [_score(state, job, each, answers[each]) for each in clusters]
+        return [_score(state, job, each, estimates[each]) for each in clusters]
 
 
 def is_known_to_fit(state: CycleState, job: Job, cluster: Cluster) -> bool:
-    """Even after the jobs that we have just sent there."""
-    return _score(state, job, cluster, _answer(state, job, cluster)) >= _FITS
+    """Counts the jobs that we have just sent there too."""
+    return _score(state, job, cluster, _estimate_for(state, job, cluster)) >= _FITS
 
 
-def _score(state: CycleState, job: Job, cluster: Cluster, answer: Estimate) -> int:
-    estimates = state.snapshot.estimates
-    if estimates is None or answer.times is None:
+def _score(state: CycleState, job: Job, cluster: Cluster, estimate: Estimate) -> int:
+    known = state.snapshot.estimates
+    if known is None or estimate.times is None:
         return _UNKNOWN
-    if (left := answer.times - estimates.times_taken(job, cluster.name)) >= 1:
+    if (left := estimate.times - known.times_taken(job, cluster.name)) >= 1:
         return MAX_SCORE - round((MAX_SCORE - _FITS) / left)
-    return _PROMISED_TO_OTHERS if answer.times >= 1 else _NO_FIT
+    return _PROMISED_TO_OTHERS if estimate.times >= 1 else _NO_FIT
 
 
-def _answer(state: CycleState, job: Job, cluster: Cluster) -> Estimate:
+def _estimate_for(state: CycleState, job: Job, cluster: Cluster) -> Estimate:
     """Not kept in `state`, which a nominee holds for as long as the job waits."""
-    estimates = state.snapshot.estimates
-    return estimates.answer_for(job, cluster) if estimates else _NOT_ASKED
+    known = state.snapshot.estimates
+    return known.estimate_for(job, cluster) if known else _NO_ESTIMATE

@@ -1,1 +1,1 @@
-"""Which job is placed when, and what is promised to it meanwhile. `Scheduler` is the way in."""
+"""The jobs that wait: their cycles, their nominees, and what wakes them."""

@@ -1,8 +1,4 @@
-"""Calls of Unreserve and PostBind that have yet to be made.
-
-One event, such as a profile edit, can owe a call for every waiting job. Nothing waits for their
-results, so they are queued, and the caller decides how many to make at a time.
-"""
+"""Changes one job's nominees, together with their reservations and the plugins' hooks."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -11,13 +7,27 @@ from functools import partial
 
 from dispatcher.placement.cache.reservations import POD_LAG, STATUS_LAG, Reservations
 from dispatcher.placement.framework.handle import Handle
-from dispatcher.placement.framework.interface import Code, CycleState, Status, WaitingJobs
+from dispatcher.placement.framework.interface import (
+    ClusterRefusal,
+    CycleState,
+    WaitingJobs,
+)
 from dispatcher.placement.framework.ranking import PluginFailed
 from dispatcher.placement.queue.queued_job import NO_BACKOFF, Nominee, QueuedJob, backoff
+from dispatcher.placement.quota import Fit, Room
 from dispatcher.placement.request import Mirror
+
+_LONGEST_TIMEOUT = 300.0
+_NO_ANSWER = Fit(Room.UNKNOWN, "no answer")
 
 
 class PendingHooks:
+    """Calls of Unreserve and PostBind that have yet to be made.
+
+    One event, such as a profile edit, can cause a call for every waiting job. Nothing waits for
+    their results, so they are queued, and the caller decides how many to make at a time.
+    """
+
     def __init__(self) -> None:
         self._calls: deque[Callable[[], None]] = deque()
 
@@ -36,170 +46,165 @@ class PendingHooks:
             self.call_next()
 
 
-# MERGED: Changing one job's nominees, with all that goes with it: the ledger and the plugins' hooks.
-
-
-_LONGEST_PATIENCE = 300.0
-
-
 @dataclass(slots=True)
 class Nominations:
     """Each Reserve is followed by exactly one Unreserve or PostBind."""
 
-    attempt: QueuedJob
+    queued: QueuedJob
     handle: Handle
-    ledger: Reservations
+    reservations: Reservations
     waiting: WaitingJobs
     hooks: PendingHooks
 
     def observe(self, before: Mapping[str, Mirror] | None, now: float) -> None:
         """Take in the stored nominations. `before` is `None` at the start of an attempt."""
-        attempt, request = self.attempt, self.attempt.request
+        queued, request = self.queued, self.queued.request
         for name, mirror in request.nominations.items():
             if request.grow_only:
-                attempt.kept[name] = None
+                queued.kept[name] = None
             # One that we have just dropped is taken back if the worker got there first.
             if before is None or (mirror.is_under_way and mirror != before.get(name)):
-                attempt.nominees.setdefault(name, Nominee())
-        for name in attempt.nominees:
+                queued.nominees.setdefault(name, Nominee())
+        for name in queued.nominees:
             self._observe(name, now)
-        if attempt.is_under_way:
-            for name in [name for name, each in attempt.nominees.items() if each.mirror is None]:
+        if queued.is_under_way:
+            for name in [name for name, each in queued.nominees.items() if each.mirror is None]:
                 self.drop(name)
 
     def add(self, name: str, state: CycleState, now: float) -> bool:
         """Run Reserve and Permit, and say whether the cluster is now a nominee."""
-        attempt = self.attempt
-        is_stored = name in attempt.request.nominations and name in attempt.nominees
-        nominee = attempt.nominees.setdefault(name, Nominee())
+        queued = self.queued
+        is_stored = name in queued.request.nominations and name in queued.nominees
+        nominee = queued.nominees.setdefault(name, Nominee())
         nominee.state = state
         self.hooks.call_all()
         try:
-            answer = self.handle.reserve(state, attempt.job, name) or (
-                {} if is_stored else self.handle.permit(state, attempt.job, name)
+            answer = self.handle.reserve(state, queued.job, name) or (
+                {} if is_stored else self.handle.permit(state, queued.job, name)
             )
         except PluginFailed:
             self._unreserve(name)
             if not is_stored:
                 self.drop(name)
             raise
-        if isinstance(answer, Status):
-            self.veto(name, answer.reason, now)
+        if isinstance(answer, ClusterRefusal):
+            self.back_off(name, answer, now)
             return False
         if answer:
             nominee.held = True
-            self.waiting.hold(attempt.job, answer, now)
-        self.ledger.join_backlog(attempt.job, name)
+            self.waiting.hold(queued.job, answer, now)
+        self.reservations.join_backlog(queued.job, name)
         self._observe(name, now)
         return True
 
     def promise(self, name: str, now: float) -> None:
-        nominee = self.attempt.nominees[name]
+        nominee = self.queued.nominees[name]
         nominee.promised = True
         # A mirror that was refused for lack of room needs a moment to be considered again.
         nominee.deadline = max(nominee.deadline or now, now + STATUS_LAG)
-        self.ledger.reserve(self.attempt.job, name, now)
+        self.reservations.reserve(self.queued.job, name, now)
         self._observe(name, now)
 
     def drop(self, name: str) -> None:
-        attempt = self.attempt
+        queued = self.queued
         self._unreserve(name)
-        self.ledger.release(attempt.key, name)
-        del attempt.nominees[name]
-        if attempt.binding == name:
-            attempt.binding = None
-        if not any(each.held for each in attempt.nominees.values()):
-            self.waiting.discard(attempt.job.uid)
+        self.reservations.release(queued.key, name)
+        del queued.nominees[name]
+        if queued.binding == name:
+            queued.binding = None
+        if not any(each.held for each in queued.nominees.values()):
+            self.waiting.discard(queued.job.uid)
 
-    def veto(self, name: str, reason: str, now: float) -> None:
-        vetoes = self.attempt.vetoes
-        vetoes[name] = vetoes.get(name, NO_BACKOFF).repeated(now, reason)
+    def back_off(self, name: str, refusal: ClusterRefusal, now: float) -> None:
+        backoffs = self.queued.plugin_backoffs
+        backoffs[name] = backoffs.get(name, NO_BACKOFF).repeated(now, refusal)
         self.drop(name)
 
     def give_up_on_overdue(self, now: float) -> None:
-        attempt = self.attempt
-        for name, nominee in attempt.nominees.items():
+        queued = self.queued
+        for name, nominee in queued.nominees.items():
             if nominee.deadline is not None and nominee.deadline <= now:
                 nominee.deadline = None
                 if nominee.mirror and nominee.mirror.may_stall:
                     nominee.has_stalled = True
                 if nominee.promised:
-                    nominee.promised, nominee.outlook = False, "no answer"
-                    attempt.doubts[name] = attempt.doubt(name).repeated(now)
-                    self.ledger.note_refused(attempt.key, name, now)
+                    nominee.promised, nominee.fit = False, _NO_ANSWER
+                    queued.admission_backoffs[name] = queued.admission_backoff(name).repeated(now)
+                    self.reservations.note_refused(queued.key, name, now)
 
     def settle_permit(self, now: float) -> None:
-        """Publish or drop the nominees that Permit held back, if it has made up its mind."""
-        held = self.waiting.get(self.attempt.job.uid)
-        if held is None or (outcome := held.outcome(now)).code is Code.WAIT:
+        """Publish or drop the nominees that Permit held back, once it has decided."""
+        held = self.waiting.get(self.queued.job.uid)
+        refusal = held and held.refusal(now)
+        if held is None or (held.held_for and not refusal):
             return
-        self.waiting.discard(self.attempt.job.uid)
-        for name, nominee in list(self.attempt.nominees.items()):
-            if nominee.held and outcome.code is not Code.SUCCESS:
-                self.veto(name, outcome.reason, now)
+        self.waiting.discard(self.queued.job.uid)
+        for name, nominee in list(self.queued.nominees.items()):
+            if nominee.held and refusal:
+                self.back_off(name, refusal, now)
             nominee.held = False
 
     def pre_bind(self, name: str, now: float) -> str | None:
-        attempt = self.attempt
-        nominee = attempt.nominees.get(name)
+        queued = self.queued
+        nominee = queued.nominees.get(name)
         if nominee is None or nominee.state is None or nominee.held:
             return f"{name} is not, or no longer, an eligible nominee"
-        if attempt.binding != name:
+        if queued.binding != name:
             self.hooks.call_all()
             try:
-                refusal = self.handle.pre_bind(nominee.state, attempt.job, name)
+                refusal = self.handle.pre_bind(nominee.state, queued.job, name)
             except PluginFailed as error:
-                refusal = Status.error(str(error))
+                refusal = error.refusal
             if refusal:
-                self.veto(name, refusal.reason, now)
+                self.back_off(name, refusal, now)
                 return refusal.reason
-        attempt.binding = name
+        queued.binding = name
         return None
 
     def post_bind(self, name: str, fresh_state: CycleState, now: float) -> None:
-        attempt = self.attempt
-        winner = attempt.nominees.pop(name, Nominee())
-        self.ledger.note_admitted(attempt.key, name, now)
-        self.ledger.expect_pods(attempt.job, name, until=now + POD_LAG)
+        queued = self.queued
+        winner = queued.nominees.pop(name, Nominee())
+        self.reservations.note_admitted(queued.key, name, now)
+        self.reservations.expect_pods(queued.job, name, until=now + POD_LAG)
         self.drop_all()
         state = fresh_state if winner.state is None else winner.state
-        self.hooks.add(partial(self.handle.post_bind, state, attempt.job, name))
+        self.hooks.add(partial(self.handle.post_bind, state, queued.job, name))
 
     def drop_all(self) -> None:
-        for name in list(self.attempt.nominees):
+        for name in list(self.queued.nominees):
             self.drop(name)
-        self.waiting.discard(self.attempt.job.uid)
+        self.waiting.discard(self.queued.job.uid)
 
     def hand_over(self, handle: Handle) -> None:
-        """Let the old plugins go. The next cycle vets the nominees with the new ones."""
-        for name, nominee in list(self.attempt.nominees.items()):
+        """Unreserve with the old plugins. The next cycle checks the nominees with the new ones."""
+        for name, nominee in list(self.queued.nominees.items()):
             if nominee.held:
                 self.drop(name)
             else:
                 self._unreserve(name)
-        self.attempt.vetoes.clear()
+        self.queued.plugin_backoffs.clear()
         self.handle = handle
 
     def _observe(self, name: str, now: float) -> None:
-        attempt = self.attempt
-        mirror = attempt.request.nominations.get(name)
-        attempt.nominees[name].observe(mirror, now, self._patience_with(mirror))
+        queued = self.queued
+        mirror = queued.request.nominations.get(name)
+        queued.nominees[name].observe(mirror, now, self._timeout_for(mirror))
         if mirror and mirror.has_quota:
-            self.ledger.note_admitted(attempt.key, name, now)
+            self.reservations.note_admitted(queued.key, name, now)
         elif mirror:
-            self.ledger.note_sent(attempt.key, name)
+            self.reservations.note_sent(queued.key, name)
 
-    def _patience_with(self, mirror: Mirror | None) -> float:
+    def _timeout_for(self, mirror: Mirror | None) -> float:
         """Every worker that is asked may start to add nodes, so each extra one takes longer."""
         profile = self.handle.profile
         if not (mirror and mirror.may_stall):
             return profile.spill_after
-        stalled = sum(each.is_stalled for each in self.attempt.nominees.values())
+        stalled = sum(each.is_stalled for each in self.queued.nominees.values())
         extra = max(stalled + 2 - profile.max_nominations, 0)
-        return backoff(profile.spill_after, max(profile.spill_after, _LONGEST_PATIENCE), extra + 1)
+        return backoff(profile.spill_after, max(profile.spill_after, _LONGEST_TIMEOUT), extra + 1)
 
     def _unreserve(self, name: str) -> None:
-        nominee = self.attempt.nominees[name]
+        nominee = self.queued.nominees[name]
         state, nominee.state = nominee.state, None
         if state is not None:
-            self.hooks.add(partial(self.handle.unreserve, state, self.attempt.job, name))
+            self.hooks.add(partial(self.handle.unreserve, state, self.queued.job, name))

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.placement.framework.interface import CycleState
+from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState
 from dispatcher.placement.job import Job
+from dispatcher.placement.quota import Fit, Room
 from dispatcher.placement.request import Mirror, MirrorState, Rank, Request
+
+_NOT_CHECKED = Fit(Room.UNKNOWN, "not yet checked")
 
 
 def backoff(first: float, longest: float, times: int) -> float:
@@ -23,16 +26,18 @@ class Nominee:
     """Until when we await the worker's answer. `None` once a cycle has seen that time pass."""
     promised: bool = False
     """We saw room there, and have reserved it."""
-    outlook: str = ""
+    fit: Fit = _NOT_CHECKED
     """What our view of its quota says."""
+    may_preempt: bool = False
+    """By its queue's policy."""
     state: CycleState | None = None
-    """Of the cycle that ran Reserve. `None` for a stored nominee that no cycle has vetted."""
+    """Of the cycle that ran Reserve. `None` for a stored nominee that no cycle has checked."""
     held: bool = False
     """By a Permit plugin."""
     is_last_resort: bool = False
-    """Its quota looks too small, and it is nominated only so that its Kueue can say."""
+    """Its quota looks too small, and it is nominated only so that its Kueue can decide."""
     stalls_at: float | None = None
-    """Set once its mirror first waits for checks or for a preemption. No retry there renews it."""
+    """Set when its mirror first waits for checks or for a preemption, and never extended."""
     has_stalled: bool = False
     """A cycle has seen that time pass."""
 
@@ -46,7 +51,7 @@ class Nominee:
 
     @property
     def counts(self) -> bool:
-        """Towards a strategy's number of nominees, which would otherwise keep the next one out."""
+        """Whether it counts towards a strategy's limit on nominees."""
         return not (self.is_last_resort or self.is_stalled)
 
     @property
@@ -59,19 +64,19 @@ class Nominee:
         is_preempting = self.mirror is not None and self.mirror.is_preempting
         return not is_preempting and (self.promised or self.deadline is not None)
 
-    def observe(self, mirror: Mirror | None, now: float, patience: float) -> None:
-        """The wait starts afresh with each step, so that our own slowness causes no spill."""
+    def observe(self, mirror: Mirror | None, now: float, timeout: float) -> None:
+        """Each step restarts the timeout, so that our own slowness does not add a nominee."""
         before, self.mirror = self.mirror, mirror
         if mirror == before and mirror is not None:
             return
         if mirror and mirror.may_stall:
             if self.stalls_at is None:
-                self.stalls_at = now + patience
+                self.stalls_at = now + timeout
             self.deadline = self.stalls_at
         elif mirror is None or mirror.is_under_way:
             self.deadline = math.inf
         elif before is None or _stage(before) != _stage(mirror):
-            self.deadline = now if mirror.is_refused else now + patience
+            self.deadline = now if mirror.is_refused else now + timeout
 
 
 def _stage(mirror: Mirror) -> object:
@@ -83,10 +88,10 @@ class ClusterBackoff(NamedTuple):
 
     times: int = 0
     until: float = -math.inf
-    reason: str = ""
+    refusal: ClusterRefusal | None = None
 
-    def repeated(self, now: float, reason: str = "") -> "ClusterBackoff":
-        return ClusterBackoff(self.times + 1, now + backoff(2, 300, self.times + 1), reason)
+    def repeated(self, now: float, refusal: ClusterRefusal | None = None) -> "ClusterBackoff":
+        return ClusterBackoff(self.times + 1, now + backoff(2, 300, self.times + 1), refusal)
 
 
 NO_BACKOFF = ClusterBackoff()
@@ -100,9 +105,9 @@ class QueuedJob:
     """The oldest first."""
     kept: dict[str, None] = field(default_factory=dict)
     """With `grow_only`, each cluster that was ever nominated, in order."""
-    doubts: dict[str, ClusterBackoff] = field(default_factory=dict)
+    admission_backoffs: dict[str, ClusterBackoff] = field(default_factory=dict)
     """Clusters that showed room, and did not admit the job."""
-    vetoes: dict[str, ClusterBackoff] = field(default_factory=dict)
+    plugin_backoffs: dict[str, ClusterBackoff] = field(default_factory=dict)
     """Clusters that Reserve, Permit or PreBind refused."""
     binding: str | None = None
     """The nominee that has passed PreBind."""
@@ -148,7 +153,7 @@ class QueuedJob:
         refusing = (name for name, n in self.nominees.items() if n.mirror and n.mirror.is_refused)
         stalled = (name for name, nominee in self.nominees.items() if nominee.is_stalled)
         return {
-            *self.doubts,
+            *self.admission_backoffs,
             *stalled,
             *(name for name in refusing if not self.nominees[name].promised),
         }
@@ -158,14 +163,22 @@ class QueuedJob:
         return any(nominee.is_blocked for nominee in self.nominees.values())
 
     def preemptors(self) -> tuple[str, ...]:
-        """A refusal counts as due until a cycle has seen it, so a spill comes before this."""
+        """Empty until a cycle has seen every refusal, so that other workers are tried first."""
         nominees = self.nominees
         if any(each.may_have_room for each in nominees.values()):
             return ()
         return tuple(name for name in self.ranked if name in nominees and nominees[name].is_blocked)
 
-    def doubt(self, cluster: str) -> ClusterBackoff:
-        return self.doubts.get(cluster, NO_BACKOFF)
+    def admission_backoff(self, cluster: str) -> ClusterBackoff:
+        return self.admission_backoffs.get(cluster, NO_BACKOFF)
+
+    def plugin_refusals(self, now: float) -> dict[str, ClusterRefusal]:
+        """Those whose back-off lasts. They are not retried before it ends."""
+        return {
+            name: each.refusal._replace(code=Code.UNSCHEDULABLE_AND_UNRESOLVABLE)
+            for name, each in self.plugin_backoffs.items()
+            if each.refusal and each.until > now
+        }
 
     def nominations(self) -> tuple[str, ...]:
         published = {name: None for name, nominee in self.nominees.items() if not nominee.held}

@@ -18,7 +18,7 @@ ROTATIONS_A_SECOND = 20  # over all waiting jobs, after each one's first lap
 
 
 class StrategyInput(NamedTuple):
-    attempt: QueuedJob
+    queued: QueuedJob
     candidates: Sequence[Candidate]
     """Best first. These are the nominees, and the clusters that may be added to them."""
     now: float
@@ -26,7 +26,7 @@ class StrategyInput(NamedTuple):
 
     @property
     def others(self) -> list[Candidate]:
-        return [each for each in self.candidates if each.name not in self.attempt.nominees]
+        return [each for each in self.candidates if each.name not in self.queued.nominees]
 
 
 class Move(NamedTuple):
@@ -40,22 +40,22 @@ class Strategy(Protocol):
     follows_room: bool
     """Whether refusals, silence and free quota can make it move."""
 
-    def next_move(self, situation: StrategyInput) -> Move | None: ...
+    def next_move(self, inputs: StrategyInput) -> Move | None: ...
 
-    def next_time(self, situation: StrategyInput) -> float:
+    def next_time(self, inputs: StrategyInput) -> float:
         """When it will have a move even if nothing happens."""
 
 
 class AllAtOnce:
     follows_room = False
 
-    def next_move(self, situation: StrategyInput) -> Move | None:
-        others = situation.others
-        if not others or len(situation.attempt.nominees) >= MAX_NOMINATIONS:
+    def next_move(self, inputs: StrategyInput) -> Move | None:
+        others = inputs.others
+        if not others or len(inputs.queued.nominees) >= MAX_NOMINATIONS:
             return None
         return Move(others[0])
 
-    def next_time(self, situation: StrategyInput) -> float:
+    def next_time(self, inputs: StrategyInput) -> float:
         return math.inf
 
 
@@ -67,21 +67,21 @@ class Incremental:
         self._width = 0
         self._next_round = math.inf
 
-    def next_move(self, situation: StrategyInput) -> Move | None:
-        others, nominees = situation.others, situation.attempt.nominees
-        if not self._width and situation.candidates:
+    def next_move(self, inputs: StrategyInput) -> Move | None:
+        others, nominees = inputs.others, inputs.queued.nominees
+        if not self._width and inputs.candidates:
             self._width = max(self._step_size, len(nominees))
-            self._next_round = situation.now + INCREMENTAL_ROUND
-        while self._next_round <= situation.now:
+            self._next_round = inputs.now + INCREMENTAL_ROUND
+        while self._next_round <= inputs.now:
             self._width += self._step_size
             self._next_round += INCREMENTAL_ROUND
-        is_wide_enough = len(situation.attempt.counted) >= self._width
+        is_wide_enough = len(inputs.queued.counted) >= self._width
         if not others or is_wide_enough or len(nominees) >= MAX_NOMINATIONS:
             return None
         return Move(min(others, key=lambda each: each.position))
 
-    def next_time(self, situation: StrategyInput) -> float:
-        can_grow = situation.others and self._width < MAX_NOMINATIONS
+    def next_time(self, inputs: StrategyInput) -> float:
+        can_grow = inputs.others and self._width < MAX_NOMINATIONS
         return self._next_round if can_grow else math.inf
 
 
@@ -90,92 +90,99 @@ class BestFit:
 
     def __init__(self, max_nominations: int) -> None:
         self._max_nominations = min(max_nominations, MAX_NOMINATIONS)
-        self._last_tried: dict[str, int] = {}  # the turn at which each was last a nominee
-        self._turns = 0
-        self._last_turn = -math.inf
+        self._last_tried: dict[str, int] = {}  # the rotation at which each was last a nominee
+        self._rotations = 0
+        self._rotated_at = -math.inf
 
-    def next_move(self, situation: StrategyInput) -> Move | None:
-        attempt = situation.attempt
-        if attempt.has_room:
+    def next_move(self, inputs: StrategyInput) -> Move | None:
+        queued = inputs.queued
+        if queued.has_room:
             return None
-        if roomy := self._with_room(situation):
-            is_new = roomy.name not in attempt.nominees
-            return Move(roomy, promise=True, replaces=self._spare(situation) if is_new else None)
-        if self._awaits_answer(attempt):
+        if free := self._with_room(inputs):
+            is_new = free.name not in queued.nominees
+            return Move(free, promise=True, replaces=self._to_replace(inputs) if is_new else None)
+        if self._awaits_answer(queued):
             return None
-        if self._may_add(attempt):
-            following = self._take_turn(situation) or next(iter(situation.others), None)
+        if self._may_add(queued):
+            following = self._rotate(inputs) or next(iter(inputs.others), None)
             return following and Move(following)
-        if self.next_time(situation) <= situation.now and (turn := self._take_turn(situation)):
-            return Move(turn, replaces=self._spare(situation))
+        if self.next_time(inputs) <= inputs.now and (following := self._rotate(inputs)):
+            return Move(following, replaces=self._to_replace(inputs))
         return None
 
-    def next_time(self, situation: StrategyInput) -> float:
-        """That of the next turn in the rotation over workers that only a mirror can tell about."""
-        attempt = situation.attempt
-        if attempt.has_room or self._awaits_answer(attempt) or not self._in_rotation(situation):
+    def next_time(self, inputs: StrategyInput) -> float:
+        """When it next rotates among the workers whose room only a mirror can show."""
+        queued = inputs.queued
+        if queued.has_room or self._awaits_answer(queued) or not self._in_rotation(inputs):
             return math.inf
-        if self._last_turn == -math.inf:  # its nominees were taken over
-            self._last_turn = situation.now
-        unknown = sum(each.fit.room is Room.UNKNOWN for each in situation.candidates)
-        laps = self._turns // unknown if unknown else 0
+        if self._rotated_at == -math.inf:  # its nominees were taken over
+            self._rotated_at = inputs.now
+        unknown = sum(each.fit.room is Room.UNKNOWN for each in inputs.candidates)
+        laps = self._rotations // unknown if unknown else 0
         delay = backoff(0.5, 30, 2 * laps + 1)
         if laps or not unknown:
-            delay = max(delay, situation.waiting_jobs / ROTATIONS_A_SECOND)
-        return self._last_turn + delay
+            delay = max(delay, inputs.waiting_jobs / ROTATIONS_A_SECOND)
+        return self._rotated_at + delay
 
-    def _with_room(self, situation: StrategyInput) -> Candidate | None:
-        """The best one, but before it one that has let the job down less, or has its mirror."""
-        attempt, now, free = situation.attempt, situation.now, Room.FREE
-        roomy = [each for each in situation.candidates if each.fit.room is free]
-        if attempt.doubts or attempt.nominees:
-            stalled = {name for name, each in attempt.nominees.items() if each.is_stalled}
-            roomy = [
-                c for c in roomy if attempt.doubt(c.name).until <= now and c.name not in stalled
+    def _with_room(self, inputs: StrategyInput) -> Candidate | None:
+        """Prefers one that has failed to admit the job less often, then a nominee, then by rank."""
+        queued, now = inputs.queued, inputs.now
+        free = [each for each in inputs.candidates if each.fit.room is Room.FREE]
+        if queued.admission_backoffs or queued.nominees:
+            stalled = {name for name, each in queued.nominees.items() if each.is_stalled}
+            free = [
+                c
+                for c in free
+                if queued.admission_backoff(c.name).until <= now and c.name not in stalled
             ]
-            roomy.sort(key=lambda c: (attempt.doubt(c.name).times, c.name not in attempt.nominees))
-        return roomy[0] if roomy else None
+            free.sort(
+                key=lambda c: (
+                    queued.admission_backoff(c.name).times,
+                    c.name not in queued.nominees,
+                )
+            )
+        return free[0] if free else None
 
-    def _may_add(self, attempt: QueuedJob) -> bool:
-        has_place = len(attempt.nominees) < MAX_NOMINATIONS
-        return has_place and len(attempt.counted) < self._max_nominations
+    def _may_add(self, queued: QueuedJob) -> bool:
+        has_place = len(queued.nominees) < MAX_NOMINATIONS
+        return has_place and len(queued.counted) < self._max_nominations
 
-    def _awaits_answer(self, attempt: QueuedJob) -> bool:
-        return any(nominee.deadline is not None for nominee in attempt.nominees.values())
+    def _awaits_answer(self, queued: QueuedJob) -> bool:
+        return any(nominee.deadline is not None for nominee in queued.nominees.values())
 
-    def _in_rotation(self, situation: StrategyInput) -> list[Candidate]:
+    def _in_rotation(self, inputs: StrategyInput) -> list[Candidate]:
         """Those of unknown quota, and once each the full ones, until one says it could preempt."""
-        seeks_preemptor = not situation.attempt.is_blocked
+        seeks_preemptor = not inputs.queued.is_blocked
         return [
             each
-            for each in situation.others
+            for each in inputs.others
             if each.fit.room is Room.UNKNOWN
             or (seeks_preemptor and each.may_preempt and each.name not in self._last_tried)
         ]
 
-    def _take_turn(self, situation: StrategyInput) -> Candidate | None:
-        waiting = self._in_rotation(situation)
+    def _rotate(self, inputs: StrategyInput) -> Candidate | None:
+        waiting = self._in_rotation(inputs)
         if not waiting:
             return None
-        self._turns += 1
-        self._last_turn = situation.now
-        self._last_tried |= dict.fromkeys(situation.attempt.nominees, self._turns)
+        self._rotations += 1
+        self._rotated_at = inputs.now
+        self._last_tried |= dict.fromkeys(inputs.queued.nominees, self._rotations)
         return min(waiting, key=lambda each: self._last_tried.get(each.name, 0))
 
-    def _spare(self, situation: StrategyInput) -> str | None:
+    def _to_replace(self, inputs: StrategyInput) -> str | None:
         """The nominee that should make way for a new one, if any should."""
-        attempt = situation.attempt
-        if attempt.request.grow_only:
+        queued = inputs.queued
+        if queued.request.grow_only:
             return None
-        for name, nominee in attempt.nominees.items():
+        for name, nominee in queued.nominees.items():
             if nominee.mirror is None:
                 return name
-        if self._may_add(attempt):
+        if self._may_add(queued):
             return None
         # On a full worker we will see room appear. On one of unknown quota only a mirror can.
         # One that could preempt is worth more than either.
-        rooms = {each.name: each.fit.room for each in situation.candidates}
-        nominees = attempt.counted or attempt.nominees
+        rooms = {each.name: each.fit.room for each in inputs.candidates}
+        nominees = queued.counted or queued.nominees
         return min(nominees, key=lambda n: (nominees[n].is_blocked, rooms.get(n, Room.NEVER)))
 
 

@@ -1,8 +1,4 @@
-"""What the workers' Kueue has said about whether it could ever admit one job.
-
-A refusal is kept with the `Obstacle` that we saw at the time. It lapses when an edit to the
-worker's queue changes that.
-"""
+"""Jobs that no worker can take: when they give the manager's quota back, and when they return."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -10,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
@@ -22,6 +19,14 @@ from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.quota import Room, Usage
 from dispatcher.placement.request import Decision, Mirror, Prospect, Request
+
+# For how many seconds each cause must last. An evicted job loses its place in the manager's queue.
+AFTER_KUEUES_ANSWER = 3.0  # by which time a worker has considered a mirror again after an edit
+AFTER_FILTERS = 30.0
+AFTER_BACKOFF = 60.0
+AFTER_OUTAGE = 300.0
+
+RECHECK_SECONDS = 60.0  # for changes that cause no event, such as to a plugin's own data
 
 
 class Obstacle(NamedTuple):
@@ -48,79 +53,73 @@ class Obstacle(NamedTuple):
 
 
 class WorkerRefusals:
-    def __init__(self, attempt: QueuedJob, snapshot: Snapshot) -> None:
-        self.refusals: dict[str, Obstacle] = {}
-        """The clusters that have refused the job for good, each with its obstacle."""
-        self._attempt = attempt
+    """The workers whose Kueue has said that it could never admit one job.
+
+    Each is kept with the `Obstacle` that we saw then, and lapses when an edit changes that.
+    """
+
+    def __init__(self, queued: QueuedJob, snapshot: Snapshot) -> None:
+        self.by_cluster: dict[str, Obstacle] = {}
+        self._queued = queued
         self._snapshot = snapshot
 
-    def take_in(self, before: Mapping[str, Mirror], now: float) -> None:
+    def observe(self, before: Mapping[str, Mirror], now: float) -> None:
         """Reads the nominees' mirrors that have changed since `before`."""
-        job = self._attempt.job
-        for name, nominee in self._attempt.nominees.items():
+        job = self._queued.job
+        for name, nominee in self._queued.nominees.items():
             mirror, worker = nominee.mirror, self._snapshot.workers.get(name)
             if not (mirror and worker) or mirror == before.get(name) or job.problem:
                 continue
             if mirror.could_ever_fit is False and not self._may_fit_in_part(name, mirror):
                 worker.note_answer(job, False, now)
-                self.refusals[name] = self._obstacle_on(name)
+                self.by_cluster[name] = self._obstacle_on(name)
             elif mirror.could_ever_fit:
-                self.refusals.pop(name, None)
+                self.by_cluster.pop(name, None)
                 if not nominee.promised:
                     worker.note_answer(job, True, now)
 
     def unconfirmed(self, too_small: Collection[str], now: float) -> set[str]:
-        """Those of the clusters whose Kueue has yet to agree, about this job or its like."""
-        job = self._attempt.job
-        self.refusals = {c: seen for c, seen in self.refusals.items() if self._stands(c, seen)}
+        """Those of the clusters whose Kueue has not yet refused a job of this queue and shape."""
+        job = self._queued.job
+        self.by_cluster = {
+            c: seen for c, seen in self.by_cluster.items() if self._still_holds(c, seen)
+        }
         for name in too_small:
-            if name not in self.refusals and self._snapshot.workers[name].has_refused(job, now):
-                self.refusals[name] = self._obstacle_on(name)
-        return {name for name in too_small if name not in self.refusals}
+            if name not in self.by_cluster and self._snapshot.workers[name].has_refused(job, now):
+                self.by_cluster[name] = self._obstacle_on(name)
+        return {name for name in too_small if name not in self.by_cluster}
 
     def obstacles(self) -> dict[str, Obstacle]:
-        """`refusals`, and the clusters that the job is backing off from."""
-        avoided = () if self._attempt.job.problem else self._attempt.request.backing_off
-        return {name: self._obstacle_on(name) for name in avoided} | self.refusals
+        """`by_cluster`, and the clusters that the job is backing off from."""
+        avoided = () if self._queued.job.problem else self._queued.request.backing_off
+        return {name: self._obstacle_on(name) for name in avoided} | self.by_cluster
 
     def _may_fit_in_part(self, cluster: str, mirror: Mirror) -> bool:
         """Kueue's reason is about the job's full size, even if it would admit fewer pods."""
-        job = self._attempt.job
+        job = self._queued.job
         may_shrink = any(each.least_count < each.count for each in job.pod_sets)
         if not (may_shrink and mirror.reason == NoQuota.EXCEEDS_MAX_QUOTA):
             return False
         return self._snapshot.cluster(job, cluster).fit(job).room is Room.FULL
 
-    def _stands(self, cluster: str, seen: Obstacle) -> bool:
-        """A worker that has kept its mirror sees more quota for itself, and says so there."""
+    def _still_holds(self, cluster: str, seen: Obstacle) -> bool:
+        """More quota lifts a refusal, unless the worker has a mirror and will say so itself."""
         now = self._obstacle_on(cluster)
-        has_mirror = not seen.reason or self._attempt.request.grow_only
+        has_mirror = not seen.reason or self._queued.request.grow_only
         return now.reason == seen.reason and (has_mirror or not now.has_more_quota_than(seen))
 
     def _obstacle_on(self, cluster: str) -> Obstacle:
-        job = self._attempt.job
+        job = self._queued.job
         return Obstacle.on(self._snapshot.cluster(job, cluster), job)
-
-
-# MERGED: Jobs that no worker can take: when they give the manager's quota back, and when they return.
-
-
-# For how many seconds each cause must last. An evicted job loses its place in the manager's queue.
-AFTER_KUEUES_ANSWER = 3.0  # by which time a worker has considered a mirror again after an edit
-AFTER_FILTERS = 30.0
-AFTER_BACKOFF = 60.0
-AFTER_OUTAGE = 300.0
-
-RECHECK_SECONDS = 60.0  # for what no event tells of, such as a plugin's own data
 
 
 class Countdown:
     """Times how long a job that holds quota has been unplaceable."""
 
-    def __init__(self, attempt: QueuedJob, answers: WorkerRefusals) -> None:
+    def __init__(self, queued: QueuedJob, refusals: WorkerRefusals) -> None:
         self.prospect = Prospect.SOMEWHERE
-        self._attempt = attempt
-        self._answers = answers
+        self._queued = queued
+        self._refusals = refusals
         self._since: float | None = None
 
     def reset(self) -> None:
@@ -130,33 +129,37 @@ class Countdown:
         """Takes in a cycle's result. Returns when `prospect` would change by itself."""
         since = now if self._since is None else self._since
         self.reset()
-        patience = _patience(self._attempt, self._answers.refusals, ranking, state)
-        if patience < math.inf:
+        timeout = _grace_period(self._queued, self._refusals.by_cluster, ranking, state)
+        if timeout < math.inf:
             self._since = since
-        if now < since + patience:
-            return since + patience
-        is_visible = all(each.reason for each in self._answers.obstacles().values())
+        if now < since + timeout:
+            return since + timeout
+        is_visible = all(each.reason for each in self._refusals.obstacles().values())
         self.prospect = Prospect.NOWHERE if is_visible else Prospect.NOWHERE_FOR_NOW
         return math.inf
 
 
-def _patience(
-    attempt: QueuedJob, refusing: Collection[str], ranking: Ranking, state: CycleState
+def _grace_period(
+    queued: QueuedJob, refusing: Collection[str], ranking: Ranking, state: CycleState
 ) -> float:
     """For how long the job should keep its quota if nothing changes."""
-    request = attempt.request
+    request = queued.request
     if ranking.failure:
-        return AFTER_FILTERS if attempt.job.problem else math.inf
-    if attempt.is_under_way or any(each.name not in refusing for each in ranking.candidates):
+        return AFTER_FILTERS if queued.job.problem else math.inf
+    if queued.is_under_way or any(each.name not in refusing for each in ranking.candidates):
         return math.inf
     if any(name not in refusing for name in state.get(TOO_SMALL, ())):
         return math.inf  # its Kueue has yet to be asked
     waits = []
-    for cluster in state.snapshot.clusters(attempt.job, request.clusters):
+    for cluster in state.snapshot.clusters(queued.job, request.clusters):
         refusal = ranking.refusals.get(cluster.name)
         if cluster.name in refusing:
             waits.append(AFTER_KUEUES_ANSWER)
-        elif not refusal or refusal.code is Code.UNSCHEDULABLE or cluster.name in attempt.vetoes:
+        elif (
+            not refusal
+            or refusal.code is Code.UNSCHEDULABLE
+            or cluster.name in queued.plugin_backoffs
+        ):
             return math.inf
         elif _is_out_of_service(cluster):
             waits.append(AFTER_OUTAGE)
@@ -204,10 +207,10 @@ class EvictedJobs:
         known = self._jobs.get(key)
         if not (known and known.request.is_same_attempt(request)):
             self._jobs[key] = _Evicted(request, dict(refused_by or {}), refused_by is not None)
-        elif known.request.asks_the_same(request):
+        elif known.request.differs_only_in_mirrors(request):
             return
         else:
-            if known.request.job.annotations != request.job.annotations:  # which may be the cure
+            if known.request.job.annotations != request.job.annotations:  # the edit may fix it
                 known.refused_by = {c: seen for c, seen in known.refused_by.items() if seen.reason}
             known.request = request
         self.check_soon(key)
@@ -239,7 +242,7 @@ class EvictedJobs:
         request, state = evicted.request, CycleState(self._snapshot)
         state[TO_BE_ASKED] = request.clusters
         ranking = handle.rank(state, request.job, request.clusters, request.excluded)
-        prospect, account = Prospect.NOWHERE, ""
+        to_retry = ""
         for name, fit, *_ in ranking.candidates:
             obstacle = Obstacle.on(self._snapshot.cluster(request.job, name), request.job)
             if fit.room is Room.NEVER and not (fit.uncovered or evicted.was_seen_refused):
@@ -250,7 +253,10 @@ class EvictedJobs:
                 or obstacle.has_more_quota_than(before)
                 or (fit.room is not Room.UNKNOWN and obstacle.reason != before.reason)
             ):
-                prospect, account = Prospect.SOMEWHERE, f'"{name}" may now be able to take the job'
+                to_retry = name
                 break
-        evicted.decision = Decision(key, request.attempt, (), account, prospect=prospect)
+        prospect = Prospect.SOMEWHERE if to_retry else Prospect.NOWHERE
+        evicted.decision = Decision(
+            key, request.attempt, (), PlacementRecord(), (), prospect, cluster_to_retry=to_retry
+        )
         return evicted.decision

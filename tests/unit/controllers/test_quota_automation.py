@@ -1,4 +1,4 @@
-"""What wakes the controller. Its writes are tested on real servers."""
+"""Quota automation's rule, and what wakes its controller. Its writes are tested on real servers."""
 
 from itertools import count
 from types import SimpleNamespace
@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from dispatcher.controllers import quota_automation
-from dispatcher.controllers.quota_automation import QueueCaches, RouteQueues, judge
+from dispatcher.controllers.quota_automation import QueueCaches, RouteQueues, quota_update
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route
 from dispatcher.kube.resources import ObjectKey
@@ -34,25 +34,25 @@ def worker(*cluster_queues, **leads_to):
     return QueueCaches(*({ObjectKey.of(q): q for q in each} for each in (local, cluster_queues)))
 
 
-def judged(manager, *workers, **census):
+def update_for(manager, *workers, **others):
     known = {f"w{number}": each for number, each in enumerate(workers)}
-    return judge(manager, AUTOMATED, OURS, RouteQueues(known, **census))
+    return quota_update(manager, AUTOMATED, OURS, RouteQueues(known, **others))
 
 
-def resources_in(verdict):
-    return verdict.resource_groups[0]["flavors"][0]["resources"]
+def resources_in(update):
+    return update.resource_groups[0]["flavors"][0]["resources"]
 
 
-def quota_in(verdict):
-    return {each["name"]: each["nominalQuota"] for each in resources_in(verdict)}
+def quota_in(update):
+    return {each["name"]: each["nominalQuota"] for each in resources_in(update)}
 
 
 def test_flavors_and_workers_add_up_and_what_none_has_is_zero():
     two_flavors = queue(resource_group({"spot": {"cpu": 1000}, "reserved": {"cpu": 20}}))
 
-    verdict = judged(simple(cpu=1, gpu=8), worker(two_flavors), worker(simple(cpu=4)))
+    update = update_for(simple(cpu=1, gpu=8), worker(two_flavors), worker(simple(cpu=4)))
 
-    assert (verdict.reason, quota_in(verdict)) == ("QuotaAutomated", {"cpu": "1024", "gpu": "0"})
+    assert (update.reason, quota_in(update)) == ("QuotaAutomated", {"cpu": "1024", "gpu": "0"})
 
 
 @pytest.mark.parametrize(
@@ -65,9 +65,9 @@ def test_flavors_and_workers_add_up_and_what_none_has_is_zero():
     ],
 )
 def test_sums_are_exact(amounts, total):
-    verdict = judged(simple(memory=0), *(worker(simple(memory=each)) for each in amounts))
+    update = update_for(simple(memory=0), *(worker(simple(memory=each)) for each in amounts))
 
-    assert quota_in(verdict) == {"memory": total}
+    assert quota_in(update) == {"memory": total}
 
 
 def test_only_queues_behind_our_local_queues_count_and_each_once():
@@ -75,44 +75,44 @@ def test_only_queues_behind_our_local_queues_count_and_each_once():
     both = worker(simple(cpu=4), strangers, queue="main", other="main", theirs="strangers")
     dangling = worker(simple(cpu=100), queue="missing")
 
-    assert quota_in(judged(simple(cpu=1), both, both, dangling)) == {"cpu": "4"}
+    assert quota_in(update_for(simple(cpu=1), both, both, dangling)) == {"cpu": "4"}
 
 
 def test_another_spelling_of_the_same_amount_is_no_change():
-    verdict = judged(simple(cpu="4000m", memory="1024Mi"), worker(simple(cpu=4, memory="1Gi")))
+    update = update_for(simple(cpu="4000m", memory="1024Mi"), worker(simple(cpu=4, memory="1Gi")))
 
-    assert (verdict.reason, verdict.resource_groups) == ("QuotaAutomated", None)
+    assert (update.reason, update.resource_groups) == ("QuotaAutomated", None)
 
 
 def test_while_a_worker_is_unknown_the_quota_rises_but_never_falls():
     manager = simple(cpu=10, gpu=1)
 
-    verdict = judged(manager, worker(simple(cpu=4, gpu=2)), unknown=["hidden"])
+    update = update_for(manager, worker(simple(cpu=4, gpu=2)), unknown=["hidden"])
 
-    assert quota_in(verdict) == {"cpu": 10, "gpu": "2"}
-    assert "cannot be read on: hidden" in verdict.message
-    assert judged(manager, unknown=["hidden"]).resource_groups is None
+    assert quota_in(update) == {"cpu": 10, "gpu": "2"}
+    assert "cannot be read on: hidden" in update.message
+    assert update_for(manager, unknown=["hidden"]).resource_groups is None
 
 
 def test_a_worker_with_a_malformed_quota_is_unknown():
-    verdict = judged(simple(cpu=10), worker(simple(cpu="lots")), worker(simple(cpu=4)))
+    update = update_for(simple(cpu=10), worker(simple(cpu="lots")), worker(simple(cpu=4)))
 
-    assert verdict.resource_groups is None
-    assert "cannot be read on: w0" in verdict.message
+    assert update.resource_groups is None
+    assert "cannot be read on: w0" in update.message
 
 
 def test_a_lost_worker_counts_for_nothing():
-    verdict = judged(simple(cpu=10), worker(simple(cpu=4)), lost=["gone"])
+    update = update_for(simple(cpu=10), worker(simple(cpu=4)), lost=["gone"])
 
-    assert quota_in(verdict) == {"cpu": "4"}
-    assert "not counted: gone" in verdict.message
+    assert quota_in(update) == {"cpu": "4"}
+    assert "not counted: gone" in update.message
 
 
 @pytest.mark.parametrize(("total", "lending"), [(8, 6), (4, "4")])
 def test_limits_stay_but_no_more_is_lent_than_there_is(total, lending):
     manager = queue(resource_group({"default": {"cpu": 10}}, borrowingLimit=3, lendingLimit=6))
 
-    [cpu] = resources_in(judged(manager, worker(simple(cpu=total))))
+    [cpu] = resources_in(update_for(manager, worker(simple(cpu=total))))
 
     assert (cpu["borrowingLimit"], cpu["lendingLimit"]) == (3, lending)
 
@@ -133,10 +133,10 @@ def test_limits_stay_but_no_more_is_lent_than_there_is(total, lending):
     ],
 )
 def test_the_quota_is_left_alone_with_the_cause(manager, route, reason, words):
-    verdict = judge(manager, route, OURS, RouteQueues({"a": worker(simple(cpu=4))}))
+    update = quota_update(manager, route, OURS, RouteQueues({"a": worker(simple(cpu=4))}))
 
-    assert (verdict.reason, verdict.resource_groups) == (reason, None)
-    assert words in verdict.message
+    assert (update.reason, update.resource_groups) == (reason, None)
+    assert words in update.message
 
 
 def test_a_workers_effective_quota_counts_in_place_of_its_spec():
@@ -145,16 +145,16 @@ def test_a_workers_effective_quota_counts_in_place_of_its_spec():
         with_effective_quota(simple(cpu=9)),
     )
 
-    verdict = judged(simple(cpu=1), worker(lowered), worker(emptied), worker(simple(cpu=4)))
+    update = update_for(simple(cpu=1), worker(lowered), worker(emptied), worker(simple(cpu=4)))
 
-    assert quota_in(verdict) == {"cpu": "6"}
+    assert quota_in(update) == {"cpu": "6"}
 
 
 def test_it_says_so_if_the_managers_effective_quota_overrides_the_sum():
-    verdict = judged(with_effective_quota(simple(cpu=1), cpu=2), worker(simple(cpu=4)))
+    update = update_for(with_effective_quota(simple(cpu=1), cpu=2), worker(simple(cpu=4)))
 
-    assert quota_in(verdict) == {"cpu": "4"}
-    assert "status.effectiveQuotas" in verdict.message
+    assert quota_in(update) == {"cpu": "4"}
+    assert "status.effectiveQuotas" in update.message
 
 
 def queue_at(generation=1, pending=0):

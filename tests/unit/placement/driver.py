@@ -103,8 +103,11 @@ class Driver:
     def nominations(self, name="job"):
         return self.scheduler.decision_for(ObjectKey("team", name)).nominations
 
-    def account(self, name="job"):
-        return self.scheduler.decision_for(ObjectKey("team", name)).account
+    def record(self, name="job"):
+        return self.scheduler.decision_for(ObjectKey("team", name)).record
+
+    def message(self, name="job"):
+        return self.scheduler.decision_for(ObjectKey("team", name)).message
 
     def used(self, cluster):
         return self.scheduler.snapshot.cluster(job(), cluster).queue.totals["cpu"].used / 1000

@@ -11,7 +11,7 @@ def test_the_worker_that_it_left_is_ruled_out_until_the_other_refuses(strategy):
     driver = Driver({"a": ROOMY, "b": ROOMY}, strategy=strategy)
 
     assert driver.submit(moved_from=("a",)) == ("b",)
-    assert "the job was moved from there" in driver.account()
+    assert "the job was moved from there" in driver.message()
     driver.report(PENDING)
     driver.wait(2)
     assert driver.nominations() == ("b",)

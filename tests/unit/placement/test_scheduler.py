@@ -3,7 +3,6 @@ import pytest
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.placement import Mirror, MirrorState, Plugin, Room, Status
-from dispatcher.placement.queue.diagnosis import MAX_LENGTH
 from tests.unit.placement.driver import (
     FULL,
     HOLDS_QUOTA,
@@ -181,13 +180,13 @@ def test_an_excluded_nominee_is_dropped_and_the_cause_is_shown():
     driver = Driver({"a": ROOMY, "b": ROOMY})
     driver.submit()
     assert driver.update(excluded={"a": "name clash"}) == ("b",)
-    assert driver.account().endswith("Ruled out: name clash (1 cluster: a).")
+    assert driver.message().endswith("Ruled out: name clash (1 cluster: a).")
 
 
 def test_a_job_waits_for_a_profile_that_does_not_exist_yet():
     driver = Driver({"a": ROOMY})
     assert driver.submit(profile="gpu") == ()
-    assert "no placement profile gpu, only default-scheduler" in driver.account()
+    assert "no placement profile gpu, only default-scheduler" in driver.message()
     driver.scheduler.set_handles(handles(schedulerName="gpu"))
     driver.drain()
     assert driver.nominations() == ("a",)
@@ -196,7 +195,7 @@ def test_a_job_waits_for_a_profile_that_does_not_exist_yet():
 def test_a_job_that_cannot_be_read_says_so_and_rests():
     driver = Driver({"a": ROOMY})
     assert driver.submit(job(cpu="lots")) == ()
-    assert driver.account().startswith("Waiting: the job's pod template is invalid: 'lots'")
+    assert driver.message().startswith("Waiting: the job's pod template is invalid: 'lots'")
     driver.wait(60)
     assert driver.scheduler.next_due() is None
 
@@ -254,7 +253,7 @@ def test_with_grow_only_a_group_has_one_nominee():
     assert {driver.submit(member(name), grow_only=True) for name in "xy"} == {("a",)}
 
 
-def test_the_account_gives_nominees_then_scores_then_refusals():
+def test_the_message_gives_nominees_then_scores_then_refusals():
     small = cluster_queue(1)
     driver = Driver({"a": FULL, "b": ROOMY, "c": small, "d": small}, maxNominations=2)
     message = "couldn't assign flavors to pod set main: insufficient unused quota, 2 more needed"
@@ -263,7 +262,7 @@ def test_the_account_gives_nominees_then_scores_then_refusals():
         clusters=("gone", *"abcd"),
         nominations={"a": Mirror(MirrorState.REFUSED, message)},
     )
-    assert driver.account() == (
+    assert driver.message() == (
         "Nominated b (has room), a (insufficient unused quota). "
         "Scores: b 50 (LeastAllocated 50), a 0 (LeastAllocated 0; no room for cpu). "
         "Ruled out: QuotaFit: too little cpu quota, even when idle (2 clusters: c, d); "
@@ -271,19 +270,19 @@ def test_the_account_gives_nominees_then_scores_then_refusals():
     )
 
 
-def test_the_account_stays_the_same_while_the_cause_does():
+def test_the_message_stays_the_same_while_the_cause_does():
     driver = crowd(size=1)
-    account = driver.account("j0")
+    account = driver.message("j0")
     driver.set_queue("b", cluster_queue(5, 5, pending=9))
-    assert (driver.cycles, driver.account("j0")) == (["j0"], account)
+    assert (driver.cycles, driver.message("j0")) == (["j0"], account)
 
 
-def test_the_account_is_one_bounded_line():
+def test_the_message_is_one_bounded_line():
     class Wordy(Plugin):
         def filter(self, state, job, cluster):
             return Status.unschedulable(f"{cluster.name}\n\x1b[2J" * 1000)
 
     driver = Driver({f"{n}" * 100: None for n in range(100)}, Wordy())
     driver.submit()
-    assert len(driver.account()) <= MAX_LENGTH
-    assert driver.account().isprintable()
+    assert len(driver.message()) <= 1500
+    assert driver.message().isprintable()

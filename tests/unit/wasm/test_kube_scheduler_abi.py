@@ -247,7 +247,8 @@ def test_the_binding_hooks_are_told_the_node(load, shown):
     state = CycleState(fleet(a={}, b={}, c={}, d={}))
     assert handle.reserve(state, job(), "a") is None
     handle.unreserve(state, job(), "b")
-    assert handle.pre_bind(state, job(), "c") == Status.unschedulable(f"{NAME}: refused")
+    refusal = handle.pre_bind(state, job(), "c")
+    assert Status(refusal.code, refusal.reason) == Status.unschedulable(f"{NAME}: refused")
     handle.post_bind(state, job(), "d")
     assert shown == [b"a", b"b", b"c", b"d"]
 
@@ -265,7 +266,7 @@ def test_permit_waits_and_may_see_and_reject_a_waiting_pod(load, shown):
     no_pod, not_rejected, pod, rejected = shown
     assert (no_pod, not_rejected, rejected) == (bytes(8), bytes(8), b"\1" + bytes(7))
     assert at(pod, 1, 1) == [b"first"]
-    assert "rejected" in waiting.get("uid-first").outcome(now=0).reason
+    assert "rejected" in waiting.get("uid-first").refusal(now=0).reason
 
 
 def test_structured_logs_keep_their_values_apart_from_ours(load):

@@ -34,13 +34,13 @@ def unschedulable(owner=COPY, *, since=1, reason="Unschedulable", **more):
     return pod(owner, conditions=[condition | {"lastTransitionTime": at(since)}], **more)
 
 
-def situation(workload=s.COMMITTED, mirror=s.ADOPTED, copy=COPY, **more):
+def observed(workload=s.COMMITTED, mirror=s.ADOPTED, copy=COPY, **more):
     return s.running(workload, mirror, copy, unix_time=NOW, **more)
 
 
 def stuck(seen=None, pods=None, hidden=()):
     return stuck_job(
-        seen or situation(), "a", OwnedPods(pods or [unschedulable()], hidden), THRESHOLD
+        seen or observed(), "a", OwnedPods(pods or [unschedulable()], hidden), THRESHOLD
     )
 
 

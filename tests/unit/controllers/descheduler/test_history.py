@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from dispatcher.controllers.descheduler import MoveHistory
-from dispatcher.controllers.descheduler.history import BEQUEST_SECONDS
+from dispatcher.controllers.descheduler.history import REPLACEMENT_SECONDS
 from dispatcher.controllers.workload.decision.state import ManagerJob
 from dispatcher.kueue import api, names, records, status
 from dispatcher.kueue.workload import Workload
 from dispatcher.tools.status.history import history_of
 from dispatcher_adapters import Pod
-from tests.unit.controllers.descheduler.objects import pod, situation, stuck, with_record
+from tests.unit.controllers.descheduler.objects import observed, pod, stuck, with_record
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 
@@ -31,7 +31,7 @@ def test_a_record_that_cannot_be_read_is_none():
 async def test_a_slice_remembers_the_moves_of_those_before_it():
     earlier = o.with_metadata(o.evicted(LEAVING), annotations={api.ELASTIC_JOB: "true"})
 
-    assert MoveHistory(None).moved_from(situation(siblings=[Workload(earlier)])) == ("c", "a")
+    assert MoveHistory(None).moved_from(observed(siblings=[Workload(earlier)])) == ("c", "a")
 
 
 class Unwritten(MoveHistory):
@@ -50,16 +50,20 @@ def newcomer(name, replica_set="ours", now=s.NOW):
 
 
 async def test_one_pod_of_the_replica_set_inherits_a_move_however_often_that_was_tried():
-    memory, leaving = Unwritten(None), replace(stuck(situation(STUCK)), job=pod_of("ours"))
+    history, leaving = Unwritten(None), replace(stuck(observed(STUCK)), job=pod_of("ours"))
     for _ in range(2):
-        await memory.record_move(leaving)
+        await history.record_move(leaving)
 
-    assert memory.moved_from(newcomer("stranger", "theirs")) == ()
-    assert memory.moved_from(newcomer("heir")) == memory.moved_from(newcomer("heir")) == ("a",)
-    assert memory.moved_from(newcomer("next")) == ()
+    assert history.moved_from(newcomer("stranger", "theirs")) == ()
+    assert (
+        history.moved_from(newcomer("replacement"))
+        == history.moved_from(newcomer("replacement"))
+        == ("a",)
+    )
+    assert history.moved_from(newcomer("next")) == ()
 
-    await memory.record_move(leaving)
-    assert memory.moved_from(newcomer("late", now=s.NOW + BEQUEST_SECONDS)) == ()
+    await history.record_move(leaving)
+    assert history.moved_from(newcomer("late", now=s.NOW + REPLACEMENT_SECONDS)) == ()
 
 
 def test_a_jobs_history_tells_of_its_moves_when_their_event_is_gone():

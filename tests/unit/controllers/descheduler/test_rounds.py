@@ -42,7 +42,7 @@ class Site:
 
 
 class World:
-    """It stands for the observer, the memory and placement."""
+    """It stands for the observer, the history and placement."""
 
     def __init__(self):
         self.workers = {name: Site(name) for name in "ab"}
@@ -78,7 +78,7 @@ class World:
     async def room(self, key, avoiding):
         return None if key.name == "huge" else "c"
 
-    def moved_from(self, situation):
+    def moved_from(self, observed):
         return ()
 
     async def record_move(self, stuck):

@@ -18,8 +18,8 @@ from tests.support.kinds import KINDS
 from tests.unit.controllers.descheduler.objects import (
     CAUSE,
     COPY,
+    observed,
     pod,
-    situation,
     stuck,
     unschedulable,
 )
@@ -51,15 +51,15 @@ def test_a_pod_that_waits_for_another_reason_is_not_stuck(waiting):
 
 
 UNSETTLED = {
-    "not committed": situation(s.CLAIMED),
-    "handed back": situation(o.with_check(s.COMMITTED, "Retry")),
-    "evicted": situation(o.evicted(s.COMMITTED)),
-    "finished": situation(o.finished(s.COMMITTED)),
-    "another's": situation(o.with_claim(s.COMMITTED, replace(s.CLAIM, origin="theirs"))),
-    "bad claim": situation(o.with_condition(s.COMMITTED, names.CLAIMED, message="?")),
-    "preempted there": situation(mirror=o.evicted(s.ADOPTED)),
-    "ended there": situation(copy=s.FINISHED_COPY),
-    "out of reach": situation(remotes={"a": s.on("a", s.ADOPTED, COPY, silent_for=1)}),
+    "not committed": observed(s.CLAIMED),
+    "handed back": observed(o.with_check(s.COMMITTED, "Retry")),
+    "evicted": observed(o.evicted(s.COMMITTED)),
+    "finished": observed(o.finished(s.COMMITTED)),
+    "another's": observed(o.with_claim(s.COMMITTED, replace(s.CLAIM, origin="theirs"))),
+    "bad claim": observed(o.with_condition(s.COMMITTED, names.CLAIMED, message="?")),
+    "preempted there": observed(mirror=o.evicted(s.ADOPTED)),
+    "ended there": observed(copy=s.FINISHED_COPY),
+    "out of reach": observed(remotes={"a": s.on("a", s.ADOPTED, COPY, silent_for=1)}),
 }
 
 
@@ -69,7 +69,7 @@ def test_a_job_that_is_not_settled_on_its_worker_is_left_to_the_workload_control
 
 
 def annotated(value):
-    return situation(job=o.with_metadata(s.RUNNING_JOB, annotations={names.DESCHEDULE: value}))
+    return observed(job=o.with_metadata(s.RUNNING_JOB, annotations={names.DESCHEDULE: value}))
 
 
 def as_pod(owner=None, *, is_group=False):
@@ -86,13 +86,11 @@ STAYING = {
     "Pods of a group": as_pod("ReplicaSet", is_group=True),
     "deletes a Pod": as_pod(),
     "only a Deployment": as_pod("Workflow"),
-    "resized": stuck(situation(siblings=[Workload(SLICE)])),
-    "succeeded": stuck(situation(copy=o.with_status(COPY, succeeded=1))),
-    "completedIndexes": stuck(situation(job=o.with_status(s.RUNNING_JOB, completedIndexes="0"))),
-    "PodsReady": stuck(situation(mirror=RECOVERING)),
-    "reclaimable": stuck(
-        situation(mirror=o.with_status(s.ADOPTED, reclaimablePods=[{"count": 1}]))
-    ),
+    "resized": stuck(observed(siblings=[Workload(SLICE)])),
+    "succeeded": stuck(observed(copy=o.with_status(COPY, succeeded=1))),
+    "completedIndexes": stuck(observed(job=o.with_status(s.RUNNING_JOB, completedIndexes="0"))),
+    "PodsReady": stuck(observed(mirror=RECOVERING)),
+    "reclaimable": stuck(observed(mirror=o.with_status(s.ADOPTED, reclaimablePods=[{"count": 1}]))),
 }
 
 
@@ -102,7 +100,7 @@ def test_a_job_stays_for_a_cause_that_is_named(words):
 
 
 def test_any_other_job_may_go_but_only_once_from_each_worker():
-    grown = stuck(situation(siblings=[Workload(o.finished(SLICE, api.SLICE_REPLACED))]))
+    grown = stuck(observed(siblings=[Workload(o.finished(SLICE, api.SLICE_REPLACED))]))
 
     for each in stuck(), stuck(annotated("true")), as_pod("ReplicaSet"), grown:
         assert why_it_stays(each, ["b"]) is None
@@ -138,7 +136,7 @@ def test_pods_that_may_replace_some_that_ran_keep_the_job():
 
 
 def test_an_owner_that_is_hidden_matters_only_if_pods_are_missing():
-    seen = situation(o.with_spec(s.COMMITTED, podSets=[{"name": "main", "count": 2}]))
+    seen = observed(o.with_spec(s.COMMITTED, podSets=[{"name": "main", "count": 2}]))
     pods = [unschedulable(), unschedulable()]
 
     assert "Workflow" in why_its_pods_keep_it(stuck(seen, pods[:1], hidden=["Workflow"]))

@@ -2,6 +2,7 @@
 
 from asyncio import sleep
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -25,7 +26,7 @@ class Faulty(BatchJob):
 async def test_a_job_whose_adapter_fails_leaves_placement_until_that_is_mended():
     observer = SimpleNamespace(
         routes=SimpleNamespace(of=lambda _: None),
-        claim_templates_in=lambda _: [],
+        manager=MagicMock(),
         size_of=lambda _: 0,
         first_worker_of=lambda _: "",
     )

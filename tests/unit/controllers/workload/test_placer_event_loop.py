@@ -45,20 +45,20 @@ class Slow(Plugin):
             await asyncio.sleep(0)
 
 
-def situation_of(number, workload):
+def state_of(number, workload):
     named = o.with_metadata(workload, name=f"job{number}", uid=f"uid{number}")
     return replace(s.seen(named), key=ObjectKey("team", f"job{number}"))
 
 
 def track_all(placer, workload, plan):
     for number in range(JOBS):
-        placer.track(situation_of(number, workload), plan, RetryState())
+        placer.track(state_of(number, workload), plan, RetryState())
 
 
 def remove_clusters(placer, _task):
     for name in "ab":
         placer._scheduler.remove_cluster(name)
-    placer._stir()
+    placer._wake()
 
 
 EVENTS = {
@@ -78,8 +78,7 @@ async def test_slow_hooks_leave_the_loop_a_round_after_each_call(event, monkeypa
     nothing = SimpleNamespace(cache=Cache())
     observer = SimpleNamespace(
         routes=SimpleNamespace(of=lambda _: None),
-        claim_templates_in=lambda _: [],
-        manager=SimpleNamespace(clusters=nothing, flavors=nothing),
+        manager=SimpleNamespace(clusters=nothing, flavors=nothing, claim_templates_in=lambda _: []),
         fleet=SimpleNamespace(workers={}, worker_changed=Signal(), fact_changed=Signal()),
         adapters=(),
     )

@@ -1,7 +1,7 @@
 """Which annotations placement reads, and which it holds a job for."""
 
 from dataclasses import replace
-from unittest.mock import Mock
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -21,8 +21,8 @@ STALE = o.with_spec(s.RESERVED, podSets=[{"name": "main", "template": PINNED_TEM
 MODES = pytest.mark.parametrize("grow_only", [False, True])
 
 
-def placed(situation, grow_only=False):
-    return request_for(Mock(), situation, grow_only=grow_only).job
+def placed(observed, grow_only=False):
+    return request_for(MagicMock(), observed, grow_only=grow_only).job
 
 
 def group(*members):
@@ -47,12 +47,12 @@ def test_a_key_on_a_template_holds_the_job_even_if_only_its_workload_is_seen(job
 @MODES
 @pytest.mark.parametrize(("one", "two"), [({}, ON_B), (ON_A, {}), (ON_A, ON_B)])
 def test_a_group_whose_members_ask_for_different_placements_is_held(one, two, grow_only):
-    situation = group(pod("one", annotations=one), pod("two", annotations=two))
+    observed = group(pod("one", annotations=one), pod("two", annotations=two))
     cause = f"Pods one and two differ in annotation {names.CLUSTERS}"
 
-    plan = decide(situation)
+    plan = decide(observed)
 
-    assert cause in placed(situation, grow_only).problem
+    assert cause in placed(observed, grow_only).problem
     assert cause in plan.steps[0].message
     assert not plan.awaits_placement
 

@@ -56,7 +56,7 @@ def test_a_waiting_job_goes_to_a_worker_whose_effective_quota_grows():
 
     driver.set_queue("b", with_effective_quota(FULL, cpu=8))
 
-    assert "b (has room)" in driver.account()
+    assert "b (has room)" in driver.message()
 
 
 def test_status_shows_the_effective_quota():

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.kueue import api
 from dispatcher.placement import Estimate, Plugin, Request, Scheduler, Status
-from dispatcher.placement.cache.estimate_cache import FRESH_FOR, KEPT_FOR, MAX_OPEN_QUESTIONS
+from dispatcher.placement.cache.estimate_cache import FRESH_FOR, KEPT_FOR, MAX_IN_FLIGHT
 from dispatcher.placement.cache.reservations import POD_LAG
 from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, REFUSED, Driver
 from tests.unit.placement.objects import (
@@ -28,7 +28,7 @@ class Estimating(Driver):
         super().__init__(queues)
         self.times, self.asked, self.open = times, [], []
         profiles = handles(*extra, estimator=True, **(profile or {}))
-        self.scheduler = Scheduler(profiles, ask=self._ask)
+        self.scheduler = Scheduler(profiles, request_estimate=self._ask)
         for name, queue in queues.items():
             add_worker(self.scheduler.snapshot, name, *([queue] if queue else []))
 
@@ -48,7 +48,7 @@ class Estimating(Driver):
             self.open.remove(question)
             said = self.times[question.cluster]
             answer = Estimate(None, said) if isinstance(said, str) else Estimate(said)
-            self.scheduler.estimate_cache.take_answer(question, answer, self.now)
+            self.scheduler.estimate_cache.put(question, answer, self.now)
         return ready
 
     def is_undecided(self, name="job"):
@@ -59,7 +59,7 @@ class Estimating(Driver):
 def test_a_job_goes_where_its_pods_fit_although_another_has_more_quota(strategy):
     driver = Estimating({"a": LARGE, "b": SMALL}, profile={"strategy": strategy}, a=0.5, b=1)
     assert driver.submit() == ("b",)
-    assert "PodsFit: its nodes have no room for the pods (1 cluster: a)" in driver.account()
+    assert "PodsFit: its nodes have no room for the pods (1 cluster: a)" in driver.message()
 
 
 def test_a_job_that_fits_nowhere_is_still_nominated():
@@ -102,7 +102,7 @@ def test_a_failed_estimator_ranks_its_worker_between_those_that_fit_and_those_th
     driver = Estimating(queues, none=0, broken="refused", fits=1)
     assert driver.submit() == ("fits",)
     assert driver.report(REFUSED) == ("fits", "broken")
-    assert "Ignored: PodsFit on broken failed: refused" in driver.account()
+    assert "Ignored: PodsFit on broken failed: refused" in driver.message()
 
     driver = Estimating({"none": LARGE, "broken": SMALL}, none=0, broken="refused")
     assert driver.submit() == ("broken",)
@@ -165,14 +165,14 @@ def test_a_silent_estimator_is_waited_for_once_and_again_when_it_has_answered():
 
     driver.times["a"] = SILENT
     assert driver.submit(job("second", cpu=2)) == ("a",)
-    assert "PodsFit on a failed: timed out" in driver.account("second")
+    assert "PodsFit on a failed: timed out" in driver.message("second")
     driver.submit(job("third", cpu=3))
     assert len(driver.open) == 1
 
     driver.times |= {"a": 0, "b": 1}
     driver.drain()
     assert driver.submit(job("fourth", cpu=4)) == ("b",)
-    assert "Ruled out: PodsFit" in driver.account("fourth")
+    assert "Ruled out: PodsFit" in driver.message("fourth")
 
 
 def test_a_failure_of_long_ago_does_not_leave_the_next_job_without_an_estimate():
@@ -203,7 +203,7 @@ def test_a_job_with_answers_at_hand_does_not_take_the_room_of_a_more_urgent_one(
     driver.times["a"] = 9
     driver.drain()
     assert driver.cycles[1:] == ["urgent", "routine"]
-    assert "has room" in driver.account("urgent")
+    assert "has room" in driver.message("urgent")
 
 
 def test_one_freed_slot_wakes_one_job_although_it_must_wait_for_an_answer():
@@ -219,13 +219,13 @@ def test_one_freed_slot_wakes_one_job_although_it_must_wait_for_an_answer():
 
 def test_a_crowd_of_shapes_is_asked_about_a_part_at_a_time():
     driver = Estimating({"a": LARGE}, a=SILENT)
-    for number in range(MAX_OPEN_QUESTIONS + 10):
+    for number in range(MAX_IN_FLIGHT + 10):
         driver.enqueue(job(f"job{number}", cpu=f"{number + 1}m"))
     driver.drain()
-    assert len(driver.asked) == MAX_OPEN_QUESTIONS
+    assert len(driver.asked) == MAX_IN_FLIGHT
     driver.times["a"] = 9
     driver.drain()
-    assert len(driver.cycles) == MAX_OPEN_QUESTIONS + 10
+    assert len(driver.cycles) == MAX_IN_FLIGHT + 10
 
 
 def test_a_job_that_is_admitted_while_it_awaits_an_answer_is_bound():
@@ -280,7 +280,7 @@ def test_a_profile_without_the_plugin_asks_nothing():
 def room_elsewhere(driver, name):
     request = Request(job=job(name), clusters=driver.clusters, excluded={"here": "stuck"})
     if driver.scheduler.estimate_cache:
-        driver.scheduler.estimate_cache.ask_about(request, driver.now, may_be_stale=False)
+        driver.scheduler.estimate_cache.prefetch(request, driver.now, may_be_stale=False)
     driver.drain()
     return driver.scheduler.room_elsewhere(request, driver.now)
 

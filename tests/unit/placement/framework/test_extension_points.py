@@ -110,7 +110,7 @@ def test_a_failing_plugin_holds_up_only_its_job_which_is_tried_again():
 
     driver = Driver({"a": ROOMY}, Flaky())
     assert driver.submit(job("bad")) == ()
-    assert driver.account("bad") == "Waiting: Flaky failed: boom."
+    assert driver.message("bad") == "Waiting: Flaky failed: boom."
     assert driver.submit(job("good")) == ("a",)
     broken.clear()
     driver.wait(1)
@@ -136,7 +136,7 @@ def test_when_reserve_refuses_all_plugins_unreserve_in_reverse():
     driver = Driver({"a": ROOMY}, recorder(calls, "X", reserve=NO), recorder(calls, "Y"))
     assert driver.submit() == ()
     assert calls == ["X.reserve a", "Y.unreserve a", "X.unreserve a"]
-    assert driver.account() == "No eligible cluster: X: no (1 cluster: a)."
+    assert driver.message() == "No eligible cluster: X: no (1 cluster: a)."
     assert driver.used("a") == 0
 
 
@@ -153,7 +153,7 @@ def test_a_fault_in_permit_unreserves():
     driver = Driver({"a": ROOMY}, recorder(calls, permit=Status.error("boom")))
     assert driver.submit() == ()
     assert calls == ["Mine.reserve a", "Mine.permit a", "Mine.unreserve a"]
-    assert driver.account().startswith("Waiting: Mine failed: boom.")
+    assert driver.message().startswith("Waiting: Mine failed: boom.")
 
 
 def test_when_pre_bind_refuses_the_job_moves_on():
@@ -189,7 +189,7 @@ class Pair(Plugin):
 def test_permit_holds_a_nomination_back_with_its_room_until_allowed():
     driver = Driver({"a": ROOMY}, Pair())
     assert driver.submit() == ()
-    assert driver.account().startswith("Waiting: Pair: needs a partner.")
+    assert driver.message().startswith("Waiting: Pair: needs a partner.")
     assert driver.used("a") == 1
     assert driver.submit(job("partner")) == driver.nominations() == ("a",)
 
@@ -198,7 +198,7 @@ def test_a_held_job_can_be_rejected():
     driver = Driver({"a": ROOMY}, Pair())
     driver.submit()
     driver.submit(job("spoiler"))
-    assert driver.account() == "No eligible cluster: Pair: spoilt (1 cluster: a)."
+    assert driver.message() == "No eligible cluster: Pair: spoilt (1 cluster: a)."
     assert driver.used("a") == 1
 
 
@@ -206,10 +206,10 @@ def test_a_wait_times_out_and_is_tried_again_later():
     driver = Driver({"a": ROOMY}, Pair())
     driver.submit()
     driver.wait(30)
-    assert "needs a partner (timed out)" in driver.account()
+    assert "needs a partner (timed out)" in driver.message()
     assert driver.used("a") == 0
     driver.wait(2)
-    assert driver.account().startswith("Waiting: Pair")
+    assert driver.message().startswith("Waiting: Pair")
 
 
 def test_new_handles_take_waiting_jobs_over_from_the_old():

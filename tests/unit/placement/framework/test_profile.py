@@ -60,9 +60,9 @@ def test_an_installed_plugin_is_off_until_enabled_and_gets_its_args():
     ) == [LEAST, ("Mine", 7)]
 
 
-@pytest.mark.parametrize("name", ["SmallestQuota", "PodsFit"])
-def test_an_installed_plugin_keeps_a_name_that_a_newer_built_in_has(name):
-    assert type(PluginRegistry(available={name: Fixed}).make(name, {})) is Fixed
+@pytest.mark.parametrize("name", ["SmallestQuota", "PodsFit", "Backlog"])
+def test_an_installed_plugin_does_not_replace_a_built_in_one(name):
+    assert type(PluginRegistry(available={name: Fixed}).make(name, {})).__name__ == name
 
 
 def test_a_factory_makes_each_enabled_plugin_once():

@@ -28,7 +28,7 @@ def test_best_fit_asks_the_next_worker_before_it_lets_one_preempt():
     assert answer(driver, a=BLOCKED) == ()
     assert answer(driver, a=BLOCKED, b=PENDING) == ()
     assert answer(driver, a=BLOCKED, b=REFUSED) == ("a",)
-    assert "a (needs preemption, and waits for its turn)" in driver.account()
+    assert "a (needs preemption, and waits for its turn)" in driver.message()
 
 
 @pytest.mark.parametrize("strategy", ["BestFit", "AllAtOnce", "Incremental"])
@@ -73,7 +73,7 @@ def test_nothing_spills_from_a_worker_that_has_just_got_its_turn():
     driver.set_queue("b", ROOMY)
 
     assert driver.nominations() == ("a",)
-    assert driver.account().startswith("Nominated a (has its turn to preempt)")
+    assert driver.message().startswith("Nominated a (has its turn to preempt)")
     assert driver.report(REFUSED) == ("b",)
 
 

@@ -24,9 +24,9 @@ def many(queue):
 def test_the_usual_path_takes_one_nominee_and_one_cycle():
     driver = Driver({"a": cluster_queue(4, 2), "b": ROOMY})
     assert driver.submit() == ("b",)
-    account = driver.account()
+    account = driver.message()
     for mirror in (Mirror(), PENDING, PENDING, HOLDS_QUOTA):
-        assert (driver.report(mirror), driver.account()) == (("b",), account)
+        assert (driver.report(mirror), driver.message()) == (("b",), account)
     assert driver.pre_bind("b") is None
     assert driver.cycles == ["job"]
 
@@ -47,7 +47,7 @@ def test_silence_adds_the_next_cluster_after_spill_after():
     assert driver.nominations() == ("a",)
     driver.wait(0.1)
     assert driver.nominations() == ("a", "b")
-    assert driver.account().startswith("Nominated b (has room), a (no answer).")
+    assert driver.message().startswith("Nominated b (has room), a (no answer).")
 
 
 def test_a_nomination_that_is_not_stored_yet_does_not_spill():

@@ -40,7 +40,7 @@ def test_the_next_worker_is_asked_once_a_check_has_taken_spill_after(profile, gr
     driver.report(CHECKING)
     driver.wait(4)
     assert driver.nominations() == ("a",)
-    assert "a (has quota, and waits for admission check provisioning)" in driver.account()
+    assert "a (has quota, and waits for admission check provisioning)" in driver.message()
 
     driver.wait(6)
 
@@ -102,7 +102,7 @@ def test_a_worker_that_agrees_is_ruled_out_and_not_asked_about_the_like_until_it
     driver.submit()
     driver.refuse_all()
     assert driver.answer(odd=TOO_LARGE) == ("a",)
-    assert "QuotaFit: no quota for cpu (1 cluster: odd)" in driver.account()
+    assert "QuotaFit: no quota for cpu (1 cluster: odd)" in driver.message()
 
     driver.submit(job("second"))
     assert driver.refuse_all("second") == ("a",)
@@ -170,7 +170,7 @@ def test_a_worker_whose_flavors_all_contradict_the_managers_is_never_asked():
     assert driver.refuse_all() == ("both", "open")
     driver.wait(60)
     assert (
-        "no flavor with gpu=a100, which the manager charged (1 cluster: wrong)" in driver.account()
+        "no flavor with gpu=a100, which the manager charged (1 cluster: wrong)" in driver.message()
     )
 
 
