@@ -1,7 +1,7 @@
-"""Finds a job by the name that a person gives it, and its Workloads.
+"""Finds a job and its Workloads on the manager, by the name that a user types.
 
-It needs no right but to read those, and a Deployment's Pods. What else it tries is passed over if
-it is forbidden.
+The user needs to read only the job and its Workloads, and for a Deployment its Pods. Any other
+request that is forbidden is skipped.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ _PREFIX_LENGTHS = (247, 57)  # of a Workload's name, without and with Kueue's Sh
 @dataclass(frozen=True, slots=True)
 class FoundJob:
     job: Json | None
-    """None if only Workloads answer to the name, as for a pod group."""
+    """None if only Workloads match the name, as for a pod group."""
     workloads: list[Workload]
     """By replica, and then oldest first. Slices that were replaced are left out."""
 
@@ -41,27 +41,27 @@ class FoundJob:
 async def find_job(
     client: Client, kinds: Iterable[Resource], namespace: str, reference: str
 ) -> FoundJob:
-    """`reference` is NAME or KIND/NAME. Raises a `ConfigurationError` unless one job answers."""
+    """`reference` is NAME or KIND/NAME. Raises a `ConfigurationError` unless one job matches."""
     if not (match := _REFERENCE.fullmatch(reference.lower())):
         raise ConfigurationError(f"{reference!r} is not of the form NAME or KIND/NAME")
-    spelling, name = match.groups("")
-    spelling = _SHORT_NAMES.get(spelling, spelling)
-    search = _Search(client, ObjectKey(namespace, name))
-    candidates = [kind for kind in (*kinds, DEPLOYMENTS) if _is_spelled(spelling, kind)]
+    kind_name, name = match.groups("")
+    kind_name = _SHORT_NAMES.get(kind_name, kind_name)
+    search = _JobSearch(client, ObjectKey(namespace, name))
+    candidates = [kind for kind in (*kinds, DEPLOYMENTS) if _names_kind(kind_name, kind)]
     if job := await search.job_among(candidates):
         return FoundJob(job, _in_order(await search.workloads_of(job)))
-    may_read_none = len(search.refusals) == len(candidates)
-    if workloads := await search.workloads_by_name(spelling):
+    may_read_none = len(search.forbidden) == len(candidates)
+    if workloads := await search.workloads_by_name(kind_name):
         return FoundJob(None, _in_order(workloads))
-    if search.refusals and (spelling or may_read_none):
-        raise ConfigurationError(str(search.refusals[0]))
-    among = ", of the kinds that you may read" if search.refusals else ""
+    if search.forbidden and (kind_name or may_read_none):
+        raise ConfigurationError(str(search.forbidden[0]))
+    among = ", of the kinds that you may read" if search.forbidden else ""
     raise ConfigurationError(f"namespace {namespace} has no job {reference}{among}")
 
 
-class _Search:
+class _JobSearch:
     def __init__(self, client: Client, key: ObjectKey) -> None:
-        self.refusals: list[Forbidden] = []
+        self.forbidden: list[Forbidden] = []
         self._client = client
         self._key = key
 
@@ -83,10 +83,12 @@ class _Search:
                     return [workload]
             raise
 
-    async def workloads_by_name(self, spelling: str) -> list[Json]:
+    async def workloads_by_name(self, kind_name: str) -> list[Json]:
         """For a pod group, and for a job whose kind is unknown here or hidden."""
         name = self._key.name
-        if _is_spelled(spelling, api.WORKLOADS) and (named := await self._get(api.WORKLOADS, name)):
+        if _names_kind(kind_name, api.WORKLOADS) and (
+            named := await self._get(api.WORKLOADS, name)
+        ):
             return [named]
         by_kind: dict[str, list[Json]] = {}
         with suppress(Forbidden):
@@ -94,7 +96,7 @@ class _Search:
                 owner = Workload(workload).owner
                 if not owner or owner.name != name:
                     continue
-                if _is_spelled(spelling, kind_named(owner.api_version, owner.kind)):
+                if _names_kind(kind_name, kind_named(owner.api_version, owner.kind)):
                     by_kind.setdefault(owner.kind, []).append(workload)
         self._refuse_ambiguity(set(by_kind))
         return next(iter(by_kind.values()), [])
@@ -116,7 +118,7 @@ class _Search:
         try:
             return await self._client.get(kind, ObjectKey(self._key.namespace, name))
         except Forbidden as error:
-            self.refusals.append(error)
+            self.forbidden.append(error)
         except NotFound:
             pass
         return None
@@ -130,12 +132,12 @@ class _Search:
             raise ConfigurationError(f"several jobs are named {self._key.name}; say {choices}")
 
 
-def _is_spelled(spelling: str, kind: Resource) -> bool:
-    """As kubectl takes it, such as `job` or `jobs.batch`. No spelling stands for any kind."""
-    name, _, group = spelling.partition(".")
+def _names_kind(kind_name: str, kind: Resource) -> bool:
+    """As in kubectl, such as `job` or `jobs.batch`. An empty name matches every kind."""
+    name, _, group = kind_name.partition(".")
     singular = kind.kind.lower()
     is_named = name in (singular, kind.plural or f"{singular}s") and group in ("", kind.group)
-    return is_named or not spelling
+    return is_named or not kind_name
 
 
 def _name_of_deployment(pod: Json) -> str | None:

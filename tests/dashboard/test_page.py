@@ -6,7 +6,6 @@ from playwright.async_api import expect
 
 from dispatcher.kube.errors import Unreachable
 from dispatcher.tools.status.dashboard import serve_dashboard
-from dispatcher.tools.status.model import QueueInformers
 from tests.support.browser import CHROMIUM, chromium
 from tests.support.fleet_model import (
     checked,
@@ -17,6 +16,7 @@ from tests.support.fleet_model import (
     queued,
     running,
     small_fleet,
+    watch_worker,
 )
 from tests.support.waiting import held
 
@@ -61,7 +61,7 @@ async def test_it_shows_workers_and_jobs_and_follows_them(page):
 
         put(model.workloads, running(queued("tune"), "west"))
         put(model.workloads, queued("done"), deleted=True)
-        model.worker_queues["east"] = QueueInformers(obstacle="you may not list secrets")
+        watch_worker(model, "east", "you may not list secrets")
 
         await expect(names(page)).to_have_text(["train", "tune"])
         await expect(east).to_contain_text("2 of unknown")

@@ -44,7 +44,7 @@ async def test_a_swapped_or_broken_kubeconfig_moves_no_job_even_across_a_restart
         await cluster_becomes(fleet, site, "WrongCluster")
         settings = Configuration(namespace=fleet.secrets_namespace)
         async with watch_fleet(fleet.manager.client, settings, fleet.namespace) as shown:
-            assert "another cluster" in shown.worker_queues[site.name].obstacle
+            assert "another cluster" in shown.worker_queues[site.name].problem
         await set_secret(fleet, site, "[")
         await cluster_becomes(fleet, site, "InsecureKubeConfig")
         await set_secret(fleet, site, own.replace(site.access.server, nowhere))

@@ -2,13 +2,15 @@
 
 from itertools import count
 
+from dispatcher.fleet.reader import WatchedWorker
 from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import names
 from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
-from dispatcher.tools.status.model import FleetModel, QueueInformers
+from dispatcher.tools.status.model import QUEUE_KINDS, FleetModel
 from tests.unit.placement import objects
 
 CREATED = "2020-01-01T00:00:00Z"
@@ -82,11 +84,17 @@ def put(informer, *objs, deleted=False):
         informer.cache.observe({**obj, "metadata": metadata}, deleted=deleted)
 
 
+def watch_worker(model, worker, problem=""):
+    """Its informers, of LocalQueues and of ClusterQueues."""
+    informers = {kind: Informer(kind) for kind in QUEUE_KINDS}
+    model.worker_queues[worker] = WatchedWorker(informers, problem, lifetime=None)
+    return informers.values()
+
+
 def give_queues(model, worker, *, cpu, used):
-    queues = model.worker_queues[worker] = QueueInformers()
-    put(queues.local, objects.local_queue())
-    put(queues.cluster, objects.cluster_queue(cpu, used))
-    return queues
+    local_queues, cluster_queues = watch_worker(model, worker)
+    put(local_queues, objects.local_queue())
+    put(cluster_queues, objects.cluster_queue(cpu, used))
 
 
 def small_fleet():

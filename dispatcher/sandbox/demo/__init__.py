@@ -1,1 +1,1 @@
-"""What `demo` and `sandbox up` show: a local fleet with a dispatcher at work."""
+"""`dispatcher demo` and `sandbox up`: a local fleet with a running dispatcher."""

@@ -23,7 +23,7 @@ CONFIGURATION = "dispatcher.yaml"
 
 
 class StepPrinter:
-    """Tells each step with its time, and on a terminal shows that the latest is under way."""
+    """Prints each step with the elapsed time. A terminal also gets a spinner."""
 
     def __init__(self) -> None:
         self.console = Console(highlight=False, markup=False)
@@ -40,13 +40,14 @@ class StepPrinter:
 
 
 @asynccontextmanager
-async def demo_fleet(narrator: StepPrinter, *, with_dispatcher: bool) -> AsyncIterator[Sandbox]:
+async def demo_fleet(steps: StepPrinter, *, with_dispatcher: bool) -> AsyncIterator[Sandbox]:
+    """Raises a `ConfigurationError` for any expected failure, which is printed as one line."""
     failure: BaseException | None = None
     try:
         async with AsyncExitStack() as stack:
-            with narrator.busy():
+            with steps.busy():
                 workers = [worker.name for worker in DEMO.workers]
-                sandbox = await stack.enter_async_context(Sandbox.start(workers, narrator.say))
+                sandbox = await stack.enter_async_context(Sandbox.start(workers, steps.say))
                 await DEMO.apply_to(sandbox)
                 configuration = files(__package__).joinpath(CONFIGURATION).read_bytes()
                 (sandbox.folder / CONFIGURATION).write_bytes(configuration)
@@ -55,7 +56,7 @@ async def demo_fleet(narrator: StepPrinter, *, with_dispatcher: bool) -> AsyncIt
                 stack.callback(tasks.cancel_scope.cancel)
                 tasks.start_soon(sandbox.supervise)
                 if with_dispatcher:
-                    narrator.say("Starting the dispatcher, with the wasm plugin 'cost'")
+                    steps.say("Starting the dispatcher, with the wasm plugin 'cost'")
                     configure_logging(stream=log)
                     await tasks.start(_dispatcher_for(sandbox).run)
             yield sandbox
@@ -63,7 +64,7 @@ async def demo_fleet(narrator: StepPrinter, *, with_dispatcher: bool) -> AsyncIt
         failure = failures
     finally:
         if not failure:
-            narrator.say("The fleet is stopped, and its files are removed")
+            steps.say("The fleet is stopped, and its files are removed")
     while isinstance(failure, BaseExceptionGroup):
         failure = failure.exceptions[0]
     if failure:
@@ -71,27 +72,24 @@ async def demo_fleet(narrator: StepPrinter, *, with_dispatcher: bool) -> AsyncIt
 
 
 async def run_sandbox(*, with_dispatcher: bool) -> None:
-    narrator = StepPrinter()
-    async with demo_fleet(narrator, with_dispatcher=with_dispatcher) as sandbox:
+    steps = StepPrinter()
+    async with demo_fleet(steps, with_dispatcher=with_dispatcher) as sandbox:
         job = manifests.job("example-", DEMO.namespace, DEMO.name, seconds=10)
         job["metadata"]["generateName"] = job["metadata"].pop("name")
         (sandbox.folder / "job.yaml").write_text(yaml.safe_dump(job))
-        kubectl = "kubectl" if shutil.which("kubectl") else await programs.kubectl(narrator.say)
-        narrator.say("The fleet is up until you press Ctrl-C. In another terminal:\n")
-        commands = [
-            f"export KUBECONFIG={sandbox.kubeconfig}",
-            *(
-                []
-                if with_dispatcher
-                else [f"dispatcher run --config {sandbox.folder / CONFIGURATION} &"]
-            ),
+        kubectl = "kubectl" if shutil.which("kubectl") else await programs.kubectl(steps.say)
+        steps.say("The fleet is up until you press Ctrl-C. In another terminal:\n")
+        commands = [f"export KUBECONFIG={sandbox.kubeconfig}"]
+        if not with_dispatcher:
+            commands.append(f"dispatcher run --config {sandbox.folder / CONFIGURATION} &")
+        commands += [
             f"{kubectl} create -f {sandbox.folder / 'job.yaml'}",
             f"{kubectl} describe workloads",
             f"{kubectl} --context {DEMO.workers[0].name} get jobs,pods",
         ]
         for command in commands:
-            narrator.console.print(f"  {command}", soft_wrap=True)
-        narrator.console.print(f"\nLogs are in {sandbox.folder}", soft_wrap=True)
+            steps.console.print(f"  {command}", soft_wrap=True)
+        steps.console.print(f"\nLogs are in {sandbox.folder}", soft_wrap=True)
         await anyio.sleep_forever()
 
 

@@ -1,4 +1,4 @@
-"""The demo's tables. All that they say of jobs is read from the manager."""
+"""The demo: submits a dozen Jobs, and shows them as the manager sees them until all complete."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,70 @@ from dispatcher.sandbox import Sandbox, SandboxError, manifests
 from dispatcher.sandbox.demo.fleet import StepPrinter, demo_fleet
 from dispatcher.sandbox.layout import DEMO
 
+# Name, pods, CPUs for each, and seconds. Together they want more than the fleet has.
+_JOBS = (
+    ("etl-1", 1, 2, 9),
+    ("etl-2", 1, 2, 7),
+    ("train-1", 2, 2, 8),
+    ("render-1", 3, 4, 8),
+    ("train-2", 2, 2, 10),
+    ("index-1", 1, 2, 7),
+    ("index-2", 1, 2, 6),
+    ("etl-3", 1, 2, 4),
+    ("train-3", 2, 2, 4),
+    ("report-1", 1, 1, 3),
+    ("render-2", 2, 4, 4),
+    ("report-2", 1, 1, 3),
+)
+_SECONDS_BETWEEN_JOBS = 0.5
+_SECONDS_BETWEEN_FRAMES = 0.1
+_TIMEOUT_SECONDS = 180
 _STYLES = {"Waiting": "yellow", "Starting": "cyan", "Running": "cyan", "Complete": "green"}
+
+
+async def run_demo() -> None:
+    steps = StepPrinter()
+    async with demo_fleet(steps, with_dispatcher=True) as sandbox:
+        steps.say(f"Submitting {len(_JOBS)} Jobs. Each goes to the cheapest worker with room")
+        with anyio.move_on_after(_TIMEOUT_SECONDS) as deadline:
+            await _watch(sandbox, steps)
+        if deadline.cancelled_caught:
+            raise SandboxError(f"the Jobs did not complete within {_TIMEOUT_SECONDS} s")
+        steps.say(f"All {len(_JOBS)} Jobs are complete on the manager")
+
+
+async def _watch(sandbox: Sandbox, steps: StepPrinter) -> None:
+    jobs, workloads = Informer(JOBS), Informer(WORKLOADS)
+    tables = DemoTables([name for name, *_ in _JOBS], jobs.cache, workloads.cache)
+    printed: set[tuple[str, str]] = set()
+
+    def print_changes(rows: list[JobRow]) -> None:
+        for row in rows:
+            if row.worker and (row.job, row.state) not in printed:
+                printed.add((row.job, row.state))
+                steps.say(f"{row.job}: {row.state} on {row.worker}")
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(jobs.run, sandbox.manager.client)
+        tasks.start_soon(workloads.run, sandbox.manager.client)
+        tasks.start_soon(_submit, sandbox)
+        with Live(console=steps.console, auto_refresh=False) as live:
+            while not tables.is_complete:
+                await anyio.sleep(_SECONDS_BETWEEN_FRAMES)
+                live.update(tables.render(), refresh=True)
+                if not steps.console.is_terminal:  # where the table shows only at the end
+                    print_changes(tables.rows())
+        steps.console.print()
+        tasks.cancel_scope.cancel()
+
+
+async def _submit(sandbox: Sandbox) -> None:
+    for name, pods, cpus, seconds in _JOBS:
+        job = manifests.job(
+            name, DEMO.namespace, DEMO.name, pods=pods, cpu=str(cpus), seconds=seconds
+        )
+        await sandbox.manager.client.create(JOBS, job)
+        await anyio.sleep(_SECONDS_BETWEEN_JOBS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,71 +167,3 @@ def _jobs_table(rows: Sequence[JobRow]) -> Table:
 
 def _table(*columns: str | Column) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, title=" ")
-
-
-# MERGED: The demo: a dozen Jobs, watched from the manager until all are complete.
-
-
-# Name, pods, CPUs for each, and seconds. Together they want more than the fleet has.
-_JOBS = (
-    ("etl-1", 1, 2, 9),
-    ("etl-2", 1, 2, 7),
-    ("train-1", 2, 2, 8),
-    ("render-1", 3, 4, 8),
-    ("train-2", 2, 2, 10),
-    ("index-1", 1, 2, 7),
-    ("index-2", 1, 2, 6),
-    ("etl-3", 1, 2, 4),
-    ("train-3", 2, 2, 4),
-    ("report-1", 1, 1, 3),
-    ("render-2", 2, 4, 4),
-    ("report-2", 1, 1, 3),
-)
-_SECONDS_BETWEEN_JOBS = 0.5
-_SECONDS_BETWEEN_FRAMES = 0.1
-_PATIENCE_SECONDS = 180
-
-
-async def run_demo() -> None:
-    narrator = StepPrinter()
-    async with demo_fleet(narrator, with_dispatcher=True) as sandbox:
-        narrator.say(f"Submitting {len(_JOBS)} Jobs. Each goes to the cheapest worker with room")
-        with anyio.move_on_after(_PATIENCE_SECONDS) as patience:
-            await _watch(sandbox, narrator)
-        if patience.cancelled_caught:
-            raise SandboxError(f"the Jobs did not complete within {_PATIENCE_SECONDS} s")
-        narrator.say(f"All {len(_JOBS)} Jobs are complete on the manager")
-
-
-async def _watch(sandbox: Sandbox, narrator: StepPrinter) -> None:
-    jobs, workloads = Informer(JOBS), Informer(WORKLOADS)
-    board = DemoTables([name for name, *_ in _JOBS], jobs.cache, workloads.cache)
-    told: set[tuple[str, str]] = set()
-
-    def tell_news(rows: list[JobRow]) -> None:
-        for row in rows:
-            if row.worker and (row.job, row.state) not in told:
-                told.add((row.job, row.state))
-                narrator.say(f"{row.job}: {row.state} on {row.worker}")
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(jobs.run, sandbox.manager.client)
-        tasks.start_soon(workloads.run, sandbox.manager.client)
-        tasks.start_soon(_submit, sandbox)
-        with Live(console=narrator.console, auto_refresh=False) as live:
-            while not board.is_complete:
-                await anyio.sleep(_SECONDS_BETWEEN_FRAMES)
-                live.update(board.render(), refresh=True)
-                if not narrator.console.is_terminal:  # where the table shows only at the end
-                    tell_news(board.rows())
-        narrator.console.print()
-        tasks.cancel_scope.cancel()
-
-
-async def _submit(sandbox: Sandbox) -> None:
-    for name, pods, cpus, seconds in _JOBS:
-        job = manifests.job(
-            name, DEMO.namespace, DEMO.name, pods=pods, cpu=str(cpus), seconds=seconds
-        )
-        await sandbox.manager.client.create(JOBS, job)
-        await anyio.sleep(_SECONDS_BETWEEN_JOBS)

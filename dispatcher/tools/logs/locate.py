@@ -1,4 +1,4 @@
-"""Which worker has a job, as its Workloads on the manager tell."""
+"""Finds the worker that runs a job, and then the job's copies and Pods there."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,16 +18,16 @@ from dispatcher.settings.errors import ConfigurationError
 
 @dataclass(frozen=True, slots=True)
 class JobLocation:
-    """A job's time on one worker."""
+    """A worker that has the job, or a part of it."""
 
     cluster: str
     originals: tuple[Owner, ...]
     """The manager's objects that were copied there."""
-    is_over: bool
+    has_finished: bool
 
 
 def locate_job(found: FoundJob, reference: str) -> list[JobLocation]:
-    """One, except for a Deployment, whose Pods travel one by one. Raises if there is none."""
+    """Raises if it is on no worker. Only a Deployment can be on several, Pod by Pod."""
     by_cluster: dict[str, list[Workload]] = {}
     for workload in found.workloads:
         if cluster := _cluster_of(workload):
@@ -41,7 +41,7 @@ def locate_job(found: FoundJob, reference: str) -> list[JobLocation]:
 
 
 def _cluster_of(workload: Workload) -> str | None:
-    """Eviction erases `clusterName` while the copy is still there. The claim outlasts that."""
+    """Eviction erases `clusterName` before the copy is gone. The claim still names it."""
     if workload.cluster_name:
         return workload.cluster_name
     with suppress(BadClaim):
@@ -59,9 +59,7 @@ def _originals(found: FoundJob, workloads: list[Workload]) -> tuple[Owner, ...]:
 
 def _why_nowhere(workloads: list[Workload], reference: str) -> str:
     if not workloads:
-        return (
-            "has no Workload, so nothing tells of a worker. If it is not queued, use kubectl logs"
-        )
+        return "has no Workload, so its worker is unknown. If it is not queued, use kubectl logs"
     if any(each.is_admitted for each in workloads):
         return "was admitted on the manager itself. Use kubectl logs"
     if all(each.finish for each in workloads):
@@ -69,32 +67,27 @@ def _why_nowhere(workloads: list[Workload], reference: str) -> str:
     return f"is waiting, and runs on no worker yet. To see why: dispatcher explain {reference}"
 
 
-# MERGED: A job's copies on a worker, and their Pods.
-
-
-async def copies_on(worker: Client, namespace: str, stay: JobLocation) -> list[Json]:
+async def copies_on(worker: Client, namespace: str, location: JobLocation) -> list[Json]:
     copies = []
-    for original in stay.originals:
+    for original in location.originals:
         kind = kind_named(original.api_version, original.kind)
         if copy := await worker.find(kind, ObjectKey(namespace, original.name)):
             if not _is_copy_of(original, copy):
                 raise ConfigurationError(
-                    f"{original.kind} {ObjectKey.of(copy)} on {worker.server} is not this job's copy. "
-                    f"Check that the context leads to {stay.cluster}"
+                    f"{original.kind} {ObjectKey.of(copy)} on {worker.server} is not this job's "
+                    f"copy. Check that the context leads to {location.cluster}"
                 )
             copies.append(copy)
     return copies
 
 
-async def family_of(worker: Client, namespace: str, copies: Iterable[Json]) -> OwnedPods:
-    """Of the namespace's other Pods, only the metadata are read."""
+async def pods_of(worker: Client, namespace: str, copies: Iterable[Json]) -> OwnedPods:
+    """Lists only metadata, and then gets the copies' own Pods whole."""
     listed = (await worker.list(PODS, Scope(namespace, metadata_only=True))).items
-    families = await pods_owned_by(
-        worker, namespace, set(map(uid_of, copies)), listed, are_all=True
-    )
-    keys = sorted({ObjectKey.of(pod) for each in families.values() for pod in each.pods})
+    owned = await pods_owned_by(worker, namespace, set(map(uid_of, copies)), listed, are_all=True)
+    keys = sorted({ObjectKey.of(pod) for each in owned.values() for pod in each.pods})
     pods = [pod for key in keys if (pod := await worker.find(PODS, key))]
-    return OwnedPods(pods, sorted({kind for each in families.values() for kind in each.hidden}))
+    return OwnedPods(pods, sorted({kind for each in owned.values() for kind in each.hidden}))
 
 
 def _is_copy_of(original: Owner, copy: Json) -> bool:

@@ -1,4 +1,4 @@
-"""From a job that was found on the manager to the bytes of its logs."""
+"""Copies the logs of a job's Pods from its worker to the output."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -16,13 +16,34 @@ from dispatcher.kube.kubeconfig import find_contexts, find_rest_config
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.tools.logs.locate import JobLocation, copies_on, family_of, locate_job
+from dispatcher.tools.logs.locate import JobLocation, copies_on, locate_job, pods_of
 
 MAX_FOLLOWED = 100
+MAX_LINE_BYTES = 1 << 20
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
-class _Log(NamedTuple):
+class PrefixedWriter:
+    """Prefixes whole lines, so that logs do not mix. A line over the limit is split."""
+
+    def __init__(self, prefix: bytes, write: Callable[[bytes], None]) -> None:
+        self._prefix = prefix
+        self._write = write
+        self._unfinished = b""
+
+    def write(self, chunk: bytes) -> None:
+        *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+        if lines:
+            self._write(b"".join(self._prefix + line + b"\n" for line in lines))
+        if len(self._unfinished) > MAX_LINE_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unfinished:
+            self.write(b"\n")
+
+
+class _ContainerLog(NamedTuple):
     worker: Client
     pod: ObjectKey
     container: str
@@ -42,25 +63,25 @@ class LogReader:
     note: Callable[[str], None]
 
     async def read(self, found: FoundJob) -> None:
-        """A failure of one Pod or worker does not cut the others short. It is raised at the end."""
-        stays = locate_job(found, self.reference)
-        if self.worker_context and len(stays) > 1:
+        """If one Pod or worker fails, the others are still read, and the error comes last."""
+        locations = locate_job(found, self.reference)
+        if self.worker_context and len(locations) > 1:
             raise ConfigurationError(
-                f"{self.reference} runs on {', '.join(stay.cluster for stay in stays)}, "
+                f"{self.reference} runs on {', '.join(each.cluster for each in locations)}, "
                 "and --worker-context is for one worker. Name one of its Pods, as pod/NAME"
             )
         async with AsyncExitStack() as stack:
             pods, failures = [], []
-            for stay in stays:
+            for location in locations:
                 try:
-                    worker = await stack.enter_async_context(
-                        Client(self._rest_config(stay.cluster))
-                    )
-                    pods += [(worker, pod) for pod in await self._pods_on(worker, stay)]
+                    rest_config = self._rest_config(location.cluster)
+                    worker = await stack.enter_async_context(Client(rest_config))
+                    pods += [(worker, pod) for pod in await self._pods_on(worker, location)]
                 except (ConfigurationError, KubeError) as error:
                     failures.append(error)
             if pods:
-                await self._copy_all(self._logs_of(pods), prefixed=len(pods) > 1 or len(stays) > 1)
+                prefixed = len(pods) > 1 or len(locations) > 1
+                await self._copy_all(self._logs_of(pods), prefixed=prefixed)
         if failures:
             raise failures[0]
 
@@ -74,36 +95,36 @@ class LogReader:
             )
         return find_rest_config(self.kubeconfig, context)
 
-    async def _pods_on(self, worker: Client, stay: JobLocation) -> Sequence[Json]:
+    async def _pods_on(self, worker: Client, location: JobLocation) -> Sequence[Json]:
         try:
-            copies = await copies_on(worker, self.namespace, stay)
-            family = await family_of(worker, self.namespace, copies) if copies else None
+            copies = await copies_on(worker, self.namespace, location)
+            owned = await pods_of(worker, self.namespace, copies) if copies else None
         except ApiError as error:
-            raise ConfigurationError(f"{stay.cluster} answers: {error}") from None
-        if not family:
-            raise ConfigurationError(self._why_no_copy(worker, stay))
-        hidden = f"you may not list {', '.join(sorted(family.hidden))} on {stay.cluster}"
-        if family.hidden and not family.pods:
+            raise ConfigurationError(f"{location.cluster} answers: {error}") from None
+        if not owned:
+            raise ConfigurationError(self._why_no_copy(worker, location))
+        hidden = f"you may not list {', '.join(sorted(owned.hidden))} on {location.cluster}"
+        if owned.hidden and not owned.pods:
             raise ConfigurationError(f"found no Pods of {self.reference}, but {hidden}")
-        if family.hidden:
+        if owned.hidden:
             self.note(f"{hidden}, so Pods that those own are left out")
-        if not family.pods:
-            when = "any more" if stay.is_over else "yet"
-            raise ConfigurationError(f"{self.reference} has no Pods on {stay.cluster} {when}")
-        return family.pods
+        if not owned.pods:
+            when = "any more" if location.has_finished else "yet"
+            raise ConfigurationError(f"{self.reference} has no Pods on {location.cluster} {when}")
+        return owned.pods
 
-    def _why_no_copy(self, worker: Client, stay: JobLocation) -> str:
-        if stay.is_over:
+    def _why_no_copy(self, worker: Client, location: JobLocation) -> str:
+        if location.has_finished:
             return (
-                f"{self.reference} ended on {stay.cluster}, and its copy there is gone, with its "
-                "logs. A copy stays for retainFinished, unless its worker leaves the fleet"
+                f"{self.reference} ended on {location.cluster}, and its copy there is gone, with "
+                "its logs. A copy stays for retainFinished, unless its worker leaves the fleet"
             )
         return (
-            f"{self.reference} was sent to {stay.cluster}, but {worker.server} has no copy of it. "
-            "Try again if it is just starting, and check that the context leads to that worker"
+            f"{self.reference} was sent to {location.cluster}, but {worker.server} has no copy of "
+            "it. Try again if it is just starting, and check that the context leads to that worker"
         )
 
-    def _logs_of(self, pods: Sequence[tuple[Client, Json]]) -> list[_Log]:
+    def _logs_of(self, pods: Sequence[tuple[Client, Json]]) -> list[_ContainerLog]:
         if self.container:
             names = sorted({name for _, pod in pods for name in _containers_of(pod)})
             if self.container not in names:
@@ -113,7 +134,7 @@ class LogReader:
             pods = [(worker, pod) for worker, pod in pods if self.container in _containers_of(pod)]
         # For a Pod that has no node, the server would answer with an empty log.
         logs = [
-            _Log(worker, ObjectKey.of(pod), self.container or default_container(pod))
+            _ContainerLog(worker, ObjectKey.of(pod), self.container or default_container(pod))
             for worker, pod in pods
             if pod["spec"].get("nodeName")
         ]
@@ -128,10 +149,10 @@ class LogReader:
             )
         return logs
 
-    async def _copy_all(self, logs: Sequence[_Log], *, prefixed: bool) -> None:
+    async def _copy_all(self, logs: Sequence[_ContainerLog], *, prefixed: bool) -> None:
         failed = []
 
-        async def copy(log: _Log) -> None:
+        async def copy(log: _ContainerLog) -> None:
             try:
                 await self._copy(log, prefixed=prefixed)
             except KubeError as error:
@@ -149,7 +170,7 @@ class LogReader:
         if failed:
             raise ConfigurationError(f"cannot read the logs of {len(failed)} of {len(logs)} Pods")
 
-    async def _copy(self, log: _Log, *, prefixed: bool) -> None:
+    async def _copy(self, log: _ContainerLog, *, prefixed: bool) -> None:
         lines = PrefixedWriter(f"[pod/{log.pod.name}/{log.container}] ".encode(), self.write)
         write = lines.write if prefixed else self.write
         opening = log.worker.log(log.pod, log.container, follow=self.follow, tail=self.tail)
@@ -168,31 +189,5 @@ def default_container(pod: Json) -> str:
 
 
 def _containers_of(pod: Json) -> list[str]:
-    sorts = "containers", "initContainers", "ephemeralContainers"
-    return [each["name"] for sort in sorts for each in pod["spec"].get(sort) or ()]
-
-
-# MERGED: Keeps the lines of several logs apart.
-
-
-MAX_LINE_BYTES = 1 << 20
-
-
-class PrefixedWriter:
-    """Writes whole lines, each behind the prefix. One that is over the limit goes in parts."""
-
-    def __init__(self, prefix: bytes, write: Callable[[bytes], None]) -> None:
-        self._prefix = prefix
-        self._write = write
-        self._unfinished = b""
-
-    def write(self, chunk: bytes) -> None:
-        *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
-        if lines:
-            self._write(b"".join(self._prefix + line + b"\n" for line in lines))
-        if len(self._unfinished) > MAX_LINE_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._unfinished:
-            self.write(b"\n")
+    fields = "containers", "initContainers", "ephemeralContainers"
+    return [each["name"] for field in fields for each in pod["spec"].get(field) or ()]

@@ -1,23 +1,22 @@
-"""Serves the page and its data.
+"""Serves the dashboard on loopback: the files in `page/`, and the model as JSON.
 
-The data were read with the user's credentials, so no other site may get at them. One that points
-its own name at loopback is refused by its Host header, and the rest by the browser.
+The model was read with the user's credentials, so no other web site may read it. The Host check
+stops DNS rebinding, and the browser's same-origin policy stops the rest.
 """
 
-import os
 import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.resources import files
 
-import anyio
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.settings.errors import ConfigurationError
+from dispatcher.listener import listening
+from dispatcher.settings.values import Address
 from dispatcher.tools.status.model import FleetModel
 
 _LOOPBACK = "127.0.0.1"
@@ -47,29 +46,18 @@ _HEADERS = {
 
 @asynccontextmanager
 async def serve_dashboard(model: FleetModel, manager: str, port: int) -> AsyncIterator[str]:
-    """Yields the page's address. `manager` is how the page names the fleet."""
-    runner = web.AppRunner(_application(model, manager), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, _LOOPBACK, port).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise ConfigurationError(
-                f"cannot listen on {_LOOPBACK}:{port}: {cause}. Choose another --port"
-            ) from None
-        yield f"http://{_LOOPBACK}:{runner.addresses[0][1]}/"
-    finally:
-        with anyio.CancelScope(shield=True):
-            await runner.cleanup()
+    """Yields the page's address. `manager` is the name that the page shows."""
+    app, address = _application(model, manager), Address(_LOOPBACK, port)
+    async with listening(app, address, remedy="Choose another --port") as bound_port:
+        yield f"http://{_LOOPBACK}:{bound_port}/"
 
 
 def _application(model: FleetModel, manager: str) -> web.Application:
-    data = _Data(model, manager)
+    handlers = _DashboardApi(model, manager)
     app = web.Application(middlewares=[_guard])
     app.on_response_prepare.append(_add_headers)
-    app.router.add_get("/api/fleet", data.fleet)
-    app.router.add_get("/api/jobs/{namespace}/{workload}", data.details)
+    app.router.add_get("/api/fleet", handlers.fleet)
+    app.router.add_get("/api/jobs/{namespace}/{workload}", handlers.details)
     for name, media_type in _FILES.items():
         app.router.add_get("/" if name == "index.html" else f"/{name}", _file(name, media_type))
     return app
@@ -97,11 +85,11 @@ def _file(name: str, media_type: str) -> Handler:
     return handle
 
 
-class _Data:
+class _DashboardApi:
     def __init__(self, model: FleetModel, manager: str) -> None:
         self._model = model
         self._manager = manager
-        self._run = secrets.token_hex(4)  # a page that outlives us must not trust its cursor
+        self._run = secrets.token_hex(4)  # invalidates cursors from before a restart
 
     async def fleet(self, request: web.Request) -> web.Response:
         """With the `cursor` of an earlier answer, only the jobs that have changed since."""

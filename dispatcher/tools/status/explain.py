@@ -1,4 +1,4 @@
-"""All that can be told of one job, read once."""
+"""Reads what `dispatcher explain` shows of one job."""
 
 from dataclasses import dataclass, field
 
@@ -23,38 +23,39 @@ class Explanation:
     parts: list[tuple[JobView, JobDetails]] = field(default_factory=list)
     """One for each of the job's Workloads."""
     hidden: list[str] = field(default_factory=list)
+    """Notes on what the user may not read."""
 
 
 async def explain_job(
     client: Client, adapters: AdapterRegistry, namespace: str, reference: str
 ) -> Explanation:
     found = await find_job(client, (each.resource for each in adapters), namespace, reference)
-    adapter = adapters.find(found.job["apiVersion"], found.job["kind"]) if found.job else None
-    if found.job and not found.workloads:
-        outcome = adapter.outcome(found.job) if adapter else None
-        return Explanation([(view_without_workload(found.job, outcome), JobDetails())])
-    is_held = (
-        not adapter.why_not_held(found.job, {api.MULTIKUEUE}) if adapter and found.job else None
-    )
-    explanation, losses = Explanation(), {}
+    job = found.job
+    adapter = adapters.find(job["apiVersion"], job["kind"]) if job else None
+    if job and not found.workloads:
+        outcome = adapter.outcome(job) if adapter else None
+        return Explanation([(view_without_workload(job, outcome), JobDetails())])
+    is_held = not adapter.why_not_held(job, {api.MULTIKUEUE}) if adapter and job else None
+    explanation = Explanation()
+    unread: dict[str, Resource] = {}
 
-    async def listed(kind: Resource, scope: Scope, loss: str) -> list[Json]:
+    async def try_to_list(kind: Resource, scope: Scope, subject: str) -> list[Json]:
         try:
             return (await client.list(kind, scope)).items
         except (Forbidden, NotFound):
-            losses[loss] = kind
+            unread[subject] = kind
             return []
 
-    clusters = await listed(api.MULTIKUEUE_CLUSTERS, EVERYTHING, "the workers' health")
+    clusters = await try_to_list(api.MULTIKUEUE_CLUSTERS, EVERYTHING, "the workers' health")
     unreachable = {
         ObjectKey.of(each).name for each in clusters if health_of(each) is WorkerHealth.INACTIVE
     }
     for workload in found.workloads:
         regarding = Scope(namespace, fields=f"regarding.uid={workload.uid}")
-        events = await listed(EVENTS, regarding, "events")
+        events = await try_to_list(EVENTS, regarding, "events")
         view = view_of(workload, unreachable, is_held=is_held)
         explanation.parts.append((view, details_of(workload, events)))
-    if losses:
-        kinds_named = " or ".join(map(str, losses.values()))
-        explanation.hidden = [f"Not shown: {' and '.join(losses)}. You may not list {kinds_named}."]
+    if unread:
+        kinds = " or ".join(map(str, unread.values()))
+        explanation.hidden = [f"Not shown: {' and '.join(unread)}. You may not list {kinds}."]
     return explanation

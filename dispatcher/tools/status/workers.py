@@ -1,4 +1,4 @@
-"""A worker as it is shown."""
+"""What is shown of a worker."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -76,7 +76,7 @@ def views_of(
     jobs: Iterable[JobView],
     quotas: Mapping[str, dict[str, QuotaUsage]],
 ) -> list[WorkerView]:
-    """By name. A worker whose MultiKueueCluster is hidden or gone is known by its live jobs."""
+    """By name. A worker whose MultiKueueCluster is hidden or gone is listed if it has jobs."""
     running: dict[str, list[JobView]] = {}
     waiting: Counter[str] = Counter()
     for job in jobs:

@@ -23,17 +23,17 @@ def claim(stands):
 
 
 def test_an_evicted_job_is_where_its_claim_says():
-    [stay] = locate_job(FoundJob(JOB, [workload(claim(True))]), "train")
+    [found] = locate_job(FoundJob(JOB, [workload(claim(True))]), "train")
 
-    assert (stay.cluster, stay.originals[0].name, stay.is_over) == ("a", "train", False)
+    assert (found.cluster, found.originals[0].name, found.has_finished) == ("a", "train", False)
 
 
 def test_a_deployments_pods_may_be_on_several_workers():
     workloads = [workload(pod=pod, clusterName=at) for pod, at in ("xb", "ya", "zb")]
 
-    stays = locate_job(FoundJob(JOB | {"kind": "Deployment"}, workloads), "web")
+    locations = locate_job(FoundJob(JOB | {"kind": "Deployment"}, workloads), "web")
 
-    assert [(s.cluster, [o.name for o in s.originals]) for s in stays] == [
+    assert [(each.cluster, [o.name for o in each.originals]) for each in locations] == [
         ("a", ["y"]),
         ("b", ["x", "z"]),
     ]

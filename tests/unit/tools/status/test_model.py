@@ -3,9 +3,17 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import names
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.tools.status import model as models
-from dispatcher.tools.status.model import FleetModel, QueueInformers
+from dispatcher.tools.status.model import FleetModel
 from dispatcher.tools.status.workers import QuotaUsage
-from tests.support.fleet_model import FORBIDDEN, cluster, put, queued, running, small_fleet
+from tests.support.fleet_model import (
+    FORBIDDEN,
+    cluster,
+    put,
+    queued,
+    running,
+    small_fleet,
+    watch_worker,
+)
 from tests.unit.placement.objects import cluster_queue, local_queue
 
 TRAIN = ObjectKey("team", "train")
@@ -26,9 +34,9 @@ def test_workers_have_their_marks_jobs_and_quota():
 
 def test_capacity_is_that_of_the_queues_which_the_manager_feeds():
     model = small_fleet()
-    queues = model.worker_queues["east"]
-    put(queues.local, local_queue("twin"), local_queue("private", "other"))
-    put(queues.cluster, cluster_queue(100, name="other"))
+    local_queues, cluster_queues = model.worker_queues["east"].informers.values()
+    put(local_queues, local_queue("twin"), local_queue("private", "other"))
+    put(cluster_queues, cluster_queue(100, name="other"))
     assert model.workers()[0].quota["cpu"].capacity == 108
 
     put(model.local_queues, local_queue(), local_queue("twin"))
@@ -45,7 +53,7 @@ def test_capacity_is_shown_from_a_namespace_that_has_no_queue():
 
 def test_without_a_workers_queues_usage_follows_from_the_workloads():
     model = small_fleet()
-    model.worker_queues["east"] = QueueInformers(obstacle="you may not list secrets")
+    watch_worker(model, "east", "you may not list secrets")
     put(model.workloads, running(queued("more", cpu="1500m")))
 
     assert model.workers()[0].quota == {"cpu": QuotaUsage(3.5, None)}
