@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test chaos bench lint clean
+.PHONY: demo test test-unit chaos bench lint clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dispatcher demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_ARGS)
+
+test-unit: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 tests/unit $(PYTEST_ARGS)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
