@@ -1,6 +1,5 @@
 """The composition root: starts the parts of one dispatcher, in order."""
 
-import ssl
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 
@@ -55,21 +54,18 @@ class ControllerManager:
             client = await stack.enter_async_context(
                 Client(rest_config, on_request=self._metrics.count_manager_request)
             )
-            await self._serve_probes(stack)
-            await self._serve_metrics(stack)
+            await self._serve_probes_and_metrics(stack)
             queues = await self._serve_webhook(stack, client)
             loader, controllers = ProfileLoader(self._option_list, self._metrics.plugin_meter), None
-            if not webhook_only:
-                profiles = await loader.load(self._options)
+            if webhook_only:
+                await check_manager(client, configuration, webhook_grants())
+            else:
+                profiles, adapters = await loader.load(self._options), self._adapters
                 controllers = Controllers(
-                    configuration, rest_config, client, self._adapters, profiles, self._metrics
+                    configuration, rest_config, client, adapters, profiles, self._metrics
                 )
                 self._manager = controllers.manager
-                await check_manager(
-                    client, configuration, manager_grants(configuration), list(self._adapters)
-                )
-            else:
-                await check_manager(client, configuration, webhook_grants())
+                await check_manager(client, configuration, manager_grants(configuration), adapters)
             if controllers and configuration.leader_election.leader_elect:
                 await check_lease_namespace(client, configuration)
             if configuration.mode == "Mirror":
@@ -107,19 +103,16 @@ class ControllerManager:
         except BadCredentials as error:
             raise ConfigurationError(str(error)) from None
 
-    async def _serve_probes(self, stack: AsyncExitStack) -> None:
+    async def _serve_probes_and_metrics(self, stack: AsyncExitStack) -> None:
         if address := self._configuration.health.health_probe_bind_address:
             app = probes_app(
                 lambda: self._is_ready,
                 watches=lambda: self._manager.expected_watches if self._manager else (),
             )
             await _listen(stack, app, address, "health.healthProbeBindAddress")
-
-    async def _serve_metrics(self, stack: AsyncExitStack) -> None:
         if address := self._configuration.metrics.bind_address:
-            await _listen(
-                stack, metrics_app(self._metrics.registry), address, "metrics.bindAddress"
-            )
+            app = metrics_app(self._metrics.registry)
+            await _listen(stack, app, address, "metrics.bindAddress")
 
     async def _serve_webhook(self, stack: AsyncExitStack, client: Client) -> QueueLookup | None:
         settings = self._configuration.webhook
@@ -128,9 +121,7 @@ class ControllerManager:
         namespaces = Selector.from_json(self._configuration.namespace_selector.as_json())
         queues = QueueLookup(client, self._configuration.controller_name, namespaces)
         app, tls = Webhook(self._adapters, queues).app(), ReloadingTls(settings.tls_files)
-        await _listen(
-            stack, app, settings.bind_address, "webhook.bindAddress", tls.server_context()
-        )
+        await _listen(stack, app, settings.bind_address, "webhook.bindAddress", tls)
         return queues
 
 
@@ -139,7 +130,7 @@ async def _listen(
     app: web.Application,
     address: Address,
     setting: str,
-    tls: ssl.SSLContext | None = None,
+    tls: ReloadingTls | None = None,
 ) -> None:
-    remedy = f'Change {setting}, or set it to "0"'
-    await stack.enter_async_context(listening(app, address, remedy=remedy, tls=tls))
+    remedy, context = f'Change {setting}, or set it to "0"', tls.server_context() if tls else None
+    await stack.enter_async_context(listening(app, address, remedy=remedy, tls=context))

@@ -132,13 +132,11 @@ class Controllers:
         if not settings.leader_elect:
             await self._control()
             return
-        on_request = self._metrics.count_manager_request
-        own_client = Client(
-            self._rest_config, timeout=REQUEST_TIMEOUT_SECONDS, on_request=on_request
-        )
-        async with own_client:
+        counted = self._metrics.count_manager_request
+        client = Client(self._rest_config, timeout=REQUEST_TIMEOUT_SECONDS, on_request=counted)
+        async with client:  # the Lease's own, so that renewals never queue behind other requests
             election = Election(
-                own_client,
+                client,
                 ObjectKey(configuration.lease_namespace, configuration.lease_name),
                 f"{socket.gethostname()}_{secrets.token_hex(4)}",
                 lease_duration=settings.lease_duration,
@@ -151,7 +149,7 @@ class Controllers:
         """One term as leader. The controllers start afresh, because all state is in the caches."""
         caches, configuration = self._caches, self._configuration
         manager, fleet = caches.manager, caches.fleet
-        dependencies, memory = DependencyController(caches.usage), MoveHistory(manager)
+        dependencies, moves = DependencyController(caches.usage), MoveHistory(manager)
         workloads = WorkloadController(
             caches.observer,
             self._profiles,
@@ -159,30 +157,30 @@ class Controllers:
             dependencies=dependencies,
             grow_only=not self._mirrors,
             estimators=caches.estimators,
-            moved_from=memory.moved_from,
+            moved_from=moves.moved_from,
         )
         clusters = ClusterController(manager, fleet, configuration.controller_name)
         async with (
-            caches.monitor.term(workloads, clusters) as narrator,
+            caches.monitor.term(workloads, clusters) as reporter,
             anyio.create_task_group() as tasks,
         ):
-            dependencies.withheld.connect(lambda job, why: narrator.warn(job, Reason.NOT_SENT, why))
+            dependencies.withheld.connect(lambda job, why: reporter.warn(job, Reason.NOT_SENT, why))
             tasks.start_soon(workloads.run)
             if manager.automates_quota:
                 tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
             if configuration.descheduler.enabled:
                 descheduler = DeschedulerController(
-                    configuration.descheduler, caches.observer, memory, workloads.room_elsewhere
+                    configuration.descheduler, caches.observer, moves, workloads.room_elsewhere
                 )
-                descheduler.reported.connect(narrator.on_stuck_job)
+                descheduler.reported.connect(reporter.on_stuck_job)
                 tasks.start_soon(descheduler.run)
             if self._mirrors:
                 tasks.start_soon(dependencies.run)
                 tasks.start_soon(clusters.run)
-                self._start_mirroring_controllers(tasks, workloads, narrator)
+                self._start_mirroring_controllers(tasks, workloads, reporter)
 
     def _start_mirroring_controllers(
-        self, tasks: TaskGroup, workloads: WorkloadController, narrator: Reporter
+        self, tasks: TaskGroup, workloads: WorkloadController, reporter: Reporter
     ) -> None:
         """In Nominate mode, MultiKueue does their work."""
         caches, configuration = self._caches, self._configuration
@@ -192,6 +190,6 @@ class Controllers:
         tasks.start_soon(AdoptionController(fleet).run)
         tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
         tasks.start_soon(MissingWorkloadController(observer, workloads.execute).run)
-        tasks.start_soon(StrandedJobs(observer, configuration.controller_name, narrator.warn).run)
+        tasks.start_soon(StrandedJobs(observer, configuration.controller_name, reporter.warn).run)
         if interval := configuration.gc_interval:
             tasks.start_soon(collect_garbage, observer, interval, workloads.enqueue)

@@ -8,7 +8,7 @@ Ask one with `find_plurals` and pass the answer on; a plural is never guessed.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from dispatcher.jobs.adapter import JobAdapter
@@ -75,42 +75,22 @@ class UnknownPlural(ConfigurationError):
         )
 
 
-@dataclass(frozen=True, slots=True)
-class KindInfo:
-    """What roles and the webhook's rules need to know about one adapter."""
-
+class KindInfo(NamedTuple):
+    adapter: JobAdapter
     resource: Resource
-    reports_status: bool
-    has_managed_by: bool
-    needs_patch: bool
-    """Whether a copy cannot be resized or removed without that verb."""
-    forwards_edits: bool
-    shows_readiness: bool
-    """Whether its Pods on the manager are given the readiness of those on the worker."""
-    autoscales: bool
-    """Whether a job is annotated with the size that its autoscaler chose on the worker."""
+    """The adapter's, with its plural."""
 
     @classmethod
     def of(cls, adapter: JobAdapter, plurals: Plurals | None = None) -> "KindInfo":
         plural = adapter.resource.plural or (plurals or {}).get(adapter.resource)
         if not plural:
             raise UnknownPlural(adapter)
-        resource = replace(adapter.resource, plural=plural)
-        has_kueues_finalizer = resource == kube.PODS
-        return cls(
-            resource,
-            reports_status=adapter.reports_status,
-            has_managed_by=adapter.has_managed_by,
-            needs_patch=has_kueues_finalizer or adapter.resizes,
-            forwards_edits=adapter.forwards_edits,
-            shows_readiness=adapter.shows_readiness,
-            autoscales=adapter.autoscaler is not None,
-        )
+        return cls(adapter, replace(adapter.resource, plural=plural))
 
     @property
     def webhook_operations(self) -> list[str]:
         """An update can take the gate off a template, but cannot change `managedBy` or a Pod."""
-        is_fixed = self.has_managed_by or self.resource == kube.PODS
+        is_fixed = self.adapter.has_managed_by or self.resource == kube.PODS
         return ["CREATE"] if is_fixed else ["CREATE", "UPDATE"]
 
 
@@ -179,12 +159,12 @@ def job_kind_grants(kind: KindInfo, configuration: Configuration) -> Iterator[Gr
     yield Grant(kind.resource, _READ)
     if configuration.mode != "Mirror":
         return
-    if kind.reports_status:
+    if kind.adapter.reports_status:
         yield Grant(kind.resource, _PATCH, subresource="status")
-    if kind.autoscales:
+    if kind.adapter.autoscaler:
         feature = "charge the size that a job's autoscaler chose on its worker"
         yield Grant(kind.resource, _PATCH, feature)
-    if kind.shows_readiness:
+    if kind.adapter.shows_readiness:
         yield Grant(kube.PODS, _READ, _TO_SHOW_READINESS)
         yield Grant(kube.PODS, _PATCH, _TO_SHOW_READINESS, subresource="status")
 
@@ -197,11 +177,7 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
     feature = "notice when a kubeconfig leads to another cluster than before"
     yield Grant(kube.NAMESPACES, ("get",), feature, name=kube.KUBE_SYSTEM.name)
     for kind in kinds:
-        yield Grant(kind.resource, (*_MANAGE, "patch") if kind.needs_patch else _MANAGE)
-        if kind.forwards_edits:
-            yield Grant(kind.resource, _PATCH, "pass a job's edits on to its copy")
-        if mirrors and kind.shows_readiness:
-            yield Grant(kube.PODS, ("list",), _TO_SHOW_READINESS)
+        yield from _copy_grants(kind, mirrors=mirrors)
     if mirrors:
         yield from _dependency_grants(configuration, (*_MANAGE, "update"))
     else:  # MultiKueue mirrors with the same kubeconfig
@@ -216,6 +192,16 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
         yield from (Grant(resource, _WATCH) for resource in (kube.NODES, kube.PODS))
     if configuration.descheduler.enabled:
         yield from (Grant(resource, ("list",)) for resource in (kube.PODS, *_BETWEEN_JOB_AND_PODS))
+
+
+def _copy_grants(kind: KindInfo, *, mirrors: bool) -> Iterator[Grant]:
+    yield Grant(kind.resource, _MANAGE)
+    if kind.adapter.resizes or kind.resource == kube.PODS:  # a Pod has Kueue's finalizer
+        yield Grant(kind.resource, _PATCH)
+    if kind.adapter.forwards_edits:
+        yield Grant(kind.resource, _PATCH, "pass a job's edits on to its copy")
+    if mirrors and kind.adapter.shows_readiness:
+        yield Grant(kube.PODS, ("list",), _TO_SHOW_READINESS)
 
 
 def _dependency_grants(configuration: Configuration, verbs: tuple[str, ...]) -> Iterator[Grant]:
@@ -249,6 +235,29 @@ def worker_rules(
 ) -> list[Json]:
     """For the ClusterRole of the identity in a worker's kubeconfig."""
     return rules_for(worker_permissions(adapters, configuration, plurals))
+
+
+def helm_values(adapters: Iterable[JobAdapter], plurals: Plurals | None = None) -> Json:
+    """What the chart needs to know about each adapter, to write its roles and webhook rules."""
+    return {"kinds": [_helm_entry(KindInfo.of(adapter, plurals)) for adapter in adapters]}
+
+
+def _helm_entry(kind: KindInfo) -> Json:
+    adapter, resource = kind
+    flags = {
+        "showsReadiness": adapter.shows_readiness,
+        "autoscales": adapter.autoscaler,
+        "declarative": adapter.is_declarative,
+    }
+    return {
+        "adapter": adapter.name,
+        "group": resource.group,
+        "version": resource.version,
+        "resource": resource.plural,
+        "reportsStatus": adapter.reports_status,
+        "operations": kind.webhook_operations,
+        **{flag: True for flag, value in flags.items() if value},
+    }
 
 
 def permissions_of(grants: Iterable[Grant]) -> Permissions:

@@ -34,10 +34,10 @@ async def check_manager(
     client: Client,
     configuration: Configuration,
     grants: Iterable[Grant],
-    adapters: Sequence[JobAdapter] = (),
+    adapters: Iterable[JobAdapter] = (),
 ) -> None:
     """Waits for a server that does not answer. Raises if it lacks a required kind or permission."""
-    required = [grant for grant in grants if not grant.feature]
+    required, adapters = [grant for grant in grants if not grant.feature], list(adapters)
     for failures in itertools.count(1):
         try:
             await _check_version(client)

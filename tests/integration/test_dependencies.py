@@ -7,10 +7,10 @@ from structlog.testing import capture_logs
 
 from dispatcher import with_adapters, with_dependencies, with_kubeconfig
 from dispatcher.controllers.dependencies import controller
-from dispatcher.controllers.dependencies.rules import SENT_BY, SOURCE_VERSION
 from dispatcher.kube.meta import LAST_APPLIED, annotations_of, uid_of
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, SECRETS, SERVICE_ACCOUNTS, ObjectKey
 from dispatcher.kueue import names
+from dispatcher.kueue.names import SENT_BY, SOURCE_VERSION
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new, resource_of
 from dispatcher.settings.configuration import DEFAULT_ORIGIN
@@ -95,7 +95,7 @@ async def test_they_arrive_before_the_copy_are_shared_and_go_with_the_last_job(l
         sent = await site.find(SECRETS, private)
         assert sent["data"] == private["data"]
         assert PASSWORD not in repr(sent["metadata"])
-        replica = await site.find(CONFIG_MAPS, shared)
+        sent_one = await site.find(CONFIG_MAPS, shared)
 
         await completes(fleet, site, first)
 
@@ -104,14 +104,14 @@ async def test_they_arrive_before_the_copy_are_shared_and_go_with_the_last_job(l
 
     async with dispatching(fleet, JOBS_ONLY, WITH_SECRETS):
         await fleet.manager.apply(config_map(fleet, "shared", "2"))
-        assert uid_of(await comes_to_hold(site, shared, "2")) == uid_of(replica)
+        assert uid_of(await comes_to_hold(site, shared, "2")) == uid_of(sent_one)
 
         await delete(fleet.manager, second)
 
         await site.wait_until_gone(CONFIG_MAPS, shared)
 
 
-async def test_a_replica_follows_its_source_through_its_whole_life(lone):
+async def test_a_sent_dependency_follows_its_source_through_its_whole_life(lone):
     fleet, site = lone
     late = config_map(fleet, "late", immutable=True)
     async with dispatching(fleet, JOBS_ONLY, with_dependencies(config_maps="Always")):

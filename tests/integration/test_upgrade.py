@@ -9,7 +9,7 @@ from dispatcher import with_config
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY
 from dispatcher.app.options import Options
-from dispatcher.app.permissions import manager_cluster_rules, worker_rules
+from dispatcher.app.permissions import manager_permissions, rules_for, worker_rules
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, ObjectKey
 from dispatcher.kueue import api, names
@@ -97,7 +97,9 @@ async def assert_doctor_names_new_rights(fleet, config, old_manager, old_worker)
     options = Options.of([with_config(config)])
     adapters, configuration = list(build_registry(options)), options.configuration
     served = [each for each in adapters if await fleet.manager.client.serves(each.resource)]
-    lacking = {"": allowed(manager_cluster_rules(served, configuration)) - allowed(old_manager)}
+    lacking = {
+        "": allowed(rules_for(manager_permissions(served, configuration))) - allowed(old_manager)
+    }
     for site in fleet.workers.values():
         served = [each for each in adapters if await site.client.serves(each.resource)]
         lacking[site.name] = allowed(worker_rules(served, configuration)) - allowed(old_worker)

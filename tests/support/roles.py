@@ -9,17 +9,14 @@ from weakref import WeakKeyDictionary
 import orjson
 
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.helm_values import helm_values
 from dispatcher.app.options import Options
-from dispatcher.app.permissions import find_plurals, worker_rules
-from dispatcher.kube.resources import SECRETS, ObjectKey, Resource
+from dispatcher.app.permissions import find_plurals, helm_values, worker_rules
+from dispatcher.app.preflight import SUBJECT_ACCESS_REVIEWS
+from dispatcher.kube.resources import SECRETS, ObjectKey
 from dispatcher.sandbox.manifests import kubeconfig_secret
 from tests.support import chart
 from tests.support.waiting import eventually
 
-_ACCESS_REVIEWS = Resource(
-    "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
-)
 _BUILT_IN = list(build_registry(Options()))
 _accounts = WeakKeyDictionary()
 
@@ -37,8 +34,8 @@ def allowed(rules):
 
 async def grant(fleet, *options, plurals=None, on_workers=True):
     """The manager's kubeconfig for a dispatcher with those options. Workers get their role too."""
-    options = Options.of(options)
-    configuration, adapters = options.configuration, list(build_registry(options))
+    applied = Options.of(options)
+    configuration, adapters = applied.configuration, list(build_registry(applied))
     plurals = plurals or await find_plurals(fleet.manager.client, adapters)
     if on_workers:
         await grant_on_workers(fleet, worker_rules(adapters, configuration, plurals))
@@ -166,7 +163,7 @@ async def wait_until_bound(cluster, role, account):
         },
     }
     await eventually(
-        lambda: cluster.client.create(_ACCESS_REVIEWS, {"spec": question}),
+        lambda: cluster.client.create(SUBJECT_ACCESS_REVIEWS, {"spec": question}),
         lambda review: review["status"]["allowed"],
     )
 

@@ -11,8 +11,8 @@ from typer.main import get_command
 from dispatcher import with_config
 from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.helm_values import helm_values
 from dispatcher.app.options import Options
+from dispatcher.app.permissions import helm_values
 from dispatcher.cli.main import app
 from dispatcher.estimator.discovery import service_key
 from dispatcher.kube.resources import ObjectKey

@@ -3,6 +3,7 @@
 import pytest
 
 from dispatcher import (
+    with_access_providers,
     with_adapters,
     with_custom_adapters,
     with_dependencies,
@@ -24,7 +25,9 @@ from dispatcher.app.permissions import (
     rules_for,
     worker_permissions,
 )
+from dispatcher.fleet.manager import ManagerCluster
 from tests.support.roles import allowed
+from tests.unit.test_chart import PROVIDER
 
 
 def granted(needed_on, *options, plural=None, optional_only=False):
@@ -168,3 +171,27 @@ def test_permissions_are_spelled_with_each_verb_and_resource_once():
     assert permissions.spelled(lacking) == (
         "get, list pods and nodes; patch jobs.batch/status in namespace a"
     )
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        with_mode("Mirror"),
+        with_mode("Nominate"),
+        with_quota_automation(),
+        with_placement(dra=True),
+        with_namespace_selector({"matchLabels": {"a": "b"}}),
+        with_access_providers(PROVIDER),
+    ],
+)
+def test_each_watch_on_the_manager_is_granted_and_those_that_a_start_awaits_are_required(option):
+    options = Options.of([option])
+    adapters = list(build_registry(options))
+    manager = ManagerCluster(None, options.configuration, adapters)
+
+    needed = manager_permissions(adapters, options.configuration)
+
+    for informer in manager.informers:
+        kind = informer.resource
+        feature = needed[Permission("watch", kind.group, kind.plural, informer.scope.namespace)]
+        assert bool(feature) == (informer not in [*manager.required, *manager.jobs.values()])
