@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import aiohttp
 import aiohttp_socks
@@ -40,6 +40,17 @@ _REDIRECTS_AS_GET = (301, 302, 303)
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 40_000}
 
 
+class Request(NamedTuple):
+    method: str
+    path: str
+    query: Mapping[str, str]
+    timeout: float
+    """Until the answer begins. The caller enforces it."""
+    body: bytes | None = None
+    content_type: str = "application/json"
+    accept: str = "application/json"
+
+
 class RestClient:
     """Connections to one server, with one client certificate or none."""
 
@@ -62,30 +73,22 @@ class RestClient:
             middlewares=[_restore_content_type, _refuse_lost_writes],
         )
 
-    async def request(
-        self,
-        credentials: Credentials,
-        method: str,
-        path: str,
-        *,
-        query: Mapping[str, str],
-        body: bytes | None,
-        content_type: str,
-        accept: str,
-    ) -> aiohttp.ClientResponse:
+    async def send(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
         """The response, unread and unchecked."""
-        headers = CIMultiDict([*self._headers, ("Accept", accept), ("Content-Type", content_type)])
+        headers = CIMultiDict(self._headers)
+        headers.extend({"Accept": request.accept, "Content-Type": request.content_type})
         if credentials.token:
             headers["Authorization"] = f"{credentials.scheme} {credentials.token}"
-        if body is not None:
-            headers[_BODY_TYPE], headers["Content-Type"] = content_type, "application/octet-stream"
+        if request.body is not None:
+            headers[_BODY_TYPE] = request.content_type
+            headers["Content-Type"] = "application/octet-stream"
         try:
             response = await self._client.request(
-                method,
-                self._server + path,
-                query_params=dict(query),
+                request.method,
+                self._server + request.path,
+                query_params=dict(request.query),
                 headers=headers,  # type: ignore[arg-type]  # impersonation repeats a header
-                body=body,
+                body=request.body,
                 _preload_content=False,
             )
         except PROXY_ERRORS as error:
@@ -269,33 +272,15 @@ class Pool:
         self._certificate = b""
         self._closed = False
 
-    async def send(
-        self,
-        credentials: Credentials,
-        method: str,
-        path: str,
-        *,
-        query: Mapping[str, str],
-        body: bytes | None = None,
-        content_type: str = "application/json",
-        accept: str = "application/json",
-    ) -> aiohttp.ClientResponse:
+    async def send(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
         client = await self._client_for(credentials)
         try:
-            return await client.request(
-                credentials,
-                method,
-                path,
-                query=query,
-                body=body,
-                content_type=content_type,
-                accept=accept,
-            )
+            return await client.send(request, credentials)
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             # A session that closes cancels what waits for DNS, which would end the caller's loop.
-            raise self._closure() from None
+            raise self._closed_error() from None
 
     def close_idle_connections(self) -> None:
         if self._client:
@@ -315,10 +300,10 @@ class Pool:
             self._certificate = credentials.certificate
             await _close(oldest)
         if self._closed or not self._client:
-            raise self._closure()
+            raise self._closed_error()
         return self._client
 
-    def _closure(self) -> Unreachable:
+    def _closed_error(self) -> Unreachable:
         return Unreachable(f"the connection to {self._rest_config.server} was closed")
 
 

@@ -15,7 +15,7 @@ from dispatcher.kube.credentials import Credentials, RestConfig
 from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
 from dispatcher.kube.flowcontrol import Backoff, ByteBudget
 from dispatcher.kube.resources import Json
-from dispatcher.kube.rest import Pool, encode_body, network_errors
+from dispatcher.kube.rest import Pool, Request, encode_body, network_errors
 
 log = structlog.get_logger()
 
@@ -135,17 +135,6 @@ class Page(NamedTuple):
     size: int
 
 
-class _Request(NamedTuple):
-    method: str
-    path: str
-    query: Mapping[str, str]
-    timeout: float
-    """Until the answer begins."""
-    body: bytes | None = None
-    content_type: str = "application/json"
-    accept: str = "application/json"
-
-
 class Transport:
     """Limits the requests in flight, but not watches, so that a watch never delays a write.
 
@@ -190,14 +179,14 @@ class Transport:
     ) -> Json:
         if method == "GET":
             async with self._reads:
-                return await self._ask(_Request(method, path, query or {}, self._timeout))
+                return await self._ask(Request(method, path, query or {}, self._timeout))
         content = None if body is None else encode_body(body)
         size = len(content or b"")
         # Buffers hide an upload's progress, so the timeout grows with its size, out and back.
         timeout = self._write_timeout + 2 * size // _MIN_UPLOAD_BYTES_A_SECOND
         # Told our deadline, the server gives up with us, which keeps late writes rare.
         query = {**(query or {}), "timeout": f"{timeout:g}s"}
-        request = _Request(method, path, query, timeout, content, content_type)
+        request = Request(method, path, query, timeout, content, content_type)
         if size < LARGE_BYTES:
             async with self._writes:
                 return await self._ask(request)
@@ -210,7 +199,7 @@ class Transport:
         """A page of a list. None if it proves larger than `max_bytes`, or than the link carries."""
         content = bytearray()
         async with self._reads:
-            exchange = await self._open(_Request("GET", path, query, self._timeout, accept=accept))
+            exchange = await self._open(Request("GET", path, query, self._timeout, accept=accept))
             try:
                 exchange.expect_progress(self._timeout, self._pool.close_idle_connections)
                 with network_errors(self._server):
@@ -237,7 +226,7 @@ class Transport:
         first_byte_within: float = math.inf,
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """Lines of JSON. A stream that is quiet though its `lifetime` is over is dead."""
-        exchange = await self._open(_Request("GET", path, query, self._timeout, accept=accept))
+        exchange = await self._open(Request("GET", path, query, self._timeout, accept=accept))
         try:
             exchange.expect_progress(
                 self._overdue_after,
@@ -255,7 +244,7 @@ class Transport:
         self, path: str, query: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
-        exchange = await self._open(_Request("GET", path, query, self._timeout))
+        exchange = await self._open(Request("GET", path, query, self._timeout))
         self._repeatable.discard(exchange)
         try:
             async with aclosing(self._chunks(exchange)) as chunks:
@@ -266,12 +255,12 @@ class Transport:
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _ask(self, request: _Request) -> Json:
+    async def _ask(self, request: Request) -> Json:
         exchange = await self._open(request)
         with network_errors(self._server):
             return self._decode(await self._read_and_finish(exchange))
 
-    async def _open(self, request: _Request) -> Exchange:
+    async def _open(self, request: Request) -> Exchange:
         """A good response, unread. Asks again only if the server says that it did not act."""
         last_try = anyio.current_time() + self._timeout
         tries = 0
@@ -302,21 +291,12 @@ class Transport:
                 raise error
             await anyio.sleep(pause)
 
-    async def _begin(self, request: _Request, credentials: Credentials) -> Exchange:
-        sending = self._pool.send(
-            credentials,
-            request.method,
-            request.path,
-            query=request.query,
-            body=request.body,
-            content_type=request.content_type,
-            accept=request.accept,
-        )
+    async def _begin(self, request: Request, credentials: Credentials) -> Exchange:
         exchange = Exchange()
         if request.method == "GET":
             self._repeatable.add(exchange)
         try:
-            await exchange.begin(sending, request.timeout)
+            await exchange.begin(self._pool.send(request, credentials), request.timeout)
         except BaseException as error:
             self._finish(exchange)
             if isinstance(error, TimeoutError):  # or the next try may take one that is as dead

@@ -31,7 +31,7 @@ from dispatcher.settings.values import (
     at_least,
     beside_the_file,
     none_if_empty,
-    require_unique,
+    unique,
 )
 
 API_VERSION = "multicluster-dispatcher.dev/v1alpha1"
@@ -115,14 +115,8 @@ class WebhookSettings(Section):
 class AdapterSettings(Section):
     enabled: tuple[Name, ...] | None = None
     """Job kinds to dispatch, by Kueue's names, such as batch/job. Unset, all that are installed."""
-    custom: tuple[CustomAdapter, ...] = ()
+    custom: Annotated[tuple[CustomAdapter, ...], unique("name")] = ()
     """Declarative adapters for more job kinds. The shortest is {name: Kind.version.group}."""
-
-    @field_validator("custom")
-    @classmethod
-    def _check_names(cls, entries: tuple[CustomAdapter, ...]) -> tuple[CustomAdapter, ...]:
-        require_unique(entry.name for entry in entries)
-        return entries
 
 
 class DependencySettings(Section):
@@ -171,14 +165,8 @@ class AccessProvider(Section):
 
 
 class ClusterProfileSettings(Section):
-    access_providers: tuple[AccessProvider, ...] = ()
+    access_providers: Annotated[tuple[AccessProvider, ...], unique("name")] = ()
     """Credential plugins for the workers that are reached through a ClusterProfile."""
-
-    @field_validator("access_providers")
-    @classmethod
-    def _check_names(cls, providers: tuple[AccessProvider, ...]) -> tuple[AccessProvider, ...]:
-        require_unique(provider.name for provider in providers)
-        return providers
 
 
 class EstimatorSettings(Section):

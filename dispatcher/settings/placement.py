@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_validator
+from pydantic import Field, JsonValue, ValidationInfo, field_validator
 
 from dispatcher.settings.section import Section
 from dispatcher.settings.values import (
@@ -12,7 +12,7 @@ from dispatcher.settings.values import (
     Name,
     at_least,
     beside_the_file,
-    require_unique,
+    unique,
 )
 
 DEFAULT_PROFILE = "default-scheduler"
@@ -29,16 +29,10 @@ class PluginReference(Section):
 
 
 class PluginSet(Section):
-    enabled: tuple[PluginReference, ...] = ()
+    enabled: Annotated[tuple[PluginReference, ...], unique("name")] = ()
     """Plugins to add to the default ones, each named once."""
     disabled: tuple[PluginReference, ...] = ()
     """Default plugins to leave out."""
-
-    @field_validator("enabled")
-    @classmethod
-    def _check_names(cls, plugins: tuple[PluginReference, ...]) -> tuple[PluginReference, ...]:
-        require_unique(plugin.name for plugin in plugins)
-        return plugins
 
 
 class Plugins(Section):
@@ -89,7 +83,7 @@ class Profile(Section):
     multicluster-dispatcher.dev/profile."""
     plugins: Plugins = Plugins()
     """The plugins at each extension point. Those under multiPoint apply at all that they have."""
-    plugin_config: tuple[PluginConfig, ...] = ()
+    plugin_config: Annotated[tuple[PluginConfig, ...], unique("name")] = ()
     """Arguments for plugins, each named once."""
     strategy: Strategy | None = None
     """Overrides placement.strategy for this profile."""
@@ -99,12 +93,6 @@ class Profile(Section):
     """Overrides placement.maxNominations for this profile."""
     step_size: Count | None = None
     """Overrides placement.stepSize for this profile."""
-
-    @field_validator("plugin_config")
-    @classmethod
-    def _check_names(cls, configs: tuple[PluginConfig, ...]) -> tuple[PluginConfig, ...]:
-        require_unique(config.name for config in configs)
-        return configs
 
 
 class ResolvedProfile(Profile):
@@ -116,12 +104,7 @@ class ResolvedProfile(Profile):
     step_size: Count
 
 
-def _check_profile_names(profiles: tuple[Profile, ...]) -> tuple[Profile, ...]:
-    require_unique(profile.scheduler_name for profile in profiles)
-    return profiles
-
-
-Profiles = Annotated[tuple[Profile, ...], AfterValidator(_check_profile_names)]
+Profiles = Annotated[tuple[Profile, ...], unique("scheduler_name")]
 
 
 class SchedulerConfiguration(Section):

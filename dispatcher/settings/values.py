@@ -5,7 +5,6 @@ The context of a validation is the folder of the file being read, or None for Py
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from datetime import timedelta
 from fractions import Fraction
 from pathlib import Path
@@ -186,10 +185,16 @@ ControllerName = Annotated[
 ]
 
 
-def require_unique(names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{name!r} is listed more than once")
+def unique(attribute: str) -> AfterValidator:
+    """For a list of sections, in which no two may have the same value of that attribute."""
+
+    def check(sections: tuple[Section, ...]) -> tuple[Section, ...]:
+        for name, count in Counter(getattr(each, attribute) for each in sections).items():
+            if count > 1:
+                raise ValueError(f"{name!r} is listed more than once")
+        return sections
+
+    return AfterValidator(check)
 
 
 class LabelRequirement(Section):

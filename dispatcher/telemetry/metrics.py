@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
@@ -22,97 +23,84 @@ class Metrics:
         self.role = "leader" if elects_leader else "standalone"  # a follower dispatches nothing
         self._workers: set[str] = set()
         self._request_series: dict[tuple[object, ...], tuple[Counter, Histogram]] = {}
-        self._own = own = CollectorRegistry()
-        self._mirrors = Counter(
+        self._own = CollectorRegistry()
+        counter = partial(Counter, registry=self._own)
+        histogram = partial(Histogram, registry=self._own)
+        self._mirrors = counter(
             "multikueue_workloads_dispatched_total",
             "Mirrors created on a worker. One job may get several.",
             _STOCK_LABELS,
-            registry=own,
         )
-        self._admissions = Counter(
+        self._admissions = counter(
             "multikueue_workloads_admitted_total",
             "Workloads whose check became Ready, because a worker admitted them.",
             _STOCK_LABELS,
-            registry=own,
         )
-        self._evictions = Counter(
+        self._evictions = counter(
             "multikueue_workloads_evicted_total",
             "Running Workloads that their worker evicted. reason is that of the mirror's Evicted "
             "condition, such as Preempted. An eviction on the manager does not count.",
             [*_STOCK_LABELS, "reason"],
-            registry=own,
         )
-        self._dispatch_seconds = Histogram(
+        self._dispatch_seconds = histogram(
             "dispatcher_dispatch_duration_seconds",
             "Time from the reservation of quota on the manager until the check is Ready, "
             "including any wait for room or for other checks.",
             ["cluster_queue"],
             buckets=_DISPATCH_BUCKETS,
-            registry=own,
         )
-        self._refusals = Counter(
+        self._refusals = counter(
             "dispatcher_refusals_total",
             "Times that a worker could not take a job, for any reason but a lack of quota.",
             ["cluster"],
-            registry=own,
         )
-        self._redispatches = Counter(
+        self._redispatches = counter(
             "dispatcher_redispatches_total",
             "Running jobs that were handed back to Kueue, to be dispatched again. reason is "
             "WorkerLost, or Interrupted for any other cause. The descheduler's moves do not count.",
             ["reason"],
-            registry=own,
         )
-        self._moves = Counter(
+        self._moves = counter(
             "dispatcher_descheduled_total",
             "Jobs that the descheduler moved from a worker, or with dry_run=true would have moved.",
             ["cluster", "dry_run"],
-            registry=own,
         )
-        self.rejections = Counter(
-            "dispatcher_rejections_total",
-            "Workloads whose check was set to Rejected.",
-            registry=own,
+        self.rejections = counter(
+            "dispatcher_rejections_total", "Workloads whose check was set to Rejected."
         )
-        self.faults = Counter(
+        self.faults = counter(
             "dispatcher_faults_total",
             "Reconciles that failed in a way that a person must fix. Each retry counts.",
-            registry=own,
         )
-        self._requests = Counter(
+        self._requests = counter(
             "dispatcher_requests_total",
             "Requests to API servers, watches included. server is manager or worker. code is the "
             "HTTP status, or none if there was no answer. A 409 is routine.",
             ["server", "cluster", "method", "code"],
-            registry=own,
         )
-        self._request_seconds = Histogram(
+        self._request_seconds = histogram(
             "dispatcher_request_duration_seconds",
             "Time until an API server began to answer, or the request failed.",
             ["server", "cluster"],
             buckets=_REQUEST_BUCKETS,
-            registry=own,
         )
-        self._plugin_seconds = Histogram(
+        self._plugin_seconds = histogram(
             "dispatcher_plugin_duration_seconds",
             "Time in a Python or WebAssembly plugin, for one job and all clusters. "
             "NormalizeScore counts as score, and Unreserve as reserve.",
             ["plugin", "extension_point"],
             buckets=_PLUGIN_BUCKETS,
-            registry=own,
         )
-        self._plugin_failures = Counter(
+        self._plugin_failures = counter(
             "dispatcher_plugin_failures_total",
             "Failed calls of a placement plugin, whatever its failurePolicy.",
             ["plugin", "extension_point"],
-            registry=own,
         )
-        self._events = Counter(
+        self._events = counter(
             "dispatcher_events_total",
             "Kubernetes events. result is written, suppressed by the spam filter, dropped from a "
             "full queue, or failed.",
             ["result"],
-            registry=own,
         )
         for reason in ("WorkerLost", "Interrupted"):
             self._redispatches.labels(reason)
