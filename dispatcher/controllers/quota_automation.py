@@ -35,6 +35,7 @@ from dispatcher.kueue.queues import (
     summed_quota,
 )
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.text import listed
 
 log = structlog.get_logger()
 
@@ -86,8 +87,8 @@ def quota_update(
         return QuotaUpdate(UNSUPPORTED, "The queue must have one resource group, with one flavor")
     total, malformed = _sum_over(workers.known, local_queues)
     if uncovered := total.keys() - set(groups[0]["coveredResources"]):
-        message = f"Workers have quota that coveredResources lacks: {_some(uncovered)}"
-        return QuotaUpdate(UNSUPPORTED, message)
+        names = listed(sorted(uncovered), _SHOWN)
+        return QuotaUpdate(UNSUPPORTED, f"Workers have quota that coveredResources lacks: {names}")
     unknown = [*workers.unknown, *malformed]
     wanted = [_with_quota(groups[0], total, may_fall=not unknown)]
     message = _describe_sum(unknown, workers.lost)
@@ -143,15 +144,11 @@ def _format(amount: int) -> str:
 def _describe_sum(unknown: Collection[str], lost: Collection[str]) -> str:
     sentences = ["The quota is the sum of the workers'"]
     if unknown:
-        sentences.append(f"It is not lowered while queues cannot be read on: {_some(unknown)}")
+        names = listed(sorted(unknown), _SHOWN)
+        sentences.append(f"It is not lowered while queues cannot be read on: {names}")
     if lost:
-        sentences.append(f"Lost or missing, and not counted: {_some(lost)}")
+        sentences.append(f"Lost or missing, and not counted: {listed(sorted(lost), _SHOWN)}")
     return ". ".join(sentences)
-
-
-def _some(names: Collection[str]) -> str:
-    rest = len(names) - _SHOWN
-    return ", ".join(sorted(names)[:_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 class QuotaController:

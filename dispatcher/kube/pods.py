@@ -5,6 +5,9 @@ from collections import Counter
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import Json
 
+ON_EVERY_NODE = frozenset({"cpu", "memory", "ephemeral-storage", "pods"})
+"""The resources that are not devices."""
+
 
 def pod_requests(spec: Json) -> dict[str, int]:
     """Init containers run one by one, beside the sidecars that started before them."""

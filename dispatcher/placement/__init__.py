@@ -4,8 +4,8 @@
 and the workers in `cache/`, and ranks the workers with the `plugins/` that `framework/` runs.
 """
 
-from dispatcher.kube.taints import Taint, Toleration
-from dispatcher.placement.cache.cluster_info import DEVICE_CLASSES, ClusterFacts
+from dispatcher.kube.resources import DEVICE_CLASSES
+from dispatcher.placement.cache.cluster_info import ClusterFacts
 from dispatcher.placement.cache.estimates import Estimate, EstimateRequest
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
@@ -16,7 +16,6 @@ from dispatcher.placement.framework.interface import (
     CycleState,
     Plugin,
     PluginError,
-    PluginFactory,
     Point,
     PostFilterResult,
     PreFilterResult,
@@ -24,10 +23,10 @@ from dispatcher.placement.framework.interface import (
     WaitingJob,
     WaitingJobs,
 )
-from dispatcher.placement.framework.ranking import Candidate, Ranking
+from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
 from dispatcher.placement.job import Job, PodSet
-from dispatcher.placement.quota import Fit, Flavor, Queue, Quota, ResourceGroup, Room
+from dispatcher.placement.quota import Flavor, Queue, Quota, Room
 from dispatcher.placement.request import Decision, Mirror, MirrorState, Prospect, Request
 from dispatcher.placement.scheduler import Scheduler
 
@@ -35,7 +34,6 @@ __all__ = [
     "DEVICE_CLASSES",
     "MAX_SCORE",
     "BadProfile",
-    "Candidate",
     "Cluster",
     "ClusterFacts",
     "Code",
@@ -43,7 +41,6 @@ __all__ = [
     "Decision",
     "Estimate",
     "EstimateRequest",
-    "Fit",
     "Flavor",
     "Handle",
     "Job",
@@ -51,7 +48,6 @@ __all__ = [
     "MirrorState",
     "Plugin",
     "PluginError",
-    "PluginFactory",
     "PluginRegistry",
     "PodSet",
     "Point",
@@ -62,13 +58,10 @@ __all__ = [
     "Quota",
     "Ranking",
     "Request",
-    "ResourceGroup",
     "Room",
     "Scheduler",
     "Snapshot",
     "Status",
-    "Taint",
-    "Toleration",
     "WaitingJob",
     "WaitingJobs",
     "build_handles",

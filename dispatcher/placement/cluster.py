@@ -38,17 +38,17 @@ class Cluster:
     backlog: int = 0
     """How many Workloads wait in that ClusterQueue. If it is hidden, how many of ours do."""
     takes_anyway: frozenset[tuple[ObjectKey, str]] = frozenset()
-    """By LocalQueue and shape, the jobs that its Kueue accepts although its quota suggests not."""
+    """The LocalQueues and signatures that its Kueue accepts, although its quota looks too small."""
     _fits: dict[str, Fit] = field(default_factory=dict, init=False, repr=False)
 
     def fit(self, job: Job) -> Fit:
         """Whether its quota has room for the job."""
-        found = self._fits.get(job.shape)
+        found = self._fits.get(job.signature)
         if found is None:
             if len(self._fits) >= _MAX_CACHED_FITS:
                 self._fits.clear()
-            found = self._fits[job.shape] = fit(job, self.queue) if self.queue else UNKNOWN_FIT
-        is_wrong = found.room is Room.NEVER and (job.queue_key, job.shape) in self.takes_anyway
+            found = self._fits[job.signature] = fit(job, self.queue) if self.queue else UNKNOWN_FIT
+        is_wrong = found.room is Room.NEVER and (job.queue_key, job.signature) in self.takes_anyway
         return UNKNOWN_FIT if is_wrong else found
 
 

@@ -207,7 +207,7 @@ class Job:
         return replace(self, pod_sets=tuple(replace(p, flavor_labels={}) for p in self.pod_sets))
 
     @cached_property
-    def shape(self) -> str:
+    def signature(self) -> str:
         """Equal for jobs that any quota, and any node, treats alike."""
         pod_sets = [
             (p.count, p.min_count, p.requests, p.node_selector, p.node_affinity, p.tolerations)
@@ -227,7 +227,7 @@ class Job:
         if problem:
             return problem
         try:
-            _ = self.shape, [each.node_terms for each in self.pod_sets]
+            _ = self.signature, [each.node_terms for each in self.pod_sets]
         except (BadQuantity, BadSelector) as error:
             return f"the job's pod template is invalid: {error}"
         return ""

@@ -1,11 +1,11 @@
 """Whether a job that is on a worker may move, and where to. Asking changes no placement."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.pods import ON_EVERY_NODE
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import keys, names
 from dispatcher.placement.cache.snapshot import Snapshot
@@ -18,7 +18,6 @@ from dispatcher.placement.quota import Room, fit
 from dispatcher.placement.request import Request
 
 HELD_FOR = 30.0  # ample for an eviction, after which the job reserves its own room
-_ON_EVERY_NODE = frozenset({"cpu", "memory", "ephemeral-storage"})
 
 
 def why_opted_out(job: Json) -> str | None:
@@ -47,7 +46,10 @@ class Relocations:
         job, state = request.job, CycleState(self._snapshot)
         self._found = {k: r for k, r in self._found.items() if r.until > now and k != job.key}
         needs_estimate = self._snapshot.estimates is not None and handle.runs(PodsFit.name)
-        with self._assuming_the_others():
+        with self._snapshot.trial():
+            for other in self._found.values():
+                self._snapshot.assume(other.job, other.cluster)
+                self._snapshot.expect_pods(other.job, other.cluster)
             for each in handle.rank(state, job, request.clusters, request.excluded).candidates:
                 view = self._snapshot.cluster(job, each.name)
                 if each.fit.room is Room.FREE and (
@@ -67,13 +69,10 @@ class Relocations:
         others = [name for name in request.clusters if name not in leaving]
         state = CycleState(snapshot)
         state[TO_BE_ASKED] = others  # their quota is judged below
-        snapshot.fork()
-        try:
+        with snapshot.trial():
             if job.group and snapshot.home_of(job.group) in leaving:
                 snapshot.set_home(job.group, None)
             candidates = handle.rank(state, job, others, request.excluded).candidates
-        finally:
-            snapshot.revert()
         holds = self._surely_holds if for_certain else self._may_hold
         return any(holds(each.name, job) for each in candidates)
 
@@ -85,7 +84,7 @@ class Relocations:
         found = self._snapshot.cluster(job, cluster).fit(job)
         if found.room is not Room.NEVER:
             return True
-        may_be_ignored = bool(found.uncovered) and _ON_EVERY_NODE.issuperset(found.uncovered)
+        may_be_ignored = bool(found.uncovered) and ON_EVERY_NODE.issuperset(found.uncovered)
         return may_be_ignored and not self._snapshot.workers[cluster].has_ever_refused(job)
 
     def _surely_holds(self, cluster: str, job: Job) -> bool:
@@ -94,14 +93,3 @@ class Relocations:
         return queue is not None and (
             fit(job, replace(queue, may_have_more=False)).room is not Room.NEVER
         )
-
-    @contextmanager
-    def _assuming_the_others(self) -> Iterator[None]:
-        self._snapshot.fork()
-        try:
-            for job, cluster, _ in self._found.values():
-                self._snapshot.assume(job, cluster)
-                self._snapshot.expect_pods(job, cluster)
-            yield
-        finally:
-            self._snapshot.revert()

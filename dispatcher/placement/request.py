@@ -14,7 +14,7 @@ from dispatcher.placement.job import Job
 
 MAX_NOMINATIONS = 20  # the limit in the Workload's schema
 
-Rank: TypeAlias = tuple[int, str, int]
+QueueOrder: TypeAlias = tuple[int, str, int]
 """A job's place in the queue: by priority, then age, then arrival."""
 
 

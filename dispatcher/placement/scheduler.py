@@ -26,10 +26,15 @@ from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.unplaceable import EvictedJobs
 from dispatcher.placement.queue.unschedulable import UnschedulablePool
 from dispatcher.placement.relocation import Relocations
-from dispatcher.placement.request import Decision, Prospect, Rank, Request
+from dispatcher.placement.request import Decision, Prospect, QueueOrder, Request
 
 
 class Scheduler:
+    """Tell it of the workers and `submit` jobs. Then call `next_decision` whenever `next_due`.
+
+    A job leaves by `bound`, after `pre_bind`, or by `withdraw`.
+    """
+
     def __init__(
         self,
         handles: Sequence[Handle],
@@ -55,7 +60,7 @@ class Scheduler:
         self._on_wake = on_wake
         self._jobs: dict[ObjectKey, CycleRunner] = {}
         self._arrivals = count()
-        self._active: PriorityQueue[ObjectKey, Rank] = PriorityQueue()
+        self._active: PriorityQueue[ObjectKey, QueueOrder] = PriorityQueue()
         self._timers: PriorityQueue[ObjectKey, float] = PriorityQueue()
         self._unschedulable = UnschedulablePool(self.snapshot)
         self._reservations = Reservations(self.snapshot, on_freed=self._unschedulable.note_freed)
@@ -128,7 +133,7 @@ class Scheduler:
         if self.estimate_cache and self.estimate_cache.is_busy:
             return None
         offered = None if self._pauses_offers() else self._unschedulable.first()
-        if self._active and not (offered and offered[0].rank < self._active.first()[1]):
+        if self._active and not (offered and offered[0].order < self._active.first()[1]):
             runner = self._jobs[self._active.first()[0]]
             return None if self._awaits_estimates(runner, now) else self._run_cycle(runner, now)
         if offered is None:
@@ -199,7 +204,7 @@ class Scheduler:
         """For a job that is on a worker already: the best cluster that could start it at once."""
         self.hooks.call_all()
         self._catch_up(now)
-        if request.profile and request.profile not in self._handles:
+        if self._lacks_profile(request):
             return None
         return self._relocations.find(request, self._handle_for(request), now)
 
@@ -211,18 +216,16 @@ class Scheduler:
         Quota that is hidden or uncertain counts, unless the answer must be `for_certain`.
         """
         self.hooks.call_all()
-        if request.profile and request.profile not in self._handles:
+        if self._lacks_profile(request):
             return False
         handle = self._handle_for(request)
         return self._relocations.is_possible(request, handle, leaving, for_certain=for_certain)
 
     def _awaits_estimates(self, runner: CycleRunner, now: float) -> bool:
-        queued = runner.queued
-        if not (self.estimate_cache and runner.nominations.handle.runs(PodsFit.name)):
+        queued, cache = runner.queued, self.estimate_cache
+        if not (cache and runner.nominations.handle.runs(PodsFit.name)) or queued.keeps_room(now):
             return False
-        if queued.keeps_room(now) or not self.estimate_cache.sets_aside(
-            queued.request, queued.rank, now
-        ):
+        if not cache.sets_aside(queued.request, queued.order, now):
             return False
         self._active.discard(queued.key)
         self._unschedulable.discard(queued)
@@ -256,9 +259,9 @@ class Scheduler:
         self._unschedulable.discard(queued)
         if self.estimate_cache:
             self.estimate_cache.discard(queued.key)
-        if profile and profile not in self._handles:
+        if self._lacks_profile(queued.request):
             known = ", ".join(self._handles)
-            runner.stall(f"there is no placement profile {profile}, only {known}", now)
+            runner.fail(f"there is no placement profile {profile}, only {known}", now)
         elif awaited := runner.run_cycle(self._new_state(), now, len(self._jobs)):
             self._unschedulable.add(queued, awaited)
         self._sync(runner)
@@ -311,18 +314,20 @@ class Scheduler:
 
     def _is_affected(self, queued: QueuedJob) -> bool:
         clusters = queued.nominees if queued.has_room else queued.request.clusters
-        return queued.job.queue_key in self._edited_queues or not self._edited_clusters.isdisjoint(
-            clusters
-        )
+        is_queue_edited = queued.job.queue_key in self._edited_queues
+        return is_queue_edited or not self._edited_clusters.isdisjoint(clusters)
 
     def _activate(self, key: ObjectKey) -> None:
         if runner := self._jobs.get(key):
-            self._active.put(key, runner.queued.rank)
+            self._active.put(key, runner.queued.order)
 
     def _note_answer(self, key: ObjectKey) -> None:
         self._activate(key)
         if self._on_wake:
             self._on_wake()
+
+    def _lacks_profile(self, request: Request) -> bool:
+        return bool(request.profile) and request.profile not in self._handles
 
     def _handle_for(self, request: Request) -> Handle:
         """A job whose profile is unknown gets the first, but no cycle with it."""

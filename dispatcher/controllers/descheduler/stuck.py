@@ -4,14 +4,13 @@ import math
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from enum import StrEnum
 
 import structlog
 
 from dispatcher.controllers.workload.decision.mirrors import why_not_running
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
-from dispatcher.kube.meta import condition_of, is_terminating
+from dispatcher.kube.meta import condition_of, is_terminating, unix_time
 from dispatcher.kube.owners import OwnedPods
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.records import BadClaim, Claim
@@ -86,7 +85,7 @@ def _unschedulable_since(pod: Json) -> float:
     since = condition.get("lastTransitionTime")
     if not (is_refused and since) or is_terminating(pod) or pod["status"].get("nominatedNodeName"):
         return math.inf
-    return datetime.fromisoformat(since).timestamp()
+    return unix_time(since)
 
 
 def _is_settled_on(cluster: str, observed: ObservedState, workload: Workload) -> bool:

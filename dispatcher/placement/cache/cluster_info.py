@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dispatcher.kube.quantity import BadQuantity
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
 from dispatcher.kube.taints import Taint, Toleration
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import ClusterQueue, LocalQueue, QuotaSpec
@@ -14,8 +14,6 @@ from dispatcher.placement.cache import cohorts
 from dispatcher.placement.cluster import Cluster, taints_and_problem
 from dispatcher.placement.job import Job
 from dispatcher.placement.quota import Flavor, Queue, ResourceGroup, Room, Usage
-
-DEVICE_CLASSES = Resource("resource.k8s.io", "v1", "DeviceClass", "deviceclasses")
 
 _MAX_ANSWERS = 256
 _REFUSAL_TTL = 300.0  # we get no event when the worker's Kueue is reconfigured
@@ -61,7 +59,7 @@ class ClusterInfo:
         self._objects: dict[str, dict[ObjectKey, Any]] = {}
         self._assumed: dict[str, Counter[tuple[str, str]]] = {}
         self._backlog: Counter[str] = Counter()
-        # What its Kueue said where the quota suggests NEVER, by LocalQueue and shape.
+        # What its Kueue said where the quota suggests NEVER, by LocalQueue and signature.
         self._takes_anyway: dict[tuple[ObjectKey, str], None] = {}
         self._refused_at: dict[tuple[ObjectKey, str], float] = {}
         self._views: dict[ObjectKey, Cluster] = {}
@@ -112,8 +110,8 @@ class ClusterInfo:
         self._forget_views()
 
     def note_answer(self, job: Job, could_fit: bool, now: float) -> None:
-        """Remember whether its Kueue could ever admit jobs of this queue and shape."""
-        key = job.queue_key, job.shape
+        """Remember whether its Kueue could ever admit jobs of this queue and signature."""
+        key = job.queue_key, job.signature
         if key not in self._takes_anyway and self.view(key[0]).fit(job).room is not Room.NEVER:
             return
         self._takes_anyway.pop(key, None)
@@ -129,12 +127,12 @@ class ClusterInfo:
 
     def has_refused(self, job: Job, now: float) -> bool:
         """Whether its Kueue has lately confirmed that it could never admit such a job."""
-        at = self._refused_at.get((job.queue_key, job.shape))
+        at = self._refused_at.get((job.queue_key, job.signature))
         return at is not None and now < at + _REFUSAL_TTL
 
     def has_ever_refused(self, job: Job) -> bool:
         """The same, at any time since it was last edited."""
-        return (job.queue_key, job.shape) in self._refused_at
+        return (job.queue_key, job.signature) in self._refused_at
 
     def forget_refusals(self) -> None:
         self._refused_at.clear()

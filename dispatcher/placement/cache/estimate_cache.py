@@ -12,7 +12,7 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement.cache.estimates import Estimate, EstimateRequest, Estimates
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.priority_queue import PriorityQueue
-from dispatcher.placement.request import Rank, Request
+from dispatcher.placement.request import QueueOrder, Request
 
 FRESH_FOR = 2.0
 KEPT_FOR = 30.0  # a job that has waited for a slow estimate may use its older ones
@@ -38,7 +38,7 @@ class EstimateCache:
         self._probed_at: dict[str, float] = {}
         self._awaited: dict[ObjectKey, set[EstimateRequest]] = {}
         self._awaiting: dict[EstimateRequest, set[ObjectKey]] = {}
-        self._set_aside: PriorityQueue[ObjectKey, Rank] = PriorityQueue()
+        self._set_aside: PriorityQueue[ObjectKey, QueueOrder] = PriorityQueue()
         self._has_waited: set[ObjectKey] = set()
 
     def __contains__(self, key: object) -> bool:
@@ -48,18 +48,18 @@ class EstimateCache:
     def is_busy(self) -> bool:
         return len(self._sent_at) >= MAX_IN_FLIGHT
 
-    def sets_aside(self, request: Request, rank: Rank, now: float) -> bool:
+    def sets_aside(self, request: Request, order: QueueOrder, now: float) -> bool:
         """Whether its cycle must wait. If so, `on_ready` tells when it need not."""
         key, has_waited = request.job.key, request.job.key in self._has_waited
         if key in self:
             return True
         self._has_waited.discard(key)
         awaited = self.prefetch(request, now, may_be_stale=has_waited)
-        if not has_waited and self._set_aside and self._set_aside.first()[1] < rank:
+        if not has_waited and self._set_aside and self._set_aside.first()[1] < order:
             awaited |= self._awaited[self._set_aside.first()[0]]  # or it would take that one's room
         if awaited:
             self._awaited[key] = awaited
-            self._set_aside.put(key, rank)
+            self._set_aside.put(key, order)
             for query in awaited:
                 self._awaiting.setdefault(query, set()).add(key)
         return bool(awaited)

@@ -6,21 +6,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from dispatcher.kube.pods import ON_EVERY_NODE
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job, PodSet
 from dispatcher.placement.quota import Flavor, ResourceGroup
 
-_ORDINARY = ("cpu", "memory", "ephemeral-storage", "pods")
-
 
 @dataclass(frozen=True, slots=True)
 class EstimateRequest:
-    """How many times would a job's pods fit on a cluster's nodes? Jobs of one shape share it."""
+    """How many times would a job's pods fit on a cluster's nodes? Equal jobs share it."""
 
     cluster: str
     namespace: str
-    shape: str
+    signature: str
     flavor_names: tuple[tuple[str, ...], ...]
     job: Job = field(compare=False)
     flavors: tuple[tuple[Flavor, ...], ...] = field(compare=False)
@@ -32,7 +31,7 @@ class EstimateRequest:
         taken: Counter[tuple[str, str]] = Counter()
         flavors = tuple(tuple(_likely_flavors(each, groups, taken)) for each in job.pod_sets)
         names = tuple(tuple(flavor.name for flavor in each) for each in flavors)
-        return cls(cluster.name, job.namespace, job.shape, names, job, flavors)
+        return cls(cluster.name, job.namespace, job.signature, names, job, flavors)
 
     @property
     def pod_sets(self) -> list[PodSet]:
@@ -80,7 +79,7 @@ class Estimates:
         if not (totals := self._totals.get(cluster)):
             return 0
         needs, own = _needs(job), self._expected.get((job.key, cluster), {})
-        scarce = needs.keys() - _ORDINARY or needs.keys() - {"pods"} or needs.keys()
+        scarce = needs.keys() - ON_EVERY_NODE or needs.keys() - {"pods"} or needs.keys()
         return max(((totals[r] - own.get(r, 0)) / needs[r] for r in scarce), default=0)
 
 

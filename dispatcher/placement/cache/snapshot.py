@@ -1,6 +1,7 @@
 """The fleet as a cycle sees it: what the workers report, and what we assume on top of that."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +13,7 @@ from dispatcher.placement.job import Job
 
 
 class Snapshot:
-    """Plugins only read it. A trial may `fork` it, `assume` placements, and `revert` them."""
+    """Plugins only read it."""
 
     def __init__(self) -> None:
         self.workers: dict[str, ClusterInfo] = {}
@@ -20,7 +21,7 @@ class Snapshot:
         """`None` unless the workers' estimators are asked."""
         self._assumptions: dict[tuple[ObjectKey, str], tuple[ClusterInfo, Assumption]] = {}
         self._homes: dict[ObjectKey, str] = {}
-        self._forks: list[list[Callable[[], None]]] = []
+        self._undo: list[Callable[[], None]] | None = None
 
     def worker(self, name: str) -> ClusterInfo:
         """The one of that name, which is added if it is new."""
@@ -67,19 +68,16 @@ class Snapshot:
             self.estimates.expect(job, cluster)
             self._on_revert(partial(self.estimates.forget, job.key, cluster))
 
-    def fork(self) -> None:
-        """Start a layer of assumptions and homes, which `commit` keeps or `revert` undoes."""
-        self._forks.append([])
-
-    def commit(self) -> None:
-        undo = self._forks.pop()
-        if self._forks:
-            self._forks[-1].extend(undo)
-
-    def revert(self) -> None:
-        for undo in self._forks[-1][::-1]:
-            undo()
-        self._forks.pop()
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Undoes the assumptions and homes that are set in the block."""
+        undo = self._undo = []
+        try:
+            yield
+        finally:
+            self._undo = None
+            for step in reversed(undo):
+                step()
 
     def _add(self, job: ObjectKey, worker: ClusterInfo, assumption: Assumption) -> None:
         self._assumptions[job, worker.name] = worker, assumption
@@ -87,8 +85,8 @@ class Snapshot:
         self._on_revert(partial(self.forget, job, worker.name))
 
     def _on_revert(self, undo: Callable[[], None]) -> None:
-        if self._forks:
-            self._forks[-1].append(undo)
+        if self._undo is not None:
+            self._undo.append(undo)
 
 
 @dataclass(slots=True)

@@ -104,7 +104,7 @@ class WaitingJob:
             self._on_answer(self.job.key)
 
     def reject(self, plugin: str, reason: str) -> None:
-        self._rejection = ClusterRefusal.by(plugin, Status.unschedulable(str(reason)))
+        self._rejection = ClusterRefusal.by(str(plugin), Status.unschedulable(str(reason)))
         self._on_answer(self.job.key)
 
     def hold(self, plugin: str, reason: str, until: float) -> None:

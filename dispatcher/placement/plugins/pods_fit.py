@@ -7,6 +7,7 @@ from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.interface import MAX_SCORE, CycleState, Plugin, Status
 from dispatcher.placement.job import Job
 from dispatcher.placement.quota import Room
+from dispatcher.telemetry.text import listed
 
 TURNED_DOWN_BY = "PodsFit/turnedDownBy"
 """In a cycle's state: the workers that have had the job and did not admit it."""
@@ -41,9 +42,7 @@ class PodsFit(Plugin):
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
         estimates = {each: _estimate_for(state, job, each) for each in clusters}
         if causes := {c.name: each.cause for c, each in estimates.items() if each.cause}:
-            first, more = min(causes), len(causes) - 1
-            where = f"{first} and {more} more" if more else first
-            state.ignored[f"{self.name} on {where}"] = causes[first]
+            state.ignored[f"{self.name} on {listed(sorted(causes), 1)}"] = causes[min(causes)]
         return [_score(state, job, each, estimates[each]) for each in clusters]
 
 

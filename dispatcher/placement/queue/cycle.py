@@ -28,6 +28,8 @@ _PROMISED = Fit(Room.FREE, "has room")
 
 
 class CycleRunner:
+    """Lasts for one attempt of one job. `decision` is its latest answer."""
+
     def __init__(self, nominations: Nominations, snapshot: Snapshot) -> None:
         self.nominations = nominations
         self.queued = nominations.queued
@@ -72,7 +74,7 @@ class CycleRunner:
     def run_cycle(self, state: CycleState, now: float, waiting_jobs: int) -> AwaitedClusters | None:
         """Returns the clusters on which room should wake it."""
         queued = self.queued
-        before = self._choice()
+        before = {name: each.promised for name, each in queued.nominees.items()}
         self.nominations.give_up_on_overdue(now)
         self.nominations.settle_permit(now)
         self.nominations.hooks.call_all()
@@ -96,19 +98,21 @@ class CycleRunner:
             ranking.refusals.setdefault(name, refusal)
         eviction_due = self._countdown.update(ranking, state, now)
         self._retry_at = min(self._next_retry(inputs, ranking), eviction_due)
-        after = self._choice()
-        has_found_room = any(after[name] and not before.get(name) for name in after)
-        self._record(ranking, now, has_chosen=has_found_room or before.keys() != after.keys())
+        has_chosen = any(
+            name not in before or (each.promised and not before[name])
+            for name, each in queued.nominees.items()
+        )
+        self._conclude(ranking, now, has_chosen=has_chosen)
         if ranking.failure or queued.has_room or not self._strategy.follows_room:
             return None
         return self._awaited_clusters(inputs, ranking.refusals, state)
 
-    def stall(self, cause: str, now: float) -> None:
+    def fail(self, cause: str, now: float) -> None:
         """Leave the nominations as they are, and say why."""
         self.nominations.give_up_on_overdue(now)
         self._retry_at = math.inf
         self._countdown.reset()
-        self._record(Ranking(failure=cause), now, has_chosen=False)
+        self._conclude(Ranking(failure=cause), now, has_chosen=False)
 
     def publish(self) -> None:
         queued = self.queued
@@ -125,17 +129,11 @@ class CycleRunner:
             ranking=self._ranking,
         )
 
-    def _choice(self) -> dict[str, bool]:
-        """The nominees, and whether room is reserved on each."""
-        return {name: each.promised for name, each in self.queued.nominees.items()}
-
     def _rank(self, state: CycleState, now: float) -> Ranking:
         queued, request = self.queued, self.queued.request
         if state.snapshot.estimates:
             state[TURNED_DOWN_BY] = queued.turned_down_by
-        refused = {
-            c: r for c, r in queued.plugin_refusals(now).items() if c not in request.excluded
-        }
+        refused = queued.plugin_refusals(now)
         clusters = [name for name in request.clusters if name not in refused]
         ranking = self.nominations.handle.rank(state, queued.job, clusters, request.excluded)
         ranking.refusals |= refused
@@ -144,7 +142,7 @@ class CycleRunner:
         return ranking
 
     def _worth_asking(self, too_small: Collection[str], ranking: Ranking, now: float) -> set[str]:
-        """The too small workers whose Kueue has not confirmed it, unless another shows room."""
+        """Workers that look too small, whose Kueue is asked if no other worker shows room."""
         queued = self.queued
         if queued.request.trusts_quota or ranking.failure:
             return set()
@@ -177,9 +175,9 @@ class CycleRunner:
         nominee = self.queued.nominees.get(candidate.name)
         if nominee and (nominee.promised or nominee.is_under_way):
             return True
-        is_trusted = self.queued.admission_backoff(candidate.name).until <= now
-        is_hopeful = not nominee or nominee.may_have_room
-        return candidate.fit.room is Room.FREE and is_trusted and is_hopeful
+        if self.queued.is_backing_off(candidate.name, now):
+            return False
+        return candidate.fit.room is Room.FREE and (not nominee or nominee.may_have_room)
 
     def _drop_ineligible(self, refusals: Mapping[str, ClusterRefusal]) -> None:
         for name, nominee in list(self.queued.nominees.items()):
@@ -194,7 +192,7 @@ class CycleRunner:
 
     def _move(self, inputs: StrategyInput, state: CycleState) -> StrategyInput:
         queued, now = self.queued, inputs.now
-        for name in [name for name, each in queued.nominees.items() if each.state is None]:
+        for name in [name for name, each in queued.nominees.items() if each.cycle_state is None]:
             self.nominations.add(name, state, now)
         while True:
             inputs = inputs._replace(candidates=self._allowed(inputs))
@@ -212,7 +210,8 @@ class CycleRunner:
         if not queued.request.grow_only:
             return candidates
         # No PreBind will choose among several nominees, so a grouped job may have only one.
-        if queued.job.group and queued.nominees and self._keeps_groups():
+        is_grouped = queued.job.group and self.nominations.handle.runs_filter(JobGroup.name)
+        if is_grouped and queued.nominees:
             return [each for each in candidates if each.name in queued.nominees]
         taken = {*queued.kept, *queued.nominees}
         return [each for each in candidates if each.name in taken or len(taken) < MAX_NOMINATIONS]
@@ -232,9 +231,6 @@ class CycleRunner:
         stalled = (each for each in self.queued.nominees.values() if each.is_stalled)
         ends = {each: (each.stalls_at or 0) + _NO_PREEMPTION_FOR for each in stalled}
         return {each: end for each, end in ends.items() if end > now}
-
-    def _keeps_groups(self) -> bool:
-        return self.nominations.handle.runs_filter(JobGroup.name)
 
     def _apply(self, move: Move, state: CycleState, now: float) -> None:
         name = move.candidate.name
@@ -271,7 +267,7 @@ class CycleRunner:
         eligible = {
             each.name
             for each in inputs.candidates
-            if queued.admission_backoff(each.name).until <= inputs.now
+            if not queued.is_backing_off(each.name, inputs.now)
         }
         refused = {name for name, status in refusals.items() if status.code is Code.UNSCHEDULABLE}
 
@@ -281,17 +277,17 @@ class CycleRunner:
 
         return AwaitedClusters(without_room(eligible), without_room(refused))
 
-    def _record(self, ranking: Ranking, now: float, *, has_chosen: bool) -> None:
+    def _conclude(self, ranking: Ranking, now: float, *, has_chosen: bool) -> None:
         queued = self.queued
         queued.ranked = tuple(c.name for c in ranking.candidates if c.name in queued.nominees)
         for candidate in ranking.candidates:
             nominee = queued.nominees.get(candidate.name)
-            if nominee and queued.admission_backoff(candidate.name).until <= now:
+            if nominee and not queued.is_backing_off(candidate.name, now):
                 nominee.fit = _PROMISED if nominee.promised else candidate.fit
                 nominee.may_preempt = candidate.may_preempt
         held = self.nominations.waiting.get(queued.job.uid)
         self._diagnosis.update(ranking, held.held_for if held else "")
-        # Scores drift with every other job, so those shown are the ones that chose the nominees.
+        # Later scores drift, and count the job against itself. Keep those that chose a nominee.
         if has_chosen or not self._diagnosis.has_scores_of(queued.ranked):
             self._diagnosis.update_scores(ranking, queued.nominees)
         self._ranking = ranking if queued.request.keeps_ranking else None

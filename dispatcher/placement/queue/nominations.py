@@ -76,7 +76,7 @@ class Nominations:
         queued = self.queued
         is_stored = name in queued.request.nominations and name in queued.nominees
         nominee = queued.nominees.setdefault(name, Nominee())
-        nominee.state = state
+        nominee.cycle_state = state
         self.hooks.call_all()
         try:
             answer = self.handle.reserve(state, queued.job, name) or (
@@ -147,12 +147,12 @@ class Nominations:
     def pre_bind(self, name: str, now: float) -> str | None:
         queued = self.queued
         nominee = queued.nominees.get(name)
-        if nominee is None or nominee.state is None or nominee.held:
+        if nominee is None or nominee.cycle_state is None or nominee.held:
             return f"{name} is not, or no longer, an eligible nominee"
         if queued.binding != name:
             self.hooks.call_all()
             try:
-                refusal = self.handle.pre_bind(nominee.state, queued.job, name)
+                refusal = self.handle.pre_bind(nominee.cycle_state, queued.job, name)
             except PluginFailed as error:
                 refusal = error.refusal
             if refusal:
@@ -167,7 +167,7 @@ class Nominations:
         self.reservations.note_admitted(queued.key, name, now)
         self.reservations.expect_pods(queued.job, name, until=now + POD_LAG)
         self.drop_all()
-        state = fresh_state if winner.state is None else winner.state
+        state = fresh_state if winner.cycle_state is None else winner.cycle_state
         self.hooks.add(partial(self.handle.post_bind, state, queued.job, name))
 
     def drop_all(self) -> None:
@@ -205,6 +205,6 @@ class Nominations:
 
     def _unreserve(self, name: str) -> None:
         nominee = self.queued.nominees[name]
-        state, nominee.state = nominee.state, None
+        state, nominee.cycle_state = nominee.cycle_state, None
         if state is not None:
             self.hooks.add(partial(self.handle.unreserve, state, self.queued.job, name))

@@ -8,7 +8,7 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState
 from dispatcher.placement.job import Job
 from dispatcher.placement.quota import Fit, Room
-from dispatcher.placement.request import Mirror, MirrorState, Rank, Request
+from dispatcher.placement.request import Mirror, MirrorState, QueueOrder, Request
 
 _NOT_CHECKED = Fit(Room.UNKNOWN, "not yet checked")
 
@@ -30,7 +30,7 @@ class Nominee:
     """What our view of its quota says."""
     may_preempt: bool = False
     """By its queue's policy."""
-    state: CycleState | None = None
+    cycle_state: CycleState | None = None
     """Of the cycle that ran Reserve. `None` for a stored nominee that no cycle has checked."""
     held: bool = False
     """By a Permit plugin."""
@@ -123,7 +123,7 @@ class QueuedJob:
         return self.request.job.key
 
     @property
-    def rank(self) -> Rank:
+    def order(self) -> QueueOrder:
         return -self.job.priority, self.job.created, self.arrival
 
     @property
@@ -172,8 +172,12 @@ class QueuedJob:
     def admission_backoff(self, cluster: str) -> ClusterBackoff:
         return self.admission_backoffs.get(cluster, NO_BACKOFF)
 
+    def is_backing_off(self, cluster: str, now: float) -> bool:
+        """Whether the room that the cluster shows is ignored, as it lately proved false."""
+        return self.admission_backoff(cluster).until > now
+
     def plugin_refusals(self, now: float) -> dict[str, ClusterRefusal]:
-        """Those whose back-off lasts. They are not retried before it ends."""
+        """Those that are still in back-off. The code says that no earlier retry could help."""
         return {
             name: each.refusal._replace(code=Code.UNSCHEDULABLE_AND_UNRESOLVABLE)
             for name, each in self.plugin_backoffs.items()

@@ -131,9 +131,7 @@ class BestFit:
         if queued.admission_backoffs or queued.nominees:
             stalled = {name for name, each in queued.nominees.items() if each.is_stalled}
             free = [
-                c
-                for c in free
-                if queued.admission_backoff(c.name).until <= now and c.name not in stalled
+                c for c in free if not queued.is_backing_off(c.name, now) and c.name not in stalled
             ]
             free.sort(
                 key=lambda c: (

@@ -79,7 +79,7 @@ class WorkerRefusals:
                     worker.note_answer(job, True, now)
 
     def unconfirmed(self, too_small: Collection[str], now: float) -> set[str]:
-        """Those of the clusters whose Kueue has not yet refused a job of this queue and shape."""
+        """The clusters whose Kueue has not yet refused a job of this queue and signature."""
         job = self._queued.job
         self.by_cluster = {
             c: seen for c, seen in self.by_cluster.items() if self._still_holds(c, seen)

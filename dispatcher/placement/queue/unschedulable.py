@@ -1,8 +1,8 @@
 """Jobs that wait for room, arranged so that freed quota wakes only those that can use it.
 
-Jobs of one shape and queue that wait for the same clusters share a bucket. When a cluster frees
-quota, one job's fit is checked for each bucket, and the heads are then woken in order of rank for
-as long as the room lasts.
+Jobs of one signature and queue that wait for the same clusters share a bucket. When a cluster
+frees quota, one job's fit is checked for each bucket, and the heads are then woken in queue order
+for as long as the room lasts.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.quota import Room
-from dispatcher.placement.request import Rank
+from dispatcher.placement.request import QueueOrder
 
 
 class AwaitedClusters(NamedTuple):
@@ -28,7 +28,7 @@ class AwaitedClusters(NamedTuple):
 class _Bucket:
     awaited: AwaitedClusters
     key: tuple[ObjectKey, str]
-    jobs: PriorityQueue[QueuedJob, Rank] = field(default_factory=PriorityQueue)
+    jobs: PriorityQueue[QueuedJob, QueueOrder] = field(default_factory=PriorityQueue)
 
 
 class Offer(NamedTuple):
@@ -42,7 +42,7 @@ class UnschedulablePool:
         self._buckets: dict[AwaitedClusters, dict[tuple[ObjectKey, str], _Bucket]] = {}
         self._bucket_of: dict[QueuedJob, _Bucket] = {}
         self._freed: dict[str, None] = {}
-        self._offers: PriorityQueue[Offer, Rank] = PriorityQueue()
+        self._offers: PriorityQueue[Offer, QueueOrder] = PriorityQueue()
 
     @property
     def has_offers(self) -> bool:
@@ -51,11 +51,11 @@ class UnschedulablePool:
     def add(self, queued: QueuedJob, awaited: AwaitedClusters) -> None:
         self.discard(queued)
         buckets = self._buckets.setdefault(awaited, {})
-        key = queued.job.queue_key, queued.job.shape
+        key = queued.job.queue_key, queued.job.signature
         if key not in buckets:
             shared = next(iter(buckets.values())).awaited if buckets else awaited
             buckets[key] = _Bucket(shared, key)
-        buckets[key].jobs.put(queued, queued.rank)
+        buckets[key].jobs.put(queued, queued.order)
         self._bucket_of[queued] = buckets[key]
 
     def discard(self, queued: QueuedJob) -> None:
@@ -71,17 +71,17 @@ class UnschedulablePool:
             self._freed[cluster] = None
 
     def first(self) -> tuple[QueuedJob, Offer] | None:
-        """The highest-ranking job for which there is room now."""
+        """The first job in queue order for which there is room now."""
         self._make_offers()
         while self._offers:
-            offer, rank = self._offers.first()
+            offer, order = self._offers.first()
             if not self._fits(offer):
                 self._offers.discard(offer)
                 continue
-            head, head_rank = offer.bucket.jobs.first()
-            if head_rank == rank:
+            head, head_order = offer.bucket.jobs.first()
+            if head_order == order:
                 return head, offer
-            self._offers.put(offer, head_rank)
+            self._offers.put(offer, head_order)
         return None
 
     def decline(self, offer: Offer) -> None:

@@ -84,7 +84,7 @@ def test_a_reservation_that_the_status_never_shows_ends():
     assert (driver.used("a"), driver.scheduler.next_due()) == (0, None)
 
 
-def test_growth_in_usage_is_not_put_down_to_a_job_that_was_never_sent():
+def test_growth_in_usage_is_not_attributed_to_a_job_that_was_never_sent():
     driver = Driver({"a": ROOMY})
     driver.submit()
     driver.set_queue("a", cluster_queue(used=1))
@@ -192,7 +192,7 @@ def test_a_job_waits_for_a_profile_that_does_not_exist_yet():
     assert driver.nominations() == ("a",)
 
 
-def test_a_job_that_cannot_be_read_says_so_and_rests():
+def test_a_job_that_cannot_be_read_says_so_and_is_not_retried():
     driver = Driver({"a": ROOMY})
     assert driver.submit(job(cpu="lots")) == ()
     assert driver.message().startswith("Waiting: the job's pod template is invalid: 'lots'")
@@ -200,7 +200,7 @@ def test_a_job_that_cannot_be_read_says_so_and_rests():
     assert driver.scheduler.next_due() is None
 
 
-def test_a_mirror_admitted_before_a_restart_is_vetted_and_bound():
+def test_a_mirror_admitted_before_a_restart_is_checked_and_bound():
     driver = Driver({"a": FULL, "b": ROOMY})
     driver.enqueue()
     assert driver.pre_bind("a") is None
@@ -272,9 +272,9 @@ def test_the_message_gives_nominees_then_scores_then_refusals():
 
 def test_the_message_stays_the_same_while_the_cause_does():
     driver = crowd(size=1)
-    account = driver.message("j0")
+    message = driver.message("j0")
     driver.set_queue("b", cluster_queue(5, 5, pending=9))
-    assert (driver.cycles, driver.message("j0")) == (["j0"], account)
+    assert (driver.cycles, driver.message("j0")) == (["j0"], message)
 
 
 def test_the_message_is_one_bounded_line():

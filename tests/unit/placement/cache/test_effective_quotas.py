@@ -2,17 +2,15 @@
 
 import pytest
 
-from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.checks import flavors_left_out
 from dispatcher.kueue.overhead import zero_overhead
+from dispatcher.kueue.queues import QuotaSum, summed_quota
 from dispatcher.placement import Room, Snapshot
-from dispatcher.tools.status.workers import QuotaUsage, quota_of
 from tests.unit.placement.driver import FULL, Driver
 from tests.unit.placement.objects import (
     add_worker,
     cluster_queue,
     job,
-    local_queue,
     named,
     pod_set,
     resource_group,
@@ -59,11 +57,10 @@ def test_a_waiting_job_goes_to_a_worker_whose_effective_quota_grows():
     assert "b (has room)" in driver.message()
 
 
-def test_status_shows_the_effective_quota():
+def test_the_summed_quota_is_the_effective_one():
     queue = with_effective_quota(cluster_queue(100, used=1), cpu=8)
-    local, cluster = ({ObjectKey.of(each): each} for each in (local_queue(), queue))
 
-    assert quota_of(local, cluster, None) == {"cpu": QuotaUsage(1, 8)}
+    assert summed_quota([queue, cluster_queue(4, used=2)]) == {"cpu": QuotaSum(12_000, 3000)}
 
 
 def test_the_managers_flavors_and_covered_resources_are_the_effective_ones():

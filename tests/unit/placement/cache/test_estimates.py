@@ -38,17 +38,17 @@ class Estimating(Driver):
             if self.scheduler.next_due() != 0 and not self._answer():
                 return
 
-    def _ask(self, question):
-        self.asked.append(question)
-        self.open.append(question)
+    def _ask(self, query):
+        self.asked.append(query)
+        self.open.append(query)
 
     def _answer(self):
         ready = [each for each in self.open if self.times[each.cluster] is not SILENT]
-        for question in ready:
-            self.open.remove(question)
-            said = self.times[question.cluster]
+        for query in ready:
+            self.open.remove(query)
+            said = self.times[query.cluster]
             answer = Estimate(None, said) if isinstance(said, str) else Estimate(said)
-            self.scheduler.estimate_cache.put(question, answer, self.now)
+            self.scheduler.estimate_cache.put(query, answer, self.now)
         return ready
 
     def is_undecided(self, name="job"):
@@ -88,7 +88,7 @@ def test_nodes_that_fit_on_a_worker_that_refuses_the_job_rule_nothing_out(strate
     assert "b" in driver.nominations()
 
 
-def test_a_job_that_loses_its_room_is_placed_by_fresh_answers():
+def test_a_job_that_loses_its_room_is_placed_by_fresh_estimates():
     driver = Estimating({"a": LARGE, "b": cluster_queue(50), "c": SMALL}, a=9, b=9, c=0)
     assert driver.submit() == ("a",)
     driver.report(PENDING)
@@ -144,7 +144,7 @@ def test_jobs_without_devices_take_nothing_from_one_that_needs_them():
     assert driver.submit(job("next", pod_sets=[pod_set({"cpu": 1, "gpu": 8})])) == ("b",)
 
 
-def test_answers_are_shared_by_jobs_of_one_shape_while_they_are_fresh():
+def test_estimates_are_shared_by_jobs_of_one_signature_while_they_are_fresh():
     driver = Estimating({"a": LARGE}, a=50)
     for each in job("one"), job("alike"), job("larger", cpu=2):
         driver.submit(each)
@@ -192,7 +192,7 @@ def test_a_failure_of_long_ago_does_not_leave_the_next_job_without_an_estimate()
     assert driver.nominations("later") == ("b",)
 
 
-def test_a_job_with_answers_at_hand_does_not_take_the_room_of_a_more_urgent_one():
+def test_a_job_with_cached_estimates_does_not_take_the_room_of_a_more_urgent_one():
     driver = Estimating({"a": cluster_queue(2)}, a=9)
     driver.submit(job("warm-up"))
     driver.withdraw("warm-up")
@@ -206,7 +206,7 @@ def test_a_job_with_answers_at_hand_does_not_take_the_room_of_a_more_urgent_one(
     assert "has room" in driver.message("urgent")
 
 
-def test_one_freed_slot_wakes_one_job_although_it_must_wait_for_an_answer():
+def test_one_freed_slot_wakes_one_job_although_it_must_wait_for_an_estimate():
     driver = Estimating({"a": FULL}, a=9)
     for number in range(20):
         driver.submit(job(f"job{number}"))
@@ -217,7 +217,7 @@ def test_one_freed_slot_wakes_one_job_although_it_must_wait_for_an_answer():
     assert driver.cycles == ["job0"]
 
 
-def test_a_crowd_of_shapes_is_asked_about_a_part_at_a_time():
+def test_the_requests_in_flight_are_bounded():
     driver = Estimating({"a": LARGE}, a=SILENT)
     for number in range(MAX_IN_FLIGHT + 10):
         driver.enqueue(job(f"job{number}", cpu=f"{number + 1}m"))
@@ -228,14 +228,14 @@ def test_a_crowd_of_shapes_is_asked_about_a_part_at_a_time():
     assert len(driver.cycles) == MAX_IN_FLIGHT + 10
 
 
-def test_a_job_that_is_admitted_while_it_awaits_an_answer_is_bound():
+def test_a_job_that_is_admitted_while_it_awaits_an_estimate_is_bound():
     driver = Estimating({"a": LARGE}, a=SILENT)
     driver.enqueue(nominations={"a": PENDING})
     driver.drain()
     assert driver.pre_bind("a") is None
 
 
-def test_the_question_has_the_labels_and_tolerations_of_the_flavor_that_has_room():
+def test_the_request_has_the_labels_and_tolerations_of_the_flavor_that_has_room():
     groups = [resource_group({"default": {"cpu": 1}, "spot": {"cpu": 9}})]
     driver = Estimating({"a": cluster_queue(used=1, groups=groups)}, a=1)
     toleration = {"key": "spot", "operator": "Exists", "effect": "NoSchedule"}

@@ -27,17 +27,14 @@ def test_local_queues_of_one_cluster_queue_share_a_view():
     assert snapshot.cluster(job(), "a") is snapshot.cluster(job(queue="other"), "a")
 
 
-def test_revert_undoes_a_fork_with_all_that_was_committed_into_it():
+def test_a_trial_is_undone():
     snapshot = fleet(a=cluster_queue(cpu=9))
     snapshot.assume(job("before"), "a")
-    snapshot.fork()
-    snapshot.forget(job("before").key, "a")
-    snapshot.fork()
-    snapshot.assume(job(cpu=4), "a")
-    snapshot.set_home(ObjectKey("team", "group"), "a")
-    snapshot.commit()
-    assert used(snapshot) == 4000
-    snapshot.revert()
+    with snapshot.trial():
+        snapshot.forget(job("before").key, "a")
+        snapshot.assume(job(cpu=4), "a")
+        snapshot.set_home(ObjectKey("team", "group"), "a")
+        assert used(snapshot) == 4000
     assert used(snapshot) == 1000
     assert snapshot.home_of(ObjectKey("team", "group")) is None
 

@@ -141,7 +141,7 @@ def test_when_reserve_refuses_all_plugins_unreserve_in_reverse():
 
 
 @pytest.mark.parametrize("point", ["reserve", "permit"])
-def test_a_veto_moves_the_job_to_the_next_cluster_in_the_same_cycle(point):
+def test_a_refusal_moves_the_job_to_the_next_cluster_in_the_same_cycle(point):
     driver = Driver(
         {"a": ROOMY, "b": ROOMY}, plugin(**{point: lambda c: NO if c.name == "a" else None})
     )

@@ -1,7 +1,8 @@
 import pytest
 
+from dispatcher.kube.resources import DEVICE_CLASSES
 from dispatcher.kueue import api, names
-from dispatcher.placement import DEVICE_CLASSES, Job, Plugin, Snapshot
+from dispatcher.placement import Job, Plugin, Snapshot
 from tests.unit.placement.objects import (
     add_worker,
     cluster_queue,

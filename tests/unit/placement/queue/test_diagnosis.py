@@ -40,6 +40,17 @@ def test_the_scores_stay_when_the_jobs_own_usage_shows():
     assert driver.record().scores == scores
 
 
+def test_the_scores_stay_when_another_nominee_is_dropped():
+    driver = Driver({"a": FULL, "b": FULL})
+    driver.submit(job(cpu=4))
+    driver.refuse_all()
+    driver.set_queue("b", ROOMY)  # the job's own reservation now fills it
+
+    driver.set_cluster("a", reachable=False)
+
+    assert (driver.nominations(), notes(driver.record())[0]) == (("b",), ("b", ""))
+
+
 def test_the_last_of_many_nominees_has_its_scores_if_it_admits_the_job_unannounced():
     driver = Driver(dict.fromkeys("abcde", FULL), strategy="AllAtOnce")
     driver.submit()

@@ -24,9 +24,9 @@ def many(queue):
 def test_the_usual_path_takes_one_nominee_and_one_cycle():
     driver = Driver({"a": cluster_queue(4, 2), "b": ROOMY})
     assert driver.submit() == ("b",)
-    account = driver.message()
+    message = driver.message()
     for mirror in (Mirror(), PENDING, PENDING, HOLDS_QUOTA):
-        assert (driver.report(mirror), driver.message()) == (("b",), account)
+        assert (driver.report(mirror), driver.message()) == (("b",), message)
     assert driver.pre_bind("b") is None
     assert driver.cycles == ["job"]
 

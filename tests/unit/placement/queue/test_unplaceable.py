@@ -92,7 +92,7 @@ def test_a_worker_that_is_out_of_service_is_waited_for(facts, absent, seconds):
     assert seconds_until_eviction(refused_everywhere(driver)) == seconds
 
 
-def test_a_full_worker_or_a_plugin_that_may_relent_is_waited_for_without_end():
+def test_a_full_worker_or_a_plugin_that_may_pass_later_is_waited_for_without_end():
     class NotNow(Plugin):
         def filter(self, state, job, cluster):
             return Status.unschedulable("not now")

@@ -97,7 +97,7 @@ def test_a_worker_that_seems_unfit_is_asked_only_when_no_other_can_start_the_job
     assert full.pre_bind("odd") is None
 
 
-def test_a_worker_that_agrees_is_ruled_out_and_not_asked_about_the_like_until_it_is_edited():
+def test_a_worker_that_agrees_is_ruled_out_and_not_asked_about_equal_jobs_until_it_is_edited():
     driver = Driver({"a": FULL, "odd": GPUS_ONLY})
     driver.submit()
     driver.refuse_all()
@@ -113,7 +113,7 @@ def test_a_worker_that_agrees_is_ruled_out_and_not_asked_about_the_like_until_it
 
 
 @pytest.mark.parametrize("answer", [ONLY_FULL, HOLDS_QUOTA])
-def test_a_worker_that_could_take_the_job_after_all_counts_as_unknown_for_the_like(answer):
+def test_a_worker_that_could_take_the_job_after_all_counts_as_unknown_for_equal_jobs(answer):
     driver = Driver({"odd": GPUS_ONLY})
     driver.submit()
     assert driver.scheduler.snapshot.cluster(job(), "odd").fit(job()).room is Room.NEVER
