@@ -7,16 +7,28 @@ from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import names
-from dispatcher.kueue.records import Claim
+from dispatcher.kueue.placement_record import (
+    ClusterScore,
+    NomineeState,
+    NomineeStatus,
+    PlacementRecord,
+    Refusal,
+    RefusalCode,
+)
+from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_condition
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.tools.status.model import QUEUE_KINDS, FleetModel
 from tests.unit.placement import objects
 
 CREATED = "2020-01-01T00:00:00Z"
-ACCOUNT = (
-    "Nominated east (has room). Scores: east 950 (LeastAllocated 50, cost 900), "
-    "west 300 (LeastAllocated 0, cost 300; no room for cpu). Ruled out: unreachable (1 cluster: c)."
+RECORD = PlacementRecord(
+    nominees=(NomineeStatus("east", NomineeState.HAS_ROOM, "has room"),),
+    scores=(
+        ClusterScore("east", {"LeastAllocated": 50, "cost": 900}),
+        ClusterScore("west", {"LeastAllocated": 0, "cost": 300}, "no room for cpu"),
+    ),
+    refusals=(Refusal(RefusalCode.UNREACHABLE, "", "unreachable", ("c",), 1),),
 )
 FORBIDDEN = Forbidden(403, "forbidden")
 
@@ -40,20 +52,36 @@ def checked(workload, message="", state="Pending", **others):
     return status.reserved(workload, {"clusterQueue": "main"})
 
 
-def nominated(workload, message, *workers):
-    return status.with_fields(checked(workload, message), nominatedClusterNames=list(workers))
+def with_record(workload, condition):
+    holds = condition["status"] == "True"
+    return status.with_condition(
+        workload, condition["type"], holds, condition["reason"], condition["message"]
+    )
+
+
+def waiting(workload, reason, message, state="Pending", record=None):
+    """With the dispatcher's message in its check, and the record of what that means."""
+    workload = checked(workload, message, state)
+    return with_record(workload, Wait(reason, "dispatch", record).as_condition(Workload(workload)))
+
+
+def in_placement(workload, record):
+    workload = waiting(workload, WaitReason.PLACING, record.message, record=record)
+    nominations = [each.cluster for each in record.nominees]
+    return status.with_fields(workload, nominatedClusterNames=nominations)
+
+
+def nominated(workload, *nominees):
+    return in_placement(workload, PlacementRecord(tuple(NomineeStatus(*n) for n in nominees)))
 
 
 def claimed(workload, worker="east", *, stands=True):
     claim = Claim(worker, Workload(workload).attempt, "multikueue", stands)
-    condition = claim.as_condition(Workload(workload))
-    return status.with_condition(
-        workload, names.CLAIMED, stands, condition["reason"], condition["message"]
-    )
+    return with_record(workload, claim.as_condition(Workload(workload)))
 
 
 def running(workload, worker="east"):
-    placed = status.with_condition(claimed(workload, worker), names.PLACED, True, "Placed", ACCOUNT)
+    placed = with_record(claimed(workload, worker), placement_condition(Workload(workload), RECORD))
     ready = checked(placed, f'The workload was admitted on "{worker}"', "Ready")
     return status.with_fields(ready, clusterName=worker)
 
@@ -108,7 +136,7 @@ def small_fleet():
     put(
         model.workloads,
         running(queued("train")),
-        nominated(queued("tune"), "Nominated west (insufficient unused quota).", "west"),
+        nominated(queued("tune"), ("west", NomineeState.REFUSED, "insufficient unused quota")),
         status.finished(running(queued("done")), "Succeeded", "Reached expected number"),
     )
     return model
@@ -120,5 +148,5 @@ def large_fleet(jobs):
     put(model.clusters, cluster("east"), cluster("west"))
     for number in range(jobs):
         job = queued(f"job-{number:04}")
-        put(model.workloads, nominated(job, ACCOUNT, "east") if number % 5 else running(job))
+        put(model.workloads, in_placement(job, RECORD) if number % 5 else running(job))
     return model

@@ -103,7 +103,8 @@ def _print_ranking(ranking: "Ranking", plugin: str) -> None:
         verdict = "chosen" if candidate is ranking.candidates[0] else "passed"
         rows.append((candidate.name, str(ranking.scores_of(candidate).get(plugin, "-")), verdict))
     for name, status in ranking.refusals.items():
-        rows.append((name, "-", f"refused: {status.reason.removeprefix(f'{plugin}: ')}"))
+        why = status.message if status.plugin == plugin else status.reason
+        rows.append((name, "-", f"refused: {why}"))
     width = max(len(name) for name, _, _ in rows)
     for name, score, verdict in rows:
         typer.echo(f"{name:<{width}}  {score:>5}  {verdict}")

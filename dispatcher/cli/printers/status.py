@@ -1,4 +1,4 @@
-"""What `status` and `explain` have in common in how they print."""
+"""What `dispatcher status` and `dispatcher explain` print."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,15 +15,14 @@ from rich.text import Text
 
 from dispatcher.cli.output import Format, console, print_document, text
 from dispatcher.kube.resources import Json
-from dispatcher.tools.status.account import Refusal, Score
 from dispatcher.tools.status.explain import Explanation
 from dispatcher.tools.status.history import HistoryEntry
 from dispatcher.tools.status.job_status import JobState
-from dispatcher.tools.status.jobs import JobDetails, JobView
+from dispatcher.tools.status.jobs import JobDetails, JobView, RefusalView, ScoreView
 from dispatcher.tools.status.model import FleetModel
 from dispatcher.tools.status.workers import QuotaUsage, WorkerHealth, WorkerView
 
-STATE_STYLES = {
+_STATE_STYLES = {
     JobState.WAITING: "yellow",
     JobState.STARTING: "cyan",
     JobState.RUNNING: "cyan",
@@ -33,41 +32,6 @@ STATE_STYLES = {
 }
 
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
-
-
-def print_all(parts: Iterable[RenderableType]) -> None:
-    """Without the spaces with which a table fills its last column."""
-    terminal = console()
-    with terminal.capture() as captured:
-        for part in parts:
-            terminal.print(part)
-    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=True)
-
-
-def name_of(job: JobView) -> str:
-    return f"{job.name} ({job.part})" if job.part else job.name
-
-
-def amount(resource: str, value: float) -> str:
-    """Rounded for the eye, as in `1.5Gi`."""
-    if resource.startswith(_IN_BYTES):
-        for power, suffix in (5, "Pi"), (4, "Ti"), (3, "Gi"), (2, "Mi"), (1, "Ki"):
-            if value >= 1024**power:
-                return f"{value / 1024**power:.1f}".removesuffix(".0") + suffix
-    return f"{value:.3f}".rstrip("0").rstrip(".")
-
-
-def age(time: str) -> str:
-    seconds = max(int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()), 0)
-    for unit, length in ("d", 86400), ("h", 3600), ("m", 60):
-        if seconds >= 2 * length:
-            return f"{seconds // length}{unit}"
-    return f"{seconds}s"
-
-
-# MERGED: What `dispatcher status` prints.
-
-
 LISTED_JOBS = 50
 _REFRESH_SECONDS = 0.5
 _BAR = 10
@@ -82,7 +46,7 @@ _LISTED_STATES = (JobState.WAITING, JobState.STARTING, JobState.RUNNING, JobStat
 
 def print_status(model: FleetModel, format: Format) -> None:
     if format == "table":
-        print_all(_report(model, is_terminal=console().is_terminal))
+        _print_all(_fleet(model, is_terminal=console().is_terminal))
     else:
         print_document(_document(model), format)
 
@@ -93,7 +57,7 @@ async def follow_status(model: FleetModel, format: Format) -> None:
     if format == "table" and terminal.is_terminal:
         with Live(console=terminal, auto_refresh=False) as live:
             while True:
-                live.update(Group(*_report(model, is_terminal=True)), refresh=True)
+                live.update(Group(*_fleet(model, is_terminal=True)), refresh=True)
                 await anyio.sleep(_REFRESH_SECONDS)
     shown = None
     while True:
@@ -115,7 +79,7 @@ def _document(model: FleetModel) -> Json:
     }
 
 
-def _report(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]:
+def _fleet(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]:
     if cause := model.staleness():
         yield text(f"This may be out of date: {cause}", "bold red")
         yield ""
@@ -172,7 +136,7 @@ def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator
     where = f"namespace {namespace}" if namespace else "all namespaces"
     hint = ". Use -A for all namespaces" if namespace and not jobs else ""
     yield text(f"Jobs in {where}: {totals or 'none'}{hint}", "bold")
-    live = sorted((job for job in jobs if job.state in _LISTED_STATES), key=_urgency)
+    live = sorted((job for job in jobs if job.state in _LISTED_STATES), key=_listing_order)
     listed = live[:LISTED_JOBS] if is_terminal else live
     if not listed:
         return
@@ -184,11 +148,11 @@ def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator
         if is_terminal:
             why.truncate(_LONGEST_WHY, overflow="ellipsis")
         cells = (
-            text(name_of(job)),
+            text(_name_of(job)),
             text(job.kind),
-            Text(job.state, STATE_STYLES[job.state]),
+            Text(job.state, _STATE_STYLES[job.state]),
             text(job.worker or "-"),
-            age(job.created),
+            _age(job.created),
             why,
         )
         table.add_row(*(cells if namespace else (text(job.namespace), *cells)))
@@ -197,7 +161,7 @@ def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator
         yield Text(f"and {rest} more. To see all, pipe this to a pager, or use -o json", "dim")
 
 
-def _urgency(job: JobView) -> tuple[int, int, str, str, str]:
+def _listing_order(job: JobView) -> tuple[int, int, str, str, str]:
     return _LISTED_STATES.index(job.state), -job.priority, job.created, job.name, job.part
 
 
@@ -206,12 +170,9 @@ def _table(*headers: str) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="bold")
 
 
-# MERGED: What `dispatcher explain` prints.
-
-
 def print_explanation(explanation: Explanation, format: Format) -> None:
     if format == "table":
-        print_all(_explanation(explanation))
+        _print_all(_explanation(explanation))
     else:
         jobs = [asdict(job) | asdict(details) for job, details in explanation.parts]
         print_document({"jobs": jobs, "hidden": explanation.hidden}, format)
@@ -221,26 +182,26 @@ def _explanation(explanation: Explanation) -> Iterator[RenderableType]:
     for number, (job, details) in enumerate(explanation.parts):
         if number:
             yield ""
-        yield from _part(job, details)
+        yield from _job_details(job, details)
     for note in explanation.hidden:
         yield ""
         yield text(note, "dim")
 
 
-def _part(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
-    title = text(f"{job.kind} {job.namespace}/{name_of(job)}: ", "bold")
-    yield title.append(job.state, STATE_STYLES[job.state])
+def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
+    title = text(f"{job.kind} {job.namespace}/{_name_of(job)}: ", "bold")
+    yield title.append(job.state, _STATE_STYLES[job.state])
     yield text(job.message)
     if job.advice:
         yield text(job.advice)
-    # Or it would puzzle that the highest score did not win.
+    # The heading explains why the highest score may not have won.
     scores = "Scores (room comes first)" if any(s.note for s in details.scores) else "Scores"
     sections: dict[str, Sequence[Sequence[Text]]] = {
         "Offered to": [(text(name), text(says)) for name, says in details.answers.items()],
         scores: [_score(each) for each in details.scores],
         "Ruled out": [_refusal(each) for each in details.refusals],
         "Plugins passed over": [(text(details.ignored),)] if details.ignored else [],
-        "History": [_step(each) for each in details.history],
+        "History": [_history_row(each) for each in details.history],
         "Workload": _facts(job, details) if job.workload else [],
     }
     for heading, rows in sections.items():
@@ -250,24 +211,24 @@ def _part(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
             yield _indented(rows)
 
 
-def _score(score: Score) -> Sequence[Text]:
+def _score(score: ScoreView) -> Sequence[Text]:
     parts = ", ".join(f"{plugin} {points}" for plugin, points in score.plugins.items())
     note = f"; {score.note}" if score.note else ""
     return text(score.worker), Text(str(score.total), justify="right"), text(parts + note)
 
 
-def _refusal(refusal: Refusal) -> Sequence[Text]:
+def _refusal(refusal: RefusalView) -> Sequence[Text]:
     rest = refusal.count - len(refusal.workers)
     workers = [*refusal.workers, *([f"{rest} more"] if rest else [])]
     return text(", ".join(workers)), text(refusal.reason)
 
 
-def _step(step: HistoryEntry) -> Sequence[Text]:
-    repeats = f" ({step.count} times)" if step.count > 1 else ""
+def _history_row(entry: HistoryEntry) -> Sequence[Text]:
+    repeats = f" ({entry.count} times)" if entry.count > 1 else ""
     return (
-        Text(f"{age(step.time)} ago", "dim", justify="right"),
-        text(step.reason, "yellow" if step.warning else ""),
-        text(step.message + repeats),
+        Text(f"{_age(entry.time)} ago", "dim", justify="right"),
+        text(entry.reason, "yellow" if entry.warning else ""),
+        text(entry.message + repeats),
     )
 
 
@@ -289,3 +250,33 @@ def _indented(rows: Sequence[Sequence[Text]]) -> Padding:
     for row in rows:
         table.add_row(*row)
     return Padding(table, (0, 0, 0, 2), expand=False)
+
+
+def _print_all(parts: Iterable[RenderableType]) -> None:
+    """Strips the spaces that pad a table's last column."""
+    terminal = console()
+    with terminal.capture() as captured:
+        for part in parts:
+            terminal.print(part)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=True)
+
+
+def _name_of(job: JobView) -> str:
+    return f"{job.name} ({job.part})" if job.part else job.name
+
+
+def amount(resource: str, value: float) -> str:
+    """Rounded, as in `1.5Gi`."""
+    if resource.startswith(_IN_BYTES):
+        for power, suffix in (5, "Pi"), (4, "Ti"), (3, "Gi"), (2, "Mi"), (1, "Ki"):
+            if value >= 1024**power:
+                return f"{value / 1024**power:.1f}".removesuffix(".0") + suffix
+    return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def _age(time: str) -> str:
+    seconds = max(int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()), 0)
+    for unit, length in ("d", 86400), ("h", 3600), ("m", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"

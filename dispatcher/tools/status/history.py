@@ -1,6 +1,6 @@
 """What has happened to a Workload, from its conditions and the events that regard it.
 
-Conditions last, but keep only the latest of each step. Events keep every step, for an hour.
+A condition lasts, but tells only of its latest change. Events tell of each, for about an hour.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from dispatcher.kueue import messages, names
 from dispatcher.kueue.records import BadClaim, Claim, moved_from
 from dispatcher.kueue.workload import Workload
 
-# Conditions have whole seconds, and a job takes several steps in one. These give their order.
+# Times are in whole seconds, so these lists order the steps that share a second.
 _STARTING = (
     "Created",
     "Pending",
@@ -52,21 +52,25 @@ class HistoryEntry:
 
 def history_of(workload: Workload, events: Iterable[Json]) -> list[HistoryEntry]:
     """Oldest first. An event that repeats a condition is left out."""
-    recorded = list(_recorded(workload))
-    told = [_told(event) for event in sorted(events, key=_time_of) if not _is_repeat(event)]
-    steps = [*recorded, *(s for s in told if not any(_is_same(s, each) for each in recorded))]
-    if not any(step.reason == "Descheduled" for step in steps):  # the event says more
-        steps += _moves(workload)
-    past = condition_of(workload.json, "Evicted")
-    restart = past["lastTransitionTime"] if past and past["status"] == "False" else None
-    if past and restart and not any(step.reason.startswith("Evicted") for step in steps):
-        steps.append(HistoryEntry(restart, "Evicted", past["message"], warning=True))
+    conditions = list(_from_conditions(workload))
+    entries = conditions.copy()
+    for event in sorted(events, key=_time_of):
+        entry = _from_event(event)
+        if not (_is_for_multikueue(event) or any(_repeats(entry, each) for each in conditions)):
+            entries.append(entry)
+    if not any(each.reason == "Descheduled" for each in entries):  # the event says more
+        entries += _moves(workload)
+    # Kueue turns Evicted to False when a new attempt gets quota.
+    evicted = condition_of(workload.json, "Evicted")
+    restart = evicted["lastTransitionTime"] if evicted and evicted["status"] == "False" else None
+    if evicted and restart and not any(each.reason.startswith("Evicted") for each in entries):
+        entries.append(HistoryEntry(restart, "Evicted", evicted["message"], warning=True))
 
-    def place(step: HistoryEntry) -> tuple[str, bool, int]:
-        is_of_new_attempt = step.time == restart and not step.reason.startswith(_STOPPING)
-        return step.time, is_of_new_attempt and step.reason != "Created", _rank(step)
+    def order(entry: HistoryEntry) -> tuple[str, bool, int]:
+        is_of_new_attempt = entry.time == restart and not entry.reason.startswith(_STOPPING)
+        return entry.time, is_of_new_attempt and entry.reason != "Created", _rank(entry)
 
-    return sorted(steps, key=place)
+    return sorted(entries, key=order)
 
 
 def evictions_of(workload: Workload) -> dict[str, int]:
@@ -77,7 +81,7 @@ def evictions_of(workload: Workload) -> dict[str, int]:
     return counts
 
 
-def _recorded(workload: Workload) -> Iterator[HistoryEntry]:
+def _from_conditions(workload: Workload) -> Iterator[HistoryEntry]:
     queue = workload.spec.get("queueName", "")
     yield HistoryEntry(
         workload.json["metadata"]["creationTimestamp"], "Created", f"Queued in {queue}"
@@ -91,8 +95,7 @@ def _recorded(workload: Workload) -> Iterator[HistoryEntry]:
             yield HistoryEntry(condition["lastTransitionTime"], kind, message, is_bad)
     with suppress(BadClaim):
         if claim := Claim.on(workload):
-            conditions = workload.status["conditions"]
-            time = next(c["lastTransitionTime"] for c in conditions if c["type"] == names.CLAIMED)
+            time = (workload.condition(names.CLAIMED) or {})["lastTransitionTime"]
             if claim.stands:
                 yield HistoryEntry(time, "Claimed", f"Only {claim.cluster} may run it")
             else:
@@ -108,16 +111,15 @@ def _moves(workload: Workload) -> Iterator[HistoryEntry]:
         yield HistoryEntry(condition["lastTransitionTime"], "Descheduled", message, warning=True)
 
 
-def _told(event: Json) -> HistoryEntry:
+def _from_event(event: Json) -> HistoryEntry:
     count = (event.get("series") or {}).get("count") or event.get("deprecatedCount") or 1
     time = f"{_time_of(event)[:19]}Z"
     is_warning = event.get("type") == "Warning"
-    note = event.get("note", "").partition(" Scores: ")[0]  # the latest are shown beside it
-    return HistoryEntry(time, event.get("reason", ""), note, is_warning, count)
+    return HistoryEntry(time, event.get("reason", ""), event.get("note", ""), is_warning, count)
 
 
-def _is_repeat(event: Json) -> bool:
-    """Whether it only says in MultiKueue's words what another event of ours says."""
+def _is_for_multikueue(event: Json) -> bool:
+    """Whether it is one of the duplicates that we write in MultiKueue's words."""
     is_ours = event.get("reportingController") == names.REPORTING_CONTROLLER
     return is_ours and event.get("reason") == messages.EVENT_REASON
 
@@ -127,15 +129,15 @@ def _time_of(event: Json) -> str:
     return first or event["metadata"]["creationTimestamp"]
 
 
-def _is_same(told: HistoryEntry, recorded: HistoryEntry) -> bool:
+def _repeats(event: HistoryEntry, condition: HistoryEntry) -> bool:
     """Kueue's event for an eviction is `EvictedDueTo...`, and ours for admission `Dispatched`."""
-    reason = "Admitted" if told.reason == "Dispatched" else told.reason
-    apart = datetime.fromisoformat(told.time) - datetime.fromisoformat(recorded.time)
+    reason = "Admitted" if event.reason == "Dispatched" else event.reason
+    apart = datetime.fromisoformat(event.time) - datetime.fromisoformat(condition.time)
     is_close = abs(apart.total_seconds()) <= _SAME_STEP_SECONDS
-    return is_close and reason.startswith(recorded.reason)
+    return is_close and reason.startswith(condition.reason)
 
 
-def _rank(step: HistoryEntry) -> int:
-    """Steps of other names are mostly placement's."""
-    ranks = (rank for rank, name in enumerate(_ORDER) if step.reason.startswith(name))
+def _rank(entry: HistoryEntry) -> int:
+    """An unknown reason is most likely one of placement's."""
+    ranks = (rank for rank, name in enumerate(_ORDER) if entry.reason.startswith(name))
     return next(ranks, _ORDER.index("Nominated"))

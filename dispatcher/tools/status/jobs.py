@@ -1,4 +1,4 @@
-"""A job as it is shown. Each view is of one Workload, and says which part of its job that is."""
+"""What is shown of a job. A job with several Workloads has a view for each."""
 
 from collections import Counter
 from collections.abc import Container, Iterable
@@ -10,13 +10,13 @@ from dispatcher.kube.meta import labels_of
 from dispatcher.kube.quantity import BadQuantity, to_milli
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.records import placement_of
+from dispatcher.kueue.workload import Shape, Workload
 from dispatcher.placement import PodSet
-from dispatcher.tools.status.account import Refusal, Score
 from dispatcher.tools.status.history import HistoryEntry, evictions_of, history_of
 from dispatcher.tools.status.job_status import (
     JobState,
-    account_of,
     job_status,
     job_status_without_workload,
 )
@@ -44,15 +44,33 @@ class JobView:
 
 
 @dataclass(frozen=True, slots=True)
+class ScoreView:
+    worker: str
+    total: int
+    plugins: dict[str, int]
+    """What each added to the total."""
+    note: str
+    """Why the worker had no room, if it had none."""
+
+
+@dataclass(frozen=True, slots=True)
+class RefusalView:
+    reason: str
+    count: int
+    workers: list[str]
+    """The first few."""
+
+
+@dataclass(frozen=True, slots=True)
 class JobDetails:
     """How the job was placed, and what has happened to it."""
 
     answers: dict[str, str] = field(default_factory=dict)
     """What each nominee says, while the job waits for them."""
-    scores: list[Score] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
+    scores: list[ScoreView] = field(default_factory=list)
+    refusals: list[RefusalView] = field(default_factory=list)
     ignored: str = ""
-    """Plugins that failed, and were passed over."""
+    """Plugins that failed and were left out."""
     evictions: dict[str, int] = field(default_factory=dict)
     history: list[HistoryEntry] = field(default_factory=list)
 
@@ -60,7 +78,7 @@ class JobDetails:
 def view_of(
     workload: Workload, unreachable: Container[str] = (), *, is_held: bool | None = None
 ) -> JobView:
-    standing = job_status(workload, unreachable, is_held=is_held)
+    status = job_status(workload, unreachable, is_held=is_held)
     kind, name = _identity(workload)
     return JobView(
         namespace=workload.key.namespace,
@@ -72,38 +90,42 @@ def view_of(
         priority=workload.spec.get("priority") or 0,
         created=workload.json["metadata"]["creationTimestamp"],
         requests={name: milli / 1000 for name, milli in sorted(_requests(workload).items())},
-        state=standing.state,
-        reason=standing.reason,
-        message=standing.message,
-        advice=standing.advice,
-        worker=standing.worker,
-        nominees=workload.nominations if standing.state is JobState.WAITING else (),
+        state=status.state,
+        reason=status.reason,
+        message=status.message,
+        advice=status.advice,
+        worker=status.worker,
+        nominees=workload.nominations if status.state is JobState.WAITING else (),
     )
 
 
 def view_without_workload(job: Json, outcome: Outcome | None) -> JobView:
-    standing, key = job_status_without_workload(job, outcome), ObjectKey.of(job)
+    status, key = job_status_without_workload(job, outcome), ObjectKey.of(job)
     return JobView(
         namespace=key.namespace,
         name=key.name,
         kind=job["kind"],
         queue=labels_of(job).get(api.QUEUE_NAME, ""),
         created=job["metadata"]["creationTimestamp"],
-        state=standing.state,
-        reason=standing.reason,
-        message=standing.message,
-        advice=standing.advice,
+        state=status.state,
+        reason=status.reason,
+        message=status.message,
+        advice=status.advice,
     )
 
 
 def details_of(workload: Workload, events: Iterable[Json]) -> JobDetails:
-    account = account_of(workload)
+    record = placement_of(workload) or PlacementRecord()
+    answers = {each.cluster: each.message for each in record.nominees}
     nominees = () if workload.finish else workload.nominations
+    refusals = [RefusalView(r.reason, r.total, list(r.clusters)) for r in record.refusals]
+    if record.other_refusals:
+        refusals.append(RefusalView("other reasons", record.other_refusals, []))
     return JobDetails(
-        answers={name: account.nominees.get(name, "") for name in nominees},
-        scores=account.scores,
-        refusals=account.refusals,
-        ignored=account.ignored,
+        answers={name: answers.get(name, "") for name in nominees},
+        scores=[ScoreView(s.cluster, s.total, dict(s.plugins), s.note) for s in record.scores],
+        refusals=refusals,
+        ignored="; ".join(f"{plugin} failed: {why}" for plugin, why in record.ignored.items()),
         evictions=evictions_of(workload),
         history=history_of(workload, events),
     )
@@ -111,19 +133,19 @@ def details_of(workload: Workload, events: Iterable[Json]) -> JobDetails:
 
 def _identity(workload: Workload) -> tuple[str, str]:
     """A pod group's name is its Workload's."""
-    if workload.is_pod_group:
+    if workload.shape is Shape.POD_GROUP:
         return "Pod group", workload.key.name
     owner = workload.owner
     return (owner.kind, owner.name) if owner else (api.WORKLOADS.kind, workload.key.name)
 
 
 def _part(workload: Workload) -> str:
-    if workload.is_pod_group:
+    if workload.shape is Shape.POD_GROUP:
         count = sum(workload.counts.values())
         return "1 Pod" if count == 1 else f"{count} Pods"
-    if workload.replica is not None:
+    if workload.shape is Shape.REPLICATED:
         return f"replica {workload.replica}"
-    # Once it has quota its predecessor is finished, and it stands for the whole job.
+    # Once a slice has quota, the one that it replaces finishes. It is then the whole job.
     is_growth = workload.replaces and not (workload.has_quota or workload.attempt)
     return "growth" if is_growth and not workload.finish else ""
 

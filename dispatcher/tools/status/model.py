@@ -19,9 +19,11 @@ from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey
 from dispatcher.kueue import api
+from dispatcher.kueue.queues import cluster_queues_behind
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.telemetry.text import listed
 from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_of
 from dispatcher.tools.status.workers import (
     QuotaUsage,
@@ -89,9 +91,8 @@ class FleetModel:
             if problem := _why_unread(queues):
                 workers_by_problem.setdefault(problem, []).append(name)
         for problem, workers in workers_by_problem.items():
-            whose = ", ".join(workers) if len(workers) <= 3 else f"{len(workers)} workers"
             notes.append(
-                f"Not shown: the capacity of {whose} ({problem}). "
+                f"Not shown: the capacity of {listed(workers, 3)} ({problem}). "
                 "Quota in use there counts only the jobs listed."
             )
         return notes
@@ -105,15 +106,12 @@ class FleetModel:
     def _quotas(self) -> dict[str, dict[str, QuotaUsage]]:
         """Only queues that the manager sends jobs to count, if we know the manager's queues."""
         ours = self.local_queues.cache if self.local_queues.healthy else None
-        return {
-            name: quota_of(
-                worker.informers[api.LOCAL_QUEUES].cache,
-                worker.informers[api.CLUSTER_QUEUES].cache,
-                ours or None,
-            )
-            for name, worker in self.worker_queues.items()
-            if not _why_unread(worker)
-        }
+        quotas = {}
+        for name, worker in self.worker_queues.items():
+            if not _why_unread(worker):
+                local, cluster = (worker.informers[kind].cache for kind in QUEUE_KINDS)
+                quotas[name] = quota_of(cluster_queues_behind(local, cluster, ours or None))
+        return quotas
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         self._update(ObjectKey.of(new or old or {}))

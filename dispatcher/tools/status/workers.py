@@ -1,7 +1,7 @@
 """What is shown of a worker."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -10,7 +10,7 @@ from dispatcher.kube.meta import annotations_of, condition_of, is_terminating, l
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
-from dispatcher.kueue.queues import ClusterQueue, LocalQueue
+from dispatcher.kueue.queues import summed_quota
 from dispatcher.tools.status.job_status import JobState
 from dispatcher.tools.status.jobs import JobView
 
@@ -50,25 +50,9 @@ def health_of(cluster: Json | None) -> WorkerHealth:
     return by_status.get(active.get("status", ""), WorkerHealth.UNKNOWN)
 
 
-def quota_of(
-    local_queues: Mapping[ObjectKey, Json],
-    cluster_queues: Mapping[ObjectKey, Json],
-    fed_by: Collection[ObjectKey] | None,
-) -> dict[str, QuotaUsage]:
-    """The sum over a worker's ClusterQueues behind the LocalQueues `fed_by`, or behind any."""
-    behind = {
-        ObjectKey("", LocalQueue.from_json(queue).cluster_queue)
-        for key, queue in local_queues.items()
-        if fed_by is None or key in fed_by
-    }
-    used: Counter[str] = Counter()
-    capacity: Counter[str] = Counter()
-    for key in behind & cluster_queues.keys():
-        queue = ClusterQueue.from_json(cluster_queues[key])
-        for (flavor, resource), limits in queue.spec.limits.items():
-            capacity[resource] += limits.nominal
-            used[resource] += queue.reserved.get((flavor, resource), 0)
-    return {name: QuotaUsage(used[name] / 1000, capacity[name] / 1000) for name in sorted(capacity)}
+def quota_of(cluster_queues: Iterable[Json]) -> dict[str, QuotaUsage]:
+    sums = sorted(summed_quota(cluster_queues).items())
+    return {name: QuotaUsage(each.reserved / 1000, each.nominal / 1000) for name, each in sums}
 
 
 def views_of(

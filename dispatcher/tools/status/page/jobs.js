@@ -24,8 +24,8 @@ export class JobTable {
     }
     byId("states").append(...this.#chips.values());
     byId("search").oninput = byId("worker").onchange = () => this.#filter(this.#state);
-    byId("previous").onclick = () => this.#turn(-1);
-    byId("next").onclick = () => this.#turn(1);
+    byId("previous").onclick = () => this.#movePage(-1);
+    byId("next").onclick = () => this.#movePage(1);
     this.#body.onkeydown = (event) => this.#moveFocus(event);
   }
 
@@ -40,7 +40,7 @@ export class JobTable {
       if (job) this.#jobs.set(key, { ...job, key, words: wordsOf(job) });
       else this.#jobs.delete(key);
     }
-    if (complete || changes.length) this.#sorted = [...this.#jobs.values()].sort(byUrgency);
+    if (complete || changes.length) this.#sorted = [...this.#jobs.values()].sort(byListingOrder);
     offerWorkers(workers.map((worker) => worker.name));
     this.#draw();
   }
@@ -60,7 +60,7 @@ export class JobTable {
     this.#draw();
   }
 
-  #turn(pages) {
+  #movePage(pages) {
     this.#page += pages;
     this.#draw();
   }
@@ -155,8 +155,8 @@ function wordsOf(job) {
   return words.join(" ").toLowerCase();
 }
 
-// Waiting jobs in the order of their turn, and the others newest first.
-function byUrgency(a, b) {
+// Waiting jobs by priority and then oldest first, and the others newest first.
+function byListingOrder(a, b) {
   const order = (x, y) => (x > y) - (x < y);
   const byTime = order(a.created, b.created);
   return (

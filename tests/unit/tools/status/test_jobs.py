@@ -1,13 +1,34 @@
 """Each stage of a job's life, in words."""
 
+from dataclasses import replace
+
 import pytest
 
 from dispatcher.jobs.adapter import Outcome
 from dispatcher.kueue import api, names
+from dispatcher.kueue.placement_record import NomineeState, PlacementRecord, Refusal, RefusalCode
+from dispatcher.kueue.records import Wait, WaitReason
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
-from dispatcher.tools.status.jobs import details_of, view_of, view_without_workload
-from tests.support.fleet_model import ACCOUNT, checked, claimed, event, nominated, queued, running
+from dispatcher.tools.status.jobs import (
+    RefusalView,
+    ScoreView,
+    details_of,
+    view_of,
+    view_without_workload,
+)
+from tests.support.fleet_model import (
+    RECORD,
+    checked,
+    claimed,
+    event,
+    in_placement,
+    nominated,
+    queued,
+    running,
+    waiting,
+    with_record,
+)
 from tests.unit.placement.objects import pod_set
 
 NEW = queued()
@@ -19,7 +40,11 @@ FLAVORLESS = status.reserved(NEW, {"clusterQueue": "q"})
 LOCAL = status.reserved(
     NEW, {"clusterQueue": "q", "podSetAssignments": [{"flavors": {"cpu": "f"}}]}
 )
-SHORT_OF_MEMORY = "insufficient unused quota for memory in flavor spot"
+NO_CPU = "b", NomineeState.NO_ROOM, "no room for cpu", ("cpu",)
+REFUSALS = (
+    Refusal(RefusalCode.UNRESOLVABLE, "KindServed", "does not serve Job", ("a", "b"), 2),
+    Refusal(RefusalCode.UNSCHEDULABLE, "cost", "too dear", ("c",), 1),
+)
 SLICE = queued(annotations={api.ELASTIC_JOB: "true", api.REPLACEMENT_FOR: "team/old"})
 
 
@@ -33,23 +58,61 @@ STAGES = {
     "no quota": (status.without_quota(NEW, "Pending", "no cpu"), "Waiting NoQuota", ": no cpu."),
     "other checks": (checked(NEW, budget="Pending"), "Waiting OtherChecks", "dispatch, budget"),
     "unanswered": (checked(NEW, budget="Ready"), "Waiting Pending", "dispatch has yet to answer"),
-    "a remark": (checked(NEW, "Cannot dispatch: bug"), "Waiting Pending", "Cannot dispatch: bug."),
-    "held": (checked(NEW, "Waiting: for its gang."), "Waiting Held", "holds it: for its gang."),
-    "ineligible": (
-        checked(NEW, "No eligible cluster: ServedKind: does not serve Job (2 clusters: a, b)."),
-        "Waiting NoEligibleWorker",
-        "eligible: does not serve Job.",
+    "a fault": (
+        waiting(NEW, WaitReason.FAULT, "Cannot dispatch: bug"),
+        "Waiting Pending",
+        "Cannot dispatch: bug.",
     ),
-    "nominated": (nominated(NEW, ACCOUNT, "east"), "Waiting Nominated", "offered to east"),
+    "bad annotations": (
+        waiting(NEW, WaitReason.HELD, "Its clusters are misspelt"),
+        "Waiting Held",
+        "Its clusters are misspelt.",
+    ),
+    "held": (
+        in_placement(NEW, PlacementRecord(held_for="for its gang")),
+        "Waiting Held",
+        "holds it: for its gang.",
+    ),
+    "a plugin failed": (
+        in_placement(NEW, PlacementRecord(failure="cost failed: out of fuel")),
+        "Waiting Held",
+        "holds it: cost failed: out of fuel.",
+    ),
+    "ineligible": (
+        in_placement(NEW, PlacementRecord(refusals=REFUSALS)),
+        "Waiting NoEligibleWorker",
+        "eligible: does not serve Job; cost: too dear.",
+    ),
+    "nominated": (in_placement(NEW, RECORD), "Waiting Nominated", "offered to east"),
+    "preempting": (
+        nominated(NEW, ("a", NomineeState.PREEMPTING, "has its turn to preempt"), NO_CPU),
+        "Waiting Nominated",
+        "It waits for other jobs to be preempted on a.",
+    ),
+    "awaiting the preemption turn": (
+        nominated(NEW, ("a", NomineeState.AWAITS_TURN, "needs preemption"), NO_CPU),
+        "Waiting Nominated",
+        "offered to a,",
+    ),
+    "awaiting a worker's checks": (
+        nominated(NEW, ("a", NomineeState.AWAITS_CHECKS, "has quota, and waits for nodes")),
+        "Waiting Nominated",
+        "offered to a,",
+    ),
     "refused": (
-        nominated(NEW, f"Nominated a (no room for cpu), b ({SHORT_OF_MEMORY}).", "a", "b"),
+        nominated(NEW, NO_CPU, ("c", NomineeState.REFUSED, "any words", ("memory", "cpu"))),
         "Waiting Refused",
-        "It waits for free cpu and memory on a or b.",
+        "It waits for free cpu and memory on b or c.",
+    ),
+    "claimed, with placement's message": (
+        claimed(in_placement(NEW, RECORD)),
+        "Starting Starting east",
+        "being started there.",
     ),
     "claimed": (claimed(checked(NEW)), "Starting Starting east", "being started"),
     "running": (RUNNING, "Running Running east", "It runs on east."),
     "not followed": (
-        checked(RUNNING, "Cannot follow the running job: bug", "Ready"),
+        waiting(RUNNING, WaitReason.FAULT, "Cannot follow the running job: bug", "Ready"),
         "Running Impaired east",
         "It runs on east. Cannot follow",
     ),
@@ -62,7 +125,7 @@ STAGES = {
     "local": (LOCAL, "Running NotDispatched", "manager"),
     "without a flavor": (FLAVORLESS, "Waiting NotDispatched", "it requests nothing"),
     "unauthorized": (
-        checked(RUNNING, 'Cannot follow the running job: "east" is unreachable (401)', "Ready"),
+        waiting(RUNNING, WaitReason.WORKER_UNREACHABLE, "Any words (401)", "Ready"),
         "Running WorkerUnreachable east",
         "(401)",
     ),
@@ -78,7 +141,11 @@ STAGES = {
         "Waiting Pending",
         "yet to answer",
     ),
-    "claim held": (checked(EVICTED, LOST), "Waiting ClaimHeld east", "east is unreachable"),
+    "claim held": (
+        waiting(EVICTED, WaitReason.WORKER_UNREACHABLE, LOST),
+        "Waiting ClaimHeld east",
+        "east is unreachable",
+    ),
     "rejected": (checked(NEW, "No adapter", "Rejected"), "Stopped Rejected", "No adapter."),
     "rejected and reset": (
         deactivated(checked(NEW, "", "Rejected"), "No adapter", "AdmissionCheck"),
@@ -95,7 +162,7 @@ STAGES = {
     "failed": (status.finished(RUNNING, "Failed", "Oops"), "Failed Failed east", "east: Oops."),
     "growth without quota": (SLICE, "Waiting NoQuota", "Its growth waits"),
     "growth without room": (
-        claimed(checked(SLICE, 'Waiting to grow on "east": no cpu')),
+        claimed(waiting(SLICE, WaitReason.OTHER, 'Waiting to grow on "east": no cpu')),
         "Running Growing east",
         'at its old size. Waiting to grow on "east": no cpu.',
     ),
@@ -103,7 +170,7 @@ STAGES = {
 
 
 @pytest.mark.parametrize(("workload", "summary", "words"), STAGES.values(), ids=STAGES)
-def test_each_stage_is_told(workload, summary, words):
+def test_each_stage_has_its_state_reason_and_message(workload, summary, words):
     job = view_of(Workload(workload))
 
     assert f"{job.state} {job.reason} {job.worker}".strip() == summary
@@ -116,6 +183,51 @@ def test_a_held_job_that_was_admitted_without_our_check_is_not_said_to_run(workl
 
     assert (job.state, job.reason) == ("Stopped", "Stranded")
     assert "Create it again" in job.advice
+
+
+def test_details_come_from_the_placement_record():
+    record = replace(RECORD, other_refusals=2, ignored={"carbon": "no data"})
+
+    details = details_of(Workload(in_placement(NEW, record)), [])
+
+    assert details.answers == {"east": "has room"}
+    assert details.scores == [
+        ScoreView("east", 950, {"LeastAllocated": 50, "cost": 900}, ""),
+        ScoreView("west", 300, {"LeastAllocated": 0, "cost": 300}, "no room for cpu"),
+    ]
+    assert details.refusals == [
+        RefusalView("unreachable", 1, ["c"]),
+        RefusalView("other reasons", 2, []),
+    ]
+    assert details.ignored == "carbon failed: no data"
+
+
+PROSE = "Nominated east (no room for cpu). Scores: east 50 (cost 50). Ruled out: x (1 cluster: c)."
+FIRST_WAIT = Wait(WaitReason.PLACING, "dispatch", RECORD).as_condition(Workload(NEW))
+WITHOUT_A_RECORD = {
+    "waiting": (checked(NEW, PROSE), "Pending"),
+    "running": (
+        status.with_fields(
+            checked(NEW, f'Admitted on "east". {PROSE}', "Ready"), clusterName="east"
+        ),
+        "Running",
+    ),
+    "of an earlier attempt": (with_record(checked(RELEASED), FIRST_WAIT), "Pending"),
+    "malformed": (
+        with_record(
+            checked(NEW, PROSE), FIRST_WAIT | {"message": FIRST_WAIT["message"][:-2] + "}"}
+        ),
+        "Pending",
+    ),
+}
+
+
+@pytest.mark.parametrize(("workload", "reason"), WITHOUT_A_RECORD.values(), ids=WITHOUT_A_RECORD)
+def test_without_a_current_record_nothing_is_said_of_placement(workload, reason):
+    details = details_of(Workload(workload), [])
+
+    assert view_of(Workload(workload)).reason == reason
+    assert (details.scores, details.refusals) == ([], [])
 
 
 def test_a_workers_health_adds_to_what_the_workload_says():
@@ -175,7 +287,7 @@ def test_history_merges_events_with_conditions_and_repeats_nothing():
     events = [
         event(NEW, "Admitted", "Kueue's own"),
         event(NEW, "Dispatched", "To east"),
-        event(NEW, "Nominated", ACCOUNT),
+        event(NEW, "Nominated", "Nominated east (has room)."),
         event(NEW, "Pending", "No quota", "2020-01-01T00:00:01.000000Z", series={"count": 4}),
     ]
 
