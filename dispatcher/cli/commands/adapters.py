@@ -8,9 +8,8 @@ import typer
 
 from dispatcher import yamltree
 from dispatcher.app.adapters import FoundAdapter, find_adapters
-from dispatcher.app.helm_values import helm_values
 from dispatcher.app.options import Options
-from dispatcher.app.permissions import UnknownPlural, find_plurals
+from dispatcher.app.permissions import UnknownPlural, find_plurals, helm_values
 from dispatcher.cli import flags
 from dispatcher.cli.output import note, print_document
 from dispatcher.cli.runner import on_manager
