@@ -8,6 +8,7 @@ import anyio
 import orjson
 import pytest
 
+from dispatcher import with_placement
 from dispatcher.cli.printers.status import print_explanation
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
@@ -25,6 +26,7 @@ from dispatcher_adapters import BatchJob, Pod
 from tests.support.dispatchers import COMMAND, Command, config_file, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
 from tests.support.kinds import KINDS, elastic
+from tests.support.manifests import workload_for
 from tests.support.waiting import eventually
 
 ADAPTERS = AdapterRegistry([BatchJob(), Pod()])
@@ -109,6 +111,65 @@ async def test_the_commands_show_a_running_and_a_waiting_job(make_fleet):
             await status.says("1 waiting, 1 running")
             await large.finish_pods(first)
             await status.says("1 running, 1 succeeded")
+
+
+@pytest.mark.parametrize("on_its_nominee", [False, True])
+async def test_a_job_that_waited_on_a_full_fleet_shows_the_scores_that_placed_it(
+    make_fleet, hold, on_its_nominee
+):
+    fleet = await make_fleet(Worker("worker1", cpu="4"), Worker("worker2", cpu="4"))
+    nominee, other = fleet.workers.values()
+    residents = {site: await site.submit(cpu="4", seconds=FOREVER) for site in (nominee, other)}
+    for site, resident in residents.items():
+        await site.wait_until_running(resident)
+    await hold(dispatching(fleet, with_placement(spill_after="5m")))
+    await fleet.submit(
+        "late", seconds=FOREVER, annotations={names.PREFERRED_CLUSTERS: nominee.name}
+    )
+
+    waiting, details = await explained(fleet, "late", "Refused")
+    assert waiting.message.startswith("It waits for free cpu on ")
+    assert [each.note for each in details.scores] == ["no room for cpu"] * 2
+
+    freed, full = (nominee, other) if on_its_nominee else (other, nominee)
+    await freed.finish_pods(residents[freed])
+
+    running, details = await explained(fleet, "late", "Running")
+    assert running.worker == freed.name
+    notes = [(each.worker, each.note) for each in details.scores]
+    assert notes == [(freed.name, ""), (full.name, "no room for cpu")]
+    if not on_its_nominee:  # it won by a new ranking, with 1 of 4 CPUs in use
+        assert details.scores[0].plugins["LeastAllocated"] == 75
+
+
+async def test_a_preempting_job_is_never_called_refused(make_fleet, hold):
+    fleet = await make_fleet(Worker("worker1", cpu="1"))
+    [site] = fleet.workers.values()
+    # With no job to stop, nobody releases this Workload's quota when it is preempted.
+    [victim] = await site.create(workload_for(site.job("victim"), "victim"))
+    await site.wait_for(api.WORKLOADS, victim, "Admitted")
+    await hold(dispatching(fleet))
+    configuration = Configuration(namespace=fleet.secrets_namespace)
+    model = await hold(watch_fleet(fleet.manager.client, configuration, fleet.namespace))
+    reasons = set()
+    model.workloads.cache.changed.connect(
+        lambda *_: reasons.update(each.reason for each in model.jobs.values())
+    )
+
+    await fleet.submit("urgent", seconds=FOREVER, labels=await fleet.priority(100))
+
+    await site.wait_for(api.WORKLOADS, victim, "Evicted")
+    explanation = await eventually(
+        lambda: explain_job(fleet.manager.client, ADAPTERS, fleet.namespace, "urgent"),
+        lambda found: "Pending the preemption" in found.parts[0][1].answers.get(site.name, ""),
+    )
+    [(job, _)] = explanation.parts
+    assert job.reason == "Nominated"
+    assert job.message == f"It waits for other jobs to be preempted on {site.name}."
+    await site.client.delete(api.WORKLOADS, ObjectKey.of(victim))
+    await explained(fleet, "urgent", "Running")
+    assert "Nominated" in reasons
+    assert "Refused" not in reasons
 
 
 async def test_explain_follows_a_job_through_trouble(fleet, hold):

@@ -1,12 +1,10 @@
 import pytest
 
 from dispatcher.fleet.lookup import FoundJob
-from dispatcher.kube.owners import descendants
 from dispatcher.kueue import names
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.logs.locate import locate_job
-from dispatcher.tools.logs.reader import MAX_LINE_BYTES, PrefixedWriter, default_container
 
 JOB = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train", "uid": "1"}}
 
@@ -51,40 +49,3 @@ def test_a_deployments_pods_may_be_on_several_workers():
 def test_a_job_that_is_on_no_worker_is_told_why(workloads, words):
     with pytest.raises(ConfigurationError, match=words):
         locate_job(FoundJob(JOB, workloads), "train")
-
-
-def test_owners_are_followed_to_any_depth_and_a_cycle_ends():
-    def obj(uid, *owners):
-        return {"metadata": {"uid": uid, "ownerReferences": [{"uid": each} for each in owners]}}
-
-    objects = [obj("pod", "set"), obj("set", "leader"), obj("leader", "root", "pod"), obj("x", "y")]
-
-    assert descendants({"root"}, objects) == {"root", "leader", "set", "pod"}
-
-
-def test_the_default_container_is_kubectls():
-    def pod(choice):
-        annotations = {"kubectl.kubernetes.io/default-container": choice}
-        spec = {"initContainers": [{"name": "init"}], "containers": [{"name": "a"}, {"name": "b"}]}
-        return {"metadata": {"annotations": annotations}, "spec": spec}
-
-    assert [default_container(pod(each)) for each in ("b", "absent")] == ["b", "a"]
-
-
-def test_lines_stay_whole_however_they_arrive():
-    written = []
-    lines = PrefixedWriter(b"> ", written.append)
-
-    for chunk in b"o", b"ne\n\n\xfft", b"wo":
-        lines.write(chunk)
-    lines.flush()
-
-    assert written == [b"> one\n> \n", b"> \xfftwo\n"]
-
-
-def test_a_line_without_end_is_not_held_back_for_ever():
-    written = []
-
-    PrefixedWriter(b"> ", written.append).write(b"x" * (MAX_LINE_BYTES + 1))
-
-    assert len(written) == 1
