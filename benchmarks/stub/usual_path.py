@@ -82,7 +82,10 @@ def reservation(workload: Json, **check: str) -> Json:
 
 
 def nomination(workload: Json, worker: str) -> Json:
-    status = reservation(workload, message=_account(worker))
+    status = reservation(workload, message=_message(worker))
+    check = status["admissionChecks"][0]["name"]
+    fields = f"check={check} attempt=0 placement={_record(worker, 'HasRoom')}"
+    status["conditions"].append(condition(f"{_OURS}/Waiting", True, "Placing", fields))
     return _apply(workload, status | {"nominatedClusterNames": [worker]})
 
 
@@ -95,7 +98,8 @@ def mirror(workload: Json, worker: str) -> Json:
 def claim(workload: Json, worker: str) -> Json:
     message = f"cluster={worker} attempt=0 origin=multikueue"
     claimed = condition(f"{_OURS}/Claimed", True, "Claimed", message)
-    placed = condition(f"{_OURS}/Placed", True, "Placed", _account(worker))
+    fields = f"attempt=0 placement={_record(worker, 'Admitted')}"
+    placed = condition(f"{_OURS}/Placement", True, "Placed", fields)
     return _apply(workload, {"conditions": [claimed, placed]})
 
 
@@ -127,7 +131,7 @@ def status_copy(job: Json, job_copy: Json) -> list[Json]:
 def events(job: Json, workload: Json) -> list[Json]:
     status = workload["status"]
     message = status["admissionChecks"][0]["message"]
-    note = f"{message}. {_account(status['clusterName'])}"
+    note = f"{message}. {_message(status['clusterName'])}"
     related = _kind(job) | _picked(job, "namespace", "name", "uid")
     return [
         _event(workload, "Dispatch", "Dispatched", note) | {"related": related},
@@ -158,7 +162,14 @@ def _timestamp(second: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
-def _account(worker: str) -> str:
+@lru_cache(maxsize=1024)
+def _record(worker: str, state: str) -> str:
+    nominees = [{"cluster": worker, "state": state, "message": "has room"}]
+    scores = [{"cluster": worker, "plugins": {"LeastAllocated": 99}}] * 3
+    return json.dumps({"nominees": nominees, "scores": scores}, separators=(",", ":"))
+
+
+def _message(worker: str) -> str:
     """As long as the dispatcher's, which names its three best candidates."""
     scores = ", ".join([f"{worker} 99 (LeastAllocated 99)"] * 3)
     return f"Nominated {worker} (has room). Scores: {scores}."

@@ -1,6 +1,6 @@
 """Taking a Workload's quota away for a while, and ending that wait early.
 
-A check in Retry with `requeueAfterSeconds` will not do: Kueue v0.19 evicts the Workload only once
+A check in Retry with `requeueAfterSeconds` is not enough: Kueue v0.19 evicts the Workload only once
 the delay is over. Without the delay it reserves the quota again at once. So one write records what
 Kueue would for an eviction by that check, together with the delay. Kueue then frees the quota.
 """

@@ -1,7 +1,7 @@
-"""Every annotation under our prefix, where it belongs, and what is wrong with an object's keys.
+"""Every annotation under our prefix: where it belongs, how it is read, and what is wrong with it.
 
-Most of them restrict where a job runs. A key that nothing reads would lift that restriction in
-silence, so it is an error.
+Most of them restrict where a job runs. A misspelt or misplaced key would silently lift that
+restriction, so it is an error.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,9 @@ from dispatcher.settings.errors import nearest_word
 MAX_NAME_LENGTH = 253
 MAX_LIST_LENGTH = 4096
 MAX_IMAGES_LENGTH = 65536
+
+_YES = ("true", "t", "yes", "y", "on", "1")
+_NO = ("false", "f", "no", "n", "off", "0")
 
 
 class AnnotatedKind(StrEnum):
@@ -82,7 +85,7 @@ def is_ours(key: str) -> bool:
 
 
 def problem_of_members(members: Sequence[Json]) -> str | None:
-    """Of one job, or of the Pods of a group."""
+    """What is wrong with our keys on one job, or on the Pods of a group."""
     return next(filter(None, map(problem_of_job, members)), None) or disagreement_among(members)
 
 
@@ -91,8 +94,9 @@ def disagreement_among(pods: Sequence[Json]) -> str | None:
     for pod in pods[1:]:
         first, other = annotations_of(pods[0]), annotations_of(pod)
         if key := next((key for key in _OF_PLACEMENT if first.get(key) != other.get(key)), None):
+            pair = " and ".join(ObjectKey.of(each).name for each in (pods[0], pod))
             return (
-                f"Pods {ObjectKey.of(pods[0]).name} and {ObjectKey.of(pod).name} differ in annotation {key}; "
+                f"Pods {pair} differ in annotation {key}; "
                 "give every Pod of the group the same value"
             )
     return None
@@ -157,7 +161,7 @@ def _advice(key: str, place: AnnotatedKind) -> str | None:
         return "remove it, and use `dispatcher cordon`"
     if rule := ANNOTATIONS.get(key):
         return f"it belongs in the annotations of the {' or '.join(rule.places)}"
-    # By what follows the prefix, which would make all keys look alike.
+    # Compare without the prefix, which would make all keys look alike.
     name = key.partition("/")[2]
     nearest = nearest_word(name, (each.partition("/")[2] for each in valid))
     if nearest:
@@ -180,15 +184,8 @@ def _nested_metadata(spec: object) -> Iterator[Json]:
                     left.append(inner)
 
 
-# MERGED: Yes-or-no annotations. Each is named so that "no" is the answer that does no harm.
-
-
-_YES = ("true", "t", "yes", "y", "on", "1")
-_NO = ("false", "f", "no", "n", "off", "0")
-
-
 def is_yes(annotations: Mapping[str, str], key: str, *, default: bool = False) -> bool:
-    """`default` is for an absent key. A value that cannot be read means no."""
+    """`default` is for an absent key. An unreadable value means no, which is always safe."""
     return annotations[key].strip().lower() in _YES if key in annotations else default
 
 

@@ -15,7 +15,7 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.overhead import without_zero_overhead
 from dispatcher.kueue.podsets import admitted_pod_sets, partial_counts
 from dispatcher.kueue.preemption import GATE
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 
 _MAX_LABEL_LENGTH = 63
 _NOBODY = "-"  # not a valid name
@@ -23,7 +23,7 @@ _PRIORITY_FIELDS = ("priority", "priorityClassRef")
 
 
 class Stamp(NamedTuple):
-    """What a mirror or a copy was made for. Those that stock MultiKueue made have none."""
+    """What a mirror or a copy was made for. Those that MultiKueue made have none."""
 
     cluster: str
     job_uid: str
@@ -88,7 +88,7 @@ def mirror_edits(workload: Workload, mirror: Workload) -> Json | None:
     """A mirror follows priority and shrinking. Other differences are the worker's own defaults."""
     if workload.spec.get("priority", 0) != mirror.spec.get("priority", 0):
         return {"spec": {field: workload.spec.get(field) for field in _PRIORITY_FIELDS}}
-    counts = workload.counts if workload.is_elastic else {}
+    counts = workload.counts if workload.shape is Shape.ELASTIC else {}
     pod_sets = mirror.spec["podSets"] if counts else []
     shrunk = [p | {"count": min(p["count"], counts.get(p["name"], p["count"]))} for p in pod_sets]
     if shrunk == pod_sets:
@@ -100,7 +100,7 @@ def mirror_edits(workload: Workload, mirror: Workload) -> Json | None:
 def allowing_resize(mirror: Workload) -> Json:
     """A patch that lets the copy's size differ from the mirror's.
 
-    Kueue bears that only in a replacement slice, and would finish any other as OutOfSync.
+    Kueue allows that only in a replacement slice, and would finish any other as OutOfSync.
     """
     replaced = mirror.replaces or ObjectKey(mirror.key.namespace, _NOBODY)
     return {"metadata": {"annotations": {api.REPLACEMENT_FOR: str(replaced)}}}

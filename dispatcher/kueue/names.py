@@ -1,4 +1,4 @@
-"""The annotations and conditions that we add to Kueue's API. They are kept for good."""
+"""The annotations and conditions that we add to Kueue's API. They must never change."""
 
 PREFIX = "multicluster-dispatcher.dev"
 REPORTING_CONTROLLER = "multicluster-dispatcher"  # of our events

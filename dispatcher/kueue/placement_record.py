@@ -3,7 +3,7 @@
 Check messages, events and the tools' output are rendered from it. `records` stores it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,7 +11,7 @@ from itertools import islice
 
 from pydantic import TypeAdapter, ValidationError
 
-from dispatcher.telemetry.text import printable
+from dispatcher.telemetry.text import listed, printable
 
 MAX_TEXT = 400
 """Of each text from a plugin, a worker or a user."""
@@ -83,6 +83,11 @@ class Refusal:
     def reason(self) -> str:
         return f"{self.plugin}: {self.message}" if self.plugin else self.message
 
+    def describe(self) -> str:
+        shown = self.clusters[:SHOWN]
+        more = f" and {self.total - len(shown)} more" if self.total > len(shown) else ""
+        return f"{self.reason} ({_clusters(self.total)}: {', '.join(shown)}{more})"
+
 
 @dataclass(frozen=True, slots=True)
 class ClusterScore:
@@ -95,6 +100,11 @@ class ClusterScore:
     @property
     def total(self) -> int:
         return sum(self.plugins.values())
+
+    def describe(self) -> str:
+        parts = ", ".join(f"{plugin} {points}" for plugin, points in self.plugins.items())
+        note = f"; {self.note}" if self.note else ""
+        return f"{self.cluster} {self.total} ({parts}{note})"
 
 
 @dataclass(frozen=True)
@@ -153,20 +163,17 @@ class PlacementRecord:
         is_stuck, refusals = self.has_no_candidate, self._describe_refusals()
         sentences = {
             "Waiting:": self.failure or self.held_for,
-            "Nominated": _some([f"{n.cluster} ({n.message})" for n in self.nominees]),
+            "Nominated": listed((f"{n.cluster} ({n.message})" for n in self.nominees), SHOWN),
             "No eligible cluster:": (refusals or "none is configured") if is_stuck else "",
             "Ignored:": "; ".join(f"{name} failed: {why}" for name, why in self.ignored.items()),
-            "Scores:": ", ".join(map(_describe_score, self.scores[:SHOWN])),
+            "Scores:": ", ".join(each.describe() for each in self.scores[:SHOWN]),
             "Ruled out:": "" if is_stuck else refusals,
         }
         text = " ".join(f"{lead} {rest.rstrip('.')}." for lead, rest in sentences.items() if rest)
         return printable(text, _MAX_MESSAGE)
 
     def _describe_refusals(self) -> str:
-        parts = [
-            f"{each.reason} ({_clusters(each.total)}: {_some(each.clusters, each.total)})"
-            for each in self.refusals
-        ]
+        parts = [each.describe() for each in self.refusals]
         if self.other_refusals:
             parts.append(f"other reasons ({_clusters(self.other_refusals)})")
         return "; ".join(parts)
@@ -175,15 +182,5 @@ class PlacementRecord:
 _JSON = TypeAdapter(PlacementRecord)
 
 
-def _describe_score(score: ClusterScore) -> str:
-    parts = ", ".join(f"{plugin} {points}" for plugin, points in score.plugins.items())
-    return f"{score.cluster} {score.total} ({parts}{score.note and '; '}{score.note})"
-
-
 def _clusters(count: int) -> str:
     return "1 cluster" if count == 1 else f"{count} clusters"
-
-
-def _some(items: Sequence[str], total: int = 0) -> str:
-    rest = (total or len(items)) - SHOWN
-    return ", ".join(items[:SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -96,7 +96,7 @@ def _pod_set_that_started(template: Json) -> str | None:
 
 
 def _pod_set_as_written(name: str, workloads: Iterable[Workload]) -> Json | None:
-    """An elastic job's later slices are made from the running job, so they cannot tell."""
+    """An elastic job's later slices are made from the running job, so they are skipped."""
     newest_first = sorted(
         workloads, key=lambda each: each.json["metadata"].get("creationTimestamp", ""), reverse=True
     )
@@ -133,11 +133,8 @@ def _set(parent: Json, field: str, value: object) -> None:
         parent.pop(field, None)
 
 
-# MERGED: The tolerations that a running Pod's owner adds, told apart from those that Kueue added.
-
-
 def added_by_kueue(workload: Workload, flavors: Mapping[ObjectKey, Json]) -> list[Json] | None:
-    """Those of the Workload's flavors and checks. None unless all its flavors can be read."""
+    """The tolerations of the Workload's flavors and checks. None if a flavor cannot be read."""
     sources = [
         update
         for check in workload.status.get("admissionChecks") or ()
@@ -154,14 +151,17 @@ def added_by_kueue(workload: Workload, flavors: Mapping[ObjectKey, Json]) -> lis
 def tolerations_to_forward(
     pod: Json, written: Json, copy: Json, kueues: Sequence[Json] | None
 ) -> Json | None:
-    """A merge patch for a started copy. `written` is the Pod as its Workload has it."""
+    """A patch that gives a started copy the tolerations that the Pod's owner has added since.
+
+    `written` is the Pod as its Workload has it, and `kueues` are those that Kueue added.
+    """
     if kueues is None or pod.get("kind") != "Pod":
         return None
     found = _tolerations_of(copy["spec"])
     known = [*_tolerations_of(written["spec"]), *kueues, *found]
     if not (added := [each for each in _tolerations_of(pod["spec"]) if each not in known]):
         return None
-    # Kubernetes lets none go, but lets one's tolerationSeconds change.
+    # Kubernetes lets no toleration be removed, but lets its tolerationSeconds change.
     replaced = list(map(_without_seconds, added))
     wanted = _tolerations_of(pod["spec"])
     kept = [each for each in found if each in wanted or _without_seconds(each) not in replaced]

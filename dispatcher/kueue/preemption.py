@@ -38,7 +38,7 @@ def without_gate(mirror: Workload) -> Json:
 
 
 def ungating(mirror: Workload, *, keep_ours: bool) -> Json | None:
-    """The patch that rids a waiting mirror of gates that nobody will open."""
+    """The patch that removes the gates which nobody will open from a waiting mirror."""
     gates = _gates_of(mirror)
     kept = [gate for gate in gates if keep_ours and gate["name"] == GATE]
     if kept == gates or mirror.has_quota:

@@ -5,7 +5,7 @@ import re
 from dispatcher.kueue.backoff import EVICTED_BY_CHECK
 from dispatcher.kueue.workload import CheckState, NoQuota, Workload
 
-# Any other reason says nothing of that. Nodes may free up for TopologyPlacementFailed, and
+# Any other reason does not tell. Nodes may free up for TopologyPlacementFailed, and
 # Suspended, AdmissionGated, OnHold and Deactivated come before the Workload is measured.
 _FITS_WHEN_IDLE: dict[str, bool] = {
     NoQuota.WAITING_FOR_QUOTA: True,

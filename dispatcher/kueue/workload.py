@@ -79,7 +79,7 @@ class Owner(NamedTuple):
 
 
 class Workload:
-    """What every decision asks for many times is looked up once."""
+    """A read-only view. What every decision reads many times is looked up once."""
 
     __slots__ = (
         *("json", "spec", "status", "shape", "_annotations", "_conditions"),
@@ -182,7 +182,7 @@ class Workload:
 
     @property
     def was_rejected(self) -> bool:
-        """Whether a check got it deactivated. That stays on record until it has quota again."""
+        """Whether a check got it deactivated. That is stored until it has quota again."""
         return self.eviction is not None and self.eviction["reason"] == api.DEACTIVATED_BY_CHECK
 
     @property
@@ -191,7 +191,7 @@ class Workload:
 
     @property
     def attempt(self) -> int:
-        """How often it has been evicted. This tells of an eviction that we did not see."""
+        """How often it has been evicted. This also shows an eviction that we did not see."""
         evictions = self.status.get("schedulingStats", {}).get("evictions")
         return sum(eviction["count"] for eviction in evictions) if evictions else 0
 

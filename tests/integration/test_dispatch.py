@@ -31,9 +31,7 @@ async def test_a_job_runs_on_one_worker_and_completes_on_the_manager(fleet):
         job, site = await start_running(fleet, pods=2)
 
         workload = await fleet.manager.workload_of(job, "Admitted")
-        assert check_of(fleet, workload).message.startswith(
-            f'The workload was admitted on "{site.name}"'
-        )
+        assert check_of(fleet, workload).message == f'The workload was admitted on "{site.name}"'
         assert claim_of(workload).cluster == site.name
         assert not Workload(workload).nominations
         copy = await site.find(JOBS, job)

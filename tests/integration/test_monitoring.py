@@ -6,8 +6,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from dispatcher import Plugin, with_adapters, with_placement, with_plugins, with_worker_lost_timeout
-from dispatcher.controllers.monitoring import events as allowance
-from dispatcher.controllers.monitoring import events as recorder
+from dispatcher.controllers.monitoring import events as event_limits
 from dispatcher.controllers.monitoring.events import MAX_NOTE_BYTES
 from dispatcher.controllers.workload import retries
 from dispatcher.kube.client import Scope
@@ -45,7 +44,7 @@ def metrics(sandbox):
 @pytest.fixture(autouse=True)
 def _no_wait_is_long(monkeypatch):
     """Or a slow machine would add events."""
-    monkeypatch.setattr(recorder, "HOLD_SECONDS", 300)
+    monkeypatch.setattr(event_limits, "HOLD_SECONDS", 300)
 
 
 async def events_of(fleet, obj, *, until=None):
@@ -134,7 +133,7 @@ async def test_a_refusal_is_counted_and_told_to_whoever_describes_the_job(fleet,
 
 
 async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, metrics, monkeypatch):
-    monkeypatch.setattr(recorder, "HOLD_SECONDS", 0)
+    monkeypatch.setattr(event_limits, "HOLD_SECONDS", 0)
     monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
     fleet = await make_fleet(Worker("worker1", annotations={names.TAINTS: "closed:NoSchedule"}))
     [site] = fleet.workers.values()
@@ -155,7 +154,7 @@ async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, metr
         await change_cluster(fleet, site, metadata={"annotations": {names.TAINTS: None}})
 
         told = reasons(await events_of(fleet, workload, until="Dispatched"))
-        assert 0 < told.count("Waiting") <= allowance.BURST
+        assert 0 < told.count("Waiting") <= event_limits.BURST
 
 
 async def test_a_fault_too_long_for_an_event_is_cut_to_fit(make_fleet, metrics):

@@ -5,6 +5,7 @@ import pytest
 from dispatcher import with_mode, with_placement
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api, names
+from dispatcher.kueue.records import placement_of
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.manifests import FOREVER
@@ -167,7 +168,7 @@ async def test_a_job_runs_only_on_a_flavor_that_agrees_with_the_managers(fleet):
 
     async with dispatching(fleet):
         workload = Workload(await fleet.manager.workload_of(await runs_on_a100()))
-        assert "no flavor with example.com/gpu=a100" in workload.condition(names.PLACED)["message"]
+        assert "no flavor with example.com/gpu=a100" in placement_of(workload).message
 
     await restrict_workers(fleet, without=("resourceflavors",))
     async with dispatching(fleet):

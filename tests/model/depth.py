@@ -1,4 +1,4 @@
-"""Recognises interesting situations, so that a test can insist that the walks get there."""
+"""Recognises interesting states, so that a test can insist that the walks get there."""
 
 import math
 

@@ -163,8 +163,8 @@ def leader_loses_the_manager(world):
     """Its watches there fall silent for a while, and nobody else is quick to clean up."""
     for watch in world.processes[-1].views["manager"].watches.values():
         world.stall(watch, world.random.choice((10, 30, 90)))
-    for errand in world.processes[0].worker_actions.values():
-        world.stall(errand, 40)
+    for queue in world.processes[0].worker_actions.values():
+        world.stall(queue, 40)
     return world.processes[-1].name
 
 
@@ -175,7 +175,7 @@ def copy_watches_lag(world):
     return "behind"
 
 
-def errands_lag(world):
+def worker_queues_lag(world):
     if not (worker := _any_holder(world, WORKLOAD)):
         return None
     for process in world.processes:

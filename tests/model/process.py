@@ -11,7 +11,6 @@ from dispatcher.controllers.workload.decision.state import (
     ManagerJob,
     ObservedState,
     Policy,
-    Proposal,
     Remote,
 )
 from dispatcher.controllers.workload.executor import Executor
@@ -29,6 +28,7 @@ from tests.model.caches import View
 from tests.model.parts import Fleet, Manager, NoDependencies
 from tests.model.server import JOB, WORKLOAD
 from tests.unit.controllers.workload.decision import objects
+from tests.unit.controllers.workload.decision.states import proposing
 
 WORKER_LOST_TIMEOUT = 900
 POLICY = Policy(objects.ORIGIN, {api.MULTIKUEUE}, WORKER_LOST_TIMEOUT)
@@ -45,7 +45,7 @@ class Process:
             for server in (world.manager, *world.workers.values())
         }
         self.main, self.missing = Queue(self, "main"), MissingWorkloadQueue(self, "missing")
-        self.worker_actions = {cluster: ErrandQueue(self, cluster) for cluster in world.workers}
+        self.worker_actions = {cluster: WorkerQueue(self, cluster) for cluster in world.workers}
         self.queues = [self.main, self.missing, *self.worker_actions.values()]
         self.placer = Placer(self)
         self.retries = RetryState()
@@ -85,7 +85,7 @@ class Process:
         workload = self._workload()
         named = _named_clusters(workload)
         remotes = {r.cluster: r for r in self._remotes() if r.objects or r.cluster in named}
-        return self._situation(
+        return self._state(
             workload=workload,
             check=workload.checks[0] if workload else None,
             has_adapter=workload is not None,
@@ -104,9 +104,9 @@ class Process:
         if not (job and show_inactive(job)):
             return None
         remotes = {remote.cluster: remote for remote in self._remotes()}
-        return self._situation(workload=None, job=job, remotes=remotes)
+        return self._state(workload=None, job=job, remotes=remotes)
 
-    def _situation(self, **fields):
+    def _state(self, **fields):
         return ObservedState(
             key=objects.WORKLOAD,
             now=self.world.now,
@@ -231,7 +231,7 @@ class Queue:
     def _on_done(self, action):
         self._steps.pop(0)
         if isinstance(action, BackOff):
-            self._world.reach("a worker is shunned")
+            self._world.reach("a job backs off from a worker")
             if action.cluster not in self._basis.observed.excluded:
                 self._process.main.add()
 
@@ -247,9 +247,9 @@ class Queue:
             self.request.action, self.request.basis = self._steps[0], self._basis
 
 
-class ErrandQueue(Queue):
+class WorkerQueue(Queue):
     def __init__(self, process, cluster):
-        super().__init__(process, f"errand on {cluster}")
+        super().__init__(process, f"queue of {cluster}")
         self._cluster = cluster
 
     def _decide(self):
@@ -293,7 +293,7 @@ class Placer:
         self._basis = _, usable = self._current_basis()
         random = self._process.world.random
         chosen = random.sample(usable, random.randint(1, len(usable))) if usable else ()
-        self._proposal = Proposal(tuple(chosen), f"Trying {len(chosen)}")
+        self._proposal = proposing(*chosen)
         self._process.main.add()
         return f"proposes {chosen}"
 

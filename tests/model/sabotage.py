@@ -103,7 +103,7 @@ def the_origin_is_ignored(patch):
     return decide
 
 
-def errands_remove_nothing(patch):
+def worker_actions_remove_nothing(patch):
     def sabotaged(observed):
         plan = decide(observed)
         return replace(

@@ -6,15 +6,15 @@ from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound
 from dispatcher.kube.meta import is_terminating, status_of, uid_of, version_of, with_entry
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
-from dispatcher.kueue.names import CLAIMED, PLACED
+from dispatcher.kueue.names import CLAIMED, PLACEMENT, WAITING
 from dispatcher.kueue.status import KUEUE_MANAGER, OWN_MANAGER
 from tests.unit.controllers.workload.decision.objects import LONG_AGO, with_metadata
 
 WORKLOAD, JOB = WORKLOADS.kind, JOBS.kind
 
 
-OF_A_CLAIM = (CLAIMED, PLACED)
-_KUEUES_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted", "Finished")
+OF_A_CLAIM = (CLAIMED, PLACEMENT)
+_KUEUES_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted", "Finished", WAITING)
 _KUEUES_FIELDS = ("admissionChecks", "clusterName", "nominatedClusterNames", "schedulingStats")
 _OF_A_CONDITION = {
     f"f:{each}": {} for each in ("status", "reason", "message", "lastTransitionTime")

@@ -18,7 +18,7 @@ DEPTH = {
     "a decision rests on an old Workload": 450,
     "Finished is erased": 17,
     "a mirror is OutOfSync": 12,
-    "a worker is shunned": 70,
+    "a job backs off from a worker": 70,
     "a worker stays away": 100,
     "a copy is pardoned, as its worker was lost": 20,
     "a worker returns with a copy that has been replaced": 8,

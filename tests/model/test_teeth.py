@@ -37,7 +37,7 @@ CASES = [
     (s.the_origin_is_ignored, ONLY_OURS, w.STRANGERS, 0),
     (s.the_managers_mark_is_ignored, ONLY_OURS, w.STRANGERS, 1),
     (s.only_a_copy_leads_to_a_job_without_workload, NOTHING_STICKS, w.UNSEEN_DELETION, 0),
-    (s.errands_remove_nothing, NOTHING_STICKS, w.EVICTIONS, 0),
+    (s.worker_actions_remove_nothing, NOTHING_STICKS, w.EVICTIONS, 0),
     (s.a_job_without_copy_stays_active, NOTHING_STICKS, w.EVICTIONS, 1),
     (s.nothing_wakes_by_the_clock, NOTHING_STICKS, w.LONG_OUTAGE, 17),
 ]

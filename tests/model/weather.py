@@ -51,7 +51,7 @@ _FAMILIES = (
     (f.stranger_takes_a_name, f.second_manager_takes_a_name, f.worker_refuses),
     (f.crash,),
     (f.second_leader, f.leader_freezes),
-    (f.copy_watches_lag, f.errands_lag),
+    (f.copy_watches_lag, f.worker_queues_lag),
 )
 
 LONG_OUTAGE = Weather(
@@ -76,7 +76,7 @@ TWO_LEADERS = Weather(
     end_rate=0.04,
 )
 LATE_COPIES = Weather(
-    (f.manager_evicts, f.placement_changes, f.errands_lag),
+    (f.manager_evicts, f.placement_changes, f.worker_queues_lag),
     plot=(f.manager_evicts,),
     opening=(f.copy_watches_lag,),
     hang_rate=0.2,
@@ -84,7 +84,7 @@ LATE_COPIES = Weather(
     end_rate=0.005,
 )
 DELETIONS = Weather(
-    (f.workload_is_deleted, f.errands_lag),
+    (f.workload_is_deleted, f.worker_queues_lag),
     opening=(
         f.second_leader,
         f.copy_watches_lag,

@@ -31,7 +31,7 @@ def why_it_stays(stuck: StuckJob, moved_from: Collection[str]) -> str | None:
     """Judged from the caches alone, without the job's Pods."""
     if opt_out := why_opted_out(stuck.job.json):
         return opt_out
-    if stuck.job.is_group:
+    if stuck.job.shape is Shape.POD_GROUP:
         return "an eviction deletes the Pods of a group"
     if stuck.job.adapter.resource == PODS and not replica_set_of(stuck.job):
         return "an eviction deletes a Pod, and only a Deployment is sure to replace it"

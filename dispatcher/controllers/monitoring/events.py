@@ -1,4 +1,7 @@
-"""A Kubernetes event, within the limits that the API server sets."""
+"""Kubernetes events: their reasons, a spam filter, and the recorder that writes them.
+
+They are written one at a time, apart from dispatch. One that cannot be written soon is dropped.
+"""
 
 import math
 import secrets
@@ -23,9 +26,25 @@ from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.text import printable
 
+log = structlog.get_logger()
+
+# The API server's limits.
 MAX_NOTE_BYTES = 1024
 _MAX_INSTANCE_LENGTH = 128
 _MAX_NAME_PREFIX = 230
+
+# The spam filter's.
+BURST = 5
+REFILL_SECONDS = 600
+REPEAT_SECONDS = 1800  # half of an event's default life, so a lasting cause stays visible
+MAX_OBJECTS = 10_000
+
+# The recorder's.
+HOLD_SECONDS = 10.0
+MAX_QUEUED = 2000
+WRITES_PER_SECOND = 25
+TRIES = 3
+_RETRY = Backoff(first=1, longest=5)
 
 
 class Reason(StrEnum):
@@ -92,8 +111,8 @@ class Event:
     reason: Reason
     note: str
     related: Reference | None = None
-    episode: Hashable = None
-    """Tells the same thing happening again from the same thing being said again."""
+    occurrence: Hashable = None
+    """Tells a new occurrence from a repeated report of the same one."""
     type: str | None = None
     """Normal or Warning, where the reason does not settle that."""
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -126,24 +145,18 @@ def _clip(note: str) -> str:
     return encoded[: MAX_NOTE_BYTES - 3].decode(errors="ignore") + "..."
 
 
-# MERGED: Which events are worth writing: no repeats, and only so many about one object.
-
-
-BURST = 5
-REFILL_SECONDS = 600
-REPEAT_SECONDS = 1800  # half of an event's default life, so a lasting cause stays in sight
-MAX_OBJECTS = 10_000
-
-
 @dataclass(slots=True)
 class _Bucket:
     counted_at: float
     tokens: float = BURST
-    said_at: dict[int, float] = field(default_factory=dict)
+    written_at: dict[int, float] = field(default_factory=dict)
 
 
 class SpamFilter:
-    """Each reason has its own bucket, so that a long wait cannot use up the news of its end."""
+    """Drops repeats, and limits the events about one object.
+
+    Each reason has its own token bucket, so the events of a long wait cannot crowd out its end.
+    """
 
     def __init__(self) -> None:
         self._by_uid: OrderedDict[str, dict[Reason, _Bucket]] = OrderedDict()
@@ -155,12 +168,14 @@ class SpamFilter:
         bucket = self._buckets_of(event.regarding.uid).setdefault(event.reason, _Bucket(now))
         bucket.tokens = min(BURST, bucket.tokens + (now - bucket.counted_at) / REFILL_SECONDS)
         bucket.counted_at = now
-        bucket.said_at = {k: at for k, at in bucket.said_at.items() if now < at + REPEAT_SECONDS}
-        gist = hash((event.note, event.episode))
-        if gist in bucket.said_at or bucket.tokens < 1:
+        bucket.written_at = {
+            k: at for k, at in bucket.written_at.items() if now < at + REPEAT_SECONDS
+        }
+        digest = hash((event.note, event.occurrence))
+        if digest in bucket.written_at or bucket.tokens < 1:
             return False
         bucket.tokens -= 1
-        bucket.said_at[gist] = now
+        bucket.written_at[digest] = now
         return True
 
     def _buckets_of(self, uid: str) -> dict[Reason, _Bucket]:
@@ -170,18 +185,6 @@ class SpamFilter:
         return buckets
 
 
-# MERGED: Writes events, one at a time and apart from dispatch. What cannot be written soon is lost.
-
-
-log = structlog.get_logger()
-
-HOLD_SECONDS = 10.0
-MAX_QUEUED = 2000
-WRITES_PER_SECOND = 25
-TRIES = 3
-_RETRY = Backoff(first=1, longest=5)
-
-
 class Recorder:
     """`kubectl describe` ignores `related`, so an event is repeated regarding that object."""
 
@@ -189,17 +192,17 @@ class Recorder:
         self._client = client
         self._metrics = metrics
         self._instance = socket.gethostname()
-        self._allowance = SpamFilter()
+        self._spam_filter = SpamFilter()
         self._queue: deque[Event] = deque()
         self._last: deque[Event] = deque()
         self._held: OrderedDict[str, tuple[float, Event]] = OrderedDict()
-        self._stirred = anyio.Event()
+        self._has_work = anyio.Event()
         self._logged: set[type[Exception]] = set()
 
     def record(self, event: Event, *, is_routine: bool = False) -> None:
-        """A routine event is repeated only if it ends a story that earlier events began."""
+        """A routine event is repeated on the job only if the Workload has had earlier events."""
         self.withdraw(event.regarding.uid)
-        is_repeated = not is_routine or self._allowance.has_history(event.regarding.uid)
+        is_repeated = not is_routine or self._spam_filter.has_history(event.regarding.uid)
         self._enqueue(event, self._queue)
         if event.related and is_repeated:
             self._enqueue(
@@ -207,7 +210,7 @@ class Recorder:
             )
 
     def record_last(self, event: Event) -> None:
-        """For one that repeats another's news. It is written only while no other is due."""
+        """For one that repeats another's content. It is written only while no other is due."""
         self._enqueue(event, self._last)
 
     def hold(self, event: Event) -> None:
@@ -217,7 +220,7 @@ class Recorder:
             self._held[uid] = earlier[0], event
         elif len(self._held) < MAX_QUEUED:
             self._held[uid] = anyio.current_time() + HOLD_SECONDS, event
-            self._stirred.set()
+            self._has_work.set()
         else:
             self._metrics.count_event("dropped")
 
@@ -233,14 +236,14 @@ class Recorder:
     def _enqueue(self, event: Event, queue: deque[Event]) -> None:
         if len(queue) >= MAX_QUEUED:
             self._metrics.count_event("dropped")
-        elif self._allowance.take(event, anyio.current_time()):
+        elif self._spam_filter.take(event, anyio.current_time()):
             queue.append(event)
-            self._stirred.set()
+            self._has_work.set()
         else:
             self._metrics.count_event("suppressed")
 
     async def _next(self) -> Event:
-        """Held events give way, so that a crowd of waiting jobs delays no other news."""
+        """Held events come after queued ones, so that many waiting jobs delay no other event."""
         while not self._queue:
             due, event = next(iter(self._held.values()), (math.inf, None))
             if event and due <= anyio.current_time():
@@ -248,15 +251,15 @@ class Recorder:
                 continue
             if self._last:
                 return self._last.popleft()
-            self._stirred = anyio.Event()
+            self._has_work = anyio.Event()
             with anyio.CancelScope(deadline=due):
-                await self._stirred.wait()
+                await self._has_work.wait()
         return self._queue.popleft()
 
     async def _write(self, event: Event) -> None:
         try:
             await self._create(event.as_json(self._instance))
-        except Exception as error:  # no event is worth the dispatcher's end
+        except Exception as error:  # a failed event must not stop the dispatcher
             self._metrics.count_event("failed")
             self._log_once(error)
         else:

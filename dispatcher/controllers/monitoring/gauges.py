@@ -22,8 +22,8 @@ from dispatcher.kueue.workload import CheckState, Workload
 _WATCH_LABELS = ("server", "cluster", "resource")
 
 
-class _Standing(NamedTuple):
-    """What the gauges tell Workloads apart by. Many have the same, so a scrape reads none."""
+class _Labels(NamedTuple):
+    """What the gauges group Workloads by. It is indexed, so a scrape reads no Workload."""
 
     cluster_queue: str
     cluster: str | None
@@ -45,11 +45,13 @@ class Gauges:
         self._routes = routes
         self._role = role
         self._job_kinds = {(kind.api_version, kind.kind): kind for kind in manager.jobs}
-        self._by_standing = Index(manager.workloads.cache, _standing_of)
+        self._by_labels = Index(manager.workloads.cache, _labels_of)
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
-            "dispatcher_leader", "Whether this replica dispatches.", int(bool(self.controller))
+            "dispatcher_leader",
+            "1 if this replica is the leader, and so dispatches.",
+            int(bool(self.controller)),
         )
         yield from self._clusters()
         yield from self._watches()
@@ -62,7 +64,7 @@ class Gauges:
         manager, workers = self._manager, self._fleet.workers
         yield GaugeMetricFamily(
             "dispatcher_manager_up",
-            "Whether the watches on the manager that dispatch needs are working.",
+            "1 if all the watches on the manager that dispatch needs are working.",
             int(
                 all(each.healthy for each in manager.required)
                 and all(each.is_synced for each in manager.jobs.values())
@@ -70,20 +72,20 @@ class Gauges:
         )
         yield _gauge(
             "dispatcher_worker_up",
-            "Whether this replica is connected to the worker.",
+            "1 if this replica is connected to the worker.",
             ["cluster"],
             {(name,): int(each.is_connected) for name, each in workers.items()},
         )
         outages = {name: self._fleet.outage(name, None) for name in workers}
         yield _gauge(
             "dispatcher_worker_outage",
-            "Why this replica cannot see what the worker runs.",
+            "1 while this replica cannot see what the worker runs. `reason` says why.",
             ["cluster", "reason"],
             {(name, outage.reason): 1 for name, outage in outages.items() if outage},
         )
 
     def _cluster_status(self) -> Metric:
-        """As MultiKueue reports it. In Nominate mode that is MultiKueue's to do."""
+        """As MultiKueue reports it. In Nominate mode MultiKueue does."""
         manager = self._manager
         values: dict[tuple[str, ...], float] = {}
         for key, queue in manager.cluster_queues.cache.items():
@@ -95,7 +97,8 @@ class Gauges:
                         values[key.name, name, status, self._role] = int(status == active)
         return _gauge(
             "multikueue_cluster_status",
-            "Whether the worker's condition Active has that status, for each queue that uses it.",
+            "1 if the worker's condition Active has the status in `active`, for each ClusterQueue "
+            "that uses it.",
             ["cluster_queue", "cluster", "active", "replica_role"],
             values,
         )
@@ -110,13 +113,13 @@ class Gauges:
                 expected |= _labelled("worker", name, filter(_is_expected, worker.informers))
         yield _gauge(
             "dispatcher_watch_up",
-            "Whether this replica can list and watch the resource.",
+            "1 if this replica can list and watch the resource. `server` is manager or worker.",
             _WATCH_LABELS,
             {labels: int(each.healthy) for labels, each in expected.items()},
         )
         yield _gauge(
             "dispatcher_unreadable_objects",
-            "Objects that hold a value which cannot be read.",
+            "Objects with a value that is nested too deeply to be read.",
             _WATCH_LABELS,
             {labels: n for labels, each in running.items() if (n := len(each.cache.unreadable))},
         )
@@ -129,7 +132,8 @@ class Gauges:
         }
         yield _gauge(
             "dispatcher_queue_depth",
-            "Workloads that are due for a reconcile, or in one.",
+            "Workloads that wait for a reconcile or are in one. `queue` is workloads for the main "
+            "queue, and errands for the actions on one worker.",
             ["queue", "cluster"],
             {labels: queue.depth for labels, queue in queues.items()},
         )
@@ -145,20 +149,20 @@ class Gauges:
         stale: Counter[tuple[str, ...]] = Counter()
         waiting: Counter[tuple[str, ...]] = Counter()
         longest_wait: dict[tuple[str, ...], float] = {}
-        for standing in self._by_standing:
-            ours = (state for name, state in standing.checks if self._routes.of(name))
+        for labels in self._by_labels:
+            ours = (state for name, state in labels.checks if self._routes.of(name))
             if not (state := next(ours, None)):
                 continue
-            queue, count = (standing.cluster_queue,), len(self._by_standing.keys_with(standing))
+            queue, count = (labels.cluster_queue,), len(self._by_labels.keys_with(labels))
             is_waiting = state == CheckState.PENDING
             waiting[queue] += count if is_waiting else 0
-            waited = seconds_since(standing.reserved_at) if is_waiting else 0
+            waited = seconds_since(labels.reserved_at) if is_waiting else 0
             longest_wait[queue] = max(longest_wait.get(queue, 0), waited)
-            if state == CheckState.READY and standing.cluster:
-                running[*queue, standing.cluster] += count
-                kind = self._job_kinds.get(standing.job_kind)
-                if outage := self._fleet.outage(standing.cluster, kind):
-                    stale[standing.cluster, outage.reason] += count
+            if state == CheckState.READY and labels.cluster:
+                running[*queue, labels.cluster] += count
+                kind = self._job_kinds.get(labels.job_kind)
+                if outage := self._fleet.outage(labels.cluster, kind):
+                    stale[labels.cluster, outage.reason] += count
         yield _gauge(
             "dispatcher_running_workloads",
             "Workloads that were dispatched, and have not finished.",
@@ -167,7 +171,7 @@ class Gauges:
         )
         yield _gauge(
             "dispatcher_stale_workloads",
-            "Running Workloads for which no status comes from their worker.",
+            "Running Workloads whose status cannot be read from their worker. `reason` says why.",
             ["cluster", "reason"],
             stale,
         )
@@ -179,13 +183,13 @@ class Gauges:
         )
         yield _gauge(
             "dispatcher_longest_wait_seconds",
-            "How long the oldest waiting Workload has held its quota.",
+            "Seconds for which the oldest waiting Workload has held its quota on the manager.",
             ["cluster_queue"],
             longest_wait,
         )
 
 
-def _standing_of(found: Json) -> Iterator[_Standing]:
+def _labels_of(found: Json) -> Iterator[_Labels]:
     workload = Workload(found)
     reservation = workload.condition("QuotaReserved")
     if reservation and workload.has_quota and not (workload.finish or workload.eviction):
@@ -194,7 +198,7 @@ def _standing_of(found: Json) -> Iterator[_Standing]:
         reserved_at = reservation["lastTransitionTime"] if may_wait else ""
         owner = workload.owner
         kind = (owner.api_version, owner.kind) if owner else ("", "")
-        yield _Standing(workload.cluster_queue, workload.cluster_name, kind, checks, reserved_at)
+        yield _Labels(workload.cluster_queue, workload.cluster_name, kind, checks, reserved_at)
 
 
 def _is_expected(informer: Informer) -> bool:

@@ -1,4 +1,4 @@
-"""How long each Workload has held its quota. Its own record of that is in whole seconds."""
+"""Turns what the fleet and the controllers do into metrics and events."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -20,12 +20,20 @@ from dispatcher.fleet.routes import Routes
 from dispatcher.kube.meta import true_condition, uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
-from dispatcher.kueue.records import placement_of
+from dispatcher.kueue.records import Wait, placement_of
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.metrics import Metrics
 
+_REASONS = {
+    MoveOutcome.MOVED: Reason.DESCHEDULED,
+    MoveOutcome.WOULD_MOVE: Reason.WOULD_DESCHEDULE,
+    MoveOutcome.STAYS: Reason.UNSCHEDULABLE,
+}
+
 
 class Stopwatch:
+    """How long each Workload has held its quota. Its condition has only whole seconds."""
+
     def __init__(self) -> None:
         self._seen_at: dict[str, float] = {}
 
@@ -38,7 +46,7 @@ class Stopwatch:
                 self._seen_at[after[0]] = anyio.current_time()
 
     def read(self, workload: Json) -> float:
-        """Goes by the record if the reservation was made before we began to look."""
+        """Goes by the condition if the reservation was made before we began to watch."""
         if (seen_at := self._seen_at.get(uid_of(workload))) is not None:
             return anyio.current_time() - seen_at
         return seconds_since(reservation[1]) if (reservation := _reservation(workload)) else 0
@@ -51,18 +59,8 @@ def _reservation(workload: Json | None) -> tuple[str, str] | None:
     return None
 
 
-# MERGED: Turns what the controllers have done into counts and events.
-
-
-_REASONS = {
-    MoveOutcome.MOVED: Reason.DESCHEDULED,
-    MoveOutcome.WOULD_MOVE: Reason.WOULD_DESCHEDULE,
-    MoveOutcome.STAYS: Reason.UNSCHEDULABLE,
-}
-
-
 class Reporter:
-    """Its methods listen to signals, which keep a listener's fault from whoever emits them."""
+    """Its methods are listeners of signals, so an error in one never reaches a controller."""
 
     def __init__(self, metrics: Metrics, recorder: Recorder) -> None:
         self._metrics = metrics
@@ -104,11 +102,13 @@ class Reporter:
                 seconds = self._stopwatch.read(workload.json)
                 self._metrics.count_admission(workload.cluster_queue, cluster, seconds)
                 self._on_commit(workload, message)
-            case plan.Nominate(clusters, message):
+            case plan.Nominate(clusters, message, wait):
                 reason = Reason.NOMINATED if clusters else Reason.WAITING
-                self._recorder.hold(_event(workload, reason, message))
-            case plan.SetCheck(state, message, note, interruption) if not workload.was_rejected:
-                self._on_check(observed, workload, state, note or message)
+                self._recorder.hold(_event(workload, reason, _without_scores(message, wait)))
+            case plan.SetCheck(state, message, note, interruption, wait) if (
+                not workload.was_rejected
+            ):
+                self._on_check(observed, workload, state, note or _without_scores(message, wait))
                 if interruption and interruption.event_type:
                     self._as_multikueue(workload, interruption.message, interruption.event_type)
             case plan.Evict(message):
@@ -141,7 +141,7 @@ class Reporter:
             reason = Reason.WORKER_ACTIVE if after["status"] == "True" else Reason.WORKER_INACTIVE
             cluster = Reference.to(api.MULTIKUEUE_CLUSTERS, new)
             since = after["lastTransitionTime"]
-            self._recorder.record(Event(cluster, reason, after["message"], episode=since))
+            self._recorder.record(Event(cluster, reason, after["message"], occurrence=since))
 
     def _on_commit(self, workload: Workload, message: str) -> None:
         attempt = f"Attempt {workload.attempt + 1}: " if workload.attempt else ""
@@ -179,16 +179,18 @@ class Reporter:
                 self._recorder.record(_event(workload, Reason.REJECTED, message))
 
 
+def _without_scores(message: str, wait: Wait | None) -> str:
+    """Scores change often while a job waits, and only its Dispatched event has them."""
+    return replace(wait.placement, scores=()).message if wait and wait.placement else message
+
+
 def _event(workload: Workload, reason: Reason, note: str) -> Event:
     job = None
     if owner := workload.owner:
         key = workload.key._replace(name=owner.name)
         job = Reference(owner.api_version, owner.kind, key, owner.uid)
     regarding = Reference.to(api.WORKLOADS, workload.json)
-    return Event(regarding, reason, note, job, episode=(workload.uid, workload.attempt))
-
-
-# MERGED: Connects the metrics and the events to the fleet and to the controllers.
+    return Event(regarding, reason, note, job, occurrence=(workload.uid, workload.attempt))
 
 
 class Monitor:

@@ -34,7 +34,7 @@ _LARGE_JOBS_BYTES = 2 << 20  # of JSON, in all reconciles at once
 
 
 class WorkloadController:
-    """Each worker has a queue of its own for errands, so a slow one holds up only its own."""
+    """Each worker has a queue of its own for its actions, so a slow worker delays no other."""
 
     def __init__(
         self,
@@ -54,8 +54,8 @@ class WorkloadController:
         self._decide = decide
         self._dependencies = dependencies
         self._queue = self._queue_for(self._reconcile)
-        self._errands: dict[str, WorkQueue[ObjectKey]] = {}
-        self._notes: dict[ObjectKey, RetryState] = {}
+        self._worker_queues: dict[str, WorkQueue[ObjectKey]] = {}
+        self._retries: dict[ObjectKey, RetryState] = {}
         self._has_alternative: dict[ObjectKey, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
         self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
@@ -75,8 +75,8 @@ class WorkloadController:
 
     @property
     def queues(self) -> dict[str, WorkQueue[ObjectKey]]:
-        """Each worker's errands by its name, and the main queue by the empty name."""
-        return {"": self._queue, **self._errands}
+        """Each worker's queue by its name, and the main queue by the empty name."""
+        return {"": self._queue, **self._worker_queues}
 
     def enqueue(self, key: ObjectKey) -> None:
         self._queue.add(key)
@@ -101,7 +101,7 @@ class WorkloadController:
             listen(manager.checks.cache.changed.connected(self._on_check))
             for jobs in manager.jobs.values():
                 listen(jobs.cache.changed.connected(self._on_job))
-            listen(fleet.index.changed.connected(self._on_holding))
+            listen(fleet.index.changed.connected(self._on_remote_change))
             listen(fleet.worker_changed.connected(self._on_worker))
             listen(self._observer.routes.route_changed.connected(self._on_route))
             listen(self._observer.routes.namespace_changed.connected(self._on_namespace))
@@ -114,9 +114,9 @@ class WorkloadController:
     def _queue_for(
         self, work: Callable[[ObjectKey], Awaitable[None]], cluster: str = ""
     ) -> WorkQueue[ObjectKey]:
-        return WorkQueue("workload", partial(self._attempt, work, cluster))
+        return WorkQueue("workload", partial(self._run_within_budget, work, cluster))
 
-    async def _attempt(
+    async def _run_within_budget(
         self, work: Callable[[ObjectKey], Awaitable[None]], cluster: str, key: ObjectKey
     ) -> None:
         size = self._observer.size_of(key)
@@ -125,11 +125,11 @@ class WorkloadController:
             try:
                 await work(key)
             except Exception as error:
-                await self._contain(key, error)
+                await self._report_fault(key, error)
                 raise
 
-    async def _contain(self, key: ObjectKey, error: Exception) -> None:
-        """Reports what a person must mend: a refused write, a faulty adapter, a bad object."""
+    async def _report_fault(self, key: ObjectKey, error: Exception) -> None:
+        """Reports what a person must fix: a refused write, a faulty adapter, a bad object."""
         observed, retries = self._observe(key)
         if not isinstance(error, KubeError):
             fault, withdrawal = repr(error), withdraw_mirrors(observed)
@@ -160,7 +160,7 @@ class WorkloadController:
         if plan.defers_to:
             self.enqueue(plan.defers_to)
         for cluster in plan.worker_actions:
-            self._errands_for(cluster).add(key)
+            self._worker_queue(cluster).add(key)
         wake_at = min(plan.wake_at, retries.next_expiry(observed.now))
         if wake_at < math.inf:
             self._queue.add_after(key, wake_at - observed.now)
@@ -176,22 +176,22 @@ class WorkloadController:
             return True
         return await self._placer.could_hold_elsewhere(observed, retries, unreachable)
 
-    async def _run_errand(self, cluster: str, key: ObjectKey) -> None:
-        """Decides afresh, since the errand may have waited for its turn."""
+    async def _act_on_worker(self, cluster: str, key: ObjectKey) -> None:
+        """Decides afresh, since the key may have waited in the queue."""
         observed, retries = self._observe(key)
         await self._execute(
             observed, retries, self._decide(observed).worker_actions.get(cluster, ())
         )
 
     def _observe(self, key: ObjectKey) -> tuple[ObservedState, RetryState]:
-        retries = self._notes.get(key) or RetryState()
+        retries = self._retries.get(key) or RetryState()
         observed = self._observer.observe(key, retries, self._placer.proposal_for)
         observed.has_alternative = self._has_alternative.get(key, False)
         is_under_way = observed.workload and observed.check and not observed.workload.finish
         if is_under_way or (retries.saw_deletion and not observed.workload and observed.remotes):
-            self._notes[key] = retries
+            self._retries[key] = retries
         else:
-            self._notes.pop(key, None)
+            self._retries.pop(key, None)
         return observed, retries
 
     async def _execute(self, observed: ObservedState, retries: RetryState, steps: Steps) -> None:
@@ -199,19 +199,23 @@ class WorkloadController:
             return
         backing_off = retries.backing_off(observed.now)
         why_not_bind = partial(self._placer.why_not_bind, observed, retries)
-        on_worker = partial(
+        worker_executor = partial(
             WorkerExecutor, self._observer.fleet, self._dependencies, observed, retries
         )
         manager, on_done = self._observer.manager, partial(self.performed.emit, observed)
-        await Executor(manager, on_worker, observed, retries, why_not_bind, on_done).run(steps)
+        await Executor(manager, worker_executor, observed, retries, why_not_bind, on_done).run(
+            steps
+        )
         if retries.backing_off(observed.now) != backing_off:
             self.enqueue(observed.key)
 
-    def _errands_for(self, cluster: str) -> WorkQueue[ObjectKey]:
-        if cluster not in self._errands:
-            self._errands[cluster] = self._queue_for(partial(self._run_errand, cluster), cluster)
-            self._tasks.start_soon(self._errands[cluster].run)
-        return self._errands[cluster]
+    def _worker_queue(self, cluster: str) -> WorkQueue[ObjectKey]:
+        if cluster not in self._worker_queues:
+            self._worker_queues[cluster] = self._queue_for(
+                partial(self._act_on_worker, cluster), cluster
+            )
+            self._tasks.start_soon(self._worker_queues[cluster].run)
+        return self._worker_queues[cluster]
 
     def _enqueue_everything(self) -> None:
         """Placement must know where groups run before it places their other jobs."""
@@ -228,14 +232,14 @@ class WorkloadController:
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         if old and not new:
-            self._notes[ObjectKey.of(old)] = RetryState(saw_deletion=True)
+            self._retries[ObjectKey.of(old)] = RetryState(saw_deletion=True)
         self._enqueue_all(self._observer.concerned_by(new or old or {}))
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
         keys = self._observer.workloads_of(new or old or {})
         if old and new and _our_annotations(old) != _our_annotations(new):
-            for key in filter(self._notes.__contains__, keys):  # the edit may be the remedy
-                self._notes[key].forget_refusals()
+            for key in filter(self._retries.__contains__, keys):  # the edit may fix the cause
+                self._retries[key].forget_refusals()
         self._enqueue_all(keys)
 
     def _on_check(self, old: Json | None, new: Json | None) -> None:
@@ -247,8 +251,8 @@ class WorkloadController:
         for key in (*self._observer.workloads_on(cluster), *self._has_alternative):
             self._queue.add_low_priority(key)
 
-    def _on_holding(self, key: ObjectKey, is_live: bool) -> None:
-        """A list, unlike a watch, tells of every object that a worker holds."""
+    def _on_remote_change(self, key: ObjectKey, is_live: bool) -> None:
+        """A list reports every object that a worker holds, so its keys get low priority."""
         (self._queue.add if is_live else self._queue.add_low_priority)(key)
 
     def _on_route(self, check: str) -> None:

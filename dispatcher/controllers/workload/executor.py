@@ -22,12 +22,12 @@ log = structlog.get_logger()
 
 
 class Executor:
-    """Acts on one situation. Each conditional write names the version that the decision saw."""
+    """Performs one plan. Each conditional write names the version that the decision saw."""
 
     def __init__(
         self,
         manager: ManagerCluster,
-        on_worker: Callable[[str], WorkerExecutor],
+        worker_executor: Callable[[str], WorkerExecutor],
         observed: ObservedState,
         retries: RetryState,
         why_not_bind: Callable[[str], Awaitable[str | None]],
@@ -35,9 +35,9 @@ class Executor:
         clock: Callable[[], float] = anyio.current_time,
     ) -> None:
         self._manager = manager
-        self._on_worker = on_worker
+        self._worker_executor = worker_executor
         self._situation = observed
-        self._notes = retries
+        self._retries = retries
         self._why_not_bind = why_not_bind
         self._on_done = on_done
         self._clock = clock
@@ -48,7 +48,7 @@ class Executor:
             try:
                 await self._perform(action)
             except WorkerRefused as refusal:
-                self._shun(refusal.cluster, str(refusal))
+                self._back_off(refusal.cluster, str(refusal))
                 self._on_done(plan.BackOff(refusal.cluster, str(refusal)))
                 break
             except ApiError as error:
@@ -82,14 +82,14 @@ class Executor:
                 | plan.Finish()
             ):
                 await self._manager.write_workload(status_apply_for(action, self._situation))
-                self._note(action)
+                self._remember_and_log(action)
             case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
                 await self._perform_on_worker(action)
             case plan.PreBind(cluster):
                 if objection := await self._why_not_bind(cluster):
                     raise WorkerRefused(cluster, objection)
             case plan.BackOff(cluster, reason):
-                self._shun(cluster, reason)
+                self._back_off(cluster, reason)
             case plan.ReportEdits() | plan.ReportDroppedFields() | plan.ReportMissingWorkload():
                 pass  # `on_done` makes an event of it
             case _:
@@ -98,7 +98,7 @@ class Executor:
     async def _perform_on_worker(
         self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
     ) -> None:
-        if report := await self._on_worker(action.cluster).perform(action):
+        if report := await self._worker_executor(action.cluster).perform(action):
             self._on_done(report)
 
     def _report_refused_edit(self, action: plan.Action, error: ApiError) -> None:
@@ -135,30 +135,30 @@ class Executor:
             kind, ObjectKey.of(member), {"metadata": metadata}
         )
         self._manager.jobs[kind].cache.record(written)
-        self._notes.note_message(self._clock())  # Kueue gets that long to answer
+        self._retries.note_message(self._clock())  # Kueue gets that long to answer
 
-    def _note(self, action: plan.WorkloadWrite) -> None:
+    def _remember_and_log(self, action: plan.WorkloadWrite) -> None:
         workload, key = self._situation.workload, str(self._situation.key)
         match action:
             case plan.Nominate(_, message) | plan.SetCheck(
                 CheckState.PENDING | CheckState.READY, message
             ):
-                self._notes.note_message(self._clock())
+                self._retries.note_message(self._clock())
                 log.debug("Wrote the check's message", workload=key, why=message)
             case plan.SetCheck(state, message, note) if self._situation.may_run:
                 if workload and workload.cluster_name:
-                    self._notes.note_handed_back(workload.cluster_name)
+                    self._retries.note_interruption(workload.cluster_name)
                 log.warning(f"Check set to {state}", workload=key, why=note or message)
             case plan.GrantTurn(turn):
                 log.info("Letting a worker preempt", workload=key, cluster=turn.cluster)
             case plan.Commit(cluster):
                 log.info("Dispatched", workload=key, cluster=cluster)
 
-    def _shun(self, cluster: str, reason: str) -> None:
+    def _back_off(self, cluster: str, reason: str) -> None:
         log.warning(
             "Avoiding a worker", workload=str(self._situation.key), cluster=cluster, why=reason
         )
-        self._notes.back_off(cluster, reason, self._clock())
+        self._retries.back_off(cluster, reason, self._clock())
 
 
 def status_apply_for(action: plan.WorkloadWrite, observed: ObservedState) -> status.StatusApply:
@@ -166,16 +166,16 @@ def status_apply_for(action: plan.WorkloadWrite, observed: ObservedState) -> sta
     assert workload
     check = observed.check.name if observed.check else ""
     match action:
-        case plan.Nominate(clusters, message):
-            return status.nominate(workload, check, clusters, message)
+        case plan.Nominate(clusters, message, wait):
+            return status.nominate(workload, check, clusters, message, wait)
         case plan.GrantTurn(turn):
             return status.grant_turn(workload, turn)
         case plan.SetClaim(claim, record):
             return status.set_claim(workload, claim, record)
         case plan.Commit(cluster, message, placed_pod_sets):
             return status.commit(workload, check, cluster, message, placed_pod_sets)
-        case plan.SetCheck(state, message):
-            return status.set_check(workload, check, state, message)
+        case plan.SetCheck(state, message, wait=wait):
+            return status.set_check(workload, check, state, message, wait)
         case plan.LiftRejection():
             return status.lift_rejection(workload, check)
         case plan.Evict(message, seconds):

@@ -1,4 +1,4 @@
-"""Finds the jobs that show activity although they have neither a Workload nor a copy in sight.
+"""Finds the jobs that show activity although they have neither a Workload nor a known copy.
 
 Kueue makes a job a new Workload only once it shows no activity. A mirror or a copy normally leads
 the Workload controller to such a job, but not from a worker that it has never seen.
@@ -43,7 +43,7 @@ class MissingWorkloadController:
     async def _reconcile(self, uid: str) -> None:
         self._waiting.discard(uid)
         job = self._observer.active_job_without_workload(uid)
-        # `managedBy` is the same for every dispatcher, so only its queue tells whose it is.
+        # `managedBy` is the same for every dispatcher, so only its queue shows whose it is.
         route = await self._observer.routes.of_job(job.json) if job else None
         if not (job and route):
             return

@@ -1,4 +1,4 @@
-"""Gathers a Workload's `ObservedState` from the caches, and knows whom a change concerns."""
+"""Builds a Workload's `ObservedState` from the caches, and maps changes to Workloads."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -19,7 +19,6 @@ from dispatcher.controllers.workload.decision.state import (
     ManagerJob,
     ObservedState,
     Policy,
-    Proposal,
     Remote,
 )
 from dispatcher.controllers.workload.retries import RetryState
@@ -28,7 +27,6 @@ from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import AdapterRegistry, Autoscaler, JobAdapter
-from dispatcher.jobs.bases import ManagedByAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
 from dispatcher.kube.resources import PODS, Json, ObjectKey
@@ -37,9 +35,10 @@ from dispatcher.kueue.flavors import charged_node_labels
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.podsets import added_by_kueue
 from dispatcher.kueue.records import BadClaim, Claim
-from dispatcher.kueue.workload import Check, Owner, Workload
+from dispatcher.kueue.workload import Check, Owner, Shape, Workload
+from dispatcher.placement import Decision
 
-ProposalSource = Callable[[Workload], Proposal | None]
+ProposalSource = Callable[[Workload], Decision | None]
 
 _NOWHERE_YET = ""
 
@@ -64,9 +63,6 @@ class Observer:
         self._usage = usage
         self._by_owner = Index(manager.workloads.cache, _owner_uids)
         self._by_cluster = Index(manager.workloads.cache, _clusters_that_matter)
-        self._claim_templates = Index(
-            manager.claim_templates.cache, lambda t: [ObjectKey.of(t).namespace]
-        )
         self._jobs_by_uid = {
             adapter: Index(manager.jobs[adapter.resource].cache, lambda job: [uid_of(job)])
             for adapter in adapters
@@ -92,7 +88,7 @@ class Observer:
     def active_job_without_workload(self, uid: str) -> ManagerJob | None:
         """If that is a queued job which only a dispatcher can have given its status."""
         for adapter, jobs in () if uid in self._by_owner else self._jobs_by_uid.items():
-            for found in jobs[uid] if isinstance(adapter, ManagedByAdapter) else ():
+            for found in jobs[uid] if adapter.has_managed_by else ():
                 job = ManagerJob(adapter, (found,))
                 is_held = not job.why_not_held(self._policy.controller_names)
                 if api.QUEUE_NAME in labels_of(found) and is_held and show_inactive(job):
@@ -100,9 +96,9 @@ class Observer:
         return None
 
     def concerned_by(self, changed: Json) -> list[ObjectKey]:
-        """The Workload, and those of its job whose part depends on it."""
+        """The Workload, and the job's other Workloads that depend on it."""
         workload = Workload(changed)
-        owner = workload.owner if workload.is_elastic or workload.replica == 0 else None
+        owner = workload.owner if workload.leads_siblings else None
         return [workload.key, *sorted(self._by_owner.keys_with(owner.uid) if owner else ())]
 
     def workloads_on(self, cluster: str) -> list[ObjectKey]:
@@ -122,9 +118,6 @@ class Observer:
             for job in index.keys_with(uid)
         )
 
-    def claim_templates_in(self, namespace: str) -> list[Json]:
-        return self._claim_templates[namespace]
-
     def observe(
         self, key: ObjectKey, retries: RetryState, proposal_for: ProposalSource
     ) -> ObservedState:
@@ -138,7 +131,7 @@ class Observer:
         foreign_job = None
         if workload and job and (reason := why_not_its_workload(workload, job, others)):
             foreign_job, job = ForeignJob(reason, is_controlled_by(job, workload)), None
-        has_siblings = not workload or workload.is_elastic or workload.replica
+        has_siblings = not workload or workload.follows_siblings
         siblings = siblings_among(others, job) if job and has_siblings else []
         check, route = self._check_and_route(workload)
         flavors = self.manager.flavors.cache
@@ -220,7 +213,7 @@ class Observer:
             for owner in owners
             if (job := jobs.get(ObjectKey(namespace, owner.name))) and uid_of(job) == owner.uid
         )
-        return ManagerJob(adapter, members, workload.is_pod_group) if members else None
+        return ManagerJob(adapter, members, workload.shape) if members else None
 
     def _job_behind(self, key: ObjectKey) -> ManagerJob | None:
         """Once its Workload is gone, only the stamps on what the workers hold lead to a job."""
@@ -229,7 +222,8 @@ class Observer:
         uids = sorted({stamp.job_uid for stamp in stamps if stamp})
         for adapter in self.adapters if uids else ():
             if members := self._members(adapter, key.namespace, uids):
-                return ManagerJob(adapter, members, is_group=len(members) > 1)
+                shape = Shape.POD_GROUP if len(members) > 1 else Shape.SINGLE
+                return ManagerJob(adapter, members, shape)
         return None
 
     def _members(self, adapter: JobAdapter, namespace: str, uids: list[str]) -> tuple[Json, ...]:
@@ -250,7 +244,7 @@ class Observer:
         siblings: list[Workload],
         job: ManagerJob | None,
     ) -> dict[str, Remote]:
-        slices = [each for each in (workload, *siblings) if each and each.is_elastic]
+        slices = [each for each in (workload, *siblings) if each and each.shape is Shape.ELASTIC]
         clusters = {*(_named_clusters(workload) if workload else ())}
         for each in {key, *(each.key for each in slices)}:
             clusters.update(self.fleet.index.holders(each))

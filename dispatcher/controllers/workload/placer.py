@@ -12,7 +12,7 @@ import structlog
 
 from dispatcher.controllers.workload.decision.plan import Evict, Plan
 from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
-from dispatcher.controllers.workload.decision.state import ObservedState, Proposal, Remote
+from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.estimator.client import EstimatorClient
@@ -27,6 +27,7 @@ from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.waiting import awaited_checks, why_sent_back
 from dispatcher.kueue.workload import NoQuota, Workload
 from dispatcher.placement import (
+    Decision,
     Estimate,
     EstimateRequest,
     Handle,
@@ -119,13 +120,9 @@ class Placer:
         self._scheduler.set_handles(handles)
         self._wake()
 
-    def proposal_for(self, workload: Workload) -> Proposal | None:
+    def proposal_for(self, workload: Workload) -> Decision | None:
         decision = self._scheduler.decision_for(workload.key)
-        if decision and decision.attempt == attempt_of(workload):
-            return Proposal(
-                decision.nominations, decision.account, decision.preemptors, decision.prospect
-            )
-        return None
+        return decision if decision and decision.attempt == attempt_of(workload) else None
 
     def track(self, observed: ObservedState, plan: Plan, retries: RetryState) -> None:
         """Keeps the scheduler's queue and reservations in step with what was just decided."""

@@ -1,4 +1,4 @@
-"""What the controller remembers about a Workload. Losing it costs a retry, never a guarantee."""
+"""A Workload's back-offs and rate limits. They are lost in a restart, which only costs a retry."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from dispatcher.kube.flowcontrol import Backoff
 
 MESSAGE_INTERVAL_SECONDS = 5
-_SHUNNING = Backoff(first=15, longest=300)  # long enough for the job to start elsewhere
+_BACKOFF = Backoff(first=15, longest=300)  # long enough for the job to start elsewhere
 _FAILURES_THAT_MAKE_A_REFUSAL = 6
 _LONGEST_FAILING_SECONDS = 20  # so two tries are enough if each takes until its deadline
 
 
 @dataclass(frozen=True, slots=True)
-class _Refusal:
+class _LatestRefusal:
     reason: str
     until: float
     count: int
@@ -23,10 +23,10 @@ class RetryState:
     quiet_until: float = -math.inf
     saw_deletion: bool = False
     failed_on: tuple[str, ...] = ()
-    """The workers that have handed the job back, the latest last."""
+    """The workers on which the job was interrupted, the latest last."""
     given_up: dict[str, float] = field(default_factory=dict)
-    """The workers that were lost to the job, as `Situation.given_up` has them."""
-    _refusals: dict[str, _Refusal] = field(default_factory=dict)
+    """The workers that were lost to the job, as `ObservedState.given_up` has them."""
+    _refusals: dict[str, _LatestRefusal] = field(default_factory=dict)
     _failed_creates: dict[str, list[float]] = field(default_factory=dict)
     """When each began."""
 
@@ -41,10 +41,10 @@ class RetryState:
         earlier = self._refusals.get(cluster)
         if not (earlier and earlier.until > now):
             count = earlier.count + 1 if earlier else 1
-            self._refusals[cluster] = _Refusal(reason, now + _SHUNNING.delay(count), count)
+            self._refusals[cluster] = _LatestRefusal(reason, now + _BACKOFF.delay(count), count)
 
     def forget_refusals(self) -> None:
-        """For a job that was edited, and may now be welcome."""
+        """For a job that was edited, and may now be accepted."""
         self._refusals.clear()
         self._failed_creates.clear()
 
@@ -58,7 +58,7 @@ class RetryState:
     def note_create(self, cluster: str) -> None:
         self._failed_creates.pop(cluster, None)
 
-    def note_handed_back(self, cluster: str) -> None:
+    def note_interruption(self, cluster: str) -> None:
         self.failed_on = (*(each for each in self.failed_on if each != cluster), cluster)
 
     def note_message(self, now: float) -> None:

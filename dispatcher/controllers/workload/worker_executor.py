@@ -51,7 +51,7 @@ class WorkerExecutor:
         self._cluster = cluster
         self._worker = fleet.workers[cluster]
         self._situation = observed
-        self._notes = retries
+        self._retries = retries
 
     async def perform(
         self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
@@ -146,7 +146,7 @@ class WorkerExecutor:
                 ) from None
             raise
         self._cache(kind).record(stored)
-        self._notes.note_create(self._cluster)
+        self._retries.note_create(self._cluster)
         return stored
 
     async def _delete(self, client: Client, action: plan.Delete) -> None:
@@ -166,7 +166,7 @@ class WorkerExecutor:
             self._cache(kind).record_deletion(obj)
 
     def _has_failed_too_often(self) -> bool:
-        return self._notes.note_failed_create(self._cluster, self._situation.now)
+        return self._retries.note_failed_create(self._cluster, self._situation.now)
 
     def _belongs_here(self, kind: Resource, obj: Json) -> bool:
         observed = self._situation

@@ -26,7 +26,7 @@ USUAL_PATH = {
 }
 _INCIDENTAL = re.compile(
     r"[0-9a-f-]{36}|train-\d+|worker\d+|\d{4}-[\d-]+T[\d:]+Z|(?<=resourceVersion\":\")\d+"
-    r"|Nominated [^\"]*"
+    r"|(?<=scores\\\":\[)[^\]]*"
 )
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from dispatcher.kueue import status
-from dispatcher.kueue.names import CLAIMED
-from dispatcher.kueue.records import BadClaim, Claim
+from dispatcher.kueue.names import WAITING
+from dispatcher.kueue.records import Claim, Wait, WaitReason
 from dispatcher.kueue.status import owned_status
 from dispatcher.kueue.workload import CheckState, Workload
 
@@ -123,13 +123,12 @@ def test_a_claim_is_written_alone_under_our_own_manager_and_reads_back(stands):
     assert Claim.on(workload(**apply.body["status"])) == claim
 
 
-@pytest.mark.parametrize("suffix", ["", " later=field"])
-def test_a_stored_claim_stays_readable(suffix):
-    stored = {"type": CLAIMED, "status": "True", "message": f"cluster=a attempt=2 origin=o{suffix}"}
+def test_a_wait_is_written_with_its_message_and_removed_by_the_next_write():
+    wait = Wait(WaitReason.HELD, "ours")
+    written = status.set_check(workload(), "ours", CheckState.PENDING, "why", wait).body["status"]
+    waiting = workload(**written)
+    owned = waiting.json["metadata"]["managedFields"][1]["fieldsV1"]["f:status"]["f:conditions"]
+    owned[f'k:{{"type":"{WAITING}"}}'] = whole(written["conditions"][-1])
 
-    assert Claim.on(workload(conditions=[stored])) == Claim("a", 2, "o")
-
-
-def test_an_unreadable_claim_is_never_taken_for_none():
-    with pytest.raises(BadClaim, match="unreadable"):
-        Claim.on(workload(conditions=[{"type": CLAIMED, "status": "True", "message": "mine"}]))
+    assert Wait.on(waiting) == wait
+    assert status.commit(waiting, "ours", "a", "", ()).body["status"]["conditions"] == [RESERVED]

@@ -13,7 +13,7 @@ from dispatcher.controllers.workload.decision.copies import (
     follow_membership,
     has_lost_a_copy,
     start_deadline,
-    why_newcomers_wait,
+    why_new_members_wait,
 )
 from dispatcher.controllers.workload.decision.mirrors import (
     commit_to,
@@ -35,9 +35,9 @@ from dispatcher.controllers.workload.decision.removal import remove, remove_stra
 from dispatcher.controllers.workload.decision.reporting import (
     copy_status,
     describe_outage,
-    explain,
     report_fault,
     report_outage,
+    report_wait,
     retract_fault,
     retry,
     save_result,
@@ -45,7 +45,7 @@ from dispatcher.controllers.workload.decision.reporting import (
 )
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
-from dispatcher.kueue.records import Claim, placement_of
+from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_of
 from dispatcher.kueue.workload import Workload
 
 _BEYOND_QUOTA = "its autoscaler keeps more pods than have quota on the manager"
@@ -81,11 +81,11 @@ class _Claimed:
             renamed = replace(self.claim, cluster=self.cluster)
             return Plan.of(SetClaim(renamed, placement_of(self.workload)))
         if not self.remote.is_reachable:
-            return self._outlast_outage()
+            return self._wait_out_outage()
         if self.remote.has_result_of(self.job):
-            return self._bring_result_home()
+            return self._collect_result()
         if self.is_outdated:
-            return self._vacate()
+            return self._remove_and_release()
         return self._follow() if self.is_committed else self._start()
 
     def _start(self) -> Plan:
@@ -94,21 +94,21 @@ class _Claimed:
         if check and copy and may_take_over(self.remote):
             return take_over(observed, self.workload, self.job, self.remote, copy)
         if not (check and mirror) or why_not_running(observed, self.remote):
-            return self._vacate()
+            return self._remove_and_release()
         if self.remote.lacks(self.job) or not self.remote.copies:
             return self._create_copies()
         if not self.workload.may_commit_to(self.cluster):
-            return Plan.of(Nominate((self.cluster,), check.message))
+            return Plan.of(Nominate((self.cluster,), check.message, Wait.on(self.workload)))
         return Plan.of(commit_to(self.cluster, mirror))
 
     def _create_copies(self) -> Plan:
         """The plan that made the claim was cut short, or the group has grown since."""
         observed = self.observed
-        is_welcome = observed.is_open(self.cluster)
+        is_open = observed.is_open(self.cluster)
         is_held = not self.job.why_not_held(observed.policy.controller_names)
         creations = create_copies(observed, self.workload, self.job, self.remote)
-        if not (creations and is_welcome and is_held):
-            return self._vacate()
+        if not (creations and is_open and is_held):
+            return self._remove_and_release()
         return Plan.of(ConfirmManager(), *creations)
 
     def _follow(self) -> Plan:
@@ -123,8 +123,8 @@ class _Claimed:
             return self._charge_or_stop()
         starts_within = start_deadline(workload, job, remote) - observed.unix_time
         if starts_within <= 0:
-            shunning = BackOff(self.cluster, _NOT_STARTED)
-            return self._retry(_NOT_STARTED, ConfirmWorker(self.cluster), shunning)
+            back_off = BackOff(self.cluster, _NOT_STARTED)
+            return self._retry(_NOT_STARTED, ConfirmWorker(self.cluster), back_off)
         # Kueue is about to admit the job and resume it, and a write of ours would only collide.
         status = copy_status(job, remote) if workload.is_admitted else ()
         steps = (*follow_membership(observed, workload, job, remote), *status)
@@ -146,16 +146,16 @@ class _Claimed:
         return self._retry(_BEYOND_QUOTA, ConfirmManager(), ConfirmWorker(self.cluster))
 
     def _update_message(self) -> Plan:
-        if problem := why_newcomers_wait(self.job, self.remote):
+        if problem := why_new_members_wait(self.job, self.remote):
             return report_fault(self.observed, problem)
         if problem := why_not_charged(self.observed, self.workload, self.job, self.remote):
             return report_fault(self.observed, problem)
         return retract_fault(self.observed, self.cluster)
 
-    def _bring_result_home(self) -> Plan:
+    def _collect_result(self) -> Plan:
         if write := save_result(self.job, self.remote):
             return Plan(write)
-        # Only the mirror tells of the end, and the copy's last status may not have reached us.
+        # The mirror shows that the job has ended, but we may not have the copy's last status.
         end = self.remote.end
         finish = (Finish(end["reason"], end["message"]),) if end else ()
         has_copy = bool(self.remote.pairs(self.job))
@@ -165,22 +165,22 @@ class _Claimed:
     def _retry(self, trouble: str, *beforehand: Action) -> Plan:
         """Kueue answers with an eviction, which outdates the claim."""
         if not self.observed.check:
-            return self._vacate() if self.remote.is_reachable else self._release()
-        return Plan.of(*beforehand, *self._shun_if_at_fault(), retry(self.remote, trouble))
+            return self._remove_and_release() if self.remote.is_reachable else self._release()
+        return Plan.of(*beforehand, *self._back_off_if_at_fault(), retry(self.remote, trouble))
 
-    def _vacate(self) -> Plan:
+    def _remove_and_release(self) -> Plan:
         if write := save_result(self.job, self.remote):
             return Plan(write)
         if remove(self.remote):
             confirmations = ConfirmManager(), ConfirmWorker(self.cluster)
             removal = remove(self.remote, self.job, shows_inactive=True)
-            return Plan.of(*confirmations, *self._shun_if_at_fault(), *removal)
+            return Plan.of(*confirmations, *self._back_off_if_at_fault(), *removal)
         if self.remote.objects:
             return self._hold(f'Waiting for the last copy on "{self.cluster}" to terminate')
         return self._release(ConfirmWorker(self.cluster))
 
-    def _outlast_outage(self) -> Plan:
-        if write := save_result(self.job, self.remote):  # it ended just before we lost sight of it
+    def _wait_out_outage(self) -> Plan:
+        if write := save_result(self.job, self.remote):  # it ended just before the outage
             return Plan(write)
         is_running = self.is_committed and not self.is_outdated
         if self.observed.is_lost(self.remote):
@@ -191,21 +191,21 @@ class _Claimed:
         if is_running:
             return report_outage(self.observed, self.remote).waking_by(lost_at)
         message = f"An earlier copy may still run: {describe_outage(self.observed, self.remote)}"
-        return self._hold(message).waking_by(lost_at)
+        return self._hold(message, WaitReason.WORKER_UNREACHABLE).waking_by(lost_at)
 
-    def _hold(self, message: str) -> Plan:
-        """Keeps the claim, but not an evicted job's quota."""
+    def _hold(self, message: str, reason: WaitReason = WaitReason.OTHER) -> Plan:
+        """Keeps the claim, and lets Kueue free an evicted job's quota."""
         inactive = show_inactive(self.job)
-        return Plan(inactive) if inactive else explain(self.observed, message)
+        return Plan(inactive) if inactive else report_wait(self.observed, message, reason)
 
     def _release(self, *confirmation: ConfirmWorker) -> Plan:
         if inactive := show_inactive(self.job):
             return Plan.of(*confirmation, *inactive)
         release = SetClaim(replace(self.claim, stands=False))
-        # Our last look at the job must be later than the copy's end, or we could miss its result.
+        # The job must be read after the copy has gone, or we could miss its result.
         return Plan.of(*confirmation, ConfirmManager(), release)
 
-    def _shun_if_at_fault(self) -> Steps:
+    def _back_off_if_at_fault(self) -> Steps:
         """A worker that broke the mirror will do so again. One that only preempted it may not."""
         mirror = self.remote.mirror
         if self.is_outdated or not mirror or (mirror.is_active and not mirror.finish):

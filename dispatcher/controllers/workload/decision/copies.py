@@ -18,7 +18,7 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import keys
 from dispatcher.kueue.mirroring import Stamp, copy_of
 from dispatcher.kueue.podsets import as_written, tolerations_to_forward
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 
 START_TIMEOUT_SECONDS = 60  # a worker's Kueue takes under a second, or some 20 to change leader
 
@@ -26,11 +26,11 @@ START_TIMEOUT_SECONDS = 60  # a worker's Kueue takes under a second, or some 20 
 def create_copies(
     observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote
 ) -> Steps:
-    """Only ever straight after making or confirming the claim: a cached one may be long over."""
+    """Must directly follow making or confirming the claim, since a cached claim may be stale."""
 
     def create(member: Json) -> Create:
         wanted = copy_for(job.adapter, member, workload, observed.siblings)
-        if workload.is_elastic:
+        if workload.shape is Shape.ELASTIC:
             wanted = merged(wanted, job.adapter.resize(job.json, wanted, workload.counts) or {})
         copy = copy_of(wanted, uid_of(member), workload, remote.cluster, observed.policy.origin)
         return Create(remote.cluster, job.adapter.resource, copy)
@@ -70,42 +70,44 @@ def start_deadline(workload: Workload, job: ManagerJob, remote: Remote) -> float
 
 def resizing(workload: Workload, job: ManagerJob, copy: Json) -> Json | None:
     """The Workload gives the size, since the job may ask for more than has quota."""
-    if not workload.is_elastic or job.adapter.is_autoscaled(copy):
+    if workload.shape is not Shape.ELASTIC or job.adapter.is_autoscaled(copy):
         return None
     return job.adapter.resize(job.json, copy, workload.counts)
 
 
 def has_lost_a_copy(observed: ObservedState, job: ManagerJob, remote: Remote) -> bool:
-    """Of a committed job. A member that has only just joined its group never had one."""
+    """For a committed job. A member that has only just joined its group never had one."""
 
-    def is_newcomer(member: Json) -> bool:
+    def has_just_joined(member: Json) -> bool:
         is_held = not job.adapter.why_not_held(member, observed.policy.controller_names)
         return is_held and job.adapter.status_without_copy(member) == status_of(member)
 
-    return not all(job.is_group and is_newcomer(member) for member in remote.lacks(job))
+    return not all(
+        job.shape is Shape.POD_GROUP and has_just_joined(member) for member in remote.lacks(job)
+    )
 
 
 def follow_membership(
     observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote
 ) -> Steps:
     """Copies the Pods that have joined a running group, and removes those that have left it."""
-    if not job.is_group:
+    if job.shape is not Shape.POD_GROUP:
         return ()
     # The Workload knows of a new member sooner than our cache of Pods may.
     staying = {owner.uid for owner in workload.owners}
     staying -= {uid_of(member) for member in job.members if is_terminating(member)}
     leaving = [c for c in remote.copies if (s := Stamp.on(c.json)) and s.job_uid not in staying]
     removals = [Delete(remote.cluster, c.resource, c.json) for c in leaving if is_removable(c.json)]
-    # A newcomer waits for them to go: the worker finishes a mirror that has too many Pods.
-    may_join = not why_newcomers_wait(job, remote)
+    # A new member waits for them to go: the worker finishes a mirror that has too many Pods.
+    may_join = not why_new_members_wait(job, remote)
     joining = create_copies(observed, workload, job, remote) if may_join and not leaving else ()
     steps = removals or joining
     return (ConfirmManager(), *steps) if steps else ()
 
 
-def why_newcomers_wait(job: ManagerJob, remote: Remote) -> str | None:
+def why_new_members_wait(job: ManagerJob, remote: Remote) -> str | None:
     """A Pod that joins a running group must not be sent where its own annotations forbid."""
-    if not (job.is_group and (newcomers := remote.lacks(job))):
+    if not (job.shape is Shape.POD_GROUP and (new_members := remote.lacks(job))):
         return None
     running = [member for member, _ in remote.pairs(job)][:1]
-    return keys.problem_of_members(running + newcomers)
+    return keys.problem_of_members(running + new_members)

@@ -8,11 +8,11 @@ from dispatcher.controllers.workload.decision.follower import decide_follower
 from dispatcher.controllers.workload.decision.plan import Finish, Plan, SetCheck, SetClaim
 from dispatcher.controllers.workload.decision.rejection import reject, review_rejection
 from dispatcher.controllers.workload.decision.removal import remove_strays
-from dispatcher.controllers.workload.decision.reporting import explain
+from dispatcher.controllers.workload.decision.reporting import report_wait
 from dispatcher.controllers.workload.decision.slices import (
+    defer_to_slice,
     inherited_claim,
     slice_in_charge,
-    stand_aside,
 )
 from dispatcher.controllers.workload.decision.state import ForeignJob, ManagerJob, ObservedState
 from dispatcher.controllers.workload.decision.unclaimed import decide_unclaimed
@@ -29,7 +29,7 @@ def decide(observed: ObservedState) -> Plan:
     if any(kind in observed.unlisted_kinds for kind in kinds):  # or we might discard a result
         return Plan(wake_at=observed.now + _POLL_SECONDS)
     if (in_charge := slice_in_charge(observed)) and in_charge != observed.key:
-        return stand_aside(observed, in_charge)
+        return defer_to_slice(observed, in_charge)
     workload = observed.workload
     if workload is None or is_terminating(workload.json):
         return decide_deleted(observed)
@@ -50,7 +50,7 @@ def decide(observed: ObservedState) -> Plan:
 def _decide_under_check(observed: ObservedState, workload: Workload, claim: Claim | None) -> Plan:
     if observed.job is None:
         return _decide_without_job(observed, workload, claim)
-    if workload.replica:
+    if workload.is_follower:
         return decide_follower(observed, workload, observed.job)
     return _decide_for_job(observed, workload, observed.job, claim)
 
@@ -59,7 +59,7 @@ def _decide_for_job(
     observed: ObservedState, workload: Workload, job: ManagerJob, claim: Claim | None
 ) -> Plan:
     if outcome := job.outcome:
-        # The job's status is the record, since a racing write of Kueue's can erase Finished.
+        # Go by the job's status, since a racing write of Kueue's can erase Finished.
         return Plan.of(Finish("Succeeded" if outcome.succeeded else "Failed", outcome.message))
     due = _committed_claim(observed, workload) or claim or inherited_claim(observed, workload)
     if due and due != claim:
@@ -70,7 +70,7 @@ def _decide_for_job(
 
 
 def _committed_claim(observed: ObservedState, workload: Workload) -> Claim | None:
-    """The claim that a commit implies. It is not on record if stock MultiKueue made the commit."""
+    """The claim that a commit implies. It is not stored if MultiKueue made the commit."""
     is_ready = observed.check is not None and observed.check.state == CheckState.READY
     if is_ready and observed.may_run and workload.cluster_name:
         return Claim(workload.cluster_name, workload.attempt, observed.policy.origin)
@@ -82,11 +82,11 @@ def _wait_for_other_dispatcher(observed: ObservedState, claim: Claim) -> Plan:
         f"Waiting for the dispatcher with origin {claim.origin} to release its claim on "
         f"{claim.cluster}, where a copy may still run"
     )
-    return explain(observed, message).with_worker_actions(remove_strays(observed))
+    return report_wait(observed, message).with_worker_actions(remove_strays(observed))
 
 
 def _leave_to_others(observed: ObservedState, workload: Workload) -> Plan:
-    """Unstamped objects stay while it has quota: stock may be at work, under the same origin."""
+    """Unstamped objects stay while it has quota: MultiKueue may run it, with our origin."""
     if workload.replaces and observed.may_run and not workload.is_admitted:
         return Plan()  # Kueue may give a slice quota, and so the copy, before it adds the checks
     unstamped = [
@@ -109,7 +109,7 @@ def _decide_without_job(observed: ObservedState, workload: Workload, claim: Clai
 
 def _leave_job_alone(observed: ObservedState, job: ForeignJob) -> Plan:
     if job.is_controller:
-        plan = explain(observed, job.reason).waking_by(observed.now + _POLL_SECONDS)
+        plan = report_wait(observed, job.reason).waking_by(observed.now + _POLL_SECONDS)
     else:
         is_undecided = observed.check and observed.may_run
         plan = Plan.of(SetCheck(CheckState.REJECTED, job.reason)) if is_undecided else Plan()

@@ -17,7 +17,7 @@ from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedS
 from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload
 
-# Without a Workload, a change to the job brings no decision about.
+# Without a Workload, a change to the job triggers no reconcile.
 _RECHECK_SECONDS = 1
 _COPY_POLL_SECONDS = 10
 
@@ -26,19 +26,21 @@ def decide_finished(observed: ObservedState, workload: Workload, claim: Claim | 
     """The claim is left standing, as the record of where the job ran."""
     if not (claim and claim.cluster in observed.remotes and (job := observed.job)):
         return Plan().with_worker_actions(_removals(observed))
-    home = observed.claimed_by(claim)
-    if write := save_result(job, home):
+    claimed = observed.claimed_by(claim)
+    if write := save_result(job, claimed):
         return Plan(write)
-    return _retain(observed, job, home, ended=workload)
+    return _retain(observed, job, claimed, ended=workload)
 
 
-def _retain(observed: ObservedState, job: ManagerJob, home: Remote, *, ended: Workload) -> Plan:
+def _retain(observed: ObservedState, job: ManagerJob, claimed: Remote, *, ended: Workload) -> Plan:
     """Leaves a finished copy and its Pods' logs until `retainFinished` has passed."""
     removals = _removals(observed)
     retained_for = _retention_left(observed, ended)
-    if home.is_leaving or not (retained_for > 0 and _is_at_rest(job, home)):
+    if claimed.is_leaving or not (retained_for > 0 and _has_stopped(job, claimed)):
         return Plan().with_worker_actions(removals)
-    removals[home.cluster] = () if home.end else remove_mirror(home)  # or it could hold quota
+    removals[claimed.cluster] = (
+        () if claimed.end else remove_mirror(claimed)
+    )  # or it could hold quota
     return Plan(wake_at=observed.now + retained_for).with_worker_actions(removals)
 
 
@@ -51,7 +53,7 @@ def _retention_left(observed: ObservedState, workload: Workload) -> float:
     return retention and workload.finished_at + retention - observed.unix_time
 
 
-def _is_at_rest(job: ManagerJob, remote: Remote) -> bool:
+def _has_stopped(job: ManagerJob, remote: Remote) -> bool:
     outcomes = [job.adapter.outcome(copy) for _, copy in remote.pairs(job)]
     return bool(outcomes and (remote.end or all(outcomes)))
 
@@ -66,18 +68,20 @@ def decide_deleted(observed: ObservedState) -> Plan:
         return Plan().with_worker_actions(remove_strays(observed))
     if write := next(filter(None, (save_result(job, remote) for remote in holders)), None):
         return Plan((ConfirmManager(), *write), wake_at=observed.now + _RECHECK_SECONDS)
-    home = max(holders, key=lambda each: each.shows_a_copy)
-    if job.outcome and home.mirror and home.end:  # Kueue may be set to delete finished Workloads
-        return _retain(observed, job, home, ended=home.mirror)
+    claimed = max(holders, key=lambda each: each.shows_a_copy)
+    if (
+        job.outcome and claimed.mirror and claimed.end
+    ):  # Kueue may be set to delete finished Workloads
+        return _retain(observed, job, claimed, ended=claimed.mirror)
     if not show_inactive(job):
         return Plan().with_worker_actions(remove_strays(observed))
-    return _stop(observed, job, home).with_worker_actions(
-        remove_strays(observed, keep=[home.cluster])
+    return _stop(observed, job, claimed).with_worker_actions(
+        remove_strays(observed, keep=[claimed.cluster])
     )
 
 
 def decide_without_workload(observed: ObservedState, job: ManagerJob) -> Plan:
-    """For an active job that nothing leads to. Any worker that is out of sight may run it."""
+    """For an active job with no Workload or mirror. Any unreachable worker may be running it."""
     if any(remote.copies and remote.is_reachable for remote in observed.remotes.values()):
         return Plan(wake_at=observed.now + _COPY_POLL_SECONDS)  # that copy's removal comes first
     unseen = [r for r in observed.remotes.values() if r.outage and not observed.is_lost(r)]

@@ -20,45 +20,47 @@ from dispatcher.controllers.workload.decision.plan import (
 )
 from dispatcher.controllers.workload.decision.rejection import reject
 from dispatcher.controllers.workload.decision.removal import remove_strays
-from dispatcher.controllers.workload.decision.reporting import explain, retry
+from dispatcher.controllers.workload.decision.reporting import report_wait, retry
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.workload import CheckState, Workload
 
-_BACKOFF_SECONDS = 3600  # the first replica's return ends it sooner
+_BACKOFF_SECONDS = 3600  # it ends sooner when the first replica is queued again
 
 
 def decide_follower(observed: ObservedState, workload: Workload, job: ManagerJob) -> Plan:
-    primary = next((each for each in observed.siblings if each.replica == 0), None)
-    home = primary.cluster_name if primary and primary.has_quota else None
-    if backing_off := _back_off_with(primary, observed, workload):
+    first = next((each for each in observed.siblings if each.replica == 0), None)
+    cluster = first.cluster_name if first and first.has_quota else None
+    if backing_off := _back_off_with(first, observed, workload):
         plan = backing_off
     elif not observed.may_run:
         plan = Plan()
     elif not observed.is_pending:
-        if home and home == workload.cluster_name:
-            return _follow(observed, workload, observed.remotes[home])
+        if cluster and cluster == workload.cluster_name:
+            return _follow(observed, workload, observed.remotes[cluster])
         plan = Plan.of(SetCheck(CheckState.RETRY, "Dispatching again, with the first replica"))
     elif job.why_not_held(observed.policy.controller_names):
         plan = Plan(reject(observed, workload))
-    elif primary and _lacks_room(primary):
+    elif first and _lacks_room(first):
         plan = Plan.of(SetCheck(CheckState.RETRY, "Making way for the first replica"))
-    elif not (home and observed.other_checks_are_ready):
-        plan = explain(observed, "Waiting for the first replica's worker, and for other checks")
-    elif home in observed.excluded:
-        plan = explain(observed, f'Waiting to join on "{home}": {observed.excluded[home]}')
-    elif workload.nominations != (home,):
-        plan = Plan.of(Nominate((home,), f'Joining the first replica on "{home}"'))
+    elif not (cluster and observed.other_checks_are_ready):
+        plan = report_wait(observed, "Waiting for the first replica's worker, and for other checks")
+    elif cluster in observed.excluded:
+        plan = report_wait(
+            observed, f'Waiting to join on "{cluster}": {observed.excluded[cluster]}'
+        )
+    elif workload.nominations != (cluster,):
+        plan = Plan.of(Nominate((cluster,), f'Joining the first replica on "{cluster}"'))
     else:
-        return _join(observed, workload, observed.remotes[home])
+        return _join(observed, workload, observed.remotes[cluster])
     return plan.with_worker_actions(remove_strays(observed))
 
 
-def _back_off_with(primary: Workload | None, observed: ObservedState, own: Workload) -> Plan | None:
+def _back_off_with(first: Workload | None, observed: ObservedState, own: Workload) -> Plan | None:
     """While no worker can take the first replica, the others give their quota back too."""
     if not (check := observed.check):
         return None
-    if primary and is_backing_off(primary, check.name):
+    if first and is_backing_off(first, check.name):
         eviction = Evict("No worker can take the first replica", _BACKOFF_SECONDS)
         return Plan.of(eviction) if observed.is_pending else None
     if is_backing_off(own, check.name) and not own.has_quota:
@@ -66,13 +68,13 @@ def _back_off_with(primary: Workload | None, observed: ObservedState, own: Workl
     return None
 
 
-def _lacks_room(primary: Workload) -> bool:
+def _lacks_room(first: Workload) -> bool:
     """Kueue queues a retried Workload behind it, so the quota that we give up goes to it."""
-    is_delayed = "requeueAt" in primary.status.get("requeueState", {})
+    is_delayed = "requeueAt" in first.status.get("requeueState", {})
     # After an eviction Kueue v0.20 says PendingEvaluation, which lasts in a StrictFIFO queue.
-    was_evicted = primary.eviction is not None and not primary.has_quota
-    lacks_quota = was_evicted or primary.why_no_quota is not None
-    return primary.is_active and lacks_quota and not is_delayed
+    was_evicted = first.eviction is not None and not first.has_quota
+    lacks_quota = was_evicted or first.why_no_quota is not None
+    return first.is_active and lacks_quota and not is_delayed
 
 
 def _join(observed: ObservedState, workload: Workload, remote: Remote) -> Plan:
@@ -82,7 +84,7 @@ def _join(observed: ObservedState, workload: Workload, remote: Remote) -> Plan:
     elif steps := keep_mirrored(observed, workload, remote):
         plan = Plan(worker_actions={cluster: steps})
     elif mirror and mirror.why_no_quota:
-        plan = explain(observed, f'Waiting to join on "{cluster}": {mirror.why_no_quota}')
+        plan = report_wait(observed, f'Waiting to join on "{cluster}": {mirror.why_no_quota}')
     else:
         plan = Plan()
     return plan.with_worker_actions(remove_strays(observed, keep=[cluster]))

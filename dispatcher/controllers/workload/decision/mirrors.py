@@ -10,13 +10,13 @@ from dispatcher.kueue.messages import admitted_on
 from dispatcher.kueue.mirroring import allowing_resize, mirror_edits, mirror_of
 from dispatcher.kueue.preemption import ungating
 from dispatcher.kueue.waiting import why_sent_back
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 
 
 def keep_mirrored(
     observed: ObservedState, workload: Workload, remote: Remote, *, gated: bool = False
 ) -> Steps:
-    """Sees to it that the worker has a mirror that it can admit.
+    """Ensures that the worker has a mirror that it can admit.
 
     Only one that competes with others is `gated`. A follower or a later slice has one worker.
     """
@@ -38,7 +38,7 @@ def keep_mirrored(
 
 
 def may_have_wrong_flavor(observed: ObservedState, remote: Remote) -> bool:
-    """Stock made the mirror, or a flavor was edited since. One that has a copy is left alone."""
+    """MultiKueue made the mirror, or a flavor was edited since. One with a copy is left alone."""
     mirror = None if remote.shows_a_copy else remote.mirror
     return mirror is not None and not is_restricted_to(observed.node_labels, mirror)
 
@@ -81,7 +81,7 @@ def why_not_running(observed: ObservedState, remote: Remote) -> str | None:
     """None if this attempt's copies may run on the worker now."""
     if trouble := why_not_admitted(observed, remote.mirror):
         return trouble
-    is_group = observed.job is not None and observed.job.is_group
+    is_group = observed.job is not None and observed.job.shape is Shape.POD_GROUP
     copies = [c.json for c in remote.copies if not (is_group and is_terminating(c.json))]
     if not all(map(observed.is_current, copies)):
         return "the job's copy is outdated or being deleted"

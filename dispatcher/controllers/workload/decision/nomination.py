@@ -1,17 +1,24 @@
-"""Storing what placement proposes. In Nominate mode this is the whole decision."""
+"""Storing what placement proposes. In Nominate mode this is the whole decision.
+
+A job that no worker can take gives the manager's quota back, so that other jobs can run.
+"""
 
 from dataclasses import replace
 
 from dispatcher.controllers.workload.decision.plan import Evict, Nominate, Plan, Requeue, SetCheck
-from dispatcher.controllers.workload.decision.reporting import explain
+from dispatcher.controllers.workload.decision.reporting import report_wait, wait_for
 from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue.backoff import is_backing_off
+from dispatcher.kueue.records import WaitReason
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.placement import Prospect
 from dispatcher.placement.queue.queued_job import backoff
 from dispatcher.placement.queue.unplaceable import AFTER_FILTERS
 from dispatcher.placement.request import MAX_NOMINATIONS
+
+_GIVES_BACK = "The job has given its quota back until a worker can take it. "
+_LONG_DELAY_SECONDS = 3600  # we see most fixes at once, but not one in Kueue's configuration
 
 
 def follow_proposal(
@@ -22,21 +29,21 @@ def follow_proposal(
         return Plan()
     if eviction := give_quota_back(observed, workload):
         return eviction
-    wanted = proposal.clusters
+    wanted, record = proposal.nominations, proposal.record
     if grow_only:
         wanted = tuple(dict.fromkeys((*stored, *wanted)))[:MAX_NOMINATIONS]
     if set(wanted) == set(stored):
-        return explain(observed, proposal.account)
-    return Plan.of(Nominate(wanted, proposal.account))
+        return report_wait(observed, record.message, WaitReason.PLACING, record)
+    return Plan.of(Nominate(wanted, record.message, wait_for(observed, WaitReason.PLACING, record)))
 
 
 def decide_nominations(observed: ObservedState) -> Plan:
-    """Stock does the mirroring, and could never commit a cluster that we had dropped."""
+    """MultiKueue does the mirroring, and could never commit a cluster that we had dropped."""
     workload = observed.workload
     if not workload or is_terminating(workload.json) or workload.finish or workload.cluster_name:
         return Plan()
-    if workload.replica:
-        return Plan()  # stock sends it after the first replica
+    if workload.is_follower:
+        return Plan()  # MultiKueue sends it after the first replica
     if gave_quota_back(observed):
         return await_return(observed, workload)
     if not (observed.is_pending and observed.other_checks_are_ready):
@@ -48,26 +55,19 @@ def decide_nominations(observed: ObservedState) -> Plan:
     return replace(follow_proposal(observed, workload, grow_only=True), awaits_placement=True)
 
 
-# MERGED: A job that no worker can take gives the manager's quota back, so that other jobs can run.
-
-
-_GIVES_BACK = "The job has given its quota back until a worker can take it. "
-_LONG_DELAY_SECONDS = 3600  # we see most cures, but not a change to the configuration of Kueue
-
-
 def give_quota_back(observed: ObservedState, workload: Workload) -> Plan | None:
     proposal = observed.proposal
     if not proposal or proposal.prospect is Prospect.SOMEWHERE:
         return None
     is_visible = proposal.prospect is Prospect.NOWHERE
     seconds = _LONG_DELAY_SECONDS if is_visible else int(backoff(60, 600, workload.attempt + 1))
-    return Plan.of(Evict(_GIVES_BACK + proposal.account, seconds))
+    return Plan.of(Evict(_GIVES_BACK + proposal.record.message, seconds))
 
 
 def hold(observed: ObservedState, workload: Workload, message: str) -> Plan:
     """For a job that must be edited before placement may see it."""
     if (left := workload.reserved_at + AFTER_FILTERS - observed.unix_time) > 0:
-        return explain(observed, message).waking_by(observed.now + left)
+        return report_wait(observed, message, WaitReason.HELD).waking_by(observed.now + left)
     return Plan.of(Evict(_GIVES_BACK + message, _LONG_DELAY_SECONDS))
 
 
@@ -79,5 +79,5 @@ def gave_quota_back(observed: ObservedState) -> bool:
 def await_return(observed: ObservedState, workload: Workload) -> Plan:
     proposal = observed.proposal
     if proposal and proposal.prospect is Prospect.SOMEWHERE and not workload.has_quota:
-        return Plan((Requeue(f"Queued again: {proposal.account}"),), awaits_placement=True)
+        return Plan((Requeue(f"Queued again: {proposal.message}"),), awaits_placement=True)
     return Plan(awaits_placement=True)

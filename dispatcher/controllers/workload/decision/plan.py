@@ -1,4 +1,4 @@
-"""All that a decision may ask for."""
+"""The actions that a decision may ask for, and the plan that holds them."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import TypeAlias
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue.messages import Interruption
 from dispatcher.kueue.placement_record import PlacementRecord
-from dispatcher.kueue.records import Claim, PreemptionTurn
+from dispatcher.kueue.records import Claim, PreemptionTurn, Wait
 from dispatcher.kueue.workload import CheckState
 
 
@@ -28,11 +28,12 @@ class ConfirmWorker:
 class Nominate:
     clusters: tuple[str, ...]
     message: str
+    wait: Wait | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class PreBind:
-    """Gives the plugins a last word, and ends the plan if one objects."""
+    """Runs the PreBind plugins, and ends the plan if one refuses."""
 
     cluster: str
 
@@ -53,6 +54,8 @@ class GrantTurn:
 
 @dataclass(frozen=True, slots=True)
 class Commit:
+    """Sets the check to Ready, and names the worker in `clusterName`."""
+
     cluster: str
     message: str
     placed_pod_sets: frozenset[str] = frozenset()
@@ -63,8 +66,10 @@ class SetCheck:
     state: CheckState
     message: str
     note: str = ""
-    """For the event, where the message is MultiKueue's or begins with that."""
+    """The text for our event, where the message has to be MultiKueue's or begin with it."""
     interruption: Interruption | None = None
+    wait: Wait | None = None
+    """What the message means, if it says what the job waits for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +212,7 @@ class Plan:
     awaits_placement: bool = False
     wake_at: float = math.inf
     defers_to: ObjectKey | None = None
-    """Another Workload, whose business the change may be."""
+    """Another Workload of the job, which must be reconciled too."""
 
     @classmethod
     def of(cls, *steps: Action) -> "Plan":

@@ -7,10 +7,9 @@ acted would overwrite each other's status, and could each start a copy.
 from collections.abc import Iterable
 
 from dispatcher.controllers.workload.decision.state import ManagerJob
-from dispatcher.jobs.bases import ManagedByAdapter
 from dispatcher.kube.meta import annotations_of, controller_of, created_at, is_terminating, uid_of
-from dispatcher.kueue import api, names
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue import names
+from dispatcher.kueue.workload import Shape, Workload
 
 
 def why_not_its_workload(
@@ -35,16 +34,16 @@ def siblings_among(others: Iterable[Workload], job: ManagerJob) -> list[Workload
 
 def is_controlled_by(job: ManagerJob, workload: Workload) -> bool:
     """Kueue gives the Workload of a pod group, a StatefulSet or a replica no controller."""
-    controller = controller_of(workload.json) if isinstance(job.adapter, ManagedByAdapter) else None
+    controller = controller_of(workload.json) if job.adapter.has_managed_by else None
     return controller is not None and controller["uid"] == uid_of(job.json)
 
 
 def _is_eligible(job: ManagerJob, workload: Workload) -> bool:
-    return is_controlled_by(job, workload) or not isinstance(job.adapter, ManagedByAdapter)
+    return is_controlled_by(job, workload) or not job.adapter.has_managed_by
 
 
 def _precedence(workload: Workload) -> tuple[bool, float, str]:
-    """By what a tenant cannot write."""
+    """The Workload with a claim first, then the oldest. A job's owner can forge neither."""
     return workload.condition(names.CLAIMED) is None, created_at(workload.json), workload.key.name
 
 
@@ -60,9 +59,9 @@ def _may_coexist(job: ManagerJob, one: Workload, other: Workload) -> bool:
 
 
 def _is_replica(workload: Workload) -> bool:
-    return workload.replica is not None and not workload.is_elastic
+    return workload.shape is Shape.REPLICATED
 
 
 def _is_slice(job: ManagerJob, workload: Workload) -> bool:
-    is_elastic = annotations_of(job.json).get(api.ELASTIC_JOB) == "true"
-    return is_elastic and workload.is_elastic and is_controlled_by(job, workload)
+    is_elastic = Shape.from_annotations(annotations_of(job.json)) is Shape.ELASTIC
+    return is_elastic and workload.shape is Shape.ELASTIC and is_controlled_by(job, workload)

@@ -1,7 +1,7 @@
 """Orchestrated preemption: of the workers that could make room for a job, one at a time may.
 
 Placement says who should be next. That worker's turn is first recorded on the Workload, and only
-a recorded turn opens a gate, so two errands that see different pasts cannot open two.
+a recorded turn opens a gate, so two actions that see different caches cannot open two.
 """
 
 import math
@@ -26,7 +26,7 @@ from dispatcher.kueue.records import PreemptionTurn
 from dispatcher.kueue.waiting import is_preempting
 from dispatcher.kueue.workload import Workload
 
-TURN_SECONDS = 5 * 60  # as in stock MultiKueue
+TURN_SECONDS = 5 * 60  # as in MultiKueue
 REACTION_SECONDS = 15
 """How long a worker is given to act on its turn, before placement looks elsewhere again."""
 _OPENING_SECONDS = TURN_SECONDS - 60  # so that no opening is in flight when the next turn begins
@@ -51,17 +51,17 @@ class PreemptionTurns:
     def has_just_begun(self, cluster: str) -> bool:
         return self._situation.unix_time < self._reaction_due(cluster)
 
-    def is_news_to_placement(self) -> bool:
+    def is_unknown_to_placement(self) -> bool:
         """The proposal drops a worker that was given its turn while placement was at work."""
         turn, proposal = self._turn, self._situation.proposal
-        if not (turn and proposal) or turn.cluster in proposal.clusters:
+        if not (turn and proposal) or turn.cluster in proposal.nominations:
             return False
         is_ready = self.is_waiting(turn.cluster) and self._is_reachable(turn.cluster)
         return is_ready and self.has_just_begun(turn.cluster)
 
     def open_gate(self, cluster: str) -> Steps:
         observed, turn, proposal = self._situation, self._turn, self._situation.proposal
-        if not (turn and turn.cluster == cluster and proposal and cluster in proposal.clusters):
+        if not (turn and turn.cluster == cluster and proposal and cluster in proposal.nominations):
             return ()
         is_in_time = observed.unix_time < turn.since + _OPENING_SECONDS
         if not (is_in_time and self.is_waiting(cluster) and self._is_reachable(cluster)):
@@ -75,7 +75,7 @@ class PreemptionTurns:
 
     def grant_next(self, nominees: Sequence[Remote]) -> Plan:
         """Gives a worker its turn, or says when to look again."""
-        if not (self._turn or any(map(_has_met_its_gate, self._mirrors.values()))):
+        if not (self._turn or any(map(_needed_its_gate, self._mirrors.values()))):
             return Plan()
         observed = self._situation
         wait = Plan(wake_at=self._next_change())
@@ -99,10 +99,10 @@ class PreemptionTurns:
             return None
         if turn:  # one whose gate we failed to open goes last
             return min(line, key=lambda each: each == turn.cluster)
-        # A worker that ignores gates takes the first turn unasked. Recording it starts the clock.
-        return next(filter(self._preempts_unasked, nominees), line[0])
+        # A worker that ignores gates has in effect taken the first turn, so record that.
+        return next(filter(self._ignores_its_gate, nominees), line[0])
 
-    def _preempts_unasked(self, cluster: str) -> bool:
+    def _ignores_its_gate(self, cluster: str) -> bool:
         mirror = self._mirrors.get(cluster)
         return mirror is not None and is_preempting(mirror) and opened_at(mirror) is None
 
@@ -121,7 +121,7 @@ class PreemptionTurns:
         return remote is not None and remote.is_reachable
 
     def _began_at(self, cluster: str) -> float:
-        """A gate counts without a turn too, since stock MultiKueue may have opened it."""
+        """A gate counts without a turn too, since MultiKueue may have opened it."""
         mirror, turn = self._mirrors.get(cluster), self._turn
         granted = turn.since if turn and turn.cluster == cluster else -math.inf
         return max(granted, (opened_at(mirror) if mirror else None) or -math.inf)
@@ -145,7 +145,7 @@ class PreemptionTurns:
         return observed.now + soonest - observed.unix_time
 
 
-def _has_met_its_gate(mirror: Workload) -> bool:
+def _needed_its_gate(mirror: Workload) -> bool:
     return is_blocked(mirror) or opened_at(mirror) is not None
 
 

@@ -36,13 +36,13 @@ def remove_mirror(remote: Remote) -> Steps:
 
 
 def is_removable(obj: Json) -> bool:
-    """Whether there is more that we can do to make it go."""
+    """Whether it is not being deleted yet, or still has a finalizer of Kueue's."""
     finalizers = obj["metadata"].get("finalizers", ())
     return not is_terminating(obj) or any(each in FINALIZERS for each in finalizers)
 
 
 def remove_strays(observed: ObservedState, *, keep: Collection[str] = ()) -> dict[str, Steps]:
-    """Errands that empty all workers but those to keep."""
+    """For each worker but those to keep, the steps that remove our objects."""
     kept = [observed.remotes[cluster] for cluster in keep]
     worker_actions: dict[str, Steps] = {}
     for cluster, remote in observed.remotes.items():
@@ -54,7 +54,7 @@ def remove_strays(observed: ObservedState, *, keep: Collection[str] = ()) -> dic
 
 
 def withdraw_mirrors(observed: ObservedState) -> Steps:
-    """For a job that cannot be decided on, so that it keeps no other job from a worker's quota."""
+    """For a job whose decision fails, so that it holds no quota on a worker."""
     if not observed.workload or true_condition(observed.workload.json, CLAIMED):
         return ()
     remotes = observed.remotes.values()
@@ -72,7 +72,7 @@ def _confirm_stray(remote: Remote) -> Steps:
 
 
 def _may_be_one_worker(remote: Remote, kept: Remote) -> bool:
-    """Two MultiKueueClusters may lead to one worker, and stock's objects show under both names."""
+    """Two MultiKueueClusters may lead to one worker, and unstamped objects show under both."""
     unstamped = {uid_of(obj) for obj in remote.objects if not Stamp.on(obj)}
     if unstamped and not kept.is_reachable:
         return True

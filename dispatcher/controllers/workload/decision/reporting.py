@@ -1,4 +1,4 @@
-"""Telling the manager: the job's status, and why a job waits."""
+"""Writes to the manager that report: why a job waits, and the job's status."""
 
 from collections.abc import Iterable
 
@@ -9,23 +9,39 @@ from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, messages
+from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.records import Wait, WaitReason
 from dispatcher.kueue.status import clip
 from dispatcher.kueue.workload import CheckState
 
-_CANNOT_FOLLOW = "Cannot follow the running job: "
 _BRIEF_OUTAGE_SECONDS = 5
 
 
-def explain(observed: ObservedState, message: str) -> Plan:
-    """Waits, and says why in the check's message, though not too often."""
-    return _say(observed, message) if observed.is_pending else Plan()
+def report_wait(
+    observed: ObservedState,
+    message: str,
+    reason: WaitReason = WaitReason.OTHER,
+    record: PlacementRecord | None = None,
+) -> Plan:
+    """Says in the pending check's message why the job waits."""
+    wait = wait_for(observed, reason, record)
+    return _set_message(observed, message, wait) if observed.is_pending else Plan()
 
 
-def report_fault(observed: ObservedState, fault: str) -> Plan:
-    """Leaves the check's state alone, and so a running job too."""
+def wait_for(
+    observed: ObservedState, reason: WaitReason, record: PlacementRecord | None = None
+) -> Wait | None:
+    return Wait(reason, observed.check.name, record) if observed.check else None
+
+
+def report_fault(
+    observed: ObservedState, fault: str, reason: WaitReason = WaitReason.FAULT
+) -> Plan:
+    """Only changes the check's message, so a running job keeps running."""
     if not observed.may_run:
         return Plan()
-    return _say(observed, ("Cannot dispatch: " if observed.is_pending else _CANNOT_FOLLOW) + fault)
+    lead = "Cannot dispatch" if observed.is_pending else "Cannot follow the running job"
+    return _set_message(observed, f"{lead}: {fault}", wait_for(observed, reason))
 
 
 def report_outage(observed: ObservedState, remote: Remote) -> Plan:
@@ -34,7 +50,7 @@ def report_outage(observed: ObservedState, remote: Remote) -> Plan:
     due = remote.outage.since + _BRIEF_OUTAGE_SECONDS
     if observed.now < due:
         return Plan(wake_at=due)
-    return report_fault(observed, describe_outage(observed, remote))
+    return report_fault(observed, describe_outage(observed, remote), WaitReason.WORKER_UNREACHABLE)
 
 
 def describe_outage(observed: ObservedState, remote: Remote) -> str:
@@ -51,8 +67,10 @@ def describe_outage(observed: ObservedState, remote: Remote) -> str:
 
 
 def retract_fault(observed: ObservedState, cluster: str) -> Plan:
-    was_reported = observed.check and observed.check.message.startswith(_CANNOT_FOLLOW)
-    return _say(observed, messages.admitted_on(cluster)) if was_reported else Plan()
+    """Gives a Ready check MultiKueue's message back. Kueue may have removed our `Wait` by now."""
+    if not observed.check or observed.check.message.startswith(messages.ADMITTED_ON):
+        return Plan()
+    return _set_message(observed, messages.admitted_on(cluster), None)
 
 
 def retry(remote: Remote, trouble: str) -> SetCheck:
@@ -75,13 +93,16 @@ def _interruption_on(remote: Remote) -> messages.Interruption | None:
     return None if mirror and mirror.is_admitted else messages.MIRROR_GONE
 
 
-def _say(observed: ObservedState, message: str) -> Plan:
-    check = observed.check
-    if not check or check.message == clip(message):
+def _set_message(observed: ObservedState, message: str, wait: Wait | None) -> Plan:
+    """A write that changes only the message is rate-limited."""
+    workload, check = observed.workload, observed.check
+    if not (workload and check):
+        return Plan()
+    if check.message == clip(message) and (not wait or Wait.on(workload)):
         return Plan()
     if observed.now < observed.quiet_until:
         return Plan(wake_at=observed.quiet_until)
-    return Plan.of(SetCheck(CheckState(check.state), message))
+    return Plan.of(SetCheck(CheckState(check.state), message, wait=wait))
 
 
 def copy_status(job: ManagerJob, remote: Remote) -> Steps:
@@ -97,21 +118,21 @@ def show_inactive(job: ManagerJob, *, may_be_refused: bool = False) -> Steps:
 def save_result(job: ManagerJob, remote: Remote) -> Steps:
     """The writes that must come before a copy goes, if it has ended or is bound to."""
     adapter = job.adapter
-    partings = (
+    finals = (
         (member, _without_copy(adapter, _updated_from(adapter, member, copy)))
         for member, copy in remote.pairs(job)
         if not adapter.outcome(member)
     )
-    return _write((member, parting) for member, parting in partings if adapter.outcome(parting))
+    return _write((member, final) for member, final in finals if adapter.outcome(final))
 
 
 def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
     updated = {**member, "status": adapter.status_from(member, copy)}
     if updated["status"] == status_of(member):
         return member
-    # The copy's cache may be behind the job's, and the API server lets nobody take an end back.
-    is_step_back = _is_bound_to_end(adapter, member) and not _is_bound_to_end(adapter, updated)
-    return member if is_step_back else updated
+    # The copy's cache may be behind the job's, and the API server refuses to undo an end.
+    undoes_end = _is_bound_to_end(adapter, member) and not _is_bound_to_end(adapter, updated)
+    return member if undoes_end else updated
 
 
 def _is_bound_to_end(adapter: JobAdapter, member: Json) -> bool:

@@ -16,19 +16,19 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.removal import remove_mirror
-from dispatcher.controllers.workload.decision.reporting import copy_status, explain
+from dispatcher.controllers.workload.decision.reporting import copy_status, report_wait
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.api import REPLACEMENT_FOR, WORKLOADS
 from dispatcher.kueue.mirroring import handover, mirror_of, owned_by, workload_of_copy
 from dispatcher.kueue.records import Claim
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 
 
 def slice_in_charge(observed: ObservedState) -> ObjectKey | None:
     """The oldest that is not over, or else the last. Kueue finishes each before the next begins."""
-    slices = [w for w in (observed.workload, *observed.siblings) if w and w.is_elastic]
+    slices = [w for w in (observed.workload, *observed.siblings) if w and w.shape is Shape.ELASTIC]
     slices = [w for w in slices if not (w.was_replaced or is_terminating(w.json))]
     slices.sort(key=lambda w: (w.json["metadata"]["creationTimestamp"], w.key))
     live = {w.key: w for w in slices if not w.finish}
@@ -36,7 +36,7 @@ def slice_in_charge(observed: ObservedState) -> ObjectKey | None:
     return first or (slices[-1].key if slices else None)
 
 
-def stand_aside(observed: ObservedState, in_charge: ObjectKey) -> Plan:
+def defer_to_slice(observed: ObservedState, in_charge: ObjectKey) -> Plan:
     """Leaves the copy alone, and our mirror too for as long as the copy runs on its quota."""
     worker_actions: dict[str, Steps] = {}
     for cluster, remote in observed.remotes.items():
@@ -76,7 +76,7 @@ def inherited_copy(observed: ObservedState, job: ManagerJob, remote: Remote) -> 
 
 
 def may_take_over(remote: Remote) -> bool:
-    """Not if the worker has turned the new slice out, or has stopped the copy under the old one."""
+    """Not if the worker has evicted the new slice, or has stopped the copy under the old one."""
     new, old = remote.mirror, remote.former_mirror
     if new and (new.eviction or why_broken(new)):
         return False
@@ -87,7 +87,7 @@ def may_take_over(remote: Remote) -> bool:
 def take_over(
     observed: ObservedState, workload: Workload, job: ManagerJob, remote: Remote, copy: Json
 ) -> Plan:
-    """The copy runs on at its old size until its worker has admitted the new one."""
+    """The copy keeps its old size until its worker has admitted the new one."""
     cluster, mirror = remote.cluster, remote.mirror
     if mirror and mirror.is_admitted:
         patch = handover(workload, cluster, growth=resizing(workload, job, copy) or {})
@@ -112,4 +112,6 @@ def take_over(
     ):
         return Plan(steps)
     cause = mirror.why_no_quota if mirror else refusal
-    return explain(observed, f'Waiting to grow on "{cluster}"' + (f": {cause}" if cause else ""))
+    return report_wait(
+        observed, f'Waiting to grow on "{cluster}"' + (f": {cause}" if cause else "")
+    )

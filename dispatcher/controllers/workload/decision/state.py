@@ -1,4 +1,4 @@
-"""The job on the manager."""
+"""The observed state: all that a decision may know about a Workload, its job and its workers."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,22 +13,27 @@ from dispatcher.kueue import names
 from dispatcher.kueue.api import OUT_OF_SYNC, SLICE_REPLACED
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.records import Claim
-from dispatcher.kueue.workload import Check, CheckState, Workload
-from dispatcher.placement import Prospect
+from dispatcher.kueue.workload import Check, CheckState, Shape, Workload
+from dispatcher.placement import Decision
+
+SETTLING_POLL_SECONDS = 0.5  # no event tells a Workload that the fleet has settled
+_ALTERNATIVE_POLL_SECONDS = 60  # nor that another worker's quota has grown
+
+# Reasons for which a worker finishes a mirror although its job did not end.
+_NOT_AN_END = ("FailedToStart", OUT_OF_SYNC, "OwnerNotFound", SLICE_REPLACED)
 
 
 @dataclass(slots=True)
 class ManagerJob:
-    """One object, or the Pods of a group, with the adapter that understands them."""
+    """The job on the manager: one object or the Pods of a group, with their adapter."""
 
     adapter: JobAdapter
     members: tuple[Json, ...]
-    is_group: bool = False
-    """Whether members may end, leave and join one by one."""
+    shape: Shape = Shape.SINGLE
 
     @property
     def json(self) -> Json:
-        """The member whose metadata speak for all."""
+        """The first member, whose metadata stand for the whole job."""
         return self.members[0]
 
     @property
@@ -38,7 +43,7 @@ class ManagerJob:
     @property
     def outcome(self) -> Outcome | None:
         """Kueue alone says when a group is over, since a failed member may yet be replaced."""
-        return None if self.is_group else self.adapter.outcome(self.json)
+        return None if self.shape is Shape.POD_GROUP else self.adapter.outcome(self.json)
 
     @property
     def runnable(self) -> list[Json]:
@@ -64,16 +69,9 @@ class ManagerJob:
 
 
 def was_made_for(obj: Json, member: Json) -> bool:
-    """Whether a mirror or a copy stems from this very object, in whichever attempt."""
+    """Whether a mirror or a copy was made for this object (by UID), in any attempt."""
     stamp = Stamp.on(obj)
     return stamp is None or stamp.job_uid == uid_of(member)
-
-
-# MERGED: What one worker holds for a Workload.
-
-
-# Reasons for which a worker finishes a mirror although its job did not end.
-_NOT_AN_END = ("FailedToStart", OUT_OF_SYNC, "OwnerNotFound", SLICE_REPLACED)
 
 
 class Copy(NamedTuple):
@@ -96,7 +94,7 @@ class Remote:
     scale_target: Json | None = None
     """What the copy's autoscaler resizes, if it has one."""
     scale_target_outage: Outage | None = None
-    """Why that cannot be seen. The job runs on regardless."""
+    """Why that cannot be seen. The job keeps running regardless."""
 
     @property
     def is_reachable(self) -> bool:
@@ -108,7 +106,7 @@ class Remote:
 
     @property
     def shows_a_copy(self) -> bool:
-        """A copy adopts its mirror before it starts, and either cache may be the first to tell."""
+        """A copy adopts its mirror before it starts, and either cache may show that first."""
         return bool(self.copies or (self.mirror and self.mirror.is_owned))
 
     @property
@@ -134,43 +132,24 @@ class Remote:
 
     def has_result_of(self, job: ManagerJob) -> bool:
         pairs = self.pairs(job)
-        if job.is_group:  # the member that the mirror names may have been replaced
+        if job.shape is Shape.POD_GROUP:  # the member that the mirror names may have been replaced
             return bool(self.end and pairs)
         if any(job.adapter.outcome(copy) for _, copy in pairs):
             return True
         return bool(self.mirror and self.end and was_made_for(self.mirror.json, job.json))
 
 
-# MERGED: Placement's answer for a Workload, as the decision sees it.
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    """What placement wants for this attempt, and its account of why."""
-
-    clusters: tuple[str, ...]
-    account: str
-    preemptors: tuple[str, ...] = ()
-    """Nominees that could preempt, best first. Empty while another may yet have room."""
-    prospect: Prospect = Prospect.SOMEWHERE
-
-
-# MERGED: All that a decision may know.
-
-
-SETTLING_POLL_SECONDS = 0.5  # no event tells a Workload that the fleet has settled
-_ALTERNATIVE_POLL_SECONDS = 60  # nor that another worker's quota has grown
-
-
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """The settings that decisions depend on."""
+
     origin: str
     controller_names: Collection[str]
     """The values of `managedBy` that leave a job to us."""
     worker_lost_timeout: float
     retain_finished: float = 0
     collects_orphans: bool = True
-    """Whether to remove objects whose Workload we did not see go."""
+    """Whether to remove objects whose Workload was deleted while we were not watching."""
     orchestrates_preemption: bool = False
 
 
@@ -221,7 +200,8 @@ class ObservedState:
     """For each pod set, those of the flavors that the manager charged."""
     kueues_tolerations: Sequence[Json] | None = None
     """Those that the manager's Kueue adds as it starts a Pod, if they are known."""
-    proposal: Proposal | None = None
+    proposal: Decision | None = None
+    """What placement wants for this attempt, and why."""
     quiet_until: float = -math.inf
     """Before this time, no write is made only to change the check's message."""
 
@@ -244,18 +224,18 @@ class ObservedState:
 
     @property
     def is_elastic(self) -> bool:
-        return any(each and each.is_elastic for each in (self.workload, *self.siblings))
+        return any(each and each.shape is Shape.ELASTIC for each in (self.workload, *self.siblings))
 
     @property
     def may_fail_over(self) -> bool:
-        """A misspelt annotation counts as Wait, which is the side that runs nothing twice."""
+        """A misspelt annotation counts as Wait, since that cannot run the job twice."""
         return self.job is None or self.job.on_worker_lost == "Retry"
 
     def is_open(self, cluster: str) -> bool:
         return cluster in self.candidates and cluster not in self.excluded
 
     def is_current(self, obj: Json) -> bool:
-        """Whether it was made for this attempt. Stock's objects are adopted as they are."""
+        """Whether it was made for this attempt. MultiKueue's objects are adopted as they are."""
         if not self.workload or is_terminating(obj):
             return False
         stamp = Stamp.on(obj)
@@ -290,10 +270,10 @@ class ObservedState:
     def lost_at(self, remote: Remote) -> float:
         """The earliest time at which the worker may be given up.
 
-        With nowhere else to go, that would only throw the job's work away.
+        It is never given up while the job has nowhere else to go, which would only lose its work.
         """
         outage = remote.outage
-        # The fleet suspends its verdict now and then, which must not undo a move that has begun.
+        # The fleet may doubt an outage for a moment, which must not undo a failover that has begun.
         if outage and (outage.is_dead or self.given_up.get(remote.cluster) == outage.since):
             return -math.inf
         if self.is_overdue(remote) and not self.has_alternative:

@@ -26,7 +26,11 @@ from dispatcher.controllers.workload.decision.plan import (
 from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
 from dispatcher.controllers.workload.decision.rejection import reject, rejection_of
 from dispatcher.controllers.workload.decision.removal import remove_strays
-from dispatcher.controllers.workload.decision.reporting import explain, save_result, show_inactive
+from dispatcher.controllers.workload.decision.reporting import (
+    report_wait,
+    save_result,
+    show_inactive,
+)
 from dispatcher.controllers.workload.decision.state import (
     SETTLING_POLL_SECONDS,
     ManagerJob,
@@ -35,10 +39,11 @@ from dispatcher.controllers.workload.decision.state import (
 )
 from dispatcher.kueue import keys
 from dispatcher.kueue.mirroring import Stamp
-from dispatcher.kueue.records import Claim
+from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.records import Claim, Wait, placement_of
 from dispatcher.kueue.workload import CheckState, Workload
 
-_TAKEN = (
+_SENT_BY_ANOTHER = (
     'Another dispatcher sent the job to "{}", where it may still run. Once it is gone from there, '
     "deactivate and reactivate the Workload"
 )
@@ -67,9 +72,9 @@ class _Unclaimed:
         if remote := next(filter(self._is_worth_adopting, self.remotes), None):
             return Plan.of(self._claim_on(remote))
         if holders := list(filter(self._may_run_an_earlier_copy, self.remotes)):
-            return self._outlast_old_copies(holders)
+            return self._wait_for_earlier_copies(holders)
         if observed.is_pending and self._was_committed_by_another():
-            return explain(observed, _TAKEN.format(self.workload.cluster_name))
+            return report_wait(observed, _SENT_BY_ANOTHER.format(self.workload.cluster_name))
         if inactive := show_inactive(job):
             if observed.fleet_is_settled:
                 return Plan(inactive)
@@ -82,25 +87,25 @@ class _Unclaimed:
         return bool(workload.cluster_name) and not (self.formerly_claimed or workload.replaces)
 
     def _is_worth_adopting(self, remote: Remote) -> bool:
-        """An earlier copy that got to the end, or one that stock made and had yet to commit."""
+        """An earlier copy that has finished, or one that MultiKueue made and had yet to commit."""
         if save_result(self.job, remote) or (
             remote.is_reachable and remote.has_result_of(self.job)
         ):
             return True
-        is_stocks = any(not Stamp.on(copy) for _, copy in remote.pairs(self.job))
-        return is_stocks and self.observed.is_pending and self._admits(remote)
+        is_multikueues = any(not Stamp.on(copy) for _, copy in remote.pairs(self.job))
+        return is_multikueues and self.observed.is_pending and self._admits(remote)
 
     def _may_run_an_earlier_copy(self, remote: Remote) -> bool:
-        """A deleted Workload took its claim along, so any of its mirrors may get a copy yet."""
+        """A deleted Workload's claim is gone, so any of its mirrors may still get a copy."""
         stamp = Stamp.on(remote.mirror.json) if remote.mirror else None
         is_left_over = stamp is not None and stamp.workload_uid != self.workload.uid
         return (remote.shows_a_copy or is_left_over) and not self.observed.is_lost(remote)
 
-    def _outlast_old_copies(self, holders: list[Remote]) -> Plan:
+    def _wait_for_earlier_copies(self, holders: list[Remote]) -> Plan:
         observed = self.observed
         inactive = () if observed.may_run else show_inactive(self.job)
         message = f'Waiting for an earlier copy on "{holders[0].cluster}" to be removed'
-        plan = Plan(inactive) if inactive else explain(observed, message)
+        plan = Plan(inactive) if inactive else report_wait(observed, message)
         lost_at = min(map(observed.lost_at, holders))
         return plan.with_worker_actions(remove_strays(observed)).waking_by(lost_at)
 
@@ -131,7 +136,7 @@ class _Unclaimed:
         observed = self.observed
         nominees = [observed.remotes[c] for c in self.workload.nominations if observed.is_open(c)]
         if nominees and not any(remote.mirror for remote in nominees):
-            # A rehearsal: an adapter that fails should do so before a worker's quota is taken.
+            # A dry run: an adapter that fails should do so before a worker's quota is taken.
             create_copies(observed, self.workload, self.job, Remote(cluster=""))
         fitting = (each for each in nominees if not may_have_wrong_flavor(observed, each))
         winner = next(filter(self._admits, fitting), None)
@@ -145,7 +150,7 @@ class _Unclaimed:
             mirroring = {r.cluster: keep_mirrored(observed, workload, r) for r in nominees}
             return follow_proposal(observed, workload).with_worker_actions(mirroring)
         turns = PreemptionTurns(observed, workload)
-        plan = Plan() if turns.is_news_to_placement() else follow_proposal(observed, workload)
+        plan = Plan() if turns.is_unknown_to_placement() else follow_proposal(observed, workload)
         granting = turns.grant_next(nominees)
         if granting.steps and not any(isinstance(step, Nominate | Evict) for step in plan.steps):
             plan = granting
@@ -161,21 +166,25 @@ class _Unclaimed:
         return is_named and remote.is_reachable and not why_not_running(self.observed, remote)
 
     def _claim(self, winner: Remote) -> Plan:
-        """A copy sent under the last claim could land yet, and start under a new mirror there."""
+        """The last claim's create may still arrive, and its copy start under a new mirror there."""
         observed, former = self.observed, self.formerly_claimed
         creations = create_copies(observed, self.workload, self.job, winner)
-        claim = PreBind(winner.cluster), self._claim_on(winner), *creations
+        record = observed.proposal.record if observed.proposal else placement_of(self.workload)
+        placed = record.admitted_on(winner.cluster) if record else None
+        claim = PreBind(winner.cluster), self._claim_on(winner, placed), *creations
         if not former or former is winner or observed.is_lost(former):
             return Plan(claim)
         if observed.check and former.cluster in self.workload.nominations:
-            return Plan.of(Nominate((winner.cluster,), observed.check.message))
+            return Plan.of(
+                Nominate((winner.cluster,), observed.check.message, Wait.on(self.workload))
+            )
         if former.mirror:
             message = f'Waiting for the mirror on "{former.cluster}" to be removed'
-            return explain(observed, message).waking_by(observed.lost_at(former))
+            return report_wait(observed, message).waking_by(observed.lost_at(former))
         return (
             Plan.of(ConfirmWorker(former.cluster), *claim) if former.is_reachable else Plan(claim)
         )
 
-    def _claim_on(self, remote: Remote) -> SetClaim:
+    def _claim_on(self, remote: Remote, record: PlacementRecord | None = None) -> SetClaim:
         claim = Claim(remote.cluster, self.workload.attempt, self.observed.policy.origin)
-        return SetClaim(claim)
+        return SetClaim(claim, record)

@@ -12,7 +12,7 @@ from dispatcher.controllers.descheduler.rules import (
 )
 from dispatcher.controllers.workload.decision.state import ManagerJob
 from dispatcher.kueue import api, names
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 from dispatcher_adapters import Pod
 from tests.support.kinds import KINDS
 from tests.unit.controllers.descheduler.objects import (
@@ -72,9 +72,9 @@ def annotated(value):
     return observed(job=o.with_metadata(s.RUNNING_JOB, annotations={names.DESCHEDULE: value}))
 
 
-def as_pod(owner=None, *, is_group=False):
+def as_pod(owner=None, *, shape=Shape.SINGLE):
     owners = [{"kind": owner, "uid": "owner", "controller": True}] if owner else []
-    job = ManagerJob(Pod(), (o.with_metadata(pod(), ownerReferences=owners),), is_group)
+    job = ManagerJob(Pod(), (o.with_metadata(pod(), ownerReferences=owners),), shape)
     return replace(stuck(), job=job)
 
 
@@ -83,7 +83,7 @@ RECOVERING = o.with_condition(s.ADOPTED, "PodsReady", False, "WaitForRecovery")
 STAYING = {
     "annotated": stuck(annotated("false")),
     "'Flase'": stuck(annotated("Flase")),
-    "Pods of a group": as_pod("ReplicaSet", is_group=True),
+    "Pods of a group": as_pod("ReplicaSet", shape=Shape.POD_GROUP),
     "deletes a Pod": as_pod(),
     "only a Deployment": as_pod("Workflow"),
     "resized": stuck(observed(siblings=[Workload(SLICE)])),

@@ -48,13 +48,13 @@ def event(note, reason=Reason.WAITING, *, about="train", **more):
 async def test_a_repeat_is_left_out_unless_it_happened_anew_or_long_after():
     server = Server()
     async with running(server.recorder.run()):
-        for episode in (0, 0, 1, 0):
-            server.recorder.record(event("full", episode=episode))
+        for occurrence in (0, 0, 1, 0):
+            server.recorder.record(event("full", occurrence=occurrence))
         await sleep(1)
         assert (server.count("written"), server.count("suppressed")) == (2, 2)
 
         await sleep(events.REPEAT_SECONDS)
-        server.recorder.record(event("full", episode=0))
+        server.recorder.record(event("full", occurrence=0))
         await sleep(1)
         assert server.count("written") == 3
 

@@ -8,6 +8,8 @@ import pytest
 from dispatcher.controllers.monitoring.monitor import Reporter
 from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.kueue.placement_record import ClusterScore
+from dispatcher.kueue.records import placement_condition
 from dispatcher.kueue.workload import CheckState
 from tests.support.metrics import Scrape
 from tests.unit.controllers.monitoring.test_events import Server
@@ -125,6 +127,21 @@ async def test_a_nomination_is_told_only_if_the_job_still_waits(server, later, e
     server.reporter.on_workload(s.NOMINATED, later)
 
     assert await reasons(server) == expected
+
+
+async def test_only_the_dispatched_event_has_the_scores(server):
+    proposal = s.proposing("a")
+    record = replace(proposal.record, scores=(ClusterScore("a", {"Cost": 7}),))
+    observed = s.seen(s.RESERVED, proposal=replace(proposal, record=record))
+    server.reporter.on_action(observed, *decide(observed).steps)
+    await reasons(server)
+    claimed = o.with_status(s.CLAIMED, conditions=[placement_condition(observed.workload, record)])
+    server.reporter.on_action(s.seen(claimed), plan.Commit("a", "Admitted"))
+    await reasons(server)
+
+    notes = {each["reason"]: each["note"] for each in server.events}
+    assert notes["Nominated"] == "Nominated a (has room)."
+    assert notes["Dispatched"] == "Admitted. Nominated a (has room). Scores: a 7 (Cost 7)."
 
 
 async def test_a_worker_that_is_closed_already_does_not_refuse_again(server):

@@ -10,6 +10,7 @@ from dispatcher.controllers.workload.decision.state import ManagerJob
 from dispatcher.controllers.workload.placer import request_for
 from dispatcher.kube.meta import merged
 from dispatcher.kueue import names
+from dispatcher.kueue.workload import Shape
 from dispatcher_adapters import Pod
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
@@ -26,7 +27,7 @@ def placed(observed, grow_only=False):
 
 
 def group(*members):
-    return replace(s.seen(s.RESERVED), job=ManagerJob(Pod(), members, is_group=True))
+    return replace(s.seen(s.RESERVED), job=ManagerJob(Pod(), members, Shape.POD_GROUP))
 
 
 @MODES

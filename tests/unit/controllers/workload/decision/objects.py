@@ -5,8 +5,8 @@ Every edit returns a new object, since the old one may be in a cache.
 
 from dispatcher.kube.meta import condition_of, status_of, with_entry
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.kueue import api, names
-from dispatcher.kueue.records import Claim
+from dispatcher.kueue import api, messages, names
+from dispatcher.kueue.records import Claim, Wait
 from dispatcher.kueue.workload import Workload
 
 ORIGIN = "ours"
@@ -84,13 +84,17 @@ def with_claim(workload, claim: Claim):
     return _with_condition(workload, condition | {"lastTransitionTime": LONG_AGO})
 
 
+def with_wait(workload, wait: Wait):
+    return _with_condition(workload, wait.as_condition(Workload(workload)))
+
+
 def nominated(workload, *clusters, message=""):
     pending = with_check(workload, "Pending", message)
     return with_status(pending, nominatedClusterNames=list(clusters), clusterName=None)
 
 
 def committed(workload, cluster, message=""):
-    ready = with_check(workload, "Ready", message)
+    ready = with_check(workload, "Ready", message or messages.admitted_on(cluster))
     return with_status(ready, clusterName=cluster, nominatedClusterNames=None)
 
 

@@ -1,4 +1,4 @@
-"""Situations at each stage of a job's life, to be varied with `dataclasses.replace`."""
+"""Observed states at each stage of a job's life, to be varied with `dataclasses.replace`."""
 
 from dispatcher.controllers.workload.decision.plan import Create, Delete, Patch
 from dispatcher.controllers.workload.decision.state import (
@@ -12,8 +12,10 @@ from dispatcher.fleet.outage import Outage
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
 from dispatcher.kueue.mirroring import copy_of, mirror_of
-from dispatcher.kueue.records import Claim
+from dispatcher.kueue.placement_record import NomineeState, NomineeStatus, PlacementRecord
+from dispatcher.kueue.records import Claim, Wait, WaitReason
 from dispatcher.kueue.workload import Workload
+from dispatcher.placement import Decision
 from dispatcher_adapters import BatchJob
 from tests.unit.controllers.workload.decision import objects as o
 
@@ -28,6 +30,22 @@ NOMINATED = o.nominated(RESERVED, "a")
 CLAIM = Claim("a", 0, o.ORIGIN)
 CLAIMED = o.with_claim(NOMINATED, CLAIM)
 COMMITTED = o.admitted(o.committed(CLAIMED, "a"))
+
+
+def proposing(*clusters, why="has room", **more):
+    """`why` is what the record says of each nominee, or else why there is none."""
+    nominees = tuple(NomineeStatus(each, NomineeState.HAS_ROOM, why) for each in clusters)
+    record = PlacementRecord(nominees) if clusters else PlacementRecord(failure=why)
+    return Decision(o.WORKLOAD, 0, clusters, record, **more)
+
+
+def wait_with(proposal):
+    return Wait(WaitReason.PLACING, o.CHECK, proposal.record)
+
+
+def waiting_with(workload, proposal):
+    """As it is once the proposal's message and record have been written."""
+    return o.with_wait(o.with_check(workload, "Pending", proposal.message), wait_with(proposal))
 
 
 def mirror_on(cluster, workload=RESERVED):

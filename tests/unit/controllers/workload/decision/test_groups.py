@@ -8,7 +8,7 @@ from dispatcher.controllers.workload.decision.state import Copy, ManagerJob, Rem
 from dispatcher.kube.resources import PODS
 from dispatcher.kueue import api
 from dispatcher.kueue.mirroring import copy_of
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 from dispatcher_adapters import Pod
 from dispatcher_adapters.gates import REMOTE
 from tests.unit.controllers.workload.decision import objects as o
@@ -42,7 +42,7 @@ def decided(workload, members, copies=(), mirror=s.ADOPTED, owners=None, **more)
     workload = o.with_metadata(workload, ownerReferences=references, annotations=marked)
     remote = Remote("a", Workload(mirror), tuple(Copy(PODS, each) for each in copies))
     observed = s.seen(workload, remote, **more)
-    return decide(replace(observed, job=ManagerJob(Pod(), tuple(members), is_group=True)))
+    return decide(replace(observed, job=ManagerJob(Pod(), tuple(members), Shape.POD_GROUP)))
 
 
 def targets(plan):

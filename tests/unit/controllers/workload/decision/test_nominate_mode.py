@@ -2,23 +2,22 @@ import pytest
 
 from dispatcher.controllers.workload.decision.nomination import MAX_NOMINATIONS, decide_nominations
 from dispatcher.controllers.workload.decision.plan import Nominate, Plan, SetCheck
-from dispatcher.controllers.workload.decision.state import Proposal
 from dispatcher.kueue.workload import CheckState
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 from tests.unit.controllers.workload.decision.states import seen
 
-B = Proposal(("b",), "b has room")
+B = s.proposing("b")
 
 
 def test_nominations_only_grow_and_no_worker_is_touched():
     plan = decide_nominations(seen(s.NOMINATED, proposal=B))
 
-    assert plan == Plan((Nominate(("a", "b"), "b has room"),), awaits_placement=True)
+    assert plan == Plan((Nominate(("a", "b"), B.message, s.wait_with(B)),), awaits_placement=True)
 
 
 def test_they_stop_growing_at_kueues_limit():
-    full = o.nominated(s.RESERVED, *(f"c{n}" for n in range(MAX_NOMINATIONS)), message=B.account)
+    full = s.waiting_with(o.nominated(s.RESERVED, *(f"c{n}" for n in range(MAX_NOMINATIONS))), B)
 
     assert decide_nominations(seen(full, proposal=B)).steps == ()
 

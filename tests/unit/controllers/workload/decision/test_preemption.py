@@ -12,7 +12,6 @@ from dispatcher.controllers.workload.decision.preemption import (
     TURN_SECONDS,
     PreemptionTurns,
 )
-from dispatcher.controllers.workload.decision.state import Proposal
 from dispatcher.kube.meta import merged, status_of, with_entry
 from dispatcher.kueue.preemption import BLOCKED, GATE, opened_at, opening
 from dispatcher.kueue.records import PreemptionTurn
@@ -24,8 +23,8 @@ from tests.unit.controllers.workload.decision.states import names, on, worker_ac
 
 START = 1_800_000_000
 POLICY = replace(s.POLICY, orchestrates_preemption=True)
-NOMINATED = o.nominated(s.RESERVED, "a", "b", message="why")
-PROPOSAL = Proposal(("a", "b"), "why", preemptors=("b", "a"))
+PROPOSAL = s.proposing("a", "b", preemptors=("b", "a"))
+NOMINATED = s.waiting_with(o.nominated(s.RESERVED, "a", "b"), PROPOSAL)
 OPENING = ["ConfirmManager", "Patch Workload on b"]
 JUST_RESERVED = o.with_status(
     s.mirror_on("a"),
@@ -89,8 +88,11 @@ def test_a_stored_turn_opens_that_gate_alone_and_only_once():
 
 
 def test_a_turn_does_not_wait_for_the_message_but_does_for_new_nominations():
-    assert grantee(decide(seen(proposal=replace(PROPOSAL, account="news")))) == "b"
-    fewer = replace(PROPOSAL, clusters=("b",))
+    assert (
+        grantee(decide(seen(proposal=s.proposing("a", "b", why="full", preemptors=("b", "a")))))
+        == "b"
+    )
+    fewer = replace(PROPOSAL, nominations=("b",))
     assert names(decide(seen(proposal=fewer)).steps) == ["Nominate"]
 
 
@@ -162,7 +164,7 @@ def test_a_new_attempt_owes_nothing_to_the_last_ones_turn():
 
 def test_a_worker_is_kept_for_a_moment_after_its_turn_begins():
     workload = granted(NOMINATED, "b")
-    plan = decide(seen(workload, proposal=Proposal(("a",), "stale")))
+    plan = decide(seen(workload, proposal=s.proposing("a")))
     assert (plan.steps, plan.worker_actions, plan.wake_at) == ((), {}, s.NOW + REACTION_SECONDS)
 
     for after, is_kept in (REACTION_SECONDS - 1, True), (REACTION_SECONDS, False):
@@ -209,7 +211,7 @@ def test_gates_open_five_minutes_apart_whatever_past_each_decision_sees(seed):
     while len(openings) < len(clusters) and after < 100 * TURN_SECONDS:
         after += dice.choice((0, 1, 40, 110))
         view = {name: dice.choice(versions[-3:]) for name, versions in history.items()}
-        proposal = Proposal(clusters, "why", tuple(dice.sample(clusters, 3)))
+        proposal = s.proposing(*clusters, preemptors=tuple(dice.sample(clusters, 3)))
         remotes = (on(cluster, view[cluster]) for cluster in clusters)
         plan = decide(
             seen(view["manager"], *remotes, after=after, proposal=proposal, candidates=clusters)

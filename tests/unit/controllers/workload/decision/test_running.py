@@ -79,7 +79,7 @@ def test_priority_and_edits_are_forwarded_as_errands():
 
 
 @pytest.mark.parametrize(
-    ("mirror", "copy", "cause", "is_shunned"),
+    ("mirror", "copy", "cause", "backs_off"),
     [
         (o.evicted(s.ADOPTED, "no room"), s.RUNNING_COPY, "the job was evicted: no room", False),
         (None, s.RUNNING_COPY, "the mirror was deleted", False),
@@ -87,11 +87,11 @@ def test_priority_and_edits_are_forwarded_as_errands():
         (o.finished(s.ADOPTED, "OutOfSync"), s.RUNNING_COPY, "finished as OutOfSync", True),
     ],
 )
-def test_trouble_on_the_worker_is_confirmed_and_retried(mirror, copy, cause, is_shunned):
-    confirmation, *shunning, retry = decide(running(s.COMMITTED, mirror, copy)).steps
+def test_trouble_on_the_worker_is_confirmed_and_retried(mirror, copy, cause, backs_off):
+    confirmation, *back_offs, retry = decide(running(s.COMMITTED, mirror, copy)).steps
 
     assert confirmation == ConfirmWorker("a")
-    assert names(shunning) == (["BackOff"] if is_shunned else [])
+    assert names(back_offs) == (["BackOff"] if backs_off else [])
     assert retry.state == CheckState.RETRY
     assert cause in retry.message
 

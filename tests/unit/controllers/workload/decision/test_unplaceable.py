@@ -5,7 +5,6 @@ import pytest
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.nomination import decide_nominations
 from dispatcher.controllers.workload.decision.plan import BackOff, Evict, Plan
-from dispatcher.controllers.workload.decision.state import Proposal
 from dispatcher.kube.meta import merged
 from dispatcher.kueue import backoff
 from dispatcher.kueue import names as keys
@@ -16,9 +15,7 @@ from tests.unit.controllers.workload.decision import states as s
 from tests.unit.controllers.workload.decision.states import names, on, seen, worker_actions
 
 MODES = pytest.mark.parametrize("decider", [decide, decide_nominations])
-NOWHERE, SOMEWHERE = (
-    Proposal((), "why", prospect=p) for p in (Prospect.NOWHERE, Prospect.SOMEWHERE)
-)
+NOWHERE, SOMEWHERE = (s.proposing(prospect=p) for p in (Prospect.NOWHERE, Prospect.SOMEWHERE))
 MISSPELT = o.with_metadata(s.NEW_JOB, annotations={keys.ON_WORKER_LOST: "wait"})
 
 
@@ -35,10 +32,12 @@ EVICTED = written(s.RESERVED, backoff.evict, 3600)
     ("prospect", "seconds"), [(Prospect.NOWHERE, 3600), (Prospect.NOWHERE_FOR_NOW, 60)]
 )
 def test_a_job_that_fits_nowhere_is_evicted_with_the_cause(decider, prospect, seconds):
-    [step] = decider(seen(s.RESERVED, proposal=Proposal((), "too large", prospect=prospect))).steps
+    [step] = decider(
+        seen(s.RESERVED, proposal=s.proposing(why="too large", prospect=prospect))
+    ).steps
 
     assert step == Evict(step.message, seconds)
-    assert step.message.endswith("too large")
+    assert step.message.endswith("too large.")
 
 
 @MODES

@@ -1,3 +1,5 @@
+import pytest
+
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.plan import (
     Commit,
@@ -7,13 +9,12 @@ from dispatcher.controllers.workload.decision.plan import (
     SetClaim,
     SetJobStatus,
 )
-from dispatcher.controllers.workload.decision.state import Proposal
 from dispatcher.kueue.mirroring import Stamp
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 from tests.unit.controllers.workload.decision.states import names, on, running, seen, worker_actions
 
-PROPOSAL = Proposal(("a",), "a fits best.")
+PROPOSAL = s.proposing("a")
 
 
 def test_it_takes_three_workload_writes_two_worker_requests_and_no_read():
@@ -44,8 +45,10 @@ def test_a_workload_without_quota_is_left_alone():
     assert decide(seen(o.without_quota(s.RESERVED), proposal=PROPOSAL)) == Plan()
 
 
-def test_the_nomination_carries_placements_account():
-    assert decide(seen(s.RESERVED, proposal=PROPOSAL)).steps == (Nominate(("a",), "a fits best."),)
+def test_the_nomination_carries_the_placement_record():
+    [step] = decide(seen(s.RESERVED, proposal=PROPOSAL)).steps
+
+    assert step == Nominate(("a",), "Nominated a (has room).", s.wait_with(PROPOSAL))
 
 
 def test_the_claim_and_the_suspended_copy_name_the_cluster_and_the_attempt():
@@ -62,12 +65,15 @@ def test_quota_on_a_worker_is_not_admission():
     assert decide(seen(s.NOMINATED, on("a", o.reserved(s.mirror_on("a"))))).steps == ()
 
 
-def test_the_claim_keeps_placements_account():
-    workload = o.nominated(s.RESERVED, "a", message="a fits best.")
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_the_claim_has_the_placement_record_with_the_winner_first(is_restarted):
+    full = s.proposing("a", "b", why="no room for cpu")
+    workload = s.waiting_with(o.nominated(s.RESERVED, "a", "b"), full)
+    proposal = None if is_restarted else full
 
-    _, claim, _ = decide(seen(workload, on("a", s.admitted_on("a")))).steps
+    _, claim, _ = decide(seen(workload, on("b", s.admitted_on("b")), proposal=proposal)).steps
 
-    assert claim == SetClaim(s.CLAIM, "a fits best.")
+    assert claim.record.message == "Nominated b (has room), a (no room for cpu)."
 
 
 def test_the_commit_has_multikueues_message_and_the_losers_mirror_goes():

@@ -3,10 +3,9 @@
 import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
-from dispatcher.controllers.workload.decision.plan import BackOff, Nominate, Plan, SetCheck
-from dispatcher.controllers.workload.decision.state import Proposal
+from dispatcher.controllers.workload.decision.plan import BackOff, Plan, SetCheck
 from dispatcher.kueue import names as keys
-from dispatcher.kueue.status import clip
+from dispatcher.kueue.records import WaitReason
 from dispatcher.kueue.workload import CheckState
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
@@ -58,6 +57,7 @@ def test_a_misspelt_on_worker_lost_holds_the_job_and_says_so():
 
     [step] = plan.steps
     assert (step.state, plan.worker_actions) == (CheckState.PENDING, {})
+    assert step.wait.reason is WaitReason.HELD
     assert step.message.endswith(f"{keys.ON_WORKER_LOST} must be Retry or Wait, not 'wait'")
 
 
@@ -67,27 +67,38 @@ def test_a_ready_check_that_names_no_cluster_is_retried():
     assert step.state == CheckState.RETRY
 
 
-def test_a_new_account_waits_for_the_quiet_time_to_end():
-    proposal = Proposal(("a",), "a is full")
+def test_a_new_message_waits_for_the_quiet_time_to_end():
+    proposal = s.proposing("a", why="is full")
 
     quiet = decide(seen(s.NOMINATED, proposal=proposal, quiet_until=s.NOW + 3))
     later = decide(seen(s.NOMINATED, proposal=proposal, quiet_until=s.NOW))
 
     assert (quiet.steps, quiet.wake_at) == ((), s.NOW + 3)
-    assert later.steps == (SetCheck(CheckState.PENDING, "a is full"),)
+    assert later.steps == (
+        SetCheck(CheckState.PENDING, "Nominated a (is full).", wait=s.wait_with(proposal)),
+    )
 
 
 def test_new_nominations_do_not_wait_for_it():
-    plan = decide(seen(s.NOMINATED, proposal=Proposal(("b",), "b"), quiet_until=s.NOW + 3))
+    plan = decide(seen(s.NOMINATED, proposal=s.proposing("b"), quiet_until=s.NOW + 3))
 
-    assert plan.steps == (Nominate(("b",), "b"),)
+    assert [step.clusters for step in plan.steps] == [("b",)]
 
 
-@pytest.mark.parametrize("account", ["a is full", "long " * 2000])
-def test_an_account_is_written_once(account):
-    workload = o.nominated(s.RESERVED, "a", message=clip(account))
+@pytest.mark.parametrize("why", ["is full", "long " * 5000], ids=["short", "too long to store"])
+def test_a_message_is_written_once(why):
+    proposal = s.proposing("a", why=why)
 
-    assert decide(seen(workload, proposal=Proposal(("a",), account))).steps == ()
+    assert decide(seen(s.waiting_with(s.NOMINATED, proposal), proposal=proposal)).steps == ()
+
+
+def test_a_record_that_kueues_apply_has_removed_is_written_again():
+    proposal = s.proposing("a")
+    workload = o.nominated(s.RESERVED, "a", message=proposal.message)
+
+    [step] = decide(seen(workload, proposal=proposal)).steps
+
+    assert step.wait == s.wait_with(proposal)
 
 
 @pytest.mark.parametrize("closing", [{"candidates": ("b",)}, {"excluded": {"a": "it refused"}}])
@@ -97,7 +108,7 @@ def test_a_worker_that_is_closed_to_the_job_is_emptied_though_it_admits(closing)
     assert (plan.steps, worker_actions(plan)) == ((), {"a": ["Delete Workload on a"]})
 
 
-def test_a_worker_that_broke_the_mirror_is_shunned():
+def test_a_worker_that_broke_the_mirror_is_backed_off_from():
     plan = decide(seen(s.NOMINATED, on("a", o.with_spec(s.mirror_on("a"), active=False))))
 
     assert plan.worker_actions == {"a": (BackOff("a", "the mirror was deactivated"),)}
