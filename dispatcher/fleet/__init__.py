@@ -1,1 +1,1 @@
-"""Connections to the workers: their health, their caches and what each has free."""
+"""The manager and its workers: connections, caches, health, and the routes between them."""

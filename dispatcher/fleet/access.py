@@ -1,8 +1,8 @@
-"""What a worker's kubeconfig may not do: run a command, read a file, or skip verification.
+"""From a MultiKueueCluster to its worker's address and credentials.
 
-Whoever can write a Secret must not thereby gain the dispatcher's own token or a shell in its pod.
-These are stock MultiKueue's rules, and beyond them none on disk of a client's certificate or key,
-and no token in the clear.
+A worker's kubeconfig may not run a command, read a file or skip verification, so that whoever can
+write a Secret does not gain the dispatcher's own token or a shell in its Pod. The rules are stock
+MultiKueue's, with two more: no client certificate or key on disk, and no token without TLS.
 """
 
 import base64
@@ -35,67 +35,6 @@ _USER_RULES = {
     "client-certificate": "",
     "client-key": "",
 }
-
-
-class Unsafe(BadCredentials):
-    def __init__(self, message: str, summary: str) -> None:
-        super().__init__(message)
-        self.summary = summary
-        """What MultiKueue says of it. Empty if it has no such rule."""
-
-
-def safe_rest_config(text: bytes) -> RestConfig:
-    kubeconfig = Kubeconfig.parse(text)
-    if forbidden := list(_forbidden_fields(kubeconfig)):
-        fields = sorted({field for field, _ in forbidden})
-        raise Unsafe(
-            f"a worker's kubeconfig may not use {', '.join(fields)}; "
-            "embed a token or a client certificate, and the certificate authority",
-            summary=forbidden[0][1],
-        )
-    for entry in kubeconfig.entries["cluster"].values():
-        if "server" not in entry.settings:
-            summary = f"server URL is required for cluster {entry.name}"
-            raise Unsafe("a cluster in the kubeconfig has no server", summary)
-    rest_config = kubeconfig.rest_config()
-    check_host(rest_config.server)
-    if "token" in kubeconfig.select()[1].settings:
-        check_encrypted(rest_config.server)
-    return rest_config
-
-
-def check_encrypted(server: str) -> None:
-    if urlsplit(server).scheme != "https":
-        raise BadCredentials("the token would travel in the clear; use an https server")
-
-
-def check_host(server: str) -> None:
-    host = urlsplit(server).hostname or ""
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        if len(host) > _MAX_HOST_LENGTH or not _DNS_SUBDOMAIN.fullmatch(host):
-            message = "the server's host is neither an IP address nor a DNS name"
-            raise Unsafe(message, "untrusted server endpoint") from None
-
-
-def _forbidden_fields(kubeconfig: Kubeconfig) -> Iterator[tuple[str, str]]:
-    """Each with MultiKueue's words for it, in the order in which that looks."""
-    if any("tokenFile" in entry.settings for entry in kubeconfig.entries["user"].values()):
-        yield "tokenFile", "tokenFile is not allowed"
-    for entry in kubeconfig.entries["cluster"].values():
-        where = f"for cluster {entry.name}"
-        if entry.settings.get("insecure-skip-tls-verify"):
-            yield "insecure-skip-tls-verify", f"insecure TLS verification is not allowed {where}"
-        if "certificate-authority" in entry.settings:
-            rule = "certificate-authority file paths are not allowed"
-            yield "certificate-authority", f"{rule}, use certificate-authority-data {where}"
-    _, user = kubeconfig.select()
-    yield from ((field, _USER_RULES[field]) for field in _USER_RULES if field in user.settings)
-
-
-# MERGED: From a MultiKueueCluster to the endpoint of its worker.
-
 
 _PROFILE_FIELDS = {
     "server",
@@ -191,21 +130,78 @@ class WorkerAccess:
         if not provider:
             wanted = ", ".join(each.name for each in providers)
             raise Unusable("BadClusterProfile", f"ClusterProfile {key} offers none of: {wanted}")
-        # The profile says where the cluster is. What runs is for our configuration alone to say.
+        # The profile says where the cluster is. Only our own settings say what command runs.
         fields = {k: v for k, v in offered[provider.name].items() if k in _PROFILE_FIELDS}
         user = Entry(provider.name, {"exec": provider.exec_config.model_dump(by_alias=True)})
         with _unusable_as("BadRestConfig"):
             rest_config = load_rest_config(Entry(key.name, given(fields)), user)
-            check_host(rest_config.server)
-            check_encrypted(rest_config.server)
+            _check_host(rest_config.server)
+            _check_encrypted(rest_config.server)
         return rest_config
+
+
+class _Unsafe(BadCredentials):
+    def __init__(self, message: str, summary: str) -> None:
+        super().__init__(message)
+        self.summary = summary
+        """What MultiKueue says of it. Empty if it has no such rule."""
+
+
+def safe_rest_config(text: bytes) -> RestConfig:
+    kubeconfig = Kubeconfig.parse(text)
+    if forbidden := list(_forbidden_fields(kubeconfig)):
+        fields = sorted({field for field, _ in forbidden})
+        raise _Unsafe(
+            f"a worker's kubeconfig may not use {', '.join(fields)}; "
+            "embed a token or a client certificate, and the certificate authority",
+            summary=forbidden[0][1],
+        )
+    for entry in kubeconfig.entries["cluster"].values():
+        if "server" not in entry.settings:
+            summary = f"server URL is required for cluster {entry.name}"
+            raise _Unsafe("a cluster in the kubeconfig has no server", summary)
+    rest_config = kubeconfig.rest_config()
+    _check_host(rest_config.server)
+    if "token" in kubeconfig.select()[1].settings:
+        _check_encrypted(rest_config.server)
+    return rest_config
+
+
+def _check_encrypted(server: str) -> None:
+    if urlsplit(server).scheme != "https":
+        raise BadCredentials("the token would travel in the clear; use an https server")
+
+
+def _check_host(server: str) -> None:
+    host = urlsplit(server).hostname or ""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        if len(host) > _MAX_HOST_LENGTH or not _DNS_SUBDOMAIN.fullmatch(host):
+            message = "the server's host is neither an IP address nor a DNS name"
+            raise _Unsafe(message, "untrusted server endpoint") from None
+
+
+def _forbidden_fields(kubeconfig: Kubeconfig) -> Iterator[tuple[str, str]]:
+    """Each with MultiKueue's message for it, in the order in which MultiKueue checks them."""
+    if any("tokenFile" in entry.settings for entry in kubeconfig.entries["user"].values()):
+        yield "tokenFile", "tokenFile is not allowed"
+    for entry in kubeconfig.entries["cluster"].values():
+        where = f"for cluster {entry.name}"
+        if entry.settings.get("insecure-skip-tls-verify"):
+            yield "insecure-skip-tls-verify", f"insecure TLS verification is not allowed {where}"
+        if "certificate-authority" in entry.settings:
+            rule = "certificate-authority file paths are not allowed"
+            yield "certificate-authority", f"{rule}, use certificate-authority-data {where}"
+    _, user = kubeconfig.select()
+    yield from ((field, _USER_RULES[field]) for field in _USER_RULES if field in user.settings)
 
 
 @contextmanager
 def _unusable_as(reason: str) -> Iterator[None]:
     try:
         yield
-    except Unsafe as error:
+    except _Unsafe as error:
         raise Unusable(reason, str(error), error.summary) from None
     except BadCredentials as error:
         raise Unusable(reason, str(error)) from None

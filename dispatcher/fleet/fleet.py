@@ -31,7 +31,7 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
@@ -39,7 +39,6 @@ from dispatcher.kueue.keys import is_yes
 from dispatcher.kueue.mirroring import Stamp, has_origin
 from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import Workload
-from dispatcher.placement import DEVICE_CLASSES
 from dispatcher.settings.configuration import Configuration
 
 FILE_POLL_SECONDS = 2
@@ -146,7 +145,7 @@ class Fleet:
         return has_origin(obj, self._origin) and self.ownership.is_ours(obj, worker)
 
     def is_in_use(self, cluster: str) -> bool:
-        """Whether it is claimed, or was last seen with objects of ours that we may yet remove."""
+        """Whether it is claimed, or was last seen with objects that we still have to remove."""
         if cluster in self.claims:
             return True
         worker = self.workers.get(cluster)
@@ -168,7 +167,7 @@ class Fleet:
         """The manager's caches must have synced."""
         self._started_at = anyio.current_time()
         self._clusters.changed.connect(lambda old, new: self._queue.add(_name(old, new)))
-        self._manager.clusters.health_changed.connect(self._liveness.doubt)
+        self._manager.clusters.health_changed.connect(self._liveness.probe_again)
         self._access.secrets.changed.connect(partial(self._on_source, "Secret"))
         self._access.profiles.changed.connect(partial(self._on_source, "ClusterProfile"))
         for key in self._clusters:
@@ -178,7 +177,7 @@ class Fleet:
             await self._queue.run()
 
     def _is_followed(self, cluster: str) -> bool:
-        """One that is leaving and out of reach yields its objects to another name, if any."""
+        """False for one that is leaving and unreachable. Another name may then take its objects."""
         worker = self.workers.get(cluster)
         if not worker:
             return self.is_settling(cluster)
@@ -337,13 +336,13 @@ class HealthLog:
     def _note_forbidden_kinds(self, worker: Worker) -> None:
         if not (worker.is_connected and worker.is_settled):
             return
-        told = self._forbidden[worker.name]
-        told -= {kind for kind in told if worker.copies[kind].healthy}
-        if news := {kind for kind, each in worker.copies.items() if each.is_forbidden} - told:
-            told |= news
+        logged = self._forbidden[worker.name]
+        logged -= {kind for kind in logged if worker.copies[kind].healthy}
+        if newly := {kind for kind, each in worker.copies.items() if each.is_forbidden} - logged:
+            logged |= newly
             log.warning(
                 "A worker forbids job kinds, so it gets none of them; "
                 "grant them in the dispatcher's role there",
                 cluster=worker.name,
-                kinds=sorted(map(str, news)),
+                kinds=sorted(map(str, newly)),
             )

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from dispatcher.fleet.shared_call import SharedCall
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
+from dispatcher.kube.flowcontrol import SharedCall
 from dispatcher.kube.meta import annotations_of, uid_of
 from dispatcher.kube.resources import KUBE_SYSTEM, NAMESPACES, Json, Resource
 from dispatcher.kube.signal import Signal
@@ -83,9 +83,10 @@ class IdentityVerifier:
         self._is_verified = False
 
     def follow_annotation(self, cluster: Json) -> bool:
-        """Reads the MultiKueueCluster's record. Returns whether the worker must be verified anew.
+        """Reads the MultiKueueCluster's annotation. Returns whether to verify the worker again.
 
-        Only a new value replaces what we know: a tool that resets annotations accepts nothing.
+        Only a new value replaces what we know, so a tool that removes annotations cannot make us
+        accept another cluster.
         """
         annotations = annotations_of(cluster)
         text = annotations.get(names.WORKER_IDENTITY, "")
@@ -114,13 +115,13 @@ class IdentityVerifier:
         """Raises `WrongCluster`."""
         self._is_verified = not self._is_malformed and self.known.matches(found)
         if not self._is_verified:
-            raise WrongCluster(self._objection_to(found))
+            raise WrongCluster(self._explain_mismatch(found))
         known = self.known
         objects = known.objects or (found.objects and found.objects[: 2 * _KEPT_OF_EACH_KIND])
         self._learn(Identity(found.cluster or known.cluster, objects, found.server))
 
     def note_objects(self, kinds: Iterable[Collection[Json]]) -> None:
-        """Takes in all that the worker now has of each kind. The oldest are likeliest to stay."""
+        """Keeps the oldest of the worker's objects of each kind, which are likeliest to stay."""
         self._learn(replace(self.known, objects=tuple(_oldest_uids(kinds, _KEPT_OF_EACH_KIND))))
 
     def _learn(self, identity: Identity) -> None:
@@ -128,7 +129,7 @@ class IdentityVerifier:
             self.known = identity
             self.changed.emit()
 
-    def _objection_to(self, found: Identity) -> str:
+    def _explain_mismatch(self, found: Identity) -> str:
         if self._is_malformed:
             finding = f"{names.WORKER_IDENTITY} is malformed. If {found.server} is this worker"
         elif self.known.can_be_compared_with(found):
@@ -152,7 +153,7 @@ class IdentityVerifier:
 class VerifyingClient(Client):
     """Lets no list or watch reach a cache until the cluster has been recognised since it began.
 
-    Each of them may be on a new connection, and an address can come to lead elsewhere.
+    Each may use a new connection, and the address may by then lead to another cluster.
     """
 
     def __init__(

@@ -14,7 +14,7 @@ from dispatcher.kueue.mirroring import workload_of_copy
 class RemoteIndex:
     def __init__(self) -> None:
         self.changed: Signal[[ObjectKey, bool]] = Signal()
-        """A mirror or a copy of that Workload has changed; and whether a watch was there to see."""
+        """That Workload's mirror or copy has changed. True if a watch, not a list, showed it."""
         self._holders: dict[ObjectKey, tuple[str, ...]] = {}
 
     def holders(self, workload: ObjectKey) -> Collection[str]:
@@ -52,7 +52,7 @@ class RemoteIndex:
     def _note_child(
         self, worker: Worker, source: Informer, old: Json | None, new: Json | None
     ) -> None:
-        """An autoscaler may resize what a copy controls. That one's own labels are out of date."""
+        """An autoscaler may resize a copy's child, whose own labels name an outdated Workload."""
         if not (new and (owner := controller_of(new))):
             return
         if old and old["metadata"].get("generation") == new["metadata"].get("generation"):

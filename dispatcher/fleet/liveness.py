@@ -1,4 +1,4 @@
-"""Since when each worker has been silent. Its jobs may be given up on the strength of that.
+"""Since when each worker has been silent, which decides when its jobs may be given up.
 
 A watch that fails proves little: the server may be slow, or the fault may be on our side. So a
 worker is silent only while probes on fresh connections fail, and the manager and a connected
@@ -12,10 +12,9 @@ from dataclasses import dataclass, field
 import anyio
 
 from dispatcher.fleet.outage import answers
-from dispatcher.fleet.shared_call import SharedCall
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.client import Client
-from dispatcher.kube.flowcontrol import Backoff
+from dispatcher.kube.flowcontrol import Backoff, SharedCall
 from dispatcher.kube.signal import Signal
 
 _BETWEEN_PROBES = Backoff(first=0.5, longest=10)
@@ -26,7 +25,7 @@ _PAUSE_SECONDS = 2  # without a tick for so long, the process was not running
 
 
 @dataclass(slots=True)
-class _Record:
+class _State:
     worker: Worker
     is_awaited: bool = True
     """Whether it has never been connected, or has seemed silent since it last was."""
@@ -39,98 +38,98 @@ class Liveness:
     def __init__(self, manager: Client) -> None:
         self.changed: Signal[[str]] = Signal()
         self._manager = manager
-        self._records: dict[str, _Record] = {}
+        self._states: dict[str, _State] = {}
         self._ticked_at = anyio.current_time()
         self._others_answer = SharedCall(self._ask_others)
         self._failures_of_others = 0
 
     def silent_since(self, cluster: str) -> float:
         """Infinite unless it is silent, as far as we can tell now."""
-        record = self._records.get(cluster)
-        if not (record and record.is_confirmed and record.silent_since is not None):
+        state = self._states.get(cluster)
+        if not (state and state.is_confirmed and state.silent_since is not None):
             return math.inf
         was_paused = anyio.current_time() - self._ticked_at > _PAUSE_SECONDS
-        return math.inf if was_paused else record.silent_since
+        return math.inf if was_paused else state.silent_since
 
-    def doubt(self, since: float = math.inf) -> None:
-        """Has every silent worker probed afresh. The time from `since` until now does not count."""
+    def probe_again(self, since: float = math.inf) -> None:
+        """Suspends every verdict until its next probe. The time since `since` does not count."""
         now = anyio.current_time()
-        for record in self._records.values():
-            record.probing.cancel()
-            if record.silent_since is not None:
-                record.silent_since += max(now - max(since, record.silent_since), 0)
-        suspended = [record for record in self._records.values() if record.is_confirmed]
-        for record in suspended:
-            record.is_confirmed = False
-        for record in suspended:
-            self.changed.emit(record.worker.name)
+        for state in self._states.values():
+            state.probing.cancel()
+            if state.silent_since is not None:
+                state.silent_since += max(now - max(since, state.silent_since), 0)
+        suspended = [state for state in self._states.values() if state.is_confirmed]
+        for state in suspended:
+            state.is_confirmed = False
+        for state in suspended:
+            self.changed.emit(state.worker.name)
 
     def note_health(self, worker: Worker) -> None:
         """Must be called before anyone else hears of the change."""
-        record = self._records.get(worker.name)
-        if not record or record.worker is not worker:
+        state = self._states.get(worker.name)
+        if not state or state.worker is not worker:
             return
         if not worker.seems_silent:
-            record.probing.cancel()
-            self._end_silence(record)
-        has_returned = worker.is_connected and record.is_awaited
-        record.is_awaited = not worker.is_connected and (record.is_awaited or worker.seems_silent)
+            state.probing.cancel()
+            self._end_silence(state)
+        has_returned = worker.is_connected and state.is_awaited
+        state.is_awaited = not worker.is_connected and (state.is_awaited or worker.seems_silent)
         if has_returned:
-            self.doubt()
+            self.probe_again()
 
     async def notice_pauses(self) -> None:
         while True:
             self._ticked_at = anyio.current_time()
             await anyio.sleep(_TICK_SECONDS)
             if anyio.current_time() - self._ticked_at > _PAUSE_SECONDS:
-                self.doubt(self._ticked_at)
+                self.probe_again(self._ticked_at)
 
     async def follow(self, worker: Worker) -> None:
-        self._records[worker.name] = record = _Record(worker)
+        self._states[worker.name] = state = _State(worker)
         try:
             while True:
                 while not worker.seems_silent:
                     await worker.health_changed.next()
-                with anyio.CancelScope() as record.probing:
-                    await self._keep_probing(record)
+                with anyio.CancelScope() as state.probing:
+                    await self._keep_probing(state)
         finally:
-            if self._records.get(worker.name) is record:
-                del self._records[worker.name]
+            if self._states.get(worker.name) is state:
+                del self._states[worker.name]
 
-    async def _keep_probing(self, record: _Record) -> None:
+    async def _keep_probing(self, state: _State) -> None:
         probes = 0
         while True:
-            await self._probe(record)
+            await self._probe(state)
             probes += 1
             await anyio.sleep(_BETWEEN_PROBES.delay(probes))
 
-    async def _probe(self, record: _Record) -> None:
-        worker, began = record.worker, anyio.current_time()
-        is_fair = await self._others_answer()
-        if is_fair and await worker.answers_afresh(_PROBE_SECONDS):
-            if record.silent_since is None:
+    async def _probe(self, state: _State) -> None:
+        worker, began = state.worker, anyio.current_time()
+        is_valid = await self._others_answer()
+        if is_valid and await worker.answers_afresh(_PROBE_SECONDS):
+            if state.silent_since is None:
                 worker.note_server_is_up(True)
             else:
-                self._end_silence(record)
+                self._end_silence(state)
                 worker.reconnect()
-        elif is_fair and await self._others_answer():
+        elif is_valid and await self._others_answer():
             worker.note_server_is_up(False)
-            self._confirm_silence(record, began)
+            self._confirm_silence(state, began)
         else:
-            self.doubt(began)
+            self.probe_again(began)
 
-    def _confirm_silence(self, record: _Record, began: float) -> None:
-        if record.silent_since is None:
-            record.silent_since = began
-        if not record.is_confirmed:
-            record.is_confirmed = True
-            self.changed.emit(record.worker.name)
+    def _confirm_silence(self, state: _State, began: float) -> None:
+        if state.silent_since is None:
+            state.silent_since = began
+        if not state.is_confirmed:
+            state.is_confirmed = True
+            self.changed.emit(state.worker.name)
 
-    def _end_silence(self, record: _Record) -> None:
+    def _end_silence(self, state: _State) -> None:
         """Others that were silent at the same time may have been so for the same reason."""
-        since, record.silent_since = record.silent_since, None
+        since, state.silent_since = state.silent_since, None
         if since is not None:
-            self.doubt(since)
+            self.probe_again(since)
 
     async def _ask_others(self) -> bool:
         await anyio.sleep(_BEFORE_ASKING_OTHERS.delay(self._failures_of_others + 1))
@@ -140,6 +139,6 @@ class Liveness:
 
     async def _connected_worker_answers(self) -> bool:
         """One can seem connected long after its watches have died. True if there is none."""
-        workers = (record.worker for record in self._records.values())
-        witness = next((worker for worker in workers if worker.is_connected), None)
-        return witness is None or await witness.still_answers()
+        workers = (state.worker for state in self._states.values())
+        connected = next((worker for worker in workers if worker.is_connected), None)
+        return connected is None or await connected.still_answers()

@@ -16,6 +16,7 @@ from dispatcher.kube.resources import (
     CLUSTER_PROFILES,
     KUBE_SYSTEM,
     NAMESPACES,
+    RESOURCE_CLAIM_TEMPLATES,
     SECRETS,
     Json,
     ObjectKey,
@@ -29,10 +30,7 @@ from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
 
-_UNPACKED_BYTES = 1 << 20  # of each kind that tenants can make; some 250 Workloads
-CLAIM_TEMPLATES = Resource(
-    "resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates"
-)
+_UNPACKED_BYTES = 1 << 20  # of each kind that users can create; about 250 Workloads
 
 
 class ManagerCluster:
@@ -54,7 +52,7 @@ class ManagerCluster:
         self.profiles = Informer(CLUSTER_PROFILES, own_namespace)
         self.namespaces = bounded(NAMESPACES)
         self.flavors = Informer(api.RESOURCE_FLAVORS)
-        self.claim_templates = bounded(CLAIM_TEMPLATES)
+        self.claim_templates = bounded(RESOURCE_CLAIM_TEMPLATES)
         self._claim_templates = Index(
             self.claim_templates.cache, lambda template: [ObjectKey.of(template).namespace]
         )
@@ -88,7 +86,7 @@ class ManagerCluster:
         """A role may forbid these, which affects only the jobs that need them."""
         self._skipped: set[Resource] = set()
         self.unlisted = set(self.jobs)
-        """The job kinds whose cache has never been in step, and so says nothing."""
+        """The job kinds that have never been listed. Their empty caches prove nothing."""
 
     @property
     def uid(self) -> str | None:
@@ -193,9 +191,9 @@ class ManagerCluster:
             return
         absent = {kind for kind, informer in self.jobs.items() if informer.is_absent}
         arrived = {kind for kind in self._skipped if self.jobs[kind].healthy}
-        if news := absent - self._skipped:
+        if newly := absent - self._skipped:
             log.info(
-                "Skipping job kinds until the manager serves them", kinds=sorted(map(str, news))
+                "Skipping job kinds until the manager serves them", kinds=sorted(map(str, newly))
             )
         if arrived:
             log.info("The manager now serves more job kinds", kinds=sorted(map(str, arrived)))

@@ -45,11 +45,11 @@ class Outage:
     reason: str
     message: str
     silent_since: float = math.inf
-    """Infinite while it is too early to say, or while the worker may well be alive."""
+    """Infinite while it is too early to say, or while the worker may still be alive."""
     is_dead: bool = False
     """Whether an operator has declared that nothing runs there."""
     since: float = math.inf
-    """When we lost sight of it, whatever the cause. Infinite while it is too early to say."""
+    """Since when we cannot read it, for any cause. Infinite while it is too early to say."""
     is_at_new_address: bool = False
     """Whether nothing answers at an address where it was never seen, which proves nothing."""
 

@@ -3,7 +3,7 @@
 Managers with default settings share one origin, so each also marks its objects with its UID. An
 object without a mark, from MultiKueue or an earlier release, is ours only if a Workload or a job on
 our manager accounts for it. That evidence goes when the job is deleted, so it is remembered, and
-the mirror is marked. A copy cannot be, since no role need allow that; its mirror vouches for it.
+the mirror is marked. The role may not allow marking a copy, so a copy counts as its mirror does.
 """
 
 from dispatcher.fleet.manager import ManagerCluster
@@ -12,7 +12,7 @@ from dispatcher.kube.meta import annotations_of, controller_of, merged, uid_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 
 
 class Ownership:
@@ -43,7 +43,7 @@ class Ownership:
         return uid_of(obj) in self._adopted
 
     def note_change(self, worker: Worker, old: Json | None, new: Json | None) -> None:
-        """Looks at each object as it comes, while the evidence lasts."""
+        """Judges each object as it arrives, while its Workload or job still exists."""
         if old and not (new and uid_of(new) == uid_of(old)):
             self._adopted.discard(uid_of(old))
         if new:
@@ -68,8 +68,8 @@ class Ownership:
 
     def _is_for_job(self, copy: Json) -> bool:
         stamp = Stamp.on(copy)
-        namesakes = (jobs.cache.get(ObjectKey.of(copy)) for jobs in self._manager.jobs.values())
-        return stamp is not None and any(job and uid_of(job) == stamp.job_uid for job in namesakes)
+        same_name = (jobs.cache.get(ObjectKey.of(copy)) for jobs in self._manager.jobs.values())
+        return stamp is not None and any(job and uid_of(job) == stamp.job_uid for job in same_name)
 
     def _is_for_workload(self, obj: Json, key: ObjectKey, worker: Worker) -> bool:
         if not (found := self._manager.workloads.cache.get(key)):
@@ -78,7 +78,7 @@ class Ownership:
         if stamp := Stamp.on(obj):
             owners = (owner.uid for owner in workload.owners)
             return stamp.workload_uid == workload.uid or stamp.job_uid in owners
-        if controller_of(found) or workload.replica is not None:
+        if controller_of(found) or workload.shape is Shape.REPLICATED:
             return True  # Kueue derives its name from the job's UID
         # People choose the names of Pod groups, so another manager may have the same.
         is_nominated = worker.name in workload.nominations and _created(obj) >= _created(found)

@@ -27,7 +27,7 @@ class Route:
     profile: str | None = None
     problem: str | None = None
     namespace_selectors: dict[str, str] = field(default_factory=dict)
-    """Of the clusters that have one."""
+    """By cluster, for those that have one."""
     automates_quota: bool = False
     out_of_service: tuple[str, ...] = ()
     """The config's other clusters, which are dead or being deleted."""
@@ -42,7 +42,7 @@ class Routes:
         self.namespace_changed: Signal[[str]] = Signal()
         """The jobs of that namespace may go to other clusters than before."""
         self._manager = manager
-        self._controller_name = configuration.controller_name
+        self.controller_name = configuration.controller_name
         self._namespaces = Selector.from_json(configuration.namespace_selector.as_json())
         self._routes: dict[str, Route | None] = {}
         for informer in (manager.checks, manager.configs, manager.clusters):
@@ -50,7 +50,7 @@ class Routes:
         manager.namespaces.cache.changed.connect(self._on_namespace)
 
     def is_ours(self, check: Json | None) -> bool:
-        return check is not None and check["spec"]["controllerName"] == self._controller_name
+        return check is not None and check["spec"]["controllerName"] == self.controller_name
 
     def of(self, check_name: str) -> Route | None:
         """None if the check is not ours."""
@@ -64,7 +64,7 @@ class Routes:
     def checks_of(self, cluster_queue: Json) -> QueueChecks:
         checks = self._manager.checks.cache
         return QueueChecks.of(
-            cluster_queue, lambda name: checks.get(ObjectKey("", name)), self._controller_name
+            cluster_queue, lambda name: checks.get(ObjectKey("", name)), self.controller_name
         )
 
     def of_queue(self, cluster_queue: Json) -> Route | None:

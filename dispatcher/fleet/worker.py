@@ -62,22 +62,22 @@ class Worker:
         self.verifier = IdentityVerifier(name)
         self.last_rest_config: RestConfig | None = None
         self.has_ever_synced = False
-        """Until then, that its caches are empty says nothing."""
-        holding = partial(Informer, scope=ours, may_be_absent=True, unpacked_bytes=_UNPACKED_BYTES)
-        self.mirrors = holding(api.WORKLOADS)
-        self.copies = {kind: holding(kind, needed_for=jobs) for kind, jobs in job_kinds.items()}
+        """Until it has, an empty cache does not mean that the worker has nothing."""
+        remote = partial(Informer, scope=ours, may_be_absent=True, unpacked_bytes=_UNPACKED_BYTES)
+        self.mirrors = remote(api.WORKLOADS)
+        self.copies = {kind: remote(kind, needed_for=jobs) for kind, jobs in job_kinds.items()}
         self.facts = {kind: Informer(kind, may_be_absent=True) for kind in facts}
-        """What placement would like to know. The worker need not show it."""
+        """Queues and the like, for placement. The worker's role may forbid them."""
         self.dependencies = {
             kind: Informer(kind, scope, unpacked_bytes=_UNPACKED_BYTES)
             for kind, scope in dependencies.items()
         }
-        """What was sent ahead of copies. The worker need not show this either."""
+        """Sent ConfigMaps and Secrets. The role may forbid these too."""
         self.health_changed: Signal[[]] = Signal()
         self.requested: Signal[[str, int | None, float]] = Signal()
-        self._holdings = {api.WORKLOADS: self.mirrors, **self.copies}
+        self._remote = {api.WORKLOADS: self.mirrors, **self.copies}
         self.informers = [
-            *self._holdings.values(),
+            *self._remote.values(),
             *self.facts.values(),
             *self.dependencies.values(),
         ]
@@ -98,7 +98,7 @@ class Worker:
         self._server_is_up = False
         self._interrupted = anyio.Event()
         self._unanswered = anyio.Event()
-        self._blind_since = dict.fromkeys(self._holdings, anyio.current_time())
+        self._stale_since = dict.fromkeys(self._remote, anyio.current_time())
         for informer in self.informers:
             informer.health_changed.connect(self._note_health)
         self._identifying = [self.facts[kind] for kind in IDENTIFYING_KINDS if kind in self.facts]
@@ -107,12 +107,12 @@ class Worker:
 
     @property
     def is_connected(self) -> bool:
-        return self.mirrors.healthy and not self._is_barred
+        return self.mirrors.healthy and not self._is_unusable
 
     @property
     def is_settled(self) -> bool:
         """False while it is too early to say how the worker is."""
-        return self._is_barred or all(each.settled for each in self.informers)
+        return self._is_unusable or all(each.settled for each in self.informers)
 
     @property
     def seems_silent(self) -> bool:
@@ -121,7 +121,7 @@ class Worker:
             return False
         if self._connection_error:
             return is_silence(self._connection_error)
-        return any(is_silence(each.error) for each in self._holdings.values())
+        return any(is_silence(each.error) for each in self._remote.values())
 
     @property
     def problem(self) -> Unusable | None:
@@ -145,9 +145,9 @@ class Worker:
 
     def stale_since(self, job_kind: Resource | None) -> float | None:
         """None if we can see the mirrors, and the copies of that kind. Infinite until we know."""
-        if not self._blind_since:
+        if not self._stale_since:
             return None
-        moments = [self._blind_since.get(kind) for kind in (api.WORKLOADS, job_kind) if kind]
+        moments = [self._stale_since.get(kind) for kind in (api.WORKLOADS, job_kind) if kind]
         since = min((moment for moment in moments if moment is not None), default=None)
         return since if since is None or self.is_settled else math.inf
 
@@ -167,7 +167,7 @@ class Worker:
         return list(dict.fromkeys(chain(mirrored, *self._copies_by_workload.values())))
 
     def informer_of(self, kind: Resource) -> Informer:
-        return self._holdings[kind]
+        return self._remote[kind]
 
     def use(self, access: RestConfig | Unusable) -> None:
         """Reconnects or disconnects, unless nothing has changed."""
@@ -185,7 +185,7 @@ class Worker:
     async def requesting(self) -> AsyncIterator[VerifyingClient]:
         """A request that gets no answer has the connection checked. A webhook may be the cause."""
         client = self._client
-        if not client or self._is_barred:
+        if not client or self._is_unusable:
             raise Unreachable(f"there is no connection to {self.name}")
         try:
             yield client
@@ -195,18 +195,18 @@ class Worker:
             raise
 
     async def still_answers(self) -> bool:
-        """Reconnects if not, since watches that have died only seem quiet."""
+        """Reconnects if it does not, since a dead watch looks the same as a quiet one."""
         client = self._client
         answered = client is not None and await answers(client)
         if not answered and client and client is self._client and self.is_connected:
             self.reconnect()
         return answered
 
-    async def answers_afresh(self, patience: float) -> bool:
+    async def answers_afresh(self, timeout: float) -> bool:
         """Whether its API server answers in any way, on a new connection."""
         assert self.last_rest_config
         rest_config, on_request = self.last_rest_config, self.requested.emit
-        async with Client(rest_config, timeout=patience, on_request=on_request) as client:
+        async with Client(rest_config, timeout=timeout, on_request=on_request) as client:
             return await answers(client)
 
     def note_server_is_up(self, is_up: bool) -> None:
@@ -229,7 +229,7 @@ class Worker:
                 await anyio.sleep(_PAUSE_AFTER_CRASH_SECONDS)
 
     @property
-    def _is_barred(self) -> bool:
+    def _is_unusable(self) -> bool:
         return isinstance(self._access, Unusable) or self._connection_error is not None
 
     async def _connect_until_interrupted(self, rest_config: RestConfig) -> None:
@@ -304,19 +304,19 @@ class Worker:
             self._note_identifying_objects()
 
     def _note_identifying_objects(self) -> None:
-        in_sight = [each.cache.values() for each in self._identifying if each.healthy]
+        readable = [each.cache.values() for each in self._identifying if each.healthy]
         is_whole = all(each.is_synced or each.is_forbidden for each in self._identifying)
-        if in_sight and is_whole and not self._is_barred and not self._interrupted.is_set():
-            self.verifier.note_objects(in_sight)
+        if readable and is_whole and not self._is_unusable and not self._interrupted.is_set():
+            self.verifier.note_objects(readable)
 
     def _note_health(self) -> None:
-        for kind, informer in self._holdings.items():
-            # A job kind that the worker does not serve has no copies to lose sight of.
-            is_in_sight = informer.healthy or (informer.is_absent and kind != api.WORKLOADS)
-            if is_in_sight and not self._is_barred:
-                self._blind_since.pop(kind, None)
+        for kind, informer in self._remote.items():
+            # A job kind that the worker does not serve has no copies, so its cache is current.
+            is_current = informer.healthy or (informer.is_absent and kind != api.WORKLOADS)
+            if is_current and not self._is_unusable:
+                self._stale_since.pop(kind, None)
             else:
-                self._blind_since.setdefault(kind, anyio.current_time())
+                self._stale_since.setdefault(kind, anyio.current_time())
         self.has_ever_synced |= self.is_connected and self.is_settled
         self._server_is_up &= self.seems_silent
         self._note_identifying_objects()

@@ -71,7 +71,7 @@ def _faults(
     flavors = {each["name"] for group in groups for each in group["flavors"]}
     applies_to = {
         rule["name"]: set(rule.get("onFlavors") or flavors)
-        for rule in check_rules_of(cluster_queue)
+        for rule in _check_rules_of(cluster_queue)
         if rule["name"] in ours
     }
     for check, named in applies_to.items():
@@ -114,26 +114,18 @@ def _joined(names: Iterable[str]) -> str:
     return ", ".join(sorted(names))
 
 
-def check_rules_of(cluster_queue: Json) -> list[Json]:
+def _check_rules_of(cluster_queue: Json) -> list[Json]:
     """Each has a check's `name`, and perhaps `onFlavors`."""
     strategy = (cluster_queue.get("spec") or {}).get("admissionChecksStrategy") or {}
     return strategy.get("admissionChecks") or []
 
 
 def check_names_of(cluster_queue: Json) -> list[str]:
-    return [rule["name"] for rule in check_rules_of(cluster_queue)]
-
-
-def flavors_left_out(cluster_queue: Json, rule: Json) -> set[str]:
-    """Those of the queue's flavors that the rule's check does not apply to."""
-    if not rule.get("onFlavors"):
-        return set()
-    groups = resource_groups_of(cluster_queue)
-    return {each["name"] for group in groups for each in group["flavors"]} - set(rule["onFlavors"])
+    return [rule["name"] for rule in _check_rules_of(cluster_queue)]
 
 
 def has_flavor(workload: Workload) -> bool:
-    """Kueue drops every check from one that it admits without."""
+    """Kueue drops every check from a Workload that it admits without a flavor."""
     return any(each.get("flavors") for each in workload.pod_set_assignments)
 
 
@@ -162,7 +154,7 @@ def config_of(check: Json) -> str | None:
 
 
 def why_no_config(check: Json) -> str | None:
-    """In MultiKueue's words."""
+    """The text is MultiKueue's."""
     parameters = _parameters_of(check)
     if not parameters:
         return "missing parameters reference"

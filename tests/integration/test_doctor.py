@@ -9,9 +9,9 @@ import yaml
 
 from dispatcher import with_leader_election
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY, identify
+from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY
 from dispatcher.app.options import Options
-from dispatcher.app.permissions import manager_cluster_rules, manager_namespace_rules, worker_rules
+from dispatcher.app.permissions import manager_permissions, rules_for, worker_rules
 from dispatcher.kube.client import Client
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
@@ -26,10 +26,9 @@ from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import CRDS, new
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
-from dispatcher.tools.doctor.collect import collect
-from dispatcher.tools.doctor.collect_manager import FILE
+from dispatcher.tools.doctor.collect_manager import KUEUE_FILE
 from dispatcher.tools.doctor.findings import FindingStatus
-from dispatcher.tools.doctor.rules import diagnose
+from dispatcher.tools.doctor.run import run_doctor
 from dispatcher_adapters import BatchJob
 from tests.support import chart
 from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file
@@ -83,10 +82,10 @@ def without(rules, *resources):
 
 
 async def grant_on_manager(fleet, *lacking):
-    rules = manager_cluster_rules(ADAPTERS, Configuration())
-    [in_namespace] = manager_namespace_rules(Configuration()).values()
+    needed = manager_permissions(ADAPTERS, Configuration())
+    rules = rules_for(needed) + rules_for(needed, Configuration().namespace)
     account = ObjectKey(fleet.secrets_namespace, "dispatcher")
-    await fleet.manager.cluster.service_account(account, without(rules + in_namespace, *lacking))
+    await fleet.manager.cluster.service_account(account, without(rules, *lacking))
 
 
 async def grant_on_worker(fleet, site, *lacking):
@@ -136,8 +135,7 @@ async def add_cluster(fleet, name, kubeconfig=None):
 
 async def consult(fleet, access=None, *, timeout=30, **options):
     async with Client((access or fleet.manager.link).rest_config) as manager:
-        facts = await collect(manager, await identify(manager, None), timeout=timeout)
-    return diagnose(facts, **options).findings
+        return (await run_doctor(manager, None, timeout=timeout, **options)).findings
 
 
 def said(findings, check, cluster="", status=FindingStatus.FAULT):
@@ -188,7 +186,7 @@ async def test_faults_on_the_manager(make_fleet):
     await install(fleet, adapters={"custom": [{"name": "Absent.v1.doctor.example"}]})
     await install(fleet, "twin", leaderElection={"resourceName": "other"})
     await grant_on_manager(fleet, "jobs/status", "secrets", "resourceflavors")
-    kueue = {FILE: "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"}
+    kueue = {KUEUE_FILE: "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"}
     astray = f"{fleet.name}-astray"
     queue = manifests.cluster_queue(f"{fleet.name}-split", {"cpu": "1"}, [fleet.check, astray])
     flavors = queue["spec"]["resourceGroups"][0]["flavors"]
@@ -238,7 +236,7 @@ async def test_faults_on_the_manager(make_fleet):
     assert f"no effect on LocalQueue {fleet.namespace}/" in said(findings, "annotations")
     checks = said(findings, "admission-checks")
     assert "names profile cheapest" in checks
-    assert f"does not apply {fleet.check} to flavors {fleet.name}-split" in checks
+    assert f"a job that gets {fleet.name}-split would run nowhere" in checks
     assert 'MultiKueueConfig.kueue.x-k8s.io "absent" not found' in checks
     assert "leads to unjoined, with no MultiKueueCluster" in checks
     assert f"several checks that dispatch: {fleet.check}, {astray}" in checks
@@ -257,7 +255,7 @@ async def test_faults_on_the_manager(make_fleet):
     assert "Kueue nominates workers itself" in said(nominating, "controllers")
     assert "no AdmissionCheck has" in said(nominating, "admission-checks")
 
-    gate_off = {FILE: kueue[FILE] + "featureGates: {MultiKueue: false}\n"}
+    gate_off = {KUEUE_FILE: kueue[KUEUE_FILE] + "featureGates: {MultiKueue: false}\n"}
     await manager.apply(new(CONFIG_MAPS, "kueue-manager-config", system, data=gate_off))
     assert "Kueue's MultiKueue is off" in said(await consult(fleet), "controllers")
 

@@ -67,7 +67,7 @@ async def test_two_dispatchers_each_reach_the_estimators_of_their_own_namespace(
 async def test_the_doctor_names_each_estimator_that_does_not_answer(fleet):
     where = {"service_namespace": fleet.name}
 
-    def patient(**settings):
+    def installation(**settings):
         patch = {"namespace": fleet.secrets_namespace, "estimator": {**where, **settings}}
         return Installation(loader.override(Configuration(), patch), [], "the test")
 
@@ -81,9 +81,13 @@ async def test_the_doctor_names_each_estimator_that_does_not_answer(fleet):
         await publish(fleet, "worker2", broken.port, **where)
         one, two = (site.name for site in fleet.workers.values())
 
-        report = diagnose(await collect(fleet.manager.client, patient(enabled=True), timeout=10))
+        report = diagnose(
+            await collect(fleet.manager.client, installation(enabled=True), timeout=10)
+        )
         with_files = await collect_estimators(
-            FactReader(fleet.manager.client, 10), patient(ca_file="ca"), [one, "podless", "absent"]
+            FactReader(fleet.manager.client, 10),
+            installation(ca_file="ca"),
+            [one, "podless", "absent"],
         )
 
     found = {each.cluster: each for each in report.findings if each.check == "estimator"}

@@ -78,18 +78,21 @@ class Operator:
             check=self.fleet.check,
             worker_namespace=self.fleet.namespace,
         )
-        worker = Side("worker", site.client)
-        await replace(usual, **changes).run(self.manager, worker, self.progress(dry_run))
+        await replace(usual, **changes).run(self.manager, self.progress(dry_run))
 
     async def leave(self, *, force=False, dry_run=False, manager_only=False):
         leaving = Leave(self.name, self.options.configuration, force)
         await leaving.run(
-            self.manager, None if manager_only else self.worker, self.progress(dry_run)
+            self.manager,
+            None if manager_only else self.site.cluster.rest_config,
+            self.progress(dry_run),
         )
 
     async def drain(self, *, timeout=30, force=False, dry_run=False):
-        tenancy = WorkerWorkloads(self.name, self.options.configuration)
-        return await Drain(self.manager, tenancy, self.progress(dry_run), force=force).run(timeout)
+        workloads = WorkerWorkloads(self.name, self.options.configuration)
+        return await Drain(self.manager, workloads, self.progress(dry_run), force=force).run(
+            timeout
+        )
 
     async def made(self):
         """All that join has made, by side and kind."""

@@ -1,7 +1,8 @@
 """`dispatcher doctor`"""
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import Annotated
 
 import typer
 
@@ -10,10 +11,6 @@ from dispatcher.cli.output import print_document
 from dispatcher.cli.runner import ExitCode, on_manager
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.settings.errors import ConfigurationError
-
-if TYPE_CHECKING:
-    from dispatcher.kube.client import Client
-    from dispatcher.tools.doctor.findings import DoctorReport
 
 _NAMESPACED = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]+)")
 
@@ -45,22 +42,22 @@ def doctor(
     output: flags.Output = "table",
 ) -> None:
     """Check the manager and its workers for faults. It gives remedies, and changes nothing."""
-    from dispatcher.app.installation import identify
     from dispatcher.cli.printers.doctor import print_report
-    from dispatcher.tools.doctor.collect import collect
-    from dispatcher.tools.doctor.rules import diagnose
+    from dispatcher.tools.doctor.run import run_doctor
 
     chosen = _key("--installation", installation)
     account = _key("--service-account", service_account)
     options = flags.options_of(config, kubeconfig, context)
 
-    async def consult(manager: "Client") -> "DoctorReport":
-        given = options.configuration if config else None
-        patient = await identify(manager, given, installation=chosen, service_account=account)
-        facts = await collect(manager, patient, timeout=timeout)
-        return diagnose(facts, back_to_multikueue=back_to_multikueue)
-
-    report = on_manager(options, consult)
+    check = partial(
+        run_doctor,
+        given=options.configuration if config else None,
+        config_map=chosen,
+        service_account=account,
+        timeout=timeout,
+        back_to_multikueue=back_to_multikueue,
+    )
+    report = on_manager(options, check)
     if output == "table":
         print_report(report)
     else:

@@ -102,7 +102,6 @@ def join(
 ) -> None:
     """Add a worker to the fleet. It gets a minimal role; run this again to update that."""
     from dispatcher.app.installation import require_defaults_in_force
-    from dispatcher.kube.client import Client
     from dispatcher.tools.membership.account import WorkerAddress
     from dispatcher.tools.membership.attributes import Attributes
     from dispatcher.tools.membership.changes import Progress, Side
@@ -135,8 +134,7 @@ def join(
     async def work(manager: Side, progress: Progress) -> None:
         if not config:
             await require_defaults_in_force(manager.client)
-        async with Client(rest_config) as worker:
-            await joining.run(manager, Side("worker", worker), progress)
+        await joining.run(manager, progress)
 
     _run(options, work, dry_run)
 
@@ -160,7 +158,6 @@ def leave(
 
     This deletes everything that `join` and the dispatcher made for the worker.
     """
-    from dispatcher.kube.client import Client
     from dispatcher.tools.membership.changes import Progress, Side
     from dispatcher.tools.membership.leave import Leave
 
@@ -168,12 +165,10 @@ def leave(
     leaving = Leave(name, options.configuration, force)
 
     async def work(manager: Side, progress: Progress) -> None:
-        if manager_only:
-            await leaving.run(manager, None, progress)
-            return
-        rest_config = _find_worker(options, name, worker_kubeconfig, worker_context)
-        async with Client(rest_config) as worker:
-            await leaving.run(manager, Side("worker", worker), progress)
+        worker = (
+            None if manager_only else _find_worker(options, name, worker_kubeconfig, worker_context)
+        )
+        await leaving.run(manager, worker, progress)
 
     _run(options, work, dry_run)
 

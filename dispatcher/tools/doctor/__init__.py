@@ -1,5 +1,5 @@
 """Finds what is wrong with a fleet, and changes nothing.
 
-`installation` settles which dispatcher is meant, `examination` gathers `facts`, and the pure `rules`
-turn those into `findings`.
+`run` finds the installation to check, `collect` reads `facts` from the clusters, and the pure
+`rules` turn those into `findings`.
 """

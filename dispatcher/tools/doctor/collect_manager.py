@@ -1,4 +1,4 @@
-"""What the manager shows to the user."""
+"""What the manager shows to the user, Kueue's own settings included."""
 
 import asyncio
 import re
@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from dispatcher import yamltree
-from dispatcher.app import permissions
+from dispatcher.app.permissions import Permission, Plurals, find_plurals, manager_permissions
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.bases import ManagedByAdapter
 from dispatcher.kube.client import EVERYTHING, Scope
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
@@ -24,7 +24,6 @@ from dispatcher.kube.resources import (
     Resource,
 )
 from dispatcher.kueue import api
-from dispatcher.kueue.checks import check_rules_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration, LeaderElectionSettings
@@ -34,14 +33,17 @@ from dispatcher.tools.doctor.facts import (
     Installation,
     KueueSettings,
     ManagerFacts,
-    Permission,
     QueueFacts,
     Routing,
     Unread,
     known,
 )
-from dispatcher.tools.doctor.reader import FactReader, all_of, permissions_in
+from dispatcher.tools.doctor.reader import FactReader
 
+KUEUE_FILE = "controller_manager_config.yaml"
+_GATE_IN_FLAG = re.compile(r"(MultiKueue\w*)\s*=\s*(\w+)")
+_IMAGE_BEFORE_0_20 = re.compile(r":v0\.1?[0-9]\.")
+_FALSE = ("false", "f", "0")
 _RELATED = {
     NAMESPACES: EVERYTHING,
     api.LOCAL_QUEUES: EVERYTHING,
@@ -50,31 +52,31 @@ _RELATED = {
 }
 
 
-async def collect_manager(ask: FactReader, installation: Installation) -> ManagerFacts:
+async def collect_manager(reader: FactReader, installation: Installation) -> ManagerFacts:
     configuration = installation.configuration
-    served = await ask.served(
+    served = await reader.served(
         [*KUEUE_ON_MANAGER, *(each.resource for each in installation.adapters)]
     )
     adapters = [each for each in installation.adapters if each.resource in served]
-    plurals = await permissions.find_plurals(ask.client, adapters)
+    plurals = await find_plurals(reader.client, adapters)
     own_lease = ObjectKey(configuration.lease_namespace, configuration.lease_name)
-    usual_lease = configuration.model_copy(
+    default_lease = configuration.model_copy(
         update={"leader_election": LeaderElectionSettings()}
     ).lease_name
     denied, (routing, queues), kueue, webhooks = await asyncio.gather(
-        _denied(ask, installation, adapters, plurals),
-        _routing_and_queues(ask, configuration),
-        read_kueue_settings(ask, configuration),
-        ask.listing(MUTATING_WEBHOOKS),
+        _denied(reader, installation, adapters, plurals),
+        _routing_and_queues(reader, configuration),
+        read_kueue_settings(reader, configuration),
+        reader.listing(MUTATING_WEBHOOKS),
     )
-    has_managed_by = [each for each in adapters if isinstance(each, ManagedByAdapter)]
+    has_managed_by = [each for each in adapters if each.has_managed_by]
     lease, leases, workloads, gated, managed, related = await asyncio.gather(
-        ask.attempt(f"get Lease {own_lease}", ask.client.find(LEASES, own_lease)),
-        ask.listing(LEASES, Scope(fields=f"metadata.name={usual_lease}")),
-        ask.listing(api.WORKLOADS),
-        _joined(ask, _queued(each for each in adapters if each not in has_managed_by)),
-        _joined(ask, _queued(has_managed_by)),
-        _joined(ask, _RELATED),
+        reader.read(f"get Lease {own_lease}", reader.client.find(LEASES, own_lease)),
+        reader.listing(LEASES, Scope(fields=f"metadata.name={default_lease}")),
+        reader.listing(api.WORKLOADS),
+        _list_all(reader, _queued(each for each in adapters if each not in has_managed_by)),
+        _list_all(reader, _queued(has_managed_by)),
+        _list_all(reader, _RELATED),
     )
     return ManagerFacts(
         served=served,
@@ -85,7 +87,7 @@ async def collect_manager(ask: FactReader, installation: Installation) -> Manage
         webhooks=webhooks,
         kueue=kueue,
         lease=lease,
-        namesake_leases=leases,
+        similar_leases=leases,
         workloads=workloads if isinstance(workloads, Unread) else list(map(Workload, workloads)),
         gated=gated,
         managed=managed,
@@ -94,28 +96,25 @@ async def collect_manager(ask: FactReader, installation: Installation) -> Manage
 
 
 async def _denied(
-    ask: FactReader,
+    reader: FactReader,
     installation: Installation,
     adapters: Sequence[JobAdapter],
-    plurals: permissions.Plurals,
+    plurals: Plurals,
 ) -> Fact[list[Permission]]:
     if not installation.service_account:
         return Unread(
             "the dispatcher's service account is not known", "Name it with --service-account"
         )
-    configuration = installation.configuration
-    needed = permissions_in(permissions.manager_cluster_rules(adapters, configuration, plurals))
-    for namespace, rules in permissions.manager_namespace_rules(configuration).items():
-        needed += permissions_in(rules, namespace)
-    return await ask.denied(needed, installation.service_account)
+    needed = manager_permissions(adapters, installation.configuration, plurals)
+    return await reader.denied(needed, installation.service_account)
 
 
 def _queued(adapters: Iterable[JobAdapter]) -> dict[Resource, Scope]:
     return {each.resource: Scope(labels=each.selector or api.QUEUE_NAME) for each in adapters}
 
 
-async def _joined(ask: FactReader, scopes: Mapping[Resource, Scope]) -> Fact[list[Json]]:
-    listings = await all_of(ask.listing(kind, scope) for kind, scope in scopes.items())
+async def _list_all(reader: FactReader, scopes: Mapping[Resource, Scope]) -> Fact[list[Json]]:
+    listings = await all_of(reader.listing(kind, scope) for kind, scope in scopes.items())
     try:
         return [obj for listing in listings for obj in known(listing)]
     except Unread as unread:
@@ -123,18 +122,18 @@ async def _joined(ask: FactReader, scopes: Mapping[Resource, Scope]) -> Fact[lis
 
 
 async def _routing_and_queues(
-    ask: FactReader, configuration: Configuration
+    reader: FactReader, configuration: Configuration
 ) -> tuple[Fact[Routing], Fact[QueueFacts]]:
-    """The dispatcher's own `Routes` decides, over caches that are filled once."""
-    caches = ManagerCluster(ask.client, configuration, ())
+    """Fills the dispatcher's own caches once, so that its own `Routes` can decide."""
+    caches = ManagerCluster(reader.client, configuration, ())
     checks, configs, clusters, namespaces, local_queues, cluster_queues = await all_of(
         [
             *(
-                _fill(ask, each)
+                _fill(reader, each)
                 for each in (caches.checks, caches.configs, caches.clusters, caches.namespaces)
             ),
-            ask.listing(api.LOCAL_QUEUES),
-            ask.listing(api.CLUSTER_QUEUES),
+            reader.listing(api.LOCAL_QUEUES),
+            reader.listing(api.CLUSTER_QUEUES),
         ]
     )
     routes = Routes(caches, configuration)
@@ -146,7 +145,7 @@ async def _routing_and_queues(
     except Unread as unread:
         return unread, unread
     try:
-        dispatched = _routes_by_queue(known(local_queues), known(cluster_queues), ours)
+        dispatched = _routes_by_queue(known(local_queues), known(cluster_queues), routes)
     except Unread as unread:
         return routing, unread
     has_selectors = configuration.namespace_selector.as_json() or any(
@@ -160,8 +159,8 @@ async def _routing_and_queues(
     return routing, QueueFacts(known(cluster_queues), dispatched.keys(), by_worker)
 
 
-async def _fill(ask: FactReader, informer: Informer) -> Fact[list[Json]]:
-    listing = await ask.listing(informer.resource)
+async def _fill(reader: FactReader, informer: Informer) -> Fact[list[Json]]:
+    listing = await reader.listing(informer.resource)
     for obj in () if isinstance(listing, Unread) else listing:
         # A cache drops `managedFields`, which the rules need.
         informer.cache.record({**obj, "metadata": dict(obj["metadata"])})
@@ -169,14 +168,10 @@ async def _fill(ask: FactReader, informer: Informer) -> Fact[list[Json]]:
 
 
 def _routes_by_queue(
-    local_queues: Sequence[Json], cluster_queues: Sequence[Json], routes: Mapping[str, Route]
+    local_queues: Sequence[Json], cluster_queues: Sequence[Json], routes: Routes
 ) -> dict[ObjectKey, Route]:
-    by_cluster_queue = {
-        name: routes[rule["name"]]
-        for name, queue in _by_name(cluster_queues).items()
-        for rule in reversed(check_rules_of(queue))
-        if rule["name"] in routes
-    }
+    checks = {name: routes.checks_of(queue) for name, queue in _by_name(cluster_queues).items()}
+    by_cluster_queue = {name: routes.of(each.ours[0]) for name, each in checks.items() if each.ours}
     return {
         ObjectKey.of(queue): route
         for queue in local_queues
@@ -199,35 +194,30 @@ def _by_name(objects: Sequence[Json]) -> dict[str, Json]:
     return {ObjectKey.of(each).name: each for each in objects}
 
 
-# MERGED: Whether Kueue on the manager runs its own MultiKueue, as its ConfigMap and its flags say.
-
-
-FILE = "controller_manager_config.yaml"
-_GATE_IN_FLAG = re.compile(r"(MultiKueue\w*)\s*=\s*(\w+)")
-_IMAGE_BEFORE_0_20 = re.compile(r":v0\.1?[0-9]\.")
-_FALSE = ("false", "f", "0")
-
-
-async def read_kueue_settings(ask: FactReader, configuration: Configuration) -> Fact[KueueSettings]:
+async def read_kueue_settings(
+    reader: FactReader, configuration: Configuration
+) -> Fact[KueueSettings]:
     namespaces = dict.fromkeys([configuration.namespace, Configuration().namespace])
     try:
         for scope in map(Scope, namespaces):
-            for config_map in known(await ask.listing(CONFIG_MAPS, scope)):
-                if FILE in (config_map.get("data") or {}) and (content := _kueues(config_map)):
-                    deployments = await ask.listing(DEPLOYMENTS, scope)
+            for config_map in known(await reader.listing(CONFIG_MAPS, scope)):
+                if KUEUE_FILE in (config_map.get("data") or {}) and (
+                    content := _kueue_configuration(config_map)
+                ):
+                    deployments = await reader.listing(DEPLOYMENTS, scope)
                     return settings_from(ObjectKey.of(config_map), content, deployments)
     except Unread as unread:
         return unread
     return Unread(
-        f"no ConfigMap in {' or '.join(namespaces)} has Kueue's {FILE}",
-        "See for yourself that Kueue's gate MultiKueue is as docs/deploying.md asks",
+        f"no ConfigMap in {' or '.join(namespaces)} has Kueue's {KUEUE_FILE}",
+        "Check by hand that Kueue's feature gate MultiKueue is set as docs/deploying.md says",
     )
 
 
 def settings_from(
     key: ObjectKey, content: Json, deployments: Fact[Sequence[Json]]
 ) -> KueueSettings:
-    """Kueue takes gates from its file or from its flags, and refuses to start with both."""
+    """Kueue takes feature gates from its file or from its flags, and never from both."""
     gates = _section(content, "featureGates")
     is_optional = gates and isinstance(deployments, Unread)
     containers = [] if is_optional else _containers_reading(key.name, known(deployments))
@@ -243,10 +233,10 @@ def settings_from(
     )
 
 
-def _kueues(config_map: Json) -> Json | None:
-    """Other operators, such as JobSet's, give their files the same name."""
+def _kueue_configuration(config_map: Json) -> Json | None:
+    """None if it is another operator's. JobSet's file has the same name, for one."""
     try:
-        roots = yamltree.parse(config_map["data"][FILE].encode())
+        roots = yamltree.parse(config_map["data"][KUEUE_FILE].encode())
     except yamltree.BadYaml as error:
         raise Unread(
             f"ConfigMap {ObjectKey.of(config_map)} is not valid YAML: {error.cause}"

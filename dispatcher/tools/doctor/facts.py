@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
+from dispatcher.app.permissions import Permission
 from dispatcher.fleet.access import Unusable
 from dispatcher.fleet.routes import Route
 from dispatcher.jobs.adapter import JobAdapter
@@ -26,7 +27,7 @@ KUEUE_ON_MANAGER = (
 
 
 class Unread(Exception):
-    """Stands in a fact's place. Whatever needs that fact ends with it, as not checked."""
+    """Takes the place of a fact that could not be read. A rule that needs it is not checked."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause)
@@ -42,19 +43,9 @@ def known(fact: Fact[T]) -> T:
     return fact
 
 
-class Permission(NamedTuple):
-    verb: str
-    group: str
-    resource: str
-    """With its subresource, as in a rule."""
-    namespace: str = ""
-    name: str = ""
-    """Of the one object that it is for, if it is not for all."""
-
-
 @dataclass(frozen=True, slots=True)
 class Installation:
-    """The dispatcher in question."""
+    """The dispatcher that is being checked."""
 
     configuration: Configuration
     adapters: Sequence[JobAdapter]
@@ -65,10 +56,10 @@ class Installation:
     chosen: Collection[str] = ()
     """The adapters that someone asked for, and whose kinds are therefore expected."""
     absent_adapters: Sequence[str] = ()
-    """Those that it enables, and that are not installed on this machine."""
+    """Adapters that it enables, and that are not installed on this machine."""
     service_account: ObjectKey | None = None
-    installations: Fact[Mapping[ObjectKey, Configuration]] = field(default_factory=dict)
-    """All that the chart installed, by their ConfigMaps."""
+    installed: Fact[Mapping[ObjectKey, Configuration]] = field(default_factory=dict)
+    """The settings of each dispatcher that the chart installed, by ConfigMap."""
 
     @property
     def mirrors(self) -> bool:
@@ -79,7 +70,7 @@ class Installation:
 class Routing:
     checks: Mapping[str, Json]
     routes: Mapping[str, Route]
-    """Of the checks that are ours."""
+    """By name, for our own checks."""
     clusters: Mapping[str, Json]
 
 
@@ -89,7 +80,7 @@ class QueueFacts:
     dispatched: Collection[ObjectKey]
     """The LocalQueues that lead to our checks."""
     by_worker: Fact[Mapping[str, Collection[ObjectKey]]]
-    """Those whose jobs each worker may get."""
+    """By worker, the LocalQueues whose jobs it may get."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +94,7 @@ class KueueSettings:
 @dataclass(frozen=True, slots=True)
 class ManagerFacts:
     served: Collection[Resource]
-    """Of Kueue's kinds and the adapters'."""
+    """Which of Kueue's kinds and the adapters' kinds it serves."""
     plurals: Mapping[Resource, str]
     denied: Fact[Sequence[Permission]]
     routing: Fact[Routing]
@@ -111,13 +102,13 @@ class ManagerFacts:
     webhooks: Fact[Sequence[Json]]
     kueue: Fact[KueueSettings]
     lease: Fact[Json | None]
-    namesake_leases: Fact[Sequence[Json]]
-    """In any namespace, those whose name follows from our `controllerName`."""
+    similar_leases: Fact[Sequence[Json]]
+    """The Leases in any namespace that have the default name for our `controllerName`."""
     workloads: Fact[Sequence[Workload]]
     gated: Fact[Sequence[Json]]
     """The queued objects of the kinds that only a scheduling gate can hold back."""
     managed: Fact[Sequence[Json]] = ()
-    """Those of the other kinds."""
+    """The queued objects of the kinds that have `managedBy`."""
     related: Fact[Sequence[Json]] = ()
     """Namespaces, queues and queued Deployments, on which our annotations have no effect."""
 
@@ -128,12 +119,12 @@ class WorkerFacts:
     denied: Fact[Sequence[Permission]]
     local_queues: Fact[Mapping[ObjectKey, Json]]
     absent_namespaces: Collection[str] = ()
-    """Those that are needed, and known to be absent."""
+    """Namespaces that its jobs need, and that it is known to lack."""
     failure: KubeError | Unusable | Unread | None = None
     """Why there was no connection."""
 
     @classmethod
-    def after(cls, failure: KubeError | Unusable | Unread) -> "WorkerFacts":
+    def without_connection(cls, failure: KubeError | Unusable | Unread) -> "WorkerFacts":
         unread = Unread("there is no connection")
         return cls(unread, unread, unread, failure=failure)
 
@@ -149,5 +140,5 @@ class Facts:
 
     @property
     def adapters(self) -> list[JobAdapter]:
-        """Those whose kinds the manager serves. No job of another can exist."""
+        """Those whose kinds the manager serves, since no other job can exist."""
         return [each for each in self.installation.adapters if each.resource in self.manager.served]

@@ -1,14 +1,13 @@
-"""What the doctor has to say."""
+"""What the doctor reports, and the findings that the manager and the workers have in common."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dispatcher.app.permissions import OptionalRight
+from dispatcher.app.permissions import Permission, Permissions, spelled
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
-from dispatcher.tools.doctor.facts import Permission
-from dispatcher.tools.doctor.reader import permissions_in
+from dispatcher.telemetry import text
 
 _MOST_NAMED = 10
 
@@ -33,7 +32,7 @@ class Finding:
 @dataclass(frozen=True, slots=True)
 class DoctorReport:
     settings: str
-    """Where the settings came from that the fleet was judged by."""
+    """The source of the settings that the fleet was checked against."""
     findings: Sequence[Finding]
 
     @property
@@ -57,42 +56,17 @@ def warning(message: str, remedy: str) -> Finding:
 
 
 def listed(things: Iterable[object]) -> str:
-    names = sorted(set(map(str, things)))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    """Sorted, without repeats, and cut short if there are many."""
+    return text.listed(sorted(set(map(str, things))), _MOST_NAMED)
 
 
-# MERGED: What the rules for the manager and for workers say alike.
-
-
-def spelled(permissions: Iterable[Permission]) -> str:
-    """Such as "get, list jobs.batch and pods; patch jobs.batch/status"."""
-    verbs: dict[tuple[str, str], list[str]] = {}
-    for each in permissions:
-        resource, slash, subresource = each.resource.partition("/")
-        what = ".".join(filter(None, (resource, each.group))) + slash + subresource
-        what += f" {each.name}" if each.name else ""
-        verbs.setdefault((what, each.namespace), []).append(each.verb)
-    alike: dict[tuple[str, str], list[str]] = {}
-    for (what, namespace), them in verbs.items():
-        where = f" in namespace {namespace}" if namespace else ""
-        alike.setdefault((", ".join(them), where), []).append(what)
-    return "; ".join(f"{do} {' and '.join(what)}{where}" for (do, where), what in alike.items())
-
-
-def features_of(rights: Iterable[OptionalRight], namespace: str = "") -> dict[Permission, str]:
-    return {
-        each: right.feature for right in rights for each in permissions_in([right.rule], namespace)
-    }
-
-
-def optional_apart(
-    denied: Sequence[Permission], features: Mapping[Permission, str], holder: str, remedy: str
+def split_optional(
+    denied: Sequence[Permission], needed: Permissions, holder: str, remedy: str
 ) -> tuple[list[Permission], list[Finding]]:
-    """The permissions that are not for one feature alone, and a warning for each feature lost."""
+    """The required ones of those `denied`, and a warning for each optional feature lost."""
     by_feature: dict[str, list[Permission]] = {}
     for each in denied:
-        by_feature.setdefault(features.get(each, ""), []).append(each)
+        by_feature.setdefault(needed.get(each, ""), []).append(each)
     return by_feature.pop("", []), [
         warning(f"{holder} may not {spelled(lacking)}, which is needed to {feature}", remedy)
         for feature, lacking in by_feature.items()

@@ -1,4 +1,4 @@
-"""Which clusters the two contexts lead to, and the names of what `join` makes there."""
+"""The dispatcher's account on a worker, and the kubeconfig with which the manager uses it."""
 
 from base64 import b64decode, b64encode
 from contextlib import suppress
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from dispatcher import yamltree
-from dispatcher.fleet import identity as fleet_identity
 from dispatcher.fleet.access import safe_rest_config
+from dispatcher.fleet.identity import Identity
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.meta import annotations_of, uid_of
@@ -26,6 +26,10 @@ from dispatcher.kueue import names
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.membership.changes import Change, Side
 
+TOKEN_SECONDS = 30
+_POLL_SECONDS = 0.1
+_KEY = "kubeconfig"
+
 
 def secret_name(worker: str) -> str:
     return f"{worker}-kubeconfig"
@@ -33,7 +37,7 @@ def secret_name(worker: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ClusterPair:
-    """A cluster is known by the UID of its `kube-system`, since addresses change."""
+    """A manager and its worker. Each is known by its `kube-system`'s UID, as addresses change."""
 
     name: str
     manager_uid: str
@@ -44,44 +48,37 @@ class ClusterPair:
         cls, name: str, manager: Side, worker: Side, cluster: Json | None
     ) -> "ClusterPair":
         """`cluster` is the MultiKueueCluster, if the worker has joined before."""
-        identity = cls(name, await _uid_of(manager), await _uid_of(worker))
+        pair = cls(name, await _uid_of(manager), await _uid_of(worker))
         server = worker.client.server
-        if identity.worker_uid == identity.manager_uid:
+        if pair.worker_uid == pair.manager_uid:
             raise ConfigurationError(
                 f"{server} is both the manager and the worker. "
                 "Name the manager with --context, and the worker with --worker-context"
             )
-        if cluster and _recorded_uid(cluster) != identity.worker_uid:
+        if cluster and _recorded_uid(cluster) != pair.worker_uid:
             raise ConfigurationError(
                 f"{server} is not the cluster that joined as {name}. "
                 "Check --worker-context, or use another name for another cluster"
             )
-        return identity
+        return pair
 
     @property
     def account(self) -> str:
-        """Managers that share a worker each have their own."""
+        """The account's name. Managers that share a worker each have their own account."""
         return f"dispatcher-{self.name}-{self.manager_uid[:8]}"
 
 
 def _recorded_uid(cluster: Json) -> str | None:
-    """The dispatcher's record comes first: it is where an operator accepts a rebuilt cluster."""
+    """The dispatcher's annotation wins, since an operator edits it to accept a rebuilt cluster."""
     annotations = annotations_of(cluster)
     with suppress(ValueError):
-        if uid := fleet_identity.Identity.parse(annotations.get(names.WORKER_IDENTITY, "")).cluster:
+        if uid := Identity.parse(annotations.get(names.WORKER_IDENTITY, "")).cluster:
             return uid
     return annotations.get(names.WORKER_UID)
 
 
 async def _uid_of(side: Side) -> str:
     return uid_of(await side.client.get(NAMESPACES, KUBE_SYSTEM))
-
-
-# MERGED: The dispatcher's account on a worker: its role, and a token that does not expire.
-
-
-TOKEN_SECONDS = 30
-_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,19 +90,20 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class WorkerAccount:
-    """Its four objects have one name. The binding is the record of its namespace."""
+    """A role, a binding, a ServiceAccount and a token that does not expire, all of one name."""
 
     worker: Side
     key: ObjectKey
 
     @classmethod
     async def find(cls, worker: Side, name: str) -> "WorkerAccount | None":
+        """The binding tells which namespace the account is in."""
         binding = await worker.find_own(CLUSTER_ROLE_BINDINGS, ObjectKey("", name))
         subjects = (binding or {}).get("subjects") or ()
         namespace = next((s.get("namespace") for s in subjects if s["name"] == name), None)
         return cls(worker, ObjectKey(namespace, name)) if namespace else None
 
-    async def setting_up(self, rules: list[Json]) -> list[Change]:
+    async def creation(self, rules: list[Json]) -> list[Change]:
         name, worker = self.key.name, self.worker
         binding = {
             "roleRef": {"apiGroup": CLUSTER_ROLES.group, "kind": CLUSTER_ROLES.kind, "name": name},
@@ -125,7 +123,7 @@ class WorkerAccount:
         ]
 
     async def removal(self) -> list[Change]:
-        """The binding outlasts what it leads to, so that a removal that is cut short can go on."""
+        """The binding goes last, so that `find` still works after an interrupted removal."""
         global_key = ObjectKey("", self.key.name)
         parts = {
             SECRETS: self.key,
@@ -154,25 +152,19 @@ class WorkerAccount:
         )
 
 
-# MERGED: The kubeconfig by which the manager reaches a worker.
-
-
-_KEY = "kubeconfig"
-
-
 @dataclass(frozen=True, slots=True)
 class WorkerAddress:
-    """What the user has said of the way from the manager to the worker."""
+    """How the manager reaches the worker, according to the user's flags."""
 
     own: RestConfig
-    """The user's own way there."""
+    """The user's own connection to the worker."""
     server: str | None = None
     ca: bytes | None = field(default=None, repr=False)
 
     def secret_for(self, name: str, token: Token, stored: Json | None) -> Json:
         """The content of the manager's Secret. `stored` is that Secret, if there is one."""
-        way = self._way(token, endpoint_in(stored))
-        text = _kubeconfig(name, replace(way, ca=self.ca) if self.ca else way, token.value)
+        config = self._choose(token, rest_config_in(stored))
+        text = _kubeconfig(name, replace(config, ca=self.ca) if self.ca else config, token.value)
         try:
             safe_rest_config(text)
         except BadCredentials as error:
@@ -181,7 +173,7 @@ class WorkerAddress:
             ) from None
         return {"data": {_KEY: b64encode(text).decode()}}
 
-    def _way(self, token: Token, before: RestConfig | None) -> RestConfig:
+    def _choose(self, token: Token, before: RestConfig | None) -> RestConfig:
         own, server = self.own, self.server and self.server.rstrip("/")
         if before and not server:  # a join that only updates the role must not lose the address
             return before
@@ -192,19 +184,19 @@ class WorkerAddress:
         return own if own.verify_tls else replace(own, ca=token.ca)
 
 
-def endpoint_in(secret: Json | None) -> RestConfig | None:
+def rest_config_in(secret: Json | None) -> RestConfig | None:
     try:
         return safe_rest_config(b64decode((secret or {}).get("data", {}).get(_KEY, "")))
     except BadCredentials:
         return None
 
 
-def _kubeconfig(name: str, way: RestConfig, token: str) -> bytes:
+def _kubeconfig(name: str, config: RestConfig, token: str) -> bytes:
     cluster = {
-        "server": way.server,
-        "certificate-authority-data": b64encode(way.ca).decode(),
-        "tls-server-name": way.tls_server_name,
-        "proxy-url": way.proxy,
+        "server": config.server,
+        "certificate-authority-data": b64encode(config.ca).decode(),
+        "tls-server-name": config.tls_server_name,
+        "proxy-url": config.proxy,
     }
     document = {
         "apiVersion": "v1",

@@ -22,7 +22,7 @@ RESERVED_ANNOTATIONS = {
 
 @dataclass(frozen=True, slots=True)
 class Attributes:
-    """What `join` is told. All that it is not told stays as it is."""
+    """What `join`'s flags set. Anything that they do not mention stays as it is."""
 
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Attributes:
     namespace_selector: str | None = None
 
     def patch_of(self, cluster: Json | None) -> Json:
-        """Of its metadata. A taint replaces one with the same key and effect."""
+        """A patch of its metadata. A taint replaces one with the same key and effect."""
         annotations = dict(self.annotations)
         if self.namespace_selector:
             annotations[names.NAMESPACE_SELECTOR] = self.namespace_selector
@@ -42,7 +42,7 @@ class Attributes:
 
 
 def flags_restoring(cluster: Json) -> list[str]:
-    """For `join`. A malformed value is passed on, so that `join` refuses it and none is lost."""
+    """Flags for `join`. A malformed value is kept, so that `join` reports it."""
     annotations, flags = annotations_of(cluster), []
     if selector := annotations.get(names.NAMESPACE_SELECTOR, "").strip():
         flags += ["--namespace-selector", selector]

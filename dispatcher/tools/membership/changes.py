@@ -1,6 +1,6 @@
-"""Writes that are worked out in full before the first is made, so that a refusal changes nothing.
+"""Writes that are all planned before the first is made, so that a refusal changes nothing.
 
-What `join` makes carries a label. Nothing without it is replaced or deleted.
+What `join` creates carries a label. Nothing without that label is replaced or deleted.
 """
 
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class Change:
     """A deletion takes off the finalizers that begin with one of these."""
 
     def __repr__(self) -> str:
-        """Never the body, which may hold a token."""
+        """Leaves out the body, which may hold a token."""
         return f"{self.side.role}: {self.resource.kind} {self.key} {self.action}"
 
     async def make(self) -> None:
@@ -60,16 +60,16 @@ class Change:
 
     async def _delete(self) -> None:
         client = self.side.client
-        lingering = await client.delete(self.resource, self.body)
-        while lingering and uid_of(lingering) == uid_of(self.body):
-            finalizers = lingering["metadata"].get("finalizers", [])
+        remaining = await client.delete(self.resource, self.body)
+        while remaining and uid_of(remaining) == uid_of(self.body):
+            finalizers = remaining["metadata"].get("finalizers", [])
             kept = [each for each in finalizers if not each.startswith(self.releasing)]
             if kept == finalizers:
                 return
-            metadata = {"finalizers": kept, "resourceVersion": version_of(lingering)}
+            metadata = {"finalizers": kept, "resourceVersion": version_of(remaining)}
             with suppress(Conflict, NotFound):
                 await client.patch(self.resource, self.key, {"metadata": metadata})
-            lingering = await client.find(self.resource, self.key)
+            remaining = await client.find(self.resource, self.key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ class Side:
         return found
 
     async def ensure(self, resource: Resource, key: ObjectKey, content: Json) -> Change:
-        """Fields that `content` does not mention are other people's, and stay."""
+        """Creates or patches the object. Fields that `content` does not mention are kept."""
         found = await self.find_own(resource, key)
         if not found:
             return self.create(resource, key, content)
@@ -115,14 +115,14 @@ class Side:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """Makes changes and tells of each, or in a dry run only tells."""
+    """Makes changes and reports each. A dry run only reports them."""
 
     say: Say
     note: Say
     dry_run: bool = False
 
-    def tell(self, deed: str) -> None:
-        self.say(f"{deed} (dry run)" if self.dry_run else deed)
+    def tell(self, message: str) -> None:
+        self.say(f"{message} (dry run)" if self.dry_run else message)
 
     async def make(self, *changes: Change) -> None:
         for change in changes:

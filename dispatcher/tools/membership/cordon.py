@@ -1,11 +1,11 @@
-"""A cordon is one of the taints of a MultiKueueCluster."""
+"""Cordons a worker or declares it dead, by annotating its MultiKueueCluster."""
 
 from collections.abc import Callable
 from functools import partial
 
-from dispatcher.fleet.outage import SIGNS_OF_LIFE, reported_state
+from dispatcher.fleet.outage import SIGNS_OF_LIFE, is_active, reported_state
 from dispatcher.kube.errors import Conflict
-from dispatcher.kube.meta import annotations_of, true_condition
+from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.taints import BadTaint, Taint, parse_taints
 from dispatcher.kueue import api, keys, names
@@ -17,10 +17,60 @@ CORDON = Taint(names.CORDONED, "", "NoSchedule")
 
 async def set_cordon(manager: Side, name: str, cordoned: bool, progress: Progress) -> None:
     state = "cordoned" if cordoned else "uncordoned"
-    await edit_cluster(manager, name, partial(cordon_patch, cordoned=cordoned), state, progress)
+    await _edit_cluster(manager, name, partial(cordon_patch, cordoned=cordoned), state, progress)
 
 
-async def edit_cluster(
+def cordon_patch(cluster: Json, cordoned: bool) -> Json:
+    """Empty if there is nothing to do. Other taints stay."""
+    taints = taints_of(cluster)
+    if any(each.key == names.CORDONED for each in taints) == cordoned:
+        return {}
+    wanted = (
+        [*taints, CORDON] if cordoned else [each for each in taints if each.key != names.CORDONED]
+    )
+    return {"metadata": {"annotations": {names.TAINTS: ",".join(map(str, wanted)) or None}}}
+
+
+def taints_of(cluster: Json) -> tuple[Taint, ...]:
+    try:
+        return parse_taints(annotations_of(cluster).get(names.TAINTS, ""))
+    except BadTaint as error:
+        raise ConfigurationError(
+            f"correct annotation {names.TAINTS} of {ObjectKey.of(cluster)} first: {error}"
+        ) from None
+
+
+async def declare_dead(manager: Side, name: str, progress: Progress, *, force: bool) -> None:
+    """Records that nothing runs on the worker any more, so that its jobs may go elsewhere."""
+
+    def patch_of(cluster: Json) -> Json:
+        if keys.is_yes(annotations_of(cluster), names.DEAD):
+            return {}
+        if is_active(cluster) and not force:
+            raise ConfigurationError(
+                f"{name} is active, so its jobs may be running. Move them with `dispatcher drain "
+                f"{name}`, or use --force if its status is out of date"
+            )
+        reason = reported_state(cluster).get("reason")
+        if reason in SIGNS_OF_LIFE and not force:
+            raise ConfigurationError(
+                f"{name} still answers ({reason}), so its jobs may be running, and would run "
+                "twice. `dispatcher doctor` has the remedy. Use --force if nothing runs there"
+            )
+        return {"metadata": {"annotations": {names.DEAD: "true"}}}
+
+    await _edit_cluster(manager, name, patch_of, "declared dead", progress)
+
+
+async def undo_declare_dead(manager: Side, name: str, progress: Progress) -> None:
+    def patch_of(cluster: Json) -> Json:
+        is_set = names.DEAD in annotations_of(cluster)
+        return {"metadata": {"annotations": {names.DEAD: None}}} if is_set else {}
+
+    await _edit_cluster(manager, name, patch_of, "no longer declared dead", progress)
+
+
+async def _edit_cluster(
     manager: Side, name: str, patch_of: Callable[[Json], Json], state: str, progress: Progress
 ) -> None:
     """Brings a MultiKueueCluster into that state, and says so."""
@@ -37,24 +87,6 @@ async def edit_cluster(
         return
 
 
-def cordon_patch(cluster: Json, cordoned: bool) -> Json:
-    """Empty if there is nothing to do. Other taints stay."""
-    taints = taints_of(cluster)
-    if any(each.is_cordon for each in taints) == cordoned:
-        return {}
-    wanted = [*taints, CORDON] if cordoned else [each for each in taints if not each.is_cordon]
-    return {"metadata": {"annotations": {names.TAINTS: ",".join(map(str, wanted)) or None}}}
-
-
-def taints_of(cluster: Json) -> tuple[Taint, ...]:
-    try:
-        return parse_taints(annotations_of(cluster).get(names.TAINTS, ""))
-    except BadTaint as error:
-        raise ConfigurationError(
-            f"correct annotation {names.TAINTS} of {ObjectKey.of(cluster)} first: {error}"
-        ) from None
-
-
 async def _cluster(manager: Side, name: str) -> Json:
     if found := await manager.client.find(api.MULTIKUEUE_CLUSTERS, ObjectKey("", name)):
         return found
@@ -63,34 +95,3 @@ async def _cluster(manager: Side, name: str) -> Json:
     known = [ObjectKey.of(each).name for each in clusters]
     advice = advice_on(name, known) if known else "it has none"
     raise ConfigurationError(f"the manager has no MultiKueueCluster {name}; {advice}")
-
-
-# MERGED: An operator's word that nothing runs on a worker any more, so that its jobs may go elsewhere.
-
-
-async def declare_dead(manager: Side, name: str, progress: Progress, *, force: bool) -> None:
-    def patch_of(cluster: Json) -> Json:
-        if keys.is_yes(annotations_of(cluster), names.DEAD):
-            return {}
-        if true_condition(cluster, "Active") and not force:
-            raise ConfigurationError(
-                f"{name} is active, so its jobs may be running. Move them with `dispatcher drain "
-                f"{name}`, or use --force if its status is out of date"
-            )
-        reason = reported_state(cluster).get("reason")
-        if reason in SIGNS_OF_LIFE and not force:
-            raise ConfigurationError(
-                f"{name} still answers ({reason}), so its jobs may be running, and would run "
-                "twice. `dispatcher doctor` has the remedy. Use --force if nothing runs there"
-            )
-        return {"metadata": {"annotations": {names.DEAD: "true"}}}
-
-    await edit_cluster(manager, name, patch_of, "declared dead", progress)
-
-
-async def undo_declare_dead(manager: Side, name: str, progress: Progress) -> None:
-    def patch_of(cluster: Json) -> Json:
-        is_set = names.DEAD in annotations_of(cluster)
-        return {"metadata": {"annotations": {names.DEAD: None}}} if is_set else {}
-
-    await edit_cluster(manager, name, patch_of, "no longer declared dead", progress)

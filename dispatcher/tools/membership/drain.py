@@ -13,6 +13,7 @@ import anyio
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.plugins import handles_for
+from dispatcher.fleet.live import LiveFleet
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Conflict, KubeError, NotFound
 from dispatcher.kube.flowcontrol import Backoff
@@ -28,65 +29,71 @@ from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.membership.changes import Progress, Side
 from dispatcher.tools.membership.cordon import set_cordon
 from dispatcher.tools.membership.multikueue_config import MultiKueueConfigs
-from dispatcher.tools.membership.workloads import WorkerWorkloads, title_of, why_it_stays
-from dispatcher.tools.simulate.live import LiveFleet
+from dispatcher.tools.membership.workloads import (
+    WorkerWorkloads,
+    is_running,
+    title_of,
+    why_it_stays,
+)
 from dispatcher.wasm import WasmFactory
 
+_MOST_NAMED = 3
+_CANNOT_TELL = "cannot tell whether another worker could hold it"
 _PAUSES = Backoff(first=0.2, longest=5)
 
 
 class Drain:
     def __init__(
-        self, manager: Side, tenancy: WorkerWorkloads, progress: Progress, *, force: bool
+        self, manager: Side, workloads: WorkerWorkloads, progress: Progress, *, force: bool
     ) -> None:
         self._manager = manager
-        self._tenancy = tenancy
+        self._workloads = workloads
         self._progress = progress
         self._force = force
         self._staying_groups: set[ObjectKey] = set()
-        self._seen_to: set[str] = set()  # by UID: a job that comes back is not evicted again
+        self._handled: set[str] = set()  # by UID: a job that comes back is not evicted again
 
     async def run(self, timeout: float) -> list[Workload]:
         """Returns what is still there after `timeout` seconds, of which 0 means no limit."""
-        manager, tenancy = self._manager, self._tenancy
+        manager, workloads = self._manager, self._workloads
         deadline = anyio.current_time() + (timeout or float("inf"))
-        await set_cordon(manager, tenancy.worker, True, self._progress)
-        our_checks = (await MultiKueueConfigs.read(manager, tenancy.configuration)).our_checks
+        await set_cordon(manager, workloads.worker, True, self._progress)
+        our_checks = (await MultiKueueConfigs.read(manager, workloads.configuration)).our_checks
         rounds = itertools.count(1)
-        while tenants := await tenancy.tenants(manager.client):
-            await self._see_to([w for w in tenants if w.uid not in self._seen_to], our_checks)
+        while remaining := await workloads.unfinished(manager.client):
+            await self._evict([w for w in remaining if w.uid not in self._handled], our_checks)
             if self._progress.dry_run:
                 return []
             if (left := deadline - anyio.current_time()) <= 0:
-                return tenants
+                return remaining
             await anyio.sleep(min(left, _PAUSES.delay(next(rounds))))
-        self._progress.tell(f"{tenancy.worker} drained")
+        self._progress.tell(f"{workloads.worker} drained")
         return []
 
-    async def _see_to(self, workloads: list[Workload], our_checks: Collection[str]) -> None:
+    async def _evict(self, workloads: list[Workload], our_checks: Collection[str]) -> None:
         running = []
         for workload in workloads:
-            check = self._tenancy.own_check(workload, our_checks)
+            check = self._workloads.own_check(workload, our_checks)
             if not check:
-                self._leave(workload, "going by --config, another controller runs it")
+                self._skip(workload, "going by --config, another controller runs it")
             # Otherwise it has yet to start, is leaving already, or goes with its first replica.
-            elif check.state == CheckState.READY and not (workload.eviction or workload.replica):
+            elif is_running(workload, check) and not workload.is_follower:
                 running.append((workload, check.name))
         causes = {} if self._force else await self._causes_to_stay([w for w, _ in running])
         for workload, check_name in running:
             if cause := causes.get(workload.uid):
-                self._leave(workload, f"{cause}; --force evicts it")
+                self._skip(workload, f"{cause}; --force evicts it")
                 continue
             with suppress(Conflict, NotFound):  # the next round sees what became of it
                 if not self._progress.dry_run:
                     await self._retry(workload, check_name)
                 self._progress.tell(f"{title_of(workload)} evicted")
-                self._seen_to.add(workload.uid)
+                self._handled.add(workload.uid)
 
     async def _causes_to_stay(self, workloads: list[Workload]) -> dict[str, str]:
         """By UID. A group's jobs run on one worker, so those that left would wait for the rest."""
-        tenancy, rest_config = self._tenancy, self._manager.client.rest_config
-        destinations = Destinations(rest_config, tenancy.configuration, tenancy.worker)
+        worker, configuration = self._workloads.worker, self._workloads.configuration
+        destinations = Destinations(self._manager.client.rest_config, configuration, worker)
         causes, groups = {}, {}
         for workload in workloads:
             job = await self._job_of(workload)
@@ -102,12 +109,12 @@ class Drain:
             if group in self._staying_groups
         }
 
-    def _leave(self, workload: Workload, cause: str) -> None:
+    def _skip(self, workload: Workload, cause: str) -> None:
         self._progress.tell(f"{title_of(workload)} stays: {cause}")
-        self._seen_to.add(workload.uid)
+        self._handled.add(workload.uid)
 
     async def _retry(self, workload: Workload, check: str) -> None:
-        message = f'Dispatching again: "{self._tenancy.worker}" is being drained'
+        message = f'Dispatching again: "{self._workloads.worker}" is being drained'
         write = status.set_check(workload, check, CheckState.RETRY, message)
         await self._manager.client.apply(
             api.WORKLOADS, write.body, manager=write.manager, subresource="status"
@@ -120,15 +127,8 @@ class Drain:
         return await self._manager.client.find(kind, ObjectKey(workload.key.namespace, owner.name))
 
 
-# MERGED: Whether a job that is drained off its worker would have another to go to.
-
-
-_MOST_NAMED = 3
-_CANNOT_TELL = "cannot tell whether another worker could hold it"
-
-
 class Destinations:
-    """Asks the dispatcher's own placement, on a fleet that is read once, when first needed."""
+    """Asks placement whether a job has another worker to go to. It reads the fleet only once."""
 
     def __init__(self, manager: RestConfig, configuration: Configuration, leaving: str) -> None:
         self._manager = manager

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dispatcher.app.permissions import find_plurals, worker_rules
 from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.kube.client import Client
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, ObjectKey
 from dispatcher.kueue import api, names
@@ -29,63 +30,65 @@ class Join:
     name: str
     configuration: Configuration
     adapters: AdapterRegistry
-    directions: WorkerAddress
+    address: WorkerAddress
     attributes: Attributes
     check: str | None
     worker_namespace: str | None
 
-    async def run(self, manager: Side, worker: Side, progress: Progress) -> None:
+    async def run(self, manager: Side, progress: Progress) -> None:
+        async with Client(self.address.own) as worker:
+            await self._run(manager, Side("worker", worker), progress)
+
+    async def _run(self, manager: Side, worker: Side, progress: Progress) -> None:
         """The worker is written to first, so that the manager never names one that is not ready."""
         await require_kueue(manager)
         await require_kueue(worker)
         key = ObjectKey("", self.name)
         cluster = await manager.find_own(api.MULTIKUEUE_CLUSTERS, key)
-        identity = await ClusterPair.of(self.name, manager, worker, cluster)
-        account = await self._account(worker, identity)
+        pair = await ClusterPair.of(self.name, manager, worker, cluster)
+        account = await self._account(worker, pair)
         await _require_namespace(worker, account.key.namespace, "--worker-namespace")
         await _require_namespace(manager, self.configuration.namespace, "`namespace` in --config")
 
         plurals = await find_plurals(manager.client, self.adapters)
-        on_worker = await account.setting_up(
-            worker_rules(self.adapters, self.configuration, plurals)
-        )
+        on_worker = await account.creation(worker_rules(self.adapters, self.configuration, plurals))
         secret_key = ObjectKey(self.configuration.namespace, secret_name(self.name))
         stored = await manager.find_own(SECRETS, secret_key)
-        secret = self.directions.secret_for(
+        secret = self.address.secret_for(
             self.name, await account.token() or _NOT_YET_ISSUED, stored
         )
-        roster = await MultiKueueConfigs.read(manager, self.configuration)
-        check = self.check or roster.usual_check(self.name)
+        configs = await MultiKueueConfigs.read(manager, self.configuration)
+        check = self.check or configs.default_check(self.name)
         labels = {**(labels_of(cluster) if cluster else {}), **self.attributes.labels}
-        entry = await manager.ensure(api.MULTIKUEUE_CLUSTERS, key, self._cluster(identity, cluster))
-        listing = roster.adding(self.name, labels, check)
+        entry = await manager.ensure(api.MULTIKUEUE_CLUSTERS, key, self._cluster(pair, cluster))
+        listing = configs.adding(self.name, labels, check)
 
         # New restrictions come ahead of anything that could bring an inactive worker back.
         early, late = ([entry], listing) if cluster else ([], [entry, *listing])
         await progress.make(*early, *on_worker)
         if not progress.dry_run:
-            secret = self.directions.secret_for(self.name, await account.wait_for_token(), stored)
+            secret = self.address.secret_for(self.name, await account.wait_for_token(), stored)
         await progress.make(await manager.ensure(SECRETS, secret_key, secret), *late)
-        if check not in roster.checks:
+        if check not in configs.checks:
             progress.note(
                 f"to dispatch a ClusterQueue's jobs, add {check} to its "
                 "spec.admissionChecksStrategy.admissionChecks"
             )
 
-    async def _account(self, worker: Side, identity: ClusterPair) -> WorkerAccount:
-        found = await WorkerAccount.find(worker, identity.account)
+    async def _account(self, worker: Side, pair: ClusterPair) -> WorkerAccount:
+        found = await WorkerAccount.find(worker, pair.account)
         if found and self.worker_namespace not in (None, found.key.namespace):
             raise ConfigurationError(
                 f"the account of {self.name} is in namespace {found.key.namespace}. "
                 "To move it, leave and join again"
             )
         namespace = self.worker_namespace or self.configuration.namespace
-        return found or WorkerAccount(worker, ObjectKey(namespace, identity.account))
+        return found or WorkerAccount(worker, ObjectKey(namespace, pair.account))
 
-    def _cluster(self, identity: ClusterPair, found: Json | None) -> Json:
+    def _cluster(self, pair: ClusterPair, found: Json | None) -> Json:
         source = {"kubeConfig": {"locationType": "Secret", "location": secret_name(self.name)}}
         metadata = self.attributes.patch_of(found)
-        metadata["annotations"][names.WORKER_UID] = identity.worker_uid
+        metadata["annotations"][names.WORKER_UID] = pair.worker_uid
         if problem := problem_of(AnnotatedKind.CLUSTER, metadata):
             raise ConfigurationError(f"{self.name} would get no jobs: {problem}")
         return {"metadata": metadata, "spec": {"clusterSource": source}}

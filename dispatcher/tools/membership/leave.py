@@ -3,14 +3,15 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import anyio
 
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
-from dispatcher.controllers.dependencies.rules import SENT_BY
-from dispatcher.kube.client import Scope
+from dispatcher.kube.client import Client, Scope
+from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.meta import annotations_of, controller_of, labels_of
 from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, ObjectKey, Resource
@@ -20,7 +21,12 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.placement.cluster import taints_and_problem
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.tools.membership.account import ClusterPair, WorkerAccount, endpoint_in, secret_name
+from dispatcher.tools.membership.account import (
+    ClusterPair,
+    WorkerAccount,
+    rest_config_in,
+    secret_name,
+)
 from dispatcher.tools.membership.attributes import flags_restoring
 from dispatcher.tools.membership.changes import Change, Progress, Side, require_kueue
 from dispatcher.tools.membership.cordon import declare_dead, set_cordon
@@ -37,16 +43,18 @@ class Leave:
     configuration: Configuration
     force: bool
 
-    async def run(self, manager: Side, worker: Side | None, progress: Progress) -> None:
-        """Without a `worker`, all that is there stays. A run that was cut short can be repeated."""
+    async def run(self, manager: Side, worker: RestConfig | None, progress: Progress) -> None:
+        """Without a `worker`, only the manager is changed. An interrupted run can be repeated."""
+        async with Client(worker) if worker else nullcontext() as client:
+            await self._run(manager, Side("worker", client) if client else None, progress)
+
+    async def _run(self, manager: Side, worker: Side | None, progress: Progress) -> None:
         await require_kueue(manager)
         cluster = await manager.find_own(api.MULTIKUEUE_CLUSTERS, ObjectKey("", self.name))
         secret_key = ObjectKey(self.configuration.namespace, secret_name(self.name))
         secret = await manager.find_own(SECRETS, secret_key)
-        identity = await self._identify(manager, worker, cluster) if worker else None
-        account = (
-            await WorkerAccount.find(worker, identity.account) if worker and identity else None
-        )
+        pair = await self._identify(manager, worker, cluster) if worker else None
+        account = await WorkerAccount.find(worker, pair.account) if worker and pair else None
         account_removal = await account.removal() if account else []
         if not (cluster or secret or account_removal):
             raise ConfigurationError(f"no worker has joined as {self.name}")
@@ -56,25 +64,25 @@ class Leave:
             if not closure:
                 await set_cordon(manager, self.name, True, progress)
             await self._require_empty(manager)  # a job may have come just before the cordon
-            roster = await MultiKueueConfigs.read(manager, self.configuration)
+            configs = await MultiKueueConfigs.read(manager, self.configuration)
             flags = [*flags_restoring(cluster), *self._access_flags(secret, account)]
-            for check in roster.checks_listing(self.name) or [""]:
+            for check in configs.checks_listing(self.name) or [""]:
                 words = [self.name, *flags, *(("--check", check) if check else ())]
                 progress.say(f"to restore it: dispatcher join {' '.join(map(quoted, words))}")
         else:
             await self._require_none_stranded(manager)
 
-        if worker and identity:
-            await self._empty(manager, worker, identity, progress)
+        if worker and pair:
+            await self._empty(manager, worker, pair, progress)
         else:
             progress.note("if the worker still exists, leave again without --manager-only")
         if cluster and self.force:
             await self._release_claims(manager, progress)
 
         queues = (await manager.client.list(api.CLUSTER_QUEUES)).items
-        roster = await MultiKueueConfigs.read(manager, self.configuration)
-        await progress.make(*roster.removing(self.name, queues, progress.note))
-        # Our finalizers wait for what has just been done, and no dispatcher may be running.
+        configs = await MultiKueueConfigs.read(manager, self.configuration)
+        await progress.make(*configs.removing(self.name, queues, progress.note))
+        # We remove our own finalizer: its work is done, and the dispatcher may not be running.
         for kind, obj in (api.MULTIKUEUE_CLUSTERS, cluster), (SECRETS, secret):
             if obj:
                 await progress.make(manager.delete(kind, obj, releasing=(names.IN_USE,)))
@@ -89,9 +97,9 @@ class Leave:
             raise Unreachable(f"{error}. If the worker is gone, use --manager-only") from None
 
     def _access_flags(self, secret: Json | None, account: WorkerAccount | None) -> list[str]:
-        flags, way = [], endpoint_in(secret)
-        if way and not (account and way.server == account.worker.client.server):
-            flags += ["--server", way.server]
+        flags, stored = [], rest_config_in(secret)
+        if stored and not (account and stored.server == account.worker.client.server):
+            flags += ["--server", stored.server]
         if account and account.key.namespace != self.configuration.namespace:
             flags += ["--worker-namespace", account.key.namespace]
         return flags
@@ -99,16 +107,16 @@ class Leave:
     async def _require_empty(self, manager: Side) -> None:
         if self.force:
             return
-        if tenants := await WorkerWorkloads(self.name, self.configuration).tenants(manager.client):
+        if left := await WorkerWorkloads(self.name, self.configuration).unfinished(manager.client):
             raise ConfigurationError(
-                f"{self.name} still has {summary_of(tenants)}. Run `dispatcher drain {self.name}` "
+                f"{self.name} still has {summary_of(left)}. Run `dispatcher drain {self.name}` "
                 "first, or use --force, which throws their work away"
             )
 
     async def _require_none_stranded(self, manager: Side) -> None:
         """Without the MultiKueueCluster, no job can be drained and no claim released."""
-        tenancy = WorkerWorkloads(self.name, self.configuration)
-        find = tenancy.claimed if self.force else tenancy.tenants
+        workloads = WorkerWorkloads(self.name, self.configuration)
+        find = workloads.claimed if self.force else workloads.unfinished
         if stranded := await find(manager.client):
             raise ConfigurationError(
                 f"{self.name} still has {summary_of(stranded)}, but its MultiKueueCluster is gone. "
@@ -118,26 +126,26 @@ class Leave:
             )
 
     async def _empty(
-        self, manager: Side, worker: Side, identity: ClusterPair, progress: Progress
+        self, manager: Side, worker: Side, pair: ClusterPair, progress: Progress
     ) -> None:
         workloads = list(map(Workload, (await manager.client.list(api.WORKLOADS)).items))
         kinds = [each.resource for each in build_registry(Options(self.configuration))]
-        changes = await RemoteObjects.of(identity, workloads).removal(worker, kinds)
+        changes = await RemoteObjects.of(pair, workloads).removal(worker, kinds)
         for change in () if progress.dry_run else changes:
             await change.make()
         for kind, count in Counter(each.resource.kind for each in changes).items():
             progress.tell(f"worker: {kind} deleted ({count})")
 
     async def _release_claims(self, manager: Side, progress: Progress) -> None:
-        """Once the MultiKueueCluster is gone, nothing could tell the dispatcher to let them go."""
-        tenancy = WorkerWorkloads(self.name, self.configuration)
-        if not (claimed := await tenancy.claimed(manager.client)):
+        """Once the MultiKueueCluster is gone, the worker can no longer be declared dead."""
+        workloads = WorkerWorkloads(self.name, self.configuration)
+        if not (claimed := await workloads.claimed(manager.client)):
             return
         await declare_dead(manager, self.name, progress, force=True)
         if progress.dry_run:
             return
         with anyio.move_on_after(RELEASE_SECONDS):
-            while claimed := await tenancy.claimed(manager.client):  # noqa: ASYNC110
+            while claimed := await workloads.claimed(manager.client):  # noqa: ASYNC110
                 await anyio.sleep(_POLL_SECONDS)
             return
         raise ConfigurationError(
@@ -147,36 +155,37 @@ class Leave:
 
 
 def quoted(word: str) -> str:
-    """For a shell. A control character is spelled out, as our output never holds one."""
+    """Quotes for a shell. Control characters are escaped, since we never print one."""
     if word.isprintable():
         return shlex.quote(word)
     escaped = repr(word.encode() + b'"')[2:-2]  # with a `"` in it, repr escapes every `'`
     return f"$'{escaped}'"
 
 
-# MERGED: What dispatchers of this manager have put on a worker: mirrors, copies and dependencies.
-
-
 @dataclass(frozen=True, slots=True)
 class RemoteObjects:
-    """Another manager may use the same origin and the same name for the worker."""
+    """The mirrors, copies and sent dependencies that this manager's dispatchers put on a worker.
 
-    identity: ClusterPair
+    Another manager may use the same origin and the same name for the worker, so labels alone do
+    not tell.
+    """
+
+    pair: ClusterPair
     workload_uids: frozenset[str]
     placed_here: frozenset[ObjectKey]
 
     @classmethod
-    def of(cls, identity: ClusterPair, workloads: list[Workload]) -> "RemoteObjects":
+    def of(cls, pair: ClusterPair, workloads: list[Workload]) -> "RemoteObjects":
         """`workloads` are the manager's."""
         ours = [each for each in workloads if each.condition(names.CLAIMED)]
-        placed_here = (each.key for each in ours if each.cluster_name == identity.name)
-        return cls(identity, frozenset(each.uid for each in workloads), frozenset(placed_here))
+        placed_here = (each.key for each in ours if each.cluster_name == pair.name)
+        return cls(pair, frozenset(each.uid for each in workloads), frozenset(placed_here))
 
     async def removal(self, worker: Side, job_kinds: Iterable[Resource]) -> list[Change]:
         """Mirrors go first, which stops their copies."""
         labels = dict.fromkeys((api.WORKLOADS, *job_kinds), api.ORIGIN)
         changes = []
-        for kind, label in (labels | {CONFIG_MAPS: SENT_BY, SECRETS: SENT_BY}).items():
+        for kind, label in (labels | {CONFIG_MAPS: names.SENT_BY, SECRETS: names.SENT_BY}).items():
             if await worker.client.serves(kind):
                 listing = await worker.client.list(kind, Scope(labels=label, metadata_only=True))
                 changes += [
@@ -187,12 +196,12 @@ class RemoteObjects:
         return changes
 
     def includes(self, kind: Resource, obj: Json) -> bool:
-        annotations, identity = annotations_of(obj), self.identity
+        annotations, pair = annotations_of(obj), self.pair
         is_child = kind != api.WORKLOADS and controller_of(obj)  # it goes with its owner
-        if is_child or annotations.get(names.CLUSTER, identity.name) != identity.name:
+        if is_child or annotations.get(names.CLUSTER, pair.name) != pair.name:
             return False
         if manager_uid := annotations.get(names.MANAGER_UID):
-            return manager_uid == identity.manager_uid
+            return manager_uid == pair.manager_uid
         if stamp := Stamp.on(obj):
             return stamp.workload_uid in self.workload_uids
         # Stock MultiKueue made it, and we may have taken it over.

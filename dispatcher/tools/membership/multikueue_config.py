@@ -18,6 +18,8 @@ MAX_CLUSTERS = 20
 
 @dataclass(frozen=True, slots=True)
 class MultiKueueConfigs:
+    """The manager's MultiKueueConfigs and AdmissionChecks by name, and changes to them."""
+
     manager: Side
     configuration: Configuration
     checks: Mapping[str, Json]
@@ -39,7 +41,7 @@ class MultiKueueConfigs:
         configs = {name: config_of(self.checks[name]) or "" for name in self.our_checks}
         return [c for c, name in configs.items() if worker in _listed(self.configs.get(name, {}))]
 
-    def usual_check(self, worker: str) -> str:
+    def default_check(self, worker: str) -> str:
         """One that already leads to the worker, or the only one that there is."""
         if listing := self.checks_listing(worker):
             return listing[0]

@@ -3,33 +3,32 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from dispatcher.controllers.descheduler.rules import why_opted_out
 from dispatcher.kube.client import Client
 from dispatcher.kube.meta import controller_of
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import api
 from dispatcher.kueue.keys import problem_of_job
 from dispatcher.kueue.records import BadClaim, Claim
-from dispatcher.kueue.workload import Check, CheckState, Workload
+from dispatcher.kueue.workload import Check, CheckState, Shape, Workload
+from dispatcher.placement.relocation import why_opted_out
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.text import listed
 
 _MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
 class WorkerWorkloads:
-    """Of one worker."""
-
     worker: str
     configuration: Configuration
 
-    async def tenants(self, manager: Client) -> list[Workload]:
+    async def unfinished(self, manager: Client) -> list[Workload]:
         workloads = map(Workload, (await manager.list(api.WORKLOADS)).items)
         return [each for each in workloads if self.includes(each)]
 
     async def claimed(self, manager: Client) -> list[Workload]:
         """Those that only a dispatcher can release."""
-        return [each for each in await self.tenants(manager) if self._claim_of(each)]
+        return [each for each in await self.unfinished(manager) if self._claim_of(each)]
 
     def includes(self, workload: Workload) -> bool:
         """MultiKueue's jobs have no claim. A nominee has a mirror there, and may start at once."""
@@ -47,9 +46,10 @@ class WorkerWorkloads:
         if is_foreign or self.configuration.mode != "Mirror":
             return None
         check = next((each for each in workload.checks if each.name in our_checks), None)
-        is_running = check and check.state == CheckState.READY and not workload.eviction
-        # MultiKueue's checks have our default name, but we claim what we run, by its first replica.
-        return None if is_running and not (claim or workload.replica) else check
+        is_claimed = claim or workload.is_follower
+        # MultiKueue's checks have our default name too. But whatever we run has a claim, on its own
+        # Workload or on its first replica's.
+        return None if check and is_running(workload, check) and not is_claimed else check
 
     def _claim_of(self, workload: Workload) -> Claim | None:
         try:
@@ -59,9 +59,13 @@ class WorkerWorkloads:
         return claim if claim and claim.stands and claim.cluster == self.worker else None
 
 
+def is_running(workload: Workload, check: Check) -> bool:
+    return check.state == CheckState.READY and not workload.eviction
+
+
 def why_it_stays(workload: Workload, job: Json | None) -> str | None:
-    """Of a running Workload of ours, wherever it might go."""
-    if workload.is_pod_group:
+    """Why a running Workload of ours must not be evicted, even if it has somewhere to go."""
+    if workload.shape is Shape.POD_GROUP:
         return "an eviction deletes the Pods of a group"
     if not job:
         return None
@@ -75,13 +79,11 @@ def why_it_stays(workload: Workload, job: Json | None) -> str | None:
 def title_of(workload: Workload) -> str:
     """The job as its owner knows it."""
     namespace, owner = workload.key.namespace, workload.owner
-    if workload.is_pod_group or not owner:
+    if workload.shape is Shape.POD_GROUP or not owner:
         return f"{'pod group' if owner else 'Workload'} {workload.key}"
     replica = f" (replica {workload.replica})" if workload.replica else ""
     return f"{owner.kind} {namespace}/{owner.name}{replica}"
 
 
 def summary_of(workloads: list[Workload]) -> str:
-    named = ", ".join(map(title_of, workloads[:_MOST_NAMED]))
-    rest = len(workloads) - _MOST_NAMED
-    return f"{named} and {rest} more" if rest > 0 else named
+    return listed(map(title_of, workloads), _MOST_NAMED)

@@ -1,4 +1,4 @@
-"""A fleet that a file describes. The file's keys are kept for good."""
+"""A fleet that a file describes. The file's keys are a stable interface."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,26 +6,26 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
 from dispatcher.kube.taints import parse_taints
 from dispatcher.kueue import api, names
-from dispatcher.placement import DEVICE_CLASSES, ClusterFacts, Job, Request, Scheduler
+from dispatcher.placement import ClusterFacts, Job, Request, Scheduler
 from dispatcher.settings.configuration import API_VERSION
 from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, advice_on
 from dispatcher.settings.section import Section
 from dispatcher.settings.values import LabelKey, LabelValue, ObjectName
 from dispatcher.tools.simulate import schemas
-from dispatcher.tools.simulate.objects import members_of, objects_in
+from dispatcher.tools.simulate.schemas import members_of, objects_in
 
 KIND = "SimulatedFleet"
 
-_SHAPES: dict[Resource, type[schemas.Shape]] = {
-    api.LOCAL_QUEUES: schemas.LocalQueue,
-    api.CLUSTER_QUEUES: schemas.QuotaHolder,
-    api.RESOURCE_FLAVORS: schemas.ResourceFlavor,
-    api.COHORTS: schemas.QuotaHolder,
-    DEVICE_CLASSES: schemas.Named,
+_SCHEMAS: dict[Resource, type[schemas.Schema]] = {
+    api.LOCAL_QUEUES: schemas.LocalQueueSchema,
+    api.CLUSTER_QUEUES: schemas.QuotaHolderSchema,
+    api.RESOURCE_FLAVORS: schemas.ResourceFlavorSchema,
+    api.COHORTS: schemas.QuotaHolderSchema,
+    DEVICE_CLASSES: schemas.NamedSchema,
 }
 
 
@@ -111,7 +111,7 @@ def _only_document(file: Path) -> Document:
     if not documents:
         raise ConfigurationError(f"{file} is empty; {wanted}")
     document, *others = documents
-    header = document.validate(schemas.Typed)
+    header = document.validate(schemas.TypeMeta)
     if (header.api_version, header.kind) != (API_VERSION, KIND):
         raise document.error(("apiVersion" if header.kind == KIND else "kind",), wanted)
     if others:
@@ -122,13 +122,13 @@ def _only_document(file: Path) -> Document:
 def _read_objects(documents: Sequence[Document], namespace: str) -> dict[Resource, list[Json]]:
     objects: dict[Resource, list[Json]] = {}
     for found in objects_in(documents):
-        resource = next(filter(found.is_a, _SHAPES), None)
+        resource = next(filter(found.is_a, _SCHEMAS), None)
         if not resource:
-            kinds = {each.kind: each for each in _SHAPES}
+            kinds = {each.kind: each for each in _SCHEMAS}
             if meant := kinds.get(found.kind):
                 raise found.document.error(("apiVersion",), f"must be {meant.api_version}")
             raise found.document.error(("kind",), f"unknown value; {advice_on(found.kind, kinds)}")
-        obj = found.checked(_SHAPES[resource])
+        obj = found.checked(_SCHEMAS[resource])
         given = obj["metadata"].pop("namespace", namespace)
         if resource == api.LOCAL_QUEUES:
             obj["metadata"]["namespace"] = given

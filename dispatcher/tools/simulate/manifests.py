@@ -8,24 +8,29 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from dispatcher import yamltree
-from dispatcher.fleet.manager import CLAIM_TEMPLATES
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
 from dispatcher.kube.meta import labels_of
-from dispatcher.kube.resources import PRIORITY_CLASSES, Json, ObjectKey, Resource
+from dispatcher.kube.resources import (
+    PRIORITY_CLASSES,
+    RESOURCE_CLAIM_TEMPLATES,
+    Json,
+    ObjectKey,
+    Resource,
+)
 from dispatcher.kueue import api
 from dispatcher.placement import Job
 from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, KeyPath, first_problem, spell
 from dispatcher.tools.simulate import schemas
-from dispatcher.tools.simulate.objects import FileObject, objects_in
+from dispatcher.tools.simulate.schemas import FileObject, objects_in
 
 DEFAULT_QUEUE = "default"  # Kueue's choice for a job that names none
 
 _PRIORITY_CLASS_LABEL = f"{api.GROUP}/priority-class"
-_REFERABLE: dict[Resource, type[schemas.Shape]] = {
-    PRIORITY_CLASSES: schemas.PriorityClass,
-    api.WORKLOAD_PRIORITY_CLASSES: schemas.PriorityClass,
-    CLAIM_TEMPLATES: schemas.ClaimTemplate,
+_REFERENCED: dict[Resource, type[schemas.Schema]] = {
+    PRIORITY_CLASSES: schemas.PriorityClassSchema,
+    api.WORKLOAD_PRIORITY_CLASSES: schemas.PriorityClassSchema,
+    RESOURCE_CLAIM_TEMPLATES: schemas.ClaimTemplateSchema,
 }
 _COUNTS = {"parallelism", "completions", "replicas", "numNodes", "numOfHosts", "size"}
 _WORKLOAD_INSTEAD = "Give its Workload instead, as `kubectl get workload -o yaml` prints it"
@@ -54,7 +59,7 @@ class Manifests:
         self._namespace = namespace
         self._note = note
         self._entries: dict[ObjectKey, _Entry] = {}
-        self._referable: list[Json] = []
+        self._referenced: list[Json] = []
         self._generated: Counter[str] = Counter()
         for file in files:
             for found in objects_in(read_documents(file)):
@@ -63,11 +68,13 @@ class Manifests:
             raise ConfigurationError("these files hold no job, so there is nothing to place")
 
     def jobs(self, on_manager: Iterable[Json] = ()) -> list[Job]:
-        """What the files define wins over its namesake `on_manager`."""
+        """An object in the files overrides one of the same name `on_manager`."""
         known = {
-            (each["kind"], ObjectKey.of(each)): each for each in (*on_manager, *self._referable)
+            (each["kind"], ObjectKey.of(each)): each for each in (*on_manager, *self._referenced)
         }
-        templates = [each for each in known.values() if each["kind"] == CLAIM_TEMPLATES.kind]
+        templates = [
+            each for each in known.values() if each["kind"] == RESOURCE_CLAIM_TEMPLATES.kind
+        ]
         jobs = []
         for key, entry in self._entries.items():
             job = Job.from_workload(
@@ -85,21 +92,21 @@ class Manifests:
 
     def _take(self, found: FileObject) -> None:
         if found.is_a(api.WORKLOADS):
-            workload = found.checked(schemas.Workload)
+            workload = found.checked(schemas.WorkloadSchema)
             self._add(found, "", workload["metadata"], workload["spec"])
         elif adapter := self._adapters.find(found.api_version, found.kind):
-            job = found.checked(schemas.Job)
+            job = found.checked(schemas.JobSchema)
             queue = labels_of(job).get(api.QUEUE_NAME) or DEFAULT_QUEUE
             spec = {"queueName": queue, "podSets": _pod_sets(found, adapter)}
             self._add(found, adapter.name, job["metadata"], spec)
-        elif resource := next(filter(found.is_a, _REFERABLE), None):
-            obj = found.checked(_REFERABLE[resource])
+        elif resource := next(filter(found.is_a, _REFERENCED), None):
+            obj = found.checked(_REFERENCED[resource])
             namespace = obj["metadata"].pop("namespace", self._namespace)
-            if resource == CLAIM_TEMPLATES:
+            if resource == RESOURCE_CLAIM_TEMPLATES:
                 obj["metadata"]["namespace"] = namespace
-            self._referable.append(obj)
+            self._referenced.append(obj)
         else:
-            self._pass_over(found)
+            self._skip(found)
 
     def _add(self, found: FileObject, kind: str, metadata: Json, spec: Json) -> None:
         if "name" not in metadata:
@@ -113,9 +120,9 @@ class Manifests:
             raise found.document.error(("metadata", "name"), cause)
         self._entries[key] = _Entry(kind, metadata, spec)
 
-    def _pass_over(self, found: FileObject) -> None:
+    def _skip(self, found: FileObject) -> None:
         cause = f"no adapter is enabled for {found.kind} ({found.api_version})"
-        metadata = found.document.validate(schemas.Other).metadata
+        metadata = found.document.validate(schemas.AnySchema).metadata
         if metadata and api.QUEUE_NAME in (metadata.labels or {}):
             raise found.document.error(("kind",), f"{cause}. {_WORKLOAD_INSTEAD}")
         self._note(str(found.document.error((), f"skipped, since {cause}")))
@@ -157,7 +164,7 @@ def _pod_sets(found: FileObject, adapter: JobAdapter) -> list[Json]:
         raise document.error((), f"{cause}. {_WORKLOAD_INSTEAD}")
     for pod_set in pod_sets:
         try:
-            schemas.PodSet.model_validate(pod_set)
+            schemas.PodSetSchema.model_validate(pod_set)
         except ValidationError as error:
             path, cause = first_problem(error)
             template = pod_set.get("template")
@@ -184,7 +191,7 @@ def _quoted_counts(node: yamltree.YamlNode, at: KeyPath) -> Iterator[KeyPath]:
 
 
 def _path_to(value: object, node: yamltree.YamlNode) -> KeyPath | None:
-    """Where that very mapping is in a document, if an adapter has passed it on as it is."""
+    """Where that same mapping is in the document, if the adapter passed it on unchanged."""
     if isinstance(value, dict) and node.value is value:
         return ()
     for step, child in node.children.items():

@@ -1,4 +1,4 @@
-"""What a simulation finds. The keys and words of `as_json` are kept for good."""
+"""What a simulation finds. The keys and values of `as_json` are a stable interface."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class SimulatedOutcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ClusterResult:
-    """How one cluster fared."""
+    """What placement made of one cluster."""
 
     name: str
     room: Room | None
@@ -46,12 +46,12 @@ class SimulatedPlacement:
     ignored: Mapping[str, str] = field(default_factory=dict)
     """Plugins that failed and were left out, and how they failed."""
 
-    def verdict_on(self, standing: ClusterResult) -> str:
-        if standing.room is None:
+    def verdict_on(self, result: ClusterResult) -> str:
+        if result.room is None:
             return "Refused"
-        if standing.name == self.cluster:
+        if result.name == self.cluster:
             return "Chosen"
-        return "Nominated" if standing.name in self.nominated else "Eligible"
+        return "Nominated" if result.name in self.nominated else "Eligible"
 
     def as_json(self) -> Json:
         return {

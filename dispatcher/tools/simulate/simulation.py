@@ -1,8 +1,9 @@
-"""Puts a simulation together."""
+"""Reads the jobs and the fleet, and runs a trial for each configuration."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -12,6 +13,9 @@ from dispatcher.app.plugins import handles_for
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig import find_namespace, find_rest_config
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue import api
+from dispatcher.kueue.queues import LocalQueue, QuotaSpec
 from dispatcher.placement import Job, Request
 from dispatcher.settings.errors import ConfigurationError, advice_on
 from dispatcher.tools.simulate.fleet_file import DescribedFleet
@@ -20,8 +24,11 @@ from dispatcher.tools.simulate.results import JobResult, SimulatedOutcome, Simul
 from dispatcher.tools.simulate.trial import Trial
 from dispatcher.wasm import WasmFactory
 
+if TYPE_CHECKING:
+    from dispatcher.fleet.live import LiveFleet
+
 _Requests = list[tuple[Job, Request | str]]
-"""Each job, with what placement is asked or else why it is not."""
+"""Each job, with its request to placement, or with why it would not be dispatched."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,13 +36,13 @@ class Simulation:
     job_files: Sequence[Path]
     options: Options
     compared: Options | None = None
-    """Of this one, only the placement settings count."""
+    """A second configuration. Only its placement settings are used."""
     fleet_file: Path | None = None
     """Without one, the fleet is read live."""
     namespace: str | None = None
     profile: str | None = None
     note: Callable[[str], None]
-    """Is told of what was skipped or assumed."""
+    """Called with each thing that was skipped or assumed."""
 
     def run(self) -> list[JobResult]:
         wasm = WasmFactory()
@@ -67,7 +74,7 @@ class Simulation:
         return [(job, fleet.request_for(job)) for job in jobs]
 
     def _live(self, trials: Sequence[Trial]) -> _Requests:
-        from dispatcher.tools.simulate.live import LiveFleet  # aiohttp is slow to import
+        from dispatcher.fleet.live import LiveFleet  # aiohttp is slow to import
 
         configuration, adapters = self.options.configuration, build_registry(self.options)
         if self.compared and self.compared.configuration.placement.dra:
@@ -77,7 +84,9 @@ class Simulation:
         manifests = Manifests(self.job_files, adapters, self.namespace or namespace, self.note)
         schedulers = [trial.scheduler for trial in trials]
         fleet = anyio.run(LiveFleet.read, rest_config, configuration, adapters, schedulers)
-        return [(job, fleet.request_for(job, self.note)) for job in manifests.jobs(fleet.referable)]
+        templates = fleet.manager.claim_templates.cache.values()
+        jobs = manifests.jobs([*fleet.priority_classes, *templates])
+        return [(job, live_request(fleet, job, self.note)) for job in jobs]
 
     def _place(self, requests: _Requests, trial: Trial) -> list[SimulatedPlacement]:
         grow_only = self.options.configuration.mode == "Nominate"
@@ -93,10 +102,37 @@ class Simulation:
         ]
 
 
-# MERGED: The manager and the namespace that kubectl would use.
+def live_request(fleet: "LiveFleet", job: Job, note: Callable[[str], None]) -> Request | str:
+    """Follows the job's queue to its clusters. A string says why it would not be dispatched."""
+    manager, routes = fleet.manager, fleet.routes
+    if not (local_queue := manager.local_queues.cache.get(job.queue_key)):
+        return f"the manager has no LocalQueue {job.queue_key}; check label {api.QUEUE_NAME}"
+    name = LocalQueue.from_json(local_queue).cluster_queue
+    if not (cluster_queue := manager.cluster_queues.cache.get(ObjectKey("", name))):
+        return f"the manager has no ClusterQueue {name}"
+    if faults := routes.checks_of(cluster_queue).faults:
+        return str(faults[0])
+    if not (route := routes.of_queue(cluster_queue)):
+        controller = routes.controller_name
+        return f"ClusterQueue {name} has no AdmissionCheck with controllerName {controller}"
+    if refusal := route.problem or routes.namespace_refusal(job.namespace):
+        return refusal
+    metered = frozenset(resource for _, resource in QuotaSpec.from_json(cluster_queue).limits)
+    for resource in () if job.problem else sorted(job.requests.keys() - metered):
+        note(
+            f"the manager's ClusterQueue {name} has no quota for {resource}; a job that asks "
+            "for it is dispatched only if Kueue is set to ignore or transform it"
+        )
+    return Request(
+        job=replace(job, metered=metered),
+        clusters=route.clusters,
+        profile=route.profile,
+        excluded=fleet.unreachable | routes.closed_to(job.namespace, route),
+    )
 
 
 def find_context(kubeconfig: Path | None, context: str | None) -> tuple[RestConfig, str]:
+    """The manager and the namespace that kubectl would use."""
     try:
         return find_rest_config(kubeconfig, context), find_namespace(kubeconfig, context)
     except BadCredentials as error:

@@ -1,14 +1,12 @@
 """Drives the dispatcher's own scheduler. Time stands still, and a worker with room admits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement import (
-    CycleState,
     Decision,
     Handle,
-    Job,
     Ranking,
     Request,
     Room,
@@ -20,18 +18,19 @@ NOW = 0.0
 
 
 class Trial:
-    """One configuration's turn. Tell its `scheduler` of the fleet, and then `submit` the jobs."""
+    """A run with one configuration. Give its `scheduler` the fleet, then `submit` the jobs."""
 
     def __init__(self, handles: Sequence[Handle]) -> None:
         self.placements: dict[ObjectKey, SimulatedPlacement] = {}
         self._requests: dict[ObjectKey, Request] = {}
-        self._rankings: dict[ObjectKey, Ranking] = {}
         self._held: dict[ObjectKey, Ranking] = {}
-        self.scheduler = Scheduler([_Witness(handle, self._rankings) for handle in handles])
+        """The first ranking of each job that Permit or PreBind has held back."""
+        self.scheduler = Scheduler(handles)
 
     def submit(self, request: Request) -> None:
-        """It may settle earlier jobs too, such as those that a Permit plugin held back for it."""
-        request = self._requests[request.job.key] = replace(request, trusts_quota=True)
+        """This may place earlier jobs too, such as those that a Permit plugin held for it."""
+        request = replace(request, trusts_quota=True, keeps_ranking=True)
+        self._requests[request.job.key] = request
         self.scheduler.submit(request, NOW)
         while decision := self.scheduler.next_decision(NOW):
             self._follow(decision)
@@ -42,50 +41,42 @@ class Trial:
         eligible = [each for each in ranking.candidates if each.name not in ranking.refusals]
         nominees = [each for each in eligible if each.name in decision.nominations]
         chosen = next((each for each in nominees if each.fit.room is not Room.FULL), None)
+        if chosen and not self._bind(request, chosen.name):
+            self._held[job.key] = ranking
+            self._follow(self.scheduler.decision_for(job.key) or decision)
+            return
         if chosen:
-            if not self._bind(request, chosen.name):
-                self._held[job.key] = ranking
-                self._follow(self.scheduler.decision_for(job.key) or decision)
-                return
-            outcome = (
-                SimulatedOutcome.PLACED
-                if chosen.fit.room is Room.FREE
-                else SimulatedOutcome.UNCONFIRMED
-            )
-            reason = ""
+            has_room, reason = chosen.fit.room is Room.FREE, ""
+            outcome = SimulatedOutcome.PLACED if has_room else SimulatedOutcome.UNCONFIRMED
         elif ranking.failure or not eligible:
-            outcome, reason = (
-                SimulatedOutcome.UNPLACEABLE,
-                ranking.failure or "no cluster is eligible",
-            )
+            outcome = SimulatedOutcome.UNPLACEABLE
+            reason = ranking.failure or "no cluster is eligible"
         elif nominees:
             outcome, reason = SimulatedOutcome.WAITING, "no nominee has room"
         else:
             self._held[job.key] = ranking
-            outcome, reason = SimulatedOutcome.WAITING, _cause_in(decision)
+            outcome = SimulatedOutcome.WAITING
+            reason = decision.record.held_for or "no cluster is nominated"
+        scored = [
+            ClusterResult(each.name, each.fit.room, each.fit.reason, ranking.scores_of(each))
+            for each in eligible
+        ]
+        refused = [
+            ClusterResult(name, None, ranking.refusals[name].reason)
+            for name in request.clusters
+            if name in ranking.refusals
+        ]
         self.placements[job.key] = SimulatedPlacement(
             outcome,
             reason=reason,
             cluster=chosen.name if chosen else None,
             nominated=decision.nominations,
-            clusters=(
-                *(
-                    ClusterResult(
-                        each.name, each.fit.room, each.fit.reason, ranking.scores_of(each)
-                    )
-                    for each in eligible
-                ),
-                *(
-                    ClusterResult(name, None, ranking.refusals[name].reason)
-                    for name in request.clusters
-                    if name in ranking.refusals
-                ),
-            ),
+            clusters=(*scored, *refused),
             ignored=dict(ranking.ignored),
         )
 
     def _ranking_behind(self, decision: Decision) -> Ranking:
-        latest = self._rankings.get(decision.key) or Ranking(failure=_cause_in(decision))
+        latest = decision.ranking or Ranking(failure=decision.record.failure)
         if earlier := self._held.pop(decision.key, None):
             # The later ranking counts the job's own reservation against it.
             return replace(earlier, refusals=latest.refusals, failure=latest.failure)
@@ -99,26 +90,3 @@ class Trial:
         self.scheduler.bound(job.key, cluster, job.annotations, NOW)
         self.scheduler.snapshot.assume(job, cluster)  # no worker's status will ever show it
         return True
-
-
-class _Witness(Handle):
-    """Another handle's profile and plugins. It keeps the rankings, which a `Decision` omits."""
-
-    def __init__(self, handle: Handle, rankings: dict[ObjectKey, Ranking]) -> None:
-        vars(self).update(vars(handle))
-        self._rankings = rankings
-
-    def rank(
-        self,
-        state: CycleState,
-        job: Job,
-        clusters: Iterable[str] | None = None,
-        excluded: Mapping[str, str] | None = None,
-    ) -> Ranking:
-        ranking = self._rankings[job.key] = super().rank(state, job, clusters, excluded)
-        return ranking
-
-
-def _cause_in(decision: Decision) -> str:
-    """The first part of its account. The standings tell the rest."""
-    return decision.account.removeprefix("Waiting: ").partition(". Scores: ")[0].removesuffix(".")

@@ -10,19 +10,15 @@ from functools import partial
 
 from dispatcher.tools.doctor.facts import Facts, Unread
 from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
-from dispatcher.tools.doctor.rules import annotations, controllers, draining, manager, workers
+from dispatcher.tools.doctor.rules import controllers, jobs, manager, workers
 
 
 def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
     on_manager: dict[str, list[Callable[[Facts], Iterable[Finding]]]] = {
-        "crds": [manager.crds, manager.adapters_at_hand],
+        "crds": [manager.crds, manager.local_adapters],
         "permissions": [manager.permissions],
         "admission-checks": [manager.routes, manager.cluster_queues],
-        "annotations": [
-            annotations.on_jobs,
-            annotations.on_other_objects,
-            annotations.dead_workers,
-        ],
+        "annotations": [jobs.annotations, jobs.misplaced_annotations, manager.dead_workers],
         "controllers": [
             controllers.leader,
             controllers.multikueue,
@@ -34,8 +30,8 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
     }
     if facts.installation.mirrors:
         on_manager["webhook"] = [manager.webhook]
-        on_manager["drain"] = [draining.ungated, draining.without_adapter]
-        on_manager["drain"] += [draining.gated] if back_to_multikueue else []
+        on_manager["drain"] = [jobs.ungated, jobs.without_adapter]
+        on_manager["drain"] += [jobs.gated] if back_to_multikueue else []
     on_worker = {
         "connection": [workers.connection, workers.reported_state],
         "crds": [workers.crds],

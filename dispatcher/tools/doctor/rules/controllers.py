@@ -1,4 +1,4 @@
-"""Each check needs one controller, and no second. Nothing records that, so this weighs traces."""
+"""Each check needs exactly one controller. Nothing records that, so these rules look for signs."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -21,7 +21,7 @@ _KEEP_ONE = "Stop one of them, or give it a controllerName and AdmissionChecks o
 
 
 def is_leading(facts: Facts) -> bool | None:
-    """Whether a replica of our dispatcher is at work. None if there is no telling."""
+    """Whether a replica of our dispatcher holds the Lease. None if that is not known."""
     lease = facts.manager.lease
     if (
         isinstance(lease, Unread)
@@ -80,7 +80,7 @@ def preemption(facts: Facts) -> Iterator[Finding]:
 
 
 def other_writers(facts: Facts) -> Iterator[Finding]:
-    """A write from before our leader's term is a predecessor's. An old one may have been mended."""
+    """Only recent writes during our leader's term count. Older ones may have been dealt with."""
     if not (facts.installation.mirrors and is_leading(facts)):
         return
     routing, lease = known(facts.manager.routing), known(facts.manager.lease) or {}
@@ -100,7 +100,7 @@ def other_writers(facts: Facts) -> Iterator[Finding]:
 
 def other_leases(facts: Facts) -> Iterator[Finding]:
     configuration = facts.installation.configuration
-    leases = known(facts.manager.namesake_leases)
+    leases = known(facts.manager.similar_leases)
     held = {ObjectKey.of(each): each for each in leases if _is_held(each, facts.now)}
     held.pop(ObjectKey(configuration.lease_namespace, configuration.lease_name), None)
     for key, lease in held.items():
@@ -109,17 +109,15 @@ def other_leases(facts: Facts) -> Iterator[Finding]:
             f"for controllerName {configuration.controller_name}"
         )
         if is_leading(facts) is False and len(held) == 1:
-            yield warning(message, "If that is the one to examine, give its settings with --config")
+            yield warning(message, "If that is the one to check, give its settings with --config")
         else:
             yield fault(message, _KEEP_ONE)
 
 
 def other_installations(facts: Facts) -> Iterator[Finding]:
-    """Those that share a Lease take turns, as replicas do."""
-    name, installed = (
-        facts.installation.configuration.controller_name,
-        known(facts.installation.installations),
-    )
+    """Installations that share a Lease do not clash, since only one of them leads."""
+    name = facts.installation.configuration.controller_name
+    installed = known(facts.installation.installed)
     leases = {
         key: _lease_of(each) for key, each in installed.items() if each.controller_name == name
     }

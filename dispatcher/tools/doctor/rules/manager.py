@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from dispatcher.app.permissions import KindInfo, optional_manager_rights, optional_namespace_rights
-from dispatcher.kube.resources import Json, ObjectKey, Resource
-from dispatcher.kueue import api, names
-from dispatcher.kueue.checks import check_rules_of, dispatches, flavors_left_out
+from dispatcher.app.permissions import KindInfo, manager_permissions, spelled
+from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.resources import Json, Resource
+from dispatcher.kueue import api, keys, names
+from dispatcher.kueue.checks import QueueChecks
 from dispatcher.tools.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, known
 from dispatcher.tools.doctor.findings import (
     Finding,
     fault,
-    features_of,
     listed,
-    optional_apart,
-    spelled,
+    split_optional,
     warning,
     without_kueue,
 )
@@ -37,7 +36,7 @@ def crds(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def adapters_at_hand(facts: Facts) -> Sequence[Finding]:
+def local_adapters(facts: Facts) -> Sequence[Finding]:
     if absent := facts.installation.absent_adapters:
         raise Unread(
             f"no check covers {listed(absent)}, for which this machine has no adapter",
@@ -50,11 +49,10 @@ def permissions(facts: Facts) -> Iterator[Finding]:
     holder = f"service account {facts.installation.service_account}"
     remedy = f"{_UPDATE_THE_CHART}, or grant that in its roles"
     configuration, plurals = facts.installation.configuration, facts.manager.plurals
-    features = features_of(optional_manager_rights(configuration, facts.adapters, plurals))
-    features |= features_of(optional_namespace_rights(configuration), configuration.namespace)
-    vital, warnings = optional_apart(known(facts.manager.denied), features, holder, remedy)
-    if vital:
-        yield fault(f"{holder} may not {spelled(vital)}", remedy)
+    needed = manager_permissions(facts.adapters, configuration, plurals)
+    required, warnings = split_optional(known(facts.manager.denied), needed, holder, remedy)
+    if required:
+        yield fault(f"{holder} may not {spelled(required)}", remedy)
     yield from warnings
 
 
@@ -87,29 +85,27 @@ def routes(facts: Facts) -> Iterator[Finding]:
 
 def cluster_queues(facts: Facts) -> Iterator[Finding]:
     routing, queues = known(facts.manager.routing), known(facts.manager.queues)
-    unused = set(routing.routes)
+    controller_name, unused = facts.installation.configuration.controller_name, set(routing.routes)
     for queue in queues.cluster_queues:
-        name, rules = ObjectKey.of(queue).name, check_rules_of(queue)
-        ours = [rule for rule in rules if rule["name"] in routing.routes]
-        unused -= {rule["name"] for rule in ours}
-        for rule in ours:
-            if left_out := flavors_left_out(queue, rule):
-                yield fault(
-                    f"ClusterQueue {name} does not apply {rule['name']} to flavors "
-                    f"{listed(left_out)}, so a job that gets one would run nowhere",
-                    "Remove onFlavors, or split the queue",
-                )
-        dispatching = [r["name"] for r in rules if dispatches(routing.checks.get(r["name"], {}))]
-        if ours and len(dispatching) > 1:
-            yield fault(
-                f"ClusterQueue {name} has several checks that dispatch: {listed(dispatching)}",
-                "Keep one, and give the other a ClusterQueue of its own",
-            )
+        checks = QueueChecks.of(queue, routing.checks.get, controller_name)
+        unused -= set(checks.ours)
+        yield from (fault(each.cause, each.remedy) for each in checks.faults)
     if unused:
         yield warning(
             f"no ClusterQueue has AdmissionCheck {listed(unused)}",
             "Add it to a ClusterQueue's spec.admissionChecksStrategy",
         )
+
+
+def dead_workers(facts: Facts) -> Iterator[Finding]:
+    for name, cluster in known(facts.manager.routing).clusters.items():
+        if keys.is_yes(annotations_of(cluster), names.DEAD):
+            yield warning(
+                f"{name} is declared dead, and gets no jobs",
+                f"Run `dispatcher leave {name}`, or `dispatcher declare-dead --undo {name}`",
+            )
+        elif problem := keys.why_unreadable(annotations_of(cluster), names.DEAD):
+            yield warning(f"on {name}, {problem}", "Correct that on its MultiKueueCluster")
 
 
 def webhook(facts: Facts) -> Iterator[Finding]:

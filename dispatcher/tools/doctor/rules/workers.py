@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dispatcher.app.permissions import optional_worker_rights, worker_rules
+from dispatcher.app.permissions import Permission, spelled, worker_permissions
 from dispatcher.fleet import outage
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, ProxyFailed, Unauthorized
@@ -14,18 +14,15 @@ from dispatcher.kueue import names
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.settings import loader
-from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Permission, Unread, known
+from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
 from dispatcher.tools.doctor.findings import (
     Finding,
     fault,
-    features_of,
     listed,
-    optional_apart,
-    spelled,
+    split_optional,
     warning,
     without_kueue,
 )
-from dispatcher.tools.doctor.reader import permissions_in
 from dispatcher.tools.doctor.rules.controllers import is_leading
 
 _FOR_PLACEMENT = ("localqueues", "clusterqueues", "resourceflavors", "cohorts", "deviceclasses")
@@ -41,7 +38,7 @@ def connection(facts: Facts, name: str) -> Iterator[Finding]:
             yield fault(f"its credentials cannot be used: {failure}", _JOIN_AGAIN)
         case Unauthorized() | Forbidden():
             yield fault(f"it refuses its kubeconfig's credentials: {failure}", _JOIN_AGAIN)
-        case _ if is_leading(facts) and _active(facts, name).get("status") == "True":
+        case _ if is_leading(facts) and outage.is_active(_cluster(facts, name)):
             raise Unread(
                 f"its MultiKueueCluster is active, but from this machine: {failure}",
                 "Run this from the manager's network",
@@ -56,10 +53,10 @@ def connection(facts: Facts, name: str) -> Iterator[Finding]:
 
 
 def reported_state(facts: Facts, name: str) -> Iterator[Finding]:
-    """The manager may see a worker otherwise than this machine does."""
-    active, failure = _active(facts, name), facts.workers[name].failure
-    is_news = failure is None or isinstance(failure, Unread)
-    if is_news and active.get("status") == "False" and is_leading(facts) is not False:
+    """The dispatcher may fail to use a worker that this machine can reach."""
+    active, failure = outage.reported_state(_cluster(facts, name)), facts.workers[name].failure
+    is_unexplained = failure is None or isinstance(failure, Unread)
+    if is_unexplained and active.get("status") == "False" and is_leading(facts) is not False:
         yield fault(
             f"its MultiKueueCluster is inactive: {active.get('message')}",
             f"See reason {active.get('reason')} in docs/workers.md",
@@ -86,9 +83,9 @@ def crds(facts: Facts, name: str) -> Iterator[Finding]:
 
 def permissions(facts: Facts, name: str) -> Iterator[Finding]:
     configuration, plurals = facts.installation.configuration, facts.manager.plurals
-    denied, warnings = optional_apart(
+    denied, warnings = split_optional(
         known(facts.workers[name].denied),
-        features_of(optional_worker_rights(configuration, facts.adapters, plurals)),
+        worker_permissions(facts.adapters, configuration, plurals),
         "its kubeconfig",
         f"{_JOIN_AGAIN}, or grant that in its role. Jobs run there meanwhile",
     )
@@ -101,8 +98,8 @@ def permissions(facts: Facts, name: str) -> Iterator[Finding]:
             _JOIN_AGAIN,
         )
     denied = [each for each in denied if each not in for_extras]
-    if vital := [each for each in denied if each.resource not in _FOR_PLACEMENT]:
-        yield fault(f"its kubeconfig may not {spelled(vital)}", _JOIN_AGAIN)
+    if required := [each for each in denied if each.resource not in _FOR_PLACEMENT]:
+        yield fault(f"its kubeconfig may not {spelled(required)}", _JOIN_AGAIN)
     if helpful := [each for each in denied if each.resource in _FOR_PLACEMENT]:
         yield warning(
             f"placement cannot see its room, as its kubeconfig may not {spelled(helpful)}",
@@ -114,13 +111,13 @@ def queues(facts: Facts, name: str) -> Iterator[Finding]:
     worker = facts.workers[name]
     present = known(worker.local_queues)
     needed = known(known(facts.manager.queues).by_worker).get(name, ())
-    homeless = {key for key in needed if key.namespace in worker.absent_namespaces}
-    if homeless:
+    no_namespace = {key for key in needed if key.namespace in worker.absent_namespaces}
+    if no_namespace:
         yield fault(
-            f"it has no namespace {listed(key.namespace for key in homeless)}",
-            f"Create that, with LocalQueue {listed(homeless)}, {_OR_CLOSE}",
+            f"it has no namespace {listed(key.namespace for key in no_namespace)}",
+            f"Create that, with LocalQueue {listed(no_namespace)}, {_OR_CLOSE}",
         )
-    if missing := set(needed) - homeless - present.keys():
+    if missing := set(needed) - no_namespace - present.keys():
         yield fault(f"it has no LocalQueue {listed(missing)}", f"Create that, {_OR_CLOSE}")
     stopped = [k for k in needed if k in present and not LocalQueue.from_json(present[k]).active]
     if stopped:
@@ -139,8 +136,8 @@ def estimator(facts: Facts, name: str) -> Iterator[Finding]:
 
 
 def annotations(facts: Facts, name: str) -> Iterator[Finding]:
-    """A worker that is closed by mistake needs no queue, and would pass for healthy."""
-    cluster = known(facts.manager.routing).clusters[name]
+    """A worker that a bad annotation closes needs no queue, so it would look healthy."""
+    cluster = _cluster(facts, name)
     if problem := problem_of(AnnotatedKind.CLUSTER, cluster["metadata"]):
         yield fault(f"it gets no jobs: {problem}", "Correct that on its MultiKueueCluster")
         return
@@ -156,20 +153,20 @@ def annotations(facts: Facts, name: str) -> Iterator[Finding]:
 
 
 def _only_for_extras(facts: Facts) -> set[Permission]:
-    """What no job needs in order to run."""
+    """The permissions that only the descheduler or an estimator needs."""
     configuration, off = facts.installation.configuration, {"enabled": False}
     plain = loader.override(configuration, {"estimator": off, "descheduler": off})
     with_them, without = (
-        set(permissions_in(worker_rules(facts.adapters, each, facts.manager.plurals)))
+        worker_permissions(facts.adapters, each, facts.manager.plurals)
         for each in (configuration, plain)
     )
-    return with_them - without
+    return with_them.keys() - {each for each, feature in without.items() if not feature}
 
 
-def _active(facts: Facts, name: str) -> Json:
-    return outage.reported_state(known(facts.manager.routing).clusters[name])
+def _cluster(facts: Facts, name: str) -> Json:
+    return known(facts.manager.routing).clusters[name]
 
 
 def _may_be_served(facts: Facts, kind: Resource) -> bool:
-    everyones = (worker.served for worker in facts.workers.values())
-    return any(isinstance(served, Unread) or kind in served for served in everyones)
+    by_worker = (worker.served for worker in facts.workers.values())
+    return any(isinstance(served, Unread) or kind in served for served in by_worker)

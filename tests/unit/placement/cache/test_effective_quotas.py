@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatcher.kueue.checks import flavors_left_out
+from dispatcher.kueue.checks import QueueChecks
 from dispatcher.kueue.overhead import zero_overhead
 from dispatcher.kueue.queues import QuotaSum, summed_quota
 from dispatcher.placement import Room, Snapshot
@@ -67,5 +67,9 @@ def test_the_managers_flavors_and_covered_resources_are_the_effective_ones():
     nominal = cluster_queue(groups=[resource_group({"spot": {"cpu": 1}})])
     queue = with_effective_quota(nominal, gpu=1)
 
-    assert flavors_left_out(queue, {"onFlavors": ["spot"]}) == {"default"}
+    rule, check = {"name": "ours", "onFlavors": ["spot"]}, {"spec": {"controllerName": "us"}}
+    queue["spec"]["admissionChecksStrategy"] = {"admissionChecks": [rule]}
+
+    [fault] = QueueChecks.of(queue, lambda _: check, "us").faults
+    assert "a job that gets default would run nowhere" in fault.cause
     assert zero_overhead({"podSets": [pod_set()]}, [queue]) == {"gpu": "0"}

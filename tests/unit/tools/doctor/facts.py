@@ -51,8 +51,8 @@ def registration(rules, name=f"jobs.{names.PREFIX}"):
     return {"webhooks": [{"name": name, "rules": rules}]}
 
 
-def routing(route=None, *, active="True", written=(), annotations=None):
-    check = manifests.admission_check("check", api.MULTIKUEUE, "config")
+def routing(route=None, *, active="True", written=(), annotations=None, name=api.MULTIKUEUE):
+    check = manifests.admission_check("check", name, "config")
     check["metadata"]["managedFields"] = list(written)
     stocks = manifests.admission_check("stock", "other.example/name", "config")
     condition = {"type": "Active", "status": active, "reason": "Why", "message": "it said so"}
@@ -85,7 +85,7 @@ def facts(*, installation=None, a=None, b=None, **manager):
         webhooks=[registration(rules) for rules in webhook_rules(ADAPTERS).values()],
         kueue=KueueSettings(KUEUES, runs_multikueue=False),
         lease=lease(),
-        namesake_leases=[lease()],
+        similar_leases=[lease()],
         workloads=[],
         gated=[],
     )

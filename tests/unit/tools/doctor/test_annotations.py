@@ -1,8 +1,8 @@
+from dispatcher.app.permissions import Permission
 from dispatcher.kube.resources import DEPLOYMENTS, NAMESPACES, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
-from dispatcher.tools.doctor.facts import Permission
 from tests.unit.controllers.workload.decision.objects import with_metadata
 from tests.unit.tools.doctor.facts import QUEUE, facts, routing, trouble, worker
 

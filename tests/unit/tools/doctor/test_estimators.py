@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from dispatcher.tools.doctor.facts import Permission, Unread
+from dispatcher.app.permissions import Permission
+from dispatcher.tools.doctor.facts import Unread
 from tests.unit.tools.doctor.facts import facts, settings, trouble, worker
 
 ENABLED = {"configuration": settings(estimator={"enabled": True}, descheduler={"enabled": True})}

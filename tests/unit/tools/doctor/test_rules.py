@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from dispatcher.app.permissions import Permission
 from dispatcher.fleet.routes import Route
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.resources import PODS, ObjectKey
@@ -13,7 +14,6 @@ from dispatcher.tools.doctor.facts import (
     KUEUE_ON_MANAGER,
     KUEUE_ON_WORKERS,
     KueueSettings,
-    Permission,
     Unread,
     WorkerFacts,
 )
@@ -56,7 +56,7 @@ def test_a_healthy_fleet_has_nothing_to_report():
         ("webhooks", "webhook"),
         ("kueue", "controllers"),
         ("lease", "controllers"),
-        ("namesake_leases", "controllers"),
+        ("similar_leases", "controllers"),
         ("workloads", "drain"),
         ("gated", "drain"),
     ],
@@ -71,7 +71,7 @@ def test_what_is_hidden_is_not_checked_and_is_no_fault(fact, check):
 
 def test_a_hidden_fact_does_not_hide_a_fault_that_another_shows():
     assert starts(
-        trouble(facts(kueue=HIDDEN, namesake_leases=[lease("elsewhere")])),
+        trouble(facts(kueue=HIDDEN, similar_leases=[lease("elsewhere")])),
         "NotChecked manager controllers",
         "Fault manager controllers: another dispatcher, pod_1, holds Lease elsewhere/",
     )
@@ -90,7 +90,9 @@ def test_a_kind_that_workers_lack_is_a_fault_only_if_all_are_known_to():
     lacking = worker(served={*KUEUE_ON_WORKERS, *KINDS} - {JOB_SETS})
 
     assert trouble(facts(a=lacking)) == ["Warning a crds: it does not serve JobSet"]
-    assert trouble(facts(a=lacking, b=WorkerFacts.after(HIDDEN)))[0].startswith("Warning a crds")
+    assert trouble(facts(a=lacking, b=WorkerFacts.without_connection(HIDDEN)))[0].startswith(
+        "Warning a crds"
+    )
     assert starts(trouble(facts(a=lacking, b=lacking)), "Fault a crds: no worker", "Fault b crds")
 
 
@@ -105,7 +107,7 @@ def test_a_permission_that_only_placement_needs_is_a_warning():
 
 
 def test_a_worker_that_the_dispatcher_reaches_is_not_blamed_for_this_machines_network():
-    cut = WorkerFacts.after(Unreachable("no route"))
+    cut = WorkerFacts.without_connection(Unreachable("no route"))
 
     assert trouble(facts(a=cut))[0].startswith("NotChecked a connection")
     assert "Fault a connection: it is unreachable: no route" in trouble(facts(a=cut, lease=None))
@@ -155,7 +157,7 @@ def test_on_flavors_is_harmless_if_it_names_them_all():
     rule["onFlavors"] = ["main"]
     assert trouble(facts(queues=queues(queue))) == []
     rule["onFlavors"] = ["another"]
-    assert "does not apply check to flavors main" in trouble(facts(queues=queues(queue)))[0]
+    assert "a job that gets main would run nowhere" in trouble(facts(queues=queues(queue)))[0]
 
 
 def test_a_queue_may_have_only_one_check_that_dispatches():
@@ -182,7 +184,8 @@ def test_multikueue_is_a_fault_unless_the_dispatcher_is_known_not_to_run_or_work
     assert starts(trouble(facts(kueue=STOCK_ON)), "Fault manager controllers: Kueue's MultiKueue")
     assert starts(trouble(facts(kueue=STOCK_ON, installation=unelected, lease=None)), "Fault")
     assert starts(trouble(facts(kueue=STOCK_ON, lease=None)), NOT_RUNNING, "Warning")
-    assert trouble(facts(kueue=STOCK_ON, installation=beside, namesake_leases=[])) == []
+    own = routing(name=beside["configuration"].controller_name)
+    assert trouble(facts(kueue=STOCK_ON, installation=beside, routing=own, similar_leases=[])) == []
 
 
 def test_nominate_mode_needs_multikueue_without_its_dispatcher_and_no_webhook():
@@ -216,11 +219,11 @@ def test_only_a_strangers_recent_write_during_our_term_counts(writer, written, a
 def test_a_lease_that_was_released_or_has_run_out_is_no_rival():
     leases = [lease("released", holder=""), lease("expired", renewed=60)]
 
-    assert trouble(facts(namesake_leases=leases)) == []
+    assert trouble(facts(similar_leases=leases)) == []
 
 
 def test_one_leader_elsewhere_may_be_the_dispatcher_that_was_meant():
-    given = facts(lease=None, namesake_leases=[lease("elsewhere")])
+    given = facts(lease=None, similar_leases=[lease("elsewhere")])
 
     assert starts(trouble(given), NOT_RUNNING, "Warning manager controllers: another dispatcher")
 
@@ -231,7 +234,7 @@ def test_installations_clash_unless_they_share_a_lease_or_differ_in_name():
             ObjectKey("x", "one"): settings(),
             ObjectKey("y", "two"): settings(**second),
         }
-        return trouble(facts(installation={"installations": installations}))
+        return trouble(facts(installation={"installed": installations}))
 
     assert found() == found(controllerName="acme.example/other") == []
     assert "x/one, y/two" in found(namespace="y")[0]

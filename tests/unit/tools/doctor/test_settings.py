@@ -6,16 +6,17 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from dispatcher.app.installation import SETTINGS_KEY, identify
+from dispatcher.app.installation import SETTINGS_KEY
 from dispatcher.kube.resources import CONFIG_MAPS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.configuration import API_VERSION, KIND
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.tools.doctor.collect import WorkerCollector
+from dispatcher.tools.doctor.collect import collect_workers
 from dispatcher.tools.doctor.collect_manager import settings_from
 from dispatcher.tools.doctor.facts import Unread
 from dispatcher.tools.doctor.reader import FactReader
+from dispatcher.tools.doctor.run import identify
 from tests.unit.tools.doctor.facts import KUEUES, facts, settings, trouble
 
 
@@ -54,12 +55,12 @@ def test_kueues_gate_is_in_its_file_or_its_flags(gates, deployments, is_on):
 )
 def test_it_warns_if_a_migration_would_lose_orchestrated_preemption(gates, kueue, is_lost):
     found = facts(kueue=settings_from(KUEUES, {"featureGates": gates}, [kueue]))
-    turned_off = replace(found.patient, configuration=settings(orchestratedPreemption=False))
+    turned_off = replace(found.installation, configuration=settings(orchestratedPreemption=False))
 
     def warns(given):
         return any("one worker at a time" in each for each in trouble(given))
 
-    assert warns(replace(found, patient=turned_off)) is is_lost
+    assert warns(replace(found, installation=turned_off)) is is_lost
     assert not warns(found)
 
 
@@ -84,29 +85,29 @@ async def test_the_installation_in_kueues_namespace_is_the_default_and_others_ar
     manager = manager_with(installed("aaa", mode="Nominate"), installed("kueue-system"))
 
     usual = await identify(manager, None)
-    chosen = await identify(manager, None, installation=ObjectKey("aaa", "dispatcher"))
+    chosen = await identify(manager, None, config_map=ObjectKey("aaa", "dispatcher"))
 
     assert usual.service_account == ObjectKey("kueue-system", "dispatcher")
     assert "aaa/dispatcher" in usual.source
     assert (usual.mirrors, chosen.mirrors) == (True, False)
 
 
-async def test_given_settings_get_the_service_account_of_their_namesake():
+async def test_given_settings_get_the_service_account_of_the_installation_with_their_name():
     name = "acme.example/dispatcher"
     manager = manager_with(installed("kueue-system"), installed("acme", controllerName=name))
 
-    patient = await identify(manager, settings(controllerName=name))
+    installation = await identify(manager, settings(controllerName=name))
 
-    assert patient.service_account == ObjectKey("acme", "dispatcher")
+    assert installation.service_account == ObjectKey("acme", "dispatcher")
 
 
 async def test_an_adapter_that_only_the_image_has_is_set_aside():
     manager = manager_with(installed("x", adapters={"enabled": ["batch/job", "acme.example/a"]}))
 
-    patient = await identify(manager, None)
+    installation = await identify(manager, None)
 
-    assert [each.name for each in patient.adapters] == ["batch/job"]
-    assert patient.absent_adapters == ["acme.example/a"]
+    assert [each.name for each in installation.adapters] == ["batch/job"]
+    assert installation.absent_adapters == ["acme.example/a"]
 
 
 async def test_bad_installed_settings_are_reported_with_their_config_map():
@@ -122,10 +123,10 @@ async def test_bad_installed_settings_are_reported_with_their_config_map():
     ],
 )
 async def test_settings_from_a_cluster_run_no_command_and_read_no_file(source):
-    patient = await identify(manager_with(installed("x")), None)
+    installation = await identify(manager_with(installed("x")), None)
     cluster = new(api.MULTIKUEUE_CLUSTERS, "a", spec={"clusterSource": source})
-    given = facts(patient={"is_trusted": patient.is_trusted})
+    given = facts(installation={"is_trusted": installation.is_trusted})
 
-    worker = await WorkerCollector(FactReader(None, 1), given, cluster).run()
+    workers = await collect_workers(FactReader(None, 1), given, [cluster])
 
-    assert "only with --config" in str(worker.failure)
+    assert "only with --config" in str(workers["a"].failure)

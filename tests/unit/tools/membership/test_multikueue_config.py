@@ -27,15 +27,15 @@ def roster(*configs, controller=api.MULTIKUEUE, **settings):
     return MultiKueueConfigs(Side("manager", None), Configuration(**settings), checks, by_name)
 
 
-def test_the_usual_check_leads_to_the_worker_already_or_is_our_only_one():
-    assert roster().usual_check("oslo") == DEFAULT_CHECK
+def test_the_default_check_leads_to_the_worker_already_or_is_our_only_one():
+    assert roster().default_check("oslo") == DEFAULT_CHECK
     assert (
-        roster(config("a", "ohio"), controller="b.example/c").usual_check("oslo") == DEFAULT_CHECK
+        roster(config("a", "ohio"), controller="b.example/c").default_check("oslo") == DEFAULT_CHECK
     )
-    assert roster(config("a", "ohio")).usual_check("oslo") == "a"
-    assert roster(config("a", "ohio"), config("b", "oslo")).usual_check("oslo") == "b"
+    assert roster(config("a", "ohio")).default_check("oslo") == "a"
+    assert roster(config("a", "ohio"), config("b", "oslo")).default_check("oslo") == "b"
     with pytest.raises(ConfigurationError, match=r"a, b\. Choose one with --check"):
-        roster(config("a", "ohio"), config("b", "ohio")).usual_check("oslo")
+        roster(config("a", "ohio"), config("b", "ohio")).default_check("oslo")
 
 
 def test_another_controllers_check_is_refused():

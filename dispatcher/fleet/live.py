@@ -1,0 +1,137 @@
+"""Reads a running fleet once into schedulers, so that a tool can ask what placement would do.
+
+It uses the dispatcher's own caches and credentials, and only lists and watches.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import anyio
+
+from dispatcher.fleet.feed import SchedulerFeed, request_for
+from dispatcher.fleet.fleet import fleet_behind
+from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.routes import Route, Routes
+from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.kube.client import Client
+from dispatcher.kube.credentials import RestConfig
+from dispatcher.kube.errors import Forbidden, KubeError, NotFound
+from dispatcher.kube.meta import annotations_of, uid_of
+from dispatcher.kube.resources import PRIORITY_CLASSES, Json, ObjectKey, Resource
+from dispatcher.kueue import api, names
+from dispatcher.kueue.workload import Workload
+from dispatcher.placement import Request, Scheduler
+from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.errors import ConfigurationError
+
+WAIT_FOR_WORKERS_SECONDS = 5
+
+_REMEDIES: dict[type[KubeError], str] = {
+    Forbidden: "Use an identity that may read what the dispatcher reads",
+    NotFound: "Check that the kubeconfig leads to the manager, with Kueue v0.19 or later",
+}
+
+
+class LiveFleet:
+    """Nothing in it changes once it has been `read`."""
+
+    def __init__(
+        self, configuration: Configuration, adapters: AdapterRegistry, client: Client
+    ) -> None:
+        self.manager = ManagerCluster(client, configuration, adapters)
+        self.routes = Routes(self.manager, configuration)
+        self.priority_classes: list[Json] = []
+        """Kubernetes' and Kueue's, as far as the user may list them."""
+        self.unreachable: dict[str, str] = {}
+        """The workers that could not be read, and why."""
+        self._adapters = adapters
+        self._fleet = fleet_behind(self.manager, configuration)
+
+    @classmethod
+    async def read(
+        cls,
+        rest_config: RestConfig,
+        configuration: Configuration,
+        adapters: AdapterRegistry,
+        schedulers: Sequence[Scheduler],
+    ) -> "LiveFleet":
+        """Every scheduler gets the same view. Their clocks start at 0."""
+        async with Client(rest_config) as client:
+            fleet = cls(configuration, adapters, client)
+            await fleet._read_manager()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(fleet._fleet.run)
+                with anyio.move_on_after(WAIT_FOR_WORKERS_SECONDS):
+                    await fleet._fleet.wait_until_settled()
+                fleet._feed(schedulers)
+                tasks.cancel_scope.cancel()
+        return fleet
+
+    def request_of(self, key: ObjectKey) -> Request | None:
+        """For one of the manager's Workloads. None if it is gone."""
+        if not (found := self.manager.workloads.cache.get(key)):
+            return None
+        workload = Workload(found)
+        routes = (self.routes.of(check.name) for check in workload.checks)
+        route = next(filter(None, routes), Route())
+        kind, members = self._job_of(workload)
+        excluded = self.routes.closed_to(key.namespace, route)
+        return request_for(self.manager, workload, route, kind, members, excluded=excluded)
+
+    def _job_of(self, workload: Workload) -> tuple[str, list[Json]]:
+        """Its adapter's name, and the job or else a pod group's Pods."""
+        owner = workload.owner
+        if not (owner and (adapter := self._adapters.find(owner.api_version, owner.kind))):
+            return "", []
+        jobs, namespace = self.manager.jobs[adapter.resource].cache, workload.key.namespace
+        members = [
+            job
+            for each in workload.owners
+            if (job := jobs.get(ObjectKey(namespace, each.name))) and uid_of(job) == each.uid
+        ]
+        return (adapter.name, members) if members else ("", [])
+
+    async def _read_manager(self) -> None:
+        manager = self.manager
+        required = [manager.local_queues, manager.cluster_queues, *manager.required]
+        optional = [*manager.jobs.values(), manager.namespaces, manager.flavors]
+        for informer in dict.fromkeys([*required, *optional]):
+            informer.cache.begin_listing()
+            with self._explaining(informer.resource, required=informer in required):
+                listing = await manager.client.list(informer.resource, informer.scope)
+                informer.cache.finish_listing(*listing)
+        for kind in (PRIORITY_CLASSES, api.WORKLOAD_PRIORITY_CLASSES):
+            with self._explaining(kind, required=False):
+                self.priority_classes += (await manager.client.list(kind)).items
+
+    @contextmanager
+    def _explaining(self, kind: Resource, *, required: bool) -> Iterator[None]:
+        try:
+            yield
+        except KubeError as error:
+            if required or not isinstance(error, Forbidden | NotFound):
+                remedy = _REMEDIES.get(type(error), "Check the kubeconfig")
+                server = self.manager.client.server
+                raise ConfigurationError(
+                    f"cannot list {kind} on the manager, {server}: {error}. {remedy}"
+                ) from None
+
+    def _feed(self, schedulers: Sequence[Scheduler]) -> None:
+        for name, worker in self._fleet.workers.items():
+            if not (worker.is_connected and worker.is_settled):
+                cause = worker.problem or f"no answer within {WAIT_FOR_WORKERS_SECONDS}s"
+                self.unreachable[name] = f"unreachable: {cause}"
+        grouped = list(self._running_grouped_jobs())
+        for scheduler in schedulers:
+            with SchedulerFeed(self.manager, self._fleet, self._adapters, scheduler).connected():
+                for workload, cluster, annotations in grouped:
+                    scheduler.bound(workload, cluster, annotations, 0.0)
+
+    def _running_grouped_jobs(self) -> Iterator[tuple[ObjectKey, str, Mapping[str, str]]]:
+        """Each one's Workload, worker and annotations. The rest of its group must follow it."""
+        jobs = (job for informer in self.manager.jobs.values() for job in informer.cache.values())
+        grouped = {uid_of(job): job for job in jobs if names.GROUP in annotations_of(job)}
+        for workload in map(Workload, self.manager.workloads.cache.values() if grouped else ()):
+            job = next((grouped[each.uid] for each in workload.owners if each.uid in grouped), None)
+            if job and workload.cluster_name and not workload.finish:
+                yield workload.key, workload.cluster_name, annotations_of(job)
