@@ -250,8 +250,7 @@ class Scheduler:
         runner.observe(before.nominations, now)
         if queued.nominees.keys() - known or (was_under_way and not queued.is_under_way):
             self._activate(queued.key)
-        if runner.decision:
-            runner.publish()
+        runner.refresh()
 
     def _run_cycle(self, runner: CycleRunner, now: float) -> Decision | None:
         queued, profile = runner.queued, runner.queued.request.profile

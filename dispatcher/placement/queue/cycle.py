@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 
-from dispatcher.kueue.placement_record import RefusalCode
+from dispatcher.kueue.placement_record import PlacementRecord, RefusalCode
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.handle import Handle
 from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState
@@ -11,7 +11,7 @@ from dispatcher.placement.framework.ranking import Candidate, PluginFailed, Rank
 from dispatcher.placement.plugins.affinity import JobGroup
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
 from dispatcher.placement.plugins.pods_fit import TURNED_DOWN_BY
-from dispatcher.placement.queue.diagnosis import Diagnosis
+from dispatcher.placement.queue.diagnosis import record_of, with_nominees
 from dispatcher.placement.queue.nominations import Nominations
 from dispatcher.placement.queue.queued_job import Nominee, backoff
 from dispatcher.placement.queue.strategies import Move, StrategyInput, strategy_of
@@ -36,8 +36,6 @@ class CycleRunner:
         self.decision: Decision | None = None
         self.refusals = WorkerRefusals(self.queued, snapshot)
         self._strategy = strategy_of(nominations.handle.profile)
-        self._diagnosis = Diagnosis()
-        self._ranking: Ranking | None = None
         self._retry_at = math.inf
         self._retries = 0
         self._countdown = Countdown(self.queued, self.refusals)
@@ -114,7 +112,12 @@ class CycleRunner:
         self._countdown.reset()
         self._conclude(Ranking(failure=cause), now, has_chosen=False)
 
-    def publish(self) -> None:
+    def refresh(self) -> None:
+        """Bring the decision up to date with the mirrors, without a cycle."""
+        if latest := self.decision:
+            self._publish(with_nominees(latest.record, self.queued.nominees), latest.ranking)
+
+    def _publish(self, record: PlacementRecord, ranking: Ranking | None) -> None:
         queued = self.queued
         nominations = queued.nominations()
         if queued.request.grow_only:
@@ -123,10 +126,10 @@ class CycleRunner:
             queued.key,
             queued.request.attempt,
             nominations,
-            self._diagnosis.record(queued.nominees),
+            record,
             queued.preemptors(),
             self._countdown.prospect,
-            ranking=self._ranking,
+            ranking=ranking,
         )
 
     def _rank(self, state: CycleState, now: float) -> Ranking:
@@ -286,9 +289,7 @@ class CycleRunner:
                 nominee.fit = _PROMISED if nominee.promised else candidate.fit
                 nominee.may_preempt = candidate.may_preempt
         held = self.nominations.waiting.get(queued.job.uid)
-        self._diagnosis.update(ranking, held.held_for if held else "")
         # Later scores drift, and count the job against itself. Keep those that chose a nominee.
-        if has_chosen or not self._diagnosis.has_scores_of(queued.ranked):
-            self._diagnosis.update_scores(ranking, queued.nominees)
-        self._ranking = ranking if queued.request.keeps_ranking else None
-        self.publish()
+        scores = self.decision.record.scores if self.decision and not has_chosen else ()
+        record = record_of(ranking, queued.nominees, held.held_for if held else "", scores)
+        self._publish(record, ranking if queued.request.keeps_ranking else None)

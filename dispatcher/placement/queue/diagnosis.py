@@ -30,49 +30,60 @@ MAX_LENGTH = 1500
 _NOISE = re.compile(r"couldn't assign flavors to pod set \S+: |, \S+ more needed")
 _LACKING = re.compile(r"insufficient unused quota for ([^\s,;]+)")
 
+_NO_MIRROR = Mirror()
 
-class Diagnosis:
-    """Keeps only a summary, so that a waiting job holds nothing for each cluster."""
 
-    def __init__(self) -> None:
-        self._summary = PlacementRecord()
-        self._scores: tuple[ClusterScore, ...] = ()
+def record_of(
+    ranking: Ranking,
+    nominees: Mapping[str, Nominee],
+    held_for: str,
+    earlier_scores: tuple[ClusterScore, ...],
+) -> PlacementRecord:
+    """A summary, so that a waiting job holds nothing for each cluster.
 
-    def update(self, ranking: Ranking, held_for: str) -> None:
-        refusals = _commonest(ranking.refusals)
-        self._summary = PlacementRecord(
-            refusals=refusals,
-            other_refusals=len(ranking.refusals) - sum(each.total for each in refusals),
-            failure=_clip(ranking.failure),
-            held_for=_clip(held_for),
-            ignored={plugin: _clip(cause) for plugin, cause in ranking.ignored.items()},
+    `earlier_scores` are kept if they include every nominee that is still ranked.
+    """
+    scores, refusals = earlier_scores, _commonest(ranking.refusals)
+    unscored = nominees.keys() - {each.cluster for each in scores}
+    if any(each.name in unscored for each in ranking.candidates):
+        scores = _scores(ranking, nominees)
+    return PlacementRecord(
+        nominees=_statuses(nominees),
+        scores=scores if nominees else (),
+        refusals=refusals,
+        other_refusals=len(ranking.refusals) - sum(each.total for each in refusals),
+        failure=_clip(ranking.failure),
+        held_for=_clip(held_for),
+        ignored={plugin: _clip(cause) for plugin, cause in ranking.ignored.items()},
+    )
+
+
+def with_nominees(record: PlacementRecord, nominees: Mapping[str, Nominee]) -> PlacementRecord:
+    """For when their mirrors change between cycles."""
+    statuses = _statuses(nominees)
+    return record if statuses == record.nominees else replace(record, nominees=statuses)
+
+
+def _scores(ranking: Ranking, nominees: Collection[str]) -> tuple[ClusterScore, ...]:
+    """The best few, and every nominee's, since any of those may admit the job."""
+    return tuple(
+        ClusterScore(
+            each.name,
+            ranking.scores_of(each),
+            "" if each.fit.room is Room.FREE else _clip(each.fit.reason),
         )
+        for place, each in enumerate(ranking.candidates)
+        if ranking.scores and (place < SHOWN or each.name in nominees)
+    )
 
-    def has_scores_of(self, clusters: Collection[str]) -> bool:
-        return {each.cluster for each in self._scores}.issuperset(clusters)
 
-    def update_scores(self, ranking: Ranking, nominees: Collection[str]) -> None:
-        """Keeps the best few, and every nominee's, since any of those may admit the job."""
-        self._scores = tuple(
-            ClusterScore(
-                each.name,
-                ranking.scores_of(each),
-                "" if each.fit.room is Room.FREE else _clip(each.fit.reason),
-            )
-            for place, each in enumerate(ranking.candidates)
-            if ranking.scores and (place < SHOWN or each.name in nominees)
-        )
-
-    def record(self, nominees: Mapping[str, Nominee]) -> PlacementRecord:
-        likeliest = sorted(
-            nominees.items(), key=lambda n: (not n[1].is_under_way, not n[1].promised)
-        )
-        statuses = tuple(_status_of(name, each) for name, each in likeliest if not each.held)
-        return replace(self._summary, nominees=statuses, scores=self._scores if nominees else ())
+def _statuses(nominees: Mapping[str, Nominee]) -> tuple[NomineeStatus, ...]:
+    likeliest = sorted(nominees.items(), key=lambda n: (not n[1].is_under_way, not n[1].promised))
+    return tuple(_status_of(name, each) for name, each in likeliest if not each.held)
 
 
 def _status_of(cluster: str, nominee: Nominee) -> NomineeStatus:
-    mirror, fit = nominee.mirror or Mirror(), nominee.fit
+    mirror, fit = nominee.mirror or _NO_MIRROR, nominee.fit
     lacking: tuple[str, ...] = ()
     match mirror.state:
         case MirrorState.HOLDS_QUOTA:
