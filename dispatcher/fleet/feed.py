@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
@@ -115,7 +114,3 @@ class SchedulerFeed:
         )
         self._scheduler.set_cluster(worker.name, facts)
         self._on_fed()
-
-
-def FleetFeed(observer: Any, scheduler: Scheduler, on_fed: Callable[[], None]) -> SchedulerFeed:  # noqa: N802
-    return SchedulerFeed(observer.manager, observer.fleet, observer.adapters, scheduler, on_fed)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import names
 
 _MAX_LENGTH = 4096
 _SYNTAX = re.compile(
@@ -32,10 +31,6 @@ class Taint:
     @property
     def forbids(self) -> bool:
         return self.effect != "PreferNoSchedule"
-
-    @property
-    def is_cordon(self) -> bool:
-        return self.key == names.CORDONED
 
     def is_tolerated(self, tolerations: Iterable["Toleration"]) -> bool:
         return any(

@@ -4,7 +4,6 @@
 and the workers in `cache/`, and ranks the workers with the `plugins/` that `framework/` runs.
 """
 
-from dispatcher.kube.resources import DEVICE_CLASSES
 from dispatcher.placement.cache.cluster_info import ClusterFacts
 from dispatcher.placement.cache.estimates import Estimate, EstimateRequest
 from dispatcher.placement.cache.snapshot import Snapshot
@@ -31,7 +30,6 @@ from dispatcher.placement.request import Decision, Mirror, MirrorState, Prospect
 from dispatcher.placement.scheduler import Scheduler
 
 __all__ = [
-    "DEVICE_CLASSES",
     "MAX_SCORE",
     "BadProfile",
     "Cluster",

@@ -136,7 +136,3 @@ class Decision:
         if self.cluster_to_retry:
             return f'"{self.cluster_to_retry}" may now be able to take the job'
         return self.record.message
-
-    @property
-    def account(self) -> str:
-        return self.message

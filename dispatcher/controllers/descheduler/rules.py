@@ -11,7 +11,7 @@ from dispatcher.controllers.workload.decision.state import ManagerJob
 from dispatcher.kube.meta import condition_of, controller_of, created_at, status_of
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue.workload import Shape, Workload
-from dispatcher.placement.relocation import why_opted_out as why_opted_out
+from dispatcher.placement.relocation import why_opted_out
 
 # An operator makes a job's first Pods at once. Younger ones may replace some that ran.
 FIRST_PODS_WITHIN_SECONDS = 120

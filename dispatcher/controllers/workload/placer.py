@@ -17,8 +17,7 @@ from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
-from dispatcher.fleet import feed
-from dispatcher.fleet.feed import SchedulerFeed, attempt_of
+from dispatcher.fleet.feed import SchedulerFeed, attempt_of, request_for
 from dispatcher.fleet.routes import Route
 from dispatcher.kube.meta import annotations_of, is_terminating, merged, true_condition
 from dispatcher.kube.resources import Json, ObjectKey
@@ -61,14 +60,14 @@ class _Charge(NamedTuple):
         return Workload(merged(workload.json, {"status": {"admission": self.admission}}))
 
 
-class Waiting(NamedTuple):
+class PlacementInputs(NamedTuple):
     """The objects on the manager that a waiting job's placement depends on."""
 
     check: str
     flavors: tuple[str, ...]
 
     @classmethod
-    def of(cls, observed: ObservedState) -> "Waiting":
+    def of(cls, observed: ObservedState) -> "PlacementInputs":
         assignments = observed.workload.pod_set_assignments if observed.workload else ()
         flavors = (name for each in assignments for name in (each.get("flavors") or {}).values())
         return cls(observed.check.name if observed.check else "", tuple(flavors))
@@ -85,7 +84,7 @@ class Placer:
         estimators: EstimatorClient | None,
         moved_from: Callable[[ObservedState], tuple[str, ...]],
     ) -> None:
-        self.waiting: dict[ObjectKey, Waiting] = {}
+        self.waiting: dict[ObjectKey, PlacementInputs] = {}
         self._charged: dict[ObjectKey, _Charge] = {}
         """Of the jobs that are about to give their quota back, or have."""
         self._observer = observer
@@ -133,14 +132,14 @@ class Placer:
             if charge and charge.version == _Charge.of(workload).version:
                 self._charged[key] = charge
                 observed = replace(observed, workload=charge.restored_to(workload))
-            self.waiting[key] = Waiting.of(observed)
+            self.waiting[key] = PlacementInputs.of(observed)
             self._scheduler.submit_evicted(self._request(observed, retries))
         elif (
             not (workload and observed.may_run) or workload.finish or is_terminating(workload.json)
         ):
             self._scheduler.withdraw(key)
         elif plan.awaits_placement:
-            self.waiting[key] = Waiting.of(observed)
+            self.waiting[key] = PlacementInputs.of(observed)
             if any(isinstance(step, Evict) for step in plan.steps):
                 self._charged[key] = _Charge.of(workload)
             self._scheduler.submit(self._request(observed, retries), observed.now)
@@ -259,31 +258,24 @@ class Placer:
             await self._call_pending_hooks()
 
     def _request(self, observed: ObservedState, retries: RetryState) -> Request:
-        return request_for(
-            self._observer,
-            observed,
-            grow_only=self._grow_only,
-            moved_from=self._moved_from(observed),
-            failed_on=retries.failed_on,
-            backing_off=retries.backing_off(observed.now),
-        )
+        moved_from = self._moved_from(observed)
+        return request_from(self._observer, observed, retries, self._grow_only, moved_from)
 
     def _wake(self) -> None:
         self._woken.set()
 
 
-def request_for(
+def request_from(
     observer: Observer,
     observed: ObservedState,
-    *,
-    grow_only: bool = False,
+    retries: RetryState,
+    grow_only: bool,
     moved_from: tuple[str, ...] = (),
-    failed_on: Sequence[str] = (),
-    backing_off: Collection[str] = (),
 ) -> Request:
+    """Adds what only the controller knows: the mirrors, and where the job has failed."""
     workload, job, check = observed.workload, observed.job, observed.check
     assert workload
-    request = feed.request_for(
+    request = request_for(
         observer.manager,
         workload,
         (check and observer.routes.of(check.name)) or Route(),
@@ -291,14 +283,14 @@ def request_for(
         (job.runnable or [job.json]) if job else [],
         excluded=observed.excluded,
         grow_only=grow_only,
-        failed_on=(*moved_from, *failed_on),
+        failed_on=(*moved_from, *retries.failed_on),
     )
     turns = PreemptionTurns(observed, workload)
     mirrors = {c: _mirror_on(observed.remotes[c], observed, turns) for c in workload.nominations}
     return replace(
         request,
         clusters=tuple(observed.candidates),  # of the same moment as `excluded`
-        backing_off=frozenset(backing_off),
+        backing_off=frozenset(retries.backing_off(observed.now)),
         moved_from=moved_from,
         nominations=mirrors,
     )

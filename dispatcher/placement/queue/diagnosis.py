@@ -24,8 +24,6 @@ from dispatcher.placement.quota import Room
 from dispatcher.placement.request import Mirror, MirrorState
 from dispatcher.telemetry.text import printable
 
-MAX_LENGTH = 1500
-
 # Both match Kueue's messages. "N more needed" changes whenever another job starts or ends there.
 _NOISE = re.compile(r"couldn't assign flavors to pod set \S+: |, \S+ more needed")
 _LACKING = re.compile(r"insufficient unused quota for ([^\s,;]+)")

@@ -7,7 +7,8 @@ import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.state import ManagerJob
-from dispatcher.controllers.workload.placer import request_for
+from dispatcher.controllers.workload.placer import request_from
+from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.kube.meta import merged
 from dispatcher.kueue import names
 from dispatcher.kueue.workload import Shape
@@ -23,7 +24,7 @@ MODES = pytest.mark.parametrize("grow_only", [False, True])
 
 
 def placed(observed, grow_only=False):
-    return request_for(MagicMock(), observed, grow_only=grow_only).job
+    return request_from(MagicMock(), observed, RetryState(), grow_only).job
 
 
 def group(*members):
