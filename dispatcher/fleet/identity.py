@@ -151,7 +151,7 @@ class IdentityVerifier:
 
 
 class VerifyingClient(Client):
-    """Lets no list or watch reach a cache until the cluster has been recognised since it began.
+    """Verifies the cluster's identity after each list or watch begins, before a cache sees it.
 
     Each may use a new connection, and the address may by then lead to another cluster.
     """
@@ -165,7 +165,7 @@ class VerifyingClient(Client):
         on_wrong_cluster: Callable[[WrongCluster], None],
     ) -> None:
         super().__init__(rest_config, on_request=on_request)
-        self._recognizer = verifier
+        self._verifier = verifier
         self._on_wrong_cluster = on_wrong_cluster
         self._may_read_namespace = True
         self._try_to_verify: Callable[[], Awaitable[KubeError | None]] = SharedCall(self._verify)
@@ -192,7 +192,7 @@ class VerifyingClient(Client):
 
     async def _verify(self) -> KubeError | None:
         try:
-            self._recognizer.verify(await self._identify())
+            self._verifier.verify(await self._identify())
         except WrongCluster as error:
             self._on_wrong_cluster(error)
             return error
@@ -202,7 +202,7 @@ class VerifyingClient(Client):
 
     async def _identify(self) -> Identity:
         """Reads no more than it takes to tell."""
-        known = self._recognizer.known
+        known = self._verifier.known
         found = Identity(await self._cluster_uid(), server=_address_of(self.server))
         if found.cluster and (known.cluster or not known.objects):
             return found

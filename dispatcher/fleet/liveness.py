@@ -106,7 +106,7 @@ class Liveness:
     async def _probe(self, state: _State) -> None:
         worker, began = state.worker, anyio.current_time()
         is_valid = await self._others_answer()
-        if is_valid and await worker.answers_afresh(_PROBE_SECONDS):
+        if is_valid and await worker.probe(_PROBE_SECONDS):
             if state.silent_since is None:
                 worker.note_server_is_up(True)
             else:

@@ -202,7 +202,7 @@ class Worker:
             self.reconnect()
         return answered
 
-    async def answers_afresh(self, timeout: float) -> bool:
+    async def probe(self, timeout: float) -> bool:
         """Whether its API server answers in any way, on a new connection."""
         assert self.last_rest_config
         rest_config, on_request = self.last_rest_config, self.requested.emit

@@ -163,7 +163,7 @@ class WorkerAddress:
 
     def secret_for(self, name: str, token: Token, stored: Json | None) -> Json:
         """The content of the manager's Secret. `stored` is that Secret, if there is one."""
-        config = self._choose(token, rest_config_in(stored))
+        config = self._rest_config(token, rest_config_in(stored))
         text = _kubeconfig(name, replace(config, ca=self.ca) if self.ca else config, token.value)
         try:
             safe_rest_config(text)
@@ -173,7 +173,7 @@ class WorkerAddress:
             ) from None
         return {"data": {_KEY: b64encode(text).decode()}}
 
-    def _choose(self, token: Token, before: RestConfig | None) -> RestConfig:
+    def _rest_config(self, token: Token, before: RestConfig | None) -> RestConfig:
         own, server = self.own, self.server and self.server.rstrip("/")
         if before and not server:  # a join that only updates the role must not lose the address
             return before

@@ -23,11 +23,10 @@ async def set_cordon(manager: Side, name: str, cordoned: bool, progress: Progres
 def cordon_patch(cluster: Json, cordoned: bool) -> Json:
     """Empty if there is nothing to do. Other taints stay."""
     taints = taints_of(cluster)
-    if any(each.key == names.CORDONED for each in taints) == cordoned:
+    others = [each for each in taints if each.key != CORDON.key]
+    if (len(others) < len(taints)) == cordoned:
         return {}
-    wanted = (
-        [*taints, CORDON] if cordoned else [each for each in taints if each.key != names.CORDONED]
-    )
+    wanted = [*others, CORDON] if cordoned else others
     return {"metadata": {"annotations": {names.TAINTS: ",".join(map(str, wanted)) or None}}}
 
 

@@ -59,21 +59,14 @@ class Leave:
         if not (cluster or secret or account_removal):
             raise ConfigurationError(f"no worker has joined as {self.name}")
         if cluster:
-            await self._require_empty(manager)
-            _, closure = taints_and_problem(labels_of(cluster), annotations_of(cluster))
-            if not closure:
-                await set_cordon(manager, self.name, True, progress)
-            await self._require_empty(manager)  # a job may have come just before the cordon
-            configs = await MultiKueueConfigs.read(manager, self.configuration)
+            await self._close(manager, cluster, progress)
             flags = [*flags_restoring(cluster), *self._access_flags(secret, account)]
-            for check in configs.checks_listing(self.name) or [""]:
-                words = [self.name, *flags, *(("--check", check) if check else ())]
-                progress.say(f"to restore it: dispatcher join {' '.join(map(quoted, words))}")
+            await self._say_how_to_restore(manager, flags, progress)
         else:
             await self._require_none_stranded(manager)
 
         if worker and pair:
-            await self._empty(manager, worker, pair, progress)
+            await self._clean_worker(manager, worker, pair, progress)
         else:
             progress.note("if the worker still exists, leave again without --manager-only")
         if cluster and self.force:
@@ -95,6 +88,22 @@ class Leave:
             return await ClusterPair.of(self.name, manager, worker, cluster)
         except Unreachable as error:
             raise Unreachable(f"{error}. If the worker is gone, use --manager-only") from None
+
+    async def _close(self, manager: Side, cluster: Json, progress: Progress) -> None:
+        """Keeps new jobs away. Raises if the worker has any, unless `force` is set."""
+        await self._require_empty(manager)
+        _, problem = taints_and_problem(labels_of(cluster), annotations_of(cluster))
+        if not problem:  # or it gets no jobs anyway
+            await set_cordon(manager, self.name, True, progress)
+        await self._require_empty(manager)  # a job may have come just before the cordon
+
+    async def _say_how_to_restore(
+        self, manager: Side, flags: list[str], progress: Progress
+    ) -> None:
+        configs = await MultiKueueConfigs.read(manager, self.configuration)
+        for check in configs.checks_listing(self.name) or [""]:
+            words = [self.name, *flags, *(("--check", check) if check else ())]
+            progress.say(f"to restore it: dispatcher join {' '.join(map(quoted, words))}")
 
     def _access_flags(self, secret: Json | None, account: WorkerAccount | None) -> list[str]:
         flags, stored = [], rest_config_in(secret)
@@ -125,7 +134,7 @@ class Leave:
                 "delete it once the jobs have moved"
             )
 
-    async def _empty(
+    async def _clean_worker(
         self, manager: Side, worker: Side, pair: ClusterPair, progress: Progress
     ) -> None:
         workloads = list(map(Workload, (await manager.client.list(api.WORKLOADS)).items))
@@ -205,6 +214,5 @@ class RemoteObjects:
         if stamp := Stamp.on(obj):
             return stamp.workload_uid in self.workload_uids
         # Stock MultiKueue made it, and we may have taken it over.
-        return (
-            ObjectKey.of(obj) if kind == api.WORKLOADS else workload_of_copy(obj)
-        ) in self.placed_here
+        workload = ObjectKey.of(obj) if kind == api.WORKLOADS else workload_of_copy(obj)
+        return workload in self.placed_here

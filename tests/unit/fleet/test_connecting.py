@@ -60,11 +60,13 @@ def connect(clusters, monkeypatch):
     return connect
 
 
-@pytest.mark.parametrize(("seconds", "turn"), [(0.5, 0.5), (60, LONGEST_CONNECT_SECONDS)])
-async def test_workers_connect_in_turns_that_a_silent_one_cannot_keep(connect, seconds, turn):
+@pytest.mark.parametrize(("seconds", "wait"), [(0.5, 0.5), (60, LONGEST_CONNECT_SECONDS)])
+async def test_workers_connect_a_few_at_a_time_and_a_silent_one_holds_up_no_other(
+    connect, seconds, wait
+):
     began = await connect(seconds)
 
-    assert Counter(began.values()) == {0: CONNECTING_AT_ONCE, turn: CONNECTING_AT_ONCE, 2 * turn: 1}
+    assert Counter(began.values()) == {0: CONNECTING_AT_ONCE, wait: CONNECTING_AT_ONCE, 2 * wait: 1}
 
 
 async def test_a_worker_that_is_removed_before_its_turn_is_never_connected(connect, clusters):

@@ -17,7 +17,7 @@ def knowing(identity):
 
 
 @pytest.mark.parametrize(
-    ("record", "found"),
+    ("annotation", "found"),
     [
         ("cluster:u,object:q,server:old:443", Identity("u", None, "new:443")),
         ("cluster:u,object:q,object:r,server:old:443", Identity("", ("r", "s"), "new:443")),
@@ -26,8 +26,8 @@ def knowing(identity):
         ("cluster:u,object:q,server:old:443", Identity("", None, "old:443")),
     ],
 )
-def test_a_worker_is_recognised_by_whatever_its_role_shows(record, found):
-    verifier = knowing(record)
+def test_a_worker_is_recognised_by_whatever_its_role_shows(annotation, found):
+    verifier = knowing(annotation)
 
     verifier.verify(found)
 
@@ -36,7 +36,7 @@ def test_a_worker_is_recognised_by_whatever_its_role_shows(record, found):
 
 
 @pytest.mark.parametrize(
-    ("record", "found"),
+    ("annotation", "found"),
     [
         ("cluster:u,object:q,server:old:443", Identity("v", ("q",), "old:443")),
         ("cluster:u,object:q,server:old:443", Identity("", ("r", "s"), "old:443")),
@@ -46,8 +46,8 @@ def test_a_worker_is_recognised_by_whatever_its_role_shows(record, found):
         ("cluster:u,cluster:v", Identity("u", None, "old:443")),
     ],
 )
-def test_any_other_is_refused_until_the_command_in_the_message_accepts_it(record, found):
-    verifier = knowing(record)
+def test_any_other_is_refused_until_the_command_in_the_message_accepts_it(annotation, found):
+    verifier = knowing(annotation)
     with pytest.raises(WrongCluster) as refusal:
         verifier.verify(found)
 
@@ -72,7 +72,7 @@ def test_what_join_recorded_counts_from_the_first_connection():
         verifier.verify(Identity("v"))
 
 
-def test_queues_that_are_replaced_in_plain_sight_stay_the_same_worker():
+def test_queues_that_are_replaced_while_watched_stay_the_same_worker():
     verifier = knowing("object:old")
 
     verifier.note_objects([[{"metadata": {"uid": "new"}}]])

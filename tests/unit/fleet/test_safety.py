@@ -70,7 +70,7 @@ def test_a_field_that_runs_reads_or_trusts_is_refused_by_name(section, field, va
         ("https://me:secret@worker.example", "not an address"),
     ],
 )
-def test_a_doubtful_server_is_refused_without_quoting_a_secret(server, cause):
+def test_an_unsafe_server_is_refused_without_quoting_a_secret(server, cause):
     with pytest.raises(BadCredentials, match=cause) as refusal:
         safe_rest_config(kubeconfig({"server": server}))
 

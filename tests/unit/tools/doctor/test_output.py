@@ -4,7 +4,7 @@ from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatu
 
 def test_checks_that_say_the_same_share_a_row_and_messages_stay_text(capsys):
     findings = [
-        Finding(FindingStatus.FAULT, "[red]\x1b[2J", "Mend it", "webhook"),
+        Finding(FindingStatus.FAULT, "[red]\x1b[2J", "Fix it", "webhook"),
         Finding(FindingStatus.OK, check="crds"),
         Finding(FindingStatus.OK, check="drain"),
         Finding(FindingStatus.NOT_CHECKED, "hidden", check="queues", cluster="a"),
@@ -17,7 +17,7 @@ def test_checks_that_say_the_same_share_a_row_and_messages_stay_text(capsys):
         "",
         "CLUSTER    STATUS       CHECKS",
         "(manager)  FAULT        webhook: [red]\\x1b[2J",
-        "                        Remedy: Mend it",
+        "                        Remedy: Fix it",
         "(manager)  ok           crds, drain",
         "a          not checked  queues: hidden",
         "",

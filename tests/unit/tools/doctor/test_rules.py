@@ -207,7 +207,9 @@ def test_nominate_mode_needs_multikueue_without_its_dispatcher_and_no_webhook():
         ("multicluster-dispatcher", 10, 1000, 0),
     ],
 )
-def test_only_a_strangers_recent_write_during_our_term_counts(writer, written, acquired, faults):
+def test_only_another_controllers_recent_write_during_our_term_counts(
+    writer, written, acquired, faults
+):
     entry = {"manager": writer, "subresource": "status", "time": ago(written)}
     of_the_spec = {"manager": "kubectl", "time": ago(1)}
 

@@ -17,7 +17,7 @@ def config(name, *clusters, **metadata):
     return {"metadata": metadata, "spec": {"clusters": list(clusters)}}
 
 
-def roster(*configs, controller=api.MULTIKUEUE, **settings):
+def manager_with(*configs, controller=api.MULTIKUEUE, **settings):
     """Each config has a check of its name, and with its labels."""
     by_name = {each["metadata"]["name"]: each for each in configs}
     checks = {
@@ -28,27 +28,28 @@ def roster(*configs, controller=api.MULTIKUEUE, **settings):
 
 
 def test_the_default_check_leads_to_the_worker_already_or_is_our_only_one():
-    assert roster().default_check("oslo") == DEFAULT_CHECK
+    assert manager_with().default_check("oslo") == DEFAULT_CHECK
     assert (
-        roster(config("a", "ohio"), controller="b.example/c").default_check("oslo") == DEFAULT_CHECK
+        manager_with(config("a", "ohio"), controller="b.example/c").default_check("oslo")
+        == DEFAULT_CHECK
     )
-    assert roster(config("a", "ohio")).default_check("oslo") == "a"
-    assert roster(config("a", "ohio"), config("b", "oslo")).default_check("oslo") == "b"
+    assert manager_with(config("a", "ohio")).default_check("oslo") == "a"
+    assert manager_with(config("a", "ohio"), config("b", "oslo")).default_check("oslo") == "b"
     with pytest.raises(ConfigurationError, match=r"a, b\. Choose one with --check"):
-        roster(config("a", "ohio"), config("b", "ohio")).default_check("oslo")
+        manager_with(config("a", "ohio"), config("b", "ohio")).default_check("oslo")
 
 
 def test_another_controllers_check_is_refused():
     with pytest.raises(ConfigurationError, match=r"belongs to b\.example/c"):
-        roster(config("a", "ohio"), controller="b.example/c").adding("oslo", {}, "a")
+        manager_with(config("a", "ohio"), controller="b.example/c").adding("oslo", {}, "a")
 
 
 def test_past_kueues_limit_only_a_selector_adds_a_worker_and_only_if_we_mirror():
     selector = {names.CLUSTER_SELECTOR: "region=eu"}
     full = config("a", *map(str, range(MAX_CLUSTERS)), annotations=selector)
 
-    assert str(roster(full).adding("oslo", {"region": "eu"}, "a")).endswith("a unchanged]")
-    for refusing, region in (roster(full), "us"), (roster(full, mode="Nominate"), "eu"):
+    assert str(manager_with(full).adding("oslo", {"region": "eu"}, "a")).endswith("a unchanged]")
+    for refusing, region in (manager_with(full), "us"), (manager_with(full, mode="Nominate"), "eu"):
         with pytest.raises(ConfigurationError, match="Kueue's limit"):
             refusing.adding("oslo", {"region": region}, "a")
 
@@ -57,7 +58,9 @@ def test_the_last_worker_takes_along_only_what_join_made_and_nothing_uses():
     configs = config("theirs", "oslo"), config("used", "oslo", labels=MADE_BY_JOIN)
     notes = []
 
-    changes = roster(*configs).removing("oslo", [cluster_queue("q", {}, ["used"])], notes.append)
+    changes = manager_with(*configs).removing(
+        "oslo", [cluster_queue("q", {}, ["used"])], notes.append
+    )
 
     assert list(map(repr, changes)) == ["manager: MultiKueueConfig used deleted"]
     assert notes == [

@@ -5,7 +5,7 @@ from dispatcher.kueue import api, names
 from dispatcher.tools.membership.account import ClusterPair
 from dispatcher.tools.membership.leave import RemoteObjects
 
-LEFTOVERS = RemoteObjects(
+ON_OSLO = RemoteObjects(
     ClusterPair("oslo", "us", "worker"),
     frozenset({"known"}),
     frozenset({ObjectKey("team", "adopted")}),
@@ -28,4 +28,4 @@ LEFTOVERS = RemoteObjects(
 def test_only_what_this_manager_made_for_this_worker_is_removed(annotations, is_ours):
     copy = {"metadata": {"namespace": "team", "name": "job", "annotations": annotations}}
 
-    assert LEFTOVERS.includes(JOBS, copy) is is_ours
+    assert ON_OSLO.includes(JOBS, copy) is is_ours

@@ -31,7 +31,7 @@ def annotated(key, value):
 
 
 @pytest.mark.parametrize(
-    ("workload", "is_tenant"),
+    ("workload", "is_there"),
     [
         (claimed(), True),
         (claimed("ohio"), False),
@@ -42,8 +42,8 @@ def annotated(key, value):
         (RESERVED, False),
     ],
 )
-def test_a_tenant_has_a_claim_a_place_or_a_mirror_there(workload, is_tenant):
-    assert MIRRORING.includes(Workload(workload)) is is_tenant
+def test_a_workload_is_on_a_worker_by_its_claim_its_cluster_name_or_a_mirror(workload, is_there):
+    assert MIRRORING.includes(Workload(workload)) is is_there
 
 
 def test_a_nomination_that_cannot_be_withdrawn_is_not_waited_for():

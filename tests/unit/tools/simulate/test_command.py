@@ -2,18 +2,17 @@
 
 import json
 import re
-import shlex
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from dispatcher import Plugin, Status, with_plugins
+from dispatcher.cli.main import app
 from dispatcher.cli.printers.simulate import as_tables
 from dispatcher.kueue import names
 from dispatcher.tools.simulate.simulation import find_context
-from tests.support.dispatchers import COMMAND
 from tests.unit.tools.simulate.files import chosen, cluster, fleet, job, pod_spec
 
 ROOT = Path(__file__).parents[4]
@@ -26,23 +25,25 @@ def example(language, page=MANUAL):
     return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 
-def run(arguments):
-    command = [COMMAND, *shlex.split(arguments)]
-    return subprocess.run(command, cwd=SAMPLES, capture_output=True, text=True, check=False)
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.chdir(SAMPLES)
+    monkeypatch.setattr("dispatcher.cli.flags.configure_logging", lambda *_: None)
+    return lambda arguments: CliRunner().invoke(app, arguments)
 
 
 @pytest.mark.parametrize("number", [0, 1], ids=["one configuration", "two"])
-def test_the_manuals_commands_print_what_it_shows(number):
+def test_the_manuals_commands_print_what_it_shows(run, number):
     arguments, shown = SESSIONS[number]
 
     done = run(arguments)
 
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.exit_code, done.stderr) == (0, "")
     assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), done.stdout, re.DOTALL)
     assert "\x1b" not in done.stdout
 
 
-def test_json_is_as_the_manual_shows_it_and_has_both_configurations():
+def test_json_is_as_the_manual_shows_it_and_has_both_configurations(run):
     done = run("simulate jobs.yaml --fleet fleet.yaml --compare cheapest.yaml -o json")
     jobs = json.loads(done.stdout)["jobs"]
 
@@ -81,11 +82,11 @@ def test_the_first_job_in_the_manual_goes_to_europe(simulate):
         ("jobs.yaml --kubeconfig nowhere", "or a fleet with --fleet"),
     ],
 )
-def test_a_mistake_is_one_line(arguments, message):
+def test_a_mistake_is_one_line(run, arguments, message):
     done = run(f"simulate {arguments}")
 
     [line] = done.stderr.splitlines()
-    assert (done.returncode, done.stdout) == (1, "")
+    assert (done.exit_code, done.stdout) == (1, "")
     assert line.startswith("error: ")
     assert message in line
 
