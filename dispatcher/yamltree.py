@@ -37,16 +37,13 @@ _JSON_ESCAPE = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.
 
 
 class BadYaml(ValueError):
-    """The cause may quote a key, but never a value."""
+    """If the cause `quotes` the file, that is a key or a character, and never a value."""
 
-    def __init__(self, line: int, cause: str) -> None:
+    def __init__(self, line: int, cause: str, *, quotes: bool = False) -> None:
         super().__init__(f"line {line}: {cause}")
         self.line = line
         self.cause = cause
-
-
-class NotText(BadYaml):
-    """The cause quotes nothing."""
+        self.quotes = quotes
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,14 +89,14 @@ class _Reader(Reader):
         if found := self.NON_PRINTABLE.search(data):
             line, code = data.count("\n", 0, found.start()) + 1, ord(found[0])
             cause = f"control character U+{code:04X} is not allowed" if code else _NOT_UTF_8
-            raise NotText(line, cause)
+            raise BadYaml(line, cause)
 
 
 def _text_of(content: bytes) -> str:
     try:
         return str(_Reader(content).buffer).removesuffix("\0")
     except ReaderError as error:
-        raise NotText(content.count(b"\n", 0, error.position) + 1, _NOT_UTF_8) from None
+        raise BadYaml(content.count(b"\n", 0, error.position) + 1, _NOT_UTF_8) from None
 
 
 def _join_surrogates(escape: re.Match[str]) -> str:
@@ -168,7 +165,7 @@ class _Builder:
                 _merge(child, into=merged)
             elif name in own:
                 cause = f"key {name[:100]!r} is already set on line {own[name].line}; keep one"
-                raise BadYaml(child.line, cause)
+                raise BadYaml(child.line, cause, quotes=True)
             else:
                 own[name] = child
         return merged | own
@@ -223,8 +220,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> BadYaml:
         return BadYaml(line, "this line or the one above has a no-break space; use a plain one")
     if lines[line - 1].lstrip().startswith("```"):
         return BadYaml(line, "this is a Markdown code fence, not YAML; remove it")
+    if comments := [n for n, each in enumerate(lines[:line], 1) if each.lstrip().startswith("//")]:
+        return BadYaml(comments[-1], "a comment starts with #, not with //")
     if error.context == "while scanning an alias":
         return BadYaml(line, 'a * starts an alias; for the character itself, write "*"')
     began = error.context_mark.line + 1 if error.context_mark else line
     context = f", {error.context} from line {began}" if began < line else ""
-    return BadYaml(line, f"not valid YAML: {error.problem}{context}")
+    return BadYaml(line, f"not valid YAML: {error.problem}{context}", quotes=True)

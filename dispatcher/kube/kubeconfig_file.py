@@ -43,10 +43,9 @@ def parse(text: bytes) -> Json:
         raise BadCredentials(f"the kubeconfig is larger than {MAX_BYTES >> 20} MiB")
     try:
         roots = yamltree.parse(text)
-    except yamltree.NotText as error:
-        raise BadCredentials(f"the kubeconfig, {error}") from None
     except yamltree.BadYaml as error:
-        raise BadCredentials(f"the kubeconfig is not valid YAML at line {error.line}") from None
+        problem = f"the kubeconfig is not valid YAML at line {error.line}"
+        raise BadCredentials(problem if error.quotes else f"{problem}: {error.cause}") from None
     document = roots[0].value if roots else {}
     if not isinstance(document, dict):
         raise BadCredentials("the kubeconfig's top level is not a mapping")

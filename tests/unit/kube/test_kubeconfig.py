@@ -148,6 +148,7 @@ ALIAS_BOMB = "a0: &a0 {k: v}\n" + "".join(
         (config(server=f"https://one.test?token={SECRET}"), "not an address"),
         (config(server="https://one.test:port"), "not an address"),
         (config(**{"certificate-authority": "a\0b"}), "not a valid path"),
+        ("users:\n\t- name: a", "at line 2: YAML is indented with spaces"),
         (config(user={"tokenFile": "a\0b"}), "is not a valid path"),
         (config(user={"tokenFile": os.devnull}), "is empty"),
         (config(**{"tls-server-name": "\0"}), "has a control character"),
