@@ -1,1 +1,1 @@
-"""Options, and the composition root that turns them into a running dispatcher."""
+"""Options, registries, RBAC, start-up checks, and the composition root of a dispatcher."""

@@ -12,6 +12,7 @@ from dispatcher.app.options import Option, Options
 from dispatcher.app.permissions import manager_grants, webhook_grants
 from dispatcher.app.plugins import ProfileLoader
 from dispatcher.app.preflight import check_lease_namespace, check_manager, warn_if_no_webhook
+from dispatcher.controllers.profiles import Profiles
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
@@ -60,7 +61,7 @@ class ControllerManager:
             if webhook_only:
                 await check_manager(client, configuration, webhook_grants())
             else:
-                profiles, adapters = await loader.load(self._options), self._adapters
+                profiles, adapters = Profiles(await loader.load(self._options)), self._adapters
                 controllers = Controllers(
                     configuration, rest_config, client, adapters, profiles, self._metrics
                 )
@@ -75,7 +76,7 @@ class ControllerManager:
             if queues:
                 tasks.start_soon(queues.run)
             if controllers:
-                tasks.start_soon(loader.reload_on_change, profiles)
+                tasks.start_soon(loader.reload_on_change, profiles.replace)
                 await tasks.start(controllers.run)
             self._is_ready = True
             log.info(

@@ -10,7 +10,6 @@ import anyio
 import structlog
 
 from dispatcher.app.options import Option, Options
-from dispatcher.controllers.profiles import Profiles
 from dispatcher.placement import BadProfile, Handle, Plugin, PluginRegistry, build_handles
 from dispatcher.placement.framework.registry import MeterSource, unmetered
 from dispatcher.settings.documents import read_documents
@@ -27,7 +26,7 @@ POLL_SECONDS = 1
 def handles_for(
     options: Options, wasm: WasmFactory, meter_for: MeterSource = unmetered
 ) -> list[Handle]:
-    """It blocks while modules are fetched and compiled."""
+    """One `Handle` for each profile. It blocks while wasm modules are fetched and compiled."""
     installed = {entry.name: _lazily(entry) for entry in entry_points(group=ENTRY_POINT_GROUP)}
     registry = PluginRegistry(
         enabled=options.plugins, available=installed, factories=[wasm], meter_for=meter_for
@@ -46,11 +45,11 @@ class ProfileLoader:
         self._wasm = WasmFactory()
         self._files = FileWatch()
 
-    async def load(self, options: Options) -> Profiles:
+    async def load(self, options: Options) -> list[Handle]:
         self._files.add(*options.configuration.sources.files)
-        return Profiles(await self._build(options))
+        return await self._build(options)
 
-    async def reload_on_change(self, profiles: Profiles) -> None:
+    async def reload_on_change(self, on_reload: Callable[[list[Handle]], None]) -> None:
         while True:
             await anyio.sleep(POLL_SECONDS)
             edited = self._files.changed()
@@ -58,7 +57,7 @@ class ProfileLoader:
                 continue
             try:
                 options = await anyio.to_thread.run_sync(self._read_again, edited)
-                profiles.replace(await self._build(options))
+                on_reload(await self._build(options))
             except ConfigurationError as error:
                 log.error("Cannot reload; the profiles in force stay", error=str(error))
             else:

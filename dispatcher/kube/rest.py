@@ -40,7 +40,7 @@ _REDIRECTS_AS_GET = (301, 302, 303)
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 40_000}
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     method: str
     path: str
     query: Mapping[str, str]
@@ -73,7 +73,7 @@ class RestClient:
             middlewares=[_restore_content_type, _refuse_lost_writes],
         )
 
-    async def send(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
+    async def send(self, request: HttpRequest, credentials: Credentials) -> aiohttp.ClientResponse:
         """The response, unread and unchecked."""
         headers = CIMultiDict(self._headers)
         headers.extend({"Accept": request.accept, "Content-Type": request.content_type})
@@ -272,7 +272,7 @@ class Pool:
         self._certificate = b""
         self._closed = False
 
-    async def send(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
+    async def send(self, request: HttpRequest, credentials: Credentials) -> aiohttp.ClientResponse:
         client = await self._client_for(credentials)
         try:
             return await client.send(request, credentials)

@@ -15,7 +15,7 @@ from dispatcher.kube.credentials import Credentials, RestConfig
 from dispatcher.kube.errors import ApiError, Garbled, Unreachable, error_from
 from dispatcher.kube.flowcontrol import Backoff, ByteBudget
 from dispatcher.kube.resources import Json
-from dispatcher.kube.rest import Pool, Request, encode_body, network_errors
+from dispatcher.kube.rest import HttpRequest, Pool, encode_body, network_errors
 
 log = structlog.get_logger()
 
@@ -179,14 +179,14 @@ class Transport:
     ) -> Json:
         if method == "GET":
             async with self._reads:
-                return await self._ask(Request(method, path, query or {}, self._timeout))
+                return await self._ask(HttpRequest(method, path, query or {}, self._timeout))
         content = None if body is None else encode_body(body)
         size = len(content or b"")
         # Buffers hide an upload's progress, so the timeout grows with its size, out and back.
         timeout = self._write_timeout + 2 * size // _MIN_UPLOAD_BYTES_A_SECOND
         # Told our deadline, the server gives up with us, which keeps late writes rare.
         query = {**(query or {}), "timeout": f"{timeout:g}s"}
-        request = Request(method, path, query, timeout, content, content_type)
+        request = HttpRequest(method, path, query, timeout, content, content_type)
         if size < LARGE_BYTES:
             async with self._writes:
                 return await self._ask(request)
@@ -199,7 +199,9 @@ class Transport:
         """A page of a list. None if it proves larger than `max_bytes`, or than the link carries."""
         content = bytearray()
         async with self._reads:
-            exchange = await self._open(Request("GET", path, query, self._timeout, accept=accept))
+            exchange = await self._open(
+                HttpRequest("GET", path, query, self._timeout, accept=accept)
+            )
             try:
                 exchange.expect_progress(self._timeout, self._pool.close_idle_connections)
                 with network_errors(self._server):
@@ -226,7 +228,7 @@ class Transport:
         first_byte_within: float = math.inf,
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """Lines of JSON. A stream that is quiet though its `lifetime` is over is dead."""
-        exchange = await self._open(Request("GET", path, query, self._timeout, accept=accept))
+        exchange = await self._open(HttpRequest("GET", path, query, self._timeout, accept=accept))
         try:
             exchange.expect_progress(
                 self._overdue_after,
@@ -244,7 +246,7 @@ class Transport:
         self, path: str, query: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
-        exchange = await self._open(Request("GET", path, query, self._timeout))
+        exchange = await self._open(HttpRequest("GET", path, query, self._timeout))
         self._repeatable.discard(exchange)
         try:
             async with aclosing(self._chunks(exchange)) as chunks:
@@ -255,12 +257,12 @@ class Transport:
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _ask(self, request: Request) -> Json:
+    async def _ask(self, request: HttpRequest) -> Json:
         exchange = await self._open(request)
         with network_errors(self._server):
             return self._decode(await self._read_and_finish(exchange))
 
-    async def _open(self, request: Request) -> Exchange:
+    async def _open(self, request: HttpRequest) -> Exchange:
         """A good response, unread. Asks again only if the server says that it did not act."""
         last_try = anyio.current_time() + self._timeout
         tries = 0
@@ -291,7 +293,7 @@ class Transport:
                 raise error
             await anyio.sleep(pause)
 
-    async def _begin(self, request: Request, credentials: Credentials) -> Exchange:
+    async def _begin(self, request: HttpRequest, credentials: Credentials) -> Exchange:
         exchange = Exchange()
         if request.method == "GET":
             self._repeatable.add(exchange)

@@ -82,7 +82,7 @@ class Profile(Section):
     """The profile's name. An AdmissionCheck chooses it with the annotation
     multicluster-dispatcher.dev/profile."""
     plugins: Plugins = Plugins()
-    """The plugins at each extension point. Those under multiPoint apply at all that they have."""
+    """The plugins at each extension point. One under multiPoint runs wherever it can."""
     plugin_config: Annotated[tuple[PluginConfig, ...], unique("name")] = ()
     """Arguments for plugins, each named once."""
     strategy: Strategy | None = None

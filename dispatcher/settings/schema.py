@@ -28,6 +28,8 @@ def json_schema() -> dict[str, Any]:
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
         "title": KIND,
+        "description": "A duration needs a unit, as in 90s or 1h30m. A relative path starts at "
+        "the folder of the file that holds it.",
         "type": ["object", "null"],
         "required": ["apiVersion", "kind"],
         "properties": {"kind": {"enum": list(API_VERSIONS)}},

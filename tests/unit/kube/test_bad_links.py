@@ -91,7 +91,7 @@ async def test_an_endless_trickle_is_given_up_and_a_very_slow_one_sooner(
     assert least <= sum(sent) <= most
 
 
-async def test_large_uploads_take_turns_and_small_ones_pass_them(serve):
+async def test_large_uploads_go_one_at_a_time_and_small_ones_pass_them(serve):
     sizes, released = [], asyncio.Event()
 
     async def handler(request):

@@ -170,7 +170,7 @@ def test_an_index_follows_its_cache():
     assert index["x"] == []
 
 
-def test_a_malformed_object_is_indexed_once_it_is_mended():
+def test_a_malformed_object_is_indexed_once_it_is_corrected():
     cache = Cache()
     cache.record(thing("a", 1))
     index = Index(cache, lambda obj: obj["tags"])

@@ -109,7 +109,7 @@ def test_the_settings_and_the_job_decide_what_is_sent(settings, opt_in, wanted):
     assert names_of(rules(**settings).wanted_by(BatchJob(), job(opt_in))) == wanted
 
 
-def test_the_clusters_ca_and_the_dispatchers_own_namespace_never_travel():
+def test_the_clusters_ca_and_the_dispatchers_own_namespace_are_never_sent():
     always = rules(configMaps="Always", secrets="Always")
 
     assert always.wanted_by(BatchJob(), job(namespace="kueue-system")) == []

@@ -1,8 +1,9 @@
 import asyncio
 
+import anyio
 import pytest
 
-from dispatcher.kube.flowcontrol import ByteBudget
+from dispatcher.kube.flowcontrol import ByteBudget, all_of
 
 pytestmark = pytest.mark.looptime
 
@@ -31,3 +32,13 @@ async def test_work_that_fails_or_is_cancelled_gives_its_bytes_back():
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(start_times(budget, 100, 100), 0.5)
     assert await start_times(budget, 100) == [0]
+
+
+async def test_all_of_keeps_the_order_and_raises_the_first_failure_without_waiting():
+    async def after(seconds, result):
+        await anyio.sleep(seconds)
+        return 1 / result
+
+    assert await all_of([after(2, 1), after(1, 2)]) == [1, 0.5]
+    with pytest.raises(ZeroDivisionError):
+        await all_of([anyio.sleep_forever(), after(1, 0)])
