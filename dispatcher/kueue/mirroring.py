@@ -108,11 +108,8 @@ def allowing_resize(mirror: Workload) -> Json:
 
 def owned_by(copy: Json, mirror: Json) -> Json:
     """The mirror as the worker's Kueue will leave it once the copy names it."""
-    owner = {
-        "apiVersion": copy["apiVersion"],
-        "kind": copy["kind"],
-        "name": ObjectKey.of(copy).name,
-    }
+    name = ObjectKey.of(copy).name
+    owner = {"apiVersion": copy["apiVersion"], "kind": copy["kind"], "name": name}
     references = [owner | {"uid": uid_of(copy), "controller": True}]
     metadata = {"ownerReferences": references, "labels": {api.JOB_UID: uid_of(copy)}}
     return merged(mirror, {"metadata": metadata})

@@ -33,7 +33,6 @@ PROFILE = f"{PREFIX}/profile"
 
 # On a Workload, as conditions.
 CLAIMED = f"{PREFIX}/Claimed"
-PLACED = f"{PREFIX}/Placed"
 PLACEMENT = f"{PREFIX}/Placement"
 WAITING = f"{PREFIX}/Waiting"
 PREEMPTION_TURN = f"{PREFIX}/PreemptionTurn"

@@ -40,8 +40,9 @@ class _Codec:
     def read(self, workload: Workload) -> re.Match[str] | None:
         """The fields of the Workload's condition, if that is True."""
         condition = workload.condition(self.kind)
-        is_true = condition is not None and condition["status"] == "True"
-        return self.decode(condition["message"]) if condition and is_true else None
+        if condition and condition["status"] == "True":
+            return self.decode(condition["message"])
+        return None
 
     def read_current(self, workload: Workload) -> re.Match[str] | None:
         """As `read`, unless it was written in an earlier attempt."""

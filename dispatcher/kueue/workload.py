@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from dispatcher.kube.meta import owners_of, uid_of
+from dispatcher.kube.meta import owners_of, uid_of, unix_time
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
 
@@ -52,10 +52,8 @@ class Shape(Enum):
     def from_annotations(cls, annotations: Mapping[str, str]) -> "Shape":
         """Those of a Workload. A job's own annotations tell only whether it is elastic."""
         # Kueue marks the Workloads of a StatefulSet and a LeaderWorkerSet as groups too.
-        if (
-            annotations.get(api.IS_GROUP_WORKLOAD) == "true"
-            and api.JOB_OWNER_NAME not in annotations
-        ):
+        is_marked_group = annotations.get(api.IS_GROUP_WORKLOAD) == "true"
+        if is_marked_group and api.JOB_OWNER_NAME not in annotations:
             return cls.POD_GROUP
         if annotations.get(api.ELASTIC_JOB) == "true":
             return cls.ELASTIC
@@ -91,9 +89,7 @@ class Workload:
         self.spec: Json = json.get("spec") or {}
         self.status: Json = json.get("status") or {}
         self._annotations: Json = json["metadata"].get("annotations") or {}
-        self.shape = (
-            Shape.from_annotations(self._annotations) if self._annotations else Shape.SINGLE
-        )
+        self.shape = Shape.from_annotations(self._annotations)
         self._conditions: dict[str, Json] = {}
         holding = {}
         for condition in self.status.get("conditions") or ():
@@ -141,14 +137,6 @@ class Workload:
     @property
     def owner(self) -> Owner | None:
         return next(iter(self.owners), None)
-
-    @property
-    def is_pod_group(self) -> bool:
-        return self.shape is Shape.POD_GROUP
-
-    @property
-    def is_elastic(self) -> bool:
-        return self.shape is Shape.ELASTIC
 
     @property
     def replica(self) -> int | None:
@@ -259,9 +247,10 @@ class Workload:
 
 def transition_time(entry: Json) -> float:
     """The `lastTransitionTime` of a condition or a gate, as a Unix time."""
-    return datetime.fromisoformat(entry["lastTransitionTime"]).timestamp()
+    return unix_time(entry["lastTransitionTime"])
 
 
-def transition_at(unix_time: float) -> Json:
-    moment = datetime.fromtimestamp(unix_time, UTC)
+def transition_at(seconds: float) -> Json:
+    """The reverse of `transition_time`."""
+    moment = datetime.fromtimestamp(seconds, UTC)
     return {"lastTransitionTime": moment.strftime("%Y-%m-%dT%H:%M:%SZ")}

@@ -34,7 +34,7 @@ async def test_a_job_that_waited_on_a_full_fleet_has_the_scores_that_placed_it(
         assert [each.lacking for each in before.nominees] == [("cpu",)] * 2
         best, last = (each.cluster for each in before.scores)
 
-        [(blocker, site)] = [each for each in running if each[1] is fleet.workers[last]]
+        [(blocker, site)] = [each for each in running if each[1].name == last]
         await completes(fleet, site, blocker)
         await running_on(fleet, job)
         await completes(fleet, site, job)

@@ -1,5 +1,5 @@
-"""A seeded random walk over one job, its manager and its workers, driven by the real decision
-and the real executor.
+"""A seeded random walk over one job, its manager and its workers, driven by the real observer,
+decision and executor.
 
     python -m tests.model SEED               prints that walk, step by step
     MODEL_WALKS=100000 pytest tests/model    soaks

@@ -1,6 +1,6 @@
 """All that the model assumes.
 
-The walk does not steer clear of these. It pardons the one copy concerned, and checks all else:
+The walk does not steer clear of these. It excuses the one copy concerned, and checks all else:
 
 1. A worker runs nothing that was claimed until an operator declared it dead, or until it had been
    cut off from some dispatcher for `workerLostTimeout` while another candidate was in sight. The
@@ -44,7 +44,7 @@ class Assumptions:
             if outage.is_dead or (is_overdue and has_alternative and not self._job_waits):
                 self._written_off[cluster] = len(self._history.claims)
 
-    def pardon_for(self, copy):
+    def excuse_for(self, copy):
         """Which assumption has failed for this copy, if any."""
         if copy.claims_so_far <= self._written_off.get(copy.cluster, -1):
             return "its worker was lost"

@@ -22,7 +22,7 @@ class Watch:
     """Delivers one event a step, so that it can fall behind on its own."""
 
     def __init__(self, view, kind):
-        self.name = f"{view.name} {kind} watch"
+        self.name = f"{view.process_name} {view.name} {kind} watch"
         self.cache = Cache(fields_managed_by=KUEUE_MANAGER)
         self._view = view
         self._kind = kind
@@ -49,14 +49,16 @@ class Watch:
 class View:
     """Its steps are to connect and to notice a fault. In an outage the caches stay as they are.
 
-    To the real executor it is the fleet's `Worker`.
+    To the real observer and executor it is the fleet's `Worker`.
     """
 
     def __init__(self, process_name, server, clock, on_health):
-        self.name = f"{process_name} {server.name}"
+        self.name = server.name
+        self.process_name = process_name
         self.server = server
         self.watches = {kind: Watch(self, kind) for kind in KEYS}
         self.mirrors = self.watches[WORKLOAD]
+        self.copies = {JOBS: self.watches[JOB]}
         self.client = None
         self.is_settled = False
         self._clock = clock
@@ -115,7 +117,8 @@ class View:
         elif self.client:
             self.client, self._blind_since = None, self._clock()
         self._on_health(self.server.name)
-        return "is listed" if server else f"is out of sight: {self._noticed.value}"
+        state = "is listed" if server else f"is out of sight ({self._noticed.value})"
+        return f"{state} for {self.process_name}"
 
     def _connect(self):
         if self._noticed not in (None, Fault.SWAPPED):

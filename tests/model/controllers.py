@@ -19,7 +19,7 @@ from tests.unit.controllers.workload.decision import objects as edit
 
 
 class Controller:
-    """Runs such a function whenever its server has changed, and its turn comes."""
+    """Runs such a function whenever its server has changed, and the walk picks it."""
 
     def __init__(self, reconcile, server):
         self.name = f"{server.name} {reconcile.__name__}"

@@ -163,7 +163,7 @@ def leader_loses_the_manager(world):
     """Its watches there fall silent for a while, and nobody else is quick to clean up."""
     for watch in world.processes[-1].views["manager"].watches.values():
         world.stall(watch, world.random.choice((10, 30, 90)))
-    for queue in world.processes[0].worker_actions.values():
+    for queue in world.processes[0].worker_queues.values():
         world.stall(queue, 40)
     return world.processes[-1].name
 
@@ -179,7 +179,7 @@ def worker_queues_lag(world):
     if not (worker := _any_holder(world, WORKLOAD)):
         return None
     for process in world.processes:
-        world.stall(process.worker_actions[worker.name], 80)
+        world.stall(process.worker_queues[worker.name], 80)
     return f"on {worker.name}"
 
 

@@ -64,7 +64,7 @@ class Judge:
                 return Violation(Invariant.THE_CLAIM_WINS, f"{request} stopped the rightful copy")
             case plan.SetClaim(claim) if claim.cluster != rightful.cluster or not claim.stands:
                 return Violation(Invariant.THE_CLAIM_WINS, f"{request} displaced the rightful copy")
-            case plan.SetCheck(state) if state != "Ready" and not self.assumptions.pardon_for(
+            case plan.SetCheck(state) if state != "Ready" and not self.assumptions.excuse_for(
                 rightful
             ):
                 return Violation(Invariant.THE_CLAIM_WINS, f"{request} gave up the rightful copy")
@@ -146,10 +146,10 @@ class Judge:
                 self._forbid(Invariant.ONE_COPY, what, copy, other)
 
     def _forbid(self, invariant, what, *copies):
-        pardon = next(filter(None, map(self.assumptions.pardon_for, copies)), None)
-        if not pardon:
+        excuse = next(filter(None, map(self.assumptions.excuse_for, copies)), None)
+        if not excuse:
             raise Violation(invariant, what)
-        self._world.reach(f"a copy is pardoned, as {pardon}")
+        self._world.reach(f"a copy is excused, as {excuse}")
 
     def _awaits_result(self):
         job = self._world.manager.job

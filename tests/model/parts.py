@@ -1,9 +1,11 @@
-"""What the real executor needs of the manager, the fleet and the dependencies, over the views."""
+"""What the real observer and executor need of the manager, the fleet and the rest."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.ownership import Ownership
+from dispatcher.fleet.routes import Route
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import mirroring
 from tests.model.server import JOB, WORKLOAD
@@ -12,6 +14,8 @@ from tests.unit.controllers.workload.decision.objects import ORIGIN
 
 class Manager:
     uid = "our manager"
+    unlisted = ()
+    flavors = SimpleNamespace(cache={})
     write_workload = ManagerCluster.write_workload
 
     def __init__(self, view):
@@ -23,6 +27,7 @@ class Manager:
 class Fleet:
     def __init__(self, manager, views):
         self.workers = views
+        self.index = SimpleNamespace(holders=self._holders)
         self.ownership = Ownership(manager)
         for view in views.values():
             for watch in view.watches.values():
@@ -33,6 +38,39 @@ class Fleet:
     def is_ours(self, obj, cluster):
         is_marked_ours = self.ownership.is_ours(obj, self.workers[cluster])
         return mirroring.has_origin(obj, ORIGIN) and is_marked_ours
+
+    @property
+    def is_settled(self):
+        return all(view.is_settled for view in self.workers.values())
+
+    def outage(self, cluster, kind):
+        return self.workers[cluster].outage
+
+    def is_leaving(self, cluster):
+        return False
+
+    def _holders(self, workload):
+        return [
+            cluster
+            for cluster, view in self.workers.items()
+            if any(
+                self.is_ours(obj, cluster) for kind in (WORKLOAD, JOB) if (obj := view.get(kind))
+            )
+        ]
+
+
+class Routes:
+    def __init__(self, world):
+        self._world = world
+
+    def of(self, check):
+        return Route(self._world.candidates)
+
+    def closed_to(self, namespace, route):
+        return {}
+
+    def namespace_refusal(self, namespace):
+        return None
 
 
 class NoDependencies:

@@ -5,34 +5,27 @@ from functools import partial
 
 from dispatcher.controllers.workload.decision.ended import decide_without_workload
 from dispatcher.controllers.workload.decision.plan import BackOff
-from dispatcher.controllers.workload.decision.reporting import show_inactive
 from dispatcher.controllers.workload.decision.state import (
-    Copy,
-    ManagerJob,
-    ObservedState,
     Policy,
-    Remote,
 )
 from dispatcher.controllers.workload.executor import Executor
+from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.controllers.workload.worker_executor import WorkerExecutor
+from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
-from dispatcher.kueue.mirroring import Stamp
-from dispatcher.kueue.records import Claim
-from dispatcher.kueue.workload import Workload
 from dispatcher_adapters import BatchJob
 from tests.model.caches import View
-from tests.model.parts import Fleet, Manager, NoDependencies
+from tests.model.parts import Fleet, Manager, NoDependencies, Routes
 from tests.model.server import JOB, WORKLOAD
 from tests.unit.controllers.workload.decision import objects
 from tests.unit.controllers.workload.decision.states import proposing
 
 WORKER_LOST_TIMEOUT = 900
 POLICY = Policy(objects.ORIGIN, {api.MULTIKUEUE}, WORKER_LOST_TIMEOUT)
-ADAPTER = BatchJob()
+ADAPTERS = AdapterRegistry([BatchJob()])
 RETRY_SECONDS = 5
 
 
@@ -45,17 +38,20 @@ class Process:
             for server in (world.manager, *world.workers.values())
         }
         self.main, self.missing = Queue(self, "main"), MissingWorkloadQueue(self, "missing")
-        self.worker_actions = {cluster: WorkerQueue(self, cluster) for cluster in world.workers}
-        self.queues = [self.main, self.missing, *self.worker_actions.values()]
+        self.worker_queues = {cluster: WorkerQueue(self, cluster) for cluster in world.workers}
+        self.queues = [self.main, self.missing, *self.worker_queues.values()]
         self.placer = Placer(self)
         self.retries = RetryState()
         watches = [watch for view in self.views.values() for watch in view.watches.values()]
         self.actors = [*self.views.values(), *watches, *self.queues, self.placer]
         self._manager = manager = self.views["manager"]
         manager.step()  # nothing runs before the manager's caches have synced
-        self._parts = Manager(manager)
+        self._parts, self._routes = Manager(manager), Routes(world)
         self._fleet = Fleet(
             self._parts, {cluster: self.views[cluster] for cluster in world.workers}
+        )
+        self._observer = Observer(
+            self._parts, self._fleet, self._routes, ADAPTERS, POLICY, clock=lambda: world.now
         )
         for watch in watches:
             is_job = watch is manager.watches[JOB]
@@ -82,66 +78,24 @@ class Process:
         return executor.run(steps)
 
     def observe(self):
-        workload = self._workload()
-        named = _named_clusters(workload)
-        remotes = {r.cluster: r for r in self._remotes() if r.objects or r.cluster in named}
-        return self._state(
-            workload=workload,
-            check=workload.checks[0] if workload else None,
-            has_adapter=workload is not None,
-            job=self._job(workload, remotes),
-            remotes=remotes,
-            candidates=self.world.candidates if workload else (),
-            excluded=self.backing_off(),
-            proposal=self.placer.proposal_for(workload),
-            quiet_until=self.retries.quiet_until,
-        )
+        observed = self._observer.observe(objects.WORKLOAD, self.retries, self.placer.proposal_for)
+        # Objects have fixed timestamps, so no deadline that is measured from one ever passes.
+        observed.unix_time = 0
+        observed.has_alternative = bool(self.usable_workers())
+        return observed
 
     def observe_without_workload(self):
         """None unless the job shows activity, and has no Workload."""
         found = self._manager.get(JOB)
-        job = ManagerJob(ADAPTER, (found,)) if found and not self._workload() else None
-        if not (job and show_inactive(job)):
-            return None
-        remotes = {remote.cluster: remote for remote in self._remotes()}
-        return self._state(workload=None, job=job, remotes=remotes)
-
-    def _state(self, **fields):
-        return ObservedState(
-            key=objects.WORKLOAD,
-            now=self.world.now,
-            policy=POLICY,
-            fleet_is_settled=all(view.is_settled for view in self.views.values()),
-            given_up=self.retries.given_up,
-            has_alternative=bool(self.usable_workers()),
-            **fields,
-        )
-
-    def _workload(self):
-        found = self._manager.get(WORKLOAD)
-        return Workload(found) if found else None
-
-    def _job(self, workload, remotes):
-        stamps = (Stamp.on(obj) for remote in remotes.values() for obj in remote.objects)
-        uids = [workload.owner.uid] if workload else [each.job_uid for each in stamps if each]
-        job = self._manager.get(JOB)
-        return ManagerJob(ADAPTER, (job,)) if job and uid_of(job) in uids else None
-
-    def _remotes(self):
-        for cluster, view in self._fleet.workers.items():
-            mirror, copy = (
-                obj if (obj := view.get(kind)) and self._fleet.is_ours(obj, cluster) else None
-                for kind in (WORKLOAD, JOB)
-            )
-            copies = (Copy(JOBS, copy),) if copy else ()
-            yield Remote(cluster, mirror and Workload(mirror), copies, view.outage)
+        job = found and self._observer.active_job_without_workload(uid_of(found))
+        return job and self._observer.observe_without_workload(job, self._routes.of(objects.CHECK))
 
     def _on_change(self, old, new):
         self.main.add()
         self._look_for_missing_workload()
 
     def _on_job(self, old, new):
-        if self._workload():
+        if self._manager.get(WORKLOAD):
             self.main.add()
         self._look_for_missing_workload()
 
@@ -157,13 +111,6 @@ class Process:
     def _look_for_missing_workload(self):
         if not self._manager.get(WORKLOAD):
             self.missing.add()
-
-
-def _named_clusters(workload):
-    if not workload:
-        return ()
-    claim = Claim.on(workload)
-    return (*workload.nominations, workload.cluster_name, claim and claim.cluster)
 
 
 class Queue:
@@ -214,7 +161,7 @@ class Queue:
         process.retries.given_up = observed.lost_workers()
         process.placer.track(observed, plan)
         for cluster in plan.worker_actions:
-            process.worker_actions[cluster].add()
+            process.worker_queues[cluster].add()
         self.wake_at = min(plan.wake_at, process.retries.next_expiry(observed.now))
         return plan.steps, basis
 

@@ -25,7 +25,7 @@ def check_all_is_done(world):
                 continue
             if Stamp.on(obj) or not world.history.deleted_workloads:
                 raise _stuck(f"a {kind} is left on {worker.name}")
-            world.reach("an object of stock's is pardoned, as nothing shows that it is ours")
+            world.reach("an object of stock's is excused, as nothing shows that it is ours")
 
 
 def _check_job_is_over(world):

@@ -20,7 +20,7 @@ DEPTH = {
     "a mirror is OutOfSync": 12,
     "a job backs off from a worker": 70,
     "a worker stays away": 100,
-    "a copy is pardoned, as its worker was lost": 20,
+    "a copy is excused, as its worker was lost": 20,
     "a worker returns with a copy that has been replaced": 8,
     "a claim outlasts the timeout": 70,
     "a job stays on a worker that may be alive": 30,

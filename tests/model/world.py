@@ -4,13 +4,14 @@ import math
 from itertools import count
 
 from dispatcher.kube.errors import KubeError
+from dispatcher.kueue.api import QUEUE_NAME
 from tests.model.controllers import controllers_of
 from tests.model.depth import states_in
 from tests.model.history import History
 from tests.model.invariants import Judge
 from tests.model.process import Process
 from tests.model.server import JOB, Server
-from tests.unit.controllers.workload.decision.objects import new_job
+from tests.unit.controllers.workload.decision.objects import new_job, with_metadata
 
 
 class World:
@@ -36,7 +37,9 @@ class World:
         self._process_numbers = count(1)
         self._landing = None
         self._writers = set()
-        self.manager.create(JOB, new_job(waits=job_waits))
+        self.manager.create(
+            JOB, with_metadata(new_job(waits=job_waits), labels={QUEUE_NAME: "queue"})
+        )
 
     def reach(self, state):
         """Notes that the walk got somewhere interesting."""

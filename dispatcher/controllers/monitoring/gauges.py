@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
 from typing import NamedTuple
 
 from prometheus_client import Metric
@@ -15,14 +14,14 @@ from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Routes
 from dispatcher.kube.cache import Index
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.meta import condition_of
+from dispatcher.kube.meta import condition_of, unix_time
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.workload import CheckState, Workload
 
 _WATCH_LABELS = ("server", "cluster", "resource")
 
 
-class _Labels(NamedTuple):
+class _WorkloadGroup(NamedTuple):
     """What the gauges group Workloads by. It is indexed, so a scrape reads no Workload."""
 
     cluster_queue: str
@@ -45,7 +44,7 @@ class Gauges:
         self._routes = routes
         self._role = role
         self._job_kinds = {(kind.api_version, kind.kind): kind for kind in manager.jobs}
-        self._by_labels = Index(manager.workloads.cache, _labels_of)
+        self._by_group = Index(manager.workloads.cache, _group_of)
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
@@ -85,7 +84,7 @@ class Gauges:
         )
 
     def _cluster_status(self) -> Metric:
-        """As MultiKueue reports it. In Nominate mode MultiKueue does."""
+        """As MultiKueue reports it. In Nominate mode, MultiKueue reports it itself."""
         manager = self._manager
         values: dict[tuple[str, ...], float] = {}
         for key, queue in manager.cluster_queues.cache.items():
@@ -149,20 +148,20 @@ class Gauges:
         stale: Counter[tuple[str, ...]] = Counter()
         waiting: Counter[tuple[str, ...]] = Counter()
         longest_wait: dict[tuple[str, ...], float] = {}
-        for labels in self._by_labels:
-            ours = (state for name, state in labels.checks if self._routes.of(name))
+        for group in self._by_group:
+            ours = (state for name, state in group.checks if self._routes.of(name))
             if not (state := next(ours, None)):
                 continue
-            queue, count = (labels.cluster_queue,), len(self._by_labels.keys_with(labels))
+            queue, count = (group.cluster_queue,), len(self._by_group.keys_with(group))
             is_waiting = state == CheckState.PENDING
             waiting[queue] += count if is_waiting else 0
-            waited = seconds_since(labels.reserved_at) if is_waiting else 0
+            waited = seconds_since(group.reserved_at) if is_waiting else 0
             longest_wait[queue] = max(longest_wait.get(queue, 0), waited)
-            if state == CheckState.READY and labels.cluster:
-                running[*queue, labels.cluster] += count
-                kind = self._job_kinds.get(labels.job_kind)
-                if outage := self._fleet.outage(labels.cluster, kind):
-                    stale[labels.cluster, outage.reason] += count
+            if state == CheckState.READY and group.cluster:
+                running[*queue, group.cluster] += count
+                kind = self._job_kinds.get(group.job_kind)
+                if outage := self._fleet.outage(group.cluster, kind):
+                    stale[group.cluster, outage.reason] += count
         yield _gauge(
             "dispatcher_running_workloads",
             "Workloads that were dispatched, and have not finished.",
@@ -189,7 +188,7 @@ class Gauges:
         )
 
 
-def _labels_of(found: Json) -> Iterator[_Labels]:
+def _group_of(found: Json) -> Iterator[_WorkloadGroup]:
     workload = Workload(found)
     reservation = workload.condition("QuotaReserved")
     if reservation and workload.has_quota and not (workload.finish or workload.eviction):
@@ -198,7 +197,9 @@ def _labels_of(found: Json) -> Iterator[_Labels]:
         reserved_at = reservation["lastTransitionTime"] if may_wait else ""
         owner = workload.owner
         kind = (owner.api_version, owner.kind) if owner else ("", "")
-        yield _Labels(workload.cluster_queue, workload.cluster_name, kind, checks, reserved_at)
+        yield _WorkloadGroup(
+            workload.cluster_queue, workload.cluster_name, kind, checks, reserved_at
+        )
 
 
 def _is_expected(informer: Informer) -> bool:
@@ -224,4 +225,4 @@ def _gauge(
 
 
 def seconds_since(timestamp: str) -> float:
-    return max(0, time.time() - datetime.fromisoformat(timestamp).timestamp())
+    return max(0, time.time() - unix_time(timestamp))

@@ -179,9 +179,8 @@ class WorkloadController:
     async def _act_on_worker(self, cluster: str, key: ObjectKey) -> None:
         """Decides afresh, since the key may have waited in the queue."""
         observed, retries = self._observe(key)
-        await self._execute(
-            observed, retries, self._decide(observed).worker_actions.get(cluster, ())
-        )
+        steps = self._decide(observed).worker_actions.get(cluster, ())
+        await self._execute(observed, retries, steps)
 
     def _observe(self, key: ObjectKey) -> tuple[ObservedState, RetryState]:
         retries = self._retries.get(key) or RetryState()
@@ -199,22 +198,18 @@ class WorkloadController:
             return
         backing_off = retries.backing_off(observed.now)
         why_not_bind = partial(self._placer.why_not_bind, observed, retries)
-        worker_executor = partial(
-            WorkerExecutor, self._observer.fleet, self._dependencies, observed, retries
-        )
-        manager, on_done = self._observer.manager, partial(self.performed.emit, observed)
-        await Executor(manager, worker_executor, observed, retries, why_not_bind, on_done).run(
-            steps
-        )
+        manager, fleet = self._observer.manager, self._observer.fleet
+        on_worker = partial(WorkerExecutor, fleet, self._dependencies, observed, retries)
+        on_done = partial(self.performed.emit, observed)
+        await Executor(manager, on_worker, observed, retries, why_not_bind, on_done).run(steps)
         if retries.backing_off(observed.now) != backing_off:
             self.enqueue(observed.key)
 
     def _worker_queue(self, cluster: str) -> WorkQueue[ObjectKey]:
         if cluster not in self._worker_queues:
-            self._worker_queues[cluster] = self._queue_for(
-                partial(self._act_on_worker, cluster), cluster
-            )
-            self._tasks.start_soon(self._worker_queues[cluster].run)
+            queue = self._queue_for(partial(self._act_on_worker, cluster), cluster)
+            self._worker_queues[cluster] = queue
+            self._tasks.start_soon(queue.run)
         return self._worker_queues[cluster]
 
     def _enqueue_everything(self) -> None:
@@ -265,7 +260,7 @@ class WorkloadController:
 
 
 def _has_overdue_worker(observed: ObservedState) -> bool:
-    """Not for a job that has ended: a silent worker may hold a whole day's."""
+    """Not for a job that has ended: a silent worker may hold a whole day's finished jobs."""
     workload, job = observed.workload, observed.job
     if not any(map(observed.is_overdue, observed.remotes.values())):
         return False

@@ -36,7 +36,7 @@ class Executor:
     ) -> None:
         self._manager = manager
         self._worker_executor = worker_executor
-        self._situation = observed
+        self._observed = observed
         self._retries = retries
         self._why_not_bind = why_not_bind
         self._on_done = on_done
@@ -81,13 +81,13 @@ class Executor:
                 | plan.Requeue()
                 | plan.Finish()
             ):
-                await self._manager.write_workload(status_apply_for(action, self._situation))
+                await self._manager.write_workload(status_apply_for(action, self._observed))
                 self._remember_and_log(action)
             case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
                 await self._perform_on_worker(action)
             case plan.PreBind(cluster):
-                if objection := await self._why_not_bind(cluster):
-                    raise WorkerRefused(cluster, objection)
+                if refusal := await self._why_not_bind(cluster):
+                    raise WorkerRefused(cluster, refusal)
             case plan.BackOff(cluster, reason):
                 self._back_off(cluster, reason)
             case plan.ReportEdits() | plan.ReportDroppedFields() | plan.ReportMissingWorkload():
@@ -107,45 +107,40 @@ class Executor:
             self._on_done(plan.ReportEdits(action.edited, action.cluster, str(error)))
 
     async def _confirm_manager(self) -> None:
-        client, workload, job = self._manager.client, self._situation.workload, self._situation.job
-        live = await client.find(WORKLOADS, self._situation.key)
+        client, workload, job = self._manager.client, self._observed.workload, self._observed.job
+        live = await client.find(WORKLOADS, self._observed.key)
         confirm(self._manager.workloads.cache, workload.json if workload else None, live)
         if job:
             kind = job.adapter.resource
             for member in job.members:
-                confirm(
-                    self._manager.jobs[kind].cache,
-                    member,
-                    await client.find(kind, ObjectKey.of(member)),
-                )
+                live = await client.find(kind, ObjectKey.of(member))
+                confirm(self._manager.jobs[kind].cache, member, live)
 
     async def _set_job_status(self, member: Json, job_status: Json) -> None:
-        job = self._situation.job
+        job = self._observed.job
         assert job
         kind = job.adapter.resource
         written = await self._manager.client.replace_status(kind, member, job_status)
         self._manager.jobs[kind].cache.record(written)
 
     async def _annotate_job(self, member: Json, annotations: Mapping[str, str]) -> None:
-        job = self._situation.job
+        job = self._observed.job
         assert job
         kind = job.adapter.resource
-        metadata = {"annotations": annotations, "resourceVersion": version_of(member)}
-        written = await self._manager.client.patch(
-            kind, ObjectKey.of(member), {"metadata": metadata}
-        )
+        patch = {"metadata": {"annotations": annotations, "resourceVersion": version_of(member)}}
+        written = await self._manager.client.patch(kind, ObjectKey.of(member), patch)
         self._manager.jobs[kind].cache.record(written)
         self._retries.note_message(self._clock())  # Kueue gets that long to answer
 
     def _remember_and_log(self, action: plan.WorkloadWrite) -> None:
-        workload, key = self._situation.workload, str(self._situation.key)
+        workload, key = self._observed.workload, str(self._observed.key)
         match action:
             case plan.Nominate(_, message) | plan.SetCheck(
                 CheckState.PENDING | CheckState.READY, message
             ):
                 self._retries.note_message(self._clock())
                 log.debug("Wrote the check's message", workload=key, why=message)
-            case plan.SetCheck(state, message, note) if self._situation.may_run:
+            case plan.SetCheck(state, message, note) if self._observed.may_run:
                 if workload and workload.cluster_name:
                     self._retries.note_interruption(workload.cluster_name)
                 log.warning(f"Check set to {state}", workload=key, why=note or message)
@@ -156,7 +151,7 @@ class Executor:
 
     def _back_off(self, cluster: str, reason: str) -> None:
         log.warning(
-            "Avoiding a worker", workload=str(self._situation.key), cluster=cluster, why=reason
+            "Avoiding a worker", workload=str(self._observed.key), cluster=cluster, why=reason
         )
         self._retries.back_off(cluster, reason, self._clock())
 

@@ -54,6 +54,7 @@ class Observer:
         adapters: AdapterRegistry,
         policy: Policy,
         usage: Usage | None = None,
+        clock: Callable[[], float] = anyio.current_time,
     ) -> None:
         self.manager = manager
         self.fleet = fleet
@@ -61,6 +62,7 @@ class Observer:
         self.adapters = adapters
         self._policy = policy
         self._usage = usage
+        self._clock = clock
         self._by_owner = Index(manager.workloads.cache, _owner_uids)
         self._by_cluster = Index(manager.workloads.cache, _clusters_that_matter)
         self._jobs_by_uid = {
@@ -121,7 +123,7 @@ class Observer:
     def observe(
         self, key: ObjectKey, retries: RetryState, proposal_for: ProposalSource
     ) -> ObservedState:
-        now = anyio.current_time()
+        now = self._clock()
         found = self.manager.workloads.cache.get(key)
         workload = Workload(found) if found else None
         owners = workload.owners if workload else []
@@ -173,7 +175,7 @@ class Observer:
                 remotes[cluster] = Remote(cluster, None, copies, self.fleet.outage(cluster, kind))
         return ObservedState(
             key=job.key,
-            now=anyio.current_time(),
+            now=self._clock(),
             policy=self._policy,
             workload=None,
             job=job,
@@ -293,11 +295,8 @@ class Observer:
 
 def _scale_target(worker: Worker, autoscaler: Autoscaler, copy: Json) -> Json | None:
     targets, name = worker.copies.get(autoscaler.target), autoscaler.target_name(copy)
-    target = (
-        targets.cache.get(ObjectKey(ObjectKey.of(copy).namespace, name))
-        if targets and name
-        else None
-    )
+    namespace = ObjectKey.of(copy).namespace
+    target = targets.cache.get(ObjectKey(namespace, name)) if targets and name else None
     return target if target and uid_of(copy) in (uid_of(target), *_owner_uids(target)) else None
 
 

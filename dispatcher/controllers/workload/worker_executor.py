@@ -50,7 +50,7 @@ class WorkerExecutor:
         self._dependencies = dependencies
         self._cluster = cluster
         self._worker = fleet.workers[cluster]
-        self._situation = observed
+        self._observed = observed
         self._retries = retries
 
     async def perform(
@@ -83,12 +83,10 @@ class WorkerExecutor:
         return None
 
     async def _confirm(self, client: VerifyingClient) -> None:
-        remote, job = self._situation.remotes[self._cluster], self._situation.job
+        remote, job = self._observed.remotes[self._cluster], self._observed.job
         mirror = remote.mirror.json if remote.mirror else None
-        await self._confirm_one(client, WORKLOADS, self._situation.key, mirror)
-        places = (
-            [(job.adapter.resource, ObjectKey.of(member)) for member in job.members] if job else []
-        )
+        await self._confirm_one(client, WORKLOADS, self._observed.key, mirror)
+        places = [(job.adapter.resource, ObjectKey.of(m)) for m in job.members] if job else []
         seen = {(copy.resource, ObjectKey.of(copy.json)): copy.json for copy in remote.copies}
         for (kind, key), copy in (dict.fromkeys(places) | seen).items():
             await self._confirm_one(client, kind, key, copy)
@@ -103,18 +101,17 @@ class WorkerExecutor:
 
     async def _create_mirror(self, client: Client, mirror: Json) -> None:
         """A worker that could not take the copy should give it no quota, and preempt nobody."""
-        if job := self._situation.job:
+        if job := self._observed.job:
             await self._dependencies.check(self._cluster, client, job.adapter, job.runnable)
         await self._create(client, WORKLOADS, mirror)
 
     async def _create_copy(self, client: Client, copy: Json) -> plan.ReportDroppedFields | None:
-        job = self._situation.job
+        job = self._observed.job
         assert job
         adapter = job.adapter
         async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy):
-            stored = await self._create(
-                client, adapter.resource, copy, strict=adapter.needs_every_field
-            )
+            strict = adapter.needs_every_field
+            stored = await self._create(client, adapter.resource, copy, strict=strict)
         is_custom = "." in adapter.resource.group
         fields = dropped_fields(copy, stored) if is_custom else []
         return plan.ReportDroppedFields(job.json, self._cluster, tuple(fields)) if fields else None
@@ -138,7 +135,7 @@ class WorkerExecutor:
             raise
         except ApiError as error:
             if error.is_refusal or self._has_failed_too_often():
-                job = self._situation.job
+                job = self._observed.job
                 advice = job.adapter.advice_if_refused if job and kind != WORKLOADS else ""
                 reason = f"it refused the {kind.kind}: {error}"
                 raise WorkerRefused(
@@ -166,10 +163,10 @@ class WorkerExecutor:
             self._cache(kind).record_deletion(obj)
 
     def _has_failed_too_often(self) -> bool:
-        return self._retries.note_failed_create(self._cluster, self._situation.now)
+        return self._retries.note_failed_create(self._cluster, self._observed.now)
 
     def _belongs_here(self, kind: Resource, obj: Json) -> bool:
-        observed = self._situation
+        observed = self._observed
         if kind == WORKLOADS:
             is_for_it = ObjectKey.of(obj) == observed.key
         else:  # all slices of an elastic job share its copy

@@ -59,7 +59,7 @@ def decide_claimed(
     observed: ObservedState, workload: Workload, job: ManagerJob, claim: Claim
 ) -> Plan:
     stage = _Claimed(observed, workload, job, claim)
-    return stage.decide().with_worker_actions(remove_strays(observed, keep=[stage.cluster]))
+    return stage.decide().on_workers(remove_strays(observed, keep=[stage.cluster]))
 
 
 class _Claimed:
@@ -133,9 +133,7 @@ class _Claimed:
         edits = (*update_mirror(workload, remote), *patches)
         plan = Plan(steps) if steps or edits else self._update_message()
         plan = replace(plan, steps=(*reports, *plan.steps))
-        return plan.with_worker_actions({self.cluster: edits}).waking_by(
-            observed.now + starts_within
-        )
+        return plan.on_workers({self.cluster: edits}).waking_by(observed.now + starts_within)
 
     def _charge_or_stop(self) -> Plan:
         """If the manager has the quota, a new slice is in charge before the wait is over."""

@@ -36,9 +36,7 @@ def create_copies(
         return Create(remote.cluster, job.adapter.resource, copy)
 
     taken = {ObjectKey.of(copy.json) for copy in remote.copies}
-    return tuple(
-        create(member) for member in remote.lacks(job) if ObjectKey.of(member) not in taken
-    )
+    return tuple(create(each) for each in remote.lacks(job) if ObjectKey.of(each) not in taken)
 
 
 def follow_edits(
@@ -82,9 +80,7 @@ def has_lost_a_copy(observed: ObservedState, job: ManagerJob, remote: Remote) ->
         is_held = not job.adapter.why_not_held(member, observed.policy.controller_names)
         return is_held and job.adapter.status_without_copy(member) == status_of(member)
 
-    return not all(
-        job.shape is Shape.POD_GROUP and has_just_joined(member) for member in remote.lacks(job)
-    )
+    return not all(job.shape is Shape.POD_GROUP and has_just_joined(m) for m in remote.lacks(job))
 
 
 def follow_membership(

@@ -82,7 +82,7 @@ def _wait_for_other_dispatcher(observed: ObservedState, claim: Claim) -> Plan:
         f"Waiting for the dispatcher with origin {claim.origin} to release its claim on "
         f"{claim.cluster}, where a copy may still run"
     )
-    return report_wait(observed, message).with_worker_actions(remove_strays(observed))
+    return report_wait(observed, message).on_workers(remove_strays(observed))
 
 
 def _leave_to_others(observed: ObservedState, workload: Workload) -> Plan:
@@ -94,9 +94,7 @@ def _leave_to_others(observed: ObservedState, workload: Workload) -> Plan:
         for cluster, remote in observed.remotes.items()
         if not all(map(Stamp.on, remote.objects))
     ]
-    return Plan().with_worker_actions(
-        remove_strays(observed, keep=unstamped if workload.has_quota else ())
-    )
+    return Plan().on_workers(remove_strays(observed, keep=unstamped if workload.has_quota else ()))
 
 
 def _decide_without_job(observed: ObservedState, workload: Workload, claim: Claim | None) -> Plan:
@@ -113,4 +111,4 @@ def _leave_job_alone(observed: ObservedState, job: ForeignJob) -> Plan:
     else:
         is_undecided = observed.check and observed.may_run
         plan = Plan.of(SetCheck(CheckState.REJECTED, job.reason)) if is_undecided else Plan()
-    return plan.with_worker_actions(remove_strays(observed))
+    return plan.on_workers(remove_strays(observed))

@@ -25,23 +25,22 @@ _COPY_POLL_SECONDS = 10
 def decide_finished(observed: ObservedState, workload: Workload, claim: Claim | None) -> Plan:
     """The claim is left standing, as the record of where the job ran."""
     if not (claim and claim.cluster in observed.remotes and (job := observed.job)):
-        return Plan().with_worker_actions(_removals(observed))
-    claimed = observed.claimed_by(claim)
-    if write := save_result(job, claimed):
+        return Plan().on_workers(_removals(observed))
+    remote = observed.claimed_by(claim)
+    if write := save_result(job, remote):
         return Plan(write)
-    return _retain(observed, job, claimed, ended=workload)
+    return _retain(observed, job, remote, ended=workload)
 
 
-def _retain(observed: ObservedState, job: ManagerJob, claimed: Remote, *, ended: Workload) -> Plan:
+def _retain(observed: ObservedState, job: ManagerJob, remote: Remote, *, ended: Workload) -> Plan:
     """Leaves a finished copy and its Pods' logs until `retainFinished` has passed."""
     removals = _removals(observed)
     retained_for = _retention_left(observed, ended)
-    if claimed.is_leaving or not (retained_for > 0 and _has_stopped(job, claimed)):
-        return Plan().with_worker_actions(removals)
-    removals[claimed.cluster] = (
-        () if claimed.end else remove_mirror(claimed)
-    )  # or it could hold quota
-    return Plan(wake_at=observed.now + retained_for).with_worker_actions(removals)
+    if remote.is_leaving or not (retained_for > 0 and _has_stopped(job, remote)):
+        return Plan().on_workers(removals)
+    # A mirror that has not finished goes now, since it could hold quota.
+    removals[remote.cluster] = () if remote.end else remove_mirror(remote)
+    return Plan(wake_at=observed.now + retained_for).on_workers(removals)
 
 
 def _removals(observed: ObservedState) -> dict[str, Steps]:
@@ -65,19 +64,15 @@ def decide_deleted(observed: ObservedState) -> Plan:
     job = observed.job
     holders = [remote for remote in observed.remotes.values() if remote.objects]
     if not (job and holders):
-        return Plan().with_worker_actions(remove_strays(observed))
-    if write := next(filter(None, (save_result(job, remote) for remote in holders)), None):
+        return Plan().on_workers(remove_strays(observed))
+    if write := next(filter(None, (save_result(job, each) for each in holders)), None):
         return Plan((ConfirmManager(), *write), wake_at=observed.now + _RECHECK_SECONDS)
-    claimed = max(holders, key=lambda each: each.shows_a_copy)
-    if (
-        job.outcome and claimed.mirror and claimed.end
-    ):  # Kueue may be set to delete finished Workloads
-        return _retain(observed, job, claimed, ended=claimed.mirror)
+    remote = max(holders, key=lambda each: each.shows_a_copy)
+    if job.outcome and remote.mirror and remote.end:  # Kueue may delete finished Workloads
+        return _retain(observed, job, remote, ended=remote.mirror)
     if not show_inactive(job):
-        return Plan().with_worker_actions(remove_strays(observed))
-    return _stop(observed, job, claimed).with_worker_actions(
-        remove_strays(observed, keep=[claimed.cluster])
-    )
+        return Plan().on_workers(remove_strays(observed))
+    return _stop(observed, job, remote).on_workers(remove_strays(observed, keep=[remote.cluster]))
 
 
 def decide_without_workload(observed: ObservedState, job: ManagerJob) -> Plan:

@@ -45,15 +45,13 @@ def decide_follower(observed: ObservedState, workload: Workload, job: ManagerJob
         plan = Plan.of(SetCheck(CheckState.RETRY, "Making way for the first replica"))
     elif not (cluster and observed.other_checks_are_ready):
         plan = report_wait(observed, "Waiting for the first replica's worker, and for other checks")
-    elif cluster in observed.excluded:
-        plan = report_wait(
-            observed, f'Waiting to join on "{cluster}": {observed.excluded[cluster]}'
-        )
+    elif (refusal := observed.excluded.get(cluster)) is not None:
+        plan = report_wait(observed, f'Waiting to join on "{cluster}": {refusal}')
     elif workload.nominations != (cluster,):
         plan = Plan.of(Nominate((cluster,), f'Joining the first replica on "{cluster}"'))
     else:
         return _join(observed, workload, observed.remotes[cluster])
-    return plan.with_worker_actions(remove_strays(observed))
+    return plan.on_workers(remove_strays(observed))
 
 
 def _back_off_with(first: Workload | None, observed: ObservedState, own: Workload) -> Plan | None:
@@ -87,7 +85,7 @@ def _join(observed: ObservedState, workload: Workload, remote: Remote) -> Plan:
         plan = report_wait(observed, f'Waiting to join on "{cluster}": {mirror.why_no_quota}')
     else:
         plan = Plan()
-    return plan.with_worker_actions(remove_strays(observed, keep=[cluster]))
+    return plan.on_workers(remove_strays(observed, keep=[cluster]))
 
 
 def _follow(observed: ObservedState, workload: Workload, remote: Remote) -> Plan:
@@ -97,5 +95,5 @@ def _follow(observed: ObservedState, workload: Workload, remote: Remote) -> Plan
     elif trouble := why_not_running(observed, remote):
         plan = Plan.of(ConfirmWorker(cluster), retry(remote, trouble))
     else:
-        plan = Plan().with_worker_actions({cluster: update_mirror(workload, remote)})
-    return plan.with_worker_actions(remove_strays(observed, keep=[cluster]))
+        plan = Plan().on_workers({cluster: update_mirror(workload, remote)})
+    return plan.on_workers(remove_strays(observed, keep=[cluster]))

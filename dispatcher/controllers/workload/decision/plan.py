@@ -218,7 +218,8 @@ class Plan:
     def of(cls, *steps: Action) -> "Plan":
         return cls(steps)
 
-    def with_worker_actions(self, worker_actions: Mapping[str, Steps]) -> "Plan":
+    def on_workers(self, worker_actions: Mapping[str, Steps]) -> "Plan":
+        """The plan with those worker actions added."""
         if not worker_actions:
             return self
         merged = {cluster: steps for cluster, steps in worker_actions.items() if steps}

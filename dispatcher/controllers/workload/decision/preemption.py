@@ -34,7 +34,7 @@ _OPENING_SECONDS = TURN_SECONDS - 60  # so that no opening is in flight when the
 
 class PreemptionTurns:
     def __init__(self, observed: ObservedState, workload: Workload) -> None:
-        self._situation = observed
+        self._observed = observed
         self._workload = workload
         self._is_on = observed.policy.orchestrates_preemption
         self._turn = PreemptionTurn.on(workload) if self._is_on else None
@@ -49,18 +49,18 @@ class PreemptionTurns:
         return cluster in self._mirrors and is_blocked(self._mirrors[cluster])
 
     def has_just_begun(self, cluster: str) -> bool:
-        return self._situation.unix_time < self._reaction_due(cluster)
+        return self._observed.unix_time < self._reaction_due(cluster)
 
     def is_unknown_to_placement(self) -> bool:
         """The proposal drops a worker that was given its turn while placement was at work."""
-        turn, proposal = self._turn, self._situation.proposal
+        turn, proposal = self._turn, self._observed.proposal
         if not (turn and proposal) or turn.cluster in proposal.nominations:
             return False
         is_ready = self.is_waiting(turn.cluster) and self._is_reachable(turn.cluster)
         return is_ready and self.has_just_begun(turn.cluster)
 
     def open_gate(self, cluster: str) -> Steps:
-        observed, turn, proposal = self._situation, self._turn, self._situation.proposal
+        observed, turn, proposal = self._observed, self._turn, self._observed.proposal
         if not (turn and turn.cluster == cluster and proposal and cluster in proposal.nominations):
             return ()
         is_in_time = observed.unix_time < turn.since + _OPENING_SECONDS
@@ -77,7 +77,7 @@ class PreemptionTurns:
         """Gives a worker its turn, or says when to look again."""
         if not (self._turn or any(map(_needed_its_gate, self._mirrors.values()))):
             return Plan()
-        observed = self._situation
+        observed = self._observed
         wait = Plan(wake_at=self._next_change())
         cluster = self._next_in_line([each.cluster for each in nominees if each.is_reachable])
         if not cluster or observed.unix_time < self._last_turn_ends() or self._room_is_found():
@@ -87,12 +87,11 @@ class PreemptionTurns:
         # The last worker's gate may have opened late in its turn, without our cache showing it.
         last = self._turn.cluster if self._turn else ""
         confirmation = (ConfirmWorker(last),) if self._is_reachable(last) else ()
-        return Plan.of(
-            *confirmation, GrantTurn(PreemptionTurn(cluster, math.ceil(observed.unix_time)))
-        )
+        turn = PreemptionTurn(cluster, math.ceil(observed.unix_time))
+        return Plan.of(*confirmation, GrantTurn(turn))
 
     def _next_in_line(self, nominees: Sequence[str]) -> str | None:
-        proposal, turn = self._situation.proposal, self._turn
+        proposal, turn = self._observed.proposal, self._turn
         ranked = proposal.preemptors if proposal else ()
         line = [each for each in ranked if each in nominees and self.is_waiting(each)]
         if not line:
@@ -108,7 +107,7 @@ class PreemptionTurns:
 
     def _room_is_found(self) -> bool:
         """A mirror that waits for the worker's checks is given as long as a turn."""
-        now = self._situation.unix_time
+        now = self._observed.unix_time
         return any(
             (mirror.is_admitted or now < _checks_due(mirror))
             and cluster in self._workload.nominations
@@ -117,7 +116,7 @@ class PreemptionTurns:
         )
 
     def _is_reachable(self, cluster: str) -> bool:
-        remote = self._situation.remotes.get(cluster)
+        remote = self._observed.remotes.get(cluster)
         return remote is not None and remote.is_reachable
 
     def _began_at(self, cluster: str) -> float:
@@ -135,7 +134,7 @@ class PreemptionTurns:
 
     def _next_change(self) -> float:
         """On the clock of `now`."""
-        observed = self._situation
+        observed = self._observed
         moments = (
             self._last_turn_ends(),
             *map(self._reaction_due, self._mirrors),

@@ -112,6 +112,5 @@ def take_over(
     ):
         return Plan(steps)
     cause = mirror.why_no_quota if mirror else refusal
-    return report_wait(
-        observed, f'Waiting to grow on "{cluster}"' + (f": {cause}" if cause else "")
-    )
+    message = f'Waiting to grow on "{cluster}"'
+    return report_wait(observed, f"{message}: {cause}" if cause else message)

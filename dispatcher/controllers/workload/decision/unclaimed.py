@@ -88,9 +88,8 @@ class _Unclaimed:
 
     def _is_worth_adopting(self, remote: Remote) -> bool:
         """An earlier copy that has finished, or one that MultiKueue made and had yet to commit."""
-        if save_result(self.job, remote) or (
-            remote.is_reachable and remote.has_result_of(self.job)
-        ):
+        has_result = remote.is_reachable and remote.has_result_of(self.job)
+        if has_result or save_result(self.job, remote):
             return True
         is_multikueues = any(not Stamp.on(copy) for _, copy in remote.pairs(self.job))
         return is_multikueues and self.observed.is_pending and self._admits(remote)
@@ -107,7 +106,7 @@ class _Unclaimed:
         message = f'Waiting for an earlier copy on "{holders[0].cluster}" to be removed'
         plan = Plan(inactive) if inactive else report_wait(observed, message)
         lost_at = min(map(observed.lost_at, holders))
-        return plan.with_worker_actions(remove_strays(observed)).waking_by(lost_at)
+        return plan.on_workers(remove_strays(observed)).waking_by(lost_at)
 
     def _hold_back(self) -> Plan | None:
         observed = self.observed
@@ -123,14 +122,14 @@ class _Unclaimed:
             plan = hold(observed, self.workload, f"Held until this is corrected: {problem}")
         else:
             return None
-        return plan.with_worker_actions(remove_strays(observed))
+        return plan.on_workers(remove_strays(observed))
 
     def _problem(self) -> str | None:
         return keys.problem_of_members(self.job.runnable)
 
     def _reject(self) -> Plan:
         steps = reject(self.observed, self.workload)
-        return Plan(steps).with_worker_actions(remove_strays(self.observed))
+        return Plan(steps).on_workers(remove_strays(self.observed))
 
     def _dispatch(self) -> Plan:
         observed = self.observed
@@ -142,13 +141,13 @@ class _Unclaimed:
         winner = next(filter(self._admits, fitting), None)
         plan = self._claim(winner) if winner else self._await_admission(nominees)
         strays = remove_strays(observed, keep=[remote.cluster for remote in nominees])
-        return replace(plan, awaits_placement=True).with_worker_actions(strays)
+        return replace(plan, awaits_placement=True).on_workers(strays)
 
     def _await_admission(self, nominees: list[Remote]) -> Plan:
         observed, workload = self.observed, self.workload
         if not observed.policy.orchestrates_preemption:
             mirroring = {r.cluster: keep_mirrored(observed, workload, r) for r in nominees}
-            return follow_proposal(observed, workload).with_worker_actions(mirroring)
+            return follow_proposal(observed, workload).on_workers(mirroring)
         turns = PreemptionTurns(observed, workload)
         plan = Plan() if turns.is_unknown_to_placement() else follow_proposal(observed, workload)
         granting = turns.grant_next(nominees)
@@ -159,7 +158,7 @@ class _Unclaimed:
             or turns.open_gate(remote.cluster)
             for remote in nominees
         }
-        return plan.with_worker_actions(worker_actions).waking_by(granting.wake_at)
+        return plan.on_workers(worker_actions).waking_by(granting.wake_at)
 
     def _admits(self, remote: Remote) -> bool:
         is_named = self.workload.may_commit_to(remote.cluster)
@@ -175,15 +174,13 @@ class _Unclaimed:
         if not former or former is winner or observed.is_lost(former):
             return Plan(claim)
         if observed.check and former.cluster in self.workload.nominations:
-            return Plan.of(
-                Nominate((winner.cluster,), observed.check.message, Wait.on(self.workload))
-            )
+            wait = Wait.on(self.workload)
+            return Plan.of(Nominate((winner.cluster,), observed.check.message, wait))
         if former.mirror:
             message = f'Waiting for the mirror on "{former.cluster}" to be removed'
             return report_wait(observed, message).waking_by(observed.lost_at(former))
-        return (
-            Plan.of(ConfirmWorker(former.cluster), *claim) if former.is_reachable else Plan(claim)
-        )
+        confirmation = (ConfirmWorker(former.cluster),) if former.is_reachable else ()
+        return Plan.of(*confirmation, *claim)
 
     def _claim_on(self, remote: Remote, record: PlacementRecord | None = None) -> SetClaim:
         claim = Claim(remote.cluster, self.workload.attempt, self.observed.policy.origin)

@@ -15,6 +15,7 @@ from dispatcher.controllers.workload.decision.plan import (
 )
 from dispatcher.fleet.outage import Outage
 from dispatcher.kueue import names
+from dispatcher.kueue.records import Wait, WaitReason
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 from tests.unit.controllers.workload.decision.states import on, seen
@@ -59,6 +60,13 @@ def test_a_worker_that_answers_is_never_given_up_and_the_check_says_what_is_wron
     assert ([each.state for each in plan.steps], plan.wake_at) == (["Ready"], math.inf)
     assert "the token has expired" in plan.steps[0].message
     assert "dead" not in plan.steps[0].message
+
+
+@pytest.mark.parametrize("workload", [s.COMMITTED, o.reserved(EVICTED)], ids=["running", "evicted"])
+def test_an_outage_is_stored_as_a_reason_code_beside_its_message(workload):
+    write = check_written_in(cut_off(100, workload, job=s.NEW_JOB))
+
+    assert write.wait == Wait(WaitReason.WORKER_UNREACHABLE, o.CHECK)
 
 
 def test_no_timeout_is_promised_where_the_worker_was_never_seen_at_its_address():

@@ -66,7 +66,7 @@ def test_a_running_job_stays_on_a_cluster_that_is_dropped_from_the_config():
     assert decide(running(candidates=("b",))) == Plan()
 
 
-def test_priority_and_edits_are_forwarded_as_errands():
+def test_priority_and_edits_are_forwarded_as_worker_actions():
     job = o.with_spec(s.RUNNING_JOB, parallelism=3)
 
     plan = decide(running(o.with_spec(s.COMMITTED, priority=7), job=job, adapter=Resizable()))
@@ -183,6 +183,7 @@ def test_a_fault_shows_on_a_running_jobs_check_until_it_is_over():
     [retraction] = decide(running(o.with_check(s.COMMITTED, report.state, report.message))).steps
 
     assert (report.state, retraction.state) == ("Ready", "Ready")
+    assert (report.wait.reason, retraction.wait) == ("Fault", None)
     assert "no such field" in report.message
     assert retraction.message == 'The workload was admitted on "a"'
 
@@ -249,3 +250,9 @@ def test_a_retry_begins_with_multikueues_text_and_ends_with_the_cause(remote, te
     retry = decide(seen(s.COMMITTED, remote)).steps[-1]
 
     assert retry.message == f'{text}, Previously: "Ready". Dispatching again: on "a", {cause}'
+
+
+def test_the_longer_ready_message_of_an_earlier_release_costs_no_write():
+    message = 'The workload was admitted on "a". Nominated a (has room).'
+
+    assert decide(running(o.with_check(s.COMMITTED, "Ready", message))) == Plan()
