@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from dispatcher.wasm.loader import ModuleLoader
     from dispatcher.wasm.plugin import WasmPlugin
 
-# An entry with any of these is ours, so that one with a misspelled guestURL is told so.
-_OUR_KEYS = frozenset({"guesturl", "guestpath", "guestconfig"})
+# An entry with any of these is a wasm plugin, so a misspelled guestURL gets a clear error.
+_WASM_KEYS = frozenset({"guesturl", "guestpath", "guestconfig"})
 
 
 class WasmFactory:
@@ -28,7 +28,7 @@ class WasmFactory:
 
     def __call__(self, name: str, args: Json) -> "WasmPlugin | None":
         """Blocks while it downloads, compiles and starts the guest."""
-        if _OUR_KEYS.isdisjoint(map(str.lower, args)):
+        if _WASM_KEYS.isdisjoint(map(str.lower, args)):
             return None
         try:
             return self.load(name, WasmArgs.parse(args))

@@ -1,4 +1,4 @@
-"""One running guest, held to its limits. Whatever it does wrong comes out as a `GuestFault`."""
+"""One running guest, held to its limits. Any misbehaviour is raised as a `GuestFault`."""
 
 import ctypes
 import math
@@ -16,8 +16,11 @@ from dispatcher.wasm.errors import GuestFault
 from dispatcher.wasm.limits import MIB, Budget, shortened
 from dispatcher.wasm.runtime import TICK_SECONDS, WasmRuntime, root_cause
 
+log = structlog.get_logger()
+
 _U32 = 0xFFFFFFFF
 _OUTPUT_BYTES = 2048
+_INFO, _WARNING, _ERROR, _FATAL = range(4)  # klog's severities
 
 
 class HostFunction(NamedTuple):
@@ -160,13 +163,15 @@ class Instance:
         return GuestFault(f"ran out of time (the limit is {self._budget.seconds * 1000:.0f} ms)")
 
     def _with_output(self, cause: str) -> GuestFault:
-        # A refused `memory.grow` is no trap: the guest gives up by itself, in its own words.
+        # A refused `memory.grow` does not trap: the guest aborts, with a message of its own.
         used = self._memory.data_len(self._store) if self._memory else 0
         if used > limits.MEMORY_BYTES // 2:
             cause += f" with {used // MIB} MiB of memory in use"
             cause += f" (the limit is {limits.MEMORY_BYTES // MIB} MiB)"
-        said = limits.shortened(self._output.decode(errors="replace").strip().partition("\n\n")[0])
-        return GuestFault(f"{cause}: {said}" if said else cause)
+        output = limits.shortened(
+            self._output.decode(errors="replace").strip().partition("\n\n")[0]
+        )
+        return GuestFault(f"{cause}: {output}" if output else cause)
 
     def _link(self, wanted: wasmtime.ImportType, offered: HostFunction) -> wasmtime.Func:
         function = offered.function
@@ -189,16 +194,10 @@ class Instance:
         return wasmtime.Func(self._store, wanted.type, callback)
 
 
-# MERGED: A guest's log lines, with klog's severities.
-
-
-log = structlog.get_logger()
-
-_INFO, _WARNING, _ERROR, _FATAL = range(4)
-
-
 @dataclass(frozen=True, slots=True)
 class GuestLog:
+    """Passes a guest's log lines on to ours."""
+
     plugin: str
     threshold: int
 

@@ -33,5 +33,5 @@ def decision_budget(clusters: int) -> Budget:
 
 
 def shortened(text: str) -> str:
-    """A guest's words as one printable line of bounded length."""
+    """A guest's text as one printable line of bounded length."""
     return printable(text.strip(), TEXT_CHARACTERS)

@@ -1,4 +1,4 @@
-"""Turns a module into a plugin of the ABI that its exports show, or says why it is none."""
+"""Turns a module into a plugin of the ABI that its exports show, or says why it is not a plugin."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -55,7 +55,7 @@ def _resolve(wanted: wasmtime.ImportType, offered: Imports) -> HostFunction:
     name, kind = shortened(f"{wanted.module}.{wanted.name}"), _describe(wanted.type)
     function = offered.get((wanted.module, wanted.name or ""))
     if function is None and wanted.module == wasi.MODULE:
-        function = wasi.refusal(kind)
+        function = wasi.unsupported(kind)
     if function is None:
         raise BadPlugin(f"it imports {name}, which the dispatcher does not provide")
     if function.signature != kind:

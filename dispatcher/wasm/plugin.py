@@ -1,16 +1,17 @@
 """What plugins of both ABIs share: a budget for each decision, and recovery from faults.
 
-A fault costs the instance, and the next decision gets a new one. A guest that keeps failing is
-rested for a growing while, so that it cannot spend its whole budget on every waiting job. Each hook
-that comes after a decision is counted and rested alone, or the good decisions in between would
-excuse it for ever.
+After a fault the instance is discarded, and the next decision gets a new one. A guest that keeps
+failing is backed off, so that it cannot spend its whole budget on every waiting job. Each hook that
+runs after a decision has a back-off of its own. Otherwise the successful decisions in between would
+keep resetting its count of faults.
 """
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar
 
 import structlog
 
@@ -25,14 +26,15 @@ from dispatcher.wasm.runtime import CompiledModule
 
 log = structlog.get_logger()
 
-FAULTS_BEFORE_REST = 3
-REST = Backoff(first=1, longest=15)
+FAULTS_BEFORE_BACKOFF = 3
+BACKOFF = Backoff(first=1, longest=15)
 
 
-class _Streak(NamedTuple):
-    faults: int
+@dataclass(frozen=True, slots=True)
+class _ConsecutiveFaults:
+    count: int
     cause: str
-    rests_until: float
+    retry_at: float
 
 
 class WasmPlugin(Plugin, ABC):
@@ -56,7 +58,7 @@ class WasmPlugin(Plugin, ABC):
         self._cycle: CycleState | None = None
         self._fault = ""  # of that cycle
         self._stages: set[str] = set()  # that it has been through
-        self._streaks: dict[str, _Streak] = {}  # by stage
+        self._faults_by_stage: dict[str, _ConsecutiveFaults] = {}
         self._instance: Instance | None = self._start()
 
     @classmethod
@@ -77,8 +79,8 @@ class WasmPlugin(Plugin, ABC):
 
         `stage` names the hook, if it is one of those that come after the decision.
         """
-        if (streak := self._streaks.get(stage)) and time.monotonic() < streak.rests_until:
-            raise PluginError(f"resting, because it repeatedly {streak.cause}")
+        if (faults := self._faults_by_stage.get(stage)) and time.monotonic() < faults.retry_at:
+            raise PluginError(f"backing off, because it repeatedly {faults.cause}")
         try:
             if state is not self._cycle:
                 self._enter(state, job)
@@ -99,7 +101,7 @@ class WasmPlugin(Plugin, ABC):
     def _enter(self, state: CycleState, job: Job) -> None:
         if not self._fault:
             for stage in self._stages:
-                self._streaks.pop(stage, None)
+                self._faults_by_stage.pop(stage, None)
         self._cycle, self._fault, self._stages = None, "", set()
         self._instance = self._instance or self._start()
         self._instance.grant(decision_budget(len(state.snapshot.workers)))
@@ -107,11 +109,13 @@ class WasmPlugin(Plugin, ABC):
 
     def _discard_instance(self, fault: str, stage: str) -> None:
         self._instance, self._fault = None, fault
-        count = self._streaks[stage].faults + 1 if stage in self._streaks else 1
-        excess = count - FAULTS_BEFORE_REST + 1
-        rest = REST.delay(excess) if excess > 0 else 0
-        self._streaks[stage] = _Streak(count, fault, time.monotonic() + rest)
-        log.warning("A plugin failed", plugin=self.name, cause=fault, rest_seconds=round(rest, 1))
+        count = self._faults_by_stage[stage].count + 1 if stage in self._faults_by_stage else 1
+        excess = count - FAULTS_BEFORE_BACKOFF + 1
+        delay = BACKOFF.delay(excess) if excess > 0 else 0
+        self._faults_by_stage[stage] = _ConsecutiveFaults(count, fault, time.monotonic() + delay)
+        log.warning(
+            "A plugin failed", plugin=self.name, cause=fault, backoff_seconds=round(delay, 1)
+        )
 
 
 def status_from(code: int, reason: str = "", milliseconds: int = 0) -> Status | None:
@@ -127,9 +131,6 @@ def require_success(status: Status | None) -> None:
         raise PluginError(status.reason or f"answered with status {status.code.name}")
 
 
-# MERGED: The annotations that guests of either ABI are shown.
-
-
 def visible_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
-    """kubectl's copy of the whole manifest is large, and holds the containers' environment."""
+    """Hides kubectl's copy of the manifest: it is large, and holds the containers' environment."""
     return {key: value for key, value in annotations.items() if key != LAST_APPLIED}

@@ -10,7 +10,7 @@ from dispatcher.wasm.errors import BadPlugin
 
 MODULE = "plugin.wasm"
 _RUST_TARGET = "wasm32-unknown-unknown"
-# Each project gets its own copy of the SDK, so that it builds with no registry.
+# The SDKs are in no registry, so each project gets a copy.
 _SDK_PARTS = {"rust": ("Cargo.toml", "src"), "go": ("go.mod", "placement")}
 
 

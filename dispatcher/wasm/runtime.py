@@ -1,7 +1,7 @@
-"""The clock that interrupts a guest which runs for too long.
+"""The wasmtime engine: its settings, the clock that interrupts guests, and compiled modules.
 
-A guest cannot wait, so the time for which it is to blame is CPU time. It is not charged for a stall
-on a busy machine, nor for a pause of Python's collector, either of which can outlast its budget.
+Compiled modules are cached only in memory. They are native code, so one that was read back from a
+disk could run outside wasm's sandbox if anyone had changed it.
 """
 
 import gc
@@ -18,10 +18,16 @@ from dispatcher.wasm.limits import shortened
 
 TICK_SECONDS = 0.01
 _IDLE_TICKS = 100
+_CACHED_MODULES = 32
+_MAGIC = b"\0asm"
 
 
 class EpochClock:
-    """Ticks, on a thread of its own, while inside `with`. The thread ends once guests are idle."""
+    """Ticks on a thread of its own while inside `with`. The thread ends once guests are idle.
+
+    It counts CPU time, since a guest cannot wait. So a guest is not charged for a stall on a busy
+    machine, nor for a run of Python's garbage collector. Either can outlast its budget.
+    """
 
     def __init__(self, tick: Callable[[], None]) -> None:
         self._tick = tick
@@ -60,15 +66,6 @@ class EpochClock:
                     self._ticks_left -= 1
                 if not self._ticks_left:
                     return
-
-
-# MERGED: The wasmtime engine: its settings, and the modules that it has compiled.
-# MERGED: Compiled modules are cached in memory alone. They are native code, and one read back from a disk
-# MERGED: would run outside the sandbox if anyone had changed it.
-
-
-_CACHED_MODULES = 32
-_MAGIC = b"\0asm"
 
 
 class CompiledModule(NamedTuple):

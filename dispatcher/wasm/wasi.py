@@ -16,15 +16,15 @@ ARGV = (b"plugin\0",)
 _SUCCESS, _BAD_DESCRIPTOR, _INVALID = 0, 8, 28
 _STDOUT, _STDERR = 1, 2
 _REALTIME = 0
-_MOST_VECTORS = 64
-_MOST_RANDOM_BYTES = 65536
+_MAX_VECTORS = 64
+_MAX_RANDOM_BYTES = 65536
 _SUBSCRIPTION = struct.Struct("<QB15xQ16x")  # user data, kind, a clock's timeout
 _EVENT = struct.Struct("<Q24x")  # user data; the zeros mean a clock, and no error
 _CLOCK = 0
 _BRIEF_NANOSECONDS = 1_000_000
 
 
-def refusal(signature: str) -> HostFunction:
+def unsupported(signature: str) -> HostFunction:
     """Stands in for the rest of WASI, which is all about descriptors that a guest does not have."""
     return HostFunction(lambda *_: _BAD_DESCRIPTOR, f"{signature.partition(' ->')[0]} -> i32")
 
@@ -56,7 +56,7 @@ def _clock_time_get(guest: Instance, clock: int, _precision: int, result: int) -
 
 
 def _random_get(guest: Instance, buffer: int, length: int) -> int:
-    if length > _MOST_RANDOM_BYTES:
+    if length > _MAX_RANDOM_BYTES:
         return _INVALID
     guest.write(buffer, os.urandom(length))
     return _SUCCESS
@@ -66,7 +66,7 @@ def _fd_write(guest: Instance, descriptor: int, vectors: int, count: int, writte
     if descriptor not in (_STDOUT, _STDERR):
         return _BAD_DESCRIPTOR
     total = 0
-    table = guest.read(vectors, 8 * min(count, _MOST_VECTORS))  # WASI allows a short write
+    table = guest.read(vectors, 8 * min(count, _MAX_VECTORS))  # WASI allows a short write
     for pointer, length in struct.iter_unpack("<II", table):
         guest.print(guest.read(pointer, length))
         total += length

@@ -15,7 +15,7 @@ from dispatcher.wasm.limits import shortened
 
 _API, _SCHEDULER, _KLOG = "k8s.io/api", "k8s.io/scheduler", "k8s.io/klog"
 _RESULTS = ("status_reason", "node_names", "nominated_node_name", "normalized_score_list")
-_MOST_LOG_VALUES = 16
+_MAX_LOG_VALUES = 16
 
 
 class GuestCycle:
@@ -131,7 +131,7 @@ class HostFunctions:
         self._log.write(guest, 0, event)
 
     def _klog(self, guest: Instance, severity: int, text: int, length: int, *pairs: int) -> None:
-        entries = guest.read_text(*pairs).split("\0", 2 * _MOST_LOG_VALUES) if pairs else []
+        entries = guest.read_text(*pairs).split("\0", 2 * _MAX_LOG_VALUES) if pairs else []
         words = map(shortened, entries)
         values = dict(zip(words, words, strict=False))
         self._log.write(guest, severity, guest.read_text(text, length), values)

@@ -1,4 +1,7 @@
-"""The little of protobuf's wire format that a Pod and a Node need."""
+"""Encodes a cluster as a Node, and a job as a Pod, in protobuf. Field numbers are k8s.io/api's.
+
+The few fields that guests read need only varints and length-delimited fields.
+"""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,6 +14,10 @@ from dispatcher.placement import Cluster, Job
 from dispatcher.wasm.plugin import visible_annotations
 
 _VARINT, _DELIMITED = 0, 2
+
+
+_LARGEST_IMAGE = 2**62
+_MAX_CACHED_NODES = 2048
 
 
 def message(number: int, *fields: bytes) -> bytes:
@@ -50,13 +57,6 @@ def _varint(value: int) -> bytes:
     return bytes(encoded)
 
 
-# MERGED: A cluster, as a Node. Numbers are those of k8s.io/api's fields.
-
-
-_LARGEST_IMAGE = 2**62
-_REMEMBERED_NODES = 2048
-
-
 class EncodedNode(NamedTuple):
     cluster: Cluster
     encoded: bytes
@@ -73,11 +73,11 @@ class EncodedNodes:
     def of(self, cluster: Cluster) -> EncodedNode:
         node = self._by_name.get(cluster.name)
         if node is None or node.cluster is not cluster:
-            if len(self._by_name) > _REMEMBERED_NODES:
+            if len(self._by_name) > _MAX_CACHED_NODES:
                 self._by_name.clear()
             images = _images(cluster.annotations.get(IMAGES, ""))
             node = self._by_name[cluster.name] = EncodedNode(
-                cluster, _encode(cluster, images), images
+                cluster, _encode_node(cluster, images), images
             )
         return node
 
@@ -92,7 +92,7 @@ def _images(annotation: str) -> dict[str, int]:
     return images
 
 
-def _encode(cluster: Cluster, images: Mapping[str, int]) -> bytes:
+def _encode_node(cluster: Cluster, images: Mapping[str, int]) -> bytes:
     annotations = visible_annotations(cluster.annotations)
     metadata = text(1, cluster.name), text_map(11, cluster.labels), text_map(12, annotations)
     taints = (
@@ -108,10 +108,8 @@ def _encode(cluster: Cluster, images: Mapping[str, int]) -> bytes:
     return message(1, *metadata) + message(2, *taints) + message(3, *status)
 
 
-# MERGED: A job's first pod set, as a Pod named after the job. Numbers are those of k8s.io/api's fields.
-
-
 def encode_pod(job: Job) -> bytes:
+    """The job's first pod set, as a Pod named after the job."""
     template = job.pod_sets[0].template if job.pod_sets else {}
     own = template.get("metadata") or {}
     metadata = message(
@@ -144,7 +142,7 @@ def _spec(spec: Json, priority: int) -> bytes:
 
 
 def _container(number: int, container: Json) -> bytes:
-    """Guests dereference these three without looking, so none is ever left out."""
+    """Guests use these three without a nil check, so none is ever left out."""
     name, image = container.get("name", ""), container.get("image", "")
     resources = container.get("resources") or {}
     # The API server fills these in for a Pod, but not for a template.

@@ -36,7 +36,7 @@ _POINTS = {
     "prebind": Point.PRE_BIND,
     "postbind": Point.POST_BIND,
 }
-_SUFFICIENT = frozenset({"prefilter", "filter", "score", "reserve", "unreserve", "permit"})
+_IDENTIFYING_EXPORTS = frozenset({"prefilter", "filter", "score", "reserve", "unreserve", "permit"})
 _OVERRIDE_NOMINATION = 1
 _LOW = 0xFFFFFFFF
 
@@ -55,7 +55,7 @@ class KubeSchedulerPlugin(WasmPlugin):
 
     @classmethod
     def recognises(cls, exports: Collection[str]) -> bool:
-        return not _SUFFICIENT.isdisjoint(exports)
+        return not _IDENTIFYING_EXPORTS.isdisjoint(exports)
 
     def extension_points(self) -> Collection[Point]:
         return {point for export, point in _POINTS.items() if export in self._exports}

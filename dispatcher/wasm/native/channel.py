@@ -1,4 +1,7 @@
-"""A job and a cluster as JSON. Keys are kept for good: add, but never change or remove."""
+"""Requests to one instance. A job or a cluster is sent as JSON, and again only once it changes.
+
+The JSON's keys are part of the ABI: add to them, but never change or remove one.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +14,53 @@ from dispatcher.wasm.native.messages import GuestResponse, Hook, Tag, request, s
 from dispatcher.wasm.plugin import visible_annotations
 
 _LARGEST = 2**63 - 1
+_MAX_SLOTS = 2048  # past this, numbering starts again, so that departed clusters are overwritten
+_SMALLEST_BUFFER = 4096
+
+
+class GuestChannel:
+    def __init__(self, guest: Instance) -> None:
+        self._guest = guest
+        self._buffer = self._buffer_size = 0
+        self._unsent: list[bytes] = []
+        # A cluster has a view for each ClusterQueue. Giving each its own slot saves resending
+        # them all whenever consecutive jobs use different queues.
+        self._slots: dict[tuple[str, str], int] = {}
+        self._occupants: dict[int, Cluster] = {}
+        self._sent: dict[Cluster, int] = {}
+
+    def set_job(self, job: Job) -> None:
+        self._unsent.append(section(Tag.JOB, job_document(job)))
+
+    def call(self, hook: Hook, clusters: Sequence[Cluster], *sections: bytes) -> GuestResponse:
+        candidates = section(Tag.CANDIDATES, u32s(*self._slots_of(clusters)))
+        message = request(hook, [*self._unsent, candidates, *sections])
+        self._unsent.clear()
+        guest = self._guest
+        if len(message) > self._buffer_size:
+            self._buffer_size = max(len(message), _SMALLEST_BUFFER)
+            self._buffer = guest.call("dispatcher_buffer", self._buffer_size)
+        guest.write(self._buffer, message)
+        response = guest.call("dispatcher_call")
+        length = int.from_bytes(guest.read(response, 4), "little")
+        return GuestResponse(guest.read(response + 4, length), len(clusters))
+
+    def _slots_of(self, clusters: Sequence[Cluster]) -> list[int]:
+        if len(self._slots) > _MAX_SLOTS:
+            self._slots.clear()
+            self._occupants.clear()
+            self._sent.clear()
+        sent = self._sent  # by identity: a cluster that changes is a new object
+        return [sent[each] if each in sent else self._send(each) for each in clusters]
+
+    def _send(self, cluster: Cluster) -> int:
+        key = cluster.name, cluster.queue.name if cluster.queue else ""
+        slot = self._slots.setdefault(key, len(self._slots))
+        if stale := self._occupants.get(slot):
+            del self._sent[stale]
+        self._occupants[slot], self._sent[cluster] = cluster, slot
+        self._unsent.append(section(Tag.CLUSTER, u32s(slot) + cluster_document(cluster)))
+        return slot
 
 
 def job_document(job: Job) -> bytes:
@@ -83,55 +133,3 @@ def _amounts(amounts: Mapping[str, int]) -> Json:
 
 def _int64(amount: int) -> int:
     return max(-_LARGEST, min(amount, _LARGEST))
-
-
-# MERGED: The conversation with one instance, which remembers what that instance has been told.
-
-
-_MOST_SLOTS = 2048  # past this, numbering starts again, so that departed clusters are overwritten
-_SMALLEST_BUFFER = 4096
-
-
-class GuestChannel:
-    def __init__(self, guest: Instance) -> None:
-        self._guest = guest
-        self._buffer = self._buffer_size = 0
-        self._unsent: list[bytes] = []
-        # A cluster has a view for each ClusterQueue. Giving each its own slot saves resending
-        # them all whenever consecutive jobs use different queues.
-        self._slots: dict[tuple[str, str], int] = {}
-        self._occupants: dict[int, Cluster] = {}
-        self._sent: dict[Cluster, int] = {}
-
-    def set_job(self, job: Job) -> None:
-        self._unsent.append(section(Tag.JOB, job_document(job)))
-
-    def ask(self, hook: Hook, clusters: Sequence[Cluster], *sections: bytes) -> GuestResponse:
-        candidates = section(Tag.CANDIDATES, u32s(*self._slots_of(clusters)))
-        message = request(hook, [*self._unsent, candidates, *sections])
-        self._unsent.clear()
-        guest = self._guest
-        if len(message) > self._buffer_size:
-            self._buffer_size = max(len(message), _SMALLEST_BUFFER)
-            self._buffer = guest.call("dispatcher_buffer", self._buffer_size)
-        guest.write(self._buffer, message)
-        answer = guest.call("dispatcher_call")
-        length = int.from_bytes(guest.read(answer, 4), "little")
-        return GuestResponse(guest.read(answer + 4, length), len(clusters))
-
-    def _slots_of(self, clusters: Sequence[Cluster]) -> list[int]:
-        if len(self._slots) > _MOST_SLOTS:
-            self._slots.clear()
-            self._occupants.clear()
-            self._sent.clear()
-        sent = self._sent  # by identity: a cluster that changes is a new object
-        return [sent[each] if each in sent else self._send(each) for each in clusters]
-
-    def _send(self, cluster: Cluster) -> int:
-        key = cluster.name, cluster.queue.name if cluster.queue else ""
-        slot = self._slots.setdefault(key, len(self._slots))
-        if stale := self._occupants.get(slot):
-            del self._sent[stale]
-        self._occupants[slot], self._sent[cluster] = cluster, slot
-        self._unsent.append(section(Tag.CLUSTER, u32s(slot) + cluster_document(cluster)))
-        return slot

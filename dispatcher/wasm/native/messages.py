@@ -1,4 +1,4 @@
-"""The bytes of requests and answers. Numbers here are kept for good: add, but never change."""
+"""The bytes of requests and responses. Numbers are part of the ABI: add, but never change."""
 
 import struct
 from collections.abc import Collection, Sequence
@@ -9,7 +9,7 @@ from dispatcher.wasm.errors import GuestFault
 from dispatcher.wasm.plugin import status_from
 
 VERSION = 1
-MOST_SECTIONS = 8192
+MAX_SECTIONS = 8192
 
 _PAIR = struct.Struct("<II")
 
@@ -71,7 +71,7 @@ def verdict_sections(refusals: Collection[Status]) -> list[bytes]:
 
 
 class GuestResponse:
-    """What a guest says about `count` candidates. Nothing in it is trusted."""
+    """A guest's response about `count` candidates. Nothing in it is trusted."""
 
     def __init__(self, body: bytes, count: int) -> None:
         self._count = count
@@ -141,7 +141,7 @@ class GuestResponse:
 def _split(body: bytes) -> dict[int, list[bytes]]:
     sections: dict[int, list[bytes]] = {}
     end = 0
-    for _ in range(MOST_SECTIONS + 1):
+    for _ in range(MAX_SECTIONS + 1):
         if end == len(body):
             return sections
         start = end + _PAIR.size
@@ -150,7 +150,7 @@ def _split(body: bytes) -> dict[int, list[bytes]]:
         tag, length = _PAIR.unpack_from(body, end)
         end = start + length
         sections.setdefault(tag, []).append(body[start:end])
-    raise GuestFault(f"answered with more than {MOST_SECTIONS} sections")
+    raise GuestFault(f"answered with more than {MAX_SECTIONS} sections")
 
 
 def _status(payload: bytes) -> Status | None:

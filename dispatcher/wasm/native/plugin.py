@@ -59,25 +59,25 @@ class NativePlugin(WasmPlugin):
     def pre_filter(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Status | PreFilterResult | None:
-        with self._ask(Hook.PRE_FILTER, state, job, clusters) as answer:
-            if answer.status or (chosen := answer.chosen) is None:
-                return answer.status
+        with self._call(Hook.PRE_FILTER, state, job, clusters) as response:
+            if response.status or (chosen := response.chosen) is None:
+                return response.status
             return PreFilterResult({clusters[position].name for position in chosen})
 
     def filter_all(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Sequence[Status | None]:
-        with self._ask(Hook.FILTER, state, job, clusters) as answer:
-            return [status] * len(clusters) if (status := answer.status) else answer.verdicts
+        with self._call(Hook.FILTER, state, job, clusters) as response:
+            return [status] * len(clusters) if (status := response.status) else response.verdicts
 
     def post_filter(
         self, state: CycleState, job: Job, refusals: Mapping[str, Status]
     ) -> Status | PostFilterResult | None:
         clusters = state.snapshot.clusters(job, refusals)
         verdicts = messages.verdict_sections(refusals.values())
-        with self._ask(Hook.POST_FILTER, state, job, clusters, *verdicts) as answer:
-            if answer.status or not (chosen := answer.chosen):
-                return answer.status
+        with self._call(Hook.POST_FILTER, state, job, clusters, *verdicts) as response:
+            if response.status or not (chosen := response.chosen):
+                return response.status
             return PostFilterResult(clusters[chosen[0]].name)
 
     def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
@@ -118,10 +118,10 @@ class NativePlugin(WasmPlugin):
         self._channel = GuestChannel(guest)
         config = section(Tag.CONFIG, self._args.guest_config.encode())
         severity = section(Tag.LOG_SEVERITY, u32s(self._args.log_severity))
-        answer = self._channel.ask(Hook.START, [], config, severity)
-        if answer.status:
-            raise GuestFault(f"refused its guestConfig: {answer.status.reason}")
-        self._hooks = answer.hooks
+        response = self._channel.call(Hook.START, [], config, severity)
+        if response.status:
+            raise GuestFault(f"refused its guestConfig: {response.status.reason}")
+        self._hooks = response.hooks
         if not self.extension_points():
             raise GuestFault("named no hook, such as filter or score")
         return guest
@@ -130,34 +130,34 @@ class NativePlugin(WasmPlugin):
         self._channel.set_job(job)
 
     @contextmanager
-    def _ask(
+    def _call(
         self, hook: Hook, state: CycleState, job: Job, clusters: Sequence[Cluster], *more: bytes
     ) -> Iterator[GuestResponse]:
-        """Read the answer inside the block, so that nonsense in it counts as a fault."""
+        """Read the response inside the block, so that a malformed one counts as a fault."""
         with self._guest(state, job, hook.name if hook in _AFTER_THE_DECISION else ""):
-            answer = self._channel.ask(hook, clusters, *more)
-            for uid in answer.allowed:
+            response = self._channel.call(hook, clusters, *more)
+            for uid in response.allowed:
                 if waiting := state.waiting.get(uid):
                     waiting.allow(self.name)
-            for uid, reason in answer.rejected.items():
+            for uid, reason in response.rejected.items():
                 if waiting := state.waiting.get(uid):
                     waiting.reject(self.name, shortened(reason))
-            yield answer
+            yield response
 
     def _status(
         self, hook: Hook, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Status | None:
         if hook not in self._hooks:
             return None
-        with self._ask(hook, state, job, clusters) as answer:
-            return answer.status
+        with self._call(hook, state, job, clusters) as response:
+            return response.status
 
     def _scores(
         self, hook: Hook, state: CycleState, job: Job, clusters: Sequence[Cluster], *more: bytes
     ) -> Sequence[int]:
-        with self._ask(hook, state, job, clusters, *more) as answer:
-            require_success(answer.status)
-            return answer.scores
+        with self._call(hook, state, job, clusters, *more) as response:
+            require_success(response.status)
+            return response.scores
 
 
 def _log(log: GuestLog, guest: Instance, severity: int, text: int, length: int) -> None:

@@ -150,23 +150,23 @@ def test_a_replaced_instance_gives_its_memory_back(load, abi, misdeed):
     assert first() is None
 
 
-def test_a_guest_that_keeps_failing_rests_for_longer_and_longer(load, clock):
+def test_a_guest_that_keeps_failing_is_backed_off_for_longer_and_longer(load, clock):
     guest, tried_at = load(misbehaving("traps")), []
     for tenth in range(1000):
         clock.now = 1000 + tenth / 10
         failure = failure_of(guest)
         assert "trapped" in failure
-        if "resting" not in failure:
+        if "backing off" not in failure:
             tried_at.append(tenth / 10)
     gaps = [later - earlier for earlier, later in pairwise(tried_at)]
     assert max(gaps[:2]) < 0.2 < gaps[2] < gaps[3] < gaps[4] < gaps[5]
     assert 11 < gaps[-1] < 15.2
 
 
-def test_a_good_decision_forgives_earlier_faults(load, clock):
+def test_a_successful_decision_resets_the_count_of_faults(load, clock):
     guest = load(from_wat(TRAPS_ON_LONG_NAMES))
     for _ in range(5):
-        assert "resting" not in failure_of(guest, fleet(long={})) + failure_of(
+        assert "backing off" not in failure_of(guest, fleet(long={})) + failure_of(
             guest, fleet(long={})
         )
         assert failure_of(guest) == ""
@@ -174,7 +174,7 @@ def test_a_good_decision_forgives_earlier_faults(load, clock):
 
 @pytest.mark.parametrize("abi", ["native", "kube-scheduler"])
 @pytest.mark.parametrize("hook", ["unreserve", "pre_bind", "post_bind"])
-def test_a_late_hook_that_keeps_failing_rests_alone_despite_good_decisions(load, clock, abi, hook):
+def test_a_late_hook_that_keeps_failing_is_backed_off_alone(load, clock, abi, hook):
     if abi == "native":  # its `reserve` succeeds
         hooks = struct.pack("<5I", 16, 9, 8, Hook.RESERVE, Hook[hook.upper()])
         module = f"""(data (i32.const 8) "{guests.escaped(hooks)}")
@@ -195,15 +195,17 @@ def test_a_late_hook_that_keeps_failing_rests_alone_despite_good_decisions(load,
         with pytest.raises(PluginError) as failure:
             getattr(guest, hook)(*arguments)
         causes.append(str(failure.value).split()[0])
-    assert causes == ["trapped"] * 3 + ["resting,"] * 2
+    assert causes == ["trapped"] * 3 + ["backing"] * 2
 
 
-def test_a_resting_guest_is_not_run(load, clock, monkeypatch):
+def test_a_backed_off_guest_is_not_run(load, clock, monkeypatch):
     guest = load(misbehaving("traps"))
-    for _ in range(plugin.FAULTS_BEFORE_REST):
+    for _ in range(plugin.FAULTS_BEFORE_BACKOFF):
         failure_of(guest)
     monkeypatch.delattr(Instance, "call")
-    assert failure_of(guest).startswith(f"{NAME} failed: resting, because it repeatedly trapped")
+    assert failure_of(guest).startswith(
+        f"{NAME} failed: backing off, because it repeatedly trapped"
+    )
 
 
 def test_with_failure_policy_ignore_the_other_plugins_decide(factory):

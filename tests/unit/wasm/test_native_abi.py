@@ -91,7 +91,7 @@ def test_jobs_of_different_queues_do_not_displace_each_others_views(load, reques
 
 
 def test_slots_are_reused_when_clusters_come_and_go(load, requests, monkeypatch):
-    monkeypatch.setattr(channel, "_MOST_SLOTS", 4)
+    monkeypatch.setattr(channel, "_MAX_SLOTS", 4)
     cost = load(SHIPPED_COST)
     for n in range(1, 20):
         clusters = fleet(**{"steady": {"price": "100"}, f"c{n}": {"price": str(n)}})
