@@ -7,12 +7,12 @@ import anyio
 from benchmarks.end_to_end.meters import COUNTED_ACCOUNT, requests_served
 from dispatcher import with_mode
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import true_condition
 from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox import Sandbox, manifests
-from dispatcher.sandbox.host import for_each
-from dispatcher.sandbox.layout import Layout, Worker
+from dispatcher.sandbox.layout import Layout, WorkerLayout
 from tests.support.roles import built_in_worker_rules
 from tests.support.waiting import eventually
 
@@ -31,7 +31,7 @@ class Testbed:
     def __init__(self, sandbox, jobs):
         self.sandbox = sandbox
         self._manager = sandbox.manager.client
-        workers = [Worker(name, cpu=str(2 * jobs), memory="10Ti") for name in sandbox.workers]
+        workers = [WorkerLayout(name, cpu=str(2 * jobs), memory="10Ti") for name in sandbox.workers]
         self._layout = Layout("bench", workers, manager_cpu="10k", manager_memory="10Ti")
         self._kubeconfigs = {}
 
@@ -40,7 +40,7 @@ class Testbed:
     async def start(cls, workers, jobs):
         async with Sandbox.start([f"worker{n + 1}" for n in range(workers)]) as sandbox:
             testbed = cls(sandbox, jobs)
-            await for_each(testbed._layout.workers, testbed._set_up)
+            await all_of(map(testbed._set_up, testbed._layout.workers))
             yield testbed
 
     @asynccontextmanager
@@ -53,7 +53,7 @@ class Testbed:
         await eventually(self._is_webhook_called)
         yield
         await _empty(self._manager)  # first, or the contender would replace what we delete
-        await for_each([each.client for each in self.sandbox.workers.values()], _empty)
+        await all_of(map(_empty, [each.client for each in self.sandbox.workers.values()]))
         for cluster in await self._clusters():
             await self._manager.delete(api.MULTIKUEUE_CLUSTERS, cluster)
 
@@ -64,7 +64,7 @@ class Testbed:
             async with turns:
                 await self._manager.create(JOBS, self._job(name))
 
-        await for_each(names, create)
+        await all_of(map(create, names))
 
     async def shows_running(self, count):
         """Whether the status of that many jobs has come back to the manager."""

@@ -4,4 +4,4 @@ from dispatcher.sandbox.cluster import SandboxCluster
 from dispatcher.sandbox.host import SandboxError
 from dispatcher.sandbox.sandbox import Sandbox
 
-__all__ = ["SandboxCluster", "Sandbox", "SandboxError"]
+__all__ = ["Sandbox", "SandboxCluster", "SandboxError"]

@@ -1,4 +1,4 @@
-"""One cluster of the sandbox: a real API server, and a real controller manager."""
+"""A sandbox cluster's real API server and controller manager, and the etcd that all share."""
 
 import secrets
 from base64 import b64encode
@@ -28,9 +28,10 @@ from dispatcher.sandbox.programs import Programs
 from dispatcher.sandbox.resources import new, resource_of
 
 FIELD_MANAGER = "sandbox"
-GO_ENVIRONMENT = {"GOGC": "200"}  # spends memory to save CPU, which runs out first
+GO_ENVIRONMENT = {"GOGC": "200"}  # uses more memory to save CPU, which runs out first
 _REQUEST_TIMEOUT_SECONDS = 60  # several servers that start on few cores answer slowly
 _TOKEN_SECONDS = 24 * 3600
+_SPARE_KEY = b64encode(b"/sandbox/compaction").decode()
 _CONTROLLERS = (
     "job",
     "deployment",
@@ -90,7 +91,7 @@ class SandboxCluster:
             self._server = None
 
     async def start_controllers(self) -> None:
-        """Call it again after adding CRDs: the garbage collector looks only every 30 s."""
+        """Call it again after adding CRDs: the garbage collector finds them only every 30 s."""
         if self._controllers:
             self._controllers.stop()
         settings = {
@@ -181,18 +182,12 @@ async def _wait_until_granted(access: ClusterAccess, namespace: str, rules: Sequ
     async with Client(access.rest_config) as client:
         with anyio.fail_after(REQUEST_TIMEOUT_SECONDS):
             while True:
-                question = {"spec": {"namespace": namespace}}
-                review = await client.create(resources.RULES_REVIEWS, question)
+                request = {"spec": {"namespace": namespace}}
+                review = await client.create(resources.RULES_REVIEWS, request)
                 granted = review["status"]["resourceRules"]
                 if all(rule in granted for rule in rules if "resources" in rule):
                     return
                 await anyio.sleep(0.02)
-
-
-# MERGED: The one etcd behind all of a sandbox's API servers.
-
-
-_SPARE_KEY = b64encode(b"/sandbox/compaction").decode()
 
 
 class Etcd:

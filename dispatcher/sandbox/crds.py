@@ -1,4 +1,9 @@
-"""Chooses and installs the CRDs of a sandbox's clusters."""
+"""Chooses and installs the CRDs of a sandbox's clusters.
+
+Where upstream's CRDs are not available, Kueue's kinds get loose ones of our own. These keep any
+field, and define only what a client can observe: the keys of lists (which server-side apply needs
+to track ownership), defaults, and the limits that a dispatcher could run into.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +19,16 @@ from dispatcher.sandbox.host import START_TIMEOUT_SECONDS, SandboxError
 from dispatcher.sandbox.resources import CRDS, new
 
 _FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+_TEXT = {"type": "string"}
+_FIXED_TEXT = {
+    **_TEXT,
+    "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "cannot be changed"}],
+}
+_MESSAGE = {**_TEXT, "maxLength": 32768}
+_CLUSTER_NAME = {**_TEXT, "maxLength": 256}
+_CLUSTER_NAMES = {"type": "array", "items": _CLUSTER_NAME, "maxItems": 20}
+_ACTIVE = {"Active": ".status.conditions[?(@.type=='Active')].status"}
 
 
 def choose(upstream: Path | None) -> list[Json]:
@@ -73,22 +88,6 @@ def _resource_of(crd: Json) -> Resource:
     spec = crd["spec"]
     names = spec["names"]
     return Resource(spec["group"], spec["versions"][0]["name"], names["kind"], names["plural"])
-
-
-# MERGED: Our own CRDs for Kueue's kinds, for when upstream's are not at hand.
-# MERGED: They keep any field, and spell out only what a client can observe: the keys of lists (on which
-# MERGED: server-side apply's ownership rests), defaults, and the limits that a dispatcher could run into.
-
-
-_TEXT = {"type": "string"}
-_FIXED_TEXT = {
-    **_TEXT,
-    "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "cannot be changed"}],
-}
-_MESSAGE = {**_TEXT, "maxLength": 32768}
-_CLUSTER_NAME = {**_TEXT, "maxLength": 256}
-_CLUSTER_NAMES = {"type": "array", "items": _CLUSTER_NAME, "maxItems": 20}
-_ACTIVE = {"Active": ".status.conditions[?(@.type=='Active')].status"}
 
 
 def loose_crds() -> list[Json]:

@@ -1,4 +1,4 @@
-"""A throwaway authority, and the one loopback certificate that all of a sandbox's servers show."""
+"""A throwaway authority, the loopback certificate of all the sandbox's servers, and kubeconfigs."""
 
 import ssl
 from base64 import b64encode
@@ -54,11 +54,10 @@ def serving_context(certificate: Path, key: Path) -> ssl.SSLContext:
     return context
 
 
-# MERGED: One identity on one cluster, as an endpoint or as a kubeconfig.
-
-
 @dataclass(frozen=True, slots=True)
 class ClusterAccess:
+    """One identity on one cluster."""
+
     name: str
     server: str
     ca: bytes = field(repr=False)
@@ -75,14 +74,14 @@ class ClusterAccess:
 
 def kubeconfig_for(current: ClusterAccess, *others: ClusterAccess) -> str:
     """A kubeconfig that refers to no file, with a context for each."""
-    everyone = (current, *others)
+    contexts = (current, *others)
     document = {
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": current.name,
         "contexts": [
             {"name": each.name, "context": {"cluster": each.name, "user": each.name}}
-            for each in everyone
+            for each in contexts
         ],
         "clusters": [
             {
@@ -92,8 +91,8 @@ def kubeconfig_for(current: ClusterAccess, *others: ClusterAccess) -> str:
                     "certificate-authority-data": b64encode(each.ca).decode(),
                 },
             }
-            for each in everyone
+            for each in contexts
         ],
-        "users": [{"name": each.name, "user": {"token": each.token}} for each in everyone],
+        "users": [{"name": each.name, "user": {"token": each.token}} for each in contexts],
     }
     return yaml.safe_dump(document, sort_keys=False)

@@ -1,4 +1,9 @@
-"""What the sandbox raises. Each message is meant for the user, as it is."""
+"""The sandbox's folder, ports and processes on this machine, and waiting for those to be ready.
+
+All programs join the process group of a small guard process. That keeps the terminal's Ctrl-C away
+from them, so that only the sandbox ends them. The guard blocks on a pipe from the sandbox's
+process. If that is killed, the pipe closes, and the guard removes the folder and kills the group.
+"""
 
 import importlib
 import os
@@ -8,18 +13,27 @@ import socket
 import ssl
 import subprocess
 import tempfile
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Self, TypeVar
+from typing import Self
 
 import aiohttp
 import anyio
 
+LOOPBACK = "127.0.0.1"
+START_TIMEOUT_SECONDS = 180
+_POLL_SECONDS = 0.1
+_PROBE_TIMEOUT = aiohttp.ClientTimeout(total=5)
+_PORTS = range(10_000, 32_000)  # below those that the kernel gives to outgoing connections
+_LOG_TAIL_LINES = 15
+_LOG_LINE_WIDTH = 400
+_GUARD = 'read _; rm -rf -- "$0"; kill -s KILL 0'
+
 
 class SandboxError(Exception):
-    """The sandbox cannot be started, or cannot do what was asked."""
+    """The sandbox cannot start, or cannot do what was asked. The message is for the user."""
 
 
 def import_extra(module: str) -> ModuleType:
@@ -33,21 +47,6 @@ def import_extra(module: str) -> ModuleType:
         ) from None
 
 
-# MERGED: What a sandbox takes from the machine, and gives back: a folder, ports and processes.
-# MERGED: All programs join the process group of a small guard. That keeps the terminal's Ctrl-C away from
-# MERGED: them, so that only their owner ends them. The guard blocks on a pipe from the owner, and clears up
-# MERGED: if the pipe closes first: that covers an owner that is killed.
-
-
-LOOPBACK = "127.0.0.1"
-START_TIMEOUT_SECONDS = 180
-_POLL_SECONDS = 0.1
-_PORTS = range(10_000, 32_000)  # below those that the kernel gives to outgoing connections
-_LOG_TAIL_LINES = 15
-_LOG_LINE_WIDTH = 400
-_GUARD = 'read _; rm -rf -- "$0"; kill -s KILL 0'
-
-
 class Process:
     def __init__(self, name: str, child: subprocess.Popen[bytes], log: Path) -> None:
         self.name = name
@@ -57,7 +56,7 @@ class Process:
         self._child = child
 
     def stop(self) -> None:
-        """At once: no state here is worth a graceful end."""
+        """Kills it, since a sandbox keeps no state that needs a graceful shutdown."""
         self.stopped = True
         self._child.kill()
         self._child.wait()
@@ -149,38 +148,13 @@ def _is_free(port: int) -> bool:
     return False
 
 
-# MERGED: Asks a program on loopback whether it is ready.
-
-
-_TIMEOUT = aiohttp.ClientTimeout(total=5)
-
-
 async def responds(url: str, trust: ssl.SSLContext | None = None) -> bool:
+    """Whether a GET of that readiness URL succeeds."""
     try:
         async with (
-            aiohttp.ClientSession(timeout=_TIMEOUT) as session,
+            aiohttp.ClientSession(timeout=_PROBE_TIMEOUT) as session,
             session.get(url, ssl=trust or True) as response,
         ):
             return response.ok
     except (aiohttp.ClientError, TimeoutError):
         return False
-
-
-# MERGED: Waiting for several things at once.
-
-
-T = TypeVar("T")
-
-
-async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
-    """Acts on all at once. The first failure cancels the rest, and is raised as it is."""
-
-    async def run(item: T) -> None:
-        await act(item)
-
-    try:
-        async with anyio.create_task_group() as tasks:
-            for item in items:
-                tasks.start_soon(run, item)
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None

@@ -1,4 +1,8 @@
-"""The one endpoint of a kubelet that `kubectl logs` needs. A Pod's log is an annotation's text."""
+"""Stands in for the scheduler and the kubelet: Pods go to Running and then end. Nothing runs.
+
+A Pod's annotations say how long it runs, its exit code, what it logs, and in which clusters it is
+unschedulable. They may change while it runs. Only a Pod with a log is bound to a Node.
+"""
 
 import math
 import socket
@@ -31,11 +35,15 @@ from dispatcher.sandbox.manifests import EXIT_CODE, FOREVER, LOG, RUN_SECONDS
 from dispatcher.sandbox.resources import BINDINGS, new
 
 NODE = "sandbox"
+UNSCHEDULABLE_ON = f"sandbox.{PREFIX}/unschedulable-on"
+DEFAULT_RUN_SECONDS = 2.0
 _POLL_SECONDS = 0.05
+_EXIT_KILLED = 137
+_EXIT_BAD_ANNOTATION = 128
 
 
 class LogServer:
-    """An API server asks the Node that a Pod is bound to, so each cluster has a port of its own."""
+    """Serves `kubectl logs` from a Pod's annotation, on a port for each cluster."""
 
     def __init__(self, client: Client, pods: Cache, tls: ssl.SSLContext) -> None:
         self._client = client
@@ -55,7 +63,7 @@ class LogServer:
             await runner.cleanup()
 
     async def bind(self, pod: ObjectKey) -> None:
-        """A cluster has no Node until a Pod needs one."""
+        """Creates the Node too: the API server fetches a log from the Pod's Node."""
         status = {
             "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self._socket.getsockname()[1]}},
@@ -94,17 +102,6 @@ def _has_ended(pod: Json) -> bool:
     return status_of(pod).get("phase") in ("Succeeded", "Failed")
 
 
-# MERGED: Stands in for the scheduler and the kubelet: Pods go to Running and then end. Nothing runs.
-# MERGED: A Pod's annotations say for how long, with what exit code, what it logs, and in which clusters it
-# MERGED: finds no node. They may change while it runs. Only a Pod with a log is bound to a Node.
-
-
-UNSCHEDULABLE_ON = f"sandbox.{PREFIX}/unschedulable-on"
-DEFAULT_RUN_SECONDS = 2.0
-_KILLED = 137
-_UNUSABLE = 128
-
-
 class Kubelet:
     def __init__(self, cluster: str, client: Client, tls: ssl.SSLContext) -> None:
         self._cluster = cluster
@@ -127,9 +124,9 @@ class Kubelet:
     async def _reconcile(self, key: ObjectKey) -> None:
         pod = self._pods.get(key)
         if not pod or pod["spec"].get("schedulingGates"):
-            return  # whatever phase a gated Pod shows is that of its copy on a worker
+            return  # a gated Pod shows the phase of its copy on a worker
         status = self._next_status(pod)
-        if status and status["phase"] == "Running" and _awaits_a_node(pod):
+        if status and status["phase"] == "Running" and _needs_binding(pod):
             await self._logs.bind(key)  # which changes the Pod, and so brings it back here
         elif status:
             patch = {"metadata": {"resourceVersion": version_of(pod)}, "status": status}
@@ -140,11 +137,11 @@ class Kubelet:
         if phase in ("Succeeded", "Failed"):
             return None
         if is_terminating(pod):
-            return _ended(pod, _KILLED)
+            return _ended(pod, _EXIT_KILLED)
         try:
             seconds, exit_code = script_of(pod)
         except ValueError as error:
-            return {**_ended(pod, _UNUSABLE), "message": str(error)}
+            return {**_ended(pod, _EXIT_BAD_ANNOTATION), "message": str(error)}
         if phase != "Running":
             fits = self._cluster not in annotations_of(pod).get(UNSCHEDULABLE_ON, "").split(",")
             return _running(pod) if fits else _unschedulable(pod)
@@ -166,27 +163,27 @@ def script_of(pod: Json) -> tuple[float, int]:
         raise ValueError(f"{RUN_SECONDS} must be a number of seconds, or {FOREVER}")
     if not (exit_code.isdecimal() and int(exit_code) < 256):
         raise ValueError(f"{EXIT_CODE} must be a number from 0 to 255")
-    # With any grace, a bound Pod that is deleted would wait for a real kubelet to confirm it.
+    # With a grace period, a deleted Pod would wait for a real kubelet to confirm its end.
     if LOG in annotations_of(pod) and pod["spec"].get("terminationGracePeriodSeconds") != 0:
         raise ValueError(f"a Pod with {LOG} needs terminationGracePeriodSeconds: 0")
     return math.inf if seconds == FOREVER else float(seconds), int(exit_code)
 
 
-def _awaits_a_node(pod: Json) -> bool:
+def _needs_binding(pod: Json) -> bool:
     return LOG in annotations_of(pod) and not pod["spec"].get("nodeName")
 
 
 def _unschedulable(pod: Json) -> Json | None:
     if (condition_of(pod, "PodScheduled") or {}).get("reason") == "Unschedulable":
         return None
-    refusal = {
+    condition = {
         "type": "PodScheduled",
         "status": "False",
         "reason": "Unschedulable",
         "message": f"0/1 nodes are available: the Pod is annotated {UNSCHEDULABLE_ON}.",
         "lastTransitionTime": timestamp(),
     }
-    return {"phase": "Pending", "conditions": [refusal]}
+    return {"phase": "Pending", "conditions": [condition]}
 
 
 def _running(pod: Json) -> Json:

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.resources import new
 from dispatcher.sandbox.sandbox import Sandbox
 
 
 @dataclass(frozen=True, slots=True)
-class Worker:
+class WorkerLayout:
     """A worker's quota, and the labels and annotations of its MultiKueueCluster."""
 
     name: str
@@ -27,7 +27,7 @@ class Layout:
     """`name` is that of every flavor and queue, of the MultiKueueConfig and of its check."""
 
     name: str
-    workers: Sequence[Worker]
+    workers: Sequence[WorkerLayout]
     namespace: str = "default"
     secrets_namespace: str = manifests.KUEUE_NAMESPACE
     cluster_prefix: str = ""
@@ -41,7 +41,7 @@ class Layout:
         """The name of the worker's MultiKueueCluster."""
         return self.cluster_prefix + worker
 
-    def on_worker(self, worker: Worker) -> list[Json]:
+    def on_worker(self, worker: WorkerLayout) -> list[Json]:
         extra = [
             manifests.local_queue(name, self.namespace, self.name)
             for name in self.extra_worker_queues
@@ -69,8 +69,8 @@ class Layout:
         ]
 
     async def apply_to(self, sandbox: Sandbox) -> None:
-        await for_each(
-            self.workers, lambda each: sandbox.workers[each.name].apply(*self.on_worker(each))
+        await all_of(
+            sandbox.workers[each.name].apply(*self.on_worker(each)) for each in self.workers
         )
         kubeconfigs = {name: worker.kubeconfig for name, worker in sandbox.workers.items()}
         await sandbox.manager.apply(*self.on_manager(kubeconfigs))
@@ -86,9 +86,9 @@ class Layout:
 DEMO = Layout(
     "demo",
     workers=(
-        Worker("worker1", cpu="4", memory="16Gi", labels={"price": "0.4", "tier": "spot"}),
-        Worker("worker2", cpu="8", memory="32Gi", labels={"price": "1.1", "tier": "reserved"}),
-        Worker("worker3", cpu="16", memory="64Gi", labels={"price": "2.5", "tier": "on-demand"}),
+        WorkerLayout("worker1", "4", "16Gi", labels={"price": "0.4", "tier": "spot"}),
+        WorkerLayout("worker2", "8", "32Gi", labels={"price": "1.1", "tier": "reserved"}),
+        WorkerLayout("worker3", "16", "64Gi", labels={"price": "2.5", "tier": "on-demand"}),
     ),
     # Kueue's samples use this queue. They define it on the manager, so there the name stays free.
     extra_worker_queues=("user-queue",),

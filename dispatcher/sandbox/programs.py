@@ -1,7 +1,7 @@
-"""Installs programs from conda-forge into the user's cache, once.
+"""Finds the Kubernetes programs in `KUBEBUILDER_ASSETS`, or installs them from conda-forge, once.
 
-Packages have their prefix written into them, so it cannot be built elsewhere and moved in place.
-Instead a marker is written last, and a prefix without one is started afresh.
+Conda packages have their prefix written into them, so one cannot be installed elsewhere and then
+moved into place. Instead a marker is written last, and a prefix without one is installed again.
 """
 
 import fcntl
@@ -17,6 +17,8 @@ import anyio
 
 from dispatcher.sandbox.host import SandboxError, import_extra
 
+KUBERNETES_VERSION = "1.34.3"
+ETCD_VERSION = "3.4.16"
 CHANNEL = "conda-forge"
 _COMPLETE = ".complete"
 _LOCK_POLL_SECONDS = 0.2
@@ -48,6 +50,42 @@ async def install(
             "set XDG_CACHE_HOME to a folder that you can write to"
         ) from None
     return prefix
+
+
+@dataclass(frozen=True, slots=True)
+class Programs:
+    etcd: Path
+    api_server: Path
+    controller_manager: Path
+
+
+async def control_plane(progress: Callable[[str], None] = silently) -> Programs:
+    specs = [f"kubernetes-server=={KUBERNETES_VERSION}", f"etcd=={ETCD_VERSION}"]
+    names = ("etcd", "kube-apiserver", "kube-controller-manager")
+    return Programs(*[await _find(name, "control-plane", specs, progress) for name in names])
+
+
+async def kubectl(progress: Callable[[str], None] = silently) -> Path:
+    return await _find("kubectl", "kubectl", [f"kubernetes-client=={KUBERNETES_VERSION}"], progress)
+
+
+def path_from_environment(variable: str) -> Path | None:
+    """Absolute, because the sandbox's programs run in a folder of their own."""
+    if not (value := os.environ.get(variable)):
+        return None
+    if not Path(value).exists():
+        raise SandboxError(f"{variable} names {value}, which does not exist; correct or unset it")
+    return Path(value).absolute()
+
+
+async def _find(
+    program: str, bundle: str, specs: Sequence[str], progress: Callable[[str], None]
+) -> Path:
+    """Each program is looked up alone, since envtest's assets have no controller manager."""
+    assets = path_from_environment("KUBEBUILDER_ASSETS")
+    if assets and (assets / program).exists():
+        return assets / program
+    return await install(bundle, specs, progress) / "bin" / program
 
 
 def _cache() -> Path:
@@ -86,46 +124,3 @@ async def _download(specs: Sequence[str], prefix: Path) -> None:
             f"cannot install {', '.join(specs)} from {CHANNEL}: {str(error).strip()}; "
             "check the network and try again"
         ) from error
-
-
-# MERGED: Where the Kubernetes programs come from: `KUBEBUILDER_ASSETS`, or else conda-forge.
-
-
-KUBERNETES_VERSION = "1.34.3"
-ETCD_VERSION = "3.4.16"
-
-
-@dataclass(frozen=True, slots=True)
-class Programs:
-    etcd: Path
-    api_server: Path
-    controller_manager: Path
-
-
-async def control_plane(progress: Callable[[str], None] = silently) -> Programs:
-    specs = [f"kubernetes-server=={KUBERNETES_VERSION}", f"etcd=={ETCD_VERSION}"]
-    names = ("etcd", "kube-apiserver", "kube-controller-manager")
-    return Programs(*[await _find(name, "control-plane", specs, progress) for name in names])
-
-
-async def kubectl(progress: Callable[[str], None] = silently) -> Path:
-    return await _find("kubectl", "kubectl", [f"kubernetes-client=={KUBERNETES_VERSION}"], progress)
-
-
-def path_from_environment(variable: str) -> Path | None:
-    """Absolute, because the sandbox's programs run in a folder of their own."""
-    if not (value := os.environ.get(variable)):
-        return None
-    if not Path(value).exists():
-        raise SandboxError(f"{variable} names {value}, which does not exist; correct or unset it")
-    return Path(value).absolute()
-
-
-async def _find(
-    program: str, bundle: str, specs: Sequence[str], progress: Callable[[str], None]
-) -> Path:
-    """Each program is looked up alone, since envtest's assets have no controller manager."""
-    assets = path_from_environment("KUBEBUILDER_ASSETS")
-    if assets and (assets / program).exists():
-        return assets / program
-    return await install(bundle, specs, progress) / "bin" / program

@@ -19,7 +19,7 @@ _BUILT_IN_FRAMEWORKS = ("batch/job", "pod", "deployment", "statefulset")
 _TRAINING_RUNTIMES = {"TrainingRuntime", "ClusterTrainingRuntime"}
 _OWN_KINDS = (api.WORKLOADS, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS)
 _NEEDS_MULTIKUEUE = "MultiKueueReuseClientConnectionConfigForWorkers"
-"""Kueue v0.20 does not start with this gate on and MultiKueue off. To v0.19.2 it is unknown."""
+"""Kueue v0.20 does not start with this gate on and MultiKueue off. v0.19.2 lacks the gate."""
 
 
 class RealKueue:
@@ -66,7 +66,7 @@ class RealKueue:
             "featureGates": {
                 "VisibilityOnDemand": False,
                 "MultiKueue": multikueue,
-                # A worker needs it to honour gates. With MultiKueue it would change stock's ways.
+                # A worker needs it to honour gates. It would change how stock MultiKueue behaves.
                 "MultiKueueOrchestratedPreemption": not multikueue,
                 **dependent,
                 **self.extra_configuration.get("featureGates", {}),

@@ -11,19 +11,20 @@ import aiohttp
 import anyio
 
 from dispatcher.kube.errors import KubeError
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.resources import NAMESPACES, Json
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox import crds, standins, webhooks
 from dispatcher.sandbox.cluster import Etcd, SandboxCluster
 from dispatcher.sandbox.credentials import Certificates, kubeconfig_for
-from dispatcher.sandbox.host import LOOPBACK, Host, Process, SandboxError, for_each
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, SandboxError
 from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
 from dispatcher.sandbox.programs import Programs, control_plane, path_from_environment, silently
 from dispatcher.sandbox.real_kueue import RealKueue, provide_metrics_certificate
 from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, new
 
 MANAGER = "manager"
-_WORKERS_WITH_JOB_CRDS = 2  # these CRDs are large, and each server takes seconds to digest them
+_WORKERS_WITH_JOB_CRDS = 2  # these CRDs are large, and each server takes seconds to load them
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")
 
 
@@ -151,18 +152,18 @@ class Sandbox:
             await cluster.apply(*self._webhooks_for(cluster))
             await cluster.start_controllers()
 
-        await for_each(self._with_job_crds, extend)
+        await all_of(map(extend, self._with_job_crds))
         await self._start_kueue()
 
     async def add_external_framework(self, name: str) -> None:
         """Restarts each real Kueue with `Kind.version.group` among its `externalFrameworks`.
 
-        The stand-in need not be told.
+        The stand-in needs no such setting.
         """
         unaware = [k for k in self._real_kueues.values() if name not in k.external_frameworks]
         for kueue in unaware:
             kueue.external_frameworks.add(name)
-        await for_each(unaware, RealKueue.start)
+        await all_of(each.start() for each in unaware)
 
     async def _configure_kueue(self, cluster: SandboxCluster, sections: Json) -> None:
         if kueue := self._real_kueues.get(cluster):
@@ -194,11 +195,11 @@ class Sandbox:
 
         progress(f"Starting etcd and {len(self.clusters)} API servers")
         await self._etcd.start()
-        await for_each(self.clusters, prepare)
+        await all_of(map(prepare, self.clusters))
         kueue = "Kueue" if self.has_real_kueue else "a stand-in for Kueue"
         progress(f"Starting the Job controllers and {kueue}")
-        starts = [each.start_controllers for each in self.clusters]
-        await for_each([*starts, self._start_kueue, self._start_kubelet], lambda start: start())
+        controllers = [each.start_controllers() for each in self.clusters]
+        await all_of([*controllers, self._start_kueue(), self._start_kubelet()])
 
     def _webhooks_for(self, cluster: SandboxCluster) -> list[Json]:
         if self.has_real_kueue:
@@ -210,7 +211,7 @@ class Sandbox:
 
     async def _start_kueue(self) -> None:
         if self.has_real_kueue:
-            await for_each(self._real_kueues.values(), RealKueue.start)
+            await all_of(each.start() for each in self._real_kueues.values())
             return
         if self._stand_in:
             self._stand_in.stop()

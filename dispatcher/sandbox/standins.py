@@ -1,6 +1,6 @@
 """What the stand-ins share: each is one process that serves every cluster of a kubeconfig.
 
-So they never compete with the code under test for its event loop.
+In a process of its own, a stand-in does not slow the event loop of the code under test.
 """
 
 import sys

@@ -19,7 +19,7 @@ from dispatcher.sandbox.resources import new
 
 _MUTATED_ON_UPDATE = (DEPLOYMENTS, STATEFUL_SETS, resources.LEADER_WORKER_SETS)
 
-# Spares the Pods of Jobs, which are most Pods, a call that would change nothing.
+# Most Pods belong to Jobs, and the webhook would change nothing in those.
 _IS_QUEUED = {
     "name": "queued",
     "expression": (

@@ -9,8 +9,8 @@ from functools import partial
 import anyio
 
 from dispatcher.kube.errors import KubeError
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.kueue_standin import status
 from tests.chaos.history import Partition, sighting_of
 from tests.chaos.script import WORKER_LOST_SECONDS, Kind
@@ -125,7 +125,7 @@ class Faults:
                 await anyio.sleep(seconds)
                 await site.link.heal()
 
-        await for_each(self._fleet.workers.values(), cut)
+        await all_of(map(cut, self._fleet.workers.values()))
 
     @asynccontextmanager
     async def _out_of_sight(self, site):

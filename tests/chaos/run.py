@@ -9,9 +9,9 @@ from itertools import count
 
 import anyio
 
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue.names import ON_WORKER_LOST, PREFERRED_CLUSTERS
-from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from tests.chaos.faults import Faults
 from tests.chaos.history import MANAGER
@@ -101,10 +101,10 @@ class _Run:
         await self._wait_for_jobs(all_but=_BACKLOG)
         long_jobs = []
         with anyio.fail_after(_PHASE_LIMIT_SECONDS):
-            await for_each(self._fleet.workers.values(), partial(self._occupy, long_jobs))
+            await all_of(map(partial(self._occupy, long_jobs), self._fleet.workers.values()))
         for phase in round_.harmless:
             await self._play_phase(phase)
-        await for_each(long_jobs, self._let_end)
+        await all_of(map(self._let_end, long_jobs))
 
     async def _play_phase(self, phase):
         with anyio.fail_after(_PHASE_LIMIT_SECONDS):

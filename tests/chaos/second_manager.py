@@ -8,7 +8,7 @@ import anyio
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS, NAMESPACES
 from dispatcher.kueue.api import LOCAL_QUEUES, WORKLOADS
-from dispatcher.sandbox.layout import Layout, Worker
+from dispatcher.sandbox.layout import Layout, WorkerLayout
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import Command, config_file
@@ -52,7 +52,7 @@ class SecondManager:
 
     async def _join(self, cluster, home, stack):
         fleet, name = self._fleet, f"second-{secrets.token_hex(4)}"
-        layout = Layout(name, [Worker(cluster.name)], name, name, cluster_prefix=f"{name}-")
+        layout = Layout(name, [WorkerLayout(cluster.name)], name, name, cluster_prefix=f"{name}-")
         manager, worker = (Site(each.name, each, None, name) for each in (home, cluster))
         for site in (manager, worker):
             stack.push_async_callback(_clear, site)

@@ -12,11 +12,11 @@ import anyio
 
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Expired, KubeError, error_from
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import JOBS, PODS
 from dispatcher.kueue.api import QUEUE_NAME, WORKLOADS
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.resources import new
 from tests.chaos.history import MANAGER, sighting_of
 from tests.support.manifests import workload_for
@@ -44,13 +44,13 @@ class Watcher:
     async def start(cls, clients, namespace):
         """`clients` are by cluster's name."""
         watcher = cls(clients, namespace)
-        await for_each(watcher._streams, _Stream.list)
+        await all_of(each.list() for each in watcher._streams)
         async with anyio.create_task_group() as tasks:
             for stream in watcher._streams:
                 tasks.start_soon(stream.follow)
             await watcher.catch_up()
             yield watcher
-            await for_each(watcher._streams, _Stream.remove_marker)
+            await all_of(each.remove_marker() for each in watcher._streams)
             tasks.cancel_scope.cancel()
 
     @property
@@ -61,7 +61,7 @@ class Watcher:
     async def catch_up(self, cluster=None):
         """Returns once all that has happened is on record, and each watch can resume from now."""
         streams = [each for each in self._streams if cluster in (None, each.cluster)]
-        await for_each(streams, _Stream.catch_up)
+        await all_of(each.catch_up() for each in streams)
 
     async def objects_on_workers(self):
         return [

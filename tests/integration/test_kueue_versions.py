@@ -5,13 +5,13 @@ import secrets
 import pytest
 
 from dispatcher import with_placement, with_quota_automation
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import CRDS
 from tests.integration.test_quota_automation import automate, queue_with
@@ -106,7 +106,7 @@ async def test_room_and_summed_quota_follow_effective_quotas(sandbox, make_fleet
         pytest.skip("Kueue v0.19 erases the field, and v0.20 needs an orchestrator")
     fleet = await make_fleet(Worker("worker1", cpu="16"), Worker("worker2", cpu="1"))
     lowered, raised = fleet.workers.values()
-    await for_each(fleet.workers.values(), allow_effective_quotas)
+    await all_of(map(allow_effective_quotas, fleet.workers.values()))
     await set_effective_cpu(lowered, "1")
     await set_effective_cpu(raised, "4")
     await automate(fleet)

@@ -7,6 +7,7 @@ from functools import partial
 from dispatcher import with_mode
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import Conflict, NotFound
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import new_condition, timestamp, true_condition, uid_of, with_entry
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
@@ -21,11 +22,11 @@ from dispatcher.kube.resources import (
 )
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
-from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.sandbox.kueue_standin.names import MANAGED
 from dispatcher.sandbox.kueue_standin.pairing import is_owned_by
-from dispatcher.sandbox.layout import Layout, Worker
+from dispatcher.sandbox.layout import Layout
+from dispatcher.sandbox.layout import WorkerLayout as Worker
 from dispatcher.sandbox.resources import new, resource_of
 from tests.support.link import Link
 from tests.support.manifests import priority_class
@@ -288,7 +289,7 @@ class Fleet:
     async def priority(self, value):
         """The labels that give a Job that priority."""
         name = f"{self.name}-priority{value}"
-        await for_each(self.sites, lambda site: site.apply(priority_class(name, value)))
+        await all_of(site.apply(priority_class(name, value)) for site in self.sites)
         return {manifests.PRIORITY_CLASS: name}
 
     async def restart_kueue(self, **options):
@@ -315,7 +316,7 @@ class Fleet:
             site.access = await worker_access(site, built_in_worker_rules())
         kubeconfigs = {name: site.access.kubeconfig for name, site in self.workers.items()}
         await self.manager.apply(*self.layout.on_manager(kubeconfigs))
-        await for_each(self.layout.workers, set_up_worker)
+        await all_of(map(set_up_worker, self.layout.workers))
 
     async def _clear(self):
         self.sandbox.check()
@@ -323,4 +324,4 @@ class Fleet:
             site.link.cut()  # so that a dispatcher that still runs makes nothing anew
         if self._kueue_was_restarted:
             await self.sandbox.restart_kueue()
-        await for_each(self.sites, Site.clear)
+        await all_of(each.clear() for each in self.sites)

@@ -45,8 +45,8 @@ class Kueue:
 
     def configure(self, configuration: KueueConfiguration) -> None:
         self._store.configuration = configuration
-        self._workloads.revisit_all()
-        self._queues.revisit_all()
+        self._workloads.enqueue_all()
+        self._queues.enqueue_all()
 
 
 async def main(kubeconfig: str, port: str, certificate: str, key: str, kinds: str) -> None:

@@ -1,6 +1,6 @@
 """Gives each queued job a Workload, and runs the job only while that is admitted.
 
-A reconcile makes one write, whose echo brings the next.
+A reconcile makes one write, and the watch event for that write triggers the next.
 """
 
 from collections.abc import Iterable
@@ -179,7 +179,7 @@ def _makes_slices(job: Json) -> bool:
 
 
 def _is_current(job: Json, workload: Json) -> bool:
-    """Not so for the Workload of a namesake, or for a slice that the job has left behind."""
+    """False for the Workload of an earlier job of that name, and for a finished slice."""
     if not pairing.is_owned_by(job, workload):
         return False
     if _makes_slices(job):

@@ -90,7 +90,7 @@ def edits_for(job: Json, workload: Json, store: Store) -> Json:
 
 
 def in_sync(job: Json, pod_sets: list[Json], workload: Json) -> bool:
-    def essence(pod_set: Json) -> object:
+    def comparable(pod_set: Json) -> object:
         pod = pod_set["template"]["spec"]
         containers = [pod.get(field) or [] for field in ("initContainers", "containers")]
         tolerations = [] if status.has(workload, "Admitted") else pod.get("tolerations") or []
@@ -103,8 +103,8 @@ def in_sync(job: Json, pod_sets: list[Json], workload: Json) -> bool:
     in_part = [
         each | {"count": granted[each["name"]]} if "minCount" in each else each for each in whole
     ]
-    accepted = [[*map(essence, each)] for each in (whole, in_part)]
-    return same_limit and [*map(essence, pod_sets)] in accepted
+    accepted = [[*map(comparable, each)] for each in (whole, in_part)]
+    return same_limit and [*map(comparable, pod_sets)] in accepted
 
 
 def out_of_sync(workload: Json) -> Json:

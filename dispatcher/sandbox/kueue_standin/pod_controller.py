@@ -22,7 +22,7 @@ from dispatcher.sandbox.kueue_standin.store import Store
 from dispatcher.sandbox.kueue_standin.templates import TemplateConflict
 
 
-class Unit(NamedTuple):
+class AdmissionUnit(NamedTuple):
     """What is admitted as one: a lone Pod, or a group, which is named as its Workload is."""
 
     key: ObjectKey
@@ -52,13 +52,13 @@ class PodController:
             for pod in self._by_prebuilt_workload[ObjectKey.of(workload)]:
                 self._pod_changed(None, pod)
 
-    async def _reconcile(self, unit: Unit) -> None:
+    async def _reconcile(self, unit: AdmissionUnit) -> None:
         members = self._members[unit]
         if not unit.is_group:
             await self._reconcile_lone(unit, members[0] if members else None)
         elif not members:
             for workload in filter(owners_of, self._workloads[unit]):
-                await self._outlive_members(workload)
+                await self._reconcile_empty_group(workload)
         elif pairing.prebuilt_name_of(members[0]):
             await self._reconcile_prebuilt_group(members, self._store.workloads.get(unit.key))
         elif workloads := self._workloads[unit]:
@@ -66,7 +66,7 @@ class PodController:
         else:
             await self._form_group(unit.key.name, members)
 
-    async def _reconcile_lone(self, unit: Unit, pod: Json | None) -> None:
+    async def _reconcile_lone(self, unit: AdmissionUnit, pod: Json | None) -> None:
         store, own = self._store, None
         for workload in self._workloads[unit]:
             if pod and not is_terminating(pod) and pairing.is_owned_by(pod, workload):
@@ -95,15 +95,15 @@ class PodController:
         if unowned and not pairing.controller_of(unowned):
             await store.update(api.WORKLOADS, pairing.adopted(unowned, pod))
         elif prebuilt or not pods.is_waiting(pod) or pods.has_ended(pod):
-            await self._go_without_workload([pod])
+            await self._handle_missing_workload([pod])
         else:
             workload = pairing.new_workload(pod, [pods.as_pod_set(pod)], store)
             await store.create(api.WORKLOADS, workload)
 
     async def _form_group(self, name: str, members: Sequence[Json]) -> None:
-        await self._let_go(filter(pods.needs_replacement, members))
+        await self._remove_finalizers(filter(pods.needs_replacement, members))
         if pods.outcome_of(members) or all(map(pods.is_started, members)):
-            await self._go_without_workload(members)
+            await self._handle_missing_workload(members)
         elif (pod_sets := pods.pod_sets_of_group(members)) and not any(
             map(pods.is_running, members)
         ):
@@ -119,7 +119,7 @@ class PodController:
             await self._store.remove_finalizer(workload)
             await self._store.delete(workload)
         elif not await self._add_owners(kept, workload):  # first, or it is collected as garbage
-            await self._let_go(surplus)
+            await self._remove_finalizers(surplus)
             await self._delete(pod for pod in surplus if not pods.needs_replacement(pod))
             await self._follow(kept, workload)
 
@@ -128,7 +128,7 @@ class PodController:
     ) -> None:
         """Kueue looks for neither surplus nor replaced members here."""
         if not workload or pairing.controller_of(workload):
-            await self._go_without_workload(members)
+            await self._handle_missing_workload(members)
         elif await self._add_owners(members, workload):
             return
         elif status.has(workload, "Finished") or pods.fit_in(members, workload):
@@ -145,10 +145,10 @@ class PodController:
     async def _follow(self, members: Sequence[Json], workload: Json) -> None:
         store = self._store
         if status.has(workload, "Finished"):
-            await self._let_go(members)
+            await self._remove_finalizers(members)
             await store.remove_finalizer(workload)
         elif is_terminating(workload):
-            await self._let_go(members)
+            await self._remove_finalizers(members)
             await self._delete(members)
             await store.remove_finalizer(workload)
         elif outcome := pods.outcome_of(members):
@@ -183,7 +183,7 @@ class PodController:
         if eviction and status.has(workload, "QuotaReserved") and not busy:
             await self._store.apply_status(status.released(workload, eviction, requeues=is_group))
 
-    async def _outlive_members(self, workload: Json) -> None:
+    async def _reconcile_empty_group(self, workload: Json) -> None:
         """Kueue would wait for new members, but no operator here makes a LeaderWorkerSet's."""
         if api.IN_USE_FINALIZER in workload["metadata"].get("finalizers", ()):
             await self._store.remove_finalizer(workload)
@@ -193,15 +193,15 @@ class PodController:
     async def _resolve_mismatch(self, members: Sequence[Json], workload: Json) -> None:
         if not status.has(workload, "Finished"):
             await self._store.apply_status(pairing.out_of_sync(workload))
-        await self._go_without_workload(members)
+        await self._handle_missing_workload(members)
 
-    async def _go_without_workload(self, members: Sequence[Json]) -> None:
+    async def _handle_missing_workload(self, members: Sequence[Json]) -> None:
         if pods.outcome_of(members):
-            await self._let_go(members)
+            await self._remove_finalizers(members)
         else:
             await self._delete(filter(pods.is_started, members))
 
-    async def _let_go(self, members: Iterable[Json]) -> None:
+    async def _remove_finalizers(self, members: Iterable[Json]) -> None:
         for pod in members:
             await self._store.remove_finalizer(pod)
 
@@ -219,17 +219,19 @@ def _is_of_group(workload: Json) -> bool:
     return annotations_of(workload).get(names.IS_GROUP_WORKLOAD) == "true"
 
 
-def _unit_of_pod(pod: Json) -> Iterable[Unit]:
+def _unit_of_pod(pod: Json) -> Iterable[AdmissionUnit]:
     if _is_managed(pod):
         key, group = ObjectKey.of(pod), pods.group_of(pod)
-        yield Unit(ObjectKey(key.namespace, group or key.name), is_group=bool(group))
+        yield AdmissionUnit(ObjectKey(key.namespace, group or key.name), is_group=bool(group))
 
 
-def _unit_of_workload(workload: Json) -> Iterable[Unit]:
+def _unit_of_workload(workload: Json) -> Iterable[AdmissionUnit]:
     if _is_of_group(workload):
-        yield Unit(ObjectKey.of(workload), is_group=True)
+        yield AdmissionUnit(ObjectKey.of(workload), is_group=True)
     elif owner := pairing.controller_of(workload, PODS):
-        yield Unit(ObjectKey(workload["metadata"]["namespace"], owner["name"]), is_group=False)
+        yield AdmissionUnit(
+            ObjectKey(workload["metadata"]["namespace"], owner["name"]), is_group=False
+        )
 
 
 def _prebuilt_workload_of(pod: Json) -> Iterable[ObjectKey]:

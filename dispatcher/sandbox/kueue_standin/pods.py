@@ -51,12 +51,12 @@ def is_waiting(pod: Json) -> bool:
 
 
 def is_started(pod: Json) -> bool:
-    """Whether Kueue has let it go, whatever other gates it has."""
+    """Whether Kueue's gate is lifted, whatever other gates it has."""
     return not is_waiting(pod) and not has_ended(pod)
 
 
 def is_running(pod: Json) -> bool:
-    """One that is on no node has no grace period, and here none is."""
+    """A terminating Pod counts as stopped: here it is on no node, so it has no grace period."""
     return _phase_of(pod) == "Running" and not is_terminating(pod)
 
 
@@ -77,7 +77,7 @@ def pod_sets_of_group(members: Sequence[Json]) -> list[Json] | None:
         return [as_pod_set(first, role_of(first), size)]
     if len(usable) < size:
         return None
-    counts = Counter(map(role_of, sorted(usable, key=_seniority)[:size]))
+    counts = Counter(map(role_of, sorted(usable, key=_keep_order)[:size]))
     examples = {role_of(pod): pod for pod in usable}
     return [as_pod_set(examples[role], role, counts[role]) for role in sorted(counts)]
 
@@ -88,8 +88,8 @@ def fit_in(members: Sequence[Json], workload: Json) -> bool:
 
 
 def surplus_of(members: Sequence[Json], workload: Json) -> list[Json]:
-    """Those for which their role has no place: the replaced ones first, then the latest."""
-    ranked = sorted(members, key=_seniority)
+    """The members beyond their role's count: replaced ones first, then the newest."""
+    ranked = sorted(members, key=_keep_order)
     return [
         pod
         for role, count in counts_of(workload["spec"]["podSets"]).items()
@@ -137,7 +137,7 @@ def _phase_of(pod: Json) -> str:
     return phase
 
 
-def _seniority(pod: Json) -> tuple[bool, bool, bool, str]:
+def _keep_order(pod: Json) -> tuple[bool, bool, bool, str]:
     metadata = pod["metadata"]
-    let_go = names.MANAGED not in metadata.get("finalizers", ())
-    return needs_replacement(pod), let_go, is_waiting(pod), metadata["creationTimestamp"]
+    is_released = names.MANAGED not in metadata.get("finalizers", ())
+    return needs_replacement(pod), is_released, is_waiting(pod), metadata["creationTimestamp"]

@@ -6,12 +6,12 @@ from contextlib import suppress
 import anyio
 
 from dispatcher.kube.errors import Conflict, NotFound
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import condition_of, is_terminating, labels_of, status_of
 from dispatcher.kube.resources import NAMESPACES, Json, ObjectKey, Resource
 from dispatcher.kube.selectors import Selector
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.sandbox.host import for_each
 from dispatcher.sandbox.kueue_standin import queues, slices, status
 from dispatcher.sandbox.kueue_standin.quota import flavors_of
 from dispatcher.sandbox.kueue_standin.scheduler import FlavorAssigner, schedule
@@ -35,25 +35,25 @@ class QueueController:
     def _workload_changed(self, old: Json | None, new: Json | None) -> None:
         for workload in filter(None, (old, new)):
             if admission := status_of(workload).get("admission"):
-                self._revisit(admission["clusterQueue"])
+                self._enqueue(admission["clusterQueue"])
             if local := self._store[api.LOCAL_QUEUES].get(local_queue_of(workload)):
-                self._revisit(local["spec"]["clusterQueue"])
+                self._enqueue(local["spec"]["clusterQueue"])
 
     def _setting_changed(self, _old: Json | None, _new: Json | None) -> None:
-        self.revisit_all()
+        self.enqueue_all()
 
-    def revisit_all(self) -> None:
+    def enqueue_all(self) -> None:
         existing = (key.name for key in self._store[api.CLUSTER_QUEUES])
         for name in {*existing, *self._store.local_queues_by_cluster_queue}:
-            self._revisit(name)
+            self._enqueue(name)
 
-    def _revisit(self, name: str) -> None:
+    def _enqueue(self, name: str) -> None:
         self._scheduling.add(name)
         self._reporting.add(name)
 
     async def _schedule(self, name: str) -> None:
         queue = self._store.named(api.CLUSTER_QUEUES, name)
-        if not queue or queues.fault_of_cluster_queue(queue, self._store):
+        if not queue or queues.why_cluster_queue_is_inactive(queue, self._store):
             return
         for replaced in slices.replaced_among(self._store.holders_by_cluster_queue[name]):
             await self._store.apply_status(replaced)
@@ -69,13 +69,13 @@ class QueueController:
                 waiting += [status.without_quota(each, reason, message) for each in pending]
         holders = self._store.holders_by_cluster_queue[name]
         cycle = schedule(self._assigner_for(queue), candidates, holders, gates)
-        # Kueue's scheduler names no version, so these writes can undo what others just wrote.
+        # Kueue's scheduler sends no resourceVersion, so these can undo others' writes.
         for workload in filter(None, (cycle.reserved, *cycle.preempted)):
             await self._store.apply_status(workload, conditional=False)
-        news = [
+        changed = [
             w for w in (*waiting, *cycle.waiting) if w != self._store.workloads.get(ObjectKey.of(w))
         ]
-        await for_each(news, self._explain)
+        await all_of(map(self._write_reason, changed))
 
     def _assigner_for(self, queue: Json) -> FlavorAssigner:
         node_labels = {}
@@ -84,8 +84,8 @@ class QueueController:
             node_labels[name] = flavor.get("spec", {}).get("nodeLabels", {})
         return FlavorAssigner(queue, node_labels, self._store.configuration.resources)
 
-    async def _explain(self, workload: Json) -> None:
-        with suppress(Conflict, NotFound):  # whatever changed it brings another cycle
+    async def _write_reason(self, workload: Json) -> None:
+        with suppress(Conflict, NotFound):  # that change triggers another cycle
             await self._store.apply_status(workload)
 
     def _pending_in(self, local: Json) -> Iterator[Json]:
@@ -108,13 +108,13 @@ class QueueController:
         local_queues = store.local_queues_by_cluster_queue[name]
         pending = {ObjectKey.of(local): len([*self._pending_in(local)]) for local in local_queues}
         if queue:
-            fault = queues.fault_of_cluster_queue(queue, store)
-            new = queues.status_for(queue, fault, flavors, holders, sum(pending.values()))
+            inactive = queues.why_cluster_queue_is_inactive(queue, store)
+            new = queues.status_for(queue, inactive, flavors, holders, sum(pending.values()))
             await self._write(api.CLUSTER_QUEUES, queue, new)
         for local in local_queues:
-            fault = queues.fault_of_local_queue(local, store)
+            inactive = queues.why_local_queue_is_inactive(local, store)
             own = [each for each in holders if local_queue_of(each) == ObjectKey.of(local)]
-            new = queues.status_for(local, fault, flavors, own, pending[ObjectKey.of(local)])
+            new = queues.status_for(local, inactive, flavors, own, pending[ObjectKey.of(local)])
             await self._write(api.LOCAL_QUEUES, local, new)
 
     async def _write(self, resource: Resource, queue: Json, new: Json) -> None:
@@ -128,7 +128,7 @@ class QueueController:
 
 
 def _is_due(workload: Json, queue: Json) -> bool:
-    """Whether the Workload's own controller has put it in line."""
+    """Whether the Workload's own controller has queued it."""
     checks = status.checks_of(workload)
     return (
         not is_terminating(workload)

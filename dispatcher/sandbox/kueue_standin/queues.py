@@ -25,9 +25,7 @@ def stop_policy_of(queue: Json) -> str:
 
 
 def checks_for(queue: Json, admission: Json | None) -> set[str]:
-    """The checks of an admission's flavors, so none if it has no flavor. Before admission, those
-    that all flavors have.
-    """
+    """The checks that apply to an admission's flavors or, before admission, to every flavor."""
     flavors = {flavor["name"] for flavor in flavors_of(queue)}
     rules = {rule["name"]: set(rule.get("onFlavors") or flavors) for rule in _check_rules_of(queue)}
     if admission:
@@ -35,7 +33,7 @@ def checks_for(queue: Json, admission: Json | None) -> set[str]:
     return {name for name, covered in rules.items() if covered >= flavors}
 
 
-def fault_of_cluster_queue(queue: Json, store: Store) -> InactiveReason | None:
+def why_cluster_queue_is_inactive(queue: Json, store: Store) -> InactiveReason | None:
     flavors = [flavor["name"] for flavor in flavors_of(queue)]
     wanted = [rule["name"] for rule in _check_rules_of(queue)]
     checks = {name: store.named(api.ADMISSION_CHECKS, name) for name in wanted}
@@ -48,7 +46,7 @@ def fault_of_cluster_queue(queue: Json, store: Store) -> InactiveReason | None:
         for rule in _check_rules_of(queue)
         if rule["name"] in multikueue and set(rule.get("onFlavors") or flavors) != set(flavors)
     ]
-    culprits = {
+    causes = {
         "Stopped": [stop_policy_of(queue)] if stop_policy_of(queue) != "None" else [],
         "FlavorNotFound": [n for n in flavors if not store.named(api.RESOURCE_FLAVORS, n)],
         "AdmissionCheckNotFound": sorted(checks.keys() - found.keys()),
@@ -56,36 +54,36 @@ def fault_of_cluster_queue(queue: Json, store: Store) -> InactiveReason | None:
         "MultipleMultiKueueAdmissionChecks": multikueue if len(multikueue) > 1 else [],
         "MultiKueueAdmissionCheckAppliedPerFlavor": per_flavor,
     }
-    for reason, names in culprits.items():
+    for reason, names in causes.items():
         if names:
             return InactiveReason(reason, f"Admits nothing: {reason} ({', '.join(names)})")
     return None
 
 
-def fault_of_local_queue(local: Json, store: Store) -> InactiveReason | None:
+def why_local_queue_is_inactive(local: Json, store: Store) -> InactiveReason | None:
     name = local["spec"]["clusterQueue"]
     if stop_policy_of(local) != "None":
         return InactiveReason("Stopped", f"LocalQueue {local['metadata']['name']} is stopped")
     if not (queue := store.named(api.CLUSTER_QUEUES, name)):
         return InactiveReason("ClusterQueueDoesNotExist", f"ClusterQueue {name} does not exist")
-    if fault_of_cluster_queue(queue, store):
+    if why_cluster_queue_is_inactive(queue, store):
         return InactiveReason("ClusterQueueIsInactive", f"ClusterQueue {name} is inactive")
     return None
 
 
 def status_for(
     queue: Json,
-    fault: InactiveReason | None,
+    inactive: InactiveReason | None,
     flavors: Sequence[Json],
     holders: Sequence[Json],
     pending: int,
 ) -> Json:
     """The status of a ClusterQueue or a LocalQueue."""
     admitted = [workload for workload in holders if has(workload, "Admitted")]
-    reason, message = fault or ("Ready", "Admits workloads")
+    reason, message = inactive or ("Ready", "Admits workloads")
     borrowing = {"borrowed": "0"} if queue["kind"] == api.CLUSTER_QUEUES.kind else {}
     return {
-        "conditions": [new_condition(queue, "Active", not fault, reason, message)],
+        "conditions": [new_condition(queue, "Active", not inactive, reason, message)],
         "pendingWorkloads": pending,
         "reservingWorkloads": len(holders),
         "admittedWorkloads": len(admitted),

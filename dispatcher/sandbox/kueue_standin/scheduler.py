@@ -1,4 +1,4 @@
-"""Finds each pod set of a Workload a flavor for each resource that it requests."""
+"""One scheduling cycle of one ClusterQueue, as a pure function: flavors, quota and preemption."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +26,9 @@ _FULL, _TOO_SMALL, _UNSUITED = _MILDEST_FIRST = (
 )
 
 
+_DEFAULT_GATES = FeatureGates()
+
+
 class DoesNotFit(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -34,6 +37,8 @@ class DoesNotFit(Exception):
 
 @dataclass(frozen=True, slots=True)
 class FlavorAssigner:
+    """Gives each pod set a flavor for each resource that it requests."""
+
     queue: Json
     node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By the name of the flavor."""
@@ -70,7 +75,7 @@ class FlavorAssigner:
     def _first_that_fits(
         self, flavors: Iterable[Json], pod_set: Json, wanted: dict[str, int], used: Usage
     ) -> str:
-        """A flavor's reason is its worst, and the pod set's is that of its best flavor."""
+        """If none fits, the reason is that of the flavor that came closest."""
         reasons, messages = [], []
         for flavor in flavors:
             name: str = flavor["name"]
@@ -112,12 +117,6 @@ def _suits(pod: Json, node_labels: Mapping[str, str]) -> bool:
     return selected and any(map(matches, terms))
 
 
-# MERGED: One scheduling cycle of one ClusterQueue, as a pure function.
-
-
-_DEFAULT_GATES = FeatureGates()
-
-
 @dataclass(slots=True)
 class CycleWrites:
     """Workloads as they should be written."""
@@ -136,7 +135,7 @@ def schedule(
     """Reserves quota for at most one Workload, as Kueue does in a cycle."""
     cycle, queue = CycleWrites(), assigner.queue
     all_used = usage_of(holders)
-    for workload in sorted(pending, key=_place_in_line):
+    for workload in sorted(pending, key=_queue_order):
         predecessor = slices.predecessor_of(workload, holders)
         used = all_used - usage_of([predecessor]) if predecessor else all_used
         others = [each for each in holders if each is not predecessor] if predecessor else holders
@@ -146,8 +145,8 @@ def schedule(
                 admission = admission_given(used)
                 reserved = status.reserved(workload, admission, checks_for(queue, admission))
                 return CycleWrites(reserved=slices.placed_like(predecessor, reserved))
-            except DoesNotFit as refusal:
-                reason, message = refusal.reason, str(refusal)
+            except DoesNotFit as error:
+                reason, message = error.reason, str(error)
             except BadQuantity as error:
                 reason, message = "Misconfigured", str(error)
             if victims := _victims_among(
@@ -183,7 +182,7 @@ def _priority_of(workload: Json) -> int:
     return int(workload["spec"].get("priority", 0))
 
 
-def _place_in_line(workload: Json) -> tuple[int, str, int]:
+def _queue_order(workload: Json) -> tuple[int, str, int]:
     created = workload["metadata"]["creationTimestamp"]
     return -_priority_of(workload), created, int(version_of(workload))
 
@@ -197,7 +196,7 @@ def _preemptible(workload: Json, queue: Json, holders: Sequence[Json]) -> list[J
 def _victims_among(
     candidates: list[Json], admission_given: Callable[[Usage], Json], used: Usage
 ) -> list[Json]:
-    """Just enough: those already leaving, then the lowest, then the newest."""
+    """No more than needed. Prefers the evicted, then the lowest priority, then the newest."""
 
     def fits_without(victims: list[Json]) -> bool:
         try:
@@ -208,9 +207,7 @@ def _victims_among(
 
     if not candidates or not fits_without(candidates):
         return []
-    victims = sorted(
-        candidates, key=lambda each: (status.has(each, "Evicted"), _place_in_line(each))
-    )
+    victims = sorted(candidates, key=lambda each: (status.has(each, "Evicted"), _queue_order(each)))
     for spared in list(victims):
         if fits_without(others := [each for each in victims if each is not spared]):
             victims = others

@@ -1,4 +1,8 @@
-"""StatefulSets and LeaderWorkerSets, whose Pods Kueue queues as groups that never finish."""
+"""StatefulSets and LeaderWorkerSets, whose Pods Kueue queues as groups that never finish.
+
+The controller here builds their Workloads, and marks their Pods as groups for the Pod controller.
+A copy on a worker gets no Workloads, because it has mirrors.
+"""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -74,19 +78,7 @@ class LeaderWorkerSetKind:
         return _workload_name(parent, labels_of(pod)[f"{_LWS}/group-index"]), role.name
 
 
-def _workload_name(parent: Json, *index: str) -> str:
-    """A copy on a worker arrives at the names that its original has on the manager."""
-    original = annotations_of(parent).get(names.ORIGIN_UID)
-    uid = original if original and api.ORIGIN in labels_of(parent) else uid_of(parent)
-    name = "-".join([parent["metadata"]["name"], *index])
-    return pairing.workload_name(resource_of(parent), name, uid)
-
-
 SERVING_KINDS: tuple[ServingKind, ...] = (StatefulSetKind(), LeaderWorkerSetKind())
-
-
-# MERGED: Builds the Workloads of a StatefulSet or LeaderWorkerSet, and makes pod groups of its Pods.
-# MERGED: From there on they are the Pod controller's. A copy on a worker gets no Workloads: it has mirrors.
 
 
 class ServingController:
@@ -95,7 +87,7 @@ class ServingController:
         self._kind = kind
         self._gvk = f"{kind.resource.api_version}, Kind={kind.resource.kind}"
         self._workloads = Index(store.workloads, self._parent_of_workload)
-        self._newcomers = Index(store[PODS], self._parent_of_newcomer)
+        self._ungrouped_pods = Index(store[PODS], self._parent_of_ungrouped_pod)
         self._queue = WorkQueue("parent", self._reconcile)
         self.run = self._queue.run
         for resource in (kind.resource, api.WORKLOADS, PODS):
@@ -108,7 +100,7 @@ class ServingController:
                 workload["metadata"]["namespace"], annotations.get(api.JOB_OWNER_NAME, "")
             )
 
-    def _parent_of_newcomer(self, pod: Json) -> Iterable[ObjectKey]:
+    def _parent_of_ungrouped_pod(self, pod: Json) -> Iterable[ObjectKey]:
         held = annotations_of(pod).get(SUSPENDING_PARENT) == self._kind.resource.kind.lower()
         if held and not pods.group_of(pod) and (name := self._kind.parent_name_of(pod)):
             yield ObjectKey(pod["metadata"]["namespace"], name)
@@ -116,7 +108,11 @@ class ServingController:
     def _changed(self, old: Json | None, new: Json | None) -> None:
         for obj in filter(None, (old, new)):
             itself = [ObjectKey.of(obj)] if obj["kind"] == self._kind.resource.kind else []
-            for key in (*itself, *self._parent_of_workload(obj), *self._parent_of_newcomer(obj)):
+            for key in (
+                *itself,
+                *self._parent_of_workload(obj),
+                *self._parent_of_ungrouped_pod(obj),
+            ):
                 self._queue.add(key)
 
     async def _reconcile(self, key: ObjectKey) -> None:
@@ -127,17 +123,17 @@ class ServingController:
         groups = self._kind.groups(parent)
         for name, annotations in groups.items():
             if workload := store.workloads.get(ObjectKey(key.namespace, name)):
-                await self._keep_up(parent, workload)
+                await self._sync_workload(parent, workload)
             elif parent["spec"]["replicas"] and api.ORIGIN not in labels_of(parent):
                 await store.create(api.WORKLOADS, self._new_workload(parent, name, annotations))
         for workload in self._workloads[key]:
             unwanted = ObjectKey.of(workload).name not in groups and not is_terminating(workload)
             if unwanted and pairing.is_owned_by(parent, workload):
                 await store.delete(workload)
-        for pod in self._newcomers[key]:
+        for pod in self._ungrouped_pods[key]:
             await store.update(PODS, self._as_member(pod, parent))
 
-    async def _keep_up(self, parent: Json, workload: Json) -> None:
+    async def _sync_workload(self, parent: Json, workload: Json) -> None:
         store = self._store
         if not parent["spec"]["replicas"]:
             if status.has(workload, "QuotaReserved"):
@@ -176,3 +172,11 @@ class ServingController:
                 names.ROLE: role,
             },
         )
+
+
+def _workload_name(parent: Json, *index: str) -> str:
+    """A copy on a worker gets the same names as the job on the manager."""
+    original = annotations_of(parent).get(names.ORIGIN_UID)
+    uid = original if original and api.ORIGIN in labels_of(parent) else uid_of(parent)
+    name = "-".join([parent["metadata"]["name"], *index])
+    return pairing.workload_name(resource_of(parent), name, uid)

@@ -21,7 +21,7 @@ def is_replacement(workload: Json) -> bool:
 
 
 def revision_of(job: Json) -> str:
-    """What names its next slice. An autoscaler on a worker leaves its generation as it is."""
+    """Part of its next slice's name. An autoscaler on a worker does not change the generation."""
     generation, reported = (
         job["metadata"]["generation"],
         annotations_of(job).get(names.RAY_REVISION),
@@ -66,7 +66,7 @@ def outdated_among(slices: Sequence[Json]) -> list[Json]:
     current = newest(slices)
     previous = predecessor_of(current, slices)
     strays = [each for each in slices if each not in (current, previous)]
-    outdated = [status.finished(each, "OutOfSync", "Its job has moved on") for each in strays]
+    outdated = [status.finished(each, "OutOfSync", "Its job has a newer slice") for each in strays]
     if previous and (status.has(previous, "Evicted") or not status.has(previous, "QuotaReserved")):
         outdated.append(_replaced(previous))
     return outdated
@@ -82,14 +82,9 @@ def resized(workload: Json, counts: dict[str, int]) -> Json | None:
     return {**workload, "spec": {**workload["spec"], "podSets": pod_sets}}
 
 
-def _replaced(workload: Json) -> Json:
-    return status.finished(workload, "WorkloadSliceReplaced", "A newer slice takes its place")
-
-
-# MERGED: Lets as many of an elastic job's Pods run as its admitted slice has quota for.
-
-
 class ElasticUngater:
+    """Lets as many of an elastic job's Pods run as its admitted slice has quota for."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._slices = Index(store.workloads, _first_slice_of)
@@ -124,3 +119,7 @@ def _first_slice_of(obj: Json) -> Iterable[ObjectKey]:
 def _may_run(workload: Json) -> bool:
     over = status.has(workload, "Evicted") or status.has(workload, "Finished")
     return status.has(workload, "Admitted") and not over
+
+
+def _replaced(workload: Json) -> Json:
+    return status.finished(workload, "WorkloadSliceReplaced", "A newer slice takes its place")

@@ -42,7 +42,7 @@ _APPLIED_CONDITIONS = (
 
 
 def as_applied(workload: Json, *, conditional: bool = True) -> Json:
-    """What Kueue sends with every apply, whoever wrote it. What it omits, it gives up."""
+    """The fields that Kueue sends in every apply, whoever set them. It releases those it omits."""
     status = status_of(workload)
     fields = {name: status[name] for name in _APPLIED_FIELDS if status.get(name)}
     conditions = [c for c in status.get("conditions", ()) if c["type"] in _APPLIED_CONDITIONS]
@@ -185,10 +185,10 @@ def timed_out(workload: Json, cause: str, backoff: RequeuingStrategy) -> Json:
 
 
 def released(workload: Json, eviction: Json, *, requeues: bool = True) -> Json:
-    """A preempted Workload is in line again at once. Others wait for their own controller."""
+    """A preempted Workload is requeued at once. Others wait for their own controller."""
     reason, message = eviction["reason"], eviction["message"]
-    in_line = requeues and reason == "Preempted"
-    workload = with_condition(workload, "Requeued", in_line, reason, message)
+    is_requeued = requeues and reason == "Preempted"
+    workload = with_condition(workload, "Requeued", is_requeued, reason, message)
     return without_quota(workload, "Pending", message)
 
 

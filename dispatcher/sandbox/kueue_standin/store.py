@@ -1,4 +1,4 @@
-"""One cluster as the stand-in knows it, and its writes, which it sees at once."""
+"""The stand-in's caches of one cluster, and its writes, which update those caches at once."""
 
 from collections.abc import Iterable, Sequence
 

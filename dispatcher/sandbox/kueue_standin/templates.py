@@ -75,25 +75,6 @@ def restore(template: Json, original: Json) -> None:
         _put(template["spec"], field, original["spec"].get(field))
 
 
-def _merge(holder: Json, field: str, additions: dict[str, str]) -> None:
-    own = holder.get(field) or {}
-    for key, value in additions.items():
-        if own.get(key, value) != value:
-            raise TemplateConflict(f"{field}: conflict for key={key}: {own[key]} is not {value}")
-    _put(holder, field, own | additions)
-
-
-def _put(holder: Json, field: str, value: object) -> None:
-    """What is empty already stays as it is, so that it never counts as a change."""
-    if value:
-        holder[field] = value
-    elif holder.get(field):
-        del holder[field]
-
-
-# MERGED: The scheduling gates of Pods and their templates.
-
-
 def has_gate(pod: Json, gate: str) -> bool:
     return {"name": gate} in pod["spec"].get("schedulingGates", ())
 
@@ -106,3 +87,19 @@ def add_gates(pod: Json, *gates: str) -> None:
 def without_gates(pod: Json, *gates: str) -> Json:
     others = [each for each in pod["spec"]["schedulingGates"] if each["name"] not in gates]
     return {**pod, "spec": {**pod["spec"], "schedulingGates": others}}
+
+
+def _merge(holder: Json, field: str, additions: dict[str, str]) -> None:
+    own = holder.get(field) or {}
+    for key, value in additions.items():
+        if own.get(key, value) != value:
+            raise TemplateConflict(f"{field}: conflict for key={key}: {own[key]} is not {value}")
+    _put(holder, field, own | additions)
+
+
+def _put(holder: Json, field: str, value: object) -> None:
+    """Leaves an empty field as it is, so that it does not count as a change."""
+    if value:
+        holder[field] = value
+    elif holder.get(field):
+        del holder[field]

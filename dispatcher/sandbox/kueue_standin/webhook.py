@@ -1,4 +1,9 @@
-"""What Kueue's webhooks do to an object, so that nothing runs unadmitted. Each edits in place."""
+"""Kueue's admission webhooks, which need no cluster's state.
+
+Mutations keep a queued job from running before it is admitted. Each edits its object in place.
+Validation refuses the writes to a Workload that Kueue's webhook or its CRD's rules refuse.
+The same server takes a cluster's new configuration from the sandbox.
+"""
 
 import ssl
 from base64 import b64encode
@@ -20,7 +25,6 @@ from dispatcher.kueue import api
 from dispatcher.kueue.api import GROUP
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.kueue_standin import names, pairing, pods, slices
-from dispatcher.sandbox.kueue_standin import templates as gates
 from dispatcher.sandbox.kueue_standin.configuration import KueueConfiguration
 from dispatcher.sandbox.kueue_standin.job_kinds import JOB_KINDS
 from dispatcher.sandbox.kueue_standin.kind import JobKind
@@ -28,10 +32,14 @@ from dispatcher.sandbox.kueue_standin.names import ELASTIC, REPLACEMENT_FOR
 from dispatcher.sandbox.kueue_standin.quota import counts_of, granted_counts_of, reclaimable_of
 from dispatcher.sandbox.kueue_standin.serving import SERVING_KINDS, ServingKind
 from dispatcher.sandbox.kueue_standin.status import checks_of, has
+from dispatcher.sandbox.kueue_standin.templates import add_gates
 from dispatcher.sandbox.manifests import PRIORITY_CLASS, SUSPENDING_PARENT
 from dispatcher.sandbox.webhooks import path_of
 
 Mutation: TypeAlias = Callable[[Json], None]
+
+_TOPOLOGY_FIELDS = ("topologyAssignment", "delayedTopologyRequest")
+_MAX_REVIEW_BYTES = 8 << 20
 
 
 def _suspend(kind: JobKind, job: Json) -> None:
@@ -39,7 +47,7 @@ def _suspend(kind: JobKind, job: Json) -> None:
         job |= kind.with_suspension(job, True)
     if slices.is_elastic(job):
         for role in kind.roles(job):
-            gates.add_gates(role.template, names.ELASTIC)
+            add_gates(role.template, names.ELASTIC)
 
 
 def _gate(pod: Json) -> None:
@@ -50,7 +58,7 @@ def _gate(pod: Json) -> None:
         pod |= pairing.with_metadata(pod, labels={names.MANAGED: "true"})
         if names.MANAGED not in (finalizers := pod["metadata"].setdefault("finalizers", [])):
             finalizers.append(names.MANAGED)
-    gates.add_gates(pod, names.ADMISSION_GATE, names.TOPOLOGY_GATE)
+    add_gates(pod, names.ADMISSION_GATE, names.TOPOLOGY_GATE)
     pod |= pairing.with_metadata(pod, annotations={names.ROLE: pods.role_of(pod)})
 
 
@@ -89,13 +97,7 @@ MUTATIONS: dict[Resource, Mutation] = {
 }
 
 
-# MERGED: The writes to a Workload that Kueue refuses, whether by its webhook or by its CRD's rules.
-
-
-_TOPOLOGY_FIELDS = ("topologyAssignment", "delayedTopologyRequest")
-
-
-def refusals(old: Json | None, new: Json) -> Iterator[str]:
+def validation_errors(old: Json | None, new: Json) -> Iterator[str]:
     """Each begins with the path of the field at fault."""
     status = status_of(new)
     if status.get("clusterName") and status.get("nominatedClusterNames"):
@@ -103,15 +105,15 @@ def refusals(old: Json | None, new: Json) -> Iterator[str]:
     if has(new, "QuotaReserved") and not status.get("admission"):
         yield "status.admission: is required while QuotaReserved is true"
     if old:
-        yield from _of_cluster_name(old, new)
-        yield from _of_admission(old, new)
+        yield from _validate_cluster_name(old, new)
+        yield from _validate_admission(old, new)
         if has(old, "QuotaReserved"):
-            yield from _of_spec_under_quota(old, new)
+            yield from _validate_spec_under_quota(old, new)
         if has(old, "QuotaReserved") and has(new, "QuotaReserved"):
-            yield from _of_reclaimable_pods(old, new)
+            yield from _validate_reclaimable_pods(old, new)
 
 
-def _of_cluster_name(old: Json, new: Json) -> Iterator[str]:
+def _validate_cluster_name(old: Json, new: Json) -> Iterator[str]:
     before, after = status_of(old).get("clusterName"), status_of(new).get("clusterName")
     if not after or after == before:
         return
@@ -122,7 +124,7 @@ def _of_cluster_name(old: Json, new: Json) -> Iterator[str]:
         yield "status.clusterName: must be among the stored nominatedClusterNames"
 
 
-def _of_admission(old: Json, new: Json) -> Iterator[str]:
+def _validate_admission(old: Json, new: Json) -> Iterator[str]:
     before, after = status_of(old).get("admission"), status_of(new).get("admission")
     if before and after and _without_topology(before) != _without_topology(after):
         yield "status.admission: cannot be changed, except for its topology"
@@ -132,7 +134,7 @@ def _of_admission(old: Json, new: Json) -> Iterator[str]:
             yield "status.admissionChecks: podSetUpdates cannot be changed while Ready"
 
 
-def _of_spec_under_quota(old: Json, new: Json) -> Iterator[str]:
+def _validate_spec_under_quota(old: Json, new: Json) -> Iterator[str]:
     before, after = old["spec"], new["spec"]
     if not _same_or_smaller(before["podSets"], after["podSets"]):
         yield "spec.podSets: under quota, only their counts can be lowered"
@@ -145,7 +147,7 @@ def _of_spec_under_quota(old: Json, new: Json) -> Iterator[str]:
         yield f"spec.{limit}: cannot be changed while admitted"
 
 
-def _of_reclaimable_pods(old: Json, new: Json) -> Iterator[str]:
+def _validate_reclaimable_pods(old: Json, new: Json) -> Iterator[str]:
     sizes, granted = counts_of(new["spec"]["podSets"]), granted_counts_of(new)
     is_elastic = annotations_of(new).get(ELASTIC) == "true"
     for name, before in reclaimable_of(old).items():
@@ -174,13 +176,6 @@ def _fixed_part_of_priority(spec: Json) -> Json:
     return {**reference, "name": ""} if reference.get("group") == GROUP else reference
 
 
-# MERGED: Holds back queued jobs as they are created, and guards Workloads. It needs no cluster's state.
-# MERGED: The same server takes a cluster's new configuration from the sandbox.
-
-
-_MAX_REVIEW_BYTES = 8 << 20
-
-
 @asynccontextmanager
 async def serving(
     port: int, tls: ssl.SSLContext, configure: Callable[[str, KueueConfiguration], None]
@@ -197,9 +192,11 @@ async def serving(
 
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
     app.router.add_put("/configuration/{cluster}", put_configuration)
-    app.router.add_post(path_of("validate", api.WORKLOADS), _reviewing(_validate))
+    app.router.add_post(path_of("validate", api.WORKLOADS), _review_handler(_validate))
     for resource, mutation in MUTATIONS.items():
-        app.router.add_post(path_of("mutate", resource), _reviewing(partial(_mutate, mutation)))
+        app.router.add_post(
+            path_of("mutate", resource), _review_handler(partial(_mutate, mutation))
+        )
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
@@ -209,7 +206,7 @@ async def serving(
         await runner.cleanup()
 
 
-def _reviewing(decide: Callable[[Json], Json]) -> Handler:
+def _review_handler(decide: Callable[[Json], Json]) -> Handler:
     async def handle(http_request: web.Request) -> web.Response:
         review = codec.decode(await http_request.read(), envelope=2)
         request = review.pop("request")
@@ -220,7 +217,7 @@ def _reviewing(decide: Callable[[Json], Json]) -> Handler:
 
 
 def _validate(request: Json) -> Json:
-    if problems := "; ".join(refusals(request.get("oldObject"), request["object"])):
+    if problems := "; ".join(validation_errors(request.get("oldObject"), request["object"])):
         return {"allowed": False, "status": {"code": 403, "message": problems}}
     return {"allowed": True}
 

@@ -35,9 +35,9 @@ class KueueWorkloadController:
     def _setting_changed(self, old: Json | None, new: Json | None) -> None:
         if old and new and _without_counters(old) == _without_counters(new):
             return
-        self.revisit_all()
+        self.enqueue_all()
 
-    def revisit_all(self) -> None:
+    def enqueue_all(self) -> None:
         for key in self._store.workloads:
             self._queue.add(key)
 
@@ -47,7 +47,7 @@ class KueueWorkloadController:
             return
         _, queue = store.queues_of(workload)
         if _is_orphan(workload):
-            await self._let_go(workload)
+            await self._finish_orphan(workload)
         elif status.has(workload, "Finished"):
             return
         elif not status.is_active(workload):
@@ -68,7 +68,7 @@ class KueueWorkloadController:
         else:
             await store.apply_status(self._next_while_waiting(workload))
 
-    async def _let_go(self, workload: Json) -> None:
+    async def _finish_orphan(self, workload: Json) -> None:
         if status.has(workload, "Finished") or is_terminating(workload):
             await self._store.remove_finalizer(workload)
         else:
@@ -80,12 +80,12 @@ class KueueWorkloadController:
         if status.has(workload, "Evicted"):
             return workload
         if rejected := status.checks_of(workload, "Rejected"):
-            message = _account_of(rejected)
+            message = _summary_of(rejected)
             return status.with_condition(
                 workload, "DeactivationTarget", True, "AdmissionCheck", message
             )
         if retrying := status.checks_of(workload, "Retry"):
-            return status.evicted(workload, "AdmissionCheck", _account_of(retrying))
+            return status.evicted(workload, "AdmissionCheck", _summary_of(retrying))
         for queue in filter(None, self._store.queues_of(workload)):
             policy, message = queues.stop_policy_of(queue), f"The {queue['kind']} is stopped"
             if policy != "None" and not status.has(workload, "Admitted"):
@@ -106,9 +106,11 @@ class KueueWorkloadController:
         if not local:
             message = f"LocalQueue {workload['spec'].get('queueName')} does not exist"
             return self._inadmissible(workload, "Misconfigured", message)
-        if fault := queues.fault_of_local_queue(local, self._store):
-            reason = "Misconfigured" if fault.reason == "ClusterQueueDoesNotExist" else "Suspended"
-            return self._inadmissible(workload, reason, fault.message)
+        if inactive := queues.why_local_queue_is_inactive(local, self._store):
+            reason = (
+                "Misconfigured" if inactive.reason == "ClusterQueueDoesNotExist" else "Suspended"
+            )
+            return self._inadmissible(workload, reason, inactive.message)
         if self._awaits_evaluation(workload):
             workload = status.without_quota(workload, "PendingEvaluation", "It is in the queue")
         requeued = condition_of(workload, "Requeued")
@@ -124,10 +126,10 @@ class KueueWorkloadController:
         return status.without_quota(workload, gates.reason(reason, "Inadmissible"), message)
 
     def _awaits_evaluation(self, workload: Json) -> bool:
-        """Whether to say so: it is new, was evicted, or its queue has resumed."""
+        """Whether to report PendingEvaluation: it is new or evicted, or its queue has resumed."""
         gates = self._store.configuration.feature_gates
-        said = condition_of(workload, "QuotaReserved")
-        is_due = said["reason"] in _OUTDATED_REASONS if said else gates.marks_new_workloads
+        reserved = condition_of(workload, "QuotaReserved")
+        is_due = reserved["reason"] in _OUTDATED_REASONS if reserved else gates.marks_new_workloads
         return gates.gives_reasons and is_due
 
 
@@ -166,7 +168,7 @@ def _with_checks_of(queue: Json, workload: Json) -> Json | None:
     return status.with_fields(workload, admissionChecks=checks or None)
 
 
-def _account_of(checks: list[Json]) -> str:
+def _summary_of(checks: list[Json]) -> str:
     return "; ".join(f"{each['name']} says {each['state']}: {each['message']}" for each in checks)
 
 

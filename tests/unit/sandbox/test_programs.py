@@ -3,8 +3,8 @@ import sys
 import anyio
 import pytest
 
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.sandbox import SandboxError, programs
-from dispatcher.sandbox.host import for_each
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def downloads(monkeypatch):
 
 @pytest.mark.looptime
 async def test_callers_at_once_and_later_share_one_download(downloads, tmp_path):
-    await for_each(range(3), lambda _: programs.install("tool", ["tool==1"]))
+    await all_of(programs.install("tool", ["tool==1"]) for _ in range(3))
 
     assert downloads == [await programs.install("tool", ["tool==1"])]
     assert downloads[0].is_relative_to(tmp_path)
