@@ -11,7 +11,7 @@ from dispatcher.settings.values import Address
 class Target(NamedTuple):
     address: Address
     name: str
-    """What its certificate must be for."""
+    """The name that its certificate must have."""
 
 
 def service_key(settings: EstimatorSettings, cluster: str) -> ObjectKey:
@@ -24,9 +24,9 @@ def cluster_of(settings: EstimatorSettings, service: ObjectKey) -> str | None:
 
 
 def targets_of(key: ObjectKey, service: Json | None, port: int) -> tuple[Target, ...]:
-    """In the order to try them. Raises `NoEstimate` if the Service leads nowhere.
+    """In the order to try them. Raises `NoEstimate` if the Service has no usable port.
 
-    One that the manager lacks may yet be in the cluster where we run, whose DNS then knows it.
+    A Service that the manager lacks may be in the dispatcher's own cluster, so DNS is tried.
     """
     short = f"{key.name}.{key.namespace}.svc"
     names = f"{short}.cluster.local", short

@@ -1,8 +1,8 @@
-"""What asking an estimator raises."""
+"""Why a worker has no estimate."""
 
 
 class NoEstimate(Exception):
-    """`cause` is short, and the same for as long as the fault lasts: Workloads show it.
+    """`cause` is short, and the same for as long as the failure lasts: Workloads show it.
 
     `detail` is what gRPC or the server said, for logs.
     """
@@ -14,8 +14,4 @@ class NoEstimate(Exception):
 
 
 class NotReached(NoEstimate):
-    """No answer came, not even a refusal."""
-
-
-class Unimplemented(NoEstimate):
-    """The server is older than the method."""
+    """The estimator did not respond at all."""

@@ -5,7 +5,7 @@ Its core takes these settings from the environment alone, once, as it loads.
 
 import os
 
-# Our children exec at once. The handlers would stall each fork, and write to the child's stderr.
+# Our child processes exec at once. Fork handlers would stall each fork, and write to its stderr.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 # It would write a line to stderr for each failed handshake, which the caller reports anyway.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")

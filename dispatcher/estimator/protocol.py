@@ -1,4 +1,9 @@
-"""The protocol's three methods, for both ends."""
+"""The protocol's methods, and its messages to and from our own types, for both client and server.
+
+Karmada 1.18 renumbered some fields. 1.16 and 1.17 read only the old numbers, and 1.19 only the new.
+A server that finds neither answers as if the pod requested nothing. So both are written, and either
+is read, the newer first.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +14,12 @@ from google.protobuf.message import Message
 
 from dispatcher.estimator import estimator_pb2 as pb
 from dispatcher.kube.quantity import from_milli, to_milli
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import Json
 from dispatcher.placement.job import PodSet
 
 SERVICE = "github.com.karmada_io.karmada.pkg.estimator.service.Estimator"
 MAX_COUNT = 2**31 - 1
-"""The most that the protocol can say."""
+"""The largest count that a response can hold."""
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
@@ -38,17 +43,9 @@ UNSCHEDULABLE = Method(
 )
 
 
-# MERGED: Between the protocol's messages and our own types.
-# MERGED: Both generations of a field are written, since a server that finds neither answers as if the pod
-# MERGED: asked for nothing. Either is read, and the newer wins.
-
-
-_NANOSECONDS = 10**9
-
-
 @dataclass(frozen=True, slots=True)
 class PodRequirements:
-    """What one pod asks of a node."""
+    """What one pod needs of a node."""
 
     requests: Mapping[str, int]
     """In thousandths of each resource's unit."""
@@ -59,7 +56,7 @@ class PodRequirements:
 
 
 def replicas_request(cluster: str, namespace: str, pod_set: PodSet) -> pb.ReplicasRequest:
-    requirements = pb.ReplicaRequirements(namespace=namespace, **_requirements(pod_set))
+    requirements = pb.ReplicaRequirements(namespace=namespace, **_requirement_fields(pod_set))
     return pb.ReplicasRequest(cluster=cluster, requirements=requirements)
 
 
@@ -67,25 +64,12 @@ def sets_request(cluster: str, namespace: str, pod_sets: Sequence[PodSet]) -> pb
     components = [
         pb.Component(
             name=each.name,
-            requirements=pb.ComponentRequirements(**_requirements(each)),
+            requirements=pb.ComponentRequirements(**_requirement_fields(each)),
             replicas=each.count,
         )
         for each in pod_sets
     ]
     return pb.SetsRequest(cluster=cluster, namespace=namespace, components=components)
-
-
-def unschedulable_request(
-    cluster: str, resource: Resource, key: ObjectKey, threshold_seconds: float
-) -> pb.UnschedulableRequest:
-    reference = pb.ObjectReference(
-        api_version=resource.api_version, kind=resource.kind, namespace=key.namespace, name=key.name
-    )
-    return pb.UnschedulableRequest(
-        cluster=cluster,
-        resource=reference,
-        threshold_nanoseconds=round(threshold_seconds * _NANOSECONDS),
-    )
 
 
 def requirements_of(
@@ -107,11 +91,7 @@ def requirements_of(
     )
 
 
-def threshold_seconds_of(request: pb.UnschedulableRequest) -> float:
-    return request.threshold_nanoseconds / _NANOSECONDS
-
-
-def _requirements(pod_set: PodSet) -> dict[str, Any]:
+def _requirement_fields(pod_set: PodSet) -> dict[str, Any]:
     requests = {
         name: pb.Quantity(string=from_milli(amount)) for name, amount in pod_set.requests.items()
     }

@@ -1,7 +1,7 @@
 """TLS that accepts any server, which grpcio does not offer.
 
 gRPC speaks plaintext to a Unix socket in a folder that only our user can enter, and Python's own
-TLS carries that on.
+TLS relays that to the server.
 """
 
 import asyncio
@@ -22,18 +22,24 @@ _CHUNK_BYTES = 1 << 16
 
 
 @asynccontextmanager
-async def tunnel_to(target: Target, context: ssl.SSLContext) -> AsyncIterator[Path]:
-    """anyio's own Unix sockets would log errors under uvloop, so this uses asyncio's streams."""
+async def unverified_tunnel(target: Target, context: ssl.SSLContext) -> AsyncIterator[Path]:
+    """Gives the socket's path. Turns verification off in `context`, which may have our certificate.
+
+    It uses asyncio's streams, because anyio's Unix sockets log errors under uvloop.
+    """
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
 
     async def accept(tasks: TaskGroup) -> None:
         while True:
             await anyio.wait_readable(listener)
             try:
-                near, _ = listener.accept()
+                local, _ = listener.accept()
             except OSError:  # out of file descriptors, perhaps
                 await anyio.sleep(1)
             else:
-                tasks.start_soon(_relay, near, target, context)
+                tasks.start_soon(_relay, local, target, context)
 
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         path = Path(folder, "socket")
@@ -48,19 +54,19 @@ async def tunnel_to(target: Target, context: ssl.SSLContext) -> AsyncIterator[Pa
                 tasks.cancel_scope.cancel()
 
 
-async def _relay(near: socket.socket, target: Target, context: ssl.SSLContext) -> None:
-    """Any failure closes the near end, which gRPC reports and retries."""
+async def _relay(local: socket.socket, target: Target, context: ssl.SSLContext) -> None:
+    """Any failure closes the local end, which gRPC reports and retries."""
     with suppress(OSError, UnicodeError), ExitStack() as stack:
-        from_near, to_near = await asyncio.open_unix_connection(sock=near)
-        stack.callback(to_near.transport.abort)
+        from_local, to_local = await asyncio.open_unix_connection(sock=local)
+        stack.callback(to_local.transport.abort)
         with anyio.fail_after(_CONNECT_SECONDS):
-            from_far, to_far = await asyncio.open_connection(
+            from_server, to_server = await asyncio.open_connection(
                 *target.address, ssl=context, server_hostname=target.name
             )
-        stack.callback(to_far.transport.abort)
+        stack.callback(to_server.transport.abort)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_copy, from_near, to_far, tasks.cancel_scope)
-            tasks.start_soon(_copy, from_far, to_near, tasks.cancel_scope)
+            tasks.start_soon(_copy, from_local, to_server, tasks.cancel_scope)
+            tasks.start_soon(_copy, from_server, to_local, tasks.cancel_scope)
 
 
 async def _copy(

@@ -1,5 +1,5 @@
-"""Our own estimator: it watches one worker, and packs pods onto its nodes.
+"""`dispatcher estimator`: it watches one worker, and estimates how many more pods fit on its nodes.
 
-`worker` keeps a `snapshot` in step with the watches. `service` answers each request from a `fork`
-of it, which `sets` packs when there are several components. `listener` speaks gRPC.
+`watcher` keeps a `snapshot` of the nodes current. `service` answers each request from a fork of it,
+by `packing`. `listener` speaks gRPC, and `run` puts these together.
 """

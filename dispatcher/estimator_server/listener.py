@@ -1,11 +1,8 @@
-"""The server's certificate, and the authority for its clients. They follow their files."""
+"""Serves the protocol over gRPC, with TLS that follows its files."""
 
 import socket
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -30,66 +27,10 @@ from dispatcher.estimator_server.service import (
 )
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.settings.files import FileWatch
+from dispatcher.settings.files import ReloadingTls, TlsFiles
 from dispatcher.settings.values import Address
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class ServerTls:
-    certificate: Path
-    key: Path
-    client_ca: Path | None = None
-    """If set, a client must show a certificate from this authority."""
-
-    def credentials(self) -> grpc.ServerCredentials:
-        files = FileWatch(*filter(None, (self.certificate, self.key, self.client_ca)))
-        current = self._load()
-
-        def on_handshake() -> grpc.ServerCertificateConfiguration | None:
-            try:
-                return self._load() if files.changed() else None
-            except ConfigurationError as error:  # perhaps one file of the two is new so far
-                log.warning("Cannot load the new certificate; keeping the old", error=str(error))
-                return None
-
-        return grpc.dynamic_ssl_server_credentials(
-            current,
-            on_handshake,  # type: ignore[arg-type]  # the stubs forget None, for "no change"
-            require_client_authentication=bool(self.client_ca),
-        )
-
-    def _load(self) -> grpc.ServerCertificateConfiguration:
-        """gRPC would say only that it cannot listen, so the files are tried out first."""
-        trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        certificate, key = _read(self.certificate), _read(self.key)
-        try:
-            trial.load_cert_chain(self.certificate, self.key, password=b"")
-        except OSError:
-            raise ConfigurationError(
-                f"{self.certificate} and {self.key} are not a certificate and its unencrypted key, "
-                "in PEM. Correct --grpc-auth-cert-file and --grpc-auth-key-file"
-            ) from None
-        authority = _read(self.client_ca) if self.client_ca else None
-        if self.client_ca:
-            try:
-                trial.load_verify_locations(self.client_ca)
-            except OSError:
-                raise ConfigurationError(
-                    f"{self.client_ca} holds no certificate in PEM. Correct --grpc-client-ca-file"
-                ) from None
-        return grpc.ssl_server_certificate_configuration([(key, certificate)], authority)
-
-
-def _read(file: Path) -> bytes:
-    try:
-        return file.read_bytes()
-    except OSError as error:
-        raise ConfigurationError(f"cannot read {file}: {error.strerror}") from None
-
-
-# MERGED: Serves the three methods over gRPC, for as long as a block lasts.
 
 
 MAX_MESSAGE_BYTES = 2**20
@@ -109,10 +50,13 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
 
 @asynccontextmanager
 async def serving(
-    service: EstimatorService, address: Address, tls: ServerTls | None = None
+    service: EstimatorService, address: Address, tls: TlsFiles | None = None
 ) -> AsyncIterator[int]:
-    """Gives the port, which is any free one if the address has 0."""
-    credentials = tls.credentials() if tls else None
+    """Gives the port, which is any free one if the address has 0.
+
+    If `tls` has an authority, each client must show a certificate from it.
+    """
+    credentials = _credentials(tls) if tls else None
     handlers = {
         REPLICAS.name: _handler(REPLICAS, service.replicas),
         SETS.name: _handler(SETS, service.sets),
@@ -128,7 +72,7 @@ async def serving(
             port = server.add_insecure_port(target)
     except RuntimeError:
         raise ConfigurationError(
-            f"cannot listen on {address}: {_why_not(address)}. "
+            f"cannot listen on {address}: {_bind_error(address)}. "
             "Change --server-port or --bind-address"
         ) from None
     try:
@@ -137,6 +81,24 @@ async def serving(
     finally:
         with anyio.CancelScope(shield=True):
             await server.stop(_DRAIN_SECONDS)
+
+
+def _credentials(files: TlsFiles) -> grpc.ServerCredentials:
+    tls = ReloadingTls(files)
+
+    def current() -> grpc.ServerCertificateConfiguration:
+        pem = tls.current
+        pair = pem.key or b"", pem.certificate or b""  # a server's files have both
+        return grpc.ssl_server_certificate_configuration([pair], pem.authority)
+
+    def on_handshake() -> grpc.ServerCertificateConfiguration | None:
+        return current() if tls.reload() else None
+
+    return grpc.dynamic_ssl_server_credentials(
+        current(),
+        on_handshake,  # type: ignore[arg-type]  # the stubs omit None, which means no change
+        require_client_authentication=bool(files.authority),
+    )
 
 
 def _handler(
@@ -152,8 +114,8 @@ def _handler(
     return grpc.unary_unary_rpc_method_handler(handle)
 
 
-def _why_not(address: Address) -> str:
-    """gRPC does not tell."""
+def _bind_error(address: Address) -> str:
+    """gRPC does not say why it cannot listen, so this tries to bind."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     with socket.socket(family) as probe:
         try:

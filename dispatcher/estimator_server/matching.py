@@ -35,14 +35,14 @@ class NodeIndex:
         for taint in node.taints:
             _toggle(self._by_taint, taint, bit)
 
-    def matching(self, demand: PodRequirements) -> int:
+    def matching(self, pod: PodRequirements) -> int:
         nodes = self._all
-        for key, value in demand.node_selector.items():
+        for key, value in pod.node_selector.items():
             nodes &= self._labelled(key, [value])
-        if demand.node_affinity is not None:
-            terms = demand.node_affinity.get("nodeSelectorTerms") or ()
+        if pod.node_affinity is not None:
+            terms = pod.node_affinity.get("nodeSelectorTerms") or ()
             nodes &= _union(map(self._of_term, terms))
-        tolerations = {Toleration.from_json(each) for each in demand.tolerations}
+        tolerations = {Toleration.from_json(each) for each in pod.tolerations}
         return nodes & ~_union(
             tainted
             for taint, tainted in self._by_taint.items()

@@ -1,17 +1,19 @@
-"""Resources in the scheduler's units: thousandths of a CPU, and whole units of all else."""
+"""The little that is kept of a Node or a Pod.
+
+Amounts are in kube-scheduler's units: thousandths of a CPU, and whole units of everything else.
+"""
 
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache
 from typing import TypeAlias
 
-from dispatcher.kube.meta import condition_of, controller_of, labels_of, status_of
+from dispatcher.kube.meta import condition_of, controller_of, labels_of, status_of, unix_time
+from dispatcher.kube.pods import pod_requests
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import Json
 from dispatcher.kube.taints import Taint
-from dispatcher.placement.job import PodSet
 
 Amounts: TypeAlias = Mapping[str, int]
 
@@ -19,24 +21,29 @@ SLOTS = "pods"
 ONE_SLOT: Amounts = {SLOTS: 1}
 
 # Far above any real node, and low enough that the packing's products fit in 64 bits.
-_MOST, _MOST_SLOTS = 2**62, 2**20
+_MAX_AMOUNT, _MAX_SLOTS = 2**62, 2**20
 _NATIVE = ("cpu", "memory", "ephemeral-storage")
 _NATIVE_FAMILIES = ("hugepages-", "attachable-volumes-")
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
-def offered(milli: Mapping[str, int]) -> Amounts:
+def allocatable_amounts(milli: Mapping[str, int]) -> Amounts:
     """From a node's allocatable resources."""
-    amounts = {name: min(amount, _MOST) for name, amount in _scheduled(milli).items()}
-    return {**amounts, SLOTS: min(max(milli.get(SLOTS, 0) // 1000, 0), _MOST_SLOTS)}
+    amounts = {
+        name: min(amount, _MAX_AMOUNT) for name, amount in _in_scheduler_units(milli).items()
+    }
+    return {**amounts, SLOTS: min(max(milli.get(SLOTS, 0) // 1000, 0), _MAX_SLOTS)}
 
 
-def needed(milli: Mapping[str, int]) -> Amounts:
+def requested_amounts(milli: Mapping[str, int]) -> Amounts:
     """From one pod's requests. Every amount is positive, and one of them is its slot."""
-    amounts = {name: min(amount, _MOST + 1) for name, amount in _scheduled(milli).items()}
+    amounts = {
+        name: min(amount, _MAX_AMOUNT + 1) for name, amount in _in_scheduler_units(milli).items()
+    }
     return {**amounts, **ONE_SLOT}
 
 
-def _scheduled(milli: Mapping[str, int]) -> Amounts:
+def _in_scheduler_units(milli: Mapping[str, int]) -> Amounts:
     return {
         name: amount if name == "cpu" else -(-amount // 1000)
         for name, amount in milli.items()
@@ -44,18 +51,12 @@ def _scheduled(milli: Mapping[str, int]) -> Amounts:
     }
 
 
-# MERGED: The little that is kept of a Node or a Pod.
-
-
-_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-
-
 @dataclass(frozen=True, slots=True)
 class NodeInfo:
     name: str
     labels: Mapping[str, str]
     taints: frozenset[Taint]
-    """Those that keep pods off, a cordon among them."""
+    """Those that keep pods off. A cordon counts as one."""
     allocatable: Amounts
 
     @classmethod
@@ -68,7 +69,9 @@ class NodeInfo:
             node["metadata"]["name"],
             {sys.intern(key): sys.intern(value) for key, value in labels_of(node).items()},
             frozenset(taint for taint in taints if taint.forbids),
-            offered({name: to_milli(quantity) for name, quantity in allocatable.items()}),
+            allocatable_amounts(
+                {name: to_milli(quantity) for name, quantity in allocatable.items()}
+            ),
         )
 
     @property
@@ -94,16 +97,18 @@ class UnschedulablePod:
 
 
 def read_pod(pod: Json) -> BoundPod | UnschedulablePod | None:
-    """None for one that takes no room, and is stuck on no controller's behalf."""
+    """None for a pod without a node, unless it is unschedulable and has a controller."""
     if node := pod["spec"].get("nodeName"):
-        requests = PodSet("", 1, pod).requests
+        requests = pod_requests(pod["spec"])
         return BoundPod(sys.intern(node), _shared_amounts(tuple(requests.items())))
     scheduled = condition_of(pod, "PodScheduled") or {}
-    is_stuck = scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable"
-    if not (is_stuck and (controller := controller_uid_of(pod))):
+    is_unschedulable = (
+        scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable"
+    )
+    if not (is_unschedulable and (controller := controller_uid_of(pod))):
         return None
     since = scheduled.get("lastTransitionTime")
-    return UnschedulablePod(controller, datetime.fromisoformat(since).timestamp() if since else 0)
+    return UnschedulablePod(controller, unix_time(since) if since else 0)
 
 
 def controller_uid_of(obj: Json) -> str | None:
@@ -113,4 +118,4 @@ def controller_uid_of(obj: Json) -> str | None:
 @lru_cache(maxsize=4096)
 def _shared_amounts(requests: tuple[tuple[str, int], ...]) -> Amounts:
     """Many pods have the same shape."""
-    return needed(dict(requests))
+    return requested_amounts(dict(requests))

@@ -1,7 +1,8 @@
-"""What is free on the nodes, supposing that some more pods were there.
+"""Packs pods onto the nodes, and counts how many times several components fit together.
 
-A fork never changes. Placing pods gives a new one, which shares the columns that they do not touch,
-so to revert is to go on with the old one.
+Sets are placed one after another, first fit, until one fails. That takes a few steps for each node,
+which is too many for thousands of large nodes. So the steps are limited, and the room that is left
+after them is packed in bulk. Either way, the answer is the size of a packing that exists.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,8 +16,10 @@ from numpy.typing import NDArray
 from dispatcher.estimator_server.objects import SLOTS, Amounts
 
 Column: TypeAlias = NDArray[np.int64]
-Layout: TypeAlias = Callable[[Column, int], Column]
+Distribution: TypeAlias = Callable[[Column, int], Column]
 """From the room on each node and a number of pods, how many go to each."""
+
+MAX_STEPS = 2000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,7 +28,7 @@ class SchedulableComponent:
 
     amounts: Amounts
     rows: Column
-    """Of the nodes that they may go to, in the order in which those are tried."""
+    """The rows of the nodes that they may go to, in the order to try."""
     replicas: int
 
 
@@ -44,6 +47,11 @@ def spread(room: Column, pods: int) -> Column:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Fork:
+    """What would be free on the nodes if some more pods were there. It never changes.
+
+    Placing pods gives a new fork, which shares the columns that they do not touch.
+    """
+
     columns: Mapping[str, Column]
     """By resource. Each has a row for each node."""
 
@@ -67,26 +75,20 @@ class Fork:
         return Fork({**self.columns, **left})
 
     def with_sets(
-        self, components: Iterable[SchedulableComponent], sets: int = 1, layout: Layout = first_fit
+        self,
+        components: Iterable[SchedulableComponent],
+        sets: int = 1,
+        distribute: Distribution = first_fit,
     ) -> tuple["Fork", bool]:
         """Places one component after another until a pod finds no room. Tells whether all did."""
         fork = self
         for component in components:
             pods = component.replicas * sets
-            counts = layout(fork.room(component), pods)
+            counts = distribute(fork.room(component), pods)
             fork = fork.with_pods(component, counts)
             if counts.sum() < pods:
                 return fork, False
         return fork, True
-
-
-# MERGED: How many times several components fit together.
-# MERGED: Sets are placed one after another, first fit, until one fails. That takes a few steps for each node,
-# MERGED: too many for thousands of roomy nodes. So the steps are limited, and what room is left after them is
-# MERGED: packed in bulk. Either way, the answer is the size of a packing that exists.
-
-
-MAX_STEPS = 2000
 
 
 class _OutOfRoom(Exception):
@@ -134,7 +136,7 @@ def _count_in_bulk(fork: Fork, components: Sequence[SchedulableComponent]) -> in
 
 
 class _Cursor:
-    """A component's way through its nodes. Room only shrinks, so it never has to look back."""
+    """A component's position among its nodes. Room only shrinks, so it never has to look back."""
 
     def __init__(
         self, fork: Fork, component: SchedulableComponent, free: Mapping[str, list[int]]

@@ -9,7 +9,7 @@ import structlog
 from anyio import to_thread
 from anyio.abc import TaskStatus
 
-from dispatcher.estimator_server.listener import ServerTls, serving
+from dispatcher.estimator_server.listener import serving
 from dispatcher.estimator_server.service import EstimatorService
 from dispatcher.estimator_server.watcher import NodeWatcher
 from dispatcher.kube.client import Client
@@ -19,6 +19,7 @@ from dispatcher.kube.informer import Informer
 from dispatcher.listener import listening
 from dispatcher.serve.monitoring import probes_app
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.files import TlsFiles
 from dispatcher.settings.values import Address
 
 log = structlog.get_logger()
@@ -29,7 +30,7 @@ REREAD_SECONDS = 5.0
 async def follow_kubeconfig(
     find: Callable[[], RestConfig], serve: Callable[[RestConfig], Coroutine[Any, Any, None]]
 ) -> None:
-    """Serves afresh whenever the worker's credentials or its authority are replaced."""
+    """Restarts `serve` whenever the worker's credentials or its authority change."""
     rest_config = find()
     while True:
         async with anyio.create_task_group() as tasks:
@@ -40,7 +41,7 @@ async def follow_kubeconfig(
 
 
 async def _next_rest_config(find: Callable[[], RestConfig], current: RestConfig) -> RestConfig:
-    """Never another server: after `kubectl config use-context`, that would be another cluster."""
+    """Ignores a change of server, as by `kubectl config use-context`: it is another cluster."""
     while True:
         await anyio.sleep(REREAD_SECONDS)
         with suppress(BadCredentials):  # it may be half written, and the old one may still work
@@ -54,25 +55,25 @@ async def run_estimator(
     rest_config: RestConfig,
     address: Address,
     *,
-    tls: ServerTls | None = None,
+    tls: TlsFiles | None = None,
     probes: Address | None = None,
     task_status: TaskStatus[int] = anyio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Listens at once, and has started, with its port, when it can give estimates."""
-    worker = NodeWatcher()
+    """Listens at once. Reports its port through `task_status` once it can give estimates."""
+    watcher = NodeWatcher()
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(rest_config))
         if probes:
-            app = probes_app(lambda: not worker.trouble, of="worker")
+            app = probes_app(lambda: not watcher.unready_reason, of="worker")
             remedy = 'Change --health-probe-bind-address, or set it to "0"'
             await stack.enter_async_context(listening(app, probes, remedy=remedy))
-        service = EstimatorService(cluster, worker, client)
+        service = EstimatorService(cluster, watcher, client)
         port = await stack.enter_async_context(serving(service, address, tls))
         tasks = await stack.enter_async_context(anyio.create_task_group())
-        tasks.start_soon(worker.run, client)
-        for informer in worker.informers:
+        tasks.start_soon(watcher.run, client)
+        for informer in watcher.informers:
             await _first_sync(informer, client.server)
-        log.info("Ready", cluster=cluster, port=port, tls=bool(tls), nodes=len(worker.snapshot))
+        log.info("Ready", cluster=cluster, port=port, tls=bool(tls), nodes=len(watcher.snapshot))
         task_status.started(port)
 
 

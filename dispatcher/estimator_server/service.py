@@ -1,11 +1,11 @@
-"""Why a request gets no answer. Each is named after its gRPC status."""
+"""The protocol's three methods. An estimate never awaits, so it sees one state of the worker."""
 
 import re
 import time
 from collections.abc import Sequence
 
 from dispatcher.estimator import estimator_pb2 as pb
-from dispatcher.estimator.protocol import MAX_COUNT, requirements_of, threshold_seconds_of
+from dispatcher.estimator.protocol import MAX_COUNT, requirements_of
 from dispatcher.estimator_server.objects import controller_uid_of
 from dispatcher.estimator_server.packing import Fork, SchedulableComponent, count_sets
 from dispatcher.estimator_server.snapshot import NodeSnapshot
@@ -22,9 +22,20 @@ from dispatcher.kube.resources import (
     ObjectKey,
 )
 
+MAX_COMPONENTS = 64
+MAX_ASSUMED_COMPONENTS = 1000
+MAX_RESOURCES = 32
+MAX_CONDITIONS = 256
+MAX_CPU_SECONDS = 1.0
+
+_KINDS = {
+    (each.api_version, each.kind): each for each in (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)
+}
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+
 
 class RpcError(Exception):
-    pass
+    """A request gets no answer. Each subclass is named after its gRPC status."""
 
 
 class InvalidArgument(RpcError):
@@ -39,89 +50,36 @@ class Unavailable(RpcError):
     pass
 
 
-# MERGED: From the object that a request names to the controller of its pods.
-# MERGED: These are read when they are asked about, which is seldom, and so are not watched.
-
-
-_KINDS = {
-    (each.api_version, each.kind): each for each in (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS)
-}
-_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
-
-
-async def controller_of_pods(client: Client, reference: pb.ObjectReference) -> str | None:
-    """Its UID. A Deployment's is its ReplicaSet of the present template, if there is one yet."""
-    key = ObjectKey(reference.namespace, reference.name)
-    if not all(map(_NAME.fullmatch, key)):
-        raise InvalidArgument("the resource needs a valid namespace and name")
-    resource = _KINDS.get((reference.api_version, reference.kind))
-    if not resource:
-        asked, known = f"{reference.api_version} {reference.kind}", ", ".join(map(" ".join, _KINDS))
-        raise Unimplemented(f"cannot find the pods of {asked[:100]!r}, only those of {known}")
-    owner = await client.get(resource, key)
-    return await _current_replica_set(client, owner) if resource == DEPLOYMENTS else uid_of(owner)
-
-
-async def _current_replica_set(client: Client, deployment: Json) -> str | None:
-    labels = deployment["spec"]["selector"].get("matchLabels") or {}
-    scope = Scope(ObjectKey.of(deployment).namespace, ",".join(map("=".join, labels.items())))
-    current = [
-        (each["metadata"]["creationTimestamp"], ObjectKey.of(each), uid_of(each))
-        for each in (await client.list(REPLICA_SETS, scope)).items
-        if controller_uid_of(each) == uid_of(deployment)
-        and _template_of(each) == _template_of(deployment)
-    ]
-    return min(current)[-1] if current else None
-
-
-def _template_of(owner: Json) -> Json:
-    """Less the label that tells a Deployment's ReplicaSets apart."""
-    template = owner["spec"]["template"]
-    metadata = template.get("metadata") or {}
-    labels = {**(metadata.get("labels") or {}), "pod-template-hash": ""}
-    return {**template, "metadata": {**metadata, "labels": labels}}
-
-
-# MERGED: The protocol's three questions. An estimate never awaits, so it sees one state of the worker.
-
-
-MAX_COMPONENTS = 64
-MAX_ASSUMED_COMPONENTS = 1000
-MAX_RESOURCES = 32
-MAX_CONDITIONS = 256
-MAX_CPU_SECONDS = 1.0
-
-
 class EstimatorService:
-    def __init__(self, cluster: str, worker: NodeWatcher, client: Client) -> None:
+    def __init__(self, cluster: str, watcher: NodeWatcher, client: Client) -> None:
         self._cluster = cluster
-        self._worker = worker
+        self._watcher = watcher
         self._client = client
 
     async def replicas(self, request: pb.ReplicasRequest) -> pb.ReplicasResponse:
         self._check(request.cluster)
-        return pb.ReplicasResponse(replicas=Estimation(self._worker.snapshot).replicas(request))
+        return pb.ReplicasResponse(replicas=Estimation(self._watcher.snapshot).replicas(request))
 
     async def sets(self, request: pb.SetsRequest) -> pb.SetsResponse:
         self._check(request.cluster)
-        return pb.SetsResponse(sets=Estimation(self._worker.snapshot).sets(request))
+        return pb.SetsResponse(sets=Estimation(self._watcher.snapshot).sets(request))
 
     async def unschedulable(self, request: pb.UnschedulableRequest) -> pb.UnschedulableResponse:
         self._check(request.cluster)
-        controller = await controller_of_pods(self._client, request.resource)
-        before = time.time() - max(threshold_seconds_of(request), 0)
-        pods = self._worker.count_unschedulable(controller, before=before) if controller else 0
+        controller = await _controller_of_pods(self._client, request.resource)
+        before = time.time() - max(request.threshold_nanoseconds / 1e9, 0)
+        pods = self._watcher.count_unschedulable(controller, before=before) if controller else 0
         return pb.UnschedulableResponse(replicas=pods)
 
     def _check(self, cluster: str) -> None:
         if cluster != self._cluster:
             raise InvalidArgument(f"this estimator serves {self._cluster!r}, not {cluster[:253]!r}")
-        if trouble := self._worker.trouble:
-            raise Unavailable(trouble)
+        if reason := self._watcher.unready_reason:
+            raise Unavailable(reason)
 
 
 class Estimation:
-    """The work for one request. All others wait for it, so it is held to limits."""
+    """The work for one request. It blocks all others, so its size and CPU time are limited."""
 
     def __init__(self, snapshot: NodeSnapshot) -> None:
         self._snapshot = snapshot
@@ -161,12 +119,12 @@ class Estimation:
         _limit(len(resources), MAX_RESOURCES, "resources for a pod")
         _limit(_conditions_in(requirements.node_claim), MAX_CONDITIONS, "node conditions for a pod")
         try:
-            demand = requirements_of(requirements)
+            pod = requirements_of(requirements)
         except BadQuantity as error:
             raise InvalidArgument(str(error)) from None
-        if any(amount < 0 for amount in demand.requests.values()):
+        if any(amount < 0 for amount in pod.requests.values()):
             raise InvalidArgument("a pod's requests must not be negative")
-        return self._snapshot.component(demand, replicas)
+        return self._snapshot.component(pod, replicas)
 
 
 def _conditions_in(claim: pb.NodeClaim) -> int:
@@ -178,3 +136,39 @@ def _conditions_in(claim: pb.NodeClaim) -> int:
 def _limit(count: int, most: int, what: str) -> None:
     if count > most:
         raise InvalidArgument(f"there may be at most {most} {what}, and the request has {count}")
+
+
+async def _controller_of_pods(client: Client, reference: pb.ObjectReference) -> str | None:
+    """The UID of the object or, for a Deployment, of its current ReplicaSet if it has one yet.
+
+    Such requests are rare, so these objects are read each time and are not watched.
+    """
+    key = ObjectKey(reference.namespace, reference.name)
+    if not all(map(_NAME.fullmatch, key)):
+        raise InvalidArgument("the resource needs a valid namespace and name")
+    resource = _KINDS.get((reference.api_version, reference.kind))
+    if not resource:
+        asked, known = f"{reference.api_version} {reference.kind}", ", ".join(map(" ".join, _KINDS))
+        raise Unimplemented(f"cannot find the pods of {asked[:100]!r}, only those of {known}")
+    owner = await client.get(resource, key)
+    return await _current_replica_set(client, owner) if resource == DEPLOYMENTS else uid_of(owner)
+
+
+async def _current_replica_set(client: Client, deployment: Json) -> str | None:
+    labels = deployment["spec"]["selector"].get("matchLabels") or {}
+    scope = Scope(ObjectKey.of(deployment).namespace, ",".join(map("=".join, labels.items())))
+    current = [
+        (each["metadata"]["creationTimestamp"], ObjectKey.of(each), uid_of(each))
+        for each in (await client.list(REPLICA_SETS, scope)).items
+        if controller_uid_of(each) == uid_of(deployment)
+        and _template_of(each) == _template_of(deployment)
+    ]
+    return min(current)[-1] if current else None
+
+
+def _template_of(owner: Json) -> Json:
+    """Ignores the label that tells a Deployment's ReplicaSets apart."""
+    template = owner["spec"]["template"]
+    metadata = template.get("metadata") or {}
+    labels = {**(metadata.get("labels") or {}), "pod-template-hash": ""}
+    return {**template, "metadata": {**metadata, "labels": labels}}

@@ -7,7 +7,13 @@ import numpy as np
 
 from dispatcher.estimator.protocol import PodRequirements
 from dispatcher.estimator_server.matching import NodeIndex
-from dispatcher.estimator_server.objects import SLOTS, Amounts, BoundPod, NodeInfo, needed
+from dispatcher.estimator_server.objects import (
+    SLOTS,
+    Amounts,
+    BoundPod,
+    NodeInfo,
+    requested_amounts,
+)
 from dispatcher.estimator_server.packing import Column, Fork, SchedulableComponent
 
 _GROWTH = 256  # rows, and a multiple of the bits in a byte
@@ -28,22 +34,22 @@ class NodeSnapshot:
         return len(self._nodes)
 
     def fork(self) -> Fork:
-        """Copies nothing, so it holds only until the next event."""
+        """Copies nothing, so it is valid only until the next event."""
         return Fork(self._free)
 
-    def component(self, demand: PodRequirements, replicas: int = 1) -> SchedulableComponent:
+    def component(self, pod: PodRequirements, replicas: int = 1) -> SchedulableComponent:
         if self._order is None:
             self._order = self._rows_in_order()
-        nodes = self._index.matching(demand).to_bytes(self._height // 8, "little")
+        nodes = self._index.matching(pod).to_bytes(self._height // 8, "little")
         matches = np.unpackbits(np.frombuffer(nodes, np.uint8), bitorder="little").view(np.bool_)
         return SchedulableComponent(
-            needed(demand.requests), self._order[matches[self._order]], replicas
+            requested_amounts(pod.requests), self._order[matches[self._order]], replicas
         )
 
     def put_node(self, node: NodeInfo) -> None:
         if self._nodes.get(node.name) == node:
             return
-        row = self._vacate(node.name) if node.name in self._nodes else self._spare_row()
+        row = self._clear_row(node.name) if node.name in self._nodes else self._spare_row()
         self._nodes[node.name], self._rows[node.name] = node, row
         self._index.toggle(node, row)
         for resource in node.allocatable.keys() - self._free.keys():
@@ -54,7 +60,7 @@ class NodeSnapshot:
 
     def remove_node(self, name: str) -> None:
         if name in self._nodes:
-            self._spare_rows.append(self._vacate(name))
+            self._spare_rows.append(self._clear_row(name))
             del self._zones[name]
             self._order = None
 
@@ -78,7 +84,7 @@ class NodeSnapshot:
             for resource in resources.keys() & node.allocatable.keys():
                 self._free[resource][row] = max(node.allocatable[resource] - used[resource], 0)
 
-    def _vacate(self, name: str) -> int:
+    def _clear_row(self, name: str) -> int:
         node, row = self._nodes.pop(name), self._rows.pop(name)
         self._index.toggle(node, row)
         for resource in node.allocatable:
@@ -92,9 +98,9 @@ class NodeSnapshot:
         return self._spare_rows.pop()
 
     def _rows_in_order(self) -> Column:
-        """By name, with the zones taking turns: the order of a scheduler that has just started."""
+        """By name, round-robin across zones: the order of a scheduler that has just started."""
         by_zone = defaultdict(list)
         for name in sorted(self._zones):
             by_zone[self._zones[name]].append(self._rows[name])
-        turns = zip_longest(*by_zone.values())
-        return np.array([row for turn in turns for row in turn if row is not None], np.int64)
+        rounds = zip_longest(*by_zone.values())
+        return np.array([row for rows in rounds for row in rows if row is not None], np.int64)

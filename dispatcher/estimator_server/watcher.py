@@ -43,7 +43,7 @@ class NodeWatcher:
         self.pods.cache.changed.connect(self._pod_changed)
 
     @property
-    def trouble(self) -> str | None:
+    def unready_reason(self) -> str | None:
         """Why the snapshot cannot be trusted now."""
         for informer in self.informers:
             if informer.error:
@@ -61,9 +61,9 @@ class NodeWatcher:
         async with anyio.create_task_group() as tasks:
             for informer in self.informers:
                 tasks.start_soon(informer.run, client)
-            await self._keep_in_touch(client)
+            await self._heartbeat(client)
 
-    async def _keep_in_touch(self, client: Client) -> None:
+    async def _heartbeat(self, client: Client) -> None:
         """A watch that has gone silent looks like a quiet cluster for minutes."""
         reported = None
         while True:
@@ -73,8 +73,8 @@ class NodeWatcher:
                 self._heartbeat_error = None
             except KubeError as error:
                 self._heartbeat_error = error
-            if self.trouble != reported:
-                if reported := self.trouble:
+            if self.unready_reason != reported:
+                if reported := self.unready_reason:
                     log.warning("Giving no estimates", cause=reported)
                 else:
                     log.info("Giving estimates")
@@ -104,12 +104,12 @@ class NodeWatcher:
 
 def _trim_node(node: Json) -> Json:
     """One that cannot be read takes no pods."""
-    return _trimmed(node, _try_to(NodeInfo.from_json, node))
+    return _trimmed(node, _read_or_warn(NodeInfo.from_json, node))
 
 
 def _trim_pod(pod: Json) -> Json:
     """One whose requests cannot be read still takes a slot."""
-    return _trimmed(pod, _try_to(read_pod, pod) or _try_to(_slot_of, pod))
+    return _trimmed(pod, _read_or_warn(read_pod, pod) or _read_or_warn(_slot_of, pod))
 
 
 def _slot_of(pod: Json) -> BoundPod | None:
@@ -117,7 +117,7 @@ def _slot_of(pod: Json) -> BoundPod | None:
     return BoundPod(sys.intern(node), ONE_SLOT) if node else None
 
 
-def _try_to(read: Callable[[Json], T], obj: Json) -> T | None:
+def _read_or_warn(read: Callable[[Json], T], obj: Json) -> T | None:
     try:
         return read(obj)
     except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -14,7 +14,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, STATEFUL_SETS, ObjectKey
 from dispatcher.sandbox.manifests import RUN_SECONDS
 from dispatcher.sandbox.resources import new
-from tests.support.asking import ask, refusal_of
+from tests.support.asking import ask, refusal_of, unschedulable_request
 from tests.support.dispatchers import Command
 from tests.support.link import Link
 from tests.support.nodes import estimator_of, leave_unschedulable, machines, node, pod, pod_owner
@@ -98,9 +98,7 @@ async def test_unschedulable_pods_are_counted_for_their_owner(cluster, namespace
 
     def stuck(kind, threshold, name=None):
         key = ObjectKey(namespace, name or kind.plural)
-        return ask(
-            port, UNSCHEDULABLE, protocol.unschedulable_request("oslo", kind, key, threshold)
-        )
+        return ask(port, UNSCHEDULABLE, unschedulable_request("oslo", kind, key, threshold))
 
     for kind, owner in owners.items():
         await leave_unschedulable(cluster.client, owner, 3600, 60)
@@ -130,7 +128,7 @@ async def test_the_command_serves_with_the_least_rights_and_stops_cleanly(
 ):
     await hold(machines(cluster, node("a")))
     probes = f"127.0.0.1:{sandbox.reserve_port()}"
-    about_a_job = protocol.unschedulable_request("oslo", JOBS, ObjectKey(namespace, "job"), 0)
+    about_a_job = unschedulable_request("oslo", JOBS, ObjectKey(namespace, "job"), 0)
 
     async with await start_command(cluster, namespace, tmp_path, TO_WATCH, probes) as command:
         await command.says("Ready")

@@ -2,6 +2,8 @@
 
 Karmada's listens on every interface. So these tests run only where there is none but loopback, and
 anywhere else the first of them runs the file again, in a network namespace of its own.
+
+A build of Karmada 1.18 whose Kubernetes types lack their `ProtoMessage` methods panics.
 """
 
 import os
@@ -18,12 +20,12 @@ import trustme
 from dispatcher.estimator import protocol
 from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
-from dispatcher.estimator.protocol import REPLICAS, SETS
+from dispatcher.estimator.protocol import REPLICAS, SETS, UNSCHEDULABLE
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, ObjectKey
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.configuration import EstimatorSettings
-from tests.support.asking import ask, only_generation, refusal_of, write_tls
+from tests.support.asking import ask, only_generation, refusal_of, unschedulable_request, write_tls
 from tests.support.dispatchers import Command
 from tests.support.estimators import external_service
 from tests.support.nodes import (
@@ -66,7 +68,9 @@ class Server:
         self.port = port
         self.replicas = partial(client.replicas, "oslo", "ns")
         self.sets = partial(client.sets, "oslo", "ns")
-        self.unschedulable = partial(client.unschedulable, "oslo")
+
+    def unschedulable(self, resource, key, seconds):
+        return ask(self.port, UNSCHEDULABLE, unschedulable_request("oslo", resource, key, seconds))
 
 
 @asynccontextmanager
@@ -91,7 +95,7 @@ async def karmada_of(cluster, port, tls):
     }
     if tls:
         flags["grpc-auth-cert-file"], flags["grpc-auth-key-file"] = tls.certificate, tls.key
-        flags["grpc-client-ca-file"] = tls.client_ca
+        flags["grpc-client-ca-file"] = tls.authority
     arguments = (f"--{name}={value}" for name, value in flags.items())
     # It tries nodes in the order in which it met them, which only a plain list makes repeatable.
     env = {**os.environ, "KUBE_FEATURE_WatchListClient": "false"}
@@ -189,8 +193,7 @@ async def test_both_count_a_deployments_unschedulable_pods_and_only_ours_a_jobs(
         await eventually(partial(stuck, 30), lambda pods: pods == 2)
         assert [await stuck(seconds) for seconds in (-5, 1800, 7200)] == [2, 1, 0]
     assert await ours.unschedulable(JOBS, ObjectKey.of(job), 30) == 2
-    with pytest.raises(NoEstimate):
-        await theirs.unschedulable(JOBS, ObjectKey.of(job), 30)
+    assert "UNKNOWN" in await refusal_of(theirs.unschedulable(JOBS, ObjectKey.of(job), 30))
 
     patch = {"spec": {"template": {"spec": {"hostname": "new"}}}}
     await cluster.client.patch(DEPLOYMENTS, ObjectKey.of(deployment), patch)
@@ -202,11 +205,11 @@ async def test_both_count_a_deployments_unschedulable_pods_and_only_ours_a_jobs(
 @isolated
 async def test_both_demand_the_clients_certificate(both, tmp_path):
     tls = write_tls(tmp_path, trustme.CA())
-    files = {"ca_file": tls.client_ca, "cert_file": tls.certificate, "key_file": tls.key}
+    files = {"ca_file": tls.authority, "cert_file": tls.certificate, "key_file": tls.key}
 
     for server in await both(node("a"), tls=tls, **files):
         assert await server.replicas(pod_set({"cpu": "1"})) == 8
-        async with client_for(server.port, ca_file=tls.client_ca) as anonymous:
+        async with client_for(server.port, ca_file=tls.authority) as anonymous:
             with pytest.raises(NoEstimate):
                 await anonymous.replicas(ANYWHERE)
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from dispatcher.estimator import estimator_pb2 as pb
 from dispatcher.estimator.grpc_setup import grpc
-from dispatcher.estimator_server.listener import ServerTls
+from dispatcher.settings.files import TlsFiles
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
@@ -29,6 +30,16 @@ async def refusal_of(asking):
     return f"{raised.value.code().name}: {raised.value.details()}"
 
 
+def unschedulable_request(cluster, resource, key, threshold_seconds):
+    """What Karmada's descheduler sends."""
+    reference = pb.ObjectReference(
+        api_version=resource.api_version, kind=resource.kind, namespace=key.namespace, name=key.name
+    )
+    return pb.UnschedulableRequest(
+        cluster=cluster, resource=reference, threshold_nanoseconds=threshold_seconds * 10**9
+    )
+
+
 def only_generation(generation, request):
     """A copy with only the "old" fields, or only the "new"."""
     copy = type(request).FromString(request.SerializeToString())
@@ -42,9 +53,11 @@ def only_generation(generation, request):
 
 def write_tls(folder, authority):
     """Files for loopback from a trustme authority, which is the clients' too."""
-    files = ServerTls(folder / "tls.crt", folder / "tls.key", folder / "ca.crt")
+    files = TlsFiles(
+        folder / "tls.crt", folder / "tls.key", folder / "ca.crt", certificate_setting=""
+    )
     issued = authority.issue_cert("127.0.0.1")
     issued.cert_chain_pems[0].write_to_path(files.certificate)
     issued.private_key_pem.write_to_path(files.key)
-    authority.cert_pem.write_to_path(files.client_ca)
+    authority.cert_pem.write_to_path(files.authority)
     return files

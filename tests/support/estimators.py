@@ -17,22 +17,18 @@ from dispatcher.sandbox.resources import new
 from dispatcher.settings.configuration import EstimatorSettings
 
 LOOPBACK = "127.0.0.1"
-_METHODS = {
-    "replicas": protocol.REPLICAS,
-    "sets": protocol.SETS,
-    "unschedulable": protocol.UNSCHEDULABLE,
-}
+_METHODS = {"replicas": protocol.REPLICAS, "sets": protocol.SETS}
 
 
 class ScriptedEstimator:
     """Set its attributes at any time.
 
-    `replicas`, `sets` and `unschedulable` are each a number, a function of the request, or the
-    name of a status to fail with, such as "UNIMPLEMENTED". `failure` is such a name for all three.
+    `replicas` and `sets` are each a number, a function of the request, or the name of a status to
+    fail with, such as "UNIMPLEMENTED". `failure` is such a name for both.
     """
 
-    def __init__(self, *, replicas=0, sets=0, unschedulable=0, failure=None, delay=0):
-        self.replicas, self.sets, self.unschedulable = replicas, sets, unschedulable
+    def __init__(self, *, replicas=0, sets=0, failure=None, delay=0):
+        self.replicas, self.sets = replicas, sets
         self.failure = failure
         self.delay = delay
         self.gate = None
@@ -47,11 +43,11 @@ class ScriptedEstimator:
         estimator = cls(**script)
         handlers = {
             method.name: grpc.unary_unary_rpc_method_handler(
-                partial(estimator._answer, question),
+                partial(estimator._answer, method_name),
                 method.request.FromString,
                 method.response.SerializeToString,
             )
-            for question, method in _METHODS.items()
+            for method_name, method in _METHODS.items()
         }
         server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(protocol.SERVICE, handlers)]
@@ -67,18 +63,18 @@ class ScriptedEstimator:
             with anyio.CancelScope(shield=True):
                 await server.stop(None)
 
-    async def _answer(self, question, request, context):
+    async def _answer(self, method_name, request, context):
         self.requests.append(request)
         self.peers.append(context.peer())
         await anyio.sleep(self.delay)
         if self.gate:
             await self.gate.wait()
-        answer = self.failure or getattr(self, question)
+        answer = self.failure or getattr(self, method_name)
         if callable(answer):
             answer = answer(request)
         if isinstance(answer, str):
             await context.abort(grpc.StatusCode[answer], "as scripted")
-        response = _METHODS[question].response
+        response = _METHODS[method_name].response
         return response(**{response.DESCRIPTOR.fields[0].name: answer})
 
 

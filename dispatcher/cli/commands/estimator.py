@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import structlog
 import typer
@@ -10,11 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from dispatcher.cli import flags
 from dispatcher.cli.runner import run_until_signalled
+from dispatcher.settings.files import TlsFiles
 from dispatcher.settings.values import Address, BindAddress
 from dispatcher.telemetry.logs import configure_logging
-
-if TYPE_CHECKING:
-    from dispatcher.estimator_server.listener import ServerTls
 
 log = structlog.get_logger()
 
@@ -71,11 +69,15 @@ def estimator(
         log.info("Stopped", signal=stopped_by.name)
 
 
-def _tls(certificate: Path | None, key: Path | None, client_ca: Path | None) -> "ServerTls | None":
-    from dispatcher.estimator_server.listener import ServerTls
-
+def _tls(certificate: Path | None, key: Path | None, client_ca: Path | None) -> TlsFiles | None:
     if certificate and key:
-        return ServerTls(certificate, key, client_ca)
+        return TlsFiles(
+            certificate,
+            key,
+            client_ca,
+            certificate_setting="--grpc-auth-cert-file and --grpc-auth-key-file",
+            authority_setting="--grpc-client-ca-file",
+        )
     if certificate or key or client_ca:
         raise typer.BadParameter("TLS needs both --grpc-auth-cert-file and --grpc-auth-key-file")
     return None

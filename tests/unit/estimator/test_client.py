@@ -19,7 +19,6 @@ from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
 from dispatcher.estimator.grpc_setup import grpc
 from dispatcher.kube.cache import Cache
-from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.placement.job import PodSet
 from dispatcher.settings.configuration import EstimatorSettings
 from tests.support.estimators import LOOPBACK, ScriptedEstimator, external_service
@@ -55,35 +54,42 @@ def ask(estimators, cluster="a"):
     return outcome(estimators.replicas(cluster, "team", POD))
 
 
-async def test_each_question_reaches_its_method_whatever_the_proxy_variables_say(monkeypatch):
+async def test_each_call_reaches_its_method_whatever_the_proxy_variables_say(monkeypatch):
     with socket.socket() as deaf:
         deaf.bind((LOOPBACK, 0))
         for name in "grpc_proxy", "https_proxy", "http_proxy":
             monkeypatch.setenv(name, f"http://{LOOPBACK}:{deaf.getsockname()[1]}")
         for name in "no_grpc_proxy", "no_proxy":
             monkeypatch.delenv(name, raising=False)
-        script = ScriptedEstimator.start(replicas=7, sets=3, unschedulable=1)
+        script = ScriptedEstimator.start(replicas=7, sets=3)
         async with script as server, client_of(server) as estimators:
             assert await estimators.replicas("a", "team", POD) == 7
             assert await estimators.sets("a", "team", [POD]) == 3
-            assert await estimators.unschedulable("a", JOBS, ObjectKey("team", "train"), 1.5) == 1
 
-    replicas, sets, stuck = server.requests
+    replicas, sets = server.requests
     assert (replicas.cluster, replicas.requirements.namespace) == ("a", "team")
     assert [each.replicas for each in sets.components] == [2]
-    assert (stuck.resource.api_version, stuck.threshold_nanoseconds) == ("batch/v1", 1_500_000_000)
     assert len(set(server.peers)) == 1
 
 
-async def test_an_old_server_is_asked_about_each_pod_set_that_has_pods():
+async def test_pod_sets_without_pods_are_not_sent():
     pod_sets = [PodSet("leader", 1, {}), PodSet("none", 0, {}), PodSet("workers", 4, {})]
-    script = ScriptedEstimator.start(replicas=9, sets="UNIMPLEMENTED")
 
-    async with script as server, client_of(server) as estimators:
+    async with ScriptedEstimator.start(sets=2) as server, client_of(server) as estimators:
         assert await estimators.sets("a", "team", pod_sets) == 2
         assert await estimators.sets("a", "team", pod_sets[1:2]) > 10**9
 
-    assert len(server.requests) == 3
+    (request,) = server.requests
+    assert [each.name for each in request.components] == ["leader", "workers"]
+
+
+async def test_a_server_that_cannot_count_sets_is_called_too_old():
+    script = ScriptedEstimator.start(replicas=9, sets="UNIMPLEMENTED")
+
+    async with script as server, client_of(server) as estimators:
+        cause = await outcome(estimators.sets("a", "team", [POD, POD]))
+
+    assert cause == "the estimator is too old: Karmada's must be 1.16 or later"
 
 
 @pytest.mark.parametrize(
@@ -236,7 +242,7 @@ async def test_skipping_verification_accepts_any_server_and_still_shows_our_cert
 @pytest.mark.parametrize(
     ("key", "content", "cause"),
     [
-        ("ca_file", None, "estimator.caFile: cannot read .*No such file"),
+        ("ca_file", None, "cannot read .*No such file.*estimator.caFile"),
         ("ca_file", "notes", "holds no certificate"),
         ("key_file", "notes", "a certificate and its own key"),
     ],

@@ -10,6 +10,7 @@ from dispatcher.estimator import estimator_pb2 as pb
 from dispatcher.estimator import protocol
 from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.placement.job import PodSet
+from tests.support.asking import unschedulable_request
 
 ROOT = Path(__file__).parents[3]
 AFFINITY = {
@@ -66,7 +67,7 @@ def test_requests_carry_both_generations():
     requests = (
         protocol.replicas_request("a", "team", POD_SET),
         protocol.sets_request("a", "team", [POD_SET]),
-        protocol.unschedulable_request("a", JOBS, ObjectKey("team", "train"), 300),
+        unschedulable_request("a", JOBS, ObjectKey("team", "train"), 300),
     )
 
     assert [each.SerializeToString(deterministic=True) for each in requests] == [

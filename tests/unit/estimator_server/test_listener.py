@@ -1,5 +1,7 @@
 """The server through gRPC: its refusals, and TLS."""
 
+from dataclasses import replace
+
 import pytest
 import trustme
 
@@ -7,13 +9,13 @@ from dispatcher.estimator import estimator_pb2 as pb
 from dispatcher.estimator import protocol
 from dispatcher.estimator.grpc_setup import grpc
 from dispatcher.estimator.protocol import REPLICAS, SETS, UNSCHEDULABLE
-from dispatcher.estimator_server.listener import ServerTls, serving
+from dispatcher.estimator_server.listener import serving
 from dispatcher.estimator_server.service import EstimatorService
 from dispatcher.estimator_server.watcher import NodeWatcher
 from dispatcher.kube.resources import JOBS, NODES, ObjectKey
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.values import Address
-from tests.support.asking import ask, only_generation, refusal_of, write_tls
+from tests.support.asking import ask, only_generation, refusal_of, unschedulable_request, write_tls
 from tests.support.nodes import node
 from tests.support.seeded_fleets import FedWorker, pod_set
 
@@ -84,11 +86,11 @@ REFUSED = {
     "RESOURCE_EXHAUSTED": (REPLICAS, one_pod(namespace="n" * 2**20)),
     "INVALID_ARGUMENT: the resource needs a valid namespace and name": (
         UNSCHEDULABLE,
-        protocol.unschedulable_request("oslo", JOBS, ObjectKey("ns", ""), 0),
+        unschedulable_request("oslo", JOBS, ObjectKey("ns", ""), 0),
     ),
     "UNIMPLEMENTED: cannot find the pods of 'v1 Node', only those of apps/v1 Deployment": (
         UNSCHEDULABLE,
-        protocol.unschedulable_request("oslo", NODES, ObjectKey("ns", "a"), 0),
+        unschedulable_request("oslo", NODES, ObjectKey("ns", "a"), 0),
     ),
 }
 
@@ -135,21 +137,23 @@ async def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path)
     def trusting(authority):
         return grpc.ssl_channel_credentials(authority.cert_pem.bytes())
 
-    async with serve(tls=ServerTls(files.certificate, files.key)) as port:
+    async with serve(tls=replace(files, authority=None)) as port:
         files.key.write_text("half written")
         assert await ask(port, REPLICAS, ONE_CPU, trusting(first)) == 8
         write_tls(tmp_path, second)
         assert await ask(port, REPLICAS, ONE_CPU, trusting(second)) == 8
 
 
-@pytest.mark.parametrize("file", ["certificate", "key", "client_ca"])
-def test_a_bad_tls_file_is_named(tmp_path, file):
+@pytest.mark.parametrize("file", ["certificate", "key", "authority"])
+async def test_a_bad_tls_file_is_named(tmp_path, file):
     tls = write_tls(tmp_path, trustme.CA())
     path = getattr(tls, file)
 
     path.write_text("not PEM")
     with pytest.raises(ConfigurationError, match=f"{path} .* in PEM"):
-        tls.credentials()
+        async with serve(tls=tls):
+            pass
     path.unlink()
     with pytest.raises(ConfigurationError, match=f"cannot read {path}: No such file"):
-        tls.credentials()
+        async with serve(tls=tls):
+            pass
