@@ -2,6 +2,8 @@
 
 import json
 import sys
+import textwrap
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import typer
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 Format: TypeAlias = Literal["table", "json", "yaml"]
 
 _UNWRAPPED = 1 << 16
+_NARROWEST_COLUMN = 24
 
 
 def say(line: str) -> None:
@@ -37,6 +40,28 @@ def print_document(document: object, format: Format) -> None:
         json.loads(as_json), width=_UNWRAPPED, allow_unicode=as_json.isprintable()
     )
     typer.echo(as_yaml, nl=False)
+
+
+def table_lines(rows: Sequence[Sequence[str]], width: int = sys.maxsize) -> Iterator[str]:
+    """Aligned columns of plain text. Only the last column wraps."""
+    cells = [[escaped(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+    for *first, last in cells:
+        start = "".join(map(str.ljust, first, widths))
+        for line in wrap(last, max(width - len(start), _NARROWEST_COLUMN), hanging="") or [""]:
+            yield (start + line).rstrip()
+            start = " " * len(start)
+
+
+def wrap(text: str, width: int, hanging: str = "    ") -> list[str]:
+    """Names are never split, so that they can be copied."""
+    return textwrap.wrap(
+        escaped(text),
+        width,
+        subsequent_indent=hanging,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def text(content: object, style: str = "") -> "Text":

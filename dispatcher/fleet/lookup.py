@@ -86,9 +86,8 @@ class _JobSearch:
     async def workloads_by_name(self, kind_name: str) -> list[Json]:
         """For a pod group, and for a job whose kind is unknown here or hidden."""
         name = self._key.name
-        if _names_kind(kind_name, api.WORKLOADS) and (
-            named := await self._get(api.WORKLOADS, name)
-        ):
+        may_be_workload = _names_kind(kind_name, api.WORKLOADS)
+        if may_be_workload and (named := await self._get(api.WORKLOADS, name)):
             return [named]
         by_kind: dict[str, list[Json]] = {}
         with suppress(Forbidden):
@@ -148,7 +147,7 @@ def _name_of_deployment(pod: Json) -> str | None:
 
 
 def _likely_workload_names(job: Json) -> list[str]:
-    """For someone who may get a Workload, but not list them."""
+    """The names that Kueue would give it, for a user who may get Workloads but not list them."""
     marks = labels_of(job) | annotations_of(job)
     if given := marks.get(api.PREBUILT_WORKLOAD) or marks.get(api.POD_GROUP_NAME):
         return [given]

@@ -11,7 +11,7 @@ from dispatcher.app.adapters import FoundAdapter, find_adapters
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import UnknownPlural, find_plurals, helm_values
 from dispatcher.cli import flags
-from dispatcher.cli.output import note, print_document
+from dispatcher.cli.output import note, print_document, table_lines
 from dispatcher.cli.runner import on_manager
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.errors import BadCredentials
@@ -71,9 +71,9 @@ def _served_kinds(options: Options, found: Sequence[FoundAdapter]) -> "ServedKin
         return None
     kinds = [each.adapter.resource for each in found]
     served = anyio.run(find_served_kinds, rest_config, options.configuration, kinds)
-    for name, site in ("manager", served.manager), *served.workers.items():
-        if site.problem:
-            note(f"{name}: {site.problem}")
+    for name, cluster in ("manager", served.manager), *served.workers.items():
+        if cluster.problem:
+            note(f"{name}: {cluster.problem}")
     return served
 
 
@@ -82,7 +82,7 @@ def _entry(found: FoundAdapter, served: "ServedKinds | None") -> Json:
     entry: Json = {"name": found.adapter.name, "apiVersion": kind.api_version, "kind": kind.kind}
     entry["source"] = found.source
     if served:
-        workers = {name: site.serves(kind) for name, site in served.workers.items()}
+        workers = {name: cluster.serves(kind) for name, cluster in served.workers.items()}
         entry["served"] = {"manager": served.manager.serves(kind), "workers": workers}
     return entry
 
@@ -93,8 +93,7 @@ def _table(entries: Sequence[Json]) -> Iterator[str]:
         rows[0] += ["MANAGER", "WORKERS"]
     for entry in entries:
         rows.append([entry["name"], entry["kind"], entry["source"], *_where(entry.get("served"))])
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
-    return ("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return table_lines(rows)
 
 
 def _where(served: Json | None) -> list[str]:

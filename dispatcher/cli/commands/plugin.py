@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from dispatcher.cli.output import table_lines
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.logs import configure_logging
 
@@ -105,6 +106,5 @@ def _print_ranking(ranking: "Ranking", plugin: str) -> None:
     for name, status in ranking.refusals.items():
         why = status.message if status.plugin == plugin else status.reason
         rows.append((name, "-", f"refused: {why}"))
-    width = max(len(name) for name, _, _ in rows)
-    for name, score, verdict in rows:
-        typer.echo(f"{name:<{width}}  {score:>5}  {verdict}")
+    for line in table_lines([(name, score.rjust(5), verdict) for name, score, verdict in rows]):
+        typer.echo(line)

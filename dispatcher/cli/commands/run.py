@@ -37,40 +37,6 @@ def _switch(name: str, meaning: str) -> Any:
     return _flag(f"--{name}/--no-{name}", None, meaning)
 
 
-Enabled = Annotated[
-    bool | None, _switch("enable-scheduler-estimator", "Ask estimators where a job's pods fit.")
-]
-ServiceNamespace = Annotated[
-    str | None,
-    _flag("--scheduler-estimator-service-namespace", "NAME", "The namespace of their Services."),
-]
-ServicePrefix = Annotated[
-    str | None,
-    _flag("--scheduler-estimator-service-prefix", "PREFIX", "A Service is PREFIX-CLUSTER."),
-]
-Port = Annotated[int | None, _flag("--scheduler-estimator-port", "PORT", "The Services' port.")]
-Timeout = Annotated[
-    str | None, _flag("--scheduler-estimator-timeout", "DURATION", "How long an answer may take.")
-]
-CaFile = Annotated[
-    str | None, _flag("--scheduler-estimator-ca-file", "FILE", "Use TLS, with these authorities.")
-]
-CertFile = Annotated[
-    str | None, _flag("--scheduler-estimator-cert-file", "FILE", "A client certificate.")
-]
-KeyFile = Annotated[str | None, _flag("--scheduler-estimator-key-file", "FILE", "Its key.")]
-SkipVerify = Annotated[
-    bool | None, _switch("insecure-skip-estimator-verify", "Use TLS, and accept any certificate.")
-]
-Interval = Annotated[
-    str | None, _flag("--descheduling-interval", "DURATION", "How often to look for stuck jobs.")
-]
-Threshold = Annotated[
-    str | None,
-    _flag("--unschedulable-threshold", "DURATION", "How long a pod must be unschedulable."),
-]
-
-
 def run(
     ctx: typer.Context,
     config: flags.Config = None,
@@ -82,17 +48,48 @@ def run(
     ] = False,
     log_level: flags.LogLevel = "info",
     log_format: flags.LogFormat = "auto",
-    estimator_enabled: Enabled = None,
-    estimator_service_namespace: ServiceNamespace = None,
-    estimator_service_prefix: ServicePrefix = None,
-    estimator_port: Port = None,
-    estimator_timeout: Timeout = None,
-    estimator_ca_file: CaFile = None,
-    estimator_cert_file: CertFile = None,
-    estimator_key_file: KeyFile = None,
-    estimator_insecure_skip_verify: SkipVerify = None,
-    descheduler_interval: Interval = None,
-    descheduler_unschedulable_threshold: Threshold = None,
+    estimator_enabled: Annotated[
+        bool | None, _switch("enable-scheduler-estimator", "Ask estimators where a job's pods fit.")
+    ] = None,
+    estimator_service_namespace: Annotated[
+        str | None,
+        _flag(
+            "--scheduler-estimator-service-namespace", "NAME", "The namespace of their Services."
+        ),
+    ] = None,
+    estimator_service_prefix: Annotated[
+        str | None,
+        _flag("--scheduler-estimator-service-prefix", "PREFIX", "A Service is PREFIX-CLUSTER."),
+    ] = None,
+    estimator_port: Annotated[
+        int | None, _flag("--scheduler-estimator-port", "PORT", "The Services' port.")
+    ] = None,
+    estimator_timeout: Annotated[
+        str | None,
+        _flag("--scheduler-estimator-timeout", "DURATION", "How long an answer may take."),
+    ] = None,
+    estimator_ca_file: Annotated[
+        str | None,
+        _flag("--scheduler-estimator-ca-file", "FILE", "Use TLS, with these authorities."),
+    ] = None,
+    estimator_cert_file: Annotated[
+        str | None, _flag("--scheduler-estimator-cert-file", "FILE", "A client certificate.")
+    ] = None,
+    estimator_key_file: Annotated[
+        str | None, _flag("--scheduler-estimator-key-file", "FILE", "Its key.")
+    ] = None,
+    estimator_insecure_skip_verify: Annotated[
+        bool | None,
+        _switch("insecure-skip-estimator-verify", "Use TLS, and accept any certificate."),
+    ] = None,
+    descheduler_interval: Annotated[
+        str | None,
+        _flag("--descheduling-interval", "DURATION", "How often to look for stuck jobs."),
+    ] = None,
+    descheduler_unschedulable_threshold: Annotated[
+        str | None,
+        _flag("--unschedulable-threshold", "DURATION", "How long a pod must be unschedulable."),
+    ] = None,
 ) -> None:
     """Run the dispatcher against a manager cluster.
 

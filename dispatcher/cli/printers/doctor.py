@@ -1,14 +1,12 @@
 """What `dispatcher doctor` prints for people."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from rich.text import Text
 
-from dispatcher.cli.output import console, text
-from dispatcher.telemetry.text import escaped
+from dispatcher.cli.output import console, text, wrap
 from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
 
 _LOOKS = {  # in the order of a cluster's rows
@@ -35,21 +33,14 @@ def _table(findings: Sequence[Finding], width: int) -> Iterator[Text]:
     for cluster, status, paragraphs in rows:
         lead = Text.assemble(cluster, " " * (first - len(cluster)))
         lead += Text.assemble(status, " " * (second - len(status)))
-        for paragraph in map(escaped, paragraphs):
-            # Names stay whole, so that they can be copied.
-            for line in textwrap.wrap(
-                paragraph,
-                room,
-                subsequent_indent="  ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            ):
+        for paragraph in paragraphs:
+            for line in wrap(paragraph, room, hanging="  "):
                 yield lead + line
                 lead = Text(" " * (first + second))
 
 
 def _rows(findings: Sequence[Finding]) -> Iterator[tuple[Text, Text, list[str]]]:
-    """A cluster's checks share a row if they have the same to say."""
+    """A cluster's checks share a row if their findings are the same."""
     for cluster, of_cluster in groupby(findings, key=lambda each: each.cluster):
         checks: dict[tuple[FindingStatus, str, str], list[str]] = {}
         for each in sorted(of_cluster, key=lambda each: list(_LOOKS).index(each.status)):

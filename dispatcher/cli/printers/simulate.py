@@ -2,15 +2,14 @@
 
 import shutil
 import sys
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import typer
 
+from dispatcher.cli.output import table_lines, wrap
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement import Room
-from dispatcher.telemetry.text import escaped
 from dispatcher.tools.simulate.results import (
     ClusterResult,
     JobResult,
@@ -18,11 +17,9 @@ from dispatcher.tools.simulate.results import (
     SimulatedPlacement,
 )
 
-_NARROWEST_COLUMN = 24
-
 
 def as_tables(results: Sequence[JobResult]) -> str:
-    """Lines are wrapped on a terminal, and left whole for grep. `typer.echo` drops the styles."""
+    """Only a terminal gets wrapped lines. For a pipe, `typer.echo` also drops the styles."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     lines = _comparison if results[0].compared else _report
     return "\n".join(lines(results, width))
@@ -33,7 +30,7 @@ def _report(results: Sequence[JobResult], width: int) -> Iterator[str]:
         yield from _heading(f"{_title(result)}: {_summary(result.placement)}", width)
         yield from _clusters(result.placement, width, indent="  ")
         yield ""
-    yield from _wrap(_totals([result.placement for result in results]), width)
+    yield from wrap(_totals([result.placement for result in results]), width)
 
 
 def _comparison(results: Sequence[JobResult], width: int) -> Iterator[str]:
@@ -45,10 +42,10 @@ def _comparison(results: Sequence[JobResult], width: int) -> Iterator[str]:
         if result.differs:
             yield from _heading(_title(result), width)
             for flag, placement in ("--config", result.placement), ("--compare", result.compared):
-                yield from _wrap(f"  {flag}: {_summary(placement)}", width)
+                yield from wrap(f"  {flag}: {_summary(placement)}", width)
                 yield from _clusters(placement, width, indent="    ")
             yield ""
-    yield from _table(rows, width)
+    yield from table_lines(rows, width)
     yield ""
     yield f"Jobs that fare differently: {sum(each.differs for each in results)} of {len(results)}"
 
@@ -114,37 +111,18 @@ def _clusters(placement: SimulatedPlacement, width: int, indent: str) -> Iterato
         for each in placement.clusters
     ]
     if rows:
-        yield from _table([(f"{indent}CLUSTER", "VERDICT", "ROOM", "SCORE", "WHY"), *rows], width)
+        yield from table_lines(
+            [(f"{indent}CLUSTER", "VERDICT", "ROOM", "SCORE", "WHY"), *rows], width
+        )
     for plugin, cause in placement.ignored.items():
-        yield from _wrap(f"{indent}{plugin} failed and was ignored: {cause}", width)
+        yield from wrap(f"{indent}{plugin} failed and was ignored: {cause}", width)
 
 
-def _why(standing: ClusterResult) -> str:
-    scores = ", ".join(f"{plugin}={score}" for plugin, score in standing.scores.items())
-    reason = standing.reason if standing.room in (None, Room.FULL) else ""
+def _why(cluster: ClusterResult) -> str:
+    scores = ", ".join(f"{plugin}={score}" for plugin, score in cluster.scores.items())
+    reason = cluster.reason if cluster.room in (None, Room.FULL) else ""
     return "; ".join(filter(None, (reason, scores)))
 
 
-def _table(rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
-    """Only the last column wraps."""
-    cells = [[escaped(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
-    for *first, last in cells:
-        start = "".join(map(str.ljust, first, widths))
-        for line in _wrap(last, max(width - len(start), _NARROWEST_COLUMN), hanging="") or [""]:
-            yield (start + line).rstrip()
-            start = " " * len(start)
-
-
 def _heading(text: str, width: int) -> Iterator[str]:
-    return (typer.style(line, bold=True) for line in _wrap(text, width))
-
-
-def _wrap(text: str, width: int, hanging: str = "    ") -> list[str]:
-    return textwrap.wrap(
-        escaped(text),
-        width,
-        subsequent_indent=hanging,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return (typer.style(line, bold=True) for line in wrap(text, width))

@@ -82,10 +82,8 @@ def evictions_of(workload: Workload) -> dict[str, int]:
 
 
 def _from_conditions(workload: Workload) -> Iterator[HistoryEntry]:
-    queue = workload.spec.get("queueName", "")
-    yield HistoryEntry(
-        workload.json["metadata"]["creationTimestamp"], "Created", f"Queued in {queue}"
-    )
+    created = workload.json["metadata"]["creationTimestamp"]
+    yield HistoryEntry(created, "Created", f"Queued in {workload.spec.get('queueName', '')}")
     for kind in ("QuotaReserved", "Admitted", "PodsReady", "Evicted", "Requeued", "Finished"):
         if condition := true_condition(workload.json, kind):
             message = condition["message"] or condition["reason"]
@@ -99,9 +97,8 @@ def _from_conditions(workload: Workload) -> Iterator[HistoryEntry]:
             if claim.stands:
                 yield HistoryEntry(time, "Claimed", f"Only {claim.cluster} may run it")
             else:
-                yield HistoryEntry(
-                    time, "Released", f"It no longer counts as running on {claim.cluster}"
-                )
+                message = f"It no longer counts as running on {claim.cluster}"
+                yield HistoryEntry(time, "Released", message)
 
 
 def _moves(workload: Workload) -> Iterator[HistoryEntry]:

@@ -6,10 +6,10 @@ import { amount, nameOf } from "./format.js";
 // `details` is null until they have come.
 export function drawDetails(job, details) {
   const gone = element("p", { className: "muted" }, "There is no such job any more.");
-  redraw(byId("story"), [job, details], () => (job ? story(job, details) : [gone]));
+  redraw(byId("job-details"), [job, details], () => (job ? content(job, details) : [gone]));
 }
 
-function story(job, details) {
+function content(job, details) {
   return [
     element("div", { className: "title" }, element("h3", {}, nameOf(job)), badge(job.state)),
     element("p", { className: "muted" }, `${job.kind} · ${job.namespace}`),
