@@ -124,15 +124,16 @@ def _row(job: Json, workload: Workload | None) -> JobRow:
     spec = job["spec"]
     cpus = int(spec["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"])
     worker = (workload.cluster_name if workload else None) or ""
-    message = next((check.message for check in workload.checks), "") if workload else ""
-    # Of the whole account, a running job shows the scores that won it its worker.
-    _, found, scores = (r.message if workload and (r := placement_of(workload)) else "").partition(
-        "Scores: "
-    )
-    why = found + scores if worker and found else message
-    return JobRow(
-        ObjectKey.of(job).name, cpus * spec["parallelism"], _state(job, worker), worker, why
-    )
+    name, why = ObjectKey.of(job).name, _why(workload) if workload else ""
+    return JobRow(name, cpus * spec["parallelism"], _state(job, worker), worker, why)
+
+
+def _why(workload: Workload) -> str:
+    """The scores that placed the job, or else why it waits."""
+    record = placement_of(workload)
+    if workload.cluster_name and record and record.scores:
+        return f"Scores: {', '.join(each.describe() for each in record.scores)}."
+    return next((check.message for check in workload.checks), "")
 
 
 def _state(job: Json, worker: str) -> str:

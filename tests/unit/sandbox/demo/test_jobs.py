@@ -1,20 +1,26 @@
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.kueue import names
+from dispatcher.sandbox import manifests
 from dispatcher.sandbox.demo.jobs import DemoTables
 from dispatcher.sandbox.layout import DEMO
-from tests.unit.controllers.workload.decision import objects as o
-from tests.unit.controllers.workload.decision import states as s
+from tests.support.fleet_model import RECORD, in_placement, queued, running
 
 
-def test_a_running_job_shows_the_scores_that_won_it_its_worker():
-    name = ObjectKey.of(s.NEW_JOB).name
-    container = {"resources": {"requests": {"cpu": "1"}}}
-    job = o.with_spec(s.NEW_JOB, parallelism=1, template={"spec": {"containers": [container]}})
-    account = "Nominated a (has room). Scores: a 50 (cost 50)."
-    workload = o.with_condition(s.COMMITTED, names.PLACED, message=account)
-
+def row_of(workload):
+    job = manifests.job("train", DEMO.namespace, DEMO.name)
     [row] = DemoTables(
-        [name], {ObjectKey(DEMO.namespace, name): job}, {o.WORKLOAD: workload}
+        ["train"], {ObjectKey.of(job): job}, {ObjectKey.of(workload): workload}
     ).rows()
+    return row
 
-    assert (row.worker, row.why) == ("a", "Scores: a 50 (cost 50).")
+
+def test_a_running_job_shows_the_scores_that_placed_it():
+    row = row_of(running(queued("train")))
+
+    assert row.worker == "east"
+    assert row.why.startswith("Scores: east 950 (LeastAllocated 50, cost 900), west 300 ")
+
+
+def test_a_waiting_job_shows_its_checks_message():
+    row = row_of(in_placement(queued("train"), RECORD))
+
+    assert (row.state, row.why) == ("Waiting", RECORD.message)
