@@ -10,6 +10,7 @@ import pytest
 
 from dispatcher import with_placement
 from dispatcher.cli.printers.status import print_explanation
+from dispatcher.controllers.workload import retries
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Forbidden
@@ -113,6 +114,22 @@ async def test_the_commands_show_a_running_and_a_waiting_job(make_fleet):
             await status.says("1 running, 1 succeeded")
 
 
+@pytest.fixture
+def every_message(monkeypatch):
+    """The dispatcher writes each change of a job's placement record at once."""
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
+
+
+async def shown_as_full(site):
+    """Kueue updates a ClusterQueue's status a moment after it admits a Workload."""
+    await site.wait_for(
+        api.CLUSTER_QUEUES,
+        {"metadata": {"name": site.queue}},
+        lambda queue: queue.get("status", {}).get("reservingWorkloads"),
+    )
+
+
+@pytest.mark.usefixtures("every_message")
 @pytest.mark.parametrize("on_its_nominee", [False, True])
 async def test_a_job_that_waited_on_a_full_fleet_shows_the_scores_that_placed_it(
     make_fleet, hold, on_its_nominee
@@ -122,6 +139,7 @@ async def test_a_job_that_waited_on_a_full_fleet_shows_the_scores_that_placed_it
     residents = {site: await site.submit(cpu="4", seconds=FOREVER) for site in (nominee, other)}
     for site, resident in residents.items():
         await site.wait_until_running(resident)
+        await shown_as_full(site)
     await hold(dispatching(fleet, with_placement(spill_after="5m")))
     await fleet.submit(
         "late", seconds=FOREVER, annotations={names.PREFERRED_CLUSTERS: nominee.name}
@@ -142,12 +160,13 @@ async def test_a_job_that_waited_on_a_full_fleet_shows_the_scores_that_placed_it
         assert details.scores[0].plugins["LeastAllocated"] == 75
 
 
+@pytest.mark.usefixtures("every_message")
 async def test_a_preempting_job_is_never_called_refused(make_fleet, hold):
     fleet = await make_fleet(Worker("worker1", cpu="1"))
     [site] = fleet.workers.values()
     # With no job to stop, nobody releases this Workload's quota when it is preempted.
     [victim] = await site.create(workload_for(site.job("victim"), "victim"))
-    await site.wait_for(api.WORKLOADS, victim, "Admitted")
+    await shown_as_full(site)
     await hold(dispatching(fleet))
     configuration = Configuration(namespace=fleet.secrets_namespace)
     model = await hold(watch_fleet(fleet.manager.client, configuration, fleet.namespace))
@@ -166,7 +185,7 @@ async def test_a_preempting_job_is_never_called_refused(make_fleet, hold):
     [(job, _)] = explanation.parts
     assert job.reason == "Nominated"
     assert job.message == f"It waits for other jobs to be preempted on {site.name}."
-    await site.client.delete(api.WORKLOADS, ObjectKey.of(victim))
+    await site.client.delete(api.WORKLOADS, victim)
     await explained(fleet, "urgent", "Running")
     assert "Nominated" in reasons
     assert "Refused" not in reasons

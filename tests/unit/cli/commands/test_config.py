@@ -48,7 +48,7 @@ def test_check_reads_the_estimators_tls_files(check):
     result = check(OURS + "estimator: {enabled: true, caFile: absent.crt}")
 
     assert result.exit_code == 1
-    assert "estimator.caFile: cannot read" in result.stderr
+    assert "absent.crt: No such file or directory. Check estimator.caFile" in result.stderr
 
 
 def test_check_hides_credentials(check):
@@ -68,7 +68,7 @@ def test_check_hides_credentials(check):
         ("gcInterval: 5", "a.yaml:3: gcInterval: must be a duration"),
         ("adapters: {enabled: [batch/jobs]}", "did you mean batch/job?"),
         ("webhook: {bindAddress: ':9443'}", "set webhook.certDir"),
-        ("webhook: {bindAddress: ':9443', certDir: .}", "cannot load tls.crt"),
+        ("webhook: {bindAddress: ':9443', certDir: .}", "tls.crt: No such file"),
         (SETTINGS.replace("builtin://cost", "file://absent.wasm"), "there is no such file"),
     ],
     ids=range(5),
