@@ -59,14 +59,14 @@ class Probe(Plugin):
         refuse = cluster.labels.get("refuse")
         if job.annotations.get("do") == "echo":
             return Status.unresolvable(_echo(job, cluster))
-        if refuse == "softly" and state.get("pardoned") != cluster.name:
+        if refuse == "softly" and state.get("exempt") != cluster.name:
             return Status.unschedulable(f"not {state['job']}")
         return Status.unresolvable("never") if refuse == "firmly" else None
 
     def post_filter(self, state, job, refusals):
         for name, status in refusals.items():
             if status.code is Code.UNSCHEDULABLE and status.reason.endswith(job.name):
-                state["pardoned"] = name
+                state["exempt"] = name
                 return PostFilterResult(name)
         return Status.unschedulable("")
 

@@ -35,7 +35,7 @@ def test_scores_are_in_proportion_to_the_cheapest(cost):
 
 
 @pytest.mark.parametrize("price", ["", "cheap", "-1", "NaN", "inf"])
-def test_what_is_no_price_comes_last(cost, price):
+def test_an_invalid_price_comes_last(cost, price):
     assert verdicts(cost(), priced(a=price, b="900")) == {"a": 0, "b": 100}
 
 
@@ -43,7 +43,7 @@ def test_a_fleet_without_prices_is_not_scored(cost):
     assert verdicts(cost(), fleet(a={}, b={})) == {"a": None, "b": None}
 
 
-def test_a_maximum_refuses_the_dear_and_the_unpriced(cost):
+def test_a_maximum_refuses_higher_and_missing_prices(cost):
     assert verdicts(cost(maxPrice=2), priced(a="2", b="2.01", c="")) == {
         "a": 100,
         "b": "costs more than maxPrice",

@@ -3,9 +3,9 @@
 import pytest
 from structlog.testing import capture_logs
 
+from dispatcher.kube.resources import DEVICE_CLASSES
 from dispatcher.kueue import names
 from dispatcher.placement import (
-    DEVICE_CLASSES,
     ClusterFacts,
     Code,
     CycleState,

@@ -164,48 +164,48 @@ def kube_scheduler_guest(body, *, imports=""):
       (func (export "filter") (result i32) {body} (i32.const 77)))""")
 
 
-class Misdeed(NamedTuple):
+class Fault(NamedTuple):
     body: str
     cause: str
     """A pattern that the message must match."""
 
 
-MISDEEDS = {
-    "loops": Misdeed("(loop $again (br $again))", "ran out of (fuel|time)"),
-    "loops through the host": Misdeed(
+FAULTS = {
+    "loops": Fault("(loop $again (br $again))", "ran out of (fuel|time)"),
+    "loops through the host": Fault(
         "(loop $again (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))"
         " (br $again))",
         "ran out of time",
     ),
-    "burns fuel": Misdeed(
+    "burns fuel": Fault(
         "(loop $again (memory.fill (i32.const 8192) (i32.const 0) (i32.const 16384)) (br $again))",
         "ran out of (fuel|time)",
     ),
-    "sleeps": Misdeed(
+    "sleeps": Fault(
         "(i64.store (i32.const 24) (i64.const 3600000000000))"
         "(drop (call $poll (i32.const 0) (i32.const 64) (i32.const 1) (i32.const 128)))",
         "tried to sleep",
     ),
-    "traps": Misdeed("unreachable", "trapped .*unreachable"),
-    "exits": Misdeed("(call $exit (i32.const 3))", "exited with code 3"),
-    "overflows its stack": Misdeed("(call $recurse)", "stack exhausted"),
-    "exhausts memory": Misdeed(
+    "traps": Fault("unreachable", "trapped .*unreachable"),
+    "exits": Fault("(call $exit (i32.const 3))", "exited with code 3"),
+    "overflows its stack": Fault("(call $recurse)", "stack exhausted"),
+    "exhausts memory": Fault(
         "(loop $again (br_if $again (i32.ne (memory.grow (i32.const 64)) (i32.const -1))))"
         "unreachable",
         r"with 12\d MiB of memory in use \(the limit is 128 MiB\)",
     ),
-    "returns nonsense": Misdeed("", "answered with"),
-    "passes a wild pointer": Misdeed(
+    "returns nonsense": Fault("", "answered with"),
+    "passes a wild pointer": Fault(
         "(drop (call $write (i32.const 1) (i32.const -8) (i32.const 1) (i32.const 0)))",
         "pointed outside its memory",
     ),
 }
 
 
-def misbehaving(misdeed, abi="native"):
-    """A module that starts well, and commits one of `MISDEEDS` in every `filter`."""
+def misbehaving(fault, abi="native"):
+    """A module that starts well, and causes one of `FAULTS` in every `filter`."""
     make = {"native": native_guest, "kube-scheduler": kube_scheduler_guest}[abi]
-    return make(MISDEEDS[misdeed].body)
+    return make(FAULTS[fault].body)
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ def test_absurd_numbers_are_answered_without_counting_up_to_them():
     assert sets(FedWorker()) == replicas(FedWorker(), pod_set()) == 0
 
 
-def test_what_cannot_be_read_costs_only_itself():
+def test_an_unreadable_object_does_not_affect_the_others():
     worker = FedWorker(node("a", {"pods": "5"}), node("b"))
 
     worker.see(node("b", {"cpu": "plenty"}), node("c", taints=[{}]))

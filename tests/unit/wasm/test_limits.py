@@ -18,7 +18,7 @@ from dispatcher.wasm.instance import Instance
 from dispatcher.wasm.limits import Budget
 from dispatcher.wasm.native.messages import Hook
 from tests.support import guests
-from tests.support.guests import MISDEEDS, from_wat, kube_scheduler_guest, misbehaving
+from tests.support.guests import FAULTS, from_wat, kube_scheduler_guest, misbehaving
 from tests.support.placing import NAME, fleet, job, rank, verdicts
 
 WASI = '"wasi_snapshot_preview1"'
@@ -51,10 +51,10 @@ def clock(monkeypatch):
 
 
 @pytest.mark.parametrize("abi", ["native", "kube-scheduler"])
-@pytest.mark.parametrize("misdeed", MISDEEDS)
-def test_a_misdeed_fails_the_decision_with_the_plugins_name_and_the_cause(load, abi, misdeed):
-    failure = failure_of(load(misbehaving(misdeed, abi)))
-    assert re.match(f"{NAME} failed: .*{MISDEEDS[misdeed].cause}", failure)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_fails_the_decision_with_the_plugins_name_and_the_cause(load, abi, fault):
+    failure = failure_of(load(misbehaving(fault, abi)))
+    assert re.match(f"{NAME} failed: .*{FAULTS[fault].cause}", failure)
 
 
 @pytest.mark.parametrize(
@@ -140,9 +140,9 @@ def test_an_instance_lives_until_it_traps_and_is_then_replaced(load):
 
 
 @pytest.mark.parametrize("abi", ["native", "kube-scheduler"])
-@pytest.mark.parametrize("misdeed", ["traps", "sleeps"])
-def test_a_replaced_instance_gives_its_memory_back(load, abi, misdeed):
-    guest = load(misbehaving(misdeed, abi))
+@pytest.mark.parametrize("fault", ["traps", "sleeps"])
+def test_a_replaced_instance_gives_its_memory_back(load, abi, fault):
+    guest = load(misbehaving(fault, abi))
     first = weakref.ref(guest._instance._store)
     failure_of(guest)
     failure_of(guest)

@@ -156,7 +156,7 @@ def test_unknown_sections_in_an_answer_are_skipped(load):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_nonsensical_answer_is_named(load, hook, answer, problem):
+def test_a_malformed_response_is_explained(load, hook, answer, problem):
     failure = rank(load(native_guest("", hook=hook, answer=answer)), fleet(a={})).failure
     assert failure.startswith(f"{NAME} failed: ")
     assert problem in failure

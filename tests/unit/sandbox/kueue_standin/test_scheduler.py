@@ -81,7 +81,7 @@ def test_preemption_waits_for_a_victim_that_is_leaving():
     assert schedule(queue(), [pending("high", "2", 9)], holders).preempted == []
 
 
-def test_nothing_is_preempted_in_vain():
+def test_nothing_is_preempted_unless_that_makes_room():
     holders = [holder("equal", "3", 9), holder("low", "1")]
     assert schedule(queue(), [pending("high", "2", 9)], holders).preempted == []
 

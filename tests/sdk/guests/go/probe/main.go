@@ -63,7 +63,7 @@ func (p *probe) Filter(state *CycleState, job *Job, cluster *Cluster) *Status {
 	switch refuse := cluster.Labels["refuse"]; {
 	case job.Annotations["do"] == "echo":
 		return NewStatus(UnschedulableAndUnresolvable, echo(job, cluster))
-	case refuse == "softly" && state.Read("pardoned") != cluster.Name:
+	case refuse == "softly" && state.Read("exempt") != cluster.Name:
 		return NewStatus(Unschedulable, "not "+state.Read("job").(string))
 	case refuse == "firmly":
 		return NewStatus(UnschedulableAndUnresolvable, "never")
@@ -74,7 +74,7 @@ func (p *probe) Filter(state *CycleState, job *Job, cluster *Cluster) *Status {
 func (p *probe) PostFilter(state *CycleState, job *Job, refusals []Refusal) (string, *Status) {
 	for _, each := range refusals {
 		if each.Status.Code == Unschedulable && strings.HasSuffix(each.Status.Reason, job.Name) {
-			state.Write("pardoned", each.Cluster.Name)
+			state.Write("exempt", each.Cluster.Name)
 			return each.Cluster.Name, nil
 		}
 	}

@@ -11,7 +11,7 @@ struct Probe {
 }
 
 struct JobName(String);
-struct Pardoned(String);
+struct Exempt(String);
 
 fn echo(job: &Job, cluster: &Cluster) -> String {
     let pods = &job.pod_sets[0];
@@ -100,11 +100,11 @@ impl Plugin for Probe {
     }
 
     fn filter(&mut self, state: &mut CycleState, job: &Job, cluster: &Cluster) -> Status {
-        let pardoned = state.read().is_some_and(|Pardoned(name)| *name == cluster.name);
+        let exempt = state.read().is_some_and(|Exempt(name)| *name == cluster.name);
         let JobName(name) = state.read().unwrap();
         match cluster.label("refuse") {
             _ if job.annotation("do") == Some("echo") => Status::unresolvable(echo(job, cluster)),
-            Some("softly") if !pardoned => Status::unschedulable(format!("not {name}")),
+            Some("softly") if !exempt => Status::unschedulable(format!("not {name}")),
             Some("firmly") => Status::unresolvable("never"),
             _ => Status::success(),
         }
@@ -120,7 +120,7 @@ impl Plugin for Probe {
             status.code == Code::Unschedulable && status.reason.ends_with(&job.name)
         });
         let (cluster, _) = soft.ok_or(Status::unschedulable(""))?;
-        state.write(Pardoned(cluster.name.clone()));
+        state.write(Exempt(cluster.name.clone()));
         Ok(Some(cluster.name.clone()))
     }
 
