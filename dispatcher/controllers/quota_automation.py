@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import anyio
 import structlog
@@ -29,11 +29,7 @@ from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
-from dispatcher.kueue.queues import (
-    cluster_queues_behind,
-    effective_quotas_of,
-    summed_quota,
-)
+from dispatcher.kueue.queues import cluster_queues_behind, effective_quotas_of, summed_quota
 from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.text import listed
 
@@ -51,16 +47,11 @@ _LARGEST_COUNT = to_milli("1Mi")
 
 
 @dataclass(frozen=True, slots=True)
-class QueueCaches:
-    local: Mapping[ObjectKey, Json]
-    cluster: Mapping[ObjectKey, Json]
-
-
-@dataclass(frozen=True, slots=True)
 class RouteQueues:
     """The workers of one route."""
 
-    known: Mapping[str, QueueCaches] = field(default_factory=dict)
+    known: Mapping[str, Sequence[Json]]
+    """The ClusterQueues behind the LocalQueues that lead to the manager's queue."""
     unknown: Sequence[str] = ()
     lost: Sequence[str] = ()
     """These count as having nothing."""
@@ -74,10 +65,7 @@ class QuotaUpdate:
     """What to write, if anything has to change."""
 
 
-def quota_update(
-    queue: Json, route: Route, local_queues: Collection[ObjectKey], workers: RouteQueues
-) -> QuotaUpdate:
-    """`local_queues` are those on the manager that lead to `queue`."""
+def quota_update(queue: Json, route: Route, workers: RouteQueues) -> QuotaUpdate:
     if route.problem:
         return QuotaUpdate(UNSUPPORTED, route.problem)
     if not route.automates_quota:
@@ -85,7 +73,7 @@ def quota_update(
     groups = queue["spec"].get("resourceGroups") or []
     if [len(group["flavors"]) for group in groups] != [1]:
         return QuotaUpdate(UNSUPPORTED, "The queue must have one resource group, with one flavor")
-    total, malformed = _sum_over(workers.known, local_queues)
+    total, malformed = _sum_over(workers.known)
     if uncovered := total.keys() - set(groups[0]["coveredResources"]):
         names = listed(sorted(uncovered), _SHOWN)
         return QuotaUpdate(UNSUPPORTED, f"Workers have quota that coveredResources lacks: {names}")
@@ -97,14 +85,11 @@ def quota_update(
     return QuotaUpdate(AUTOMATED, message, None if wanted == groups else wanted)
 
 
-def _sum_over(
-    workers: Mapping[str, QueueCaches], local_queues: Collection[ObjectKey]
-) -> tuple[Counter[str], list[str]]:
+def _sum_over(workers: Mapping[str, Sequence[Json]]) -> tuple[Counter[str], list[str]]:
     """Also returns the workers whose quota cannot be parsed."""
     queues: dict[str, Json] = {}  # by UID, as two MultiKueueClusters may lead to one worker
     malformed = []
-    for name, worker in workers.items():
-        found = cluster_queues_behind(worker.local, worker.cluster, local_queues)
+    for name, found in workers.items():
         try:
             summed_quota(found)
         except (BadQuantity, KeyError):
@@ -208,8 +193,7 @@ class QuotaController:
             return
         if route.automates_quota and any(map(self._fleet.is_settling, route.clusters)):
             return  # or every restart would report that its queues cannot be read
-        local_queues = [ObjectKey.of(each) for each in self._manager.local_queues_to[key.name]]
-        update = quota_update(queue, route, local_queues, self._workers_of(key, route))
+        update = quota_update(queue, route, self._workers_of(key, route))
         if update.resource_groups:
             queue = await self._write_quota(queue, update.resource_groups)
         await self._report(queue, update.reason, update.message)
@@ -218,6 +202,7 @@ class QuotaController:
         """A worker counts for as long as its jobs keep their quota on the manager."""
         known, unknown, lost = {}, [], []
         now = anyio.current_time()
+        local_queues = [ObjectKey.of(each) for each in self._manager.local_queues_to[key.name]]
         for name in route.clusters if route.automates_quota else ():
             worker = self._fleet.workers.get(name)
             outage = self._fleet.outage(name, None)
@@ -229,7 +214,7 @@ class QuotaController:
                 self._queue.add_after(key, lost_at - now)
             local, cluster = worker.facts[api.LOCAL_QUEUES], worker.facts[api.CLUSTER_QUEUES]
             if local.healthy and cluster.healthy:
-                known[name] = QueueCaches(local.cache, cluster.cache)
+                known[name] = cluster_queues_behind(local.cache, cluster.cache, local_queues)
             else:
                 unknown.append(name)
         return RouteQueues(known, unknown, lost)
@@ -242,9 +227,8 @@ class QuotaController:
         }
         written = await self._manager.client.patch(api.CLUSTER_QUEUES, key, patch)
         self._queues.record(written)
-        quota = {
-            each["name"]: each["nominalQuota"] for each in groups[0]["flavors"][0]["resources"]
-        }
+        resources = groups[0]["flavors"][0]["resources"]
+        quota = {each["name"]: each["nominalQuota"] for each in resources}
         log.info("Set a ClusterQueue's quota", name=key.name, quota=quota)
         return written
 

@@ -39,6 +39,10 @@ class PriorityQueue(Generic[Item, Order]):
         order, _, item = self._sorted[0]
         return item, order
 
+    @property
+    def first_order(self) -> Order | None:
+        return self.first()[1] if self._sorted else None
+
     def take_until(self, last: Order) -> Iterator[Item]:
         while self._sorted and self._sorted[0][0] <= last:
             item, _ = self.first()

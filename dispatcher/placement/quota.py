@@ -46,12 +46,13 @@ class Flavor:
         labels = self.node_labels
         if not labels:
             return True
-        if self.contradicts(pod_set.node_selector) or self.contradicts(pod_set.flavor_labels):
+        if self.contradicted(pod_set.node_selector) or self.contradicted(pod_set.flavor_labels):
             return False
         return not pod_set.node_terms or any(map(self._matches, pod_set.node_terms))
 
-    def contradicts(self, labels: Mapping[str, str]) -> bool:
-        return any(self.node_labels.get(key, value) != value for key, value in labels.items())
+    def contradicted(self, labels: Mapping[str, str]) -> list[str]:
+        """Those of the labels to which its nodes give another value, as `key=value`."""
+        return sorted(f"{k}={v}" for k, v in labels.items() if self.node_labels.get(k, v) != v)
 
     def _matches(self, term: Selector) -> bool:
         labels = self.node_labels

@@ -51,15 +51,11 @@ class Relocations:
                 self._snapshot.assume(other.job, other.cluster)
                 self._snapshot.expect_pods(other.job, other.cluster)
             for each in handle.rank(state, job, request.clusters, request.excluded).candidates:
-                view = self._snapshot.cluster(job, each.name)
-                if each.fit.room is Room.FREE and (
-                    not needs_estimate or is_known_to_fit(state, job, view)
-                ):
-                    break
-            else:
-                return None
-        self._found[job.key] = _Relocation(job, each.name, now + HELD_FOR)
-        return each.name
+                view, is_free = self._snapshot.cluster(job, each.name), each.fit.room is Room.FREE
+                if is_free and (not needs_estimate or is_known_to_fit(state, job, view)):
+                    self._found[job.key] = _Relocation(job, each.name, now + HELD_FOR)
+                    return each.name
+        return None
 
     def is_possible(
         self, request: Request, handle: Handle, leaving: Collection[str], *, for_certain: bool
@@ -90,6 +86,4 @@ class Relocations:
     def _surely_holds(self, cluster: str, job: Job) -> bool:
         """Counts only the quota that we can see."""
         queue = self._snapshot.cluster(job, cluster).queue
-        return queue is not None and (
-            fit(job, replace(queue, may_have_more=False)).room is not Room.NEVER
-        )
+        return queue is not None and fit(job, replace(queue, may_have_more=False)).room > Room.NEVER

@@ -137,9 +137,7 @@ class Scheduler:
             runner = self._jobs[self._active.first()[0]]
             return None if self._awaits_estimates(runner, now) else self._run_cycle(runner, now)
         if offered is None:
-            if evicted := self._evicted.first_due(now):
-                return self._evicted.check(evicted.job.key, self._handle_for(evicted), now)
-            return None
+            return self._evicted.check_next(self._handle_for, now)
         queued, offer = offered
         runner = self._jobs[queued.key]
         if self._awaits_estimates(runner, now):
@@ -163,8 +161,7 @@ class Scheduler:
         has_offers = self._unschedulable.has_offers and not self._pauses_offers()
         if self._active or self._edited_clusters or self._edited_queues or has_offers:
             return 0.0
-        timer = self._timers.first()[1] if self._timers else None
-        times = (timer, self._reservations.next_expiry, self._evicted.next_check)
+        times = (self._timers.first_order, self._reservations.next_expiry, self._evicted.next_check)
         return min((time for time in times if time is not None), default=None)
 
     def pre_bind(self, request: Request, cluster: str, now: float) -> str | None:
@@ -254,10 +251,7 @@ class Scheduler:
 
     def _run_cycle(self, runner: CycleRunner, now: float) -> Decision | None:
         queued, profile = runner.queued, runner.queued.request.profile
-        self._active.discard(queued.key)
-        self._unschedulable.discard(queued)
-        if self.estimate_cache:
-            self.estimate_cache.discard(queued.key)
+        self._dequeue(queued)
         if self._lacks_profile(queued.request):
             known = ", ".join(self._handles)
             runner.fail(f"there is no placement profile {profile}, only {known}", now)
@@ -282,12 +276,15 @@ class Scheduler:
         self._evicted.discard(key)
         runner = self._jobs.pop(key, None)
         if runner:
-            self._active.discard(key)
             self._timers.discard(key)
-            self._unschedulable.discard(runner.queued)
-            if self.estimate_cache:
-                self.estimate_cache.discard(key)
+            self._dequeue(runner.queued)
         return runner
+
+    def _dequeue(self, queued: QueuedJob) -> None:
+        self._active.discard(queued.key)
+        self._unschedulable.discard(queued)
+        if self.estimate_cache:
+            self.estimate_cache.discard(queued.key)
 
     def _note(self, cluster: str, changes: Changes) -> None:
         self._reservations.note_taken(cluster, changes.taken)

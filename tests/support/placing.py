@@ -5,13 +5,13 @@ from dispatcher.kueue import api
 from dispatcher.placement import (
     ClusterFacts,
     CycleState,
-    Handle,
     Job,
     PluginRegistry,
     PodSet,
     Snapshot,
+    build_handles,
 )
-from dispatcher.settings.placement import SchedulerConfiguration
+from dispatcher.settings.placement import PlacementSettings
 
 NAME = "Plugin"
 _NAMESPACE, _QUEUE = "team", "batch"
@@ -56,9 +56,9 @@ def handle_of(plugins, *, defaults=False):
         "enabled": [{"name": name} for name in plugins],
         "disabled": [] if defaults else [{"name": "*"}],
     }
-    configuration = {"profiles": [{"plugins": {"multiPoint": multi_point}}]}
+    settings = PlacementSettings(profiles=[{"plugins": {"multiPoint": multi_point}}])
     registry = PluginRegistry(available={name: lambda p=each: p for name, each in plugins.items()})
-    return Handle.from_configuration(SchedulerConfiguration.model_validate(configuration), registry)
+    return build_handles(settings, registry)[0]
 
 
 def rank(plugin, snapshot, the_job=None):

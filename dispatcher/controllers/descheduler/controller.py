@@ -7,6 +7,7 @@ its copy and places it again, as after any eviction.
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -90,10 +91,9 @@ class DeschedulerController:
     async def _choose(self, movable: Iterable[StuckJob]) -> list[MoveReport]:
         verdict = MoveOutcome.WOULD_MOVE if self._settings.dry_run else MoveOutcome.MOVED
         chosen: list[MoveReport] = []
-        for stuck in sorted(movable, key=lambda each: each.rank):
-            if (
-                identity := MoveReport(stuck, MoveOutcome.WOULD_MOVE, "").identity
-            ) in self._reported_last_round:
+        for stuck in sorted(movable, key=lambda each: each.order):
+            identity = MoveReport(stuck, MoveOutcome.WOULD_MOVE, "").identity
+            if identity in self._reported_last_round:
                 self._reported.add(identity)  # a real run would have moved it by now
             elif len(chosen) < self._settings.max_moves:
                 with confined_to(stuck.workload.key):
@@ -110,8 +110,7 @@ class DeschedulerController:
         recheck = partial(self._confirm, [move.stuck for move in moves])
         async with anyio.create_task_group() as tasks:
             for stuck in await self._inspect(cluster, recheck):
-                move = chosen[stuck.attempt]
-                tasks.start_soon(self._move, MoveReport(stuck, move.verdict, move.detail))
+                tasks.start_soon(self._move, replace(chosen[stuck.attempt], stuck=stuck))
 
     async def _move(self, move: MoveReport) -> None:
         stuck = move.stuck

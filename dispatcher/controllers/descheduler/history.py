@@ -53,11 +53,9 @@ class MoveHistory:
         """Returns the updated Workload."""
         earlier = self.moved_from(stuck.observed)
         workload = await self.write(status.record_move(stuck.workload, earlier, stuck.cluster))
-        if replica_set := replica_set_of(stuck.job):
+        if owner := replica_set_of(stuck.job):
             until = stuck.observed.now + REPLACEMENT_SECONDS
-            self._moved_pods[workload.uid] = _MovedPod(
-                replica_set, (*earlier, stuck.cluster), until
-            )
+            self._moved_pods[workload.uid] = _MovedPod(owner, (*earlier, stuck.cluster), until)
         return workload
 
     async def write(self, apply: StatusApply) -> Workload:
@@ -67,12 +65,9 @@ class MoveHistory:
         key, job = workload.key, observed.job
         is_unplaced = observed.is_pending and not workload.cluster_name
         if is_unplaced and key not in self._replacements and job and (owner := replica_set_of(job)):
-            self._moved_pods = {
-                u: pod for u, pod in self._moved_pods.items() if pod.until > observed.now
-            }
-            if uid := next(
-                (u for u, pod in self._moved_pods.items() if pod.replica_set == owner), None
-            ):
+            moved = {uid: pod for uid, pod in self._moved_pods.items() if pod.until > observed.now}
+            self._moved_pods = moved
+            if uid := next((uid for uid, pod in moved.items() if pod.replica_set == owner), None):
                 self._replacements[key] = self._moved_pods.pop(uid).clusters
                 self._unrecorded.add(key)
         return self._replacements.get(key, ())

@@ -31,7 +31,9 @@ class Inspector:
     async def candidates(self) -> list[StuckJob]:
         """Only their unschedulable Pods have been read."""
         listed = (await self.client.list(PODS, _UNSCHEDULED)).items
-        pods = _by_namespace(overdue(listed, time.time() - self.threshold))
+        pods: dict[str, list[Json]] = defaultdict(list)
+        for pod in overdue(listed, time.time() - self.threshold):
+            pods[ObjectKey.of(pod).namespace].append(pod)
         found = []
         for namespace, keys in (_workloads_of(self._copies_in(pods)) if pods else {}).items():
             found += await self._stuck(namespace, keys, pods[namespace], are_all=False)
@@ -76,10 +78,3 @@ def _workloads_of(copies: Iterable[Json]) -> dict[str, dict[str, ObjectKey]]:
         if key := workload_of_copy(copy):
             found[key.namespace][uid_of(copy)] = key
     return found
-
-
-def _by_namespace(objects: Sequence[Json]) -> dict[str, list[Json]]:
-    grouped = defaultdict(list)
-    for obj in objects:
-        grouped[ObjectKey.of(obj).namespace].append(obj)
-    return grouped

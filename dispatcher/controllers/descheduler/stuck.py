@@ -17,6 +17,8 @@ from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.logs import traceback
 
+log = structlog.get_logger()
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StuckJob:
@@ -41,7 +43,7 @@ class StuckJob:
         return self.workload.uid, self.workload.attempt
 
     @property
-    def rank(self) -> tuple[int, float]:
+    def order(self) -> tuple[int, float]:
         """Higher priority sorts first, and then the longer wait."""
         return -(self.workload.spec.get("priority") or 0), self.since
 
@@ -116,10 +118,8 @@ class MoveReport:
     @property
     def identity(self) -> Hashable:
         """For reporting it once. Leaves out the time, count and cause, which keep changing."""
-        return (
-            self.stuck.attempt,
-            self.detail if self.verdict is MoveOutcome.STAYS else self.verdict,
-        )
+        stays = self.verdict is MoveOutcome.STAYS
+        return self.stuck.attempt, self.detail if stays else self.verdict
 
     @property
     def message(self) -> str:
@@ -135,9 +135,6 @@ class MoveReport:
             MoveOutcome.STAYS: f"Not moved: {problem}, but {self.detail}",
         }[self.verdict]
         return f"{sentence}. The scheduler says: {stuck.cause}" if stuck.cause else sentence
-
-
-log = structlog.get_logger()
 
 
 @contextmanager

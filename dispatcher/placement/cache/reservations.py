@@ -41,7 +41,7 @@ class Reservations:
 
     @property
     def next_expiry(self) -> float | None:
-        return self._expiry.first()[1] if self._expiry else None
+        return self._expiry.first_order
 
     def reserve(self, job: Job, cluster: str, now: float) -> None:
         self._free(job.key, cluster)

@@ -80,6 +80,10 @@ class ClusterRefusal(NamedTuple):
         return cls(cause, status.reason, plugin, status.code)
 
     @property
+    def is_temporary(self) -> bool:
+        return self.code is Code.UNSCHEDULABLE
+
+    @property
     def reason(self) -> str:
         return f"{self.plugin}: {self.message}" if self.plugin else self.message
 

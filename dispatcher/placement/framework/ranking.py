@@ -25,9 +25,9 @@ from dispatcher.placement.framework.interface import (
 )
 from dispatcher.placement.framework.profile import EnabledPlugin, PluginsByPoint
 from dispatcher.placement.framework.registry import describe_error
-from dispatcher.placement.job import Job, PodSet
+from dispatcher.placement.job import Job
 from dispatcher.placement.plugins.capacity import QuotaFit
-from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Flavor, Room
+from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Room
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
@@ -149,19 +149,11 @@ class Ranker:
         self, clusters: Sequence[Cluster], excluded: Mapping[str, str]
     ) -> Sequence[Cluster]:
         """Applies the filters that no profile can switch off."""
-        job, usable = self._job, []
-        checks_flavors = any(each.flavor_labels for each in job.pod_sets) and not job.problem
-        for cluster in clusters:
-            if not cluster.reachable or cluster.problem or cluster.name in excluded:
-                self._ranking.refusals[cluster.name] = _why_closed(cluster, excluded)
-            elif checks_flavors and (status := _flavor_refusal(job, cluster)):
-                refusal = ClusterRefusal(
-                    RefusalCode.FLAVOR_MISMATCH, status.reason, "", status.code
-                )
-                self._ranking.refusals[cluster.name] = refusal
-            else:
-                usable.append(cluster)
-        return tuple(usable)  # which no plugin can reorder
+        job = self._job
+        usable = self._exclude(clusters, [_why_closed(each, excluded) for each in clusters])
+        if job.problem or not any(each.flavor_labels for each in job.pod_sets):
+            return usable
+        return self._exclude(usable, [_flavor_refusal(job, each) for each in usable])
 
     def _pre_filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
         left = clusters
@@ -171,12 +163,10 @@ class Ranker:
                 if isinstance(answer, PreFilterResult):
                     kept = set(answer.clusters)
                     refusal = refusal_in(each, Status.unresolvable("not among its candidates"))
-                    left = self._without_refused(
-                        left, [None if c.name in kept else refusal for c in left]
-                    )
+                    left = self._exclude(left, [None if c.name in kept else refusal for c in left])
                 elif status := checked(answer, Code.SKIP, *REFUSALS):
                     if status.code is not Code.SKIP:
-                        return self._without_refused(left, [refusal_in(each, status)] * len(left))
+                        return self._exclude(left, [refusal_in(each, status)] * len(left))
                     self._skipped_filters.add(each.name)
         return left
 
@@ -187,10 +177,10 @@ class Ranker:
                     answers = each.plugin.filter_all(self._state, self._job, clusters)
                     if one_each(answers, len(clusters)).count(None) < len(clusters):
                         refusals = [refusal_in(each, answer) for answer in answers]
-                        clusters = self._without_refused(clusters, refusals)
+                        clusters = self._exclude(clusters, refusals)
         return clusters
 
-    def _without_refused(
+    def _exclude(
         self, clusters: Sequence[Cluster], refusals: Sequence[ClusterRefusal | None]
     ) -> Sequence[Cluster]:
         left = []
@@ -199,7 +189,7 @@ class Ranker:
                 self._ranking.refusals[cluster.name] = refusal
             else:
                 left.append(cluster)
-        return tuple(left)
+        return tuple(left)  # which no plugin can reorder
 
     def _post_filter(self, clusters: Sequence[Cluster]) -> Sequence[Cluster]:
         refusals = self._ranking.refusals
@@ -268,46 +258,41 @@ def runs_filter(plugins: PluginsByPoint, name: str) -> bool:
     return any(each.name == name for each in plugins[Point.FILTER])
 
 
-def _why_closed(cluster: Cluster, excluded: Mapping[str, str]) -> ClusterRefusal:
-    if reason := excluded.get(cluster.name):
-        return ClusterRefusal(RefusalCode.EXCLUDED, reason)
-    if not cluster.problem:
-        return ClusterRefusal(RefusalCode.UNREACHABLE, "unreachable")
-    cause = RefusalCode.CORDONED if cluster.problem == CORDONED else RefusalCode.MISCONFIGURED
-    return ClusterRefusal(cause, cluster.problem)
+def _why_closed(cluster: Cluster, excluded: Mapping[str, str]) -> ClusterRefusal | None:
+    if cluster.name in excluded:
+        return ClusterRefusal(RefusalCode.EXCLUDED, excluded[cluster.name])
+    if cluster.problem:
+        cause = RefusalCode.CORDONED if cluster.problem == CORDONED else RefusalCode.MISCONFIGURED
+        return ClusterRefusal(cause, cluster.problem)
+    return None if cluster.reachable else ClusterRefusal(RefusalCode.UNREACHABLE, "unreachable")
 
 
-def _flavor_refusal(job: Job, cluster: Cluster) -> Status | None:
+def _flavor_refusal(job: Job, cluster: Cluster) -> ClusterRefusal | None:
     """Refuses a worker whose flavors contradict those that the manager charged. This is final."""
     queue, has_both = cluster.queue, False
     if not queue:
         return None
     for position, pod_set in enumerate(job.pod_sets):
         for resources, flavors in queue.groups if pod_set.count else ():
-            wrong = [each for each in flavors if each.contradicts(pod_set.flavor_labels)]
+            wrong = [each for each in flavors if each.contradicted(pod_set.flavor_labels)]
             if not wrong or pod_set.usage.keys().isdisjoint(resources):
                 continue
             if len(wrong) == len(flavors):
-                return Status.unresolvable(f"no flavor with {_wanted(pod_set, wrong[0])}")
+                wanted = ",".join(wrong[0].contradicted(pod_set.flavor_labels))
+                message = f"no flavor with {wanted}, which the manager charged"
+                return ClusterRefusal(RefusalCode.FLAVOR_MISMATCH, message)
             if job.has_foreign_mirrors:
                 has_both |= any(each.suits(job.in_any_flavor.pod_sets[position]) for each in wrong)
     return _unrestricted_mirror_refusal(job, cluster) if has_both else None
 
 
-def _unrestricted_mirror_refusal(job: Job, cluster: Cluster) -> Status | None:
+def _unrestricted_mirror_refusal(job: Job, cluster: Cluster) -> ClusterRefusal | None:
     """We cannot restrict MultiKueue's mirror, so the worker's first choice must be right."""
     wanted = cluster.fit(job)
     if wanted.room is Room.NEVER:
-        return Status.unresolvable(wanted.reason)
+        return ClusterRefusal(RefusalCode.FLAVOR_MISMATCH, wanted.reason)
     likely = cluster.fit(job.in_any_flavor)
     if wanted.room is Room.FREE and likely.usage == wanted.usage:
         return None
-    return Status.unschedulable(
-        "it may choose another flavor than the manager's; give the job a node selector"
-    )
-
-
-def _wanted(pod_set: PodSet, wrong: Flavor) -> str:
-    labels = sorted(pod_set.flavor_labels.items())
-    differing = (f"{k}={v}" for k, v in labels if wrong.node_labels.get(k, v) != v)
-    return f"{','.join(differing)}, which the manager charged"
+    message = "it may choose another flavor than the manager's; give the job a node selector"
+    return ClusterRefusal(RefusalCode.FLAVOR_MISMATCH, message, code=Code.UNSCHEDULABLE)

@@ -14,7 +14,7 @@ from dispatcher.placement.plugins.pods_fit import TURNED_DOWN_BY
 from dispatcher.placement.queue.diagnosis import record_of, with_nominees
 from dispatcher.placement.queue.nominations import Nominations
 from dispatcher.placement.queue.queued_job import Nominee, backoff
-from dispatcher.placement.queue.strategies import Move, StrategyInput, strategy_of
+from dispatcher.placement.queue.strategies import StrategyInput, strategy_of
 from dispatcher.placement.queue.unplaceable import Countdown, WorkerRefusals
 from dispatcher.placement.queue.unschedulable import AwaitedClusters
 from dispatcher.placement.quota import Fit, Room
@@ -103,7 +103,7 @@ class CycleRunner:
         self._conclude(ranking, now, has_chosen=has_chosen)
         if ranking.failure or queued.has_room or not self._strategy.follows_room:
             return None
-        return self._awaited_clusters(inputs, ranking.refusals, state)
+        return self._awaited(inputs, ranking, state.snapshot)
 
     def fail(self, cause: str, now: float) -> None:
         """Leave the nominations as they are, and say why."""
@@ -158,8 +158,7 @@ class CycleRunner:
         """One at a time, once the likelier nominees have answered."""
         nominees = self.queued.nominees
         for candidate in self._allowed(inputs) if TO_BE_ASKED in state else ():
-            is_awaited = any(each.deadline is not None for each in nominees.values())
-            if is_awaited or len(nominees) >= MAX_NOMINATIONS:
+            if self.queued.awaits_answer or len(nominees) >= MAX_NOMINATIONS:
                 return
             name = candidate.name
             is_unasked = name in state[TO_BE_ASKED] and name not in nominees
@@ -186,7 +185,7 @@ class CycleRunner:
         for name, nominee in list(self.queued.nominees.items()):
             refusal = refusals.get(name)
             # A filter that looks at load may be counting this job's own reservation.
-            if refusal and refusal.code is Code.UNSCHEDULABLE:
+            if refusal and refusal.is_temporary:
                 is_eligible = nominee.promised or nominee.is_under_way or nominee.is_stalled
             else:
                 is_eligible = not refusal and name in self.queued.request.clusters
@@ -204,7 +203,12 @@ class CycleRunner:
             move = self._strategy.next_move(self._without_preemptors(inputs))
             if move is None:
                 return inputs
-            self._apply(move, state, now)
+            name = move.candidate.name
+            if name in queued.nominees or self.nominations.add(name, state, now):
+                if move.replaces:
+                    self.nominations.drop(move.replaces)
+                if move.promise:
+                    self.nominations.promise(name, now)
 
     def _allowed(self, inputs: StrategyInput) -> list[Candidate]:
         queued = self.queued
@@ -235,14 +239,6 @@ class CycleRunner:
         ends = {each: (each.stalls_at or 0) + _NO_PREEMPTION_FOR for each in stalled}
         return {each: end for each, end in ends.items() if end > now}
 
-    def _apply(self, move: Move, state: CycleState, now: float) -> None:
-        name = move.candidate.name
-        if name in self.queued.nominees or self.nominations.add(name, state, now):
-            if move.replaces:
-                self.nominations.drop(move.replaces)
-            if move.promise:
-                self.nominations.promise(name, now)
-
     def _next_retry(self, inputs: StrategyInput, ranking: Ranking) -> float:
         queued, now = self.queued, inputs.now
         held = self.nominations.waiting.get(queued.job.uid)
@@ -255,7 +251,7 @@ class CycleRunner:
             times += self._lately_stalled(now).values()
             backoffs = (*queued.admission_backoffs.values(), *queued.plugin_backoffs.values())
             times += (each.until for each in backoffs if each.until > now)
-            if any(each.code is Code.UNSCHEDULABLE for each in ranking.refusals.values()):
+            if any(each.is_temporary for each in ranking.refusals.values()):
                 times.append(self._back_off(now, longest=300))
         return min(times)
 
@@ -263,21 +259,15 @@ class CycleRunner:
         self._retries += 1
         return now + backoff(1, longest, self._retries)
 
-    def _awaited_clusters(
-        self, inputs: StrategyInput, refusals: Mapping[str, ClusterRefusal], state: CycleState
-    ) -> AwaitedClusters:
-        queued, job = self.queued, self.queued.job
-        eligible = {
-            each.name
-            for each in inputs.candidates
-            if not queued.is_backing_off(each.name, inputs.now)
-        }
-        refused = {name for name, status in refusals.items() if status.code is Code.UNSCHEDULABLE}
+    def _awaited(self, inputs: StrategyInput, ranking: Ranking, fleet: Snapshot) -> AwaitedClusters:
+        queued, job, now = self.queued, self.queued.job, inputs.now
 
-        def without_room(names: set[str]) -> frozenset[str]:
-            clusters = state.snapshot.clusters(job, names)
+        def without_room(names: Iterable[str]) -> frozenset[str]:
+            clusters = fleet.clusters(job, names)
             return frozenset(c.name for c in clusters if c.fit(job).room is not Room.FREE)
 
+        eligible = (c.name for c in inputs.candidates if not queued.is_backing_off(c.name, now))
+        refused = (name for name, refusal in ranking.refusals.items() if refusal.is_temporary)
         return AwaitedClusters(without_room(eligible), without_room(refused))
 
     def _conclude(self, ranking: Ranking, now: float, *, has_chosen: bool) -> None:

@@ -6,6 +6,7 @@ The same cause gives the same record, so that a waiting job's Workload is rarely
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 from dispatcher.kueue.placement_record import (
     MAX_TEXT,
@@ -21,14 +22,19 @@ from dispatcher.placement.framework.interface import ClusterRefusal
 from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.queue.queued_job import Nominee
 from dispatcher.placement.quota import Room
-from dispatcher.placement.request import Mirror, MirrorState
+from dispatcher.placement.request import MirrorState
 from dispatcher.telemetry.text import printable
 
 # Both match Kueue's messages. "N more needed" changes whenever another job starts or ends there.
 _NOISE = re.compile(r"couldn't assign flavors to pod set \S+: |, \S+ more needed")
 _LACKING = re.compile(r"insufficient unused quota for ([^\s,;]+)")
 
-_NO_MIRROR = Mirror()
+_BY_MIRROR_STATE = {
+    MirrorState.HOLDS_QUOTA: (NomineeState.ADMITTED, "has room"),
+    MirrorState.AWAITS_CHECKS: (NomineeState.AWAITS_CHECKS, "has quota, and waits for {}"),
+    MirrorState.BLOCKED: (NomineeState.AWAITS_TURN, "needs preemption, and waits for its turn"),
+    MirrorState.UNBLOCKED: (NomineeState.PREEMPTING, "has its turn to preempt"),
+}
 
 
 def record_of(
@@ -81,33 +87,21 @@ def _statuses(nominees: Mapping[str, Nominee]) -> tuple[NomineeStatus, ...]:
 
 
 def _status_of(cluster: str, nominee: Nominee) -> NomineeStatus:
-    mirror, fit = nominee.mirror or _NO_MIRROR, nominee.fit
-    lacking: tuple[str, ...] = ()
-    match mirror.state:
-        case MirrorState.HOLDS_QUOTA:
-            state, message = NomineeState.ADMITTED, "has room"
-        case MirrorState.AWAITS_CHECKS:
-            state, message = (
-                NomineeState.AWAITS_CHECKS,
-                f"has quota, and waits for {mirror.message}",
-            )
-        case MirrorState.BLOCKED:
-            state, message = NomineeState.AWAITS_TURN, "needs preemption, and waits for its turn"
-        case MirrorState.UNBLOCKED:
-            state, message = NomineeState.PREEMPTING, "has its turn to preempt"
-        case MirrorState.REFUSED:
-            state = NomineeState.PREEMPTING if mirror.awaits_victims else NomineeState.REFUSED
-            message = _clip(_NOISE.sub("", mirror.message[: 4 * MAX_TEXT])) or "refused"
-            lacking = tuple(dict.fromkeys(_LACKING.findall(message)))
-        case _ if nominee.is_last_resort:
-            state, message = NomineeState.PENDING, f"asked, although it seems to have {fit.reason}"
-        case _ if fit.room is Room.FREE:
-            state, message = NomineeState.HAS_ROOM, fit.reason
-        case _ if fit.room is Room.FULL and not nominee.may_preempt:
-            state, message, lacking = NomineeState.NO_ROOM, fit.reason, fit.lacking
-        case _:
-            state, message = NomineeState.PENDING, fit.reason
-    return NomineeStatus(cluster, state, _clip(message), lacking)
+    mirror, fit = nominee.mirror, nominee.fit
+    status = partial(NomineeStatus, cluster)
+    if mirror and mirror.state in _BY_MIRROR_STATE:
+        state, words = _BY_MIRROR_STATE[mirror.state]
+        return status(state, _clip(words.format(mirror.message)))
+    if mirror and mirror.is_refused:
+        state = NomineeState.PREEMPTING if mirror.awaits_victims else NomineeState.REFUSED
+        message = _clip(_NOISE.sub("", mirror.message[: 4 * MAX_TEXT])) or "refused"
+        return status(state, message, tuple(dict.fromkeys(_LACKING.findall(message))))
+    if nominee.is_last_resort:
+        return status(NomineeState.PENDING, _clip(f"asked, although it seems to have {fit.reason}"))
+    if fit.room is Room.FULL and not nominee.may_preempt:
+        return status(NomineeState.NO_ROOM, _clip(fit.reason), fit.lacking)
+    state = NomineeState.HAS_ROOM if fit.room is Room.FREE else NomineeState.PENDING
+    return status(state, _clip(fit.reason))
 
 
 def _commonest(refusals: Mapping[str, ClusterRefusal]) -> tuple[Refusal, ...]:

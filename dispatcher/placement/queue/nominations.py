@@ -7,11 +7,7 @@ from functools import partial
 
 from dispatcher.placement.cache.reservations import POD_LAG, STATUS_LAG, Reservations
 from dispatcher.placement.framework.handle import Handle
-from dispatcher.placement.framework.interface import (
-    ClusterRefusal,
-    CycleState,
-    WaitingJobs,
-)
+from dispatcher.placement.framework.interface import ClusterRefusal, CycleState, WaitingJobs
 from dispatcher.placement.framework.ranking import PluginFailed
 from dispatcher.placement.queue.queued_job import NO_BACKOFF, Nominee, QueuedJob, backoff
 from dispatcher.placement.quota import Fit, Room
@@ -21,28 +17,19 @@ _LONGEST_TIMEOUT = 300.0
 _NO_ANSWER = Fit(Room.UNKNOWN, "no answer")
 
 
-class PendingHooks:
+class PendingHooks(deque[Callable[[], None]]):
     """Calls of Unreserve and PostBind that have yet to be made.
 
     One event, such as a profile edit, can cause a call for every waiting job. Nothing waits for
     their results, so they are queued, and the caller decides how many to make at a time.
     """
 
-    def __init__(self) -> None:
-        self._calls: deque[Callable[[], None]] = deque()
-
-    def __bool__(self) -> bool:
-        return bool(self._calls)
-
-    def add(self, call: Callable[[], None]) -> None:
-        self._calls.append(call)
-
     def call_next(self) -> None:
-        self._calls.popleft()()
+        self.popleft()()
 
     def call_all(self) -> None:
         """Comes before any other hook, so that plugins see everything in order."""
-        while self._calls:
+        while self:
             self.call_next()
 
 
@@ -79,9 +66,8 @@ class Nominations:
         nominee.cycle_state = state
         self.hooks.call_all()
         try:
-            answer = self.handle.reserve(state, queued.job, name) or (
-                {} if is_stored else self.handle.permit(state, queued.job, name)
-            )
+            refusal = self.handle.reserve(state, queued.job, name)
+            answer = refusal or ({} if is_stored else self.handle.permit(state, queued.job, name))
         except PluginFailed:
             self._unreserve(name)
             if not is_stored:
@@ -168,7 +154,7 @@ class Nominations:
         self.reservations.expect_pods(queued.job, name, until=now + POD_LAG)
         self.drop_all()
         state = fresh_state if winner.cycle_state is None else winner.cycle_state
-        self.hooks.add(partial(self.handle.post_bind, state, queued.job, name))
+        self.hooks.append(partial(self.handle.post_bind, state, queued.job, name))
 
     def drop_all(self) -> None:
         for name in list(self.queued.nominees):
@@ -207,4 +193,4 @@ class Nominations:
         nominee = self.queued.nominees[name]
         state, nominee.cycle_state = nominee.cycle_state, None
         if state is not None:
-            self.hooks.add(partial(self.handle.unreserve, state, self.queued.job, name))
+            self.hooks.append(partial(self.handle.unreserve, state, self.queued.job, name))

@@ -50,11 +50,6 @@ class Nominee:
         return self.has_stalled and self.mirror is not None and self.mirror.may_stall
 
     @property
-    def counts(self) -> bool:
-        """Whether it counts towards a strategy's limit on nominees."""
-        return not (self.is_last_resort or self.is_stalled)
-
-    @property
     def is_blocked(self) -> bool:
         return self.mirror is not None and self.mirror.state is MirrorState.BLOCKED
 
@@ -131,8 +126,13 @@ class QueuedJob:
         return any(nominee.is_under_way for nominee in self.nominees.values())
 
     @property
+    def awaits_answer(self) -> bool:
+        return any(nominee.deadline is not None for nominee in self.nominees.values())
+
+    @property
     def counted(self) -> dict[str, Nominee]:
-        return {name: nominee for name, nominee in self.nominees.items() if nominee.counts}
+        """The nominees that count towards a strategy's limit."""
+        return {c: n for c, n in self.nominees.items() if not (n.is_last_resort or n.is_stalled)}
 
     @property
     def has_room(self) -> bool:
@@ -150,12 +150,10 @@ class QueuedJob:
 
     @property
     def turned_down_by(self) -> set[str]:
-        refusing = (name for name, n in self.nominees.items() if n.mirror and n.mirror.is_refused)
-        stalled = (name for name, nominee in self.nominees.items() if nominee.is_stalled)
-        return {
-            *self.admission_backoffs,
-            *stalled,
-            *(name for name in refusing if not self.nominees[name].promised),
+        return self.admission_backoffs.keys() | {
+            name
+            for name, each in self.nominees.items()
+            if each.is_stalled or (each.mirror and each.mirror.is_refused and not each.promised)
         }
 
     @property

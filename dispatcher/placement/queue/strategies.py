@@ -4,8 +4,9 @@ A strategy serves one attempt. In each cycle it is asked for moves until it has 
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from dispatcher.placement.framework.ranking import Candidate
 from dispatcher.placement.queue.queued_job import QueuedJob, backoff
@@ -36,32 +37,27 @@ class Move(NamedTuple):
     replaces: str | None = None
 
 
-class Strategy(Protocol):
-    follows_room: bool
+class Strategy(ABC):
+    follows_room = False
     """Whether refusals, silence and free quota can make it move."""
 
+    @abstractmethod
     def next_move(self, inputs: StrategyInput) -> Move | None: ...
 
     def next_time(self, inputs: StrategyInput) -> float:
         """When it will have a move even if nothing happens."""
+        return math.inf
 
 
-class AllAtOnce:
-    follows_room = False
-
+class AllAtOnce(Strategy):
     def next_move(self, inputs: StrategyInput) -> Move | None:
         others = inputs.others
         if not others or len(inputs.queued.nominees) >= MAX_NOMINATIONS:
             return None
         return Move(others[0])
 
-    def next_time(self, inputs: StrategyInput) -> float:
-        return math.inf
 
-
-class Incremental:
-    follows_room = False
-
+class Incremental(Strategy):
     def __init__(self, step_size: int) -> None:
         self._step_size = step_size
         self._width = 0
@@ -85,7 +81,7 @@ class Incremental:
         return self._next_round if can_grow else math.inf
 
 
-class BestFit:
+class BestFit(Strategy):
     follows_room = True
 
     def __init__(self, max_nominations: int) -> None:
@@ -101,7 +97,7 @@ class BestFit:
         if free := self._with_room(inputs):
             is_new = free.name not in queued.nominees
             return Move(free, promise=True, replaces=self._to_replace(inputs) if is_new else None)
-        if self._awaits_answer(queued):
+        if queued.awaits_answer:
             return None
         if self._may_add(queued):
             following = self._rotate(inputs) or next(iter(inputs.others), None)
@@ -113,7 +109,7 @@ class BestFit:
     def next_time(self, inputs: StrategyInput) -> float:
         """When it next rotates among the workers whose room only a mirror can show."""
         queued = inputs.queued
-        if queued.has_room or self._awaits_answer(queued) or not self._in_rotation(inputs):
+        if queued.has_room or queued.awaits_answer or not self._in_rotation(inputs):
             return math.inf
         if self._rotated_at == -math.inf:  # its nominees were taken over
             self._rotated_at = inputs.now
@@ -144,9 +140,6 @@ class BestFit:
     def _may_add(self, queued: QueuedJob) -> bool:
         has_place = len(queued.nominees) < MAX_NOMINATIONS
         return has_place and len(queued.counted) < self._max_nominations
-
-    def _awaits_answer(self, queued: QueuedJob) -> bool:
-        return any(nominee.deadline is not None for nominee in queued.nominees.values())
 
     def _in_rotation(self, inputs: StrategyInput) -> list[Candidate]:
         """Those of unknown quota, and once each the full ones, until one says it could preempt."""

@@ -1,7 +1,7 @@
 """Jobs that no worker can take: when they give the manager's quota back, and when they return."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.handle import Handle
-from dispatcher.placement.framework.interface import Code, CycleState
+from dispatcher.placement.framework.interface import CycleState
 from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
@@ -155,11 +155,7 @@ def _grace_period(
         refusal = ranking.refusals.get(cluster.name)
         if cluster.name in refusing:
             waits.append(AFTER_KUEUES_ANSWER)
-        elif (
-            not refusal
-            or refusal.code is Code.UNSCHEDULABLE
-            or cluster.name in queued.plugin_backoffs
-        ):
+        elif not refusal or refusal.is_temporary or cluster.name in queued.plugin_backoffs:
             return math.inf
         elif _is_out_of_service(cluster):
             waits.append(AFTER_OUTAGE)
@@ -200,7 +196,7 @@ class EvictedJobs:
 
     @property
     def next_check(self) -> float | None:
-        return self._checks.first()[1] if self._checks else None
+        return self._checks.first_order
 
     def put(self, request: Request, refused_by: Mapping[str, Obstacle] | None) -> None:
         key = request.job.key
@@ -222,26 +218,23 @@ class EvictedJobs:
     def check_soon(self, key: ObjectKey) -> None:
         self._checks.put(key, 0)
 
-    def note_edits(self, clusters: Collection[str], local_queues: Collection[ObjectKey]) -> None:
+    def note_edits(self, clusters: set[str], local_queues: set[ObjectKey]) -> None:
         for request in self:
-            if request.job.queue_key in local_queues or any(
-                c in clusters for c in request.clusters
-            ):
+            if request.job.queue_key in local_queues or not clusters.isdisjoint(request.clusters):
                 self.check_soon(request.job.key)
 
     def decision_for(self, key: ObjectKey) -> Decision | None:
         return self._jobs[key].decision if key in self._jobs else None
 
-    def first_due(self, now: float) -> Request | None:
-        due = self.next_check
-        return None if due is None or due > now else self._jobs[self._checks.first()[0]].request
-
-    def check(self, key: ObjectKey, handle: Handle, now: float) -> Decision:
+    def check_next(self, handle_for: Callable[[Request], Handle], now: float) -> Decision | None:
+        """Asks whether the first job that is due could now be placed."""
+        if (key := next(self._checks.take_until(now), None)) is None:
+            return None
         self._checks.put(key, now + RECHECK_SECONDS)
         evicted = self._jobs[key]
         request, state = evicted.request, CycleState(self._snapshot)
         state[TO_BE_ASKED] = request.clusters
-        ranking = handle.rank(state, request.job, request.clusters, request.excluded)
+        ranking = handle_for(request).rank(state, request.job, request.clusters, request.excluded)
         to_retry = ""
         for name, fit, *_ in ranking.candidates:
             obstacle = Obstacle.on(self._snapshot.cluster(request.job, name), request.job)

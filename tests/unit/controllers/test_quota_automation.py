@@ -7,12 +7,13 @@ import anyio
 import pytest
 
 from dispatcher.controllers import quota_automation
-from dispatcher.controllers.quota_automation import QueueCaches, RouteQueues, quota_update
+from dispatcher.controllers.quota_automation import RouteQueues, quota_update
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api
+from dispatcher.kueue.queues import cluster_queues_behind
 from dispatcher.settings.configuration import Configuration
 from tests.unit.placement.objects import local_queue, resource_group, with_effective_quota
 
@@ -31,12 +32,13 @@ def simple(**quota):
 
 def worker(*cluster_queues, **leads_to):
     local = [local_queue(name, to) for name, to in (leads_to or {"queue": "main"}).items()]
-    return QueueCaches(*({ObjectKey.of(q): q for q in each} for each in (local, cluster_queues)))
+    caches = ({ObjectKey.of(q): q for q in each} for each in (local, cluster_queues))
+    return cluster_queues_behind(*caches, OURS)
 
 
 def update_for(manager, *workers, **others):
     known = {f"w{number}": each for number, each in enumerate(workers)}
-    return quota_update(manager, AUTOMATED, OURS, RouteQueues(known, **others))
+    return quota_update(manager, AUTOMATED, RouteQueues(known, **others))
 
 
 def resources_in(update):
@@ -133,7 +135,7 @@ def test_limits_stay_but_no_more_is_lent_than_there_is(total, lending):
     ],
 )
 def test_the_quota_is_left_alone_with_the_cause(manager, route, reason, words):
-    update = quota_update(manager, route, OURS, RouteQueues({"a": worker(simple(cpu=4))}))
+    update = quota_update(manager, route, RouteQueues({"a": worker(simple(cpu=4))}))
 
     assert (update.reason, update.resource_groups) == (reason, None)
     assert words in update.message

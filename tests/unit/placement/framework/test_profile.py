@@ -1,7 +1,14 @@
 import pytest
 
-from dispatcher.placement import BadProfile, CycleState, Handle, Plugin, PluginError, PluginRegistry
-from dispatcher.settings.placement import SchedulerConfiguration
+from dispatcher.placement import (
+    BadProfile,
+    CycleState,
+    Plugin,
+    PluginError,
+    PluginRegistry,
+    build_handles,
+)
+from dispatcher.settings.placement import PlacementSettings
 from tests.unit.placement.objects import fleet, handles, job, order, rank
 
 
@@ -134,12 +141,5 @@ def test_an_async_hook_is_refused_since_it_would_never_run():
 
 
 def test_no_configuration_means_the_default():
-    ranking = Handle.from_configuration().rank(CycleState(fleet(a=None)), job())
-    assert order(ranking) == ["a"]
-
-
-@pytest.mark.parametrize("names", ["", "ab"])
-def test_a_handle_takes_exactly_one_profile(names):
-    configuration = SchedulerConfiguration(profiles=[{"schedulerName": n} for n in names])
-    with pytest.raises(BadProfile, match="exactly one profile"):
-        Handle.from_configuration(configuration)
+    (handle,) = build_handles(PlacementSettings())
+    assert order(handle.rank(CycleState(fleet(a=None)), job())) == ["a"]
