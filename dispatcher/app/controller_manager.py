@@ -1,6 +1,6 @@
 """The composition root: starts the parts of one dispatcher, in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import anyio
@@ -8,7 +8,7 @@ import structlog
 from aiohttp import web
 
 from dispatcher.app.controllers import Controllers
-from dispatcher.app.options import Option, Options
+from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_grants, webhook_grants
 from dispatcher.app.plugins import ProfileLoader
 from dispatcher.app.preflight import check_lease_namespace, check_manager, warn_if_no_webhook
@@ -36,10 +36,7 @@ log = structlog.get_logger()
 class ControllerManager:
     """Whatever can raise a `ConfigurationError` runs before the task group, which would wrap it."""
 
-    def __init__(
-        self, option_list: Sequence[Option], options: Options, adapters: AdapterRegistry
-    ) -> None:
-        self._option_list = option_list
+    def __init__(self, options: Options, adapters: AdapterRegistry) -> None:
         self._options = options
         self._configuration = options.configuration
         self._adapters = adapters
@@ -57,11 +54,11 @@ class ControllerManager:
             )
             await self._serve_probes_and_metrics(stack)
             queues = await self._serve_webhook(stack, client)
-            loader, controllers = ProfileLoader(self._option_list, self._metrics.plugin_meter), None
+            loader, controllers = ProfileLoader(self._options, self._metrics.plugin_meter), None
             if webhook_only:
                 await check_manager(client, configuration, webhook_grants())
             else:
-                profiles, adapters = Profiles(await loader.load(self._options)), self._adapters
+                profiles, adapters = Profiles(await loader.load()), self._adapters
                 controllers = Controllers(
                     configuration, rest_config, client, adapters, profiles, self._metrics
                 )

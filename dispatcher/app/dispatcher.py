@@ -15,7 +15,6 @@ class Dispatcher:
     """
 
     def __init__(self, *options: Option) -> None:
-        self._option_list = options
         self._options = Options.of(options)
         self._adapters = build_registry(self._options)
 
@@ -28,5 +27,5 @@ class Dispatcher:
         """Dispatches until it is cancelled. `TaskGroup.start` returns once it is ready."""
         from dispatcher.app.controller_manager import ControllerManager  # aiohttp is slow to import
 
-        controller_manager = ControllerManager(self._option_list, self._options, self._adapters)
+        controller_manager = ControllerManager(self._options, self._adapters)
         await controller_manager.run(webhook_only=webhook_only, on_ready=task_status.started)

@@ -7,7 +7,6 @@ seconds or a `timedelta`, and a keyword is the key in snake_case.
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -28,10 +27,14 @@ class Options:
     plugins: tuple[Plugin, ...] = ()
     kubeconfig: Path | None = None
     context: str | None = None
+    applied: tuple["Option", ...] = ()
+    """Kept so that a reload can read their files again."""
 
     @classmethod
-    def of(cls, option_list: Iterable["Option"]) -> "Options":
-        options = reduce(lambda so_far, option: option(so_far), option_list, cls())
+    def of(cls, given: Iterable["Option"]) -> "Options":
+        options = cls(applied=tuple(given))
+        for option in options.applied:
+            options = option(options)
         loader.check(options.configuration)
         return options
 

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 import structlog
 
-from dispatcher.app.options import Option, Options
+from dispatcher.app.options import Options
 from dispatcher.placement import BadProfile, Handle, Plugin, PluginRegistry, build_handles
 from dispatcher.placement.framework.registry import MeterSource, unmetered
 from dispatcher.settings.documents import read_documents
@@ -39,15 +39,15 @@ def handles_for(
 
 
 class ProfileLoader:
-    def __init__(self, option_list: Sequence[Option], meter_for: MeterSource) -> None:
-        self._option_list = option_list
+    def __init__(self, options: Options, meter_for: MeterSource) -> None:
+        self._options = options
         self._meter_for = meter_for
         self._wasm = WasmFactory()
         self._files = FileWatch()
 
-    async def load(self, options: Options) -> list[Handle]:
-        self._files.add(*options.configuration.sources.files)
-        return await self._build(options)
+    async def load(self) -> list[Handle]:
+        self._files.add(*self._options.configuration.sources.files)
+        return await self._build(self._options)
 
     async def reload_on_change(self, on_reload: Callable[[list[Handle]], None]) -> None:
         while True:
@@ -67,19 +67,14 @@ class ProfileLoader:
                 )
 
     def _read_again(self, edited: Sequence[Path]) -> Options:
-        _refuse_empty(edited)
-        return Options.of(self._option_list)
+        for file in edited:
+            if not read_documents(file):  # it is being rewritten, and would drop every filter
+                raise ConfigurationError(f"{file} is empty")
+        return Options.of(self._options.applied)
 
     async def _build(self, options: Options) -> list[Handle]:
         build = partial(handles_for, options, self._wasm, self._meter_for)
         return await anyio.to_thread.run_sync(build, abandon_on_cancel=True)
-
-
-def _refuse_empty(files: Sequence[Path]) -> None:
-    """A file that is being rewritten is empty for a moment, and would drop every filter."""
-    for file in files:
-        if not any(True for _ in read_documents(file)):
-            raise ConfigurationError(f"{file} is empty")
 
 
 def _lazily(entry: EntryPoint) -> Callable[..., Plugin]:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from dispatcher.settings.configuration import Configuration, FilePosition
 from dispatcher.settings.documents import read_documents
-from dispatcher.settings.errors import ConfigurationError, KeyPath, Problem, first_problem, spell
+from dispatcher.settings.errors import ConfigurationError, KeyPath, first_problem, spell
 from dispatcher.settings.section import Section
 from dispatcher.settings.translation import Translation, translate
 from dispatcher.settings.values import format_duration
@@ -41,9 +41,11 @@ def apply_file(configuration: Configuration, path: Path | str) -> Configuration:
 
 def override(configuration: Configuration, patch: Mapping[str, Any]) -> Configuration:
     """Applies keys as a file would. A duration may also be a `timedelta` or a number of seconds."""
-    layer = _validate(patch, folder=None)
-    if isinstance(layer, Problem):
-        raise ConfigurationError(f"{spell(layer.path)}: {layer.cause}")
+    try:
+        layer = Configuration.model_validate(dict(patch))
+    except ValidationError as error:
+        path, cause = first_problem(error)
+        raise ConfigurationError(f"{spell(path)}: {cause}") from None
     places = dict(configuration.sources.places)
     for path in _paths_set(layer):
         places.pop(spell(path), None)
@@ -94,9 +96,11 @@ def _check_client_certificate(configuration: Configuration) -> None:
 
 def _apply(configuration: Configuration, translation: Translation) -> Configuration:
     document = translation.document
-    layer = _validate(translation.patch, document.folder)
-    if isinstance(layer, Problem):
-        raise document.error(translation.source_of(layer.path), layer.cause)
+    try:
+        layer = Configuration.model_validate(translation.patch, context=document.folder)
+    except ValidationError as error:
+        path, cause = first_problem(error)
+        raise document.error(translation.source_of(path), cause) from None
     if translation.is_kueues and layer.origin:
         sources = replace(configuration.sources, kueues_origin=layer.origin)
         configuration, layer = configuration.with_sources(sources), layer.without("origin")
@@ -105,13 +109,6 @@ def _apply(configuration: Configuration, translation: Translation) -> Configurat
         line = document.line_of(translation.source_of(path))
         places[spell(path)] = FilePosition(document.file, line, translation.is_kueues)
     return _overlay(configuration, layer, places)
-
-
-def _validate(patch: Mapping[str, Any], folder: Path | None) -> Configuration | Problem:
-    try:
-        return Configuration.model_validate(dict(patch), context=folder)
-    except ValidationError as error:
-        return first_problem(error)
 
 
 def _overlay(
