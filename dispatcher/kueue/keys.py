@@ -78,6 +78,7 @@ _SANDBOX = f"sandbox.{names.PREFIX}"
 _WITHOUT_TEMPLATES = ("containers", "initContainers", "volumes", "affinity")
 
 
+@lru_cache(maxsize=1024)  # most jobs have the same keys
 def is_ours(key: str) -> bool:
     """The API server accepts an annotation's prefix in any case."""
     domain, slash, _ = key.lower().partition("/")

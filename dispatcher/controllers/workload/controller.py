@@ -179,6 +179,7 @@ class WorkloadController:
     async def _act_on_worker(self, cluster: str, key: ObjectKey) -> None:
         """Decides afresh, since the key may have waited in the queue."""
         observed, retries = self._observe(key)
+        observed.is_copy_tested = True  # by the reconcile that queued the key
         steps = self._decide(observed).worker_actions.get(cluster, ())
         await self._execute(observed, retries, steps)
 

@@ -202,6 +202,8 @@ class ObservedState:
     """Those that the manager's Kueue adds as it starts a Pod, if they are known."""
     proposal: Decision | None = None
     """What placement wants for this attempt, and why."""
+    is_copy_tested: bool = False
+    """Whether the decision before this one has shown that the adapter can copy the job."""
     quiet_until: float = -math.inf
     """Before this time, no write is made only to change the check's message."""
 

@@ -134,7 +134,7 @@ class _Unclaimed:
     def _dispatch(self) -> Plan:
         observed = self.observed
         nominees = [observed.remotes[c] for c in self.workload.nominations if observed.is_open(c)]
-        if nominees and not any(remote.mirror for remote in nominees):
+        if nominees and not (observed.is_copy_tested or any(each.mirror for each in nominees)):
             # A dry run: an adapter that fails should do so before a worker's quota is taken.
             create_copies(observed, self.workload, self.job, Remote(cluster=""))
         fitting = (each for each in nominees if not may_have_wrong_flavor(observed, each))

@@ -10,6 +10,7 @@ from dispatcher.controllers.workload.decision.plan import (
     SetJobStatus,
 )
 from dispatcher.kueue.mirroring import Stamp
+from dispatcher_adapters import BatchJob
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 from tests.unit.controllers.workload.decision.states import names, on, running, seen, worker_actions
@@ -35,6 +36,20 @@ def test_it_takes_three_workload_writes_two_worker_requests_and_no_read():
         (["Commit"], {}),
         ([], {}),
     ]
+
+
+@pytest.mark.parametrize(("is_copy_tested", "copies"), [(False, 1), (True, 0)])
+def test_the_adapter_is_tested_once_before_the_mirror_is_made(is_copy_tested, copies):
+    made = []
+
+    class Counting(BatchJob):
+        def copy_of(self, job):
+            made.append(job)
+            return super().copy_of(job)
+
+    plan = decide(seen(s.NOMINATED, adapter=Counting(), is_copy_tested=is_copy_tested))
+
+    assert (worker_actions(plan), len(made)) == ({"a": ["Create Workload on a"]}, copies)
 
 
 def test_a_workload_with_quota_awaits_placement():
