@@ -20,6 +20,7 @@ from dispatcher.kueue.workload import Shape, Workload
 _MAX_LABEL_LENGTH = 63
 _NOBODY = "-"  # not a valid name
 _PRIORITY_FIELDS = ("priority", "priorityClassRef")
+_STAMP_KEYS = (names.CLUSTER, names.JOB_UID, names.WORKLOAD_UID, names.ATTEMPT)  # as its fields
 
 
 class Stamp(NamedTuple):
@@ -33,14 +34,8 @@ class Stamp(NamedTuple):
     @classmethod
     def on(cls, obj: Json) -> "Stamp | None":
         found = annotations_of(obj)
-        if names.WORKLOAD_UID not in found:
-            return None
-        return cls(
-            found.get(names.CLUSTER, ""),
-            found.get(names.JOB_UID, ""),
-            found[names.WORKLOAD_UID],
-            found.get(names.ATTEMPT, ""),
-        )
+        is_stamped = names.WORKLOAD_UID in found
+        return cls._make([found.get(key, "") for key in _STAMP_KEYS]) if is_stamped else None
 
     @classmethod
     def for_attempt(cls, workload: Workload, cluster: str) -> "Stamp":
@@ -53,12 +48,7 @@ class Stamp(NamedTuple):
 
     @property
     def annotations(self) -> dict[str, str]:
-        return {
-            names.CLUSTER: self.cluster,
-            names.JOB_UID: self.job_uid,
-            names.WORKLOAD_UID: self.workload_uid,
-            names.ATTEMPT: self.attempt,
-        }
+        return dict(zip(_STAMP_KEYS, self, strict=True))
 
 
 def mirror_of(

@@ -21,6 +21,7 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
 from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.messages import admitted_on
 from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.records import (
     Claim,
@@ -70,10 +71,10 @@ def nominate(
 
 
 def commit(
-    workload: Workload, check: str, cluster: str, message: str, placed_pod_sets: Collection[str]
+    workload: Workload, check: str, cluster: str, placed_pod_sets: Collection[str]
 ) -> StatusApply:
     """`placed_pod_sets` have a topology on the worker, which ends the manager's wait for one."""
-    status = _echo_with_check(workload, check, CheckState.READY, message)
+    status = _echo_with_check(workload, check, CheckState.READY, admitted_on(cluster))
     status["clusterName"] = cluster
     status["nominatedClusterNames"] = []  # explicitly, in case another field manager owns them too
     assignments = [

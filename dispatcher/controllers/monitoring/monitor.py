@@ -19,7 +19,7 @@ from dispatcher.fleet.outage import reported_state
 from dispatcher.fleet.routes import Routes
 from dispatcher.kube.meta import true_condition, uid_of
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import api
+from dispatcher.kueue import api, messages
 from dispatcher.kueue.records import Wait, placement_of
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.metrics import Metrics
@@ -98,16 +98,16 @@ class Reporter:
         match action:
             case plan.Create(cluster, api.WORKLOADS):
                 self._metrics.count_mirror(workload.cluster_queue, cluster)
-            case plan.Commit(cluster, message):
+            case plan.Commit(cluster):
                 seconds = self._stopwatch.read(workload.json)
                 self._metrics.count_admission(workload.cluster_queue, cluster, seconds)
-                self._on_commit(workload, message)
+                self._on_commit(workload, messages.admitted_on(cluster))
             case plan.Nominate(clusters, message, wait):
                 reason = Reason.NOMINATED if clusters else Reason.WAITING
                 self._recorder.hold(_event(workload, reason, _without_scores(message, wait)))
-            case plan.SetCheck(state, message, note, interruption, wait) if (
-                not workload.was_rejected
-            ):
+            case plan.SetCheck() if workload.was_rejected:
+                pass  # it only restores a rejection that was reported already
+            case plan.SetCheck(state, message, note, interruption, wait):
                 self._on_check(observed, workload, state, note or _without_scores(message, wait))
                 if interruption and interruption.event_type:
                     self._as_multikueue(workload, interruption.message, interruption.event_type)

@@ -95,9 +95,7 @@ class Executor:
             case _:
                 assert_never(action)
 
-    async def _perform_on_worker(
-        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
-    ) -> None:
+    async def _perform_on_worker(self, action: plan.WorkerRequest) -> None:
         if report := await self._worker_executor(action.cluster).perform(action):
             self._on_done(report)
 
@@ -167,8 +165,8 @@ def status_apply_for(action: plan.WorkloadWrite, observed: ObservedState) -> sta
             return status.grant_turn(workload, turn)
         case plan.SetClaim(claim, record):
             return status.set_claim(workload, claim, record)
-        case plan.Commit(cluster, message, placed_pod_sets):
-            return status.commit(workload, check, cluster, message, placed_pod_sets)
+        case plan.Commit(cluster, placed_pod_sets):
+            return status.commit(workload, check, cluster, placed_pod_sets)
         case plan.SetCheck(state, message, wait=wait):
             return status.set_check(workload, check, state, message, wait)
         case plan.LiftRejection():

@@ -223,14 +223,11 @@ class Observer:
         stamps = (Stamp.on(obj) for remote in remotes for obj in remote.objects)
         uids = sorted({stamp.job_uid for stamp in stamps if stamp})
         for adapter in self.adapters if uids else ():
-            if members := self._members(adapter, key.namespace, uids):
+            found = (job for uid in uids for job in self._jobs_by_uid[adapter][uid])
+            if members := tuple(j for j in found if ObjectKey.of(j).namespace == key.namespace):
                 shape = Shape.POD_GROUP if len(members) > 1 else Shape.SINGLE
                 return ManagerJob(adapter, members, shape)
         return None
-
-    def _members(self, adapter: JobAdapter, namespace: str, uids: list[str]) -> tuple[Json, ...]:
-        found = (job for uid in uids for job in self._jobs_by_uid[adapter][uid])
-        return tuple(job for job in found if ObjectKey.of(job).namespace == namespace)
 
     def _other_workloads(self, key: ObjectKey, job: ManagerJob) -> list[Workload]:
         keys = {k for member in job.members for k in self._by_owner.keys_with(uid_of(member))}

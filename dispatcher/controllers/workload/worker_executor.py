@@ -53,9 +53,7 @@ class WorkerExecutor:
         self._observed = observed
         self._retries = retries
 
-    async def perform(
-        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
-    ) -> plan.ReportDroppedFields | None:
+    async def perform(self, action: plan.WorkerRequest) -> plan.ReportDroppedFields | None:
         try:
             return await self._perform(action)
         except Undeliverable as error:
@@ -65,9 +63,7 @@ class WorkerExecutor:
                 raise WorkerRefused(self._cluster, f"it did not create the job: {error}") from None
             raise
 
-    async def _perform(
-        self, action: plan.ConfirmWorker | plan.Create | plan.Patch | plan.Delete
-    ) -> plan.ReportDroppedFields | None:
+    async def _perform(self, action: plan.WorkerRequest) -> plan.ReportDroppedFields | None:
         async with self._worker.requesting() as client:
             match action:
                 case plan.ConfirmWorker():

@@ -97,10 +97,11 @@ def test_a_write_is_the_echo_plus_the_change_and_names_its_version():
 
 
 def test_a_commit_names_the_cluster_and_readies_only_the_pod_sets_that_have_a_topology():
-    written = status.commit(workload(), "ours", "a", "done", {"workers"}).body["status"]
+    written = status.commit(workload(), "ours", "a", {"workers"}).body["status"]
 
     assert (written["clusterName"], written["nominatedClusterNames"]) == ("a", [])
     assert written["admissionChecks"][0]["state"] == "Ready"
+    assert written["admissionChecks"][0]["message"] == 'The workload was admitted on "a"'
     assert written["admissionChecks"][0]["lastTransitionTime"] > THEN
     assignments = written["admission"]["podSetAssignments"]
     assert [each["delayedTopologyRequest"] for each in assignments] == ["Pending", "Ready"]
@@ -131,4 +132,4 @@ def test_a_wait_is_written_with_its_message_and_removed_by_the_next_write():
     owned[f'k:{{"type":"{WAITING}"}}'] = whole(written["conditions"][-1])
 
     assert Wait.on(waiting) == wait
-    assert status.commit(waiting, "ours", "a", "", ()).body["status"]["conditions"] == [RESERVED]
+    assert status.commit(waiting, "ours", "a", ()).body["status"]["conditions"] == [RESERVED]

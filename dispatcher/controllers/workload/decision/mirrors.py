@@ -6,7 +6,6 @@ from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.kube.meta import is_terminating, merged
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.flavors import is_restricted_to, restricted_to
-from dispatcher.kueue.messages import admitted_on
 from dispatcher.kueue.mirroring import allowing_resize, mirror_edits, mirror_of
 from dispatcher.kueue.preemption import ungating
 from dispatcher.kueue.waiting import why_sent_back
@@ -54,7 +53,7 @@ def update_mirror(workload: Workload, remote: Remote, *, gated: bool = False) ->
 
 def commit_to(cluster: str, mirror: Workload) -> Commit:
     placed = (a["name"] for a in mirror.pod_set_assignments if a.get("topologyAssignment"))
-    return Commit(cluster, admitted_on(cluster), frozenset(placed))
+    return Commit(cluster, frozenset(placed))
 
 
 def why_broken(mirror: Workload) -> str | None:

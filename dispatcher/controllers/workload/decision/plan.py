@@ -57,7 +57,6 @@ class Commit:
     """Sets the check to Ready, and names the worker in `clusterName`."""
 
     cluster: str
-    message: str
     placed_pod_sets: frozenset[str] = frozenset()
 
 
@@ -185,20 +184,11 @@ class BackOff:
 WorkloadWrite: TypeAlias = (
     Nominate | GrantTurn | SetClaim | Commit | SetCheck | LiftRejection | Evict | Requeue | Finish
 )
+WorkerRequest: TypeAlias = ConfirmWorker | Create | Patch | Delete
+JobWrite: TypeAlias = SetJobStatus | AnnotateJob
+JobEvent: TypeAlias = ReportEdits | ReportDroppedFields | ReportMissingWorkload
 Action: TypeAlias = (
-    ConfirmManager
-    | ConfirmWorker
-    | PreBind
-    | WorkloadWrite
-    | SetJobStatus
-    | AnnotateJob
-    | ReportEdits
-    | ReportDroppedFields
-    | ReportMissingWorkload
-    | Create
-    | Patch
-    | Delete
-    | BackOff
+    ConfirmManager | WorkloadWrite | JobWrite | WorkerRequest | PreBind | BackOff | JobEvent
 )
 Steps: TypeAlias = tuple[Action, ...]
 """Done in order, up to the first that fails."""
@@ -220,8 +210,6 @@ class Plan:
 
     def on_workers(self, worker_actions: Mapping[str, Steps]) -> "Plan":
         """The plan with those worker actions added."""
-        if not worker_actions:
-            return self
         merged = {cluster: steps for cluster, steps in worker_actions.items() if steps}
         return replace(self, worker_actions={**self.worker_actions, **merged}) if merged else self
 

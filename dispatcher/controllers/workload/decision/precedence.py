@@ -28,7 +28,7 @@ def why_not_its_workload(
 
 def siblings_among(others: Iterable[Workload], job: ManagerJob) -> list[Workload]:
     """The job's slices or replicas. Of two for one replica, the one that may act comes first."""
-    parts = (each for each in others if _is_slice(job, each) or _is_replica(each))
+    parts = (each for each in others if _is_slice(job, each) or each.shape is Shape.REPLICATED)
     return sorted((each for each in parts if _is_eligible(job, each)), key=_precedence)
 
 
@@ -53,13 +53,9 @@ def _is_live(workload: Workload) -> bool:
 
 
 def _may_coexist(job: ManagerJob, one: Workload, other: Workload) -> bool:
-    if _is_replica(one) and _is_replica(other):
+    if one.shape is other.shape is Shape.REPLICATED:
         return one.replica != other.replica
     return _is_slice(job, one) and _is_slice(job, other)
-
-
-def _is_replica(workload: Workload) -> bool:
-    return workload.shape is Shape.REPLICATED
 
 
 def _is_slice(job: ManagerJob, workload: Workload) -> bool:

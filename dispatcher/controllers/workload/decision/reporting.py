@@ -8,7 +8,7 @@ from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAIL
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import api, messages
+from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.records import Wait, WaitReason
 from dispatcher.kueue.status import clip
@@ -94,11 +94,11 @@ def _interruption_on(remote: Remote) -> messages.Interruption | None:
 
 
 def _set_message(observed: ObservedState, message: str, wait: Wait | None) -> Plan:
-    """A write that changes only the message is rate-limited."""
+    """It is rate-limited. It also restores a `Wait` that an apply of Kueue's has removed."""
     workload, check = observed.workload, observed.check
     if not (workload and check):
         return Plan()
-    if check.message == clip(message) and (not wait or Wait.on(workload)):
+    if check.message == clip(message) and (not wait or workload.condition(names.WAITING)):
         return Plan()
     if observed.now < observed.quiet_until:
         return Plan(wake_at=observed.quiet_until)

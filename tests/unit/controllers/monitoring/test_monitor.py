@@ -136,12 +136,14 @@ async def test_only_the_dispatched_event_has_the_scores(server):
     server.reporter.on_action(observed, *decide(observed).steps)
     await reasons(server)
     claimed = o.with_status(s.CLAIMED, conditions=[placement_condition(observed.workload, record)])
-    server.reporter.on_action(s.seen(claimed), plan.Commit("a", "Admitted"))
+    server.reporter.on_action(s.seen(claimed), plan.Commit("a"))
     await reasons(server)
 
     notes = {each["reason"]: each["note"] for each in server.events}
     assert notes["Nominated"] == "Nominated a (has room)."
-    assert notes["Dispatched"] == "Admitted. Nominated a (has room). Scores: a 7 (Cost 7)."
+    assert notes["Dispatched"] == (
+        'The workload was admitted on "a". Nominated a (has room). Scores: a 7 (Cost 7).'
+    )
 
 
 async def test_a_worker_that_is_closed_already_does_not_refuse_again(server):
@@ -159,7 +161,7 @@ async def test_a_dispatch_is_timed_from_the_reservation(server, saw_reservation)
     await sleep(0.25)
     server.reporter.on_workload(s.RESERVED, s.CLAIMED)
     await sleep(0.5)
-    server.reporter.on_action(s.seen(s.CLAIMED), plan.Commit("a", ""))
+    server.reporter.on_action(s.seen(s.CLAIMED), plan.Commit("a"))
 
     seconds = Scrape.of(server.metrics).sum("dispatcher_dispatch_duration_seconds_sum")
     assert seconds == pytest.approx(0.75) if saw_reservation else seconds > 86400

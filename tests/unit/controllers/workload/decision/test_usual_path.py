@@ -91,12 +91,12 @@ def test_the_claim_has_the_placement_record_with_the_winner_first(is_restarted):
     assert claim.record.message == "Nominated b (has room), a (no room for cpu)."
 
 
-def test_the_commit_has_multikueues_message_and_the_losers_mirror_goes():
+def test_after_the_commit_the_losers_mirror_goes():
     workload = o.with_claim(o.nominated(s.RESERVED, "a", "b", message="a fits best."), s.CLAIM)
 
     plan = decide(running(workload, s.ADOPTED, s.RUNNING_COPY, on("b", s.admitted_on("b"))))
 
-    assert plan.steps == (Commit("a", 'The workload was admitted on "a"'),)
+    assert plan.steps == (Commit("a"),)
     assert worker_actions(plan) == {"b": ["Delete Workload on b"]}
 
 
