@@ -81,7 +81,8 @@ AllNamespaces = Annotated[
     bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
 ]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="NAME or KIND/NAME, on the manager.")]
-Output = Annotated[Format, typer.Option("--output", "-o", help="The output format.")]
+OUTPUT = typer.Option("--output", "-o", help="The output format.")
+Output = Annotated[Format, OUTPUT]
 LogLevel = Annotated[Level, typer.Option(help="The lowest level to log.")]
 LogFormat = Annotated[LogStyle, typer.Option(help="auto is JSON, except on a terminal.")]
 

@@ -7,13 +7,14 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement import (
     ClusterFacts,
     CycleState,
-    Handle,
     Job,
     PluginRegistry,
     Ranking,
     Snapshot,
+    build_handles,
 )
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.placement import PlacementSettings
 from dispatcher.wasm import WasmFactory, projects
 from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.plugin import WasmPlugin
@@ -37,7 +38,7 @@ def rank_sample_job(
         snapshot.worker(name).set_facts(ClusterFacts(labels=labels))
     key = ObjectKey("default", "sample")
     job = Job(key=key, uid="sample", name="sample", annotations=annotations)
-    handle = Handle.from_configuration(None, PluginRegistry(enabled=[plugin]))
+    (handle,) = build_handles(PlacementSettings(), PluginRegistry(enabled=[plugin]))
     ranking = handle.rank(CycleState(snapshot), job)
     if ranking.failure:
         raise ConfigurationError(ranking.failure)

@@ -156,7 +156,7 @@ async def test_a_job_that_waited_on_a_full_fleet_shows_the_scores_that_placed_it
     assert running.worker == freed.name
     notes = [(each.worker, each.note) for each in details.scores]
     assert notes == [(freed.name, ""), (full.name, "no room for cpu")]
-    if not on_its_nominee:  # it won by a new ranking, with 1 of 4 CPUs in use
+    if not on_its_nominee:  # a nominee's Kueue may admit the job before it is ranked again
         assert details.scores[0].plugins["LeastAllocated"] == 75
 
 
@@ -180,7 +180,7 @@ async def test_a_preempting_job_is_never_called_refused(make_fleet, hold):
     await site.wait_for(api.WORKLOADS, victim, "Evicted")
     explanation = await eventually(
         lambda: explain_job(fleet.manager.client, ADAPTERS, fleet.namespace, "urgent"),
-        lambda found: "Pending the preemption" in found.parts[0][1].answers.get(site.name, ""),
+        lambda found: found.parts[0][1].answers == {site.name: "has its turn to preempt"},
     )
     [(job, _)] = explanation.parts
     assert job.reason == "Nominated"

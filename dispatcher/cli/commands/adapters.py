@@ -26,10 +26,7 @@ def adapters(
     config: flags.Config = None,
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
-    output: Annotated[
-        Literal["table", "json", "yaml", "helm-values"],
-        typer.Option("--output", "-o", help="The output format."),
-    ] = "table",
+    output: Annotated[Literal["table", "json", "yaml", "helm-values"], flags.OUTPUT] = "table",
 ) -> None:
     """List the job kinds, and the clusters that serve them."""
     options = flags.options_of(config, kubeconfig, context)

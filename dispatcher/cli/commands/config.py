@@ -13,9 +13,7 @@ app = typer.Typer(help="Check configuration files.", no_args_is_help=True)
 @app.command()
 def check(
     config: flags.Config = None,
-    output: Annotated[
-        Literal["yaml", "json"], typer.Option("--output", "-o", help="The output format.")
-    ] = "yaml",
+    output: Annotated[Literal["yaml", "json"], flags.OUTPUT] = "yaml",
 ) -> None:
     """Print the effective settings. It loads files, adapters and plugins as `run` would."""
     from dispatcher.tools.config import effective_settings

@@ -27,6 +27,7 @@ from dispatcher.settings.values import (
 )
 
 if TYPE_CHECKING:
+    from dispatcher.kube.client import Client
     from dispatcher.tools.membership.changes import Progress, Side
 
 
@@ -101,10 +102,8 @@ def join(
     context: flags.Context = None,
 ) -> None:
     """Add a worker to the fleet. It gets a minimal role; run this again to update that."""
-    from dispatcher.app.installation import require_defaults_in_force
     from dispatcher.tools.membership.account import WorkerAddress
     from dispatcher.tools.membership.attributes import Attributes
-    from dispatcher.tools.membership.changes import Progress, Side
     from dispatcher.tools.membership.join import Join
 
     validated(WorkerName, name, "WORKER")
@@ -130,13 +129,7 @@ def join(
         check,
         worker_namespace,
     )
-
-    async def work(manager: Side, progress: Progress) -> None:
-        if not config:
-            await require_defaults_in_force(manager.client)
-        await joining.run(manager, progress)
-
-    _run(options, work, dry_run)
+    _run(options, joining.run, dry_run, assumes_defaults=not config)
 
 
 def leave(
@@ -158,13 +151,12 @@ def leave(
 
     This deletes everything that `join` and the dispatcher made for the worker.
     """
-    from dispatcher.tools.membership.changes import Progress, Side
     from dispatcher.tools.membership.leave import Leave
 
     options = flags.options_of(config, kubeconfig, context)
     leaving = Leave(name, options.configuration, force)
 
-    async def work(manager: Side, progress: Progress) -> None:
+    async def work(manager: "Side", progress: "Progress") -> None:
         worker = (
             None if manager_only else _find_worker(options, name, worker_kubeconfig, worker_context)
         )
@@ -198,8 +190,7 @@ def drain(
     force: Annotated[
         bool,
         typer.Option(
-            "--force",
-            help="Also evict bare Pods, pod groups, and jobs that may not be moved.",
+            "--force", help="Also evict bare Pods, pod groups, and jobs that may not be moved."
         ),
     ] = False,
     timeout: Annotated[
@@ -211,8 +202,6 @@ def drain(
     context: flags.Context = None,
 ) -> None:
     """Cordon a worker, and restart its jobs elsewhere. It waits until the worker has none."""
-    from dispatcher.app.installation import require_defaults_in_force
-    from dispatcher.tools.membership.changes import Progress, Side
     from dispatcher.tools.membership.drain import Drain
     from dispatcher.tools.membership.workloads import WorkerWorkloads, summary_of
 
@@ -223,15 +212,13 @@ def drain(
     options = flags.options_of(config, kubeconfig, context)
     workloads = WorkerWorkloads(name, options.configuration)
 
-    async def work(manager: Side, progress: Progress) -> None:
-        if not config:
-            await require_defaults_in_force(manager.client)
+    async def work(manager: "Side", progress: "Progress") -> None:
         if left := await Drain(manager, workloads, progress, force=force).run(seconds):
             raise TimedOut(
                 f"after {timeout}, {name} still has {summary_of(left)}. It stays cordoned"
             )
 
-    _run(options, work, dry_run)
+    _run(options, work, dry_run, assumes_defaults=not config)
 
 
 def declare_dead(
@@ -275,12 +262,22 @@ def _find_worker(
 
 
 def _run(
-    options: Options, work: Callable[["Side", "Progress"], Awaitable[None]], dry_run: bool
+    options: Options,
+    work: Callable[["Side", "Progress"], Awaitable[None]],
+    dry_run: bool,
+    *,
+    assumes_defaults: bool = False,
 ) -> None:
+    """A command that assumes the default settings first checks that the dispatcher has them."""
+    from dispatcher.app.installation import require_defaults_in_force
     from dispatcher.tools.membership.changes import Progress, Side
 
-    progress = Progress(say, note, dry_run)
-    on_manager(options, lambda client: work(Side("manager", client), progress))
+    async def run(manager: "Client") -> None:
+        if assumes_defaults:
+            await require_defaults_in_force(manager)
+        await work(Side("manager", manager), Progress(say, note, dry_run))
+
+    on_manager(options, run)
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -37,9 +37,7 @@ def simulate(
         str | None,
         typer.Option(metavar="NAME", help="Use this profile for every job."),
     ] = None,
-    output: Annotated[
-        Literal["table", "json"], typer.Option("--output", "-o", help="The output format.")
-    ] = "table",
+    output: Annotated[Literal["table", "json"], flags.OUTPUT] = "table",
 ) -> None:
     """Show where jobs would go and why, and write nothing."""
     from dispatcher.cli.printers.simulate import as_tables

@@ -2,8 +2,8 @@
 
 import shutil
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.resources import files
 
 import anyio
@@ -23,7 +23,7 @@ CONFIGURATION = "dispatcher.yaml"
 
 
 class StepPrinter:
-    """Prints each step with the elapsed time. A terminal also gets a spinner."""
+    """Prints each step with the elapsed time."""
 
     def __init__(self) -> None:
         self.console = Console(highlight=False, markup=False)
@@ -33,11 +33,6 @@ class StepPrinter:
         elapsed = f"{time.monotonic() - self._began:4.0f} s  "
         self.console.print(Text.assemble((elapsed, "dim"), step), soft_wrap=True)
 
-    @contextmanager
-    def busy(self) -> Iterator[None]:
-        with self.console.status(""):
-            yield
-
 
 @asynccontextmanager
 async def demo_fleet(steps: StepPrinter, *, with_dispatcher: bool) -> AsyncIterator[Sandbox]:
@@ -45,12 +40,12 @@ async def demo_fleet(steps: StepPrinter, *, with_dispatcher: bool) -> AsyncItera
     failure: BaseException | None = None
     try:
         async with AsyncExitStack() as stack:
-            with steps.busy():
+            with steps.console.status(""):
                 workers = [worker.name for worker in DEMO.workers]
                 sandbox = await stack.enter_async_context(Sandbox.start(workers, steps.say))
                 await DEMO.apply_to(sandbox)
-                configuration = files(__package__).joinpath(CONFIGURATION).read_bytes()
-                (sandbox.folder / CONFIGURATION).write_bytes(configuration)
+                configuration = sandbox.folder / CONFIGURATION
+                configuration.write_bytes(files(__package__).joinpath(CONFIGURATION).read_bytes())
                 log = stack.enter_context((sandbox.folder / "dispatcher.log").open("w"))
                 tasks = await stack.enter_async_context(anyio.create_task_group())
                 stack.callback(tasks.cancel_scope.cancel)
@@ -58,7 +53,8 @@ async def demo_fleet(steps: StepPrinter, *, with_dispatcher: bool) -> AsyncItera
                 if with_dispatcher:
                     steps.say("Starting the dispatcher, with the wasm plugin 'cost'")
                     configure_logging(stream=log)
-                    await tasks.start(_dispatcher_for(sandbox).run)
+                    options = with_config(configuration), with_kubeconfig(sandbox.kubeconfig)
+                    await tasks.start(Dispatcher(*options).run)
             yield sandbox
     except* (SandboxError, ConfigurationError, KubeError) as failures:
         failure = failures
@@ -91,9 +87,3 @@ async def run_sandbox(*, with_dispatcher: bool) -> None:
             steps.console.print(f"  {command}", soft_wrap=True)
         steps.console.print(f"\nLogs are in {sandbox.folder}", soft_wrap=True)
         await anyio.sleep_forever()
-
-
-def _dispatcher_for(sandbox: Sandbox) -> Dispatcher:
-    return Dispatcher(
-        with_config(sandbox.folder / CONFIGURATION), with_kubeconfig(sandbox.kubeconfig)
-    )

@@ -1,6 +1,6 @@
 """The demo: submits a dozen Jobs, and shows them as the manager sees them until all complete."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import anyio
@@ -41,6 +41,15 @@ _TIMEOUT_SECONDS = 180
 _STYLES = {"Waiting": "yellow", "Starting": "cyan", "Running": "cyan", "Complete": "green"}
 
 
+@dataclass(frozen=True, slots=True)
+class JobRow:
+    job: str
+    cpus: int
+    state: str
+    worker: str
+    why: str
+
+
 async def run_demo() -> None:
     steps = StepPrinter()
     async with demo_fleet(steps, with_dispatcher=True) as sandbox:
@@ -54,25 +63,21 @@ async def run_demo() -> None:
 
 async def _watch(sandbox: Sandbox, steps: StepPrinter) -> None:
     jobs, workloads = Informer(JOBS), Informer(WORKLOADS)
-    tables = DemoTables([name for name, *_ in _JOBS], jobs.cache, workloads.cache)
-    printed: set[tuple[str, str]] = set()
-
-    def print_changes(rows: list[JobRow]) -> None:
-        for row in rows:
-            if row.worker and (row.job, row.state) not in printed:
-                printed.add((row.job, row.state))
-                steps.say(f"{row.job}: {row.state} on {row.worker}")
-
+    rows: list[JobRow] = []
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(jobs.run, sandbox.manager.client)
         tasks.start_soon(workloads.run, sandbox.manager.client)
         tasks.start_soon(_submit, sandbox)
         with Live(console=steps.console, auto_refresh=False) as live:
-            while not tables.is_complete:
+            while sum(row.state == "Complete" for row in rows) < len(_JOBS):
                 await anyio.sleep(_SECONDS_BETWEEN_FRAMES)
-                live.update(tables.render(), refresh=True)
-                if not steps.console.is_terminal:  # where the table shows only at the end
-                    print_changes(tables.rows())
+                earlier = {row.job: row.state for row in rows}
+                rows = rows_of(jobs.cache, workloads.cache.values())
+                live.update(Group(_workers_table(rows), _jobs_table(rows)), refresh=True)
+                if not steps.console.is_terminal:  # where the tables show only at the end
+                    for row in rows:
+                        if row.worker and row.state != earlier.get(row.job):
+                            steps.say(f"{row.job}: {row.state} on {row.worker}")
         steps.console.print()
         tasks.cancel_scope.cancel()
 
@@ -86,38 +91,11 @@ async def _submit(sandbox: Sandbox) -> None:
         await anyio.sleep(_SECONDS_BETWEEN_JOBS)
 
 
-@dataclass(frozen=True, slots=True)
-class JobRow:
-    job: str
-    cpus: int
-    state: str
-    worker: str
-    why: str
-
-
-class DemoTables:
-    def __init__(
-        self,
-        names: Sequence[str],
-        jobs: Mapping[ObjectKey, Json],
-        workloads: Mapping[ObjectKey, Json],
-    ) -> None:
-        self._names = names
-        self._jobs = jobs
-        self._workloads = workloads
-
-    @property
-    def is_complete(self) -> bool:
-        return sum(row.state == "Complete" for row in self.rows()) == len(self._names)
-
-    def rows(self) -> list[JobRow]:
-        workloads = {w.owner.name: w for w in map(Workload, self._workloads.values()) if w.owner}
-        jobs = (self._jobs.get(ObjectKey(DEMO.namespace, name)) for name in self._names)
-        return [_row(job, workloads.get(ObjectKey.of(job).name)) for job in jobs if job]
-
-    def render(self) -> Group:
-        rows = self.rows()
-        return Group(_workers_table(rows), _jobs_table(rows))
+def rows_of(jobs: Mapping[ObjectKey, Json], workloads: Iterable[Json]) -> list[JobRow]:
+    """In the order of submission."""
+    by_job = {each.owner.name: each for each in map(Workload, workloads) if each.owner}
+    keys = (ObjectKey(DEMO.namespace, name) for name, *_ in _JOBS)
+    return [_row(jobs[key], by_job.get(key.name)) for key in keys if key in jobs]
 
 
 def _row(job: Json, workload: Workload | None) -> JobRow:

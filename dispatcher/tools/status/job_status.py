@@ -86,17 +86,20 @@ def job_status(
         return _finished(workload.finish, worker)
     if stopped := _stopped(workload, worker):
         return stopped
+    wait = Wait.on(workload)
+    is_reported = wait is not None and wait.reason is WaitReason.WORKER_UNREACHABLE
+    is_unreachable = is_reported or worker in unreachable
     lacks_quota = workload.eviction or not workload.has_quota
     if claim and (lacks_quota or claim.attempt != workload.attempt):
-        return _evicted_from(workload, claim.cluster, unreachable)
+        return _evicted_from(workload, claim.cluster, is_unreachable)
     if lacks_quota:
         return _without_quota(workload)
     if retry := _check_in(workload, CheckState.RETRY):
         message = _sentence(retry.message or f"Admission check {retry.name} asks for another try")
         return _waiting("Evicted", message)
     if worker:
-        return _placed(workload, worker, unreachable)
-    return _not_dispatched(workload, is_held) if workload.is_admitted else _unplaced(workload)
+        return _placed(workload, worker, wait, is_unreachable)
+    return _not_dispatched(workload, is_held) if workload.is_admitted else _unplaced(workload, wait)
 
 
 def _finished(finish: Json, worker: str) -> JobStatus:
@@ -135,14 +138,15 @@ def _on_hold(workload: Workload, worker: str) -> JobStatus | None:
     return JobStatus(JobState.STOPPED, "OnHold", message, worker)
 
 
-def _evicted_from(workload: Workload, worker: str, unreachable: Container[str]) -> JobStatus:
-    if _is_unreachable(workload, worker, unreachable):
+def _evicted_from(workload: Workload, worker: str, is_unreachable: bool) -> JobStatus:
+    if is_unreachable:
         message = (
             f"It was evicted, but {worker} is unreachable and may still run it. "
             "It waits, so that it does not run twice."
         )
         return JobStatus(JobState.WAITING, "ClaimHeld", message, worker, _UNREACHABLE_ADVICE)
-    message = _sentence(f"It was evicted from {worker}", _cause_of_eviction(workload))
+    cause = (workload.condition("Evicted") or {}).get("message", "")
+    message = _sentence(f"It was evicted from {worker}", cause.removeprefix("Previously: "))
     advice = f"It is placed again once {worker} confirms that its copy is gone."
     return JobStatus(JobState.WAITING, "Evicted", message, worker, advice)
 
@@ -166,13 +170,12 @@ def _without_quota(workload: Workload) -> JobStatus:
     return _waiting("NoQuota", message, advice)
 
 
-def _placed(workload: Workload, worker: str, unreachable: Container[str]) -> JobStatus:
+def _placed(workload: Workload, worker: str, wait: Wait | None, is_unreachable: bool) -> JobStatus:
     is_growing = bool(workload.replaces and not workload.attempt and not workload.is_admitted)
     state = JobState.RUNNING if workload.is_admitted or is_growing else JobState.STARTING
-    wait = Wait.on(workload)
     # Placement's message is out of date once the job has a worker.
     problem = wait.message_on(workload) if wait and wait.reason is not WaitReason.PLACING else ""
-    if _is_unreachable(workload, worker, unreachable):
+    if is_unreachable:
         message = f"It was last seen on {worker}, which is unreachable."
         message += f" {_sentence(problem)}" if problem else ""
         return JobStatus(state, "WorkerUnreachable", message, worker, _UNREACHABLE_ADVICE)
@@ -200,7 +203,7 @@ def _not_dispatched(workload: Workload, is_held: bool | None) -> JobStatus:
     return JobStatus(JobState.RUNNING, "NotDispatched", message)
 
 
-def _unplaced(workload: Workload) -> JobStatus:
+def _unplaced(workload: Workload, wait: Wait | None) -> JobStatus:
     pending = [check for check in workload.checks if check.state != CheckState.READY]
     if len(pending) > 1:
         checks = ", ".join(f"{c.name} ({c.message})" if c.message else c.name for c in pending)
@@ -210,7 +213,6 @@ def _unplaced(workload: Workload) -> JobStatus:
     if not pending:
         return _waiting("Pending", "It has quota, and waits for Kueue to admit it.")
     [check] = pending
-    wait = Wait.on(workload)
     if wait and wait.placement:
         return _in_placement(wait.placement)
     if wait and wait.reason is WaitReason.HELD:
@@ -251,19 +253,9 @@ def _waiting(reason: str, message: str, advice: str = "") -> JobStatus:
     return JobStatus(JobState.WAITING, reason, message, advice=advice)
 
 
-def _is_unreachable(workload: Workload, worker: str, unreachable: Container[str]) -> bool:
-    wait = Wait.on(workload)
-    return worker in unreachable or bool(wait and wait.reason is WaitReason.WORKER_UNREACHABLE)
-
-
 def _is_reset(workload: Workload, check: Check) -> bool:
     """Whether the message is Kueue's own, from resetting the check at an eviction."""
     return workload.attempt > 0 and "eviction" in check.message
-
-
-def _cause_of_eviction(workload: Workload) -> str:
-    message: str = (condition_of(workload.json, "Evicted") or {}).get("message", "")
-    return message.removeprefix("Previously: ")
 
 
 def _check_in(workload: Workload, state: CheckState) -> Check | None:
