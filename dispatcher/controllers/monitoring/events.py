@@ -146,7 +146,7 @@ def _clip(note: str) -> str:
 
 
 @dataclass(slots=True)
-class _Bucket:
+class _TokenBucket:
     counted_at: float
     tokens: float = BURST
     written_at: dict[int, float] = field(default_factory=dict)
@@ -159,13 +159,13 @@ class SpamFilter:
     """
 
     def __init__(self) -> None:
-        self._by_uid: OrderedDict[str, dict[Reason, _Bucket]] = OrderedDict()
+        self._by_uid: OrderedDict[str, dict[Reason, _TokenBucket]] = OrderedDict()
 
     def has_history(self, uid: str) -> bool:
         return uid in self._by_uid
 
     def take(self, event: Event, now: float) -> bool:
-        bucket = self._buckets_of(event.regarding.uid).setdefault(event.reason, _Bucket(now))
+        bucket = self._buckets_of(event.regarding.uid).setdefault(event.reason, _TokenBucket(now))
         bucket.tokens = min(BURST, bucket.tokens + (now - bucket.counted_at) / REFILL_SECONDS)
         bucket.counted_at = now
         bucket.written_at = {
@@ -178,7 +178,7 @@ class SpamFilter:
         bucket.written_at[digest] = now
         return True
 
-    def _buckets_of(self, uid: str) -> dict[Reason, _Bucket]:
+    def _buckets_of(self, uid: str) -> dict[Reason, _TokenBucket]:
         self._by_uid[uid] = buckets = self._by_uid.pop(uid, {})
         if len(self._by_uid) > MAX_OBJECTS:
             self._by_uid.popitem(last=False)
