@@ -30,6 +30,7 @@ _READ = ("get", *_WATCH)
 _MANAGE = (*_READ, "create", "delete")
 _PATCH = ("patch",)
 
+_TO_SEE_ROOM = "let placement see the worker's room"
 _TO_SEND_CONFIG_MAPS = "send the ConfigMaps of jobs that opt in"
 _TO_SHOW_READINESS = "show which Pods of a StatefulSet or LeaderWorkerSet are ready"
 
@@ -173,7 +174,7 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
     mirrors = configuration.mode == "Mirror"
     yield Grant(api.WORKLOADS, (*_MANAGE, "patch"))
     for resource in api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS:
-        yield Grant(resource, _WATCH)
+        yield Grant(resource, _WATCH, _TO_SEE_ROOM)
     feature = "notice when a kubeconfig leads to another cluster than before"
     yield Grant(kube.NAMESPACES, ("get",), feature, name=kube.KUBE_SYSTEM.name)
     for kind in kinds:
@@ -187,11 +188,13 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
         feature = "open a preemption gate, which is otherwise removed"
         yield Grant(api.WORKLOADS, _PATCH, feature, subresource="status")
     if configuration.placement.dra:
-        yield Grant(kube.DEVICE_CLASSES, _WATCH)
+        yield Grant(kube.DEVICE_CLASSES, _WATCH, _TO_SEE_ROOM)
     if configuration.estimator.enabled:  # the chart gives `dispatcher estimator` this kubeconfig
-        yield from (Grant(resource, _WATCH) for resource in (kube.NODES, kube.PODS))
+        for resource in kube.NODES, kube.PODS:
+            yield Grant(resource, _WATCH, "let an estimator see the worker's nodes and Pods")
     if configuration.descheduler.enabled:
-        yield from (Grant(resource, ("list",)) for resource in (kube.PODS, *_BETWEEN_JOB_AND_PODS))
+        for resource in kube.PODS, *_BETWEEN_JOB_AND_PODS:
+            yield Grant(resource, ("list",), "let the descheduler find a job's Pods")
 
 
 def _copy_grants(kind: KindInfo, *, mirrors: bool) -> Iterator[Grant]:

@@ -67,29 +67,14 @@ class LiveFleet:
                 tasks.cancel_scope.cancel()
         return fleet
 
-    def request_of(self, key: ObjectKey) -> Request | None:
-        """For one of the manager's Workloads. None if it is gone."""
-        if not (found := self.manager.workloads.cache.get(key)):
-            return None
-        workload = Workload(found)
+    def request_of(self, workload: Workload, job: Json | None) -> Request:
+        """For a Workload that the manager has."""
         routes = (self.routes.of(check.name) for check in workload.checks)
         route = next(filter(None, routes), Route())
-        kind, members = self._job_of(workload)
-        excluded = self.routes.closed_to(key.namespace, route)
+        adapter = self._adapters.find(job["apiVersion"], job["kind"]) if job else None
+        kind, members = (adapter.name, [job]) if job and adapter else ("", [])
+        excluded = self.routes.closed_to(workload.key.namespace, route)
         return request_for(self.manager, workload, route, kind, members, excluded=excluded)
-
-    def _job_of(self, workload: Workload) -> tuple[str, list[Json]]:
-        """Its adapter's name, and the job or else a pod group's Pods."""
-        owner = workload.owner
-        if not (owner and (adapter := self._adapters.find(owner.api_version, owner.kind))):
-            return "", []
-        jobs, namespace = self.manager.jobs[adapter.resource].cache, workload.key.namespace
-        members = [
-            job
-            for each in workload.owners
-            if (job := jobs.get(ObjectKey(namespace, each.name))) and uid_of(job) == each.uid
-        ]
-        return (adapter.name, members) if members else ("", [])
 
     async def _read_manager(self) -> None:
         manager = self.manager

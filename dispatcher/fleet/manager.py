@@ -114,8 +114,7 @@ class ManagerCluster:
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for informer in self.informers:
-                informer.health_changed.connect(partial(self._log_health, informer))
-                informer.health_changed.connect(partial(self._note_listing, informer))
+                informer.health_changed.connect(partial(self._on_health, informer))
                 tasks.start_soon(informer.run, self.client)
 
     async def wait_until_synced(self) -> None:
@@ -167,11 +166,9 @@ class ManagerCluster:
         )
         return written
 
-    def _note_listing(self, informer: Informer) -> None:
+    def _on_health(self, informer: Informer) -> None:
         if informer.is_synced:
             self.unlisted.discard(informer.resource)
-
-    def _log_health(self, informer: Informer) -> None:
         is_job_kind = self.jobs.get(informer.resource) is informer
         if is_job_kind:
             self._log_skipped_kinds()

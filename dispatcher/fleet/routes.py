@@ -10,11 +10,7 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import api, keys, messages, names
-from dispatcher.kueue.checks import (
-    QueueChecks,
-    config_of,
-    why_no_config,
-)
+from dispatcher.kueue.checks import QueueChecks, config_of, why_no_config
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.settings.configuration import Configuration

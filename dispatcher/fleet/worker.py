@@ -76,11 +76,7 @@ class Worker:
         self.health_changed: Signal[[]] = Signal()
         self.requested: Signal[[str, int | None, float]] = Signal()
         self._remote = {api.WORKLOADS: self.mirrors, **self.copies}
-        self.informers = [
-            *self._remote.values(),
-            *self.facts.values(),
-            *self.dependencies.values(),
-        ]
+        self.informers = [*self._remote.values(), *self.facts.values(), *self.dependencies.values()]
         self.unmarked_mirrors = Index(self.mirrors.cache, _key_if_unmarked)
         self._is_anothers = is_anothers
         self._anothers_mirrors = Index(

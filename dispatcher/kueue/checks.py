@@ -4,7 +4,7 @@ The webhook, the controllers, `doctor` and `simulate` all judge a queue by `Queu
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dispatcher.kube.resources import Json, ObjectKey
@@ -42,72 +42,54 @@ class QueueChecks:
     others: tuple[str, ...]
     """Those of another dispatcher, or of MultiKueue."""
     missing: tuple[str, ...]
-    faults: tuple[QueueFault, ...]
+    faults: list[QueueFault] = field(default_factory=list)
     """The worst first. A queue without a check of ours has none."""
 
     @classmethod
     def of(
         cls, cluster_queue: Json, find_check: Callable[[str], Json | None], controller_name: str
     ) -> "QueueChecks":
-        checks = {name: find_check(name) for name in check_names_of(cluster_queue)}
-        found = {name: check for name, check in checks.items() if check}
+        all_names = check_names_of(cluster_queue)
+        found = {name: check for name in all_names if (check := find_check(name))}
         controllers = {name: check["spec"]["controllerName"] for name, check in found.items()}
         ours = tuple(name for name in found if controllers[name] == controller_name)
         others = tuple(name for name in found if name not in ours and dispatches(found[name]))
-        missing = tuple(name for name in checks if name not in found)
-        faults = _faults(cluster_queue, ours, others, missing, controllers) if ours else ()
-        return cls(ours, others, missing, tuple(faults))
+        checks = cls(ours, others, tuple(name for name in all_names if name not in found))
+        checks.faults.extend(checks._find_faults(cluster_queue, controllers) if ours else ())
+        return checks
 
-
-def _faults(
-    cluster_queue: Json,
-    ours: tuple[str, ...],
-    others: tuple[str, ...],
-    missing: tuple[str, ...],
-    controllers: dict[str, str],
-) -> Iterator[QueueFault]:
-    queue = f"ClusterQueue {ObjectKey.of(cluster_queue).name}"
-    groups = resource_groups_of(cluster_queue)
-    flavors = {each["name"] for group in groups for each in group["flavors"]}
-    applies_to = {
-        rule["name"]: set(rule.get("onFlavors") or flavors)
-        for rule in _check_rules_of(cluster_queue)
-        if rule["name"] in ours
-    }
-    for check, named in applies_to.items():
-        if left_out := flavors - named:
+    def _find_faults(
+        self, cluster_queue: Json, controllers: dict[str, str]
+    ) -> Iterator[QueueFault]:
+        queue = f"ClusterQueue {ObjectKey.of(cluster_queue).name}"
+        groups = resource_groups_of(cluster_queue)
+        flavors = {each["name"] for group in groups for each in group["flavors"]}
+        for rule in _check_rules_of(cluster_queue):
+            left_out = flavors - set(rule.get("onFlavors") or flavors)
+            if left_out and rule["name"] in self.ours:
+                yield QueueFault(
+                    f"{queue} applies the dispatcher's check {rule['name']} to only some of its "
+                    f"flavors, so a job that gets {_joined(left_out)} would run nowhere",
+                    "Remove onFlavors, or split the queue",
+                    loses_jobs=True,
+                )
+        if len(dispatching := self.ours + self.others) > 1:
             yield QueueFault(
-                f"{queue} applies the dispatcher's check {check} to only some of its flavors, so "
-                f"a job that gets {_joined(left_out)} would run nowhere",
-                "Remove onFlavors, or split the queue",
-                loses_jobs=True,
+                f"{queue} has several checks that dispatch: {_joined(dispatching)}",
+                "Keep one, and give the other a ClusterQueue of its own",
             )
-    if len(ours) + len(others) > 1:
-        yield QueueFault(
-            f"{queue} has several checks that dispatch: {_joined((*ours, *others))}",
-            "Keep one, and give the other a ClusterQueue of its own",
-        )
-    inactive = f"Kueue admits nothing to {queue}, since"
-    if missing:
-        yield QueueFault(
-            f"{inactive} it names AdmissionCheck {_joined(missing)}, which does not exist",
-            "Create that, or take it out of the queue",
-        )
-    if controllers[ours[0]] != api.MULTIKUEUE:
-        return
-    # Kueue has two more rules for a check with MultiKueue's name, even while MultiKueue is off.
-    for check, named in applies_to.items():
-        if unknown := named - flavors:
+        inactive = f"Kueue admits nothing to {queue}, since"
+        if self.missing:
             yield QueueFault(
-                f"{inactive} the onFlavors of check {check} names {_joined(unknown)}, which is "
-                "not one of its flavors",
-                "Remove onFlavors",
+                f"{inactive} its AdmissionCheck {_joined(self.missing)} does not exist",
+                "Create that, or take it out of the queue",
             )
-    if provisioning := [name for name in controllers if controllers[name] == _PROVISIONING]:
-        yield QueueFault(
-            f"{inactive} it has the provisioning check {_joined(provisioning)} beside {ours[0]}",
-            "Move the provisioning check to the workers' ClusterQueues",
-        )
+        # Kueue applies this rule to a check with MultiKueue's name even while MultiKueue is off.
+        if controllers[self.ours[0]] == api.MULTIKUEUE and _PROVISIONING in controllers.values():
+            yield QueueFault(
+                f"{inactive} it has a provisioning check beside {self.ours[0]}",
+                "Move the provisioning check to the workers' ClusterQueues",
+            )
 
 
 def _joined(names: Iterable[str]) -> str:

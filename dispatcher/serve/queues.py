@@ -10,10 +10,7 @@ from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import NAMESPACES, Json, ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.kueue import api
-from dispatcher.kueue.checks import (
-    QueueChecks,
-    check_names_of,
-)
+from dispatcher.kueue.checks import QueueChecks, check_names_of
 from dispatcher.kueue.queues import LocalQueue
 
 _EVERY_NAMESPACE = Selector()

@@ -228,8 +228,8 @@ async def test_faults_on_the_manager(make_fleet):
     assert "Pod, StatefulSet" in said(findings, "webhook")
     assert "Absent" in said(findings, "crds", status=FindingStatus.WARNING)
     assert said(findings, "permissions") == (
-        f"service account {system}/dispatcher may not patch jobs.batch/status; "
-        f"get, list, watch secrets in namespace {system}"
+        f"service account {system}/dispatcher may not "
+        f"get, list, watch secrets in namespace {system}; patch jobs.batch/status"
     )
     assert "resourceflavors" in said(findings, "permissions", status=FindingStatus.WARNING)
     assert f"Job {fleet.namespace}/misspelt cannot be dispatched" in said(findings, "annotations")

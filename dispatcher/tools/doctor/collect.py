@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -17,13 +17,7 @@ from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.flowcontrol import all_of
-from dispatcher.kube.resources import (
-    NAMESPACES,
-    SERVICES,
-    Json,
-    ObjectKey,
-    Resource,
-)
+from dispatcher.kube.resources import NAMESPACES, SERVICES, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.placement.job import PodSet
 from dispatcher.settings.errors import ConfigurationError
@@ -89,19 +83,16 @@ async def _collect_worker(facts: Facts, timeout: float, name: str, client: Clien
     if isinstance(listing, Unread):
         return WorkerFacts(served, denied, listing)
     queues = {ObjectKey.of(each): each for each in listing}
-    unseen = sorted(_namespaces_needed(facts, name) - {key.namespace for key in queues})
+    namespaces = set()
+    with suppress(Unread):
+        by_worker = known(known(facts.manager.queues).by_worker)
+        namespaces = {key.namespace for key in by_worker.get(name, ())}
+    unseen = sorted(namespaces - {key.namespace for key in queues})
     answers = await all_of(
         reader.read("look for a namespace", _lacks(client, each)) for each in unseen
     )
     absent = [each for each, answer in zip(unseen, answers, strict=True) if answer is True]
     return WorkerFacts(served, denied, queues, absent)
-
-
-def _namespaces_needed(facts: Facts, worker: str) -> set[str]:
-    with suppress(Unread):
-        by_worker = known(known(facts.manager.queues).by_worker)
-        return {queue.namespace for queue in by_worker.get(worker, ())}
-    return set()
 
 
 async def _lacks(worker: Client, namespace: str) -> bool:
@@ -127,8 +118,9 @@ async def collect_estimators(
         return dict.fromkeys(clusters, listing)
     for service in listing:
         services.record(service)
+    estimators = _client(installation, services)
 
-    async def probe(cluster: str, estimators: Fact[EstimatorClient]) -> Fact[str]:
+    async def probe(cluster: str) -> Fact[str]:
         key = service_key(settings, cluster)
         if key not in services:
             return f"the manager has no Service {key}"
@@ -146,12 +138,8 @@ async def collect_estimators(
             return cause
         return ""
 
-    if isinstance(client := _client(installation, services), Unread):
-        findings = await all_of(probe(each, client) for each in clusters)
-    else:
-        async with client:
-            findings = await all_of(probe(each, client) for each in clusters)
-    return dict(zip(clusters, findings, strict=True))
+    async with nullcontext() if isinstance(estimators, Unread) else estimators:
+        return dict(zip(clusters, await all_of(map(probe, clusters)), strict=True))
 
 
 def _client(installation: Installation, services: Cache) -> Fact[EstimatorClient]:

@@ -2,11 +2,11 @@
 
 import asyncio
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from dispatcher import yamltree
-from dispatcher.app.permissions import Permission, Plurals, find_plurals, manager_permissions
+from dispatcher.app.permissions import Permission, Permissions, find_plurals, manager_permissions
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.jobs.adapter import JobAdapter
@@ -59,12 +59,11 @@ async def collect_manager(reader: FactReader, installation: Installation) -> Man
     )
     adapters = [each for each in installation.adapters if each.resource in served]
     plurals = await find_plurals(reader.client, adapters)
+    needed = manager_permissions(adapters, configuration, plurals)
     own_lease = ObjectKey(configuration.lease_namespace, configuration.lease_name)
-    default_lease = configuration.model_copy(
-        update={"leader_election": LeaderElectionSettings()}
-    ).lease_name
+    default = configuration.model_copy(update={"leader_election": LeaderElectionSettings()})
     denied, (routing, queues), kueue, webhooks = await asyncio.gather(
-        _denied(reader, installation, adapters, plurals),
+        _denied(reader, installation.service_account, needed),
         _routing_and_queues(reader, configuration),
         read_kueue_settings(reader, configuration),
         reader.listing(MUTATING_WEBHOOKS),
@@ -72,7 +71,7 @@ async def collect_manager(reader: FactReader, installation: Installation) -> Man
     has_managed_by = [each for each in adapters if each.has_managed_by]
     lease, leases, workloads, gated, managed, related = await asyncio.gather(
         reader.read(f"get Lease {own_lease}", reader.client.find(LEASES, own_lease)),
-        reader.listing(LEASES, Scope(fields=f"metadata.name={default_lease}")),
+        reader.listing(LEASES, Scope(fields=f"metadata.name={default.lease_name}")),
         reader.listing(api.WORKLOADS),
         _list_all(reader, _queued(each for each in adapters if each not in has_managed_by)),
         _list_all(reader, _queued(has_managed_by)),
@@ -96,17 +95,10 @@ async def collect_manager(reader: FactReader, installation: Installation) -> Man
 
 
 async def _denied(
-    reader: FactReader,
-    installation: Installation,
-    adapters: Sequence[JobAdapter],
-    plurals: Plurals,
+    reader: FactReader, account: ObjectKey | None, needed: Permissions
 ) -> Fact[list[Permission]]:
-    if not installation.service_account:
-        return Unread(
-            "the dispatcher's service account is not known", "Name it with --service-account"
-        )
-    needed = manager_permissions(adapters, installation.configuration, plurals)
-    return await reader.denied(needed, installation.service_account)
+    unknown = "the dispatcher's service account is not known", "Name it with --service-account"
+    return await reader.denied(needed, account) if account else Unread(*unknown)
 
 
 def _queued(adapters: Iterable[JobAdapter]) -> dict[Resource, Scope]:
@@ -126,15 +118,9 @@ async def _routing_and_queues(
 ) -> tuple[Fact[Routing], Fact[QueueFacts]]:
     """Fills the dispatcher's own caches once, so that its own `Routes` can decide."""
     caches = ManagerCluster(reader.client, configuration, ())
+    for_routes = caches.checks, caches.configs, caches.clusters, caches.namespaces
     checks, configs, clusters, namespaces, local_queues, cluster_queues = await all_of(
-        [
-            *(
-                _fill(reader, each)
-                for each in (caches.checks, caches.configs, caches.clusters, caches.namespaces)
-            ),
-            reader.listing(api.LOCAL_QUEUES),
-            reader.listing(api.CLUSTER_QUEUES),
-        ]
+        _fill(reader, each) for each in (*for_routes, caches.local_queues, caches.cluster_queues)
     )
     routes = Routes(caches, configuration)
     try:
@@ -148,15 +134,17 @@ async def _routing_and_queues(
         dispatched = _routes_by_queue(known(local_queues), known(cluster_queues), routes)
     except Unread as unread:
         return routing, unread
-    has_selectors = configuration.namespace_selector.as_json() or any(
-        route.namespace_selectors for route in ours.values()
-    )
-    by_worker = (
-        namespaces
-        if has_selectors and isinstance(namespaces, Unread)
-        else _queues_by_worker(dispatched, routes)
-    )
-    return routing, QueueFacts(known(cluster_queues), dispatched.keys(), by_worker)
+    by_worker: dict[str, set[ObjectKey]] = {}
+    for queue, route in dispatched.items():
+        if not routes.namespace_refusal(queue.namespace):
+            for cluster in set(route.clusters) - routes.closed_to(queue.namespace, route).keys():
+                by_worker.setdefault(cluster, set()).add(queue)
+    queues = QueueFacts(known(cluster_queues), dispatched.keys(), by_worker)
+    selectors = [route.namespace_selectors for route in ours.values()]
+    own_selector = configuration.namespace_selector.as_json()
+    if isinstance(namespaces, Unread) and (any(selectors) or own_selector):
+        return routing, replace(queues, by_worker=namespaces)
+    return routing, queues
 
 
 async def _fill(reader: FactReader, informer: Informer) -> Fact[list[Json]]:
@@ -179,17 +167,6 @@ def _routes_by_queue(
     }
 
 
-def _queues_by_worker(
-    dispatched: Mapping[ObjectKey, Route], routes: Routes
-) -> dict[str, set[ObjectKey]]:
-    by_worker = defaultdict(set)
-    for queue, route in dispatched.items():
-        if not routes.namespace_refusal(queue.namespace):
-            for cluster in set(route.clusters) - routes.closed_to(queue.namespace, route).keys():
-                by_worker[cluster].add(queue)
-    return dict(by_worker)
-
-
 def _by_name(objects: Sequence[Json]) -> dict[str, Json]:
     return {ObjectKey.of(each).name: each for each in objects}
 
@@ -201,9 +178,7 @@ async def read_kueue_settings(
     try:
         for scope in map(Scope, namespaces):
             for config_map in known(await reader.listing(CONFIG_MAPS, scope)):
-                if KUEUE_FILE in (config_map.get("data") or {}) and (
-                    content := _kueue_configuration(config_map)
-                ):
+                if content := _kueue_configuration(config_map):
                     deployments = await reader.listing(DEPLOYMENTS, scope)
                     return settings_from(ObjectKey.of(config_map), content, deployments)
     except Unread as unread:
@@ -234,13 +209,12 @@ def settings_from(
 
 
 def _kueue_configuration(config_map: Json) -> Json | None:
-    """None if it is another operator's. JobSet's file has the same name, for one."""
+    """None if it has no such file, or another operator's. JobSet's has the same name."""
+    key, text = ObjectKey.of(config_map), (config_map.get("data") or {}).get(KUEUE_FILE, "")
     try:
-        roots = yamltree.parse(config_map["data"][KUEUE_FILE].encode())
+        roots = yamltree.parse(text.encode())
     except yamltree.BadYaml as error:
-        raise Unread(
-            f"ConfigMap {ObjectKey.of(config_map)} is not valid YAML: {error.cause}"
-        ) from None
+        raise Unread(f"ConfigMap {key} is not valid YAML: {error.cause}") from None
     content = roots[0].value if roots and isinstance(roots[0].value, dict) else {}
     return content if str(content.get("apiVersion")).startswith("config.kueue.x-k8s.io/") else None
 

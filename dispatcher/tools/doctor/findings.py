@@ -1,6 +1,6 @@
 """What the doctor reports, and the findings that the manager and the workers have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -60,17 +60,17 @@ def listed(things: Iterable[object]) -> str:
     return text.listed(sorted(set(map(str, things))), _MOST_NAMED)
 
 
-def split_optional(
-    denied: Sequence[Permission], needed: Permissions, holder: str, remedy: str
-) -> tuple[list[Permission], list[Finding]]:
-    """The required ones of those `denied`, and a warning for each optional feature lost."""
+def denials(
+    denied: Iterable[Permission], needed: Permissions, holder: str, remedy: str
+) -> Iterator[Finding]:
+    """A fault for the required permissions, and a warning for each optional feature lost."""
     by_feature: dict[str, list[Permission]] = {}
     for each in denied:
         by_feature.setdefault(needed.get(each, ""), []).append(each)
-    return by_feature.pop("", []), [
-        warning(f"{holder} may not {spelled(lacking)}, which is needed to {feature}", remedy)
-        for feature, lacking in by_feature.items()
-    ]
+    if required := by_feature.pop("", None):
+        yield fault(f"{holder} may not {spelled(required)}", remedy)
+    for feature, lacking in by_feature.items():
+        yield warning(f"{holder} may not {spelled(lacking)}, which is needed to {feature}", remedy)
 
 
 def without_kueue(missing: Iterable[Resource]) -> Finding:

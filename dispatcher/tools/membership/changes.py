@@ -11,13 +11,7 @@ from typing import TypeAlias
 
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Conflict, NotFound
-from dispatcher.kube.meta import (
-    is_terminating,
-    labels_of,
-    merged,
-    uid_of,
-    version_of,
-)
+from dispatcher.kube.meta import is_terminating, labels_of, merged, uid_of, version_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.settings.errors import ConfigurationError

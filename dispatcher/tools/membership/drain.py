@@ -93,12 +93,12 @@ class Drain:
     async def _causes_to_stay(self, workloads: list[Workload]) -> dict[str, str]:
         """By UID. A group's jobs run on one worker, so those that left would wait for the rest."""
         worker, configuration = self._workloads.worker, self._workloads.configuration
-        destinations = Destinations(self._manager.client.rest_config, configuration, worker)
+        others = Destinations(self._manager.client.rest_config, configuration, worker)
         causes, groups = {}, {}
         for workload in workloads:
             job = await self._job_of(workload)
             group = group_of(workload.key.namespace, annotations_of(job)) if job else None
-            if cause := why_it_stays(workload, job) or await destinations.why_none(workload):
+            if cause := why_it_stays(workload, job) or await others.why_none(workload, job):
                 causes[workload.uid] = cause
                 self._staying_groups.update([group] if group else ())
             elif group:
@@ -137,14 +137,14 @@ class Destinations:
         self._profiles: list[str] = []
         self._view: tuple[LiveFleet, Scheduler] | str | None = None
 
-    async def why_none(self, workload: Workload) -> str | None:
+    async def why_none(self, workload: Workload, job: Json | None) -> str | None:
         """None if another worker is known to be able to hold it, now or once it has room."""
         self._view = self._view or await self._read()
         if isinstance(self._view, str):
             return f"{_CANNOT_TELL}: {self._view}"
         fleet, scheduler = self._view
-        request = fleet.request_of(workload.key)
-        if not request or scheduler.could_hold(request, [self._leaving], for_certain=True):
+        request = fleet.request_of(workload, job)
+        if scheduler.could_hold(request, [self._leaving], for_certain=True):
             return None
         if scheduler.could_hold(request, [self._leaving]):
             return f"{_CANNOT_TELL}: their quota is hidden, or leaves out a resource that it needs"

@@ -114,9 +114,8 @@ class Leave:
         return flags
 
     async def _require_empty(self, manager: Side) -> None:
-        if self.force:
-            return
-        if left := await WorkerWorkloads(self.name, self.configuration).unfinished(manager.client):
+        workloads = WorkerWorkloads(self.name, self.configuration)
+        if not self.force and (left := await workloads.unfinished(manager.client)):
             raise ConfigurationError(
                 f"{self.name} still has {summary_of(left)}. Run `dispatcher drain {self.name}` "
                 "first, or use --force, which throws their work away"

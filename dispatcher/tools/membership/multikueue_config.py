@@ -33,19 +33,21 @@ class MultiKueueConfigs:
         return cls(manager, configuration, *by_name)
 
     @property
-    def our_checks(self) -> list[str]:
+    def our_checks(self) -> dict[str, str]:
+        """Each one's name, with its MultiKueueConfig's."""
         ours = self.configuration.controller_name
-        return [name for name, it in self.checks.items() if it["spec"]["controllerName"] == ours]
+        checks = (c for c in self.checks.values() if c["spec"]["controllerName"] == ours)
+        return {ObjectKey.of(check).name: config_of(check) or "" for check in checks}
 
     def checks_listing(self, worker: str) -> list[str]:
-        configs = {name: config_of(self.checks[name]) or "" for name in self.our_checks}
-        return [c for c, name in configs.items() if worker in _listed(self.configs.get(name, {}))]
+        checks = self.our_checks.items()
+        return [check for check, name in checks if worker in _listed(self.configs.get(name, {}))]
 
     def default_check(self, worker: str) -> str:
         """One that already leads to the worker, or the only one that there is."""
         if listing := self.checks_listing(worker):
             return listing[0]
-        configs = {name: config_of(self.checks[name]) or "" for name in self.our_checks}
+        configs = self.our_checks
         if len(set(configs.values())) > 1:
             raise ConfigurationError(
                 f"several AdmissionChecks are this dispatcher's: {', '.join(configs)}. "

@@ -45,17 +45,13 @@ class Simulation:
     """Called with each thing that was skipped or assumed."""
 
     def run(self) -> list[JobResult]:
-        wasm = WasmFactory()
-        if any(each.configuration.estimator.enabled for each in self._all_options):
+        wasm, all_options = WasmFactory(), [self.options, *filter(None, [self.compared])]
+        if any(each.configuration.estimator.enabled for each in all_options):
             self.note("Estimators are not asked, so the room on every worker's nodes is unknown")
-        trials = [self._trial_of(options, wasm) for options in self._all_options]
+        trials = [self._trial_of(options, wasm) for options in all_options]
         requests = self._on_file(self.fleet_file, trials) if self.fleet_file else self._live(trials)
         placements = (self._place(requests, trial) for trial in trials)
         return list(map(JobResult, (job for job, _ in requests), *placements))
-
-    @property
-    def _all_options(self) -> list[Options]:
-        return [self.options, self.compared] if self.compared else [self.options]
 
     def _trial_of(self, options: Options, wasm: WasmFactory) -> Trial:
         handles = handles_for(options, wasm)

@@ -4,14 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.placement import (
-    Decision,
-    Handle,
-    Ranking,
-    Request,
-    Room,
-    Scheduler,
-)
+from dispatcher.placement import Decision, Handle, Ranking, Request, Room, Scheduler
 from dispatcher.tools.simulate.results import ClusterResult, SimulatedOutcome, SimulatedPlacement
 
 NOW = 0.0

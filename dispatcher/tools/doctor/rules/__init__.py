@@ -15,7 +15,7 @@ from dispatcher.tools.doctor.rules import controllers, jobs, manager, workers
 
 def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
     on_manager: dict[str, list[Callable[[Facts], Iterable[Finding]]]] = {
-        "crds": [manager.crds, manager.local_adapters],
+        "crds": [manager.crds],
         "permissions": [manager.permissions],
         "admission-checks": [manager.routes, manager.cluster_queues],
         "annotations": [jobs.annotations, jobs.misplaced_annotations, manager.dead_workers],

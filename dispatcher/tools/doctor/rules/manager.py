@@ -1,21 +1,14 @@
 """The manager's CRDs, permissions, AdmissionChecks and webhook."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from dispatcher.app.permissions import KindInfo, manager_permissions, spelled
+from dispatcher.app.permissions import KindInfo, manager_permissions
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api, keys, names
 from dispatcher.kueue.checks import QueueChecks
 from dispatcher.tools.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, known
-from dispatcher.tools.doctor.findings import (
-    Finding,
-    fault,
-    listed,
-    split_optional,
-    warning,
-    without_kueue,
-)
+from dispatcher.tools.doctor.findings import Finding, denials, fault, listed, warning, without_kueue
 
 _UPDATE_THE_CHART = "Upgrade the chart with the values of `dispatcher adapters -o helm-values`"
 
@@ -34,26 +27,19 @@ def crds(facts: Facts) -> Iterator[Finding]:
             f"it does not serve these enabled kinds: {listed(a.resource.kind for a in absent)}",
             "Install their CRDs, or take them out of the setting `adapters`",
         )
-
-
-def local_adapters(facts: Facts) -> Sequence[Finding]:
-    if absent := facts.installation.absent_adapters:
+    if unknown := installation.absent_adapters:
         raise Unread(
-            f"no check covers {listed(absent)}, for which this machine has no adapter",
+            f"no check covers {listed(unknown)}, for which this machine has no adapter",
             "Install the adapter's package here",
         )
-    return ()
 
 
 def permissions(facts: Facts) -> Iterator[Finding]:
     holder = f"service account {facts.installation.service_account}"
     remedy = f"{_UPDATE_THE_CHART}, or grant that in its roles"
-    configuration, plurals = facts.installation.configuration, facts.manager.plurals
-    needed = manager_permissions(facts.adapters, configuration, plurals)
-    required, warnings = split_optional(known(facts.manager.denied), needed, holder, remedy)
-    if required:
-        yield fault(f"{holder} may not {spelled(required)}", remedy)
-    yield from warnings
+    configuration, manager = facts.installation.configuration, facts.manager
+    needed = manager_permissions(facts.adapters, configuration, manager.plurals)
+    return denials(known(manager.denied), needed, holder, remedy)
 
 
 def routes(facts: Facts) -> Iterator[Finding]:

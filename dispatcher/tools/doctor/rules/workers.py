@@ -2,30 +2,21 @@
 
 from collections.abc import Iterator
 
-from dispatcher.app.permissions import Permission, spelled, worker_permissions
+from dispatcher.app.permissions import worker_permissions
 from dispatcher.fleet import outage
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, ProxyFailed, Unauthorized
 from dispatcher.kube.meta import annotations_of
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.resources import Json
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.queues import LocalQueue
-from dispatcher.settings import loader
 from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
-from dispatcher.tools.doctor.findings import (
-    Finding,
-    fault,
-    listed,
-    split_optional,
-    warning,
-    without_kueue,
-)
+from dispatcher.tools.doctor.findings import Finding, denials, fault, listed, warning, without_kueue
 from dispatcher.tools.doctor.rules.controllers import is_leading
 
-_FOR_PLACEMENT = ("localqueues", "clusterqueues", "resourceflavors", "cohorts", "deviceclasses")
 _JOIN_AGAIN = "Run `dispatcher join` for this worker again"
 _OR_CLOSE = f"or close the worker to the namespace with annotation {names.NAMESPACE_SELECTOR}"
 
@@ -68,7 +59,8 @@ def crds(facts: Facts, name: str) -> Iterator[Finding]:
     if missing := [kind for kind in KUEUE_ON_WORKERS if kind not in served]:
         yield without_kueue(missing)
     absent = {each.resource for each in facts.adapters if each.resource not in served}
-    nowhere = {kind for kind in absent if not _may_be_served(facts, kind)}
+    all_served = [worker.served for worker in facts.workers.values()]
+    nowhere = absent.difference(*(absent if isinstance(s, Unread) else s for s in all_served))
     if nowhere:
         yield fault(
             f"no worker serves {listed(kind.kind for kind in nowhere)}, though the manager does",
@@ -83,28 +75,9 @@ def crds(facts: Facts, name: str) -> Iterator[Finding]:
 
 def permissions(facts: Facts, name: str) -> Iterator[Finding]:
     configuration, plurals = facts.installation.configuration, facts.manager.plurals
-    denied, warnings = split_optional(
-        known(facts.workers[name].denied),
-        worker_permissions(facts.adapters, configuration, plurals),
-        "its kubeconfig",
-        f"{_JOIN_AGAIN}, or grant that in its role. Jobs run there meanwhile",
-    )
-    yield from warnings
-    for_extras = _only_for_extras(facts)
-    if extra := [each for each in denied if each in for_extras]:
-        yield warning(
-            f"the descheduler or an estimator cannot see its pods or nodes, as its kubeconfig "
-            f"may not {spelled(extra)}",
-            _JOIN_AGAIN,
-        )
-    denied = [each for each in denied if each not in for_extras]
-    if required := [each for each in denied if each.resource not in _FOR_PLACEMENT]:
-        yield fault(f"its kubeconfig may not {spelled(required)}", _JOIN_AGAIN)
-    if helpful := [each for each in denied if each.resource in _FOR_PLACEMENT]:
-        yield warning(
-            f"placement cannot see its room, as its kubeconfig may not {spelled(helpful)}",
-            _JOIN_AGAIN,
-        )
+    needed = worker_permissions(facts.adapters, configuration, plurals)
+    remedy = f"{_JOIN_AGAIN}, or grant that in its role"
+    return denials(known(facts.workers[name].denied), needed, "its kubeconfig", remedy)
 
 
 def queues(facts: Facts, name: str) -> Iterator[Finding]:
@@ -152,21 +125,5 @@ def annotations(facts: Facts, name: str) -> Iterator[Finding]:
             )
 
 
-def _only_for_extras(facts: Facts) -> set[Permission]:
-    """The permissions that only the descheduler or an estimator needs."""
-    configuration, off = facts.installation.configuration, {"enabled": False}
-    plain = loader.override(configuration, {"estimator": off, "descheduler": off})
-    with_them, without = (
-        worker_permissions(facts.adapters, each, facts.manager.plurals)
-        for each in (configuration, plain)
-    )
-    return with_them.keys() - {each for each, feature in without.items() if not feature}
-
-
 def _cluster(facts: Facts, name: str) -> Json:
     return known(facts.manager.routing).clusters[name]
-
-
-def _may_be_served(facts: Facts, kind: Resource) -> bool:
-    by_worker = (worker.served for worker in facts.workers.values())
-    return any(isinstance(served, Unread) or kind in served for served in by_worker)

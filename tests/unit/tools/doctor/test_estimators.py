@@ -29,7 +29,8 @@ def test_a_permission_is_a_fault_only_if_jobs_need_it():
     lines = trouble(replace(given, estimators={"a": "", "b": ""}))
 
     assert [line.partition(":")[0] for line in lines] == [
-        "Warning a permissions",
+        "Warning a permissions",  # for the estimator
+        "Warning a permissions",  # for the descheduler
         "Fault b permissions",
     ]
 

@@ -102,7 +102,7 @@ def test_a_permission_that_only_placement_needs_is_a_warning():
     assert starts(
         trouble(facts(a=worker(denied=denied))),
         "Fault a permissions: its kubeconfig may not create jobs.batch",
-        "Warning a permissions: placement cannot see",
+        "Warning a permissions: its kubeconfig may not list cohorts",
     )
 
 
