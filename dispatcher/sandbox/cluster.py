@@ -23,7 +23,7 @@ from dispatcher.kube.resources import (
 from dispatcher.kube.transport import Transport
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.credentials import Certificates, ClusterAccess, new_certificate
-from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line, responds
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line
 from dispatcher.sandbox.programs import Programs
 from dispatcher.sandbox.resources import new, resource_of
 
@@ -80,9 +80,7 @@ class SandboxCluster:
             command = command_line(self._programs.api_server, self._server_settings())
             self._server = self._host.spawn(f"kube-apiserver-{self.name}", command, GO_ENVIRONMENT)
         ready = f"{self.access.server}/readyz"
-        await self._host.wait_for(
-            self._server, lambda: responds(ready, self._certificates.for_clients)
-        )
+        await self._host.wait_for_url(self._server, ready, self._certificates.for_clients)
 
     async def stop_server(self) -> None:
         """Kills the API server. Its objects and its address are there again after a start."""
@@ -208,7 +206,7 @@ class Etcd:
             "unsafe-no-fsync": "true",
         }
         process = self._host.spawn("etcd", command_line(self._program, settings))
-        await self._host.wait_for(process, lambda: responds(f"{self.url}/health"))
+        await self._host.wait_for_url(process, f"{self.url}/health")
 
     async def compact(self, meanwhile: Callable[[], Awaitable[None]] | None = None) -> None:
         # A watch starts one past the version that it names, so two writes outdate the newest.

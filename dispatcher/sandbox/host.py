@@ -136,6 +136,18 @@ class Host:
             return
         raise process.failure(f"was not ready within {START_TIMEOUT_SECONDS} s")
 
+    async def wait_for_url(
+        self, process: Process, url: str, trust: ssl.SSLContext | None = None
+    ) -> None:
+        async def is_ready() -> bool:
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with session.get(url, ssl=trust or True) as response:
+                    return response.ok
+            return False
+
+        async with aiohttp.ClientSession(timeout=_PROBE_TIMEOUT) as session:
+            await self.wait_for(process, is_ready)
+
 
 def command_line(program: Path, flags: Mapping[str, object]) -> list[str]:
     return [str(program), *(f"--{name}={value}" for name, value in flags.items())]
@@ -146,15 +158,3 @@ def _is_free(port: int) -> bool:
         probe.bind((LOOPBACK, port))
         return True
     return False
-
-
-async def responds(url: str, trust: ssl.SSLContext | None = None) -> bool:
-    """Whether a GET of that readiness URL succeeds."""
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=_PROBE_TIMEOUT) as session,
-            session.get(url, ssl=trust or True) as response,
-        ):
-            return response.ok
-    except (aiohttp.ClientError, TimeoutError):
-        return False

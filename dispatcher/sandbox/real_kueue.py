@@ -10,7 +10,7 @@ from dispatcher.kueue import api
 from dispatcher.sandbox import webhooks
 from dispatcher.sandbox.cluster import GO_ENVIRONMENT, SandboxCluster
 from dispatcher.sandbox.credentials import Certificates, new_certificate
-from dispatcher.sandbox.host import LOOPBACK, Host, Process, SandboxError, command_line, responds
+from dispatcher.sandbox.host import LOOPBACK, Host, Process, SandboxError, command_line
 from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
 from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, TRAIN_JOBS
 
@@ -81,7 +81,7 @@ class RealKueue:
         command = command_line(program, settings)
         self._process = self._host.spawn(f"kueue-{name}", command, GO_ENVIRONMENT)
         ready = f"http://{self._probe_address}/readyz"
-        await self._host.wait_for(self._process, lambda: responds(ready))
+        await self._host.wait_for_url(self._process, ready)
         return self._process
 
     def _custom_kinds(self) -> list[Resource]:

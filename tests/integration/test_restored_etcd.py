@@ -11,7 +11,7 @@ from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, ObjectKey
 from dispatcher.sandbox.cluster import SandboxCluster
 from dispatcher.sandbox.credentials import Certificates
-from dispatcher.sandbox.host import LOOPBACK, Host, command_line, responds
+from dispatcher.sandbox.host import LOOPBACK, Host, command_line
 from dispatcher.sandbox.programs import control_plane
 from dispatcher.sandbox.resources import new
 from tests.support.link import Link
@@ -33,7 +33,7 @@ class RestorableEtcd:
         own = {"data-dir": folder, "advertise-client-urls": self.url, "unsafe-no-fsync": "true"}
         command = command_line(self._program, own | self._listening | self._member)
         self._process = self._host.spawn(folder, command)
-        await self._host.wait_for(self._process, lambda: responds(f"{self.url}/health"))
+        await self._host.wait_for_url(self._process, f"{self.url}/health")
 
     async def back_up(self):
         await self._snapshot("save", {"endpoints": self.url})

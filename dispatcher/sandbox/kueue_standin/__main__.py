@@ -36,7 +36,7 @@ class Kueue:
         self.informers = store.informers
         self.loops = [
             self._workloads.run,
-            self._queues.run,
+            *self._queues.loops,
             PodController(store).run,
             ElasticUngater(store).run,
             *(JobController(store, k).run for k in JOB_KINDS if k.resource in served),

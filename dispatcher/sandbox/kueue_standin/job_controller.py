@@ -26,22 +26,16 @@ class JobController:
         self._by_prebuilt_workload = Index(self._jobs, _prebuilt_workload_of)
         self._queue = WorkQueue("job", self._reconcile)
         self.run = self._queue.run
-        self._jobs.changed.connect(self._job_changed)
-        store.workloads.changed.connect(self._workload_changed)
+        store.watch(kind.resource, lambda job: [ObjectKey.of(job)], self._queue.add)
+        store.watch(api.WORKLOADS, self._jobs_of, self._queue.add)
 
     def _owner_of(self, workload: Json) -> Iterable[ObjectKey]:
         if owner := pairing.controller_of(workload, self._kind.resource):
             yield ObjectKey(workload["metadata"]["namespace"], owner["name"])
 
-    def _job_changed(self, old: Json | None, new: Json | None) -> None:
-        for job in filter(None, (old, new)):
-            self._queue.add(ObjectKey.of(job))
-
-    def _workload_changed(self, old: Json | None, new: Json | None) -> None:
-        for workload in filter(None, (old, new)):
-            waiting = map(ObjectKey.of, self._by_prebuilt_workload[ObjectKey.of(workload)])
-            for key in (*self._owner_of(workload), *waiting):
-                self._queue.add(key)
+    def _jobs_of(self, workload: Json) -> Iterable[ObjectKey]:
+        yield from self._owner_of(workload)
+        yield from map(ObjectKey.of, self._by_prebuilt_workload[ObjectKey.of(workload)])
 
     async def _reconcile(self, key: ObjectKey) -> None:
         job = self._jobs.get(key)

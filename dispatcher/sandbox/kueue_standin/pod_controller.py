@@ -37,20 +37,13 @@ class PodController:
         self._workloads = Index(store.workloads, _unit_of_workload)
         self._queue = WorkQueue("pods", self._reconcile)
         self.run = self._queue.run
-        store[PODS].changed.connect(self._pod_changed)
-        store.workloads.changed.connect(self._workload_changed)
+        store.watch(PODS, _unit_of_pod, self._queue.add)
+        store.watch(api.WORKLOADS, self._units_of, self._queue.add)
 
-    def _pod_changed(self, old: Json | None, new: Json | None) -> None:
-        for pod in filter(None, (old, new)):
-            for unit in _unit_of_pod(pod):
-                self._queue.add(unit)
-
-    def _workload_changed(self, old: Json | None, new: Json | None) -> None:
-        for workload in filter(None, (old, new)):
-            for unit in _unit_of_workload(workload):
-                self._queue.add(unit)
-            for pod in self._by_prebuilt_workload[ObjectKey.of(workload)]:
-                self._pod_changed(None, pod)
+    def _units_of(self, workload: Json) -> Iterable[AdmissionUnit]:
+        yield from _unit_of_workload(workload)
+        for pod in self._by_prebuilt_workload[ObjectKey.of(workload)]:
+            yield from _unit_of_pod(pod)
 
     async def _reconcile(self, unit: AdmissionUnit) -> None:
         members = self._members[unit]

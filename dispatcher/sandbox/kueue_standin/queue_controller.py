@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-import anyio
-
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import condition_of, is_terminating, labels_of, status_of
@@ -23,24 +21,16 @@ class QueueController:
         self._store = store
         self._scheduling = WorkQueue("cluster_queue", self._schedule)
         self._reporting = WorkQueue("cluster_queue", self._report)
-        store.workloads.changed.connect(self._workload_changed)
+        store.watch(api.WORKLOADS, self._cluster_queues_of, self._enqueue)
         for resource in QUEUE_SETTINGS:
-            store[resource].changed.connect(self._setting_changed)
+            store[resource].changed.connect(lambda _old, _new: self.enqueue_all())
+        self.loops = self._scheduling.run, self._reporting.run
 
-    async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._scheduling.run)
-            tasks.start_soon(self._reporting.run)
-
-    def _workload_changed(self, old: Json | None, new: Json | None) -> None:
-        for workload in filter(None, (old, new)):
-            if admission := status_of(workload).get("admission"):
-                self._enqueue(admission["clusterQueue"])
-            if local := self._store[api.LOCAL_QUEUES].get(local_queue_of(workload)):
-                self._enqueue(local["spec"]["clusterQueue"])
-
-    def _setting_changed(self, _old: Json | None, _new: Json | None) -> None:
-        self.enqueue_all()
+    def _cluster_queues_of(self, workload: Json) -> Iterator[str]:
+        if admission := status_of(workload).get("admission"):
+            yield admission["clusterQueue"]
+        if local := self._store[api.LOCAL_QUEUES].get(local_queue_of(workload)):
+            yield local["spec"]["clusterQueue"]
 
     def enqueue_all(self) -> None:
         existing = (key.name for key in self._store[api.CLUSTER_QUEUES])

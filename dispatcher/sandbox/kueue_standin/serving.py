@@ -90,8 +90,9 @@ class ServingController:
         self._ungrouped_pods = Index(store[PODS], self._parent_of_ungrouped_pod)
         self._queue = WorkQueue("parent", self._reconcile)
         self.run = self._queue.run
-        for resource in (kind.resource, api.WORKLOADS, PODS):
-            store[resource].changed.connect(self._changed)
+        store.watch(kind.resource, lambda parent: [ObjectKey.of(parent)], self._queue.add)
+        store.watch(api.WORKLOADS, self._parent_of_workload, self._queue.add)
+        store.watch(PODS, self._parent_of_ungrouped_pod, self._queue.add)
 
     def _parent_of_workload(self, workload: Json) -> Iterable[ObjectKey]:
         annotations = annotations_of(workload)
@@ -104,16 +105,6 @@ class ServingController:
         held = annotations_of(pod).get(SUSPENDING_PARENT) == self._kind.resource.kind.lower()
         if held and not pods.group_of(pod) and (name := self._kind.parent_name_of(pod)):
             yield ObjectKey(pod["metadata"]["namespace"], name)
-
-    def _changed(self, old: Json | None, new: Json | None) -> None:
-        for obj in filter(None, (old, new)):
-            itself = [ObjectKey.of(obj)] if obj["kind"] == self._kind.resource.kind else []
-            for key in (
-                *itself,
-                *self._parent_of_workload(obj),
-                *self._parent_of_ungrouped_pod(obj),
-            ):
-                self._queue.add(key)
 
     async def _reconcile(self, key: ObjectKey) -> None:
         store = self._store

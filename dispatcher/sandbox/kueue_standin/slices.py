@@ -6,6 +6,7 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, labels_of, status_of
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.kueue_standin import names, pairing, status, templates
 from dispatcher.sandbox.kueue_standin.pods import has_ended
 from dispatcher.sandbox.kueue_standin.quota import counts_of
@@ -91,13 +92,8 @@ class ElasticUngater:
         self._pods = Index(store[PODS], _first_slice_of)
         self._queue = WorkQueue("first_slice", self._reconcile)
         self.run = self._queue.run
-        store.workloads.changed.connect(self._changed)
-        store[PODS].changed.connect(self._changed)
-
-    def _changed(self, old: Json | None, new: Json | None) -> None:
-        for obj in filter(None, (old, new)):
-            for key in _first_slice_of(obj):
-                self._queue.add(key)
+        store.watch(WORKLOADS, _first_slice_of, self._queue.add)
+        store.watch(PODS, _first_slice_of, self._queue.add)
 
     async def _reconcile(self, key: ObjectKey) -> None:
         if not (admitted := [each for each in self._slices[key] if _may_run(each)]):

@@ -1,6 +1,7 @@
 """The stand-in's caches of one cluster, and its writes, which update those caches at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from dispatcher.kube.cache import Cache, Index
 from dispatcher.kube.client import Client
@@ -23,6 +24,8 @@ QUEUE_SETTINGS = (
 
 _FINALIZERS = {api.WORKLOADS: api.IN_USE_FINALIZER, PODS: names.MANAGED}
 
+K = TypeVar("K")
+
 
 class Store:
     def __init__(self, client: Client, job_kinds: Sequence[Resource]) -> None:
@@ -40,6 +43,21 @@ class Store:
 
     def __getitem__(self, resource: Resource) -> Cache:
         return self._caches[resource]
+
+    def watch(
+        self,
+        resource: Resource,
+        keys_of: Callable[[Json], Iterable[K]],
+        enqueue: Callable[[K], None],
+    ) -> None:
+        """On each change of an object, enqueues the keys of both its old and its new state."""
+
+        def changed(old: Json | None, new: Json | None) -> None:
+            for obj in filter(None, (old, new)):
+                for key in keys_of(obj):
+                    enqueue(key)
+
+        self[resource].changed.connect(changed)
 
     def named(self, resource: Resource, name: str) -> Json | None:
         return self[resource].get(ObjectKey("", name))

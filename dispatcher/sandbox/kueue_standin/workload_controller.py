@@ -24,13 +24,9 @@ class KueueWorkloadController:
         self._store = store
         self._queue = WorkQueue("workload", self._reconcile)
         self.run = self._queue.run
-        store.workloads.changed.connect(self._workload_changed)
+        store.watch(api.WORKLOADS, lambda workload: [ObjectKey.of(workload)], self._queue.add)
         for resource in QUEUE_SETTINGS:
             store[resource].changed.connect(self._setting_changed)
-
-    def _workload_changed(self, _old: Json | None, new: Json | None) -> None:
-        if new:
-            self._queue.add(ObjectKey.of(new))
 
     def _setting_changed(self, old: Json | None, new: Json | None) -> None:
         if old and new and _without_counters(old) == _without_counters(new):

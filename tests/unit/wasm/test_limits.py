@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
-from dispatcher.placement import CycleState, Handle, PluginError, PluginRegistry
-from dispatcher.settings.placement import SchedulerConfiguration
+from dispatcher.placement import CycleState, PluginError, PluginRegistry, build_handles
+from dispatcher.settings.placement import PlacementSettings
 from dispatcher.wasm import limits, plugin
 from dispatcher.wasm.instance import Instance
 from dispatcher.wasm.limits import Budget
@@ -217,8 +217,8 @@ def test_with_failure_policy_ignore_the_other_plugins_decide(factory):
         "plugins": {"multiPoint": {"enabled": [{"name": name} for name in args]}},
         "pluginConfig": [{"name": name, "args": each} for name, each in args.items()],
     }
-    configuration = SchedulerConfiguration.model_validate({"profiles": [profile]})
-    handle = Handle.from_configuration(configuration, PluginRegistry(factories=[factory]))
+    settings = PlacementSettings(profiles=[profile])
+    (handle,) = build_handles(settings, PluginRegistry(factories=[factory]))
     ranking = handle.rank(CycleState(fleet(dear={"price": "2"}, cheap={"price": "1"})), job())
     assert ranking.candidates[0].name == "cheap"
     assert "trapped" in ranking.ignored["Broken"]
