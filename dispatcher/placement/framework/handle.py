@@ -18,7 +18,7 @@ from dispatcher.placement.framework.ranking import (
 )
 from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
 from dispatcher.placement.job import Job
-from dispatcher.settings.placement import PlacementSettings, ResolvedProfile, SchedulerConfiguration
+from dispatcher.settings.placement import PlacementSettings, ResolvedProfile
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
@@ -43,21 +43,6 @@ class Handle:
             self._plugins = enabled_plugins(profile, registry, dra=dra, estimator=estimator)
         except BadProfile as error:
             raise BadProfile(f"profile {self.name}: {error}") from error
-
-    @classmethod
-    def from_configuration(
-        cls,
-        configuration: SchedulerConfiguration | None = None,
-        registry: PluginRegistry | None = None,
-        *,
-        dra: bool = False,
-    ) -> "Handle":
-        """No configuration means the default one."""
-        profiles = configuration.profiles if configuration else ()
-        if configuration and len(profiles) != 1:
-            raise BadProfile(f"exactly one profile is needed here, and there are {len(profiles)}")
-        (profile,) = PlacementSettings(profiles=profiles).resolved_profiles()
-        return cls(profile, registry or PluginRegistry(), dra=dra)
 
     @property
     def name(self) -> str:

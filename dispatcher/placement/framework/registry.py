@@ -74,6 +74,8 @@ class PluginRegistry:
                 return plugin
         if name not in self._constructors:
             return None
+        if self.available.get(name) not in (None, self._constructors[name]):
+            raise PluginError("an installed plugin has this built-in name; rename its entry point")
         plugin = self._constructors[name](**args)
         if not isinstance(plugin, Plugin):
             raise PluginError(f"its entry point made a {type(plugin).__name__}, not a Plugin")

@@ -68,8 +68,9 @@ def test_an_installed_plugin_is_off_until_enabled_and_gets_its_args():
 
 
 @pytest.mark.parametrize("name", ["SmallestQuota", "PodsFit", "Backlog"])
-def test_an_installed_plugin_does_not_replace_a_built_in_one(name):
-    assert type(PluginRegistry(available={name: Fixed}).make(name, {})).__name__ == name
+def test_an_installed_plugin_with_a_built_in_name_is_refused_and_not_passed_over(name):
+    with pytest.raises(BadProfile, match=f"plugin {name}: .* rename its entry point"):
+        PluginRegistry(available={name: Fixed}).make(name, {})
 
 
 def test_a_factory_makes_each_enabled_plugin_once():
