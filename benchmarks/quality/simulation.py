@@ -117,7 +117,7 @@ class _Simulation:
         scheduler.submit(request, now)
         if dispatch.is_writing:
             return
-        winner = next((n for n in states if states[n] is MirrorState.HOLDS_QUOTA), None)
+        winner = next((n for n in states if states[n] is MirrorState.ADMITTED), None)
         if winner and not scheduler.pre_bind(request, winner, now):
             dispatch.is_writing = True
             self._ask(self._claim, dispatch, winner)

@@ -38,7 +38,7 @@ class Worker:
     def remove(self, workload):
         """It was deleted, or its job has finished."""
         self._waiting.pop(workload, None)
-        if workload.state is MirrorState.HOLDS_QUOTA:
+        if workload.state is MirrorState.ADMITTED:
             self.used -= workload.cpu
             self._batch(self._requeue)
         self._batch(self._publish)
@@ -58,7 +58,7 @@ class Worker:
         if self.used + workload.cpu <= self.quota:
             del self._waiting[workload]
             self.used += workload.cpu
-            workload.state = MirrorState.HOLDS_QUOTA
+            workload.state = MirrorState.ADMITTED
             self._batch(self._publish)
         elif workload.state is MirrorState.PENDING:
             workload.state = MirrorState.REFUSED

@@ -12,7 +12,7 @@ from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_grants, webhook_grants
 from dispatcher.app.plugins import ProfileLoader
 from dispatcher.app.preflight import check_lease_namespace, check_manager, warn_if_no_webhook
-from dispatcher.controllers.profiles import Profiles
+from dispatcher.controllers.workload.placer import Profiles
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client

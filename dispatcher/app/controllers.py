@@ -17,7 +17,6 @@ from dispatcher.controllers.descheduler import DeschedulerController, MoveHistor
 from dispatcher.controllers.garbage import AdoptionController, collect_garbage
 from dispatcher.controllers.monitoring.events import Reason
 from dispatcher.controllers.monitoring.monitor import Monitor, Reporter
-from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.protection import ProtectionController
 from dispatcher.controllers.quota_automation import QuotaController
 from dispatcher.controllers.readiness import ReadinessController
@@ -28,6 +27,7 @@ from dispatcher.controllers.workload.decision.nomination import decide_nominatio
 from dispatcher.controllers.workload.decision.state import Policy
 from dispatcher.controllers.workload.missing import MissingWorkloadController
 from dispatcher.controllers.workload.observer import Observer
+from dispatcher.controllers.workload.placer import Profiles
 from dispatcher.estimator.client import EstimatorClient
 from dispatcher.fleet.fleet import HealthLog, fleet_behind
 from dispatcher.fleet.manager import ManagerCluster

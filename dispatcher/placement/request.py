@@ -30,7 +30,7 @@ class MirrorState(Enum):
     """The worker has just been given its turn to preempt."""
     AWAITS_CHECKS = auto()
     """It has quota, and waits for the worker's own admission checks."""
-    HOLDS_QUOTA = auto()
+    ADMITTED = auto()
     """It is admitted."""
 
 
@@ -43,7 +43,7 @@ class Mirror:
 
     @property
     def has_quota(self) -> bool:
-        return self.state in (MirrorState.AWAITS_CHECKS, MirrorState.HOLDS_QUOTA)
+        return self.state in (MirrorState.AWAITS_CHECKS, MirrorState.ADMITTED)
 
     @property
     def could_ever_fit(self) -> bool | None:

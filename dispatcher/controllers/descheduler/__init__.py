@@ -4,4 +4,4 @@ from dispatcher.controllers.descheduler.controller import DeschedulerController
 from dispatcher.controllers.descheduler.history import MoveHistory
 from dispatcher.controllers.descheduler.stuck import MoveOutcome, MoveReport
 
-__all__ = ["DeschedulerController", "MoveHistory", "MoveReport", "MoveOutcome"]
+__all__ = ["DeschedulerController", "MoveHistory", "MoveOutcome", "MoveReport"]

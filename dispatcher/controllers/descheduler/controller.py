@@ -89,7 +89,7 @@ class DeschedulerController:
         return movable
 
     async def _choose(self, movable: Iterable[StuckJob]) -> list[MoveReport]:
-        verdict = MoveOutcome.WOULD_MOVE if self._settings.dry_run else MoveOutcome.MOVED
+        outcome = MoveOutcome.WOULD_MOVE if self._settings.dry_run else MoveOutcome.MOVED
         chosen: list[MoveReport] = []
         for stuck in sorted(movable, key=lambda each: each.order):
             identity = MoveReport(stuck, MoveOutcome.WOULD_MOVE, "").identity
@@ -99,7 +99,7 @@ class DeschedulerController:
                 with confined_to(stuck.workload.key):
                     avoiding = self._history.moved_from(stuck.observed)
                     if room := await self._room_elsewhere(stuck.workload.key, avoiding):
-                        chosen.append(MoveReport(stuck, verdict, room))
+                        chosen.append(MoveReport(stuck, outcome, room))
                     else:
                         self._report(MoveReport(stuck, MoveOutcome.STAYS, _NO_ROOM))
         return chosen
@@ -115,7 +115,7 @@ class DeschedulerController:
     async def _move(self, move: MoveReport) -> None:
         stuck = move.stuck
         try:
-            if move.verdict is MoveOutcome.MOVED:
+            if move.outcome is MoveOutcome.MOVED:
                 workload = await self._history.record_move(stuck)
                 retry = status.set_check(workload, stuck.check, CheckState.RETRY, move.message)
                 await self._history.write(retry)
@@ -175,6 +175,6 @@ class DeschedulerController:
     def _report(self, report: MoveReport) -> None:
         if report.identity not in self._reported_last_round:
             workload, cluster = str(report.stuck.workload.key), report.stuck.cluster
-            log.info(report.verdict.value, workload=workload, cluster=cluster, why=report.message)
+            log.info(report.outcome.value, workload=workload, cluster=cluster, why=report.message)
             self.reported.emit(report)
         self._reported.add(report.identity)

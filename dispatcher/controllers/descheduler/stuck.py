@@ -111,15 +111,15 @@ class MoveOutcome(StrEnum):
 @dataclass(frozen=True, slots=True)
 class MoveReport:
     stuck: StuckJob
-    verdict: MoveOutcome
+    outcome: MoveOutcome
     detail: str
     """The cluster that has room, or why the job stays."""
 
     @property
     def identity(self) -> Hashable:
         """For reporting it once. Leaves out the time, count and cause, which keep changing."""
-        stays = self.verdict is MoveOutcome.STAYS
-        return self.stuck.attempt, self.detail if stays else self.verdict
+        stays = self.outcome is MoveOutcome.STAYS
+        return self.stuck.attempt, self.detail if stays else self.outcome
 
     @property
     def message(self) -> str:
@@ -133,7 +133,7 @@ class MoveReport:
             MoveOutcome.MOVED: f'Dispatching again: {problem}, and "{self.detail}" has room',
             MoveOutcome.WOULD_MOVE: f'Would be moved: {problem}, and "{self.detail}" has room',
             MoveOutcome.STAYS: f"Not moved: {problem}, but {self.detail}",
-        }[self.verdict]
+        }[self.outcome]
         return f"{sentence}. The scheduler says: {stuck.cause}" if stuck.cause else sentence
 
 

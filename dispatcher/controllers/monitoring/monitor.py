@@ -130,10 +130,10 @@ class Reporter:
         self._recorder.record(Event(Reference.of(obj), reason, message))
 
     def on_stuck_job(self, report: MoveReport) -> None:
-        stuck, verdict = report.stuck, report.verdict
-        if verdict is not MoveOutcome.STAYS:
-            self._metrics.count_move(stuck.cluster, dry_run=verdict is MoveOutcome.WOULD_MOVE)
-        self._recorder.record(_event(stuck.workload, _REASONS[verdict], report.message))
+        stuck, outcome = report.stuck, report.outcome
+        if outcome is not MoveOutcome.STAYS:
+            self._metrics.count_move(stuck.cluster, dry_run=outcome is MoveOutcome.WOULD_MOVE)
+        self._recorder.record(_event(stuck.workload, _REASONS[outcome], report.message))
 
     def on_cluster_status(self, old: Json, new: Json) -> None:
         before, after = reported_state(old), reported_state(new)

@@ -9,14 +9,13 @@ from functools import partial
 import anyio
 
 from dispatcher.controllers.dependencies import DependencyController
-from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.workload.decision.plan import Action, Plan, Steps
 from dispatcher.controllers.workload.decision.removal import withdraw_mirrors
 from dispatcher.controllers.workload.decision.reporting import report_fault
 from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.controllers.workload.executor import Executor
 from dispatcher.controllers.workload.observer import Observer
-from dispatcher.controllers.workload.placer import Placer
+from dispatcher.controllers.workload.placer import Placer, Profiles
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.controllers.workload.worker_executor import WorkerExecutor
 from dispatcher.estimator.client import EstimatorClient

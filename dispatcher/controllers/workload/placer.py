@@ -301,7 +301,7 @@ def _mirror_on(remote: Remote, observed: ObservedState, turns: PreemptionTurns) 
     if not (mirror and observed.is_current(mirror.json)):
         return Mirror(MirrorState.ABSENT)
     if mirror.is_admitted:
-        return Mirror(MirrorState.HOLDS_QUOTA)
+        return Mirror(MirrorState.ADMITTED)
     if cause := why_sent_back(mirror):
         return Mirror(MirrorState.REFUSED, cause)
     if mirror.has_quota:
@@ -328,3 +328,15 @@ async def _estimate(estimators: EstimatorClient, request: EstimateRequest) -> Es
     except Exception:  # one odd pod template must not stop all placement
         log.error("Cannot ask an estimator", cluster=cluster, **traceback())
         return Estimate(None, "the pod template cannot be sent to the estimator")
+
+
+class Profiles:
+    """The placement profiles in force, which a reload replaces as a whole."""
+
+    def __init__(self, handles: Sequence[Handle]) -> None:
+        self.handles = handles
+        self.changed: Signal[[Sequence[Handle]]] = Signal()
+
+    def replace(self, handles: Sequence[Handle]) -> None:
+        self.handles = handles
+        self.changed.emit(handles)

@@ -30,7 +30,7 @@ _NOISE = re.compile(r"couldn't assign flavors to pod set \S+: |, \S+ more needed
 _LACKING = re.compile(r"insufficient unused quota for ([^\s,;]+)")
 
 _BY_MIRROR_STATE = {
-    MirrorState.HOLDS_QUOTA: (NomineeState.ADMITTED, "has room"),
+    MirrorState.ADMITTED: (NomineeState.ADMITTED, "has room"),
     MirrorState.AWAITS_CHECKS: (NomineeState.AWAITS_CHECKS, "has quota, and waits for {}"),
     MirrorState.BLOCKED: (NomineeState.AWAITS_TURN, "needs preemption, and waits for its turn"),
     MirrorState.UNBLOCKED: (NomineeState.PREEMPTING, "has its turn to preempt"),

@@ -11,7 +11,7 @@ PENDING = Mirror(MirrorState.PENDING)
 REFUSED = Mirror(MirrorState.REFUSED, "insufficient unused quota")
 TOO_LARGE = Mirror(MirrorState.REFUSED, "insufficient quota for cpu in flavor default")
 PREEMPTING = Mirror(MirrorState.REFUSED, "no quota. Pending the preemption of 1 workload(s)")
-HOLDS_QUOTA = Mirror(MirrorState.HOLDS_QUOTA)
+ADMITTED = Mirror(MirrorState.ADMITTED)
 ROOMY = cluster_queue(cpu=4)
 FULL = cluster_queue(cpu=4, used=4)
 
@@ -71,7 +71,7 @@ class Driver:
         self.wait(0)
 
     def pre_bind(self, cluster, name="job"):
-        stored = {**self.requests[name].nominations, cluster: HOLDS_QUOTA}
+        stored = {**self.requests[name].nominations, cluster: ADMITTED}
         self.requests[name] = replace(self.requests[name], nominations=stored)
         return self.scheduler.pre_bind(self.requests[name], cluster, self.now)
 

@@ -4,8 +4,8 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.placement import Mirror, MirrorState, Plugin, Room, Status
 from tests.unit.placement.driver import (
+    ADMITTED,
     FULL,
-    HOLDS_QUOTA,
     PENDING,
     REFUSED,
     ROOMY,
@@ -67,7 +67,7 @@ def test_a_job_is_counted_once_whichever_watch_wins(status_first):
     driver.submit()
     driver.report(PENDING)
     steps = [
-        lambda: driver.report(HOLDS_QUOTA),
+        lambda: driver.report(ADMITTED),
         lambda: driver.set_queue("a", cluster_queue(used=1)),
     ]
     for step in reversed(steps) if status_first else steps:

@@ -9,7 +9,7 @@ import pytest
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.placement import Mirror, Request, Scheduler
-from tests.unit.placement.driver import HOLDS_QUOTA, PENDING, REFUSED
+from tests.unit.placement.driver import ADMITTED, PENDING, REFUSED
 from tests.unit.placement.objects import add_worker, cluster_queue, handles, job
 
 TICK = 0.25
@@ -24,13 +24,13 @@ class ModelWorker:
 
     @property
     def free(self):
-        held = (name for name, mirror in self.mirrors.items() if mirror == HOLDS_QUOTA)
+        held = (name for name, mirror in self.mirrors.items() if mirror == ADMITTED)
         return self.cpu - sum(self.sizes[name] for name in held)
 
     def admit(self):
         for name, mirror in self.mirrors.items():
-            if mirror != HOLDS_QUOTA:
-                self.mirrors[name] = HOLDS_QUOTA if self.sizes[name] <= self.free else REFUSED
+            if mirror != ADMITTED:
+                self.mirrors[name] = ADMITTED if self.sizes[name] <= self.free else REFUSED
 
 
 class World:
@@ -84,7 +84,7 @@ class World:
         request = self.waiting[name] = replace(self.waiting[name], nominations=stored)
         self.scheduler.submit(request, self.now)
         for cluster, mirror in stored.items():
-            if mirror == HOLDS_QUOTA and not self.scheduler.pre_bind(request, cluster, self.now):
+            if mirror == ADMITTED and not self.scheduler.pre_bind(request, cluster, self.now):
                 self.mirror(name, [cluster])
                 self.scheduler.bound(request.job.key, cluster, request.job.annotations, self.now)
                 self.running[name] = request.job, cluster, self.now + self.durations[name]

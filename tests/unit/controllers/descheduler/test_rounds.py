@@ -69,8 +69,8 @@ class World:
         descheduler.reported.connect(self.reports.append)
         return descheduler
 
-    def said(self, verdict):
-        return sorted(each.stuck.workload.uid for each in self.reports if each.verdict is verdict)
+    def said(self, outcome):
+        return sorted(each.stuck.workload.uid for each in self.reports if each.outcome is outcome)
 
     def observe(self, key, *_):
         return self.situations[key]

@@ -6,9 +6,9 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from dispatcher.controllers.profiles import Profiles
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.controllers.workload.decision.decide import decide
+from dispatcher.controllers.workload.placer import Profiles
 from dispatcher_adapters import BatchJob
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s

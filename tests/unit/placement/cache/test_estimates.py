@@ -6,7 +6,7 @@ from dispatcher.kueue import api
 from dispatcher.placement import Estimate, Plugin, Request, Scheduler, Status
 from dispatcher.placement.cache.estimate_cache import FRESH_FOR, KEPT_FOR, MAX_IN_FLIGHT
 from dispatcher.placement.cache.reservations import POD_LAG
-from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, REFUSED, Driver
+from tests.unit.placement.driver import ADMITTED, FULL, PENDING, REFUSED, Driver
 from tests.unit.placement.objects import (
     add_worker,
     cluster_queue,
@@ -118,7 +118,7 @@ def test_room_that_was_just_promised_is_not_promised_again():
 def test_a_job_counts_against_the_nodes_until_its_pods_must_show():
     driver = Estimating({"a": LARGE, "b": SMALL}, a=1, b=1)
     assert driver.submit() == ("a",)
-    driver.report(HOLDS_QUOTA)
+    driver.report(ADMITTED)
     driver.bound("a")
     driver.wait(POD_LAG - 1)
     assert driver.submit(job("early")) == ("b",)

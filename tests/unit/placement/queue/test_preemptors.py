@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.placement import Mirror, MirrorState
-from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PENDING, REFUSED, ROOMY, Driver
+from tests.unit.placement.driver import ADMITTED, FULL, PENDING, REFUSED, ROOMY, Driver
 from tests.unit.placement.objects import job
 
 BLOCKED = Mirror(MirrorState.BLOCKED)
@@ -41,7 +41,7 @@ def test_a_silent_nominee_is_awaited_for_spill_after_and_one_with_quota_for_good
     driver.wait(0.1)
     assert preemptors(driver) == ("a",)
 
-    answer(driver, a=BLOCKED, b=HOLDS_QUOTA)
+    answer(driver, a=BLOCKED, b=ADMITTED)
     driver.wait(3600)
     assert preemptors(driver) == ()
 

@@ -2,8 +2,8 @@ import pytest
 
 from dispatcher.placement import Mirror
 from tests.unit.placement.driver import (
+    ADMITTED,
     FULL,
-    HOLDS_QUOTA,
     PENDING,
     REFUSED,
     ROOMY,
@@ -25,7 +25,7 @@ def test_the_usual_path_takes_one_nominee_and_one_cycle():
     driver = Driver({"a": cluster_queue(4, 2), "b": ROOMY})
     assert driver.submit() == ("b",)
     message = driver.message()
-    for mirror in (Mirror(), PENDING, PENDING, HOLDS_QUOTA):
+    for mirror in (Mirror(), PENDING, PENDING, ADMITTED):
         assert (driver.report(mirror), driver.message()) == (("b",), message)
     assert driver.pre_bind("b") is None
     assert driver.cycles == ["job"]
@@ -60,7 +60,7 @@ def test_a_nomination_that_is_not_stored_yet_does_not_spill():
 def test_nothing_spills_while_a_worker_has_admitted_the_job():
     driver = Driver(alike(FULL))
     driver.submit()
-    driver.report(HOLDS_QUOTA)
+    driver.report(ADMITTED)
     driver.set_queue("b", ROOMY)
     driver.wait(3600)
     assert driver.nominations() == ("a",)
@@ -118,7 +118,7 @@ def test_a_burst_is_spread_over_workers_of_unknown_quota():
 def test_an_unreachable_nominee_is_replaced_at_once():
     driver = Driver(alike(ROOMY))
     driver.submit()
-    driver.report(HOLDS_QUOTA)
+    driver.report(ADMITTED)
     driver.set_cluster("a", reachable=False)
     assert driver.nominations() == ("b",)
 

@@ -7,8 +7,8 @@ import pytest
 from dispatcher.kueue import names
 from dispatcher.placement import Mirror, MirrorState, Plugin, Prospect, Status
 from tests.unit.placement.driver import (
+    ADMITTED,
     FULL,
-    HOLDS_QUOTA,
     PENDING,
     REFUSED,
     ROOMY,
@@ -119,7 +119,7 @@ def test_an_admission_at_the_last_moment_calls_the_eviction_off():
     driver = refused_everywhere(Driver({"a": None}))
     driver.wait(3)
 
-    driver.report(HOLDS_QUOTA)
+    driver.report(ADMITTED)
 
     assert driver.prospect() is Prospect.SOMEWHERE
 

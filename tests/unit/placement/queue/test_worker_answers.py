@@ -7,7 +7,7 @@ import pytest
 from dispatcher.kueue import api
 from dispatcher.placement import Job, Mirror, MirrorState, Room
 from dispatcher.placement.request import Prospect
-from tests.unit.placement.driver import FULL, HOLDS_QUOTA, PREEMPTING, ROOMY, TOO_LARGE, Driver
+from tests.unit.placement.driver import ADMITTED, FULL, PREEMPTING, ROOMY, TOO_LARGE, Driver
 from tests.unit.placement.objects import (
     cluster_queue,
     job,
@@ -112,7 +112,7 @@ def test_a_worker_that_agrees_is_ruled_out_and_not_asked_about_equal_jobs_until_
     assert driver.refuse_all("third") == ("a", "odd")
 
 
-@pytest.mark.parametrize("answer", [ONLY_FULL, HOLDS_QUOTA])
+@pytest.mark.parametrize("answer", [ONLY_FULL, ADMITTED])
 def test_a_worker_that_could_take_the_job_after_all_counts_as_unknown_for_equal_jobs(answer):
     driver = Driver({"odd": GPUS_ONLY})
     driver.submit()
@@ -128,7 +128,7 @@ def test_a_worker_that_could_take_the_job_after_all_counts_as_unknown_for_equal_
 def test_an_admitted_mirror_on_a_worker_that_seems_unfit_survives_a_restart():
     driver = Driver({"a": ROOMY, "odd": GPUS_ONLY})
 
-    assert driver.submit(nominations={"odd": HOLDS_QUOTA}) == ("odd",)
+    assert driver.submit(nominations={"odd": ADMITTED}) == ("odd",)
     assert driver.pre_bind("odd") is None
 
 

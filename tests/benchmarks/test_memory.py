@@ -1,6 +1,6 @@
 """A real dispatcher's peak memory, against the API stub."""
 
-from tests.unit.benchmarks.test_scale import CALM_SECONDS, start_rig
+from tests.benchmarks.test_scale import CALM_SECONDS, start_rig
 
 JOBS = 20
 WORKERS = 1
