@@ -21,40 +21,40 @@ import anyio
 from benchmarks.end_to_end.contenders import CONTENDERS, choose
 from benchmarks.end_to_end.summary import report
 from benchmarks.end_to_end.testbed import Testbed
-from benchmarks.end_to_end.turn import take_turn
+from benchmarks.end_to_end.trial import run_trial
 from benchmarks.report.flags import count
 
 __all__ = ["add_arguments", "measure", "report"]
 
-MOST_FLEETS = 3  # of one size: a failed turn leaves its fleet unfit for the next
+MOST_FLEETS = 3  # of one size: a failed trial leaves its fleet unfit for the next
 
 
 def add_arguments(parser):
     number = {"type": count, "metavar": "N"}
     parser.add_argument("--workers", nargs="+", default=[2, 5], help="fleet sizes", **number)
-    parser.add_argument("--rounds", default=3, help="turns for each contender", **number)
+    parser.add_argument("--rounds", default=3, help="trials for each contender", **number)
     parser.add_argument("--jobs", default=75, help="in a burst", **number)
-    parser.add_argument("--single-jobs", default=5, help="sent one at a time in a turn", **number)
+    parser.add_argument("--single-jobs", default=5, help="sent one at a time in a trial", **number)
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, help="default: all at hand")
 
 
 def measure(options, journal):
-    contenders, turns = choose(options.contenders), []
+    contenders, trials = choose(options.contenders), []
 
     async def take_turns(workers, left):
         async with Testbed.start(workers, 1 + options.single_jobs + options.jobs) as testbed:
             while left:
                 contender = left.pop(0)
-                turn = await take_turn(testbed, contender, options.jobs, options.single_jobs)
-                print(turn, file=sys.stderr)
-                turns.append(asdict(turn))
-                journal.keep(turns)
+                trial = await run_trial(testbed, contender, options.jobs, options.single_jobs)
+                print(trial, file=sys.stderr)
+                trials.append(asdict(trial))
+                journal.keep(trials)
 
     for workers in options.workers:
         left = running_order(contenders, options.rounds)
         for _ in range(MOST_FLEETS):
             if left:
-                with journal.step(f"a turn with {workers} workers"):
+                with journal.step(f"a trial with {workers} workers"):
                     anyio.run(take_turns, workers, left, backend_options={"use_uvloop": True})
 
 

@@ -1,4 +1,4 @@
-"""What dispatches in a turn, set up as it would be in production. Only one runs at a time."""
+"""What dispatches in a trial, set up as it would be in production. Only one runs at a time."""
 
 import base64
 from contextlib import asynccontextmanager
@@ -30,7 +30,7 @@ class Ours:
 
     @asynccontextmanager
     async def running(self, sandbox):
-        # Stock starts afresh for its turn, so the Kueue beside us must be just as cold.
+        # Stock starts afresh for its trial, so the Kueue beside us must be just as cold.
         kueue = await sandbox.restart_kueue() if sandbox.has_real_kueue else None
         manager, address = sandbox.manager, f"{LOOPBACK}:{sandbox.reserve_port()}"
         config = sandbox.folder / "dispatcher.yaml"
@@ -70,7 +70,7 @@ class Stock:
 
     @asynccontextmanager
     async def running(self, sandbox):
-        """It ends when the next turn restarts Kueue."""
+        """It ends when the next trial restarts Kueue."""
         program = path_from_environment(self.variable)
         kueue = await sandbox.restart_kueue(multikueue=True, program=program)
         yield Pids(None, kueue.pid)

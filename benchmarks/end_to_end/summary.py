@@ -1,41 +1,41 @@
-"""From the turns of a run to its figures. Each is a median over all rounds."""
+"""From the trials of a run to its figures. Each is a median over all rounds."""
 
 import statistics
 
 from benchmarks.end_to_end.contenders import ALL_AT_ONCE, BEST_FIT, CONTENDERS, UNTHROTTLED
-from benchmarks.end_to_end.turn import Turn
+from benchmarks.end_to_end.trial import Trial
 from benchmarks.report import Plot, Report, Row, Table, at_least, at_most
 
 _LABELS = {UNTHROTTLED.name: "Unthrottled stock"}
 _OURS = BEST_FIT.name, ALL_AT_ONCE.name
 
 
-def rate(turn):
-    return [turn.jobs / turn.seconds]
+def rate(trial):
+    return [trial.jobs / trial.seconds]
 
 
-def single_ms(turn):
-    return [1000 * each for each in turn.single_seconds]
+def single_ms(trial):
+    return [1000 * each for each in trial.single_seconds]
 
 
-def burst_ms(turn):
-    return [1000 * each for each in turn.burst_seconds]
+def burst_ms(trial):
+    return [1000 * each for each in trial.burst_seconds]
 
 
-def requests(turn):
-    return [turn.worker_requests / turn.jobs]
+def requests(trial):
+    return [trial.worker_requests / trial.jobs]
 
 
-def dispatcher_ms(turn):
-    return [] if turn.dispatcher_cpu is None else [1000 * turn.dispatcher_cpu / turn.jobs]
+def dispatcher_ms(trial):
+    return [] if trial.dispatcher_cpu is None else [1000 * trial.dispatcher_cpu / trial.jobs]
 
 
-def kueue_ms(turn):
-    return [] if turn.kueue_cpu is None else [1000 * turn.kueue_cpu / turn.jobs]
+def kueue_ms(trial):
+    return [] if trial.kueue_cpu is None else [1000 * trial.kueue_cpu / trial.jobs]
 
 
 def report(raw):
-    run = _Run([Turn(**each) for each in raw or ()])
+    run = _Run([Trial(**each) for each in raw or ()])
     started, waited = "Jobs started a second", "Median time from quota reserved to running"
     rows = [
         run.comparison(started, rate, 2, at_least(1.2)),
@@ -44,7 +44,7 @@ def report(raw):
         Row("Worker requests for each job, in the worst fleet", run.most_requests(), at_most(2.2)),
         Row("Jobs that started more than once", run.started_again(), at_most(0)),
     ]
-    if not run.turns:
+    if not run.trials:
         return Report(rows)
     plots = [
         run.plot("Jobs started a second", rate),
@@ -55,10 +55,10 @@ def report(raw):
 
 
 class _Run:
-    def __init__(self, turns):
-        self.turns = turns
-        self._sizes = sorted({turn.workers for turn in turns})
-        self._cases = [(n, c) for n in self._sizes for c in CONTENDERS if self._turns_of(n, c)]
+    def __init__(self, trials):
+        self.trials = trials
+        self._sizes = sorted({trial.workers for trial in trials})
+        self._cases = [(n, c) for n in self._sizes for c in CONTENDERS if self._trials_of(n, c)]
 
     def comparison(self, measure, figure, workers, target):
         ours, theirs = (
@@ -77,14 +77,14 @@ class _Run:
         return max((each for each in medians if each is not None), default=None)
 
     def started_again(self):
-        counts = [turn.started_again for turn in self.turns if turn.contender in _OURS]
+        counts = [trial.started_again for trial in self.trials if trial.contender in _OURS]
         return sum(counts) if counts else None
 
     def speeds(self):
         def cells(*case):
-            turns, rates = self._turns_of(*case), self._samples(rate, *case)
+            trials, rates = self._trials_of(*case), self._samples(rate, *case)
             return [
-                f"{len(turns)} of {turns[0].jobs}",
+                f"{len(trials)} of {trials[0].jobs}",
                 f"{statistics.median(rates):.2f} ({min(rates):.2f} to {max(rates):.2f})",
                 self._median(single_ms, *case),
                 self._median(burst_ms, *case),
@@ -115,13 +115,15 @@ class _Run:
         lines = [[n, _LABELS.get(name, name), *cells(n, name)] for n, name in self._cases]
         return Table(title, ["Workers", "Contender", *header], lines)
 
-    def _turns_of(self, workers, contender):
+    def _trials_of(self, workers, contender):
         return [
-            turn for turn in self.turns if (turn.workers, turn.contender) == (workers, contender)
+            trial
+            for trial in self.trials
+            if (trial.workers, trial.contender) == (workers, contender)
         ]
 
     def _samples(self, figure, workers, contender):
-        return [each for turn in self._turns_of(workers, contender) for each in figure(turn)]
+        return [each for trial in self._trials_of(workers, contender) for each in figure(trial)]
 
     def _median(self, figure, workers, contender):
         samples = self._samples(figure, workers, contender)

@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 120
 
 
 class Testbed:
-    """Every worker has room for twice the jobs of a turn.
+    """Every worker has room for twice the jobs of a trial.
 
     With far more, scores would tie, as they are whole percents, and one worker would get every job.
     """
@@ -58,10 +58,10 @@ class Testbed:
             await self._manager.delete(api.MULTIKUEUE_CLUSTERS, cluster)
 
     async def submit(self, names):
-        turns = anyio.Semaphore(SUBMITTERS)
+        submitters = anyio.Semaphore(SUBMITTERS)
 
         async def create(name):
-            async with turns:
+            async with submitters:
                 await self._manager.create(JOBS, self._job(name))
 
         await all_of(map(create, names))

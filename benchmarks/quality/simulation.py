@@ -77,8 +77,8 @@ class _Simulation:
     def run(self):
         clock, scheduler = self._clock, self._scheduler
         while True:
-            while decision := scheduler.next_decision(clock.now):
-                self._reconcile(self._dispatches[decision.key.name])
+            while proposal := scheduler.next_proposal(clock.now):
+                self._reconcile(self._dispatches[proposal.key.name])
             due, event = scheduler.next_due(), clock.next_time
             if due is not None and (event is None or due < event):
                 clock.now = max(clock.now, due)
@@ -121,7 +121,7 @@ class _Simulation:
         if winner and not scheduler.pre_bind(request, winner, now):
             dispatch.is_writing = True
             self._ask(self._claim, dispatch, winner)
-        elif (decided := scheduler.decision_for(dispatch.job.key)) and (
+        elif (decided := scheduler.proposal_for(dispatch.job.key)) and (
             set(decided.nominations) != set(dispatch.nominations)
         ):
             dispatch.is_writing = True

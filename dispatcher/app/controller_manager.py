@@ -45,7 +45,7 @@ class ControllerManager:
         self._manager: ManagerCluster | None = None
 
     async def run(self, *, webhook_only: bool, on_ready: Callable[[], None]) -> None:
-        configuration, rest_config = self._configuration, self._find_manager()
+        configuration, rest_config = self._configuration, self._find_rest_config()
         if webhook_only and not configuration.webhook.bind_address:
             raise ConfigurationError("there is no webhook to serve; set webhook.bindAddress")
         async with AsyncExitStack() as stack:
@@ -85,7 +85,7 @@ class ControllerManager:
             )
             on_ready()
 
-    def _find_manager(self) -> RestConfig:
+    def _find_rest_config(self) -> RestConfig:
         try:
             path, context = self._options.kubeconfig, self._options.context
             return find_rest_config(path, context, attended=is_at_a_terminal())

@@ -25,11 +25,11 @@ from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.nomination import decide_nominations
 from dispatcher.controllers.workload.decision.state import Policy
-from dispatcher.controllers.workload.missing import MissingWorkloadController
+from dispatcher.controllers.workload.missing_workload import MissingWorkloadController
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.placer import Profiles
 from dispatcher.estimator.client import EstimatorClient
-from dispatcher.fleet.fleet import HealthLog, fleet_behind
+from dispatcher.fleet.fleet import HealthLog, build_fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Routes
 from dispatcher.jobs.adapter import AdapterRegistry
@@ -60,7 +60,7 @@ class Caches:
         rules = Rules(configuration)
         sent = dict.fromkeys(rules.kinds, Scope(labels=rules.selector, metadata_only=True))
         self.manager = manager = ManagerCluster(client, configuration, adapters, rules.kinds)
-        self.fleet = fleet = fleet_behind(manager, configuration, dependencies=sent)
+        self.fleet = fleet = build_fleet(manager, configuration, dependencies=sent)
         fleet.worker_changed.connect(HealthLog(fleet).note)
         self.routes = Routes(manager, configuration)
         self.monitor = Monitor(metrics, manager, fleet, self.routes)

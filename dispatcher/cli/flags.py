@@ -50,7 +50,7 @@ def complete_context(ctx: typer.Context, incomplete: str) -> list[str]:
     return []
 
 
-Kubeconfig = Annotated[
+KubeconfigFlag = Annotated[
     Path | None,
     typer.Option(
         "--kubeconfig", metavar="FILE", help="The manager's kubeconfig. Found as kubectl finds it."

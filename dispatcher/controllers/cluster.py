@@ -12,9 +12,10 @@ from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.keys import why_unreadable
 from dispatcher.kueue.status import clip
 
-_DELETION_WAITS = "It is being deleted. It gets no new jobs, and goes once it has none"
+_DELETION_WAITS = "It is being deleted. It gets no new jobs, and is removed when its jobs have ended"
 _DELETION_IS_STUCK = (
-    f'Its deletion waits for what may be on it. If nothing is, annotate it {names.DEAD}: "true"'
+    "Its deletion is blocked, since jobs may still run there. "
+    f'If none does, annotate it {names.DEAD}: "true"'
 )
 
 

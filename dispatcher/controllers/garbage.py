@@ -40,7 +40,7 @@ class AdoptionController:
         fleet = self._fleet
         with (
             fleet.worker_changed.connected(self._on_worker),
-            fleet.index.changed.connected(self._on_holding),
+            fleet.index.changed.connected(self._on_remote_change),
         ):
             for cluster in fleet.workers:
                 self._on_worker(cluster)
@@ -51,7 +51,7 @@ class AdoptionController:
         for key in worker.unmarked_mirrors if worker and worker.is_connected else ():
             self._queue.add_low_priority((cluster, key))
 
-    def _on_holding(self, key: ObjectKey, _is_live: bool) -> None:
+    def _on_remote_change(self, key: ObjectKey, _is_live: bool) -> None:
         for cluster in self._fleet.index.holders(key):
             if (worker := self._fleet.workers.get(cluster)) and key in worker.unmarked_mirrors:
                 self._queue.add_low_priority((cluster, key))

@@ -148,7 +148,7 @@ class ProtectionController:
         except Forbidden as error:
             if kind not in self._forbidden_until:
                 log.warning(
-                    "Cannot protect workers from deletion or mix-ups across a restart; "
+                    "Cannot write workers' finalizers or identities; "
                     "grant patch in the dispatcher's role",
                     resource=str(kind),
                     error=str(error),

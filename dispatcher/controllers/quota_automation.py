@@ -155,7 +155,7 @@ class QuotaController:
             listen = listening.enter_context
             listen(self._queues.changed.connected(self._on_queue))
             listen(self._manager.local_queues.cache.changed.connected(self._on_queue))
-            listen(self._fleet.fact_changed.connected(self._on_fact))
+            listen(self._fleet.placement_input_changed.connected(self._on_fact))
             listen(self._fleet.worker_changed.connected(self._wake))
             listen(self._routes.changed.connected(self._wake))
             async with anyio.create_task_group() as tasks:
@@ -212,7 +212,10 @@ class QuotaController:
                 continue
             if lost_at < math.inf:
                 self._queue.add_after(key, lost_at - now)
-            local, cluster = worker.facts[api.LOCAL_QUEUES], worker.facts[api.CLUSTER_QUEUES]
+            local, cluster = (
+                worker.placement_inputs[api.LOCAL_QUEUES],
+                worker.placement_inputs[api.CLUSTER_QUEUES],
+            )
             if local.healthy and cluster.healthy:
                 known[name] = cluster_queues_behind(local.cache, cluster.cache, local_queues)
             else:

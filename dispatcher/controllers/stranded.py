@@ -94,7 +94,7 @@ class StrandedJobs:
             return None
         cause, remedy = bypass_of(workload)
         if is_held:
-            return f"Nobody will start it. {cause} {remedy}"
+            return f"No controller will start it. {cause} {remedy}"
         if not has_flavor(workload) and await self._observer.routes.of_job(job):
             return f"It runs on the manager, although its queue is dispatched. {cause} {remedy}"
         return None

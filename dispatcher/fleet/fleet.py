@@ -71,7 +71,7 @@ class Fleet:
         access: WorkerAccess,
         *,
         job_kinds: Collection[Resource],
-        facts: Collection[Resource],
+        placement_inputs: Collection[Resource],
         dependencies: Mapping[Resource, Scope] | None = None,
     ) -> None:
         configuration = access.configuration
@@ -84,14 +84,14 @@ class Fleet:
         self.worker_changed: Signal[[str]] = Signal()
         """A worker has come, gone or begun to leave, or its health or its outage has changed."""
         self.identity_changed: Signal[[str]] = Signal()
-        self.fact_changed: Signal[[str, Resource, Json | None, Json | None]] = Signal()
+        self.placement_input_changed: Signal[[str, Resource, Json | None, Json | None]] = Signal()
         self.requested: Signal[[str, str, int | None, float]] = Signal()
         """A worker's name, and then what a `RequestListener` hears."""
         self._manager = manager
         self._clusters = manager.clusters.cache
         self._access = access
         self._job_kinds = {kind: manager.jobs.get(kind) for kind in job_kinds}
-        self._facts = facts
+        self._facts = placement_inputs
         self._dependencies = dependencies or {}
         self.by_source = Index(self._clusters, lambda cluster: [Source.of(cluster)])
         self._memberships: dict[str, _Membership] = {}
@@ -249,8 +249,8 @@ class Fleet:
         worker.health_changed.connect(partial(self._on_health, worker))
         worker.verifier.changed.connect(partial(self.identity_changed.emit, name))
         worker.requested.connect(partial(self.requested.emit, name))
-        for kind, informer in worker.facts.items():
-            informer.cache.changed.connect(partial(self.fact_changed.emit, name, kind))
+        for kind, informer in worker.placement_inputs.items():
+            informer.cache.changed.connect(partial(self.placement_input_changed.emit, name, kind))
         self._unsettled.add(name)
         self._tasks.start_soon(self._run_worker, worker, membership.lifetime)
         return worker
@@ -282,19 +282,21 @@ class Fleet:
         self.worker_changed.emit(worker.name)
 
 
-def fleet_behind(
+def build_fleet(
     manager: ManagerCluster,
     configuration: Configuration,
     *,
     dependencies: Mapping[Resource, Scope] | None = None,
 ) -> Fleet:
     """The workers that the manager names, reached with the credentials that it holds."""
-    facts = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
+    placement_inputs = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
     return Fleet(
         manager,
         WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache),
         job_kinds=manager.jobs.keys() if configuration.mode == "Mirror" else (),
-        facts=[*facts, DEVICE_CLASSES] if configuration.placement.dra else facts,
+        placement_inputs=[*placement_inputs, DEVICE_CLASSES]
+        if configuration.placement.dra
+        else placement_inputs,
         dependencies=dependencies,
     )
 

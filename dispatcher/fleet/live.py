@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import anyio
 
 from dispatcher.fleet.feed import SchedulerFeed, request_for
-from dispatcher.fleet.fleet import fleet_behind
+from dispatcher.fleet.fleet import build_fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.jobs.adapter import AdapterRegistry
@@ -45,7 +45,7 @@ class LiveFleet:
         self.unreachable: dict[str, str] = {}
         """The workers that could not be read, and why."""
         self._adapters = adapters
-        self._fleet = fleet_behind(self.manager, configuration)
+        self._fleet = build_fleet(self.manager, configuration)
 
     @classmethod
     async def read(

@@ -25,7 +25,7 @@ from dispatcher.kube.resources import (
 from dispatcher.kueue import api
 from dispatcher.kueue.names import OUTAGE
 from dispatcher.kueue.queues import LocalQueue
-from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip
+from dispatcher.kueue.status import KUEUE_FIELD_MANAGER, StatusApply, clip
 from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
@@ -44,7 +44,7 @@ class ManagerCluster:
         own_namespace = Scope(configuration.namespace)
         bounded = partial(Informer, unpacked_bytes=_UNPACKED_BYTES)
         self.client = client
-        self.workloads = bounded(api.WORKLOADS, fields_managed_by=KUEUE_MANAGER)
+        self.workloads = bounded(api.WORKLOADS, fields_managed_by=KUEUE_FIELD_MANAGER)
         self.checks = Informer(api.ADMISSION_CHECKS)
         self.configs = Informer(api.MULTIKUEUE_CONFIGS)
         self.clusters = Informer(api.MULTIKUEUE_CLUSTERS)

@@ -52,7 +52,7 @@ class Worker:
         name: str,
         origin: str,
         job_kinds: Mapping[Resource, Informer | None],
-        facts: Iterable[Resource],
+        placement_inputs: Iterable[Resource],
         dependencies: Mapping[Resource, Scope],
         *,
         is_anothers: Callable[[Json], bool] = lambda _: False,
@@ -66,7 +66,9 @@ class Worker:
         remote = partial(Informer, scope=ours, may_be_absent=True, unpacked_bytes=_UNPACKED_BYTES)
         self.mirrors = remote(api.WORKLOADS)
         self.copies = {kind: remote(kind, needed_for=jobs) for kind, jobs in job_kinds.items()}
-        self.facts = {kind: Informer(kind, may_be_absent=True) for kind in facts}
+        self.placement_inputs = {
+            kind: Informer(kind, may_be_absent=True) for kind in placement_inputs
+        }
         """Queues and the like, for placement. The worker's role may forbid them."""
         self.dependencies = {
             kind: Informer(kind, scope, unpacked_bytes=_UNPACKED_BYTES)
@@ -76,7 +78,11 @@ class Worker:
         self.health_changed: Signal[[]] = Signal()
         self.requested: Signal[[str, int | None, float]] = Signal()
         self._remote = {api.WORKLOADS: self.mirrors, **self.copies}
-        self.informers = [*self._remote.values(), *self.facts.values(), *self.dependencies.values()]
+        self.informers = [
+            *self._remote.values(),
+            *self.placement_inputs.values(),
+            *self.dependencies.values(),
+        ]
         self.unmarked_mirrors = Index(self.mirrors.cache, _key_if_unmarked)
         self._is_anothers = is_anothers
         self._anothers_mirrors = Index(
@@ -97,7 +103,11 @@ class Worker:
         self._stale_since = dict.fromkeys(self._remote, anyio.current_time())
         for informer in self.informers:
             informer.health_changed.connect(self._note_health)
-        self._identifying = [self.facts[kind] for kind in IDENTIFYING_KINDS if kind in self.facts]
+        self._identifying = [
+            self.placement_inputs[kind]
+            for kind in IDENTIFYING_KINDS
+            if kind in self.placement_inputs
+        ]
         for informer in self._identifying:
             informer.cache.changed.connect(self._note_identifying_change)
 

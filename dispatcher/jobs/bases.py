@@ -22,7 +22,7 @@ class ManagedByAdapter(JobAdapter):
     """The value by which the kind's own operator knows its jobs. The webhook replaces it."""
 
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
-        manager = self._manager_of(job)
+        manager = self._managed_by(job)
         if manager in controller_names:
             return None
         field = ".".join(self.managed_by_path)
@@ -33,7 +33,7 @@ class ManagedByAdapter(JobAdapter):
         )
 
     def held(self, job: Json) -> Json:
-        if self._manager_of(job) not in (None, self.native_manager):
+        if self._managed_by(job) not in (None, self.native_manager):
             return job
         held = cloned(job)
         # Not our own name: several CRDs allow no other, and MultiKueue can take the job over.
@@ -46,7 +46,7 @@ class ManagedByAdapter(JobAdapter):
         self._parent_in(copy).pop(self.managed_by_path[-1], None)
         return copy
 
-    def _manager_of(self, job: Json) -> str | None:
+    def _managed_by(self, job: Json) -> str | None:
         *parents, field = self.managed_by_path
         for parent in parents:
             job = job.get(parent) or {}

@@ -22,7 +22,7 @@ _GROUPS = "/apis"
 
 
 @dataclass(slots=True)
-class _Document:
+class _ResourceList:
     content: Json | KubeError = field(default_factory=dict)
     read_at: float = -math.inf
     reading: anyio.Lock = field(default_factory=anyio.Lock)
@@ -32,7 +32,7 @@ class Discovery:
     def __init__(self, server: str, transport: Transport) -> None:
         self._server = server
         self._transport = transport
-        self._documents: defaultdict[str, _Document] = defaultdict(_Document)
+        self._documents: defaultdict[str, _ResourceList] = defaultdict(_ResourceList)
         self._resolved: dict[Resource, Resource] = {}
         self._phase = random.random()  # so that many servers are not polled at once
 

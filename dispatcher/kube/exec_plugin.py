@@ -27,7 +27,7 @@ _CHUNK_BYTES = 64 << 10
 _STDIN, _STDERR = 0, 2
 
 
-class _Variable(BaseModel):
+class _ExecEnvVar(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: str
@@ -42,7 +42,7 @@ class ExecConfig(BaseModel):
     api_version: str
     command: str
     args: tuple[str, ...] = ()
-    env: tuple[_Variable, ...] = ()
+    env: tuple[_ExecEnvVar, ...] = ()
     provide_cluster_info: bool = False
     install_hint: str = ""
     interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"

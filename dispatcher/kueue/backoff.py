@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from dispatcher.kube.meta import new_condition, timestamp, with_entry
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.status import KUEUE_MANAGER, StatusApply, clip, echo, status_apply
+from dispatcher.kueue.status import KUEUE_FIELD_MANAGER, StatusApply, clip, echo, status_apply
 from dispatcher.kueue.workload import CheckState, Workload
 
 EVICTED_BY_CHECK = "AdmissionCheck"
@@ -28,7 +28,7 @@ def evict(workload: Workload, check: str, message: str, seconds: int) -> StatusA
         {"name": each.name, **reset, **(ours if each.name == check else {"message": ""})}
         for each in workload.checks
     ]
-    return status_apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
 
 
 def requeue(workload: Workload, check: str, message: str) -> StatusApply:
@@ -38,7 +38,7 @@ def requeue(workload: Workload, check: str, message: str) -> StatusApply:
     del entry["requeueAfterSeconds"]
     status["admissionChecks"] = with_entry(status.get("admissionChecks"), entry, key="name")
     status["requeueState"] = _requeue_state(workload, timestamp())
-    return status_apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
 
 
 def is_backing_off(workload: Workload, check: str) -> bool:

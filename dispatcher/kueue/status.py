@@ -33,10 +33,10 @@ from dispatcher.kueue.records import (
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.text import printable
 
-KUEUE_MANAGER = "kueue-admission"
-OWN_MANAGER = "multicluster-dispatcher"
-TURN_MANAGER = f"{OWN_MANAGER}-preemption"
-MOVES_MANAGER = f"{OWN_MANAGER}-descheduler"
+KUEUE_FIELD_MANAGER = "kueue-admission"
+OWN_FIELD_MANAGER = "multicluster-dispatcher"
+TURN_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-preemption"
+MOVES_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-descheduler"
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
 
 
@@ -50,7 +50,7 @@ def set_check(
     workload: Workload, check: str, state: CheckState, message: str, wait: Wait | None = None
 ) -> StatusApply:
     status = _echo_with_check(workload, check, state, message, wait)
-    return status_apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
 
 
 def lift_rejection(workload: Workload, check: str) -> StatusApply:
@@ -58,7 +58,7 @@ def lift_rejection(workload: Workload, check: str) -> StatusApply:
     status = _echo_with_check(workload, check, CheckState.PENDING, message)
     requeued = new_condition(workload.json, "Requeued", True, "Reactivated", message)
     status["conditions"] = with_entry(status.get("conditions"), requeued, key="type")
-    return status_apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
 
 
 def nominate(
@@ -67,7 +67,7 @@ def nominate(
     status = _echo_with_check(workload, check, CheckState.PENDING, message, wait)
     status.pop("clusterName", None)
     status["nominatedClusterNames"] = list(clusters)
-    return status_apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
 
 
 def commit(
@@ -85,14 +85,14 @@ def commit(
     ]
     if assignments != workload.pod_set_assignments:
         status["admission"] = {**workload.status["admission"], "podSetAssignments": assignments}
-    return status_apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
 
 
 def finish(workload: Workload, reason: str, message: str) -> StatusApply:
     status = echo(workload)
     finished = new_condition(workload.json, "Finished", True, reason, clip(message))
     status["conditions"] = with_entry(status.get("conditions"), finished, key="type")
-    return status_apply(workload, KUEUE_MANAGER, status)
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
 
 
 def set_claim(
@@ -102,20 +102,22 @@ def set_claim(
     conditions = [claim.as_condition(workload)]
     if record and (placement := placement_condition(workload, record)):
         conditions.append(placement)
-    return status_apply(workload, OWN_MANAGER, {"conditions": conditions})
+    return status_apply(workload, OWN_FIELD_MANAGER, {"conditions": conditions})
 
 
 def grant_turn(workload: Workload, turn: PreemptionTurn) -> StatusApply:
-    return _set_condition(workload, TURN_MANAGER, turn.as_condition(workload))
+    return _set_condition(workload, TURN_FIELD_MANAGER, turn.as_condition(workload))
 
 
 def record_move(workload: Workload, earlier: Sequence[str], leaving: str) -> StatusApply:
-    return _set_condition(workload, MOVES_MANAGER, moves_condition(workload, earlier, leaving))
+    return _set_condition(
+        workload, MOVES_FIELD_MANAGER, moves_condition(workload, earlier, leaving)
+    )
 
 
 def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
     """For the Workload of a Pod that replaces one which was moved."""
-    return _set_condition(workload, MOVES_MANAGER, moves_condition(workload, earlier, None))
+    return _set_condition(workload, MOVES_FIELD_MANAGER, moves_condition(workload, earlier, None))
 
 
 def _set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:
@@ -130,7 +132,7 @@ def clip(message: str) -> str:
 
 def echo(workload: Workload) -> Json:
     """All that Kueue's field manager owns, but for our `Wait`, which each new write outdates."""
-    status = owned_status(workload.json, KUEUE_MANAGER)
+    status = owned_status(workload.json, KUEUE_FIELD_MANAGER)
     if "conditions" in status:
         status["conditions"] = [c for c in status["conditions"] if c["type"] != names.WAITING]
     return status

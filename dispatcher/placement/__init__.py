@@ -1,6 +1,6 @@
 """Choosing a cluster for each job, the way kube-scheduler chooses a node. No I/O, and no clock.
 
-`Scheduler` takes a `Request` and answers with a `Decision`. It keeps the waiting jobs in `queue/`
+`Scheduler` takes a `Request` and answers with a `Proposal`. It keeps the waiting jobs in `queue/`
 and the workers in `cache/`, and ranks the workers with the `plugins/` that `framework/` runs.
 """
 
@@ -25,8 +25,8 @@ from dispatcher.placement.framework.interface import (
 from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
 from dispatcher.placement.job import Job, PodSet
-from dispatcher.placement.quota import Flavor, Queue, Quota, Room
-from dispatcher.placement.request import Decision, Mirror, MirrorState, Prospect, Request
+from dispatcher.placement.quota import Flavor, Quota, Room
+from dispatcher.placement.request import Mirror, MirrorState, Proposal, Prospect, Request
 from dispatcher.placement.scheduler import Scheduler
 
 __all__ = [
@@ -36,7 +36,7 @@ __all__ = [
     "ClusterFacts",
     "Code",
     "CycleState",
-    "Decision",
+    "Proposal",
     "Estimate",
     "EstimateRequest",
     "Flavor",
@@ -52,7 +52,6 @@ __all__ = [
     "PostFilterResult",
     "PreFilterResult",
     "Prospect",
-    "Queue",
     "Quota",
     "Ranking",
     "Request",

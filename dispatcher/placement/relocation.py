@@ -17,7 +17,7 @@ from dispatcher.placement.plugins.pods_fit import PodsFit, is_known_to_fit
 from dispatcher.placement.quota import Room, fit
 from dispatcher.placement.request import Request
 
-HELD_FOR = 30.0  # ample for an eviction, after which the job reserves its own room
+RESERVED_SECONDS = 30.0  # ample for an eviction, after which the job reserves its own room
 
 
 def why_opted_out(job: Json) -> str | None:
@@ -53,7 +53,7 @@ class Relocations:
             for each in handle.rank(state, job, request.clusters, request.excluded).candidates:
                 view, is_free = self._snapshot.cluster(job, each.name), each.fit.room is Room.FREE
                 if is_free and (not needs_estimate or is_known_to_fit(state, job, view)):
-                    self._found[job.key] = _Relocation(job, each.name, now + HELD_FOR)
+                    self._found[job.key] = _Relocation(job, each.name, now + RESERVED_SECONDS)
                     return each.name
         return None
 

@@ -31,7 +31,6 @@ class MirrorState(Enum):
     AWAITS_CHECKS = auto()
     """It has quota, and waits for the worker's own admission checks."""
     ADMITTED = auto()
-    """It is admitted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +95,7 @@ class Request:
     trusts_quota: bool = False
     """Whether a worker whose quota looks too small is never asked."""
     keeps_ranking: bool = False
-    """Whether its decisions include the ranking, which costs memory for each cluster."""
+    """Whether its proposals include the ranking, which costs memory for each cluster."""
 
     def is_same_attempt(self, other: "Request") -> bool:
         return (self.job.uid, self.attempt) == (other.job.uid, other.attempt)
@@ -118,7 +117,7 @@ class Prospect(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class Proposal:
     key: ObjectKey
     attempt: Hashable
     nominations: tuple[str, ...]

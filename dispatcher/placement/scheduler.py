@@ -26,11 +26,11 @@ from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.unplaceable import EvictedJobs
 from dispatcher.placement.queue.unschedulable import UnschedulablePool
 from dispatcher.placement.relocation import Relocations
-from dispatcher.placement.request import Decision, Prospect, QueueOrder, Request
+from dispatcher.placement.request import Proposal, Prospect, QueueOrder, Request
 
 
 class Scheduler:
-    """Tell it of the workers and `submit` jobs. Then call `next_decision` whenever `next_due`.
+    """Tell it of the workers and `submit` jobs. Then call `next_proposal` whenever `next_due`.
 
     A job leaves by `bound`, after `pre_bind`, or by `withdraw`.
     """
@@ -118,15 +118,15 @@ class Scheduler:
         """Say that a job has given its quota back, and waits for a worker that could take it."""
         key, refused_by = request.job.key, None
         if runner := self._jobs.get(key):
-            if runner.decision and runner.decision.prospect is not Prospect.SOMEWHERE:
+            if runner.proposal and runner.proposal.prospect is not Prospect.SOMEWHERE:
                 refused_by = runner.refusals.obstacles()
             self.withdraw(key)
         self._evicted.put(request, refused_by)
 
-    def next_decision(self, now: float) -> Decision | None:
+    def next_proposal(self, now: float) -> Proposal | None:
         """Run one cycle, for the job of highest priority and then age among those that are due.
 
-        Without a decision, `next_due` says whether there is more to do.
+        Without a proposal, `next_due` says whether there is more to do.
         """
         self.hooks.call_all()
         self._catch_up(now)
@@ -143,17 +143,17 @@ class Scheduler:
         if self._awaits_estimates(runner, now):
             self._last_offered = queued.key
             return None
-        decision = self._run_cycle(runner, now)
+        proposal = self._run_cycle(runner, now)
         if not queued.has_room:
             self._unschedulable.decline(offer)
-        return decision
+        return proposal
 
-    def decision_for(self, key: ObjectKey) -> Decision | None:
+    def proposal_for(self, key: ObjectKey) -> Proposal | None:
         runner = self._jobs.get(key)
-        return runner.decision if runner else self._evicted.decision_for(key)
+        return runner.proposal if runner else self._evicted.proposal_for(key)
 
     def next_due(self) -> float | None:
-        """When `next_decision` should next be called, unless another call comes first."""
+        """When `next_proposal` should next be called, unless another call comes first."""
         if self.hooks:
             return 0.0
         if self.estimate_cache and self.estimate_cache.is_busy:
@@ -205,7 +205,7 @@ class Scheduler:
             return None
         return self._relocations.find(request, self._handle_for(request), now)
 
-    def could_hold(
+    def could_fit(
         self, request: Request, leaving: Collection[str], *, for_certain: bool = False
     ) -> bool:
         """Whether a cluster other than those could ever hold the job, full or not.
@@ -249,7 +249,7 @@ class Scheduler:
             self._activate(queued.key)
         runner.refresh()
 
-    def _run_cycle(self, runner: CycleRunner, now: float) -> Decision | None:
+    def _run_cycle(self, runner: CycleRunner, now: float) -> Proposal | None:
         queued, profile = runner.queued, runner.queued.request.profile
         self._dequeue(queued)
         if self._lacks_profile(queued.request):
@@ -258,7 +258,7 @@ class Scheduler:
         elif awaited := runner.run_cycle(self._new_state(), now, len(self._jobs)):
             self._unschedulable.add(queued, awaited)
         self._sync(runner)
-        return runner.decision
+        return runner.proposal
 
     def _sync(self, runner: CycleRunner) -> None:
         """Bring the timer, the unschedulable pool and the job's group up to date."""

@@ -8,12 +8,12 @@ import pytest
 from benchmarks.end_to_end import measure, report, running_order
 from benchmarks.end_to_end.contenders import choose
 from benchmarks.end_to_end.observer import Observer
-from benchmarks.end_to_end.turn import Turn
+from benchmarks.end_to_end.trial import Trial
 from benchmarks.report.journal import Journal
 from dispatcher.sandbox.host import SandboxError
 
 
-def turn(contender, seconds, **changes):
+def trial(contender, seconds, **changes):
     return {
         "contender": contender,
         "workers": 2,
@@ -29,10 +29,10 @@ def turn(contender, seconds, **changes):
 
 
 def test_targets_compare_medians_and_say_what_was_not_measured():
-    ours = [turn("BestFit", seconds) for seconds in (1, 2, 100)]
-    stock = turn("Unthrottled", 10, dispatcher_cpu=None, kueue_cpu=0.5, worker_requests=120)
+    ours = [trial("BestFit", seconds) for seconds in (1, 2, 100)]
+    stock = trial("Unthrottled", 10, dispatcher_cpu=None, kueue_cpu=0.5, worker_requests=120)
 
-    found = report([*ours, stock | {"started_again": 7}, turn("AllAtOnce", 1, started_again=1)])
+    found = report([*ours, stock | {"started_again": 7}, trial("AllAtOnce", 1, started_again=1)])
 
     assert [row.figure for row in found.rows] == [5, None, None, 2, 1]
     assert found.rows[-1].verdict == "missed"
@@ -44,13 +44,13 @@ def test_each_round_begins_with_another_contender():
     assert "".join(running_order("abc", rounds=3)) == "abc" + "bca" + "cab"
 
 
-def test_after_a_failed_turn_the_others_go_on_with_a_new_fleet(monkeypatch, tmp_path):
-    fleets, turns = count(1), count(1)
+def test_after_a_failed_trial_the_others_go_on_with_a_new_fleet(monkeypatch, tmp_path):
+    fleets, trials = count(1), count(1)
 
     async def take_turn(fleet, contender, *_):
-        if next(turns) == 2:
+        if next(trials) == 2:
             raise TimeoutError
-        return Turn(**turn(contender.name, seconds=fleet))
+        return Trial(**trial(contender.name, seconds=fleet))
 
     def start(*_):
         return nullcontext(next(fleets))
@@ -58,12 +58,12 @@ def test_after_a_failed_turn_the_others_go_on_with_a_new_fleet(monkeypatch, tmp_
     monkeypatch.setattr("benchmarks.end_to_end.Testbed.start", start)
     monkeypatch.setattr("benchmarks.end_to_end.take_turn", take_turn)
     options = Namespace(contenders=["BestFit"], workers=[2], rounds=4, jobs=1, single_jobs=1)
-    journal = Journal(file := tmp_path / "turns.json")
+    journal = Journal(file := tmp_path / "trials.json")
 
     measure(options, journal)
 
     assert [each["seconds"] for each in orjson.loads(file.read_bytes())] == [1, 2, 2]
-    assert journal.failed == ["a turn with 2 workers"]
+    assert journal.failed == ["a trial with 2 workers"]
 
 
 def test_stock_takes_part_only_with_its_program(monkeypatch):

@@ -65,7 +65,7 @@ async def notes(fleet, job, reason, words=""):
     return await eventually(listed, lambda found: any(words in note for note in found))
 
 
-async def whereabouts(fleet, job):
+async def locate(fleet, job):
     workload = Workload(await fleet.manager.workload_of(job))
     return claim_of(workload.json).cluster, workload.attempt, moved_from(workload)
 
@@ -89,7 +89,7 @@ async def test_a_stuck_job_finishes_on_another_worker_and_no_other_job_is_moved(
         )
         for job in stuck, hopeless, begun:
             await notes(fleet, job, "WouldDeschedule", f'"{second.name}" has room')
-            assert await whereabouts(fleet, job) == (first.name, 0, ())
+            assert await locate(fleet, job) == (first.name, 0, ())
         await metrics.shows(3, MOVES, cluster=first.name, dry_run="true")
         pod = next(p for p in await first.list(PODS) if ObjectKey.of(p).name.startswith("begun"))
         freed = {"metadata": {"annotations": {UNSCHEDULABLE_ON: None}}}
@@ -112,9 +112,9 @@ async def test_a_stuck_job_finishes_on_another_worker_and_no_other_job_is_moved(
         await eventually(lambda: notes(fleet, hopeless, "Unschedulable"), lambda n: len(n) > said)
 
     for job in stuck, hopeless:
-        assert await whereabouts(fleet, job) == (second.name, 1, (first.name,))
+        assert await locate(fleet, job) == (second.name, 1, (first.name,))
     for job in begun, unwilling, pinned:
-        assert await whereabouts(fleet, job) == (first.name, 0, ())
+        assert await locate(fleet, job) == (first.name, 0, ())
 
 
 async def test_a_stateful_set_moves_and_so_does_a_deployments_pod_by_its_successor(fleet, tmp_path):
@@ -158,5 +158,5 @@ async def test_a_job_set_moves_once_an_estimator_finds_nodes_for_it(job_kinds, f
         await notes(fleet, job_set, "Descheduled", f'"{second.name}" has room')
         await admitted(fleet, job_set, after=workload)
 
-    assert await whereabouts(fleet, job_set) == (second.name, 1, (first.name,))
+    assert await locate(fleet, job_set) == (second.name, 1, (first.name,))
     assert not await first.find(kind.resource, job_set)

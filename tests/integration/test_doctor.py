@@ -215,10 +215,10 @@ async def test_faults_on_the_manager(make_fleet):
     for kind, name in (api.ADMISSION_CHECKS, fleet.check), (api.MULTIKUEUE_CLUSTERS, site.name):
         written = new(kind, name, status=status)
         await manager.client.apply(kind, written, manager="kueue", subresource="status")
-    stranger = workload_for(manager.job(), "stranger")
+    foreign = workload_for(manager.job(), "outsider")
     owner = {"apiVersion": WIDGETS.api_version, "kind": "Gadget", "name": "odd", "uid": "1"}
-    stranger["metadata"]["ownerReferences"] = [owner]
-    await manager.create(stranger)
+    foreign["metadata"]["ownerReferences"] = [owner]
+    await manager.create(foreign)
 
     findings = await consult(fleet, back_to_multikueue=True)
 

@@ -125,8 +125,8 @@ async def test_a_bad_annotation_holds_up_its_own_job_alone_until_it_is_mended(
         await check_saying(fleet, bad, *words)
         await start_running(fleet)
 
-        mended = {"metadata": {"annotations": dict.fromkeys(annotations)}}
-        await fleet.manager.client.patch(JOBS, ObjectKey.of(bad), mended)
+        fixed = {"metadata": {"annotations": dict.fromkeys(annotations)}}
+        await fleet.manager.client.patch(JOBS, ObjectKey.of(bad), fixed)
 
         await running_on(fleet, bad)
 

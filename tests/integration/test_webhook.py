@@ -183,9 +183,9 @@ async def test_a_job_that_never_reaches_our_check_is_told_why_and_what_to_do(fle
         passed_over = await fleet.submit(labels={api.PREBUILT_WORKLOAD: "absent"}, managed_by=None)
 
         for job, words in (
-            (held, ("Nobody will start it", "requests nothing", "webhook")),
+            (held, ("No controller will start it", "requests nothing", "webhook")),
             (unheld, ("It runs on the manager", "cpu: 0")),
-            (misplaced, ("Nobody will start it", "without managedBy")),
+            (misplaced, ("No controller will start it", "without managedBy")),
             (forgotten, ("no Workload", "Check that Kueue")),
             (passed_over, ("no Workload", "clusterSelector")),
         ):

@@ -10,7 +10,7 @@ from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import mirroring, names
-from dispatcher.kueue.status import KUEUE_MANAGER
+from dispatcher.kueue.status import KUEUE_FIELD_MANAGER
 from tests.model.requests import Client
 from tests.model.server import JOB, WORKLOAD, Fault
 from tests.unit.controllers.workload.decision import objects
@@ -23,7 +23,7 @@ class Watch:
 
     def __init__(self, view, kind):
         self.name = f"{view.process_name} {view.name} {kind} watch"
-        self.cache = Cache(fields_managed_by=KUEUE_MANAGER)
+        self.cache = Cache(fields_managed_by=KUEUE_FIELD_MANAGER)
         self._view = view
         self._kind = kind
         self._events = []

@@ -102,7 +102,7 @@ def config_changes(world):
     return f"to {world.candidates}"
 
 
-def stranger_takes_a_name(world):
+def another_owner_takes_a_name(world):
     return _take_a_name(world, origin="theirs")
 
 
@@ -117,7 +117,7 @@ def _take_a_name(world, origin, annotations=None):
         return None
     job = edit.with_metadata(edit.new_job(), uid="theirs")
     obj = job if kind == JOB else edit.new_workload(job)
-    labels = {"owner": "stranger", api.ORIGIN: origin, api.PREBUILT_WORKLOAD: edit.WORKLOAD.name}
+    labels = {"owner": "foreign", api.ORIGIN: origin, api.PREBUILT_WORKLOAD: edit.WORKLOAD.name}
     worker.create(kind, edit.with_metadata(obj, labels=labels, annotations=annotations, uid=None))
     return f"{kind} on {worker.name}"
 

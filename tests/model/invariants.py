@@ -44,7 +44,7 @@ class Judge:
     def on_change(self, server, kind, old, new, request):
         """`request` is the dispatcher's, if it made the change."""
         if request and old and is_foreign(old):
-            raise Violation(Invariant.ONLY_OURS, f"{request} touched a stranger's object")
+            raise Violation(Invariant.ONLY_OURS, f"{request} touched a foreign object")
         if server.name == "manager":
             if request:
                 self._on_manager_write(old, new, request)

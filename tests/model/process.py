@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from dispatcher.controllers.workload.decision.ended import decide_without_workload
-from dispatcher.controllers.workload.decision.plan import BackOff
+from dispatcher.controllers.workload.decision.plan import AvoidWorker
 from dispatcher.controllers.workload.decision.state import (
     Policy,
 )
@@ -177,7 +177,7 @@ class Queue:
 
     def _on_done(self, action):
         self._steps.pop(0)
-        if isinstance(action, BackOff):
+        if isinstance(action, AvoidWorker):
             self._world.reach("a job backs off from a worker")
             if action.cluster not in self._basis.observed.excluded:
                 self._process.main.add()

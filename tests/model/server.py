@@ -7,7 +7,7 @@ from dispatcher.kube.meta import is_terminating, status_of, uid_of, version_of, 
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue.api import IN_USE_FINALIZER, WORKLOADS
 from dispatcher.kueue.names import CLAIMED, PLACEMENT, WAITING
-from dispatcher.kueue.status import KUEUE_MANAGER, OWN_MANAGER
+from dispatcher.kueue.status import KUEUE_FIELD_MANAGER, OWN_FIELD_MANAGER
 from tests.unit.controllers.workload.decision.objects import LONG_AGO, with_metadata
 
 WORKLOAD, JOB = WORKLOADS.kind, JOBS.kind
@@ -20,7 +20,7 @@ _OF_A_CONDITION = {
     f"f:{each}": {} for each in ("status", "reason", "message", "lastTransitionTime")
 }
 MANAGED_BY_KUEUE = {
-    "manager": KUEUE_MANAGER,
+    "manager": KUEUE_FIELD_MANAGER,
     "operation": "Apply",
     "subresource": "status",
     "fieldsV1": {
@@ -78,11 +78,11 @@ class Server:
         """What the field manager owned and leaves out is removed."""
         current, applied = self.existing(WORKLOAD), status_of(body)
         conditions = status_of(current).get("conditions", [])
-        if manager == KUEUE_MANAGER:
+        if manager == KUEUE_FIELD_MANAGER:
             others = [each for each in conditions if each["type"] not in _KUEUES_CONDITIONS]
             status = applied | {"conditions": [*applied["conditions"], *others]}
         else:
-            owned = OF_A_CLAIM if manager == OWN_MANAGER else ()
+            owned = OF_A_CLAIM if manager == OWN_FIELD_MANAGER else ()
             conditions = [each for each in conditions if each["type"] not in owned]
             for condition in applied["conditions"]:
                 conditions = with_entry(conditions, condition, key="type")
@@ -130,4 +130,4 @@ def let_go(obj):
 
 
 def is_foreign(obj):
-    return obj["metadata"].get("labels", {}).get("owner") == "stranger"
+    return obj["metadata"].get("labels", {}).get("owner") == "foreign"

@@ -12,11 +12,11 @@ from structlog.testing import capture_logs
 
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.kube import flowcontrol
-from tests.model import faults, rest
+from tests.model import faults, steady_state
+from tests.model.fault_profiles import any_profile
 from tests.model.invariants import Invariant, Violation
 from tests.model.job_rules import end_of
 from tests.model.stock import Stock
-from tests.model.weather import any_weather
 from tests.model.world import World
 
 STORM_STEPS = 350
@@ -26,13 +26,13 @@ LULLS_AFTER_THE_END = 4
 
 
 class Walk:
-    def __init__(self, seed, weather=None, decide=decide):
+    def __init__(self, seed, profile=None, decide=decide):
         self._random = random = Random(seed)
-        self._weather = weather or any_weather(random)
+        self._profile = profile or any_profile(random)
         clusters = "abc"[: random.choice((2, 2, 3))]
         self.world = World(random, decide, clusters=clusters, job_waits=random.random() < 0.3)
         self.trace = []
-        self._plot = list(self._weather.plot)
+        self._plot = list(self._profile.plot)
         self._pace = random.choice((0.1, 0.3, 1))
 
     def run(self):
@@ -43,10 +43,10 @@ class Walk:
         return "\n".join(f"{who:32} {what}" for who, what in self.trace)
 
     def _run(self):
-        if self._chance(self._weather.stock_rate):
+        if self._chance(self._profile.stock_rate):
             self._start_under_stock()
         self.world.start_process()
-        for fault in self._weather.opening:
+        for fault in self._profile.opening:
             self._inflict(fault)
         self._storm()
         self._calm_down()
@@ -59,24 +59,24 @@ class Walk:
             self.world.reach("stock made the copy")
 
     def _storm(self):
-        world, weather = self.world, self._weather
+        world, profile = self.world, self._profile
         lulls = 0
         while world.steps < STORM_STEPS and lulls < LULLS_AFTER_THE_END:
             world.steps += 1
             if world.in_flight:
                 self._land_late()
-            if not self._plot and self._chance(weather.end_rate):
+            if not self._plot and self._chance(profile.end_rate):
                 self._inflict(faults.job_ends)
             if not (ready := world.ready_actors()):
                 lulls += self._is_over()
                 self._lull()
-            elif self._chance(weather.fault_rate * self._pace):
-                self._inflict(self._random.choice(weather.faults))
+            elif self._chance(profile.fault_rate * self._pace):
+                self._inflict(self._random.choice(profile.faults))
             else:
                 self._step_in_storm(self._random.choice(ready))
 
     def _land_late(self):
-        if self._chance(self._weather.landing_rate):
+        if self._chance(self._profile.landing_rate):
             self._inflict(faults.request_lands_late)
         elif self._chance(0.2):
             self._inflict(faults.copy_lands_at_the_worst_time)
@@ -90,17 +90,17 @@ class Walk:
         self.world.now += 5
         self.world.steps += 4
         self._inflict(
-            self._plot.pop(0) if self._plot else self._random.choice(self._weather.faults)
+            self._plot.pop(0) if self._plot else self._random.choice(self._profile.faults)
         )
 
     def _step_in_storm(self, actor):
-        world, weather = self.world, self._weather
+        world, profile = self.world, self._profile
         request = getattr(actor, "request", None)
-        if self._chance(weather.stall_rate * self._pace):
+        if self._chance(profile.stall_rate * self._pace):
             world.stall(actor, self._random.choice(STALLS))
-        elif request and request.is_write and self._chance(weather.race_rate * self._pace):
-            self._inflict(self._random.choice((faults.job_ends, *weather.faults)))
-        elif request and self._chance(weather.hang_rate_of(request)):
+        elif request and request.is_write and self._chance(profile.race_rate * self._pace):
+            self._inflict(self._random.choice((faults.job_ends, *profile.faults)))
+        elif request and self._chance(profile.hang_rate_of(request)):
             self._do(actor.name, lambda: faults.request_hangs(world, actor))
         else:
             self._step(actor)
@@ -117,10 +117,10 @@ class Walk:
         if any(worker.fault for worker in world.workers.values()):
             world.reach("a worker stays away")
             self._come_to_rest()
-            rest.check_despite_outage(world)
+            steady_state.check_despite_outage(world)
             self._inflict(faults.network_returns)
         self._come_to_rest()
-        rest.check_all_is_done(world)
+        steady_state.check_all_is_done(world)
 
     def _come_to_rest(self):
         world = self.world

@@ -5,14 +5,7 @@ from structlog.testing import capture_logs
 
 from dispatcher.kube.resources import DEVICE_CLASSES
 from dispatcher.kueue import names
-from dispatcher.placement import (
-    ClusterFacts,
-    Code,
-    CycleState,
-    Point,
-    Status,
-    WaitingJobs,
-)
+from dispatcher.placement import ClusterFacts, Code, CycleState, Point, Status, WaitingJobs
 from dispatcher.placement.framework.interface import ClusterRefusal
 from tests.sdk.policies import Probe
 from tests.support import guests

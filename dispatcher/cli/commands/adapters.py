@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def adapters(
     config: flags.Config = None,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
     output: Annotated[Literal["table", "json", "yaml", "helm-values"], flags.OUTPUT] = "table",
 ) -> None:

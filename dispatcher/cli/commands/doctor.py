@@ -37,7 +37,7 @@ def doctor(
     timeout: Annotated[
         int, typer.Option(metavar="SECONDS", min=1, max=3600, help="How long to wait for a reply.")
     ] = 10,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
     output: flags.Output = "table",
 ) -> None:

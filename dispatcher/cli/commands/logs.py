@@ -35,7 +35,7 @@ def logs(
         ),
     ] = None,
     namespace: flags.Namespace = None,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Print a job's logs. It uses your own credentials on the job's worker."""

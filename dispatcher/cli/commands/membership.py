@@ -98,7 +98,7 @@ def join(
     ] = None,
     dry_run: DryRun = False,
     config: flags.Config = None,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Add a worker to the fleet. It gets a minimal role; run this again to update that."""
@@ -144,7 +144,7 @@ def leave(
     ] = False,
     dry_run: DryRun = False,
     config: flags.Config = None,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Remove a worker from the fleet. Drain it first.
@@ -168,7 +168,7 @@ def leave(
 def cordon(
     name: Worker,
     dry_run: DryRun = False,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Send no more jobs to a worker. Its running jobs stay."""
@@ -178,7 +178,7 @@ def cordon(
 def uncordon(
     name: Worker,
     dry_run: DryRun = False,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Send jobs to a worker again."""
@@ -198,7 +198,7 @@ def drain(
     ] = "5m",
     dry_run: DryRun = False,
     config: flags.Config = None,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Cordon a worker, and restart its jobs elsewhere. It waits until the worker has none."""
@@ -228,7 +228,7 @@ def declare_dead(
         bool, typer.Option("--force", help="Even if its MultiKueueCluster is active.")
     ] = False,
     dry_run: DryRun = False,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Declare that nothing runs on a lost worker. Its jobs then start elsewhere at once."""

@@ -40,7 +40,7 @@ def _switch(name: str, meaning: str) -> Any:
 def run(
     ctx: typer.Context,
     config: flags.Config = None,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
     webhook_only: Annotated[
         bool,

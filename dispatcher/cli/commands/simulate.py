@@ -22,7 +22,7 @@ def simulate(
         Path | None,
         typer.Option(metavar="FILE", help="A SimulatedFleet. Without one, the fleet is read live."),
     ] = None,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
     namespace: Annotated[
         str | None,

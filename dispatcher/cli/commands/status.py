@@ -20,7 +20,7 @@ def status(
     namespace: flags.Namespace = None,
     all_namespaces: flags.AllNamespaces = False,
     output: flags.Output = "table",
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
     config: flags.Config = None,
 ) -> None:
@@ -45,7 +45,7 @@ def explain(
     job: flags.JobName,
     namespace: flags.Namespace = None,
     output: flags.Output = "table",
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
     config: flags.Config = None,
 ) -> None:
@@ -67,7 +67,7 @@ def dashboard(
     ] = 8090,
     namespace: flags.Namespace = None,
     all_namespaces: flags.AllNamespaces = False,
-    kubeconfig: flags.Kubeconfig = None,
+    kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
     config: flags.Config = None,
 ) -> None:

@@ -43,7 +43,7 @@ class Undeliverable(Exception):
     """This worker cannot get a job's dependencies."""
 
 
-class _Target(NamedTuple):
+class _DependencyOnWorker(NamedTuple):
     cluster: str
     dependency: Dependency
 
@@ -61,9 +61,9 @@ class DependencyController:
         self._manager = usage.manager
         self._workers = usage.fleet.workers
         self._queue = WorkQueue("dependency", self._reconcile)
-        self._held: Counter[_Target] = Counter()
+        self._pinned: Counter[_DependencyOnWorker] = Counter()
         self._verified: defaultdict[str, dict[Dependency, str]] = defaultdict(dict)
-        self._locks: WeakValueDictionary[_Target, anyio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[_DependencyOnWorker, anyio.Lock] = WeakValueDictionary()
 
     async def run(self) -> None:
         with ExitStack() as listening:
@@ -115,8 +115,11 @@ class DependencyController:
         if not accepts_existing and (refusal := self._usage.rules.refusal(adapter, copy)):
             raise Undeliverable(refusal)
         job = self._manager.jobs[adapter.resource].cache.get(ObjectKey.of(copy))
-        targets = [_Target(cluster, each) for each in self._usage.rules.wanted_by(adapter, copy)]
-        with self._holding(targets):
+        targets = [
+            _DependencyOnWorker(cluster, each)
+            for each in self._usage.rules.wanted_by(adapter, copy)
+        ]
+        with self._pinning(targets):
             tokens = []
             for target in targets:
                 async with self._lock(target):
@@ -167,7 +170,7 @@ class DependencyController:
         except KubeError as error:  # or the worker would get the blame
             raise KubeError(f"cannot read {dependency} on the manager: {error}") from None
 
-    async def _reconcile(self, target: _Target) -> None:
+    async def _reconcile(self, target: _DependencyOnWorker) -> None:
         async with self._lock(target):
             worker = self._workers.get(target.cluster)
             if not (worker and worker.dependencies[target.dependency.kind].healthy):
@@ -180,7 +183,7 @@ class DependencyController:
         if was_edited:
             await anyio.sleep(_PAUSE_AFTER_EDIT_SECONDS)
 
-    async def _sync_or_collect(self, worker: Worker, target: _Target) -> None:
+    async def _sync_or_collect(self, worker: Worker, target: _DependencyOnWorker) -> None:
         dependency, verified = target.dependency, self._verified[worker.name]
         sent = worker.dependencies[dependency.kind].cache.get(dependency.key)
         if not (sent and self._usage.is_ours(worker, dependency, sent)):
@@ -207,7 +210,9 @@ class DependencyController:
             if is_wanted or not source:
                 await self._update(worker, target, source)
 
-    async def _update(self, worker: Worker, target: _Target, source: Json | None) -> None:
+    async def _update(
+        self, worker: Worker, target: _DependencyOnWorker, source: Json | None
+    ) -> None:
         dependency = target.dependency
         async with worker.requesting() as client:
             existing = await self._sync(worker, client, dependency).match(source)
@@ -230,24 +235,24 @@ class DependencyController:
         verified = self._verified[worker.name].get(dependency)
         return bool(sent and verified and verified != version_of(sent))
 
-    def _is_garbage(self, worker: Worker, target: _Target, sent: Json) -> bool:
+    def _is_garbage(self, worker: Worker, target: _DependencyOnWorker, sent: Json) -> bool:
         """Where two clusters lead to one worker, the one that it was sent to decides."""
         sent_to = annotations_of(sent).get(names.CLUSTER, "")
         if sent_to != worker.name and sent_to in self._workers:
             return False
-        return not (self._held[target] or self._usage.may_be_in_use(worker, target.dependency))
+        return not (self._pinned[target] or self._usage.may_be_in_use(worker, target.dependency))
 
     @contextmanager
-    def _holding(self, targets: list[_Target]) -> Iterator[None]:
-        self._held.update(targets)
+    def _pinning(self, targets: list[_DependencyOnWorker]) -> Iterator[None]:
+        self._pinned.update(targets)
         try:
             yield
         finally:
-            self._held -= Counter(targets)
+            self._pinned -= Counter(targets)
             for target in targets:
                 self._queue.add(target)
 
-    def _lock(self, target: _Target) -> anyio.Lock:
+    def _lock(self, target: _DependencyOnWorker) -> anyio.Lock:
         return self._locks.setdefault(target, anyio.Lock())
 
     def _worker(self, cluster: str) -> Worker:
@@ -259,12 +264,12 @@ class DependencyController:
         return DependencySync(self._usage, worker, client, dependency, self._verified[worker.name])
 
     def _enqueue(self, cluster: str, dependency: Dependency) -> None:
-        """Names that lead to nothing cost nothing, however many a job has."""
+        """Skips a dependency that exists on neither cluster, since a job may name many."""
         if worker := self._workers.get(cluster):
             informers = worker.dependencies, self._manager.dependencies
             exists = any(dependency.key in each[dependency.kind].cache for each in informers)
             if exists or dependency in self._verified[cluster]:
-                self._queue.add(_Target(cluster, dependency))
+                self._queue.add(_DependencyOnWorker(cluster, dependency))
 
     def _enqueue_worker(self, cluster: str) -> None:
         if worker := self._workers.get(cluster):

@@ -40,7 +40,7 @@ REPEAT_SECONDS = 1800  # half of an event's default life, so a lasting cause sta
 MAX_OBJECTS = 10_000
 
 # The recorder's.
-HOLD_SECONDS = 10.0
+DELAY_SECONDS = 10.0
 MAX_QUEUED = 2000
 WRITES_PER_SECOND = 25
 TRIES = 3
@@ -195,7 +195,7 @@ class Recorder:
         self._spam_filter = SpamFilter()
         self._queue: deque[Event] = deque()
         self._last: deque[Event] = deque()
-        self._held: OrderedDict[str, tuple[float, Event]] = OrderedDict()
+        self._delayed: OrderedDict[str, tuple[float, Event]] = OrderedDict()
         self._has_work = anyio.Event()
         self._logged: set[type[Exception]] = set()
 
@@ -216,17 +216,17 @@ class Recorder:
     def hold(self, event: Event) -> None:
         """Records it after a while, unless a later one about that object has taken its place."""
         uid = event.regarding.uid
-        if earlier := self._held.get(uid):
-            self._held[uid] = earlier[0], event
-        elif len(self._held) < MAX_QUEUED:
-            self._held[uid] = anyio.current_time() + HOLD_SECONDS, event
+        if earlier := self._delayed.get(uid):
+            self._delayed[uid] = earlier[0], event
+        elif len(self._delayed) < MAX_QUEUED:
+            self._delayed[uid] = anyio.current_time() + DELAY_SECONDS, event
             self._has_work.set()
         else:
             self._metrics.count_event("dropped")
 
     def withdraw(self, uid: str) -> None:
         """Forgets what is held about an object."""
-        self._held.pop(uid, None)
+        self._delayed.pop(uid, None)
 
     async def run(self) -> None:
         while True:
@@ -245,7 +245,7 @@ class Recorder:
     async def _next(self) -> Event:
         """Held events come after queued ones, so that many waiting jobs delay no other event."""
         while not self._queue:
-            due, event = next(iter(self._held.values()), (math.inf, None))
+            due, event = next(iter(self._delayed.values()), (math.inf, None))
             if event and due <= anyio.current_time():
                 self.record(event)
                 continue

@@ -115,7 +115,7 @@ class Reporter:
                 self._recorder.record(_event(workload, Reason.UNPLACEABLE, message))
             case plan.Requeue(message):
                 self._recorder.record(_event(workload, Reason.REQUEUED, message))
-            case plan.BackOff(cluster, why) if cluster not in observed.excluded:
+            case plan.AvoidWorker(cluster, why) if cluster not in observed.excluded:
                 self._metrics.count_refusal(cluster)
                 note = f'Avoiding "{cluster}" for now: {why}'
                 self._recorder.record(_event(workload, Reason.REFUSED, note))

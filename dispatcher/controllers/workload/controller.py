@@ -66,7 +66,7 @@ class WorkloadController:
             observer,
             profiles.handles,
             grow_only=grow_only,
-            on_decision=self.enqueue,
+            on_proposal=self.enqueue,
             estimators=estimators,
             moved_from=moved_from,
         )

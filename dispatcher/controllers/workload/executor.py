@@ -49,7 +49,7 @@ class Executor:
                 await self._perform(action)
             except WorkerRefused as refusal:
                 self._back_off(refusal.cluster, str(refusal))
-                self._on_done(plan.BackOff(refusal.cluster, str(refusal)))
+                self._on_done(plan.AvoidWorker(refusal.cluster, str(refusal)))
                 break
             except ApiError as error:
                 self._report_refused_edit(action, error)
@@ -88,7 +88,7 @@ class Executor:
             case plan.PreBind(cluster):
                 if refusal := await self._why_not_bind(cluster):
                     raise WorkerRefused(cluster, refusal)
-            case plan.BackOff(cluster, reason):
+            case plan.AvoidWorker(cluster, reason):
                 self._back_off(cluster, reason)
             case plan.ReportEdits() | plan.ReportDroppedFields() | plan.ReportMissingWorkload():
                 pass  # `on_done` makes an event of it

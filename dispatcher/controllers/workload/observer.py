@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 import anyio
 
 from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.controllers.workload.decision.job_status import show_inactive
 from dispatcher.controllers.workload.decision.precedence import (
     is_controlled_by,
     siblings_among,
     why_not_its_workload,
 )
-from dispatcher.controllers.workload.decision.reporting import show_inactive
 from dispatcher.controllers.workload.decision.slices import has_quota_of
 from dispatcher.controllers.workload.decision.state import (
     Copy,
@@ -36,9 +36,9 @@ from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.podsets import added_by_kueue
 from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import Check, Owner, Shape, Workload
-from dispatcher.placement import Decision
+from dispatcher.placement import Proposal
 
-ProposalSource = Callable[[Workload], Decision | None]
+ProposalSource = Callable[[Workload], Proposal | None]
 
 _NOWHERE_YET = ""
 

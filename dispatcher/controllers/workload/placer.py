@@ -26,12 +26,12 @@ from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.waiting import awaited_checks, why_sent_back
 from dispatcher.kueue.workload import NoQuota, Workload
 from dispatcher.placement import (
-    Decision,
     Estimate,
     EstimateRequest,
     Handle,
     Mirror,
     MirrorState,
+    Proposal,
     Request,
     Scheduler,
 )
@@ -80,7 +80,7 @@ class Placer:
         handles: Sequence[Handle],
         *,
         grow_only: bool,
-        on_decision: Callable[[ObjectKey], None],
+        on_proposal: Callable[[ObjectKey], None],
         estimators: EstimatorClient | None,
         moved_from: Callable[[ObservedState], tuple[str, ...]],
     ) -> None:
@@ -89,7 +89,7 @@ class Placer:
         """Of the jobs that are about to give their quota back, or have."""
         self._observer = observer
         self._grow_only = grow_only
-        self._on_decision = on_decision
+        self._on_proposal = on_proposal
         self._estimators = estimators
         self._moved_from = moved_from
         self._scheduler = Scheduler(
@@ -119,9 +119,9 @@ class Placer:
         self._scheduler.set_handles(handles)
         self._wake()
 
-    def proposal_for(self, workload: Workload) -> Decision | None:
-        decision = self._scheduler.decision_for(workload.key)
-        return decision if decision and decision.attempt == attempt_of(workload) else None
+    def proposal_for(self, workload: Workload) -> Proposal | None:
+        proposal = self._scheduler.proposal_for(workload.key)
+        return proposal if proposal and proposal.attempt == attempt_of(workload) else None
 
     def track(self, observed: ObservedState, plan: Plan, retries: RetryState) -> None:
         """Keeps the scheduler's queue and reservations in step with what was just decided."""
@@ -144,7 +144,7 @@ class Placer:
                 self._charged[key] = _Charge.of(workload)
             self._scheduler.submit(self._request(observed, retries), observed.now)
             if self.proposal_for(workload) != observed.proposal:
-                self._on_decision(key)
+                self._on_proposal(key)
         elif workload.cluster_name and observed.check:
             annotations = annotations_of(observed.job.json) if observed.job else {}
             self._scheduler.bound(key, workload.cluster_name, annotations, observed.now)
@@ -187,9 +187,9 @@ class Placer:
         """Whether another reachable, eligible worker could ever hold the job, full or not."""
         request = self._request(observed, retries)
         async with self._time_slice():
-            could_hold = self._scheduler.could_hold(request, avoiding)
+            could_fit = self._scheduler.could_fit(request, avoiding)
         await anyio.lowlevel.checkpoint()  # it may be asked for every job of a worker in a row
-        return could_hold
+        return could_fit
 
     def _on_flavor(self, old: Json | None, new: Json | None) -> None:
         if old and new and old.get("spec") == new.get("spec"):
@@ -197,7 +197,7 @@ class Placer:
         flavor = ObjectKey.of(new or old or {}).name
         for key, each in self.waiting.items():
             if flavor in each.flavors:
-                self._on_decision(key)
+                self._on_proposal(key)
 
     def _request_estimate(self, request: EstimateRequest) -> None:
         self._tasks.start_soon(self._fetch_estimate, request)
@@ -219,12 +219,12 @@ class Placer:
                 await self._woken.wait()
 
     async def _decide_some(self) -> None:
-        """Runs cycles for one time slice. One for each round of a busy loop would be too few."""
+        """Runs cycles for a time slice, since one for each pass of the event loop is too slow."""
         try:
             async with self._time_slice():
                 hooks, until = self._scheduler.hooks, time.perf_counter() + _SLICE_SECONDS
-                while decision := self._scheduler.next_decision(anyio.current_time()):
-                    self._on_decision(decision.key)
+                while proposal := self._scheduler.next_proposal(anyio.current_time()):
+                    self._on_proposal(proposal.key)
                     while hooks and time.perf_counter() <= until:
                         hooks.call_next()
                     if time.perf_counter() > until:

@@ -1,4 +1,4 @@
-"""The checks. Each raises a `Fault` for the first promise that it finds broken."""
+"""The checks. Each raises a `Violation` for the first promise that it finds broken."""
 
 from collections.abc import Callable
 

@@ -30,7 +30,7 @@ class EstimateCache:
         """Each call of `send` must be followed, later, by one of `put`."""
         self._snapshot = snapshot
         self._estimates = snapshot.estimates = Estimates()
-        self._send_query = send
+        self._send_request = send
         self._on_ready = on_ready
         self._sent_at: dict[EstimateRequest, float] = {}
         self._received_at: OrderedDict[EstimateRequest, float] = OrderedDict()
@@ -60,8 +60,8 @@ class EstimateCache:
         if awaited:
             self._awaited[key] = awaited
             self._set_aside.put(key, order)
-            for query in awaited:
-                self._awaiting.setdefault(query, set()).add(key)
+            for estimate_request in awaited:
+                self._awaiting.setdefault(estimate_request, set()).add(key)
         return bool(awaited)
 
     def prefetch(self, request: Request, now: float, *, may_be_stale: bool) -> set[EstimateRequest]:
@@ -69,33 +69,36 @@ class EstimateCache:
         self._expire(now)
         oldest = now - (KEPT_FOR if may_be_stale else FRESH_FOR)
         awaited = set()
-        for query in self._queries_for(request):
-            if self._received_at.get(query, -math.inf) > oldest:
+        for estimate_request in self._estimate_requests_for(request):
+            if self._received_at.get(estimate_request, -math.inf) > oldest:
                 continue
-            if query.cluster not in self._estimates.failing:
-                awaited.add(query)
-                self._send(query, now)
+            if estimate_request.cluster not in self._estimates.failing:
+                awaited.add(estimate_request)
+                self._send(estimate_request, now)
             else:
-                self._drop(query)
-                if self._probed_at.get(query.cluster, -math.inf) <= now - FRESH_FOR:
-                    self._probed_at[query.cluster] = now
-                    self._send(query, now)
+                self._drop(estimate_request)
+                if self._probed_at.get(estimate_request.cluster, -math.inf) <= now - FRESH_FOR:
+                    self._probed_at[estimate_request.cluster] = now
+                    self._send(estimate_request, now)
         return awaited
 
-    def is_in_flight(self, query: EstimateRequest) -> bool:
-        return query in self._sent_at
+    def is_in_flight(self, estimate_request: EstimateRequest) -> bool:
+        return estimate_request in self._sent_at
 
-    def put(self, query: EstimateRequest, estimate: Estimate, now: float) -> None:
-        took = now - self._sent_at.pop(query)
+    def put(self, estimate_request: EstimateRequest, estimate: Estimate, now: float) -> None:
+        took = now - self._sent_at.pop(estimate_request)
         if estimate.times is None and took > SLOW:
-            self._estimates.failing[query.cluster] = estimate.cause
-            self._failed_at[query.cluster] = now
+            self._estimates.failing[estimate_request.cluster] = estimate.cause
+            self._failed_at[estimate_request.cluster] = now
         else:
-            self.reset_backoff(query.cluster)
-        self._drop(query)
-        self._estimates.results[query], self._received_at[query] = estimate, now
-        for key in self._awaiting.pop(query, ()):
-            self._awaited[key].remove(query)
+            self.reset_backoff(estimate_request.cluster)
+        self._drop(estimate_request)
+        self._estimates.results[estimate_request], self._received_at[estimate_request] = (
+            estimate,
+            now,
+        )
+        for key in self._awaiting.pop(estimate_request, ()):
+            self._awaited[key].remove(estimate_request)
             if not self._awaited[key]:
                 self.discard(key)
                 self._has_waited.add(key)
@@ -110,8 +113,8 @@ class EstimateCache:
     def discard(self, key: ObjectKey) -> None:
         self._set_aside.discard(key)
         self._has_waited.discard(key)
-        for query in self._awaited.pop(key, ()):
-            self._awaiting[query].remove(key)
+        for estimate_request in self._awaited.pop(key, ()):
+            self._awaiting[estimate_request].remove(key)
 
     def _expire(self, now: float) -> None:
         oldest = now - KEPT_FOR
@@ -120,18 +123,18 @@ class EstimateCache:
         for cluster in [name for name, at in self._failed_at.items() if at < oldest]:
             self.reset_backoff(cluster)
 
-    def _queries_for(self, request: Request) -> Iterator[EstimateRequest]:
+    def _estimate_requests_for(self, request: Request) -> Iterator[EstimateRequest]:
         job = request.job
         if not job.problem and any(each.count for each in job.pod_sets):
             for cluster in self._snapshot.clusters(job, request.clusters):
                 if cluster.reachable and not (cluster.problem or cluster.name in request.excluded):
                     yield EstimateRequest.about(job, cluster)
 
-    def _send(self, query: EstimateRequest, now: float) -> None:
-        if not self.is_in_flight(query):
-            self._sent_at[query] = now
-            self._send_query(query)
+    def _send(self, estimate_request: EstimateRequest, now: float) -> None:
+        if not self.is_in_flight(estimate_request):
+            self._sent_at[estimate_request] = now
+            self._send_request(estimate_request)
 
-    def _drop(self, query: EstimateRequest) -> None:
-        self._received_at.pop(query, None)
-        self._estimates.results.pop(query, None)
+    def _drop(self, estimate_request: EstimateRequest) -> None:
+        self._received_at.pop(estimate_request, None)
+        self._estimates.results.pop(estimate_request, None)

@@ -74,7 +74,7 @@ class Reservations:
             self._snapshot.forget(key, cluster)
 
     def note_refused(self, key: ObjectKey, cluster: str, now: float) -> None:
-        """The room was not there. Hide it until the status catches up, so no other job tries."""
+        """Keeps the reservation until the worker's status changes, so no other job goes there."""
         self._forget_pods(key, cluster)
         if reservation := self._find(key, cluster):
             reservation.orphaned = True

@@ -18,7 +18,7 @@ from dispatcher.placement.queue.strategies import StrategyInput, strategy_of
 from dispatcher.placement.queue.unplaceable import Countdown, WorkerRefusals
 from dispatcher.placement.queue.unschedulable import AwaitedClusters
 from dispatcher.placement.quota import Fit, Room
-from dispatcher.placement.request import MAX_NOMINATIONS, Decision, Mirror
+from dispatcher.placement.request import MAX_NOMINATIONS, Mirror, Proposal
 
 _NO_PREEMPTION_FOR = 300.0  # elsewhere, after a nominee has stalled; it may yet start the job
 _MOVED_FROM = ClusterRefusal(
@@ -28,12 +28,12 @@ _PROMISED = Fit(Room.FREE, "has room")
 
 
 class CycleRunner:
-    """Lasts for one attempt of one job. `decision` is its latest answer."""
+    """Lasts for one attempt of one job. `proposal` is its latest answer."""
 
     def __init__(self, nominations: Nominations, snapshot: Snapshot) -> None:
         self.nominations = nominations
         self.queued = nominations.queued
-        self.decision: Decision | None = None
+        self.proposal: Proposal | None = None
         self.refusals = WorkerRefusals(self.queued, snapshot)
         self._strategy = strategy_of(nominations.handle.profile)
         self._retry_at = math.inf
@@ -113,8 +113,8 @@ class CycleRunner:
         self._conclude(Ranking(failure=cause), now, has_chosen=False)
 
     def refresh(self) -> None:
-        """Bring the decision up to date with the mirrors, without a cycle."""
-        if latest := self.decision:
+        """Bring the proposal up to date with the mirrors, without a cycle."""
+        if latest := self.proposal:
             self._publish(with_nominees(latest.record, self.queued.nominees), latest.ranking)
 
     def _publish(self, record: PlacementRecord, ranking: Ranking | None) -> None:
@@ -122,7 +122,7 @@ class CycleRunner:
         nominations = queued.nominations()
         if queued.request.grow_only:
             queued.kept = dict.fromkeys(nominations)
-        self.decision = Decision(
+        self.proposal = Proposal(
             queued.key,
             queued.request.attempt,
             nominations,
@@ -280,6 +280,6 @@ class CycleRunner:
                 nominee.may_preempt = candidate.may_preempt
         held = self.nominations.waiting.get(queued.job.uid)
         # Later scores drift, and count the job against itself. Keep those that chose a nominee.
-        scores = self.decision.record.scores if self.decision and not has_chosen else ()
+        scores = self.proposal.record.scores if self.proposal and not has_chosen else ()
         record = record_of(ranking, queued.nominees, held.held_for if held else "", scores)
         self._publish(record, ranking if queued.request.keeps_ranking else None)

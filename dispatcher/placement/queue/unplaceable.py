@@ -18,7 +18,7 @@ from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
 from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.quota import Room, Usage
-from dispatcher.placement.request import Decision, Mirror, Prospect, Request
+from dispatcher.placement.request import Mirror, Proposal, Prospect, Request
 
 # For how many seconds each cause must last. An evicted job loses its place in the manager's queue.
 AFTER_KUEUES_ANSWER = 3.0  # by which time a worker has considered a mirror again after an edit
@@ -180,7 +180,7 @@ class _Evicted:
     """As `WorkerRefusals.obstacles`."""
     was_seen_refused: bool
     """False after a hold or a restart. Quota that is plainly too small then counts as a refusal."""
-    decision: Decision | None = None
+    proposal: Proposal | None = None
 
 
 class EvictedJobs:
@@ -223,10 +223,10 @@ class EvictedJobs:
             if request.job.queue_key in local_queues or not clusters.isdisjoint(request.clusters):
                 self.check_soon(request.job.key)
 
-    def decision_for(self, key: ObjectKey) -> Decision | None:
-        return self._jobs[key].decision if key in self._jobs else None
+    def proposal_for(self, key: ObjectKey) -> Proposal | None:
+        return self._jobs[key].proposal if key in self._jobs else None
 
-    def check_next(self, handle_for: Callable[[Request], Handle], now: float) -> Decision | None:
+    def check_next(self, handle_for: Callable[[Request], Handle], now: float) -> Proposal | None:
         """Asks whether the first job that is due could now be placed."""
         if (key := next(self._checks.take_until(now), None)) is None:
             return None
@@ -249,7 +249,7 @@ class EvictedJobs:
                 to_retry = name
                 break
         prospect = Prospect.SOMEWHERE if to_retry else Prospect.NOWHERE
-        evicted.decision = Decision(
+        evicted.proposal = Proposal(
             key, request.attempt, (), PlacementRecord(), (), prospect, cluster_to_retry=to_retry
         )
-        return evicted.decision
+        return evicted.proposal

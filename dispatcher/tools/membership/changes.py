@@ -21,7 +21,7 @@ MADE_BY_JOIN = {"app.kubernetes.io/managed-by": "dispatcher-join"}
 Say: TypeAlias = Callable[[str], None]
 
 
-class Action(StrEnum):
+class ChangeVerb(StrEnum):
     CREATE = "created"
     PATCH = "configured"
     DELETE = "deleted"
@@ -33,7 +33,7 @@ class Change:
     side: "Side"
     resource: Resource
     key: ObjectKey
-    action: Action
+    action: ChangeVerb
     body: Json
     releasing: tuple[str, ...] = ()
     """A deletion takes off the finalizers that begin with one of these."""
@@ -45,11 +45,11 @@ class Change:
     async def make(self) -> None:
         client = self.side.client
         match self.action:
-            case Action.CREATE:
+            case ChangeVerb.CREATE:
                 await client.create(self.resource, self.body)
-            case Action.PATCH:
+            case ChangeVerb.PATCH:
                 await client.patch(self.resource, self.key, self.body)
-            case Action.DELETE:
+            case ChangeVerb.DELETE:
                 await self._delete()
 
     async def _delete(self) -> None:
@@ -96,15 +96,15 @@ class Side:
     def create(self, resource: Resource, key: ObjectKey, content: Json) -> Change:
         metadata = {"name": key.name, "namespace": key.namespace or None, "labels": MADE_BY_JOIN}
         header = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
-        return Change(self, resource, key, Action.CREATE, merged(content, header))
+        return Change(self, resource, key, ChangeVerb.CREATE, merged(content, header))
 
     def patch(self, resource: Resource, found: Json, patch: Json) -> Change:
-        action = Action.NOTHING if merged(found, patch) == found else Action.PATCH
+        action = ChangeVerb.NOTHING if merged(found, patch) == found else ChangeVerb.PATCH
         conditional = merged(patch, {"metadata": {"resourceVersion": version_of(found)}})
         return Change(self, resource, ObjectKey.of(found), action, conditional)
 
     def delete(self, resource: Resource, found: Json, *, releasing: tuple[str, ...] = ()) -> Change:
-        return Change(self, resource, ObjectKey.of(found), Action.DELETE, found, releasing)
+        return Change(self, resource, ObjectKey.of(found), ChangeVerb.DELETE, found, releasing)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.taints import BadTaint, Taint, parse_taints
 from dispatcher.kueue import api, keys, names
 from dispatcher.settings.errors import ConfigurationError, advice_on
-from dispatcher.tools.membership.changes import Action, Progress, Side, require_kueue
+from dispatcher.tools.membership.changes import ChangeVerb, Progress, Side, require_kueue
 
 CORDON = Taint(names.CORDONED, "", "NoSchedule")
 
@@ -81,7 +81,7 @@ async def _edit_cluster(
                 await change.make()
         except Conflict:  # with a write of its status, or of another taint
             continue
-        already = "already " if change.action is Action.NOTHING else ""
+        already = "already " if change.action is ChangeVerb.NOTHING else ""
         progress.tell(f"{name} {already}{state}")
         return
 

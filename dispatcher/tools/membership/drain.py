@@ -144,9 +144,9 @@ class Destinations:
             return f"{_CANNOT_TELL}: {self._view}"
         fleet, scheduler = self._view
         request = fleet.request_of(workload, job)
-        if scheduler.could_hold(request, [self._leaving], for_certain=True):
+        if scheduler.could_fit(request, [self._leaving], for_certain=True):
             return None
-        if scheduler.could_hold(request, [self._leaving]):
+        if scheduler.could_fit(request, [self._leaving]):
             return f"{_CANNOT_TELL}: their quota is hidden, or leaves out a resource that it needs"
         if request.profile and request.profile not in self._profiles:
             return f"its placement profile, {request.profile}, is not in --config"

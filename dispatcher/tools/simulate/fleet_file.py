@@ -34,7 +34,7 @@ def _taint(text: str) -> str:
     return text
 
 
-class _Cluster(Section):
+class _ClusterEntry(Section):
     name: ObjectName
     labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
     annotations: dict[LabelKey, str] = Field(default_factory=dict)
@@ -64,10 +64,10 @@ class _Cluster(Section):
         return ClusterFacts(labels=self.labels, annotations=annotations, reachable=self.reachable)
 
 
-class _Fleet(Section):
+class _FleetFile(Section):
     api_version: str
     kind: str
-    clusters: tuple[_Cluster, ...]
+    clusters: tuple[_ClusterEntry, ...]
 
 
 class DescribedFleet:
@@ -75,7 +75,7 @@ class DescribedFleet:
 
     def __init__(self, file: Path, namespace: str) -> None:
         document = _only_document(file)
-        self._clusters = document.validate(_Fleet).clusters
+        self._clusters = document.validate(_FleetFile).clusters
         if not self._clusters:
             raise document.error(("clusters",), "must list at least one cluster")
         self._objects: dict[str, dict[Resource, list[Json]]] = {}
@@ -136,7 +136,7 @@ def _read_objects(documents: Sequence[Document], namespace: str) -> dict[Resourc
     return objects
 
 
-def _cluster_queue(cluster: _Cluster, quota: schemas.Amounts) -> Json:
+def _cluster_queue(cluster: _ClusterEntry, quota: schemas.Amounts) -> Json:
     nominal = [{"name": name, "nominalQuota": amount} for name, amount in quota.items()]
     used = [{"name": name, "total": amount} for name, amount in cluster.used.items()]
     group = {

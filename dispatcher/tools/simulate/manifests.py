@@ -37,7 +37,7 @@ _WORKLOAD_INSTEAD = "Give its Workload instead, as `kubectl get workload -o yaml
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _ManifestEntry:
     kind: str
     """The adapter's name. Empty for a Workload."""
     metadata: Json
@@ -58,7 +58,7 @@ class Manifests:
         self._adapters = adapters
         self._namespace = namespace
         self._note = note
-        self._entries: dict[ObjectKey, _Entry] = {}
+        self._entries: dict[ObjectKey, _ManifestEntry] = {}
         self._referenced: list[Json] = []
         self._generated: Counter[str] = Counter()
         for file in files:
@@ -118,7 +118,7 @@ class Manifests:
         if key in self._entries:
             cause = "an earlier job has this name too; rename one, or use generateName"
             raise found.document.error(("metadata", "name"), cause)
-        self._entries[key] = _Entry(kind, metadata, spec)
+        self._entries[key] = _ManifestEntry(kind, metadata, spec)
 
     def _skip(self, found: FileObject) -> None:
         cause = f"no adapter is enabled for {found.kind} ({found.api_version})"
@@ -128,7 +128,7 @@ class Manifests:
         self._note(str(found.document.error((), f"skipped, since {cause}")))
 
     def _priority_of(
-        self, job: Job, entry: _Entry, known: dict[tuple[str, ObjectKey], Json]
+        self, job: Job, entry: _ManifestEntry, known: dict[tuple[str, ObjectKey], Json]
     ) -> int:
         named = _priority_class_of(job, entry)
         if named is None:
@@ -141,7 +141,7 @@ class Manifests:
         return 0
 
 
-def _priority_class_of(job: Job, entry: _Entry) -> tuple[str, str] | None:
+def _priority_class_of(job: Job, entry: _ManifestEntry) -> tuple[str, str] | None:
     if reference := entry.spec.get("priorityClassRef"):
         return reference["kind"], reference["name"]
     if name := job.labels.get(_PRIORITY_CLASS_LABEL):

@@ -87,7 +87,7 @@ class JobSchema(TypeMeta):
     metadata: Annotated[_JobMetadata, AfterValidator(_has_a_name)]
 
 
-class _Resources(Schema):
+class _ResourcesSchema(Schema):
     requests: Amounts | None = None
     limits: Amounts | None = None
 
@@ -95,24 +95,24 @@ class _Resources(Schema):
 class _Container(Schema):
     name: str = ""
     image: str = ""
-    resources: _Resources | None = None
+    resources: _ResourcesSchema | None = None
 
 
-class _Toleration(Schema):
+class _TolerationSchema(Schema):
     key: str = ""
     operator: str = ""
     value: str = ""
     effect: str = ""
 
 
-class _Requirement(Schema):
+class _RequirementSchema(Schema):
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
 
 class _Term(Schema):
-    match_expressions: tuple[_Requirement, ...] = ()
+    match_expressions: tuple[_RequirementSchema, ...] = ()
 
 
 class _Terms(Schema):
@@ -127,19 +127,19 @@ class _Affinity(Schema):
     node_affinity: _NodeAffinity | None = None
 
 
-class _Claim(Schema):
+class _PodResourceClaim(Schema):
     resource_claim_template_name: str = ""
 
 
 class _PodSpec(Schema):
     containers: tuple[_Container, ...]
     init_containers: tuple[_Container, ...] = ()
-    resources: _Resources | None = None
+    resources: _ResourcesSchema | None = None
     overhead: Amounts | None = None
     node_selector: Strings | None = None
     affinity: _Affinity | None = None
-    tolerations: tuple[_Toleration, ...] = ()
-    resource_claims: tuple[_Claim, ...] = ()
+    tolerations: tuple[_TolerationSchema, ...] = ()
+    resource_claims: tuple[_PodResourceClaim, ...] = ()
     priority_class_name: str = ""
 
 
@@ -196,7 +196,7 @@ class ClaimTemplateSchema(NamedSchema):
     spec: _ClaimTemplateSpec
 
 
-class _Limits(Schema):
+class _LimitsSchema(Schema):
     name: str
     nominal_quota: Quantity
     borrowing_limit: Quantity | None = None
@@ -205,10 +205,10 @@ class _Limits(Schema):
 
 class _FlavorQuota(Schema):
     name: str
-    resources: tuple[_Limits, ...]
+    resources: tuple[_LimitsSchema, ...]
 
 
-class _ResourceGroup(Schema):
+class _ResourceGroupSchema(Schema):
     covered_resources: tuple[str, ...]
     flavors: tuple[_FlavorQuota, ...]
 
@@ -218,11 +218,11 @@ class _Preemption(Schema):
     reclaim_within_cohort: str = "Never"
 
 
-class _QuotaSpec(Schema):
+class _QuotaSpecSchema(Schema):
     preemption: _Preemption = _Preemption()
     cohort_name: str = ""
     parent_name: str = ""
-    resource_groups: tuple[_ResourceGroup, ...] = ()
+    resource_groups: tuple[_ResourceGroupSchema, ...] = ()
 
 
 class _Reserved(Schema):
@@ -236,7 +236,7 @@ class _FlavorReservation(Schema):
 
 
 class _EffectiveQuotas(Schema):
-    resource_groups: tuple[_ResourceGroup, ...] = ()
+    resource_groups: tuple[_ResourceGroupSchema, ...] = ()
 
 
 class _QueueStatus(Schema):
@@ -249,7 +249,7 @@ class _QueueStatus(Schema):
 class QuotaHolderSchema(NamedSchema):
     """A ClusterQueue or a Cohort."""
 
-    spec: _QuotaSpec | None = None
+    spec: _QuotaSpecSchema | None = None
     status: _QueueStatus | None = None
 
 
@@ -262,7 +262,7 @@ class LocalQueueSchema(NamedSchema):
     status: _QueueStatus | None = None
 
 
-class _Taint(Schema):
+class _TaintSchema(Schema):
     key: str
     value: str = ""
     effect: str
@@ -270,8 +270,8 @@ class _Taint(Schema):
 
 class _FlavorSpec(Schema):
     node_labels: Strings | None = None
-    node_taints: tuple[_Taint, ...] = ()
-    tolerations: tuple[_Toleration, ...] = ()
+    node_taints: tuple[_TaintSchema, ...] = ()
+    tolerations: tuple[_TolerationSchema, ...] = ()
 
 
 class ResourceFlavorSchema(NamedSchema):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.placement import Decision, Handle, Ranking, Request, Room, Scheduler
+from dispatcher.placement import Handle, Proposal, Ranking, Request, Room, Scheduler
 from dispatcher.tools.simulate.results import ClusterResult, SimulatedOutcome, SimulatedPlacement
 
 NOW = 0.0
@@ -25,18 +25,18 @@ class Trial:
         request = replace(request, trusts_quota=True, keeps_ranking=True)
         self._requests[request.job.key] = request
         self.scheduler.submit(request, NOW)
-        while decision := self.scheduler.next_decision(NOW):
-            self._follow(decision)
+        while proposal := self.scheduler.next_proposal(NOW):
+            self._follow(proposal)
 
-    def _follow(self, decision: Decision) -> None:
-        request = self._requests[decision.key]
-        job, ranking = request.job, self._ranking_behind(decision)
+    def _follow(self, proposal: Proposal) -> None:
+        request = self._requests[proposal.key]
+        job, ranking = request.job, self._ranking_behind(proposal)
         eligible = [each for each in ranking.candidates if each.name not in ranking.refusals]
-        nominees = [each for each in eligible if each.name in decision.nominations]
+        nominees = [each for each in eligible if each.name in proposal.nominations]
         chosen = next((each for each in nominees if each.fit.room is not Room.FULL), None)
         if chosen and not self._bind(request, chosen.name):
             self._held[job.key] = ranking
-            self._follow(self.scheduler.decision_for(job.key) or decision)
+            self._follow(self.scheduler.proposal_for(job.key) or proposal)
             return
         if chosen:
             has_room, reason = chosen.fit.room is Room.FREE, ""
@@ -49,7 +49,7 @@ class Trial:
         else:
             self._held[job.key] = ranking
             outcome = SimulatedOutcome.WAITING
-            reason = decision.record.held_for or "no cluster is nominated"
+            reason = proposal.record.held_for or "no cluster is nominated"
         scored = [
             ClusterResult(each.name, each.fit.room, each.fit.reason, ranking.scores_of(each))
             for each in eligible
@@ -63,14 +63,14 @@ class Trial:
             outcome,
             reason=reason,
             cluster=chosen.name if chosen else None,
-            nominated=decision.nominations,
+            nominated=proposal.nominations,
             clusters=(*scored, *refused),
             ignored=dict(ranking.ignored),
         )
 
-    def _ranking_behind(self, decision: Decision) -> Ranking:
-        latest = decision.ranking or Ranking(failure=decision.record.failure)
-        if earlier := self._held.pop(decision.key, None):
+    def _ranking_behind(self, proposal: Proposal) -> Ranking:
+        latest = proposal.ranking or Ranking(failure=proposal.record.failure)
+        if earlier := self._held.pop(proposal.key, None):
             # The later ranking counts the job's own reservation against it.
             return replace(earlier, refusals=latest.refusals, failure=latest.failure)
         return latest

@@ -193,7 +193,7 @@ def _placed(workload: Workload, worker: str, wait: Wait | None, is_unreachable: 
 def _not_dispatched(workload: Workload, is_held: bool | None) -> JobStatus:
     cause, remedy = bypass_of(workload)
     if is_held:
-        message = f"Nobody will start it. {cause}"
+        message = f"No controller will start it. {cause}"
         return JobStatus(JobState.STOPPED, "Stranded", message, advice=remedy)
     if not has_flavor(workload):
         state = JobState.WAITING if is_held is None else JobState.RUNNING

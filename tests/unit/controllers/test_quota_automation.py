@@ -73,8 +73,8 @@ def test_sums_are_exact(amounts, total):
 
 
 def test_only_queues_behind_our_local_queues_count_and_each_once():
-    strangers = queue(resource_group({"default": {"gpu": 9}}), name="strangers")
-    both = worker(simple(cpu=4), strangers, queue="main", other="main", theirs="strangers")
+    foreign_objects = queue(resource_group({"default": {"gpu": 9}}), name="outsiders")
+    both = worker(simple(cpu=4), foreign_objects, queue="main", other="main", theirs="outsiders")
     dangling = worker(simple(cpu=100), queue="missing")
 
     assert quota_in(update_for(simple(cpu=1), both, both, dangling)) == {"cpu": "4"}
@@ -170,7 +170,7 @@ async def test_counters_wake_nothing_and_a_burst_of_edits_wakes_it_once(monkeypa
     configuration, reconciled = Configuration(), []
     manager = ManagerCluster(None, configuration, adapters=())
     manager.cluster_queues.cache.record(queue_at())
-    fleet = SimpleNamespace(fact_changed=Signal(), worker_changed=Signal())
+    fleet = SimpleNamespace(placement_input_changed=Signal(), worker_changed=Signal())
     routes = SimpleNamespace(changed=Signal(), of_queue=reconciled.append)
 
     async with anyio.create_task_group() as tasks:
@@ -182,17 +182,21 @@ async def test_counters_wake_nothing_and_a_burst_of_edits_wakes_it_once(monkeypa
 
         for pending in range(1, 100):
             manager.cluster_queues.cache.record(queue_at(pending=pending))
-            fleet.fact_changed.emit("a", api.CLUSTER_QUEUES, queue_at(), queue_at(pending=pending))
+            fleet.placement_input_changed.emit(
+                "a", api.CLUSTER_QUEUES, queue_at(), queue_at(pending=pending)
+            )
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 1
 
         for generation in range(2, 100):
-            fleet.fact_changed.emit("a", api.CLUSTER_QUEUES, queue_at(), queue_at(generation))
+            fleet.placement_input_changed.emit(
+                "a", api.CLUSTER_QUEUES, queue_at(), queue_at(generation)
+            )
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 2
 
         orchestrated = with_effective_quota(queue_at(), cpu=1)
-        fleet.fact_changed.emit("a", api.CLUSTER_QUEUES, queue_at(), orchestrated)
+        fleet.placement_input_changed.emit("a", api.CLUSTER_QUEUES, queue_at(), orchestrated)
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 3
         tasks.cancel_scope.cancel()

@@ -227,7 +227,7 @@ async def test_skipping_verification_accepts_any_server_and_still_shows_our_cert
     ours = trustme.CA()
     files = write_files(tmp_path, trusted=ours, signer=ours)
 
-    async with serving(trustme.CA(), "stranger.example", clients=ours) as server:
+    async with serving(trustme.CA(), "outsider.example", clients=ours) as server:
         async with client_of(server, insecure_skip_verify=True, **files) as estimators:
             assert [await ask(estimators), await ask(estimators)] == [7, 7]
         async with client_of(server, insecure_skip_verify=True) as estimators:

@@ -126,8 +126,8 @@ async def test_only_clients_of_the_authority_are_served(tmp_path):
 
     async with serve(tls=write_tls(tmp_path, ours)) as port:
         assert await ask(port, REPLICAS, ONE_CPU, client(ours)) == 8
-        for stranger in (client(other), grpc.ssl_channel_credentials(ours.cert_pem.bytes()), None):
-            assert "UNAVAILABLE" in await refusal_of(ask(port, REPLICAS, ONE_CPU, stranger))
+        for foreign in (client(other), grpc.ssl_channel_credentials(ours.cert_pem.bytes()), None):
+            assert "UNAVAILABLE" in await refusal_of(ask(port, REPLICAS, ONE_CPU, foreign))
 
 
 async def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path):

@@ -52,8 +52,8 @@ class Driver:
         return self.nominations(name)
 
     def drain(self):
-        while decision := self.scheduler.next_decision(self.now):
-            self.cycles.append(decision.key.name)
+        while proposal := self.scheduler.next_proposal(self.now):
+            self.cycles.append(proposal.key.name)
 
     def wait(self, seconds):
         end = self.now + seconds
@@ -66,8 +66,8 @@ class Driver:
         self.scheduler.set_object(cluster, api.CLUSTER_QUEUES, ObjectKey.of(queue), queue)
         self.wait(0)
 
-    def set_cluster(self, cluster, **facts):
-        self.scheduler.set_cluster(cluster, ClusterFacts(**facts))
+    def set_cluster(self, cluster, **placement_inputs):
+        self.scheduler.set_cluster(cluster, ClusterFacts(**placement_inputs))
         self.wait(0)
 
     def pre_bind(self, cluster, name="job"):
@@ -94,20 +94,20 @@ class Driver:
         self.drain()
 
     def prospect(self, name="job"):
-        return self.scheduler.decision_for(ObjectKey("team", name)).prospect
+        return self.scheduler.proposal_for(ObjectKey("team", name)).prospect
 
     def withdraw(self, name="job"):
         self.scheduler.withdraw(ObjectKey("team", name))
         self.drain()
 
     def nominations(self, name="job"):
-        return self.scheduler.decision_for(ObjectKey("team", name)).nominations
+        return self.scheduler.proposal_for(ObjectKey("team", name)).nominations
 
     def record(self, name="job"):
-        return self.scheduler.decision_for(ObjectKey("team", name)).record
+        return self.scheduler.proposal_for(ObjectKey("team", name)).record
 
     def message(self, name="job"):
-        return self.scheduler.decision_for(ObjectKey("team", name)).message
+        return self.scheduler.proposal_for(ObjectKey("team", name)).message
 
     def used(self, cluster):
         return self.scheduler.snapshot.cluster(job(), cluster).queue.totals["cpu"].used / 1000

@@ -127,7 +127,7 @@ def test_borrowing_keeps_to_both_sides_limits(own, neighbours, neighbour_uses, e
     cluster = view(
         cluster_queue(4, 1, cohortName="all", limits=own),
         cluster_queue(10, neighbour_uses, name="neighbour", cohortName="all", limits=neighbours),
-        cluster_queue(100, name="stranger"),
+        cluster_queue(100, name="outsider"),
     )
     assert reach(cluster) == expected
 

@@ -49,9 +49,9 @@ def test_a_new_attempt_starts_afresh():
     driver = Driver({"a": ROOMY, "b": ROOMY})
     driver.submit()
     driver.enqueue(job(failed_on=["a"]), attempt=1)
-    assert driver.scheduler.decision_for(job().key) is None
-    decision = driver.scheduler.next_decision(0)
-    assert (decision.attempt, decision.nominations, driver.used("a")) == (1, ("b",), 0)
+    assert driver.scheduler.proposal_for(job().key) is None
+    proposal = driver.scheduler.next_proposal(0)
+    assert (proposal.attempt, proposal.nominations, driver.used("a")) == (1, ("b",), 0)
 
 
 def test_a_burst_exactly_fills_unequal_workers():

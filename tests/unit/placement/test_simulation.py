@@ -73,10 +73,10 @@ class World:
                 )
         for name in list(self.waiting):
             self.reconcile(name)
-        while self.scheduler.next_decision(self.now):
+        while self.scheduler.next_proposal(self.now):
             pass
         for name, request in self.waiting.items():
-            self.mirror(name, self.scheduler.decision_for(request.job.key).nominations)
+            self.mirror(name, self.scheduler.proposal_for(request.job.key).nominations)
         self.measure_waits()
 
     def reconcile(self, name):

@@ -15,6 +15,11 @@ from dispatcher.controllers.workload.decision.copies import (
     start_deadline,
     why_new_members_wait,
 )
+from dispatcher.controllers.workload.decision.job_status import (
+    copy_status,
+    save_result,
+    show_inactive,
+)
 from dispatcher.controllers.workload.decision.mirrors import (
     commit_to,
     update_mirror,
@@ -22,7 +27,7 @@ from dispatcher.controllers.workload.decision.mirrors import (
 )
 from dispatcher.controllers.workload.decision.plan import (
     Action,
-    BackOff,
+    AvoidWorker,
     ConfirmManager,
     ConfirmWorker,
     Finish,
@@ -33,15 +38,12 @@ from dispatcher.controllers.workload.decision.plan import (
 )
 from dispatcher.controllers.workload.decision.removal import remove, remove_strays
 from dispatcher.controllers.workload.decision.reporting import (
-    copy_status,
     describe_outage,
     report_fault,
     report_outage,
     report_wait,
     retract_fault,
     retry,
-    save_result,
-    show_inactive,
 )
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
@@ -123,7 +125,7 @@ class _Claimed:
             return self._charge_or_stop()
         starts_within = start_deadline(workload, job, remote) - observed.unix_time
         if starts_within <= 0:
-            back_off = BackOff(self.cluster, _NOT_STARTED)
+            back_off = AvoidWorker(self.cluster, _NOT_STARTED)
             return self._retry(_NOT_STARTED, ConfirmWorker(self.cluster), back_off)
         # Kueue is about to admit the job and resume it, and a write of ours would only collide.
         status = copy_status(job, remote) if workload.is_admitted else ()
@@ -174,7 +176,7 @@ class _Claimed:
             removal = remove(self.remote, self.job, shows_inactive=True)
             return Plan.of(*confirmations, *self._back_off_if_at_fault(), *removal)
         if self.remote.objects:
-            return self._hold(f'Waiting for the last copy on "{self.cluster}" to terminate')
+            return self._keep_claim(f'Waiting for the last copy on "{self.cluster}" to terminate')
         return self._release(ConfirmWorker(self.cluster))
 
     def _wait_out_outage(self) -> Plan:
@@ -189,9 +191,9 @@ class _Claimed:
         if is_running:
             return report_outage(self.observed, self.remote).waking_by(lost_at)
         message = f"An earlier copy may still run: {describe_outage(self.observed, self.remote)}"
-        return self._hold(message, WaitReason.WORKER_UNREACHABLE).waking_by(lost_at)
+        return self._keep_claim(message, WaitReason.WORKER_UNREACHABLE).waking_by(lost_at)
 
-    def _hold(self, message: str, reason: WaitReason = WaitReason.OTHER) -> Plan:
+    def _keep_claim(self, message: str, reason: WaitReason = WaitReason.OTHER) -> Plan:
         """Keeps the claim, and lets Kueue free an evicted job's quota."""
         inactive = show_inactive(self.job)
         return Plan(inactive) if inactive else report_wait(self.observed, message, reason)
@@ -208,4 +210,4 @@ class _Claimed:
         mirror = self.remote.mirror
         if self.is_outdated or not mirror or (mirror.is_active and not mirror.finish):
             return ()
-        return (BackOff(self.cluster, why_not_running(self.observed, self.remote) or ""),)
+        return (AvoidWorker(self.cluster, why_not_running(self.observed, self.remote) or ""),)

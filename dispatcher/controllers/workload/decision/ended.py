@@ -1,5 +1,6 @@
 """A Workload that is finished or deleted: save the result, and leave nothing behind."""
 
+from dispatcher.controllers.workload.decision.job_status import save_result, show_inactive
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
@@ -8,11 +9,7 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.removal import remove, remove_mirror, remove_strays
-from dispatcher.controllers.workload.decision.reporting import (
-    describe_outage,
-    save_result,
-    show_inactive,
-)
+from dispatcher.controllers.workload.decision.reporting import describe_outage
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload

@@ -1,6 +1,6 @@
 """Making a mirror, keeping it up to date, and reading its state."""
 
-from dispatcher.controllers.workload.decision.plan import BackOff, Commit, Create, Patch, Steps
+from dispatcher.controllers.workload.decision.plan import AvoidWorker, Commit, Create, Patch, Steps
 from dispatcher.controllers.workload.decision.removal import remove
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.kube.meta import is_terminating, merged
@@ -30,7 +30,7 @@ def keep_mirrored(
     if not observed.is_current(mirror.json) or may_have_wrong_flavor(observed, remote):
         return remove(remote)
     if broken := why_broken(mirror) or why_sent_back(mirror):
-        return (BackOff(cluster, broken),)
+        return (AvoidWorker(cluster, broken),)
     if mirror.eviction and mirror.has_quota:
         return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
     return update_mirror(workload, remote, gated=gated)

@@ -86,7 +86,7 @@ class Evict:
 
 @dataclass(frozen=True, slots=True)
 class Requeue:
-    """Ends that wait early."""
+    """Ends the delay that `Evict` set."""
 
     message: str
 
@@ -174,7 +174,7 @@ class Delete:
 
 
 @dataclass(frozen=True, slots=True)
-class BackOff:
+class AvoidWorker:
     """Closes a worker to this job for a while."""
 
     cluster: str
@@ -188,7 +188,7 @@ WorkerRequest: TypeAlias = ConfirmWorker | Create | Patch | Delete
 JobWrite: TypeAlias = SetJobStatus | AnnotateJob
 JobEvent: TypeAlias = ReportEdits | ReportDroppedFields | ReportMissingWorkload
 Action: TypeAlias = (
-    ConfirmManager | WorkloadWrite | JobWrite | WorkerRequest | PreBind | BackOff | JobEvent
+    ConfirmManager | WorkloadWrite | JobWrite | WorkerRequest | PreBind | AvoidWorker | JobEvent
 )
 Steps: TypeAlias = tuple[Action, ...]
 """Done in order, up to the first that fails."""

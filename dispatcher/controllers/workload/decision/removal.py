@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
+from dispatcher.controllers.workload.decision.job_status import show_inactive
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     ConfirmWorker,
     Delete,
     Steps,
 )
-from dispatcher.controllers.workload.decision.reporting import show_inactive
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kube.meta import is_terminating, true_condition, uid_of
 from dispatcher.kube.resources import Json

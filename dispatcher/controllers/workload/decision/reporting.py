@@ -1,13 +1,8 @@
-"""Writes to the manager that report: why a job waits, and the job's status."""
+"""Reports in our admission check why a job waits, or why it must start again."""
 
-from collections.abc import Iterable
-
-from dispatcher.controllers.workload.decision.plan import Plan, SetCheck, SetJobStatus, Steps
-from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
+from dispatcher.controllers.workload.decision.plan import Plan, SetCheck
+from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED
-from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.kube.meta import status_of
-from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.records import Wait, WaitReason
@@ -103,49 +98,3 @@ def _set_message(observed: ObservedState, message: str, wait: Wait | None) -> Pl
     if observed.now < observed.quiet_until:
         return Plan(wake_at=observed.quiet_until)
     return Plan.of(SetCheck(CheckState(check.state), message, wait=wait))
-
-
-def copy_status(job: ManagerJob, remote: Remote) -> Steps:
-    return _write((m, _updated_from(job.adapter, m, copy)) for m, copy in remote.pairs(job))
-
-
-def show_inactive(job: ManagerJob, *, may_be_refused: bool = False) -> Steps:
-    """Kueue frees an evicted job's quota, or replaces its Workload, only once it shows that."""
-    changes = ((member, _without_copy(job.adapter, member)) for member in job.members)
-    return _write(changes, may_be_refused=may_be_refused)
-
-
-def save_result(job: ManagerJob, remote: Remote) -> Steps:
-    """The writes that must come before a copy goes, if it has ended or is bound to."""
-    adapter = job.adapter
-    finals = (
-        (member, _without_copy(adapter, _updated_from(adapter, member, copy)))
-        for member, copy in remote.pairs(job)
-        if not adapter.outcome(member)
-    )
-    return _write((member, final) for member, final in finals if adapter.outcome(final))
-
-
-def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
-    updated = {**member, "status": adapter.status_from(member, copy)}
-    if updated["status"] == status_of(member):
-        return member
-    # The copy's cache may be behind the job's, and the API server refuses to undo an end.
-    undoes_end = _is_bound_to_end(adapter, member) and not _is_bound_to_end(adapter, updated)
-    return member if undoes_end else updated
-
-
-def _is_bound_to_end(adapter: JobAdapter, member: Json) -> bool:
-    return adapter.outcome(_without_copy(adapter, member)) is not None
-
-
-def _without_copy(adapter: JobAdapter, member: Json) -> Json:
-    return {**member, "status": adapter.status_without_copy(member)}
-
-
-def _write(changes: Iterable[tuple[Json, Json]], *, may_be_refused: bool = False) -> Steps:
-    return tuple(
-        SetJobStatus(member, status_of(wanted), may_be_refused)
-        for member, wanted in changes
-        if status_of(wanted) != status_of(member)
-    )

@@ -6,6 +6,7 @@ claim, from its predecessor.
 
 from dispatcher.controllers.workload.decision.autoscaling import charge_size
 from dispatcher.controllers.workload.decision.copies import resizing
+from dispatcher.controllers.workload.decision.job_status import copy_status
 from dispatcher.controllers.workload.decision.mirrors import update_mirror, why_broken
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
@@ -16,7 +17,7 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.removal import remove_mirror
-from dispatcher.controllers.workload.decision.reporting import copy_status, report_wait
+from dispatcher.controllers.workload.decision.reporting import report_wait
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kube.resources import Json, ObjectKey

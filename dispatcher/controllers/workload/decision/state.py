@@ -14,7 +14,7 @@ from dispatcher.kueue.api import OUT_OF_SYNC, SLICE_REPLACED
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Check, CheckState, Shape, Workload
-from dispatcher.placement import Decision
+from dispatcher.placement import Proposal
 
 SETTLING_POLL_SECONDS = 0.5  # no event tells a Workload that the fleet has settled
 _ALTERNATIVE_POLL_SECONDS = 60  # nor that another worker's quota has grown
@@ -200,7 +200,7 @@ class ObservedState:
     """For each pod set, those of the flavors that the manager charged."""
     kueues_tolerations: Sequence[Json] | None = None
     """Those that the manager's Kueue adds as it starts a Pod, if they are known."""
-    proposal: Decision | None = None
+    proposal: Proposal | None = None
     """What placement wants for this attempt, and why."""
     is_copy_tested: bool = False
     """Whether the decision before this one has shown that the adapter can copy the job."""
@@ -275,7 +275,7 @@ class ObservedState:
         It is never given up while the job has nowhere else to go, which would only lose its work.
         """
         outage = remote.outage
-        # The fleet may doubt an outage for a moment, which must not undo a failover that has begun.
+        # An outage's timer may be reset briefly, which must not undo a failover that has begun.
         if outage and (outage.is_dead or self.given_up.get(remote.cluster) == outage.since):
             return -math.inf
         if self.is_overdue(remote) and not self.has_alternative:

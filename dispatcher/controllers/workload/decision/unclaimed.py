@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dispatcher.controllers.workload.decision.copies import create_copies
+from dispatcher.controllers.workload.decision.job_status import save_result, show_inactive
 from dispatcher.controllers.workload.decision.mirrors import (
     keep_mirrored,
     may_have_wrong_flavor,
@@ -26,11 +27,7 @@ from dispatcher.controllers.workload.decision.plan import (
 from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
 from dispatcher.controllers.workload.decision.rejection import reject, rejection_of
 from dispatcher.controllers.workload.decision.removal import remove_strays
-from dispatcher.controllers.workload.decision.reporting import (
-    report_wait,
-    save_result,
-    show_inactive,
-)
+from dispatcher.controllers.workload.decision.reporting import report_wait
 from dispatcher.controllers.workload.decision.state import (
     SETTLING_POLL_SECONDS,
     ManagerJob,
@@ -165,7 +162,7 @@ class _Unclaimed:
         return is_named and remote.is_reachable and not why_not_running(self.observed, remote)
 
     def _claim(self, winner: Remote) -> Plan:
-        """The last claim's create may still arrive, and its copy start under a new mirror there."""
+        """A late create from the last claim could start a copy, so its mirror is removed first."""
         observed, former = self.observed, self.formerly_claimed
         creations = create_copies(observed, self.workload, self.job, winner)
         record = observed.proposal.record if observed.proposal else placement_of(self.workload)

@@ -54,7 +54,7 @@ async def test_one_pod_of_the_replica_set_inherits_a_move_however_often_that_was
     for _ in range(2):
         await history.record_move(leaving)
 
-    assert history.moved_from(newcomer("stranger", "theirs")) == ()
+    assert history.moved_from(newcomer("outsider", "theirs")) == ()
     assert (
         history.moved_from(newcomer("replacement"))
         == history.moved_from(newcomer("replacement"))

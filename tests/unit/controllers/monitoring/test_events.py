@@ -113,7 +113,7 @@ async def test_a_crowd_of_waiting_jobs_is_bounded_and_paced_and_delays_no_other_
     async with running(server.recorder.run()):
         for number in range(events.MAX_QUEUED + 7):
             server.recorder.hold(event("full", about=f"job{number}"))
-        await sleep(events.HOLD_SECONDS + 2)
+        await sleep(events.DELAY_SECONDS + 2)
         written = len(server.events)
         server.recorder.record(event("news", Reason.REJECTED))
         await sleep(1)

@@ -147,7 +147,7 @@ async def test_only_the_dispatched_event_has_the_scores(server):
 
 
 async def test_a_worker_that_is_closed_already_does_not_refuse_again(server):
-    observed, back_off = s.seen(s.NOMINATED), plan.BackOff("a", "no")
+    observed, back_off = s.seen(s.NOMINATED), plan.AvoidWorker("a", "no")
     server.reporter.on_action(observed, back_off)
     server.reporter.on_action(replace(observed, excluded={"a": "no"}), back_off)
 

@@ -46,8 +46,8 @@ async def test_a_job_whose_adapter_fails_leaves_placement_until_that_is_mended()
         observer.observe = lambda *_: observed
         controller.enqueue(o.WORKLOAD)
         await sleep(1)
-        scheduler.next_decision(s.NOW)
-        return scheduler.decision_for(o.WORKLOAD) is not None
+        scheduler.next_proposal(s.NOW)
+        return scheduler.proposal_for(o.WORKLOAD) is not None
 
     async with running(controller.queues[""].run()):
         assert await is_placed(s.RESERVED, Faulty())

@@ -79,14 +79,16 @@ async def test_slow_hooks_leave_the_loop_a_round_after_each_call(event, monkeypa
     observer = SimpleNamespace(
         routes=SimpleNamespace(of=lambda _: None),
         manager=SimpleNamespace(clusters=nothing, flavors=nothing, claim_templates_in=lambda _: []),
-        fleet=SimpleNamespace(workers={}, worker_changed=Signal(), fact_changed=Signal()),
+        fleet=SimpleNamespace(
+            workers={}, worker_changed=Signal(), placement_input_changed=Signal()
+        ),
         adapters=(),
     )
     placer = Placer(
         observer,
         handles(plugin),
         grow_only=False,
-        on_decision=lambda _: None,
+        on_proposal=lambda _: None,
         estimators=None,
         moved_from=lambda _: (),
     )

@@ -52,7 +52,7 @@ class Estimating(Driver):
         return ready
 
     def is_undecided(self, name="job"):
-        return self.scheduler.decision_for(self.requests[name].job.key) is None
+        return self.scheduler.proposal_for(self.requests[name].job.key) is None
 
 
 @pytest.mark.parametrize("strategy", ["BestFit", "AllAtOnce", "Incremental"])

@@ -122,5 +122,5 @@ def test_a_decision_has_the_whole_ranking_only_on_request(keeps_ranking):
     driver = Driver(dict.fromkeys("abcde", ROOMY))
     driver.submit(keeps_ranking=keeps_ranking)
 
-    ranking = driver.scheduler.decision_for(job().key).ranking
+    ranking = driver.scheduler.proposal_for(job().key).ranking
     assert (ranking and len(ranking.candidates)) == (5 if keeps_ranking else None)

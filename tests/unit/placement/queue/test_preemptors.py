@@ -11,7 +11,7 @@ UNBLOCKED = Mirror(MirrorState.UNBLOCKED)
 
 
 def preemptors(driver):
-    return driver.scheduler.decision_for(job().key).preemptors
+    return driver.scheduler.proposal_for(job().key).preemptors
 
 
 def answer(driver, **mirrors):

@@ -84,10 +84,10 @@ def test_other_lasting_causes_count_too(of, request_, seconds):
 
 @pytest.mark.parametrize("facts", [{"reachable": False}, {"annotations": CORDON}])
 @pytest.mark.parametrize(("absent", "seconds"), [(["big"], 300), (["big", "small"], None)])
-def test_a_worker_that_is_out_of_service_is_waited_for(facts, absent, seconds):
+def test_a_worker_that_is_out_of_service_is_waited_for(placement_inputs, absent, seconds):
     driver = Driver({"small": ROOMY, "big": cluster_queue(16)})
     for name in absent:
-        driver.set_cluster(name, **facts)
+        driver.set_cluster(name, **placement_inputs)
 
     assert seconds_until_eviction(refused_everywhere(driver)) == seconds
 
@@ -168,8 +168,8 @@ def test_another_worker_could_hold_a_job_if_it_is_full_but_not_if_it_is_small_or
     driver.bound("home")
     request = driver.requests["job"]
 
-    assert driver.scheduler.could_hold(request, {"home"})
-    assert not driver.scheduler.could_hold(request, {"home", "full"})
+    assert driver.scheduler.could_fit(request, {"home"})
+    assert not driver.scheduler.could_fit(request, {"home", "full"})
 
 
 def test_a_job_that_was_turned_away_returns_for_an_edit_of_its_own_but_not_when_the_backoff_ends():
@@ -235,8 +235,8 @@ def test_a_queue_may_ignore_cpu_but_is_not_assumed_to_have_a_device(queue, is_li
     driver.enqueue(job(pod_sets=[pod_set({"cpu": 1, "gpu": 2})]))
     request = driver.requests["job"]
 
-    assert driver.scheduler.could_hold(request, ()) == is_likely
-    assert driver.scheduler.could_hold(request, (), for_certain=True) == is_certain
+    assert driver.scheduler.could_fit(request, ()) == is_likely
+    assert driver.scheduler.could_fit(request, (), for_certain=True) == is_certain
 
 
 @pytest.mark.parametrize(("cpu", "is_certain"), [(4, True), (5, False)])
@@ -246,15 +246,15 @@ def test_only_the_visible_part_of_a_cohort_is_certain(cpu, is_certain):
     add_worker(driver.scheduler.snapshot, "b", queue, cohorts=None)
     driver.enqueue(job(cpu=cpu))
 
-    assert driver.scheduler.could_hold(driver.requests["job"], (), for_certain=True) == is_certain
+    assert driver.scheduler.could_fit(driver.requests["job"], (), for_certain=True) == is_certain
 
 
 def test_a_worker_whose_kueue_has_refused_such_a_job_could_not_hold_it():
     driver = Driver({"b": covering(credits=400)})
     assert driver.submit()
-    assert driver.scheduler.could_hold(driver.requests["job"], ())
+    assert driver.scheduler.could_fit(driver.requests["job"], ())
 
     driver.report(TOO_LARGE)
     driver.wait(3600)
 
-    assert not driver.scheduler.could_hold(driver.requests["job"], ())
+    assert not driver.scheduler.could_fit(driver.requests["job"], ())

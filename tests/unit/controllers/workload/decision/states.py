@@ -15,7 +15,7 @@ from dispatcher.kueue.mirroring import copy_of, mirror_of
 from dispatcher.kueue.placement_record import NomineeState, NomineeStatus, PlacementRecord
 from dispatcher.kueue.records import Claim, Wait, WaitReason
 from dispatcher.kueue.workload import Workload
-from dispatcher.placement import Decision
+from dispatcher.placement import Proposal
 from dispatcher_adapters import BatchJob
 from tests.unit.controllers.workload.decision import objects as o
 
@@ -36,7 +36,7 @@ def proposing(*clusters, why="has room", **more):
     """`why` is what the record says of each nominee, or else why there is none."""
     nominees = tuple(NomineeStatus(each, NomineeState.HAS_ROOM, why) for each in clusters)
     record = PlacementRecord(nominees) if clusters else PlacementRecord(failure=why)
-    return Decision(o.WORKLOAD, 0, clusters, record, **more)
+    return Proposal(o.WORKLOAD, 0, clusters, record, **more)
 
 
 def wait_with(proposal):

@@ -18,7 +18,7 @@ from dispatcher.kueue.records import PreemptionTurn
 from dispatcher.kueue.workload import Workload
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
-from tests.unit.controllers.workload.decision import test_followers, test_slices
+from tests.unit.controllers.workload.decision import test_follower, test_slices
 from tests.unit.controllers.workload.decision.states import names, on, worker_actions
 
 START = 1_800_000_000
@@ -185,12 +185,12 @@ def test_turning_it_off_takes_the_gates_off_waiting_mirrors():
 
 
 def test_a_follower_is_not_gated_as_it_has_one_worker():
-    def errand(mirror):
-        observed = replace(test_followers.seen(s.NOMINATED, mirror=mirror), policy=POLICY)
+    def worker_action(mirror):
+        observed = replace(test_follower.seen(s.NOMINATED, mirror=mirror), policy=POLICY)
         return decide(observed).worker_actions["a"][0]
 
-    assert "preemptionGates" not in errand(None).obj["spec"]
-    assert errand(blocked("a")).patch == {"spec": {"preemptionGates": None}}
+    assert "preemptionGates" not in worker_action(None).obj["spec"]
+    assert worker_action(blocked("a")).patch == {"spec": {"preemptionGates": None}}
 
 
 def test_a_later_slice_loses_a_gate_that_stock_gave_it():

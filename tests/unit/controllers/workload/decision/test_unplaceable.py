@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.nomination import decide_nominations
-from dispatcher.controllers.workload.decision.plan import BackOff, Evict, Plan
+from dispatcher.controllers.workload.decision.plan import AvoidWorker, Evict, Plan
 from dispatcher.kube.meta import merged
 from dispatcher.kueue import backoff
 from dispatcher.kueue import names as keys
@@ -65,7 +65,7 @@ def test_a_worker_whose_check_answers_retry_is_avoided():
     plan = decide(seen(s.NOMINATED, on("a", mirror)))
 
     assert plan.worker_actions == {
-        "a": (BackOff("a", "admission check nodes answered Retry: sold out"),)
+        "a": (AvoidWorker("a", "admission check nodes answered Retry: sold out"),)
     }
 
 

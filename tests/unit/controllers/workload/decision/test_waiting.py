@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
-from dispatcher.controllers.workload.decision.plan import BackOff, Plan, SetCheck
+from dispatcher.controllers.workload.decision.plan import AvoidWorker, Plan, SetCheck
 from dispatcher.kueue import names as keys
 from dispatcher.kueue.records import WaitReason
 from dispatcher.kueue.workload import CheckState
@@ -111,7 +111,7 @@ def test_a_worker_that_is_closed_to_the_job_is_emptied_though_it_admits(closing)
 def test_a_worker_that_broke_the_mirror_is_backed_off_from():
     plan = decide(seen(s.NOMINATED, on("a", o.with_spec(s.mirror_on("a"), active=False))))
 
-    assert plan.worker_actions == {"a": (BackOff("a", "the mirror was deactivated"),)}
+    assert plan.worker_actions == {"a": (AvoidWorker("a", "the mirror was deactivated"),)}
 
 
 def test_a_mirror_that_is_preempted_before_it_has_a_copy_is_made_afresh():

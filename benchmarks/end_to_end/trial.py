@@ -15,7 +15,7 @@ QUIET_SECONDS = 1.2  # stock acts on a worker's event up to a second later
 
 
 @dataclass(frozen=True, kw_only=True)
-class Turn:
+class Trial:
     contender: str
     workers: int
     single_seconds: list[float]
@@ -40,7 +40,7 @@ class Turn:
         )
 
 
-async def take_turn(testbed, contender, jobs, single_jobs):
+async def run_trial(testbed, contender, jobs, single_jobs):
     prefix = f"job-{secrets.token_hex(3)}"
     warm_up, *names = (f"{prefix}-{n}" for n in range(1 + single_jobs + jobs))
     singles, burst = names[:single_jobs], names[single_jobs:]
@@ -61,7 +61,7 @@ async def take_turn(testbed, contender, jobs, single_jobs):
         dispatcher_cpu, kueue_cpu = (
             pid and cpu_seconds(pid) - before for pid, before in zip(pids, cpu_before, strict=True)
         )
-    return Turn(
+    return Trial(
         contender=contender.name,
         workers=len(testbed.sandbox.workers),
         single_seconds=[*map(observer.seconds_to_start, singles)],

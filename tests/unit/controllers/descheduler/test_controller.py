@@ -47,7 +47,7 @@ class World:
     def __init__(self):
         self.workers = {name: Site(name) for name in "ab"}
         self.fleet = self
-        self.situations, self.retried, self.reports = {}, [], []
+        self.states, self.retried, self.reports = {}, [], []
 
     def add(self, name, cluster="a", *, priority=0, since=1):
         workload = o.with_metadata(s.RESERVED, name=name, uid=name, resourceVersion="1")
@@ -57,7 +57,7 @@ class World:
         copy = o.with_metadata(copy, uid=f"copy of {name}", creationTimestamp=o.LONG_AGO)
         remote = s.on(cluster, s.admitted_on(cluster, workload), copy)
         key = ObjectKey.of(workload)
-        self.situations[key] = s.seen(workload, remote, key=key, unix_time=NOW)
+        self.states[key] = s.seen(workload, remote, key=key, unix_time=NOW)
         self.workers[cluster].copies[JOBS].cache[key] = copy
         self.workers[cluster].pods.append(unschedulable(copy, since=since) if since else pod(copy))
         return copy
@@ -73,7 +73,7 @@ class World:
         return sorted(each.stuck.workload.uid for each in self.reports if each.outcome is outcome)
 
     def observe(self, key, *_):
-        return self.situations[key]
+        return self.states[key]
 
     async def room(self, key, avoiding):
         return None if key.name == "huge" else "c"
@@ -175,9 +175,9 @@ async def test_a_job_that_cannot_be_judged_keeps_no_other_where_it_is(world):
     for name in "adapter", "mirror", "placement", "sound":
         world.add(name)
     adapter, mirror = (ObjectKey(o.JOB.namespace, name) for name in ("adapter", "mirror"))
-    seen = world.situations[adapter]
-    world.situations[adapter] = replace(seen, job=replace(seen.job, adapter=FailingAdapter()))
-    world.situations[mirror].remotes["a"].mirror.status["reclaimablePods"] = [{}]
+    seen = world.states[adapter]
+    world.states[adapter] = replace(seen, job=replace(seen.job, adapter=FailingAdapter()))
+    world.states[mirror].remotes["a"].mirror.status["reclaimablePods"] = [{}]
 
     async def room(key, avoiding):
         if key.name == "placement":

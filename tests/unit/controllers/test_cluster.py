@@ -9,7 +9,7 @@ from dispatcher.fleet.access import Source, Unusable, WorkerAccess
 from dispatcher.kube.cache import Cache
 from dispatcher.kueue.checks import why_no_config
 from dispatcher.settings.configuration import Configuration
-from tests.unit.fleet.test_safety import COMMAND, kubeconfig
+from tests.unit.fleet.test_access import COMMAND, kubeconfig
 
 PROVIDERS = {"clusterProfile": {"accessProviders": [{"name": "ours", "execConfig": COMMAND}]}}
 

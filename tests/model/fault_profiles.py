@@ -10,7 +10,7 @@ from tests.model import faults as f
 
 
 @dataclass(frozen=True, slots=True)
-class Weather:
+class FaultProfile:
     faults: tuple
     """One that is named twice is twice as likely."""
     opening: tuple = ()
@@ -48,34 +48,34 @@ _FAMILIES = (
     (f.mirror_is_deleted, f.copy_is_deleted),
     (f.pod_fails, f.priority_changes),
     (f.config_changes, f.placement_changes),
-    (f.stranger_takes_a_name, f.second_manager_takes_a_name, f.worker_refuses),
+    (f.another_owner_takes_a_name, f.second_manager_takes_a_name, f.worker_refuses),
     (f.crash,),
     (f.second_leader, f.leader_freezes),
     (f.copy_watches_lag, f.worker_queues_lag),
 )
 
-LONG_OUTAGE = Weather(
+LONG_OUTAGE = FaultProfile(
     (*_OUTAGE, f.crash, f.pod_fails),
     plot=(f.pod_fails, f.partition, f.outage_lasts, f.worker_returns),
 )
-EVICTION_IN_OUTAGE = Weather(
+EVICTION_IN_OUTAGE = FaultProfile(
     (*_OUTAGE, f.manager_evicts, f.crash), plot=(f.partition, f.crash, f.manager_evicts)
 )
-_FALSE_ALARM = Weather((f.crash, f.pod_fails), end_rate=0.005)
+_FALSE_ALARM = FaultProfile((f.crash, f.pod_fails), end_rate=0.005)
 EXPIRED_TOKEN = replace(_FALSE_ALARM, plot=(f.token_expires, f.outage_lasts, f.worker_returns))
 SWAP = replace(_FALSE_ALARM, plot=(f.kubeconfig_is_swapped, f.outage_lasts, f.worker_returns))
 ISOLATION = replace(_FALSE_ALARM, plot=(f.manager_is_cut_off, f.outage_lasts, f.network_returns))
-UNSEEN_DELETION = Weather(_OUTAGE, plot=(f.partition, f.crash, f.workload_is_deleted))
-EVICTIONS = Weather(
+UNSEEN_DELETION = FaultProfile(_OUTAGE, plot=(f.partition, f.crash, f.workload_is_deleted))
+EVICTIONS = FaultProfile(
     (*_EVICTIONS, f.stale_preemption, f.crash, f.pod_fails), plot=(f.manager_evicts,), race_rate=0.5
 )
-TWO_LEADERS = Weather(
+TWO_LEADERS = FaultProfile(
     (f.manager_evicts, f.placement_changes, f.leader_loses_the_manager, f.leader_loses_the_manager),
     opening=(f.second_leader, f.leader_freezes),
     stall_rate=0.15,
     end_rate=0.04,
 )
-LATE_COPIES = Weather(
+LATE_COPIES = FaultProfile(
     (f.manager_evicts, f.placement_changes, f.worker_queues_lag),
     plot=(f.manager_evicts,),
     opening=(f.copy_watches_lag,),
@@ -83,7 +83,7 @@ LATE_COPIES = Weather(
     landing_rate=0.001,
     end_rate=0.005,
 )
-DELETIONS = Weather(
+DELETIONS = FaultProfile(
     (f.workload_is_deleted, f.worker_queues_lag),
     opening=(
         f.second_leader,
@@ -93,11 +93,16 @@ DELETIONS = Weather(
     race_rate=0.5,
     hang_rate=0.2,
 )
-STRANGERS = Weather(
-    (f.stranger_takes_a_name, f.second_manager_takes_a_name, f.worker_refuses, f.manager_evicts),
+STRANGERS = FaultProfile(
+    (
+        f.another_owner_takes_a_name,
+        f.second_manager_takes_a_name,
+        f.worker_refuses,
+        f.manager_evicts,
+    ),
     fault_rate=0.2,
 )
-TAKEOVER = Weather((*_EVICTIONS, f.crash), stock_rate=1, stall_rate=0.1)
+TAKEOVER = FaultProfile((*_EVICTIONS, f.crash), stock_rate=1, stall_rate=0.1)
 _NAMED = (
     LONG_OUTAGE,
     EVICTION_IN_OUTAGE,
@@ -114,12 +119,12 @@ _NAMED = (
 )
 
 
-def any_weather(random):
+def any_profile(random):
     if random.random() < 0.5:
         named = random.choice(_NAMED)
         return replace(named, faults=(*named.faults, *random.choice(_FAMILIES)))
     families = random.sample(_FAMILIES, random.randint(2, 5))
-    return Weather(
+    return FaultProfile(
         tuple(fault for family in families for fault in family),
         fault_rate=random.choice((0.02, 0.05, 0.1)),
         end_rate=random.choice((0.01, 0.03, 0.1)),

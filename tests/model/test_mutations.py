@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.model import sabotage as s
-from tests.model import weather as w
+from tests.model import mutations as s
+from tests.model import profile as w
 from tests.model.invariants import Invariant, Violation
 from tests.model.walk import Walk
 
@@ -46,14 +46,14 @@ CASES = [
 @pytest.mark.parametrize(
     ("sabotage", "invariant", "weather", "start"), CASES, ids=[case[0].__name__ for case in CASES]
 )
-def test_the_model_notices_when(sabotage, invariant, weather, start):
+def test_the_model_notices_when(sabotage, invariant, profile, start):
     with pytest.MonkeyPatch.context() as patch:
         decide = sabotage(patch)
         seeds = range(start, start + MOST_WALKS)
-        seed = next((n for n in seeds if broken_by(Walk(n, weather, decide)) == invariant), None)
+        seed = next((n for n in seeds if broken_by(Walk(n, profile, decide)) == invariant), None)
 
     assert seed is not None
-    assert broken_by(Walk(seed, weather)) is None
+    assert broken_by(Walk(seed, profile)) is None
 
 
 def broken_by(walk):

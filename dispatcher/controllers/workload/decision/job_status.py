@@ -1,0 +1,55 @@
+"""Writes the job's status on the manager, from its copy's or without one."""
+
+from collections.abc import Iterable
+
+from dispatcher.controllers.workload.decision.plan import SetJobStatus, Steps
+from dispatcher.controllers.workload.decision.state import ManagerJob, Remote
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.kube.meta import status_of
+from dispatcher.kube.resources import Json
+
+
+def copy_status(job: ManagerJob, remote: Remote) -> Steps:
+    return _write((m, _updated_from(job.adapter, m, copy)) for m, copy in remote.pairs(job))
+
+
+def show_inactive(job: ManagerJob, *, may_be_refused: bool = False) -> Steps:
+    """Kueue waits for an inactive status before it frees quota or replaces the Workload."""
+    changes = ((member, _without_copy(job.adapter, member)) for member in job.members)
+    return _write(changes, may_be_refused=may_be_refused)
+
+
+def save_result(job: ManagerJob, remote: Remote) -> Steps:
+    """The writes that must come before a copy goes, if it has ended or is bound to."""
+    adapter = job.adapter
+    finals = (
+        (member, _without_copy(adapter, _updated_from(adapter, member, copy)))
+        for member, copy in remote.pairs(job)
+        if not adapter.outcome(member)
+    )
+    return _write((member, final) for member, final in finals if adapter.outcome(final))
+
+
+def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
+    updated = {**member, "status": adapter.status_from(member, copy)}
+    if updated["status"] == status_of(member):
+        return member
+    # The copy's cache may be behind the job's, and the API server refuses to undo an end.
+    undoes_end = _is_bound_to_end(adapter, member) and not _is_bound_to_end(adapter, updated)
+    return member if undoes_end else updated
+
+
+def _is_bound_to_end(adapter: JobAdapter, member: Json) -> bool:
+    return adapter.outcome(_without_copy(adapter, member)) is not None
+
+
+def _without_copy(adapter: JobAdapter, member: Json) -> Json:
+    return {**member, "status": adapter.status_without_copy(member)}
+
+
+def _write(changes: Iterable[tuple[Json, Json]], *, may_be_refused: bool = False) -> Steps:
+    return tuple(
+        SetJobStatus(member, status_of(wanted), may_be_refused)
+        for member, wanted in changes
+        if status_of(wanted) != status_of(member)
+    )
