@@ -30,6 +30,7 @@ _WORDS: dict[str, bool | None] = {
 }
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,21}")
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,18}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21})")
+_STARTS_BLOCK = re.compile(r" [|>][-+\d]* *$")  # in which // is only text
 _FLOAT = re.compile(r"[-+]?([0-9]{1,19}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MARK_AT_LINE_START = re.compile("^\ufeff", re.MULTILINE)  # also inside, where files were joined
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -220,7 +221,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> BadYaml:
         return BadYaml(line, "this line or the one above has a no-break space; use a plain one")
     if lines[line - 1].lstrip().startswith("```"):
         return BadYaml(line, "this is a Markdown code fence, not YAML; remove it")
-    if comments := [n for n, each in enumerate(lines[:line], 1) if each.lstrip().startswith("//")]:
+    comments = [n for n, each in enumerate(lines[:line], 1) if each.lstrip().startswith("//")]
+    if comments and not any(map(_STARTS_BLOCK.search, lines[: comments[-1]])):
         return BadYaml(comments[-1], "a comment starts with #, not with //")
     if error.context == "while scanning an alias":
         return BadYaml(line, 'a * starts an alias; for the character itself, write "*"')

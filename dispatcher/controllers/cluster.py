@@ -12,7 +12,9 @@ from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.keys import why_unreadable
 from dispatcher.kueue.status import clip
 
-_DELETION_WAITS = "It is being deleted. It gets no new jobs, and is removed when its jobs have ended"
+_DELETION_WAITS = (
+    "It is being deleted. It gets no new jobs, and is removed when its jobs have ended"
+)
 _DELETION_IS_STUCK = (
     "Its deletion is blocked, since jobs may still run there. "
     f'If none does, annotate it {names.DEAD}: "true"'

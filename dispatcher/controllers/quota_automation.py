@@ -155,7 +155,7 @@ class QuotaController:
             listen = listening.enter_context
             listen(self._queues.changed.connected(self._on_queue))
             listen(self._manager.local_queues.cache.changed.connected(self._on_queue))
-            listen(self._fleet.placement_input_changed.connected(self._on_fact))
+            listen(self._fleet.capacity_changed.connected(self._on_capacity))
             listen(self._fleet.worker_changed.connected(self._wake))
             listen(self._routes.changed.connected(self._wake))
             async with anyio.create_task_group() as tasks:
@@ -173,7 +173,9 @@ class QuotaController:
     def _wake(self, *_: object) -> None:
         self._woken.set()
 
-    def _on_fact(self, _cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
+    def _on_capacity(
+        self, _cluster: str, kind: Resource, old: Json | None, new: Json | None
+    ) -> None:
         if kind in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES):
             self._on_queue(old, new)
 
@@ -213,8 +215,8 @@ class QuotaController:
             if lost_at < math.inf:
                 self._queue.add_after(key, lost_at - now)
             local, cluster = (
-                worker.placement_inputs[api.LOCAL_QUEUES],
-                worker.placement_inputs[api.CLUSTER_QUEUES],
+                worker.capacity[api.LOCAL_QUEUES],
+                worker.capacity[api.CLUSTER_QUEUES],
             )
             if local.healthy and cluster.healthy:
                 known[name] = cluster_queues_behind(local.cache, cluster.cache, local_queues)

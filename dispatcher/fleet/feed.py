@@ -77,7 +77,7 @@ class SchedulerFeed:
         with (
             self._clusters.changed.connected(self._on_cluster),
             self._fleet.worker_changed.connected(self._on_worker),
-            self._fleet.placement_input_changed.connected(self._on_fact),
+            self._fleet.capacity_changed.connected(self._on_capacity),
         ):
             for name in self._fleet.workers:
                 self._on_worker(name)
@@ -94,11 +94,11 @@ class SchedulerFeed:
             self._on_fed()
             return
         self._set_facts(worker, cluster)
-        for kind, informer in worker.placement_inputs.items():
+        for kind, informer in worker.capacity.items():
             is_known = informer.healthy or informer.is_absent
             self._scheduler.set_objects(name, kind, informer.cache.values() if is_known else None)
 
-    def _on_fact(self, name: str, kind: Resource, old: Json | None, new: Json | None) -> None:
+    def _on_capacity(self, name: str, kind: Resource, old: Json | None, new: Json | None) -> None:
         self._scheduler.set_object(name, kind, ObjectKey.of(new or old or {}), new)
         self._on_fed()
 
@@ -106,11 +106,11 @@ class SchedulerFeed:
         copies = {
             a.name: worker.copies[a.resource] for a in self._adapters if a.resource in worker.copies
         }
-        placement_inputs = ClusterFacts(
+        facts = ClusterFacts(
             labels=labels_of(cluster),
             annotations=annotations_of(cluster),
             reachable=worker.is_connected and worker.is_settled,
             kinds=frozenset(name for name in copies if copies[name].healthy) if copies else None,
         )
-        self._scheduler.set_cluster(worker.name, placement_inputs)
+        self._scheduler.set_cluster(worker.name, facts)
         self._on_fed()

@@ -71,7 +71,7 @@ class Fleet:
         access: WorkerAccess,
         *,
         job_kinds: Collection[Resource],
-        placement_inputs: Collection[Resource],
+        capacity_kinds: Collection[Resource],
         dependencies: Mapping[Resource, Scope] | None = None,
     ) -> None:
         configuration = access.configuration
@@ -84,14 +84,14 @@ class Fleet:
         self.worker_changed: Signal[[str]] = Signal()
         """A worker has come, gone or begun to leave, or its health or its outage has changed."""
         self.identity_changed: Signal[[str]] = Signal()
-        self.placement_input_changed: Signal[[str, Resource, Json | None, Json | None]] = Signal()
+        self.capacity_changed: Signal[[str, Resource, Json | None, Json | None]] = Signal()
         self.requested: Signal[[str, str, int | None, float]] = Signal()
         """A worker's name, and then what a `RequestListener` hears."""
         self._manager = manager
         self._clusters = manager.clusters.cache
         self._access = access
         self._job_kinds = {kind: manager.jobs.get(kind) for kind in job_kinds}
-        self._facts = placement_inputs
+        self._capacity_kinds = capacity_kinds
         self._dependencies = dependencies or {}
         self.by_source = Index(self._clusters, lambda cluster: [Source.of(cluster)])
         self._memberships: dict[str, _Membership] = {}
@@ -237,7 +237,7 @@ class Fleet:
             name,
             self._origin,
             self._job_kinds,
-            self._facts,
+            self._capacity_kinds,
             self._dependencies,
             is_anothers=self.ownership.has_anothers_mark,
         )
@@ -249,8 +249,8 @@ class Fleet:
         worker.health_changed.connect(partial(self._on_health, worker))
         worker.verifier.changed.connect(partial(self.identity_changed.emit, name))
         worker.requested.connect(partial(self.requested.emit, name))
-        for kind, informer in worker.placement_inputs.items():
-            informer.cache.changed.connect(partial(self.placement_input_changed.emit, name, kind))
+        for kind, informer in worker.capacity.items():
+            informer.cache.changed.connect(partial(self.capacity_changed.emit, name, kind))
         self._unsettled.add(name)
         self._tasks.start_soon(self._run_worker, worker, membership.lifetime)
         return worker
@@ -289,14 +289,12 @@ def build_fleet(
     dependencies: Mapping[Resource, Scope] | None = None,
 ) -> Fleet:
     """The workers that the manager names, reached with the credentials that it holds."""
-    placement_inputs = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
+    kinds = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
     return Fleet(
         manager,
         WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache),
         job_kinds=manager.jobs.keys() if configuration.mode == "Mirror" else (),
-        placement_inputs=[*placement_inputs, DEVICE_CLASSES]
-        if configuration.placement.dra
-        else placement_inputs,
+        capacity_kinds=[*kinds, DEVICE_CLASSES] if configuration.placement.dra else kinds,
         dependencies=dependencies,
     )
 

@@ -74,7 +74,7 @@ class FleetReader:
         async def read_one(name: str, source: Source) -> None:
             try:
                 async with limit:
-                    await self._fetch_credentials(source)
+                    await self._fetch_credentials(source, timeout)
                     async with Client(self._rest_config(source), timeout=timeout) as client:
                         results[name] = await read(name, client)
             except (KubeError, Unusable) as failure:
@@ -142,7 +142,7 @@ class FleetReader:
         holder = informer.cache.get(key) if informer else None
         return source, version_of(holder) if holder else None, _is_wrong_cluster(cluster)
 
-    async def _fetch_credentials(self, source: Source) -> None:
+    async def _fetch_credentials(self, source: Source, timeout: float | None) -> None:
         """Gets the one object, which takes fewer rights than a list."""
         informer = self._informers.get(source.kind)
         if not (informer and self._may_use(source)):
@@ -150,8 +150,11 @@ class FleetReader:
         key = ObjectKey(self._namespace, source.location)
         action = f"get {informer.resource.kind} {key}"
         try:
-            if found := await self._manager.find(informer.resource, key):
-                informer.cache.record(found)
+            with anyio.fail_after(timeout):
+                if found := await self._manager.find(informer.resource, key):
+                    informer.cache.record(found)
+        except TimeoutError:
+            raise CredentialsUnavailable(f"cannot {action}: no answer in time") from None
         except Forbidden:
             raise CredentialsUnavailable(f"you may not {action}") from None
         except KubeError as error:

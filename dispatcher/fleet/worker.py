@@ -52,7 +52,7 @@ class Worker:
         name: str,
         origin: str,
         job_kinds: Mapping[Resource, Informer | None],
-        placement_inputs: Iterable[Resource],
+        capacity_kinds: Iterable[Resource],
         dependencies: Mapping[Resource, Scope],
         *,
         is_anothers: Callable[[Json], bool] = lambda _: False,
@@ -66,9 +66,7 @@ class Worker:
         remote = partial(Informer, scope=ours, may_be_absent=True, unpacked_bytes=_UNPACKED_BYTES)
         self.mirrors = remote(api.WORKLOADS)
         self.copies = {kind: remote(kind, needed_for=jobs) for kind, jobs in job_kinds.items()}
-        self.placement_inputs = {
-            kind: Informer(kind, may_be_absent=True) for kind in placement_inputs
-        }
+        self.capacity = {kind: Informer(kind, may_be_absent=True) for kind in capacity_kinds}
         """Queues and the like, for placement. The worker's role may forbid them."""
         self.dependencies = {
             kind: Informer(kind, scope, unpacked_bytes=_UNPACKED_BYTES)
@@ -80,7 +78,7 @@ class Worker:
         self._remote = {api.WORKLOADS: self.mirrors, **self.copies}
         self.informers = [
             *self._remote.values(),
-            *self.placement_inputs.values(),
+            *self.capacity.values(),
             *self.dependencies.values(),
         ]
         self.unmarked_mirrors = Index(self.mirrors.cache, _key_if_unmarked)
@@ -104,9 +102,7 @@ class Worker:
         for informer in self.informers:
             informer.health_changed.connect(self._note_health)
         self._identifying = [
-            self.placement_inputs[kind]
-            for kind in IDENTIFYING_KINDS
-            if kind in self.placement_inputs
+            self.capacity[kind] for kind in IDENTIFYING_KINDS if kind in self.capacity
         ]
         for informer in self._identifying:
             informer.cache.changed.connect(self._note_identifying_change)

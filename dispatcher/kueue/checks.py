@@ -1,6 +1,7 @@
 """From a ClusterQueue to its AdmissionChecks, and from a check to its MultiKueueConfig.
 
-The webhook, the controllers, `doctor` and `simulate` all judge a queue by `QueueChecks`.
+The webhook, `doctor` and `simulate` find a queue's faults by `QueueChecks`, and the controllers
+learn from it whose queue it is.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -64,28 +65,34 @@ class QueueChecks:
         queue = f"ClusterQueue {ObjectKey.of(cluster_queue).name}"
         groups = resource_groups_of(cluster_queue)
         flavors = {each["name"] for group in groups for each in group["flavors"]}
-        for rule in _check_rules_of(cluster_queue):
-            left_out = flavors - set(rule.get("onFlavors") or flavors)
-            if left_out and rule["name"] in self.ours:
+        inactive = f"Kueue admits nothing to {queue}, since"
+        # Kueue has rules for a check with MultiKueue's name, even while MultiKueue is off.
+        is_multikueue = controllers[self.ours[0]] == api.MULTIKUEUE
+        for rule in (each for each in _check_rules_of(cluster_queue) if each["name"] in self.ours):
+            on_flavors = set(rule.get("onFlavors") or flavors)
+            if left_out := flavors - on_flavors:
                 yield QueueFault(
                     f"{queue} applies the dispatcher's check {rule['name']} to only some of its "
                     f"flavors, so a job that gets {_joined(left_out)} would run nowhere",
                     "Remove onFlavors, or split the queue",
                     loses_jobs=True,
                 )
+            elif is_multikueue and (unknown := on_flavors - flavors):
+                yield QueueFault(
+                    f"{inactive} it lacks the flavor {_joined(unknown)} that {rule['name']} names",
+                    "Remove onFlavors",
+                )
         if len(dispatching := self.ours + self.others) > 1:
             yield QueueFault(
                 f"{queue} has several checks that dispatch: {_joined(dispatching)}",
                 "Keep one, and give the other a ClusterQueue of its own",
             )
-        inactive = f"Kueue admits nothing to {queue}, since"
         if self.missing:
             yield QueueFault(
                 f"{inactive} its AdmissionCheck {_joined(self.missing)} does not exist",
                 "Create that, or take it out of the queue",
             )
-        # Kueue applies this rule to a check with MultiKueue's name even while MultiKueue is off.
-        if controllers[self.ours[0]] == api.MULTIKUEUE and _PROVISIONING in controllers.values():
+        if is_multikueue and _PROVISIONING in controllers.values():
             yield QueueFault(
                 f"{inactive} it has a provisioning check beside {self.ours[0]}",
                 "Move the provisioning check to the workers' ClusterQueues",

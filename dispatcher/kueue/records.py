@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from dispatcher.kube.meta import new_condition, timestamp
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import names
+from dispatcher.kueue import messages, names
 from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.workload import CheckState, Workload, transition_at, transition_time
 
@@ -180,7 +180,7 @@ class Wait:
         # A merge patch by Kueue or MultiKueue changes the check, and leaves our condition.
         may_be_ready = reason in (WaitReason.WORKER_UNREACHABLE, WaitReason.FAULT)
         states = (CheckState.PENDING, CheckState.READY) if may_be_ready else (CheckState.PENDING,)
-        if not (check and check.state in states):
+        if not (check and check.state in states) or check.message.startswith(messages.ADMITTED_ON):
             return None
         stored = fields["placement"]
         return cls(reason, check.name, PlacementRecord.from_json(stored) if stored else None)

@@ -125,8 +125,10 @@ class Proposal:
     preemptors: tuple[str, ...] = ()
     """Nominees that could preempt, best first. Empty while another may yet have room."""
     prospect: Prospect = Prospect.SOMEWHERE
+    is_recheck: bool = False
+    """It is for a job that gave its quota back. No cycle has run, so the record is empty."""
     cluster_to_retry: str = ""
-    """For a job that gave its quota back: the cluster that may now be able to take it."""
+    """Of a recheck: the cluster that may now be able to take the job."""
     ranking: Ranking | None = None
     """The latest cycle's, if the request has `keeps_ranking`."""
 

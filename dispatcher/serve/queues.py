@@ -1,10 +1,12 @@
 """Whether a LocalQueue on the manager leads to one of our AdmissionChecks."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import anyio
 
 from dispatcher.kube.client import Client
+from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import NAMESPACES, Json, ObjectKey
@@ -94,7 +96,9 @@ class QueueLookup:
 
     async def _open_to(self, namespace: str) -> list[Json]:
         """A ClusterQueue without a namespaceSelector admits nothing."""
-        labels, informer = await self._labels_of(namespace), self._cluster_queues
+        labels, informer = None, self._cluster_queues
+        with suppress(Forbidden):  # that right is optional, and without it any selector may match
+            labels = await self._labels_of(namespace)
         if informer.healthy:
             queues = list(informer.cache.values())
         else:
@@ -103,7 +107,7 @@ class QueueLookup:
             queue
             for queue in queues
             if (selector := queue["spec"].get("namespaceSelector")) is not None
-            and Selector.from_json(selector).matches(labels)
+            and (labels is None or Selector.from_json(selector).matches(labels))
         ]
 
     async def _labels_of(self, namespace: str) -> dict[str, str]:

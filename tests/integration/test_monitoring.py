@@ -44,7 +44,7 @@ def metrics(sandbox):
 @pytest.fixture(autouse=True)
 def _no_wait_is_long(monkeypatch):
     """Or a slow machine would add events."""
-    monkeypatch.setattr(event_limits, "HOLD_SECONDS", 300)
+    monkeypatch.setattr(event_limits, "DELAY_SECONDS", 300)
 
 
 async def events_of(fleet, obj, *, until=None):
@@ -133,7 +133,7 @@ async def test_a_refusal_is_counted_and_told_to_whoever_describes_the_job(fleet,
 
 
 async def test_a_wait_whose_cause_keeps_changing_makes_no_flood(make_fleet, metrics, monkeypatch):
-    monkeypatch.setattr(event_limits, "HOLD_SECONDS", 0)
+    monkeypatch.setattr(event_limits, "DELAY_SECONDS", 0)
     monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
     fleet = await make_fleet(Worker("worker1", annotations={names.TAINTS: "closed:NoSchedule"}))
     [site] = fleet.workers.values()

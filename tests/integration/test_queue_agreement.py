@@ -12,6 +12,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from dispatcher.fleet.live import LiveFleet
 from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.kube.client import Client
 from dispatcher.kube.meta import condition_of, merged
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
@@ -94,8 +95,8 @@ async def create_queues(fleet):
         await manager.activate_check(named(name))
 
 
-async def webhook_responses(fleet, jobs):
-    app = Webhook(ADAPTERS, QueueLookup(fleet.manager.client, api.MULTIKUEUE)).app()
+async def webhook_responses(fleet, jobs, manager=None):
+    app = Webhook(ADAPTERS, QueueLookup(manager or fleet.manager.client, api.MULTIKUEUE)).app()
     responses = {}
     async with TestClient(TestServer(app)) as client:
         for name, job in jobs.items():
@@ -152,6 +153,18 @@ async def test_all_agree_about_every_queue(make_fleet):
         assert "patch" not in responses[name]
         assert "does not exist yet" in responses[name]["warnings"][0]
         assert placements[name]["outcome"] == "NotDispatched"
+
+
+async def test_a_job_may_come_before_its_queue_though_namespaces_cannot_be_read(make_fleet):
+    fleet = await make_fleet(Worker("worker1"))
+    rules = [{"apiGroups": [api.GROUP], "resources": ["*"], "verbs": ["get", "list"]}]
+    access = await fleet.manager.cluster.service_account(ObjectKey(fleet.namespace, "hook"), rules)
+    job = fleet.manager.job("early", labels={api.QUEUE_NAME: "later"}, managed_by=None)
+
+    async with Client(access.rest_config) as manager:
+        responses = await webhook_responses(fleet, {"early": job}, manager)
+
+    assert responses["early"]["allowed"]
 
 
 async def test_kueue_deactivates_the_queues_that_we_say_it_does(real_kueue, make_fleet):

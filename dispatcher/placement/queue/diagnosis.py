@@ -26,6 +26,7 @@ from dispatcher.placement.request import MirrorState
 from dispatcher.telemetry.text import printable
 
 # Both match Kueue's messages. "N more needed" changes whenever another job starts or ends there.
+_LIKELIEST_FIRST = tuple(NomineeState)
 _NOISE = re.compile(r"couldn't assign flavors to pod set \S+: |, \S+ more needed")
 _LACKING = re.compile(r"insufficient unused quota for ([^\s,;]+)")
 
@@ -83,7 +84,9 @@ def _scores(ranking: Ranking, nominees: Collection[str]) -> tuple[ClusterScore, 
 
 def _statuses(nominees: Mapping[str, Nominee]) -> tuple[NomineeStatus, ...]:
     likeliest = sorted(nominees.items(), key=lambda n: (not n[1].is_under_way, not n[1].promised))
-    return tuple(_status_of(name, each) for name, each in likeliest if not each.held)
+    statuses = (_status_of(name, each) for name, each in likeliest if not each.held)
+    # Only the first few are stored, and a refusal must not hide a worker that is preempting.
+    return tuple(sorted(statuses, key=lambda each: _LIKELIEST_FIRST.index(each.state)))
 
 
 def _status_of(cluster: str, nominee: Nominee) -> NomineeStatus:

@@ -250,6 +250,12 @@ class EvictedJobs:
                 break
         prospect = Prospect.SOMEWHERE if to_retry else Prospect.NOWHERE
         evicted.proposal = Proposal(
-            key, request.attempt, (), PlacementRecord(), (), prospect, cluster_to_retry=to_retry
+            key,
+            request.attempt,
+            (),
+            PlacementRecord(),
+            prospect=prospect,
+            is_recheck=True,
+            cluster_to_retry=to_retry,
         )
         return evicted.proposal

@@ -170,7 +170,7 @@ async def test_counters_wake_nothing_and_a_burst_of_edits_wakes_it_once(monkeypa
     configuration, reconciled = Configuration(), []
     manager = ManagerCluster(None, configuration, adapters=())
     manager.cluster_queues.cache.record(queue_at())
-    fleet = SimpleNamespace(placement_input_changed=Signal(), worker_changed=Signal())
+    fleet = SimpleNamespace(capacity_changed=Signal(), worker_changed=Signal())
     routes = SimpleNamespace(changed=Signal(), of_queue=reconciled.append)
 
     async with anyio.create_task_group() as tasks:
@@ -182,21 +182,19 @@ async def test_counters_wake_nothing_and_a_burst_of_edits_wakes_it_once(monkeypa
 
         for pending in range(1, 100):
             manager.cluster_queues.cache.record(queue_at(pending=pending))
-            fleet.placement_input_changed.emit(
+            fleet.capacity_changed.emit(
                 "a", api.CLUSTER_QUEUES, queue_at(), queue_at(pending=pending)
             )
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 1
 
         for generation in range(2, 100):
-            fleet.placement_input_changed.emit(
-                "a", api.CLUSTER_QUEUES, queue_at(), queue_at(generation)
-            )
+            fleet.capacity_changed.emit("a", api.CLUSTER_QUEUES, queue_at(), queue_at(generation))
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 2
 
         orchestrated = with_effective_quota(queue_at(), cpu=1)
-        fleet.placement_input_changed.emit("a", api.CLUSTER_QUEUES, queue_at(), orchestrated)
+        fleet.capacity_changed.emit("a", api.CLUSTER_QUEUES, queue_at(), orchestrated)
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 3
         tasks.cancel_scope.cancel()

@@ -48,7 +48,7 @@ def connect(clusters, monkeypatch):
         )
         manager = ManagerCluster(None, access.configuration, ())
         manager.clusters.cache = clusters
-        fleet = Fleet(manager, access, job_kinds=(), placement_inputs=())
+        fleet = Fleet(manager, access, job_kinds=(), capacity_kinds=())
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(fleet.run)
             await anyio.sleep(0.1)

@@ -88,7 +88,7 @@ async def connected_fleet():
         profiles=Cache(),
         rest_config=lambda source: RestConfig(source.location),
     )
-    fleet = Fleet(manager, access, job_kinds=(), placement_inputs=())
+    fleet = Fleet(manager, access, job_kinds=(), capacity_kinds=())
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(fleet.run)
         await anyio.sleep(1)

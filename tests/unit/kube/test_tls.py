@@ -59,7 +59,7 @@ async def test_fifty_workers_and_their_rotations_leave_no_file_or_descriptor(
     cluster = {"server": url, "certificate-authority-data": b64(authority.pem)}
     access = WorkerAccess(Configuration(), secrets=Cache(), profiles=Cache())
     manager = ManagerCluster(None, access.configuration, ())
-    fleet = Fleet(manager, access, job_kinds=(), placement_inputs=())
+    fleet = Fleet(manager, access, job_kinds=(), capacity_kinds=())
 
     async def rotate(generation):
         for name in names:

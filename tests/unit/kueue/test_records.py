@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from dispatcher.kueue import names, status
+from dispatcher.kueue.messages import admitted_on
 from dispatcher.kueue.placement_record import (
     MAX_TEXT,
     ClusterScore,
@@ -114,6 +115,9 @@ def test_a_wait_counts_only_while_the_check_is_in_a_state_that_it_describes():
     assert Wait.on(workload(placing, state="Ready")) is None
     assert Wait.on(workload(fault, state="Ready")) == Wait(WaitReason.FAULT, "ours")
     assert Wait.on(workload(fault, state="Retry")) is None
+    committed_by_multikueue = workload(fault, state="Ready").json
+    committed_by_multikueue["status"]["admissionChecks"][0]["message"] = admitted_on("a")
+    assert Wait.on(Workload(committed_by_multikueue)) is None
     assert Wait.on(stored(names.WAITING, "check=theirs attempt=2")) is None
     assert Wait.on(stored(names.WAITING, "check=ours attempt=2", reason="Later")) is None
 

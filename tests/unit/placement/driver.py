@@ -66,8 +66,8 @@ class Driver:
         self.scheduler.set_object(cluster, api.CLUSTER_QUEUES, ObjectKey.of(queue), queue)
         self.wait(0)
 
-    def set_cluster(self, cluster, **placement_inputs):
-        self.scheduler.set_cluster(cluster, ClusterFacts(**placement_inputs))
+    def set_cluster(self, cluster, **facts):
+        self.scheduler.set_cluster(cluster, ClusterFacts(**facts))
         self.wait(0)
 
     def pre_bind(self, cluster, name="job"):

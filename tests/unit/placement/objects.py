@@ -69,10 +69,10 @@ def with_effective_quota(obj, **quota):
     return obj | {"status": obj.get("status", {}) | {"effectiveQuotas": groups}}
 
 
-def add_worker(snapshot, name, *queues, flavors=None, cohorts=(), **placement_inputs):
+def add_worker(snapshot, name, *queues, flavors=None, cohorts=(), **facts):
     """Its quota is hidden unless a ClusterQueue is given."""
     worker = snapshot.worker(name)
-    worker.set_facts(ClusterFacts(**placement_inputs))
+    worker.set_facts(ClusterFacts(**facts))
     if queues:
         worker.set_objects(api.LOCAL_QUEUES, [local_queue()])
         worker.set_objects(api.CLUSTER_QUEUES, queues)

@@ -68,6 +68,7 @@ def doubling(first, line, times):
         ("a:\n- name: *\n", r':2: .* write "\*"'),
         ("```yaml\na: b\n```", ":1: this is a Markdown code fence"),
         ('// ours\n{\n  "a": 1\n}', ":1: a comment starts with #"),
+        ("a: |\n  // a rule\nb: c: d", ":3: not valid YAML"),
         ("a: {{ value }}", ":1: a key must be text"),
         ("a: &a [*a]", ":1: this alias has no complete anchor"),
         ("a: {<<: 1}", ":1: << takes a mapping"),

@@ -25,7 +25,7 @@ def follow_proposal(
     observed: ObservedState, workload: Workload, *, grow_only: bool = False
 ) -> Plan:
     proposal, stored = observed.proposal, workload.nominations
-    if proposal is None:
+    if proposal is None or proposal.is_recheck:
         return Plan()
     if eviction := give_quota_back(observed, workload):
         return eviction

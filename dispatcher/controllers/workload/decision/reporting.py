@@ -93,7 +93,8 @@ def _set_message(observed: ObservedState, message: str, wait: Wait | None) -> Pl
     workload, check = observed.workload, observed.check
     if not (workload and check):
         return Plan()
-    if check.message == clip(message) and (not wait or workload.condition(names.WAITING)):
+    stored = workload.condition(names.WAITING) or {}
+    if check.message == clip(message) and (not wait or stored.get("reason") == wait.reason):
         return Plan()
     if observed.now < observed.quiet_until:
         return Plan(wake_at=observed.quiet_until)

@@ -57,7 +57,7 @@ async def usage():
     rules = Rules(configuration)
     manager = ManagerCluster(None, configuration, adapters, rules.kinds)
     access = WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache)
-    fleet = Fleet(manager, access, job_kinds=[JOBS], placement_inputs=())
+    fleet = Fleet(manager, access, job_kinds=[JOBS], capacity_kinds=())
     system = metadata(namespace="", name="kube-system", uid="this")
     manager.namespaces.cache.record({"metadata": system})
     usage = Usage(manager, fleet, adapters, rules)

@@ -61,7 +61,7 @@ async def test_a_repeat_is_left_out_unless_it_happened_anew_or_long_after():
 
 async def test_repeats_of_other_news_neither_delay_nor_displace_any_event(monkeypatch):
     monkeypatch.setattr(events, "MAX_QUEUED", 2)
-    monkeypatch.setattr(events, "HOLD_SECONDS", 0)
+    monkeypatch.setattr(events, "DELAY_SECONDS", 0)
     server = Server()
     for name in "abc":
         server.recorder.record_last(event(f"repeat {name}", Reason.MULTIKUEUE, about=name))

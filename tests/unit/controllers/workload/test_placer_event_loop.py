@@ -79,9 +79,7 @@ async def test_slow_hooks_leave_the_loop_a_round_after_each_call(event, monkeypa
     observer = SimpleNamespace(
         routes=SimpleNamespace(of=lambda _: None),
         manager=SimpleNamespace(clusters=nothing, flavors=nothing, claim_templates_in=lambda _: []),
-        fleet=SimpleNamespace(
-            workers={}, worker_changed=Signal(), placement_input_changed=Signal()
-        ),
+        fleet=SimpleNamespace(workers={}, worker_changed=Signal(), capacity_changed=Signal()),
         adapters=(),
     )
     placer = Placer(

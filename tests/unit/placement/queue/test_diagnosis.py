@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.kueue import names
-from dispatcher.kueue.placement_record import NomineeState, RefusalCode
+from dispatcher.kueue.placement_record import NomineeState, PlacementRecord, RefusalCode
 from dispatcher.placement import Mirror, MirrorState, Plugin, Status
 from tests.unit.placement.driver import FULL, PENDING, PREEMPTING, ROOMY, Driver
 from tests.unit.placement.objects import cluster_queue, job
@@ -124,3 +124,23 @@ def test_a_decision_has_the_whole_ranking_only_on_request(keeps_ranking):
 
     ranking = driver.scheduler.proposal_for(job().key).ranking
     assert (ranking and len(ranking.candidates)) == (5 if keeps_ranking else None)
+
+
+@pytest.mark.parametrize(
+    ("mirror", "state"),
+    [
+        (PREEMPTING, NomineeState.PREEMPTING),
+        (Mirror(MirrorState.BLOCKED), NomineeState.AWAITS_TURN),
+        (Mirror(MirrorState.AWAITS_CHECKS, "nodes"), NomineeState.AWAITS_CHECKS),
+    ],
+)
+def test_refusals_do_not_push_a_slow_nominee_out_of_the_stored_record(mirror, state):
+    driver = Driver(dict.fromkeys("abcd", FULL), strategy="AllAtOnce")
+    driver.submit()
+    driver.refuse_all()
+    driver.answer(d=mirror)
+
+    driver.wait(120)
+
+    first = PlacementRecord.from_json(driver.record().to_json()).nominees[0]
+    assert (first.cluster, first.state) == ("d", state)

@@ -84,10 +84,10 @@ def test_other_lasting_causes_count_too(of, request_, seconds):
 
 @pytest.mark.parametrize("facts", [{"reachable": False}, {"annotations": CORDON}])
 @pytest.mark.parametrize(("absent", "seconds"), [(["big"], 300), (["big", "small"], None)])
-def test_a_worker_that_is_out_of_service_is_waited_for(placement_inputs, absent, seconds):
+def test_a_worker_that_is_out_of_service_is_waited_for(facts, absent, seconds):
     driver = Driver({"small": ROOMY, "big": cluster_queue(16)})
     for name in absent:
-        driver.set_cluster(name, **placement_inputs)
+        driver.set_cluster(name, **facts)
 
     assert seconds_until_eviction(refused_everywhere(driver)) == seconds
 

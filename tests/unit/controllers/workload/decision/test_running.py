@@ -91,7 +91,7 @@ def test_trouble_on_the_worker_is_confirmed_and_retried(mirror, copy, cause, bac
     confirmation, *back_offs, retry = decide(running(s.COMMITTED, mirror, copy)).steps
 
     assert confirmation == ConfirmWorker("a")
-    assert names(back_offs) == (["BackOff"] if backs_off else [])
+    assert names(back_offs) == (["AvoidWorker"] if backs_off else [])
     assert retry.state == CheckState.RETRY
     assert cause in retry.message
 

@@ -1,5 +1,7 @@
 """Giving the manager's quota back, and mirrors that must not be claimed."""
 
+from dataclasses import replace
+
 import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
@@ -13,6 +15,8 @@ from dispatcher.placement import Prospect
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 from tests.unit.controllers.workload.decision.states import names, on, seen, worker_actions
+from tests.unit.placement.driver import ROOMY, Driver
+from tests.unit.placement.objects import job
 
 MODES = pytest.mark.parametrize("decider", [decide, decide_nominations])
 NOWHERE, SOMEWHERE = (s.proposing(prospect=p) for p in (Prospect.NOWHERE, Prospect.SOMEWHERE))
@@ -91,3 +95,14 @@ def test_only_a_mirror_that_was_restricted_to_the_managers_flavor_is_claimed():
         [("zone", "Exists"), ("gpu", "In")],
         [("zone", "Exists"), ("gpu", "DoesNotExist")],
     ]
+
+
+@MODES
+@pytest.mark.parametrize("prospect", [Prospect.SOMEWHERE, Prospect.NOWHERE])
+def test_a_job_that_has_quota_again_waits_for_a_cycle_of_its_own(decider, prospect):
+    driver = Driver({"a": ROOMY})
+    driver.submit()
+    driver.evict()
+    recheck = replace(driver.scheduler.proposal_for(job().key), prospect=prospect)
+
+    assert decider(seen(s.RESERVED, proposal=recheck)) == Plan(awaits_placement=True)
