@@ -41,7 +41,7 @@ def add_arguments(parser):
 def measure(options, journal):
     contenders, trials = choose(options.contenders), []
 
-    async def take_turns(workers, left):
+    async def run_trials(workers, left):
         async with Testbed.start(workers, 1 + options.single_jobs + options.jobs) as testbed:
             while left:
                 contender = left.pop(0)
@@ -55,7 +55,7 @@ def measure(options, journal):
         for _ in range(MOST_FLEETS):
             if left:
                 with journal.step(f"a trial with {workers} workers"):
-                    anyio.run(take_turns, workers, left, backend_options={"use_uvloop": True})
+                    anyio.run(run_trials, workers, left, backend_options={"use_uvloop": True})
 
 
 def running_order(contenders, rounds):

@@ -47,7 +47,7 @@ def test_each_round_begins_with_another_contender():
 def test_after_a_failed_trial_the_others_go_on_with_a_new_fleet(monkeypatch, tmp_path):
     fleets, trials = count(1), count(1)
 
-    async def take_turn(fleet, contender, *_):
+    async def run_trial(fleet, contender, *_):
         if next(trials) == 2:
             raise TimeoutError
         return Trial(**trial(contender.name, seconds=fleet))
@@ -56,7 +56,7 @@ def test_after_a_failed_trial_the_others_go_on_with_a_new_fleet(monkeypatch, tmp
         return nullcontext(next(fleets))
 
     monkeypatch.setattr("benchmarks.end_to_end.Testbed.start", start)
-    monkeypatch.setattr("benchmarks.end_to_end.take_turn", take_turn)
+    monkeypatch.setattr("benchmarks.end_to_end.run_trial", run_trial)
     options = Namespace(contenders=["BestFit"], workers=[2], rounds=4, jobs=1, single_jobs=1)
     journal = Journal(file := tmp_path / "trials.json")
 

@@ -15,7 +15,7 @@ def simulate(
     job_files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...", help="Manifests of jobs or Workloads, in the order to place them."
+            metavar="FILE", help="Manifests of jobs or Workloads, in the order to place them."
         ),
     ],
     fleet: Annotated[

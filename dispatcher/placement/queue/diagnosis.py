@@ -52,6 +52,8 @@ def record_of(
     unscored = nominees.keys() - {each.cluster for each in scores}
     if any(each.name in unscored for each in ranking.candidates):
         scores = _scores(ranking, nominees)
+    # A cluster may have been ruled out since it was scored.
+    scores = tuple(s for s in scores if s.cluster in nominees or s.cluster not in ranking.refusals)
     return PlacementRecord(
         nominees=_statuses(nominees),
         scores=scores if nominees else (),

@@ -118,7 +118,7 @@ def _stopped(workload: Workload, worker: str) -> JobStatus | None:
     # Kueue resets a rejected check, and copies its message into the eviction.
     if rejection or (workload.was_rejected and not workload.is_active):
         cause = rejection.message if rejection else eviction["message"]
-        advice = f"Fix the cause first. {_REACTIVATE}"
+        advice = f"Fix the cause first, unless that takes a new job. {_REACTIVATE}"
         message = _sentence("It was rejected", cause)
         return JobStatus(JobState.STOPPED, "Rejected", message, advice=advice)
     if workload.is_active:
@@ -263,4 +263,5 @@ def _check_in(workload: Workload, state: CheckState) -> Check | None:
 
 
 def _sentence(lead: str, cause: str = "") -> str:
-    return (f"{lead}: {cause}" if cause else lead).rstrip(". ") + "."
+    text = (f"{lead}: {cause}" if cause else lead).rstrip(". ")
+    return text if text.endswith("?") else f"{text}."

@@ -29,6 +29,20 @@ def test_a_job_that_waited_shows_the_scores_of_the_cycle_that_found_it_room():
     assert best.plugins["LeastAllocated"] > other.plugins["LeastAllocated"]
 
 
+def test_a_cluster_that_is_ruled_out_later_loses_its_score():
+    driver = Driver({"a": ROOMY, "b": FULL})
+    driver.submit()
+    assert [each.cluster for each in driver.record().scores] == ["a", "b"]
+
+    driver.set_cluster("b", annotations={names.TAINTS: "spot:NoSchedule"})
+    driver.answer(a=PREEMPTING)
+    driver.wait(120)
+
+    record = driver.record()
+    assert [each.clusters for each in record.refusals] == [("b",)]
+    assert [each.cluster for each in record.scores] == ["a"]
+
+
 def test_the_scores_stay_when_the_jobs_own_usage_shows():
     driver = Driver({"a": ROOMY})
     driver.submit()
