@@ -81,7 +81,7 @@ class EstimatorClient(anyio.AsyncContextManagerMixin):
         try:
             try:
                 connection = self._connection_to(cluster)
-                with connection.held():
+                with connection.in_use():
                     yield connection, anyio.current_time() + timeout
             except TimeoutError:
                 late = f"the estimator did not answer within {format_duration(timeout)}"

@@ -43,7 +43,7 @@ class EstimatorConnection:
         self._failure = ""
         self._first = 0  # the channel to begin with
         self._opened, self._retired = anyio.Event(), anyio.Event()
-        self._holds: set[anyio.Event] = set()
+        self._users: set[anyio.Event] = set()
 
     @property
     def is_retired(self) -> bool:
@@ -70,17 +70,17 @@ class EstimatorConnection:
                 self._opened.set()
                 self.retire()
                 with anyio.CancelScope(shield=True):
-                    while self._holds:
-                        await next(iter(self._holds)).wait()
+                    while self._users:
+                        await next(iter(self._users)).wait()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """Keeps the channels open. Make calls only inside it."""
-        self._holds.add(released := anyio.Event())
+        self._users.add(released := anyio.Event())
         try:
             yield
         finally:
-            self._holds.remove(released)
+            self._users.remove(released)
             released.set()
 
     async def replicas(self, cluster: str, namespace: str, pod_set: PodSet, deadline: float) -> int:

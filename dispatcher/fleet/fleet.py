@@ -151,9 +151,9 @@ class Fleet:
         worker = self.workers.get(cluster)
         if not worker or self._is_given_up(cluster):
             return False
-        held = (each.cache.values() for each in (worker.mirrors, *worker.copies.values()))
+        cached = (each.cache.values() for each in (worker.mirrors, *worker.copies.values()))
         sent = (each.cache.values() for each in worker.dependencies.values())
-        return any(self.is_ours(obj, cluster) for objects in held for obj in objects) or any(
+        return any(self.is_ours(obj, cluster) for objects in cached for obj in objects) or any(
             self.ownership.has_our_mark(obj) for objects in sent for obj in objects
         )
 

@@ -1,4 +1,4 @@
-"""Every setting, with its default and its description. Durations are held in seconds."""
+"""Every setting, with its default and its description. Durations are in seconds."""
 
 import hashlib
 import os

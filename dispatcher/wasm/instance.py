@@ -1,4 +1,4 @@
-"""One running guest, held to its limits. Any misbehaviour is raised as a `GuestFault`."""
+"""One running guest, kept within its limits. Any misbehaviour is raised as a `GuestFault`."""
 
 import ctypes
 import math

@@ -93,7 +93,7 @@ DELETIONS = FaultProfile(
     race_rate=0.5,
     hang_rate=0.2,
 )
-STRANGERS = FaultProfile(
+OTHER_OWNERS = FaultProfile(
     (
         f.another_owner_takes_a_name,
         f.second_manager_takes_a_name,
@@ -114,7 +114,7 @@ _NAMED = (
     TWO_LEADERS,
     LATE_COPIES,
     DELETIONS,
-    STRANGERS,
+    OTHER_OWNERS,
     TAKEOVER,
 )
 

@@ -213,7 +213,7 @@ class Recorder:
         """For one that repeats another's content. It is written only while no other is due."""
         self._enqueue(event, self._last)
 
-    def hold(self, event: Event) -> None:
+    def record_later(self, event: Event) -> None:
         """Records it after a while, unless a later one about that object has taken its place."""
         uid = event.regarding.uid
         if earlier := self._delayed.get(uid):
@@ -225,7 +225,7 @@ class Recorder:
             self._metrics.count_event("dropped")
 
     def withdraw(self, uid: str) -> None:
-        """Forgets what is held about an object."""
+        """Forgets the delayed event about an object."""
         self._delayed.pop(uid, None)
 
     async def run(self) -> None:
@@ -243,7 +243,7 @@ class Recorder:
             self._metrics.count_event("suppressed")
 
     async def _next(self) -> Event:
-        """Held events come after queued ones, so that many waiting jobs delay no other event."""
+        """Delayed events come after queued ones, so that many waiting jobs hold up no other."""
         while not self._queue:
             due, event = next(iter(self._delayed.values()), (math.inf, None))
             if event and due <= anyio.current_time():

@@ -104,7 +104,9 @@ class Reporter:
                 self._on_commit(workload, messages.admitted_on(cluster))
             case plan.Nominate(clusters, message, wait):
                 reason = Reason.NOMINATED if clusters else Reason.WAITING
-                self._recorder.hold(_event(workload, reason, _without_scores(message, wait)))
+                self._recorder.record_later(
+                    _event(workload, reason, _without_scores(message, wait))
+                )
             case plan.SetCheck() if workload.was_rejected:
                 pass  # it only restores a rejection that was reported already
             case plan.SetCheck(state, message, note, interruption, wait):
@@ -164,7 +166,7 @@ class Reporter:
         match state:
             case CheckState.PENDING:
                 reason = Reason.NOMINATED if workload.nominations else Reason.WAITING
-                self._recorder.hold(_event(workload, reason, message))
+                self._recorder.record_later(_event(workload, reason, message))
             case CheckState.RETRY:
                 remote = observed.remotes.get(workload.cluster_name or "")
                 is_lost = remote is not None and observed.is_lost(remote)

@@ -261,11 +261,11 @@ class Observer:
         worker = self.fleet.workers.get(cluster)
         if not worker:
             return Remote(cluster, outage=outage)
-        held = worker.copies_for(key)
+        found = worker.copies_for(key)
         if job and kind in worker.copies and slices:  # whichever slice its copy names
             copy = worker.copies[job.adapter.resource].cache.get(job.key)
-            held = [(job.adapter.resource, copy)] if copy else []
-        copies = tuple(Copy(*each) for each in held if self.fleet.is_ours(each[1], cluster))
+            found = [(job.adapter.resource, copy)] if copy else []
+        copies = tuple(Copy(*each) for each in found if self.fleet.is_ours(each[1], cluster))
         is_leaving = self.fleet.is_leaving(cluster)
         remote = Remote(cluster, self._mirror(worker, key), copies, outage, is_leaving=is_leaving)
         if job and copies and slices:

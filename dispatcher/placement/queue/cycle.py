@@ -241,8 +241,8 @@ class CycleRunner:
 
     def _next_retry(self, inputs: StrategyInput, ranking: Ranking) -> float:
         queued, now = self.queued, inputs.now
-        held = self.nominations.waiting.get(queued.job.uid)
-        times = [held.deadline if held else math.inf]
+        waiting = self.nominations.waiting.get(queued.job.uid)
+        times = [waiting.deadline if waiting else math.inf]
         if ranking.failure:
             if not queued.job.problem:
                 times.append(self._back_off(now, longest=60))
@@ -278,8 +278,8 @@ class CycleRunner:
             if nominee and not queued.is_backing_off(candidate.name, now):
                 nominee.fit = _PROMISED if nominee.promised else candidate.fit
                 nominee.may_preempt = candidate.may_preempt
-        held = self.nominations.waiting.get(queued.job.uid)
+        waiting = self.nominations.waiting.get(queued.job.uid)
         # Later scores drift, and count the job against itself. Keep those that chose a nominee.
         scores = self.proposal.record.scores if self.proposal and not has_chosen else ()
-        record = record_of(ranking, queued.nominees, held.held_for if held else "", scores)
+        record = record_of(ranking, queued.nominees, waiting.held_for if waiting else "", scores)
         self._publish(record, ranking if queued.request.keeps_ranking else None)

@@ -86,7 +86,7 @@ def _scores(ranking: Ranking, nominees: Collection[str]) -> tuple[ClusterScore, 
 
 def _statuses(nominees: Mapping[str, Nominee]) -> tuple[NomineeStatus, ...]:
     likeliest = sorted(nominees.items(), key=lambda n: (not n[1].is_under_way, not n[1].promised))
-    statuses = (_status_of(name, each) for name, each in likeliest if not each.held)
+    statuses = (_status_of(name, each) for name, each in likeliest if not each.awaits_permit)
     # Only the first few are stored, and a refusal must not hide a worker that is preempting.
     return tuple(sorted(statuses, key=lambda each: _LIKELIEST_FIRST.index(each.state)))
 

@@ -77,7 +77,7 @@ class Nominations:
             self.back_off(name, answer, now)
             return False
         if answer:
-            nominee.held = True
+            nominee.awaits_permit = True
             self.waiting.hold(queued.job, answer, now)
         self.reservations.join_backlog(queued.job, name)
         self._observe(name, now)
@@ -98,7 +98,7 @@ class Nominations:
         del queued.nominees[name]
         if queued.binding == name:
             queued.binding = None
-        if not any(each.held for each in queued.nominees.values()):
+        if not any(each.awaits_permit for each in queued.nominees.values()):
             self.waiting.discard(queued.job.uid)
 
     def back_off(self, name: str, refusal: ClusterRefusal, now: float) -> None:
@@ -120,20 +120,20 @@ class Nominations:
 
     def settle_permit(self, now: float) -> None:
         """Publish or drop the nominees that Permit held back, once it has decided."""
-        held = self.waiting.get(self.queued.job.uid)
-        refusal = held and held.refusal(now)
-        if held is None or (held.held_for and not refusal):
+        waiting = self.waiting.get(self.queued.job.uid)
+        refusal = waiting and waiting.refusal(now)
+        if waiting is None or (waiting.held_for and not refusal):
             return
         self.waiting.discard(self.queued.job.uid)
         for name, nominee in list(self.queued.nominees.items()):
-            if nominee.held and refusal:
+            if nominee.awaits_permit and refusal:
                 self.back_off(name, refusal, now)
-            nominee.held = False
+            nominee.awaits_permit = False
 
     def pre_bind(self, name: str, now: float) -> str | None:
         queued = self.queued
         nominee = queued.nominees.get(name)
-        if nominee is None or nominee.cycle_state is None or nominee.held:
+        if nominee is None or nominee.cycle_state is None or nominee.awaits_permit:
             return f"{name} is not, or no longer, an eligible nominee"
         if queued.binding != name:
             self.hooks.call_all()
@@ -164,7 +164,7 @@ class Nominations:
     def hand_over(self, handle: Handle) -> None:
         """Unreserve with the old plugins. The next cycle checks the nominees with the new ones."""
         for name, nominee in list(self.queued.nominees.items()):
-            if nominee.held:
+            if nominee.awaits_permit:
                 self.drop(name)
             else:
                 self._unreserve(name)

@@ -32,8 +32,7 @@ class Nominee:
     """By its queue's policy."""
     cycle_state: CycleState | None = None
     """Of the cycle that ran Reserve. `None` for a stored nominee that no cycle has checked."""
-    held: bool = False
-    """By a Permit plugin."""
+    awaits_permit: bool = False
     is_last_resort: bool = False
     """Its quota looks too small, and it is nominated only so that its Kueue can decide."""
     stalls_at: float | None = None
@@ -183,5 +182,7 @@ class QueuedJob:
         }
 
     def nominations(self) -> tuple[str, ...]:
-        published = {name: None for name, nominee in self.nominees.items() if not nominee.held}
+        published = {
+            name: None for name, nominee in self.nominees.items() if not nominee.awaits_permit
+        }
         return tuple(self.kept | published)

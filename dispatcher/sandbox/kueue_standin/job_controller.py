@@ -74,10 +74,10 @@ class JobController:
             await self._add_slice(job, None)
             return
         current, counts = slices.newest(owned), counts_of(self._kind.pod_sets(job))
-        held = counts_of(current["spec"]["podSets"])
+        earlier = counts_of(current["spec"]["podSets"])
         if outdated := slices.outdated_among(owned):
             await self._store.apply_status(outdated[0])
-        elif counts == held or counts.keys() != held.keys() or self._kind.outcome(job):
+        elif counts == earlier or counts.keys() != earlier.keys() or self._kind.outcome(job):
             await self._reconcile_pair(job, current)
         elif resized := slices.resized(current, counts):
             await self._store.update(api.WORKLOADS, resized)

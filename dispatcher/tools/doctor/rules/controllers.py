@@ -28,12 +28,12 @@ def is_leading(facts: Facts) -> bool | None:
         or not facts.installation.configuration.leader_election.leader_elect
     ):
         return None
-    return _is_held(lease, facts.now)
+    return _has_holder(lease, facts.now)
 
 
 def leader(facts: Facts) -> Iterator[Finding]:
     own = _lease_of(facts.installation.configuration)
-    if own and not _is_held(known(facts.manager.lease), facts.now):
+    if own and not _has_holder(known(facts.manager.lease), facts.now):
         yield warning(
             f"no replica holds Lease {own}, so this dispatcher is not dispatching",
             "Start it, without --webhook-only. If it was started, its log says what it lacks",
@@ -101,14 +101,14 @@ def other_writers(facts: Facts) -> Iterator[Finding]:
 def other_leases(facts: Facts) -> Iterator[Finding]:
     configuration = facts.installation.configuration
     leases = known(facts.manager.similar_leases)
-    held = {ObjectKey.of(each): each for each in leases if _is_held(each, facts.now)}
-    held.pop(ObjectKey(configuration.lease_namespace, configuration.lease_name), None)
-    for key, lease in held.items():
+    others = {ObjectKey.of(each): each for each in leases if _has_holder(each, facts.now)}
+    others.pop(ObjectKey(configuration.lease_namespace, configuration.lease_name), None)
+    for key, lease in others.items():
         message = (
             f"another dispatcher, {lease['spec']['holderIdentity']}, holds Lease {key} "
             f"for controllerName {configuration.controller_name}"
         )
-        if is_leading(facts) is False and len(held) == 1:
+        if is_leading(facts) is False and len(others) == 1:
             yield warning(message, "If that is the one to check, give its settings with --config")
         else:
             yield fault(message, _KEEP_ONE)
@@ -130,7 +130,7 @@ def _lease_of(configuration: Configuration) -> ObjectKey | None:
     return key if configuration.leader_election.leader_elect else None
 
 
-def _is_held(lease: Json | None, now: datetime) -> bool:
+def _has_holder(lease: Json | None, now: datetime) -> bool:
     spec = (lease or {}).get("spec") or {}
     if not (spec.get("holderIdentity") and spec.get("renewTime")):
         return False

@@ -65,21 +65,21 @@ async def test_repeats_of_other_news_neither_delay_nor_displace_any_event(monkey
     server = Server()
     for name in "abc":
         server.recorder.record_last(event(f"repeat {name}", Reason.MULTIKUEUE, about=name))
-    server.recorder.hold(event("held", about="d"))
+    server.recorder.record_later(event("delayed", about="d"))
     for name in "ef":
         server.recorder.record(event(name, Reason.DISPATCHED, about=name))
 
     async with running(server.recorder.run()):
         await sleep(1)
 
-    assert server.retries == ["e", "f", "held", "repeat a", "repeat b"]
+    assert server.retries == ["e", "f", "delayed", "repeat a", "repeat b"]
 
 
 async def test_an_hour_of_changing_causes_makes_few_events_and_does_not_hide_its_end():
     server = Server()
     async with running(server.recorder.run()):
         for second in range(0, 3600, 5):
-            server.recorder.hold(event(f"cause {second}"))
+            server.recorder.record_later(event(f"cause {second}"))
             await sleep(5)
         server.recorder.record(event("at last", Reason.DISPATCHED))
         await sleep(60)
@@ -98,8 +98,8 @@ async def test_an_hour_of_changing_causes_makes_few_events_and_does_not_hide_its
 async def test_only_a_job_that_waits_costs_more_than_one_event(wait, expected):
     server, job = Server(), reference("train", "Job")
     async with running(server.recorder.run()):
-        server.recorder.hold(event("replaced", related=job))
-        server.recorder.hold(event("full", related=job))
+        server.recorder.record_later(event("replaced", related=job))
+        server.recorder.record_later(event("full", related=job))
         await sleep(wait)
         server.recorder.record(event("", Reason.DISPATCHED, related=job), is_routine=True)
         await sleep(60)
@@ -112,7 +112,7 @@ async def test_a_crowd_of_waiting_jobs_is_bounded_and_paced_and_delays_no_other_
     server = Server()
     async with running(server.recorder.run()):
         for number in range(events.MAX_QUEUED + 7):
-            server.recorder.hold(event("full", about=f"job{number}"))
+            server.recorder.record_later(event("full", about=f"job{number}"))
         await sleep(events.DELAY_SECONDS + 2)
         written = len(server.events)
         server.recorder.record(event("news", Reason.REJECTED))

@@ -194,9 +194,9 @@ def test_a_follower_is_not_gated_as_it_has_one_worker():
 
 
 def test_a_later_slice_loses_a_gate_that_stock_gave_it():
-    heir, siblings = test_slices.HEIR, [test_slices.replaced(test_slices.FIRST)]
+    successor, siblings = test_slices.SUCCESSOR, [test_slices.replaced(test_slices.FIRST)]
 
-    plan = test_slices.decided(heir, siblings, blocked("a", heir))
+    plan = test_slices.decided(successor, siblings, blocked("a", successor))
 
     assert plan.steps[-1].patch == {"spec": {"preemptionGates": None}}
 

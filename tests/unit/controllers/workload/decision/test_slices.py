@@ -31,7 +31,7 @@ def replaced(workload):
 
 FIRST = sliced(s.COMMITTED, 2)
 SECOND = o.with_status(sliced(s.RESERVED, 5, "second", replaces=FIRST), clusterName="a")
-HEIR = o.with_claim(SECOND, s.CLAIM)
+SUCCESSOR = o.with_claim(SECOND, s.CLAIM)
 JOB = o.with_spec(s.RUNNING_JOB, parallelism=9)
 COPY = o.with_spec(s.RUNNING_COPY, parallelism=2)
 MIRROR = o.owned_by(s.admitted_on("a", FIRST), COPY)
@@ -59,8 +59,8 @@ def test_a_replaced_slice_keeps_its_mirror_for_as_long_as_the_copy_runs_under_it
     moved = merged(COPY, {"metadata": {"labels": {api.PREBUILT_WORKLOAD: "second"}}})
 
     for first in (replaced(FIRST), None):
-        assert decided(first, [HEIR], MIRROR) == Plan(defers_to=ObjectKey.of(HEIR))
-        assert worker_actions(decided(first, [HEIR], MIRROR, moved)) == {
+        assert decided(first, [SUCCESSOR], MIRROR) == Plan(defers_to=ObjectKey.of(SUCCESSOR))
+        assert worker_actions(decided(first, [SUCCESSOR], MIRROR, moved)) == {
             "a": ["ConfirmManager", "ConfirmWorker", "Delete Workload on a"]
         }
 
@@ -80,36 +80,36 @@ def test_a_released_claim_is_not_inherited():
 def test_the_new_mirror_replaces_the_one_that_the_copy_runs_under():
     third = o.with_claim(sliced(s.RESERVED, 6, "third", replaces=SECOND), s.CLAIM)
 
-    [create] = decided(third, [replaced(FIRST), replaced(HEIR)]).steps
+    [create] = decided(third, [replaced(FIRST), replaced(SUCCESSOR)]).steps
 
     assert Workload(create.obj).replaces == o.WORKLOAD
 
 
 def test_the_copy_grows_once_the_worker_has_admitted_the_slice_and_then_comes_the_commit():
-    past, mirror = [replaced(FIRST)], s.admitted_on("a", HEIR)
+    past, mirror = [replaced(FIRST)], s.admitted_on("a", SUCCESSOR)
 
-    [waiting] = decided(HEIR, past, s.mirror_on("a", HEIR)).steps
-    _, handover = decided(HEIR, past, mirror).steps
+    [waiting] = decided(SUCCESSOR, past, s.mirror_on("a", SUCCESSOR)).steps
+    _, handover = decided(SUCCESSOR, past, mirror).steps
     grown = merged(COPY, handover.patch)
 
     assert waiting.message == 'Waiting to grow on "a"'
-    assert (grown["spec"]["parallelism"], workload_of_copy(grown)) == (5, ObjectKey.of(HEIR))
-    assert names(decided(HEIR, past, mirror, grown).steps) == ["Commit"]
+    assert (grown["spec"]["parallelism"], workload_of_copy(grown)) == (5, ObjectKey.of(SUCCESSOR))
+    assert names(decided(SUCCESSOR, past, mirror, grown).steps) == ["Commit"]
 
 
 def test_an_evicted_successor_stops_the_copy_that_it_inherited():
-    assert names(decided(o.evicted(HEIR), [replaced(FIRST)]).steps)[-1] == "Delete Job on a"
+    assert names(decided(o.evicted(SUCCESSOR), [replaced(FIRST)]).steps)[-1] == "Delete Job on a"
 
 
 def test_a_copy_that_was_stopped_while_growth_waited_is_removed_so_that_the_job_can_move():
     for former in (o.evicted(MIRROR), None):
-        plan = decided(HEIR, [replaced(FIRST)], s.mirror_on("a", HEIR), former=former)
+        plan = decided(SUCCESSOR, [replaced(FIRST)], s.mirror_on("a", SUCCESSOR), former=former)
 
         assert names(plan.steps)[-1] == "Delete Job on a"
 
 
 def test_once_the_job_has_ended_its_copy_is_the_last_slices_to_keep_or_remove():
-    last = o.finished(HEIR)
+    last = o.finished(SUCCESSOR)
 
     assert decided(replaced(FIRST), [last], copy=s.FINISHED_COPY) == Plan(
         defers_to=ObjectKey.of(last)
@@ -134,19 +134,19 @@ def test_a_successor_that_has_quota_before_it_has_our_check_leaves_the_copy_runn
 
 def test_a_mirror_that_took_the_copys_quota_stays_though_its_slice_was_replaced_too():
     third = sliced(s.RESERVED, 6, "third", replaces=SECOND)
-    others, mirror = [replaced(FIRST), third], s.admitted_on("a", HEIR)
+    others, mirror = [replaced(FIRST), third], s.admitted_on("a", SUCCESSOR)
 
     for former in (MIRROR, replaced(MIRROR)):
-        assert not decided(replaced(HEIR), others, mirror, former=former).worker_actions
-    assert decided(replaced(HEIR), others, s.mirror_on("a", HEIR)).worker_actions
+        assert not decided(replaced(SUCCESSOR), others, mirror, former=former).worker_actions
+    assert decided(replaced(SUCCESSOR), others, s.mirror_on("a", SUCCESSOR)).worker_actions
 
 
 def test_a_waiting_mirror_comes_to_replace_whichever_has_the_copys_quota():
     third = o.with_claim(sliced(s.RESERVED, 6, "third", replaces=SECOND), s.CLAIM)
-    past = [replaced(FIRST), replaced(HEIR)]
+    past = [replaced(FIRST), replaced(SUCCESSOR)]
     [create] = decided(third, past).steps
     mirror = o.with_metadata(create.obj, uid="third mirror")
 
-    [patch] = decided(third, past, mirror, former=s.admitted_on("a", HEIR)).steps
+    [patch] = decided(third, past, mirror, former=s.admitted_on("a", SUCCESSOR)).steps
 
-    assert Workload(merged(mirror, patch.patch)).replaces == ObjectKey.of(HEIR)
+    assert Workload(merged(mirror, patch.patch)).replaces == ObjectKey.of(SUCCESSOR)
