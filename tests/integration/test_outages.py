@@ -46,6 +46,27 @@ async def test_a_lost_workers_job_moves_and_its_old_copy_never_displaces_the_new
         await completes(fleet, replacement, job)
 
 
+async def test_a_result_that_returns_before_the_replacement_has_started_is_kept(fleet):
+    def is_copy(request):
+        return request.is_write and request.path.endswith("/jobs")
+
+    async with dispatching(fleet, SOON_LOST):
+        job, lost = await start_running(fleet)
+        [replacement] = [site for site in fleet.workers.values() if site is not lost]
+        replacement.link.fail(429, matching=is_copy)
+        lost.link.cut()
+        await lost.finish_pods(job)
+        await lost.wait_for(JOBS, job, "Complete")
+        await eventually(lambda: any(map(is_copy, replacement.link.requests)))
+
+        await lost.link.heal()
+
+        await fleet.manager.wait_for(JOBS, job, "Complete")
+        await emptied(replacement)
+        assert not any(each.status == 201 for each in filter(is_copy, replacement.link.requests))
+        assert claim_of(await fleet.manager.workload_of(job)).cluster == lost.name
+
+
 async def test_jobs_run_on_when_every_worker_is_cut_off_and_they_return_one_by_one(fleet):
     first, second = fleet.workers.values()
     async with dispatching(fleet, with_worker_lost_timeout("3s")):

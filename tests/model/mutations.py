@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from dispatcher.controllers.workload.decision import claimed, ended, removal, unclaimed
+from dispatcher.controllers.workload.decision import claimed, ended, job_status, removal, unclaimed
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
@@ -25,7 +25,7 @@ from tests.unit.controllers.workload.decision.objects import with_status
 
 
 def an_eviction_erases_the_claim(patch):
-    def sabotaged(observed):
+    def mutated(observed):
         workload = observed.workload
         claim = workload and Claim.on(workload)
         if claim and claim.attempt != workload.attempt:
@@ -33,7 +33,7 @@ def an_eviction_erases_the_claim(patch):
             workload = Workload(with_status(workload.json, conditions=others))
         return decide(replace(observed, workload=workload))
 
-    return sabotaged
+    return mutated
 
 
 def an_unreachable_worker_is_lost_at_once(patch):
@@ -77,14 +77,14 @@ def wait_is_ignored(patch):
 def a_returning_copy_takes_the_claim(patch):
     """As in stock, where the earliest admission wins."""
 
-    def sabotaged(observed):
+    def mutated(observed):
         claim = observed.workload and Claim.on(observed.workload)
         for remote in observed.remotes.values() if claim and claim.stands else ():
             if remote.copies and remote.is_reachable and remote.cluster != claim.cluster:
                 return Plan.of(SetClaim(replace(claim, cluster=remote.cluster)))
         return decide(observed)
 
-    return sabotaged
+    return mutated
 
 
 def attempts_are_not_told_apart(patch):
@@ -93,7 +93,7 @@ def attempts_are_not_told_apart(patch):
 
 
 def results_are_not_saved_first(patch):
-    for stage in (claimed, unclaimed, ended):
+    for stage in (claimed, job_status, ended):
         patch.setattr(stage, "save_result", lambda job, remote: ())
     return decide
 
@@ -104,13 +104,13 @@ def the_origin_is_ignored(patch):
 
 
 def worker_actions_remove_nothing(patch):
-    def sabotaged(observed):
+    def mutated(observed):
         plan = decide(observed)
         return replace(
             plan, worker_actions={c: _without(Delete, s) for c, s in plan.worker_actions.items()}
         )
 
-    return sabotaged
+    return mutated
 
 
 def a_job_without_copy_stays_active(patch):
@@ -165,14 +165,14 @@ def only_a_cached_copy_holds_a_claim_up(patch):
 
 
 def _never(kind):
-    def sabotaged(observed):
+    def mutated(observed):
         plan = decide(observed)
         worker_actions = {
             cluster: _without(kind, steps) for cluster, steps in plan.worker_actions.items()
         }
         return replace(plan, steps=_without(kind, plan.steps), worker_actions=worker_actions)
 
-    return sabotaged
+    return mutated
 
 
 def _without(kind, steps):

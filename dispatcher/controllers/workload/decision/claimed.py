@@ -16,6 +16,7 @@ from dispatcher.controllers.workload.decision.copies import (
     why_new_members_wait,
 )
 from dispatcher.controllers.workload.decision.job_status import (
+    can_take_result,
     copy_status,
     save_result,
     show_inactive,
@@ -48,7 +49,7 @@ from dispatcher.controllers.workload.decision.reporting import (
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
 from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_of
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Shape, Workload
 
 _BEYOND_QUOTA = "its autoscaler keeps more pods than have quota on the manager"
 _NOT_STARTED = (
@@ -61,7 +62,8 @@ def decide_claimed(
     observed: ObservedState, workload: Workload, job: ManagerJob, claim: Claim
 ) -> Plan:
     stage = _Claimed(observed, workload, job, claim)
-    return stage.decide().on_workers(remove_strays(observed, keep=[stage.cluster]))
+    keep = [stage.cluster, *stage.earlier_results()]
+    return stage.decide().on_workers(remove_strays(observed, keep=keep))
 
 
 class _Claimed:
@@ -76,6 +78,7 @@ class _Claimed:
         self.cluster = self.remote.cluster
         self.is_outdated = claim.attempt != workload.attempt or not observed.may_run
         self.is_committed = workload.cluster_name == claim.cluster and not observed.is_pending
+        self.is_running = self.is_committed and not self.is_outdated
 
     def decide(self) -> Plan:
         # The claim follows a renamed cluster, but not while the immutable clusterName holds it.
@@ -90,12 +93,24 @@ class _Claimed:
             return self._remove_and_release()
         return self._follow() if self.is_committed else self._start()
 
+    def earlier_results(self) -> list[str]:
+        """Other workers where the job ended while they were lost. Releasing the claim adopts one.
+
+        None counts once the replacement runs: stopping that could leave its output half written.
+        """
+        remotes = () if self.is_running else self.observed.remotes.values()
+        is_group = self.job.shape is Shape.POD_GROUP  # its other members may still run
+        others = (r for r in remotes if r is not self.remote and (r.end or not is_group))
+        return [each.cluster for each in others if can_take_result(self.job, each)]
+
     def _start(self) -> Plan:
         observed, check, mirror = self.observed, self.observed.check, self.remote.mirror
         copy = inherited_copy(observed, self.job, self.remote)
         if check and copy and may_take_over(self.remote):
             return take_over(observed, self.workload, self.job, self.remote, copy)
         if not (check and mirror) or why_not_running(observed, self.remote):
+            return self._remove_and_release()
+        if not self.remote.shows_a_copy and self.earlier_results():
             return self._remove_and_release()
         if self.remote.lacks(self.job) or not self.remote.copies:
             return self._create_copies()
@@ -182,13 +197,12 @@ class _Claimed:
     def _wait_out_outage(self) -> Plan:
         if write := save_result(self.job, self.remote):  # it ended just before the outage
             return Plan(write)
-        is_running = self.is_committed and not self.is_outdated
         if self.observed.is_lost(self.remote):
             is_dead = self.remote.outage and self.remote.outage.is_dead
             cause = "the worker was declared dead" if is_dead else "the worker is lost"
-            return self._retry(cause) if is_running else self._release()
+            return self._retry(cause) if self.is_running else self._release()
         lost_at = self.observed.lost_at(self.remote)
-        if is_running:
+        if self.is_running:
             return report_outage(self.observed, self.remote).waking_by(lost_at)
         message = f"An earlier copy may still run: {describe_outage(self.observed, self.remote)}"
         return self._keep_claim(message, WaitReason.WORKER_UNREACHABLE).waking_by(lost_at)

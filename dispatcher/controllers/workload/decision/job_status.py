@@ -30,6 +30,11 @@ def save_result(job: ManagerJob, remote: Remote) -> Steps:
     return _write((member, final) for member, final in finals if adapter.outcome(final))
 
 
+def can_take_result(job: ManagerJob, remote: Remote) -> bool:
+    """Whether a claim on that worker would bring a result to the manager."""
+    return (remote.is_reachable and remote.has_result_of(job)) or bool(save_result(job, remote))
+
+
 def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
     updated = {**member, "status": adapter.status_from(member, copy)}
     if updated["status"] == status_of(member):

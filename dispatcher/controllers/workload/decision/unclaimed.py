@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dispatcher.controllers.workload.decision.copies import create_copies
-from dispatcher.controllers.workload.decision.job_status import save_result, show_inactive
+from dispatcher.controllers.workload.decision.job_status import can_take_result, show_inactive
 from dispatcher.controllers.workload.decision.mirrors import (
     keep_mirrored,
     may_have_wrong_flavor,
@@ -85,8 +85,7 @@ class _Unclaimed:
 
     def _is_worth_adopting(self, remote: Remote) -> bool:
         """An earlier copy that has finished, or one that MultiKueue made and had yet to commit."""
-        has_result = remote.is_reachable and remote.has_result_of(self.job)
-        if has_result or save_result(self.job, remote):
+        if can_take_result(self.job, remote):
             return True
         is_multikueues = any(not Stamp.on(copy) for _, copy in remote.pairs(self.job))
         return is_multikueues and self.observed.is_pending and self._admits(remote)

@@ -101,6 +101,38 @@ def test_an_evicted_jobs_claim_is_released_only_when_its_worker_is_lost():
     assert steps_after(s.TIMEOUT) == (ConfirmManager(), RELEASE)
 
 
+def returned(copy):
+    """Worker "b", which was lost, with its copy as it is now."""
+    return on("b", s.admitted_on("b"), {**s.copy_on("b"), "status": copy["status"]})
+
+
+@pytest.mark.parametrize("ended", [s.FINISHED_COPY, o.with_verdict(s.RUNNING_COPY)])
+def test_a_returned_result_is_taken_instead_of_starting_the_replacement(ended):
+    withdrawal = decide(seen(s.CLAIMED, on("a", s.admitted_on("a")), returned(ended)))
+    release = decide(seen(s.CLAIMED, returned(ended)))
+    adoption = decide(seen(o.with_claim(s.NOMINATED, RELEASE.claim), returned(ended)))
+
+    assert s.names(withdrawal.steps) == ["ConfirmManager", "ConfirmWorker", "Delete Workload on a"]
+    assert release.steps[-1] == RELEASE
+    assert not withdrawal.worker_actions
+    assert not release.worker_actions
+    assert adoption == Plan.of(SetClaim(replace(s.CLAIM, cluster="b")))
+
+
+@pytest.mark.parametrize("workload", [s.CLAIMED, EVICTED])
+@pytest.mark.parametrize(("copy", "is_kept"), [(s.FINISHED_COPY, True), (s.RUNNING_COPY, False)])
+def test_only_a_result_is_kept_while_the_replacement_cannot_be_seen(workload, copy, is_kept):
+    plan = decide(seen(workload, on("a", s.admitted_on("a"), silent_for=1), returned(copy)))
+
+    assert ("b" not in plan.worker_actions) == is_kept
+
+
+def test_a_replacement_that_has_started_goes_on_though_a_result_returns():
+    plan = decide(seen(s.CLAIMED, on("a", s.ADOPTED, s.RUNNING_COPY), returned(s.FINISHED_COPY)))
+
+    assert s.names(plan.steps) == ["Commit"]
+
+
 def test_with_wait_the_claim_outlasts_any_outage_but_the_quota_does_not():
     assert check_written_in(cut_off(1e9, job=WAITING_JOB)).state == "Ready"
     assert decide(cut_off(1e9, EVICTED, job=WAITING_JOB)) == Plan(wake_at=math.inf)
