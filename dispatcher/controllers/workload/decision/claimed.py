@@ -96,12 +96,16 @@ class _Claimed:
     def earlier_results(self) -> list[str]:
         """Other workers where the job ended while they were lost. Releasing the claim adopts one.
 
-        None counts once the replacement runs: stopping that could leave its output half written.
+        None counts once there is a replacement, which could be stopped with its output half
+        written, or if the job has gained Pods since.
         """
-        remotes = () if self.is_running else self.observed.remotes.values()
-        is_group = self.job.shape is Shape.POD_GROUP  # its other members may still run
-        others = (r for r in remotes if r is not self.remote and (r.end or not is_group))
-        return [each.cluster for each in others if can_take_result(self.job, each)]
+        if self.is_running or self.remote.shows_a_copy or self.workload.replaces:
+            return []
+        job = self.job
+        others = [each for each in self.observed.remotes.values() if each is not self.remote]
+        if job.shape is Shape.POD_GROUP:
+            others = [each for each in others if each.end and not each.lacks(job)]
+        return [each.cluster for each in others if can_take_result(job, each)]
 
     def _start(self) -> Plan:
         observed, check, mirror = self.observed, self.observed.check, self.remote.mirror
@@ -110,7 +114,7 @@ class _Claimed:
             return take_over(observed, self.workload, self.job, self.remote, copy)
         if not (check and mirror) or why_not_running(observed, self.remote):
             return self._remove_and_release()
-        if not self.remote.shows_a_copy and self.earlier_results():
+        if self.earlier_results():
             return self._remove_and_release()
         if self.remote.lacks(self.job) or not self.remote.copies:
             return self._create_copies()

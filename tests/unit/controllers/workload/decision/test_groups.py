@@ -33,7 +33,7 @@ def copy(name, phase="Running", **metadata):
     return o.with_status(o.with_metadata(started, **metadata), phase=phase)
 
 
-def decided(workload, members, copies=(), mirror=s.ADOPTED, owners=None, **more):
+def decided(workload, members, copies=(), mirror=s.ADOPTED, owners=None, others=(), **more):
     references = [
         {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": name}
         for name in owners or [member["metadata"]["name"] for member in members]
@@ -41,7 +41,7 @@ def decided(workload, members, copies=(), mirror=s.ADOPTED, owners=None, **more)
     marked = {api.IS_GROUP_WORKLOAD: "true"}
     workload = o.with_metadata(workload, ownerReferences=references, annotations=marked)
     remote = Remote("a", Workload(mirror), tuple(Copy(PODS, each) for each in copies))
-    observed = s.seen(workload, remote, **more)
+    observed = s.seen(workload, remote, *others, **more)
     return decide(replace(observed, job=ManagerJob(Pod(), tuple(members), Shape.POD_GROUP)))
 
 
@@ -67,6 +67,21 @@ def test_the_commit_waits_for_the_last_copy():
 
     assert targets(decided(s.CLAIMED, members, [copy("one")])) == ["two"]
     assert names(decided(s.CLAIMED, members, [copy("one"), copy("two")]).steps) == ["Commit"]
+
+
+def test_a_returned_result_stops_the_replacement_only_if_it_covers_every_member():
+    def last_step(members, mirror):
+        copies = tuple(Copy(PODS, copy(name, "Succeeded")) for name in ("one", "two"))
+        returned = Remote("b", Workload(mirror), copies)
+        plan = decided(s.CLAIMED, [*map(pod, members)], (), s.admitted_on("a"), others=[returned])
+        return names(plan.steps)[-1]
+
+    unfinished = s.admitted_on("b")
+    finished = o.finished(unfinished, "Succeeded")
+
+    assert last_step(["one", "two"], finished) == "Delete Workload on a"
+    assert last_step(["one", "new"], finished) == "Create Pod on a"
+    assert last_step(["one", "two"], unfinished) == "Create Pod on a"
 
 
 def test_one_member_without_the_gate_rejects_the_group():

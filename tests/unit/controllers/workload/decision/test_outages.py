@@ -133,6 +133,12 @@ def test_a_replacement_that_has_started_goes_on_though_a_result_returns():
     assert s.names(plan.steps) == ["Commit"]
 
 
+def test_a_result_does_not_count_once_a_replacement_has_run_though_that_is_evicted():
+    plan = decide(s.running(EVICTED, s.ADOPTED, s.RUNNING_COPY, returned(s.FINISHED_COPY)))
+
+    assert "Delete Job on b" in s.worker_actions(plan)["b"]
+
+
 def test_with_wait_the_claim_outlasts_any_outage_but_the_quota_does_not():
     assert check_written_in(cut_off(1e9, job=WAITING_JOB)).state == "Ready"
     assert decide(cut_off(1e9, EVICTED, job=WAITING_JOB)) == Plan(wake_at=math.inf)

@@ -44,6 +44,16 @@ def decided(workload, siblings=(), mirror=None, copy=COPY, job=JOB, former=MIRRO
     return decide(replace(observed, key=key, siblings=[*map(Workload, siblings)]))
 
 
+def test_a_result_from_before_the_growth_does_not_hold_up_the_replacement():
+    finished = {**s.copy_on("b", FIRST), "status": s.FINISHED_COPY["status"]}
+    remotes = on("a", s.admitted_on("a", SUCCESSOR)), on("b", None, finished)
+    observed = s.seen(SUCCESSOR, *remotes, siblings=[Workload(replaced(FIRST))])
+
+    plan = decide(replace(observed, key=ObjectKey.of(SUCCESSOR)))
+
+    assert "Create Job on a" in names(plan.steps)
+
+
 def test_growth_that_has_no_quota_yet_reaches_neither_a_running_copy_nor_a_new_one():
     assert decided(FIRST, [o.without_quota(SECOND)], MIRROR) == Plan()
 
