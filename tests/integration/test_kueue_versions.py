@@ -133,8 +133,10 @@ async def test_multikueues_metrics_show_a_workers_evictions_and_status(sandbox, 
 
         await fleet.manager.evict(await fleet.manager.workload_of(job))
         await running_on(fleet, job, attempt=1)
+        # A mirror that is admitted again at once may resume its job without a new attempt.
+        await site.set_queue(stopPolicy="Hold")
         await site.evict(await fleet.manager.workload_of(job))
-        await running_on(fleet, job, attempt=2)
+        await fleet.manager.workload_of(job, lambda found: Workload(found).attempt >= 2)
         await metrics.shows(1, "multikueue_workloads_evicted_total", reason="Preempted", **labels)
 
         site.link.cut()
