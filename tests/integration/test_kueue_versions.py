@@ -137,6 +137,8 @@ async def test_multikueues_metrics_show_a_workers_evictions_and_status(sandbox, 
         await site.set_queue(stopPolicy="Hold")
         await site.evict(await fleet.manager.workload_of(job))
         await fleet.manager.workload_of(job, lambda found: Workload(found).attempt >= 2)
+        await site.set_queue(stopPolicy="None")
+        await running_on(fleet, job, attempt=2)
         await metrics.shows(1, "multikueue_workloads_evicted_total", reason="Preempted", **labels)
 
         site.link.cut()
