@@ -62,7 +62,7 @@ def decide_claimed(
     observed: ObservedState, workload: Workload, job: ManagerJob, claim: Claim
 ) -> Plan:
     stage = _Claimed(observed, workload, job, claim)
-    keep = [stage.cluster, *stage.earlier_results()]
+    keep = [stage.cluster, *stage.earlier_results]
     return stage.decide().on_workers(remove_strays(observed, keep=keep))
 
 
@@ -79,6 +79,7 @@ class _Claimed:
         self.is_outdated = claim.attempt != workload.attempt or not observed.may_run
         self.is_committed = workload.cluster_name == claim.cluster and not observed.is_pending
         self.is_running = self.is_committed and not self.is_outdated
+        self.earlier_results = self._find_earlier_results()
 
     def decide(self) -> Plan:
         # The claim follows a renamed cluster, but not while the immutable clusterName holds it.
@@ -93,7 +94,7 @@ class _Claimed:
             return self._remove_and_release()
         return self._follow() if self.is_committed else self._start()
 
-    def earlier_results(self) -> list[str]:
+    def _find_earlier_results(self) -> list[str]:
         """Other workers where the job ended while they were lost. Releasing the claim adopts one.
 
         None counts once there is a replacement, which could be stopped with its output half
@@ -114,7 +115,7 @@ class _Claimed:
             return take_over(observed, self.workload, self.job, self.remote, copy)
         if not (check and mirror) or why_not_running(observed, self.remote):
             return self._remove_and_release()
-        if self.earlier_results():
+        if self.earlier_results:
             return self._remove_and_release()
         if self.remote.lacks(self.job) or not self.remote.copies:
             return self._create_copies()

@@ -75,6 +75,11 @@ def on(cluster, mirror=None, copy=None, *, silent_for=None, outage=None):
     return Remote(cluster, mirror and Workload(mirror), (Copy(JOBS, copy),) if copy else (), outage)
 
 
+def returned(copy):
+    """Worker "b", which was lost, with a copy that has the status of this one."""
+    return on("b", admitted_on("b"), {**copy_on("b"), "status": copy["status"]})
+
+
 def seen(workload, *remotes, job=NEW_JOB, adapter=None, **more):
     """Workers "a" and "b" are candidates, and empty unless `remotes` says otherwise."""
     view = workload and Workload(workload)

@@ -18,7 +18,7 @@ from dispatcher.kueue import names
 from dispatcher.kueue.records import Wait, WaitReason
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
-from tests.unit.controllers.workload.decision.states import on, seen
+from tests.unit.controllers.workload.decision.states import on, returned, seen
 
 EVICTED = o.evicted(s.COMMITTED)
 RELEASE = SetClaim(replace(s.CLAIM, stands=False))
@@ -99,11 +99,6 @@ def test_an_evicted_jobs_claim_is_released_only_when_its_worker_is_lost():
 
     assert steps_after(100) == steps_after(s.TIMEOUT, has_alternative=False) == ()
     assert steps_after(s.TIMEOUT) == (ConfirmManager(), RELEASE)
-
-
-def returned(copy):
-    """Worker "b", which was lost, with its copy as it is now."""
-    return on("b", s.admitted_on("b"), {**s.copy_on("b"), "status": copy["status"]})
 
 
 @pytest.mark.parametrize("ended", [s.FINISHED_COPY, o.with_verdict(s.RUNNING_COPY)])

@@ -123,9 +123,7 @@ def test_a_copy_is_removed_though_our_check_has_gone():
 
 
 def test_a_returning_workers_copy_is_removed_though_it_has_finished():
-    returned = on("b", s.admitted_on("b"), {**s.copy_on("b"), "status": s.FINISHED_COPY["status"]})
-
-    plan = decide(running(s.COMMITTED, s.ADOPTED, s.RUNNING_COPY, returned))
+    plan = decide(running(s.COMMITTED, s.ADOPTED, s.RUNNING_COPY, s.returned(s.FINISHED_COPY)))
 
     assert plan.steps == ()
     assert worker_actions(plan) == {
