@@ -9,7 +9,7 @@ import orjson
 import pytest
 
 from dispatcher import with_placement
-from dispatcher.cli.printers.status import print_explanation
+from dispatcher.cli.printers.explain import print_explanation
 from dispatcher.controllers.workload import retries
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client

@@ -51,7 +51,7 @@ def explain(
 ) -> None:
     """Say where a job is, or why it waits."""
     from dispatcher.app.adapters import build_registry
-    from dispatcher.cli.printers.status import print_explanation
+    from dispatcher.cli.printers.explain import print_explanation
     from dispatcher.tools.status.explain import explain_job
 
     options = flags.options_of(config, kubeconfig, context)

@@ -1,4 +1,4 @@
-"""What `dispatcher status` and `dispatcher explain` print."""
+"""What `dispatcher status` prints."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,20 +9,17 @@ import anyio
 import typer
 from rich.console import Group, RenderableType
 from rich.live import Live
-from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
 from dispatcher.cli.output import Format, console, print_document, text
 from dispatcher.kube.resources import Json
-from dispatcher.tools.status.explain import Explanation
-from dispatcher.tools.status.history import HistoryEntry
 from dispatcher.tools.status.job_status import JobState
-from dispatcher.tools.status.jobs import JobDetails, JobView, RefusalView, ScoreView
+from dispatcher.tools.status.jobs import JobView
 from dispatcher.tools.status.model import FleetModel
 from dispatcher.tools.status.workers import QuotaUsage, WorkerHealth, WorkerView
 
-_STATE_STYLES = {
+STATE_STYLES = {
     JobState.WAITING: "yellow",
     JobState.STARTING: "cyan",
     JobState.RUNNING: "cyan",
@@ -46,7 +43,7 @@ _LISTED_STATES = (JobState.WAITING, JobState.STARTING, JobState.RUNNING, JobStat
 
 def print_status(model: FleetModel, format: Format) -> None:
     if format == "table":
-        _print_all(_fleet(model, is_terminal=console().is_terminal))
+        print_all(_fleet(model, is_terminal=console().is_terminal))
     else:
         print_document(_document(model), format)
 
@@ -148,11 +145,11 @@ def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator
         if is_terminal:
             why.truncate(_LONGEST_WHY, overflow="ellipsis")
         cells = (
-            text(_name_of(job)),
+            text(name_of(job)),
             text(job.kind),
-            Text(job.state, _STATE_STYLES[job.state]),
+            Text(job.state, STATE_STYLES[job.state]),
             text(job.worker or "-"),
-            _age(job.created),
+            age(job.created),
             why,
         )
         table.add_row(*(cells if namespace else (text(job.namespace), *cells)))
@@ -170,89 +167,7 @@ def _table(*headers: str) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="bold")
 
 
-def print_explanation(explanation: Explanation, format: Format) -> None:
-    if format == "table":
-        _print_all(_explanation(explanation))
-    else:
-        jobs = [asdict(job) | asdict(details) for job, details in explanation.parts]
-        print_document({"jobs": jobs, "hidden": explanation.hidden}, format)
-
-
-def _explanation(explanation: Explanation) -> Iterator[RenderableType]:
-    for number, (job, details) in enumerate(explanation.parts):
-        if number:
-            yield ""
-        yield from _job_details(job, details)
-    for note in explanation.hidden:
-        yield ""
-        yield text(note, "dim")
-
-
-def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
-    title = text(f"{job.kind} {job.namespace}/{_name_of(job)}: ", "bold")
-    yield title.append(job.state, _STATE_STYLES[job.state])
-    yield text(job.message)
-    if job.advice:
-        yield text(job.advice)
-    # The heading explains why the highest score may not have won.
-    scores = "Scores (room comes first)" if any(s.note for s in details.scores) else "Scores"
-    sections: dict[str, Sequence[Sequence[Text]]] = {
-        "Offered to": [(text(name), text(says)) for name, says in details.answers.items()],
-        scores: [_score(each) for each in details.scores],
-        "Ruled out": [_refusal(each) for each in details.refusals],
-        "Plugins passed over": [(text(details.ignored),)] if details.ignored else [],
-        "History": [_history_row(each) for each in details.history],
-        "Workload": _facts(job, details) if job.workload else [],
-    }
-    for heading, rows in sections.items():
-        if rows:
-            yield ""
-            yield Text(heading, "bold")
-            yield _indented(rows)
-
-
-def _score(score: ScoreView) -> Sequence[Text]:
-    parts = ", ".join(f"{plugin} {points}" for plugin, points in score.plugins.items())
-    note = f"; {score.note}" if score.note else ""
-    return text(score.worker), Text(str(score.total), justify="right"), text(parts + note)
-
-
-def _refusal(refusal: RefusalView) -> Sequence[Text]:
-    rest = refusal.count - len(refusal.workers)
-    workers = [*refusal.workers, *([f"{rest} more"] if rest else [])]
-    return text(", ".join(workers)), text(refusal.reason)
-
-
-def _history_row(entry: HistoryEntry) -> Sequence[Text]:
-    repeats = f" ({entry.count} times)" if entry.count > 1 else ""
-    return (
-        Text(f"{_age(entry.time)} ago", "dim", justify="right"),
-        text(entry.reason, "yellow" if entry.warning else ""),
-        text(entry.message + repeats),
-    )
-
-
-def _facts(job: JobView, details: JobDetails) -> list[Sequence[Text]]:
-    facts = {
-        "Name": job.workload,
-        "Queue": f"{job.queue}, at priority {job.priority}",
-        "Requests": ", ".join(f"{name} {amount(name, n)}" for name, n in job.requests.items()),
-        "Evictions": ", ".join(f"{count} ({why})" for why, count in details.evictions.items()),
-    }
-    return [(Text(name), text(value)) for name, value in facts.items() if value]
-
-
-def _indented(rows: Sequence[Sequence[Text]]) -> Padding:
-    table = Table.grid(padding=(0, 2))
-    for _ in rows[0][1:]:
-        table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    return Padding(table, (0, 0, 0, 2), expand=False)
-
-
-def _print_all(parts: Iterable[RenderableType]) -> None:
+def print_all(parts: Iterable[RenderableType]) -> None:
     """Strips the spaces that pad a table's last column."""
     terminal = console()
     with terminal.capture() as captured:
@@ -261,7 +176,7 @@ def _print_all(parts: Iterable[RenderableType]) -> None:
     typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=True)
 
 
-def _name_of(job: JobView) -> str:
+def name_of(job: JobView) -> str:
     return f"{job.name} ({job.part})" if job.part else job.name
 
 
@@ -274,7 +189,7 @@ def amount(resource: str, value: float) -> str:
     return f"{value:.3f}".rstrip("0").rstrip(".")
 
 
-def _age(time: str) -> str:
+def age(time: str) -> str:
     seconds = max(int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds()), 0)
     for unit, length in ("d", 86400), ("h", 3600), ("m", 60):
         if seconds >= 2 * length:

@@ -1,6 +1,4 @@
-"""What `status` and `explain` print."""
-
-import json
+"""What `status` prints."""
 
 import anyio
 import pytest
@@ -8,12 +6,8 @@ import yaml
 
 from dispatcher.cli.printers import status
 from dispatcher.cli.printers.status import amount
-from dispatcher.kube.resources import ObjectKey
-from dispatcher.tools.status.explain import Explanation
 from tests.support.fleet_model import checked, large_fleet, put, queued, small_fleet
 from tests.support.waiting import eventually
-
-TRAIN = ObjectKey("team", "train")
 
 
 def words(output):
@@ -63,22 +57,6 @@ async def test_watching_prints_a_document_for_each_change(capsys):
 
     assert (len(first["jobs"]), len(second["jobs"])) == (3, 4)
     assert first["workers"][0]["quota"] == {"cpu": {"used": 2, "capacity": 8}}
-
-
-def test_explain_tells_the_same_as_text_and_as_json(capsys):
-    model = small_fleet()
-    explanation = Explanation([(model.jobs[TRAIN], model.details(TRAIN))], ["Not shown: events."])
-
-    status.print_explanation(explanation, "table")
-    lines = words(capsys.readouterr().out)
-    status.print_explanation(explanation, "json")
-    [job] = json.loads(capsys.readouterr().out)["jobs"]
-
-    assert lines[:2] == ["Job team/train: Running", "It runs on east."]
-    assert "west 300 LeastAllocated 0, cost 300; no room for cpu" in lines
-    assert "c unreachable" in lines
-    assert lines[-1] == "Not shown: events."
-    assert (job["worker"], job["scores"][1]["total"]) == ("east", 300)
 
 
 @pytest.mark.parametrize(
