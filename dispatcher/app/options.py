@@ -154,6 +154,10 @@ def with_descheduler(enabled: bool = True, **settings: Any) -> Option:
     return with_settings(descheduler={"enabled": enabled, **settings})
 
 
+def with_remote_pods(enabled: bool = True, **settings: Any) -> Option:
+    return with_settings(remotePods={"enabled": enabled, **settings})
+
+
 def with_orchestrated_preemption(enabled: bool = True) -> Option:
     return with_settings(orchestratedPreemption=enabled)
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -23,6 +24,7 @@ from dispatcher.settings.values import (
     Duration,
     File,
     Folder,
+    IpAddress,
     LabelSelector,
     LabelValue,
     Name,
@@ -30,6 +32,7 @@ from dispatcher.settings.values import (
     ObjectName,
     at_least,
     beside_the_file,
+    connectable_ip,
     none_if_empty,
     unique,
 )
@@ -221,6 +224,29 @@ class DeschedulerSettings(Section):
     """The most jobs that are moved in one interval."""
 
 
+class RemotePodSettings(Section):
+    enabled: bool = False
+    """Whether kubectl get pods, logs, exec and port-forward work on the manager for jobs that run
+    on workers. It needs mode Mirror."""
+    namespace_selector: LabelSelector = LabelSelector()
+    """Only the Pods of matching namespaces are shown. Empty, it matches all."""
+    bind_address: BindAddress = Address("", 10250)
+    """Where the kubelet endpoint is served."""
+    advertise_address: Annotated[IpAddress | None, _EMPTY_IS_NONE] = None
+    """The IP address at which the manager's API server reaches this replica. Unset, it is the one
+    in bindAddress."""
+    cert_dir: Annotated[Folder | None, _EMPTY_IS_NONE] = None
+    """The folder with the endpoint's tls.crt and tls.key. Unset, it signs its own certificate."""
+
+    @property
+    def node_address(self) -> str | None:
+        """The virtual Nodes' address. None if the settings give none that can be connected to."""
+        bound = self.bind_address.host if self.bind_address else ""
+        with suppress(ValueError):
+            return self.advertise_address or connectable_ip(bound)
+        return None
+
+
 class Configuration(Section):
     mode: Literal["Mirror", "Nominate"] = "Mirror"
     """Mirror places jobs and runs them on workers. Nominate only places them, for MultiKueue."""
@@ -254,6 +280,7 @@ class Configuration(Section):
     placement: PlacementSettings = PlacementSettings()
     estimator: EstimatorSettings = EstimatorSettings()
     descheduler: DeschedulerSettings = DeschedulerSettings()
+    remote_pods: RemotePodSettings = RemotePodSettings()
     orchestrated_preemption: bool = True
     """Whether a job may preempt on only one worker at a time. A worker on Kueue v0.19 needs the
     feature gate MultiKueueOrchestratedPreemption. It has no effect in mode Nominate."""

@@ -56,6 +56,7 @@ def check(configuration: Configuration) -> None:
     """Checks the rules that span keys. Call it after the last file or option."""
     _check_election(configuration)
     _check_client_certificate(configuration)
+    _check_remote_pods(configuration)
     if configuration.descheduler.enabled and configuration.mode != "Mirror":
         raise ConfigurationError(
             f"{configuration.sources.describe('descheduler.enabled')} needs mode Mirror: in "
@@ -91,6 +92,19 @@ def _check_client_certificate(configuration: Configuration) -> None:
         raise ConfigurationError(
             f"{describe('estimator.certFile')} needs estimator.caFile or "
             "estimator.insecureSkipVerify, without which the connection is not encrypted"
+        )
+
+
+def _check_remote_pods(configuration: Configuration) -> None:
+    settings, describe = configuration.remote_pods, configuration.sources.describe
+    if settings.enabled and configuration.mode != "Mirror":
+        raise ConfigurationError(
+            f"{describe('remotePods.enabled')} needs mode Mirror: in Nominate mode, MultiKueue "
+            "owns the copies"
+        )
+    if settings.enabled and not settings.bind_address:
+        raise ConfigurationError(
+            f"{describe('remotePods.bindAddress')} cannot be 0 while remotePods is enabled"
         )
 
 

@@ -5,8 +5,10 @@ The context of a validation is the folder of the file being read, or None for Py
 
 import re
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from fractions import Fraction
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -104,6 +106,13 @@ def _address(value: object) -> Address | None:
     return Address(match[1] or match[2], int(match[3]))
 
 
+def connectable_ip(text: str) -> str:
+    with suppress(ValueError):
+        if not (address := ip_address(text)).is_unspecified:
+            return str(address)
+    raise ValueError("must be one IP address without a port, such as 10.0.0.7")
+
+
 def beside_the_file(path: str | Path, info: ValidationInfo) -> Path:
     if "\0" in str(path):
         raise ValueError("is not a valid path")
@@ -140,6 +149,7 @@ BindAddress = Annotated[
     PlainSerializer(lambda address: str(address or 0), return_type=str),
     _spelled_as(_ADDRESS),
 ]
+IpAddress = Annotated[str, AfterValidator(connectable_ip)]
 Folder = Annotated[Path, BeforeValidator(_path)]
 File = Folder
 

@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 # With Python's default of 700, decoding a few objects triggers a collection that frees nothing.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
-_SECTIONS = ("estimator", "descheduler")
+_SECTIONS = ("estimator", "descheduler", "remote_pods")
 
 
 def _flag(name: str, metavar: str | None, meaning: str) -> Any:
@@ -90,10 +90,14 @@ def run(
         str | None,
         _flag("--unschedulable-threshold", "DURATION", "How long a pod must be unschedulable."),
     ] = None,
+    remote_pods_advertise_address: Annotated[
+        str | None,
+        _flag("--advertise-address", "IP", "Where the API server reaches the kubelet endpoint."),
+    ] = None,
 ) -> None:
     """Run the dispatcher against a manager cluster.
 
-    The flags for estimators and the descheduler override --config.
+    The flags for estimators, the descheduler and remote Pods override --config.
     """
     configure_logging(log_level, log_format)
     files = map(with_config, config or ())
@@ -107,9 +111,10 @@ def run(
 def _overrides_of(ctx: typer.Context) -> Iterator[Option]:
     """An option for each flag that overrides a key, if the flag was given."""
     for param in ctx.command.params:
-        section, _, key = str(param.name).partition("_")
-        if section in _SECTIONS and (value := ctx.params[str(param.name)]) is not None:
-            patch = {section: {to_camel(key): value}}
+        name = str(param.name)
+        section = next((each for each in _SECTIONS if name.startswith(f"{each}_")), None)
+        if section and (value := ctx.params[name]) is not None:
+            patch = {to_camel(section): {to_camel(name.removeprefix(f"{section}_")): value}}
             try:
                 Configuration.model_validate(patch)
             except ValidationError as error:

@@ -79,6 +79,7 @@ def test_each_setting_has_an_option():
         dispatcher.with_controller_name("acme.example/dispatcher"),
         dispatcher.with_dependencies(config_maps="Always"),
         dispatcher.with_descheduler(max_moves=1),
+        dispatcher.with_remote_pods(),
         dispatcher.with_enabled_adapters("batch/job"),
         dispatcher.with_estimator(service_namespace="acme"),
         dispatcher.with_gc_interval("90s"),
@@ -114,6 +115,9 @@ def test_each_setting_has_an_option():
         (lambda: dispatcher.with_estimator(cert_file="c"), "certFile needs estimator.keyFile"),
         (lambda: dispatcher.with_estimator(key_file="k"), "keyFile needs estimator.certFile"),
         (lambda: dispatcher.with_estimator(cert_file="c", key_file="k"), "is not encrypted"),
+        (lambda: dispatcher.with_remote_pods(bind_address="0"), "bindAddress cannot be 0"),
+        (lambda: dispatcher.with_remote_pods(advertise_address="0.0.0.0"), "one IP address"),
+        (lambda: dispatcher.with_remote_pods(advertise_address="10.0.0.7:1"), "without a port"),
     ],
 )
 def test_a_bad_option_names_its_cause(make_option, cause):
@@ -124,6 +128,27 @@ def test_a_bad_option_names_its_cause(make_option, cause):
 def test_the_descheduler_is_refused_in_nominate_mode():
     with pytest.raises(ConfigurationError, match=r"descheduler\.enabled needs mode Mirror"):
         Dispatcher(dispatcher.with_descheduler(), dispatcher.with_mode("Nominate"))
+
+
+def test_remote_pods_are_refused_in_nominate_mode():
+    with pytest.raises(ConfigurationError, match=r"remotePods\.enabled needs mode Mirror"):
+        Dispatcher(dispatcher.with_remote_pods(), dispatcher.with_mode("Nominate"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "address"),
+    [
+        ({}, None),
+        ({"bind_address": "[::]:1"}, None),
+        ({"bind_address": "localhost:1"}, None),
+        ({"bind_address": "10.0.0.1:1"}, "10.0.0.1"),
+        ({"bind_address": "10.0.0.1:1", "advertise_address": "fd00::7"}, "fd00::7"),
+    ],
+)
+def test_virtual_nodes_get_only_an_address_that_can_be_connected_to(settings, address):
+    options = Options.of([dispatcher.with_remote_pods(**settings)])
+
+    assert options.configuration.remote_pods.node_address == address
 
 
 def test_help_loads_no_heavy_library():

@@ -34,7 +34,7 @@ def flatten(mapping, prefix=""):
 
 
 def test_every_key_is_listed_with_its_default():
-    pages = "".join(map(page, ("configuration", "estimators", "descheduler")))
+    pages = "".join(map(page, ("configuration", "estimators", "descheduler", "remote-pods")))
     tables = re.findall(r"^\| Key \| Default \|.*?\n\n", pages, re.MULTILINE | re.DOTALL)
     listed = dict(re.findall(r"^\| `(.+?)` \| `(.+?)` \|", "".join(tables), re.MULTILINE))
     defaults = flatten(Configuration().model_dump(mode="json"))
