@@ -98,14 +98,14 @@ class _Claimed:
         """Other workers where the job ended while they were lost. Releasing the claim adopts one.
 
         None counts once there is a replacement, which could be stopped with its output half
-        written, or if the job has gained Pods since.
+        written.
         """
-        if self.is_running or self.remote.shows_a_copy or self.workload.replaces:
+        if self.is_running or self.remote.shows_a_copy:
             return []
         job = self.job
         others = [each for each in self.observed.remotes.values() if each is not self.remote]
         if job.shape is Shape.POD_GROUP:
-            others = [each for each in others if each.end and not each.lacks(job)]
+            others = [each for each in others if each.end]
         return [each.cluster for each in others if can_take_result(job, each)]
 
     def _start(self) -> Plan:

@@ -7,6 +7,7 @@ from dispatcher.controllers.workload.decision.state import ManagerJob, Remote
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json
+from dispatcher.kueue.workload import Shape
 
 
 def copy_status(job: ManagerJob, remote: Remote) -> Steps:
@@ -31,8 +32,22 @@ def save_result(job: ManagerJob, remote: Remote) -> Steps:
 
 
 def can_take_result(job: ManagerJob, remote: Remote) -> bool:
-    """Whether a claim on that worker would bring a result to the manager."""
-    return (remote.is_reachable and remote.has_result_of(job)) or bool(save_result(job, remote))
+    """Whether a claim on that worker would bring the manager a result of the job as it is now."""
+    has_result = (remote.is_reachable and remote.has_result_of(job)) or save_result(job, remote)
+    return bool(has_result) and not _has_outgrown(job, remote)
+
+
+def _has_outgrown(job: ManagerJob, remote: Remote) -> bool:
+    """Whether the job has gained Pods that its ended copy never ran."""
+    if job.shape is Shape.POD_GROUP:
+        return bool(remote.end and remote.lacks(job))
+    adapter = job.adapter
+    return any(
+        _is_bound_to_succeed(adapter, copy)
+        and not _is_bound_to_succeed(adapter, _updated_from(adapter, member, copy))
+        for member, copy in remote.pairs(job)
+        if not _is_bound_to_end(adapter, member)
+    )
 
 
 def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
@@ -46,6 +61,11 @@ def _updated_from(adapter: JobAdapter, member: Json, copy: Json) -> Json:
 
 def _is_bound_to_end(adapter: JobAdapter, member: Json) -> bool:
     return adapter.outcome(_without_copy(adapter, member)) is not None
+
+
+def _is_bound_to_succeed(adapter: JobAdapter, member: Json) -> bool:
+    outcome = adapter.outcome(_without_copy(adapter, member))
+    return outcome is not None and outcome.succeeded
 
 
 def _without_copy(adapter: JobAdapter, member: Json) -> Json:

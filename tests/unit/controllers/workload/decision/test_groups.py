@@ -84,6 +84,17 @@ def test_a_returned_result_stops_the_replacement_only_if_it_covers_every_member(
     assert last_step(["one", "two"], unfinished) == "Create Pod on a"
 
 
+def test_a_returned_result_is_adopted_only_if_it_covers_every_member():
+    def steps(*members):
+        copies = tuple(Copy(PODS, copy(name, "Succeeded")) for name in ("one", "two"))
+        returned = Remote("b", Workload(o.finished(s.admitted_on("b"), "Succeeded")), copies)
+        plan = decided(s.NOMINATED, [*map(pod, members)], (), s.admitted_on("a"), others=[returned])
+        return names(plan.steps)
+
+    assert steps("one", "two") == ["SetClaim"]
+    assert steps("one", "new") == ["SetCheck"]
+
+
 def test_one_member_without_the_gate_rejects_the_group():
     [rejection] = decided(s.RESERVED, [pod("one"), pod("loose", gates=())]).steps
 

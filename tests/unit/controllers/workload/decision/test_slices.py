@@ -44,14 +44,21 @@ def decided(workload, siblings=(), mirror=None, copy=COPY, job=JOB, former=MIRRO
     return decide(replace(observed, key=key, siblings=[*map(Workload, siblings)]))
 
 
-def test_a_result_from_before_the_growth_does_not_hold_up_the_replacement():
-    finished = {**s.copy_on("b", FIRST), "status": s.FINISHED_COPY["status"]}
-    remotes = on("a", s.admitted_on("a", SUCCESSOR)), on("b", None, finished)
-    observed = s.seen(SUCCESSOR, *remotes, siblings=[Workload(replaced(FIRST))])
+def test_a_lost_workers_result_counts_only_if_it_ran_all_that_the_job_now_asks_for():
+    def steps(ran, claim):
+        job = o.with_spec(s.NEW_JOB, completionMode="Indexed", parallelism=5, completions=5)
+        finished = {**s.copy_on("b", FIRST), "status": s.FINISHED_COPY["status"]}
+        workload = o.with_claim(sliced(s.NOMINATED, 5, "second", replaces=FIRST), claim)
+        returned = on("b", None, o.with_spec(finished, completions=ran))
+        remotes = on("a", s.admitted_on("a", workload)), returned
+        return decide(s.seen(workload, *remotes, job=job, key=ObjectKey.of(workload))).steps
 
-    plan = decide(replace(observed, key=ObjectKey.of(SUCCESSOR)))
+    released = replace(s.CLAIM, stands=False)
 
-    assert "Create Job on a" in names(plan.steps)
+    assert names(steps(2, s.CLAIM))[-1] == "Create Job on a"
+    assert names(steps(5, s.CLAIM))[-1] == "Delete Workload on a"
+    assert names(steps(2, released)) == ["SetCheck"]
+    assert [step.claim.cluster for step in steps(5, released)] == ["b"]
 
 
 def test_growth_that_has_no_quota_yet_reaches_neither_a_running_copy_nor_a_new_one():
