@@ -7,6 +7,7 @@ RBAC names a kind by its plural, and only a server knows the plural of a declara
 Ask one with `find_plurals` and pass the answer on; a plural is never guessed.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -33,7 +34,12 @@ _PATCH = ("patch",)
 _TO_SEE_ROOM = "let placement see the worker's room"
 _TO_SEND_CONFIG_MAPS = "send the ConfigMaps of jobs that opt in"
 _TO_SHOW_READINESS = "show which Pods of a StatefulSet or LeaderWorkerSet are ready"
+_TO_SHOW_POD_STATE = "tell a job's owner what its Pods are doing"
 
+SUBJECT_ACCESS_REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
+)
+_CORE_EVENTS = Resource("", "v1", "Event", "events")
 _BETWEEN_JOB_AND_PODS = (
     kube.DEPLOYMENTS,
     kube.REPLICA_SETS,
@@ -134,6 +140,33 @@ def manager_grants(configuration: Configuration) -> Iterator[Grant]:
         yield Grant(kube.SERVICES, _READ, namespace=estimator.service_namespace)
     if configuration.mode == "Mirror":
         yield from _mirroring_grants(configuration)
+    else:
+        feature = "let status and explain tell whether the dispatcher runs"
+        yield Grant(api.ADMISSION_CHECKS, _PATCH, feature, subresource="status")
+    if configuration.remote_pods.enabled:
+        yield from virtual_node_grants(configuration)
+
+
+def virtual_nodes_name(configuration: Configuration) -> str:
+    """Of the chart's ClusterRole and admission policy for `remotePods`."""
+    return re.sub(r"[^a-z0-9]+", "-", configuration.effective_origin.lower()) + "-virtual-nodes"
+
+
+def virtual_node_grants(configuration: Configuration) -> Iterator[Grant]:
+    """RBAC cannot confine these to our Nodes and their Pods. The chart's admission policy does."""
+    yield Grant(kube.NODES, (*_MANAGE, "patch"))
+    yield Grant(kube.NODES, _PATCH, subresource="status")
+    yield Grant(kube.LEASES, (*_MANAGE, "patch", "update"), namespace="kube-node-lease")
+    yield Grant(kube.PODS, (*_MANAGE, "patch"))
+    yield Grant(kube.PODS, ("patch", "update"), subresource="status")
+    yield Grant(kube.PODS, ("create",), subresource="binding")
+    yield Grant(SUBJECT_ACCESS_REVIEWS, ("create",))
+    name = "extension-apiserver-authentication"
+    yield Grant(kube.CONFIG_MAPS, _READ, namespace="kube-system", name=name)
+    feature = "have the virtual Nodes deleted with the chart's role"
+    yield Grant(kube.CLUSTER_ROLES, ("get",), feature, name=virtual_nodes_name(configuration))
+    if configuration.remote_pods.namespace_selector.as_json():
+        yield Grant(kube.NAMESPACES, _READ)
 
 
 def _mirroring_grants(configuration: Configuration) -> Iterator[Grant]:
@@ -181,6 +214,7 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
         yield from _copy_grants(kind, mirrors=mirrors)
     if mirrors:
         yield from _dependency_grants(configuration, (*_MANAGE, "update"))
+        yield from _remote_pod_grants(configuration)
     else:  # MultiKueue mirrors with the same kubeconfig
         yield Grant(api.WORKLOADS, ("update",))
         yield Grant(api.WORKLOADS, ("patch", "update"), subresource="status")
@@ -195,6 +229,21 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
     if configuration.descheduler.enabled:
         for resource in kube.PODS, *_BETWEEN_JOB_AND_PODS:
             yield Grant(resource, ("list",), "let the descheduler find a job's Pods")
+
+
+def _remote_pod_grants(configuration: Configuration) -> Iterator[Grant]:
+    """All are optional, since a worker whose role is older must still get jobs."""
+    yield Grant(kube.PODS, _WATCH, _TO_SHOW_POD_STATE)
+    for resource in _BETWEEN_JOB_AND_PODS:
+        yield Grant(resource, _READ, _TO_SHOW_POD_STATE)
+    for resource in kube.EVENTS, _CORE_EVENTS:
+        yield Grant(resource, ("list",), "say why a job's Pods cannot be created")
+    if configuration.remote_pods.enabled:
+        for subresource in "", "log":
+            yield Grant(kube.PODS, ("get",), "relay kubectl logs", subresource=subresource)
+        feature = "relay kubectl exec, attach and port-forward"
+        for subresource in "exec", "attach", "portforward":  # a WebSocket opens with a GET
+            yield Grant(kube.PODS, ("get", "create"), feature, subresource=subresource)
 
 
 def _copy_grants(kind: KindInfo, *, mirrors: bool) -> Iterator[Grant]:

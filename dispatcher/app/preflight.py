@@ -23,9 +23,7 @@ log = structlog.get_logger()
 ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
 )
-SUBJECT_ACCESS_REVIEWS = Resource(
-    "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
-)
+SUBJECT_ACCESS_REVIEWS = permissions.SUBJECT_ACCESS_REVIEWS
 _RETRY = Backoff(first=0.5, longest=10)
 _OLDEST_MANAGER = (1, 32)
 

@@ -10,6 +10,7 @@ import anyio
 import orjson
 import yaml
 
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.sandbox import programs
 
 CHART = Path(__file__).parents[2] / "config" / "chart"
@@ -68,3 +69,17 @@ def all_of(objects, kind):
 def the(objects, kind):
     [obj] = all_of(objects, kind)
     return obj
+
+
+def own_rules(objects):
+    """The rules that are bound to the dispatcher's account, by namespace; "" is everywhere."""
+    account = {"kind": "ServiceAccount", **ObjectKey.of(the(objects, "ServiceAccount"))._asdict()}
+    roles = {(obj["kind"], ObjectKey.of(obj)): obj.get("rules") for obj in objects}
+    rules = {}
+    for binding in (*all_of(objects, "ClusterRoleBinding"), *all_of(objects, "RoleBinding")):
+        if account in binding["subjects"]:
+            namespace, role = ObjectKey.of(binding).namespace, binding["roleRef"]
+            rules.setdefault(namespace, []).extend(
+                roles[role["kind"], ObjectKey(namespace, role["name"])]
+            )
+    return rules

@@ -12,7 +12,7 @@ from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import find_plurals, helm_values, worker_rules
 from dispatcher.app.preflight import SUBJECT_ACCESS_REVIEWS
-from dispatcher.kube.resources import SECRETS, ObjectKey
+from dispatcher.kube.resources import CLUSTER_ROLES, SECRETS, ObjectKey
 from dispatcher.sandbox.manifests import kubeconfig_secret
 from tests.support import chart
 from tests.support.waiting import eventually
@@ -39,7 +39,7 @@ async def grant(fleet, *options, plurals=None, on_workers=True):
     plurals = plurals or await find_plurals(fleet.manager.client, adapters)
     if on_workers:
         await grant_on_workers(fleet, worker_rules(adapters, configuration, plurals))
-    return await _grant_on_manager(fleet.manager, *_render(adapters, configuration, plurals))
+    return await _grant_on_manager(fleet.manager, _render(adapters, configuration, plurals))
 
 
 def built_in_worker_rules(*options):
@@ -66,8 +66,8 @@ async def grant_on_workers(fleet, rules):
 async def identity(site, *, without=()):
     """A new kubeconfig with the default rules, in all namespaces, but for the named resources."""
     if site.name == "manager":
-        objects = chart.render(webhook=chart.NO_KEYS)
-        rules = chart.the(objects, "ClusterRole")["rules"] + chart.the(objects, "Role")["rules"]
+        by_namespace = chart.own_rules(chart.render(webhook=chart.NO_KEYS))
+        rules = [rule for each in by_namespace.values() for rule in each]
     else:
         rules = built_in_worker_rules()
     rules = [
@@ -93,7 +93,7 @@ def _secret(fleet, site, kubeconfig):
 
 
 def _render(adapters, configuration, plurals):
-    """The ClusterRole and the Roles. Names of namespaces stay out of the values, to be shared."""
+    """The rules by namespace. Names of namespaces stay out of the values, to be shared."""
     kinds = helm_values(adapters, plurals)["kinds"]
     has_own = configuration.lease_namespace != configuration.namespace
     estimator = configuration.estimator
@@ -112,6 +112,8 @@ def _render(adapters, configuration, plurals):
         "quotaAutomation": configuration.quota_automation,
         "clusterProfile": {"accessProviders": [{"name": each.name} for each in providers]},
     }
+    if configuration.remote_pods.enabled:
+        config |= {"remotePods": {"enabled": True}, "origin": configuration.effective_origin}
     webhook = {"enabled": bool(configuration.webhook.bind_address), **chart.NO_KEYS}
     objects = chart.render(kinds=kinds, config=config, webhook=webhook, replicas=1)
     namespaces = {
@@ -119,19 +121,19 @@ def _render(adapters, configuration, plurals):
         "lease": configuration.lease_namespace,
         "estimators": estimator.service_namespace,
     }
-    roles = {}
-    for role in chart.all_of(objects, "Role"):
-        namespace = role["metadata"]["namespace"] = namespaces[role["metadata"]["namespace"]]
-        roles.setdefault(namespace, {**role, "rules": []})["rules"] += role["rules"]
-    return chart.the(objects, "ClusterRole"), list(roles.values())
+    rules = {}
+    for namespace, granted in chart.own_rules(objects).items():
+        rules.setdefault(namespaces.get(namespace, namespace), []).extend(granted)
+    return rules
 
 
-async def _grant_on_manager(site, cluster_role, roles):
-    account = _key_for(cluster_role["rules"], *(role["rules"] for role in roles))
-    access = await _account(site.cluster, account, cluster_role["rules"])
-    for role in roles:
-        key = ObjectKey(ObjectKey.of(role).namespace, account.name)
+async def _grant_on_manager(site, rules):
+    account = _key_for(*rules.values())
+    access = await _account(site.cluster, account, rules.pop(""))
+    for namespace, granted in rules.items():
+        key = ObjectKey(namespace, account.name)
         if key not in site.roles:
+            role = {"apiVersion": CLUSTER_ROLES.api_version, "kind": "Role", "rules": granted}
             await _bind(site.cluster, {**role, "metadata": key._asdict()}, account)
             site.roles.add(key)
     return site.link.route(access).kubeconfig
@@ -160,6 +162,7 @@ async def wait_until_bound(cluster, role, account):
             "group": rule["apiGroups"][0],
             "resource": rule["resources"][0],
             "verb": rule["verbs"][0],
+            "name": rule.get("resourceNames", [""])[0],
         },
     }
     await eventually(

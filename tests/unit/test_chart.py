@@ -18,7 +18,7 @@ from dispatcher.estimator.discovery import service_key
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.settings.configuration import Configuration
-from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, render, the
+from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, own_rules, render, the
 from tests.support.roles import allowed
 from tests.support.webhook import NAME_LABEL, webhook_rules
 from tests.unit.settings.headers import KUEUE, OURS
@@ -62,6 +62,7 @@ VALUES = {
         "metrics": {"enabled": False},
         "replicas": 1,
     },
+    "remote pods": {"config": {"remotePods": {"enabled": True}}},
     "no pods": {"config": {"adapters": {"enabled": ["statefulset"]}}},
     "a file": {"configFile": "\ufeff# Ours\r\n---\r\n" + (OURS + SAVED).replace("\n", "\r\n")},
 }
@@ -122,8 +123,7 @@ def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tm
     settings, adapters = options.configuration, list(build_registry(options))
 
     needed = permissions.manager_permissions(adapters, settings)
-    roles = [the(objects, "ClusterRole"), *all_of(objects, "Role")]
-    assert {ObjectKey.of(role).namespace: allowed(role["rules"]) for role in roles} == {
+    assert {namespace: allowed(rules) for namespace, rules in own_rules(objects).items()} == {
         namespace: allowed(permissions.rules_for(needed, namespace))
         for namespace in {each.namespace for each in needed}
     }

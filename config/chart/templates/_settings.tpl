@@ -78,6 +78,19 @@ automatesQuota: {{ and $mirrors (has (toString $given.quotaAutomation | lower) $
 clusterProfiles: {{ not (empty ($given.clusterProfile | default dict).accessProviders) }}
 configMaps: {{ and $mirrors (ne ($dependencies.configMaps | default "OptIn") "Never") }}
 secrets: {{ and $mirrors (ne ($dependencies.secrets | default "Never") "Never") }}
+remotePods: {{ has (toString ($given.remotePods | default dict).enabled | lower) $yes }}
+{{- end }}
+
+{{/* What the name of each virtual Node starts with. It is made from the origin in force. */}}
+{{- define "dispatcher.nodePrefix" -}}
+{{- $given := include "dispatcher.given" . | fromYaml -}}
+{{- $controller := $given.controllerName | default "kueue.x-k8s.io/multikueue" -}}
+{{- $origin := "multikueue" -}}
+{{- if ne $controller "kueue.x-k8s.io/multikueue" -}}
+  {{- $readable := regexReplaceAll "[^a-z0-9]+" (lower $controller) "-" | trunc 50 | trimAll "-" -}}
+  {{- $origin = printf "%s-%s" $readable (sha256sum $controller | trunc 12) -}}
+{{- end -}}
+{{- regexReplaceAll "[^a-z0-9]+" ($given.origin | default $origin | toString | lower) "-" }}-
 {{- end }}
 
 {{/*

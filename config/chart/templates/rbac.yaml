@@ -20,11 +20,11 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads, admissionchecks, multikueueconfigs, multikueueclusters, resourceflavors]
     verbs: [get, list, watch]
-  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- if $features.mirrors }}
-  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, multikueueclusters, multikueueclusters/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [multikueueclusters, multikueueclusters/status], verbs: [patch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
   {{- end }}
   {{- if or $features.webhook $features.automatesQuota }}

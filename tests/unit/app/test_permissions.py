@@ -15,6 +15,7 @@ from dispatcher import (
     with_orchestrated_preemption,
     with_placement,
     with_quota_automation,
+    with_remote_pods,
 )
 from dispatcher.app import permissions
 from dispatcher.app.adapters import build_registry
@@ -89,12 +90,12 @@ def test_capacity_features_bring_their_own_rules():
     def added_by(option, needed_on=worker_permissions):
         return granted(needed_on, with_adapters(), option) - granted(needed_on, with_adapters())
 
-    for_descheduler = added_by(with_descheduler())
     for_quota = added_by(with_quota_automation(), manager_permissions)
 
-    assert added_by(with_estimator()) == {"list nodes", "watch nodes", "list pods", "watch pods"}
-    assert {"list pods", "list jobs.batch"} <= for_descheduler
-    assert {each.split()[0] for each in for_descheduler} == {"list"}
+    assert added_by(with_estimator()) == {"list nodes", "watch nodes"}
+    assert {"list pods", "list jobs.batch"} <= granted(
+        worker_permissions, with_adapters(), with_descheduler()
+    )
     assert having("patch", for_quota) == {
         "clusterqueues.kueue.x-k8s.io",
         "clusterqueues/status.kueue.x-k8s.io",
@@ -109,15 +110,25 @@ def test_a_role_from_before_orchestrated_preemption_lacks_nothing_that_is_requir
     assert (right in optional(worker_permissions, option)) is is_on
 
 
-def test_nominate_mode_writes_only_workloads_and_leaves_multikueue_what_it_needs():
+def test_nominate_mode_writes_only_statuses_and_leaves_multikueue_what_it_needs():
     nominate = with_mode("Nominate")
 
     on_manager = granted(manager_permissions, nominate)
     on_worker = granted(worker_permissions, nominate)
 
-    assert having("patch", on_manager) == {"workloads/status.kueue.x-k8s.io"}
+    assert having("patch", on_manager) == {
+        "workloads/status.kueue.x-k8s.io",
+        "admissionchecks/status.kueue.x-k8s.io",
+    }
     assert {"update workloads.kueue.x-k8s.io", "create jobs.batch"} <= on_worker
     assert "list configmaps" not in on_manager | on_worker
+
+
+def test_only_remote_pods_open_a_workers_containers_and_no_worker_has_to_allow_it():
+    added = granted(worker_permissions, with_remote_pods()) - granted(worker_permissions)
+
+    assert having("get", added) == {"pods/log", "pods/exec", "pods/attach", "pods/portforward"}
+    assert added <= optional(worker_permissions, with_remote_pods())
 
 
 def test_a_lease_in_another_namespace_opens_no_secret_there():

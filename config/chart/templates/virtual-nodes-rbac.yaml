@@ -1,0 +1,50 @@
+{{- /* The rights that `remotePods` adds. Tests hold them equal to those of dispatcher/app/permissions.py. */ -}}
+{{- if (include "dispatcher.features" . | fromYaml).remotePods -}}
+{{- $name := printf "%svirtual-nodes" (include "dispatcher.nodePrefix" .) -}}
+{{- $account := dict "kind" "ServiceAccount" "name" (include "dispatcher.name" .) "namespace" .Release.Namespace -}}
+# It owns the virtual Nodes, so Kubernetes deletes them when the rights go.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "dispatcher.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, create, delete, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch, update]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ $name }}], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "dispatcher.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects: [{{ toJson $account }}]
+{{- range $namespace := list "kube-node-lease" "kube-system" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace }}
+  labels: {{- include "dispatcher.labels" $ | nindent 4 }}
+rules:
+  {{- if eq $namespace "kube-node-lease" }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, delete, patch, update]}
+  {{- else }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get, list, watch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace }}
+  labels: {{- include "dispatcher.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects: [{{ toJson $account }}]
+{{- end }}
+{{- end }}
