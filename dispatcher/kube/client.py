@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple, Self
 
 import anyio
@@ -94,6 +95,14 @@ class Client:
 
     async def version(self) -> Json:
         return await self._transport.request("GET", "/version")
+
+    async def time(self) -> float:
+        """The server's clock, as a Unix time in whole seconds."""
+        date = await self._transport.date("/version")
+        try:
+            return parsedate_to_datetime(date).timestamp()
+        except ValueError:
+            raise Garbled(f"{self.server} did not answer with its time") from None
 
     async def serves(self, resource: Resource) -> bool:
         return await self.discovery.serves(resource)
@@ -249,9 +258,17 @@ class Client:
         )
 
     async def delete(
-        self, resource: Resource, obj: Json, *, if_unchanged: bool = False, foreground: bool = False
+        self,
+        resource: Resource,
+        obj: Json,
+        *,
+        if_unchanged: bool = False,
+        foreground: bool = False,
+        at_once: bool = False,
     ) -> Json | None:
         """Deletes that UID, never a later object of its name. `foreground` waits for dependents.
+
+        `at_once` gives a Pod no grace period.
 
         Returns the object if it lingers, for finalizers or a grace period, and None if it is gone.
         """
@@ -259,7 +276,9 @@ class Client:
         if if_unchanged:
             preconditions["resourceVersion"] = version_of(obj)
         policy = "Foreground" if foreground else "Background"
-        options = {"propagationPolicy": policy, "preconditions": preconditions}
+        options: Json = {"propagationPolicy": policy, "preconditions": preconditions}
+        if at_once:
+            options["gracePeriodSeconds"] = 0
         with suppress(NotFound):
             path = await self._path(resource, *ObjectKey.of(obj))
             answer = await self._transport.request("DELETE", path, body=options)
