@@ -41,6 +41,10 @@ class Request:
         return self.path.startswith("/apis/events.k8s.io/")
 
     @property
+    def is_heartbeat(self):
+        return "/admissionchecks/" in self.path and "fieldManager" in self.query
+
+    @property
     def is_write(self):
         return self.method != "GET"
 
