@@ -18,6 +18,11 @@ _NOT_COPIED = (
     "qosClass",
     "resourceClaimStatuses",
 )
+# With `remotePods`, a Pod gets a scheduler that does not exist, and then a virtual Node.
+_NO_SCHEDULER = "multicluster-dispatcher.dev/"
+_BOUND = "multicluster-dispatcher.dev/Bound"
+# The manager's Services route to a Pod that has a Node, and its address may be another Pod's here.
+_ADDRESSES = ("podIP", "podIPs")
 _SCHEDULED = "PodScheduled"
 _ENDS = ("Succeeded", "Failed")
 
@@ -34,7 +39,7 @@ class Pod(JobAdapter):
     )
 
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
-        return None if REMOTE in gates_of(job["spec"]) else NOT_GATED
+        return None if REMOTE in gates_of(job["spec"]) or _bound(status_of(job)) else NOT_GATED
 
     def held(self, job: Json) -> Json:
         if self.is_ignored_by_kueue(job):
@@ -67,14 +72,15 @@ class Pod(JobAdapter):
         is_spared = _ADMISSION_GATE in gates_of(job["spec"]) and _was_stopped(copy)
         if not theirs or is_spared or _is_terminating(job) or self.outcome(job):
             return ours
-        status = without(theirs, *_NOT_COPIED)
+        is_bindable = job["spec"].get("schedulerName", "").startswith(_NO_SCHEDULER)
+        status = without(theirs, *_NOT_COPIED, *(_ADDRESSES if is_bindable else ()))
         status |= {field: ours[field] for field in _NOT_COPIED if field in ours}
         # "Unschedulable" would make the manager's autoscaler add a node.
         scheduled = [c for c in _conditions(theirs) if c["type"] == _SCHEDULED]
         if not any(each["status"] == "True" for each in scheduled):
             scheduled = [c for c in _conditions(ours) if c["type"] == _SCHEDULED]
-        others = [c for c in _conditions(theirs) if c["type"] != _SCHEDULED]
-        return _with_conditions(status, [*scheduled, *others])
+        others = [c for c in _conditions(theirs) if c["type"] not in (_SCHEDULED, _BOUND)]
+        return _with_conditions(status, [*scheduled, *others, *_bound(ours)])
 
     def status_without_copy(self, job: Json) -> Json:
         status = status_of(job)
@@ -82,7 +88,7 @@ class Pod(JobAdapter):
         if status.get("phase") in _ENDS or not has_begun:
             return status
         kept = {field: status[field] for field in _NOT_COPIED if field in status}
-        return {**kept, "phase": "Pending"}
+        return _with_conditions({**kept, "phase": "Pending"}, _bound(status))
 
     def outcome(self, job: Json) -> Outcome | None:
         status = status_of(job)
@@ -93,6 +99,11 @@ class Pod(JobAdapter):
 
 def _conditions(status: Json) -> list[Json]:
     return status.get("conditions") or []
+
+
+def _bound(status: Json) -> list[Json]:
+    """The condition that holds a Pod in place of its gate, if it has that."""
+    return [each for each in _conditions(status) if each["type"] == _BOUND]
 
 
 def _with_conditions(status: Json, conditions: list[Json]) -> Json:

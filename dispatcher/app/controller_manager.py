@@ -118,7 +118,10 @@ class ControllerManager:
             return None
         namespaces = Selector.from_json(self._configuration.namespace_selector.as_json())
         queues = QueueLookup(client, self._configuration.controller_name, namespaces)
-        app, tls = Webhook(self._adapters, queues).app(), ReloadingTls(settings.tls_files)
+        remote_pods = self._configuration.remote_pods
+        shown = Selector.from_json(remote_pods.namespace_selector.as_json())
+        webhook = Webhook(self._adapters, queues, binds_in=shown if remote_pods.enabled else None)
+        app, tls = webhook.app(), ReloadingTls(settings.tls_files)
         await _listen(stack, app, settings.bind_address, "webhook.bindAddress", tls)
         return queues
 

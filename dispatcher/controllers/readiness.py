@@ -35,6 +35,7 @@ from dispatcher.kube.meta import (
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
+from dispatcher.kueue.binding import is_bound
 from dispatcher.kueue.podsets import gates_of
 from dispatcher.kueue.workload import Workload
 
@@ -94,7 +95,8 @@ class ReadinessController:
                 await self._queue.run()
 
     def _jobs_of(self, pod: Json) -> Iterator[_ServingJob]:
-        if names.REMOTE_GATE in gates_of(pod["spec"]):  # else its status is its kubelet's
+        # Any other Pod's status is its kubelet's.
+        if names.REMOTE_GATE in gates_of(pod["spec"]) or is_bound(pod):
             for adapter in self._adapters:
                 if name := adapter.parent_of(pod):
                     yield _ServingJob(adapter, ObjectKey(ObjectKey.of(pod).namespace, name))

@@ -257,6 +257,17 @@ class Client:
             content_type="application/json-patch+json",
         )
 
+    async def bind(self, pod: Json, node: str) -> None:
+        """Binds that UID, never a later Pod of its name."""
+        key = ObjectKey.of(pod)
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": key.name, "uid": uid_of(pod)},
+            "target": {"kind": "Node", "name": node},
+        }
+        await self._transport.request("POST", PODS.path(*key, "binding"), body=binding)
+
     async def delete(
         self,
         resource: Resource,

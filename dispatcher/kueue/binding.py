@@ -6,7 +6,7 @@ A gated Pod cannot be bound, and an ungated one would be scheduled. So the webho
 A tenant can write that name too. The proof that we bound a Pod is a condition in its status.
 """
 
-from dispatcher.kube.meta import true_condition
+from dispatcher.kube.meta import status_of, true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.names import PREFIX
 
@@ -28,6 +28,19 @@ def is_bindable(pod: Json) -> bool:
 def is_bound(pod: Json) -> bool:
     """Whether we bound it, or have begun to."""
     return true_condition(pod, BOUND) is not None
+
+
+def bound_condition(job_uid: str) -> Json:
+    """The job is the Pod itself, or its StatefulSet or LeaderWorkerSet."""
+    return {"type": BOUND, "status": "True", "message": f"job={job_uid}"}
+
+
+def is_bound_for(pod: Json, job_uid: str) -> bool:
+    return bound_condition(job_uid).items() <= (true_condition(pod, BOUND) or {}).items()
+
+
+def has_ended(pod: Json) -> bool:
+    return status_of(pod).get("phase") in ("Succeeded", "Failed")
 
 
 def unserved_scheduler(pod: Json) -> str:

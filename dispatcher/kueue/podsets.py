@@ -10,6 +10,7 @@ from typing import Any
 from dispatcher.kube.meta import cloned
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.api import ELASTIC_JOB, GROUP
+from dispatcher.kueue.binding import as_unbound, owners_tolerations
 from dispatcher.kueue.workload import Workload
 
 _POD_SET = f"{GROUP}/podset"
@@ -23,8 +24,8 @@ _KUEUES_GATES = (f"{GROUP}/topology", ELASTIC_JOB)
 
 
 def as_written(job: Json, workload: Workload, slices: Iterable[Workload] = ()) -> Json:
-    """The job without what the manager's Kueue put in it. `slices` are its other Workloads."""
-    written = cloned(job)
+    """The job without what Kueue and binding put in it. `slices` are its other Workloads."""
+    written = cloned(as_unbound(job))
     for _, template in templates_in(written):
         if name := _pod_set_that_started(template):
             pod_set = _pod_set_as_written(name, (workload, *slices))
@@ -157,13 +158,12 @@ def tolerations_to_forward(
     """
     if kueues is None or pod.get("kind") != "Pod":
         return None
-    found = _tolerations_of(copy["spec"])
+    found, wanted = _tolerations_of(copy["spec"]), owners_tolerations(pod)
     known = [*_tolerations_of(written["spec"]), *kueues, *found]
-    if not (added := [each for each in _tolerations_of(pod["spec"]) if each not in known]):
+    if not (added := [each for each in wanted if each not in known]):
         return None
     # Kubernetes lets no toleration be removed, but lets its tolerationSeconds change.
     replaced = list(map(_without_seconds, added))
-    wanted = _tolerations_of(pod["spec"])
     kept = [each for each in found if each in wanted or _without_seconds(each) not in replaced]
     return {"spec": {"tolerations": [*kept, *added]}}
 

@@ -62,7 +62,9 @@ class QueueLookup:
 
     async def serves(self, namespace: str) -> bool:
         """Whether it matches the setting `namespaceSelector`."""
-        selector = self._namespaces
+        return await self.selects(self._namespaces, namespace)
+
+    async def selects(self, selector: Selector, namespace: str) -> bool:
         return not selector.requirements or selector.matches(await self._labels_of(namespace))
 
     async def destination_of(self, local_queue: ObjectKey) -> Destination:

@@ -16,9 +16,12 @@ from dispatcher.kube.codec import LARGE_BYTES, decode, encode
 from dispatcher.kube.errors import KubeError, Unreadable
 from dispatcher.kube.flowcontrol import ByteBudget
 from dispatcher.kube.meta import annotations_of, controller_of, labels_of, uid_of
-from dispatcher.kube.resources import Json, ObjectKey
-from dispatcher.kueue import api, keys
+from dispatcher.kube.resources import PODS, Json, ObjectKey
+from dispatcher.kube.selectors import Selector
+from dispatcher.kueue import api, keys, names
+from dispatcher.kueue.binding import is_bindable, unserved_scheduler
 from dispatcher.kueue.overhead import zero_overhead
+from dispatcher.kueue.podsets import gates_of
 from dispatcher.serve.queues import Destination, QueueLookup
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.text import printable
@@ -69,9 +72,13 @@ class _TemplateOwner(NamedTuple):
 
 
 class Webhook:
-    def __init__(self, adapters: AdapterRegistry, queues: QueueLookup) -> None:
+    def __init__(
+        self, adapters: AdapterRegistry, queues: QueueLookup, *, binds_in: Selector | None = None
+    ) -> None:
+        """`binds_in` selects the namespaces whose Pods are bound to virtual Nodes, if any are."""
         self._adapters = adapters
         self._queues = queues
+        self._binds_in = binds_in
         self._budget = ByteBudget(_MAX_BYTES_IN_REVIEW, exempt=LARGE_BYTES)
 
     def app(self) -> web.Application:
@@ -114,8 +121,9 @@ class Webhook:
             return await self._review_workload(namespace, new)
         adapter = self._adapters.find(new["apiVersion"], new["kind"])
         if not adapter:
-            parent = _TemplateOwner.of(new)
-            return await self._review_template_owner(namespace, old, parent) if parent else _allow()
+            if parent := _TemplateOwner.of(new):
+                return await self._review_template_owner(namespace, old, parent)
+            return _allow(None if old else await self._patch_to_bind(namespace, new))
         if old:
             return await self._review_update(adapter, namespace, old, new)
         return await self._review_new_job(adapter, namespace, new)
@@ -145,14 +153,15 @@ class Webhook:
 
     async def _review_new_job(self, adapter: JobAdapter, namespace: str, job: Json) -> Json:
         destination = await self._destination(namespace, _queue_of(job))
-        if not (destination.ours or destination.missing):
-            return _allow()
-        if not await self._is_dispatchable(adapter, namespace, job):
-            return _allow()
+        may_be_ours = destination.ours or destination.missing
+        if not (may_be_ours and await self._is_dispatchable(adapter, namespace, job)):
+            return _allow(await self._patch_to_bind(namespace, job))
         patch = _patch_to_hold(adapter, job)
         if destination.is_ours:
-            problem = destination.problem or adapter.why_not_dispatchable(job)
-            return _deny(problem) if problem else _allow(patch, destination.warnings)
+            if problem := destination.problem or adapter.why_not_dispatchable(job):
+                return _deny(problem)
+            patch |= await self._patch_to_bind(namespace, adapter.held(job))
+            return _allow(patch, destination.warnings)
         warning = (
             f"{destination.missing} does not exist yet, so this job cannot go to a worker "
             "cluster. If it should, create the job again once that exists"
@@ -181,6 +190,15 @@ class Webhook:
                     f"{api.QUEUE_NAME}: {after}"
                 )
         return _allow(_patch_to_hold(adapter, new) if is_held else None)
+
+    async def _patch_to_bind(self, namespace: str, new: Json) -> Json:
+        """For a gated Pod. A StatefulSet's gets it here, as a changed template would roll it."""
+        is_pod = (new["apiVersion"], new["kind"]) == (PODS.api_version, PODS.kind)
+        if not (self._binds_in and is_pod and names.REMOTE_GATE in gates_of(new["spec"])):
+            return {}
+        if is_bindable(new) or not await self._queues.selects(self._binds_in, namespace):
+            return {}
+        return {"/spec/schedulerName": unserved_scheduler(new)}
 
     async def _destination(self, namespace: str, queue: str) -> Destination:
         return (

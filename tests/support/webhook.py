@@ -43,8 +43,8 @@ def webhook_rules(adapters):
     }
 
 
-def _registration():
-    return chart.the(chart.render(webhook=chart.NO_KEYS), "MutatingWebhookConfiguration")
+def _registration(**values):
+    return chart.the(chart.render(webhook=chart.NO_KEYS, **values), "MutatingWebhookConfiguration")
 
 
 class Serving:
@@ -63,9 +63,9 @@ class Serving:
         (self.folder / "tls.crt").write_bytes(certificate)
         (self.folder / "tls.key").write_bytes(key)
 
-    async def register(self):
+    async def register(self, **values):
         """The chart's registration, by URL, and for this test's namespace alone."""
-        registration = _registration()
+        registration = _registration(**values)
         for webhook in registration["webhooks"]:
             authority = base64.b64encode(self.ca).decode()
             webhook["clientConfig"] = {"url": self.url, "caBundle": authority}

@@ -51,11 +51,17 @@ metadata:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
   {{- end }}
 webhooks:
-  {{- range $webhook := list "jobs" "queue-changes" "workloads" "deployments" "cronjobs" }}
+  {{- $webhooks := list "jobs" "queue-changes" "workloads" "deployments" "cronjobs" }}
+  {{- range $webhook := ternary (append $webhooks "gated-pods") $webhooks $features.remotePods }}
   - name: {{ $webhook }}.multicluster-dispatcher.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    {{- if eq $webhook "gated-pods" }}
+    failurePolicy: Ignore # a Pod that we miss still runs, and only lacks its logs on the manager
+    timeoutSeconds: 5
+    {{- else }}
     failurePolicy: Fail
+    {{- end }}
     reinvocationPolicy: IfNeeded
     clientConfig:
       service: {namespace: {{ $.Release.Namespace | quote }}, name: {{ $name }}-webhook, path: /mutate}
@@ -84,6 +90,14 @@ webhooks:
       - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ quote .version }}], resources: [{{ quote .resource }}]}
       {{- end }}
       {{- end }}
+    {{- else if eq $webhook "gated-pods" }}
+    matchConditions: # a StatefulSet's Pod gets the queue's label only after it is created
+      - name: gated
+        expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'multicluster-dispatcher.dev/remote')
+      - name: has-a-real-scheduler
+        expression: "!object.spec.?schedulerName.orValue('').startsWith('multicluster-dispatcher.dev/')"
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     {{- else if eq $webhook "workloads" }}
     matchConditions:
       - name: queued

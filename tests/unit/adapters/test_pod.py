@@ -1,6 +1,7 @@
 import pytest
 
 from dispatcher import Outcome
+from dispatcher.kueue.binding import bound_condition, unserved_scheduler
 from dispatcher_adapters import Pod
 from dispatcher_adapters.gates import REMOTE, gates_of
 
@@ -53,3 +54,29 @@ def test_a_copy_that_is_deleted_does_not_fail_a_pod_that_can_still_go_elsewhere(
 )
 def test_without_its_copy_a_pod_is_pending_again(status):
     assert adapter.status_without_copy(pod(**status)) == {"phase": "Pending"}
+
+
+def bindable(*gates, **status):
+    job = pod(*gates, **status)
+    return job | {"spec": job["spec"] | {"schedulerName": unserved_scheduler(job)}}
+
+
+def test_a_pod_without_its_gate_is_held_only_if_its_status_says_that_it_was_bound():
+    assert adapter.why_not_held(bindable(conditions=[bound_condition("j")]), ()) is None
+    assert adapter.why_not_held(bindable(), ())
+
+
+def test_a_pod_stays_bound_whatever_becomes_of_its_copy_and_a_copy_cannot_bind_it():
+    mark = bound_condition("j")
+    ours = bindable(phase="Running", conditions=[mark])
+    theirs = pod(phase="Running", conditions=[bound_condition("forged")])
+
+    assert adapter.status_from(ours, theirs)["conditions"] == [mark]
+    assert adapter.status_without_copy(ours) == {"phase": "Pending", "conditions": [mark]}
+    assert adapter.status_from(bindable(REMOTE), theirs) == {"phase": "Running"}
+
+
+def test_a_pod_that_may_be_bound_gets_no_address_for_a_service_to_route_to():
+    theirs = pod(phase="Running", podIP="10.0.0.1", podIPs=[{"ip": "10.0.0.1"}])
+
+    assert adapter.status_from(bindable(REMOTE), theirs) == {"phase": "Running"}
