@@ -40,3 +40,11 @@ def from_milli(milli: int) -> str:
         if units and units % _SUFFIXES[suffix] == 0:
             return f"{units // _SUFFIXES[suffix]}{suffix}"
     return str(units)
+
+
+def readable(milli: int) -> str:
+    """Exact, and as a person would write it: `0.5`, `2048`, `16Gi` or `20G`."""
+    units = Fraction(milli, 1000)
+    suffixes = ("Ti", "T", "Gi", "G", "Mi", "M")
+    suffix = next((each for each in suffixes if units and units % _SUFFIXES[each] == 0), "")
+    return f"{float(units / _SUFFIXES[suffix]):.15g}{suffix}"

@@ -3,7 +3,7 @@
 Check messages, events and the tools' output are rendered from it. `records` stores it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,7 +11,7 @@ from itertools import islice
 
 from pydantic import TypeAdapter, ValidationError
 
-from dispatcher.telemetry.text import listed, printable
+from dispatcher.telemetry.text import listed, printable, sentence
 
 MAX_TEXT = 400
 """Of each text from a plugin, a worker or a user."""
@@ -49,6 +49,8 @@ class NomineeStatus:
     """The state in words, such as "has room" or the worker's own refusal."""
     lacking: tuple[str, ...] = ()
     """The resources of which it has too little free, where known."""
+    has_preempted: bool = False
+    """Whether it has begun to preempt other jobs for this one."""
 
 
 class RefusalCode(StrEnum):
@@ -78,15 +80,22 @@ class Refusal:
     clusters: tuple[str, ...]
     """The first few, by name."""
     total: int
+    remedy: str = ""
+    """What the job's owner could change."""
 
     @property
     def reason(self) -> str:
         return f"{self.plugin}: {self.message}" if self.plugin else self.message
 
-    def describe(self) -> str:
+    @property
+    def names(self) -> str:
+        """Such as "a, b, c and 2 more"."""
         shown = self.clusters[:SHOWN]
         more = f" and {self.total - len(shown)} more" if self.total > len(shown) else ""
-        return f"{self.reason} ({_clusters(self.total)}: {', '.join(shown)}{more})"
+        return f"{', '.join(shown)}{more}"
+
+    def describe(self) -> str:
+        return f"{self.reason} ({_clusters(self.total)}: {self.names})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +104,7 @@ class ClusterScore:
     plugins: Mapping[str, int]
     """Weighted."""
     note: str = ""
-    """Why it showed no room, if it showed none."""
+    """Why the job did not go there, such as that it showed no room."""
 
     @property
     def total(self) -> int:
@@ -112,7 +121,7 @@ class PlacementRecord:
     nominees: tuple[NomineeStatus, ...] = ()
     """The likeliest first."""
     scores: tuple[ClusterScore, ...] = ()
-    """Of the cycle that chose the nominees: theirs and the best few, the best first."""
+    """Of the cycle that chose the nominees: theirs and the best few, the likeliest first."""
     refusals: tuple[Refusal, ...] = ()
     """The commonest few."""
     other_refusals: int = 0
@@ -148,14 +157,27 @@ class PlacementRecord:
         return not (self.nominees or self.failure or self.held_for)
 
     def admitted_on(self, cluster: str) -> "PlacementRecord":
-        """The record to store with the claim. The cluster has room after all, so it ranks first."""
-        winner = NomineeStatus(cluster, NomineeState.ADMITTED, "has room")
-        own = (replace(each, note="") for each in self.scores if each.cluster == cluster)
-        return replace(
-            self,
-            nominees=(winner, *(each for each in self.nominees if each.cluster != cluster)),
-            scores=(*own, *(each for each in self.scores if each.cluster != cluster)),
-        )
+        """The record to store with the claim.
+
+        The cluster's score comes first, and then the highest others, each with why it lost.
+        """
+        has_preempted = any(n.has_preempted for n in self.nominees if n.cluster == cluster)
+        words = "preempted other jobs" if has_preempted else "has room"
+        winner = NomineeStatus(cluster, NomineeState.ADMITTED, words, has_preempted=has_preempted)
+        losers = {each.cluster: each for each in self.nominees if each.cluster != cluster}
+        own = [replace(each, note="") for each in self.scores if each.cluster == cluster]
+        others = [
+            replace(each, note=each.note or _why_lost(each, losers.get(each.cluster), own))
+            for each in sorted(self.scores, key=lambda each: -each.total)
+            if each.cluster != cluster
+        ]
+        return replace(self, nominees=(winner, *losers.values()), scores=(*own, *others))
+
+    @property
+    def remedy(self) -> str:
+        """Whole sentences, on what would make a cluster eligible."""
+        remedies = dict.fromkeys(each.remedy for each in self.refusals if each.remedy)
+        return " ".join(map(sentence, remedies))
 
     @cached_property
     def message(self) -> str:
@@ -165,11 +187,12 @@ class PlacementRecord:
             "Waiting:": self.failure or self.held_for,
             "Nominated": listed((f"{n.cluster} ({n.message})" for n in self.nominees), SHOWN),
             "No eligible cluster:": (refusals or "none is configured") if is_stuck else "",
+            "": self.remedy if is_stuck else "",
             "Ignored:": "; ".join(f"{name} failed: {why}" for name, why in self.ignored.items()),
             "Scores:": ", ".join(each.describe() for each in self.scores[:SHOWN]),
             "Ruled out:": "" if is_stuck else refusals,
         }
-        text = " ".join(f"{lead} {rest.rstrip('.')}." for lead, rest in sentences.items() if rest)
+        text = " ".join(sentence(f"{lead} {rest}") for lead, rest in sentences.items() if rest)
         return printable(text, _MAX_MESSAGE)
 
     def _describe_refusals(self) -> str:
@@ -180,6 +203,17 @@ class PlacementRecord:
 
 
 _JSON = TypeAdapter(PlacementRecord)
+
+
+def _why_lost(
+    score: ClusterScore, nominee: NomineeStatus | None, winners: Sequence[ClusterScore]
+) -> str:
+    """For a cluster that showed room. Empty if its score says why."""
+    if nominee:
+        is_silent = nominee.state in (NomineeState.HAS_ROOM, NomineeState.PENDING)
+        is_slower = is_silent or nominee.state is NomineeState.ADMITTED
+        return "was asked too, and was slower" if is_slower else nominee.message
+    return "had not been asked yet" if any(score.total > each.total for each in winners) else ""
 
 
 def _clusters(count: int) -> str:

@@ -26,6 +26,8 @@ class Cluster:
     annotations: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     reachable: bool = True
+    outage: str = ""
+    """Why it is not `reachable`, if more is known than that it does not answer."""
     problem: str = ""
     """Why it takes no new job, such as a cordon. Filters see only reachable clusters with none."""
     kinds: frozenset[str] | None = None

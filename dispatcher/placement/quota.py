@@ -12,6 +12,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
+from dispatcher.kube.quantity import readable
 from dispatcher.kube.selectors import Selector
 from dispatcher.kube.taints import Taint, Toleration
 from dispatcher.placement.job import Job, PodSet
@@ -106,6 +107,20 @@ class Room(IntEnum):
     FREE = 3
 
 
+class Shortfall(NamedTuple):
+    """A job needs more of a resource than a queue could ever give."""
+
+    resource: str
+    needed: int
+    capacity: int
+
+    def __str__(self) -> str:
+        figures = (
+            f"the job needs {readable(self.needed)}, and the most is {readable(self.capacity)}"
+        )
+        return f"too little {self.resource} quota: {figures}"
+
+
 class Fit(NamedTuple):
     room: Room
     reason: str
@@ -117,6 +132,8 @@ class Fit(NamedTuple):
     """Resources that the queue lacks, if `NEVER` is inferred from that alone."""
     lacking: tuple[str, ...] = ()
     """With `FULL`: the resource of which too little is free."""
+    shortfall: Shortfall | None = None
+    """With `NEVER`: the figures. They are not in `reason`, where a change means a new cause."""
 
 
 UNKNOWN_FIT = Fit(Room.UNKNOWN, "quota unknown")
@@ -137,8 +154,9 @@ def _fit(job: Job, queue: Queue, counts: Sequence[int]) -> Fit:
     if found.room is not Room.FREE:
         if queue.may_have_more:
             found = UNKNOWN_FIT
-        elif resource := _beyond_capacity(demands, queue):
-            return Fit(Room.NEVER, f"too little {resource} quota, even when idle")
+        elif shortfall := _beyond_capacity(demands, queue):
+            reason = f"too little {shortfall.resource} quota, even when idle"
+            return Fit(Room.NEVER, reason, shortfall=shortfall)
     # This comes last, since it is the likeliest to be wrong: the worker may ignore the resource.
     if uncovered := _uncovered(job, queue):
         return Fit(Room.NEVER, f"no quota for {uncovered[0]}", uncovered=uncovered)
@@ -195,8 +213,7 @@ def _lacking(amounts: Mapping[str, int], flavor: Flavor, taken: Usage) -> str:
     return ""
 
 
-def _beyond_capacity(demands: Sequence[_Demand], queue: Queue) -> str:
-    """A resource of which the job needs more than the queue could ever give."""
+def _beyond_capacity(demands: Sequence[_Demand], queue: Queue) -> Shortfall | None:
     total: dict[str, int] = {}
     for amounts, flavors in demands:
         excess = [
@@ -204,7 +221,10 @@ def _beyond_capacity(demands: Sequence[_Demand], queue: Queue) -> str:
             for flavor in flavors
         ]
         if all(excess):
-            return excess[0][0]
+            name = excess[0][0]
+            capacities = (flavor.quotas[name].capacity for flavor in flavors)
+            return Shortfall(name, amounts[name], max(c for c in capacities if c < amounts[name]))
         for resource, amount in amounts.items():
             total[resource] = total.get(resource, 0) + amount
-    return next((name for name in total if total[name] > queue.totals[name].capacity), "")
+    sums = (Shortfall(name, total[name], queue.totals[name].capacity) for name in total)
+    return next((each for each in sums if each.needed > each.capacity), None)

@@ -22,6 +22,12 @@ def escaped(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def sentence(lead: str, cause: str = "") -> str:
+    """Such as "It failed: out of fuel.", with one mark at its end."""
+    text = (f"{lead}: {cause}" if cause else lead).lstrip().rstrip(". ")
+    return text if text.endswith("?") else f"{text}."
+
+
 def listed(items: Iterable[object], most: int) -> str:
     """Such as "a, b and 3 more", in the order given."""
     words = [str(item) for item in items]

@@ -26,6 +26,7 @@ class ClusterFacts:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     reachable: bool = True
+    outage: str = ""
     kinds: frozenset[str] | None = None
 
 
@@ -178,6 +179,7 @@ class ClusterInfo:
             annotations=self.facts.annotations,
             taints=taints,
             reachable=self.facts.reachable,
+            outage=self.facts.outage,
             problem=problem,
             kinds=self.facts.kinds,
             device_classes=None if classes is None else frozenset(key.name for key in classes),

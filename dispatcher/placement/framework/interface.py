@@ -42,6 +42,8 @@ class Status:
     reason: str = ""
     timeout: float = 0
     """With `Code.WAIT`: the most seconds to wait."""
+    remedy: str = ""
+    """With a refusal: what the job's owner could change. It is shown if no cluster is eligible."""
 
     @classmethod
     def error(cls, reason: str) -> "Status":
@@ -52,8 +54,8 @@ class Status:
         return cls(Code.UNSCHEDULABLE, reason)
 
     @classmethod
-    def unresolvable(cls, reason: str) -> "Status":
-        return cls(Code.UNSCHEDULABLE_AND_UNRESOLVABLE, reason)
+    def unresolvable(cls, reason: str, *, remedy: str = "") -> "Status":
+        return cls(Code.UNSCHEDULABLE_AND_UNRESOLVABLE, reason, remedy=remedy)
 
     @classmethod
     def wait(cls, reason: str, timeout: float) -> "Status":
@@ -72,12 +74,13 @@ class ClusterRefusal(NamedTuple):
     plugin: str = ""
     """Empty if the scheduler itself ruled it out."""
     code: Code = Code.UNSCHEDULABLE_AND_UNRESOLVABLE
+    remedy: str = ""
 
     @classmethod
     def by(cls, plugin: str, status: Status) -> "ClusterRefusal":
         is_temporary = status.code is Code.UNSCHEDULABLE
         cause = RefusalCode.UNSCHEDULABLE if is_temporary else RefusalCode.UNRESOLVABLE
-        return cls(cause, status.reason, plugin, status.code)
+        return cls(cause, status.reason, plugin, status.code, status.remedy)
 
     @property
     def is_temporary(self) -> bool:

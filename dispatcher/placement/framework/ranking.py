@@ -77,7 +77,7 @@ def checked(answer: object, *allowed: Code) -> Status | None:
         raise PluginError(f"returned {code.name}, which has no meaning there")
     if not answer.timeout >= 0:  # written so as to catch NaN
         raise PluginError(f"asked to wait for {answer.timeout} seconds")
-    return Status(code, answer.reason or "refused", answer.timeout)
+    return Status(code, answer.reason or "refused", answer.timeout, str(answer.remedy))
 
 
 def refusal_in(enabled: EnabledPlugin, answer: object) -> ClusterRefusal | None:
@@ -264,7 +264,9 @@ def _why_closed(cluster: Cluster, excluded: Mapping[str, str]) -> ClusterRefusal
     if cluster.problem:
         cause = RefusalCode.CORDONED if cluster.problem == CORDONED else RefusalCode.MISCONFIGURED
         return ClusterRefusal(cause, cluster.problem)
-    return None if cluster.reachable else ClusterRefusal(RefusalCode.UNREACHABLE, "unreachable")
+    if cluster.reachable:
+        return None
+    return ClusterRefusal(RefusalCode.UNREACHABLE, cluster.outage or "unreachable")
 
 
 def _flavor_refusal(job: Job, cluster: Cluster) -> ClusterRefusal | None:

@@ -1,14 +1,21 @@
 """Plugins about where a job must go, or would rather go."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.taints import BadTaint, Toleration, parse_tolerations
 from dispatcher.kueue import names
+from dispatcher.kueue.placement_record import SHOWN
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.interface import MAX_SCORE, CycleState, Plugin, Status
 from dispatcher.placement.job import Job
+from dispatcher.settings.errors import nearest_word
+from dispatcher.telemetry.text import listed, printable
+
+CONFIGURED = "ClusterAffinity/configured"
+"""In a cycle's state: the names of all the workers of the job's queue, eligible or not."""
+_MAX_QUOTED = 200
 
 
 class _BadAnnotation(ValueError):
@@ -24,9 +31,9 @@ class _ClusterTerm(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, names_key: str, selector_key: str) -> "_ClusterTerm":
-        listed = frozenset(map(str.strip, job.annotations.get(names_key, "").split(",")))
+        named = frozenset(map(str.strip, job.annotations.get(names_key, "").split(",")))
         try:
-            return cls(listed - {""}, Selector.parse(job.annotations.get(selector_key, "")))
+            return cls(named - {""}, Selector.parse(job.annotations.get(selector_key, "")))
         except BadSelector as error:
             raise _BadAnnotation(selector_key, error) from None
 
@@ -34,9 +41,31 @@ class _ClusterTerm(NamedTuple):
     def is_empty(self) -> bool:
         return not (self.clusters or self.selector.requirements)
 
+    def names(self, cluster: Cluster) -> bool:
+        return not self.clusters or cluster.name in self.clusters
+
     def matches(self, cluster: Cluster) -> bool:
-        named = not self.clusters or cluster.name in self.clusters
-        return named and self.selector.matches(cluster.labels)
+        return self.names(cluster) and self.selector.matches(cluster.labels)
+
+
+def _not_named(named: frozenset[str], known: Collection[str]) -> Status:
+    remedy = f"Change the annotation {names.CLUSTERS}"
+    if unknown := min(named.difference(known), default=""):
+        typed = printable(unknown, _MAX_QUOTED)
+        reason = f'the job asks for "{typed}", which is no worker of its queue'
+        nearest = nearest_word(unknown, known)
+        remedy += f": did you mean {nearest}?" if nearest else ""
+    else:
+        reason = f"the job asks only for {listed(sorted(named), SHOWN)}"
+    return Status.unresolvable(reason, remedy=remedy)
+
+
+def _not_selected(job: Job) -> Status:
+    selector = printable(job.annotations.get(names.CLUSTER_SELECTOR, ""), _MAX_QUOTED)
+    return Status.unresolvable(
+        f'does not match the job\'s cluster-selector "{selector}"',
+        remedy=f"Change the annotation {names.CLUSTER_SELECTOR}, or a worker's labels",
+    )
 
 
 class ClusterAffinity(Plugin):
@@ -52,8 +81,12 @@ class ClusterAffinity(Plugin):
             return [Status.unresolvable(str(error))] * len(clusters)
         if required.is_empty:
             return [None] * len(clusters)
-        refusal = Status.unresolvable("not among the clusters that the job requires")
-        return [None if required.matches(cluster) else refusal for cluster in clusters]
+        known = state.get(CONFIGURED, state.snapshot.workers)
+        unnamed, unselected = _not_named(required.clusters, known), _not_selected(job)
+        return [
+            None if required.matches(each) else unselected if required.names(each) else unnamed
+            for each in clusters
+        ]
 
     def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
         return Status.skip() if self._preferred(job).is_empty else None
@@ -90,7 +123,10 @@ class TaintToleration(Plugin):
     def _refusal(self, cluster: Cluster, tolerations: Sequence[Toleration]) -> Status | None:
         for taint in cluster.taints:
             if taint.forbids and not taint.is_tolerated(tolerations):
-                return Status.unresolvable(f"untolerated taint {taint}")
+                remedy = (
+                    f"If the job may run there, add {taint} to its annotation {names.TOLERATIONS}"
+                )
+                return Status.unresolvable(f"untolerated taint {taint}", remedy=remedy)
         return None
 
     def _tolerations(self, job: Job) -> Sequence[Toleration]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.interface import MAX_SCORE, CycleState, Plugin, Status
 from dispatcher.placement.job import Job
-from dispatcher.placement.quota import Room
+from dispatcher.placement.quota import Fit, Room
 
 _DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
@@ -55,15 +55,29 @@ class QuotaFit(Plugin):
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
     ) -> Sequence[Status | None]:
         never, spared = Room.NEVER, state.get(TO_BE_ASKED, ())
-        refusals = {
-            each.name: Status.unresolvable(fit.reason)
+        fits = {
+            each.name: fit
             for each in clusters
             if (fit := each.fit(job)).room is never and each.name not in spared
         }
-        if not refusals:
+        if not fits:
             return [None] * len(clusters)
-        state[TOO_SMALL] = (*state.get(TOO_SMALL, ()), *refusals)
-        return [refusals.get(each.name) for each in clusters]
+        state[TOO_SMALL] = (*state.get(TOO_SMALL, ()), *fits)
+        # The workers that lack one resource share a refusal, with the figures of the largest.
+        by_size = sorted(fits.values(), key=lambda f: f.shortfall.capacity if f.shortfall else 0)
+        largest = {fit.reason: fit for fit in by_size}
+        refusals = {reason: self._refusal(fit) for reason, fit in largest.items()}
+        return [refusals[fits[c.name].reason] if c.name in fits else None for c in clusters]
+
+    def _refusal(self, fit: Fit) -> Status:
+        if fit.shortfall:
+            remedy = f"Ask for less {fit.shortfall.resource}, or have a worker's quota raised"
+            return Status.unresolvable(str(fit.shortfall), remedy=remedy)
+        if fit.uncovered:
+            remedy = f"Ask for no {fit.uncovered[0]}, or have it added to a worker's quota"
+        else:
+            remedy = "Change the job's node selector, node affinity or tolerations"
+        return Status.unresolvable(fit.reason, remedy=remedy)
 
 
 class LeastAllocated(Plugin):

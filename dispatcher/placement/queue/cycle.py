@@ -8,7 +8,7 @@ from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.handle import Handle
 from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState
 from dispatcher.placement.framework.ranking import Candidate, PluginFailed, Ranking
-from dispatcher.placement.plugins.affinity import JobGroup
+from dispatcher.placement.plugins.affinity import CONFIGURED, JobGroup
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
 from dispatcher.placement.plugins.pods_fit import TURNED_DOWN_BY
 from dispatcher.placement.queue.diagnosis import record_of, with_nominees
@@ -134,6 +134,7 @@ class CycleRunner:
 
     def _rank(self, state: CycleState, now: float) -> Ranking:
         queued, request = self.queued, self.queued.request
+        state[CONFIGURED] = request.clusters
         if state.snapshot.estimates:
             state[TURNED_DOWN_BY] = queued.turned_down_by
         refused = queued.plugin_refusals(now)
@@ -281,5 +282,5 @@ class CycleRunner:
         waiting = self.nominations.waiting.get(queued.job.uid)
         # Later scores drift, and count the job against itself. Keep those that chose a nominee.
         scores = self.proposal.record.scores if self.proposal and not has_chosen else ()
-        record = record_of(ranking, queued.nominees, waiting.held_for if waiting else "", scores)
+        record = record_of(ranking, queued, waiting.held_for if waiting else "", scores)
         self._publish(record, ranking if queued.request.keeps_ranking else None)

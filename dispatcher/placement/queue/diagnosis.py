@@ -4,9 +4,11 @@ The same cause gives the same record, so that a waiting job's Workload is rarely
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from heapq import nlargest
+from operator import attrgetter
 
 from dispatcher.kueue.placement_record import (
     MAX_TEXT,
@@ -19,14 +21,14 @@ from dispatcher.kueue.placement_record import (
     Refusal,
 )
 from dispatcher.placement.framework.interface import ClusterRefusal
-from dispatcher.placement.framework.ranking import Ranking
-from dispatcher.placement.queue.queued_job import Nominee
+from dispatcher.placement.framework.ranking import Candidate, Ranking
+from dispatcher.placement.queue.queued_job import Nominee, QueuedJob
 from dispatcher.placement.quota import Room
 from dispatcher.placement.request import MirrorState
 from dispatcher.telemetry.text import printable
 
-# Both match Kueue's messages. "N more needed" changes whenever another job starts or ends there.
 _LIKELIEST_FIRST = tuple(NomineeState)
+# Both match Kueue's messages. "N more needed" changes whenever another job starts or ends there.
 _NOISE = re.compile(r"couldn't assign flavors to pod set \S+: |, \S+ more needed")
 _LACKING = re.compile(r"insufficient unused quota for ([^\s,;]+)")
 
@@ -40,7 +42,7 @@ _BY_MIRROR_STATE = {
 
 def record_of(
     ranking: Ranking,
-    nominees: Mapping[str, Nominee],
+    queued: QueuedJob,
     held_for: str,
     earlier_scores: tuple[ClusterScore, ...],
 ) -> PlacementRecord:
@@ -48,10 +50,10 @@ def record_of(
 
     `earlier_scores` are kept if they include every nominee that is still ranked.
     """
-    scores, refusals = earlier_scores, _commonest(ranking.refusals)
+    nominees, scores, refusals = queued.nominees, earlier_scores, _commonest(ranking.refusals)
     unscored = nominees.keys() - {each.cluster for each in scores}
     if any(each.name in unscored for each in ranking.candidates):
-        scores = _scores(ranking, nominees)
+        scores = _scores(ranking, queued)
     # A cluster may have been ruled out since it was scored.
     scores = tuple(s for s in scores if s.cluster in nominees or s.cluster not in ranking.refusals)
     return PlacementRecord(
@@ -71,17 +73,26 @@ def with_nominees(record: PlacementRecord, nominees: Mapping[str, Nominee]) -> P
     return record if statuses == record.nominees else replace(record, nominees=statuses)
 
 
-def _scores(ranking: Ranking, nominees: Collection[str]) -> tuple[ClusterScore, ...]:
-    """The best few, and every nominee's, since any of those may admit the job."""
+def _scores(ranking: Ranking, queued: QueuedJob) -> tuple[ClusterScore, ...]:
+    """The first few, the highest few, and every nominee's, since any of those may admit the job."""
+    highest = nlargest(SHOWN, ranking.candidates, key=attrgetter("total"))
+    shown = {*queued.nominees, *(each.name for each in highest)}
     return tuple(
-        ClusterScore(
-            each.name,
-            ranking.scores_of(each),
-            "" if each.fit.room is Room.FREE else _clip(each.fit.reason),
-        )
+        ClusterScore(each.name, ranking.scores_of(each), _clip(_why_passed_over(each, queued)))
         for place, each in enumerate(ranking.candidates)
-        if ranking.scores and (place < SHOWN or each.name in nominees)
+        if ranking.scores and (place < SHOWN or each.name in shown)
     )
+
+
+def _why_passed_over(candidate: Candidate, queued: QueuedJob) -> str:
+    if candidate.fit.room is not Room.FREE:
+        return candidate.fit.reason
+    nominee = queued.nominees.get(candidate.name)
+    if candidate.name not in queued.admission_backoffs or (nominee and nominee.promised):
+        return ""
+    has_answered = nominee and nominee.mirror and nominee.mirror.state is not MirrorState.PENDING
+    answer = f": {_status_of(candidate.name, nominee).message}" if nominee and has_answered else ""
+    return f"showed room, but did not admit the job{answer}"
 
 
 def _statuses(nominees: Mapping[str, Nominee]) -> tuple[NomineeStatus, ...]:
@@ -93,7 +104,7 @@ def _statuses(nominees: Mapping[str, Nominee]) -> tuple[NomineeStatus, ...]:
 
 def _status_of(cluster: str, nominee: Nominee) -> NomineeStatus:
     mirror, fit = nominee.mirror, nominee.fit
-    status = partial(NomineeStatus, cluster)
+    status = partial(NomineeStatus, cluster, has_preempted=nominee.has_preempted)
     if mirror and mirror.state in _BY_MIRROR_STATE:
         state, words = _BY_MIRROR_STATE[mirror.state]
         return status(state, _clip(words.format(mirror.message)))
@@ -102,7 +113,8 @@ def _status_of(cluster: str, nominee: Nominee) -> NomineeStatus:
         message = _clip(_NOISE.sub("", mirror.message[: 4 * MAX_TEXT])) or "refused"
         return status(state, message, tuple(dict.fromkeys(_LACKING.findall(message))))
     if nominee.is_last_resort:
-        return status(NomineeState.PENDING, _clip(f"asked, although it seems to have {fit.reason}"))
+        message = f"asked, although it seems to have {fit.shortfall or fit.reason}"
+        return status(NomineeState.PENDING, _clip(message))
     if fit.room is Room.FULL and not nominee.may_preempt:
         return status(NomineeState.NO_ROOM, _clip(fit.reason), fit.lacking)
     state = NomineeState.HAS_ROOM if fit.room is Room.FREE else NomineeState.PENDING
@@ -115,7 +127,14 @@ def _commonest(refusals: Mapping[str, ClusterRefusal]) -> tuple[Refusal, ...]:
         clusters.setdefault(refusal, []).append(cluster)
     commonest = sorted(clusters.items(), key=lambda item: (-len(item[1]), item[0].reason))
     return tuple(
-        Refusal(r.cause, r.plugin, _clip(r.message), tuple(sorted(names)[:SHOWN]), len(names))
+        Refusal(
+            r.cause,
+            r.plugin,
+            _clip(r.message),
+            tuple(sorted(names)[:SHOWN]),
+            len(names),
+            _clip(r.remedy),
+        )
         for r, names in commonest[:SHOWN_REFUSALS]
     )
 

@@ -39,6 +39,8 @@ class Nominee:
     """Set when its mirror first waits for checks or for a preemption, and never extended."""
     has_stalled: bool = False
     """A cycle has seen that time pass."""
+    has_preempted: bool = False
+    """Its mirror has been seen preempting. Once that is admitted, it no longer tells."""
 
     @property
     def is_under_way(self) -> bool:
@@ -63,6 +65,7 @@ class Nominee:
         before, self.mirror = self.mirror, mirror
         if mirror == before and mirror is not None:
             return
+        self.has_preempted |= mirror is not None and mirror.is_preempting
         if mirror and mirror.may_stall:
             if self.stalls_at is None:
                 self.stalls_at = now + timeout

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
+from dispatcher.kube.quantity import BadQuantity, from_milli, readable, to_milli
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,11 @@ def test_other_text_is_refused_with_a_short_message(text):
 
 def test_spellings_are_short():
     assert [from_milli(m) for m in (0, 1500, 3000, 2**31 * 1000)] == ["0", "1500m", "3", "2Gi"]
+
+
+@pytest.mark.parametrize("text", ["0", "0.25", "2048", "100Mi", "1536Mi", "16Gi", "20G"])
+def test_an_amount_is_shown_as_a_person_wrote_it(text):
+    assert readable(to_milli(text)) == text
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -265,7 +265,8 @@ def test_the_message_gives_nominees_then_scores_then_refusals():
     assert driver.message() == (
         "Nominated b (has room), a (insufficient unused quota). "
         "Scores: b 50 (LeastAllocated 50), a 0 (LeastAllocated 0; no room for cpu). "
-        "Ruled out: QuotaFit: too little cpu quota, even when idle (2 clusters: c, d); "
+        "Ruled out: QuotaFit: too little cpu quota: the job needs 2, and the most is 1 "
+        "(2 clusters: c, d); "
         "unreachable (1 cluster: gone)."
     )
 

@@ -16,8 +16,9 @@ from dispatcher.placement import Prospect
 from dispatcher.placement.queue.queued_job import backoff
 from dispatcher.placement.queue.unplaceable import AFTER_FILTERS
 from dispatcher.placement.request import MAX_NOMINATIONS
+from dispatcher.telemetry.text import sentence
 
-_GIVES_BACK = "The job has given its quota back until a worker can take it. "
+_GIVES_BACK = "The job has given its quota back until a worker can take it."
 _LONG_DELAY_SECONDS = 3600  # we see most fixes at once, but not one in Kueue's configuration
 
 
@@ -61,14 +62,14 @@ def give_quota_back(observed: ObservedState, workload: Workload) -> Plan | None:
         return None
     is_visible = proposal.prospect is Prospect.NOWHERE
     seconds = _LONG_DELAY_SECONDS if is_visible else int(backoff(60, 600, workload.attempt + 1))
-    return Plan.of(Evict(_GIVES_BACK + proposal.record.message, seconds))
+    return Plan.of(Evict(f"{proposal.record.message} {_GIVES_BACK}", seconds))
 
 
 def hold(observed: ObservedState, workload: Workload, message: str) -> Plan:
     """For a job that must be edited before placement may see it."""
     if (left := workload.reserved_at + AFTER_FILTERS - observed.unix_time) > 0:
         return report_wait(observed, message, WaitReason.HELD).waking_by(observed.now + left)
-    return Plan.of(Evict(_GIVES_BACK + message, _LONG_DELAY_SECONDS))
+    return Plan.of(Evict(f"{sentence(message)} {_GIVES_BACK}", _LONG_DELAY_SECONDS))
 
 
 def gave_quota_back(observed: ObservedState) -> bool:

@@ -49,7 +49,9 @@ def test_room_comes_before_any_score_and_unknown_lies_between():
 
 def test_a_queue_that_could_never_hold_the_job_is_ruled_out():
     ranking = rank(fleet(small=cluster_queue(2), big=cluster_queue(8)), of=job(cpu=4))
-    assert reasons(ranking) == {"small": "QuotaFit: too little cpu quota, even when idle"}
+    assert reasons(ranking) == {
+        "small": "QuotaFit: too little cpu quota: the job needs 4, and the most is 2"
+    }
 
 
 def test_without_quota_fit_scores_alone_decide():

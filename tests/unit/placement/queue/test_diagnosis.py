@@ -5,7 +5,7 @@ import pytest
 from dispatcher.kueue import names
 from dispatcher.kueue.placement_record import NomineeState, PlacementRecord, RefusalCode
 from dispatcher.placement import Mirror, MirrorState, Plugin, Status
-from tests.unit.placement.driver import FULL, PENDING, PREEMPTING, ROOMY, Driver
+from tests.unit.placement.driver import ADMITTED, FULL, PENDING, PREEMPTING, REFUSED, ROOMY, Driver
 from tests.unit.placement.objects import cluster_queue, job
 
 RECLAIMING = cluster_queue(used=4, preemption={"reclaimWithinCohort": "Any"})
@@ -27,6 +27,134 @@ def test_a_job_that_waited_shows_the_scores_of_the_cycle_that_found_it_room():
     best, other = driver.record().scores
     assert notes(driver.record()) == [("b", ""), ("a", "no room for cpu")]
     assert best.plugins["LeastAllocated"] > other.plugins["LeastAllocated"]
+
+
+def preferring(cluster):
+    return job(annotations={names.PREFERRED_CLUSTERS: cluster})
+
+
+def stored_with_claim(driver, cluster):
+    return PlacementRecord.from_json(driver.record().admitted_on(cluster).to_json())
+
+
+def test_a_full_worker_with_the_highest_score_is_shown_however_many_have_room():
+    driver = Driver({**dict.fromkeys("abcd", ROOMY), "home": FULL})
+
+    driver.submit(preferring("home"))
+
+    assert notes(stored_with_claim(driver, "a")) == [
+        ("a", ""),
+        ("home", "no room for cpu"),
+        ("b", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mirror", "note"),
+    [
+        (PENDING, "showed room, but did not admit the job"),
+        (
+            Mirror(MirrorState.REFUSED, "its nodes are full"),
+            "showed room, but did not admit the job: its nodes are full",
+        ),
+    ],
+)
+def test_a_better_worker_that_did_not_admit_the_job_says_so(mirror, note):
+    driver = Driver({"a": ROOMY, "b": ROOMY})
+    driver.submit(preferring("a"))
+    driver.report(mirror)
+
+    while "b" not in driver.nominations():
+        driver.wait(1)
+
+    assert notes(stored_with_claim(driver, "b")) == [("b", ""), ("a", note)]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "note"),
+    [("AllAtOnce", "was asked too, and was slower"), ("Incremental", "had not been asked yet")],
+)
+def test_a_better_worker_that_lost_by_the_strategy_says_so(strategy, note):
+    driver = Driver(dict.fromkeys("abcd", ROOMY), strategy=strategy)
+    driver.submit(preferring("d"))
+    driver.report(PENDING)
+
+    assert notes(stored_with_claim(driver, "a"))[:2] == [("a", ""), ("d", note)]
+
+
+@pytest.mark.parametrize(
+    ("before", "has_preempted"),
+    [(PREEMPTING, True), (Mirror(MirrorState.UNBLOCKED), True), (REFUSED, False)],
+)
+def test_a_preemption_is_remembered_once_the_mirror_is_admitted(before, has_preempted):
+    driver = Driver({"a": FULL})
+    driver.submit()
+    driver.report(before)
+    driver.report(ADMITTED)
+
+    record = stored_with_claim(driver, "a")
+
+    assert record.nominees[0].has_preempted is has_preempted
+    assert ("Nominated a (preempted other jobs)" in record.message) is has_preempted
+
+
+SIZES = {"small": cluster_queue(8), "large": cluster_queue(16), "down": ROOMY}
+CORDONED = "cordoned for maintenance (1 cluster: down)"
+
+
+@pytest.mark.parametrize(
+    ("details", "cause", "remedy"),
+    [
+        (
+            {"cpu": 20},
+            "QuotaFit: too little cpu quota: the job needs 20, and the most is 16",
+            "Ask for less cpu, or have a worker's quota raised.",
+        ),
+        (
+            {"annotations": {names.CLUSTER_SELECTOR: "region=mars"}},
+            'ClusterAffinity: does not match the job\'s cluster-selector "region=mars"',
+            f"Change the annotation {names.CLUSTER_SELECTOR}, or a worker's labels.",
+        ),
+        (
+            {"annotations": {names.CLUSTERS: "lagre"}},
+            'ClusterAffinity: the job asks for "lagre", which is no worker of its queue',
+            f"Change the annotation {names.CLUSTERS}: did you mean large?",
+        ),
+        (
+            {"annotations": {names.CLUSTERS: "down"}},
+            "ClusterAffinity: the job asks only for down",
+            f"Change the annotation {names.CLUSTERS}.",
+        ),
+    ],
+)
+def test_a_job_that_no_worker_can_take_is_told_each_cause_and_what_to_change(
+    details, cause, remedy
+):
+    driver = Driver(SIZES)
+    driver.set_cluster("down", annotations={names.TAINTS: f"{names.CORDONED}:NoSchedule"})
+
+    driver.submit(job(**details), trusts_quota=True)
+
+    causes = f"{cause} (2 clusters: large, small); {CORDONED}"
+    assert driver.message() == f"No eligible cluster: {causes}. {remedy}"
+
+
+def test_a_worker_of_another_queue_is_neither_accepted_nor_suggested():
+    driver = Driver({"east": ROOMY, "secret1": ROOMY, "secret2": ROOMY})
+
+    driver.submit(job(annotations={names.CLUSTERS: "secret1"}), clusters=("east",))
+
+    assert '"secret1", which is no worker of its queue' in driver.message()
+    assert "did you mean" not in driver.message()
+
+
+def test_a_worker_that_answers_is_not_called_unreachable():
+    driver = Driver({"a": ROOMY})
+    driver.set_cluster("a", reachable=False, outage="answers with errors")
+
+    driver.submit()
+
+    assert driver.message() == "No eligible cluster: answers with errors (1 cluster: a)."
 
 
 def test_a_cluster_that_is_ruled_out_later_loses_its_score():

@@ -107,7 +107,7 @@ def test_lines_fit_a_terminal_and_stay_whole_in_a_pipe(simulate, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
 
     monkeypatch.setattr(sys.stdout, "isatty", lambda: False)
-    assert "not among the clusters that the job requires" in as_tables(results)
+    assert "the job asks only for b" in as_tables(results)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     unstyled = re.sub("\x1b.*?m", "", as_tables(results))
     assert max(map(len, unstyled.splitlines())) <= 80

@@ -44,7 +44,7 @@ def test_each_key_of_a_cluster_reaches_placement(simulate):
         ("used", "no room for cpu"),
         ("down", "unreachable"),
         ("tainted", "TaintToleration: untolerated taint a:NoSchedule"),
-        ("labelled", "ClusterAffinity: not among the clusters that the job requires"),
+        ("labelled", 'ClusterAffinity: does not match the job\'s cluster-selector "!spot"'),
     ]
 
 

@@ -41,7 +41,7 @@ def test_a_job_that_fits_nowhere_is_evicted_with_the_cause(decider, prospect, se
     ).steps
 
     assert step == Evict(step.message, seconds)
-    assert step.message.endswith("too large.")
+    assert step.message.startswith("Waiting: too large. The job has given its quota back")
 
 
 @MODES
