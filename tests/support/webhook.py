@@ -7,7 +7,7 @@ import aiohttp
 
 from dispatcher import with_webhook
 from dispatcher.app.permissions import KindInfo
-from dispatcher.kube.resources import DEPLOYMENTS, JOBS, Resource
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS, Resource
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.credentials import new_certificate
 from dispatcher.sandbox.resources import resource_of
@@ -18,7 +18,7 @@ CRON_JOBS = Resource("batch", "v1", "CronJob", "cronjobs")
 NAME_LABEL = "kubernetes.io/metadata.name"
 
 
-def webhook_rules(adapters):
+def webhook_rules(adapters, *, remote_pods=False):
     """By webhook, the rules that those adapters call for. The chart must render the same."""
 
     def rule(resource, operations):
@@ -40,7 +40,7 @@ def webhook_rules(adapters):
         "workloads": [rule(WORKLOADS, ["CREATE", "UPDATE"])],
         "deployments": [rule(DEPLOYMENTS, ["CREATE", "UPDATE"])],
         "cronjobs": [rule(CRON_JOBS, ["CREATE", "UPDATE"])],
-    }
+    } | ({"gated-pods": [rule(PODS, ["CREATE"])]} if remote_pods else {})
 
 
 def _registration(**values):
