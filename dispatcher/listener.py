@@ -1,9 +1,10 @@
-"""An HTTP listener that lasts as long as a block: for probes, the webhook and the dashboard."""
+"""An HTTP listener that lasts as long as a block: for whatever the dispatcher serves."""
 
 import os
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import anyio
 from aiohttp import web
@@ -16,10 +17,15 @@ _DRAIN_SECONDS = 1
 
 @asynccontextmanager
 async def listening(
-    app: web.Application, address: Address, *, remedy: str, tls: ssl.SSLContext | None = None
+    app: web.Application,
+    address: Address,
+    *,
+    remedy: str,
+    tls: ssl.SSLContext | None = None,
+    **server_options: Any,
 ) -> AsyncIterator[int]:
     """Yields the port. `remedy` ends the error if the address cannot be used."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS, **server_options)
     await runner.setup()
     try:
         try:

@@ -6,9 +6,11 @@ line on stderr and an exit code.
 
 import asyncio
 import os
+import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -105,7 +107,15 @@ def on_manager(options: Options, work: Callable[["Client"], Awaitable[T]]) -> T:
 
 def run_until_signalled(work: Callable[[], Awaitable[object]]) -> signal.Signals | None:
     """Returns the signal that cancelled `work`, once it has cleaned up. Ignores later ones."""
+    _raise_open_file_limit()
     return anyio.run(_cancel_on_signal, work, backend_options={"use_uvloop": True})
+
+
+def _raise_open_file_limit() -> None:
+    """As Go programs do. A container may start with 1,024, and each watch or stream takes some."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 async def _cancel_on_signal(work: Callable[[], Awaitable[object]]) -> signal.Signals | None:

@@ -207,6 +207,10 @@ class Client:
             query["tailLines"] = str(tail)
         return self._transport.download(PODS.path(*pod, "log"), query)
 
+    def fork_transport(self) -> Transport:
+        """For a `PodConnection`, which closes it."""
+        return self._transport.fork()
+
     async def create(
         self, resource: Resource, obj: Json, *, dry_run: bool = False, strict: bool = False
     ) -> Json:

@@ -80,6 +80,9 @@ EVENTS = Resource("events.k8s.io", "v1", "Event", "events")
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses")
 CLUSTER_ROLES = Resource(_RBAC, "v1", "ClusterRole", "clusterroles")
 CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings")
+SUBJECT_ACCESS_REVIEWS = Resource(
+    "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
+)
 MUTATING_WEBHOOKS = Resource(
     _ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
 )

@@ -11,8 +11,9 @@ import ssl
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import aiohttp
 import aiohttp_socks
@@ -35,6 +36,7 @@ _MAX_HEADERS = 4200
 _MAX_HEADER_BYTES = 32 << 10
 _BODY_TYPE = "Body-Type"
 _MISREAD_BY_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_REDIRECTS = range(300, 400)
 _REDIRECTS_AS_GET = (301, 302, 303)
 # A peer that acknowledges nothing for 40 s is gone. Not every system has each of these options.
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 40_000}
@@ -49,6 +51,7 @@ class HttpRequest(NamedTuple):
     body: bytes | None = None
     content_type: str = "application/json"
     accept: str = "application/json"
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 class RestClient:
@@ -60,22 +63,20 @@ class RestClient:
         self._proxy = proxy = proxy_for(rest_config.server, rest_config.proxy)
         http_proxy = proxy.url if proxy and not proxy.is_socks else None
         self._client = _library_client(rest_config, credentials, http_proxy)
-        tls = _take_tls_context(self._client.pool_manager)
-        self._client.pool_manager = aiohttp.ClientSession(
-            connector=(
-                _SocksConnector(proxy.url, tls, rest_config.tls_server_name)
-                if proxy and proxy.is_socks
-                else aiohttp.TCPConnector(limit=_UNLIMITED, ssl=tls, socket_factory=_new_socket)
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            max_headers=_MAX_HEADERS,
-            max_field_size=_MAX_HEADER_BYTES,
-            middlewares=[_restore_content_type, _refuse_lost_writes],
-        )
+        self._tls = _take_tls_context(self._client.pool_manager)
+        self._tls_server_name = rest_config.tls_server_name
+        self._client.pool_manager = self._new_session(_refuse_lost_writes)
+
+    def fork(self) -> Self:
+        """With connections of its own, and no redirects. It saves loading the certificates."""
+        forked = copy(self)
+        forked._client = copy(self._client)
+        forked._client.pool_manager = self._new_session(_refuse_redirects)
+        return forked
 
     async def send(self, request: HttpRequest, credentials: Credentials) -> aiohttp.ClientResponse:
         """The response, unread and unchecked."""
-        headers = CIMultiDict(self._headers)
+        headers = CIMultiDict([*self._headers, *request.headers])
         headers.extend({"Accept": request.accept, "Content-Type": request.content_type})
         if credentials.token:
             headers["Authorization"] = f"{credentials.scheme} {credentials.token}"
@@ -105,6 +106,20 @@ class RestClient:
 
     async def close(self) -> None:
         await self._client.close()
+
+    def _new_session(self, on_redirect: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        proxy, tls = self._proxy, self._tls
+        return aiohttp.ClientSession(
+            connector=(
+                _SocksConnector(proxy.url, tls, self._tls_server_name)
+                if proxy and proxy.is_socks
+                else aiohttp.TCPConnector(limit=_UNLIMITED, ssl=tls, socket_factory=_new_socket)
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            max_headers=_MAX_HEADERS,
+            max_field_size=_MAX_HEADER_BYTES,
+            middlewares=[_restore_content_type, on_redirect],
+        )
 
 
 @contextmanager
@@ -213,14 +228,24 @@ async def _refuse_lost_writes(
     return response
 
 
+async def _refuse_redirects(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    response = await send(request)
+    if response.status in _REDIRECTS:
+        response.close()
+        raise ApiError(response.status, f"the request was redirected with HTTP {response.status}")
+    return response
+
+
 def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     family, kind, protocol, *_ = address
     opened = socket.socket(family, kind, protocol)
-    _keep_alive(opened)
+    keep_alive(opened)
     return opened
 
 
-def _keep_alive(connection: socket.socket) -> None:
+def keep_alive(connection: socket.socket) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in _KEEPALIVE.items():
         if hasattr(socket, option):
@@ -247,7 +272,7 @@ class _SocksConnector(aiohttp_socks.ProxyConnector):
     ) -> Any:
         tunnel, protocol = await super()._connect_via_proxy(host, port, None, timeout)
         try:
-            _keep_alive(tunnel.get_extra_info("socket"))
+            keep_alive(tunnel.get_extra_info("socket"))
             if not ssl:
                 return tunnel, protocol
             encrypted = await asyncio.get_running_loop().start_tls(
@@ -265,8 +290,10 @@ class _SocksConnector(aiohttp_socks.ProxyConnector):
 class Pool:
     """Authenticated connections to one server. The caller limits requests and keeps deadlines."""
 
-    def __init__(self, rest_config: RestConfig) -> None:
+    def __init__(self, rest_config: RestConfig, parent: "Pool | None" = None) -> None:
+        """With a `parent`, its clients are forks of that one's."""
         self._rest_config = rest_config
+        self._parent = parent
         self._client: RestClient | None = None
         self._retired: RestClient | None = None
         self._certificate = b""
@@ -295,13 +322,18 @@ class Pool:
         if not self._closed and (not self._client or credentials.certificate != self._certificate):
             # A certificate is loaded once, so a rotated one needs a new client. The last one
             # stays open for the requests that it still carries.
-            fresh, oldest = RestClient(self._rest_config, credentials), self._retired
+            fresh, oldest = await self._new_client(credentials), self._retired
             self._client, self._retired = fresh, self._client
             self._certificate = credentials.certificate
             await _close(oldest)
         if self._closed or not self._client:
             raise self._closed_error()
         return self._client
+
+    async def _new_client(self, credentials: Credentials) -> RestClient:
+        if self._parent:
+            return (await self._parent._client_for(credentials)).fork()
+        return RestClient(self._rest_config, credentials)
 
     def _closed_error(self) -> Unreachable:
         return Unreachable(f"the connection to {self._rest_config.server} was closed")

@@ -154,7 +154,9 @@ class Transport:
         on_request: RequestListener | None = None,
         *,
         write_timeout: float | None = None,
+        pool: Pool | None = None,
     ) -> None:
+        self._rest_config = rest_config
         self._server = rest_config.server
         self._on_request = on_request
         self._timeout = timeout
@@ -164,7 +166,7 @@ class Transport:
         """The reads and watches under way. Nothing is lost if one is aborted."""
         self._uploads = ByteBudget(MAX_UPLOAD_BYTES_IN_FLIGHT, exempt=LARGE_BYTES)
         self._credentials = rest_config.credential_cache
-        self._pool = Pool(rest_config)
+        self._pool = pool or Pool(rest_config)
         self._reads = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
         self._writes = asyncio.Semaphore(MAX_REQUESTS_IN_FLIGHT)
 
@@ -246,21 +248,26 @@ class Transport:
         self, path: str, query: Mapping[str, str]
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Bytes as they come. Only the start of the answer has a deadline."""
-        exchange = await self._open(HttpRequest("GET", path, query, self._timeout))
+        async with (
+            self.exchange(HttpRequest("GET", path, query, self._timeout)) as exchange,
+            aclosing(self._chunks(exchange)) as chunks,
+        ):
+            yield chunks
+
+    @asynccontextmanager
+    async def exchange(self, request: HttpRequest) -> AsyncIterator[Exchange]:
+        """A good answer that has begun, and may take as long as it likes."""
+        exchange = await self._open(request)
         self._repeatable.discard(exchange)
         try:
-            async with aclosing(self._chunks(exchange)) as chunks:
-                yield chunks
+            yield exchange
         finally:
             self._finish(exchange)
 
-    async def date(self, path: str) -> str:
-        """The Date header of the answer to a GET."""
-        async with self._reads:
-            exchange = await self._open(HttpRequest("GET", path, {}, self._timeout))
-            with network_errors(self._server):
-                await self._read_and_finish(exchange)
-        return exchange.response.headers.get("Date", "")
+    def fork(self) -> "Transport":
+        """With limits and connections of its own, which outlive this one's. It must be closed."""
+        pool = Pool(self._rest_config, parent=self._pool)
+        return Transport(self._rest_config, self._timeout, self._on_request, pool=pool)
 
     async def close(self) -> None:
         await self._pool.close()

@@ -237,6 +237,24 @@ class RemotePodSettings(Section):
     in bindAddress."""
     cert_dir: Annotated[Folder | None, _EMPTY_IS_NONE] = None
     """The folder with the endpoint's tls.crt and tls.key. Unset, it signs its own certificate."""
+    client_ca_file: Annotated[File | None, _EMPTY_IS_NONE] = None
+    """The authority of the API server's client certificate for kubelets. Unset, it is the
+    manager's own client authority."""
+    max_streams: Count = 1000
+    """The most logs, shells and port-forwards that may be open at once."""
+    max_streams_per_namespace: Count = 250
+    """The same, for the Pods of one namespace."""
+
+    @property
+    def tls_files(self) -> TlsFiles:
+        folder = self.cert_dir
+        return TlsFiles(
+            folder / "tls.crt" if folder else None,
+            folder / "tls.key" if folder else None,
+            self.client_ca_file,
+            certificate_setting="remotePods.certDir",
+            authority_setting="remotePods.clientCaFile",
+        )
 
     @property
     def node_address(self) -> str | None:

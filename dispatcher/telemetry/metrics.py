@@ -1,11 +1,12 @@
-"""What one dispatcher counts and times. Gauges are collectors, which read state when scraped."""
+"""What one dispatcher counts and times. Most gauges are collectors, which read state instead."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Literal
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 
 _STOCK_LABELS = ("cluster_queue", "cluster", "replica_role")
 _DISPATCH_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 14400)
@@ -102,6 +103,18 @@ class Metrics:
             "full queue, or failed.",
             ["result"],
         )
+        self._open_streams = Gauge(
+            "dispatcher_open_streams",
+            "Streams that the kubelet endpoint relays. subresource is log, exec, attach or "
+            "portforward.",
+            ["subresource"],
+            registry=self._own,
+        )
+        self._refused_streams = counter(
+            "dispatcher_refused_streams_total",
+            "Streams that the kubelet endpoint did not open.",
+            ["reason"],
+        )
         for reason in ("WorkerLost", "Interrupted"):
             self._redispatches.labels(reason)
         for result in ("written", "suppressed", "dropped", "failed"):
@@ -155,6 +168,18 @@ class Metrics:
 
     def count_event(self, result: Literal["written", "suppressed", "dropped", "failed"]) -> None:
         self._events.labels(result).inc()
+
+    def add_streams(self, subresources: Iterable[str], refusal_reasons: Iterable[str]) -> None:
+        for subresource in subresources:
+            self._open_streams.labels(subresource)
+        for reason in refusal_reasons:
+            self._refused_streams.labels(reason)
+
+    def open_stream(self, subresource: str) -> AbstractContextManager[object]:
+        return self._open_streams.labels(subresource).track_inprogress()
+
+    def count_refused_stream(self, reason: str) -> None:
+        self._refused_streams.labels(reason).inc()
 
     def count_manager_request(self, method: str, code: int | None, seconds: float) -> None:
         self._count_request(("manager", ""), method, code, seconds)

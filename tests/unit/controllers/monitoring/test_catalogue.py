@@ -65,6 +65,7 @@ class Leader:
         metrics.registry.register(self.gauges)
         metrics.add_worker("a")
         metrics.plugin_meter("cost", "score")
+        metrics.add_streams(["log"], ["Limit"])
         self.use_worker()
 
     @staticmethod
