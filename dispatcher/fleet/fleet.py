@@ -26,6 +26,7 @@ from dispatcher.fleet.outage import (
     Outage,
 )
 from dispatcher.fleet.ownership import Ownership
+from dispatcher.fleet.pods import FleetPods
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
@@ -73,12 +74,16 @@ class Fleet:
         job_kinds: Collection[Resource],
         capacity_kinds: Collection[Resource],
         dependencies: Mapping[Resource, Scope] | None = None,
+        watches_pods: bool = False,
     ) -> None:
         configuration = access.configuration
         self._origin = configuration.effective_origin
         self.workers: dict[str, Worker] = {}
         self.index = RemoteIndex()
         self.ownership = Ownership(manager)
+        self.pods = FleetPods(self.is_ours, keeps_details=configuration.remote_pods.enabled)
+        """Empty unless it `watches_pods`."""
+        self._watches_pods = watches_pods
         self.claims = Index(manager.workloads.cache, self._claimed_cluster)
         """The unfinished Workloads that have a standing claim on each cluster."""
         self.worker_changed: Signal[[str]] = Signal()
@@ -246,6 +251,8 @@ class Fleet:
         for informer in (worker.mirrors, *worker.copies.values()):
             informer.cache.changed.connect(partial(self.ownership.note_change, worker))
         self.index.follow(worker)
+        if self._watches_pods:
+            self.pods.follow(worker)
         worker.health_changed.connect(partial(self._on_health, worker))
         worker.verifier.changed.connect(partial(self.identity_changed.emit, name))
         worker.requested.connect(partial(self.requested.emit, name))
@@ -260,6 +267,7 @@ class Fleet:
             async with anyio.create_task_group() as tasks, self._connecting:
                 tasks.start_soon(self._liveness.follow, worker)
                 tasks.start_soon(worker.run)
+                tasks.start_soon(self.pods.run, worker.name)
                 with anyio.move_on_after(LONGEST_CONNECT_SECONDS):
                     while not worker.is_settled:
                         await worker.health_changed.next()
@@ -269,6 +277,7 @@ class Fleet:
         self._memberships.pop(name).lifetime.cancel()
         self._unsettled.discard(name)
         self.index.forget(worker)
+        self.pods.forget(name)
         self.worker_changed.emit(name)
 
     def _on_source(self, kind: str, old: Json | None, new: Json | None) -> None:
@@ -287,6 +296,7 @@ def build_fleet(
     configuration: Configuration,
     *,
     dependencies: Mapping[Resource, Scope] | None = None,
+    watches_pods: bool = False,
 ) -> Fleet:
     """The workers that the manager names, reached with the credentials that it holds."""
     kinds = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
@@ -296,6 +306,7 @@ def build_fleet(
         job_kinds=manager.jobs.keys() if configuration.mode == "Mirror" else (),
         capacity_kinds=[*kinds, DEVICE_CLASSES] if configuration.placement.dra else kinds,
         dependencies=dependencies,
+        watches_pods=watches_pods and configuration.mode == "Mirror",
     )
 
 

@@ -81,6 +81,8 @@ class Worker:
             *self.capacity.values(),
             *self.dependencies.values(),
         ]
+        self.optional_informers: list[Informer] = []
+        """They run beside the others, but neither dispatch nor its health depends on them."""
         self.unmarked_mirrors = Index(self.mirrors.cache, _key_if_unmarked)
         self._is_anothers = is_anothers
         self._anothers_mirrors = Index(
@@ -253,7 +255,7 @@ class Worker:
         await self._wait_until_verified(client)
         self._client = client
         async with anyio.create_task_group() as tasks:
-            for informer in self.informers:
+            for informer in (*self.informers, *self.optional_informers):
                 tasks.start_soon(informer.run, client)
             while True:
                 self._unanswered = anyio.Event()

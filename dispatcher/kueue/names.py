@@ -37,6 +37,7 @@ PLACEMENT = f"{PREFIX}/Placement"
 WAITING = f"{PREFIX}/Waiting"
 PREEMPTION_TURN = f"{PREFIX}/PreemptionTurn"
 DESCHEDULED = f"{PREFIX}/Descheduled"
+PODS = f"{PREFIX}/Pods"
 
 # On mirrors and copies: what they were made for.
 JOB_UID = f"{PREFIX}/job-uid"
@@ -50,3 +51,9 @@ NODE_LABELS_DIGEST = f"{PREFIX}/node-labels-digest"
 # On a sent ConfigMap or Secret. Not the origin label: operators pass that on to their own objects.
 SENT_BY = f"{PREFIX}/sent-by"
 SOURCE_VERSION = f"{PREFIX}/source-version"
+
+# For remotePods, on the manager.
+VIRTUAL_NODE = f"{PREFIX}/virtual-node"  # a Node's label, whose value is the origin, and its taint
+STAND_IN = f"{PREFIX}/stand-in"  # a Pod's label, whose value is the origin
+STANDS_IN = f"{PREFIX}/StandsIn"  # a Pod's condition
+SCHEDULER = "multicluster-dispatcher"  # of dispatched Pods; no scheduler has this name

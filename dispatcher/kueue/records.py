@@ -15,9 +15,11 @@ from dispatcher.kube.meta import new_condition, timestamp
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import messages, names
 from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.pods_record import SLOW_START_SECONDS, PodsRecord
 from dispatcher.kueue.workload import CheckState, Workload, transition_at, transition_time
 
-_VALUES = {"attempt": "[0-9]{1,12}", "placement": r"\{.*\}"}  # any other is one word
+_JSON = r"\{.*\}"
+_VALUES = {"attempt": "[0-9]{1,12}", "placement": _JSON, "pods": _JSON}  # any other is one word
 
 
 class _Codec:
@@ -60,6 +62,7 @@ _TURN = _Codec(names.PREEMPTION_TURN, "cluster", "attempt")
 _MOVES = _Codec(names.DESCHEDULED, "from", optional="attempt")
 _PLACEMENT = _Codec(names.PLACEMENT, "attempt", "placement")
 _WAIT = _Codec(names.WAITING, "check", "attempt", optional="placement")
+_PODS = _Codec(names.PODS, "attempt", "pods")
 
 
 class BadClaim(ValueError):
@@ -205,3 +208,20 @@ def placement_condition(workload: Workload, record: PlacementRecord) -> Json | N
     """None if the record is too large to store."""
     fields = {"attempt": workload.attempt, "placement": record.to_json()}
     return _PLACEMENT.encode(workload, "Placed", fields) if fields["placement"] else None
+
+
+def pods_of(workload: Workload) -> PodsRecord | None:
+    """Of this attempt. If an admitted job has none, its Pods run, unless they `may_be_starting`."""
+    fields = _PODS.read_current(workload)
+    return PodsRecord.from_json(fields["pods"]) if fields else None
+
+
+def may_be_starting(workload: Workload, now: float) -> bool:
+    """Whether it was admitted so lately that Pods which do not run yet would have no record."""
+    return workload.is_admitted and now < workload.admitted_at + SLOW_START_SECONDS + 2
+
+
+def pods_condition(workload: Workload, record: PodsRecord) -> Json:
+    """Its transition time is that of this write."""
+    fields = {"attempt": workload.attempt, "pods": record.to_json()}
+    return _PODS.encode(workload, record.reason, fields) | {"lastTransitionTime": timestamp()}

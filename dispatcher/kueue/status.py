@@ -23,12 +23,14 @@ from dispatcher.kueue import names
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.messages import admitted_on
 from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.pods_record import PodsRecord
 from dispatcher.kueue.records import (
     Claim,
     PreemptionTurn,
     Wait,
     moves_condition,
     placement_condition,
+    pods_condition,
 )
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.text import printable
@@ -37,6 +39,7 @@ KUEUE_FIELD_MANAGER = "kueue-admission"
 OWN_FIELD_MANAGER = "multicluster-dispatcher"
 TURN_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-preemption"
 MOVES_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-descheduler"
+PODS_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-pods"
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
 
 
@@ -118,6 +121,12 @@ def record_move(workload: Workload, earlier: Sequence[str], leaving: str) -> Sta
 def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
     """For the Workload of a Pod that replaces one which was moved."""
     return _set_condition(workload, MOVES_FIELD_MANAGER, moves_condition(workload, earlier, None))
+
+
+def record_pods(workload: Workload, record: PodsRecord | None) -> StatusApply:
+    """None removes the record."""
+    conditions = [pods_condition(workload, record)] if record else []
+    return status_apply(workload, PODS_FIELD_MANAGER, {"conditions": conditions})
 
 
 def _set_condition(workload: Workload, manager: str, condition: Json) -> StatusApply:

@@ -1,0 +1,1 @@
+"""Shows on the manager what the Pods on the workers are doing."""

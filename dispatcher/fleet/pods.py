@@ -1,0 +1,393 @@
+"""The Pods of our copies on each worker, and which copy and Workload each belongs to.
+
+When a worker's Kueue starts a job for a mirror, it labels the job's Pods. One watch of that label
+brings them, and none of the worker's local Pods. A Pod that Kueue still gates is not among them.
+
+A Pod belongs to a copy if its controllers lead to it. The objects in between, such as a JobSet's
+Jobs, are mostly in no cache. Kueue's annotation of the Workload then stands in for them, so that a
+job's start costs no request. Only where that is missing is each of them read, once.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from dispatcher.fleet.worker import Worker
+from dispatcher.kube.cache import Index
+from dispatcher.kube.client import Scope
+from dispatcher.kube.codec import Packable
+from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import annotations_of, controller_of, created_at, labels_of, uid_of
+from dispatcher.kube.owners import kind_named
+from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
+from dispatcher.kube.signal import Signal
+from dispatcher.kube.workqueue import WorkQueue
+from dispatcher.kueue import api
+from dispatcher.kueue.mirroring import Stamp, workload_of_copy
+from dispatcher.kueue.pod_state import PodState
+from dispatcher.kueue.workload import Owner, Workload
+
+K = TypeVar("K")
+
+_MAX_OWNERS = 6  # between a Pod and its copy; references can form a cycle
+_IDENTITY = ("namespace", "name", "uid", "resourceVersion")
+_OF_CONTAINER = ("name", "image", "ports", "tty", "stdin", "stdinOnce", "restartPolicy")
+_OF_CONTAINER_STATUS = ("name", "image", "imageID", "ready", "started", "restartCount")
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+class CopyRef(NamedTuple):
+    kind: Resource
+    key: ObjectKey
+    """Which is also the job's on the manager."""
+    uid: str
+    job_uid: str
+    """Of the job on the manager. Empty for a copy that MultiKueue made."""
+
+
+@dataclass(frozen=True, slots=True)
+class RemotePod:
+    """A Pod of one of our own copies."""
+
+    cluster: str
+    key: ObjectKey
+    uid: str
+    copy: CopyRef
+    workload: ObjectKey
+    """Its own replica's, for a LeaderWorkerSet. The latest slice, for an elastic job."""
+    state: PodState
+    _details: Packable | None = field(default=None, repr=False)
+
+    @property
+    def json(self) -> Json:
+        """What `details_of` keeps, unpacked anew. Only with `remotePods`; else it is empty."""
+        return self._details.json if self._details else {}
+
+
+class _Facts(NamedTuple):
+    """What the cache keeps of a Pod, whether or not it is ours."""
+
+    controller: Owner | None
+    workload: str
+    """As Kueue annotated it, if that can be relied on."""
+    created: float
+    state: PodState
+    details: Packable | None
+
+
+PodListener = Callable[[RemotePod | None, RemotePod | None], None]
+
+
+class WorkerPods:
+    """It keeps its last contents through an outage, as the worker's other caches do."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        is_ours: Callable[[Json], bool],
+        on_change: PodListener,
+        *,
+        keeps_details: bool,
+    ) -> None:
+        trim = partial(_trimmed, keeps_details=keeps_details)
+        self.informer = Informer(PODS, Scope(labels=api.PODS_OF_MIRRORS, trim=trim))
+        self._worker = worker
+        self._is_ours = is_ours
+        self._on_change = on_change
+        self._pods: dict[ObjectKey, RemotePod] = {}
+        self._by_workload: dict[ObjectKey, set[ObjectKey]] = {}
+        self._by_copy: dict[str, set[ObjectKey]] = {}
+        self._linked = Index(self.informer.cache, _links_of)
+        self._chains: dict[str, tuple[Owner, ...]] = {}
+        """By the UID of a controller of Pods that had to be read: the controllers above it."""
+        self._unread = WorkQueue("owner", self._read_owners)
+        self._copies = {
+            (kind.group, kind.kind): (kind, each.cache) for kind, each in worker.copies.items()
+        }
+        self.informer.cache.changed.connect(self._on_pod)
+        self._linked.changed.connect(self._forget_chain)
+        worker.mirrors.cache.changed.connect(self._on_mirror)
+        for each in worker.copies.values():
+            each.cache.changed.connect(self._on_copy)
+        for each in (worker.mirrors, *worker.copies.values()):
+            each.health_changed.connect(partial(self._on_listed, each))
+
+    @property
+    def is_current(self) -> bool:
+        """Whether a Pod that is not here does not exist, if the copies of its kind are current."""
+        return self.informer.healthy and self._worker.is_connected and self._worker.is_settled
+
+    def __iter__(self) -> Iterator[RemotePod]:
+        return iter(self._pods.values())
+
+    def get(self, key: ObjectKey) -> RemotePod | None:
+        return self._pods.get(key)
+
+    def of_workload(self, workload: ObjectKey) -> list[RemotePod]:
+        return [self._pods[key] for key in self._by_workload.get(workload, ())]
+
+    async def run(self) -> None:
+        await self._unread.run()
+
+    def forget(self) -> None:
+        for key in list(self._pods):
+            self._set(key, None)
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        self._update(ObjectKey.of(new or old or {}))
+
+    def _on_copy(self, old: Json | None, new: Json | None) -> None:
+        if old and new and _identity(old) == _identity(new):
+            return
+        for copy in filter(None, (old, new)):
+            keys = {ObjectKey.of(copy), *self._linked.keys_with(uid_of(copy))}
+            if workload := workload_of_copy(copy):
+                keys.update(self._linked.keys_with(workload))
+            keys |= self._by_copy.get(uid_of(copy), set())
+            for key in keys:
+                self._update(key)
+
+    def _on_mirror(self, old: Json | None, new: Json | None) -> None:
+        if new and not old:
+            for key in list(self._linked.keys_with(ObjectKey.of(new))):
+                self._update(key)
+
+    def _on_listed(self, informer: Informer) -> None:
+        """Lists end in any order, so a Pod may have come before what it belongs to."""
+        if informer.healthy and informer.cache:
+            for key in self.informer.cache.keys() - self._pods.keys():
+                self._update(key)
+
+    def _update(self, key: ObjectKey) -> None:
+        cached = self.informer.cache.get(key)
+        self._set(key, self._attributed(cached) if cached else None)
+
+    def _set(self, key: ObjectKey, new: RemotePod | None) -> None:
+        old = self._pods.get(key)
+        if old == new:
+            return
+        if old:
+            del self._pods[key]
+            _discard(self._by_workload, old.workload, key)
+            _discard(self._by_copy, old.copy.uid, key)
+        if new:
+            self._pods[key] = new
+            self._by_workload.setdefault(new.workload, set()).add(key)
+            self._by_copy.setdefault(new.copy.uid, set()).add(key)
+        self._on_change(old, new)
+
+    def _attributed(self, cached: Json) -> RemotePod | None:
+        key, uid = ObjectKey.of(cached), uid_of(cached)
+        facts: _Facts = cached["facts"]
+        itself = Owner(PODS.api_version, PODS.kind, key.name, uid)
+        found = self._copy_above(key.namespace, itself) or self._copy_behind(key.namespace, facts)
+        if not (found and self._is_ours(found[1]) and (workload := workload_of_copy(found[1]))):
+            return None
+        kind, copy = found
+        if self._replica_copy(named := ObjectKey(key.namespace, facts.workload)) == [found]:
+            workload = named
+        stamp = Stamp.on(copy)
+        ref = CopyRef(kind, ObjectKey.of(copy), uid_of(copy), stamp.job_uid if stamp else "")
+        return RemotePod(self._worker.name, key, uid, ref, workload, facts.state, facts.details)
+
+    def _copy_behind(self, namespace: str, facts: _Facts) -> tuple[Resource, Json] | None:
+        if not (controller := facts.controller):
+            return None
+        for owner in (controller, *self._chains.get(controller.uid, ())):
+            if found := self._copy_above(namespace, owner):
+                return found
+        if not facts.workload:
+            if controller.uid not in self._chains:
+                self._unread.add_after((namespace, controller), 1)  # its copy may be on its way
+            return None
+        workload = ObjectKey(namespace, facts.workload)
+        for kind, copy in self._worker.copies_for(workload) or self._replica_copy(workload):
+            # Else it is left over from an earlier copy, or only claims to be of this one.
+            if kind.kind not in (PODS.kind, controller.kind) and facts.created >= created_at(copy):
+                return kind, copy
+        return None
+
+    def _copy_above(self, namespace: str, owner: Owner) -> tuple[Resource, Json] | None:
+        """The owner if it is a copy, or the copy to which cached objects lead from it."""
+        for _ in range(_MAX_OWNERS):
+            found = self._cached(namespace, owner)
+            if not found or uid_of(found[1]) != owner.uid:
+                return None
+            if not (above := _controller_of(found[1])):
+                return found
+            owner = above
+        return None
+
+    def _cached(self, namespace: str, owner: Owner) -> tuple[Resource, Json] | None:
+        if not (entry := self._copies.get((owner.api_version.rpartition("/")[0], owner.kind))):
+            return None
+        kind, cache = entry
+        obj = cache.get(ObjectKey(namespace, owner.name))
+        return (kind, obj) if obj else None
+
+    def _replica_copy(self, workload: ObjectKey) -> list[tuple[Resource, Json]]:
+        """A LeaderWorkerSet's copy names only its first Workload. The others' mirrors name it."""
+        mirror = self._worker.mirrors.cache.get(workload)
+        if not (mirror and Workload(mirror).is_follower and self._is_ours(mirror)):
+            return []
+        key = ObjectKey(workload.namespace, annotations_of(mirror).get(api.JOB_OWNER_NAME, ""))
+        owner_kind = annotations_of(mirror).get(api.JOB_OWNER_KIND, "")
+        return [
+            (kind, cache[key])
+            for kind, cache in self._copies.values()
+            if owner_kind.endswith(f"={kind.kind}") and key in cache
+        ]
+
+    async def _read_owners(self, unread: tuple[str, Owner]) -> None:
+        namespace, controller = unread
+        chain = [controller]
+        while controller.uid in self._linked and len(chain) < _MAX_OWNERS:
+            owner = chain[-1]
+            if self._copy_above(namespace, owner):
+                break
+            kind = kind_named(owner.api_version, owner.kind)
+            try:
+                async with self._worker.requesting() as client:
+                    found = await client.find(kind, ObjectKey(namespace, owner.name))
+            except Forbidden:
+                break
+            if not (found and uid_of(found) == owner.uid and (above := _controller_of(found))):
+                break
+            chain.append(above)
+        if controller.uid in self._linked:
+            self._chains[controller.uid] = tuple(chain[1:])
+        for key in list(self._linked.keys_with(controller.uid)):
+            self._update(key)
+
+    def _forget_chain(self, link: str | ObjectKey) -> None:
+        if isinstance(link, str) and link not in self._linked:
+            self._chains.pop(link, None)
+
+
+class FleetPods:
+    """The authority on whether a Pod on a worker is one of our own copies'."""
+
+    def __init__(self, is_ours: Callable[[Json, str], bool], *, keeps_details: bool) -> None:
+        self.changed: Signal[[RemotePod | None, RemotePod | None]] = Signal()
+        """The old and the new Pod of one name on one worker; one of the two may be None."""
+        self.health_changed: Signal[[str]] = Signal()
+        """That worker's `is_current` or `is_forbidden` may have changed."""
+        self._is_ours = is_ours
+        self._keeps_details = keeps_details
+        self._workers: dict[str, WorkerPods] = {}
+
+    def __iter__(self) -> Iterator[RemotePod]:
+        return (pod for pods in self._workers.values() for pod in pods)
+
+    def get(self, cluster: str, key: ObjectKey) -> RemotePod | None:
+        pods = self._workers.get(cluster)
+        return pods.get(key) if pods else None
+
+    def of_workload(self, cluster: str, workload: ObjectKey) -> list[RemotePod]:
+        pods = self._workers.get(cluster)
+        return pods.of_workload(workload) if pods else []
+
+    def is_current(self, cluster: str) -> bool:
+        """If not, Pods may be missing or outdated. `Fleet.outage` says the same of their copies."""
+        return cluster in self._workers and self._workers[cluster].is_current
+
+    def is_forbidden(self, cluster: str) -> bool:
+        """Whether the worker's role does not let us list and watch Pods."""
+        return cluster in self._workers and self._workers[cluster].informer.is_forbidden
+
+    def follow(self, worker: Worker) -> None:
+        """Before the worker runs."""
+        self._workers[worker.name] = pods = WorkerPods(
+            worker,
+            lambda obj: self._is_ours(obj, worker.name),
+            self.changed.emit,
+            keeps_details=self._keeps_details,
+        )
+        worker.optional_informers.append(pods.informer)
+        for signal in worker.health_changed, pods.informer.health_changed:
+            signal.connect(partial(self.health_changed.emit, worker.name))
+
+    async def run(self, cluster: str) -> None:
+        if pods := self._workers.get(cluster):
+            await pods.run()
+
+    def forget(self, cluster: str) -> None:
+        if pods := self._workers.pop(cluster, None):
+            pods.forget()
+            self.health_changed.emit(cluster)
+
+
+def _discard(groups: dict[K, set[ObjectKey]], group: K, key: ObjectKey) -> None:
+    groups[group].remove(key)
+    if not groups[group]:
+        del groups[group]
+
+
+def _identity(copy: Json) -> tuple[str, ObjectKey | None]:
+    return uid_of(copy), workload_of_copy(copy)
+
+
+def _controller_of(obj: Json) -> Owner | None:
+    found = controller_of(obj)
+    fields = ("apiVersion", "kind", "name", "uid")
+    return Owner._make(sys.intern(found[each]) for each in fields) if found else None
+
+
+def _links_of(cached: Json) -> Iterator[str | ObjectKey]:
+    facts: _Facts = cached["facts"]
+    if facts.controller:
+        yield facts.controller.uid
+    if facts.workload:
+        yield ObjectKey(ObjectKey.of(cached).namespace, facts.workload)
+
+
+def _trimmed(pod: Json, *, keeps_details: bool) -> Json:
+    details = Packable(details_of(pod)) if keeps_details else None
+    if details:
+        details.pack()
+    workload = sys.intern(_workload_named_by(pod))
+    facts = _Facts(_controller_of(pod), workload, created_at(pod), PodState.of(pod), details)
+    return {"metadata": _only(pod["metadata"], *_IDENTITY), "facts": facts}
+
+
+def _workload_named_by(pod: Json) -> str:
+    """An elastic job's Pod names the slice that it started in, which its copy may have left."""
+    annotations = annotations_of(pod)
+    if api.FIRST_SLICE in annotations:
+        return ""
+    group = annotations.get(api.POD_GROUP_NAME) or labels_of(pod).get(api.POD_GROUP_NAME, "")
+    return annotations.get(api.WORKLOAD) or group
+
+
+def details_of(pod: Json) -> Json:
+    """What kubectl shows of a Pod, or needs to reach it. No command, environment or log text."""
+    spec, status = pod.get("spec") or {}, pod.get("status") or {}
+    metadata = _only(
+        pod["metadata"], *_IDENTITY, "labels", "creationTimestamp", "deletionTimestamp"
+    )
+    metadata["annotations"] = _only(annotations_of(pod), _DEFAULT_CONTAINER)
+    containers = _only(spec, "initContainers", "containers")
+    statuses = _only(status, "initContainerStatuses", "containerStatuses")
+    return {
+        "metadata": metadata,
+        "spec": _only(spec, "nodeName", "restartPolicy")
+        | {key: [_only(c, *_OF_CONTAINER) for c in each] for key, each in containers.items()},
+        "status": _only(status, "phase", "reason", "message", "conditions", "startTime")
+        | {key: [_container_status(c) for c in each] for key, each in statuses.items()},
+    }
+
+
+def _container_status(status: Json) -> Json:
+    kept = _only(status, *_OF_CONTAINER_STATUS, "state", "lastState")
+    for state in kept.keys() & {"state", "lastState"}:
+        if ended := kept[state].get("terminated"):  # whose message can be the end of the log
+            fields = "exitCode", "signal", "reason", "startedAt", "finishedAt"
+            kept[state] = {"terminated": _only(ended, *fields)}
+    return kept
+
+
+def _only(obj: Json, *fields: str) -> Json:
+    return {each: obj[each] for each in fields if each in obj}
