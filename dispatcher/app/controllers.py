@@ -15,6 +15,7 @@ from dispatcher.controllers.dependencies.rules import Rules
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.controllers.descheduler import DeschedulerController, MoveHistory
 from dispatcher.controllers.garbage import AdoptionController, collect_garbage
+from dispatcher.controllers.heartbeat import HeartbeatController
 from dispatcher.controllers.monitoring.events import Reason
 from dispatcher.controllers.monitoring.monitor import Monitor, Reporter
 from dispatcher.controllers.protection import ProtectionController
@@ -60,7 +61,9 @@ class Caches:
         rules = Rules(configuration)
         sent = dict.fromkeys(rules.kinds, Scope(labels=rules.selector, metadata_only=True))
         self.manager = manager = ManagerCluster(client, configuration, adapters, rules.kinds)
-        self.fleet = fleet = build_fleet(manager, configuration, dependencies=sent)
+        self.fleet = fleet = build_fleet(
+            manager, configuration, dependencies=sent, watches_pods=True
+        )
         fleet.worker_changed.connect(HealthLog(fleet).note)
         self.routes = Routes(manager, configuration)
         self.monitor = Monitor(metrics, manager, fleet, self.routes)
@@ -159,13 +162,14 @@ class Controllers:
             estimators=caches.estimators,
             moved_from=moves.moved_from,
         )
-        clusters = ClusterController(manager, fleet, configuration.controller_name)
+        clusters = ClusterController(manager, fleet, caches.routes)
         async with (
             caches.monitor.term(workloads, clusters) as reporter,
             anyio.create_task_group() as tasks,
         ):
             dependencies.withheld.connect(lambda job, why: reporter.warn(job, Reason.NOT_SENT, why))
             tasks.start_soon(workloads.run)
+            tasks.start_soon(HeartbeatController(manager, caches.routes, configuration).run)
             if manager.automates_quota:
                 tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
             if configuration.descheduler.enabled:

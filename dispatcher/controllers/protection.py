@@ -4,16 +4,15 @@ While a worker is in use, the finalizer keeps its MultiKueueCluster and its Secr
 nobody could follow or remove what runs there. If the role forbids these writes, all else works.
 """
 
-import hashlib
 import math
 
 import anyio
 import structlog
 
-from dispatcher.controllers.cluster import reports_on
 from dispatcher.fleet.access import Source
 from dispatcher.fleet.fleet import LEAVING_POLL_SECONDS, Fleet
 from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.outage import status_writer
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of, version_of
@@ -92,7 +91,8 @@ class ProtectionController:
     def _identity_to_record(self, name: str, cluster: Json, is_kept: bool) -> str | None:
         """Each value is written once, so that two dispatchers cannot fight over it."""
         worker = self._fleet.workers.get(name)
-        if not (worker and (is_kept or reports_on(cluster, self._configuration.controller_name))):
+        writes_status = status_writer(cluster) == self._configuration.controller_name
+        if not (worker and (is_kept or writes_status)):
             return None
         known, recorded = (
             worker.verifier.known,
@@ -164,5 +164,4 @@ def _finalizer_for(configuration: Configuration) -> str:
     """Dispatchers that share a manager each have their own."""
     if not configuration.has_own_name:
         return names.IN_USE
-    digest = hashlib.sha256(configuration.controller_name.encode()).hexdigest()
-    return f"{names.IN_USE}-{digest[:8]}"
+    return names.of_controller(names.IN_USE, configuration.controller_name)

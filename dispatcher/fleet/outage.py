@@ -1,6 +1,7 @@
 """Why we cannot see what a worker has, and what its MultiKueueCluster reports of that."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dispatcher.kube.client import Client
@@ -14,7 +15,7 @@ from dispatcher.kube.errors import (
     Unreachable,
     Untrusted,
 )
-from dispatcher.kube.meta import condition_of, true_condition
+from dispatcher.kube.meta import annotations_of, condition_of, status_of, true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, names
 
@@ -84,17 +85,38 @@ def reason_for(error: KubeError) -> str:
 
 
 def is_active(cluster: Json) -> bool:
-    """Whether its condition Active is True."""
-    return true_condition(cluster, "Active") is not None
+    return reported_state(cluster).get("status") == "True"
 
 
 def reported_state(cluster: Json) -> Json:
-    """Its condition Active, if any, with the cause of an outage as the reason and the message.
+    """The latest report of its health, as a condition. Empty if there is none."""
+    return latest(reports_of(cluster).values())
 
-    Active itself has only MultiKueue's reasons and text, which tell less.
+
+def reports_of(cluster: Json) -> dict[str, Json]:
+    """What each controller says of its health, by the `report_type` of that controller.
+
+    Active has only MultiKueue's reasons and text, so it gets those of the outage, which tell more.
     """
-    active = condition_of(cluster, "Active") or {}
-    outage = true_condition(cluster, names.OUTAGE) if active.get("status") == "False" else None
-    return (
-        {**active, "reason": outage["reason"], "message": outage["message"]} if outage else active
-    )
+    conditions = status_of(cluster).get("conditions") or ()
+    reports = {each["type"]: each for each in conditions if each["type"].startswith(names.ACTIVE)}
+    if active := condition_of(cluster, "Active"):
+        if active["status"] == "False" and (outage := true_condition(cluster, names.OUTAGE)):
+            active = {**active, "reason": outage["reason"], "message": outage["message"]}
+        reports.setdefault(report_type(status_writer(cluster)), active)
+    return reports
+
+
+def latest(reports: Iterable[Json]) -> Json:
+    """A controller that was turned off leaves its last report, so the latest change counts."""
+    return max(reports, key=lambda report: report.get("lastTransitionTime", ""), default={})
+
+
+def status_writer(cluster: Json) -> str:
+    """The controller that writes its condition Active: an annotation says, or it is MultiKueue."""
+    return annotations_of(cluster).get(names.CONTROLLER_NAME, api.MULTIKUEUE)
+
+
+def report_type(controller_name: str) -> str:
+    """The condition in which a dispatcher reports, unless it is the `status_writer`."""
+    return names.of_controller(names.ACTIVE, controller_name)

@@ -1,5 +1,7 @@
 """The annotations and conditions that we add to Kueue's API. They must never change."""
 
+import hashlib
+
 PREFIX = "multicluster-dispatcher.dev"
 REPORTING_CONTROLLER = "multicluster-dispatcher"  # of our events
 
@@ -25,11 +27,13 @@ WORKER_UID = f"{PREFIX}/worker-uid"
 WORKER_IDENTITY = f"{PREFIX}/worker-identity"
 DEAD = f"{PREFIX}/dead"
 IN_USE = f"{PREFIX}/in-use"  # a finalizer
+ACTIVE = f"{PREFIX}/Active"  # a condition, `of_controller`
 OUTAGE = f"{PREFIX}/Outage"  # a condition
 CORDONED = f"{PREFIX}/cordoned"  # the key of a taint
 
 # On an AdmissionCheck.
 PROFILE = f"{PREFIX}/profile"
+HEARTBEAT = f"{PREFIX}/Heartbeat"  # a condition
 
 # On a Workload, as conditions.
 CLAIMED = f"{PREFIX}/Claimed"
@@ -57,3 +61,8 @@ VIRTUAL_NODE = f"{PREFIX}/virtual-node"  # a Node's label, whose value is the or
 STAND_IN = f"{PREFIX}/stand-in"  # a Pod's label, whose value is the origin
 STANDS_IN = f"{PREFIX}/StandsIn"  # a Pod's condition
 SCHEDULER = "multicluster-dispatcher"  # of dispatched Pods; no scheduler has this name
+
+
+def of_controller(name: str, controller_name: str) -> str:
+    """The name for one of several dispatchers that share a manager."""
+    return f"{name}-{hashlib.sha256(controller_name.encode()).hexdigest()[:8]}"

@@ -124,10 +124,16 @@ def effective_quotas_of(obj: Json) -> Json | None:
     return status_of(obj).get("effectiveQuotas")
 
 
+def stop_policy_of(queue: Json) -> str:
+    """Of a ClusterQueue or a LocalQueue. Empty unless it is stopped."""
+    policy: str = (queue.get("spec") or {}).get("stopPolicy") or ""
+    return "" if policy == "None" else policy
+
+
 def _is_active(queue: Json) -> bool:
     """One that has no `Active` condition yet counts as active."""
-    stop_policy = (queue.get("spec") or {}).get("stopPolicy") or "None"
-    return stop_policy == "None" and (condition_of(queue, "Active") or {}).get("status") != "False"
+    is_refused = (condition_of(queue, "Active") or {}).get("status") == "False"
+    return not (is_refused or stop_policy_of(queue))
 
 
 def _limits(resource: Json) -> Limits:

@@ -6,8 +6,10 @@ import pytest
 import yaml
 
 from dispatcher import with_config, with_mode, with_retain_finished
+from dispatcher.fleet.outage import report_type
 from dispatcher.kube.meta import labels_of, status_of
 from dispatcher.kube.resources import JOBS, NODES, ObjectKey, Resource
+from dispatcher.kube.rest import USER_AGENT
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload
@@ -151,7 +153,9 @@ async def test_in_nominate_mode_we_place_and_stock_mirrors(make_fleet):
         await emptied(*fleet.workers.values())
 
     ours = [r for r in fleet.manager.link.requests if r.is_write and "review" not in r.path]
-    assert {r.path.split("/")[-3] for r in ours if not r.is_event} == {"workloads"}
+    assert {r.path.split("/")[-3] for r in ours if not (r.is_event or r.is_heartbeat)} == {
+        "workloads"
+    }
 
 
 async def test_beside_stock_each_dispatches_its_own_queue_to_one_worker(make_fleet):
@@ -170,7 +174,12 @@ async def test_beside_stock_each_dispatches_its_own_queue_to_one_worker(make_fle
 
     writes = [r.path for site in ours.sites for r in site.link.requests if r.is_write]
     assert not [path for path in writes if stocks.name in path]
-    assert not [path for path in writes if path.endswith(f"{our_site.name}/status")]
+    cluster = await ours.manager.client.get(api.MULTIKUEUE_CLUSTERS, ObjectKey("", our_site.name))
+    managed = [e for e in cluster["metadata"]["managedFields"] if e["manager"] == USER_AGENT]
+    conditions = [each["fieldsV1"].get("f:status", {}).get("f:conditions", ()) for each in managed]
+    assert {key for each in conditions for key in each} - {"."} == {
+        f'k:{{"type":"{report_type("acme.example/dispatcher")}"}}'
+    }
 
 
 async def test_a_delayed_topology_request_is_met_by_the_workers_assignment(make_fleet):

@@ -78,7 +78,8 @@ async def test_a_restart_writes_nothing_if_nothing_has_changed(fleet):
     async with dispatching(fleet):
         other = await start_running_on(fleet, used)
 
-    writes = [r for each in fleet.sites for r in each.link.requests if r.is_write]
+    requests = [r for each in fleet.sites for r in each.link.requests]
+    writes = [r for r in requests if r.is_write and not r.is_heartbeat]
     name = ObjectKey.of(other).name
     unrelated = [r.path for r in writes if name not in r.path and name.encode() not in r.body]
     assert {path.rsplit("/", 1)[1] for path in unrelated} == {"selfsubjectaccessreviews"}

@@ -5,8 +5,9 @@ from itertools import count
 from dispatcher.fleet.reader import WatchedWorker
 from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import unix_time
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.kueue import names
+from dispatcher.kueue import api, heartbeat, names
 from dispatcher.kueue.placement_record import (
     ClusterScore,
     NomineeState,
@@ -18,6 +19,7 @@ from dispatcher.kueue.placement_record import (
 from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_condition
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
+from dispatcher.tools.status.heartbeats import Heartbeats
 from dispatcher.tools.status.model import QUEUE_KINDS, FleetModel
 from tests.unit.placement import objects
 
@@ -91,6 +93,21 @@ def cluster(name, active=True, message="Connected", **metadata):
     return status.with_condition(bare, "Active", active, "Active", message)
 
 
+def admission_check(name="dispatch", controller=api.MULTIKUEUE, mode="Mirror", renewed=CREATED):
+    """With a heartbeat that lasts 45 s, unless `renewed` is None."""
+    check = {"metadata": {"name": name}, "spec": {"controllerName": controller}}
+    if renewed:
+        entry = {"manager": heartbeat.FIELD_MANAGER, "operation": "Apply", "time": renewed}
+        check["metadata"]["managedFields"] = [entry]
+        check["status"] = heartbeat.renewal(check, 45, mode)["status"]
+    return check
+
+
+def heartbeats(*checks, after=0):
+    """As they are read that many seconds after `CREATED`."""
+    return Heartbeats(checks or [admission_check()], unix_time(CREATED) + after)
+
+
 def event(workload, reason, note, time="2020-01-01T00:00:05.123456Z", **fields):
     name = f"event{next(_versions)}"
     return {
@@ -128,6 +145,7 @@ def give_queues(model, worker, *, cpu, used):
 def small_fleet():
     """Job `train` runs on east, `tune` is refused by west, and `done` has succeeded."""
     model = FleetModel("team")
+    model.heartbeats = heartbeats()
     cordon = {names.TAINTS: f"{names.CORDONED}:NoSchedule,gpu=a100:NoSchedule"}
     put(model.clusters, cluster("east", labels={"tier": "spot"}))
     put(model.clusters, cluster("west", annotations=cordon))
@@ -145,6 +163,7 @@ def small_fleet():
 def large_fleet(jobs):
     """One job in five runs."""
     model = FleetModel()
+    model.heartbeats = heartbeats()
     put(model.clusters, cluster("east"), cluster("west"))
     for number in range(jobs):
         job = queued(f"job-{number:04}")

@@ -24,7 +24,7 @@ def status(
     context: flags.Context = None,
     config: flags.Config = None,
 ) -> None:
-    """Show the workers, their quota, and unfinished jobs."""
+    """Show the workers, their queues, and unfinished or failed jobs."""
     from dispatcher.cli.printers.status import follow_status, print_status
     from dispatcher.tools.status.model import watch_fleet
 

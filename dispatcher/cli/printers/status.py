@@ -1,7 +1,7 @@
 """What `dispatcher status` prints."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
@@ -9,15 +9,18 @@ import anyio
 import typer
 from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
 from dispatcher.cli.output import Format, console, print_document, text
 from dispatcher.kube.resources import Json
+from dispatcher.tools.status.heartbeats import DispatcherState
 from dispatcher.tools.status.job_status import JobState
 from dispatcher.tools.status.jobs import JobView
 from dispatcher.tools.status.model import FleetModel
-from dispatcher.tools.status.workers import QuotaUsage, WorkerHealth, WorkerView
+from dispatcher.tools.status.queues import QueueState, QuotaUsage
+from dispatcher.tools.status.workers import WorkerHealth, WorkerView
 
 STATE_STYLES = {
     JobState.WAITING: "yellow",
@@ -30,14 +33,24 @@ STATE_STYLES = {
 
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 LISTED_JOBS = 50
+LISTED_FAILURES = 5
 _REFRESH_SECONDS = 0.5
 _BAR = 10
-_LONGEST_WHY = 120
+_LONGEST_WHY = 230
+_NARROWEST_LAST_COLUMN = 50
+_GAP = 2
 _HEALTH_STYLES = {
     WorkerHealth.ACTIVE: "green",
     WorkerHealth.INACTIVE: "red",
     WorkerHealth.UNKNOWN: "dim",
 }
+_QUEUE_STYLES = {
+    QueueState.ACTIVE: "green",
+    QueueState.FULL: "yellow",
+    QueueState.STOPPED: "red",
+    QueueState.INACTIVE: "red",
+}
+_CLOSED = (QueueState.STOPPED, QueueState.INACTIVE)
 _LISTED_STATES = (JobState.WAITING, JobState.STARTING, JobState.RUNNING, JobState.STOPPED)
 
 
@@ -58,7 +71,8 @@ async def follow_status(model: FleetModel, format: Format) -> None:
                 await anyio.sleep(_REFRESH_SECONDS)
     shown = None
     while True:
-        current = model.revision, model.workers(), model.hidden(), model.staleness()
+        notes = model.hidden(), model.staleness(), model.dispatcher()
+        current = model.revision, model.workers(), notes
         if current != shown:
             if shown and format != "json":
                 terminal.print("---" if format == "yaml" else "")
@@ -72,48 +86,60 @@ def _document(model: FleetModel) -> Json:
         "workers": [asdict(worker) for worker in model.workers()],
         "jobs": [asdict(model.jobs[key]) for key in sorted(model.jobs)],
         "hidden": model.hidden(),
+        "dispatcher": asdict(model.dispatcher()),
         "stale": model.staleness(),
     }
 
 
 def _fleet(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]:
-    if cause := model.staleness():
-        yield text(f"This may be out of date: {cause}", "bold red")
-        yield ""
+    dispatcher, notes = model.dispatcher(), model.hidden()
+    if dispatcher.state is DispatcherState.DOWN:
+        yield from (text(dispatcher.message, "bold red"), "")
+    elif cause := model.staleness():
+        yield from (text(f"This may be out of date: {cause}", "bold red"), "")
+    elif dispatcher.state is DispatcherState.UNKNOWN:
+        notes.append(dispatcher.message)
     if workers := model.workers():
-        yield _workers(workers, with_bars=is_terminal)
-        for worker in workers:
-            if worker.problem:
-                yield text(f"{worker.name}: {worker.problem}", "red")
+        yield from _workers(workers, with_bars=is_terminal)
         yield ""
     elif model.clusters.healthy:
         yield "The fleet has no workers. Add one with: dispatcher join"
         yield ""
-    for note in model.hidden():
-        yield text(note, "dim")
-    if model.hidden():
-        yield ""
     if model.jobs or model.workloads.healthy:
         yield from _jobs(list(model.jobs.values()), model.namespace, is_terminal=is_terminal)
+    if notes:
+        yield ""
+        yield from (text(note, "dim") for note in notes)
 
 
-def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Table:
+def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Iterator[RenderableType]:
     resources = sorted({resource for worker in workers for resource in worker.quota})
-    table = _table("WORKER", "STATUS", "RUNNING", "WAITING", *map(str.upper, resources))
-    table.add_column("LABELS,TAINTS", overflow="fold")
+
+    def quotas(quota: Mapping[str, QuotaUsage]) -> Iterator[Text]:
+        # More bars would not fit beside the labels.
+        for name in resources:
+            yield _quota(name, quota.get(name), with_bar=with_bars and name != "memory")
+
+    rows, problems, blank = [], [], Text()
     for worker in workers:
         status = Text(worker.health, _HEALTH_STYLES[worker.health])
         if worker.cordoned:
             status.append(",Cordoned", "yellow")
-        quotas = (
-            # More bars would not fit beside the labels.
-            _quota(name, worker.quota.get(name), with_bar=with_bars and name != "memory")
-            for name in resources
-        )
         marks = [*(f"{key}={value}" for key, value in worker.labels.items()), *worker.taints]
-        counts = str(worker.running), str(worker.waiting)
-        table.add_row(text(worker.name), status, *counts, *quotas, text(" ".join(marks), "dim"))
-    return table
+        counts = Text(str(worker.running)), Text(str(worker.waiting))
+        closed = [each for each in worker.queues if each.state in _CLOSED]
+        queues = worker.queues if closed or len(worker.queues) > 1 else []
+        totals = [blank] * len(resources) if queues else quotas(worker.quota)
+        rows.append([text(worker.name), status, *counts, *totals, text(" ".join(marks), "dim")])
+        for queue in queues:
+            state = Text(queue.state, _QUEUE_STYLES[queue.state])
+            name = text(f"  queue {queue.name}")
+            rows.append([name, state, blank, blank, *quotas(queue.quota), blank])
+        causes = filter(None, (worker.problem, *(each.message for each in closed)))
+        problems += [text(f"{worker.name}: {cause}", "red") for cause in causes]
+    headers = "WORKER", "STATUS", "RUNNING", "WAITING", *map(str.upper, resources), "LABELS,TAINTS"
+    yield from _table(headers, rows)
+    yield from problems
 
 
 def _quota(resource: str, quota: QuotaUsage | None, *, with_bar: bool) -> Text:
@@ -134,37 +160,52 @@ def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator
     hint = ". Use -A for all namespaces" if namespace and not jobs else ""
     yield text(f"Jobs in {where}: {totals or 'none'}{hint}", "bold")
     live = sorted((job for job in jobs if job.state in _LISTED_STATES), key=_listing_order)
-    listed = live[:LISTED_JOBS] if is_terminal else live
+    failed = [job for job in jobs if job.state is JobState.FAILED]
+    failed.sort(key=lambda job: job.created, reverse=True)
+    listed = [*live[:LISTED_JOBS], *failed[:LISTED_FAILURES]] if is_terminal else [*live, *failed]
     if not listed:
         return
-    headers = "JOB", "KIND", "STATE", "WORKER", "AGE"
-    table = _table(*(headers if namespace else ("NAMESPACE", *headers)))
-    table.add_column("WHY", overflow="fold")
-    for job in listed:
-        why = text("" if job.reason == "Running" else job.message)
-        if is_terminal:
-            why.truncate(_LONGEST_WHY, overflow="ellipsis")
-        cells = (
-            text(name_of(job)),
-            text(job.kind),
-            Text(job.state, STATE_STYLES[job.state]),
-            text(job.worker or "-"),
-            age(job.created),
-            why,
-        )
-        table.add_row(*(cells if namespace else (text(job.namespace), *cells)))
-    yield table
-    if rest := len(live) - len(listed):
+    first = 1 if namespace else 0
+    headers = "NAMESPACE", "JOB", "KIND", "STATE", "WORKER", "AGE", "WHY"
+    rows = [_job_row(job, is_terminal=is_terminal)[first:] for job in listed]
+    yield from _table(headers[first:], rows)
+    if rest := len(live) + len(failed) - len(listed):
         yield Text(f"and {rest} more. To see all, pipe this to a pager, or use -o json", "dim")
+
+
+def _job_row(job: JobView, *, is_terminal: bool) -> list[Text]:
+    why = text("" if job.reason == "Running" else job.message)
+    if is_terminal:
+        why.truncate(_LONGEST_WHY, overflow="ellipsis")
+    state = Text(job.state, STATE_STYLES[job.state])
+    names = job.namespace, name_of(job), job.kind
+    return [*map(text, names), state, text(job.worker or "-"), Text(age(job.created)), why]
 
 
 def _listing_order(job: JobView) -> tuple[int, int, str, str, str]:
     return _LISTED_STATES.index(job.state), -job.priority, job.created, job.name, job.part
 
 
-def _table(*headers: str) -> Table:
-    columns = (Column(text(header), no_wrap=True) for header in headers)
-    return Table(*columns, box=None, pad_edge=False, header_style="bold")
+def _table(headers: Sequence[str], rows: Sequence[Sequence[Text]]) -> Iterator[RenderableType]:
+    """Where the last column would be too narrow to read, it goes under each row instead."""
+    rows = [[text(header, "bold") for header in headers], *rows]
+    *widths, last = (max(cell.cell_len for cell in column) for column in zip(*rows, strict=True))
+    room = console().width - sum(width + _GAP for width in widths)
+    if room >= min(last, _NARROWEST_LAST_COLUMN):
+        columns = (*(Column(no_wrap=True) for _ in widths), Column(overflow="fold"))
+        table = Table.grid(*columns, padding=(0, _GAP))
+        for row in rows:
+            table.add_row(*row)
+        yield table
+        return
+    for number, (*cells, rest) in enumerate(rows):
+        line = Text()
+        for cell, width in zip(cells, widths, strict=True):
+            line.append_text(cell).append(" " * (width + _GAP - cell.cell_len))
+        line.rstrip()
+        yield line
+        if number and rest:
+            yield Padding(rest, (0, 0, 0, 2 * _GAP), expand=False)
 
 
 def print_all(parts: Iterable[RenderableType]) -> None:

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.resources import files
+from pathlib import PurePath
 
 import orjson
 from aiohttp import web
@@ -23,13 +24,11 @@ _LOOPBACK = "127.0.0.1"
 # Any port, so that it works through `ssh -L`.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 _CURSOR = re.compile(r"(\w+)\.([0-9]{1,18})")
-_FILES = {
-    "index.html": "text/html",
-    "style.css": "text/css",
-    "icon.svg": "image/svg+xml",
-    **dict.fromkeys(
-        ("main.js", "dom.js", "format.js", "workers.js", "jobs.js", "details.js"), "text/javascript"
-    ),
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".js": "text/javascript",
 }
 _HEADERS = {
     "Content-Security-Policy": (
@@ -58,8 +57,10 @@ def _application(model: FleetModel, manager: str) -> web.Application:
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/api/fleet", handlers.fleet)
     app.router.add_get("/api/jobs/{namespace}/{workload}", handlers.details)
-    for name, media_type in _FILES.items():
-        app.router.add_get("/" if name == "index.html" else f"/{name}", _file(name, media_type))
+    for file in files(__package__).joinpath("page").iterdir():
+        if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
+            path = "/" if file.name == "index.html" else f"/{file.name}"
+            app.router.add_get(path, _static(file.read_bytes(), media_type))
     return app
 
 
@@ -76,9 +77,7 @@ async def _add_headers(_request: web.Request, response: web.StreamResponse) -> N
     response.headers.update(_HEADERS)
 
 
-def _file(name: str, media_type: str) -> Handler:
-    content = files(__package__).joinpath("page", name).read_bytes()
-
+def _static(content: bytes, media_type: str) -> Handler:
     async def handle(_request: web.Request) -> web.Response:
         return web.Response(body=content, content_type=media_type, charset="utf-8")
 
@@ -106,6 +105,7 @@ class _DashboardApi:
                 "manager": self._manager,
                 "namespace": model.namespace,
                 "hidden": model.hidden(),
+                "dispatcher": model.dispatcher(),
                 "stale": model.staleness(),
             }
         )

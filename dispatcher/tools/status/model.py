@@ -7,36 +7,35 @@ for only those that it has not seen.
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from itertools import islice
+from itertools import chain, islice
 
 import anyio
 
 from dispatcher.fleet.reader import FleetReader, WatchedWorker
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.errors import KubeError, Unreachable
+from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey
 from dispatcher.kueue import api
-from dispatcher.kueue.queues import cluster_queues_behind
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import listed
-from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_of
-from dispatcher.tools.status.workers import (
-    QuotaUsage,
-    WorkerHealth,
-    WorkerView,
-    health_of,
-    quota_of,
-    views_of,
+from dispatcher.tools.status.heartbeats import (
+    DispatcherState,
+    DispatcherStatus,
+    Heartbeats,
+    read_heartbeats,
 )
+from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_of
+from dispatcher.tools.status.queues import Capacity, capacity_of
+from dispatcher.tools.status.workers import WorkerHealth, WorkerView, health_of, views_of
 
 QUEUE_KINDS = (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
 REMEMBERED_CHANGES = 10_000
-_PROBE_SECONDS = 5
+POLL_SECONDS = 5.0
 
 
 class FleetModel:
@@ -48,12 +47,13 @@ class FleetModel:
         self.local_queues = Informer(api.LOCAL_QUEUES, Scope(namespace))
         self.events = Informer(EVENTS, Scope(namespace, fields="regarding.kind=Workload"))
         self.worker_queues: Mapping[str, WatchedWorker] = {}
-        self.probe_error = ""
-        """Why the manager did not answer the latest probe."""
+        self.heartbeats = Heartbeats()
         self.jobs: dict[ObjectKey, JobView] = {}
         """By Workload."""
         self.revision = 0
         self._changes: deque[ObjectKey] = deque(maxlen=REMEMBERED_CHANGES)
+        self._checks: dict[ObjectKey, list[str]] = {}
+        """Those of each unfinished Workload."""
         self._unreachable: set[str] = set()
         self._events_of = Index(self.events.cache, lambda event: [event["regarding"].get("uid")])
         self.workloads.cache.changed.connect(self._on_workload)
@@ -71,7 +71,11 @@ class FleetModel:
         return details_of(Workload(workload), self._events_of[uid_of(workload)])
 
     def workers(self) -> list[WorkerView]:
-        return views_of(self.clusters.cache, self.jobs.values(), self._quotas())
+        reporters = self.heartbeats.reporters()
+        return views_of(self.clusters.cache, self.jobs.values(), self._capacities(), reporters)
+
+    def dispatcher(self) -> DispatcherStatus:
+        return self.heartbeats.status(set(chain.from_iterable(self._checks.values())))
 
     def hidden(self) -> list[str]:
         """What cannot be shown, and why."""
@@ -99,19 +103,22 @@ class FleetModel:
 
     def staleness(self) -> str:
         """Why the model may be out of date. Empty if it is current."""
-        informers = self.workloads, self.clusters
-        errors = (str(each.error) for each in informers if each.error and not _is_hidden(each))
-        return self.probe_error or next(errors, "")
+        if isinstance(self.heartbeats.error, Unreachable):
+            return str(self.heartbeats.error)
+        for informer in self.workloads, self.clusters:
+            if informer.error and not _is_hidden(informer):
+                return str(informer.error)
+        return "the dispatcher is down" if self.dispatcher().state is DispatcherState.DOWN else ""
 
-    def _quotas(self) -> dict[str, dict[str, QuotaUsage]]:
+    def _capacities(self) -> dict[str, Capacity]:
         """Only queues that the manager sends jobs to count, if we know the manager's queues."""
         ours = self.local_queues.cache if self.local_queues.healthy else None
-        quotas = {}
+        capacities = {}
         for name, worker in self.worker_queues.items():
             if not _why_unread(worker):
                 local, cluster = (worker.informers[kind].cache for kind in QUEUE_KINDS)
-                quotas[name] = quota_of(cluster_queues_behind(local, cluster, ours or None))
-        return quotas
+                capacities[name] = capacity_of(local, cluster, ours or None)
+        return capacities
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         self._update(ObjectKey.of(new or old or {}))
@@ -125,9 +132,12 @@ class FleetModel:
 
     def _update(self, key: ObjectKey) -> None:
         found = self.workloads.cache.get(key)
-        view = None
-        if found and not Workload(found).was_replaced:
-            view = view_of(Workload(found), self._unreachable)
+        workload, view = Workload(found) if found else None, None
+        self._checks.pop(key, None)
+        if workload and not workload.was_replaced:
+            view = view_of(workload, self._unreachable)
+        if workload and not workload.finish:
+            self._checks[key] = [check.name for check in workload.checks]
         if view == self.jobs.get(key):
             return
         if view:
@@ -164,7 +174,8 @@ async def watch_fleet(
         for informer in informers:
             await informer.wait_until_settled()
         _check_readable(model, client)
-        tasks.start_soon(_probe_manager, model, client)
+        model.heartbeats = await read_heartbeats(client)
+        tasks.start_soon(_follow_heartbeats, model, client)
         reader = FleetReader(client, configuration)
         async with reader.watching(model.clusters, QUEUE_KINDS) as workers:
             model.worker_queues = workers
@@ -184,13 +195,11 @@ def _check_readable(model: FleetModel, client: Client) -> None:
         raise workloads.error
 
 
-async def _probe_manager(model: FleetModel, client: Client) -> None:
-    """A dead watch takes minutes to time out, and until then looks like an idle fleet."""
+async def _follow_heartbeats(model: FleetModel, client: Client) -> None:
+    """This polls: a dead watch takes minutes to time out, and looks like a dead dispatcher.
+
+    So it also notices when the manager stops answering, which the model's watches may not.
+    """
     while True:
-        await anyio.sleep(_PROBE_SECONDS)
-        try:
-            await client.serves(api.WORKLOADS)
-        except KubeError as error:
-            model.probe_error = str(error) if isinstance(error, Unreachable) else ""
-        else:
-            model.probe_error = ""
+        await anyio.sleep(POLL_SECONDS)
+        model.heartbeats = await read_heartbeats(client)

@@ -5,29 +5,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dispatcher.fleet.outage import reported_state
-from dispatcher.kube.meta import annotations_of, condition_of, is_terminating, labels_of
+from dispatcher.fleet.outage import latest, report_type, reported_state, reports_of
+from dispatcher.kube.meta import annotations_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
-from dispatcher.kueue.queues import summed_quota
 from dispatcher.tools.status.job_status import JobState
 from dispatcher.tools.status.jobs import JobView
+from dispatcher.tools.status.queues import Capacity, QueueView, QuotaUsage
 
 
 class WorkerHealth(StrEnum):
     ACTIVE = "Active"
     INACTIVE = "Inactive"
     UNKNOWN = "Unknown"
-
-
-@dataclass(frozen=True, slots=True)
-class QuotaUsage:
-    """In the resource's own unit, such as cores or bytes."""
-
-    used: float
-    capacity: float | None
-    """The nominal quota, which borrowing can exceed. None if it is hidden."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,63 +33,77 @@ class WorkerView:
     waiting: int
     """Jobs that are offered to it. One job may be offered to several."""
     quota: dict[str, QuotaUsage]
+    """Of all its queues, whatever their state."""
+    queues: list[QueueView]
+    """Empty if they cannot be read."""
 
 
 def health_of(cluster: Json | None) -> WorkerHealth:
-    active = condition_of(cluster or {}, "Active") or {}
+    """As it was last reported."""
+    return _health_in(reported_state(cluster) if cluster else {})
+
+
+def _health_in(report: Json) -> WorkerHealth:
     by_status = {"True": WorkerHealth.ACTIVE, "False": WorkerHealth.INACTIVE}
-    return by_status.get(active.get("status", ""), WorkerHealth.UNKNOWN)
+    return by_status.get(report.get("status", ""), WorkerHealth.UNKNOWN)
 
 
-def quota_of(cluster_queues: Iterable[Json]) -> dict[str, QuotaUsage]:
-    sums = sorted(summed_quota(cluster_queues).items())
-    return {name: QuotaUsage(each.reserved / 1000, each.nominal / 1000) for name, each in sums}
+def _current_report(cluster: Json, reporters: Mapping[str, bool]) -> Json:
+    """Empty if its dispatcher is down, and no other that runs reports on it."""
+    reports = reports_of(cluster)
+    runs = {report_type(name): is_running for name, is_running in reporters.items()}
+    if reports.keys() & runs.keys():
+        reports = {kind: report for kind, report in reports.items() if runs.get(kind)}
+    return latest(reports.values())
 
 
 def views_of(
     clusters: Mapping[ObjectKey, Json],
     jobs: Iterable[JobView],
-    quotas: Mapping[str, dict[str, QuotaUsage]],
+    capacities: Mapping[str, Capacity],
+    reporters: Mapping[str, bool],
 ) -> list[WorkerView]:
-    """By name. A worker whose MultiKueueCluster is hidden or gone is listed if it has jobs."""
+    """By name. A worker whose MultiKueueCluster is hidden or gone is listed if it has jobs.
+
+    `reporters` says of each dispatcher, by its controllerName, whether it runs.
+    """
     running: dict[str, list[JobView]] = {}
     waiting: Counter[str] = Counter()
     for job in jobs:
         if job.worker and job.state in (JobState.STARTING, JobState.RUNNING):
             running.setdefault(job.worker, []).append(job)
         waiting.update(job.nominees)
-    return [
-        _view(name, clusters.get(ObjectKey("", name)), running.get(name, []), waiting[name], quotas)
-        for name in sorted({*(key.name for key in clusters), *running, *waiting})
-    ]
+    views = []
+    for name in sorted({*(key.name for key in clusters), *running, *waiting}):
+        cluster = clusters.get(ObjectKey("", name)) or {"metadata": {"name": name}}
+        own = running.get(name, [])
+        capacity = capacities.get(name) or Capacity(_usage_by(own), [])
+        report = _current_report(cluster, reporters)
+        views.append(_view(cluster, report, capacity, running=len(own), waiting=waiting[name]))
+    return views
 
 
 def _view(
-    name: str,
-    cluster: Json | None,
-    running: list[JobView],
-    waiting: int,
-    quotas: Mapping[str, dict[str, QuotaUsage]],
+    cluster: Json, report: Json, capacity: Capacity, *, running: int, waiting: int
 ) -> WorkerView:
-    cluster = cluster or {"metadata": {}}
-    health = health_of(cluster)
-    active = reported_state(cluster)
+    health = _health_in(report)
     is_noteworthy = health is WorkerHealth.INACTIVE or is_terminating(cluster)
-    problem = active.get("message", "") if is_noteworthy else ""
+    problem = report.get("message", "") if is_noteworthy else ""
     try:
         taints = parse_taints(annotations_of(cluster).get(names.TAINTS, ""))
     except BadTaint as error:
         taints, problem = (), problem or f"{names.TAINTS} is malformed: {error}"
     return WorkerView(
-        name=name,
+        name=ObjectKey.of(cluster).name,
         health=health,
         problem=problem,
         cordoned=any(each.key == names.CORDONED for each in taints),
         taints=[str(each) for each in taints if each.key != names.CORDONED],
         labels=labels_of(cluster),
-        running=len(running),
+        running=running,
         waiting=waiting,
-        quota=quotas[name] if name in quotas else _usage_by(running),
+        quota=capacity.quota,
+        queues=capacity.queues,
     )
 
 

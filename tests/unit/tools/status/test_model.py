@@ -1,13 +1,19 @@
+from dispatcher.fleet.outage import report_type
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import names
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.tools.status import model as models
+from dispatcher.tools.status.heartbeats import Heartbeats
 from dispatcher.tools.status.model import FleetModel
-from dispatcher.tools.status.workers import QuotaUsage
+from dispatcher.tools.status.queues import QuotaUsage
 from tests.support.fleet_model import (
+    CREATED,
     FORBIDDEN,
+    admission_check,
+    checked,
     cluster,
+    heartbeats,
     put,
     queued,
     running,
@@ -17,6 +23,8 @@ from tests.support.fleet_model import (
 from tests.unit.placement.objects import cluster_queue, local_queue
 
 TRAIN = ObjectKey("team", "train")
+ACME = "acme.example/dispatcher"
+LATER = "2020-01-01T00:01:00Z"
 
 
 def test_workers_have_their_marks_jobs_and_quota():
@@ -117,3 +125,67 @@ def test_a_revision_that_is_forgotten_or_yet_to_come_is_refused(monkeypatch):
     assert model.changed_since(1) == {ObjectKey("team", "tune"), ObjectKey("team", "done")}
     assert model.changed_since(0) is None
     assert model.changed_since(4) is None
+
+
+def healths(model):
+    return [worker.health for worker in model.workers()]
+
+
+def reported(name, **reports):
+    """Each report is whether it is active, and since when. `own` is that of ACME."""
+    kinds = {"stock": "Active", "own": report_type(ACME)}
+    conditions = [
+        {"type": kinds[who], "status": str(active), "message": who, "lastTransitionTime": since}
+        for who, (active, since) in reports.items()
+    ]
+    return {"metadata": {"name": name}, "status": {"conditions": conditions}}
+
+
+def test_while_the_dispatcher_is_down_all_is_stale_and_no_worker_is_active():
+    model = small_fleet()
+    assert (model.staleness(), healths(model)) == ("", ["Active", "Active"])
+
+    model.heartbeats = heartbeats(after=46)
+
+    assert (model.staleness(), healths(model)) == ("the dispatcher is down", ["Unknown"] * 2)
+
+
+def test_in_nominate_mode_multikueues_reports_outlast_the_dispatcher():
+    model = small_fleet()
+    model.heartbeats = heartbeats(admission_check(mode="Nominate"), after=46)
+
+    assert (model.dispatcher().state, healths(model)) == ("Down", ["Active", "Active"])
+
+
+def test_a_dispatcher_that_is_down_matters_only_while_it_has_jobs_here():
+    model = small_fleet()
+    retired = admission_check("old", ACME)
+    model.heartbeats = heartbeats(admission_check(renewed=LATER), retired, after=60)
+    assert (model.staleness(), healths(model)) == ("", ["Active", "Active"])
+
+    job = checked(queued("other"), old="Pending")
+    put(model.workloads, job)
+    assert model.dispatcher().message.startswith(f"Dispatcher {ACME} has been down")
+
+    put(model.workloads, status.finished(job, "Succeeded", ""))
+    assert model.staleness() == ""
+
+
+def test_a_manager_that_does_not_answer_is_not_a_dispatcher_that_is_down():
+    model = small_fleet()
+    model.heartbeats = Heartbeats(error=Unreachable("no route"))
+
+    assert (model.staleness(), model.dispatcher().state) == ("no route", "Unknown")
+
+
+def test_a_report_that_multikueue_left_behind_does_not_hide_the_dispatchers():
+    model = FleetModel()
+    put(model.clusters, reported("a", stock=(True, CREATED), own=(False, LATER)))
+    put(model.clusters, reported("b", stock=(False, LATER), own=(True, CREATED)))
+    assert healths(model) == ["Inactive", "Inactive"]  # with no heartbeat to go by, the latest
+
+    model.heartbeats = heartbeats(admission_check(controller=ACME))
+    assert healths(model) == ["Inactive", "Active"]
+
+    model.heartbeats = heartbeats(admission_check(controller=ACME), after=46)
+    assert healths(model) == ["Unknown", "Unknown"]
