@@ -22,12 +22,20 @@ from dispatcher.kube.resources import (
 )
 from dispatcher.kube.transport import Transport
 from dispatcher.sandbox import resources
-from dispatcher.sandbox.credentials import Certificates, ClusterAccess, new_certificate
+from dispatcher.sandbox.credentials import (
+    Certificates,
+    ClientAuthority,
+    ClusterAccess,
+    new_certificate,
+)
 from dispatcher.sandbox.host import LOOPBACK, Host, Process, command_line
 from dispatcher.sandbox.programs import Programs
 from dispatcher.sandbox.resources import new, resource_of
 
+MANAGER = "manager"
 FIELD_MANAGER = "sandbox"
+KUBELET_CLIENT = "kube-apiserver-kubelet-client"
+"""The user as which an API server calls kubelets."""
 GO_ENVIRONMENT = {"GOGC": "200"}  # uses more memory to save CPU, which runs out first
 _REQUEST_TIMEOUT_SECONDS = 60  # several servers that start on few cores answer slowly
 _TOKEN_SECONDS = 24 * 3600
@@ -41,6 +49,15 @@ _CONTROLLERS = (
     "ttl-after-finished",
     "namespace",
     "serviceaccount-token",
+    "resourcequota",
+)
+# These act on virtual Nodes, their Pods and the chart's roles. Workers have none of those.
+_MANAGER_CONTROLLERS = (
+    *_CONTROLLERS,
+    "node-lifecycle",
+    "taint-eviction",
+    "pod-garbage-collector",
+    "clusterrole-aggregation",
 )
 
 
@@ -63,6 +80,13 @@ class SandboxCluster:
         )
         _, _, signing_key = new_certificate()
         self._signing_key = host.write(f"{name}.cluster/service-accounts.key", signing_key)
+        self.client_authority = ClientAuthority()
+        self._client_ca = host.write(
+            f"{name}.cluster/client-ca.crt", self.client_authority.certificate
+        )
+        self.kubelet_client_pem = host.write(
+            f"{name}.cluster/kubelet-client.pem", self.client_authority.issue(KUBELET_CLIENT)
+        )
 
         self.name = name
         self.custom_job_kinds: list[Resource] = []
@@ -92,10 +116,13 @@ class SandboxCluster:
         """Call it again after adding CRDs: the garbage collector finds them only every 30 s."""
         if self._controllers:
             self._controllers.stop()
+        controllers = _MANAGER_CONTROLLERS if self.name == MANAGER else _CONTROLLERS
         settings = {
             "kubeconfig": self.kubeconfig_path,
-            "controllers": ",".join(f"{name}-controller" for name in _CONTROLLERS),
+            "controllers": ",".join(f"{name}-controller" for name in controllers),
             "service-account-private-key-file": self._signing_key,
+            # Each under its own name, by which the chart's admission policy knows it.
+            "use-service-account-credentials": self.name == MANAGER,
             "secure-port": 0,
             "leader-elect": "false",
             "kube-api-qps": 1000,
@@ -115,6 +142,17 @@ class SandboxCluster:
         """Creates or updates the objects, in order."""
         for obj in objects:
             await self.client.apply(resource_of(obj), obj, manager=FIELD_MANAGER)
+
+    async def authorize_kubelet_client(self) -> None:
+        """Lets the API server's certificate pass a kubelet's access review."""
+        await self.apply(
+            new(
+                CLUSTER_ROLE_BINDINGS,
+                KUBELET_CLIENT,
+                roleRef={"kind": "ClusterRole", "name": "system:kubelet-api-admin"},
+                subjects=[{"kind": "User", "name": KUBELET_CLIENT}],
+            )
+        )
 
     async def service_account(self, key: ObjectKey, rules: Sequence[Json] = ()) -> ClusterAccess:
         """An identity that may do what the RBAC rules say, in all namespaces, and no more."""
@@ -143,7 +181,10 @@ class SandboxCluster:
             "etcd-servers": self._etcd,
             "etcd-prefix": f"/{self.name}",
             "token-auth-file": self._tokens,
-            "authorization-mode": "RBAC",
+            "client-ca-file": self._client_ca,
+            "kubelet-client-certificate": self.kubelet_client_pem,
+            "kubelet-client-key": self.kubelet_client_pem,
+            "authorization-mode": "Node,RBAC" if self.name == MANAGER else "RBAC",
             "service-account-issuer": self.access.server,
             "service-account-key-file": self._signing_key,
             "service-account-signing-key-file": self._signing_key,

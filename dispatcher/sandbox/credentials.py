@@ -1,4 +1,4 @@
-"""A throwaway authority, the loopback certificate of all the sandbox's servers, and kubeconfigs."""
+"""Throwaway authorities, the loopback certificate of all the sandbox's servers, and kubeconfigs."""
 
 import ssl
 from base64 import b64encode
@@ -35,6 +35,22 @@ class Certificates:
     @cached_property
     def for_servers(self) -> ssl.SSLContext:
         return serving_context(self.certificate, self.key)
+
+
+class ClientAuthority:
+    """Issues the certificates by which one cluster knows its clients."""
+
+    def __init__(self) -> None:
+        self._authority = import_extra("trustme").CA()
+        self.certificate: bytes = self._authority.cert_pem.bytes()
+
+    def issue(self, user: str, group: str = "sandbox") -> bytes:
+        """A certificate and its key, in one PEM."""
+        issued = self._authority.issue_cert(
+            "client.invalid", common_name=user, organization_name=group
+        )
+        pem: bytes = issued.private_key_and_cert_chain_pem.bytes()
+        return pem
 
 
 def new_certificate() -> tuple[bytes, bytes, bytes]:

@@ -9,13 +9,23 @@ from dispatcher.kueue.names import PREFIX
 from dispatcher.sandbox.resources import new
 
 KUEUE_NAMESPACE = "kueue-system"
+NODE = "sandbox"
 PRIORITY_CLASS = f"{api.GROUP}/priority-class"
 SUSPENDING_PARENT = f"{api.GROUP}/pod-suspending-parent"
 
-# What a Pod tells the kubelet's stand-in.
+# What a Pod tells the kubelet's stand-in. docs/sandbox.md describes each.
+UNSCHEDULABLE_ON = f"sandbox.{PREFIX}/unschedulable-on"
+START_SECONDS = f"sandbox.{PREFIX}/start-seconds"
 RUN_SECONDS = f"sandbox.{PREFIX}/run-seconds"
+WAITING_REASON = f"sandbox.{PREFIX}/waiting-reason"
+RESTARTS = f"sandbox.{PREFIX}/restarts"
 EXIT_CODE = f"sandbox.{PREFIX}/exit-code"
+EXIT_REASON = f"sandbox.{PREFIX}/exit-reason"
+ONLY_ON = f"sandbox.{PREFIX}/only-on"
+ONLY_CONTAINER = f"sandbox.{PREFIX}/only-container"
 LOG = f"sandbox.{PREFIX}/log"
+PREVIOUS_LOG = f"sandbox.{PREFIX}/previous-log"
+LOG_RATE = f"sandbox.{PREFIX}/log-rate"
 FOREVER = "forever"
 
 

@@ -15,7 +15,7 @@ from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.resources import NAMESPACES, Json
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox import crds, standins, webhooks
-from dispatcher.sandbox.cluster import Etcd, SandboxCluster
+from dispatcher.sandbox.cluster import MANAGER, Etcd, SandboxCluster
 from dispatcher.sandbox.credentials import Certificates, kubeconfig_for
 from dispatcher.sandbox.host import LOOPBACK, Host, Process, SandboxError
 from dispatcher.sandbox.manifests import KUEUE_NAMESPACE
@@ -23,7 +23,6 @@ from dispatcher.sandbox.programs import Programs, control_plane, path_from_envir
 from dispatcher.sandbox.real_kueue import RealKueue, provide_metrics_certificate
 from dispatcher.sandbox.resources import BUILT_IN_JOB_KINDS, CUSTOM_JOB_KINDS, new
 
-MANAGER = "manager"
 _WORKERS_WITH_JOB_CRDS = 2  # these CRDs are large, and each server takes seconds to load them
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?")
 
@@ -187,6 +186,7 @@ class Sandbox:
         async def prepare(cluster: SandboxCluster) -> None:
             await cluster.start_server()
             await cluster.apply(new(NAMESPACES, KUEUE_NAMESPACE))
+            await cluster.authorize_kubelet_client()
             await crds.install(cluster.client, definitions)
             if cluster in self._with_job_crds:
                 cluster.custom_job_kinds += await crds.install(cluster.client, job_definitions)

@@ -12,7 +12,6 @@ from dispatcher.estimator.grpc_setup import grpc
 from dispatcher.estimator.protocol import REPLICAS, UNSCHEDULABLE
 from dispatcher.kube.client import Client
 from dispatcher.kube.resources import DEPLOYMENTS, JOBS, NAMESPACES, STATEFUL_SETS, ObjectKey
-from dispatcher.sandbox.manifests import RUN_SECONDS
 from dispatcher.sandbox.resources import new
 from tests.support.asking import ask, refusal_of, unschedulable_request
 from tests.support.dispatchers import Command
@@ -58,7 +57,7 @@ async def test_answers_follow_the_nodes_and_pods(cluster, namespace, hold):
 
     await made.add(second)
     await becomes(13, free)
-    await made.change(running, {"metadata": {"annotations": {RUN_SECONDS: "0"}}})
+    await made.change(running, {"status": {"phase": "Succeeded"}}, "status")
     await becomes(16, free)
     await made.change(first, {"spec": {"unschedulable": True}})
     await becomes(8, free)

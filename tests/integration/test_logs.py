@@ -9,14 +9,15 @@ from dispatcher.fleet.lookup import find_job
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, ObjectKey
 from dispatcher.sandbox.credentials import kubeconfig_for
-from dispatcher.sandbox.manifests import FOREVER, LOG
+from dispatcher.sandbox.manifests import FOREVER, LOG, UNSCHEDULABLE_ON
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.logs.reader import LogReader
 from tests.support.dispatchers import Command, dispatching, write_file
 from tests.support.fleet import Worker
 from tests.support.manifests import rule
-from tests.support.outcomes import completes, running_on, start_running
+from tests.support.outcomes import completes, running_on
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -28,7 +29,6 @@ def talkative(fleet, name, text, **options):
     job = fleet.manager.job(name, seconds=FOREVER, **options)
     template = job["spec"]["template"]
     template["metadata"]["annotations"][LOG] = text
-    template["spec"]["terminationGracePeriodSeconds"] = 0
     return job
 
 
@@ -124,7 +124,11 @@ async def test_pods_are_found_through_owners_of_any_kind(fleet):
 async def test_it_says_why_there_is_no_log(fleet):
     site = fleet.workers["worker1"]
     async with dispatching(fleet):
-        await start_running(fleet, "unbound")
+        unbound = fleet.manager.job("unbound")
+        unbound["spec"]["template"]["metadata"]["annotations"][UNSCHEDULABLE_ON] = "worker1"
+        await fleet.manager.create(unbound)
+        await eventually(lambda: site.list(PODS))
+        await fleet.worker_of(unbound)
         idle = fleet.manager.job("idle")
         idle["spec"]["parallelism"] = 0
         await fleet.manager.create(idle)

@@ -13,7 +13,6 @@ from dispatcher.estimator_server.run import run_estimator
 from dispatcher.kube.client import Scope
 from dispatcher.kube.resources import JOBS, NODES, PODS, ObjectKey
 from dispatcher.sandbox.host import LOOPBACK
-from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.sandbox.resources import new, resource_of
 from dispatcher.settings.values import Address
 from tests.support.waiting import eventually
@@ -41,11 +40,9 @@ def container(requests=None, name="main", **fields):
 
 
 def pod(name, namespace, on, requests=None, **spec):
-    """Bound to the node named `on`. It runs until it is deleted, and then goes at once."""
+    """Bound to the node named `on`. It stays until it is deleted, and then goes at once."""
     usual = {"containers": [container(requests)], "terminationGracePeriodSeconds": 0}
-    made = new(PODS, name, namespace, spec={"nodeName": on, **usual, **spec})
-    made["metadata"]["annotations"] = {RUN_SECONDS: FOREVER}
-    return made
+    return new(PODS, name, namespace, spec={"nodeName": on, **usual, **spec})
 
 
 class Machines:
