@@ -264,6 +264,14 @@ class Transport:
         finally:
             self._finish(exchange)
 
+    async def date(self, path: str) -> str:
+        """The Date header of the answer to a GET."""
+        async with self._reads:
+            exchange = await self._open(HttpRequest("GET", path, {}, self._timeout))
+            with network_errors(self._server):
+                await self._read_and_finish(exchange)
+        return exchange.response.headers.get("Date", "")
+
     def fork(self) -> "Transport":
         """With limits and connections of its own, which outlive this one's. It must be closed."""
         pool = Pool(self._rest_config, parent=self._pool)
