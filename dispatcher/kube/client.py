@@ -13,7 +13,7 @@ from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.discovery import Discovery
 from dispatcher.kube.errors import Expired, Garbled, NotFound
 from dispatcher.kube.meta import has_version, is_object, uid_of, version_of
-from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
+from dispatcher.kube.resources import NODES, PODS, Json, ObjectKey, Resource
 from dispatcher.kube.transport import RequestListener, Transport
 from dispatcher.kube.watch import WatchSchedule
 
@@ -199,13 +199,26 @@ class Client:
             yield events
 
     def log(
-        self, pod: ObjectKey, container: str, *, follow: bool = False, tail: int | None = None
+        self,
+        pod: ObjectKey,
+        container: str,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        timestamps: bool = False,
     ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
         """A container's output. Once that has begun, it may take as long as it likes."""
         query = {"container": container, "follow": "true"} if follow else {"container": container}
         if tail is not None:
             query["tailLines"] = str(tail)
+        if timestamps:
+            query["timestamps"] = "true"
         return self._transport.download(PODS.path(*pod, "log"), query)
+
+    async def call_kubelet(self, node: str, path: str) -> None:
+        """Has the server GET that path from a Node's kubelet. Raises what either answers."""
+        async with self._transport.download(NODES.path("", node, "proxy") + path, {}):
+            pass
 
     def fork_transport(self) -> Transport:
         """For a `PodConnection`, which closes it."""
