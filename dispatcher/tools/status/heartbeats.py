@@ -3,6 +3,7 @@
 A manager may have several dispatchers, and each answers only for its own checks and workers.
 """
 
+import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -32,11 +33,12 @@ class DispatcherStatus:
 
 class Heartbeats:
     def __init__(
-        self, checks: Iterable[Json] = (), now: float = 0, error: KubeError | None = None
+        self, checks: Iterable[Json] = (), now: float | None = None, error: KubeError | None = None
     ) -> None:
         """`now` is the API server's time. `error` is why the checks could not be read."""
         self.error = error
-        self._now = now
+        self._read_at = time.time() if now is None else now
+        self._skew = self._read_at - time.time()
         self._controller_of: dict[str, str] = {}
         beats = []
         for check in checks:
@@ -45,6 +47,10 @@ class Heartbeats:
             if beat := Heartbeat.on(check):
                 beats.append((controller, beat))
         self._latest = dict(sorted(beats, key=lambda each: each[1].renewed_at))
+
+    def now(self) -> float:
+        """As a Unix time, by the API server's clock if that was read."""
+        return time.time() + self._skew
 
     def status(self, checks: Collection[str] = ()) -> DispatcherStatus:
         """Of the dispatchers that serve those AdmissionChecks. With no checks, any one will do."""
@@ -67,7 +73,7 @@ class Heartbeats:
 
     def _runs(self, controller: str) -> bool:
         beat = self._latest[controller]
-        return self._now <= beat.renewed_at + beat.seconds
+        return self._read_at <= beat.renewed_at + beat.seconds
 
     def _why_down(self, controller: str) -> str:
         beat = self._latest[controller]
@@ -90,8 +96,9 @@ def _unknown(cause: str) -> DispatcherStatus:
 
 async def read_heartbeats(client: Client) -> Heartbeats:
     """Never raises. The time is read first, so that a slow list cannot age a heartbeat."""
+    now = None
     try:
         now = await client.time()
         return Heartbeats((await client.list(api.ADMISSION_CHECKS)).items, now)
     except KubeError as error:
-        return Heartbeats(error=error)
+        return Heartbeats(now=now, error=error)
