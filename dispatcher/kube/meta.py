@@ -47,6 +47,12 @@ def controller_of(obj: Json) -> Json | None:
     return None
 
 
+def reference_to(obj: Json) -> Json:
+    """For another object's `ownerReferences`."""
+    kind = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
+    return {**kind, "name": obj["metadata"]["name"], "uid": uid_of(obj)}
+
+
 def has_version(value: object) -> bool:
     """Whether what a server sent has a version that can be compared."""
     metadata = value.get("metadata") if isinstance(value, dict) else None
