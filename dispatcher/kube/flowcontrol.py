@@ -1,5 +1,6 @@
-"""Paces concurrent work: back-off, a memory budget, and calls that run together or are shared."""
+"""Paces concurrent work: back-off, limits on memory and rate, and joint or shared calls."""
 
+import math
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -54,6 +55,22 @@ class ByteBudget:
         finally:
             self._used -= size
             self._released.emit()
+
+
+class RateLimit:
+    """Admits callers in order of arrival. After a pause, a second's worth pass without waiting."""
+
+    def __init__(self, *, per_second: float, at_once: int) -> None:
+        self._interval = 1 / per_second
+        self._slots = anyio.Semaphore(at_once)
+        self._next_at = -math.inf
+
+    @asynccontextmanager
+    async def admitted(self) -> AsyncIterator[None]:
+        async with self._slots:
+            self._next_at = max(self._next_at, anyio.current_time() - 1) + self._interval
+            await anyio.sleep_until(self._next_at)
+            yield
 
 
 class SharedCall(Generic[T]):

@@ -60,7 +60,6 @@ SOURCE_VERSION = f"{PREFIX}/source-version"
 VIRTUAL_NODE = f"{PREFIX}/virtual-node"  # a Node's label, whose value is the origin, and its taint
 STAND_IN = f"{PREFIX}/stand-in"  # a Pod's label, whose value is the origin
 STANDS_IN = f"{PREFIX}/StandsIn"  # a Pod's condition
-SCHEDULER = "multicluster-dispatcher"  # of dispatched Pods; no scheduler has this name
 
 
 def of_controller(name: str, controller_name: str) -> str:

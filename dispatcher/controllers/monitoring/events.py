@@ -67,6 +67,7 @@ class Reason(StrEnum):
     EDIT_NOT_APPLIED = "EditNotApplied"
     FIELDS_DROPPED = "FieldsDropped"
     WORKLOAD_MISSING = "WorkloadMissing"
+    POD_NOT_SHOWN = "PodNotShown"
     WORKER_ACTIVE = "WorkerActive"
     WORKER_INACTIVE = "WorkerInactive"
 
