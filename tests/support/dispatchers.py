@@ -54,10 +54,11 @@ def config_file(fleet, **settings):
 
 
 @asynccontextmanager
-async def dispatching(fleet, *options, plurals=None):
+async def dispatching(fleet, *options, plurals=None, still_granted=()):
     """A dispatcher that is ready, and runs until the block ends, under the roles for its options.
 
     `plurals` is for adapters that name none, if the manager does not serve their kinds yet.
+    `still_granted` are options that are off, but whose permissions it has.
     """
     options = (
         with_namespace(fleet.secrets_namespace),
@@ -67,7 +68,7 @@ async def dispatching(fleet, *options, plurals=None):
         with_leader_election(False),
         *options,
     )
-    manager = kubeconfig_file(fleet, await grant(fleet, *options, plurals=plurals))
+    manager = kubeconfig_file(fleet, await grant(fleet, *options, *still_granted, plurals=plurals))
     dispatcher = Dispatcher(with_kubeconfig(manager), *options)
     async with anyio.create_task_group() as tasks:
         with _waiting_for_workers(fleet):
