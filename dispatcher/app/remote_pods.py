@@ -7,6 +7,7 @@ from dispatcher.app.permissions import Grant, permissions_of
 from dispatcher.app.preflight import denied
 from dispatcher.controllers.monitoring.events import Reason
 from dispatcher.controllers.monitoring.monitor import Reporter
+from dispatcher.controllers.pods.binding import BindingController, BoundPodDeleter
 from dispatcher.controllers.pods.foreign_pods import ForeignPodController
 from dispatcher.controllers.pods.nodes import NodeController
 from dispatcher.controllers.pods.stand_ins import StandInController
@@ -52,6 +53,9 @@ class RemotePods:
             tasks.start_soon(node_controller.run)
             tasks.start_soon(stand_ins.run)
             tasks.start_soon(ForeignPodController(nodes).run)
+            tasks.start_soon(BoundPodDeleter(observer.manager.client, nodes).run)
+            if self._enabled:
+                tasks.start_soon(BindingController(observer, nodes, node_controller).run)
 
     async def _finds_nodes(self) -> bool:
         """The role mostly forbids this. Asking first keeps a refusal out of the audit log."""

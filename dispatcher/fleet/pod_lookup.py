@@ -2,16 +2,18 @@
 
 A tenant can write a Pod's name, labels, annotations, owners and `nodeName`, so those prove nothing.
 A stand-in Pod is known by a condition in its status, which names its own UID and the remote Pod's.
+A bound Pod's condition names its job's UID, and it stands for that job's Pod of the same name.
 """
 
 import re
 from typing import NamedTuple
 
 from dispatcher.fleet.fleet import Fleet
-from dispatcher.fleet.virtual_nodes import VirtualNodes
+from dispatcher.fleet.virtual_nodes import VirtualNodes, cluster_of
 from dispatcher.kube.meta import true_condition, uid_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import names
+from dispatcher.kueue.binding import is_bound, is_bound_for
 
 _MESSAGE = re.compile(r"cluster=(\S+) pod=(\S+) uid=(\S+) standIn=(\S+)")
 
@@ -65,12 +67,29 @@ class PodLookup:
         return location
 
     def _behind(self, pod: Json) -> PodLocation | None:
+        if is_bound(pod):
+            return self._behind_bound(pod)
         if not (location := PodLocation.marked_on(pod)):
             return None
         cluster, key, uid = location
         remote = self._fleet.pods.get(cluster, key)
         if remote and remote.uid == uid:
             return location
-        if not self._fleet.pods.is_current(cluster):
-            raise NotKnownYet(f'the dispatcher cannot see the Pods on "{cluster}" now; try again')
-        raise NoRemotePod(f'pod "{key.name}" is no longer kept on "{cluster}"')
+        raise self._not_found(cluster, f'pod "{key.name}" is no longer kept on "{cluster}"')
+
+    def _behind_bound(self, pod: Json) -> PodLocation:
+        key, workers = ObjectKey.of(pod), self._fleet.workers
+        node = self._nodes.nodes.cache.get(ObjectKey("", pod["spec"]["nodeName"]))
+        bound_to = cluster_of(node) if node else ""
+        # A worker can be renamed, but its Pods cannot leave their Node.
+        for cluster in [bound_to] if bound_to in workers else workers:
+            remote = self._fleet.pods.get(cluster, key)
+            if remote and is_bound_for(pod, remote.copy.job_uid):
+                return PodLocation(cluster, key, remote.uid)
+        message = f'pod "{key.name}" has yet to start on "{bound_to}", or is no longer kept there'
+        raise self._not_found(bound_to, message)
+
+    def _not_found(self, cluster: str, message: str) -> NoRemotePod:
+        if self._fleet.pods.is_current(cluster):
+            return NoRemotePod(message)
+        return NotKnownYet(f'the dispatcher cannot see the Pods on "{cluster}" now; try again')

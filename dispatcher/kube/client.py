@@ -274,13 +274,13 @@ class Client:
             content_type="application/json-patch+json",
         )
 
-    async def bind(self, pod: Json, node: str) -> None:
+    async def bind(self, pod: Json, node: str, labels: dict[str, str]) -> None:
         """Binds that UID, never a later Pod of its name."""
         key = ObjectKey.of(pod)
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": key.name, "uid": uid_of(pod)},
+            "metadata": {"name": key.name, "uid": uid_of(pod), "labels": labels},
             "target": {"kind": "Node", "name": node},
         }
         await self._transport.request("POST", PODS.path(*key, "binding"), body=binding)
