@@ -95,7 +95,7 @@ class PodStream:
 
     @contextmanager
     def upgraded(self) -> Iterator["UpgradedConnection"]:
-        if not ((connection := self._response.connection) and connection.protocol):
+        if not (connection := self._response.connection) or connection.protocol is None:
             raise Garbled(f"{self._server} did not open a stream")
         upgraded = UpgradedConnection()
         connection.protocol.set_parser(upgraded, None)
