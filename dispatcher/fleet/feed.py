@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.outage import symptom_of
 from dispatcher.fleet.routes import Route
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
@@ -110,6 +111,7 @@ class SchedulerFeed:
             labels=labels_of(cluster),
             annotations=annotations_of(cluster),
             reachable=worker.is_connected and worker.is_settled,
+            outage=symptom_of(problem.reason) if (problem := worker.problem) else "",
             kinds=frozenset(name for name in copies if copies[name].healthy) if copies else None,
         )
         self._scheduler.set_cluster(worker.name, facts)

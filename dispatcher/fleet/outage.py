@@ -39,6 +39,15 @@ CONNECTION_FAILURES = (*SIGNS_OF_LIFE, UNTRUSTED, PROXY_FAILED)
 BAD_CLIENT_CONFIGS = ("BadKubeConfig", "InsecureKubeConfig", "BadClusterProfile", "BadRestConfig")
 
 _BAD_GATEWAY = 502
+_SYMPTOMS = {
+    UNAUTHORIZED: "does not accept the dispatcher's credentials",
+    FORBIDDEN: "forbids the dispatcher's requests",
+    SERVER_NOT_READY: "answers with errors",
+    KUEUE_NOT_SERVED: "does not serve Kueue's API",
+    UNTRUSTED: "has a certificate that the dispatcher does not trust",
+    WRONG_CLUSTER: "is not the cluster that it was",
+    **dict.fromkeys(BAD_CLIENT_CONFIGS, "has connection settings that cannot be used"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +62,11 @@ class Outage:
     """Since when we cannot read it, for any cause. Infinite while it is too early to say."""
     is_at_new_address: bool = False
     """Whether nothing answers at an address where it was never seen, which proves nothing."""
+
+
+def symptom_of(reason: str) -> str:
+    """Words to follow a worker's name. Empty for one that is simply unreachable."""
+    return _SYMPTOMS.get(reason, "")
 
 
 def is_silence(error: KubeError | None) -> bool:

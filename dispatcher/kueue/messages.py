@@ -13,6 +13,8 @@ CHECK_IS_ACTIVE = "The admission check is active"
 CLUSTER_IS_ACTIVE = "Connected"
 NO_ACCESS_PROVIDER = "no access provider configured"
 ADMITTED_ON = "The workload was admitted on"
+DISPATCHING_AGAIN = "Dispatching again: "
+"""Ours. It separates MultiKueue's text for an interruption from our cause."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.status.explain import explain_job
 from dispatcher.tools.status.model import watch_fleet
-from dispatcher.tools.status.workers import QuotaUsage
+from dispatcher.tools.status.queues import QuotaUsage
 from dispatcher_adapters import BatchJob, Pod
 from tests.support.dispatchers import COMMAND, Command, config_file, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
@@ -94,7 +94,7 @@ async def test_the_commands_show_a_running_and_a_waiting_job(make_fleet):
 
         assert f"It runs on {large.name}." in explain.stdout.decode()
         assert re.search(f"{small.name} +QuotaFit: too little cpu quota", explain.stdout.decode())
-        assert "Not shown: the workers' health and events" in explain.stdout.decode()
+        assert "Not shown: the events in its history" in explain.stdout.decode()
 
         async with Command.start("dashboard", "--port", "0", *flags(fleet)) as dashboard:
             await dashboard.says("Ctrl-C")
@@ -183,11 +183,11 @@ async def test_a_preempting_job_is_never_called_refused(make_fleet, hold):
         lambda found: found.parts[0][1].answers == {site.name: "has its turn to preempt"},
     )
     [(job, _)] = explanation.parts
-    assert job.reason == "Nominated"
-    assert job.message == f"It waits for other jobs to be preempted on {site.name}."
+    assert job.reason == "Preempting"
+    assert job.message == f"It is preempting other jobs on {site.name}."
     await site.client.delete(api.WORKLOADS, victim)
     await explained(fleet, "urgent", "Running")
-    assert "Nominated" in reasons
+    assert "Preempting" in reasons
     assert "Refused" not in reasons
 
 

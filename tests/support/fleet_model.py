@@ -16,7 +16,8 @@ from dispatcher.kueue.placement_record import (
     Refusal,
     RefusalCode,
 )
-from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_condition
+from dispatcher.kueue.pods_record import PodCounts, PodsRecord
+from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_condition, pods_condition
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.tools.status.heartbeats import Heartbeats
@@ -82,10 +83,27 @@ def claimed(workload, worker="east", *, stands=True):
     return with_record(workload, claim.as_condition(Workload(workload)))
 
 
-def running(workload, worker="east"):
+def admitted(workload, worker="east"):
+    """A moment ago, so that nothing is known of its Pods."""
     placed = with_record(claimed(workload, worker), placement_condition(Workload(workload), RECORD))
     ready = checked(placed, f'The workload was admitted on "{worker}"', "Ready")
     return status.with_fields(ready, clusterName=worker)
+
+
+def running(workload, worker="east"):
+    return status.with_condition(admitted(workload, worker), "PodsReady", True, "Started", "Ready")
+
+
+def long_ago(workload):
+    conditions = [
+        each | {"lastTransitionTime": CREATED} for each in workload["status"]["conditions"]
+    ]
+    return status.with_fields(workload, conditions=conditions)
+
+
+def with_pods(workload, *troubles, is_visible=True, **counts):
+    record = PodsRecord(Workload(workload).cluster_name, PodCounts(**counts), troubles, is_visible)
+    return with_record(workload, pods_condition(Workload(workload), record))
 
 
 def cluster(name, active=True, message="Connected", **metadata):

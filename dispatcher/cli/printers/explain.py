@@ -2,58 +2,105 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import groupby
 
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from dispatcher.cli.output import Format, print_document, text
+from dispatcher.cli.output import Format, print_document, say, text
 from dispatcher.cli.printers.status import STATE_STYLES, age, amount, name_of, print_all
 from dispatcher.tools.status.explain import Explanation
+from dispatcher.tools.status.heartbeats import DispatcherState
 from dispatcher.tools.status.history import HistoryEntry
 from dispatcher.tools.status.jobs import JobDetails, JobView, RefusalView, ScoreView
+from dispatcher.tools.status.pods import PodProblemView
+
+
+class _Command(str):
+    """It is never wrapped, so that it can be copied."""
+
+    __slots__ = ()
 
 
 def print_explanation(explanation: Explanation, format: Format) -> None:
     if format == "table":
-        print_all(_explanation(explanation))
-    else:
-        jobs = [asdict(job) | asdict(details) for job, details in explanation.parts]
-        print_document({"jobs": jobs, "hidden": explanation.hidden}, format)
+        for is_command, parts in groupby(_explanation(explanation), _is_command):
+            if is_command:
+                say(f"  {next(parts)}")
+            else:
+                print_all(parts)
+        return
+    dispatcher = explanation.dispatcher
+    document = {
+        "jobs": [asdict(job) | asdict(details) for job, details in explanation.parts],
+        "hidden": explanation.hidden,
+        "dispatcher": asdict(dispatcher) if dispatcher else None,
+    }
+    print_document(document, format)
 
 
 def _explanation(explanation: Explanation) -> Iterator[RenderableType]:
+    dispatcher, notes = explanation.dispatcher, list(explanation.hidden)
+    if dispatcher and dispatcher.state is DispatcherState.DOWN:
+        yield from (text(dispatcher.message, "bold red"), "")
+    elif dispatcher and dispatcher.state is DispatcherState.UNKNOWN:
+        notes.append(dispatcher.message)
     for number, (job, details) in enumerate(explanation.parts):
         if number:
             yield ""
         yield from _job_details(job, details)
-    for note in explanation.hidden:
+    if notes:
         yield ""
-        yield text(note, "dim")
+        yield from (text(note, "dim") for note in notes)
 
 
 def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
     title = text(f"{job.kind} {job.namespace}/{name_of(job)}: ", "bold")
     yield title.append(job.state, STATE_STYLES[job.state])
-    yield text(job.message)
+    yield text(job.message, "yellow" if job.warning else "")
+    if job.pods:
+        yield from ("", Text.assemble(("Pods: ", "bold"), text(job.pods)))
+    if details.problems:
+        yield _indented([_problem(each, job) for each in details.problems])
+    if job.advice or details.logs:
+        yield ""
     if job.advice:
         yield text(job.advice)
+    if job.command:
+        yield _Command(job.command)
+    if details.logs:
+        yield from ("To read its logs:", _Command(details.logs))
     # The heading explains why the highest score may not have won.
     scores = "Scores (room comes first)" if any(s.note for s in details.scores) else "Scores"
     sections: dict[str, Sequence[Sequence[Text]]] = {
         "Offered to": [(text(name), text(says)) for name, says in details.answers.items()],
-        scores: [_score(each) for each in details.scores],
         "Ruled out": [_refusal(each) for each in details.refusals],
-        "Plugins passed over": [(text(details.ignored),)] if details.ignored else [],
         "History": [_history_row(each) for each in details.history],
+        scores: [_score(each) for each in details.scores],
+        "Plugins passed over": [(text(details.ignored),)] if details.ignored else [],
         "Workload": _facts(job, details) if job.workload else [],
     }
     for heading, rows in sections.items():
         if rows:
-            yield ""
-            yield Text(heading, "bold")
-            yield _indented(rows)
+            yield from ("", Text(heading, "bold"), _indented(rows))
+
+
+def _is_command(part: RenderableType) -> bool:
+    return isinstance(part, _Command)
+
+
+def _problem(problem: PodProblemView, job: JobView) -> Sequence[Text]:
+    several = f"{problem.count} Pods" + (f", such as {problem.pod}" if problem.pod else "")
+    facts = (
+        several if problem.count > 1 else problem.pod or "1 Pod",
+        problem.container and f"container {problem.container}",
+        "" if problem.exit_code is None else f"exit code {problem.exit_code}",
+    )
+    is_new = problem.message.rstrip(". ") not in job.message
+    words = f": {problem.message}" if is_new else ""
+    return text(problem.reason, "yellow"), text(", ".join(filter(None, facts)) + words)
 
 
 def _score(score: ScoreView) -> Sequence[Text]:

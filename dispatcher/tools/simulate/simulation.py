@@ -17,6 +17,7 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import LocalQueue, QuotaSpec
 from dispatcher.placement import Job, Request
+from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError, advice_on
 from dispatcher.tools.simulate.fleet_file import DescribedFleet
 from dispatcher.tools.simulate.manifests import Manifests
@@ -77,6 +78,8 @@ class Simulation:
             placement = configuration.placement.model_copy(update={"dra": True})
             configuration = configuration.model_copy(update={"placement": placement})
         rest_config, namespace = find_context(self.options.kubeconfig, self.options.context)
+        if configuration == Configuration():
+            self.note("The default settings are used. If the dispatcher has others, give --config")
         manifests = Manifests(self.job_files, adapters, self.namespace or namespace, self.note)
         schedulers = [trial.scheduler for trial in trials]
         fleet = anyio.run(LiveFleet.read, rest_config, configuration, adapters, schedulers)

@@ -1,13 +1,25 @@
-"""Reads what `dispatcher explain` shows of one job."""
+"""Reads what `dispatcher explain` shows of one job.
 
-from dataclasses import dataclass, field
+A user who may read one namespace learns all that the job's Workload and events say.
+"""
+
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from dispatcher.fleet.lookup import find_job
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
-from dispatcher.kueue import api
+from dispatcher.kube.meta import owners_of
+from dispatcher.kube.resources import EVENTS, JOBS, PODS, Json, ObjectKey, Resource
+from dispatcher.kueue import api, names
+from dispatcher.kueue.binding import is_bound
+from dispatcher.kueue.pods_record import TroubleCode
+from dispatcher.kueue.records import pods_of
+from dispatcher.kueue.workload import Workload
+from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
+from dispatcher.tools.status.held_jobs import is_held
 from dispatcher.tools.status.jobs import (
     JobDetails,
     JobView,
@@ -15,6 +27,7 @@ from dispatcher.tools.status.jobs import (
     view_of,
     view_without_workload,
 )
+from dispatcher.tools.status.pods import culprit_in
 from dispatcher.tools.status.workers import WorkerHealth, health_of
 
 
@@ -24,6 +37,8 @@ class Explanation:
     """One for each of the job's Workloads."""
     hidden: list[str] = field(default_factory=list)
     """Notes on what the user may not read."""
+    dispatcher: DispatcherStatus | None = None
+    """None if it does not matter, as for a job that has ended."""
 
 
 async def explain_job(
@@ -35,27 +50,68 @@ async def explain_job(
     if job and not found.workloads:
         outcome = adapter.outcome(job) if adapter else None
         return Explanation([(view_without_workload(job, outcome), JobDetails())])
-    is_held = not adapter.why_not_held(job, {api.MULTIKUEUE}) if adapter and job else None
+    held = is_held(adapter, job) if adapter and job else None
+    inactive, heartbeats = await _inactive_workers(client), await read_heartbeats(client)
     explanation = Explanation()
-    unread: dict[str, Resource] = {}
+    for workload in found.workloads:
+        events = await _list(
+            client, EVENTS, Scope(namespace, fields=f"regarding.uid={workload.uid}")
+        )
+        if events is None:
+            explanation.hidden = [
+                f"Not shown: the events in its history. You may not list {EVENTS}."
+            ]
+        details = details_of(workload, events or ())
+        if details.logs and (pods := await _pods_on_manager(client, workload)):
+            details = replace(details, logs=_kubectl_logs(workload, pods))
+        view = view_of(workload, inactive, is_held=held, now=heartbeats.now())
+        explanation.parts.append((view, details))
+    if checks := {c.name for each in found.workloads if not each.finish for c in each.checks}:
+        explanation.dispatcher = heartbeats.status(checks)
+    return explanation
 
-    async def try_to_list(kind: Resource, scope: Scope, subject: str) -> list[Json]:
-        try:
-            return (await client.list(kind, scope)).items
-        except (Forbidden, NotFound):
-            unread[subject] = kind
-            return []
 
-    clusters = await try_to_list(api.MULTIKUEUE_CLUSTERS, EVERYTHING, "the workers' health")
-    unreachable = {
+async def _inactive_workers(client: Client) -> set[str]:
+    """A user who may not read this misses little: the Workload tells a few seconds later."""
+    clusters = await _list(client, api.MULTIKUEUE_CLUSTERS, EVERYTHING) or ()
+    return {
         ObjectKey.of(each).name for each in clusters if health_of(each) is WorkerHealth.INACTIVE
     }
-    for workload in found.workloads:
-        regarding = Scope(namespace, fields=f"regarding.uid={workload.uid}")
-        events = await try_to_list(EVENTS, regarding, "events")
-        view = view_of(workload, unreachable, is_held=is_held)
-        explanation.parts.append((view, details_of(workload, events)))
-    if unread:
-        kinds = " or ".join(map(str, unread.values()))
-        explanation.hidden = [f"Not shown: {' and '.join(unread)}. You may not list {kinds}."]
-    return explanation
+
+
+async def _pods_on_manager(client: Client, workload: Workload) -> list[str]:
+    """The names of its Pods that answer `kubectl logs`. There are none without `remotePods`."""
+    namespace = workload.key.namespace
+    if own := [each["name"] for each in owners_of(workload.json) if each["kind"] == PODS.kind]:
+        with suppress(Forbidden, NotFound):
+            return own if is_bound(await client.get(PODS, ObjectKey(namespace, own[0]))) else []
+        return []
+    stand_ins = await _list(client, PODS, Scope(namespace, names.STAND_IN, metadata_only=True))
+    uids = {each.uid for each in workload.owners}
+    return sorted(
+        ObjectKey.of(pod).name
+        for pod in stand_ins or ()
+        if any(each["uid"] in uids for each in owners_of(pod))
+    )
+
+
+def _kubectl_logs(workload: Workload, pods: list[str]) -> str:
+    """Those of the container that failed, if one has. kubectl finds the Pods of a Job only."""
+    record, owner = pods_of(workload), workload.owner
+    culprit = culprit_in(record) if record else None
+    if culprit and culprit.pod in pods:
+        previous = " --previous" if culprit.code is TroubleCode.CRASH_LOOP else ""
+        subject = f"{culprit.pod} -c {shlex.quote(culprit.container)}{previous}"
+    elif owner and (owner.api_version, owner.kind) == (JOBS.api_version, JOBS.kind):
+        subject = f"job/{owner.name}"
+    else:
+        subject = pods[0]
+    return f"kubectl logs {subject} -n {workload.key.namespace}"
+
+
+async def _list(client: Client, kind: Resource, scope: Scope) -> list[Json] | None:
+    """None if the user may not."""
+    try:
+        return (await client.list(kind, scope)).items
+    except (Forbidden, NotFound):
+        return None

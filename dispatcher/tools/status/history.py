@@ -1,43 +1,45 @@
 """What has happened to a Workload, from its conditions and the events that regard it.
 
 A condition lasts, but tells only of its latest change. Events tell of each, for about an hour.
+Kueue and the dispatcher both report most steps, so each attempt keeps the report that says most.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
 
-from dispatcher.kube.meta import condition_of, true_condition
+from dispatcher.kube.meta import true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import messages, names
-from dispatcher.kueue.records import BadClaim, Claim, moved_from
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.records import BadClaim, Claim, PreemptionTurn, moved_from, placement_of
+from dispatcher.kueue.workload import CheckState, NoQuota, Workload
+from dispatcher.telemetry.text import sentence
+from dispatcher.tools.status.evictions import FROM_THE_BEGINNING, cause_in, has_run_before
 
-# Times are in whole seconds, so these lists order the steps that share a second.
-_STARTING = (
-    "Created",
-    "Pending",
-    "QuotaReserved",
-    "Nominated",
-    "Claimed",
-    "Dispatched",
-    "Admitted",
-    "PodsReady",
+_EVICTED = "Evicted"
+# The reports of one step, of which the first says most.
+_ADMISSION = ("Dispatched", "Admitted")
+_EVICTION = (
+    *("Descheduled", "WorkerLost", "Unplaceable", "Rejected"),
+    *("Redispatching", "AdmissionCheckRejected", "Preempted", _EVICTED),
 )
-_STOPPING = (
-    "WorkerLost",
-    "Redispatching",
-    "Descheduled",
-    "Rejected",
-    "AdmissionCheckRejected",
-    "Preempted",
-    "Evicted",
-    "Released",
-    "Requeued",
+_SHOWN_AS = {
+    "Dispatched": "Admitted",
+    "Redispatching": _EVICTED,
+    "AdmissionCheckRejected": "Rejected",
+    "Preempted": _EVICTED,
+    "PreemptedWorkload": "Preempting",
+}
+_WAITS = ("Pending", "Nominated", "Waiting")
+_BEGINNINGS = ("Pending", "QuotaReserved", "Dispatched")
+
+# Conditions have whole seconds, so this orders the steps of an attempt that share one.
+_OTHER = ""
+_ORDER = (
+    *("Created", "PreemptedWorkload", "Pending", "QuotaReserved", "Waiting", "Nominated"),
+    *("Refused", "Preempting", "Claimed", *_ADMISSION, _OTHER, "PodsReady"),
+    *(*_EVICTION, "Requeued", "Finished"),
 )
-_ORDER = (*_STARTING, *_STOPPING, "Finished")
-_SAME_STEP_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,91 +52,156 @@ class HistoryEntry:
     count: int = 1
 
 
+_Attempt = list[HistoryEntry]
+
+
 def history_of(workload: Workload, events: Iterable[Json]) -> list[HistoryEntry]:
-    """Oldest first. An event that repeats a condition is left out."""
-    conditions = list(_from_conditions(workload))
-    entries = conditions.copy()
-    for event in sorted(events, key=_time_of):
-        entry = _from_event(event)
-        if not (_is_for_multikueue(event) or any(_repeats(entry, each) for each in conditions)):
-            entries.append(entry)
-    if not any(each.reason == "Descheduled" for each in entries):  # the event says more
-        entries += _moves(workload)
-    # Kueue turns Evicted to False when a new attempt gets quota.
-    evicted = condition_of(workload.json, "Evicted")
-    restart = evicted["lastTransitionTime"] if evicted and evicted["status"] == "False" else None
-    if evicted and restart and not any(each.reason.startswith("Evicted") for each in entries):
-        entries.append(HistoryEntry(restart, "Evicted", evicted["message"], warning=True))
+    """Oldest first."""
+    reports = [_from_event(e) for e in sorted(events, key=_time_of) if not _is_duplicate(e)]
+    attempts = _by_attempt(reports)
+    moves = [] if any(each.reason == "Descheduled" for each in reports) else _moves(workload)
+    is_told = _has_ended(reports) or (moves and len(moved_from(workload)) >= workload.attempt)
+    if not is_told and (eviction := _last_eviction(workload)):
+        attempts = [[eviction, *reports]] if workload.eviction else [[eviction], reports]
+    elif _has_ended(attempts[-1]) and _is_under_way(workload):
+        attempts.append([])
+    current = list(_from_conditions(workload))
+    told = {*(each.reason for each in current), *(_ADMISSION if workload.is_admitted else ())}
+    attempts[-1] = [*(each for each in attempts[-1] if each.reason not in told), *current]
+    created = workload.json["metadata"]["creationTimestamp"]
+    steps = [HistoryEntry(created, "Created", f"Queued in {workload.spec.get('queueName', '')}")]
+    steps += moves
+    # Where events have expired, the Workload still tells whether there was a run to lose.
+    is_cut_short = not any(each.reason == "QuotaReserved" for each in attempts[0])
+    for attempt in attempts:
+        may_have_run = attempt is attempts[0] and is_cut_short and has_run_before(workload)
+        steps += _each_once(attempt, may_have_run=may_have_run)
+    return steps
 
-    def order(entry: HistoryEntry) -> tuple[str, bool, int]:
-        is_of_new_attempt = entry.time == restart and not entry.reason.startswith(_STOPPING)
-        return entry.time, is_of_new_attempt and entry.reason != "Created", _rank(entry)
 
-    return sorted(entries, key=order)
+def _by_attempt(reports: Iterable[HistoryEntry]) -> list[_Attempt]:
+    attempts: list[_Attempt] = [[]]
+    for report in reports:
+        is_again = any(each.reason == report.reason for each in attempts[-1])
+        if (report.reason in _BEGINNINGS and _has_ended(attempts[-1])) or (
+            report.reason in ("QuotaReserved", _EVICTED) and is_again
+        ):
+            attempts.append([])
+        attempts[-1].append(report)
+    return attempts
 
 
-def evictions_of(workload: Workload) -> dict[str, int]:
-    """How often it was evicted, by reason."""
-    counts: dict[str, int] = {}
-    for each in workload.status.get("schedulingStats", {}).get("evictions") or ():
-        counts[each["reason"]] = counts.get(each["reason"], 0) + each["count"]
-    return counts
+def _has_ended(attempt: _Attempt) -> bool:
+    return any(each.reason in _EVICTION for each in attempt)
+
+
+def _is_under_way(workload: Workload) -> bool:
+    """Whether it has quota in an attempt that nothing has ended."""
+    is_ending = any(c.state in (CheckState.RETRY, CheckState.REJECTED) for c in workload.checks)
+    return workload.has_quota and not (workload.eviction or is_ending)
+
+
+def _each_once(attempt: _Attempt, *, may_have_run: bool) -> list[HistoryEntry]:
+    steps: dict[tuple[str, str], HistoryEntry] = {}
+    for entry in attempt:
+        # Why a job waits changes often, and only the latest cause matters.
+        key = entry.reason, "" if entry.reason in (*_WAITS, *_EVICTION) else entry.message
+        if earlier := steps.get(key):
+            entry = replace(entry, time=earlier.time, count=earlier.count + entry.count)
+        steps[key] = entry
+    reasons = {reason for reason, _ in steps}
+    repeats = {r for same in (_ADMISSION, _EVICTION) for r in [r for r in same if r in reasons][1:]}
+    has_run = may_have_run or not reasons.isdisjoint(_ADMISSION)
+    kept = (each for each in steps.values() if each.reason not in repeats)
+    return [_as_shown(each, has_run=has_run) for each in sorted(kept, key=_order)]
+
+
+def _as_shown(entry: HistoryEntry, *, has_run: bool) -> HistoryEntry:
+    if entry.reason in _EVICTION:
+        cause = cause_in(entry.message)
+        message = f"{sentence(cause)} {FROM_THE_BEGINNING}" if has_run else cause
+        entry = replace(entry, message=message, warning=True, count=1)
+    elif entry.reason == "PreemptedWorkload":
+        entry = replace(entry, message=cause_in(entry.message))
+    elif entry.reason == "Dispatched":  # its other sentences are scores that no longer matter
+        entry = replace(entry, message=entry.message.partition(". ")[0])
+    return replace(entry, reason=_SHOWN_AS.get(entry.reason, entry.reason))
+
+
+def _order(entry: HistoryEntry) -> tuple[str, int]:
+    return entry.time, _ORDER.index(entry.reason if entry.reason in _ORDER else _OTHER)
 
 
 def _from_conditions(workload: Workload) -> Iterator[HistoryEntry]:
-    created = workload.json["metadata"]["creationTimestamp"]
-    yield HistoryEntry(created, "Created", f"Queued in {workload.spec.get('queueName', '')}")
-    for kind in ("QuotaReserved", "Admitted", "PodsReady", "Evicted", "Requeued", "Finished"):
+    """The steps of the latest attempt."""
+    for kind in ("QuotaReserved", "Admitted", "PodsReady", "Finished"):
         if condition := true_condition(workload.json, kind):
             message = condition["message"] or condition["reason"]
             if kind == "Admitted" and workload.cluster_name:
                 message = f"Admitted on {workload.cluster_name}"
-            is_bad = kind in ("Evicted", "Finished") and condition["reason"] != "Succeeded"
+            is_bad = kind == "Finished" and condition["reason"] != "Succeeded"
             yield HistoryEntry(condition["lastTransitionTime"], kind, message, is_bad)
     with suppress(BadClaim):
-        if claim := Claim.on(workload):
-            time = (workload.condition(names.CLAIMED) or {})["lastTransitionTime"]
-            if claim.stands:
-                yield HistoryEntry(time, "Claimed", f"Only {claim.cluster} may run it")
-            else:
-                message = f"It no longer counts as running on {claim.cluster}"
-                yield HistoryEntry(time, "Released", message)
+        claim = Claim.on(workload)
+        claim = claim if claim and claim.stands and claim.attempt == workload.attempt else None
+        if claim and not workload.is_admitted:
+            time = _changed_at(workload, names.CLAIMED)
+            yield HistoryEntry(time, "Claimed", f"Only {claim.cluster} may run it")
+        yield from _preemption(workload, claim)
 
 
-def _moves(workload: Workload) -> Iterator[HistoryEntry]:
-    condition = condition_of(workload.json, names.DESCHEDULED)
-    if condition and (clusters := moved_from(workload)):
-        message = f"Moved from {', '.join(clusters)}, where Pods were unschedulable"
-        yield HistoryEntry(condition["lastTransitionTime"], "Descheduled", message, warning=True)
+def _preemption(workload: Workload, claim: Claim | None) -> Iterator[HistoryEntry]:
+    """A worker that ignores gates preempts without a turn. Only the placement record tells."""
+    record, turn = placement_of(workload), PreemptionTurn.on(workload)
+    clusters = [each.cluster for each in record.nominees if each.has_preempted] if record else []
+    # A turn's time is rounded up, so it may be later than the claim's.
+    times = [_changed_at(workload, names.PREEMPTION_TURN)] if turn else []
+    times += [_changed_at(workload, names.CLAIMED)] if claim else []
+    if times and (clusters := clusters or ([turn.cluster] if turn else [])):
+        message = f"{' and '.join(clusters)} began to preempt other jobs for it"
+        yield HistoryEntry(min(times), "Preempting", message)
+
+
+def _last_eviction(workload: Workload) -> HistoryEntry | None:
+    """Kueue turns Evicted to False when a new attempt gets quota, and so loses its time."""
+    if not (evicted := workload.condition(_EVICTED)):
+        return None
+    time = (workload.condition("Requeued") or evicted)["lastTransitionTime"]
+    return HistoryEntry(min(time, evicted["lastTransitionTime"]), _EVICTED, evicted["message"])
+
+
+def _moves(workload: Workload) -> list[HistoryEntry]:
+    if not (clusters := moved_from(workload)):
+        return []
+    message = f"Moved from {', '.join(clusters)}, where Pods were unschedulable"
+    return [HistoryEntry(_changed_at(workload, names.DESCHEDULED), "Descheduled", message, True)]
+
+
+def _changed_at(workload: Workload, kind: str) -> str:
+    time: str = (workload.condition(kind) or {})["lastTransitionTime"]
+    return time
 
 
 def _from_event(event: Json) -> HistoryEntry:
     count = (event.get("series") or {}).get("count") or event.get("deprecatedCount") or 1
     time = f"{_time_of(event)[:19]}Z"
-    is_warning = event.get("type") == "Warning"
-    return HistoryEntry(time, event.get("reason", ""), event.get("note", ""), is_warning, count)
+    reason = event.get("reason", "")
+    if reason.startswith("EvictedDueTo"):
+        reason = _EVICTED
+    elif reason == messages.EVENT_REASON:
+        reason = "Dispatched"
+    elif reason in list(NoQuota) and event.get("reportingController") != names.REPORTING_CONTROLLER:
+        reason = NoQuota.PENDING.value
+    return HistoryEntry(time, reason, event.get("note", ""), event.get("type") == "Warning", count)
 
 
-def _is_for_multikueue(event: Json) -> bool:
-    """Whether it is one of the duplicates that we write in MultiKueue's words."""
+def _is_duplicate(event: Json) -> bool:
+    """We write some in MultiKueue's words. Of its own, Kueue repeats all but the worker's name."""
     is_ours = event.get("reportingController") == names.REPORTING_CONTROLLER
-    return is_ours and event.get("reason") == messages.EVENT_REASON
+    names_worker = not is_ours and event.get("note", "").startswith(messages.ADMITTED_ON)
+    return event.get("reason") == messages.EVENT_REASON and not names_worker
 
 
 def _time_of(event: Json) -> str:
     first: str | None = event.get("eventTime") or event.get("deprecatedFirstTimestamp")
     return first or event["metadata"]["creationTimestamp"]
-
-
-def _repeats(event: HistoryEntry, condition: HistoryEntry) -> bool:
-    """Kueue's event for an eviction is `EvictedDueTo...`, and ours for admission `Dispatched`."""
-    reason = "Admitted" if event.reason == "Dispatched" else event.reason
-    apart = datetime.fromisoformat(event.time) - datetime.fromisoformat(condition.time)
-    is_close = abs(apart.total_seconds()) <= _SAME_STEP_SECONDS
-    return is_close and reason.startswith(condition.reason)
-
-
-def _rank(entry: HistoryEntry) -> int:
-    """An unknown reason is most likely one of placement's."""
-    ranks = (rank for rank, name in enumerate(_ORDER) if entry.reason.startswith(name))
-    return next(ranks, _ORDER.index("Nominated"))

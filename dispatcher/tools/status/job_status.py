@@ -5,28 +5,47 @@ Workload that has no record of the current attempt gets a general reason, such a
 """
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 from dispatcher.jobs.adapter import Outcome
 from dispatcher.kube.meta import condition_of, is_terminating, labels_of, true_condition
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.checks import bypass_of, has_flavor
 from dispatcher.kueue.placement_record import NomineeState, PlacementRecord
-from dispatcher.kueue.records import BadClaim, Claim, Wait, WaitReason
-from dispatcher.kueue.workload import Check, CheckState, Workload
+from dispatcher.kueue.pods_record import PodsRecord
+from dispatcher.kueue.records import (
+    BadClaim,
+    Claim,
+    PreemptionTurn,
+    Wait,
+    WaitReason,
+    may_be_starting,
+    pods_of,
+)
+from dispatcher.kueue.waiting import could_ever_fit, is_preempting
+from dispatcher.kueue.workload import Check, CheckState, NoQuota, Workload
 from dispatcher.placement.plugins import BUILT_IN
+from dispatcher.telemetry.text import sentence
+from dispatcher.tools.status import pods
+from dispatcher.tools.status.evictions import FROM_THE_BEGINNING, cause_in, has_run_before
 
 _BUILT_IN_PLUGINS = {each.name for each in BUILT_IN}
 _WITHOUT_ROOM = (NomineeState.NO_ROOM, NomineeState.REFUSED)
-_UNREACHABLE_ADVICE = (
-    "It moves to another worker once this one has not answered for the dispatcher's "
-    "workerLostTimeout, if another could hold it and its on-worker-lost is not Wait. It does not "
-    "move while the worker answers with errors, or if the dispatcher's credentials or proxy fail."
+_BEFORE_ITS_TURN = (NomineeState.AWAITS_TURN, NomineeState.PENDING, NomineeState.NO_ROOM)
+# Kueue's reasons for a Workload that is in no queue. It gives the first for all, unless its gate
+# UnadmittedWorkloadsObservability is on.
+_INADMISSIBLE = ("Inadmissible", NoQuota.MISCONFIGURED, "Suspended")
+_KUEUES_DEACTIVATED = "The workload is deactivated due to "
+_OUTAGE = (
+    "Tell an administrator if this lasts. It moves only once the worker has not answered at all "
+    "for workerLostTimeout, if another could hold it and its on-worker-lost is not Wait."
 )
-_REACTIVATE = "To queue it again, set the Workload's spec.active to true."
+_REACTIVATE = "To queue it again, set its Workload's spec.active to true:"
+_SLOW_START = "A large image, a volume or an init container can take minutes."
 
 
 class JobState(StrEnum):
@@ -46,6 +65,10 @@ class JobStatus:
     message: str
     worker: str = ""
     advice: str = ""
+    warning: bool = False
+    """Whether something is wrong. Waiting for room is not."""
+    command: str = ""
+    """One that the advice leads up to."""
 
 
 def job_status_without_workload(job: Json, outcome: Outcome | None) -> JobStatus:
@@ -65,68 +88,100 @@ def job_status_without_workload(job: Json, outcome: Outcome | None) -> JobStatus
         "NoQueue",
         "It names no queue and has no Workload, so it is not dispatched.",
         advice=f"Submit it with the label {api.QUEUE_NAME}.",
+        warning=True,
     )
 
 
 def job_status(
-    workload: Workload, unreachable: Container[str] = (), *, is_held: bool | None = None
+    workload: Workload, inactive: Container[str], is_held: bool | None, now: float
 ) -> JobStatus:
-    """`unreachable` names the workers that are Inactive, if the user may read that.
+    """`inactive` names the workers that are so, if the user may read that.
 
     `is_held` says whether the job is kept from running on the manager, as by `managedBy`. It is
-    None if the job was not read.
+    None if the job was not read. `now` is a Unix time.
     """
+    status = _status_of(workload, inactive, is_held, now)
+    if status.state is JobState.WAITING and has_run_before(workload):
+        return replace(status, advice=f"{FROM_THE_BEGINNING} {status.advice}".strip())
+    return status
+
+
+def _status_of(
+    workload: Workload, inactive: Container[str], is_held: bool | None, now: float
+) -> JobStatus:
     try:
         claim = Claim.on(workload)
     except BadClaim as error:
-        return JobStatus(JobState.STOPPED, "BadClaim", _sentence(f"Its {error}"))
+        return JobStatus(JobState.STOPPED, "BadClaim", sentence(f"Its {error}"), warning=True)
     claim = claim if claim and claim.stands else None
     worker = workload.cluster_name or (claim.cluster if claim else "")
     if workload.finish:
-        return _finished(workload.finish, worker)
+        return _finished(workload.finish, worker, pods_of(workload))
     if stopped := _stopped(workload, worker):
         return stopped
     wait = Wait.on(workload)
-    is_reported = wait is not None and wait.reason is WaitReason.WORKER_UNREACHABLE
-    is_unreachable = is_reported or worker in unreachable
+    outage = f"Worker {worker} is inactive." if worker in inactive else None
+    if wait and wait.reason is WaitReason.WORKER_UNREACHABLE:
+        outage = sentence(wait.message_on(workload))
     lacks_quota = workload.eviction or not workload.has_quota
     if claim and (lacks_quota or claim.attempt != workload.attempt):
-        return _evicted_from(workload, claim.cluster, is_unreachable)
+        return _evicted_from(workload, claim.cluster, outage)
     if lacks_quota:
         return _without_quota(workload)
     if retry := _check_in(workload, CheckState.RETRY):
-        message = _sentence(retry.message or f"Admission check {retry.name} asks for another try")
-        return _waiting("Evicted", message)
-    if worker:
-        return _placed(workload, worker, wait, is_unreachable)
-    return _not_dispatched(workload, is_held) if workload.is_admitted else _unplaced(workload, wait)
+        cause = cause_in(retry.message) or f"Admission check {retry.name} asks for another try"
+        return _waiting("Evicted", sentence(cause))
+    if not worker:
+        return (
+            _not_dispatched(workload, is_held)
+            if workload.is_admitted
+            else _unplaced(workload, wait)
+        )
+    status = _placed(workload, worker, wait, now)
+    if outage is None:
+        return status
+    message = f"It was last seen on {worker}. {outage}"
+    return JobStatus(status.state, "WorkerUnreachable", message, worker, _OUTAGE, warning=True)
 
 
-def _finished(finish: Json, worker: str) -> JobStatus:
+def _finished(finish: Json, worker: str, record: PodsRecord | None = None) -> JobStatus:
     where = f" on {worker}" if worker else ""
     if finish["reason"] == "Succeeded":
         return JobStatus(JobState.SUCCEEDED, "Succeeded", f"It succeeded{where}.", worker)
-    message = _sentence(f"It failed{where}", finish["message"])
-    return JobStatus(JobState.FAILED, finish["reason"], message, worker)
+    message, advice = sentence(f"It failed{where}", finish["message"]), ""
+    if record and record.troubles:
+        trouble = pods.culprit_in(record) or record.troubles[0]
+        message = sentence(f"It failed{where}", pods.describe_failure(trouble))
+        message += f" {sentence(finish['message'])}" if finish["message"] else ""
+        advice = pods.advice_on(trouble, worker)
+    return JobStatus(JobState.FAILED, finish["reason"], message, worker, advice, warning=True)
 
 
 def _stopped(workload: Workload, worker: str) -> JobStatus | None:
     if is_terminating(workload.json):
         return JobStatus(JobState.STOPPED, "Deleted", "Its Workload is being deleted.", worker)
     eviction = workload.eviction or {}
+    namespace, name = workload.key
+    patch = """--type=merge -p '{"spec":{"active":true}}'"""
+    stopped = partial(
+        JobStatus, JobState.STOPPED, command=f"kubectl patch workload {name} -n {namespace} {patch}"
+    )
     rejection = _check_in(workload, CheckState.REJECTED)
     # Kueue resets a rejected check, and copies its message into the eviction.
     if rejection or (workload.was_rejected and not workload.is_active):
-        cause = rejection.message if rejection else eviction["message"]
+        cause = rejection.message if rejection else cause_in(eviction["message"])
         advice = f"Fix the cause first, unless that takes a new job. {_REACTIVATE}"
-        message = _sentence("It was rejected", cause)
-        return JobStatus(JobState.STOPPED, "Rejected", message, advice=advice)
+        message = sentence("It was rejected", cause)
+        return stopped("Rejected", message, advice=advice, warning=True)
     if workload.is_active:
         return _on_hold(workload, worker)
-    message = _sentence("It is deactivated", eviction.get("message", ""))
+    # An earlier eviction's message stays if the job was waiting when it was deactivated.
+    has_cause = eviction.get("reason", "").startswith("DeactivatedDueTo")
+    cause = eviction["message"].removeprefix(_KUEUES_DEACTIVATED) if has_cause else ""
+    message = sentence("It was deactivated", cause)
     if worker:
         message += f" Its copy on {worker} has yet to be removed."
-    return JobStatus(JobState.STOPPED, "Deactivated", message, worker, _REACTIVATE)
+    return stopped("Deactivated", message, worker, _REACTIVATE)
 
 
 def _on_hold(workload: Workload, worker: str) -> JobStatus | None:
@@ -134,71 +189,122 @@ def _on_hold(workload: Workload, worker: str) -> JobStatus | None:
     quota = condition_of(workload.json, "QuotaReserved") or {}
     if quota.get("reason") != "OnHold":
         return None
-    message = _sentence("It is on hold, and is not waiting for quota", quota["message"])
+    message = sentence("It is on hold, and is not waiting for quota", quota["message"])
     return JobStatus(JobState.STOPPED, "OnHold", message, worker)
 
 
-def _evicted_from(workload: Workload, worker: str, is_unreachable: bool) -> JobStatus:
-    if is_unreachable:
-        message = (
-            f"It was evicted, but {worker} is unreachable and may still run it. "
-            "It waits, so that it does not run twice."
-        )
-        return JobStatus(JobState.WAITING, "ClaimHeld", message, worker, _UNREACHABLE_ADVICE)
-    cause = (workload.condition("Evicted") or {}).get("message", "")
-    message = _sentence(f"It was evicted from {worker}", cause.removeprefix("Previously: "))
+def _evicted_from(workload: Workload, worker: str, outage: str | None) -> JobStatus:
+    if outage is not None:
+        message = f"It was evicted, and waits so that it does not run twice. {outage}"
+        return JobStatus(JobState.WAITING, "ClaimHeld", message, worker, _OUTAGE, warning=True)
+    cause = cause_in((workload.condition("Evicted") or {}).get("message", ""))
+    message = sentence(f"It was evicted from {worker}", cause)
     advice = f"It is placed again once {worker} confirms that its copy is gone."
     return JobStatus(JobState.WAITING, "Evicted", message, worker, advice)
 
 
 def _without_quota(workload: Workload) -> JobStatus:
-    cause = workload.why_no_quota or ""
+    cause, reason = workload.why_no_quota or "", workload.no_quota_reason or NoQuota.PENDING
     if check := next((c for c in workload.checks if is_backing_off(workload, c.name)), None):
-        advice = "It holds no quota meanwhile, and is queued again when a worker could take it."
-        return _waiting("Unplaceable", _sentence(check.message), advice)
+        advice = "It is queued again by itself once the job or the fleet has changed."
+        return _waiting("Unplaceable", sentence(check.message), advice, warning=True)
+    queue = workload.spec.get("queueName", "")
+    if reason in _INADMISSIBLE:
+        message = sentence("Kueue cannot queue it", cause)
+        advice = f"Check its label {api.QUEUE_NAME}. To list the queues:"
+        command = f"kubectl get localqueues -n {workload.key.namespace}"
+        return replace(_waiting("Inadmissible", message, advice, warning=True), command=command)
+    if is_preempting(workload):
+        return _preempting("the manager")
     if eviction := workload.eviction:
-        message = _sentence("It was evicted", eviction["message"])
+        message = sentence("It was evicted", cause_in(eviction["message"]))
         if cause and cause != eviction["message"]:
-            message += " " + _sentence("Now it waits for quota on the manager", cause)
+            now = sentence("Now it waits for quota on the manager", cause)
+            return _waiting("Evicted", f"{message} {now}")
         due = workload.status.get("requeueState", {}).get("requeueAt")
         advice = f"Kueue queues it again at {due}." if due else "Kueue queues it again."
         return _waiting("Evicted", message, advice)
     subject = "Its growth" if workload.replaces else "It"
-    message = _sentence(f"{subject} waits for quota on the manager", cause)
-    queue = workload.spec.get("queueName", "")
+    message = sentence(f"{subject} waits for quota on the manager", cause)
+    if could_ever_fit(cause, reason) is False:
+        advice = f"Queue {queue} could not admit it even when idle. Change the job, or its queue."
+        return _waiting("NoQuota", message, advice, warning=True)
     advice = f"No worker is asked until Kueue gives it quota from LocalQueue {queue}."
     return _waiting("NoQuota", message, advice)
 
 
-def _placed(workload: Workload, worker: str, wait: Wait | None, is_unreachable: bool) -> JobStatus:
-    is_growing = bool(workload.replaces and not workload.attempt and not workload.is_admitted)
-    state = JobState.RUNNING if workload.is_admitted or is_growing else JobState.STARTING
-    # Placement's message is out of date once the job has a worker.
+def _placed(workload: Workload, worker: str, wait: Wait | None, now: float) -> JobStatus:
+    """Placement's message is out of date once the job has a worker."""
     problem = wait.message_on(workload) if wait and wait.reason is not WaitReason.PLACING else ""
-    if is_unreachable:
-        message = f"It was last seen on {worker}, which is unreachable."
-        message += f" {_sentence(problem)}" if problem else ""
-        return JobStatus(state, "WorkerUnreachable", message, worker, _UNREACHABLE_ADVICE)
-    if not problem and true_condition(workload.json, "WaitingForReplacementPods"):
-        problem = "It waits for Pods to replace those that failed"
-    if is_growing:
-        reason, lead = "Growing", f"It runs on {worker} at its old size."
-    elif state is JobState.RUNNING:
-        reason, lead = "Impaired" if problem else "Running", f"It runs on {worker}."
+    if workload.is_admitted:
+        status = _admitted(workload, worker, now)
+    elif workload.replaces and not workload.attempt:
+        status = JobStatus(
+            JobState.RUNNING, "Growing", f"It runs on {worker} at its old size.", worker
+        )
     else:
-        reason, lead = "Starting", f"It was admitted on {worker}, and is being started there."
-    return JobStatus(state, reason, f"{lead} {_sentence(problem)}" if problem else lead, worker)
+        status = _starting(worker, "is being started there")
+    if status.reason == "Running" and true_condition(workload.json, "WaitingForReplacementPods"):
+        problem = problem or "It waits for Pods to replace those that failed"
+    if not problem:
+        return status
+    return replace(
+        status,
+        reason="Impaired" if status.reason == "Running" else status.reason,
+        message=f"{status.message} {sentence(problem)}",
+        warning=status.warning or status.reason != "Growing",
+    )
+
+
+def _admitted(workload: Workload, worker: str, now: float) -> JobStatus:
+    record = pods_of(workload)
+    if record and record.is_visible:
+        return _by_pods(record, worker)
+    # Nobody records the Pods of a job that MultiKueue runs, and those are the ones without a claim.
+    is_watched = not record and workload.condition(names.CLAIMED) is not None
+    ready = workload.condition("PodsReady") or {}
+    if is_watched:
+        is_starting = ready.get("status") != "True" and may_be_starting(workload, now)
+    else:
+        is_starting = ready.get("reason") == "WaitForStart"
+    if is_starting and not workload.replaces:
+        return _starting(worker, "its Pods are not all ready yet")
+    return JobStatus(JobState.RUNNING, "Running", f"It runs on {worker}.", worker)
+
+
+def _by_pods(record: PodsRecord, worker: str) -> JobStatus:
+    runs = pods.any_runs(record)
+    state = JobState.RUNNING if runs else JobState.STARTING
+    if record.troubles:
+        first = record.troubles[0]
+        lead = f"It runs on {worker}, but" if runs else f"On {worker},"
+        message, advice = sentence(f"{lead} {pods.describe(first)}"), pods.advice_on(first, worker)
+        return JobStatus(state, first.code.value, message, worker, advice, warning=True)
+    if runs:
+        message = f"It runs on {worker}, where more of its Pods are starting."
+        return JobStatus(state, "Impaired", message, worker)
+    if record.counts.total:
+        return _starting(worker, "its Pods are starting", _SLOW_START)
+    advice = (
+        f"If this lasts, have an administrator check that this kind's controller runs on {worker}."
+    )
+    return _starting(worker, "has no Pods there yet", advice)
+
+
+def _starting(worker: str, progress: str, advice: str = "") -> JobStatus:
+    message = f"It was admitted on {worker}, and {progress}."
+    return JobStatus(JobState.STARTING, "Starting", message, worker, advice)
 
 
 def _not_dispatched(workload: Workload, is_held: bool | None) -> JobStatus:
     cause, remedy = bypass_of(workload)
     if is_held:
         message = f"No controller will start it. {cause}"
-        return JobStatus(JobState.STOPPED, "Stranded", message, advice=remedy)
+        return JobStatus(JobState.STOPPED, "Stranded", message, advice=remedy, warning=True)
     if not has_flavor(workload):
         state = JobState.WAITING if is_held is None else JobState.RUNNING
         advice = f"If it was meant for a worker, none will run it. {remedy}"
-        return JobStatus(state, "NotDispatched", cause, advice=advice)
+        return JobStatus(state, "NotDispatched", cause, advice=advice, warning=True)
     message = "It runs on the manager itself, since its queue is not dispatched."
     return JobStatus(JobState.RUNNING, "NotDispatched", message)
 
@@ -214,43 +320,54 @@ def _unplaced(workload: Workload, wait: Wait | None) -> JobStatus:
         return _waiting("Pending", "It has quota, and waits for Kueue to admit it.")
     [check] = pending
     if wait and wait.placement:
-        return _in_placement(wait.placement)
+        return _in_placement(wait.placement, PreemptionTurn.on(workload))
     if wait and wait.reason is WaitReason.HELD:
-        return _waiting("Held", _sentence(check.message))
+        return _waiting("Held", sentence(check.message), warning=True)
     if check.message and (wait or not _is_reset(workload, check)):
-        return _waiting("Pending", _sentence(check.message))
+        is_fault = wait is not None and wait.reason is WaitReason.FAULT
+        return _waiting("Pending", sentence(check.message), warning=is_fault)
     message = f"It has quota on the manager, and admission check {check.name} has yet to answer."
     advice = "If this lasts, check that the dispatcher runs: dispatcher doctor"
     return _waiting("Pending", message, advice)
 
 
-def _in_placement(record: PlacementRecord) -> JobStatus:
+def _in_placement(record: PlacementRecord, turn: PreemptionTurn | None) -> JobStatus:
     if cause := record.failure or record.held_for:
-        return _waiting("Held", _sentence("Placement holds it", cause))
+        message = sentence("Placement holds it", cause)
+        return _waiting("Held", message, warning=bool(record.failure))
     if record.has_no_candidate:
         causes = "; ".join(
-            each.message if each.plugin in _BUILT_IN_PLUGINS else each.reason
+            f"{each.message if each.plugin in _BUILT_IN_PLUGINS else each.reason} ({each.names})"
             for each in record.refusals
         )
-        message = _sentence("No worker is eligible", causes or "none is configured")
-        return _waiting("NoEligibleWorker", message, "It waits until the job or the fleet changes.")
-    if preempting := [n.cluster for n in record.nominees if n.state is NomineeState.PREEMPTING]:
-        message = f"It waits for other jobs to be preempted on {' or '.join(preempting)}."
-        return _waiting("Nominated", message)
-    if undecided := [n.cluster for n in record.nominees if n.state not in _WITHOUT_ROOM]:
+        message = sentence("No worker is eligible", causes or "none is configured")
+        advice = record.remedy or "It waits until the job or the fleet changes."
+        return _waiting("NoEligibleWorker", message, advice, warning=True)
+    states = {each.cluster: each.state for each in record.nominees}
+    # A turn is stored at once, and the placement record only every few seconds.
+    if turn and states.get(turn.cluster) in _BEFORE_ITS_TURN:
+        states[turn.cluster] = NomineeState.PREEMPTING
+    if preempting := [name for name in states if states[name] is NomineeState.PREEMPTING]:
+        return _preempting(" and ".join(preempting))
+    if undecided := [name for name in states if states[name] not in _WITHOUT_ROOM]:
         message = f"It is offered to {', '.join(undecided)}, and waits to be admitted."
         return _waiting("Nominated", message)
     if full := [each for each in record.nominees if each.lacking]:
         resources = " and ".join(dict.fromkeys(name for each in full for name in each.lacking))
         message = f"It waits for free {resources} on {' or '.join(n.cluster for n in full)}."
     else:
-        causes = "; ".join(dict.fromkeys(each.message for each in record.nominees))
-        message = _sentence("No worker has taken it yet", causes)
+        causes = "; ".join(f"on {each.cluster}, {each.message}" for each in record.nominees)
+        message = sentence("No worker has taken it yet", causes)
     return _waiting("Refused", message, "It starts on the first eligible worker that admits it.")
 
 
-def _waiting(reason: str, message: str, advice: str = "") -> JobStatus:
-    return JobStatus(JobState.WAITING, reason, message, advice=advice)
+def _preempting(where: str) -> JobStatus:
+    message = f"It is preempting other jobs on {where}."
+    return _waiting("Preempting", message, "It goes on once they have stopped.")
+
+
+def _waiting(reason: str, message: str, advice: str = "", *, warning: bool = False) -> JobStatus:
+    return JobStatus(JobState.WAITING, reason, message, advice=advice, warning=warning)
 
 
 def _is_reset(workload: Workload, check: Check) -> bool:
@@ -260,8 +377,3 @@ def _is_reset(workload: Workload, check: Check) -> bool:
 
 def _check_in(workload: Workload, state: CheckState) -> Check | None:
     return next((check for check in workload.checks if check.state == state), None)
-
-
-def _sentence(lead: str, cause: str = "") -> str:
-    text = (f"{lead}: {cause}" if cause else lead).rstrip(". ")
-    return text if text.endswith("?") else f"{text}."

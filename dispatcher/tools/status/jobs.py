@@ -1,5 +1,6 @@
 """What is shown of a job. A job with several Workloads has a view for each."""
 
+import time
 from collections import Counter
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -11,15 +12,17 @@ from dispatcher.kube.quantity import BadQuantity, to_milli
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.placement_record import PlacementRecord
-from dispatcher.kueue.records import placement_of
+from dispatcher.kueue.records import placement_of, pods_of
 from dispatcher.kueue.workload import Shape, Workload
 from dispatcher.placement import PodSet
-from dispatcher.tools.status.history import HistoryEntry, evictions_of, history_of
+from dispatcher.tools.status.evictions import evictions_of
+from dispatcher.tools.status.history import HistoryEntry, history_of
 from dispatcher.tools.status.job_status import (
     JobState,
     job_status,
     job_status_without_workload,
 )
+from dispatcher.tools.status.pods import PodProblemView, may_have_logs, summary_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,7 +42,13 @@ class JobView:
     reason: str
     message: str
     advice: str
+    command: str = ""
+    """One that the advice leads up to."""
+    warning: bool = False
+    """Whether something is wrong. Waiting for room is not."""
     worker: str = ""
+    pods: str = ""
+    """Such as `2 running, 1 pending`. Empty if nothing is known."""
     nominees: tuple[str, ...] = ()
 
 
@@ -50,7 +59,7 @@ class ScoreView:
     plugins: dict[str, int]
     """What each added to the total."""
     note: str
-    """Why the worker had no room, if it had none."""
+    """Why the job did not go there, unless the score says so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +72,11 @@ class RefusalView:
 
 @dataclass(frozen=True, slots=True)
 class JobDetails:
-    """How the job was placed, and what has happened to it."""
+    """Its Pods' troubles, how it was placed, and what has happened to it."""
 
+    problems: list[PodProblemView] = field(default_factory=list)
+    logs: str = ""
+    """The command that shows its logs, if there may be any."""
     answers: dict[str, str] = field(default_factory=dict)
     """What each nominee says, while the job waits for them."""
     scores: list[ScoreView] = field(default_factory=list)
@@ -76,9 +88,14 @@ class JobDetails:
 
 
 def view_of(
-    workload: Workload, unreachable: Container[str] = (), *, is_held: bool | None = None
+    workload: Workload,
+    inactive: Container[str] = (),
+    *,
+    is_held: bool | None = None,
+    now: float | None = None,
 ) -> JobView:
-    status = job_status(workload, unreachable, is_held=is_held)
+    """Starting can become Running with time alone. `now` is best the API server's."""
+    status = job_status(workload, inactive, is_held, time.time() if now is None else now)
     kind, name = _identity(workload)
     return JobView(
         namespace=workload.key.namespace,
@@ -94,7 +111,10 @@ def view_of(
         reason=status.reason,
         message=status.message,
         advice=status.advice,
+        command=status.command,
+        warning=status.warning,
         worker=status.worker,
+        pods=summary_of(workload),
         nominees=workload.nominations if status.state is JobState.WAITING else (),
     )
 
@@ -111,6 +131,7 @@ def view_without_workload(job: Json, outcome: Outcome | None) -> JobView:
         reason=status.reason,
         message=status.message,
         advice=status.advice,
+        warning=status.warning,
     )
 
 
@@ -121,7 +142,10 @@ def details_of(workload: Workload, events: Iterable[Json]) -> JobDetails:
     refusals = [RefusalView(r.reason, r.total, list(r.clusters)) for r in record.refusals]
     if record.other_refusals:
         refusals.append(RefusalView("other reasons", record.other_refusals, []))
+    pods = pods_of(workload)
     return JobDetails(
+        problems=[PodProblemView.of(each) for each in pods.troubles] if pods else [],
+        logs=_logs_command(workload),
         answers={name: answers.get(name, "") for name in nominees},
         scores=[ScoreView(s.cluster, s.total, dict(s.plugins), s.note) for s in record.scores],
         refusals=refusals,
@@ -129,6 +153,17 @@ def details_of(workload: Workload, events: Iterable[Json]) -> JobDetails:
         evictions=evictions_of(workload),
         history=history_of(workload, events),
     )
+
+
+def _logs_command(workload: Workload) -> str:
+    record = pods_of(workload)
+    if not (workload.cluster_name and workload.is_admitted) or (
+        record and not may_have_logs(record)
+    ):
+        return ""
+    kind, name = _identity(workload)
+    reference = name if workload.shape is Shape.POD_GROUP else f"{kind.lower()}/{name}"
+    return f"dispatcher logs {reference} -n {workload.key.namespace}"
 
 
 def _identity(workload: Workload) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from dispatcher.controllers.workload.decision.plan import Plan, SetCheck
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
-from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED
+from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED, symptom_of
 from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.records import Wait, WaitReason
@@ -58,7 +58,8 @@ def describe_outage(observed: ObservedState, remote: Remote) -> str:
         limit = "it returns, or an operator declares it dead"
     else:
         limit = "an operator has repaired that; `dispatcher doctor` says how"
-    return f'"{remote.cluster}" is unreachable ({remote.outage.message}). Waiting until {limit}'
+    symptom = symptom_of(remote.outage.reason) or "is unreachable"
+    return f'"{remote.cluster}" {symptom} ({remote.outage.message}). Waiting until {limit}'
 
 
 def retract_fault(observed: ObservedState, cluster: str) -> Plan:
@@ -70,7 +71,7 @@ def retract_fault(observed: ObservedState, cluster: str) -> Plan:
 
 def retry(remote: Remote, trouble: str) -> SetCheck:
     """Kueue keeps the message in the eviction, so our cause follows MultiKueue's text."""
-    note = f'Dispatching again: on "{remote.cluster}", {trouble}'
+    note = f'{messages.DISPATCHING_AGAIN}on "{remote.cluster}", {trouble}'
     interruption = _interruption_on(remote)
     message = f"{interruption.message}. {note}" if interruption else note
     return SetCheck(CheckState.RETRY, message, note, interruption)

@@ -1,11 +1,18 @@
 """What `explain` prints."""
 
 import json
+from functools import partial
 
+from rich.console import Console
+
+from dispatcher.cli.printers import status
 from dispatcher.cli.printers.explain import print_explanation
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
+from dispatcher.kueue.workload import Workload
 from dispatcher.tools.status.explain import Explanation
-from tests.support.fleet_model import small_fleet
+from dispatcher.tools.status.jobs import details_of, view_of
+from tests.support.fleet_model import admitted, queued, small_fleet, with_pods
 from tests.unit.cli.printers.test_status import words
 
 TRAIN = ObjectKey("team", "train")
@@ -25,3 +32,50 @@ def test_explain_tells_the_same_as_text_and_as_json(capsys):
     assert "c unreachable" in lines
     assert lines[-1] == "Not shown: events."
     assert (job["worker"], job["scores"][1]["total"]) == ("east", 300)
+
+
+def explained(capsys, workload):
+    workload = Workload(workload)
+    print_explanation(Explanation([(view_of(workload), details_of(workload, []))]), "table")
+    return capsys.readouterr().out
+
+
+def test_the_state_the_pods_and_what_to_do_come_before_the_scores(capsys):
+    crash = PodTrouble(TroubleCode.CRASH_LOOP, 2, "train-0", "main", "OOMKilled", exit_code=137)
+    no_node = PodTrouble(TroubleCode.UNSCHEDULABLE, 1, "train-2", message="0/3 nodes")
+
+    output = explained(capsys, with_pods(admitted(queued()), crash, no_node, running=2, pending=1))
+
+    lines = words(output)
+    assert lines[: lines.index("Ruled out")] == [
+        "Job team/train: Starting",
+        "On east, 2 Pods are crashing (container main): OOMKilled, exit code 137.",
+        "",
+        "Pods: 2 running, 1 pending",
+        "OOMKilled 2 Pods, such as train-0, container main, exit code 137",
+        "Unschedulable train-2: 0/3 nodes",
+        "",
+        "Raise the memory request and limit of container main.",
+        "To read its logs:",
+        "dispatcher logs job/train -n team",
+        "",
+    ]
+    assert output.index("History") < output.index("Scores")
+
+
+def test_a_workers_words_stay_text(capsys):
+    odd = "[red]\x1b[2J:smile:\n"
+    troubles = (PodTrouble(code, 1, odd, odd, odd, f"{code}{odd}", 1) for code in TroubleCode)
+
+    output = explained(capsys, with_pods(admitted(queued()), *troubles))
+
+    assert "\x1b" not in output
+    assert output.count("[red]\\x1b[2J:smile:\\n") == output.count("[red]") > 10
+
+
+def test_a_command_stays_on_one_line_in_a_narrow_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(status, "console", partial(Console, width=30))
+
+    output = explained(capsys, with_pods(admitted(queued("nightly-report")), running=1))
+
+    assert "  dispatcher logs job/nightly-report -n team\n" in output

@@ -74,4 +74,4 @@ def test_a_jobs_history_tells_of_its_moves_when_their_event_is_gone():
         return [s.message for s in history_of(workload, events) if s.reason == "Descheduled"]
 
     assert told() == ["Moved from c, a, where Pods were unschedulable"]
-    assert told(event) == ["In full"]
+    assert told(event) == ["In full. Its next run starts from the beginning."]

@@ -7,7 +7,7 @@ import pytest
 from dispatcher.jobs.adapter import Outcome
 from dispatcher.kueue import api, names
 from dispatcher.kueue.placement_record import NomineeState, PlacementRecord, Refusal, RefusalCode
-from dispatcher.kueue.records import Wait, WaitReason
+from dispatcher.kueue.records import PreemptionTurn, Wait, WaitReason
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.tools.status.jobs import (
@@ -21,7 +21,6 @@ from tests.support.fleet_model import (
     RECORD,
     checked,
     claimed,
-    event,
     in_placement,
     nominated,
     queued,
@@ -53,6 +52,10 @@ def deactivated(workload, message, cause=""):
     return status.evicted(inactive, "Deactivated", message, cause)
 
 
+def with_turn(workload, worker):
+    return with_record(workload, PreemptionTurn(worker, 0).as_condition(Workload(workload)))
+
+
 STAGES = {
     "unseen": (NEW, "Waiting NoQuota", "waits for quota on the manager."),
     "no quota": (status.without_quota(NEW, "Pending", "no cpu"), "Waiting NoQuota", ": no cpu."),
@@ -81,14 +84,37 @@ STAGES = {
     "ineligible": (
         in_placement(NEW, PlacementRecord(refusals=REFUSALS)),
         "Waiting NoEligibleWorker",
-        "eligible: does not serve Job; cost: too dear.",
+        "eligible: does not serve Job (a, b); cost: too dear (c).",
     ),
     "nominated": (in_placement(NEW, RECORD), "Waiting Nominated", "offered to east"),
     "preempting": (
         nominated(NEW, ("a", NomineeState.PREEMPTING, "has its turn to preempt"), NO_CPU),
-        "Waiting Nominated",
-        "It waits for other jobs to be preempted on a.",
+        "Waiting Preempting",
+        "It is preempting other jobs on a.",
     ),
+    "given its turn since the record was written": (
+        with_turn(nominated(NEW, ("a", NomineeState.NO_ROOM, "no room for cpu", ("cpu",))), "a"),
+        "Waiting Preempting",
+        "on a.",
+    ),
+    "refused after its turn": (
+        with_turn(nominated(NEW, ("a", NomineeState.REFUSED, "no quota")), "a"),
+        "Waiting Refused",
+        "No worker has taken it yet: on a, no quota.",
+    ),
+    "preempting on the manager": (
+        status.without_quota(NEW, "Pending", "no cpu. Pending the preemption of 1 workload(s)"),
+        "Waiting Preempting",
+        "on the manager.",
+    ),
+    **{
+        f"in no queue, as {reason}": (
+            status.without_quota(NEW, reason, "LocalQueue q doesn't exist"),
+            "Waiting Inadmissible",
+            "Kueue cannot queue it: LocalQueue q doesn't exist.",
+        )
+        for reason in ("Inadmissible", "Misconfigured", "Suspended")
+    },
     "awaiting the preemption turn": (
         nominated(NEW, ("a", NomineeState.AWAITS_TURN, "needs preemption"), NO_CPU),
         "Waiting Nominated",
@@ -144,7 +170,7 @@ STAGES = {
     "claim held": (
         waiting(EVICTED, WaitReason.WORKER_UNREACHABLE, LOST),
         "Waiting ClaimHeld east",
-        "east is unreachable",
+        '"east" is unreachable',
     ),
     "rejected": (checked(NEW, "No adapter", "Rejected"), "Stopped Rejected", "No adapter."),
     "rejected and reset": (
@@ -153,6 +179,16 @@ STAGES = {
         "No adapter.",
     ),
     "deactivated": (deactivated(RUNNING, "By hand"), "Stopped Deactivated east", "copy on east"),
+    "deactivated by hand": (
+        deactivated(NEW, "The workload is deactivated"),
+        "Stopped Deactivated",
+        "It was deactivated.",
+    ),
+    "deactivated by Kueue": (
+        deactivated(NEW, "The workload is deactivated due to exceeding the time", "Time"),
+        "Stopped Deactivated",
+        "It was deactivated: exceeding the time.",
+    ),
     "bad claim": (
         status.with_condition(NEW, names.CLAIMED, True, "Claimed", "?"),
         "Stopped BadClaim",
@@ -175,6 +211,49 @@ def test_each_stage_has_its_state_reason_and_message(workload, summary, words):
 
     assert f"{job.state} {job.reason} {job.worker}".strip() == summary
     assert words in job.message
+
+
+def test_only_what_is_wrong_is_a_warning():
+    warned = {name for name, (each, *_) in STAGES.items() if view_of(Workload(each)).warning}
+
+    assert {"ineligible", "a fault", "unauthorized", "rejected", "failed", "claim held"} <= warned
+    assert warned.isdisjoint({"no quota", "refused", "preempting", "running", "released", "local"})
+
+
+def test_a_worker_that_answers_is_not_called_unreachable():
+    reported = view_of(Workload(STAGES["unauthorized"][0]), {"east"})
+    not_yet_reported = view_of(Workload(RUNNING), {"east"})
+
+    assert reported.message == "It was last seen on east. Any words (401)."
+    assert not_yet_reported.message == "It was last seen on east. Worker east is inactive."
+
+
+def test_the_advice_for_a_job_that_no_worker_can_take_is_what_to_change():
+    refusals = (replace(REFUSALS[0], remedy="Do this"), replace(REFUSALS[1], remedy="Or that?"))
+
+    job = view_of(Workload(in_placement(NEW, PlacementRecord(refusals=refusals))))
+
+    assert job.advice == "Do this. Or that?"
+
+
+@pytest.mark.parametrize(
+    ("cause", "is_hopeless"),
+    [
+        ("insufficient quota for cpu in flavor f, request (20) > maximum capacity (16)", True),
+        ("insufficient unused quota for cpu in flavor f, 1 more needed", False),
+    ],
+)
+def test_a_job_that_is_too_large_for_the_manager_is_told_not_to_wait(cause, is_hopeless):
+    job = view_of(Workload(status.without_quota(NEW, "Pending", cause)))
+
+    assert ("even when idle" in job.advice, job.warning) == (is_hopeless, is_hopeless)
+
+
+def test_only_a_job_that_has_run_is_told_that_it_starts_from_the_beginning():
+    never_ran = status.preempted(checked(NEW), "Preempted by urgent")
+
+    assert "from the beginning" in view_of(Workload(RELEASED)).advice
+    assert "from the beginning" not in view_of(Workload(never_ran)).advice
 
 
 @pytest.mark.parametrize("workload", [LOCAL, FLAVORLESS])
@@ -275,37 +354,3 @@ def test_groups_replicas_and_slices_are_named_after_their_job():
         ("Job", "train", ""),
     ]
     assert views[0].requests == {"cpu": 1.5}
-
-
-def within_one_second(workload, time):
-    conditions = [c | {"lastTransitionTime": time} for c in workload["status"]["conditions"]]
-    return Workload(status.with_fields(workload, conditions=conditions))
-
-
-def test_history_merges_events_with_conditions_and_repeats_nothing():
-    workload = within_one_second(RUNNING, "2020-01-01T00:00:05Z")
-    events = [
-        event(NEW, "Admitted", "Kueue's own"),
-        event(NEW, "Dispatched", "To east"),
-        event(NEW, "Nominated", "Nominated east (has room)."),
-        event(NEW, "Pending", "No quota", "2020-01-01T00:00:01.000000Z", series={"count": 4}),
-    ]
-
-    history = details_of(workload, events).history
-
-    reasons = ["Created", "Pending", "QuotaReserved", "Nominated", "Claimed", "Admitted"]
-    assert [step.reason for step in history] == reasons
-    assert (history[1].count, history[-1].message) == (4, "Admitted on east")
-    assert history[3].message == "Nominated east (has room)."
-
-
-def test_an_eviction_comes_before_the_next_attempt_even_within_a_second():
-    workload = within_one_second(running(RELEASED, "west"), "2020-01-01T00:00:05Z")
-
-    details = details_of(workload, [event(NEW, "Redispatching", "Preempted", type="Warning")])
-
-    assert [step.reason for step in details.history] == [
-        *("Created", "Redispatching", "Evicted", "Requeued"),
-        *("QuotaReserved", "Claimed", "Admitted"),
-    ]
-    assert details.evictions == {"Preempted": 1}

@@ -1,0 +1,99 @@
+"""What a job's owner is told of its Pods, from the Pods record."""
+
+from dataclasses import dataclass, replace
+
+from dispatcher.kube.meta import true_condition
+from dispatcher.kueue.pods_record import PodsRecord, PodTrouble, TroubleCode
+from dispatcher.kueue.records import pods_of
+from dispatcher.kueue.workload import Workload
+from dispatcher.telemetry.text import sentence
+
+_OUT_OF_MEMORY = "OOMKilled"
+_ADVICE = {
+    TroubleCode.NOT_CREATED: (
+        "Change the job so that {worker} accepts its Pods, and submit it again. Or ask an "
+        "administrator to change what refuses them."
+    ),
+    TroubleCode.IMAGE: (
+        "Check the image's name and tag, and that {worker} can reach its registry and has the "
+        "pull Secret."
+    ),
+    TroubleCode.CONFIG: (
+        "Check the container's command and security context, and that {worker} has each ConfigMap "
+        "and Secret that it names."
+    ),
+    TroubleCode.UNSCHEDULABLE: (
+        "It waits for nodes there. If this lasts, check its requests, node selector, tolerations "
+        "and volumes against the nodes of {worker}."
+    ),
+    TroubleCode.CRASH_LOOP: "Its logs should say why.",
+    TroubleCode.FAILED: "Its logs should say why.",
+    TroubleCode.EVICTED: (
+        "The worker stopped it. If that was for the Pod's own use of memory or disk, ask for more."
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class PodProblemView:
+    """What is wrong with `count` Pods. The details are those of one of them."""
+
+    reason: str
+    """The worker's, such as ImagePullBackOff or OOMKilled."""
+    count: int
+    pod: str
+    container: str
+    exit_code: int | None
+    message: str
+
+    @classmethod
+    def of(cls, trouble: PodTrouble) -> "PodProblemView":
+        reason = trouble.reason or trouble.code.value
+        facts = trouble.count, trouble.pod, trouble.container, trouble.exit_code, trouble.message
+        return cls(reason, *facts)
+
+
+def summary_of(workload: Workload) -> str:
+    """Pods that are well have no record, so Kueue's condition is all that tells of them."""
+    if record := pods_of(workload):
+        return record.counts.describe() if record.is_visible else "hidden from the dispatcher"
+    is_on_worker = workload.cluster_name and not workload.finish
+    return "all ready" if is_on_worker and true_condition(workload.json, "PodsReady") else ""
+
+
+def any_runs(record: PodsRecord) -> bool:
+    """A Pod in a crash loop has the phase Running too."""
+    crashing = record.trouble(TroubleCode.CRASH_LOOP)
+    return record.counts.running > (crashing.count if crashing else 0)
+
+
+def may_have_logs(record: PodsRecord) -> bool:
+    counts = record.counts
+    return bool(counts.total > counts.pending or culprit_in(record) or not record.is_visible)
+
+
+def culprit_in(record: PodsRecord) -> PodTrouble | None:
+    """The first trouble in which a container has ended badly."""
+    return next((each for each in record.troubles if each.exit_code is not None), None)
+
+
+def describe(trouble: PodTrouble) -> str:
+    """Without the Pod's name, so that the cause fits on a line of `status`."""
+    return replace(trouble, pod="").describe()
+
+
+def describe_failure(trouble: PodTrouble) -> str:
+    if trouble.exit_code is None:
+        return describe(trouble)
+    reason = f" ({trouble.reason})" if trouble.reason else ""
+    return f"container {trouble.container} ended with exit code {trouble.exit_code}{reason}"
+
+
+def advice_on(trouble: PodTrouble, worker: str) -> str:
+    if trouble.reason == _OUT_OF_MEMORY:
+        return sentence(f"Raise the memory request and limit of container {trouble.container}")
+    if trouble.code is TroubleCode.NOT_CREATED and not trouble.is_lasting:
+        return f"This may pass by itself. If it lasts, ask an administrator of {worker}."
+    if trouble.code is TroubleCode.FAILED and trouble.exit_code is None:
+        return ""  # the kubelet failed it, and has said why
+    return _ADVICE[trouble.code].format(worker=worker)
