@@ -6,8 +6,7 @@ from dispatcher.kube.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, STATEFUL_
 from dispatcher.kueue import api, names
 from dispatcher.kueue.records import moved_from
 from dispatcher.kueue.workload import Workload
-from dispatcher.sandbox.kubelet_standin import UNSCHEDULABLE_ON
-from dispatcher.sandbox.manifests import FOREVER
+from dispatcher.sandbox.manifests import FOREVER, UNSCHEDULABLE_ON
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching
 from tests.support.dispatching_kinds import admitted, running_pods

@@ -1,6 +1,7 @@
 """A dispatcher with `remotePods` on, and real kubectl for a user of one namespace."""
 
 import os
+import pty
 import subprocess
 from contextlib import asynccontextmanager
 
@@ -46,14 +47,23 @@ class Kubectl:
 
     async def run(self, *arguments, stdin=None, env=None):
         """Its `returncode`, and its `stdout` and `stderr` as text."""
+        source = {"input": stdin.encode()} if stdin else {"stdin": subprocess.DEVNULL}
+        return await self._run(arguments, env={**os.environ, **(env or {})}, **source)
+
+    async def at_a_terminal(self, *arguments, typed):
+        """As `run`, with a terminal for its input, at which that has been typed."""
+        keyboard, terminal = pty.openpty()
+        try:
+            os.write(keyboard, typed.encode())
+            return await self._run(arguments, stdin=terminal)
+        finally:
+            os.close(keyboard)
+            os.close(terminal)
+
+    async def _run(self, arguments, **options):
         with anyio.fail_after(30):
-            result = await anyio.run_process(
-                [self._program, *self._flags, *arguments],
-                input=stdin and stdin.encode(),
-                stdin=None if stdin else subprocess.DEVNULL,
-                env={**os.environ, **(env or {})},
-                check=False,
-            )
+            command = [self._program, *self._flags, *arguments]
+            result = await anyio.run_process(command, check=False, **options)
         result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
         return result
 

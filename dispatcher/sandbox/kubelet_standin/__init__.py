@@ -4,7 +4,3 @@ Each cluster has one Node. Every ungated Pod of the default scheduler is bound t
 pretends to do what its annotations say. Those may change at any time. Pods of other schedulers and
 other Nodes are left alone.
 """
-
-from dispatcher.sandbox.manifests import UNSCHEDULABLE_ON
-
-__all__ = ["UNSCHEDULABLE_ON"]
