@@ -13,7 +13,11 @@ from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import DependencyController
 from dispatcher.controllers.dependencies.rules import Rules
 from dispatcher.controllers.dependencies.usage import Usage
-from dispatcher.controllers.descheduler import DeschedulerController, MoveHistory
+from dispatcher.controllers.descheduler import (
+    DeschedulerController,
+    MoveHistory,
+    RefusedPodsController,
+)
 from dispatcher.controllers.garbage import AdoptionController, collect_garbage
 from dispatcher.controllers.heartbeat import HeartbeatController
 from dispatcher.controllers.monitoring.events import Reason
@@ -172,16 +176,28 @@ class Controllers:
             tasks.start_soon(HeartbeatController(manager, caches.routes, configuration).run)
             if manager.automates_quota:
                 tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
-            if configuration.descheduler.enabled:
-                descheduler = DeschedulerController(
-                    configuration.descheduler, caches.observer, moves, workloads.room_elsewhere
-                )
-                descheduler.reported.connect(reporter.on_stuck_job)
-                tasks.start_soon(descheduler.run)
             if self._mirrors:
                 tasks.start_soon(dependencies.run)
                 tasks.start_soon(clusters.run)
+                self._start_moving_jobs(tasks, workloads, moves, reporter)
                 self._start_mirroring_controllers(tasks, workloads, reporter)
+
+    def _start_moving_jobs(
+        self,
+        tasks: TaskGroup,
+        workloads: WorkloadController,
+        moves: MoveHistory,
+        reporter: Reporter,
+    ) -> None:
+        observer, settings = self._caches.observer, self._configuration.descheduler
+        tasks.start_soon(moves.run)
+        refused = RefusedPodsController(observer, moves, workloads)
+        refused.reported.connect(reporter.on_refused_job)
+        tasks.start_soon(refused.run)
+        if settings.enabled:
+            descheduler = DeschedulerController(settings, observer, moves, workloads.room_elsewhere)
+            descheduler.reported.connect(reporter.on_stuck_job)
+            tasks.start_soon(descheduler.run)
 
     def _start_mirroring_controllers(
         self, tasks: TaskGroup, workloads: WorkloadController, reporter: Reporter

@@ -127,6 +127,14 @@ class PreemptionTurn:
         return _TURN.encode(workload, "Granted", fields) | transition_at(self.since)
 
 
+class MoveCause(StrEnum):
+    """The reason of the condition that records a job's moves. It is that of the latest."""
+
+    UNSCHEDULABLE = "Unschedulable"
+    NOT_CREATED = "FailedCreate"
+    INHERITED = "Inherited"
+
+
 def moved_from(workload: Workload) -> tuple[str, ...]:
     """The workers that the descheduler has moved the job from, the latest last.
 
@@ -140,11 +148,13 @@ def moved_from(workload: Workload) -> tuple[str, ...]:
     return clusters[:-1] if is_pending else clusters
 
 
-def moves_condition(workload: Workload, earlier: Sequence[str], leaving: str | None) -> Json:
+def moves_condition(
+    workload: Workload, earlier: Sequence[str], leaving: str | None, cause: MoveCause
+) -> Json:
     """Without `leaving`, it is for a Pod that inherits the moves of the one that it replaces."""
     clusters, attempt = ((*earlier, leaving), workload.attempt) if leaving else (earlier, None)
-    reason = "Unschedulable" if leaving else "Inherited"
-    condition = _MOVES.encode(workload, reason, {"from": ",".join(clusters), "attempt": attempt})
+    fields = {"from": ",".join(clusters), "attempt": attempt}
+    condition = _MOVES.encode(workload, cause.value, fields)
     return condition | {"lastTransitionTime": timestamp()}  # that of the latest move
 
 

@@ -26,6 +26,7 @@ from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.pods_record import PodsRecord
 from dispatcher.kueue.records import (
     Claim,
+    MoveCause,
     PreemptionTurn,
     Wait,
     moves_condition,
@@ -112,15 +113,18 @@ def grant_turn(workload: Workload, turn: PreemptionTurn) -> StatusApply:
     return _set_condition(workload, TURN_FIELD_MANAGER, turn.as_condition(workload))
 
 
-def record_move(workload: Workload, earlier: Sequence[str], leaving: str) -> StatusApply:
+def record_move(
+    workload: Workload, earlier: Sequence[str], leaving: str, cause: MoveCause
+) -> StatusApply:
     return _set_condition(
-        workload, MOVES_FIELD_MANAGER, moves_condition(workload, earlier, leaving)
+        workload, MOVES_FIELD_MANAGER, moves_condition(workload, earlier, leaving, cause)
     )
 
 
 def record_inherited(workload: Workload, earlier: Sequence[str]) -> StatusApply:
     """For the Workload of a Pod that replaces one which was moved."""
-    return _set_condition(workload, MOVES_FIELD_MANAGER, moves_condition(workload, earlier, None))
+    condition = moves_condition(workload, earlier, None, MoveCause.INHERITED)
+    return _set_condition(workload, MOVES_FIELD_MANAGER, condition)
 
 
 def record_pods(workload: Workload, record: PodsRecord | None) -> StatusApply:

@@ -21,8 +21,7 @@ from dispatcher.controllers.workload.observer import Observer
 from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unreachable
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.signal import Signal
-from dispatcher.kueue import status
-from dispatcher.kueue.workload import CheckState
+from dispatcher.kueue.records import MoveCause
 from dispatcher.settings import configuration
 from dispatcher.telemetry.logs import traceback
 
@@ -55,14 +54,12 @@ class DeschedulerController:
         self._reported_last_round: set[Hashable] = set()
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._history.run)
-            while True:
-                await anyio.sleep(self._settings.interval)
-                try:
-                    await self.run_round()
-                except Exception:  # dispatch must go on
-                    log.error("A round of descheduling failed", **traceback())
+        while True:
+            await anyio.sleep(self._settings.interval)
+            try:
+                await self.run_round()
+            except Exception:  # dispatch must go on
+                log.error("A round of descheduling failed", **traceback())
 
     async def run_round(self) -> None:
         self._reported_last_round, self._reported = self._reported, set()
@@ -97,7 +94,7 @@ class DeschedulerController:
                 self._reported.add(identity)  # a real run would have moved it by now
             elif len(chosen) < self._settings.max_moves:
                 with confined_to(stuck.workload.key):
-                    avoiding = self._history.moved_from(stuck.observed)
+                    avoiding = self._history.moved_from(stuck.placed.observed)
                     if room := await self._room_elsewhere(stuck.workload.key, avoiding):
                         chosen.append(MoveReport(stuck, outcome, room))
                     else:
@@ -116,9 +113,7 @@ class DeschedulerController:
         stuck = move.stuck
         try:
             if move.outcome is MoveOutcome.MOVED:
-                workload = await self._history.record_move(stuck)
-                retry = status.set_check(workload, stuck.check, CheckState.RETRY, move.message)
-                await self._history.write(retry)
+                await self._history.move(stuck.placed, MoveCause.UNSCHEDULABLE, move.message)
         except (Conflict, NotFound):
             pass  # the next round sees what became of it
         except KubeError as error:
@@ -133,7 +128,7 @@ class DeschedulerController:
         free = []
         for stuck in jobs:
             with confined_to(stuck.workload.key):
-                cause = why_it_stays(stuck, self._history.moved_from(stuck.observed))
+                cause = why_it_stays(stuck, self._history.moved_from(stuck.placed.observed))
                 if with_all_pods:
                     cause = cause or why_its_pods_keep_it(stuck)
                 if cause:

@@ -8,15 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from dispatcher.controllers.descheduler.rules import replica_set_of
-from dispatcher.controllers.descheduler.stuck import StuckJob
+from dispatcher.controllers.descheduler.stuck import PlacedJob
 from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import records, status
+from dispatcher.kueue.records import MoveCause
 from dispatcher.kueue.status import StatusApply
-from dispatcher.kueue.workload import Shape, Workload
+from dispatcher.kueue.workload import CheckState, Shape, Workload
 
 REPLACEMENT_SECONDS = 3600  # a replacement may have to wait for quota
 
@@ -49,16 +50,16 @@ class MoveHistory:
         recorded = (name for each in (*slices, workload) for name in records.moved_from(each))
         return tuple(dict.fromkeys(recorded)) or self._inherited(observed, workload)
 
-    async def record_move(self, stuck: StuckJob) -> Workload:
-        """Returns the updated Workload."""
-        earlier = self.moved_from(stuck.observed)
-        workload = await self.write(status.record_move(stuck.workload, earlier, stuck.cluster))
-        if owner := replica_set_of(stuck.job):
-            until = stuck.observed.now + REPLACEMENT_SECONDS
-            self._moved_pods[workload.uid] = _MovedPod(owner, (*earlier, stuck.cluster), until)
-        return workload
+    async def move(self, placed: PlacedJob, cause: MoveCause, message: str) -> None:
+        """Records the move, and sets our check to Retry. Kueue then evicts the job."""
+        earlier, cluster = self.moved_from(placed.observed), placed.cluster
+        workload = await self._write(status.record_move(placed.workload, earlier, cluster, cause))
+        if owner := replica_set_of(placed.job):
+            until = placed.observed.now + REPLACEMENT_SECONDS
+            self._moved_pods[workload.uid] = _MovedPod(owner, (*earlier, cluster), until)
+        await self._write(status.set_check(workload, placed.check, CheckState.RETRY, message))
 
-    async def write(self, apply: StatusApply) -> Workload:
+    async def _write(self, apply: StatusApply) -> Workload:
         return Workload(await self._manager.write_workload(apply))
 
     def _inherited(self, observed: ObservedState, workload: Workload) -> tuple[str, ...]:
@@ -75,5 +76,5 @@ class MoveHistory:
     async def _record_inherited(self, key: ObjectKey) -> None:
         if found := self._manager.workloads.cache.get(key):
             with suppress(NotFound):
-                await self.write(status.record_inherited(Workload(found), self._replacements[key]))
+                await self._write(status.record_inherited(Workload(found), self._replacements[key]))
         del self._replacements[key]

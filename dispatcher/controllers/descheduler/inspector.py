@@ -42,7 +42,7 @@ class Inspector:
     async def recheck(self, candidates: Collection[StuckJob]) -> list[StuckJob]:
         """Those that are still stuck in the same attempt, as they are now and with all Pods."""
         attempts, found = {each.attempt for each in candidates}, []
-        for namespace, keys in _workloads_of(each.copy for each in candidates).items():
+        for namespace, keys in _workloads_of(each.placed.copy for each in candidates).items():
             pods = (await self.client.list(PODS, Scope(namespace))).items
             found += await self._stuck(namespace, keys, pods, are_all=True)
         return [each for each in found if each.attempt in attempts]

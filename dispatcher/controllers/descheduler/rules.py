@@ -6,10 +6,12 @@ Signs that it has begun work are read generously, since a false alarm only leave
 import re
 from collections.abc import Collection, Iterator
 
-from dispatcher.controllers.descheduler.stuck import StuckJob
+from dispatcher.controllers.descheduler.stuck import PlacedJob, StuckJob
 from dispatcher.controllers.workload.decision.state import ManagerJob
 from dispatcher.kube.meta import condition_of, controller_of, created_at, status_of
 from dispatcher.kube.resources import PODS, Json
+from dispatcher.kueue.pod_state import PodState
+from dispatcher.kueue.pods_record import PodTrouble
 from dispatcher.kueue.workload import Shape, Workload
 from dispatcher.placement.relocation import why_opted_out
 
@@ -24,33 +26,57 @@ _OF_RESTARTS = {"resetting", "restart", "restarting", "restarts", "retries"}
 _IN_CONDITIONS = _OF_WORK | _OF_ENDS | _OF_RESTARTS
 _IN_FIELDS = _IN_CONDITIONS | {"progress"}  # a condition is `InProgress` from the very start
 _WORD = re.compile(r"[A-Z]?[a-z]+")
-_CONTAINERS = ("initContainerStatuses", "containerStatuses")
+_PODS_HAVE_RUN = "some of its Pods run or have run"
 
 
 def why_it_stays(stuck: StuckJob, moved_from: Collection[str]) -> str | None:
     """Judged from the caches alone, without the job's Pods."""
-    if opt_out := why_opted_out(stuck.job.json):
-        return opt_out
-    if stuck.job.shape is Shape.POD_GROUP:
-        return "an eviction deletes the Pods of a group"
-    if stuck.job.adapter.resource == PODS and not replica_set_of(stuck.job):
-        return "an eviction deletes a Pod, and only a Deployment is sure to replace it"
-    if stuck.cluster in moved_from:
+    placed = stuck.placed
+    if cause := _why_never_moved(placed):
+        return cause
+    if placed.cluster in moved_from:
         return "it was moved from there once already"
-    if any(each.shape is Shape.ELASTIC and not each.finish for each in stuck.observed.siblings):
-        return "it is being resized"
-    signs = sign_in_status(stuck.copy), sign_in_status(stuck.job.json), sign_in_mirror(stuck.mirror)
-    if sign := next(filter(None, signs), None):
-        return f"it runs or has run, going by {sign} in its status"
+    return _work_in_status(placed, placed.job.json)
+
+
+def why_refused_job_stays(
+    placed: PlacedJob, refusal: PodTrouble, pods: Collection[PodState]
+) -> str | None:
+    """Work of an earlier attempt does not count: it is lost whether the job moves or not."""
+    if cause := _why_never_moved(placed) or _work_in_status(placed):
+        return cause
+    if any(map(_has_run, pods)):
+        return _PODS_HAVE_RUN
+    if refusal.since - created_at(placed.copy) > FIRST_PODS_WITHIN_SECONDS:
+        return "the refusals began long after it started, so earlier Pods may have run"
     return None
+
+
+def _why_never_moved(placed: PlacedJob) -> str | None:
+    job = placed.job
+    if opt_out := why_opted_out(job.json):
+        return opt_out
+    if job.shape is Shape.POD_GROUP:
+        return "an eviction deletes the Pods of a group"
+    if job.adapter.resource == PODS and not replica_set_of(job):
+        return "an eviction deletes a Pod, and only a Deployment is sure to replace it"
+    if any(each.shape is Shape.ELASTIC and not each.finish for each in placed.observed.siblings):
+        return "it is being resized"
+    return None
+
+
+def _work_in_status(placed: PlacedJob, *more: Json) -> str | None:
+    signs = *map(sign_in_status, (placed.copy, *more)), sign_in_mirror(placed.mirror)
+    sign = next(filter(None, signs), None)
+    return sign and f"it runs or has run, going by {sign} in its status"
 
 
 def why_its_pods_keep_it(stuck: StuckJob) -> str | None:
     """For a job whose Pods have all been read."""
     pods, hidden = stuck.owned.pods, stuck.owned.hidden
-    if any(map(has_run, pods)):
-        return "some of its Pods run or have run"
-    if min(map(created_at, pods)) - created_at(stuck.copy) > FIRST_PODS_WITHIN_SECONDS:
+    if any(_has_run(PodState.of(pod)) for pod in pods):
+        return _PODS_HAVE_RUN
+    if min(map(created_at, pods)) - created_at(stuck.placed.copy) > FIRST_PODS_WITHIN_SECONDS:
         return "all its Pods are much younger than it is, so earlier ones may have run"
     if hidden and len(pods) < _pods_expected(stuck):
         return f"the worker forbids listing {', '.join(hidden)}, which may own more of its Pods"
@@ -66,14 +92,13 @@ def replica_set_of(job: ManagerJob) -> str | None:
 
 def _pods_expected(stuck: StuckJob) -> int:
     """Includes a LeaderWorkerSet's other replicas, which its first Workload does not count."""
-    replicas = stuck.copy.get("spec", {}).get("replicas") if stuck.workload.replica == 0 else None
+    copy = stuck.placed.copy
+    replicas = copy.get("spec", {}).get("replicas") if stuck.workload.replica == 0 else None
     return sum(stuck.workload.counts.values()) * (replicas or 1)
 
 
-def has_run(pod: Json) -> bool:
-    status = status_of(pod)
-    containers = (each for field in _CONTAINERS for each in status.get(field) or ())
-    return status.get("phase", "Pending") != "Pending" or any(map(_has_started, containers))
+def _has_run(pod: PodState) -> bool:
+    return pod.has_run or pod.phase != "Pending"
 
 
 def sign_in_status(job: Json) -> str | None:
@@ -96,11 +121,6 @@ def sign_in_mirror(mirror: Workload) -> str | None:
         return "PodsReady"
     reclaimable = mirror.status.get("reclaimablePods") or ()
     return "reclaimablePods" if any(each["count"] for each in reclaimable) else None
-
-
-def _has_started(container: Json) -> bool:
-    states = {*(container.get("state") or ()), *(container.get("lastState") or ())}
-    return bool(states & {"running", "terminated"} or container.get("restartCount"))
 
 
 def _is_sign(field: str, value: object) -> bool:

@@ -21,7 +21,9 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class StuckJob:
+class PlacedJob:
+    """A job that has its copy on a worker, and is neither starting nor stopping there."""
+
     observed: ObservedState
     workload: Workload
     job: ManagerJob
@@ -29,6 +31,11 @@ class StuckJob:
     cluster: str
     mirror: Workload
     copy: Json
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StuckJob:
+    placed: PlacedJob
     owned: OwnedPods
     """The copy's Pods, as far as they were read."""
     count: int
@@ -37,6 +44,14 @@ class StuckJob:
     """The Unix time since which the first of those has."""
     cause: str
     """kube-scheduler's message for that one."""
+
+    @property
+    def workload(self) -> Workload:
+        return self.placed.workload
+
+    @property
+    def cluster(self) -> str:
+        return self.placed.cluster
 
     @property
     def attempt(self) -> tuple[str, int]:
@@ -48,19 +63,15 @@ class StuckJob:
         return -(self.workload.spec.get("priority") or 0), self.since
 
 
-def stuck_job(
-    observed: ObservedState, cluster: str, owned: OwnedPods, threshold: float
-) -> StuckJob | None:
-    """None also for a job that is starting, stopping or another dispatcher's."""
+def placed_job(observed: ObservedState, cluster: str) -> PlacedJob | None:
+    """None also for a job that is another dispatcher's."""
     workload, job, check = observed.workload, observed.job, observed.check
     if not (workload and job and check and _is_settled_on(cluster, observed, workload)):
         return None
     remote = observed.remotes[cluster]
-    pairs, pods = remote.pairs(job), overdue(owned.pods, observed.unix_time - threshold)
-    if not (pods and pairs and remote.mirror) or remote.has_result_of(job):
+    if not ((pairs := remote.pairs(job)) and remote.mirror) or remote.has_result_of(job):
         return None
-    first = min(pods, key=_unschedulable_since)
-    return StuckJob(
+    return PlacedJob(
         observed=observed,
         workload=workload,
         job=job,
@@ -68,6 +79,18 @@ def stuck_job(
         cluster=cluster,
         mirror=remote.mirror,
         copy=pairs[0][1],
+    )
+
+
+def stuck_job(
+    observed: ObservedState, cluster: str, owned: OwnedPods, threshold: float
+) -> StuckJob | None:
+    pods = overdue(owned.pods, observed.unix_time - threshold)
+    if not (pods and (placed := placed_job(observed, cluster))):
+        return None
+    first = min(pods, key=_unschedulable_since)
+    return StuckJob(
+        placed=placed,
         owned=owned,
         count=len(pods),
         since=_unschedulable_since(first),
@@ -125,7 +148,7 @@ class MoveReport:
     def message(self) -> str:
         """kube-scheduler's message comes last, as it may be long enough to be clipped."""
         stuck = self.stuck
-        seconds = round(stuck.observed.unix_time - stuck.since)
+        seconds = round(stuck.placed.observed.unix_time - stuck.since)
         time = f"{seconds // 60} min" if seconds >= 120 else f"{seconds} s"
         pods = "1 Pod has" if stuck.count == 1 else f"{stuck.count} Pods have"
         problem = f'on "{stuck.cluster}", {pods} been unschedulable for {time}'

@@ -57,6 +57,7 @@ class Reason(StrEnum):
     WORKER_LOST = "WorkerLost"
     DESCHEDULED = "Descheduled"
     WOULD_DESCHEDULE = "WouldDeschedule"
+    NOT_MOVED = "NotMoved"
     UNSCHEDULABLE = "Unschedulable"
     REJECTED = "Rejected"
     FAULT = "Fault"

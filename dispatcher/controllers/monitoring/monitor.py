@@ -7,7 +7,7 @@ from dataclasses import replace
 import anyio
 
 from dispatcher.controllers.cluster import ClusterController
-from dispatcher.controllers.descheduler import MoveOutcome, MoveReport
+from dispatcher.controllers.descheduler import MoveOutcome, MoveReport, RefusalReport
 from dispatcher.controllers.monitoring.events import Event, Reason, Recorder, Reference
 from dispatcher.controllers.monitoring.gauges import Gauges, seconds_since
 from dispatcher.controllers.workload.controller import WorkloadController
@@ -136,6 +136,12 @@ class Reporter:
         if outcome is not MoveOutcome.STAYS:
             self._metrics.count_move(stuck.cluster, dry_run=outcome is MoveOutcome.WOULD_MOVE)
         self._recorder.record(_event(stuck.workload, _REASONS[outcome], report.message))
+
+    def on_refused_job(self, report: RefusalReport) -> None:
+        if not report.why_it_stays:
+            self._metrics.count_move(report.job.cluster, dry_run=False)
+        reason = Reason.NOT_MOVED if report.why_it_stays else Reason.DESCHEDULED
+        self._recorder.record(_event(report.job.workload, reason, report.message))
 
     def on_cluster_status(self, old: Json, new: Json) -> None:
         before, after = reported_state(old), reported_state(new)

@@ -88,6 +88,19 @@ class WorkloadController:
         avoiding = {observed.workload.cluster_name, *avoiding}
         return await self._placer.room_elsewhere(observed, retries, avoiding)
 
+    async def could_hold_elsewhere(self, key: ObjectKey, avoiding: Collection[str]) -> bool:
+        """Whether a worker other than its own and those to avoid could ever hold the job."""
+        observed, retries = self._observe(key)
+        if not (observed.workload and observed.workload.cluster_name and observed.check):
+            return False
+        avoiding = {observed.workload.cluster_name, *avoiding}
+        return await self._placer.could_hold_elsewhere(observed, retries, avoiding)
+
+    def back_off(self, key: ObjectKey, cluster: str, reason: str) -> None:
+        """Keeps the job from being placed on that worker for a while, longer each time."""
+        observed, retries = self._observe(key)
+        retries.back_off(cluster, reason, observed.now)
+
     async def execute(self, observed: ObservedState, steps: Steps) -> None:
         """For a plan about a job that has no Workload."""
         await self._execute(observed, RetryState(), steps)

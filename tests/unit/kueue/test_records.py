@@ -16,6 +16,7 @@ from dispatcher.kueue.placement_record import (
 from dispatcher.kueue.records import (
     BadClaim,
     Claim,
+    MoveCause,
     PreemptionTurn,
     Wait,
     WaitReason,
@@ -59,8 +60,8 @@ def test_the_released_formats_are_written_as_before():
         Claim("a", 2, "o").as_condition(workload()),
         Claim("a", 1, "o", stands=False).as_condition(workload()),
         PreemptionTurn("a", 0).as_condition(workload()),
-        moves_condition(workload(), ["a"], "b"),
-        moves_condition(workload(), ["a", "b"], None),
+        moves_condition(workload(), ["a"], "b", MoveCause.UNSCHEDULABLE),
+        moves_condition(workload(), ["a", "b"], None, MoveCause.INHERITED),
     ]
 
     assert [(each["status"], each["reason"], each["message"]) for each in conditions] == [

@@ -81,13 +81,10 @@ class World:
     def moved_from(self, observed):
         return ()
 
-    async def record_move(self, stuck):
-        if stuck.workload.uid == "changing":
+    async def move(self, placed, cause, message):
+        if placed.workload.uid == "changing":
             raise Conflict(409, "the object has been modified")
-        return stuck.workload
-
-    async def write(self, apply):
-        self.retried.append(ObjectKey.of(apply.body).name)
+        self.retried.append(placed.workload.key.name)
 
 
 @pytest.fixture

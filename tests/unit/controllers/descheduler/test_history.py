@@ -13,8 +13,9 @@ from tests.unit.controllers.descheduler.objects import observed, pod, stuck, wit
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 
+CAUSE = records.MoveCause.UNSCHEDULABLE
 STUCK = o.with_metadata(s.COMMITTED, resourceVersion="1", creationTimestamp=o.LONG_AGO)
-LEAVING = with_record(STUCK, status.record_move(Workload(STUCK), ["c"], "a"))
+LEAVING = with_record(STUCK, status.record_move(Workload(STUCK), ["c"], "a", CAUSE))
 
 
 def test_a_move_counts_only_once_its_attempt_has_ended():
@@ -35,7 +36,7 @@ async def test_a_slice_remembers_the_moves_of_those_before_it():
 
 
 class Unwritten(MoveHistory):
-    async def write(self, apply):
+    async def _write(self, apply):
         return Workload(STUCK)
 
 
@@ -50,9 +51,9 @@ def newcomer(name, replica_set="ours", now=s.NOW):
 
 
 async def test_one_pod_of_the_replica_set_inherits_a_move_however_often_that_was_tried():
-    history, leaving = Unwritten(None), replace(stuck(observed(STUCK)), job=pod_of("ours"))
+    history, leaving = Unwritten(None), replace(stuck(observed(STUCK)).placed, job=pod_of("ours"))
     for _ in range(2):
-        await history.record_move(leaving)
+        await history.move(leaving, CAUSE, "")
 
     assert history.moved_from(newcomer("outsider", "theirs")) == ()
     assert (
@@ -62,7 +63,7 @@ async def test_one_pod_of_the_replica_set_inherits_a_move_however_often_that_was
     )
     assert history.moved_from(newcomer("next")) == ()
 
-    await history.record_move(leaving)
+    await history.move(leaving, CAUSE, "")
     assert history.moved_from(newcomer("late", now=s.NOW + REPLACEMENT_SECONDS)) == ()
 
 

@@ -75,7 +75,7 @@ def annotated(value):
 def as_pod(owner=None, *, shape=Shape.SINGLE):
     owners = [{"kind": owner, "uid": "owner", "controller": True}] if owner else []
     job = ManagerJob(Pod(), (o.with_metadata(pod(), ownerReferences=owners),), shape)
-    return replace(stuck(), job=job)
+    return replace(stuck(), placed=replace(stuck().placed, job=job))
 
 
 SLICE = o.with_metadata(s.RESERVED, annotations={api.ELASTIC_JOB: "true"})
