@@ -25,14 +25,16 @@ def status(
     config: flags.Config = None,
 ) -> None:
     """Show the workers, their queues, and unfinished or failed jobs."""
+    from dispatcher.app.adapters import build_registry
     from dispatcher.cli.printers.status import follow_status, print_status
     from dispatcher.tools.status.model import watch_fleet
 
     options = flags.options_of(config, kubeconfig, context)
     scope = flags.namespace_of(options, namespace, all_namespaces)
+    adapters = build_registry(options)
 
     async def report(manager: "Client") -> None:
-        async with watch_fleet(manager, options.configuration, scope) as model:
+        async with watch_fleet(manager, options.configuration, scope, adapters=adapters) as model:
             if watch:
                 await follow_status(model, output)
             else:
@@ -72,15 +74,19 @@ def dashboard(
     config: flags.Config = None,
 ) -> None:
     """Serve a live, read-only page of the workers and jobs."""
+    from dispatcher.app.adapters import build_registry
     from dispatcher.tools.status.dashboard import serve_dashboard
     from dispatcher.tools.status.model import watch_fleet
 
     options = flags.options_of(config, kubeconfig, context)
     scope = flags.namespace_of(options, namespace, all_namespaces)
+    adapters = build_registry(options)
 
     async def serve(manager: "Client") -> None:
         async with (
-            watch_fleet(manager, options.configuration, scope, with_events=True) as model,
+            watch_fleet(
+                manager, options.configuration, scope, adapters=adapters, with_events=True
+            ) as model,
             serve_dashboard(model, manager.server, port) as url,
         ):
             say(f"The dashboard is at {url} until you press Ctrl-C")

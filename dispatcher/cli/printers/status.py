@@ -177,13 +177,21 @@ def _job_row(job: JobView, *, is_terminal: bool) -> list[Text]:
     why = text("" if job.reason == "Running" else job.message)
     if is_terminal:
         why.truncate(_LONGEST_WHY, overflow="ellipsis")
-    state = Text(job.state, STATE_STYLES[job.state])
+    state = Text(job.state, "red" if job.warning else STATE_STYLES[job.state])
     names = job.namespace, name_of(job), job.kind
     return [*map(text, names), state, text(job.worker or "-"), Text(age(job.created)), why]
 
 
-def _listing_order(job: JobView) -> tuple[int, int, str, str, str]:
-    return _LISTED_STATES.index(job.state), -job.priority, job.created, job.name, job.part
+def _listing_order(job: JobView) -> tuple[bool, int, int, str, str, str]:
+    """Jobs in trouble first, so that a terminal shows them however many others there are."""
+    return (
+        not job.warning,
+        _LISTED_STATES.index(job.state),
+        -job.priority,
+        job.created,
+        job.name,
+        job.part,
+    )
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[Text]]) -> Iterator[RenderableType]:

@@ -10,8 +10,10 @@ from contextlib import asynccontextmanager
 from itertools import chain, islice
 
 import anyio
+from anyio.abc import TaskGroup
 
 from dispatcher.fleet.reader import FleetReader, WatchedWorker
+from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Unreachable
@@ -19,6 +21,7 @@ from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey
 from dispatcher.kueue import api
+from dispatcher.kueue.records import may_be_starting
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -29,6 +32,8 @@ from dispatcher.tools.status.heartbeats import (
     Heartbeats,
     read_heartbeats,
 )
+from dispatcher.tools.status.held_jobs import HeldJobs
+from dispatcher.tools.status.job_status import JobState
 from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_of
 from dispatcher.tools.status.queues import Capacity, capacity_of
 from dispatcher.tools.status.workers import WorkerHealth, WorkerView, health_of, views_of
@@ -36,10 +41,11 @@ from dispatcher.tools.status.workers import WorkerHealth, WorkerView, health_of,
 QUEUE_KINDS = (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
 REMEMBERED_CHANGES = 10_000
 POLL_SECONDS = 5.0
+_REFRESH_SECONDS = 1
 
 
 class FleetModel:
-    def __init__(self, namespace: str = "") -> None:
+    def __init__(self, namespace: str = "", adapters: AdapterRegistry | None = None) -> None:
         """An empty namespace stands for all."""
         self.namespace = namespace
         self.workloads = Informer(api.WORKLOADS, Scope(namespace))
@@ -48,12 +54,16 @@ class FleetModel:
         self.events = Informer(EVENTS, Scope(namespace, fields="regarding.kind=Workload"))
         self.worker_queues: Mapping[str, WatchedWorker] = {}
         self.heartbeats = Heartbeats()
+        self.held = HeldJobs(adapters or AdapterRegistry([]), namespace)
+        self.undispatched: dict[ObjectKey, Workload] = {}
+        """Those that bypass the dispatcher, while `held` does not know their jobs."""
         self.jobs: dict[ObjectKey, JobView] = {}
         """By Workload."""
         self.revision = 0
         self._changes: deque[ObjectKey] = deque(maxlen=REMEMBERED_CHANGES)
         self._checks: dict[ObjectKey, list[str]] = {}
         """Those of each unfinished Workload."""
+        self._just_admitted: set[ObjectKey] = set()
         self._unreachable: set[str] = set()
         self._events_of = Index(self.events.cache, lambda event: [event["regarding"].get("uid")])
         self.workloads.cache.changed.connect(self._on_workload)
@@ -65,6 +75,12 @@ class FleetModel:
         if not 0 <= count <= len(self._changes):
             return None
         return set(islice(reversed(self._changes), count))
+
+    def refresh(self) -> None:
+        """Computes again the views that can change while their Workloads do not."""
+        known = (k for k, each in self.undispatched.items() if self.held.is_held(each) is not None)
+        for key in {*self._just_admitted, *known}:
+            self._update(key)
 
     def details(self, key: ObjectKey) -> JobDetails:
         workload = self.workloads.cache[key]
@@ -131,13 +147,11 @@ class FleetModel:
                 self._update(key)
 
     def _update(self, key: ObjectKey) -> None:
-        found = self.workloads.cache.get(key)
-        workload, view = Workload(found) if found else None, None
         self._checks.pop(key, None)
-        if workload and not workload.was_replaced:
-            view = view_of(workload, self._unreachable)
-        if workload and not workload.finish:
-            self._checks[key] = [check.name for check in workload.checks]
+        self.undispatched.pop(key, None)
+        self._just_admitted.discard(key)
+        found = self.workloads.cache.get(key)
+        view = self._take(Workload(found)) if found else None
         if view == self.jobs.get(key):
             return
         if view:
@@ -146,6 +160,20 @@ class FleetModel:
             del self.jobs[key]
         self.revision += 1
         self._changes.append(key)
+
+    def _take(self, workload: Workload) -> JobView | None:
+        """Its view. Notes what else than the Workload that depends on."""
+        if workload.was_replaced:
+            return None
+        key, now, is_held = workload.key, self.heartbeats.now(), self.held.is_held(workload)
+        view = view_of(workload, self._unreachable, is_held=is_held, now=now)
+        if not workload.finish:
+            self._checks[key] = [check.name for check in workload.checks]
+        if view.state is JobState.STARTING and may_be_starting(workload, now):
+            self._just_admitted.add(key)
+        if view.reason == "NotDispatched" and is_held is None:
+            self.undispatched[key] = workload
+        return view
 
 
 def _is_hidden(informer: Informer) -> bool:
@@ -163,10 +191,18 @@ def _why_unread(worker: WatchedWorker) -> str:
 
 @asynccontextmanager
 async def watch_fleet(
-    client: Client, configuration: Configuration, namespace: str, *, with_events: bool = False
+    client: Client,
+    configuration: Configuration,
+    namespace: str,
+    *,
+    adapters: AdapterRegistry | None = None,
+    with_events: bool = False,
 ) -> AsyncIterator[FleetModel]:
     """Yields a filled model, which stays up to date. Raises if the user may see nothing."""
-    model = FleetModel(namespace)
+    model = FleetModel(namespace, adapters)
+    model.heartbeats = await read_heartbeats(client)  # first, for the server's clock
+    if isinstance(model.heartbeats.error, Unreachable):
+        raise model.heartbeats.error
     informers = [model.workloads, model.clusters, model.local_queues]
     async with anyio.create_task_group() as tasks:
         for informer in (*informers, model.events) if with_events else informers:
@@ -174,7 +210,8 @@ async def watch_fleet(
         for informer in informers:
             await informer.wait_until_settled()
         _check_readable(model, client)
-        model.heartbeats = await read_heartbeats(client)
+        await _refresh(model, client, tasks)
+        tasks.start_soon(_keep_refreshing, model, client, tasks)
         tasks.start_soon(_follow_heartbeats, model, client)
         reader = FleetReader(client, configuration)
         async with reader.watching(model.clusters, QUEUE_KINDS) as workers:
@@ -193,6 +230,17 @@ def _check_readable(model: FleetModel, client: Client) -> None:
     shows_something = workloads.is_forbidden and (workloads.cache or model.clusters.cache)
     if workloads.error and not shows_something:
         raise workloads.error
+
+
+async def _refresh(model: FleetModel, client: Client, tasks: TaskGroup) -> None:
+    await model.held.watch(list(model.undispatched.values()), client, tasks)
+    model.refresh()
+
+
+async def _keep_refreshing(model: FleetModel, client: Client, tasks: TaskGroup) -> None:
+    while True:
+        await anyio.sleep(_REFRESH_SECONDS)
+        await _refresh(model, client, tasks)
 
 
 async def _follow_heartbeats(model: FleetModel, client: Client) -> None:

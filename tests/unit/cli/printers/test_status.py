@@ -3,11 +3,26 @@
 import anyio
 import pytest
 import yaml
+from rich.console import Console
 
 from dispatcher.cli.printers import status
 from dispatcher.cli.printers.status import amount
-from tests.support.fleet_model import checked, large_fleet, put, queued, small_fleet
+from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
+from dispatcher.sandbox.kueue_standin.status import finished
+from dispatcher.tools.status.heartbeats import Heartbeats
+from tests.support.fleet_model import (
+    FORBIDDEN,
+    checked,
+    heartbeats,
+    large_fleet,
+    put,
+    queued,
+    running,
+    small_fleet,
+    with_pods,
+)
 from tests.support.waiting import eventually
+from tests.unit.placement.objects import cluster_queue, local_queue
 
 
 def words(output):
@@ -39,6 +54,56 @@ def test_a_pipe_gets_every_job_whole_and_no_control_character(capsys):
     assert output.count("job-") == status.LISTED_JOBS + 1
     assert f"[red]\\x1b[2J\\n{'x' * 300}.\n" in output
     assert "\x1b" not in output
+
+
+def test_queues_get_rows_of_their_own_if_a_sum_would_hide_something(capsys):
+    model = small_fleet()
+    local_queues, cluster_queues = model.worker_queues["east"].informers.values()
+    put(local_queues, local_queue("second", "small"))
+    put(cluster_queues, cluster_queue(2, 2, name="small"))
+    _, cluster_queues = model.worker_queues["west"].informers.values()
+    put(cluster_queues, cluster_queue(4, 0, stopPolicy="Hold"))
+
+    status.print_status(model, "table")
+
+    assert words(capsys.readouterr().out)[1:7] == [
+        "east Active 1 0 tier=spot",
+        "queue main Active 2/8",
+        "queue small Full 2/2",
+        "west Active,Cordoned 0 1 gpu=a100:NoSchedule",
+        "queue main Stopped 0/4",
+        "west: ClusterQueue main has stopPolicy Hold",
+    ]
+
+
+def test_it_says_first_that_the_dispatcher_is_down_and_last_that_it_cannot_tell(capsys):
+    model = small_fleet()
+    model.heartbeats = heartbeats(after=46)
+    status.print_status(model, "table")
+    assert capsys.readouterr().out.startswith("The dispatcher has been down since")
+
+    model.heartbeats = Heartbeats(error=FORBIDDEN)
+    status.print_status(model, "table")
+    assert words(capsys.readouterr().out)[-1].startswith("Cannot tell whether the dispatcher runs")
+
+
+def test_a_narrow_terminal_shows_trouble_and_failures_among_many_jobs(capsys, monkeypatch):
+    terminal = {"width": 80, "force_terminal": True, "color_system": None}
+    monkeypatch.setattr(status, "console", lambda: Console(**terminal))
+    model = large_fleet(2 * status.LISTED_JOBS)
+    image = PodTrouble(TroubleCode.IMAGE, reason="ImagePullBackOff")
+    killed = PodTrouble(TroubleCode.FAILED, container="main", reason="OOMKilled", exit_code=137)
+    put(model.workloads, with_pods(running(queued("typo")), image, pending=1))
+    put(model.workloads, finished(with_pods(running(queued("greedy")), killed), "Failed", ""))
+
+    status.print_status(model, "table")
+
+    lines = words(capsys.readouterr().out)
+    first = lines.index("NAMESPACE JOB KIND STATE WORKER AGE") + 1
+    assert lines[first].startswith("team typo Job Starting east")
+    assert "ImagePullBackOff" in lines[first + 1]
+    assert "OOMKilled, exit code 137" in " ".join(lines[-3:])
+    assert lines[-1].startswith(f"and {status.LISTED_JOBS + 1} more")
 
 
 async def test_watching_prints_a_document_for_each_change(capsys):

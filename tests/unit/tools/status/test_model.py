@@ -11,9 +11,11 @@ from tests.support.fleet_model import (
     CREATED,
     FORBIDDEN,
     admission_check,
+    admitted,
     checked,
     cluster,
     heartbeats,
+    long_ago,
     put,
     queued,
     running,
@@ -189,3 +191,15 @@ def test_a_report_that_multikueue_left_behind_does_not_hide_the_dispatchers():
 
     model.heartbeats = heartbeats(admission_check(controller=ACME), after=46)
     assert healths(model) == ["Unknown", "Unknown"]
+
+
+def test_a_job_of_whose_pods_nothing_is_reported_runs_after_a_while_by_the_servers_clock():
+    model = small_fleet()
+    put(model.workloads, long_ago(admitted(queued())))
+    model.refresh()
+    assert model.jobs[TRAIN].state == "Starting"
+
+    model.heartbeats = heartbeats(after=30)
+    model.refresh()
+
+    assert model.jobs[TRAIN].state == "Running"
