@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, nullcontext
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
+from dispatcher.app.remote_pods import RemotePods
 from dispatcher.controllers.admission_check import AdmissionCheckController
 from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import DependencyController
@@ -75,6 +76,7 @@ class Caches:
         self.observer = Observer(
             manager, fleet, self.routes, adapters, _policy(configuration), self.usage
         )
+        self.remote_pods = RemotePods(configuration, self.observer)
         self.estimators: EstimatorClient | None = None
         if configuration.estimator.enabled:
             services = Informer(SERVICES, Scope(configuration.estimator.service_namespace))
@@ -89,6 +91,7 @@ class Caches:
             tasks.start_soon(self.manager.run)
             await self.manager.wait_until_synced()
             tasks.start_soon(self.fleet.run)
+            tasks.start_soon(self.remote_pods.keep_warm)
             with anyio.move_on_after(WAIT_FOR_WORKERS_SECONDS):
                 await self.fleet.wait_until_settled()
             yield
@@ -128,6 +131,8 @@ class Controllers:
         self._mirrors = configuration.mode == "Mirror"
         self._caches = Caches(configuration, client, adapters, metrics)
         self.manager = self._caches.manager
+        self.fleet = self._caches.fleet
+        self.pod_lookup = self._caches.remote_pods.lookup
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         async with self._caches.warm():
@@ -173,6 +178,7 @@ class Controllers:
         ):
             dependencies.withheld.connect(lambda job, why: reporter.warn(job, Reason.NOT_SENT, why))
             tasks.start_soon(workloads.run)
+            tasks.start_soon(caches.remote_pods.lead, reporter)
             tasks.start_soon(HeartbeatController(manager, caches.routes, configuration).run)
             if manager.automates_quota:
                 tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
