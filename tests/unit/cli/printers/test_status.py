@@ -102,7 +102,7 @@ def test_a_narrow_terminal_shows_trouble_and_failures_among_many_jobs(capsys, mo
     first = lines.index("NAMESPACE JOB KIND STATE WORKER AGE") + 1
     assert lines[first].startswith("team typo Job Starting east")
     assert "ImagePullBackOff" in lines[first + 1]
-    assert "OOMKilled, exit code 137" in " ".join(lines[-3:])
+    assert "container main ended with exit code 137 (OOMKilled)" in " ".join(lines[-3:])
     assert lines[-1].startswith(f"and {status.LISTED_JOBS + 1} more")
 
 
