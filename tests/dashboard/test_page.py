@@ -5,26 +5,31 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from dispatcher.kube.errors import Unreachable
+from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
 from dispatcher.tools.status.dashboard import serve_dashboard
-from tests.support.browser import CHROMIUM, chromium
+from dispatcher.tools.status.heartbeats import Heartbeats
+from tests.support.browser import CHROMIUM, chromium, strict_page
 from tests.support.fleet_model import (
+    FORBIDDEN,
     checked,
     cluster,
     event,
+    heartbeats,
     large_fleet,
     put,
     queued,
     running,
     small_fleet,
     watch_worker,
+    with_pods,
 )
 from tests.support.waiting import held
+from tests.unit.placement.objects import cluster_queue, local_queue
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH"),
     pytest.mark.asyncio(loop_scope="module"),
 ]
-expect.set_options(timeout=30_000)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -35,14 +40,8 @@ async def browser():
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def page(browser):
-    """No script may fail, break the security policy, or ask another host for anything."""
-    faults = []
-    async with await browser.new_page() as page:
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-        page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
-        yield page
-    assert faults == []
+    async with held(strict_page(browser)) as opened:
+        yield opened
 
 
 def names(page):
@@ -124,6 +123,25 @@ async def test_names_and_messages_stay_text(page):
         await expect(page.locator("b, img[src=x]")).to_have_count(0)
 
 
+async def test_a_workers_words_about_pods_and_queues_stay_text(page):
+    markup = "<b>bold</b><img src=x>"
+    model = small_fleet()
+    troubles = (
+        PodTrouble(TroubleCode.IMAGE, 2, markup, markup, markup, "first"),
+        PodTrouble(TroubleCode.CONFIG, message=f"second {markup}"),
+    )
+    put(model.workloads, with_pods(running(queued("odd")), *troubles, pending=3))
+    local_queues, cluster_queues = model.worker_queues["east"].informers.values()
+    put(local_queues, local_queue(cluster_queue=markup))
+    put(cluster_queues, cluster_queue(name=markup, stopPolicy=markup))
+    async with serve_dashboard(model, "", 0) as url:
+        await page.goto(f"{url}?worker={markup}#team/job/odd")
+        await expect(page.locator(".pod-problem")).to_contain_text([markup, markup])
+        await expect(page.locator(".queue .problem")).to_contain_text(markup)
+        await expect(page.get_by_role("combobox")).to_have_value(markup)
+        await expect(page.locator("b, img[src=x]")).to_have_count(0)
+
+
 async def test_it_says_when_its_data_are_stale(page):
     model = small_fleet()
     model.workloads.error = Unreachable("no route to the manager")
@@ -138,6 +156,104 @@ async def test_it_says_when_its_data_are_stale(page):
     await expect(alert).to_contain_text("does not answer")
     await expect(page.get_by_role("status")).to_have_text("Stale")
     await expect(names(page)).to_have_count(3)
+
+
+async def test_it_is_live_only_while_the_dispatcher_is_known_to_run(page):
+    model = small_fleet()
+    status, alert = page.get_by_role("status"), page.get_by_role("alert")
+    async with serve_dashboard(model, "", 0) as url:
+        await page.goto(url)
+        await expect(status).to_have_text("Live")
+
+        model.heartbeats = heartbeats(after=46)
+        await expect(alert).to_contain_text("The dispatcher has been down since 2020-01-01")
+        await expect(status).to_have_text("Stale")
+
+        model.heartbeats = Heartbeats(error=FORBIDDEN)
+        await expect(status).to_have_text("Unconfirmed")
+        await expect(page.locator("#hidden")).to_contain_text("Cannot tell whether the dispatcher")
+        await expect(alert).to_be_hidden()
+
+
+async def test_a_search_takes_the_names_that_kubectl_prints_and_states(page):
+    model = small_fleet()
+    put(model.workloads, queued("rayjob-serve-1a2b3", kind="RayJob", owner="serve"))
+    put(model.workloads, checked(queued("stuck"), "Nothing is running: no nvidia.com/gpu"))
+    searches = {
+        "rayjob-serve-1a2b3": ["serve"],
+        "workload.kueue.x-k8s.io/rayjob-serve-1a2b3": ["serve"],
+        "job/train": ["train"],
+        "job.batch/tune": ["tune"],
+        "RayJobs/serve": ["serve"],
+        "job/serve": [],
+        "running": ["train"],
+        "Succeeded east": ["done"],
+        "nvidia.com/gpu": ["stuck"],
+    }
+    async with serve_dashboard(model, "", 0) as url:
+        await page.goto(url)
+        await expect(names(page)).to_have_count(5)
+        found = {}
+        for search in searches:
+            await page.get_by_role("searchbox").fill(search)
+            found[search] = await names(page).all_text_contents()
+
+    assert found == searches
+
+
+async def test_a_reload_keeps_the_filters_and_the_chosen_job(page):
+    async with serve_dashboard(small_fleet(), "", 0) as url:
+        await page.goto(url)
+        await page.get_by_role("combobox", name="Worker").select_option("east")
+        await page.get_by_role("button", name="Running 1").click()
+        await page.get_by_role("searchbox").fill("team/t &")
+        await page.reload()
+        await expect(page.get_by_role("searchbox")).to_have_value("team/t &")
+        await page.get_by_role("searchbox").fill("team/t")
+        await names(page).click()
+
+        await page.reload()
+        await expect(page.get_by_role("complementary")).to_contain_text("It runs on east.")
+        await page.get_by_role("button", name="Close").click()
+        await page.reload()
+
+        await expect(names(page)).to_have_text(["train"])
+        await expect(page.get_by_role("combobox", name="Worker")).to_have_value("east")
+        await expect(page.get_by_role("button", pressed=True)).to_have_text("Running 1")
+        await expect(page.get_by_role("complementary")).to_be_hidden()
+
+
+async def test_a_link_leads_to_its_own_workload_or_else_to_the_jobs_newest(page):
+    model, details = small_fleet(), page.get_by_role("complementary")
+    first, second = (queued(f"job-twin-{digit * 5}", owner="twin") for digit in "12")
+    second["metadata"]["creationTimestamp"] = "2020-01-02T00:00:00Z"
+    put(model.workloads, first, second)
+    async with serve_dashboard(model, "", 0) as url:
+        await page.goto(url)
+        await names(page).filter(has_text="twin").first.click()
+        await expect(details).to_contain_text("job-twin-11111")
+        assert page.url == f"{url}#team/job/twin/job-twin-11111"
+
+        put(model.workloads, first, deleted=True)
+        for link in page.url, f"{url}#team/job-twin-11111", f"{url}#team/job/twin":
+            await page.goto(f"{url}#team/job/../nonsense%")
+            await expect(details).to_contain_text("no such job")
+            await page.goto(link)
+            await expect(details).to_contain_text("job-twin-22222")
+
+
+async def test_on_a_phone_a_job_opens_on_screen_and_closes_to_its_row(page):
+    await page.set_viewport_size({"width": 380, "height": 700})
+    async with serve_dashboard(large_fleet(50), "", 0) as url:
+        await page.goto(url)
+        row = names(page).nth(30)
+        name = await row.text_content()
+        await row.click()
+
+        await expect(page.get_by_role("heading", name=name)).to_be_in_viewport(ratio=1)
+        await page.get_by_role("button", name="Close").click()
+        await expect(row).to_be_in_viewport()
+        await expect(row).to_be_focused()
 
 
 async def test_it_follows_the_colour_scheme_and_fits_a_phone(page):

@@ -1,25 +1,33 @@
-// One job: where it is or why it waits, how it was placed, and its history.
+// One job: its state, its Pods and what to do. Then its history, and how it was placed.
 
-import { badge, bar, byId, element, redraw, span } from "./dom.js";
+import { bar, byId, element, redraw, span, stateBadge } from "./dom.js";
 import { amount, nameOf } from "./format.js";
+
+const GONE = "There is no such job now. If it is submitted again, it shows here.";
 
 // `details` is null until they have come.
 export function drawDetails(job, details) {
-  const gone = element("p", { className: "muted" }, "There is no such job any more.");
+  const gone = element("p", { className: "muted" }, GONE);
   redraw(byId("job-details"), [job, details], () => (job ? content(job, details) : [gone]));
 }
 
 function content(job, details) {
   return [
-    element("div", { className: "title" }, element("h3", {}, nameOf(job)), badge(job.state)),
+    element("div", { className: "title" }, element("h3", {}, nameOf(job)), stateBadge(job)),
     element("p", { className: "muted" }, `${job.kind} · ${job.namespace}`),
-    element("p", { className: "message" }, job.message),
-    job.advice && element("p", { className: "muted" }, job.advice),
+    element("p", { className: `message ${job.warning ? "trouble" : ""}` }, job.message),
+    job.advice && element("p", { className: "advice" }, job.advice),
+    job.command && element("code", {}, job.command),
     ...(details ? sections(job, details) : []),
   ];
 }
 
-function sections(job, { answers, scores, refusals, ignored, evictions, history }) {
+function sections(job, details) {
+  const { problems, logs, answers, scores, refusals, ignored, evictions, history } = details;
+  const pods = [
+    job.pods && element("p", {}, job.pods),
+    ...problems.map((each) => problem(each, job)),
+  ];
   const best = Math.max(...scores.map((each) => each.total), 1);
   const caveat = scores.some((each) => each.note) ? " (room comes first)" : "";
   const facts = [
@@ -29,11 +37,13 @@ function sections(job, { answers, scores, refusals, ignored, evictions, history 
     ["Evictions", listed(evictions, (reason, times) => `${times} (${reason})`)],
   ];
   return [
+    section("Pods", "div", pods.filter(Boolean)),
+    section("Logs", "code", logs ? [logs] : []),
     section("Offered to", "dl", pairs(Object.entries(answers))),
-    section(`Placement scores${caveat}`, "div", scores.map((each) => score(each, best))),
     section("Ruled out", "dl", pairs(refusals.map(refusal))),
-    section("Plugins passed over", "p", ignored ? [ignored] : []),
     section("History", "ol", history.map(step)),
+    section(`Placement scores${caveat}`, "div", scores.map((each) => score(each, best))),
+    section("Plugins passed over", "p", ignored ? [ignored] : []),
     section("Workload", "dl", pairs(facts.filter(([, value]) => value))),
   ];
 }
@@ -49,6 +59,22 @@ function pairs(entries) {
 
 function listed(object, spell) {
   return Object.entries(object).map(([key, value]) => spell(key, value)).join(", ");
+}
+
+function problem({ reason, count, pod, container, exit_code: exitCode, message }, job) {
+  const isNew = !job.message.includes(message.replace(/[. ]+$/, ""));
+  const facts = [
+    count > 1 ? `${count} Pods${pod && `, such as ${pod}`}` : pod,
+    container && `container ${container}`,
+    Number.isInteger(exitCode) && `exit code ${exitCode}`,
+  ];
+  return element(
+    "div",
+    { className: "pod-problem" },
+    element("strong", {}, reason),
+    element("div", { className: "muted" }, facts.filter(Boolean).join(" · ")),
+    isNew && element("div", {}, message),
+  );
 }
 
 function score({ worker, total, plugins, note }, best) {

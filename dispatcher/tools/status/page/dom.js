@@ -12,6 +12,10 @@ export const span = (className, ...children) => element("span", { className }, .
 
 export const badge = (word) => span(`badge ${word.toLowerCase()}`, word);
 
+// A job that is in trouble does not get the calm colour of its state.
+export const stateBadge = ({ state, warning }) =>
+  span(`badge ${state.toLowerCase()} ${warning ? "trouble" : ""}`, state);
+
 export function bar(share, label, className = "") {
   const percent = Math.round(100 * Math.min(share, 1));
   const fill = element("div", {});

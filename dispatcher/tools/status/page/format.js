@@ -4,6 +4,8 @@ const IN_BYTES = /^(memory|ephemeral-storage|hugepages-)/;
 const SUFFIXES = ["", "Ki", "Mi", "Gi", "Ti", "Pi"];
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60]];
 
+export const STATES = ["Waiting", "Starting", "Running", "Stopped", "Failed", "Succeeded"];
+
 export const nameOf = (job) => (job.part ? `${job.name} (${job.part})` : job.name);
 
 export const count = (number) => number.toLocaleString("en");

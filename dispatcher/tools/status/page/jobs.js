@@ -1,15 +1,20 @@
 // The jobs and their filters. However many there are, one page of them is in the document.
 
-import { badge, byId, element, redraw, span } from "./dom.js";
-import { age, count, nameOf } from "./format.js";
+import { fragmentOf, findJob, identityOf, readFilters, writeFilters } from "./address.js";
+import { byId, element, redraw, span, stateBadge } from "./dom.js";
+import { STATES, age, count, nameOf } from "./format.js";
+import { matcher, wordsOf } from "./search.js";
 
 const PAGE_SIZE = 50;
-const STATES = ["Waiting", "Starting", "Running", "Stopped", "Failed", "Succeeded"];
+const TROUBLE = "In trouble";
+const CHIPS = ["All", TROUBLE, ...STATES];
 const ALWAYS_OFFERED = ["All", "Waiting", "Running"];
 
 export class JobTable {
   #jobs = new Map();
   #sorted = [];
+  #withSiblings = new Set();
+  #workers = [];
   #rows = new Map();
   #chips = new Map();
   #state = "All";
@@ -18,9 +23,10 @@ export class JobTable {
   #body = byId("jobs").tBodies[0];
 
   constructor() {
-    for (const state of ["All", ...STATES]) {
+    for (const state of CHIPS) {
       const onclick = () => this.#filter(state);
-      this.#chips.set(state, element("button", { type: "button", onclick }));
+      const className = state === TROUBLE ? "trouble" : "";
+      this.#chips.set(state, element("button", { type: "button", className, onclick }));
     }
     byId("states").append(...this.#chips.values());
     byId("search").oninput = byId("worker").onchange = () => this.#filter(this.#state);
@@ -29,35 +35,51 @@ export class JobTable {
     this.#body.onkeydown = (event) => this.#moveFocus(event);
   }
 
-  get(key) {
-    return this.#jobs.get(key);
+  find(path) {
+    return findJob(this.#sorted, path);
   }
 
   update({ complete, jobs, workers }) {
     const changes = Object.entries(jobs);
     if (complete) this.#jobs.clear();
     for (const [key, job] of changes) {
-      if (job) this.#jobs.set(key, { ...job, key, words: wordsOf(job) });
+      if (job) this.#jobs.set(key, { ...job, key, identity: identityOf(job), words: wordsOf(job) });
       else this.#jobs.delete(key);
     }
-    if (complete || changes.length) this.#sorted = [...this.#jobs.values()].sort(byListingOrder);
-    offerWorkers(workers.map((worker) => worker.name));
+    if (complete || changes.length) {
+      this.#sorted = [...this.#jobs.values()].sort(byListingOrder);
+      this.#withSiblings = repeated(this.#sorted.map((job) => job.identity));
+    }
+    this.#workers = workers.map((worker) => worker.name);
+    offerWorkers(this.#workers, byId("worker").value);
+    this.#draw();
+  }
+
+  // Takes the filters from the page's address.
+  restore() {
+    const { q = "", state, worker = "" } = readFilters();
+    this.#state = CHIPS.includes(state) ? state : "All";
+    byId("search").value = q;
+    offerWorkers(this.#workers, worker);
     this.#draw();
   }
 
   choose(key) {
+    if (key === this.#chosen) return;
     this.#chosen = key;
     this.#draw();
   }
 
-  focus(key) {
-    (this.#rows.get(key)?.querySelector("a") ?? byId("search")).focus();
+  focusChosen() {
+    (this.#rows.get(this.#chosen)?.querySelector("a") ?? byId("jobs")).focus();
   }
 
   #filter(state) {
     this.#state = state;
     this.#page = 0;
     this.#draw();
+    const [q, worker] = [byId("search").value, byId("worker").value];
+    writeFilters({ q, state: state === "All" ? "" : state, worker });
   }
 
   #movePage(pages) {
@@ -74,14 +96,15 @@ export class JobTable {
   }
 
   #draw() {
-    const terms = byId("search").value.toLowerCase().split(/\s+/);
+    const matches = matcher(byId("search").value);
     const worker = byId("worker").value;
     const found = this.#sorted.filter(
-      (job) =>
-        terms.every((term) => job.words.includes(term)) &&
-        (!worker || job.worker === worker || job.nominees.includes(worker)),
+      (job) => matches(job) && (!worker || job.worker === worker || job.nominees.includes(worker)),
     );
-    const inState = (state) => found.filter((job) => state === "All" || job.state === state);
+    const inState = (state) =>
+      state === TROUBLE
+        ? found.filter(isInTrouble)
+        : found.filter((job) => state === "All" || job.state === state);
     for (const [state, chip] of this.#chips) {
       const total = inState(state).length;
       chip.ariaPressed = state === this.#state;
@@ -115,13 +138,19 @@ export class JobTable {
   }
 
   #row(job) {
-    const row = this.#rows.get(job.key) ?? newRow(job.key);
+    const row = this.#rows.get(job.key) ?? newRow();
     const [name, state, worker, created, why] = row.cells;
     const message = job.reason === "Running" ? "" : job.message;
     row.ariaCurrent = job.key === this.#chosen;
+    row.className = job.warning ? "trouble" : "";
+    name.firstChild.href = fragmentOf(job, this.#withSiblings.has(job.identity));
     redraw(name.firstChild, nameOf(job), () => [nameOf(job)]);
     redraw(name.lastChild, job.kind, () => [`${job.kind} · ${job.namespace}`]);
-    redraw(state, job.state, () => [badge(job.state)]);
+    const reason = job.warning && job.reason !== job.state ? job.reason : "";
+    redraw(state, [job.state, job.warning, reason], () => [
+      stateBadge(job),
+      reason && element("small", { title: reason }, reason),
+    ]);
     redraw(worker, job.worker, () => [job.worker || span("muted", "–")]);
     redraw(created, age(job.created), () => [age(job.created)]);
     redraw(why, message, () => [element("div", { title: message }, message)]);
@@ -129,8 +158,8 @@ export class JobTable {
   }
 }
 
-function newRow(key) {
-  const link = element("a", { href: `#${key}` });
+function newRow() {
+  const link = element("a", {});
   const onclick = (event) => {
     if (event.target !== link && getSelection().isCollapsed) link.click();
   };
@@ -139,27 +168,31 @@ function newRow(key) {
   return element("tr", { onclick }, name, ...cells);
 }
 
-function offerWorkers(names) {
+function offerWorkers(names, chosen) {
   const select = byId("worker");
-  const chosen = select.value;
   const offered = [...new Set([...names, chosen])].filter(Boolean);
   redraw(select, offered, () => [
     new Option("Any worker", ""),
-    ...offered.map((name) => new Option(name, name, false, name === chosen)),
+    ...offered.map((name) => new Option(name, name)),
   ]);
+  if (select.value !== chosen) select.value = chosen;
 }
 
-function wordsOf(job) {
-  const { namespace, kind, queue, worker, reason, message } = job;
-  const words = [`${namespace}/${nameOf(job)}`, kind, queue, worker, reason, message];
-  return words.join(" ").toLowerCase();
+function repeated(items) {
+  const [seen, again] = [new Set(), new Set()];
+  for (const item of items) (seen.has(item) ? again : seen).add(item);
+  return again;
 }
 
-// Waiting jobs by priority and then oldest first, and the others newest first.
+// Failed jobs pile up, and have a filter of their own.
+const isInTrouble = (job) => Boolean(job.warning) && job.state !== "Failed";
+
+// Jobs in trouble first. Waiting jobs by priority and then oldest first, the others newest first.
 function byListingOrder(a, b) {
   const order = (x, y) => (x > y) - (x < y);
   const byTime = order(a.created, b.created);
   return (
+    isInTrouble(b) - isInTrouble(a) ||
     STATES.indexOf(a.state) - STATES.indexOf(b.state) ||
     (a.state === "Waiting" ? b.priority - a.priority || byTime : -byTime) ||
     order(a.key, b.key)

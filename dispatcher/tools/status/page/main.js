@@ -1,6 +1,6 @@
-// Asks each second for what has changed, and says so when it cannot. The address's fragment names
-// the chosen job, so that it can be linked to.
+// Asks each second for what has changed, and says so when it cannot, or nothing updates the data.
 
+import { chosenPath, forgetChoice } from "./address.js";
 import { drawDetails } from "./details.js";
 import { byId, element, redraw } from "./dom.js";
 import { JobTable } from "./jobs.js";
@@ -8,12 +8,11 @@ import { drawWorkers } from "./workers.js";
 
 const POLL_MS = 1000;
 const TIMEOUT_MS = 5000;
-const KEY = /^#([a-z0-9][a-z0-9-]*\/[a-z0-9][a-z0-9.-]*)$/;
 
 const table = new JobTable();
 let cursor = "";
 let freshAt = null;
-let chosen = "";
+let chosen = ""; // a path, as in the address
 
 async function get(path) {
   const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -25,7 +24,7 @@ async function poll() {
   try {
     const fleet = await get(`api/fleet?cursor=${cursor}`).catch(() => null);
     if (fleet) show(fleet);
-    showStaleness(fleet ? fleet.stale : "the command dispatcher dashboard does not answer");
+    showStaleness(fleet ?? { stale: "the command dispatcher dashboard does not answer" });
     if (fleet) await refreshDetails();
   } finally {
     setTimeout(poll, POLL_MS);
@@ -36,56 +35,67 @@ function show(fleet) {
   cursor = fleet.cursor;
   const scope = fleet.namespace ? `namespace ${fleet.namespace}` : "all namespaces";
   redraw(byId("scope"), [fleet.manager, scope], () => [`${fleet.manager} · ${scope}`]);
-  redraw(byId("hidden"), fleet.hidden, () => fleet.hidden.map((note) => element("li", {}, note)));
+  const isUnsure = fleet.dispatcher.state === "Unknown" && !fleet.stale;
+  const notes = isUnsure ? [fleet.dispatcher.message, ...fleet.hidden] : fleet.hidden;
+  redraw(byId("hidden"), notes, () => notes.map((note) => element("li", {}, note)));
   drawWorkers(fleet.workers);
   table.update(fleet);
 }
 
-function showStaleness(cause) {
-  if (!cause) freshAt = new Date();
+function showStaleness({ stale, dispatcher }) {
+  if (!stale) freshAt = new Date();
   const since = freshAt ? ` since ${freshAt.toLocaleTimeString()}` : "";
-  const word = cause ? "Stale" : "Live";
-  byId("stale").hidden = !cause;
-  redraw(byId("stale"), cause, () => [`Not updated${since}: ${cause}. Still trying.`]);
-  byId("liveness").className = `badge ${word.toLowerCase()}`;
+  const isDown = dispatcher?.state === "Down";
+  const banner = isDown ? dispatcher.message : `Not updated${since}: ${stale}. Still trying.`;
+  const word = stale ? "Stale" : dispatcher.state === "Running" ? "Live" : "Unconfirmed";
+  byId("stale").hidden = !stale;
+  redraw(byId("stale"), stale && banner, () => [stale && banner]);
+  Object.assign(byId("liveness"), {
+    className: `badge ${word.toLowerCase()}`,
+    title: stale ? banner : dispatcher.message,
+  });
   redraw(byId("liveness"), word, () => [word]);
 }
 
 async function refreshDetails() {
-  const key = chosen;
-  if (!key || !cursor) return;
-  const details = await get(`api/jobs/${key}`).catch(() => null);
-  if (key === chosen) drawDetails(table.get(key), details);
+  const path = chosen;
+  if (!path || !cursor) return;
+  const job = table.find(path);
+  table.choose(job?.key ?? "");
+  const details = job && (await get(`api/jobs/${job.key}`).catch(() => null));
+  if (path === chosen) drawDetails(job, details);
 }
 
-function followFragment() {
+function followAddress() {
   const former = chosen;
-  chosen = KEY.exec(location.hash)?.[1] ?? "";
+  chosen = chosenPath();
+  table.restore();
   byId("details").hidden = !chosen;
-  table.choose(chosen);
   if (chosen) {
-    if (cursor) drawDetails(table.get(chosen), null);
+    if (cursor) drawDetails(table.find(chosen), null);
     byId("details").focus();
     refreshDetails();
   } else if (former) {
-    table.focus(former);
+    table.focusChosen();
+    table.choose("");
   }
 }
 
 function closeDetails() {
-  history.pushState(null, "", location.pathname); // an empty fragment would scroll to the top
-  followFragment();
+  forgetChoice();
+  followAddress();
 }
 
 byId("close").onclick = closeDetails;
-addEventListener("hashchange", followFragment);
+addEventListener("popstate", followAddress); // also when a link changes the fragment
 addEventListener("keydown", (event) => {
   if (event.target === byId("search") || event.ctrlKey || event.metaKey) return;
   if (event.key === "Escape" && chosen) closeDetails();
   if (event.key === "/") {
     event.preventDefault();
+    if (!byId("search").checkVisibility()) closeDetails();
     byId("search").focus();
   }
 });
-followFragment();
+followAddress();
 poll();

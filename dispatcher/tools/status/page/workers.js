@@ -4,17 +4,26 @@ import { badge, bar, byId, element, redraw, span } from "./dom.js";
 import { amount, count } from "./format.js";
 
 const NEARLY_FULL = 0.9;
+const ORDER = ["Inactive", "Stopped", "Full", "Active"];
 
 export function drawWorkers(workers) {
   const none = element("p", { className: "muted" }, "No workers to show.");
-  redraw(byId("workers"), workers, () => (workers.length ? workers.map(card) : [none]));
+  const list = byId("workers");
+  const former = new Map([...list.children].map((node) => [node.ariaLabel, node]));
+  const cards = workers.map(
+    ({ name }) => former.get(name) ?? element("article", { className: "panel", ariaLabel: name }),
+  );
+  redraw(list, workers.map(({ name }) => name), () => (cards.length ? cards : [none]));
+  for (const [index, card] of cards.entries()) {
+    const scrolled = card.querySelector(".queues")?.scrollTop;
+    redraw(card, workers[index], () => content(workers[index]));
+    if (scrolled) card.querySelector(".queues")?.scrollTo(0, scrolled);
+  }
 }
 
-function card(worker) {
+function content(worker) {
   const labels = Object.entries(worker.labels).map(([key, value]) => `${key}=${value}`);
-  return element(
-    "article",
-    { className: "panel" },
+  return [
     element(
       "div",
       { className: "title" },
@@ -28,15 +37,41 @@ function card(worker) {
       `${count(worker.running)} running · ${count(worker.waiting)} waiting`,
     ),
     worker.problem && element("p", { className: "problem" }, worker.problem),
-    ...Object.entries(worker.quota).map(([resource, each]) => quota(resource, each)),
+    worker.queues.length ? queues(worker) : element("div", {}, ...quotas(worker.quota)),
     element(
       "div",
       { className: "tags" },
       ...labels.map((label) => span("tag", label)),
       ...worker.taints.map((taint) => span("tag taint", taint)),
     ),
+  ];
+}
+
+// A long list scrolls, so the queues that take no jobs come first.
+function queues({ name, queues }) {
+  const sorted = queues.toSorted((a, b) => ORDER.indexOf(a.state) - ORDER.indexOf(b.state));
+  const properties = { className: "queues", role: "group", ariaLabel: `Queues of ${name}` };
+  return element("div", properties, ...sorted.map(queue));
+}
+
+function queue({ name, local_queues: localQueues, state, message, quota }) {
+  const isClosed = state === "Stopped" || state === "Inactive";
+  const title = `LocalQueues: ${localQueues.join(", ")}`;
+  return element(
+    "div",
+    { className: `queue ${isClosed ? "closed" : ""}` },
+    element(
+      "div",
+      { className: "title" },
+      element("h4", { title }, `Queue ${name}`),
+      state !== "Active" && badge(state),
+    ),
+    isClosed && element("p", { className: "problem" }, message),
+    ...quotas(quota),
   );
 }
+
+const quotas = (usage) => Object.entries(usage).map(([resource, each]) => quota(resource, each));
 
 function quota(resource, { used, capacity }) {
   const isKnown = capacity !== null;
