@@ -18,10 +18,9 @@ from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.codec import Packable
-from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import annotations_of, controller_of, created_at, labels_of, uid_of
-from dispatcher.kube.owners import kind_named
+from dispatcher.kube.owners import MAX_CONTROLLERS, controllers_above
 from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
@@ -32,7 +31,7 @@ from dispatcher.kueue.workload import Owner, Workload
 
 K = TypeVar("K")
 
-_MAX_OWNERS = 6  # between a Pod and its copy; references can form a cycle
+_OF_OWNER = ("apiVersion", "kind", "name", "uid")
 _IDENTITY = ("namespace", "name", "uid", "resourceVersion")
 _OF_CONTAINER = ("name", "image", "ports", "tty", "stdin", "stdinOnce", "restartPolicy")
 _OF_CONTAINER_STATUS = ("name", "image", "imageID", "ready", "started", "restartCount")
@@ -59,6 +58,8 @@ class RemotePod:
     workload: ObjectKey
     """Its own replica's, for a LeaderWorkerSet. The latest slice, for an elastic job."""
     state: PodState
+    created: float = 0
+    """As a Unix time."""
     _details: Packable | None = field(default=None, repr=False)
 
     @property
@@ -104,10 +105,14 @@ class WorkerPods:
         self._chains: dict[str, tuple[Owner, ...]] = {}
         """By the UID of a controller of Pods that had to be read: the controllers above it."""
         self._unread = WorkQueue("owner", self._read_owners)
+        self._unread_of_list: set[str] = set()
+        self.health_changed: Signal[[]] = Signal()
         self._copies = {
             (kind.group, kind.kind): (kind, each.cache) for kind, each in worker.copies.items()
         }
         self.informer.cache.changed.connect(self._on_pod)
+        self.informer.health_changed.connect(self.health_changed.emit)
+        worker.health_changed.connect(self.health_changed.emit)
         self._linked.changed.connect(self._forget_chain)
         worker.mirrors.cache.changed.connect(self._on_mirror)
         for each in worker.copies.values():
@@ -118,7 +123,13 @@ class WorkerPods:
     @property
     def is_current(self) -> bool:
         """Whether a Pod that is not here does not exist, if the copies of its kind are current."""
-        return self.informer.healthy and self._worker.is_connected and self._worker.is_settled
+        return self.informer.healthy and self._worker.is_connected and not self.is_loading
+
+    @property
+    def is_loading(self) -> bool:
+        """Whether the first lists are under way."""
+        is_listing = self._worker.is_connected and not self.informer.settled
+        return is_listing or not self._worker.is_settled or bool(self._unread_of_list)
 
     def __iter__(self) -> Iterator[RemotePod]:
         return iter(self._pods.values())
@@ -191,7 +202,9 @@ class WorkerPods:
             workload = named
         stamp = Stamp.on(copy)
         ref = CopyRef(kind, ObjectKey.of(copy), uid_of(copy), stamp.job_uid if stamp else "")
-        return RemotePod(self._worker.name, key, uid, ref, workload, facts.state, facts.details)
+        return RemotePod(
+            self._worker.name, key, uid, ref, workload, facts.state, facts.created, facts.details
+        )
 
     def _copy_behind(self, namespace: str, facts: _Facts) -> tuple[Resource, Json] | None:
         if not (controller := facts.controller):
@@ -202,6 +215,8 @@ class WorkerPods:
         if not facts.workload:
             if controller.uid not in self._chains:
                 self._unread.add_after((namespace, controller), 1)  # its copy may be on its way
+                if self.is_loading:
+                    self._unread_of_list.add(controller.uid)
             return None
         workload = ObjectKey(namespace, facts.workload)
         for kind, copy in self._worker.copies_for(workload) or self._replica_copy(workload):
@@ -212,7 +227,7 @@ class WorkerPods:
 
     def _copy_above(self, namespace: str, owner: Owner) -> tuple[Resource, Json] | None:
         """The owner if it is a copy, or the copy to which cached objects lead from it."""
-        for _ in range(_MAX_OWNERS):
+        for _ in range(MAX_CONTROLLERS):
             found = self._cached(namespace, owner)
             if not found or uid_of(found[1]) != owner.uid:
                 return None
@@ -243,24 +258,26 @@ class WorkerPods:
 
     async def _read_owners(self, unread: tuple[str, Owner]) -> None:
         namespace, controller = unread
-        chain = [controller]
-        while controller.uid in self._linked and len(chain) < _MAX_OWNERS:
-            owner = chain[-1]
-            if self._copy_above(namespace, owner):
-                break
-            kind = kind_named(owner.api_version, owner.kind)
-            try:
-                async with self._worker.requesting() as client:
-                    found = await client.find(kind, ObjectKey(namespace, owner.name))
-            except Forbidden:
-                break
-            if not (found and uid_of(found) == owner.uid and (above := _controller_of(found))):
-                break
-            chain.append(above)
-        if controller.uid in self._linked:
-            self._chains[controller.uid] = tuple(chain[1:])
-        for key in list(self._linked.keys_with(controller.uid)):
-            self._update(key)
+        try:
+            if controller.uid in self._linked and not self._copy_above(namespace, controller):
+                chain = await self._read_chain(namespace, controller)
+                if controller.uid in self._linked:
+                    self._chains[controller.uid] = chain
+            for key in list(self._linked.keys_with(controller.uid)):
+                self._update(key)
+        finally:
+            if controller.uid in self._unread_of_list:
+                self._unread_of_list.remove(controller.uid)
+                self.health_changed.emit()
+
+    async def _read_chain(self, namespace: str, controller: Owner) -> tuple[Owner, ...]:
+        chain, reference = [], dict(zip(_OF_OWNER, controller, strict=True))
+        async with self._worker.requesting() as client:
+            async for found in controllers_above(client, namespace, reference):
+                chain.append(owner := _owner_from(found))
+                if self._copy_above(namespace, owner):
+                    break
+        return tuple(chain)
 
     def _forget_chain(self, link: str | ObjectKey) -> None:
         if isinstance(link, str) and link not in self._linked:
@@ -294,6 +311,10 @@ class FleetPods:
         """If not, Pods may be missing or outdated. `Fleet.outage` says the same of their copies."""
         return cluster in self._workers and self._workers[cluster].is_current
 
+    def is_loading(self, cluster: str) -> bool:
+        """Whether we have only just begun to connect to the worker, and will soon know more."""
+        return cluster in self._workers and self._workers[cluster].is_loading
+
     def is_forbidden(self, cluster: str) -> bool:
         """Whether the worker's role does not let us list and watch Pods."""
         return cluster in self._workers and self._workers[cluster].informer.is_forbidden
@@ -307,8 +328,7 @@ class FleetPods:
             keeps_details=self._keeps_details,
         )
         worker.optional_informers.append(pods.informer)
-        for signal in worker.health_changed, pods.informer.health_changed:
-            signal.connect(partial(self.health_changed.emit, worker.name))
+        pods.health_changed.connect(partial(self.health_changed.emit, worker.name))
 
     async def run(self, cluster: str) -> None:
         if pods := self._workers.get(cluster):
@@ -332,8 +352,11 @@ def _identity(copy: Json) -> tuple[str, ObjectKey | None]:
 
 def _controller_of(obj: Json) -> Owner | None:
     found = controller_of(obj)
-    fields = ("apiVersion", "kind", "name", "uid")
-    return Owner._make(sys.intern(found[each]) for each in fields) if found else None
+    return _owner_from(found) if found else None
+
+
+def _owner_from(reference: Json) -> Owner:
+    return Owner._make(sys.intern(reference[each]) for each in _OF_OWNER)
 
 
 def _links_of(cached: Json) -> Iterator[str | ObjectKey]:

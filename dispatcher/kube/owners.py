@@ -1,12 +1,14 @@
 """Finds the Pods that an object of any kind owns, directly or through other objects."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.meta import owners_of, uid_of
-from dispatcher.kube.resources import PODS, Json, Resource
+from dispatcher.kube.meta import controller_of, owners_of, uid_of
+from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
+
+MAX_CONTROLLERS = 6  # above one object; references can form a cycle
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,22 @@ async def pods_owned_by(
         root: OwnedPods([by_uid[uid] for uid in sorted(uids)], sorted(hidden))
         for root, uids in members.items()
     }
+
+
+async def controllers_above(client: Client, namespace: str, reference: Json) -> AsyncIterator[Json]:
+    """The references to an object's controller, to that one's, and so on. Each costs a request.
+
+    They end at an object that is gone, or that may not be read.
+    """
+    for _ in range(MAX_CONTROLLERS):
+        kind = kind_named(reference["apiVersion"], reference["kind"])
+        try:
+            found = await client.get(kind, ObjectKey(namespace, reference["name"]))
+        except (Forbidden, NotFound):
+            return
+        if uid_of(found) != reference["uid"] or not (controller := controller_of(found)):
+            return
+        yield (reference := controller)
 
 
 def descendants(roots: Collection[str], objects: Iterable[Json]) -> set[str]:

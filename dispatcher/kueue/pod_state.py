@@ -43,6 +43,8 @@ class PodState:
     trouble: PodTrouble | None = None
     last_crash: PodTrouble | None = None
     """Of a container that runs again, and so is no trouble for now."""
+    restarted_at: int = 0
+    """When a container that had crashed last started, as a Unix time."""
 
     @classmethod
     def of(cls, pod: Json) -> "PodState":
@@ -56,6 +58,7 @@ class PodState:
             has_run=any(map(_has_started, containers)),
             trouble=trouble and trouble.clipped(),
             last_crash=crash and crash.clipped(),
+            restarted_at=max(map(_restarted_at, containers)) if crash else 0,
         )
 
 
@@ -141,6 +144,11 @@ def _told(code: TroubleCode, pod: Json, source: Json, since: str | None) -> PodT
 
 def _termination(container: Json, state: str) -> Json:
     return (container.get(state) or {}).get("terminated") or {}
+
+
+def _restarted_at(container: Json) -> int:
+    running = (container.get("state") or {}).get("running") or {}
+    return _seconds(running.get("startedAt")) if _termination(container, "lastState") else 0
 
 
 def _has_started(container: Json) -> bool:

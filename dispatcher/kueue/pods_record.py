@@ -135,6 +135,8 @@ class PodsRecord:
     """In the order of their codes. With none, the Pods are slow to appear or to start."""
     is_visible: bool = True
     """False if the dispatcher cannot see the job's Pods, so that nothing is known of them."""
+    is_final: bool = False
+    """Whether it was written after the job had failed. It then changes no more."""
 
     @classmethod
     def from_json(cls, text: str) -> "PodsRecord | None":

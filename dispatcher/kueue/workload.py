@@ -169,6 +169,15 @@ class Workload:
         return self.finish is not None and self.finish["reason"] == api.SLICE_REPLACED
 
     @property
+    def has_failed(self) -> bool:
+        return self.finish is not None and self.finish["reason"] == "Failed"
+
+    @property
+    def may_have_failed_pods(self) -> bool:
+        """Kueue says that a group has succeeded whenever all its Pods have ended."""
+        return self.has_failed or (self.finish is not None and self.shape is Shape.POD_GROUP)
+
+    @property
     def was_rejected(self) -> bool:
         """Whether a check got it deactivated. That is stored until it has quota again."""
         return self.eviction is not None and self.eviction["reason"] == api.DEACTIVATED_BY_CHECK
@@ -176,6 +185,16 @@ class Workload:
     @property
     def counts(self) -> dict[str, int]:
         return {each["name"]: each["count"] for each in self.spec.get("podSets") or ()}
+
+    @property
+    def pods_wanted(self) -> int:
+        """How many Pods were admitted and are still needed."""
+        admitted = {e["name"]: e["count"] for e in self.pod_set_assignments if "count" in e}
+        done = {each["name"]: each["count"] for each in self.status.get("reclaimablePods") or ()}
+        return sum(
+            min(admitted.get(name, count), count - done.get(name, 0))
+            for name, count in self.counts.items()
+        )
 
     @property
     def attempt(self) -> int:

@@ -1,7 +1,7 @@
 """Turns what the fleet and the controllers do into metrics and events."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 
 import anyio
@@ -17,9 +17,11 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.outage import reported_state
 from dispatcher.fleet.routes import Routes
-from dispatcher.kube.meta import true_condition, uid_of
+from dispatcher.kube.meta import annotations_of, true_condition, uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, messages
+from dispatcher.kueue.keys import AnnotatedKind, problem_of
+from dispatcher.kueue.pods_record import PodsRecord
 from dispatcher.kueue.records import Wait, placement_of
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.metrics import Metrics
@@ -142,6 +144,19 @@ class Reporter:
             self._metrics.count_move(report.job.cluster, dry_run=False)
         reason = Reason.NOT_MOVED if report.why_it_stays else Reason.DESCHEDULED
         self._recorder.record(_event(report.job.workload, reason, report.message))
+    def on_pod_trouble(self, workload: Workload, record: PodsRecord) -> None:
+        self._recorder.record(_event(workload, Reason(record.reason), record.message))
+
+    def on_pods_recovered(self, workload: Workload, cluster: str) -> None:
+        note = f'On "{cluster}", the job\'s Pods are no longer in trouble.'
+        self._recorder.record(_event(workload, Reason.PODS_RECOVERED, note))
+
+    def on_job(self, old: Json | None, new: Json | None) -> None:
+        """Placement holds a job for a misspelt annotation, but never sees one that runs."""
+        if not new or (old and annotations_of(old) == annotations_of(new)):
+            return
+        if problem := problem_of(AnnotatedKind.JOB, new["metadata"]):
+            self.warn(new, Reason.INVALID_ANNOTATION, problem)
 
     def on_cluster_status(self, old: Json, new: Json) -> None:
         before, after = reported_state(old), reported_state(new)
@@ -225,7 +240,11 @@ class Monitor:
         clusters.reported.connect(reporter.on_cluster_status)
         self._gauges.controller = workloads
         try:
-            with self._manager.workloads.cache.changed.connected(reporter.on_workload):
+            with ExitStack() as listening:
+                listen = listening.enter_context
+                listen(self._manager.workloads.cache.changed.connected(reporter.on_workload))
+                for jobs in self._manager.jobs.values():
+                    listen(jobs.cache.changed.connected(reporter.on_job))
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(recorder.run)
                     yield reporter

@@ -34,7 +34,7 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.flavors import charged_node_labels
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.podsets import added_by_kueue
-from dispatcher.kueue.records import BadClaim, Claim
+from dispatcher.kueue.records import BadClaim, Claim, pods_of
 from dispatcher.kueue.workload import Check, Owner, Shape, Workload
 from dispatcher.placement import Proposal
 
@@ -247,7 +247,18 @@ class Observer:
         clusters = {*(_named_clusters(workload) if workload else ())}
         for each in {key, *(each.key for each in slices)}:
             clusters.update(self.fleet.index.holders(each))
-        return {c: self._remote(key, c, job, slices) for c in sorted(clusters)}
+        remotes = {c: self._remote(key, c, job, slices) for c in sorted(clusters)}
+        if workload and workload.finish:
+            for remote in remotes.values():
+                remote.has_unrecorded_failure = self._has_unrecorded_failure(workload, remote)
+        return remotes
+
+    def _has_unrecorded_failure(self, workload: Workload, remote: Remote) -> bool:
+        record, pods = pods_of(workload), self.fleet.pods
+        if not workload.may_have_failed_pods or (record and record.is_final):
+            return False
+        states = (pod.state for pod in pods.of_workload(remote.cluster, workload.key))
+        return pods.is_loading(remote.cluster) or any(state.trouble for state in states)
 
     def _remote(
         self,

@@ -17,6 +17,7 @@ from dispatcher.kueue.workload import Workload
 # Without a Workload, a change to the job triggers no reconcile.
 _RECHECK_SECONDS = 1
 _COPY_POLL_SECONDS = 10
+_RECORDING_SECONDS = 600  # enough for a restart of the dispatcher
 
 
 def decide_finished(observed: ObservedState, workload: Workload, claim: Claim | None) -> Plan:
@@ -32,7 +33,7 @@ def decide_finished(observed: ObservedState, workload: Workload, claim: Claim | 
 def _retain(observed: ObservedState, job: ManagerJob, remote: Remote, *, ended: Workload) -> Plan:
     """Leaves a finished copy and its Pods' logs until `retainFinished` has passed."""
     removals = _removals(observed)
-    retained_for = _retention_left(observed, ended)
+    retained_for = max(_retention_left(observed, ended), _wait_for_record(observed, remote, ended))
     if remote.is_leaving or not (retained_for > 0 and _has_stopped(job, remote)):
         return Plan().on_workers(removals)
     # A mirror that has not finished goes now, since it could hold quota.
@@ -47,6 +48,12 @@ def _removals(observed: ObservedState) -> dict[str, Steps]:
 def _retention_left(observed: ObservedState, workload: Workload) -> float:
     retention = observed.policy.retain_finished
     return retention and workload.finished_at + retention - observed.unix_time
+
+
+def _wait_for_record(observed: ObservedState, remote: Remote, workload: Workload) -> float:
+    """A failed job's Pods stay until the Workload says how they failed, whatever the retention."""
+    is_in_time = observed.unix_time < workload.finished_at + _RECORDING_SECONDS
+    return _RECHECK_SECONDS if remote.has_unrecorded_failure and is_in_time else 0
 
 
 def _has_stopped(job: ManagerJob, remote: Remote) -> bool:

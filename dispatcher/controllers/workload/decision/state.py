@@ -95,6 +95,8 @@ class Remote:
     """What the copy's autoscaler resizes, if it has one."""
     scale_target_outage: Outage | None = None
     """Why that cannot be seen. The job keeps running regardless."""
+    has_unrecorded_failure: bool = False
+    """Whether the job has failed, and its Pods here may tell why, but the Pods record does not."""
 
     @property
     def is_reachable(self) -> bool:
