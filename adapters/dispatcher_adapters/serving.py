@@ -79,9 +79,6 @@ class StatefulSet(_Serving):
         owners = pod["metadata"].get("ownerReferences") or ()
         return next((each["name"] for each in owners if each["kind"] == "StatefulSet"), None)
 
-    def pod_labels(self, copy: Json) -> dict[str, str]:
-        return copy["spec"]["selector"].get("matchLabels") or {}
-
 
 class LeaderWorkerSet(_Serving):
     name = "leaderworkerset.x-k8s.io/leaderworkerset"
@@ -95,9 +92,6 @@ class LeaderWorkerSet(_Serving):
 
     def parent_of(self, pod: Json) -> str | None:
         return (pod["metadata"].get("labels") or {}).get(_SET_NAME)
-
-    def pod_labels(self, copy: Json) -> dict[str, str]:
-        return {_SET_NAME: copy["metadata"]["name"]}
 
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         """A new replica's Pods stay gated on the worker until its own mirror is admitted."""

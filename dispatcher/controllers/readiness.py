@@ -1,9 +1,6 @@
 """Copies the readiness of a StatefulSet's or LeaderWorkerSet's Pods to the manager's gated Pods.
 
 Kueue's `waitForPodsReady` looks at the Pods on the manager, and evicts a job that is unready.
-
-The worker's Pods lack our origin label, so no cache has them. They are listed when the copy's
-status changes, and periodically.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,12 +12,12 @@ import anyio
 
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.pods import RemotePod
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import ServingAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
-from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import (
@@ -30,6 +27,7 @@ from dispatcher.kube.meta import (
     status_of,
     timestamp,
     true_condition,
+    uid_of,
     with_entry,
 )
 from dispatcher.kube.resources import PODS, Json, ObjectKey
@@ -39,7 +37,7 @@ from dispatcher.kueue.binding import is_bound
 from dispatcher.kueue.podsets import gates_of
 from dispatcher.kueue.workload import Workload
 
-_POLL = Backoff(first=1, longest=60)
+_POLL = Backoff(first=1, longest=60)  # of the caches, for changes to a Workload or a worker's health
 
 
 class _ServingJob(NamedTuple):
@@ -58,6 +56,12 @@ class _PodState(NamedTuple):
     def of(cls, pod: Json) -> "_PodState":
         is_ready = true_condition(pod, "Ready") is not None
         return cls(is_ready or status_of(pod).get("phase") == "Running", is_ready)
+
+    @classmethod
+    def of_remote(cls, pod: RemotePod | None, copy: Json) -> "_PodState":
+        if not pod or pod.copy.uid != uid_of(copy) or pod.state.is_terminating:
+            return cls()
+        return cls(pod.state.is_ready or pod.state.phase == "Running", pod.state.is_ready)
 
 
 class ReadinessController:
@@ -82,6 +86,7 @@ class ReadinessController:
             term.callback(self._unfollow_all)
             term.enter_context(self._pods.cache.changed.connected(self._on_pod))
             term.enter_context(self._fleet.worker_changed.connected(self._follow))
+            term.enter_context(self._fleet.pods.changed.connected(self._on_remote_pod))
             for adapter in self._adapters:
                 changed = self._manager.jobs[adapter.resource].cache.changed
                 term.enter_context(changed.connected(partial(self._on_job, adapter)))
@@ -122,6 +127,12 @@ class ReadinessController:
         for each in self._jobs_of(new) if new else ():
             self._enqueue(each)
 
+    def _on_remote_pod(self, old: RemotePod | None, new: RemotePod | None) -> None:
+        for pod in filter(None, (old, new)):
+            for adapter in self._adapters:
+                if adapter.resource == pod.copy.kind:
+                    self._enqueue(_ServingJob(adapter, pod.copy.key))
+
     def _on_job(self, adapter: ServingAdapter, old: Json | None, new: Json | None) -> None:
         self._enqueue(_ServingJob(adapter, ObjectKey.of(new or old or {})))
 
@@ -142,7 +153,7 @@ class ReadinessController:
         states = dict.fromkeys((key for key in clusters if not clusters[key]), _PodState())
         for cluster in filter(None, set(clusters.values())):
             keys = [key for key in clusters if clusters[key] == cluster]
-            states |= await self._states_on(cluster, parent, keys)
+            states |= self._states_on(cluster, parent, keys)
         for pod in pods:
             if (state := states.get(ObjectKey.of(pod))) and state != _PodState.of(pod):
                 written = await self._manager.client.replace_status(
@@ -162,7 +173,7 @@ class ReadinessController:
         workload = Workload(found) if found else None
         return workload.cluster_name if workload and workload.is_admitted else None
 
-    async def _states_on(
+    def _states_on(
         self, cluster: str, parent: _ServingJob, keys: list[ObjectKey]
     ) -> dict[ObjectKey, _PodState]:
         """Empty while the copy cannot be seen, since its Pods may well be running."""
@@ -172,16 +183,12 @@ class ReadinessController:
             return {}
         if not (copy := worker.copies[adapter.resource].cache.get(parent.key)):
             return {}
-        labels = ",".join(f"{key}={value}" for key, value in adapter.pod_labels(copy).items())
-        try:
-            async with worker.requesting() as client:
-                listing = await client.list(PODS, Scope(parent.key.namespace, labels=labels))
-        except Forbidden:
+        pods = self._fleet.pods
+        if pods.is_forbidden(cluster):
             return dict.fromkeys(keys, _PodState(True, adapter.is_ready(copy)))
-        found = {
-            ObjectKey.of(pod): _PodState.of(pod) for pod in listing.items if not is_terminating(pod)
-        }
-        return {key: found.get(key, _PodState()) for key in keys}
+        if not pods.is_current(cluster):
+            return {}
+        return {key: _PodState.of_remote(pods.get(cluster, key), copy) for key in keys}
 
 
 def _status_with(pod: Json, state: _PodState) -> Json:

@@ -75,9 +75,5 @@ class ServingAdapter(JobAdapter):
         """The name of the job of this kind that the Pod belongs to, if there is one."""
 
     @abstractmethod
-    def pod_labels(self, copy: Json) -> dict[str, str]:
-        """Labels that all of the copy's Pods have."""
-
-    @abstractmethod
     def is_ready(self, copy: Json) -> bool:
         """Whether all of its Pods are, by its status. For a worker that does not show its Pods."""

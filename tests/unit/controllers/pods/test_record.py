@@ -1,0 +1,329 @@
+"""When the Pods record is written, and how often, in virtual time."""
+
+from asyncio import sleep
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+
+from dispatcher.controllers.pods import record
+from dispatcher.controllers.pods.record import PodsRecordController
+from dispatcher.controllers.pods.refusals import Refusal
+from dispatcher.fleet.routes import Route
+from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.kube.client import Listing
+from dispatcher.kube.errors import ApiError, Conflict, Forbidden, Unreachable
+from dispatcher.kube.meta import version_of
+from dispatcher.kube.resources import JOBS, ObjectKey
+from dispatcher.kueue import api, names
+from dispatcher.kueue.pods_record import PodCounts
+from dispatcher.kueue.records import pods_of
+from dispatcher.kueue.workload import Workload
+from dispatcher.sandbox.resources import JOB_SETS
+from dispatcher_adapters import BatchJob
+from tests.support import pod_objects as p
+from tests.unit.controllers.workload.decision import objects as o
+from tests.unit.controllers.workload.decision import states as s
+from tests.unit.kube.objects import running
+
+pytestmark = pytest.mark.looptime
+
+POD_SECURITY = 'violates PodSecurity "restricted:latest": privileged'
+FORBIDDEN = 'pods "train-x7k2p" is forbidden: '
+OOM = "(p, container main): OOMKilled, exit code 137."
+
+
+class World(p.Caches):
+    """It is the client of both clusters. Job "w" is admitted as the test begins."""
+
+    def __init__(self):
+        super().__init__(self, (JOBS, JOB_SETS))
+        self.began = anyio.current_time()
+        self.writes, self.asked, self.told = [], [], []
+        self.events, self.dry_run_error, self.write_error, self.child = [], None, None, None
+        self.put_copy(p.COPY)
+        self.admit()
+
+    @property
+    def now(self):
+        return anyio.current_time() - self.began
+
+    def admit(self, name="w", pods=1):
+        spec = {"podSets": [{"name": "main", "count": pods, "template": {"spec": {}}}]}
+        workload = o.with_metadata(s.COMMITTED, name=name, uid=name) | {"spec": spec}
+        conditions = workload["status"]["conditions"]
+        conditions = [each | {"lastTransitionTime": p.at(self.now)} for each in conditions]
+        self.put(self.manager.workloads, o.with_status(workload, conditions=conditions))
+        self.put(self.worker.mirrors, p.stamped(api.WORKLOADS, name) | {"spec": spec})
+
+    @property
+    def workload(self):
+        return self.manager.workloads.cache[ObjectKey("team", "w")]
+
+    @property
+    def record(self):
+        return pods_of(Workload(self.workload))
+
+    def finish(self, reason):
+        self.put(self.manager.workloads, o.finished(self.workload, reason))
+
+    @asynccontextmanager
+    async def controlled(self):
+        adapters = AdapterRegistry([BatchJob()])
+        controller = PodsRecordController(
+            self.manager, self.fleet, self, adapters, lambda: p.EPOCH + self.now
+        )
+        controller.troubled.connect(lambda _, told: self.told.append(told.reason))
+        controller.recovered.connect(lambda *_: self.told.append("recovered"))
+        async with running(controller.run()):
+            await sleep(0.1)
+            yield
+
+    def of(self, _check):
+        return Route(("a",))
+
+    async def apply(self, _resource, body, **_):
+        self.writes.append(self.now)
+        found = self.manager.workloads.cache[ObjectKey.of(body)]
+        if self.write_error or version_of(found) != version_of(body):
+            raise self.write_error or Conflict(409, "")
+        others = [each for each in found["status"]["conditions"] if each["type"] != names.PODS]
+        written = o.with_status(found, conditions=others + body["status"]["conditions"])
+        return self.put(self.manager.workloads, written)
+
+    async def list(self, *_):
+        self.asked.append("events")
+        if self.events is None:
+            raise Forbidden(403, "")
+        return Listing(self.events, "1")
+
+    async def get(self, *_):
+        return self.child
+
+    async def create(self, *_, dry_run):
+        assert dry_run
+        self.asked.append("dry run")
+        if self.dry_run_error:
+            raise self.dry_run_error
+
+
+@pytest.fixture
+async def world():
+    return World()
+
+
+def failed_create(about, seconds=1):
+    note = f"Error creating: {FORBIDDEN}{POD_SECURITY}"
+    event = {"reason": "FailedCreate", "note": note, "deprecatedLastTimestamp": p.at(seconds)}
+    return event | {"regarding": p.reference_to(about)}
+
+
+async def test_a_healthy_job_costs_no_write_and_no_request(world):
+    async with world.controlled():
+        for name in "abc":  # one after the other, and each is unschedulable for a moment
+            began = world.now
+            for status in p.unscheduled(), p.waiting("ContainerCreating"), p.running():
+                world.put_pods(p.pod(name, status, created=began))
+                await sleep(3)
+            await sleep(600)
+            world.put_pods(p.pod(name, p.in_phase("Succeeded", p.exited(0)), created=began))
+        world.finish("Succeeded")
+        await sleep(600)
+
+    assert (world.writes, world.asked, world.told) == ([], [], [])
+
+
+async def test_a_slow_start_is_recorded_until_the_pods_run(world):
+    async with world.controlled():
+        await sleep(11)
+        assert world.record.message == 'On "a", the job has no Pods yet.'
+        world.put_pods(p.pod(status=p.waiting("ContainerCreating"), created=11))
+        await sleep(300)
+        assert world.record.counts == PodCounts(pending=1)
+        world.put_pods(p.pod(created=11))
+        await sleep(5)
+
+    assert (world.record, world.told) == (None, [])
+
+
+async def test_a_lasting_trouble_is_written_once_and_told_again_before_its_event_expires(world):
+    async with world.controlled():
+        for _ in range(100):
+            for status in p.waiting("ErrImagePull", "denied"), p.waiting("ImagePullBackOff"):
+                world.put_pods(p.pod(status=status))
+                await sleep(15)
+        assert (len(world.writes), world.record.troubles[0].message) == (1, "denied")
+        world.put_pods(p.pod())
+        await sleep(2)
+
+    assert (world.record, world.told) == (None, ["ImageError", "ImageError", "recovered"])
+
+
+async def test_a_crash_loop_lasts_through_short_runs(world):
+    async with world.controlled():
+        for _ in range(20):
+            world.put_pods(p.pod(status=p.crashing(seconds=world.now), restart="OnFailure"))
+            await sleep(40)
+            world.put_pods(p.pod(status=p.running(p.exited(1), since=world.now)))
+            await sleep(20)
+        assert len(world.writes) == 1
+        await sleep(45)
+
+    assert (world.record, world.told) == (None, ["CrashLoop", "recovered"])
+
+
+async def test_thousands_of_flapping_pods_cost_one_small_write_a_minute(world):
+    world.admit(pods=2000)
+    world.put_pods(*(p.pod(f"p{n}") for n in range(2000)))
+    async with world.controlled():
+        for step in range(120):
+            status = p.crashing(step + 1, seconds=world.now) if step % 3 else p.running()
+            world.put_pods(*(p.pod(f"p{(step * 7 + n) % 2000}", status) for n in range(40)))
+            await sleep(5)
+
+    assert 10 <= len(world.writes) <= 5 + 10
+    assert len(Workload(world.workload).condition(names.PODS)["message"]) < 1000
+
+
+async def test_many_jobs_in_trouble_share_one_rate(world):
+    async with world.controlled():
+        for name in map(str, range(99)):
+            world.admit(name)
+        await sleep(20)
+
+    assert len(world.writes) == 100
+    assert world.writes[-1] - world.writes[0] > 98 / record.WRITES_PER_SECOND
+
+
+async def test_a_refused_write_is_not_repeated_for_each_change(world):
+    world.write_error = ApiError(422, "too many conditions")
+    async with world.controlled():
+        for second in range(600):
+            world.put_pods(p.pod(status=p.crashing(seconds=second)))
+            await sleep(1)
+
+    assert 5 < len(world.writes) < 20
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_failure_outlasts_pods_that_the_job_deletes_as_it_gives_up(world, restarts):
+    pod = p.pod(status=p.crashing(137, "OOMKilled"), restart="OnFailure")
+    async with world.controlled():
+        world.put_pods(pod)
+        if restarts:
+            await sleep(2)
+        world.put_pods(p.deleted(pod, 1))
+        world.put_pods(pod, deleted=True)
+        await sleep(30)
+    async with world.controlled():
+        world.finish("Failed")
+        await sleep(2)
+        world.put_copy(p.COPY, deleted=True)
+        await sleep(600)
+
+    assert world.record.message == f'On "a", 1 Pod has failed {OOM}'
+    assert (world.record.is_final, world.told) == (True, ["CrashLoop", "PodFailed"])
+
+
+async def test_the_first_failure_comes_before_those_that_it_caused(world):
+    world.put_pods(p.pod(status=p.failed(137, "OOMKilled", seconds=1)))
+    world.put_pods(*(p.pod(f"a{n}", p.failed(1 + n % 9, seconds=2)) for n in range(50)))
+    world.finish("Failed")
+    async with world.controlled():
+        assert world.record.message.startswith(f'On "a", 1 Pod has failed {OOM} 6 Pods have')
+
+
+async def test_success_removes_the_record(world):
+    async with world.controlled():
+        world.put_pods(p.pod("first", p.failed()), p.pod())
+        await sleep(2)
+        assert world.record.counts == PodCounts(running=1, ready=1, failed=1)
+        world.finish("Succeeded")
+        await sleep(2)
+
+    assert (world.record, world.told) == (None, ["PodFailed"])
+
+
+async def test_a_new_attempt_knows_nothing_of_the_last(world):
+    async with world.controlled():
+        world.put_pods(failed := p.pod(status=p.failed()))
+        await sleep(2)
+        world.put(world.manager.workloads, o.evicted(world.workload))
+        world.put_pods(failed, deleted=True)
+        again = o.committed(o.reserved(world.workload), "a")
+        world.put(world.manager.workloads, again)
+        await sleep(11)
+
+    assert world.record.troubles == ()
+
+
+async def test_nothing_is_concluded_while_pods_cannot_be_watched(world):
+    async with world.controlled():
+        world.set_health(world.pod_watch, Unreachable(""))
+        await sleep(600)
+        assert (world.writes, world.asked) == ([], [])
+        world.set_health(world.pod_watch, Forbidden(403, ""))
+        await sleep(1)
+        assert world.record.reason == "NotVisible"
+        world.put_pods(p.pod())
+        world.set_health(world.pod_watch, None)
+        await sleep(5)
+
+    assert world.record is None
+
+
+@pytest.mark.parametrize("source", ["the copy", "its child", "a dry run"])
+async def test_a_refusal_is_told_in_the_workers_words_and_asked_for_ever_more_rarely(world, source):
+    if source == "a dry run":
+        world.events, world.dry_run_error = None, Forbidden(403, FORBIDDEN + POD_SECURITY)
+    elif source == "its child":
+        world.child = p.obj(JOB_SETS, "train-0", owner=p.COPY)
+        world.events = [failed_create(world.child)]
+    else:
+        world.events = [failed_create(p.COPY)]
+    async with world.controlled():
+        await sleep(1200)
+        assert world.record.message == f'On "a", 1 Pod cannot be created: {POD_SECURITY}.'
+        assert world.record.troubles[0].is_lasting
+        assert (len(world.writes), world.asked.count("events")) == (1, 8)
+    async with world.controlled():
+        world.put_pods(p.pod(created=1200))
+        await sleep(2)
+
+    assert (world.record, len(world.writes)) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    ("events", "error"),
+    [
+        ([failed_create(p.obj(JOBS, "train", uid="earlier"), 9)], None),
+        ([failed_create(p.COPY, 4)], None),
+        ([], Forbidden(403, 'pods is forbidden: User "dispatcher" cannot create resource')),
+        ([], ApiError(422, 'Pod "dry-run-x" is invalid: volumeMounts[0].name: Not found')),
+    ],
+)
+async def test_what_is_no_refusal_of_this_jobs_pods_is_left_out(world, events, error):
+    world.admit(pods=2)
+    world.events, world.dry_run_error = events, error
+    world.put_pods(p.pod(created=5))
+    async with world.controlled():
+        await sleep(15)
+
+    assert (world.asked, world.record) == (["events", "dry run"], None)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_lasting"),
+    [
+        (FORBIDDEN + 'error looking up service account team/x: "x" not found', True),
+        (FORBIDDEN + "failed quota: q: must specify limits.cpu", True),
+        (FORBIDDEN + "exceeded quota: q, requested: cpu=2, used: cpu=0, limited: cpu=1500m", True),
+        (FORBIDDEN + "exceeded quota: q, requested: cpu=1, used: cpu=2, limited: cpu=2", False),
+        (FORBIDDEN + "status unknown for quota: q, resources: pods", False),
+        ('Error creating: admission webhook "policy" denied the request: no', True),
+        ('Error creating: Internal error occurred: failed calling webhook "policy"', False),
+        ("Error creating: Timeout: request did not complete", False),
+    ],
+)
+def test_a_refusal_that_passes_by_itself_is_told_from_one_that_lasts(text, is_lasting):
+    assert Refusal.from_text(text).is_lasting == is_lasting
