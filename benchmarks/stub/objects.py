@@ -3,7 +3,7 @@
 import re
 
 from benchmarks.stub.usual_path import condition, now
-from dispatcher.kube.resources import JOBS, Json, ObjectKey
+from dispatcher.kube.resources import JOBS, PODS, Json, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
@@ -110,10 +110,36 @@ def resumption(serial: int) -> Json:
         f"{api.GROUP}/cluster-queue-name": QUEUE,
         f"{api.GROUP}/local-queue-name": QUEUE,
         f"{api.GROUP}/podset": "main",
+        f"{api.GROUP}/multikueue-worker-workload-pod": "true",
     }
     annotations = {f"{api.GROUP}/workload": workload_key(serial).name}
     template = {"metadata": {"labels": labels, "annotations": annotations}}
     return {"spec": {"suspend": False, "template": template}}
+
+
+def pod(job: Json) -> Json:
+    """The one Pod of a Job that was resumed. It has the Job's name."""
+    template = job["spec"]["template"]
+    result = new(PODS, job["metadata"]["name"], NAMESPACE, spec=template["spec"])
+    owners = ownership(job)["ownerReferences"]
+    result["metadata"] |= template["metadata"] | {"ownerReferences": owners}
+    return result | {"status": {"phase": "Pending", "qosClass": "Burstable"}}
+
+
+def pod_status(phase: str) -> Json:
+    """Pending on a node, Running or Succeeded."""
+    ended = {"exitCode": 0, "reason": "Completed", "startedAt": now(), "finishedAt": now()}
+    state = {
+        "Pending": {"waiting": {"reason": "ContainerCreating"}},
+        "Running": {"running": {"startedAt": now()}},
+        "Succeeded": {"terminated": ended},
+    }[phase]
+    is_ready = phase == "Running"
+    container = {"name": "main", "ready": is_ready, "restartCount": 0, "state": state}
+    holding = dict.fromkeys(("PodScheduled", "Initialized", "PodReadyToStartContainers"), True)
+    holding |= dict.fromkeys(("ContainersReady", "Ready"), is_ready)
+    conditions = [_job_condition(kind, holds, "", "") for kind, holds in holding.items()]
+    return {"phase": phase, "conditions": conditions, "containerStatuses": [container]}
 
 
 def active_status() -> Json:

@@ -12,7 +12,7 @@ from benchmarks.stub.manager import Manager
 from benchmarks.stub.store import Collection, Stored
 from benchmarks.stub.worker import Worker
 from benchmarks.stub.world import World
-from dispatcher.kube.resources import JOBS, ObjectKey
+from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue.api import WORKLOADS
 
 State = Literal["queued", "reserved", "running", "finished"]
@@ -75,6 +75,7 @@ class _Pattern:
             for cluster in (manager, worker)
             for collection, key_of in (
                 (cluster.jobs, objects.job_key),
+                (cluster.store[PODS], objects.job_key),
                 (cluster.workloads, objects.workload_key),
             )
             if key_of(serial) in collection.objects

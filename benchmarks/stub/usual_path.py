@@ -134,6 +134,7 @@ def events(job: Json, workload: Json) -> list[Json]:
     note = f"{message}. {_message(status['clusterName'])}"
     related = _kind(job) | _picked(job, "namespace", "name", "uid")
     return [
+        _event(job, "Dispatch", "Dispatched", note),
         _event(workload, "Dispatch", "Dispatched", note) | {"related": related},
         _event(workload, "MultiKueue", "MultiKueue", message),
     ]

@@ -5,7 +5,7 @@ from benchmarks.stub.clock import Clock
 from benchmarks.stub.cluster import Cluster
 from benchmarks.stub.tally import Tally
 from benchmarks.stub.usual_path import condition, holds
-from dispatcher.kube.resources import JOBS, Json, ObjectKey, Resource
+from dispatcher.kube.resources import JOBS, PODS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
@@ -20,6 +20,7 @@ class Worker(Cluster):
 
     def __init__(self, name: str, slots: int, clock: Clock, tally: Tally) -> None:
         super().__init__(name)
+        self.pods = self.store[PODS]
         self.slots = slots
         self.admitted: dict[int, None] = {}
         self.pending: dict[int, None] = {}
@@ -42,8 +43,11 @@ class Worker(Cluster):
     def notice_deletion(self, resource: Resource, obj: Json) -> None:
         if resource == api.WORKLOADS:
             self._release(objects.serial_of(obj))
+        elif resource == JOBS and (key := ObjectKey.of(obj)) in self.pods.objects:
+            self.pods.put(self.pods.get(key), is_deletion=True)
 
     def finish(self, serial: int) -> None:
+        self._report_pod(serial, "Succeeded")
         job = self.jobs.get(objects.job_key(serial))
         fields.replace_status(job, _JOB_CONTROLLER, objects.complete_status(job["status"]))
         self.jobs.put(job)
@@ -81,15 +85,24 @@ class Worker(Cluster):
             self.workloads.put(mirror)
             kueue.report_pods(self.workloads, mirror, are_ready=False)
             kueue.resume(self.jobs, job)
+            self.add(PODS, objects.pod(self.jobs.get(ObjectKey.of(job))), _JOB_CONTROLLER)
+            self._report_pod(serial, "Pending")
             self._tally.note_run(serial, self.name)
             self._clock.later(POD_START_SECONDS, self._report_active, serial)
 
     def _report_active(self, serial: int) -> None:
         job, mirror = self._copy(serial), self._mirror(serial)
         if job and mirror and not holds(job, "Complete"):
+            self._report_pod(serial, "Running")
             fields.replace_status(job, _JOB_CONTROLLER, objects.active_status())
             self.jobs.put(job)
             kueue.report_pods(self.workloads, mirror, are_ready=True)
+
+    def _report_pod(self, serial: int, phase: str) -> None:
+        if (key := objects.job_key(serial)) in self.pods.objects:
+            pod = self.pods.get(key)
+            fields.replace_status(pod, "kubelet", objects.pod_status(phase))
+            self.pods.put(pod)
 
     def _release(self, serial: int) -> None:
         self.admitted.pop(serial, None)

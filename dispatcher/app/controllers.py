@@ -23,6 +23,7 @@ from dispatcher.controllers.garbage import AdoptionController, collect_garbage
 from dispatcher.controllers.heartbeat import HeartbeatController
 from dispatcher.controllers.monitoring.events import Reason
 from dispatcher.controllers.monitoring.monitor import Monitor, Reporter
+from dispatcher.controllers.pods.record import PodsRecordController
 from dispatcher.controllers.protection import ProtectionController
 from dispatcher.controllers.quota_automation import QuotaController
 from dispatcher.controllers.readiness import ReadinessController
@@ -214,6 +215,10 @@ class Controllers:
         tasks.start_soon(AdmissionCheckController(manager, fleet, caches.routes).run)
         tasks.start_soon(ProtectionController(manager, fleet, configuration).run)
         tasks.start_soon(AdoptionController(fleet).run)
+        pods = PodsRecordController(manager, fleet, caches.routes, self._adapters)
+        pods.troubled.connect(reporter.on_pod_trouble)
+        pods.recovered.connect(reporter.on_pods_recovered)
+        tasks.start_soon(pods.run)
         tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
         tasks.start_soon(MissingWorkloadController(observer, workloads.execute).run)
         tasks.start_soon(StrandedJobs(observer, configuration.controller_name, reporter.warn).run)

@@ -67,7 +67,7 @@ async def test_a_start_costs_two_worker_requests_and_three_workload_writes(make_
     async with dispatching(fleet, with_adapters(BatchJob()), with_placement(spill_after="5m")):
         for worker in fleet.workers.values():
             await cluster_becomes(fleet, worker, "Active")
-            await eventually(lambda link=worker.link: link.open_watches, lambda count: count == 7)
+            await eventually(lambda link=worker.link: link.open_watches, lambda count: count == 8)
         for site in fleet.sites:
             site.link.requests.clear()
 

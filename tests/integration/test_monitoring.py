@@ -76,7 +76,8 @@ async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, m
         [event] = await events_of(fleet, workload, until="Dispatched")
         assert f'admitted on "{site.name}"' in event["note"]
         assert (event["type"], event["related"]["uid"]) == ("Normal", uid_of(job))
-        assert await events_of(fleet, job) == []
+        [on_job] = await events_of(fleet, job, until="Dispatched")
+        assert on_job["note"] == event["note"]
         seen, there = await metrics.scrape(), {"cluster_queue": fleet.queue, "cluster": site.name}
         for name in ("dispatched", "admitted"):
             stocks = f"multikueue_workloads_{name}_total"
@@ -95,7 +96,7 @@ async def test_a_dispatch_and_then_an_outage_show_in_metrics_and_events(fleet, m
         site.link.cut()
 
         other = await running_on(fleet, job, attempt=1)
-        lost, again = await events_of(fleet, job, until="Dispatched")
+        _, lost, again = await eventually(lambda: events_of(fleet, job), lambda e: len(e) > 2)
         assert (lost["reason"], lost["type"]) == ("WorkerLost", "Warning")
         assert site.name in lost["note"]
         assert again["note"].startswith(f'Attempt 2: The workload was admitted on "{other.name}"')

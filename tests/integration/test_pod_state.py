@@ -10,7 +10,6 @@ from dispatcher.kueue import names
 from dispatcher.kueue.pods_record import TroubleCode
 from dispatcher.kueue.records import pods_of
 from dispatcher.kueue.workload import Workload
-
 from dispatcher.sandbox.manifests import EXIT_REASON, FOREVER, RESTARTS, RUN_SECONDS, WAITING_REASON
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching
@@ -72,8 +71,12 @@ async def test_an_image_error_shows_on_the_job_until_its_pods_run(fleet, site):
 
         [pod] = await site.list(PODS)
         assert (trouble.pod, trouble.container) == (ObjectKey.of(pod).name, "main")
-        assert trouble.message == pod["status"]["containerStatuses"][0]["state"]["waiting"]["message"]
-        assert await event_on(fleet, job, "ImageError") == f'On "{site.name}", {trouble.describe()}.'
+        assert (
+            trouble.message == pod["status"]["containerStatuses"][0]["state"]["waiting"]["message"]
+        )
+        assert (
+            await event_on(fleet, job, "ImageError") == f'On "{site.name}", {trouble.describe()}.'
+        )
         assert site.name in await event_on(fleet, job, "Dispatched")
 
         await change_pods(site, {WAITING_REASON: None})
@@ -148,9 +151,9 @@ async def test_pods_behind_other_objects_are_found(sandbox, job_kinds, tmp_path)
     """The test stands in for the operators."""
     script = {"metadata": {"annotations": {WAITING_REASON: "ErrImagePull"}}}
     async with deployed(sandbox, tmp_path) as fleet:
-        [job_set] = await fleet.manager.create(*KINDS["JobSet"].sample(fleet.manager))
+        [job_set] = await fleet.manager.create(*KINDS["jobset"].sample(fleet.manager))
         _, site = await admitted(fleet, job_set)
-        kind = KINDS["JobSet"].resource
+        kind = KINDS["jobset"].resource
         copy = await site.wait_for(kind, job_set, lambda found: not found["spec"]["suspend"])
         spec = copy["spec"]["replicatedJobs"][0]["template"]["spec"]
         child = new(JOBS, "child", site.namespace, spec=merged(spec, {"template": script}))

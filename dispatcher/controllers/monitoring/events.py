@@ -22,6 +22,7 @@ from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
 from dispatcher.kueue import messages
 from dispatcher.kueue.names import REPORTING_CONTROLLER
+from dispatcher.kueue.pods_record import TroubleCode
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher.telemetry.text import printable
@@ -69,6 +70,14 @@ class Reason(StrEnum):
     FIELDS_DROPPED = "FieldsDropped"
     WORKLOAD_MISSING = "WorkloadMissing"
     POD_NOT_SHOWN = "PodNotShown"
+    INVALID_ANNOTATION = "InvalidAnnotation"
+    FAILED_CREATE = TroubleCode.NOT_CREATED.value
+    IMAGE_ERROR = TroubleCode.IMAGE.value
+    CONTAINER_CONFIG_ERROR = TroubleCode.CONFIG.value
+    CRASH_LOOP = TroubleCode.CRASH_LOOP.value
+    POD_FAILED = TroubleCode.FAILED.value
+    POD_EVICTED = TroubleCode.EVICTED.value
+    PODS_RECOVERED = "PodsRecovered"
     WORKER_ACTIVE = "WorkerActive"
     WORKER_INACTIVE = "WorkerInactive"
 
@@ -78,6 +87,7 @@ _NORMAL = (
     Reason.WAITING,
     Reason.DISPATCHED,
     Reason.REQUEUED,
+    Reason.PODS_RECOVERED,
     Reason.WORKER_ACTIVE,
 )
 _ACTIONS = {
@@ -163,9 +173,6 @@ class SpamFilter:
     def __init__(self) -> None:
         self._by_uid: OrderedDict[str, dict[Reason, _TokenBucket]] = OrderedDict()
 
-    def has_history(self, uid: str) -> bool:
-        return uid in self._by_uid
-
     def take(self, event: Event, now: float) -> bool:
         bucket = self._buckets_of(event.regarding.uid).setdefault(event.reason, _TokenBucket(now))
         bucket.tokens = min(BURST, bucket.tokens + (now - bucket.counted_at) / REFILL_SECONDS)
@@ -202,11 +209,10 @@ class Recorder:
         self._logged: set[type[Exception]] = set()
 
     def record(self, event: Event, *, is_routine: bool = False) -> None:
-        """A routine event is repeated on the job only if the Workload has had earlier events."""
+        """Every job has a routine event, so only the one on the job itself is urgent."""
         self.withdraw(event.regarding.uid)
-        is_repeated = not is_routine or self._spam_filter.has_history(event.regarding.uid)
-        self._enqueue(event, self._queue)
-        if event.related and is_repeated:
+        self._enqueue(event, self._last if is_routine and event.related else self._queue)
+        if event.related:
             self._enqueue(
                 replace(event, regarding=event.related, related=event.regarding), self._queue
             )

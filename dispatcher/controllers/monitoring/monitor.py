@@ -144,6 +144,7 @@ class Reporter:
             self._metrics.count_move(report.job.cluster, dry_run=False)
         reason = Reason.NOT_MOVED if report.why_it_stays else Reason.DESCHEDULED
         self._recorder.record(_event(report.job.workload, reason, report.message))
+
     def on_pod_trouble(self, workload: Workload, record: PodsRecord) -> None:
         self._recorder.record(_event(workload, Reason(record.reason), record.message))
 

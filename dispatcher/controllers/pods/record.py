@@ -29,7 +29,7 @@ from dispatcher.kueue import names
 from dispatcher.kueue.pods_record import SLOW_START_SECONDS, PodsRecord, PodTrouble, TroubleCode
 from dispatcher.kueue.records import BadClaim, Claim, pods_of
 from dispatcher.kueue.status import record_pods
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.workload import Workload, transition_time
 
 log = structlog.get_logger()
 
@@ -54,7 +54,7 @@ class _Memory:
     written_at: float = -math.inf
     slot: float | None = None
     """The time that was set aside for its next write."""
-    reported_at: float = -math.inf
+    reported_at: float | None = None
     refusal: Refusal | None = None
     looks: int = 0
     look_at: float | None = None
@@ -236,7 +236,7 @@ class PodsRecordController:
         if memory.look_at is None:
             memory.look_at = now + _patience(workload, job)
             if job.stored and (told := job.stored.trouble(TroubleCode.NOT_CREATED)):
-                memory.refusal = Refusal(told.message, told.is_lasting)
+                memory.refusal = Refusal(told.message, told.is_lasting, told.since)
         if now < memory.look_at:
             self._queue.add_after(workload.key, memory.look_at - now)
             return False
@@ -314,6 +314,10 @@ class PodsRecordController:
         if not (ongoing := [each for each in record.troubles if not each.code.has_ended]):
             return
         now = anyio.current_time()
+        if memory.reported_at is None:  # an earlier leader did, at the latest write or since
+            written = workload.condition(names.PODS)
+            age = self._unix_time() - transition_time(written) if written else 0
+            memory.reported_at = now - age % REMIND_SECONDS
         if now >= memory.reported_at + REMIND_SECONDS:
             memory.reported_at = now
             for trouble in ongoing:
@@ -350,7 +354,7 @@ def _refusal_of(workload: Workload, job: JobPods, memory: _Memory) -> PodTrouble
         TroubleCode.NOT_CREATED,
         count=_missing(workload, job),
         message=refusal.message,
-        since=int(job.now),
+        since=refusal.since or int(job.now),
         is_lasting=refusal.is_lasting,
     ).clipped()
 

@@ -7,14 +7,14 @@ Pods, so without an event we ask the worker by a dry run.
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import anyio
 
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import ApiError, Forbidden
-from dispatcher.kube.meta import uid_of, unix_time
+from dispatcher.kube.meta import created_at, uid_of, unix_time
 from dispatcher.kube.owners import controllers_above
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import EVENTS, PODS, Json, ObjectKey
@@ -41,6 +41,8 @@ _OVER_QUOTA = re.compile(r"exceeded quota: \S+, requested: (\S+), used: \S+, lim
 class Refusal:
     message: str
     is_lasting: bool
+    since: int = 0
+    """When the worker first refused, as a Unix time. A dry run does not tell."""
 
     @classmethod
     def from_text(cls, text: str) -> "Refusal":
@@ -83,20 +85,20 @@ class RefusalFinder:
         """`since` is when a Pod was last created, which outdates any earlier refusal."""
         namespace, name = ObjectKey.of(copy)
         async with self._limiter, self.worker.requesting() as client:
-            events = [e for e in await self._events_in(client, namespace) if _time_of(e) >= since]
-            own = (each for each in events if each["regarding"].get("uid") == uid_of(copy))
-            if event := next(own, None):
-                return Refusal.from_text(event["note"])
+            events = await self._events_in(client, namespace)
+            recent = [each for each in events if _last_seen(each) >= since]
+            if own := _regarding(uid_of(copy), recent):
+                return _refusal_in(own[0], events)
             related = [
                 each
-                for each in events
+                for each in recent
                 if each["regarding"]["name"].startswith(name[:_NAME_PREFIX])
                 and each["regarding"]["kind"] != copy["kind"]
             ]
             for event in related[:_MAX_DESCENDANTS]:
                 async for owner in controllers_above(client, namespace, event["regarding"]):
                     if owner["uid"] == uid_of(copy):
-                        return Refusal.from_text(event["note"])
+                        return _refusal_in(event, events)
         return None
 
     async def from_dry_run(self, mirror: Workload) -> Refusal | None:
@@ -120,7 +122,7 @@ class RefusalFinder:
                     listed = (await client.list(EVENTS, Scope(namespace, fields=_WARNINGS))).items
                 except Forbidden:
                     listed = []
-                shared.items = sorted(filter(_is_refusal, listed), key=_time_of, reverse=True)
+                shared.items = sorted(filter(_is_refusal, listed), key=_last_seen, reverse=True)
                 shared.expires_at = anyio.current_time() + SHARED_SECONDS
             return shared.items
 
@@ -130,8 +132,17 @@ def _is_refusal(event: Json) -> bool:
     return names_object and "note" in event and bool(_FAILED_CREATE.match(event.get("reason", "")))
 
 
-def _time_of(event: Json) -> float:
-    """When it last happened. Controllers write events through either of two APIs."""
+def _regarding(uid: str, events: Sequence[Json]) -> list[Json]:
+    return [each for each in events if each["regarding"]["uid"] == uid]
+
+
+def _refusal_in(event: Json, events: Sequence[Json]) -> Refusal:
+    first = min(map(created_at, _regarding(event["regarding"]["uid"], events)))
+    return replace(Refusal.from_text(event["note"]), since=int(first))
+
+
+def _last_seen(event: Json) -> float:
+    """Controllers write events through either of two APIs."""
     series = event.get("series") or {}
     latest = series.get("lastObservedTime") or event.get("deprecatedLastTimestamp")
     return unix_time(latest or event.get("eventTime") or event["metadata"]["creationTimestamp"])

@@ -91,11 +91,11 @@ async def test_an_hour_of_changing_causes_makes_few_events_and_does_not_hide_its
 @pytest.mark.parametrize(
     ("wait", "expected"),
     [
-        (1, ["Dispatched Workload"]),
-        (60, ["Waiting Workload", "Waiting Job", "Dispatched Workload", "Dispatched Job"]),
+        (1, ["Dispatched Job", "Dispatched Workload"]),
+        (60, ["Waiting Workload", "Waiting Job", "Dispatched Job", "Dispatched Workload"]),
     ],
 )
-async def test_only_a_job_that_waits_costs_more_than_one_event(wait, expected):
+async def test_the_job_itself_hears_first_where_it_runs(wait, expected):
     server, job = Server(), reference("train", "Job")
     async with running(server.recorder.run()):
         server.recorder.record_later(event("replaced", related=job))
@@ -162,7 +162,8 @@ async def test_the_objects_that_were_quiet_longest_are_forgotten(monkeypatch):
     for name in "abac":
         allowed.take(event("full", about=name), anyio.current_time())
 
-    assert [allowed.has_history(reference(name).uid) for name in "abc"] == [True, False, True]
+    repeats = [allowed.take(event("full", about=name), anyio.current_time()) for name in "acb"]
+    assert repeats == [False, False, True]
 
 
 @pytest.mark.parametrize("letter", ["x", "é", "🙂", "\ud800"], ids=ascii)

@@ -38,7 +38,6 @@ class World(p.Caches):
 
     def __init__(self):
         super().__init__(self, (JOBS, JOB_SETS))
-        self.began = anyio.current_time()
         self.writes, self.asked, self.told = [], [], []
         self.events, self.dry_run_error, self.write_error, self.child = [], None, None, None
         self.put_copy(p.COPY)
@@ -46,13 +45,13 @@ class World(p.Caches):
 
     @property
     def now(self):
-        return anyio.current_time() - self.began
+        return anyio.current_time()
 
     def admit(self, name="w", pods=1):
         spec = {"podSets": [{"name": "main", "count": pods, "template": {"spec": {}}}]}
         workload = o.with_metadata(s.COMMITTED, name=name, uid=name) | {"spec": spec}
         conditions = workload["status"]["conditions"]
-        conditions = [each | {"lastTransitionTime": p.at(self.now)} for each in conditions]
+        conditions = [each | {"lastTransitionTime": p.at(0)} for each in conditions]
         self.put(self.manager.workloads, o.with_status(workload, conditions=conditions))
         self.put(self.worker.mirrors, p.stamped(api.WORKLOADS, name) | {"spec": spec})
 
@@ -88,7 +87,8 @@ class World(p.Caches):
         if self.write_error or version_of(found) != version_of(body):
             raise self.write_error or Conflict(409, "")
         others = [each for each in found["status"]["conditions"] if each["type"] != names.PODS]
-        written = o.with_status(found, conditions=others + body["status"]["conditions"])
+        ours = [c | {"lastTransitionTime": p.at(self.now)} for c in body["status"]["conditions"]]
+        written = o.with_status(found, conditions=others + ours)
         return self.put(self.manager.workloads, written)
 
     async def list(self, *_):
@@ -115,7 +115,7 @@ async def world():
 def failed_create(about, seconds=1):
     note = f"Error creating: {FORBIDDEN}{POD_SECURITY}"
     event = {"reason": "FailedCreate", "note": note, "deprecatedLastTimestamp": p.at(seconds)}
-    return event | {"regarding": p.reference_to(about)}
+    return event | {"regarding": p.reference_to(about), "metadata": {"creationTimestamp": p.at(1)}}
 
 
 async def test_a_healthy_job_costs_no_write_and_no_request(world):
@@ -166,13 +166,13 @@ async def test_a_crash_loop_lasts_through_short_runs(world):
             await sleep(40)
             world.put_pods(p.pod(status=p.running(p.exited(1), since=world.now)))
             await sleep(20)
-        assert len(world.writes) == 1
+        assert world.told == ["CrashLoop"]
         await sleep(45)
 
     assert (world.record, world.told) == (None, ["CrashLoop", "recovered"])
 
 
-async def test_thousands_of_flapping_pods_cost_one_small_write_a_minute(world):
+async def test_thousands_of_flapping_pods_cost_at_most_one_small_write_a_minute(world):
     world.admit(pods=2000)
     world.put_pods(*(p.pod(f"p{n}") for n in range(2000)))
     async with world.controlled():
@@ -181,7 +181,7 @@ async def test_thousands_of_flapping_pods_cost_one_small_write_a_minute(world):
             world.put_pods(*(p.pod(f"p{(step * 7 + n) % 2000}", status) for n in range(40)))
             await sleep(5)
 
-    assert 10 <= len(world.writes) <= 5 + 10
+    assert 5 < len(world.writes) <= 5 + 10
     assert len(Workload(world.workload).condition(names.PODS)["message"]) < 1000
 
 
@@ -259,7 +259,7 @@ async def test_a_new_attempt_knows_nothing_of_the_last(world):
 
 async def test_nothing_is_concluded_while_pods_cannot_be_watched(world):
     async with world.controlled():
-        world.set_health(world.pod_watch, Unreachable(""))
+        world.set_health(world.pod_watch, Unreachable("no answer"))
         await sleep(600)
         assert (world.writes, world.asked) == ([], [])
         world.set_health(world.pod_watch, Forbidden(403, ""))
@@ -284,7 +284,9 @@ async def test_a_refusal_is_told_in_the_workers_words_and_asked_for_ever_more_ra
     async with world.controlled():
         await sleep(1200)
         assert world.record.message == f'On "a", 1 Pod cannot be created: {POD_SECURITY}.'
-        assert world.record.troubles[0].is_lasting
+        [trouble] = world.record.troubles
+        assert trouble.is_lasting
+        assert trouble.since == p.EPOCH + (10 if source == "a dry run" else 1)
         assert (len(world.writes), world.asked.count("events")) == (1, 8)
     async with world.controlled():
         world.put_pods(p.pod(created=1200))

@@ -30,6 +30,11 @@ def test_it_is_timed_from_the_workloads_end_whenever_we_started():
     assert worker_actions(decided(60)) == REMOVAL
 
 
+def test_failed_pods_stay_until_the_record_has_their_failure_but_not_forever():
+    assert decided(1, retention=0, has_unrecorded_failure=True) == Plan(wake_at=s.NOW + 1)
+    assert worker_actions(decided(600, retention=0, has_unrecorded_failure=True)) == REMOVAL
+
+
 def test_a_mirror_that_could_hold_quota_is_not_retained():
     assert worker_actions(decided(0, mirror=s.ADOPTED)) == {"a": ["Delete Workload on a"]}
 
