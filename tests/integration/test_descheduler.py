@@ -1,8 +1,16 @@
-"""Jobs whose Pods a worker cannot schedule. The kubelet's stand-in plays the scheduler."""
+"""Jobs whose Pods a worker cannot create or schedule. The kubelet's stand-in plays the scheduler."""
 
 from dispatcher import with_descheduler, with_estimator
 from dispatcher.kube.meta import merged, uid_of
-from dispatcher.kube.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, STATEFUL_SETS, ObjectKey
+from dispatcher.kube.resources import (
+    DEPLOYMENTS,
+    EVENTS,
+    JOBS,
+    NAMESPACES,
+    PODS,
+    STATEFUL_SETS,
+    ObjectKey,
+)
 from dispatcher.kueue import api, names
 from dispatcher.kueue.records import moved_from
 from dispatcher.kueue.workload import Workload
@@ -72,6 +80,41 @@ async def locate(fleet, job):
 async def both_active(fleet):
     for site in fleet.workers.values():
         await cluster_becomes(fleet, site, "Active")
+
+
+async def test_by_default_a_job_whose_pods_are_refused_is_tried_on_each_other_worker(fleet):
+    first, second = fleet.workers.values()
+    for site, level in (first, "restricted"), (second, "baseline"):
+        labels = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}}
+        await site.client.patch(NAMESPACES, ObjectKey("", site.namespace), labels)
+    queue = await second.client.get(api.CLUSTER_QUEUES, ObjectKey("", second.queue))
+    quotas = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"]
+    cpu = next(each["nominalQuota"] for each in quotas if each["name"] == "cpu")
+    filler = await second.submit("filler", cpu=str(cpu), seconds=FOREVER)
+    await second.wait_until_running(filler)
+    hopeless = stuck_job(fleet, "hopeless", on="")
+    hopeless["spec"]["template"]["spec"]["hostNetwork"] = True
+
+    async with dispatching(fleet):
+        await both_active(fleet)
+        refused, hopeless, pinned = await fleet.manager.create(
+            stuck_job(fleet, "refused", on="", seconds=0),
+            hopeless,
+            stuck_job(fleet, "pinned", on="", annotations={names.CLUSTERS: first.name}),
+        )
+        for job in refused, hopeless:  # although the other worker is full
+            [note] = await notes(fleet, job, "Descheduled")
+            assert f'on "{first.name}", 1 Pod cannot be created' in note
+            assert 'violates PodSecurity "restricted:latest"' in note
+        await second.finish_pods(filler)
+
+        await fleet.manager.wait_for(JOBS, refused, "Complete")
+        await notes(fleet, hopeless, "NotMoved", f'on "{second.name}"')
+        await notes(fleet, pinned, "NotMoved", "no worker that it has yet to try")
+
+    for job in refused, hopeless:
+        assert await locate(fleet, job) == (second.name, 1, (first.name,))
+    assert await locate(fleet, pinned) == (first.name, 0, ())
 
 
 async def test_a_stuck_job_finishes_on_another_worker_and_no_other_job_is_moved(sandbox, fleet):

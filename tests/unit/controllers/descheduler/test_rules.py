@@ -111,9 +111,13 @@ def test_any_other_job_may_go_but_only_once_from_each_worker():
     "status",
     [
         *({"phase": phase} for phase in ("Running", "Succeeded", "Failed", "Unknown")),
-        {"initContainerStatuses": [{"state": {"running": {}}}]},
-        {"initContainerStatuses": [{"state": {"waiting": {}}, "lastState": {"terminated": {}}}]},
-        {"containerStatuses": [{"state": {"waiting": {}}, "restartCount": 1}]},
+        {"initContainerStatuses": [{"name": "c", "state": {"running": {}}}]},
+        {
+            "initContainerStatuses": [
+                {"name": "c", "state": {"waiting": {}}, "lastState": {"terminated": {}}}
+            ]
+        },
+        {"containerStatuses": [{"name": "c", "state": {"waiting": {}}, "restartCount": 1}]},
     ],
 )
 def test_one_pod_that_has_started_keeps_the_job(status):
@@ -122,7 +126,9 @@ def test_one_pod_that_has_started_keeps_the_job(status):
 
 def test_a_pod_that_only_has_a_node_does_not():
     pulling = pod(
-        containerStatuses=[{"state": {"waiting": {}}, "lastState": {}, "restartCount": 0}]
+        containerStatuses=[
+            {"name": "c", "state": {"waiting": {}}, "lastState": {}, "restartCount": 0}
+        ]
     )
 
     assert why_its_pods_keep_it(stuck(pods=[unschedulable(), pulling])) is None
