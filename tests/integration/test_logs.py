@@ -1,17 +1,20 @@
 """`dispatcher logs`, through an API server that proxies to the kubelet's stand-in."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
 
 from dispatcher import with_retain_finished
 from dispatcher.fleet.lookup import find_job
+from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, ObjectKey
 from dispatcher.sandbox.credentials import kubeconfig_for
 from dispatcher.sandbox.manifests import FOREVER, LOG, UNSCHEDULABLE_ON
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.tools.logs import follow
 from dispatcher.tools.logs.reader import LogReader
 from tests.support.dispatchers import Command, dispatching, write_file
 from tests.support.fleet import Worker
@@ -47,7 +50,8 @@ async def logs(fleet, reference, kubeconfig=None, **options):
         note=lambda text: written.append(f"note: {text}\n".encode()),
         **{"worker_context": None, "container": None, "follow": False, "tail": None, **options},
     )
-    await reader.read(await find_job(fleet.manager.client, [JOBS], fleet.namespace, reference))
+    manager = fleet.manager.client
+    await reader.read(manager, await find_job(manager, [JOBS], fleet.namespace, reference))
     return b"".join(written).decode()
 
 
@@ -144,3 +148,31 @@ async def test_it_says_why_there_is_no_log(fleet):
     assert "is not this job's copy" in await refusal(fleet, "unbound", worker_context="manager")
     elsewhere = own_kubeconfig(fleet, **{site.name: fleet.sandbox.workers["worker2"].access})
     assert "has no copy of it" in await refusal(fleet, "unbound", elsewhere)
+
+
+@pytest.mark.parametrize("then", ["writes", "ends"])
+async def test_following_outlasts_silence_but_not_a_proxy_that_stops_forwarding(
+    fleet, monkeypatch, then
+):
+    monkeypatch.setattr(follow, "QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(follow, "REQUEST_TIMEOUT_SECONDS", 1)
+    site = fleet.workers["worker1"]
+    async with dispatching(fleet):
+        [job] = await fleet.manager.create(talkative(fleet, "train", "one"))
+        await running_on(fleet, job)
+    [pod] = await site.running_pods(job)
+    kubeconfig = own_kubeconfig(fleet, **{site.name: site.link.route(site.cluster.access)})
+    following = asyncio.create_task(logs(fleet, "train", kubeconfig, follow=True))
+
+    await eventually(lambda: sum("timestamps" in r.query for r in site.link.requests) > 3)
+    assert not following.done()
+    site.link.drop_silently()
+    if then == "writes":
+        more = {"metadata": {"annotations": {LOG: "one\ntwo"}}}
+        await site.client.patch(PODS, ObjectKey.of(pod), more)
+    else:
+        await site.finish_pods(job)
+
+    with pytest.raises(ExceptionGroup) as raised:
+        await asyncio.wait_for(following, 20)
+    assert raised.group_contains(Unreachable, match="has stopped carrying the log")

@@ -30,7 +30,7 @@ def logs(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Your context for the worker. The default has the worker's name.",
+            help="Read on the worker, with this context. The default has the worker's name.",
             autocompletion=flags.complete_context,
         ),
     ] = None,
@@ -38,7 +38,7 @@ def logs(
     kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
-    """Print a job's logs. It uses your own credentials on the job's worker."""
+    """Print a job's logs. Unless remotePods is on, it needs your context for the job's worker."""
     from dispatcher.fleet.lookup import find_job
     from dispatcher.tools.logs.reader import LogReader
 
@@ -57,7 +57,7 @@ def logs(
     )
 
     async def read(manager: "Client") -> None:
-        await reader.read(await find_job(manager, kinds, reader.namespace, job))
+        await reader.read(manager, await find_job(manager, kinds, reader.namespace, job))
 
     on_manager(options, read)
 

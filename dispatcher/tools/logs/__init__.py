@@ -1,1 +1,1 @@
-"""Reads a job's logs on its worker, as the user and never as the dispatcher."""
+"""Reads a job's logs, on the manager or on its worker, as the user and never as the dispatcher."""

@@ -1,18 +1,21 @@
-"""Finds the worker that runs a job, and then the job's copies and Pods there."""
+"""Finds the worker that runs a job, and then the job's Pods, on the manager or there."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from dispatcher.fleet.lookup import FoundJob
+from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.meta import labels_of, uid_of
+from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.meta import labels_of, owners_of, uid_of
 from dispatcher.kube.owners import OwnedPods, kind_named, pods_owned_by
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kueue import api
+from dispatcher.kueue.binding import is_bound_for
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.records import BadClaim, Claim
-from dispatcher.kueue.workload import Owner, Workload
+from dispatcher.kueue.workload import CheckState, Owner, Workload
 from dispatcher.settings.errors import ConfigurationError
 
 
@@ -64,7 +67,36 @@ def _why_nowhere(workloads: list[Workload], reference: str) -> str:
         return "was admitted on the manager itself. Use kubectl logs"
     if all(each.finish for each in workloads):
         return "ended before it reached a worker"
-    return f"is waiting, and runs on no worker yet. To see why: dispatcher explain {reference}"
+    explain = f"To see why: dispatcher explain {reference}"
+    if any(map(_is_rejected, workloads)):
+        return f"was rejected, and runs on no worker. {explain}"
+    if not any(each.is_active for each in workloads):
+        return f"is deactivated, and runs on no worker. {explain}"
+    return f"is waiting, and runs on no worker yet. {explain}"
+
+
+def _is_rejected(workload: Workload) -> bool:
+    """Kueue resets a rejected check as it deactivates the Workload."""
+    is_marked = any(check.state == CheckState.REJECTED for check in workload.checks)
+    return is_marked or (workload.was_rejected and not workload.is_active)
+
+
+async def shown_pods(
+    manager: Client, namespace: str, locations: Iterable[JobLocation]
+) -> list[Json]:
+    """The job's Pods on the manager that answer for remote ones, as `remotePods` makes them."""
+    uids = {original.uid for location in locations for original in location.originals}
+    try:
+        bound = (await manager.list(PODS, Scope(namespace, fields="spec.nodeName!="))).items
+    except Forbidden:
+        return []
+    return [pod for pod in bound if _answers_for(pod, uids)]
+
+
+def _answers_for(pod: Json, job_uids: Collection[str]) -> bool:
+    if PodLocation.marked_on(pod):
+        return any(owner["uid"] in job_uids for owner in owners_of(pod))
+    return any(is_bound_for(pod, uid) for uid in job_uids)
 
 
 async def copies_on(worker: Client, namespace: str, location: JobLocation) -> list[Json]:

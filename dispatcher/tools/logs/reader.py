@@ -1,10 +1,9 @@
-"""Copies the logs of a job's Pods from its worker to the output."""
+"""Copies the logs of a job's Pods to the output, through the manager where that shows them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 
@@ -16,7 +15,8 @@ from dispatcher.kube.kubeconfig import find_contexts, find_rest_config
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.tools.logs.locate import JobLocation, copies_on, locate_job, pods_of
+from dispatcher.tools.logs.follow import ContainerLog, followed
+from dispatcher.tools.logs.locate import JobLocation, copies_on, locate_job, pods_of, shown_pods
 
 MAX_FOLLOWED = 100
 MAX_LINE_BYTES = 1 << 20
@@ -43,12 +43,6 @@ class PrefixedWriter:
             self.write(b"\n")
 
 
-class _ContainerLog(NamedTuple):
-    worker: Client
-    pod: ObjectKey
-    container: str
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LogReader:
     namespace: str
@@ -62,9 +56,17 @@ class LogReader:
     write: Callable[[bytes], None]
     note: Callable[[str], None]
 
-    async def read(self, found: FoundJob) -> None:
+    async def read(self, manager: Client, found: FoundJob) -> None:
         """If one Pod or worker fails, the others are still read, and the error comes last."""
         locations = locate_job(found, self.reference)
+        shown = [] if self.worker_context else await shown_pods(manager, self.namespace, locations)
+        if shown:
+            logs = self._logs_of([(manager, pod) for pod in shown])
+            await self._copy_all(logs, prefixed=len(shown) > 1 or len(locations) > 1)
+        else:
+            await self._read_on_workers(locations)
+
+    async def _read_on_workers(self, locations: Sequence[JobLocation]) -> None:
         if self.worker_context and len(locations) > 1:
             raise ConfigurationError(
                 f"{self.reference} runs on {', '.join(each.cluster for each in locations)}, "
@@ -90,8 +92,9 @@ class LogReader:
         if context not in contexts:
             raise ConfigurationError(
                 f"{self.reference} was sent to {cluster}, and your kubeconfig has no context "
-                f"{context!r}. Add one, or name that worker's with --worker-context: "
-                + (", ".join(contexts) or "there are none")
+                f"{context!r}. With remotePods on, you need none while it has Pods there; see "
+                f"dispatcher explain {self.reference}. Otherwise add one, or name that worker's "
+                "with --worker-context: " + (", ".join(contexts) or "there are none")
             )
         return find_rest_config(self.kubeconfig, context)
 
@@ -124,7 +127,7 @@ class LogReader:
             "it. Try again if it is just starting, and check that the context leads to that worker"
         )
 
-    def _logs_of(self, pods: Sequence[tuple[Client, Json]]) -> list[_ContainerLog]:
+    def _logs_of(self, pods: Sequence[tuple[Client, Json]]) -> list[ContainerLog]:
         if self.container:
             names = sorted({name for _, pod in pods for name in _containers_of(pod)})
             if self.container not in names:
@@ -134,7 +137,7 @@ class LogReader:
             pods = [(worker, pod) for worker, pod in pods if self.container in _containers_of(pod)]
         # For a Pod that has no node, the server would answer with an empty log.
         logs = [
-            _ContainerLog(worker, ObjectKey.of(pod), self.container or default_container(pod))
+            ContainerLog(worker, ObjectKey.of(pod), self.container or default_container(pod))
             for worker, pod in pods
             if pod["spec"].get("nodeName")
         ]
@@ -145,14 +148,14 @@ class LogReader:
         if self.follow and len(logs) > MAX_FOLLOWED:
             raise ConfigurationError(
                 f"{self.reference} has {len(logs)} Pods, and at most {MAX_FOLLOWED} can be "
-                "followed. Leave out -f, or use kubectl logs on the worker"
+                "followed. Leave out -f, or use kubectl logs for some of them"
             )
         return logs
 
-    async def _copy_all(self, logs: Sequence[_ContainerLog], *, prefixed: bool) -> None:
+    async def _copy_all(self, logs: Sequence[ContainerLog], *, prefixed: bool) -> None:
         failed = []
 
-        async def copy(log: _ContainerLog) -> None:
+        async def copy(log: ContainerLog) -> None:
             try:
                 await self._copy(log, prefixed=prefixed)
             except KubeError as error:
@@ -170,13 +173,13 @@ class LogReader:
         if failed:
             raise ConfigurationError(f"cannot read the logs of {len(failed)} of {len(logs)} Pods")
 
-    async def _copy(self, log: _ContainerLog, *, prefixed: bool) -> None:
+    async def _copy(self, log: ContainerLog, *, prefixed: bool) -> None:
         lines = PrefixedWriter(f"[pod/{log.pod.name}/{log.container}] ".encode(), self.write)
         write = lines.write if prefixed else self.write
-        opening = log.worker.log(log.pod, log.container, follow=self.follow, tail=self.tail)
+        opening = log.client.log(log.pod, log.container, follow=self.follow, tail=self.tail)
         try:
             async with opening as chunks:
-                async for chunk in chunks:
+                async for chunk in followed(log, chunks) if self.follow else chunks:
                     write(chunk)
         finally:
             lines.flush()

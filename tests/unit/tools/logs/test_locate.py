@@ -1,18 +1,20 @@
 import pytest
 
 from dispatcher.fleet.lookup import FoundJob
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.logs.locate import locate_job
 
 JOB = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train", "uid": "1"}}
+BY_A_CHECK = {"type": "Evicted", "status": "True", "reason": api.DEACTIVATED_BY_CHECK}
 
 
-def workload(*conditions, pod="pod", **status):
+def workload(*conditions, pod="pod", active=True, **status):
     owner = {"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": pod}
     metadata = {"ownerReferences": [owner]}
-    return Workload({"metadata": metadata, "status": {"conditions": conditions, **status}})
+    status["conditions"] = conditions
+    return Workload({"metadata": metadata, "spec": {"active": active}, "status": status})
 
 
 def claim(stands):
@@ -42,6 +44,10 @@ def test_a_deployments_pods_may_be_on_several_workers():
     [
         ([], "has no Workload"),
         ([workload(claim(False))], "is waiting"),
+        ([workload(admissionChecks=[{"name": "a", "state": "Rejected"}])], "was rejected"),
+        ([workload(BY_A_CHECK, active=False)], "was rejected"),
+        ([workload(BY_A_CHECK)], "is waiting"),
+        ([workload(active=False)], "is deactivated"),
         ([workload({"type": "Admitted", "status": "True"})], "on the manager itself"),
         ([workload({"type": "Finished", "status": "True"})], "ended before"),
     ],
