@@ -6,9 +6,6 @@ workerLostTimeout: 1h30m
 adapters:
   enabled:
     - batch/job
-webhook:
-  bindAddress: ":9443"
-  certDir: /etc/dispatcher/tls
 namespaceSelector:
   matchLabels:
     acme.example/remote-jobs: "true"

@@ -5,6 +5,7 @@ import pytest
 
 from tests.unit.settings.headers import OURS
 
+SAMPLES = Path(__file__).parents[4] / "config" / "samples"
 SETTINGS = r"""
 controllerName: acme.example/dispatcher
 workerLostTimeout: 90m
@@ -42,6 +43,13 @@ def test_what_check_prints_is_a_file_that_says_the_same(check):
 
     assert "builtin://cost" in printed
     assert check(printed).stdout == printed
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+def test_each_sample_passes_as_it_is(command, sample):
+    result = command("config", "check", "--config", str(sample))
+
+    assert result.exit_code == 0, result.stderr
 
 
 def test_check_reads_the_estimators_tls_files(check):
