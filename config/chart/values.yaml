@@ -4,7 +4,8 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # The dispatcher's settings, as in a DispatcherConfiguration. The roles and the webhook follow them.
-# The chart itself sets `health`, `metrics` and `webhook`. A change restarts the pods.
+# The chart itself sets `health`, `metrics`, `webhook` and `remotePods.bindAddress`. A change
+# restarts the pods.
 config: {}
 # The text of such a file, for `--set-file configFile=dispatcher.yaml`. `config` wins over it.
 configFile: ""
@@ -28,6 +29,22 @@ webhook:
     enabled: false
     # An issuer of yours that fills in ca.crt. Without one, the chart makes its own.
     issuerRef: {}
+
+# With `config.remotePods.enabled`, the API server calls the leader's pod on port 10250, as it calls
+# a kubelet. Set both of these if it verifies kubelets' certificates.
+kubeletEndpoint:
+  # A free address in the range of Services. A Service takes it, and the virtual Nodes then have an
+  # address that never changes. The control plane must be able to reach Services.
+  clusterIP: ""
+  # A Secret with tls.crt and tls.key for that address, from the kubelets' authority.
+  tlsSecret: ""
+
+# Lets whoever has `view` or `edit` in a namespace use `status`, `explain`, `dashboard` and `logs`.
+jobOwners:
+  enabled: true
+  # These groups may read AdmissionChecks, which name the workers and tell whether the dispatcher
+  # runs. With none, the commands still work, but cannot warn that it is down.
+  groups: [system:authenticated]
 
 # ConfigMaps with WebAssembly plugins. Each is mounted at /plugins/NAME, for `guestPath`.
 plugins:

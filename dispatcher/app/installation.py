@@ -80,6 +80,7 @@ def _significant(settings: Configuration) -> tuple[object, ...]:
         settings.placement.dra,
         settings.estimator.enabled,
         settings.descheduler.enabled,
+        settings.remote_pods.enabled,
         settings.orchestrated_preemption,
         settings.adapters.custom,
         {each.name for each in build_registry(Options())} if enabled is None else set(enabled),

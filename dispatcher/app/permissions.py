@@ -7,11 +7,11 @@ RBAC names a kind by its plural, and only a server knows the plural of a declara
 Ask one with `find_plurals` and pass the answer on; a plural is never guessed.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from dispatcher.fleet.virtual_nodes import role_name
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube import resources as kube
 from dispatcher.kube.resources import Json, Resource
@@ -34,12 +34,6 @@ _PATCH = ("patch",)
 _TO_SEE_ROOM = "let placement see the worker's room"
 _TO_SEND_CONFIG_MAPS = "send the ConfigMaps of jobs that opt in"
 _TO_SHOW_READINESS = "show which Pods of a StatefulSet or LeaderWorkerSet are ready"
-_TO_SHOW_POD_STATE = "tell a job's owner what its Pods are doing"
-
-SUBJECT_ACCESS_REVIEWS = Resource(
-    "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
-)
-_CORE_EVENTS = Resource("", "v1", "Event", "events")
 _BETWEEN_JOB_AND_PODS = (
     kube.DEPLOYMENTS,
     kube.REPLICA_SETS,
@@ -147,24 +141,31 @@ def manager_grants(configuration: Configuration) -> Iterator[Grant]:
         yield from virtual_node_grants(configuration)
 
 
-def virtual_nodes_name(configuration: Configuration) -> str:
-    """Of the chart's ClusterRole and admission policy for `remotePods`."""
-    return re.sub(r"[^a-z0-9]+", "-", configuration.effective_origin.lower()) + "-virtual-nodes"
+def virtual_node_policies(configuration: Configuration) -> dict[str, str]:
+    """The chart's ValidatingAdmissionPolicies by name, each with what happens without it."""
+    name = role_name(configuration.effective_origin)
+    return {
+        name: "the dispatcher may write any Node and any Pod",
+        f"{name}-not-real": "the dispatcher may put Pods on a real Node that is named as ours are",
+        f"{name}-evictions": "`kubectl drain` of a virtual Node ends dispatched Pods",
+        f"{name}-pod-status": "dispatched Pods turn unready while the dispatcher is down",
+    }
 
 
 def virtual_node_grants(configuration: Configuration) -> Iterator[Grant]:
     """RBAC cannot confine these to our Nodes and their Pods. The chart's admission policy does."""
-    yield Grant(kube.NODES, (*_MANAGE, "patch"))
-    yield Grant(kube.NODES, _PATCH, subresource="status")
-    yield Grant(kube.LEASES, (*_MANAGE, "patch", "update"), namespace="kube-node-lease")
-    yield Grant(kube.PODS, (*_MANAGE, "patch"))
-    yield Grant(kube.PODS, ("patch", "update"), subresource="status")
+    for resource in kube.NODES, kube.PODS:
+        yield Grant(resource, (*_WATCH, "create", "delete", "patch"))
+        yield Grant(resource, _PATCH, subresource="status")
     yield Grant(kube.PODS, ("create",), subresource="binding")
-    yield Grant(SUBJECT_ACCESS_REVIEWS, ("create",))
-    name = "extension-apiserver-authentication"
-    yield Grant(kube.CONFIG_MAPS, _READ, namespace="kube-system", name=name)
+    yield Grant(kube.LEASES, ("create", "patch"), namespace="kube-node-lease")
+    yield Grant(kube.SUBJECT_ACCESS_REVIEWS, ("create",))
+    if not configuration.remote_pods.client_ca_file:
+        name = "extension-apiserver-authentication"
+        yield Grant(kube.CONFIG_MAPS, _WATCH, namespace="kube-system", name=name)
     feature = "have the virtual Nodes deleted with the chart's role"
-    yield Grant(kube.CLUSTER_ROLES, ("get",), feature, name=virtual_nodes_name(configuration))
+    owner = role_name(configuration.effective_origin)
+    yield Grant(kube.CLUSTER_ROLES, ("get",), feature, name=owner)
     if configuration.remote_pods.namespace_selector.as_json():
         yield Grant(kube.NAMESPACES, _READ)
 
@@ -233,11 +234,10 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
 
 def _remote_pod_grants(configuration: Configuration) -> Iterator[Grant]:
     """All are optional, since a worker whose role is older must still get jobs."""
-    yield Grant(kube.PODS, _WATCH, _TO_SHOW_POD_STATE)
+    yield Grant(kube.PODS, _WATCH, "tell a job's owner what its Pods are doing")
     for resource in _BETWEEN_JOB_AND_PODS:
-        yield Grant(resource, _READ, _TO_SHOW_POD_STATE)
-    for resource in kube.EVENTS, _CORE_EVENTS:
-        yield Grant(resource, ("list",), "say why a job's Pods cannot be created")
+        yield Grant(resource, ("get",), "find the job of a Pod that another object made for it")
+    yield Grant(kube.EVENTS, ("list",), "say why a job's Pods cannot be created")
     if configuration.remote_pods.enabled:
         for subresource in "", "log":
             yield Grant(kube.PODS, ("get",), "relay kubectl logs", subresource=subresource)

@@ -13,7 +13,14 @@ from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import BadCredentials, Forbidden, KubeError, NotFound, Unauthorized
 from dispatcher.kube.flowcontrol import Backoff, all_of
-from dispatcher.kube.resources import LEASES, MUTATING_WEBHOOKS, Json, ObjectKey, Resource
+from dispatcher.kube.resources import (
+    LEASES,
+    MUTATING_WEBHOOKS,
+    SUBJECT_ACCESS_REVIEWS,
+    Json,
+    ObjectKey,
+    Resource,
+)
 from dispatcher.kueue import api, names
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -23,7 +30,6 @@ log = structlog.get_logger()
 ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
 )
-SUBJECT_ACCESS_REVIEWS = permissions.SUBJECT_ACCESS_REVIEWS
 _RETRY = Backoff(first=0.5, longest=10)
 _OLDEST_MANAGER = (1, 32)
 

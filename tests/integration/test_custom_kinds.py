@@ -231,7 +231,7 @@ async def test_helm_values_take_a_declarative_kinds_plural_from_the_manager(sand
 
     file = (EXAMPLE / "dispatcher.yaml").read_text()
     objects = chart.render(**values, configFile=file, webhook=chart.NO_KEYS)
-    on_manager = allowed(chart.the(objects, "ClusterRole")["rules"])
+    on_manager = allowed(chart.own_rules(objects)[""])
     assert "patch renderjobs/status.render.example" in on_manager
     jobs, *_ = chart.the(objects, "MutatingWebhookConfiguration")["webhooks"]
     assert jobs["rules"][-1]["resources"] == ["renderjobs"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from dispatcher import ConfigurationError, with_dependencies, with_namespace
+from dispatcher import ConfigurationError, with_dependencies, with_namespace, with_remote_pods
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import worker_rules
@@ -45,6 +45,7 @@ from tests.support.outcomes import (
     running_on,
     start_running,
 )
+from tests.support.roles import allowed
 from tests.support.waiting import eventually
 
 ON_MANAGER = (SECRETS, api.MULTIKUEUE_CLUSTERS, api.MULTIKUEUE_CONFIGS, api.ADMISSION_CHECKS)
@@ -310,6 +311,12 @@ async def test_joining_again_changes_only_what_differs(operator):
         await operator.join(worker_namespace="default")
     await operator.leave(dry_run=True)
     assert await operator.versions() == after
+
+    for is_on in True, False:
+        settings = with_remote_pods(is_on)(operator.options).configuration
+        await operator.join(configuration=settings)
+        role = (await operator.made())["worker", "ClusterRole"]
+        assert ("create pods/exec" in allowed(role["rules"])) is is_on
 
     # What an operator does to accept a cluster that was rebuilt.
     uid = annotations_of(made["manager", "MultiKueueCluster"])[names.WORKER_UID]

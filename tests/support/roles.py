@@ -11,8 +11,7 @@ import orjson
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import find_plurals, helm_values, worker_rules
-from dispatcher.app.preflight import SUBJECT_ACCESS_REVIEWS
-from dispatcher.kube.resources import CLUSTER_ROLES, SECRETS, ObjectKey
+from dispatcher.kube.resources import CLUSTER_ROLES, SECRETS, SUBJECT_ACCESS_REVIEWS, ObjectKey
 from dispatcher.sandbox.manifests import kubeconfig_secret
 from tests.support import chart
 from tests.support.waiting import eventually

@@ -15,6 +15,7 @@ from dispatcher.app.options import Options
 from dispatcher.app.permissions import helm_values
 from dispatcher.cli.main import app
 from dispatcher.estimator.discovery import service_key
+from dispatcher.fleet.virtual_nodes import name_prefix, role_name
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.settings.configuration import Configuration
@@ -62,7 +63,8 @@ VALUES = {
         "metrics": {"enabled": False},
         "replicas": 1,
     },
-    "remote pods": {"config": {"remotePods": {"enabled": True}}},
+    "remote pods": {"config": {"remotePods": {"enabled": True, "bindAddress": ":1"}}},
+    "own authority": {"config": {"remotePods": {"enabled": "yes", "clientCaFile": "/ca.crt"}}},
     "no pods": {"config": {"adapters": {"enabled": ["statefulset"]}}},
     "a file": {"configFile": "\ufeff# Ours\r\n---\r\n" + (OURS + SAVED).replace("\n", "\r\n")},
 }
@@ -127,15 +129,17 @@ def test_roles_webhook_and_ports_are_what_its_own_configuration_needs(values, tm
         namespace: allowed(permissions.rules_for(needed, namespace))
         for namespace in {each.namespace for each in needed}
     }
+    rules = webhook_rules(adapters, remote_pods=settings.remote_pods.enabled)
     assert {
         webhook["name"].partition(".")[0]: webhook["rules"] or []
         for registration in all_of(objects, "MutatingWebhookConfiguration")
         for webhook in registration["webhooks"]
-    } == (webhook_rules(adapters) if settings.webhook.bind_address else {})
+    } == (rules if settings.webhook.bind_address else {})
     listeners = {
         "health": settings.health.health_probe_bind_address,
         "metrics": settings.metrics.bind_address,
         "webhook": settings.webhook.bind_address,
+        "kubelet": settings.remote_pods.enabled and settings.remote_pods.bind_address,
     }
     [container] = pod_of(objects)["spec"]["containers"]
     assert {port["name"]: port["containerPort"] for port in container["ports"]} == {
@@ -193,6 +197,58 @@ def test_cert_managers_certificate_is_the_one_that_is_mounted_and_injected():
     issuers = {ObjectKey.of(each).name for each in all_of(objects, "Issuer")}
     assert {each["issuerRef"]["name"] for each in certificates.values()} == issuers
     assert not all_of(objects, "Secret")
+
+
+def test_a_replica_advertises_its_pods_address():
+    objects = rendered(**VALUES["remote pods"], env=[{"name": "NO_PROXY", "value": "*"}])
+    [container] = pod_of(objects)["spec"]["containers"]
+
+    assert "--advertise-address=$(POD_IP)" in container["args"]
+    assert container["env"] == [
+        {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        {"name": "NO_PROXY", "value": "*"},
+    ]
+
+
+def test_a_certificate_can_be_for_an_address_that_never_changes(tmp_path):
+    endpoint = {"clusterIP": "10.96.0.77", "tlsSecret": "signed"}
+    objects = rendered(**VALUES["remote pods"], kubeletEndpoint=endpoint)
+    settings, pod = options_in(objects, tmp_path).configuration.remote_pods, pod_of(objects)
+    services = {each["spec"].get("clusterIP"): each["spec"] for each in all_of(objects, "Service")}
+
+    assert not [each for each in pod["spec"]["containers"][0]["args"] if "advertise" in each]
+    assert secret_at(pod, settings.tls_files.certificate) == "signed"
+    assert services[settings.node_address]["ports"] == [
+        {"name": "kubelet", "port": settings.bind_address.port, "targetPort": "kubelet"}
+    ]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{}, {"origin": "Team_A.b"}, {"controllerName": f"acme.example/{'Long_' * 9}name"}],
+)
+def test_the_policies_know_the_names_that_the_dispatcher_gives_its_nodes(config, tmp_path):
+    objects = rendered(config={"remotePods": {"enabled": True}, **config})
+    settings = options_in(objects, tmp_path).configuration
+    policies = {ObjectKey.of(p).name: p for p in all_of(objects, "ValidatingAdmissionPolicy")}
+    confining = policies[role_name(settings.effective_origin)]["spec"]["validations"][0]
+
+    assert policies.keys() == permissions.virtual_node_policies(settings).keys()
+    assert f"startsWith('{name_prefix(settings.effective_origin)}')" in confining["expression"]
+    assert f"== '{settings.effective_origin}'" in confining["expression"]
+
+
+def test_job_owners_may_only_read_and_only_admission_checks_outside_their_namespace():
+    def added_by(**job_owners):
+        without = rendered(jobOwners={"enabled": False})
+        return [each for each in rendered(jobOwners=job_owners) if each not in without]
+
+    [aggregated] = added_by(groups=[])
+    [for_all] = all_of([each for each in added_by() if each != aggregated], "ClusterRole")
+
+    assert {each.split()[0] for each in allowed(aggregated["rules"])} == {"get", "list", "watch"}
+    assert "get secrets" not in allowed(aggregated["rules"])
+    assert [rule["resources"] for rule in for_all["rules"]] == [["admissionchecks"]]
 
 
 def test_options_reach_the_pod_and_prometheus():
@@ -275,6 +331,7 @@ def test_estimators_run_where_the_dispatcher_looks_for_them(values, namespace, t
         ({"kinds": [DEFAULTS["kinds"][0] | {"declarative": True}]}, "adapters.custom does not"),
         ({"config": {"leaderElection": {"leaderElect": "False"}}}, "set replicas to 1"),
         ({"config": {"mode": "Nominate"}, "webhookOnly": True}, "webhookOnly needs the webhook"),
+        ({"config": {"mode": "Nominate", "remotePods": {"enabled": True}}}, "needs mode Mirror"),
         ({"configFile": KUEUE}, "must have kind: DispatcherConfiguration"),
         ({"configFile": f"{OURS}---\n{OURS}"}, "several documents"),
     ],

@@ -20,6 +20,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- end }}
 
+{{/* As the API server knows the dispatcher. */}}
+{{- define "dispatcher.user" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "dispatcher.name" . }}
+{{- end }}
+
 {{/* cert-manager's Secret has another name than the chart's, so that a switch is safe. */}}
 {{- define "dispatcher.tlsSecret" -}}
 {{ include "dispatcher.name" . }}-{{ ternary "issued-tls" "tls" .Values.webhook.certManager.enabled }}

@@ -81,18 +81,6 @@ secrets: {{ and $mirrors (ne ($dependencies.secrets | default "Never") "Never") 
 remotePods: {{ has (toString ($given.remotePods | default dict).enabled | lower) $yes }}
 {{- end }}
 
-{{/* What the name of each virtual Node starts with. It is made from the origin in force. */}}
-{{- define "dispatcher.nodePrefix" -}}
-{{- $given := include "dispatcher.given" . | fromYaml -}}
-{{- $controller := $given.controllerName | default "kueue.x-k8s.io/multikueue" -}}
-{{- $origin := "multikueue" -}}
-{{- if ne $controller "kueue.x-k8s.io/multikueue" -}}
-  {{- $readable := regexReplaceAll "[^a-z0-9]+" (lower $controller) "-" | trunc 50 | trimAll "-" -}}
-  {{- $origin = printf "%s-%s" $readable (sha256sum $controller | trunc 12) -}}
-{{- end -}}
-{{- regexReplaceAll "[^a-z0-9]+" ($given.origin | default $origin | toString | lower) "-" }}-
-{{- end }}
-
 {{/*
 The dispatcher's configuration file. It names its adapters, so that one which the image has and
 `kinds` lacks does not start without permissions.
@@ -110,5 +98,10 @@ The dispatcher's configuration file. It names its adapters, so that one which th
 {{- $_ = set $file "health" (dict "healthProbeBindAddress" ":8081") -}}
 {{- $_ = set $file "metrics" (dict "bindAddress" (ternary ":8080" "0" .Values.metrics.enabled)) -}}
 {{- $_ = set $file "webhook" (dict "bindAddress" (ternary ":9443" "0" $features.webhook) "certDir" "/tls") -}}
+{{- if $features.remotePods -}}
+  {{- $_ = set $file.remotePods "bindAddress" ":10250" -}}
+  {{- with .Values.kubeletEndpoint.clusterIP }}{{ $_ = set $file.remotePods "advertiseAddress" . }}{{ end -}}
+  {{- if .Values.kubeletEndpoint.tlsSecret }}{{ $_ = set $file.remotePods "certDir" "/kubelet-tls" }}{{ end -}}
+{{- end -}}
 {{- toYaml $file -}}
 {{- end }}

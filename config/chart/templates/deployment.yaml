@@ -6,6 +6,12 @@
 {{- if and (not $features.elects) (gt (int .Values.replicas) 1) -}}
   {{- fail "without leader election every replica would dispatch; set replicas to 1" -}}
 {{- end -}}
+{{- if and $features.remotePods (not $features.mirrors) -}}
+  {{- fail "remotePods needs mode Mirror" -}}
+{{- end -}}
+{{- $remotePods := (include "dispatcher.configuration" . | fromYaml).remotePods -}}
+{{- $advertisesPod := and $features.remotePods (not $remotePods.advertiseAddress) -}}
+{{- $kubeletSecret := and $features.remotePods .Values.kubeletEndpoint.tlsSecret -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -45,8 +51,15 @@ spec:
             {{- if .Values.webhookOnly }}
             - --webhook-only
             {{- end }}
-          {{- with .Values.env }}
-          env: {{- toYaml . | nindent 12 }}
+            {{- if $advertisesPod }}
+            - --advertise-address=$(POD_IP)
+            {{- end }}
+          {{- if or $advertisesPod .Values.env }}
+          env:
+            {{- if $advertisesPod }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- end }}
+            {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- end }}
           ports:
             - {name: health, containerPort: 8081}
@@ -55,6 +68,9 @@ spec:
             {{- end }}
             {{- if $features.webhook }}
             - {name: webhook, containerPort: 9443}
+            {{- end }}
+            {{- if $features.remotePods }}
+            - {name: kubelet, containerPort: 10250}
             {{- end }}
           {{- include "dispatcher.probes" . | nindent 10 }}
           {{- if $features.webhook }}
@@ -71,6 +87,9 @@ spec:
             {{- if $features.webhook }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+            {{- if $kubeletSecret }}
+            - {name: kubelet-tls, mountPath: /kubelet-tls, readOnly: true}
+            {{- end }}
             {{- if .Values.estimators.tls.clientSecret }}
             - {name: estimator-tls, mountPath: /estimator-tls, readOnly: true}
             {{- end }}
@@ -84,6 +103,9 @@ spec:
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
         {{- if $features.webhook }}
         - {name: tls, secret: {secretName: {{ include "dispatcher.tlsSecret" . }}}}
+        {{- end }}
+        {{- with $kubeletSecret }}
+        - {name: kubelet-tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
         {{- with .Values.estimators.tls.clientSecret }}
         - {name: estimator-tls, secret: {secretName: {{ quote . }}}}

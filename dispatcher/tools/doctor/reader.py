@@ -11,7 +11,7 @@ from dispatcher.app.permissions import Permission
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, KubeError, Unreachable
 from dispatcher.kube.flowcontrol import all_of
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import SUBJECT_ACCESS_REVIEWS, Json, ObjectKey, Resource
 from dispatcher.tools.doctor.facts import Fact, Unread
 
 T = TypeVar("T")
@@ -55,5 +55,5 @@ class FactReader:
         self, needed: Iterable[Permission], account: ObjectKey | None = None
     ) -> Fact[list[Permission]]:
         """The permissions that a service account lacks, or else that the client itself does."""
-        review = preflight.SUBJECT_ACCESS_REVIEWS if account else preflight.ACCESS_REVIEWS
+        review = SUBJECT_ACCESS_REVIEWS if account else preflight.ACCESS_REVIEWS
         return await self.read(f"create {review}", preflight.denied(self.client, needed, account))

@@ -15,6 +15,7 @@ from tests.unit.tools.doctor.test_settings import installed, manager_with
         {"adapters": {"enabled": ["batch/job"]}},
         {"estimator": {"enabled": True}},
         {"descheduler": {"enabled": True}},
+        {"remotePods": {"enabled": True}},
         {"orchestratedPreemption": False},
     ],
 )
