@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 import anyio
 import orjson
+import pytest
 import yaml
 
-from dispatcher import with_leader_election
+from dispatcher import with_leader_election, with_remote_pods
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY
 from dispatcher.app.options import Options
@@ -24,6 +25,7 @@ from dispatcher.kube.resources import (
 )
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
+from dispatcher.sandbox.credentials import ClientAuthority
 from dispatcher.sandbox.resources import CRDS, new
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
 from dispatcher.tools.doctor.collect_manager import KUEUE_FILE
@@ -34,7 +36,13 @@ from tests.support import chart
 from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
 from tests.support.manifests import rule, workload_for
-from tests.support.roles import set_secret, wait_until_bound
+from tests.support.policies import install_policies
+from tests.support.roles import (
+    built_in_worker_rules,
+    grant_on_workers,
+    set_secret,
+    wait_until_bound,
+)
 from tests.support.waiting import eventually
 from tests.support.webhook import webhook_rules
 
@@ -329,3 +337,55 @@ async def test_a_worker_that_hangs_is_a_finding_like_any_other(fleet):
     assert ("connection", FindingStatus.OK) in [
         (each.check, each.status) for each in findings if each.cluster == healthy.name
     ]
+
+
+async def test_a_worker_that_is_being_deleted_and_a_role_that_still_allows_exec(fleet):
+    leaving, staying = fleet.workers.values()
+    await install(fleet)
+    await grant_on_workers(fleet, built_in_worker_rules(with_remote_pods()))
+    manager, key = fleet.manager.client, ObjectKey("", leaving.name)
+    in_use = {"metadata": {"finalizers": [names.IN_USE]}}
+    await manager.delete(
+        api.MULTIKUEUE_CLUSTERS, await manager.patch(api.MULTIKUEUE_CLUSTERS, key, in_use)
+    )
+
+    findings = await consult(fleet)
+
+    assert "is being deleted" in said(findings, "deletion", leaving.name, FindingStatus.WARNING)
+    assert said(findings, "permissions", staying.name, FindingStatus.WARNING) == (
+        "its kubeconfig may create pods/exec, though remotePods is off"
+    )
+
+
+async def test_the_kubelet_endpoint_is_tried_through_the_api_server(make_fleet, tmp_path):
+    """A node proxy calls no loopback address, so the endpoint listens on this machine's own."""
+    addresses = (await anyio.run_process(["hostname", "-I"], check=False)).stdout.decode().split()
+    host = next((each for each in addresses if "." in each), None)
+    if not host:
+        pytest.skip("needs an IPv4 address other than loopback")
+    fleet = await make_fleet(Worker("worker1"))
+    await install(fleet, remotePods={"enabled": True})
+    (tmp_path / "ca.crt").write_bytes(ClientAuthority().certificate)
+
+    async def doctor_says(status, words):
+        await eventually(
+            lambda: consult(fleet), lambda found: words in said(found, "remote-pods", "", status)
+        )
+
+    def endpoint(**settings):
+        address = f"{host}:{fleet.sandbox.reserve_port()}"
+        return dispatching(fleet, with_remote_pods(bind_address=address, **settings))
+
+    await doctor_says(FindingStatus.FAULT, "there is no virtual Node")
+    await doctor_says(FindingStatus.WARNING, "is not in force")
+    await install_policies(fleet)
+    async with endpoint():
+        await eventually(
+            lambda: consult(fleet),
+            lambda found: [f.status for f in found if f.check == "remote-pods"] == ["OK"],
+        )
+    await doctor_says(FindingStatus.FAULT, "connection refused")
+    async with endpoint(client_ca_file=tmp_path / "ca.crt"):
+        await doctor_says(FindingStatus.FAULT, "client certificate")
+    await install(fleet)
+    await doctor_says(FindingStatus.WARNING, "remotePods is off, but virtual Node")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from dispatcher.app.permissions import worker_permissions
+from dispatcher.app.permissions import Permission, worker_permissions
 from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.discovery import is_external, service_key
 from dispatcher.estimator.errors import NoEstimate, NotReached
@@ -22,6 +22,7 @@ from dispatcher.kueue import api
 from dispatcher.placement.job import PodSet
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.doctor.collect_manager import collect_manager
+from dispatcher.tools.doctor.collect_remote_pods import collect_remote_pods
 from dispatcher.tools.doctor.facts import (
     KUEUE_ON_WORKERS,
     Fact,
@@ -36,12 +37,15 @@ from dispatcher.tools.doctor.reader import FactReader
 _ENDPOINT_SLICES = Resource("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices")
 # Too many Pods for any cluster, so that the estimator has nothing to pack and answers at once.
 _PROBE = PodSet("main", 1_000_000, {})
+_EXEC, _ANYTHING = Permission("create", "", "pods/exec"), Permission("*", "*", "*")
 
 
 async def collect(client: Client, installation: Installation, *, timeout: float) -> Facts:
     """Raises a `KubeError` only if the manager does not answer, or refuses the user outright."""
     now, reader = datetime.now(UTC), FactReader(client, timeout)
-    facts = Facts(now, installation, await collect_manager(reader, installation), {})
+    manager = await collect_manager(reader, installation)
+    remote_pods = await collect_remote_pods(reader, installation.configuration)
+    facts = Facts(now, installation, manager, {}, remote_pods=remote_pods)
     if isinstance(routing := facts.manager.routing, Unread):
         return facts
     routed = {name for route in routing.routes.values() for name in route.clusters}
@@ -92,7 +96,9 @@ async def _collect_worker(facts: Facts, timeout: float, name: str, client: Clien
         reader.read("look for a namespace", _lacks(client, each)) for each in unseen
     )
     absent = [each for each, answer in zip(unseen, answers, strict=True) if answer is True]
-    return WorkerFacts(served, denied, queues, absent)
+    is_off = not facts.installation.configuration.remote_pods.enabled
+    has_needless_exec = is_off and await reader.denied([_EXEC, _ANYTHING]) == [_ANYTHING]
+    return WorkerFacts(served, denied, queues, absent, has_needless_exec=has_needless_exec)
 
 
 async def _lacks(worker: Client, namespace: str) -> bool:

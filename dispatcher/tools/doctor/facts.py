@@ -10,10 +10,12 @@ from dispatcher.fleet.access import Unusable
 from dispatcher.fleet.routes import Route
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.errors import KubeError
+from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.values import Address
 
 T = TypeVar("T")
 
@@ -122,11 +124,33 @@ class WorkerFacts:
     """Namespaces that its jobs need, and that it is known to lack."""
     failure: KubeError | Unusable | Unread | None = None
     """Why there was no connection."""
+    has_needless_exec: bool = False
+    """Whether a narrow role still lets the dispatcher exec, though `remotePods` is off."""
 
     @classmethod
     def without_connection(cls, failure: KubeError | Unusable | Unread) -> "WorkerFacts":
         unread = Unread("there is no connection")
         return cls(unread, unread, unread, failure=failure)
+
+
+@dataclass(frozen=True, slots=True)
+class RemotePodFacts:
+    nodes: Fact[Sequence[Json]] = ()
+    """Our virtual Nodes."""
+    other_nodes: Fact[Sequence[Json]] = ()
+    enforced_policies: Fact[Collection[str]] = ()
+    probes: Fact[Mapping[str, Fact[KubeError | None]]] = field(default_factory=dict)
+    """By address, what went wrong when the API server called the kubelet endpoint."""
+    stand_ins: Fact[Sequence[Json]] = ()
+    """Read only while the feature is off, as `role` is."""
+    role: Fact[Json | None] = None
+
+
+def endpoint_of(node: Json) -> Address | None:
+    status = status_of(node)
+    port = status.get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port")
+    addresses = status.get("addresses")
+    return Address(addresses[0]["address"], port) if addresses and port else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +161,7 @@ class Facts:
     workers: Mapping[str, WorkerFacts]
     estimators: Mapping[str, Fact[str]] = field(default_factory=dict)
     """By worker, what is wrong with its estimator. That is empty if it answers."""
+    remote_pods: RemotePodFacts = field(default_factory=RemotePodFacts)
 
     @property
     def adapters(self) -> list[JobAdapter]:

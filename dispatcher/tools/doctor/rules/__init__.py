@@ -7,14 +7,43 @@ that meets an `Unread` fact is reported as not checked.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
+from dispatcher.kube.meta import is_terminating
 from dispatcher.tools.doctor.facts import Facts, Unread
 from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
-from dispatcher.tools.doctor.rules import controllers, jobs, manager, workers
+from dispatcher.tools.doctor.rules import controllers, jobs, manager, remote_pods, workers
+
+_Rules: TypeAlias = dict[str, list[Callable[[Facts], Iterable[Finding]]]]
+"""By the name of their check."""
 
 
 def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
-    on_manager: dict[str, list[Callable[[Facts], Iterable[Finding]]]] = {
+    on_manager = _manager_rules(facts, back_to_multikueue=back_to_multikueue)
+    on_worker = {
+        "connection": [workers.connection, workers.reported_state],
+        "crds": [workers.crds],
+        "permissions": [workers.permissions],
+        "queues": [workers.queues, workers.annotations],
+    }
+    if facts.installation.configuration.estimator.enabled:
+        on_worker["estimator"] = [workers.estimator]
+    findings: list[Finding] = []
+    for check, rules in on_manager.items():
+        findings += _check("", check, (partial(rule, facts) for rule in rules))
+    if isinstance(routing := facts.manager.routing, Unread):
+        findings.append(Finding(FindingStatus.NOT_CHECKED, str(routing), routing.remedy, "workers"))
+    for name in sorted(facts.workers):
+        for check, worker_rules in on_worker.items():
+            findings += _check(name, check, (partial(rule, facts, name) for rule in worker_rules))
+    for name, cluster in () if isinstance(routing, Unread) else sorted(routing.clusters.items()):
+        if is_terminating(cluster):
+            findings += _check(name, "deletion", [partial(workers.deletion, facts, name)])
+    return DoctorReport(facts.installation.source, findings)
+
+
+def _manager_rules(facts: Facts, *, back_to_multikueue: bool) -> _Rules:
+    on_manager: _Rules = {
         "crds": [manager.crds],
         "permissions": [manager.permissions],
         "admission-checks": [manager.routes, manager.cluster_queues],
@@ -32,23 +61,11 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
         on_manager["webhook"] = [manager.webhook]
         on_manager["drain"] = [jobs.ungated, jobs.without_adapter]
         on_manager["drain"] += [jobs.gated] if back_to_multikueue else []
-    on_worker = {
-        "connection": [workers.connection, workers.reported_state],
-        "crds": [workers.crds],
-        "permissions": [workers.permissions],
-        "queues": [workers.queues, workers.annotations],
-    }
-    if facts.installation.configuration.estimator.enabled:
-        on_worker["estimator"] = [workers.estimator]
-    findings: list[Finding] = []
-    for check, rules in on_manager.items():
-        findings += _check("", check, (partial(rule, facts) for rule in rules))
-    if isinstance(routing := facts.manager.routing, Unread):
-        findings.append(Finding(FindingStatus.NOT_CHECKED, str(routing), routing.remedy, "workers"))
-    for name in sorted(facts.workers):
-        for check, worker_rules in on_worker.items():
-            findings += _check(name, check, (partial(rule, facts, name) for rule in worker_rules))
-    return DoctorReport(facts.installation.source, findings)
+    if facts.installation.configuration.remote_pods.enabled:
+        on_manager["remote-pods"] = [remote_pods.nodes, remote_pods.policies, remote_pods.endpoint]
+    elif any(remote_pods.leftovers(facts)):
+        on_manager["remote-pods"] = [remote_pods.leftovers]
+    return on_manager
 
 
 def _check(

@@ -77,7 +77,22 @@ def permissions(facts: Facts, name: str) -> Iterator[Finding]:
     configuration, plurals = facts.installation.configuration, facts.manager.plurals
     needed = worker_permissions(facts.adapters, configuration, plurals)
     remedy = f"{_JOIN_AGAIN}, or grant that in its role"
-    return denials(known(facts.workers[name].denied), needed, "its kubeconfig", remedy)
+    yield from denials(known(facts.workers[name].denied), needed, "its kubeconfig", remedy)
+    if facts.workers[name].has_needless_exec:
+        yield warning("its kubeconfig may create pods/exec, though remotePods is off", _JOIN_AGAIN)
+
+
+def deletion(facts: Facts, name: str) -> Iterator[Finding]:
+    """For a worker whose MultiKueueCluster is being deleted."""
+    workloads = facts.manager.workloads
+    running = [] if isinstance(workloads, Unread) else [w for w in workloads if not w.finish]
+    waits_for = listed(each.key for each in running if each.cluster_name == name)
+    yield warning(
+        "it is being deleted, and gets no new jobs"
+        + (f". It stays for Workload {waits_for}" if waits_for else ""),
+        f"Let its jobs end, or run `dispatcher drain {name}`. If it is gone for good, run "
+        f"`dispatcher declare-dead {name}`",
+    )
 
 
 def queues(facts: Facts, name: str) -> Iterator[Finding]:
