@@ -8,6 +8,7 @@ import structlog
 from aiohttp import web
 
 from dispatcher.app.controllers import Controllers
+from dispatcher.app.kubelet import KubeletServer
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_grants, webhook_grants
 from dispatcher.app.plugins import ProfileLoader
@@ -64,6 +65,7 @@ class ControllerManager:
                 )
                 self._manager = controllers.manager
                 await check_manager(client, configuration, manager_grants(configuration), adapters)
+            kubelet = await self._serve_kubelet(stack, client, controllers)
             if controllers and configuration.leader_election.leader_elect:
                 await check_lease_namespace(client, configuration)
             if configuration.mode == "Mirror":
@@ -72,6 +74,8 @@ class ControllerManager:
             tasks = await stack.enter_async_context(anyio.create_task_group())
             if queues:
                 tasks.start_soon(queues.run)
+            if kubelet:
+                await tasks.start(kubelet.run)
             if controllers:
                 tasks.start_soon(loader.reload_on_change, profiles.replace)
                 await tasks.start(controllers.run)
@@ -124,6 +128,17 @@ class ControllerManager:
         app, tls = webhook.app(), ReloadingTls(settings.tls_files)
         await _listen(stack, app, settings.bind_address, "webhook.bindAddress", tls)
         return queues
+
+    async def _serve_kubelet(
+        self, stack: AsyncExitStack, client: Client, controllers: Controllers | None
+    ) -> KubeletServer | None:
+        if not (controllers and (lookup := controllers.pod_lookup)):
+            return None
+        server = KubeletServer(
+            self._configuration, client, lookup, controllers.fleet, self._metrics
+        )
+        await stack.enter_async_context(server.listening())
+        return server
 
 
 async def _listen(
