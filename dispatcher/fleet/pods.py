@@ -8,18 +8,18 @@ Jobs, are mostly in no cache. Kueue's annotation of the Workload then stands in 
 job's start costs no request. Only where that is missing is each of them read, once.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from dispatcher.fleet.pod_facts import PodFacts, trimmed_pod
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.codec import Packable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.meta import annotations_of, controller_of, created_at, labels_of, uid_of
+from dispatcher.kube.meta import annotations_of, controller_of, created_at, uid_of
 from dispatcher.kube.owners import MAX_CONTROLLERS, controllers_above
 from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
@@ -30,12 +30,6 @@ from dispatcher.kueue.pod_state import PodState
 from dispatcher.kueue.workload import Owner, Workload
 
 K = TypeVar("K")
-
-_OF_OWNER = ("apiVersion", "kind", "name", "uid")
-_IDENTITY = ("namespace", "name", "uid", "resourceVersion")
-_OF_CONTAINER = ("name", "image", "ports", "tty", "stdin", "stdinOnce", "restartPolicy")
-_OF_CONTAINER_STATUS = ("name", "image", "imageID", "ready", "started", "restartCount")
-_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 class CopyRef(NamedTuple):
@@ -64,19 +58,8 @@ class RemotePod:
 
     @property
     def json(self) -> Json:
-        """What `details_of` keeps, unpacked anew. Only with `remotePods`; else it is empty."""
+        """What kubectl needs of it, unpacked anew. Only with `remotePods`; else it is empty."""
         return self._details.json if self._details else {}
-
-
-class _Facts(NamedTuple):
-    """What the cache keeps of a Pod, whether or not it is ours."""
-
-    controller: Owner | None
-    workload: str
-    """As Kueue annotated it, if that can be relied on."""
-    created: float
-    state: PodState
-    details: Packable | None
 
 
 PodListener = Callable[[RemotePod | None, RemotePod | None], None]
@@ -93,7 +76,7 @@ class WorkerPods:
         *,
         keeps_details: bool,
     ) -> None:
-        trim = partial(_trimmed, keeps_details=keeps_details)
+        trim = partial(trimmed_pod, keeps_details=keeps_details)
         self.informer = Informer(PODS, Scope(labels=api.PODS_OF_MIRRORS, trim=trim))
         self._worker = worker
         self._is_ours = is_ours
@@ -192,7 +175,7 @@ class WorkerPods:
 
     def _attributed(self, cached: Json) -> RemotePod | None:
         key, uid = ObjectKey.of(cached), uid_of(cached)
-        facts: _Facts = cached["facts"]
+        facts: PodFacts = cached["facts"]
         itself = Owner(PODS.api_version, PODS.kind, key.name, uid)
         found = self._copy_above(key.namespace, itself) or self._copy_behind(key.namespace, facts)
         if not (found and self._is_ours(found[1]) and (workload := workload_of_copy(found[1]))):
@@ -206,7 +189,7 @@ class WorkerPods:
             self._worker.name, key, uid, ref, workload, facts.state, facts.created, facts.details
         )
 
-    def _copy_behind(self, namespace: str, facts: _Facts) -> tuple[Resource, Json] | None:
+    def _copy_behind(self, namespace: str, facts: PodFacts) -> tuple[Resource, Json] | None:
         if not (controller := facts.controller):
             return None
         for owner in (controller, *self._chains.get(controller.uid, ())):
@@ -231,9 +214,9 @@ class WorkerPods:
             found = self._cached(namespace, owner)
             if not found or uid_of(found[1]) != owner.uid:
                 return None
-            if not (above := _controller_of(found[1])):
+            if not (above := controller_of(found[1])):
                 return found
-            owner = above
+            owner = Owner.from_reference(above)
         return None
 
     def _cached(self, namespace: str, owner: Owner) -> tuple[Resource, Json] | None:
@@ -271,10 +254,10 @@ class WorkerPods:
                 self.health_changed.emit()
 
     async def _read_chain(self, namespace: str, controller: Owner) -> tuple[Owner, ...]:
-        chain, reference = [], dict(zip(_OF_OWNER, controller, strict=True))
+        chain, reference = [], controller.as_reference()
         async with self._worker.requesting() as client:
             async for found in controllers_above(client, namespace, reference):
-                chain.append(owner := _owner_from(found))
+                chain.append(owner := Owner.from_reference(found))
                 if self._copy_above(namespace, owner):
                     break
         return tuple(chain)
@@ -350,67 +333,9 @@ def _identity(copy: Json) -> tuple[str, ObjectKey | None]:
     return uid_of(copy), workload_of_copy(copy)
 
 
-def _controller_of(obj: Json) -> Owner | None:
-    found = controller_of(obj)
-    return _owner_from(found) if found else None
-
-
-def _owner_from(reference: Json) -> Owner:
-    return Owner._make(sys.intern(reference[each]) for each in _OF_OWNER)
-
-
 def _links_of(cached: Json) -> Iterator[str | ObjectKey]:
-    facts: _Facts = cached["facts"]
+    facts: PodFacts = cached["facts"]
     if facts.controller:
         yield facts.controller.uid
     if facts.workload:
         yield ObjectKey(ObjectKey.of(cached).namespace, facts.workload)
-
-
-def _trimmed(pod: Json, *, keeps_details: bool) -> Json:
-    details = Packable(details_of(pod)) if keeps_details else None
-    if details:
-        details.pack()
-    workload = sys.intern(_workload_named_by(pod))
-    facts = _Facts(_controller_of(pod), workload, created_at(pod), PodState.of(pod), details)
-    return {"metadata": _only(pod["metadata"], *_IDENTITY), "facts": facts}
-
-
-def _workload_named_by(pod: Json) -> str:
-    """An elastic job's Pod names the slice that it started in, which its copy may have left."""
-    annotations = annotations_of(pod)
-    if api.FIRST_SLICE in annotations:
-        return ""
-    group = annotations.get(api.POD_GROUP_NAME) or labels_of(pod).get(api.POD_GROUP_NAME, "")
-    return annotations.get(api.WORKLOAD) or group
-
-
-def details_of(pod: Json) -> Json:
-    """What kubectl shows of a Pod, or needs to reach it. No command, environment or log text."""
-    spec, status = pod.get("spec") or {}, pod.get("status") or {}
-    metadata = _only(
-        pod["metadata"], *_IDENTITY, "labels", "creationTimestamp", "deletionTimestamp"
-    )
-    metadata["annotations"] = _only(annotations_of(pod), _DEFAULT_CONTAINER)
-    containers = _only(spec, "initContainers", "containers")
-    statuses = _only(status, "initContainerStatuses", "containerStatuses")
-    return {
-        "metadata": metadata,
-        "spec": _only(spec, "nodeName", "restartPolicy")
-        | {key: [_only(c, *_OF_CONTAINER) for c in each] for key, each in containers.items()},
-        "status": _only(status, "phase", "reason", "message", "conditions", "startTime")
-        | {key: [_container_status(c) for c in each] for key, each in statuses.items()},
-    }
-
-
-def _container_status(status: Json) -> Json:
-    kept = _only(status, *_OF_CONTAINER_STATUS, "state", "lastState")
-    for state in kept.keys() & {"state", "lastState"}:
-        if ended := kept[state].get("terminated"):  # whose message can be the end of the log
-            fields = "exitCode", "signal", "reason", "startedAt", "finishedAt"
-            kept[state] = {"terminated": _only(ended, *fields)}
-    return kept
-
-
-def _only(obj: Json, *fields: str) -> Json:
-    return {each: obj[each] for each in fields if each in obj}

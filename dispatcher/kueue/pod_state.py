@@ -64,11 +64,14 @@ class PodState:
 
 def _containers_of(pod: Json) -> list[Json]:
     """Their statuses. Sidecars come last, since they are killed when the others have ended."""
-    status, spec = status_of(pod), pod.get("spec") or {}
-    inits = spec.get("initContainers") or ()
-    sidecars = {each["name"] for each in inits if each.get("restartPolicy") == "Always"}
+    status, sidecars = status_of(pod), _sidecars_of(pod)
     found = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
-    return sorted(found, key=lambda each: each["name"] in sidecars)
+    return sorted(found, key=lambda each: each.get("name") in sidecars)
+
+
+def _sidecars_of(pod: Json) -> set[str]:
+    inits = (pod.get("spec") or {}).get("initContainers") or ()
+    return {each["name"] for each in inits if each.get("restartPolicy") == "Always"}
 
 
 def _troubles_of(pod: Json, containers: list[Json]) -> Iterator[PodTrouble]:
@@ -108,10 +111,13 @@ def _obstacles(pod: Json, containers: list[Json]) -> Iterator[PodTrouble]:
     for container in containers:
         waiting = (container.get("state") or {}).get("waiting") or {}
         if code := _WAITING_FOR.get(waiting.get("reason", "")):
-            yield replace(_told(code, pod, waiting, since), container=container["name"])
+            yield replace(_told(code, pod, waiting, since), container=container.get("name", ""))
         elif waiting.get("reason") == _CRASH_LOOP:
             yield _exit_of(pod, container, "lastState")
+    sidecars = _sidecars_of(pod)
     for crash in _crashes(pod, containers, "state"):
+        if crash.container in sidecars:
+            continue
         # Under Never it is not restarted, though the Pod goes on while another container does.
         is_final = (pod.get("spec") or {}).get("restartPolicy") == "Never"
         yield replace(crash, code=TroubleCode.FAILED) if is_final else crash
@@ -119,7 +125,8 @@ def _obstacles(pod: Json, containers: list[Json]) -> Iterator[PodTrouble]:
 
 def _crashes(pod: Json, containers: list[Json], state: str) -> Iterator[PodTrouble]:
     for container in containers:
-        if _termination(container, state).get("exitCode"):
+        has_succeeded = _termination(container, "state").get("exitCode") == 0
+        if _termination(container, state).get("exitCode") and not has_succeeded:
             yield _exit_of(pod, container, state)
 
 
@@ -129,7 +136,7 @@ def _exit_of(pod: Json, container: Json, state: str) -> PodTrouble:
     return PodTrouble(
         TroubleCode.CRASH_LOOP,
         pod=pod["metadata"]["name"],
-        container=container["name"],
+        container=container.get("name", ""),
         reason=ended.get("reason", "" if ended else _CRASH_LOOP),
         exit_code=ended.get("exitCode"),
         since=_seconds(ended.get("finishedAt")),

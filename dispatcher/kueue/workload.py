@@ -75,6 +75,13 @@ class Owner(NamedTuple):
     name: str
     uid: str
 
+    @classmethod
+    def from_reference(cls, found: Json) -> "Owner":
+        return cls(found["apiVersion"], found["kind"], found["name"], found["uid"])
+
+    def as_reference(self) -> Json:
+        return dict(zip(("apiVersion", "kind", "name", "uid"), self, strict=True))
+
 
 class Workload:
     """A read-only view. What every decision reads many times is looked up once."""
@@ -132,7 +139,7 @@ class Workload:
             references = [r for r in references if r["name"] == name and kind.endswith(r["kind"])]
         if len(references) > 1 and self.shape is not Shape.POD_GROUP:
             references = sorted(references, key=lambda r: not r.get("controller"))[:1]
-        return [Owner(r["apiVersion"], r["kind"], r["name"], r["uid"]) for r in references]
+        return [Owner.from_reference(each) for each in references]
 
     @property
     def owner(self) -> Owner | None:

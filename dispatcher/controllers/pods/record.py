@@ -205,6 +205,8 @@ class PodsRecordController:
                 await self._store(workload, PodsRecord(cluster, is_visible=False), memory)
             return
         job = self._pods_of(workload, cluster, memory)
+        for uid in job.outdated_failures:
+            del memory.failures[uid]
         if await self._look_for_refusal(workload, job, memory):
             self._queue.add(key)  # anything may have changed meanwhile
             return

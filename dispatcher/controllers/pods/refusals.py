@@ -154,7 +154,7 @@ def _pods_for(mirror: Workload) -> list[Json]:
     for pod_set in mirror.spec["podSets"]:
         template = pod_set["template"]
         own = template.get("metadata") or {}
-        metadata = {
+        metadata: Json = {
             field: {k: v for k, v in (own.get(field) or {}).items() if not k.startswith(api.GROUP)}
             for field in ("labels", "annotations")
         }

@@ -48,7 +48,16 @@ class JobPods:
     def changes_at(self) -> float:
         """When the mere passing of time next changes the record."""
         moments = (moment for pod in self.pods for moment in (_slow_at(pod), _recovered_at(pod)))
-        return min((moment for moment in moments if moment > self.now), default=math.inf)
+        ages = (each.since + RECOVERY_SECONDS + 1 for each in self.failures.values())
+        return min((moment for moment in (*moments, *ages) if moment > self.now), default=math.inf)
+
+    @property
+    def outdated_failures(self) -> list[str]:
+        """The UIDs of Pods that failed and went a while ago, and that the job has outlived."""
+        if not (self.failures and self.counts.running):
+            return []
+        gone = self.failures.keys() - {pod.uid for pod in self.pods}
+        return [uid for uid in gone if self.failures[uid].since + RECOVERY_SECONDS < self.now]
 
     def while_running(self, *, is_due: bool, refusal: PodTrouble | None) -> PodsRecord | None:
         """None if all is well. `is_due` says that the job has had its time to start."""

@@ -155,3 +155,10 @@ async def test_a_role_that_forbids_pods_leaves_the_worker_usable(caches):
 
     assert (caches.pods.is_forbidden("a"), caches.pods.is_current("a")) == (True, False)
     assert caches.fleet.outage("a", JOBS) is None
+
+
+async def test_a_malformed_pod_affects_no_other(caches):
+    caches.put_copy(p.COPY)
+    caches.put_pods(p.pod("odd", {"containerStatuses": [7]}), p.pod())
+
+    assert caches.names_of() == ["p"]

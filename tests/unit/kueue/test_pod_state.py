@@ -64,6 +64,8 @@ def test_a_sidecar_that_was_killed_at_the_end_is_not_blamed():
     pod["status"]["initContainerStatuses"] = [{"name": "proxy", "state": p.exited(143)}]
 
     assert told(pod) == "1 Pod has failed (p, container main): Error, exit code 2"
+    pod["status"] |= p.in_phase("Running", p.exited(0))
+    assert told(pod) is None
 
 
 def test_a_record_of_any_text_fits_a_condition_and_counts_only_in_its_attempt():

@@ -244,6 +244,19 @@ async def test_success_removes_the_record(world):
     assert (world.record, world.told) == (None, ["PodFailed"])
 
 
+async def test_a_failure_that_the_job_has_outlived_is_not_told_again_between_two_pods(world):
+    async with world.controlled():
+        world.put_pods(failed := p.pod("first", p.failed()))
+        await sleep(2)
+        world.put_pods(failed, deleted=True)
+        world.put_pods(p.pod())
+        await sleep(600)
+        world.put_pods(p.pod(status=p.in_phase("Succeeded", p.exited(0))))
+        await sleep(5)
+
+    assert (world.record, world.told) == (None, ["PodFailed", "recovered"])
+
+
 async def test_a_new_attempt_knows_nothing_of_the_last(world):
     async with world.controlled():
         world.put_pods(failed := p.pod(status=p.failed()))
