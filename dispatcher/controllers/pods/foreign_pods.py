@@ -10,10 +10,10 @@ from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.fleet.virtual_nodes import VirtualNodes, awaits_kubelet
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.flowcontrol import RateLimit
-from dispatcher.kube.meta import status_of, version_of
+from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue.binding import is_bindable, is_bound
+from dispatcher.kueue.binding import has_ended, is_bindable, is_bound
 
 REASON = "VirtualNode"
 _WRITES_PER_SECOND = 5  # a ReplicaSet replaces each Pod as soon as it fails
@@ -43,7 +43,7 @@ class ForeignPodController:
         if not ((pod := self._nodes.pod(key)) and self._is_foreign(pod)):
             return
         # One that may be a dispatched job is never failed, even without the proof.
-        if status_of(pod).get("phase") not in ("Succeeded", "Failed") and not is_bindable(pod):
+        if not (has_ended(pod) or is_bindable(pod)):
             message = f"Pod was rejected: {pod['spec']['nodeName']} only shows a worker's Pods"
             status = {"phase": "Failed", "reason": REASON, "message": message}
             patch = {"metadata": {"resourceVersion": version_of(pod)}, "status": status}

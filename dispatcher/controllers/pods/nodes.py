@@ -50,6 +50,7 @@ _TAINT = {"key": names.VIRTUAL_NODE, "effect": "NoSchedule"}
 # would make it an empty domain for Pods that spread over hosts.
 _LABELS = {
     "node-role.kubernetes.io/virtual-node": "",
+    "node.kubernetes.io/exclude-disruption": "true",  # or ours could pass for a zone's outage
     "node.kubernetes.io/exclude-from-external-load-balancers": "true",
     "kubernetes.azure.com/managed": "false",  # or Azure's node controller deletes it
     "type": "virtual-kubelet",  # many DaemonSets avoid this
@@ -146,7 +147,7 @@ class NodeController:
         is_leaving = is_terminating(node) or not self._is_wanted(cluster)
         is_needed = await self._is_needed(cluster, node, is_leaving=is_leaving)
         node = await self._write(node, is_protected=is_needed)
-        if is_needed or not is_leaving:
+        if is_needed or self._is_wanted(cluster):
             await self._write_status(node)
         elif not is_terminating(node):
             await self._client.delete(NODES, node, if_unchanged=True)

@@ -5,8 +5,12 @@ delays another by one write, and together they use few of the manager client's c
 
 A Pod is created without a status, so for a moment a stand-in has no mark. One that is found in that
 state later cannot be told from a tenant's imitation. It is deleted, and never adopted.
+
+A deleted stand-in is replaced, unless its Pod has ended. Pod GC deletes the oldest of those when
+the manager has too many. To replace them would never end, and would push out all that are not ours.
 """
 
+import re
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
@@ -27,13 +31,16 @@ from dispatcher.kube.meta import controller_of, is_terminating, labels_of, uid_o
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue.binding import is_bound
+from dispatcher.kueue.binding import has_ended, is_bound
 from dispatcher.kueue.workload import Workload
 
 WRITES_PER_SECOND = 50
 _WRITES_AT_ONCE = 4
 _RETRY_REFUSED = Backoff(first=2, longest=120)
 _RESYNC_DELAY_SECONDS = 1
+_BY_LIMIT_RANGE = re.compile(r"(usage|ratio) per (Container|Pod) is")
+
+_Write = Callable[[], Awaitable[None]]
 
 
 class _RemoteName(NamedTuple):
@@ -67,6 +74,8 @@ class StandInController:
         """The manager has the Pods of the other kinds already."""
         self._stand_ins: dict[_RemoteName, dict[ObjectKey, ObjectKey]] = {}
         """The marked Pods, each with its job."""
+        self._shown_ended: set[str] = set()
+        """The UIDs of the remote Pods that had a stand-in after their end."""
         self._due: defaultdict[ObjectKey, OrderedDict[_RemoteName, None]] = defaultdict(OrderedDict)
         self._refusals: dict[ObjectKey, _Refusal] = {}
         self._being_created: Counter[ObjectKey] = Counter()
@@ -110,6 +119,8 @@ class StandInController:
             self._enqueue_cluster(cluster)
 
     def _on_remote_pod(self, old: RemotePod | None, new: RemotePod | None) -> None:
+        if old and not (new and new.uid == old.uid):
+            self._shown_ended.discard(old.uid)
         if self._enabled and (pod := new or old) and pod.copy.kind in self._kinds:
             self._enqueue(pod.copy.key, _RemoteName(pod.cluster, pod.key))
 
@@ -175,7 +186,7 @@ class StandInController:
                 if write := self._next_write(name):  # the wait may have been long
                     await write()
 
-    def _next_write(self, name: _RemoteName) -> Callable[[], Awaitable[None]] | None:
+    def _next_write(self, name: _RemoteName) -> _Write | None:
         nodes, cluster = self._nodes, name.cluster
         if not nodes.knows_pods_on(nodes.name_for(cluster)):
             return None
@@ -185,19 +196,30 @@ class StandInController:
                 if awaits_kubelet(pod):
                     return partial(nodes.delete, pod)
             elif self._is_unwanted(pod, name, remote) or kept:
+                self._shown_ended.discard(remote.uid if remote else "")
                 return partial(nodes.delete, pod)
             else:
                 kept = pod
         if not (remote and self._enabled and self._fleet.pods.is_current(cluster)):
             return None
         if kept:
-            patch = stand_in_spec.status_patch(kept, remote.json, _location_of(remote))
-            return partial(self._write_status, kept, patch) if patch else None
-        if not (nodes.shows(name.key.namespace) and nodes.node_for(cluster)):
+            return self._update_of(kept, remote)
+        return self._creation_for(remote)
+
+    def _update_of(self, pod: Json, remote: RemotePod) -> _Write | None:
+        details = remote.json
+        if has_ended(pod) and has_ended(details):
+            self._shown_ended.add(remote.uid)
+        patch = stand_in_spec.status_patch(pod, details, _location_of(remote))
+        return partial(self._write_status, pod, patch) if patch else None
+
+    def _creation_for(self, remote: RemotePod) -> _Write | None:
+        is_shown = self._nodes.shows(remote.key.namespace) and self._nodes.node_for(remote.cluster)
+        if not is_shown or remote.uid in self._shown_ended:
             return None
         refusal = self._refusals.get(remote.copy.key)
         if refusal and refusal.retry_at > anyio.current_time():
-            refusal.waiting.add(name)
+            refusal.waiting.add(_RemoteName(remote.cluster, remote.key))
             return None
         return partial(self._create, remote, job) if (job := self._job_behind(remote)) else None
 
@@ -261,12 +283,10 @@ class StandInController:
     async def _create_within_limits(self, pod: Json) -> Json:
         try:
             return await self._manager.client.create(PODS, pod)
-        except Forbidden:
-            with suppress(Forbidden):
-                return await self._manager.client.create(
-                    PODS, stand_in_spec.with_default_resources(pod)
-                )
-            raise
+        except Forbidden as error:
+            if not _BY_LIMIT_RANGE.search(str(error)):
+                raise
+        return await self._manager.client.create(PODS, stand_in_spec.with_default_resources(pod))
 
     def _note_refusal(self, remote: RemotePod, job: Json, error: ApiError) -> None:
         before = self._refusals.get(remote.copy.key, _Refusal(0, 0, set()))

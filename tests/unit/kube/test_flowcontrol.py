@@ -3,7 +3,7 @@ import asyncio
 import anyio
 import pytest
 
-from dispatcher.kube.flowcontrol import ByteBudget, all_of
+from dispatcher.kube.flowcontrol import ByteBudget, RateLimit, all_of
 
 pytestmark = pytest.mark.looptime
 
@@ -42,3 +42,19 @@ async def test_all_of_keeps_the_order_and_raises_the_first_failure_without_waiti
     assert await all_of([after(2, 1), after(1, 2)]) == [1, 0.5]
     with pytest.raises(ZeroDivisionError):
         await all_of([anyio.sleep_forever(), after(1, 0)])
+
+
+@pytest.mark.parametrize(
+    ("lasting", "expected"), [(0, [0, 0, 0.5, 1, 1.5]), (10, [0, 0, 10, 10, 20])]
+)
+async def test_a_rate_limit_admits_a_burst_and_then_keeps_its_rate_and_its_width(lasting, expected):
+    limit, clock = RateLimit(per_second=2, at_once=2), asyncio.get_running_loop().time
+    began = clock()
+
+    async def work():
+        async with limit.admitted():
+            started = round(clock() - began, 1)
+            await asyncio.sleep(lasting)
+        return started
+
+    assert await asyncio.gather(*(work() for _ in expected)) == expected
