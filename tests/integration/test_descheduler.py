@@ -1,4 +1,4 @@
-"""Jobs whose Pods a worker cannot create or schedule. The kubelet's stand-in plays the scheduler."""
+"""Jobs whose Pods a worker cannot create or schedule."""
 
 from dispatcher import with_descheduler, with_estimator
 from dispatcher.kube.meta import merged, uid_of
