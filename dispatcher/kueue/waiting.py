@@ -27,6 +27,7 @@ _LASTING = re.compile(
     "|untolerated taint|doesn't match ClusterQueue selector|LimitRange constraints"
     "|resources validation failed"
 )
+_NO_LOCAL_QUEUE = re.compile(r"LocalQueue \S* doesn't exist")
 _WITHOUT_ROOM_ON_NODES = "topology "  # which may be there in another flavor, once other jobs end
 
 
@@ -47,6 +48,11 @@ def awaits_victims(message: str, reason: str) -> bool:
 
 def is_preempting(mirror: Workload) -> bool:
     return awaits_victims(mirror.why_no_quota or "", mirror.no_quota_reason or NoQuota.PENDING)
+
+
+def lacks_local_queue(workload: Workload) -> bool:
+    """Kueue's reason is the same for other faults."""
+    return _NO_LOCAL_QUEUE.fullmatch(workload.why_no_quota or "") is not None
 
 
 def awaited_checks(mirror: Workload) -> str:

@@ -100,6 +100,12 @@ async def test_what_cannot_be_seen_is_shown_as_such(make_fleet):
     assert astray["placement"]["reason"] == "the manager has no ClusterQueue nowhere"
 
 
+async def test_it_says_when_it_assumes_the_default_settings(fleet):
+    done = await run(fleet, [fleet.manager.job()])
+
+    assert "note: The default settings are used" in done.stderr.decode()
+
+
 async def test_a_manager_that_cannot_be_read_is_one_line_with_the_remedy(fleet):
     jobs, config = [fleet.manager.job()], ("--config", config_file(fleet))
     limited = await identity(fleet.manager, without=["secrets"])

@@ -140,7 +140,7 @@ async def test_a_job_that_waited_on_a_full_fleet_shows_the_scores_that_placed_it
     for site, resident in residents.items():
         await site.wait_until_running(resident)
         await shown_as_full(site)
-    await hold(dispatching(fleet, with_placement(spill_after="5m")))
+    await hold(dispatching(fleet, with_placement(spill_after="5m", max_nominations=1)))
     await fleet.submit(
         "late", seconds=FOREVER, annotations={names.PREFERRED_CLUSTERS: nominee.name}
     )

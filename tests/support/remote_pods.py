@@ -35,6 +35,7 @@ class Kubectl:
     """`await kubectl("logs", "job/a")` gives what it printed, and fails the test if it failed."""
 
     def __init__(self, program, kubeconfig, namespace):
+        self.kubeconfig = kubeconfig
         self._program = program
         cache = kubeconfig.parent / "kubectl"
         self._flags = "--kubeconfig", kubeconfig, "--cache-dir", cache, "--namespace", namespace

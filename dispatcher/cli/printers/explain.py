@@ -74,11 +74,13 @@ def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
         yield from ("To read its logs:", _Command(details.logs))
     # The heading explains why the highest score may not have won.
     scores = "Scores (room comes first)" if any(s.note for s in details.scores) else "Scores"
+    ruled_out = {"Ruled out": [_refusal(each) for each in details.refusals]}
     sections: dict[str, Sequence[Sequence[Text]]] = {
         "Offered to": [(text(name), text(says)) for name, says in details.answers.items()],
-        "Ruled out": [_refusal(each) for each in details.refusals],
+        **({} if job.worker else ruled_out),
         "History": [_history_row(each) for each in details.history],
         scores: [_score(each) for each in details.scores],
+        **(ruled_out if job.worker else {}),
         "Plugins passed over": [(text(details.ignored),)] if details.ignored else [],
         "Workload": _facts(job, details) if job.workload else [],
     }

@@ -86,7 +86,7 @@ def _scores(ranking: Ranking, queued: QueuedJob) -> tuple[ClusterScore, ...]:
 
 def _why_passed_over(candidate: Candidate, queued: QueuedJob) -> str:
     if candidate.fit.room is not Room.FREE:
-        return candidate.fit.reason
+        return str(candidate.fit.shortfall or candidate.fit.reason)
     nominee = queued.nominees.get(candidate.name)
     if candidate.name not in queued.admission_backoffs or (nominee and nominee.promised):
         return ""

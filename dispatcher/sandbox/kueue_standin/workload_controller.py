@@ -100,7 +100,7 @@ class KueueWorkloadController:
             return status.with_requeue_time(workload, None)
         local, _ = self._store.queues_of(workload)
         if not local:
-            message = f"LocalQueue {workload['spec'].get('queueName')} does not exist"
+            message = f"LocalQueue {workload['spec'].get('queueName')} doesn't exist"
             return self._inadmissible(workload, "Misconfigured", message)
         if inactive := queues.why_local_queue_is_inactive(local, self._store):
             reason = (

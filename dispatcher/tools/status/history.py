@@ -11,7 +11,14 @@ from dataclasses import dataclass, replace
 from dispatcher.kube.meta import true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import messages, names
-from dispatcher.kueue.records import BadClaim, Claim, PreemptionTurn, moved_from, placement_of
+from dispatcher.kueue.records import (
+    BadClaim,
+    Claim,
+    MoveCause,
+    PreemptionTurn,
+    moved_from,
+    placement_of,
+)
 from dispatcher.kueue.workload import CheckState, NoQuota, Workload
 from dispatcher.telemetry.text import sentence
 from dispatcher.tools.status.evictions import FROM_THE_BEGINNING, cause_in, has_run_before
@@ -30,16 +37,21 @@ _SHOWN_AS = {
     "Preempted": _EVICTED,
     "PreemptedWorkload": "Preempting",
 }
-_WAITS = ("Pending", "Nominated", "Waiting")
+_PLACING = ("Nominated", "Waiting")
 _BEGINNINGS = ("Pending", "QuotaReserved", "Dispatched")
+_MOVED_BECAUSE = {
+    MoveCause.UNSCHEDULABLE: "were unschedulable",
+    MoveCause.NOT_CREATED: "could not be created",
+}
 
 # Conditions have whole seconds, so this orders the steps of an attempt that share one.
 _OTHER = ""
 _ORDER = (
-    *("Created", "PreemptedWorkload", "Pending", "QuotaReserved", "Waiting", "Nominated"),
-    *("Refused", "Preempting", "Claimed", *_ADMISSION, _OTHER, "PodsReady"),
-    *(*_EVICTION, "Requeued", "Finished"),
+    *(("Created",), ("PreemptedWorkload",), ("Pending",), ("QuotaReserved",)),
+    *((*_PLACING, "Refused"), ("Preempting",), ("Claimed",), _ADMISSION, (_OTHER,), ("PodsReady",)),
+    *(_EVICTION, ("Requeued",), ("Finished",)),
 )
+_RANKS = {reason: rank for rank, reasons in enumerate(_ORDER) for reason in reasons}
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,16 +116,22 @@ def _is_under_way(workload: Workload) -> bool:
 def _each_once(attempt: _Attempt, *, may_have_run: bool) -> list[HistoryEntry]:
     steps: dict[tuple[str, str], HistoryEntry] = {}
     for entry in attempt:
-        # Why a job waits changes often, and only the latest cause matters.
-        key = entry.reason, "" if entry.reason in (*_WAITS, *_EVICTION) else entry.message
-        if earlier := steps.get(key):
-            entry = replace(entry, time=earlier.time, count=earlier.count + entry.count)
+        if earlier := steps.get(key := _step_of(entry)):
+            repeated = earlier.count if earlier.message == entry.message else 0
+            entry = replace(entry, time=earlier.time, count=repeated + entry.count)
         steps[key] = entry
-    reasons = {reason for reason, _ in steps}
+    reasons = {each.reason for each in steps.values()}
     repeats = {r for same in (_ADMISSION, _EVICTION) for r in [r for r in same if r in reasons][1:]}
     has_run = may_have_run or not reasons.isdisjoint(_ADMISSION)
     kept = (each for each in steps.values() if each.reason not in repeats)
     return [_as_shown(each, has_run=has_run) for each in sorted(kept, key=_order)]
+
+
+def _step_of(entry: HistoryEntry) -> tuple[str, str]:
+    """Why a job waits changes often, and only the latest cause matters."""
+    if entry.reason in _PLACING:
+        return _PLACING[0], ""
+    return entry.reason, "" if entry.reason in ("Pending", *_EVICTION) else entry.message
 
 
 def _as_shown(entry: HistoryEntry, *, has_run: bool) -> HistoryEntry:
@@ -129,7 +147,7 @@ def _as_shown(entry: HistoryEntry, *, has_run: bool) -> HistoryEntry:
 
 
 def _order(entry: HistoryEntry) -> tuple[str, int]:
-    return entry.time, _ORDER.index(entry.reason if entry.reason in _ORDER else _OTHER)
+    return entry.time, _RANKS.get(entry.reason, _RANKS[_OTHER])
 
 
 def _from_conditions(workload: Workload) -> Iterator[HistoryEntry]:
@@ -173,7 +191,10 @@ def _last_eviction(workload: Workload) -> HistoryEntry | None:
 def _moves(workload: Workload) -> list[HistoryEntry]:
     if not (clusters := moved_from(workload)):
         return []
-    message = f"Moved from {', '.join(clusters)}, where Pods were unschedulable"
+    cause = _MOVED_BECAUSE.get(
+        (workload.condition(names.DESCHEDULED) or {})["reason"], "were stuck"
+    )
+    message = f"Moved from {', '.join(clusters)}, where Pods {cause}"
     return [HistoryEntry(_changed_at(workload, names.DESCHEDULED), "Descheduled", message, True)]
 
 

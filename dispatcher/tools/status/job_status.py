@@ -26,7 +26,7 @@ from dispatcher.kueue.records import (
     may_be_starting,
     pods_of,
 )
-from dispatcher.kueue.waiting import could_ever_fit, is_preempting
+from dispatcher.kueue.waiting import could_ever_fit, is_preempting, lacks_local_queue
 from dispatcher.kueue.workload import Check, CheckState, NoQuota, Workload
 from dispatcher.placement.plugins import BUILT_IN
 from dispatcher.telemetry.text import sentence
@@ -210,10 +210,7 @@ def _without_quota(workload: Workload) -> JobStatus:
         return _waiting("Unplaceable", sentence(check.message), advice, warning=True)
     queue = workload.spec.get("queueName", "")
     if reason in _INADMISSIBLE:
-        message = sentence("Kueue cannot queue it", cause)
-        advice = f"Check its label {api.QUEUE_NAME}. To list the queues:"
-        command = f"kubectl get localqueues -n {workload.key.namespace}"
-        return replace(_waiting("Inadmissible", message, advice, warning=True), command=command)
+        return _inadmissible(workload, cause)
     if is_preempting(workload):
         return _preempting("the manager")
     if eviction := workload.eviction:
@@ -231,6 +228,22 @@ def _without_quota(workload: Workload) -> JobStatus:
         return _waiting("NoQuota", message, advice, warning=True)
     advice = f"No worker is asked until Kueue gives it quota from LocalQueue {queue}."
     return _waiting("NoQuota", message, advice)
+
+
+def _inadmissible(workload: Workload, cause: str) -> JobStatus:
+    advice = (
+        "If this lasts, tell an administrator. A queue is inactive while it is stopped, and while "
+        "none of its workers is active."
+    )
+    status = _waiting(
+        "Inadmissible", sentence("Kueue cannot queue it", cause), advice, warning=True
+    )
+    if not lacks_local_queue(workload):
+        return status
+    advice = f"Correct its label {api.QUEUE_NAME}. To list the queues:"
+    return replace(
+        status, advice=advice, command=f"kubectl get localqueues -n {workload.key.namespace}"
+    )
 
 
 def _placed(workload: Workload, worker: str, wait: Wait | None, now: float) -> JobStatus:
@@ -336,11 +349,11 @@ def _in_placement(record: PlacementRecord, turn: PreemptionTurn | None) -> JobSt
         message = sentence("Placement holds it", cause)
         return _waiting("Held", message, warning=bool(record.failure))
     if record.has_no_candidate:
-        causes = "; ".join(
-            f"{each.message if each.plugin in _BUILT_IN_PLUGINS else each.reason} ({each.names})"
+        causes = " ".join(
+            sentence(each.names, each.message if each.plugin in _BUILT_IN_PLUGINS else each.reason)
             for each in record.refusals
         )
-        message = sentence("No worker is eligible", causes or "none is configured")
+        message = f"No worker is eligible. {causes or 'None is configured.'}"
         advice = record.remedy or "It waits until the job or the fleet changes."
         return _waiting("NoEligibleWorker", message, advice, warning=True)
     states = {each.cluster: each.state for each in record.nominees}

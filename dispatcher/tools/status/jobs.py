@@ -114,7 +114,7 @@ def view_of(
         command=status.command,
         warning=status.warning,
         worker=status.worker,
-        pods=summary_of(workload),
+        pods="" if status.reason == "WorkerUnreachable" else summary_of(workload),
         nominees=workload.nominations if status.state is JobState.WAITING else (),
     )
 

@@ -11,8 +11,8 @@ from dispatcher.telemetry.text import sentence
 _OUT_OF_MEMORY = "OOMKilled"
 _ADVICE = {
     TroubleCode.NOT_CREATED: (
-        "Change the job so that {worker} accepts its Pods, and submit it again. Or ask an "
-        "administrator to change what refuses them."
+        "Unless it moves to another worker by itself, submit it again with Pods that {worker} "
+        "accepts, or ask an administrator to change what refuses them."
     ),
     TroubleCode.IMAGE: (
         "Check the image's name and tag, and that {worker} can reach its registry and has the "
@@ -63,8 +63,8 @@ def summary_of(workload: Workload) -> str:
 
 def any_runs(record: PodsRecord) -> bool:
     """A Pod in a crash loop has the phase Running too."""
-    crashing = record.trouble(TroubleCode.CRASH_LOOP)
-    return record.counts.running > (crashing.count if crashing else 0)
+    crashing = sum(each.count for each in record.troubles if each.code is TroubleCode.CRASH_LOOP)
+    return bool(record.counts.ready) or record.counts.running > crashing
 
 
 def may_have_logs(record: PodsRecord) -> bool:
@@ -93,7 +93,7 @@ def advice_on(trouble: PodTrouble, worker: str) -> str:
     if trouble.reason == _OUT_OF_MEMORY:
         return sentence(f"Raise the memory request and limit of container {trouble.container}")
     if trouble.code is TroubleCode.NOT_CREATED and not trouble.is_lasting:
-        return f"This may pass by itself. If it lasts, ask an administrator of {worker}."
+        return f"This may pass by itself. If not, tell an administrator of {worker}."
     if trouble.code is TroubleCode.FAILED and trouble.exit_code is None:
         return ""  # the kubelet failed it, and has said why
     return _ADVICE[trouble.code].format(worker=worker)

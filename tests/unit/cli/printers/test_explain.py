@@ -47,7 +47,7 @@ def test_the_state_the_pods_and_what_to_do_come_before_the_scores(capsys):
     output = explained(capsys, with_pods(admitted(queued()), crash, no_node, running=2, pending=1))
 
     lines = words(output)
-    assert lines[: lines.index("Ruled out")] == [
+    assert lines[: lines.index("History")] == [
         "Job team/train: Starting",
         "On east, 2 Pods are crashing (container main): OOMKilled, exit code 137.",
         "",
@@ -60,7 +60,7 @@ def test_the_state_the_pods_and_what_to_do_come_before_the_scores(capsys):
         "dispatcher logs job/train -n team",
         "",
     ]
-    assert output.index("History") < output.index("Scores")
+    assert output.index("History") < output.index("Scores") < output.index("Ruled out")
 
 
 def test_a_workers_words_stay_text(capsys):

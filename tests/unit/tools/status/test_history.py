@@ -3,7 +3,8 @@
 import pytest
 
 from dispatcher.kueue import messages, names
-from dispatcher.kueue.records import PreemptionTurn
+from dispatcher.kueue.placement_record import NomineeState, NomineeStatus, PlacementRecord
+from dispatcher.kueue.records import MoveCause, PreemptionTurn, moves_condition, placement_condition
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.tools.status.evictions import evictions_of
@@ -30,7 +31,7 @@ ON_THE_WORKER = [
     ("EvictedDueToAdmissionCheck", KUEUES),
 ]
 ON_THE_MANAGER = [("EvictedDueToPreempted", PREEMPTED), ("Preempted", f"{PREEMPTED}; more")]
-NO_QUOTA = [("Pending", "2 more needed"), ("WaitingForQuota", "1 more needed")]
+NO_QUOTA = [("Pending", "2 more needed"), *[("WaitingForQuota", "1 more needed")] * 2]
 RUN = ["QuotaReserved", "Admitted"]
 
 
@@ -50,7 +51,7 @@ def history(workload, reports, reporter=names.REPORTING_CONTROLLER):
             reason,
             note,
             f"{SECOND}.{n:06}Z",
-            reportingController=reporter if reason == "MultiKueue" else "",
+            reportingController=reporter if reason in ("MultiKueue", "Waiting") else "kueue",
         )
         for n, (reason, note) in enumerate(reports)
     ]
@@ -62,7 +63,9 @@ def reasons(steps):
 
 
 def test_events_and_conditions_are_merged():
-    steps = history(running(NEW), [*NO_QUOTA, ("Nominated", "To east"), *START[1:]])
+    steps = history(
+        running(NEW), [*NO_QUOTA, ("Waiting", "None"), ("Nominated", "To east"), *START[1:]]
+    )
 
     assert reasons(steps) == [
         "Created",
@@ -141,11 +144,30 @@ def test_a_job_that_multikueue_runs_has_each_step_once_too():
     assert steps[2].message == 'The workload was admitted on "east"'
 
 
-def test_a_preemptor_shows_its_turn():
-    workload = running(NEW)
-    turn = PreemptionTurn("east", 0).as_condition(Workload(workload))
+PREEMPTOR = NomineeStatus("east", NomineeState.ADMITTED, "", has_preempted=True)
 
-    steps = history(with_record(workload, turn), START)
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        PreemptionTurn("east", 0).as_condition(Workload(NEW)),
+        placement_condition(Workload(NEW), PlacementRecord((PREEMPTOR,))),
+    ],
+)
+def test_a_preemptor_says_so_with_or_without_a_turn(record):
+    steps = history(with_record(running(NEW), record), START)
 
     assert reasons(steps) == ["Created", "QuotaReserved", "Preempting", "Admitted", "PodsReady"]
     assert steps[2].message == "east began to preempt other jobs for it"
+
+
+def test_a_move_keeps_its_cause_and_is_not_also_told_as_an_eviction():
+    move = moves_condition(Workload(NEW), (), "east", MoveCause.NOT_CREATED)
+
+    steps = history(evicted(with_record(running(NEW), move)), [])
+
+    assert (steps[1].reason, steps[1].message) == (
+        "Descheduled",
+        "Moved from east, where Pods could not be created",
+    )
+    assert "Evicted" not in reasons(steps)

@@ -84,7 +84,7 @@ STAGES = {
     "ineligible": (
         in_placement(NEW, PlacementRecord(refusals=REFUSALS)),
         "Waiting NoEligibleWorker",
-        "eligible: does not serve Job (a, b); cost: too dear (c).",
+        "eligible. a, b: does not serve Job. c: cost: too dear.",
     ),
     "nominated": (in_placement(NEW, RECORD), "Waiting Nominated", "offered to east"),
     "preempting": (
@@ -225,6 +225,7 @@ def test_a_worker_that_answers_is_not_called_unreachable():
     not_yet_reported = view_of(Workload(RUNNING), {"east"})
 
     assert reported.message == "It was last seen on east. Any words (401)."
+    assert not reported.pods
     assert not_yet_reported.message == "It was last seen on east. Worker east is inactive."
 
 
@@ -247,6 +248,17 @@ def test_a_job_that_is_too_large_for_the_manager_is_told_not_to_wait(cause, is_h
     job = view_of(Workload(status.without_quota(NEW, "Pending", cause)))
 
     assert ("even when idle" in job.advice, job.warning) == (is_hopeless, is_hopeless)
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [
+        ("LocalQueue q doesn't exist", "Correct its label"),
+        ("ClusterQueue q is inactive", "none of its workers is active"),
+    ],
+)
+def test_only_a_missing_queue_is_blamed_on_the_jobs_label(cause, advice):
+    assert advice in view_of(Workload(status.without_quota(NEW, "Inadmissible", cause))).advice
 
 
 def test_only_a_job_that_has_run_is_told_that_it_starts_from_the_beginning():

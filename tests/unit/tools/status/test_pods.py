@@ -45,6 +45,16 @@ CASES = {
         "Starting CrashLoop",
         "1 Pod is crashing (container main): Error, exit code 3.",
     ),
+    "both crash, in different ways": (
+        with_pods(ADMITTED, CRASH, replace(CRASH, exit_code=4), running=2),
+        "Starting CrashLoop",
+        "exit code 3.",
+    ),
+    "ready again after a crash": (
+        with_pods(ADMITTED, CRASH, running=1, ready=1),
+        "Running CrashLoop",
+        "It runs on east, but",
+    ),
     "one of two crashes": (
         with_pods(ADMITTED, CRASH, running=2),
         "Running CrashLoop",
@@ -84,7 +94,7 @@ def test_each_trouble_is_a_warning_with_advice(code):
     [
         (OOM, "Raise the memory request and limit of container main."),
         (replace(OOM, code=TroubleCode.CRASH_LOOP), "Raise the memory"),
-        (REFUSED, "Change the job so that east accepts its Pods"),
+        (REFUSED, "with Pods that east accepts"),
         (replace(REFUSED, is_lasting=False), "may pass by itself"),
     ],
 )
