@@ -11,6 +11,7 @@ import anyio
 from dispatcher.fleet.feed import SchedulerFeed, request_for
 from dispatcher.fleet.fleet import build_fleet
 from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.outage import symptom_of
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
@@ -105,7 +106,8 @@ class LiveFleet:
         for name, worker in self._fleet.workers.items():
             if not (worker.is_connected and worker.is_settled):
                 cause = worker.problem or f"no answer within {WAIT_FOR_WORKERS_SECONDS}s"
-                self.unreachable[name] = f"unreachable: {cause}"
+                symptom = symptom_of(worker.problem.reason) if worker.problem else ""
+                self.unreachable[name] = f"{symptom or 'unreachable'}: {cause}"
         grouped = list(self._running_grouped_jobs())
         for scheduler in schedulers:
             with SchedulerFeed(self.manager, self._fleet, self._adapters, scheduler).connected():

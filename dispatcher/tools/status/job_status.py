@@ -1,6 +1,6 @@
 """Where a job is, or why it waits, from its Workload alone.
 
-What the dispatcher did is read from its records. Its messages are shown, but never parsed. So a
+What the dispatcher did is read from its records. Its messages are shown, but decide nothing. So a
 Workload that has no record of the current attempt gets a general reason, such as `Pending`.
 """
 
@@ -16,7 +16,7 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.checks import bypass_of, has_flavor
 from dispatcher.kueue.placement_record import NomineeState, PlacementRecord
-from dispatcher.kueue.pods_record import PodsRecord
+from dispatcher.kueue.pods_record import PodsRecord, TroubleCode
 from dispatcher.kueue.records import (
     BadClaim,
     Claim,
@@ -43,6 +43,10 @@ _KUEUES_DEACTIVATED = "The workload is deactivated due to "
 _OUTAGE = (
     "Tell an administrator if this lasts. It moves only once the worker has not answered at all "
     "for workerLostTimeout, if another could hold it and its on-worker-lost is not Wait."
+)
+_INACTIVE_QUEUE = (
+    "If this lasts, tell an administrator. A queue is inactive while it is stopped, and while none "
+    "of its workers is active."
 )
 _REACTIVATE = "To queue it again, set its Workload's spec.active to true:"
 _SLOW_START = "A large image, a volume or an init container can take minutes."
@@ -132,11 +136,9 @@ def _status_of(
         cause = cause_in(retry.message) or f"Admission check {retry.name} asks for another try"
         return _waiting("Evicted", sentence(cause))
     if not worker:
-        return (
-            _not_dispatched(workload, is_held)
-            if workload.is_admitted
-            else _unplaced(workload, wait)
-        )
+        if workload.is_admitted:
+            return _not_dispatched(workload, is_held)
+        return _unplaced(workload, wait)
     status = _placed(workload, worker, wait, now)
     if outage is None:
         return status
@@ -231,19 +233,13 @@ def _without_quota(workload: Workload) -> JobStatus:
 
 
 def _inadmissible(workload: Workload, cause: str) -> JobStatus:
-    advice = (
-        "If this lasts, tell an administrator. A queue is inactive while it is stopped, and while "
-        "none of its workers is active."
-    )
-    status = _waiting(
-        "Inadmissible", sentence("Kueue cannot queue it", cause), advice, warning=True
-    )
+    message = sentence("Kueue cannot queue it", cause)
+    status = _waiting("Inadmissible", message, _INACTIVE_QUEUE, warning=True)
     if not lacks_local_queue(workload):
         return status
     advice = f"Correct its label {api.QUEUE_NAME}. To list the queues:"
-    return replace(
-        status, advice=advice, command=f"kubectl get localqueues -n {workload.key.namespace}"
-    )
+    command = f"kubectl get localqueues -n {workload.key.namespace}"
+    return replace(status, advice=advice, command=command)
 
 
 def _placed(workload: Workload, worker: str, wait: Wait | None, now: float) -> JobStatus:
@@ -252,9 +248,8 @@ def _placed(workload: Workload, worker: str, wait: Wait | None, now: float) -> J
     if workload.is_admitted:
         status = _admitted(workload, worker, now)
     elif workload.replaces and not workload.attempt:
-        status = JobStatus(
-            JobState.RUNNING, "Growing", f"It runs on {worker} at its old size.", worker
-        )
+        message = f"It runs on {worker} at its old size."
+        status = JobStatus(JobState.RUNNING, "Growing", message, worker)
     else:
         status = _starting(worker, "is being started there")
     if status.reason == "Running" and true_condition(workload.json, "WaitingForReplacementPods"):
@@ -292,6 +287,10 @@ def _by_pods(record: PodsRecord, worker: str) -> JobStatus:
         first = record.troubles[0]
         lead = f"It runs on {worker}, but" if runs else f"On {worker},"
         message, advice = sentence(f"{lead} {pods.describe(first)}"), pods.advice_on(first, worker)
+        if first.code is TroubleCode.NOT_CREATED and not record.counts.total:
+            advice = (
+                f"It moves to another worker if it can. If it stays, its history says why. {advice}"
+            )
         return JobStatus(state, first.code.value, message, worker, advice, warning=True)
     if runs:
         message = f"It runs on {worker}, where more of its Pods are starting."

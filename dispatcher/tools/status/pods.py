@@ -6,13 +6,12 @@ from dispatcher.kube.meta import true_condition
 from dispatcher.kueue.pods_record import PodsRecord, PodTrouble, TroubleCode
 from dispatcher.kueue.records import pods_of
 from dispatcher.kueue.workload import Workload
-from dispatcher.telemetry.text import sentence
 
 _OUT_OF_MEMORY = "OOMKilled"
 _ADVICE = {
     TroubleCode.NOT_CREATED: (
-        "Unless it moves to another worker by itself, submit it again with Pods that {worker} "
-        "accepts, or ask an administrator to change what refuses them."
+        "Submit it again with Pods that {worker} accepts, or ask an administrator to change what "
+        "refuses them."
     ),
     TroubleCode.IMAGE: (
         "Check the image's name and tag, and that {worker} can reach its registry and has the "
@@ -23,8 +22,8 @@ _ADVICE = {
         "and Secret that it names."
     ),
     TroubleCode.UNSCHEDULABLE: (
-        "It waits for nodes there. If this lasts, check its requests, node selector, tolerations "
-        "and volumes against the nodes of {worker}."
+        "The nodes of {worker} may only be full. If not, check the job's requests, node selector, "
+        "tolerations and volumes."
     ),
     TroubleCode.CRASH_LOOP: "Its logs should say why.",
     TroubleCode.FAILED: "Its logs should say why.",
@@ -90,10 +89,11 @@ def describe_failure(trouble: PodTrouble) -> str:
 
 
 def advice_on(trouble: PodTrouble, worker: str) -> str:
+    """It holds both while the job waits and once it has failed."""
     if trouble.reason == _OUT_OF_MEMORY:
-        return sentence(f"Raise the memory request and limit of container {trouble.container}")
+        return f"Raise the memory request and limit of container {trouble.container}."
     if trouble.code is TroubleCode.NOT_CREATED and not trouble.is_lasting:
-        return f"This may pass by itself. If not, tell an administrator of {worker}."
+        return f"Such a refusal may pass by itself. If not, tell an administrator of {worker}."
     if trouble.code is TroubleCode.FAILED and trouble.exit_code is None:
         return ""  # the kubelet failed it, and has said why
     return _ADVICE[trouble.code].format(worker=worker)
