@@ -136,9 +136,7 @@ def _status_of(
         cause = cause_in(retry.message) or f"Admission check {retry.name} asks for another try"
         return _waiting("Evicted", sentence(cause))
     if not worker:
-        if workload.is_admitted:
-            return _not_dispatched(workload, is_held)
-        return _unplaced(workload, wait)
+        return _unplaced(workload, wait, is_held)
     status = _placed(workload, worker, wait, now)
     if outage is None:
         return status
@@ -321,7 +319,9 @@ def _not_dispatched(workload: Workload, is_held: bool | None) -> JobStatus:
     return JobStatus(JobState.RUNNING, "NotDispatched", message)
 
 
-def _unplaced(workload: Workload, wait: Wait | None) -> JobStatus:
+def _unplaced(workload: Workload, wait: Wait | None, is_held: bool | None) -> JobStatus:
+    if workload.is_admitted:
+        return _not_dispatched(workload, is_held)
     pending = [check for check in workload.checks if check.state != CheckState.READY]
     if len(pending) > 1:
         checks = ", ".join(f"{c.name} ({c.message})" if c.message else c.name for c in pending)
