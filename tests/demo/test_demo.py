@@ -19,6 +19,7 @@ import yaml
 from dispatcher.kueue import api
 from dispatcher.sandbox import programs
 from tests.support.dispatchers import Command
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
@@ -70,6 +71,9 @@ async def test_the_demo_completes_a_dozen_jobs_on_three_workers_and_cleans_up(st
     assert rows[0][1] == "worker1"  # the cheapest
     assert "cost" in rows[0][2]
     assert {worker for _, worker, _ in rows} == {"worker1", "worker2", "worker3"}
+    job, worker, _ = rows[-1]
+    assert re.search(rf"^{job}-\w+ .* Completed .* multikueue-{worker} ", demo.output, re.MULTILINE)
+    assert f"kubectl logs job/{job}\nThis container pretends to run on {worker}." in demo.output
     assert_nothing_is_left_in(tmp_path)
 
 
@@ -102,11 +106,13 @@ async def test_the_sandbox_serves_kubectl_and_kueues_own_samples_until_ctrl_c(st
         await sandbox.says("Logs are in", timeout=START_SECONDS)
         kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", sandbox.output)[1])
 
-        await run_to_completion(yaml.safe_load((kubeconfig.parent / "job.yaml").read_text()))
+        await kubectl("create", "-f", kubeconfig.parent / "job.yaml")
+        await eventually(lambda: kubectl("logs", "job/example"), lambda log: "line 1 " in log)
+        await kubectl("run", "alone", "--image=app", f"--labels={api.QUEUE_NAME}=demo")
+        await eventually(lambda: kubectl("logs", "alone"), lambda log: "run on worker" in log)
         if upstream:
             await kubectl("apply", "-f", SHARED / "sample-jobs/multikueue-setup.yaml")
             sample = yaml.safe_load((SHARED / "sample-jobs/sample-job.yaml").read_text())
-            sample["spec"]["managedBy"] = api.MULTIKUEUE
             await run_to_completion(sample)
             clusters = await kubectl("get", "workloads", "-o", "jsonpath={..status.clusterName}")
             assert "multikueue-test-worker1" in clusters.split()

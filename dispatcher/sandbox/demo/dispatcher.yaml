@@ -2,6 +2,7 @@ apiVersion: multicluster-dispatcher.dev/v1alpha1
 kind: DispatcherConfiguration
 health: {healthProbeBindAddress: "0"}
 metrics: {bindAddress: "0"}
+remotePods: {enabled: true}
 placement:
   profiles:
     - plugins:

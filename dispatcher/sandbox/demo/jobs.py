@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 from rich import box
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
@@ -16,7 +17,7 @@ from dispatcher.kube.resources import JOBS, Json, ObjectKey
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.records import placement_of
 from dispatcher.kueue.workload import Workload
-from dispatcher.sandbox import Sandbox, SandboxError, manifests
+from dispatcher.sandbox import Sandbox, SandboxError, manifests, programs
 from dispatcher.sandbox.demo.fleet import StepPrinter, demo_fleet
 from dispatcher.sandbox.layout import DEMO
 
@@ -53,12 +54,27 @@ class JobRow:
 async def run_demo() -> None:
     steps = StepPrinter()
     async with demo_fleet(steps, with_dispatcher=True) as sandbox:
+        kubectl = await programs.kubectl(steps.say)
         steps.say(f"Submitting {len(_JOBS)} Jobs. Each goes to the cheapest worker with room")
         with anyio.move_on_after(_TIMEOUT_SECONDS) as deadline:
             await _watch(sandbox, steps)
         if deadline.cancelled_caught:
             raise SandboxError(f"the Jobs did not complete within {_TIMEOUT_SECONDS} s")
         steps.say(f"All {len(_JOBS)} Jobs are complete on the manager")
+        steps.say("Their Pods ran on the workers, and kubectl reads them on the manager:")
+        job = _JOBS[-1][0]
+        for command in (f"get pods -l job-name={job} -o wide", f"logs job/{job}"):
+            await _show_kubectl(kubectl, sandbox, command, steps.console)
+        steps.console.print()
+
+
+async def _show_kubectl(program: Path, sandbox: Sandbox, command: str, console: Console) -> None:
+    flags = f"--kubeconfig={sandbox.kubeconfig}", f"--cache-dir={sandbox.folder / 'kubectl'}"
+    done = await anyio.run_process([program, *flags, *command.split()], check=False)
+    if done.returncode:
+        raise SandboxError(f"kubectl {command} failed: {done.stderr.decode().strip()}")
+    console.print(f"\n$ kubectl {command}", style="bold")
+    console.print(done.stdout.decode().rstrip(), no_wrap=True, overflow="crop")
 
 
 async def _watch(sandbox: Sandbox, steps: StepPrinter) -> None:
