@@ -68,10 +68,10 @@ class RestClient:
         self._client.pool_manager = self._new_session(_refuse_lost_writes)
 
     def fork(self) -> Self:
-        """With connections of its own, and no redirects. It saves loading the certificates."""
+        """For a stream: its own connections, small buffers, no redirects, and our TLS context."""
         forked = copy(self)
         forked._client = copy(self._client)
-        forked._client.pool_manager = self._new_session(_refuse_redirects)
+        forked._client.pool_manager = self._new_session(_refuse_redirects, read_bufsize=16 << 10)
         return forked
 
     async def send(self, request: HttpRequest, credentials: Credentials) -> aiohttp.ClientResponse:
@@ -107,7 +107,9 @@ class RestClient:
     async def close(self) -> None:
         await self._client.close()
 
-    def _new_session(self, on_redirect: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+    def _new_session(
+        self, on_redirect: aiohttp.ClientMiddlewareType, **options: Any
+    ) -> aiohttp.ClientSession:
         proxy, tls = self._proxy, self._tls
         return aiohttp.ClientSession(
             connector=(
@@ -119,6 +121,7 @@ class RestClient:
             max_headers=_MAX_HEADERS,
             max_field_size=_MAX_HEADER_BYTES,
             middlewares=[_restore_content_type, on_redirect],
+            **options,
         )
 
 

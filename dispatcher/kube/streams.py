@@ -88,7 +88,7 @@ class PodStream:
         if transport := self._transport:
             transport.resume_reading()
         with network_errors(self._server):
-            chunk = await self._response.content.readany()
+            chunk = await self._response.content.read(BUFFER_BYTES)
         if transport := self._transport:
             transport.pause_reading()
         return chunk

@@ -12,7 +12,7 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.outage import CLUSTER_DELETED, WRONG_CLUSTER
 from dispatcher.fleet.pod_lookup import NoRemotePod, NotKnownYet, PodLocation, PodLookup
 from dispatcher.fleet.virtual_nodes import node_name
-from dispatcher.kube.errors import KubeError, Unreachable
+from dispatcher.kube.errors import BadCredentials, KubeError, Unreachable
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.streams import (
     PodConnection,
@@ -115,7 +115,10 @@ class KubeletEndpoint:
             await self._stream(subresource, request)
         except Refusal as refusal:
             self._metrics.count_refused_stream(refusal.cause.label)
-            response = web.Response(status=refusal.cause.status, text=str(refusal))
+            if subresource == "log":
+                response = web.Response(status=refusal.cause.status, text=str(refusal))
+            else:
+                response = web.json_response(refusal.as_status(), status=refusal.cause.status)
             response.force_close()
             return response
         except Exception:
@@ -143,7 +146,9 @@ class KubeletEndpoint:
                     )
                     await self._relay(subresource, request, stream, location.cluster)
         except Refusal as refusal:
-            # Not its message, in which a worker's admission policy may quote the command.
+            # Not a worker's own words, in which an admission policy may quote the command.
+            if isinstance(refusal.__cause__, Unreachable | BadCredentials):
+                audit = audit.bind(error=str(refusal.__cause__))
             audit.info("Refused a stream", reason=refusal.cause.label)
             raise
 
@@ -165,6 +170,7 @@ class KubeletEndpoint:
         self, stack: AsyncExitStack, location: PodLocation, wanted: StreamRequest, container: str
     ) -> PodStream:
         cluster = location.cluster
+        await self._pacer.pause_before_opening()
         try:
             if not (worker := self._fleet.workers.get(cluster)):
                 raise Unreachable(f"there is no connection to {cluster}")
@@ -172,11 +178,11 @@ class KubeletEndpoint:
                 connecting = PodConnection.to(client, location.key, location.uid)
                 connection = await stack.enter_async_context(connecting)
         except KubeError as error:
-            raise cannot_read_pod(error, cluster, location.key.name) from None
+            raise cannot_read_pod(error, cluster, location.key.name) from error
         try:
             return await stack.enter_async_context(connection.open(wanted))
         except KubeError as error:
-            raise cannot_open(error, cluster, wanted, connection.pod, container) from None
+            raise cannot_open(error, cluster, wanted, connection.pod, container) from error
 
     async def _relay(
         self, subresource: Subresource, request: web.Request, stream: PodStream, cluster: str

@@ -9,10 +9,11 @@ import anyio
 from dispatcher.serve.kubelet.refusal import Cause, Refusal
 
 BYTES_A_SECOND = 32 << 20
-# Relaying a chunk takes as long as relaying this many more bytes. So does reading a log's line,
-# which a server may send by itself.
-_CHUNK_OVERHEAD = 64 << 10
-_LINE_OVERHEAD = 512
+OPENINGS_A_SECOND = 50  # each takes two TLS handshakes
+# Costs are in bytes that take as long to relay. A server may send each line of a log by itself.
+_LEAST_CHUNK_COST = 96 << 10
+_LINE_COST = 512
+_BULK_BYTES = 16 << 10
 
 
 class StreamQuota:
@@ -46,18 +47,27 @@ def _over(limit: int, where: str, setting: str) -> Refusal:
 
 
 class Pacer:
-    """Shares `BYTES_A_SECOND` evenly among the streams that are busy.
+    """Streams of one sort share `BYTES_A_SECOND` evenly: shells, logs, and bulk transfers.
 
-    A stream pauses after a chunk, never before, so one that has been quiet is not delayed.
+    So many logs make neither a shell lag nor a download crawl. A stream pauses after a chunk, never
+    before, so one that has been quiet is not delayed.
     """
 
     def __init__(self) -> None:
-        self._pausing = 0
+        self._pausing: Counter[str] = Counter()
 
-    async def pause_after(self, size: int, lines: int = 0) -> None:
-        cost = size + _CHUNK_OVERHEAD + lines * _LINE_OVERHEAD
-        self._pausing += 1
+    async def pause_after(self, chunk: bytes, *, is_log: bool) -> None:
+        sort = "bulk" if len(chunk) >= _BULK_BYTES else "log" if is_log else "shell"
+        lines = chunk.count(b"\n") if is_log else 0
+        cost = max(len(chunk), _LEAST_CHUNK_COST) + lines * _LINE_COST
+        await self._pause(sort, cost / BYTES_A_SECOND)
+
+    async def pause_before_opening(self) -> None:
+        await self._pause("opening", 1 / OPENINGS_A_SECOND)
+
+    async def _pause(self, sort: str, seconds_if_alone: float) -> None:
+        self._pausing[sort] += 1
         try:
-            await anyio.sleep(self._pausing * cost / BYTES_A_SECOND)
+            await anyio.sleep(self._pausing[sort] * seconds_if_alone)
         finally:
-            self._pausing -= 1
+            self._pausing[sort] -= 1

@@ -15,6 +15,8 @@ from dispatcher.kube.resources import Json
 from dispatcher.kube.streams import StreamRequest
 from dispatcher.telemetry.text import printable
 
+_STATUS_REASONS = {400: "BadRequest", 401: "Unauthorized", 403: "Forbidden", 500: "InternalError"}
+
 
 class Cause(Enum):
     """A metric's label, and the HTTP status.
@@ -40,6 +42,18 @@ class Refusal(Exception):
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(printable(message))
         self.cause = cause
+
+    def as_status(self) -> Json:
+        """For a refused upgrade: client-go reads a sentence with a colon as an empty Status."""
+        code = self.cause.status
+        return {
+            "apiVersion": "v1",
+            "kind": "Status",
+            "status": "Failure",
+            "code": code,
+            "reason": _STATUS_REASONS[code],
+            "message": str(self),
+        }
 
 
 def cannot_read_pod(error: KubeError, cluster: str, name: str) -> Refusal:

@@ -19,7 +19,7 @@ async def relay_log(request: web.Request, stream: PodStream, pacer: Pacer) -> No
         await response.prepare(request)
         while chunk := await stream.read_log():
             await response.write(chunk)
-            await pacer.pause_after(len(chunk), chunk.count(b"\n"))
+            await pacer.pause_after(chunk, is_log=True)
         await response.write_eof()
         # The caller hangs up once it has read all. If we did, TLS would give it only 30 s more.
         await anyio.sleep_forever()
@@ -47,5 +47,5 @@ async def _copy(
     while chunk := await source.receive():
         if not await sink.send(chunk):
             return  # the other direction ends too, once it has passed on what is left
-        await pacer.pause_after(len(chunk))
+        await pacer.pause_after(chunk, is_log=False)
     both.cancel()

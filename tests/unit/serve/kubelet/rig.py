@@ -150,13 +150,17 @@ class Rig:
         cache.record({"metadata": metadata, "data": {key: pem}})
 
     async def ask(self, path, headers=None, *, tls=API_SERVER, method="GET"):
-        """The status and the text."""
+        """The code and the text. A refused upgrade has its text in a Status."""
         url = URL(f"https://127.0.0.1:{self.port}{path}", encoded=True)
         async with (
             aiohttp.ClientSession() as session,
             session.request(method, url, headers=headers, ssl=tls) as response,
         ):
-            return response.status, await response.text()
+            if not path.startswith(("/exec", "/attach", "/portForward")):
+                return response.status, await response.text()
+            refusal = await response.json()
+            assert (refusal["kind"], refusal["code"]) == ("Status", response.status)
+            return response.status, refusal["message"]
 
     async def connect(self, tls=API_SERVER):
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port, ssl=tls)

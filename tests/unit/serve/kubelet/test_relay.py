@@ -4,9 +4,11 @@ import random
 import anyio
 import pytest
 
+from dispatcher import listener
 from dispatcher.fleet.outage import CONNECTION_FAILED, UNAUTHORIZED, WRONG_CLUSTER, Outage
 from dispatcher.kube import transport
 from dispatcher.serve.kubelet import endpoint
+from dispatcher.serve.kubelet.limits import Pacer
 from tests.support.waiting import eventually
 from tests.unit.serve.kubelet.rig import EXEC, LOG, SPDY, SWITCHED, Rig, chunk, whole
 
@@ -40,6 +42,25 @@ async def test_a_log_that_breaks_off_is_not_marked_as_whole(rig):
 
     assert await near.until_closed() == b""
     await rig.has_open(0)
+
+
+@either_kind
+@pytest.mark.parametrize("size", [10, 140_000])
+async def test_the_end_is_kept_if_the_worker_closes_during_a_pause(rig, monkeypatch, opening, size):
+    resumed = asyncio.Event()
+    monkeypatch.setattr(Pacer, "pause_after", lambda *_, **__: resumed.wait())
+    near, far = await opening(rig)
+    far.writer.write(chunk(b"first"))
+    await near.reader.readuntil(b"first")
+
+    for content in b"x" * size, b"last":
+        far.writer.write(chunk(content))
+        await rig.ask("/healthz")  # meanwhile, the endpoint reads all that it will
+    far.writer.transport.abort()
+    await rig.ask("/healthz")
+    resumed.set()
+
+    assert (await near.until_closed()).endswith(b"last\r\n")
 
 
 async def test_a_long_log_is_whole(rig):
@@ -105,7 +126,9 @@ async def test_a_caller_that_goes_away_closes_the_workers_stream(rig, opening):
 
 
 @either_kind
-async def test_shutting_down_ends_both_sides(rig, opening):
+async def test_shutting_down_ends_both_sides_without_waiting(start, monkeypatch, opening):
+    monkeypatch.setattr(listener, "_DRAIN_SECONDS", 3600)
+    rig = await start()
     near, far = await opening(rig)
 
     await rig.listener.aclose()

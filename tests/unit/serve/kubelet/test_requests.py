@@ -1,6 +1,7 @@
 from urllib.parse import urlencode
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.proxies import Proxy
 from tests.unit.serve.kubelet.rig import EXEC, LOG, SPDY, SWITCHED, TOKEN, status, whole
@@ -146,7 +147,10 @@ async def test_a_shell_in_a_container_that_does_not_run(rig, state, how):
 async def test_a_worker_that_is_down(rig):
     rig.server.close()
 
-    assert await rig.ask(LOG) == (500, "worker a cannot be reached now")
+    with capture_logs() as entries:
+        assert await rig.ask(LOG) == (500, "worker a cannot be reached now")
+
+    assert entries[0]["error"].startswith(f"cannot connect to {rig.client.server}")
 
 
 async def test_a_shell_needs_an_upgrade_at_both_ends(rig):
