@@ -34,7 +34,7 @@ class Rig:
     ) -> None:
         self.workers = workers
         self._patience = patience
-        self._host = host
+        self.host = host
         self._session = session
         self._certificates = Certificates.issue(host)
         self._ca = host.write("ca.crt", self._certificates.ca)
@@ -59,20 +59,21 @@ class Rig:
                 await rig._start_stub(slots)
                 yield rig
 
-    def start_dispatcher(self) -> Program:
-        """With the default configuration, but for listeners on free ports of loopback."""
-        probes, self._metrics_address = (f"{LOOPBACK}:{self._host.reserve_port()}" for _ in "12")
+    def start_dispatcher(self, **more_settings: object) -> Program:
+        """By default, only its listeners differ from the defaults: they are on loopback."""
+        probes, self._metrics_address = (f"{LOOPBACK}:{self.host.reserve_port()}" for _ in "12")
         settings = {
             "apiVersion": API_VERSION,
             "kind": KIND,
             "health": {"healthProbeBindAddress": probes},
             "metrics": {"bindAddress": self._metrics_address},
+            **more_settings,
         }
         return self._spawn(
             "dispatcher",
             *(Path(sys.executable).with_name("dispatcher"), "run"),
-            *("--config", self._host.write("config.yaml", orjson.dumps(settings))),
-            *("--kubeconfig", self._host.write("kubeconfig.yaml", self._access.kubeconfig)),
+            *("--config", self.host.write("config.yaml", orjson.dumps(settings))),
+            *("--kubeconfig", self.host.write("kubeconfig.yaml", self._access.kubeconfig)),
         )
 
     async def start_bare_loop(self) -> Program:
@@ -121,7 +122,7 @@ class Rig:
         async def is_reached() -> bool:
             return wanted.items() <= (await self.progress()).items()
 
-        await self._wait_for(f"progress {wanted}", is_reached)
+        await self.wait_for(f"progress {wanted}", is_reached)
         return await self.progress()
 
     async def until_calm(self, seconds: float) -> None:
@@ -138,7 +139,17 @@ class Rig:
             return before == await work() and await self._is_idle() and before == await work()
 
         await self.until(watched_clusters=self.workers + 1)
-        await self._wait_for("the dispatcher to come to rest", is_calm)
+        await self.wait_for("the dispatcher to come to rest", is_calm)
+
+    async def wait_for(self, what: str, is_there: Callable[[], Awaitable[bool]]) -> None:
+        deadline = time.monotonic() + self._patience
+        while not await is_there():
+            self.host.check()
+            if time.monotonic() > deadline:
+                seen = await self.progress(), summary(await self.requests())
+                newest = self._programs[-1].process
+                raise newest.failure(f"kept us waiting {self._patience} s for {what}; saw {seen}")
+            await anyio.sleep(_POLL_SECONDS)
 
     async def _start_stub(self, slots: int) -> None:
         async def answers() -> bool:
@@ -153,10 +164,10 @@ class Rig:
             *("--port", self._port, "--workers", self.workers, "--slots", slots, "--ca", self._ca),
             *("--certificate", certificates.certificate, "--key", certificates.key),
         )
-        await self._wait_for("the stub to answer", answers)
+        await self.wait_for("the stub to answer", answers)
 
     def _spawn(self, name: str, *command: object) -> Program:
-        self._programs.append(Program(self._host, name, *command))
+        self._programs.append(Program(self.host, name, *command))
         return self._programs[-1]
 
     async def _is_idle(self) -> bool:
@@ -177,15 +188,5 @@ class Rig:
         try:
             yield
         except (aiohttp.ClientError, TimeoutError) as error:
-            self._host.check()
+            self.host.check()
             raise Failure(f"{whom} did not answer: {error!r}") from None
-
-    async def _wait_for(self, what: str, is_there: Callable[[], Awaitable[bool]]) -> None:
-        deadline = time.monotonic() + self._patience
-        while not await is_there():
-            self._host.check()
-            if time.monotonic() > deadline:
-                seen = await self.progress(), summary(await self.requests())
-                newest = self._programs[-1].process
-                raise newest.failure(f"kept us waiting {self._patience} s for {what}; saw {seen}")
-            await anyio.sleep(_POLL_SECONDS)

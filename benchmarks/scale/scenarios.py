@@ -45,7 +45,7 @@ async def fleet(sizes: Sizes, results: Json) -> None:
             dispatcher = rig.start_dispatcher()
             await rig.until_calm(sizes.calm_seconds)
             idle = dispatcher.resident_bytes
-            run = await _run_jobs(rig, dispatcher, sizes, f"{workers} workers")
+            run = await run_jobs(rig, dispatcher, sizes, f"{workers} workers")
             results[str(workers)] = run | {"idle_bytes": idle}
 
 
@@ -54,10 +54,10 @@ async def floor(sizes: Sizes, results: Json) -> None:
     async with _with_room(sizes.workers, sizes.jobs) as rig:
         dispatcher = rig.start_dispatcher()
         await rig.until_calm(sizes.calm_seconds)
-        results["dispatcher"] = await _run_jobs(rig, dispatcher, sizes, "paced dispatcher", PACE)
+        results["dispatcher"] = await run_jobs(rig, dispatcher, sizes, "paced dispatcher", PACE)
     async with _with_room(sizes.workers, sizes.jobs) as rig:
         bare_loop = await rig.start_bare_loop()
-        results["bare_loop"] = await _run_jobs(rig, bare_loop, sizes, "paced bare loop", PACE)
+        results["bare_loop"] = await run_jobs(rig, bare_loop, sizes, "paced bare loop", PACE)
 
 
 async def held(sizes: Sizes, results: Json) -> None:
@@ -71,7 +71,7 @@ async def held(sizes: Sizes, results: Json) -> None:
                 await rig.control("seed", state=state, count=share)
             dispatcher = rig.start_dispatcher()
             await rig.until_calm(sizes.calm_seconds)
-            results[str(count)] = await _run_jobs(rig, dispatcher, sizes, f"{count} held")
+            results[str(count)] = await run_jobs(rig, dispatcher, sizes, f"{count} held")
 
 
 async def restart(sizes: Sizes, results: Json) -> None:
@@ -150,7 +150,7 @@ def _with_room(workers: int, jobs: int) -> AbstractAsyncContextManager[Rig]:
     return Rig.start(workers, slots=4 * math.ceil(jobs / workers))
 
 
-async def _run_jobs(
+async def run_jobs(
     rig: Rig, program: Program, sizes: Sizes, label: str, rate: float | None = None
 ) -> Json:
     """A tenth as many go first, so that connections are open and code is loaded."""

@@ -11,15 +11,17 @@ from benchmarks.stub import discovery, objects
 from benchmarks.stub.cluster import Cluster
 from benchmarks.stub.connection import Connection, Refusal, Request
 from benchmarks.stub.control import Control
+from benchmarks.stub.logs import Log
 from benchmarks.stub.reading import Lists, View, Watch
 from benchmarks.stub.world import World
 from dispatcher.app.preflight import ACCESS_REVIEWS
-from dispatcher.kube.resources import EVENTS, ObjectKey, Resource
+from dispatcher.kube.resources import EVENTS, LEASES, ObjectKey, Resource
 
 _PATH = re.compile(
-    r"(/api/v1|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(?:/(status))?)?"
+    r"(/api/v1|/apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(?:/(status|log))?)?"
 )
 _WRITES = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+_NEVER_READ = {("POST", EVENTS), ("PATCH", LEASES)}  # the latter are Nodes' heartbeats
 
 
 class Api:
@@ -57,7 +59,9 @@ class Api:
                 resource, key, subresource = _target_of(path)
                 what = f"{resource.plural}/{subresource}" if subresource else resource.plural
                 verb = _verb_of(request.method, key, query)
-                if request.method == "GET":
+                if subresource == "log":
+                    Log(query["container"], connection, self._tally).start()
+                elif request.method == "GET":
                     body = self._read(cluster, resource, key, query, request, connection)
                 else:
                     code = 201 if verb == "create" else 200
@@ -97,14 +101,12 @@ class Api:
         request: Request,
     ) -> bytes:
         body = orjson.loads(request.body or b"{}")
-        if resource is ACCESS_REVIEWS:
+        if resource.group == ACCESS_REVIEWS.group:
             return orjson.dumps(body | {"status": {"allowed": True}})
         self._tally.note_write(objects.serial_in(key.name or body["metadata"]["name"]))
-        if "dryRun" in query:
+        if "dryRun" in query or (request.method, resource) in _NEVER_READ:
             return request.body
         match request.method:
-            case "POST" if resource is EVENTS:  # nobody reads them, so they are not kept
-                return request.body
             case "POST":
                 return cluster.create(resource, body)
             case "PUT":

@@ -36,6 +36,7 @@ class Request(NamedTuple):
 class Connection(asyncio.Protocol):
     def __init__(self, answer: Callable[[Request, "Connection"], None]) -> None:
         self.on_lost: Callable[[], None] | None = None
+        self.is_congested = False
         self._answer = answer
         self._unread = b""
         self._unsent: list[bytes] = []
@@ -46,6 +47,12 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, _error: Exception | None) -> None:
         if self.on_lost:
             self.on_lost()
+
+    def pause_writing(self) -> None:
+        self.is_congested = True
+
+    def resume_writing(self) -> None:
+        self.is_congested = False
 
     def data_received(self, data: bytes) -> None:
         self._unread += data
@@ -64,9 +71,9 @@ class Connection(asyncio.Protocol):
     def begin_stream(self) -> None:
         self._write(_HEAD % 200 + b"Transfer-Encoding: chunked\r\n\r\n")
 
-    def stream(self, chunk: bytes) -> None:
+    def stream(self, chunk: bytes, times: int = 1) -> None:
         """An empty chunk ends the stream."""
-        self._write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self._write(b"%x\r\n%b\r\n" % (len(chunk), chunk) * times)
 
     def _write(self, data: bytes) -> None:
         """What is written in one turn of the loop leaves together: sending is the dearest part."""

@@ -5,7 +5,7 @@ from itertools import islice
 
 from benchmarks.stub import objects, seeding
 from benchmarks.stub.world import World
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import PODS, Json
 
 
 class Control:
@@ -15,6 +15,13 @@ class Control:
 
     def seed(self, state: seeding.State, count: int) -> None:
         seeding.seed(self._world, state, count)
+
+    def running_stand_ins(self) -> int:
+        pods = self._world.manager.store[PODS].objects.values()
+        return sum(b'"phase":"Running"' in each.encoded for each in pods)
+
+    def log_bytes(self) -> dict[str, int]:
+        return self._tally.log_bytes
 
     def reset(self) -> None:
         self._tally.reset()

@@ -38,6 +38,7 @@ def _group(name: str, version: str) -> Json:
 def _documents() -> dict[str, bytes]:
     versions = dict.fromkeys(_OTHER_GROUPS, "v1") | {k.group: k.version for k in _KINDS if k.group}
     documents: dict[str, Json] = {"/apis": {"groups": [_group(*each) for each in versions.items()]}}
+    documents["/version"] = {"major": "1", "minor": "34", "gitVersion": "v1.34.0"}
     for kind in _KINDS:
         document = documents.setdefault(kind.root, {"resources": []})
         document["resources"].append({"name": kind.plural, "kind": kind.kind})

@@ -16,9 +16,11 @@ class View:
     """Which objects a client asks for, and in what form."""
 
     def __init__(self, namespace: str, query: dict[str, str], *, metadata_only: bool) -> None:
-        field, _, self._name = query.get("fieldSelector", "metadata.name=").partition("=")
-        if field != "metadata.name":
+        field, _, value = query.get("fieldSelector", "metadata.name=").partition("=")
+        if field not in ("metadata.name", "spec.nodeName"):
             raise Refusal(400, "BadRequest", f"the stub cannot select by {field}")
+        self._name = value if field == "metadata.name" else ""
+        self._node = f'"nodeName":"{value}"'.encode() if field == "spec.nodeName" else b""
         self._namespace = namespace
         self._labels = Selector.parse(query.get("labelSelector", ""))
         self._metadata_only = metadata_only
@@ -27,6 +29,7 @@ class View:
         return (
             self._namespace in ("", stored.key.namespace)
             and self._name in ("", stored.key.name)
+            and self._node in stored.encoded
             and self._labels.matches(stored.labels)
         )
 

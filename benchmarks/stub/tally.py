@@ -12,6 +12,8 @@ class Tally:
         """How many there are, which is also the serial number of the next."""
         self.faults: list[str] = []
         """What makes a measurement worthless. These outlast a reset."""
+        self.log_bytes: Counter[str] = Counter()
+        """How much has been written, by container."""
         self.ran_on: dict[int, str] = {}
         self.reset()
 
