@@ -225,7 +225,7 @@ class Site:
                 found += [(kind, obj) for obj in (await self.client.list(kind, scope)).items]
         for resource, obj in found:
             with suppress(NotFound, Conflict):
-                if await self.client.delete(resource, obj):
+                if await self.client.delete(resource, obj, at_once=resource == PODS):
                     await self.client.patch(
                         resource, ObjectKey.of(obj), {"metadata": {"finalizers": []}}
                     )
