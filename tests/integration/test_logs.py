@@ -7,9 +7,11 @@ import pytest
 
 from dispatcher import with_retain_finished
 from dispatcher.fleet.lookup import find_job
+from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Unreachable
-from dispatcher.kube.meta import uid_of
-from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, ObjectKey
+from dispatcher.kube.meta import true_condition, uid_of
+from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, ObjectKey
+from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.credentials import kubeconfig_for
 from dispatcher.sandbox.manifests import FOREVER, LOG, UNSCHEDULABLE_ON
 from dispatcher.sandbox.resources import new
@@ -18,9 +20,12 @@ from dispatcher.tools.logs import follow
 from dispatcher.tools.logs.reader import LogReader
 from tests.support.dispatchers import Command, dispatching, write_file
 from tests.support.fleet import Worker
+from tests.support.kinds import KINDS
 from tests.support.manifests import rule
 from tests.support.outcomes import completes, running_on
+from tests.support.remote_pods import remote_pods
 from tests.support.waiting import eventually
+from tests.support.webhook import Serving
 
 
 @pytest.fixture
@@ -42,6 +47,7 @@ def own_kubeconfig(fleet, **contexts):
 
 async def logs(fleet, reference, kubeconfig=None, **options):
     site, written = fleet.workers["worker1"], []
+    manager = options.pop("manager", fleet.manager.client)
     reader = LogReader(
         namespace=fleet.namespace,
         reference=reference,
@@ -50,8 +56,8 @@ async def logs(fleet, reference, kubeconfig=None, **options):
         note=lambda text: written.append(f"note: {text}\n".encode()),
         **{"worker_context": None, "container": None, "follow": False, "tail": None, **options},
     )
-    manager = fleet.manager.client
-    await reader.read(manager, await find_job(manager, [JOBS], fleet.namespace, reference))
+    kinds = JOBS, PODS, STATEFUL_SETS
+    await reader.read(manager, await find_job(manager, kinds, fleet.namespace, reference))
     return b"".join(written).decode()
 
 
@@ -176,3 +182,38 @@ async def test_following_outlasts_silence_but_not_a_proxy_that_stops_forwarding(
     with pytest.raises(ExceptionGroup) as raised:
         await asyncio.wait_for(following, 20)
     assert raised.group_contains(Unreachable, match="has stopped carrying the log")
+
+
+@pytest.mark.parametrize("kind", ["pod-group", "deployment", "statefulset"])
+async def test_with_remote_pods_it_needs_no_context_for_the_worker(fleet, tmp_path, kind):
+    serving, site = Serving(fleet, tmp_path), fleet.workers["worker1"]
+    await serving.register(config={"remotePods": {"enabled": True}})
+    async with dispatching(fleet, serving.option, remote_pods(fleet)):
+        await serving.wait_until_called()
+        objects = KINDS[kind].sample(fleet.manager)
+        job, *_ = await fleet.manager.create(*objects, talkative(fleet, "other", "not mine"))
+        group = job["metadata"]["labels"].get("kueue.x-k8s.io/pod-group-name")
+        reference = group or f"{kind}/{ObjectKey.of(job).name}"
+
+        def are_ready(pods):
+            return len(pods) > 2 and all(true_condition(pod, "Ready") for pod in pods)
+
+        async def reads_each_pod():
+            pods = await eventually(lambda: fleet.manager.list(PODS), are_ready)
+            mine = [key.name for key in map(ObjectKey.of, pods) if "other" not in key.name]
+            lines = (await logs(fleet, reference, own_kubeconfig(fleet))).splitlines()
+            return sorted(line.split("/")[1] for line in lines if line[0] == "[") == mine
+
+        await eventually(reads_each_pod)
+    assert [r for r in site.link.requests if r.path.endswith("/log")]
+
+
+async def test_a_user_who_may_not_read_logs_on_the_manager_reads_them_on_the_worker(fleet):
+    rules = [rule(kind, "get", "list") for kind in (JOBS, PODS, WORKLOADS)]
+    user = await fleet.manager.cluster.service_account(ObjectKey(fleet.namespace, "user"), rules)
+    async with dispatching(fleet, remote_pods(fleet)), Client(user.rest_config) as manager:
+        await fleet.manager.create(talkative(fleet, "train", "mine"))
+        [stand_in] = await eventually(lambda: fleet.manager.list(PODS))
+        await fleet.manager.wait_for(PODS, stand_in, "Ready")
+
+        assert await logs(fleet, "train", manager=manager) == "mine\n"

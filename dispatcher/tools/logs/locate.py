@@ -1,14 +1,16 @@
 """Finds the worker that runs a job, and then the job's Pods, on the manager or there."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dispatcher.app.permissions import Permission
+from dispatcher.app.preflight import denied
 from dispatcher.fleet.lookup import FoundJob
 from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden
-from dispatcher.kube.meta import labels_of, owners_of, uid_of
+from dispatcher.kube.meta import controller_of, labels_of, uid_of
 from dispatcher.kube.owners import OwnedPods, kind_named, pods_owned_by
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kueue import api
@@ -83,20 +85,26 @@ def _is_rejected(workload: Workload) -> bool:
 
 async def shown_pods(
     manager: Client, namespace: str, locations: Iterable[JobLocation]
-) -> list[Json]:
-    """The job's Pods on the manager that answer for remote ones, as `remotePods` makes them."""
-    uids = {original.uid for location in locations for original in location.originals}
+) -> dict[Owner, list[Json]]:
+    """For each original, the manager's Pods that answer for its remote ones, by `remotePods`.
+
+    It is empty if there are none at all, or the user may not read their logs.
+    """
     try:
         bound = (await manager.list(PODS, Scope(namespace, fields="spec.nodeName!="))).items
     except Forbidden:
-        return []
-    return [pod for pod in bound if _answers_for(pod, uids)]
+        return {}
+    originals = [each for location in locations for each in location.originals]
+    shown = {each: [pod for pod in bound if _answers_for(pod, each)] for each in originals}
+    to_read = Permission("get", "", "pods/log", namespace)
+    return shown if any(shown.values()) and not await denied(manager, [to_read]) else {}
 
 
-def _answers_for(pod: Json, job_uids: Collection[str]) -> bool:
-    if PodLocation.marked_on(pod):
-        return any(owner["uid"] in job_uids for owner in owners_of(pod))
-    return any(is_bound_for(pod, uid) for uid in job_uids)
+def _answers_for(pod: Json, original: Owner) -> bool:
+    if original.kind == PODS.kind and uid_of(pod) != original.uid:
+        return False
+    is_owned = (controller_of(pod) or {}).get("uid") == original.uid
+    return bool(is_owned and PodLocation.marked_on(pod)) or is_bound_for(pod, original.uid)
 
 
 async def copies_on(worker: Client, namespace: str, location: JobLocation) -> list[Json]:

@@ -15,6 +15,7 @@ from dispatcher.kube.kubeconfig import find_contexts, find_rest_config
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.telemetry.text import listed
 from dispatcher.tools.logs.follow import ContainerLog, followed
 from dispatcher.tools.logs.locate import JobLocation, copies_on, locate_job, pods_of, shown_pods
 
@@ -59,12 +60,14 @@ class LogReader:
     async def read(self, manager: Client, found: FoundJob) -> None:
         """If one Pod or worker fails, the others are still read, and the error comes last."""
         locations = locate_job(found, self.reference)
-        shown = [] if self.worker_context else await shown_pods(manager, self.namespace, locations)
-        if shown:
-            logs = self._logs_of([(manager, pod) for pod in shown])
-            await self._copy_all(logs, prefixed=len(shown) > 1 or len(locations) > 1)
-        else:
+        shown = {} if self.worker_context else await shown_pods(manager, self.namespace, locations)
+        if not shown:
             await self._read_on_workers(locations)
+            return
+        if left_out := [original.name for original, pods in shown.items() if not pods]:
+            self.note(f"Pod {listed(left_out, 5)} is left out, as it is not on a virtual Node")
+        pods = [(manager, pod) for each in shown.values() for pod in each]
+        await self._copy_all(self._logs_of(pods), prefixed=len(pods) > 1 or len(shown) > 1)
 
     async def _read_on_workers(self, locations: Sequence[JobLocation]) -> None:
         if self.worker_context and len(locations) > 1:
