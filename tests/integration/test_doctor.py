@@ -377,7 +377,7 @@ async def test_the_kubelet_endpoint_is_tried_through_the_api_server(make_fleet, 
         return dispatching(fleet, with_remote_pods(bind_address=address, **settings))
 
     await doctor_says(FindingStatus.FAULT, "there is no virtual Node")
-    await doctor_says(FindingStatus.WARNING, "is not in force")
+    await doctor_says(FindingStatus.WARNING, "not in force")
     await install_policies(fleet)
     async with endpoint():
         await eventually(

@@ -55,6 +55,8 @@ class Installation:
     """Where the configuration came from."""
     is_trusted: bool = False
     """Whether the user supplied it, so that its commands may be run and its files read."""
+    is_assumed: bool = False
+    """Whether no settings were found, so that the dispatcher may have more features on."""
     chosen: Collection[str] = ()
     """The adapters that someone asked for, and whose kinds are therefore expected."""
     absent_adapters: Sequence[str] = ()

@@ -60,7 +60,7 @@ async def identify(
     else:
         why = "you may not list ConfigMaps" if found is None else "no chart is installed"
         source = f"the defaults, as {why}; --config gives others"
-        installation = _with_local_adapters(Configuration(), source)
+        installation = replace(_with_local_adapters(Configuration(), source), is_assumed=True)
     hidden = Unread("you may not list ConfigMaps, so a second installation cannot be ruled out")
     return replace(
         installation,

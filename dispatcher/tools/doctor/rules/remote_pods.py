@@ -43,11 +43,18 @@ def nodes(facts: Facts) -> Iterator[Finding]:
 def policies(facts: Facts) -> Iterator[Finding]:
     enforced = known(facts.remote_pods.enforced_policies)
     expected = virtual_node_policies(facts.installation.configuration)
-    if missing := [name for name in expected if name not in enforced]:
+    remedy = "Upgrade the chart, or apply the policies and bindings that `helm template` prints"
+    missing = [name for name in expected if name not in enforced]
+    if len(missing) == len(expected):
         yield warning(
-            f"ValidatingAdmissionPolicy {listed(missing)} is not in force, so "
-            + "; ".join(expected[name] for name in missing),
-            "Upgrade the chart, or apply the policies and bindings that `helm template` prints",
+            "the chart's ValidatingAdmissionPolicies are not in force, so the dispatcher may write "
+            "any Node and any Pod, and `kubectl drain` ends dispatched Pods",
+            remedy,
+        )
+        return
+    for name in missing:
+        yield warning(
+            f"ValidatingAdmissionPolicy {name} is not in force, so {expected[name]}", remedy
         )
 
 
@@ -92,6 +99,8 @@ def leftovers(facts: Facts) -> Iterator[Finding]:
     origin, left = facts.installation.configuration.effective_origin, facts.remote_pods
     with suppress(Unread):
         ours = known(left.nodes)
+        if facts.installation.is_assumed and any(true_condition(each, "Ready") for each in ours):
+            return
         if in_use := [_name(node) for node in ours if _is_in_use(node)]:
             yield warning(
                 f"remotePods is off, but virtual Node {listed(in_use)} is kept for dispatched Pods",

@@ -78,7 +78,7 @@ def permissions(facts: Facts, name: str) -> Iterator[Finding]:
     needed = worker_permissions(facts.adapters, configuration, plurals)
     remedy = f"{_JOIN_AGAIN}, or grant that in its role"
     yield from denials(known(facts.workers[name].denied), needed, "its kubeconfig", remedy)
-    if facts.workers[name].has_needless_exec:
+    if facts.workers[name].has_needless_exec and not facts.installation.is_assumed:
         yield warning("its kubeconfig may create pods/exec, though remotePods is off", _JOIN_AGAIN)
 
 

@@ -49,6 +49,16 @@ def test_the_check_is_there_only_with_the_feature_or_its_leftovers():
     assert statuses(when_off()) == statuses(when_off(nodes=hidden, stand_ins=hidden)) == []
 
 
+def test_without_the_settings_a_node_that_is_kept_ready_is_no_leftover():
+    assumed = facts(installation={"is_assumed": True}, a=worker(has_needless_exec=True))
+
+    def with_node(ready):
+        return replace(assumed, remote_pods=RemotePodFacts([node("a", ready=ready)]))
+
+    assert trouble(with_node("True")) == []
+    assert len(trouble(with_node("Unknown"))) == 1
+
+
 @pytest.mark.parametrize(
     ("given", "status", "words"),
     [
@@ -59,6 +69,7 @@ def test_the_check_is_there_only_with_the_feature_or_its_leftovers():
         (when_on(nodes=[*map(node, "abc")]), "Warning", "multikueue-c has no worker"),
         (when_on(other_nodes=[node("real")]), "Warning", "multikueue-real is named as our"),
         (when_on(enforced_policies=[]), "Warning", "may write any Node and any Pod"),
+        (when_on(enforced_policies=[*virtual_node_policies(ON)][:3]), "Warning", "turn unready"),
         (when_on(probes=Unread("you may not")), "NotChecked", "you may not"),
         (when_off(nodes=[node("a")]), "Warning", "multikueue-a is left"),
         (when_off(nodes=[node("a", finalizers=[names.IN_USE])], role=ROLE), "Warning", "is kept"),
