@@ -256,6 +256,15 @@ async def test_on_a_phone_a_job_opens_on_screen_and_closes_to_its_row(page):
         await expect(row).to_be_focused()
 
 
+async def test_a_link_opens_its_job_on_screen_below_many_workers(page):
+    model = small_fleet()
+    put(model.clusters, *(cluster(f"more{number}") for number in range(40)))
+    async with serve_dashboard(model, "", 0) as url:
+        await page.goto(f"{url}#team/job/train")
+
+        await expect(page.get_by_role("heading", name="train")).to_be_in_viewport(ratio=1)
+
+
 async def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
     async with serve_dashboard(small_fleet(), "", 0) as url:
         await page.set_viewport_size({"width": 380, "height": 700})

@@ -213,7 +213,7 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[Text]]) -> Iterator[R
         line.rstrip()
         yield line
         if number and rest:
-            yield Padding(rest, (0, 0, 0, 2 * _GAP), expand=False)
+            yield Padding(rest, (0, 0, 0, _GAP), expand=False)
 
 
 def print_all(parts: Iterable[RenderableType]) -> None:

@@ -30,6 +30,7 @@ class WorkerView:
     taints: list[str]
     labels: dict[str, str]
     running: int
+    """Jobs that hold its quota, so also those that are starting."""
     waiting: int
     """Jobs that are offered to it. One job may be offered to several."""
     quota: dict[str, QuotaUsage]

@@ -23,9 +23,12 @@ async function get(path) {
 async function poll() {
   try {
     const fleet = await get(`api/fleet?cursor=${cursor}`).catch(() => null);
+    const isFirst = !cursor;
     if (fleet) show(fleet);
     showStaleness(fleet ?? { stale: "the command dispatcher dashboard does not answer" });
     if (fleet) await refreshDetails();
+    // The workers that were just drawn may have pushed it off the screen.
+    if (fleet && isFirst && chosen) byId("details").scrollIntoView({ block: "nearest" });
   } finally {
     setTimeout(poll, POLL_MS);
   }
@@ -34,7 +37,7 @@ async function poll() {
 function show(fleet) {
   cursor = fleet.cursor;
   const scope = fleet.namespace ? `namespace ${fleet.namespace}` : "all namespaces";
-  redraw(byId("scope"), [fleet.manager, scope], () => [`${fleet.manager} · ${scope}`]);
+  redraw(byId("scope"), [fleet.manager, scope], () => [`${scope} · ${fleet.manager}`]);
   const isUnsure = fleet.dispatcher.state === "Unknown" && !fleet.stale;
   const notes = isUnsure ? [fleet.dispatcher.message, ...fleet.hidden] : fleet.hidden;
   redraw(byId("hidden"), notes, () => notes.map((note) => element("li", {}, note)));
