@@ -36,6 +36,7 @@ from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.outcomes import completes, event_on, pod_uids, running_on, start_running
+from tests.support.policies import install_policies
 from tests.support.remote_pods import kubectl_as_user, remote_pods
 from tests.support.waiting import eventually
 
@@ -129,6 +130,7 @@ async def test_stand_ins_read_as_local_pods_in_a_strict_namespace_until_the_job_
         assert labels_of(first).items() >= job["spec"]["selector"]["matchLabels"].items()
         assert controller_of(first)["uid"] == uid_of(job)
         assert not {"volumes", "schedulingGates"} & first["spec"].keys()
+        assert not any("tolerationSeconds" in each for each in first["spec"]["tolerations"])
         assert "finalizers" not in first["metadata"]
         assert "podIP" not in first["status"]
         assert len(await manager.list(api.WORKLOADS)) == 1
@@ -164,6 +166,7 @@ async def test_stand_ins_read_as_local_pods_in_a_strict_namespace_until_the_job_
 
 async def test_no_job_restarts_whatever_is_lost_and_turning_it_off_leaves_nothing(single):
     fleet, manager = single, single.manager
+    await install_policies(fleet)
     async with showing(fleet):
         job, site = await start_running(fleet)
         running, [first] = await pod_uids(site, job), await shown(fleet, site)
