@@ -34,7 +34,7 @@ from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue.binding import has_ended, is_bound
 from dispatcher.kueue.workload import Workload
 
-WRITES_PER_SECOND = 50
+WRITES_PER_SECOND = 50  # a new Pod and its first status count as one
 _WRITES_AT_ONCE = 4
 _RETRY_REFUSED = Backoff(first=2, longest=120)
 _RESYNC_DELAY_SECONDS = 1
