@@ -147,8 +147,8 @@ async def test_a_quota_that_holds_back_some_pods_is_a_refusal_that_passes(fleet,
         assert not any("dryRun" in each.query for each in site.link.requests)
 
 
-async def test_pods_behind_other_objects_are_found(sandbox, job_kinds, tmp_path):
-    """The test stands in for the operators."""
+async def test_a_pod_behind_other_objects_and_one_that_is_the_copy_are_found(sandbox, job_kinds, tmp_path):
+    """The test stands in for JobSet's operator."""
     script = {"metadata": {"annotations": {WAITING_REASON: "ErrImagePull"}}}
     async with deployed(sandbox, tmp_path) as fleet:
         [job_set] = await fleet.manager.create(*KINDS["jobset"].sample(fleet.manager))
@@ -162,3 +162,7 @@ async def test_pods_behind_other_objects_are_found(sandbox, job_kinds, tmp_path)
 
         assert (await trouble_of(fleet, job_set, TroubleCode.IMAGE)).pod.startswith("child-")
         assert not any("/jobs/" in each.path for each in site.link.requests)
+
+        [pod] = KINDS["pod"].sample(fleet.manager)
+        [pod] = await fleet.manager.create(merged(pod, script))
+        assert "cannot pull an image" in await event_on(fleet, pod, "ImageError")

@@ -107,9 +107,10 @@ class Gauges:
         expected = _labelled("manager", "", self._manager.expected_watches)
         running = _labelled("manager", "", self._manager.informers)
         for name, worker in self._fleet.workers.items():
-            running |= _labelled("worker", name, worker.informers)
+            informers = *worker.informers, *worker.optional_informers
+            running |= _labelled("worker", name, informers)
             if worker.is_connected:
-                expected |= _labelled("worker", name, filter(_is_expected, worker.informers))
+                expected |= _labelled("worker", name, filter(_is_expected, informers))
         yield _gauge(
             "dispatcher_watch_up",
             "1 if this replica can list and watch the resource. `server` is manager or worker.",

@@ -76,7 +76,7 @@ class PodsRecordController:
         self.troubled: Signal[[Workload, PodsRecord]] = Signal()
         """With a record of the one trouble to report."""
         self.recovered: Signal[[Workload, str]] = Signal()
-        """The Workload's Pods run on that worker, after a trouble that was reported."""
+        """The troubles that were reported of the Workload's Pods on that worker are over."""
         self._manager = manager
         self._fleet = fleet
         self._routes = routes
@@ -309,7 +309,8 @@ class PodsRecordController:
             if new and group_of(trouble) not in known:
                 self.troubled.emit(workload, replace(new, troubles=(trouble,)))
                 memory.reported_at = anyio.current_time()
-        if old and known and not (new or workload.finish):
+        is_well = not new or (new.counts.total > 0 and not new.troubles)
+        if old and known and is_well and not workload.finish:
             self.recovered.emit(workload, old.cluster)
 
     def _remind(self, workload: Workload, record: PodsRecord, memory: _Memory) -> None:
