@@ -106,6 +106,8 @@ class PodsRecordController:
         if before == after:
             return
         key = ObjectKey.of(new or old or {})
+        for keys in self._awaiting.values():
+            keys.discard(key)
         if not (new and (workload := Workload(new)).finish):
             self._memories.pop(key, None)
             if after:
@@ -217,7 +219,7 @@ class PodsRecordController:
             self._queue.add_after(key, job.changes_at - now)
         if await self._store(workload, record, memory) and record:
             self._remind(workload, record, memory)
-        elif not (record or memory.writes or memory.failures or memory.look_at or job.stored):
+        elif not record and memory == _Memory():
             self._memories.pop(key, None)
 
     def _adapter_of(self, workload: Workload) -> JobAdapter | None:
@@ -265,9 +267,9 @@ class PodsRecordController:
         latest = max((pod.created for pod in job.pods), default=0)
         if refusal := await finder.from_events(copy, since=latest):
             return refusal
-        # Of several pod sets, some may be meant to start later. Then no Pod is being refused.
-        is_waiting_for_pods = not job.pods or len(workload.counts) == 1
-        if is_waiting_for_pods and not adapter.is_declarative:
+        # A pod set may be meant to start later, and a Pod that has ended not to be replaced.
+        is_short = len(workload.counts) == 1 and len(job.pods) < workload.pods_wanted
+        if (is_short or not job.pods) and not adapter.is_declarative:
             return await finder.from_dry_run(Workload(mirror))
         return None
 
@@ -339,8 +341,9 @@ def _stage_of(workload: Json | None) -> tuple[str, bool] | None:
 
 
 def _missing(workload: Workload, job: JobPods) -> int:
-    counts = job.counts
-    return max(workload.pods_wanted - counts.pending - counts.running, 0)
+    """One that terminates is not missing yet: its job may be ending."""
+    alive = sum(pod.state.phase not in ("Succeeded", "Failed") for pod in job.pods)
+    return max(workload.pods_wanted - alive, 0)
 
 
 def _patience(workload: Workload, job: JobPods) -> float:

@@ -63,13 +63,12 @@ class JobPods:
         """None if all is well. `is_due` says that the job has had its time to start."""
         counts = self.counts
         present = {pod.uid: trouble for pod in self.pods if (trouble := self._trouble_of(pod))}
-        if refusal:
-            troubles = self._grouped([refusal, *present.values()])
-        elif counts.pending or counts.running:
-            troubles = self._grouped(present.values())
+        refusals = [refusal] if refusal else []
+        if counts.pending or counts.running:
+            troubles = self._grouped([*refusals, *present.values()])
         else:  # nothing has recovered, and the job may be about to fail
             earlier = (each for each in self._earlier if each.code is not TroubleCode.NOT_CREATED)
-            troubles = self._grouped({**self.failures, **present}.values(), earlier)
+            troubles = self._grouped([*refusals, *{**self.failures, **present}.values()], earlier)
         is_slow = any(_slow_at(pod) <= self.now for pod in self.pods)
         if troubles or is_slow or (is_due and counts.total == counts.pending):
             return PodsRecord(self.cluster, counts, troubles)

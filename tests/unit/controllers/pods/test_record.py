@@ -327,6 +327,17 @@ async def test_what_is_no_refusal_of_this_jobs_pods_is_left_out(world, events, e
     assert (world.asked, world.record) == (["events", "dry run"], None)
 
 
+@pytest.mark.parametrize("pod", [p.deleted(p.pod(), 0), p.pod(status={"phase": "Succeeded"})])
+async def test_a_job_that_is_ending_is_not_taken_for_refused(world, pod):
+    world.dry_run_error = Forbidden(403, FORBIDDEN + "exceeded quota")
+    world.put_pods(pod, p.pod("other"))
+    world.admit(pods=2)
+    async with world.controlled():
+        await sleep(25)
+
+    assert world.writes == []
+
+
 @pytest.mark.parametrize(
     ("text", "is_lasting"),
     [
