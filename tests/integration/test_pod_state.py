@@ -147,7 +147,9 @@ async def test_a_quota_that_holds_back_some_pods_is_a_refusal_that_passes(fleet,
         assert not any("dryRun" in each.query for each in site.link.requests)
 
 
-async def test_a_pod_behind_other_objects_and_one_that_is_the_copy_are_found(sandbox, job_kinds, tmp_path):
+async def test_a_pod_behind_other_objects_and_one_that_is_the_copy_are_found(
+    sandbox, job_kinds, tmp_path
+):
     """The test stands in for JobSet's operator."""
     script = {"metadata": {"annotations": {WAITING_REASON: "ErrImagePull"}}}
     async with deployed(sandbox, tmp_path) as fleet:
