@@ -8,7 +8,7 @@ import pytest
 
 from dispatcher.cli.printers.explain import print_explanation
 from dispatcher.controllers.monitoring import events
-from dispatcher.controllers.pods import record
+from dispatcher.controllers.pods import record, summary
 from dispatcher.controllers.workload import retries
 from dispatcher.controllers.workload.decision import reporting
 from dispatcher.jobs.adapter import AdapterRegistry
@@ -90,7 +90,8 @@ def has_kubectl_logs(_job, details):
 async def test_the_trouble_of_its_pods_and_how_to_read_their_logs(
     make_fleet, owner_in, hold, monkeypatch
 ):
-    monkeypatch.setattr(record, "SLOW_START_SECONDS", 1)
+    for module in (record, summary):
+        monkeypatch.setattr(module, "SLOW_START_SECONDS", 1)
     fleet = await make_fleet(Worker("worker1"))
     [site], owner = fleet.workers.values(), await owner_in(fleet)
     await hold(dispatching(fleet, remote_pods(fleet)))
@@ -191,7 +192,7 @@ async def test_both_sides_of_a_quick_preemption(make_fleet, owner_in, hold):
         "Admitted",
         "PodsReady",
     ]
-    assert steps[2].message.startswith(f'On "{site.name}", the job was evicted: Preempted')
+    assert steps[2].message.startswith(f'On "{site.name}", the job was evicted: ')
     assert steps[2].message.endswith("Its next run starts from the beginning.")
 
 

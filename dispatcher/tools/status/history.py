@@ -49,7 +49,7 @@ _OTHER = ""
 _ORDER = (
     *(("Created",), ("PreemptedWorkload",), ("Pending",), ("QuotaReserved",)),
     *((*_PLACING, "Refused"), ("Preempting",), ("Claimed",), _ADMISSION, (_OTHER,), ("PodsReady",)),
-    *(_EVICTION, ("Requeued",), ("Finished",)),
+    *(("NotMoved",), _EVICTION, ("Requeued",), ("Finished",)),
 )
 _RANKS = {reason: rank for rank, reasons in enumerate(_ORDER) for reason in reasons}
 
@@ -74,7 +74,7 @@ def history_of(workload: Workload, events: Iterable[Json]) -> list[HistoryEntry]
     moves = [] if any(each.reason == "Descheduled" for each in reports) else _moves(workload)
     is_told = _has_ended(reports) or (moves and len(moved_from(workload)) >= workload.attempt)
     if not is_told and (eviction := _last_eviction(workload)):
-        attempts = [[eviction, *reports]] if workload.eviction else [[eviction], reports]
+        attempts = _around(eviction, reports, has_restarted=not workload.eviction)
     elif _has_ended(attempts[-1]) and _is_under_way(workload):
         attempts.append([])
     current = list(_from_conditions(workload))
@@ -101,6 +101,14 @@ def _by_attempt(reports: Iterable[HistoryEntry]) -> list[_Attempt]:
             attempts.append([])
         attempts[-1].append(report)
     return attempts
+
+
+def _around(eviction: HistoryEntry, reports: _Attempt, *, has_restarted: bool) -> list[_Attempt]:
+    """For an eviction that no event tells of. A restarted job's last attempt comes after it."""
+    if not has_restarted:
+        return _by_attempt(sorted([*reports, eviction], key=lambda each: each.time))
+    before = [each for each in reports if each.time < eviction.time]
+    return [*_by_attempt([*before, eviction]), reports[len(before) :]]
 
 
 def _has_ended(attempt: _Attempt) -> bool:

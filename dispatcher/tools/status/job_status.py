@@ -286,9 +286,7 @@ def _by_pods(record: PodsRecord, worker: str) -> JobStatus:
         lead = f"It runs on {worker}, but" if runs else f"On {worker},"
         message, advice = sentence(f"{lead} {pods.describe(first)}"), pods.advice_on(first, worker)
         if first.code is TroubleCode.NOT_CREATED and not record.counts.total:
-            advice = (
-                f"It moves to another worker if it can. If it stays, its history says why. {advice}"
-            )
+            advice = f"{advice} Meanwhile it moves to another worker if it can."
         return JobStatus(state, first.code.value, message, worker, advice, warning=True)
     if runs:
         message = f"It runs on {worker}, where more of its Pods are starting."

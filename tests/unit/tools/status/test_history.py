@@ -121,6 +121,16 @@ def test_without_events_the_last_eviction_is_still_told_plainly():
     assert steps[1].message == f'On "east", the job was evicted: {CAUSE}'
 
 
+def test_an_eviction_whose_events_are_lost_comes_between_the_attempts():
+    earlier = [event(NEW, *each, "2020-01-01T00:00:01.000000Z") for each in START[:2]]
+
+    steps = history_of(Workload(running(evicted(running(NEW)), "west")), earlier)
+
+    assert reasons(steps) == ["Created", *RUN, "Evicted", *RUN, "PodsReady"]
+    assert "east" in steps[2].message
+    assert steps[3].message.endswith(CAUSE)
+
+
 def test_a_job_that_never_ran_has_nothing_to_start_again():
     rejection = [
         START[0],
