@@ -144,7 +144,7 @@ def report(runs: dict[str, list[Json]], logs: int) -> Report:
 def main() -> None:
     summary = __doc__.splitlines()[0]
     parser = argparse.ArgumentParser("python -m benchmarks.streams", description=summary)
-    for name, default in ("logs", 200), ("jobs", 2000), ("rounds", 3):
+    for name, default in ("logs", 200), ("jobs", 500), ("rounds", 3):
         described = f"default: {default}"
         parser.add_argument(f"--{name}", type=count, default=default, metavar="N", help=described)
     options = parser.parse_args()

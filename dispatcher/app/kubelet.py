@@ -3,6 +3,7 @@
 from contextlib import AbstractAsyncContextManager
 
 import anyio
+import structlog
 from anyio.abc import TaskStatus
 
 from dispatcher.fleet.fleet import Fleet
@@ -11,10 +12,12 @@ from dispatcher.kube.client import Client
 from dispatcher.serve.kubelet.authorization import Authorizer
 from dispatcher.serve.kubelet.endpoint import KubeletEndpoint
 from dispatcher.serve.kubelet.limits import StreamQuota
-from dispatcher.serve.kubelet.tls import ServingTls
+from dispatcher.serve.kubelet.tls import AUTHENTICATION, ServingTls
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.metrics import Metrics
+
+log = structlog.get_logger()
 
 
 class KubeletServer:
@@ -39,15 +42,20 @@ class KubeletServer:
         self._endpoint = KubeletEndpoint(
             lookup, fleet, Authorizer(client), quota, metrics, origin=configuration.effective_origin
         )
-        self.informers = [self._tls.informer] if self._tls.informer else []
 
     def listening(self) -> AbstractAsyncContextManager[int]:
         return self._endpoint.listening(self._address, self._tls)
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         async with anyio.create_task_group() as tasks:
-            for informer in self.informers:
+            if informer := self._tls.informer:
                 tasks.start_soon(informer.run, self._client)
                 await informer.wait_until_settled()
+            if not self._tls.has_authority:
+                log.warning(
+                    "The manager publishes no client authority, so the kubelet endpoint refuses "
+                    "its API server; set remotePods.clientCaFile",
+                    configMap=str(AUTHENTICATION),
+                )
             task_status.started()
             await self._endpoint.end_streams_of_lost_workers()

@@ -38,6 +38,10 @@ class ServingTls:
                 "loading certificates needs a writable temporary folder; mount /tmp or set TMPDIR"
             ) from None
 
+    @property
+    def has_authority(self) -> bool:
+        return bool(self._latest()[1])
+
     def server_context(self) -> ssl.SSLContext:
         self._context.sni_callback = self._on_handshake  # called with or without a server name
         return self._context

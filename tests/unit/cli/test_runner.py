@@ -1,5 +1,7 @@
 import asyncio
+import resource
 import socket
+import sys
 
 import pytest
 
@@ -36,3 +38,13 @@ def test_the_loop_reports_all_but_a_write_to_a_connection_that_we_closed(
     run_until_signalled(work)
 
     assert ("Fatal error" in caplog.text) == is_reported
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS does not grant its hard limit")
+def test_a_command_may_open_as_many_files_as_the_hard_limit_allows():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most - 1, most))
+
+    run_until_signalled(lambda: asyncio.sleep(0))
+
+    assert resource.getrlimit(resource.RLIMIT_NOFILE) == (most, most)
