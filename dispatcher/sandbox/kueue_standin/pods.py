@@ -56,12 +56,13 @@ def is_started(pod: Json) -> bool:
 
 
 def is_running(pod: Json) -> bool:
-    """A terminating Pod counts as stopped: here it is on no node, so it has no grace period."""
-    return _phase_of(pod) == "Running" and not is_terminating(pod)
+    """A terminating Pod counts as stopped once it has no grace period. Here that never expires."""
+    return _phase_of(pod) == "Running" and pod["metadata"].get("deletionGracePeriodSeconds") != 0
 
 
 def needs_replacement(pod: Json) -> bool:
-    return is_terminating(pod) or _phase_of(pod) == "Failed"
+    """A terminating Pod on a node keeps its place until its kubelet fails it."""
+    return _phase_of(pod) == "Failed" or (is_terminating(pod) and not pod["spec"].get("nodeName"))
 
 
 def as_pod_set(pod: Json, name: str = "main", count: int = 1) -> Json:
