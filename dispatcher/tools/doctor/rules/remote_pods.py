@@ -13,6 +13,8 @@ from dispatcher.tools.doctor.facts import Facts, Unread, endpoint_of, known
 from dispatcher.tools.doctor.findings import Finding, fault, listed, warning
 
 _SEE_THE_LOG = "Check that the dispatcher runs with these settings, and read its log"
+# Go's words. Python ends a failed handshake without always sending a TLS alert.
+_HUNG_UP = "connection reset", "broken pipe", "EOF", "remote error: tls: "
 
 
 def nodes(facts: Facts) -> Iterator[Finding]:
@@ -82,9 +84,10 @@ def _endpoint_fault(endpoint: str, error: KubeError) -> Finding:
             "Give the endpoint a certificate for that address from the kubelets' authority, with "
             "the chart's kubeletEndpoint values or remotePods.certDir",
         )
-    if "remote error: tls: " in str(error):
+    if any(words in str(error) for words in _HUNG_UP):
         return fault(
-            f"{endpoint} does not trust the API server's client certificate: {error}",
+            f"{endpoint} hangs up on the API server, as it does if it does not trust its client "
+            f"certificate: {error}",
             "Set remotePods.clientCaFile to the authority of its --kubelet-client-certificate",
         )
     return fault(

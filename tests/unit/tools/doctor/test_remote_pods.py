@@ -91,6 +91,7 @@ def test_each_fault_is_named_once(given, status, words):
         (Forbidden(403, ""), "system:kubelet-api-admin"),
         (ApiError(503, "tls: failed to verify certificate: x509: unknown"), "kubeletEndpoint"),
         (ApiError(503, "remote error: tls: unknown certificate authority"), "Set remotePods.cli"),
+        (ApiError(503, "read: connection reset by peer"), "Set remotePods.clientCaFile"),
         (Unreachable("there was no answer within 10s"), "NetworkPolicies"),
     ],
 )
