@@ -256,7 +256,9 @@ async def test_on_a_phone_a_job_opens_on_screen_and_closes_to_its_row(page):
         await expect(row).to_be_focused()
 
 
-async def test_a_link_opens_its_job_on_screen_below_many_workers(page):
+@pytest.mark.parametrize("width", [380, 1280])
+async def test_a_link_opens_its_job_on_screen_below_many_workers(page, width):
+    await page.set_viewport_size({"width": width, "height": 700})
     model = small_fleet()
     put(model.clusters, *(cluster(f"more{number}") for number in range(40)))
     async with serve_dashboard(model, "", 0) as url:

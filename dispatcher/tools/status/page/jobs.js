@@ -43,7 +43,8 @@ export class JobTable {
     const changes = Object.entries(jobs);
     if (complete) this.#jobs.clear();
     for (const [key, job] of changes) {
-      if (job) this.#jobs.set(key, { ...job, key, identity: identityOf(job), words: wordsOf(job) });
+      const derived = job && { key, identity: identityOf(job), words: wordsOf(job) };
+      if (job) this.#jobs.set(key, Object.assign(job, derived));
       else this.#jobs.delete(key);
     }
     if (complete || changes.length) {
