@@ -6,16 +6,16 @@ A gated Pod cannot be bound, and an ungated one would be scheduled. So the webho
 A tenant can write that name too. The proof that we bound a Pod is a condition in its status.
 """
 
-from dispatcher.kube.meta import status_of, true_condition
+from dispatcher.kube.meta import labels_of, status_of, true_condition
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.names import PREFIX
+from dispatcher.kueue.names import PREFIX, VIRTUAL_NODE
 
 SCHEDULER_PREFIX = f"{PREFIX}/"
 BOUND = f"{PREFIX}/Bound"  # a condition, written before the Pod loses its gate
 
 # The first also tells the second from one of the owner's.
 _TOLERATIONS: tuple[Json, ...] = (
-    {"key": f"{PREFIX}/virtual-node", "operator": "Exists"},
+    {"key": VIRTUAL_NODE, "operator": "Exists"},
     {"operator": "Exists", "effect": "NoExecute"},
 )
 
@@ -70,7 +70,10 @@ def as_unbound(job: Json) -> Json:
     spec["schedulerName"] = _scheduler_of(job).removeprefix(SCHEDULER_PREFIX)
     if tolerations := owners_tolerations(job):
         spec["tolerations"] = tolerations
-    return {**job, "spec": spec}
+    metadata = dict(job["metadata"])
+    if VIRTUAL_NODE in (labels := labels_of(job)):  # from 1.35 on, a Pod gets its Binding's labels
+        metadata["labels"] = {k: v for k, v in labels.items() if k != VIRTUAL_NODE}
+    return {**job, "metadata": metadata, "spec": spec}
 
 
 def _scheduler_of(pod: Json) -> str:

@@ -127,7 +127,8 @@ def problem_of(place: AnnotatedKind, metadata: Json) -> str | None:
         if problem := _problem_with_value(key, annotations[key]):
             return f"annotation {key} {problem}"
     for key in _unread_keys(metadata.get("labels") or {}, annotations):
-        return f"label {key} has no effect; {_advice(key, place) or 'make it an annotation'}"
+        if key != names.VIRTUAL_NODE:  # a bound Pod may have it from its Binding
+            return f"label {key} has no effect; {_advice(key, place) or 'make it an annotation'}"
     return None
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher.kube.meta import merged
-from dispatcher.kueue import binding
+from dispatcher.kueue import binding, keys, names
 from dispatcher.kueue.podsets import as_written, tolerations_to_forward
 from dispatcher.kueue.workload import Workload
 
@@ -36,6 +36,14 @@ def test_the_copy_gets_the_owners_scheduler_and_tolerations_and_no_node(tolerati
     written = pod(tolerations=tolerations)
 
     assert as_written(bound(written), WORKLOAD)["spec"] == written["spec"]
+
+
+def test_the_label_that_a_binding_leaves_on_its_pod_is_no_mistake_and_is_not_copied():
+    written = merged(pod(), {"metadata": {"labels": {"app": "web"}}})
+    labelled = merged(bound(written), {"metadata": {"labels": {names.VIRTUAL_NODE: "multikueue"}}})
+
+    assert keys.problem_of_members([labelled, written]) is None
+    assert as_written(labelled, WORKLOAD)["metadata"] == written["metadata"]
 
 
 def test_binding_again_changes_nothing():
