@@ -69,8 +69,10 @@ class PodConnection:
             accept="application/json, */*",
             headers=(("Accept-Encoding", "identity"), *request.headers),
         )
+        # The log of a Pod that has no Node yet is empty, and comes as a 204.
+        opened = (200, 204) if request.subresource == "log" else (101,)
         async with self._transport.exchange(http_request) as exchange:
-            if exchange.response.status != (200 if request.subresource == "log" else 101):
+            if exchange.response.status not in opened:
                 raise Garbled(f"{self._server} did not open a stream")
             yield PodStream(exchange.response, self._server)
 

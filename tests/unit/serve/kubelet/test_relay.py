@@ -63,6 +63,12 @@ async def test_the_end_is_kept_if_the_worker_closes_during_a_pause(rig, monkeypa
     assert (await near.until_closed()).endswith(b"last\r\n")
 
 
+async def test_a_pod_that_has_no_node_on_its_worker_has_an_empty_log(rig):
+    rig.answer = whole(204, b"")
+
+    assert await rig.ask(LOG) == (200, "")
+
+
 async def test_a_long_log_is_whole(rig):
     text = CONTENT.hex()
     rig.answer = whole(200, text.encode())
