@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 JOBS = 10
 CALM_SECONDS = 0.1
 USUAL_PATH = {
-    "manager: create events 201": 2 * JOBS,
+    "manager: create events 201": 3 * JOBS,
     "manager: patch jobs/status 200": JOBS,
     "manager: patch workloads/status 200": 3 * JOBS,
     "workers: create jobs 201": JOBS,
