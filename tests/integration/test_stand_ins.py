@@ -72,6 +72,10 @@ def name_of(obj):
     return ObjectKey.of(obj).name
 
 
+def has_failed(pod):
+    return pod["status"]["phase"] == "Failed"
+
+
 async def shown(fleet, site, phase="Running", other_than=()):
     """The stand-ins, once each of the worker's Pods has one in that phase, and there is no more."""
     __tracebackhide__ = True
@@ -198,7 +202,16 @@ async def test_no_job_restarts_whatever_is_lost_and_turning_it_off_leaves_nothin
             lease,
             lambda found: found["metadata"]["ownerReferences"][0]["uid"] == uid_of(node),
         )
-        with pytest.raises(NotKnownYet):
+
+        # It is looked at during the outage: the rejection of a later Pod shows that.
+        for name in "once-synced", "later":
+            await manager.client.patch(
+                PODS, ObjectKey.of(second), {"metadata": {"labels": {"seen": name}}}
+            )
+            [foreign] = await manager.create(pod_on(fleet, site, name))
+            await manager.wait_for(PODS, foreign, has_failed)
+            await manager.client.delete(PODS, foreign)
+        with pytest.raises(NotKnownYet, match="cannot see the Pods"):
             lookup.find(ObjectKey.of(second))
 
         await site.link.heal()
@@ -234,9 +247,7 @@ async def test_a_tenants_imitation_gets_nothing_and_is_never_adopted(single):
 
     manager.link.fail(503, matching=deletes_a_pod)
     async with showing(fleet) as lookup:
-        rejected = await manager.wait_for(
-            PODS, squatter, lambda p: p["status"]["phase"] == "Failed"
-        )
+        rejected = await manager.wait_for(PODS, squatter, has_failed)
         assert rejected["status"]["reason"] == "VirtualNode"
         await eventually(lambda: any(map(deletes_a_pod, manager.link.requests)))
         for pod in likeness, squatter, posing:
