@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from dispatcher.fleet.virtual_nodes import role_name
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube import resources as kube
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
+from dispatcher.kueue.node_names import role_name
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 

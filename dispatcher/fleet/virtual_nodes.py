@@ -4,8 +4,6 @@ Each Node's Pods have a watch of their own, as a kubelet's have. No label would 
 not ours can be bound there too. Nor are the manager's other Pods ever read.
 """
 
-import hashlib
-import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -22,30 +20,10 @@ from dispatcher.kube.selectors import Selector
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import names
 from dispatcher.kueue.binding import is_bound
+from dispatcher.kueue.node_names import node_name
 from dispatcher.settings.configuration import Configuration
 
-_MAX_NAME_LENGTH = 253
-_DIGEST_LENGTH = 10
 _UNPACKED_BYTES = 128 << 10  # for each Node; some 50 Pods
-
-
-def name_prefix(origin: str) -> str:
-    """The chart's admission policy knows our Nodes by it."""
-    return re.sub(r"[^a-z0-9]+", "-", origin.lower()) + "-"
-
-
-def role_name(origin: str) -> str:
-    """Of the ClusterRole that the chart has while `remotePods` is on."""
-    return f"{name_prefix(origin)}virtual-nodes"
-
-
-def node_name(origin: str, cluster: str) -> str:
-    """Pods stay bound to it for life, so it must never change."""
-    name = name_prefix(origin) + cluster
-    if len(name) <= _MAX_NAME_LENGTH:
-        return name
-    digest = hashlib.sha256(cluster.encode()).hexdigest()[:_DIGEST_LENGTH]
-    return f"{name[: _MAX_NAME_LENGTH - _DIGEST_LENGTH - 1].rstrip('.-')}-{digest}"
 
 
 def cluster_of(node: Json) -> str:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from dispatcher.fleet.virtual_nodes import node_name
 from dispatcher.kube.meta import is_terminating, merged, status_of, true_condition, uid_of
 from dispatcher.kube.resources import EVENTS, NODES, PODS, STATEFUL_SETS, ObjectKey
 from dispatcher.kueue import names
+from dispatcher.kueue.node_names import node_name
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
 from dispatcher.sandbox.resources import new

@@ -13,10 +13,10 @@ import pytest
 import pytest_asyncio
 
 from dispatcher import with_retain_finished
-from dispatcher.fleet.virtual_nodes import node_name
 from dispatcher.kube.meta import annotations_of, labels_of, merged, status_of, uid_of
 from dispatcher.kube.resources import JOBS, PODS, ObjectKey
 from dispatcher.kueue import api
+from dispatcher.kueue.node_names import node_name
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.manifests import (
     FOREVER,

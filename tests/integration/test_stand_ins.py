@@ -9,7 +9,6 @@ from dispatcher import with_worker_lost_timeout
 from dispatcher.app import remote_pods as wiring
 from dispatcher.controllers.pods import nodes as node_controller
 from dispatcher.fleet.pod_lookup import NoRemotePod, NotKnownYet, PodLocation, PodLookup
-from dispatcher.fleet.virtual_nodes import node_name, role_name
 from dispatcher.kube.meta import (
     controller_of,
     is_terminating,
@@ -31,6 +30,7 @@ from dispatcher.kube.resources import (
     Resource,
 )
 from dispatcher.kueue import api, binding, names
+from dispatcher.kueue.node_names import node_name, role_name
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching

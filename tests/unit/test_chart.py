@@ -15,9 +15,9 @@ from dispatcher.app.options import Options
 from dispatcher.app.permissions import helm_values
 from dispatcher.cli.main import app
 from dispatcher.estimator.discovery import service_key
-from dispatcher.fleet.virtual_nodes import name_prefix, role_name
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.selectors import Selector
+from dispatcher.kueue.node_names import name_prefix, role_name
 from dispatcher.settings.configuration import Configuration
 from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, own_rules, render, the
 from tests.support.roles import allowed

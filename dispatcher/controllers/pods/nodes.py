@@ -17,7 +17,7 @@ import anyio
 import structlog
 
 from dispatcher.fleet.fleet import Fleet
-from dispatcher.fleet.virtual_nodes import VirtualNodes, cluster_of, role_name
+from dispatcher.fleet.virtual_nodes import VirtualNodes, cluster_of
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import AlreadyExists, Forbidden, NotFound
 from dispatcher.kube.meta import (
@@ -35,6 +35,7 @@ from dispatcher.kube.resources import CLUSTER_ROLES, LEASES, NODES, PODS, Json, 
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import names
 from dispatcher.kueue.binding import is_bound
+from dispatcher.kueue.node_names import role_name
 from dispatcher.settings.configuration import RemotePodSettings
 
 log = structlog.get_logger()

@@ -11,7 +11,6 @@ from aiohttp import web
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.outage import CLUSTER_DELETED, WRONG_CLUSTER
 from dispatcher.fleet.pod_lookup import NoRemotePod, NotKnownYet, PodLocation, PodLookup
-from dispatcher.fleet.virtual_nodes import node_name
 from dispatcher.kube.errors import BadCredentials, KubeError, Unreachable
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.streams import (
@@ -21,6 +20,7 @@ from dispatcher.kube.streams import (
     Subresource,
     tune_for_stream,
 )
+from dispatcher.kueue.node_names import node_name
 from dispatcher.listener import listening
 from dispatcher.serve.kubelet.authorization import Authorizer, Caller
 from dispatcher.serve.kubelet.limits import Pacer, StreamQuota

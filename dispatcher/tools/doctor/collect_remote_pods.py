@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import anyio
 
 from dispatcher.app.permissions import Permission
-from dispatcher.fleet.virtual_nodes import role_name
 from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import ApiError, KubeError, Unreachable
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.resources import CLUSTER_ROLES, NODES, PODS, Json, ObjectKey, Resource
 from dispatcher.kueue import names
+from dispatcher.kueue.node_names import role_name
 from dispatcher.settings.configuration import Configuration
 from dispatcher.tools.doctor.facts import Fact, RemotePodFacts, Unread, endpoint_of, known
 from dispatcher.tools.doctor.reader import FactReader

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dispatcher.app.permissions import virtual_node_policies
-from dispatcher.fleet.virtual_nodes import name_prefix, node_name
 from dispatcher.kube.errors import Forbidden, KubeError, Unauthorized
 from dispatcher.kube.meta import is_terminating, true_condition
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import names
+from dispatcher.kueue.node_names import name_prefix, node_name
 from dispatcher.tools.doctor.facts import Facts, Unread, endpoint_of, known
 from dispatcher.tools.doctor.findings import Finding, fault, listed, warning
 

@@ -1,6 +1,6 @@
 import re
 
-from dispatcher.fleet.virtual_nodes import node_name
+from dispatcher.kueue.node_names import node_name
 
 
 def test_a_nodes_name_is_valid_and_its_workers_alone():
