@@ -7,6 +7,7 @@ import structlog
 from tests.support.waiting import held
 
 FIRST_HALF = {
+    "test_bound_pods",
     "test_chaos",
     "test_dispatch",
     "test_eviction",
@@ -14,6 +15,7 @@ FIRST_HALF = {
     "test_ordering",
     "test_outages",
     "test_placement",
+    "test_remote_pods",
     "test_replicas",
     "test_retention",
     "test_run_command",
@@ -21,6 +23,7 @@ FIRST_HALF = {
     "test_sandbox_kueue",
     "test_sandbox_link",
     "test_simulate",
+    "test_stand_ins",
     "test_stock_multikueue",
     "test_webhook",
     "test_workers",
