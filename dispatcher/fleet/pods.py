@@ -110,9 +110,13 @@ class WorkerPods:
 
     @property
     def is_loading(self) -> bool:
-        """Whether the first lists are under way."""
-        is_listing = self._worker.is_connected and not self.informer.settled
-        return is_listing or not self._worker.is_settled or bool(self._unread_of_list)
+        """Whether the first lists, or the reads of their Pods' owners, are under way."""
+        return self._is_listing or bool(self._unread_of_list)
+
+    @property
+    def _is_listing(self) -> bool:
+        awaits_pods = self._worker.is_connected and not self.informer.settled
+        return awaits_pods or not self._worker.is_settled
 
     def __iter__(self) -> Iterator[RemotePod]:
         return iter(self._pods.values())
@@ -198,7 +202,7 @@ class WorkerPods:
         if not facts.workload:
             if controller.uid not in self._chains:
                 self._unread.add_after((namespace, controller), 1)  # its copy may be on its way
-                if self.is_loading:
+                if self._is_listing:
                     self._unread_of_list.add(controller.uid)
             return None
         workload = ObjectKey(namespace, facts.workload)

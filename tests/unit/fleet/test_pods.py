@@ -110,6 +110,18 @@ async def test_the_cache_is_not_current_until_the_owners_of_listed_pods_were_rea
     assert caches.pods.is_current("a")
 
 
+async def test_pods_that_keep_coming_after_the_list_do_not_keep_the_cache_loading(caches):
+    caches.pod_watch.healthy = False
+    caches.put_pods(p.pod(owner=CHILD, workload=""))
+    caches.set_health(caches.pod_watch, None)
+
+    async with running(caches.pods.run("a")):
+        for name in map(str, range(20)):
+            caches.put_pods(p.pod(name, owner=p.obj(JOBS, name), workload=""))
+            await sleep(0.6)
+        assert caches.pods.is_current("a")
+
+
 async def test_an_elastic_jobs_pods_follow_its_copy_to_the_next_slice(caches, server):
     job = p.stamped(RAY_JOBS, "train")
     cluster = p.stamped(RAY_CLUSTERS, "train-x", owner=job)
