@@ -47,6 +47,8 @@ def why_refused_job_stays(
         return cause
     if any(map(_has_run, pods)):
         return _PODS_HAVE_RUN
+    if placed.job.adapter.is_declarative and not pods:  # Kueue may not label its Pods
+        return "Pods that the dispatcher cannot see may run"
     if refusal.since - created_at(placed.copy) > FIRST_PODS_WITHIN_SECONDS:
         return "the refusals began long after it started, so earlier Pods may have run"
     return None

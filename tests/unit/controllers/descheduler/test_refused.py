@@ -15,12 +15,17 @@ from dispatcher.kueue import names, status
 from dispatcher.kueue.pod_state import PodState
 from dispatcher.kueue.pods_record import PodsRecord, PodTrouble, TroubleCode
 from dispatcher.kueue.workload import Workload
+from dispatcher_adapters import BatchJob
 from tests.unit.controllers.descheduler.objects import BEGINNING, COPY, observed, with_record
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 
 REFUSAL = PodTrouble(TroubleCode.NOT_CREATED, message="no", since=int(BEGINNING), is_lasting=True)
 IDLE = {**COPY, "status": {}}
+
+
+class CustomJob(BatchJob):
+    is_declarative = True
 
 
 def cause(refusal=REFUSAL, pods=(), copy=IDLE, **more):
@@ -48,6 +53,14 @@ def test_it_moves_although_some_pods_wait_or_an_earlier_attempt_did_work():
 )
 def test_it_stays_if_it_may_have_done_work_or_its_owner_says_so(case, words):
     assert words in cause(**case)
+
+
+def test_a_custom_kind_moves_only_if_its_pods_can_be_seen():
+    placed = placed_job(observed(copy=IDLE), "a")
+    custom = replace(placed, job=replace(placed.job, adapter=CustomJob()))
+
+    assert "cannot see" in why_refused_job_stays(custom, REFUSAL, [])
+    assert why_refused_job_stays(custom, REFUSAL, [PodState()]) is None
 
 
 class World:
