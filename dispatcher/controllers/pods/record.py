@@ -56,9 +56,16 @@ class _Memory:
     """The time that was set aside for its next write."""
     reported_at: float | None = None
     refusal: Refusal | None = None
+    last_created: float = field(default=0, compare=False)
+    """When the youngest of the deleted Pods was created, as a Unix time."""
     looks: int = 0
     look_at: float | None = None
     """When to ask why Pods are missing. None while none are."""
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing is amiss, though Pods may have been deleted."""
+        return self == _Memory()
 
     def note_write(self) -> None:
         self.writes, self.written_at = self.writes + 1, anyio.current_time()
@@ -125,8 +132,12 @@ class PodsRecordController:
     def _on_pod(self, old: RemotePod | None, new: RemotePod | None) -> None:
         if new:
             self._note_failure(new)
+        elif old:
+            memory = self._memories.setdefault(old.workload, _Memory())
+            memory.last_created = max(memory.last_created, old.created)
         for pod in filter(None, (old, new)):
-            is_urgent = pod.state.trouble or pod.workload in self._memories
+            known = self._memories.get(pod.workload)
+            is_urgent = pod.state.trouble or (known and not known.is_blank)
             self._queue.add_after(pod.workload, BATCH_SECONDS if is_urgent else SLOW_START_SECONDS)
 
     def _note_failure(self, pod: RemotePod) -> None:
@@ -219,7 +230,7 @@ class PodsRecordController:
             self._queue.add_after(key, job.changes_at - now)
         if await self._store(workload, record, memory) and record:
             self._remind(workload, record, memory)
-        elif not record and memory == _Memory():
+        elif not record and memory.is_blank:
             self._memories.pop(key, None)
 
     def _adapter_of(self, workload: Workload) -> JobAdapter | None:
@@ -245,7 +256,7 @@ class PodsRecordController:
             self._queue.add_after(workload.key, memory.look_at - now)
             return False
         try:
-            memory.refusal = await self._ask_worker(workload, job, adapter)
+            memory.refusal = await self._ask_worker(workload, job, adapter, memory)
         except KubeError as error:
             log.debug("Cannot ask why Pods are missing", job=str(workload.key), error=str(error))
         pause = min(SLOW_START_SECONDS * 2 ** min(memory.looks, 10), LONGEST_PAUSE_SECONDS)
@@ -253,7 +264,7 @@ class PodsRecordController:
         return True
 
     async def _ask_worker(
-        self, workload: Workload, job: JobPods, adapter: JobAdapter
+        self, workload: Workload, job: JobPods, adapter: JobAdapter, memory: _Memory
     ) -> Refusal | None:
         worker = self._fleet.workers[job.cluster]
         copies = (copy for _, copy in worker.copies_for(workload.key))
@@ -264,7 +275,7 @@ class PodsRecordController:
         finder = self._finders.get(job.cluster)
         if not finder or finder.worker is not worker:
             finder = self._finders[job.cluster] = RefusalFinder(worker)
-        latest = max((pod.created for pod in job.pods), default=0)
+        latest = max([memory.last_created, *(pod.created for pod in job.pods)])
         if refusal := await finder.from_events(copy, since=latest):
             return refusal
         # A pod set may be meant to start later, and a Pod that has ended not to be replaced.

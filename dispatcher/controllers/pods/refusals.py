@@ -88,7 +88,7 @@ class RefusalFinder:
             events = await self._events_in(client, namespace)
             recent = [each for each in events if _last_seen(each) >= since]
             if own := _regarding(uid_of(copy), recent):
-                return _refusal_in(own[0], events)
+                return _refusal_in(own[0], recent)
             related = [
                 each
                 for each in recent
@@ -98,7 +98,7 @@ class RefusalFinder:
             for event in related[:_MAX_DESCENDANTS]:
                 async for owner in controllers_above(client, namespace, event["regarding"]):
                     if owner["uid"] == uid_of(copy):
-                        return _refusal_in(event, events)
+                        return _refusal_in(event, recent)
         return None
 
     async def from_dry_run(self, mirror: Workload) -> Refusal | None:

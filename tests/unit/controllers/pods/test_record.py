@@ -133,6 +133,18 @@ async def test_a_healthy_job_costs_no_write_and_no_request(world):
     assert (world.writes, world.asked, world.told) == ([], [], [])
 
 
+async def test_a_job_that_deletes_its_pods_as_it_ends_costs_nothing_either(world):
+    world.put_pods(*(pods := [p.pod("a"), p.pod("b")]))
+    async with world.controlled():
+        await sleep(600)
+        world.put_pods(*pods, deleted=True)
+        await sleep(5)
+        world.finish("Succeeded")
+        await sleep(600)
+
+    assert (world.writes, world.asked) == ([], [])
+
+
 async def test_a_slow_start_is_recorded_until_the_pods_run(world):
     async with world.controlled():
         await sleep(11)
@@ -325,6 +337,21 @@ async def test_what_is_no_refusal_of_this_jobs_pods_is_left_out(world, events, e
         await sleep(15)
 
     assert (world.asked, world.record) == (["events", "dry run"], None)
+
+
+async def test_a_refusal_from_before_a_pod_ran_is_over_even_once_that_pod_is_gone(world):
+    world.events = [failed_create(p.COPY)]
+    async with world.controlled():
+        world.put_pods(pod := p.pod(created=5))
+        await sleep(1800)
+        world.put_pods(pod, deleted=True)
+        await sleep(15)
+        assert world.record.troubles == ()
+        again = failed_create(p.COPY, 1815) | {"metadata": {"creationTimestamp": p.at(1815)}}
+        world.events.append(again)
+        await sleep(60)
+
+    assert [each.since for each in world.record.troubles] == [p.EPOCH + 1815]
 
 
 @pytest.mark.parametrize("pod", [p.deleted(p.pod(), 0), p.pod(status={"phase": "Succeeded"})])
