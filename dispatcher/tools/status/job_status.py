@@ -120,7 +120,9 @@ def _status_of(
     claim = claim if claim and claim.stands else None
     worker = workload.cluster_name or (claim.cluster if claim else "")
     if workload.finish:
-        return _finished(workload.finish, worker, pods_of(workload))
+        record = pods_of(workload)
+        verdict = {"reason": "Failed"} if _has_failed_for_good(workload, record) else {}
+        return _finished(workload.finish | verdict, worker, record)
     if stopped := _stopped(workload, worker):
         return stopped
     wait = Wait.on(workload)
@@ -142,6 +144,13 @@ def _status_of(
         return status
     message = f"It was last seen on {worker}. {outage}"
     return JobStatus(status.state, "WorkerUnreachable", message, worker, _OUTAGE, warning=True)
+
+
+def _has_failed_for_good(workload: Workload, record: PodsRecord | None) -> bool:
+    """Kueue says that a group has succeeded even if no Pod replaced one that failed."""
+    if not (record and record.is_final):
+        return False
+    return record.counts.succeeded < sum(workload.counts.values())
 
 
 def _finished(finish: Json, worker: str, record: PodsRecord | None = None) -> JobStatus:

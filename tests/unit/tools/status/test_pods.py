@@ -5,12 +5,13 @@ from dataclasses import replace
 import pytest
 
 from dispatcher.kueue import names
-from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
+from dispatcher.kueue.pods_record import PodCounts, PodsRecord, PodTrouble, TroubleCode
+from dispatcher.kueue.records import pods_condition
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
 from dispatcher.tools.status.jobs import details_of, view_of
 from dispatcher.tools.status.pods import PodProblemView
-from tests.support.fleet_model import admitted, long_ago, queued, running, with_pods
+from tests.support.fleet_model import admitted, long_ago, queued, running, with_pods, with_record
 
 ADMITTED = admitted(queued())
 UNREADY = status.with_condition(ADMITTED, "PodsReady", False, "WaitForStart", "Not all")
@@ -79,6 +80,18 @@ def test_running_means_that_pods_run(workload, summary, words):
 
     assert f"{job.state} {job.reason}" == summary
     assert words in job.message
+
+
+@pytest.mark.parametrize(("succeeded", "state"), [(0, "Failed"), (1, "Succeeded")])
+def test_a_group_has_failed_if_no_pod_replaced_one_that_did(succeeded, state):
+    record = PodsRecord("east", PodCounts(succeeded=succeeded, failed=1), (OOM,), is_final=True)
+    recorded = with_record(ADMITTED, pods_condition(Workload(ADMITTED), record))
+    ended = status.finished(recorded, "Succeeded", f"Pods succeeded: {succeeded}/1.")
+
+    job = view_of(Workload(ended))
+
+    assert (job.state, job.reason) == (state, state)
+    assert ("OOMKilled" in job.message) == (state == "Failed")
 
 
 @pytest.mark.parametrize("code", TroubleCode)
