@@ -37,9 +37,8 @@ from dispatcher.kueue.binding import is_bound
 from dispatcher.kueue.podsets import gates_of
 from dispatcher.kueue.workload import Workload
 
-_POLL = Backoff(
-    first=1, longest=60
-)  # of the caches, for changes to a Workload or a worker's health
+_POLL = Backoff(first=1, longest=60)
+"""Of the caches, for changes to a Workload or a worker's health."""
 
 
 class _ServingJob(NamedTuple):

@@ -17,7 +17,7 @@ from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue import records
+from dispatcher.kueue import messages, records
 from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
 from dispatcher.kueue.records import MoveCause
 from dispatcher.kueue.workload import Workload
@@ -40,7 +40,7 @@ class RefusalReport(NamedTuple):
         problem = f'on "{self.job.cluster}", {self.refusal.headline}'
         if self.why_it_stays:
             return f"Not moved: {problem}, but {self.why_it_stays}"
-        return f"Dispatching again: {problem}: {self.refusal.message}"
+        return f"{messages.DISPATCHING_AGAIN}{problem}: {self.refusal.message}"
 
 
 class RefusedPodsController:

@@ -13,6 +13,7 @@ from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedS
 from dispatcher.kube.meta import condition_of, is_terminating, unix_time
 from dispatcher.kube.owners import OwnedPods
 from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kueue.messages import DISPATCHING_AGAIN
 from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.logs import traceback
@@ -153,7 +154,7 @@ class MoveReport:
         pods = "1 Pod has" if stuck.count == 1 else f"{stuck.count} Pods have"
         problem = f'on "{stuck.cluster}", {pods} been unschedulable for {time}'
         sentence = {
-            MoveOutcome.MOVED: f'Dispatching again: {problem}, and "{self.detail}" has room',
+            MoveOutcome.MOVED: f'{DISPATCHING_AGAIN}{problem}, and "{self.detail}" has room',
             MoveOutcome.WOULD_MOVE: f'Would be moved: {problem}, and "{self.detail}" has room',
             MoveOutcome.STAYS: f"Not moved: {problem}, but {self.detail}",
         }[self.outcome]

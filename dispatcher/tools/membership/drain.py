@@ -20,7 +20,7 @@ from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.owners import kind_named
 from dispatcher.kube.resources import Json, ObjectKey
-from dispatcher.kueue import api, status
+from dispatcher.kueue import api, messages, status
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.placement import Scheduler
 from dispatcher.placement.job import group_of
@@ -114,7 +114,7 @@ class Drain:
         self._handled.add(workload.uid)
 
     async def _retry(self, workload: Workload, check: str) -> None:
-        message = f'Dispatching again: "{self._workloads.worker}" is being drained'
+        message = f'{messages.DISPATCHING_AGAIN}"{self._workloads.worker}" is being drained'
         write = status.set_check(workload, check, CheckState.RETRY, message)
         await self._manager.client.apply(
             api.WORKLOADS, write.body, manager=write.manager, subresource="status"
