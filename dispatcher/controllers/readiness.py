@@ -49,20 +49,57 @@ class _ServingJob(NamedTuple):
         return f"{self.adapter.resource.kind} {self.key}"
 
 
+class _Container(NamedTuple):
+    """Never a restart or an exit, for which a LeaderWorkerSet's controller replaces the group."""
+
+    name: str
+    is_ready: bool
+    running_since: str | None
+    waiting_for: str | None
+
+    @classmethod
+    def all_of(cls, pod: Json) -> tuple["_Container", ...]:
+        return tuple(map(cls._of, status_of(pod).get("containerStatuses") or ()))
+
+    @classmethod
+    def _of(cls, status: Json) -> "_Container":
+        state = status.get("state") or {}
+        running, waiting = state.get("running") or {}, state.get("waiting") or {}
+        is_ready = bool(status.get("ready"))
+        return cls(status["name"], is_ready, running.get("startedAt"), waiting.get("reason"))
+
+    def as_status(self) -> Json:
+        state = (
+            {"running": {"startedAt": self.running_since}}
+            if self.running_since
+            else {"waiting": {"reason": self.waiting_for}}
+        )
+        return {"name": self.name, "ready": self.is_ready, "state": state}
+
+
 class _PodState(NamedTuple):
     is_running: bool = False
     is_ready: bool = False
+    containers: tuple[_Container, ...] = ()
+    """From which kubectl counts READY. They are known only with `remotePods`."""
 
     @classmethod
     def of(cls, pod: Json) -> "_PodState":
         is_ready = true_condition(pod, "Ready") is not None
-        return cls(is_ready or status_of(pod).get("phase") == "Running", is_ready)
+        is_running = is_ready or status_of(pod).get("phase") == "Running"
+        return cls(is_running, is_ready, _Container.all_of(pod))
 
     @classmethod
     def of_remote(cls, pod: RemotePod | None, copy: Json) -> "_PodState":
         if not pod or pod.copy.uid != uid_of(copy) or pod.state.is_terminating:
             return cls()
-        return cls(pod.state.is_ready or pod.state.phase == "Running", pod.state.is_ready)
+        is_running = pod.state.is_ready or pod.state.phase == "Running"
+        return cls(is_running, pod.state.is_ready, _Container.all_of(pod.json))
+
+    def shown_on(self, pod: Json) -> "_PodState":
+        """Only a bound Pod shows containers, and none that the worker has injected."""
+        own = {each["name"] for each in pod["spec"]["containers"]} if is_bound(pod) else set()
+        return self._replace(containers=tuple(c for c in self.containers if c.name in own))
 
 
 class ReadinessController:
@@ -156,7 +193,8 @@ class ReadinessController:
             keys = [key for key in clusters if clusters[key] == cluster]
             states |= self._states_on(cluster, parent, keys)
         for pod in pods:
-            if (state := states.get(ObjectKey.of(pod))) and state != _PodState.of(pod):
+            found = states.get(ObjectKey.of(pod))
+            if found and (state := found.shown_on(pod)) != _PodState.of(pod):
                 written = await self._manager.client.replace_status(
                     PODS, pod, _status_with(pod, state)
                 )
@@ -200,4 +238,5 @@ def _status_with(pod: Json, state: _PodState) -> Json:
         ready = {"type": "Ready", "status": str(state.is_ready), "lastTransitionTime": timestamp()}
         conditions = with_entry(conditions, ready, key="type")
     phase = "Running" if state.is_running else "Pending"
-    return status | {"phase": phase, "conditions": conditions}
+    containers = [each.as_status() for each in state.containers]
+    return status | {"phase": phase, "conditions": conditions, "containerStatuses": containers}
