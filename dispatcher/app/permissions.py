@@ -253,7 +253,7 @@ def _copy_grants(kind: KindInfo, *, mirrors: bool) -> Iterator[Grant]:
     if kind.adapter.forwards_edits:
         yield Grant(kind.resource, _PATCH, "pass a job's edits on to its copy")
     if mirrors and kind.adapter.shows_readiness:
-        yield Grant(kube.PODS, ("list",), _TO_SHOW_READINESS)
+        yield Grant(kube.PODS, _WATCH, _TO_SHOW_READINESS)
 
 
 def _dependency_grants(configuration: Configuration, verbs: tuple[str, ...]) -> Iterator[Grant]:
