@@ -76,7 +76,7 @@ CASES = {
 
 @pytest.mark.parametrize(("workload", "summary", "words"), CASES.values(), ids=CASES)
 def test_running_means_that_pods_run(workload, summary, words):
-    job = view_of(Workload(workload))
+    job = view_of(Workload(workload), now=Workload(ADMITTED).admitted_at)
 
     assert f"{job.state} {job.reason}" == summary
     assert words in job.message
