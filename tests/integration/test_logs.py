@@ -9,7 +9,7 @@ from dispatcher import with_retain_finished
 from dispatcher.fleet.lookup import find_job
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Unreachable
-from dispatcher.kube.meta import true_condition, uid_of
+from dispatcher.kube.meta import condition_of, true_condition, uid_of
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, PODS, STATEFUL_SETS, ObjectKey
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.sandbox.credentials import kubeconfig_for
@@ -206,6 +206,20 @@ async def test_with_remote_pods_it_needs_no_context_for_the_worker(fleet, tmp_pa
 
         await eventually(reads_each_pod)
     assert [r for r in site.link.requests if r.path.endswith("/log")]
+
+
+async def test_a_stand_in_of_a_pod_that_waits_for_a_node_has_no_log_yet(fleet):
+    job = talkative(fleet, "unbound", "never")
+    job["spec"]["template"]["metadata"]["annotations"][UNSCHEDULABLE_ON] = "worker1"
+    async with dispatching(fleet, remote_pods(fleet)):
+        await fleet.manager.create(job)
+        [stand_in] = await eventually(lambda: fleet.manager.list(PODS))
+        await fleet.manager.wait_for(PODS, stand_in, lambda p: condition_of(p, "PodScheduled"))
+
+        container = stand_in["spec"]["containers"][0]["name"]
+        async with fleet.manager.client.log(ObjectKey.of(stand_in), container) as chunks:
+            assert [chunk async for chunk in chunks] == []
+        assert "is on a node yet" in await refusal(fleet, "unbound", own_kubeconfig(fleet))
 
 
 async def test_a_user_who_may_not_read_logs_on_the_manager_reads_them_on_the_worker(fleet):

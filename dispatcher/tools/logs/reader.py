@@ -12,7 +12,7 @@ from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.kubeconfig import find_contexts, find_rest_config
-from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.meta import annotations_of, condition_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import listed
@@ -142,7 +142,7 @@ class LogReader:
         logs = [
             ContainerLog(worker, ObjectKey.of(pod), self.container or default_container(pod))
             for worker, pod in pods
-            if pod["spec"].get("nodeName")
+            if _has_node(pod)
         ]
         if not logs:
             raise ConfigurationError(f"no Pod of {self.reference} is on a node yet")
@@ -192,6 +192,12 @@ def default_container(pod: Json) -> str:
     """The one that kubectl would choose."""
     names, chosen = _containers_of(pod), annotations_of(pod).get(_DEFAULT_CONTAINER, "")
     return chosen if chosen in names else names[0]
+
+
+def _has_node(pod: Json) -> bool:
+    """A stand-in is on a virtual Node from the start, but shows its remote Pod's condition."""
+    is_waiting = (condition_of(pod, "PodScheduled") or {}).get("status") == "False"
+    return bool(pod["spec"].get("nodeName")) and not is_waiting
 
 
 def _containers_of(pod: Json) -> list[str]:
