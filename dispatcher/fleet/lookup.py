@@ -10,13 +10,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
+from dispatcher.kube.meta import annotations_of, controller_of, labels_of, owners_of, uid_of
 from dispatcher.kube.owners import kind_named
 from dispatcher.kube.resources import DEPLOYMENTS, PODS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.binding import is_bound_for
+from dispatcher.kueue.workload import Owner, Workload
 from dispatcher.settings.errors import ConfigurationError
 
 _REFERENCE = re.compile(r"(?:([a-z0-9.-]+)/)?([a-z0-9][a-z0-9.-]{0,252})")
@@ -163,3 +165,21 @@ def _in_order(workloads: Iterable[Json]) -> list[Workload]:
     return sorted(
         current, key=lambda w: (w.replica or 0, w.json["metadata"]["creationTimestamp"], w.key)
     )
+
+
+async def pods_answering_for(
+    manager: Client, namespace: str, originals: Iterable[Owner]
+) -> dict[Owner, list[Json]]:
+    """The manager's Pods that answer for each one's remote Pods. Empty if they are forbidden."""
+    try:
+        bound = (await manager.list(PODS, Scope(namespace, fields="spec.nodeName!="))).items
+    except Forbidden:
+        return {}
+    return {each: [pod for pod in bound if _answers_for(pod, each)] for each in originals}
+
+
+def _answers_for(pod: Json, original: Owner) -> bool:
+    if original.kind == PODS.kind and uid_of(pod) != original.uid:
+        return False
+    is_owned = (controller_of(pod) or {}).get("uid") == original.uid
+    return bool(is_owned and PodLocation.marked_on(pod)) or is_bound_for(pod, original.uid)

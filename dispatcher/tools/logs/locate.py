@@ -6,15 +6,12 @@ from dataclasses import dataclass
 
 from dispatcher.app.permissions import Permission
 from dispatcher.app.preflight import denied
-from dispatcher.fleet.lookup import FoundJob
-from dispatcher.fleet.pod_lookup import PodLocation
+from dispatcher.fleet.lookup import FoundJob, pods_answering_for
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.errors import Forbidden
-from dispatcher.kube.meta import controller_of, labels_of, uid_of
+from dispatcher.kube.meta import labels_of, uid_of
 from dispatcher.kube.owners import OwnedPods, kind_named, pods_owned_by
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kueue import api
-from dispatcher.kueue.binding import is_bound_for
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import CheckState, Owner, Workload
@@ -90,21 +87,10 @@ async def shown_pods(
 
     It is empty if there are none at all, or the user may not read their logs.
     """
-    try:
-        bound = (await manager.list(PODS, Scope(namespace, fields="spec.nodeName!="))).items
-    except Forbidden:
-        return {}
     originals = [each for location in locations for each in location.originals]
-    shown = {each: [pod for pod in bound if _answers_for(pod, each)] for each in originals}
+    shown = await pods_answering_for(manager, namespace, originals)
     to_read = Permission("get", "", "pods/log", namespace)
     return shown if any(shown.values()) and not await denied(manager, [to_read]) else {}
-
-
-def _answers_for(pod: Json, original: Owner) -> bool:
-    if original.kind == PODS.kind and uid_of(pod) != original.uid:
-        return False
-    is_owned = (controller_of(pod) or {}).get("uid") == original.uid
-    return bool(is_owned and PodLocation.marked_on(pod)) or is_bound_for(pod, original.uid)
 
 
 async def copies_on(worker: Client, namespace: str, location: JobLocation) -> list[Json]:

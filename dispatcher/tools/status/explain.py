@@ -4,17 +4,14 @@ A user who may read one namespace learns all that the job's Workload and events 
 """
 
 import shlex
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from dispatcher.fleet.lookup import find_job
+from dispatcher.fleet.lookup import find_job, pods_answering_for
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.meta import owners_of
-from dispatcher.kube.resources import EVENTS, JOBS, PODS, Json, ObjectKey, Resource
-from dispatcher.kueue import api, names
-from dispatcher.kueue.binding import is_bound
+from dispatcher.kube.resources import EVENTS, JOBS, Json, ObjectKey, Resource
+from dispatcher.kueue import api
 from dispatcher.kueue.pods_record import TroubleCode
 from dispatcher.kueue.records import pods_of
 from dispatcher.kueue.workload import Workload
@@ -81,18 +78,8 @@ async def _inactive_workers(client: Client) -> set[str]:
 
 async def _pods_on_manager(client: Client, workload: Workload) -> list[str]:
     """The names of its Pods that answer `kubectl logs`. There are none without `remotePods`."""
-    namespace = workload.key.namespace
-    if own := [each["name"] for each in owners_of(workload.json) if each["kind"] == PODS.kind]:
-        with suppress(Forbidden, NotFound):
-            return own if is_bound(await client.get(PODS, ObjectKey(namespace, own[0]))) else []
-        return []
-    stand_ins = await _list(client, PODS, Scope(namespace, names.STAND_IN, metadata_only=True))
-    uids = {each.uid for each in workload.owners}
-    return sorted(
-        ObjectKey.of(pod).name
-        for pod in stand_ins or ()
-        if any(each["uid"] in uids for each in owners_of(pod))
-    )
+    shown = await pods_answering_for(client, workload.key.namespace, workload.owners)
+    return sorted({ObjectKey.of(pod).name for pods in shown.values() for pod in pods})
 
 
 def _kubectl_logs(workload: Workload, pods: list[str]) -> str:

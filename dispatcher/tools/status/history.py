@@ -149,8 +149,6 @@ def _as_shown(entry: HistoryEntry, *, has_run: bool) -> HistoryEntry:
         entry = replace(entry, message=message, warning=True, count=1)
     elif entry.reason == "PreemptedWorkload":
         entry = replace(entry, message=cause_in(entry.message))
-    elif entry.reason == "Dispatched":  # its other sentences are scores that no longer matter
-        entry = replace(entry, message=entry.message.partition(". ")[0])
     return replace(entry, reason=_SHOWN_AS.get(entry.reason, entry.reason))
 
 

@@ -96,7 +96,7 @@ def test_each_preemption_is_one_step_that_says_that_the_job_starts_again(evictio
         "PodsReady",
     ]
     assert all(each.message.endswith(CAUSE) for each in steps if each.reason == "Evicted")
-    assert steps[2].message == 'The workload was admitted on "east"'
+    assert steps[2].message == 'The workload was admitted on "east". Scores: east 7 (Cost 7).'
     assert evictions_of(Workload(workload)) == {"Preempted": 2}
 
 
