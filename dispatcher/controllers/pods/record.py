@@ -193,9 +193,15 @@ class PodsRecordController:
         return JobPods(cluster, self._unix_time(), pods, pods_of(workload), memory.failures)
 
     def _can_see(self, workload: Workload, cluster: str) -> bool:
+        return self._sees_copy(workload, cluster) and self._fleet.pods.is_current(cluster)
+
+    def _only_pods_are_unseen(self, workload: Workload, cluster: str) -> bool:
+        """Then nothing else tells that a job without a record may not be running."""
+        return self._sees_copy(workload, cluster) and not self._fleet.pods.is_loading(cluster)
+
+    def _sees_copy(self, workload: Workload, cluster: str) -> bool:
         adapter = self._adapter_of(workload)
-        outage = self._fleet.outage(cluster, adapter.resource if adapter else None)
-        return not outage and self._fleet.pods.is_current(cluster)
+        return not self._fleet.outage(cluster, adapter.resource if adapter else None)
 
     async def _conclude(self, workload: Workload, cluster: str, memory: _Memory) -> None:
         job = self._pods_of(workload, cluster, memory)
@@ -214,7 +220,9 @@ class PodsRecordController:
             self._queue.add_after(key, due_at - now)
         if not self._can_see(workload, cluster):  # so the record stays as it is
             self._awaiting[cluster].add(key)
-            if is_due and self._fleet.pods.is_forbidden(cluster):
+            is_first_look = now < due_at + SLOW_START_SECONDS and not pods_of(workload)
+            is_unconfirmed = is_first_look and self._only_pods_are_unseen(workload, cluster)
+            if is_due and (is_unconfirmed or self._fleet.pods.is_forbidden(cluster)):
                 await self._store(workload, PodsRecord(cluster, is_visible=False), memory)
             return
         job = self._pods_of(workload, cluster, memory)

@@ -14,7 +14,7 @@ import anyio
 from dispatcher.fleet.worker import Worker
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import ApiError, Forbidden
-from dispatcher.kube.meta import created_at, uid_of, unix_time
+from dispatcher.kube.meta import created_at, owners_of, uid_of, unix_time
 from dispatcher.kube.owners import controllers_above
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import EVENTS, PODS, Json, ObjectKey
@@ -33,6 +33,7 @@ _FAILED_CREATE = re.compile(r"FailedCreate(Pod)?|FailedToCreate\w*Pod")  # Kuber
 _PREAMBLE = re.compile(r'.*?pods "[^"]*" is forbidden: |.*?Error creating: ')  # names a new Pod
 _REFUSED = re.compile(r"is forbidden: |denied (the )?request|is invalid: ")
 _BY_ADMISSION = re.compile(r'pods "[^"]*" is forbidden: |admission webhook |failed calling webhook')
+_BY_POLICY = re.compile(r"denied (the )?request")
 _PASSING = re.compile(r"status unknown for quota|failed calling webhook|not yet ready to handle")
 _OVER_QUOTA = re.compile(r"exceeded quota: \S+, requested: (\S+), used: \S+, limited: (\S+)")
 
@@ -109,7 +110,10 @@ class RefusalFinder:
                     await client.create(PODS, pod, dry_run=True)
                 except ApiError as error:
                     if _BY_ADMISSION.search(str(error)):
-                        return Refusal.from_text(str(error))
+                        refusal = Refusal.from_text(str(error))
+                        # A policy may go by who asks, and answer the job's controller otherwise.
+                        is_sure = not _BY_POLICY.search(str(error))
+                        return replace(refusal, is_lasting=refusal.is_lasting and is_sure)
         return None
 
     async def _events_in(self, client: Client, namespace: str) -> Sequence[Json]:
@@ -151,6 +155,7 @@ def _last_seen(event: Json) -> float:
 def _pods_for(mirror: Workload) -> list[Json]:
     """One for each pod set. They name no queue, or Kueue would take them for jobs."""
     pods = []
+    owners = [{**each, "blockOwnerDeletion": False} for each in owners_of(mirror.json)]
     for pod_set in mirror.spec["podSets"]:
         template = pod_set["template"]
         own = template.get("metadata") or {}
@@ -159,6 +164,7 @@ def _pods_for(mirror: Workload) -> list[Json]:
             for field in ("labels", "annotations")
         }
         metadata |= {"namespace": mirror.key.namespace, "generateName": "dry-run-"}
+        metadata["ownerReferences"] = owners  # the copy, since policies often forbid bare Pods
         if pod_set.get("count", 1):
             kind = {"apiVersion": PODS.api_version, "kind": PODS.kind}
             pods.append({**kind, "metadata": metadata, "spec": template["spec"]})

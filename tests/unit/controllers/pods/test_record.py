@@ -282,14 +282,22 @@ async def test_a_new_attempt_knows_nothing_of_the_last(world):
     assert world.record.troubles == ()
 
 
-async def test_nothing_is_concluded_while_pods_cannot_be_watched(world):
+async def test_a_job_that_was_seen_to_run_gets_no_record_while_its_pods_cannot_be_watched(world):
+    world.put_pods(p.pod())
     async with world.controlled():
+        await sleep(30)
         world.set_health(world.pod_watch, Unreachable("no answer"))
         await sleep(600)
-        assert (world.writes, world.asked) == ([], [])
-        world.set_health(world.pod_watch, Forbidden(403, ""))
-        await sleep(1)
-        assert world.record.reason == "NotVisible"
+
+    assert (world.writes, world.asked) == ([], [])
+
+
+@pytest.mark.parametrize("error", [Unreachable("no answer"), Forbidden(403, "")])
+async def test_a_job_whose_pods_were_never_seen_is_not_taken_to_run(world, error):
+    async with world.controlled():
+        world.set_health(world.pod_watch, error)
+        await sleep(600)
+        assert (world.record.reason, world.writes, world.asked) == ("NotVisible", [10], [])
         world.put_pods(p.pod())
         world.set_health(world.pod_watch, None)
         await sleep(5)
@@ -337,6 +345,14 @@ async def test_what_is_no_refusal_of_this_jobs_pods_is_left_out(world, events, e
         await sleep(15)
 
     assert (world.asked, world.record) == (["events", "dry run"], None)
+
+
+async def test_a_policy_that_refuses_our_dry_run_may_answer_the_jobs_controller_otherwise(world):
+    world.dry_run_error = Forbidden(403, 'admission webhook "w" denied the request: not you')
+    async with world.controlled():
+        await sleep(15)
+
+    assert [each.is_lasting for each in world.record.troubles] == [False]
 
 
 async def test_a_refusal_from_before_a_pod_ran_is_over_even_once_that_pod_is_gone(world):
