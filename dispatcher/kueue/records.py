@@ -148,6 +148,14 @@ def moved_from(workload: Workload) -> tuple[str, ...]:
     return clusters[:-1] if is_pending else clusters
 
 
+def was_just_refused(workload: Workload) -> bool:
+    """Whether the attempt before this one ended because its worker would not create its Pods."""
+    fields, condition = _MOVES.read(workload), workload.condition(_MOVES.kind)
+    if not (fields and condition and condition["reason"] == MoveCause.NOT_CREATED):
+        return False
+    return fields["attempt"] == str(workload.attempt - 1)
+
+
 def moves_condition(
     workload: Workload, earlier: Sequence[str], leaving: str | None, cause: MoveCause
 ) -> Json:

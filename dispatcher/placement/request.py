@@ -88,6 +88,8 @@ class Request:
     """Those of them that turned the job away, and will be tried again."""
     moved_from: tuple[str, ...] = ()
     """Clusters on which the job was stuck. They are ruled out while another shows room."""
+    was_refused: bool = False
+    """Whether its Pods were refused there. If so, it waits even for a cluster that is full."""
     nominations: Mapping[str, Mirror] = field(default_factory=dict)
     """As the Workload has them stored."""
     grow_only: bool = False

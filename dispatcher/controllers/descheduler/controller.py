@@ -15,7 +15,7 @@ import structlog
 
 from dispatcher.controllers.descheduler.history import MoveHistory
 from dispatcher.controllers.descheduler.inspector import Inspector
-from dispatcher.controllers.descheduler.rules import why_it_stays, why_its_pods_keep_it
+from dispatcher.controllers.descheduler.rules import NO_ROOM, why_it_stays, why_its_pods_keep_it
 from dispatcher.controllers.descheduler.stuck import MoveOutcome, MoveReport, StuckJob, confined_to
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unreachable
@@ -32,7 +32,6 @@ RoomFinder = Callable[[ObjectKey, Collection[str]], Awaitable[str | None]]
 _Search = Callable[[Inspector], Awaitable[list[StuckJob]]]
 
 WORKER_DEADLINE_SECONDS = 20
-_NO_ROOM = "there is no room on a worker that it has yet to try"
 
 
 class DeschedulerController:
@@ -98,7 +97,7 @@ class DeschedulerController:
                     if room := await self._room_elsewhere(stuck.workload.key, avoiding):
                         chosen.append(MoveReport(stuck, outcome, room))
                     else:
-                        self._report(MoveReport(stuck, MoveOutcome.STAYS, _NO_ROOM))
+                        self._report(MoveReport(stuck, MoveOutcome.STAYS, NO_ROOM))
         return chosen
 
     async def _move_from(self, cluster: str, moves: list[MoveReport]) -> None:

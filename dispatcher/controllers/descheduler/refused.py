@@ -9,7 +9,7 @@ from typing import NamedTuple
 import structlog
 
 from dispatcher.controllers.descheduler.history import MoveHistory
-from dispatcher.controllers.descheduler.rules import why_refused_job_stays
+from dispatcher.controllers.descheduler.rules import NO_ROOM, why_refused_job_stays
 from dispatcher.controllers.descheduler.stuck import PlacedJob, placed_job
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.controllers.workload.observer import Observer
@@ -67,15 +67,22 @@ class RefusedPodsController:
     async def _reconcile(self, key: ObjectKey) -> None:
         report = self._judge(key)
         if report and not report.why_it_stays:
-            tried = self._history.moved_from(report.job.observed)
-            has_other = await self._workloads.could_hold_elsewhere(key, tried)
+            cause = await self._why_nowhere_else(report)
             report = self._judge(key)  # asking took time, in which a Pod may have started
-            if report and not (has_other or report.why_it_stays):
-                report = report._replace(why_it_stays=_NO_OTHER_WORKER)
+            if report and not report.why_it_stays:
+                report = report._replace(why_it_stays=cause)
         if report:
             if not report.why_it_stays:
                 await self._move(report)
             self.reported.emit(report)
+
+    async def _why_nowhere_else(self, report: RefusalReport) -> str | None:
+        """A refusal that may pass is no reason to wait for a full worker."""
+        key, tried = report.job.workload.key, self._history.moved_from(report.job.observed)
+        if report.refusal.is_lasting:
+            could_hold = await self._workloads.could_hold_elsewhere(key, tried)
+            return None if could_hold else _NO_OTHER_WORKER
+        return None if await self._workloads.room_elsewhere(key, tried) else NO_ROOM
 
     def _judge(self, key: ObjectKey) -> RefusalReport | None:
         """None unless the job is refused, and it is time to decide."""
@@ -97,7 +104,7 @@ class RefusedPodsController:
 
     async def _move(self, report: RefusalReport) -> None:
         job = report.job
-        # Or it would go straight back whenever the other workers are full.
+        # Placement sends it back if the other workers turn it down, which must not loop quickly.
         reason = f"it refused to create the job's Pods: {report.refusal.message}"
         self._workloads.back_off(job.workload.key, job.cluster, reason)
         await self._history.move(job, MoveCause.NOT_CREATED, report.message)

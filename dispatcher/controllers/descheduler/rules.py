@@ -17,6 +17,7 @@ from dispatcher.placement.relocation import why_opted_out
 
 # An operator makes a job's first Pods at once. Younger ones may replace some that ran.
 FIRST_PODS_WITHIN_SECONDS = 120
+NO_ROOM = "there is no room on a worker that it has yet to try"
 
 # Operators share no schema, but they do share a vocabulary: `succeeded`, `completedIndexes`,
 # `readyReplicas`, `restarts`, `HeadPodReady`. Not so `active`, which counts waiting Pods too.

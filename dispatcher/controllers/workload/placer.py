@@ -23,6 +23,7 @@ from dispatcher.kube.meta import annotations_of, is_terminating, merged, true_co
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.names import CLAIMED
+from dispatcher.kueue.records import was_just_refused
 from dispatcher.kueue.waiting import awaited_checks, why_sent_back
 from dispatcher.kueue.workload import NoQuota, Workload
 from dispatcher.placement import (
@@ -292,6 +293,7 @@ def request_from(
         clusters=tuple(observed.candidates),  # of the same moment as `excluded`
         backing_off=frozenset(retries.backing_off(observed.now)),
         moved_from=moved_from,
+        was_refused=was_just_refused(workload),
         nominations=mirrors,
     )
 

@@ -170,7 +170,11 @@ class CycleRunner:
         """A filter rather than a score, which a profile could disable and only BestFit follows."""
         left = self.queued.request.moved_from
         others = [each for each in ranking.candidates if each.name not in left]
-        if any(self._shows_room(each, now) for each in others):
+        if self.queued.request.was_refused:  # going back could preempt other jobs for nothing
+            has_other = any(each.fit.room is not Room.NEVER for each in others)
+        else:
+            has_other = any(self._shows_room(each, now) for each in others)
+        if has_other:
             ranking.refusals |= {c.name: _MOVED_FROM for c in ranking.candidates if c.name in left}
             ranking.candidates = others
 

@@ -23,6 +23,15 @@ def test_a_move_counts_only_once_its_attempt_has_ended():
     assert records.moved_from(Workload(o.evicted(LEAVING))) == ("c", "a")
 
 
+def test_only_the_attempt_after_a_refusal_was_just_refused():
+    move = status.record_move(Workload(STUCK), [], "a", records.MoveCause.NOT_CREATED)
+    refused = with_record(STUCK, move)
+    later = o.with_status(refused, schedulingStats={"evictions": [{"reason": "r", "count": 2}]})
+    cases = refused, o.evicted(refused), later, o.evicted(LEAVING)
+
+    assert [records.was_just_refused(Workload(w)) for w in cases] == [False, True, False, False]
+
+
 def test_a_record_that_cannot_be_read_is_none():
     garbled = o.with_condition(STUCK, names.DESCHEDULED, message="by hand")
 

@@ -73,6 +73,7 @@ class World:
         cache = {self.seen.key: self.seen.workload.json}
         self.manager = SimpleNamespace(workloads=SimpleNamespace(cache=cache))
         self.fleet = SimpleNamespace(pods=self)
+        self.room = None
         self.states, self.are_current, self.done = [], True, []
 
     async def reconcile(self):
@@ -96,6 +97,9 @@ class World:
     async def could_hold_elsewhere(self, *_):
         return True
 
+    async def room_elsewhere(self, *_):
+        return self.room
+
     def back_off(self, _key, cluster, _reason):
         self.done.append(f"back off {cluster}")
 
@@ -106,12 +110,16 @@ class World:
 MOVED = ["back off a", "move", 'Dispatching again: on "a", 1 Pod cannot be created: no']
 
 
-async def test_a_refusal_that_may_pass_is_given_time():
+async def test_a_refusal_that_may_pass_is_given_time_and_needs_room_elsewhere():
     world = World(replace(REFUSAL, is_lasting=False))
     world.seen.unix_time = world.seen.workload.admitted_at + PASSING_REFUSAL_SECONDS - 1
     assert await world.reconcile() == []
 
     world.seen.unix_time += 1
+    [stays] = await world.reconcile()
+    assert stays.endswith("there is no room on a worker that it has yet to try")
+
+    world.room, world.done = "b", []
     assert await world.reconcile() == MOVED
 
 
