@@ -158,7 +158,7 @@ def virtual_node_grants(configuration: Configuration) -> Iterator[Grant]:
         yield Grant(resource, (*_WATCH, "create", "delete", "patch"))
         yield Grant(resource, _PATCH, subresource="status")
     yield Grant(kube.PODS, ("create",), subresource="binding")
-    yield Grant(kube.LEASES, ("create", "patch"), namespace="kube-node-lease")
+    yield Grant(kube.LEASES, ("create", "patch"), namespace=kube.NODE_LEASE_NAMESPACE)
     yield Grant(kube.SUBJECT_ACCESS_REVIEWS, ("create",))
     if not configuration.remote_pods.client_ca_file:
         name = "extension-apiserver-authentication"

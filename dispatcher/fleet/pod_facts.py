@@ -7,6 +7,7 @@ import structlog
 
 from dispatcher.kube.codec import Packable
 from dispatcher.kube.meta import annotations_of, controller_of, created_at, labels_of
+from dispatcher.kube.pods import DEFAULT_CONTAINER
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.pod_state import PodState
@@ -18,7 +19,6 @@ log = structlog.get_logger()
 _IDENTITY = ("namespace", "name", "uid", "resourceVersion")
 _OF_CONTAINER = ("name", "image", "ports", "tty", "stdin", "stdinOnce", "restartPolicy")
 _OF_CONTAINER_STATUS = ("name", "image", "imageID", "ready", "started", "restartCount")
-_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 class PodFacts(NamedTuple):
@@ -69,7 +69,7 @@ def _details_of(pod: Json) -> Json:
     metadata = _only(
         pod["metadata"], *_IDENTITY, "labels", "creationTimestamp", "deletionTimestamp"
     )
-    metadata["annotations"] = _only(annotations_of(pod), _DEFAULT_CONTAINER)
+    metadata["annotations"] = _only(annotations_of(pod), DEFAULT_CONTAINER)
     containers = _only(spec, "initContainers", "containers")
     statuses = _only(status, "initContainerStatuses", "containerStatuses")
     return {

@@ -31,6 +31,11 @@ def cluster_of(node: Json) -> str:
     return annotations_of(node).get(names.CLUSTER, "")
 
 
+def is_in_use(node: Json) -> bool:
+    """Whether it has the finalizer that keeps it for its dispatched Pods."""
+    return names.IN_USE in node["metadata"].get("finalizers", ())
+
+
 def awaits_kubelet(pod: Json) -> bool:
     """Whether it was deleted with a grace period, which only its Node's kubelet ends."""
     return bool(pod["metadata"].get("deletionGracePeriodSeconds"))

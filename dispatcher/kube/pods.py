@@ -1,10 +1,11 @@
-"""What a Pod requests, as kube-scheduler counts it. Amounts are thousandths of a unit."""
+"""Pods' well-known names, and their requests as kube-scheduler counts them, in thousandths."""
 
 from collections import Counter
 
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import Json
 
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 ON_EVERY_NODE = frozenset({"cpu", "memory", "ephemeral-storage", "pods"})
 """The resources that are not devices."""
 

@@ -97,5 +97,6 @@ CLUSTER_PROFILES = Resource(
     "multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "clusterprofiles"
 )
 
+NODE_LEASE_NAMESPACE = "kube-node-lease"
 KUBE_SYSTEM = ObjectKey("", "kube-system")
 """The Namespace whose UID tells one cluster from another."""

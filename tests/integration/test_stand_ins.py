@@ -357,3 +357,17 @@ async def test_a_large_job_does_not_hold_up_a_small_one(single):
 
     in_order = [name_of(pod) for pod in sorted(pods, key=lambda pod: int(version_of(pod)))]
     assert any(name.startswith("small") for name in in_order[:4]), in_order
+
+
+async def test_a_node_with_a_pod_cidr_has_no_address_that_a_network_plugin_would_route_to(single):
+    manager, kubectl, node = single.manager, await kubectl_as_user(single), node_of(single.worker)
+    async with showing(single):
+        job = await single.submit("train", seconds=manifests.FOREVER)
+        await running_on(single, job)
+        await shown(single, single.worker)
+
+        await manager.client.patch(NODES, ObjectKey.of(node), {"spec": {"podCIDR": "10.9.0.0/24"}})
+
+        external = [{"type": "ExternalIP", "address": "127.0.0.1"}]
+        await manager.wait_for(NODES, node, lambda n: status_of(n)["addresses"] == external)
+        assert "worker1" in await kubectl("logs", "job/train")

@@ -17,7 +17,7 @@ import anyio
 import structlog
 
 from dispatcher.fleet.fleet import Fleet
-from dispatcher.fleet.virtual_nodes import VirtualNodes, cluster_of
+from dispatcher.fleet.virtual_nodes import VirtualNodes, cluster_of, is_in_use
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import AlreadyExists, Forbidden, NotFound
 from dispatcher.kube.meta import (
@@ -31,7 +31,15 @@ from dispatcher.kube.meta import (
     version_of,
     with_entry,
 )
-from dispatcher.kube.resources import CLUSTER_ROLES, LEASES, NODES, PODS, Json, ObjectKey
+from dispatcher.kube.resources import (
+    CLUSTER_ROLES,
+    LEASES,
+    NODE_LEASE_NAMESPACE,
+    NODES,
+    PODS,
+    Json,
+    ObjectKey,
+)
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import names
 from dispatcher.kueue.binding import is_bound
@@ -40,7 +48,6 @@ from dispatcher.settings.configuration import RemotePodSettings
 
 log = structlog.get_logger()
 
-LEASE_NAMESPACE = "kube-node-lease"
 HEARTBEAT_SECONDS = 10  # as a kubelet's; the control plane waits for 40 or 50
 LINGER_SECONDS = 5  # or Pods that run one after another would cost two writes of the Node each
 _LEASE_SECONDS = 40
@@ -105,7 +112,7 @@ class NodeController:
             async with self._locks[cluster]:
                 if node := self._nodes.node_for(cluster):
                     node = await self._write(node, is_protected=True)
-            yield ObjectKey.of(node).name if node and _is_protected(node) else None
+            yield ObjectKey.of(node).name if node and is_in_use(node) else None
         finally:
             self._bindings -= Counter([cluster])
             self._needed_at[cluster] = anyio.current_time()
@@ -158,7 +165,7 @@ class NodeController:
         now, name = anyio.current_time(), ObjectKey.of(node).name
         if cluster in self._bindings or self._has_bound_pods(cluster):
             return True
-        if not (is_leaving or _is_protected(node)):
+        if not (is_leaving or is_in_use(node)):
             return False
         time_left = self._needed_at.get(cluster, -math.inf) + LINGER_SECONDS - now
         if time_left > 0:
@@ -198,7 +205,7 @@ class NodeController:
         finalizers = node["metadata"].get("finalizers", [])
         if not is_protected:
             finalizers = [each for each in finalizers if each != names.IN_USE]
-        elif not (_is_protected(node) or is_terminating(node)):
+        elif not (is_in_use(node) or is_terminating(node)):
             finalizers = [*finalizers, names.IN_USE]
         metadata = {
             "labels": {**_LABELS, names.VIRTUAL_NODE: self._nodes.origin},
@@ -234,7 +241,7 @@ class NodeController:
         address = settings.node_address if settings.enabled else None
         port = settings.bind_address.port if address and settings.bind_address else 0
         wanted = {
-            "addresses": [{"type": "InternalIP", "address": address}] if address else None,
+            "addresses": [{"type": _address_type(node), "address": address}] if address else None,
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
             "capacity": _NO_ROOM,
             "allocatable": _NO_ROOM,
@@ -248,11 +255,15 @@ class NodeController:
             return
         self._heartbeats.add_after(cluster, HEARTBEAT_SECONDS)
         name = ObjectKey.of(node).name
-        owners = [reference_to(node)]
+        metadata = {"namespace": NODE_LEASE_NAMESPACE, "name": name}
         lease = {
             "apiVersion": LEASES.api_version,
             "kind": LEASES.kind,
-            "metadata": {"namespace": LEASE_NAMESPACE, "name": name, "ownerReferences": owners},
+            "metadata": {
+                "namespace": NODE_LEASE_NAMESPACE,
+                "name": name,
+                "ownerReferences": owners,
+            },
             "spec": {
                 "holderIdentity": name,
                 "leaseDurationSeconds": _LEASE_SECONDS,
@@ -262,8 +273,9 @@ class NodeController:
         await self._client.apply(LEASES, lease, manager=names.REPORTING_CONTROLLER)
 
 
-def _is_protected(node: Json) -> bool:
-    return names.IN_USE in node["metadata"].get("finalizers", ())
+def _address_type(node: Json) -> str:
+    """kindnet routes a Node's Pod CIDR to its InternalIP, and exits if that is not possible."""
+    return "ExternalIP" if node.get("spec", {}).get("podCIDR") else "InternalIP"
 
 
 def _condition(kind: str, status: str) -> Json:

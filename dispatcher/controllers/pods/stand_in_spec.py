@@ -16,10 +16,10 @@ from dispatcher.kube.meta import (
     status_of,
     uid_of,
 )
+from dispatcher.kube.pods import DEFAULT_CONTAINER
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kueue import names
 
-_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _FOREIGN_LABELS = ("kueue.x-k8s.io/", f"{names.PREFIX}/", "topology.kubernetes.io/")
 _NO_SIDECAR_LABELS = {"sidecar.istio.io/inject": "false"}
 _NO_SIDECAR_ANNOTATIONS = {"linkerd.io/inject": "disabled"}
@@ -47,7 +47,7 @@ def stand_in_for(remote: Json, *, job: Json, copy_uid: str, node: str, origin: s
         "metadata": {
             **ObjectKey.of(remote)._asdict(),
             "labels": _labels(remote, job, copy_uid) | {names.STAND_IN: origin},
-            "annotations": _only(annotations_of(remote), [_DEFAULT_CONTAINER])
+            "annotations": _only(annotations_of(remote), [DEFAULT_CONTAINER])
             | _NO_SIDECAR_ANNOTATIONS,
             "ownerReferences": [reference_to(job) | {"controller": True}],
         },

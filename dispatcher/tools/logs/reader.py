@@ -13,6 +13,7 @@ from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.kubeconfig import find_contexts, find_rest_config
 from dispatcher.kube.meta import annotations_of, condition_of
+from dispatcher.kube.pods import DEFAULT_CONTAINER
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import listed
@@ -21,7 +22,6 @@ from dispatcher.tools.logs.locate import JobLocation, copies_on, locate_job, pod
 
 MAX_FOLLOWED = 100
 MAX_LINE_BYTES = 1 << 20
-_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 class PrefixedWriter:
@@ -190,7 +190,7 @@ class LogReader:
 
 def default_container(pod: Json) -> str:
     """The one that kubectl would choose."""
-    names, chosen = _containers_of(pod), annotations_of(pod).get(_DEFAULT_CONTAINER, "")
+    names, chosen = _containers_of(pod), annotations_of(pod).get(DEFAULT_CONTAINER, "")
     return chosen if chosen in names else names[0]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dispatcher.app.permissions import virtual_node_policies
+from dispatcher.fleet.virtual_nodes import is_in_use
 from dispatcher.kube.errors import Forbidden, KubeError, Unauthorized
 from dispatcher.kube.meta import is_terminating, true_condition
 from dispatcher.kube.resources import Json, ObjectKey
@@ -32,7 +33,7 @@ def nodes(facts: Facts) -> Iterator[Finding]:
     if stale := [n for n, o in ours.items() if not (true_condition(o, "Ready") and endpoint_of(o))]:
         yield fault(f"virtual Node {listed(stale)} is not being kept up to date", _SEE_THE_LOG)
     members = {node_name(origin, cluster) for cluster in known(facts.manager.routing).clusters}
-    if left := [name for name in ours.keys() - members if not _is_in_use(ours[name])]:
+    if left := [name for name in ours.keys() - members if not is_in_use(ours[name])]:
         yield warning(f"virtual Node {listed(left)} has no worker", _SEE_THE_LOG)
     if alike := [name for name in others - wanted if name.startswith(name_prefix(origin))]:
         yield warning(
@@ -93,7 +94,7 @@ def _endpoint_fault(endpoint: str, error: KubeError) -> Finding:
     return fault(
         f"the API server cannot use {endpoint}: {error}",
         "Check that the dispatcher runs, that firewalls and NetworkPolicies let the control plane "
-        "reach that port, and that --kubelet-preferred-address-types has InternalIP",
+        "reach that port, and that --kubelet-preferred-address-types has the Node's type",
     )
 
 
@@ -104,13 +105,13 @@ def leftovers(facts: Facts) -> Iterator[Finding]:
         ours = known(left.nodes)
         if facts.installation.is_assumed and any(true_condition(each, "Ready") for each in ours):
             return
-        if in_use := [_name(node) for node in ours if _is_in_use(node)]:
+        if in_use := [_name(node) for node in ours if is_in_use(node)]:
             yield warning(
                 f"remotePods is off, but virtual Node {listed(in_use)} is kept for dispatched Pods",
                 "It goes once they are deleted. If it stays, the dispatcher has lost its rights "
                 f"there: delete them with --force, and take finalizer {names.IN_USE} off the Node",
             )
-        if idle := [_name(n) for n in ours if not (_is_in_use(n) or is_terminating(n))]:
+        if idle := [_name(n) for n in ours if not (is_in_use(n) or is_terminating(n))]:
             yield warning(
                 f"remotePods is off, but virtual Node {listed(idle)} is left",
                 f"Run `kubectl delete node {' '.join(idle)}`",
@@ -126,10 +127,6 @@ def leftovers(facts: Facts) -> Iterator[Finding]:
                 f"remotePods is off, but stand-in Pod {stand_ins} is left",
                 f"Run `kubectl delete pods -A -l {names.STAND_IN}={origin}`",
             )
-
-
-def _is_in_use(node: Json) -> bool:
-    return names.IN_USE in node["metadata"].get("finalizers", ())
 
 
 def _name(obj: Json) -> str:
