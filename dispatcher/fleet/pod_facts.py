@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 _IDENTITY = ("namespace", "name", "uid", "resourceVersion")
 _OF_CONTAINER = ("name", "image", "ports", "tty", "stdin", "stdinOnce", "restartPolicy")
-_OF_CONTAINER_STATUS = ("name", "image", "imageID", "ready", "started", "restartCount")
+_OF_CONTAINER_STATUS = ("name", "image", "ready", "started", "restartCount")
 
 
 class PodFacts(NamedTuple):
@@ -66,15 +66,13 @@ def _workload_named_by(pod: Json) -> str:
 def _details_of(pod: Json) -> Json:
     """What kubectl shows of a Pod, or needs to reach it. No command, environment or log text."""
     spec, status = pod.get("spec") or {}, pod.get("status") or {}
-    metadata = _only(
-        pod["metadata"], *_IDENTITY, "labels", "creationTimestamp", "deletionTimestamp"
-    )
+    metadata = _only(pod["metadata"], *_IDENTITY, "labels")
     metadata["annotations"] = _only(annotations_of(pod), DEFAULT_CONTAINER)
     containers = _only(spec, "initContainers", "containers")
     statuses = _only(status, "initContainerStatuses", "containerStatuses")
     return {
         "metadata": metadata,
-        "spec": _only(spec, "nodeName", "restartPolicy")
+        "spec": _only(spec, "restartPolicy")
         | {key: [_only(c, *_OF_CONTAINER) for c in each] for key, each in containers.items()},
         "status": _only(status, "phase", "reason", "message", "conditions", "startTime")
         | {key: [_container_status(c) for c in each] for key, each in statuses.items()},

@@ -362,8 +362,7 @@ async def test_a_large_job_does_not_hold_up_a_small_one(single):
 async def test_a_node_with_a_pod_cidr_has_no_address_that_a_network_plugin_would_route_to(single):
     manager, kubectl, node = single.manager, await kubectl_as_user(single), node_of(single.worker)
     async with showing(single):
-        job = await single.submit("train", seconds=manifests.FOREVER)
-        await running_on(single, job)
+        await start_running(single, "train")
         await shown(single, single.worker)
 
         await manager.client.patch(NODES, ObjectKey.of(node), {"spec": {"podCIDR": "10.9.0.0/24"}})

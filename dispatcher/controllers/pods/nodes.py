@@ -259,11 +259,7 @@ class NodeController:
         lease = {
             "apiVersion": LEASES.api_version,
             "kind": LEASES.kind,
-            "metadata": {
-                "namespace": NODE_LEASE_NAMESPACE,
-                "name": name,
-                "ownerReferences": owners,
-            },
+            "metadata": {**metadata, "ownerReferences": [reference_to(node)]},
             "spec": {
                 "holderIdentity": name,
                 "leaseDurationSeconds": _LEASE_SECONDS,
