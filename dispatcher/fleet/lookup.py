@@ -51,6 +51,7 @@ async def find_job(
     search = _JobSearch(client, ObjectKey(namespace, name))
     candidates = [kind for kind in (*kinds, DEPLOYMENTS) if _names_kind(kind_name, kind)]
     if job := await search.job_among(candidates):
+        job = await search.job_shown_by(job) or job
         return FoundJob(job, _in_order(await search.workloads_of(job)))
     may_read_none = len(search.forbidden) == len(candidates)
     if workloads := await search.workloads_by_name(kind_name):
@@ -72,6 +73,12 @@ class _JobSearch:
         jobs = [job for job in jobs if api.QUEUE_NAME in labels_of(job)] or jobs
         self._refuse_ambiguity({job["kind"] for job in jobs})
         return next(iter(jobs), None)
+
+    async def job_shown_by(self, obj: Json) -> Json | None:
+        """The owner, if the object is a stand-in Pod."""
+        if not (PodLocation.marked_on(obj) and (owner := controller_of(obj))):
+            return None
+        return await self._get(kind_named(owner["apiVersion"], owner["kind"]), owner["name"])
 
     async def workloads_of(self, job: Json) -> list[Json]:
         if job["kind"] == DEPLOYMENTS.kind:

@@ -108,6 +108,8 @@ async def test_the_sandbox_serves_kubectl_and_kueues_own_samples_until_ctrl_c(st
 
         await kubectl("create", "-f", kubeconfig.parent / "job.yaml")
         await eventually(lambda: kubectl("logs", "job/example"), lambda log: "line 1 " in log)
+        await kubectl("create", "rolebinding", "ann", "--clusterrole=edit", "--user=ann")
+        await eventually(lambda: kubectl("get", "workloads", "--as=ann"), lambda w: "example" in w)
         await kubectl("run", "alone", "--image=app", f"--labels={api.QUEUE_NAME}=demo")
         await eventually(lambda: kubectl("logs", "alone"), lambda log: "run on worker" in log)
         if upstream:

@@ -150,7 +150,7 @@ async def test_it_says_why_there_is_no_log(fleet):
     assert "is on a node yet" in await refusal(fleet, "unbound")
     lacking = await refusal(fleet, "unbound", own_kubeconfig(fleet))
     assert f"has no context '{site.name}'" in lacking
-    assert lacking.endswith("--worker-context: manager")
+    assert lacking.endswith("--worker-context. Your contexts: manager")
     assert "is not this job's copy" in await refusal(fleet, "unbound", worker_context="manager")
     elsewhere = own_kubeconfig(fleet, **{site.name: fleet.sandbox.workers["worker2"].access})
     assert "has no copy of it" in await refusal(fleet, "unbound", elsewhere)
@@ -231,3 +231,4 @@ async def test_a_user_who_may_not_read_logs_on_the_manager_reads_them_on_the_wor
         await fleet.manager.wait_for(PODS, stand_in, "Ready")
 
         assert await logs(fleet, "train", manager=manager) == "mine\n"
+        assert await logs(fleet, ObjectKey.of(stand_in).name) == "mine\n"

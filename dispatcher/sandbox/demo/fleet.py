@@ -16,10 +16,13 @@ from rich.text import Text
 from dispatcher.app.dispatcher import Dispatcher
 from dispatcher.app.options import Option, with_config, with_kubeconfig, with_webhook
 from dispatcher.kube.errors import KubeError
+from dispatcher.kube.resources import CLUSTER_ROLES, Json
+from dispatcher.kueue import api
 from dispatcher.sandbox import Sandbox, SandboxError, manifests, programs
 from dispatcher.sandbox.demo import webhook
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.layout import DEMO
+from dispatcher.sandbox.resources import new
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.logs import configure_logging
 
@@ -49,6 +52,7 @@ async def demo_fleet(steps: StepPrinter, *, with_dispatcher: bool) -> AsyncItera
                 workers = [worker.name for worker in DEMO.workers]
                 sandbox = await stack.enter_async_context(Sandbox.start(workers, steps.say))
                 await DEMO.apply_to(sandbox)
+                await sandbox.manager.apply(_job_owner_role())
                 configuration = _write_configuration(sandbox)
                 log = stack.enter_context((sandbox.folder / "dispatcher.log").open("w"))
                 tasks = await stack.enter_async_context(anyio.create_task_group())
@@ -69,6 +73,15 @@ async def demo_fleet(steps: StepPrinter, *, with_dispatcher: bool) -> AsyncItera
         failure = failure.exceptions[0]
     if failure:
         raise ConfigurationError(str(failure))
+
+
+def _job_owner_role() -> Json:
+    """As with the chart, `view` and `edit` are then enough for `status`, `explain` and `logs`."""
+    kinds = api.WORKLOADS, api.LOCAL_QUEUES
+    rule = {"apiGroups": [api.GROUP], "resources": [kind.plural for kind in kinds]}
+    role = new(CLUSTER_ROLES, "job-owner", rules=[rule | {"verbs": ["get", "list", "watch"]}])
+    role["metadata"]["labels"] = {"rbac.authorization.k8s.io/aggregate-to-view": "true"}
+    return role
 
 
 def _write_configuration(sandbox: Sandbox) -> Path:

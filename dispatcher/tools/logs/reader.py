@@ -95,9 +95,8 @@ class LogReader:
         if context not in contexts:
             raise ConfigurationError(
                 f"{self.reference} was sent to {cluster}, and your kubeconfig has no context "
-                f"{context!r}. With remotePods on, you need none while it has Pods there; see "
-                f"dispatcher explain {self.reference}. Otherwise add one, or name that worker's "
-                "with --worker-context: " + (", ".join(contexts) or "there are none")
+                f"{context!r}. The manager shows you none of its Pods, so add one, or name that "
+                "worker's with --worker-context. Your contexts: " + (", ".join(contexts) or "none")
             )
         return find_rest_config(self.kubeconfig, context)
 
