@@ -9,9 +9,11 @@ from tests.support.waiting import held
 FIRST_HALF = {
     "test_bound_pods",
     "test_chaos",
+    "test_dependencies",
     "test_dispatch",
     "test_eviction",
     "test_isolation",
+    "test_membership",
     "test_ordering",
     "test_outages",
     "test_placement",
@@ -26,6 +28,7 @@ FIRST_HALF = {
     "test_stand_ins",
     "test_stock_multikueue",
     "test_webhook",
+    "test_worker_answers",
     "test_workers",
 }
 

@@ -158,6 +158,7 @@ async def test_a_stateful_sets_pods_answer_with_its_template_unchanged_and_after
         [job] = await manager.create(*sample(fleet, "statefulset", replicas=2))
         first = await ready_on_node(fleet, 2)
         await answers(kubectl, "sts/store")
+        await eventually(lambda: kubectl("get", "pod", "store-0"), lambda table: " 1/1 " in table)
         assert await kubectl("exec", "store-1", "--", "hostname") == "store-1\n"
         template = (await manager.find(STATEFUL_SETS, job))["spec"]["template"]
         assert template["spec"]["schedulerName"] == "default-scheduler"

@@ -111,7 +111,8 @@ async def test_nothing_is_remembered_of_workloads_that_are_gone(fleet):
             await fleet.submit("transient-waiting", cpu="500"),
             (await start_running(fleet, "transient-running"))[0],
         ]
-        assert len(remembered()) == 2 * len(jobs)  # each has a Workload
+        expected = 2 * len(jobs) + 1  # each has a Workload, and one has a Pod
+        await eventually(remembered, lambda names: len(names) == expected)
 
         for job in jobs:
             await fleet.manager.client.delete(JOBS, job)

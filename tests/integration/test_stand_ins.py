@@ -7,7 +7,6 @@ import pytest
 
 from dispatcher import with_worker_lost_timeout
 from dispatcher.app import remote_pods as wiring
-from dispatcher.controllers.pods import nodes as node_controller
 from dispatcher.fleet.pod_lookup import NoRemotePod, NotKnownYet, PodLocation, PodLookup
 from dispatcher.kube.meta import (
     controller_of,
@@ -24,6 +23,7 @@ from dispatcher.kube.resources import (
     JOBS,
     LEASES,
     NAMESPACES,
+    NODE_LEASE_NAMESPACE,
     NODES,
     PODS,
     ObjectKey,
@@ -196,7 +196,7 @@ async def test_no_job_restarts_whatever_is_lost_and_turning_it_off_leaves_nothin
         node = await manager.wait_for(NODES, node, "Ready")
         assert node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"] == port
         assert {"key": names.VIRTUAL_NODE, "effect": "NoSchedule"} in node["spec"]["taints"]
-        lease = new(LEASES, name_of(node), node_controller.LEASE_NAMESPACE)
+        lease = new(LEASES, name_of(node), NODE_LEASE_NAMESPACE)
         await manager.wait_for(
             LEASES,
             lease,
@@ -360,10 +360,11 @@ async def test_a_large_job_does_not_hold_up_a_small_one(single):
 
 
 async def test_a_node_with_a_pod_cidr_has_no_address_that_a_network_plugin_would_route_to(single):
-    manager, kubectl, node = single.manager, await kubectl_as_user(single), node_of(single.worker)
+    [site] = single.workers.values()
+    manager, kubectl, node = single.manager, await kubectl_as_user(single), node_of(site)
     async with showing(single):
         await start_running(single, "train")
-        await shown(single, single.worker)
+        await shown(single, site)
 
         await manager.client.patch(NODES, ObjectKey.of(node), {"spec": {"podCIDR": "10.9.0.0/24"}})
 

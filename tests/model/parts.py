@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.ownership import Ownership
+from dispatcher.fleet.pods import FleetPods
 from dispatcher.fleet.routes import Route
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import mirroring
@@ -29,6 +30,7 @@ class Fleet:
         self.workers = views
         self.index = SimpleNamespace(holders=self._holders)
         self.ownership = Ownership(manager)
+        self.pods = FleetPods(self.is_ours, keeps_details=False)  # the model has no Pods
         for view in views.values():
             for watch in view.watches.values():
                 watch.cache.changed.connect(

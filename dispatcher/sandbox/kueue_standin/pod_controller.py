@@ -73,7 +73,8 @@ class PodController:
         if is_terminating(pod):
             await store.remove_finalizer(pod)
         elif not own:
-            await self._find_workload(pod)
+            if api.QUEUE_NAME in labels_of(pod):  # Kueue ignores any other
+                await self._find_workload(pod)
         elif pairing.prebuilt_name_of(pod) and not pairing.in_sync(
             pod, [pods.as_pod_set(pod)], own
         ):
