@@ -196,7 +196,8 @@ async def test_with_remote_pods_it_needs_no_context_for_the_worker(fleet, tmp_pa
         reference = group or f"{kind}/{ObjectKey.of(job).name}"
 
         def are_ready(pods):
-            return len(pods) > 2 and all(true_condition(pod, "Ready") for pod in pods)
+            are_bound = all(pod["spec"].get("nodeName") for pod in pods)
+            return len(pods) > 2 and are_bound and all(true_condition(p, "Ready") for p in pods)
 
         async def reads_each_pod():
             pods = await eventually(lambda: fleet.manager.list(PODS), are_ready)
