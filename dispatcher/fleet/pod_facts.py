@@ -6,7 +6,7 @@ from typing import NamedTuple
 import structlog
 
 from dispatcher.kube.codec import Packable
-from dispatcher.kube.meta import annotations_of, controller_of, created_at, labels_of
+from dispatcher.kube.meta import annotations_of, controller_of, created_at, labels_of, picked
 from dispatcher.kube.pods import DEFAULT_CONTAINER
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
@@ -38,7 +38,7 @@ def trimmed_pod(pod: Json, *, keeps_details: bool) -> Json:
     except Exception:  # one malformed Pod must not end the worker's watches
         log.error("Cannot read a Pod", pod=str(ObjectKey.of(pod)), **traceback())
         facts = PodFacts(None, "", 0, PodState(), None)
-    return {"metadata": _only(pod["metadata"], *_IDENTITY), "facts": facts}
+    return {"metadata": picked(pod["metadata"], *_IDENTITY), "facts": facts}
 
 
 def _facts_of(pod: Json, keeps_details: bool) -> PodFacts:
@@ -66,27 +66,23 @@ def _workload_named_by(pod: Json) -> str:
 def _details_of(pod: Json) -> Json:
     """What kubectl shows of a Pod, or needs to reach it. No command, environment or log text."""
     spec, status = pod.get("spec") or {}, pod.get("status") or {}
-    metadata = _only(pod["metadata"], *_IDENTITY, "labels")
-    metadata["annotations"] = _only(annotations_of(pod), DEFAULT_CONTAINER)
-    containers = _only(spec, "initContainers", "containers")
-    statuses = _only(status, "initContainerStatuses", "containerStatuses")
+    metadata = picked(pod["metadata"], *_IDENTITY, "labels")
+    metadata["annotations"] = picked(annotations_of(pod), DEFAULT_CONTAINER)
+    containers = picked(spec, "initContainers", "containers")
+    statuses = picked(status, "initContainerStatuses", "containerStatuses")
     return {
         "metadata": metadata,
-        "spec": _only(spec, "restartPolicy")
-        | {key: [_only(c, *_OF_CONTAINER) for c in each] for key, each in containers.items()},
-        "status": _only(status, "phase", "reason", "message", "conditions", "startTime")
+        "spec": picked(spec, "restartPolicy")
+        | {key: [picked(c, *_OF_CONTAINER) for c in each] for key, each in containers.items()},
+        "status": picked(status, "phase", "reason", "message", "conditions", "startTime")
         | {key: [_container_status(c) for c in each] for key, each in statuses.items()},
     }
 
 
 def _container_status(status: Json) -> Json:
-    kept = _only(status, *_OF_CONTAINER_STATUS, "state", "lastState")
+    kept = picked(status, *_OF_CONTAINER_STATUS, "state", "lastState")
     for state in kept.keys() & {"state", "lastState"}:
         if ended := kept[state].get("terminated"):  # whose message can be the end of the log
             fields = "exitCode", "signal", "reason", "startedAt", "finishedAt"
-            kept[state] = {"terminated": _only(ended, *fields)}
+            kept[state] = {"terminated": picked(ended, *fields)}
     return kept
-
-
-def _only(obj: Json, *fields: str) -> Json:
-    return {each: obj[each] for each in fields if each in obj}

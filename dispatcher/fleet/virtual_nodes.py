@@ -4,7 +4,8 @@ Each Node's Pods have a watch of their own, as a kubelet's have. No label would 
 not ours can be bound there too. Nor are the manager's other Pods ever read.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import anyio
@@ -105,8 +106,16 @@ class VirtualNodes:
         nodes = self._nodes_of.get(key)
         return self.pods[nodes[0]].informer.cache.get(key) if nodes else None
 
-    def all_pods(self) -> Iterator[Json]:
-        return (pod for pods in self.pods.values() for pod in pods.informer.cache.values())
+    @contextmanager
+    def following_pods(
+        self, listener: Callable[[Json | None, Json | None], None]
+    ) -> Iterator[None]:
+        """Reports each Pod that is there as new, and then each change."""
+        with self.pod_changed.connected(listener):
+            for pods in self.pods.values():
+                for pod in pods.informer.cache.values():
+                    listener(None, pod)
+            yield
 
     def knows_pods_on(self, node: str) -> bool:
         return node in self.pods and self.pods[node].informer.healthy

@@ -47,6 +47,11 @@ def controller_of(obj: Json) -> Json | None:
     return None
 
 
+def picked(obj: Json, *fields: str) -> Json:
+    """Only those fields, where they have a value."""
+    return {field: obj[field] for field in fields if obj.get(field) is not None}
+
+
 def reference_to(obj: Json) -> Json:
     """For another object's `ownerReferences`."""
     kind = {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}

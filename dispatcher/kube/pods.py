@@ -1,13 +1,19 @@
-"""Pods' well-known names, and their requests as kube-scheduler counts them, in thousandths."""
+"""Facts about any Pod. Its requests are as kube-scheduler counts them, in thousandths."""
 
 from collections import Counter
 
+from dispatcher.kube.meta import status_of
 from dispatcher.kube.quantity import to_milli
 from dispatcher.kube.resources import Json
 
 DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+ENDED_PHASES = ("Succeeded", "Failed")
 ON_EVERY_NODE = frozenset({"cpu", "memory", "ephemeral-storage", "pods"})
 """The resources that are not devices."""
+
+
+def has_ended(pod: Json) -> bool:
+    return status_of(pod).get("phase") in ENDED_PHASES
 
 
 def pod_requests(spec: Json) -> dict[str, int]:

@@ -6,7 +6,7 @@ A gated Pod cannot be bound, and an ungated one would be scheduled. So the webho
 A tenant can write that name too. The proof that we bound a Pod is a condition in its status.
 """
 
-from dispatcher.kube.meta import labels_of, status_of, true_condition
+from dispatcher.kube.meta import labels_of, true_condition
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.names import PREFIX, VIRTUAL_NODE
 
@@ -37,10 +37,6 @@ def bound_condition(job_uid: str) -> Json:
 
 def is_bound_for(pod: Json, job_uid: str) -> bool:
     return bound_condition(job_uid).items() <= (true_condition(pod, BOUND) or {}).items()
-
-
-def has_ended(pod: Json) -> bool:
-    return status_of(pod).get("phase") in ("Succeeded", "Failed")
 
 
 def unserved_scheduler(pod: Json) -> str:

@@ -24,6 +24,7 @@ from dispatcher.kube.meta import (
     version_of,
     with_entry,
 )
+from dispatcher.kube.pods import has_ended
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, binding, names
@@ -99,7 +100,7 @@ class BindingController:
         ours = (w for w in found if any(observer.routes.of(check.name) for check in w.checks))
         workload = next(ours, None)
         is_admitted = bool(workload and workload.is_admitted and not workload.eviction)
-        if binding.has_ended(pod):  # perhaps in an earlier attempt, or before the commit
+        if has_ended(pod):  # perhaps in an earlier attempt, or before the commit
             cluster = self._worker_with_result_of(pod)
             return _Target(cluster, uid_of(pod), is_admitted or not workload) if cluster else None
         if not (workload and is_admitted and workload.cluster_name and workload.owner):
@@ -112,7 +113,7 @@ class BindingController:
         for cluster, worker in fleet.workers.items():
             copies = worker.copies.get(PODS)
             copy = copies.cache.get(ObjectKey.of(pod)) if copies else None
-            if copy and fleet.is_ours(copy, cluster) and binding.has_ended(copy):
+            if copy and fleet.is_ours(copy, cluster) and has_ended(copy):
                 stamp = Stamp.on(copy)
                 if stamp and stamp.job_uid == uid_of(pod):
                     return cluster
@@ -145,9 +146,7 @@ class BoundPodDeleter:
         self._queue = WorkQueue("pod", self._reconcile)
 
     async def run(self) -> None:
-        with self._nodes.pod_changed.connected(self._on_pod):
-            for pod in self._nodes.all_pods():
-                self._on_pod(None, pod)
+        with self._nodes.following_pods(self._on_pod):
             await self._queue.run()
 
     def _on_pod(self, _old: Json | None, new: Json | None) -> None:
@@ -159,7 +158,7 @@ class BoundPodDeleter:
         if not (pod and is_terminating(pod) and binding.is_bound(pod)):
             return
         # Kueue counts a bound Pod until it fails, and would delete its replacement as surplus.
-        if not binding.has_ended(pod):
+        if not has_ended(pod):
             status = _with_condition(pod, {"type": "Ready", "status": "False"})
             pod = await self._client.replace_status(PODS, pod, status | {"phase": "Failed"})
             self._nodes.record(pod)
@@ -173,7 +172,7 @@ def _is_due(pod: Json) -> bool:
         return False
     gates = set(gates_of(pod["spec"]))
     is_held = names.REMOTE_GATE in gates or binding.is_bound(pod)
-    return is_held and (gates <= _IDLE_GATES or binding.has_ended(pod))
+    return is_held and (gates <= _IDLE_GATES or has_ended(pod))
 
 
 def _with_condition(pod: Json, condition: Json) -> Json:

@@ -11,9 +11,10 @@ from dispatcher.fleet.virtual_nodes import VirtualNodes, awaits_kubelet
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.flowcontrol import RateLimit
 from dispatcher.kube.meta import version_of
+from dispatcher.kube.pods import has_ended
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue.binding import has_ended, is_bindable, is_bound
+from dispatcher.kueue.binding import is_bindable, is_bound
 
 REASON = "VirtualNode"
 _WRITES_PER_SECOND = 5  # a ReplicaSet replaces each Pod as soon as it fails
@@ -26,9 +27,7 @@ class ForeignPodController:
         self._writes = RateLimit(per_second=_WRITES_PER_SECOND, at_once=1)
 
     async def run(self) -> None:
-        with self._nodes.pod_changed.connected(self._on_pod):
-            for pod in self._nodes.all_pods():
-                self._on_pod(None, pod)
+        with self._nodes.following_pods(self._on_pod):
             await self._queue.run()
 
     def _on_pod(self, _old: Json | None, new: Json | None) -> None:

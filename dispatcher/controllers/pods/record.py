@@ -22,6 +22,7 @@ from dispatcher.fleet.routes import Routes
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
 from dispatcher.kube.errors import Conflict, KubeError, NotFound
 from dispatcher.kube.meta import is_terminating, true_condition, uid_of
+from dispatcher.kube.pods import ENDED_PHASES
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
@@ -361,7 +362,7 @@ def _stage_of(workload: Json | None) -> tuple[str, bool] | None:
 
 def _missing(workload: Workload, job: JobPods) -> int:
     """One that terminates is not missing yet: its job may be ending."""
-    alive = sum(pod.state.phase not in ("Succeeded", "Failed") for pod in job.pods)
+    alive = sum(pod.state.phase not in ENDED_PHASES for pod in job.pods)
     return max(workload.pods_wanted - alive, 0)
 
 

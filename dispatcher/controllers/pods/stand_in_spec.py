@@ -5,13 +5,12 @@ so Kueue and ReplicaSets leave it alone; it has no address, so no Service sends 
 none of the annotations that operators' webhooks look for.
 """
 
-from collections.abc import Iterable
-
 from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.kube.meta import (
     annotations_of,
     labels_of,
     merge_patch,
+    picked,
     reference_to,
     status_of,
     uid_of,
@@ -47,7 +46,7 @@ def stand_in_for(remote: Json, *, job: Json, copy_uid: str, node: str, origin: s
         "metadata": {
             **ObjectKey.of(remote)._asdict(),
             "labels": _labels(remote, job, copy_uid) | {names.STAND_IN: origin},
-            "annotations": _only(annotations_of(remote), [DEFAULT_CONTAINER])
+            "annotations": picked(annotations_of(remote), DEFAULT_CONTAINER)
             | _NO_SIDECAR_ANNOTATIONS,
             "ownerReferences": [reference_to(job) | {"controller": True}],
         },
@@ -109,32 +108,28 @@ def _labels(remote: Json, job: Json, copy_uid: str) -> dict[str, str]:
 
 def _container(remote: Json) -> Json:
     return {
-        **_only(remote, _CONTAINER_FIELDS),
-        "ports": [_only(port, _PORT_FIELDS) for port in remote.get("ports") or ()],
+        **picked(remote, *_CONTAINER_FIELDS),
+        "ports": [picked(port, *_PORT_FIELDS) for port in remote.get("ports") or ()],
         "resources": {"requests": _NOTHING, "limits": _NOTHING},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
 
 
 def _shown(status: Json) -> Json:
-    shown = _only(status, _STATUS_FIELDS) | {"conditions": _conditions(status)}
+    shown = picked(status, *_STATUS_FIELDS) | {"conditions": _conditions(status)}
     for field in ("initContainerStatuses", "containerStatuses"):
         shown[field] = [*map(_container_status, status.get(field) or ())]
     return shown
 
 
 def _container_status(status: Json) -> Json:
-    shown = _only(status, _CONTAINER_STATUS_FIELDS)
+    shown = picked(status, *_CONTAINER_STATUS_FIELDS)
     for field in ("state", "lastState"):
-        states = _only(status.get(field) or {}, _STATE_FIELDS)
-        shown[field] = {name: _only(state, _STATE_FIELDS[name]) for name, state in states.items()}
+        states = picked(status.get(field) or {}, *_STATE_FIELDS)
+        shown[field] = {name: picked(state, *_STATE_FIELDS[name]) for name, state in states.items()}
     return shown
 
 
 def _conditions(status: Json) -> list[Json]:
     conditions = status.get("conditions") or ()
-    return [_only(each, _CONDITION_FIELDS) for each in conditions if each["type"] in _CONDITIONS]
-
-
-def _only(obj: Json, fields: Iterable[str]) -> Json:
-    return {field: obj[field] for field in fields if obj.get(field) is not None}
+    return [picked(each, *_CONDITION_FIELDS) for each in conditions if each["type"] in _CONDITIONS]

@@ -28,10 +28,11 @@ from dispatcher.jobs.bases import ServingAdapter
 from dispatcher.kube.errors import AlreadyExists, ApiError, Forbidden, NotFound
 from dispatcher.kube.flowcontrol import Backoff, RateLimit
 from dispatcher.kube.meta import controller_of, is_terminating, labels_of, uid_of
+from dispatcher.kube.pods import has_ended
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue.binding import has_ended, is_bound
+from dispatcher.kueue.binding import is_bound
 from dispatcher.kueue.workload import Workload
 
 WRITES_PER_SECOND = 50  # a new Pod and its first status count as one
@@ -89,7 +90,7 @@ class StandInController:
     async def run(self) -> None:
         nodes, manager, fleet = self._nodes, self._manager, self._fleet
         with ExitStack() as term:
-            term.enter_context(nodes.pod_changed.connected(self._on_pod))
+            term.enter_context(nodes.following_pods(self._on_pod))
             term.enter_context(nodes.pods_synced.connected(self._enqueue_cluster))
             term.enter_context(nodes.nodes.cache.changed.connected(self._on_node))
             term.enter_context(fleet.pods.changed.connected(self._on_remote_pod))
@@ -98,8 +99,6 @@ class StandInController:
             term.enter_context(manager.namespaces.cache.changed.connected(self._on_namespace))
             for kind in self._kinds:
                 term.enter_context(manager.jobs[kind].health_changed.connected(self._enqueue_all))
-            for pod in nodes.all_pods():
-                self._on_pod(None, pod)
             self._enqueue_all()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._unmarked.run)

@@ -14,12 +14,13 @@ from dispatcher.kube.meta import (
     uid_of,
     version_of,
 )
+from dispatcher.kube.pods import has_ended
 from dispatcher.kube.resources import NODES, PODS, Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.sandbox.host import LOOPBACK
 from dispatcher.sandbox.kubelet_standin.pod import PretendPod
 from dispatcher.sandbox.kubelet_standin.server import KubeletServer
-from dispatcher.sandbox.kubelet_standin.status import has_ended, unschedulable
+from dispatcher.sandbox.kubelet_standin.status import unschedulable
 from dispatcher.sandbox.manifests import NODE, UNSCHEDULABLE_ON
 from dispatcher.sandbox.resources import BINDINGS, new
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 import anyio
 
 from dispatcher.kube.meta import annotations_of, is_terminating
+from dispatcher.kube.pods import has_ended
 from dispatcher.kube.resources import Json
 from dispatcher.sandbox.kubelet_standin.logs import ContainerLog
 from dispatcher.sandbox.kubelet_standin.script import (
@@ -14,7 +15,7 @@ from dispatcher.sandbox.kubelet_standin.script import (
     container_names,
     script_of,
 )
-from dispatcher.sandbox.kubelet_standin.status import Stage, has_ended, status_at
+from dispatcher.sandbox.kubelet_standin.status import Stage, status_at
 from dispatcher.sandbox.manifests import LOG
 
 _EXIT_BAD_ANNOTATION = 128

@@ -27,10 +27,6 @@ class Stage(Enum):
     ENDED = auto()
 
 
-def has_ended(pod: Json) -> bool:
-    return status_of(pod).get("phase") in ("Succeeded", "Failed")
-
-
 def container_status(pod: Json, name: str) -> Json:
     """Empty if none has been reported."""
     status = status_of(pod)
