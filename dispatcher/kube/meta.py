@@ -123,8 +123,9 @@ def unix_time(moment: str) -> float:
     return datetime.fromisoformat(moment).timestamp()
 
 
-def timestamp() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+def timestamp(moment: float | None = None) -> str:
+    """Of a Unix time, or of now."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 def cloned(obj: Json) -> Json:

@@ -11,6 +11,8 @@ from itertools import islice
 
 from pydantic import TypeAdapter, ValidationError
 
+from dispatcher.kube.meta import timestamp
+from dispatcher.kube.quantity import readable
 from dispatcher.telemetry.text import listed, printable, sentence
 
 MAX_TEXT = 400
@@ -89,10 +91,7 @@ class Refusal:
 
     @property
     def names(self) -> str:
-        """Such as "a, b, c and 2 more"."""
-        shown = self.clusters[:SHOWN]
-        more = f" and {self.total - len(shown)} more" if self.total > len(shown) else ""
-        return f"{', '.join(shown)}{more}"
+        return _names(self.clusters, self.total)
 
     def describe(self) -> str:
         return f"{self.reason} ({_clusters(self.total)}: {self.names})"
@@ -116,6 +115,60 @@ class ClusterScore:
         return f"{self.cluster} {self.total} ({parts}{note})"
 
 
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """Room that one worker's queue keeps free for a waiting job."""
+
+    cluster: str
+    cluster_queue: str
+    """Empty if it is hidden."""
+    resources: Mapping[str, int]
+    """What the job needs there, in thousandths. Empty if the quota is hidden."""
+    against_equals: bool = False
+    """Whether jobs of the same priority are kept out too, and not only those of a lower one."""
+    start_by: int | None = None
+    """The Unix time by which the time limits of the jobs that run there leave it room.
+
+    A job that arrives later can still delay it, unless the reservation keeps that job out.
+    """
+
+    def describe(self) -> str:
+        amounts = ", ".join(f"{name} {readable(each)}" for name, each in self.resources.items())
+        where = f"{self.cluster} ({amounts})" if amounts else self.cluster
+        if self.start_by is None:
+            return where
+        rivals = "higher" if self.against_equals else "equal or higher"
+        start = f"It should start by {timestamp(self.start_by)}"
+        return f"{where}. {start}, unless a job of {rivals} priority arrives"
+
+
+@dataclass(frozen=True, slots=True)
+class QueueEntry:
+    """Of a job that waits on the manager for room.
+
+    Its place is not stored, since that changes whenever a job ahead of it starts.
+    """
+
+    order: tuple[int, ...]
+    """Entries sort by this, and then by the Workload's namespace and name."""
+    turn: int
+    """As `Job.turn`."""
+    clusters: tuple[str, ...]
+    """The first few of those that could hold the job, by name."""
+    total: int
+    lacking: tuple[str, ...] = ()
+    """The resources of which they had too little that was free and not reserved."""
+    reservation: Reservation | None = None
+
+    @property
+    def names(self) -> str:
+        return _names(self.clusters, self.total)
+
+    def describe(self) -> str:
+        lacking = f" (no room for {', '.join(self.lacking)})" if self.lacking else ""
+        return f"{self.names}{lacking}"
+
+
 @dataclass(frozen=True)
 class PlacementRecord:
     nominees: tuple[NomineeStatus, ...] = ()
@@ -132,6 +185,8 @@ class PlacementRecord:
     """Why a Permit plugin holds a nomination back."""
     ignored: Mapping[str, str] = field(default_factory=dict)
     """Plugins that failed and were left out, and how they failed."""
+    queued: QueueEntry | None = None
+    """Set while no worker has room for the job. Only the head of the queue has nominees then."""
 
     @classmethod
     def from_json(cls, text: str) -> "PlacementRecord | None":
@@ -154,7 +209,7 @@ class PlacementRecord:
 
     @property
     def has_no_candidate(self) -> bool:
-        return not (self.nominees or self.failure or self.held_for)
+        return not (self.nominees or self.failure or self.held_for or self.queued)
 
     def admitted_on(self, cluster: str) -> "PlacementRecord":
         """The record to store with the claim.
@@ -171,7 +226,8 @@ class PlacementRecord:
             for each in sorted(self.scores, key=lambda each: -each.total)
             if each.cluster != cluster
         ]
-        return replace(self, nominees=(winner, *losers.values()), scores=(*own, *others))
+        nominees = winner, *losers.values()
+        return replace(self, nominees=nominees, scores=(*own, *others), queued=None)
 
     @property
     def remedy(self) -> str:
@@ -183,9 +239,14 @@ class PlacementRecord:
     def message(self) -> str:
         """The record in a few sentences, the most important first."""
         is_stuck, refusals = self.has_no_candidate, self._describe_refusals()
+        queued = self.queued
         sentences = {
             "Waiting:": self.failure or self.held_for,
+            "Queued for room on": queued.describe() if queued and not self.nominees else "",
             "Nominated": listed((f"{n.cluster} ({n.message})" for n in self.nominees), SHOWN),
+            "Room is reserved on": queued.reservation.describe()
+            if queued and queued.reservation
+            else "",
             "No eligible cluster:": (refusals or "none is configured") if is_stuck else "",
             "": self.remedy if is_stuck else "",
             "Ignored:": "; ".join(f"{name} failed: {why}" for name, why in self.ignored.items()),
@@ -214,6 +275,13 @@ def _why_lost(
         is_slower = is_silent or nominee.state is NomineeState.ADMITTED
         return "was asked too, and was slower" if is_slower else nominee.message
     return "had not been asked yet" if any(score.total > each.total for each in winners) else ""
+
+
+def _names(first_few: Sequence[str], total: int) -> str:
+    """Such as "a, b, c and 2 more"."""
+    shown = first_few[:SHOWN]
+    more = f" and {total - len(shown)} more" if total > len(shown) else ""
+    return f"{', '.join(shown)}{more}"
 
 
 def _clusters(count: int) -> str:

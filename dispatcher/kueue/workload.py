@@ -1,11 +1,10 @@
 """A Workload, on the manager or as a mirror on a worker."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from dispatcher.kube.meta import owners_of, uid_of, unix_time
+from dispatcher.kube.meta import owners_of, timestamp, uid_of, unix_time
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
 
@@ -278,5 +277,4 @@ def transition_time(entry: Json) -> float:
 
 def transition_at(seconds: float) -> Json:
     """The reverse of `transition_time`."""
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return {"lastTransitionTime": moment.strftime("%Y-%m-%dT%H:%M:%SZ")}
+    return {"lastTransitionTime": timestamp(seconds)}

@@ -26,7 +26,14 @@ from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
 from dispatcher.placement.job import Job, PodSet
 from dispatcher.placement.quota import Flavor, Quota, Room
-from dispatcher.placement.request import Mirror, MirrorState, Proposal, Prospect, Request
+from dispatcher.placement.request import (
+    Mirror,
+    MirrorState,
+    Proposal,
+    Prospect,
+    Request,
+    RunningJob,
+)
 from dispatcher.placement.scheduler import Scheduler
 
 __all__ = [
@@ -56,6 +63,7 @@ __all__ = [
     "Ranking",
     "Request",
     "Room",
+    "RunningJob",
     "Scheduler",
     "Snapshot",
     "Status",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from dispatcher.kube.codec import PackedIfLarge
-from dispatcher.kube.meta import status_of
+from dispatcher.kube.meta import status_of, unix_time
 from dispatcher.kube.pods import amounts_of, pod_requests
 from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, ObjectKey
@@ -122,6 +122,13 @@ class Job:
     priority: int = 0
     created: str = ""
     """An RFC 3339 time."""
+    time_limit: float | None = None
+    """The most seconds for which it can run, if it states that."""
+    turn: int = field(default=0, compare=False)
+    """Its namespace's jobs have one turn after another, from the turn of the head of the queue.
+
+    Set only for `queue_sort`. To order by it lets namespaces take turns.
+    """
     pod_sets: tuple[PodSet, ...] = ()
     metered: frozenset[str] | None = None
     """The resources for which the manager charged quota, if known."""
@@ -146,6 +153,7 @@ class Job:
         node_labels: Mapping[str, Mapping[str, str]] | None = None,
         has_foreign_mirrors: bool = False,
         key_problem: str | None = None,
+        time_limit: float | None = None,
     ) -> "Job":
         """`metadata` is the job's. Without it, the Workload's own is used.
 
@@ -172,6 +180,7 @@ class Job:
             queue=spec.get("queueName", ""),
             priority=spec.get("priority") or 0,
             created=own.get("creationTimestamp") or "",
+            time_limit=time_limit,
             pod_sets=pod_sets,
             metered=_metered(assignments),
             device_classes=frozenset().union(*map(_device_classes, claims)),
@@ -183,6 +192,11 @@ class Job:
     @property
     def namespace(self) -> str:
         return self.key.namespace
+
+    @cached_property
+    def created_at(self) -> float:
+        """`created` as a Unix time, or 0."""
+        return unix_time(self.created) if self.created else 0.0
 
     @cached_property
     def queue_key(self) -> ObjectKey:

@@ -3,14 +3,15 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.placement_record import PlacementRecord, QueueEntry
 from dispatcher.kueue.waiting import awaits_victims, could_ever_fit
 from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.job import Job
+from dispatcher.placement.quota import Usage
 
 MAX_NOMINATIONS = 20  # the limit in the Workload's schema
 
@@ -90,6 +91,10 @@ class Request:
     """Clusters on which the job was stuck. They are ruled out while another shows room."""
     was_refused: bool = False
     """Whether its Pods were refused there. If so, it waits even for a cluster that is full."""
+    queued_at: float | None = None
+    """The Unix time from which it has waited for a worker, to the second. By default, now."""
+    stored: QueueEntry | None = field(default=None, compare=False)
+    """From the Workload's record. It is read only with the first request of an attempt."""
     nominations: Mapping[str, Mirror] = field(default_factory=dict)
     """As the Workload has them stored."""
     grow_only: bool = False
@@ -107,6 +112,19 @@ class Request:
             getattr(self, name) == getattr(other, name)
             for name in ("job", "clusters", "profile", "excluded", "moved_from", "grow_only")
         )
+
+
+class RunningJob(NamedTuple):
+    """A job that holds quota on a worker. Its times are Unix times."""
+
+    cluster: str
+    queue: str
+    """The worker's ClusterQueue."""
+    usage: Usage
+    priority: int
+    started: float
+    ends_by: float | None = None
+    """When it will have given the quota back, if it has a time limit."""
 
 
 class Prospect(Enum):

@@ -26,7 +26,7 @@ from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.unplaceable import EvictedJobs
 from dispatcher.placement.queue.unschedulable import UnschedulablePool
 from dispatcher.placement.relocation import Relocations
-from dispatcher.placement.request import Proposal, Prospect, QueueOrder, Request
+from dispatcher.placement.request import Proposal, Prospect, QueueOrder, Request, RunningJob
 
 
 class Scheduler:
@@ -40,12 +40,17 @@ class Scheduler:
         handles: Sequence[Handle],
         on_wake: Callable[[], None] | None = None,
         request_estimate: Callable[[EstimateRequest], None] | None = None,
+        *,
+        epoch: float = 0.0,
     ) -> None:
         """`on_wake` tells that a plugin has made a cycle due, perhaps from a task of its own.
 
         `request_estimate` asks an estimator, whose answer must be put into `estimate_cache`.
+        `epoch` is the Unix time at which `now` is 0.
         """
         self.snapshot = Snapshot()
+        self._epoch = epoch
+        self._running: dict[ObjectKey, RunningJob] = {}
         self.estimate_cache = (
             EstimateCache(self.snapshot, request_estimate, on_ready=self._activate)
             if request_estimate
@@ -187,11 +192,16 @@ class Scheduler:
             runner.nominations.post_bind(cluster, self._new_state(), now)
         self._groups.set(key, group_of(key.namespace, annotations), cluster, firm=True)
 
+    def set_running(self, key: ObjectKey, running: RunningJob) -> None:
+        """Say what a job holds on its worker, and until when. `withdraw` ends that."""
+        self._running[key] = running
+
     def withdraw(self, key: ObjectKey) -> None:
         """Say that a job neither waits nor runs."""
         if runner := self._remove(key):
             runner.nominations.drop_all()
         self._groups.set(key, None)
+        self._running.pop(key, None)
 
     def withdraw_all(self) -> None:
         for key in list(self._jobs):

@@ -91,6 +91,8 @@ class Profile(Section):
     """Overrides placement.spillAfter for this profile."""
     max_nominations: Count | None = None
     """Overrides placement.maxNominations for this profile."""
+    reserve_after: Duration | None = None
+    """Overrides placement.reserveAfter for this profile."""
     step_size: Count | None = None
     """Overrides placement.stepSize for this profile."""
 
@@ -101,6 +103,7 @@ class ResolvedProfile(Profile):
     strategy: Strategy
     spill_after: SpillAfter
     max_nominations: Count
+    reserve_after: Duration
     step_size: Count
 
 
@@ -123,6 +126,9 @@ class PlacementSettings(Section):
     """The most workers that BestFit asks at a time."""
     step_size: Count = 3
     """How many workers Incremental adds in each round."""
+    reserve_after: Duration = 6 * 3600.0
+    """How long a job waits before BestFit reserves room for it against jobs of its own priority.
+    Against lower priorities it does so at once."""
     dra: bool = False
     """Whether a job goes only to workers that have the DRA device classes that it claims."""
     profiles: Profiles = ()

@@ -41,7 +41,7 @@ class Status:
     code: Code = Code.SUCCESS
     reason: str = ""
     timeout: float = 0
-    """With `Code.WAIT`: the most seconds to wait."""
+    """With `Code.WAIT`, the most seconds to wait. With `Code.UNSCHEDULABLE`, `retry_after`."""
     remedy: str = ""
     """With a refusal: what the job's owner could change. It is shown if no cluster is eligible."""
 
@@ -50,8 +50,9 @@ class Status:
         return cls(Code.ERROR, reason)
 
     @classmethod
-    def unschedulable(cls, reason: str) -> "Status":
-        return cls(Code.UNSCHEDULABLE, reason)
+    def unschedulable(cls, reason: str, *, retry_after: float = 0) -> "Status":
+        """`retry_after` asks for the next cycle in that many seconds, instead of by back-off."""
+        return cls(Code.UNSCHEDULABLE, reason, retry_after)
 
     @classmethod
     def unresolvable(cls, reason: str, *, remedy: str = "") -> "Status":
@@ -75,12 +76,14 @@ class ClusterRefusal(NamedTuple):
     """Empty if the scheduler itself ruled it out."""
     code: Code = Code.UNSCHEDULABLE_AND_UNRESOLVABLE
     remedy: str = ""
+    retry_after: float = 0
 
     @classmethod
     def by(cls, plugin: str, status: Status) -> "ClusterRefusal":
         is_temporary = status.code is Code.UNSCHEDULABLE
         cause = RefusalCode.UNSCHEDULABLE if is_temporary else RefusalCode.UNRESOLVABLE
-        return cls(cause, status.reason, plugin, status.code, status.remedy)
+        retry_after = status.timeout if is_temporary else 0
+        return cls(cause, status.reason, plugin, status.code, status.remedy, retry_after)
 
     @property
     def is_temporary(self) -> bool:
@@ -160,6 +163,7 @@ class WaitingJobs:
 class Point(StrEnum):
     """The extension points, as a profile spells them."""
 
+    QUEUE_SORT = "queueSort"
     PRE_FILTER = "preFilter"
     FILTER = "filter"
     POST_FILTER = "postFilter"
@@ -174,8 +178,12 @@ class Point(StrEnum):
 class CycleState(dict[str, Any]):
     """Scratch space for one cycle, shared by all plugins: put your plugin's name in your keys."""
 
-    def __init__(self, snapshot: Snapshot, waiting: WaitingJobs | None = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, waiting: WaitingJobs | None = None, waited: float = 0
+    ) -> None:
         self.snapshot = snapshot
+        self.waited = waited
+        """For how many seconds the job has waited for a worker."""
         self.waiting = WaitingJobs() if waiting is None else waiting
         self.ignored: dict[str, str] = {}
         """Plugins with `failurePolicy: Ignore` that have failed in this cycle, and how."""
@@ -215,6 +223,14 @@ class Plugin:
             for point, methods in _METHODS.items()
             if any(getattr(type(self), each) is not getattr(Plugin, each) for each in methods)
         }
+
+    def queue_sort(self, job: Job) -> int:
+        """Among jobs of one priority, the lowest number goes first. It must fit in 64 bits.
+
+        It is asked when the job joins the queue, and again after an edit, a reload or a restart.
+        So answer from the job alone, or the job may lose its place.
+        """
+        return 0
 
     def pre_filter(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
@@ -287,6 +303,7 @@ PluginFactory: TypeAlias = Callable[[str, Json], Plugin | None]
 """Makes a plugin from a `pluginConfig` entry's name and args. `None` if it is not for them."""
 
 _METHODS = {
+    Point.QUEUE_SORT: ("queue_sort",),
     Point.PRE_FILTER: ("pre_filter",),
     Point.FILTER: ("filter", "filter_all"),
     Point.POST_FILTER: ("post_filter",),
