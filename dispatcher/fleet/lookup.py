@@ -182,10 +182,10 @@ async def pods_answering_for(
         bound = (await manager.list(PODS, Scope(namespace, fields="spec.nodeName!="))).items
     except Forbidden:
         return {}
-    return {each: [pod for pod in bound if _answers_for(pod, each)] for each in originals}
+    return {each: [pod for pod in bound if answers_for(pod, each)] for each in originals}
 
 
-def _answers_for(pod: Json, original: Owner) -> bool:
+def answers_for(pod: Json, original: Owner) -> bool:
     if original.kind == PODS.kind and uid_of(pod) != original.uid:
         return False
     is_owned = (controller_of(pod) or {}).get("uid") == original.uid

@@ -113,7 +113,7 @@ async def test_the_trouble_of_its_pods_and_how_to_read_their_logs(
     assert (job.state, job.worker) == ("Starting", site.name)
     assert details.problems[0].message.rstrip(".") in job.message
     job, details = await owner.is_told("crash", "CrashLoop", has_kubectl_logs)
-    assert job.state == "Starting"
+    assert (job.state, job.pods) == ("Starting", "1 crashing")
     assert "last words" in await owner.runs(details.logs)
     job, details = await owner.is_told(
         "oom", "Failed", lambda *both: both[1].problems and has_kubectl_logs(*both)
@@ -128,6 +128,8 @@ async def test_the_trouble_of_its_pods_and_how_to_read_their_logs(
     assert "violates PodSecurity" in job.message
     async with owner.watches() as model:
         assert [each.name for each in model.jobs.values() if not each.warning] == ["well"]
+        [crash] = (key for key, each in model.jobs.items() if each.name == "crash")
+        assert "last words" in await owner.runs((await model.details(crash)).logs)
 
 
 async def test_what_to_change_when_no_worker_can_take_it(make_fleet, owner_in, hold, monkeypatch):
@@ -192,7 +194,9 @@ async def test_both_sides_of_a_quick_preemption(make_fleet, owner_in, hold):
         "Admitted",
         "PodsReady",
     ]
-    assert steps[2].message.startswith(f'On "{site.name}", the job was evicted: ')
+    assert steps[2].message.startswith(
+        f'Dispatching again: on "{site.name}", the job was evicted: '
+    )
     assert steps[2].message.endswith("Its next run starts from the beginning.")
 
 

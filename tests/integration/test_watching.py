@@ -279,7 +279,9 @@ async def test_an_elastic_job_stays_one_entry_with_its_events_as_it_grows(fleet,
     await eventually(lambda: reasons() == [("stretch", "Growing"), ("unheld", "Rejected")])
     assert await parts_of(fleet, "stretch") == [("Job", "")]
     [key] = (key for key, each in model.jobs.items() if each.name == "unheld")
-    await eventually(lambda: "Rejected" in [step.reason for step in model.details(key).history])
+    await eventually(
+        lambda: model.details(key), lambda found: "Rejected" in [s.reason for s in found.history]
+    )
 
 
 async def test_pods_are_found_by_their_group_and_their_deployment(fleet):

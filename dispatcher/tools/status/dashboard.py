@@ -112,7 +112,7 @@ class _DashboardApi:
 
     async def details(self, request: web.Request) -> web.Response:
         key = ObjectKey(request.match_info["namespace"], request.match_info["workload"])
-        return _json(self._model.details(key) if key in self._model.jobs else None)
+        return _json(await self._model.details(key) if key in self._model.jobs else None)
 
 
 def _json(document: object) -> web.Response:

@@ -4,29 +4,38 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from dispatcher.kueue import messages
+from dispatcher.kube.resources import Json
 from dispatcher.kueue.records import BadClaim, Claim
 from dispatcher.kueue.workload import Workload
+from dispatcher.telemetry.text import sentence
 
 FROM_THE_BEGINNING = "Its next run starts from the beginning."
 
-# All three match Kueue's messages.
+# All of these match Kueue's messages.
 _BY_ONE_CHECK = re.compile(r'(?s)[\w ]+ due to AdmissionCheck in \w+ state: "[^"]+" \((.*)\)')
 _IDENTIFIERS = re.compile(r" \(UID: [^()]*\)|; preemptor (?:path|effective priority): .*")
 _OF_EARLIER_ATTEMPT = "Previously: "
+_BEFORE_OUR_CAUSE = re.compile(r'\A[^:]+(?:: "[^"]+"[^:]+)?Previously: "Ready"\. ')
 
 
 def cause_in(message: str) -> str:
     """An eviction's message, without what Kueue wraps around it and without identifiers.
 
     That message is all that is left of the cause once the events have expired. Ours begins with
-    MultiKueue's text, which is there for scripts.
+    MultiKueue's text, which is there for scripts. The rest of it is shown whole.
     """
     message = message.removeprefix(_OF_EARLIER_ATTEMPT)
     if wrapped := _BY_ONE_CHECK.fullmatch(message):
         message = wrapped[1]
-    own = message.partition(messages.DISPATCHING_AGAIN)[2]
-    return _IDENTIFIERS.sub("", own[:1].upper() + own[1:] or message)
+    return _IDENTIFIERS.sub("", _BEFORE_OUR_CAUSE.sub("", message))
+
+
+def describe_eviction(lead: str, eviction: Json) -> str:
+    """`lead` is such as "It was evicted". An admission check gives its cause as a sentence."""
+    cause = cause_in(eviction.get("message", ""))
+    if cause and eviction.get("reason") == "AdmissionCheck":
+        return f"{sentence(lead)} {sentence(cause)}"
+    return sentence(lead, cause)
 
 
 def has_run_before(workload: Workload) -> bool:

@@ -3,18 +3,14 @@
 A user who may read one namespace learns all that the job's Workload and events say.
 """
 
-import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from dispatcher.fleet.lookup import find_job, pods_answering_for
+from dispatcher.fleet.lookup import find_job
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.resources import EVENTS, JOBS, Json, ObjectKey, Resource
+from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
-from dispatcher.kueue.pods_record import TroubleCode
-from dispatcher.kueue.records import pods_of
-from dispatcher.kueue.workload import Workload
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
 from dispatcher.tools.status.jobs import (
@@ -24,7 +20,7 @@ from dispatcher.tools.status.jobs import (
     view_of,
     view_without_workload,
 )
-from dispatcher.tools.status.pods import culprit_in
+from dispatcher.tools.status.logs_command import LogsCommands
 from dispatcher.tools.status.workers import WorkerHealth, health_of
 
 
@@ -49,7 +45,7 @@ async def explain_job(
         return Explanation([(view_without_workload(job, outcome), JobDetails())])
     held = is_held(adapter, job) if adapter and job else None
     inactive, heartbeats = await _inactive_workers(client), await read_heartbeats(client)
-    explanation = Explanation()
+    explanation, logs = Explanation(), LogsCommands(client)
     for workload in found.workloads:
         events = await _list(
             client, EVENTS, Scope(namespace, fields=f"regarding.uid={workload.uid}")
@@ -58,9 +54,7 @@ async def explain_job(
             explanation.hidden = [
                 f"Not shown: the events in its history. You may not list {EVENTS}."
             ]
-        details = details_of(workload, events or ())
-        if details.logs and (pods := await _pods_on_manager(client, workload)):
-            details = replace(details, logs=_kubectl_logs(workload, pods))
+        details = await logs.with_kubectl(details_of(workload, events or ()), workload)
         view = view_of(workload, inactive, is_held=held, now=heartbeats.now())
         explanation.parts.append((view, details))
     if checks := {c.name for each in found.workloads if not each.finish for c in each.checks}:
@@ -74,26 +68,6 @@ async def _inactive_workers(client: Client) -> set[str]:
     return {
         ObjectKey.of(each).name for each in clusters if health_of(each) is WorkerHealth.INACTIVE
     }
-
-
-async def _pods_on_manager(client: Client, workload: Workload) -> list[str]:
-    """The names of its Pods that answer `kubectl logs`. There are none without `remotePods`."""
-    shown = await pods_answering_for(client, workload.key.namespace, workload.owners)
-    return sorted({ObjectKey.of(pod).name for pods in shown.values() for pod in pods})
-
-
-def _kubectl_logs(workload: Workload, pods: list[str]) -> str:
-    """Those of the container that failed, if one has. kubectl finds the Pods of a Job only."""
-    record, owner = pods_of(workload), workload.owner
-    culprit = culprit_in(record) if record else None
-    if culprit and culprit.pod in pods:
-        previous = " --previous" if culprit.code is TroubleCode.CRASH_LOOP else ""
-        subject = f"{culprit.pod} -c {shlex.quote(culprit.container)}{previous}"
-    elif owner and (owner.api_version, owner.kind) == (JOBS.api_version, JOBS.kind):
-        subject = f"job/{owner.name}"
-    else:
-        subject = pods[0]
-    return f"kubectl logs {subject} -n {workload.key.namespace}"
 
 
 async def _list(client: Client, kind: Resource, scope: Scope) -> list[Json] | None:

@@ -31,7 +31,12 @@ from dispatcher.kueue.workload import Check, CheckState, NoQuota, Workload
 from dispatcher.placement.plugins import BUILT_IN
 from dispatcher.telemetry.text import sentence
 from dispatcher.tools.status import pods
-from dispatcher.tools.status.evictions import FROM_THE_BEGINNING, cause_in, has_run_before
+from dispatcher.tools.status.evictions import (
+    FROM_THE_BEGINNING,
+    cause_in,
+    describe_eviction,
+    has_run_before,
+)
 
 _BUILT_IN_PLUGINS = {each.name for each in BUILT_IN}
 _WITHOUT_ROOM = (NomineeState.NO_ROOM, NomineeState.REFUSED)
@@ -206,8 +211,9 @@ def _evicted_from(workload: Workload, worker: str, outage: str | None) -> JobSta
     if outage is not None:
         message = f"It was evicted, and waits so that it does not run twice. {outage}"
         return JobStatus(JobState.WAITING, "ClaimHeld", message, worker, _OUTAGE, warning=True)
-    cause = cause_in((workload.condition("Evicted") or {}).get("message", ""))
-    message = sentence(f"It was evicted from {worker}", cause)
+    message = describe_eviction(
+        f"It was evicted from {worker}", workload.condition("Evicted") or {}
+    )
     advice = f"It is placed again once {worker} confirms that its copy is gone."
     return JobStatus(JobState.WAITING, "Evicted", message, worker, advice)
 
@@ -223,7 +229,7 @@ def _without_quota(workload: Workload) -> JobStatus:
     if is_preempting(workload):
         return _preempting("the manager")
     if eviction := workload.eviction:
-        message = sentence("It was evicted", cause_in(eviction["message"]))
+        message = describe_eviction("It was evicted", eviction)
         if cause and cause != eviction["message"]:
             now = sentence("Now it waits for quota on the manager", cause)
             return _waiting("Evicted", f"{message} {now}")

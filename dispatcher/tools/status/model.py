@@ -18,7 +18,6 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.records import may_be_starting
@@ -35,6 +34,7 @@ from dispatcher.tools.status.heartbeats import (
 from dispatcher.tools.status.held_jobs import HeldJobs
 from dispatcher.tools.status.job_status import JobState
 from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_of
+from dispatcher.tools.status.logs_command import LogsCommands
 from dispatcher.tools.status.queues import Capacity, capacity_of
 from dispatcher.tools.status.workers import WorkerHealth, WorkerView, health_of, views_of
 
@@ -54,6 +54,7 @@ class FleetModel:
         self.events = Informer(EVENTS, Scope(namespace, fields="regarding.kind=Workload"))
         self.worker_queues: Mapping[str, WatchedWorker] = {}
         self.heartbeats = Heartbeats()
+        self.logs: LogsCommands | None = None
         self.held = HeldJobs(adapters or AdapterRegistry([]), namespace)
         self.undispatched: dict[ObjectKey, Workload] = {}
         """Those that bypass the dispatcher, while `held` does not know their jobs."""
@@ -82,9 +83,10 @@ class FleetModel:
         for key in {*self._just_admitted, *known}:
             self._update(key)
 
-    def details(self, key: ObjectKey) -> JobDetails:
-        workload = self.workloads.cache[key]
-        return details_of(Workload(workload), self._events_of[uid_of(workload)])
+    async def details(self, key: ObjectKey) -> JobDetails:
+        workload = Workload(self.workloads.cache[key])
+        details = details_of(workload, self._events_of[workload.uid])
+        return await self.logs.with_kubectl(details, workload) if self.logs else details
 
     def workers(self) -> list[WorkerView]:
         reporters = self.heartbeats.reporters()
@@ -200,6 +202,7 @@ async def watch_fleet(
 ) -> AsyncIterator[FleetModel]:
     """Yields a filled model, which stays up to date. Raises if the user may see nothing."""
     model = FleetModel(namespace, adapters)
+    model.logs = LogsCommands(client)
     model.heartbeats = await read_heartbeats(client)  # first, for the server's clock
     if isinstance(model.heartbeats.error, Unreachable):
         raise model.heartbeats.error

@@ -55,15 +55,26 @@ class PodProblemView:
 def summary_of(workload: Workload) -> str:
     """Pods that are well have no record, so Kueue's condition is all that tells of them."""
     if record := pods_of(workload):
-        return record.counts.describe() if record.is_visible else "hidden from the dispatcher"
+        return _describe_counts(record) if record.is_visible else "hidden from the dispatcher"
     is_on_worker = workload.cluster_name and not workload.finish
     return "all ready" if is_on_worker and true_condition(workload.json, "PodsReady") else ""
 
 
+def _describe_counts(record: PodsRecord) -> str:
+    if not (crashing := _crashing(record)):
+        return record.counts.describe()
+    rest = replace(record.counts, running=record.counts.running - crashing)
+    return f"{crashing} crashing, {rest.describe()}" if rest.total else f"{crashing} crashing"
+
+
 def any_runs(record: PodsRecord) -> bool:
-    """A Pod in a crash loop has the phase Running too."""
-    crashing = sum(each.count for each in record.troubles if each.code is TroubleCode.CRASH_LOOP)
-    return bool(record.counts.ready) or record.counts.running > crashing
+    return record.counts.running > _crashing(record)
+
+
+def _crashing(record: PodsRecord) -> int:
+    """How many have the phase Running, but are in a crash loop and not ready."""
+    looping = sum(each.count for each in record.troubles if each.code is TroubleCode.CRASH_LOOP)
+    return min(looping, record.counts.running - record.counts.ready)
 
 
 def may_have_logs(record: PodsRecord) -> bool:

@@ -18,9 +18,10 @@ from tests.unit.cli.printers.test_status import words
 TRAIN = ObjectKey("team", "train")
 
 
-def test_explain_tells_the_same_as_text_and_as_json(capsys):
+async def test_explain_tells_the_same_as_text_and_as_json(capsys):
     model = small_fleet()
-    explanation = Explanation([(model.jobs[TRAIN], model.details(TRAIN))], ["Not shown: events."])
+    parts = [(model.jobs[TRAIN], await model.details(TRAIN))]
+    explanation = Explanation(parts, ["Not shown: events."])
 
     print_explanation(explanation, "table")
     lines = words(capsys.readouterr().out)
@@ -51,7 +52,7 @@ def test_the_state_the_pods_and_what_to_do_come_before_the_scores(capsys):
         "Job team/train: Starting",
         "On east, 2 Pods are crashing (container main): OOMKilled, exit code 137.",
         "",
-        "Pods: 2 running, 1 pending",
+        "Pods: 2 crashing, 1 pending",
         "OOMKilled 2 Pods, such as train-0, container main, exit code 137",
         "Unschedulable train-2: 0/3 nodes",
         "",

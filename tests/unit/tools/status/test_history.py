@@ -7,7 +7,7 @@ from dispatcher.kueue.placement_record import NomineeState, NomineeStatus, Place
 from dispatcher.kueue.records import MoveCause, PreemptionTurn, moves_condition, placement_condition
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
-from dispatcher.tools.status.evictions import evictions_of
+from dispatcher.tools.status.evictions import cause_in, evictions_of
 from dispatcher.tools.status.history import history_of
 from tests.support.fleet_model import CREATED, checked, claimed, event, queued, running, with_record
 
@@ -118,7 +118,7 @@ def test_without_events_the_last_eviction_is_still_told_plainly():
     steps = history(status.with_fields(workload, accumulatedPastExecutionTimeSeconds=0), [])
 
     assert reasons(steps) == ["Created", "Evicted", *RUN, "PodsReady"]
-    assert steps[1].message == f'On "east", the job was evicted: {CAUSE}'
+    assert steps[1].message == f'Dispatching again: on "east", the job was evicted: {CAUSE}'
 
 
 def test_an_eviction_whose_events_are_lost_comes_between_the_attempts():
@@ -181,3 +181,20 @@ def test_a_move_keeps_its_cause_and_is_not_also_told_as_an_eviction():
         "Moved from east, where Pods could not be created",
     )
     assert "Evicted" not in reasons(steps)
+
+
+@pytest.mark.parametrize(
+    "interruption",
+    [
+        messages.WORKER_LOST,
+        messages.MIRROR_GONE,
+        messages.evicted_on("east"),
+        messages.out_of_sync_on("east"),
+    ],
+)
+def test_multikueues_text_is_left_out_only_before_a_cause_and_ours_stays_whole(interruption):
+    ours = f'Any words: on "east", {messages.WORKER_LOST.message}. {messages.DISPATCHING_AGAIN}x'
+
+    assert cause_in(f"{interruption.message}. {ours}") == ours
+    assert cause_in(ours) == ours
+    assert cause_in(interruption.message) == interruption.message

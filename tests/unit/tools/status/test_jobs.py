@@ -6,6 +6,7 @@ import pytest
 
 from dispatcher.jobs.adapter import Outcome
 from dispatcher.kueue import api, names
+from dispatcher.kueue.messages import WORKER_LOST
 from dispatcher.kueue.placement_record import NomineeState, PlacementRecord, Refusal, RefusalCode
 from dispatcher.kueue.records import PreemptionTurn, Wait, WaitReason
 from dispatcher.kueue.workload import Workload
@@ -161,6 +162,11 @@ STAGES = {
         "the worker is lost",
     ),
     "evicted": (EVICTED, "Waiting Evicted east", "evicted from east: Preempted by urgent."),
+    "evicted by its check": (
+        status.evicted(RUNNING, "AdmissionCheck", f"{WORKER_LOST.message}. Any words: more"),
+        "Waiting Evicted east",
+        "It was evicted from east. Any words: more.",
+    ),
     "released": (RELEASED, "Waiting Evicted", "It was evicted: Preempted by urgent."),
     "back in line": (
         status.reserved(RELEASED, {"clusterQueue": "q"}),

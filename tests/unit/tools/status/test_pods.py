@@ -82,6 +82,18 @@ def test_running_means_that_pods_run(workload, summary, words):
     assert words in job.message
 
 
+@pytest.mark.parametrize(
+    ("case", "pods"),
+    [
+        ("its only Pod crashes", "1 crashing"),
+        ("one of two crashes", "1 crashing, 1 running"),
+        ("ready again after a crash", "1 running"),
+    ],
+)
+def test_a_pod_in_a_crash_loop_is_not_counted_as_running(case, pods):
+    assert view_of(Workload(CASES[case][0])).pods == pods
+
+
 @pytest.mark.parametrize(("succeeded", "state"), [(0, "Failed"), (1, "Succeeded")])
 def test_a_group_has_failed_if_no_pod_replaced_one_that_did(succeeded, state):
     record = PodsRecord("east", PodCounts(succeeded=succeeded, failed=1), (OOM,), is_final=True)
