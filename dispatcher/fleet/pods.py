@@ -189,8 +189,10 @@ class WorkerPods:
             workload = named
         stamp = Stamp.on(copy)
         ref = CopyRef(kind, ObjectKey.of(copy), uid_of(copy), stamp.job_uid if stamp else "")
+        known = self._pods.get(key)
+        state = facts.state.after(known.state) if known and known.uid == uid else facts.state
         return RemotePod(
-            self._worker.name, key, uid, ref, workload, facts.state, facts.created, facts.details
+            self._worker.name, key, uid, ref, workload, state, facts.created, facts.details
         )
 
     def _copy_behind(self, namespace: str, facts: PodFacts) -> tuple[Resource, Json] | None:

@@ -11,8 +11,12 @@ from dispatcher.kube.meta import (
     true_condition,
     unix_time,
 )
+from dispatcher.kube.pods import ENDED_PHASES
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
+
+RECOVERY_SECONDS = 60
+"""A container that has crashed is well again once it has run this long."""
 
 _WAITING_FOR = {
     **dict.fromkeys(
@@ -31,6 +35,7 @@ _WAITING_FOR = {
     ),
 }
 _CRASH_LOOP = "CrashLoopBackOff"
+_STOP_EXIT_CODES = (137, 143)  # of SIGKILL and SIGTERM
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +55,7 @@ class PodState:
     def of(cls, pod: Json) -> "PodState":
         containers = _containers_of(pod)
         trouble = next(_troubles_of(pod, containers), None)
-        crash = None if trouble else next(_crashes(pod, containers, "lastState"), None)
+        crash = None if trouble else next(_last_crashes(pod, containers), None)
         return cls(
             phase=sys.intern(status_of(pod).get("phase", "Pending")),
             is_ready=true_condition(pod, "Ready") is not None,
@@ -60,6 +65,16 @@ class PodState:
             last_crash=crash and crash.clipped(),
             restarted_at=max(map(_restarted_at, containers)) if crash else 0,
         )
+
+    def after(self, earlier: "PodState") -> "PodState":
+        """Deleting a Pod that has ended does not change why it ended.
+
+        The kubelet deletes a Pod again once it has stopped it. That moves `deletionTimestamp`
+        past the containers' exits, which then look like failures from before the deletion.
+        """
+        if self.is_terminating and earlier.phase in ENDED_PHASES:
+            return replace(earlier, is_terminating=True)
+        return self
 
 
 def _containers_of(pod: Json) -> list[Json]:
@@ -92,9 +107,8 @@ def _failures(pod: Json, containers: list[Json]) -> Iterator[PodTrouble]:
     status = status_of(pod)
     exits = list(_crashes(pod, containers, "state"))
     if is_terminating(pod):  # which ends any Pod as Failed, so only what came before counts
-        asked_at = _deletion_asked_at(pod)
-        exits = [each for each in exits if each.since < asked_at or each.reason == "OOMKilled"]
-        exits += _crashes(pod, containers, "lastState")
+        exits = [each for each in exits if not _is_due_to_deletion(each, pod)]
+        exits += _last_crashes(pod, containers)
     if status.get("reason"):  # the kubelet's own verdict, such as DeadlineExceeded or OutOfcpu
         code = TroubleCode.EVICTED if status["reason"] == "Evicted" else TroubleCode.FAILED
         yield _told(code, pod, status, status.get("startTime"))
@@ -130,6 +144,24 @@ def _crashes(pod: Json, containers: list[Json], state: str) -> Iterator[PodTroub
             yield _exit_of(pod, container, state)
 
 
+def _last_crashes(pod: Json, containers: list[Json]) -> Iterator[PodTrouble]:
+    """Of a Pod that is being deleted, only those that can be why: a Job gives up at a restart."""
+    if not is_terminating(pod):
+        return _crashes(pod, containers, "lastState")
+    long_before = _deletion_asked_at(pod) - RECOVERY_SECONDS
+    unwell = [each for each in containers if not 0 < _restarted_at(each) <= long_before]
+    # The kubelet makes up this exit for a container that it has already removed.
+    crashes = _crashes(pod, unwell, "lastState")
+    return (each for each in crashes if each.reason != "ContainerStatusUnknown")
+
+
+def _is_due_to_deletion(ended: PodTrouble, pod: Json) -> bool:
+    """The times alone cannot tell: they are from two clocks, and a second deletion moves one."""
+    if ended.reason == "OOMKilled":
+        return False
+    return ended.exit_code in _STOP_EXIT_CODES or ended.since >= _deletion_asked_at(pod)
+
+
 def _exit_of(pod: Json, container: Json, state: str) -> PodTrouble:
     """Without the termination message: under FallbackToLogsOnError that is log text."""
     ended = _termination(container, state)
@@ -154,8 +186,8 @@ def _termination(container: Json, state: str) -> Json:
 
 
 def _restarted_at(container: Json) -> int:
-    running = (container.get("state") or {}).get("running") or {}
-    return _seconds(running.get("startedAt")) if _termination(container, "lastState") else 0
+    run = (container.get("state") or {}).get("running") or _termination(container, "state")
+    return _seconds(run.get("startedAt")) if _termination(container, "lastState") else 0
 
 
 def _has_started(container: Json) -> bool:

@@ -53,8 +53,9 @@ def pod(name="p", status=None, *, owner=COPY, workload="w", restart="Never", **m
     return made | {"spec": spec, "status": status or running()}
 
 
-def deleted(made, seconds):
-    deletion = {"deletionTimestamp": at(seconds + 30), "deletionGracePeriodSeconds": 30}
+def deleted(made, seconds, grace=30):
+    """The grace is 0 for a Pod that had ended, and once the kubelet has deleted it again."""
+    deletion = {"deletionTimestamp": at(seconds + grace), "deletionGracePeriodSeconds": grace}
     return merged(made, {"metadata": deletion})
 
 

@@ -144,7 +144,8 @@ class PodsRecordController:
     def _note_failure(self, pod: RemotePod) -> None:
         trouble = pod.state.trouble or pod.state.last_crash
         if pod.state.phase == "Succeeded":
-            if memory := self._memories.get(pod.workload):
+            # A container may exit with 0 when it is told to stop.
+            if not pod.state.is_terminating and (memory := self._memories.get(pod.workload)):
                 memory.failures.pop(pod.uid, None)
         elif trouble and (trouble.code.has_ended or trouble.code is TroubleCode.CRASH_LOOP):
             failures = self._memories.setdefault(pod.workload, _Memory()).failures

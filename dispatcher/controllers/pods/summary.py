@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dispatcher.fleet.pods import RemotePod
+from dispatcher.kueue.pod_state import RECOVERY_SECONDS
 from dispatcher.kueue.pods_record import (
     MAX_TROUBLES,
     SLOW_START_SECONDS,
@@ -14,9 +15,6 @@ from dispatcher.kueue.pods_record import (
     PodTrouble,
     TroubleCode,
 )
-
-RECOVERY_SECONDS = 60
-"""A container that has crashed is well again once it has run this long."""
 
 _ORDER = list(TroubleCode)
 
@@ -53,11 +51,13 @@ class JobPods:
 
     @property
     def outdated_failures(self) -> list[str]:
-        """The UIDs of Pods that failed and went a while ago, and that the job has outlived."""
+        """The UIDs of Pods that have recovered, or went a while ago and the job has outlived."""
         if not (self.failures and self.counts.running):
             return []
         gone = self.failures.keys() - {pod.uid for pod in self.pods}
-        return [uid for uid in gone if self.failures[uid].since + RECOVERY_SECONDS < self.now]
+        outlived = [uid for uid in gone if self.failures[uid].since + RECOVERY_SECONDS < self.now]
+        recovered = {pod.uid for pod in self.pods if -math.inf < _recovered_at(pod) <= self.now}
+        return [*outlived, *recovered & self.failures.keys()]
 
     def while_running(self, *, is_due: bool, refusal: PodTrouble | None) -> PodsRecord | None:
         """None if all is well. `is_due` says that the job has had its time to start."""

@@ -58,6 +58,23 @@ def test_a_pod_that_ends_because_it_is_deleted_has_not_failed():
     assert "exit code 2" in told(p.deleted(p.pod(status=p.failed(2, seconds=19)), 20))
 
 
+@pytest.mark.parametrize("code", [137, 143])
+def test_a_stop_is_no_failure_although_it_seems_to_come_before_the_deletion(code):
+    stopped = p.pod(status=p.failed(code, seconds=21))
+
+    assert told(p.deleted(stopped, 22)) is None  # the node's clock is behind
+    assert told(p.deleted(stopped, 23, grace=0)) is None  # the kubelet has deleted it again
+    assert OOM in told(p.deleted(p.pod(status=p.failed(137, "OOMKilled", seconds=21)), 20))
+
+
+@pytest.mark.parametrize("phase", ["Running", "Failed"])
+def test_the_exit_that_a_kubelet_makes_up_for_a_removed_container_is_no_crash(phase):
+    unknown = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
+    state = PodState.of(p.deleted(p.pod(status=p.in_phase(phase, unknown, unknown)), 20))
+
+    assert (state.trouble, state.last_crash) == (None, None)
+
+
 def test_a_sidecar_that_was_killed_at_the_end_is_not_blamed():
     pod = p.pod(status=p.failed(2))
     pod["spec"]["initContainers"] = [{"name": "proxy", "restartPolicy": "Always"}]

@@ -2,6 +2,7 @@
 
 from asyncio import sleep
 from contextlib import asynccontextmanager
+from itertools import combinations
 
 import anyio
 import pytest
@@ -13,7 +14,7 @@ from dispatcher.fleet.routes import Route
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Listing
 from dispatcher.kube.errors import ApiError, Conflict, Forbidden, Unreachable
-from dispatcher.kube.meta import version_of
+from dispatcher.kube.meta import merged, version_of
 from dispatcher.kube.resources import JOBS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.pods_record import PodCounts
@@ -235,6 +236,76 @@ async def test_a_failure_outlasts_pods_that_the_job_deletes_as_it_gives_up(world
 
     assert world.record.message == f'On "a", 1 Pod has failed {OOM}'
     assert (world.record.is_final, world.told) == (True, ["CrashLoop", "PodFailed"])
+
+
+def deletion_after_a_crash(exit_code, *, at):
+    """The versions of a Pod that crashed, has run again since second 1, and is deleted."""
+    crash = p.exited(137, "OOMKilled")
+    stop = merged(p.exited(exit_code, seconds=at + 1), {"terminated": {"startedAt": p.at(1)}})
+    restarted = p.pod(status=p.running(crash, since=1), restart="OnFailure")
+    stopped = restarted | {
+        "status": p.in_phase("Failed" if exit_code else "Succeeded", stop, crash)
+    }
+    return {
+        "restarted": restarted,
+        "deleted": p.deleted(restarted, at),
+        "stopped": p.deleted(stopped, at),
+        "deleted again": p.deleted(stopped, at + 2, grace=0),
+    }
+
+
+STEPS = tuple(deletion_after_a_crash(0, at=0))
+SEEN = [seen for count in range(1, 5) for seen in combinations(STEPS, count)]
+
+
+@pytest.mark.parametrize("pause", [0, 2])
+@pytest.mark.parametrize(
+    ("exit_code", "seen"),
+    [
+        *((137, seen) for seen in SEEN),
+        # A program that handles SIGTERM chooses its exit code.
+        *((1, seen) for seen in SEEN if "stopped" in seen),
+        *((0, seen) for seen in SEEN if "restarted" in seen or "deleted" in seen),
+    ],
+    ids=str,
+)
+async def test_the_crash_is_blamed_and_not_the_stop_whichever_versions_are_seen(
+    world, exit_code, seen, pause
+):
+    versions = deletion_after_a_crash(exit_code, at=2)
+    async with world.controlled():
+        for step in seen:
+            world.put_pods(versions[step])
+            await sleep(pause)
+        world.put_pods(versions["deleted again"], deleted=True)
+        world.finish("Failed")
+        await sleep(2)
+
+    assert world.record.message == f'On "a", 1 Pod has failed {OOM}'
+
+
+@pytest.mark.parametrize("exit_code", [0, 1, 143])
+async def test_a_crash_that_is_long_over_is_not_blamed_when_the_pod_is_deleted(world, exit_code):
+    restarted, *deletion = deletion_after_a_crash(exit_code, at=600).values()
+    async with world.controlled():
+        world.put_pods(restarted)
+        await sleep(600)
+        for version in deletion:
+            world.put_pods(version)
+            await sleep(2)
+        world.finish("Failed")  # as at its deadline
+        await sleep(2)
+
+    assert (world.record, world.told) == (None, ["CrashLoop", "recovered"])
+
+
+async def test_a_kill_from_before_the_deletion_stays_a_failure(world):
+    async with world.controlled():
+        world.put_pods(killed := p.pod(status=p.failed(137)))
+        world.put_pods(p.deleted(killed, 1, grace=0), p.pod("next"))
+        await sleep(2)
+
+    assert world.record.troubles[0].cause == "Error, exit code 137"
 
 
 async def test_the_first_failure_comes_before_those_that_it_caused(world):
