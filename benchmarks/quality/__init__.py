@@ -1,38 +1,46 @@
-"""How long jobs wait under each strategy: seeded traces, in virtual time, through the Scheduler.
+"""How long jobs wait under the default settings and under AllAtOnce, in `simulate`'s replay.
 
-`trace` has the workers' quotas and the jobs' sizes, arrivals and running times. A model `worker`
-neither borrows nor preempts. Utilisation is counted up to the last arrival.
+`traces` has the jobs and the fleets. Each trace is replayed as it is, and then with time limits.
 """
 
 import sys
-from dataclasses import asdict
 from itertools import product
+from pathlib import Path
 
-from benchmarks.quality.simulation import simulate
-from benchmarks.quality.summary import report
-from benchmarks.quality.trace import LOADS, QUOTAS, make_trace
+from benchmarks.quality.replays import figures_of
+from benchmarks.quality.summary import BASELINE, DEFAULT, report
+from benchmarks.quality.traces import LOADS, philly_trace, seeded_trace
 from benchmarks.report.flags import count
 
 __all__ = ["add_arguments", "measure", "report"]
 
-STRATEGIES = ("BestFit", "AllAtOnce", "Incremental")
-PROFILES = {name: {"strategy": name} for name in STRATEGIES} | {
-    "BestFit with SmallestQuota": {"plugins": {"score": {"enabled": [{"name": "SmallestQuota"}]}}}
-}
+PHILLY_FILE = Path(__file__).parents[3] / "shared/traces/trace_job_Philly_SLO.csv"
+PLACEMENTS = {DEFAULT: {}, BASELINE: {"profiles": [{"strategy": BASELINE}]}}
 
 
 def add_arguments(parser):
+    parser.add_argument(
+        "--philly",
+        type=Path,
+        metavar="FILE",
+        help=f"ChronusArtifact's {PHILLY_FILE.name}; by default in ../shared/traces",
+    )
     number = {"type": count, "metavar": "N"}
-    parser.add_argument("--seeds", default=8, help="traces for each load", **number)
-    parser.add_argument("--trace-jobs", default=1500, help="in a trace", **number)
+    parser.add_argument("--seeds", default=8, help="seeded runs for each load", **number)
+    parser.add_argument("--trace-jobs", default=1500, help="in a seeded run", **number)
 
 
 def measure(options, journal):
-    runs = []
-    for (load, share), seed in product(LOADS.items(), range(options.seeds)):
-        print(f"Simulating the {load} load, seed {seed}", file=sys.stderr)
-        trace = make_trace(seed, options.trace_jobs, share)
-        for name, profile in PROFILES.items():
-            outcome = simulate(trace, QUOTAS, profile, seed)
-            runs.append({"load": load, "seed": seed, "strategy": name, **asdict(outcome)})
-    journal.keep(runs)
+    traces = [seeded_trace(load, options.seeds, options.trace_jobs) for load in LOADS]
+    if options.philly or PHILLY_FILE.exists():
+        with journal.step("reading the Philly trace"):
+            traces.insert(0, philly_trace(options.philly or PHILLY_FILE))
+    variants = (variant for each in traces for variant in (each, each.with_limits()))
+    cases = []
+    for trace, (strategy, placement) in product(variants, PLACEMENTS.items()):
+        name = f"{trace.name}{', with time limits,' * trace.has_limits} under {strategy}"
+        print(f"Replaying {name}", file=sys.stderr)
+        with journal.step(name):
+            case = {"trace": trace.name, "limits": trace.has_limits, "strategy": strategy}
+            cases.append(case | figures_of(trace, placement))
+            journal.keep(cases)

@@ -1,77 +1,84 @@
-"""From the runs of all seeds to their figures, each over all their jobs together."""
+"""From the figures of each case to the targets, the table and the plots."""
 
-import math
-from statistics import fmean
+from benchmarks.quality.traces import LARGE, PHILLY
+from benchmarks.report import Plot, Report, Row, Table, at_most, under
 
-from benchmarks.quality.trace import LOADS
-from benchmarks.report import Plot, Report, Row, Table, at_most
-
-
-def mean_wait(runs):
-    return fmean(wait for run in runs for wait in run["waits"])
-
-
-def p95_wait(runs):
-    waits = sorted(wait for run in runs for wait in run["waits"])
-    return waits[math.ceil(0.95 * len(waits)) - 1]
-
-
-def utilisation(runs):
-    return 100 * fmean(run["utilisation"] for run in runs)
-
-
-def requests(runs):
-    return sum(run["worker_requests"] for run in runs) / sum(len(run["waits"]) for run in runs)
-
-
-_FIGURES = {
-    "Mean wait, s": mean_wait,
-    "95th percentile, s": p95_wait,
-    "Utilisation, %": utilisation,
-    "Worker requests a job": requests,
+DEFAULT, BASELINE = "BestFit", "AllAtOnce"
+WAITS = {
+    "mean": "Mean wait",
+    "weighted": "Mean wait weighted by GPUs",
+    "large": f"Mean wait of jobs of {LARGE} GPUs or more",
+    "longest": "Longest wait",
 }
+TARGETS = {
+    False: {"mean": 1.0, "large": 0.6, "longest": 0.5},
+    True: {"mean": 0.75, "weighted": 0.7, "large": 0.4, "longest": 0.4},
+}
+"""On the Philly trace, as a share of AllAtOnce's, by whether jobs have time limits."""
+
+_LIMITS = {False: "no time limits", True: "with time limits"}
+_LACKING = "needs --philly"
 
 
 def report(raw):
-    cases = {}
-    for run in raw or ():
-        cases.setdefault((run["load"], run["strategy"]), []).append(run)
+    cases = {(each["trace"], each["limits"], each["strategy"]): each for each in raw or ()}
     rows = [
         Row(
-            f"BestFit's mean wait, over AllAtOnce's, {load} load",
-            mean_wait(cases[load, "BestFit"]) / mean_wait(cases[load, "AllAtOnce"])
-            if raw
-            else None,
-            at_most(1),
+            f"{WAITS[wait]}, over {BASELINE}'s: {PHILLY}, {_LIMITS[limits]}",
+            _ratio(cases, (PHILLY, limits, DEFAULT), wait),
+            at_most(target),
             "times",
+            _LACKING,
         )
-        for load in LOADS
+        for limits, targets in TARGETS.items()
+        for wait, target in targets.items()
     ]
-    if not raw:
+    seconds = max((case["seconds"] for key, case in cases.items() if PHILLY in key), default=None)
+    rows.append(
+        Row(f"CPU time of the slowest replay of {PHILLY}", seconds, under(120), "s", _LACKING)
+    )
+    if not cases:
         return Report(rows)
+    plots = [_plot(cases, wait) for wait in ("mean", "large", "longest")]
+    return Report(rows, [_waits_table(cases), _ratios_table(cases)], plots if seconds else [])
+
+
+def _ratio(cases, key, wait):
+    trace, limits, _ = key
+    own, baseline = cases.get(key, {}), cases.get((trace, limits, BASELINE), {})
+    return own[wait] / baseline[wait] if own.get(wait) and baseline.get(wait) else None
+
+
+def _waits_table(cases):
+    header = ["Trace", "Limits", "Strategy", *WAITS.values(), "Worker requests a job", "CPU, s"]
     lines = [
         [
-            load,
+            trace,
+            _yes_or_no(limits),
             strategy,
-            *(figure(runs) for figure in _FIGURES.values()),
-            _range_of_ratios(runs, cases[load, "AllAtOnce"]),
+            *(case[each] for each in (*WAITS, "requests", "seconds")),
         ]
-        for (load, strategy), runs in cases.items()
+        for (trace, limits, strategy), case in cases.items()
     ]
-    header = ["Load", "Strategy", *_FIGURES, "Mean over AllAtOnce's, by seed"]
-    seeds = len({run["seed"] for run in raw})
-    table = Table(f"Placement, {seeds} traces of {len(raw[0]['waits'])} jobs", header, lines)
-    plots = [_plot(title, cases) for title in ("Mean wait, s", "Worker requests a job")]
-    return Report(rows, [table], plots)
+    return Table("Waits, in minutes", header, lines)
 
 
-def _range_of_ratios(runs, others):
-    ratios = [mean_wait([a]) / mean_wait([b]) for a, b in zip(runs, others, strict=True)]
-    return None if runs is others else f"{min(ratios):.2f} to {max(ratios):.2f}"
+def _ratios_table(cases):
+    lines = [
+        [trace, _yes_or_no(limits), *(_ratio(cases, (trace, limits, DEFAULT), w) for w in WAITS)]
+        for trace, limits, strategy in cases
+        if strategy == DEFAULT
+    ]
+    return Table(f"{DEFAULT} over {BASELINE}", ["Trace", "Limits", *WAITS.values()], lines)
 
 
-def _plot(title, cases):
+def _plot(cases, wait):
     series = {}
-    for (load, strategy), runs in cases.items():
-        series.setdefault(strategy, {})[f"{load} load"] = [_FIGURES[title](runs)]
-    return Plot(title, series)
+    for (trace, limits, strategy), case in cases.items():
+        if trace == PHILLY:
+            series.setdefault(strategy, {})[_LIMITS[limits]] = [case[wait] / 60]
+    return Plot(f"{WAITS[wait]} on the {PHILLY} trace, hours", series)
+
+
+def _yes_or_no(flag):
+    return "yes" if flag else "no"

@@ -1,66 +1,87 @@
+from argparse import Namespace
+
+import orjson
 import pytest
 
-from benchmarks.quality import PROFILES, STRATEGIES, report
-from benchmarks.quality.simulation import simulate
-from benchmarks.quality.trace import QUOTAS, Arrival, make_trace
-from benchmarks.quality.worker import BATCH_SECONDS
+from benchmarks.quality import measure, report
+from benchmarks.quality.replays import figures_of
+from benchmarks.quality.traces import GPU, Trace, philly_trace, seeded_trace
+from benchmarks.report.journal import Journal
+from dispatcher.tools.simulate.replay import TraceJob
 
 
-def run(strategy, trace, quotas=QUOTAS):
-    return simulate(trace, quotas, {"strategy": strategy}, seed=0)
+@pytest.fixture
+def philly_file(tmp_path):
+    file = tmp_path / "philly.csv"
+    rows = [f"{n},vc_{n % 2},{0 if n == 7 else 16},{n},30" for n in range(12)]
+    file.write_text("\n".join(["job_id,user,num_gpu,submit_time,duration", *rows]))
+    return file
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_a_seed_gives_the_same_outcome_each_time(strategy):
-    first, again, other = (run(strategy, make_trace(seed, 40, 3)) for seed in (1, 1, 2))
+def test_jobs_with_gpus_are_dealt_into_five_runs_within_their_minute(philly_file):
+    runs = philly_trace(philly_file).runs
 
-    assert first == again != other
-    assert 0 < first.utilisation < 1
-
-
-@pytest.mark.parametrize(
-    ("strategy", "mirrors"), [("BestFit", 1), ("AllAtOnce", 8), ("Incremental", 3)]
-)
-def test_with_room_a_job_costs_its_mirrors_its_copy_and_the_losers_removal(strategy, mirrors):
-    trace = [Arrival(at=10 * n, cpu=1, seconds=5) for n in range(1, 6)]
-
-    assert run(strategy, trace).worker_requests == len(trace) * (mirrors + 1 + mirrors - 1)
+    minutes = [[job.submit_seconds // 60 for job in run] for run in runs]
+    assert minutes == [[0, 5, 10], [1, 6, 11], [2], [3, 8], [4, 9]]
+    assert len({job.submit_seconds % 60 for run in runs for job in run}) > 1
+    job = runs[1][0]
+    assert (job.namespace, job.run_seconds, job.requests) == ("vc-1", 1800, {GPU: 16_000})
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_a_job_waits_for_quota_while_a_smaller_one_passes_it(strategy):
-    trace = [Arrival(0, cpu=3, seconds=100), Arrival(10, 3, 100), Arrival(20, 1, 10)]
+def test_a_seeded_trace_repeats_and_its_limits_are_one_to_three_times_the_run():
+    first, again = (seeded_trace("heavy", seeds=2, jobs=100).with_limits() for _ in range(2))
 
-    first, second, small = run(strategy, trace, {"a": 4}).waits
-
-    assert second == pytest.approx(90 + BATCH_SECONDS, abs=0.5)
-    assert max(first, small) < 0.5
-
-
-def test_a_losing_mirror_keeps_another_job_waiting():
-    trace = [Arrival(0, cpu=4, seconds=100), Arrival(0.06, cpu=4, seconds=100)]
-    quotas = {"a": 4, "b": 4}
-
-    assert max(run("AllAtOnce", trace, quotas).waits) > BATCH_SECONDS
-    assert max(run("BestFit", trace, quotas).waits) < BATCH_SECONDS
+    assert first == again
+    assert first.runs[0] != first.runs[1]
+    factors = [job.limit_seconds / job.run_seconds for job in first.runs[0]]
+    assert 1 <= min(factors) < 1.2
+    assert 2.8 < max(factors) < 3.01
 
 
-def test_smallest_quota_keeps_the_large_worker_for_the_large_job():
-    trace = [Arrival(0, cpu=1, seconds=100), Arrival(10, cpu=16, seconds=100)]
-
-    def longest_wait(name):
-        return max(simulate(trace, {"small": 4, "large": 16}, PROFILES[name], seed=0).waits)
-
-    assert longest_wait("BestFit with SmallestQuota") < 1 < longest_wait("BestFit")
+def job(name, gpus, submit_minutes=0):
+    times = {"submit_seconds": 60 * submit_minutes, "run_seconds": 3600}
+    return TraceJob(name=name, requests={GPU: 1000 * gpus}, **times)
 
 
-def test_each_load_has_its_own_verdict():
-    waits = {"light": {"BestFit": [1, 3], "AllAtOnce": [4, 4]}}
-    waits["heavy"] = {"BestFit": [5, 7], "AllAtOnce": [4, 4]}
-    rest = {"seed": 0, "utilisation": 0.5, "worker_requests": 4}
-    raw = [
-        {"load": w, "strategy": s, "waits": waits[w][s], **rest} for w in waits for s in waits[w]
+def test_the_figures_are_of_all_runs_together():
+    runs = [[job("small", 4), job("large", 16, submit_minutes=30)], [job("alone", 4)]]
+
+    figures = figures_of(Trace("two runs", [16], runs), {})
+
+    waits = [figures[name] for name in ("mean", "weighted", "large", "longest")]
+    assert waits == pytest.approx([30 / 3, 30 * 16 / 24, 30, 30], abs=0.1)
+
+
+def test_a_job_that_never_starts_leaves_no_figures():
+    with pytest.raises(RuntimeError, match="1 jobs never started"):
+        figures_of(Trace("too large", [16], [[job("huge", 17)]]), {})
+
+
+def test_each_target_is_against_all_at_once_with_the_same_limits():
+    def case(limits, strategy, wait):
+        waits = dict.fromkeys(("mean", "weighted", "large", "longest"), wait)
+        names = {"trace": "Philly", "limits": limits, "strategy": strategy}
+        return names | waits | {"requests": 2, "seconds": 30 * wait}
+
+    raw = [case(False, "BestFit", 1.1), case(False, "AllAtOnce", 2)]
+    raw += [case(True, "BestFit", 2), case(True, "AllAtOnce", 4)]
+
+    assert [(row.figure, row.verdict) for row in report(raw).rows] == [
+        *[(0.55, "met")] * 2,
+        (0.55, "missed"),
+        *[(0.5, "met")] * 2,
+        *[(0.5, "missed")] * 2,
+        (120, "missed"),
     ]
-
-    assert [(r.figure, r.verdict) for r in report(raw).rows] == [(0.5, "met"), (1.5, "missed")]
     assert {row.verdict for row in report(None).rows} == {"not measured"}
+
+
+def test_a_run_measures_every_target(philly_file, tmp_path):
+    journal = Journal(tmp_path / "quality.json")
+
+    measure(Namespace(philly=philly_file, seeds=1, trace_jobs=20), journal)
+
+    result = report(orjson.loads((tmp_path / "quality.json").read_bytes()))
+    assert not journal.failed
+    assert "not measured" not in {row.verdict for row in result.rows}
+    assert [len(table.lines) for table in result.tables] == [12, 6]

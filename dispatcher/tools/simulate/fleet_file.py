@@ -1,14 +1,15 @@
 """A fleet that a file describes. The file's keys are a stable interface."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
 from dispatcher.kube.taints import parse_taints
 from dispatcher.kueue import api, names
+from dispatcher.kueue.queues import summed_quota
 from dispatcher.placement import ClusterFacts, Job, Request, Scheduler
 from dispatcher.settings.configuration import API_VERSION
 from dispatcher.settings.documents import Document, read_documents
@@ -44,6 +45,7 @@ class _ClusterEntry(Section):
     used: dict[LabelKey, schemas.Quantity] = Field(default_factory=dict)
     backlog: schemas.Natural = 0
     objects: tuple[object, ...] = ()
+    quota_hidden: bool = False
 
     @model_validator(mode="after")
     def _check_quota(self) -> Self:
@@ -70,6 +72,19 @@ class _FleetFile(Section):
     clusters: tuple[_ClusterEntry, ...]
 
 
+class DescribedWorker(NamedTuple):
+    name: str
+    facts: ClusterFacts
+    objects: Mapping[Resource, Sequence[Json]]
+    is_hidden: bool
+    """Whether the dispatcher may not read those objects."""
+
+    def feed(self, scheduler: Scheduler) -> None:
+        scheduler.set_cluster(self.name, self.facts)
+        for resource, listed in () if self.is_hidden else self.objects.items():
+            scheduler.set_objects(self.name, resource, listed)
+
+
 class DescribedFleet:
     """All its clusters are in one MultiKueueConfig, to which every queue leads."""
 
@@ -89,17 +104,31 @@ class DescribedFleet:
             if cluster.quota is not None:
                 objects[api.CLUSTER_QUEUES] = [_cluster_queue(cluster, cluster.quota)]
 
-    def feed(self, scheduler: Scheduler, jobs: Sequence[Job]) -> None:
-        queues = {job.queue_key for job in jobs}
+    @property
+    def quota(self) -> dict[str, int]:
+        """The nominal quota of all its ClusterQueues and Cohorts, by resource."""
+        kinds = api.CLUSTER_QUEUES, api.COHORTS
+        holders = (
+            each for own in self._objects.values() for kind in kinds for each in own.get(kind, ())
+        )
+        return {resource: total.nominal for resource, total in summed_quota(holders).items()}
+
+    def workers(self, queues: Collection[ObjectKey]) -> list[DescribedWorker]:
+        """On one that lists no LocalQueue, these `queues` lead to its first ClusterQueue."""
+        workers = []
         for cluster in self._clusters:
-            scheduler.set_cluster(cluster.name, cluster.facts)
             objects = self._objects[cluster.name]
             if api.CLUSTER_QUEUES in objects:
                 first = ObjectKey.of(objects[api.CLUSTER_QUEUES][0]).name
                 local_queues = [_local_queue(key, first) for key in queues]
                 objects = {api.LOCAL_QUEUES: local_queues, api.COHORTS: [], **objects}
-            for resource, listed in objects.items():
-                scheduler.set_objects(cluster.name, resource, listed)
+            is_hidden = cluster.quota_hidden
+            workers.append(DescribedWorker(cluster.name, cluster.facts, objects, is_hidden))
+        return workers
+
+    def feed(self, scheduler: Scheduler, jobs: Sequence[Job]) -> None:
+        for worker in self.workers({job.queue_key for job in jobs}):
+            worker.feed(scheduler)
 
     def request_for(self, job: Job) -> Request:
         return Request(job=job, clusters=tuple(self._objects))
