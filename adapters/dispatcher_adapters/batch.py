@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dispatcher import Json, ManagedByAdapter, Outcome, Resource
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
+    deadline_in,
     outcome_by_condition,
     paths,
     pod_set,
@@ -110,6 +111,10 @@ class BatchJob(ManagedByAdapter):
 
     def runs_at_most_once(self, job: Json) -> bool:
         return waits_for_pods_to_stop(job["spec"])
+
+    def time_limit(self, job: Json) -> int | None:
+        """Not its Pods' deadline, since a Pod that fails is replaced."""
+        return deadline_in(job["spec"])
 
     def resize(self, job: Json, copy: Json, counts: Mapping[str, int]) -> Json | None:
         count, spec = counts.get(_POD_SET), copy["spec"]

@@ -40,6 +40,12 @@ def count_of(spec: Json, field: str, default: int = 1) -> int:
     return default if count is None else count
 
 
+def deadline_in(spec: Json) -> int | None:
+    """Its `activeDeadlineSeconds`."""
+    seconds = spec.get("activeDeadlineSeconds")
+    return seconds if type(seconds) is int and seconds > 0 else None
+
+
 def pod_set(name: str, count: int, template: Json) -> Json:
     return {"name": name.lower(), "count": count, "template": template}
 

@@ -6,6 +6,7 @@ from dispatcher import Json, Outcome, Resource
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     count_of,
+    deadline_in,
     outcome_by_condition,
     paths,
     pod_set,
@@ -64,6 +65,17 @@ class JobSet(_MadeOfJobs):
         groups = job["spec"]["replicatedJobs"]
         return any(waits_for_pods_to_stop(group["template"]["spec"]) for group in groups)
 
+    def time_limit(self, job: Json) -> int | None:
+        """It has no deadline of its own. Its Jobs' bound it if all start at once, and only once."""
+        spec, groups = job["spec"], job["spec"]["replicatedJobs"]
+        on_failure = spec.get("failurePolicy") or {}
+        may_restart = on_failure.get("maxRestarts") or on_failure.get("rules")
+        is_ordered = (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
+        if may_restart or is_ordered or any(group.get("dependsOn") for group in groups):
+            return None
+        deadlines = [deadline_in(group["template"]["spec"]) or 0 for group in groups]
+        return max(deadlines) if deadlines and all(deadlines) else None
+
     def pod_sets(self, job: Json) -> list[Json]:
         return [_pod_set_of(group) for group in job["spec"]["replicatedJobs"]]
 
@@ -89,6 +101,9 @@ class TrainJob(_MadeOfJobs):
 
     def outcome(self, job: Json) -> Outcome | None:
         return outcome_by_condition(job, success="Complete", failure="Failed")
+
+    def time_limit(self, job: Json) -> int | None:
+        return deadline_in(job["spec"])
 
     def pod_specs(self, job: Json) -> list[Json]:
         """What the job adds to its runtime's pods."""

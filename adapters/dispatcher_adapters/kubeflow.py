@@ -4,6 +4,7 @@ from dispatcher import Json, Outcome, Resource
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     count_of,
+    deadline_in,
     outcome_by_condition,
     paths,
     pod_set,
@@ -13,6 +14,8 @@ from dispatcher_adapters.operated import OperatedJob
 
 
 class _TrainingJob(OperatedJob):
+    """It has no time limit: the training operator notices its deadline only when a Pod changes."""
+
     managed_by_path = ("spec", "runPolicy", "managedBy")
     suspend_path = ("spec", "runPolicy", "suspend")
     native_manager = "kubeflow.org/training-operator"
@@ -90,3 +93,8 @@ class MPIJob(_TrainingJob):
     native_manager = "kubeflow.org/mpi-operator"
     replicas_field = "mpiReplicaSpecs"
     roles = ("Launcher", "Worker")
+
+    def time_limit(self, job: Json) -> int | None:
+        """The deadline is that of the launcher's Job, which may be made only once workers run."""
+        is_late = job["spec"].get("launcherCreationPolicy") == "WaitForWorkersReady"
+        return None if is_late else deadline_in(job["spec"].get("runPolicy") or {})

@@ -4,7 +4,13 @@ from collections.abc import Collection
 from copy import deepcopy
 
 from dispatcher import JobAdapter, Json, Outcome, Resource
-from dispatcher_adapters.fields import LABELS_AND_ANNOTATIONS, paths, status_of, without
+from dispatcher_adapters.fields import (
+    LABELS_AND_ANNOTATIONS,
+    deadline_in,
+    paths,
+    status_of,
+    without,
+)
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
 _ADMISSION_GATE = "kueue.x-k8s.io/admission"
@@ -65,6 +71,9 @@ class Pod(JobAdapter):
     def runs_at_most_once(self, job: Json) -> bool:
         owners = job["metadata"].get("ownerReferences") or ()
         return any(owner["kind"] == "StatefulSet" for owner in owners)
+
+    def time_limit(self, job: Json) -> int | None:
+        return deadline_in(job["spec"])
 
     def status_from(self, job: Json, copy: Json) -> Json:
         ours, theirs = status_of(job), status_of(copy)

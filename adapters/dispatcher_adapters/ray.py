@@ -8,6 +8,7 @@ from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     annotations_of,
     count_of,
+    deadline_in,
     paths,
     pod_set,
     status_of,
@@ -179,6 +180,16 @@ class RayJob(_RayKind):
         if status.get("jobDeploymentStatus") not in _JOB_ENDS:
             return None
         return Outcome(status.get("jobStatus") == "SUCCEEDED", status.get("message", ""))
+
+    def time_limit(self, job: Json) -> int | None:
+        """Each retry has the whole deadline, and the wait for a user's submission has none.
+
+        Its cluster may outlive it, but Kueue frees the quota when the job ends.
+        """
+        spec, deadline = job["spec"], deadline_in(job["spec"])
+        if not deadline or spec.get("submissionMode") == "InteractiveMode":
+            return None
+        return deadline * (1 + count_of(spec, "backoffLimit", 0))
 
     def pod_sets(self, job: Json) -> list[Json] | None:
         spec, pod_sets = job["spec"], super().pod_sets(job)

@@ -13,7 +13,8 @@ from dispatcher.kube.meta import annotations_of, labels_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue.flavors import charged_node_labels
 from dispatcher.kueue.keys import problem_of_members
-from dispatcher.kueue.workload import Workload
+from dispatcher.kueue.time_limits import time_limit_of
+from dispatcher.kueue.workload import Shape, Workload
 from dispatcher.placement import ClusterFacts, Job, Request, Scheduler
 
 
@@ -21,7 +22,7 @@ def request_for(
     manager: ManagerCluster,
     workload: Workload,
     route: Route,
-    kind: str,
+    adapter: JobAdapter | None,
     members: Sequence[Json],
     *,
     excluded: Mapping[str, str],
@@ -30,17 +31,21 @@ def request_for(
 ) -> Request:
     """What the manager's objects say of a Workload. It has no nominations.
 
-    `kind` is the adapter's name. `members` are the job, or a pod group's Pods; none if unknown.
+    `members` are the job, or a pod group's Pods; none if unknown.
     """
+    # A pod group keeps its quota for a member that failed, so its Pods' deadlines bound nothing.
+    is_whole = members and workload.shape is not Shape.POD_GROUP
+    own_limit = adapter.time_limit(members[0]) if adapter and is_whole else None
     job = Job.from_workload(
         workload.json,
-        kind="" if grow_only else kind,
+        kind=adapter.name if adapter and not grow_only else "",
         metadata=members[0]["metadata"] if members else None,
         failed_on=failed_on,
         claim_templates=manager.claim_templates_in(workload.key.namespace),
         node_labels=charged_node_labels(workload, manager.flavors.cache),
         has_foreign_mirrors=grow_only,
         key_problem=(problem_of_members(members) or "") if members else None,
+        time_limit=time_limit_of(workload, own_limit),
     )
     return Request(
         job=job,

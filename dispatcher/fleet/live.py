@@ -73,9 +73,9 @@ class LiveFleet:
         routes = (self.routes.of(check.name) for check in workload.checks)
         route = next(filter(None, routes), Route())
         adapter = self._adapters.find(job["apiVersion"], job["kind"]) if job else None
-        kind, members = (adapter.name, [job]) if job and adapter else ("", [])
+        members = [job] if job and adapter else []
         excluded = self.routes.closed_to(workload.key.namespace, route)
-        return request_for(self.manager, workload, route, kind, members, excluded=excluded)
+        return request_for(self.manager, workload, route, adapter, members, excluded=excluded)
 
     async def _read_manager(self) -> None:
         manager = self.manager

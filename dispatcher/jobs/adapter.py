@@ -173,6 +173,14 @@ class JobAdapter(ABC):
         """
         return False
 
+    def time_limit(self, job: Json) -> float | None:
+        """The seconds after which a job or a copy is sure to be stopped for good, if there are any.
+
+        They count from `status.startTime`, or else from its admission. A job that has a limit may
+        use room that is reserved for another, so give none that a retry or a late Pod could exceed.
+        """
+        return None
+
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         """A JSON merge patch that brings a running copy up to date, if it needs one."""
         if not (self.forwarded_fields and digests_on(copy)):

@@ -72,6 +72,10 @@ class DeclarativeAdapter(ManagedByAdapter):
         path = self._entry.suspend
         return value_at(copy, path) is True if path else False
 
+    def time_limit(self, job: Json) -> float | None:
+        seconds = value_at(job, path) if (path := self._entry.time_limit) else None
+        return seconds if type(seconds) is int and seconds > 0 else None
+
     def edits_to_forward(self, job: Json, copy: Json) -> Json | None:
         if digests_on(copy) or not self.forwarded_fields:
             return super().edits_to_forward(job, copy)

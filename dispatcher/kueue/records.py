@@ -14,7 +14,7 @@ from functools import lru_cache
 from dispatcher.kube.meta import new_condition, timestamp
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import messages, names
-from dispatcher.kueue.placement_record import PlacementRecord
+from dispatcher.kueue.placement_record import PlacementRecord, QueueEntry
 from dispatcher.kueue.pods_record import SLOW_START_SECONDS, PodsRecord
 from dispatcher.kueue.workload import CheckState, Workload, transition_at, transition_time
 
@@ -220,6 +220,12 @@ def placement_of(workload: Workload) -> PlacementRecord | None:
     if fields := _PLACEMENT.read_current(workload):
         return PlacementRecord.from_json(fields["placement"])
     return wait.placement if (wait := Wait.on(workload)) else None
+
+
+def queue_entry_of(workload: Workload) -> QueueEntry | None:
+    """Of a job that is queued for room."""
+    wait = Wait.on(workload)
+    return wait.placement.queued if wait and wait.placement else None
 
 
 def placement_condition(workload: Workload, record: PlacementRecord) -> Json | None:

@@ -194,13 +194,17 @@ class Workload:
 
     @property
     def pods_wanted(self) -> int:
-        """How many Pods were admitted and are still needed."""
+        return sum(self.counts_wanted.values())
+
+    @property
+    def counts_wanted(self) -> dict[str, int]:
+        """How many Pods of each pod set were admitted and are still needed."""
         admitted = {e["name"]: e["count"] for e in self.pod_set_assignments if "count" in e}
         done = {each["name"]: each["count"] for each in self.status.get("reclaimablePods") or ()}
-        return sum(
-            min(admitted.get(name, count), count - done.get(name, 0))
+        return {
+            name: min(admitted.get(name, count), count - done.get(name, 0))
             for name, count in self.counts.items()
-        )
+        }
 
     @property
     def attempt(self) -> int:

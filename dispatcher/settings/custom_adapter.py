@@ -124,6 +124,8 @@ class CustomAdapter(Section):
     end."""
     forward: tuple[_OneInSpec, ...] = ()
     """Paths in spec whose edits reach a running copy. Other edits are only reported."""
+    time_limit: _OneInSpec | None = None
+    """The path of the number of seconds after which the operator stops the whole job for good."""
     active_when: StatusTest | None = None
     """What shows that Pods may be running; it is removed once the copy is gone. Unset: a phase or
     state of Running, a condition Running or Ready, and counters named active."""

@@ -17,6 +17,7 @@ from dispatcher.controllers.workload.executor import Executor
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.placer import Placer, Profiles
 from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.controllers.workload.startup import QueueLoader
 from dispatcher.controllers.workload.worker_executor import WorkerExecutor
 from dispatcher.estimator.client import EstimatorClient
 from dispatcher.kube.codec import LARGE_BYTES
@@ -70,6 +71,7 @@ class WorkloadController:
             estimators=estimators,
             moved_from=moved_from,
         )
+        self._loader = QueueLoader(observer, self.enqueue)
         self._tasks = anyio.create_task_group()
 
     @property
@@ -120,7 +122,7 @@ class WorkloadController:
             listen(self._profiles.changed.connected(self._placer.use))
             self._enqueue_everything()
             async with self._tasks:
-                self._tasks.start_soon(self._placer.run)
+                self._tasks.start_soon(self._placer.run, self._loader.wait)
                 await self._queue.run()
 
     def _queue_for(
@@ -137,6 +139,7 @@ class WorkloadController:
             try:
                 await work(key)
             except Exception as error:
+                self._loader.note_seen(key)
                 await self._report_fault(key, error)
                 raise
 
@@ -169,6 +172,7 @@ class WorkloadController:
             self._placer.set_aside(key)
             raise
         self._placer.track(observed, plan, retries)
+        self._loader.note_seen(key)
         if plan.defers_to:
             self.enqueue(plan.defers_to)
         for cluster in plan.worker_actions:
@@ -226,11 +230,8 @@ class WorkloadController:
         return self._worker_queues[cluster]
 
     def _enqueue_everything(self) -> None:
-        """Placement must know where groups run before it places their other jobs."""
         observer = self._observer
-        unplaced = observer.unplaced_workloads()
-        self._enqueue_all(key for key in observer.grouped_workloads() if key not in unplaced)
-        self._enqueue_all(sorted(unplaced))
+        self._loader.begin()
         for key in (*observer.manager.workloads.cache, *observer.fleet.index.workloads()):
             self._queue.add_low_priority(key)
 

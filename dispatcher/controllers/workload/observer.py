@@ -75,6 +75,11 @@ class Observer:
         """Those that hold quota, and have no worker."""
         return self._by_cluster.keys_with(_NOWHERE_YET)
 
+    def workloads_with_workers(self) -> set[ObjectKey]:
+        """Those that name one, and have not finished."""
+        index = self._by_cluster
+        return {key for name in index if name != _NOWHERE_YET for key in index.keys_with(name)}
+
     def grouped_workloads(self) -> list[ObjectKey]:
         uids = (uid for index in self._grouped_jobs for uid in index)
         return [key for uid in uids for key in self._by_owner.keys_with(uid)]

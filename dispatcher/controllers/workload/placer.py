@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.controllers.workload.running import running_job
 from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
 from dispatcher.fleet.feed import SchedulerFeed, attempt_of, request_for
@@ -23,7 +24,7 @@ from dispatcher.kube.meta import annotations_of, is_terminating, merged, true_co
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.names import CLAIMED
-from dispatcher.kueue.records import was_just_refused
+from dispatcher.kueue.records import queue_entry_of, was_just_refused
 from dispatcher.kueue.waiting import awaited_checks, why_sent_back
 from dispatcher.kueue.workload import NoQuota, Workload
 from dispatcher.placement import (
@@ -94,14 +95,19 @@ class Placer:
         self._estimators = estimators
         self._moved_from = moved_from
         self._scheduler = Scheduler(
-            handles, self._wake, self._request_estimate if estimators else None
+            handles,
+            self._wake,
+            self._request_estimate if estimators else None,
+            epoch=time.time() - anyio.current_time(),
         )
+        self._is_loaded = anyio.Event()
         self._estimate_arrived: Signal[[]] = Signal()
         self._tasks = anyio.create_task_group()
         self._woken = anyio.Event()
         self._plugins = anyio.Lock(fast_acquire=True)
 
-    async def run(self) -> None:
+    async def run(self, queue_loaded: Callable[[], Awaitable[None]]) -> None:
+        """It places nothing until `queue_loaded` returns."""
         observer = self._observer
         with ExitStack() as listening:
             listen = listening.enter_context
@@ -112,6 +118,8 @@ class Placer:
             listen(observer.manager.flavors.cache.changed.connected(self._on_flavor))
             try:
                 async with self._tasks:
+                    await queue_loaded()
+                    self._is_loaded.set()
                     await self._keep_deciding()
             finally:
                 await self._shut_down()
@@ -127,7 +135,7 @@ class Placer:
     def track(self, observed: ObservedState, plan: Plan, retries: RetryState) -> None:
         """Keeps the scheduler's queue and reservations in step with what was just decided."""
         key, workload = observed.key, observed.workload
-        self.waiting.pop(key, None)
+        was_waiting = self.waiting.pop(key, None) is not None
         charge = self._charged.pop(key, None)
         if workload and plan.awaits_placement and not observed.may_run:
             if charge and charge.version == _Charge.of(workload).version:
@@ -143,12 +151,18 @@ class Placer:
             self.waiting[key] = PlacementInputs.of(observed)
             if any(isinstance(step, Evict) for step in plan.steps):
                 self._charged[key] = _Charge.of(workload)
-            self._scheduler.submit(self._request(observed, retries), observed.now)
+            request = self._request(observed, retries)
+            if not was_waiting and (stored := queue_entry_of(workload)):
+                request = replace(request, stored=stored)
+            self._scheduler.submit(request, observed.now)
             if self.proposal_for(workload) != observed.proposal:
                 self._on_proposal(key)
         elif workload.cluster_name and observed.check:
             annotations = annotations_of(observed.job.json) if observed.job else {}
             self._scheduler.bound(key, workload.cluster_name, annotations, observed.now)
+            # Of an elastic job's slices, only the one that is in charge counts.
+            running = None if plan.defers_to else running_job(observed, workload)
+            self._scheduler.set_running(key, running)
         elif not true_condition(workload.json, CLAIMED):  # or it is about to be bound
             self._scheduler.withdraw(key)
         self._wake()
@@ -171,6 +185,7 @@ class Placer:
     async def room_elsewhere(
         self, observed: ObservedState, retries: RetryState, avoiding: Collection[str]
     ) -> str | None:
+        await self._is_loaded.wait()
         excluded = {**observed.excluded, **dict.fromkeys(avoiding, "the job is leaving it")}
         request = replace(self._request(observed, retries), excluded=excluded)
         if estimate_cache := self._scheduler.estimate_cache:
@@ -280,7 +295,7 @@ def request_from(
         observer.manager,
         workload,
         (check and observer.routes.of(check.name)) or Route(),
-        job.adapter.name if job else "",
+        job.adapter if job else None,
         (job.runnable or [job.json]) if job else [],
         excluded=observed.excluded,
         grow_only=grow_only,
@@ -294,6 +309,7 @@ def request_from(
         backing_off=frozenset(retries.backing_off(observed.now)),
         moved_from=moved_from,
         was_refused=was_just_refused(workload),
+        queued_at=workload.reserved_at if workload.has_quota else None,
         nominations=mirrors,
     )
 

@@ -289,3 +289,36 @@ def test_the_cluster_inside_a_ray_kind_is_resized(name):
     resized = merged(job, adapter.resize(job, job, {"head": 1, "small": 5}))
 
     assert {each["name"]: each["count"] for each in adapter.pod_sets(resized)}["small"] == 5
+
+
+MINUTE = {"activeDeadlineSeconds": 60}
+
+
+def jobs_with(*deadlines, **fields):
+    specs = ({"activeDeadlineSeconds": each} for each in deadlines)
+    return {"replicatedJobs": [{"template": {"spec": spec}, **fields} for spec in specs]}
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "limit"),
+    [
+        *((name, {}, None) for name in dispatcher_adapters.__all__),
+        *((name, MINUTE, 60) for name in ("BatchJob", "Pod", "TrainJob", "RayJob")),
+        ("BatchJob", {"template": {"spec": MINUTE}}, None),
+        ("PyTorchJob", {"runPolicy": MINUTE}, None),
+        ("MPIJob", {"runPolicy": MINUTE}, 60),
+        ("MPIJob", {"runPolicy": MINUTE, "launcherCreationPolicy": "WaitForWorkersReady"}, None),
+        ("RayJob", MINUTE | {"backoffLimit": 2}, 180),
+        ("RayJob", MINUTE | {"submissionMode": "InteractiveMode"}, None),
+        ("JobSet", jobs_with(60, 90) | {"failurePolicy": {"maxRestarts": 0}}, 90),
+        ("JobSet", jobs_with(60, None), None),
+        ("JobSet", jobs_with(60) | {"failurePolicy": {"maxRestarts": 1}}, None),
+        ("JobSet", jobs_with(60) | {"failurePolicy": {"rules": [{"name": "again"}]}}, None),
+        ("JobSet", jobs_with(60) | {"startupPolicy": {"startupPolicyOrder": "InOrder"}}, None),
+        ("JobSet", jobs_with(60, dependsOn=[{"name": "first"}]), None),
+    ],
+)
+def test_a_deadline_is_a_time_limit_only_if_it_bounds_the_whole_job(name, spec, limit):
+    adapter, job = sample_of(name, **spec)
+
+    assert adapter.time_limit(job) == limit

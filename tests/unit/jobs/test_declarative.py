@@ -147,3 +147,11 @@ def test_the_kit_finds_a_counter_that_a_new_copy_would_lower():
     with pytest.raises(AssertionError, match=r"reclaiming: status_from lowers status\.done"):
         check_adapter(entry, job, **options)
     check_adapter(entry | {"neverLowered": ["status.done"]}, job, **options)
+
+
+@pytest.mark.parametrize(("value", "limit"), [(90, 90), (0, None), ("90", None), (True, None)])
+def test_a_time_limit_is_a_positive_number_at_the_declared_path(value, limit):
+    job = {"spec": {"policy": {"seconds": value}}}
+
+    assert declared(timeLimit="spec.policy.seconds").time_limit(job) == limit
+    assert declared().time_limit(job) is None

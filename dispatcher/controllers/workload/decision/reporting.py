@@ -5,9 +5,9 @@ from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED, symptom_of
 from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.placement_record import PlacementRecord
-from dispatcher.kueue.records import Wait, WaitReason
+from dispatcher.kueue.records import Wait, WaitReason, queue_entry_of
 from dispatcher.kueue.status import clip
-from dispatcher.kueue.workload import CheckState
+from dispatcher.kueue.workload import CheckState, Workload
 
 _BRIEF_OUTAGE_SECONDS = 5
 
@@ -94,9 +94,16 @@ def _set_message(observed: ObservedState, message: str, wait: Wait | None) -> Pl
     workload, check = observed.workload, observed.check
     if not (workload and check):
         return Plan()
-    stored = workload.condition(names.WAITING) or {}
-    if check.message == clip(message) and (not wait or stored.get("reason") == wait.reason):
+    if check.message == clip(message) and (not wait or _is_stored(wait, workload)):
         return Plan()
     if observed.now < observed.quiet_until:
         return Plan(wake_at=observed.quiet_until)
     return Plan.of(SetCheck(CheckState(check.state), message, wait=wait))
+
+
+def _is_stored(wait: Wait, workload: Workload) -> bool:
+    """Of its record, only the queue entry matters beyond the message, which lacks the sort key."""
+    if (workload.condition(names.WAITING) or {}).get("reason") != wait.reason:
+        return False
+    record = wait.placement
+    return not record or record.queued == queue_entry_of(workload) or record.to_json() is None

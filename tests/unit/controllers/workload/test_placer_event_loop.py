@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -91,7 +92,9 @@ async def test_slow_hooks_leave_the_loop_a_round_after_each_call(event, monkeypa
         moved_from=lambda _: (),
     )
     add_worker(placer._scheduler.snapshot, "a")
-    tasks = [asyncio.create_task(each) for each in (placer.run(), plugin.count_rounds())]
+    tasks = [
+        asyncio.create_task(each) for each in (placer.run(partial(sleep, 0)), plugin.count_rounds())
+    ]
     try:
         track_all(placer, s.RESERVED, Plan(awaits_placement=True))
         await eventually(lambda: plugin.reserved == JOBS)

@@ -10,7 +10,7 @@ from dispatcher.controllers.workload.decision.state import ManagerJob
 from dispatcher.controllers.workload.placer import request_from
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.kube.meta import merged
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Shape
 from dispatcher_adapters import Pod
 from tests.unit.controllers.workload.decision import objects as o
@@ -67,3 +67,33 @@ def test_a_member_that_is_leaving_has_no_say():
 
 def test_members_may_differ_in_other_keys():
     assert not placed(group(pod("one"), pod("two", annotations={names.PROPAGATE: "no"}))).problem
+
+
+@pytest.mark.parametrize(
+    ("own", "kueues", "used", "expected"),
+    [
+        (None, None, None, None),
+        (60, None, None, 60),
+        (None, 100, None, 100),
+        (60, 100, 30, 60),
+        (60, 100, 70, 30),
+        (None, 100, 130, 0),
+        (2**63 - 1, None, None, None),
+    ],
+)
+def test_the_time_limit_is_the_lesser_of_the_jobs_and_what_kueue_has_left(
+    own, kueues, used, expected
+):
+    workload = o.with_spec(s.RESERVED, maximumExecutionTimeSeconds=kueues)
+    workload = o.with_status(workload, accumulatedPastExecutionTimeSeconds=used)
+    job = o.with_spec(s.NEW_JOB, activeDeadlineSeconds=own)
+
+    assert placed(s.seen(workload, job=job)).time_limit == expected
+
+
+def test_a_pods_deadline_does_not_bound_its_group():
+    member = o.with_spec(pod("one"), activeDeadlineSeconds=60)
+    of_group = o.with_metadata(s.RESERVED, annotations={api.IS_GROUP_WORKLOAD: "true"})
+
+    assert placed(s.seen(s.RESERVED, job=member, adapter=Pod())).time_limit == 60
+    assert placed(s.seen(of_group, job=member, adapter=Pod())).time_limit is None

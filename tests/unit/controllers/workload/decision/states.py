@@ -12,7 +12,13 @@ from dispatcher.fleet.outage import Outage
 from dispatcher.kube.resources import JOBS
 from dispatcher.kueue import api
 from dispatcher.kueue.mirroring import copy_of, mirror_of
-from dispatcher.kueue.placement_record import NomineeState, NomineeStatus, PlacementRecord
+from dispatcher.kueue.placement_record import (
+    NomineeState,
+    NomineeStatus,
+    PlacementRecord,
+    QueueEntry,
+    Reservation,
+)
 from dispatcher.kueue.records import Claim, Wait, WaitReason
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Proposal
@@ -37,6 +43,14 @@ def proposing(*clusters, why="has room", **more):
     nominees = tuple(NomineeStatus(each, NomineeState.HAS_ROOM, why) for each in clusters)
     record = PlacementRecord(nominees) if clusters else PlacementRecord(failure=why)
     return Proposal(o.WORKLOAD, 0, clusters, record, **more)
+
+
+def queueing(*nominees, reserved_on=None, order=(0, 1)):
+    """For a job that no worker has room for."""
+    reservation = reserved_on and Reservation(reserved_on, "main", {"cpu": 4000})
+    entry = QueueEntry(order, 0, ("a", "b"), 2, ("cpu",), reservation)
+    statuses = tuple(NomineeStatus(each, NomineeState.NO_ROOM, "no room") for each in nominees)
+    return Proposal(o.WORKLOAD, 0, nominees, PlacementRecord(statuses, queued=entry))
 
 
 def wait_with(proposal):

@@ -139,3 +139,21 @@ def test_what_a_worker_defaults_in_a_mirror_is_left_alone():
     mirror = o.with_spec(s.mirror_on("a"), active=True, newField=1)
 
     assert worker_actions(decide(seen(s.NOMINATED, on("a", mirror)))) == {}
+
+
+def test_a_queued_job_gets_its_record_once_and_again_when_only_its_sort_key_changes():
+    first, moved = s.queueing(reserved_on="a"), s.queueing(reserved_on="a", order=(0, 2))
+    stored = s.waiting_with(s.RESERVED, first)
+
+    def writing(proposal):
+        return (SetCheck(CheckState.PENDING, first.message, wait=s.wait_with(proposal)),)
+
+    assert decide(seen(s.RESERVED, proposal=first)).steps == writing(first)
+    assert decide(seen(stored, proposal=first)).steps == ()
+    assert decide(seen(stored, proposal=moved)).steps == writing(moved)
+
+
+def test_a_record_that_is_too_large_to_store_is_not_written_again_and_again():
+    huge = s.queueing(order=(10**18,) * 1000)
+
+    assert decide(seen(s.waiting_with(s.RESERVED, huge), proposal=huge)).steps == ()
