@@ -43,6 +43,7 @@ MAX_OBJECTS = 10_000
 # The recorder's.
 DELAY_SECONDS = 10.0
 MAX_QUEUED = 2000
+FEW_DELAYED = 16
 WRITES_PER_SECOND = 25
 TRIES = 3
 _RETRY = Backoff(first=1, longest=5)
@@ -52,6 +53,8 @@ class Reason(StrEnum):
     MULTIKUEUE = messages.EVENT_REASON
     NOMINATED = "Nominated"
     WAITING = "Waiting"
+    ROOM_RESERVED = "RoomReserved"
+    ROOM_RELEASED = "RoomReleased"
     DISPATCHED = "Dispatched"
     REFUSED = "Refused"
     REDISPATCHING = "Redispatching"
@@ -85,6 +88,8 @@ class Reason(StrEnum):
 _NORMAL = (
     Reason.NOMINATED,
     Reason.WAITING,
+    Reason.ROOM_RESERVED,
+    Reason.ROOM_RELEASED,
     Reason.DISPATCHED,
     Reason.REQUEUED,
     Reason.PODS_RECOVERED,
@@ -221,11 +226,16 @@ class Recorder:
         """For one that repeats another's content. It is written only while no other is due."""
         self._enqueue(event, self._last)
 
-    def record_later(self, event: Event) -> None:
-        """Records it after a while, unless a later one about that object has taken its place."""
+    def record_later(self, event: Event, *, if_few: bool = False) -> None:
+        """Records it after a while, unless a later one about that object has taken its place.
+
+        `if_few` is for one that thousands of jobs may have at once, and that their checks tell too.
+        """
         uid = event.regarding.uid
         if earlier := self._delayed.get(uid):
             self._delayed[uid] = earlier[0], event
+        elif if_few and len(self._delayed) >= FEW_DELAYED:
+            self._metrics.count_event("suppressed")
         elif len(self._delayed) < MAX_QUEUED:
             self._delayed[uid] = anyio.current_time() + DELAY_SECONDS, event
             self._has_work.set()

@@ -16,6 +16,7 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import condition_of, unix_time
 from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kueue.records import queue_entry_of
 from dispatcher.kueue.workload import CheckState, Workload
 
 _WATCH_LABELS = ("server", "cluster", "resource")
@@ -29,6 +30,9 @@ class _WorkloadGroup(NamedTuple):
     job_kind: tuple[str, str]
     checks: tuple[tuple[str, str], ...]
     reserved_at: str
+    is_queued: bool
+    reservation: str
+    """The worker on which room is reserved, if any."""
 
 
 class Gauges:
@@ -148,6 +152,8 @@ class Gauges:
         running: Counter[tuple[str, ...]] = Counter()
         stale: Counter[tuple[str, ...]] = Counter()
         waiting: Counter[tuple[str, ...]] = Counter()
+        queued: Counter[tuple[str, ...]] = Counter()
+        reservations = Counter[tuple[str, ...]]({(name,): 0 for name in self._fleet.workers})
         longest_wait: dict[tuple[str, ...], float] = {}
         for group in self._by_group:
             ours = (state for name, state in group.checks if self._routes.of(name))
@@ -156,6 +162,9 @@ class Gauges:
             queue, count = (group.cluster_queue,), len(self._by_group.keys_with(group))
             is_waiting = state == CheckState.PENDING
             waiting[queue] += count if is_waiting else 0
+            queued[queue] += count if group.is_queued else 0
+            if group.reservation in self._fleet.workers:
+                reservations[group.reservation,] += count
             waited = seconds_since(group.reserved_at) if is_waiting else 0
             longest_wait[queue] = max(longest_wait.get(queue, 0), waited)
             if state == CheckState.READY and group.cluster:
@@ -182,6 +191,18 @@ class Gauges:
             waiting,
         )
         yield _gauge(
+            "dispatcher_queued_workloads",
+            "Waiting Workloads that a worker could hold, but for which none has room.",
+            ["cluster_queue"],
+            queued,
+        )
+        yield _gauge(
+            "dispatcher_reservations",
+            "Queued Workloads for which room is reserved on the worker.",
+            ["cluster"],
+            reservations,
+        )
+        yield _gauge(
             "dispatcher_longest_wait_seconds",
             "Seconds for which the oldest waiting Workload has held its quota on the manager.",
             ["cluster_queue"],
@@ -198,8 +219,15 @@ def _group_of(found: Json) -> Iterator[_WorkloadGroup]:
         reserved_at = reservation["lastTransitionTime"] if may_wait else ""
         owner = workload.owner
         kind = (owner.api_version, owner.kind) if owner else ("", "")
+        entry = queue_entry_of(workload) if may_wait else None
         yield _WorkloadGroup(
-            workload.cluster_queue, workload.cluster_name, kind, checks, reserved_at
+            workload.cluster_queue,
+            workload.cluster_name,
+            kind,
+            checks,
+            reserved_at,
+            is_queued=entry is not None,
+            reservation=entry.reservation.cluster if entry and entry.reservation else "",
         )
 
 

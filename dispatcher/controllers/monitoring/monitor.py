@@ -22,7 +22,7 @@ from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, messages
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.pods_record import PodsRecord
-from dispatcher.kueue.records import Wait, placement_of
+from dispatcher.kueue.records import Wait, placement_of, queue_entry_of
 from dispatcher.kueue.workload import CheckState, Workload
 from dispatcher.telemetry.metrics import Metrics
 
@@ -105,14 +105,11 @@ class Reporter:
                 self._metrics.count_admission(workload.cluster_queue, cluster, seconds)
                 self._on_commit(workload, messages.admitted_on(cluster))
             case plan.Nominate(clusters, message, wait):
-                reason = Reason.NOMINATED if clusters else Reason.WAITING
-                self._recorder.record_later(
-                    _event(workload, reason, _without_scores(message, wait))
-                )
+                self._on_wait(workload, message, wait, has_nominees=bool(clusters))
             case plan.SetCheck() if workload.was_rejected:
                 pass  # it only restores a rejection that was reported already
-            case plan.SetCheck(state, message, note, interruption, wait):
-                self._on_check(observed, workload, state, note or _without_scores(message, wait))
+            case plan.SetCheck(interruption=interruption):
+                self._on_check(observed, workload, action)
                 if interruption and interruption.event_type:
                     self._as_multikueue(workload, interruption.message, interruption.event_type)
             case plan.Evict(message):
@@ -182,13 +179,31 @@ class Reporter:
         else:
             self._recorder.record_last(event)
 
-    def _on_check(
-        self, observed: ObservedState, workload: Workload, state: CheckState, message: str
+    def _on_wait(
+        self, workload: Workload, message: str, wait: Wait | None, *, has_nominees: bool
     ) -> None:
-        match state:
+        """`workload` is as it was before the write."""
+        record = wait.placement if wait else None
+        entry = record.queued if record else None
+        reservation = entry.reservation if entry else None
+        has_room = has_nominees and not entry
+        former = stored.reservation if (stored := queue_entry_of(workload)) else None
+        if former and not has_room and not (reservation and reservation.cluster == former.cluster):
+            note = f'Room is no longer reserved for the job on "{former.cluster}"'
+            self._recorder.record(_event(workload, Reason.ROOM_RELEASED, note))
+        reason = Reason.NOMINATED if has_nominees else Reason.WAITING
+        # Scores change often while a job waits, and only its Dispatched event has them.
+        note = replace(record, scores=()).message if record else message
+        event = _event(workload, Reason.ROOM_RESERVED if reservation else reason, note)
+        self._recorder.record_later(event, if_few=bool(record) and event.reason is Reason.WAITING)
+
+    def _on_check(self, observed: ObservedState, workload: Workload, write: plan.SetCheck) -> None:
+        message = write.note or write.message
+        match write.state:
             case CheckState.PENDING:
-                reason = Reason.NOMINATED if workload.nominations else Reason.WAITING
-                self._recorder.record_later(_event(workload, reason, message))
+                self._on_wait(
+                    workload, message, write.wait, has_nominees=bool(workload.nominations)
+                )
             case CheckState.RETRY:
                 remote = observed.remotes.get(workload.cluster_name or "")
                 is_lost = remote is not None and observed.is_lost(remote)
@@ -201,11 +216,6 @@ class Reporter:
             case CheckState.REJECTED:
                 self._metrics.rejections.inc()
                 self._recorder.record(_event(workload, Reason.REJECTED, message))
-
-
-def _without_scores(message: str, wait: Wait | None) -> str:
-    """Scores change often while a job waits, and only its Dispatched event has them."""
-    return replace(wait.placement, scores=()).message if wait and wait.placement else message
 
 
 def _event(workload: Workload, reason: Reason, note: str) -> Event:

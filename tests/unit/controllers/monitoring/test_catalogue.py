@@ -57,7 +57,8 @@ class Leader:
             self.add(manager.cluster_queues, queue, {"admissionChecksStrategy": checks})
         theirs = o.with_status(s.RESERVED, admissionChecks=[])
         ended = o.finished(s.COMMITTED), o.evicted(s.COMMITTED), o.without_quota(s.RESERVED)
-        for number, each in enumerate((s.RESERVED, s.NOMINATED, s.COMMITTED, theirs, *ended)):
+        queued = s.waiting_with(s.RESERVED, s.queueing(reserved_on="a"))
+        for number, each in enumerate((queued, s.NOMINATED, s.COMMITTED, theirs, *ended)):
             named = o.with_metadata(each, name=f"w{number}", resourceVersion="1")
             manager.workloads.cache.record(o.with_status(named, admission={"clusterQueue": "q"}))
         self.gauges = Gauges(manager, self, Routes(manager, Configuration()))
@@ -144,6 +145,8 @@ async def test_only_the_leader_reports_jobs_and_only_its_own_that_hold_quota(lea
     standing_by = Scrape.of(leader.metrics)
 
     gauges = "leader", "waiting_workloads", "running_workloads", "queue_depth"
+    assert leading.sum("dispatcher_queued_workloads", cluster_queue="q") == 1
+    assert leading.sum("dispatcher_reservations", cluster="a") == 1
     assert [leading.sum(f"dispatcher_{name}") for name in gauges] == [1, 2, 1, 1]
     assert [standing_by.sum(f"dispatcher_{name}") for name in gauges] == [0, None, None, None]
     assert standing_by.sum("multikueue_cluster_status") is None

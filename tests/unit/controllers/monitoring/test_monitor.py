@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from dispatcher.controllers.monitoring.events import FEW_DELAYED
 from dispatcher.controllers.monitoring.monitor import Reporter
 from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.decide import decide
@@ -127,6 +128,39 @@ async def test_a_nomination_is_told_only_if_the_job_still_waits(server, later, e
     server.reporter.on_workload(s.NOMINATED, later)
 
     assert await reasons(server) == expected
+
+
+def follow(server, workload, proposal):
+    observed = s.seen(workload, proposal=proposal)
+    server.reporter.on_action(observed, *decide(observed).steps)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (None, s.queueing(), ["Waiting"]),
+        (None, s.queueing(reserved_on="a"), ["RoomReserved"]),
+        (None, s.queueing("a", reserved_on="a"), ["RoomReserved"]),
+        ("a", s.queueing(), ["RoomReleased", "Waiting"]),
+        ("a", s.queueing(reserved_on="b"), ["RoomReleased", "RoomReserved"]),
+        ("a", s.proposing("b"), ["Nominated"]),
+    ],
+)
+async def test_a_reservation_is_told_and_so_is_its_end_unless_the_job_found_room(
+    server, before, after, expected
+):
+    stored = s.waiting_with(s.RESERVED, s.queueing(reserved_on=before)) if before else s.RESERVED
+    follow(server, stored, after)
+
+    assert await reasons(server) == expected
+
+
+async def test_of_a_flood_of_queued_jobs_only_the_first_and_the_head_get_an_event(server):
+    for number in range(3 * FEW_DELAYED):
+        follow(server, o.with_metadata(s.RESERVED, uid=f"uid{number}"), s.queueing())
+    follow(server, s.RESERVED, s.queueing(reserved_on="a"))
+
+    assert await reasons(server) == ["Waiting"] * FEW_DELAYED + ["RoomReserved"]
 
 
 async def test_only_the_dispatched_event_has_the_scores(server):
