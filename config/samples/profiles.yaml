@@ -1,4 +1,4 @@
-# Two profiles. An AdmissionCheck picks one with annotation multicluster-dispatcher.dev/profile.
+# Three profiles. An AdmissionCheck picks one by annotation multicluster-dispatcher.dev/profile.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
@@ -15,3 +15,15 @@ profiles:
           guestConfig: '{"label": "price"}'
   - schedulerName: urgent
     strategy: AllAtOnce
+  - schedulerName: spill-to-cloud # on-premises before cloud, by the MultiKueueClusters' labels
+    plugins:
+      multiPoint:
+        enabled:
+          - name: Tiers
+    pluginConfig:
+      - name: Tiers
+        args:
+          tiers:
+            - selector: site=home
+            - selector: site=cloud
+              after: 10m

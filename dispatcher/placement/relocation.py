@@ -10,7 +10,7 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import keys, names
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.handle import Handle
-from dispatcher.placement.framework.interface import CycleState
+from dispatcher.placement.framework.interface import FOREVER, CycleState
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED
 from dispatcher.placement.plugins.pods_fit import PodsFit, is_known_to_fit
@@ -63,7 +63,7 @@ class Relocations:
         """Ignores a group's tie to a cluster that is being left, since all its jobs must leave."""
         snapshot, job = self._snapshot, request.job
         others = [name for name in request.clusters if name not in leaving]
-        state = CycleState(snapshot)
+        state = CycleState(snapshot, waited=FOREVER)
         state[TO_BE_ASKED] = others  # their quota is judged below
         with snapshot.trial():
             if job.group and snapshot.home_of(job.group) in leaving:

@@ -15,11 +15,12 @@ from dispatcher.sandbox import manifests
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import CRDS
 from tests.integration.test_quota_automation import automate, queue_with
-from tests.integration.test_worker_answers import edit_queue, set_quota
+from tests.integration.test_worker_answers import set_quota
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.metrics import MetricsEndpoint
 from tests.support.outcomes import check_saying, running_on, start_running
+from tests.support.queues import edit_queue
 from tests.support.waiting import eventually
 
 REASONS = {"UnadmittedWorkloadsObservability": True, "UnadmittedWorkloadsExplicitStatus": True}

@@ -13,21 +13,10 @@ from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.outcomes import check_saying, emptied, running_on, start_running
+from tests.support.queues import add_provisioning, awaiting_check, edit_queue
 from tests.support.roles import restrict_workers
 
 A100, H100 = {"example.com/gpu": "a100"}, {"example.com/gpu": "h100"}
-
-
-async def edit_queue(site, **spec):
-    """Returns once Kueue has taken the edit in. The manager's queue waits for a dispatcher."""
-    await site.set_queue(**spec)
-
-    def is_active(queue):
-        [active] = (each for each in queue["status"]["conditions"] if each["type"] == "Active")
-        is_current = active["observedGeneration"] == queue["metadata"]["generation"]
-        return is_current and (active["status"] == "True" or site.name == "manager")
-
-    await site.wait_for(api.CLUSTER_QUEUES, new(api.CLUSTER_QUEUES, site.queue), is_active)
 
 
 async def set_quota(site, **quota):
@@ -44,23 +33,6 @@ async def set_flavors(site, **labels_by_name):
         await site.apply(new(api.RESOURCE_FLAVORS, flavor, spec={"nodeLabels": labels}))
         flavors.append({**group["flavors"][0], "name": flavor})
     await edit_queue(site, resourceGroups=[{**group, "flavors": flavors}])
-
-
-async def add_provisioning(fleet):
-    """Every worker waits for this check, which only the test answers."""
-    check = f"{fleet.name}-provisioning"
-    for site in fleet.workers.values():
-        await site.apply(manifests.admission_check(check, "tests.example/provisioning"))
-        await site.activate_check(check)
-        await edit_queue(site, admissionChecksStrategy={"admissionChecks": [{"name": check}]})
-    return check
-
-
-async def awaiting_check(site, workload):
-    def awaits(mirror):
-        return Workload(mirror).has_quota and Workload(mirror).checks
-
-    return await site.wait_for(api.WORKLOADS, workload, awaits)
 
 
 async def gave_quota_back(fleet, job):

@@ -17,6 +17,8 @@ from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 
 MAX_SCORE = 100
+FOREVER = 100 * 365 * 24 * 3600.0
+"""What a job has waited, in a cycle that asks whether it could ever be placed."""
 LONGEST_WAIT = 15 * 60.0  # for a Permit plugin, as in kube-scheduler
 
 
@@ -185,6 +187,10 @@ class CycleState(dict[str, Any]):
         self.waited = waited
         """For how many seconds the job has waited for a worker."""
         self.waiting = WaitingJobs() if waiting is None else waiting
+        self.refusals: Mapping[str, ClusterRefusal] = {}
+        """The clusters that have been ruled out so far in this cycle."""
+        self.given_up: Collection[str] = ()
+        """The clusters that the job was moved from, or whose Kueue could never admit it."""
         self.ignored: dict[str, str] = {}
         """Plugins with `failurePolicy: Ignore` that have failed in this cycle, and how."""
 

@@ -20,6 +20,7 @@ from dispatcher.placement.framework.registry import (
 from dispatcher.placement.plugins import DEFAULT_WEIGHTS
 from dispatcher.placement.plugins.capacity import DeviceClasses
 from dispatcher.placement.plugins.pods_fit import PodsFit
+from dispatcher.placement.plugins.tiers import Tiers
 from dispatcher.settings.placement import PluginSet, Profile
 
 log = structlog.get_logger()
@@ -86,7 +87,7 @@ def _multi_point(
         defaults[PodsFit.name] = PodsFit.WEIGHT
     defaults |= {plugin.name: 1 for plugin in registry.enabled}
     weights = _without_disabled(defaults, plugin_set)
-    return weights | {p.name: p.weight or weights.get(p.name, 1) for p in plugin_set.enabled}
+    return weights | _weights_in(plugin_set, weights)
 
 
 def _at(
@@ -97,15 +98,21 @@ def _at(
 ) -> list[EnabledPlugin]:
     """First those that override multiPoint, then the rest of multiPoint, then the point's own."""
     inherited = _without_disabled(everywhere, plugin_set)
-    own = {each.name: each.weight or inherited.get(each.name, 1) for each in plugin_set.enabled}
+    own = _weights_in(plugin_set, inherited)
     weights = {name: own[name] for name in own if name in inherited} | inherited | own
-    if point is Point.FILTER and PodsFit.name in weights:
-        weights[PodsFit.name] = weights.pop(PodsFit.name)  # it must see what the others leave
+    for name in (Tiers.name, PodsFit.name) if point is Point.FILTER else ():
+        if name in weights:
+            weights[name] = weights.pop(name)  # it must see what the others leave
     return [
         made[name]._replace(weight=weight)
         for name, weight in weights.items()
         if name in made and point in made[name].plugin.extension_points()
     ]
+
+
+def _weights_in(plugin_set: PluginSet, inherited: Mapping[str, int]) -> dict[str, int]:
+    defaults = {Tiers.name: Tiers.WEIGHT, **inherited}
+    return {each.name: each.weight or defaults.get(each.name, 1) for each in plugin_set.enabled}
 
 
 def _without_disabled(weights: Mapping[str, int], plugin_set: PluginSet) -> dict[str, int]:

@@ -130,6 +130,7 @@ class Ranker:
         self._state = state
         self._job = job
         self._ranking = Ranking(ignored=state.ignored)
+        state.refusals = self._ranking.refusals
         self._skipped_filters: set[str] = set()
 
     def rank(self, clusters: Sequence[Cluster], excluded: Mapping[str, str]) -> Ranking:

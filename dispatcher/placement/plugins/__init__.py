@@ -23,6 +23,7 @@ from dispatcher.placement.plugins.capacity import (
     SmallestQuota,
 )
 from dispatcher.placement.plugins.pods_fit import PodsFit
+from dispatcher.placement.plugins.tiers import Tiers
 
 DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
     ClusterAffinity: 3,
@@ -44,4 +45,5 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     ConfigOrder,
     PodsFit,
     SmallestQuota,
+    Tiers,
 )

@@ -135,6 +135,7 @@ class CycleRunner:
     def _rank(self, state: CycleState, now: float) -> Ranking:
         queued, request = self.queued, self.queued.request
         state[CONFIGURED] = request.clusters
+        state.given_up = (*request.moved_from, *self.refusals.by_cluster)
         if state.snapshot.estimates:
             state[TURNED_DOWN_BY] = queued.turned_down_by
         refused = queued.plugin_refusals(now)

@@ -11,7 +11,7 @@ from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.handle import Handle
-from dispatcher.placement.framework.interface import CycleState
+from dispatcher.placement.framework.interface import FOREVER, CycleState
 from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
@@ -232,7 +232,7 @@ class EvictedJobs:
             return None
         self._checks.put(key, now + RECHECK_SECONDS)
         evicted = self._jobs[key]
-        request, state = evicted.request, CycleState(self._snapshot)
+        request, state = evicted.request, CycleState(self._snapshot, waited=FOREVER)
         state[TO_BE_ASKED] = request.clusters
         ranking = handle_for(request).rank(state, request.job, request.clusters, request.excluded)
         to_retry = ""
