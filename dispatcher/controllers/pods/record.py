@@ -110,15 +110,17 @@ class PodsRecordController:
             await self._queue.run()
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
-        before, after = _stage_of(old), _stage_of(new)
+        before, after = (_stage_of(old), _early_claim(old)), (_stage_of(new), _early_claim(new))
         if before == after:
             return
         key = ObjectKey.of(new or old or {})
         for keys in self._awaiting.values():
             keys.discard(key)
         if not (new and (workload := Workload(new)).finish):
-            self._memories.pop(key, None)
-            if after:
+            is_running = new and _stage_of(new)
+            if not (is_running and _early_claim(old)):
+                self._memories.pop(key, None)
+            if is_running:
                 self._queue.add_after(key, SLOW_START_SECONDS)
                 self._note_troubles_so_far(workload)
         elif (
@@ -165,6 +167,8 @@ class PodsRecordController:
         workload = self._workload(key)
         cluster = self._cluster_of(workload) if workload else None
         stored = pods_of(workload) if workload else None
+        if workload and _early_claim(workload.json):
+            return  # its failures are kept until it is admitted
         if not (workload and cluster) or (stored and stored.is_final):
             self._memories.pop(key, None)
             return
@@ -359,6 +363,14 @@ def _stage_of(workload: Json | None) -> tuple[str, bool] | None:
         return uid_of(workload), True
     is_running = true_condition(workload, "Admitted") and not true_condition(workload, "Evicted")
     return (uid_of(workload), False) if is_running else None
+
+
+def _early_claim(workload: Json | None) -> str | None:
+    """Its claim, until the manager admits it. Its Pods may come and go on the worker by then."""
+    if not workload or _stage_of(workload) or true_condition(workload, "Evicted"):
+        return None
+    claim = true_condition(workload, names.CLAIMED)
+    return claim["message"] if claim else None
 
 
 def _missing(workload: Workload, job: JobPods) -> int:

@@ -2,6 +2,7 @@
 
 from asyncio import sleep
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from itertools import combinations
 
 import anyio
@@ -297,6 +298,27 @@ async def test_a_crash_that_is_long_over_is_not_blamed_when_the_pod_is_deleted(w
         await sleep(2)
 
     assert (world.record, world.told) == (None, ["CrashLoop", "recovered"])
+
+
+@pytest.mark.parametrize("claimed_again", [False, True])
+async def test_a_crash_before_the_manager_admits_the_job_counts_in_its_attempt(
+    world, claimed_again
+):
+    admitted = world.workload
+    claimed = o.with_metadata(s.CLAIMED, name="w", uid="w")
+    world.put(world.manager.workloads, claimed)
+    async with world.controlled():
+        world.put_pods(pod := p.pod(status=p.crashing(137, "OOMKilled"), restart="OnFailure"))
+        world.put_pods(pod, deleted=True)
+        await sleep(2)
+        if claimed_again:
+            world.put(world.manager.workloads, o.with_claim(claimed, replace(s.CLAIM, attempt=1)))
+        world.put(world.manager.workloads, admitted)
+        world.finish("Failed")
+        await sleep(2)
+
+    expected = None if claimed_again else f'On "a", 1 Pod has failed {OOM}'
+    assert (world.record and world.record.message) == expected
 
 
 async def test_a_kill_from_before_the_deletion_stays_a_failure(world):
