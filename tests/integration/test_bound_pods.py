@@ -54,13 +54,14 @@ def sample(fleet, kind, name=None, **spec):
     return [merged(obj, changes) for obj in KINDS[kind].sample(fleet.manager)]
 
 
-async def ready_on_node(fleet, count):
+async def ready_on_node(fleet, count, other_than=()):
     """The manager's Pods, once there are so many, and all are bound and ready."""
     __tracebackhide__ = True
 
     def is_shown(pod):
         is_ready = true_condition(pod, "Ready") and is_running(pod)
-        return is_ready and pod["spec"].get("nodeName") == fleet.node
+        is_new = uid_of(pod) not in map(uid_of, other_than)
+        return is_ready and is_new and pod["spec"].get("nodeName") == fleet.node
 
     return await eventually(
         lambda: fleet.manager.list(PODS), lambda pods: [*map(is_shown, pods)] == [True] * count
@@ -167,8 +168,7 @@ async def test_a_stateful_sets_pods_answer_with_its_template_unchanged_and_after
         await manager.evict(workload.json)
 
         await admitted(fleet, job, after=workload)
-        second = await ready_on_node(fleet, 2)
-        assert not {*map(uid_of, first)} & {*map(uid_of, second)}
+        await ready_on_node(fleet, 2, other_than=first)
         await answers(kubectl, "store-0")
 
 
@@ -224,9 +224,11 @@ async def test_an_imitation_of_a_bound_pod_does_not_reach_the_pod_of_its_name(fl
         imitation["metadata"]["annotations"] = bound["metadata"]["annotations"]
         await manager.create(imitation)
 
-        result = await kubectl.run("logs", "step")
-        assert result.returncode
-        assert "is not a Pod of a dispatched job" in result.stderr
+        result = await eventually(
+            lambda: kubectl.run("logs", "step"),
+            lambda done: "is not a Pod of a dispatched job" in done.stderr,
+        )
+        assert (result.returncode, result.stdout) == (1, "")
         await manager.client.delete(PODS, await manager.find(PODS, imitation), at_once=True)
 
 

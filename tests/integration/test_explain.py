@@ -61,6 +61,11 @@ class JobOwner:
         assert program == "kubectl"
         return await self.kubectl(*arguments)
 
+    async def reads(self, words, command):
+        """A Pod is shown before its container has written anything."""
+        __tracebackhide__ = True
+        await eventually(lambda: self.runs(command), lambda log: words in log)
+
     def watches(self):
         return watch_fleet(self.client, Configuration(), self.fleet.namespace, adapters=ADAPTERS)
 
@@ -87,6 +92,10 @@ def has_kubectl_logs(_job, details):
     return details.logs.startswith("kubectl")
 
 
+def has_step(reason):
+    return lambda _job, details: reason in [each.reason for each in details.history]
+
+
 async def test_the_trouble_of_its_pods_and_how_to_read_their_logs(
     make_fleet, owner_in, hold, monkeypatch
 ):
@@ -104,7 +113,7 @@ async def test_the_trouble_of_its_pods_and_how_to_read_their_logs(
     await submit_scripted(fleet, "oom", oom)
 
     _, details = await owner.is_told("well", "Running", has_kubectl_logs)
-    assert "at work" in await owner.runs(details.logs)
+    await owner.reads("at work", details.logs)
     job, details = await owner.is_told("image", "ImageError")
     assert (job.state, job.pods, details.logs) == ("Starting", "1 pending", "")
     assert "ImagePullBackOff" in job.message
@@ -114,12 +123,12 @@ async def test_the_trouble_of_its_pods_and_how_to_read_their_logs(
     assert details.problems[0].message.rstrip(".") in job.message
     job, details = await owner.is_told("crash", "CrashLoop", has_kubectl_logs)
     assert (job.state, job.pods) == ("Starting", "1 crashing")
-    assert "last words" in await owner.runs(details.logs)
+    await owner.reads("last words", details.logs)
     job, details = await owner.is_told(
         "oom", "Failed", lambda *both: both[1].problems and has_kubectl_logs(*both)
     )
     assert "container main ended with exit code 137 (OOMKilled)" in job.message
-    assert "full" in await owner.runs(details.logs)
+    await owner.reads("full", details.logs)
 
     restricted = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
     await site.client.patch(NAMESPACES, ObjectKey("", fleet.namespace), restricted)
@@ -127,7 +136,9 @@ async def test_the_trouble_of_its_pods_and_how_to_read_their_logs(
     job, _ = await owner.is_told("forbidden", "FailedCreate")
     assert "violates PodSecurity" in job.message
     async with owner.watches() as model:
-        assert [each.name for each in model.jobs.values() if not each.warning] == ["well"]
+        await eventually(
+            lambda: [each.name for each in model.jobs.values() if not each.warning] == ["well"]
+        )
         [crash] = (key for key, each in model.jobs.items() if each.name == "crash")
         assert "last words" in await owner.runs((await model.details(crash)).logs)
 
@@ -175,8 +186,7 @@ async def test_both_sides_of_a_quick_preemption(make_fleet, owner_in, hold):
 
     urgent, _ = await start_running(fleet, "urgent", labels=await fleet.priority(100))
 
-    _, details = await owner.is_told("urgent", "Running")
-    assert "Preempting" in [each.reason for each in details.history]
+    _, details = await owner.is_told("urgent", "Running", has_step("Preempting"))
     assert details.logs == f"dispatcher logs job/urgent -n {fleet.namespace}"
     job, _ = await owner.is_told("victim", "Refused")
     assert "starts from the beginning" in job.advice
@@ -185,7 +195,9 @@ async def test_both_sides_of_a_quick_preemption(make_fleet, owner_in, hold):
     await running_on(fleet, victim, attempt=1)
 
     await event_on(fleet, victim, "Redispatching")
-    _, details = await owner.is_told("victim", "Running", lambda job, _: job.pods)
+    _, details = await owner.is_told(
+        "victim", "Running", lambda job, details: job.pods and has_step("PodsReady")(job, details)
+    )
     steps = [each for each in details.history if each.reason not in ("Nominated", "QuotaReserved")]
     assert [each.reason for each in steps] == [
         "Created",

@@ -161,7 +161,6 @@ async def test_following_outlasts_silence_but_not_a_proxy_that_stops_forwarding(
     fleet, monkeypatch, then
 ):
     monkeypatch.setattr(follow, "QUIET_SECONDS", 0.05)
-    monkeypatch.setattr(follow, "REQUEST_TIMEOUT_SECONDS", 1)
     site = fleet.workers["worker1"]
     async with dispatching(fleet):
         [job] = await fleet.manager.create(talkative(fleet, "train", "one"))
@@ -170,8 +169,14 @@ async def test_following_outlasts_silence_but_not_a_proxy_that_stops_forwarding(
     kubeconfig = own_kubeconfig(fleet, **{site.name: site.link.route(site.cluster.access)})
     following = asyncio.create_task(logs(fleet, "train", kubeconfig, follow=True))
 
-    await eventually(lambda: sum("timestamps" in r.query for r in site.link.requests) > 3)
+    def probes():
+        return sum("timestamps" in request.query for request in site.link.requests)
+
+    so_far = await eventually(probes, lambda count: count > 3)
     assert not following.done()
+    # Only now, as a busy machine can be that slow. The next probe but one has the short timeout.
+    monkeypatch.setattr(follow, "REQUEST_TIMEOUT_SECONDS", 1)
+    await eventually(lambda: probes() > so_far + 1 or following.done())
     site.link.drop_silently()
     if then == "writes":
         more = {"metadata": {"annotations": {LOG: "one\ntwo"}}}

@@ -5,7 +5,7 @@ import pytest
 from dispatcher import with_retain_finished
 from dispatcher.controllers.pods import record
 from dispatcher.kube.meta import merged
-from dispatcher.kube.resources import JOBS, NAMESPACES, PODS, ObjectKey, Resource
+from dispatcher.kube.resources import EVENTS, JOBS, NAMESPACES, PODS, ObjectKey, Resource
 from dispatcher.kueue import names
 from dispatcher.kueue.pods_record import TroubleCode
 from dispatcher.kueue.records import pods_of
@@ -132,14 +132,18 @@ async def test_pod_security_is_told_in_the_workers_words(fleet, site, may_list_e
         assert may_list_events or any("dryRun" in each.query for each in site.link.requests)
 
 
-@pytest.mark.usefixtures("_soon_slow")
-async def test_a_quota_that_holds_back_some_pods_is_a_refusal_that_passes(fleet, site):
+async def test_a_quota_that_holds_back_some_pods_is_a_refusal_that_passes(fleet, site, request):
     quota = new(QUOTAS, "few", site.namespace, spec={"hard": {"pods": "1"}})
     await site.client.create(QUOTAS, quota)
     await site.wait_for(QUOTAS, quota, lambda found: found["status"].get("used"))
     async with dispatching(fleet):
         job = await submit(fleet, {}, parallelism=2, completions=2)
+        await eventually(
+            lambda: site.list(EVENTS), lambda all_: "FailedCreate" in (e["reason"] for e in all_)
+        )
+    request.getfixturevalue("_soon_slow")  # a look before the event would need a dry run
 
+    async with dispatching(fleet):
         trouble = await trouble_of(fleet, job, TroubleCode.NOT_CREATED)
 
         assert trouble.message.startswith("exceeded quota: few")

@@ -16,7 +16,6 @@ from dispatcher.kube.meta import (
     status_of,
     true_condition,
     uid_of,
-    version_of,
 )
 from dispatcher.kube.resources import (
     CLUSTER_ROLES,
@@ -351,12 +350,15 @@ async def test_a_large_job_does_not_hold_up_a_small_one(single):
     fleet = single
     async with dispatching(fleet):
         await start_running(fleet, "large", pods=8, cpu="10m")
-        _, site = await start_running(fleet, "small", cpu="10m")
-    async with showing(fleet):
-        pods = await shown(fleet, site)
+        await start_running(fleet, "small", cpu="10m")
+    fleet.manager.link.delay(600, matching=lambda request: "/pods/large-" in request.path)
 
-    in_order = [name_of(pod) for pod in sorted(pods, key=lambda pod: int(version_of(pod)))]
-    assert any(name.startswith("small") for name in in_order[:4]), in_order
+    async def begun():
+        pods = await fleet.manager.list(PODS)
+        return [(controller_of(pod)["name"], status_of(pod)["phase"]) for pod in pods]
+
+    async with showing(fleet):
+        await eventually(begun, lambda pods: pods == [("large", "Pending"), ("small", "Running")])
 
 
 async def test_a_node_with_a_pod_cidr_has_no_address_that_a_network_plugin_would_route_to(single):

@@ -11,9 +11,11 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from dispatcher.kube.client import Scope
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import status_of, true_condition
-from dispatcher.kube.resources import JOBS, Json, ObjectKey
+from dispatcher.kube.pods import has_ended
+from dispatcher.kube.resources import JOBS, PODS, Json, ObjectKey
 from dispatcher.kueue.api import WORKLOADS
 from dispatcher.kueue.records import placement_of
 from dispatcher.kueue.workload import Workload
@@ -36,6 +38,8 @@ _JOBS = (
     ("render-2", 2, 4, 4),
     ("report-2", 1, 1, 3),
 )
+_SHOWN_JOB = _JOBS[-1][0]
+_SHOWN_PODS = f"job-name={_SHOWN_JOB}"
 _SECONDS_BETWEEN_JOBS = 0.5
 _SECONDS_BETWEEN_FRAMES = 0.1
 _TIMEOUT_SECONDS = 180
@@ -62,8 +66,7 @@ async def run_demo() -> None:
             raise SandboxError(f"the Jobs did not complete within {_TIMEOUT_SECONDS} s")
         steps.say(f"All {len(_JOBS)} Jobs are complete on the manager")
         steps.say("Their Pods ran on the workers, and kubectl reads them on the manager:")
-        job = _JOBS[-1][0]
-        for command in (f"get pods -l job-name={job} -o wide", f"logs job/{job}"):
+        for command in (f"get pods -l {_SHOWN_PODS} -o wide", f"logs job/{_SHOWN_JOB}"):
             await _show_kubectl(kubectl, sandbox, command, steps.console)
         steps.console.print()
 
@@ -79,13 +82,19 @@ async def _show_kubectl(program: Path, sandbox: Sandbox, command: str, console: 
 
 async def _watch(sandbox: Sandbox, steps: StepPrinter) -> None:
     jobs, workloads = Informer(JOBS), Informer(WORKLOADS)
+    pods = Informer(PODS, Scope(labels=_SHOWN_PODS))
     rows: list[JobRow] = []
+
+    def is_over() -> bool:
+        are_complete = sum(row.state == "Complete" for row in rows) == len(_JOBS)
+        return are_complete and any(map(has_ended, pods.cache.values()))
+
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(jobs.run, sandbox.manager.client)
-        tasks.start_soon(workloads.run, sandbox.manager.client)
+        for informer in jobs, workloads, pods:
+            tasks.start_soon(informer.run, sandbox.manager.client)
         tasks.start_soon(_submit, sandbox)
         with Live(console=steps.console, auto_refresh=False) as live:
-            while sum(row.state == "Complete" for row in rows) < len(_JOBS):
+            while not is_over():
                 await anyio.sleep(_SECONDS_BETWEEN_FRAMES)
                 earlier = {row.job: row.state for row in rows}
                 rows = rows_of(jobs.cache, workloads.cache.values())
