@@ -4,6 +4,7 @@ Each figure is a median. Times are by the page's own clock, up to the frame afte
 """
 
 import statistics
+import time
 from collections import defaultdict
 
 import anyio
@@ -12,7 +13,7 @@ from dispatcher.tools.status.dashboard import serve_dashboard
 from tests.support.browser import chromium
 from tests.support.fleet_model import large_fleet, put, queued, running
 
-JOBS, ROUNDS = 5000, 7
+JOBS, ROUNDS = 12_500, 7  # of which 10,000 wait
 
 PAINTED = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));"
 NOTE_FIRST_PAINT = f"""
@@ -42,7 +43,10 @@ async def measure(browser, url, model, round_number):
         figures = {"from opening the page to its table, ms": await page.evaluate("firstPaint")}
         figures["the first answer, bytes"] = max(sizes)
         sizes.clear()
-        put(model.workloads, running(queued(f"job-{5 * round_number + 1:04}")))
+        began = time.process_time()
+        put(model.workloads, running(queued(f"job-{JOBS - 1 - 5 * round_number:04}")))
+        model.workers()
+        figures["the server's CPU for one job's start, ms"] = 1e3 * (time.process_time() - began)
         now_running = f"Running {JOBS // 5 + round_number + 1:,}"
         await page.get_by_role("button", name=now_running).wait_for()
         figures["the answer after one job has changed, bytes"] = sizes[-1]

@@ -14,10 +14,13 @@ from tests.support.fleet_model import (
     checked,
     cluster,
     event,
+    fleet_with_a_queue,
     heartbeats,
+    in_queue,
     large_fleet,
     put,
     queued,
+    reservation,
     running,
     small_fleet,
     watch_worker,
@@ -68,6 +71,40 @@ async def test_it_shows_workers_and_jobs_and_follows_them(page):
         await expect(page.locator("#hidden")).to_contain_text("you may not list secrets")
 
 
+async def test_waiting_jobs_are_in_the_queues_order_and_move_with_it(page):
+    model, places = fleet_with_a_queue(), page.locator(".place")
+    async with serve_dashboard(model, "", 0) as url:
+        await page.goto(f"{url}?state=Waiting")
+        await expect(names(page)).to_have_text(["second", "third", "tune"])
+        await expect(places).to_have_text(["place 2", "place 3"])
+
+        put(model.workloads, in_queue(queued("urgent"), 0), in_queue(queued("second"), 9))
+        put(model.other_workloads, *(in_queue(queued(n, namespace="other"), 5) for n in "ab"))
+        await expect(places).to_have_text(["place 1", "place 3", "place 6"])
+        await expect(names(page)).to_have_text(["urgent", "third", "second", "tune"])
+
+        put(model.other_workloads, running(queued("big", namespace="other")))
+        await expect(places).to_have_text(["place 1", "place 2", "place 5"])
+
+        model.other_workloads.healthy, model.other_workloads.error = False, FORBIDDEN
+        await expect(places).to_have_text([f"place {number} or later" for number in (1, 2, 3)])
+        await expect(page.locator("#hidden")).to_contain_text("jobs of other namespaces")
+
+
+async def test_it_shows_reserved_room_and_a_time_only_while_it_gets_answers(page):
+    details, east = page.get_by_role("complementary"), page.get_by_role("article", name="east")
+    async with serve_dashboard(fleet_with_a_queue(), "", 0) as url:
+        await page.goto(f"{url}#team/job/second")
+        await expect(east).to_contain_text("Reserves cpu 8 in queue main for Job other/big")
+        await expect(east.locator(".quota")).to_contain_text("6 reserved")
+        await expect(details).to_contain_text("2 of 3")
+        await expect(details).to_contain_text("east reserves cpu 8 in queue main for Job other/big")
+        await expect(details).to_contain_text("That follows from the time limits")
+
+    await expect(details).not_to_contain_text("time limits")
+    await expect(details).to_contain_text("History")
+
+
 async def test_filters_combine(page):
     async with serve_dashboard(small_fleet(), "", 0) as url:
         await page.goto(url)
@@ -115,10 +152,19 @@ async def test_names_and_messages_stay_text(page):
     put(model.workloads, job)
     put(model.events, event(job, markup, markup))
     put(model.clusters, cluster("east", False, markup, labels={markup: markup}))
+    put(model.workloads, in_queue(queued("held", owner=markup), 0, reservation=reservation()))
     async with serve_dashboard(model, markup, 0) as url:
         await page.goto(f"{url}#team/odd")
 
-        for place in "#scope", ".problem", ".tags >> nth=0", "tbody", "h3 >> nth=-1", "ol":
+        for place in (
+            "#scope",
+            ".reservation",
+            ".problem",
+            ".tags >> nth=0",
+            "tbody",
+            "h3 >> nth=-1",
+            "ol",
+        ):
             await expect(page.locator(place)).to_contain_text(markup)
         await expect(page.locator("b, img[src=x]")).to_have_count(0)
 
@@ -297,6 +343,8 @@ async def test_five_thousand_jobs_make_one_page_and_a_change_sends_one_job(page)
         await expect(page.get_by_role("button", name="Running 1,001")).to_be_visible()
         sent = [key for answer in answers[:] for key in (await answer.json())["jobs"]]
         assert sent == ["team/job-4999"]
+        await expect(names(page).first).to_have_text("job-4936")
+        await expect(page.locator(".place").first).to_have_text("place 51")
 
         await page.get_by_role("searchbox").fill("job-4999")
         await expect(names(page)).to_have_text(["job-4999"])

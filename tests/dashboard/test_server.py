@@ -61,7 +61,8 @@ async def test_only_changes_are_sent_again(connect):
     assert not second["complete"]
     states = {key: job and job["state"] for key, job in second["jobs"].items()}
     assert states == {"team/job-0001": "Running", "team/job-0002": None}
-    assert third["jobs"] == {}
+    assert second["places"] == dict.fromkeys(states)
+    assert third["jobs"] == third["places"] == {}
 
 
 async def test_a_cursor_that_is_not_of_this_run_gets_everything(connect):

@@ -2,7 +2,9 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -14,6 +16,7 @@ from dispatcher.controllers.workload.decision import reporting
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
 from dispatcher.kube.kubeconfig import find_rest_config
+from dispatcher.kube.meta import unix_time
 from dispatcher.kube.resources import EVENTS, JOBS, NAMESPACES, PODS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
@@ -21,10 +24,11 @@ from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
 from dispatcher.settings.configuration import Configuration
 from dispatcher.tools.status.explain import explain_job
+from dispatcher.tools.status.jobs import PlaceView
 from dispatcher.tools.status.model import watch_fleet
 from dispatcher_adapters import BatchJob
 from tests.support.dispatchers import dispatching
-from tests.support.fleet import Fleet, Worker
+from tests.support.fleet import Fleet, Site, Worker
 from tests.support.outcomes import check_saying, completes, event_on, running_on, start_running
 from tests.support.remote_pods import Kubectl, kubectl_as_user, remote_pods
 from tests.support.waiting import eventually
@@ -210,6 +214,52 @@ async def test_both_sides_of_a_quick_preemption(make_fleet, owner_in, hold):
         f'Dispatching again: on "{site.name}", the job was evicted: '
     )
     assert steps[2].message.endswith("Its next run starts from the beginning.")
+
+
+async def test_its_place_and_its_time_for_an_administrator_and_for_an_owner(
+    make_fleet, owner_in, hold, monkeypatch
+):
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
+    fleet = await make_fleet(Worker("worker1", cpu="4"))
+    [site], owner = fleet.workers.values(), await owner_in(fleet)
+    administrator, rivals = replace(owner, client=fleet.manager.client), f"{fleet.name}-rivals"
+    for each in fleet.manager, site:
+        theirs = Site(each.name, each.cluster, each.link, rivals)
+        (await hold(AsyncExitStack())).push_async_callback(theirs.clear)
+        await theirs.apply(new(NAMESPACES, rivals))
+        await theirs.apply(manifests.local_queue(fleet.queue, rivals, fleet.name))
+    resident = fleet.manager.job("resident", cpu="3", seconds=FOREVER)
+    resident["spec"]["activeDeadlineSeconds"] = 3600
+    high = await fleet.priority(100)
+    big = fleet.manager.job("big", cpu="4", seconds=FOREVER, labels=high)
+    big["metadata"]["namespace"] = rivals
+
+    async def start_of_big():
+        [(_, details)] = (await explain_job(fleet.manager.client, ADAPTERS, rivals, "big")).parts
+        return details.queued
+
+    async with dispatching(fleet):
+        await running_on(fleet, *await fleet.manager.create(resident))
+        await fleet.manager.create(big)
+        found = await eventually(start_of_big, lambda found: found and found.start_by)
+        assert 3500 < unix_time(found.start_by) - time.time() < 3900
+        assert (found.reservation.worker, found.reservation.resources["cpu"]) == (site.name, 4)
+
+        await fleet.submit("small", cpu="1")
+        _, details = await administrator.is_told("small", "Queued")
+        assert details.place == PlaceView(position=2, ahead=1, counted=2)
+        assert [each.job for each in details.queued.reserved_for_others] == [f"{rivals}/big"]
+        async with administrator.watches() as model:
+            [key] = (key for key, each in model.jobs.items() if each.name == "small")
+            assert (await model.details(key)).queued == details.queued
+
+        job, details = await owner.is_told("small", "Queued")
+        assert details.place == PlaceView(position=None, ahead=0, counted=1)
+        assert rivals not in repr((job, details))
+        async with owner.watches() as model:
+            assert (await model.details(key)).queued == details.queued
+
+    assert "the dispatcher is down" in (await start_of_big()).start_note
 
 
 async def test_what_keeps_it_from_a_worker(make_fleet, owner_in, hold, monkeypatch):

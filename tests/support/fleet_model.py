@@ -13,8 +13,10 @@ from dispatcher.kueue.placement_record import (
     NomineeState,
     NomineeStatus,
     PlacementRecord,
+    QueueEntry,
     Refusal,
     RefusalCode,
+    Reservation,
 )
 from dispatcher.kueue.pods_record import PodCounts, PodsRecord
 from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_condition, pods_condition
@@ -76,6 +78,18 @@ def in_placement(workload, record):
 
 def nominated(workload, *nominees):
     return in_placement(workload, PlacementRecord(tuple(NomineeStatus(*n) for n in nominees)))
+
+
+def in_queue(workload, *order, clusters=("east",), total=None, reservation=None, refusals=()):
+    """It waits on the manager for cpu, with no nominee."""
+    entry = QueueEntry(order, 0, clusters, total or len(clusters), ("cpu",), reservation)
+    return in_placement(workload, PlacementRecord(queued=entry, refusals=refusals))
+
+
+def reservation(worker="east", cpu=8, *, start_after=None, **fields):
+    """`start_after` is in seconds from `CREATED`."""
+    start_by = start_after and int(unix_time(CREATED)) + start_after
+    return Reservation(worker, "main", {"cpu": 1000 * cpu}, start_by=start_by, **fields)
 
 
 def claimed(workload, worker="east", *, stands=True):
@@ -144,7 +158,7 @@ def put(informer, *objs, deleted=False):
     for obj in objs:
         metadata = {"uid": str(ObjectKey.of(obj)), **obj["metadata"]}
         metadata["resourceVersion"] = str(next(_versions))
-        informer.cache.observe({**obj, "metadata": metadata}, deleted=deleted)
+        informer.cache.observe(informer.scope.trim({**obj, "metadata": metadata}), deleted=deleted)
 
 
 def watch_worker(model, worker, problem=""):
@@ -178,12 +192,30 @@ def small_fleet():
     return model
 
 
+def fleet_with_a_queue():
+    """East is reserved for `big`, of another namespace. Then come `second` and `third`."""
+    model = small_fleet()
+    big, second = queued("big", namespace="other", priority=9), queued("second", priority=5)
+    put(model.other_workloads, in_queue(big, 1, reservation=reservation()))
+    put(
+        model.workloads,
+        in_queue(queued("third"), 3),
+        in_queue(
+            second,
+            2,
+            clusters=("east", "west"),
+            reservation=reservation("west", 4, start_after=3600),
+        ),
+    )
+    return model
+
+
 def large_fleet(jobs):
-    """One job in five runs."""
+    """One job in five runs. The others are in the queue, the last one first."""
     model = FleetModel()
     model.heartbeats = heartbeats()
     put(model.clusters, cluster("east"), cluster("west"))
     for number in range(jobs):
         job = queued(f"job-{number:04}")
-        put(model.workloads, in_placement(job, RECORD) if number % 5 else running(job))
+        put(model.workloads, in_queue(job, -number) if number % 5 else running(job))
     return model

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from datetime import datetime
 from itertools import groupby
 
 from rich.console import RenderableType
@@ -14,7 +15,14 @@ from dispatcher.cli.printers.status import STATE_STYLES, age, amount, name_of, p
 from dispatcher.tools.status.explain import Explanation
 from dispatcher.tools.status.heartbeats import DispatcherState
 from dispatcher.tools.status.history import HistoryEntry
-from dispatcher.tools.status.jobs import JobDetails, JobView, RefusalView, ScoreView
+from dispatcher.tools.status.jobs import (
+    JobDetails,
+    JobView,
+    QueuedView,
+    RefusalView,
+    ReservationView,
+    ScoreView,
+)
 from dispatcher.tools.status.pods import PodProblemView
 
 
@@ -76,6 +84,7 @@ def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
     scores = "Scores (room comes first)" if any(s.note for s in details.scores) else "Scores"
     ruled_out = {"Ruled out": [_refusal(each) for each in details.refusals]}
     sections: dict[str, Sequence[Sequence[Text]]] = {
+        "In the queue": list(_queued(details.queued)) if details.queued else [],
         "Offered to": [(text(name), text(says)) for name, says in details.answers.items()],
         **({} if job.worker else ruled_out),
         "History": [_history_row(each) for each in details.history],
@@ -91,6 +100,22 @@ def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
 
 def _is_command(part: RenderableType) -> bool:
     return isinstance(part, _Command)
+
+
+def _queued(queued: QueuedView) -> Iterator[Sequence[Text]]:
+    yield Text("Place"), text(queued.place_note)
+    if own := queued.reservation:
+        yield Text("Reserved"), text(_reservation(own))
+    by = datetime.fromisoformat(queued.start_by) if queued.start_by else None
+    when = f"By {by:%Y-%m-%d %H:%M:%S} UTC. " if by else ""
+    yield Text("Start"), text(when + queued.start_note)
+    others = list(map(_reservation, queued.reserved_for_others))
+    for number, line in enumerate(filter(None, [*others, queued.others_note])):
+        yield Text("" if number else "For others"), text(line)
+
+
+def _reservation(reservation: ReservationView) -> str:
+    return f"{reservation.worker} reserves {reservation.message}."
 
 
 def _problem(problem: PodProblemView, job: JobView) -> Sequence[Text]:

@@ -1,9 +1,11 @@
 """What `dispatcher status` prints."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from itertools import compress
 
 import anyio
 import typer
@@ -14,10 +16,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dispatcher.cli.output import Format, console, print_document, text
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.tools.status.heartbeats import DispatcherState
 from dispatcher.tools.status.job_status import JobState
-from dispatcher.tools.status.jobs import JobView
+from dispatcher.tools.status.jobs import JobView, PlaceView
 from dispatcher.tools.status.model import FleetModel
 from dispatcher.tools.status.queues import QueueState, QuotaUsage
 from dispatcher.tools.status.workers import WorkerHealth, WorkerView
@@ -50,6 +52,7 @@ _QUEUE_STYLES = {
     QueueState.STOPPED: "red",
     QueueState.INACTIVE: "red",
 }
+_JOB_HEADERS = ("NAMESPACE", "JOB", "KIND", "STATE", "PLACE", "WORKER", "AGE", "WHY")
 _CLOSED = (QueueState.STOPPED, QueueState.INACTIVE)
 _LISTED_STATES = (JobState.WAITING, JobState.STARTING, JobState.RUNNING, JobState.STOPPED)
 
@@ -72,7 +75,7 @@ async def follow_status(model: FleetModel, format: Format) -> None:
     shown = None
     while True:
         notes = model.hidden(), model.staleness(), model.dispatcher()
-        current = model.revision, model.workers(), notes
+        current = dict(model.jobs), _places(model), model.workers(), notes
         if current != shown:
             if shown and format != "json":
                 terminal.print("---" if format == "yaml" else "")
@@ -81,10 +84,18 @@ async def follow_status(model: FleetModel, format: Format) -> None:
         await anyio.sleep(_REFRESH_SECONDS)
 
 
+def _places(model: FleetModel) -> dict[ObjectKey, PlaceView]:
+    queue = model.queue()
+    return {key: place for key in model.jobs if (place := queue.place_of(key))}
+
+
 def _document(model: FleetModel) -> Json:
+    places = {key: asdict(place) for key, place in _places(model).items()}
     return {
         "workers": [asdict(worker) for worker in model.workers()],
-        "jobs": [asdict(model.jobs[key]) for key in sorted(model.jobs)],
+        "jobs": [
+            asdict(model.jobs[key]) | {"place": places.get(key)} for key in sorted(model.jobs)
+        ],
         "hidden": model.hidden(),
         "dispatcher": asdict(model.dispatcher()),
         "stale": model.staleness(),
@@ -106,7 +117,7 @@ def _fleet(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]:
         yield "The fleet has no workers. Add one with: dispatcher join"
         yield ""
     if model.jobs or model.workloads.healthy:
-        yield from _jobs(list(model.jobs.values()), model.namespace, is_terminal=is_terminal)
+        yield from _jobs(model, is_terminal=is_terminal)
     if notes:
         yield ""
         yield from (text(note, "dim") for note in notes)
@@ -140,6 +151,8 @@ def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Iterator[Rend
     headers = "WORKER", "STATUS", "RUNNING", "WAITING", *map(str.upper, resources), "LABELS,TAINTS"
     yield from _table(headers, rows)
     yield from problems
+    for each in (each for worker in workers for each in worker.reservations):
+        yield text(f"{each.worker} reserves {each.message}", "yellow")
 
 
 def _quota(resource: str, quota: QuotaUsage | None, *, with_bar: bool) -> Text:
@@ -153,40 +166,49 @@ def _quota(resource: str, quota: QuotaUsage | None, *, with_bar: bool) -> Text:
     return Text.assemble(("█" * filled, "cyan"), ("░" * (_BAR - filled), "dim"), f" {figures}")
 
 
-def _jobs(jobs: list[JobView], namespace: str, *, is_terminal: bool) -> Iterator[RenderableType]:
+def _jobs(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]:
+    jobs, namespace, places = model.jobs.values(), model.namespace, _places(model)
+
+    def place_of(job: JobView) -> PlaceView | None:
+        return places.get(ObjectKey(job.namespace, job.workload))
+
     counts = Counter(job.state for job in jobs)
     totals = ", ".join(f"{counts[state]} {state.lower()}" for state in JobState if counts[state])
     where = f"namespace {namespace}" if namespace else "all namespaces"
     hint = ". Use -A for all namespaces" if namespace and not jobs else ""
     yield text(f"Jobs in {where}: {totals or 'none'}{hint}", "bold")
-    live = sorted((job for job in jobs if job.state in _LISTED_STATES), key=_listing_order)
+    live = [job for job in jobs if job.state in _LISTED_STATES]
+    live.sort(key=lambda job: _listing_order(job, place_of(job)))
     failed = [job for job in jobs if job.state is JobState.FAILED]
     failed.sort(key=lambda job: job.created, reverse=True)
     listed = [*live[:LISTED_JOBS], *failed[:LISTED_FAILURES]] if is_terminal else [*live, *failed]
     if not listed:
         return
-    first = 1 if namespace else 0
-    headers = "NAMESPACE", "JOB", "KIND", "STATE", "WORKER", "AGE", "WHY"
-    rows = [_job_row(job, is_terminal=is_terminal)[first:] for job in listed]
-    yield from _table(headers[first:], rows)
+    is_left_out = {"NAMESPACE": bool(namespace), "PLACE": not places}
+    shown = [not is_left_out.get(header) for header in _JOB_HEADERS]
+    rows = (_job_row(job, place_of(job), is_terminal=is_terminal) for job in listed)
+    yield from _table([*compress(_JOB_HEADERS, shown)], [[*compress(row, shown)] for row in rows])
     if rest := len(live) + len(failed) - len(listed):
         yield Text(f"and {rest} more. To see all, pipe this to a pager, or use -o json", "dim")
 
 
-def _job_row(job: JobView, *, is_terminal: bool) -> list[Text]:
+def _job_row(job: JobView, place: PlaceView | None, *, is_terminal: bool) -> list[Text]:
     why = text("" if job.reason == "Running" else job.message)
     if is_terminal:
         why.truncate(_LONGEST_WHY, overflow="ellipsis")
     state = Text(job.state, "red" if job.warning else STATE_STYLES[job.state])
     names = job.namespace, name_of(job), job.kind
-    return [*map(text, names), state, text(job.worker or "-"), Text(age(job.created)), why]
+    position = str(place.position or f">={place.ahead + 1}") if place else "-"
+    facts = position, job.worker or "-", age(job.created)
+    return [*map(text, names), state, *map(text, facts), why]
 
 
-def _listing_order(job: JobView) -> tuple[bool, int, int, str, str, str]:
+def _listing_order(job: JobView, place: PlaceView | None) -> tuple[float | str, ...]:
     """Jobs in trouble first, so that a terminal shows them however many others there are."""
     return (
         not job.warning,
         _LISTED_STATES.index(job.state),
+        place.ahead if place else math.inf,
         -job.priority,
         job.created,
         job.name,

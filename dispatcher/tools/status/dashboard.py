@@ -91,16 +91,24 @@ class _DashboardApi:
         self._run = secrets.token_hex(4)  # invalidates cursors from before a restart
 
     async def fleet(self, request: web.Request) -> web.Response:
-        """With the `cursor` of an earlier answer, only the jobs that have changed since."""
-        model = self._model
+        """With the `cursor` of an earlier answer, only the jobs that have changed since.
+
+        `places` has the present index of each such job in its queue, and also of those in other
+        namespaces. All others have kept their order, so the page can count their places itself.
+        """
+        model, queue = self._model, self._model.queue()
+        run = f"{self._run}{abs(hash(model.queue_basis())):x}"
         cursor = _CURSOR.fullmatch(request.query.get("cursor", ""))
-        changed = model.changed_since(int(cursor[2])) if cursor and cursor[1] == self._run else None
+        changed = model.changed_since(int(cursor[2])) if cursor and cursor[1] == run else None
         keys = model.jobs if changed is None else changed
+        queued = queue.indexes if changed is None else changed
         return _json(
             {
-                "cursor": f"{self._run}.{model.revision}",
+                "cursor": f"{run}.{model.revision}",
                 "complete": changed is None,
                 "jobs": {str(key): model.jobs.get(key) for key in keys},
+                "places": {str(key): queue.indexes.get(key) for key in queued},
+                "all_counted": queue.is_complete,
                 "workers": model.workers(),
                 "manager": self._manager,
                 "namespace": model.namespace,

@@ -1,8 +1,10 @@
 """Reads what `dispatcher explain` shows of one job.
 
-A user who may read one namespace learns all that the job's Workload and events say.
+A user who may read one namespace learns all that the job's Workload and events say. Its place
+in the queue takes a list of all Workloads, which is made only for a job that waits there.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dispatcher.fleet.lookup import find_job
@@ -11,6 +13,8 @@ from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
+from dispatcher.kueue.workload import Workload
+from dispatcher.tools.status.fleet_queue import FleetQueue, Seen, WaitingJob, trimmed
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
 from dispatcher.tools.status.jobs import (
@@ -21,6 +25,7 @@ from dispatcher.tools.status.jobs import (
     view_without_workload,
 )
 from dispatcher.tools.status.logs_command import LogsCommands
+from dispatcher.tools.status.start_time import StartTimes
 from dispatcher.tools.status.workers import WorkerHealth, health_of
 
 
@@ -44,8 +49,10 @@ async def explain_job(
         outcome = adapter.outcome(job) if adapter else None
         return Explanation([(view_without_workload(job, outcome), JobDetails())])
     held = is_held(adapter, job) if adapter and job else None
-    inactive, heartbeats = await _inactive_workers(client), await read_heartbeats(client)
     explanation, logs = Explanation(), LogsCommands(client)
+    clusters, heartbeats = await _clusters(client), await read_heartbeats(client)
+    inactive, start_times = _inactive(clusters or {}), StartTimes(heartbeats, clusters)
+    queue = await _read_queue(client, found.workloads, heartbeats.controllers)
     for workload in found.workloads:
         events = await _list(
             client, EVENTS, Scope(namespace, fields=f"regarding.uid={workload.uid}")
@@ -55,6 +62,7 @@ async def explain_job(
                 f"Not shown: the events in its history. You may not list {EVENTS}."
             ]
         details = await logs.with_kubectl(details_of(workload, events or ()), workload)
+        details = queue.add_to(details, workload.key, start_times)
         view = view_of(workload, inactive, is_held=held, now=heartbeats.now())
         explanation.parts.append((view, details))
     if checks := {c.name for each in found.workloads if not each.finish for c in each.checks}:
@@ -62,12 +70,30 @@ async def explain_job(
     return explanation
 
 
-async def _inactive_workers(client: Client) -> set[str]:
-    """A user who may not read this misses little: the Workload tells a few seconds later."""
-    clusters = await _list(client, api.MULTIKUEUE_CLUSTERS, EVERYTHING) or ()
-    return {
-        ObjectKey.of(each).name for each in clusters if health_of(each) is WorkerHealth.INACTIVE
-    }
+async def _read_queue(
+    client: Client, workloads: Sequence[Workload], controllers: Mapping[str, str]
+) -> FleetQueue:
+    """As much of it as the user may list. The job's own records stay as they were first read."""
+    own = [job for job in map(WaitingJob.of, workloads) if job]
+    if not own:
+        return FleetQueue((), controllers)
+    namespace, keys = own[0].key.namespace, {each.key for each in workloads}
+    for scope, seen in ("", Seen.ALL), (namespace, Seen.NAMESPACE):
+        listed = await _list(client, api.WORKLOADS, Scope(scope, trim=trimmed))
+        if listed is not None:
+            others = (each["waiting"] for each in listed if ObjectKey.of(each) not in keys)
+            return FleetQueue([*own, *filter(None, others)], controllers, seen)
+    return FleetQueue(own, controllers, Seen.JOB)
+
+
+async def _clusters(client: Client) -> dict[ObjectKey, Json] | None:
+    """A user who may not read them misses little: the Workload tells a few seconds later."""
+    clusters = await _list(client, api.MULTIKUEUE_CLUSTERS, EVERYTHING)
+    return None if clusters is None else {ObjectKey.of(each): each for each in clusters}
+
+
+def _inactive(clusters: Mapping[ObjectKey, Json]) -> set[str]:
+    return {key.name for key, each in clusters.items() if health_of(each) is WorkerHealth.INACTIVE}
 
 
 async def _list(client: Client, kind: Resource, scope: Scope) -> list[Json] | None:

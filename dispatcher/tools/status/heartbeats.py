@@ -39,11 +39,12 @@ class Heartbeats:
         self.error = error
         self._read_at = time.time() if now is None else now
         self._skew = self._read_at - time.time()
-        self._controller_of: dict[str, str] = {}
+        self.controllers: dict[str, str] = {}
+        """Each AdmissionCheck's controllerName."""
         beats = []
         for check in checks:
             controller = check["spec"]["controllerName"]
-            self._controller_of[ObjectKey.of(check).name] = controller
+            self.controllers[ObjectKey.of(check).name] = controller
             if beat := Heartbeat.on(check):
                 beats.append((controller, beat))
         self._latest = dict(sorted(beats, key=lambda each: each[1].renewed_at))
@@ -57,7 +58,7 @@ class Heartbeats:
         if self.error:
             forbidden = f"you may not list {api.ADMISSION_CHECKS}"
             return _unknown(forbidden if isinstance(self.error, Forbidden) else str(self.error))
-        serving = {self._controller_of.get(check) for check in checks}
+        serving = {self.controllers.get(check) for check in checks}
         known = [name for name in self._latest if name in serving or not checks]
         if not known:
             whose = "no AdmissionCheck of these jobs" if checks else "no AdmissionCheck"

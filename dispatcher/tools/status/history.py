@@ -38,6 +38,7 @@ _SHOWN_AS = {
     "PreemptedWorkload": "Preempting",
 }
 _PLACING = ("Nominated", "Waiting")
+_RESERVING = ("RoomReserved", "RoomReleased")
 _BEGINNINGS = ("Pending", "QuotaReserved", "Dispatched")
 _MOVED_BECAUSE = {
     MoveCause.UNSCHEDULABLE: "were unschedulable",
@@ -48,8 +49,8 @@ _MOVED_BECAUSE = {
 _OTHER = ""
 _ORDER = (
     *(("Created",), ("PreemptedWorkload",), ("Pending",), ("QuotaReserved",)),
-    *((*_PLACING, "Refused"), ("Preempting",), ("Claimed",), _ADMISSION, (_OTHER,), ("PodsReady",)),
-    *(("NotMoved",), _EVICTION, ("Requeued",), ("Finished",)),
+    *((*_PLACING, *_RESERVING, "Refused"), ("Preempting",), ("Claimed",), _ADMISSION, (_OTHER,)),
+    *(("PodsReady",), ("NotMoved",), _EVICTION, ("Requeued",), ("Finished",)),
 )
 _RANKS = {reason: rank for rank, reasons in enumerate(_ORDER) for reason in reasons}
 
@@ -124,7 +125,8 @@ def _is_under_way(workload: Workload) -> bool:
 def _each_once(attempt: _Attempt, *, may_have_run: bool) -> list[HistoryEntry]:
     steps: dict[tuple[str, str], HistoryEntry] = {}
     for entry in attempt:
-        if earlier := steps.get(key := _step_of(entry)):
+        earlier = steps.get(key := _step_of(entry))
+        if earlier and entry.reason not in _RESERVING:
             repeated = earlier.count if earlier.message == entry.message else 0
             entry = replace(entry, time=earlier.time, count=repeated + entry.count)
         steps[key] = entry
@@ -136,9 +138,10 @@ def _each_once(attempt: _Attempt, *, may_have_run: bool) -> list[HistoryEntry]:
 
 
 def _step_of(entry: HistoryEntry) -> tuple[str, str]:
-    """Why a job waits changes often, and only the latest cause matters."""
-    if entry.reason in _PLACING:
-        return _PLACING[0], ""
+    """Why a job waits changes often, and only the latest cause matters. So with its room."""
+    for reasons in _PLACING, _RESERVING:
+        if entry.reason in reasons:
+            return reasons[0], ""
     return entry.reason, "" if entry.reason in ("Pending", *_EVICTION) else entry.message
 
 

@@ -15,7 +15,6 @@ from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, names
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.checks import bypass_of, has_flavor
-from dispatcher.kueue.placement_record import NomineeState, PlacementRecord
 from dispatcher.kueue.pods_record import PodsRecord, TroubleCode
 from dispatcher.kueue.records import (
     BadClaim,
@@ -28,7 +27,6 @@ from dispatcher.kueue.records import (
 )
 from dispatcher.kueue.waiting import could_ever_fit, is_preempting, lacks_local_queue
 from dispatcher.kueue.workload import Check, CheckState, NoQuota, Workload
-from dispatcher.placement.plugins import BUILT_IN
 from dispatcher.telemetry.text import sentence
 from dispatcher.tools.status import pods
 from dispatcher.tools.status.evictions import (
@@ -37,10 +35,8 @@ from dispatcher.tools.status.evictions import (
     describe_eviction,
     has_run_before,
 )
+from dispatcher.tools.status.wait_causes import WaitCause, cause_of_wait, preempting_on
 
-_BUILT_IN_PLUGINS = {each.name for each in BUILT_IN}
-_WITHOUT_ROOM = (NomineeState.NO_ROOM, NomineeState.REFUSED)
-_BEFORE_ITS_TURN = (NomineeState.AWAITS_TURN, NomineeState.PENDING, NomineeState.NO_ROOM)
 # Kueue's reasons for a Workload that is in no queue. It gives the first for all, unless its gate
 # UnadmittedWorkloadsObservability is on.
 _INADMISSIBLE = ("Inadmissible", NoQuota.MISCONFIGURED, "Suspended")
@@ -78,6 +74,7 @@ class JobStatus:
     """Whether something is wrong. Waiting for room is not."""
     command: str = ""
     """One that the advice leads up to."""
+    is_in_placement: bool = False
 
 
 def job_status_without_workload(job: Json, outcome: Outcome | None) -> JobStatus:
@@ -113,6 +110,11 @@ def job_status(
     if status.state is JobState.WAITING and has_run_before(workload):
         return replace(status, advice=f"{FROM_THE_BEGINNING} {status.advice}".strip())
     return status
+
+
+def is_in_placement(workload: Workload) -> bool:
+    """Whether its placement record is what it waits for. One can outlast that by a write."""
+    return _status_of(workload, (), None, now=0).is_in_placement
 
 
 def _status_of(
@@ -227,7 +229,7 @@ def _without_quota(workload: Workload) -> JobStatus:
     if reason in _INADMISSIBLE:
         return _inadmissible(workload, cause)
     if is_preempting(workload):
-        return _preempting("the manager")
+        return _waiting_for(preempting_on("the manager"))
     if eviction := workload.eviction:
         message = describe_eviction("It was evicted", eviction)
         if cause and cause != eviction["message"]:
@@ -345,7 +347,8 @@ def _unplaced(workload: Workload, wait: Wait | None, is_held: bool | None) -> Jo
         return _waiting("Pending", "It has quota, and waits for Kueue to admit it.")
     [check] = pending
     if wait and wait.placement:
-        return _in_placement(wait.placement, PreemptionTurn.on(workload))
+        status = _waiting_for(cause_of_wait(wait.placement, PreemptionTurn.on(workload)))
+        return replace(status, is_in_placement=True)
     if wait and wait.reason is WaitReason.HELD:
         return _waiting("Held", sentence(check.message), warning=True)
     if check.message and (wait or not _is_reset(workload, check)):
@@ -356,39 +359,8 @@ def _unplaced(workload: Workload, wait: Wait | None, is_held: bool | None) -> Jo
     return _waiting("Pending", message, advice)
 
 
-def _in_placement(record: PlacementRecord, turn: PreemptionTurn | None) -> JobStatus:
-    if cause := record.failure or record.held_for:
-        message = sentence("Placement holds it", cause)
-        return _waiting("Held", message, warning=bool(record.failure))
-    if record.has_no_candidate:
-        causes = " ".join(
-            sentence(each.names, each.message if each.plugin in _BUILT_IN_PLUGINS else each.reason)
-            for each in record.refusals
-        )
-        message = f"No worker is eligible. {causes or 'None is configured.'}"
-        advice = record.remedy or "It waits until the job or the fleet changes."
-        return _waiting("NoEligibleWorker", message, advice, warning=True)
-    states = {each.cluster: each.state for each in record.nominees}
-    # A turn is stored at once, and the placement record only every few seconds.
-    if turn and states.get(turn.cluster) in _BEFORE_ITS_TURN:
-        states[turn.cluster] = NomineeState.PREEMPTING
-    if preempting := [name for name in states if states[name] is NomineeState.PREEMPTING]:
-        return _preempting(" and ".join(preempting))
-    if undecided := [name for name in states if states[name] not in _WITHOUT_ROOM]:
-        message = f"It is offered to {', '.join(undecided)}, and waits to be admitted."
-        return _waiting("Nominated", message)
-    if full := [each for each in record.nominees if each.lacking]:
-        resources = " and ".join(dict.fromkeys(name for each in full for name in each.lacking))
-        message = f"It waits for free {resources} on {' or '.join(n.cluster for n in full)}."
-    else:
-        causes = "; ".join(f"on {each.cluster}, {each.message}" for each in record.nominees)
-        message = sentence("No worker has taken it yet", causes)
-    return _waiting("Refused", message, "It starts on the first eligible worker that admits it.")
-
-
-def _preempting(where: str) -> JobStatus:
-    message = f"It is preempting other jobs on {where}."
-    return _waiting("Preempting", message, "It goes on once they have stopped.")
+def _waiting_for(cause: WaitCause) -> JobStatus:
+    return _waiting(cause.reason, cause.message, cause.advice, warning=cause.warning)
 
 
 def _waiting(reason: str, message: str, advice: str = "", *, warning: bool = False) -> JobStatus:

@@ -71,9 +71,57 @@ class RefusalView:
 
 
 @dataclass(frozen=True, slots=True)
-class JobDetails:
-    """Its Pods' troubles, how it was placed, and what has happened to it."""
+class PlaceView:
+    position: int | None
+    """From 1. None unless the whole queue could be counted."""
+    ahead: int
+    """How many of the jobs that were counted come before it."""
+    counted: int
 
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReservationView:
+    worker: str
+    queue: str
+    """The worker's ClusterQueue. Empty if it is hidden."""
+    resources: dict[str, float]
+    """What the job needs there, which may not all be free yet. Empty if the quota is hidden."""
+    kind: str
+    job: str
+    """As `NAMESPACE/NAME`."""
+    priority: int
+    against_equals: bool
+    """Whether it keeps out jobs of that priority too, and not only those of a lower one."""
+    message: str
+    """All but the worker, in words."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedView:
+    """Of a job in the fleet's queue."""
+
+    place_note: str
+    """Its place in words, with what was counted."""
+    reservation: ReservationView | None
+    start_by: str | None
+    """RFC 3339. The latest time by which it should start."""
+    start_note: str
+    """The condition of that time, or why there is none."""
+    reserved_for_others: list[ReservationView]
+    """The first few that may keep it from free room."""
+    others_note: str
+    """What that list lacks."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobDetails:
+    """Its place in the queue, its Pods' troubles, how it was placed, and what has happened to it.
+
+    A place is not in `JobView`, or one job's start would change the views of all behind it.
+    """
+
+    place: PlaceView | None = None
+    queued: QueuedView | None = None
     problems: list[PodProblemView] = field(default_factory=list)
     logs: str = ""
     """The command that shows its logs, if there may be any."""
@@ -96,7 +144,7 @@ def view_of(
 ) -> JobView:
     """Starting can become Running with time alone. `now` is best the API server's."""
     status = job_status(workload, inactive, is_held, time.time() if now is None else now)
-    kind, name = _identity(workload)
+    kind, name = identity_of(workload)
     return JobView(
         namespace=workload.key.namespace,
         name=name,
@@ -161,12 +209,12 @@ def _logs_command(workload: Workload) -> str:
         record and not may_have_logs(record)
     ):
         return ""
-    kind, name = _identity(workload)
+    kind, name = identity_of(workload)
     reference = name if workload.shape is Shape.POD_GROUP else f"{kind.lower()}/{name}"
     return f"dispatcher logs {reference} -n {workload.key.namespace}"
 
 
-def _identity(workload: Workload) -> tuple[str, str]:
+def identity_of(workload: Workload) -> tuple[str, str]:
     """A pod group's name is its Workload's."""
     if workload.shape is Shape.POD_GROUP:
         return "Pod group", workload.key.name

@@ -1,11 +1,12 @@
 """A live model of the fleet, for `status` and the dashboard.
 
 A job's view is computed when its Workload changes. Changes are numbered, so that a reader can ask
-for only those that it has not seen.
+for only those that it has not seen. A job's place is no part of its view: it counts as changed
+only when the job itself joins the queue, leaves it, or gets another record.
 """
 
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import asynccontextmanager
 from itertools import chain, islice
 
@@ -25,6 +26,13 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import listed
+from dispatcher.tools.status.fleet_queue import (
+    FleetQueue,
+    Seen,
+    WaitingJob,
+    trimmed,
+    why_not_counted,
+)
 from dispatcher.tools.status.heartbeats import (
     DispatcherState,
     DispatcherStatus,
@@ -36,6 +44,7 @@ from dispatcher.tools.status.job_status import JobState
 from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_of
 from dispatcher.tools.status.logs_command import LogsCommands
 from dispatcher.tools.status.queues import Capacity, capacity_of
+from dispatcher.tools.status.start_time import StartTimes
 from dispatcher.tools.status.workers import WorkerHealth, WorkerView, health_of, views_of
 
 QUEUE_KINDS = (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
@@ -49,6 +58,9 @@ class FleetModel:
         """An empty namespace stands for all."""
         self.namespace = namespace
         self.workloads = Informer(api.WORKLOADS, Scope(namespace))
+        others = Scope(fields=f"metadata.namespace!={namespace}", trim=trimmed)
+        self.other_workloads = Informer(api.WORKLOADS, others)
+        """For places and reservations. It runs only if a namespace is given."""
         self.clusters = Informer(api.MULTIKUEUE_CLUSTERS)
         self.local_queues = Informer(api.LOCAL_QUEUES, Scope(namespace))
         self.events = Informer(EVENTS, Scope(namespace, fields="regarding.kind=Workload"))
@@ -64,10 +76,13 @@ class FleetModel:
         self._changes: deque[ObjectKey] = deque(maxlen=REMEMBERED_CHANGES)
         self._checks: dict[ObjectKey, list[str]] = {}
         """Those of each unfinished Workload."""
+        self._waiting: dict[ObjectKey, WaitingJob] = {}
+        self._queue: tuple[Hashable, FleetQueue] | None = None
         self._just_admitted: set[ObjectKey] = set()
         self._unreachable: set[str] = set()
         self._events_of = Index(self.events.cache, lambda event: [event["regarding"].get("uid")])
         self.workloads.cache.changed.connect(self._on_workload)
+        self.other_workloads.cache.changed.connect(self._on_other_workload)
         self.clusters.cache.changed.connect(self._on_cluster)
 
     def changed_since(self, revision: int) -> set[ObjectKey] | None:
@@ -86,11 +101,28 @@ class FleetModel:
     async def details(self, key: ObjectKey) -> JobDetails:
         workload = Workload(self.workloads.cache[key])
         details = details_of(workload, self._events_of[workload.uid])
+        clusters = None if self.clusters.is_forbidden else self.clusters.cache
+        start_times = StartTimes(self.heartbeats, clusters, bool(self._why_not_current()))
+        details = self.queue().add_to(details, key, start_times)
         return await self.logs.with_kubectl(details, workload) if self.logs else details
 
+    def queue(self) -> FleetQueue:
+        """It is sorted again when it is asked for after a change, and not at each change."""
+        basis = self.queue_basis()
+        if not self._queue or self._queue[0] != basis:
+            seen = self._seen()
+            jobs = (j for key, j in self._waiting.items() if seen is Seen.ALL or key in self.jobs)
+            self._queue = basis, FleetQueue(jobs, self.heartbeats.controllers, seen)
+        return self._queue[1]
+
+    def queue_basis(self) -> Hashable:
+        """What else than the jobs themselves decides which are counted together."""
+        return self._seen(), frozenset(self.heartbeats.controllers.items())
+
     def workers(self) -> list[WorkerView]:
-        reporters = self.heartbeats.reporters()
-        return views_of(self.clusters.cache, self.jobs.values(), self._capacities(), reporters)
+        reporters, reserved = self.heartbeats.reporters(), self.queue().reservations()
+        jobs = self.jobs.values()
+        return views_of(self.clusters.cache, jobs, self._capacities(), reporters, reserved)
 
     def dispatcher(self) -> DispatcherStatus:
         return self.heartbeats.status(set(chain.from_iterable(self._checks.values())))
@@ -108,6 +140,8 @@ class FleetModel:
             for informer, subject in subjects.items()
             if _is_hidden(informer)
         ]
+        if self.queue().indexes and (error := self.other_workloads.error):
+            notes.append(why_not_counted(error))
         workers_by_problem: dict[str, list[str]] = {}
         for name, queues in sorted(self.worker_queues.items()):
             if problem := _why_unread(queues):
@@ -121,12 +155,19 @@ class FleetModel:
 
     def staleness(self) -> str:
         """Why the model may be out of date. Empty if it is current."""
+        is_down = self.dispatcher().state is DispatcherState.DOWN
+        return self._why_not_current() or ("the dispatcher is down" if is_down else "")
+
+    def _why_not_current(self) -> str:
         if isinstance(self.heartbeats.error, Unreachable):
             return str(self.heartbeats.error)
         for informer in self.workloads, self.clusters:
             if informer.error and not _is_hidden(informer):
                 return str(informer.error)
-        return "the dispatcher is down" if self.dispatcher().state is DispatcherState.DOWN else ""
+        return ""
+
+    def _seen(self) -> Seen:
+        return Seen.ALL if self.other_workloads.healthy or not self.namespace else Seen.NAMESPACE
 
     def _capacities(self) -> dict[str, Capacity]:
         """Only queues that the manager sends jobs to count, if we know the manager's queues."""
@@ -141,6 +182,11 @@ class FleetModel:
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         self._update(ObjectKey.of(new or old or {}))
 
+    def _on_other_workload(self, old: Json | None, new: Json | None) -> None:
+        key = ObjectKey.of(new or old or {})
+        if self._set_waiting(key, new["waiting"] if new else None):
+            self._note_change(key)
+
     def _on_cluster(self, old: Json | None, new: Json | None) -> None:
         name = ObjectKey.of(new or old or {}).name
         if (health_of(new) is WorkerHealth.INACTIVE) != (name in self._unreachable):
@@ -153,13 +199,29 @@ class FleetModel:
         self.undispatched.pop(key, None)
         self._just_admitted.discard(key)
         found = self.workloads.cache.get(key)
-        view = self._take(Workload(found)) if found else None
-        if view == self.jobs.get(key):
+        workload = Workload(found) if found else None
+        view = self._take(workload) if workload else None
+        has_moved = self._set_waiting(key, WaitingJob.of(workload) if workload else None)
+        if view == self.jobs.get(key) and not has_moved:
             return
         if view:
             self.jobs[key] = view
         else:
-            del self.jobs[key]
+            self.jobs.pop(key, None)
+        self._note_change(key)
+
+    def _set_waiting(self, key: ObjectKey, job: WaitingJob | None) -> bool:
+        """Whether that is a change."""
+        if job == self._waiting.get(key):
+            return False
+        if job:
+            self._waiting[key] = job
+        else:
+            del self._waiting[key]
+        self._queue = None
+        return True
+
+    def _note_change(self, key: ObjectKey) -> None:
         self.revision += 1
         self._changes.append(key)
 
@@ -207,6 +269,7 @@ async def watch_fleet(
     if isinstance(model.heartbeats.error, Unreachable):
         raise model.heartbeats.error
     informers = [model.workloads, model.clusters, model.local_queues]
+    informers += [model.other_workloads] if namespace else []
     async with anyio.create_task_group() as tasks:
         for informer in (*informers, model.events) if with_events else informers:
             tasks.start_soon(informer.run, client)

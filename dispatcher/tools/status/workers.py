@@ -10,8 +10,9 @@ from dispatcher.kube.meta import annotations_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
+from dispatcher.tools.status.heartbeats import Heartbeats
 from dispatcher.tools.status.job_status import JobState
-from dispatcher.tools.status.jobs import JobView
+from dispatcher.tools.status.jobs import JobView, ReservationView
 from dispatcher.tools.status.queues import Capacity, QueueView, QuotaUsage
 
 
@@ -32,16 +33,23 @@ class WorkerView:
     running: int
     """Jobs that hold its quota, so also those that are starting."""
     waiting: int
-    """Jobs that are offered to it. One job may be offered to several."""
+    """Jobs that are offered to it, so not those that wait on the manager alone."""
     quota: dict[str, QuotaUsage]
     """Of all its queues, whatever their state."""
     queues: list[QueueView]
     """Empty if they cannot be read."""
+    reservations: list[ReservationView]
+    """The room that is kept for waiting jobs, of those that the user may list."""
 
 
 def health_of(cluster: Json | None) -> WorkerHealth:
     """As it was last reported."""
     return _health_in(reported_state(cluster) if cluster else {})
+
+
+def current_health(cluster: Json, heartbeats: Heartbeats) -> WorkerHealth:
+    """Unknown if the dispatcher that reported it is down."""
+    return _health_in(_current_report(cluster, heartbeats.reporters()))
 
 
 def _health_in(report: Json) -> WorkerHealth:
@@ -63,6 +71,7 @@ def views_of(
     jobs: Iterable[JobView],
     capacities: Mapping[str, Capacity],
     reporters: Mapping[str, bool],
+    reservations: Iterable[ReservationView],
 ) -> list[WorkerView]:
     """By name. A worker whose MultiKueueCluster is hidden or gone is listed if it has jobs.
 
@@ -74,18 +83,30 @@ def views_of(
         if job.worker and job.state in (JobState.STARTING, JobState.RUNNING):
             running.setdefault(job.worker, []).append(job)
         waiting.update(job.nominees)
+    reserved: dict[str, list[ReservationView]] = {}
+    for reservation in reservations:
+        reserved.setdefault(reservation.worker, []).append(reservation)
     views = []
-    for name in sorted({*(key.name for key in clusters), *running, *waiting}):
+    for name in sorted({*(key.name for key in clusters), *running, *waiting, *reserved}):
         cluster = clusters.get(ObjectKey("", name)) or {"metadata": {"name": name}}
         own = running.get(name, [])
         capacity = capacities.get(name) or Capacity(_usage_by(own), [])
         report = _current_report(cluster, reporters)
-        views.append(_view(cluster, report, capacity, running=len(own), waiting=waiting[name]))
+        kept = reserved.get(name, [])
+        views.append(
+            _view(cluster, report, capacity, kept, running=len(own), waiting=waiting[name])
+        )
     return views
 
 
 def _view(
-    cluster: Json, report: Json, capacity: Capacity, *, running: int, waiting: int
+    cluster: Json,
+    report: Json,
+    capacity: Capacity,
+    reservations: list[ReservationView],
+    *,
+    running: int,
+    waiting: int,
 ) -> WorkerView:
     health = _health_in(report)
     is_noteworthy = health is WorkerHealth.INACTIVE or is_terminating(cluster)
@@ -105,6 +126,7 @@ def _view(
         waiting=waiting,
         quota=capacity.quota,
         queues=capacity.queues,
+        reservations=reservations,
     )
 
 

@@ -37,6 +37,7 @@ function sections(job, details) {
     ["Evictions", listed(evictions, (reason, times) => `${times} (${reason})`)],
   ];
   return [
+    section("In the queue", "dl", details.queued ? pairs(queued(details.queued)) : []),
     section("Pods", "div", pods.filter(Boolean)),
     section("Logs", "code", logs ? [logs] : []),
     section("Offered to", "dl", pairs(Object.entries(answers))),
@@ -59,6 +60,18 @@ function pairs(entries) {
 
 function listed(object, spell) {
   return Object.entries(object).map(([key, value]) => spell(key, value)).join(", ");
+}
+
+function queued(job) {
+  const where = ({ worker, message }) => `${worker} reserves ${message}.`;
+  const when = job.start_by ? `By ${new Date(job.start_by).toLocaleString()}. ` : "";
+  const others = [...job.reserved_for_others.map(where), job.others_note].filter(Boolean);
+  return [
+    ["Place", job.place_note],
+    ["Reserved", job.reservation && where(job.reservation)],
+    ["Start", when + job.start_note],
+    ...others.map((line, index) => [index ? "" : "For others", line]),
+  ].filter(([, value]) => value);
 }
 
 function problem({ reason, count, pod, container, exit_code: exitCode, message }, job) {

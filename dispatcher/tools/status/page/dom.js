@@ -16,12 +16,15 @@ export const badge = (word) => span(`badge ${word.toLowerCase()}`, word);
 export const stateBadge = ({ state, warning }) =>
   span(`badge ${state.toLowerCase()} ${warning ? "trouble" : ""}`, state);
 
-export function bar(share, label, className = "") {
+// `reserved` is a further share, drawn after the first.
+export function bar(share, label, className = "", reserved = 0) {
   const percent = Math.round(100 * Math.min(share, 1));
   const fill = element("div", {});
   fill.style.width = `${percent}%`;
+  const kept = reserved > 0 && element("span", {});
+  if (kept) kept.style.width = `${100 * reserved}%`;
   const meter = { role: "meter", ariaLabel: label, ariaValueNow: percent };
-  return element("div", { className: `bar ${className}`, ...meter }, fill);
+  return element("div", { className: `bar ${className}`, ...meter }, fill, kept);
 }
 
 const drawn = new WeakMap();

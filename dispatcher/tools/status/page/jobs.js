@@ -3,6 +3,7 @@
 import { fragmentOf, findJob, identityOf, readFilters, writeFilters } from "./address.js";
 import { byId, element, redraw, span, stateBadge } from "./dom.js";
 import { STATES, age, count, nameOf } from "./format.js";
+import { Places } from "./places.js";
 import { matcher, wordsOf } from "./search.js";
 
 const PAGE_SIZE = 50;
@@ -12,6 +13,7 @@ const ALWAYS_OFFERED = ["All", "Waiting", "Running"];
 
 export class JobTable {
   #jobs = new Map();
+  #places = new Places();
   #sorted = [];
   #withSiblings = new Set();
   #workers = [];
@@ -39,7 +41,9 @@ export class JobTable {
     return findJob(this.#sorted, path);
   }
 
-  update({ complete, jobs, workers }) {
+  update(fleet) {
+    const { complete, jobs, workers } = fleet;
+    this.#places.update(fleet);
     const changes = Object.entries(jobs);
     if (complete) this.#jobs.clear();
     for (const [key, job] of changes) {
@@ -48,6 +52,7 @@ export class JobTable {
       else this.#jobs.delete(key);
     }
     if (complete || changes.length) {
+      for (const job of this.#jobs.values()) job.place = this.#places.of(job.key);
       this.#sorted = [...this.#jobs.values()].sort(byListingOrder);
       this.#withSiblings = repeated(this.#sorted.map((job) => job.identity));
     }
@@ -148,8 +153,10 @@ export class JobTable {
     redraw(name.firstChild, nameOf(job), () => [nameOf(job)]);
     redraw(name.lastChild, job.kind, () => [`${job.kind} · ${job.namespace}`]);
     const reason = job.warning && job.reason !== job.state ? job.reason : "";
-    redraw(state, [job.state, job.warning, reason], () => [
+    const place = this.#places.describe(job.key);
+    redraw(state, [job.state, job.warning, reason, place], () => [
       stateBadge(job),
+      place && element("small", { className: "place" }, place),
       reason && element("small", { title: reason }, reason),
     ]);
     redraw(worker, job.worker, () => [job.worker || span("muted", "–")]);
@@ -188,13 +195,15 @@ function repeated(items) {
 // Failed jobs pile up, and have a filter of their own.
 const isInTrouble = (job) => Boolean(job.warning) && job.state !== "Failed";
 
-// Jobs in trouble first. Waiting jobs by priority and then oldest first, the others newest first.
+// Jobs in trouble first. Waiting jobs by place, or else by priority and then oldest first. The
+// others newest first.
 function byListingOrder(a, b) {
   const order = (x, y) => (x > y) - (x < y);
   const byTime = order(a.created, b.created);
   return (
     isInTrouble(b) - isInTrouble(a) ||
     STATES.indexOf(a.state) - STATES.indexOf(b.state) ||
+    order(a.place, b.place) ||
     (a.state === "Waiting" ? b.priority - a.priority || byTime : -byTime) ||
     order(a.key, b.key)
   );

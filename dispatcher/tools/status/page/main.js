@@ -13,6 +13,7 @@ const table = new JobTable();
 let cursor = "";
 let freshAt = null;
 let chosen = ""; // a path, as in the address
+let shown = null; // so that a start time can be taken back when no answer stands behind it
 
 async function get(path) {
   const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -27,6 +28,7 @@ async function poll() {
     if (fleet) show(fleet);
     showStaleness(fleet ?? { stale: "the command dispatcher dashboard does not answer" });
     if (fleet) await refreshDetails();
+    else if (shown) showDetails(shown.job, shown.details && { ...shown.details, queued: null });
     // The workers that were just drawn may have pushed it off the screen.
     if (fleet && isFirst && chosen) byId("details").scrollIntoView({ block: "nearest" });
   } finally {
@@ -66,7 +68,12 @@ async function refreshDetails() {
   const job = table.find(path);
   table.choose(job?.key ?? "");
   const details = job && (await get(`api/jobs/${job.key}`).catch(() => null));
-  if (path === chosen) drawDetails(job, details);
+  if (path === chosen) showDetails(job, details);
+}
+
+function showDetails(job, details) {
+  shown = { job, details };
+  drawDetails(job, details);
 }
 
 function followAddress() {
@@ -75,7 +82,7 @@ function followAddress() {
   table.restore();
   byId("details").hidden = !chosen;
   if (chosen) {
-    if (cursor) drawDetails(table.find(chosen), null);
+    if (cursor) showDetails(table.find(chosen), null);
     byId("details").focus();
     refreshDetails();
   } else if (former) {

@@ -37,6 +37,9 @@ function content(worker) {
       `${count(worker.running)} running · ${count(worker.waiting)} waiting`,
     ),
     worker.problem && element("p", { className: "problem" }, worker.problem),
+    ...worker.reservations.map(({ message }) =>
+      element("p", { className: "reservation" }, `Reserves ${message}`),
+    ),
     worker.queues.length ? queues(worker) : element("div", {}, ...quotas(worker.quota)),
     element(
       "div",
@@ -48,13 +51,14 @@ function content(worker) {
 }
 
 // A long list scrolls, so the queues that take no jobs come first.
-function queues({ name, queues }) {
+function queues({ name, queues, reservations }) {
   const sorted = queues.toSorted((a, b) => ORDER.indexOf(a.state) - ORDER.indexOf(b.state));
   const properties = { className: "queues", role: "group", ariaLabel: `Queues of ${name}` };
-  return element("div", properties, ...sorted.map(queue));
+  const within = (each) => reservations.filter((reservation) => reservation.queue === each.name);
+  return element("div", properties, ...sorted.map((each) => queue(each, within(each))));
 }
 
-function queue({ name, local_queues: localQueues, state, message, quota }) {
+function queue({ name, local_queues: localQueues, state, message, quota }, reservations) {
   const isClosed = state === "Stopped" || state === "Inactive";
   const title = `LocalQueues: ${localQueues.join(", ")}`;
   return element(
@@ -67,21 +71,27 @@ function queue({ name, local_queues: localQueues, state, message, quota }) {
       state !== "Active" && badge(state),
     ),
     isClosed && element("p", { className: "problem" }, message),
-    ...quotas(quota),
+    ...quotas(quota, reservations),
   );
 }
 
-const quotas = (usage) => Object.entries(usage).map(([resource, each]) => quota(resource, each));
+function quotas(usage, reservations = []) {
+  const needed = (name) => reservations.reduce((sum, each) => sum + (each.resources[name] ?? 0), 0);
+  return Object.entries(usage).map(([resource, each]) => quota(resource, each, needed(resource)));
+}
 
-function quota(resource, { used, capacity }) {
+// What waiting jobs need is reserved as it comes free.
+function quota(resource, { used, capacity }, needed) {
   const isKnown = capacity !== null;
   const share = capacity ? used / capacity : Math.sign(used);
   const limit = isKnown ? amount(resource, capacity) : "unknown";
+  const reserved = Math.max(Math.min(needed, capacity - used), 0);
+  const className = share >= NEARLY_FULL ? "full" : "";
   return element(
     "div",
     { className: "quota" },
-    span("", resource),
+    span("", resource, reserved > 0 && span("reserved", ` · ${amount(resource, reserved)} reserved`)),
     span("figures", amount(resource, used), span("muted", ` of ${limit}`)),
-    isKnown && bar(share, `${resource} in use`, share >= NEARLY_FULL ? "full" : ""),
+    isKnown && bar(share, `${resource} in use`, className, reserved / capacity),
   );
 }

@@ -12,7 +12,7 @@ from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
 from dispatcher.kueue.workload import Workload
 from dispatcher.tools.status.explain import Explanation
 from dispatcher.tools.status.jobs import details_of, view_of
-from tests.support.fleet_model import admitted, queued, small_fleet, with_pods
+from tests.support.fleet_model import admitted, fleet_with_a_queue, queued, small_fleet, with_pods
 from tests.unit.cli.printers.test_status import words
 
 TRAIN = ObjectKey("team", "train")
@@ -33,6 +33,26 @@ async def test_explain_tells_the_same_as_text_and_as_json(capsys):
     assert "c unreachable" in lines
     assert lines[-1] == "Not shown: events."
     assert (job["worker"], job["scores"][1]["total"]) == ("east", 300)
+
+
+async def test_a_waiting_job_has_its_place_its_room_and_its_time(capsys):
+    model, key = fleet_with_a_queue(), ObjectKey("team", "second")
+    explanation = Explanation([(model.jobs[key], await model.details(key))])
+
+    print_explanation(explanation, "table")
+    output = " ".join(capsys.readouterr().out.split())
+    print_explanation(explanation, "json")
+    [job] = json.loads(capsys.readouterr().out)["jobs"]
+
+    for expected in (
+        "Place 2 of 3, counting all jobs",
+        "Reserved west reserves cpu 4 in queue main for Job team/second, against jobs",
+        "Start By 2020-01-01 01:00:00 UTC. That follows from the time limits",
+        "For others east reserves cpu 8 in queue main for Job other/big",
+    ):
+        assert expected in output
+    assert job["place"] == {"position": 2, "ahead": 1, "counted": 3}
+    assert job["queued"]["start_by"] == "2020-01-01T01:00:00Z"
 
 
 def explained(capsys, workload):

@@ -13,6 +13,7 @@ from dispatcher.tools.status.heartbeats import Heartbeats
 from tests.support.fleet_model import (
     FORBIDDEN,
     checked,
+    fleet_with_a_queue,
     heartbeats,
     large_fleet,
     put,
@@ -42,6 +43,31 @@ def test_status_lists_workers_and_then_live_jobs_with_waiting_ones_first(capsys)
     ]
     assert [line.split()[0] for line in lines[5:]] == ["JOB", "tune", "train"]
     assert lines[6].endswith("insufficient unused quota.")
+
+
+def test_waiting_jobs_come_in_the_queues_order_below_the_room_that_is_reserved(capsys):
+    model = fleet_with_a_queue()
+
+    status.print_status(model, "table")
+    lines = words(capsys.readouterr().out)
+    status.print_status(model, "yaml")
+    jobs = yaml.safe_load(capsys.readouterr().out)["jobs"]
+    model.other_workloads.healthy = False
+    status.print_status(model, "table")
+
+    assert lines[3] == (
+        "east reserves cpu 8 in queue main for Job other/big, against jobs of priority below 9"
+    )
+    assert [line.split()[:4] for line in lines[-4:-1]] == [
+        ["second", "Job", "Waiting", "2"],
+        ["third", "Job", "Waiting", "3"],
+        ["tune", "Job", "Waiting", "-"],
+    ]
+    assert {j["name"]: j["place"]["position"] for j in jobs if j["place"]} == {
+        "second": 2,
+        "third": 3,
+    }
+    assert words(capsys.readouterr().out)[-4].startswith("second Job Waiting >=1 ")
 
 
 def test_a_pipe_gets_every_job_whole_and_no_control_character(capsys):
@@ -99,8 +125,8 @@ def test_a_narrow_terminal_shows_trouble_and_failures_among_many_jobs(capsys, mo
     status.print_status(model, "table")
 
     lines = words(capsys.readouterr().out)
-    first = lines.index("NAMESPACE JOB KIND STATE WORKER AGE") + 1
-    assert lines[first].startswith("team typo Job Starting east")
+    first = lines.index("NAMESPACE JOB KIND STATE PLACE WORKER AGE") + 1
+    assert lines[first].startswith("team typo Job Starting - east")
     assert "ImagePullBackOff" in lines[first + 1]
     assert "container main ended with exit code 137 (OOMKilled)" in " ".join(lines[-3:])
     assert lines[-1].startswith(f"and {status.LISTED_JOBS + 1} more")

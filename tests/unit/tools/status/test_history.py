@@ -154,6 +154,24 @@ def test_a_job_that_multikueue_runs_has_each_step_once_too():
     assert steps[2].message == 'The workload was admitted on "east"'
 
 
+def test_only_the_latest_word_on_reserved_room_is_kept_with_its_own_time():
+    reports = ("Waiting", "Queued"), ("RoomReserved", "On east"), ("RoomReleased", "No longer")
+    events = [
+        event(
+            NEW,
+            *each,
+            f"2020-01-01T00:00:0{second}.000000Z",
+            reportingController=names.REPORTING_CONTROLLER,
+        )
+        for second, each in enumerate([*reports, reports[1]], start=1)
+    ]
+
+    steps = history_of(Workload(NEW), events)
+
+    assert reasons(steps) == ["Created", "Waiting", "RoomReserved"]
+    assert (steps[-1].time, steps[-1].count) == ("2020-01-01T00:00:04Z", 1)
+
+
 PREEMPTOR = NomineeStatus("east", NomineeState.ADMITTED, "", has_preempted=True)
 
 

@@ -7,7 +7,14 @@ import pytest
 from dispatcher.jobs.adapter import Outcome
 from dispatcher.kueue import api, names
 from dispatcher.kueue.messages import WORKER_LOST
-from dispatcher.kueue.placement_record import NomineeState, PlacementRecord, Refusal, RefusalCode
+from dispatcher.kueue.placement_record import (
+    NomineeState,
+    NomineeStatus,
+    PlacementRecord,
+    QueueEntry,
+    Refusal,
+    RefusalCode,
+)
 from dispatcher.kueue.records import PreemptionTurn, Wait, WaitReason
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
@@ -23,6 +30,7 @@ from tests.support.fleet_model import (
     checked,
     claimed,
     in_placement,
+    in_queue,
     nominated,
     queued,
     running,
@@ -45,6 +53,9 @@ REFUSALS = (
     Refusal(RefusalCode.UNRESOLVABLE, "KindServed", "does not serve Job", ("a", "b"), 2),
     Refusal(RefusalCode.UNSCHEDULABLE, "cost", "too dear", ("c",), 1),
 )
+CLOSED_TIER = Refusal(RefusalCode.UNSCHEDULABLE, "Tiers", "its tier opens later", ("cloud",), 1)
+NO_TIER = replace(CLOSED_TIER, code=RefusalCode.UNRESOLVABLE, message="is in no tier")
+AT_THE_HEAD = PlacementRecord((NomineeStatus(*NO_CPU),), queued=QueueEntry((0,), 0, ("a", "b"), 2))
 SLICE = queued(annotations={api.ELASTIC_JOB: "true", api.REPLACEMENT_FOR: "team/old"})
 
 
@@ -130,6 +141,32 @@ STAGES = {
         nominated(NEW, NO_CPU, ("c", NomineeState.REFUSED, "any words", ("memory", "cpu"))),
         "Waiting Refused",
         "It waits for free cpu and memory on b or c.",
+    ),
+    "queued": (in_queue(NEW, 0), "Waiting Queued", "It waits for free cpu on east."),
+    "queued for many": (
+        in_queue(NEW, 0, clusters=("a", "b", "c", "d"), total=9),
+        "Waiting Queued",
+        "It waits for free cpu on a, b, c or 6 more.",
+    ),
+    "at the head of the queue": (
+        in_placement(NEW, AT_THE_HEAD),
+        "Waiting Refused",
+        "It waits for free cpu on a or b.",
+    ),
+    "queued before a tier opens": (
+        in_queue(NEW, 0, refusals=(CLOSED_TIER,)),
+        "Waiting Queued",
+        "its tier opens later.",
+    ),
+    "left only a later tier": (
+        in_placement(NEW, PlacementRecord(refusals=(CLOSED_TIER, *RECORD.refusals))),
+        "Waiting AwaitsTier",
+        "its tier opens later. c: unreachable.",
+    ),
+    "in no tier": (
+        in_placement(NEW, PlacementRecord(refusals=(NO_TIER,))),
+        "Waiting NoEligibleWorker",
+        "is in no tier.",
     ),
     "claimed, with placement's message": (
         claimed(in_placement(NEW, RECORD)),
@@ -224,6 +261,7 @@ def test_only_what_is_wrong_is_a_warning():
 
     assert {"ineligible", "a fault", "unauthorized", "rejected", "failed", "claim held"} <= warned
     assert warned.isdisjoint({"no quota", "refused", "preempting", "running", "released", "local"})
+    assert warned.isdisjoint({"queued", "at the head of the queue", "left only a later tier"})
 
 
 def test_a_worker_that_answers_is_not_called_unreachable():
