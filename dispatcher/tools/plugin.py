@@ -1,13 +1,18 @@
-"""Tries a WebAssembly placement plugin on made-up clusters, with no API server."""
+"""Tries a WebAssembly placement plugin on made-up clusters and jobs, with no API server."""
 
-from collections.abc import Mapping
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dispatcher.kube.meta import timestamp
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement import (
     ClusterFacts,
     CycleState,
     Job,
+    PluginError,
     PluginRegistry,
     Ranking,
     Snapshot,
@@ -20,6 +25,26 @@ from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.plugin import WasmPlugin
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampleJob:
+    name: str
+    namespace: str
+    annotations: Mapping[str, str]
+    time_limit: float | None
+    waited: float
+    """Seconds since it was created."""
+
+    def as_job(self, now: float) -> Job:
+        return Job(
+            key=ObjectKey(self.namespace, self.name),
+            uid=self.name,
+            name=self.name,
+            annotations=self.annotations,
+            created=timestamp(now - self.waited),
+            time_limit=self.time_limit,
+        )
+
+
 def load_plugin(module: str, guest_config: str) -> WasmPlugin:
     """`module` is a guestURL, a .wasm file, or a plugin's folder, which is built first."""
     if "://" in module:
@@ -29,17 +54,29 @@ def load_plugin(module: str, guest_config: str) -> WasmPlugin:
     return WasmFactory().load("plugin", WasmArgs.parse({**source, "guestConfig": guest_config}))
 
 
+def sort_sample_jobs(plugin: WasmPlugin, samples: Sequence[SampleJob]) -> dict[SampleJob, int]:
+    """Each job's sort key, in the order of the queue."""
+    oldest_first = sorted(samples, key=lambda each: (-each.waited, each.name))
+    now, turns, keys = time.time(), Counter[str](), {}
+    for sample in oldest_first:
+        job = replace(sample.as_job(now), turn=turns[sample.namespace])
+        turns[sample.namespace] += 1
+        try:
+            keys[sample] = plugin.queue_sort(job)
+        except PluginError as error:
+            raise ConfigurationError(f"{plugin.name} failed on {sample.name}: {error}") from None
+    return dict(sorted(keys.items(), key=lambda each: each[1]))
+
+
 def rank_sample_job(
-    plugin: WasmPlugin, clusters: Mapping[str, Mapping[str, str]], annotations: Mapping[str, str]
+    plugin: WasmPlugin, clusters: Mapping[str, Mapping[str, str]], sample: SampleJob
 ) -> Ranking:
-    """`clusters` has each cluster's labels. `annotations` are the job's."""
+    """`clusters` has each cluster's labels."""
     snapshot = Snapshot()
     for name, labels in clusters.items():
         snapshot.worker(name).set_facts(ClusterFacts(labels=labels))
-    key = ObjectKey("default", "sample")
-    job = Job(key=key, uid="sample", name="sample", annotations=annotations)
     (handle,) = build_handles(PlacementSettings(), PluginRegistry(enabled=[plugin]))
-    ranking = handle.rank(CycleState(snapshot), job)
+    ranking = handle.rank(CycleState(snapshot, waited=sample.waited), sample.as_job(time.time()))
     if ranking.failure:
         raise ConfigurationError(ranking.failure)
     return ranking

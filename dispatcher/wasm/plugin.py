@@ -2,8 +2,8 @@
 
 After a fault the instance is discarded, and the next decision gets a new one. A guest that keeps
 failing is backed off, so that it cannot spend its whole budget on every waiting job. Each hook that
-runs after a decision has a back-off of its own. Otherwise the successful decisions in between would
-keep resetting its count of faults.
+runs outside a decision has a back-off of its own. Otherwise the successful decisions in between
+would keep resetting its count of faults.
 """
 
 import time
@@ -77,7 +77,7 @@ class WasmPlugin(Plugin, ABC):
     def _guest(self, state: CycleState, job: Job, stage: str = "") -> Iterator[Instance]:
         """Every use of the guest is inside this, which turns a fault into a `PluginError`.
 
-        `stage` names the hook, if it is one of those that come after the decision.
+        `stage` names the hook, if it is one of those that run outside the decision.
         """
         if (faults := self._faults_by_stage.get(stage)) and time.monotonic() < faults.retry_at:
             raise PluginError(f"backing off, because it repeatedly {faults.cause}")

@@ -46,6 +46,14 @@ class Probe(Plugin):
     reserved = False
     last_bound = ""
 
+    def queue_sort(self, job):
+        if job.annotations.get("do") == "panic":
+            raise RuntimeError("asked to")
+        try:
+            return int(job.annotations.get("key", job.turn))
+        except ValueError:
+            raise PluginError("bad key") from None
+
     def pre_filter(self, state, job, clusters):
         state["job"] = job.name
         if job.annotations.get("do") == "skip":
@@ -61,6 +69,8 @@ class Probe(Plugin):
             return Status.unresolvable(_echo(job, cluster))
         if refuse == "softly" and state.get("exempt") != cluster.name:
             return Status.unschedulable(f"not {state['job']}")
+        if refuse == "for a minute" and state.waited < 60:
+            return Status.unschedulable("too early", retry_after=60 - state.waited)
         return Status.unresolvable("never") if refuse == "firmly" else None
 
     def post_filter(self, state, job, refusals):
@@ -107,9 +117,11 @@ class Probe(Plugin):
 
 def _echo(job, cluster):
     pods, taint, classes = job.pod_sets[0], cluster.taints[0], cluster.device_classes
+    limit = -1 if job.time_limit is None else round(job.time_limit * 1000)
     words = [
         *(job.uid, job.namespace, job.name, job.kind, job.labels["team"], job.queue, job.priority),
-        *(job.created, job.requests["memory"], *job.device_classes, *job.failed_on, "|"),
+        *(job.created, round(job.created_at * 1000), limit),
+        *(job.requests["memory"], *job.device_classes, *job.failed_on, "|"),
         *(pods.name, pods.count, pods.requests["cpu"], pods.node_selector["disk"], *pods.images),
         *("|", cluster.annotations["note"], taint.key, taint.value, taint.effect, cluster.backlog),
         -1 if classes is None else len(classes),

@@ -2,10 +2,12 @@
 
 import pytest
 
+from dispatcher.placement import PluginError
 from tests.support import guests
 from tests.support.placing import fleet, give_quota, job, verdicts
 
 each_language = pytest.mark.parametrize("language", ["rust", "go"])
+DEADLINE = "example.com/deadline-seconds"
 
 
 @each_language
@@ -39,6 +41,27 @@ def test_gpu_type_ranks_by_the_jobs_order_and_never_refuses_the_unknown(load, la
         "hidden": 0,
     }
     assert set(verdicts(plugin, clusters).values()) == {0}
+
+
+@each_language
+def test_deadline_orders_by_the_latest_start_that_ends_in_time(load, language):
+    module, created = guests.example(language, "deadline"), "1970-01-01T00:00:10Z"
+
+    def latest_start(plugin, seconds=None, time_limit=None):
+        annotations = {} if seconds is None else {DEADLINE: seconds}
+        waiting = job(created=created, annotations=annotations, time_limit=time_limit)
+        return plugin.queue_sort(waiting) / 1000 - 10
+
+    assert latest_start(load(module)) == 24 * 3600
+    assert latest_start(load(module, guestConfig={"seconds": 50, "namespaces": {"ci": 5}})) == 50
+    plugin = load(module, guestConfig={"namespaces": {"team": 600}})
+    assert latest_start(plugin) == 600
+    assert latest_start(plugin, time_limit=100) == 500
+    assert latest_start(plugin, "300", time_limit=100) == 200
+    assert latest_start(plugin, time_limit=2**63 - 1) == 0
+    for unreadable in ("", "soon", "-1", "1.5", str(2**32)):
+        with pytest.raises(PluginError, match=f"^{DEADLINE} must be a whole number of seconds$"):
+            latest_start(plugin, unreadable)
 
 
 @pytest.mark.parametrize("folder", ["rust", "rust/examples"])

@@ -5,7 +5,15 @@ from structlog.testing import capture_logs
 
 from dispatcher.kube.resources import DEVICE_CLASSES
 from dispatcher.kueue import names
-from dispatcher.placement import ClusterFacts, Code, CycleState, Point, Status, WaitingJobs
+from dispatcher.placement import (
+    ClusterFacts,
+    Code,
+    CycleState,
+    PluginError,
+    Point,
+    Status,
+    WaitingJobs,
+)
 from dispatcher.placement.framework.interface import ClusterRefusal
 from tests.sdk.policies import Probe
 from tests.support import guests
@@ -28,6 +36,35 @@ def told_to(action):
 
 def test_it_extends_every_point(probe):
     assert probe.extension_points() == set(Point)
+
+
+def test_queue_sort_sees_the_turn_and_answers_in_64_bits(probe):
+    keys = [-(2**63), -1, 0, 2**63 - 1]
+    assert [probe.queue_sort(job(annotations={"key": str(key)})) for key in keys] == keys
+    assert probe.queue_sort(job(turn=7)) == 7
+
+
+@in_wasm
+@pytest.mark.parametrize(
+    ("annotations", "cause"), [({"key": "low"}, "^bad key$"), ({"do": "panic"}, "asked to")]
+)
+def test_a_failure_in_queue_sort_affects_that_job_alone(probe, annotations, cause):
+    with pytest.raises(PluginError, match=cause):
+        probe.queue_sort(job(annotations=annotations))
+    assert probe.queue_sort(job(turn=7)) == 7
+
+
+def test_each_cycle_sees_the_wait_so_far_and_may_say_when_to_ask_again(probe):
+    handle, same_job = handle_of({NAME: probe}), job()
+    clusters = fleet(a={"refuse": "for a minute"}, b=SOFTLY, c={})
+
+    def retries(waited):
+        refusals = handle.rank(CycleState(clusters, waited=waited), same_job).refusals
+        return {name: each.retry_after for name, each in refusals.items()}
+
+    assert retries(0) == {"a": 60, "b": 0}
+    assert retries(58.75) == {"a": 1.25, "b": 0}
+    assert retries(60) == {"b": 0}
 
 
 def test_filter_reads_what_pre_filter_wrote_for_this_job(probe):
@@ -106,7 +143,10 @@ def test_binding_hooks_see_their_own_job_after_other_cycles(probe):
     assert handle.pre_bind(early, job("early"), "b") is None
 
 
-def test_every_field_arrives_and_the_unknown_differs_from_the_empty(probe):
+@pytest.mark.parametrize(("time_limit", "milliseconds"), [(90.5, 90500), (0, 0), (None, -1)])
+def test_every_field_arrives_and_the_unknown_differs_from_the_empty(
+    probe, time_limit, milliseconds
+):
     clusters = fleet()
     annotations = {"note": 'é"\\😀', names.TAINTS: "gpu=old:NoSchedule"}
     for name in ("seen", "hidden"):
@@ -122,11 +162,13 @@ def test_every_field_arrives_and_the_unknown_differs_from_the_empty(probe):
         annotations={"do": "echo"},
         priority=-5,
         created="2026-01-02T03:04:05Z",
+        time_limit=time_limit,
         device_classes=frozenset({"gpu"}),
         failed_on=("old",),
     )
     shared = (
-        "uid-train team train batch/job ml batch -5 2026-01-02T03:04:05Z 18014398509481986 gpu old"
+        "uid-train team train batch/job ml batch -5 2026-01-02T03:04:05Z 1767323045000"
+        f" {milliseconds} 18014398509481986 gpu old"
         ' | main 2 1500 ssd train:v1 | é"\\😀 gpu old NoSchedule'
     )
     assert verdicts(probe, clusters, full) == {

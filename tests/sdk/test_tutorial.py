@@ -73,6 +73,41 @@ def test_spaces_around_labels_do_not_hide_them(tmp_path):
     assert done.stdout.splitlines()[1].split() == ["cheap", "100", "chosen"]
 
 
+def test_a_plugin_that_only_orders_shows_only_its_order(tmp_path):
+    def rows(*arguments):
+        done = dispatcher("plugin", *arguments, guests.example("rust", "deadline"), folder=tmp_path)
+        return [line.split()[:5] for line in done.stdout.splitlines()[1:]]
+
+    assert rows("inspect")[0] == ["Extension", "points:", "queueSort"]
+    assert rows("test", '--guest-config={"namespaces": {"ci": 900}}') == [
+        ["1", "build", "ci", "10m", "1m"],
+        ["2", "train", "default", "8h", "1h"],
+        ["3", "sample", "default", "-", "0s"],
+    ]
+
+
+def test_a_plugin_that_also_filters_sees_the_first_jobs_wait(tmp_path):
+    jobs = ["--job=new:waited=45s", "--job=old:waited=1h", "--job=other:namespace=ci"]
+    arguments = [guests.own("rust", "probe"), *jobs, "--cluster=a:refuse=for a minute"]
+    done = dispatcher("plugin", "test", *arguments, folder=tmp_path)
+    assert done.stdout.splitlines() == [
+        "PLACE  JOB    NAMESPACE  TIME LIMIT  WAITED  SORT KEY",
+        "1      old    default    -           1h      0",
+        "2      other  ci         -           0s      0",
+        "3      new    default    -           45s     1",
+        "",
+        "CLUSTER  SCORE  VERDICT",
+        "a            -  refused: too early (ask again in 15s)",
+    ]
+
+
+def test_a_job_that_a_plugin_cannot_order_is_named(tmp_path):
+    jobs = ["--job=good", "--job=bad:example.com/deadline-seconds=soon"]
+    done = dispatcher("plugin", "test", guests.example("rust", "deadline"), *jobs, folder=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("error: plugin failed on bad: example.com/deadline-seconds must")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -83,9 +118,12 @@ def test_spaces_around_labels_do_not_hide_them(tmp_path):
         ("test builtin://cost --guest-config []", "must be a JSON object"),
         ("test builtin://cost --cluster a:price", "'price' is not of the form key=value"),
         ("test builtin://cost --cluster price=1", "each --cluster needs a name"),
+        ("test builtin://cost --job a:limit=1h", "'limit' is not namespace, timeLimit, waited"),
+        ("test builtin://cost --job a:timeLimit=60", "--job a: timeLimit must be a duration"),
+        ("test builtin://cost --job a:waited=99999999h", "must not reach back before 1970"),
         (f"test {guests.misbehaving('sleeps')}", "plugin failed: tried to sleep"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_mistake_ends_in_one_line(tmp_path, arguments, message):
     (tmp_path / "taken").mkdir()

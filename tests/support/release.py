@@ -36,16 +36,20 @@ print(json.dumps({
 """
 
 
+def git(*arguments):
+    """Its output. Skips the test in a clone that lacks the commit."""
+    command = ["git", "-C", _REPOSITORY, *arguments]
+    try:
+        return subprocess.run(command, capture_output=True, check=True).stdout
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        pytest.skip(f"needs git, and commit {COMMIT} in this clone: git fetch --unshallow")
+
+
 class Release:
     def __init__(self, folder):
         """Skips the test in a clone that lacks the commit."""
         paths = "dispatcher", "adapters/dispatcher_adapters", "pyproject.toml"
-        command = ["git", "-C", _REPOSITORY, "archive", COMMIT, *paths]
-        try:
-            archive = subprocess.run(command, capture_output=True, check=True).stdout
-        except (FileNotFoundError, subprocess.CalledProcessError):
-            pytest.skip(f"needs git, and commit {COMMIT} in this clone: git fetch --unshallow")
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        with tarfile.open(fileobj=io.BytesIO(git("archive", COMMIT, *paths))) as tar:
             tar.extractall(folder, filter="data")
         _write_distribution(folder)
         self._folder = folder

@@ -1,5 +1,7 @@
 """`dispatcher plugin`"""
 
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -8,10 +10,12 @@ import typer
 
 from dispatcher.cli.output import table_lines
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.values import format_duration, parse_duration
 from dispatcher.telemetry.logs import configure_logging
 
 if TYPE_CHECKING:
     from dispatcher.placement import Ranking
+    from dispatcher.tools.plugin import SampleJob
     from dispatcher.wasm.plugin import WasmPlugin
 
 app = typer.Typer(help="Write and try WebAssembly placement plugins.", no_args_is_help=True)
@@ -20,6 +24,11 @@ _SAMPLE_FLEET = (
     "oslo:region=eu,price=3,renewable=98",
     "dublin:region=eu,price=2,renewable=40",
     "ohio:region=us,price=1,renewable=5",
+)
+_SAMPLE_JOBS = (
+    "sample",
+    "train:timeLimit=8h,waited=1h",
+    "build:namespace=ci,timeLimit=10m,waited=1m",
 )
 
 Module = Annotated[
@@ -66,21 +75,33 @@ def try_out(
             help="Repeat for each. The default is three, labelled region, price and renewable.",
         ),
     ] = None,
+    job: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME:KEY=VALUE,...",
+            help="Repeat for each. The keys are namespace, timeLimit, waited, and annotations with"
+            " a prefix. The first job is the one that is placed. The default is three.",
+        ),
+    ] = None,
     annotation: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An annotation of the job.")
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An annotation of the first job.")
     ] = None,
 ) -> None:
-    """Show a plugin's verdict on each cluster of a sample fleet."""
-    from dispatcher.tools.plugin import rank_sample_job
+    """Show a plugin's order of some sample jobs, and its verdict on each of some clusters."""
+    from dispatcher.placement import Point
+    from dispatcher.tools.plugin import rank_sample_job, sort_sample_jobs
 
-    clusters: dict[str, dict[str, str]] = {}
-    for name, _, labels in (each.partition(":") for each in cluster or _SAMPLE_FLEET):
-        if not name or "=" in name or name in clusters:
-            raise ConfigurationError("each --cluster needs a name of its own, as in oslo:region=eu")
-        clusters[name] = _pairs("--cluster", labels.split(",") if labels else [])
-    annotations = _pairs("--annotation", annotation or [])
+    clusters = _named("--cluster", cluster or _SAMPLE_FLEET, example="oslo:region=eu")
+    first, *others = _named("--job", job or _SAMPLE_JOBS, example="train:timeLimit=2h").items()
+    jobs = [_sample_job(*first, _pairs("--annotation", annotation or []))]
+    jobs += [_sample_job(*each, {}) for each in others]
     plugin = _load(module, guest_config)
-    _print_ranking(rank_sample_job(plugin, clusters, annotations), plugin.name)
+    points, tables = set(plugin.extension_points()), []
+    if Point.QUEUE_SORT in points:
+        tables.append(_order_table(sort_sample_jobs(plugin, jobs)))
+    if points - {Point.QUEUE_SORT}:
+        tables.append(_ranking_table(rank_sample_job(plugin, clusters, jobs[0]), plugin.name))
+    typer.echo("\n\n".join(tables))
 
 
 def _load(module: str, guest_config: str) -> "WasmPlugin":
@@ -88,6 +109,16 @@ def _load(module: str, guest_config: str) -> "WasmPlugin":
 
     configure_logging(format="console")
     return load_plugin(module, guest_config)
+
+
+def _named(flag: str, texts: Sequence[str], example: str) -> dict[str, dict[str, str]]:
+    """Reads each `NAME:KEY=VALUE,...`."""
+    named: dict[str, dict[str, str]] = {}
+    for name, _, pairs in (each.partition(":") for each in texts):
+        if not name or "=" in name or name in named:
+            raise ConfigurationError(f"each {flag} needs a name of its own, as in {example}")
+        named[name] = _pairs(flag, pairs.split(",") if pairs else [])
+    return named
 
 
 def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
@@ -98,13 +129,55 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in parts}
 
 
-def _print_ranking(ranking: "Ranking", plugin: str) -> None:
+def _sample_job(
+    name: str, fields: Mapping[str, str], annotations: Mapping[str, str]
+) -> "SampleJob":
+    from dispatcher.tools.plugin import SampleJob
+
+    seconds: dict[str, float] = {}
+    for key, value in fields.items():
+        if key in ("timeLimit", "waited"):
+            try:
+                seconds[key] = parse_duration(value)
+            except ValueError as error:
+                raise ConfigurationError(f"--job {name}: {key} {error}") from None
+        elif key != "namespace" and "/" not in key:
+            raise ConfigurationError(
+                f"--job {name}: {key!r} is not namespace, timeLimit, waited, "
+                "or an annotation with a prefix, such as example.com/team"
+            )
+    if seconds.get("waited", 0) > time.time():
+        raise ConfigurationError(f"--job {name}: waited must not reach back before 1970")
+    return SampleJob(
+        name=name,
+        namespace=fields.get("namespace", "default"),
+        annotations={**annotations, **{key: fields[key] for key in fields if "/" in key}},
+        time_limit=seconds.get("timeLimit"),
+        waited=seconds.get("waited", 0),
+    )
+
+
+def _order_table(keys: Mapping["SampleJob", int]) -> str:
+    rows = [("PLACE", "JOB", "NAMESPACE", "TIME LIMIT", "WAITED", "SORT KEY")]
+    for place, (job, key) in enumerate(keys.items(), start=1):
+        limit = "-" if job.time_limit is None else format_duration(job.time_limit)
+        rows.append(
+            (str(place), job.name, job.namespace, limit, format_duration(job.waited), str(key))
+        )
+    return "\n".join(table_lines(rows))
+
+
+def _ranking_table(ranking: "Ranking", plugin: str) -> str:
     rows = [("CLUSTER", "SCORE", "VERDICT")]
     for candidate in ranking.candidates:
         verdict = "chosen" if candidate is ranking.candidates[0] else "passed"
         rows.append((candidate.name, str(ranking.scores_of(candidate).get(plugin, "-")), verdict))
     for name, status in ranking.refusals.items():
         why = status.message if status.plugin == plugin else status.reason
-        rows.append((name, "-", f"refused: {why}"))
-    for line in table_lines([(name, score.rjust(5), verdict) for name, score, verdict in rows]):
-        typer.echo(line)
+        retry = (
+            f" (ask again in {format_duration(status.retry_after)})" if status.retry_after else ""
+        )
+        rows.append((name, "-", f"refused: {why}{retry}"))
+    return "\n".join(
+        table_lines([(name, score.rjust(5), verdict) for name, score, verdict in rows])
+    )

@@ -12,6 +12,7 @@ import orjson
 
 from dispatcher.placement import (
     Cluster,
+    Code,
     CycleState,
     Job,
     Point,
@@ -112,7 +113,9 @@ class KubeSchedulerPlugin(WasmPlugin):
     def permit(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
         with self._prepared(state, job) as guest:
             result = self._call(guest, "permit", cluster)
-            return self._status(result >> 32, milliseconds=result & _LOW)
+            code = result >> 32
+            # kube-scheduler ignores the time in a refusal, where we would read it as `retry_after`.
+            return self._status(code, milliseconds=result & _LOW if code == Code.WAIT else 0)
 
     def pre_bind(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
         self._end_cycle()

@@ -1,4 +1,4 @@
-"""Requests to one instance. A job or a cluster is sent as JSON, and again only once it changes.
+"""Requests to one instance. A job is sent once in each cycle, and a cluster whenever it changes.
 
 The JSON's keys are part of the ABI: add to them, but never change or remove one.
 """
@@ -10,7 +10,7 @@ import orjson
 from dispatcher.kube.resources import Json
 from dispatcher.placement import Cluster, Flavor, Job, PodSet, Quota
 from dispatcher.wasm.instance import Instance
-from dispatcher.wasm.native.messages import GuestResponse, Hook, Tag, request, section, u32s
+from dispatcher.wasm.native.messages import GuestResponse, Hook, Tag, i64s, request, section, u32s
 from dispatcher.wasm.plugin import visible_annotations
 
 _LARGEST = 2**63 - 1
@@ -29,8 +29,9 @@ class GuestChannel:
         self._occupants: dict[int, Cluster] = {}
         self._sent: dict[Cluster, int] = {}
 
-    def set_job(self, job: Job) -> None:
+    def set_job(self, job: Job, waited: float) -> None:
         self._unsent.append(section(Tag.JOB, job_document(job)))
+        self._unsent.append(section(Tag.WAITED, i64s(_milliseconds(waited))))
 
     def call(self, hook: Hook, clusters: Sequence[Cluster], *sections: bytes) -> GuestResponse:
         candidates = section(Tag.CANDIDATES, u32s(*self._slots_of(clusters)))
@@ -75,6 +76,9 @@ def job_document(job: Job) -> bytes:
             "queue": job.queue,
             "priority": job.priority,
             "created": job.created,
+            "createdAt": _milliseconds(job.created_at),
+            "timeLimit": None if job.time_limit is None else _milliseconds(job.time_limit),
+            "turn": job.turn,
             "requests": _amounts(job.requests),
             "podSets": [_pod_set(each) for each in job.pod_sets],
             "deviceClasses": sorted(job.device_classes),
@@ -129,6 +133,10 @@ def _quota(quota: Quota) -> Json:
 
 def _amounts(amounts: Mapping[str, int]) -> Json:
     return {resource: _int64(amount) for resource, amount in amounts.items()}
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(min(seconds * 1000, _LARGEST))
 
 
 def _int64(amount: int) -> int:

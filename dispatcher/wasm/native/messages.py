@@ -27,6 +27,7 @@ class Hook(IntEnum):
     PERMIT = 9
     PRE_BIND = 10
     POST_BIND = 11
+    QUEUE_SORT = 12
 
 
 class Tag(IntEnum):
@@ -43,6 +44,8 @@ class Tag(IntEnum):
     CHOSEN = 11
     ALLOW = 12
     REJECT = 13
+    WAITED = 14
+    SORT_KEY = 15
 
 
 def section(tag: Tag, payload: bytes) -> bytes:
@@ -58,8 +61,8 @@ def u32s(*values: int) -> bytes:
     return struct.pack(f"<{len(values)}I", *values)
 
 
-def scores_section(scores: Collection[int]) -> bytes:
-    return section(Tag.SCORES, struct.pack(f"<{len(scores)}q", *scores))
+def i64s(*values: int) -> bytes:
+    return struct.pack(f"<{len(values)}q", *values)
 
 
 def verdict_sections(refusals: Collection[Status]) -> list[bytes]:
@@ -85,6 +88,13 @@ class GuestResponse:
     @property
     def hooks(self) -> frozenset[int]:
         return frozenset(self._numbers(Tag.HOOKS, "I"))
+
+    @property
+    def sort_key(self) -> int:
+        keys = self._numbers(Tag.SORT_KEY, "q")
+        if len(keys) != 1:
+            raise GuestFault(f"answered with {len(keys)} sort keys for one job")
+        return keys[0]
 
     @property
     def scores(self) -> Sequence[int]:

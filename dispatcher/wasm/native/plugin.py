@@ -12,6 +12,7 @@ from dispatcher.placement import (
     Point,
     PostFilterResult,
     PreFilterResult,
+    Snapshot,
     Status,
 )
 from dispatcher.wasm.errors import GuestFault
@@ -19,10 +20,11 @@ from dispatcher.wasm.instance import GuestLog, HostFunction, Instance
 from dispatcher.wasm.limits import shortened
 from dispatcher.wasm.native import messages
 from dispatcher.wasm.native.channel import GuestChannel
-from dispatcher.wasm.native.messages import GuestResponse, Hook, Tag, section, u32s
+from dispatcher.wasm.native.messages import GuestResponse, Hook, Tag, i64s, section, u32s
 from dispatcher.wasm.plugin import WasmPlugin, require_success
 
 _POINTS: Mapping[int, Point] = {
+    Hook.QUEUE_SORT: Point.QUEUE_SORT,
     Hook.PRE_FILTER: Point.PRE_FILTER,
     Hook.FILTER: Point.FILTER,
     Hook.POST_FILTER: Point.POST_FILTER,
@@ -34,7 +36,7 @@ _POINTS: Mapping[int, Point] = {
     Hook.PRE_BIND: Point.PRE_BIND,
     Hook.POST_BIND: Point.POST_BIND,
 }
-_AFTER_THE_DECISION = frozenset({Hook.UNRESERVE, Hook.PRE_BIND, Hook.POST_BIND})
+_OUTSIDE_THE_DECISION = frozenset({Hook.QUEUE_SORT, Hook.UNRESERVE, Hook.PRE_BIND, Hook.POST_BIND})
 
 
 class NativePlugin(WasmPlugin):
@@ -55,6 +57,12 @@ class NativePlugin(WasmPlugin):
 
     def extension_points(self) -> Collection[Point]:
         return {point for hook, point in _POINTS.items() if hook in self._hooks}
+
+    def queue_sort(self, job: Job) -> int:
+        state = CycleState(Snapshot())  # no cycle has begun, so the call gets its own budget
+        with self._call(Hook.QUEUE_SORT, state, job, []) as response:
+            require_success(response.status)
+            return response.sort_key
 
     def pre_filter(
         self, state: CycleState, job: Job, clusters: Sequence[Cluster]
@@ -88,7 +96,7 @@ class NativePlugin(WasmPlugin):
         scores = self._scores(Hook.SCORE, state, job, clusters)
         if Hook.NORMALIZE_SCORE not in self._hooks:
             return scores
-        raw = messages.scores_section(scores)
+        raw = section(Tag.SCORES, i64s(*scores))
         return self._scores(Hook.NORMALIZE_SCORE, state, job, clusters, raw)
 
     def reserve(self, state: CycleState, job: Job, cluster: Cluster) -> Status | None:
@@ -127,14 +135,14 @@ class NativePlugin(WasmPlugin):
         return guest
 
     def _begin_cycle(self, state: CycleState, job: Job) -> None:
-        self._channel.set_job(job)
+        self._channel.set_job(job, state.waited)
 
     @contextmanager
     def _call(
         self, hook: Hook, state: CycleState, job: Job, clusters: Sequence[Cluster], *more: bytes
     ) -> Iterator[GuestResponse]:
         """Read the response inside the block, so that a malformed one counts as a fault."""
-        with self._guest(state, job, hook.name if hook in _AFTER_THE_DECISION else ""):
+        with self._guest(state, job, hook.name if hook in _OUTSIDE_THE_DECISION else ""):
             response = self._channel.call(hook, clusters, *more)
             for uid in response.allowed:
                 if waiting := state.waiting.get(uid):

@@ -54,6 +54,7 @@ func (g *guest) start(r request) *Status {
 
 func hooksOf(plugin any) (hooks []uint32) {
 	for hook, implemented := range []bool{
+		hookQueueSort:      is[QueueSortPlugin](plugin),
 		hookPreFilter:      is[PreFilterPlugin](plugin),
 		hookFilter:         is[FilterPlugin](plugin),
 		hookPostFilter:     is[PostFilterPlugin](plugin),
@@ -80,7 +81,10 @@ func is[I any](plugin any) bool {
 
 func (g *guest) takeNews(r request) {
 	for _, document := range r.all(tagJob) {
-		g.job, g.state = decode[Job](document), &CycleState{}
+		g.job, g.state = decodeJob(document), &CycleState{}
+	}
+	for _, payload := range r.all(tagWaited) {
+		g.state.Waited = duration(int64(le.Uint64(payload)))
 	}
 	for _, payload := range r.all(tagCluster) {
 		slot := int(le.Uint32(payload))
@@ -89,6 +93,18 @@ func (g *guest) takeNews(r request) {
 		}
 		g.slots[slot] = decode[Cluster](payload[4:])
 	}
+}
+
+func decodeJob(document []byte) *Job {
+	sent := decode[struct {
+		Job
+		Milliseconds *int64 `json:"timeLimit"`
+	}](document)
+	if sent.Milliseconds != nil {
+		limit := duration(*sent.Milliseconds)
+		sent.TimeLimit = &limit
+	}
+	return &sent.Job
 }
 
 func decode[T any](document []byte) *T {
@@ -106,6 +122,10 @@ func (g *guest) runHook(hook uint32, r request) *Status {
 		clusters[i] = g.slots[le.Uint32(candidates[4*i:])]
 	}
 	switch hook {
+	case hookQueueSort:
+		key, status := g.plugin.(QueueSortPlugin).QueueSort(g.job)
+		g.answer.section(tagSortKey, le.AppendUint64(nil, uint64(key)))
+		return status
 	case hookPreFilter:
 		names, status := g.plugin.(PreFilterPlugin).PreFilter(g.state, g.job, clusters)
 		if names != nil {

@@ -12,6 +12,14 @@ package placement
 // MaxScore is the best score, once scores are normalized. The worst is 0.
 const MaxScore int64 = 100
 
+// QueueSortPlugin orders the jobs of one priority: the lowest number goes first.
+//
+// It is asked when the job joins the queue, and again after an edit, a reload or a restart. So
+// answer from the job alone, or the job may lose its place.
+type QueueSortPlugin interface {
+	QueueSort(job *Job) (int64, *Status)
+}
+
 // PreFilterPlugin prepares for Filter, skips it, refuses every cluster, or names the only ones to
 // consider. A nil slice of names means all.
 type PreFilterPlugin interface {

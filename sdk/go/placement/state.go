@@ -1,9 +1,13 @@
 package placement
 
+import "time"
+
 // CycleState is scratch space for one job's cycle. The zero value is ready to use.
 //
 // It lasts from PreFilter to NormalizeScore. From Reserve on, hooks may find it empty.
 type CycleState struct {
+	// Waited is for how long the job has waited for a worker.
+	Waited  time.Duration
 	values  map[string]any
 	permits answer
 }

@@ -23,13 +23,19 @@ const (
 type Status struct {
 	Code   Code
 	Reason string
-	// Timeout is the longest to wait, with code Wait.
+	// Timeout is the longest to wait with code Wait, and when to ask again with Unschedulable.
 	Timeout time.Duration
 }
 
 // NewStatus returns a status with no timeout.
 func NewStatus(code Code, reason string) *Status {
 	return &Status{Code: code, Reason: reason}
+}
+
+// RetryAfter returns an Unschedulable status that asks for the next cycle after delay, instead of
+// by back-off.
+func RetryAfter(reason string, delay time.Duration) *Status {
+	return &Status{Code: Unschedulable, Reason: reason, Timeout: delay}
 }
 
 // WaitFor returns the status with which Permit holds a nomination back.

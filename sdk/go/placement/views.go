@@ -1,5 +1,7 @@
 package placement
 
+import "time"
+
 // Job is the job that is being placed. Amounts are thousandths of a resource's unit.
 type Job struct {
 	UID         string            `json:"uid"` // the Workload's
@@ -17,6 +19,12 @@ type Job struct {
 	DeviceClasses []string `json:"deviceClasses"`
 	// FailedOn are the clusters that evicted or lost it before, the latest last.
 	FailedOn []string `json:"failedOn"`
+	// CreatedAt is Created as a Unix time in milliseconds, or 0.
+	CreatedAt int64 `json:"createdAt"`
+	// TimeLimit is the longest that it can run, or nil if it does not state that.
+	TimeLimit *time.Duration `json:"-"`
+	// Turn is set only for QueueSort. To order by it lets namespaces take turns.
+	Turn int64 `json:"turn"`
 }
 
 // PodSet is a number of like pods.

@@ -3,6 +3,7 @@ package placement
 import (
 	"encoding/binary"
 	"math"
+	"time"
 )
 
 var le = binary.LittleEndian
@@ -20,6 +21,7 @@ const (
 	hookPermit
 	hookPreBind
 	hookPostBind
+	hookQueueSort
 )
 
 const (
@@ -36,6 +38,8 @@ const (
 	tagChosen
 	tagAllow
 	tagReject
+	tagWaited
+	tagSortKey
 )
 
 // request is the sections of one, in order. The dispatcher is trusted: a malformed request panics.
@@ -45,6 +49,11 @@ type request []byte
 func splitRecord(data []byte) (number uint32, payload, rest []byte) {
 	end := 8 + le.Uint32(data[4:])
 	return le.Uint32(data), data[8:end], data[end:]
+}
+
+// duration stops at the longest that Go can hold, which is 292 years.
+func duration(milliseconds int64) time.Duration {
+	return time.Duration(min(milliseconds, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
 }
 
 func (r request) all(tag uint32) (payloads [][]byte) {
@@ -100,7 +109,8 @@ func (a *answer) numbers(tag uint32, values []uint32) {
 }
 
 func (a *answer) status(tag uint32, status *Status) {
-	milliseconds := min(max(status.Timeout.Milliseconds(), 0), math.MaxUint32)
+	timeout := min(max(status.Timeout, 0), math.MaxUint32*time.Millisecond)
+	milliseconds := (timeout + time.Millisecond - 1).Milliseconds() // up, since 0 means no time at all
 	payload := le.AppendUint32(le.AppendUint32(nil, uint32(status.Code)), uint32(milliseconds))
 	a.section(tag, append(payload, status.Reason...))
 }

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::wire::{Request, Response, split_u32, tag, text};
+use crate::wire::{Request, Response, duration, split_u32, tag, text};
 use crate::{Cluster, CycleState, Hook, Job, Plugin, Status, log};
 
 pub const VERSION: u32 = 1;
@@ -77,6 +77,9 @@ impl<P: Plugin> Running<P> {
             self.job = parse(document);
             self.state = CycleState::default();
         }
+        for milliseconds in request.i64s(tag::WAITED) {
+            self.state.waited = duration(milliseconds);
+        }
         for payload in request.all(tag::CLUSTER) {
             let (slot, document) = split_u32(payload);
             let slot = slot as usize;
@@ -94,6 +97,7 @@ impl<P: Plugin> Running<P> {
         let each = clusters.iter().copied();
         let hook = P::HOOKS.iter().find(|hook| **hook as u32 == request.hook);
         match hook.expect("the plugin did not name this hook") {
+            Hook::QueueSort => response.i64s(tag::SORT_KEY, [plugin.queue_sort(job)?]),
             Hook::PreFilter => {
                 if let Some(names) = plugin.pre_filter(state, job, &clusters)? {
                     response.u32s(tag::CHOSEN, positions(&clusters, &names));
@@ -111,12 +115,12 @@ impl<P: Plugin> Running<P> {
             Hook::PreScore => check(plugin.pre_score(state, job, &clusters))?,
             Hook::Score => {
                 let scores = each.map(|cluster| plugin.score(state, job, cluster));
-                response.scores(scores.collect::<Result<Vec<_>, _>>()?);
+                response.i64s(tag::SCORES, scores.collect::<Result<Vec<_>, _>>()?);
             }
             Hook::NormalizeScore => {
-                let mut scores: Vec<_> = each.zip(request.scores()).collect();
+                let mut scores: Vec<_> = each.zip(request.i64s(tag::SCORES)).collect();
                 check(plugin.normalize_score(state, job, &mut scores))?;
-                response.scores(scores.into_iter().map(|(_, score)| score));
+                response.i64s(tag::SCORES, scores.into_iter().map(|(_, score)| score));
             }
             Hook::Reserve => check(plugin.reserve(state, job, clusters[0]))?,
             Hook::Unreserve => plugin.unreserve(state, job, clusters[0]),

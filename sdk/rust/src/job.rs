@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+
+use crate::wire::duration;
 
 /// The job that is being placed. Amounts are thousandths of a resource's unit.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
@@ -19,6 +22,13 @@ pub struct Job {
     pub priority: i64,
     /// An RFC 3339 time.
     pub created: String,
+    /// `created` as a Unix time in milliseconds, or 0.
+    pub created_at: i64,
+    /// The longest that it can run, if it states that.
+    #[serde(deserialize_with = "from_milliseconds")]
+    pub time_limit: Option<Duration>,
+    /// Set only for `queue_sort`. To order by it lets namespaces take turns.
+    pub turn: i64,
     /// Of all its pods together.
     pub requests: BTreeMap<String, i64>,
     pub pod_sets: Vec<PodSet>,
@@ -52,4 +62,8 @@ impl Job {
         self.annotations.insert(key.into(), value.into());
         self
     }
+}
+
+fn from_milliseconds<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Duration>, D::Error> {
+    Ok(Option::deserialize(json)?.map(duration))
 }

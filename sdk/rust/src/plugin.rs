@@ -4,7 +4,9 @@ pub const MAX_SCORE: i64 = 100;
 
 /// The methods of [`Plugin`], in the order in which they are called.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
 pub enum Hook {
+    QueueSort = 12,
     PreFilter = 1,
     Filter = 2,
     PostFilter = 3,
@@ -28,6 +30,14 @@ pub trait Plugin: Sized {
 
     /// `config` is the profile's `guestConfig`. An error stops the dispatcher from starting.
     fn new(config: &str) -> Result<Self, String>;
+
+    /// Among jobs of one priority, the lowest number goes first.
+    ///
+    /// It is asked when the job joins the queue, and again after an edit, a reload or a restart.
+    /// So answer from the job alone, or the job may lose its place.
+    fn queue_sort(&mut self, job: &Job) -> Result<i64, Status> {
+        Ok(0)
+    }
 
     /// Prepare for `filter`, skip it, refuse every cluster, or name the only ones to consider.
     fn pre_filter(

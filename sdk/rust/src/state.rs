@@ -1,10 +1,13 @@
 use std::any::Any;
+use std::time::Duration;
 
 /// Scratch space for one job's cycle, holding one value of each type.
 ///
 /// It lasts from `pre_filter` to `normalize_score`. From `reserve` on, hooks may find it empty.
 #[derive(Default)]
 pub struct CycleState {
+    /// For how long the job has waited for a worker.
+    pub waited: Duration,
     values: Vec<Box<dyn Any>>,
     pub(crate) allowed: Vec<String>,
     pub(crate) rejected: Vec<(String, String)>,

@@ -23,7 +23,7 @@ pub enum Code {
 pub struct Status {
     pub code: Code,
     pub reason: String,
-    /// With [`Code::Wait`]: the longest to wait.
+    /// With [`Code::Wait`], the longest to wait. With [`Code::Unschedulable`], when to ask again.
     pub timeout: Duration,
 }
 
@@ -42,6 +42,11 @@ impl Status {
 
     pub fn unschedulable(reason: impl Into<String>) -> Self {
         Status::new(Code::Unschedulable, reason)
+    }
+
+    /// Unschedulable, and asks for the next cycle after `delay` instead of by back-off.
+    pub fn retry_after(reason: impl Into<String>, delay: Duration) -> Self {
+        Status { timeout: delay, ..Status::unschedulable(reason) }
     }
 
     pub fn unresolvable(reason: impl Into<String>) -> Self {

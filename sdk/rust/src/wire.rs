@@ -1,5 +1,7 @@
 //! The bytes of requests and responses. Integers are little-endian.
 
+use std::time::Duration;
+
 use crate::{Code, Status};
 
 pub mod tag {
@@ -16,6 +18,8 @@ pub mod tag {
     pub const CHOSEN: u32 = 11;
     pub const ALLOW: u32 = 12;
     pub const REJECT: u32 = 13;
+    pub const WAITED: u32 = 14;
+    pub const SORT_KEY: u32 = 15;
 }
 
 /// The dispatcher is trusted: a malformed request panics.
@@ -48,9 +52,9 @@ impl<'a> Request<'a> {
         self.one(tag).chunks_exact(4).map(|bytes| split_u32(bytes).0)
     }
 
-    pub fn scores(&self) -> impl Iterator<Item = i64> {
-        let scores = self.one(tag::SCORES).chunks_exact(8);
-        scores.map(|bytes| i64::from_le_bytes(bytes.try_into().unwrap()))
+    pub fn i64s(&self, tag: u32) -> impl Iterator<Item = i64> {
+        let numbers = self.one(tag).chunks_exact(8);
+        numbers.map(|bytes| i64::from_le_bytes(bytes.try_into().unwrap()))
     }
 
     pub fn verdicts(&self) -> impl Iterator<Item = Status> {
@@ -75,13 +79,15 @@ impl Response {
         self.section(tag, bytes.as_flattened());
     }
 
-    pub fn scores(&mut self, scores: impl IntoIterator<Item = i64>) {
-        let bytes: Vec<_> = scores.into_iter().map(i64::to_le_bytes).collect();
-        self.section(tag::SCORES, bytes.as_flattened());
+    pub fn i64s(&mut self, tag: u32, values: impl IntoIterator<Item = i64>) {
+        let bytes: Vec<_> = values.into_iter().map(i64::to_le_bytes).collect();
+        self.section(tag, bytes.as_flattened());
     }
 
     pub fn status(&mut self, tag: u32, status: &Status) {
-        let milliseconds = u32::try_from(status.timeout.as_millis()).unwrap_or(u32::MAX);
+        // Rounded up, since 0 means no time at all.
+        let milliseconds = status.timeout.as_nanos().div_ceil(1_000_000);
+        let milliseconds = u32::try_from(milliseconds).unwrap_or(u32::MAX);
         let numbers = [status.code as u32, milliseconds].map(u32::to_le_bytes);
         self.section(tag, &[numbers.as_flattened(), status.reason.as_bytes()].concat());
     }
@@ -112,6 +118,10 @@ impl Response {
 pub fn split_u32(bytes: &[u8]) -> (u32, &[u8]) {
     let (number, rest) = bytes.split_first_chunk().expect("the request is cut short");
     (u32::from_le_bytes(*number), rest)
+}
+
+pub fn duration(milliseconds: i64) -> Duration {
+    Duration::from_millis(milliseconds.try_into().unwrap_or_default())
 }
 
 pub fn text(bytes: &[u8]) -> &str {

@@ -269,6 +269,12 @@ def test_permit_waits_and_may_see_and_reject_a_waiting_pod(load, shown):
     assert "rejected" in waiting.get("uid-first").refusal(now=0).reason
 
 
+def test_the_time_in_permits_refusal_is_ignored_as_in_kube_scheduler(load):
+    handle = handle_of({NAME: load(guest(permit=pair(2, 60_000)))})
+    refusal = handle.permit(CycleState(fleet(a={})), job(), "a")
+    assert (refusal.is_temporary, refusal.retry_after) == (True, 0)
+
+
 def test_structured_logs_keep_their_values_apart_from_ours(load):
     def log(severity):
         return f"(call $logs (i32.const {severity}) (i32.const 0) (i32.const 4) TEXT)"

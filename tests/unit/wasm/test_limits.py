@@ -5,7 +5,7 @@ import re
 import struct
 import time
 import weakref
-from itertools import pairwise
+from itertools import pairwise, product
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +16,7 @@ from dispatcher.settings.placement import PlacementSettings
 from dispatcher.wasm import limits, plugin
 from dispatcher.wasm.instance import Instance
 from dispatcher.wasm.limits import Budget
-from dispatcher.wasm.native.messages import Hook
+from dispatcher.wasm.native.messages import Hook, Tag
 from tests.support import guests
 from tests.support.guests import FAULTS, from_wat, kube_scheduler_guest, misbehaving
 from tests.support.placing import NAME, fleet, job, rank, verdicts
@@ -127,6 +127,19 @@ def test_one_budget_covers_all_the_calls_of_a_decision_and_no_more(load, monkeyp
     assert "ran out of fuel" in failure_of(guest, fleet(a={}, b={}, c={}))
 
 
+def test_each_queue_sort_has_a_budget_of_its_own(load, monkeypatch):
+    monkeypatch.setattr(plugin, "decision_budget", lambda _: Budget(15_000, 1))
+    fill = "(memory.fill (i32.const 8192) (i32.const 0) (i32.const 10000))"
+    answer = struct.pack("<IIq", Tag.SORT_KEY, 8, 7)
+    once, twice = (
+        load(guests.native_guest(fill * times, hook=Hook.QUEUE_SORT, answer=answer))
+        for times in (1, 2)
+    )
+    assert [once.queue_sort(job()) for _ in range(3)] == [7, 7, 7]
+    with pytest.raises(PluginError, match="ran out of fuel"):
+        twice.queue_sort(job())
+
+
 def test_the_budget_grows_with_the_fleet_up_to_a_bound():
     seconds = [limits.decision_budget(clusters).seconds for clusters in (0, 100, 300, 10**6)]
     assert seconds == [0.1, 0.1, 0.3, 1]
@@ -172,9 +185,14 @@ def test_a_successful_decision_resets_the_count_of_faults(load, clock):
         assert failure_of(guest) == ""
 
 
-@pytest.mark.parametrize("abi", ["native", "kube-scheduler"])
-@pytest.mark.parametrize("hook", ["unreserve", "pre_bind", "post_bind"])
-def test_a_late_hook_that_keeps_failing_is_backed_off_alone(load, clock, abi, hook):
+@pytest.mark.parametrize(
+    ("abi", "hook"),
+    [
+        *product(["native", "kube-scheduler"], ["unreserve", "pre_bind", "post_bind"]),
+        ("native", "queue_sort"),
+    ],
+)
+def test_a_hook_outside_the_decision_that_keeps_failing_is_backed_off_alone(load, clock, abi, hook):
     if abi == "native":  # its `reserve` succeeds
         hooks = struct.pack("<5I", 16, 9, 8, Hook.RESERVE, Hook[hook.upper()])
         module = f"""(data (i32.const 8) "{guests.escaped(hooks)}")
@@ -193,7 +211,7 @@ def test_a_late_hook_that_keeps_failing_is_backed_off_alone(load, clock, abi, ho
         arguments = CycleState(snapshot), job(), snapshot.cluster(job(), "a")
         assert guest.reserve(*arguments) is None
         with pytest.raises(PluginError) as failure:
-            getattr(guest, hook)(*arguments)
+            guest.queue_sort(job()) if hook == "queue_sort" else getattr(guest, hook)(*arguments)
         causes.append(str(failure.value).split()[0])
     assert causes == ["trapped"] * 3 + ["backing"] * 2
 

@@ -7,15 +7,16 @@ import struct
 import pytest
 
 from dispatcher.kueue import api
-from dispatcher.placement import ClusterFacts
+from dispatcher.placement import ClusterFacts, CycleState, PluginError, Point
 from dispatcher.wasm.instance import Instance
 from dispatcher.wasm.native import channel
-from tests.support import guests
+from tests.support import guests, release
 from tests.support.guests import SHIPPED_COST, native_guest
-from tests.support.placing import NAME, fleet, give_quota, job, rank, verdicts
+from tests.support.placing import NAME, fleet, give_quota, handle_of, job, rank, verdicts
 
 JOB, CLUSTER, CANDIDATES, SCORES, REFUSAL, VERDICTS, STATUS, CHOSEN = 3, 4, 5, 6, 7, 8, 10, 11
-PRE_FILTER, FILTER, PRE_SCORE, SCORE = 1, 2, 4, 5
+WAITED, SORT_KEY = 14, 15
+PRE_FILTER, FILTER, PRE_SCORE, SCORE, QUEUE_SORT = 1, 2, 4, 5, 12
 SPECIFICATION = (guests.ROOT / "docs/wasm-abi.md").read_text()
 
 
@@ -65,6 +66,57 @@ def test_a_decision_is_one_call_for_each_hook_with_the_job_sent_once(load, reque
     assert len(requests.take(JOB)) == 1
 
 
+def test_the_wait_is_sent_in_each_cycle_of_an_unchanged_job(load, requests):
+    handle, same_job = handle_of({NAME: load(SHIPPED_COST)}), job()
+    for waited in (0, 1.5, 90):
+        handle.rank(CycleState(fleet(a={}), waited=waited), same_job)
+    assert [struct.unpack("<q", each)[0] for each in requests.take(WAITED)] == [0, 1500, 90000]
+
+
+def test_queue_sort_is_one_call_with_the_job_and_no_cluster(load, requests):
+    answer = section(SORT_KEY, struct.pack("<q", -(2**40)))
+    guest = load(native_guest("", hook=QUEUE_SORT, answer=answer))
+    assert guest.extension_points() == {Point.QUEUE_SORT}
+    assert guest.queue_sort(job(created="1970-01-01T00:00:02Z", time_limit=1.5, turn=3)) == -(2**40)
+    _, (hook, sections) = requests
+    sent = dict(sections)
+    document = json.loads(sent.pop(JOB))
+    assert (hook, sent) == (QUEUE_SORT, {WAITED: bytes(8), CANDIDATES: b""})
+    assert [document[key] for key in ("createdAt", "timeLimit", "turn")] == [2000, 1500, 3]
+
+
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        (b"", "0 sort keys for one job"),
+        (section(SORT_KEY, bytes(16)), "2 sort keys for one job"),
+        (section(SORT_KEY, bytes(4)), "a malformed SORT_KEY section"),
+        (section(STATUS, u32s(5, 0)) + section(SORT_KEY, bytes(8)), "status SKIP"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_sort_key_is_explained(load, answer, problem):
+    with pytest.raises(PluginError, match=problem):
+        load(native_guest("", hook=QUEUE_SORT, answer=answer)).queue_sort(job())
+
+
+def test_the_time_in_a_refusal_says_when_to_ask_again(load):
+    refusals = [section(REFUSAL, u32s(*each) + b"no") for each in ((2, 1500), (2, 0), (3, 1500))]
+    guest = load(native_guest("", answer=b"".join(refusals) + section(VERDICTS, u32s(1, 2, 3))))
+    refused = rank(guest, fleet(a={}, b={}, c={})).refusals
+    assert {name: each.retry_after for name, each in refused.items()} == {"a": 1.5, "b": 0, "c": 0}
+
+
+def test_the_last_releases_guest_works_and_leaves_the_order_alone(load, tmp_path):
+    module = tmp_path / "cost.wasm"
+    module.write_bytes(release.git("show", f"{release.COMMIT}:dispatcher/wasm/builtin/cost.wasm"))
+    cost = load(module, guestConfig={"maxPrice": 2})
+    clusters = fleet(a={"price": "1"}, b={"price": "2"}, c={"price": "3"})
+    limited = job(created="2026-01-02T03:04:05Z", time_limit=60, turn=1)
+    assert verdicts(cost, clusters, limited) == {"a": 100, "b": 50, "c": "costs more than maxPrice"}
+    assert Point.QUEUE_SORT not in cost.extension_points()
+
+
 def test_only_changed_clusters_are_sent_again(load, requests):
     cost, clusters = load(SHIPPED_COST), fleet(a={"price": "1"}, b={"price": "2"})
     verdicts(cost, clusters)
@@ -102,8 +154,10 @@ def test_slots_are_reused_when_clusters_come_and_go(load, requests, monkeypatch)
 def test_amounts_fit_64_bits_and_kubectls_copy_of_the_manifest_is_withheld(load, requests):
     spec = {"containers": [{"resources": {"requests": {"memory": "9E"}}}]}
     annotations = {"kubectl.kubernetes.io/last-applied-configuration": "{}", "kept": ""}
-    verdicts(load(SHIPPED_COST), fleet(a={}), job(spec=spec, annotations=annotations))
+    huge = job(spec=spec, annotations=annotations, time_limit=2**63 - 1)
+    verdicts(load(SHIPPED_COST), fleet(a={}), huge)
     document = json.loads(*requests.take(JOB))
+    assert document["timeLimit"] == 2**63 - 1
     assert (document["requests"], document["annotations"]) == ({"memory": 2**63 - 1}, {"kept": ""})
 
 

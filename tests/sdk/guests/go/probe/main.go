@@ -21,9 +21,14 @@ func echo(job *Job, cluster *Cluster) string {
 	if cluster.DeviceClasses != nil {
 		classes = len(cluster.DeviceClasses)
 	}
+	limit := int64(-1)
+	if job.TimeLimit != nil {
+		limit = job.TimeLimit.Milliseconds()
+	}
 	words := []any{
 		job.UID, job.Namespace, job.Name, job.Kind, job.Labels["team"], job.Queue, job.Priority,
-		job.Created, job.Requests["memory"], job.DeviceClasses[0], job.FailedOn[0], "|",
+		job.Created, job.CreatedAt, limit,
+		job.Requests["memory"], job.DeviceClasses[0], job.FailedOn[0], "|",
 		pods.Name, pods.Count, pods.Requests["cpu"], pods.NodeSelector["disk"], pods.Images[0], "|",
 		cluster.Annotations["note"], taint.Key, taint.Value, taint.Effect, cluster.Backlog, classes,
 	}
@@ -34,6 +39,21 @@ func echo(job *Job, cluster *Cluster) string {
 		words = append(words, cpu.Nominal, cpu.Used, cpu.Available, cpu.Capacity)
 	}
 	return strings.TrimSpace(fmt.Sprintln(words...))
+}
+
+func (p *probe) QueueSort(job *Job) (int64, *Status) {
+	if job.Annotations["do"] == "panic" {
+		panic("asked to")
+	}
+	text, ok := job.Annotations["key"]
+	if !ok {
+		return job.Turn, nil
+	}
+	key, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return 0, NewStatus(Error, "bad key")
+	}
+	return key, nil
 }
 
 func (p *probe) PreFilter(state *CycleState, job *Job, _ []*Cluster) ([]string, *Status) {
@@ -65,6 +85,8 @@ func (p *probe) Filter(state *CycleState, job *Job, cluster *Cluster) *Status {
 		return NewStatus(UnschedulableAndUnresolvable, echo(job, cluster))
 	case refuse == "softly" && state.Read("exempt") != cluster.Name:
 		return NewStatus(Unschedulable, "not "+state.Read("job").(string))
+	case refuse == "for a minute" && state.Waited < time.Minute:
+		return RetryAfter("too early", time.Minute-state.Waited)
 	case refuse == "firmly":
 		return NewStatus(UnschedulableAndUnresolvable, "never")
 	}

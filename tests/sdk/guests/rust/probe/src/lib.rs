@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use dispatcher_sdk::{Cluster, Code, CycleState, Hook, Job, Plugin, Status, log};
 
+const MINUTE: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 struct Probe {
     reserved: bool,
@@ -17,7 +19,7 @@ fn echo(job: &Job, cluster: &Cluster) -> String {
     let pods = &job.pod_sets[0];
     let taint = &cluster.taints[0];
     let mut text = format!(
-        "{} {} {} {} {} {} {} {} {} {} {} | {} {} {} {} {} | {} {} {} {} {} {}",
+        "{} {} {} {} {} {} {} {} {} {} {} {} {} | {} {} {} {} {} | {} {} {} {} {} {}",
         job.uid,
         job.namespace,
         job.name,
@@ -26,6 +28,8 @@ fn echo(job: &Job, cluster: &Cluster) -> String {
         job.queue,
         job.priority,
         job.created,
+        job.created_at,
+        job.time_limit.map_or(-1, |limit| limit.as_millis() as i64),
         job.requests["memory"],
         job.device_classes[0],
         job.failed_on[0],
@@ -60,6 +64,7 @@ fn echo(job: &Job, cluster: &Cluster) -> String {
 
 impl Plugin for Probe {
     const HOOKS: &[Hook] = &[
+        Hook::QueueSort,
         Hook::PreFilter,
         Hook::Filter,
         Hook::PostFilter,
@@ -75,6 +80,12 @@ impl Plugin for Probe {
 
     fn new(_: &str) -> Result<Self, String> {
         Ok(Probe::default())
+    }
+
+    fn queue_sort(&mut self, job: &Job) -> Result<i64, Status> {
+        assert!(job.annotation("do") != Some("panic"), "asked to");
+        let key = job.annotation("key").map_or(Ok(job.turn), str::parse);
+        key.map_err(|_| Status::error("bad key"))
     }
 
     fn pre_filter(
@@ -105,6 +116,9 @@ impl Plugin for Probe {
         match cluster.label("refuse") {
             _ if job.annotation("do") == Some("echo") => Status::unresolvable(echo(job, cluster)),
             Some("softly") if !exempt => Status::unschedulable(format!("not {name}")),
+            Some("for a minute") if state.waited < MINUTE => {
+                Status::retry_after("too early", MINUTE - state.waited)
+            }
             Some("firmly") => Status::unresolvable("never"),
             _ => Status::success(),
         }
