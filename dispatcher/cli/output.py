@@ -1,9 +1,11 @@
 """Printing. Names and messages come from clusters, so their control characters are escaped."""
 
 import json
+import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import typer
@@ -40,6 +42,26 @@ def print_document(document: object, format: Format) -> None:
         json.loads(as_json), width=_UNWRAPPED, allow_unicode=as_json.isprintable()
     )
     typer.echo(as_yaml, nl=False)
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Drawn on stderr, if that is a terminal. Call what it yields with how much is done."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        bar.console.show_cursor()  # a signal that ends the process would leave it hidden
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
+
+
+def terminal_width() -> int:
+    """Only a terminal gets wrapped lines."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
 
 
 def table_lines(rows: Sequence[Sequence[str]], width: int = sys.maxsize) -> Iterator[str]:

@@ -1,13 +1,11 @@
 """What `dispatcher simulate` prints for people."""
 
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import typer
 
-from dispatcher.cli.output import table_lines, wrap
+from dispatcher.cli.output import table_lines, terminal_width, wrap
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement import Room
 from dispatcher.tools.simulate.results import (
@@ -19,10 +17,9 @@ from dispatcher.tools.simulate.results import (
 
 
 def as_tables(results: Sequence[JobResult]) -> str:
-    """Only a terminal gets wrapped lines. For a pipe, `typer.echo` also drops the styles."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    """For a pipe, `typer.echo` drops the styles."""
     lines = _comparison if results[0].compared else _report
-    return "\n".join(lines(results, width))
+    return "\n".join(lines(results, terminal_width()))
 
 
 def _report(results: Sequence[JobResult], width: int) -> Iterator[str]:
@@ -44,6 +41,9 @@ def _comparison(results: Sequence[JobResult], width: int) -> Iterator[str]:
             for flag, placement in ("--config", result.placement), ("--compare", result.compared):
                 yield from wrap(f"  {flag}: {_summary(placement)}", width)
                 yield from _clusters(placement, width, indent="    ")
+            yield ""
+        elif result.placement.outcome is SimulatedOutcome.NOT_SIZED:
+            yield from wrap(f"{_title(result)}: {_summary(result.placement)}", width)
             yield ""
     yield from table_lines(rows, width)
     yield ""

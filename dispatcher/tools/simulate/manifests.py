@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -18,15 +19,20 @@ from dispatcher.kube.resources import (
     Resource,
 )
 from dispatcher.kueue import api
+from dispatcher.kueue.time_limits import time_limit_of
+from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Job
 from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, KeyPath, first_problem, spell
 from dispatcher.tools.simulate import schemas
 from dispatcher.tools.simulate.schemas import FileObject, objects_in
 
+T = TypeVar("T")
+
 DEFAULT_QUEUE = "default"  # Kueue's choice for a job that names none
 
 _PRIORITY_CLASS_LABEL = f"{api.GROUP}/priority-class"
+_TIME_LIMIT_LABEL = f"{api.GROUP}/max-exec-time-seconds"
 _REFERENCED: dict[Resource, type[schemas.Schema]] = {
     PRIORITY_CLASSES: schemas.PriorityClassSchema,
     api.WORKLOAD_PRIORITY_CLASSES: schemas.PriorityClassSchema,
@@ -43,6 +49,8 @@ class _ManifestEntry:
     metadata: Json
     spec: Json
     """The Workload's."""
+    own_limit: float | None = None
+    """The job's time limit, as its adapter tells it."""
 
 
 class Manifests:
@@ -58,6 +66,8 @@ class Manifests:
         self._adapters = adapters
         self._namespace = namespace
         self._note = note
+        self.unsized: dict[ObjectKey, str] = {}
+        """The jobs whose pods are not known, and why."""
         self._entries: dict[ObjectKey, _ManifestEntry] = {}
         self._referenced: list[Json] = []
         self._generated: Counter[str] = Counter()
@@ -77,13 +87,15 @@ class Manifests:
         ]
         jobs = []
         for key, entry in self._entries.items():
+            workload = {"metadata": key._asdict(), "spec": entry.spec}
             job = Job.from_workload(
-                {"metadata": key._asdict(), "spec": entry.spec},
+                workload,
                 kind=entry.kind,
                 metadata=entry.metadata,
                 claim_templates=[
                     t for t in templates if ObjectKey.of(t).namespace == key.namespace
                 ],
+                time_limit=time_limit_of(Workload(workload), entry.own_limit),
             )
             if "priority" not in entry.spec:
                 job = replace(job, priority=self._priority_of(job, entry, known))
@@ -93,12 +105,9 @@ class Manifests:
     def _take(self, found: FileObject) -> None:
         if found.is_a(api.WORKLOADS):
             workload = found.checked(schemas.WorkloadSchema)
-            self._add(found, "", workload["metadata"], workload["spec"])
+            self._add(found, _ManifestEntry("", workload["metadata"], workload["spec"]))
         elif adapter := self._adapters.find(found.api_version, found.kind):
-            job = found.checked(schemas.JobSchema)
-            queue = labels_of(job).get(api.QUEUE_NAME) or DEFAULT_QUEUE
-            spec = {"queueName": queue, "podSets": _pod_sets(found, adapter)}
-            self._add(found, adapter.name, job["metadata"], spec)
+            self._add_job(found, adapter)
         elif resource := next(filter(found.is_a, _REFERENCED), None):
             obj = found.checked(_REFERENCED[resource])
             namespace = obj["metadata"].pop("namespace", self._namespace)
@@ -108,24 +117,43 @@ class Manifests:
         else:
             self._skip(found)
 
-    def _add(self, found: FileObject, kind: str, metadata: Json, spec: Json) -> None:
+    def _add_job(self, found: FileObject, adapter: JobAdapter) -> None:
+        job = found.checked(schemas.JobSchema)
+        if (pod_sets := _pod_sets(found, adapter)) is None:
+            cause = f"adapter {adapter.name} cannot tell which pods this {found.kind} has"
+            self._add_unsized(found, cause)
+            return
+        in_group = api.POD_GROUP_NAME in labels_of(job)  # one Pod's deadline does not end its group
+        own_limit = None if in_group else _ask(adapter.time_limit, found)
+        spec = _workload_spec(job, pod_sets)
+        self._add(found, _ManifestEntry(adapter.name, job["metadata"], spec, own_limit))
+
+    def _add_unsized(self, found: FileObject, cause: str) -> None:
+        job = found.checked(schemas.JobSchema)
+        key = self._add(found, _ManifestEntry(found.kind, job["metadata"], _workload_spec(job, [])))
+        self.unsized[key] = str(found.document.error((), f"{cause}. {_WORKLOAD_INSTEAD}"))
+
+    def _add(self, found: FileObject, entry: _ManifestEntry) -> ObjectKey:
+        metadata = entry.metadata
         if "name" not in metadata:
             prefix = metadata["generateName"]
             self._generated[prefix] += 1
             metadata["name"] = f"{prefix}{self._generated[prefix]}"
-        name = f"{found.kind.lower()}-{metadata['name']}" if kind else metadata["name"]
+        name = f"{found.kind.lower()}-{metadata['name']}" if entry.kind else metadata["name"]
         key = ObjectKey(metadata.setdefault("namespace", self._namespace), name)
         if key in self._entries:
             cause = "an earlier job has this name too; rename one, or use generateName"
             raise found.document.error(("metadata", "name"), cause)
-        self._entries[key] = _ManifestEntry(kind, metadata, spec)
+        self._entries[key] = entry
+        return key
 
     def _skip(self, found: FileObject) -> None:
         cause = f"no adapter is enabled for {found.kind} ({found.api_version})"
         metadata = found.document.validate(schemas.AnySchema).metadata
         if metadata and api.QUEUE_NAME in (metadata.labels or {}):
-            raise found.document.error(("kind",), f"{cause}. {_WORKLOAD_INSTEAD}")
-        self._note(str(found.document.error((), f"skipped, since {cause}")))
+            self._add_unsized(found, cause)
+        else:
+            self._note(str(found.document.error((), f"skipped, since {cause}")))
 
     def _priority_of(
         self, job: Job, entry: _ManifestEntry, known: dict[tuple[str, ObjectKey], Json]
@@ -150,18 +178,31 @@ def _priority_class_of(job: Job, entry: _ManifestEntry) -> tuple[str, str] | Non
     return next(((PRIORITY_CLASSES.kind, name) for name in names if name), None)
 
 
-def _pod_sets(found: FileObject, adapter: JobAdapter) -> list[Json]:
+def _workload_spec(job: Json, pod_sets: list[Json]) -> Json:
+    labels = labels_of(job)
+    spec: Json = {"queueName": labels.get(api.QUEUE_NAME) or DEFAULT_QUEUE, "podSets": pod_sets}
+    limit = labels.get(_TIME_LIMIT_LABEL, "")
+    if limit.isdecimal() and len(limit) <= 10 and int(limit):
+        spec["maximumExecutionTimeSeconds"] = int(limit)
+    return spec
+
+
+def _ask(method: Callable[[Json], T], found: FileObject) -> T:
+    """Calls an adapter, which expects a job that an API server has validated."""
     document, kind = found.document, found.kind
     try:
-        pod_sets = adapter.pod_sets(document.value)
+        return method(document.value)
     except KeyError as error:
         raise document.error((), f"this {kind} lacks the key {error}") from None
     except (AttributeError, TypeError, ValueError) as error:
         _refuse_quoted_count(document)
         raise document.error((), f"this {kind} has a value of the wrong type: {error}") from None
-    if pod_sets is None:
-        cause = f"adapter {adapter.name} cannot tell which pods a {kind} has"
-        raise document.error((), f"{cause}. {_WORKLOAD_INSTEAD}")
+
+
+def _pod_sets(found: FileObject, adapter: JobAdapter) -> list[Json] | None:
+    document, kind = found.document, found.kind
+    if (pod_sets := _ask(adapter.pod_sets, found)) is None:
+        return None
     for pod_set in pod_sets:
         try:
             schemas.PodSetSchema.model_validate(pod_set)

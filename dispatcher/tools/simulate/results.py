@@ -17,6 +17,8 @@ class SimulatedOutcome(StrEnum):
     UNPLACEABLE = "Unplaceable"
     NOT_DISPATCHED = "NotDispatched"
     """It never reaches placement."""
+    NOT_SIZED = "NotSized"
+    """Its manifest does not tell which pods it has, so it is left out."""
 
 
 @dataclass(frozen=True, slots=True)

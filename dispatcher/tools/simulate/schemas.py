@@ -164,6 +164,7 @@ class _WorkloadSpec(Schema):
     pod_sets: tuple[PodSetSchema, ...]
     queue_name: str = ""
     priority: Int32 | None = None
+    maximum_execution_time_seconds: Natural | None = None
     priority_class_ref: _PriorityClassRef | None = None
 
 

@@ -16,7 +16,7 @@ from dispatcher.kube.kubeconfig import find_namespace, find_rest_config
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import LocalQueue, QuotaSpec
-from dispatcher.placement import Job, Request
+from dispatcher.placement import Handle, Job, Request
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError, advice_on
 from dispatcher.tools.simulate.fleet_file import DescribedFleet
@@ -28,8 +28,8 @@ from dispatcher.wasm import WasmFactory
 if TYPE_CHECKING:
     from dispatcher.fleet.live import LiveFleet
 
-_Requests = list[tuple[Job, Request | str]]
-"""Each job, with its request to placement, or with why it would not be dispatched."""
+_Requests = list[tuple[Job, Request | SimulatedPlacement]]
+"""Each job, with its request to placement, or with why it makes none."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,29 +46,20 @@ class Simulation:
     """Called with each thing that was skipped or assumed."""
 
     def run(self) -> list[JobResult]:
-        wasm, all_options = WasmFactory(), [self.options, *filter(None, [self.compared])]
-        if any(each.configuration.estimator.enabled for each in all_options):
-            self.note("Estimators are not asked, so the room on every worker's nodes is unknown")
-        trials = [self._trial_of(options, wasm) for options in all_options]
+        all_options = [self.options, *filter(None, [self.compared])]
+        trials = list(map(Trial, load_profiles(all_options, self.profile, self.note)))
         requests = self._on_file(self.fleet_file, trials) if self.fleet_file else self._live(trials)
         placements = (self._place(requests, trial) for trial in trials)
         return list(map(JobResult, (job for job, _ in requests), *placements))
 
-    def _trial_of(self, options: Options, wasm: WasmFactory) -> Trial:
-        handles = handles_for(options, wasm)
-        names = [handle.name for handle in handles]
-        if self.profile and self.profile not in names:
-            advice = advice_on(self.profile, names)
-            raise ConfigurationError(f"--profile: there is no profile {self.profile}; {advice}")
-        return Trial(handles)
-
     def _on_file(self, file: Path, trials: Sequence[Trial]) -> _Requests:
         namespace = self.namespace or "default"
         fleet = DescribedFleet(file, namespace)
-        jobs = Manifests(self.job_files, build_registry(self.options), namespace, self.note).jobs()
+        manifests = Manifests(self.job_files, build_registry(self.options), namespace, self.note)
+        jobs = manifests.jobs()
         for trial in trials:
             fleet.feed(trial.scheduler, jobs)
-        return [(job, fleet.request_for(job)) for job in jobs]
+        return [(job, _unsized(job, manifests) or fleet.request_for(job)) for job in jobs]
 
     def _live(self, trials: Sequence[Trial]) -> _Requests:
         from dispatcher.fleet.live import LiveFleet  # aiohttp is slow to import
@@ -85,7 +76,13 @@ class Simulation:
         fleet = anyio.run(LiveFleet.read, rest_config, configuration, adapters, schedulers)
         templates = fleet.manager.claim_templates.cache.values()
         jobs = manifests.jobs([*fleet.priority_classes, *templates])
-        return [(job, live_request(fleet, job, self.note)) for job in jobs]
+        return [(job, _unsized(job, manifests) or self._route(fleet, job)) for job in jobs]
+
+    def _route(self, fleet: "LiveFleet", job: Job) -> Request | SimulatedPlacement:
+        request = live_request(fleet, job, self.note)
+        if isinstance(request, str):
+            return SimulatedPlacement(SimulatedOutcome.NOT_DISPATCHED, request)
+        return request
 
     def _place(self, requests: _Requests, trial: Trial) -> list[SimulatedPlacement]:
         grow_only = self.options.configuration.mode == "Nominate"
@@ -94,11 +91,30 @@ class Simulation:
             profile = self.profile or request.profile
             trial.submit(replace(request, job=job, profile=profile, grow_only=grow_only))
         return [
-            trial.placements[job.key]
-            if isinstance(request, Request)
-            else SimulatedPlacement(SimulatedOutcome.NOT_DISPATCHED, request)
+            trial.placements[job.key] if isinstance(request, Request) else request
             for job, request in requests
         ]
+
+
+def load_profiles(
+    all_options: Sequence[Options], profile: str | None, note: Callable[[str], None]
+) -> list[Sequence[Handle]]:
+    """Those of each configuration, which must all have `profile`."""
+    if any(each.configuration.estimator.enabled for each in all_options):
+        note("Estimators are not asked, so the room on every worker's nodes is unknown")
+    wasm = WasmFactory()
+    loaded: list[Sequence[Handle]] = [handles_for(options, wasm) for options in all_options]
+    for handles, where in zip(loaded, ("", " under --compare"), strict=False):
+        names = [handle.name for handle in handles]
+        if profile and profile not in names:
+            advice = advice_on(profile, names)
+            raise ConfigurationError(f"--profile: there is no profile {profile}{where}; {advice}")
+    return loaded
+
+
+def _unsized(job: Job, manifests: Manifests) -> SimulatedPlacement | None:
+    reason = manifests.unsized.get(job.key)
+    return SimulatedPlacement(SimulatedOutcome.NOT_SIZED, reason) if reason else None
 
 
 def live_request(fleet: "LiveFleet", job: Job, note: Callable[[str], None]) -> Request | str:

@@ -112,9 +112,15 @@ def scarce_resource(jobs: Iterable[TraceJob], quota: Mapping[str, int]) -> str |
 
 
 def waiting_over_time(result: ReplayResult) -> tuple[list[float], list[int]]:
-    """The times at which jobs arrive or start, and how many wait from each time on."""
-    changes = Counter(each.job.submit_seconds for each in result.started)
-    changes.subtract(each.start_seconds for each in result.started)
+    """The times at which jobs arrive or stop waiting, and how many wait from each time on.
+
+    A job that starts within a second has only been dispatched, and does not count.
+    """
+    changes = Counter({each.job.submit_seconds: 0 for each in result.jobs})
+    for each in result.started:
+        if each.wait_seconds >= 1:
+            changes[each.job.submit_seconds] += 1
+            changes[each.start_seconds] -= 1
     times = sorted(changes)
     return times, list(accumulate(changes[time] for time in times))
 

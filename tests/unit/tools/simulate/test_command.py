@@ -32,7 +32,7 @@ def run(monkeypatch):
     return lambda arguments: CliRunner().invoke(app, arguments)
 
 
-@pytest.mark.parametrize("number", [0, 1], ids=["one configuration", "two"])
+@pytest.mark.parametrize("number", [0, 1, 2], ids=["one configuration", "two", "a trace"])
 def test_the_manuals_commands_print_what_it_shows(run, number):
     arguments, shown = SESSIONS[number]
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from dispatcher import with_adapters, with_plugins
+from dispatcher.cli.printers.simulate import as_tables
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kueue import api
 from dispatcher.placement import Plugin
@@ -117,6 +118,17 @@ def test_priority_comes_from_where_kueue_takes_it(simulate, notes):
     assert "PriorityClass nowhere is not known" in note
 
 
+def test_a_time_limit_is_the_least_of_the_jobs_and_kueues(simulate):
+    label = f"{api.GROUP}/max-exec-time-seconds"
+    jobs = [job(f"a{n}", labels={label: value}) for n, value in enumerate(("30", "90", "soon"))]
+    for each in jobs:
+        each["spec"]["activeDeadlineSeconds"] = 60
+
+    results = simulate([*jobs, workload(maximumExecutionTimeSeconds=5), job()])
+
+    assert [each.job.time_limit for each in results] == [30, 60, 60, 5, None]
+
+
 def test_a_claim_template_gives_its_device_class_to_jobs_of_its_namespace(simulate):
     jobs = [job("a"), job("b", namespace="other")]
     for each in jobs:
@@ -138,16 +150,22 @@ def test_another_kind_is_skipped_with_a_note_unless_it_names_a_queue(simulate, n
     with pytest.raises(ConfigurationError, match="hold no job"):
         simulate(other)
     other["metadata"]["labels"] = {api.QUEUE_NAME: "q"}
-    with pytest.raises(ConfigurationError, match=r"no adapter .* Give its Workload instead"):
-        simulate([other, job()])
+    unsized, placed = (each.placement for each in simulate([other, job()]))
+    assert (unsized.outcome, placed.outcome) == ("NotSized", "Placed")
+    assert re.search(r"\.yaml:1: no adapter .* Give its Workload instead", unsized.reason)
 
 
 def test_an_adapter_without_pod_sets_is_named_with_the_remedy(simulate):
     class Silent(BatchJob):
         pod_sets = JobAdapter.pod_sets
 
-    with pytest.raises(ConfigurationError, match=r"batch/job cannot tell .* Give its Workload"):
-        simulate(job(), None, with_adapters(Silent()))
+    results = simulate([job(), workload()], None, with_adapters(Silent()))
+
+    unsized, placed = (each.as_json()["placement"] for each in results)
+    assert (unsized["outcome"], unsized["cluster"], placed["cluster"]) == ("NotSized", None, "only")
+    assert re.search(r"batch/job cannot tell .* Give its Workload", unsized["reason"])
+    assert f"default/a: not sized: {unsized['reason']}" in as_tables(results)
+    assert as_tables(results).endswith("Total: 1 on only, 1 not sized")
 
 
 def test_a_bad_value_in_a_pod_template_is_named_with_its_line(simulate):

@@ -1,0 +1,4 @@
+apiVersion: multicluster-dispatcher.dev/v1alpha1
+kind: DispatcherConfiguration
+placement:
+  strategy: AllAtOnce
