@@ -14,8 +14,13 @@ from dispatcher.tools.simulate.replay import replay
 from dispatcher.tools.simulate.waits import WaitStatistics
 
 
+def worker_names(quotas):
+    return [f"worker{n + 1}" for n in range(len(quotas))]
+
+
 def fleet_of(quotas):
-    clusters = [{"name": f"worker-{n}", "quota": {GPU: gpus}} for n, gpus in enumerate(quotas, 1)]
+    named = zip(worker_names(quotas), quotas, strict=True)
+    clusters = [{"name": name, "quota": {GPU: gpus}} for name, gpus in named]
     with TemporaryDirectory() as folder:
         file = Path(folder, "fleet.json")
         file.write_text(json.dumps({"apiVersion": API_VERSION, "kind": KIND, "clusters": clusters}))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from dispatcher.kube.meta import timestamp
 from dispatcher.kube.quantity import from_milli
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.time_limits import time_to_stop
 from dispatcher.placement import (
     Handle,
     Job,
@@ -22,14 +23,14 @@ from dispatcher.placement import (
     RunningJob,
     Scheduler,
 )
-from dispatcher.telemetry.text import listed
+from dispatcher.telemetry.text import listed, sentence
 from dispatcher.tools.simulate.fleet_file import DescribedFleet
 from dispatcher.tools.simulate.replay.clock import VirtualClock
 from dispatcher.tools.simulate.replay.jobs import ReplayResult, StartedJob, TraceJob, UnstartedJob
 from dispatcher.tools.simulate.replay.worker import ModelWorker, ModelWorkload
 
 STEP_SECONDS = 0.05
-"""A write to the manager, and the request to a worker that follows it."""
+"""For each of a start's three steps: to mirror, to hear the worker's answer, and to copy."""
 
 _EPOCH = 1_767_225_600  # the first job arrives as 2026 begins
 _CLUSTERS_NAMED = 3
@@ -64,7 +65,10 @@ class _Dispatch:
     mirrors: dict[str, ModelWorkload] = field(default_factory=dict)
     """On each of its stored nominations."""
     is_writing: bool = False
+    """Its mirrors are being changed, or the workers' answers are on their way."""
     is_claimed: bool = False
+    bind_refusal: str | None = None
+    """Why it was not sent to the last worker that admitted it."""
     failed_cycles: int = 0
     """In a row."""
 
@@ -89,7 +93,7 @@ class _ModelController:
         self._scheduler = Scheduler(handles, epoch=_EPOCH)
         queues = sorted({ObjectKey(each.namespace, each.queue) for each in jobs})
         self._workers = {
-            each.name: ModelWorker(each, self._clock, self._scheduler, self._on_verdict)
+            each.name: ModelWorker(each, self._clock, self._scheduler, self._on_admitted)
             for each in fleet.workers(queues)
         }
         self._clusters = tuple(self._workers)
@@ -160,8 +164,8 @@ class _ModelController:
         each = (f"{why} ({listed(names, _CLUSTERS_NAMED)})" for why, names in clusters.items())
         return f"No worker could ever admit it: {'; '.join(each)}."
 
-    def _on_verdict(self, mirror: ModelWorkload) -> None:
-        self._clock.batch(0, self._reconcile, self._waiting[mirror.job.key])
+    def _on_admitted(self, job: Job) -> None:
+        self._clock.batch(STEP_SECONDS, self._reconcile, self._waiting[job.key])
 
     def _on_proposal(self, proposal: Proposal) -> None:
         dispatch = self._waiting[proposal.key]
@@ -189,7 +193,7 @@ class _ModelController:
 
     def _reconcile(self, dispatch: _Dispatch) -> None:
         job, now = dispatch.job, self._clock.now
-        if dispatch.is_claimed or job.key not in self._waiting:
+        if dispatch.is_writing or dispatch.is_claimed or job.key not in self._waiting:
             return
         request = Request(
             job=job,
@@ -200,9 +204,11 @@ class _ModelController:
             queued_at=job.created_at,
         )
         admitted = [name for name, mirror in dispatch.mirrors.items() if mirror.admission]
-        if admitted and not dispatch.is_writing:
+        if admitted:
             winner = self._chance.choice(admitted)  # whichever answer comes first
-            if self._grow_only or not self._scheduler.pre_bind(request, winner, now):
+            if not self._grow_only:
+                dispatch.bind_refusal = self._scheduler.pre_bind(request, winner, now)
+            if not dispatch.bind_refusal:
                 dispatch.is_claimed = True
                 self._clock.after(STEP_SECONDS, self._start, dispatch, winner)
                 return
@@ -216,10 +222,13 @@ class _ModelController:
             self._clock.after(STEP_SECONDS, self._nominate, dispatch, proposal.nominations)
 
     def _nominate(self, dispatch: _Dispatch, names: Sequence[str]) -> None:
-        dispatch.is_writing = False
         if dispatch.job.key in self._waiting:
             self._keep_mirrors(dispatch, names)
-            self._reconcile(dispatch)
+            self._clock.after(STEP_SECONDS, self._hear_answers, dispatch)
+
+    def _hear_answers(self, dispatch: _Dispatch) -> None:
+        dispatch.is_writing = False
+        self._reconcile(dispatch)
 
     def _keep_mirrors(self, dispatch: _Dispatch, names: Sequence[str]) -> None:
         """Creates those that are missing, and deletes all others."""
@@ -254,7 +263,10 @@ class _ModelController:
         assert proposal
         self._keep_mirrors(dispatch, ())
         self._scheduler.withdraw(key)
-        self._conclude(key, UnstartedJob(dispatch.traced, proposal.message))
+        refused = dispatch.bind_refusal and sentence(
+            f"Admitted, but not sent: {dispatch.bind_refusal}"
+        )
+        self._conclude(key, UnstartedJob(dispatch.traced, refused or proposal.message))
 
     def _conclude(self, key: ObjectKey, result: StartedJob | UnstartedJob) -> None:
         self._waiting.pop(key, None)
@@ -274,7 +286,8 @@ class _ModelController:
 def _running(dispatch: _Dispatch, cluster: str, started: float) -> RunningJob:
     job, admission = dispatch.job, dispatch.mirrors[cluster].admission
     assert admission
-    ends_by = None if job.time_limit is None else started + job.time_limit
+    stopping = time_to_stop(each.spec for each in job.pod_sets)
+    ends_by = None if job.time_limit is None else started + job.time_limit + stopping
     return RunningJob(
         cluster, admission.cluster_queue, admission.usage, job.priority, started, ends_by
     )

@@ -12,16 +12,16 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import ClusterQueue
 from dispatcher.kueue.workload import NoQuota
-from dispatcher.placement import Job, Mirror, MirrorState, Room, Scheduler
+from dispatcher.placement import Cluster, Job, Mirror, MirrorState, Room, Scheduler
 from dispatcher.placement.cache.cluster_info import Assumption, ClusterInfo
 from dispatcher.placement.quota import Fit, Queue
 from dispatcher.tools.simulate.fleet_file import DescribedWorker
 from dispatcher.tools.simulate.replay.clock import VirtualClock
 
-ADMISSION_SECONDS = 0.05
 BATCH_SECONDS = 1.0
 
 _PAGE_SIZE = 64
+_MAX_CACHED_VIEWS = 256
 _PENDING, _ADMITTED = Mirror(MirrorState.PENDING), Mirror(MirrorState.ADMITTED)
 _UNLIMITED = Fit(Room.FREE, "has room")
 
@@ -36,7 +36,6 @@ class ModelWorkload:
     """In the order of creation."""
     status: Mirror = _PENDING
     admission: Assumption | None = None
-    is_deleted: bool = False
 
     @property
     def order(self) -> tuple[int, int]:
@@ -66,8 +65,8 @@ class _Inadmissible:
             if not self._pages[page]:
                 del self._pages[page]
 
-    def any_job(self) -> Job | None:
-        return next((each.job for page in self._pages.values() for each in page), None)
+    def any(self) -> ModelWorkload | None:
+        return next((each for page in self._pages.values() for each in page), None)
 
     def within(self, available: Mapping[str, int]) -> Iterator[ModelWorkload]:
         """Those that ask for no more than that, in order."""
@@ -89,31 +88,71 @@ def _is_within(requests: Mapping[str, int], available: Mapping[str, int]) -> boo
     return all(amount <= available[name] for name, amount in requests.items())
 
 
+class _ModelQueue:
+    """A ClusterQueue. What the fleet's file says is used or pending stays so."""
+
+    def __init__(self, given: Json) -> None:
+        parsed = ClusterQueue.from_json(given)
+        self.given = given
+        self.preempts = parsed.preempts_lower_priority or parsed.reclaims
+        self.reserved = dict(parsed.reserved)
+        self.pending = parsed.pending
+        self.inadmissible = _Inadmissible()
+        self.published = dict(self.reserved), self.pending
+
+    def as_json(self) -> Json:
+        flavors = [
+            {"name": flavor, "resources": [{"name": resource, "total": f"{amount}m"}]}
+            for (flavor, resource), amount in self.reserved.items()
+        ]
+        status = {"flavorsReservation": flavors, "pendingWorkloads": self.pending}
+        return self.given | {"status": (self.given.get("status") or {}) | status}
+
+
+class _ModelQuota:
+    """A worker's quota as its Kueue knows it, which is always up to date."""
+
+    def __init__(self, described: DescribedWorker) -> None:
+        self._info = _info_of(described)
+        self._used: dict[tuple[str, tuple[str, str]], int] = {}
+        self._views: dict[tuple[str, tuple[int, ...]], Cluster] = {}
+        """By ClusterQueue and usage, since usage often returns to what it was."""
+
+    def count(self, admission: Assumption, sign: int) -> None:
+        self._info.count(admission, sign)
+        for key, amount in admission.usage.items():
+            entry = admission.cluster_queue, key
+            self._used[entry] = self._used.get(entry, 0) + sign * amount
+
+    def view(self, workload: ModelWorkload) -> Cluster:
+        key = workload.cluster_queue, tuple(self._used.values())
+        if key not in self._views:
+            if len(self._views) >= _MAX_CACHED_VIEWS:
+                self._views.clear()
+            self._views[key] = self._info.view(workload.job.queue_key)
+        return self._views[key]
+
+
 class ModelWorker:
-    """What the fleet's file says is used stays used. Without any quota, it admits every job."""
+    """One without any quota admits every job."""
 
     def __init__(
         self,
         described: DescribedWorker,
         clock: VirtualClock,
         scheduler: Scheduler,
-        on_verdict: Callable[[ModelWorkload], None],
+        on_admitted: Callable[[Job], None],
     ) -> None:
+        """`on_admitted` is called for a mirror that it had refused at first."""
         self.name = described.name
         self._described = described
         self._clock = clock
         self._scheduler = scheduler
-        self._on_verdict = on_verdict
-        self._at_start, self._current = _info_of(described), _info_of(described)
-        self._cluster_queues = {
-            ObjectKey.of(each).name: each for each in described.objects.get(api.CLUSTER_QUEUES, ())
-        }
-        queues = {name: ClusterQueue.from_json(each) for name, each in self._cluster_queues.items()}
-        self._preempts = any(q.preempts_lower_priority or q.reclaims for q in queues.values())
-        self._pending = {name: queue.pending for name, queue in queues.items()}
-        self._reserved = {name: dict(queue.reserved) for name, queue in queues.items()}
-        self._published = {name: self._status_of(name) for name in queues}
-        self._inadmissible = {name: _Inadmissible() for name in queues}
+        self._on_admitted = on_admitted
+        self._at_start = _info_of(described)
+        self._quota = _ModelQuota(described)
+        given = described.objects.get(api.CLUSTER_QUEUES, ())
+        self._queues = {ObjectKey.of(each).name: _ModelQueue(each) for each in given}
         self._numbers = count()
         described.feed(scheduler)
 
@@ -121,14 +160,14 @@ class ModelWorker:
         """Where the model departs from what the file describes."""
         if not self._described.facts.reachable:
             return
-        if not self._cluster_queues:
+        if not self._queues:
             yield (
                 f"{self.name} has no quota in the fleet's file, so it admits every job. To limit "
                 "it, give it `quota` and `quotaHidden: true`"
             )
-        if self._preempts:
+        if any(each.preempts for each in self._queues.values()):
             yield f"{self.name} would preempt, but in a replay every job runs to its end"
-        specs = (each.get("spec") or {} for each in self._cluster_queues.values())
+        specs = (each.given.get("spec") or {} for each in self._queues.values())
         if any(each.get("queueingStrategy") == "StrictFIFO" for each in specs):
             yield f"{self.name} has a StrictFIFO queue, which is replayed as BestEffortFIFO"
 
@@ -136,93 +175,80 @@ class ModelWorker:
         """Empty if it would admit the job while none of the trace's jobs runs there."""
         if not self._described.facts.reachable:
             return "unreachable"
-        fit = _fit_on(self._at_start, job)
+        fit = _fit_on(self._at_start.view(job.queue_key), job)
         if fit.room is Room.FULL:
             return f"{fit.reason} beside what the fleet's file says is used"
         return "" if fit.room is Room.FREE else str(fit.shortfall or fit.reason)
 
     def create(self, job: Job) -> ModelWorkload:
-        queue = self._at_start.view(job.queue_key).queue
-        workload = ModelWorkload(job, queue.name if queue else "", next(self._numbers))
+        at_start = self._at_start.view(job.queue_key)
+        name = at_start.queue.name if at_start.queue else ""
+        workload = ModelWorkload(job, name, next(self._numbers))
+        view = at_start if at_start.queue_problem else self._quota.view(workload)
+        fit = _fit_on(view, job)
+        if fit.room is Room.FREE:
+            self._admit(workload, fit)
+            return workload
+        reason = NoQuota.EXCEEDS_MAX_QUOTA
+        if fit.room is Room.FULL:
+            reason = NoQuota.WAITING_FOR_QUOTA
+            self._queues[name].inadmissible.add(workload)
+        workload.status = Mirror(MirrorState.REFUSED, str(fit.shortfall or fit.reason), reason)
         self._count_pending(workload, +1)
-        self._clock.after(ADMISSION_SECONDS, self._try, workload)
         return workload
 
     def remove(self, workload: ModelWorkload) -> None:
         """It is deleted, or its job has ended."""
-        workload.is_deleted = True
-        if workload.admission:
+        if not workload.admission:
+            self._stop_waiting(workload)
+        elif workload.admission.usage:
             self._count_usage(workload.admission, -1)
             self._clock.batch(BATCH_SECONDS, self._requeue)
-        else:
-            self._stop_waiting(workload)
-
-    def _try(self, workload: ModelWorkload) -> None:
-        if workload.is_deleted:
-            return
-        fit = _fit_on(self._current, workload.job)
-        if fit.room is Room.FREE:
-            self._admit(workload, fit)
-            return
-        reason = NoQuota.EXCEEDS_MAX_QUOTA
-        if fit.room is Room.FULL:
-            reason = NoQuota.WAITING_FOR_QUOTA
-            self._inadmissible[workload.cluster_queue].add(workload)
-        workload.status = Mirror(MirrorState.REFUSED, str(fit.shortfall or fit.reason), reason)
-        self._on_verdict(workload)
 
     def _requeue(self) -> None:
-        while heads := list(filter(None, map(self._first_with_room, self._inadmissible.values()))):
+        while heads := list(filter(None, map(self._first_with_room, self._queues.values()))):
             first = min(heads, key=lambda each: each.order)
-            self._admit(first, _fit_on(self._current, first.job))
+            self._stop_waiting(first)
+            self._admit(first, self._quota.view(first).fit(first.job))
+            self._on_admitted(first.job)
 
-    def _first_with_room(self, waiting: _Inadmissible) -> ModelWorkload | None:
-        if not (job := waiting.any_job()):
+    def _first_with_room(self, queue: _ModelQueue) -> ModelWorkload | None:
+        if not (workload := queue.inadmissible.any()):
             return None
-        view = self._current.view(job.queue_key)
+        view = self._quota.view(workload)
         assert view.queue
-        likely = waiting.within(_most_available(view.queue))
+        likely = queue.inadmissible.within(_most_available(view.queue))
         return next((each for each in likely if view.fit(each.job).room is Room.FREE), None)
 
     def _admit(self, workload: ModelWorkload, fit: Fit) -> None:
         workload.status = _ADMITTED
         workload.admission = Assumption(workload.cluster_queue, fit.usage)
-        self._stop_waiting(workload)
-        self._count_usage(workload.admission, +1)
-        self._on_verdict(workload)
+        if fit.usage:
+            self._count_usage(workload.admission, +1)
 
     def _stop_waiting(self, workload: ModelWorkload) -> None:
         if workload.cluster_queue:
-            self._inadmissible[workload.cluster_queue].discard(workload)
+            self._queues[workload.cluster_queue].inadmissible.discard(workload)
         self._count_pending(workload, -1)
 
     def _count_pending(self, workload: ModelWorkload, sign: int) -> None:
         if name := workload.cluster_queue:
-            self._pending[name] += sign
+            self._queues[name].pending += sign
             self._clock.batch(BATCH_SECONDS, self._publish, name)
 
     def _count_usage(self, admission: Assumption, sign: int) -> None:
-        if admission.usage:
-            self._current.count(admission, sign)
-            reserved = self._reserved[admission.cluster_queue]
-            for key, amount in admission.usage.items():
-                reserved[key] = reserved.get(key, 0) + sign * amount
-            self._clock.batch(BATCH_SECONDS, self._publish, admission.cluster_queue)
+        self._quota.count(admission, sign)
+        reserved = self._queues[admission.cluster_queue].reserved
+        for key, amount in admission.usage.items():
+            reserved[key] = reserved.get(key, 0) + sign * amount
+        self._clock.batch(BATCH_SECONDS, self._publish, admission.cluster_queue)
 
     def _publish(self, name: str) -> None:
-        status = self._status_of(name)
-        if status != self._published[name] and not self._described.is_hidden:
-            self._published[name] = status
-            given = self._cluster_queues[name]
-            obj = given | {"status": (given.get("status") or {}) | status}
-            self._scheduler.set_object(self.name, api.CLUSTER_QUEUES, ObjectKey("", name), obj)
-
-    def _status_of(self, name: str) -> Json:
-        flavors = [
-            {"name": flavor, "resources": [{"name": resource, "total": f"{amount}m"}]}
-            for (flavor, resource), amount in self._reserved[name].items()
-        ]
-        return {"flavorsReservation": flavors, "pendingWorkloads": self._pending[name]}
+        queue = self._queues[name]
+        if (queue.reserved, queue.pending) != queue.published and not self._described.is_hidden:
+            queue.published = dict(queue.reserved), queue.pending
+            key = ObjectKey("", name)
+            self._scheduler.set_object(self.name, api.CLUSTER_QUEUES, key, queue.as_json())
 
 
 def _info_of(described: DescribedWorker) -> ClusterInfo:
@@ -232,8 +258,7 @@ def _info_of(described: DescribedWorker) -> ClusterInfo:
     return info
 
 
-def _fit_on(info: ClusterInfo, job: Job) -> Fit:
-    view = info.view(job.queue_key)
+def _fit_on(view: Cluster, job: Job) -> Fit:
     if view.queue_problem:
         return Fit(Room.NEVER, view.queue_problem)
     return view.fit(job) if view.queue else _UNLIMITED
