@@ -23,17 +23,16 @@ from dispatcher.placement import (
     RunningJob,
     Scheduler,
 )
-from dispatcher.telemetry.text import listed, sentence
+from dispatcher.telemetry.text import sentence
 from dispatcher.tools.simulate.fleet_file import DescribedFleet
 from dispatcher.tools.simulate.replay.clock import VirtualClock
 from dispatcher.tools.simulate.replay.jobs import ReplayResult, StartedJob, TraceJob, UnstartedJob
-from dispatcher.tools.simulate.replay.worker import ModelWorker, ModelWorkload
+from dispatcher.tools.simulate.replay.worker import ModelWorker, ModelWorkload, why_never
 
 STEP_SECONDS = 0.05
 """For each of a start's three steps: to mirror, to hear the worker's answer, and to copy."""
 
 _EPOCH = 1_767_225_600  # the first job arrives as 2026 begins
-_CLUSTERS_NAMED = 3
 
 # A plugin may say "not now" for ever. These limit how long a job is tried in vain.
 _MAX_FAILED_CYCLES = 10
@@ -129,7 +128,7 @@ class _ModelController:
     def _arrive(self, key: ObjectKey) -> None:
         traced = self._trace[key]
         job = self._job_of(key, traced)
-        if reason := self._why_never(job):
+        if reason := why_never(job, self._workers.values()):
             self._conclude(key, UnstartedJob(traced, reason))
         else:
             dispatch = self._waiting[key] = _Dispatch(traced, job)
@@ -153,16 +152,6 @@ class _ModelController:
             pod_sets=(self._pod_sets[amounts],),
             key_problem="",
         )
-
-    def _why_never(self, job: Job) -> str:
-        """Empty if some worker's quota could admit it."""
-        clusters: dict[str, list[str]] = {}
-        for name, worker in self._workers.items():
-            if not (reason := worker.why_never(job)):
-                return ""
-            clusters.setdefault(reason, []).append(name)
-        each = (f"{why} ({listed(names, _CLUSTERS_NAMED)})" for why, names in clusters.items())
-        return f"No worker could ever admit it: {'; '.join(each)}."
 
     def _on_admitted(self, job: Job) -> None:
         self._clock.batch(STEP_SECONDS, self._reconcile, self._waiting[job.key])

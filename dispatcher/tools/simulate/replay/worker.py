@@ -4,17 +4,19 @@ It tries a new mirror at once. Those that it has refused it tries again a second
 freed, by priority and then age. A ClusterQueue's status is published a second after a change.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
+from dispatcher.kueue.placement_record import SHOWN
 from dispatcher.kueue.queues import ClusterQueue
 from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement import Cluster, Job, Mirror, MirrorState, Room, Scheduler
 from dispatcher.placement.cache.cluster_info import Assumption, ClusterInfo
 from dispatcher.placement.quota import Fit, Queue
+from dispatcher.telemetry.text import listed
 from dispatcher.tools.simulate.fleet_file import DescribedWorker
 from dispatcher.tools.simulate.replay.clock import VirtualClock
 
@@ -171,14 +173,14 @@ class ModelWorker:
         if any(each.get("queueingStrategy") == "StrictFIFO" for each in specs):
             yield f"{self.name} has a StrictFIFO queue, which is replayed as BestEffortFIFO"
 
-    def why_never(self, job: Job) -> str:
-        """Empty if it would admit the job while none of the trace's jobs runs there."""
+    def fit_at_best(self, job: Job) -> Fit:
+        """While none of the trace's jobs runs there."""
         if not self._described.facts.reachable:
-            return "unreachable"
+            return Fit(Room.NEVER, "unreachable")
         fit = _fit_on(self._at_start.view(job.queue_key), job)
         if fit.room is Room.FULL:
-            return f"{fit.reason} beside what the fleet's file says is used"
-        return "" if fit.room is Room.FREE else str(fit.shortfall or fit.reason)
+            return Fit(Room.NEVER, f"{fit.reason} beside what the fleet's file says is used")
+        return fit
 
     def create(self, job: Job) -> ModelWorkload:
         at_start = self._at_start.view(job.queue_key)
@@ -249,6 +251,22 @@ class ModelWorker:
             queue.published = dict(queue.reserved), queue.pending
             key = ObjectKey("", name)
             self._scheduler.set_object(self.name, api.CLUSTER_QUEUES, key, queue.as_json())
+
+
+def why_never(job: Job, workers: Iterable[ModelWorker]) -> str:
+    """Empty if the quota of one of them could admit the job."""
+    by_reason: dict[str, dict[str, Fit]] = {}
+    for worker in workers:
+        fit = worker.fit_at_best(job)
+        if fit.room is Room.FREE:
+            return ""
+        by_reason.setdefault(fit.reason, {})[worker.name] = fit
+    causes = []
+    for reason, fits in by_reason.items():
+        shortfalls = (each.shortfall for each in fits.values() if each.shortfall)
+        largest = max(shortfalls, key=lambda each: each.capacity, default=None)
+        causes.append(f"{largest or reason} ({listed(fits, SHOWN)})")
+    return f"No worker could ever admit it: {listed(causes, SHOWN)}."
 
 
 def _info_of(described: DescribedWorker) -> ClusterInfo:

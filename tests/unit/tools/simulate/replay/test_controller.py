@@ -163,7 +163,7 @@ def test_a_job_that_pre_bind_refuses_goes_elsewhere(run, any_strategy):
 
 
 def test_a_job_that_no_quota_could_hold_is_reported_and_delays_no_other(run, any_strategy):
-    workers = [cluster("a"), cluster("b"), cluster("down", 64, reachable=False)]
+    workers = [cluster("a", 2), cluster("b"), cluster("down", 64, reachable=False)]
     progress = []
 
     huge, small = run(
@@ -175,7 +175,7 @@ def test_a_job_that_no_quota_could_hold_is_reported_and_delays_no_other(run, any
 
     assert huge.reason == (
         "No worker could ever admit it: too little cpu quota: the job needs 8, and the most is 4 "
-        "(a, b); unreachable (down)."
+        "(a, b), unreachable (down)."
     )
     assert small.wait_seconds < 0.5
     assert progress == [1, 2]
