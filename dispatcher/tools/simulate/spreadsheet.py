@@ -92,7 +92,8 @@ class Sheet:
         try:
             yield from _rows_of(text, self.separator, strict=True)
         except _BadRow as error:
-            raise self.error(error.line, "a quote is not closed, or text follows it") from None
+            cause = "a quote is not closed, text follows one, or a cell is far too long"
+            raise self.error(error.line, cause) from None
 
 
 class _BadRow(Exception):

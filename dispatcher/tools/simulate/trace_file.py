@@ -88,7 +88,7 @@ class _TraceReader:
     def _check_header(self) -> None:
         sheet = self._sheet
         if not any(_folded(cell) in self._names for cell in sheet.header.cells):
-            raise sheet.error(sheet.header.line, f"this is no header; {_HEADER}")
+            raise sheet.error(sheet.header.line, f"none of these columns is known; {_HEADER}")
         for line, cells in sheet.above:
             if sum(map(bool, cells)) >= len(_REQUIRED) and any(map(readings_of, cells[1:])):
                 cause = f"this row is above the header, which is on line {sheet.header.line}"
@@ -110,14 +110,16 @@ class _TraceReader:
                 raise sheet.error(line, f"unknown column; did you mean {meant}?", _quoted(title))
         if missing := [each for each in _REQUIRED if each not in columns]:
             raise sheet.error(line, f"there is no column {missing[0]}; {_HEADER}")
+        width = len(sheet.rows[0].cells) if sheet.rows else 0
         for position, title in unknown.items():
-            self._ignore_column(position, title)
+            if position < width:
+                self._ignore_column(position, title)
         return columns
 
     def _ignore_column(self, position: int, title: str) -> None:
         """Numbers are refused, as they may be requests or limits under another name."""
         sheet = self._sheet
-        cells = [cell for row in sheet.rows for cell in row.cells[position : position + 1] if cell]
+        cells = [cell for row in sheet.rows if (cell := row.cells[position])]
         if not cells:
             return
         column = _quoted(title) if title else str(position + 1)

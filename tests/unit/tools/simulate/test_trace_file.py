@@ -70,6 +70,7 @@ WAYS = {
     "empty rows": "\n,,,\n" + TRACE.replace("\n", "\n\n, ,,,,,,\n"),
     "empty columns": TRACE.replace("\n", ",,\n"),
     "rows that end in a separator": TRACE.replace("Gi\n", "Gi,\n").replace("M\n", "M,\n"),
+    "a header that ends in separators": TRACE.replace("\n", ",,\n", 1),
     "title": "Jobs by name, March\n\n" + TRACE,
     "needless decimals": saved(("8", "8.0"), ("-5", "-5.00")),
     "minus sign": saved(("-5", "\N{MINUS SIGN}5")),
@@ -156,7 +157,7 @@ def test_a_bad_cell_is_named_with_its_line_and_column(read, column, cell, cause)
 BAD_FILES = {
     "empty": ("\n", "t.csv is empty"),
     "no job": (HEADER, ":1: no job follows"),
-    "no header": ("a,0,1,1", ":1: this is no header"),
+    "no header": ("a,0,1,1", ":1: none of these columns is known"),
     "missing column": ("name,runSeconds\na,1", ":1: there is no column submitSeconds"),
     "column twice": (f"{HEADER},Name\na,0,1,1,b", ":1: column name: the header has it twice"),
     "numbers of unknown meaning": (f"{HEADER},deadline\na,0,1,1,9", "'deadline': unknown column"),
