@@ -11,7 +11,6 @@ from itertools import islice
 
 from pydantic import TypeAdapter, ValidationError
 
-from dispatcher.kube.meta import timestamp
 from dispatcher.kube.quantity import readable
 from dispatcher.telemetry.text import listed, printable, sentence
 
@@ -20,6 +19,7 @@ MAX_TEXT = 400
 SHOWN = 3
 """How many nominees, scores, and clusters of one refusal are named."""
 SHOWN_REFUSALS = 5
+SHOWN_IN_QUEUE = 8
 _MAX_MESSAGE = 1500
 _MAX_STORED_BYTES = 16_384  # half of what a condition's message may hold
 
@@ -133,13 +133,9 @@ class Reservation:
     """
 
     def describe(self) -> str:
+        """Without `start_by`, which a message could not take back once it is out of date."""
         amounts = ", ".join(f"{name} {readable(each)}" for name, each in self.resources.items())
-        where = f"{self.cluster} ({amounts})" if amounts else self.cluster
-        if self.start_by is None:
-            return where
-        rivals = "higher" if self.against_equals else "equal or higher"
-        start = f"It should start by {timestamp(self.start_by)}"
-        return f"{where}. {start}, unless a job of {rivals} priority arrives"
+        return f"{self.cluster} ({amounts})" if amounts else self.cluster
 
 
 @dataclass(frozen=True, slots=True)

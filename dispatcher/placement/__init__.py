@@ -6,6 +6,7 @@ and the workers in `cache/`, and ranks the workers with the `plugins/` that `fra
 
 from dispatcher.placement.cache.cluster_info import ClusterFacts
 from dispatcher.placement.cache.estimates import Estimate, EstimateRequest
+from dispatcher.placement.cache.running import RunningJob
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.handle import Handle, build_handles
@@ -32,7 +33,6 @@ from dispatcher.placement.request import (
     Proposal,
     Prospect,
     Request,
-    RunningJob,
 )
 from dispatcher.placement.scheduler import Scheduler
 

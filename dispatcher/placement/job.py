@@ -3,7 +3,9 @@
 Costly values are computed on first use, so a view is cheap to build and compare.
 """
 
+import math
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -15,6 +17,7 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.taints import Toleration
 from dispatcher.kueue import keys, names
+from dispatcher.kueue.time_limits import time_to_stop
 
 
 @dataclass(frozen=True)
@@ -189,6 +192,12 @@ class Job:
             key_problem=key_problem,
         )
 
+    def with_turn(self, turn: int) -> "Job":
+        """Unlike `replace`, this keeps what has been computed."""
+        copied = copy(self)
+        vars(copied)["turn"] = turn
+        return copied
+
     @property
     def namespace(self) -> str:
         return self.key.namespace
@@ -197,6 +206,13 @@ class Job:
     def created_at(self) -> float:
         """`created` as a Unix time, or 0."""
         return unix_time(self.created) if self.created else 0.0
+
+    @cached_property
+    def longest_stay(self) -> float:
+        """For how many seconds it can hold quota: its time limit, and its Pods' time to stop."""
+        if self.time_limit is None:
+            return math.inf
+        return self.time_limit + time_to_stop(each.spec for each in self.pod_sets)
 
     @cached_property
     def queue_key(self) -> ObjectKey:

@@ -23,6 +23,12 @@ class PriorityQueue(Generic[Item, Order]):
     def __contains__(self, item: object) -> bool:
         return item in self._entries
 
+    def __iter__(self) -> Iterator[Item]:
+        return (item for _, _, item in self._sorted)
+
+    def position_of(self, item: Item) -> int:
+        return bisect_left(self._sorted, self._entries[item])
+
     def order_of(self, item: Item) -> Order:
         return self._entries[item][0]
 
@@ -42,6 +48,10 @@ class PriorityQueue(Generic[Item, Order]):
     @property
     def first_order(self) -> Order | None:
         return self.first()[1] if self._sorted else None
+
+    @property
+    def last_order(self) -> Order:
+        return self._entries[self._sorted[-1][2]][0]
 
     def take_until(self, last: Order) -> Iterator[Item]:
         while self._sorted and self._sorted[0][0] <= last:

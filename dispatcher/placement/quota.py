@@ -21,11 +21,18 @@ from dispatcher.placement.job import Job, PodSet
 class Quota(NamedTuple):
     nominal: int
     used: int
-    """With our own reservations that the worker does not show yet."""
+    """With our own promises that the worker does not show yet."""
     available: int
     """What a job could have now, with borrowing."""
     capacity: int
     """What a job could have if nothing else ran, with borrowing."""
+
+    def share_to_free(self, amount: int) -> float:
+        """Of what is in use, before that amount is available."""
+        return max(amount - self.available, 0) / max(self.capacity - self.available, 1)
+
+
+_NO_QUOTA = Quota(0, 0, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +82,8 @@ class Queue:
     """Part of its cohort is hidden, so it may be able to borrow more than is shown."""
     preempts_lower_priority: bool = False
     reclaims: bool = False
+    cohort: str = ""
+    """The root of its tree of cohorts."""
 
     def may_preempt_for(self, priority: int) -> bool:
         """We do not see what runs there, so we assume that it has priority 0 or more."""
@@ -83,6 +92,14 @@ class Queue:
     @property
     def flavors(self) -> tuple[Flavor, ...]:
         return tuple(flavor for group in self.groups for flavor in group.flavors)
+
+    def quota(self, key: tuple[str, str]) -> Quota:
+        """Of a flavor and a resource."""
+        return self._quotas.get(key, _NO_QUOTA)
+
+    @cached_property
+    def _quotas(self) -> Mapping[tuple[str, str], Quota]:
+        return {(f.name, name): quota for f in self.flavors for name, quota in f.quotas.items()}
 
     @cached_property
     def totals(self) -> Mapping[str, Quota]:
@@ -144,6 +161,25 @@ def fit(job: Job, queue: Queue) -> Fit:
     if found.room is not Room.FREE and any(each.min_count is not None for each in job.pod_sets):
         found = _fit(job, queue, [each.least_count for each in job.pod_sets])
     return found
+
+
+def nearest_usage(job: Job, queue: Queue) -> Usage:
+    """The least that it could start with, in the flavors that are nearest to having room."""
+    usage: dict[tuple[str, str], int] = {}
+    for amounts, flavors in _demands(job.pod_sets, [p.least_count for p in job.pod_sets], queue):
+        shares = {
+            flavor.name: max(
+                flavor.quotas[name].share_to_free(amount + usage.get((flavor.name, name), 0))
+                for name, amount in amounts.items()
+            )
+            for flavor in flavors
+        }
+        if not shares:
+            return {}
+        nearest = min(shares, key=shares.__getitem__)  # above 1 if it is too small
+        for name, amount in amounts.items():
+            usage[nearest, name] = usage.get((nearest, name), 0) + amount
+    return {key: amount for key, amount in usage.items() if amount}
 
 
 def _fit(job: Job, queue: Queue, counts: Sequence[int]) -> Fit:

@@ -14,10 +14,12 @@ from dispatcher.placement.framework.interface import FOREVER, CycleState
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED
 from dispatcher.placement.plugins.pods_fit import PodsFit, is_known_to_fit
+from dispatcher.placement.queue.queued_job import QueuedJob
+from dispatcher.placement.queue.reservations import Reservations
 from dispatcher.placement.quota import Room, fit
 from dispatcher.placement.request import Request
 
-RESERVED_SECONDS = 30.0  # ample for an eviction, after which the job reserves its own room
+PROMISED_SECONDS = 30.0  # ample for an eviction, after which the job is promised its own room
 
 
 def why_opted_out(job: Json) -> str | None:
@@ -38,8 +40,9 @@ class _Relocation(NamedTuple):
 class Relocations:
     """Room that was found for one job is not offered to the next."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, reservations: Reservations) -> None:
         self._snapshot = snapshot
+        self._reservations = reservations
         self._found: dict[ObjectKey, _Relocation] = {}
 
     def find(self, request: Request, handle: Handle, now: float) -> str | None:
@@ -52,8 +55,10 @@ class Relocations:
                 self._snapshot.expect_pods(other.job, other.cluster)
             for each in handle.rank(state, job, request.clusters, request.excluded).candidates:
                 view, is_free = self._snapshot.cluster(job, each.name), each.fit.room is Room.FREE
+                if is_free and self._reservations.withheld_from(QueuedJob(request), view, now):
+                    continue
                 if is_free and (not needs_estimate or is_known_to_fit(state, job, view)):
-                    self._found[job.key] = _Relocation(job, each.name, now + RESERVED_SECONDS)
+                    self._found[job.key] = _Relocation(job, each.name, now + PROMISED_SECONDS)
                     return each.name
         return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.placement_record import PlacementRecord, QueueEntry
@@ -11,12 +11,11 @@ from dispatcher.kueue.waiting import awaits_victims, could_ever_fit
 from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement.framework.ranking import Ranking
 from dispatcher.placement.job import Job
-from dispatcher.placement.quota import Usage
 
 MAX_NOMINATIONS = 20  # the limit in the Workload's schema
 
-QueueOrder: TypeAlias = tuple[int, str, int]
-"""A job's place in the queue: by priority, then age, then arrival."""
+QueueOrder: TypeAlias = tuple[tuple[int, ...], ObjectKey]
+"""What the queue is sorted by: priority, the plugins' keys and age, and then the name."""
 
 
 class MirrorState(Enum):
@@ -112,19 +111,6 @@ class Request:
             getattr(self, name) == getattr(other, name)
             for name in ("job", "clusters", "profile", "excluded", "moved_from", "grow_only")
         )
-
-
-class RunningJob(NamedTuple):
-    """A job that holds quota on a worker. Its times are Unix times."""
-
-    cluster: str
-    queue: str
-    """The worker's ClusterQueue."""
-    usage: Usage
-    priority: int
-    started: float
-    ends_by: float | None = None
-    """When it will have given the quota back, if it has a time limit."""
 
 
 class Prospect(Enum):

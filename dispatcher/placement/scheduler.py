@@ -7,26 +7,28 @@ runs out, or room appears that it is first in line for. Otherwise a waiting job 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from functools import partial
 
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.placement.cache.cluster_info import Changes, ClusterFacts
 from dispatcher.placement.cache.estimate_cache import EstimateCache
 from dispatcher.placement.cache.estimates import EstimateRequest
-from dispatcher.placement.cache.reservations import Reservations
+from dispatcher.placement.cache.promises import Promises
+from dispatcher.placement.cache.running import RunningJob
 from dispatcher.placement.cache.snapshot import Groups, Snapshot
-from dispatcher.placement.framework.handle import Handle
+from dispatcher.placement.framework.handle import LAST_KEY, Handle
 from dispatcher.placement.framework.interface import CycleState, WaitingJobs
+from dispatcher.placement.framework.ranking import PluginFailed
 from dispatcher.placement.job import group_of
 from dispatcher.placement.plugins.pods_fit import PodsFit
 from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.cycle import CycleRunner
+from dispatcher.placement.queue.fleet_queue import FleetQueue
 from dispatcher.placement.queue.nominations import Nominations, PendingHooks
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.unplaceable import EvictedJobs
-from dispatcher.placement.queue.unschedulable import UnschedulablePool
 from dispatcher.placement.relocation import Relocations
-from dispatcher.placement.request import Proposal, Prospect, QueueOrder, Request, RunningJob
+from dispatcher.placement.request import Proposal, Prospect, QueueOrder, Request
 
 
 class Scheduler:
@@ -50,7 +52,7 @@ class Scheduler:
         """
         self.snapshot = Snapshot()
         self._epoch = epoch
-        self._running: dict[ObjectKey, RunningJob] = {}
+        self._queue = FleetQueue(self.snapshot, epoch, self._activate)
         self.estimate_cache = (
             EstimateCache(self.snapshot, request_estimate, on_ready=self._activate)
             if request_estimate
@@ -59,16 +61,16 @@ class Scheduler:
         self.hooks = PendingHooks()
         """Any method that runs a plugin first makes all these calls, unless its caller has."""
         self._evicted = EvictedJobs(self.snapshot)
-        self._relocations = Relocations(self.snapshot)
+        self._relocations = Relocations(self.snapshot, self._queue.reservations)
         self._last_offered: ObjectKey | None = None
         self._handles = {handle.name: handle for handle in handles}
         self._on_wake = on_wake
         self._jobs: dict[ObjectKey, CycleRunner] = {}
-        self._arrivals = count()
         self._active: PriorityQueue[ObjectKey, QueueOrder] = PriorityQueue()
         self._timers: PriorityQueue[ObjectKey, float] = PriorityQueue()
-        self._unschedulable = UnschedulablePool(self.snapshot)
-        self._reservations = Reservations(self.snapshot, on_freed=self._unschedulable.note_freed)
+        self._promises = Promises(
+            self.snapshot, epoch, partial(self._queue.note_cluster, freed=True)
+        )
         self._groups = Groups(self.snapshot, on_moved=self._activate)
         self._waiting = WaitingJobs(on_answer=self._note_answer)
         self._edited_clusters: set[str] = set()
@@ -77,9 +79,9 @@ class Scheduler:
     def set_handles(self, handles: Sequence[Handle]) -> None:
         """Waiting jobs keep their nominations. The old handles get only their pending hooks."""
         self._handles = {handle.name: handle for handle in handles}
-        for key, runner in self._jobs.items():
+        for runner in self._jobs.values():
             runner.set_handle(self._handle_for(runner.queued.request))
-            self._activate(key)
+            self.hooks.append(partial(self._sort, runner))
         for request in self._evicted:
             self._evicted.check_soon(request.job.key)
 
@@ -110,13 +112,15 @@ class Scheduler:
         else:
             self.withdraw(key)
             self._relocations.discard(key)
-            queued = QueuedJob(request, next(self._arrivals))
+            # The stored time is rounded down, and a job must not seem to have waited longer.
+            since = now if request.queued_at is None else request.queued_at + 1 - self._epoch
+            queued = QueuedJob(request, min(since, now))
             handle = self._handle_for(request)
-            nominations = Nominations(queued, handle, self._reservations, self._waiting, self.hooks)
-            runner = CycleRunner(nominations, self.snapshot)
+            nominations = Nominations(queued, handle, self._promises, self._waiting, self.hooks)
+            runner = self._jobs[key] = CycleRunner(nominations, self.snapshot, self._queue)
             runner.observe(None, now)
-            self._jobs[key] = runner
-            self._activate(key)
+            self._queue.add(queued, now)
+            self._sort(runner)
         self._sync(runner)
 
     def submit_evicted(self, request: Request) -> None:
@@ -129,7 +133,7 @@ class Scheduler:
         self._evicted.put(request, refused_by)
 
     def next_proposal(self, now: float) -> Proposal | None:
-        """Run one cycle, for the job of highest priority and then age among those that are due.
+        """Run one cycle, for the first job in the queue among those that are due.
 
         Without a proposal, `next_due` says whether there is more to do.
         """
@@ -137,7 +141,7 @@ class Scheduler:
         self._catch_up(now)
         if self.estimate_cache and self.estimate_cache.is_busy:
             return None
-        offered = None if self._pauses_offers() else self._unschedulable.first()
+        offered = None if self._pauses_offers() else self._queue.offers.first(now)
         if self._active and not (offered and offered[0].order < self._active.first()[1]):
             runner = self._jobs[self._active.first()[0]]
             return None if self._awaits_estimates(runner, now) else self._run_cycle(runner, now)
@@ -149,8 +153,8 @@ class Scheduler:
             self._last_offered = queued.key
             return None
         proposal = self._run_cycle(runner, now)
-        if not queued.has_room:
-            self._unschedulable.decline(offer)
+        if queued in offer.bucket.jobs or (not queued.has_room and offer.is_refused):
+            self._queue.offers.decline(offer)
         return proposal
 
     def proposal_for(self, key: ObjectKey) -> Proposal | None:
@@ -163,11 +167,12 @@ class Scheduler:
             return 0.0
         if self.estimate_cache and self.estimate_cache.is_busy:
             return None
-        has_offers = self._unschedulable.has_offers and not self._pauses_offers()
+        has_offers = self._queue.offers and not self._pauses_offers()
         if self._active or self._edited_clusters or self._edited_queues or has_offers:
             return 0.0
-        times = (self._timers.first_order, self._reservations.next_expiry, self._evicted.next_check)
-        return min((time for time in times if time is not None), default=None)
+        times = (self._timers.first_order, self._promises.next_expiry, self._evicted.next_check)
+        due = min([self._queue.next_due, *(time for time in times if time is not None)])
+        return due if due < math.inf else None
 
     def pre_bind(self, request: Request, cluster: str, now: float) -> str | None:
         """Why the job must not be sent to the cluster that has admitted it, or else `None`."""
@@ -189,19 +194,20 @@ class Scheduler:
     ) -> None:
         """Say that a job runs on a cluster. The annotations are the job's."""
         if runner := self._remove(key):
-            runner.nominations.post_bind(cluster, self._new_state(), now)
+            self._queue.note_started(runner.queued, cluster, now)
+            runner.nominations.post_bind(cluster, self._new_state(runner.queued, now), now)
         self._groups.set(key, group_of(key.namespace, annotations), cluster, firm=True)
 
-    def set_running(self, key: ObjectKey, running: RunningJob) -> None:
+    def set_running(self, key: ObjectKey, running: RunningJob | None) -> None:
         """Say what a job holds on its worker, and until when. `withdraw` ends that."""
-        self._running[key] = running
+        self._queue.set_running(key, running)
 
     def withdraw(self, key: ObjectKey) -> None:
         """Say that a job neither waits nor runs."""
         if runner := self._remove(key):
             runner.nominations.drop_all()
         self._groups.set(key, None)
-        self._running.pop(key, None)
+        self._queue.set_running(key, None)
 
     def withdraw_all(self) -> None:
         for key in list(self._jobs):
@@ -235,7 +241,6 @@ class Scheduler:
         if not cache.sets_aside(queued.request, queued.order, now):
             return False
         self._active.discard(queued.key)
-        self._unschedulable.discard(queued)
         return True
 
     def _pauses_offers(self) -> bool:
@@ -248,36 +253,66 @@ class Scheduler:
         if before.differs_only_in_mirrors(request):
             queued.request = replace(before, nominations=request.nominations)  # keeps its caches
         else:
+            self._queue.leave(queued)
+            if before.job.priority != request.job.priority:
+                self._queue.remove(queued)
+                queued.request = replace(request, stored=None)
+                self._queue.add(queued, now)
             queued.request = request
-            self._unschedulable.discard(queued)
-            self._activate(queued.key)
-        if before.profile != request.profile:
-            runner.set_handle(self._handle_for(request))
+            if before.profile != request.profile:
+                runner.set_handle(self._handle_for(request))
+            self._sort(runner)
         known = set(queued.nominees)
         runner.observe(before.nominations, now)
         if queued.nominees.keys() - known or (was_under_way and not queued.is_under_way):
             self._activate(queued.key)
+        if queued.has_room:
+            self._queue.follow(queued, now)
         runner.refresh()
+
+    def _sort(self, runner: CycleRunner) -> None:
+        """Works out the job's place, and makes its cycle due."""
+        queued, job = runner.queued, runner.queued.job
+        if self._jobs.get(queued.key) is not runner:
+            return
+        state = CycleState(self.snapshot, self._waiting)
+        keys: tuple[int, ...] = (LAST_KEY,)
+        runner.sort_failure = ""
+        try:
+            if not job.problem:
+                first = next(iter(self._handles.values()))
+                keys = first.sort_keys(state, job.with_turn(queued.turn))
+        except PluginFailed as error:
+            runner.sort_failure = str(error)
+        runner.sort_ignored = state.ignored
+        order = (-job.priority, *keys, int(job.created_at)), job.key
+        reserve_after = runner.nominations.handle.profile.reserve_after
+        if (order, reserve_after) != (queued.order, queued.reserve_after):
+            self._queue.leave(queued)
+            queued.order, queued.reserve_after = order, reserve_after
+        self._activate(queued.key)
 
     def _run_cycle(self, runner: CycleRunner, now: float) -> Proposal | None:
         queued, profile = runner.queued, runner.queued.request.profile
+        if runner.is_unsorted and runner.proposal:
+            self._sort(runner)
         self._dequeue(queued)
         if self._lacks_profile(queued.request):
             known = ", ".join(self._handles)
             runner.fail(f"there is no placement profile {profile}, only {known}", now)
-        elif awaited := runner.run_cycle(self._new_state(), now, len(self._jobs)):
-            self._unschedulable.add(queued, awaited)
+        else:
+            runner.run_cycle(partial(self._new_state, queued, now), now)
         self._sync(runner)
         return runner.proposal
 
     def _sync(self, runner: CycleRunner) -> None:
-        """Bring the timer, the unschedulable pool and the job's group up to date."""
+        """Bring the timer, the promised quota and the job's group up to date."""
         queued, wake_at = runner.queued, runner.wake_at
         self._timers.discard(queued.key)
         if wake_at < math.inf:
             self._timers.put(queued.key, wake_at)
-        if queued.is_under_way:
-            self._unschedulable.discard(queued)
+        promised = (each.as_running for each in queued.nominees.values() if each.has_room)
+        self._queue.set_running(queued.key, next(filter(None, promised), None))
         group = queued.job.group
         tie = runner.group_tie if group else None
         self._groups.set(queued.key, group, tie, firm=queued.binding is not None)
@@ -288,18 +323,17 @@ class Scheduler:
         if runner:
             self._timers.discard(key)
             self._dequeue(runner.queued)
+            self._queue.remove(runner.queued)
         return runner
 
     def _dequeue(self, queued: QueuedJob) -> None:
         self._active.discard(queued.key)
-        self._unschedulable.discard(queued)
         if self.estimate_cache:
             self.estimate_cache.discard(queued.key)
 
     def _note(self, cluster: str, changes: Changes) -> None:
-        self._reservations.note_taken(cluster, changes.taken)
-        if changes.freed:
-            self._unschedulable.note_freed(cluster)
+        self._promises.note_taken(cluster, changes.taken)
+        self._queue.note_cluster(cluster, freed=changes.freed)
         if changes.edited:
             self._edited_clusters.add(cluster)
         self._edited_queues |= changes.local_queues
@@ -307,7 +341,7 @@ class Scheduler:
             self.snapshot.workers[cluster].forget_refusals()
 
     def _catch_up(self, now: float) -> None:
-        self._reservations.expire(now)
+        self._promises.expire(now)
         for key in self._timers.take_until(now):
             self._activate(key)
         if self._edited_clusters or self._edited_queues:
@@ -317,6 +351,7 @@ class Scheduler:
             self._evicted.note_edits(self._edited_clusters, self._edited_queues)
             self._edited_clusters.clear()
             self._edited_queues.clear()
+        self._queue.catch_up(now)
 
     def _is_affected(self, queued: QueuedJob) -> bool:
         clusters = queued.nominees if queued.has_room else queued.request.clusters
@@ -339,5 +374,5 @@ class Scheduler:
         """A job whose profile is unknown gets the first, but no cycle with it."""
         return self._handles.get(request.profile or "") or next(iter(self._handles.values()))
 
-    def _new_state(self) -> CycleState:
-        return CycleState(self.snapshot, self._waiting)
+    def _new_state(self, queued: QueuedJob, now: float) -> CycleState:
+        return CycleState(self.snapshot, self._waiting, waited=now - queued.since)

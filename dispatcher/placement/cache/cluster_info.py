@@ -202,7 +202,9 @@ class ClusterInfo:
             ResourceGroup(resources, tuple(self._flavor(f, resources, member) for f in flavors))
             for resources, flavors in queue.spec.groups
         )
-        return Queue(name, groups, may_have_more, queue.preempts_lower_priority, queue.reclaims)
+        root = [each.spec.parent for each in member.ancestors() if each.parent][-1:]
+        preempts, reclaims = queue.preempts_lower_priority, queue.reclaims
+        return Queue(name, groups, may_have_more, preempts, reclaims, *root)
 
     def _member(self, name: str, queue: ClusterQueue) -> cohorts.Member:
         used = dict(queue.reserved)

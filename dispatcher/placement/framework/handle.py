@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 import structlog
 
-from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState, Point, Status
+from dispatcher.placement.framework.interface import (
+    ClusterRefusal,
+    Code,
+    CycleState,
+    PluginError,
+    Point,
+    Status,
+)
 from dispatcher.placement.framework.profile import EnabledPlugin, enabled_plugins
 from dispatcher.placement.framework.ranking import (
     REFUSALS,
@@ -18,10 +25,13 @@ from dispatcher.placement.framework.ranking import (
 )
 from dispatcher.placement.framework.registry import BadProfile, PluginRegistry
 from dispatcher.placement.job import Job
+from dispatcher.placement.plugins.order import FairOrder
 from dispatcher.settings.placement import PlacementSettings, ResolvedProfile
 from dispatcher.telemetry.logs import traceback
 
 log = structlog.get_logger()
+
+LAST_KEY = 2**63 - 1
 
 
 class Handle:
@@ -51,8 +61,24 @@ class Handle:
     def runs(self, plugin: str) -> bool:
         return any(each.name == plugin for plugins in self._plugins.values() for each in plugins)
 
+    @property
+    def sorted_by(self) -> list[str]:
+        return [each.name for each in self._plugins[Point.QUEUE_SORT]]
+
     def runs_filter(self, plugin: str) -> bool:
         return runs_filter(self._plugins, plugin)
+
+    def sort_keys(self, state: CycleState, job: Job) -> tuple[int, ...]:
+        """A plugin that fails, and is ignored, sorts the job last. May raise `PluginFailed`."""
+        keys = []
+        for each in self._plugins[Point.QUEUE_SORT]:
+            keys.append(LAST_KEY)
+            with guarded(each, state):
+                key = each.plugin.queue_sort(job)
+                if not (isinstance(key, int) and -LAST_KEY - 1 <= key <= LAST_KEY):
+                    raise PluginError(f"sorted the job by {key!r}, not a whole number of 64 bits")
+                keys[-1] = int(key)
+        return tuple(keys)
 
     def rank(
         self,
@@ -110,7 +136,14 @@ def build_handles(
 ) -> list[Handle]:
     profiles = placement.resolved_profiles()
     registry = registry or PluginRegistry()
-    return [Handle(each, registry, dra=placement.dra, estimator=estimator) for each in profiles]
+    handles = [Handle(each, registry, dra=placement.dra, estimator=estimator) for each in profiles]
+    for handle in handles[1:]:
+        for name in set(handle.sorted_by) - {*handles[0].sorted_by, FairOrder.name}:
+            raise BadProfile(
+                f"profile {handle.name}: there is one queue, which the first profile sorts; "
+                f"enable {name} in {handles[0].name} too, or disable it under queueSort"
+            )
+    return handles
 
 
 def _notify(

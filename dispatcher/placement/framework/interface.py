@@ -17,6 +17,7 @@ from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 
 MAX_SCORE = 100
+_SHORTEST_RETRY = 0.25
 FOREVER = 100 * 365 * 24 * 3600.0
 """What a job has waited, in a cycle that asks whether it could ever be placed."""
 LONGEST_WAIT = 15 * 60.0  # for a Permit plugin, as in kube-scheduler
@@ -86,6 +87,11 @@ class ClusterRefusal(NamedTuple):
         cause = RefusalCode.UNSCHEDULABLE if is_temporary else RefusalCode.UNRESOLVABLE
         retry_after = status.timeout if is_temporary else 0
         return cls(cause, status.reason, plugin, status.code, status.remedy, retry_after)
+
+    @property
+    def delay(self) -> float:
+        """`retry_after`, but never so short that a plugin could keep the scheduler busy."""
+        return self.retry_after and max(self.retry_after, _SHORTEST_RETRY)
 
     @property
     def is_temporary(self) -> bool:

@@ -19,6 +19,7 @@ from dispatcher.placement.framework.registry import (
 )
 from dispatcher.placement.plugins import DEFAULT_WEIGHTS
 from dispatcher.placement.plugins.capacity import DeviceClasses
+from dispatcher.placement.plugins.order import FairOrder
 from dispatcher.placement.plugins.pods_fit import PodsFit
 from dispatcher.placement.plugins.tiers import Tiers
 from dispatcher.settings.placement import PluginSet, Profile
@@ -103,6 +104,8 @@ def _at(
     for name in (Tiers.name, PodsFit.name) if point is Point.FILTER else ():
         if name in weights:
             weights[name] = weights.pop(name)  # it must see what the others leave
+    if point is Point.QUEUE_SORT and FairOrder.name in weights:
+        weights[FairOrder.name] = weights.pop(FairOrder.name)  # it only breaks the others' ties
     return [
         made[name]._replace(weight=weight)
         for name, weight in weights.items()

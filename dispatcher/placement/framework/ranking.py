@@ -3,7 +3,7 @@
 A plugin's fault affects only the job that met it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -104,6 +104,12 @@ class Candidate(NamedTuple):
     """Among the candidates, in the order of the configuration."""
     may_preempt: bool = False
     """Whether its queue's policy might make room for the job."""
+    queue: str = ""
+    """The ClusterQueue's name, unless it is hidden."""
+
+
+def best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda each: (-each.fit.room, -each.total, each.position))
 
 
 @dataclass(slots=True)
@@ -248,11 +254,11 @@ class Ranker:
                 total,
                 n,
                 cluster.queue is not None and cluster.queue.may_preempt_for(self._job.priority),
+                cluster.queue.name if cluster.queue else "",
             )
             for n, (cluster, total) in enumerate(zip(clusters, totals, strict=True))
         ]
-        candidates.sort(key=lambda each: (each.fit.room, each.total), reverse=True)
-        self._ranking.candidates = candidates
+        self._ranking.candidates = best_first(candidates)
 
 
 def runs_filter(plugins: PluginsByPoint, name: str) -> bool:

@@ -22,10 +22,12 @@ from dispatcher.placement.plugins.capacity import (
     QuotaFit,
     SmallestQuota,
 )
+from dispatcher.placement.plugins.order import FairOrder
 from dispatcher.placement.plugins.pods_fit import PodsFit
 from dispatcher.placement.plugins.tiers import Tiers
 
 DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
+    FairOrder: 1,
     ClusterAffinity: 3,
     TaintToleration: 3,
     JobGroup: 1,
@@ -33,6 +35,7 @@ DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
     QueueActive: 1,
     QuotaFit: 1,
     AvoidFailed: 10,
+    SmallestQuota: 1,
     LeastAllocated: 1,
     Backlog: 1,
 }
@@ -44,6 +47,5 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     MostAllocated,
     ConfigOrder,
     PodsFit,
-    SmallestQuota,
     Tiers,
 )

@@ -84,23 +84,27 @@ class LeastAllocated(Plugin):
     """Spreads jobs."""
 
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
-        return [round(MAX_SCORE * (1 - cluster.fit(job).load)) for cluster in clusters]
+        return _scores_of([1 - cluster.fit(job).load for cluster in clusters])
 
 
 class MostAllocated(Plugin):
     """Packs jobs, which leaves whole clusters free for large ones, or to be scaled down."""
 
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
-        return [round(MAX_SCORE * cluster.fit(job).load) for cluster in clusters]
+        return _scores_of([cluster.fit(job).load for cluster in clusters])
 
 
 class SmallestQuota(Plugin):
     """Keeps large workers for the jobs that fit nowhere else. Equal workers score the same."""
 
+    def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
+        sizes = {self._jobs_it_holds(cluster, job) for cluster in clusters}
+        return None if len(sizes - {0}) > 1 else Status.skip()
+
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
         sizes = [self._jobs_it_holds(cluster, job) for cluster in clusters]
         largest = max((size for size in sizes if size), default=1)
-        return [round(MAX_SCORE * (1 - size / largest)) if size else 0 for size in sizes]
+        return _scores_of([1 - size / largest if size else 0 for size in sizes])
 
     def _jobs_it_holds(self, cluster: Cluster, job: Job) -> float:
         """By nominal quota. Zero if that is unknown, or if the job would only borrow there."""
@@ -118,3 +122,10 @@ class Backlog(Plugin):
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
         shortest = min(cluster.backlog for cluster in clusters)
         return [MAX_SCORE * (shortest + 1) // (cluster.backlog + 1) for cluster in clusters]
+
+
+def _scores_of(shares: Sequence[float]) -> list[int]:
+    """From shares between 0 and 1. On large quotas all round alike, so the best gets a lead."""
+    best = max(shares)
+    top = max(round(MAX_SCORE * best), 1) if best else 0
+    return [top if each == best else min(round(MAX_SCORE * each), top - 1) for each in shares]

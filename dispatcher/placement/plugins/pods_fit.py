@@ -23,7 +23,7 @@ class PodsFit(Plugin):
     since another could take that better worker away.
     """
 
-    WEIGHT = 4  # so that an unknown worker beats a full one, whatever their quota and backlog
+    WEIGHT = 6  # so that an unknown worker beats a full one, whatever their quota and backlog
 
     def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
         return None if state.snapshot.estimates else Status.skip()

@@ -1,9 +1,10 @@
 """Runs one waiting job's cycles: rank the clusters, change the nominees, and say what to await."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 
-from dispatcher.kueue.placement_record import PlacementRecord, RefusalCode
+from dispatcher.kueue.placement_record import SHOWN, PlacementRecord, RefusalCode
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.handle import Handle
 from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState
@@ -12,11 +13,13 @@ from dispatcher.placement.plugins.affinity import CONFIGURED, JobGroup
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
 from dispatcher.placement.plugins.pods_fit import TURNED_DOWN_BY
 from dispatcher.placement.queue.diagnosis import record_of, with_nominees
+from dispatcher.placement.queue.fleet_queue import FleetQueue
+from dispatcher.placement.queue.head import Grant
+from dispatcher.placement.queue.lines import Awaited, worker_queue
 from dispatcher.placement.queue.nominations import Nominations
 from dispatcher.placement.queue.queued_job import Nominee, backoff
-from dispatcher.placement.queue.strategies import StrategyInput, strategy_of
+from dispatcher.placement.queue.strategies import Move, StrategyInput, strategy_of
 from dispatcher.placement.queue.unplaceable import Countdown, WorkerRefusals
-from dispatcher.placement.queue.unschedulable import AwaitedClusters
 from dispatcher.placement.quota import Fit, Room
 from dispatcher.placement.request import MAX_NOMINATIONS, Mirror, Proposal
 
@@ -30,11 +33,16 @@ _PROMISED = Fit(Room.FREE, "has room")
 class CycleRunner:
     """Lasts for one attempt of one job. `proposal` is its latest answer."""
 
-    def __init__(self, nominations: Nominations, snapshot: Snapshot) -> None:
+    def __init__(self, nominations: Nominations, snapshot: Snapshot, queue: FleetQueue) -> None:
         self.nominations = nominations
         self.queued = nominations.queued
         self.proposal: Proposal | None = None
         self.refusals = WorkerRefusals(self.queued, snapshot)
+        self.sort_failure = ""
+        """Why a plugin that may not be ignored could not sort the job."""
+        self.sort_ignored: Mapping[str, str] = {}
+        self._queue = queue
+        self._is_probing = False
         self._strategy = strategy_of(nominations.handle.profile)
         self._retry_at = math.inf
         self._retries = 0
@@ -47,6 +55,10 @@ class CycleRunner:
         if self.queued.is_under_way and not self.queued.is_blocked:  # or it awaits the others too
             nominees = (each for each in nominees if each.is_under_way)
         return min([self._retry_at, *(n.deadline for n in nominees if n.deadline is not None)])
+
+    @property
+    def is_unsorted(self) -> bool:
+        return bool(self.sort_failure or self.sort_ignored)
 
     @property
     def group_tie(self) -> str | None:
@@ -69,29 +81,31 @@ class CycleRunner:
         if any(n.mirror and n.mirror.could_ever_fit for n in self.queued.nominees.values()):
             self._countdown.reset()
 
-    def run_cycle(self, state: CycleState, now: float, waiting_jobs: int) -> AwaitedClusters | None:
-        """Returns the clusters on which room should wake it."""
-        queued = self.queued
+    def run_cycle(self, new_state: Callable[[], CycleState], now: float) -> None:
+        queued, state = self.queued, new_state()
         before = {name: each.promised for name, each in queued.nominees.items()}
         self.nominations.give_up_on_overdue(now)
         self.nominations.settle_permit(now)
         self.nominations.hooks.call_all()
         ranking = self._rank(state, now)
         if to_be_asked := self._worth_asking(state.get(TOO_SMALL, ()), ranking, now):
-            state = CycleState(state.snapshot, state.waiting)
+            state = new_state()
             state[TO_BE_ASKED] = to_be_asked
             ranking = self._rank(state, now)
         self._drop_ineligible(ranking.refusals)
         likely = [each for each in ranking.candidates if each.name not in to_be_asked]
-        inputs = StrategyInput(queued, likely, now, waiting_jobs)
+        room = self._queue.reservations.of(queued)
+        inputs = StrategyInput(queued, likely, now, room.cluster if room else None)
         try:
             if not ranking.failure:
                 for name, nominee in queued.nominees.items():
                     nominee.is_last_resort = name in to_be_asked
-                inputs = self._move(inputs, state)
-                self._ask_last_resort(inputs._replace(candidates=ranking.candidates), state)
+                inputs = self._nominate(inputs, ranking, state)
         except PluginFailed as error:
             ranking.failure = str(error)
+        if ranking.failure or not self._strategy.uses_queue:
+            self._queue.leave(queued)
+        self._queue.follow(queued, now)
         for name, refusal in queued.plugin_refusals(now).items():
             ranking.refusals.setdefault(name, refusal)
         eviction_due = self._countdown.update(ranking, state, now)
@@ -101,15 +115,14 @@ class CycleRunner:
             for name, each in queued.nominees.items()
         )
         self._conclude(ranking, now, has_chosen=has_chosen)
-        if ranking.failure or queued.has_room or not self._strategy.follows_room:
-            return None
-        return self._awaited(inputs, ranking, state.snapshot)
 
     def fail(self, cause: str, now: float) -> None:
         """Leave the nominations as they are, and say why."""
         self.nominations.give_up_on_overdue(now)
         self._retry_at = math.inf
         self._countdown.reset()
+        self._queue.leave(self.queued)
+        self._queue.follow(self.queued, now)
         self._conclude(Ranking(failure=cause), now, has_chosen=False)
 
     def refresh(self) -> None:
@@ -120,6 +133,8 @@ class CycleRunner:
     def _publish(self, record: PlacementRecord, ranking: Ranking | None) -> None:
         queued = self.queued
         nominations = queued.nominations()
+        if (entry := self._queue.entry_of(queued)) != record.queued:
+            record = replace(record, queued=entry)
         if queued.request.grow_only:
             queued.kept = dict.fromkeys(nominations)
         self.proposal = Proposal(
@@ -134,6 +149,9 @@ class CycleRunner:
 
     def _rank(self, state: CycleState, now: float) -> Ranking:
         queued, request = self.queued, self.queued.request
+        if self.sort_failure:
+            return Ranking(failure=self.sort_failure)
+        state.ignored |= self.sort_ignored
         state[CONFIGURED] = request.clusters
         state.given_up = (*request.moved_from, *self.refusals.by_cluster)
         if state.snapshot.estimates:
@@ -142,6 +160,8 @@ class CycleRunner:
         clusters = [name for name in request.clusters if name not in refused]
         ranking = self.nominations.handle.rank(state, queued.job, clusters, request.excluded)
         ranking.refusals |= refused
+        if self._strategy.uses_queue:
+            ranking.candidates = self._queue.without_reserved_room(queued, ranking.candidates, now)
         if request.moved_from:
             self._keep_from_going_back(ranking, now)
         return ranking
@@ -190,7 +210,7 @@ class CycleRunner:
     def _drop_ineligible(self, refusals: Mapping[str, ClusterRefusal]) -> None:
         for name, nominee in list(self.queued.nominees.items()):
             refusal = refusals.get(name)
-            # A filter that looks at load may be counting this job's own reservation.
+            # A filter that looks at load may be counting this job's own promise.
             if refusal and refusal.is_temporary:
                 is_eligible = nominee.promised or nominee.is_under_way or nominee.is_stalled
             else:
@@ -198,15 +218,72 @@ class CycleRunner:
             if not is_eligible:
                 self.nominations.drop(name)
 
-    def _move(self, inputs: StrategyInput, state: CycleState) -> StrategyInput:
-        queued, now = self.queued, inputs.now
+    def _nominate(
+        self, inputs: StrategyInput, ranking: Ranking, state: CycleState
+    ) -> StrategyInput:
+        """Returns the inputs with only the candidates that the job may still be nominated to."""
+        queued, strategy = self.queued, self._strategy
         for name in [name for name, each in queued.nominees.items() if each.cycle_state is None]:
-            self.nominations.add(name, state, now)
+            self.nominations.add(name, state, inputs.now)
+        inputs, grant = self._move(inputs, state, strategy.take_room), None
+        if strategy.uses_queue and not queued.has_room:
+            grant = self._wait_in_queue(inputs, ranking, state)
+        if grant is not None:
+            allowed = {*grant.clusters, *queued.nominees}
+            inputs = inputs._replace(candidates=[c for c in inputs.candidates if c.name in allowed])
+        inputs = self._move(inputs, state, self._strategy.next_move)
+        if grant is None or grant.may_ask:
+            self._ask_last_resort(inputs._replace(candidates=ranking.candidates), state)
+        if grant is not None and grant.is_probe and self._is_probe_over(inputs):
+            self._queue.head.end_probe(queued)
+        return inputs
+
+    def _wait_in_queue(
+        self, inputs: StrategyInput, ranking: Ranking, state: CycleState
+    ) -> Grant | None:
+        """`None` if there is no room to wait for."""
+        queued = self.queued
+        lacking = {name for each in inputs.candidates for name in each.fit.lacking}
+        queued.lacking = tuple(sorted(lacking)[:SHOWN])
+        awaited = self._awaited(inputs, ranking, state)
+        grant = self._queue.join(queued, awaited, inputs.now)
+        if grant.is_probe and not self._is_probing:
+            self._strategy = strategy_of(self.nominations.handle.profile)  # to ask each worker anew
+        self._is_probing = grant.is_probe
+        if not (awaited.full or awaited.unknown or awaited.doubted):
+            return None
+        for name, nominee in list(queued.nominees.items()):
+            is_granted = grant.may_ask if nominee.is_last_resort else name in grant.clusters
+            if not (is_granted or self._stays_beyond_head(name, nominee)):
+                self.nominations.drop(name)
+        return grant
+
+    def _stays_beyond_head(self, name: str, nominee: Nominee) -> bool:
+        queued = self.queued
+        if nominee.is_stalled or name in self.refusals.by_cluster:
+            return True  # it holds quota or is preempting; or it could never be admitted
+        if nominee.is_blocked:
+            return not self._queue.reservations.bars_mirror(queued, name)
+        is_silent = not (nominee.mirror and nominee.mirror.is_refused)
+        return is_silent and name in queued.admission_backoffs  # it had room, and is only slow
+
+    def _is_probe_over(self, inputs: StrategyInput) -> bool:
+        queued = self.queued
+        if queued.awaits_answer or queued.has_room:
+            return False
+        inputs = self._without_preemptors(inputs)
+        return queued.request.grow_only or self._strategy.has_tried_all(inputs)
+
+    def _move(
+        self,
+        inputs: StrategyInput,
+        state: CycleState,
+        next_move: Callable[[StrategyInput], Move | None],
+    ) -> StrategyInput:
+        queued, now = self.queued, inputs.now
         while True:
             inputs = inputs._replace(candidates=self._allowed(inputs))
-            if queued.is_under_way:
-                return inputs
-            move = self._strategy.next_move(self._without_preemptors(inputs))
+            move = None if queued.is_under_way else next_move(self._without_preemptors(inputs))
             if move is None:
                 return inputs
             name = move.candidate.name
@@ -257,7 +334,9 @@ class CycleRunner:
             times += self._lately_stalled(now).values()
             backoffs = (*queued.admission_backoffs.values(), *queued.plugin_backoffs.values())
             times += (each.until for each in backoffs if each.until > now)
-            if any(each.is_temporary for each in ranking.refusals.values()):
+            delays = {each.delay for each in ranking.refusals.values() if each.is_temporary}
+            times += (now + delay for delay in delays if delay)
+            if 0 in delays or self.is_unsorted:
                 times.append(self._back_off(now, longest=300))
         return min(times)
 
@@ -265,16 +344,31 @@ class CycleRunner:
         self._retries += 1
         return now + backoff(1, longest, self._retries)
 
-    def _awaited(self, inputs: StrategyInput, ranking: Ranking, fleet: Snapshot) -> AwaitedClusters:
+    def _awaited(self, inputs: StrategyInput, ranking: Ranking, state: CycleState) -> Awaited:
         queued, job, now = self.queued, self.queued.job, inputs.now
-
-        def without_room(names: Iterable[str]) -> frozenset[str]:
-            clusters = fleet.clusters(job, names)
-            return frozenset(c.name for c in clusters if c.fit(job).room is not Room.FREE)
-
-        eligible = (c.name for c in inputs.candidates if not queued.is_backing_off(c.name, now))
-        refused = (name for name, refusal in ranking.refusals.items() if refusal.is_temporary)
-        return AwaitedClusters(without_room(eligible), without_room(refused))
+        full, unknown, doubted, preemptible = [], [], [], []
+        for each in inputs.candidates:
+            if each.name in self.refusals.by_cluster:
+                continue
+            queue = worker_queue(each.name, each.queue, job)
+            if each.fit.room is Room.FREE or queued.is_backing_off(each.name, now):
+                doubted.append(queue)
+            elif each.fit.room is Room.UNKNOWN:
+                unknown.append(queue)
+            else:
+                full.append(queue)
+                if each.may_preempt:
+                    preemptible.append(queue)
+        temporary = (name for name, refusal in ranking.refusals.items() if refusal.is_temporary)
+        refused = state.snapshot.clusters(job, temporary)
+        return Awaited(
+            frozenset(full),
+            frozenset(unknown),
+            frozenset(doubted),
+            frozenset(preemptible),
+            refused=frozenset(c.name for c in refused if c.fit(job).room is not Room.FREE),
+            has_unasked=TO_BE_ASKED in state,
+        )
 
     def _conclude(self, ranking: Ranking, now: float, *, has_chosen: bool) -> None:
         queued = self.queued

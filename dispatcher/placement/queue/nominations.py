@@ -1,11 +1,12 @@
-"""Changes one job's nominees, together with their reservations and the plugins' hooks."""
+"""Changes one job's nominees, together with their promises and the plugins' hooks."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from dispatcher.placement.cache.reservations import POD_LAG, STATUS_LAG, Reservations
+from dispatcher.placement.cache.promises import POD_LAG, Promises
+from dispatcher.placement.cache.running import STATUS_LAG
 from dispatcher.placement.framework.handle import Handle
 from dispatcher.placement.framework.interface import ClusterRefusal, CycleState, WaitingJobs
 from dispatcher.placement.framework.ranking import PluginFailed
@@ -39,7 +40,7 @@ class Nominations:
 
     queued: QueuedJob
     handle: Handle
-    reservations: Reservations
+    promises: Promises
     waiting: WaitingJobs
     hooks: PendingHooks
 
@@ -79,7 +80,7 @@ class Nominations:
         if answer:
             nominee.awaits_permit = True
             self.waiting.hold(queued.job, answer, now)
-        self.reservations.join_backlog(queued.job, name)
+        self.promises.join_backlog(queued.job, name)
         self._observe(name, now)
         return True
 
@@ -88,13 +89,13 @@ class Nominations:
         nominee.promised = True
         # A mirror that was refused for lack of room needs a moment to be considered again.
         nominee.deadline = max(nominee.deadline or now, now + STATUS_LAG)
-        self.reservations.reserve(self.queued.job, name, now)
+        nominee.as_running = self.promises.promise(self.queued.job, name, now)
         self._observe(name, now)
 
     def drop(self, name: str) -> None:
         queued = self.queued
         self._unreserve(name)
-        self.reservations.release(queued.key, name)
+        self.promises.release(queued.key, name)
         del queued.nominees[name]
         if queued.binding == name:
             queued.binding = None
@@ -116,7 +117,7 @@ class Nominations:
                 if nominee.promised:
                     nominee.promised, nominee.fit = False, _NO_ANSWER
                     queued.admission_backoffs[name] = queued.admission_backoff(name).repeated(now)
-                    self.reservations.note_refused(queued.key, name, now)
+                    self.promises.note_refused(queued.key, name, now)
 
     def settle_permit(self, now: float) -> None:
         """Publish or drop the nominees that Permit held back, once it has decided."""
@@ -150,8 +151,8 @@ class Nominations:
     def post_bind(self, name: str, fresh_state: CycleState, now: float) -> None:
         queued = self.queued
         winner = queued.nominees.pop(name, Nominee())
-        self.reservations.note_admitted(queued.key, name, now)
-        self.reservations.expect_pods(queued.job, name, until=now + POD_LAG)
+        self.promises.note_admitted(queued.key, name, now)
+        self.promises.expect_pods(queued.job, name, until=now + POD_LAG)
         self.drop_all()
         state = fresh_state if winner.cycle_state is None else winner.cycle_state
         self.hooks.append(partial(self.handle.post_bind, state, queued.job, name))
@@ -176,9 +177,9 @@ class Nominations:
         mirror = queued.request.nominations.get(name)
         queued.nominees[name].observe(mirror, now, self._timeout_for(mirror))
         if mirror and mirror.has_quota:
-            self.reservations.note_admitted(queued.key, name, now)
+            self.promises.note_admitted(queued.key, name, now)
         elif mirror:
-            self.reservations.note_sent(queued.key, name)
+            self.promises.note_sent(queued.key, name)
 
     def _timeout_for(self, mirror: Mirror | None) -> float:
         """Every worker that is asked may start to add nodes, so each extra one takes longer."""

@@ -1,10 +1,12 @@
-"""What the scheduler remembers of one waiting job. All of it can be lost in a restart."""
+"""What the scheduler remembers of one waiting job. A restart keeps only what its record has."""
 
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.placement.cache.running import RunningJob
+from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState
 from dispatcher.placement.job import Job
 from dispatcher.placement.quota import Fit, Room
@@ -25,7 +27,9 @@ class Nominee:
     deadline: float | None = math.inf
     """Until when we await the worker's answer. `None` once a cycle has seen that time pass."""
     promised: bool = False
-    """We saw room there, and have reserved it."""
+    """We saw room there, and count it as the job's."""
+    as_running: RunningJob | None = None
+    """What it was last promised."""
     fit: Fit = _NOT_CHECKED
     """What our view of its quota says."""
     may_preempt: bool = False
@@ -45,6 +49,10 @@ class Nominee:
     @property
     def is_under_way(self) -> bool:
         return self.mirror is not None and self.mirror.is_under_way and not self.is_stalled
+
+    @property
+    def has_room(self) -> bool:
+        return self.promised or self.is_under_way
 
     @property
     def is_stalled(self) -> bool:
@@ -88,7 +96,8 @@ class ClusterBackoff(NamedTuple):
     refusal: ClusterRefusal | None = None
 
     def repeated(self, now: float, refusal: ClusterRefusal | None = None) -> "ClusterBackoff":
-        return ClusterBackoff(self.times + 1, now + backoff(2, 300, self.times + 1), refusal)
+        delay = (refusal and refusal.delay) or backoff(2, 300, self.times + 1)
+        return ClusterBackoff(self.times + 1, now + delay, refusal)
 
 
 NO_BACKOFF = ClusterBackoff()
@@ -97,7 +106,16 @@ NO_BACKOFF = ClusterBackoff()
 @dataclass(slots=True, eq=False)
 class QueuedJob:
     request: Request
-    arrival: int
+    since: float = 0
+    """When it began to wait for a worker."""
+    turn: int = 0
+    order: QueueOrder = ((), ObjectKey("", ""))
+    reserve_after: float = math.inf
+    """Its profile's."""
+    lacking: tuple[str, ...] = ()
+    """The resources for which it found no room in its last cycle."""
+    has_queued: bool = False
+    """Whether it has had to wait for room."""
     nominees: dict[str, Nominee] = field(default_factory=dict)
     """The oldest first."""
     kept: dict[str, None] = field(default_factory=dict)
@@ -120,8 +138,14 @@ class QueuedJob:
         return self.request.job.key
 
     @property
-    def order(self) -> QueueOrder:
-        return -self.job.priority, self.job.created, self.arrival
+    def age(self) -> tuple[float, int]:
+        """Less for a job that has waited longer."""
+        return self.since, self.turn
+
+    @property
+    def preempting_on(self) -> str | None:
+        mirrors = ((name, each.mirror) for name, each in self.nominees.items())
+        return next((name for name, each in mirrors if each and each.is_preempting), None)
 
     @property
     def is_under_way(self) -> bool:
@@ -139,7 +163,7 @@ class QueuedJob:
     @property
     def has_room(self) -> bool:
         """Whether, as far as we know, it will be admitted where it is."""
-        return any(each.promised or each.is_under_way for each in self.nominees.values())
+        return any(each.has_room for each in self.nominees.values())
 
     def keeps_room(self, now: float) -> bool:
         """Whether it still `has_room` once a cycle has given up on the overdue nominees."""
@@ -161,6 +185,16 @@ class QueuedJob:
     @property
     def is_blocked(self) -> bool:
         return any(nominee.is_blocked for nominee in self.nominees.values())
+
+    def may_reserve_on(self, cluster: Cluster) -> bool:
+        """Only if it could ever fit there, and does not hold quota there already."""
+        nominee = self.nominees.get(cluster.name)
+        mirror = nominee.mirror if nominee else None
+        if mirror and mirror.has_quota:
+            return False
+        if cluster.fit(self.job).room is Room.UNKNOWN:
+            return bool(mirror and mirror.could_ever_fit)
+        return cluster.fit(self.job).room is not Room.NEVER
 
     def preemptors(self) -> tuple[str, ...]:
         """Empty until a cycle has seen every refusal, so that other workers are tried first."""

@@ -15,7 +15,6 @@ from dispatcher.placement.request import MAX_NOMINATIONS
 from dispatcher.settings.placement import ResolvedProfile
 
 INCREMENTAL_ROUND = 5 * 60.0  # as in stock MultiKueue
-ROTATIONS_A_SECOND = 20  # over all waiting jobs, after each one's first lap
 
 
 class StrategyInput(NamedTuple):
@@ -23,7 +22,8 @@ class StrategyInput(NamedTuple):
     candidates: Sequence[Candidate]
     """Best first. These are the nominees, and the clusters that may be added to them."""
     now: float
-    waiting_jobs: int
+    reserved_on: str | None = None
+    """Its mirror there must stay, since that may be all that shows us the room."""
 
     @property
     def others(self) -> list[Candidate]:
@@ -33,13 +33,17 @@ class StrategyInput(NamedTuple):
 class Move(NamedTuple):
     candidate: Candidate
     promise: bool = False
-    """Reserve its room. It may be a nominee already."""
+    """Count its room as the job's. It may be a nominee already."""
     replaces: str | None = None
 
 
 class Strategy(ABC):
-    follows_room = False
-    """Whether refusals, silence and free quota can make it move."""
+    uses_queue = False
+    """Whether its jobs wait on the manager for room, rather than on the workers."""
+
+    def take_room(self, inputs: StrategyInput) -> Move | None:
+        """A move to room that we can see. These come before any `next_move`."""
+        return None
 
     @abstractmethod
     def next_move(self, inputs: StrategyInput) -> Move | None: ...
@@ -47,6 +51,10 @@ class Strategy(ABC):
     def next_time(self, inputs: StrategyInput) -> float:
         """When it will have a move even if nothing happens."""
         return math.inf
+
+    def has_tried_all(self, inputs: StrategyInput) -> bool:
+        """Whether it has asked each worker whose answer we cannot foresee."""
+        return True
 
 
 class AllAtOnce(Strategy):
@@ -82,7 +90,7 @@ class Incremental(Strategy):
 
 
 class BestFit(Strategy):
-    follows_room = True
+    uses_queue = True
 
     def __init__(self, max_nominations: int) -> None:
         self._max_nominations = min(max_nominations, MAX_NOMINATIONS)
@@ -90,14 +98,15 @@ class BestFit(Strategy):
         self._rotations = 0
         self._rotated_at = -math.inf
 
+    def take_room(self, inputs: StrategyInput) -> Move | None:
+        if inputs.queued.has_room or not (free := self._with_room(inputs)):
+            return None
+        is_new = free.name not in inputs.queued.nominees
+        return Move(free, promise=True, replaces=self._to_replace(inputs) if is_new else None)
+
     def next_move(self, inputs: StrategyInput) -> Move | None:
         queued = inputs.queued
-        if queued.has_room:
-            return None
-        if free := self._with_room(inputs):
-            is_new = free.name not in queued.nominees
-            return Move(free, promise=True, replaces=self._to_replace(inputs) if is_new else None)
-        if queued.awaits_answer:
+        if queued.has_room or queued.awaits_answer:
             return None
         if self._may_add(queued):
             following = self._rotate(inputs) or next(iter(inputs.others), None)
@@ -115,10 +124,10 @@ class BestFit(Strategy):
             self._rotated_at = inputs.now
         unknown = sum(each.fit.room is Room.UNKNOWN for each in inputs.candidates)
         laps = self._rotations // unknown if unknown else 0
-        delay = backoff(0.5, 30, 2 * laps + 1)
-        if laps or not unknown:
-            delay = max(delay, inputs.waiting_jobs / ROTATIONS_A_SECOND)
-        return self._rotated_at + delay
+        return self._rotated_at + backoff(0.5, 30, 2 * laps + 1)
+
+    def has_tried_all(self, inputs: StrategyInput) -> bool:
+        return all(each.name in self._last_tried for each in self._in_rotation(inputs))
 
     def _with_room(self, inputs: StrategyInput) -> Candidate | None:
         """Prefers one that has failed to admit the job less often, then a nominee, then by rank."""
@@ -174,7 +183,12 @@ class BestFit(Strategy):
         # One that could preempt is worth more than either.
         rooms = {each.name: each.fit.room for each in inputs.candidates}
         nominees = queued.counted or queued.nominees
-        return min(nominees, key=lambda n: (nominees[n].is_blocked, rooms.get(n, Room.NEVER)))
+        names = [name for name in nominees if name != inputs.reserved_on]
+        if not names and len(queued.nominees) < MAX_NOMINATIONS:
+            return None
+        return min(
+            names or nominees, key=lambda n: (nominees[n].is_blocked, rooms.get(n, Room.NEVER))
+        )
 
 
 def strategy_of(profile: ResolvedProfile) -> Strategy:

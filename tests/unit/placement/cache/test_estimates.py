@@ -5,7 +5,7 @@ import pytest
 from dispatcher.kueue import api
 from dispatcher.placement import Estimate, Plugin, Request, Scheduler, Status
 from dispatcher.placement.cache.estimate_cache import FRESH_FOR, KEPT_FOR, MAX_IN_FLIGHT
-from dispatcher.placement.cache.reservations import POD_LAG
+from dispatcher.placement.cache.promises import POD_LAG
 from tests.unit.placement.driver import ADMITTED, FULL, PENDING, REFUSED, Driver
 from tests.unit.placement.objects import (
     add_worker,

@@ -1,6 +1,6 @@
 """Quota that we have promised to jobs, and that the workers' status does not show yet.
 
-A ClusterQueue's status gives only sums, and its watch races the mirror's. So a reservation ends
+A ClusterQueue's status gives only sums, and its watch races the mirror's. So a promise ends
 when usage grows by enough to cover it. A job that finishes meanwhile can hide that growth, so it
 also ends shortly after the worker's answer, and in any case after a minute. To end one early costs
 a refused mirror; to end one late leaves quota idle.
@@ -13,17 +13,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.placement.cache.running import STATUS_LAG, RunningJob
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.job import Job
 from dispatcher.placement.priority_queue import PriorityQueue
 
-STATUS_LAG = 1.5  # Kueue batches both its status updates and its requeueing for a second
-LONGEST_RESERVATION = 60.0
+LONGEST_PROMISE = 60.0
 POD_LAG = 10.0
 
 
 @dataclass(slots=True)
-class _Reservation:
+class _Promise:
     cluster_queue: str
     amounts: Counter[str]
     sent: bool = False
@@ -31,11 +31,12 @@ class _Reservation:
     orphaned: bool = False
 
 
-class Reservations:
-    def __init__(self, snapshot: Snapshot, on_freed: Callable[[str], None]) -> None:
+class Promises:
+    def __init__(self, snapshot: Snapshot, epoch: float, on_freed: Callable[[str], None]) -> None:
+        self._epoch = epoch
         self._snapshot = snapshot
         self._on_freed = on_freed
-        self._by_cluster: dict[str, dict[ObjectKey, _Reservation]] = {}
+        self._by_cluster: dict[str, dict[ObjectKey, _Promise]] = {}
         self._expiry: PriorityQueue[tuple[ObjectKey, str], float] = PriorityQueue()
         self._pods_show_at: PriorityQueue[tuple[ObjectKey, str], float] = PriorityQueue()
 
@@ -43,15 +44,19 @@ class Reservations:
     def next_expiry(self) -> float | None:
         return self._expiry.first_order
 
-    def reserve(self, job: Job, cluster: str, now: float) -> None:
+    def promise(self, job: Job, cluster: str, now: float) -> RunningJob:
+        """Returns the job as it is expected to run."""
         self._free(job.key, cluster)
         cluster_queue, usage = self._snapshot.assume(job, cluster)
         amounts: Counter[str] = Counter()
         for (_, resource), amount in usage.items():
             amounts[resource] += amount
-        self._by_cluster.setdefault(cluster, {})[job.key] = _Reservation(cluster_queue, amounts)
-        self._expiry.put((job.key, cluster), now + LONGEST_RESERVATION)
-        self.expect_pods(job, cluster, now + LONGEST_RESERVATION)
+        self._by_cluster.setdefault(cluster, {})[job.key] = _Promise(cluster_queue, amounts)
+        self._expiry.put((job.key, cluster), now + LONGEST_PROMISE)
+        self.expect_pods(job, cluster, now + LONGEST_PROMISE)
+        started = now + self._epoch
+        ends_by = None if job.time_limit is None else started + job.longest_stay
+        return RunningJob(cluster, cluster_queue, usage, job.priority, started, ends_by)
 
     def expect_pods(self, job: Job, cluster: str, until: float) -> None:
         if self._snapshot.estimates:
@@ -63,37 +68,37 @@ class Reservations:
             self._snapshot.assume(job, cluster, admitted=False)
 
     def note_sent(self, key: ObjectKey, cluster: str) -> None:
-        if reservation := self._find(key, cluster):
-            reservation.sent = True
+        if promise := self._find(key, cluster):
+            promise.sent = True
 
     def note_admitted(self, key: ObjectKey, cluster: str, now: float) -> None:
-        if reservation := self._find(key, cluster):
-            reservation.sent = True
+        if promise := self._find(key, cluster):
+            promise.sent = True
             self._end_soon(key, cluster, now)
         else:
             self._snapshot.forget(key, cluster)
 
     def note_refused(self, key: ObjectKey, cluster: str, now: float) -> None:
-        """Keeps the reservation until the worker's status changes, so no other job goes there."""
+        """Keeps the promise until the worker's status changes, so no other job goes there."""
         self._forget_pods(key, cluster)
-        if reservation := self._find(key, cluster):
-            reservation.orphaned = True
+        if promise := self._find(key, cluster):
+            promise.orphaned = True
             self._end_soon(key, cluster, now)
 
     def release(self, key: ObjectKey, cluster: str) -> None:
         self._forget_pods(key, cluster)
-        reservation = self._find(key, cluster)
-        if not (reservation and reservation.orphaned):
+        promise = self._find(key, cluster)
+        if not (promise and promise.orphaned):
             self._free(key, cluster)
 
     def note_taken(self, cluster: str, taken: Mapping[str, Counter[str]]) -> None:
-        """End the reservations that this growth in usage covers, the likeliest first."""
+        """End the promises that this growth in usage covers, the likeliest first."""
         sent = [(key, each) for key, each in self._by_cluster.get(cluster, {}).items() if each.sent]
         sent.sort(key=lambda item: self._expiry.order_of((item[0], cluster)))
-        for key, reservation in sent:
-            growth = taken.get(reservation.cluster_queue)
-            if growth and reservation.amounts <= growth:
-                growth -= reservation.amounts
+        for key, promise in sent:
+            growth = taken.get(promise.cluster_queue)
+            if growth and promise.amounts <= growth:
+                growth -= promise.amounts
                 self._free(key, cluster)
 
     def expire(self, now: float) -> None:
@@ -107,7 +112,7 @@ class Reservations:
             self._snapshot.estimates.forget(key, cluster)
             self._pods_show_at.discard((key, cluster))
 
-    def _find(self, key: ObjectKey, cluster: str) -> _Reservation | None:
+    def _find(self, key: ObjectKey, cluster: str) -> _Promise | None:
         return self._by_cluster.get(cluster, {}).get(key)
 
     def _end_soon(self, key: ObjectKey, cluster: str, now: float) -> None:
@@ -116,9 +121,9 @@ class Reservations:
 
     def _free(self, key: ObjectKey, cluster: str) -> None:
         self._snapshot.forget(key, cluster)
-        reservations = self._by_cluster.get(cluster, {})
-        if reservations.pop(key, None):
+        promises = self._by_cluster.get(cluster, {})
+        if promises.pop(key, None):
             self._expiry.discard((key, cluster))
             self._on_freed(cluster)
-            if not reservations:
+            if not promises:
                 del self._by_cluster[cluster]

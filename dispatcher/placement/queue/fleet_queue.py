@@ -1,0 +1,170 @@
+"""The one queue in which BestFit's jobs wait for room, on the manager.
+
+It keeps the lines, offers, reservations and the head of the queue in step with each other.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import chain, islice
+
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.placement_record import SHOWN_IN_QUEUE, QueueEntry
+from dispatcher.placement.cache.running import RunningJob
+from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.framework.ranking import Candidate, best_first
+from dispatcher.placement.queue.head import NO_GRANT, Grant, Head
+from dispatcher.placement.queue.lines import Awaited, Lines, WorkerQueue, worker_queue
+from dispatcher.placement.queue.offers import Offers
+from dispatcher.placement.queue.planner import ReservationPlanner
+from dispatcher.placement.queue.queued_job import QueuedJob
+from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
+from dispatcher.placement.queue.turns import Turns
+from dispatcher.placement.quota import Fit, Room
+
+
+class FleetQueue:
+    def __init__(
+        self, snapshot: Snapshot, epoch: float, activate: Callable[[ObjectKey], None]
+    ) -> None:
+        """`activate` makes a job's cycle due."""
+        self.turns = Turns()
+        self.lines = Lines()
+        self.reservations = Reservations(snapshot)
+        self.offers = Offers(snapshot, self.lines, self.reservations)
+        self.head = Head(self.lines, self.reservations, self._wake)
+        self._planner = ReservationPlanner(
+            snapshot, self.lines, self.reservations, epoch, self._on_reservation
+        )
+        self._snapshot = snapshot
+        self._activate = activate
+        self._now = 0.0
+        """The latest time that it was told. Some calls come without one."""
+
+    @property
+    def next_due(self) -> float:
+        due = self.head.next_due
+        return min(self._planner.next_due, math.inf if due is None else due)
+
+    def catch_up(self, now: float) -> None:
+        """Comes before any cycle, so that the cycle sees every reservation."""
+        self._now = now
+        self._plan(now)
+        self.head.catch_up(now)
+
+    def note_cluster(self, cluster: str, *, freed: bool) -> None:
+        self._planner.note_cluster(cluster)
+        if freed:
+            self.offers.note_freed(cluster)
+
+    def set_running(self, key: ObjectKey, job: RunningJob | None) -> None:
+        before = self._planner.running.get(key)
+        if before == job:
+            return
+        self._planner.running.set(key, job)
+        if before and not job:
+            self._planner.note_ended(before)
+        for each in filter(None, (before, job)):
+            self._planner.note_cluster(each.cluster)
+
+    def add(self, queued: QueuedJob, now: float) -> None:
+        """For the first request of an attempt."""
+        stored = queued.request.stored
+        if stored and stored.order[:1] != (-queued.job.priority,):
+            stored = None  # its priority was changed while no dispatcher ran
+        queued.turn = self.turns.add(queued.job, stored.turn if stored else None)
+        if stored and stored.reservation:
+            self._planner.restore(queued, stored.reservation, now)
+
+    def remove(self, queued: QueuedJob) -> None:
+        self.leave(queued)
+        self._planner.release(queued)
+        self.turns.remove(queued.job)
+
+    def note_started(self, queued: QueuedJob, cluster: str, now: float) -> None:
+        if queued.has_queued:
+            self._planner.starvation.note_started(queued, self._queue_on(cluster, queued), now)
+
+    def without_reserved_room(
+        self, queued: QueuedJob, candidates: Sequence[Candidate], now: float
+    ) -> list[Candidate]:
+        """Those whose free room is reserved against the job count as full."""
+        if not self.reservations:
+            return list(candidates)
+        return best_first(self._as_reserved(queued, each, now) for each in candidates)
+
+    def join(self, queued: QueuedJob, awaited: Awaited, now: float) -> Grant:
+        """Has the job wait for room, or go on waiting."""
+        bucket = self.lines.bucket_of(queued)
+        if not bucket or bucket.line.awaited != awaited:
+            self.leave(queued)
+            if not (awaited.full or awaited.unknown or awaited.doubted or awaited.refused):
+                return NO_GRANT
+            bucket, queued.has_queued = self.lines.add(queued, awaited), True
+            self.head.note_joined(queued, bucket)
+            self._planner.starvation.review(bucket)
+            self._planner.note_joined(queued)
+        elif bucket.line.uncertain:  # a worker's answer may have shown that it could ever fit
+            self._planner.note_joined(queued)
+            self._planner.starvation.review(bucket)
+        self.follow(queued, now)
+        self._plan(now)  # so that its first record has its reservation
+        return self.head.grant_for(queued, bucket, now)
+
+    def leave(self, queued: QueuedJob) -> None:
+        """It keeps its turn, and until `follow` its reservation."""
+        if bucket := self.lines.bucket_of(queued):
+            self.lines.remove(queued)
+            self.head.note_left(queued, bucket, self._now)
+            self._planner.starvation.review(bucket)
+            self._planner.note_rivals()
+
+    def follow(self, queued: QueuedJob, now: float) -> None:
+        """Keeps the job's reservation in step with its line and its nominees."""
+        self._now = now
+        if queued.has_room:
+            self.leave(queued)
+        if cluster := queued.preempting_on:
+            self._planner.follow_preemption(queued, self._queue_on(cluster, queued), now)
+        elif room := self.reservations.of(queued):
+            bucket, nominee = self.lines.bucket_of(queued), queued.nominees.get(room.cluster)
+            if nominee and nominee.has_room:
+                self._planner.note_fulfilled(room.queue)
+            is_awaited = bucket and bucket.line.queues.get(room.cluster) == room.queue[1]
+            view = self._snapshot.cluster(queued.job, room.cluster)
+            if room.is_preempting or not (is_awaited and queued.may_reserve_on(view)):
+                self._planner.release(queued)
+
+    def entry_of(self, queued: QueuedJob) -> QueueEntry | None:
+        bucket, room = self.lines.bucket_of(queued), self.reservations.of(queued)
+        if not (bucket and (clusters := bucket.line.queues)):
+            return None
+        shown = tuple(islice(clusters, SHOWN_IN_QUEUE))
+        reservation = room.published if room else None
+        order = queued.order[0]
+        return QueueEntry(order, queued.turn, shown, len(clusters), queued.lacking, reservation)
+
+    def _plan(self, now: float) -> None:
+        priorities = chain(self.turns.priorities, self._planner.running.priorities)
+        self._planner.plan(min(priorities, default=math.inf), now)
+
+    def _as_reserved(self, queued: QueuedJob, candidate: Candidate, now: float) -> Candidate:
+        if candidate.fit.room is not Room.FREE or not self.reservations.on(candidate.name):
+            return candidate
+        view = self._snapshot.cluster(queued.job, candidate.name)
+        if not (resource := self.reservations.withheld_from(queued, view, now)):
+            return candidate
+        reason = f"its free {resource} is reserved for another job"
+        return candidate._replace(fit=Fit(Room.FULL, reason, lacking=(resource,)))
+
+    def _queue_on(self, cluster: str, queued: QueuedJob) -> WorkerQueue:
+        queue = self._snapshot.cluster(queued.job, cluster).queue
+        return worker_queue(cluster, queue.name if queue else "", queued.job)
+
+    def _on_reservation(self, room: ReservedRoom) -> None:
+        self.offers.note_freed(room.cluster)
+        self.head.is_stale = True
+        self._wake(room.holder)
+
+    def _wake(self, queued: QueuedJob) -> None:
+        if self.lines.bucket_of(queued):
+            self._activate(queued.key)

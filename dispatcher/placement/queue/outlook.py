@@ -1,0 +1,51 @@
+"""How soon a worker's queue could have room for a job if it were reserved."""
+
+from typing import NamedTuple
+
+from dispatcher.placement.cache.running import Forecast, RunningJobs
+from dispatcher.placement.job import Job
+from dispatcher.placement.quota import Queue, Usage, nearest_usage
+
+_SECONDS_TO_EMPTY = 12 * 3600
+"""A guess, which only matters when one worker has time limits to go by and another has none."""
+
+
+class Need(NamedTuple):
+    """What a job would take from one queue. It is empty if the quota is hidden."""
+
+    usage: Usage
+    scarcest: tuple[str, str] | None
+    """The flavor and resource of which it takes the largest share."""
+    missing: float
+    """The share of what runs there that must end first."""
+
+    @classmethod
+    def of(cls, job: Job, queue: Queue | None) -> "Need":
+        usage = nearest_usage(job, queue) if queue else {}
+        if not (queue and usage):
+            return cls({}, None, 1)
+        quotas = {key: queue.quota(key) for key in usage}
+        return cls(
+            usage,
+            max(usage, key=lambda key: usage[key] / (quotas[key].capacity or 1)),
+            max(quota.share_to_free(usage[key]) for key, quota in quotas.items()),
+        )
+
+
+class Outlook(NamedTuple):
+    need: Need
+    forecast: Forecast | None
+    seconds: float
+    """Until there is room: by the forecast, or else by a guess."""
+
+
+def outlook_on(
+    cluster: str, queue: Queue | None, need: Need, running: RunningJobs, unix_time: float
+) -> Outlook:
+    if (
+        queue
+        and need.usage
+        and (forecast := running.forecast(cluster, queue, need.usage, unix_time))
+    ):
+        return Outlook(need, forecast, forecast.fits_at - unix_time)
+    return Outlook(need, None, need.missing * _SECONDS_TO_EMPTY)

@@ -1,0 +1,335 @@
+"""Decides which waiting jobs have a reservation, and on which worker.
+
+A job gets one against lower priorities as soon as there are any, and against its equals once it is
+starving. It goes to the worker that is nearest to having room, and moves if another gets nearer.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from dispatcher.kueue.placement_record import Reservation
+from dispatcher.placement.cache.running import RunningJob, RunningJobs
+from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, worker_queue
+from dispatcher.placement.queue.outlook import Need, Outlook, outlook_on
+from dispatcher.placement.queue.queued_job import QueuedJob, backoff
+from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
+from dispatcher.placement.queue.starvation import Starvation, precedence_of
+
+_WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
+_LONGER_FOR_MORE = 8  # times `reserveAfter`, after which there may be twice as many
+_LEAST_PATIENCE = 2 * 3600
+_MOST_TRIED = 8  # buckets of one line that find no worker, before we stop looking
+_DISPATCH_SECONDS = 10  # from room to start
+
+
+class _GivenUp(NamedTuple):
+    """A queue on which a reservation made no progress."""
+
+    times: int
+    at: float
+    until: float
+    scarcest: tuple[str, str] | None
+    available: int
+
+    def bars(self, need: Need, now: float) -> bool:
+        is_hopeless = not self.scarcest or need.usage.get(self.scarcest, 0) > self.available
+        return now < self.until and is_hopeless
+
+
+class ReservationPlanner:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        lines: Lines,
+        reservations: Reservations,
+        epoch: float,
+        on_changed: Callable[[ReservedRoom], None],
+    ) -> None:
+        """`on_changed` is called when a reservation is made, ended, or its forecast changes."""
+        self.running = RunningJobs()
+        self.starvation = Starvation(lines, reservations)
+        self._snapshot = snapshot
+        self._lines = lines
+        self._reservations = reservations
+        self._epoch = epoch
+        self._on_changed = on_changed
+        self._given_up: dict[WorkerQueue, _GivenUp] = {}
+        self._lowest = math.inf
+        self._joined: list[QueuedJob] = []
+        self._ended: list[RunningJob] = []
+        self._changed_clusters: dict[str, None] = {}
+        self._may_reserve = False
+        self._has_other_rivals = False
+        self._review_at = math.inf
+
+    @property
+    def next_due(self) -> float:
+        if self._may_reserve or self._joined or self._ended or self._changed_clusters:
+            return 0
+        if self._has_other_rivals:
+            return 0
+        due, expiry = self.starvation.next_due, self.running.next_expiry
+        return min(
+            self._review_at if self._lines else math.inf,
+            math.inf if due is None else due,
+            math.inf if expiry is None else expiry - self._epoch,
+        )
+
+    def note_cluster(self, cluster: str) -> None:
+        if self._reservations:
+            self._changed_clusters[cluster] = None
+
+    def note_ended(self, job: RunningJob) -> None:
+        if self._reservations.on(job.cluster) or self._given_up:
+            self._ended.append(job)
+
+    def note_joined(self, queued: QueuedJob) -> None:
+        self._joined.append(queued)
+        self.note_rivals()
+
+    def note_rivals(self) -> None:
+        self._has_other_rivals = bool(self._reservations)
+
+    def restore(self, queued: QueuedJob, stored: Reservation, now: float) -> None:
+        """Before any cycle, or a job ahead of this one would take the room."""
+        queue = worker_queue(stored.cluster, stored.cluster_queue, queued.job)
+        self._add(ReservedRoom(queued, queue, stored.against_equals, progress_at=now))
+
+    def follow_preemption(self, queued: QueuedJob, queue: WorkerQueue, now: float) -> None:
+        """Victims stop one by one, and jobs of lower priority must not take their room."""
+        room = self._reservations.of(queued)
+        if not (room and room.is_preempting and room.queue == queue):
+            against_equals = bool(room and room.against_equals)
+            self.release(queued)
+            self._add(ReservedRoom(queued, queue, against_equals, True, progress_at=now))
+
+    def release(self, queued: QueuedJob) -> None:
+        if room := self._reservations.of(queued):
+            self._reservations.remove(room)
+            self._may_reserve = True
+            self._note_changed(room)
+
+    def note_fulfilled(self, queue: WorkerQueue) -> None:
+        self._given_up.pop(queue, None)
+
+    def plan(self, lowest: float, now: float) -> None:
+        """`lowest` is the lowest priority of any job, waiting or running."""
+        self._may_reserve |= lowest < self._lowest and bool(self._lines)
+        self._lowest = lowest
+        if now < self.next_due:
+            return
+        self._take_in_ended(now)
+        if now >= self._review_at:
+            self._review_at, self._may_reserve = math.inf, True
+            self._changed_clusters |= {room.cluster: None for room in self._reservations}
+        self._follow_clusters(now)
+        joined, self._joined = self._joined, []
+        for queued in joined:
+            self._reserve_on_joining(queued, now)
+        if self.starvation.catch_up(now):
+            self._reserve_against_equals(now)
+        while self._may_reserve:
+            self._may_reserve = False
+            self.starvation.catch_up(now)
+            self._reserve_against_equals(now)
+            self._reserve_against_lower(now)
+        self._follow_clusters(now, may_move=False)
+        self._has_other_rivals = False
+        for room in self._reservations:
+            if room.published != (published := self._as_published(room)):
+                room.published = published
+                self._on_changed(room)
+
+    def _take_in_ended(self, now: float) -> None:
+        for job in self._ended:
+            self.running.note_ended(job, now + self._epoch)
+            given_up = self._given_up.get(queue := (job.cluster, job.queue))
+            if given_up and job.started - self._epoch < given_up.at and now < given_up.until:
+                self._given_up[queue] = given_up._replace(until=now)  # it was in the way
+                self._may_reserve = True
+        self._ended.clear()
+        for cluster in self.running.expire(now + self._epoch + 1e-3):
+            self.note_cluster(cluster)
+
+    def _follow_clusters(self, now: float, *, may_move: bool = True) -> None:
+        clusters, self._changed_clusters = self._changed_clusters, {}
+        for room in [room for cluster in clusters for room in self._reservations.on(cluster)]:
+            self._update(room, now)
+        for room in self._reservations if clusters and may_move else ():
+            bucket = self._lines.bucket_of(room.holder)
+            if bucket and not room.is_preempting and self._reservations.of(room.holder) is room:
+                others = [c for c in clusters if c != room.cluster and c in bucket.line.queues]
+                self._move_if_nearer(room, others, now)
+
+    def _update(self, room: ReservedRoom, now: float) -> None:
+        job = room.holder.job
+        queue = self._snapshot.cluster(job, room.cluster).queue
+        need = Need.of(job, queue)
+        forecast = outlook_on(room.cluster, queue, need, self.running, now + self._epoch).forecast
+        before = room.need, room.fits_at, room.spare
+        room.need, room.scarcest = need.usage, need.scarcest
+        room.fits_at = forecast.fits_at - self._epoch if forecast else None
+        room.spare = forecast.spare if forecast else {}
+        if before != (room.need, room.fits_at, room.spare):
+            self._on_changed(room)
+        if need.missing < room.least_missing or (room.fits_at or now) > now:
+            room.least_missing, room.progress_at = need.missing, max(now, room.fits_at or now)
+        room.progress_at = min(room.progress_at, max(now, room.fits_at or now))
+        given_up = self._given_up.get(room.queue)
+        times = given_up.times + 1 if given_up else 1
+        first = max(2 * room.holder.reserve_after, _LEAST_PATIENCE)
+        patience = backoff(first, 16 * first, times)
+        if now < room.progress_at + patience or room.is_preempting:
+            outlived = (room.fits_at,) if room.fits_at and room.fits_at > now else ()
+            self._review_by(now, room.progress_at + patience, *outlived)
+            return
+        available = queue.quota(need.scarcest).available if queue and need.scarcest else 0
+        until = now + 4 * patience
+        self._given_up[room.queue] = _GivenUp(times, now, until, need.scarcest, available)
+        self.release(room.holder)
+
+    def _move_if_nearer(self, room: ReservedRoom, clusters: list[str], now: float) -> None:
+        job = room.holder.job
+        outlooks = list(self._outlooks(room.holder, room.against_equals, clusters, now))
+        if room.fits_at is not None:  # the job's owner may have been told that time
+            outlooks = [each for each in outlooks if each[1].forecast]
+        if not outlooks:
+            return
+        queue = self._snapshot.cluster(job, room.cluster).queue
+        here = outlook_on(room.cluster, queue, Need.of(job, queue), self.running, now + self._epoch)
+        nearest, outlook = min(outlooks, key=lambda each: each[1].seconds)
+        if outlook.seconds < here.seconds:
+            self._take(room.holder, nearest, outlook.need, room.against_equals, now)
+
+    def _reserve_on_joining(self, queued: QueuedJob, now: float) -> None:
+        bucket = self._lines.bucket_of(queued)
+        if not bucket or queued.job.priority <= self._lowest or self._reservations.of(queued):
+            return
+        if bucket.jobs.position_of(queued) < len(bucket.line.queues):
+            self._reserve(queued, bucket.line, now)
+
+    def _reserve_against_lower(self, now: float) -> None:
+        lines = [each for each in self._lines if each.jobs.first()[0].job.priority > self._lowest]
+        for line in sorted(lines, key=lambda each: each.order):
+            failures = 0
+            for bucket in line.buckets:
+                if bucket.first.job.priority <= self._lowest or failures == _MOST_TRIED:
+                    break
+                without = (each for each in bucket.jobs if not self._reservations.of(each))
+                failures += not all(self._reserve(each, line, now) for each in without)
+
+    def _reserve_against_equals(self, now: float) -> None:
+        starving = [q for line in self.starvation.by_line() for q in islice(line, _MOST_TRIED)]
+        for queued in sorted(starving, key=precedence_of):
+            bucket = self._lines.bucket_of(queued)
+            assert bucket
+            due = self._may_keep_out_equals_at(queued, bucket.line)
+            if due > now:
+                self._review_by(now, due)
+            elif self._reserve(queued, bucket.line, now, against_equals=True):
+                self._may_reserve = True  # the next of its bucket may be starving too
+
+    def _may_keep_out_equals_at(self, queued: QueuedJob, line: Line) -> float:
+        """One worker in six drains at a time, or two for a job that has waited much longer."""
+        others = sum(
+            room.against_equals
+            and room.keeps_out(queued.job.priority)
+            and line.queues.get(room.cluster) == room.queue[1]
+            for room in self._reservations
+        )
+        usual = max(round(len(line.queues) / _WORKERS_FOR_EACH), 1)
+        if others < usual:
+            return 0
+        if others < min(2 * usual, len(line.queues) - 1):
+            return queued.since + _LONGER_FOR_MORE * queued.reserve_after
+        return math.inf
+
+    def _reserve(
+        self, queued: QueuedJob, line: Line, now: float, *, against_equals: bool = False
+    ) -> bool:
+        outlooks = self._outlooks(queued, against_equals, list(line.queues), now)
+        nearest = min(outlooks, key=lambda each: each[1].seconds, default=None)
+        if nearest:
+            self._take(queued, nearest[0], nearest[1].need, against_equals, now)
+        return nearest is not None
+
+    def _outlooks(
+        self, queued: QueuedJob, against_equals: bool, clusters: list[str], now: float
+    ) -> Iterator[tuple[WorkerQueue, Outlook]]:
+        """Of those of the clusters on which it could have a reservation."""
+        job = queued.job
+        for cluster in clusters:
+            view = self._snapshot.cluster(job, cluster)
+            if not queued.may_reserve_on(view):
+                continue
+            queue = worker_queue(cluster, view.queue.name if view.queue else "", job)
+            need = Need.of(job, view.queue)
+            if (given_up := self._given_up.get(queue)) and given_up.bars(need, now):
+                self._review_by(now, given_up.until)
+            elif all(
+                r.rank < (job.priority, against_equals) for r in self._rivals(queued, queue, need)
+            ):
+                yield queue, outlook_on(cluster, view.queue, need, self.running, now + self._epoch)
+
+    def _rivals(self, queued: QueuedJob, queue: WorkerQueue, need: Need) -> list[ReservedRoom]:
+        """A queue has one reservation for each resource that a job needs most."""
+        return [
+            room
+            for room in self._reservations.on(queue[0])
+            if (room.queue, room.scarcest) == (queue, need.scarcest)
+            and room.holder is not queued
+            and not room.is_preempting
+        ]
+
+    def _take(
+        self, queued: QueuedJob, queue: WorkerQueue, need: Need, against_equals: bool, now: float
+    ) -> None:
+        for holder in (queued, *(room.holder for room in self._rivals(queued, queue, need))):
+            self.release(holder)
+        room = ReservedRoom(queued, queue, against_equals, progress_at=now)
+        self._add(room)
+        self._update(room, now)
+
+    def _add(self, room: ReservedRoom) -> None:
+        self._reservations.add(room)
+        self._changed_clusters[room.cluster] = None
+        self._note_changed(room)
+
+    def _note_changed(self, room: ReservedRoom) -> None:
+        if bucket := self._lines.bucket_of(room.holder):
+            self.starvation.review(bucket)
+        self._on_changed(room)
+
+    def _review_by(self, now: float, *times: float) -> None:
+        self._review_at = min([self._review_at, *(each for each in times if each > now)])
+
+    def _as_published(self, room: ReservedRoom) -> Reservation:
+        amounts: Counter[str] = Counter()
+        for (_, resource), amount in room.need.items():
+            amounts[resource] += amount
+        start_by = None
+        if room.fits_at is not None and not self._may_be_overtaken(room):
+            steps = math.ceil((room.fits_at + self._epoch) / _DISPATCH_SECONDS)
+            start_by = (steps + 1) * _DISPATCH_SECONDS  # rounded, so that it seldom changes
+        queue = self._snapshot.cluster(room.holder.job, room.cluster).queue
+        name = queue.name if queue else ""
+        return Reservation(room.cluster, name, dict(amounts), room.against_equals, start_by)
+
+    def _may_be_overtaken(self, room: ReservedRoom) -> bool:
+        """By a job that waits already. Also if the worker has refused room that it showed."""
+        holder = room.holder
+        first = next(
+            each for each in self._reservations.on(room.cluster) if each.queue == room.queue
+        )
+        bucket = self._lines.bucket_of(holder)
+        if first is not room or (bucket and room.queue in bucket.line.uncertain):
+            return True
+        return any(
+            each is not holder and not room.keeps_out(each.job.priority)
+            for line in self._lines.waiting_for(room.queue)
+            for each in islice(line.jobs, 2)
+        )

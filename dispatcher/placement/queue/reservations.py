@@ -1,0 +1,129 @@
+"""Room that is kept free for waiting jobs, and which other jobs may use it all the same.
+
+A job may if it has a higher priority, if it leaves enough of each resource, or if it backfills: its
+time limit ends before the room would be complete anyway.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from dispatcher.kueue.placement_record import Reservation
+from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.queue.lines import WorkerQueue, worker_queue
+from dispatcher.placement.queue.queued_job import QueuedJob
+from dispatcher.placement.quota import Usage
+
+
+@dataclass(slots=True, eq=False)
+class ReservedRoom:
+    holder: QueuedJob
+    queue: WorkerQueue
+    against_equals: bool = False
+    is_preempting: bool = False
+    """The worker is making this room by preemption, so the reservation stays there."""
+    need: Usage = field(default_factory=dict)
+    """Empty if the quota is hidden. Then the whole queue is reserved."""
+    scarcest: tuple[str, str] | None = None
+    """The flavor and resource of which it needs the largest share."""
+    fits_at: float | None = None
+    """When the running jobs' time limits complete the room."""
+    spare: Usage = field(default_factory=dict)
+    """What will be free beside it then."""
+    least_missing: float = math.inf
+    progress_at: float = 0
+    published: Reservation | None = None
+
+    @property
+    def cluster(self) -> str:
+        return self.queue[0]
+
+    @property
+    def rank(self) -> tuple[int, bool]:
+        return self.holder.job.priority, self.against_equals
+
+    def keeps_out(self, priority: int) -> bool:
+        return self.rank > (priority, False)
+
+
+class Reservations:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._by_holder: dict[QueuedJob, ReservedRoom] = {}
+        self._by_cluster: dict[str, list[ReservedRoom]] = {}
+
+    def __iter__(self) -> Iterator[ReservedRoom]:
+        return iter(list(self._by_holder.values()))
+
+    def __bool__(self) -> bool:
+        return bool(self._by_holder)
+
+    def of(self, holder: QueuedJob) -> ReservedRoom | None:
+        return self._by_holder.get(holder)
+
+    def on(self, cluster: str) -> Sequence[ReservedRoom]:
+        """In the order in which they are served."""
+        return self._by_cluster.get(cluster, ())
+
+    def add(self, room: ReservedRoom) -> None:
+        self._by_holder[room.holder] = room
+        rooms = self._by_cluster.setdefault(room.cluster, [])
+        rooms.append(room)
+        rooms.sort(key=lambda each: each.rank, reverse=True)
+
+    def remove(self, room: ReservedRoom) -> None:
+        del self._by_holder[room.holder]
+        self._by_cluster[room.cluster].remove(room)
+        if not self._by_cluster[room.cluster]:
+            del self._by_cluster[room.cluster]
+
+    def withheld_from(self, queued: QueuedJob, view: Cluster, now: float) -> str:
+        """The resource, if any, that the job may not take although the cluster has room for it."""
+        stay = queued.job.longest_stay
+        conflicts = self._conflicts(queued, view)
+        return next((name for name, until in conflicts if stay > until - now), "")
+
+    def backfill_window(self, queued: QueuedJob, view: Cluster, now: float) -> float:
+        """For how many seconds a job like this one may stay."""
+        return min((until for _, until in self._conflicts(queued, view)), default=math.inf) - now
+
+    def bars_mirror(self, queued: QueuedJob, cluster: str) -> bool:
+        """A waiting mirror would be admitted as soon as it fits, whatever we have reserved."""
+        view = self._snapshot.cluster(queued.job, cluster)
+        return any(
+            room.queue == _queue_of(view, queued) or self._shares_cohort(room, view)
+            for room in self._against(queued, cluster)
+        )
+
+    def _against(self, queued: QueuedJob, cluster: str) -> Iterator[ReservedRoom]:
+        """A holder yields only to earlier ones, or two could keep each other out for ever."""
+        for room in self.on(cluster):
+            if room.holder is queued:
+                return
+            if room.keeps_out(queued.job.priority):
+                yield room
+
+    def _conflicts(self, queued: QueuedJob, view: Cluster) -> Iterator[tuple[str, float]]:
+        """Each reserved resource that it would take, and until when it could have that."""
+        for room in self._against(queued, view.name):
+            reserved = self._snapshot.cluster(room.holder.job, view.name).queue
+            is_own = room.queue == _queue_of(view, queued)
+            if not (view.queue and reserved and (is_own or self._shares_cohort(room, view))):
+                continue
+            for key, amount in view.fit(queued.job).usage.items():
+                own = view.queue.quota(key)
+                # Another queue's job is entitled to that queue's own quota, as in Kueue.
+                if key not in room.need or not (is_own or own.used + amount > own.nominal):
+                    continue
+                spare = max(reserved.quota(key).available - room.need[key], room.spare.get(key, 0))
+                if amount > spare:
+                    yield key[1], -math.inf if room.fits_at is None or not is_own else room.fits_at
+
+    def _shares_cohort(self, room: ReservedRoom, view: Cluster) -> bool:
+        reserved = self._snapshot.cluster(room.holder.job, view.name).queue
+        return bool(view.queue and reserved and view.queue.cohort == reserved.cohort != "")
+
+
+def _queue_of(view: Cluster, queued: QueuedJob) -> WorkerQueue:
+    return worker_queue(view.name, view.queue.name if view.queue else "", queued.job)
