@@ -47,6 +47,8 @@ class SimulatedPlacement:
     """The best first."""
     ignored: Mapping[str, str] = field(default_factory=dict)
     """Plugins that failed and were left out, and how they failed."""
+    reserved_on: str | None = None
+    """The cluster that keeps room free for it."""
 
     def verdict_on(self, result: ClusterResult) -> str:
         if result.room is None:
@@ -60,6 +62,7 @@ class SimulatedPlacement:
             "outcome": self.outcome.value,
             "cluster": self.cluster,
             "reason": self.reason,
+            "reservedOn": self.reserved_on,
             "clusters": [
                 {
                     "name": each.name,

@@ -1,10 +1,14 @@
 """Drives the dispatcher's own scheduler. Time stands still, and a worker with room admits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dispatcher.kube.meta import timestamp
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.placement import Handle, Proposal, Ranking, Request, Room, Scheduler
+from dispatcher.kueue.placement_record import SHOWN
+from dispatcher.placement import Handle, Job, Proposal, Ranking, Request, Room, Scheduler
+from dispatcher.settings.values import format_duration
+from dispatcher.telemetry.text import listed
 from dispatcher.tools.simulate.results import ClusterResult, SimulatedOutcome, SimulatedPlacement
 
 NOW = 0.0
@@ -22,7 +26,8 @@ class Trial:
 
     def submit(self, request: Request) -> None:
         """This may place earlier jobs too, such as those that a Permit plugin held for it."""
-        request = replace(request, trusts_quota=True, keeps_ranking=True)
+        job = replace(request.job, created=timestamp(len(self._requests)))  # or names break ties
+        request = replace(request, job=job, trusts_quota=True, keeps_ranking=True)
         self._requests[request.job.key] = request
         self.scheduler.submit(request, NOW)
         while proposal := self.scheduler.next_proposal(NOW):
@@ -41,15 +46,15 @@ class Trial:
         if chosen:
             has_room, reason = chosen.fit.room is Room.FREE, ""
             outcome = SimulatedOutcome.PLACED if has_room else SimulatedOutcome.UNCONFIRMED
-        elif ranking.failure or not eligible:
+        elif ranking.failure or not (eligible or _delays_in(ranking)):
             outcome = SimulatedOutcome.UNPLACEABLE
             reason = ranking.failure or "no cluster is eligible"
-        elif nominees:
-            outcome, reason = SimulatedOutcome.WAITING, "no nominee has room"
         else:
-            self._held[job.key] = ranking
+            if proposal.record.held_for:
+                self._held[job.key] = ranking
             outcome = SimulatedOutcome.WAITING
-            reason = proposal.record.held_for or "no cluster is nominated"
+            reason = "; ".join(self._waits_for(job, proposal, ranking)) or "no cluster is nominated"
+        queued = proposal.record.queued
         scored = [
             ClusterResult(each.name, each.fit.room, each.fit.reason, ranking.scores_of(each))
             for each in eligible
@@ -66,12 +71,37 @@ class Trial:
             nominated=proposal.nominations,
             clusters=(*scored, *refused),
             ignored=dict(ranking.ignored),
+            reserved_on=queued.reservation.cluster if queued and queued.reservation else None,
         )
+
+    def _waits_for(self, job: Job, proposal: Proposal, ranking: Ranking) -> Iterator[str]:
+        record = proposal.record
+        if record.held_for:
+            yield record.held_for
+        elif record.queued:
+            yield f"queued for room on {record.queued.describe()}"
+            if reservation := record.queued.reservation:
+                yield f"room is reserved for it on {reservation.describe()}"
+        elif proposal.nominations:
+            yield "no nominee has room"
+        if holders := self._holders_ahead_of(job, ranking):
+            yield f"free room is reserved for {listed(holders, SHOWN)}"
+        for delay, names in sorted(_delays_in(ranking).items()):
+            yield f"{listed(names, SHOWN)} may take it in {format_duration(delay)}"
+
+    def _holders_ahead_of(self, job: Job, ranking: Ranking) -> list[ObjectKey]:
+        """The jobs with a reservation where this one would otherwise have room."""
+        full = (each.name for each in ranking.candidates if each.fit.room is Room.FULL)
+        views = self.scheduler.snapshot.clusters(job, full)
+        withheld = {each.name for each in views if each.fit(job).room is Room.FREE}
+        keys = (key for key, each in self.placements.items() if each.reserved_on in withheld)
+        holders = [self._requests[key].job for key in keys if key != job.key] if withheld else []
+        return [ObjectKey(each.namespace, each.name) for each in holders]
 
     def _ranking_behind(self, proposal: Proposal) -> Ranking:
         latest = proposal.ranking or Ranking(failure=proposal.record.failure)
         if earlier := self._held.pop(proposal.key, None):
-            # The later ranking counts the job's own reservation against it.
+            # The later ranking counts the job's own promise against it.
             return replace(earlier, refusals=latest.refusals, failure=latest.failure)
         return latest
 
@@ -83,3 +113,12 @@ class Trial:
         self.scheduler.bound(job.key, cluster, job.annotations, NOW)
         self.scheduler.snapshot.assume(job, cluster)  # no worker's status will ever show it
         return True
+
+
+def _delays_in(ranking: Ranking) -> dict[float, list[str]]:
+    """The clusters that a plugin refuses only until the job has waited, such as a later tier's."""
+    delays: dict[float, list[str]] = {}
+    for name, refusal in ranking.refusals.items():
+        if refusal.is_temporary and refusal.delay:
+            delays.setdefault(refusal.delay, []).append(name)
+    return delays

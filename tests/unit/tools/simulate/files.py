@@ -27,6 +27,13 @@ def configuration(**placement):
     return {"apiVersion": API_VERSION, "kind": KIND, "placement": placement}
 
 
+def tiered(after):
+    """Workers that are not labelled site=home open to a job after that long."""
+    tiers = {"name": "Tiers", "args": {"tiers": [{"selector": "site=home"}, {"after": after}]}}
+    plugins = {"multiPoint": {"enabled": [{"name": "Tiers"}]}}
+    return configuration(profiles=[{"plugins": plugins, "pluginConfig": [tiers]}])
+
+
 def kueue_object(kind, name, **fields):
     api_version = api.WORKLOADS.api_version
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}

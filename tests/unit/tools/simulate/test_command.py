@@ -47,7 +47,7 @@ def test_json_is_as_the_manual_shows_it_and_has_both_configurations(run):
     done = run("simulate jobs.yaml --fleet fleet.yaml --compare cheapest.yaml -o json")
     jobs = json.loads(done.stdout)["jobs"]
 
-    assert [each.pop("differs") for each in jobs] == [True, False, False]
+    assert [each.pop("differs") for each in jobs] == [True, True, False]
     assert [each.pop("compared")["cluster"] for each in jobs] == ["on-prem", "cloud", "gpu"]
     del jobs[0]["placement"]["clusters"][1:]
     assert {"jobs": jobs[:1]} == json.loads(example("json"))

@@ -16,7 +16,7 @@ import yaml
 from typer.testing import CliRunner
 
 from dispatcher.cli.main import app
-from tests.unit.tools.simulate.files import cluster, configuration, fleet
+from tests.unit.tools.simulate.files import cluster, configuration, fleet, tiered
 from tests.unit.tools.simulate.test_command import SAMPLES, example
 
 HEADER = "name,namespace,submitSeconds,runSeconds,cpu"
@@ -59,19 +59,16 @@ def test_the_table_has_waits_by_size_and_namespace_and_the_jobs_that_never_start
 
 
 def test_a_comparison_has_both_sides_and_their_ratio(run, tmp_path):
-    on = fleet(cluster("only", labels={"site": "cloud"}), cluster("home", labels={"site": "home"}))
-    tiers = {"tiers": [{"selector": "site=home"}, {"selector": "site=cloud", "after": "2h"}]}
-    plugins = {"multiPoint": {"enabled": [{"name": "Tiers"}]}}
-    profile = {"plugins": plugins, "pluginConfig": [{"name": "Tiers", "args": tiers}]}
+    on = fleet(cluster("cloud"), cluster("home", labels={"site": "home"}))
     (tmp_path / "fleet.yaml").write_text(yaml.safe_dump(on))
-    (tmp_path / "tiers.yaml").write_text(yaml.safe_dump(configuration(profiles=[profile])))
+    (tmp_path / "tiers.yaml").write_text(yaml.safe_dump(tiered("30m")))
 
     rows = rows_of(run("--compare tiers.yaml"))
 
     at = [row[0] for row in rows].index("y")
     assert [(row[1], row[-1][:3]) for row in rows[at : at + 3]] == [
         ("--config", "0.1"),
-        ("--compare", "1h"),
+        ("--compare", "30m"),
         ("ratio", "0.0"),
     ]
 
