@@ -87,10 +87,11 @@ function quota(resource, { used, capacity }, needed) {
   const limit = isKnown ? amount(resource, capacity) : "unknown";
   const reserved = Math.max(Math.min(needed, capacity - used), 0);
   const className = share >= NEARLY_FULL ? "full" : "";
+  const note = reserved > 0 && span("reserved", ` · ${amount(resource, reserved)} reserved`);
   return element(
     "div",
     { className: "quota" },
-    span("", resource, reserved > 0 && span("reserved", ` · ${amount(resource, reserved)} reserved`)),
+    span("", resource, note),
     span("figures", amount(resource, used), span("muted", ` of ${limit}`)),
     isKnown && bar(share, `${resource} in use`, className, reserved / capacity),
   );
