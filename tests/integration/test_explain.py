@@ -228,6 +228,7 @@ async def test_its_place_and_its_time_for_an_administrator_and_for_an_owner(
         (await hold(AsyncExitStack())).push_async_callback(theirs.clear)
         await theirs.apply(new(NAMESPACES, rivals))
         await theirs.apply(manifests.local_queue(fleet.queue, rivals, fleet.name))
+    await site.set_queue(preemption={"withinClusterQueue": "Never"})
     resident = fleet.manager.job("resident", cpu="3", seconds=FOREVER)
     resident["spec"]["activeDeadlineSeconds"] = 3600
     high = await fleet.priority(100)

@@ -14,7 +14,6 @@ from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
-from dispatcher.tools.status.fleet_queue import FleetQueue, Seen, WaitingJob, trimmed
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
 from dispatcher.tools.status.jobs import (
@@ -26,6 +25,7 @@ from dispatcher.tools.status.jobs import (
 )
 from dispatcher.tools.status.logs_command import LogsCommands
 from dispatcher.tools.status.start_time import StartTimes
+from dispatcher.tools.status.visible_queue import QueuedWorkload, Seen, VisibleQueue, trimmed
 from dispatcher.tools.status.workers import WorkerHealth, health_of
 
 
@@ -72,18 +72,18 @@ async def explain_job(
 
 async def _read_queue(
     client: Client, workloads: Sequence[Workload], controllers: Mapping[str, str]
-) -> FleetQueue:
+) -> VisibleQueue:
     """As much of it as the user may list. The job's own records stay as they were first read."""
-    own = [job for job in map(WaitingJob.of, workloads) if job]
+    own = [job for job in map(QueuedWorkload.of, workloads) if job]
     if not own:
-        return FleetQueue((), controllers)
+        return VisibleQueue((), controllers)
     namespace, keys = own[0].key.namespace, {each.key for each in workloads}
     for scope, seen in ("", Seen.ALL), (namespace, Seen.NAMESPACE):
         listed = await _list(client, api.WORKLOADS, Scope(scope, trim=trimmed))
         if listed is not None:
             others = (each["waiting"] for each in listed if ObjectKey.of(each) not in keys)
-            return FleetQueue([*own, *filter(None, others)], controllers, seen)
-    return FleetQueue(own, controllers, Seen.JOB)
+            return VisibleQueue([*own, *filter(None, others)], controllers, seen)
+    return VisibleQueue(own, controllers, Seen.JOB)
 
 
 async def _clusters(client: Client) -> dict[ObjectKey, Json] | None:

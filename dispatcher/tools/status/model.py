@@ -26,13 +26,6 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import listed
-from dispatcher.tools.status.fleet_queue import (
-    FleetQueue,
-    Seen,
-    WaitingJob,
-    trimmed,
-    why_not_counted,
-)
 from dispatcher.tools.status.heartbeats import (
     DispatcherState,
     DispatcherStatus,
@@ -45,6 +38,13 @@ from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_o
 from dispatcher.tools.status.logs_command import LogsCommands
 from dispatcher.tools.status.queues import Capacity, capacity_of
 from dispatcher.tools.status.start_time import StartTimes
+from dispatcher.tools.status.visible_queue import (
+    QueuedWorkload,
+    Seen,
+    VisibleQueue,
+    trimmed,
+    why_not_counted,
+)
 from dispatcher.tools.status.workers import WorkerHealth, WorkerView, health_of, views_of
 
 QUEUE_KINDS = (api.LOCAL_QUEUES, api.CLUSTER_QUEUES)
@@ -76,8 +76,8 @@ class FleetModel:
         self._changes: deque[ObjectKey] = deque(maxlen=REMEMBERED_CHANGES)
         self._checks: dict[ObjectKey, list[str]] = {}
         """Those of each unfinished Workload."""
-        self._waiting: dict[ObjectKey, WaitingJob] = {}
-        self._queue: tuple[Hashable, FleetQueue] | None = None
+        self._waiting: dict[ObjectKey, QueuedWorkload] = {}
+        self._queue: tuple[Hashable, VisibleQueue] | None = None
         self._just_admitted: set[ObjectKey] = set()
         self._unreachable: set[str] = set()
         self._events_of = Index(self.events.cache, lambda event: [event["regarding"].get("uid")])
@@ -106,13 +106,13 @@ class FleetModel:
         details = self.queue().add_to(details, key, start_times)
         return await self.logs.with_kubectl(details, workload) if self.logs else details
 
-    def queue(self) -> FleetQueue:
+    def queue(self) -> VisibleQueue:
         """It is sorted again when it is asked for after a change, and not at each change."""
         basis = self.queue_basis()
         if not self._queue or self._queue[0] != basis:
             seen = self._seen()
             jobs = (j for key, j in self._waiting.items() if seen is Seen.ALL or key in self.jobs)
-            self._queue = basis, FleetQueue(jobs, self.heartbeats.controllers, seen)
+            self._queue = basis, VisibleQueue(jobs, self.heartbeats.controllers, seen)
         return self._queue[1]
 
     def queue_basis(self) -> Hashable:
@@ -201,7 +201,7 @@ class FleetModel:
         found = self.workloads.cache.get(key)
         workload = Workload(found) if found else None
         view = self._take(workload) if workload else None
-        has_moved = self._set_waiting(key, WaitingJob.of(workload) if workload else None)
+        has_moved = self._set_waiting(key, QueuedWorkload.of(workload) if workload else None)
         if view == self.jobs.get(key) and not has_moved:
             return
         if view:
@@ -210,7 +210,7 @@ class FleetModel:
             self.jobs.pop(key, None)
         self._note_change(key)
 
-    def _set_waiting(self, key: ObjectKey, job: WaitingJob | None) -> bool:
+    def _set_waiting(self, key: ObjectKey, job: QueuedWorkload | None) -> bool:
         """Whether that is a change."""
         if job == self._waiting.get(key):
             return False

@@ -38,7 +38,8 @@ class StartTimes:
         if not reservation.resources:
             return _none(f"the dispatcher cannot see the quota of {worker}")
         if reservation.start_by is None:
-            return _none(f"time limits do not tell when the jobs on {worker} will have left room")
+            unknown = f"time limits do not tell when {worker} will have room"
+            return _none(f"{unknown}, or another waiting job may take it first")
         may_not_check = isinstance(self.heartbeats.error, Forbidden)
         dispatcher = self.heartbeats.status([check]).state
         if dispatcher is DispatcherState.DOWN:

@@ -9,9 +9,9 @@ from dispatcher.kube.meta import unix_time
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
-from dispatcher.tools.status.fleet_queue import FleetQueue, Seen, WaitingJob
 from dispatcher.tools.status.heartbeats import Heartbeats
 from dispatcher.tools.status.jobs import PlaceView
+from dispatcher.tools.status.visible_queue import QueuedWorkload, Seen, VisibleQueue
 from tests.support.fleet_model import (
     CREATED,
     FORBIDDEN,
@@ -110,9 +110,9 @@ async def test_who_may_list_one_namespace_gets_a_lower_bound_and_no_other_name()
     ],
 )
 def test_each_dispatcher_has_its_own_queue(controllers, place):
-    mine, ahead = (WaitingJob.of(Workload(w)) for w in (IN_QUEUE, in_queue(queued("ahead"), 1)))
+    mine, ahead = (QueuedWorkload.of(Workload(w)) for w in (IN_QUEUE, in_queue(queued("ahead"), 1)))
 
-    queue = FleetQueue([mine, replace(ahead, check="second")], controllers, Seen.ALL)
+    queue = VisibleQueue([mine, replace(ahead, check="second")], controllers, Seen.ALL)
 
     assert queue.place_of(MINE) == place
 

@@ -32,7 +32,7 @@ _KEPT_METADATA = ("namespace", "name", "uid", "resourceVersion")
 
 
 @dataclass(frozen=True, slots=True)
-class WaitingJob:
+class QueuedWorkload:
     key: ObjectKey
     """Its Workload's."""
     kind: str
@@ -42,7 +42,7 @@ class WaitingJob:
     entry: QueueEntry
 
     @classmethod
-    def of(cls, workload: Workload) -> "WaitingJob | None":
+    def of(cls, workload: Workload) -> "QueuedWorkload | None":
         """None unless it is in the queue."""
         wait = Wait.on(workload)
         if not (wait and wait.placement and wait.placement.queued and is_in_placement(workload)):
@@ -55,11 +55,11 @@ class WaitingJob:
         """Also True if that cannot be told, since a record names only the first few clusters."""
         return cluster in self.entry.clusters or not self._names_all
 
-    def waits_apart_from(self, other: "WaitingJob") -> bool:
+    def waits_apart_from(self, other: "QueuedWorkload") -> bool:
         """Whether it is known that no worker could hold both."""
         return self._names_all and not any(map(other.may_use, self.entry.clusters))
 
-    def keeps_out(self, other: "WaitingJob") -> bool:
+    def keeps_out(self, other: "QueuedWorkload") -> bool:
         """Whether its reservation holds against that job."""
         reservation = self.entry.reservation
         if not reservation or other is self or not other.may_use(reservation.cluster):
@@ -73,9 +73,9 @@ class WaitingJob:
 
 
 def trimmed(workload: Json) -> Json:
-    """What is kept of a Workload that is only counted. `waiting` is its `WaitingJob`, or None."""
+    """What is kept of a Workload that is only counted. `waiting` is its `QueuedWorkload`, or None."""
     metadata = {name: workload["metadata"][name] for name in _KEPT_METADATA}
-    return {"metadata": metadata, "waiting": WaitingJob.of(Workload(workload))}
+    return {"metadata": metadata, "waiting": QueuedWorkload.of(Workload(workload))}
 
 
 def why_not_counted(error: KubeError) -> str:
@@ -96,15 +96,15 @@ class Seen(Enum):
     JOB = auto()
 
 
-class FleetQueue:
+class VisibleQueue:
     """A snapshot. To make one sorts the jobs, after which a place is looked up."""
 
     def __init__(
-        self, jobs: Iterable[WaitingJob], controllers: Mapping[str, str], seen: Seen = Seen.ALL
+        self, jobs: Iterable[QueuedWorkload], controllers: Mapping[str, str], seen: Seen = Seen.ALL
     ) -> None:
         """`controllers` has each AdmissionCheck's controllerName, as far as that could be read."""
         self._seen = seen
-        self._queues: dict[str, list[WaitingJob]] = {}
+        self._queues: dict[str, list[QueuedWorkload]] = {}
         self.indexes: dict[ObjectKey, tuple[str, int]] = {}
         """By Workload: the name of its queue, and how many jobs are seen ahead of it there."""
         checks = set()
@@ -149,7 +149,7 @@ class FleetQueue:
         )
         return replace(details, place=self.place_of(key), queued=queued)
 
-    def _describe_place(self, job: WaitingJob, ahead: int, waiting: int, apart: int) -> str:
+    def _describe_place(self, job: QueuedWorkload, ahead: int, waiting: int, apart: int) -> str:
         if self._seen is Seen.JOB:
             return "Not known, since you may not list the other Workloads."
         if self.is_complete:
@@ -173,11 +173,11 @@ class FleetQueue:
         return f"And {unlisted:,} more." if unlisted > 0 else ""
 
 
-def _reservations_of(jobs: Iterable[WaitingJob]) -> list[ReservationView]:
+def _reservations_of(jobs: Iterable[QueuedWorkload]) -> list[ReservationView]:
     return [_view(job, job.entry.reservation) for job in jobs if job.entry.reservation]
 
 
-def _view(job: WaitingJob, reservation: Reservation) -> ReservationView:
+def _view(job: QueuedWorkload, reservation: Reservation) -> ReservationView:
     resources = sorted(reservation.resources.items())
     room = ", ".join(f"{name} {readable(milli)}" for name, milli in resources) or "room"
     queue = f" in queue {reservation.cluster_queue}" if reservation.cluster_queue else ""
