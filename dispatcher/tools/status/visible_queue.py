@@ -73,7 +73,7 @@ class QueuedWorkload:
 
 
 def trimmed(workload: Json) -> Json:
-    """What is kept of a Workload that is only counted. `waiting` is its `QueuedWorkload`, or None."""
+    """What is kept of a Workload that is only counted. `waiting` is None if it is not queued."""
     metadata = {name: workload["metadata"][name] for name in _KEPT_METADATA}
     return {"metadata": metadata, "waiting": QueuedWorkload.of(Workload(workload))}
 
