@@ -19,6 +19,7 @@ from dispatcher.placement import Plugin
 from tests.support.waiting import eventually
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
+from tests.unit.kube.objects import running
 from tests.unit.placement.objects import add_worker, handles
 
 JOBS = 150
@@ -62,6 +63,26 @@ def remove_clusters(placer, _task):
     placer._wake()
 
 
+def placer_with(plugin):
+    nothing = SimpleNamespace(cache=Cache())
+    observer = SimpleNamespace(
+        routes=SimpleNamespace(of=lambda _: None),
+        manager=SimpleNamespace(clusters=nothing, flavors=nothing, claim_templates_in=lambda _: []),
+        fleet=SimpleNamespace(workers={}, worker_changed=Signal(), capacity_changed=Signal()),
+        adapters=(),
+    )
+    placer = Placer(
+        observer,
+        handles(plugin, strategy="AllAtOnce"),  # so that every job has a nominee
+        grow_only=False,
+        on_proposal=lambda _: None,
+        estimators=None,
+        moved_from=lambda _: (),
+    )
+    add_worker(placer._scheduler.snapshot, "a")
+    return placer
+
+
 EVENTS = {
     "a profile edit": lambda placer, _: placer.use(handles()),
     "mass withdrawal": lambda placer, _: track_all(placer, o.evicted(s.RESERVED), Plan()),
@@ -76,22 +97,7 @@ async def test_slow_hooks_leave_the_loop_a_round_after_each_call(event, monkeypa
     plugin, sleep = Slow(), asyncio.sleep
     monkeypatch.setattr(time, "perf_counter", lambda: plugin.seconds)
     monkeypatch.setattr("anyio.sleep", lambda _: sleep(0))
-    nothing = SimpleNamespace(cache=Cache())
-    observer = SimpleNamespace(
-        routes=SimpleNamespace(of=lambda _: None),
-        manager=SimpleNamespace(clusters=nothing, flavors=nothing, claim_templates_in=lambda _: []),
-        fleet=SimpleNamespace(workers={}, worker_changed=Signal(), capacity_changed=Signal()),
-        adapters=(),
-    )
-    placer = Placer(
-        observer,
-        handles(plugin),
-        grow_only=False,
-        on_proposal=lambda _: None,
-        estimators=None,
-        moved_from=lambda _: (),
-    )
-    add_worker(placer._scheduler.snapshot, "a")
+    placer = placer_with(plugin)
     tasks = [
         asyncio.create_task(each) for each in (placer.run(partial(sleep, 0)), plugin.count_rounds())
     ]
@@ -107,3 +113,17 @@ async def test_slow_hooks_leave_the_loop_a_round_after_each_call(event, monkeypa
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+
+
+@pytest.mark.looptime
+async def test_no_job_is_placed_until_the_queue_is_loaded():
+    plugin, loaded = Slow(), asyncio.Event()
+    placer = placer_with(plugin)
+    async with running(placer.run(loaded.wait)):
+        placer.track(state_of(0, s.RESERVED), Plan(awaits_placement=True), RetryState())
+        await asyncio.sleep(60)
+        assert plugin.reserved == 0
+
+        loaded.set()
+
+        await eventually(lambda: plugin.reserved == 1)
