@@ -51,7 +51,7 @@ def test_the_strategy_decides_who_is_nominated(simulate, settings, expected):
 
 
 def test_only_the_first_waiting_job_has_a_nominee_and_the_others_are_queued(simulate):
-    results = simulate([job(name, cpu="4") for name in ("runs", "z", "a")])
+    results = simulate([job(namespace=name, cpu="4") for name in ("runs", "z", "a")])
 
     assert outcomes(results)[1:] == [SimulatedOutcome.WAITING] * 2
     assert [verdicts(each)["only"] for each in results] == ["Chosen", "Nominated", "Eligible"]
