@@ -5,22 +5,23 @@ import math
 from dispatcher.placement.framework.interface import Plugin
 from dispatcher.placement.job import Job
 
-_TURNS_FOR_TWICE_THE_SIZE = 30
-_TURNS_FOR_TWICE_THE_TIME = 60
+_TURNS_FOR_TWICE = 60  # the time limit, or the size
 _NO_LIMIT_MINUTES = 7 * 24 * 60
 
 
 class FairOrder(Plugin):
-    """Namespaces take turns, and a smaller or shorter job moves up by a bounded number of them.
+    """Namespaces take turns, and a job that may run for longer goes back a bounded number of them.
 
-    That shortens the mean wait. Reservations, not the order, keep large jobs from starving.
+    Jobs without a time limit count as the longest, the smaller first. This shortens the mean wait.
+    Reservations, not the order, keep large jobs from starving.
     """
 
     def queue_sort(self, job: Job) -> int:
-        minutes = _NO_LIMIT_MINUTES if job.time_limit is None else job.time_limit / 60
-        size = _TURNS_FOR_TWICE_THE_SIZE * math.log2(max(_size_of(job), 1))
-        time = _TURNS_FOR_TWICE_THE_TIME * math.log2(min(max(minutes, 1), _NO_LIMIT_MINUTES))
-        return job.turn + round(size + time)
+        if job.time_limit is None:
+            cost = _NO_LIMIT_MINUTES * max(_size_of(job), 1)
+        else:
+            cost = min(max(job.time_limit / 60, 1), _NO_LIMIT_MINUTES)
+        return job.turn + round(_TURNS_FOR_TWICE * math.log2(cost))
 
 
 def _size_of(job: Job) -> float:

@@ -14,7 +14,7 @@ from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
 from dispatcher.placement.plugins.pods_fit import TURNED_DOWN_BY
 from dispatcher.placement.queue.diagnosis import record_of, with_nominees
 from dispatcher.placement.queue.fleet_queue import FleetQueue
-from dispatcher.placement.queue.head import Grant
+from dispatcher.placement.queue.head import NO_GRANT, Grant
 from dispatcher.placement.queue.lines import Awaited, worker_queue
 from dispatcher.placement.queue.nominations import Nominations
 from dispatcher.placement.queue.queued_job import Nominee, backoff
@@ -42,7 +42,7 @@ class CycleRunner:
         """Why a plugin that may not be ignored could not sort the job."""
         self.sort_ignored: Mapping[str, str] = {}
         self._queue = queue
-        self._is_probing = False
+        self._grant = NO_GRANT
         self._strategy = strategy_of(nominations.handle.profile)
         self._retry_at = math.inf
         self._retries = 0
@@ -88,19 +88,23 @@ class CycleRunner:
         self.nominations.settle_permit(now)
         self.nominations.hooks.call_all()
         ranking = self._rank(state, now)
-        if to_be_asked := self._worth_asking(state.get(TOO_SMALL, ()), ranking, now):
+        unasked = self._worth_asking(state.get(TOO_SMALL, ()), ranking, now)
+        to_be_asked = unasked if self._may_ask(ranking) else set()
+        if to_be_asked:
             state = new_state()
             state[TO_BE_ASKED] = to_be_asked
             ranking = self._rank(state, now)
         self._drop_ineligible(ranking.refusals)
         likely = [each for each in ranking.candidates if each.name not in to_be_asked]
         room = self._queue.reservations.of(queued)
-        inputs = StrategyInput(queued, likely, now, room.cluster if room else None)
+        inputs = StrategyInput(
+            queued, likely, now, room.cluster if room and not room.need else None
+        )
         try:
             if not ranking.failure:
                 for name, nominee in queued.nominees.items():
                     nominee.is_last_resort = name in to_be_asked
-                inputs = self._nominate(inputs, ranking, state)
+                inputs = self._nominate(inputs, ranking, state, has_unasked=bool(unasked))
         except PluginFailed as error:
             ranking.failure = str(error)
         if ranking.failure or not self._strategy.uses_queue:
@@ -110,6 +114,8 @@ class CycleRunner:
             ranking.refusals.setdefault(name, refusal)
         eviction_due = self._countdown.update(ranking, state, now)
         self._retry_at = min(self._next_retry(inputs, ranking), eviction_due)
+        if unasked and not to_be_asked and self._may_ask(ranking):  # it has just reached the head
+            self._retry_at = now
         has_chosen = any(
             name not in before or (each.promised and not before[name])
             for name, each in queued.nominees.items()
@@ -176,6 +182,15 @@ class CycleRunner:
             return unasked & queued.nominees.keys()
         return unasked
 
+    def _may_ask(self, ranking: Ranking) -> bool:
+        """A job that waits in the queue asks those workers only from its head."""
+        if not (self._strategy.uses_queue and ranking.candidates) or self._grant.may_ask:
+            return True
+        has_asked = any(each.is_last_resort for each in self.queued.nominees.values())
+        has_stored = any(each.cycle_state is None for each in self.queued.nominees.values())
+        is_refused = all(each.name in self.refusals.by_cluster for each in ranking.candidates)
+        return has_asked or has_stored or is_refused
+
     def _ask_last_resort(self, inputs: StrategyInput, state: CycleState) -> None:
         """One at a time, once the likelier nominees have answered."""
         nominees = self.queued.nominees
@@ -219,7 +234,7 @@ class CycleRunner:
                 self.nominations.drop(name)
 
     def _nominate(
-        self, inputs: StrategyInput, ranking: Ranking, state: CycleState
+        self, inputs: StrategyInput, ranking: Ranking, state: CycleState, *, has_unasked: bool
     ) -> StrategyInput:
         """Returns the inputs with only the candidates that the job may still be nominated to."""
         queued, strategy = self.queued, self._strategy
@@ -227,29 +242,28 @@ class CycleRunner:
             self.nominations.add(name, state, inputs.now)
         inputs, grant = self._move(inputs, state, strategy.take_room), None
         if strategy.uses_queue and not queued.has_room:
-            grant = self._wait_in_queue(inputs, ranking, state)
+            awaited = self._awaited(inputs, ranking, has_unasked=has_unasked)
+            grant = self._wait_in_queue(inputs, awaited)
         if grant is not None:
             allowed = {*grant.clusters, *queued.nominees}
             inputs = inputs._replace(candidates=[c for c in inputs.candidates if c.name in allowed])
         inputs = self._move(inputs, state, self._strategy.next_move)
         if grant is None or grant.may_ask:
             self._ask_last_resort(inputs._replace(candidates=ranking.candidates), state)
-        if grant is not None and grant.is_probe and self._is_probe_over(inputs):
+        has_yet_to_ask = has_unasked and TO_BE_ASKED not in state
+        if grant and grant.is_probe and not has_yet_to_ask and self._is_probe_over(inputs):
             self._queue.head.end_probe(queued)
         return inputs
 
-    def _wait_in_queue(
-        self, inputs: StrategyInput, ranking: Ranking, state: CycleState
-    ) -> Grant | None:
+    def _wait_in_queue(self, inputs: StrategyInput, awaited: Awaited) -> Grant | None:
         """`None` if there is no room to wait for."""
         queued = self.queued
         lacking = {name for each in inputs.candidates for name in each.fit.lacking}
         queued.lacking = tuple(sorted(lacking)[:SHOWN])
-        awaited = self._awaited(inputs, ranking, state)
         grant = self._queue.join(queued, awaited, inputs.now)
-        if grant.is_probe and not self._is_probing:
+        if grant.is_probe and not self._grant.is_probe:
             self._strategy = strategy_of(self.nominations.handle.profile)  # to ask each worker anew
-        self._is_probing = grant.is_probe
+        self._grant = grant
         if not (awaited.full or awaited.unknown or awaited.doubted):
             return None
         for name, nominee in list(queued.nominees.items()):
@@ -344,7 +358,7 @@ class CycleRunner:
         self._retries += 1
         return now + backoff(1, longest, self._retries)
 
-    def _awaited(self, inputs: StrategyInput, ranking: Ranking, state: CycleState) -> Awaited:
+    def _awaited(self, inputs: StrategyInput, ranking: Ranking, *, has_unasked: bool) -> Awaited:
         queued, job, now = self.queued, self.queued.job, inputs.now
         full, unknown, doubted, preemptible = [], [], [], []
         for each in inputs.candidates:
@@ -359,15 +373,16 @@ class CycleRunner:
                 full.append(queue)
                 if each.may_preempt:
                     preemptible.append(queue)
-        temporary = (name for name, refusal in ranking.refusals.items() if refusal.is_temporary)
-        refused = state.snapshot.clusters(job, temporary)
+        refused = (
+            c for c, each in ranking.refusals.items() if each.is_temporary and not each.delay
+        )
         return Awaited(
             frozenset(full),
             frozenset(unknown),
             frozenset(doubted),
             frozenset(preemptible),
-            refused=frozenset(c.name for c in refused if c.fit(job).room is not Room.FREE),
-            has_unasked=TO_BE_ASKED in state,
+            frozenset(refused),
+            has_unasked,
         )
 
     def _conclude(self, ranking: Ranking, now: float, *, has_chosen: bool) -> None:

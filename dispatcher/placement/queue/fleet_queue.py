@@ -136,7 +136,9 @@ class FleetQueue:
 
     def entry_of(self, queued: QueuedJob) -> QueueEntry | None:
         bucket, room = self.lines.bucket_of(queued), self.reservations.of(queued)
-        if not (bucket and (clusters := bucket.line.queues)):
+        # One that is preempting waits in no line.
+        clusters = bucket.line.queues if bucket else [room.cluster] if room else ()
+        if not clusters:
             return None
         shown = tuple(islice(clusters, SHOWN_IN_QUEUE))
         reservation = room.published if room else None

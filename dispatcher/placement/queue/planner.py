@@ -17,7 +17,8 @@ from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, worker_qu
 from dispatcher.placement.queue.outlook import Need, Outlook, outlook_on
 from dispatcher.placement.queue.queued_job import QueuedJob, backoff
 from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
-from dispatcher.placement.queue.starvation import Starvation, precedence_of
+from dispatcher.placement.queue.starvation import Starvation
+from dispatcher.placement.queue.turns import NEARBY_TURNS
 
 _WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
 _LONGER_FOR_MORE = 8  # times `reserveAfter`, after which there may be twice as many
@@ -224,7 +225,13 @@ class ReservationPlanner:
 
     def _reserve_against_equals(self, now: float) -> None:
         starving = [q for line in self.starvation.by_line() for q in islice(line, _MOST_TRIED)]
-        for queued in sorted(starving, key=precedence_of):
+        first_turns = {q.job.priority: q.turn for q in sorted(starving, key=lambda q: -q.turn)}
+
+        def precedence(queued: QueuedJob) -> tuple[int, int, float]:
+            turns_behind = queued.turn - first_turns[queued.job.priority]
+            return -queued.job.priority, max(turns_behind, NEARBY_TURNS), queued.since
+
+        for queued in sorted(starving, key=precedence):
             bucket = self._lines.bucket_of(queued)
             assert bucket
             due = self._may_keep_out_equals_at(queued, bucket.line)

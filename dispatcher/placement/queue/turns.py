@@ -10,6 +10,9 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement.job import Job
 from dispatcher.placement.priority_queue import PriorityQueue
 
+NEARBY_TURNS = 60
+"""Jobs that are this close compete by age. Beyond that, age would favour a namespace's backlog."""
+
 
 class Turns:
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
-from dispatcher.placement import ClusterFacts, Mirror, MirrorState, Request, Scheduler
+from dispatcher.placement import ClusterFacts, Mirror, MirrorState, Request, RunningJob, Scheduler
 from tests.unit.placement.objects import add_worker, cluster_queue, handles, job
 
 PENDING = Mirror(MirrorState.PENDING)
@@ -62,6 +62,12 @@ class Driver:
             self.drain()
         self.now = end
 
+    def is_at_rest(self):
+        """Whether an hour passes without a cycle."""
+        cycles = len(self.cycles)
+        self.wait(3600)
+        return len(self.cycles) == cycles
+
     def set_queue(self, cluster, queue):
         self.scheduler.set_object(cluster, api.CLUSTER_QUEUES, ObjectKey.of(queue), queue)
         self.wait(0)
@@ -94,20 +100,37 @@ class Driver:
         self.drain()
 
     def prospect(self, name="job"):
-        return self.scheduler.proposal_for(ObjectKey("team", name)).prospect
+        return self.scheduler.proposal_for(self.requests[name].job.key).prospect
 
     def withdraw(self, name="job"):
         self.scheduler.withdraw(ObjectKey("team", name))
         self.drain()
 
+    def run(self, name, cluster, cpu=1, ends_by=None, priority=0):
+        """Tell of a job that runs. The queue's status is not changed."""
+        usage = {("default", "cpu"): cpu * 1000}
+        running = RunningJob(cluster, "main", usage, priority, self.now, ends_by)
+        self.scheduler.set_running(ObjectKey("team", name), running)
+        self.wait(0)
+
+    def with_room(self):
+        """The jobs that have been promised some."""
+        proposals = (self.scheduler.proposal_for(each.job.key) for each in self.requests.values())
+        records = {each.key.name: each.record for each in proposals if each}
+        return [name for name, each in records.items() if each.nominees and not each.queued]
+
+    def reservation(self, name="job"):
+        entry = self.record(name).queued
+        return entry and entry.reservation
+
     def nominations(self, name="job"):
-        return self.scheduler.proposal_for(ObjectKey("team", name)).nominations
+        return self.scheduler.proposal_for(self.requests[name].job.key).nominations
 
     def record(self, name="job"):
-        return self.scheduler.proposal_for(ObjectKey("team", name)).record
+        return self.scheduler.proposal_for(self.requests[name].job.key).record
 
     def message(self, name="job"):
-        return self.scheduler.proposal_for(ObjectKey("team", name)).message
+        return self.scheduler.proposal_for(self.requests[name].job.key).message
 
     def used(self, cluster):
         return self.scheduler.snapshot.cluster(job(), cluster).queue.totals["cpu"].used / 1000

@@ -29,8 +29,9 @@ def workload(name="job", *, cpu=1, pod_sets=None, priority=0, queue="queue", **m
     }
 
 
-def job(name="job", *, failed_on=(), **details):
-    return Job.from_workload(workload(name, **details), kind="batch/job", failed_on=failed_on)
+def job(name="job", *, failed_on=(), time_limit=None, **details):
+    found = workload(name, **details)
+    return Job.from_workload(found, kind="batch/job", failed_on=failed_on, time_limit=time_limit)
 
 
 def named(name, **spec):

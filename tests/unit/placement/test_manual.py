@@ -5,10 +5,11 @@ from pathlib import Path
 
 import yaml
 
-from dispatcher.placement import Point, Snapshot
+from dispatcher.placement import Plugin, Snapshot
 from dispatcher.placement.plugins import BUILT_IN, DEFAULT_WEIGHTS
 from dispatcher.placement.plugins.pods_fit import PodsFit
-from tests.unit.placement.objects import add_worker, cluster_queue, fleet, job, order, rank
+from tests.unit.placement.driver import FULL, ROOMY, Driver
+from tests.unit.placement.objects import add_worker, job, order, rank
 
 DOCS = Path(__file__).parents[3] / "docs"
 PLACEMENT = (DOCS / "placement.md").read_text()
@@ -19,10 +20,20 @@ def example(page, language):
     return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 
-def test_the_example_profile_fills_workers_in_order():
+def scores(plugin):
+    return (plugin.score, plugin.score_all) != (Plugin.score, Plugin.score_all)
+
+
+def test_the_example_profile_keeps_a_job_from_the_cloud_for_ten_minutes():
     (profile,) = yaml.safe_load(example(PLACEMENT, "yaml"))["placement"]["profiles"]
-    snapshot = fleet(full=cluster_queue(4, 4), busy=cluster_queue(4, 3), cloud=cluster_queue(99))
-    assert order(rank(snapshot, **profile)) == ["busy", "cloud", "full"]
+    driver = Driver({"home": FULL, "cloud": ROOMY}, **profile)
+    for name in driver.clusters:
+        driver.set_cluster(name, labels={"site": name})
+    driver.submit()
+    driver.wait(599)
+    assert driver.nominations() == ("home",)
+    driver.wait(1)
+    assert "cloud" in driver.nominations()
 
 
 def test_the_example_plugin_filters_and_scores():
@@ -37,7 +48,7 @@ def test_the_example_plugin_filters_and_scores():
 
 def test_every_built_in_plugin_is_named_and_each_that_scores_has_its_weight():
     defaults = DEFAULT_WEIGHTS | {PodsFit: PodsFit.WEIGHT}
-    scoring = [plugin for plugin in BUILT_IN if Point.SCORE in plugin().extension_points()]
+    scoring = [plugin for plugin in BUILT_IN if scores(plugin)]
 
     assert [plugin.name for plugin in BUILT_IN if f"`{plugin.name}`" not in PLACEMENT] == []
     assert dict(re.findall(r"^\| `(\w+)` .* (\w+) \|$", PLACEMENT, re.MULTILINE)) == {

@@ -20,10 +20,10 @@ def member(name, **details):
 
 
 def crowd(*extra, size=50):
-    """Jobs that wait on `a`, while `b` is full too."""
+    """Jobs that wait for `a` and `b`, which are full. The first has a mirror on `a`."""
     driver = Driver({"a": FULL, "b": FULL}, *extra, maxNominations=1)
     for n in range(size):
-        driver.enqueue(job(f"j{n}", priority=n), nominations={"a": REFUSED})
+        driver.enqueue(job(f"j{n}"), nominations={} if n else {"a": REFUSED})
     driver.drain()
     driver.cycles.clear()
     return driver
@@ -104,37 +104,39 @@ def test_waiting_jobs_cost_nothing_while_no_room_appears():
     driver.set_queue("b", cluster_queue(used=4, pending=7))
     driver.set_cluster("b")
     driver.report(Mirror(MirrorState.REFUSED, "in other words"), "j0")
-    assert (driver.cycles, driver.scheduler.next_due()) == ([], None)
+    assert (driver.cycles, driver.is_at_rest()) == ([], True)
 
 
-def test_freed_slots_wake_only_the_highest_jobs():
+def test_freed_slots_wake_only_the_first_jobs_and_the_new_head():
     driver = crowd()
     driver.set_queue("b", cluster_queue(used=2))
-    assert driver.cycles == ["j49", "j48"]
-    assert driver.nominations("j49") == driver.nominations("j48") == ("b",)
+    assert driver.cycles == ["j0", "j1", "j2"]
+    assert driver.nominations("j0") == driver.nominations("j1") == ("b",)
+    assert (driver.with_room(), driver.nominations("j2")) == (["j0", "j1"], ("a",))
 
 
 def test_a_newcomer_does_not_jump_the_queue():
     driver = crowd()
     driver.enqueue(job("new"))
     driver.set_queue("b", cluster_queue(used=3))
-    assert driver.cycles == ["j49", "new"]
+    assert (driver.with_room(), driver.nominations("new")) == (["j0"], ())
 
 
 def test_a_job_that_is_too_large_does_not_block_a_smaller_one():
-    driver = crowd()
-    driver.submit(job("large", cpu=3, priority=99), nominations={"a": REFUSED})
-    driver.set_queue("b", cluster_queue(used=3))
-    assert driver.cycles == ["large", "j49"]
+    driver = Driver({"a": FULL})
+    driver.submit(job("large", cpu=3))
+    driver.submit(job("small"))
+    driver.set_queue("a", cluster_queue(used=3))
+    assert driver.with_room() == ["small"]
 
 
 def test_room_that_proves_false_is_not_tried_by_every_job_at_once():
     driver = crowd()
     driver.set_queue("b", cluster_queue(used=3))
-    driver.report(REFUSED, "j49")
-    assert set(driver.cycles) == {"j49"}
+    driver.report(REFUSED, "j0")
+    assert (set(driver.cycles), driver.with_room()) == ({"j0", "j1"}, [])
     driver.wait(1.5)
-    assert driver.nominations("j48") == ("b",)
+    assert driver.with_room() == ["j1"]
 
 
 def test_a_filter_that_waits_for_room_is_asked_again_when_it_appears():
@@ -144,8 +146,8 @@ def test_a_filter_that_waits_for_room_is_asked_again_when_it_appears():
 
     driver = crowd(NeedsRoom())
     driver.set_queue("b", cluster_queue(used=2))
-    assert driver.cycles == ["j49", "j48"]
-    assert driver.nominations("j48") == ("b",)
+    assert driver.cycles == ["j0", "j1", "j2"]
+    assert driver.with_room() == ["j0", "j1"]
 
 
 def test_room_on_a_cluster_that_a_filter_refuses_wakes_one_job():
@@ -155,7 +157,7 @@ def test_room_on_a_cluster_that_a_filter_refuses_wakes_one_job():
 
     driver = crowd(NotB())
     driver.set_queue("b", ROOMY)
-    assert driver.cycles == ["j49"]
+    assert driver.cycles == ["j0"]
 
 
 def test_edits_to_a_worker_wake_the_jobs_that_they_concern():

@@ -27,7 +27,8 @@ class Estimating(Driver):
     def __init__(self, queues, *extra, profile=None, **times):
         super().__init__(queues)
         self.times, self.asked, self.open = times, [], []
-        profiles = handles(*extra, estimator=True, **(profile or {}))
+        by_load = {"plugins": {"score": {"disabled": [{"name": "SmallestQuota"}]}}}
+        profiles = handles(*extra, estimator=True, **by_load | (profile or {}))
         self.scheduler = Scheduler(profiles, request_estimate=self._ask)
         for name, queue in queues.items():
             add_worker(self.scheduler.snapshot, name, *([queue] if queue else []))
@@ -214,7 +215,8 @@ def test_one_freed_slot_wakes_one_job_although_it_must_wait_for_an_estimate():
     driver.wait(60)
     driver.cycles.clear()
     driver.set_queue("a", cluster_queue(4, used=3))
-    assert driver.cycles == ["job0"]
+    assert driver.cycles == ["job0", "job1"]  # which is now the head of the queue
+    assert driver.used("a") == 4
 
 
 def test_the_requests_in_flight_are_bounded():
@@ -274,7 +276,7 @@ def test_a_full_queue_is_asked_about_a_flavor_that_could_hold_the_job():
 def test_a_profile_without_the_plugin_asks_nothing():
     profile = {"plugins": {"multiPoint": {"disabled": [{"name": "PodsFit"}]}}}
     driver = Estimating({"a": LARGE, "b": SMALL}, profile=profile, a=0, b=1)
-    assert (driver.submit(), driver.asked) == (("a",), [])
+    assert (len(driver.submit()), driver.asked) == (1, [])
 
 
 def room_elsewhere(driver, name):

@@ -85,7 +85,19 @@ def test_smallest_quota_prefers_small_workers_however_busy_but_not_unknown_ones(
     ranking = rank(snapshot, plugins=only("SmallestQuota"))
     totals = {each.name: each.total for each in ranking.candidates}
     assert totals == {"busy": 75, "idle": 75, "large": 0, "hidden": 0}
-    assert "SmallestQuota" not in rank(snapshot).scores
+    assert order(rank(snapshot)) == ["idle", "large", "busy", "hidden"]
+    assert "SmallestQuota" not in rank(fleet(a=cluster_queue(10, 8), b=cluster_queue(10))).scores
+
+
+@pytest.mark.parametrize(
+    ("plugin", "best"), [("LeastAllocated", "b"), ("MostAllocated", "c"), ("SmallestQuota", "c")]
+)
+def test_scores_do_not_tie_on_large_quotas(plugin, best):
+    snapshot = fleet(
+        a=cluster_queue(100_000, 2), b=cluster_queue(100_000, 1), c=cluster_queue(99_999, 3)
+    )
+    first, second, _ = rank(snapshot, plugins=only(plugin)).candidates
+    assert (first.name, first.total > second.total) == (best, True)
 
 
 def test_a_worker_must_serve_the_kind():

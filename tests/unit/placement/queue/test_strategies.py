@@ -36,7 +36,7 @@ def test_a_refusal_adds_the_next_cluster_up_to_the_limit():
     driver.submit()
     assert driver.report(REFUSED) == ("a", "b")
     assert driver.refuse_all() == ("a", "b", "c")
-    assert driver.scheduler.next_due() is None
+    assert driver.is_at_rest()
 
 
 def test_silence_adds_the_next_cluster_after_spill_after():
@@ -146,7 +146,7 @@ def test_with_grow_only_rotation_ends_at_twenty():
         driver.wait(60)
     driver.set_cluster("w0", reachable=False)
     assert driver.nominations() == tuple(many(None))[:20]
-    assert driver.scheduler.next_due() is None
+    assert driver.is_at_rest()
 
 
 def test_all_at_once_follows_the_set_of_eligible_clusters():
@@ -184,4 +184,4 @@ def test_incremental_adds_a_step_in_config_order_every_five_minutes():
     assert driver.nominations() == tuple("abcd")
     driver.wait(300)
     assert driver.nominations() == tuple("abcde")
-    assert driver.scheduler.next_due() is None
+    assert driver.is_at_rest()

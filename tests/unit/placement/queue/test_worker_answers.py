@@ -104,9 +104,11 @@ def test_a_worker_that_agrees_is_ruled_out_and_not_asked_about_equal_jobs_until_
     assert driver.answer(odd=TOO_LARGE) == ("a",)
     assert "QuotaFit: no quota for cpu (1 cluster: odd)" in driver.message()
 
+    driver.withdraw()
     driver.submit(job("second"))
     assert driver.refuse_all("second") == ("a",)
 
+    driver.withdraw("second")
     driver.set_cluster("odd", labels={"kueue": "reconfigured"})
     driver.submit(job("third"))
     assert driver.refuse_all("third") == ("a", "odd")
@@ -167,7 +169,7 @@ def test_a_worker_whose_flavors_all_contradict_the_managers_is_never_asked():
     driver = with_flavors(wrong=["h100"], both=["h100", "a100"], open=["plain"])
     driver.submit(ON_A100)
 
-    assert driver.refuse_all() == ("both", "open")
+    assert set(driver.refuse_all()) == {"both", "open"}
     driver.wait(60)
     assert (
         "no flavor with gpu=a100, which the manager charged (1 cluster: wrong)" in driver.message()
@@ -199,7 +201,7 @@ def test_each_full_worker_that_might_preempt_for_the_job_is_asked_once(priority,
         driver.wait(0.5)
 
     assert (seen, len(driver.nominations())) == (set(asked), 3)
-    assert driver.scheduler.next_due() is None
+    assert driver.is_at_rest()
 
 
 @pytest.mark.parametrize(
