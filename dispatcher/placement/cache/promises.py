@@ -17,6 +17,7 @@ from dispatcher.placement.cache.running import STATUS_LAG, RunningJob
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.job import Job
 from dispatcher.placement.priority_queue import PriorityQueue
+from dispatcher.placement.quota import Room
 
 LONGEST_PROMISE = 60.0
 POD_LAG = 10.0
@@ -57,6 +58,11 @@ class Promises:
         started = now + self._epoch
         ends_by = None if job.time_limit is None else started + job.longest_stay
         return RunningJob(cluster, cluster_queue, usage, job.priority, started, ends_by)
+
+    def promise_late(self, job: Job, cluster: str, now: float) -> RunningJob | None:
+        """For a waiting mirror that has got quota by itself, which the status still shows free."""
+        is_free = self._snapshot.cluster(job, cluster).fit(job).room is Room.FREE
+        return self.promise(job, cluster, now) if is_free else None
 
     def expect_pods(self, job: Job, cluster: str, until: float) -> None:
         if self._snapshot.estimates:

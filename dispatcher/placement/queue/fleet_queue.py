@@ -4,7 +4,7 @@ It keeps the lines, offers, reservations and the head of the queue in step with 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain, islice
 
 from dispatcher.kube.resources import ObjectKey
@@ -125,25 +125,36 @@ class FleetQueue:
             self.leave(queued)
         if cluster := queued.preempting_on:
             self._planner.follow_preemption(queued, self._queue_on(cluster, queued), now)
-        elif room := self.reservations.of(queued):
-            bucket, nominee = self.lines.bucket_of(queued), queued.nominees.get(room.cluster)
-            if nominee and nominee.has_room:
+            self._plan(now)
+        elif (room := self.reservations.of(queued)) and not self._still_needs(room):
+            if (nominee := queued.nominees.get(room.cluster)) and nominee.is_under_way:
                 self._planner.note_fulfilled(room.queue)
-            is_awaited = bucket and bucket.line.queues.get(room.cluster) == room.queue[1]
-            view = self._snapshot.cluster(queued.job, room.cluster)
-            if room.is_preempting or not (is_awaited and queued.may_reserve_on(view)):
-                self._planner.release(queued)
+            self._planner.release(queued)
 
     def entry_of(self, queued: QueuedJob) -> QueueEntry | None:
         bucket, room = self.lines.bucket_of(queued), self.reservations.of(queued)
-        # One that is preempting waits in no line.
-        clusters = bucket.line.queues if bucket else [room.cluster] if room else ()
-        if not clusters:
+        clusters: Collection[str]
+        if bucket and bucket.line.queues:
+            clusters = bucket.line.queues
+        elif room and room.is_preempting:
+            clusters = [room.cluster]
+        else:
             return None
         shown = tuple(islice(clusters, SHOWN_IN_QUEUE))
         reservation = room.published if room else None
         order = queued.order[0]
         return QueueEntry(order, queued.turn, shown, len(clusters), queued.lacking, reservation)
+
+    def _still_needs(self, room: ReservedRoom) -> bool:
+        holder = room.holder
+        if room.is_preempting or holder.is_under_way:
+            return False
+        if holder.has_room:  # which may prove false
+            return not any(each.awaits_permit for each in holder.nominees.values())
+        bucket = self.lines.bucket_of(holder)
+        if not (bucket and bucket.line.queues.get(room.cluster) == room.queue[1]):
+            return False
+        return holder.may_reserve_on(self._snapshot.cluster(holder.job, room.cluster))
 
     def _plan(self, now: float) -> None:
         priorities = chain(self.turns.priorities, self._planner.running.priorities)

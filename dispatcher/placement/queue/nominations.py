@@ -175,7 +175,11 @@ class Nominations:
     def _observe(self, name: str, now: float) -> None:
         queued = self.queued
         mirror = queued.request.nominations.get(name)
-        queued.nominees[name].observe(mirror, now, self._timeout_for(mirror))
+        nominee = queued.nominees[name]
+        was_waiting = nominee.mirror is not None and not nominee.mirror.has_quota
+        nominee.observe(mirror, now, self._timeout_for(mirror))
+        if was_waiting and mirror and mirror.has_quota and not nominee.as_running:
+            nominee.as_running = self.promises.promise_late(queued.job, name, now)
         if mirror and mirror.has_quota:
             self.promises.note_admitted(queued.key, name, now)
         elif mirror:

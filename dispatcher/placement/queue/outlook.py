@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dispatcher.placement.cache.running import Forecast, RunningJobs
 from dispatcher.placement.job import Job
-from dispatcher.placement.quota import Queue, Usage, nearest_usage
+from dispatcher.placement.quota import Queue, Quota, Usage, nearest_usage
 
 _SECONDS_TO_EMPTY = 12 * 3600
 """A guess, which only matters when one worker has time limits to go by and another has none."""
@@ -17,7 +17,7 @@ class Need(NamedTuple):
     scarcest: tuple[str, str] | None
     """The flavor and resource of which it takes the largest share."""
     missing: float
-    """The share of what runs there that must end first."""
+    """About the share of what runs there that must end first."""
 
     @classmethod
     def of(cls, job: Job, queue: Queue | None) -> "Need":
@@ -28,8 +28,14 @@ class Need(NamedTuple):
         return cls(
             usage,
             max(usage, key=lambda key: usage[key] / (quotas[key].capacity or 1)),
-            max(quota.share_to_free(usage[key]) for key, quota in quotas.items()),
+            max(_missing(usage[key], quota) for key, quota in quotas.items()),
         )
+
+
+def _missing(amount: int, quota: Quota) -> float:
+    """Where all must end, the small addition makes less usage count as nearer."""
+    in_use = quota.capacity - quota.available
+    return max(amount - quota.available, 0) / (in_use + quota.capacity / 64 + 1)
 
 
 class Outlook(NamedTuple):

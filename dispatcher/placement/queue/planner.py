@@ -19,6 +19,7 @@ from dispatcher.placement.queue.queued_job import QueuedJob, backoff
 from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
 from dispatcher.placement.queue.starvation import Starvation
 from dispatcher.placement.queue.turns import NEARBY_TURNS
+from dispatcher.placement.quota import Room
 
 _WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
 _LONGER_FOR_MORE = 8  # times `reserveAfter`, after which there may be twice as many
@@ -98,7 +99,9 @@ class ReservationPlanner:
     def restore(self, queued: QueuedJob, stored: Reservation, now: float) -> None:
         """Before any cycle, or a job ahead of this one would take the room."""
         queue = worker_queue(stored.cluster, stored.cluster_queue, queued.job)
-        self._add(ReservedRoom(queued, queue, stored.against_equals, progress_at=now))
+        self._add(
+            ReservedRoom(queued, queue, stored.against_equals, progress_at=now, published=stored)
+        )
 
     def follow_preemption(self, queued: QueuedJob, queue: WorkerQueue, now: float) -> None:
         """Victims stop one by one, and jobs of lower priority must not take their room."""
@@ -195,9 +198,11 @@ class ReservationPlanner:
 
     def _move_if_nearer(self, room: ReservedRoom, clusters: list[str], now: float) -> None:
         job = room.holder.job
-        outlooks = list(self._outlooks(room.holder, room.against_equals, clusters, now))
-        if room.fits_at is not None:  # the job's owner may have been told that time
-            outlooks = [each for each in outlooks if each[1].forecast]
+        outlooks = [
+            (queue, outlook)
+            for queue, outlook in self._outlooks(room.holder, room.against_equals, clusters, now)
+            if not self._is_about_to_be_taken(room, queue)
+        ]
         if not outlooks:
             return
         queue = self._snapshot.cluster(job, room.cluster).queue
@@ -205,6 +210,21 @@ class ReservationPlanner:
         nearest, outlook = min(outlooks, key=lambda each: each[1].seconds)
         if outlook.seconds < here.seconds:
             self._take(room.holder, nearest, outlook.need, room.against_equals, now)
+
+    def _is_about_to_be_taken(self, room: ReservedRoom, queue: WorkerQueue) -> bool:
+        """Whether the room that another queue shows is for jobs that this one cannot keep out."""
+        others = (each for each in self._reservations.on(queue[0]) if each.queue == queue)
+        if any(each.rank >= room.rank or each.is_preempting for each in others):
+            return True
+        jobs = (each.job for each in self._overtakers(room, queue))
+        return any(self._snapshot.cluster(j, queue[0]).fit(j).room is Room.FREE for j in jobs)
+
+    def _overtakers(self, room: ReservedRoom, queue: WorkerQueue) -> Iterator[QueuedJob]:
+        """The first few of the jobs that wait for a queue, and that it would not keep out."""
+        for line in self._lines.waiting_for(queue):
+            for each in islice(line.jobs, _MOST_TRIED):
+                if each is not room.holder and not room.keeps_out(each.job.priority):
+                    yield each
 
     def _reserve_on_joining(self, queued: QueuedJob, now: float) -> None:
         bucket = self._lines.bucket_of(queued)
@@ -268,7 +288,8 @@ class ReservationPlanner:
         self, queued: QueuedJob, against_equals: bool, clusters: list[str], now: float
     ) -> Iterator[tuple[WorkerQueue, Outlook]]:
         """Of those of the clusters on which it could have a reservation."""
-        job = queued.job
+        job, own = queued.job, self._reservations.of(queued)
+        has_time = own is not None and own.fits_at is not None  # which its owner may have been told
         for cluster in clusters:
             view = self._snapshot.cluster(job, cluster)
             if not queued.may_reserve_on(view):
@@ -280,7 +301,9 @@ class ReservationPlanner:
             elif all(
                 r.rank < (job.priority, against_equals) for r in self._rivals(queued, queue, need)
             ):
-                yield queue, outlook_on(cluster, view.queue, need, self.running, now + self._epoch)
+                outlook = outlook_on(cluster, view.queue, need, self.running, now + self._epoch)
+                if outlook.forecast or not has_time:
+                    yield queue, outlook
 
     def _rivals(self, queued: QueuedJob, queue: WorkerQueue, need: Need) -> list[ReservedRoom]:
         """A queue has one reservation for each resource that a job needs most."""
@@ -335,8 +358,4 @@ class ReservationPlanner:
         bucket = self._lines.bucket_of(holder)
         if first is not room or (bucket and room.queue in bucket.line.uncertain):
             return True
-        return any(
-            each is not holder and not room.keeps_out(each.job.priority)
-            for line in self._lines.waiting_for(room.queue)
-            for each in islice(line.jobs, 2)
-        )
+        return any(self._overtakers(room, room.queue))

@@ -95,7 +95,8 @@ def test_few_jobs_are_probed_at_once_and_each_in_its_turn():
         driver.submit(job(f"j{n}", cpu=f"{100 + n}m", priority=5))
     tried = set()
     for _ in range(6):
-        assert len(now := mirrored(driver)) <= 1 + PROBES_AT_ONCE
+        now = mirrored(driver)
+        assert len(now) <= 1 + PROBES_AT_ONCE
         tried.update(now)
         for name in now:
             driver.report(REFUSED, name)
