@@ -127,8 +127,8 @@ class PlacementSettings(Section):
     step_size: Count = 3
     """How many workers Incremental adds in each round."""
     reserve_after: Duration = 3 * 3600.0
-    """How long a job waits before BestFit reserves room for it against jobs of its own priority.
-    Against lower priorities it does so at once."""
+    """How long a job is overtaken before BestFit reserves room for it against jobs of its own
+    priority. Against lower priorities it does so at once."""
     dra: bool = False
     """Whether a job goes only to workers that have the DRA device classes that it claims."""
     profiles: Profiles = ()

@@ -1,10 +1,10 @@
-"""Runs one waiting job's cycles: rank the clusters, change the nominees, and say what to await."""
+"""Runs one waiting job's cycles: rank the clusters, change the nominees, and say why."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from dispatcher.kueue.placement_record import SHOWN, PlacementRecord, RefusalCode
+from dispatcher.kueue.placement_record import PlacementRecord, RefusalCode
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.handle import Handle
 from dispatcher.placement.framework.interface import ClusterRefusal, Code, CycleState
@@ -14,8 +14,7 @@ from dispatcher.placement.plugins.capacity import TO_BE_ASKED, TOO_SMALL
 from dispatcher.placement.plugins.pods_fit import TURNED_DOWN_BY
 from dispatcher.placement.queue.diagnosis import record_of, with_nominees
 from dispatcher.placement.queue.fleet_queue import FleetQueue
-from dispatcher.placement.queue.head import NO_GRANT, Grant
-from dispatcher.placement.queue.lines import Awaited, worker_queue
+from dispatcher.placement.queue.member import QueueMember
 from dispatcher.placement.queue.nominations import Nominations
 from dispatcher.placement.queue.queued_job import Nominee, backoff
 from dispatcher.placement.queue.strategies import Move, StrategyInput, strategy_of
@@ -42,7 +41,7 @@ class CycleRunner:
         """Why a plugin that may not be ignored could not sort the job."""
         self.sort_ignored: Mapping[str, str] = {}
         self._queue = queue
-        self._grant = NO_GRANT
+        self._member = QueueMember(queue, nominations, self.refusals)
         self._strategy = strategy_of(nominations.handle.profile)
         self._retry_at = math.inf
         self._retries = 0
@@ -96,10 +95,7 @@ class CycleRunner:
             ranking = self._rank(state, now)
         self._drop_ineligible(ranking.refusals)
         likely = [each for each in ranking.candidates if each.name not in to_be_asked]
-        room = self._queue.reservations.of(queued)
-        inputs = StrategyInput(
-            queued, likely, now, room.cluster if room and not room.need else None
-        )
+        inputs = StrategyInput(queued, likely, now, self._member.reserved_by_mirror)
         try:
             if not ranking.failure:
                 for name, nominee in queued.nominees.items():
@@ -183,13 +179,7 @@ class CycleRunner:
         return unasked
 
     def _may_ask(self, ranking: Ranking) -> bool:
-        """A job that waits in the queue asks those workers only from its head."""
-        if not (self._strategy.uses_queue and ranking.candidates) or self._grant.may_ask:
-            return True
-        has_asked = any(each.is_last_resort for each in self.queued.nominees.values())
-        has_stored = any(each.cycle_state is None for each in self.queued.nominees.values())
-        is_refused = all(each.name in self.refusals.by_cluster for each in ranking.candidates)
-        return has_asked or has_stored or is_refused
+        return not self._strategy.uses_queue or self._member.may_ask(ranking)
 
     def _ask_last_resort(self, inputs: StrategyInput, state: CycleState) -> None:
         """One at a time, once the likelier nominees have answered."""
@@ -242,8 +232,10 @@ class CycleRunner:
             self.nominations.add(name, state, inputs.now)
         inputs, grant = self._move(inputs, state, strategy.take_room), None
         if strategy.uses_queue and not queued.has_room:
-            awaited = self._awaited(inputs, ranking, has_unasked=has_unasked)
-            grant = self._wait_in_queue(inputs, awaited)
+            was_probing = self._member.grant.is_probe
+            grant = self._member.wait(inputs, ranking, has_unasked=has_unasked)
+            if self._member.grant.is_probe and not was_probing:  # which asks each worker anew
+                self._strategy = strategy_of(self.nominations.handle.profile)
         if grant is not None:
             allowed = {*grant.clusters, *queued.nominees}
             inputs = inputs._replace(candidates=[c for c in inputs.candidates if c.name in allowed])
@@ -254,32 +246,6 @@ class CycleRunner:
         if grant and grant.is_probe and not has_yet_to_ask and self._is_probe_over(inputs):
             self._queue.head.end_probe(queued)
         return inputs
-
-    def _wait_in_queue(self, inputs: StrategyInput, awaited: Awaited) -> Grant | None:
-        """`None` if there is no room to wait for."""
-        queued = self.queued
-        lacking = {name for each in inputs.candidates for name in each.fit.lacking}
-        queued.lacking = tuple(sorted(lacking)[:SHOWN])
-        grant = self._queue.join(queued, awaited, inputs.now)
-        if grant.is_probe and not self._grant.is_probe:
-            self._strategy = strategy_of(self.nominations.handle.profile)  # to ask each worker anew
-        self._grant = grant
-        if not (awaited.full or awaited.unknown or awaited.doubted):
-            return None
-        for name, nominee in list(queued.nominees.items()):
-            is_granted = grant.may_ask if nominee.is_last_resort else name in grant.clusters
-            if not (is_granted or self._stays_beyond_head(name, nominee)):
-                self.nominations.drop(name)
-        return grant
-
-    def _stays_beyond_head(self, name: str, nominee: Nominee) -> bool:
-        queued = self.queued
-        if nominee.is_stalled or name in self.refusals.by_cluster:
-            return True  # it holds quota or is preempting; or it could never be admitted
-        if nominee.is_blocked:
-            return not self._queue.reservations.bars_mirror(queued, name)
-        is_silent = not (nominee.mirror and nominee.mirror.is_refused)
-        return is_silent and name in queued.admission_backoffs  # it had room, and is only slow
 
     def _is_probe_over(self, inputs: StrategyInput) -> bool:
         queued = self.queued
@@ -357,33 +323,6 @@ class CycleRunner:
     def _back_off(self, now: float, longest: float) -> float:
         self._retries += 1
         return now + backoff(1, longest, self._retries)
-
-    def _awaited(self, inputs: StrategyInput, ranking: Ranking, *, has_unasked: bool) -> Awaited:
-        queued, job, now = self.queued, self.queued.job, inputs.now
-        full, unknown, doubted, preemptible = [], [], [], []
-        for each in inputs.candidates:
-            if each.name in self.refusals.by_cluster:
-                continue
-            queue = worker_queue(each.name, each.queue, job)
-            if each.fit.room is Room.FREE or queued.is_backing_off(each.name, now):
-                doubted.append(queue)
-            elif each.fit.room is Room.UNKNOWN:
-                unknown.append(queue)
-            else:
-                full.append(queue)
-                if each.may_preempt:
-                    preemptible.append(queue)
-        refused = (
-            c for c, each in ranking.refusals.items() if each.is_temporary and not each.delay
-        )
-        return Awaited(
-            frozenset(full),
-            frozenset(unknown),
-            frozenset(doubted),
-            frozenset(preemptible),
-            frozenset(refused),
-            has_unasked,
-        )
 
     def _conclude(self, ranking: Ranking, now: float, *, has_chosen: bool) -> None:
         queued = self.queued

@@ -8,14 +8,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from dispatcher.kueue.placement_record import Reservation
 from dispatcher.placement.cache.running import RunningJob, RunningJobs
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, worker_queue
 from dispatcher.placement.queue.outlook import Need, Outlook, outlook_on
-from dispatcher.placement.queue.queued_job import QueuedJob, backoff
+from dispatcher.placement.queue.progress import Progress
+from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
 from dispatcher.placement.queue.starvation import Starvation
 from dispatcher.placement.queue.turns import NEARBY_TURNS
@@ -23,23 +23,8 @@ from dispatcher.placement.quota import Room
 
 _WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
 _LONGER_FOR_MORE = 8  # times `reserveAfter`, after which there may be twice as many
-_LEAST_PATIENCE = 2 * 3600
 _MOST_TRIED = 8  # buckets of one line that find no worker, before we stop looking
 _DISPATCH_SECONDS = 10  # from room to start
-
-
-class _GivenUp(NamedTuple):
-    """A queue on which a reservation made no progress."""
-
-    times: int
-    at: float
-    until: float
-    scarcest: tuple[str, str] | None
-    available: int
-
-    def bars(self, need: Need, now: float) -> bool:
-        is_hopeless = not self.scarcest or need.usage.get(self.scarcest, 0) > self.available
-        return now < self.until and is_hopeless
 
 
 class ReservationPlanner:
@@ -54,12 +39,12 @@ class ReservationPlanner:
         """`on_changed` is called when a reservation is made, ended, or its forecast changes."""
         self.running = RunningJobs()
         self.starvation = Starvation(lines, reservations)
+        self.progress = Progress()
         self._snapshot = snapshot
         self._lines = lines
         self._reservations = reservations
         self._epoch = epoch
         self._on_changed = on_changed
-        self._given_up: dict[WorkerQueue, _GivenUp] = {}
         self._lowest = math.inf
         self._joined: list[QueuedJob] = []
         self._ended: list[RunningJob] = []
@@ -86,7 +71,7 @@ class ReservationPlanner:
             self._changed_clusters[cluster] = None
 
     def note_ended(self, job: RunningJob) -> None:
-        if self._reservations.on(job.cluster) or self._given_up:
+        if self._reservations.on(job.cluster) or (job.cluster, job.queue) in self.progress:
             self._ended.append(job)
 
     def note_joined(self, queued: QueuedJob) -> None:
@@ -116,9 +101,6 @@ class ReservationPlanner:
             self._reservations.remove(room)
             self._may_reserve = True
             self._note_changed(room)
-
-    def note_fulfilled(self, queue: WorkerQueue) -> None:
-        self._given_up.pop(queue, None)
 
     def plan(self, lowest: float, now: float) -> None:
         """`lowest` is the lowest priority of any job, waiting or running."""
@@ -151,10 +133,8 @@ class ReservationPlanner:
     def _take_in_ended(self, now: float) -> None:
         for job in self._ended:
             self.running.note_ended(job, now + self._epoch)
-            given_up = self._given_up.get(queue := (job.cluster, job.queue))
-            if given_up and job.started - self._epoch < given_up.at and now < given_up.until:
-                self._given_up[queue] = given_up._replace(until=now)  # it was in the way
-                self._may_reserve = True
+            started = job.started - self._epoch
+            self._may_reserve |= self.progress.note_ended((job.cluster, job.queue), started, now)
         self._ended.clear()
         for cluster in self.running.expire(now + self._epoch + 1e-3):
             self.note_cluster(cluster)
@@ -180,20 +160,12 @@ class ReservationPlanner:
         room.spare = forecast.spare if forecast else {}
         if before != (room.need, room.fits_at, room.spare):
             self._on_changed(room)
-        if need.missing < room.least_missing or (room.fits_at or now) > now:
-            room.least_missing, room.progress_at = need.missing, max(now, room.fits_at or now)
-        room.progress_at = min(room.progress_at, max(now, room.fits_at or now))
-        given_up = self._given_up.get(room.queue)
-        times = given_up.times + 1 if given_up else 1
-        first = max(2 * room.holder.reserve_after, _LEAST_PATIENCE)
-        patience = backoff(first, 16 * first, times)
-        if now < room.progress_at + patience or room.is_preempting:
-            outlived = (room.fits_at,) if room.fits_at and room.fits_at > now else ()
-            self._review_by(now, room.progress_at + patience, *outlived)
+        deadline = self.progress.deadline_of(room, need, now)
+        if now < deadline or room.is_preempting:
+            self._review_by(now, deadline, room.fits_at or now)  # a job may outlive its limit
             return
         available = queue.quota(need.scarcest).available if queue and need.scarcest else 0
-        until = now + 4 * patience
-        self._given_up[room.queue] = _GivenUp(times, now, until, need.scarcest, available)
+        self.progress.give_up(room, available, now)
         self.release(room.holder)
 
     def _move_if_nearer(self, room: ReservedRoom, clusters: list[str], now: float) -> None:
@@ -296,8 +268,8 @@ class ReservationPlanner:
                 continue
             queue = worker_queue(cluster, view.queue.name if view.queue else "", job)
             need = Need.of(job, view.queue)
-            if (given_up := self._given_up.get(queue)) and given_up.bars(need, now):
-                self._review_by(now, given_up.until)
+            if now < (until := self.progress.barred_until(queue, need)):
+                self._review_by(now, until)
             elif all(
                 r.rank < (job.priority, against_equals) for r in self._rivals(queued, queue, need)
             ):
