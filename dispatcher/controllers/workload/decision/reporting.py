@@ -1,13 +1,15 @@
 """Reports in our admission check why a job waits, or why it must start again."""
 
+from dataclasses import replace
+
 from dispatcher.controllers.workload.decision.plan import Plan, SetCheck
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED, symptom_of
 from dispatcher.kueue import api, messages, names
 from dispatcher.kueue.placement_record import PlacementRecord
-from dispatcher.kueue.records import Wait, WaitReason, queue_entry_of
+from dispatcher.kueue.records import Wait, WaitReason
 from dispatcher.kueue.status import clip
-from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.kueue.workload import Check, CheckState, Workload
 
 _BRIEF_OUTAGE_SECONDS = 5
 
@@ -94,16 +96,24 @@ def _set_message(observed: ObservedState, message: str, wait: Wait | None) -> Pl
     workload, check = observed.workload, observed.check
     if not (workload and check):
         return Plan()
-    if check.message == clip(message) and (not wait or _is_stored(wait, workload)):
+    if _is_stored(message, wait, workload, check):
         return Plan()
     if observed.now < observed.quiet_until:
         return Plan(wake_at=observed.quiet_until)
     return Plan.of(SetCheck(CheckState(check.state), message, wait=wait))
 
 
-def _is_stored(wait: Wait, workload: Workload) -> bool:
-    """Of its record, only the queue entry matters beyond the message, which lacks the sort key."""
-    if (workload.condition(names.WAITING) or {}).get("reason") != wait.reason:
+def _is_stored(message: str, wait: Wait | None, workload: Workload, check: Check) -> bool:
+    """A new queue entry is worth a write, though the message lacks some of it. New scores are not.
+
+    Those drift, and would have the head of the queue written again after every restart.
+    """
+    if wait and (workload.condition(names.WAITING) or {}).get("reason") != wait.reason:
         return False
-    record = wait.placement
-    return not record or record.queued == queue_entry_of(workload) or record.to_json() is None
+    if wait and (record := wait.placement):
+        stored = (found.placement if (found := Wait.on(workload)) else None) or PlacementRecord()
+        if record.queued != stored.queued and record.to_json():
+            return False
+        if stored.scores:
+            message = replace(record, scores=stored.scores).message
+    return check.message == clip(message)

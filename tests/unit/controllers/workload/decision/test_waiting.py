@@ -1,10 +1,13 @@
 """Jobs that are not dispatched: not yet, or never."""
 
+from dataclasses import replace
+
 import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.plan import AvoidWorker, Plan, SetCheck
 from dispatcher.kueue import names as keys
+from dispatcher.kueue.placement_record import ClusterScore
 from dispatcher.kueue.records import WaitReason
 from dispatcher.kueue.workload import CheckState
 from tests.unit.controllers.workload.decision import objects as o
@@ -151,6 +154,18 @@ def test_a_queued_job_gets_its_record_once_and_again_when_only_its_sort_key_chan
     assert decide(seen(s.RESERVED, proposal=first)).steps == writing(first)
     assert decide(seen(stored, proposal=first)).steps == ()
     assert decide(seen(stored, proposal=moved)).steps == writing(moved)
+
+
+def test_scores_that_have_drifted_are_written_only_with_other_news():
+    def scored(points, **news):
+        head = s.queueing("a", **news)
+        scores = (ClusterScore("a", {"Backlog": points}),)
+        return replace(head, record=replace(head.record, scores=scores))
+
+    stored, news = s.waiting_with(s.NOMINATED, scored(100)), scored(50, reserved_on="a")
+
+    assert decide(seen(stored, proposal=scored(50))).steps == ()
+    assert [each.message for each in decide(seen(stored, proposal=news)).steps] == [news.message]
 
 
 def test_a_record_that_is_too_large_to_store_is_not_written_again_and_again():
