@@ -1,9 +1,8 @@
 """Tries a WebAssembly placement plugin on made-up clusters and jobs, with no API server."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from dispatcher.kube.meta import timestamp
@@ -11,13 +10,15 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement import (
     ClusterFacts,
     CycleState,
+    Handle,
     Job,
-    PluginError,
     PluginRegistry,
     Ranking,
     Snapshot,
     build_handles,
 )
+from dispatcher.placement.framework.ranking import PluginFailed
+from dispatcher.placement.queue.turns import Turns
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.placement import PlacementSettings
 from dispatcher.wasm import WasmFactory, projects
@@ -56,16 +57,16 @@ def load_plugin(module: str, guest_config: str) -> WasmPlugin:
 
 def sort_sample_jobs(plugin: WasmPlugin, samples: Sequence[SampleJob]) -> dict[SampleJob, int]:
     """Each job's sort key, in the order of the queue."""
-    oldest_first = sorted(samples, key=lambda each: (-each.waited, each.name))
-    now, turns, keys = time.time(), Counter[str](), {}
-    for sample in oldest_first:
-        job = replace(sample.as_job(now), turn=turns[sample.namespace])
-        turns[sample.namespace] += 1
+    handle, now, turns = _handle_with(plugin), time.time(), Turns()
+    keys: dict[SampleJob, tuple[int, ...]] = {}
+    for sample in sorted(samples, key=lambda each: (-each.waited, each.namespace, each.name)):
+        job = sample.as_job(now)
         try:
-            keys[sample] = plugin.queue_sort(job)
-        except PluginError as error:
-            raise ConfigurationError(f"{plugin.name} failed on {sample.name}: {error}") from None
-    return dict(sorted(keys.items(), key=lambda each: each[1]))
+            keys[sample] = handle.sort_keys(CycleState(Snapshot()), job.with_turn(turns.add(job)))
+        except PluginFailed as error:
+            raise ConfigurationError(f"job {sample.name}: {error}") from None
+    own = handle.sorted_by.index(plugin.name)
+    return {sample: keys[sample][own] for sample in sorted(keys, key=keys.__getitem__)}
 
 
 def rank_sample_job(
@@ -75,8 +76,14 @@ def rank_sample_job(
     snapshot = Snapshot()
     for name, labels in clusters.items():
         snapshot.worker(name).set_facts(ClusterFacts(labels=labels))
-    (handle,) = build_handles(PlacementSettings(), PluginRegistry(enabled=[plugin]))
-    ranking = handle.rank(CycleState(snapshot, waited=sample.waited), sample.as_job(time.time()))
+    state = CycleState(snapshot, waited=sample.waited)
+    ranking = _handle_with(plugin).rank(state, sample.as_job(time.time()))
     if ranking.failure:
         raise ConfigurationError(ranking.failure)
     return ranking
+
+
+def _handle_with(plugin: WasmPlugin) -> Handle:
+    """The default profile, and the plugin."""
+    (handle,) = build_handles(PlacementSettings(), PluginRegistry(enabled=[plugin]))
+    return handle

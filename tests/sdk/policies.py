@@ -69,7 +69,7 @@ class Probe(Plugin):
             return Status.unresolvable(_echo(job, cluster))
         if refuse == "softly" and state.get("exempt") != cluster.name:
             return Status.unschedulable(f"not {state['job']}")
-        if refuse == "for a minute" and state.waited < 60:
+        if refuse == "for-a-minute" and state.waited < 60:
             return Status.unschedulable("too early", retry_after=60 - state.waited)
         return Status.unresolvable("never") if refuse == "firmly" else None
 

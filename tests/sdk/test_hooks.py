@@ -56,7 +56,7 @@ def test_a_failure_in_queue_sort_affects_that_job_alone(probe, annotations, caus
 
 def test_each_cycle_sees_the_wait_so_far_and_may_say_when_to_ask_again(probe):
     handle, same_job = handle_of({NAME: probe}), job()
-    clusters = fleet(a={"refuse": "for a minute"}, b=SOFTLY, c={})
+    clusters = fleet(a={"refuse": "for-a-minute"}, b=SOFTLY, c={})
 
     def retries(waited):
         refusals = handle.rank(CycleState(clusters, waited=waited), same_job).refusals

@@ -88,7 +88,7 @@ def test_a_plugin_that_only_orders_shows_only_its_order(tmp_path):
 
 def test_a_plugin_that_also_filters_sees_the_first_jobs_wait(tmp_path):
     jobs = ["--job=new:waited=45s", "--job=old:waited=1h", "--job=other:namespace=ci"]
-    arguments = [guests.own("rust", "probe"), *jobs, "--cluster=a:refuse=for a minute"]
+    arguments = [guests.own("rust", "probe"), *jobs, "--cluster=a:refuse=for-a-minute"]
     done = dispatcher("plugin", "test", *arguments, folder=tmp_path)
     assert done.stdout.splitlines() == [
         "PLACE  JOB    NAMESPACE  TIME LIMIT  WAITED  SORT KEY",
@@ -105,7 +105,7 @@ def test_a_job_that_a_plugin_cannot_order_is_named(tmp_path):
     jobs = ["--job=good", "--job=bad:example.com/deadline-seconds=soon"]
     done = dispatcher("plugin", "test", guests.example("rust", "deadline"), *jobs, folder=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr.startswith("error: plugin failed on bad: example.com/deadline-seconds must")
+    assert done.stderr.startswith("error: job bad: plugin failed: example.com/deadline-seconds")
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ func (p *probe) Filter(state *CycleState, job *Job, cluster *Cluster) *Status {
 		return NewStatus(UnschedulableAndUnresolvable, echo(job, cluster))
 	case refuse == "softly" && state.Read("exempt") != cluster.Name:
 		return NewStatus(Unschedulable, "not "+state.Read("job").(string))
-	case refuse == "for a minute" && state.Waited < time.Minute:
+	case refuse == "for-a-minute" && state.Waited < time.Minute:
 		return RetryAfter("too early", time.Minute-state.Waited)
 	case refuse == "firmly":
 		return NewStatus(UnschedulableAndUnresolvable, "never")

@@ -116,7 +116,7 @@ impl Plugin for Probe {
         match cluster.label("refuse") {
             _ if job.annotation("do") == Some("echo") => Status::unresolvable(echo(job, cluster)),
             Some("softly") if !exempt => Status::unschedulable(format!("not {name}")),
-            Some("for a minute") if state.waited < MINUTE => {
+            Some("for-a-minute") if state.waited < MINUTE => {
                 Status::retry_after("too early", MINUTE - state.waited)
             }
             Some("firmly") => Status::unresolvable("never"),
