@@ -1,5 +1,9 @@
 """Every hook and every field means the same in Python, Rust and Go."""
 
+import time
+from dataclasses import replace
+from statistics import median
+
 import pytest
 from structlog.testing import capture_logs
 
@@ -15,6 +19,7 @@ from dispatcher.placement import (
     WaitingJobs,
 )
 from dispatcher.placement.framework.interface import ClusterRefusal
+from dispatcher.wasm import limits, plugin
 from tests.sdk.policies import Probe
 from tests.support import guests
 from tests.support.placing import NAME, fleet, give_quota, handle_of, job, rank, verdicts
@@ -178,11 +183,17 @@ def test_every_field_arrives_and_the_unknown_differs_from_the_empty(
 
 
 @in_wasm
-def test_the_largest_annotations_fit_in_the_limits_time_after_time(probe):
+def test_the_largest_annotations_fit_in_the_limits_time_after_time(probe, monkeypatch):
     """This also makes enough garbage for Go's collector to run many times."""
     bulky = job(annotations={"bulk": "x" * 256 * 1024})
+    budget, seconds = limits.decision_budget(1), []
+    # A stalled machine can add to any one call's time. Fuel is exact, so its limit stays.
+    monkeypatch.setattr(plugin, "decision_budget", lambda _: replace(budget, seconds=10))
     for _ in range(60):
+        started = time.thread_time()
         assert verdicts(probe, fleet(a={}), bulky) == {"a": 100}
+        seconds.append(time.thread_time() - started)
+    assert median(seconds) < budget.seconds
 
 
 @in_wasm

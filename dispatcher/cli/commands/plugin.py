@@ -87,7 +87,7 @@ def try_out(
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="An annotation of the first job.")
     ] = None,
 ) -> None:
-    """Show a plugin's order of some sample jobs, and its verdict on each of some clusters."""
+    """Show how a plugin orders sample jobs, and judges sample clusters."""
     from dispatcher.placement import Point
     from dispatcher.tools.plugin import rank_sample_job, sort_sample_jobs
 
