@@ -138,6 +138,21 @@ def test_a_wasm_plugin_takes_part(run):
     assert clusters(run([job("a")], *workers, placement={"profiles": [profile]})) == ["b"]
 
 
+@pytest.mark.parametrize("after", [600, 7 * DAY])
+def test_a_later_tier_is_used_on_time_even_after_days(run, any_strategy, after):
+    tiers = [{"selector": "site=home"}, {"selector": "site=cloud", "after": f"{after}s"}]
+    profile = any_strategy | {
+        "plugins": {"multiPoint": {"enabled": [{"name": "Tiers"}]}},
+        "pluginConfig": [{"name": "Tiers", "args": {"tiers": tiers}}],
+    }
+    home = cluster("home", labels={"site": "home"}, used={"cpu": 2})
+    cloud = cluster("cloud", labels={"site": "cloud"})
+
+    result = run([job("a", 4)], home, cloud, placement={"profiles": [profile]})
+
+    assert (clusters(result), starts(result)) == (["cloud"], about(after))
+
+
 def test_permit_holds_a_job_until_its_partner_comes(run, any_strategy):
     class Pairs(Plugin):
         def permit(self, state, job, cluster):
