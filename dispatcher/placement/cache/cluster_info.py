@@ -58,18 +58,23 @@ class ClusterInfo:
         self.facts = ClusterFacts(reachable=False)
         # By kind, which is absent while it is unknown. An object that cannot be read is `None`.
         self._objects: dict[str, dict[ObjectKey, Any]] = {}
-        self._assumed: dict[str, Counter[tuple[str, str]]] = {}
+        self._taints: tuple[Taint, ...] = ()
+        self._problem = ""
+        self._assumed: dict[str, dict[tuple[str, str], int]] = {}
         self._backlog: Counter[str] = Counter()
         # What its Kueue said where the quota suggests NEVER, by LocalQueue and signature.
         self._takes_anyway: dict[tuple[ObjectKey, str], None] = {}
         self._refused_at: dict[tuple[ObjectKey, str], float] = {}
         self._views: dict[ObjectKey, Cluster] = {}
         self._views_by_route: dict[tuple[str, str], Cluster] = {}
+        # Each with the usage that it shows, which a new backlog or a kept promise does not change.
+        self._queues: dict[str, tuple[Usage, Queue]] = {}
 
     def set_facts(self, facts: ClusterFacts) -> Changes:
         if facts == self.facts:
             return Changes()
         self.facts = facts
+        self._taints, self._problem = taints_and_problem(facts.labels, facts.annotations)
         self._forget_views()
         return Changes(edited=True)
 
@@ -82,6 +87,7 @@ class ClusterInfo:
         if before == self._objects.get(kind):
             return Changes()
         self._forget_views()
+        self._queues.clear()
         return Changes(edited=True)
 
     def set_object(self, resource: Resource, key: ObjectKey, obj: Json | None) -> Changes:
@@ -97,15 +103,18 @@ class ClusterInfo:
         self._forget_views()
         if resource.kind == api.LOCAL_QUEUES.kind:
             return Changes(local_queues={key})
-        if resource.kind == api.CLUSTER_QUEUES.kind and before and known.get(key):
-            return _compare(key.name, before, known[key])
-        return Changes(edited=True)
+        is_update = resource.kind == api.CLUSTER_QUEUES.kind and before and known.get(key)
+        changes = _compare(key.name, before, known[key]) if is_update else Changes(edited=True)
+        if changes.edited:
+            self._queues.clear()
+        return changes
 
     def count(self, assumption: Assumption, sign: int) -> None:
         """Add an assumption to the views, or with a sign of -1 take it out."""
         if assumption.usage:
-            assumed = self._assumed.setdefault(assumption.cluster_queue, Counter())
-            assumed.update({key: sign * amount for key, amount in assumption.usage.items()})
+            assumed = self._assumed.setdefault(assumption.cluster_queue, {})
+            for key, amount in assumption.usage.items():
+                assumed[key] = assumed.get(key, 0) + sign * amount
         else:
             self._backlog[assumption.cluster_queue] += sign
         self._forget_views()
@@ -170,28 +179,34 @@ class ClusterInfo:
         return name, "" if local.active else f"LocalQueue {key} is inactive"
 
     def _build_view(self, queue_name: str, queue_problem: str) -> Cluster:
-        taints, problem = taints_and_problem(self.facts.labels, self.facts.annotations)
         queue: ClusterQueue | None = self._known(api.CLUSTER_QUEUES).get(ObjectKey("", queue_name))
         classes = self._objects.get(DEVICE_CLASSES.kind)
         return Cluster(
             name=self.name,
             labels=self.facts.labels,
             annotations=self.facts.annotations,
-            taints=taints,
+            taints=self._taints,
             reachable=self.facts.reachable,
             outage=self.facts.outage,
-            problem=problem,
+            problem=self._problem,
             kinds=self.facts.kinds,
             device_classes=None if classes is None else frozenset(key.name for key in classes),
-            queue=self._build_queue(queue_name, queue) if queue else None,
+            queue=self._queue(queue_name, queue) if queue else None,
             queue_problem=queue_problem,
             takes_anyway=frozenset(self._takes_anyway),
             # The worker's figure includes our mirrors, but late.
             backlog=max(queue.pending, self._backlog[queue_name]) if queue else self._backlog[""],
         )
 
-    def _build_queue(self, name: str, queue: ClusterQueue) -> Queue:
-        member, may_have_more = self._member(name, queue), False
+    def _queue(self, name: str, queue: ClusterQueue) -> Queue:
+        """One in a cohort is always built anew, as it depends on the others' usage too."""
+        member = self._member(name, queue)
+        if queue.spec.parent or name not in self._queues or self._queues[name][0] != member.used:
+            self._queues[name] = member.used, self._build_queue(name, queue, member)
+        return self._queues[name][1]
+
+    def _build_queue(self, name: str, queue: ClusterQueue, member: cohorts.Member) -> Queue:
+        may_have_more = False
         if queue.spec.parent:
             queues, specs = self._known(api.CLUSTER_QUEUES), self._known(api.COHORTS)
             others = (self._member(k.name, q) for k, q in queues.items() if q and k.name != name)
