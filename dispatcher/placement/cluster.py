@@ -8,10 +8,9 @@ from dispatcher.kube.taints import BadTaint, Taint, parse_taints
 from dispatcher.kueue import names
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.placement.job import Job
-from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Queue, Room, fit
+from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Queue, Room
 
 CORDONED = "cordoned for maintenance"
-_MAX_CACHED_FITS = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -41,15 +40,10 @@ class Cluster:
     """How many Workloads wait in that ClusterQueue. If it is hidden, how many of ours do."""
     takes_anyway: frozenset[tuple[ObjectKey, str]] = frozenset()
     """The LocalQueues and signatures that its Kueue accepts, although its quota looks too small."""
-    _fits: dict[str, Fit] = field(default_factory=dict, init=False, repr=False)
 
     def fit(self, job: Job) -> Fit:
         """Whether its quota has room for the job."""
-        found = self._fits.get(job.signature)
-        if found is None:
-            if len(self._fits) >= _MAX_CACHED_FITS:
-                self._fits.clear()
-            found = self._fits[job.signature] = fit(job, self.queue) if self.queue else UNKNOWN_FIT
+        found = self.queue.fit(job) if self.queue else UNKNOWN_FIT
         is_wrong = found.room is Room.NEVER and (job.queue_key, job.signature) in self.takes_anyway
         return UNKNOWN_FIT if is_wrong else found
 

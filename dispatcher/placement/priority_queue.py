@@ -26,6 +26,14 @@ class PriorityQueue(Generic[Item, Order]):
     def __iter__(self) -> Iterator[Item]:
         return (item for _, _, item in self._sorted)
 
+    def __getitem__(self, position: int) -> Item:
+        return self._sorted[position][2]
+
+    def items_from(self, order: Order) -> Iterator[Item]:
+        """Those of that order or a later one."""
+        positions = range(bisect_left(self._sorted, (order,)), len(self._sorted))
+        return (self._sorted[each][2] for each in positions)
+
     def position_of(self, item: Item) -> int:
         return bisect_left(self._sorted, self._entries[item])
 

@@ -17,6 +17,8 @@ from dispatcher.kube.selectors import Selector
 from dispatcher.kube.taints import Taint, Toleration
 from dispatcher.placement.job import Job, PodSet
 
+_MAX_CACHED_FITS = 64
+
 
 class Quota(NamedTuple):
     nominal: int
@@ -84,6 +86,16 @@ class Queue:
     reclaims: bool = False
     cohort: str = ""
     """The root of its tree of cohorts."""
+    _fits: dict[str, "Fit"] = field(default_factory=dict, init=False, repr=False)
+
+    def fit(self, job: Job) -> "Fit":
+        """By its quota alone. `Cluster.fit` also knows what the worker's Kueue has answered."""
+        found = self._fits.get(job.signature)
+        if found is None:
+            if len(self._fits) >= _MAX_CACHED_FITS:
+                self._fits.clear()
+            found = self._fits[job.signature] = fit(job, self)
+        return found
 
     def may_preempt_for(self, priority: int) -> bool:
         """We do not see what runs there, so we assume that it has priority 0 or more."""
@@ -95,11 +107,20 @@ class Queue:
 
     def quota(self, key: tuple[str, str]) -> Quota:
         """Of a flavor and a resource."""
-        return self._quotas.get(key, _NO_QUOTA)
+        return self.quotas.get(key, _NO_QUOTA)
 
     @cached_property
-    def _quotas(self) -> Mapping[tuple[str, str], Quota]:
+    def quotas(self) -> Mapping[tuple[str, str], Quota]:
+        """By flavor and resource."""
         return {(f.name, name): quota for f in self.flavors for name, quota in f.quotas.items()}
+
+    @cached_property
+    def most_available(self) -> Mapping[str, int]:
+        """For each resource, in any one flavor."""
+        most: dict[str, int] = {}
+        for (_, name), quota in self.quotas.items():
+            most[name] = max(most.get(name, 0), quota.available)
+        return most
 
     @cached_property
     def totals(self) -> Mapping[str, Quota]:

@@ -5,15 +5,17 @@ time limit ends before the room would be complete anyway.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dispatcher.kueue.placement_record import Reservation
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
+from dispatcher.placement.job import Job
 from dispatcher.placement.queue.lines import WorkerQueue, worker_queue
 from dispatcher.placement.queue.queued_job import QueuedJob
-from dispatcher.placement.quota import Usage
+from dispatcher.placement.quota import Queue, Usage
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +47,23 @@ class ReservedRoom:
 
     def keeps_out(self, priority: int) -> bool:
         return self.rank > (priority, False)
+
+    def leaves(self, key: tuple[str, str], queue: Queue) -> int:
+        """How much of a flavor's resource that it needs another job may keep for any time."""
+        return max(queue.quota(key).available - self.need[key], self.spare.get(key, 0))
+
+
+class Headroom(NamedTuple):
+    """A bound on what a job without a reservation could take from a queue, in any one flavor."""
+
+    available: Mapping[str, int]
+    unreserved: Mapping[str, int]
+    window: float
+    """For how many seconds it might have more than is unreserved."""
+
+    def allows(self, size: Mapping[str, int], seconds: float) -> bool:
+        most = self.available if seconds <= self.window else self.unreserved
+        return all(size.get(name, 0) <= amount for name, amount in most.items())
 
 
 class Reservations:
@@ -88,6 +107,21 @@ class Reservations:
         """For how many seconds a job like this one may stay."""
         return min((until for _, until in self._conflicts(queued, view)), default=math.inf) - now
 
+    def headroom(self, job: Job, on: WorkerQueue, now: float) -> Headroom:
+        """For any job of this one's priority. `withheld_from` has the last word."""
+        queue = self._snapshot.cluster(job, on[0]).queue
+        if not queue or queue.name != on[1]:  # this job's LocalQueue may just have been edited
+            return Headroom({}, {}, math.inf)
+        rooms = [r for r in self.on(on[0]) if r.queue == on and r.keeps_out(job.priority)]
+        if not rooms:
+            return Headroom(queue.most_available, queue.most_available, math.inf)
+        unreserved: dict[str, int] = {}
+        for key, quota in queue.quotas.items():
+            left = min([quota.available, *(r.leaves(key, queue) for r in rooms if key in r.need)])
+            unreserved[key[1]] = max(unreserved.get(key[1], 0), left)
+        until = max((room.fits_at for room in rooms if room.fits_at is not None), default=-math.inf)
+        return Headroom(queue.most_available, unreserved, until - now)
+
     def bars_mirror(self, queued: QueuedJob, cluster: str) -> bool:
         """A waiting mirror would be admitted as soon as it fits, whatever we have reserved."""
         view = self._snapshot.cluster(queued.job, cluster)
@@ -116,8 +150,7 @@ class Reservations:
                 # Another queue's job is entitled to that queue's own quota, as in Kueue.
                 if key not in room.need or not (is_own or own.used + amount > own.nominal):
                     continue
-                spare = max(reserved.quota(key).available - room.need[key], room.spare.get(key, 0))
-                if amount > spare:
+                if amount > room.leaves(key, reserved):
                     yield key[1], -math.inf if room.fits_at is None or not is_own else room.fits_at
 
     def _shares_cohort(self, room: ReservedRoom, view: Cluster) -> bool:

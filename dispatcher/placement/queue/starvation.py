@@ -2,14 +2,28 @@
 
 A job's clock starts when it begins to wait, and again whenever an older job that is at least as
 large starts. While that goes on it is not starving, and a reservation would only leave quota idle.
+
+Starts are only logged. A bucket reads the log when its clock matters, since there may be thousands.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
 
 from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.lines import Bucket, Line, Lines, WorkerQueue
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.reservations import Reservations
+
+_STARTS_KEPT = 10_000  # a job that so many others have passed is starving, however soon
+
+
+class _Start(NamedTuple):
+    at: float
+    queue: WorkerQueue
+    age: tuple[float, int]
+    requests: Mapping[str, int]
 
 
 class Starvation:
@@ -18,6 +32,10 @@ class Starvation:
         self._reservations = reservations
         self._due: PriorityQueue[Bucket, float] = PriorityQueue()
         self._starving: dict[Line, PriorityQueue[Bucket, tuple[int, int, float]]] = {}
+        self._starts: deque[_Start] = deque(maxlen=_STARTS_KEPT)
+        """The latest first."""
+        self._start_count = 0
+        self._now = 0.0
 
     @property
     def next_due(self) -> float | None:
@@ -30,30 +48,57 @@ class Starvation:
             if not starving:
                 del self._starving[bucket.line]
         self._due.discard(bucket)
+        if bucket.starts_seen is None:
+            bucket.starts_seen = self._start_count
         if oldest := self._oldest_in(bucket):
-            self._due.put(bucket, max(oldest.since, bucket.moved_at) + oldest.reserve_after)
+            self._due.put(bucket, _starves_at(oldest, bucket))
 
     def note_started(self, started: QueuedJob, queue: WorkerQueue, now: float) -> None:
-        for line in self._lines.waiting_for(queue):
-            for bucket in line.buckets:
-                oldest = bucket.by_age.first()[0]
-                if started.age < oldest.age and _is_as_large(started, oldest):
-                    bucket.moved_at = now
-                    self.review(bucket)
+        if self._lines.waiting_for(queue):
+            self._starts.appendleft(_Start(now, queue, started.age, started.job.requests))
+            self._start_count += 1
 
     def catch_up(self, now: float) -> bool:
         """Whether more jobs are starving than before."""
-        due = list(self._due.take_until(now))
-        for bucket in due:
-            if oldest := self._oldest_in(bucket):
+        self._now, has_grown = now, False
+        for bucket in list(self._due.take_until(now)):
+            if oldest := self._starving_in(bucket):
                 starving = self._starving.setdefault(bucket.line, PriorityQueue())
                 starving.put(bucket, precedence_of(oldest))
-        return bool(due)
+                has_grown = True
+            else:
+                self.review(bucket)
+        return has_grown
 
     def by_line(self) -> Iterator[Iterator[QueuedJob]]:
         """For each line, its starving jobs: one of each bucket, the first to be served first."""
-        for buckets in self._starving.values():
-            yield filter(None, map(self._oldest_in, buckets))
+        return map(self._still_starving, list(self._starving.values()))
+
+    def _still_starving(
+        self, buckets: PriorityQueue[Bucket, tuple[int, int, float]]
+    ) -> Iterator[QueuedJob]:
+        position = 0
+        while position < len(buckets):
+            if oldest := self._starving_in(buckets[position]):
+                position += 1
+                yield oldest
+            else:
+                self.review(buckets[position])  # which takes it out
+
+    def _starving_in(self, bucket: Bucket) -> QueuedJob | None:
+        if not (oldest := self._oldest_in(bucket)):
+            return None
+        first, since = bucket.by_age.first()[0], self._now - oldest.reserve_after
+        age, queues = first.age, bucket.line.queues
+        for start in islice(self._starts, self._start_count - (bucket.starts_seen or 0)):
+            if start.at <= since:
+                break
+            is_here = queues.get(start.queue[0]) == start.queue[1]
+            if is_here and start.age < age and _is_as_large(start.requests, first):
+                bucket.moved_at = start.at
+                break
+        bucket.starts_seen = self._start_count
+        return oldest if _starves_at(oldest, bucket) <= self._now else None
 
     def _oldest_in(self, bucket: Bucket) -> QueuedJob | None:
         """Of those that have no such reservation yet."""
@@ -69,6 +114,10 @@ def precedence_of(queued: QueuedJob) -> tuple[int, int, float]:
     return -queued.job.priority, queued.turn, queued.since
 
 
-def _is_as_large(started: QueuedJob, waiting: QueuedJob) -> bool:
-    has, wants = started.job.requests, waiting.job.requests
+def _starves_at(oldest: QueuedJob, bucket: Bucket) -> float:
+    return max(oldest.since, bucket.moved_at) + oldest.reserve_after
+
+
+def _is_as_large(has: Mapping[str, int], waiting: QueuedJob) -> bool:
+    wants = waiting.job.requests
     return all(has.get(name, 0) >= wants.get(name, 0) for name in waiting.lacking or wants)

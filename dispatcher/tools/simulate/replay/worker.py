@@ -15,7 +15,7 @@ from dispatcher.kueue.queues import ClusterQueue
 from dispatcher.kueue.workload import NoQuota
 from dispatcher.placement import Cluster, Job, Mirror, MirrorState, Room, Scheduler
 from dispatcher.placement.cache.cluster_info import Assumption, ClusterInfo
-from dispatcher.placement.quota import Fit, Queue
+from dispatcher.placement.quota import Fit
 from dispatcher.telemetry.text import listed
 from dispatcher.tools.simulate.fleet_file import DescribedWorker
 from dispatcher.tools.simulate.replay.clock import VirtualClock
@@ -219,7 +219,7 @@ class ModelWorker:
             return None
         view = self._quota.view(workload)
         assert view.queue
-        likely = queue.inadmissible.within(_most_available(view.queue))
+        likely = queue.inadmissible.within(view.queue.most_available)
         return next((each for each in likely if view.fit(each.job).room is Room.FREE), None)
 
     def _admit(self, workload: ModelWorkload, fit: Fit) -> None:
@@ -280,12 +280,3 @@ def _fit_on(view: Cluster, job: Job) -> Fit:
     if view.queue_problem:
         return Fit(Room.NEVER, view.queue_problem)
     return view.fit(job) if view.queue else _UNLIMITED
-
-
-def _most_available(queue: Queue) -> dict[str, int]:
-    """Of each resource, in any one flavor."""
-    most: dict[str, int] = {}
-    for flavor in queue.flavors:
-        for name, quota in flavor.quotas.items():
-            most[name] = max(most.get(name, 0), quota.available)
-    return most
