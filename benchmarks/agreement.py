@@ -4,14 +4,16 @@ Run it with `python -m benchmarks.agreement`. It draws 36 jobs of mixed sizes fr
 and sends them to two small workers faster than those can run them. A GPU becomes a CPU, and twenty
 minutes of running become a second.
 
-A wait runs from the Job's creation to its copy being unsuspended. The replay is given what a trace
-of that run would hold: when each Job was created, and for how long it then held its quota.
+A wait runs from quota reserved on the manager to the copy being unsuspended. The replay is given
+what a trace of that run would hold: when each job began to wait, and for how long it then ran.
+The replay assumes that a start takes 0.15 s, so run this on an idle machine.
 """
 
 import argparse
 import random
 import sys
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from statistics import fmean, median
@@ -19,6 +21,7 @@ from statistics import fmean, median
 import anyio
 import yaml
 
+from benchmarks.end_to_end.observer import Observer
 from benchmarks.quality import PHILLY_FILE
 from benchmarks.quality.replays import fleet_of, worker_names
 from benchmarks.quality.traces import GPU, philly_trace
@@ -62,23 +65,16 @@ def choose_jobs(file, seed):
 
 
 async def run_on_servers(jobs, placement):
-    """Each job as it was really submitted and run, with its worker and its start."""
-    submitted, starts, ends = {}, {}, {}
+    """Each job as it really arrived and ran, with its worker and its start."""
+    ends = {}
 
-    def watcher(worker):
-        def on_copy(_old, new):
-            if new and not new["spec"].get("suspend"):
-                name = new["metadata"]["name"]
-                starts.setdefault(name, (worker, anyio.current_time()))
-                if true_condition(new, "Complete"):
-                    ends.setdefault(name, anyio.current_time())
-
-        return on_copy
+    def on_copy(worker, _old, new):
+        if new and true_condition(new, "Complete"):
+            ends.setdefault(new["metadata"]["name"], (worker, anyio.current_time()))
 
     async def submit(fleet, job, at):
         await anyio.sleep_until(at)
         await fleet.submit(job.name, cpu=f"{job.requests[GPU]}m", seconds=job.run_seconds)
-        submitted[job.name] = anyio.current_time()
 
     names = worker_names(QUOTAS)
     workers = [Worker(name, cpu=str(quota)) for name, quota in zip(names, QUOTAS, strict=True)]
@@ -86,12 +82,13 @@ async def run_on_servers(jobs, placement):
         Sandbox.start(names) as sandbox,
         Fleet.carve(sandbox, *workers) as fleet,
         run_command(fleet, placement=placement) as dispatcher,
+        Observer.watching(sandbox) as observer,
         anyio.create_task_group() as tasks,
     ):
         await dispatcher.says("Ready")
         for name, site in fleet.workers.items():
             informer = Informer(JOBS)
-            informer.cache.changed.connect(watcher(name))
+            informer.cache.changed.connect(partial(on_copy, name))
             tasks.start_soon(informer.run, site.client)
             await informer.wait_until_healthy()
         await fleet.submit("warm-up", seconds=0)
@@ -101,15 +98,14 @@ async def run_on_servers(jobs, placement):
             tasks.start_soon(submit, fleet, job, began + job.submit_seconds)
         await eventually(lambda: all(job.name in ends for job in jobs), timeout=PATIENCE_SECONDS)
         tasks.cancel_scope.cancel()
-    results = []
-    for job in jobs:
-        worker, start = starts[job.name]
-        times = {
-            "submit_seconds": submitted[job.name] - began,
-            "run_seconds": ends[job.name] - start,
-        }
-        results.append(StartedJob(replace(job, **times), worker, start - began))
-    return results
+
+    def as_it_ran(job):
+        (worker, end), start = ends[job.name], observer.starts[job.name][0]
+        arrival = observer.reserved[job.name] - began
+        ran = replace(job, submit_seconds=arrival, run_seconds=end - start)
+        return StartedJob(ran, worker, start - began)
+
+    return list(map(as_it_ran, jobs))
 
 
 def report(real, replayed):
@@ -124,7 +120,7 @@ def report(real, replayed):
         ]
         for one, other in pairs
     ]
-    header = ["Job", "CPUs", "Submitted", "Ran", "Worker", "Replayed", "Wait", "Replayed"]
+    header = ["Job", "CPUs", "Arrived", "Ran", "Worker", "Replayed", "Wait", "Replayed"]
     waits = [[each.wait_seconds for each in jobs] for jobs in (real, replayed)]
     figures = {"Mean": fmean, "Longest": max}
     sums = [[name, *map(figure, waits)] for name, figure in figures.items()]
