@@ -89,7 +89,8 @@ class Reservations:
         self._by_holder[room.holder] = room
         rooms = self._by_cluster.setdefault(room.cluster, [])
         rooms.append(room)
-        rooms.sort(key=lambda each: each.rank, reverse=True)
+        # After a restart, one that was given a time stays first.
+        rooms.sort(key=lambda r: (r.rank, bool(r.published and r.published.start_by)), reverse=True)
 
     def remove(self, room: ReservedRoom) -> None:
         del self._by_holder[room.holder]

@@ -1,7 +1,9 @@
 """Which jobs have been overtaken for so long that they may reserve room against their equals.
 
 A job's clock starts when it begins to wait, and again whenever an older job that is at least as
-large starts. While that goes on it is not starving, and a reservation would only leave quota idle.
+large starts, unless that one's turn is far behind: one namespace's backlog does not hold up
+another's clock. While that goes on it is not starving, and a reservation would only leave quota
+idle.
 
 Starts are only logged. A bucket reads the log when its clock matters, since there may be thousands.
 """
@@ -15,6 +17,7 @@ from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.lines import Bucket, Line, Lines, WorkerQueue
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.reservations import Reservations
+from dispatcher.placement.queue.turns import NEARBY_TURNS
 
 _STARTS_KEPT = 10_000  # a job that so many others have passed is starving, however soon
 
@@ -23,6 +26,7 @@ class _Start(NamedTuple):
     at: float
     queue: WorkerQueue
     age: tuple[float, int]
+    turn: int
     requests: Mapping[str, int]
 
 
@@ -55,7 +59,9 @@ class Starvation:
 
     def note_started(self, started: QueuedJob, queue: WorkerQueue, now: float) -> None:
         if self._lines.waiting_for(queue):
-            self._starts.appendleft(_Start(now, queue, started.age, started.job.requests))
+            self._starts.appendleft(
+                _Start(now, queue, started.age, started.turn, started.job.requests)
+            )
             self._start_count += 1
 
     def catch_up(self, now: float) -> bool:
@@ -64,7 +70,7 @@ class Starvation:
         for bucket in list(self._due.take_until(now)):
             if oldest := self._starving_in(bucket):
                 starving = self._starving.setdefault(bucket.line, PriorityQueue())
-                starving.put(bucket, precedence_of(oldest))
+                starving.put(bucket, _precedence_of(oldest))
                 has_grown = True
             else:
                 self.review(bucket)
@@ -89,12 +95,13 @@ class Starvation:
         if not (oldest := self._oldest_in(bucket)):
             return None
         first, since = bucket.by_age.first()[0], self._now - oldest.reserve_after
-        age, queues = first.age, bucket.line.queues
+        age, last_turn, queues = first.age, first.turn + NEARBY_TURNS, bucket.line.queues
         for start in islice(self._starts, self._start_count - (bucket.starts_seen or 0)):
             if start.at <= since:
                 break
             is_here = queues.get(start.queue[0]) == start.queue[1]
-            if is_here and start.age < age and _is_as_large(start.requests, first):
+            is_ahead = is_here and start.age < age and start.turn <= last_turn
+            if is_ahead and _is_as_large(start.requests, first):
                 bucket.moved_at = start.at
                 break
         bucket.starts_seen = self._start_count
@@ -109,7 +116,7 @@ class Starvation:
         return None
 
 
-def precedence_of(queued: QueuedJob) -> tuple[int, int, float]:
+def _precedence_of(queued: QueuedJob) -> tuple[int, int, float]:
     """By turn and not by age, or one namespace's old backlog would get every reservation."""
     return -queued.job.priority, queued.turn, queued.since
 
