@@ -1,7 +1,8 @@
 """What LocalQueues, ClusterQueues and Cohorts say about quota. Amounts are in thousandths."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 from dispatcher.kube.meta import condition_of, status_of
@@ -70,6 +71,12 @@ class ClusterQueue:
             preempts_lower_priority=preemption.get("withinClusterQueue", "Never") != "Never",
             reclaims=preemption.get("reclaimWithinCohort", "Never") != "Never",
         )
+
+    def differs_only_in_load(self, other: "ClusterQueue") -> bool:
+        return _ALL_BUT_LOAD(self) == _ALL_BUT_LOAD(other)
+
+
+_ALL_BUT_LOAD = attrgetter(*{each.name for each in fields(ClusterQueue)} - {"reserved", "pending"})
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,15 @@ class Mirror:
     message: str = ""
     reason: str = NoQuota.PENDING
     """Kueue's, for a refusal."""
+    awaits_victims: bool = field(init=False, compare=False, repr=False)
+    is_under_way: bool = field(init=False, compare=False, repr=False)
+    """The worker has found it room, or is making some."""
+
+    def __post_init__(self) -> None:
+        """Every cycle asks for these many times."""
+        awaits = self.state is MirrorState.REFUSED and awaits_victims(self.message, self.reason)
+        object.__setattr__(self, "awaits_victims", awaits)
+        object.__setattr__(self, "is_under_way", self.has_quota or self.is_preempting)
 
     @property
     def has_quota(self) -> bool:
@@ -60,18 +69,9 @@ class Mirror:
         return self.state is MirrorState.UNBLOCKED or self.awaits_victims
 
     @property
-    def awaits_victims(self) -> bool:
-        return self.state is MirrorState.REFUSED and awaits_victims(self.message, self.reason)
-
-    @property
     def may_stall(self) -> bool:
         """It is under way, but waits for something that may never come."""
         return self.state is MirrorState.AWAITS_CHECKS or self.awaits_victims
-
-    @property
-    def is_under_way(self) -> bool:
-        """The worker has found it room, or is making some."""
-        return self.has_quota or self.is_preempting
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dispatcher.kube.quantity import BadQuantity
@@ -262,7 +262,7 @@ def _compare(name: str, before: ClusterQueue, after: ClusterQueue) -> Changes:
     for (_, resource), amount in before.reserved.items():
         taken[resource] -= amount
     return Changes(
-        edited=replace(before, reserved=after.reserved, pending=after.pending) != after,
+        edited=not before.differs_only_in_load(after),
         freed=any(after.reserved.get(key, 0) < was for key, was in before.reserved.items()),
         taken={name: +taken},
     )

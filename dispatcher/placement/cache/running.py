@@ -52,7 +52,9 @@ class RunningJobs:
 
     def set(self, key: ObjectKey, job: RunningJob | None) -> None:
         if before := self._jobs.pop(key, None):
-            self.priorities -= Counter({before.priority: 1})
+            self.priorities[before.priority] -= 1
+            if not self.priorities[before.priority]:
+                del self.priorities[before.priority]
             del self._by_queue[before.cluster, before.queue][key]
             if not self._by_queue[before.cluster, before.queue]:
                 del self._by_queue[before.cluster, before.queue]

@@ -4,8 +4,8 @@ A plugin's fault affects only the job that met it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import NamedTuple, TypeVar
 
 import structlog
@@ -49,17 +49,33 @@ def active(plugins: Sequence[EnabledPlugin], state: CycleState) -> Iterator[Enab
     return (each for each in plugins if each.name not in state.ignored)
 
 
-@contextmanager
-def guarded(enabled: EnabledPlugin, state: CycleState) -> Iterator[None]:
-    """Apply the plugin's `failurePolicy` to whatever goes wrong in the block."""
-    try:
-        with enabled.meter:
-            yield
-    except Exception as error:
+class guarded:  # noqa: N801 - as `contextlib.suppress`; a generator would cost three times as much
+    """Applies the plugin's `failurePolicy` to whatever goes wrong in the block."""
+
+    __slots__ = ("_enabled", "_state")
+
+    def __init__(self, enabled: EnabledPlugin, state: CycleState) -> None:
+        self._enabled = enabled
+        self._state = state
+
+    def __enter__(self) -> None:
+        self._enabled.meter.__enter__()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> bool:
+        enabled = self._enabled
+        enabled.meter.__exit__(kind, error, trace)
+        if not isinstance(error, Exception):
+            return False
         log.debug("A plugin failed", plugin=enabled.name, **traceback())
         if not enabled.ignore_failure:
             raise PluginFailed(enabled.name, describe_error(error)) from error
-        state.ignored[enabled.name] = describe_error(error)
+        self._state.ignored[enabled.name] = describe_error(error)
+        return True
 
 
 def checked(answer: object, *allowed: Code) -> Status | None:

@@ -31,6 +31,8 @@ class _ClusterTerm(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, names_key: str, selector_key: str) -> "_ClusterTerm":
+        if names_key not in job.annotations and selector_key not in job.annotations:
+            return _ANY_CLUSTER
         named = frozenset(map(str.strip, job.annotations.get(names_key, "").split(",")))
         try:
             return cls(named - {""}, Selector.parse(job.annotations.get(selector_key, "")))
@@ -46,6 +48,9 @@ class _ClusterTerm(NamedTuple):
 
     def matches(self, cluster: Cluster) -> bool:
         return self.names(cluster) and self.selector.matches(cluster.labels)
+
+
+_ANY_CLUSTER = _ClusterTerm(frozenset(), Selector())
 
 
 def _not_named(named: frozenset[str], known: Collection[str]) -> Status:

@@ -8,6 +8,7 @@ from dispatcher.placement.job import Job
 from dispatcher.placement.quota import Fit, Room
 
 _DEVICE_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
+_SIZES = "SmallestQuota/sizes"
 
 
 class KindServed(Plugin):
@@ -98,19 +99,25 @@ class SmallestQuota(Plugin):
     """Keeps large workers for the jobs that fit nowhere else. Equal workers score the same."""
 
     def pre_score(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Status | None:
-        sizes = {self._jobs_it_holds(cluster, job) for cluster in clusters}
-        return None if len(sizes - {0}) > 1 else Status.skip()
+        sizes = self._sizes(job, clusters)
+        if len({*sizes} - {0}) <= 1:
+            return Status.skip()
+        state[_SIZES] = sizes
+        return None
 
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
-        sizes = [self._jobs_it_holds(cluster, job) for cluster in clusters]
+        sizes = state.pop(_SIZES, None) or self._sizes(job, clusters)
         largest = max((size for size in sizes if size), default=1)
         return _scores_of([1 - size / largest if size else 0 for size in sizes])
 
-    def _jobs_it_holds(self, cluster: Cluster, job: Job) -> float:
-        """By nominal quota. Zero if that is unknown, or if the job would only borrow there."""
-        totals = cluster.queue.totals if cluster.queue else {}
-        times = (totals[r].nominal / n for r, n in job.requests.items() if n and r in totals)
-        return min(times, default=0)
+    def _sizes(self, job: Job, clusters: Sequence[Cluster]) -> list[float]:
+        """How many such jobs each nominal quota holds. Zero if it is unknown, or only borrowed."""
+        requests = [(name, amount) for name, amount in job.requests.items() if amount]
+        all_totals = (cluster.queue.totals if cluster.queue else {} for cluster in clusters)
+        return [
+            min([totals[r].nominal / n for r, n in requests if r in totals] or [0])
+            for totals in all_totals
+        ]
 
 
 class Backlog(Plugin):

@@ -82,9 +82,9 @@ class Offers:
                     if self._headroom_for(size_class, cluster, headrooms, now):
                         self._offers.put(_Search(size_class, cluster), size_class.order)
         for room in self._reservations.on(cluster):  # a holder may have more than the headroom
-            bucket = self._lines.bucket_of(room.holder)
-            if bucket and _awaits(bucket.line, cluster):
-                self._offer(bucket, cluster)
+            own = self._lines.bucket_of(room.holder)
+            if own and _awaits(own.line, cluster):
+                self._offer(own, cluster)
 
     def _advance(
         self, search: _Search, order: QueueOrder, headrooms: _Headrooms, now: float

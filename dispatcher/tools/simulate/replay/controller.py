@@ -112,12 +112,13 @@ class _ModelController:
             clock.after(each.submit_seconds - self._origin, self._arrive, key)
         while len(self._results) < len(self._trace):
             due = scheduler.next_due()
-            time = clock.next_time if due is None else min(max(due, clock.now), clock.next_time)
-            if time == math.inf:
+            if due is not None and due <= clock.now:
+                if proposal := scheduler.next_proposal(clock.now):
+                    self._on_proposal(proposal)
+            elif (time := min(clock.next_time, math.inf if due is None else due)) < math.inf:
+                clock.advance(time)
+            else:
                 break
-            clock.advance(time)
-            while proposal := scheduler.next_proposal(time):
-                self._on_proposal(proposal)
         for dispatch in list(self._waiting.values()):
             self._give_up(dispatch)
         scheduler.hooks.call_all()

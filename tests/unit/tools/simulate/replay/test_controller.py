@@ -8,6 +8,7 @@ from itertools import accumulate
 import pytest
 
 from dispatcher import Plugin, Status
+from dispatcher.placement.queue.reservations import Headroom
 from tests.unit.tools.simulate.files import cluster
 from tests.unit.tools.simulate.replay.traces import (
     ALL_AT_ONCE,
@@ -37,6 +38,19 @@ def test_every_job_starts_and_no_worker_runs_more_than_its_quota(run, any_strate
             changes[each.start_seconds] += each.job.requests["cpu"]
             changes[each.end_seconds] -= each.job.requests["cpu"]
         assert max(accumulate(changes[time] for time in sorted(changes))) == 1000 * cpu
+
+
+def test_to_skip_the_jobs_that_seem_too_large_changes_no_decision(run, monkeypatch):
+    jobs = [
+        replace(each, requests={"cpu": each.requests["cpu"] - 7 * n})
+        for n, each in enumerate(random_jobs(2, 100, within=1500))
+    ]
+    arguments, placement = (jobs, cluster("a", 6), cluster("b")), {"reserveAfter": "2m"}
+    skipping = run(*arguments, placement=placement)
+
+    monkeypatch.setattr(Headroom, "allows", lambda *_: True)
+
+    assert starts(run(*arguments, placement=placement)) == starts(skipping)
 
 
 def test_another_process_gets_the_same_result():
