@@ -11,7 +11,7 @@ from tests.support.outcomes import check_saying
 
 
 async def test_a_job_goes_where_its_pod_fits_and_without_estimators_it_does_not(make_fleet, hold):
-    fleet = await make_fleet(Worker("worker1", cpu="400"), Worker("worker2", cpu="24"))
+    fleet = await make_fleet(Worker("worker1", cpu="24"), Worker("worker2", cpu="400"))
     scattered, whole = fleet.workers.values()
     await hold(machines(scattered.cluster, *(node(f"n{n}", {"cpu": "1"}) for n in range(8))))
     await hold(machines(whole.cluster, node("large", {"cpu": "8"})))
