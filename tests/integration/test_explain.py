@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from dispatcher.cli.printers.explain import print_explanation
+from dispatcher.controllers import heartbeat
 from dispatcher.controllers.monitoring import events
 from dispatcher.controllers.pods import record, summary
 from dispatcher.controllers.workload import retries
@@ -220,6 +221,7 @@ async def test_its_place_and_its_time_for_an_administrator_and_for_an_owner(
     make_fleet, owner_in, hold, monkeypatch
 ):
     monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(heartbeat, "RENEW_SECONDS", 1)
     fleet = await make_fleet(Worker("worker1", cpu="4"))
     [site], owner = fleet.workers.values(), await owner_in(fleet)
     administrator, rivals = replace(owner, client=fleet.manager.client), f"{fleet.name}-rivals"
@@ -260,7 +262,8 @@ async def test_its_place_and_its_time_for_an_administrator_and_for_an_owner(
         async with owner.watches() as model:
             assert (await model.details(key)).queued == details.queued
 
-    assert "the dispatcher is down" in (await start_of_big()).start_note
+    found = await eventually(start_of_big, lambda found: not found.start_by)
+    assert "the dispatcher is down" in found.start_note
 
 
 async def test_what_keeps_it_from_a_worker(make_fleet, owner_in, hold, monkeypatch):
