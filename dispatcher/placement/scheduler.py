@@ -351,7 +351,7 @@ class Scheduler:
             self._evicted.note_edits(self._edited_clusters, self._edited_queues)
             self._edited_clusters.clear()
             self._edited_queues.clear()
-        self._queue.catch_up(now)
+        self._queue.catch_up(now, has_due_cycles=bool(self._active))
 
     def _is_affected(self, queued: QueuedJob) -> bool:
         clusters = queued.nominees if queued.has_room else queued.request.clusters

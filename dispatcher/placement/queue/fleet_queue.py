@@ -45,10 +45,10 @@ class FleetQueue:
         due = self.head.next_due
         return min(self._planner.next_due, math.inf if due is None else due)
 
-    def catch_up(self, now: float) -> None:
+    def catch_up(self, now: float, *, has_due_cycles: bool) -> None:
         """Comes before any cycle, so that the cycle sees every reservation."""
         self._now = now
-        self._plan(now)
+        self._plan(now, may_move=not has_due_cycles)
         self.head.catch_up(now)
 
     def note_cluster(self, cluster: str, *, freed: bool) -> None:
@@ -78,6 +78,7 @@ class FleetQueue:
     def remove(self, queued: QueuedJob) -> None:
         self.leave(queued)
         self._planner.release(queued)
+        self._planner.note_promised(queued, None)
         self.turns.remove(queued.job)
 
     def note_started(self, queued: QueuedJob, cluster: str, now: float) -> None:
@@ -121,6 +122,10 @@ class FleetQueue:
     def follow(self, queued: QueuedJob, now: float) -> None:
         """Keeps the job's reservation in step with its line and its nominees."""
         self._now = now
+        if not queued.has_room or queued.is_under_way:
+            self._planner.note_promised(queued, None)
+        elif bucket := self.lines.bucket_of(queued):
+            self._planner.note_promised(queued, bucket.line)
         if queued.has_room:
             self.leave(queued)
         if cluster := queued.preempting_on:
@@ -156,9 +161,9 @@ class FleetQueue:
             return False
         return holder.may_reserve_on(self._snapshot.cluster(holder.job, room.cluster))
 
-    def _plan(self, now: float) -> None:
+    def _plan(self, now: float, *, may_move: bool = False) -> None:
         priorities = chain(self.turns.priorities, self._planner.running.priorities)
-        self._planner.plan(min(priorities, default=math.inf), now)
+        self._planner.plan(min(priorities, default=math.inf), now, may_move=may_move)
 
     def _as_reserved(self, queued: QueuedJob, candidate: Candidate, now: float) -> Candidate:
         if candidate.fit.room is not Room.FREE or not self.reservations.on(candidate.name):

@@ -7,7 +7,7 @@ starving. It goes to the worker that is nearest to having room, and moves if ano
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from dispatcher.kueue.placement_record import Reservation
 from dispatcher.placement.cache.running import RunningJob, RunningJobs
@@ -49,15 +49,21 @@ class ReservationPlanner:
         self._joined: list[QueuedJob] = []
         self._ended: list[RunningJob] = []
         self._changed_clusters: dict[str, None] = {}
+        self._perhaps_nearer: dict[str, None] = {}
+        self._may_return: dict[QueuedJob, Line] = {}
+        """Jobs that have left their line for room that may prove false."""
         self._may_reserve = False
         self._has_other_rivals = False
         self._review_at = math.inf
 
     @property
     def next_due(self) -> float:
-        if self._may_reserve or self._joined or self._ended or self._changed_clusters:
-            return 0
-        if self._has_other_rivals:
+        return 0 if self._perhaps_nearer else self._due
+
+    @property
+    def _due(self) -> float:
+        has_news = self._joined or self._ended or self._changed_clusters or self._has_other_rivals
+        if has_news or self._may_reserve:
             return 0
         due, expiry = self.starvation.next_due, self.running.next_expiry
         return min(
@@ -68,7 +74,7 @@ class ReservationPlanner:
 
     def note_cluster(self, cluster: str) -> None:
         if self._reservations:
-            self._changed_clusters[cluster] = None
+            self._changed_clusters[cluster] = self._perhaps_nearer[cluster] = None
 
     def note_ended(self, job: RunningJob) -> None:
         if self._reservations.on(job.cluster) or (job.cluster, job.queue) in self.progress:
@@ -80,6 +86,13 @@ class ReservationPlanner:
 
     def note_rivals(self) -> None:
         self._has_other_rivals = bool(self._reservations)
+
+    def note_promised(self, queued: QueuedJob, line: Line | None) -> None:
+        """`line` is the one that it has left, or `None` once a worker has answered."""
+        if line:
+            self._may_return[queued] = line
+        elif self._may_return.pop(queued, None):
+            self.note_rivals()
 
     def restore(self, queued: QueuedJob, stored: Reservation, now: float) -> None:
         """Before any cycle, or a job ahead of this one would take the room."""
@@ -102,17 +115,22 @@ class ReservationPlanner:
             self._may_reserve = True
             self._note_changed(room)
 
-    def plan(self, lowest: float, now: float) -> None:
-        """`lowest` is the lowest priority of any job, waiting or running."""
+    def plan(self, lowest: float, now: float, *, may_move: bool) -> None:
+        """`lowest` is the lowest priority of any job, waiting or running.
+
+        Reservations must not move while cycles are due, which may take the room that they move to.
+        """
         self._may_reserve |= lowest < self._lowest and bool(self._lines)
         self._lowest = lowest
-        if now < self.next_due:
+        if now < self._due and not (may_move and self._perhaps_nearer):
             return
         self._take_in_ended(now)
         if now >= self._review_at:
             self._review_at, self._may_reserve = math.inf, True
             self._changed_clusters |= {room.cluster: None for room in self._reservations}
         self._follow_clusters(now)
+        if may_move:
+            self._move_to_nearer(now)
         joined, self._joined = self._joined, []
         for queued in joined:
             self._reserve_on_joining(queued, now)
@@ -123,7 +141,7 @@ class ReservationPlanner:
             self.starvation.catch_up(now)
             self._reserve_against_equals(now)
             self._reserve_against_lower(now)
-        self._follow_clusters(now, may_move=False)
+        self._follow_clusters(now)
         self._has_other_rivals = False
         for room in self._reservations:
             if room.published != (published := self._as_published(room)):
@@ -139,11 +157,14 @@ class ReservationPlanner:
         for cluster in self.running.expire(now + self._epoch + 1e-3):
             self.note_cluster(cluster)
 
-    def _follow_clusters(self, now: float, *, may_move: bool = True) -> None:
+    def _follow_clusters(self, now: float) -> None:
         clusters, self._changed_clusters = self._changed_clusters, {}
         for room in [room for cluster in clusters for room in self._reservations.on(cluster)]:
             self._update(room, now)
-        for room in self._reservations if clusters and may_move else ():
+
+    def _move_to_nearer(self, now: float) -> None:
+        clusters, self._perhaps_nearer = self._perhaps_nearer, {}
+        for room in self._reservations if clusters else ():
             bucket = self._lines.bucket_of(room.holder)
             if bucket and not room.is_preempting and self._reservations.of(room.holder) is room:
                 others = [c for c in clusters if c != room.cluster and c in bucket.line.queues]
@@ -193,10 +214,11 @@ class ReservationPlanner:
 
     def _overtakers(self, room: ReservedRoom, queue: WorkerQueue) -> Iterator[QueuedJob]:
         """The first few of the jobs that wait for a queue, and that it would not keep out."""
-        for line in self._lines.waiting_for(queue):
-            for each in islice(line.jobs, _MOST_TRIED):
-                if each is not room.holder and not room.keeps_out(each.job.priority):
-                    yield each
+        waiting = (islice(line.jobs, _MOST_TRIED) for line in self._lines.waiting_for(queue))
+        away = (q for q, line in self._may_return.items() if line.queues.get(queue[0]) == queue[1])
+        for each in chain(*waiting, away):
+            if each is not room.holder and not room.keeps_out(each.job.priority):
+                yield each
 
     def _reserve_on_joining(self, queued: QueuedJob, now: float) -> None:
         bucket = self._lines.bucket_of(queued)
