@@ -256,13 +256,16 @@ def _parse(kind: str, obj: Json) -> object:
 
 
 def _compare(name: str, before: ClusterQueue, after: ClusterQueue) -> Changes:
+    edited = not before.differs_only_in_load(after)
+    if before.reserved == after.reserved:
+        return Changes(edited=edited)
     taken: Counter[str] = Counter()
     for (_, resource), amount in after.reserved.items():
         taken[resource] += amount
     for (_, resource), amount in before.reserved.items():
         taken[resource] -= amount
     return Changes(
-        edited=not before.differs_only_in_load(after),
+        edited=edited,
         freed=any(after.reserved.get(key, 0) < was for key, was in before.reserved.items()),
         taken={name: +taken},
     )

@@ -6,7 +6,7 @@ The same cause gives the same record, so that a waiting job's Workload is rarely
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from heapq import nlargest
 from operator import attrgetter
 
@@ -24,7 +24,7 @@ from dispatcher.placement.framework.interface import ClusterRefusal
 from dispatcher.placement.framework.ranking import Candidate, Ranking
 from dispatcher.placement.queue.queued_job import Nominee, QueuedJob
 from dispatcher.placement.quota import Room
-from dispatcher.placement.request import MirrorState
+from dispatcher.placement.request import Mirror, MirrorState
 from dispatcher.telemetry.text import printable
 
 _LIKELIEST_FIRST = tuple(NomineeState)
@@ -104,14 +104,9 @@ def _statuses(nominees: Mapping[str, Nominee]) -> tuple[NomineeStatus, ...]:
 
 def _status_of(cluster: str, nominee: Nominee) -> NomineeStatus:
     mirror, fit = nominee.mirror, nominee.fit
+    if mirror and (mirror.is_refused or mirror.state in _BY_MIRROR_STATE):
+        return _answer_of(cluster, mirror, nominee.has_preempted)
     status = partial(NomineeStatus, cluster, has_preempted=nominee.has_preempted)
-    if mirror and mirror.state in _BY_MIRROR_STATE:
-        state, words = _BY_MIRROR_STATE[mirror.state]
-        return status(state, _clip(words.format(mirror.message)))
-    if mirror and mirror.is_refused:
-        state = NomineeState.PREEMPTING if mirror.awaits_victims else NomineeState.REFUSED
-        message = _clip(_NOISE.sub("", mirror.message[: 4 * MAX_TEXT])) or "refused"
-        return status(state, message, tuple(dict.fromkeys(_LACKING.findall(message))))
     if nominee.is_last_resort:
         message = f"asked, although it seems to have {fit.shortfall or fit.reason}"
         return status(NomineeState.PENDING, _clip(message))
@@ -119,6 +114,17 @@ def _status_of(cluster: str, nominee: Nominee) -> NomineeStatus:
         return status(NomineeState.NO_ROOM, _clip(fit.reason), fit.lacking)
     state = NomineeState.HAS_ROOM if fit.room is Room.FREE else NomineeState.PENDING
     return status(state, _clip(fit.reason))
+
+
+@lru_cache(maxsize=256)  # a worker gives many jobs the same answer
+def _answer_of(cluster: str, mirror: Mirror, has_preempted: bool) -> NomineeStatus:
+    status = partial(NomineeStatus, cluster, has_preempted=has_preempted)
+    if mirror.state in _BY_MIRROR_STATE:
+        state, words = _BY_MIRROR_STATE[mirror.state]
+        return status(state, _clip(words.format(mirror.message)))
+    state = NomineeState.PREEMPTING if mirror.awaits_victims else NomineeState.REFUSED
+    message = _clip(_NOISE.sub("", mirror.message[: 4 * MAX_TEXT])) or "refused"
+    return status(state, message, tuple(dict.fromkeys(_LACKING.findall(message))))
 
 
 def _commonest(refusals: Mapping[str, ClusterRefusal]) -> tuple[Refusal, ...]:
