@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -40,12 +40,12 @@ class ByteBudget:
         self._first_in_line = anyio.Lock()
         self._released: Signal[[]] = Signal()
 
-    @asynccontextmanager
-    async def reserved(self, size: int) -> AsyncIterator[None]:
+    def reserved(self, size: int) -> AbstractAsyncContextManager[None]:
         """What exceeds the whole limit runs alone."""
-        if size < self._exempt:
-            yield
-            return
+        return nullcontext() if size < self._exempt else self._reserved(size)
+
+    @asynccontextmanager
+    async def _reserved(self, size: int) -> AsyncIterator[None]:
         async with self._first_in_line:
             while self._used and self._used + size > self._limit:
                 await self._released.next()

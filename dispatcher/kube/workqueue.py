@@ -21,8 +21,8 @@ K = TypeVar("K", bound=Hashable)
 
 # High, because reconciles mostly wait, and those that wait on one server must not crowd out others.
 MAX_CONCURRENT = 500
-_LOW_PRIORITY_BATCH = 32  # for each pass of the event loop, so that other work can run in between
-_MAX_IDLE = 16  # starting a task costs more than most reconciles, so some are kept
+BATCH = 32  # keys for each pass of the event loop, so that a burst cannot starve the Lease
+_MAX_IDLE = BATCH  # starting a task costs more than most reconciles, so some are kept
 RETRY = Backoff(first=0.05, longest=30)
 
 
@@ -104,7 +104,7 @@ class WorkQueue(Generic[K]):
 
     def _wake_runners(self) -> None:
         """One task for each waiting key, since any reconcile may have to wait."""
-        wanted = len(self._waiting) + min(len(self._low_priority), _LOW_PRIORITY_BATCH)
+        wanted = min(len(self._waiting) + len(self._low_priority), BATCH)
         while self._tasks and self._waking < wanted:
             if self._idle:
                 if not (wakeup := self._idle.pop()).done():  # or it is being cancelled

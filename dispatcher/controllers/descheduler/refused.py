@@ -56,7 +56,7 @@ class RefusedPodsController:
     async def run(self) -> None:
         workloads = self._observer.manager.workloads.cache
         with workloads.changed.connected(self._on_workload):
-            for key in workloads:
+            for key in self._observer.workloads_with_workers():
                 self._queue.add_low_priority(key)
             await self._queue.run()
 

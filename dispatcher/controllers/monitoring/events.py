@@ -210,6 +210,7 @@ class Recorder:
         self._queue: deque[Event] = deque()
         self._last: deque[Event] = deque()
         self._delayed: OrderedDict[str, tuple[float, Event]] = OrderedDict()
+        self._offered_at: deque[float] = deque(maxlen=FEW_DELAYED + 1)
         self._has_work = anyio.Event()
         self._logged: set[type[Exception]] = set()
 
@@ -234,7 +235,7 @@ class Recorder:
         uid = event.regarding.uid
         if earlier := self._delayed.get(uid):
             self._delayed[uid] = earlier[0], event
-        elif if_few and len(self._delayed) >= FEW_DELAYED:
+        elif if_few and self._is_one_of_many():
             self._metrics.count_event("suppressed")
         elif len(self._delayed) < MAX_QUEUED:
             self._delayed[uid] = anyio.current_time() + DELAY_SECONDS, event
@@ -250,6 +251,12 @@ class Recorder:
         while True:
             await self._write(await self._next())
             await anyio.sleep(1 / WRITES_PER_SECOND)
+
+    def _is_one_of_many(self) -> bool:
+        """Those that were suppressed count too, so a long burst gets only its first few."""
+        now = anyio.current_time()
+        self._offered_at.append(now)
+        return len(self._offered_at) > FEW_DELAYED and now < self._offered_at[0] + DELAY_SECONDS
 
     def _enqueue(self, event: Event, queue: deque[Event]) -> None:
         if len(queue) >= MAX_QUEUED:

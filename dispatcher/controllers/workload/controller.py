@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 
 from dispatcher.controllers.dependencies import DependencyController
-from dispatcher.controllers.workload.decision.plan import Action, Plan, Steps
+from dispatcher.controllers.workload.decision.plan import Action, Plan, SetCheck, Steps
 from dispatcher.controllers.workload.decision.removal import withdraw_mirrors
 from dispatcher.controllers.workload.decision.reporting import report_fault
 from dispatcher.controllers.workload.decision.state import ObservedState
@@ -23,11 +23,13 @@ from dispatcher.estimator.client import EstimatorClient
 from dispatcher.kube.codec import LARGE_BYTES
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.flowcontrol import ByteBudget
-from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.meta import annotations_of, version_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue.names import PREFIX
+from dispatcher.kueue.placement_record import PlacementRecord, QueueEntry
+from dispatcher.kueue.records import Wait
 
 _REFUSED = (400, 403, 422)
 _LARGE_JOBS_BYTES = 2 << 20  # of JSON, in all reconciles at once
@@ -58,6 +60,8 @@ class WorkloadController:
         self._retries: dict[ObjectKey, RetryState] = {}
         self._has_alternative: dict[ObjectKey, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
+        self._versions_seen: dict[ObjectKey, set[str]] = {}
+        """Of each Workload, while its queue entry is being written."""
         self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
         self._shares = defaultdict[str, ByteBudget](
             partial(ByteBudget, _LARGE_JOBS_BYTES // 4, exempt=LARGE_BYTES)
@@ -180,7 +184,22 @@ class WorkloadController:
         wake_at = min(plan.wake_at, retries.next_expiry(observed.now))
         if wake_at < math.inf:
             self._queue.add_after(key, wake_at - observed.now)
-        await self._execute(observed, retries, plan.steps)
+        if _only_says_it_is_queued(observed, plan):
+            await self._say_it_is_queued(observed, retries, plan.steps)
+        else:
+            await self._execute(observed, retries, plan.steps)
+
+    async def _say_it_is_queued(
+        self, observed: ObservedState, retries: RetryState, steps: Steps
+    ) -> None:
+        """Thousands of jobs may do so at once, so the write itself causes no further reconcile."""
+        key, written = observed.key, None
+        self._versions_seen[key] = set()
+        try:
+            written = await self._execute(observed, retries, steps)
+        finally:
+            if self._versions_seen.pop(key) - {written and version_of(written)}:
+                self.enqueue(key)
 
     async def _could_go_elsewhere(self, observed: ObservedState, retries: RetryState) -> bool:
         fleet = self._observer.fleet
@@ -210,17 +229,22 @@ class WorkloadController:
             self._retries.pop(key, None)
         return observed, retries
 
-    async def _execute(self, observed: ObservedState, retries: RetryState, steps: Steps) -> None:
+    async def _execute(
+        self, observed: ObservedState, retries: RetryState, steps: Steps
+    ) -> Json | None:
+        """Returns the Workload, if that was written."""
         if not steps:
-            return
+            return None
         backing_off = retries.backing_off(observed.now)
         why_not_bind = partial(self._placer.why_not_bind, observed, retries)
         manager, fleet = self._observer.manager, self._observer.fleet
         on_worker = partial(WorkerExecutor, fleet, self._dependencies, observed, retries)
         on_done = partial(self.performed.emit, observed)
-        await Executor(manager, on_worker, observed, retries, why_not_bind, on_done).run(steps)
+        executor = Executor(manager, on_worker, observed, retries, why_not_bind, on_done)
+        await executor.run(steps)
         if retries.backing_off(observed.now) != backing_off:
             self.enqueue(observed.key)
+        return executor.written
 
     def _worker_queue(self, cluster: str) -> WorkQueue[ObjectKey]:
         if cluster not in self._worker_queues:
@@ -242,7 +266,12 @@ class WorkloadController:
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         if old and not new:
             self._retries[ObjectKey.of(old)] = RetryState(saw_deletion=True)
-        self._enqueue_all(self._observer.concerned_by(new or old or {}))
+        changed, *others = self._observer.concerned_by(new or old or {})
+        if new and changed in self._versions_seen:
+            self._versions_seen[changed].add(version_of(new))
+        else:
+            self.enqueue(changed)
+        self._enqueue_all(others)
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
         keys = self._observer.workloads_of(new or old or {})
@@ -271,6 +300,13 @@ class WorkloadController:
     def _on_namespace(self, namespace: str) -> None:
         keys = (*self._placer.waiting, *self._has_alternative)
         self._enqueue_all(key for key in keys if key.namespace == namespace)
+
+
+def _only_says_it_is_queued(observed: ObservedState, plan: Plan) -> bool:
+    match plan.steps:
+        case [SetCheck(wait=Wait(placement=PlacementRecord(queued=QueueEntry())))]:
+            return not observed.remotes
+    return False
 
 
 def _has_overdue_worker(observed: ObservedState) -> bool:

@@ -34,6 +34,8 @@ class Executor:
         on_done: Callable[[plan.Action], None],
         clock: Callable[[], float] = anyio.current_time,
     ) -> None:
+        self.written: Json | None = None
+        """The Workload, as its latest write left it."""
         self._manager = manager
         self._worker_executor = worker_executor
         self._observed = observed
@@ -81,7 +83,8 @@ class Executor:
                 | plan.Requeue()
                 | plan.Finish()
             ):
-                await self._manager.write_workload(status_apply_for(action, self._observed))
+                apply = status_apply_for(action, self._observed)
+                self.written = await self._manager.write_workload(apply)
                 self._remember_and_log(action)
             case plan.ConfirmWorker() | plan.Create() | plan.Patch() | plan.Delete():
                 await self._perform_on_worker(action)

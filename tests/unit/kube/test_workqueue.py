@@ -7,7 +7,7 @@ from structlog.contextvars import bound_contextvars, get_contextvars
 
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.flowcontrol import Backoff
-from dispatcher.kube.workqueue import MAX_CONCURRENT, RETRY, WorkQueue
+from dispatcher.kube.workqueue import BATCH, MAX_CONCURRENT, RETRY, WorkQueue
 from tests.unit.kube.objects import running
 
 pytestmark = [pytest.mark.looptime, pytest.mark.usefixtures("no_leaked_tasks")]
@@ -110,6 +110,22 @@ async def test_a_key_that_is_added_overtakes_the_low_priority_keys_and_each_runs
         await sleep(1)
         assert queue.depth == 0
     assert order == [0, "urgent", 999, *range(1, 999)]
+
+
+async def test_a_burst_of_keys_lets_other_tasks_run_after_each_batch():
+    done, progress = [], [0]
+
+    async def reconcile(key):
+        done.append(key)
+
+    queue = WorkQueue("thing", reconcile)
+    for key in range(MAX_CONCURRENT):
+        queue.add(key)
+    async with running(queue.run()):
+        while queue.depth:
+            await sleep(0)
+            progress.append(len(done))
+    assert max(after - before for before, after in pairwise(progress)) == BATCH < MAX_CONCURRENT
 
 
 async def test_low_priority_keys_that_hang_hold_up_no_others():

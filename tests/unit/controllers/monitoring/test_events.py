@@ -75,6 +75,17 @@ async def test_repeats_of_other_news_neither_delay_nor_displace_any_event(monkey
     assert server.retries == ["e", "f", "delayed", "repeat a", "repeat b"]
 
 
+async def test_of_a_long_burst_of_waiting_jobs_only_the_first_few_get_an_event():
+    server = Server()
+    async with running(server.recorder.run()):
+        for name in [*map(str, range(300)), "later"]:
+            await sleep(events.DELAY_SECONDS if name == "later" else 0.2)
+            server.recorder.record_later(event(name, about=name), if_few=True)
+        await sleep(60)
+
+    assert server.retries == [*map(str, range(events.FEW_DELAYED)), "later"]
+
+
 async def test_an_hour_of_changing_causes_makes_few_events_and_does_not_hide_its_end():
     server = Server()
     async with running(server.recorder.run()):
