@@ -5,8 +5,10 @@ checks our view of the queue against its Kueue. Where only a mirror can show roo
 
 A job further back might be able to preempt, or be small enough for hidden quota. So the first job
 of each bucket gets a *probe* now and then: mirrors that are withdrawn once they are refused.
+There may be a bucket for every job, so probes of quota that we can see are limited in rate.
 """
 
+import math
 from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
@@ -15,9 +17,12 @@ from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.lines import Bucket, Lines, WorkerQueue
 from dispatcher.placement.queue.queued_job import QueuedJob, backoff
 from dispatcher.placement.queue.reservations import Reservations
+from dispatcher.placement.request import QueueOrder
 
 ON_UNCERTAIN_ROOM = 16  # jobs of each line
 PROBES_AT_ONCE = 4
+PROBE_BURST = 16
+PROBE_SECONDS = 10  # between probes that fail, after a burst
 
 
 class Grant(NamedTuple):
@@ -44,12 +49,18 @@ class Head:
         self._grants: dict[QueuedJob, Grant] = {}
         self._probing: dict[QueuedJob, Bucket] = {}
         self._probes: PriorityQueue[Bucket, float] = PriorityQueue()
+        self._limited: PriorityQueue[Bucket, tuple[int, QueueOrder]] = PriorityQueue()
+        """Due, and waiting for the rate limit. Those that have failed least often go first."""
+        self._limited_until = -math.inf
 
     @property
     def next_due(self) -> float | None:
         if self.is_stale:
             return 0
-        return self._probes.first_order if len(self._probing) < PROBES_AT_ONCE else None
+        if len(self._probing) == PROBES_AT_ONCE:
+            return None
+        times = self._probes.first_order, self._limited_until if self._limited else None
+        return min((each for each in times if each is not None), default=None)
 
     def note_joined(self, queued: QueuedJob, bucket: Bucket) -> None:
         depth = ON_UNCERTAIN_ROOM if bucket.line.uncertain else 1
@@ -61,10 +72,13 @@ class Head:
         if self._probing.pop(queued, None) and queued.has_room:
             bucket.probes = 0
             self._probes.discard(bucket)
+            if not bucket.line.awaited.unknown:
+                self._limited_until -= PROBE_SECONDS
         if bucket.jobs:
             self._plan_probe(bucket, now)
         else:
             self._probes.discard(bucket)
+            self._limited.discard(bucket)
 
     def grant_for(self, queued: QueuedJob, bucket: Bucket, now: float) -> Grant:
         """For the job whose cycle is running."""
@@ -78,17 +92,28 @@ class Head:
 
     def catch_up(self, now: float) -> None:
         self._assign()
-        while len(self._probing) < PROBES_AT_ONCE:
-            if (bucket := next(self._probes.take_until(now), None)) is None:
-                break
-            if self._is_worth_probing(bucket):
-                self._probing[bucket.first] = bucket
-                self.is_stale = True
+        while len(self._probing) < PROBES_AT_ONCE and (bucket := self._next_probe(now)):
+            self._probing[bucket.first] = bucket
+            self.is_stale = True
         self._assign()
+
+    def _next_probe(self, now: float) -> Bucket | None:
+        for bucket in self._probes.take_until(now):
+            if not bucket.line.awaited.unknown:
+                self._limited.put(bucket, (bucket.probes, bucket.first.order))
+            elif self._is_worth_probing(bucket):
+                return bucket
+        while self._limited and self._limited_until <= now:
+            self._limited.discard(bucket := self._limited.first()[0])
+            if self._is_worth_probing(bucket):
+                unused = now - (PROBE_BURST - 1) * PROBE_SECONDS
+                self._limited_until = max(self._limited_until, unused) + PROBE_SECONDS
+                return bucket
+        return None
 
     def _plan_probe(self, bucket: Bucket, now: float) -> None:
         awaited = bucket.line.awaited
-        is_planned = bucket in self._probes or bucket in self._probing.values()
+        is_planned = any(bucket in s for s in (self._probes, self._limited, self._probing.values()))
         may_learn = awaited.unknown or awaited.preemptible or awaited.has_unasked
         if may_learn and not is_planned and (self.is_stale or self._is_worth_probing(bucket)):
             longest = 30 if awaited.unknown else 300
@@ -119,7 +144,10 @@ class Head:
         for line in sorted(self._lines, key=lambda each: each.order):
             if line.uncertain:
                 queues |= dict.fromkeys(islice(line.jobs, ON_UNCERTAIN_ROOM), line.uncertain)
-            firsts.add(first := line.jobs.first()[0])
+            first = line.jobs.first()[0]
+            # Or each job would ask in turn, since the answer moves it to another line.
+            if not line.queues or not taken.issuperset(line.queues.items()):
+                firsts.add(first)
             queues[first] = line.uncertain | (line.awaited.full - taken)
             taken.update(line.queues.items())
         none = frozenset[WorkerQueue]()

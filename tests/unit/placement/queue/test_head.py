@@ -2,8 +2,13 @@
 
 from dispatcher.kueue import names
 from dispatcher.placement import Mirror, MirrorState
-from dispatcher.placement.queue.head import ON_UNCERTAIN_ROOM, PROBES_AT_ONCE
-from tests.unit.placement.driver import FULL, PREEMPTING, REFUSED, TOO_LARGE, Driver
+from dispatcher.placement.queue.head import (
+    ON_UNCERTAIN_ROOM,
+    PROBE_BURST,
+    PROBE_SECONDS,
+    PROBES_AT_ONCE,
+)
+from tests.unit.placement.driver import ADMITTED, FULL, PREEMPTING, REFUSED, TOO_LARGE, Driver
 from tests.unit.placement.objects import cluster_queue, job
 
 PREEMPTIBLE = cluster_queue(4, used=4, preemption={"withinClusterQueue": "LowerPriority"})
@@ -89,15 +94,45 @@ def test_equal_jobs_preempt_one_after_another():
     assert mirrored(driver) == ["x", "y", "z"]
 
 
-def test_few_jobs_are_probed_at_once_and_each_in_its_turn():
-    driver = Driver({"a": PREEMPTIBLE})
-    for n in range(20):
-        driver.submit(job(f"j{n}", cpu=f"{100 + n}m", priority=5))
+def refuse_probes(driver):
+    """Returns the jobs that had mirrors, once only the first has any."""
     tried = set()
-    for _ in range(6):
-        now = mirrored(driver)
+    while len(now := mirrored(driver)) > 1:
         assert len(now) <= 1 + PROBES_AT_ONCE
         tried.update(now)
         for name in now:
             driver.report(REFUSED, name)
-    assert (tried, mirrored(driver)) == (set(driver.requests), ["j0"])
+    return tried
+
+
+def test_jobs_of_many_sizes_are_probed_at_a_limited_rate_and_each_in_its_turn():
+    driver = Driver({"a": PREEMPTIBLE})
+    for n in range(2 * PROBE_BURST):
+        driver.submit(job(f"j{n:02}", cpu=f"{100 + n}m", priority=5))
+    first, *others = driver.requests
+    assert refuse_probes(driver) == {first, *others[:PROBE_BURST]}
+    for name in others[PROBE_BURST:]:
+        driver.wait(PROBE_SECONDS)
+        assert refuse_probes(driver) == {first, name}
+
+
+def test_a_worker_that_looks_too_small_is_not_asked_about_every_size_in_a_row():
+    driver = Driver({"a": FULL, "small": cluster_queue(1)})
+    for n in range(3 * PROBE_BURST):
+        driver.submit(job(f"j{n:02}", cpu=f"{2000 + n}m"))
+    driver.refuse_all("j00")
+    asked = set()
+    while asking := [n for n in mirrored(driver) if n not in asked]:
+        asked.update(asking)
+        for name in asking:
+            driver.answer(name, a=REFUSED, small=TOO_LARGE)
+    assert len(asked) == 1 + PROBE_BURST
+
+
+def test_probes_that_succeed_are_not_limited():
+    driver = Driver({"a": PREEMPTIBLE})
+    for n in range(2 * PROBE_BURST):
+        driver.submit(job(f"j{n:02}", cpu=f"{100 + n}m", priority=5))
+    for name in list(driver.requests)[1:]:
+        assert driver.nominations(name) == ("a",)
+        driver.report(ADMITTED, name)
