@@ -17,7 +17,7 @@ from dispatcher.placement.cache.running import STATUS_LAG, RunningJob
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.job import Job
 from dispatcher.placement.priority_queue import PriorityQueue
-from dispatcher.placement.quota import Room
+from dispatcher.placement.quota import Room, Usage, nearest_usage
 
 LONGEST_PROMISE = 60.0
 POD_LAG = 10.0
@@ -55,14 +55,17 @@ class Promises:
         self._by_cluster.setdefault(cluster, {})[job.key] = _Promise(cluster_queue, amounts)
         self._expiry.put((job.key, cluster), now + LONGEST_PROMISE)
         self.expect_pods(job, cluster, now + LONGEST_PROMISE)
-        started = now + self._epoch
-        ends_by = None if job.time_limit is None else started + job.longest_stay
-        return RunningJob(cluster, cluster_queue, usage, job.priority, started, ends_by)
+        return self._as_running(job, cluster, cluster_queue, usage, now)
 
     def promise_late(self, job: Job, cluster: str, now: float) -> RunningJob | None:
-        """For a waiting mirror that has got quota by itself, which the status still shows free."""
-        is_free = self._snapshot.cluster(job, cluster).fit(job).room is Room.FREE
-        return self.promise(job, cluster, now) if is_free else None
+        """For a waiting mirror that has got quota by itself, which the status may not show yet."""
+        view = self._snapshot.cluster(job, cluster)
+        if view.fit(job).room is Room.FREE:
+            return self.promise(job, cluster, now)
+        if not view.queue:
+            return None
+        # It took the room of jobs that have just ended, which forecasts would count as free.
+        return self._as_running(job, cluster, view.queue.name, nearest_usage(job, view.queue), now)
 
     def expect_pods(self, job: Job, cluster: str, until: float) -> None:
         if self._snapshot.estimates:
@@ -112,6 +115,13 @@ class Promises:
             self._free(key, cluster)
         for key, cluster in self._pods_show_at.take_until(now):
             self._forget_pods(key, cluster)
+
+    def _as_running(
+        self, job: Job, cluster: str, cluster_queue: str, usage: Usage, now: float
+    ) -> RunningJob:
+        started = now + self._epoch
+        ends_by = None if job.time_limit is None else started + job.longest_stay
+        return RunningJob(cluster, cluster_queue, usage, job.priority, started, ends_by)
 
     def _forget_pods(self, key: ObjectKey, cluster: str) -> None:
         if self._snapshot.estimates:

@@ -176,7 +176,9 @@ class Nominations:
         queued = self.queued
         mirror = queued.request.nominations.get(name)
         nominee = queued.nominees[name]
-        was_waiting = nominee.mirror is not None and not nominee.mirror.has_quota
+        # A new nominee's mirror may have quota by the time that we first see it.
+        is_new = nominee.cycle_state is not None
+        was_waiting = not nominee.mirror.has_quota if nominee.mirror else is_new
         nominee.observe(mirror, now, self._timeout_for(mirror))
         if was_waiting and mirror and mirror.has_quota and not nominee.as_running:
             nominee.as_running = self.promises.promise_late(queued.job, name, now)
