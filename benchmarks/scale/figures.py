@@ -7,6 +7,8 @@ from benchmarks.report import Plot, Report, Row, Table, at_least, at_most, under
 from benchmarks.scale.scenarios import PACE, Sizes
 from dispatcher.kube.resources import Json
 
+_HEAD_OF_QUEUE = 20
+"""About as many jobs may have mirrors, or an event that says that they wait."""
 _MB, _KB = 1e6, 1e3
 _COLUMNS = {
     "workers_used": "Workers used",
@@ -125,7 +127,22 @@ def _waiting(result: Json) -> list[Row]:
     few = at_most(math.ceil(count / 100))
     percent = _ratio(result.get("share_of_a_core"), 0.01)
     cycles = _at(result, "freed_slot", "cycles")
+    settling = result.get("settling", {})
+    cpu_ms = _ratio(settling.get("cpu_seconds"), count / 1000)
+    head = at_most(_HEAD_OF_QUEUE)
+    counts = {
+        "manager writes and events for each": ("mean_writes", at_most(1 + 100 / count)),
+        "most of those for one job": ("most_writes", at_most(10)),
+        "jobs with more than one": ("jobs_with_more_writes", head),
+        "mirrors": ("mirrors", head),
+        "last place in the queue that had a mirror": ("last_place_mirrored", head),
+    }
     return [
+        Row(f"{waiting}, CPU for each until at rest", cpu_ms, at_most(4.2), "ms", lacking),
+        *(
+            Row(f"{waiting}, {what}", settling.get(name), target, "", lacking)
+            for what, (name, target) in counts.items()
+        ),
         Row(f"{waiting}, share of a core", percent, under(5), "%", lacking),
         Row(f"{waiting}, placement cycles for a freed slot", cycles, few, "", lacking),
     ]

@@ -103,21 +103,23 @@ async def restart(sizes: Sizes, results: Json) -> None:
 
 
 async def waiting(sizes: Sizes, results: Json) -> None:
-    """The dispatcher places jobs on a full fleet and comes to rest. Then one job ends."""
+    """The dispatcher finds jobs for a full fleet and comes to rest. Then one job ends."""
+    running = sizes.workers * SLOTS_WHEN_FULL
     async with Rig.start(sizes.workers, SLOTS_WHEN_FULL) as rig:
-        await rig.control("seed", state="running", count=sizes.workers * SLOTS_WHEN_FULL)
+        await rig.control("seed", state="running", count=running)
         await rig.control("seed", state="reserved", count=sizes.waiting)
         dispatcher = rig.start_dispatcher()
         # Longer than a check's message is held back, and than a queue's usage is.
         calm = 6 * sizes.calm_seconds
         async with _profiled(dispatcher, sizes, "waiting, until at rest"):
             await rig.until_calm(calm)
-        if (mirrors := (await rig.progress())["refused_mirrors"]) < sizes.waiting:
-            raise Failure(f"it came to rest with {mirrors} mirrors for {sizes.waiting} jobs")
+        if (written := (await rig.progress())["jobs_written"]) < sizes.waiting:
+            raise Failure(f"it came to rest with a record for {written} of {sizes.waiting} jobs")
         settling = {
             "seconds": time.monotonic() - dispatcher.began - calm,
             "cpu_seconds": dispatcher.cpu_seconds,
             "cycles": await rig.cycles(),
+            "mirrors": (await rig.progress())["refused_mirrors"],
             "requests": summary(await rig.requests()),
         }
         await rig.control("reset")
@@ -126,8 +128,10 @@ async def waiting(sizes: Sizes, results: Json) -> None:
             await anyio.sleep(sizes.quiet_seconds)
             share = (dispatcher.cpu_seconds - cpu) / (time.monotonic() - began)
         results |= {
+            "workers": sizes.workers,
             "waiting": sizes.waiting,
-            "settling": settling,
+            # Read only now, since events come later than rest.
+            "settling": settling | await rig.control("cost_of_waiting", first=running),
             "share_of_a_core": share,
             "quiet_requests": summary(await rig.requests()),
             "resident_bytes": dispatcher.resident_bytes,

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from benchmarks.stub import manager
 
+# Besides the Lease, the heartbeat is renewed, and each worker's identity is read again.
+_PERIODIC = ("discovery", "leases", "admissionchecks/status", "namespaces")
+
 
 class Tallied(NamedTuple):
     cluster: str
@@ -21,7 +24,7 @@ class Tallied(NamedTuple):
     @property
     def is_upkeep(self) -> bool:
         """Whether it is made with or without jobs."""
-        return self.verb == "watch" or self.resource in ("discovery", "leases")
+        return self.verb == "watch" or self.resource in _PERIODIC
 
     @property
     def is_work(self) -> bool:

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 import orjson
 
-from benchmarks.stub import discovery, objects
+from benchmarks.stub import discovery, manager, objects
 from benchmarks.stub.cluster import Cluster
 from benchmarks.stub.connection import Connection, Refusal, Request
 from benchmarks.stub.control import Control
@@ -103,7 +103,8 @@ class Api:
         body = orjson.loads(request.body or b"{}")
         if resource.group == ACCESS_REVIEWS.group:
             return orjson.dumps(body | {"status": {"allowed": True}})
-        self._tally.note_write(objects.serial_in(key.name or body["metadata"]["name"]))
+        serial = objects.serial_in(key.name or body["metadata"]["name"])
+        self._tally.note_write(serial, on_manager=cluster.name == manager.NAME)
         if "dryRun" in query or (request.method, resource) in _NEVER_READ:
             return request.body
         match request.method:

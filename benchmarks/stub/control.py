@@ -2,6 +2,7 @@
 
 import time
 from itertools import islice
+from statistics import fmean
 
 from benchmarks.stub import objects, seeding
 from benchmarks.stub.world import World
@@ -44,11 +45,13 @@ class Control:
     def progress(self) -> Json:
         tally, workers = self._tally, self._world.workers
         return {
+            "jobs": tally.jobs,
             "started": len(tally.started),
             "finished": len(tally.finished),
             "last_dispatch": tally.last_dispatch,
             "last_start": tally.last_start,
             "writes_for_old_jobs": tally.writes_for_old_jobs,
+            "jobs_written": len(tally.manager_writes),
             "admitted": sum(len(each.admitted) for each in workers),
             "refused_mirrors": sum(len(each.pending) for each in workers),
             "workers_used": sum(bool(each.admitted) for each in workers),
@@ -57,6 +60,18 @@ class Control:
                 for each in self._world.clusters.values()
             ),
             "faults": tally.faults[:5],
+        }
+
+    def cost_of_waiting(self, first: int) -> Json:
+        """Since the stub began, of the jobs from that serial number on, which queue in order."""
+        tally = self._tally
+        writes = [tally.manager_writes[serial] for serial in range(first, tally.jobs)]
+        return {
+            "mean_writes": fmean(writes),
+            "most_writes": max(writes),
+            "jobs_with_more_writes": sum(each > 1 for each in writes),
+            "jobs_mirrored": len(tally.refused),
+            "last_place_mirrored": max((each - first + 1 for each in tally.refused), default=0),
         }
 
     def requests(self) -> list[tuple[str, str, str, int, int]]:

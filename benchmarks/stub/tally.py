@@ -15,6 +15,10 @@ class Tally:
         self.log_bytes: Counter[str] = Counter()
         """How much has been written, by container."""
         self.ran_on: dict[int, str] = {}
+        self.manager_writes: Counter[int] = Counter()
+        """For each job, with the events about it. These outlast a reset."""
+        self.refused: set[int] = set()
+        """The jobs that have had a mirror refused. These outlast a reset."""
         self.reset()
 
     def reset(self) -> None:
@@ -32,8 +36,11 @@ class Tally:
         self.jobs += 1
         return self.jobs - 1
 
-    def note_write(self, serial: int | None) -> None:
-        self.writes_for_old_jobs += serial is not None and serial < self._old_jobs
+    def note_write(self, serial: int | None, *, on_manager: bool) -> None:
+        if serial is not None:
+            self.writes_for_old_jobs += serial < self._old_jobs
+            if on_manager:
+                self.manager_writes[serial] += 1
 
     def note_dispatch(self) -> None:
         self.last_dispatch = time.monotonic()

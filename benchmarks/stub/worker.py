@@ -73,6 +73,7 @@ class Worker(Cluster):
             self._start(serial)
         else:
             self.pending[serial] = None
+            self._tally.refused.add(serial)
             kueue.refuse(self.workloads, mirror)
         self._report_soon()
 

@@ -13,7 +13,7 @@ async def test_twenty_waiting_jobs_of_a_megabyte_take_less_than_300_mb():
         await rig.control("submit_large", count=JOBS, args=200_000, length=2)
 
         dispatcher = rig.start_dispatcher()
-        await rig.until(refused_mirrors=JOBS * WORKERS)
+        await rig.until(jobs_written=JOBS, refused_mirrors=WORKERS)
         await rig.until_calm(CALM_SECONDS)
 
         assert dispatcher.peak_resident_bytes < 300e6

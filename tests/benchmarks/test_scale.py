@@ -13,6 +13,7 @@ from benchmarks.scale.rig import Rig
 from benchmarks.scale.scenarios import SCENARIOS, free_a_slot
 from benchmarks.scale.traffic import summary
 from benchmarks.stub.usual_path import holds
+from dispatcher.controllers.monitoring.events import FEW_DELAYED
 from tests.support.waiting import eventually
 
 JOBS = 10
@@ -64,14 +65,17 @@ async def test_the_cost_of_a_start_a_restart_and_a_freed_slot():
         await dispatcher.stop()
         await check_that_seeded_jobs_are_like_dispatched_ones(rig)
 
-        room, waiting = 2 * JOBS - (await rig.progress())["admitted"], 20
+        room, waiting = 2 * JOBS - (await rig.progress())["admitted"], 3 * FEW_DELAYED
         await rig.control("seed", state="queued", count=3)
         await rig.control("reset")
+        written = (await rig.progress())["jobs_written"]
         await rig.control("seed", state="reserved", count=room + waiting)
         rig.start_dispatcher()
-        await rig.until(started=room, refused_mirrors=2 * waiting)
+        await rig.until(started=room, jobs_written=written + room + waiting, refused_mirrors=2)
         await rig.until_calm(CALM_SECONDS)
         assert (await rig.progress())["writes_for_old_jobs"] == 0
+        first_to_wait = (await rig.progress())["jobs"] - waiting
+        await check_that_only_the_head_costs_more_than_one_write(rig, first_to_wait)
 
         assert await rig.cycles() > 0
         assert (await free_a_slot(rig, CALM_SECONDS))["cycles"] <= 5
@@ -85,6 +89,13 @@ async def check_that_a_start_costs_two_worker_requests(rig):
     assert requests["manager: patch workloads/status 200"] == 3 * JOBS
     assert (await rig.progress())["workers_used"] == rig.workers
     assert await rig.control("worker_watches") >= 2 * rig.workers
+
+
+async def check_that_only_the_head_costs_more_than_one_write(rig, first):
+    cost = await rig.control("cost_of_waiting", first=first)
+
+    assert cost["jobs_mirrored"] == cost["last_place_mirrored"] == 1
+    assert cost["jobs_with_more_writes"] <= FEW_DELAYED  # which may have got their events by now
 
 
 async def check_that_seeded_jobs_are_like_dispatched_ones(rig):
@@ -136,6 +147,16 @@ def test_ranking_all_who_still_wait_after_a_freed_slot_misses_the_target():
         return report({"waiting": waiting}).rows[-1].verdict
 
     assert [verdict(3), verdict(9_999)] == ["met", "missed"]
+
+
+def test_mirrors_and_writes_for_every_waiting_job_miss_the_targets():
+    def verdicts(**settling):
+        rows = report({"waiting": {"waiting": 10_000, "settling": settling}}).rows
+        return [row.verdict for row in rows if row.figure is not None]
+
+    assert verdicts(cpu_seconds=30, jobs_with_more_writes=16, last_place_mirrored=1) == ["met"] * 3
+    many = {"jobs_with_more_writes": 10_000, "last_place_mirrored": 10_000}
+    assert verdicts(cpu_seconds=210, **many) == ["missed"] * 3
 
 
 def test_a_report_judges_what_was_run_and_leaves_the_rest_open():
