@@ -126,7 +126,7 @@ class PlacementSettings(Section):
     """The most workers that BestFit asks at a time."""
     step_size: Count = 3
     """How many workers Incremental adds in each round."""
-    reserve_after: Duration = 3 * 3600.0
+    reserve_after: Duration = 4 * 3600.0
     """How long a job is overtaken before BestFit reserves room for it against jobs of its own
     priority. Against lower priorities it does so at once."""
     dra: bool = False

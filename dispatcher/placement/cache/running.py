@@ -5,14 +5,18 @@ All times here are Unix times.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple, TypeVar
 
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.placement.quota import Queue, Usage
 
 STATUS_LAG = 1.5  # Kueue batches both its status updates and its requeueing for a second
 _HORIZON = 7 * 24 * 3600  # a limit beyond this says too little to keep a worker idle for
+_USUAL_SHARE = 0.75
+
+T = TypeVar("T")
 
 
 class RunningJob(NamedTuple):
@@ -39,8 +43,11 @@ class Forecast(NamedTuple):
 class RunningJobs:
     def __init__(self) -> None:
         self.priorities: Counter[int] = Counter()
+        self.with_time_limit = 0
         self._jobs: dict[ObjectKey, RunningJob] = {}
         self._by_queue: dict[tuple[str, str], dict[ObjectKey, RunningJob]] = {}
+        self._sizes: dict[tuple[str, str], Counter[tuple[str, int]]] = {}
+        """For each queue, how many jobs hold each amount of a resource."""
         self._ended: list[tuple[float, RunningJob]] = []
 
     @property
@@ -52,16 +59,28 @@ class RunningJobs:
 
     def set(self, key: ObjectKey, job: RunningJob | None) -> None:
         if before := self._jobs.pop(key, None):
-            self.priorities[before.priority] -= 1
-            if not self.priorities[before.priority]:
-                del self.priorities[before.priority]
-            del self._by_queue[before.cluster, before.queue][key]
-            if not self._by_queue[before.cluster, before.queue]:
-                del self._by_queue[before.cluster, before.queue]
+            queue = before.cluster, before.queue
+            self._count(before, -1)
+            del self._by_queue[queue][key]
+            if not self._by_queue[queue]:
+                del self._by_queue[queue], self._sizes[queue]
         if job:
             self._jobs[key] = job
-            self.priorities[job.priority] += 1
+            self._count(job, +1)
             self._by_queue.setdefault((job.cluster, job.queue), {})[key] = job
+
+    def usual_size(self, queues: Iterable[tuple[str, str]], resource: str) -> float:
+        """Jobs of this size or less hold three quarters of what runs there."""
+        held: Counter[int] = Counter()
+        for queue in queues:
+            for (name, amount), jobs in self._sizes.get(queue, {}).items():
+                if name == resource:
+                    held[amount] += amount * jobs
+        sizes, most = sorted(held), _USUAL_SHARE * held.total()
+        sums = accumulate(held[size] for size in sizes)
+        return next(
+            (size for size, upto in zip(sizes, sums, strict=True) if upto >= most), math.inf
+        )
 
     def note_ended(self, job: RunningJob, now: float) -> None:
         """Its quota counts as about to be free, since the worker's status shows that late."""
@@ -97,3 +116,16 @@ class RunningJobs:
             for key in spare:
                 spare[key] += usage.get(key, 0)
         return Forecast(fits_at, spare) if min(spare.values(), default=0) >= 0 else None
+
+    def _count(self, job: RunningJob, sign: int) -> None:
+        self.with_time_limit += sign * (job.ends_by is not None)
+        _add(self.priorities, job.priority, sign)
+        sizes = self._sizes.setdefault((job.cluster, job.queue), Counter())
+        for (_, resource), amount in job.usage.items():
+            _add(sizes, (resource, amount), sign)
+
+
+def _add(counter: Counter[T], key: T, sign: int) -> None:
+    counter[key] += sign
+    if not counter[key]:
+        del counter[key]

@@ -1,12 +1,14 @@
 """Decides which waiting jobs have a reservation, and on which worker.
 
 A job gets one against lower priorities as soon as there are any, and against its equals once it is
-starving. It goes to the worker that is nearest to having room, and moves if another gets nearer.
+starving, or sooner if it is unusually large and time limits make that cheap. It goes to the worker
+that is nearest to having room, and moves if another gets nearer.
 """
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import chain, islice
 
 from dispatcher.kueue.placement_record import Reservation
@@ -22,7 +24,8 @@ from dispatcher.placement.queue.turns import NEARBY_TURNS
 from dispatcher.placement.quota import Room
 
 _WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
-_LONGER_FOR_MORE = 8  # times `reserveAfter`, after which there may be twice as many
+_LONGER_FOR_MORE = 5  # times `reserveAfter`, after which there may be twice as many
+_SOONER_IF_LARGE = 0.1  # times `reserveAfter`
 _MOST_TRIED = 8  # buckets of one line that find no worker, before we stop looking
 _DISPATCH_SECONDS = 10  # from room to start
 
@@ -134,12 +137,15 @@ class ReservationPlanner:
         joined, self._joined = self._joined, []
         for queued in joined:
             self._reserve_on_joining(queued, now)
+            if self.running.with_time_limit:
+                self._review_by(now, max(_early_time_of(queued), now + 1))
         if self.starvation.catch_up(now):
             self._reserve_against_equals(now)
         while self._may_reserve:
             self._may_reserve = False
             self.starvation.catch_up(now)
             self._reserve_against_equals(now)
+            self._reserve_early(now)
             self._reserve_against_lower(now)
         self._follow_clusters(now)
         self._has_other_rivals = False
@@ -254,6 +260,25 @@ class ReservationPlanner:
             elif self._reserve(queued, bucket.line, now, against_equals=True):
                 self._may_reserve = True  # the next of its bucket may be starving too
 
+    def _reserve_early(self, now: float) -> None:
+        """Room for an unusually large job seldom comes free by itself, so waiting gains little."""
+        for line in list(self._lines) if self.running.with_time_limit else ():
+            for queued in sorted(self._unusually_large(line), key=lambda each: each.age):
+                due = max(_early_time_of(queued), self._may_keep_out_equals_at(queued, line))
+                if due > now:
+                    self._review_by(now, due)
+                elif self._reserve(queued, line, now, against_equals=True, needs_forecast=True):
+                    self._may_reserve = True
+
+    def _unusually_large(self, line: Line) -> Iterator[QueuedJob]:
+        usual_size = cache(partial(self.running.usual_size, line.queues.items()))
+        for size_class in line.size_classes.values():
+            for bucket in islice(size_class.buckets, _MOST_TRIED):
+                if not any(bucket.size.get(r, 0) > usual_size(r) for r in bucket.first.lacking):
+                    break
+                if oldest := self.starvation.oldest_in(bucket):
+                    yield oldest
+
     def _may_keep_out_equals_at(self, queued: QueuedJob, line: Line) -> float:
         """One worker in six drains at a time, or two for a job that has waited much longer."""
         others = sum(
@@ -270,9 +295,16 @@ class ReservationPlanner:
         return math.inf
 
     def _reserve(
-        self, queued: QueuedJob, line: Line, now: float, *, against_equals: bool = False
+        self,
+        queued: QueuedJob,
+        line: Line,
+        now: float,
+        *,
+        against_equals: bool = False,
+        needs_forecast: bool = False,
     ) -> bool:
-        outlooks = self._outlooks(queued, against_equals, list(line.queues), now)
+        found = self._outlooks(queued, against_equals, list(line.queues), now)
+        outlooks = (each for each in found if each[1].forecast or not needs_forecast)
         nearest = min(outlooks, key=lambda each: each[1].seconds, default=None)
         if nearest:
             self._take(queued, nearest[0], nearest[1].need, against_equals, now)
@@ -353,3 +385,7 @@ class ReservationPlanner:
         if first is not room or (bucket and room.queue in bucket.line.uncertain):
             return True
         return any(self._overtakers(room, room.queue))
+
+
+def _early_time_of(queued: QueuedJob) -> float:
+    return queued.since + _SOONER_IF_LARGE * queued.reserve_after

@@ -54,7 +54,7 @@ class Starvation:
         self._due.discard(bucket)
         if bucket.starts_seen is None:
             bucket.starts_seen = self._start_count
-        if oldest := self._oldest_in(bucket):
+        if oldest := self.oldest_in(bucket):
             self._due.put(bucket, _starves_at(oldest, bucket))
 
     def note_started(self, started: QueuedJob, queue: WorkerQueue, now: float) -> None:
@@ -92,7 +92,7 @@ class Starvation:
                 self.review(buckets[position])  # which takes it out
 
     def _starving_in(self, bucket: Bucket) -> QueuedJob | None:
-        if not (oldest := self._oldest_in(bucket)):
+        if not (oldest := self.oldest_in(bucket)):
             return None
         first, since = bucket.by_age.first()[0], self._now - oldest.reserve_after
         age, last_turn, queues = first.age, first.turn + NEARBY_TURNS, bucket.line.queues
@@ -107,7 +107,7 @@ class Starvation:
         bucket.starts_seen = self._start_count
         return oldest if _starves_at(oldest, bucket) <= self._now else None
 
-    def _oldest_in(self, bucket: Bucket) -> QueuedJob | None:
+    def oldest_in(self, bucket: Bucket) -> QueuedJob | None:
         """Of those that have no such reservation yet."""
         for queued in bucket.by_age:
             room = self._reservations.of(queued)

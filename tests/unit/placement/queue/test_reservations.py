@@ -155,7 +155,7 @@ def test_few_workers_drain_for_equals():
     for _ in range(60):
         driver.wait(60)
         counts.append(sum(bool(driver.reservation(name)) for name in driver.requests))
-    assert counts == [1] * 7 + [2] * 53
+    assert counts == [1] * 4 + [2] * 56
 
 
 def test_a_reservation_without_progress_is_given_up_until_the_job_in_its_way_ends():
@@ -167,7 +167,7 @@ def test_a_reservation_without_progress_is_given_up_until_the_job_in_its_way_end
     driver.wait(5 * HOUR)
     driver.withdraw("other")
     driver.set_queue("a", cluster_queue(used=1))
-    driver.wait(6 * HOUR - 1)
+    driver.wait(8 * HOUR - 1)
     assert driver.with_room() == []
 
     driver.wait(1)
@@ -177,6 +177,20 @@ def test_a_reservation_without_progress_is_given_up_until_the_job_in_its_way_end
     driver.set_queue("a", cluster_queue(used=2))
     driver.withdraw("service")
     assert driver.reservation("urgent").cluster == "a"
+
+
+@pytest.mark.parametrize(
+    ("running", "ends_by", "is_early"), [(1, HOUR, True), (4, HOUR, False), (1, None, False)]
+)
+def test_an_unusually_large_job_reserves_sooner_if_limits_give_a_time(running, ends_by, is_early):
+    driver = Driver({"a": cluster_queue(used=running)}, reserveAfter="100s")
+    driver.run("elsewhere", "b", ends_by=HOUR)
+    driver.run("running", "a", cpu=running, ends_by=ends_by)
+    driver.submit(job("large", cpu=4))
+    driver.wait(9)
+    assert driver.reservation("large") is None
+    driver.wait(1)
+    assert bool(driver.reservation("large")) is is_early
 
 
 def draining(*ends):
