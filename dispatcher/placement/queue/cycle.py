@@ -237,8 +237,8 @@ class CycleRunner:
             if self._member.grant.is_probe and not was_probing:  # which asks each worker anew
                 self._strategy = strategy_of(self.nominations.handle.profile)
         if grant is not None:
-            allowed = {*grant.clusters, *queued.nominees}
-            inputs = inputs._replace(candidates=[c for c in inputs.candidates if c.name in allowed])
+            allowed = [each for each in inputs.candidates if self._member.may_nominate(each.name)]
+            inputs = inputs._replace(candidates=allowed)
         inputs = self._move(inputs, state, self._strategy.next_move)
         if grant is None or grant.may_ask:
             self._ask_last_resort(inputs._replace(candidates=ranking.candidates), state)

@@ -13,6 +13,7 @@ from dispatcher.placement.cache.running import RunningJob
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.ranking import Candidate, best_first
 from dispatcher.placement.queue.head import NO_GRANT, Grant, Head
+from dispatcher.placement.queue.in_flight import InFlight
 from dispatcher.placement.queue.lines import Awaited, Lines, WorkerQueue, worker_queue
 from dispatcher.placement.queue.offers import Offers
 from dispatcher.placement.queue.planner import ReservationPlanner
@@ -32,8 +33,9 @@ class FleetQueue:
         self.reservations = Reservations(snapshot)
         self.offers = Offers(snapshot, self.lines, self.reservations)
         self.head = Head(self.lines, self.reservations, self._wake)
+        self.in_flight = InFlight(self._wake)
         self._planner = ReservationPlanner(
-            snapshot, self.lines, self.reservations, epoch, self._on_reservation
+            snapshot, self.lines, self.reservations, self.in_flight, epoch, self._on_reservation
         )
         self._snapshot = snapshot
         self._activate = activate
@@ -78,7 +80,7 @@ class FleetQueue:
     def remove(self, queued: QueuedJob) -> None:
         self.leave(queued)
         self._planner.release(queued)
-        self._planner.note_promised(queued, None)
+        self._note_answered(queued)
         self.turns.remove(queued.job)
 
     def note_started(self, queued: QueuedJob, cluster: str, now: float) -> None:
@@ -122,10 +124,12 @@ class FleetQueue:
     def follow(self, queued: QueuedJob, now: float) -> None:
         """Keeps the job's reservation in step with its line and its nominees."""
         self._now = now
-        if not queued.has_room or queued.is_under_way:
-            self._planner.note_promised(queued, None)
-        elif bucket := self.lines.bucket_of(queued):
-            self._planner.note_promised(queued, bucket.line)
+        promised = next((name for name, each in queued.nominees.items() if each.promised), None)
+        if promised is None or queued.is_under_way:
+            self._note_answered(queued)
+        else:
+            bucket = self.lines.bucket_of(queued)
+            self.in_flight.add(queued, promised, bucket.line if bucket else None)
         if queued.has_room:
             self.leave(queued)
         if cluster := queued.preempting_on:
@@ -149,6 +153,10 @@ class FleetQueue:
         reservation = room.published if room else None
         order = queued.order[0]
         return QueueEntry(order, queued.turn, shown, len(clusters), queued.lacking, reservation)
+
+    def _note_answered(self, queued: QueuedJob) -> None:
+        if self.in_flight.discard(queued):
+            self._planner.note_rivals()
 
     def _still_needs(self, room: ReservedRoom) -> bool:
         holder = room.holder

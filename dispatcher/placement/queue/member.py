@@ -58,6 +58,13 @@ class QueueMember:
                 self._nominations.drop(name)
         return grant
 
+    def may_nominate(self, cluster: str) -> bool:
+        """For a cluster that shows no room."""
+        if cluster in self._queued.nominees:
+            return True
+        is_granted = cluster in self.grant.clusters
+        return is_granted and not self._queue.in_flight.defers_mirror(self._queued, cluster)
+
     def _stays_beyond_head(self, name: str, nominee: Nominee) -> bool:
         if nominee.is_stalled or name in self._refusals.by_cluster:
             return True  # it holds quota or is preempting; or it could never be admitted

@@ -14,6 +14,7 @@ from itertools import chain, islice
 from dispatcher.kueue.placement_record import Reservation
 from dispatcher.placement.cache.running import RunningJob, RunningJobs
 from dispatcher.placement.cache.snapshot import Snapshot
+from dispatcher.placement.queue.in_flight import InFlight
 from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, worker_queue
 from dispatcher.placement.queue.outlook import Need, Outlook, outlook_on
 from dispatcher.placement.queue.progress import Progress
@@ -36,6 +37,7 @@ class ReservationPlanner:
         snapshot: Snapshot,
         lines: Lines,
         reservations: Reservations,
+        in_flight: InFlight,
         epoch: float,
         on_changed: Callable[[ReservedRoom], None],
     ) -> None:
@@ -46,6 +48,7 @@ class ReservationPlanner:
         self._snapshot = snapshot
         self._lines = lines
         self._reservations = reservations
+        self._in_flight = in_flight
         self._epoch = epoch
         self._on_changed = on_changed
         self._lowest = math.inf
@@ -53,8 +56,6 @@ class ReservationPlanner:
         self._ended: list[RunningJob] = []
         self._changed_clusters: dict[str, None] = {}
         self._perhaps_nearer: dict[str, None] = {}
-        self._may_return: dict[QueuedJob, Line] = {}
-        """Jobs that have left their line for room that may prove false."""
         self._may_reserve = False
         self._has_other_rivals = False
         self._review_at = math.inf
@@ -89,13 +90,6 @@ class ReservationPlanner:
 
     def note_rivals(self) -> None:
         self._has_other_rivals = bool(self._reservations)
-
-    def note_promised(self, queued: QueuedJob, line: Line | None) -> None:
-        """`line` is the one that it has left, or `None` once a worker has answered."""
-        if line:
-            self._may_return[queued] = line
-        elif self._may_return.pop(queued, None):
-            self.note_rivals()
 
     def restore(self, queued: QueuedJob, stored: Reservation, now: float) -> None:
         """Before any cycle, or a job ahead of this one would take the room."""
@@ -221,8 +215,7 @@ class ReservationPlanner:
     def _overtakers(self, room: ReservedRoom, queue: WorkerQueue) -> Iterator[QueuedJob]:
         """The first few of the jobs that wait for a queue, and that it would not keep out."""
         waiting = (islice(line.jobs, _MOST_TRIED) for line in self._lines.waiting_for(queue))
-        away = (q for q, line in self._may_return.items() if line.queues.get(queue[0]) == queue[1])
-        for each in chain(*waiting, away):
+        for each in chain(*waiting, self._in_flight.may_return_to(queue)):
             if each is not room.holder and not room.keeps_out(each.job.priority):
                 yield each
 

@@ -238,6 +238,7 @@ def test_a_waiting_group_moves_as_one():
     for name in "xy":
         driver.submit(member(name), nominations={"a": REFUSED})
     driver.set_queue("b", cluster_queue(used=3))
+    driver.report(ADMITTED, "x")
     assert driver.nominations("x") == driver.nominations("y") == ("b",)
 
 

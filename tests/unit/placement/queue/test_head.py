@@ -8,7 +8,15 @@ from dispatcher.placement.queue.head import (
     PROBE_SECONDS,
     PROBES_AT_ONCE,
 )
-from tests.unit.placement.driver import ADMITTED, FULL, PREEMPTING, REFUSED, TOO_LARGE, Driver
+from tests.unit.placement.driver import (
+    ADMITTED,
+    FULL,
+    PENDING,
+    PREEMPTING,
+    REFUSED,
+    TOO_LARGE,
+    Driver,
+)
 from tests.unit.placement.objects import cluster_queue, job
 
 PREEMPTIBLE = cluster_queue(4, used=4, preemption={"withinClusterQueue": "LowerPriority"})
@@ -136,3 +144,13 @@ def test_probes_that_succeed_are_not_limited():
     for name in list(driver.requests)[1:]:
         assert driver.nominations(name) == ("a",)
         driver.report(ADMITTED, name)
+
+
+def test_no_mirror_races_that_of_a_job_ahead_which_was_promised_the_room():
+    driver = Driver({"a": cluster_queue(1)})
+    driver.submit(job("high", priority=1))
+    assert driver.submit(job("low")) == ()
+    driver.report(PENDING, "high")
+    assert driver.nominations("low") == ()
+    driver.report(ADMITTED, "high")
+    assert driver.nominations("low") == ("a",)
