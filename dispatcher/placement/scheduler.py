@@ -194,7 +194,6 @@ class Scheduler:
     ) -> None:
         """Say that a job runs on a cluster. The annotations are the job's."""
         if runner := self._remove(key):
-            self._queue.note_started(runner.queued, cluster, now)
             runner.nominations.post_bind(cluster, self._new_state(runner.queued, now), now)
         self._groups.set(key, group_of(key.namespace, annotations), cluster, firm=True)
 

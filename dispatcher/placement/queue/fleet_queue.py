@@ -83,10 +83,6 @@ class FleetQueue:
         self._note_answered(queued)
         self.turns.remove(queued.job)
 
-    def note_started(self, queued: QueuedJob, cluster: str, now: float) -> None:
-        if queued.has_queued:
-            self._planner.starvation.note_started(queued, self._queue_on(cluster, queued), now)
-
     def without_reserved_room(
         self, queued: QueuedJob, candidates: Sequence[Candidate], now: float
     ) -> list[Candidate]:
@@ -132,6 +128,10 @@ class FleetQueue:
             self.in_flight.add(queued, promised, bucket.line if bucket else None)
         if queued.has_room:
             self.leave(queued)
+        if queued.has_queued and (cluster := queued.has_quota_on):
+            # Before its reservation ends, or the next job would still seem to be starving.
+            self._planner.starvation.note_started(queued, self._queue_on(cluster, queued), now)
+            queued.has_queued = False
         if cluster := queued.preempting_on:
             self._planner.follow_preemption(queued, self._queue_on(cluster, queued), now)
             self._plan(now)

@@ -115,7 +115,7 @@ class QueuedJob:
     lacking: tuple[str, ...] = ()
     """The resources for which it found no room in its last cycle."""
     has_queued: bool = False
-    """Whether it has had to wait for room."""
+    """Whether it has had to wait for room, and has yet to get it."""
     nominees: dict[str, Nominee] = field(default_factory=dict)
     """The oldest first."""
     kept: dict[str, None] = field(default_factory=dict)
@@ -141,6 +141,11 @@ class QueuedJob:
     def age(self) -> tuple[float, int]:
         """Less for a job that has waited longer."""
         return self.since, self.turn
+
+    @property
+    def has_quota_on(self) -> str | None:
+        mirrors = ((name, each.mirror) for name, each in self.nominees.items())
+        return next((name for name, each in mirrors if each and each.has_quota), None)
 
     @property
     def preempting_on(self) -> str | None:

@@ -4,7 +4,7 @@ import pytest
 
 from dispatcher.kueue import api, names
 from dispatcher.placement import Mirror, MirrorState, Request
-from tests.unit.placement.driver import FULL, PREEMPTING, Driver
+from tests.unit.placement.driver import ADMITTED, FULL, PREEMPTING, Driver
 from tests.unit.placement.objects import (
     cluster_queue,
     job,
@@ -133,12 +133,14 @@ def test_equals_overtake_until_reserve_after():
     assert driver.submit(job("higher", priority=1)) == ("a",)
 
 
-def test_a_job_is_not_starving_while_older_ones_as_large_start():
+@pytest.mark.parametrize("waited", [200, 400])
+def test_a_job_is_not_starving_while_older_ones_as_large_start(waited):
     driver = Driver({"a": FULL}, reserveAfter="5m")
     for name in ("first", "second"):
         driver.submit(job(name, cpu=3))
-    driver.wait(200)
+    driver.wait(waited)
     driver.set_queue("a", cluster_queue(used=1))
+    driver.report(ADMITTED, "first")
     driver.bound("a", "first")
     driver.set_queue("a", FULL)
     driver.wait(299)
