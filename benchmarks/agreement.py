@@ -76,6 +76,9 @@ async def run_on_servers(jobs, placement):
         await anyio.sleep_until(at)
         await fleet.submit(job.name, cpu=f"{job.requests[GPU]}m", seconds=job.run_seconds)
 
+    def unfinished():
+        return [job.name for job in jobs if job.name not in ends]
+
     names = worker_names(QUOTAS)
     workers = [Worker(name, cpu=str(quota)) for name, quota in zip(names, QUOTAS, strict=True)]
     async with (
@@ -96,7 +99,7 @@ async def run_on_servers(jobs, placement):
         began = anyio.current_time() + 2  # by when the worker's status shows that it has ended
         for job in jobs:
             tasks.start_soon(submit, fleet, job, began + job.submit_seconds)
-        await eventually(lambda: all(job.name in ends for job in jobs), timeout=PATIENCE_SECONDS)
+        await eventually(unfinished, lambda left: not left, timeout=PATIENCE_SECONDS)
         tasks.cancel_scope.cancel()
 
     def as_it_ran(job):
