@@ -43,6 +43,7 @@ class CycleRunner:
         self._queue = queue
         self._member = QueueMember(queue, nominations, self.refusals)
         self._strategy = strategy_of(nominations.handle.profile)
+        self.queued.uses_queue = self._strategy.uses_queue
         self._retry_at = math.inf
         self._retries = 0
         self._countdown = Countdown(self.queued, self.refusals)
@@ -71,6 +72,7 @@ class CycleRunner:
     def set_handle(self, handle: Handle) -> None:
         self.nominations.hand_over(handle)
         self._strategy = strategy_of(handle.profile)
+        self.queued.uses_queue = self._strategy.uses_queue
         self._retries = 0
 
     def observe(self, before: Mapping[str, Mirror] | None, now: float) -> None:

@@ -55,6 +55,8 @@ class FleetQueue:
 
     def note_cluster(self, cluster: str, *, freed: bool) -> None:
         self._planner.note_cluster(cluster)
+        if any(map(self.reservations.cohort_of, self.reservations.on(cluster))):
+            self.head.review_reservations()  # another queue's job may no longer have to borrow
         if freed:
             self.offers.note_freed(cluster)
 
@@ -102,6 +104,8 @@ class FleetQueue:
             self.head.note_joined(queued, bucket)
             self._planner.starvation.review(bucket)
             self._planner.note_joined(queued)
+            if room := self.reservations.of(queued):  # an edit may have changed what it needs
+                self._planner.note_cluster(room.cluster)
         elif bucket.line.uncertain:  # a worker's answer may have shown that it could ever fit
             self._planner.note_joined(queued)
             self._planner.starvation.review(bucket)
@@ -132,7 +136,7 @@ class FleetQueue:
             # Before its reservation ends, or the next job would still seem to be starving.
             self._planner.starvation.note_started(queued, self._queue_on(cluster, queued), now)
             queued.has_queued = False
-        if cluster := queued.preempting_on:
+        if queued.uses_queue and (cluster := queued.preempting_on):
             self._planner.follow_preemption(queued, self._queue_on(cluster, queued), now)
             self._plan(now)
         elif (room := self.reservations.of(queued)) and not self._still_needs(room):
@@ -189,6 +193,8 @@ class FleetQueue:
     def _on_reservation(self, room: ReservedRoom) -> None:
         self.offers.note_freed(room.cluster)
         self.head.is_stale = True
+        if self.reservations.of(room.holder) is not room:
+            self.head.review_reservations()
         self._wake(room.holder)
 
     def _wake(self, queued: QueuedJob) -> None:

@@ -52,15 +52,22 @@ class Head:
         self._limited: PriorityQueue[Bucket, tuple[int, QueueOrder]] = PriorityQueue()
         """Due, and waiting for the rate limit. Those that have failed least often go first."""
         self._limited_until = -math.inf
+        self._barred: dict[Bucket, None] = {}
+        """Those that would be probed but for a reservation."""
+        self._reviews_barred = False
 
     @property
     def next_due(self) -> float | None:
-        if self.is_stale:
+        if self.is_stale or (self._reviews_barred and self._barred):
             return 0
         if len(self._probing) == PROBES_AT_ONCE:
             return None
         times = self._probes.first_order, self._limited_until if self._limited else None
         return min((each for each in times if each is not None), default=None)
+
+    def review_reservations(self) -> None:
+        """Call it when they may keep fewer mirrors out than before."""
+        self.is_stale = self._reviews_barred = True
 
     def note_joined(self, queued: QueuedJob, bucket: Bucket) -> None:
         depth = ON_UNCERTAIN_ROOM if bucket.line.uncertain else 1
@@ -79,6 +86,7 @@ class Head:
         else:
             self._probes.discard(bucket)
             self._limited.discard(bucket)
+            self._barred.pop(bucket, None)
 
     def grant_for(self, queued: QueuedJob, bucket: Bucket, now: float) -> Grant:
         """For the job whose cycle is running."""
@@ -92,6 +100,10 @@ class Head:
 
     def catch_up(self, now: float) -> None:
         self._assign()
+        if self._reviews_barred:
+            barred, self._barred, self._reviews_barred = self._barred, {}, False
+            for each in barred:
+                self._plan_probe(each, now)
         while len(self._probing) < PROBES_AT_ONCE and (bucket := self._next_probe(now)):
             self._probing[bucket.first] = bucket
             self.is_stale = True
@@ -123,11 +135,11 @@ class Head:
         awaited, grant = bucket.line.awaited, self._grants.get(bucket.first, NO_GRANT)
         if awaited.has_unasked and not grant.may_ask:
             return True
-        return any(
-            cluster not in grant.clusters
-            and not self._reservations.bars_mirror(bucket.first, cluster)
-            for cluster, _ in awaited.unknown | awaited.preemptible
-        )
+        untried = {cluster for cluster, _ in awaited.unknown | awaited.preemptible} - grant.clusters
+        if untried and all(self._reservations.bars_mirror(bucket.first, c) for c in untried):
+            self._barred[bucket] = None
+            return False
+        return bool(untried)
 
     def _assign(self, sparing: QueuedJob | None = None) -> None:
         if not self.is_stale:

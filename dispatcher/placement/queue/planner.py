@@ -377,7 +377,15 @@ class ReservationPlanner:
         bucket = self._lines.bucket_of(holder)
         if first is not room or (bucket and room.queue in bucket.line.uncertain):
             return True
-        return any(self._overtakers(room, room.queue))
+        return any(any(self._overtakers(room, each)) for each in self._queues_sharing(room))
+
+    def _queues_sharing(self, room: ReservedRoom) -> Iterator[WorkerQueue]:
+        """Its own, and those of its cohort for which jobs wait, since they could borrow."""
+        yield room.queue
+        for line in self._lines if self._reservations.cohort_of(room) else ():
+            view = self._snapshot.cluster(line.jobs.first()[0].job, room.cluster)
+            if room.cluster in line.queues and self._reservations.shares_cohort(room, view):
+                yield room.cluster, line.queues[room.cluster]
 
 
 def _early_time_of(queued: QueuedJob) -> float:

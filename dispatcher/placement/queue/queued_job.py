@@ -112,6 +112,8 @@ class QueuedJob:
     order: QueueOrder = ((), ObjectKey("", ""))
     reserve_after: float = math.inf
     """Its profile's."""
+    uses_queue: bool = True
+    """Whether its strategy has it wait on the manager."""
     lacking: tuple[str, ...] = ()
     """The resources for which it found no room in its last cycle."""
     has_queued: bool = False

@@ -5,6 +5,7 @@ time limit ends before the room would be complete anyway.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 from dispatcher.placement.queue.lines import WorkerQueue, worker_queue
 from dispatcher.placement.queue.queued_job import QueuedJob
-from dispatcher.placement.quota import Queue, Usage
+from dispatcher.placement.quota import Queue, Usage, nearest_usage
 
 
 @dataclass(slots=True, eq=False)
@@ -127,9 +128,17 @@ class Reservations:
         """A waiting mirror would be admitted as soon as it fits, whatever we have reserved."""
         view = self._snapshot.cluster(queued.job, cluster)
         return any(
-            room.queue == _queue_of(view, queued) or self._shares_cohort(room, view)
+            room.queue == _queue_of(view, queued)
+            or (self.shares_cohort(room, view) and _would_borrow(queued.job, view))
             for room in self._against(queued, cluster)
         )
+
+    def shares_cohort(self, room: ReservedRoom, view: Cluster) -> bool:
+        return bool(view.queue and view.queue.cohort == self.cohort_of(room) != "")
+
+    def cohort_of(self, room: ReservedRoom) -> str:
+        reserved = self._snapshot.cluster(room.holder.job, room.cluster).queue
+        return reserved.cohort if reserved else ""
 
     def _against(self, queued: QueuedJob, cluster: str) -> Iterator[ReservedRoom]:
         """A holder yields only to earlier ones, or two could keep each other out for ever."""
@@ -144,9 +153,9 @@ class Reservations:
         for room in self._against(queued, view.name):
             reserved = self._snapshot.cluster(room.holder.job, view.name).queue
             is_own = room.queue == _queue_of(view, queued)
-            if not (view.queue and reserved and (is_own or self._shares_cohort(room, view))):
+            if not (view.queue and reserved and (is_own or self.shares_cohort(room, view))):
                 continue
-            for key, amount in view.fit(queued.job).usage.items():
+            for key, amount in _most_taken(queued.job, view).items():
                 own = view.queue.quota(key)
                 # Another queue's job is entitled to that queue's own quota, as in Kueue.
                 if key not in room.need or not (is_own or own.used + amount > own.nominal):
@@ -154,9 +163,24 @@ class Reservations:
                 if amount > room.leaves(key, reserved):
                     yield key[1], -math.inf if room.fits_at is None or not is_own else room.fits_at
 
-    def _shares_cohort(self, room: ReservedRoom, view: Cluster) -> bool:
-        reserved = self._snapshot.cluster(room.holder.job, view.name).queue
-        return bool(view.queue and reserved and view.queue.cohort == reserved.cohort != "")
+
+def _most_taken(job: Job, view: Cluster) -> Usage:
+    """With partial admission, Kueue admits as many pods as fit, and not the least count."""
+    usage, queue = view.fit(job).usage, view.queue
+    if not queue or all(each.min_count is None for each in job.pod_sets):
+        return usage
+    whole: Counter[str] = Counter()
+    for pod_set in job.pod_sets:
+        for name, amount in {**pod_set.usage, "pods": 1000}.items():
+            whole[name] += amount * pod_set.count
+    return {key: min(whole[key[1]], queue.quota(key).available) for key in usage}
+
+
+def _would_borrow(job: Job, view: Cluster) -> bool:
+    """If not, it may reclaim its queue's own quota from the cohort, as in Kueue."""
+    assert view.queue
+    quotas = ((view.queue.quota(key), n) for key, n in nearest_usage(job, view.queue).items())
+    return any(quota.used + amount > quota.nominal for quota, amount in quotas)
 
 
 def _queue_of(view: Cluster, queued: QueuedJob) -> WorkerQueue:

@@ -12,6 +12,7 @@ from dispatcher.placement.priority_queue import PriorityQueue
 
 NEARBY_TURNS = 60
 """Jobs that are this close compete by age. Beyond that, age would favour a namespace's backlog."""
+_LAST_TURN = 2**53  # other jobs count on from a stored turn, and sort keys have 64 bits
 
 
 class Turns:
@@ -26,7 +27,7 @@ class Turns:
     def add(self, job: Job, stored: int | None = None) -> int:
         everyone = self._by_priority.setdefault(job.priority, PriorityQueue())
         own = self._by_namespace.setdefault((job.priority, job.namespace), PriorityQueue())
-        if stored is not None:
+        if stored is not None and 0 <= stored < _LAST_TURN:
             turn = stored
         elif not own:
             turn = everyone.first_order or 0

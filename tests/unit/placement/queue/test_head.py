@@ -83,6 +83,19 @@ def test_a_job_of_another_size_is_tried_on_hidden_quota_again_and_again():
         assert driver.nominations("other") == ("a",)
 
 
+def test_probes_go_on_once_a_reservation_has_ended():
+    driver = Driver({"a": None})
+    for n in range(20):
+        driver.submit(job(f"j{n}", cpu=1))
+    driver.submit(job("urgent", cpu=4, priority=1))
+    full = "insufficient unused quota for cpu in flavor default"
+    driver.report(Mirror(MirrorState.REFUSED, full), "urgent")
+    assert driver.submit(job("other", cpu=2)) == ()
+    driver.wait(60)
+    driver.withdraw("urgent")
+    assert driver.nominations("other") == ("a",)
+
+
 def test_a_job_behind_one_that_cannot_preempt_gets_its_chance():
     driver = Driver({"a": PREEMPTIBLE})
     driver.submit(job("stuck", cpu=1, priority=5))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dispatcher.kueue.placement_record import QueueEntry
 from dispatcher.placement import BadProfile, Plugin, PluginRegistry, build_handles
 from dispatcher.settings.placement import PlacementSettings
 from tests.unit.placement.driver import FULL, ROOMY, Driver
@@ -70,6 +71,14 @@ def test_a_restart_keeps_each_place_in_whatever_order_the_jobs_are_seen():
     for name in sorted(before.requests):
         after.submit(before.requests[name].job, stored=before.record(name).queued)
     assert places(after) == places(before)
+
+
+@pytest.mark.parametrize("turn", [-1, 2**63])
+def test_an_impossible_stored_turn_is_not_passed_on_to_other_jobs(turn):
+    driver = Driver({"a": FULL})
+    driver.submit(job("odd"), stored=QueueEntry((0,), turn, ("a",), 1))
+    driver.submit(job("next"))
+    assert [driver.record(name).queued.turn for name in driver.requests] == [0, 1]
 
 
 def test_a_raised_priority_moves_the_job():

@@ -71,6 +71,15 @@ def test_a_reservation_moves_to_a_worker_that_gets_nearer():
     assert (driver.reservation("urgent").cluster, driver.nominations("low")) == ("b", ("a",))
 
 
+def test_a_reservation_follows_an_edit_to_its_job():
+    driver = Driver({"a": with_gpus(cpu_used=2, gpus_used=1)})
+    before, after = ([pod_set({"cpu": cpu, "x.io/gpu": 4})] for cpu in (8, 2))
+    driver.submit(urgent(pod_sets=before))
+    assert driver.submit(job("low", cpu=10)) == ()
+    driver.update("urgent", job=urgent(pod_sets=after))
+    assert (driver.with_room(), driver.reservation("urgent").resources["cpu"]) == (["low"], 2000)
+
+
 def test_nothing_is_reserved_where_the_job_could_never_fit():
     driver = Driver({"a": FULL, "small": cluster_queue(2)})
     driver.submit(urgent())
@@ -95,6 +104,44 @@ def test_another_queue_of_the_cohort_keeps_its_own_quota_but_cannot_borrow(cpu, 
     driver.scheduler.set_objects("a", api.LOCAL_QUEUES, [local_queue(), local_queue("o", "other")])
     driver.submit(urgent(cpu=8))
     assert bool(driver.submit(job("low", cpu=cpu, queue="o"))) is starts
+
+
+def in_cohort(main, other):
+    """The LocalQueue `o` leads to the second."""
+    driver = Driver({"a": FULL})
+    driver.scheduler.set_objects("a", api.CLUSTER_QUEUES, [main, other])
+    driver.scheduler.set_objects("a", api.LOCAL_QUEUES, [local_queue(), local_queue("o", "other")])
+    return driver
+
+
+def lender(used):
+    reclaims = {"reclaimWithinCohort": "Any"}
+    return cluster_queue(4, used, name="other", cohortName="c", preemption=reclaims)
+
+
+def test_another_queue_of_the_cohort_may_reclaim_its_own_quota():
+    driver = in_cohort(cluster_queue(4, 5, cohortName="c"), lender(used=3))
+    driver.submit(urgent())
+    assert driver.submit(job("low", cpu=3, queue="o")) == ()
+    driver.set_queue("a", lender(used=1))
+    driver.set_queue("a", cluster_queue(4, 7, cohortName="c"))
+    assert (driver.nominations("low"), driver.with_room()) == (("a",), [])
+
+
+def test_no_time_is_given_while_a_job_of_the_cohort_could_borrow_the_room():
+    driver = in_cohort(cluster_queue(4, 4, cohortName="c"), lender(used=4))
+    driver.run("running", "a", cpu=4, ends_by=100)
+    driver.submit(urgent())
+    assert driver.reservation("urgent").start_by == 110
+    driver.submit(job("top", cpu=4, priority=99, queue="o"))
+    assert driver.reservation("urgent").start_by is None
+
+
+@pytest.mark.parametrize(("count", "starts"), [(6, True), (20, False)])
+def test_a_job_that_accepts_partial_admission_would_take_all_that_is_free(count, starts):
+    driver = Driver({"a": with_gpus(cpu_used=2, gpus_used=1)})
+    driver.submit(job("train", priority=1, pod_sets=[pod_set({"cpu": 8, "x.io/gpu": 4})]))
+    assert bool(driver.submit(job("low", pod_sets=[pod_set(count=count, min_count=1)]))) is starts
 
 
 def test_hidden_quota_is_reserved_whole_once_its_kueue_says_that_the_job_could_fit():
@@ -282,3 +329,6 @@ def test_other_strategies_reserve_nothing(strategy):
     driver = Driver({"a": cluster_queue(used=1)}, strategy=strategy)
     driver.submit(urgent())
     assert (driver.submit(job("low")), driver.record("urgent").queued) == (("a",), None)
+
+    driver.report(PREEMPTING, "urgent")
+    assert driver.record("urgent").queued is None
