@@ -17,6 +17,7 @@ FIRST_HALF = {
     "test_ordering",
     "test_outages",
     "test_placement",
+    "test_queue",
     "test_remote_pods",
     "test_replicas",
     "test_retention",

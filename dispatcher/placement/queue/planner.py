@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import islice
 
 from dispatcher.kueue.placement_record import Reservation
 from dispatcher.placement.cache.running import RunningJob, RunningJobs
@@ -17,12 +17,11 @@ from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.queue.in_flight import InFlight
 from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, worker_queue
 from dispatcher.placement.queue.outlook import Need, Outlook, outlook_on
+from dispatcher.placement.queue.overtakers import Overtakers
 from dispatcher.placement.queue.progress import Progress
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
 from dispatcher.placement.queue.starvation import Starvation
-from dispatcher.placement.queue.turns import NEARBY_TURNS
-from dispatcher.placement.quota import Room
 
 _WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
 _LONGER_FOR_MORE = 5  # times `reserveAfter`, after which there may be twice as many
@@ -48,7 +47,7 @@ class ReservationPlanner:
         self._snapshot = snapshot
         self._lines = lines
         self._reservations = reservations
-        self._in_flight = in_flight
+        self._overtakers = Overtakers(snapshot, lines, reservations, in_flight)
         self._epoch = epoch
         self._on_changed = on_changed
         self._lowest = math.inf
@@ -194,7 +193,7 @@ class ReservationPlanner:
         outlooks = [
             (queue, outlook)
             for queue, outlook in self._outlooks(room.holder, room.against_equals, clusters, now)
-            if not self._is_about_to_be_taken(room, queue)
+            if not self._overtakers.would_take(room, queue)
         ]
         if not outlooks:
             return
@@ -203,21 +202,6 @@ class ReservationPlanner:
         nearest, outlook = min(outlooks, key=lambda each: each[1].seconds)
         if outlook.seconds < here.seconds:
             self._take(room.holder, nearest, outlook.need, room.against_equals, now)
-
-    def _is_about_to_be_taken(self, room: ReservedRoom, queue: WorkerQueue) -> bool:
-        """Whether the room that another queue shows is for jobs that this one cannot keep out."""
-        others = (each for each in self._reservations.on(queue[0]) if each.queue == queue)
-        if any(each.rank >= room.rank or each.is_preempting for each in others):
-            return True
-        jobs = (each.job for each in self._overtakers(room, queue))
-        return any(self._snapshot.cluster(j, queue[0]).fit(j).room is Room.FREE for j in jobs)
-
-    def _overtakers(self, room: ReservedRoom, queue: WorkerQueue) -> Iterator[QueuedJob]:
-        """The first few of the jobs that wait for a queue, and that it would not keep out."""
-        waiting = (islice(line.jobs, _MOST_TRIED) for line in self._lines.waiting_for(queue))
-        for each in chain(*waiting, self._in_flight.may_return_to(queue)):
-            if each is not room.holder and not room.keeps_out(each.job.priority):
-                yield each
 
     def _reserve_on_joining(self, queued: QueuedJob, now: float) -> None:
         bucket = self._lines.bucket_of(queued)
@@ -237,14 +221,7 @@ class ReservationPlanner:
                 failures += not all(self._reserve(each, line, now) for each in without)
 
     def _reserve_against_equals(self, now: float) -> None:
-        starving = [q for line in self.starvation.by_line() for q in islice(line, _MOST_TRIED)]
-        first_turns = {q.job.priority: q.turn for q in sorted(starving, key=lambda q: -q.turn)}
-
-        def precedence(queued: QueuedJob) -> tuple[int, int, float]:
-            turns_behind = queued.turn - first_turns[queued.job.priority]
-            return -queued.job.priority, max(turns_behind, NEARBY_TURNS), queued.since
-
-        for queued in sorted(starving, key=precedence):
+        for queued in self.starvation.starving(_MOST_TRIED):
             bucket = self._lines.bucket_of(queued)
             assert bucket
             due = self._may_keep_out_equals_at(queued, bucket.line)
@@ -361,31 +338,12 @@ class ReservationPlanner:
         for (_, resource), amount in room.need.items():
             amounts[resource] += amount
         start_by = None
-        if room.fits_at is not None and not self._may_be_overtaken(room):
+        if room.fits_at is not None and not self._overtakers.could_delay(room):
             steps = math.ceil((room.fits_at + self._epoch) / _DISPATCH_SECONDS)
             start_by = (steps + 1) * _DISPATCH_SECONDS  # rounded, so that it seldom changes
         queue = self._snapshot.cluster(room.holder.job, room.cluster).queue
         name = queue.name if queue else ""
         return Reservation(room.cluster, name, dict(amounts), room.against_equals, start_by)
-
-    def _may_be_overtaken(self, room: ReservedRoom) -> bool:
-        """By a job that waits already. Also if the worker has refused room that it showed."""
-        holder = room.holder
-        first = next(
-            each for each in self._reservations.on(room.cluster) if each.queue == room.queue
-        )
-        bucket = self._lines.bucket_of(holder)
-        if first is not room or (bucket and room.queue in bucket.line.uncertain):
-            return True
-        return any(any(self._overtakers(room, each)) for each in self._queues_sharing(room))
-
-    def _queues_sharing(self, room: ReservedRoom) -> Iterator[WorkerQueue]:
-        """Its own, and those of its cohort for which jobs wait, since they could borrow."""
-        yield room.queue
-        for line in self._lines if self._reservations.cohort_of(room) else ():
-            view = self._snapshot.cluster(line.jobs.first()[0].job, room.cluster)
-            if room.cluster in line.queues and self._reservations.shares_cohort(room, view):
-                yield room.cluster, line.queues[room.cluster]
 
 
 def _early_time_of(queued: QueuedJob) -> float:

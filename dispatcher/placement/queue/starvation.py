@@ -1,9 +1,8 @@
 """Which jobs have been overtaken for so long that they may reserve room against their equals.
 
 A job's clock starts when it begins to wait, and again whenever an older job that is at least as
-large starts, unless that one's turn is far behind: one namespace's backlog does not hold up
-another's clock. While that goes on it is not starving, and a reservation would only leave quota
-idle.
+large starts. While that goes on it is not starving, and a reservation would only leave quota idle.
+A job whose turn is far behind does not count, or one namespace's backlog would stop other clocks.
 
 Starts are only logged. A bucket reads the log when its clock matters, since there may be thousands.
 """
@@ -76,9 +75,17 @@ class Starvation:
                 self.review(bucket)
         return has_grown
 
-    def by_line(self) -> Iterator[Iterator[QueuedJob]]:
-        """For each line, its starving jobs: one of each bucket, the first to be served first."""
-        return map(self._still_starving, list(self._starving.values()))
+    def starving(self, per_line: int) -> list[QueuedJob]:
+        """One of each bucket, the first to be served first: by age, among jobs of nearby turns."""
+        lines = map(self._still_starving, list(self._starving.values()))
+        jobs = sorted((q for line in lines for q in islice(line, per_line)), key=_precedence_of)
+        first_turns = {each.job.priority: each.turn for each in reversed(jobs)}
+
+        def rank(queued: QueuedJob) -> tuple[int, int, float]:
+            turns_behind = queued.turn - first_turns[queued.job.priority]
+            return -queued.job.priority, max(turns_behind, NEARBY_TURNS), queued.since
+
+        return sorted(jobs, key=rank)
 
     def _still_starving(
         self, buckets: PriorityQueue[Bucket, tuple[int, int, float]]
