@@ -5,7 +5,7 @@ import math
 from dispatcher.placement.framework.interface import Plugin
 from dispatcher.placement.job import Job
 
-_TURNS_FOR_TWICE = 60  # the time limit, or the size
+_TURNS_FOR_TWICE = 20  # the time limit, or the size
 _NO_LIMIT_MINUTES = 7 * 24 * 60
 
 

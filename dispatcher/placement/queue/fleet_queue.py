@@ -141,7 +141,7 @@ class FleetQueue:
             self._plan(now)
         elif (room := self.reservations.of(queued)) and not self._still_needs(room):
             if (nominee := queued.nominees.get(room.cluster)) and nominee.is_under_way:
-                self._planner.progress.note_fulfilled(room.queue)
+                self._planner.progress.note_fulfilled(room)
             self._planner.release(queued)
 
     def entry_of(self, queued: QueuedJob) -> QueueEntry | None:

@@ -24,7 +24,7 @@ from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
 from dispatcher.placement.queue.starvation import Starvation
 
 _WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
-_LONGER_FOR_MORE = 5  # times `reserveAfter`, after which there may be twice as many
+_LONGER_FOR_MORE = 4  # times `reserveAfter`, after which there may be twice as many
 _SOONER_IF_LARGE = 0.1  # times `reserveAfter`
 _MOST_TRIED = 8  # buckets of one line that find no worker, before we stop looking
 _DISPATCH_SECONDS = 10  # from room to start
@@ -314,9 +314,11 @@ class ReservationPlanner:
     def _take(
         self, queued: QueuedJob, queue: WorkerQueue, need: Need, against_equals: bool, now: float
     ) -> None:
-        for holder in (queued, *(room.holder for room in self._rivals(queued, queue, need))):
+        room, before = ReservedRoom(queued, queue, against_equals), self._reservations.of(queued)
+        if before and before.queue == queue:
+            room.least_missing, room.progress_at = before.least_missing, before.progress_at
+        for holder in (queued, *(each.holder for each in self._rivals(queued, queue, need))):
             self.release(holder)
-        room = ReservedRoom(queued, queue, against_equals, progress_at=now)
         self._add(room)
         self._update(room, now)
 

@@ -6,9 +6,11 @@ from dispatcher.placement.queue.lines import WorkerQueue
 from dispatcher.placement.queue.outlook import Need
 from dispatcher.placement.queue.queued_job import backoff
 from dispatcher.placement.queue.reservations import ReservedRoom
+from dispatcher.placement.quota import Usage
 
 _LEAST_PATIENCE = 2 * 3600  # however short `reserveAfter` is, since jobs run for hours
 _PAUSE = 4  # times the patience, in case what is in the way is not one of our jobs
+_CLOCK_MARGIN = 60  # or a job that took the released room could seem to have been there before
 
 
 class _GivenUp(NamedTuple):
@@ -17,6 +19,10 @@ class _GivenUp(NamedTuple):
     until: float
     scarcest: tuple[str, str] | None
     available: int
+
+    def applies_to(self, usage: Usage) -> bool:
+        """To any job that needs more than was free there, or each would try in its turn."""
+        return not self.scarcest or usage.get(self.scarcest, 0) > self.available
 
 
 class Progress:
@@ -43,24 +49,20 @@ class Progress:
         self._given_up[room.queue] = _GivenUp(times, now, until, room.scarcest, available)
 
     def barred_until(self, queue: WorkerQueue, need: Need) -> float:
-        """For any job that needs more than was free there, or each would try in its turn."""
         given_up = self._given_up.get(queue)
-        if not given_up:
-            return 0
-        scarcest = given_up.scarcest
-        is_hopeless = not scarcest or need.usage.get(scarcest, 0) > given_up.available
-        return given_up.until if is_hopeless else 0
+        return given_up.until if given_up and given_up.applies_to(need.usage) else 0
 
     def note_ended(self, queue: WorkerQueue, started: float, now: float) -> bool:
         """Whether that job was in the way, so that the queue may be reserved again."""
         given_up = self._given_up.get(queue)
-        if not (given_up and started < given_up.at and now < given_up.until):
+        if not (given_up and started < given_up.at - _CLOCK_MARGIN and now < given_up.until):
             return False
         self._given_up[queue] = given_up._replace(until=now)
         return True
 
-    def note_fulfilled(self, queue: WorkerQueue) -> None:
-        self._given_up.pop(queue, None)
+    def note_fulfilled(self, room: ReservedRoom) -> None:
+        if (given_up := self._given_up.get(room.queue)) and given_up.applies_to(room.need):
+            del self._given_up[room.queue]
 
     def _times(self, queue: WorkerQueue) -> int:
         return self._given_up[queue].times if queue in self._given_up else 0

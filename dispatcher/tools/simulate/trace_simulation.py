@@ -75,7 +75,7 @@ def _job_json(outcome: StartedJob | UnstartedJob) -> Json:
         return given | never | {"reason": outcome.reason}
     return given | {
         "cluster": outcome.cluster,
-        "startSeconds": outcome.start_seconds,
+        "startSeconds": round(outcome.start_seconds, 6),
         "waitSeconds": round(outcome.wait_seconds, 6),
         "endSeconds": round(outcome.end_seconds, 6),
         "reason": "",

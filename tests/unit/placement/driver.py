@@ -106,10 +106,10 @@ class Driver:
         self.scheduler.withdraw(ObjectKey("team", name))
         self.drain()
 
-    def run(self, name, cluster, cpu=1, ends_by=None, priority=0):
+    def run(self, name, cluster, cpu=1, ends_by=None, started=None):
         """Tell of a job that runs. The queue's status is not changed."""
         usage = {("default", "cpu"): cpu * 1000}
-        running = RunningJob(cluster, "main", usage, priority, self.now, ends_by)
+        running = RunningJob(cluster, "main", usage, 0, started or self.now, ends_by)
         self.scheduler.set_running(ObjectKey("team", name), running)
         self.wait(0)
 

@@ -46,7 +46,7 @@ def test_equal_jobs_of_a_namespace_go_in_order_of_arrival():
 
 def test_a_steady_flow_of_smaller_jobs_passes_a_large_one_only_so_often():
     driver = waiting(job("large", cpu=2), *(job(f"small{n}") for n in range(100)))
-    assert places(driver).index("large") == 59
+    assert places(driver).index("large") == 19
 
 
 def test_a_namespace_waits_behind_no_others_backlog_however_late_it_comes():

@@ -204,7 +204,7 @@ def test_few_workers_drain_for_equals():
     for _ in range(60):
         driver.wait(60)
         counts.append(sum(bool(driver.reservation(name)) for name in driver.requests))
-    assert counts == [1] * 4 + [2] * 56
+    assert counts == [1] * 3 + [2] * 57
 
 
 def test_a_reservation_without_progress_is_given_up_until_the_job_in_its_way_ends():
@@ -226,6 +226,27 @@ def test_a_reservation_without_progress_is_given_up_until_the_job_in_its_way_end
     driver.set_queue("a", cluster_queue(used=2))
     driver.withdraw("service")
     assert driver.reservation("urgent").cluster == "a"
+
+
+def test_the_jobs_that_use_released_room_do_not_bring_the_reservation_back():
+    driver = Driver({"a": cluster_queue(used=1)})
+    driver.run("service", "a")
+    driver.submit(urgent())
+    driver.submit(job("low"))
+    driver.wait(8 * HOUR)
+    assert driver.with_room() == ["low"]
+    driver.report(ADMITTED, "low")
+    driver.bound("a", "low")
+    driver.run("low", "a", started=driver.now - 1)  # as a stored time is rounded down
+    driver.wait(100)
+    driver.withdraw("low")
+
+    changes, had = [], False
+    for hour in range(1, 50):
+        driver.wait(HOUR)
+        if had != (had := bool(driver.reservation("urgent"))):
+            changes.append(hour)
+    assert changes == [32, 48]
 
 
 @pytest.mark.parametrize(
