@@ -24,7 +24,7 @@ from dispatcher.placement.queue.reservations import Reservations, ReservedRoom
 from dispatcher.placement.queue.starvation import Starvation
 
 _WORKERS_FOR_EACH = 6  # reservation against equals, since each leaves quota idle
-_LONGER_FOR_MORE = 4  # times `reserveAfter`, after which there may be twice as many
+_LONGER_FOR_MORE = 5  # times `reserveAfter`, after which there may be twice as many
 _SOONER_IF_LARGE = 0.1  # times `reserveAfter`
 _MOST_TRIED = 8  # buckets of one line that find no worker, before we stop looking
 _DISPATCH_SECONDS = 10  # from room to start

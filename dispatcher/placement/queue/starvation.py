@@ -18,6 +18,7 @@ from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.reservations import Reservations
 from dispatcher.placement.queue.turns import NEARBY_TURNS
 
+_AT_THE_LATEST = 10  # times `reserveAfter`, however often the clock has started again
 _STARTS_KEPT = 10_000  # a job that so many others have passed is starving, however soon
 
 
@@ -129,7 +130,8 @@ def _precedence_of(queued: QueuedJob) -> tuple[int, int, float]:
 
 
 def _starves_at(oldest: QueuedJob, bucket: Bucket) -> float:
-    return max(oldest.since, bucket.moved_at) + oldest.reserve_after
+    latest = oldest.since + _AT_THE_LATEST * oldest.reserve_after
+    return min(max(oldest.since, bucket.moved_at) + oldest.reserve_after, latest)
 
 
 def _is_as_large(has: Mapping[str, int], waiting: QueuedJob) -> bool:

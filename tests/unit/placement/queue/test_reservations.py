@@ -196,6 +196,21 @@ def test_a_job_is_not_starving_while_older_ones_as_large_start(waited):
     assert driver.reservation("second")
 
 
+def test_a_job_starves_in_the_end_although_older_ones_keep_starting():
+    driver = Driver({"a": FULL}, reserveAfter="1m")
+    for n in range(15):
+        driver.submit(job(f"j{n}", cpu=3))
+    reserved = []
+    for n in range(13):
+        driver.wait(50)
+        reserved.append(bool(driver.reservation(f"j{n}")))
+        driver.set_queue("a", cluster_queue(used=1))
+        driver.report(ADMITTED, f"j{n}")
+        driver.bound("a", f"j{n}")
+        driver.set_queue("a", FULL)
+    assert reserved == [False] * 11 + [True] * 2
+
+
 def test_few_workers_drain_for_equals():
     driver = Driver(dict.fromkeys("abcdef", FULL), reserveAfter="1m")
     for n in range(6):
@@ -204,7 +219,7 @@ def test_few_workers_drain_for_equals():
     for _ in range(60):
         driver.wait(60)
         counts.append(sum(bool(driver.reservation(name)) for name in driver.requests))
-    assert counts == [1] * 3 + [2] * 57
+    assert counts == [1] * 4 + [2] * 56
 
 
 def test_a_reservation_without_progress_is_given_up_until_the_job_in_its_way_ends():
