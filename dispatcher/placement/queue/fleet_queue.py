@@ -14,7 +14,7 @@ from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.ranking import Candidate, best_first
 from dispatcher.placement.queue.head import NO_GRANT, Grant, Head
 from dispatcher.placement.queue.in_flight import InFlight
-from dispatcher.placement.queue.lines import Awaited, Lines, WorkerQueue, worker_queue
+from dispatcher.placement.queue.lines import Awaited, Lines, WorkerQueue, queue_behind
 from dispatcher.placement.queue.offers import Offers
 from dispatcher.placement.queue.planner import ReservationPlanner
 from dispatcher.placement.queue.queued_job import QueuedJob
@@ -187,8 +187,7 @@ class FleetQueue:
         return candidate._replace(fit=Fit(Room.FULL, reason, lacking=(resource,)))
 
     def _queue_on(self, cluster: str, queued: QueuedJob) -> WorkerQueue:
-        queue = self._snapshot.cluster(queued.job, cluster).queue
-        return worker_queue(cluster, queue.name if queue else "", queued.job)
+        return queue_behind(self._snapshot.cluster(queued.job, cluster), queued.job)
 
     def _on_reservation(self, room: ReservedRoom) -> None:
         self.offers.note_freed(room.cluster)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.queued_job import QueuedJob
@@ -21,6 +22,11 @@ WorkerQueue: TypeAlias = tuple[str, str]
 
 def worker_queue(cluster: str, cluster_queue: str, job: Job) -> WorkerQueue:
     return cluster, cluster_queue or str(job.queue_key)
+
+
+def queue_behind(view: Cluster, job: Job) -> WorkerQueue:
+    """The one that the job's LocalQueue leads to on that cluster."""
+    return worker_queue(view.name, view.queue.name if view.queue else "", job)
 
 
 class Awaited(NamedTuple):

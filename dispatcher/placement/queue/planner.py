@@ -15,7 +15,7 @@ from dispatcher.kueue.placement_record import Reservation
 from dispatcher.placement.cache.running import RunningJob, RunningJobs
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.queue.in_flight import InFlight
-from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, worker_queue
+from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, queue_behind, worker_queue
 from dispatcher.placement.queue.outlook import Need, Outlook, outlook_on
 from dispatcher.placement.queue.overtakers import Overtakers
 from dispatcher.placement.queue.progress import Progress
@@ -290,7 +290,7 @@ class ReservationPlanner:
             view = self._snapshot.cluster(job, cluster)
             if not queued.may_reserve_on(view):
                 continue
-            queue = worker_queue(cluster, view.queue.name if view.queue else "", job)
+            queue = queue_behind(view, job)
             need = Need.of(job, view.queue)
             if now < (until := self.progress.barred_until(queue, need)):
                 self._review_by(now, until)

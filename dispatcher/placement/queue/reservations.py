@@ -14,7 +14,7 @@ from dispatcher.kueue.placement_record import Reservation
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
-from dispatcher.placement.queue.lines import WorkerQueue, worker_queue
+from dispatcher.placement.queue.lines import WorkerQueue, queue_behind
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.quota import Queue, Usage, nearest_usage
 
@@ -128,7 +128,7 @@ class Reservations:
         """A waiting mirror would be admitted as soon as it fits, whatever we have reserved."""
         view = self._snapshot.cluster(queued.job, cluster)
         return any(
-            room.queue == _queue_of(view, queued)
+            room.queue == queue_behind(view, queued.job)
             or (self.shares_cohort(room, view) and _would_borrow(queued.job, view))
             for room in self._against(queued, cluster)
         )
@@ -152,7 +152,7 @@ class Reservations:
         """Each reserved resource that it would take, and until when it could have that."""
         for room in self._against(queued, view.name):
             reserved = self._snapshot.cluster(room.holder.job, view.name).queue
-            is_own = room.queue == _queue_of(view, queued)
+            is_own = room.queue == queue_behind(view, queued.job)
             if not (view.queue and reserved and (is_own or self.shares_cohort(room, view))):
                 continue
             for key, amount in _most_taken(queued.job, view).items():
@@ -181,7 +181,3 @@ def _would_borrow(job: Job, view: Cluster) -> bool:
     assert view.queue
     quotas = ((view.queue.quota(key), n) for key, n in nearest_usage(job, view.queue).items())
     return any(quota.used + amount > quota.nominal for quota, amount in quotas)
-
-
-def _queue_of(view: Cluster, queued: QueuedJob) -> WorkerQueue:
-    return worker_queue(view.name, view.queue.name if view.queue else "", queued.job)
