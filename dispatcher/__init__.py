@@ -34,10 +34,12 @@ from dispatcher.app.options import (
     with_webhook,
     with_worker_lost_timeout,
 )
-from dispatcher.jobs.adapter import Autoscaler, JobAdapter, Outcome
-from dispatcher.jobs.bases import ManagedByAdapter, ServingAdapter
+from dispatcher.jobs.adapter import Autoscaler, BadJob, JobAdapter, Outcome
+from dispatcher.jobs.bases import ManagedByAdapter, PodSetsAdapter, ServingAdapter
 from dispatcher.jobs.conformance import check_adapter
+from dispatcher.jobs.holds import AbsentOperator, FieldValue, ManagedBy
 from dispatcher.kube.resources import Json, Resource
+from dispatcher.kueue.pod_set_info import PodSetInfo
 from dispatcher.placement import (
     MAX_SCORE,
     Cluster,
@@ -55,20 +57,26 @@ from dispatcher.settings.errors import ConfigurationError
 
 __all__ = [
     "MAX_SCORE",
+    "AbsentOperator",
     "Autoscaler",
+    "BadJob",
     "Cluster",
     "Code",
     "ConfigurationError",
     "CycleState",
     "Dispatcher",
+    "FieldValue",
     "Job",
     "JobAdapter",
     "Json",
+    "ManagedBy",
     "ManagedByAdapter",
     "Option",
     "Outcome",
     "Plugin",
     "PluginError",
+    "PodSetInfo",
+    "PodSetsAdapter",
     "PostFilterResult",
     "PreFilterResult",
     "Resource",

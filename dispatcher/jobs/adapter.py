@@ -18,6 +18,10 @@ _IMPLIED_CAPABILITIES = {
 }
 
 
+class BadJob(Exception):
+    """An adapter cannot make sense of one job. The message tells the job's owner what to fix."""
+
+
 class Autoscaler(ABC):
     """An adapter's view of an autoscaler that resizes the job on its worker.
 
@@ -120,6 +124,11 @@ class JobAdapter(ABC):
                 setattr(cls, capability, nearest[method] is not vars(JobAdapter)[method])
 
     @property
+    def controls_workload(self) -> bool:
+        """Whether a job is the controller of its Workload, as opposed to one of its owners."""
+        return self.has_managed_by
+
+    @property
     def forwards_edits(self) -> bool:
         return bool(self.forwarded_fields) or self.forwards_other_edits
 
@@ -160,6 +169,10 @@ class JobAdapter(ABC):
 
     def outcome(self, job: Json) -> Outcome | None:
         """How a job or a copy ended, if it has. Without this, the worker's Workload must tell."""
+        return None
+
+    def why_status_unreadable(self, job: Json) -> str | None:
+        """Why the state of a job or a copy cannot be told, if so. It is reported on the job."""
         return None
 
     def is_suspended(self, copy: Json) -> bool:
@@ -220,7 +233,7 @@ class JobAdapter(ABC):
     def pod_sets(self, job: Json) -> list[Json] | None:
         """The `spec.podSets` of the Workload that Kueue would make, or None if that is not known.
 
-        Only `dispatcher simulate` asks. Its job comes from a file, so no server has defaulted it.
+        `dispatcher simulate` asks this of a job from a file, which no server has defaulted.
         """
         return None
 

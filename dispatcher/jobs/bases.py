@@ -1,12 +1,15 @@
-"""Base classes for the two ways to keep a job from running on the manager."""
+"""Base classes for adapters, by what queues a job and what keeps it from running on the manager."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.kube.meta import cloned
+from dispatcher.jobs.adapter import JobAdapter, Outcome
+from dispatcher.jobs.holds import FieldValue, Hold, ManagedBy
+from dispatcher.kube.meta import annotations_of, cloned
 from dispatcher.kube.resources import Json
-from dispatcher.kueue.api import MULTIKUEUE
+from dispatcher.kueue import names
+from dispatcher.kueue.pod_set_info import PodSetInfo
+from dispatcher.kueue.podsets import templates_in
 
 
 class ManagedByAdapter(JobAdapter):
@@ -22,41 +25,84 @@ class ManagedByAdapter(JobAdapter):
     """The value by which the kind's own operator knows its jobs. The webhook replaces it."""
 
     def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
-        manager = self._managed_by(job)
-        if manager in controller_names:
-            return None
-        field = ".".join(self.managed_by_path)
-        found = f"is {manager!r}" if manager else "is not set"
-        return (
-            f"{field} {found}, so the job would also run on the manager. Create it again with "
-            f"{field}: {MULTIKUEUE}, or register the dispatcher's webhook, which sets that"
-        )
+        return self._hold.why_not_held(job, controller_names)
 
     def held(self, job: Json) -> Json:
-        if self._managed_by(job) not in (None, self.native_manager):
-            return job
-        held = cloned(job)
-        # Not our own name: several CRDs allow no other, and MultiKueue can take the job over.
-        self._parent_in(held)[self.managed_by_path[-1]] = MULTIKUEUE
-        return held
+        return self._hold.held(job)
 
     def copy_of(self, job: Json) -> Json:
         """The result is the caller's own, so a subclass may go on to change it."""
-        copy = cloned(job)
-        self._parent_in(copy).pop(self.managed_by_path[-1], None)
-        return copy
+        return self._hold.released(job)
 
-    def _managed_by(self, job: Json) -> str | None:
-        *parents, field = self.managed_by_path
-        for parent in parents:
-            job = job.get(parent) or {}
-        return job.get(field) or None
+    @property
+    def _hold(self) -> ManagedBy:
+        return ManagedBy(self.managed_by_path, self.native_manager)
 
-    def _parent_in(self, job: Json) -> Json:
-        for parent in self.managed_by_path[:-1]:
-            job[parent] = job.get(parent) or {}
-            job = job[parent]
-        return job
+
+class PodSetsAdapter(JobAdapter):
+    """For a kind that neither Kueue nor its operator queues. The dispatcher does Kueue's part.
+
+    A subclass gives `name`, `resource`, `pod_sets`, `outcome` and `status_without_copy`.
+    """
+
+    held_by: Hold = ManagedBy()
+
+    suspend: FieldValue | None = None
+    """What keeps the operator from starting a job until it is removed, if anything does.
+
+    A copy is created with it, so that a create which reaches a worker late starts nothing.
+    """
+
+    @property
+    def controls_workload(self) -> bool:
+        return True
+
+    @abstractmethod
+    def pod_sets(self, job: Json) -> list[Json]:
+        """The most Pods that the job runs at once. Each has a `name`, `count` and `template`.
+
+        If the job cannot tell, return none: its owner must then give the size in an annotation.
+        Raise `BadJob` if the job is at fault.
+        """
+
+    @abstractmethod
+    def outcome(self, job: Json) -> Outcome | None:
+        """How a job or a copy ended, if it has. Nothing else frees its quota."""
+
+    def why_not_held(self, job: Json, controller_names: Collection[str]) -> str | None:
+        return self.held_by.why_not_held(job, controller_names)
+
+    def held(self, job: Json) -> Json:
+        return self.held_by.held(job)
+
+    def copy_of(self, job: Json) -> Json:
+        """The copy as it should run. It is the caller's own, so a subclass may change it."""
+        return self.held_by.released(job)
+
+    def is_suspended(self, copy: Json) -> bool:
+        """Whether the dispatcher has yet to start it. Its owner may have suspended it too."""
+        return names.NOT_STARTED in annotations_of(copy)
+
+    def with_pod_set_infos(self, copy: Json, infos: Mapping[str, PodSetInfo]) -> Json:
+        """The copy, with what each pod set's Pods need to run on the worker's flavors.
+
+        By default, each pod template gets that of the pod set which has an equal template, or else
+        of the one in the same position.
+        """
+        result = cloned(copy)
+        templates = [template for _, template in templates_in(result)]
+        unmatched = dict(zip(infos, self.pod_sets(copy), strict=False))
+        names_in_order = list(infos)
+        for position, template in enumerate(templates if infos else ()):
+            equal = (name for name, each in unmatched.items() if each["template"] == template)
+            name = next(equal, names_in_order[position if len(templates) == len(infos) else 0])
+            unmatched.pop(name, None)
+            template.update(infos[name].added_to(template))
+        return result
+
+    def pods_ready(self, job: Json) -> bool:
+        """Whether a started job or copy has got its Pods. Kueue evicts one that does not in time."""
+        return True
 
 
 class ServingAdapter(JobAdapter):

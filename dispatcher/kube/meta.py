@@ -85,6 +85,12 @@ def status_of(obj: Json) -> Json:
     return obj.get("status") or {}
 
 
+def status_managers(obj: Json) -> list[Json]:
+    """The entries of `managedFields` that own some of the status."""
+    entries = obj["metadata"].get("managedFields") or ()
+    return [each for each in entries if "f:status" in (each.get("fieldsV1") or ())]
+
+
 def condition_of(obj: Json, kind: str) -> Json | None:
     conditions: Iterable[Json] = status_of(obj).get("conditions") or ()
     for condition in conditions:

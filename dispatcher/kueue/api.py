@@ -21,6 +21,11 @@ MULTIKUEUE = f"{GROUP}/multikueue"
 """Stock MultiKueue's controller name, and the `managedBy` that every job CRD accepts."""
 
 QUEUE_NAME = f"{GROUP}/queue-name"
+PRIORITY_CLASS = f"{GROUP}/priority-class"
+MAX_EXECUTION_TIME = f"{GROUP}/max-exec-time-seconds"
+ADMISSION_GATED_BY = f"{GROUP}/admission-gated-by"
+POD_SET = f"{GROUP}/podset"
+MIRRORS_POD = f"{GROUP}/multikueue-worker-workload-pod"
 JOB_UID = f"{GROUP}/job-uid"
 ORIGIN = f"{GROUP}/multikueue-origin"
 PREBUILT_WORKLOAD = f"{GROUP}/prebuilt-workload-name"
@@ -37,10 +42,14 @@ DEACTIVATED_BY_CHECK = "DeactivatedDueToAdmissionCheck"
 OUT_OF_SYNC = "OutOfSync"
 SLICE_REPLACED = "WorkloadSliceReplaced"
 
+DEFAULT_QUEUE = "default"
+"""If a namespace has a LocalQueue of this name, Kueue queues all its jobs and Pods there."""
+MAX_POD_SETS = 18
+
 ADMISSION_GATE = f"{GROUP}/admission"
 MANAGED_PODS = f"{GROUP}/managed=true"
 """A label selector."""
-PODS_OF_MIRRORS = f"{GROUP}/multikueue-worker-workload-pod=true"
+PODS_OF_MIRRORS = f"{MIRRORS_POD}=true"
 """A label selector for the Pods that a worker's Kueue has started for any manager."""
 
 IN_USE_FINALIZER = f"{GROUP}/resource-in-use"

@@ -47,6 +47,7 @@ ANNOTATIONS = {
     names.PROPAGATE: Annotation((AnnotatedKind.JOB,), is_flag=True),
     names.DESCHEDULE: Annotation((AnnotatedKind.JOB,), is_flag=True),
     names.USE_EXISTING: Annotation((AnnotatedKind.JOB,), is_flag=True),
+    names.SIZE: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
     names.TAINTS: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
     names.NAMESPACE_SELECTOR: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
     names.CONTROLLER_NAME: Annotation((AnnotatedKind.CLUSTER,)),

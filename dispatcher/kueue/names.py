@@ -16,6 +16,7 @@ ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
 PROPAGATE = f"{PREFIX}/propagate"
 DESCHEDULE = f"{PREFIX}/deschedule"
 USE_EXISTING = f"{PREFIX}/use-existing"
+SIZE = f"{PREFIX}/size"
 REMOTE_GATE = f"{PREFIX}/remote"  # a scheduling gate
 
 # On a MultiKueueCluster.
@@ -35,6 +36,9 @@ CORDONED = f"{PREFIX}/cordoned"  # the key of a taint
 PROFILE = f"{PREFIX}/profile"
 HEARTBEAT = f"{PREFIX}/Heartbeat"  # a condition
 
+# On a Workload that we made, and on its mirrors.
+POD_SETS_DIGEST = f"{PREFIX}/pod-sets-digest"
+
 # On a Workload, as conditions.
 CLAIMED = f"{PREFIX}/Claimed"
 PLACEMENT = f"{PREFIX}/Placement"
@@ -51,6 +55,7 @@ CLUSTER = f"{PREFIX}/cluster"
 MANAGER_UID = f"{PREFIX}/manager-uid"
 FIELD_DIGESTS = f"{PREFIX}/field-digests"
 NODE_LABELS_DIGEST = f"{PREFIX}/node-labels-digest"
+NOT_STARTED = f"{PREFIX}/not-started"
 
 # On a sent ConfigMap or Secret. Not the origin label: operators pass that on to their own objects.
 SENT_BY = f"{PREFIX}/sent-by"

@@ -9,14 +9,13 @@ from typing import Any
 
 from dispatcher.kube.meta import cloned
 from dispatcher.kube.resources import Json, ObjectKey
-from dispatcher.kueue.api import ELASTIC_JOB, GROUP
+from dispatcher.kueue.api import ELASTIC_JOB, GROUP, POD_SET
 from dispatcher.kueue.binding import as_unbound, owners_tolerations
 from dispatcher.kueue.workload import Workload
 
-_POD_SET = f"{GROUP}/podset"
 _UNCONSTRAINED = f"{GROUP}/podset-unconstrained-topology"
 _KUEUES_KEYS = {
-    "labels": (_POD_SET, f"{GROUP}/cluster-queue-name", f"{GROUP}/local-queue-name"),
+    "labels": (POD_SET, f"{GROUP}/cluster-queue-name", f"{GROUP}/local-queue-name"),
     "annotations": (f"{GROUP}/workload", f"{GROUP}/workload-slice-name"),
 }
 # The worker's Kueue adds its own, if it will remove them too.
@@ -93,7 +92,7 @@ def _walk(
 
 
 def _pod_set_that_started(template: Json) -> str | None:
-    return ((template.get("metadata") or {}).get("labels") or {}).get(_POD_SET)
+    return ((template.get("metadata") or {}).get("labels") or {}).get(POD_SET)
 
 
 def _pod_set_as_written(name: str, workloads: Iterable[Workload]) -> Json | None:
