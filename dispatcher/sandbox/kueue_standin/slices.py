@@ -59,18 +59,32 @@ def newest(slices: Sequence[Json]) -> Json:
 
 def replaced_among(holders: Sequence[Json]) -> list[Json]:
     """Those whose replacement holds quota too, as they should be written."""
-    return [_replaced(old) for each in holders if (old := predecessor_of(each, holders))]
+    older = [old for each in holders if (old := predecessor_of(each, holders))]
+    return [*map(_replaced, _oldest_first(older))]
 
 
 def outdated_among(slices: Sequence[Json]) -> list[Json]:
     """All but the newest and the one that runs meanwhile, as they should be written."""
     current = newest(slices)
     previous = predecessor_of(current, slices)
-    strays = [each for each in slices if each not in (current, previous)]
-    outdated = [status.finished(each, "OutOfSync", "Its job has a newer slice") for each in strays]
-    if previous and (status.has(previous, "Evicted") or not status.has(previous, "QuotaReserved")):
-        outdated.append(_replaced(previous))
-    return outdated
+    kept = [current, previous] if previous and _holds_quota(previous) else [current]
+    successors = [current, *(each for each in slices if not status.has(each, "Evicted"))]
+    older = [predecessor_of(each, slices) for each in successors]
+    return [
+        _replaced(each) if each in older else _out_of_sync(each)
+        for each in _oldest_first(slices)
+        if each not in kept
+    ]
+
+
+def _oldest_first(slices: Sequence[Json]) -> list[Json]:
+    """The order to finish them in. A gap would leave two that nothing replaces."""
+
+    def predecessors(workload: Json) -> int:
+        older = predecessor_of(workload, slices)
+        return 1 + predecessors(older) if older else 0
+
+    return sorted(slices, key=predecessors)
 
 
 def resized(workload: Json, counts: dict[str, int]) -> Json | None:
@@ -115,6 +129,14 @@ def _first_slice_of(obj: Json) -> Iterable[ObjectKey]:
 def _may_run(workload: Json) -> bool:
     over = status.has(workload, "Evicted") or status.has(workload, "Finished")
     return status.has(workload, "Admitted") and not over
+
+
+def _holds_quota(workload: Json) -> bool:
+    return status.has(workload, "QuotaReserved") and not status.has(workload, "Evicted")
+
+
+def _out_of_sync(workload: Json) -> Json:
+    return status.finished(workload, "OutOfSync", "Its job has a newer slice")
 
 
 def _replaced(workload: Json) -> Json:
