@@ -30,8 +30,9 @@ from dispatcher.kueue.workload import Shape, Workload
 def slice_in_charge(observed: ObservedState) -> ObjectKey | None:
     """The oldest that is not over, or else the last. Kueue finishes each before the next begins."""
     slices = [w for w in (observed.workload, *observed.siblings) if w and w.shape is Shape.ELASTIC]
+    older = {w.replaces for w in slices}  # a timestamp has only whole seconds
     slices = [w for w in slices if not (w.was_replaced or is_terminating(w.json))]
-    slices.sort(key=lambda w: (w.json["metadata"]["creationTimestamp"], w.key))
+    slices.sort(key=lambda w: (w.json["metadata"]["creationTimestamp"], w.key not in older, w.key))
     live = {w.key: w for w in slices if not w.finish}
     first = next((key for key, w in live.items() if w.replaces not in live), None)
     return first or (slices[-1].key if slices else None)

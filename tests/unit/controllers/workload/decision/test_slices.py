@@ -72,6 +72,14 @@ def test_a_successor_waits_until_its_predecessor_is_finished():
     assert decided(SECOND, [FIRST]) == Plan(defers_to=o.WORKLOAD)
 
 
+def test_of_slices_made_in_one_second_the_last_is_in_charge_once_all_have_finished():
+    last = o.finished(sliced(s.COMMITTED, 6, "a-last", replaces=SECOND), "Succeeded")
+
+    plan = decided(o.finished(FIRST, "OutOfSync"), [replaced(SECOND), last])
+
+    assert plan.defers_to == ObjectKey.of(last)
+
+
 def test_a_replaced_slice_keeps_its_mirror_for_as_long_as_the_copy_runs_under_it():
     moved = merged(COPY, {"metadata": {"labels": {api.PREBUILT_WORKLOAD: "second"}}})
 
