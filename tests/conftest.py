@@ -57,6 +57,16 @@ def _restore_logging():
     structlog.reset_defaults()
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(call):
+    """Reports a failure inside a task group as itself. The groups around it would fill a page."""
+    error = call.excinfo and call.excinfo.value
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        [error] = error.exceptions
+        call.excinfo = pytest.ExceptionInfo.from_exception(error)
+    return (yield)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`make test` runs two fixed halves side by side, each with a sandbox of its own."""

@@ -32,9 +32,23 @@ async def eventually(probe, satisfies=bool, *, timeout=30):
             failure = error
         if anyio.current_time() >= deadline:
             cause = f"{failure}\n" if failure else ""
-            raise AssertionError(f"not so after {timeout} s: {cause}last saw {seen!r}") from failure
+            error = AssertionError(f"not so after {timeout} s: {cause}last saw {_describe(seen)}")
+            raise error.with_traceback(failure and failure.__traceback__)
         await anyio.sleep(pause)
         pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+
+
+def _describe(seen):
+    """Objects' names and conditions come first, since a log may cut a long line."""
+    found = seen if isinstance(seen, list) else [seen]
+    summaries = [_summary(each) for each in found if isinstance(each, dict) and "metadata" in each]
+    return "\n".join([*filter(None, ["; ".join(summaries)]), repr(seen)])
+
+
+def _summary(obj):
+    conditions = (obj.get("status") or {}).get("conditions") or ()
+    true = [f"{c['type']}: {c.get('reason')}" for c in conditions if c.get("status") == "True"]
+    return f"{obj['metadata'].get('name')} ({', '.join(true)})"
 
 
 @asynccontextmanager
