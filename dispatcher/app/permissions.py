@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube import resources as kube
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
@@ -202,6 +203,19 @@ def job_kind_grants(kind: KindInfo, configuration: Configuration) -> Iterator[Gr
     if kind.adapter.shows_readiness:
         yield Grant(kube.PODS, _READ, _TO_SHOW_READINESS)
         yield Grant(kube.PODS, _PATCH, _TO_SHOW_READINESS, subresource="status")
+    if isinstance(kind.adapter, PodSetsAdapter):
+        yield from _queueing_grants(kind)
+
+
+def _queueing_grants(kind: KindInfo) -> Iterator[Grant]:
+    """For Kueue's part on the manager."""
+    yield Grant(api.WORKLOADS, ("create", "delete", "patch"))
+    for resource in api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.WORKLOAD_PRIORITY_CLASSES:
+        yield Grant(resource, _READ)
+    yield Grant(kube.PRIORITY_CLASSES, _READ)
+    yield Grant(kind.resource, _PATCH)  # for the status, if it is not a subresource
+    feature = "make a job the owner of its Workload where that permission is enforced"
+    yield Grant(kind.resource, ("update",), feature, subresource="finalizers")
 
 
 def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> Iterator[Grant]:
@@ -254,6 +268,11 @@ def _copy_grants(kind: KindInfo, *, mirrors: bool) -> Iterator[Grant]:
         yield Grant(kind.resource, _PATCH, "pass a job's edits on to its copy")
     if mirrors and kind.adapter.shows_readiness:
         yield Grant(kube.PODS, _WATCH, _TO_SHOW_READINESS)
+    if mirrors and isinstance(kind.adapter, PodSetsAdapter):  # Kueue's part on the worker
+        yield Grant(api.WORKLOADS, _PATCH, subresource="status")
+        yield from (Grant(each, _WATCH) for each in (api.LOCAL_QUEUES, api.RESOURCE_FLAVORS))
+        if kind.adapter.suspend:
+            yield Grant(kind.resource, _PATCH)
 
 
 def _dependency_grants(configuration: Configuration, verbs: tuple[str, ...]) -> Iterator[Grant]:
@@ -299,6 +318,7 @@ def _helm_entry(kind: KindInfo) -> Json:
     flags = {
         "showsReadiness": adapter.shows_readiness,
         "autoscales": adapter.autoscaler,
+        "makesWorkload": isinstance(adapter, PodSetsAdapter),
         "declarative": adapter.is_declarative,
     }
     return {

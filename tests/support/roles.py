@@ -104,7 +104,7 @@ def _render(adapters, configuration, plurals):
             "leaderElect": configuration.leader_election.leader_elect,
             "resourceNamespace": "lease" if has_own else "",
         },
-        "adapters": {"custom": [{"name": each.name} for each in configuration.adapters.custom]},
+        "adapters": {"custom": [{"name": each.name} for each in adapters if each.is_declarative]},
         "dependencies": configuration.dependencies.model_dump(),
         "placement": {"dra": configuration.placement.dra},
         "estimator": {"enabled": estimator.enabled, "serviceNamespace": "estimators"},

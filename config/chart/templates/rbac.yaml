@@ -45,6 +45,7 @@ rules:
   {{- if $features.dra }}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
   {{- end }}
+  {{- $makesWorkloads := false }}
   {{- range (include "dispatcher.kinds" . | fromYaml).kinds }}
   - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get, list, watch]}
   {{- if and $features.mirrors .reportsStatus }}
@@ -57,6 +58,16 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
+  {{- if and $features.mirrors .makesWorkload }}
+  {{- $makesWorkloads = true }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [patch]}
+  - {apiGroups: [{{ quote .group }}], resources: ["{{ .resource }}/finalizers"], verbs: [update]}
+  {{- end }}
+  {{- end }}
+  {{- if $makesWorkloads }}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, delete, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, workloadpriorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
