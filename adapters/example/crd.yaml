@@ -20,21 +20,12 @@ spec:
         properties:
           spec:
             type: object
-            required: [template]
-            x-kubernetes-validations:
-            - rule: has(self.managedBy) == has(oldSelf.managedBy)
-              message: managedBy cannot be added or removed
+            required: [renderers, template]
             properties:
-              managedBy:
-                description: Who runs the job. The operator does if this is unset or names it.
-                type: string
-                maxLength: 63
-                x-kubernetes-validations: [{rule: self == oldSelf, message: is immutable}]
               renderers:
                 description: How many pods render at once.
                 type: integer
                 minimum: 1
-                default: 1
               template:
                 description: Their pod template.
                 type: object
@@ -42,4 +33,4 @@ spec:
           status:
             type: object
             properties:
-              phase: {type: string, enum: [Running, Suspended, Succeeded, Failed]}
+              phase: {type: string, enum: [Running, Succeeded, Failed]}

@@ -3,8 +3,8 @@ kind: DispatcherConfiguration
 adapters:
   custom:
   - name: RenderJob.v1.render.example
-    nativeManager: render.example/operator
+    heldBy: AbsentOperator
+    podSets: "[{'count': job.spec.renderers, 'template': job.spec.template}]"
     activeWhen: {field: status.phase, values: [Running]}
-    statusWithoutCopy: {status.phase: Suspended}
     succeededWhen: {field: status.phase, values: [Succeeded]}
     failedWhen: {field: status.phase, values: [Failed]}

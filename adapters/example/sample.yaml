@@ -5,7 +5,6 @@ metadata:
   labels:
     kueue.x-k8s.io/queue-name: demo
 spec:
-  managedBy: kueue.x-k8s.io/multikueue
   renderers: 2
   template:
     spec:

@@ -1,17 +1,20 @@
-"""What the dispatcher needs to know about a RenderJob."""
+"""What dispatcher.yaml says about a RenderJob, in Python."""
 
-from dispatcher import Json, ManagedByAdapter, Outcome, Resource
+from dispatcher import AbsentOperator, Json, Outcome, PodSetsAdapter, Resource
 
 
-class RenderJob(ManagedByAdapter):
+class RenderJob(PodSetsAdapter):
     name = "render.example/renderjob"
     resource = Resource("render.example", "v1", "RenderJob", "renderjobs")
-    native_manager = "render.example/operator"
+    held_by = AbsentOperator()
 
-    def status_without_copy(self, job: Json) -> Json:
-        status: Json = job.get("status", {})
-        return status | {"phase": "Suspended"} if status.get("phase") == "Running" else status
+    def pod_sets(self, job: Json) -> list[Json]:
+        return [{"count": job["spec"]["renderers"], "template": job["spec"]["template"]}]
 
     def outcome(self, job: Json) -> Outcome | None:
         phase = job.get("status", {}).get("phase")
         return Outcome(phase == "Succeeded") if phase in ("Succeeded", "Failed") else None
+
+    def status_without_copy(self, job: Json) -> Json:
+        status: Json = job.get("status", {})
+        return {} if status.get("phase") == "Running" else status

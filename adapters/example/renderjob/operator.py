@@ -1,101 +1,99 @@
-"""Takes a queued RenderJob one step on. The same code runs on the manager and on the workers.
+"""RenderJob's operator, which runs each RenderJob as a batch Job. It knows nothing of queues."""
 
-Every write causes an event, which brings the next step about.
-"""
+import argparse
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any, TypeAlias
 
-from renderjob import workloads
-from renderjob.cluster import (
-    JOBS,
-    RENDER_JOBS,
-    WORKLOADS,
-    Cluster,
-    Json,
-    child_name,
-    controller_of,
-    reference_to,
-    true_condition,
-)
+from aiohttp import ClientError
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import ApiClient, ApiException, CustomObjectsApi
+from kubernetes_asyncio.watch import Watch
 
-NAME = "render.example/operator"
-_ENDS = {"Complete": "Succeeded", "Failed": "Failed"}
+Json: TypeAlias = dict[str, Any]
+Handler: TypeAlias = Callable[[Any, Json], Awaitable[None]]
+
+log = logging.getLogger("render-operator")
+
+_GROUP = "render.example"
+_PHASES = {"Complete": "Succeeded", "Failed": "Failed"}
 
 
-async def reconcile(cluster: Cluster, namespace: str, name: str) -> None:
-    job = await cluster.find(RENDER_JOBS, namespace, name)
-    if not job or workloads.QUEUE_NAME not in job["metadata"].get("labels", {}):
+async def start(api: Any, job: Json) -> None:
+    if "status" in job or "deletionTimestamp" in job["metadata"]:
         return
-    workload = await _workload_of(cluster, job)
-    # Under another manager, the pods and the status are not ours. The Workload still is.
-    if job["spec"].get("managedBy", NAME) == NAME and not _has_ended(job):
-        phase = await _run_or_stop(cluster, job, bool(workload and workloads.may_run(workload)))
-        if phase != _phase_of(job):
-            await cluster.update_status(RENDER_JOBS, job, {"phase": phase})
-            return
-    if workload and not true_condition(workload, "Finished"):
-        await _free_quota_if_due(cluster, job, workload)
-
-
-async def _workload_of(cluster: Cluster, job: Json) -> Json | None:
-    """Creates or adopts it if need be, and returns it once it is the job's."""
-    workload = await cluster.find(WORKLOADS, job["metadata"]["namespace"], workloads.name_for(job))
-    if not workload:
-        if not (workloads.prebuilt_name(job) or _phase_of(job) == "Running" or _has_ended(job)):
-            await cluster.create(WORKLOADS, workloads.new_for(job))
-    elif not controller_of(workload):
-        await cluster.update(WORKLOADS, workloads.owned_by(job, workload))
-    elif controller_of(workload)["uid"] == job["metadata"]["uid"]:
-        return workload
-    return None
-
-
-async def _run_or_stop(cluster: Cluster, job: Json, may_run: bool) -> str:
-    """Returns the job's phase, which is Running for as long as there may be pods."""
-    batch = await cluster.find(JOBS, job["metadata"]["namespace"], child_name(job))
-    if not batch:
-        if not may_run:
-            return "Suspended"
-        if _phase_of(job) == "Running":  # said first, so that the quota is never freed too soon
-            await cluster.create(JOBS, _batch_job_for(job))
-        return "Running"
-    for condition, phase in _ENDS.items():
-        if true_condition(batch, condition):
-            return phase
-    if not may_run and "deletionTimestamp" not in batch["metadata"]:
-        await cluster.delete(JOBS, batch)
-    return "Running"
-
-
-async def _free_quota_if_due(cluster: Cluster, job: Json, workload: Json) -> None:
-    eviction = true_condition(workload, "Evicted")
-    if _has_ended(job):
-        status = workloads.finished(workload, reason=_phase_of(job))
-    elif eviction and true_condition(workload, "QuotaReserved") and _phase_of(job) != "Running":
-        status = workloads.without_quota(workload, eviction)
-    else:
-        return
-    await cluster.update_status(WORKLOADS, workload, status)
-
-
-def _batch_job_for(job: Json) -> Json:
-    metadata = {"namespace": job["metadata"]["namespace"], "name": child_name(job)}
-    count, template = job["spec"]["renderers"], job["spec"]["template"]
-    return {
+    namespace, name, uid = (job["metadata"][key] for key in ("namespace", "name", "uid"))
+    owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name, "uid": uid}
+    count = job["spec"]["renderers"]
+    batch = {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": metadata | {"ownerReferences": [reference_to(job)]},
+        "metadata": {
+            "name": f"render-{uid}",
+            "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
+        },
         "spec": {
             "parallelism": count,
             "completions": count,
             "backoffLimit": 0,
-            "template": template,
+            "template": job["spec"]["template"],
         },
     }
+    await api.create_namespaced_custom_object("batch", "v1", namespace, "jobs", batch)
 
 
-def _phase_of(job: Json) -> str:
-    phase: str = job.get("status", {}).get("phase", "")
-    return phase
+async def report(api: Any, batch: Json) -> None:
+    owner: Json = next(iter(batch["metadata"].get("ownerReferences", [])), {})
+    if owner.get("kind") != "RenderJob":
+        return
+    conditions = [c["type"] for c in batch["status"].get("conditions", []) if c["status"] == "True"]
+    phase = next((_PHASES[each] for each in conditions if each in _PHASES), "Running")
+    address = _GROUP, "v1", batch["metadata"]["namespace"], "renderjobs", owner["name"]
+    job = await api.get_namespaced_custom_object(*address)
+    if job["metadata"]["uid"] == owner["uid"]:
+        await api.patch_namespaced_custom_object_status(
+            *address, {"status": {"phase": phase}}, _content_type="application/merge-patch+json"
+        )
 
 
-def _has_ended(job: Json) -> bool:
-    return _phase_of(job) in _ENDS.values()
+async def watch(api: Any, group: str, plural: str, handle: Handler) -> None:
+    """A new watch begins with every object, which retries whatever has failed."""
+    while True:
+        try:
+            listing = api.list_cluster_custom_object
+            async with Watch().stream(listing, group, "v1", plural, timeout_seconds=240) as events:
+                async for event in events:
+                    if event["type"] != "DELETED":
+                        await _handle(api, handle, event["raw_object"])
+        except (ApiException, ClientError, TimeoutError) as error:
+            log.warning("Will retry %s: %s", plural, error)
+            await asyncio.sleep(1)
+
+
+async def _handle(api: Any, handle: Handler, obj: Json) -> None:
+    try:
+        await handle(api, obj)
+    except ApiException as error:
+        if error.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+            log.error("Cannot run %s: %s", obj["metadata"]["name"], error.body)
+        elif error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):  # done, or gone
+            raise
+
+
+async def main(context: str | None) -> None:
+    await config.load_kube_config(context=context)
+    async with ApiClient() as client:
+        api = CustomObjectsApi(client)
+        await asyncio.gather(
+            watch(api, _GROUP, "renderjobs", start), watch(api, "batch", "jobs", report)
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Run RenderJobs.")
+    parser.add_argument("--context", help="a context of the kubeconfig")
+    with suppress(KeyboardInterrupt):
+        asyncio.run(main(parser.parse_args().context))

@@ -6,7 +6,14 @@ from pathlib import Path
 import yaml
 
 import dispatcher_adapters
-from dispatcher import Autoscaler, JobAdapter, ManagedByAdapter, ServingAdapter, check_adapter
+from dispatcher import (
+    Autoscaler,
+    JobAdapter,
+    ManagedByAdapter,
+    PodSetsAdapter,
+    ServingAdapter,
+    check_adapter,
+)
 from dispatcher.jobs.conformance.checks import CHECKS
 from dispatcher.settings.custom_adapter import CustomAdapter, StatusTest
 
@@ -27,7 +34,7 @@ def test_every_built_in_kind_is_listed():
 
 def test_every_key_member_and_check_is_named():
     models = CustomAdapter, StatusTest
-    classes = JobAdapter, ManagedByAdapter, ServingAdapter, Autoscaler
+    classes = JobAdapter, ManagedByAdapter, PodSetsAdapter, ServingAdapter, Autoscaler
     keys = [field.alias for model in models for field in model.model_fields.values()]
     members = [name for each in classes for name in vars(each) if not name.startswith("_")]
 
@@ -35,7 +42,8 @@ def test_every_key_member_and_check_is_named():
 
 
 def test_the_manual_quotes_the_example():
-    declared, written = re.findall(r"```(?:python|yaml)\n(.*?)```", MANUAL, re.DOTALL)
+    declared, *_ = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
+    [written] = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 
     assert declared == (EXAMPLE / "dispatcher.yaml").read_text()
     assert written in (EXAMPLE / "renderjob" / "adapter.py").read_text()
