@@ -25,6 +25,7 @@ from dispatcher.controllers.monitoring.events import Reason
 from dispatcher.controllers.monitoring.monitor import Monitor, Reporter
 from dispatcher.controllers.pods.record import PodsRecordController
 from dispatcher.controllers.protection import ProtectionController
+from dispatcher.controllers.queueing import QueueingController
 from dispatcher.controllers.quota_automation import QuotaController
 from dispatcher.controllers.readiness import ReadinessController
 from dispatcher.controllers.stranded import StrandedJobs
@@ -40,6 +41,7 @@ from dispatcher.fleet.fleet import HealthLog, build_fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Routes
 from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.informer import Informer
@@ -222,5 +224,12 @@ class Controllers:
         tasks.start_soon(ReadinessController(manager, fleet, self._adapters).run)
         tasks.start_soon(MissingWorkloadController(observer, workloads.execute).run)
         tasks.start_soon(StrandedJobs(observer, configuration.controller_name, reporter.warn).run)
+        for adapter in self._adapters:
+            if isinstance(adapter, PodSetsAdapter):
+                queueing = QueueingController(adapter, observer)
+                queueing.refused.connect(
+                    lambda job, why: reporter.warn(job, Reason.NOT_QUEUED, why)
+                )
+                tasks.start_soon(queueing.run)
         if interval := configuration.gc_interval:
             tasks.start_soon(collect_garbage, observer, interval, workloads.enqueue)

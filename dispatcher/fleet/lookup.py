@@ -4,7 +4,6 @@ The user needs to read only the job and its Workloads, and for a Deployment its 
 request that is forbidden is skipped.
 """
 
-import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from dispatcher.kube.owners import kind_named
 from dispatcher.kube.resources import DEPLOYMENTS, PODS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.binding import is_bound_for
+from dispatcher.kueue.new_workload import LONG_PREFIX, SHORT_PREFIX, workload_name
 from dispatcher.kueue.workload import Owner, Workload
 from dispatcher.settings.errors import ConfigurationError
 
@@ -29,7 +29,6 @@ _SHORT_NAMES = {
     "sts": "statefulset",
     "wl": "workload",
 }
-_PREFIX_LENGTHS = (247, 57)  # of a Workload's name, without and with Kueue's ShortWorkloadNames
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,11 +159,7 @@ def _likely_workload_names(job: Json) -> list[str]:
     marks = labels_of(job) | annotations_of(job)
     if given := marks.get(api.PREBUILT_WORKLOAD) or marks.get(api.POD_GROUP_NAME):
         return [given]
-    kind, group, name = job["kind"], job["apiVersion"].rpartition("/")[0], ObjectKey.of(job).name
-    identity = "\n".join([kind, group, name, uid_of(job)]).encode()
-    digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()[:5]
-    prefixes = dict.fromkeys(f"{kind.lower()}-{name}"[:length] for length in _PREFIX_LENGTHS)
-    return [f"{prefix}-{digest}" for prefix in prefixes]
+    return list(dict.fromkeys(workload_name(job, each) for each in (LONG_PREFIX, SHORT_PREFIX)))
 
 
 def _in_order(workloads: Iterable[Json]) -> list[Workload]:

@@ -7,6 +7,7 @@ import anyio
 import structlog
 
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import NotFound
@@ -16,6 +17,7 @@ from dispatcher.kube.resources import (
     CLUSTER_PROFILES,
     KUBE_SYSTEM,
     NAMESPACES,
+    PRIORITY_CLASSES,
     RESOURCE_CLAIM_TEMPLATES,
     SECRETS,
     Json,
@@ -62,8 +64,16 @@ class ManagerCluster:
             self.local_queues.cache, lambda queue: [LocalQueue.from_json(queue).cluster_queue]
         )
         self.automates_quota = configuration.quota_automation and configuration.mode == "Mirror"
+        adapters = list(adapters)
+        self.priority_classes = Informer(PRIORITY_CLASSES)
+        self.workload_classes = Informer(api.WORKLOAD_PRIORITY_CLASSES)
         self.jobs = {
-            each.resource: bounded(each.resource, Scope(labels=each.selector), may_be_absent=True)
+            each.resource: bounded(
+                each.resource,
+                Scope(labels=each.selector),
+                may_be_absent=True,
+                keeps_status_managers=isinstance(each, PodSetsAdapter),
+            )
             for each in adapters
         }
         self.dependencies = {
@@ -77,8 +87,11 @@ class ManagerCluster:
             self.required.append(self.namespaces)
         if configuration.placement.dra:
             self.required.append(self.claim_templates)
-        if self.automates_quota:
+        makes_workloads = any(isinstance(each, PodSetsAdapter) for each in adapters)
+        if self.automates_quota or makes_workloads:
             self.required += [self.cluster_queues, self.local_queues]
+        if makes_workloads:
+            self.required += [self.priority_classes, self.workload_classes]
         optional = {self.namespaces, self.flavors, *self.dependencies.values()}
         if configuration.mode == "Mirror":
             optional.add(self.cluster_queues)  # for a metric

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.kube.errors import Forbidden
@@ -27,6 +28,27 @@ class Route:
     automates_quota: bool = False
     out_of_service: tuple[str, ...] = ()
     """The config's other clusters, which are dead or being deleted."""
+
+
+class QueueKind(Enum):
+    NONE = auto()
+    """No queue is named."""
+    MISSING = auto()
+    LOCAL = auto()
+    """Its jobs run on the manager."""
+    ANOTHERS = auto()
+    """Another dispatcher's, or MultiKueue's."""
+    OURS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class QueueTarget:
+    """Where a LocalQueue leads."""
+
+    kind: QueueKind
+    cluster_queue: Json | None = None
+    problem: str | None = None
+    """Why nobody would dispatch a job from there."""
 
 
 class Routes:
@@ -67,6 +89,25 @@ class Routes:
         """None if none of its checks is ours, or if another dispatcher has one there too."""
         checks = self.checks_of(cluster_queue)
         return self.of(checks.ours[0]) if checks.ours and not checks.others else None
+
+    def target_of(self, namespace: str, local_queue: str) -> QueueTarget:
+        """From the caches of queues, which run if any kind has a `PodSetsAdapter`."""
+        manager = self._manager
+        if not local_queue:
+            return QueueTarget(QueueKind.NONE)
+        if not (found := manager.local_queues.cache.get(ObjectKey(namespace, local_queue))):
+            return QueueTarget(QueueKind.MISSING, None, f"LocalQueue {local_queue} does not exist")
+        name = LocalQueue.from_json(found).cluster_queue
+        if not (queue := manager.cluster_queues.cache.get(ObjectKey("", name))):
+            return QueueTarget(QueueKind.MISSING, None, f"ClusterQueue {name} does not exist")
+        checks = self.checks_of(queue)
+        if checks.ours or checks.others:
+            return QueueTarget(QueueKind.OURS if checks.ours else QueueKind.ANOTHERS, queue)
+        if checks.missing:
+            problem = f"AdmissionCheck {checks.missing[0]} does not exist"
+            return QueueTarget(QueueKind.MISSING, queue, problem)
+        problem = f"ClusterQueue {name} is not dispatched, and the manager will not run this job"
+        return QueueTarget(QueueKind.LOCAL, queue, problem)
 
     async def of_job(self, job: Json) -> Route | None:
         """None if its queue is not ours, or may not be read. This asks the server."""

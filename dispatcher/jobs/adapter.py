@@ -57,6 +57,11 @@ class Outcome:
     succeeded: bool
     message: str = ""
 
+    @property
+    def reason(self) -> str:
+        """For a Workload's Finished condition."""
+        return "Succeeded" if self.succeeded else "Failed"
+
 
 class JobAdapter(ABC):
     """Pure functions of JSON; the dispatcher does all the I/O.

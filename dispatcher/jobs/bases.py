@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dispatcher.jobs.adapter import JobAdapter, Outcome
 from dispatcher.jobs.holds import FieldValue, Hold, ManagedBy
 from dispatcher.kube.meta import annotations_of, cloned
-from dispatcher.kube.resources import Json
+from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import names
 from dispatcher.kueue.pod_set_info import PodSetInfo
 from dispatcher.kueue.podsets import templates_in
@@ -52,6 +52,9 @@ class PodSetsAdapter(JobAdapter):
 
     A copy is created with it, so that a create which reaches a worker late starts nothing.
     """
+
+    pod_owners: tuple[Resource, ...] = ()
+    """The kinds between a job and its Pods, such as Tekton's TaskRun. Workers let us read them."""
 
     @property
     def controls_workload(self) -> bool:
@@ -101,7 +104,7 @@ class PodSetsAdapter(JobAdapter):
         return result
 
     def pods_ready(self, job: Json) -> bool:
-        """Whether a started job or copy has got its Pods. Kueue evicts one that does not in time."""
+        """Whether a started job or copy has got its Pods. Kueue evicts one that is too slow."""
         return True
 
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import structlog
 
 from dispatcher.kube.codec import LARGE_BYTES, CachedObject
-from dispatcher.kube.meta import uid_of, version_of, without_content
+from dispatcher.kube.meta import status_managers, uid_of, version_of, without_content
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.telemetry.logs import traceback
@@ -25,7 +25,8 @@ V = TypeVar("V", bound=Hashable)
 class Cache(Mapping[ObjectKey, Json]):
     """`changed` gets the old and the new object; one of the two may be None.
 
-    Of `managedFields` it keeps only the entries of the manager `fields_managed_by`.
+    Of `managedFields` it keeps only the entries of the manager `fields_managed_by`, or else, if
+    it `keeps_status_managers`, who has written the status.
 
     Large objects are packed at once. Of the rest, the latest to change stay unpacked, up to
     `unpacked_bytes` of JSON. To read a packed object makes a new copy, in some 30 µs or in 10 ms
@@ -38,6 +39,7 @@ class Cache(Mapping[ObjectKey, Json]):
         self,
         *,
         fields_managed_by: str = "",
+        keeps_status_managers: bool = False,
         metadata_only: bool = False,
         unpacked_bytes: float = math.inf,
         trimmed: bool = False,
@@ -48,6 +50,7 @@ class Cache(Mapping[ObjectKey, Json]):
         self.became_unreadable: Signal[[ObjectKey]] = Signal()
         self.indexes: list[Index[Any]] = []
         self._fields_managed_by = fields_managed_by
+        self._keeps_status_managers = keeps_status_managers
         self._metadata_only = metadata_only
         self._trimmed = trimmed
         self._max_unpacked_bytes = unpacked_bytes
@@ -176,9 +179,12 @@ class Cache(Mapping[ObjectKey, Json]):
     def _wrap(self, obj: Json) -> CachedObject:
         if self._metadata_only:
             obj = without_content(obj)
+        writers = status_managers(obj) if self._keeps_status_managers else ()
         managed = obj["metadata"].pop("managedFields", None)  # often half of an object's size
         if managed and (manager := self._fields_managed_by):
             obj["metadata"]["managedFields"] = [e for e in managed if e.get("manager") == manager]
+        elif writers:
+            obj["metadata"]["managedFields"] = [e | {"fieldsV1": {"f:status": {}}} for e in writers]
         return CachedObject(obj, is_json=not self._trimmed)
 
     def _put_if_newer(self, obj: Json) -> None:

@@ -249,6 +249,14 @@ class Client:
             content_type="application/merge-patch+json",
         )
 
+    async def patch_unchanged(
+        self, resource: Resource, obj: Json, patch: Json, *, subresource: str = ""
+    ) -> Json:
+        """A JSON merge patch, provided that the object is still as `obj` shows it."""
+        metadata = {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}
+        conditional = {**patch, "metadata": metadata}
+        return await self.patch(resource, ObjectKey.of(obj), conditional, subresource=subresource)
+
     async def apply(
         self, resource: Resource, obj: Json, *, manager: str, subresource: str = ""
     ) -> Json:
@@ -267,12 +275,20 @@ class Client:
             {"op": "replace", "path": "/metadata/resourceVersion", "value": version_of(obj)},
             {"op": "add", "path": "/status", "value": status},
         ]
-        return await self._transport.request(
-            "PATCH",
-            await self._path(resource, *ObjectKey.of(obj), "status"),
-            body=operations,
-            content_type="application/json-patch+json",
-        )
+        subresource = "status" if self.discovery.has_status(resource) else ""
+        try:
+            written = await self._transport.request(
+                "PATCH",
+                await self._path(resource, *ObjectKey.of(obj), subresource),
+                body=operations,
+                content_type="application/json-patch+json",
+            )
+        except NotFound:
+            await self.serves(resource)  # its CRD may have lost the subresource
+            raise
+        if not subresource and version_of(written) == version_of(obj):
+            await self.serves(resource)  # or gained it
+        return written
 
     async def bind(self, pod: Json, node: str, labels: dict[str, str]) -> None:
         """Binds that UID, never a later Pod of its name."""

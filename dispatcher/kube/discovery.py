@@ -34,11 +34,16 @@ class Discovery:
         self._transport = transport
         self._documents: defaultdict[str, _ResourceList] = defaultdict(_ResourceList)
         self._resolved: dict[Resource, Resource] = {}
+        self._without_status: set[Resource] = set()
         self._phase = random.random()  # so that many servers are not polled at once
 
     async def serves(self, resource: Resource) -> bool:
         """Asks afresh, in one request."""
         return await self._version_has(resource, since=anyio.current_time())
+
+    def has_status(self, resource: Resource) -> bool:
+        """Whether it has the status subresource, as of the last time that it was asked for."""
+        return resource not in self._without_status
 
     async def resolve(self, resource: Resource) -> Resource:
         if resource.plural:
@@ -75,6 +80,10 @@ class Discovery:
         entries = (await self._read(resource.root, since)).get("resources") or ()
         with self._parsing():
             kinds = {each["name"]: each["kind"] for each in entries if "/" not in each["name"]}
+            with_status = {each["kind"] for each in entries if each["name"].endswith("/status")}
+        self._without_status.discard(resource)
+        if resource.kind in {*kinds.values()} - with_status:
+            self._without_status.add(resource)
         if resource.plural:
             return resource.plural in kinds
         self._resolved.pop(resource, None)

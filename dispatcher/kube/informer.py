@@ -55,6 +55,7 @@ class Informer:
         scope: Scope = EVERYTHING,
         *,
         fields_managed_by: str = "",
+        keeps_status_managers: bool = False,
         may_be_absent: bool = False,
         unpacked_bytes: float = math.inf,
         needed_for: "Informer | None" = None,
@@ -64,6 +65,7 @@ class Informer:
         self.scope = scope
         self.cache = Cache(
             fields_managed_by=fields_managed_by,
+            keeps_status_managers=keeps_status_managers,
             metadata_only=scope.metadata_only,
             unpacked_bytes=unpacked_bytes,
             trimmed=scope.trims,

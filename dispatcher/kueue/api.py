@@ -39,6 +39,7 @@ FIRST_SLICE = f"{GROUP}/workload-slice-name"
 ELASTIC_JOB = f"{GROUP}/elastic-job"  # also a scheduling gate
 REPLACEMENT_FOR = f"{GROUP}/workload-slice-replacement-for"
 DEACTIVATED_BY_CHECK = "DeactivatedDueToAdmissionCheck"
+PODS_READY = "PodsReady"
 OUT_OF_SYNC = "OutOfSync"
 SLICE_REPLACED = "WorkloadSliceReplaced"
 

@@ -8,6 +8,7 @@ So the job itself stays as it was written.
 
 from collections.abc import Iterable, Iterator
 
+from dispatcher.kube.meta import merged
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.queues import resource_groups_of
 
@@ -27,6 +28,13 @@ def zero_overhead(spec: Json, cluster_queues: Iterable[Json]) -> Json:
     if not covered or not requested.isdisjoint(covered):
         return {}
     return {next((each for each in _PREFERRED if each in covered), covered[0]): _ZERO}
+
+
+def with_zero_overhead(spec: Json, cluster_queues: Iterable[Json]) -> Json:
+    if not (zero := zero_overhead(spec, cluster_queues)):
+        return spec
+    patch = {"template": {"spec": {"overhead": zero}}}
+    return {**spec, "podSets": [merged(each, patch) for each in spec["podSets"]]}
 
 
 def without_zero_overhead(spec: Json) -> Json:

@@ -41,7 +41,8 @@ def pod_set_infos(mirror: Workload, flavors: Mapping[ObjectKey, Json]) -> dict[s
     infos = {}
     for assignment in mirror.pod_set_assignments:
         name = assignment["name"]
-        infos[name] = info = PodSetInfo(labels={api.POD_SET: name, api.MIRRORS_POD: "true"})
+        labels = {api.POD_SET: name, api.MIRRORS_POD: "true"}
+        infos[name] = info = PodSetInfo(labels=labels, annotations={api.WORKLOAD: mirror.key.name})
         for flavor_name in sorted({*(assignment.get("flavors") or {}).values()}):
             if not (flavor := flavors.get(ObjectKey("", flavor_name))):
                 raise UnknownFlavor(flavor_name)

@@ -20,7 +20,7 @@ from dispatcher.kube.meta import (
 )
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
-from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.api import PODS_READY, WORKLOADS
 from dispatcher.kueue.messages import admitted_on
 from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.pods_record import PodsRecord
@@ -33,7 +33,7 @@ from dispatcher.kueue.records import (
     placement_condition,
     pods_condition,
 )
-from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.kueue.workload import CheckState, NoQuota, Workload
 from dispatcher.telemetry.text import printable
 
 KUEUE_FIELD_MANAGER = "kueue-admission"
@@ -41,6 +41,8 @@ OWN_FIELD_MANAGER = "multicluster-dispatcher"
 TURN_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-preemption"
 MOVES_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-descheduler"
 PODS_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-pods"
+QUEUEING_FIELD_MANAGER = f"{OWN_FIELD_MANAGER}-queueing"
+_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")  # for the rest, Kueue says when
 MAX_MESSAGE_LENGTH = 4096  # characters, which keeps any text within the API's 32,768 bytes
 
 
@@ -97,6 +99,39 @@ def finish(workload: Workload, reason: str, message: str) -> StatusApply:
     finished = new_condition(workload.json, "Finished", True, reason, clip(message))
     status["conditions"] = with_entry(status.get("conditions"), finished, key="type")
     return status_apply(workload, KUEUE_FIELD_MANAGER, status)
+
+
+def release(workload: Workload, now: float) -> StatusApply:
+    """Frees an evicted Workload's quota, as Kueue does once it has stopped a job that it knows."""
+    assert workload.eviction
+    reason, message = workload.eviction["reason"], workload.eviction["message"]
+    status = echo(workload)
+    status.pop("admission", None)
+    conditions = [
+        ("Requeued", reason in _REQUEUED_AT_ONCE, reason, message),
+        ("QuotaReserved", False, NoQuota.PENDING.value, message),
+    ]
+    if workload.is_admitted:
+        conditions.append(("Admitted", False, "NoReservation", "The job has given its quota back"))
+        earlier = workload.status.get("accumulatedPastExecutionTimeSeconds") or 0
+        seconds = max(int(now - workload.admitted_at), 0)
+        status["accumulatedPastExecutionTimeSeconds"] = earlier + seconds
+    for each in conditions:
+        condition = new_condition(workload.json, *each)
+        status["conditions"] = with_entry(status.get("conditions"), condition, key="type")
+    return status_apply(workload, KUEUE_FIELD_MANAGER, status)
+
+
+def set_pods_ready(workload: Workload, is_ready: bool) -> StatusApply:
+    condition = pods_ready_condition(workload, is_ready)
+    return _set_condition(workload, QUEUEING_FIELD_MANAGER, condition)
+
+
+def pods_ready_condition(workload: Workload, is_ready: bool) -> Json:
+    """Kueue goes by the reason to choose its timeout."""
+    if is_ready:
+        return new_condition(workload.json, PODS_READY, True, "Started", "The job has started")
+    return new_condition(workload.json, PODS_READY, False, "WaitForStart", "The job is not running")
 
 
 def set_claim(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dispatcher.kube.meta import owners_of, timestamp, uid_of, unix_time
 from dispatcher.kube.resources import Json, ObjectKey
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 
 
 class CheckState(StrEnum):
@@ -231,6 +231,15 @@ class Workload:
     def may_commit_to(self, cluster: str) -> bool:
         """Kueue accepts no other clusterName."""
         return cluster in (*self.nominations, self.cluster_name)
+
+    @property
+    def pod_sets_digest(self) -> str | None:
+        """Only a Workload that we made has one, and so do its mirrors."""
+        return self._annotations.get(names.POD_SETS_DIGEST)
+
+    @property
+    def has_ready_pods(self) -> bool:
+        return bool((self.condition(api.PODS_READY) or {}).get("status") == "True")
 
     @property
     def is_active(self) -> bool:

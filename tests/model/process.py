@@ -73,7 +73,8 @@ class Process:
             return None
 
         retries, clock = self.retries, lambda: self.world.now
-        on_worker = partial(WorkerExecutor, self._fleet, NoDependencies(), observed, retries)
+        shared = self._fleet, NoDependencies(), self._observer.late_creates
+        on_worker = partial(WorkerExecutor, *shared, observed, retries, clock=clock)
         executor = Executor(self._parts, on_worker, observed, retries, no_objection, on_done, clock)
         return executor.run(steps)
 

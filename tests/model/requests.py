@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dispatcher.controllers.workload.decision import plan
+from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.meta import merged
 from tests.model.history import Basis
@@ -65,6 +66,8 @@ class Client:
 
     def patch(self, resource, key, patch, *, subresource=""):
         return self._update(resource, lambda current: merged(current, patch))
+
+    patch_unchanged = Client.patch_unchanged
 
     def replace_status(self, resource, obj, status):
         return self._update(resource, lambda _: {**obj, "status": status})

@@ -66,6 +66,7 @@ class Reason(StrEnum):
     REJECTED = "Rejected"
     FAULT = "Fault"
     NOT_DISPATCHED = "NotDispatched"
+    NOT_QUEUED = "NotQueued"
     UNPLACEABLE = "Unplaceable"
     REQUEUED = "Requeued"
     NOT_SENT = "DependencyNotSent"

@@ -113,6 +113,7 @@ class WorkloadController:
 
     async def run(self) -> None:
         manager, fleet = self._observer.manager, self._observer.fleet
+        self._observer.late_creates.begin_term(anyio.current_time())
         with ExitStack() as listening:
             listen = listening.enter_context
             listen(manager.workloads.cache.changed.connected(self._on_workload))
@@ -238,7 +239,8 @@ class WorkloadController:
         backing_off = retries.backing_off(observed.now)
         why_not_bind = partial(self._placer.why_not_bind, observed, retries)
         manager, fleet = self._observer.manager, self._observer.fleet
-        on_worker = partial(WorkerExecutor, fleet, self._dependencies, observed, retries)
+        shared = fleet, self._dependencies, self._observer.late_creates
+        on_worker = partial(WorkerExecutor, *shared, observed, retries)
         on_done = partial(self.performed.emit, observed)
         executor = Executor(manager, on_worker, observed, retries, why_not_bind, on_done)
         await executor.run(steps)

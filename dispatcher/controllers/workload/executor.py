@@ -11,6 +11,7 @@ from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.controllers.workload.worker_executor import WorkerExecutor, WorkerRefused, confirm
 from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.jobs.holds import other_status_writer
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
 from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import Json, ObjectKey
@@ -123,6 +124,8 @@ class Executor:
         kind = job.adapter.resource
         written = await self._manager.client.replace_status(kind, member, job_status)
         self._manager.jobs[kind].cache.record(written)
+        if other_status_writer(member):
+            self._retries.note_message(self._clock())
 
     async def _annotate_job(self, member: Json, annotations: Mapping[str, str]) -> None:
         job = self._observed.job

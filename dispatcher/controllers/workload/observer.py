@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 
 import anyio
 
@@ -21,12 +22,15 @@ from dispatcher.controllers.workload.decision.state import (
     Policy,
     Remote,
 )
+from dispatcher.controllers.workload.late_creates import LateCreates
+from dispatcher.controllers.workload.operators import OperatorWatch
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import AdapterRegistry, Autoscaler, JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, labels_of, owners_of, uid_of
 from dispatcher.kube.resources import PODS, Json, ObjectKey
@@ -60,7 +64,9 @@ class Observer:
         self.fleet = fleet
         self.routes = routes
         self.adapters = adapters
-        self._policy = policy
+        self.late_creates = LateCreates()
+        self.policy = policy
+        self._operators = OperatorWatch(manager, adapters)
         self._usage = usage
         self._clock = clock
         self._by_owner = Index(manager.workloads.cache, _owner_uids)
@@ -95,9 +101,9 @@ class Observer:
     def active_job_without_workload(self, uid: str) -> ManagerJob | None:
         """If that is a queued job which only a dispatcher can have given its status."""
         for adapter, jobs in () if uid in self._by_owner else self._jobs_by_uid.items():
-            for found in jobs[uid] if adapter.has_managed_by else ():
+            for found in jobs[uid] if adapter.controls_workload else ():
                 job = ManagerJob(adapter, (found,))
-                is_held = not job.why_not_held(self._policy.controller_names)
+                is_held = not job.why_not_held(self.policy.controller_names)
                 if api.QUEUE_NAME in labels_of(found) and is_held and show_inactive(job):
                     return job
         return None
@@ -134,6 +140,8 @@ class Observer:
         owners = workload.owners if workload else []
         adapter = self.adapters.find(owners[0].api_version, owners[0].kind) if owners else None
         job = self._job_of(workload, owners, adapter) if workload else self._job_behind(key)
+        if job and isinstance(job.adapter, PodSetsAdapter):
+            job.has_lost_hold = job.why_not_held(self.policy.controller_names) is not None
         others = self._other_workloads(key, job) if job else []
         foreign_job = None
         if workload and job and (reason := why_not_its_workload(workload, job, others)):
@@ -147,7 +155,7 @@ class Observer:
             key=key,
             now=now,
             unix_time=time.time(),
-            policy=self._policy,
+            policy=self.policy,
             workload=workload,
             saw_deletion=retries.saw_deletion,
             siblings=siblings,
@@ -163,6 +171,9 @@ class Observer:
             excluded=retries.backing_off(now) | self.routes.closed_to(key.namespace, route),
             namespace_refusal=self.routes.namespace_refusal(key.namespace),
             job_refusal=self._job_refusal(job) if job else None,
+            kind_pause=self._operators.pause_of(job.adapter, now)
+            if job and workload and not workload.cluster_name
+            else None,
             node_labels=charged_node_labels(workload, flavors) if workload else {},
             kueues_tolerations=added_by_kueue(workload, flavors) if workload and is_pod else None,
             proposal=proposal_for(workload) if workload else None,
@@ -181,7 +192,7 @@ class Observer:
         return ObservedState(
             key=job.key,
             now=self._clock(),
-            policy=self._policy,
+            policy=self.policy,
             workload=None,
             job=job,
             remotes=remotes,
@@ -252,11 +263,33 @@ class Observer:
         clusters = {*(_named_clusters(workload) if workload else ())}
         for each in {key, *(each.key for each in slices)}:
             clusters.update(self.fleet.index.holders(each))
+        clusters.update(self.late_creates.ours(key, self._clock()))
         remotes = {c: self._remote(key, c, job, slices) for c in sorted(clusters)}
+        if job and isinstance(job.adapter, PodSetsAdapter):
+            for remote in remotes.values():
+                self._add_queueing_facts(key, remote)
+                if not (job.adapter.suspend or job.outcome or remote.copies):
+                    remote.late_create_until = self._late_create_until(key, workload, remote)
         if workload and workload.finish:
             for remote in remotes.values():
                 remote.has_unrecorded_failure = self._has_unrecorded_failure(workload, remote)
         return remotes
+
+    def _add_queueing_facts(self, key: ObjectKey, remote: Remote) -> None:
+        if worker := self.fleet.workers.get(remote.cluster):
+            remote.flavors = worker.capacity[api.RESOURCE_FLAVORS].cache
+            queues = worker.capacity[api.LOCAL_QUEUES].cache
+            remote.has_default_queue = key._replace(name=api.DEFAULT_QUEUE) in queues
+
+    def _late_create_until(
+        self, key: ObjectKey, workload: Workload | None, remote: Remote
+    ) -> float | None:
+        now, cluster = self._clock(), remote.cluster
+        if until := self.late_creates.ours(key, now).get(cluster):
+            return until
+        if not _may_have_been_claimed(workload, remote):
+            return None
+        return self.late_creates.of_former_leader(key, cluster, now)
 
     def _has_unrecorded_failure(self, workload: Workload, remote: Remote) -> bool:
         record, pods = pods_of(workload), self.fleet.pods
@@ -304,6 +337,20 @@ class Observer:
     def _mirror(self, worker: Worker, key: ObjectKey) -> Workload | None:
         found = worker.mirrors.cache.get(key)
         return Workload(found) if found and self.fleet.is_ours(found, worker.name) else None
+
+
+def _may_have_been_claimed(workload: Workload | None, remote: Remote) -> bool:
+    """A deleted Workload's claim is gone, so it may have named any worker that admitted it."""
+    stamp = Stamp.on(remote.mirror.json) if remote.mirror else None
+    is_left_over = not workload or (stamp is not None and stamp.workload_uid != workload.uid)
+    return (is_left_over and remote.may_hide_a_copy) or _is_claimed(workload, remote)
+
+
+def _is_claimed(workload: Workload | None, remote: Remote) -> bool:
+    with suppress(BadClaim):  # the decision reports it
+        claim = Claim.on(workload) if workload and not workload.finish else None
+        return claim is not None and claim.stands and claim.cluster == remote.cluster
+    return False
 
 
 def _scale_target(worker: Worker, autoscaler: Autoscaler, copy: Json) -> Json | None:

@@ -1,11 +1,19 @@
 """The executor's actions on a worker."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from http import HTTPStatus
+
+import anyio
+
 from dispatcher.controllers.dependencies import DependencyController, Undeliverable
 from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.state import ObservedState
+from dispatcher.controllers.workload.late_creates import LateCreates
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.identity import VerifyingClient
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.copying import dropped_fields
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
@@ -40,14 +48,18 @@ class WorkerExecutor:
         self,
         fleet: Fleet,
         dependencies: DependencyController,
+        late_creates: LateCreates,
         observed: ObservedState,
         retries: RetryState,
         cluster: str,
+        clock: Callable[[], float] = anyio.current_time,
     ) -> None:
         if cluster not in fleet.workers:
             raise Unreachable(f"MultiKueueCluster {cluster} was deleted")
         self._fleet = fleet
         self._dependencies = dependencies
+        self._late_creates = late_creates
+        self._clock = clock
         self._cluster = cluster
         self._worker = fleet.workers[cluster]
         self._observed = observed
@@ -100,6 +112,7 @@ class WorkerExecutor:
         if job := self._observed.job:
             await self._dependencies.check(self._cluster, client, job.adapter, job.runnable)
         await self._create(client, WORKLOADS, mirror)
+        self._note_no_late_create()
 
     async def _create_copy(self, client: Client, copy: Json) -> plan.ReportDroppedFields | None:
         job = self._observed.job
@@ -110,13 +123,21 @@ class WorkerExecutor:
             stored = await self._create(client, adapter.resource, copy, strict=strict)
         is_custom = "." in adapter.resource.group
         fields = dropped_fields(copy, stored) if is_custom else []
+        if fields and isinstance(adapter, PodSetsAdapter):  # what we added is not the owner's loss
+            added = dropped_fields(copy, job.json)
+            fields = [each for each in fields if each not in added]
         return plan.ReportDroppedFields(job.json, self._cluster, tuple(fields)) if fields else None
 
     async def _create(
         self, client: Client, kind: Resource, obj: Json, *, strict: bool = False
     ) -> Json:
         try:
-            stored = await client.create(kind, self._fleet.ownership.marked(obj), strict=strict)
+            with (
+                self._awaiting_answer()
+                if kind != WORKLOADS and self._is_fenced_by_time
+                else nullcontext()
+            ):
+                stored = await client.create(kind, self._fleet.ownership.marked(obj), strict=strict)
         except AlreadyExists:
             existing = await client.find(kind, ObjectKey.of(obj))
             if not existing or self._belongs_here(kind, existing):
@@ -146,17 +167,40 @@ class WorkerExecutor:
         """Takes Kueue's finalizers off too, which wait for what we may have deleted already."""
         kind, obj, foreground = action.resource, action.obj, action.waits_for_pods
         lingering = await client.delete(kind, obj, if_unchanged=True, foreground=foreground)
+        if kind != WORKLOADS:
+            self._note_no_late_create()
         finalizers = lingering["metadata"].get("finalizers", []) if lingering else []
         others = [each for each in finalizers if each not in FINALIZERS]
         if lingering and others != finalizers:
             patch = {"metadata": {"finalizers": others}}
-            patched = await _patch_unchanged(client, kind, lingering, patch)
+            patched = await client.patch_unchanged(kind, lingering, patch)
             stays = others or patched["metadata"].get("deletionGracePeriodSeconds")
             lingering = patched if stays else None
         if lingering:
             self._cache(kind).record(lingering)
         else:
             self._cache(kind).record_deletion(obj)
+
+    @property
+    def _is_fenced_by_time(self) -> bool:
+        adapter = job.adapter if (job := self._observed.job) else None
+        return isinstance(adapter, PodSetsAdapter) and not adapter.suspend
+
+    @contextmanager
+    def _awaiting_answer(self) -> Iterator[None]:
+        """After an error of the server's own, such as a timeout, the create may still land."""
+        self._late_creates.note_sending(self._observed.key, self._cluster, self._clock())
+        try:
+            yield
+        except ApiError as error:
+            if error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
+                self._note_no_late_create()
+            raise
+        self._note_no_late_create()
+
+    def _note_no_late_create(self) -> None:
+        if self._is_fenced_by_time:
+            self._late_creates.note_none_left(self._observed.key, self._cluster, self._clock())
 
     def _has_failed_too_often(self) -> bool:
         return self._retries.note_failed_create(self._cluster, self._observed.now)
@@ -176,16 +220,8 @@ class WorkerExecutor:
 async def _patch(client: Client, action: plan.Patch) -> Json:
     kind, obj = action.resource, action.obj
     try:
-        return await _patch_unchanged(client, kind, obj, action.patch, action.subresource)
+        return await client.patch_unchanged(kind, obj, action.patch, subresource=action.subresource)
     except Forbidden:
         if action.if_forbidden is None:
             raise
-    return await _patch_unchanged(client, kind, obj, action.if_forbidden)
-
-
-async def _patch_unchanged(
-    client: Client, kind: Resource, obj: Json, patch: Json, subresource: str = ""
-) -> Json:
-    metadata = {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}
-    conditional = {**patch, "metadata": metadata}
-    return await client.patch(kind, ObjectKey.of(obj), conditional, subresource=subresource)
+    return await client.patch_unchanged(kind, obj, action.if_forbidden)

@@ -47,7 +47,14 @@ from dispatcher.controllers.workload.decision.reporting import (
     retry,
 )
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
+from dispatcher.controllers.workload.decision.starting import (
+    is_as_charged,
+    show_pods_ready,
+    start_copy,
+    why_not_prepared,
+)
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
+from dispatcher.jobs.holds import other_status_writer
 from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_of
 from dispatcher.kueue.workload import Shape, Workload
 
@@ -125,13 +132,20 @@ class _Claimed:
 
     def _create_copies(self) -> Plan:
         """The plan that made the claim was cut short, or the group has grown since."""
-        observed = self.observed
-        is_open = observed.is_open(self.cluster)
-        is_held = not self.job.why_not_held(observed.policy.controller_names)
-        creations = create_copies(observed, self.workload, self.job, self.remote)
-        if not (creations and is_open and is_held):
-            return self._remove_and_release()
-        return Plan.of(ConfirmManager(), *creations)
+        observed, workload, job, remote = self.observed, self.workload, self.job, self.remote
+        if remote.late_create_until is not None:
+            return self._await_late_create()
+        is_open = observed.is_open(self.cluster) and not why_not_prepared(job, remote)
+        is_held = not (job.why_not_held(observed.policy.controller_names) or observed.kind_pause)
+        may_create = is_open and is_held and is_as_charged(job, workload)
+        creations = create_copies(observed, workload, job, remote) if may_create else ()
+        return Plan.of(ConfirmManager(), *creations) if creations else self._remove_and_release()
+
+    def _await_late_create(self) -> Plan:
+        return self._keep_claim(
+            f'A request to create the job on "{self.cluster}" got no answer. Waiting until it '
+            "has taken effect, or no longer can"
+        )
 
     def _follow(self) -> Plan:
         observed, workload, job, remote = self.observed, self.workload, self.job, self.remote
@@ -139,6 +153,10 @@ class _Claimed:
         lacking = remote.lacks(job)
         if trouble or (lacking and has_lost_a_copy(observed, job, remote)):
             return self._retry(trouble or "the job's copy was deleted", ConfirmWorker(self.cluster))
+        if job.has_lost_hold:
+            return self._retry("the copy is stopped, since the manager may run the job too")
+        if start := start_copy(job, remote):
+            return Plan(start)
         if lacking and (refusal := observed.excluded.get(self.cluster)):
             return self._retry(refusal)
         if runs_beyond_quota(workload, job, remote):
@@ -149,13 +167,17 @@ class _Claimed:
             return self._retry(_NOT_STARTED, ConfirmWorker(self.cluster), back_off)
         # Kueue is about to admit the job and resume it, and a write of ours would only collide.
         status = copy_status(job, remote) if workload.is_admitted else ()
+        wake_at = observed.now + starts_within
+        # An operator on the manager may undo each of our writes, though it leaves the job held.
+        if status and other_status_writer(job.json) and observed.now < observed.quiet_until:
+            status, wake_at = (), observed.quiet_until
         steps = (*follow_membership(observed, workload, job, remote), *status)
         steps += charge_size(job, remote)
         patches, reports = follow_edits(observed, workload, job, remote)
-        edits = (*update_mirror(workload, remote), *patches)
+        edits = (*(update_mirror(workload, remote) or show_pods_ready(job, remote)), *patches)
         plan = Plan(steps) if steps or edits else self._update_message()
         plan = replace(plan, steps=(*reports, *plan.steps))
-        return plan.on_workers({self.cluster: edits}).waking_by(observed.now + starts_within)
+        return plan.on_workers({self.cluster: edits}).waking_by(wake_at)
 
     def _charge_or_stop(self) -> Plan:
         """If the manager has the quota, a new slice is in charge before the wait is over."""
@@ -170,6 +192,9 @@ class _Claimed:
             return report_fault(self.observed, problem)
         if problem := why_not_charged(self.observed, self.workload, self.job, self.remote):
             return report_fault(self.observed, problem)
+        for _, copy in self.remote.pairs(self.job):
+            if problem := self.job.adapter.why_status_unreadable(copy):
+                return report_fault(self.observed, problem)
         return retract_fault(self.observed, self.cluster)
 
     def _collect_result(self) -> Plan:
@@ -178,8 +203,14 @@ class _Claimed:
         # The mirror shows that the job has ended, but we may not have the copy's last status.
         end = self.remote.end
         finish = (Finish(end["reason"], end["message"]),) if end else ()
-        has_copy = bool(self.remote.pairs(self.job))
-        last_status = copy_status(self.job, self.remote) if has_copy else show_inactive(self.job)
+        pairs = self.remote.pairs(self.job)
+        last_status = copy_status(self.job, self.remote) if pairs else show_inactive(self.job)
+        if (
+            pairs
+            and self.workload.pod_sets_digest
+            and (ended := self.job.adapter.outcome(pairs[0][1]))
+        ):
+            finish = (Finish(ended.reason, ended.message),)  # nothing finishes its mirror
         return Plan.of(ConfirmWorker(self.cluster), *last_status, *finish)
 
     def _retry(self, trouble: str, *beforehand: Action) -> Plan:
@@ -191,6 +222,8 @@ class _Claimed:
     def _remove_and_release(self) -> Plan:
         if write := save_result(self.job, self.remote):
             return Plan(write)
+        if self.remote.late_create_until is not None:
+            return self._await_late_create()
         if remove(self.remote):
             confirmations = ConfirmManager(), ConfirmWorker(self.cluster)
             removal = remove(self.remote, self.job, shows_inactive=True)

@@ -11,7 +11,9 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.removal import is_removable
+from dispatcher.controllers.workload.decision.starting import prepared, would_resize
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.copying import copy_for
 from dispatcher.kube.meta import created_at, is_terminating, merged, status_of, uid_of
 from dispatcher.kube.resources import Json, ObjectKey
@@ -32,6 +34,8 @@ def create_copies(
         wanted = copy_for(job.adapter, member, workload, observed.siblings)
         if workload.shape is Shape.ELASTIC:
             wanted = merged(wanted, job.adapter.resize(job.json, wanted, workload.counts) or {})
+        if isinstance(job.adapter, PodSetsAdapter):
+            wanted = prepared(job.adapter, wanted, remote)
         copy = copy_of(wanted, uid_of(member), workload, remote.cluster, observed.policy.origin)
         return Create(remote.cluster, job.adapter.resource, copy)
 
@@ -51,7 +55,9 @@ def follow_edits(
         patch = resizing(workload, job, copy) or adapter.edits_to_forward(written, copy)
         if not (patch or adapter.is_suspended(copy)):
             patch = tolerations_to_forward(member, written, copy, observed.kueues_tolerations)
-        if patch:
+        if patch and would_resize(job, copy, patch):
+            reports.append(ReportEdits(member, cluster, "it would change the job's size"))
+        elif patch:
             patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))
         elif fields := adapter.edits_not_forwarded(written, copy):
             reports.append(ReportEdits(member, cluster, ", ".join(fields)))

@@ -25,6 +25,14 @@ _POLL_SECONDS = 5
 
 
 def decide(observed: ObservedState) -> Plan:
+    plan = _decide(observed)
+    for remote in observed.remotes.values():
+        if remote.late_create_until is not None:
+            plan = plan.waking_by(remote.late_create_until)
+    return plan
+
+
+def _decide(observed: ObservedState) -> Plan:
     kinds = (copy.resource for remote in observed.remotes.values() for copy in remote.copies)
     if any(kind in observed.unlisted_kinds for kind in kinds):  # or we might discard a result
         return Plan(wake_at=observed.now + _POLL_SECONDS)
@@ -60,7 +68,7 @@ def _decide_for_job(
 ) -> Plan:
     if outcome := job.outcome:
         # Go by the job's status, since a racing write of Kueue's can erase Finished.
-        return Plan.of(Finish("Succeeded" if outcome.succeeded else "Failed", outcome.message))
+        return Plan.of(Finish(outcome.reason, outcome.message))
     due = _committed_claim(observed, workload) or claim or inherited_claim(observed, workload)
     if due and due != claim:
         return Plan.of(SetClaim(due))

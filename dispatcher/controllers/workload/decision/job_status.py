@@ -11,13 +11,13 @@ from dispatcher.kueue.workload import Shape
 
 
 def copy_status(job: ManagerJob, remote: Remote) -> Steps:
-    return _write((m, _updated_from(job.adapter, m, copy)) for m, copy in remote.pairs(job))
+    return _write(job, ((m, _updated_from(job.adapter, m, copy)) for m, copy in remote.pairs(job)))
 
 
 def show_inactive(job: ManagerJob, *, may_be_refused: bool = False) -> Steps:
     """Kueue waits for an inactive status before it frees quota or replaces the Workload."""
     changes = ((member, _without_copy(job.adapter, member)) for member in job.members)
-    return _write(changes, may_be_refused=may_be_refused)
+    return _write(job, changes, may_be_refused=may_be_refused)
 
 
 def save_result(job: ManagerJob, remote: Remote) -> Steps:
@@ -28,7 +28,7 @@ def save_result(job: ManagerJob, remote: Remote) -> Steps:
         for member, copy in remote.pairs(job)
         if not adapter.outcome(member)
     )
-    return _write((member, final) for member, final in finals if adapter.outcome(final))
+    return _write(job, ((member, final) for member, final in finals if adapter.outcome(final)))
 
 
 def can_take_result(job: ManagerJob, remote: Remote) -> bool:
@@ -72,7 +72,11 @@ def _without_copy(adapter: JobAdapter, member: Json) -> Json:
     return {**member, "status": adapter.status_without_copy(member)}
 
 
-def _write(changes: Iterable[tuple[Json, Json]], *, may_be_refused: bool = False) -> Steps:
+def _write(
+    job: ManagerJob, changes: Iterable[tuple[Json, Json]], *, may_be_refused: bool = False
+) -> Steps:
+    if job.has_lost_hold:  # the status is now that of the manager's operator
+        return ()
     return tuple(
         SetJobStatus(member, status_of(wanted), may_be_refused)
         for member, wanted in changes

@@ -34,12 +34,12 @@ def siblings_among(others: Iterable[Workload], job: ManagerJob) -> list[Workload
 
 def is_controlled_by(job: ManagerJob, workload: Workload) -> bool:
     """Kueue gives the Workload of a pod group, a StatefulSet or a replica no controller."""
-    controller = controller_of(workload.json) if job.adapter.has_managed_by else None
+    controller = controller_of(workload.json) if job.adapter.controls_workload else None
     return controller is not None and controller["uid"] == uid_of(job.json)
 
 
 def _is_eligible(job: ManagerJob, workload: Workload) -> bool:
-    return is_controlled_by(job, workload) or not job.adapter.has_managed_by
+    return is_controlled_by(job, workload) or not job.adapter.controls_workload
 
 
 def _precedence(workload: Workload) -> tuple[bool, float, str]:

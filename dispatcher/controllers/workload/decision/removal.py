@@ -10,6 +10,7 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.meta import is_terminating, true_condition, uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import FINALIZERS, WORKLOADS
@@ -21,15 +22,21 @@ def remove(remote: Remote, job: ManagerJob | None = None, *, shows_inactive: boo
     """The mirror goes first, which stops a copy even if that changes too often to be deleted.
 
     If the job `shows_inactive` next, Kueue frees its quota even if the copy cannot be deleted.
+    A kind that Kueue does not know runs until its copy is deleted, so there the mirror goes last.
     """
     copies = [c for c in remote.copies if remote.is_reachable and is_removable(c.json)]
     waits = job is not None and job.runs_at_most_once
     deletions = (Delete(remote.cluster, copy.resource, copy.json, waits) for copy in copies)
     inactive = show_inactive(job, may_be_refused=True) if job and shows_inactive else ()
+    is_unknown_to_kueue = job is not None and isinstance(job.adapter, PodSetsAdapter)
+    if is_unknown_to_kueue or (remote.mirror and remote.mirror.pod_sets_digest):
+        return (*deletions, *inactive, *remove_mirror(remote))
     return (*remove_mirror(remote), *inactive, *deletions)
 
 
 def remove_mirror(remote: Remote) -> Steps:
+    if remote.late_create_until is not None:  # that copy would need the quota
+        return ()
     if not (remote.is_reachable and remote.mirror and is_removable(remote.mirror.json)):
         return ()
     return (Delete(remote.cluster, WORKLOADS, remote.mirror.json),)
@@ -64,7 +71,7 @@ def withdraw_mirrors(observed: ObservedState) -> Steps:
 
 def _confirm_stray(remote: Remote) -> Steps:
     """A mirror that no copy has adopted needs no check: adoption would change its version."""
-    if not remote.shows_a_copy:
+    if not (remote.shows_a_copy or remote.may_hide_a_copy):
         return ()
     # If our view of the manager lags, this could be the job's rightful copy. If our view of the
     # copies lags, the mirror is our only sign of one, and must not go before we have seen it.

@@ -30,6 +30,8 @@ class ManagerJob:
     adapter: JobAdapter
     members: tuple[Json, ...]
     shape: Shape = Shape.SINGLE
+    has_lost_hold: bool = False
+    """Whether the manager's operator may run it, for a kind whose hold can be taken off."""
 
     @property
     def json(self) -> Json:
@@ -98,6 +100,12 @@ class Remote:
     has_unrecorded_failure: bool = False
     """Whether the job has failed, and its Pods here may tell why, but the Pods record does not."""
 
+    flavors: Mapping[ObjectKey, Json] = field(default_factory=dict)
+    has_default_queue: bool = False
+    """Whether the job's namespace has a LocalQueue there that takes all Pods."""
+    late_create_until: float | None = None
+    """Until when an unanswered create may yet start a copy here, if none is seen."""
+
     @property
     def is_reachable(self) -> bool:
         return self.outage is None
@@ -110,6 +118,12 @@ class Remote:
     def shows_a_copy(self) -> bool:
         """A copy adopts its mirror before it starts, and either cache may show that first."""
         return bool(self.copies or (self.mirror and self.mirror.is_owned))
+
+    @property
+    def may_hide_a_copy(self) -> bool:
+        """No copy adopts the mirror of a Workload that we made, so only its admission tells."""
+        mirror = self.mirror
+        return bool(mirror and mirror.pod_sets_digest and mirror.condition("Admitted"))
 
     @property
     def end(self) -> Json | None:
@@ -164,6 +178,15 @@ class ForeignJob:
     """If so, Kueue deletes one of the job's Workloads, and may keep this one."""
 
 
+@dataclass(frozen=True, slots=True)
+class KindPause:
+    """No job of the kind is dispatched for now, since the manager may have its operator."""
+
+    recheck_at: float
+    cause: str | None = None
+    """None while it is too early to tell."""
+
+
 @dataclass(slots=True, kw_only=True)
 class ObservedState:
     key: ObjectKey
@@ -198,6 +221,7 @@ class ObservedState:
     namespace_refusal: str | None = None
     job_refusal: str | None = None
     """Why no worker could ever be given a copy."""
+    kind_pause: KindPause | None = None
     node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each pod set, those of the flavors that the manager charged."""
     kueues_tolerations: Sequence[Json] | None = None

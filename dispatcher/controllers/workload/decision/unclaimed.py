@@ -16,6 +16,7 @@ from dispatcher.controllers.workload.decision.nomination import (
     hold,
 )
 from dispatcher.controllers.workload.decision.plan import (
+    AvoidWorker,
     ConfirmWorker,
     Evict,
     Nominate,
@@ -28,6 +29,11 @@ from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
 from dispatcher.controllers.workload.decision.rejection import reject, rejection_of
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import report_wait
+from dispatcher.controllers.workload.decision.starting import (
+    is_as_charged,
+    why_not_prepared,
+    why_not_sized,
+)
 from dispatcher.controllers.workload.decision.state import (
     SETTLING_POLL_SECONDS,
     ManagerJob,
@@ -94,7 +100,8 @@ class _Unclaimed:
         """A deleted Workload's claim is gone, so any of its mirrors may still get a copy."""
         stamp = Stamp.on(remote.mirror.json) if remote.mirror else None
         is_left_over = stamp is not None and stamp.workload_uid != self.workload.uid
-        return (remote.shows_a_copy or is_left_over) and not self.observed.is_lost(remote)
+        may_get_one = is_left_over or remote.late_create_until is not None
+        return (remote.shows_a_copy or may_get_one) and not self.observed.is_lost(remote)
 
     def _wait_for_earlier_copies(self, holders: list[Remote]) -> Plan:
         observed = self.observed
@@ -116,12 +123,20 @@ class _Unclaimed:
             plan = Plan()
         elif problem := self._problem():
             plan = hold(observed, self.workload, f"Held until this is corrected: {problem}")
+        elif not is_as_charged(self.job, self.workload):
+            plan = report_wait(observed, "Waiting for a Workload that matches the job")
+        elif observed.kind_pause:
+            plan = Plan()
         else:
             return None
+        if observed.kind_pause:
+            plan = plan.waking_by(observed.kind_pause.recheck_at)
         return plan.on_workers(remove_strays(observed))
 
     def _problem(self) -> str | None:
-        return keys.problem_of_members(self.job.runnable)
+        pause = self.observed.kind_pause
+        of_job = keys.problem_of_members(self.job.runnable) or why_not_sized(self.job)
+        return of_job or (pause.cause if pause else None)
 
     def _reject(self) -> Plan:
         steps = reject(self.observed, self.workload)
@@ -163,6 +178,8 @@ class _Unclaimed:
     def _claim(self, winner: Remote) -> Plan:
         """A late create from the last claim could start a copy, so its mirror is removed first."""
         observed, former = self.observed, self.formerly_claimed
+        if refusal := why_not_prepared(self.job, winner):
+            return Plan.of(AvoidWorker(winner.cluster, refusal))
         creations = create_copies(observed, self.workload, self.job, winner)
         record = observed.proposal.record if observed.proposal else placement_of(self.workload)
         placed = record.admitted_on(winner.cluster) if record else None
