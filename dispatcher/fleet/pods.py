@@ -1,7 +1,8 @@
 """The Pods of our copies on each worker, and which copy and Workload each belongs to.
 
-When a worker's Kueue starts a job for a mirror, it labels the job's Pods. One watch of that label
-brings them, and none of the worker's local Pods. A Pod that Kueue still gates is not among them.
+When a worker's Kueue starts a job for a mirror, it labels the job's Pods, as we do for a kind that
+it does not start. One watch of that label brings them, and none of the worker's local Pods. A Pod
+that Kueue still gates is not among them.
 
 A Pod belongs to a copy if its controllers lead to it. The objects in between, such as a JobSet's
 Jobs, are mostly in no cache. Kueue's annotation of the Workload then stands in for them, so that a
@@ -13,8 +14,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+import orjson
+
 from dispatcher.fleet.pod_facts import PodFacts, trimmed_pod
 from dispatcher.fleet.worker import Worker
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.codec import Packable
@@ -327,6 +332,13 @@ class FleetPods:
         if pods := self._workers.pop(cluster, None):
             pods.forget()
             self.health_changed.emit(cluster)
+
+
+def has_visible_pods(adapter: JobAdapter, copy: Json) -> bool:
+    """Whether the copy's Pods get the label by which they are watched."""
+    if isinstance(adapter, PodSetsAdapter):  # each kind has its own place for it, or none
+        return api.MIRRORS_POD.encode() in orjson.dumps(copy)
+    return not adapter.is_declarative  # another integration than Kueue's own need not set it
 
 
 def _discard(groups: dict[K, set[ObjectKey]], group: K, key: ObjectKey) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 
 from dispatcher.controllers.descheduler.stuck import PlacedJob, StuckJob
 from dispatcher.controllers.workload.decision.state import ManagerJob
+from dispatcher.fleet.pods import has_visible_pods
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.meta import condition_of, controller_of, created_at, status_of
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue.pod_state import PodState
@@ -48,7 +50,7 @@ def why_refused_job_stays(
         return cause
     if any(map(_has_run, pods)):
         return _PODS_HAVE_RUN
-    if placed.job.adapter.is_declarative and not pods:  # Kueue may not label its Pods
+    if not (pods or has_visible_pods(placed.job.adapter, placed.copy)):
         return "Pods that the dispatcher cannot see may run"
     if refusal.since - created_at(placed.copy) > FIRST_PODS_WITHIN_SECONDS:
         return "the refusals began long after it started, so earlier Pods may have run"
@@ -69,9 +71,16 @@ def _why_never_moved(placed: PlacedJob) -> str | None:
 
 
 def _work_in_status(placed: PlacedJob, *more: Json) -> str | None:
-    signs = *map(sign_in_status, (placed.copy, *more)), sign_in_mirror(placed.mirror)
-    sign = next(filter(None, signs), None)
+    sign = next(filter(None, map(sign_in_status, (placed.copy, *more))), None)
+    if not (sign or _is_always_ready(placed)):
+        sign = sign_in_mirror(placed.mirror)
     return sign and f"it runs or has run, going by {sign} in its status"
+
+
+def _is_always_ready(placed: PlacedJob) -> bool:
+    """If the adapter cannot tell when Pods are ready, the mirror says so from the start."""
+    adapter = placed.job.adapter
+    return isinstance(adapter, PodSetsAdapter) and adapter.pods_ready(placed.copy | {"status": {}})
 
 
 def why_its_pods_keep_it(stuck: StuckJob) -> str | None:

@@ -17,11 +17,12 @@ from dispatcher.controllers.pods.refusals import Refusal, RefusalFinder
 from dispatcher.controllers.pods.summary import JobPods, group_of
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
-from dispatcher.fleet.pods import RemotePod
+from dispatcher.fleet.pods import RemotePod, has_visible_pods
 from dispatcher.fleet.routes import Routes
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.errors import Conflict, KubeError, NotFound
-from dispatcher.kube.meta import is_terminating, true_condition, uid_of
+from dispatcher.kube.meta import is_terminating, status_of, true_condition, uid_of
 from dispatcher.kube.pods import ENDED_PHASES
 from dispatcher.kube.resources import PODS, Json, ObjectKey
 from dispatcher.kube.signal import Signal
@@ -135,6 +136,8 @@ class PodsRecordController:
     def _on_pod(self, old: RemotePod | None, new: RemotePod | None) -> None:
         if new:
             self._note_failure(new)
+            if not old:
+                self._recheck_refusal(new)
         elif old:
             memory = self._memories.setdefault(old.workload, _Memory())
             memory.last_created = max(memory.last_created, old.created)
@@ -142,6 +145,13 @@ class PodsRecordController:
             known = self._memories.get(pod.workload)
             is_urgent = pod.state.trouble or (known and not known.is_blank)
             self._queue.add_after(pod.workload, BATCH_SECONDS if is_urgent else SLOW_START_SECONDS)
+
+    def _recheck_refusal(self, created: RemotePod) -> None:
+        """A workflow may never have all the Pods that it is charged, which would end a refusal."""
+        memory, kind = self._memories.get(created.workload), created.copy.kind
+        adapter = self._adapters.find(kind.api_version, kind.kind)
+        if memory and memory.refusal and isinstance(adapter, PodSetsAdapter):
+            memory.look_at = anyio.current_time()
 
     def _note_failure(self, pod: RemotePod) -> None:
         trouble = pod.state.trouble or pod.state.last_crash
@@ -238,8 +248,8 @@ class PodsRecordController:
             self._queue.add(key)  # anything may have changed meanwhile
             return
         record = job.while_running(is_due=is_due, refusal=_refusal_of(workload, job, memory))
-        if record == PodsRecord(cluster) and self._may_hide_its_pods(workload):
-            record = PodsRecord(cluster, is_visible=False)
+        if record == PodsRecord(cluster):
+            record = self._record_without_pods(workload, cluster)
         if job.changes_at < math.inf:
             self._queue.add_after(key, job.changes_at - now)
         if await self._store(workload, record, memory) and record:
@@ -251,10 +261,17 @@ class PodsRecordController:
         owner = workload.owner
         return self._adapters.find(owner.api_version, owner.kind) if owner else None
 
-    def _may_hide_its_pods(self, workload: Workload) -> bool:
-        """Another integration than Kueue's own need not put Kueue's labels on them."""
-        adapter = self._adapter_of(workload)
-        return adapter is not None and adapter.is_declarative
+    def _copy_of(self, workload: Workload, cluster: str) -> Json | None:
+        copies = (copy for _, copy in self._fleet.workers[cluster].copies_for(workload.key))
+        return next((each for each in copies if self._fleet.is_ours(each, cluster)), None)
+
+    def _record_without_pods(self, workload: Workload, cluster: str) -> PodsRecord | None:
+        adapter, copy = self._adapter_of(workload), self._copy_of(workload, cluster) or {}
+        if adapter and not has_visible_pods(adapter, copy):
+            return PodsRecord(cluster, is_visible=False)
+        if isinstance(adapter, PodSetsAdapter) and status_of(copy) and adapter.pods_ready(copy):
+            return None  # as a workflow between two steps
+        return PodsRecord(cluster)
 
     async def _look_for_refusal(self, workload: Workload, job: JobPods, memory: _Memory) -> bool:
         """Returns whether it asked the worker."""
@@ -281,9 +298,7 @@ class PodsRecordController:
         self, workload: Workload, job: JobPods, adapter: JobAdapter, memory: _Memory
     ) -> Refusal | None:
         worker = self._fleet.workers[job.cluster]
-        copies = (copy for _, copy in worker.copies_for(workload.key))
-        copy = next((each for each in copies if self._fleet.is_ours(each, job.cluster)), None)
-        mirror = worker.mirrors.cache.get(workload.key)
+        copy, mirror = self._copy_of(workload, job.cluster), worker.mirrors.cache.get(workload.key)
         if not (copy and mirror) or adapter.is_suspended(copy):
             return None
         finder = self._finders.get(job.cluster)
@@ -294,7 +309,8 @@ class PodsRecordController:
             return refusal
         # A pod set may be meant to start later, and a Pod that has ended not to be replaced.
         is_short = len(workload.counts) == 1 and len(job.pods) < workload.pods_wanted
-        if (is_short or not job.pods) and not adapter.is_declarative:
+        has_true_templates = not (adapter.is_declarative or isinstance(adapter, PodSetsAdapter))
+        if (is_short or not job.pods) and has_true_templates:
             return await finder.from_dry_run(Workload(mirror))
         return None
 

@@ -9,7 +9,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from dispatcher import yamltree
-from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.adapter import AdapterRegistry, BadJob, JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.sizing import size_of
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import (
     PRIORITY_CLASSES,
@@ -119,9 +121,14 @@ class Manifests:
 
     def _add_job(self, found: FileObject, adapter: JobAdapter) -> None:
         job = found.checked(schemas.JobSchema)
-        if (pod_sets := _pod_sets(found, adapter)) is None:
+        try:
+            pod_sets = _pod_sets(found, adapter)
+        except BadJob as error:
+            self._add_unsized(found, str(error))
+            return
+        if pod_sets is None:
             cause = f"adapter {adapter.name} cannot tell which pods this {found.kind} has"
-            self._add_unsized(found, cause)
+            self._add_unsized(found, f"{cause}. {_WORKLOAD_INSTEAD}")
             return
         in_group = api.POD_GROUP_NAME in labels_of(job)  # one Pod's deadline does not end its group
         own_limit = None if in_group else _ask(adapter.time_limit, found)
@@ -131,7 +138,7 @@ class Manifests:
     def _add_unsized(self, found: FileObject, cause: str) -> None:
         job = found.checked(schemas.JobSchema)
         key = self._add(found, _ManifestEntry(found.kind, job["metadata"], _workload_spec(job, [])))
-        self.unsized[key] = str(found.document.error((), f"{cause}. {_WORKLOAD_INSTEAD}"))
+        self.unsized[key] = str(found.document.error((), cause))
 
     def _add(self, found: FileObject, entry: _ManifestEntry) -> ObjectKey:
         metadata = entry.metadata
@@ -151,7 +158,7 @@ class Manifests:
         cause = f"no adapter is enabled for {found.kind} ({found.api_version})"
         metadata = found.document.validate(schemas.AnySchema).metadata
         if metadata and api.QUEUE_NAME in (metadata.labels or {}):
-            self._add_unsized(found, cause)
+            self._add_unsized(found, f"{cause}. {_WORKLOAD_INSTEAD}")
         else:
             self._note(str(found.document.error((), f"skipped, since {cause}")))
 
@@ -200,8 +207,12 @@ def _ask(method: Callable[[Json], T], found: FileObject) -> T:
 
 
 def _pod_sets(found: FileObject, adapter: JobAdapter) -> list[Json] | None:
+    def of(job: Json) -> list[Json] | None:
+        is_ours_to_size = isinstance(adapter, PodSetsAdapter)
+        return size_of(adapter, job).pod_sets if is_ours_to_size else adapter.pod_sets(job)
+
     document, kind = found.document, found.kind
-    if (pod_sets := _ask(adapter.pod_sets, found)) is None:
+    if (pod_sets := _ask(of, found)) is None:
         return None
     for pod_set in pod_sets:
         try:

@@ -11,11 +11,12 @@ from dispatcher.controllers.descheduler.refused import (
 )
 from dispatcher.controllers.descheduler.rules import why_refused_job_stays
 from dispatcher.controllers.descheduler.stuck import placed_job
-from dispatcher.kueue import names, status
+from dispatcher.kueue import api, names, status
 from dispatcher.kueue.pod_state import PodState
 from dispatcher.kueue.pods_record import PodsRecord, PodTrouble, TroubleCode
 from dispatcher.kueue.workload import Workload
 from dispatcher_adapters import BatchJob
+from tests.support.workflows import Flow
 from tests.unit.controllers.descheduler.objects import BEGINNING, COPY, observed, with_record
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
@@ -61,6 +62,26 @@ def test_a_custom_kind_moves_only_if_its_pods_can_be_seen():
 
     assert "cannot see" in why_refused_job_stays(custom, REFUSAL, [])
     assert why_refused_job_stays(custom, REFUSAL, [PodState()]) is None
+
+
+class FlowThatTellsReadiness(Flow):
+    def pods_ready(self, job):
+        return job["status"].get("phase") == "Going"
+
+
+def test_a_kind_that_nothing_queues_moves_if_its_pods_would_be_seen_and_were_never_ready():
+    def cause_for(adapter, copy):
+        placed = placed_job(
+            observed(copy=copy, mirror=o.with_condition(s.ADOPTED, "PodsReady")), "a"
+        )
+        job = replace(placed.job, adapter=adapter)
+        return why_refused_job_stays(replace(placed, job=job), REFUSAL, [])
+
+    labelled = o.with_spec(IDLE, podLabels={api.MIRRORS_POD: "true"})
+
+    assert cause_for(Flow(), labelled) is None
+    assert "cannot see" in cause_for(Flow(), IDLE)
+    assert "going by PodsReady" in cause_for(FlowThatTellsReadiness(), labelled)
 
 
 class World:

@@ -24,6 +24,7 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.resources import JOB_SETS
 from dispatcher_adapters import BatchJob
 from tests.support import pod_objects as p
+from tests.support.workflows import Flow
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 from tests.unit.kube.objects import running
@@ -69,8 +70,8 @@ class World(p.Caches):
         self.put(self.manager.workloads, o.finished(self.workload, reason))
 
     @asynccontextmanager
-    async def controlled(self):
-        adapters = AdapterRegistry([BatchJob()])
+    async def controlled(self, adapter=None):
+        adapters = AdapterRegistry([adapter or BatchJob()])
         controller = PodsRecordController(
             self.manager, self.fleet, self, adapters, lambda: p.EPOCH + self.now
         )
@@ -489,3 +490,42 @@ async def test_a_job_that_is_ending_is_not_taken_for_refused(world, pod):
 )
 def test_a_refusal_that_passes_by_itself_is_told_from_one_that_lasts(text, is_lasting):
     assert Refusal.from_text(text).is_lasting == is_lasting
+
+
+LABELLED = merged(p.COPY, {"spec": {"podLabels": {api.MIRRORS_POD: "true"}}})
+
+
+async def test_a_workflow_may_have_few_pods_or_none_and_its_pod_set_is_never_tried(world):
+    world.admit(pods=5)
+    world.put_copy(LABELLED | {"status": {"phase": "Going"}})
+    world.dry_run_error = Forbidden(403, FORBIDDEN + POD_SECURITY)
+    async with world.controlled(Flow(resource=JOBS)):
+        for step in "abc":
+            await sleep(600)
+            world.put_pods(pod := p.pod(step, created=world.now))
+            await sleep(600)
+            world.put_pods(pod, deleted=True)
+
+    assert (world.writes, world.told) == ([], [])
+
+
+@pytest.mark.parametrize(("copy", "words"), [(LABELLED, "no Pods yet"), (p.COPY, "cannot see")])
+async def test_a_workflow_that_no_operator_has_taken_up_is_not_said_to_run(world, copy, words):
+    world.put_copy(copy | {"status": {}})
+    async with world.controlled(Flow(resource=JOBS)):
+        await sleep(11)
+
+    assert words in world.record.message
+
+
+async def test_a_workflows_refusal_ends_with_its_next_pod(world):
+    world.admit(pods=5)
+    world.put_copy(LABELLED)
+    world.events = [failed_create(p.COPY)]
+    async with world.controlled(Flow(resource=JOBS)):
+        await sleep(1200)
+        assert world.record.reason == "FailedCreate"
+        world.put_pods(p.pod(created=1200))
+        await sleep(2)
+
+    assert world.record is None

@@ -13,6 +13,7 @@ from dispatcher.kueue import api
 from dispatcher.placement import Plugin
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher_adapters import BatchJob
+from tests.support.workflows import Flow, flow
 from tests.unit.tools.simulate.files import fleet, job, kueue_object, pod_spec
 from tests.unit.tools.simulate.mangling import manglings
 
@@ -166,6 +167,16 @@ def test_an_adapter_without_pod_sets_is_named_with_the_remedy(simulate):
     assert re.search(r"batch/job cannot tell .* Give its Workload", unsized["reason"])
     assert f"default/a: not sized: {unsized['reason']}" in as_tables(results)
     assert as_tables(results).endswith("Total: 1 on only, 1 not sized")
+
+
+def test_a_kind_that_nothing_queues_is_sized_as_the_dispatcher_would(simulate):
+    jobs = [flow("a", "default", queue="", size="pods=3,cpu=500m"), flow("b", size="")]
+
+    sized, unsized = simulate(jobs, None, with_adapters(Flow()))
+
+    assert [(pods.count, pods.requests) for pods in sized.job.pod_sets] == [(3, {"cpu": 500})]
+    assert (sized.placement.outcome, unsized.placement.outcome) == ("Placed", "NotSized")
+    assert re.search(r"\.yaml:\d+: it does not state its size\. Add", unsized.placement.reason)
 
 
 def test_a_bad_value_in_a_pod_template_is_named_with_its_line(simulate):
