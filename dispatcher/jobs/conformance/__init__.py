@@ -49,18 +49,24 @@ def check_adapter(
     if not isinstance(adapter, JobAdapter):
         raise TypeError(f"check_adapter takes an instance of JobAdapter, not {adapter!r}")
     subject = AdapterUnderTest(adapter, sample, running, succeeded, failed, reclaimed)
-    faults: dict[str, str] = {}  # by message, since a method that raises fails many checks
+    if faults := faults_of(subject, skip):
+        lines = (f"  {name}: {message}" for name, message in faults.items())
+        raise AssertionError("\n".join((f"{title} does not conform:", *lines)))
+
+
+def faults_of(subject: AdapterUnderTest, skip: Collection[str] = ()) -> dict[str, str]:
+    """By check. A method that raises fails many, so each fault is given once."""
+    faults: dict[str, str] = {}
     for name, check in CHECKS.items():
         try:
             if name not in skip:
                 check(subject)
         except Violation as fault:
-            faults.setdefault(str(fault), name)
+            if str(fault) not in faults.values():
+                faults[name] = str(fault)
             if check is identity:
                 break
-    if faults:
-        lines = (f"  {name}: {message}" for message, name in faults.items())
-        raise AssertionError("\n".join((f"{title} does not conform:", *lines)))
+    return faults
 
 
 def _require_checks(skip: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """The checks. Each raises a `Violation` for the first promise that it finds broken."""
 
-from collections.abc import Callable
-
+from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.conformance import queueing
 from dispatcher.jobs.conformance.subject import (
     AdapterUnderTest,
     counters_in,
@@ -15,6 +15,7 @@ from dispatcher.jobs.fields import value_at
 from dispatcher.kube.meta import merged
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.api import MULTIKUEUE, QUEUE_NAME
+from dispatcher.kueue.podsets import pod_specs_in
 
 _OUR_NAMES = (MULTIKUEUE,)
 _IDENTIFYING = (
@@ -36,6 +37,7 @@ def identity(subject: AdapterUnderTest) -> None:
 
 
 def holding(subject: AdapterUnderTest) -> None:
+    queueing.holding(subject)
     held = subject.ask_for_mapping("held", subject.submitted)
     refusal = subject.ask("why_not_held", held, _OUR_NAMES)
     require(refusal is None, f"why_not_held refuses what `held` returns: {refusal}")
@@ -51,7 +53,7 @@ def copy(subject: AdapterUnderTest) -> None:
         is_kept = value_at(new_copy, path) == value_at(job, path)
         require(is_kept, f"copy_of must keep {'.'.join(path)}")
     require(
-        subject.ask("why_not_held", new_copy, _OUR_NAMES),
+        queueing.is_held_by_absence(subject) or subject.ask("why_not_held", new_copy, _OUR_NAMES),
         "why_not_held accepts the copy, so the worker would not run it either. "
         "copy_of must undo `held`, and why_not_held must give a reason for a job that is not held",
     )
@@ -65,6 +67,9 @@ def suspension(subject: AdapterUnderTest) -> None:
     def flags(job: Json) -> list[object]:
         return [each["suspend"] for each in mappings_in(job.get("spec")) if "suspend" in each]
 
+    if isinstance(subject.adapter, PodSetsAdapter):
+        queueing.suspension(subject)
+        return
     require(
         not flags(subject.job) or True in flags(subject.new_copy),
         "copy_of must set `suspend`, so that only the worker's Kueue starts the copy",
@@ -228,9 +233,12 @@ def autoscaling(subject: AdapterUnderTest) -> None:
 
 
 def pods(subject: AdapterUnderTest) -> None:
-    containers, pod_sets = _containers_of(subject, subject.job), _pod_sets_of(subject)
+    # A kind such as SparkApplication has pod sets, and yet no pod spec.
+    is_sized_by_us = isinstance(subject.adapter, PodSetsAdapter)
+    containers = _containers_of(subject, subject.job)
+    has_pods = pod_specs_in(subject.job) if is_sized_by_us else _pod_sets_of(subject)
     require(
-        containers or not pod_sets,
+        containers or not has_pods,
         "pod_specs finds no pod, so no ConfigMap or Secret would travel with the job",
     )
 
@@ -245,6 +253,8 @@ def _containers_of(subject: AdapterUnderTest, job: Json) -> list[object]:
 
 
 def _pod_sets_of(subject: AdapterUnderTest) -> list[Json]:
+    if isinstance(subject.adapter, PodSetsAdapter):
+        return subject.pod_sets_of(subject.job)
     pod_sets = subject.ask("pod_sets", subject.submitted) or []
     shape = {"name": str, "count": int, "template": dict}
     require(
@@ -260,6 +270,10 @@ _IN_ORDER = (
     pods,
     copy,
     suspension,
+    queueing.size,
+    queueing.flavors,
+    queueing.charging,
+    queueing.readiness,
     ttl,
     outcome,
     status,
@@ -269,6 +283,4 @@ _IN_ORDER = (
     resizing,
     autoscaling,
 )
-CHECKS: dict[str, Callable[[AdapterUnderTest], None]] = {
-    check.__name__: check for check in _IN_ORDER
-}
+CHECKS: dict[str, queueing.Check] = {check.__name__: check for check in _IN_ORDER}

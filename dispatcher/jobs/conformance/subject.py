@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from dispatcher.jobs.adapter import JobAdapter, Outcome
+from dispatcher.jobs.adapter import BadJob, JobAdapter, Outcome
+from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.sizing import size_of
+from dispatcher.kube.meta import annotations_of, merged
 from dispatcher.kube.resources import Json
+from dispatcher.kueue import names
 
 _TIME_STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 _SERVERS_METADATA = {
@@ -49,7 +53,7 @@ class AdapterUnderTest:
     @property
     def job(self) -> Json:
         """On the manager: held, and started by Kueue."""
-        return suspended(self.ask_for_mapping("held", self.submitted), False)
+        return self._started(self.ask_for_mapping("held", self.submitted))
 
     @property
     def new_copy(self) -> Json:
@@ -58,7 +62,7 @@ class AdapterUnderTest:
     @property
     def copy(self) -> Json:
         """On the worker, once its Kueue has started it."""
-        return suspended(self.new_copy, False)
+        return self._started(self.new_copy)
 
     @property
     def ends(self) -> dict[str, Json]:
@@ -74,6 +78,16 @@ class AdapterUnderTest:
         end = self.ask("outcome", with_status(self.job, status))
         require(isinstance(end, Outcome | None), "outcome must return an Outcome or None")
         return bool(end.succeeded) if end else None
+
+    def pod_sets_of(self, job: Json) -> list[Json]:
+        """As the dispatcher would put them in a Workload. The sample need not state its size."""
+        require(isinstance(self.ask("pod_sets", job), list), "pod_sets must return a list")
+        if names.SIZE not in annotations_of(job):
+            job = merged(job, {"metadata": {"annotations": {names.SIZE: "cpu=1"}}})
+        try:
+            return size_of(self.adapter, job).pod_sets
+        except BadJob as error:
+            raise Violation(f"the sample would not be queued: {error}") from None
 
     def ask(self, method: str, *arguments: Any) -> Any:
         """Calls a method, and holds it to the rules that all of them share."""
@@ -99,10 +113,16 @@ class AdapterUnderTest:
             raise Violation(f"{method} must return a dict, not {type(answer).__name__}")
         return answer
 
+    def _started(self, job: Json) -> Json:
+        """Kueue leaves a job alone if the dispatcher does its part."""
+        return job if isinstance(self.adapter, PodSetsAdapter) else suspended(job, False)
+
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
         given = deepcopy(arguments)
         try:
             answer = attrgetter(method)(self.adapter)(*given)
+        except BadJob as error:
+            raise Violation(f"the sample would not be queued: {error}") from None
         except Exception as error:
             raise Violation(
                 f"{method} raises {error!r}. Expect optional fields, and the status, to be absent"

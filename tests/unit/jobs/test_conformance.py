@@ -10,6 +10,7 @@ from dispatcher import Autoscaler, ConfigurationError, JobAdapter, Outcome, Reso
 from dispatcher.jobs.conformance.checks import CHECKS
 from dispatcher.kube.meta import status_of, timestamp
 from dispatcher_adapters import BatchJob, JobSet, LeaderWorkerSet
+from tests.unit.jobs import test_conformance_queueing
 from tests.unit.jobs.samples import SAMPLES, conditions, sample_of
 
 SOUND, JOB = sample_of("JobSet")
@@ -162,7 +163,9 @@ def test_a_capability_that_is_used_and_denied_is_named():
 
 
 def test_every_check_is_shown_to_fail():
-    assert {message.split(":")[0] for message, *_ in FLAWS} == CHECKS.keys()
+    flaws = *FLAWS, *test_conformance_queueing.FLAWS
+
+    assert {message.split(":")[0] for message, *_ in flaws} == CHECKS.keys()
 
 
 def test_all_faults_are_listed_at_once_less_those_skipped():
