@@ -28,6 +28,7 @@ def observer_and_controller():
         routes=SimpleNamespace(of=lambda _: None),
         manager=MagicMock(),
         fleet=None,
+        late_creates=None,
         size_of=lambda _: 0,
         concerned_by=lambda _: [o.WORKLOAD],
         first_worker_of=lambda _: "",

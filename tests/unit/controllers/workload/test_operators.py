@@ -1,0 +1,46 @@
+from types import SimpleNamespace
+
+import pytest
+
+from dispatcher.controllers.workload.decision.state import KindPause
+from dispatcher.controllers.workload.operators import WATCHING_SECONDS, OperatorWatch
+from dispatcher.jobs.holds import other_status_writer
+from dispatcher.kube.cache import Cache
+from dispatcher.kube.rest import USER_AGENT
+from tests.unit.controllers.queueing.kind import BAKE, DONE, Bake, written_by
+from tests.unit.controllers.workload.decision import objects as o
+
+ADAPTER = Bake()
+WITHOUT_SUBRESOURCE = written_by(BAKE, "oven", subresource="")
+
+
+@pytest.mark.parametrize(
+    ("job", "writer"),
+    [
+        (written_by(BAKE, "oven"), "oven"),
+        (written_by(BAKE, USER_AGENT), None),
+        (written_by(BAKE, "kubectl-patch"), None),
+        (written_by(BAKE, "oven", {"startedAt": None}), None),
+        (written_by(BAKE, "oven", fieldsV1={"f:spec": {}}), None),
+        (WITHOUT_SUBRESOURCE, None),
+        (o.with_metadata(WITHOUT_SUBRESOURCE, generation=2), "oven"),
+    ],
+)
+def test_only_a_status_that_another_program_wrote_shows_an_operator(job, writer):
+    assert other_status_writer(job) == writer
+
+
+def test_a_kind_is_watched_at_first_and_again_after_an_operator_was_seen():
+    cache = Cache(keeps_status_managers=True)
+    watch = OperatorWatch(
+        SimpleNamespace(jobs={Bake.resource: SimpleNamespace(cache=cache)}), [ADAPTER]
+    )
+    assert watch.pause_of(ADAPTER, 0) == KindPause(WATCHING_SECONDS)
+    assert watch.pause_of(ADAPTER, WATCHING_SECONDS) is None
+
+    cache.record(o.with_metadata(written_by(BAKE, "oven"), resourceVersion="1"))
+    assert "oven wrote the status of Bake team/train" in watch.pause_of(ADAPTER, 10).cause
+
+    cache.record(o.with_metadata(written_by(BAKE, "oven", DONE), resourceVersion="2"))
+    assert watch.pause_of(ADAPTER, 20) == KindPause(20 + WATCHING_SECONDS)
+    assert watch.pause_of(ADAPTER, 30) is None
