@@ -58,6 +58,11 @@ class PodSet:
     def spec(self) -> Json:
         return self.template.get("spec") or {}
 
+    @property
+    def quota_usage(self) -> dict[str, int]:
+        """`usage`, and the pod itself, which a queue may have a quota for."""
+        return {**self.usage, "pods": 1000}
+
     @cached_property
     def requests(self) -> Mapping[str, int]:
         """Of one pod, in thousandths of each resource's unit."""

@@ -237,7 +237,7 @@ class _Demand(NamedTuple):
 def _demands(pod_sets: Sequence[PodSet], counts: Sequence[int], queue: Queue) -> list[_Demand]:
     demands = []
     for pod_set, count in zip(pod_sets, counts, strict=True):
-        requests = {**pod_set.usage, "pods": 1000}
+        requests = pod_set.quota_usage
         for resources, flavors in queue.groups:
             amounts = {name: requests[name] * count for name in resources if name in requests}
             if count and amounts:

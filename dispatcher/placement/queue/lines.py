@@ -183,6 +183,6 @@ def _size_of(job: Job) -> dict[str, int]:
     """A pod set takes each resource from one flavor, so some flavor must have this much free."""
     size: dict[str, int] = {}
     for pod_set in job.pod_sets:
-        for name, amount in {**pod_set.usage, "pods": 1000}.items():
+        for name, amount in pod_set.quota_usage.items():
             size[name] = max(size.get(name, 0), amount * pod_set.least_count)
     return size

@@ -171,7 +171,7 @@ def _most_taken(job: Job, view: Cluster) -> Usage:
         return usage
     whole: Counter[str] = Counter()
     for pod_set in job.pod_sets:
-        for name, amount in {**pod_set.usage, "pods": 1000}.items():
+        for name, amount in pod_set.quota_usage.items():
             whole[name] += amount * pod_set.count
     return {key: min(whole[key[1]], queue.quota(key).available) for key in usage}
 
