@@ -123,7 +123,7 @@ class Remote:
     def may_hide_a_copy(self) -> bool:
         """No copy adopts the mirror of a Workload that we made, so only its admission tells."""
         mirror = self.mirror
-        return bool(mirror and mirror.pod_sets_digest and mirror.condition("Admitted"))
+        return bool(mirror and mirror.pod_sets_digest and (mirror.is_admitted or mirror.eviction))
 
     @property
     def end(self) -> Json | None:
