@@ -8,7 +8,7 @@ import structlog
 
 from dispatcher.app.options import Options
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
-from dispatcher.jobs.declarative import DeclarativeAdapter
+from dispatcher.jobs.declarative import adapter_for
 from dispatcher.kube.resources import Resource
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError, advice_on
@@ -68,9 +68,7 @@ def _is_identified(adapter: JobAdapter) -> bool:
 
 def _declared(configuration: Configuration) -> Iterator[FoundAdapter]:
     source = str(configuration.sources.places.get("adapters.custom", "with_custom_adapters"))
-    return (
-        FoundAdapter(DeclarativeAdapter(entry), source) for entry in configuration.adapters.custom
-    )
+    return (FoundAdapter(adapter_for(entry), source) for entry in configuration.adapters.custom)
 
 
 def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:

@@ -235,6 +235,13 @@ class JobAdapter(ABC):
         """The specs of the job's pods, which name the ConfigMaps and Secrets that it needs."""
         return pod_specs_in(job)
 
+    def dependencies(self, job: Json) -> list[Json]:
+        """What a job or a copy names outside those specs, as `{"kind": "Secret", "name": ...}`.
+
+        The other kind is ConfigMap. Each is sent to the worker as if a Pod had named it.
+        """
+        return []
+
     def pod_sets(self, job: Json) -> list[Json] | None:
         """The `spec.podSets` of the Workload that Kueue would make, or None if that is not known.
 

@@ -1,9 +1,10 @@
 """Reads and changes JSON by path."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from typing import Any
 
+from dispatcher.kube.resources import Json
 from dispatcher.settings.custom_adapter import EACH, FieldPath
 
 
@@ -46,6 +47,13 @@ def put(parent: Any, path: FieldPath, value: object) -> None:
                 parent[field] = deepcopy(value)
     elif isinstance(parent, list) and step == EACH:
         parent[:] = [] if value is None else [deepcopy(value) for _ in parent]
+
+
+def with_fields_of(source: Json, target: Json, paths: Iterable[FieldPath]) -> Json:
+    result = deepcopy(target)
+    for path in paths:
+        put(result, path, value_at(source, path))
+    return result
 
 
 def _children(value: Any, step: str) -> list[Any]:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import NamedTuple, TypeAlias
 
 from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
 
 
 class ConfigurationError(Exception):
@@ -49,6 +50,11 @@ class Problem(NamedTuple):
     cause: str
 
 
+def error_at(path: KeyPath, cause: str) -> PydanticCustomError:
+    """For a section's validator to raise, so that the error names a key within and its line."""
+    return PydanticCustomError("inner_key", "{cause}", {"path": path, "cause": cause})
+
+
 def first_problem(error: ValidationError) -> Problem:
     """pydantic's first finding, in the words of someone who writes the file."""
     found = error.errors()[0]
@@ -57,6 +63,8 @@ def first_problem(error: ValidationError) -> Problem:
     match found["type"]:
         case "unknown_key":
             return Problem((*path, context["key"]), found["msg"])
+        case "inner_key":
+            return Problem((*path, *context["path"]), context["cause"])
         case "value_error":
             return Problem(path, str(context["error"]))
         case "greater_than_equal":

@@ -106,6 +106,10 @@ class Rules:
             return []
         return [each for each in _named(pod_specs, namespace) if each.kind in self._modes]
 
+    def named_by_job(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
+        """What a job or a copy uses, in its Pods or not, of the kinds that may be sent."""
+        return self.named_by(_specs_of(adapter, job), ObjectKey.of(job).namespace)
+
     def wanted_by(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         """What is to be sent for that job: nothing, if it is over the limit."""
         asked_for = self._asked_for(adapter, job)
@@ -129,7 +133,7 @@ class Rules:
         if refusal := self.refusal(adapter, job):
             yield refusal
         namespace = ObjectKey.of(job).namespace
-        named = _named(adapter.pod_specs(job), namespace) if opts_in(job) else []
+        named = _named(_specs_of(adapter, job), namespace) if opts_in(job) else []
         if named and namespace == self._own_namespace:
             yield not_sent(named, "nothing is sent from the dispatcher's own namespace")
             return
@@ -161,7 +165,7 @@ class Rules:
 
     def _asked_for(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         kinds = [kind for kind, mode in self._modes.items() if opts_in(job) or mode == "Always"]
-        named = self.named_by(adapter.pod_specs(job), ObjectKey.of(job).namespace) if kinds else ()
+        named = self.named_by_job(adapter, job) if kinds else ()
         return [each for each in named if each.kind in kinds]
 
 
@@ -204,6 +208,14 @@ def can_become(sent: Json, source: Json) -> bool:
     if sent.get("immutable"):
         return _content(sent) == _content(source)
     return sent.get("type") == source.get("type")
+
+
+def _specs_of(adapter: JobAdapter, job: Json) -> list[Json]:
+    """Its Pods' specs, and one that names its other dependencies, so that all pass one check."""
+    others = adapter.dependencies(job)
+    volumes = [{"configMap": each} for each in others if each["kind"] == CONFIG_MAPS.kind]
+    secrets = [each for each in others if each["kind"] == SECRETS.kind]
+    return [*adapter.pod_specs(job), {"volumes": volumes, "imagePullSecrets": secrets}]
 
 
 def _named(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:

@@ -164,14 +164,15 @@ class Usage:
         uid = self.manager.uid
         if uid and annotations_of(copy).get(names.MANAGER_UID, uid) != uid:
             return []
-        named = self._named_by(adapter, copy)
+        named = self.rules.named_by_job(adapter, copy)
         return [] if named and adapter.outcome(copy) else named
 
     def _named_by_unmarked(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
-        return [] if names.MANAGER_UID in annotations_of(copy) else self._named_by(adapter, copy)
-
-    def _named_by(self, adapter: JobAdapter, copy: Json) -> list[Dependency]:
-        return self.rules.named_by(adapter.pod_specs(copy), ObjectKey.of(copy).namespace)
+        return (
+            []
+            if names.MANAGER_UID in annotations_of(copy)
+            else self.rules.named_by_job(adapter, copy)
+        )
 
     def _refusals_of(self, adapter: JobAdapter, job: Json) -> list[str]:
         refusal = self.rules.refusal(adapter, job)

@@ -7,7 +7,7 @@ from typing import Any
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.conformance.checks import CHECKS, identity
 from dispatcher.jobs.conformance.subject import AdapterUnderTest, Violation
-from dispatcher.jobs.declarative import DeclarativeAdapter
+from dispatcher.jobs.declarative import adapter_for
 from dispatcher.kube.resources import Json
 from dispatcher.settings import loader
 from dispatcher.settings.configuration import Configuration
@@ -45,7 +45,7 @@ def check_adapter(
     if isinstance(adapter, Mapping):
         configuration = loader.override(Configuration(), {"adapters": {"custom": [adapter]}})
         [entry] = configuration.adapters.custom
-        adapter, title = DeclarativeAdapter(entry), entry.name
+        adapter, title = adapter_for(entry), entry.name
     if not isinstance(adapter, JobAdapter):
         raise TypeError(f"check_adapter takes an instance of JobAdapter, not {adapter!r}")
     subject = AdapterUnderTest(adapter, sample, running, succeeded, failed, reclaimed)

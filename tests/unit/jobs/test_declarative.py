@@ -1,7 +1,7 @@
 import pytest
 
 from dispatcher import Outcome, Resource, check_adapter
-from dispatcher.jobs.declarative import DeclarativeAdapter
+from dispatcher.jobs.declarative import adapter_for
 from dispatcher.settings.custom_adapter import CustomAdapter
 from tests.unit.jobs.samples import SAMPLES, TEMPLATE, conditions, sample_of
 
@@ -9,7 +9,7 @@ STOCK = "kueue.x-k8s.io/multikueue"
 
 
 def declared(**keys):
-    return DeclarativeAdapter(CustomAdapter.model_validate({"name": "Run.v1.a.example", **keys}))
+    return adapter_for(CustomAdapter.model_validate({"name": "Run.v1.a.example", **keys}))
 
 
 def test_a_name_alone_does_what_stock_does():

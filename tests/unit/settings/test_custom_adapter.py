@@ -24,7 +24,7 @@ ENTRY = OURS + "adapters:\n  custom:\n  - name: Run.v1.a.example\n"
         ("keep: [status]", "6: adapters.custom[0].keep[0]: must be a top-level field besides"),
         ("copyStatus: [phase]", "6: adapters.custom[0].copyStatus[0]: must start with status"),
         ("statusWithoutCopy: {a: 1}", "6: adapters.custom[0].statusWithoutCopy.a: must start with"),
-        ("failedWhen: {}", "6: adapters.custom[0].failedWhen: needs either condition or field"),
+        ("failedWhen: {}", "6: adapters.custom[0].failedWhen: needs one of condition, field"),
         ("failedWhen: {condition: A, values: [b]}", "6: adapters.custom[0].failedWhen: values go"),
         ("forward: [spec.managedBy]", "5: adapters.custom[0]: forward includes the field of mana"),
         (

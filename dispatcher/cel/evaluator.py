@@ -1,0 +1,156 @@
+"""The child process that compiles and evaluates. It ends when the dispatcher closes the pipe."""
+
+import re
+import resource
+import signal
+from contextlib import suppress
+from functools import cache
+from multiprocessing.connection import Connection
+from typing import Any
+
+import orjson
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
+
+from dispatcher.cel import functions
+from dispatcher.cel.protocol import (
+    MAX_CPU_SECONDS,
+    MAX_MEMORY_BYTES,
+    MAX_RESULT_BYTES,
+    Program,
+    Reply,
+)
+
+_MAX_ERROR_LENGTH = 300
+_RESULTS = {
+    "bool": (bool, "true or false"),
+    "int": (int, "a whole number"),
+    "list": (list, "a list"),
+}
+
+# The library has only text for an error.
+_COMPILE_ERROR = re.compile(r"<input>:(\d+):(\d+): (.*?)(?: \(in container ''\))?$", re.MULTILINE)
+_MISSING_KEY = re.compile(r'NOT_FOUND: Key not found in map : "?(.*?)"?', re.DOTALL)
+_UNBOUND = re.compile(r'UNKNOWN: No value with name "(variables\.\w+)" found in Activation')
+_STATUS_CODE = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
+_OUT_OF_ITERATIONS = "Iteration budget exceeded"
+
+
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
+    _environment(())  # it imports more, which no job should pay for
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # a lower limit is in force, or the system has none
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    # Nothing handles it, so it ends the process even inside the library.
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with suppress(EOFError, ConnectionError):
+        while True:
+            program, job = Program(**orjson.loads(connection.recv_bytes())), connection.recv_bytes()
+            connection.send_bytes(_run(program, job) if job else orjson.dumps(_check(program)))
+
+
+def _check(program: Program) -> Reply:
+    try:
+        found = _compiled(program.source, tuple(program.variables)).return_type().name()
+    except RuntimeError as error:
+        if match := _COMPILE_ERROR.search(str(error)):
+            line, column, cause = match.groups()
+            return _error(f"{cause} (at {line}:{column} in the expression)")
+        return _error(str(error))
+    kind = found.partition("<")[0].lower()
+    if kind == "optional_type":
+        return _error("gives an optional; end it with .orValue(...)")
+    if program.result_type != "dyn" and kind not in (program.result_type, "dyn"):
+        return _error(f"must give {_RESULTS[program.result_type][1]}, not {kind}")
+    return Reply()
+
+
+def _run(program: Program, job: bytes) -> bytes:
+    names = tuple(program.variables)
+    variables = {name: _compiled(source, names) for name, source in program.variables.items()}
+    expression = _compiled(program.source, names)
+    signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
+    try:
+        reply = _evaluate_all(expression, variables, _without_nulls(orjson.loads(job)))
+        wanted, words = _RESULTS.get(program.result_type, (None, ""))
+        if wanted and reply.error is None and type(reply.value) is not wanted:
+            reply = _error(f"it must give {words}")
+        encoded = orjson.dumps(reply, option=orjson.OPT_SORT_KEYS)
+        if len(encoded) <= MAX_RESULT_BYTES:
+            return encoded
+        reply = _error(f"its result is larger than {MAX_RESULT_BYTES >> 20} MiB")
+    except MemoryError:
+        reply = _error(f"it needs more than {MAX_MEMORY_BYTES >> 20} MiB of memory")
+    except orjson.JSONEncodeError:
+        reply = _error("its result is not JSON")
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return orjson.dumps(reply)
+
+
+def _evaluate_all(
+    expression: cel.Expression, variables: dict[str, cel.Expression], job: object
+) -> Reply:
+    """A variable that fails stays unbound, so that it matters only where its value is used."""
+    data, failed = {"job": job}, dict[str, Reply]()
+    for name, each in variables.items():
+        reply = _evaluate(each, data, failed)
+        if reply.error is None:
+            data[f"variables.{name}"] = reply.value
+        else:
+            failed[f"variables.{name}"] = reply
+    return _evaluate(expression, data, failed)
+
+
+def _evaluate(expression: cel.Expression, data: dict[str, Any], failed: dict[str, Reply]) -> Reply:
+    try:
+        result = expression.eval(data=data)
+        value = result.plain_value()
+    except RuntimeError as error:
+        is_too_long = _OUT_OF_ITERATIONS in str(error)
+        return _error("it needs 10,000 iterations or more" if is_too_long else str(error))
+    if result.type() != cel.Type.ERROR:
+        return Reply(value)
+    text = str(value)
+    if unbound := _UNBOUND.fullmatch(text):
+        return failed[unbound[1]]
+    if missing := _MISSING_KEY.fullmatch(text):
+        return Reply(error=f"the job has no field {missing[1][:64]!r}", cause="Absent")
+    if text.startswith(functions.REFUSAL):
+        message = text.removeprefix(functions.REFUSAL)
+        return Reply(error=message[:_MAX_ERROR_LENGTH], cause="Refused")
+    return _error(text)
+
+
+def _error(text: str) -> Reply:
+    return Reply(error=_STATUS_CODE.sub("", text)[:_MAX_ERROR_LENGTH])
+
+
+def _without_nulls(value: Any) -> Any:
+    """As in a CRD's validation rules, a field that is null is absent."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+@cache
+def _compiled(source: str, variables: tuple[str, ...]) -> cel.Expression:
+    return _environment(variables).compile(source)
+
+
+@cache
+def _environment(variables: tuple[str, ...]) -> cel.Env:
+    declared = {f"variables.{name}": cel.Type.DYN for name in variables}
+    return cel.NewEnv(
+        variables={"job": cel.Type.Map(cel.Type.STRING, cel.Type.DYN), **declared},
+        functions=functions.declarations(),
+        extensions=[
+            ext_bindings.ExtBindings(),
+            ext_lists.ExtLists(),
+            ext_math.ExtMath(),
+            ext_optional.ExtOptional(),
+            ext_strings.ExtStrings(),
+        ],
+    )
