@@ -46,9 +46,13 @@ jobOwners:
   # runs. With none, the commands still work, but cannot warn that it is down.
   groups: [system:authenticated]
 
-# ConfigMaps with WebAssembly plugins. Each is mounted at /plugins/NAME, for `guestPath`.
+# WebAssembly plugins.
 plugins:
+  # Each is mounted at /plugins/NAME, for `guestPath`.
   configMaps: []
+  # A Secret of type kubernetes.io/dockerconfigjson in the release's namespace, for each `guestURL`
+  # that starts with oci://. It may name several registries, and can change without a restart.
+  pullSecret: ""
 
 # An estimator for each of these workers, such as {name: worker1}. They run in
 # `config.estimator.serviceNamespace`, which for them defaults to `config.namespace`. Each mounts key

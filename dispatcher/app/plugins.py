@@ -1,4 +1,4 @@
-"""Builds the placement profiles with their plugins, and again when one of their files changes."""
+"""Builds the placement profiles with their plugins, and again when a file or a module changes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,11 +16,13 @@ from dispatcher.settings.documents import read_documents
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.files import FileWatch
 from dispatcher.wasm import WasmFactory
+from dispatcher.wasm.cache import ModuleCache, default_folder
 
 log = structlog.get_logger()
 
 ENTRY_POINT_GROUP = "dispatcher.plugins"
 POLL_SECONDS = 1
+RETRY_SECONDS = 60
 
 
 def handles_for(
@@ -42,7 +44,8 @@ class ProfileLoader:
     def __init__(self, options: Options, meter_for: MeterSource) -> None:
         self._options = options
         self._meter_for = meter_for
-        self._wasm = WasmFactory()
+        folder = options.configuration.placement.plugin_cache_dir or default_folder()
+        self._wasm = WasmFactory(ModuleCache(folder))
         self._files = FileWatch()
 
     async def load(self) -> list[Handle]:
@@ -50,20 +53,31 @@ class ProfileLoader:
         return await self._build(self._options)
 
     async def reload_on_change(self, on_reload: Callable[[list[Handle]], None]) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._retry_downloads)  # apart, so that a slow server delays no edit
+            await self._follow_changes(on_reload)
+
+    async def _retry_downloads(self) -> None:
+        while True:
+            await anyio.sleep(RETRY_SECONDS)
+            await anyio.to_thread.run_sync(self._wasm.retry_downloads, abandon_on_cancel=True)
+
+    async def _follow_changes(self, on_reload: Callable[[list[Handle]], None]) -> None:
         while True:
             await anyio.sleep(POLL_SECONDS)
             edited = self._files.changed()
-            if not (changed := [*edited, *self._wasm.files_changed()]):
+            files = map(str, (*edited, *self._wasm.files_changed()))
+            if not (changed := [*files, *self._wasm.downloads_changed()]):
                 continue
+            self._wasm.begin_reload()
             try:
                 options = await anyio.to_thread.run_sync(self._read_again, edited)
                 on_reload(await self._build(options))
             except ConfigurationError as error:
                 log.error("Cannot reload; the profiles in force stay", error=str(error))
             else:
-                files = [str(file) for file in changed]
                 log.info(
-                    "Reloaded the placement profiles; other settings need a restart", files=files
+                    "Reloaded the placement profiles; other settings need a restart", files=changed
                 )
 
     def _read_again(self, edited: Sequence[Path]) -> Options:

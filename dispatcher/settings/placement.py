@@ -8,12 +8,14 @@ from dispatcher.settings.section import Section
 from dispatcher.settings.values import (
     Count,
     Duration,
+    Folder,
     Integer,
     Name,
     at_least,
     beside_the_file,
     unique,
 )
+from dispatcher.settings.wasm import WasmArgs
 
 DEFAULT_PROFILE = "default-scheduler"
 
@@ -65,6 +67,15 @@ class PluginConfig(Section):
     args: dict[str, JsonValue] = Field(default_factory=dict)
     """The plugin checks these. A relative guestPath or file:// guestURL starts at this file's
     folder."""
+
+    @field_validator("args")
+    @classmethod
+    def _check_wasm_args(cls, args: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Here, and not only when the plugin is made, so that an error has its file and line."""
+        if WasmArgs.recognises(args):
+            own = {key: value for key, value in args.items() if key != "failurePolicy"}
+            WasmArgs.model_validate(own, context=info.context)
+        return args
 
     @field_validator("args")
     @classmethod
@@ -131,6 +142,9 @@ class PlacementSettings(Section):
     priority. Against lower priorities it does so at once."""
     dra: bool = False
     """Whether a job goes only to workers that have the DRA device classes that it claims."""
+    plugin_cache_dir: Folder | None = None
+    """Where downloaded plugins are kept for the next start. Unset, it is
+    multicluster-dispatcher/plugins in $XDG_CACHE_HOME or ~/.cache."""
     profiles: Profiles = ()
     """Sets of plugins, like kube-scheduler's profiles. With none, the default plugins apply. They
     are reloaded when the file changes; all other keys need a restart."""

@@ -10,9 +10,10 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from dispatcher.settings.configuration import KIND, Configuration
-from dispatcher.settings.placement import Plugins
+from dispatcher.settings.placement import PluginConfig, Plugins
 from dispatcher.settings.section import Section
 from dispatcher.settings.translation import API_VERSIONS
+from dispatcher.settings.wasm import WasmArgs
 
 _QUOTED_INTEGER = r"^\s*[-+]?[0-9][0-9_]*(\.0+)?\s*$"
 # Editors read YAML 1.2, in which `yes` and `off` are text.
@@ -24,6 +25,7 @@ def json_schema() -> dict[str, Any]:
     definitions = ours.pop("$defs")
     points = definitions[Plugins.__name__]["properties"]
     points["multipoint"] = points["multiPoint"]
+    definitions[PluginConfig.__name__]["properties"]["args"] |= _wasm_args()
     ours["properties"] = {"apiVersion": {}, "kind": {}, **ours["properties"]}
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
@@ -42,6 +44,14 @@ def json_schema() -> dict[str, Any]:
         ],
         "$defs": definitions,
     }
+
+
+def _wasm_args() -> JsonSchemaValue:
+    """Other plugins' args may be anything."""
+    args = WasmArgs.model_json_schema(schema_generator=_LenientSchema)
+    args["properties"]["failurePolicy"] = {"enum": ["Fail", "Ignore"]}
+    is_wasm = [{"type": "object", "required": [key]} for key in ("guestURL", "guestPath")]
+    return {"if": {"anyOf": is_wasm}, "then": args}
 
 
 def _for_kind(kind: str, schema: JsonSchemaValue) -> JsonSchemaValue:

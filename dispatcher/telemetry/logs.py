@@ -50,7 +50,8 @@ def configure_logging(
     )
     logging.basicConfig(level=threshold, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    for library in ("aiohttp", "kubernetes_asyncio"):  # at DEBUG they may print tokens and Secrets
+    # At DEBUG they may print tokens, Secrets and signed URLs.
+    for library in ("aiohttp", "kubernetes_asyncio", "oras", "urllib3"):
         logging.getLogger(library).setLevel(max(threshold, logging.INFO))
 
 

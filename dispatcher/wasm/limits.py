@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dispatcher.telemetry.text import printable
+from dispatcher.wasm.errors import BadPlugin
 
 MIB = 1 << 20
 
@@ -30,6 +31,11 @@ def decision_budget(clusters: int) -> Budget:
     """For all the calls of one decision together, since they block the event loop."""
     shares = min(max(clusters, 100), 1000)
     return Budget(fuel=shares * 5_000_000, seconds=shares / 1000)
+
+
+def check_module_size(size: int) -> None:
+    if size > MODULE_BYTES:
+        raise BadPlugin(f"it is larger than {MODULE_BYTES // MIB} MiB, the limit for a module")
 
 
 def shortened(text: str) -> str:

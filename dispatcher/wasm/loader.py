@@ -5,15 +5,15 @@ from functools import partial
 
 import wasmtime
 
+from dispatcher.settings.wasm import WasmArgs
 from dispatcher.wasm import wasi
-from dispatcher.wasm.args import WasmArgs
 from dispatcher.wasm.errors import BadPlugin, GuestFault
 from dispatcher.wasm.instance import HostFunction, Imports, Instance, signature_of
 from dispatcher.wasm.kube_scheduler.plugin import KubeSchedulerPlugin
 from dispatcher.wasm.limits import shortened
 from dispatcher.wasm.native.plugin import NativePlugin
 from dispatcher.wasm.plugin import WasmPlugin
-from dispatcher.wasm.runtime import WasmRuntime
+from dispatcher.wasm.runtime import CompiledModule, WasmRuntime
 
 _ABIS: tuple[type[WasmPlugin], ...] = (NativePlugin, KubeSchedulerPlugin)
 _START_FUNCTIONS = {"_initialize": "()", "_start": "()"}
@@ -24,6 +24,14 @@ class ModuleLoader:
         self._runtime = WasmRuntime()
 
     def load(self, name: str, code: bytes, args: WasmArgs) -> WasmPlugin:
+        module, abi = self.compile(code)
+        try:
+            return abi(name, args, module, partial(self._instantiate, module.compiled))
+        except GuestFault as fault:
+            raise BadPlugin(f"at start it {fault}") from None
+
+    def compile(self, code: bytes) -> tuple[CompiledModule, type[WasmPlugin]]:
+        """Checks all that needs no `guestConfig`."""
         module = self._runtime.compile(code)
         exports = {each.name: _describe(each.type) for each in module.compiled.exports}
         abi = next((abi for abi in _ABIS if abi.recognises(exports)), None)
@@ -35,10 +43,7 @@ class ModuleLoader:
         _check_exports(exports, {"memory": "a memory", **_START_FUNCTIONS, **abi.EXPORTS})
         if missing := {"memory", *abi.REQUIRED_EXPORTS} - exports.keys():
             raise BadPlugin(f"it does not export {', '.join(sorted(missing))}")
-        try:
-            return abi(name, args, module, partial(self._instantiate, module.compiled))
-        except GuestFault as fault:
-            raise BadPlugin(f"at start it {fault}") from None
+        return module, abi
 
     def _instantiate(self, module: wasmtime.Module, imports: Imports) -> Instance:
         offered = {**wasi.IMPORTS, **imports}

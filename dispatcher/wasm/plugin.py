@@ -18,7 +18,7 @@ import structlog
 from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.meta import LAST_APPLIED
 from dispatcher.placement import Code, CycleState, Job, Plugin, PluginError, Status
-from dispatcher.wasm.args import WasmArgs
+from dispatcher.settings.wasm import WasmArgs
 from dispatcher.wasm.errors import GuestFault
 from dispatcher.wasm.instance import Imports, Instance
 from dispatcher.wasm.limits import decision_budget, shortened

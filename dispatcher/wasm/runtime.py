@@ -19,7 +19,6 @@ from dispatcher.wasm.limits import shortened
 TICK_SECONDS = 0.01
 _IDLE_TICKS = 100
 _CACHED_MODULES = 32
-_MAGIC = b"\0asm"
 
 
 class EpochClock:
@@ -84,8 +83,6 @@ class WasmRuntime:
         self._compiling = threading.Lock()
 
     def compile(self, code: bytes) -> CompiledModule:
-        if not code.startswith(_MAGIC):
-            raise BadPlugin("it is not a WebAssembly module; name the .wasm file of a built plugin")
         digest = hashlib.sha256(code).hexdigest()
         with self._compiling:
             module = self._modules.pop(digest, None) or self._compile(code)

@@ -98,6 +98,8 @@ The dispatcher's configuration file. It names its adapters, so that one which th
 {{- $_ = set $file "health" (dict "healthProbeBindAddress" ":8081") -}}
 {{- $_ = set $file "metrics" (dict "bindAddress" (ternary ":8080" "0" .Values.metrics.enabled)) -}}
 {{- $_ = set $file "webhook" (dict "bindAddress" (ternary ":9443" "0" $features.webhook) "certDir" "/tls") -}}
+{{- $placement := $file.placement | default dict -}}
+{{- $_ = set $file "placement" (set $placement "pluginCacheDir" ($placement.pluginCacheDir | default "/plugin-cache")) -}}
 {{- if $features.remotePods -}}
   {{- $_ = set $file.remotePods "bindAddress" ":10250" -}}
   {{- with .Values.kubeletEndpoint.clusterIP }}{{ $_ = set $file.remotePods "advertiseAddress" . }}{{ end -}}

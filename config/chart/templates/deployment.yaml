@@ -54,10 +54,13 @@ spec:
             {{- if $advertisesPod }}
             - --advertise-address=$(POD_IP)
             {{- end }}
-          {{- if or $advertisesPod .Values.env }}
+          {{- if or $advertisesPod .Values.plugins.pullSecret .Values.env }}
           env:
             {{- if $advertisesPod }}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- end }}
+            {{- if .Values.plugins.pullSecret }}
+            - {name: DOCKER_CONFIG, value: /plugin-pull-secret}
             {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- end }}
@@ -84,6 +87,10 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /config, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: plugin-cache, mountPath: /plugin-cache}
+            {{- if .Values.plugins.pullSecret }}
+            - {name: plugin-pull-secret, mountPath: /plugin-pull-secret, readOnly: true}
+            {{- end }}
             {{- if $features.webhook }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
@@ -101,6 +108,12 @@ spec:
         - {name: config, configMap: {name: {{ $name }}}}
         # In memory, since a worker's client key passes through it.
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
+        # It outlives a container, so that a restart needs no registry.
+        - {name: plugin-cache, emptyDir: {sizeLimit: 512Mi}}
+        {{- with .Values.plugins.pullSecret }}
+        - name: plugin-pull-secret
+          secret: {secretName: {{ quote . }}, items: [{key: .dockerconfigjson, path: config.json}]}
+        {{- end }}
         {{- if $features.webhook }}
         - {name: tls, secret: {secretName: {{ include "dispatcher.tlsSecret" . }}}}
         {{- end }}

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from dispatcher.cli.output import table_lines
+from dispatcher.cli import flags
+from dispatcher.cli.output import note, table_lines
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.values import format_duration, parse_duration
 from dispatcher.telemetry.logs import configure_logging
@@ -18,8 +20,11 @@ if TYPE_CHECKING:
     from dispatcher.tools.plugin import SampleJob
     from dispatcher.wasm.plugin import WasmPlugin
 
-app = typer.Typer(help="Write and try WebAssembly placement plugins.", no_args_is_help=True)
+app = typer.Typer(
+    help="Write, try and publish WebAssembly placement plugins.", no_args_is_help=True
+)
 
+_NAMESPACE = "default"
 _SAMPLE_FLEET = (
     "oslo:region=eu,price=3,renewable=98",
     "dublin:region=eu,price=2,renewable=40",
@@ -36,6 +41,7 @@ Module = Annotated[
     typer.Argument(help="A .wasm file, a guestURL, or a plugin's folder, which is built first."),
 ]
 GuestConfig = Annotated[str, typer.Option(metavar="TEXT", help="The plugin's guestConfig.")]
+PlainHttp = Annotated[bool, typer.Option("--plain-http", help="Reach the registry without TLS.")]
 
 
 @app.command()
@@ -52,11 +58,11 @@ def new(
 
 
 @app.command()
-def inspect(module: Module, guest_config: GuestConfig = "") -> None:
+def inspect(module: Module, guest_config: GuestConfig = "", plain_http: PlainHttp = False) -> None:
     """Show a plugin's ABI, extension points and digest. It is loaded as `run` would load it."""
     from dispatcher.placement import Point
 
-    plugin = _load(module, guest_config)
+    plugin = _load(module, guest_config, plain_http)
     points = [point for point in Point if point in plugin.extension_points()]
     typer.echo(f"ABI:               {plugin.ABI}")
     typer.echo(f"Extension points:  {', '.join(points)}")
@@ -64,8 +70,28 @@ def inspect(module: Module, guest_config: GuestConfig = "") -> None:
     typer.echo(f"SHA-256:           {plugin.module.sha256}")
 
 
+@app.command()
+def push(
+    module: Module,
+    target: Annotated[str, typer.Argument(help="Such as oci://registry.example.com/cost:v1.")],
+    plain_http: PlainHttp = False,
+) -> None:
+    """Push a plugin to a registry, and print its guestURL. It signs in as `docker login` did."""
+    from dispatcher.settings.wasm import OciReference
+    from dispatcher.tools.plugin import push_plugin
+
+    try:
+        reference = OciReference.parse(target)
+    except ValueError as error:
+        raise ConfigurationError(f"the target {error}") from None
+    if reference.digest:
+        raise ConfigurationError("the target must have a tag, and no digest")
+    typer.echo(str(push_plugin(module, reference, plain_http=plain_http)))
+
+
 @app.command("test")
 def try_out(
+    ctx: typer.Context,
     module: Module,
     guest_config: GuestConfig = "",
     cluster: Annotated[
@@ -86,29 +112,74 @@ def try_out(
     annotation: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="An annotation of the first job.")
     ] = None,
+    job_file: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Manifests of jobs or Workloads, in place of --job. Each is placed as if it were "
+            "alone. May be repeated.",
+        ),
+    ] = None,
+    fleet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A SimulatedFleet, in place of --cluster.")
+    ] = None,
+    config: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Settings with the adapters that --job-file needs."),
+    ] = None,
+    plain_http: PlainHttp = False,
 ) -> None:
-    """Show how a plugin orders sample jobs, and judges sample clusters."""
+    """Show how a plugin orders jobs, and judges clusters. They are samples, or from your files."""
     from dispatcher.placement import Point
-    from dispatcher.tools.plugin import rank_sample_job, sort_sample_jobs
+    from dispatcher.tools.plugin import labelled_fleet, rank_sample_jobs, sort_sample_jobs
+    from dispatcher.tools.simulate.fleet_file import DescribedFleet
 
-    clusters = _named("--cluster", cluster or _SAMPLE_FLEET, example="oslo:region=eu")
-    first, *others = _named("--job", job or _SAMPLE_JOBS, example="train:timeLimit=2h").items()
-    jobs = [_sample_job(*first, _pairs("--annotation", annotation or []))]
-    jobs += [_sample_job(*each, {}) for each in others]
-    plugin = _load(module, guest_config)
+    if job and job_file:
+        ctx.fail("Give either --job or --job-file, not both.")
+    if cluster and fleet:
+        ctx.fail("Give either --cluster or --fleet, not both.")
+    labels = _named("--cluster", cluster or _SAMPLE_FLEET, example="oslo:region=eu")
+    clusters = DescribedFleet(fleet, _NAMESPACE).feed if fleet else labelled_fleet(labels)
+    jobs = _jobs_in(job_file, config) if job_file else _sample_jobs(job or _SAMPLE_JOBS)
+    jobs[0] = _annotated(jobs[0], _pairs("--annotation", annotation or []))
+    plugin = _load(module, guest_config, plain_http)
     points, tables = set(plugin.extension_points()), []
     if Point.QUEUE_SORT in points:
         tables.append(_order_table(sort_sample_jobs(plugin, jobs)))
     if points - {Point.QUEUE_SORT}:
-        tables.append(_ranking_table(rank_sample_job(plugin, clusters, jobs[0]), plugin.name))
+        rankings = rank_sample_jobs(plugin, clusters, jobs if job_file else jobs[:1])
+        for sample, ranking in rankings.items():
+            heading = f"{sample.job.namespace}/{sample.job.name}:\n" if job_file else ""
+            tables.append(heading + _ranking_table(ranking, plugin.name))
     typer.echo("\n\n".join(tables))
 
 
-def _load(module: str, guest_config: str) -> "WasmPlugin":
+def _load(module: str, guest_config: str, plain_http: bool) -> "WasmPlugin":
     from dispatcher.tools.plugin import load_plugin
 
     configure_logging(format="console")
-    return load_plugin(module, guest_config)
+    return load_plugin(module, guest_config, plain_http=plain_http)
+
+
+def _jobs_in(files: Sequence[Path], config: list[Path] | None) -> list["SampleJob"]:
+    from dispatcher.app.adapters import build_registry
+    from dispatcher.tools.plugin import SampleJob
+    from dispatcher.tools.simulate.manifests import Manifests
+
+    manifests = Manifests(files, build_registry(flags.options_of(config)), _NAMESPACE, note)
+    if reason := next(iter(manifests.unsized.values()), None):
+        raise ConfigurationError(reason)
+    return [SampleJob(job) for job in manifests.jobs()]
+
+
+def _sample_jobs(texts: Sequence[str]) -> list["SampleJob"]:
+    named = _named("--job", texts, example="train:timeLimit=2h")
+    return [_sample_job(name, fields) for name, fields in named.items()]
+
+
+def _annotated(sample: "SampleJob", annotations: Mapping[str, str]) -> "SampleJob":
+    job = sample.job
+    return replace(sample, job=replace(job, annotations={**annotations, **job.annotations}))
 
 
 def _named(flag: str, texts: Sequence[str], example: str) -> dict[str, dict[str, str]]:
@@ -129,9 +200,9 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in parts}
 
 
-def _sample_job(
-    name: str, fields: Mapping[str, str], annotations: Mapping[str, str]
-) -> "SampleJob":
+def _sample_job(name: str, fields: Mapping[str, str]) -> "SampleJob":
+    from dispatcher.kube.resources import ObjectKey
+    from dispatcher.placement import Job
     from dispatcher.tools.plugin import SampleJob
 
     seconds: dict[str, float] = {}
@@ -148,29 +219,33 @@ def _sample_job(
             )
     if seconds.get("waited", 0) > time.time():
         raise ConfigurationError(f"--job {name}: waited must not reach back before 1970")
-    return SampleJob(
+    job = Job(
+        key=ObjectKey(fields.get("namespace", _NAMESPACE), name),
+        uid=name,
         name=name,
-        namespace=fields.get("namespace", "default"),
-        annotations={**annotations, **{key: fields[key] for key in fields if "/" in key}},
+        annotations={key: fields[key] for key in fields if "/" in key},
         time_limit=seconds.get("timeLimit"),
-        waited=seconds.get("waited", 0),
     )
+    return SampleJob(job, waited=seconds.get("waited", 0))
 
 
 def _order_table(keys: Mapping["SampleJob", int]) -> str:
     rows = [("PLACE", "JOB", "NAMESPACE", "TIME LIMIT", "WAITED", "SORT KEY")]
-    for place, (job, key) in enumerate(keys.items(), start=1):
+    for place, (sample, key) in enumerate(keys.items(), start=1):
+        job, waited = sample.job, format_duration(sample.waited)
         limit = "-" if job.time_limit is None else format_duration(job.time_limit)
-        rows.append(
-            (str(place), job.name, job.namespace, limit, format_duration(job.waited), str(key))
-        )
+        rows.append((str(place), job.name, job.namespace, limit, waited, str(key)))
     return "\n".join(table_lines(rows))
 
 
 def _ranking_table(ranking: "Ranking", plugin: str) -> str:
+    from dispatcher.placement import Room
+
     rows = [("CLUSTER", "SCORE", "VERDICT")]
     for candidate in ranking.candidates:
         verdict = "chosen" if candidate is ranking.candidates[0] else "passed"
+        if candidate.fit.room is Room.FULL:
+            verdict += f", but has no room: {candidate.fit.reason}"
         rows.append((candidate.name, str(ranking.scores_of(candidate).get(plugin, "-")), verdict))
     for name, status in ranking.refusals.items():
         why = status.message if status.plugin == plugin else status.reason

@@ -1,0 +1,1 @@
+"""Plugins in OCI registries. Only `client` and `transport` import oras, which is slow to import."""
