@@ -7,7 +7,7 @@ RBAC names a kind by its plural, and only a server knows the plural of a declara
 Ask one with `find_plurals` and pass the answer on; a plural is never guessed.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -91,9 +91,12 @@ class KindInfo(NamedTuple):
 
     @property
     def webhook_operations(self) -> list[str]:
-        """An update can take the gate off a template, but cannot change `managedBy` or a Pod."""
-        is_fixed = self.adapter.has_managed_by or self.resource == kube.PODS
-        return ["CREATE"] if is_fixed else ["CREATE", "UPDATE"]
+        """Those that always reach the webhook. The chart selects some of the other updates.
+
+        An update can take the gate off a template, but cannot change `managedBy` or a Pod.
+        """
+        has_gated_template = not (self.adapter.controls_workload or self.resource == kube.PODS)
+        return ["CREATE", "UPDATE"] if has_gated_template else ["CREATE"]
 
 
 async def find_plurals(client: "Client", adapters: Iterable[JobAdapter]) -> Plurals:
@@ -218,7 +221,7 @@ def _queueing_grants(kind: KindInfo) -> Iterator[Grant]:
     yield Grant(kind.resource, ("update",), feature, subresource="finalizers")
 
 
-def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> Iterator[Grant]:
+def _worker_grants(kinds: Sequence[KindInfo], configuration: Configuration) -> Iterator[Grant]:
     mirrors = configuration.mode == "Mirror"
     yield Grant(api.WORKLOADS, (*_MANAGE, "patch"))
     for resource in api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS:
@@ -229,7 +232,7 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
         yield from _copy_grants(kind, mirrors=mirrors)
     if mirrors:
         yield from _dependency_grants(configuration, (*_MANAGE, "update"))
-        yield from _remote_pod_grants(configuration)
+        yield from _remote_pod_grants(_pod_owners(kinds), configuration)
     else:  # MultiKueue mirrors with the same kubeconfig
         yield Grant(api.WORKLOADS, ("update",))
         yield Grant(api.WORKLOADS, ("patch", "update"), subresource="status")
@@ -242,14 +245,22 @@ def _worker_grants(kinds: Iterable[KindInfo], configuration: Configuration) -> I
         for resource in kube.NODES, kube.PODS:
             yield Grant(resource, _WATCH, "let an estimator see the worker's nodes and Pods")
     if configuration.descheduler.enabled:
-        for resource in kube.PODS, *_BETWEEN_JOB_AND_PODS:
+        for resource in kube.PODS, *_pod_owners(kinds):
             yield Grant(resource, ("list",), "let the descheduler find a job's Pods")
 
 
-def _remote_pod_grants(configuration: Configuration) -> Iterator[Grant]:
+def _pod_owners(kinds: Iterable[KindInfo]) -> Iterator[Resource]:
+    """The kinds between a job and its Pods. A Pod may be one, as Spark's driver is."""
+    yield from _BETWEEN_JOB_AND_PODS
+    for adapter, _ in kinds:
+        if isinstance(adapter, PodSetsAdapter):
+            yield from (kube.PODS, *adapter.pod_owners)
+
+
+def _remote_pod_grants(owners: Iterable[Resource], configuration: Configuration) -> Iterator[Grant]:
     """All are optional, since a worker whose role is older must still get jobs."""
     yield Grant(kube.PODS, _WATCH, "tell a job's owner what its Pods are doing")
-    for resource in _BETWEEN_JOB_AND_PODS:
+    for resource in owners:
         yield Grant(resource, ("get",), "find the job of a Pod that another object made for it")
     yield Grant(kube.EVENTS, ("list",), "say why a job's Pods cannot be created")
     if configuration.remote_pods.enabled:

@@ -9,6 +9,7 @@ from dispatcher.kube.resources import Resource
 from dispatcher.kueue.workload import Owner
 
 EVENT_REASON = "MultiKueue"
+NOT_QUEUED_REASON = "NotQueued"
 CHECK_IS_ACTIVE = "The admission check is active"
 CLUSTER_IS_ACTIVE = "Connected"
 NO_ACCESS_PROVIDER = "no access provider configured"
@@ -78,3 +79,7 @@ def path_not_allowed(path: str, folder: Path) -> str:
 def unusable_clusters(missing: Sequence[str], inactive: Sequence[str]) -> str:
     lists = ("Missing", missing), ("Inactive", inactive)
     return ", ".join(f"{label} clusters: [{' '.join(names)}]" for label, names in lists if names)
+
+
+def not_queued(cause: str) -> str:
+    return f"The job cannot be queued as it is: {cause}"

@@ -120,3 +120,7 @@ class QueueLookup:
         """A miss goes to the server: one `kubectl apply` may bring a queue and its job together."""
         cached = informer.cache.get(key) if informer.healthy else None
         return cached or await self.client.find(informer.resource, key) or {}
+
+
+def queue_of(job: Json) -> str:
+    return labels_of(job).get(api.QUEUE_NAME, "")

@@ -12,6 +12,7 @@ import structlog
 from aiohttp import web
 
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.codec import LARGE_BYTES, decode, encode
 from dispatcher.kube.errors import KubeError, Unreadable
 from dispatcher.kube.flowcontrol import ByteBudget
@@ -22,7 +23,8 @@ from dispatcher.kueue import api, keys, names
 from dispatcher.kueue.binding import is_bindable, unserved_scheduler
 from dispatcher.kueue.overhead import zero_overhead
 from dispatcher.kueue.podsets import gates_of
-from dispatcher.serve.queues import Destination, QueueLookup
+from dispatcher.serve.queueing import QueueingReview, Refused
+from dispatcher.serve.queues import Destination, QueueLookup, queue_of
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.text import printable
 
@@ -99,6 +101,8 @@ class Webhook:
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None
         try:
             response = await self._review(request)
+        except Refused as refusal:
+            response = _deny(str(refusal))
         except Unreadable as error:
             response = _deny(f"the job cannot be dispatched: {error}")
         except KubeError as error:
@@ -124,6 +128,10 @@ class Webhook:
             if parent := _TemplateOwner.of(new):
                 return await self._review_template_owner(namespace, old, parent)
             return _allow(None if old else await self._patch_to_bind(namespace, new))
+        if isinstance(adapter, PodSetsAdapter):
+            review = QueueingReview(adapter, self._queues, namespace)
+            job, warnings = await (review.of_update(old, new) if old else review.of_create(new))
+            return _allow(_patch_between(new, job), warnings)
         if old:
             return await self._review_update(adapter, namespace, old, new)
         return await self._review_new_job(adapter, namespace, new)
@@ -152,7 +160,7 @@ class Webhook:
         return _allow()
 
     async def _review_new_job(self, adapter: JobAdapter, namespace: str, job: Json) -> Json:
-        destination = await self._destination(namespace, _queue_of(job))
+        destination = await self._destination(namespace, queue_of(job))
         may_be_ours = destination.ours or destination.missing
         if not (may_be_ours and await self._is_dispatchable(adapter, namespace, job)):
             return _allow(await self._patch_to_bind(namespace, job))
@@ -173,7 +181,7 @@ class Webhook:
     ) -> Json:
         """A job is held for life or never: `managedBy` is immutable, and Pods keep their gates."""
         is_held = not adapter.why_not_held(old, (api.MULTIKUEUE, self._queues.controller_name))
-        before, after = _queue_of(old), _queue_of(new)
+        before, after = queue_of(old), queue_of(new)
         if before != after:
             source = await self._destination(namespace, before)
             target = await self._destination(namespace, after)
@@ -221,24 +229,25 @@ class Webhook:
             owner = controller_of(job)
             if not (owner and (adapter := self._adapters.find(owner["apiVersion"], owner["kind"]))):
                 break
+            if isinstance(adapter, PodSetsAdapter):  # Kueue does not know the kind
+                break
             parent = await self._queues.client.find(
                 adapter.resource, ObjectKey(namespace, owner["name"])
             )
             if not parent or uid_of(parent) != owner["uid"]:
                 break
-            if _queue_of(parent):
+            if queue_of(parent):
                 return True
             job = parent
         return False
 
 
-def _queue_of(job: Json) -> str:
-    return labels_of(job).get(api.QUEUE_NAME, "")
-
-
 def _patch_to_hold(adapter: JobAdapter, job: Json) -> Json:
-    held = adapter.held(job)
-    return {f"/{field}": value for field, value in held.items() if value != job.get(field)}
+    return _patch_between(job, adapter.held(job))
+
+
+def _patch_between(given: Json, wanted: Json) -> Json:
+    return {f"/{field}": value for field, value in wanted.items() if value != given.get(field)}
 
 
 def _allow(values_by_path: Json | None = None, warnings: Sequence[str] = ()) -> Json:

@@ -5,7 +5,7 @@ import ssl
 
 import aiohttp
 
-from dispatcher import with_webhook
+from dispatcher import PodSetsAdapter, with_webhook
 from dispatcher.app.permissions import KindInfo
 from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS, Resource
 from dispatcher.kueue.api import WORKLOADS
@@ -30,17 +30,22 @@ def webhook_rules(adapters, *, remote_pods=False):
         }
 
     kinds = list(map(KindInfo.of, adapters))
+    editable = [kind for kind in kinds if isinstance(kind.adapter, PodSetsAdapter)]
+    optional = {
+        "edits": [rule(kind.resource, ["UPDATE"]) for kind in editable],
+        "gated-pods": [rule(PODS, ["CREATE"])] if remote_pods else [],
+    }
     return {
         "jobs": [rule(kind.resource, kind.webhook_operations) for kind in kinds],
         "queue-changes": [
             rule(kind.resource, ["UPDATE"])
             for kind in kinds
-            if "UPDATE" not in kind.webhook_operations
+            if "UPDATE" not in kind.webhook_operations and kind not in editable
         ],
         "workloads": [rule(WORKLOADS, ["CREATE", "UPDATE"])],
         "deployments": [rule(DEPLOYMENTS, ["CREATE", "UPDATE"])],
         "cronjobs": [rule(CRON_JOBS, ["CREATE", "UPDATE"])],
-    } | ({"gated-pods": [rule(PODS, ["CREATE"])]} if remote_pods else {})
+    } | {name: rules for name, rules in optional.items() if rules}
 
 
 def _registration(**values):

@@ -52,6 +52,9 @@ metadata:
   {{- end }}
 webhooks:
   {{- $webhooks := list "jobs" "queue-changes" "workloads" "deployments" "cronjobs" }}
+  {{- $editable := list }}
+  {{- range $kinds }}{{ if .makesWorkload }}{{ $editable = append $editable . }}{{ end }}{{ end }}
+  {{- if $editable }}{{ $webhooks = append $webhooks "edits" }}{{ end }}
   {{- range $webhook := ternary (append $webhooks "gated-pods") $webhooks $features.remotePods }}
   - name: {{ $webhook }}.multicluster-dispatcher.dev
     admissionReviewVersions: [v1]
@@ -86,9 +89,26 @@ webhooks:
           != oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
     rules:
       {{- range $kinds }}
-      {{- if not (has "UPDATE" .operations) }}
+      {{- if not (or (has "UPDATE" .operations) .makesWorkload) }}
       - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ quote .version }}], resources: [{{ quote .resource }}]}
       {{- end }}
+      {{- end }}
+    {{- else if eq $webhook "edits" }}
+    objectSelector:
+      matchExpressions: [{key: kueue.x-k8s.io/queue-name, operator: Exists}]
+    matchConditions: # so that a status can be written and a job deleted while we are down
+      - name: edited
+        expression: >-
+          object.?spec.orValue({}) != oldObject.?spec.orValue({})
+          || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+          || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+      - name: is-not-being-finalized # a client that replaces the object may spell its spec anew
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp)
+          || object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])
+    rules:
+      {{- range $editable }}
+      - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ quote .version }}], resources: [{{ quote .resource }}]}
       {{- end }}
     {{- else if eq $webhook "gated-pods" }}
     matchConditions: # a StatefulSet's Pod gets the queue's label only after it is created

@@ -40,6 +40,9 @@ REFILL_SECONDS = 600
 REPEAT_SECONDS = 1800  # half of an event's default life, so a lasting cause stays visible
 MAX_OBJECTS = 10_000
 
+REMIND_SECONDS = REPEAT_SECONDS + 60
+"""When to report a lasting cause again: before its event expires, and once the filter lets it."""
+
 # The recorder's.
 DELAY_SECONDS = 10.0
 MAX_QUEUED = 2000
@@ -66,7 +69,7 @@ class Reason(StrEnum):
     REJECTED = "Rejected"
     FAULT = "Fault"
     NOT_DISPATCHED = "NotDispatched"
-    NOT_QUEUED = "NotQueued"
+    NOT_QUEUED = messages.NOT_QUEUED_REASON
     UNPLACEABLE = "Unplaceable"
     REQUEUED = "Requeued"
     NOT_SENT = "DependencyNotSent"

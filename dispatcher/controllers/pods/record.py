@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 import structlog
 
+from dispatcher.controllers.monitoring.events import REMIND_SECONDS
 from dispatcher.controllers.pods.refusals import Refusal, RefusalFinder
 from dispatcher.controllers.pods.summary import JobPods, group_of
 from dispatcher.fleet.fleet import Fleet
@@ -41,7 +42,6 @@ WRITES_PER_SECOND = 25  # for all jobs, so that dispatch never waits behind them
 LONGEST_GAP_SECONDS = 60
 LONGEST_GAP_FOR_COUNTS_SECONDS = 300
 QUIET_SECONDS = 600  # without a write, after which the gaps are short again
-REMIND_SECONDS = 1860  # events expire, and their spam filter lets a repeat pass by then
 LATER_POD_SETS_SECONDS = 120  # such as a launcher, which is made once the workers are ready
 LONGEST_PAUSE_SECONDS = 300  # between two looks for a refusal
 MAX_FAILURES = 256  # that are remembered of one job's Pods

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import assert_never
 
+from dispatcher.controllers.monitoring.events import REMIND_SECONDS
 from dispatcher.controllers.queueing.decision import (
     CreateWorkload,
     DeleteWorkload,
@@ -22,7 +23,7 @@ from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue import api
+from dispatcher.kueue import api, messages
 from dispatcher.kueue.new_workload import PriorityClasses, workload_name
 from dispatcher.kueue.status import StatusApply
 from dispatcher.kueue.workload import Workload
@@ -88,7 +89,7 @@ class QueueingController:
             case StatusApply():
                 await self._manager.write_workload(step)
             case NotQueued(cause):
-                self.refused.emit(job, f"The job cannot be queued as it is: {cause}")
+                self.refused.emit(job, messages.not_queued(cause))
             case _:
                 assert_never(step)
 
@@ -105,6 +106,8 @@ class QueueingController:
         is_elsewhere = observed.queue.kind not in (QueueKind.OURS, QueueKind.NONE)
         if is_elsewhere or isinstance(step, NotQueued):
             self._blocked.add(key)
+        if isinstance(step, NotQueued):  # `explain` reads the cause from the event
+            self._queue.add_after(key, REMIND_SECONDS)
         try:
             if step:
                 await self.perform(job, step)

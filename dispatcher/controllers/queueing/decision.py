@@ -6,6 +6,7 @@ from typing import TypeAlias
 from dispatcher.fleet.routes import QueueKind, QueueTarget
 from dispatcher.jobs.adapter import BadJob
 from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.jobs.queueing import priority_for, workload_for
 from dispatcher.kube.meta import (
     annotations_of,
@@ -95,6 +96,10 @@ def _create(observed: QueueingState) -> Step | None:
     if observed.queue.kind is QueueKind.OURS:
         return CreateWorkload(_wanted(observed))
     problem = observed.queue.problem
+    if observed.queue.kind is QueueKind.NONE and isinstance(
+        observed.adapter.held_by, AbsentOperator
+    ):
+        problem = f"it lacks the label {api.QUEUE_NAME}, and the manager has no operator to run it"
     return NotQueued(problem) if problem and observed.is_held else None
 
 

@@ -5,17 +5,22 @@ in the queue takes a list of all Workloads, which is made only for a job that wa
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from dispatcher.fleet.lookup import find_job
-from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.fleet.lookup import FoundJob, find_job
+from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
+from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
+from dispatcher.tools.status.job_status import job_status_without_workload
 from dispatcher.tools.status.jobs import (
     JobDetails,
     JobView,
@@ -25,8 +30,11 @@ from dispatcher.tools.status.jobs import (
 )
 from dispatcher.tools.status.logs_command import LogsCommands
 from dispatcher.tools.status.start_time import StartTimes
+from dispatcher.tools.status.unqueued_jobs import NOT_QUEUED_EVENTS, UnqueuedJob, kinds_regarded_by
 from dispatcher.tools.status.visible_queue import QueuedWorkload, Seen, VisibleQueue, trimmed
 from dispatcher.tools.status.workers import WorkerHealth, health_of
+
+_EVENTS_ARE_HIDDEN = f"Not shown: the events in its history. You may not list {EVENTS}."
 
 
 @dataclass(slots=True)
@@ -42,12 +50,11 @@ class Explanation:
 async def explain_job(
     client: Client, adapters: AdapterRegistry, namespace: str, reference: str
 ) -> Explanation:
-    found = await find_job(client, (each.resource for each in adapters), namespace, reference)
+    found = await _find(client, adapters, namespace, reference)
     job = found.job
     adapter = adapters.find(job["apiVersion"], job["kind"]) if job else None
     if job and not found.workloads:
-        outcome = adapter.outcome(job) if adapter else None
-        return Explanation([(view_without_workload(job, outcome), JobDetails())])
+        return await _explain_without_workload(client, adapter, job)
     held = is_held(adapter, job) if adapter and job else None
     explanation, logs = Explanation(), LogsCommands(client)
     clusters, heartbeats = await _clusters(client), await read_heartbeats(client)
@@ -58,9 +65,7 @@ async def explain_job(
             client, EVENTS, Scope(namespace, fields=f"regarding.uid={workload.uid}")
         )
         if events is None:
-            explanation.hidden = [
-                f"Not shown: the events in its history. You may not list {EVENTS}."
-            ]
+            explanation.hidden = [_EVENTS_ARE_HIDDEN]
         details = await logs.with_kubectl(details_of(workload, events or ()), workload)
         details = queue.add_to(details, workload.key, start_times)
         view = view_of(workload, inactive, is_held=held, now=heartbeats.now())
@@ -68,6 +73,38 @@ async def explain_job(
     if checks := {c.name for each in found.workloads if not each.finish for c in each.checks}:
         explanation.dispatcher = heartbeats.status(checks)
     return explanation
+
+
+async def _find(
+    client: Client, adapters: AdapterRegistry, namespace: str, reference: str
+) -> FoundJob:
+    try:
+        return await find_job(client, (each.resource for each in adapters), namespace, reference)
+    except ConfigurationError:
+        events = await _list(client, EVENTS, Scope(namespace, fields=NOT_QUEUED_EVENTS)) or ()
+        kinds = [k for k in kinds_regarded_by(events) if not adapters.find(k.api_version, k.kind)]
+        if kinds:
+            with suppress(ConfigurationError):
+                return await find_job(client, kinds, namespace, reference)
+        raise
+
+
+async def _explain_without_workload(
+    client: Client, adapter: JobAdapter | None, job: Json
+) -> Explanation:
+    if isinstance(adapter, PodSetsAdapter | None):
+        fields = f"{NOT_QUEUED_EVENTS},regarding.uid={uid_of(job)}"
+        events = await _list(client, EVENTS, Scope(ObjectKey.of(job).namespace, fields=fields))
+        if adapter or events:
+            unqueued = UnqueuedJob.of(job, adapter)
+            dispatcher = (await read_heartbeats(client)).status()
+            return Explanation(
+                [(unqueued.view(events or (), dispatcher), JobDetails())],
+                [_EVENTS_ARE_HIDDEN] if events is None else [],
+                dispatcher if unqueued.awaits_workload else None,
+            )
+    status = job_status_without_workload(job, adapter.outcome(job) if adapter else None)
+    return Explanation([(view_without_workload(job, status), JobDetails())])
 
 
 async def _read_queue(

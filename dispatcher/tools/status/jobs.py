@@ -6,7 +6,6 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from dispatcher.jobs.adapter import Outcome
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.quantity import BadQuantity, to_milli
 from dispatcher.kube.resources import Json, ObjectKey
@@ -17,11 +16,7 @@ from dispatcher.kueue.workload import Shape, Workload
 from dispatcher.placement import PodSet
 from dispatcher.tools.status.evictions import evictions_of
 from dispatcher.tools.status.history import HistoryEntry, history_of
-from dispatcher.tools.status.job_status import (
-    JobState,
-    job_status,
-    job_status_without_workload,
-)
+from dispatcher.tools.status.job_status import JobState, JobStatus, job_status
 from dispatcher.tools.status.pods import PodProblemView, may_have_logs, summary_of
 
 
@@ -167,8 +162,8 @@ def view_of(
     )
 
 
-def view_without_workload(job: Json, outcome: Outcome | None) -> JobView:
-    status, key = job_status_without_workload(job, outcome), ObjectKey.of(job)
+def view_without_workload(job: Json, status: JobStatus) -> JobView:
+    key = ObjectKey.of(job)
     return JobView(
         namespace=key.namespace,
         name=key.name,
@@ -179,6 +174,7 @@ def view_without_workload(job: Json, outcome: Outcome | None) -> JobView:
         reason=status.reason,
         message=status.message,
         advice=status.advice,
+        command=status.command,
         warning=status.warning,
     )
 

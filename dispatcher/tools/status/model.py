@@ -38,6 +38,7 @@ from dispatcher.tools.status.jobs import JobDetails, JobView, details_of, view_o
 from dispatcher.tools.status.logs_command import LogsCommands
 from dispatcher.tools.status.queues import Capacity, capacity_of
 from dispatcher.tools.status.start_time import StartTimes
+from dispatcher.tools.status.unqueued_jobs import UnqueuedJobs
 from dispatcher.tools.status.visible_queue import (
     QueuedWorkload,
     Seen,
@@ -68,10 +69,11 @@ class FleetModel:
         self.heartbeats = Heartbeats()
         self.logs: LogsCommands | None = None
         self.held = HeldJobs(adapters or AdapterRegistry([]), namespace)
+        self.unqueued = UnqueuedJobs(adapters or AdapterRegistry([]), namespace)
         self.undispatched: dict[ObjectKey, Workload] = {}
         """Those that bypass the dispatcher, while `held` does not know their jobs."""
         self.jobs: dict[ObjectKey, JobView] = {}
-        """By Workload."""
+        """By Workload, even if the dispatcher has yet to make it."""
         self.revision = 0
         self._changes: deque[ObjectKey] = deque(maxlen=REMEMBERED_CHANGES)
         self._checks: dict[ObjectKey, list[str]] = {}
@@ -95,10 +97,14 @@ class FleetModel:
     def refresh(self) -> None:
         """Computes again the views that can change while their Workloads do not."""
         known = (k for k, each in self.undispatched.items() if self.held.is_held(each) is not None)
-        for key in {*self._just_admitted, *known}:
+        unqueued = (key for key in self.unqueued.jobs if key not in self.workloads.cache)
+        listed = (key for key, job in self.jobs.items() if not job.workload)
+        for key in {*self._just_admitted, *known, *unqueued, *listed}:
             self._update(key)
 
     async def details(self, key: ObjectKey) -> JobDetails:
+        if key not in self.workloads.cache:
+            return JobDetails()
         workload = Workload(self.workloads.cache[key])
         details = details_of(workload, self._events_of[workload.uid])
         clusters = None if self.clusters.is_forbidden else self.clusters.cache
@@ -200,7 +206,7 @@ class FleetModel:
         self._just_admitted.discard(key)
         found = self.workloads.cache.get(key)
         workload = Workload(found) if found else None
-        view = self._take(workload) if workload else None
+        view = self._take(workload) if workload else self._view_without_workload(key)
         has_moved = self._set_waiting(key, QueuedWorkload.of(workload) if workload else None)
         if view == self.jobs.get(key) and not has_moved:
             return
@@ -209,6 +215,10 @@ class FleetModel:
         else:
             self.jobs.pop(key, None)
         self._note_change(key)
+
+    def _view_without_workload(self, key: ObjectKey) -> JobView | None:
+        is_sure = self.workloads.healthy
+        return self.unqueued.view(key, self.heartbeats.status()) if is_sure else None
 
     def _set_waiting(self, key: ObjectKey, job: QueuedWorkload | None) -> bool:
         """Whether that is a change."""
@@ -268,7 +278,7 @@ async def watch_fleet(
     model.heartbeats = await read_heartbeats(client)  # first, for the server's clock
     if isinstance(model.heartbeats.error, Unreachable):
         raise model.heartbeats.error
-    informers = [model.workloads, model.clusters, model.local_queues]
+    informers = [model.workloads, model.clusters, model.local_queues, model.unqueued.events]
     informers += [model.other_workloads] if namespace else []
     async with anyio.create_task_group() as tasks:
         for informer in (*informers, model.events) if with_events else informers:
@@ -300,6 +310,7 @@ def _check_readable(model: FleetModel, client: Client) -> None:
 
 async def _refresh(model: FleetModel, client: Client, tasks: TaskGroup) -> None:
     await model.held.watch(list(model.undispatched.values()), client, tasks)
+    await model.unqueued.watch(client, tasks)
     model.refresh()
 
 

@@ -45,7 +45,7 @@ function sections(job, details) {
     section("History", "ol", history.map(step)),
     section(`Placement scores${caveat}`, "div", scores.map((each) => score(each, best))),
     section("Plugins passed over", "p", ignored ? [ignored] : []),
-    section("Workload", "dl", pairs(facts.filter(([, value]) => value))),
+    section("Workload", "dl", job.workload ? pairs(facts.filter(([, value]) => value)) : []),
   ];
 }
 

@@ -11,11 +11,13 @@ from dispatcher.controllers.queueing.decision import (
     decide,
 )
 from dispatcher.fleet.routes import QueueKind, QueueTarget
+from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.kube.meta import condition_of, merged, unix_time
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.new_workload import PriorityClasses
 from dispatcher.kueue.workload import Workload
+from tests.support.workflows import Flow
 from tests.unit.controllers.queueing.kind import (
     BAKE,
     CLASSES,
@@ -225,3 +227,11 @@ def test_a_job_that_ends_without_a_claim_has_its_workload_finished():
         == "baked"
     )
     assert decided(BAKE | {"status": DONE}, STARTED) is None
+
+
+def test_a_job_without_a_queue_is_told_only_if_no_operator_here_would_run_it():
+    without_operator, no_queue = Bake(), QueueTarget(QueueKind.NONE)
+    without_operator.held_by = AbsentOperator()
+
+    assert api.QUEUE_NAME in decided(adapter=without_operator, queue=no_queue).cause
+    assert decided(adapter=Flow(), queue=no_queue) is None

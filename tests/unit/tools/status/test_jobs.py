@@ -18,6 +18,7 @@ from dispatcher.kueue.placement_record import (
 from dispatcher.kueue.records import PreemptionTurn, Wait, WaitReason
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.kueue_standin import status
+from dispatcher.tools.status.job_status import job_status_without_workload
 from dispatcher.tools.status.jobs import (
     RefusalView,
     ScoreView,
@@ -382,13 +383,13 @@ def test_a_workers_health_adds_to_what_the_workload_says():
 def test_a_job_without_a_workload(labels, outcome, reason):
     job = {"kind": "Job", **queued(labels=labels)}
 
-    assert view_without_workload(job, outcome).reason == reason
+    assert view_without_workload(job, job_status_without_workload(job, outcome)).reason == reason
 
 
 def test_a_deployment_that_is_scaled_to_zero_does_not_wait_for_kueue():
     job = {**queued(labels={api.QUEUE_NAME: "q"}), "kind": "Deployment", "spec": {"replicas": 0}}
 
-    assert view_without_workload(job, None).reason == "OnHold"
+    assert job_status_without_workload(job, None).reason == "OnHold"
 
 
 def test_groups_replicas_and_slices_are_named_after_their_job():
