@@ -1,5 +1,6 @@
 """The child process that compiles and evaluates. It ends when the dispatcher closes the pipe."""
 
+import os
 import re
 import resource
 import signal
@@ -17,6 +18,7 @@ from dispatcher.cel.protocol import (
     MAX_CPU_SECONDS,
     MAX_MEMORY_BYTES,
     MAX_RESULT_BYTES,
+    OUT_OF_MEMORY,
     Program,
     Reply,
 )
@@ -82,7 +84,7 @@ def _run(program: Program, job: bytes) -> bytes:
             return encoded
         reply = _error(f"its result is larger than {MAX_RESULT_BYTES >> 20} MiB")
     except MemoryError:
-        reply = _error(f"it needs more than {MAX_MEMORY_BYTES >> 20} MiB of memory")
+        os._exit(OUT_OF_MEMORY)  # what the library may have leaked must not fail the next job
     except orjson.JSONEncodeError:
         reply = _error("its result is not JSON")
     finally:
@@ -108,7 +110,7 @@ def _evaluate(expression: cel.Expression, data: dict[str, Any], failed: dict[str
     try:
         result = expression.eval(data=data)
         value = result.plain_value()
-    except RuntimeError as error:
+    except (RuntimeError, ValueError, TypeError, OverflowError) as error:
         is_too_long = _OUT_OF_ITERATIONS in str(error)
         return _error("it needs 10,000 iterations or more" if is_too_long else str(error))
     if result.type() != cel.Type.ERROR:

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 import orjson
 
-from dispatcher.cel.protocol import MAX_CPU_SECONDS, MAX_MEMORY_BYTES, Reply
+from dispatcher.cel.protocol import MAX_CPU_SECONDS, MAX_MEMORY_BYTES, OUT_OF_MEMORY, Reply
 
 # The package's __init__ imports the whole program, which takes ten times as long as the rest.
 _MAIN = """
@@ -20,11 +20,11 @@ sys.modules["dispatcher"] = importlib.util.module_from_spec(importlib.util.find_
 from dispatcher.cel.evaluator import serve
 serve(int(sys.argv[1]))
 """
-_CRASHED = f"it crashed the evaluator, which has {MAX_MEMORY_BYTES >> 20} MiB of memory"
-_CAUSES: dict[int, str] = {
-    signal.SIGPROF: f"it needs more than {MAX_CPU_SECONDS} s of CPU",
-    signal.SIGABRT: _CRASHED,
-    signal.SIGSEGV: _CRASHED,
+_CAUSES_BY_STATUS = {
+    OUT_OF_MEMORY: f"it needs more than {MAX_MEMORY_BYTES >> 20} MiB of memory",
+    -signal.SIGPROF: f"it needs more than {MAX_CPU_SECONDS} s of CPU",
+    -signal.SIGABRT: "it crashes the CEL library",
+    -signal.SIGSEGV: "it crashes the CEL library",
 }
 
 
@@ -55,7 +55,7 @@ class EvaluatorProcess:
                 except BaseException:  # its reply must not be taken for that of the next request
                     self.stop()
                     raise
-                if cause := _CAUSES.get(-process.returncode):
+                if cause := _CAUSES_BY_STATUS.get(process.returncode):
                     return orjson.dumps(Reply(error=cause))
         raise EvaluatorUnavailable(f"the process for CEL ended with status {process.returncode}")
 

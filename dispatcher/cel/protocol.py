@@ -13,6 +13,9 @@ MAX_CPU_SECONDS = 0.5
 MAX_MEMORY_BYTES = 256 << 20
 MAX_RESULT_BYTES = 1 << 20
 
+OUT_OF_MEMORY = 3
+"""An exit status of the process."""
+
 ResultType: TypeAlias = Literal["bool", "int", "list", "dyn"]
 
 _VARIABLE = re.compile(r"\bvariables\.(\w+)")

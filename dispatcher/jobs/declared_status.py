@@ -51,22 +51,21 @@ class DeclaredStatus:
     def without_copy(self, job: Json) -> Json:
         """It changes only an active status, so a CRD's defaults cannot cause endless writes."""
         status, test = status_of(job), self._entry.active_when
-        if not status or self.outcome(job) or (test and not self._may_be_active(job)):
+        if not status or self.outcome(job):
+            return status
+        # In doubt it is active, so that its quota is not freed before its copy is gone.
+        if test and not self._holds(test, job, if_it_fails=True):
             return status
         idle = _without_matches(status, test) if test else _without_usual_activity(status)
         idle = self._with_copied_fields(idle, job)
         if idle == status and not (test and test.cel):
             return status
         stopped = job | {"status": self._marked_as_stopped(idle)}
-        if self._expressions and (self.outcome(stopped) or self._may_be_active(stopped)):
-            # What is left of this attempt would mislead the next one.
+        is_misleading = self.outcome(stopped) or (test and self._holds(test, stopped))
+        if is_misleading and (self._entry.pod_sets or self._expressions):
+            # What is left of this attempt would end the job, or keep its quota.
             return self._marked_as_stopped(self._with_copied_fields({}, job))
         return status_of(stopped)
-
-    def _may_be_active(self, job: Json) -> bool:
-        """In doubt it is, so that its quota is not freed before its copy is gone."""
-        test = self._entry.active_when
-        return test is not None and self._holds(test, job, if_it_fails=True)
 
     def _holds(self, test: StatusTest, job: Json, *, if_it_fails: bool = False) -> bool:
         try:

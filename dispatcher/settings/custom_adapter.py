@@ -287,14 +287,15 @@ class CustomAdapter(Section):
 
     @model_validator(mode="after")
     def _check_expressions(self) -> Self:
-        for path, source, result_type in self._sources():
+        for path, source, result_type in self.sources():
             try:
                 self.expression(source, result_type)
             except ValueError as error:
                 raise error_at(path, str(error)) from None
         return self
 
-    def _sources(self) -> Iterator[tuple[KeyPath, str, ResultType]]:
+    def sources(self) -> Iterator[tuple[KeyPath, str, ResultType]]:
+        """Every expression, with its key and what it must give."""
         for name, source in self.variables.items():
             yield ("variables", name), source, "dyn"
         if self.pod_sets:
