@@ -56,6 +56,7 @@ from dispatcher.controllers.workload.decision.starting import (
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
 from dispatcher.jobs.holds import other_status_writer
 from dispatcher.kueue.records import Claim, Wait, WaitReason, placement_of
+from dispatcher.kueue.time_limits import deactivation_due_by
 from dispatcher.kueue.workload import Shape, Workload
 
 _BEYOND_QUOTA = "its autoscaler keeps more pods than have quota on the manager"
@@ -149,6 +150,9 @@ class _Claimed:
 
     def _follow(self) -> Plan:
         observed, workload, job, remote = self.observed, self.workload, self.job, self.remote
+        due_by = deactivation_due_by(workload, remote.mirror)
+        if due_by and due_by > observed.unix_time:  # a Retry would start it again, for seconds
+            return Plan(wake_at=observed.now + due_by - observed.unix_time)
         trouble = why_not_running(observed, remote)
         lacking = remote.lacks(job)
         if trouble or (lacking and has_lost_a_copy(observed, job, remote)):

@@ -96,6 +96,24 @@ def test_trouble_on_the_worker_is_confirmed_and_retried(mirror, copy, cause, bac
     assert cause in retry.message
 
 
+@pytest.mark.parametrize(
+    ("condition", "reason"),
+    [
+        ("DeactivationTarget", "MaximumExecutionTimeExceeded"),
+        ("Evicted", "DeactivatedDueToMaximumExecutionTimeExceeded"),
+    ],
+)
+def test_a_job_that_is_out_of_time_on_its_worker_is_left_for_the_manager_to_stop(condition, reason):
+    workload = o.with_spec(s.COMMITTED, maximumExecutionTimeSeconds=60)
+    mirror = o.with_condition(o.with_spec(s.ADOPTED, active=False), condition, reason=reason)
+    admitted_at = Workload(workload).admitted_at
+
+    early, late = (decide(running(workload, mirror, unix_time=admitted_at + t)) for t in (59, 90))
+
+    assert early == Plan(wake_at=s.NOW + 31)
+    assert late.steps[-1].state == CheckState.RETRY
+
+
 @pytest.mark.parametrize("workload", [EVICTED, o.reserved(EVICTED)], ids=["seen", "slept through"])
 def test_an_eviction_empties_the_worker_and_the_copy_outlasts_the_jobs_activity(workload):
     assert names(decide(running(workload)).steps) == [
