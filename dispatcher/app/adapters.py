@@ -8,10 +8,12 @@ import structlog
 
 from dispatcher.app.options import Options
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.declarative import adapter_for
 from dispatcher.kube.resources import Resource
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError, advice_on
+from dispatcher.settings.shipped_adapters import shipped_names
 
 log = structlog.get_logger()
 
@@ -50,6 +52,12 @@ def find_adapters(options: Options) -> list[FoundAdapter]:
                 remedy += f", or leave {other.adapter.name} out of adapters.enabled"
             raise ConfigurationError(f"{found} and {other} are adapters for one kind. {remedy}")
         by_kind[found.kind] = found
+    for found in by_kind.values():
+        if isinstance(found.adapter, PodSetsAdapter) and configuration.mode != "Mirror":
+            raise ConfigurationError(
+                f"{found} is for a kind that the dispatcher queues, which needs mode Mirror: in "
+                "Nominate mode, MultiKueue owns the copies"
+            )
     return list(by_kind.values())
 
 
@@ -80,9 +88,14 @@ def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:
     enabled = dict.fromkeys(_SERVED_BY.get(name, name) for name in configuration.adapters.enabled)
     if missing := [name for name in enabled if name not in installed]:
         if not configuration.tolerates_missing_adapters:
+            place, name = configuration.sources.describe("adapters.enabled"), missing[0]
+            if name in shipped_names():
+                raise ConfigurationError(
+                    f"{place}: {name} is a declarative adapter; add {{use: {name}}} to "
+                    "adapters.custom instead"
+                )
             raise ConfigurationError(
-                f"{configuration.sources.describe('adapters.enabled')}: no adapter {missing[0]!r} "
-                f"is installed; {advice_on(missing[0], installed)}"
+                f"{place}: no adapter {name!r} is installed; {advice_on(name, installed)}"
             )
         log.info("Some of Kueue's frameworks have no adapter here", frameworks=missing)
     return [_only_one(entries.select(name=name)) for name in enabled if name in installed]

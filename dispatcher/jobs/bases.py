@@ -1,9 +1,11 @@
 """Base classes for adapters, by what queues a job and what keeps it from running on the manager."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
-from dispatcher.jobs.adapter import JobAdapter, Outcome
+from dispatcher.jobs.adapter import BadJob, JobAdapter, Outcome
 from dispatcher.jobs.holds import FieldValue, Hold, ManagedBy
 from dispatcher.kube.meta import annotations_of, cloned
 from dispatcher.kube.resources import Json, Resource
@@ -89,16 +91,23 @@ class PodSetsAdapter(JobAdapter):
     def with_pod_set_infos(self, copy: Json, infos: Mapping[str, PodSetInfo]) -> Json:
         """The copy, with what each pod set's Pods need to run on the worker's flavors.
 
-        By default, each pod template gets that of the pod set which has an equal template, or else
-        of the one in the same position.
+        By default, each pod template gets that of the pod set which is named in its path, or has
+        an equal template, or else is in the same position.
         """
         result = cloned(copy)
-        templates = [template for _, template in templates_in(result)]
-        unmatched = dict(zip(infos, self.pod_sets(copy), strict=False))
+        templates = list(templates_in(result))
+        unmatched = {}
+        with suppress(BadJob):  # the copy may lack what its size was read from
+            unmatched = {each.get("name", "").lower(): each for each in self.pod_sets(copy)}
         names_in_order = list(infos)
-        for position, template in enumerate(templates if infos else ()):
-            equal = (name for name, each in unmatched.items() if each["template"] == template)
-            name = next(equal, names_in_order[position if len(templates) == len(infos) else 0])
+        uses = Counter(step for path, _ in templates for step in path)
+        for position, (path, template) in enumerate(templates if infos else ()):
+            candidates = [
+                *(step.lower() for step in path if uses[step] == 1),
+                *(name for name, each in unmatched.items() if each["template"] == template),
+                names_in_order[position if len(templates) == len(infos) else 0],
+            ]
+            name = next(each for each in candidates if each in infos)
             unmatched.pop(name, None)
             template.update(infos[name].added_to(template))
         return result

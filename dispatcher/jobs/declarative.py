@@ -93,10 +93,11 @@ class DeclarativeAdapter(JobAdapter):
         else:
             specs = _all_at(job, tuple((*path, "spec") for path in self.entry.pod_templates), dict)
         paths = self.entry.dependencies
-        containers, volumes = (
-            _all_at(job, paths.containers, dict),
-            _all_at(job, paths.volumes, dict),
-        )
+        volumes = _all_at(job, paths.volumes, dict)
+        containers = [
+            {field: each[field] for field in ("env", "envFrom") if field in each}
+            for each in _all_at(job, paths.containers, dict)
+        ]
         if containers or volumes:
             specs = [*specs, {"containers": containers, "volumes": volumes}]
         return specs
@@ -192,12 +193,9 @@ def _all_at(job: Json, paths: tuple[FieldPath, ...], kind: type) -> list[Any]:
 
 
 def _add_info(copy: Json, fields: PodFields, info: PodSetInfo) -> None:
-    mappings = (
-        (fields.node_selector, info.node_selector),
-        (fields.labels, info.labels),
-        (fields.annotations, info.annotations),
-    )
-    for paths, entries in mappings:
+    for selector in _made_at(copy, fields.node_selector, dict) if info.node_selector else ():
+        selector.update(info.node_selector | selector)  # a step may ask for other nodes
+    for paths, entries in (fields.labels, info.labels), (fields.annotations, info.annotations):
         for mapping in _made_at(copy, paths, dict) if entries else ():
             mapping.update(entries)
     for tolerations in _made_at(copy, fields.tolerations, list) if info.tolerations else ():

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import Context, copy_context
 from functools import partial
+from time import monotonic
 from typing import Generic, TypeVar
 
 import anyio
@@ -22,6 +23,10 @@ K = TypeVar("K", bound=Hashable)
 # High, because reconciles mostly wait, and those that wait on one server must not crowd out others.
 MAX_CONCURRENT = 500
 BATCH = 32  # keys for each pass of the event loop, so that a burst cannot starve the Lease
+# After a slow batch, as with costly expressions, none is started for some passes. Renewing the
+# Lease takes several, and would otherwise wait for a slow reconcile in each.
+SLOW_BATCH_SECONDS = 0.25
+PASSES_AFTER_SLOW_BATCH = 50
 _MAX_IDLE = BATCH  # starting a task costs more than most reconciles, so some are kept
 RETRY = Backoff(first=0.05, longest=30)
 
@@ -43,6 +48,7 @@ class WorkQueue(Generic[K]):
         self._runners = 0
         self._waking = 0  # runners that have been woken, and have yet to take a key
         self._idle: list[asyncio.Future[None]] = []
+        self._batch_began: float | None = None
 
     @property
     def depth(self) -> int:
@@ -119,6 +125,11 @@ class WorkQueue(Generic[K]):
 
     async def _run_keys(self) -> None:
         while True:
+            while self._is_batch_slow():
+                await anyio.lowlevel.checkpoint()
+            if self._batch_began is None:
+                self._batch_began = monotonic()
+                asyncio.get_running_loop().call_soon(self._end_batch, PASSES_AFTER_SLOW_BATCH)
             await self._process(self._take())
             if len(self._idle) >= _MAX_IDLE:
                 self._runners -= 1
@@ -127,6 +138,16 @@ class WorkQueue(Generic[K]):
             self._idle.append(wakeup := asyncio.get_running_loop().create_future())
             self._wake_runners()
             await (anyio.lowlevel.checkpoint() if wakeup.done() else wakeup)
+
+    def _is_batch_slow(self) -> bool:
+        began = self._batch_began
+        return began is not None and monotonic() - began > SLOW_BATCH_SECONDS
+
+    def _end_batch(self, passes_left: int) -> None:
+        if passes_left and self._is_batch_slow():
+            asyncio.get_running_loop().call_soon(self._end_batch, passes_left - 1)
+        else:
+            self._batch_began = None
 
     def _take(self) -> K:
         key, _ = (self._waiting or self._low_priority).popitem(last=False)

@@ -11,8 +11,6 @@ from pydantic import (
     Field,
     JsonValue,
     PlainSerializer,
-    StrictBool,
-    StrictInt,
     TypeAdapter,
     ValidationInfo,
     model_validator,
@@ -93,6 +91,12 @@ def _matching(pattern: str, wanted: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _check_scalar(value: object) -> object:
+    if not isinstance(value, bool | int | str):
+        raise ValueError("must be text, a whole number, true or false")
+    return value
+
+
 def _check_kind(name: str) -> str:
     if len(name) > 400 or not _KIND.fullmatch(name):
         raise ValueError("must be Kind.version.group, such as RenderJob.v1.render.example")
@@ -130,8 +134,14 @@ def _short_or(short: Any, section: type[Section]) -> BeforeValidator:
 class FieldSetting(Section):
     field: _OneInCopy
     """The path of a field, a label or an annotation."""
-    value: StrictBool | StrictInt | str
+    value: Annotated[bool | int | str, BeforeValidator(_check_scalar)]
     """The value with which the operator starts no Pod."""
+
+    @model_validator(mode="after")
+    def _check_label(self) -> Self:
+        if _is_label(self.field) and not isinstance(self.value, str):
+            raise error_at(("value",), "must be text; put it in quotes")
+        return self
 
 
 class Computed(Section):

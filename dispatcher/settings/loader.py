@@ -57,20 +57,10 @@ def check(configuration: Configuration) -> None:
     _check_election(configuration)
     _check_client_certificate(configuration)
     _check_remote_pods(configuration)
-    _check_custom_adapters(configuration)
     if configuration.descheduler.enabled and configuration.mode != "Mirror":
         raise ConfigurationError(
             f"{configuration.sources.describe('descheduler.enabled')} needs mode Mirror: in "
             "Nominate mode, MultiKueue owns the check and the copies"
-        )
-
-
-def _check_custom_adapters(configuration: Configuration) -> None:
-    queued = [each.name for each in configuration.adapters.custom if each.pod_sets]
-    if queued and configuration.mode != "Mirror":
-        raise ConfigurationError(
-            f"{configuration.sources.describe('adapters.custom')}: {queued[0]} has podSets, which "
-            "needs mode Mirror: in Nominate mode, MultiKueue owns the copies"
         )
 
 

@@ -3,7 +3,6 @@
 An entry point names a package, and each YAML file in it is an adapter of the file's name.
 """
 
-from functools import cache
 from importlib.metadata import entry_points
 from importlib.resources import as_file, files
 from importlib.resources.abc import Traversable
@@ -20,9 +19,10 @@ def shipped_names() -> list[str]:
 
 def read_shipped(name: object) -> Document:
     """Raises ValueError if there is none of that name."""
-    if not isinstance(name, str) or name not in _files():
-        raise ValueError(f"no such adapter is installed; {advice_on(str(name), shipped_names())}")
-    first, *others = _files()[name]
+    found = _files()
+    if not isinstance(name, str) or name not in found:
+        raise ValueError(f"no such adapter is installed; {advice_on(str(name), sorted(found))}")
+    first, *others = found[name]
     if others:
         raise ValueError(f"both {first} and {others[0]} are installed. Rename or uninstall one")
     with as_file(first) as path:
@@ -32,7 +32,6 @@ def read_shipped(name: object) -> Document:
     return documents[0]
 
 
-@cache
 def _files() -> dict[str, list[Traversable]]:
     found: dict[str, list[Traversable]] = {}
     for entry in entry_points(group=ENTRY_POINT_GROUP):

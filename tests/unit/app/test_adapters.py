@@ -1,6 +1,7 @@
 """Where adapters come from, and `dispatcher adapters` without a cluster."""
 
 import json
+import sys
 
 import pytest
 import yaml
@@ -12,9 +13,19 @@ from dispatcher.app.adapters import find_adapters
 from dispatcher.app.options import Options
 from dispatcher.cli.main import app
 from dispatcher_adapters import BatchJob
+from tests.support.workflows import Flow
 from tests.unit.settings.headers import KUEUE, OURS
 
 RUN = {"name": "Run.v1.a.example"}
+OVEN = {
+    "name": "Bake.v1.oven.example",
+    "plural": "bakes",
+    "heldBy": "AbsentOperator",
+    "suspend": "spec.suspend",
+    "variables": {"name": "'rye'", "count": "1"},
+    "podSets": "[{'name': variables.name, 'count': variables.count}]",
+    "succeededWhen": {"condition": "Baked"},
+}
 
 
 def sources_of(*options):
@@ -34,10 +45,10 @@ def write(tmp_path, monkeypatch):
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    def install(entry_point):
+    def install(entry_point, group="dispatcher.adapters"):
         (info := tmp_path / "odd-1.dist-info").mkdir()
         (info / "METADATA").write_text("Name: odd\nVersion: 1\n")
-        (info / "entry_points.txt").write_text(f"[dispatcher.adapters]\n{entry_point}\n")
+        (info / "entry_points.txt").write_text(f"[{group}]\n{entry_point}\n")
         monkeypatch.syspath_prepend(tmp_path)
 
     return install
@@ -145,3 +156,45 @@ def test_helm_values_need_no_cluster_unless_a_plural_is_unknown(command, write):
     assert [kind["resource"] for kind in yaml.safe_load(known.stdout)["kinds"]] == ["pods"]
     assert (unknown.exit_code, unknown.stdout) == (1, "")
     assert "Run.v1.a.example: only a cluster that serves the kind knows" in unknown.stderr
+
+
+@pytest.fixture
+def ships_oven(install, tmp_path, monkeypatch):
+    (package := tmp_path / "ovens").mkdir()
+    (package / "__init__.py").touch()
+    (package / "oven.yaml").write_text(yaml.safe_dump(OVEN))
+    install("ovens = ovens", group="dispatcher.declarative_adapters")
+    yield
+    sys.modules.pop("ovens", None)
+
+
+@pytest.mark.usefixtures("ships_oven")
+def test_one_line_adds_a_shipped_adapter_to_the_built_in_ones(write):
+    file = write(OURS + "adapters: {custom: [{use: oven}]}")
+
+    assert OVEN["name"] not in sources_of()
+    assert sources_of(dispatcher.with_config(file)) == sources_of() | {
+        OVEN["name"]: "config.yaml:3"
+    }
+
+
+@pytest.mark.usefixtures("ships_oven")
+def test_an_entry_replaces_the_keys_of_a_shipped_adapter_and_merges_its_variables():
+    entry = {"use": "oven", "held_by": "ManagedBy", "suspend": None, "variables": {"count": "5"}}
+    adapter = find_adapters(Options.of([dispatcher.with_custom_adapters(entry)]))[-1].adapter
+
+    assert (adapter.held_by, adapter.suspend) == (dispatcher.ManagedBy(), None)
+    assert adapter.resource.plural == "bakes"
+    assert adapter.pod_sets({}) == [{"name": "rye", "count": 5}]
+
+
+@pytest.mark.usefixtures("ships_oven")
+def test_a_shipped_adapter_among_the_enabled_ones_is_pointed_to_its_place():
+    with pytest.raises(ConfigurationError, match=r"add \{use: oven\} to adapters.custom"):
+        sources_of(dispatcher.with_enabled_adapters("oven"))
+
+
+def test_a_kind_that_the_dispatcher_queues_needs_mirror_mode():
+    for option in dispatcher.with_custom_adapters(OVEN), dispatcher.with_adapters(Flow()):
+        with pytest.raises(ConfigurationError, match="needs mode Mirror"):
+            sources_of(option, dispatcher.with_mode("Nominate"))

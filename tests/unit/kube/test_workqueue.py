@@ -5,6 +5,7 @@ import anyio
 import pytest
 from structlog.contextvars import bound_contextvars, get_contextvars
 
+from dispatcher.kube import workqueue
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.workqueue import BATCH, MAX_CONCURRENT, RETRY, WorkQueue
@@ -126,6 +127,24 @@ async def test_a_burst_of_keys_lets_other_tasks_run_after_each_batch():
             await sleep(0)
             progress.append(len(done))
     assert max(after - before for before, after in pairwise(progress)) == BATCH < MAX_CONCURRENT
+
+
+async def test_other_tasks_get_many_passes_between_reconciles_that_block_the_loop(monkeypatch):
+    passes, started_in = 0, []
+
+    async def reconcile(_key):
+        started_in.append(passes)
+
+    monkeypatch.setattr(workqueue, "monotonic", lambda: len(started_in))  # each takes a second
+    queue = WorkQueue("thing", reconcile)
+    for key in range(BATCH + 5):
+        queue.add(key)
+    async with running(queue.run()):
+        while queue.depth:
+            passes += 1
+            await sleep(0)
+    assert len(started_in) == BATCH + 5
+    assert min(after - before for before, after in pairwise(started_in)) >= 50
 
 
 async def test_low_priority_keys_that_hang_hold_up_no_others():
