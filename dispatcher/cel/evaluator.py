@@ -9,9 +9,13 @@ from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
 
+import cel_expr_python.cel as cel
 import orjson
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
+from cel_expr_python.ext.ext_bindings import ExtBindings
+from cel_expr_python.ext.ext_lists import ExtLists
+from cel_expr_python.ext.ext_math import ExtMath
+from cel_expr_python.ext.ext_optional import ExtOptional
+from cel_expr_python.ext.ext_strings import ExtStrings
 
 from dispatcher.cel import functions
 from dispatcher.cel.protocol import (
@@ -148,11 +152,5 @@ def _environment(variables: tuple[str, ...]) -> cel.Env:
     return cel.NewEnv(
         variables={"job": cel.Type.Map(cel.Type.STRING, cel.Type.DYN), **declared},
         functions=functions.declarations(),
-        extensions=[
-            ext_bindings.ExtBindings(),
-            ext_lists.ExtLists(),
-            ext_math.ExtMath(),
-            ext_optional.ExtOptional(),
-            ext_strings.ExtStrings(),
-        ],
+        extensions=[ExtBindings(), ExtLists(), ExtMath(), ExtOptional(), ExtStrings()],
     )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import reduce
 from typing import Any, NoReturn
 
-from cel_expr_python import cel
+import cel_expr_python.cel as cel
 
 from dispatcher.kube.meta import merged
 from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
