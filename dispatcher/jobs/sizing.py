@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import orjson
 
 from dispatcher.jobs.adapter import BadJob, JobAdapter
-from dispatcher.kube.meta import annotations_of
+from dispatcher.jobs.fields import value_at
+from dispatcher.kube.meta import annotations_of, merged
 from dispatcher.kube.quantity import BadQuantity, to_milli
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, names
@@ -28,13 +29,17 @@ class JobSize:
     @property
     def digest(self) -> str:
         """Webhooks and defaults change a Workload's pod sets, so only this shows an edit."""
-        text = orjson.dumps(self.pod_sets, option=orjson.OPT_SORT_KEYS)
+        # An expression may list a map's values in another order in each process.
+        by_name = {each["name"]: each for each in self.pod_sets}
+        text = orjson.dumps(by_name, option=orjson.OPT_SORT_KEYS)
         return hashlib.sha256(text).hexdigest()[:16]
 
 
 def size_of(adapter: JobAdapter, job: Json) -> JobSize:
     """From the adapter, or else from the job's annotation. It may raise `BadJob`."""
-    pod_sets = adapter.pod_sets(job) or [_declared_by(job)]
+    pod_sets = adapter.pod_sets(job) or [{"template": {"spec": {}}}]
+    if _leaves_size_open(pod_sets):
+        pod_sets = [merged(pod_sets[0], _declared_by(job))]
     if len(pod_sets) > api.MAX_POD_SETS:
         raise BadJob(f"it has {len(pod_sets)} pod sets, and Kueue allows {api.MAX_POD_SETS}")
     checked = [_checked(each) for each in pod_sets]
@@ -42,6 +47,13 @@ def size_of(adapter: JobAdapter, job: Json) -> JobSize:
     if repeated := next((name for name in seen if seen.count(name) > 1), None):
         raise BadJob(f"two of its pod sets are named {repeated}")
     return JobSize(checked)
+
+
+def _leaves_size_open(pod_sets: list[Json]) -> bool:
+    """Such a pod set still gives the job's priority class, node selector and the like."""
+    spec = value_at(pod_sets[0], ("template", "spec"))
+    has_no_containers = isinstance(spec, dict) and "containers" not in spec
+    return len(pod_sets) == 1 and has_no_containers and "count" not in pod_sets[0]
 
 
 def _checked(pod_set: object) -> Json:
