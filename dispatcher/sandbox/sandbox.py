@@ -154,14 +154,14 @@ class Sandbox:
         await all_of(map(extend, self._with_job_crds))
         await self._start_kueue()
 
-    async def add_external_framework(self, name: str) -> None:
-        """Restarts each real Kueue with `Kind.version.group` among its `externalFrameworks`.
+    async def add_external_framework(self, *names: str) -> None:
+        """Restarts each real Kueue with each `Kind.version.group` among its `externalFrameworks`.
 
         The stand-in needs no such setting.
         """
-        unaware = [k for k in self._real_kueues.values() if name not in k.external_frameworks]
+        unaware = [k for k in self._real_kueues.values() if {*names} - k.external_frameworks]
         for kueue in unaware:
-            kueue.external_frameworks.add(name)
+            kueue.external_frameworks.update(names)
         await all_of(each.start() for each in unaware)
 
     async def _configure_kueue(self, cluster: SandboxCluster, sections: Json) -> None:
