@@ -4,7 +4,8 @@ import os
 import re
 import resource
 import signal
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
@@ -59,7 +60,8 @@ def serve(descriptor: int) -> None:
 
 def _check(program: Program) -> Reply:
     try:
-        found = _compiled(program.source, tuple(program.variables)).return_type().name()
+        with _limited():  # types can double with each step, as values can
+            found = _compiled(program.source, tuple(program.variables)).return_type().name()
     except RuntimeError as error:
         if match := _COMPILE_ERROR.search(str(error)):
             line, column, cause = match.groups()
@@ -77,23 +79,30 @@ def _run(program: Program, job: bytes) -> bytes:
     names = tuple(program.variables)
     variables = {name: _compiled(source, names) for name, source in program.variables.items()}
     expression = _compiled(program.source, names)
-    signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
-    try:
+    with _limited():
         reply = _evaluate_all(expression, variables, _without_nulls(orjson.loads(job)))
         wanted, words = _RESULTS.get(program.result_type, (None, ""))
         if wanted and reply.error is None and type(reply.value) is not wanted:
             reply = _error(f"it must give {words}")
-        encoded = orjson.dumps(reply, option=orjson.OPT_SORT_KEYS)
-        if len(encoded) <= MAX_RESULT_BYTES:
-            return encoded
-        reply = _error(f"its result is larger than {MAX_RESULT_BYTES >> 20} MiB")
+        try:
+            encoded = orjson.dumps(reply, option=orjson.OPT_SORT_KEYS)
+        except orjson.JSONEncodeError:
+            return orjson.dumps(_error("its result is not JSON"))
+    if len(encoded) > MAX_RESULT_BYTES:
+        return orjson.dumps(_error(f"its result is larger than {MAX_RESULT_BYTES >> 20} MiB"))
+    return encoded
+
+
+@contextmanager
+def _limited() -> Iterator[None]:
+    """The process ends at either limit, so that nothing which it leaked can fail the next job."""
+    signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
+    try:
+        yield
     except MemoryError:
-        os._exit(OUT_OF_MEMORY)  # what the library may have leaked must not fail the next job
-    except orjson.JSONEncodeError:
-        reply = _error("its result is not JSON")
+        os._exit(OUT_OF_MEMORY)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-    return orjson.dumps(reply)
 
 
 def _evaluate_all(

@@ -32,11 +32,15 @@ def _merge(maps: list[Any]) -> dict[str, Any]:
 def _jvm_bytes(size: str, default_unit: str) -> int:
     if not (match := _JVM_SIZE.fullmatch(size.strip().lower())):
         raise ValueError(f"{size[:64]!r} is not a size such as 512m or 2g")
+    if default_unit not in tuple(_JVM_UNITS):
+        raise ValueError(f"the unit of a bare number must be one of {', '.join(_JVM_UNITS)}")
     power = _JVM_UNITS.index((match["unit"] or default_unit)[0])
     return _int64(int(match["number"]) << 10 * power)
 
 
 def _sum(numbers: list[Any]) -> int | float:
+    if not all(type(each) in (int, float) for each in numbers):
+        raise ValueError("sum takes a list of numbers")
     total = sum(numbers)
     return _int64(total) if isinstance(total, int) else float(total)
 

@@ -50,6 +50,8 @@ def test_what_an_expression_can_use(source, result):
         ("quantity('1m').asInteger()", "1m is not a whole number"),
         ("jvmBytes('1Gi', 'm')", "'1Gi' is not a size such as 512m or 2g"),
         ("jvmBytes('9999p', 'm')", "integer overflow"),
+        ("jvmBytes('1', '')", "the unit of a bare number must be one of b, k, m, g, t, p"),
+        ("['1'].sum()", "sum takes a list of numbers"),
         ("merge([1])", "merge takes a list of maps"),
         ("b'a'", "its result is not JSON"),
     ],
@@ -93,6 +95,11 @@ def test_a_costly_job_fails_and_the_next_does_not(source, cause):
     with pytest.raises(EvaluationError, match=cause):
         evaluate(source, costly)
     assert evaluate(source, {"few": [1], "many": [1], "text": "a"})
+
+
+def test_an_expression_that_is_too_costly_to_check_is_refused():
+    with pytest.raises(ValueError, match="it needs more than"):
+        Expression("[1]" + ".map(x, {x: x})" * 22, "list", {})
 
 
 def test_a_job_that_is_too_deep_fails():
