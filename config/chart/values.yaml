@@ -102,7 +102,8 @@ volumes: []
 volumeMounts: []
 
 # The kinds of job, as `dispatcher adapters -o helm-values` prints them. Replace the list with that
-# command's output to add an adapter, and set `config.adapters.enabled` to use fewer.
+# command's output to add an adapter, and set `config.adapters.enabled` to use fewer. An entry of
+# `config.adapters.custom` that has a `plural`, or is shipped, as in [{use: spark}], needs none here.
 kinds:
 - adapter: batch/job
   group: batch

@@ -11,10 +11,17 @@ from dispatcher.controllers.monitoring.events import Reason
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import ManagedByAdapter
-from dispatcher.kube.meta import controller_of, is_terminating, labels_of, true_condition, uid_of
+from dispatcher.kube.meta import (
+    controller_of,
+    is_terminating,
+    labels_of,
+    status_of,
+    true_condition,
+    uid_of,
+)
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
-from dispatcher.kueue import api
+from dispatcher.kueue import api, messages
 from dispatcher.kueue.checks import bypass_of, dispatches, has_flavor
 from dispatcher.kueue.workload import Workload
 
@@ -24,6 +31,9 @@ _NO_WORKLOAD = (
     "Kueue has made no Workload for it, so it is not dispatched. Check that Kueue runs and manages "
     "this kind and namespace, and that what the job refers to exists on the manager, such as its "
     "runtime or priority class. Kueue's log has the cause."
+)
+_NOTHING_QUEUES_IT = (
+    f"Nothing has made a Workload for it, so it is not dispatched. {messages.MAY_NEED_POD_SETS}"
 )
 _NEVER_QUEUED = (
     "It is suspended and Kueue has made no Workload for it, so it is not dispatched. A job that "
@@ -84,10 +94,12 @@ class StrandedJobs:
         is_held = not adapter.why_not_held(job, self._controller_names)
         keys = self._observer.workloads_of(job)
         if not keys:
-            if not self._lacks_workload(adapter, job):
+            is_untouched = adapter.is_declarative and is_held and not status_of(job)
+            is_waiting = adapter.is_suspended(job) or is_untouched
+            if not (is_waiting and self._lacks_workload(adapter, job)):
                 return None
             if is_held:
-                return _NO_WORKLOAD
+                return _NOTHING_QUEUES_IT if adapter.is_declarative else _NO_WORKLOAD
             return _NEVER_QUEUED if await self._observer.routes.of_job(job) else None
         workloads = [Workload(self._manager.workloads.cache[key]) for key in keys]
         if not (workload := next(filter(self._has_bypassed_dispatch, workloads), None)):
@@ -100,14 +112,16 @@ class StrandedJobs:
         return None
 
     def _lacks_workload(self, adapter: JobAdapter, job: Json) -> bool:
-        """A child job has no Workload. Nor may a gated object, such as a Pod of a partial group."""
+        """A child job has no Workload. Nor may a gated object, such as a Pod of a partial group.
+
+        The queueing controller answers for the kinds whose Workloads it makes.
+        """
         owner = controller_of(job)
         is_child = owner and self._observer.adapters.find(owner["apiVersion"], owner["kind"])
         return (
             isinstance(adapter, ManagedByAdapter)
             and not is_child
             and api.QUEUE_NAME in labels_of(job)
-            and adapter.is_suspended(job)
             and self._manager.workloads.healthy
             and not self._observer.active_job_without_workload(uid_of(job))
         )

@@ -10,6 +10,9 @@ from dispatcher.kueue.workload import Owner
 
 EVENT_REASON = "MultiKueue"
 NOT_QUEUED_REASON = "NotQueued"
+MAY_NEED_POD_SETS = (
+    "If neither Kueue nor its operator queues this kind, give the kind's adapter podSets."
+)
 CHECK_IS_ACTIVE = "The admission check is active"
 CLUSTER_IS_ACTIVE = "Connected"
 NO_ACCESS_PROVIDER = "no access provider configured"

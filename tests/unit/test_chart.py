@@ -19,6 +19,7 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.kueue.node_names import name_prefix, role_name
 from dispatcher.settings.configuration import Configuration
+from dispatcher.settings.shipped_adapters import shipped_names
 from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, own_rules, render, the
 from tests.support.roles import allowed
 from tests.support.webhook import NAME_LABEL, webhook_rules
@@ -43,6 +44,14 @@ ESTIMATORS = {
     "tls": {"serverSecret": "serving", "clientSecret": "calling"},
 }
 SAVED = "adapters: {enabled: [batch/job]}\nnamespace: other\nplacement: {dra: 'Yes'}\n"
+CUSTOM = """
+adapters:
+  enabled: []
+  custom:
+  - {name: Cactus.v1.a.example, plural: cacti, copyStatus: []}
+  - {name: Bake.v1.a.example, plural: bakes, podSets: '[]', succeededWhen: {condition: Done}}
+  - {use: spark, name: SparkApplication.v1.sparkoperator.k8s.io}
+"""
 VALUES = {
     "defaults": {},
     "everything": {"config": EVERYTHING},
@@ -65,6 +74,8 @@ VALUES = {
     },
     "remote pods": {"config": {"remotePods": {"enabled": True, "bindAddress": ":1"}}},
     "own authority": {"config": {"remotePods": {"enabled": "yes", "clientCaFile": "/ca.crt"}}},
+    "shipped": {"config": {"adapters": {"custom": [{"use": each} for each in shipped_names()]}}},
+    "custom": {"configFile": OURS + CUSTOM},
     "no pods": {"config": {"adapters": {"enabled": ["statefulset"]}}},
     "a file": {"configFile": "\ufeff# Ours\r\n---\r\n" + (OURS + SAVED).replace("\n", "\r\n")},
 }
@@ -328,6 +339,7 @@ def test_estimators_run_where_the_dispatcher_looks_for_them(values, namespace, t
         ({"image": ""}, "image is required"),
         ({"config": {"workerLostTimout": "5m"}}, "workerLostTimout"),
         ({"config": {"adapters": {"enabled": ["acme/job"]}}}, "acme/job is not in kinds"),
+        ({"config": {"adapters": {"custom": [{"use": "sprak"}]}}}, "use: sprak"),
         ({"kinds": [DEFAULTS["kinds"][0] | {"declarative": True}]}, "adapters.custom does not"),
         ({"config": {"leaderElection": {"leaderElect": "False"}}}, "set replicas to 1"),
         ({"config": {"mode": "Nominate"}, "webhookOnly": True}, "webhookOnly needs the webhook"),

@@ -29,13 +29,36 @@
 {{- toYaml $given -}}
 {{- end }}
 
-{{/* The entries of `kinds` that are in use, as `kinds`. */}}
+{{/* The entry of `kinds` for one of `adapters.custom`, from the keys that it gives or `use`s. */}}
+{{- define "dispatcher.customKind" -}}
+{{- $entry := deepCopy (get (.root.Files.Get "shipped-adapters.yaml" | fromYaml) (toString .entry.use) | default dict) -}}
+{{- range $key, $value := .entry }}{{ $_ := set $entry $key $value }}{{ end -}}
+{{- if not $entry.name -}}
+  {{- fail (printf "the chart does not know the adapter in `use: %v`; correct it, or give that entry its name and add the output of `dispatcher adapters -o helm-values` to the values" $entry.use) -}}
+{{- end -}}
+{{- $parts := splitn "." 3 $entry.name -}}
+adapter: {{ quote $entry.name }}
+group: {{ $parts._2 | default "" | quote }}
+version: {{ $parts._1 | default "" | quote }}
+resource: {{ $entry.plural | default "" | quote }}
+reportsStatus: {{ ne (toJson $entry.copyStatus) "[]" }}
+operations: [CREATE]
+makesWorkload: {{ not (empty $entry.podSets) }}
+declarative: true
+{{- end }}
+
+{{/* The entries of `kinds` that are in use, and those that `adapters.custom` implies, as `kinds`. */}}
 {{- define "dispatcher.kinds" -}}
 {{- $adapters := (include "dispatcher.given" . | fromYaml).adapters | default dict -}}
 {{- $isChosen := kindIs "slice" $adapters.enabled -}}
 {{- $wanted := list -}}
 {{- range $adapters.enabled }}{{ $wanted = append $wanted (eq . "deployment" | ternary "pod" .) }}{{ end -}}
-{{- range $adapters.custom }}{{ $wanted = append $wanted .name }}{{ end -}}
+{{- $custom := list -}}
+{{- range $adapters.custom -}}
+  {{- $kind := include "dispatcher.customKind" (dict "root" $ "entry" .) | fromYaml -}}
+  {{- $custom = append $custom $kind -}}
+  {{- $wanted = append $wanted $kind.adapter -}}
+{{- end -}}
 {{- $kinds := list -}}
 {{- $known := list -}}
 {{- range .Values.kinds -}}
@@ -44,6 +67,12 @@
     {{- $kinds = append $kinds . -}}
   {{- else if .declarative -}}
     {{- fail (printf "kinds has %s, but adapters.custom does not; add its entry to config or configFile" .adapter) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $custom -}}
+  {{- if and .resource (not (has .adapter $known)) -}}
+    {{- $kinds = append $kinds . -}}
+    {{- $known = append $known .adapter -}}
   {{- end -}}
 {{- end -}}
 {{- range $wanted -}}

@@ -6,7 +6,7 @@ in the queue takes a list of all Workloads, which is made only for a job that wa
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dispatcher.fleet.lookup import FoundJob, find_job
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
@@ -15,12 +15,12 @@ from dispatcher.kube.client import EVERYTHING, Client, Scope
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
-from dispatcher.kueue import api
+from dispatcher.kueue import api, messages
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
-from dispatcher.tools.status.job_status import job_status_without_workload
+from dispatcher.tools.status.job_status import JobState, job_status_without_workload
 from dispatcher.tools.status.jobs import (
     JobDetails,
     JobView,
@@ -104,6 +104,9 @@ async def _explain_without_workload(
                 dispatcher if unqueued.awaits_workload else None,
             )
     status = job_status_without_workload(job, adapter.outcome(job) if adapter else None)
+    if adapter and adapter.is_declarative and status.state is JobState.WAITING:
+        message = "Nothing has made a Workload for it yet."
+        status = replace(status, message=message, advice=messages.MAY_NEED_POD_SETS)
     return Explanation([(view_without_workload(job, status), JobDetails())])
 
 

@@ -28,6 +28,7 @@ from dispatcher.app.permissions import (
 )
 from dispatcher.fleet.manager import ManagerCluster
 from tests.support.roles import allowed
+from tests.support.workflows import Flow
 from tests.unit.test_chart import PROVIDER
 
 
@@ -67,6 +68,19 @@ def test_a_declarative_kind_is_patched_if_it_forwards_edits(forward):
 
     assert "create cacti.a.example" in grants
     assert ("patch cacti.a.example" in grants) == bool(forward)
+
+
+@pytest.mark.parametrize("needed_on", [worker_permissions, manager_permissions])
+def test_only_a_kind_that_nothing_queues_brings_the_rights_for_kueues_part(needed_on):
+    right = {
+        manager_permissions: "create workloads.kueue.x-k8s.io",
+        worker_permissions: "patch workloads/status.kueue.x-k8s.io",
+    }[needed_on]
+    queued = with_adapters(Flow())
+
+    assert right in granted(needed_on, queued) - optional(needed_on, queued)
+    assert right not in granted(needed_on) - optional(needed_on)
+    assert "create workloads.kueue.x-k8s.io" not in granted(manager_permissions)
 
 
 def test_a_plural_is_never_guessed():
