@@ -8,6 +8,7 @@ import structlog
 from aiohttp import web
 
 from dispatcher.app.controllers import Controllers
+from dispatcher.app.crd_checks import log_crd_findings
 from dispatcher.app.kubelet import KubeletServer
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_grants, webhook_grants
@@ -76,6 +77,8 @@ class ControllerManager:
                 tasks.start_soon(queues.run)
             if kubelet:
                 await tasks.start(kubelet.run)
+            if controllers and configuration.mode == "Mirror":
+                tasks.start_soon(log_crd_findings, client, self._adapters)
             if controllers:
                 tasks.start_soon(loader.reload_on_change, profiles.replace)
                 await tasks.start(controllers.run)

@@ -93,8 +93,8 @@ async def warn_if_no_webhook(client: Client) -> None:
     webhooks = (webhook for each in configurations for webhook in each.get("webhooks") or ())
     if not any(webhook["name"].endswith(names.PREFIX) for webhook in webhooks):
         log.warning(
-            "The dispatcher's webhook is not registered, so a job is rejected unless it sets "
-            f"managedBy: {api.MULTIKUEUE} itself"
+            "The dispatcher's webhook is not registered, so a job is rejected unless it is "
+            "created held. The rejection says how"
         )
 
 

@@ -1,4 +1,4 @@
-"""Which kinds a server serves, and under which plural.
+"""Which kinds a server serves, under which plural, and with which schema.
 
 Listing a kind cannot tell, since RBAC answers 403 before the server would answer 404. Those who
 ask at the same time share one request, so waiting for many kinds costs what waiting for one does.
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
+from dispatcher.kube.crd import CrdVersion, UnservedVersion
 from dispatcher.kube.errors import Garbled, KubeError, NotFound, NotServed
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kube.transport import Transport
@@ -66,6 +67,33 @@ class Discovery:
             with suppress(KubeError):
                 if await self._has(resource, since=due):
                     return
+
+    async def crd_version(self, resource: Resource) -> CrdVersion | UnservedVersion:
+        """Any user may ask. It reads the schemas of the whole group, which can take megabytes.
+
+        Raises `NotServed` if no version is served, and `NotFound` if the server has yet to publish
+        the schema, which it does a moment after it serves the kind.
+        """
+        unnamed = replace(resource, plural="")
+        if not await self.serves(unnamed):
+            return UnservedVersion(await self._other_versions(unnamed))
+        named = self._resolved[unnamed]
+        document = await self._transport.request("GET", f"/openapi/v3{resource.root}")
+        try:
+            found = CrdVersion.from_openapi(document, named)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise Garbled(f"{self._server} did not answer with an OpenAPI document") from None
+        if not found:
+            raise NotFound(404, f"{self._server} has published no schema for {named}")
+        return found
+
+    async def _other_versions(self, resource: Resource) -> tuple[str, ...]:
+        group = await self._read(f"{_GROUPS}/{resource.group}", since=anyio.current_time())
+        with self._parsing():
+            versions = [each["version"] for each in group.get("versions") or ()]
+        if served := [v for v in versions if await self.serves(replace(resource, version=v))]:
+            return tuple(served)
+        raise self._not_served(resource)
 
     async def _has(self, resource: Resource, *, since: float) -> bool:
         if resource.group:

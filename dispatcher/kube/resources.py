@@ -49,6 +49,11 @@ class Resource:
         """The path of the group and version, which is also where discovery describes them."""
         return f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
 
+    @property
+    def may_be_custom(self) -> bool:
+        """Whether a CRD may define it. A CRD's group must have a dot."""
+        return "." in self.group
+
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         scope = ("namespaces", namespace) if namespace else ()
         segments = (*scope, self.plural, name, subresource)

@@ -122,7 +122,7 @@ def bypass_of(workload: Workload) -> Bypass:
     if has_flavor(workload):
         return Bypass(
             f"ClusterQueue {workload.cluster_queue} admitted it without the dispatcher's check.",
-            "Create it again, in a dispatched queue or else without managedBy.",
+            "Create it again, in a dispatched queue or else not held for the dispatcher.",
         )
     return Bypass(
         "Kueue admitted it without any admission check, since it requests nothing that "

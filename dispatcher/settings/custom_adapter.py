@@ -47,7 +47,7 @@ def _split(text: object) -> FieldPath:
     return path
 
 
-def _join(path: FieldPath) -> str:
+def spell_path(path: FieldPath) -> str:
     return ".".join(step.replace(".", r"\.") for step in path)
 
 
@@ -104,7 +104,7 @@ def _check_kind(name: str) -> str:
 
 
 _Path = Annotated[
-    FieldPath, BeforeValidator(_split, json_schema_input_type=str), PlainSerializer(_join)
+    FieldPath, BeforeValidator(_split, json_schema_input_type=str), PlainSerializer(spell_path)
 ]
 _InStatus = Annotated[_Path, _under("status")]
 _OneInSpec = Annotated[_Path, _under("spec"), AfterValidator(_check_single)]
@@ -311,7 +311,7 @@ class CustomAdapter(Section):
         if self.pod_sets:
             yield ("podSets",), self.pod_sets, "list"
         for path, source in self.set.items():
-            yield ("set", _join(path)), source, "dyn"
+            yield ("set", spell_path(path)), source, "dyn"
         if isinstance(self.time_limit, Computed):
             yield ("timeLimit", "cel"), self.time_limit.cel, "int"
         for key, test in self.status_tests.items():

@@ -28,8 +28,8 @@ from dispatcher.sandbox import manifests
 from dispatcher.sandbox.credentials import ClientAuthority
 from dispatcher.sandbox.resources import CRDS, new
 from dispatcher.settings.configuration import API_VERSION, KIND, Configuration
+from dispatcher.telemetry.findings import FindingStatus
 from dispatcher.tools.doctor.collect_manager import KUEUE_FILE
-from dispatcher.tools.doctor.findings import FindingStatus
 from dispatcher.tools.doctor.run import run_doctor
 from dispatcher_adapters import BatchJob
 from tests.support import chart

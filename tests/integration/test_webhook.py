@@ -185,7 +185,7 @@ async def test_a_job_that_never_reaches_our_check_is_told_why_and_what_to_do(fle
         for job, words in (
             (held, ("No controller will start it", "requests nothing", "webhook")),
             (unheld, ("It runs on the manager", "cpu: 0")),
-            (misplaced, ("No controller will start it", "without managedBy")),
+            (misplaced, ("No controller will start it", "or else not held")),
             (forgotten, ("no Workload", "Check that Kueue")),
             (passed_over, ("no Workload", "clusterSelector")),
         ):

@@ -1,13 +1,15 @@
-"""What `dispatcher doctor` prints for people."""
+"""What `dispatcher doctor` prints for people. `adapters check` shares its table."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from rich.console import Console
 from rich.text import Text
 
 from dispatcher.cli.output import console, text, wrap
-from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
+from dispatcher.telemetry.findings import Finding, FindingStatus
+from dispatcher.tools.doctor.findings import DoctorReport
 
 _LOOKS = {  # in the order of a cluster's rows
     FindingStatus.FAULT: ("FAULT", "bold red"),
@@ -21,17 +23,22 @@ _NARROWEST_DETAIL = 36
 def print_report(report: DoctorReport) -> None:
     out = console()
     out.print(text(f"Settings: {report.settings}"), end="\n\n")
-    for line in _table(report.findings, out.width):
+    print_findings(out, report.findings, by_cluster=True)
+
+
+def print_findings(out: Console, findings: Sequence[Finding], *, by_cluster: bool) -> None:
+    for line in _table(findings, out.width, by_cluster=by_cluster):
         out.print(line, soft_wrap=True)
-    out.print(f"\n{_totals(report.findings)}")
+    out.print(f"\n{_totals(findings)}")
 
 
-def _table(findings: Sequence[Finding], width: int) -> Iterator[Text]:
+def _table(findings: Sequence[Finding], width: int, *, by_cluster: bool) -> Iterator[Text]:
     rows = [(text("CLUSTER"), text("STATUS"), ["CHECKS"]), *_rows(findings)]
-    first, second = max(len(row[0]) for row in rows) + 2, max(len(row[1]) for row in rows) + 2
+    first = max(len(row[0]) for row in rows) + 2 if by_cluster else 0
+    second = max(len(row[1]) for row in rows) + 2
     room = max(width - first - second, _NARROWEST_DETAIL)
     for cluster, status, paragraphs in rows:
-        lead = Text.assemble(cluster, " " * (first - len(cluster)))
+        lead = Text.assemble(cluster, " " * (first - len(cluster))) if by_cluster else Text()
         lead += Text.assemble(status, " " * (second - len(status)))
         for paragraph in paragraphs:
             for line in wrap(paragraph, room, hanging="  "):

@@ -16,6 +16,7 @@ from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.controllers.workload.executor import Executor
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.placer import Placer, Profiles
+from dispatcher.controllers.workload.pruned_holds import PrunedHolds
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.controllers.workload.startup import QueueLoader
 from dispatcher.controllers.workload.worker_executor import WorkerExecutor
@@ -75,6 +76,7 @@ class WorkloadController:
             estimators=estimators,
             moved_from=moved_from,
         )
+        self._pruned_holds = PrunedHolds(observer.manager.client)
         self._loader = QueueLoader(observer, self.enqueue)
         self._tasks = anyio.create_task_group()
 
@@ -243,7 +245,7 @@ class WorkloadController:
         on_worker = partial(WorkerExecutor, *shared, observed, retries)
         on_done = partial(self.performed.emit, observed)
         executor = Executor(manager, on_worker, observed, retries, why_not_bind, on_done)
-        await executor.run(steps)
+        await executor.run(await self._pruned_holds.explained(observed, steps))
         if retries.backing_off(observed.now) != backing_off:
             self.enqueue(observed.key)
         return executor.written

@@ -17,6 +17,8 @@ from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.api import MULTIKUEUE, QUEUE_NAME
 from dispatcher.kueue.podsets import pod_specs_in
 
+TIME_TO_LIVE = "ttlSecondsAfterFinished"
+
 _OUR_NAMES = (MULTIKUEUE,)
 _IDENTIFYING = (
     ("apiVersion",),
@@ -77,10 +79,9 @@ def suspension(subject: AdapterUnderTest) -> None:
 
 
 def ttl(subject: AdapterUnderTest) -> None:
-    field = "ttlSecondsAfterFinished"
     require(
-        not any(field in each for each in mappings_in(subject.new_copy.get("spec"))),
-        f"copy_of must drop {field}, or the copy may vanish before its result is seen",
+        not any(TIME_TO_LIVE in each for each in mappings_in(subject.new_copy.get("spec"))),
+        f"copy_of must drop {TIME_TO_LIVE}, or the copy may vanish before its result is seen",
     )
 
 

@@ -25,6 +25,7 @@ from dispatcher.tools.doctor.collect_manager import collect_manager
 from dispatcher.tools.doctor.collect_remote_pods import collect_remote_pods
 from dispatcher.tools.doctor.facts import (
     KUEUE_ON_WORKERS,
+    CrdFindings,
     Fact,
     Facts,
     Installation,
@@ -69,7 +70,21 @@ async def collect_workers(
     )
     read = partial(_collect_worker, facts, timeout)
     results = await fleet.read_each(clusters, read, timeout=timeout + 1)
-    return {name: _as_facts(result) for name, result in results.items()}
+    workers = {name: _as_facts(result) for name, result in results.items()}
+    adapters = [each for each in installation.adapters_to_check if each in facts.adapters]
+    if not adapters:
+        return workers
+
+    # Schemas are large, so they get a deadline of their own, and a slow link costs only them.
+    async def read_crds(_: str, client: Client) -> CrdFindings:
+        reader = FactReader(client, timeout, "its kubeconfig")
+        return await reader.crd_findings(adapters, on_worker=True)
+
+    connected = [each for each in clusters if not workers[ObjectKey.of(each).name].failure]
+    for name, found in (await fleet.read_each(connected, read_crds, timeout=timeout + 1)).items():
+        fact = Unread(f"cannot read its CRDs: {found}") if isinstance(found, Exception) else found
+        workers[name] = replace(workers[name], crd_findings=fact)
+    return workers
 
 
 def _as_facts(result: WorkerFacts | KubeError | Unusable) -> WorkerFacts:

@@ -10,6 +10,9 @@ from dispatcher.app.permissions import Permission, Permissions, find_plurals, ma
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.crd_checks.hold import hold_of
+from dispatcher.jobs.fields import values_at
+from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.kube.client import EVERYTHING, Scope
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.informer import Informer
@@ -43,6 +46,7 @@ from dispatcher.tools.doctor.reader import FactReader
 KUEUE_FILE = "controller_manager_config.yaml"
 _GATE_IN_FLAG = re.compile(r"(MultiKueue\w*)\s*=\s*(\w+)")
 _IMAGE_BEFORE_0_20 = re.compile(r":v0\.1?[0-9]\.")
+_FRAMEWORKS = ("integrations", "frameworks", "*")
 _FALSE = ("false", "f", "0")
 _RELATED = {
     NAMESPACES: EVERYTHING,
@@ -68,13 +72,13 @@ async def collect_manager(reader: FactReader, installation: Installation) -> Man
         read_kueue_settings(reader, configuration),
         reader.listing(MUTATING_WEBHOOKS),
     )
-    has_managed_by = [each for each in adapters if each.has_managed_by]
+    ungated = [each for each in adapters if each.controls_workload]
     lease, leases, workloads, gated, managed, related = await asyncio.gather(
         reader.read(f"get Lease {own_lease}", reader.client.find(LEASES, own_lease)),
         reader.listing(LEASES, Scope(fields=f"metadata.name={default.lease_name}")),
         reader.listing(api.WORKLOADS),
-        _list_all(reader, _queued(each for each in adapters if each not in has_managed_by)),
-        _list_all(reader, _queued(has_managed_by)),
+        _list_all(reader, _queued(each for each in adapters if each not in ungated)),
+        _list_all(reader, _queued(ungated)),
         _list_all(reader, _RELATED),
     )
     return ManagerFacts(
@@ -91,6 +95,7 @@ async def collect_manager(reader: FactReader, installation: Installation) -> Man
         gated=gated,
         managed=managed,
         related=related,
+        crd_findings=await reader.crd_findings(installation.adapters_to_check, on_worker=False),
     )
 
 
@@ -102,7 +107,13 @@ async def _denied(
 
 
 def _queued(adapters: Iterable[JobAdapter]) -> dict[Resource, Scope]:
-    return {each.resource: Scope(labels=each.selector or api.QUEUE_NAME) for each in adapters}
+    """And every job of a kind that no operator may run here, since any could show that one does."""
+    return {
+        each.resource: Scope(
+            labels=each.selector or ("" if hold_of(each) == AbsentOperator() else api.QUEUE_NAME)
+        )
+        for each in adapters
+    }
 
 
 async def _list_all(reader: FactReader, scopes: Mapping[Resource, Scope]) -> Fact[list[Json]]:
@@ -205,6 +216,7 @@ def settings_from(
         _is_on(gates.get("MultiKueue", True)),
         str(_section(content, "multiKueue").get("dispatcherName") or ""),
         _is_on(gates.get("MultiKueueOrchestratedPreemption", not is_older)),
+        [each for each in values_at(content, _FRAMEWORKS) if isinstance(each, str)],
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeAlias, TypeVar
 
+from dispatcher.app.crd_checks import needs_crd_check
 from dispatcher.app.permissions import Permission
 from dispatcher.fleet.access import Unusable
 from dispatcher.fleet.routes import Route
@@ -16,6 +17,7 @@ from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.values import Address
+from dispatcher.telemetry.findings import Finding
 
 T = TypeVar("T")
 
@@ -37,6 +39,8 @@ class Unread(Exception):
 
 
 Fact: TypeAlias = T | Unread
+CrdFindings: TypeAlias = Mapping[str, Fact[Sequence[Finding]]]
+"""By adapter, how it fits its CRD. The schemas of a whole fleet would be too large to keep."""
 
 
 def known(fact: Fact[T]) -> T:
@@ -69,6 +73,11 @@ class Installation:
     def mirrors(self) -> bool:
         return self.configuration.mode == "Mirror"
 
+    @property
+    def adapters_to_check(self) -> list[JobAdapter]:
+        """Those that the dispatcher compares with their CRDs as it starts."""
+        return list(filter(needs_crd_check, self.adapters)) if self.mirrors else []
+
 
 @dataclass(frozen=True, slots=True)
 class Routing:
@@ -93,6 +102,7 @@ class KueueSettings:
     runs_multikueue: bool
     dispatcher_name: str = ""
     orchestrates_preemption: bool = False
+    frameworks: Collection[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,9 +122,10 @@ class ManagerFacts:
     gated: Fact[Sequence[Json]]
     """The queued objects of the kinds that only a scheduling gate can hold back."""
     managed: Fact[Sequence[Json]] = ()
-    """The queued objects of the kinds that have `managedBy`."""
+    """The queued objects of the other kinds."""
     related: Fact[Sequence[Json]] = ()
     """Namespaces, queues and queued Deployments, on which our annotations have no effect."""
+    crd_findings: CrdFindings = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +139,7 @@ class WorkerFacts:
     """Why there was no connection."""
     has_needless_exec: bool = False
     """Whether a narrow role still lets the dispatcher exec, though `remotePods` is off."""
+    crd_findings: Fact[CrdFindings] = field(default_factory=dict)
 
     @classmethod
     def without_connection(cls, failure: KubeError | Unusable | Unread) -> "WorkerFacts":

@@ -2,31 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from dispatcher.app.permissions import Permission, Permissions, spelled
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
-from dispatcher.telemetry import text
-
-_MOST_NAMED = 10
-
-
-class FindingStatus(StrEnum):
-    OK = "OK"
-    NOT_CHECKED = "NotChecked"
-    WARNING = "Warning"
-    FAULT = "Fault"
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    status: FindingStatus
-    message: str = ""
-    remedy: str = ""
-    check: str = ""
-    cluster: str = ""
-    """A MultiKueueCluster's name, or empty for the manager."""
+from dispatcher.telemetry.findings import Finding, FindingStatus, fault, listed, warning
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,24 +20,7 @@ class DoctorReport:
         return any(each.status is FindingStatus.FAULT for each in self.findings)
 
     def as_json(self) -> Json:
-        fields = "cluster", "check", "status", "message", "remedy"
-        findings = [
-            {field: str(getattr(each, field)) for field in fields} for each in self.findings
-        ]
-        return {"settings": self.settings, "findings": findings}
-
-
-def fault(message: str, remedy: str) -> Finding:
-    return Finding(FindingStatus.FAULT, message, remedy)
-
-
-def warning(message: str, remedy: str) -> Finding:
-    return Finding(FindingStatus.WARNING, message, remedy)
-
-
-def listed(things: Iterable[object]) -> str:
-    """Sorted, without repeats, and cut short if there are many."""
-    return text.listed(sorted(set(map(str, things))), _MOST_NAMED)
+        return {"settings": self.settings, "findings": [each.as_json() for each in self.findings]}
 
 
 def denials(

@@ -1,6 +1,6 @@
 """Reads facts from one cluster, each with a deadline. A failure becomes an `Unread` fact."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -8,11 +8,15 @@ import anyio
 
 from dispatcher.app import preflight
 from dispatcher.app.permissions import Permission
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.crd_checks import check_crd
 from dispatcher.kube.client import EVERYTHING, Client, Scope
-from dispatcher.kube.errors import Forbidden, KubeError, Unreachable
+from dispatcher.kube.crd import UnservedVersion
+from dispatcher.kube.errors import Forbidden, KubeError, NotServed, Unreachable
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.resources import SUBJECT_ACCESS_REVIEWS, Json, ObjectKey, Resource
-from dispatcher.tools.doctor.facts import Fact, Unread
+from dispatcher.telemetry.findings import Finding
+from dispatcher.tools.doctor.facts import CrdFindings, Fact, Unread
 
 T = TypeVar("T")
 
@@ -50,6 +54,22 @@ class FactReader:
         kinds = list(kinds)
         answers = await self._in_time(all_of(map(self.client.serves, kinds)))
         return {kind for kind, is_served in zip(kinds, answers, strict=True) if is_served}
+
+    async def crd_findings(self, adapters: Iterable[JobAdapter], *, on_worker: bool) -> CrdFindings:
+        """A kind that it does not serve has none."""
+
+        async def check(adapter: JobAdapter) -> Sequence[Finding]:
+            try:
+                crd = await self.client.discovery.crd_version(adapter.resource)
+            except NotServed:
+                return []
+            is_other_version = on_worker and isinstance(crd, UnservedVersion)  # it gets no such job
+            return [] if is_other_version else check_crd(adapter, crd, on_worker=on_worker)
+
+        return {
+            each.name: await self.read("read the schema of its CRD", check(each))
+            for each in adapters
+        }
 
     async def denied(
         self, needed: Iterable[Permission], account: ObjectKey | None = None

@@ -4,18 +4,18 @@ from dataclasses import replace
 from importlib.metadata import entry_points
 
 from dispatcher.app.adapters import ENTRY_POINT_GROUP, build_registry
+from dispatcher.app.crd_checks import BUILT_IN_PACKAGE
 from dispatcher.app.installation import find_config_maps, settings_in, valid_settings
 from dispatcher.app.options import Options
 from dispatcher.kube.client import Client
 from dispatcher.kube.resources import CONFIG_MAPS, ObjectKey
 from dispatcher.settings import loader
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.findings import listed
 from dispatcher.tools.doctor.collect import collect
 from dispatcher.tools.doctor.facts import Installation, Unread
-from dispatcher.tools.doctor.findings import DoctorReport, listed
+from dispatcher.tools.doctor.findings import DoctorReport
 from dispatcher.tools.doctor.rules import diagnose
-
-_BUILT_IN = "dispatcher_adapters"
 
 
 async def run_doctor(
@@ -85,7 +85,7 @@ def _with_local_adapters(configuration: Configuration, source: str) -> Installat
 def _chosen(configuration: Configuration) -> set[str]:
     """Adapters that someone asked for, unlike the defaults of the chart and of Kueue."""
     enabled = set(configuration.adapters.enabled or ())
-    built_in = entry_points(group=ENTRY_POINT_GROUP, module=_BUILT_IN).names
+    built_in = entry_points(group=ENTRY_POINT_GROUP, module=BUILT_IN_PACKAGE).names
     if configuration.tolerates_missing_adapters or built_in <= enabled:
         enabled -= built_in
     return enabled | {each.name for each in configuration.adapters.custom}

@@ -14,19 +14,19 @@ from dispatcher.placement import ClusterFacts, Job, Request, Scheduler
 from dispatcher.settings.configuration import API_VERSION
 from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, advice_on
+from dispatcher.settings.manifests import NamedSchema, Schema, TypeMeta, members_of, objects_in
 from dispatcher.settings.section import Section
 from dispatcher.settings.values import LabelKey, LabelValue, ObjectName
 from dispatcher.tools.simulate import schemas
-from dispatcher.tools.simulate.schemas import members_of, objects_in
 
 KIND = "SimulatedFleet"
 
-_SCHEMAS: dict[Resource, type[schemas.Schema]] = {
+_SCHEMAS: dict[Resource, type[Schema]] = {
     api.LOCAL_QUEUES: schemas.LocalQueueSchema,
     api.CLUSTER_QUEUES: schemas.QuotaHolderSchema,
     api.RESOURCE_FLAVORS: schemas.ResourceFlavorSchema,
     api.COHORTS: schemas.QuotaHolderSchema,
-    DEVICE_CLASSES: schemas.NamedSchema,
+    DEVICE_CLASSES: NamedSchema,
 }
 
 
@@ -140,7 +140,7 @@ def _only_document(file: Path) -> Document:
     if not documents:
         raise ConfigurationError(f"{file} is empty; {wanted}")
     document, *others = documents
-    header = document.validate(schemas.TypeMeta)
+    header = document.validate(TypeMeta)
     if (header.api_version, header.kind) != (API_VERSION, KIND):
         raise document.error(("apiVersion" if header.kind == KIND else "kind",), wanted)
     if others:

@@ -26,8 +26,15 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Job
 from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, KeyPath, first_problem, spell
+from dispatcher.settings.manifests import (
+    AnySchema,
+    FileObject,
+    JobSchema,
+    Schema,
+    objects_in,
+    without_nulls,
+)
 from dispatcher.tools.simulate import schemas
-from dispatcher.tools.simulate.schemas import FileObject, objects_in
 
 T = TypeVar("T")
 
@@ -35,7 +42,7 @@ DEFAULT_QUEUE = "default"  # Kueue's choice for a job that names none
 
 _PRIORITY_CLASS_LABEL = f"{api.GROUP}/priority-class"
 _TIME_LIMIT_LABEL = f"{api.GROUP}/max-exec-time-seconds"
-_REFERENCED: dict[Resource, type[schemas.Schema]] = {
+_REFERENCED: dict[Resource, type[Schema]] = {
     PRIORITY_CLASSES: schemas.PriorityClassSchema,
     api.WORKLOAD_PRIORITY_CLASSES: schemas.PriorityClassSchema,
     RESOURCE_CLAIM_TEMPLATES: schemas.ClaimTemplateSchema,
@@ -120,7 +127,7 @@ class Manifests:
             self._skip(found)
 
     def _add_job(self, found: FileObject, adapter: JobAdapter) -> None:
-        job = found.checked(schemas.JobSchema)
+        job = found.checked(JobSchema)
         try:
             pod_sets = _pod_sets(found, adapter)
         except BadJob as error:
@@ -136,7 +143,7 @@ class Manifests:
         self._add(found, _ManifestEntry(adapter.name, job["metadata"], spec, own_limit))
 
     def _add_unsized(self, found: FileObject, cause: str) -> None:
-        job = found.checked(schemas.JobSchema)
+        job = found.checked(JobSchema)
         key = self._add(found, _ManifestEntry(found.kind, job["metadata"], _workload_spec(job, [])))
         self.unsized[key] = str(found.document.error((), cause))
 
@@ -156,7 +163,7 @@ class Manifests:
 
     def _skip(self, found: FileObject) -> None:
         cause = f"no adapter is enabled for {found.kind} ({found.api_version})"
-        metadata = found.document.validate(schemas.AnySchema).metadata
+        metadata = found.document.validate(AnySchema).metadata
         if metadata and api.QUEUE_NAME in (metadata.labels or {}):
             self._add_unsized(found, f"{cause}. {_WORKLOAD_INSTEAD}")
         else:
@@ -224,7 +231,7 @@ def _pod_sets(found: FileObject, adapter: JobAdapter) -> list[Json] | None:
                 raise document.error((*start, *path[1:]), cause) from None
             _refuse_quoted_count(document)
             raise document.error((), f"the {spell(path)} of this {kind}'s pods {cause}") from None
-    return [schemas.without_nulls(each) for each in pod_sets]
+    return [without_nulls(each) for each in pod_sets]
 
 
 def _refuse_quoted_count(document: Document) -> None:

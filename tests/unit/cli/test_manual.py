@@ -19,7 +19,7 @@ def flags_by_command(group, prefix=""):
     for name, command in group.commands.items():
         if hasattr(command, "commands"):
             yield from flags_by_command(command, f"{name} ")
-        else:
+        if getattr(command, "invoke_without_command", True):
             options = (each for each in command.params if each.param_type_name == "option")
             yield prefix + name, {min(each.opts, key=len) for each in options}
 

@@ -69,6 +69,8 @@ class SetCheck:
     interruption: Interruption | None = None
     wait: Wait | None = None
     """What the message means, if it says what the job waits for."""
+    is_unheld: bool = False
+    """Whether it rejects a job that would also run on the manager."""
 
 
 @dataclass(frozen=True, slots=True)

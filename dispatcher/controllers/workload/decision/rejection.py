@@ -14,6 +14,9 @@ def rejection_of(observed: ObservedState, workload: Workload) -> SetCheck | None
     if not observed.has_adapter:
         message = messages.no_adapter_for(workload.owner)
         return SetCheck(CheckState.REJECTED, message, _how_to_get_an_adapter(workload.owner))
+    job = None if observed.namespace_refusal else observed.job
+    if job and (cause := job.why_not_held(observed.policy.controller_names)):
+        return SetCheck(CheckState.REJECTED, messages.not_managed(cause), is_unheld=True)
     refusal = _why_refused(observed)
     return SetCheck(CheckState.REJECTED, refusal) if refusal else None
 
@@ -47,8 +50,6 @@ def _why_refused(observed: ObservedState) -> str | None:
         return foreign.reason if foreign and not foreign.is_controller else None
     if observed.namespace_refusal:
         return observed.namespace_refusal
-    if cause := job.why_not_held(observed.policy.controller_names):
-        return messages.not_managed(cause)
     refusals = map(job.adapter.why_not_dispatchable, job.members)
     return observed.job_refusal or next(filter(None, refusals), None)
 

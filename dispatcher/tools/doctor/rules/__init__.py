@@ -10,9 +10,10 @@ from functools import partial
 from typing import TypeAlias
 
 from dispatcher.kube.meta import is_terminating
+from dispatcher.telemetry.findings import Finding, FindingStatus
 from dispatcher.tools.doctor.facts import Facts, Unread
-from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
-from dispatcher.tools.doctor.rules import controllers, jobs, manager, remote_pods, workers
+from dispatcher.tools.doctor.findings import DoctorReport
+from dispatcher.tools.doctor.rules import controllers, jobs, kinds, manager, remote_pods, workers
 
 _Rules: TypeAlias = dict[str, list[Callable[[Facts], Iterable[Finding]]]]
 """By the name of their check."""
@@ -22,9 +23,9 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
     on_manager = _manager_rules(facts, back_to_multikueue=back_to_multikueue)
     on_worker = {
         "connection": [workers.connection, workers.reported_state],
-        "crds": [workers.crds],
+        "crds": [workers.crds, kinds.crds_on_worker],
         "permissions": [workers.permissions],
-        "queues": [workers.queues, workers.annotations],
+        "queues": [workers.queues, workers.annotations, kinds.default_queues],
     }
     if facts.installation.configuration.estimator.enabled:
         on_worker["estimator"] = [workers.estimator]
@@ -44,10 +45,15 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
 
 def _manager_rules(facts: Facts, *, back_to_multikueue: bool) -> _Rules:
     on_manager: _Rules = {
-        "crds": [manager.crds],
+        "crds": [manager.crds, kinds.crds_on_manager],
         "permissions": [manager.permissions],
         "admission-checks": [manager.routes, manager.cluster_queues],
-        "annotations": [jobs.annotations, jobs.misplaced_annotations, manager.dead_workers],
+        "annotations": [
+            jobs.annotations,
+            jobs.sizes,
+            jobs.misplaced_annotations,
+            manager.dead_workers,
+        ],
         "controllers": [
             controllers.leader,
             controllers.multikueue,
@@ -55,12 +61,14 @@ def _manager_rules(facts: Facts, *, back_to_multikueue: bool) -> _Rules:
             controllers.other_writers,
             controllers.other_leases,
             controllers.other_installations,
+            kinds.operators,
+            kinds.integrations,
         ],
     }
     if facts.installation.mirrors:
         on_manager["webhook"] = [manager.webhook]
         on_manager["drain"] = [jobs.ungated, jobs.without_adapter]
-        on_manager["drain"] += [jobs.gated] if back_to_multikueue else []
+        on_manager["drain"] += [jobs.gated, jobs.queued_by_us] if back_to_multikueue else []
     if facts.installation.configuration.remote_pods.enabled:
         on_manager["remote-pods"] = [remote_pods.nodes, remote_pods.policies, remote_pods.endpoint]
     elif any(remote_pods.leftovers(facts)):

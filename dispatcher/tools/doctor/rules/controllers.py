@@ -7,8 +7,8 @@ from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.rest import USER_AGENT
 from dispatcher.kueue import api
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.findings import Finding, fault, listed, warning
 from dispatcher.tools.doctor.facts import Facts, Unread, known
-from dispatcher.tools.doctor.findings import Finding, fault, listed, warning
 
 _CLOCK_SKEW = timedelta(seconds=30)
 _RECENTLY = timedelta(minutes=5)

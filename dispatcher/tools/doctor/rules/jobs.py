@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.adapter import AdapterRegistry, BadJob, JobAdapter
+from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.sizing import size_of
 from dispatcher.kube.meta import annotations_of, labels_of, owners_of
 from dispatcher.kube.resources import DEPLOYMENTS, Json, ObjectKey
 from dispatcher.kueue import api, keys
+from dispatcher.telemetry.findings import Finding, fault, listed, warning
 from dispatcher.tools.doctor.facts import Fact, Facts, Unread, known
-from dispatcher.tools.doctor.findings import Finding, fault, listed, warning
 
 _MOST_FINDINGS = 10
 _FLAGS = [key for key, rule in keys.ANNOTATIONS.items() if rule.is_flag]
@@ -24,6 +26,12 @@ def annotations(facts: Facts) -> Iterator[Finding]:
         )
         for problem, titles in _grouped(unreadable):
             yield warning(f"on {titles}, {problem}", "Correct that on the job")
+
+
+def sizes(facts: Facts) -> Iterator[Finding]:
+    jobs = _unfinished(facts, facts.manager.managed)
+    for problem, titles in _grouped((job, _why_unsized(job, adapter)) for job, adapter in jobs):
+        yield fault(f"{titles} cannot be queued: {problem}", "Correct that on the job")
 
 
 def misplaced_annotations(facts: Facts) -> Iterator[Finding]:
@@ -52,6 +60,16 @@ def gated(facts: Facts) -> Iterator[Finding]:
             "MultiKueue would copy the dispatcher's scheduling gate, and so never start these: "
             f"{listed(jobs)}",
             "Let them end or delete them before you switch back, and create them again after it",
+        )
+
+
+def queued_by_us(facts: Facts) -> Iterator[Finding]:
+    found = _unfinished(facts, facts.manager.managed)
+    jobs = [job for job, adapter in found if isinstance(adapter, PodSetsAdapter)]
+    if titles := listed(f"{job['kind']} {ObjectKey.of(job)}" for job in jobs):
+        yield fault(
+            f"only the dispatcher can queue and run these: {titles}",
+            "Let them end or delete them before you switch back",
         )
 
 
@@ -90,6 +108,15 @@ def _unfinished(facts: Facts, listing: Fact[Sequence[Json]]) -> list[tuple[Json,
         and (adapter := adapters.find(job["apiVersion"], job["kind"]))
         and not adapter.outcome(job)
     ]
+
+
+def _why_unsized(job: Json, adapter: JobAdapter) -> str | None:
+    try:
+        if isinstance(adapter, PodSetsAdapter):
+            size_of(adapter, job)
+    except BadJob as error:
+        return str(error)
+    return None
 
 
 def _gateable_jobs(facts: Facts, *, is_held: bool) -> list[str]:

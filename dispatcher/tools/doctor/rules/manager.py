@@ -7,8 +7,9 @@ from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api, keys, names
 from dispatcher.kueue.checks import QueueChecks
+from dispatcher.telemetry.findings import Finding, fault, listed, warning
 from dispatcher.tools.doctor.facts import KUEUE_ON_MANAGER, Facts, Unread, known
-from dispatcher.tools.doctor.findings import Finding, denials, fault, listed, warning, without_kueue
+from dispatcher.tools.doctor.findings import denials, without_kueue
 
 _UPDATE_THE_CHART = "Upgrade the chart with the values of `dispatcher adapters -o helm-values`"
 
@@ -101,7 +102,7 @@ def webhook(facts: Facts) -> Iterator[Finding]:
     ours = [hook for hook in registered if hook["name"].endswith(names.PREFIX)]
     if not ours:
         yield fault(
-            "it is not registered, so a job is rejected unless it sets managedBy itself",
+            "it is not registered, so a job is rejected unless it is created held",
             "Install the chart with its webhook on",
         )
         return

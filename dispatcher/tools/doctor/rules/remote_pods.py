@@ -10,8 +10,8 @@ from dispatcher.kube.meta import is_terminating, true_condition
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import names
 from dispatcher.kueue.node_names import name_prefix, node_name
+from dispatcher.telemetry.findings import Finding, fault, listed, warning
 from dispatcher.tools.doctor.facts import Facts, Unread, endpoint_of, known
-from dispatcher.tools.doctor.findings import Finding, fault, listed, warning
 
 _SEE_THE_LOG = "Check that the dispatcher runs with these settings, and read its log"
 # Go's words. Python ends a failed handshake without always sending a TLS alert.

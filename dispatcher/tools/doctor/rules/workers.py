@@ -13,8 +13,9 @@ from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.queues import LocalQueue
+from dispatcher.telemetry.findings import Finding, fault, listed, warning
 from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
-from dispatcher.tools.doctor.findings import Finding, denials, fault, listed, warning, without_kueue
+from dispatcher.tools.doctor.findings import denials, without_kueue
 from dispatcher.tools.doctor.rules.controllers import is_leading
 
 _JOIN_AGAIN = "Run `dispatcher join` for this worker again"
@@ -64,7 +65,7 @@ def crds(facts: Facts, name: str) -> Iterator[Finding]:
     if nowhere:
         yield fault(
             f"no worker serves {listed(kind.kind for kind in nowhere)}, though the manager does",
-            "Install the CRD and its operator, or leave the kind out of adapters.enabled",
+            "Install the CRD and its operator, or take the kind out of the setting `adapters`",
         )
     if absent - nowhere:
         yield warning(

@@ -1,5 +1,6 @@
 from dispatcher.cli.printers.doctor import print_report
-from dispatcher.tools.doctor.findings import DoctorReport, Finding, FindingStatus
+from dispatcher.telemetry.findings import Finding, FindingStatus
+from dispatcher.tools.doctor.findings import DoctorReport
 
 
 def test_checks_that_say_the_same_share_a_row_and_messages_stay_text(capsys):

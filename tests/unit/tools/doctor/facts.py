@@ -10,6 +10,7 @@ from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
 from dispatcher.settings import loader
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.findings import FindingStatus
 from dispatcher.tools.doctor.facts import (
     KUEUE_ON_MANAGER,
     KUEUE_ON_WORKERS,
@@ -21,7 +22,6 @@ from dispatcher.tools.doctor.facts import (
     Routing,
     WorkerFacts,
 )
-from dispatcher.tools.doctor.findings import FindingStatus
 from dispatcher.tools.doctor.rules import diagnose
 from dispatcher_adapters import BatchJob, JobSet, Pod, StatefulSet
 from tests.support.webhook import webhook_rules

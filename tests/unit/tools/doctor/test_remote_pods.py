@@ -7,8 +7,8 @@ from dispatcher.kube.errors import ApiError, Forbidden, Unauthorized, Unreachabl
 from dispatcher.kube.resources import CLUSTER_ROLES, NODES, PODS
 from dispatcher.kueue import names
 from dispatcher.sandbox.resources import new
+from dispatcher.telemetry.findings import FindingStatus
 from dispatcher.tools.doctor.facts import RemotePodFacts, Unread
-from dispatcher.tools.doctor.findings import FindingStatus
 from dispatcher.tools.doctor.rules import diagnose
 from tests.unit.tools.doctor.facts import facts, settings, trouble, worker
 

@@ -10,6 +10,7 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import cluster_queue
 from dispatcher.sandbox.resources import JOB_SETS, new
+from dispatcher.telemetry.findings import listed
 from dispatcher.tools.doctor.facts import (
     KUEUE_ON_MANAGER,
     KUEUE_ON_WORKERS,
@@ -17,7 +18,6 @@ from dispatcher.tools.doctor.facts import (
     Unread,
     WorkerFacts,
 )
-from dispatcher.tools.doctor.findings import listed
 from dispatcher.tools.doctor.rules import diagnose
 from tests.unit.tools.doctor.facts import (
     KINDS,

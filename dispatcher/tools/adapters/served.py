@@ -1,4 +1,4 @@
-"""`dispatcher adapters`: asks the manager and its workers which kinds they serve."""
+"""Asks the manager and its workers which kinds they serve."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
