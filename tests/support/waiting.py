@@ -2,19 +2,23 @@
 
 import asyncio
 import inspect
+import traceback
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import anyio
 
 from dispatcher.kube.errors import NotFound
 
 _LONGEST_PAUSE_SECONDS = 0.2
+_TESTS = Path(__file__).parents[1]
 
 
 async def eventually(probe, satisfies=bool, *, timeout=30):
     """Calls `probe`, which may be async, until its value `satisfies`, and returns that value.
 
-    A failed assertion or a NotFound means "not yet". A probe that only asserts must return True.
+    A failed assertion or a NotFound means "not yet", and so does a field or an item that the test's
+    own code finds missing. A probe that only asserts must return True.
     """
     __tracebackhide__ = True
     deadline = anyio.current_time() + timeout
@@ -29,6 +33,11 @@ async def eventually(probe, satisfies=bool, *, timeout=30):
             if satisfies(value):
                 return value
         except (AssertionError, NotFound) as error:
+            failure = error
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+            if not raised_in.is_relative_to(_TESTS):
+                raise
             failure = error
         if anyio.current_time() >= deadline:
             cause = f"{failure}\n" if failure else ""
