@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	@$(BIN)/dispatcher demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-unit: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 tests/unit $(PYTEST_ARGS)

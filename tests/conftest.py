@@ -1,3 +1,4 @@
+import gc
 import logging
 from contextlib import AsyncExitStack
 
@@ -6,6 +7,7 @@ import structlog
 
 from tests.support.waiting import held
 
+WITHOUT_SERVERS = {"benchmarks", "model", "sdk", "unit"}
 FIRST_HALF = {
     "test_bound_pods",
     "test_chaos",
@@ -69,7 +71,24 @@ def pytest_runtest_makereport(call):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` runs two fixed halves side by side, each with a sandbox of its own."""
+    """`make test` runs two fixed halves side by side, each with a sandbox of its own.
+
+    They leave the CPU idle at times, so a third process takes the other folders, one at a time.
+    """
+    items.sort(key=lambda item: _folder_of(item) == "benchmarks")  # not while the sandboxes start
     for item in items:
-        is_first = "sandbox" in item.fixturenames and item.path.stem in FIRST_HALF
-        item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
+        if "sandbox" in item.fixturenames and item.path.stem in FIRST_HALF:
+            group = "first"
+        else:
+            group = _folder_of(item) if _folder_of(item) in WITHOUT_SERVERS else "second"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Or each full garbage collection would stop the event loop to visit every test and module."""
+    gc.collect()
+    gc.freeze()
+
+
+def _folder_of(item):
+    return item.nodeid.removeprefix("tests/").partition("/")[0]
