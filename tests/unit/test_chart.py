@@ -20,6 +20,9 @@ from dispatcher.kube.selectors import Selector
 from dispatcher.kueue.node_names import name_prefix, role_name
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.shipped_adapters import shipped_names
+from dispatcher.wasm.cache import CACHE_BYTES
+from dispatcher.wasm.limits import MIB, MODULE_BYTES
+from dispatcher.wasm.oci.credentials import config_file
 from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, own_rules, render, the
 from tests.support.roles import allowed
 from tests.support.webhook import NAME_LABEL, webhook_rules
@@ -219,6 +222,23 @@ def test_a_replica_advertises_its_pods_address():
         {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
         {"name": "NO_PROXY", "value": "*"},
     ]
+
+
+def test_plugins_have_a_cache_and_their_pull_secret(tmp_path, monkeypatch):
+    objects = rendered(plugins={"pullSecret": "plugins"})
+    pod = pod_of(objects)
+    [container] = pod["spec"]["containers"]
+    for variable in container["env"]:
+        monkeypatch.setenv(variable["name"], variable["value"])
+    volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+    at = {Path(mount["mountPath"]): volumes[mount["name"]] for mount in container["volumeMounts"]}
+
+    cache = at[options_in(objects, tmp_path).configuration.placement.plugin_cache_dir]
+    assert int(cache["emptyDir"]["sizeLimit"].removesuffix("Mi")) * MIB > CACHE_BYTES + MODULE_BYTES
+    assert at[config_file().parent]["secret"] == {
+        "secretName": "plugins",
+        "items": [{"key": ".dockerconfigjson", "path": config_file().name}],
+    }
 
 
 def test_a_certificate_can_be_for_an_address_that_never_changes(tmp_path):

@@ -19,7 +19,7 @@ from dispatcher.wasm import limits, sources
 from dispatcher.wasm.errors import BadPlugin
 from dispatcher.wasm.oci import artifact
 from dispatcher.wasm.oci.client import RegistryClient
-from tests.support.guests import SHIPPED_COST, kube_scheduler_guest
+from tests.support.guests import kube_scheduler_guest, native_guest
 from tests.support.placing import NAME
 from tests.support.registry import (
     PASSWORD,
@@ -33,13 +33,14 @@ from tests.support.registry import (
     token_service,
 )
 
-COST = SHIPPED_COST.read_bytes()
-COST_DIGEST = artifact.digest_of(COST)
-MANIFEST = artifact.manifest_for(b"{}", COST)
+MODULE = native_guest("", answer=b"price")
+CODE = MODULE.read_bytes()
+CODE_DIGEST = artifact.digest_of(CODE)
+MANIFEST = artifact.manifest_for(b"{}", CODE)
 (LAYER,) = MANIFEST["layers"]
 
 
-def push(url, module=SHIPPED_COST):
+def push(url, module=MODULE):
     return push_plugin(str(module), OciReference.parse(url), plain_http=False)
 
 
@@ -58,20 +59,20 @@ def test_what_is_pushed_has_the_cncf_layout(registry):
     assert manifest["mediaType"] == "application/vnd.oci.image.manifest.v1+json"
     assert manifest["config"]["mediaType"] == "application/vnd.wasm.config.v0+json"
     assert [each["mediaType"] for each in manifest["layers"]] == ["application/wasm"]
-    assert registry.stored(manifest["layers"][0]["digest"]).read_bytes() == COST
+    assert registry.stored(manifest["layers"][0]["digest"]).read_bytes() == CODE
     assert datetime.fromisoformat(config.pop("created")).tzinfo
-    assert config == {"architecture": "wasm", "os": "wasip1", "layerDigests": [COST_DIGEST]}
+    assert config == {"architecture": "wasm", "os": "wasip1", "layerDigests": [CODE_DIGEST]}
 
 
 def test_a_digest_keeps_its_module_when_the_tag_moves(registry, pull):
     tag, other = registry.url("a.team/plugins/cost"), kube_scheduler_guest("")
     pinned = push(tag)
-    assert pull(tag) == pull(f"{tag}:latest", plainHTTP=True) == COST_DIGEST
+    assert pull(tag) == pull(f"{tag}:latest", plainHTTP=True) == CODE_DIGEST
 
     push(tag, other)
 
     assert pull(tag) == artifact.digest_of(other.read_bytes())
-    assert pull(pinned) == pull(f"{tag}@{pinned.digest}") == COST_DIGEST
+    assert pull(pinned) == pull(f"{tag}@{pinned.digest}") == CODE_DIGEST
     with pytest.raises(PluginError, match="HTTP 404; check the name, and the tag or digest"):
         pull(f"{tag}:absent")
 
@@ -81,7 +82,7 @@ def test_altered_content_is_refused(registry, pull, part):
     """Each is still valid, so nothing but its digest gives it away."""
     pinned = push(tag := registry.url("cost:v1"))
     if part == "module":
-        registry.stored(COST_DIGEST).write_bytes(COST.replace(b"price", b"prize"))
+        registry.stored(CODE_DIGEST).write_bytes(CODE.replace(b"price", b"prize"))
     else:
         other = push(registry.url("cost:v2"), kube_scheduler_guest(""))
         registry.stored(pinned.digest).write_bytes(registry.stored(other.digest).read_bytes())
@@ -106,7 +107,7 @@ def test_a_password_goes_over_tls_to_a_registry_that_is_trusted(
             push(url)
 
         docker_login(docker_config, registry)
-        assert pull(push(url)) == COST_DIGEST
+        assert pull(push(url)) == CODE_DIGEST
 
         docker_login(docker_config, registry, "wrong")
         with pytest.raises(PluginError, match="HTTP 401; check the name, and the credentials"):
@@ -118,7 +119,7 @@ def test_a_token_service_is_used_and_no_secret_is_logged(tmp_path, docker_config
     with token_service() as tokens, local_registry(tmp_path / "a", tokens=tokens) as registry:
         docker_login(docker_config, registry)
         public, private = push(registry.url("public/cost")), push(registry.url("private/cost"))
-        assert pull(private) == COST_DIGEST
+        assert pull(private) == CODE_DIGEST
 
         docker_login(docker_config, registry, "wrong")
         with pytest.raises(PluginError, match="HTTP 401; check the name, and the credentials"):
@@ -126,10 +127,10 @@ def test_a_token_service_is_used_and_no_secret_is_logged(tmp_path, docker_config
 
         entries = {registry.address: {"identitytoken": REFRESH_TOKEN}}
         (docker_config / "config.json").write_text(json.dumps({"auths": entries}))
-        assert pull(private) == COST_DIGEST
+        assert pull(private) == CODE_DIGEST
 
         (docker_config / "config.json").unlink()
-        assert pull(public) == COST_DIGEST
+        assert pull(public) == CODE_DIGEST
         with pytest.raises(PluginError, match="has no credentials for it"):
             pull(private)
 
@@ -160,7 +161,7 @@ def test_only_loopback_may_lack_tls_unless_that_is_asked_for(registry, pull, mon
 
     with pytest.raises(PluginError, match="if the registry has none, set plainHTTP"):
         pull(url)
-    assert pull(url, plainHTTP=True) == COST_DIGEST
+    assert pull(url, plainHTTP=True) == CODE_DIGEST
 
 
 class Scripted(QuietHandler):
@@ -186,7 +187,7 @@ def scripted():
             server.url = f"oci://{server.address}/cost"
             server.answers = {
                 "manifests": lambda to: to.reply(200, json.dumps(MANIFEST).encode()),
-                "blobs": lambda to: to.reply(200, COST),
+                "blobs": lambda to: to.reply(200, CODE),
             }
         first.storage = second
         yield first
@@ -204,7 +205,7 @@ def test_storage_elsewhere_gets_no_credentials_even_if_it_asks(
     elsewhere = f"http://{storage.address}/blobs/a?signature=s3cret"
     scripted.answers["blobs"] = lambda to: to.reply(307, Location=elsewhere)
     docker_login(docker_config, scripted)
-    assert pull_scripted() == COST_DIGEST
+    assert pull_scripted() == CODE_DIGEST
 
     challenge = f'Bearer realm="http://{storage.address}/blobs/token"'
     storage.answers["blobs"] = lambda to: to.reply(401, WWW_Authenticate=challenge)
@@ -215,7 +216,7 @@ def test_storage_elsewhere_gets_no_credentials_even_if_it_asks(
     scripted.answers["blobs"] = lambda to: to.reply(404)
     scripted.answers["uploads"] = lambda to: to.reply(202, Location=elsewhere)
     with pytest.raises(BadPlugin, match="HTTP 401"):
-        push_plugin(str(SHIPPED_COST), OciReference.parse(scripted.url), plain_http=True)
+        push_plugin(str(MODULE), OciReference.parse(scripted.url), plain_http=True)
 
     assert storage.authorizations == [None] * 3
 
@@ -225,7 +226,7 @@ def test_the_digest_in_the_url_counts_and_not_the_registrys_word(scripted, pull_
     own = artifact.digest_of(manifest)
     scripted.answers["manifests"] = lambda to: to.reply(200, manifest, Docker_Content_Digest=own)
 
-    assert pull_scripted(f"@{own}") == COST_DIGEST
+    assert pull_scripted(f"@{own}") == CODE_DIGEST
     with pytest.raises(PluginError, match="its manifest has been altered"):
         pull_scripted(f"@sha256:{'0' * 64}")
 
