@@ -5,7 +5,14 @@ from dataclasses import replace
 from dispatcher.controllers.workload.decision.claimed import decide_claimed
 from dispatcher.controllers.workload.decision.ended import decide_deleted, decide_finished
 from dispatcher.controllers.workload.decision.follower import decide_follower
-from dispatcher.controllers.workload.decision.plan import Finish, Plan, SetCheck, SetClaim
+from dispatcher.controllers.workload.decision.job_status import can_take_result, save_result
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmManager,
+    Finish,
+    Plan,
+    SetCheck,
+    SetClaim,
+)
 from dispatcher.controllers.workload.decision.rejection import reject, review_rejection
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import report_wait
@@ -97,6 +104,10 @@ def _leave_to_others(observed: ObservedState, workload: Workload) -> Plan:
     """Unstamped objects stay while it has quota: MultiKueue may run it, with our origin."""
     if workload.replaces and observed.may_run and not workload.is_admitted:
         return Plan()  # Kueue may give a slice quota, and so the copy, before it adds the checks
+    if (job := observed.job) and not workload.has_quota:  # Kueue may have yet to add the checks
+        for remote in observed.remotes.values():
+            if can_take_result(job, remote) and (write := save_result(job, remote)):
+                return Plan.of(ConfirmManager(), *write)
     unstamped = [
         cluster
         for cluster, remote in observed.remotes.items()

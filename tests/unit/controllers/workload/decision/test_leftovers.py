@@ -87,6 +87,14 @@ def test_a_predecessors_result_is_adopted(silent_for):
     assert plan == Plan.of(SetClaim(s.CLAIM))
 
 
+def test_a_predecessors_result_is_saved_even_before_kueue_gives_the_successor_its_checks():
+    new = o.with_metadata(s.RESERVED, uid="successor") | {"status": {}}
+
+    plan = decide(seen(new, on("a", s.ADOPTED, s.FINISHED_COPY)))
+
+    assert (names(plan.steps), plan.worker_actions) == (["ConfirmManager", "SetJobStatus"], {})
+
+
 def test_before_a_claim_elsewhere_the_last_claims_worker_is_dropped_emptied_and_confirmed():
     both, only_b = o.nominated(RELEASED, "a", "b"), o.nominated(RELEASED, "b")
 
