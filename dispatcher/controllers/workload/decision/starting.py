@@ -69,6 +69,12 @@ def would_resize(job: ManagerJob, copy: Json, patch: Json) -> bool:
         return True
 
 
+def confirm_hold(job: ManagerJob) -> Steps:
+    """For a copy that starts as soon as it exists. The claim confirms only the Workload."""
+    starts_at_once = isinstance(job.adapter, PodSetsAdapter) and not job.adapter.suspend
+    return (ConfirmManager(),) if starts_at_once else ()
+
+
 def start_copy(job: ManagerJob, remote: Remote) -> Steps:
     """For a committed job. Once the claim is confirmed, whoever releases it must see this copy."""
     adapter = job.adapter

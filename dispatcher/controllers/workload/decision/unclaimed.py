@@ -30,6 +30,7 @@ from dispatcher.controllers.workload.decision.rejection import reject, rejection
 from dispatcher.controllers.workload.decision.removal import remove_strays
 from dispatcher.controllers.workload.decision.reporting import report_wait
 from dispatcher.controllers.workload.decision.starting import (
+    confirm_hold,
     is_as_charged,
     why_not_prepared,
     why_not_sized,
@@ -125,8 +126,8 @@ class _Unclaimed:
             plan = hold(observed, self.workload, f"Held until this is corrected: {problem}")
         elif not is_as_charged(self.job, self.workload):
             plan = report_wait(observed, "Waiting for a Workload that matches the job")
-        elif observed.kind_pause:
-            plan = Plan()
+        elif observed.kind_pause:  # a new leader's first seconds, which cost no mirror its place
+            return Plan(wake_at=observed.kind_pause.recheck_at)
         else:
             return None
         if observed.kind_pause:
@@ -183,7 +184,8 @@ class _Unclaimed:
         creations = create_copies(observed, self.workload, self.job, winner)
         record = observed.proposal.record if observed.proposal else placement_of(self.workload)
         placed = record.admitted_on(winner.cluster) if record else None
-        claim = PreBind(winner.cluster), self._claim_on(winner, placed), *creations
+        claiming = *confirm_hold(self.job), self._claim_on(winner, placed)
+        claim = PreBind(winner.cluster), *claiming, *creations
         if not former or former is winner or observed.is_lost(former):
             return Plan(claim)
         if observed.check and former.cluster in self.workload.nominations:

@@ -78,6 +78,14 @@ def test_a_copy_is_created_suspended_and_gets_its_owners_value_after_the_commit(
     assert names.NOT_STARTED not in started["metadata"]["annotations"]
 
 
+def test_the_hold_is_confirmed_before_a_copy_that_starts_at_once_is_created():
+    def steps_for(adapter):
+        return s.names(decide(seen(NOMINATED, on_a(), adapter=adapter)).steps)
+
+    assert steps_for(Bake) == ["PreBind", "ConfirmManager", "SetClaim", "Create Bake on a"]
+    assert steps_for(PausedBake) == ["PreBind", "SetClaim", "Create Bake on a"]
+
+
 def test_a_job_that_has_outgrown_its_workload_gets_no_copy():
     larger = o.with_spec(BAKE, loaves=3)
 
@@ -160,3 +168,4 @@ def test_no_job_of_a_paused_kind_is_dispatched(cause):
 
     assert [cause in each.message for each in plan.steps] == ([True] if cause else [])
     assert plan.wake_at == s.NOW + 1
+    assert bool(plan.worker_actions) == bool(cause), "a mirror stays unless an operator was seen"
