@@ -124,8 +124,9 @@ def _follow(observed: QueueingState, workload: Workload) -> Step | None:
 def _follow_edits(observed: QueueingState, workload: Workload) -> Step | None:
     """A Workload that has quota cannot be changed, so it is replaced."""
     has_moved = labels_of(observed.job).get(api.QUEUE_NAME) != workload.spec.get("queueName")
-    # A deactivated Workload stays, or the job would be queued again.
-    deletion = DeleteWorkload(workload.json) if workload.is_active else None
+    # Without its Workload, a deactivated job would be queued again, and a claimed one run twice.
+    may_go = workload.is_active and not true_condition(workload.json, names.CLAIMED)
+    deletion = DeleteWorkload(workload.json) if may_go else None
     if has_moved and observed.queue.kind is not QueueKind.OURS:
         return deletion
     wanted = Workload(_wanted(observed))

@@ -182,6 +182,14 @@ def test_a_job_that_leaves_our_queues_loses_its_workload():
     assert decided(BAKE, WAITING, queue=QueueTarget(QueueKind.MISSING)) is None
 
 
+def test_an_evicted_job_that_leaves_our_queues_keeps_its_claim_until_its_copy_is_gone():
+    claimed = o.with_claim(WAITING, CLAIM)
+    released = o.with_claim(WAITING, replace(CLAIM, stands=False))
+
+    assert decided(MOVED, claimed, queue=LOCAL) is None
+    assert decided(MOVED, released, queue=LOCAL) == DeleteWorkload(released)
+
+
 def test_with_quota_one_priority_class_can_only_be_swapped_for_another():
     low = o.reserved(workload_of(of_class("low")))
 
