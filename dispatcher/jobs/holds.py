@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import orjson
 
 from dispatcher.jobs.fields import put, value_at
-from dispatcher.kube.meta import cloned, status_managers, status_of
+from dispatcher.kube.meta import cloned, status_managers
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import MULTIKUEUE
 from dispatcher.kueue.names import REPORTING_CONTROLLER
@@ -99,8 +99,6 @@ class AbsentOperator(Hold):
 
 def other_status_writer(job: Json) -> str | None:
     """The field manager of a program other than ours that has written the job's status."""
-    if not any(status_of(job).values()):
-        return None
     # Without a status subresource, whoever creates an object owns the status that it came with.
     was_changed = job["metadata"].get("generation", 1) > 1
     for entry in status_managers(job):

@@ -184,7 +184,7 @@ class Cache(Mapping[ObjectKey, Json]):
         if managed and (manager := self._fields_managed_by):
             obj["metadata"]["managedFields"] = [e for e in managed if e.get("manager") == manager]
         elif writers:
-            obj["metadata"]["managedFields"] = [e | {"fieldsV1": {"f:status": {}}} for e in writers]
+            obj["metadata"]["managedFields"] = writers
         return CachedObject(obj, is_json=not self._trimmed)
 
     def _put_if_newer(self, obj: Json) -> None:

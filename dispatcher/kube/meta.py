@@ -86,9 +86,33 @@ def status_of(obj: Json) -> Json:
 
 
 def status_managers(obj: Json) -> list[Json]:
-    """The entries of `managedFields` that own some of the status."""
+    """The entries of `managedFields` that own a value in the status, cut down to its top fields.
+
+    Empty and zero values do not count: many clients send those with each object that they create.
+    """
     entries = obj["metadata"].get("managedFields") or ()
-    return [each for each in entries if "f:status" in (each.get("fieldsV1") or ())]
+    owned = [(entry.get("fieldsV1") or {}).get("f:status") for entry in entries]
+    found = []
+    for entry, own in zip(entries, owned, strict=True):
+        if fields := _fields_with_values(status_of(obj), own, owned):
+            found.append(entry | {"fieldsV1": {"f:status": {field: {} for field in fields}}})
+    return found
+
+
+def _fields_with_values(mapping: Json, own: Json | None, owned: list[Json | None]) -> list[str]:
+    """`own` is one manager's set of the mapping's fields, and `owned` has every manager's."""
+    if own is None:
+        return []
+    is_atomic = not any(owned)  # otherwise an empty set is only the mapping itself
+    found = []
+    for name, value in mapping.items():
+        field = f"f:{name}"
+        if not (value and (is_atomic or field in own)):
+            continue
+        inner = [each.get(field) for each in owned if each]
+        if not isinstance(value, dict) or _fields_with_values(value, own.get(field, {}), inner):
+            found.append(field)
+    return found
 
 
 def condition_of(obj: Json, kind: str) -> Json | None:

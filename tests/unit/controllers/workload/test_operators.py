@@ -30,6 +30,31 @@ def test_only_a_status_that_another_program_wrote_shows_an_operator(job, writer)
     assert other_status_writer(job) == writer
 
 
+@pytest.mark.parametrize(
+    ("theirs", "ours", "writer"),
+    [
+        ({}, {"f:phase": {}, "f:pods": {".": {}, "f:up": {}, "f:done": {}}}, None),
+        ({".": {}, "f:pods": {}}, {"f:phase": {}, "f:pods": {"f:up": {}, "f:done": {}}}, None),
+        ({".": {}, "f:pods": {".": {}, "f:done": {}}}, {"f:pods": {"f:up": {}}}, None),
+        ({"f:phase": {}}, {"f:pods": {".": {}, "f:up": {}, "f:done": {}}}, "oven"),
+        ({"f:pods": {"f:up": {}}}, {"f:phase": {}, "f:pods": {".": {}, "f:done": {}}}, "oven"),
+    ],
+)
+def test_the_empty_status_that_a_job_was_created_with_shows_no_operator(theirs, ours, writer):
+    """Without a status subresource, its creator keeps those fields after we have written."""
+    managed = [
+        {"manager": manager, "fieldsV1": {"f:status": fields}}
+        for manager, fields in (("oven", theirs), (USER_AGENT, ours))
+    ]
+    job = o.with_metadata(BAKE, managedFields=managed, generation=2, resourceVersion="2")
+    job["status"] = {"phase": "Running", "pods": {"up": 1, "done": 0}}
+    assert other_status_writer(job) == writer
+
+    cache = Cache(keeps_status_managers=True)
+    cache.record(job)
+    assert other_status_writer(cache[o.JOB]) == writer
+
+
 def test_a_kind_is_watched_at_first_and_again_after_an_operator_was_seen():
     cache = Cache(keeps_status_managers=True)
     watch = OperatorWatch(
