@@ -15,16 +15,29 @@ The walk does not steer clear of these. It excuses the one copy concerned, and c
    can be reached, or that the caches show the mirror at all. No other copy lands late beside it.
 5. The Workload of a job that stock started is not deleted. Stock's objects name neither their job
    nor their manager, so their result may then be lost, and after a restart they are left alone.
+6. For a kind without `suspend`, a request to create a copy lands within `LATE_CREATE_SECONDS` of
+   being sent. If it was sent while two leaders ran, it lands before its claim or mirror is gone.
+
+A job whose hold is taken off runs on the manager at once, and its result is the one from there. No
+copy is then started by a later decision, and one that runs is stopped. For a job that only the
+absence of an operator holds, that counts from the operator's first write. One that was there
+before the job writes within `WATCHING_SECONDS`.
 
 And the world is built so that:
 
-6. Kueue, the Job controller and the garbage collector may be slow, but act on current objects. The
-   exception is the manager's preemption, which applies a status up to five versions old.
-7. Stock has stopped, and its requests have landed, before the first dispatcher starts.
-8. When a worker returns, the dispatcher tries the others afresh before it decides anything.
-9. Faults end, and one worker is willing to run the job.
+7. Kueue, the job's controller and the garbage collector may be slow, but act on current objects.
+   The exception is the manager's preemption, which applies a status up to five versions old.
+8. Stock has stopped, and its requests have landed, before the first dispatcher starts.
+9. When a worker returns, the dispatcher tries the others afresh before it decides anything.
+10. Faults end, and one worker is willing to run the job.
 """
 
+from dispatcher.controllers.workload.late_creates import LATE_CREATE_SECONDS
+from dispatcher.controllers.workload.operators import WATCHING_SECONDS
+from dispatcher.kube.meta import uid_of
+from dispatcher.kueue.records import Claim
+from dispatcher.kueue.workload import Workload
+from tests.model.kinds import WITHOUT_SUSPEND
 from tests.model.process import WORKER_LOST_TIMEOUT
 
 
@@ -50,12 +63,17 @@ class Assumptions:
             return "its worker was lost"
         if copy.result_was_taken:
             return "its result was deleted"
+        if copy.missed_the_fence:
+            return copy.missed_the_fence
         if copy.is_stocks and copy.attempt[0] in self._history.deleted_workloads:
             return "nothing led from it to the job"
         if copy.is_late and copy.adopted in self._history.late_mirrors:
             return "both it and its mirror landed late"
         if copy.is_late and any(c.is_late and c is not copy for c in self._history.copies.values()):
             return "another copy landed late too"
+        return self._why_unseen(copy)
+
+    def _why_unseen(self, copy):
         for nth, claim in enumerate(self._history.claims[copy.claims_so_far :]):
             if claim.cluster == copy.cluster or copy.uid in claim.basis.seen_on(copy.cluster):
                 continue
@@ -64,6 +82,34 @@ class Assumptions:
             if not copy.is_late and _was_unclaimed_and_unseen(copy, claim):
                 return "it had no claim and was not seen"
         return None
+
+
+def why_not_fenced(world, request):
+    """For a create that lands now."""
+    if world.kind is not WITHOUT_SUSPEND:
+        return None
+    if world.now >= request.sent_at + LATE_CREATE_SECONDS:
+        return "its create was later than the limit"
+    if request.has_rival and is_overtaken(world, request):
+        return "another leader overtook its create"
+    return None
+
+
+def is_overtaken(world, request):
+    """Whether the claim or the mirror that a create was sent for is gone."""
+    worker, observed, found = request.server, request.basis.observed, world.manager.workload
+    if not (found and worker.workload and uid_of(found) == observed.workload.uid):
+        return True
+    claim = Claim.on(Workload(found))
+    has_mirror = uid_of(worker.workload) == observed.remotes[worker.name].mirror.uid
+    return not (has_mirror and claim.stands and claim.cluster == worker.name)
+
+
+def could_know_of_manager(world):
+    if world.kind is not WITHOUT_SUSPEND:
+        return world.runs_on_manager
+    is_early = world.now < WATCHING_SECONDS
+    return world.runs_on_manager and (world.history.manager_wrote_status or is_early)
 
 
 def _was_unclaimed_and_unseen(copy, claim):

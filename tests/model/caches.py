@@ -2,20 +2,20 @@
 
 import math
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 from dispatcher.fleet.identity import Identity, IdentityVerifier, WrongCluster
 from dispatcher.fleet.outage import Outage
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.meta import version_of
-from dispatcher.kube.resources import JOBS
-from dispatcher.kueue import mirroring, names
+from dispatcher.kueue import api, mirroring, names
 from dispatcher.kueue.status import KUEUE_FIELD_MANAGER
 from tests.model.requests import Client
 from tests.model.server import JOB, WORKLOAD, Fault
 from tests.unit.controllers.workload.decision import objects
 
-KEYS = {WORKLOAD: objects.WORKLOAD, JOB: objects.JOB}
+NO_OBJECTS = SimpleNamespace(cache={})
 
 
 class Watch:
@@ -23,7 +23,11 @@ class Watch:
 
     def __init__(self, view, kind):
         self.name = f"{view.process_name} {view.name} {kind} watch"
-        self.cache = Cache(fields_managed_by=KUEUE_FIELD_MANAGER)
+        self.cache = (
+            Cache(keeps_status_managers=True)
+            if kind == JOB
+            else Cache(fields_managed_by=KUEUE_FIELD_MANAGER)
+        )
         self._view = view
         self._kind = kind
         self._events = []
@@ -52,13 +56,14 @@ class View:
     To the real observer and executor it is the fleet's `Worker`.
     """
 
-    def __init__(self, process_name, server, clock, on_health):
+    def __init__(self, process_name, server, resource, clock, on_health):
         self.name = server.name
         self.process_name = process_name
         self.server = server
-        self.watches = {kind: Watch(self, kind) for kind in KEYS}
+        self.watches = {kind: Watch(self, kind) for kind in (WORKLOAD, JOB)}
         self.mirrors = self.watches[WORKLOAD]
-        self.copies = {JOBS: self.watches[JOB]}
+        self.copies = {resource: self.watches[JOB]}
+        self.capacity = dict.fromkeys((api.RESOURCE_FLAVORS, api.LOCAL_QUEUES), NO_OBJECTS)
         self.client = None
         self.is_settled = False
         self._clock = clock
@@ -87,7 +92,7 @@ class View:
         return self.watches[kind].cache
 
     def get(self, kind):
-        return self.cache(kind).get(KEYS[kind])
+        return next(iter(self.cache(kind).values()), None)
 
     def selects(self, obj):
         return self.server.name == "manager" or mirroring.has_origin(obj, objects.ORIGIN)
@@ -96,7 +101,7 @@ class View:
         return self.watches[resource.kind]
 
     def copies_for(self, workload):
-        return [(JOBS, copy)] if (copy := self.get(JOB)) else []
+        return [(resource, copy) for resource in self.copies if (copy := self.get(JOB))]
 
     @asynccontextmanager
     async def requesting(self):

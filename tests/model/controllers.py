@@ -1,11 +1,12 @@
-"""Kueue, the Job controller and the garbage collector.
+"""Kueue, the Job controller or an operator, and the garbage collector.
 
 Each is a function that makes at most one write to a server, and says what it did.
 """
 
 from dispatcher.kube.meta import is_terminating, status_of, uid_of
 from dispatcher.kueue.workload import Workload
-from tests.model.job_rules import end_of, fate_of, is_active
+from tests.model.job_rules import end_of, fate_of, is_active, is_running
+from tests.model.kinds import BATCH_JOB
 from tests.model.server import (
     JOB,
     MANAGED_BY_KUEUE,
@@ -35,9 +36,13 @@ class Controller:
         return self._reconcile(self._server)
 
 
-def controllers_of(server):
+def controllers_of(server, kind):
     is_manager = server.name == "manager"
-    own = [workload_maker] if is_manager else [mirror_adopter, job_controller]
+    if kind is not BATCH_JOB:  # nothing makes, adopts, stops or finishes its Workloads
+        own = [check_adder, garbage_collector] if is_manager else []
+        own += [operator] if kind.suspend or not is_manager else []
+        return [Controller(each, server) for each in (*own, scheduler, workload_controller)]
+    own = [workload_maker, check_adder] if is_manager else [mirror_adopter, job_controller]
     shared = [scheduler, workload_controller, job_reconciler, garbage_collector]
     return [Controller(each, server) for each in (*own, *shared)]
 
@@ -45,6 +50,8 @@ def controllers_of(server):
 def scheduler(server):
     workload = _live_workload(server)
     if not workload or workload.has_quota or not workload.is_active:
+        return None
+    if server.name == "manager" and not workload.checks:
         return None
     reserved = edit.reserved(workload.json)
     server.update(WORKLOAD, reserved if workload.checks else edit.admitted(reserved))
@@ -56,6 +63,9 @@ def workload_controller(server):
     if not (workload and workload.has_quota) or workload.eviction:
         return None
     states = {check.state for check in workload.checks}
+    if "Rejected" in states and workload.is_active:
+        server.update(WORKLOAD, edit.with_spec(workload.json, active=False))
+        return "deactivates"
     if "Retry" in states or not workload.is_active:
         server.update(WORKLOAD, edit.evicted(workload.json))
         return "evicts"
@@ -65,12 +75,20 @@ def workload_controller(server):
     return None
 
 
+def check_adder(server):
+    workload = _live_workload(server)
+    if not workload or workload.checks:
+        return None
+    checked = edit.with_check(workload.json, "Pending")
+    server.update(WORKLOAD, edit.with_metadata(checked, managedFields=[MANAGED_BY_KUEUE]))
+    return "adds the check"
+
+
 def workload_maker(server):
     job = server.job
     if not job or server.workload or end_of(job) or is_active(job) or not job["spec"]["suspend"]:
         return None
-    workload = edit.with_metadata(edit.new_workload(job), managedFields=[MANAGED_BY_KUEUE])
-    server.create(WORKLOAD, in_use(workload))
+    server.create(WORKLOAD, in_use(edit.new_workload(job) | {"status": {}}))
     return "creates the Workload"
 
 
@@ -150,6 +168,18 @@ def job_controller(server):
         JOB, edit.with_status(job, active=None) if is_active(job) else edit.with_pods(job)
     )
     return "stops the pods" if is_active(job) else "starts the pods"
+
+
+def operator(server):
+    """It runs every job that is not suspended, whatever has become of the Workload."""
+    job = _ours(server.job)
+    if not (job and is_running(job)):
+        return None
+    status = status_of(edit.with_status(edit.with_pods(job), cluster=server.name))
+    if status == status_of(job):
+        return None
+    server.replace_status(job, status, "operator")
+    return "starts the pods"
 
 
 def garbage_collector(server):

@@ -2,6 +2,7 @@
 
 import math
 
+from dispatcher.controllers.workload.decision.starting import is_as_charged
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.records import Claim
 from tests.model.process import WORKER_LOST_TIMEOUT
@@ -14,7 +15,11 @@ def states_in(basis):
     if not basis.is_fresh:
         yield "a decision rests on an old Workload"
     claim = Claim.on(workload)
+    if workload.pod_sets_digest and observed.job and not is_as_charged(observed.job, workload):
+        yield "a job is not the size of its Workload"
     for remote in observed.remotes.values():
+        if remote.late_create_until is not None:
+            yield "a job waits for a late create"
         stamp = remote.copies and Stamp.on(remote.copies[0].json)
         if stamp and stamp.workload_uid != workload.uid:
             yield "a new Workload meets its predecessor's copy"

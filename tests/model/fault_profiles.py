@@ -7,6 +7,7 @@ few: some at random, or those that are known to conspire.
 from dataclasses import dataclass, replace
 
 from tests.model import faults as f
+from tests.model.kinds import BATCH_JOB
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +103,9 @@ OTHER_OWNERS = FaultProfile(
     ),
     fault_rate=0.2,
 )
+REPEATED_DELETIONS = FaultProfile(
+    (f.workload_is_deleted,), race_rate=0.5, end_rate=0.1, stall_rate=0.15
+)
 TAKEOVER = FaultProfile((*_EVICTIONS, f.crash), stock_rate=1, stall_rate=0.1)
 _NAMED = (
     LONG_OUTAGE,
@@ -114,16 +118,55 @@ _NAMED = (
     TWO_LEADERS,
     LATE_COPIES,
     DELETIONS,
+    REPEATED_DELETIONS,
     OTHER_OWNERS,
     TAKEOVER,
 )
 
+# For the kinds that Kueue does not know.
+UNANSWERED_CREATES = FaultProfile(
+    (*_EVICTIONS, f.crash, f.workload_is_deleted, f.mirror_is_deleted, f.a_minute_passes),
+    race_rate=0.5,
+    hang_rate=0.2,
+    landing_rate=0.001,
+    end_rate=0.005,
+)
+CREATES_OF_THE_PAST = replace(UNANSWERED_CREATES, faults=(f.crash, f.workload_is_deleted))
+UNSEEN_COPIES = replace(
+    UNANSWERED_CREATES,
+    faults=(f.workload_is_deleted, f.a_minute_passes),
+    opening=(f.copy_watches_lag,),
+)
+RESIZES = FaultProfile(
+    (f.job_is_resized, f.job_is_resized, f.manager_evicts, f.crash), fault_rate=0.1
+)
+LOST_HOLD = FaultProfile(
+    (f.hold_is_taken_off, f.leader_loses_the_manager, f.manager_evicts, f.crash), end_rate=0.005
+)
+LOST_HOLD_WHILE_RUNNING = replace(
+    LOST_HOLD, faults=(*_EVICTIONS, f.crash), plot=(f.hold_is_taken_off,)
+)
+NEVER_HELD = replace(LOST_HOLD, opening=(f.hold_is_taken_off,))
+_ONLY_CUSTOM = (
+    UNANSWERED_CREATES,
+    CREATES_OF_THE_PAST,
+    UNSEEN_COPIES,
+    RESIZES,
+    LOST_HOLD,
+    LOST_HOLD_WHILE_RUNNING,
+    NEVER_HELD,
+)
+_CUSTOM_NAMED = (*_NAMED, *_ONLY_CUSTOM * 2)
+_CUSTOM_FAMILIES = (*_FAMILIES, *[(f.job_is_resized,)] * 2, (f.hold_is_taken_off,))
 
-def any_profile(random):
+
+def any_profile(random, kind):
+    is_custom = kind is not BATCH_JOB
+    all_families = _CUSTOM_FAMILIES if is_custom else _FAMILIES
     if random.random() < 0.5:
-        named = random.choice(_NAMED)
-        return replace(named, faults=(*named.faults, *random.choice(_FAMILIES)))
-    families = random.sample(_FAMILIES, random.randint(2, 5))
+        named = random.choice(_CUSTOM_NAMED if is_custom else _NAMED)
+        return replace(named, faults=(*named.faults, *random.choice(all_families)))
+    families = random.sample(all_families, random.randint(2, 5))
     return FaultProfile(
         tuple(fault for family in families for fault in family),
         fault_rate=random.choice((0.02, 0.05, 0.1)),

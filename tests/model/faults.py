@@ -3,7 +3,9 @@
 from dispatcher.kube.meta import condition_of, is_terminating, status_of, uid_of
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
+from tests.model.assumptions import is_overtaken
 from tests.model.job_rules import is_active, is_running
+from tests.model.kinds import BATCH_JOB, WITH_SUSPEND
 from tests.model.process import WORKER_LOST_TIMEOUT
 from tests.model.server import JOB, OF_A_CLAIM, WORKLOAD, Fault, is_foreign
 from tests.unit.controllers.workload.decision import objects as edit
@@ -16,10 +18,14 @@ SPARED = "a"
 
 
 def job_ends(world):
-    if worker := _any(world, (each for each in world.workers.values() if _has_pods(each))):
-        worker.update(JOB, edit.with_verdict(worker.job, succeeded=world.random.random() < 0.7))
-        return f"on {worker.name}"
-    return None
+    servers = [each for each in world.workers.values() if _has_pods(each)]
+    if world.runs_on_manager and world.history.manager_wrote_status:
+        servers.append(world.manager)
+    if not (server := _any(world, servers)):
+        return None
+    ended = edit.with_verdict(server.job, succeeded=world.random.random() < 0.7)
+    server.update(JOB, ended if world.kind is BATCH_JOB else edit.concluded(ended))
+    return f"on {server.name}"
 
 
 def pod_fails(world):
@@ -97,6 +103,29 @@ def priority_changes(world):
     return f"to {priority}"
 
 
+def job_is_resized(world):
+    if not (job := world.manager.job):
+        return None
+    size = world.random.randint(1, 5)
+    world.manager.update(JOB, edit.with_spec(job, size=size))
+    return f"to {size}"
+
+
+def hold_is_taken_off(world):
+    """No webhook puts it back."""
+    if not world.manager.job or world.runs_on_manager:
+        return None
+    if world.workers_that_run_it():
+        world.reach("a running job loses its hold")
+    if world.kind is WITH_SUSPEND:
+        world.manager.update(JOB, edit.unsuspended(world.manager.job))
+        return "by its owner"
+    if world.manager_has_operator:
+        return None
+    world.install_operator_on_manager()
+    return "as an operator appears on the manager"
+
+
 def config_changes(world):
     world.candidates = tuple(c for c in world.workers if c == SPARED or world.random.random() < 0.5)
     return f"to {world.candidates}"
@@ -116,8 +145,9 @@ def _take_a_name(world, origin, annotations=None):
     if worker.objects[kind]:
         return None
     job = edit.with_metadata(edit.new_job(), uid="theirs")
-    obj = job if kind == JOB else edit.new_workload(job)
-    labels = {"owner": "foreign", api.ORIGIN: origin, api.PREBUILT_WORKLOAD: edit.WORKLOAD.name}
+    name = world.workload_key.name
+    obj = job if kind == JOB else edit.with_metadata(edit.new_workload(job), name=name)
+    labels = {"owner": "foreign", api.ORIGIN: origin, api.PREBUILT_WORKLOAD: name}
     worker.create(kind, edit.with_metadata(obj, labels=labels, annotations=annotations, uid=None))
     return f"{kind} on {worker.name}"
 
@@ -244,6 +274,11 @@ def time_passes(world):
     return f"until {world.now}"
 
 
+def a_minute_passes(world):
+    world.now += 60
+    return f"until {world.now}"
+
+
 def outage_lasts(world):
     world.now += WORKER_LOST_TIMEOUT
     return f"until {world.now}"
@@ -265,8 +300,10 @@ def request_lands_late(world):
 
 
 def copy_lands_at_the_worst_time(world):
-    """Which is when a later mirror is there for it to adopt."""
+    """Which is when a later mirror is there for it to adopt, or if it needs none, another copy."""
     copies = (each for each in world.in_flight if each.creates_a_copy)
+    if world.kind is not BATCH_JOB and (running := world.workers_that_run_it()):
+        return _land(world, _any(world, (each for each in copies if each.server not in running)))
     return _land(world, _any(world, filter(_finds_a_later_mirror, copies)))
 
 
@@ -288,6 +325,8 @@ def _land(world, request):
     if not world.land_unheard(request):
         return f"{request} fails"
     world.reach("a request lands late")
+    if request.creates_a_copy and is_overtaken(world, request):
+        world.reach("a copy lands after its claim")
     if request.creates_a_copy and _finds_a_later_mirror(request):
         world.reach("a late copy finds a later mirror")
     return str(request)

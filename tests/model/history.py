@@ -19,6 +19,10 @@ class Basis:
     """Whether the Workload in the cache was the current one."""
     rightful: "CopyRecord | None"
     """The copy that was committed and running, and that nobody wanted stopped."""
+    running: frozenset[str]
+    """The UIDs of the copies that ran."""
+    could_know_of_manager: bool
+    """Whether the manager ran the job, and a dispatcher could have known."""
 
     def seen_on(self, cluster):
         """The UIDs of the mirror and the copy that the caches showed there."""
@@ -49,6 +53,9 @@ class CopyRecord:
     was_sent_in_time: bool = True
     adopted: str | None = None
     """The UID of the mirror that it last adopted."""
+    has_started: bool = False
+    missed_the_fence: str | None = None
+    """Why nothing could have stopped it, if it has no `suspend` and its claim was gone."""
     fate: str | None = None
     result_was_taken: bool = False
     """Somebody else deleted it when it had finished, before the manager knew."""
@@ -70,6 +77,8 @@ class History:
         """The UIDs of those that landed when they were no longer wanted."""
         self.mirrors_deleted_by = defaultdict(frozenset)
         self.deleted_workloads = set()
+        self.manager_wrote_status = False
+        """Whether an operator there has."""
 
     @property
     def result_was_taken(self):

@@ -2,19 +2,23 @@
 
 from enum import Enum
 
+from dispatcher.controllers.queueing import decision as queueing
 from dispatcher.controllers.workload.decision import plan
-from dispatcher.kube.meta import is_terminating, uid_of, version_of
+from dispatcher.kube.meta import is_terminating, status_of, uid_of, version_of
 from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Workload
-from tests.model.assumptions import Assumptions
+from tests.model.assumptions import Assumptions, could_know_of_manager, why_not_fenced
 from tests.model.history import Basis, ClaimRecord, CopyRecord
 from tests.model.job_rules import end_of, fate_of, is_running, why_invalid
+from tests.model.kinds import BATCH_JOB
 from tests.model.server import JOB, WORKLOAD, is_foreign
 from tests.unit.controllers.workload.decision.objects import evictions_of
 
 
 class Invariant(Enum):
     ONE_COPY = "one copy"
+    NOT_ON_THE_MANAGER_TOO = "not on the manager too"
+    ALL_IS_CHARGED = "all that runs is charged"
     THE_CLAIM_WINS = "the claim wins"
     FINISHED_IS_FINAL = "finished is final"
     ONLY_OURS = "only ours"
@@ -39,7 +43,9 @@ class Judge:
         seen = observed.workload and observed.workload.json
         is_fresh = seen == self._world.manager.workload
         has_deleted = self._history.mirrors_deleted_by[process.name]
-        return Basis(process.name, observed, has_deleted, is_fresh, self._rightful_copy())
+        running = frozenset(uid_of(each.job) for each in self._world.workers_that_run_it())
+        truth = self._rightful_copy(), running, could_know_of_manager(self._world)
+        return Basis(process.name, observed, has_deleted, is_fresh, *truth)
 
     def on_change(self, server, kind, old, new, request):
         """`request` is the dispatcher's, if it made the change."""
@@ -50,6 +56,8 @@ class Judge:
                 self._on_manager_write(old, new, request)
             elif kind == WORKLOAD and not new:
                 self._history.deleted_workloads.add(uid_of(old))
+            elif kind == JOB and new and status_of(new).get("cluster") == "manager":
+                self._history.manager_wrote_status = True
         elif not is_foreign(new or old):
             on_worker = self._on_copy if kind == JOB else self._on_mirror
             on_worker(server, old, new, request)
@@ -60,6 +68,8 @@ class Judge:
         if not (rightful and rightful is self._rightful_copy()):
             return None
         match request.action:
+            case queueing.DeleteWorkload():
+                return Violation(Invariant.THE_CLAIM_WINS, f"{request} stopped the rightful copy")
             case plan.Delete(cluster) if cluster == rightful.cluster:
                 return Violation(Invariant.THE_CLAIM_WINS, f"{request} stopped the rightful copy")
             case plan.SetClaim(claim) if claim.cluster != rightful.cluster or not claim.stands:
@@ -73,8 +83,13 @@ class Judge:
     def _on_manager_write(self, old, new, request):
         action, observed = request.action, request.basis.observed
         match action:
-            case plan.SetJobStatus() if reason := why_invalid(old, new):
-                raise Violation(Invariant.VALID_JOB_STATUS, reason)
+            case plan.SetJobStatus() if self._history.manager_wrote_status:
+                raise Violation(Invariant.ONLY_OURS, "it undid what the manager's operator wrote")
+            case plan.SetJobStatus() if self._world.kind is BATCH_JOB:
+                if reason := why_invalid(old, new):
+                    raise Violation(Invariant.VALID_JOB_STATUS, reason)
+            case queueing.DeleteWorkload() if not new:
+                self._history.deleted_workloads.add(uid_of(old))
             case plan.SetClaim(claim) if claim.stands:
                 self._history.claims.append(ClaimRecord(claim.cluster, request.basis))
             case plan.Commit(cluster):
@@ -93,6 +108,17 @@ class Judge:
             self._history.copies[owner.uid].adopted = uid_of(new or old)
         if request and not new:
             self._history.mirrors_deleted_by[request.basis.process] |= {uid_of(old)}
+            self._check_no_copy_needs(worker, old, request)
+
+    def _check_no_copy_needs(self, worker, mirror, request):
+        """Only a batch Job is stopped by the loss of its mirror."""
+        if self._world.kind is BATCH_JOB or worker not in self._world.workers_that_run_it():
+            return
+        if not self._world.manager.job:  # without it, only the copies' watch leads to the copy
+            return
+        copy = self._history.copies[uid_of(worker.job)]
+        if copy.meant_for == uid_of(mirror) and copy.uid in request.basis.running:
+            self._forbid(Invariant.ALL_IS_CHARGED, "a mirror was deleted before its copy", copy)
 
     def _wants_a_mirror_on(self, worker):
         found = self._world.manager.workload
@@ -104,14 +130,15 @@ class Judge:
     def _on_copy(self, worker, old, new, request):
         if not old:
             self._history.copies[uid_of(new)] = self._new_copy(worker, new, request)
-            return
-        copy = self._history.copies[uid_of(old)]
+        copy = self._history.copies[uid_of(new or old)]
         if not new:
             self._on_copy_deleted(copy, request)
             return
         copy.fate = fate_of(new)
-        if is_running(new) and not is_running(old):
-            self._on_start(copy)
+        if request and self._world.kind is not BATCH_JOB:
+            _check_size(new, request)
+        if is_running(new) and not (old and is_running(old)):
+            self._on_start(copy, request)
 
     def _new_copy(self, worker, copy, request):
         if not request:
@@ -123,7 +150,9 @@ class Judge:
             _version(each.workload.json) <= _version(workload) for each in self._history.claims
         )
         attempt, in_time = _attempt_of(workload), request.basis.is_fresh
-        return CopyRecord(worker.name, uid_of(copy), so_far, attempt, mirror.uid, in_time)
+        record = CopyRecord(worker.name, uid_of(copy), so_far, attempt, mirror.uid, in_time)
+        record.missed_the_fence = why_not_fenced(self._world, request)
+        return record
 
     def _on_copy_deleted(self, copy, request):
         if not (copy.fate and self._awaits_result()):
@@ -133,10 +162,14 @@ class Judge:
         else:
             copy.result_was_taken = True
 
-    def _on_start(self, copy):
+    def _on_start(self, copy, request):
+        copy.has_started = True
+        if request and request.basis.could_know_of_manager:
+            what = f"it started on {copy.cluster} while it ran on the manager"
+            raise Violation(Invariant.NOT_ON_THE_MANAGER_TOO, what)
         for other in self._history.copies.values():
             found = self._world.workers[other.cluster].job
-            if other.adopted and other.cluster != copy.cluster:
+            if (other.adopted or other.has_started) and other.cluster != copy.cluster:
                 self._world.reach("a job starts on a second worker")
             if other.fate:
                 what = f"it started on {copy.cluster} after it had finished on {other.cluster}"
@@ -153,27 +186,34 @@ class Judge:
 
     def _awaits_result(self):
         job = self._world.manager.job
-        return job is not None and not fate_of(job)
+        return job is not None and not (fate_of(job) or self._world.runs_on_manager)
 
     def _rightful_copy(self):
         """The copy that is committed and running, and that nobody wants stopped."""
         found, job = self._world.manager.workload, self._world.manager.job
-        if not (job and not end_of(job) and _is_thriving(found)):
+        if not (job and not end_of(job) and _is_thriving(found)) or self._world.runs_on_manager:
             return None
         workload = Workload(found)
         worker = self._world.workers.get(workload.cluster_name)
         if not (worker and workload.checks[0].state == "Ready" and _is_thriving(worker.workload)):
             return None
         owner, claim = Workload(worker.workload).owner, Claim.on(workload)
-        if not (
-            owner and worker.job and owner.uid == uid_of(worker.job) and is_running(worker.job)
-        ):
+        if worker not in self._world.workers_that_run_it():
             return None
-        copy = self._history.copies[owner.uid]
+        copy = self._history.copies[uid_of(worker.job)]
+        if self._world.kind is BATCH_JOB and not (owner and owner.uid == copy.uid):
+            return None
         is_as_meant = copy.attempt == _attempt_of(found) and copy.meant_for == uid_of(
             worker.workload
         )
         return copy if is_as_meant and (not claim or claim.stands) else None
+
+
+def _check_size(copy, request):
+    observed = request.basis.observed
+    for workload in (observed.workload, observed.remotes[request.server.name].mirror):
+        if copy["spec"]["size"] > workload.pods_wanted:
+            raise Violation(Invariant.ALL_IS_CHARGED, f"{request} made it larger than its quota")
 
 
 def _is_thriving(found):

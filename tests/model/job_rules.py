@@ -19,7 +19,7 @@ def is_active(job):
 
 
 def is_running(job):
-    return not job["spec"]["suspend"] and not fate_of(job)
+    return not job["spec"].get("suspend") and not fate_of(job)
 
 
 def why_invalid(old, new):

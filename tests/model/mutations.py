@@ -98,6 +98,11 @@ def results_are_not_saved_first(patch):
     return decide
 
 
+def a_workload_without_checks_takes_no_result(patch):
+    patch.setattr(f"{decide.__module__}.can_take_result", lambda job, remote: False)
+    return decide
+
+
 def the_origin_is_ignored(patch):
     patch.setattr(mirroring, "has_origin", lambda obj, origin: True)
     return decide
@@ -133,11 +138,11 @@ def a_worker_not_yet_heard_is_lost(patch):
 
 
 def the_manager_is_not_confirmed(patch):
-    return _never(ConfirmManager)
+    return never(ConfirmManager)
 
 
 def the_worker_is_not_confirmed(patch):
-    return _never(ConfirmWorker)
+    return never(ConfirmWorker)
 
 
 def deletions_name_no_version(patch):
@@ -164,7 +169,7 @@ def only_a_cached_copy_holds_a_claim_up(patch):
     return decide
 
 
-def _never(kind):
+def never(kind, decide=decide):
     def mutated(observed):
         plan = decide(observed)
         worker_actions = {

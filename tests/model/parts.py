@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.ownership import Ownership
 from dispatcher.fleet.pods import FleetPods
-from dispatcher.fleet.routes import Route
-from dispatcher.kube.resources import JOBS
+from dispatcher.fleet.routes import QueueKind, QueueTarget, Route
 from dispatcher.kueue import mirroring
+from tests.model.caches import NO_OBJECTS
 from tests.model.server import JOB, WORKLOAD
 from tests.unit.controllers.workload.decision.objects import ORIGIN
 
@@ -16,13 +16,13 @@ from tests.unit.controllers.workload.decision.objects import ORIGIN
 class Manager:
     uid = "our manager"
     unlisted = ()
-    flavors = SimpleNamespace(cache={})
+    flavors = priority_classes = workload_classes = NO_OBJECTS
     write_workload = ManagerCluster.write_workload
 
     def __init__(self, view):
         self.client = view.client
         self.workloads = view.watches[WORKLOAD]
-        self.jobs = {JOBS: view.watches[JOB]}
+        self.jobs = view.copies
 
 
 class Fleet:
@@ -67,6 +67,9 @@ class Routes:
 
     def of(self, check):
         return Route(self._world.candidates)
+
+    def target_of(self, namespace, local_queue):
+        return QueueTarget(QueueKind.OURS if local_queue else QueueKind.NONE)
 
     def closed_to(self, namespace, route):
         return {}

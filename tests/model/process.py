@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from dispatcher.controllers.queueing import QueueingController
 from dispatcher.controllers.workload.decision.ended import decide_without_workload
 from dispatcher.controllers.workload.decision.plan import AvoidWorker
 from dispatcher.controllers.workload.decision.state import (
@@ -16,8 +17,8 @@ from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.errors import KubeError, Unreachable
 from dispatcher.kube.meta import uid_of
 from dispatcher.kueue import api
-from dispatcher_adapters import BatchJob
 from tests.model.caches import View
+from tests.model.kinds import BATCH_JOB
 from tests.model.parts import Fleet, Manager, NoDependencies, Routes
 from tests.model.server import JOB, WORKLOAD
 from tests.unit.controllers.workload.decision import objects
@@ -25,7 +26,6 @@ from tests.unit.controllers.workload.decision.states import proposing
 
 WORKER_LOST_TIMEOUT = 900
 POLICY = Policy(objects.ORIGIN, {api.MULTIKUEUE}, WORKER_LOST_TIMEOUT)
-ADAPTERS = AdapterRegistry([BatchJob()])
 RETRY_SECONDS = 5
 
 
@@ -34,7 +34,7 @@ class Process:
         self.name = name
         self.world = world
         self.views = {
-            server.name: View(name, server, lambda: world.now, self._on_health)
+            server.name: View(name, server, world.kind.resource, world.clock, self._on_health)
             for server in (world.manager, *world.workers.values())
         }
         self.main, self.missing = Queue(self, "main"), MissingWorkloadQueue(self, "missing")
@@ -43,16 +43,20 @@ class Process:
         self.placer = Placer(self)
         self.retries = RetryState()
         watches = [watch for view in self.views.values() for watch in view.watches.values()]
-        self.actors = [*self.views.values(), *watches, *self.queues, self.placer]
         self._manager = manager = self.views["manager"]
         manager.step()  # nothing runs before the manager's caches have synced
         self._parts, self._routes = Manager(manager), Routes(world)
         self._fleet = Fleet(
             self._parts, {cluster: self.views[cluster] for cluster in world.workers}
         )
+        adapters = AdapterRegistry([world.kind])
         self._observer = Observer(
-            self._parts, self._fleet, self._routes, ADAPTERS, POLICY, clock=lambda: world.now
+            self._parts, self._fleet, self._routes, adapters, POLICY, clock=world.clock
         )
+        self._observer.late_creates.begin_term(world.now)
+        if world.kind is not BATCH_JOB:
+            self.queues.append(QueueingQueue(self, self._observer))
+        self.actors = [*self.views.values(), *watches, *self.queues, self.placer]
         for watch in watches:
             is_job = watch is manager.watches[JOB]
             watch.cache.changed.connect(self._on_job if is_job else self._on_change)
@@ -72,14 +76,15 @@ class Process:
         async def no_objection(_):
             return None
 
-        retries, clock = self.retries, lambda: self.world.now
+        retries, clock = self.retries, self.world.clock
         shared = self._fleet, NoDependencies(), self._observer.late_creates
         on_worker = partial(WorkerExecutor, *shared, observed, retries, clock=clock)
         executor = Executor(self._parts, on_worker, observed, retries, no_objection, on_done, clock)
         return executor.run(steps)
 
     def observe(self):
-        observed = self._observer.observe(objects.WORKLOAD, self.retries, self.placer.proposal_for)
+        key = self.world.workload_key
+        observed = self._observer.observe(key, self.retries, self.placer.proposal_for)
         # Objects have fixed timestamps, so no deadline that is measured from one ever passes.
         observed.unix_time = 0
         observed.has_alternative = bool(self.usable_workers())
@@ -192,7 +197,9 @@ class Queue:
         except KubeError:
             self.wake_at = min(self.wake_at, self._world.now + RETRY_SECONDS)
         else:
-            self.request.action, self.request.basis = self._steps[0], self._basis
+            request, world = self.request, self._world
+            request.action, request.basis = self._steps[0], self._basis
+            request.sent_at, request.has_rival = world.now, len(world.processes) > 1
 
 
 class WorkerQueue(Queue):
@@ -212,6 +219,29 @@ class MissingWorkloadQueue(Queue):
         plan = decide_without_workload(observed, observed.job)
         self.wake_at = plan.wake_at
         return plan.steps, self._world.judge.basis_of(self._process, observed)
+
+
+class QueueingQueue(Queue):
+    """Runs the real controller that makes the job's Workload and frees its quota."""
+
+    def __init__(self, process, observer):
+        super().__init__(process, "queueing")
+        self._controller = controller = QueueingController(self._world.kind, observer)
+        controller.perform = partial(self._perform, controller.perform)
+        for watch in process.views["manager"].watches.values():
+            watch.cache.changed.connect(lambda old, new: self.add())
+        self.add()
+
+    def _start(self):
+        self._is_due, self.wake_at = False, math.inf
+        self._running = self._controller._reconcile(objects.JOB)
+        self._resume(self._running.send, None)
+        return self.request and f"decides on {type(self.request.action).__name__}"
+
+    def _perform(self, perform, job, step):
+        self._steps = [step]
+        self._basis = self._world.judge.basis_of(self._process, self._process.observe())
+        return perform(job, step)
 
 
 class Placer:

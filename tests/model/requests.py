@@ -7,10 +7,13 @@ the error.
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from dispatcher.controllers.queueing import decision as queueing
 from dispatcher.controllers.workload.decision import plan
-from dispatcher.kube.client import Client
+from dispatcher.kube import client
 from dispatcher.kube.errors import Forbidden
 from dispatcher.kube.meta import merged
+from dispatcher.kueue.names import REPORTING_CONTROLLER
+from dispatcher.kueue.status import StatusApply
 from tests.model.history import Basis
 from tests.model.server import JOB, Server
 
@@ -20,9 +23,11 @@ class Request:
     server: Server
     verb: str
     effect: Callable[[], object]
-    action: plan.Action | None = None
+    action: plan.Action | queueing.Step | None = None
     basis: Basis | None = None
-    """These two are added by the queue that runs the plan."""
+    sent_at: float = 0
+    has_rival: bool = False
+    """Whether two leaders ran when it was sent. These four are added by the queue that sends it."""
 
     def __await__(self):
         return (yield self)
@@ -33,7 +38,7 @@ class Request:
 
     @property
     def creates_a_copy(self):
-        return self.verb == "create" and self.action.resource.kind == JOB
+        return isinstance(self.action, plan.Create) and self.action.resource.kind == JOB
 
     def __str__(self):
         action = self.action
@@ -44,12 +49,18 @@ class Request:
                 detail = getattr(action, "cluster", "")
             case plan.SetJobStatus():
                 detail = action.status
+            case queueing.CreateWorkload() | queueing.PatchWorkload() | queueing.DeleteWorkload():
+                detail = ""
+            case StatusApply(body={"status": {"conditions": conditions}}):
+                detail = " ".join(f"{each['type']}={each['status']}" for each in conditions)
             case _:
                 return repr(action)
         return f"{self.verb} for {type(action).__name__}({detail})"
 
 
 class Client:
+    patch_unchanged = client.Client.patch_unchanged
+
     def __init__(self, server):
         self._server = server
 
@@ -67,10 +78,11 @@ class Client:
     def patch(self, resource, key, patch, *, subresource=""):
         return self._update(resource, lambda current: merged(current, patch))
 
-    patch_unchanged = Client.patch_unchanged
-
     def replace_status(self, resource, obj, status):
-        return self._update(resource, lambda _: {**obj, "status": status})
+        server = self._server
+        return self._request(
+            "update", lambda: server.replace_status(obj, status, REPORTING_CONTROLLER)
+        )
 
     def apply(self, resource, body, *, manager, subresource):
         return self._request("update", lambda: self._server.apply_status(body, manager))

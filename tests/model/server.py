@@ -14,7 +14,7 @@ WORKLOAD, JOB = WORKLOADS.kind, JOBS.kind
 
 
 OF_A_CLAIM = (CLAIMED, PLACEMENT)
-_KUEUES_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted", "Finished", WAITING)
+_KUEUES_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted", "Requeued", "Finished", WAITING)
 _KUEUES_FIELDS = ("admissionChecks", "clusterName", "nominatedClusterNames", "schedulingStats")
 _OF_A_CONDITION = {
     f"f:{each}": {} for each in ("status", "reason", "message", "lastTransitionTime")
@@ -42,7 +42,7 @@ class Fault(Enum):
 
 
 class Server:
-    def __init__(self, name, on_change):
+    def __init__(self, name, on_change, *, has_status_subresource):
         self.name = name
         self.revision = 0
         self.objects = {WORKLOAD: None, JOB: None}
@@ -54,6 +54,7 @@ class Server:
         self.refuses = set()
         """The kinds that it does not let the dispatcher create."""
         self._on_change = on_change
+        self._has_status_subresource = has_status_subresource
 
     @property
     def workload(self):
@@ -89,6 +90,18 @@ class Server:
             status = status_of(current) | {"conditions": conditions}
         seen = with_metadata(current, resourceVersion=version_of(body))
         return self.update(WORKLOAD, {**seen, "status": status})
+
+    def replace_status(self, job, status, manager):
+        """The field manager then owns all of it."""
+        if status == status_of(job):
+            return self.update(JOB, job)
+        entry = {"manager": manager, "fieldsV1": {"f:status": {}}}
+        generation = job["metadata"].get("generation", 1)
+        if self._has_status_subresource:
+            job = with_metadata(job, managedFields=[entry | {"subresource": "status"}])
+        else:
+            job = with_metadata(job, managedFields=[entry], generation=generation + 1)
+        return self.update(JOB, {**job, "status": status})
 
     def update(self, kind, obj):
         """Fails unless `obj` was derived from the current version."""

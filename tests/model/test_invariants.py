@@ -4,12 +4,13 @@ from collections import Counter
 import pytest
 
 from tests.model.invariants import Violation
+from tests.model.kinds import BATCH_JOB, WITH_SUSPEND, WITHOUT_SUSPEND
 from tests.model.walk import Walk
 
-WALKS = int(os.environ.get("MODEL_WALKS", "1200"))
+WALKS = {BATCH_JOB: 450, WITH_SUSPEND: 200, WITHOUT_SUSPEND: 300}
 
 # In how many of a thousand walks, at least. These are about half of what is reached.
-DEPTH = {
+_OF_A_BATCH_JOB = {
     "a crash cuts a plan short": 90,
     "a request lands late": 90,
     "an answer is lost": 70,
@@ -30,26 +31,49 @@ DEPTH = {
     "a new Workload meets its predecessor's copy": 30,
     "stock made the copy": 40,
 }
+_OF_A_CUSTOM_KIND = {
+    "a crash cuts a plan short": 100,
+    "an answer is lost": 90,
+    "a copy lands after its claim": 40,
+    "both leaders write": 40,
+    "a worker stays away": 70,
+    "a claim outlasts the timeout": 35,
+    "a job starts on a second worker": 40,
+    "a new Workload meets its predecessor's copy": 40,
+    "a job is not the size of its Workload": 70,
+    "a running job loses its hold": 10,
+}
+DEPTH = {
+    BATCH_JOB: _OF_A_BATCH_JOB,
+    WITH_SUSPEND: _OF_A_CUSTOM_KIND,
+    WITHOUT_SUSPEND: _OF_A_CUSTOM_KIND | {"a job waits for a late create": 180},
+}
+
+each_kind = pytest.mark.parametrize("kind", WALKS, ids=lambda kind: kind.name)
 
 
 @pytest.mark.timeout(0)  # a walk has a bounded number of steps, and a soak may take hours
-def test_the_invariants_hold_on_walks_that_get_deep():
-    reached = Counter()
-    for seed in range(WALKS):
-        walk = Walk(seed)
+@each_kind
+def test_the_invariants_hold_on_walks_that_get_deep(kind):
+    walks, reached = int(os.environ.get("MODEL_WALKS", WALKS[kind])), Counter()
+    for seed in range(walks):
+        walk = Walk(seed, kind)
         try:
             walk.run()
         except Violation as violation:
-            pytest.fail(f"{walk.story()}\n{violation}\nReplay: python -m tests.model {seed}")
+            replay = f"python -m tests.model {kind.name} {seed}"
+            pytest.fail(f"{walk.story()}\n{violation}\nReplay: {replay}")
         reached.update(walk.world.reached)
 
-    per_thousand = {state: reached[state] * 1000 // WALKS for state in DEPTH}
-    assert {state: count for state, count in per_thousand.items() if count < DEPTH[state]} == {}
+    depth = DEPTH[kind]
+    per_thousand = {state: reached[state] * 1000 // walks for state in depth}
+    assert {state: count for state, count in per_thousand.items() if count < depth[state]} == {}
 
 
-def test_a_seed_always_takes_the_same_walk():
-    for seed in range(10):
-        first, second = Walk(seed), Walk(seed)
+@each_kind
+def test_a_seed_always_takes_the_same_walk(kind):
+    for seed in range(4):
+        first, second = Walk(seed, kind), Walk(seed, kind)
         first.run()
         second.run()
         assert first.trace == second.trace

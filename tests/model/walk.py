@@ -16,6 +16,7 @@ from tests.model import faults, steady_state
 from tests.model.fault_profiles import any_profile
 from tests.model.invariants import Invariant, Violation
 from tests.model.job_rules import end_of
+from tests.model.kinds import BATCH_JOB, WITHOUT_SUSPEND
 from tests.model.stock import Stock
 from tests.model.world import World
 
@@ -26,11 +27,12 @@ LULLS_AFTER_THE_END = 4
 
 
 class Walk:
-    def __init__(self, seed, profile=None, decide=decide):
+    def __init__(self, seed, kind=BATCH_JOB, profile=None, decide=decide):
         self._random = random = Random(seed)
-        self._profile = profile or any_profile(random)
+        self._profile = profile or any_profile(random, kind)
         clusters = "abc"[: random.choice((2, 2, 3))]
-        self.world = World(random, decide, clusters=clusters, job_waits=random.random() < 0.3)
+        job_waits = random.random() < 0.3
+        self.world = World(random, decide, kind=kind, clusters=clusters, job_waits=job_waits)
         self.trace = []
         self._plot = list(self._profile.plot)
         self._pace = random.choice((0.1, 0.3, 1))
@@ -43,7 +45,7 @@ class Walk:
         return "\n".join(f"{who:32} {what}" for who, what in self.trace)
 
     def _run(self):
-        if self._chance(self._profile.stock_rate):
+        if self.world.kind is BATCH_JOB and self._chance(self._profile.stock_rate):
             self._start_under_stock()
         self.world.start_process()
         for fault in self._profile.opening:
@@ -89,6 +91,8 @@ class Walk:
     def _lull(self):
         self.world.now += 5
         self.world.steps += 4
+        if self.world.kind is WITHOUT_SUSPEND and self.world.now == 5:
+            return  # its first job has only waited for signs of an operator
         self._inflict(
             self._plot.pop(0) if self._plot else self._random.choice(self._profile.faults)
         )
@@ -127,12 +131,15 @@ class Walk:
         for _ in range(CALM_STEPS):
             if ready := world.ready_actors():
                 self._step(self._random.choice(ready))
-            elif not self._inflict(faults.job_ends):
+            elif steady_state.objection_to_running(world) or not self._inflict(faults.job_ends):
                 if world.next_timer == math.inf:
-                    return
+                    break
                 world.now = world.next_timer
                 self.trace.append(("time", f"passes until {world.now}"))
-        raise Violation(Invariant.NOTHING_LEAKS_OR_STICKS, "it never comes to rest")
+        if objection := steady_state.objection_to_running(world):
+            raise objection
+        if world.ready_actors() or world.next_timer < math.inf:
+            raise Violation(Invariant.NOTHING_LEAKS_OR_STICKS, "it never comes to rest")
 
     def _chance(self, rate):
         return self._random.random() < rate

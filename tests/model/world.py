@@ -1,29 +1,36 @@
 """The servers, and all who act on them."""
 
 import math
+from functools import partial
 from itertools import count
 
 from dispatcher.kube.errors import KubeError
-from dispatcher.kueue.api import QUEUE_NAME
-from tests.model.controllers import controllers_of
+from dispatcher.kueue.new_workload import workload_name
+from tests.model.controllers import Controller, controllers_of, operator
 from tests.model.depth import states_in
 from tests.model.history import History
 from tests.model.invariants import Judge
+from tests.model.job_rules import is_running
+from tests.model.kinds import BATCH_JOB, WITHOUT_SUSPEND, new_job
 from tests.model.process import Process
-from tests.model.server import JOB, Server
-from tests.unit.controllers.workload.decision.objects import new_job, with_metadata
+from tests.model.server import JOB, Server, is_foreign
+from tests.unit.controllers.workload.decision import objects
 
 
 class World:
-    def __init__(self, random, decide, *, clusters, job_waits):
+    def __init__(self, random, decide, *, kind, clusters, job_waits):
         self.random = random
+        self.kind = kind
+        """The job's adapter."""
         self._decide = decide
         self.job_waits = job_waits
         self.now = 0.0
         self.steps = 0
         self.stalled_until = {}
-        self.manager = Server("manager", self._on_change)
-        self.workers = {name: Server(name, self._on_change) for name in clusters}
+        new_server = partial(Server, has_status_subresource=kind is not WITHOUT_SUSPEND)
+        self.manager = new_server("manager", self._on_change)
+        self.workers = {name: new_server(name, self._on_change) for name in clusters}
+        self.manager_has_operator = kind not in (BATCH_JOB, WITHOUT_SUSPEND)
         self.candidates = tuple(clusters)
         self.history = History()
         self.judge = Judge(self)
@@ -32,14 +39,31 @@ class World:
         """Requests that have got no answer, and may land yet."""
         self.reached = set()
         servers = self.manager, *self.workers.values()
-        self._controllers = [each for server in servers for each in controllers_of(server)]
+        self._controllers = [each for server in servers for each in controllers_of(server, kind)]
         self.actors = self._controllers
         self._process_numbers = count(1)
         self._landing = None
         self._writers = set()
-        self.manager.create(
-            JOB, with_metadata(new_job(waits=job_waits), labels={QUEUE_NAME: "queue"})
-        )
+        job = self.manager.create(JOB, new_job(kind, waits=job_waits))
+        name = objects.WORKLOAD.name if kind is BATCH_JOB else workload_name(job)
+        self.workload_key = objects.WORKLOAD._replace(name=name)
+
+    def clock(self):
+        return self.now
+
+    @property
+    def runs_on_manager(self):
+        job = self.manager.job
+        return self.manager_has_operator and job is not None and is_running(job)
+
+    def workers_that_run_it(self):
+        workers = self.workers.values()
+        return [w for w in workers if w.job and not is_foreign(w.job) and is_running(w.job)]
+
+    def install_operator_on_manager(self):
+        self.manager_has_operator = True
+        self._controllers = [*self._controllers, Controller(operator, self.manager)]
+        self._use(self.processes)
 
     def reach(self, state):
         """Notes that the walk got somewhere interesting."""
