@@ -13,38 +13,31 @@ import pytest
 import pytest_asyncio
 import yaml
 
-from dispatcher import Resource, with_adapters, with_config, with_retain_finished
-from dispatcher.kube.meta import status_of, uid_of
+from dispatcher import Resource, with_config, with_retain_finished
+from dispatcher.controllers.workload import operators
+from dispatcher.kube.flowcontrol import all_of
+from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import JOBS
-from dispatcher.kueue.api import QUEUE_NAME, WORKLOADS
+from dispatcher.kueue.api import QUEUE_NAME
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests, programs
 from dispatcher.sandbox.credentials import kubeconfig_for
-from dispatcher_adapters import BatchJob
 from tests.support import chart, outcomes
 from tests.support.dispatchers import (
     COMMAND,
     Command,
     config_file,
     dispatching,
-    run_command,
-    write_file,
 )
-from tests.support.roles import allowed, set_secret
+from tests.support.own_kinds import delete_all, in_phase
+from tests.support.roles import allowed, grant, set_secret
 from tests.support.waiting import eventually, held
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "adapters" / "example"
 TUTORIAL = (EXAMPLE / "README.md").read_text()
-INSTALL, DEPLOY, SUBMIT = re.findall(r"```sh\n(.*?)```", TUTORIAL, re.DOTALL)
-[KIND] = re.findall(r"externalFrameworks: \[(.*)\]", TUTORIAL)
+DEPLOY, RUN, SUBMIT, RUN_IN_PYTHON, INSTALL = re.findall(r"```sh\n(.*?)```", TUTORIAL, re.DOTALL)
 RENDER_JOBS = Resource("render.example", "v1", "RenderJob", "renderjobs")
-STOCKS_FILE = f"""
-apiVersion: config.kueue.x-k8s.io/v1beta2
-kind: Configuration
-multiKueue:
-  externalFrameworks: [{{name: {KIND}}}]
-"""
 
 
 class Shell:
@@ -57,7 +50,7 @@ class Shell:
         path = self.target / "bin", Path(sys.executable).parent, Path(kubectl).parent
         self._variables = {
             "PATH": os.pathsep.join([*map(str, path), os.environ["PATH"]]),
-            "PYTHONPATH": str(self.target),
+            "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTEST_ADDOPTS": "-p no:cacheprovider",
             "KUBECACHEDIR": str(folder / "cache"),
@@ -68,45 +61,60 @@ class Shell:
             "PIP_NO_BUILD_ISOLATION": "0",  # pip's way to say that there is none
         }
 
-    def environment(self, namespace="default"):
+    def environment(self, namespace="default", *, has_package=False):
         kubeconfig = yaml.safe_load(self._kubeconfig)
         kubeconfig["contexts"][0]["context"]["namespace"] = namespace
         file = self._folder / f"{namespace}.kubeconfig"
         file.write_text(yaml.safe_dump(kubeconfig))
-        return {**os.environ, **self._variables, "KUBECONFIG": str(file)}
+        modules = [ROOT, ROOT / "adapters", *([self.target] if has_package else [])]
+        own = {"KUBECONFIG": str(file), "PYTHONPATH": os.pathsep.join(map(str, modules))}
+        return {**os.environ, **self._variables, **own}
 
     @asynccontextmanager
-    async def running(self, script, namespace="default"):
-        """Yields the output. What the script leaves in the background lives until the end."""
-        options = {"env": self.environment(namespace), "cwd": EXAMPLE, "start_new_session": True}
-        script = f"(set -eo pipefail\n{script})\necho exit status $?"
-        async with Command.start("-c", script, program="bash", **options) as command:
+    async def started(self, script, *arguments, **options):
+        """What the script leaves in the background lives until the end of the block."""
+        environment = self.environment(*arguments, **options)
+        process = {"env": environment, "cwd": EXAMPLE, "start_new_session": True}
+        async with Command.start("-c", script, program="bash", **process) as command:
             try:
-                await command.says("exit status", timeout=120)
-                assert "exit status 0" in command.output, command.output
-                yield command.output
+                yield command
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(command.process.pid, signal.SIGKILL)
 
+    @asynccontextmanager
+    async def running(self, script, *arguments, **options):
+        """Yields the output, once the script has succeeded."""
+        script = f"(set -eo pipefail\n{script})\necho exit status $?"
+        async with self.started(script, *arguments, **options) as command:
+            await command.says("exit status", timeout=120)
+            assert "exit status 0" in command.output, command.output
+            yield command.output
+
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def shell(sandbox, tmp_path_factory):
-    clusters = sandbox.manager, sandbox.workers["worker1"], sandbox.workers["worker2"]
+    workers = sandbox.workers["worker1"], sandbox.workers["worker2"]
+    clusters = sandbox.manager, *workers
     shell = Shell(tmp_path_factory.mktemp("tutorial"), await programs.kubectl(), clusters)
-    async with held(shell.running(INSTALL)) as output:
-        assert "1 passed" in output
     async with held(shell.running(DEPLOY)):
-        await sandbox.add_external_framework(KIND)
+        await all_of(each.start_controllers() for each in workers)  # to collect a copy's Job
         yield shell
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="session")
+async def package(shell):
+    """The folder in which it is installed."""
+    async with held(shell.running(INSTALL, has_package=True)) as output:
+        assert "1 passed" in output
+        assert re.search(r"render.example/renderjob +RenderJob +renderjob +yes", output)
+    return shell.target
 
 
 @pytest.fixture
 async def fleet(shell, fleet):
     yield fleet
-    for site in fleet.sites:
-        for job in await site.list(RENDER_JOBS):
-            await site.client.delete(RENDER_JOBS, job)
+    await delete_all(fleet, RENDER_JOBS)
 
 
 async def submit(fleet):
@@ -117,10 +125,6 @@ async def submit(fleet):
         "annotations": {manifests.RUN_SECONDS: manifests.FOREVER}
     }
     return await fleet.manager.client.create(RENDER_JOBS, job)
-
-
-def in_phase(phase):
-    return lambda job: status_of(job).get("phase") == phase
 
 
 async def running(fleet, job, attempt):
@@ -141,29 +145,31 @@ async def running(fleet, job, attempt):
     return site, child
 
 
-async def test_the_tutorial_leads_to_a_finished_job(fleet, shell, monkeypatch):
-    monkeypatch.syspath_prepend(shell.target)
+@pytest.mark.parametrize(
+    "command", [f"{RUN.strip()} --config", RUN_IN_PYTHON.strip()], ids=["YAML", "Python"]
+)
+async def test_the_tutorial_leads_to_a_finished_job(fleet, shell, command):
+    """The one more file keeps the dispatcher to this test's part of the sandbox."""
     for site in fleet.sites:
         await site.apply(manifests.local_queue("demo", fleet.namespace, fleet.queue))
+    file = config_file(fleet)
+    await grant(fleet, with_config(file), with_config(EXAMPLE / "dispatcher.yaml"))
 
-    async with run_command(fleet, env=shell.environment()) as dispatcher:
+    async with shell.started(f"{command} {file}") as dispatcher:
         await dispatcher.says("Ready")
         async with shell.running(SUBMIT, fleet.namespace) as output:
-            assert re.search(r"render.example/renderjob +RenderJob +renderjob +yes", output)
             assert "teapot condition met" in output
+            assert re.search(rf"renderjob-teapot-\w+ +demo +{fleet.queue} +True", output)
 
 
-@pytest.mark.parametrize("adapter", ["package", "ten lines", "stock's entry"])
-async def test_it_is_dispatched_evicted_and_dispatched_again(fleet, shell, monkeypatch, adapter):
+@pytest.mark.parametrize("adapter", ["ten lines", "package"])
+async def test_it_is_dispatched_evicted_and_dispatched_again(fleet, package, monkeypatch, adapter):
+    monkeypatch.setattr(operators, "WATCHING_SECONDS", 0)
     if adapter == "package":
-        monkeypatch.syspath_prepend(shell.target)
-    files = {
-        "package": [],
-        "ten lines": [EXAMPLE / "dispatcher.yaml"],
-        "stock's entry": [write_file(fleet, STOCKS_FILE)],
-    }
+        monkeypatch.syspath_prepend(package)
+    files = [] if adapter == "package" else [EXAMPLE / "dispatcher.yaml"]
 
-    async with dispatching(fleet, with_retain_finished(0), *map(with_config, files[adapter])):
+    async with dispatching(fleet, with_retain_finished(0), *map(with_config, files)):
         job = await submit(fleet)
         _, first = await running(fleet, job, attempt=0)
         await fleet.manager.evict(await fleet.manager.workload_of(job))
@@ -172,31 +178,15 @@ async def test_it_is_dispatched_evicted_and_dispatched_again(fleet, shell, monke
 
         await fleet.manager.wait_for(RENDER_JOBS, job, in_phase("Succeeded"))
         workload = await fleet.manager.workload_of(job, "Finished")
-        for worker in fleet.workers.values():
-            await worker.wait_until_gone(RENDER_JOBS, job)
-            await worker.wait_until_gone(WORKLOADS, workload)
+        await site.wait_until_gone(RENDER_JOBS, job)
+        await outcomes.emptied(*fleet.workers.values())
 
+    assert Workload(workload).pod_set_assignments[0]["resourceUsage"] == {"cpu": "1"}
     assert uid_of(first) != uid_of(second)
     assert await fleet.manager.list(JOBS) == []
 
 
-async def test_an_adapter_that_raises_affects_only_its_own_jobs(fleet, shell, monkeypatch):
-    monkeypatch.syspath_prepend(shell.target)
-    from renderjob.adapter import RenderJob
-
-    class Faulty(RenderJob):
-        def outcome(self, job):
-            raise RuntimeError("a slip")
-
-    async with dispatching(fleet, with_adapters(BatchJob(), Faulty())):
-        await outcomes.check_saying(fleet, await submit(fleet), "a slip")
-        job, site = await outcomes.start_running(fleet)
-        await outcomes.completes(fleet, site, job)
-
-    assert [await site.list(RENDER_JOBS) for site in fleet.workers.values()] == [[], []]
-
-
-async def test_the_command_says_where_each_kind_is_served(fleet, shell):
+async def test_the_command_says_where_each_kind_is_served(fleet, shell, package):
     sound, broken = fleet.workers.values()
     await set_secret(fleet, broken, "not a kubeconfig")
     absent = {"name": "Absent.v1.render.example"}
@@ -206,7 +196,8 @@ async def test_the_command_says_where_each_kind_is_served(fleet, shell):
 
     async def run(*arguments):
         command = [COMMAND, "adapters", "--config", file]
-        done = await anyio.run_process([*command, *arguments], env=shell.environment())
+        environment = shell.environment(has_package=True)
+        done = await anyio.run_process([*command, *arguments], env=environment)
         return done.stdout.decode(), done.stderr.decode()
 
     (table, notes), (as_json, _) = await run(), await run("-o", "json")
