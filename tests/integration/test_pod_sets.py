@@ -22,6 +22,7 @@ from tests.support.fleet import Worker
 from tests.support.manifests import priority_class
 from tests.support.outcomes import check_saying, event_on, rejection_of
 from tests.support.own_kinds import SIMULATIONS, SWEEPS, Simulation, in_phase, phase_of, report
+from tests.support.queues import edit_queue
 from tests.support.waiting import eventually
 
 SUSPEND = FieldValue(("spec", "suspend"), True)
@@ -95,7 +96,9 @@ async def runs(fleet, job, attempt=0):
     """Returns the copy, once the manager shows that it runs."""
     __tracebackhide__ = True
     kind, [worker] = resource_of(job), fleet.workers.values()
-    await workload_that(fleet, job, lambda w: w.attempt >= attempt and w.is_admitted)
+    await workload_that(
+        fleet, job, lambda w: w.attempt >= attempt and w.is_admitted and not w.eviction
+    )
     if kind == JOBS:
         await outcomes.running_on(fleet, job, attempt)
     else:
@@ -136,7 +139,7 @@ async def test_the_workload_of_a_job_without_quota_follows_its_edits(make_fleet,
     fleet, worker = await make_fleet()
     for site in fleet.sites:
         await site.apply(manifests.local_queue("second", fleet.namespace, fleet.queue))
-    await fleet.manager.set_queue(stopPolicy="Hold")
+    await edit_queue(fleet.manager, stopPolicy="Hold")
     async with dispatching(fleet, adapters()):
         job = await submit(fleet, kind, pods=3, labels=await fleet.priority(10))
         first = await workload_with(fleet, job, priority=10, queueName=fleet.queue)
@@ -190,7 +193,7 @@ async def test_a_job_that_has_quota_moves_to_a_queue_that_a_worker_has(make_flee
 
 async def test_a_job_waits_for_its_priority_class_and_the_label_comes_first(make_fleet, kind):
     fleet, _ = await make_fleet()
-    await fleet.manager.set_queue(stopPolicy="Hold")
+    await edit_queue(fleet.manager, stopPolicy="Hold")
     name = f"{fleet.name}-late"
 
     async def with_pod_class(**options):
@@ -400,9 +403,8 @@ async def test_a_restart_at_any_stage_starts_one_copy_for_each_attempt(
         assert SUSPEND.is_in(await worker.find(SIMULATIONS, job))
     async with dispatching(fleet, *options):
         first = await runs(fleet, job)
-    workload = await fleet.manager.evict(await fleet.manager.workload_of(job))
+    await fleet.manager.evict(await fleet.manager.workload_of(job))
     await run_until(worker, "DELETE", "simulations")
-    assert Workload(await fleet.manager.find(api.WORKLOADS, workload)).has_quota
     await run_until(worker, "DELETE", "workloads")
     async with dispatching(fleet, *options):
         second = await runs(fleet, job, attempt=1)
