@@ -4,7 +4,7 @@ from dispatcher.controllers.workload.decision.plan import AvoidWorker, Commit, C
 from dispatcher.controllers.workload.decision.removal import remove
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.kube.meta import is_terminating, merged
-from dispatcher.kueue.api import WORKLOADS
+from dispatcher.kueue.api import OUT_OF_SYNC, WORKLOADS
 from dispatcher.kueue.flavors import is_restricted_to, restricted_to
 from dispatcher.kueue.mirroring import allowing_resize, mirror_edits, mirror_of
 from dispatcher.kueue.preemption import ungating
@@ -59,6 +59,12 @@ def commit_to(cluster: str, mirror: Workload) -> Commit:
 def why_broken(mirror: Workload) -> str | None:
     """Why the worker will never admit this mirror again, if so."""
     if finish := mirror.finish:
+        if finish["reason"] == OUT_OF_SYNC and mirror.pod_sets_digest:
+            # Kueue does not know the job, so only a Pod that inherited its labels can cause this.
+            return (
+                "its Kueue took one of the job's Pods for a job. List the job's kind, and any "
+                "between it and its Pods, in that Kueue's integrations.externalFrameworks"
+            )
         return f"the mirror was finished as {finish['reason']}: {finish['message']}"
     if not mirror.is_active:
         cause = f": {mirror.eviction['message']}" if mirror.eviction else ""
