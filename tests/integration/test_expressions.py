@@ -4,7 +4,8 @@ import pytest
 import pytest_asyncio
 import yaml
 
-from dispatcher import Resource, with_adapters, with_custom_adapters, with_dependencies
+from dispatcher import with_adapters, with_custom_adapters, with_dependencies
+from dispatcher.controllers.workload import operators, retries
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import status_of, uid_of
 from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, ObjectKey
@@ -12,31 +13,19 @@ from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import crds
 from dispatcher.sandbox.resources import new
+from tests.support import bakes
 from tests.support.dispatchers import dispatching
 from tests.support.fleet import Worker
 from tests.support.outcomes import check_saying, event_on
 
-BAKES = Resource("oven.example", "v1", "Bake", "bakes")
+GROUP = "expressions.example"
+BAKES = bakes.kind(GROUP)
+CRD = bakes.crd(GROUP, spec=bakes.ANYTHING, status=bakes.ANYTHING)
 ENTRY = yaml.safe_load("""
-name: Bake.v1.oven.example
+name: Bake.v1.expressions.example
 heldBy: AbsentOperator
 podSets: "job.spec.ovens.map(o, {'name': o.name, 'count': o.loaves, 'template': o.template})"
 succeededWhen: {cel: "has(job.status) && has(job.status.baked) && job.status.baked == 3"}
-""")
-CRD = yaml.safe_load("""
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: bakes.oven.example}
-spec:
-  group: oven.example
-  scope: Namespaced
-  names: {kind: Bake, plural: bakes}
-  versions:
-  - name: v1
-    served: true
-    storage: true
-    subresources: {status: {}}
-    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 """)
 
 
@@ -47,7 +36,9 @@ async def served(sandbox):
 
 
 @pytest.fixture
-async def fleet(served, make_fleet):
+async def fleet(served, make_fleet, monkeypatch):
+    monkeypatch.setattr(operators, "WATCHING_SECONDS", 0)
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
     fleet = await make_fleet(Worker("worker1"))
     yield fleet
     for site in fleet.sites:
@@ -60,8 +51,7 @@ def baking(fleet, *options, **keys):
 
 
 async def submit(fleet, name, **spec):
-    container = {"name": "oven", "image": "oven", "resources": {"requests": {"cpu": "100m"}}}
-    oven = {"name": "rye", "loaves": 2, "template": {"spec": {"containers": [container]}}}
+    oven = bakes.oven("rye", "100m", loaves=2)
     job = new(BAKES, name, fleet.namespace, spec={"ovens": [oven], **spec})
     job["metadata"] |= {
         "labels": {api.QUEUE_NAME: fleet.queue},
@@ -88,14 +78,14 @@ async def succeeds(fleet, job):
 
 
 async def test_a_size_that_fails_or_is_too_costly_affects_that_job_alone(fleet):
-    oven = {"name": "a", "loaves": 1, "template": {"note": "x" * 40}}
+    oven = {"name": "a", "loaves": 1, "template": {}}
     async with baking(fleet):
         lacking = await submit(fleet, "lacking", ovens=[{"name": "rye", "template": {}}])
         costly = await submit(fleet, "costly", ovens=[oven] * 10_001)
         good = await submit(fleet, "good")
 
         assert "the job has no field 'loaves'" in await event_on(fleet, lacking, "NotQueued")
-        assert "10,000 iterations" in await event_on(fleet, costly, "NotQueued")
+        assert "podSets fails for this job: it needs" in await event_on(fleet, costly, "NotQueued")
         assert (await succeeds(fleet, good)).counts == {"rye": 2}
         assert len(await fleet.manager.list(api.WORKLOADS)) == 1
 
