@@ -222,3 +222,18 @@ def test_a_secret_made_for_a_service_account_stays_whatever_its_type():
 
     assert may_be_sent(pull_secret())
     assert not may_be_sent(pull_secret(**{"kubernetes.io/service-account.name": "robot"}))
+
+
+def test_what_an_adapter_names_outside_the_pods_passes_the_same_checks():
+    class WithWorkspaces(BatchJob):
+        def dependencies(self, job):
+            config_maps = ["settings", "scripts", "../other", "kube-root-ca.crt"]
+            named = [{"kind": "ConfigMap", "name": name} for name in config_maps]
+            return [*named, {"kind": "Secret", "name": "token"}]
+
+    adapter, opted_in = WithWorkspaces(), job(opt_in="true")
+
+    wanted = rules().wanted_by(adapter, opted_in)
+    assert list(map(str, wanted)) == ["ConfigMap team/settings", "ConfigMap team/scripts"]
+    [warning] = rules().warnings(adapter, opted_in)
+    assert "Secret team/token" in warning
