@@ -5,9 +5,9 @@ request that is forbidden is skipped.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.kube.client import Client, Scope
@@ -68,10 +68,10 @@ class _JobSearch:
         self._key = key
 
     async def job_among(self, kinds: Sequence[Resource]) -> Json | None:
-        jobs = [job for kind in kinds if (job := await self._get(kind, self._key.name))]
-        jobs = [job for job in jobs if api.QUEUE_NAME in labels_of(job)] or jobs
-        self._refuse_ambiguity({job["kind"] for job in jobs})
-        return next(iter(jobs), None)
+        jobs = {kind: job for kind in kinds if (job := await self._get(kind, self._key.name))}
+        jobs = {kind: job for kind, job in jobs.items() if api.QUEUE_NAME in labels_of(job)} or jobs
+        self._refuse_ambiguity(jobs)
+        return next(iter(jobs.values()), None)
 
     async def job_shown_by(self, obj: Json) -> Json | None:
         """The owner, if the object is a stand-in Pod."""
@@ -97,15 +97,15 @@ class _JobSearch:
         may_be_workload = _names_kind(kind_name, api.WORKLOADS)
         if may_be_workload and (named := await self._get(api.WORKLOADS, name)):
             return [named]
-        by_kind: dict[str, list[Json]] = {}
+        by_kind: dict[Resource, list[Json]] = {}
         with suppress(Forbidden):
             for workload in await self._list(api.WORKLOADS):
                 owner = Workload(workload).owner
                 if not owner or owner.name != name:
                     continue
-                if _names_kind(kind_name, kind_named(owner.api_version, owner.kind)):
-                    by_kind.setdefault(owner.kind, []).append(workload)
-        self._refuse_ambiguity(set(by_kind))
+                if _names_kind(kind_name, kind := kind_named(owner.api_version, owner.kind)):
+                    by_kind.setdefault(replace(kind, version=""), []).append(workload)
+        self._refuse_ambiguity(by_kind)
         return next(iter(by_kind.values()), [])
 
     async def _pods_of(self, deployment: Json) -> list[Json]:
@@ -133,9 +133,13 @@ class _JobSearch:
     async def _list(self, kind: Resource, labels: str = "") -> list[Json]:
         return (await self._client.list(kind, Scope(self._key.namespace, labels))).items
 
-    def _refuse_ambiguity(self, kinds: set[str]) -> None:
-        if len(kinds) > 1:
-            choices = " or ".join(f"{kind.lower()}/{self._key.name}" for kind in sorted(kinds))
+    def _refuse_ambiguity(self, kinds: Collection[Resource]) -> None:
+        """Two groups may have a kind of one name, as batch and Volcano have Job."""
+        short = {each.kind.lower() for each in kinds}
+        full = {f"{each.kind.lower()}.{each.group}".rstrip(".") for each in kinds}
+        if len(full) > 1:
+            spelled = short if len(short) == len(full) else full
+            choices = " or ".join(sorted(f"{kind}/{self._key.name}" for kind in spelled))
             raise ConfigurationError(f"several jobs are named {self._key.name}; say {choices}")
 
 

@@ -13,11 +13,12 @@ from aiohttp import web
 
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.kube.client import Scope
 from dispatcher.kube.codec import LARGE_BYTES, decode, encode
 from dispatcher.kube.errors import KubeError, Unreadable
 from dispatcher.kube.flowcontrol import ByteBudget
 from dispatcher.kube.meta import annotations_of, controller_of, labels_of, uid_of
-from dispatcher.kube.resources import PODS, Json, ObjectKey
+from dispatcher.kube.resources import NODES, PODS, Json, ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.kueue import api, keys, names
 from dispatcher.kueue.binding import is_bindable, unserved_scheduler
@@ -123,6 +124,8 @@ class Webhook:
         new, old, namespace = request["object"], request.get("oldObject"), request["namespace"]
         if (new["apiVersion"], new["kind"]) == (api.WORKLOADS.api_version, api.WORKLOADS.kind):
             return await self._review_workload(namespace, new)
+        if not old and await self._is_gated_stand_in(new):
+            return _allow(_patch_to_unqueue(new))
         adapter = self._adapters.find(new["apiVersion"], new["kind"])
         if not adapter:
             if parent := _TemplateOwner.of(new):
@@ -208,6 +211,20 @@ class Webhook:
             return {}
         return {"/spec/schedulerName": unserved_scheduler(new)}
 
+    async def _is_gated_stand_in(self, new: Json) -> bool:
+        """Kueue queues the Pod of a kind that it does not know, if there is a default queue.
+
+        A tenant can write the label, so the Node must be one on which nothing runs.
+        """
+        is_pod = (new["apiVersion"], new["kind"]) == (PODS.api_version, PODS.kind)
+        if not (self._binds_in and is_pod and names.STAND_IN in labels_of(new)):
+            return False
+        if not ((node := new["spec"].get("nodeName")) and gates_of(new["spec"])):
+            return False
+        scope = Scope(labels=names.VIRTUAL_NODE, fields=f"metadata.name={node}", metadata_only=True)
+        virtual = (await self._queues.client.list(NODES, scope)).items
+        return any(ObjectKey.of(each).name == node for each in virtual)
+
     async def _destination(self, namespace: str, queue: str) -> Destination:
         return (
             await self._queues.destination_of(ObjectKey(namespace, queue))
@@ -244,6 +261,16 @@ class Webhook:
 
 def _patch_to_hold(adapter: JobAdapter, job: Json) -> Json:
     return _patch_between(job, adapter.held(job))
+
+
+def _patch_to_unqueue(pod: Json) -> Json:
+    labels = {key: value for key, value in labels_of(pod).items() if not key.startswith(api.GROUP)}
+    finalizers = [f for f in pod["metadata"].get("finalizers") or () if f != api.POD_FINALIZER]
+    return {
+        "/metadata/labels": labels,
+        "/metadata/finalizers": finalizers,
+        "/spec/schedulingGates": [],
+    }
 
 
 def _patch_between(given: Json, wanted: Json) -> Json:

@@ -26,7 +26,7 @@ from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.errors import ApiError, NotFound
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import merged
-from dispatcher.kube.resources import PODS, ObjectKey
+from dispatcher.kube.resources import MUTATING_WEBHOOKS, PODS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import crds, manifests
 from dispatcher.sandbox.resources import CRDS, new
@@ -40,7 +40,7 @@ from tests.support.kinds import owned_by
 from tests.support.outcomes import cluster_becomes, event_on
 from tests.support.remote_pods import kubectl_as_user, remote_pods
 from tests.support.waiting import eventually
-from tests.support.webhook import Serving
+from tests.support.webhook import NAME_LABEL, Serving
 from tests.support.workflows import FLOWS, PAUSED, Flow, flow
 
 STEPS = Resource(FLOWS.group, "v1", "Step", "steps")
@@ -197,10 +197,29 @@ async def start_step(fleet, job, script):
     return site
 
 
-async def test_pods_behind_other_owners_are_shown_and_a_job_whose_pods_are_stuck_is_moved(fleet):
+async def queue_pods_by_default(fleet):
+    """The sandbox shows Kueue only the Pods that name a queue. An installed Kueue sees all."""
+    key = ObjectKey("", "kueue-mutating-webhook-configuration")
+    webhooks = (await fleet.manager.client.get(MUTATING_WEBHOOKS, key))["webhooks"]
+    [for_pods] = (each for each in webhooks if each["rules"][0]["resources"] == [PODS.plural])
+    here = {"matchLabels": {NAME_LABEL: fleet.namespace}}
+    for_pods |= {"matchConditions": [], "namespaceSelector": here}
+    await fleet.manager.apply(
+        new(MUTATING_WEBHOOKS, f"kueue-{fleet.name}", webhooks=[for_pods]),
+        manifests.local_queue(api.DEFAULT_QUEUE, fleet.namespace, fleet.queue),
+    )
+
+
+async def test_pods_behind_other_owners_are_shown_and_a_job_whose_pods_are_stuck_is_moved(
+    fleet, tmp_path
+):
+    serving = Serving(fleet, tmp_path)
+    await serving.register(config={"remotePods": {"enabled": True}}, **helm_values([Flow()]))
+    await queue_pods_by_default(fleet)
     eager = with_descheduler(interval="300ms", unschedulable_threshold="0s")
     kubectl = await kubectl_as_user(fleet)
-    async with dispatching(fleet, with_adapters(FlowOfSteps()), remote_pods(fleet), eager):
+    options = with_adapters(FlowOfSteps()), remote_pods(fleet), serving.option, eager
+    async with dispatching(fleet, *options):
         await all_of(cluster_becomes(fleet, site, "Active") for site in fleet.workers.values())
         well, stuck = await fleet.manager.create(
             *(PAUSED.held(flow_for(fleet, name)) for name in ("well", "stuck"))
@@ -214,3 +233,11 @@ async def test_pods_behind_other_owners_are_shown_and_a_job_whose_pods_are_stuck
         note = await event_on(fleet, stuck, "Descheduled")
         assert f'on "{site.name}", ' in note
         assert not (await fleet.manager.workload_of(well))["status"].get("schedulingStats")
+        imitation = await fleet.manager.find(PODS, new(PODS, "well-executor", fleet.namespace))
+        imitation["metadata"] = {
+            **ObjectKey(fleet.namespace, "a")._asdict(),
+            "labels": {names.STAND_IN: "a"},
+        }
+        imitation["spec"] |= {"nodeName": "real", "schedulingGates": [{"name": api.ADMISSION_GATE}]}
+        with pytest.raises(ApiError, match="schedulingGates"):
+            await fleet.manager.client.create(PODS, imitation, dry_run=True)

@@ -113,7 +113,9 @@ webhooks:
     {{- else if eq $webhook "gated-pods" }}
     matchConditions: # a StatefulSet's Pod gets the queue's label only after it is created
       - name: gated
-        expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'multicluster-dispatcher.dev/remote')
+        expression: >-
+          object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'multicluster-dispatcher.dev/remote'
+            || object.metadata.?labels[?'multicluster-dispatcher.dev/stand-in'].hasValue())
       - name: has-a-real-scheduler
         expression: "!object.spec.?schedulerName.orValue('').startsWith('multicluster-dispatcher.dev/')"
     rules:

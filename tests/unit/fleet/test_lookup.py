@@ -3,7 +3,7 @@ import pytest
 from dispatcher.fleet.lookup import find_job
 from dispatcher.kube.client import Listing
 from dispatcher.kube.errors import Forbidden, NotFound
-from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS
+from dispatcher.kube.resources import DEPLOYMENTS, JOBS, PODS, Resource
 from dispatcher.kueue import api
 from dispatcher.settings.errors import ConfigurationError
 from tests.support.fleet_model import queued
@@ -52,3 +52,11 @@ async def test_a_kind_with_no_adapter_here_is_found_by_its_workloads_in_order():
     found = await find_job(Manager(workloads=[*replicas, queued("x")]), [JOBS], "team", "render/x")
 
     assert (found.job, [each.replica for each in found.workloads]) == (None, [2, 10])
+
+
+async def test_jobs_of_two_kinds_with_one_name_are_told_apart_by_their_groups():
+    kinds = JOBS, Resource("batch.volcano.sh", "v1alpha1", "Job", "jobs")
+
+    with pytest.raises(ConfigurationError, match=r"job\.batch\.volcano\.sh/x or job\.batch/x"):
+        await find_job(Manager(*kinds), kinds, "team", "job/x")
+    assert (await find_job(Manager(*kinds), kinds, "team", "job.batch/x")).job
