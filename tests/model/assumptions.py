@@ -17,6 +17,7 @@ The walk does not steer clear of these. It excuses the one copy concerned, and c
    nor their manager, so their result may then be lost, and after a restart they are left alone.
 6. For a kind without `suspend`, a request to create a copy lands within `LATE_CREATE_SECONDS` of
    being sent. If it was sent while two leaders ran, it lands before its claim or mirror is gone.
+   One that does not excuses the other copies on its worker too, as it may be taken for them.
 
 A job whose hold is taken off runs on the manager at once, and its result is the one from there. No
 copy is then started by a later decision, and one that runs is stopped. For a job that only the
@@ -63,8 +64,9 @@ class Assumptions:
             return "its worker was lost"
         if copy.result_was_taken:
             return "its result was deleted"
-        if copy.missed_the_fence:
-            return copy.missed_the_fence
+        for other in self._history.copies.values():  # one may be taken for the other
+            if other.missed_the_fence and other.cluster == copy.cluster:
+                return other.missed_the_fence
         if copy.is_stocks and copy.attempt[0] in self._history.deleted_workloads:
             return "nothing led from it to the job"
         if copy.is_late and copy.adopted in self._history.late_mirrors:

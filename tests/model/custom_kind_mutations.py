@@ -40,6 +40,11 @@ def a_late_create_keeps_no_mirror(patch):
     return decide
 
 
+def a_create_is_sent_again_unchecked(patch):
+    patch.setattr(claimed, "confirm_no_copy", lambda job, remote: ())
+    return decide
+
+
 def the_first_job_does_not_wait_for_an_operator(patch):
     patch.setattr(operators, "WATCHING_SECONDS", 0)
     return decide

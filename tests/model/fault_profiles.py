@@ -137,6 +137,13 @@ UNSEEN_COPIES = replace(
     faults=(f.workload_is_deleted, f.a_minute_passes),
     opening=(f.copy_watches_lag,),
 )
+REPEATED_CREATES = replace(
+    UNSEEN_COPIES,
+    faults=(f.pod_fails,),
+    plot=(f.a_minute_passes,) * 2,
+    hang_rate=0.25,
+    end_rate=0.1,
+)
 RESIZES = FaultProfile(
     (f.job_is_resized, f.job_is_resized, f.manager_evicts, f.crash), fault_rate=0.1
 )
@@ -151,6 +158,7 @@ _ONLY_CUSTOM = (
     UNANSWERED_CREATES,
     CREATES_OF_THE_PAST,
     UNSEEN_COPIES,
+    REPEATED_CREATES,
     RESIZES,
     LOST_HOLD,
     LOST_HOLD_WHILE_RUNNING,

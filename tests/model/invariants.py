@@ -114,9 +114,9 @@ class Judge:
         """Only a batch Job is stopped by the loss of its mirror."""
         if self._world.kind is BATCH_JOB or worker not in self._world.workers_that_run_it():
             return
-        if not self._world.manager.job:  # without it, only the copies' watch leads to the copy
-            return
-        copy = self._history.copies[uid_of(worker.job)]
+        copy, job = self._history.copies[uid_of(worker.job)], self._world.manager.job
+        if (not job or end_of(job)) and copy.uid not in request.basis.seen_on(worker.name):
+            return  # nothing waits for such a copy, which goes once its watch shows it
         if copy.meant_for == uid_of(mirror) and copy.uid in request.basis.running:
             self._forbid(Invariant.ALL_IS_CHARGED, "a mirror was deleted before its copy", copy)
 

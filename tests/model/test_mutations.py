@@ -61,10 +61,11 @@ CASES[WITH_SUSPEND] = [
     (custom.quota_is_never_given_back, NOTHING_STICKS, profiles.EVICTIONS, 0),
 ]
 CASES[WITHOUT_SUSPEND] = [
-    (custom.an_unanswered_create_is_forgotten, ONE_COPY, profiles.UNANSWERED_CREATES, 23),
+    (custom.an_unanswered_create_is_forgotten, ONE_COPY, profiles.UNANSWERED_CREATES, 3),
     (custom.a_former_leaders_create_is_forgotten, ONE_COPY, profiles.UNANSWERED_CREATES, 20),
     (custom.a_deleted_workload_had_no_claim, ONE_COPY, profiles.CREATES_OF_THE_PAST, 105),
     (custom.a_late_create_keeps_no_mirror, ONE_COPY, profiles.CREATES_OF_THE_PAST, 105),
+    (custom.a_create_is_sent_again_unchecked, FINAL, profiles.REPEATED_CREATES, 5),
     (custom.the_first_job_does_not_wait_for_an_operator, NOT_ON_BOTH, profiles.NEVER_HELD, 450),
     (custom.the_hold_is_not_confirmed_before_a_create, NOT_ON_BOTH, profiles.LOST_HOLD, 115),
     (custom.a_lost_hold_is_ignored, ONLY_OURS, profiles.LOST_HOLD, 6),

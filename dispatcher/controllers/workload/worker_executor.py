@@ -183,8 +183,8 @@ class WorkerExecutor:
 
     @property
     def _is_fenced_by_time(self) -> bool:
-        adapter = job.adapter if (job := self._observed.job) else None
-        return isinstance(adapter, PodSetsAdapter) and not adapter.suspend
+        job = self._observed.job
+        return job is not None and job.starts_at_once
 
     @contextmanager
     def _awaiting_answer(self) -> Iterator[None]:

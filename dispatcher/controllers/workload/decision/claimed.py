@@ -48,6 +48,7 @@ from dispatcher.controllers.workload.decision.reporting import (
 )
 from dispatcher.controllers.workload.decision.slices import inherited_copy, may_take_over, take_over
 from dispatcher.controllers.workload.decision.starting import (
+    confirm_no_copy,
     is_as_charged,
     show_pods_ready,
     start_copy,
@@ -140,7 +141,9 @@ class _Claimed:
         is_held = not (job.why_not_held(observed.policy.controller_names) or observed.kind_pause)
         may_create = is_open and is_held and is_as_charged(job, workload)
         creations = create_copies(observed, workload, job, remote) if may_create else ()
-        return Plan.of(ConfirmManager(), *creations) if creations else self._remove_and_release()
+        if not creations:
+            return self._remove_and_release()
+        return Plan.of(*confirm_no_copy(job, remote), ConfirmManager(), *creations)
 
     def _await_late_create(self) -> Plan:
         return self._keep_claim(

@@ -1,6 +1,11 @@
 """Kueue's part on a worker, for the kinds that it does not know: starting a copy on its quota."""
 
-from dispatcher.controllers.workload.decision.plan import ConfirmManager, Patch, Steps
+from dispatcher.controllers.workload.decision.plan import (
+    ConfirmManager,
+    ConfirmWorker,
+    Patch,
+    Steps,
+)
 from dispatcher.controllers.workload.decision.state import ManagerJob, Remote
 from dispatcher.jobs.adapter import BadJob
 from dispatcher.jobs.bases import PodSetsAdapter
@@ -70,9 +75,13 @@ def would_resize(job: ManagerJob, copy: Json, patch: Json) -> bool:
 
 
 def confirm_hold(job: ManagerJob) -> Steps:
-    """For a copy that starts as soon as it exists. The claim confirms only the Workload."""
-    starts_at_once = isinstance(job.adapter, PodSetsAdapter) and not job.adapter.suspend
-    return (ConfirmManager(),) if starts_at_once else ()
+    """Before a claim, which confirms only the Workload."""
+    return (ConfirmManager(),) if job.starts_at_once else ()
+
+
+def confirm_no_copy(job: ManagerJob, remote: Remote) -> Steps:
+    """Before a second create. The first one's copy would end the wait for it, if it were late."""
+    return (ConfirmWorker(remote.cluster),) if job.starts_at_once else ()
 
 
 def start_copy(job: ManagerJob, remote: Remote) -> Steps:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dispatcher.fleet.outage import Outage
 from dispatcher.jobs.adapter import JobAdapter, Outcome
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue import names
@@ -55,6 +56,11 @@ class ManagerJob:
     @property
     def runs_at_most_once(self) -> bool:
         return any(map(self.adapter.runs_at_most_once, self.members))
+
+    @property
+    def starts_at_once(self) -> bool:
+        """Whether a copy runs as soon as it exists."""
+        return isinstance(self.adapter, PodSetsAdapter) and not self.adapter.suspend
 
     @property
     def on_worker_lost(self) -> str:

@@ -86,6 +86,12 @@ def test_the_hold_is_confirmed_before_a_copy_that_starts_at_once_is_created():
     assert steps_for(PausedBake) == ["PreBind", "SetClaim", "Create Bake on a"]
 
 
+def test_a_copy_that_starts_at_once_is_sent_again_only_if_the_worker_has_none():
+    steps = decide(seen(CLAIMED, on_a())).steps
+
+    assert s.names(steps) == ["ConfirmWorker", "ConfirmManager", "Create Bake on a"]
+
+
 def test_a_job_that_has_outgrown_its_workload_gets_no_copy():
     larger = o.with_spec(BAKE, loaves=3)
 
