@@ -1,4 +1,4 @@
-"""docs/adapters.md and docs/kinds.md say what the code does."""
+"""The pages on adapters and kinds say what the code does."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ from dispatcher.settings.custom_adapter import CustomAdapter, StatusTest
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "adapters" / "example"
-MANUAL = (ROOT / "docs" / "adapters.md").read_text()
+MANUAL = "".join((ROOT / "docs" / p).read_text() for p in ("adapters.md", "adapter-reference.md"))
 
 
 def test_every_built_in_kind_is_listed():
