@@ -111,10 +111,11 @@ class QueueingController:
         try:
             if step:
                 await self.perform(job, step)
-        except (AlreadyExists, NotFound):
+        except NotFound:
             return  # the cache is behind, and its event is on the way
         except ApiError as error:
-            if error.is_refusal and not isinstance(error, Conflict):
+            # A race is retried: a new list shows nothing of a Workload that came and went.
+            if error.is_refusal and not isinstance(error, Conflict | AlreadyExists):
                 self.refused.emit(job, f"The manager refused the job's Workload: {error}")
             raise
 
