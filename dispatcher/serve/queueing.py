@@ -20,18 +20,18 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.serve.queues import Destination, QueueLookup, queue_of
 
 
-class Refused(Exception):
+class RequestDenied(Exception):
     """The message is for whoever sent the request."""
 
 
-class Allowed(NamedTuple):
+class ReviewedJob(NamedTuple):
     job: Json
     """As it is to be stored."""
     warnings: Sequence[str]
 
 
 class QueueingReview:
-    """For one request. Its methods raise `Refused`."""
+    """For one request. Its methods raise `RequestDenied`."""
 
     def __init__(self, adapter: PodSetsAdapter, queues: QueueLookup, namespace: str) -> None:
         self._adapter = adapter
@@ -39,40 +39,42 @@ class QueueingReview:
         self._namespace = namespace
         self._has_no_operator = isinstance(adapter.held_by, AbsentOperator)
 
-    async def of_create(self, job: Json) -> Allowed:
+    async def of_create(self, job: Json) -> ReviewedJob:
         queue = await self._destination_of(job)
         if not _may_be_ours(queue):
             warning = (
                 f"queue {queue_of(job)} is not dispatched, and the manager has no operator for "
                 "this kind, so nothing will run this job"
             )
-            return Allowed(job, [warning] if self._has_no_operator and queue.is_local else [])
+            return ReviewedJob(job, [warning] if self._has_no_operator and queue.is_local else [])
         held = self._adapter.held(job)
         if problem := (queue.is_ours and queue.problem) or self._fault_of(held):
-            raise Refused(problem)
+            raise RequestDenied(problem)
         waits = [f"{queue.missing} does not exist, so this job waits"] if queue.missing else []
-        return Allowed(held, waits or queue.warnings)
+        return ReviewedJob(held, waits or queue.warnings)
 
-    async def of_update(self, old: Json, new: Json) -> Allowed:
+    async def of_update(self, old: Json, new: Json) -> ReviewedJob:
         source, target = await self._destination_of(old), await self._destination_of(new)
         workload = await self._workload_of(old)
         if not (self._is_held(old) and (workload or _may_be_ours(source))):
             self._check_entry(old, new, target)
-            return Allowed(new, [])
+            return ReviewedJob(new, [])
         _check_labels(labels_of(old), labels_of(new), workload)
         if queue_of(old) != queue_of(new) and (target.is_local or not queue_of(new)):
             if source.missing and not workload:
-                return Allowed(new, [])  # it never was in a dispatched queue
-            raise Refused(
+                return ReviewedJob(new, [])  # it never was in a dispatched queue
+            raise RequestDenied(
                 f"this job was created for the dispatched queue {queue_of(old)}. Move it to "
                 "another dispatched queue, or create it again"
             )
         held = self._adapter.held(new)
         if not (self._has_no_operator or self._is_held(held)):
-            raise Refused("this job is dispatched, and this edit would let the manager run it too")
+            raise RequestDenied(
+                "this job is dispatched, and this edit would let the manager run it too"
+            )
         self._check_fault(old, held)
         kept = "this job is dispatched, so what keeps the manager from running it was put back"
-        return Allowed(held, [kept] if held != new else [])
+        return ReviewedJob(held, [kept] if held != new else [])
 
     def _check_entry(self, old: Json, new: Json, target: Destination) -> None:
         """For a job that is not dispatched, and which the manager's operator may be running."""
@@ -81,18 +83,18 @@ class QueueingReview:
         has_moved = queue_of(old) != queue_of(new)
         is_active = self._adapter.status_without_copy(old) != status_of(old)
         if (has_moved and not self._is_held(old)) or (is_active and self._is_held(new)):
-            raise Refused(
+            raise RequestDenied(
                 f"the manager may be running this job, and queue {queue_of(new)} would start it "
                 f"on a worker too. Create it again with the label {api.QUEUE_NAME}: "
                 f"{queue_of(new)}"
             )
         if has_moved and (problem := self._fault_of(new)):
-            raise Refused(problem)
+            raise RequestDenied(problem)
 
     def _check_fault(self, old: Json, new: Json) -> None:
         """Only a new one is refused, so that a job with several can be fixed step by step."""
         if (problem := self._fault_of(new)) and not self._fault_of(old):
-            raise Refused(problem)
+            raise RequestDenied(problem)
 
     def _fault_of(self, job: Json) -> str | None:
         if "name" not in job["metadata"]:  # the server generates it later
@@ -129,11 +131,11 @@ def _check_labels(old: dict[str, str], new: dict[str, str], workload: Workload |
     """As Kueue does for a Job."""
     had_class, has_class = (bool(each.get(api.PRIORITY_CLASS)) for each in (old, new))
     if had_class and not has_class:
-        raise Refused(f"label {api.PRIORITY_CLASS} cannot be removed")
+        raise RequestDenied(f"label {api.PRIORITY_CLASS} cannot be removed")
     if not (workload and (workload.is_admitted or true_condition(workload.json, names.CLAIMED))):
         return
     if has_class and not had_class:
-        raise Refused(f"label {api.PRIORITY_CLASS} cannot be added once the job has started")
+        raise RequestDenied(f"label {api.PRIORITY_CLASS} cannot be added once the job has started")
     for label in api.QUEUE_NAME, api.MAX_EXECUTION_TIME:
         if old.get(label) != new.get(label):
-            raise Refused(f"label {label} cannot be changed once the job has started")
+            raise RequestDenied(f"label {label} cannot be changed once the job has started")

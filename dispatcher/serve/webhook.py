@@ -24,7 +24,7 @@ from dispatcher.kueue import api, keys, names
 from dispatcher.kueue.binding import is_bindable, unserved_scheduler
 from dispatcher.kueue.overhead import zero_overhead
 from dispatcher.kueue.podsets import gates_of
-from dispatcher.serve.queueing import QueueingReview, Refused
+from dispatcher.serve.queueing import QueueingReview, RequestDenied
 from dispatcher.serve.queues import Destination, QueueLookup, queue_of
 from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.text import printable
@@ -102,7 +102,7 @@ class Webhook:
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None
         try:
             response = await self._review(request)
-        except Refused as refusal:
+        except RequestDenied as refusal:
             response = _deny(str(refusal))
         except Unreadable as error:
             response = _deny(f"the job cannot be dispatched: {error}")

@@ -28,6 +28,9 @@ _OF_ENDS = {"complete", "completed", "done", "failed", "finished", "succeeded"}
 _OF_RESTARTS = {"resetting", "restart", "restarting", "restarts", "retries"}
 _IN_CONDITIONS = _OF_WORK | _OF_ENDS | _OF_RESTARTS
 _IN_FIELDS = _IN_CONDITIONS | {"progress"}  # a condition is `InProgress` from the very start
+# These repeat what was asked for: Volcano's `minAvailable`, Tekton's `pipelineSpec`.
+_OF_SETTINGS = {"min", "max", "spec", "provenance"}
+_NONE_OF_SEVERAL = re.compile(r"0/\d+")  # as Argo's `progress` begins
 _WORD = re.compile(r"[A-Z]?[a-z]+")
 _PODS_HAVE_RUN = "some of its Pods run or have run"
 
@@ -136,8 +139,10 @@ def sign_in_mirror(mirror: Workload) -> str | None:
 
 
 def _is_sign(field: str, value: object) -> bool:
+    if not _mentions(field, _IN_FIELDS) or _mentions(field, _OF_SETTINGS):
+        return False
     leaves = (each for each in _parts_of(value) if not isinstance(each, dict | list))
-    return _mentions(field, _IN_FIELDS) and any(leaves)
+    return any(each and not _NONE_OF_SEVERAL.fullmatch(str(each)) for each in leaves)
 
 
 def _mentions(name: str, words: set[str]) -> bool:
@@ -148,5 +153,7 @@ def _parts_of(value: object) -> Iterator[object]:
     pending = [value]
     while pending:
         yield (part := pending.pop())
-        if isinstance(part, dict | list):
-            pending += part.values() if isinstance(part, dict) else part
+        if isinstance(part, dict):
+            pending += (each for field, each in part.items() if not _mentions(field, _OF_SETTINGS))
+        elif isinstance(part, list):
+            pending += part

@@ -5,7 +5,7 @@ import pytest
 from dispatcher import AbsentOperator, ManagedBy
 from dispatcher.kube.meta import merged
 from dispatcher.kueue import api, names
-from dispatcher.serve.queueing import QueueingReview, Refused
+from dispatcher.serve.queueing import QueueingReview, RequestDenied
 from dispatcher.serve.queues import Destination
 from tests.support.workflows import PAUSED, Flow, flow
 
@@ -80,11 +80,11 @@ async def test_a_job_that_nothing_would_run_gets_a_warning():
     ],
 )
 async def test_a_job_that_could_get_no_workload_is_refused_but_can_be_edited(job, words):
-    with pytest.raises(Refused, match=words):
+    with pytest.raises(RequestDenied, match=words):
         await review().of_create(job)
-    with pytest.raises(Refused, match=words):
+    with pytest.raises(RequestDenied, match=words):
         await review().of_update(stored(), job)
-    with pytest.raises(Refused, match=words):
+    with pytest.raises(RequestDenied, match=words):
         await review().of_update(moved(job, None), job)
     await review().of_update(job, labelled(job, "note", "any"))
 
@@ -103,7 +103,7 @@ async def test_a_hold_is_put_back_even_if_the_queue_is_no_longer_dispatched(hold
 async def test_a_job_cannot_be_handed_to_another_controller():
     old = stored(ManagedBy())
 
-    with pytest.raises(Refused, match="let the manager run it too"):
+    with pytest.raises(RequestDenied, match="let the manager run it too"):
         await review(ManagedBy()).of_update(old, merged(old, {"spec": {"managedBy": "other"}}))
 
 
@@ -117,7 +117,7 @@ async def test_a_job_that_was_never_dispatched_can_be_resumed():
 @pytest.mark.parametrize("queue", ["local", None])
 @pytest.mark.parametrize("hold", [PAUSED, AbsentOperator()])
 async def test_a_dispatched_job_stays_dispatched(hold, queue):
-    with pytest.raises(Refused, match="created for the dispatched queue fleet"):
+    with pytest.raises(RequestDenied, match="created for the dispatched queue fleet"):
         await review(hold).of_update(stored(hold), stored(None, queue=queue))
 
 
@@ -130,7 +130,7 @@ async def test_kueues_labels_change_only_while_the_job_waits(workload, label, va
     new = labelled(stored(), label, value)
 
     assert await review(workload=WAITING).of_update(stored(), new) == (new, [])
-    with pytest.raises(Refused, match=f"{label} cannot be .* once the job has started"):
+    with pytest.raises(RequestDenied, match=f"{label} cannot be .* once the job has started"):
         await review(workload=workload).of_update(stored(), new)
 
 
@@ -138,7 +138,7 @@ async def test_a_priority_class_can_always_be_changed_and_never_removed():
     old = labelled(stored(), api.PRIORITY_CLASS, "low")
 
     await review(workload=ADMITTED).of_update(old, labelled(old, api.PRIORITY_CLASS, "high"))
-    with pytest.raises(Refused, match="cannot be removed"):
+    with pytest.raises(RequestDenied, match="cannot be removed"):
         await review(workload=WAITING).of_update(old, stored())
 
 
@@ -152,7 +152,7 @@ async def test_a_priority_class_can_always_be_changed_and_never_removed():
     ],
 )
 async def test_a_job_that_the_manager_may_be_running_is_not_dispatched_too(old, new):
-    with pytest.raises(Refused, match="the manager may be running this job"):
+    with pytest.raises(RequestDenied, match="the manager may be running this job"):
         await review().of_update(old, new)
 
 
