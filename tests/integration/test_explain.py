@@ -183,7 +183,8 @@ async def test_what_to_change_when_no_worker_can_take_it(make_fleet, owner_in, h
         assert remedy in note
 
 
-async def test_both_sides_of_a_quick_preemption(make_fleet, owner_in, hold):
+async def test_both_sides_of_a_quick_preemption(make_fleet, owner_in, hold, monkeypatch):
+    monkeypatch.setattr(events, "DELAY_SECONDS", 300)  # or a busy machine would add a step
     fleet = await make_fleet(Worker("worker1", cpu="1"))
     owner = await owner_in(fleet)
     await hold(dispatching(fleet))

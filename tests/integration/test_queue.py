@@ -137,6 +137,10 @@ async def test_a_job_that_needs_a_whole_worker_starts_although_small_ones_keep_c
     async def is_full(site):
         return len(await running_jobs(site)) == 2
 
+    async def admitted_on(site):
+        mirrors = map(Workload, await site.list(api.WORKLOADS))
+        return sum(each.has_quota and not each.finish for each in mirrors)
+
     async def is_refilled_or_reserved():
         return await is_full(sites[0]) or await reservation()
 
@@ -151,7 +155,9 @@ async def test_a_job_that_needs_a_whole_worker_starts_although_small_ones_keep_c
         assert time.time() >= queued_at + 5
         draining, other = sorted(sites, key=lambda site: site.name != reserved.cluster)
 
-        if await is_full(draining):
+        await enqueue(fleet)  # by then, a job that was placed just before the reservation is there
+        if await admitted_on(draining) == 2:
+            await eventually(lambda: is_full(draining))
             await end_one_on(draining)
         await end_one_on(other)
         await eventually(lambda: is_full(other))
