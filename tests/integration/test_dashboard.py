@@ -13,7 +13,7 @@ from playwright.async_api import expect
 
 from dispatcher import with_placement
 from dispatcher.controllers import heartbeat
-from dispatcher.controllers.pods import record as pods_controller
+from dispatcher.controllers.pods import record, summary
 from dispatcher.controllers.workload import retries
 from dispatcher.kube.client import Client
 from dispatcher.kube.flowcontrol import all_of
@@ -46,7 +46,7 @@ async def browser():
 def open_page(browser, hold, monkeypatch):
     """`await open_page(fleet)` is its namespace's dashboard, by default the administrator's."""
     monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
-    for module in pods_controller, records:
+    for module in record, records, summary:
         monkeypatch.setattr(module, "SLOW_START_SECONDS", 2)
     monkeypatch.setattr(heartbeat, "RENEW_SECONDS", 1)
     monkeypatch.setattr(models, "POLL_SECONDS", 0.3)

@@ -230,9 +230,9 @@ async def test_what_another_manager_sent_is_neither_changed_nor_collected(lone):
 async def test_a_job_is_told_what_is_withheld_and_one_that_asks_too_much_is_rejected(lone):
     fleet, site = lone
     async with dispatching(fleet, JOBS_ONLY):
-        await submit(fleet, *(config_map(fleet, f"c{n}") for n in range(5000)))
+        await submit(fleet, *(config_map(fleet, f"c{n}") for n in range(200)))
 
-        assert "names 5000 ConfigMaps and Secrets" in await rejection_of(fleet)
+        assert "names 200 ConfigMaps and Secrets" in await rejection_of(fleet)
         assert writes_to(site) == []
         requests = [*site.link.requests, *fleet.manager.link.requests]
         assert not [each for each in requests if "/configmaps/" in each.path]

@@ -1,6 +1,7 @@
 """Jobs whose Pods a worker cannot create or schedule."""
 
 from dispatcher import with_descheduler, with_estimator
+from dispatcher.controllers.pods import record
 from dispatcher.kube.meta import merged, uid_of
 from dispatcher.kube.resources import (
     DEPLOYMENTS,
@@ -82,7 +83,10 @@ async def both_active(fleet):
         await cluster_becomes(fleet, site, "Active")
 
 
-async def test_by_default_a_job_whose_pods_are_refused_is_tried_on_each_other_worker(fleet):
+async def test_by_default_a_job_whose_pods_are_refused_is_tried_on_each_other_worker(
+    fleet, monkeypatch
+):
+    monkeypatch.setattr(record, "SLOW_START_SECONDS", 2)
     first, second = fleet.workers.values()
     for site, level in (first, "restricted"), (second, "baseline"):
         labels = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}}

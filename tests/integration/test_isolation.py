@@ -3,6 +3,7 @@
 import pytest
 
 from dispatcher import with_adapters, with_namespace_selector, with_placement, with_retain_finished
+from dispatcher.controllers.workload import retries
 from dispatcher.kube.meta import uid_of, version_of
 from dispatcher.kube.resources import JOBS, NAMESPACES, ObjectKey
 from dispatcher.kueue import api, names
@@ -141,7 +142,11 @@ async def test_quantities_in_odd_spellings_are_placed_like_any_other(make_fleet)
         assert Workload(await fleet.manager.workload_of(tiny)).is_admitted
 
 
-async def test_a_status_that_the_manager_refuses_is_reported_while_the_job_runs_on(fleet):
+async def test_a_status_that_the_manager_refuses_is_reported_while_the_job_runs_on(
+    fleet, monkeypatch
+):
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
+
     class Careless(BatchJob):
         def status_from(self, job, copy):
             return {"active": -1} if copy["status"].get("ready") else {}
@@ -157,7 +162,11 @@ async def test_a_status_that_the_manager_refuses_is_reported_while_the_job_runs_
         await completes(fleet, site, job)
 
 
-async def test_a_waiting_job_whose_adapter_breaks_keeps_no_quota_on_a_worker(make_fleet):
+async def test_a_waiting_job_whose_adapter_breaks_keeps_no_quota_on_a_worker(
+    make_fleet, monkeypatch
+):
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
+
     class CannotCopy(BatchJob):
         def copy_of(self, job):
             raise LookupError("no such field")
