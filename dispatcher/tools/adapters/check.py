@@ -141,6 +141,7 @@ class Trial:
             findings += _unless_broken("charge", _charge(subject, _name_of(job), into=charges))
         findings += [*_not_given(adapter, self.statuses), *dry_runs]
         reported = {each.check for each in findings}.union(self.skip)
+        reported.add("reclaiming")  # it needs a status that no flag gives
         passed = (name for name in (*_CHECKS, *CHECKS) if name not in reported)
         findings += [Finding(FindingStatus.OK, check=name) for name in passed]
         return AdapterReport(self.found, charges, list(dict.fromkeys(findings)))
@@ -260,7 +261,9 @@ def _charged(job: str, pod_set: Json) -> ChargedPodSet:
 def _not_given(adapter: JobAdapter, given: Mapping[str, Json]) -> Iterator[Finding]:
     """These checks would pass for want of a status to try."""
     needed = {
+        "status": ["running"] if adapter.reports_status else [],
         "eviction": ["running"] if adapter.reports_status else [],
+        "readiness": ["running"] if isinstance(adapter, PodSetsAdapter) else [],
         "outcome": ["succeeded", "failed"] if adapter.tells_outcome else [],
     }
     missing = [f"--{state}" for state in _STATES if state not in given]

@@ -80,7 +80,8 @@ def test_what_needs_the_operators_statuses_is_not_checked_without_them():
     done, failed = saved("done.yaml", {"phase": "Done"}), saved("failed.yaml", {"phase": "Failed"})
     given = "-o", "json", "--running", running, "--failed", failed, "--succeeded"
 
-    assert len(trouble(check("-o", "json"), "NotChecked")) == 2
+    unchecked = [each.split()[1] for each in trouble(check("-o", "json"), "NotChecked")]
+    assert unchecked == ["status:", "eviction:", "readiness:", "outcome:"]
     assert trouble(check(*given, done), "NotChecked", "Fault") == []
     assert trouble(check(*given, failed)) == [
         "Fault outcome: outcome must be Outcome(True) for the status `succeeded`"
