@@ -76,8 +76,10 @@ class Discovery:
         """
         unnamed = replace(resource, plural="")
         if not await self.serves(unnamed):
-            return UnservedVersion(await self._other_versions(unnamed))
-        named = self._resolved[unnamed]
+            others = await self._served_versions(unnamed)
+            if not await self.serves(unnamed):  # its CRD may have just arrived
+                return UnservedVersion(others)
+        named = await self.resolve(unnamed)
         document = await self._transport.request("GET", f"/openapi/v3{resource.root}")
         try:
             found = CrdVersion.from_openapi(document, named)
@@ -87,7 +89,7 @@ class Discovery:
             raise NotFound(404, f"{self._server} has published no schema for {named}")
         return found
 
-    async def _other_versions(self, resource: Resource) -> tuple[str, ...]:
+    async def _served_versions(self, resource: Resource) -> tuple[str, ...]:
         group = await self._read(f"{_GROUPS}/{resource.group}", since=anyio.current_time())
         with self._parsing():
             versions = [each["version"] for each in group.get("versions") or ()]

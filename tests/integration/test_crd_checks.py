@@ -7,7 +7,7 @@ import yaml
 
 from dispatcher import with_config
 from dispatcher.kube.crd import CrdVersion, CustomResourceDefinition, UnservedVersion
-from dispatcher.kube.errors import ApiError, NotFound, NotServed
+from dispatcher.kube.errors import ApiError, NotServed
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox import manifests
@@ -36,7 +36,7 @@ async def published(site, crd):
     async def read():
         try:
             return await site.client.discovery.crd_version(kind)
-        except NotFound:
+        except ApiError:
             return None
 
     return await eventually(read)
