@@ -27,12 +27,19 @@ from dispatcher.cel.protocol import (
     Program,
     Reply,
 )
+from dispatcher.kube.meta import without_nulls
 
 _MAX_ERROR_LENGTH = 300
 _RESULTS = {
     "bool": (bool, "true or false"),
     "int": (int, "a whole number"),
     "list": (list, "a list"),
+}
+# The library cannot hand these over, or take them back as a variable.
+_CAUSES_BY_TYPE = {
+    "optional_type": "gives an optional; end it with .orValue(...)",
+    "duration": "gives a duration; convert it, as with .getSeconds()",
+    "timestamp": "gives a timestamp; convert it, as with string(...)",
 }
 
 # The library has only text for an error.
@@ -41,6 +48,7 @@ _MISSING_KEY = re.compile(r'NOT_FOUND: Key not found in map : "?(.*?)"?', re.DOT
 _UNBOUND = re.compile(r'UNKNOWN: No value with name "(variables\.\w+)" found in Activation')
 _STATUS_CODE = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 _OUT_OF_ITERATIONS = "Iteration budget exceeded"
+_OPTIONAL_RESULT = "Unimplemented type: 17"
 
 
 def serve(descriptor: int) -> None:
@@ -67,9 +75,9 @@ def _check(program: Program) -> Reply:
             line, column, cause = match.groups()
             return _error(f"{cause} (at {line}:{column} in the expression)")
         return _error(str(error))
-    kind = found.partition("<")[0].lower()
-    if kind == "optional_type":
-        return _error("gives an optional; end it with .orValue(...)")
+    kind, *inner = re.findall(r"\w+", found.lower())
+    if cause := next(filter(None, map(_CAUSES_BY_TYPE.get, (kind, *inner))), None):
+        return _error(cause)
     if program.result_type != "dyn" and kind not in (program.result_type, "dyn"):
         return _error(f"must give {_RESULTS[program.result_type][1]}, not {kind}")
     return Reply()
@@ -80,7 +88,8 @@ def _run(program: Program, job: bytes) -> bytes:
     variables = {name: _compiled(source, names) for name, source in program.variables.items()}
     expression = _compiled(program.source, names)
     with _limited():
-        reply = _evaluate_all(expression, variables, _without_nulls(orjson.loads(job)))
+        # As in a CRD's validation rules, a field that is null is absent.
+        reply = _evaluate_all(expression, variables, without_nulls(orjson.loads(job)))
         wanted, words = _RESULTS.get(program.result_type, (None, ""))
         if wanted and reply.error is None and type(reply.value) is not wanted:
             reply = _error(f"it must give {words}")
@@ -123,7 +132,9 @@ def _evaluate(expression: cel.Expression, data: dict[str, Any], failed: dict[str
     try:
         result = expression.eval(data=data)
         value = result.plain_value()
-    except (RuntimeError, ValueError, TypeError, OverflowError) as error:
+    except (RuntimeError, SystemError, ValueError, TypeError, OverflowError) as error:
+        if _OPTIONAL_RESULT in str(error.__cause__ or error):
+            return _error(f"it {_CAUSES_BY_TYPE['optional_type']}")
         is_too_long = _OUT_OF_ITERATIONS in str(error)
         return _error("it needs 10,000 iterations or more" if is_too_long else str(error))
     if result.type() != cel.Type.ERROR:
@@ -141,13 +152,6 @@ def _evaluate(expression: cel.Expression, data: dict[str, Any], failed: dict[str
 
 def _error(text: str) -> Reply:
     return Reply(error=_STATUS_CODE.sub("", text)[:_MAX_ERROR_LENGTH])
-
-
-def _without_nulls(value: Any) -> Any:
-    """As in a CRD's validation rules, a field that is null is absent."""
-    if isinstance(value, dict):
-        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 @cache

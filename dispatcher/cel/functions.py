@@ -81,7 +81,7 @@ def declarations() -> list[cel.FunctionDecl]:
 
     text, integer, boolean = cel.Type.STRING, cel.Type.INT, cel.Type.BOOL
     add("fail", cel.Type.DYN, _fail, text)
-    add("merge", cel.Type.DYN, _merge, cel.Type.LIST)
+    add("merge", cel.Type.DYN, _merge, cel.Type.List(cel.Type.MAP))
     add("jvmBytes", integer, _jvm_bytes, text, text)
     add(".sum", cel.Type.DYN, _sum, cel.Type.LIST)
     for amount in text, integer, cel.Type.DOUBLE:

@@ -24,7 +24,7 @@ _CAUSES_BY_STATUS = {
     OUT_OF_MEMORY: f"it needs more than {MAX_MEMORY_BYTES >> 20} MiB of memory",
     -signal.SIGPROF: f"it needs more than {MAX_CPU_SECONDS} s of CPU",
     -signal.SIGABRT: "it crashes the CEL library",
-    -signal.SIGSEGV: "it crashes the CEL library",
+    -signal.SIGSEGV: "it crashes the CEL library, as an optional in a map does without .orValue()",
 }
 
 

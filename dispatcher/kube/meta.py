@@ -178,6 +178,13 @@ def merged(obj: Json, patch: Json) -> Json:
     return result
 
 
+def without_nulls(value: Any) -> Any:
+    """A copy. To an API server, a key without a value is not there."""
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return [without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
 def merge_patch(old: Json, new: Json) -> Json:
     """The patch that turns one into the other. It is empty if they are equal."""
     patch: Json = dict.fromkeys(old.keys() - new.keys())

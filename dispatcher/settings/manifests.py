@@ -2,24 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 
+from dispatcher.kube.meta import without_nulls
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.settings.documents import Document
 from dispatcher.settings.errors import KeyPath
 from dispatcher.settings.values import Name, NamespaceName, ObjectName
 
 Strings: TypeAlias = dict[str, str]
-
-
-def without_nulls(value: Any) -> Any:
-    """A copy. To an API server, a key without a value is not there."""
-    if isinstance(value, dict):
-        return {key: without_nulls(each) for key, each in value.items() if each is not None}
-    return [without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 class Schema(BaseModel):

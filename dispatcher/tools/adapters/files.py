@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dispatcher.kube.crd import CustomResourceDefinition
+from dispatcher.kube.meta import without_nulls
 from dispatcher.kube.resources import CLUSTER_ROLES, PRIORITY_CLASSES, Json, Resource
 from dispatcher.kueue import api
 from dispatcher.settings.documents import read_documents
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.settings.manifests import FileObject, JobSchema, objects_in, without_nulls
+from dispatcher.settings.manifests import FileObject, JobSchema, objects_in
 from dispatcher.telemetry.findings import listed
 
 _CRD = Resource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "")

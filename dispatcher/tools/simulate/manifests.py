@@ -12,7 +12,7 @@ from dispatcher import yamltree
 from dispatcher.jobs.adapter import AdapterRegistry, BadJob, JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.sizing import size_of
-from dispatcher.kube.meta import labels_of
+from dispatcher.kube.meta import labels_of, without_nulls
 from dispatcher.kube.resources import (
     PRIORITY_CLASSES,
     RESOURCE_CLAIM_TEMPLATES,
@@ -26,14 +26,7 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Job
 from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, KeyPath, first_problem, spell
-from dispatcher.settings.manifests import (
-    AnySchema,
-    FileObject,
-    JobSchema,
-    Schema,
-    objects_in,
-    without_nulls,
-)
+from dispatcher.settings.manifests import AnySchema, FileObject, JobSchema, Schema, objects_in
 from dispatcher.tools.simulate import schemas
 
 T = TypeVar("T")

@@ -52,13 +52,33 @@ def test_what_an_expression_can_use(source, result):
         ("jvmBytes('9999p', 'm')", "integer overflow"),
         ("jvmBytes('1', '')", "the unit of a bare number must be one of b, k, m, g, t, p"),
         ("['1'].sum()", "sum takes a list of numbers"),
-        ("merge([1])", "merge takes a list of maps"),
+        ("merge([{}, 1])", "merge takes a list of maps"),
         ("b'a'", "its result is not JSON"),
     ],
 )
 def test_a_failure_gives_its_cause(source, cause):
     with pytest.raises(EvaluationError, match=f"^{re.escape(cause)}$"):
         evaluate(source)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("[{'count': job.?a}]", "gives an optional"),
+        ("merge([job.?a, job.?b])", "no matching overload for 'merge'"),
+        ("duration('1h')", "gives a duration"),
+        ("[timestamp(job.a)]", "gives a timestamp"),
+    ],
+)
+def test_a_value_that_cannot_leave_the_library_is_refused_at_once(source, cause):
+    with pytest.raises(ValueError, match=cause):
+        Expression(source, "dyn", {})
+
+
+@pytest.mark.parametrize("source", ["dyn(job.?a)", "[1, job.?a]", "{'a': job.?a, 'b': 1}"])
+def test_an_optional_that_only_a_job_reveals_fails_for_that_job(source):
+    with pytest.raises(EvaluationError, match=r"an optional.*\.orValue"):
+        evaluate(source, {"a": 1})
 
 
 def test_a_result_of_the_wrong_type_fails():
