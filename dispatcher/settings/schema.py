@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from dispatcher.settings.configuration import KIND, Configuration
+from dispatcher.settings.custom_adapter import CustomAdapter, StatusTest
 from dispatcher.settings.placement import PluginConfig, Plugins
 from dispatcher.settings.section import Section
 from dispatcher.settings.translation import API_VERSIONS
@@ -26,6 +27,9 @@ def json_schema() -> dict[str, Any]:
     points = definitions[Plugins.__name__]["properties"]
     points["multipoint"] = points["multiPoint"]
     definitions[PluginConfig.__name__]["properties"]["args"] |= _wasm_args()
+    adapter = definitions[CustomAdapter.__name__]
+    adapter["anyOf"] = [{"required": adapter.pop("required")}, {"required": ["use"]}]
+    definitions[StatusTest.__name__]["properties"]["status"]["anyOf"].append({"type": "boolean"})
     ours["properties"] = {"apiVersion": {}, "kind": {}, **ours["properties"]}
     return {
         "$schema": GenerateJsonSchema.schema_dialect,

@@ -37,7 +37,11 @@ def _spelled_out(configuration: Configuration, adapters: Sequence[str]) -> Json:
     custom = {entry.name: entry for entry in configuration.adapters.custom}
     document["adapters"] = {
         "enabled": [name for name in adapters if name not in custom],
-        "custom": [each.model_dump(mode="json", exclude_unset=True) for each in custom.values()],
+        "custom": [
+            # With `use`, a shipped key that the entry unsets would come back.
+            each.model_dump(mode="json", exclude_unset=True, exclude={"use"})
+            for each in custom.values()
+        ],
     }
     document["placement"]["profiles"] = [
         {"schedulerName": each.scheduler_name, **each.model_dump(mode="json", exclude_unset=True)}

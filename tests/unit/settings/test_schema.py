@@ -67,6 +67,8 @@ def test_whatever_loads_under_any_key_is_accepted(load):
         + "placement: {profiles: [{plugins: {multipoint: {enabled: [{name: a, weight: '2'}]}}}]}",
         OURS + "adapters: {custom: [{name: A.v1.b, suspend: spec.stop, drop: [spec.a], "
         "statusWithoutCopy: {status.active: 0}, activeWhen: {field: status.active}}]}",
+        OURS + "adapters: {custom: [{use: tekton, drop: null}]}",
+        OURS + "adapters: {custom: [{name: A.v1.b, failedWhen: {condition: A, status: false}}]}",
     ],
     ids=lambda text: text[-30:],
 )
@@ -88,6 +90,7 @@ def test_whole_files_are_accepted(load, text):
         OURS + "placement: {stepSize: 0}",
         OURS + "placement: {dra: perhaps}",
         OURS + "webhook: {bindAddress: 9443}",
+        OURS + "adapters: {custom: [{plural: runs}]}",
     ],
     ids=lambda text: text[-30:],
 )

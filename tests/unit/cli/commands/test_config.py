@@ -45,6 +45,12 @@ def test_what_check_prints_is_a_file_that_says_the_same(check):
     assert check(printed).stdout == printed
 
 
+def test_what_check_prints_keeps_a_shipped_key_unset(check):
+    printed = check(OURS + "adapters: {custom: [{use: volcano, drop: null}]}").stdout
+
+    assert "ttlSecondsAfterFinished" not in check(printed).stdout
+
+
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.yaml")), ids=lambda path: path.name)
 def test_each_sample_passes_as_it_is(command, sample):
     result = command("config", "check", "--config", str(sample))
