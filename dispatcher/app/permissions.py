@@ -73,7 +73,8 @@ class UnknownPlural(ConfigurationError):
     def __init__(self, adapter: JobAdapter) -> None:
         super().__init__(
             f"cannot write rules for {adapter.name}: only a cluster that serves the kind knows "
-            "its plural. Install its CRD on the manager, and give the manager's kubeconfig"
+            "its plural. Give it in the adapter, or install its CRD on the manager and give the "
+            "manager's kubeconfig"
         )
 
 

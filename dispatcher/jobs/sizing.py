@@ -21,6 +21,10 @@ _RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-\w+|[a-z0-9.-]+/
 _EXAMPLE = '"pods=2,cpu=500m,memory=1Gi", for the most Pods at once and the requests of each'
 
 
+class UnstatedSize(BadJob):
+    """The adapter leaves the size to the job's annotation, and the job has none."""
+
+
 @dataclass(frozen=True, slots=True)
 class JobSize:
     pod_sets: list[Json]
@@ -62,8 +66,10 @@ def _checked(pod_set: object) -> Json:
     name, count = pod_set.get("name", _DEFAULT_NAME), pod_set.get("count", 1)
     if not (isinstance(name, str) and _NAME.fullmatch(name := name.lower())):
         raise BadJob(f"a pod set's name must be a DNS label, not {str(name)[:64]!r}")
-    if type(count) is not int or not 0 <= count <= _MAX_COUNT:
-        raise BadJob(f"the count of pod set {name} must be 0 or more, not {str(count)[:64]!r}")
+    if type(count) is not int:
+        raise BadJob(f"the count of pod set {name} must be a whole number, not {count!r:.64}")
+    if not 0 <= count <= _MAX_COUNT:
+        raise BadJob(f"the count of pod set {name} must be 0 or more, not {count}")
     template = pod_set.get("template")
     spec = template.get("spec") if isinstance(template, dict) else None
     if not (isinstance(spec, dict) and isinstance(spec.get("containers"), list)):
@@ -73,7 +79,9 @@ def _checked(pod_set: object) -> Json:
 
 def _declared_by(job: Json) -> Json:
     if (text := annotations_of(job).get(names.SIZE)) is None:
-        raise BadJob(f"it does not state its size. Add the annotation {names.SIZE}: {_EXAMPLE}")
+        raise UnstatedSize(
+            f"it does not state its size. Add the annotation {names.SIZE}: {_EXAMPLE}"
+        )
     try:
         requests = _amounts_in(text)
         pods = requests.pop("pods", "1")

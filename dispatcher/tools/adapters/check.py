@@ -17,15 +17,14 @@ from dispatcher.jobs.conformance.checks import CHECKS, TIME_TO_LIVE
 from dispatcher.jobs.conformance.subject import AdapterUnderTest, Violation
 from dispatcher.jobs.crd_checks import check_crd, named, statuses
 from dispatcher.jobs.declarative import adapter_for
-from dispatcher.jobs.sizing import size_of
+from dispatcher.jobs.sizing import UnstatedSize, size_of
 from dispatcher.kube.client import Client
 from dispatcher.kube.crd import CrdVersion, StructuralSchema, UnservedVersion
 from dispatcher.kube.errors import AlreadyExists, ApiError
-from dispatcher.kube.meta import annotations_of, picked, status_of
+from dispatcher.kube.meta import picked, status_of
 from dispatcher.kube.pods import pod_requests
 from dispatcher.kube.quantity import readable
 from dispatcher.kube.resources import Json
-from dispatcher.kueue import names
 from dispatcher.settings.custom_adapter import CustomAdapter, spell_path
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.shipped_adapters import shipped_names
@@ -232,10 +231,8 @@ def _charge(
         try:
             pod_sets = size_of(adapter, job).pod_sets
         except BadJob as error:
-            is_unstated = not pod_sets and names.SIZE not in annotations_of(job)
-            yield (warning if is_unstated else fault)(
-                f"the sample would not be queued: {error}", ""
-            )
+            report = warning if isinstance(error, UnstatedSize) else fault
+            yield report(f"the sample would not be queued: {error}", "")
             return
     elif not pod_sets:
         message = "the dispatcher makes no Workload for this kind, so Kueue or its operator must"
