@@ -8,7 +8,7 @@ from dispatcher.jobs.edits import Edits, digests_on
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.podsets import pod_specs_in
-from dispatcher.settings.custom_adapter import FieldPath
+from dispatcher.settings.field_paths import FieldPath
 
 # A class that defines one of these methods has the capability, unless it declares otherwise.
 _IMPLIED_CAPABILITIES = {

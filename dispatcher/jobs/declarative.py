@@ -17,13 +17,12 @@ from dispatcher.kueue import api
 from dispatcher.kueue.pod_set_info import PodSetInfo
 from dispatcher.settings.custom_adapter import (
     ALWAYS_COPIED,
-    EACH,
     Computed,
     CustomAdapter,
-    FieldPath,
     FieldSetting,
     PodFields,
 )
+from dispatcher.settings.field_paths import EACH, FieldPath
 
 
 def adapter_for(entry: CustomAdapter) -> "DeclarativeAdapter":

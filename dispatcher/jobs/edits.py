@@ -17,7 +17,7 @@ from dispatcher.kube.meta import LAST_APPLIED, annotations_of, cloned, merge_pat
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, names
 from dispatcher.kueue.podsets import templates_in
-from dispatcher.settings.custom_adapter import EACH, FieldPath
+from dispatcher.settings.field_paths import EACH, FieldPath
 
 _Digests: TypeAlias = "str | dict[str, _Digests]"
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from dispatcher.kube.resources import Json
-from dispatcher.settings.custom_adapter import EACH, FieldPath
+from dispatcher.settings.field_paths import EACH, FieldPath
 
 
 def values_at(value: Any, path: FieldPath) -> Iterator[Any]:

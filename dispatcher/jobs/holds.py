@@ -11,7 +11,7 @@ from dispatcher.kube.meta import cloned, status_managers
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import MULTIKUEUE
 from dispatcher.kueue.names import REPORTING_CONTROLLER
-from dispatcher.settings.custom_adapter import FieldPath
+from dispatcher.settings.field_paths import FieldPath
 
 
 class Hold(ABC):

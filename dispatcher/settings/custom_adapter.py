@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
     JsonValue,
-    PlainSerializer,
     TypeAdapter,
     ValidationInfo,
     model_validator,
@@ -20,60 +19,24 @@ from dispatcher.cel.expression import EvaluationError, Expression
 from dispatcher.cel.protocol import ResultType
 from dispatcher.kube.meta import merged
 from dispatcher.settings.errors import KeyPath, error_at
+from dispatcher.settings.field_paths import (
+    AnyPath,
+    InCopy,
+    InStatus,
+    OneInCopy,
+    OneInSpec,
+    OneInStatus,
+    is_label,
+    spell_path,
+)
 from dispatcher.settings.section import Section
 from dispatcher.settings.shipped_adapters import read_shipped
 from dispatcher.settings.values import Name
 
-FieldPath: TypeAlias = tuple[str, ...]
-
-EACH = "*"
-"""The step that stands for every item of a list, or every value of a mapping."""
 ALWAYS_COPIED = ("apiVersion", "kind", "metadata", "spec")
 
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]*\.v[0-9][a-z0-9]*\.([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?")
-_UNESCAPED_DOT = re.compile(r"(?<!\\)\.")
-_MAX_STEPS = 32
 _MAX_VARIABLES = 100
-
-
-def _split(text: object) -> FieldPath:
-    if not isinstance(text, str):
-        raise ValueError("must be a path such as spec.template")
-    path = tuple(step.replace(r"\.", ".") for step in _UNESCAPED_DOT.split(text.removeprefix(".")))
-    if not all(path) or re.search(r"[\[\]\s]", text):
-        raise ValueError(f"must be names joined by dots, with {EACH} for each item of a list")
-    if len(path) > _MAX_STEPS:
-        raise ValueError(f"may have at most {_MAX_STEPS} steps")
-    return path
-
-
-def spell_path(path: FieldPath) -> str:
-    return ".".join(step.replace(".", r"\.") for step in path)
-
-
-def _under(root: str) -> AfterValidator:
-    def check(path: FieldPath) -> FieldPath:
-        if path[0] != root or len(path) < 2:
-            raise ValueError(f"must start with {root}, as in {root}.{path[-1]}")
-        return path
-
-    return AfterValidator(check)
-
-
-def _check_single(path: FieldPath) -> FieldPath:
-    if EACH in path:
-        raise ValueError(f"must name one field, without {EACH}")
-    return path
-
-
-def _is_label(path: FieldPath) -> bool:
-    return path[:2] in (("metadata", "labels"), ("metadata", "annotations")) and len(path) == 3
-
-
-def _check_in_copy(path: FieldPath) -> FieldPath:
-    if not _is_label(path) and (len(path) < 2 or path[0] in ("metadata", "status", EACH)):
-        raise ValueError("must be a label, an annotation, or inside spec or a field that is kept")
-    return path
 
 
 def _check_keepable(field: str) -> str:
@@ -103,14 +66,6 @@ def _check_kind(name: str) -> str:
     return name
 
 
-_Path = Annotated[
-    FieldPath, BeforeValidator(_split, json_schema_input_type=str), PlainSerializer(spell_path)
-]
-_InStatus = Annotated[_Path, _under("status")]
-_OneInSpec = Annotated[_Path, _under("spec"), AfterValidator(_check_single)]
-_OneInStatus = Annotated[_InStatus, AfterValidator(_check_single)]
-_InCopy = Annotated[_Path, AfterValidator(_check_in_copy)]
-_OneInCopy = Annotated[_InCopy, AfterValidator(_check_single)]
 _Plural = Annotated[str, _matching(r"[a-z][-a-z0-9]{0,62}", "in lower case, such as renderjobs")]
 _PluralAndGroup = Annotated[
     str, _matching(r"[a-z][-.a-z0-9]{0,316}", "plural.group, such as taskruns.tekton.dev")
@@ -132,14 +87,14 @@ def _short_or(short: Any, section: type[Section]) -> BeforeValidator:
 
 
 class FieldSetting(Section):
-    field: _OneInCopy
+    field: OneInCopy
     """The path of a field, a label or an annotation."""
     value: Annotated[bool | int | str, BeforeValidator(_check_scalar)]
     """The value with which the operator starts no Pod."""
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:
-        if _is_label(self.field) and not isinstance(self.value, str):
+        if is_label(self.field) and not isinstance(self.value, str):
             raise error_at(("value",), "must be text; put it in quotes")
         return self
 
@@ -154,13 +109,13 @@ class StatusTest(Section):
     """The type of a condition."""
     status: Annotated[Literal["True", "False", "Unknown"], BeforeValidator(str)] = "True"
     """The status that the condition must have."""
-    field: _InStatus | None = None
+    field: InStatus | None = None
     """The path of a field in status. * stands for each item of a list or value of a mapping."""
     values: tuple[JsonValue, ...] = ()
     """The values that count. With none, any but absent, empty, zero and false does."""
     cel: Name | None = None
     """An expression over job that gives true or false. It is false if it reads an absent field."""
-    message: _InStatus | None = None
+    message: InStatus | None = None
     """The path of the text that explains the job's end. Unset, the condition's message."""
 
     @model_validator(mode="after")
@@ -180,24 +135,24 @@ class StatusTest(Section):
 class PodFields(Section):
     pod_set: Name | None = None
     """The pod set whose Pods these fields reach. Unset, all of them."""
-    node_selector: tuple[_InCopy, ...] = ()
+    node_selector: tuple[InCopy, ...] = ()
     """Paths of node selectors. One with * adds only to those that the job has."""
-    tolerations: tuple[_InCopy, ...] = ()
+    tolerations: tuple[InCopy, ...] = ()
     """Paths of lists of tolerations."""
-    labels: tuple[_Path, ...] = ()
+    labels: tuple[AnyPath, ...] = ()
     """Paths of the labels that the operator gives to Pods."""
-    annotations: tuple[_Path, ...] = ()
+    annotations: tuple[AnyPath, ...] = ()
     """Paths of the annotations that the operator gives to Pods."""
 
 
 class DependencyPaths(Section):
-    config_maps: tuple[_Path, ...] = ()
+    config_maps: tuple[AnyPath, ...] = ()
     """Paths of names of ConfigMaps."""
-    secrets: tuple[_Path, ...] = ()
+    secrets: tuple[AnyPath, ...] = ()
     """Paths of names of Secrets."""
-    volumes: tuple[_Path, ...] = ()
+    volumes: tuple[AnyPath, ...] = ()
     """Paths of what has the shape of a Pod's volume, such as spec.workspaces.*."""
-    containers: tuple[_Path, ...] = ()
+    containers: tuple[AnyPath, ...] = ()
     """Paths of what has env or envFrom, as a container has."""
 
 
@@ -218,19 +173,19 @@ class CustomAdapter(Section):
     template. The dispatcher then makes the Workload. With [], an annotation gives the size."""
     held_by: Annotated[_HoldName | FieldSetting, _short_or(_HoldName, FieldSetting)] = "ManagedBy"
     """What keeps a job from running on the manager. All but ManagedBy need podSets."""
-    managed_by: _OneInSpec = ("spec", "managedBy")
+    managed_by: OneInSpec = ("spec", "managedBy")
     """The path of the field that makes the kind's operator leave a job alone. The copy lacks it."""
     native_manager: Name | None = None
     """The operator's own value for that field, which the webhook may replace."""
-    suspend: Annotated[_OneInSpec | FieldSetting, _short_or(_OneInSpec, FieldSetting)] | None = None
+    suspend: Annotated[OneInSpec | FieldSetting, _short_or(OneInSpec, FieldSetting)] | None = None
     """The path of a field that is true in the copy until it may start, or a field and a value."""
-    drop: tuple[_InCopy, ...] = ()
+    drop: tuple[InCopy, ...] = ()
     """Paths to leave out of the copy, such as a time to live."""
-    set: dict[_OneInCopy, Name] = Field(default_factory=dict)
+    set: dict[OneInCopy, Name] = Field(default_factory=dict)
     """Paths in the copy, each with an expression over job for its value. null leaves it out."""
     keep: tuple[Annotated[str, AfterValidator(_check_keepable)], ...] = ()
     """Top-level fields to copy besides metadata and spec."""
-    pod_templates: tuple[_Path, ...] | None = None
+    pod_templates: tuple[AnyPath, ...] | None = None
     """Paths of the pod templates whose dependencies are sent. Unset, all that are in spec."""
     dependencies: DependencyPaths = DependencyPaths()
     """Where a job names ConfigMaps and Secrets outside its pod templates."""
@@ -238,14 +193,14 @@ class CustomAdapter(Section):
     """With podSets: where the copy takes what its Pods need on a worker. Unset, its templates."""
     pod_owners: tuple[_PluralAndGroup, ...] = ()
     """With podSets: the kinds between a job and its Pods, such as taskruns.tekton.dev."""
-    copy_status: tuple[_OneInStatus, ...] | None = None
+    copy_status: tuple[OneInStatus, ...] | None = None
     """Paths of the status fields to copy back. Unset, all of them; [] copies none."""
-    never_lowered: tuple[_OneInStatus, ...] = ()
+    never_lowered: tuple[OneInStatus, ...] = ()
     """Paths of the status counters by which Kueue reclaims quota. They never fall before the
     end."""
-    forward: tuple[_OneInSpec, ...] = ()
+    forward: tuple[OneInSpec, ...] = ()
     """Paths in spec whose edits reach a running copy. Other edits are only reported."""
-    time_limit: Annotated[_OneInSpec | Computed, _short_or(_OneInSpec, Computed)] | None = None
+    time_limit: Annotated[OneInSpec | Computed, _short_or(OneInSpec, Computed)] | None = None
     """The path of the number of seconds after which the operator stops the whole job for good, or
     an expression that gives it."""
     ready_when: StatusTest | None = None
@@ -253,7 +208,7 @@ class CustomAdapter(Section):
     active_when: StatusTest | None = None
     """What shows that Pods may be running; it is removed once the copy is gone. Unset: a phase or
     state of Running, a condition Running or Ready, and counters named active."""
-    status_without_copy: dict[_InStatus, JsonValue] = Field(default_factory=dict)
+    status_without_copy: dict[InStatus, JsonValue] = Field(default_factory=dict)
     """Paths and values to set when what activeWhen finds is removed. null removes a field."""
     succeeded_when: StatusTest | None = None
     """What shows that the job has succeeded. Unset, the Workload on the worker tells."""

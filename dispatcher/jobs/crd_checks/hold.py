@@ -7,7 +7,7 @@ from dispatcher.jobs.bases import ManagedByAdapter, PodSetsAdapter
 from dispatcher.jobs.holds import FieldValue, Hold, ManagedBy
 from dispatcher.kube.crd import StructuralSchema
 from dispatcher.kueue.api import MULTIKUEUE
-from dispatcher.settings.custom_adapter import FieldPath, spell_path
+from dispatcher.settings.field_paths import FieldPath, spell_path
 from dispatcher.telemetry.findings import Finding, fault, warning
 
 

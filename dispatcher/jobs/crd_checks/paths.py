@@ -8,15 +8,9 @@ from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.declarative import DeclarativeAdapter
 from dispatcher.kube.crd import StructuralSchema
-from dispatcher.settings.custom_adapter import (
-    EACH,
-    Computed,
-    CustomAdapter,
-    FieldPath,
-    StatusTest,
-    spell_path,
-)
+from dispatcher.settings.custom_adapter import Computed, CustomAdapter, StatusTest
 from dispatcher.settings.errors import nearest_word
+from dispatcher.settings.field_paths import EACH, FieldPath, spell_path
 from dispatcher.telemetry.findings import Finding, fault, warning
 
 _CEL_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|//.*""")

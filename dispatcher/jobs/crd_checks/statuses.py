@@ -13,7 +13,7 @@ from dispatcher.jobs.conformance.subject import with_status
 from dispatcher.jobs.declarative import DeclarativeAdapter
 from dispatcher.kube.crd import InvalidField, StructuralSchema
 from dispatcher.kube.resources import Json
-from dispatcher.settings.custom_adapter import EACH, FieldPath, spell_path
+from dispatcher.settings.field_paths import EACH, FieldPath, spell_path
 from dispatcher.telemetry.findings import Finding, fault, warning
 
 _MOST_MADE_UP = 100

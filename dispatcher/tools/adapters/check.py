@@ -25,8 +25,9 @@ from dispatcher.kube.meta import picked, status_of
 from dispatcher.kube.pods import pod_requests
 from dispatcher.kube.quantity import readable
 from dispatcher.kube.resources import Json
-from dispatcher.settings.custom_adapter import CustomAdapter, spell_path
+from dispatcher.settings.custom_adapter import CustomAdapter
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.field_paths import spell_path
 from dispatcher.settings.shipped_adapters import shipped_names
 from dispatcher.telemetry.findings import Finding, FindingStatus, fault, listed, warning
 from dispatcher.tools.adapters.files import SampleFile

@@ -22,8 +22,9 @@ from dispatcher.kube.crd import CrdVersion, StructuralSchema
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import names
 from dispatcher.settings.configuration import API_VERSION, KIND
-from dispatcher.settings.custom_adapter import CustomAdapter, FieldPath, spell_path
+from dispatcher.settings.custom_adapter import CustomAdapter
 from dispatcher.settings.errors import ConfigurationError, first_problem, spell
+from dispatcher.settings.field_paths import FieldPath, spell_path
 from dispatcher.telemetry.text import escaped
 from dispatcher.tools.adapters.pod_set_guess import guess_pod_sets
 
