@@ -8,6 +8,7 @@ from dispatcher.jobs.adapter import BadJob
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.jobs.queueing import priority_for, workload_for
+from dispatcher.jobs.sizing import size_of
 from dispatcher.kube.meta import (
     annotations_of,
     is_terminating,
@@ -129,9 +130,11 @@ def _follow_edits(observed: QueueingState, workload: Workload) -> Step | None:
     deletion = DeleteWorkload(workload.json) if may_go else None
     if has_moved and observed.queue.kind is not QueueKind.OURS:
         return deletion
+    is_resized = size_of(observed.adapter, observed.job).digest != workload.pod_sets_digest
+    if is_resized and workload.has_quota:  # even if the job can have no new Workload
+        return deletion
     wanted = Workload(_wanted(observed))
     fields = ["queueName", "maximumExecutionTimeSeconds"]
-    is_resized = wanted.pod_sets_digest != workload.pod_sets_digest
     if is_resized or any(wanted.spec.get(each) != workload.spec.get(each) for each in fields):
         if workload.has_quota:
             return deletion
@@ -139,11 +142,21 @@ def _follow_edits(observed: QueueingState, workload: Workload) -> Step | None:
         metadata = {"annotations": {names.POD_SETS_DIGEST: wanted.pod_sets_digest}}
         spec = {each: wanted.spec.get(each) for each in fields}
         return PatchWorkload(workload.json, {"metadata": metadata, "spec": spec})
-    gates = annotations_of(wanted.json).get(api.ADMISSION_GATED_BY)
-    if gates != annotations_of(workload.json).get(api.ADMISSION_GATED_BY):
-        metadata = {"annotations": {api.ADMISSION_GATED_BY: gates}}
-        return PatchWorkload(workload.json, {"metadata": metadata})
-    return None
+    return _lift_gates(observed.job, workload)
+
+
+def _lift_gates(job: Json, workload: Workload) -> Step | None:
+    """Kueue lets an admission gate be removed, but none be added."""
+    stored = _gates_of(workload.json)
+    kept = [each for each in stored if each in _gates_of(job)]
+    if kept == stored:
+        return None
+    annotations = {api.ADMISSION_GATED_BY: ",".join(kept) or None}
+    return PatchWorkload(workload.json, {"metadata": {"annotations": annotations}})
+
+
+def _gates_of(obj: Json) -> list[str]:
+    return annotations_of(obj).get(api.ADMISSION_GATED_BY, "").replace(",", " ").split()
 
 
 def _follow_priority(observed: QueueingState, workload: Workload) -> Step | None:

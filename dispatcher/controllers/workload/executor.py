@@ -17,7 +17,7 @@ from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import backoff, status
 from dispatcher.kueue.api import WORKLOADS
-from dispatcher.kueue.workload import CheckState
+from dispatcher.kueue.workload import CheckState, Workload
 
 log = structlog.get_logger()
 
@@ -82,6 +82,7 @@ class Executor:
                 | plan.LiftRejection()
                 | plan.Evict()
                 | plan.Requeue()
+                | plan.ReleaseQuota()
                 | plan.Finish()
             ):
                 apply = status_apply_for(action, self._observed)
@@ -163,14 +164,23 @@ class Executor:
 def status_apply_for(action: plan.WorkloadWrite, observed: ObservedState) -> status.StatusApply:
     workload = observed.workload
     assert workload
-    check = observed.check.name if observed.check else ""
     match action:
-        case plan.Nominate(clusters, message, wait):
-            return status.nominate(workload, check, clusters, message, wait)
         case plan.GrantTurn(turn):
             return status.grant_turn(workload, turn)
         case plan.SetClaim(claim, record):
             return status.set_claim(workload, claim, record)
+        case plan.ReleaseQuota():
+            return status.release(workload, observed.unix_time)
+        case plan.Finish(reason, message):
+            return status.finish(workload, reason, message)
+        case _:
+            return _check_apply_for(action, workload, observed.check.name if observed.check else "")
+
+
+def _check_apply_for(action: plan.CheckWrite, workload: Workload, check: str) -> status.StatusApply:
+    match action:
+        case plan.Nominate(clusters, message, wait):
+            return status.nominate(workload, check, clusters, message, wait)
         case plan.Commit(cluster, placed_pod_sets):
             return status.commit(workload, check, cluster, placed_pod_sets)
         case plan.SetCheck(state, message, wait=wait):
@@ -181,5 +191,3 @@ def status_apply_for(action: plan.WorkloadWrite, observed: ObservedState) -> sta
             return backoff.evict(workload, check, message, seconds)
         case plan.Requeue(message):
             return backoff.requeue(workload, check, message)
-        case plan.Finish(reason, message):
-            return status.finish(workload, reason, message)

@@ -121,8 +121,7 @@ class WorkerExecutor:
         async with self._dependencies.sent_ahead(self._cluster, client, adapter, copy):
             strict = adapter.needs_every_field
             stored = await self._create(client, adapter.resource, copy, strict=strict)
-        is_custom = "." in adapter.resource.group
-        fields = dropped_fields(copy, stored) if is_custom else []
+        fields = dropped_fields(copy, stored) if adapter.resource.may_be_custom else []
         if fields and isinstance(adapter, PodSetsAdapter):  # what we added is not the owner's loss
             added = dropped_fields(copy, job.json)
             fields = [each for each in fields if each not in added]
@@ -131,12 +130,9 @@ class WorkerExecutor:
     async def _create(
         self, client: Client, kind: Resource, obj: Json, *, strict: bool = False
     ) -> Json:
+        starts_at_once = kind != WORKLOADS and self._is_fenced_by_time
         try:
-            with (
-                self._awaiting_answer()
-                if kind != WORKLOADS and self._is_fenced_by_time
-                else nullcontext()
-            ):
+            with self._awaiting_answer() if starts_at_once else nullcontext():
                 stored = await client.create(kind, self._fleet.ownership.marked(obj), strict=strict)
         except AlreadyExists:
             existing = await client.find(kind, ObjectKey.of(obj))

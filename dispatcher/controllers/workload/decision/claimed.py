@@ -212,12 +212,9 @@ class _Claimed:
         finish = (Finish(end["reason"], end["message"]),) if end else ()
         pairs = self.remote.pairs(self.job)
         last_status = copy_status(self.job, self.remote) if pairs else show_inactive(self.job)
-        if (
-            pairs
-            and self.workload.pod_sets_digest
-            and (ended := self.job.adapter.outcome(pairs[0][1]))
-        ):
-            finish = (Finish(ended.reason, ended.message),)  # nothing finishes its mirror
+        for _, copy in pairs if self.workload.pod_sets_digest else ():
+            if outcome := self.job.adapter.outcome(copy):  # nothing finishes such a mirror
+                finish = (Finish(outcome.reason, outcome.message),)
         return Plan.of(ConfirmWorker(self.cluster), *last_status, *finish)
 
     def _retry(self, trouble: str, *beforehand: Action) -> Plan:
@@ -231,7 +228,7 @@ class _Claimed:
             return Plan(write)
         if self.remote.late_create_until is not None:
             return self._await_late_create()
-        if remove(self.remote):
+        if remove(self.remote, self.job):
             confirmations = ConfirmManager(), ConfirmWorker(self.cluster)
             removal = remove(self.remote, self.job, shows_inactive=True)
             return Plan.of(*confirmations, *self._back_off_if_at_fault(), *removal)

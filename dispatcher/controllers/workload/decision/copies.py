@@ -55,7 +55,7 @@ def follow_edits(
         patch = resizing(workload, job, copy) or adapter.edits_to_forward(written, copy)
         if not (patch or adapter.is_suspended(copy)):
             patch = tolerations_to_forward(member, written, copy, observed.kueues_tolerations)
-        if patch and would_resize(job, copy, patch):
+        if patch and would_resize(job, workload, copy, patch):
             reports.append(ReportEdits(member, cluster, "it would change the job's size"))
         elif patch:
             patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))

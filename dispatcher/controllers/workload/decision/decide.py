@@ -10,11 +10,12 @@ from dispatcher.controllers.workload.decision.plan import (
     ConfirmManager,
     Finish,
     Plan,
+    ReleaseQuota,
     SetCheck,
     SetClaim,
 )
 from dispatcher.controllers.workload.decision.rejection import reject, review_rejection
-from dispatcher.controllers.workload.decision.removal import remove_strays
+from dispatcher.controllers.workload.decision.removal import remove_strays, withdraw_mirrors
 from dispatcher.controllers.workload.decision.reporting import report_wait
 from dispatcher.controllers.workload.decision.slices import (
     defer_to_slice,
@@ -118,10 +119,18 @@ def _leave_to_others(observed: ObservedState, workload: Workload) -> Plan:
 
 def _decide_without_job(observed: ObservedState, workload: Workload, claim: Claim | None) -> Plan:
     if not observed.has_adapter:
-        return Plan() if claim and claim.stands else Plan(reject(observed, workload))
+        return Plan() if claim and claim.stands else _reject_without_adapter(observed, workload)
     if observed.foreign_job:
         return _leave_job_alone(observed, observed.foreign_job)
     return Plan()  # either its event is on the way, or the Workload's deletion is
+
+
+def _reject_without_adapter(observed: ObservedState, workload: Workload) -> Plan:
+    """If we made the Workload, its adapter was turned off, and nothing else frees its quota."""
+    if not workload.pod_sets_digest:
+        return Plan(reject(observed, workload))
+    release = (ReleaseQuota(),) if workload.eviction and workload.has_quota else ()
+    return Plan.of(*reject(observed, workload), *release, *withdraw_mirrors(observed))
 
 
 def _leave_job_alone(observed: ObservedState, job: ForeignJob) -> Plan:

@@ -27,13 +27,19 @@ def keep_mirrored(
         if observed.job and observed.job.adapter.is_autoscaled(observed.job.json):
             wanted = merged(wanted, allowing_resize(Workload(wanted)))
         return (Create(cluster, WORKLOADS, restricted_to(observed.node_labels, wanted)),)
-    if not observed.is_current(mirror.json) or may_have_wrong_flavor(observed, remote):
+    if not _is_current(observed, mirror) or may_have_wrong_flavor(observed, remote):
         return remove(remote)
     if broken := why_broken(mirror) or why_sent_back(mirror):
         return (AvoidWorker(cluster, broken),)
     if mirror.eviction and mirror.has_quota:
         return remove(remote)  # Kueue frees the quota once the job stops, and there is no job
     return update_mirror(workload, remote, gated=gated)
+
+
+def _is_current(observed: ObservedState, mirror: Workload) -> bool:
+    """A Workload that we made can be resized within an attempt, while its queue is stopped."""
+    digest = observed.workload.pod_sets_digest if observed.workload else None
+    return observed.is_current(mirror.json) and mirror.pod_sets_digest == digest
 
 
 def may_have_wrong_flavor(observed: ObservedState, remote: Remote) -> bool:
@@ -73,7 +79,7 @@ def why_broken(mirror: Workload) -> str | None:
 
 
 def why_not_admitted(observed: ObservedState, mirror: Workload | None) -> str | None:
-    if not (mirror and observed.is_current(mirror.json)):
+    if not (mirror and _is_current(observed, mirror)):
         return "the mirror was deleted"
     if broken := why_broken(mirror):
         return broken

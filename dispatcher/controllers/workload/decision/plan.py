@@ -94,6 +94,11 @@ class Requeue:
 
 
 @dataclass(frozen=True, slots=True)
+class ReleaseQuota:
+    """Frees the quota of an evicted Workload that we made."""
+
+
+@dataclass(frozen=True, slots=True)
 class Finish:
     reason: str
     message: str
@@ -183,9 +188,8 @@ class AvoidWorker:
     reason: str
 
 
-WorkloadWrite: TypeAlias = (
-    Nominate | GrantTurn | SetClaim | Commit | SetCheck | LiftRejection | Evict | Requeue | Finish
-)
+CheckWrite: TypeAlias = Nominate | Commit | SetCheck | LiftRejection | Evict | Requeue
+WorkloadWrite: TypeAlias = CheckWrite | GrantTurn | SetClaim | ReleaseQuota | Finish
 WorkerRequest: TypeAlias = ConfirmWorker | Create | Patch | Delete
 JobWrite: TypeAlias = SetJobStatus | AnnotateJob
 JobEvent: TypeAlias = ReportEdits | ReportDroppedFields | ReportMissingWorkload

@@ -30,8 +30,15 @@ def remove(remote: Remote, job: ManagerJob | None = None, *, shows_inactive: boo
     inactive = show_inactive(job, may_be_refused=True) if job and shows_inactive else ()
     is_unknown_to_kueue = job is not None and isinstance(job.adapter, PodSetsAdapter)
     if is_unknown_to_kueue or (remote.mirror and remote.mirror.pod_sets_digest):
-        return (*deletions, *inactive, *remove_mirror(remote))
+        mirror = () if job and _outlasts_deletion(job, remote) else remove_mirror(remote)
+        return (*deletions, *inactive, *mirror)
     return (*remove_mirror(remote), *inactive, *deletions)
+
+
+def _outlasts_deletion(job: ManagerJob, remote: Remote) -> bool:
+    """Whether a finalizer keeps the copy, and so its Pods, running on the mirror's quota."""
+    running = (copy for _, copy in remote.pairs(job) if not job.adapter.outcome(copy))
+    return any(copy["metadata"].get("finalizers") for copy in running)
 
 
 def remove_mirror(remote: Remote) -> Steps:

@@ -55,18 +55,22 @@ def is_as_charged(job: ManagerJob, workload: Workload) -> bool:
         return False
 
 
-def why_not_sized(job: ManagerJob) -> str | None:
+def why_not_sized(job: ManagerJob, workload: Workload) -> str | None:
+    """Why the job will not come to match its Workload, unless someone acts."""
+    if not isinstance(job.adapter, PodSetsAdapter):
+        return None
+    if not workload.pod_sets_digest:
+        return "another controller made this Workload, but the kind's adapter has podSets"
     try:
-        if isinstance(job.adapter, PodSetsAdapter):
-            size_of(job.adapter, job.json)
+        size_of(job.adapter, job.json)
     except BadJob as error:
         return str(error)
     return None
 
 
-def would_resize(job: ManagerJob, copy: Json, patch: Json) -> bool:
+def would_resize(job: ManagerJob, workload: Workload, copy: Json, patch: Json) -> bool:
     """Whether that edit would have the copy run on other quota than it has."""
-    if not isinstance(job.adapter, PodSetsAdapter):
+    if is_as_charged(job, workload):  # a worker's defaults may leave the copy's size unreadable
         return False
     try:
         return size_of(job.adapter, merged(copy, patch)) != size_of(job.adapter, copy)

@@ -135,8 +135,8 @@ class _Unclaimed:
         return plan.on_workers(remove_strays(observed))
 
     def _problem(self) -> str | None:
-        pause = self.observed.kind_pause
-        of_job = keys.problem_of_members(self.job.runnable) or why_not_sized(self.job)
+        job, pause = self.job, self.observed.kind_pause
+        of_job = keys.problem_of_members(job.runnable) or why_not_sized(job, self.workload)
         return of_job or (pause.cause if pause else None)
 
     def _reject(self) -> Plan:

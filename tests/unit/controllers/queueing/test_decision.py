@@ -169,12 +169,30 @@ def test_an_admission_gate_is_lifted_with_the_jobs():
     assert api.ADMISSION_GATED_BY not in patched(BAKE, gated).json["metadata"]["annotations"]
 
 
+def test_an_admission_gate_that_is_added_later_is_not_passed_on_since_kueue_refuses_it():
+    def gated(gates):
+        return o.with_metadata(BAKE, annotations={api.ADMISSION_GATED_BY: gates})
+
+    assert decided(gated("a.example/b"), WAITING) is None
+    swapped = patched(
+        gated("a.example/c, a.example/d"), workload_of(gated("a.example/b,a.example/c"))
+    )
+    assert swapped.json["metadata"]["annotations"][api.ADMISSION_GATED_BY] == "a.example/c"
+
+
 @pytest.mark.parametrize("job", [LARGER, MOVED])
 def test_edits_replace_a_workload_that_has_quota_unless_it_was_claimed_or_deactivated(job):
     assert decided(job, RESERVED) == DeleteWorkload(RESERVED)
     assert decided(job, o.with_claim(RESERVED, CLAIM)) is None
     assert decided(job, STARTED) is None
     assert decided(job, o.with_spec(RESERVED, active=False)) is None
+
+
+@pytest.mark.parametrize(
+    "job", [with_pod_class(BAKE, "absent"), labelled(LARGER, {api.MAX_EXECUTION_TIME: "1h"})]
+)
+def test_a_resized_job_gives_its_quota_back_even_if_it_can_have_no_new_workload(job):
+    assert decided(job, RESERVED) == DeleteWorkload(RESERVED)
 
 
 def test_a_job_that_leaves_our_queues_loses_its_workload():

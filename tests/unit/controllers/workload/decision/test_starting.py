@@ -175,3 +175,56 @@ def test_no_job_of_a_paused_kind_is_dispatched(cause):
     assert [cause in each.message for each in plan.steps] == ([True] if cause else [])
     assert plan.wake_at == s.NOW + 1
     assert bool(plan.worker_actions) == bool(cause), "a mirror stays unless an operator was seen"
+
+
+def test_an_edit_is_forwarded_though_a_workers_defaults_hide_the_copys_size():
+    unsized = merged(COPY, {"spec": {"template": {"spec": {"containers": None}}}})
+    remote = on_a(READY_MIRROR, unsized)
+
+    noted = decide(seen(COMMITTED, remote, o.with_spec(BAKE, note="rye")))
+    larger = decide(seen(COMMITTED, remote, o.with_spec(BAKE, loaves=3)))
+
+    assert s.worker_actions(noted) == {"a": ["Patch Bake on a"]}
+    assert (s.names(larger.steps), larger.worker_actions) == (["ReportEdits"], {})
+
+
+def test_a_mirror_of_the_jobs_former_size_is_replaced():
+    """Kueue takes quota back without an eviction if a queue is stopped, so the attempt stays."""
+    larger = o.with_spec(BAKE, loaves=3)
+    resized = o.nominated(o.reserved(workload_of(larger)), "a")
+
+    unclaimed = decide(seen(resized, on_a(), larger))
+    claimed = decide(seen(o.with_claim(resized, s.CLAIM), on_a(copy=COPY), larger))
+
+    assert s.worker_actions(unclaimed) == {"a": ["Delete Workload on a"]}
+    assert "Delete Bake on a" in s.names(claimed.steps)
+
+
+def test_once_its_adapter_is_off_a_waiting_job_keeps_no_quota():
+    def steps_for(workload):
+        return s.names(decide(s.seen(workload, on_a(), job=None, has_adapter=False)).steps)
+
+    assert steps_for(NOMINATED) == ["SetCheck", "Delete Workload on a"]
+    assert steps_for(o.evicted(NOMINATED)) == ["ReleaseQuota", "Delete Workload on a"]
+    assert steps_for(o.evicted(COMMITTED)) == []  # its copy may run
+    assert steps_for(o.evicted(s.NOMINATED)) == []  # Kueue frees that of a Job
+
+
+def test_a_copy_that_a_finalizer_keeps_running_keeps_its_mirror():
+    def steps_for(copy):
+        return s.names(decide(seen(o.evicted(COMMITTED), on_a(copy=copy))).steps)
+
+    kept = o.with_metadata(COPY, finalizers=["oven.example/cool"])
+
+    assert steps_for(kept) == ["ConfirmManager", "ConfirmWorker", "Delete Bake on a"]
+    assert steps_for(o.with_metadata(kept, deletionTimestamp=o.LONG_AGO)) == []
+    assert steps_for(None)[-1] == "Delete Workload on a"
+
+
+def test_a_workload_that_another_controller_made_gives_its_quota_back():
+    foreign = o.with_metadata(RESERVED, annotations={})
+
+    [evict] = decide(seen(foreign, s.on("a"), unix_time=2e9)).steps
+
+    assert s.names([evict]) == ["Evict"]
+    assert "another controller" in evict.message
