@@ -23,10 +23,11 @@ from dispatcher.app.options import Options
 from dispatcher.app.permissions import helm_values
 from dispatcher.controllers import stranded
 from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.kube.client import Scope
 from dispatcher.kube.errors import ApiError, NotFound
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import merged
-from dispatcher.kube.resources import MUTATING_WEBHOOKS, PODS, ObjectKey
+from dispatcher.kube.resources import MUTATING_WEBHOOKS, NODES, PODS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import crds, manifests
 from dispatcher.sandbox.resources import CRDS, new
@@ -59,7 +60,7 @@ def crd_of(kind):
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def _flows_served(sandbox):
-    clusters = sandbox.manager, sandbox.workers["worker1"], sandbox.workers["worker2"]
+    clusters = [sandbox.manager, *sandbox.workers.values()][:3]
     await all_of(crds.install(each.client, [crd_of(FLOWS), crd_of(STEPS)]) for each in clusters)
 
 
@@ -71,6 +72,9 @@ async def _flows_cleared(_flows_served, fleet):
             for obj in await site.list(kind):
                 with suppress(NotFound):
                     await site.client.delete(kind, obj, at_once=kind == PODS)
+    manager = fleet.manager.client
+    for node in (await manager.list(NODES, Scope(labels=names.VIRTUAL_NODE))).items:
+        await manager.delete(NODES, node)
 
 
 def flow_for(fleet, name, **options):
