@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dispatcher.controllers.queueing import decision as queueing
-from dispatcher.controllers.workload import observer, operators
+from dispatcher.controllers.workload import late_creates, operators
 from dispatcher.controllers.workload.decision import claimed, copies, removal, starting, unclaimed
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.plan import Delete, SetJobStatus
@@ -30,7 +30,7 @@ def a_former_leaders_create_is_forgotten(patch):
 
 
 def a_deleted_workload_had_no_claim(patch):
-    patch.setattr(observer, "_may_have_been_claimed", observer._is_claimed)
+    patch.setattr(late_creates, "_may_have_been_claimed", late_creates._is_claimed)
     return decide
 
 

@@ -5,8 +5,13 @@ unanswered, no other is sent and the job goes nowhere else, until the copy shows
 """
 
 import math
+from contextlib import suppress
 
+from dispatcher.controllers.workload.decision.state import Remote
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.mirroring import Stamp
+from dispatcher.kueue.records import BadClaim, Claim
+from dispatcher.kueue.workload import Workload
 
 LATE_CREATE_SECONDS = 120  # twice as long as an API server works on a request
 
@@ -35,6 +40,16 @@ class LateCreates:
         else:
             self._answered.clear()
 
+    def until(
+        self, key: ObjectKey, workload: Workload | None, remote: Remote, now: float
+    ) -> float | None:
+        """When no create can land any more, on a worker that shows no copy. None if none can."""
+        if until := self.ours(key, now).get(remote.cluster):
+            return until
+        if not _may_have_been_claimed(workload, remote):
+            return None
+        return self.of_former_leader(key, remote.cluster, now)
+
     def ours(self, key: ObjectKey, now: float) -> dict[str, float]:
         """Until when one that this process sent may land, by worker."""
         return {name: until for name, until in self._until.get(key, {}).items() if until > now}
@@ -42,3 +57,17 @@ class LateCreates:
     def of_former_leader(self, key: ObjectKey, cluster: str, now: float) -> float | None:
         is_open = now < self._former_leaders_until and (key, cluster) not in self._answered
         return self._former_leaders_until if is_open else None
+
+
+def _may_have_been_claimed(workload: Workload | None, remote: Remote) -> bool:
+    """A deleted Workload's claim is gone, so it may have named any worker that admitted it."""
+    stamp = Stamp.on(remote.mirror.json) if remote.mirror else None
+    is_left_over = not workload or (stamp is not None and stamp.workload_uid != workload.uid)
+    return (is_left_over and remote.may_hide_a_copy) or _is_claimed(workload, remote)
+
+
+def _is_claimed(workload: Workload | None, remote: Remote) -> bool:
+    with suppress(BadClaim):  # the decision reports it
+        claim = Claim.on(workload) if workload and not workload.finish else None
+        return claim is not None and claim.stands and claim.cluster == remote.cluster
+    return False

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
 
 import anyio
 
@@ -17,6 +16,7 @@ from dispatcher.controllers.workload.decision.slices import has_quota_of
 from dispatcher.controllers.workload.decision.state import (
     Copy,
     ForeignJob,
+    KindPause,
     ManagerJob,
     ObservedState,
     Policy,
@@ -66,7 +66,7 @@ class Observer:
         self.adapters = adapters
         self.late_creates = LateCreates()
         self.policy = policy
-        self._operators = OperatorWatch(manager, adapters)
+        self._operators = OperatorWatch.for_each(adapters, manager)
         self._usage = usage
         self._clock = clock
         self._by_owner = Index(manager.workloads.cache, _owner_uids)
@@ -171,9 +171,7 @@ class Observer:
             excluded=retries.backing_off(now) | self.routes.closed_to(key.namespace, route),
             namespace_refusal=self.routes.namespace_refusal(key.namespace),
             job_refusal=self._job_refusal(job) if job else None,
-            kind_pause=self._operators.pause_of(job.adapter, now)
-            if job and workload and not workload.cluster_name
-            else None,
+            kind_pause=self._kind_pause(job, workload) if job and workload else None,
             node_labels=charged_node_labels(workload, flavors) if workload else {},
             kueues_tolerations=added_by_kueue(workload, flavors) if workload and is_pod else None,
             proposal=proposal_for(workload) if workload else None,
@@ -199,6 +197,10 @@ class Observer:
             fleet_is_settled=self.fleet.is_settled,
             has_alternative=any(remote.is_reachable for remote in remotes.values()),
         )
+
+    def _kind_pause(self, job: ManagerJob, workload: Workload) -> KindPause | None:
+        watch = None if workload.cluster_name else self._operators.get(job.adapter)
+        return watch.pause_of(job.key, self._clock()) if watch else None
 
     def _job_refusal(self, job: ManagerJob) -> str | None:
         unreadable = self.manager.jobs[job.adapter.resource].cache.unreadable
@@ -263,13 +265,14 @@ class Observer:
         clusters = {*(_named_clusters(workload) if workload else ())}
         for each in {key, *(each.key for each in slices)}:
             clusters.update(self.fleet.index.holders(each))
-        clusters.update(self.late_creates.ours(key, self._clock()))
+        now = self._clock()
+        clusters.update(self.late_creates.ours(key, now))
         remotes = {c: self._remote(key, c, job, slices) for c in sorted(clusters)}
         if job and isinstance(job.adapter, PodSetsAdapter):
             for remote in remotes.values():
                 self._add_queueing_facts(key, remote)
                 if not (job.adapter.suspend or job.outcome or remote.copies):
-                    remote.late_create_until = self._late_create_until(key, workload, remote)
+                    remote.late_create_until = self.late_creates.until(key, workload, remote, now)
         if workload and workload.finish:
             for remote in remotes.values():
                 remote.has_unrecorded_failure = self._has_unrecorded_failure(workload, remote)
@@ -280,16 +283,6 @@ class Observer:
             remote.flavors = worker.capacity[api.RESOURCE_FLAVORS].cache
             queues = worker.capacity[api.LOCAL_QUEUES].cache
             remote.has_default_queue = key._replace(name=api.DEFAULT_QUEUE) in queues
-
-    def _late_create_until(
-        self, key: ObjectKey, workload: Workload | None, remote: Remote
-    ) -> float | None:
-        now, cluster = self._clock(), remote.cluster
-        if until := self.late_creates.ours(key, now).get(cluster):
-            return until
-        if not _may_have_been_claimed(workload, remote):
-            return None
-        return self.late_creates.of_former_leader(key, cluster, now)
 
     def _has_unrecorded_failure(self, workload: Workload, remote: Remote) -> bool:
         record, pods = pods_of(workload), self.fleet.pods
@@ -337,20 +330,6 @@ class Observer:
     def _mirror(self, worker: Worker, key: ObjectKey) -> Workload | None:
         found = worker.mirrors.cache.get(key)
         return Workload(found) if found and self.fleet.is_ours(found, worker.name) else None
-
-
-def _may_have_been_claimed(workload: Workload | None, remote: Remote) -> bool:
-    """A deleted Workload's claim is gone, so it may have named any worker that admitted it."""
-    stamp = Stamp.on(remote.mirror.json) if remote.mirror else None
-    is_left_over = not workload or (stamp is not None and stamp.workload_uid != workload.uid)
-    return (is_left_over and remote.may_hide_a_copy) or _is_claimed(workload, remote)
-
-
-def _is_claimed(workload: Workload | None, remote: Remote) -> bool:
-    with suppress(BadClaim):  # the decision reports it
-        claim = Claim.on(workload) if workload and not workload.finish else None
-        return claim is not None and claim.stands and claim.cluster == remote.cluster
-    return False
 
 
 def _scale_target(worker: Worker, autoscaler: Autoscaler, copy: Json) -> Json | None:

@@ -1,50 +1,62 @@
-"""Watches for an operator on the manager, for the kinds that are held only by its absence."""
+"""Watches for an operator on the manager, for the kinds that are held only by its absence.
+
+An operator may serve only some namespaces, and a tenant can write what looks like its status. So a
+sign of one stops only its own namespace. Elsewhere each job then waits, for a sign of its own.
+"""
 
 from collections.abc import Iterable
-from functools import partial
 
 from dispatcher.controllers.workload.decision.state import KindPause
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.holds import AbsentOperator, other_status_writer
-from dispatcher.kube.cache import Index
-from dispatcher.kube.resources import Json
+from dispatcher.kube.cache import Cache, Index
+from dispatcher.kube.resources import Json, ObjectKey
 
 WATCHING_SECONDS = 3.0  # an operator that runs writes a new job's status sooner
 _POLL_SECONDS = 5.0
 
 
 class OperatorWatch:
-    def __init__(self, manager: ManagerCluster, adapters: Iterable[JobAdapter]) -> None:
-        self._writers: dict[JobAdapter, Index[str]] = {
-            adapter: Index(manager.jobs[adapter.resource].cache, partial(_writers_of, adapter))
+    """For one kind."""
+
+    def __init__(self, adapter: JobAdapter, jobs: Cache) -> None:
+        self._adapter = adapter
+        self._jobs = jobs
+        self._with_signs = Index(jobs, self._namespace_if_written)
+        self._watched_since: dict[ObjectKey, float] = {}
+        """By job while there is any sign, and otherwise by namespace alone."""
+        self._with_signs.changed.connect(lambda _: self._watched_since.clear())
+        jobs.changed.connect(self._forget_deleted)
+
+    @classmethod
+    def for_each(
+        cls, adapters: Iterable[JobAdapter], manager: ManagerCluster
+    ) -> dict[JobAdapter, "OperatorWatch"]:
+        return {
+            adapter: cls(adapter, manager.jobs[adapter.resource].cache)
             for adapter in adapters
             if isinstance(adapter, PodSetsAdapter) and isinstance(adapter.held_by, AbsentOperator)
         }
-        self._watched_since: dict[JobAdapter, float] = {}
-        for adapter, index in self._writers.items():
-            index.changed.connect(partial(self._watch_again, adapter))
 
-    def pause_of(self, adapter: JobAdapter, now: float) -> KindPause | None:
-        """Asked about a job that is ready to go, which an operator would have noticed too."""
-        if (writers := self._writers.get(adapter)) is None:
-            return None
-        for writer in writers:
-            job = min(writers.keys_with(writer))
+    def pause_of(self, job: ObjectKey, now: float) -> KindPause | None:
+        if written := min(self._with_signs.keys_with(job.namespace), default=None):
             cause = (
-                f"{writer} wrote the status of {adapter.resource.kind} {job} on the manager, so an "
-                "operator seems to run there. Remove the operator, and delete the jobs it started"
+                f"{other_status_writer(self._jobs[written])} wrote the status of "
+                f"{self._adapter.resource.kind} {written} on the manager, so an operator seems to "
+                "run there. Remove the operator, and delete the jobs it started"
             )
             return KindPause(now + _POLL_SECONDS, cause)
-        until = self._watched_since.setdefault(adapter, now) + WATCHING_SECONDS
+        watched = job if any(self._with_signs) else job._replace(name="")
+        until = self._watched_since.setdefault(watched, now) + WATCHING_SECONDS
         return KindPause(until) if now < until else None
 
-    def _watch_again(self, adapter: JobAdapter, _writer: str) -> None:
-        self._watched_since.pop(adapter, None)
+    def _namespace_if_written(self, job: Json) -> list[str]:
+        """A job that has ended may date from before the operator was removed."""
+        is_sign = other_status_writer(job) and not self._adapter.outcome(job)
+        return [ObjectKey.of(job).namespace] if is_sign else []
 
-
-def _writers_of(adapter: JobAdapter, job: Json) -> list[str]:
-    """A job that has ended may date from before the operator was removed."""
-    writer = other_status_writer(job)
-    return [writer] if writer and not adapter.outcome(job) else []
+    def _forget_deleted(self, old: Json | None, new: Json | None) -> None:
+        if old and not new:
+            self._watched_since.pop(ObjectKey.of(old), None)

@@ -186,7 +186,7 @@ class ForeignJob:
 
 @dataclass(frozen=True, slots=True)
 class KindPause:
-    """No job of the kind is dispatched for now, since the manager may have its operator."""
+    """The job is not dispatched for now, since the manager may have an operator for its kind."""
 
     recheck_at: float
     cause: str | None = None

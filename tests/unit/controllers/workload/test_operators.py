@@ -1,11 +1,10 @@
-from types import SimpleNamespace
-
 import pytest
 
 from dispatcher.controllers.workload.decision.state import KindPause
 from dispatcher.controllers.workload.operators import WATCHING_SECONDS, OperatorWatch
 from dispatcher.jobs.holds import other_status_writer
 from dispatcher.kube.cache import Cache
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.rest import USER_AGENT
 from tests.unit.controllers.queueing.kind import BAKE, DONE, Bake, written_by
 from tests.unit.controllers.workload.decision import objects as o
@@ -55,17 +54,27 @@ def test_the_empty_status_that_a_job_was_created_with_shows_no_operator(theirs, 
     assert other_status_writer(cache[o.JOB]) == writer
 
 
-def test_a_kind_is_watched_at_first_and_again_after_an_operator_was_seen():
+def test_a_namespace_is_watched_at_first_and_again_after_an_operator_was_seen():
     cache = Cache(keeps_status_managers=True)
-    watch = OperatorWatch(
-        SimpleNamespace(jobs={Bake.resource: SimpleNamespace(cache=cache)}), [ADAPTER]
-    )
-    assert watch.pause_of(ADAPTER, 0) == KindPause(WATCHING_SECONDS)
-    assert watch.pause_of(ADAPTER, WATCHING_SECONDS) is None
+    watch, neighbour = OperatorWatch(ADAPTER, cache), o.JOB._replace(name="next")
+    assert watch.pause_of(o.JOB, 0) == KindPause(WATCHING_SECONDS)
+    assert watch.pause_of(neighbour, WATCHING_SECONDS) is None
+    assert watch.pause_of(ObjectKey("other", "one"), 5) == KindPause(5 + WATCHING_SECONDS)
 
     cache.record(o.with_metadata(written_by(BAKE, "oven"), resourceVersion="1"))
-    assert "oven wrote the status of Bake team/train" in watch.pause_of(ADAPTER, 10).cause
+    assert "oven wrote the status of Bake team/train" in watch.pause_of(neighbour, 10).cause
 
     cache.record(o.with_metadata(written_by(BAKE, "oven", DONE), resourceVersion="2"))
-    assert watch.pause_of(ADAPTER, 20) == KindPause(20 + WATCHING_SECONDS)
-    assert watch.pause_of(ADAPTER, 30) is None
+    assert watch.pause_of(neighbour, 20) == KindPause(20 + WATCHING_SECONDS)
+    assert watch.pause_of(neighbour, 30) is None
+
+
+def test_a_sign_in_one_namespace_has_each_job_elsewhere_watched_but_not_stopped():
+    cache = Cache(keeps_status_managers=True)
+    watch = OperatorWatch(ADAPTER, cache)
+    cache.record(o.with_metadata(written_by(BAKE, "oven"), resourceVersion="1"))
+
+    for start, name in (0, "one"), (10, "two"):
+        job = ObjectKey("other", name)
+        assert watch.pause_of(job, start) == KindPause(start + WATCHING_SECONDS)
+        assert watch.pause_of(job, start + WATCHING_SECONDS) is None
