@@ -33,7 +33,7 @@ def operators(facts: Facts) -> Iterator[Finding]:
     for (writer, kind), keys in jobs.items():
         yield fault(
             f"{writer} wrote the status of {kind} {listed(keys)}, so an operator seems to run on "
-            f"the manager, and no {kind} is dispatched",
+            f"the manager, and no {kind} is dispatched from the same namespace",
             "Remove that operator but not its CRD, and delete those jobs",
         )
 
