@@ -12,7 +12,7 @@ from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.declarative import adapter_for
 from dispatcher.kube.resources import Resource
 from dispatcher.settings.configuration import Configuration
-from dispatcher.settings.errors import ConfigurationError, advice_on
+from dispatcher.settings.errors import ConfigurationError, advice_on, spell
 from dispatcher.settings.shipped_adapters import shipped_names
 
 log = structlog.get_logger()
@@ -75,8 +75,10 @@ def _is_identified(adapter: JobAdapter) -> bool:
 
 
 def _declared(configuration: Configuration) -> Iterator[FoundAdapter]:
-    source = str(configuration.sources.places.get("adapters.custom", "with_custom_adapters"))
-    return (FoundAdapter(adapter_for(entry), source) for entry in configuration.adapters.custom)
+    places = configuration.sources.places
+    for index, entry in enumerate(configuration.adapters.custom):
+        place = "adapters.custom" in places and places.get(spell(("adapters", "custom", index)))
+        yield FoundAdapter(adapter_for(entry), str(place or "with_custom_adapters"))
 
 
 def _enabled_entry_points(configuration: Configuration) -> list[EntryPoint]:

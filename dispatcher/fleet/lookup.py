@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.kube.client import Client, Scope
-from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.meta import annotations_of, controller_of, labels_of, owners_of, uid_of
 from dispatcher.kube.owners import kind_named
 from dispatcher.kube.resources import DEPLOYMENTS, PODS, Json, ObjectKey, Resource
@@ -48,7 +48,7 @@ async def find_job(
     kind_name, name = match.groups("")
     kind_name = _SHORT_NAMES.get(kind_name, kind_name)
     search = _JobSearch(client, ObjectKey(namespace, name))
-    candidates = [kind for kind in (*kinds, DEPLOYMENTS) if _names_kind(kind_name, kind)]
+    candidates = await search.kinds_named(kind_name, [*kinds, DEPLOYMENTS])
     if job := await search.job_among(candidates):
         job = await search.job_shown_by(job) or job
         return FoundJob(job, _in_order(await search.workloads_of(job)))
@@ -66,6 +66,18 @@ class _JobSearch:
         self.forbidden: list[Forbidden] = []
         self._client = client
         self._key = key
+
+    async def kinds_named(self, kind_name: str, kinds: Collection[Resource]) -> list[Resource]:
+        """Only discovery knows a CRD's short names, so it is asked if no other name fits."""
+        named = [kind for kind in kinds if _names_kind(kind_name, kind)]
+        if named or _names_kind(kind_name, api.WORKLOADS):
+            return named
+        name, _, group = kind_name.partition(".")
+        for kind in (each for each in kinds if each.may_be_custom and group in ("", each.group)):
+            with suppress(KubeError):
+                if name in await self._client.discovery.short_names(kind):
+                    named.append(kind)
+        return named
 
     async def job_among(self, kinds: Sequence[Resource]) -> Json | None:
         jobs = {kind: job for kind in kinds if (job := await self._get(kind, self._key.name))}
@@ -97,14 +109,17 @@ class _JobSearch:
         may_be_workload = _names_kind(kind_name, api.WORKLOADS)
         if may_be_workload and (named := await self._get(api.WORKLOADS, name)):
             return [named]
-        by_kind: dict[Resource, list[Json]] = {}
+        owned: list[tuple[Resource, Json]] = []
         with suppress(Forbidden):
             for workload in await self._list(api.WORKLOADS):
                 owner = Workload(workload).owner
-                if not owner or owner.name != name:
-                    continue
-                if _names_kind(kind_name, kind := kind_named(owner.api_version, owner.kind)):
-                    by_kind.setdefault(replace(kind, version=""), []).append(workload)
+                if owner and owner.name == name:
+                    owned.append((kind_named(owner.api_version, owner.kind), workload))
+        kinds = await self.kinds_named(kind_name, {kind for kind, _ in owned})
+        by_kind: dict[Resource, list[Json]] = {}
+        for kind, workload in owned:
+            if kind in kinds:
+                by_kind.setdefault(replace(kind, version=""), []).append(workload)
         self._refuse_ambiguity(by_kind)
         return next(iter(by_kind.values()), [])
 

@@ -11,6 +11,7 @@ from dispatcher.jobs.declared_status import DeclaredStatus
 from dispatcher.jobs.edits import digests_on
 from dispatcher.jobs.fields import put, value_at, values_at, with_fields_of
 from dispatcher.jobs.holds import AbsentOperator, FieldValue, Hold, ManagedBy
+from dispatcher.jobs.sizing import AdapterFailure
 from dispatcher.kube.meta import cloned, merge_patch
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
@@ -172,7 +173,7 @@ def _evaluate(key: str, expression: Expression, job: Json) -> Any:
     except Refused as error:
         raise BadJob(str(error)) from None
     except EvaluationError as error:
-        raise BadJob(f"the adapter's {key} fails for this job: {error}") from None
+        raise AdapterFailure(f"the adapter's {key} fails for this job: {error}") from None
 
 
 def _hold_of(entry: CustomAdapter) -> Hold:

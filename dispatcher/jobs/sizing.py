@@ -25,6 +25,10 @@ class UnstatedSize(BadJob):
     """The adapter leaves the size to the job's annotation, and the job has none."""
 
 
+class AdapterFailure(BadJob):
+    """The adapter has no usable answer for the job. It is likelier at fault than the job is."""
+
+
 @dataclass(frozen=True, slots=True)
 class JobSize:
     pod_sets: list[Json]
@@ -61,8 +65,11 @@ def _leaves_size_open(pod_sets: list[Json]) -> bool:
 
 
 def _checked(pod_set: object) -> Json:
-    if not isinstance(pod_set, dict) or pod_set.keys() - {"name", "count", "template"}:
-        raise BadJob("a pod set must be a map with a template, and perhaps a name and a count")
+    shape = "a pod set must be a map with a template, and perhaps a name and a count"
+    if not isinstance(pod_set, dict):
+        raise AdapterFailure(shape)
+    if others := pod_set.keys() - {"name", "count", "template"}:
+        raise AdapterFailure(f"{shape}, but one has the key {min(map(str, others))[:64]!r}")
     name, count = pod_set.get("name", _DEFAULT_NAME), pod_set.get("count", 1)
     if not (isinstance(name, str) and _NAME.fullmatch(name := name.lower())):
         raise BadJob(f"a pod set's name must be a DNS label, not {str(name)[:64]!r}")

@@ -53,6 +53,13 @@ class Discovery:
             raise self._not_served(resource)
         return self._resolved[resource]
 
+    async def short_names(self, resource: Resource) -> list[str]:
+        """Such as `wf`, as of the last time that its group and version were read."""
+        entries = (await self._read(resource.root, since=-math.inf)).get("resources") or ()
+        with self._parsing():
+            own = (each for each in entries if each["kind"] == resource.kind)
+            return [name for each in own for name in each.get("shortNames") or ()]
+
     async def require(self, resource: Resource) -> None:
         """Raises `NotServed`. Unlike `serves`, it costs one request for all absent groups."""
         if not await self._has(resource, since=anyio.current_time()):

@@ -9,6 +9,15 @@ from dispatcher.kube.meta import controller_of, owners_of, uid_of
 from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
 
 MAX_CONTROLLERS = 6  # above one object; references can form a cycle
+_KUBERNETES_KINDS = (
+    "CronJob",
+    "DaemonSet",
+    "Deployment",
+    "Job",
+    "Pod",
+    "ReplicaSet",
+    "StatefulSet",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +78,13 @@ def kind_named(api_version: str, kind: str) -> Resource:
     """The resource that an owner reference names. Discovery finds its plural."""
     group, _, version = api_version.rpartition("/")
     return Resource(group, version, kind, "")
+
+
+def display_kind(api_version: str, kind: str) -> str:
+    """With its group, if it would be taken for one of Kubernetes' own, as Volcano's Job would."""
+    resource = kind_named(api_version, kind)
+    is_ambiguous = resource.may_be_custom and kind in _KUBERNETES_KINDS
+    return f"{kind}.{resource.group}" if is_ambiguous else kind
 
 
 def _children_in(objects: Iterable[Json]) -> dict[str, set[str]]:

@@ -119,7 +119,8 @@ def _apply(configuration: Configuration, translation: Translation) -> Configurat
         sources = replace(configuration.sources, kueues_origin=layer.origin)
         configuration, layer = configuration.with_sources(sources), layer.without("origin")
     places = dict(configuration.sources.places)
-    for path in _paths_set(layer):
+    entries = (("adapters", "custom", index) for index in range(len(layer.adapters.custom)))
+    for path in (*_paths_set(layer), *entries):
         line = document.line_of(translation.source_of(path))
         places[spell(path)] = FilePosition(document.file, line, translation.is_kueues)
     return _overlay(configuration, layer, places)

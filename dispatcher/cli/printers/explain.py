@@ -65,7 +65,7 @@ def _explanation(explanation: Explanation) -> Iterator[RenderableType]:
 
 
 def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
-    title = text(f"{job.kind} {job.namespace}/{name_of(job)}: ", "bold")
+    title = text(f"{job.display_kind} {job.namespace}/{name_of(job)}: ", "bold")
     yield title.append(job.state, STATE_STYLES[job.state])
     yield text(job.message, "yellow" if job.warning else "")
     if job.pods:

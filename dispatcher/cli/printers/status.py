@@ -197,7 +197,7 @@ def _job_row(job: JobView, place: PlaceView | None, *, is_terminal: bool) -> lis
     if is_terminal:
         why.truncate(_LONGEST_WHY, overflow="ellipsis")
     state = Text(job.state, "red" if job.warning else STATE_STYLES[job.state])
-    names = job.namespace, name_of(job), job.kind
+    names = job.namespace, name_of(job), job.display_kind
     position = str(place.position or f">={place.ahead + 1}") if place else "-"
     facts = position, job.worker or "-", age(job.created)
     return [*map(text, names), state, *map(text, facts), why]

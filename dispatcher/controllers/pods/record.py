@@ -269,7 +269,7 @@ class PodsRecordController:
         adapter, copy = self._adapter_of(workload), self._copy_of(workload, cluster) or {}
         if adapter and not has_visible_pods(adapter, copy):
             return PodsRecord(cluster, is_visible=False)
-        if isinstance(adapter, PodSetsAdapter) and status_of(copy) and adapter.pods_ready(copy):
+        if isinstance(adapter, PodSetsAdapter) and _is_under_way(adapter, copy):
             return None  # as a workflow between two steps
         return PodsRecord(cluster)
 
@@ -369,6 +369,14 @@ class PodsRecordController:
             for trouble in ongoing:
                 self.troubled.emit(workload, replace(record, troubles=(trouble,)))
         self._queue.add_after(workload.key, memory.reported_at + REMIND_SECONDS - now)
+
+
+def _is_under_way(adapter: PodSetsAdapter, copy: Json) -> bool:
+    """By its status. `pods_ready` is not enough, since by default it is always true."""
+    if not (status := status_of(copy)):
+        return False
+    has_run = adapter.outcome(copy) or adapter.status_without_copy(copy) != status
+    return bool(has_run) and adapter.pods_ready(copy)
 
 
 def _stage_of(workload: Json | None) -> tuple[str, bool] | None:

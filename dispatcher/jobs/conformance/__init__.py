@@ -62,8 +62,9 @@ def faults_of(subject: AdapterUnderTest, skip: Collection[str] = ()) -> dict[str
             if name not in skip:
                 check(subject)
         except Violation as fault:
-            if str(fault) not in faults.values():
-                faults[name] = str(fault)
+            is_declarative = getattr(subject.adapter, "is_declarative", False)
+            if (message := fault.by_key if is_declarative else str(fault)) not in faults.values():
+                faults[name] = message
             if check is identity:
                 break
     return faults

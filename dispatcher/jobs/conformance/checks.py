@@ -35,14 +35,22 @@ def identity(subject: AdapterUnderTest) -> None:
     require(isinstance(resource, Resource), "set `resource` to the kind's Resource")
     ours = subject.adapter.resource.api_version, subject.adapter.resource.kind
     samples = subject.sample.get("apiVersion"), subject.sample.get("kind")
-    require(ours == samples, f"`resource` is for {ours}, but the sample is {samples}")
+    require(
+        ours == samples,
+        f"`resource` is for {ours}, but the sample is {samples}",
+        f"name is for {ours}, but the sample is {samples}",
+    )
 
 
 def holding(subject: AdapterUnderTest) -> None:
     queueing.holding(subject)
     held = subject.ask_for_mapping("held", subject.submitted)
     refusal = subject.ask("why_not_held", held, _OUR_NAMES)
-    require(refusal is None, f"why_not_held refuses what `held` returns: {refusal}")
+    require(
+        refusal is None,
+        f"why_not_held refuses what `held` returns: {refusal}",
+        f"heldBy does not hold the sample: {refusal}",
+    )
     require(
         subject.ask("held", held) == held,
         "held changes a job that is held already, and a webhook may be called twice",
@@ -53,15 +61,21 @@ def copy(subject: AdapterUnderTest) -> None:
     job, new_copy = subject.job, subject.new_copy
     for path in _IDENTIFYING:
         is_kept = value_at(new_copy, path) == value_at(job, path)
-        require(is_kept, f"copy_of must keep {'.'.join(path)}")
+        require(
+            is_kept,
+            f"copy_of must keep {'.'.join(path)}",
+            f"heldBy, drop and set must leave {'.'.join(path)} alone",
+        )
     require(
         queueing.is_held_by_absence(subject) or subject.ask("why_not_held", new_copy, _OUR_NAMES),
         "why_not_held accepts the copy, so the worker would not run it either. "
         "copy_of must undo `held`, and why_not_held must give a reason for a job that is not held",
+        "set puts the value of heldBy in the copy, so the worker would not run it either",
     )
     require(
         _containers_of(subject, new_copy) == _containers_of(subject, job),
         "copy_of changes the containers, so the copy would not match its Workload",
+        "drop or set changes the containers, so the copy would not match its Workload",
     )
 
 
@@ -75,6 +89,7 @@ def suspension(subject: AdapterUnderTest) -> None:
     require(
         not flags(subject.job) or True in flags(subject.new_copy),
         "copy_of must set `suspend`, so that only the worker's Kueue starts the copy",
+        "give the field's path in suspend, so that only the worker's Kueue starts the copy",
     )
 
 
@@ -82,13 +97,18 @@ def ttl(subject: AdapterUnderTest) -> None:
     require(
         not any(TIME_TO_LIVE in each for each in mappings_in(subject.new_copy.get("spec"))),
         f"copy_of must drop {TIME_TO_LIVE}, or the copy may vanish before its result is seen",
+        f"add the path of {TIME_TO_LIVE} to drop, or the copy may vanish before its result is seen",
     )
 
 
 def outcome(subject: AdapterUnderTest) -> None:
     job = subject.job
     for name, unfinished in ("new", job), ("running", with_status(job, subject.running or {})):
-        require(subject.ask("outcome", unfinished) is None, f"outcome says that a {name} job ended")
+        require(
+            subject.ask("outcome", unfinished) is None,
+            f"outcome says that a {name} job ended",
+            f"succeededWhen or failedWhen is true for a {name} job",
+        )
     if not subject.adapter.tells_outcome:
         return
     for name, status in subject.ends.items():
@@ -96,6 +116,8 @@ def outcome(subject: AdapterUnderTest) -> None:
         require(
             subject.result_of(status) == succeeded,
             f"outcome must be Outcome({succeeded}) for the status `{name}`",
+            f"{name}When must be true for the status `{name}`"
+            + ("" if succeeded else ", and succeededWhen false"),
         )
 
 
@@ -110,7 +132,11 @@ def status(subject: AdapterUnderTest) -> None:
     for name, given in subject.statuses.items():
         reporting = with_status(copy, given)
         reported = subject.ask_for_mapping("status_from", job, reporting)
-        require(reported, f"status_from brings nothing back of the status `{name}`")
+        require(
+            reported,
+            f"status_from brings nothing back of the status `{name}`",
+            f"copyStatus names no field of the status `{name}`",
+        )
         require(
             subject.ask("status_from", with_status(job, reported), reporting) == reported,
             f"status_from does not settle on the status `{name}`, so it would be written for ever",
@@ -122,6 +148,7 @@ def status(subject: AdapterUnderTest) -> None:
             require(
                 subject.result_of(reported) == subject.result_of(given),
                 f"status_from loses the result in the status `{name}`, so the job could run again",
+                f"copyStatus leaves out what {name}When reads, so the job could run again",
             )
 
 
@@ -137,6 +164,7 @@ def eviction(subject: AdapterUnderTest) -> None:
         require(
             without_copy(status) == status,
             f"status_without_copy changes the status `{name}`, which is final",
+            f"{name}When is false for the status `{name}`, so an eviction would change it",
         )
     if not (subject.running and subject.adapter.reports_status):
         return
@@ -145,18 +173,24 @@ def eviction(subject: AdapterUnderTest) -> None:
         idle != subject.running,
         "status_without_copy leaves the status `running` as it is, so an evicted job would keep "
         "its quota",
+        "activeWhen must be true for the status `running`, or an evicted job would still look "
+        "as if it ran",
     )
     require(
         subject.result_of(idle) is None,
         "status_without_copy makes a running job look ended, so it would never be dispatched again",
+        "succeededWhen or failedWhen is true once statusWithoutCopy is set, so an evicted job "
+        "would never be dispatched again",
     )
     require(
         without_copy(idle) == idle,
         "status_without_copy changes its own answer, so it would be written for ever",
+        "statusWithoutCopy must make activeWhen false, or it would be written for ever",
     )
     require(
         not any(None in each.values() for each in mappings_in(idle)),
         "status_without_copy returns None in a field, which the server drops. Leave the field out",
+        "statusWithoutCopy has null inside a value. Give that field a path of its own",
     )
 
 
@@ -173,6 +207,8 @@ def reclaiming(subject: AdapterUnderTest) -> None:
                 after.get(path, 0) >= count,
                 f"{method} lowers {path} of a job that starts again, so Kueue would never free "
                 "its quota",
+                f"add {path} to neverLowered, or Kueue would never free the quota of a job "
+                "that starts again",
             )
 
 
@@ -241,6 +277,7 @@ def pods(subject: AdapterUnderTest) -> None:
     require(
         containers or not has_pods,
         "pod_specs finds no pod, so no ConfigMap or Secret would travel with the job",
+        "podTemplates finds no Pod, so no ConfigMap or Secret would travel with the job",
     )
 
 
@@ -249,6 +286,7 @@ def _containers_of(subject: AdapterUnderTest, job: Json) -> list[object]:
     require(
         isinstance(specs, list) and all(value_at(s, ("containers",)) is not None for s in specs),
         "pod_specs must return a list of pod specs: the `spec` of each template",
+        "each path in podTemplates must lead to a template that has spec.containers",
     )
     return [(spec["containers"], spec.get("initContainers")) for spec in specs]
 

@@ -67,6 +67,7 @@ def suspension(subject: AdapterUnderTest, adapter: PodSetsAdapter) -> None:
     require(
         not suspend.is_in(copy),
         "copy_of leaves the value of `suspend` in the copy, so it would never start",
+        "set puts the value of suspend in the copy, so it would never start",
     )
     created = merged(suspend.held(copy), {"metadata": {"annotations": {names.NOT_STARTED: "true"}}})
     require(
@@ -76,13 +77,18 @@ def suspension(subject: AdapterUnderTest, adapter: PodSetsAdapter) -> None:
     require(
         subject.ask("outcome", created) is None,
         "outcome says that a suspended copy ended, so no job would ever start",
+        "succeededWhen or failedWhen is true for a suspended copy, so no job would ever start",
     )
 
 
 @_for_pod_sets_adapters
 def size(subject: AdapterUnderTest, _: PodSetsAdapter) -> None:
     job, charge = subject.job, _charge_of(subject, subject.job)
-    require(any(count for _, count, _ in charge), "pod_sets counts no Pod, so nothing is charged")
+    require(
+        any(count for _, count, _ in charge),
+        "pod_sets counts no Pod, so nothing is charged",
+        "podSets counts no Pod, so nothing is charged",
+    )
     for name, status in subject.statuses.items():
         require(
             subject.pod_sets_of(with_status(job, status)) == subject.pod_sets_of(job),
@@ -91,6 +97,7 @@ def size(subject: AdapterUnderTest, _: PodSetsAdapter) -> None:
     require(
         _charge_of(subject, subject.new_copy) == charge,
         "the copy has other pod sets than the job, so it would not run what was charged",
+        "drop or set changes what podSets reads, so the copy would not run what was charged",
     )
 
 
@@ -100,7 +107,10 @@ def flavors(subject: AdapterUnderTest, _: PodSetsAdapter) -> None:
     infos = pod_set_infos_for(pod_sets)
     placed = subject.ask_for_mapping("with_pod_set_infos", copy, infos)
     for path in _lost(copy, placed):
-        raise Violation(f"with_pod_set_infos must only add, but it changes {path}")
+        raise Violation(
+            f"with_pod_set_infos must only add, but it changes {path}",
+            f"podFields must only add, but it changes {path}",
+        )
     in_use = {each["name"] for each in pod_sets if each["count"]}
     has_templates = any(templates_in(copy))
     for field in POD_SET_FIELDS:
@@ -108,13 +118,17 @@ def flavors(subject: AdapterUnderTest, _: PodSetsAdapter) -> None:
         for name in sorted(in_use - reached) if reached or has_templates else ():
             raise Violation(
                 f"with_pod_set_infos does not add the {field} of pod set {name}, which its Pods "
-                "need on the worker"
+                "need on the worker",
+                f"podFields needs a path for the {field} of pod set {name}, which its Pods need on "
+                "the worker",
             )
     for pod_set in subject.pod_sets_of(placed):
         reached = pod_sets_reached(pod_set["template"], infos, "nodeSelector")
         require(
             not reached or pod_set["name"] in reached,
             f"with_pod_set_infos gives pod set {pod_set['name']} the nodeSelector of another",
+            f"pod set {pod_set['name']} gets the nodeSelector of another. Name its podSet in "
+            "podFields",
         )
 
 
@@ -130,6 +144,8 @@ def charging(subject: AdapterUnderTest, _: PodSetsAdapter) -> None:
         not any(api.QUEUE_NAME in labels_of(each) for each in templates),
         f"with_pod_set_infos leaves {api.QUEUE_NAME} in a pod template, so the worker's Kueue "
         "would charge those Pods again. Use PodSetInfo.added_to",
+        "podFields needs the path of each pod template's labels, or the worker's Kueue could "
+        "charge those Pods again",
     )
 
 
@@ -140,6 +156,7 @@ def readiness(subject: AdapterUnderTest, _: PodSetsAdapter) -> None:
         require(
             subject.ask("pods_ready", with_status(subject.copy, subject.running)),
             "pods_ready is false for the status `running`, so Kueue would evict a healthy job",
+            "readyWhen is false for the status `running`, so Kueue would evict a healthy job",
         )
 
 
@@ -170,7 +187,10 @@ def _charge_of(subject: AdapterUnderTest, job: Json) -> list[tuple[str, int, obj
     try:
         return [(s["name"], s["count"], pod_requests(s["template"]["spec"])) for s in pod_sets]
     except (AttributeError, TypeError, ValueError) as error:
-        raise Violation(f"pod_sets gives requests that cannot be read: {error}") from None
+        raise Violation(
+            f"pod_sets gives requests that cannot be read: {error}",
+            f"podSets gives requests that cannot be read: {error}",
+        ) from None
 
 
 def _lost(before: object, after: object, path: str = "") -> Iterator[str]:

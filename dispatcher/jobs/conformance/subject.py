@@ -29,10 +29,15 @@ _SERVERS_METADATA = {
 class Violation(Exception):
     """A promise that the adapter breaks."""
 
+    def __init__(self, fault: str, by_key: str = "") -> None:
+        super().__init__(fault)
+        self.by_key = by_key or fault
+        """The same for the author of a declarative adapter, who has keys and no methods."""
 
-def require(holds: object, fault: str) -> None:
+
+def require(holds: object, fault: str, by_key: str = "") -> None:
     if not holds:
-        raise Violation(fault)
+        raise Violation(fault, by_key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +105,7 @@ class AdapterUnderTest:
             set(_TIME_STAMP.findall(text)) <= set(_TIME_STAMP.findall(repr(arguments))),
             f"{method} makes up a time stamp, so its answer would be written again and again. "
             "Reuse one from the object, or drop the condition instead of turning it False",
+            "set or statusWithoutCopy makes up a time stamp. Leave it out",
         )
         require(
             self._call(method, arguments) == answer,

@@ -1,20 +1,18 @@
 """Does a CRD have the fields that an adapter names, and allow the values that it expects?"""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.crd_checks import expressions
+from dispatcher.jobs.crd_checks.expressions import read_by
 from dispatcher.jobs.declarative import DeclarativeAdapter
 from dispatcher.kube.crd import StructuralSchema
 from dispatcher.settings.custom_adapter import Computed, CustomAdapter, StatusTest
 from dispatcher.settings.errors import nearest_word
 from dispatcher.settings.field_paths import EACH, FieldPath, spell_path
 from dispatcher.telemetry.findings import Finding, fault, warning
-
-_CEL_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|//.*""")
-_CEL_FIELD = re.compile(r"(?<![\w.])job((?:\.\??\w+\b(?!\s*\())+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +33,8 @@ def check(adapter: JobAdapter, schema: StructuralSchema, *, on_worker: bool) -> 
     for use in _uses_in(entry) if entry else _uses_by(adapter):
         if use.is_in_copy or not on_worker:
             yield from _check_use(use, schema)
+    if entry and not on_worker:
+        yield from expressions.check(entry, schema)
     for path in entry.drop if entry else ():
         if (parent := schema.at(path[:-1])) and path[-1] in parent.required:
             yield fault(
@@ -102,13 +102,13 @@ def _uses_in(entry: CustomAdapter) -> Iterator[_Use]:
     yield from _each("copyStatus", entry.copy_status or ())
     yield from _each("neverLowered", entry.never_lowered)
     yield from _each("statusWithoutCopy", entry.status_without_copy)
-    yield from _each("podSets", _read_by(entry.pod_sets or ""))
+    yield from _each("podSets", read_by(entry.pod_sets or ""))
     for name, source in entry.variables.items():
-        yield from _each(f"variables.{name}", _read_by(source))
+        yield from _each(f"variables.{name}", read_by(source))
     for source in entry.set.values():
-        yield from _each("set", _read_by(source))
+        yield from _each("set", read_by(source))
     if isinstance(limit := entry.time_limit, Computed):
-        yield from _each("timeLimit", _read_by(limit.cel))
+        yield from _each("timeLimit", read_by(limit.cel))
     elif limit:
         yield _Use("timeLimit", limit)
 
@@ -125,7 +125,7 @@ def _uses_in_test(key: str, test: StatusTest) -> Iterator[_Use]:
     elif test.field:
         yield _Use(key, test.field, harm, test.values, is_in_copy=True)
     else:  # one of several fields may be there for another version of the CRD
-        paths = _read_by(test.cel or "")
+        paths = read_by(test.cel or "")
         leaves = {path for path in paths if not any(_is_below(each, path) for each in paths)}
         yield from _each(key, sorted(leaves), harm if len(leaves) == 1 else "", is_in_copy=True)
     if test.message:
@@ -140,9 +140,3 @@ def _each(
     key: str, paths: Iterable[FieldPath], harm: str = "", *, is_in_copy: bool = False
 ) -> Iterator[_Use]:
     return (_Use(key, path, harm, is_in_copy=is_in_copy) for path in paths)
-
-
-def _read_by(expression: str) -> list[FieldPath]:
-    """The fields that it selects straight from `job`. The CEL library shows no syntax tree."""
-    found = _CEL_FIELD.findall(_CEL_TEXT.sub("''", expression))
-    return [tuple(each.replace("?", "").split(".")[1:]) for each in found]

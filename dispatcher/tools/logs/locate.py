@@ -66,7 +66,7 @@ def _why_nowhere(workloads: list[Workload], reference: str) -> str:
         return "was admitted on the manager itself. Use kubectl logs"
     if all(each.finish for each in workloads):
         return "ended before it reached a worker"
-    explain = f"To see why: dispatcher explain {reference}"
+    explain = f"To see why: dispatcher explain {reference} -n {workloads[0].key.namespace}"
     if any(map(_is_rejected, workloads)):
         return f"was rejected, and runs on no worker. {explain}"
     if not any(each.is_active for each in workloads):

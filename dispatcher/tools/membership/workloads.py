@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dispatcher.kube.client import Client
 from dispatcher.kube.meta import controller_of
+from dispatcher.kube.owners import display_kind
 from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import api
 from dispatcher.kueue.keys import problem_of_job
@@ -82,7 +83,7 @@ def title_of(workload: Workload) -> str:
     if workload.shape is Shape.POD_GROUP or not owner:
         return f"{'pod group' if owner else 'Workload'} {workload.key}"
     replica = f" (replica {workload.replica})" if workload.replica else ""
-    return f"{owner.kind} {namespace}/{owner.name}{replica}"
+    return f"{display_kind(owner.api_version, owner.kind)} {namespace}/{owner.name}{replica}"
 
 
 def summary_of(workloads: list[Workload]) -> str:

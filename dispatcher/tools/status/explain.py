@@ -18,6 +18,7 @@ from dispatcher.kube.resources import EVENTS, Json, ObjectKey, Resource
 from dispatcher.kueue import api, messages
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.settings.field_paths import spell_path
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
 from dispatcher.tools.status.job_status import JobState, job_status_without_workload
@@ -69,10 +70,31 @@ async def explain_job(
         details = await logs.with_kubectl(details_of(workload, events or ()), workload)
         details = queue.add_to(details, workload.key, start_times)
         view = view_of(workload, inactive, is_held=held, now=heartbeats.now())
+        if job and isinstance(adapter, PodSetsAdapter):
+            view = with_own_pause(view, adapter, job)
         explanation.parts.append((view, details))
     if checks := {c.name for each in found.workloads if not each.finish for c in each.checks}:
         explanation.dispatcher = heartbeats.status(checks)
     return explanation
+
+
+def with_own_pause(view: JobView, adapter: PodSetsAdapter, job: Json) -> JobView:
+    """Says so if the job's owner set the field that suspends it, which its copy then keeps."""
+    suspend = adapter.suspend
+    if not (suspend and suspend.is_in(adapter.copy_of(job))):
+        return view
+    is_forwarded = adapter.forwards_other_edits or any(
+        suspend.path[: len(each)] == each for each in adapter.forwarded_fields
+    )
+    # A job that runs was paused later, by an edit that may not reach its copy.
+    if view.reason != "Starting" and not (view.reason == "Running" and is_forwarded):
+        return view
+    path = spell_path(suspend.path)
+    message = f"Its own {path} pauses it on {view.worker}, where it keeps its quota."
+    if is_forwarded:
+        return replace(view, message=message, advice=f"To let it run, remove {path}.")
+    advice = f"Create it again without {path}, since an edit of that does not reach its copy."
+    return replace(view, message=message, advice=advice)
 
 
 async def _find(

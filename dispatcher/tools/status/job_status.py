@@ -179,9 +179,9 @@ def _stopped(workload: Workload, worker: str) -> JobStatus | None:
     eviction = workload.eviction or {}
     namespace, name = workload.key
     patch = """--type=merge -p '{"spec":{"active":true}}'"""
-    stopped = partial(
-        JobStatus, JobState.STOPPED, command=f"kubectl patch workload {name} -n {namespace} {patch}"
-    )
+    # With its group, since Kubernetes has a Workload too.
+    command = f"kubectl patch {api.WORKLOADS} {name} -n {namespace} {patch}"
+    stopped = partial(JobStatus, JobState.STOPPED, command=command)
     rejection = _check_in(workload, CheckState.REJECTED)
     # Kueue resets a rejected check, and copies its message into the eviction.
     if rejection or (workload.was_rejected and not workload.is_active):
@@ -282,10 +282,13 @@ def _placed(workload: Workload, worker: str, wait: Wait | None, now: float) -> J
 def _admitted(workload: Workload, worker: str, now: float) -> JobStatus:
     record = pods_of(workload)
     if record and record.is_visible:
-        return _by_pods(record, worker)
+        return _by_pods(workload, record, worker)
     # Nobody records the Pods of a job that MultiKueue runs, and those are the ones without a claim.
     is_watched = not record and workload.condition(names.CLAIMED) is not None
     ready = workload.condition("PodsReady") or {}
+    if workload.pod_sets_digest and may_be_starting(workload, now):
+        # Its PodsReady is our own, and may say only that its copy was started.
+        return _starting(worker, "is being started there")
     if is_watched:
         is_starting = ready.get("status") != "True" and may_be_starting(workload, now)
     else:
@@ -295,7 +298,7 @@ def _admitted(workload: Workload, worker: str, now: float) -> JobStatus:
     return JobStatus(JobState.RUNNING, "Running", f"It runs on {worker}.", worker)
 
 
-def _by_pods(record: PodsRecord, worker: str) -> JobStatus:
+def _by_pods(workload: Workload, record: PodsRecord, worker: str) -> JobStatus:
     runs = pods.any_runs(record)
     state = JobState.RUNNING if runs else JobState.STARTING
     if record.troubles:
@@ -313,6 +316,8 @@ def _by_pods(record: PodsRecord, worker: str) -> JobStatus:
     advice = (
         f"If this lasts, have an administrator check that this kind's controller runs on {worker}."
     )
+    if workload.pod_sets_digest:  # no Kueue unsuspends such a job
+        advice += " A field of the job's own may also pause it."
     return _starting(worker, "has no Pods there yet", advice)
 
 

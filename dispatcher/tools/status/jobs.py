@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dispatcher.kube.meta import labels_of
+from dispatcher.kube.owners import display_kind, kind_named
 from dispatcher.kube.quantity import BadQuantity, to_milli
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
@@ -25,6 +26,10 @@ class JobView:
     namespace: str
     name: str
     kind: str
+    api_version: str
+    """Empty for a pod group."""
+    display_kind: str
+    """With its group, if the kind alone would mislead."""
     part: str = ""
     """Such as `replica 1`, if the job is not simply one object with one Workload."""
     workload: str = ""
@@ -139,11 +144,13 @@ def view_of(
 ) -> JobView:
     """Starting can become Running with time alone. `now` is best the API server's."""
     status = job_status(workload, inactive, is_held, time.time() if now is None else now)
-    kind, name = identity_of(workload)
+    api_version, kind, name = identity_of(workload)
     return JobView(
         namespace=workload.key.namespace,
         name=name,
         kind=kind,
+        api_version=api_version,
+        display_kind=display_kind(api_version, kind),
         part=_part(workload),
         workload=workload.key.name,
         queue=workload.spec.get("queueName", ""),
@@ -168,6 +175,8 @@ def view_without_workload(job: Json, status: JobStatus) -> JobView:
         namespace=key.namespace,
         name=key.name,
         kind=job["kind"],
+        api_version=job["apiVersion"],
+        display_kind=display_kind(job["apiVersion"], job["kind"]),
         queue=labels_of(job).get(api.QUEUE_NAME, ""),
         created=job["metadata"]["creationTimestamp"],
         state=status.state,
@@ -205,17 +214,20 @@ def _logs_command(workload: Workload) -> str:
         record and not may_have_logs(record)
     ):
         return ""
-    kind, name = identity_of(workload)
-    reference = name if workload.shape is Shape.POD_GROUP else f"{kind.lower()}/{name}"
+    api_version, kind, name = identity_of(workload)
+    resource = kind_named(api_version, kind)
+    group = f".{resource.group}" if resource.may_be_custom else ""  # any CRD may reuse a name
+    reference = name if workload.shape is Shape.POD_GROUP else f"{kind.lower()}{group}/{name}"
     return f"dispatcher logs {reference} -n {workload.key.namespace}"
 
 
-def identity_of(workload: Workload) -> tuple[str, str]:
-    """A pod group's name is its Workload's."""
+def identity_of(workload: Workload) -> tuple[str, str, str]:
+    """Its job's API version, kind and name. A pod group's name is its Workload's."""
     if workload.shape is Shape.POD_GROUP:
-        return "Pod group", workload.key.name
-    owner = workload.owner
-    return (owner.kind, owner.name) if owner else (api.WORKLOADS.kind, workload.key.name)
+        return "", "Pod group", workload.key.name
+    if owner := workload.owner:
+        return owner.api_version, owner.kind, owner.name
+    return api.WORKLOADS.api_version, api.WORKLOADS.kind, workload.key.name
 
 
 def _part(workload: Workload) -> str:

@@ -56,6 +56,8 @@ def summary_of(workload: Workload) -> str:
     """Pods that are well have no record, so Kueue's condition is all that tells of them."""
     if record := pods_of(workload):
         return _describe_counts(record) if record.is_visible else "hidden from the dispatcher"
+    if workload.pod_sets_digest:  # the condition is then our own, and does not go by Pods
+        return ""
     is_on_worker = workload.cluster_name and not workload.finish
     return "all ready" if is_on_worker and true_condition(workload.json, "PodsReady") else ""
 

@@ -57,6 +57,8 @@ class UnqueuedJob:
         with suppress(Exception):  # the dispatcher's event tells of an adapter that fails
             if adapter:
                 status, awaits = _own_status(job, adapter), _awaits_workload(job, adapter)
+            elif not labels_of(job).get(api.QUEUE_NAME):
+                status = job_status_without_workload(job, None)
         return cls(identity, status, awaits and not is_terminating(job))
 
     def view(self, events: Iterable[Json], dispatcher: DispatcherStatus) -> JobView:

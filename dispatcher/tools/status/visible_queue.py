@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from dispatcher.kube.errors import Forbidden, KubeError
+from dispatcher.kube.owners import display_kind
 from dispatcher.kube.quantity import readable
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
@@ -47,7 +48,8 @@ class QueuedWorkload:
         wait = Wait.on(workload)
         if not (wait and wait.placement and wait.placement.queued and is_in_placement(workload)):
             return None
-        kind, name = identity_of(workload)
+        api_version, kind, name = identity_of(workload)
+        kind = display_kind(api_version, kind)
         priority = workload.spec.get("priority") or 0
         return cls(workload.key, kind, name, wait.check, priority, wait.placement.queued)
 

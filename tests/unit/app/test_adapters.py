@@ -198,3 +198,11 @@ def test_a_kind_that_the_dispatcher_queues_needs_mirror_mode():
     for option in dispatcher.with_custom_adapters(OVEN), dispatcher.with_adapters(Flow()):
         with pytest.raises(ConfigurationError, match="needs mode Mirror"):
             sources_of(option, dispatcher.with_mode("Nominate"))
+
+
+def test_each_custom_adapter_has_its_own_line(write):
+    entries = "adapters:\n  custom:\n  - name: A.v1.a.example\n  - name: B.v1.a.example"
+
+    sources = sources_of(dispatcher.with_config(write(OURS + entries)))
+
+    assert [sources[f"{kind}.v1.a.example"] for kind in "AB"] == ["config.yaml:5", "config.yaml:6"]

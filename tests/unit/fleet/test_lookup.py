@@ -8,12 +8,18 @@ from dispatcher.kueue import api
 from dispatcher.settings.errors import ConfigurationError
 from tests.support.fleet_model import queued
 
+VOLCANO = Resource("batch.volcano.sh", "v1alpha1", "Job", "jobs")
+
 
 class Manager:
     """Has one object of each given kind, and may refuse some kinds."""
 
     def __init__(self, *kinds, workloads=(), forbidden=()):
         self._kinds, self._workloads, self._forbidden = kinds, list(workloads), forbidden
+        self.discovery = self
+
+    async def short_names(self, kind):
+        return ["vcjob"] if kind.group == VOLCANO.group else []
 
     async def get(self, kind, key):
         if kind in self._forbidden:
@@ -55,8 +61,20 @@ async def test_a_kind_with_no_adapter_here_is_found_by_its_workloads_in_order():
 
 
 async def test_jobs_of_two_kinds_with_one_name_are_told_apart_by_their_groups():
-    kinds = JOBS, Resource("batch.volcano.sh", "v1alpha1", "Job", "jobs")
+    kinds = JOBS, VOLCANO
 
     with pytest.raises(ConfigurationError, match=r"job\.batch\.volcano\.sh/x or job\.batch/x"):
         await find_job(Manager(*kinds), kinds, "team", "job/x")
     assert (await find_job(Manager(*kinds), kinds, "team", "job.batch/x")).job
+
+
+@pytest.mark.parametrize("kinds", [[JOBS], [JOBS, VOLCANO]], ids=["no adapter", "adapter"])
+async def test_a_crds_short_name_finds_its_job(kinds):
+    batch, volcano = queued("a", owner="x"), queued("b", owner="x")
+    volcano["metadata"]["ownerReferences"][0]["apiVersion"] = VOLCANO.api_version
+    batch["metadata"]["ownerReferences"][0]["uid"] = "other"
+
+    found = await find_job(Manager(*kinds, workloads=[batch, volcano]), kinds, "team", "vcjob/x")
+
+    assert [each.key.name for each in found.workloads] == ["b"]
+    assert bool(found.job) == (VOLCANO in kinds)

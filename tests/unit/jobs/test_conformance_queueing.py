@@ -16,6 +16,7 @@ from dispatcher import (
 )
 from dispatcher.kube.meta import cloned, merged, status_of
 from dispatcher.kueue import api
+from tests.support import bakes
 
 PAUSED = FieldValue(("spec", "suspend"), True)
 STATUSES = {name: {"phase": name} for name in ("running", "succeeded", "failed")}
@@ -183,3 +184,25 @@ def test_a_flaw_is_named_with_its_check(message, members):
 @pytest.mark.parametrize("spec", [JOB["spec"], {"recipe": "rye"}], ids=["templates", "no size"])
 def test_a_sound_adapter_conforms_however_it_is_held(held_by, suspend, spec):
     check_adapter(bake(held_by=held_by, suspend=suspend), JOB | {"spec": spec}, **STATUSES)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"succeededWhen": {"condition": "Baked"}}, "outcome: succeededWhen must be true"),
+        ({"activeWhen": {"condition": "Hot"}}, "eviction: activeWhen must be true"),
+        ({"readyWhen": {"condition": "Hot"}}, "readiness: readyWhen is false"),
+        ({"copyStatus": ["status.baked"]}, "status: copyStatus names no field"),
+        ({"set": {"spec.suspend": "true"}}, "suspension: set puts the value of suspend"),
+        ({"podFields": [{"labels": ["spec.labels"]}]}, "flavors: podFields needs a path"),
+        ({"podSets": "[{'replicas': 2}]"}, "but one has the key 'replicas'"),
+    ],
+)
+def test_the_author_of_an_entry_is_told_which_key_to_change(changes, words):
+    job = bakes.job(ovens=[bakes.oven("hot", "1", loaves=1)])
+    statuses = {"running": {"phase": "Running"}, "succeeded": {"phase": "Done"}}
+
+    with pytest.raises(AssertionError, match=words) as raised:
+        check_adapter(bakes.entry(**changes), job, **statuses)
+
+    assert "_" not in str(raised.value)

@@ -226,3 +226,21 @@ def test_a_managed_by_in_another_place_is_the_remedy():
     [finding] = said(declared(heldBy="ManagedBy"), spec__runPolicy=fields(managedBy=TEXT))
 
     assert finding.endswith("-> Have the adapter hold jobs by spec.runPolicy.managedBy")
+
+
+@pytest.mark.parametrize(
+    ("expression", "remedy"),
+    [
+        ("job.spec.ovens.map(o, [o.?loave.orValue(1), o.template])", "Did you mean loaves?"),
+        ("job.spec.ovens.map(o, o.?heat.orValue(1))", "Correct podSets"),
+        ("job.spec.ovens.map(o, o.template.spec.loave)", None),
+        ("job.spec.ovens.map(o, o.template).map(t, t.spec.containers)", None),
+        ("job.spec.ovens.map(o, {'heat': 0.5}).map(o, o.heat) // o.loave", None),
+        ("cel.bind(x, variables.loave, lists.range(x.size()))", None),
+    ],
+)
+def test_a_selected_field_must_be_somewhere_in_the_crd(expression, remedy):
+    found = said(declared(podSets=expression, variables={"loave": "job.spec.ovens"}))
+
+    assert [each.partition(" -> ")[2] for each in found] == ([remedy] if remedy else [])
+    assert all(each.startswith("Warning paths: podSets selects a field") for each in found)

@@ -144,7 +144,7 @@ def test_the_kit_finds_a_counter_that_a_new_copy_would_lower():
     options = {"running": {"active": 1}, "reclaimed": {"active": 1, "done": 1}, "skip": ["ttl"]}
     _, job = sample_of("JobSet")
 
-    with pytest.raises(AssertionError, match=r"reclaiming: status_from lowers status\.done"):
+    with pytest.raises(AssertionError, match=r"reclaiming: add status\.done to neverLowered"):
         check_adapter(entry, job, **options)
     check_adapter(entry | {"neverLowered": ["status.done"]}, job, **options)
 

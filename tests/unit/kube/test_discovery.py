@@ -108,3 +108,11 @@ async def test_a_kind_is_not_polled_for_while_the_one_that_needs_it_is_absent(se
         assert len(server.requests) >= 2
         await asyncio.sleep(10 * POLL_SECONDS)
         assert len(server.requests) >= 12
+
+
+async def test_short_names_are_those_of_the_kind_and_cost_one_request(server, discovery):
+    entries = [{"kind": "Fern", "shortNames": ["fn"]}, {"kind": "Cactus"}]
+    server.documents[FERN.root] = {"resources": entries}
+
+    assert [await discovery.short_names(kind) for kind in (FERN, CACTUS)] == [["fn"], []]
+    assert server.requests == [FERN.root]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.meta import is_terminating
 from dispatcher.telemetry.findings import Finding, FindingStatus
 from dispatcher.tools.doctor.facts import Facts, Unread
@@ -48,12 +49,7 @@ def _manager_rules(facts: Facts, *, back_to_multikueue: bool) -> _Rules:
         "crds": [manager.crds, kinds.crds_on_manager],
         "permissions": [manager.permissions],
         "admission-checks": [manager.routes, manager.cluster_queues],
-        "annotations": [
-            jobs.annotations,
-            jobs.sizes,
-            jobs.misplaced_annotations,
-            manager.dead_workers,
-        ],
+        "annotations": [jobs.annotations, jobs.misplaced_annotations, manager.dead_workers],
         "controllers": [
             controllers.leader,
             controllers.multikueue,
@@ -65,6 +61,8 @@ def _manager_rules(facts: Facts, *, back_to_multikueue: bool) -> _Rules:
             kinds.integrations,
         ],
     }
+    if any(isinstance(each, PodSetsAdapter) for each in facts.installation.adapters):
+        on_manager["sizes"] = [jobs.sizes]
     if facts.installation.mirrors:
         on_manager["webhook"] = [manager.webhook]
         on_manager["drain"] = [jobs.ungated, jobs.without_adapter]

@@ -1,12 +1,14 @@
-"""Jobs with bad annotations, and jobs that a migration to or from MultiKueue must drain."""
+"""Jobs with bad annotations or sizes, and those that a switch to or from MultiKueue must drain."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from dispatcher.jobs.adapter import AdapterRegistry, BadJob, JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
-from dispatcher.jobs.sizing import size_of
+from dispatcher.jobs.sizing import AdapterFailure, size_of
 from dispatcher.kube.meta import annotations_of, labels_of, owners_of
+from dispatcher.kube.owners import display_kind
 from dispatcher.kube.resources import DEPLOYMENTS, Json, ObjectKey
 from dispatcher.kueue import api, keys
 from dispatcher.telemetry.findings import Finding, fault, listed, warning
@@ -29,9 +31,20 @@ def annotations(facts: Facts) -> Iterator[Finding]:
 
 
 def sizes(facts: Facts) -> Iterator[Finding]:
-    jobs = _unfinished(facts, facts.manager.managed)
-    for problem, titles in _grouped((job, _why_unsized(job, adapter)) for job, adapter in jobs):
-        yield fault(f"{titles} cannot be queued: {problem}", "Correct that on the job")
+    running = {
+        each.owner.uid for each in known(facts.manager.workloads) if each.owner and each.is_admitted
+    }
+    titles = defaultdict(list)
+    for job, adapter in _unfinished(facts, facts.manager.managed):
+        if error := _why_unsized(job, adapter):
+            is_running = job["metadata"].get("uid") in running
+            effect = "could not be dispatched again" if is_running else "cannot be queued"
+            remedy = "Correct that on the job"
+            if isinstance(error, AdapterFailure):
+                remedy = f"Correct the adapter {adapter.name}, unless the job is malformed"
+            titles[f"{effect}: {error}", remedy].append(_title_of(job))
+    for (problem, remedy), each in islice(titles.items(), _MOST_FINDINGS):
+        yield fault(f"{listed(each)} {problem}", remedy)
 
 
 def misplaced_annotations(facts: Facts) -> Iterator[Finding]:
@@ -66,7 +79,7 @@ def gated(facts: Facts) -> Iterator[Finding]:
 def queued_by_us(facts: Facts) -> Iterator[Finding]:
     found = _unfinished(facts, facts.manager.managed)
     jobs = [job for job, adapter in found if isinstance(adapter, PodSetsAdapter)]
-    if titles := listed(f"{job['kind']} {ObjectKey.of(job)}" for job in jobs):
+    if titles := listed(map(_title_of, jobs)):
         yield fault(
             f"only the dispatcher can queue and run these: {titles}",
             "Let them end or delete them before you switch back",
@@ -79,7 +92,7 @@ def without_adapter(facts: Facts) -> Iterator[Finding]:
         known(facts.manager.queues).dispatched,
     )
     unsupported = [
-        f"{owner.kind} {ObjectKey(workload.key.namespace, owner.name)}"
+        f"{display_kind(owner.api_version, owner.kind)} {workload.key.namespace}/{owner.name}"
         for workload in known(facts.manager.workloads)
         if ObjectKey(workload.key.namespace, workload.spec.get("queueName", "")) in queues
         and not workload.finish
@@ -110,12 +123,12 @@ def _unfinished(facts: Facts, listing: Fact[Sequence[Json]]) -> list[tuple[Json,
     ]
 
 
-def _why_unsized(job: Json, adapter: JobAdapter) -> str | None:
+def _why_unsized(job: Json, adapter: JobAdapter) -> BadJob | None:
     try:
         if isinstance(adapter, PodSetsAdapter):
             size_of(adapter, job)
     except BadJob as error:
-        return str(error)
+        return error
     return None
 
 
@@ -123,7 +136,7 @@ def _gateable_jobs(facts: Facts, *, is_held: bool) -> list[str]:
     adapters = AdapterRegistry(facts.installation.adapters)
     controller_names = {facts.installation.configuration.controller_name, api.MULTIKUEUE}
     return [
-        f"{job['kind']} {ObjectKey.of(job)}"
+        _title_of(job)
         for job, adapter in _unfinished(facts, facts.manager.gated)
         if not _is_part_of_another(job, adapters)
         and is_held == (adapter.why_not_held(job, controller_names) is None)
@@ -144,10 +157,14 @@ def _ignored_keys(obj: Json) -> list[str]:
     return [key for key, value in given if key in keys.ANNOTATIONS and in_force.get(key) != value]
 
 
+def _title_of(obj: Json) -> str:
+    return f"{display_kind(obj.get('apiVersion', ''), obj['kind'])} {ObjectKey.of(obj)}"
+
+
 def _grouped(problems: Iterable[tuple[Json, str | None]]) -> list[tuple[str, str]]:
     """The first few problems, each with the objects that have it."""
     titles = defaultdict(list)
     for obj, problem in problems:
         if problem:
-            titles[problem].append(f"{obj['kind']} {ObjectKey.of(obj)}")
+            titles[problem].append(_title_of(obj))
     return [(problem, listed(each)) for problem, each in titles.items()][:_MOST_FINDINGS]

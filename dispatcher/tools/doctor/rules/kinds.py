@@ -7,6 +7,7 @@ from dataclasses import replace
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.holds import AbsentOperator, other_status_writer
+from dispatcher.kube.owners import display_kind
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.telemetry.findings import Finding, FindingStatus, fault, listed, warning
@@ -29,7 +30,7 @@ def operators(facts: Facts) -> Iterator[Finding]:
     for job in known(facts.manager.managed) if any(adapters) else ():
         adapter = adapters.find(job["apiVersion"], job["kind"])
         if adapter and (writer := other_status_writer(job)) and not adapter.outcome(job):
-            jobs[writer, job["kind"]].append(ObjectKey.of(job))
+            jobs[writer, display_kind(job["apiVersion"], job["kind"])].append(ObjectKey.of(job))
     for (writer, kind), keys in jobs.items():
         yield fault(
             f"{writer} wrote the status of {kind} {listed(keys)}, so an operator seems to run on "

@@ -4,7 +4,7 @@
 
 const WORKLOAD_HASH = /-[0-9a-f]{5}$/;
 
-export const identityOf = ({ namespace, kind, name }) =>
+export const identityOf = ({ namespace, display_kind: kind, name }) =>
   `${namespace}/${kind.toLowerCase().replaceAll(" ", "")}/${name}`;
 
 // The Workload is added only to tell apart the parts of one job.

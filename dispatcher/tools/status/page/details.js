@@ -14,7 +14,7 @@ export function drawDetails(job, details) {
 function content(job, details) {
   return [
     element("div", { className: "title" }, element("h3", {}, nameOf(job)), stateBadge(job)),
-    element("p", { className: "muted" }, `${job.kind} · ${job.namespace}`),
+    element("p", { className: "muted" }, `${job.display_kind} · ${job.namespace}`),
     element("p", { className: `message ${job.warning ? "trouble" : ""}` }, job.message),
     job.advice && element("p", { className: "advice" }, job.advice),
     job.command && element("code", {}, job.command),

@@ -151,7 +151,7 @@ export class JobTable {
     row.className = job.warning ? "trouble" : "";
     name.firstChild.href = fragmentOf(job, this.#withSiblings.has(job.identity));
     redraw(name.firstChild, nameOf(job), () => [nameOf(job)]);
-    redraw(name.lastChild, job.kind, () => [`${job.kind} · ${job.namespace}`]);
+    redraw(name.lastChild, job.display_kind, () => [`${job.display_kind} · ${job.namespace}`]);
     const reason = job.warning && job.reason !== job.state ? job.reason : "";
     const place = this.#places.describe(job.key);
     redraw(state, [job.state, job.warning, reason, place], () => [

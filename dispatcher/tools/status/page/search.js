@@ -3,7 +3,7 @@
 import { STATES, nameOf } from "./format.js";
 
 export function wordsOf(job) {
-  const { namespace, kind, workload, queue, worker, state, reason, message } = job;
+  const { namespace, display_kind: kind, workload, queue, worker, state, reason, message } = job;
   const words = [`${namespace}/${nameOf(job)}`, kind, workload, queue, worker, state, reason];
   return [...words, message].join(" ").toLowerCase();
 }
@@ -23,6 +23,6 @@ function testOf(term) {
   const is = (other) => kind === other || kind === `${other}s`;
   return (job) =>
     job.words.includes(term) ||
-    (is(job.identity.split("/")[1]) && job.name.startsWith(name)) ||
+    (is(job.identity.split(/[/.]/)[1]) && job.name.startsWith(name)) ||
     (is("workload") && job.workload.startsWith(name));
 }

@@ -84,7 +84,7 @@ def test_what_needs_the_operators_statuses_is_not_checked_without_them():
     assert unchecked == ["status:", "eviction:", "readiness:", "outcome:"]
     assert trouble(check(*given, done), "NotChecked", "Fault") == []
     assert trouble(check(*given, failed)) == [
-        "Fault outcome: outcome must be Outcome(True) for the status `succeeded`"
+        "Fault outcome: succeededWhen must be true for the status `succeeded`"
     ]
     assert check(*given, failed, "--skip", "outcome").exit_code == 0
 
@@ -105,7 +105,7 @@ ONE_OVEN = bakes.job(ovens=[bakes.oven("hot", "1", loaves=1)])
         ({"crd": bakes.crd(version={"name": "v2"})}, ["Fault kind: the CRD does not serve"]),
         ({"job": bakes.job(heat=9)}, ["Warning sample: the server would drop spec.heat from"]),
         ({"job": bakes.job(recipe="corn")}, ["Fault sample: the server would refuse the sample"]),
-        ({"job": bakes.job(ttlSecondsAfterFinished=0)}, ["Fault ttl: copy_of must drop"]),
+        ({"job": bakes.job(ttlSecondsAfterFinished=0)}, ["Fault ttl: add the path of"]),
         ({"crd": bakes.crd(spec__ttlSecondsAfterFinished={**NUMBER, "default": 0})}, []),
         (
             {"set": {"spec.recipe": "'corn'"}},

@@ -529,3 +529,13 @@ async def test_a_workflows_refusal_ends_with_its_next_pod(world):
         await sleep(2)
 
     assert world.record is None
+
+
+async def test_a_status_that_shows_no_activity_is_no_sign_of_pods(world):
+    adapter = Flow(resource=JOBS)
+    adapter.status_without_copy = lambda job: job["status"]
+    world.put_copy(LABELLED | {"status": {"phase": "Pending"}})
+    async with world.controlled(adapter):
+        await sleep(11)
+
+    assert "no Pods yet" in world.record.message

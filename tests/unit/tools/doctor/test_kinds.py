@@ -3,14 +3,17 @@
 import pytest
 
 from dispatcher.jobs.declarative import adapter_for
+from dispatcher.kube.meta import merged
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api, names
+from dispatcher.kueue.workload import Workload
 from dispatcher.settings.custom_adapter import CustomAdapter
 from dispatcher.telemetry.findings import fault
 from dispatcher.tools.doctor.collect_manager import settings_from
 from dispatcher.tools.doctor.facts import KUEUE_ON_MANAGER, KUEUE_ON_WORKERS, Unread
 from dispatcher.tools.doctor.rules import diagnose
 from tests.support import bakes
+from tests.support.fleet_model import admitted, queued
 from tests.support.webhook import webhook_rules
 from tests.unit.tools.doctor.facts import KUEUES, QUEUE, facts, registration, trouble, worker
 
@@ -58,7 +61,25 @@ def test_an_operator_on_the_manager_is_a_fault(fleet):
 def test_so_is_a_job_without_a_size(fleet):
     [line] = trouble(fleet(managed=[job(ovens=[])]))
 
-    assert "annotations: Bake team/rye cannot be queued: it does not state its size" in line
+    assert "sizes: Bake team/rye cannot be queued: it does not state its size" in line
+
+
+@pytest.mark.parametrize("pod_sets", ["job.spec.ovenz", "[{'replicas': 1}]"])
+@pytest.mark.parametrize(
+    ("stage", "effect"), [(dict, "cannot be queued"), (admitted, "could not be dispatched again")]
+)
+def test_an_adapter_that_fails_is_blamed_and_not_the_job(pod_sets, stage, effect):
+    adapter = adapter_for(CustomAdapter.model_validate(bakes.entry(podSets=pod_sets)))
+    found = facts(
+        installation={"adapters": [adapter]},
+        managed=[merged(job(), {"metadata": {"uid": "owner"}})],
+        workloads=[Workload(stage(queued("rye")))],
+    )
+
+    [finding] = (each for each in diagnose(found).findings if each.check == "sizes")
+
+    assert finding.message.startswith(f"Bake team/rye {effect}: ")
+    assert finding.remedy.startswith("Correct the adapter Bake.v1.oven.example")
 
 
 def test_so_is_a_kueue_that_queues_the_kind_too(fleet):

@@ -12,7 +12,7 @@ BY_A_CHECK = {"type": "Evicted", "status": "True", "reason": api.DEACTIVATED_BY_
 
 def workload(*conditions, pod="pod", active=True, **status):
     owner = {"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": pod}
-    metadata = {"ownerReferences": [owner]}
+    metadata = {"namespace": "team", "name": pod, "ownerReferences": [owner]}
     status["conditions"] = conditions
     return Workload({"metadata": metadata, "spec": {"active": active}, "status": status})
 
@@ -43,7 +43,7 @@ def test_a_deployments_pods_may_be_on_several_workers():
     ("workloads", "words"),
     [
         ([], "has no Workload"),
-        ([workload(claim(False))], "is waiting"),
+        ([workload(claim(False))], "is waiting.*: dispatcher explain train -n team$"),
         ([workload(admissionChecks=[{"name": "a", "state": "Rejected"}])], "was rejected"),
         ([workload(BY_A_CHECK, active=False)], "was rejected"),
         ([workload(BY_A_CHECK)], "is waiting"),

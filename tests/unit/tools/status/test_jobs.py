@@ -381,7 +381,7 @@ def test_a_workers_health_adds_to_what_the_workload_says():
     ],
 )
 def test_a_job_without_a_workload(labels, outcome, reason):
-    job = {"kind": "Job", **queued(labels=labels)}
+    job = {"apiVersion": "batch/v1", "kind": "Job", **queued(labels=labels)}
 
     assert view_without_workload(job, job_status_without_workload(job, outcome)).reason == reason
 

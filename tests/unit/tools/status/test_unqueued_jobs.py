@@ -57,3 +57,9 @@ def test_a_job_that_has_ended_or_is_the_managers_own_awaits_no_workload(job, rea
 def test_without_its_adapter_a_job_that_has_a_status_is_not_said_to_wait():
     assert unqueued(flow(), None).awaits_workload
     assert not unqueued(flow() | {"status": {"phase": "Done"}}, None).awaits_workload
+
+
+def test_a_job_without_a_queue_looks_the_same_without_its_adapter():
+    job = flow(queue="")
+
+    assert unqueued(job, None).view(EVENTS, RUNS) == unqueued(job).view(EVENTS, RUNS)
