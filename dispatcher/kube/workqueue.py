@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import anyio
 import structlog
@@ -31,6 +31,12 @@ _MAX_IDLE = BATCH  # starting a task costs more than most reconciles, so some ar
 RETRY = Backoff(first=0.05, longest=30)
 
 
+class _Timer(NamedTuple):
+    due: float
+    """uvloop's handle does not tell this, if it was due at once."""
+    handle: asyncio.Handle
+
+
 class WorkQueue(Generic[K]):
     """A reconcile that raises is retried with back-off; a new `add` cuts the wait short."""
 
@@ -42,7 +48,7 @@ class WorkQueue(Generic[K]):
         self._running: set[K] = set()
         self._run_again: set[K] = set()
         self._failures: dict[K, int] = {}
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._timers: dict[K, _Timer] = {}
         self._tasks: TaskGroup | None = None
         self._context = Context()
         self._runners = 0
@@ -80,10 +86,10 @@ class WorkQueue(Generic[K]):
         loop = asyncio.get_running_loop()
         when = loop.time() + seconds
         if timer := self._timers.get(key):
-            if timer.when() <= when:
+            if timer.due <= when:
                 return
-            timer.cancel()
-        self._timers[key] = loop.call_at(when, self.add, key)
+            timer.handle.cancel()
+        self._timers[key] = _Timer(when, loop.call_at(when, self.add, key))
 
     async def run(self) -> None:
         """After a cancellation, interrupted and scheduled keys are due at once in the next run."""
@@ -99,7 +105,7 @@ class WorkQueue(Generic[K]):
             self._runners = self._waking = 0
             self._idle.clear()
             for timer in self._timers.values():
-                timer.cancel()
+                timer.handle.cancel()
             self._waiting.update(
                 dict.fromkeys([*self._running, *self._timers, *self._low_priority])
             )
@@ -153,7 +159,7 @@ class WorkQueue(Generic[K]):
         key, _ = (self._waiting or self._low_priority).popitem(last=False)
         self._running.add(key)
         if timer := self._timers.pop(key, None):
-            timer.cancel()
+            timer.handle.cancel()
         self._waking -= 1
         self._wake_runners()
         return key

@@ -3,12 +3,14 @@ from itertools import pairwise
 
 import anyio
 import pytest
+import uvloop
 from structlog.contextvars import bound_contextvars, get_contextvars
 
 from dispatcher.kube import workqueue
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.workqueue import BATCH, MAX_CONCURRENT, RETRY, WorkQueue
+from tests.support.waiting import eventually
 from tests.unit.kube.objects import running
 
 pytestmark = [pytest.mark.looptime, pytest.mark.usefixtures("no_leaked_tasks")]
@@ -172,3 +174,18 @@ async def test_a_reconcile_logs_with_the_queues_fields_and_not_those_of_whoever_
             queue.add("about lima")
             await sleep(1)
     assert fields == [{"host": "test"}] * 2
+
+
+def test_a_key_that_is_already_due_can_be_scheduled_again_under_uvloop():
+    """For a time that has passed, uvloop gives a handle that does not know its time."""
+
+    async def reconciled():
+        reconciler = Reconciler()
+        reconciler.queue.add_after("late", -1)
+        reconciler.queue.add_after("late", 60)
+        with anyio.fail_after(30):
+            async with running(reconciler.queue.run()):
+                await eventually(lambda: reconciler.calls)
+        return [key for key, _ in reconciler.calls]
+
+    assert uvloop.run(reconciled()) == ["late"]
