@@ -41,7 +41,8 @@ def _documents() -> dict[str, bytes]:
     documents["/version"] = {"major": "1", "minor": "34", "gitVersion": "v1.34.0"}
     for kind in _KINDS:
         document = documents.setdefault(kind.root, {"resources": []})
-        document["resources"].append({"name": kind.plural, "kind": kind.kind})
+        names = kind.plural, f"{kind.plural}/status"
+        document["resources"] += [{"name": name, "kind": kind.kind} for name in names]
     return {path: orjson.dumps(document) for path, document in documents.items()}
 
 

@@ -34,7 +34,7 @@ class Request:
 
     @property
     def is_discovery(self):
-        return re.fullmatch(r"/api/v1|/apis(/[^/]+/[^/]+)?", self.path) is not None
+        return re.fullmatch(r"/api/v1|/apis(/[^/]+){0,2}", self.path) is not None
 
     @property
     def is_event(self):
