@@ -67,7 +67,7 @@ async def install_with_widgets_on_the_manager(fleet):
     spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
     await fleet.manager.apply(new(CRDS, str(WIDGETS), spec=spec))
     await install(fleet, adapters={"custom": [{"name": "Widget.v1.doctor.example"}]})
-    await eventually(lambda: fleet.manager.client.serves(WIDGETS))
+    await eventually(lambda: fleet.manager.client.discovery.crd_version(WIDGETS))  # comes last
 
 
 async def install_chart(fleet):
@@ -290,8 +290,15 @@ async def test_faults_on_workers(fleet):
     trusting["clusters"][0]["cluster"]["insecure-skip-tls-verify"] = True
     unsafe = await add_cluster(fleet, "unsafe", yaml.safe_dump(trusting))
 
-    findings = await consult(fleet)
-    status, table = await run(fleet)
+    async def once_settled():
+        """The two runs can be compared only if nothing has changed between them."""
+        findings, (status, table) = await consult(fleet), await run(fleet)
+        assert not [
+            each for each in findings if not (each.message in table and each.remedy in table)
+        ]
+        return findings, status, table
+
+    findings, status, table = await eventually(once_settled)
 
     assert "may not get, list, watch, create, delete, patch jobs.batch" in said(
         findings, "permissions", lacking.name
@@ -309,7 +316,6 @@ async def test_faults_on_workers(fleet):
     assert f"{secretless} does not exist" in said(findings, "connection", secretless)
     assert "insecure-skip-tls-verify" in said(findings, "connection", unsafe)
     assert status == 1
-    assert all(each.message in table and each.remedy in table for each in findings)
     assert not any(secret in table for secret in (access.token, "s3cr3t", "\x1b"))
     writes = [r for site in fleet.sites for r in site.link.requests if r.is_write]
     assert all(r.path.endswith("accessreviews") or r.query.get("dryRun") for r in writes)
