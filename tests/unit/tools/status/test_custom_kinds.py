@@ -13,7 +13,13 @@ from dispatcher.tools.status.jobs import details_of, view_of
 from tests.support import bakes
 from tests.support.fleet_model import long_ago, queued, running, with_pods
 
-STARTED = running(queued(annotations={names.POD_SETS_DIGEST: "digest"}))
+
+def just_started():
+    """For a test that depends on its age. Collection comes minutes before the test runs."""
+    return running(queued(annotations={names.POD_SETS_DIGEST: "digest"}))
+
+
+STARTED = just_started()
 WITHOUT_PODS = with_pods(STARTED)
 
 
@@ -37,15 +43,11 @@ def test_a_job_is_not_taken_for_one_of_another_group(api_version, kind, shown, t
 
 
 @pytest.mark.parametrize(
-    ("workload", "state", "pods"),
-    [
-        (STARTED, "Starting", ""),
-        (WITHOUT_PODS, "Starting", "none"),
-        (long_ago(STARTED), "Running", ""),
-    ],
+    ("change", "state", "pods"),
+    [(dict, "Starting", ""), (with_pods, "Starting", "none"), (long_ago, "Running", "")],
 )
-def test_our_own_pods_ready_is_no_sign_of_pods(workload, state, pods):
-    view = view_of(Workload(workload))
+def test_our_own_pods_ready_is_no_sign_of_pods(change, state, pods):
+    view = view_of(Workload(change(just_started())))
 
     assert (view.state, view.pods) == (state, pods)
 
