@@ -15,7 +15,7 @@ from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.outage import status_writer
 from dispatcher.kube.errors import Forbidden, NotFound
 from dispatcher.kube.informer import Informer
-from dispatcher.kube.meta import annotations_of, is_terminating, uid_of, version_of
+from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import names
@@ -140,9 +140,9 @@ class ProtectionController:
         kind, now = informer.resource, anyio.current_time()
         if not metadata or now < self._forbidden_until.get(kind, now):
             return False
-        patch = {"metadata": {**metadata, "resourceVersion": version_of(obj)}}
+        patch = {"metadata": metadata}
         try:
-            informer.cache.record(await self._manager.client.patch(kind, ObjectKey.of(obj), patch))
+            informer.cache.record(await self._manager.client.patch_unchanged(kind, obj, patch))
         except NotFound:
             return False
         except Forbidden as error:

@@ -22,7 +22,6 @@ from dispatcher.kube.meta import (
     new_condition,
     status_of,
     uid_of,
-    version_of,
     with_entry,
 )
 from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
@@ -226,11 +225,8 @@ class QuotaController:
 
     async def _write_quota(self, queue: Json, groups: list[Json]) -> Json:
         key = ObjectKey.of(queue)
-        patch = {
-            "metadata": {"resourceVersion": version_of(queue)},
-            "spec": {"resourceGroups": groups},
-        }
-        written = await self._manager.client.patch(api.CLUSTER_QUEUES, key, patch)
+        patch = {"spec": {"resourceGroups": groups}}
+        written = await self._manager.client.patch_unchanged(api.CLUSTER_QUEUES, queue, patch)
         self._queues.record(written)
         resources = groups[0]["flavors"][0]["resources"]
         quota = {each["name"]: each["nominalQuota"] for each in resources}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from dispatcher.kube.meta import owners_of, timestamp, uid_of, unix_time
+from dispatcher.kube.meta import owners_of, timestamp, true_condition, uid_of, unix_time
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api, names
 
@@ -239,7 +239,12 @@ class Workload:
 
     @property
     def has_ready_pods(self) -> bool:
-        return bool((self.condition(api.PODS_READY) or {}).get("status") == "True")
+        return true_condition(self.json, api.PODS_READY) is not None
+
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a claim stands. Unlike `Claim.on`, this works even if it is unreadable."""
+        return true_condition(self.json, names.CLAIMED) is not None
 
     @property
     def is_active(self) -> bool:

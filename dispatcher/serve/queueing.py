@@ -12,9 +12,9 @@ from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.jobs.queueing import execution_time_of
 from dispatcher.jobs.sizing import size_of
-from dispatcher.kube.meta import labels_of, merged, status_of, true_condition
+from dispatcher.kube.meta import labels_of, merged, status_of
 from dispatcher.kube.resources import Json, ObjectKey
-from dispatcher.kueue import api, names
+from dispatcher.kueue import api
 from dispatcher.kueue.new_workload import workload_name
 from dispatcher.kueue.workload import Workload
 from dispatcher.serve.queues import Destination, QueueLookup, queue_of
@@ -132,7 +132,7 @@ def _check_labels(old: dict[str, str], new: dict[str, str], workload: Workload |
     had_class, has_class = (bool(each.get(api.PRIORITY_CLASS)) for each in (old, new))
     if had_class and not has_class:
         raise RequestDenied(f"label {api.PRIORITY_CLASS} cannot be removed")
-    if not (workload and (workload.is_admitted or true_condition(workload.json, names.CLAIMED))):
+    if not (workload and (workload.is_admitted or workload.is_claimed)):
         return
     if has_class and not had_class:
         raise RequestDenied(f"label {api.PRIORITY_CLASS} cannot be added once the job has started")

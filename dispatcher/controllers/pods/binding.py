@@ -21,7 +21,6 @@ from dispatcher.kube.meta import (
     status_of,
     timestamp,
     uid_of,
-    version_of,
     with_entry,
 )
 from dispatcher.kube.pods import has_ended
@@ -121,15 +120,14 @@ class BindingController:
 
     async def _bind(self, pod: Json, target: _Target, node: str) -> None:
         """The writes are conditional, so the gates that come off are those that were seen."""
-        client, key, cache = self._manager.client, ObjectKey.of(pod), self._pods.cache
+        client, cache = self._manager.client, self._pods.cache
         if not binding.is_bound(pod):
             status = _with_condition(pod, binding.bound_condition(target.job_uid))
             cache.record(pod := await client.replace_status(PODS, pod, status))
         spec: Json = {"schedulingGates": None}
         if target.may_add_tolerations:
             spec["tolerations"] = binding.lasting_tolerations(pod)
-        patch = {"metadata": {"resourceVersion": version_of(pod)}, "spec": spec}
-        cache.record(pod := await client.patch(PODS, key, patch))
+        cache.record(pod := await client.patch_unchanged(PODS, pod, {"spec": spec}))
         # The chart's admission policy asks for the label.
         await client.bind(pod, node, {names.VIRTUAL_NODE: self._nodes.origin})
 

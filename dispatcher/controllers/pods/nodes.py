@@ -28,7 +28,6 @@ from dispatcher.kube.meta import (
     reference_to,
     status_of,
     timestamp,
-    version_of,
     with_entry,
 )
 from dispatcher.kube.resources import (
@@ -221,8 +220,7 @@ class NodeController:
         wanted = self._as_wanted(node, cluster_of(node), is_protected=is_protected)
         if not (patch := merge_patch(node, wanted)):
             return node
-        patch = merged(patch, {"metadata": {"resourceVersion": version_of(node)}})
-        written = await self._client.patch(NODES, ObjectKey.of(node), patch)
+        written = await self._client.patch_unchanged(NODES, node, patch)
         self._nodes.nodes.cache.record(written)
         return written
 

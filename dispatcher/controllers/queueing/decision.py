@@ -14,7 +14,6 @@ from dispatcher.kube.meta import (
     is_terminating,
     labels_of,
     status_of,
-    true_condition,
 )
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, names, status
@@ -106,10 +105,13 @@ def _create(observed: QueueingState) -> Step | None:
 
 def _follow(observed: QueueingState, workload: Workload) -> Step | None:
     adapter, job = observed.adapter, observed.job
-    is_claimed = true_condition(workload.json, names.CLAIMED) is not None
     if outcome := adapter.outcome(job):
         # With a claim, the Workload controller does this.
-        return None if is_claimed else status.finish(workload, outcome.reason, outcome.message)
+        return (
+            None
+            if workload.is_claimed
+            else status.finish(workload, outcome.reason, outcome.message)
+        )
     is_running = workload.is_admitted and not workload.eviction
     # Once ready, it stays so for the attempt: a workflow has no Pods between two steps.
     is_ready = is_running and (workload.has_ready_pods or adapter.pods_ready(job))
@@ -117,7 +119,7 @@ def _follow(observed: QueueingState, workload: Workload) -> Step | None:
         return status.set_pods_ready(workload, is_ready)
     if workload.eviction and workload.has_quota:
         return None if observed.shows_activity else status.release(workload, observed.unix_time)
-    is_waiting = not (workload.has_quota and (is_claimed or is_running))
+    is_waiting = not (workload.has_quota and (workload.is_claimed or is_running))
     edit = _follow_edits(observed, workload) if is_waiting else None
     return edit or _follow_priority(observed, workload)
 
@@ -126,7 +128,7 @@ def _follow_edits(observed: QueueingState, workload: Workload) -> Step | None:
     """A Workload that has quota cannot be changed, so it is replaced."""
     has_moved = labels_of(observed.job).get(api.QUEUE_NAME) != workload.spec.get("queueName")
     # Without its Workload, a deactivated job would be queued again, and a claimed one run twice.
-    may_go = workload.is_active and not true_condition(workload.json, names.CLAIMED)
+    may_go = workload.is_active and not workload.is_claimed
     deletion = DeleteWorkload(workload.json) if may_go else None
     if has_moved and observed.queue.kind is not QueueKind.OURS:
         return deletion

@@ -13,7 +13,6 @@ from dispatcher.controllers.workload.worker_executor import WorkerExecutor, Work
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.jobs.holds import other_status_writer
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
-from dispatcher.kube.meta import version_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import backoff, status
 from dispatcher.kueue.api import WORKLOADS
@@ -132,8 +131,8 @@ class Executor:
         job = self._observed.job
         assert job
         kind = job.adapter.resource
-        patch = {"metadata": {"annotations": annotations, "resourceVersion": version_of(member)}}
-        written = await self._manager.client.patch(kind, ObjectKey.of(member), patch)
+        patch = {"metadata": {"annotations": annotations}}
+        written = await self._manager.client.patch_unchanged(kind, member, patch)
         self._manager.jobs[kind].cache.record(written)
         self._retries.note_message(self._clock())  # Kueue gets that long to answer
 

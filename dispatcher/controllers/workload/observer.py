@@ -271,7 +271,7 @@ class Observer:
         if job and isinstance(job.adapter, PodSetsAdapter):
             for remote in remotes.values():
                 self._add_queueing_facts(key, remote)
-                if not (job.adapter.suspend or job.outcome or remote.copies):
+                if job.starts_at_once and not (job.outcome or remote.copies):
                     remote.late_create_until = self.late_creates.until(key, workload, remote, now)
         if workload and workload.finish:
             for remote in remotes.values():

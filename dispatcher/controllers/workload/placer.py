@@ -20,10 +20,9 @@ from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
 from dispatcher.fleet.feed import SchedulerFeed, attempt_of, request_for
 from dispatcher.fleet.routes import Route
-from dispatcher.kube.meta import annotations_of, is_terminating, merged, true_condition
+from dispatcher.kube.meta import annotations_of, is_terminating, merged
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
-from dispatcher.kueue.names import CLAIMED
 from dispatcher.kueue.records import queue_entry_of, was_just_refused
 from dispatcher.kueue.waiting import awaited_checks, why_sent_back
 from dispatcher.kueue.workload import NoQuota, Workload
@@ -163,7 +162,7 @@ class Placer:
             # Of an elastic job's slices, only the one that is in charge counts.
             running = None if plan.defers_to else running_job(observed, workload)
             self._scheduler.set_running(key, running)
-        elif not true_condition(workload.json, CLAIMED):  # or it is about to be bound
+        elif not workload.is_claimed:  # or it is about to be bound
             self._scheduler.withdraw(key)
         self._wake()
 

@@ -11,11 +11,10 @@ from dispatcher.controllers.workload.decision.plan import (
 )
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.jobs.bases import PodSetsAdapter
-from dispatcher.kube.meta import is_terminating, true_condition, uid_of
+from dispatcher.kube.meta import is_terminating, uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue.api import FINALIZERS, WORKLOADS
 from dispatcher.kueue.mirroring import Stamp
-from dispatcher.kueue.names import CLAIMED
 
 
 def remove(remote: Remote, job: ManagerJob | None = None, *, shows_inactive: bool = False) -> Steps:
@@ -69,7 +68,7 @@ def remove_strays(observed: ObservedState, *, keep: Collection[str] = ()) -> dic
 
 def withdraw_mirrors(observed: ObservedState) -> Steps:
     """For a job whose decision fails, so that it holds no quota on a worker."""
-    if not observed.workload or true_condition(observed.workload.json, CLAIMED):
+    if not observed.workload or observed.workload.is_claimed:
         return ()
     remotes = observed.remotes.values()
     idle = (r for r in remotes if all(map(Stamp.on, r.objects)) and not r.shows_a_copy)
