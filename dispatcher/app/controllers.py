@@ -12,7 +12,6 @@ from dispatcher.app.remote_pods import RemotePods
 from dispatcher.controllers.admission_check import AdmissionCheckController
 from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import DependencyController
-from dispatcher.controllers.dependencies.rules import Rules
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.controllers.descheduler import (
     DeschedulerController,
@@ -42,6 +41,7 @@ from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Routes
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.dependencies import Rules
 from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.informer import Informer

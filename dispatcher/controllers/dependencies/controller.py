@@ -10,7 +10,11 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from dispatcher.controllers.dependencies.rules import (
+from dispatcher.controllers.dependencies.sync import DependencySync
+from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.fleet.worker import Worker
+from dispatcher.jobs.adapter import JobAdapter
+from dispatcher.jobs.dependencies import (
     Dependency,
     has_same_data,
     is_current,
@@ -18,10 +22,6 @@ from dispatcher.controllers.dependencies.rules import (
     not_sent,
     uses_existing,
 )
-from dispatcher.controllers.dependencies.sync import DependencySync
-from dispatcher.controllers.dependencies.usage import Usage
-from dispatcher.fleet.worker import Worker
-from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import ApiError, Forbidden, KubeError, Unreachable
 from dispatcher.kube.flowcontrol import Backoff

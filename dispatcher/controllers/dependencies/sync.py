@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 import structlog
 
-from dispatcher.controllers.dependencies.rules import (
+from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.fleet.worker import Worker
+from dispatcher.jobs.dependencies import (
     Dependency,
     can_become,
     has_same_data,
     is_current,
     may_be_sent,
 )
-from dispatcher.controllers.dependencies.usage import Usage
-from dispatcher.fleet.worker import Worker
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import ApiError, error_from
 from dispatcher.kube.meta import annotations_of, version_of

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from dispatcher.controllers.dependencies.rules import Dependency, Rules, was_made_from
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.dependencies import Dependency, Rules, was_made_from
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, owners_of, uid_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from dispatcher import BadJob, Outcome, check_adapter
-from dispatcher.controllers.dependencies.rules import Rules
+from dispatcher.jobs.dependencies import Rules
 from dispatcher.jobs.edits import Edits
 from dispatcher.jobs.sizing import size_of
 from dispatcher.kube.meta import merged

@@ -2,13 +2,13 @@
 
 import pytest
 
-from dispatcher.controllers.dependencies.rules import MAX_DEPENDENCIES, Dependency, Rules
 from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.fleet.access import WorkerAccess
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import AdapterRegistry
+from dispatcher.jobs.dependencies import MAX_DEPENDENCIES, Dependency, Rules
 from dispatcher.kube.client import EVERYTHING
 from dispatcher.kube.errors import Forbidden, NotServed, Unreachable
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, ObjectKey

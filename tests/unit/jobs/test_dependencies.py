@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.controllers.dependencies.rules import (
+from dispatcher.jobs.dependencies import (
     MAX_DEPENDENCIES,
     Rules,
     can_become,
