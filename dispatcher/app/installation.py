@@ -1,15 +1,27 @@
-"""The dispatchers that the chart has installed on a manager, found by their ConfigMaps."""
+"""The dispatchers that the chart has installed on a manager, and their settings.
+
+Any team can make a ConfigMap with the chart's label. Its settings could widen a worker's role, or
+have a worker's token stored in the team's namespace. So a ConfigMap counts only if a
+ClusterRoleBinding of the chart names the ServiceAccount of the same namespace and name.
+"""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 
-from dispatcher.app.adapters import build_registry
-from dispatcher.app.options import Options
+from dispatcher.app.adapters import ENTRY_POINT_GROUP
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Forbidden
-from dispatcher.kube.resources import CONFIG_MAPS, Json, ObjectKey
+from dispatcher.kube.resources import (
+    CLUSTER_ROLE_BINDINGS,
+    CONFIG_MAPS,
+    SERVICE_ACCOUNTS,
+    Json,
+    ObjectKey,
+)
 from dispatcher.settings import loader
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
@@ -18,27 +30,87 @@ CHART_LABEL = "app.kubernetes.io/name=multicluster-dispatcher"
 SETTINGS_KEY = "dispatcher.yaml"
 
 
-async def find_config_maps(manager: Client) -> dict[ObjectKey, Json] | None:
-    """Those in the default namespace come first. None if the user may not list ConfigMaps."""
-    try:
-        items = (await manager.list(CONFIG_MAPS, Scope(labels=CHART_LABEL))).items
-    except Forbidden:
-        return None
-    default = Configuration().namespace
-    items.sort(key=lambda each: (ObjectKey.of(each).namespace != default, ObjectKey.of(each)))
-    return {ObjectKey.of(each): each for each in items if SETTINGS_KEY in (each.get("data") or {})}
+@dataclass(frozen=True, slots=True)
+class ToolSettings:
+    """The settings that a tool goes by."""
+
+    configuration: Configuration
+    source: str
+    """Where they came from."""
+    absent_adapters: Sequence[str] = ()
+    """Enabled in the dispatcher's image, but left out here, as this machine lacks them."""
+    is_assumed: bool = False
+    """Whether none were found, so that the dispatcher may have more features on."""
 
 
-def valid_settings(config_maps: Mapping[ObjectKey, Json]) -> dict[ObjectKey, Configuration]:
-    """Settings that do not load are left out, since no dispatcher can be running with them."""
-    loaded = {}
-    for key, config_map in config_maps.items():
-        with suppress(ConfigurationError):
-            loaded[key] = settings_in(config_map)
-    return loaded
+@dataclass(frozen=True, slots=True)
+class Releases:
+    config_maps: Mapping[ObjectKey, Json]
+    """Those in the default namespace come first."""
+    hidden: str = ""
+    """Why there may be more."""
+
+    @classmethod
+    async def find(cls, manager: Client, chosen: ObjectKey | None = None) -> "Releases":
+        """The user vouches for `chosen`.
+
+        For a user who cannot check the bindings, only Kueue's namespace counts: no team owns that.
+        """
+        default, hidden = Configuration().namespace, ""
+        try:
+            found = await _vouched_for(manager)
+        except Forbidden:
+            found, hidden = [], "you may not list ClusterRoleBindings, or get ConfigMaps"
+            with suppress(Forbidden):
+                found = (await manager.list(CONFIG_MAPS, Scope(default, labels=CHART_LABEL))).items
+        found.sort(key=lambda each: (ObjectKey.of(each).namespace != default, ObjectKey.of(each)))
+        config_maps = {ObjectKey.of(c): c for c in found if SETTINGS_KEY in (c.get("data") or {})}
+        if chosen and chosen not in config_maps:
+            config_maps[chosen] = await manager.get(CONFIG_MAPS, chosen)
+        return cls(config_maps, hidden)
+
+    @property
+    def first(self) -> ObjectKey | None:
+        return next(iter(self.config_maps), None)
+
+    def valid_settings(self) -> dict[ObjectKey, Configuration]:
+        """Settings that do not load are left out, since no dispatcher can be running with them."""
+        loaded = {}
+        for key, config_map in self.config_maps.items():
+            with suppress(ConfigurationError):
+                loaded[key] = _settings_in(config_map)
+        return loaded
+
+    def settings(self, chosen: ObjectKey | None = None) -> ToolSettings:
+        """Those of `chosen`, or else of the first release, or else the defaults."""
+        if not (key := chosen or self.first):
+            why = self.hidden or "no chart is installed"
+            source = f"the defaults, as {why}; --config gives others"
+            return ToolSettings(Configuration(), source, is_assumed=True)
+        others = ", ".join(str(each) for each in self.config_maps if each != key)
+        hint = f" (--installation chooses another: {others})" if others else ""
+        configuration = _settings_in(self.config_maps[key])
+        local = {*entry_points(group=ENTRY_POINT_GROUP).names, "deployment"}
+        enabled = configuration.adapters.enabled or ()
+        if absent := [name for name in enabled if name not in local]:
+            rest = [name for name in enabled if name in local]
+            configuration = loader.override(configuration, {"adapters": {"enabled": rest}})
+        return ToolSettings(configuration, f"ConfigMap {key}{hint}", absent)
 
 
-def settings_in(config_map: Json) -> Configuration:
+async def _vouched_for(manager: Client) -> list[Json]:
+    bindings = (await manager.list(CLUSTER_ROLE_BINDINGS, Scope(labels=CHART_LABEL))).items
+    accounts = {
+        ObjectKey(subject["namespace"], subject["name"])
+        for binding in bindings
+        for subject in binding.get("subjects") or ()
+        if subject["kind"] == SERVICE_ACCOUNTS.kind
+    }
+    found = [await manager.find(CONFIG_MAPS, key) for key in accounts]
+    return [each for each in found if each]
+
+
+def _settings_in(config_map: Json) -> Configuration:
     name = f"ConfigMap {ObjectKey.of(config_map)}"
     content = (config_map.get("data") or {}).get(SETTINGS_KEY)
     if content is None:
@@ -50,38 +122,3 @@ def settings_in(config_map: Json) -> Configuration:
             return loader.apply_file(Configuration(), file)
         except ConfigurationError as error:
             raise ConfigurationError(str(error).replace(f"{folder}/", f"{name}, ")) from None
-
-
-async def require_defaults_in_force(manager: Client) -> None:
-    """Stops a user who forgot `--config` from narrowing a role or evicting another's jobs.
-
-    The installed settings are not used instead, since anyone who may create a ConfigMap can forge
-    them.
-    """
-    installed = valid_settings(await find_config_maps(manager) or {})
-    if installed and _significant(Configuration()) not in map(_significant, installed.values()):
-        key = next(iter(installed))
-        raise ConfigurationError(
-            f"the dispatcher in ConfigMap {key} does not have the default settings. Give them with "
-            f"--config; this prints them: kubectl -n {key.namespace} get configmap {key.name} "
-            r"-o jsonpath='{.data.dispatcher\.yaml}'"
-        )
-
-
-def _significant(settings: Configuration) -> tuple[object, ...]:
-    """What decides who owns a job, where a worker's Secret goes, and what its role allows."""
-    enabled = settings.adapters.enabled
-    return (
-        settings.mode,
-        settings.controller_name,
-        settings.effective_origin,
-        settings.namespace,
-        settings.dependencies,
-        settings.placement.dra,
-        settings.estimator.enabled,
-        settings.descheduler.enabled,
-        settings.remote_pods.enabled,
-        settings.orchestrated_preemption,
-        settings.adapters.custom,
-        {each.name for each in build_registry(Options())} if enabled is None else set(enabled),
-    )

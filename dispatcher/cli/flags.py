@@ -1,5 +1,6 @@
 """The flags that several commands share, mostly kubectl's, and what they resolve to."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +13,16 @@ from typer.core import TyperCommand
 from dispatcher.app.options import Options, with_config, with_kubeconfig
 from dispatcher.cli.output import Format
 from dispatcher.kube.errors import BadCredentials
-from dispatcher.settings.errors import first_problem
+from dispatcher.kube.resources import ObjectKey
+from dispatcher.settings.errors import ConfigurationError, first_problem
+from dispatcher.settings.values import ObjectName
 from dispatcher.telemetry.logs import Format as LogStyle
 from dispatcher.telemetry.logs import Level, configure_logging
 
 if TYPE_CHECKING:
     from dispatcher.kube.credentials import RestConfig
 
+_NAMESPACED = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]+)")
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
 _FALSE = ("0", "f", "F", "false", "FALSE", "False")
 
@@ -50,6 +54,13 @@ def complete_context(ctx: typer.Context, incomplete: str) -> list[str]:
     return []
 
 
+def _object_name(name: str) -> str:
+    """Refuses an empty name or a dot, which in a URL would address the whole list."""
+    if not name:  # usually an unset shell variable
+        raise typer.BadParameter("must not be empty")
+    return validated(ObjectName, name, "WORKER")
+
+
 KubeconfigFlag = Annotated[
     Path | None,
     typer.Option(
@@ -71,6 +82,20 @@ Config = Annotated[
         "--config", metavar="FILE", help="A configuration file. May be repeated; later ones win."
     ),
 ]
+Installation = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAMESPACE/NAME",
+        help="The chart's ConfigMap, if several dispatchers are installed.",
+    ),
+]
+Worker = Annotated[
+    str,
+    typer.Argument(
+        metavar="WORKER", help="The name of its MultiKueueCluster.", callback=_object_name
+    ),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change; change nothing.")]
 Namespace = Annotated[
     str | None,
     typer.Option(
@@ -131,3 +156,11 @@ def validated(rule: Any, text: str, flag: str) -> str:
     except ValidationError as error:
         cause = first_problem(error).cause
         raise typer.BadParameter(f"{text!r} {cause}", param_hint=flag) from None
+
+
+def key_of(flag: str, value: str | None) -> ObjectKey | None:
+    if value is None:
+        return None
+    if match := _NAMESPACED.fullmatch(value):
+        return ObjectKey(*match.groups())
+    raise ConfigurationError(f"{flag} must be of the form NAMESPACE/NAME, not {value!r}")

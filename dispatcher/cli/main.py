@@ -9,6 +9,7 @@ from dispatcher.cli.commands import (
     adapters,
     config,
     doctor,
+    drain,
     estimator,
     logs,
     membership,
@@ -38,9 +39,9 @@ app.command()(status.dashboard)
 app.command()(doctor.doctor)
 app.command()(membership.join)
 app.command()(membership.leave)
-app.command()(membership.cordon)
-app.command()(membership.uncordon)
-app.command()(membership.drain)
+app.command()(drain.cordon)
+app.command()(drain.uncordon)
+app.command()(drain.drain)
 app.command()(membership.declare_dead)
 app.command()(simulate.simulate)
 app.command()(sandbox.demo)

@@ -20,12 +20,14 @@ from typer.core import TyperGroup
 
 from dispatcher.app.options import Options
 from dispatcher.cli.flags import rest_config_of
+from dispatcher.cli.output import note, say
 from dispatcher.kube.errors import KubeError, Unauthorized, Unreachable
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import escaped
 
 if TYPE_CHECKING:
     from dispatcher.kube.client import Client
+    from dispatcher.tools.membership.changes import Progress, Side
 
 T = TypeVar("T")
 
@@ -103,6 +105,16 @@ def on_manager(options: Options, work: Callable[["Client"], Awaitable[T]]) -> T:
     if stopped_by := run_until_signalled(connected):
         raise typer.Exit(SIGNALLED + stopped_by)
     return results[0]
+
+
+def change_manager(
+    options: Options, work: Callable[["Side", "Progress"], Awaitable[None]], dry_run: bool
+) -> None:
+    """Like `on_manager`, for a command that reports each change that it makes."""
+    from dispatcher.tools.membership.changes import Progress, Side
+
+    progress = Progress(say, note, dry_run)
+    on_manager(options, lambda manager: work(Side("manager", manager), progress))
 
 
 def run_until_signalled(work: Callable[[], Awaitable[object]]) -> signal.Signals | None:

@@ -10,7 +10,6 @@ import yaml
 
 from dispatcher import with_leader_election, with_remote_pods
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_permissions, rules_for, worker_rules
 from dispatcher.kube.client import Client
@@ -35,6 +34,7 @@ from dispatcher_adapters import BatchJob
 from tests.support import chart
 from tests.support.dispatchers import COMMAND, dispatching, kubeconfig_file
 from tests.support.fleet import Worker
+from tests.support.installation import install_settings
 from tests.support.manifests import rule, workload_for
 from tests.support.policies import install_policies
 from tests.support.roles import (
@@ -51,13 +51,9 @@ WIDGETS = Resource("doctor.example", "v1", "Widget", "widgets")
 
 
 async def install(fleet, name="dispatcher", **settings):
-    """The ConfigMap by which the chart's installation is known."""
     document = {"apiVersion": API_VERSION, "kind": KIND, "namespace": fleet.secrets_namespace}
     document |= {"controllerName": fleet.layout.controller_name, **settings}
-    data = {SETTINGS_KEY: yaml.safe_dump(document)}
-    config_map = new(CONFIG_MAPS, name, fleet.secrets_namespace, data=data)
-    config_map["metadata"]["labels"] = dict([CHART_LABEL.split("=")])
-    await fleet.manager.apply(config_map)
+    await install_settings(fleet, yaml.safe_dump(document), name)
 
 
 async def install_with_widgets_on_the_manager(fleet):

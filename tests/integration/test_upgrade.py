@@ -7,7 +7,6 @@ import orjson
 
 from dispatcher import with_config
 from dispatcher.app.adapters import build_registry
-from dispatcher.app.installation import CHART_LABEL, SETTINGS_KEY
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_permissions, rules_for, worker_rules
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
@@ -19,6 +18,7 @@ from dispatcher.sandbox.resources import new, resource_of
 from tests.support.dispatchers import COMMAND, Command, config_file, kubeconfig_file
 from tests.support.dispatching_kinds import admitted, all_gone, is_running
 from tests.support.fleet import Worker
+from tests.support.installation import install_settings
 from tests.support.outcomes import check_saying, completes, running_on
 from tests.support.release import Release
 from tests.support.roles import allowed, grant, set_secret, worker_access
@@ -88,9 +88,7 @@ async def until_terminated(starting):
 
 
 async def assert_doctor_names_new_rights(fleet, config, old_manager, old_worker):
-    installed = new(CONFIG_MAPS, "dispatcher", fleet.secrets_namespace)
-    installed["metadata"]["labels"] = dict([CHART_LABEL.split("=")])
-    await fleet.manager.apply(installed | {"data": {SETTINGS_KEY: config.read_text()}})
+    await install_settings(fleet, config.read_text())
     command = [COMMAND, "doctor", "--kubeconfig", kubeconfig_file(fleet), "--timeout=30", "-ojson"]
     findings = orjson.loads((await anyio.run_process(command, check=False)).stdout)["findings"]
 

@@ -1,6 +1,5 @@
 """`dispatcher doctor`"""
 
-import re
 from functools import partial
 from typing import Annotated
 
@@ -9,20 +8,10 @@ import typer
 from dispatcher.cli import flags
 from dispatcher.cli.output import print_document
 from dispatcher.cli.runner import ExitCode, on_manager
-from dispatcher.kube.resources import ObjectKey
-from dispatcher.settings.errors import ConfigurationError
-
-_NAMESPACED = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]+)")
 
 
 def doctor(
-    installation: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAMESPACE/NAME",
-            help="The chart's ConfigMap, if several dispatchers are installed.",
-        ),
-    ] = None,
+    installation: flags.Installation = None,
     config: flags.Config = None,
     service_account: Annotated[
         str | None,
@@ -45,8 +34,8 @@ def doctor(
     from dispatcher.cli.printers.doctor import print_report
     from dispatcher.tools.doctor.run import run_doctor
 
-    chosen = _key("--installation", installation)
-    account = _key("--service-account", service_account)
+    chosen = flags.key_of("--installation", installation)
+    account = flags.key_of("--service-account", service_account)
     options = flags.options_of(config, kubeconfig, context)
 
     check = partial(
@@ -64,11 +53,3 @@ def doctor(
         print_document(report.as_json(), output)
     if report.has_faults:
         raise typer.Exit(ExitCode.FAILED)
-
-
-def _key(flag: str, value: str | None) -> ObjectKey | None:
-    if value is None:
-        return None
-    if match := _NAMESPACED.fullmatch(value):
-        return ObjectKey(*match.groups())
-    raise ConfigurationError(f"{flag} must be of the form NAMESPACE/NAME, not {value!r}")

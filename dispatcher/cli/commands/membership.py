@@ -1,6 +1,5 @@
-"""`dispatcher join`, `leave`, `cordon`, `uncordon`, `drain` and `declare-dead`"""
+"""`dispatcher join`, `leave` and `declare-dead`"""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,8 +10,7 @@ from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.cli import flags
 from dispatcher.cli.flags import validated
-from dispatcher.cli.output import note, say
-from dispatcher.cli.runner import TimedOut, on_manager
+from dispatcher.cli.runner import change_manager
 from dispatcher.kube.credentials import RestConfig, read_file
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.selectors import BadSelector, Selector
@@ -23,27 +21,12 @@ from dispatcher.settings.values import (
     NamespaceName,
     ObjectName,
     WorkerName,
-    parse_duration,
 )
 
 if TYPE_CHECKING:
-    from dispatcher.kube.client import Client
     from dispatcher.tools.membership.changes import Progress, Side
 
 
-def _object_name(name: str) -> str:
-    """Refuses an empty name or a dot, which in a URL would address the whole list."""
-    if not name:  # usually an unset shell variable
-        raise typer.BadParameter("must not be empty")
-    return validated(ObjectName, name, "WORKER")
-
-
-Worker = Annotated[
-    str,
-    typer.Argument(
-        metavar="WORKER", help="The name of its MultiKueueCluster.", callback=_object_name
-    ),
-]
 WorkerKubeconfig = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The default is the manager's kubeconfig.")
 ]
@@ -55,11 +38,10 @@ WorkerContext = Annotated[
         autocompletion=flags.complete_context,
     ),
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change; change nothing.")]
 
 
 def join(
-    name: Worker,
+    name: flags.Worker,
     worker_context: WorkerContext = None,
     worker_kubeconfig: WorkerKubeconfig = None,
     worker_namespace: Annotated[
@@ -96,12 +78,14 @@ def join(
         str | None,
         typer.Option(metavar="NAME", help="The AdmissionCheck to serve. It is made if absent."),
     ] = None,
-    dry_run: DryRun = False,
+    dry_run: flags.DryRun = False,
+    installation: flags.Installation = None,
     config: flags.Config = None,
     kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
     """Add a worker to the fleet. It gets a minimal role; run this again to update that."""
+    from dispatcher.cli.settings import settings_for_changes
     from dispatcher.tools.membership.account import WorkerAddress
     from dispatcher.tools.membership.attributes import Attributes
     from dispatcher.tools.membership.join import Join
@@ -120,20 +104,20 @@ def join(
     ca = _authority(certificate_authority) if certificate_authority else None
     options = flags.options_of(config, kubeconfig, context)
     rest_config = _find_worker(options, name, worker_kubeconfig, worker_context)
-    joining = Join(
-        name,
-        options.configuration,
-        build_registry(options),
-        WorkerAddress(rest_config, server, ca),
-        attributes,
-        check,
-        worker_namespace,
-    )
-    _run(options, joining.run, dry_run, assumes_defaults=not config)
+    address = WorkerAddress(rest_config, server, ca)
+
+    async def work(manager: "Side", progress: "Progress") -> None:
+        settings = await settings_for_changes(manager.client, options, installation)
+        configuration = settings.configuration
+        adapters = build_registry(Options(configuration))
+        joining = Join(name, configuration, adapters, address, attributes, check, worker_namespace)
+        await joining.run(manager, progress)
+
+    change_manager(options, work, dry_run)
 
 
 def leave(
-    name: Worker,
+    name: flags.Worker,
     worker_context: WorkerContext = None,
     worker_kubeconfig: WorkerKubeconfig = None,
     manager_only: Annotated[
@@ -142,7 +126,8 @@ def leave(
     force: Annotated[
         bool, typer.Option("--force", help="Even if it has jobs, which start again elsewhere.")
     ] = False,
-    dry_run: DryRun = False,
+    dry_run: flags.DryRun = False,
+    installation: flags.Installation = None,
     config: flags.Config = None,
     kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
@@ -151,83 +136,28 @@ def leave(
 
     This deletes everything that `join` and the dispatcher made for the worker.
     """
+    from dispatcher.cli.settings import settings_for_changes
     from dispatcher.tools.membership.leave import Leave
 
     options = flags.options_of(config, kubeconfig, context)
-    leaving = Leave(name, options.configuration, force)
 
     async def work(manager: "Side", progress: "Progress") -> None:
         worker = (
             None if manager_only else _find_worker(options, name, worker_kubeconfig, worker_context)
         )
-        await leaving.run(manager, worker, progress)
+        settings = await settings_for_changes(manager.client, options, installation)
+        await Leave(name, settings.configuration, force).run(manager, worker, progress)
 
-    _run(options, work, dry_run)
-
-
-def cordon(
-    name: Worker,
-    dry_run: DryRun = False,
-    kubeconfig: flags.KubeconfigFlag = None,
-    context: flags.Context = None,
-) -> None:
-    """Send no more jobs to a worker. Its running jobs stay."""
-    _set_cordon(flags.options_of(None, kubeconfig, context), name, cordoned=True, dry_run=dry_run)
-
-
-def uncordon(
-    name: Worker,
-    dry_run: DryRun = False,
-    kubeconfig: flags.KubeconfigFlag = None,
-    context: flags.Context = None,
-) -> None:
-    """Send jobs to a worker again."""
-    _set_cordon(flags.options_of(None, kubeconfig, context), name, cordoned=False, dry_run=dry_run)
-
-
-def drain(
-    name: Worker,
-    force: Annotated[
-        bool,
-        typer.Option(
-            "--force", help="Also evict bare Pods, pod groups, and jobs that may not be moved."
-        ),
-    ] = False,
-    timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long to wait. 0 is for ever.")
-    ] = "5m",
-    dry_run: DryRun = False,
-    config: flags.Config = None,
-    kubeconfig: flags.KubeconfigFlag = None,
-    context: flags.Context = None,
-) -> None:
-    """Cordon a worker, and restart its jobs elsewhere. It waits until the worker has none."""
-    from dispatcher.tools.membership.drain import Drain
-    from dispatcher.tools.membership.workloads import WorkerWorkloads, summary_of
-
-    try:
-        seconds = parse_duration(timeout)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
-    options = flags.options_of(config, kubeconfig, context)
-    workloads = WorkerWorkloads(name, options.configuration)
-
-    async def work(manager: "Side", progress: "Progress") -> None:
-        if left := await Drain(manager, workloads, progress, force=force).run(seconds):
-            raise TimedOut(
-                f"after {timeout}, {name} still has {summary_of(left)}. It stays cordoned"
-            )
-
-    _run(options, work, dry_run, assumes_defaults=not config)
+    change_manager(options, work, dry_run)
 
 
 def declare_dead(
-    name: Worker,
+    name: flags.Worker,
     undo: Annotated[bool, typer.Option("--undo", help="Withdraw the declaration.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Even if its MultiKueueCluster is active.")
     ] = False,
-    dry_run: DryRun = False,
+    dry_run: flags.DryRun = False,
     kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
 ) -> None:
@@ -236,13 +166,7 @@ def declare_dead(
 
     act = cordon.undo_declare_dead if undo else partial(cordon.declare_dead, force=force)
     options = flags.options_of(None, kubeconfig, context)
-    _run(options, lambda manager, progress: act(manager, name, progress), dry_run)
-
-
-def _set_cordon(options: Options, name: str, *, cordoned: bool, dry_run: bool) -> None:
-    from dispatcher.tools.membership.cordon import set_cordon
-
-    _run(options, lambda manager, progress: set_cordon(manager, name, cordoned, progress), dry_run)
+    change_manager(options, lambda manager, progress: act(manager, name, progress), dry_run)
 
 
 def _find_worker(
@@ -259,25 +183,6 @@ def _find_worker(
         raise BadCredentials(
             f"{error}. Name the worker's with --worker-context: {choices}"
         ) from None
-
-
-def _run(
-    options: Options,
-    work: Callable[["Side", "Progress"], Awaitable[None]],
-    dry_run: bool,
-    *,
-    assumes_defaults: bool = False,
-) -> None:
-    """A command that assumes the default settings first checks that the dispatcher has them."""
-    from dispatcher.app.installation import require_defaults_in_force
-    from dispatcher.tools.membership.changes import Progress, Side
-
-    async def run(manager: "Client") -> None:
-        if assumes_defaults:
-            await require_defaults_in_force(manager)
-        await work(Side("manager", manager), Progress(say, note, dry_run))
-
-    on_manager(options, run)
 
 
 def _label(text: str) -> tuple[str, str]:

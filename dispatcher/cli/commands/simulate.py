@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from dispatcher.app.options import Options
 from dispatcher.cli import flags
 from dispatcher.cli.output import note, print_document, progress_bar
+from dispatcher.cli.runner import on_manager
 from dispatcher.settings.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ def simulate(
         str | None,
         typer.Option("--namespace", "-n", metavar="NAME", help="For jobs that name none."),
     ] = None,
+    installation: flags.Installation = None,
     config: flags.Config = None,
     compare: Annotated[
         list[Path] | None,
@@ -67,9 +70,13 @@ def simulate(
         ctx.fail(mistake)
     if fleet and (kubeconfig or context):
         raise ConfigurationError("--fleet replaces the manager; drop --kubeconfig and --context")
+    if fleet and installation is not None:
+        raise ConfigurationError("--fleet replaces the manager; give its settings with --config")
     if plot:
         check_plot_file(plot)
     options = flags.options_of(config, kubeconfig, context)
+    if not fleet and (installation is not None or not config):
+        options = _as_installed(options, installation)
     compared = flags.options_of(compare) if compare else None
     note_once = cache(note)
     if not (trace and fleet):
@@ -112,6 +119,14 @@ def _usage_mistake(
     if plot:
         return "--plot needs --trace."
     return "" if job_files else "Give job files, or a trace with --trace."
+
+
+def _as_installed(options: Options, installation: str | None) -> Options:
+    from dispatcher.cli.settings import options_for_reading
+    from dispatcher.tools.simulate.simulation import find_context
+
+    find_context(options.kubeconfig, options.context)  # for its error, which offers --fleet
+    return on_manager(options, lambda manager: options_for_reading(manager, options, installation))
 
 
 def _print_placements(simulation: "Simulation", output: Literal["table", "json"]) -> None:

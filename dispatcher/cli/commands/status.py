@@ -22,19 +22,22 @@ def status(
     output: flags.Output = "table",
     kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
+    installation: flags.Installation = None,
     config: flags.Config = None,
 ) -> None:
     """Show the workers, their queues, and unfinished or failed jobs."""
     from dispatcher.app.adapters import build_registry
     from dispatcher.cli.printers.status import follow_status, print_status
+    from dispatcher.cli.settings import options_for_reading
     from dispatcher.tools.status.model import watch_fleet
 
     options = flags.options_of(config, kubeconfig, context)
     scope = flags.namespace_of(options, namespace, all_namespaces)
-    adapters = build_registry(options)
 
     async def report(manager: "Client") -> None:
-        async with watch_fleet(manager, options.configuration, scope, adapters=adapters) as model:
+        in_force = await options_for_reading(manager, options, installation)
+        configuration, adapters = in_force.configuration, build_registry(in_force)
+        async with watch_fleet(manager, configuration, scope, adapters=adapters) as model:
             if watch:
                 await follow_status(model, output)
             else:
@@ -49,18 +52,23 @@ def explain(
     output: flags.Output = "table",
     kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
+    installation: flags.Installation = None,
     config: flags.Config = None,
 ) -> None:
     """Say where a job is, or why it waits."""
     from dispatcher.app.adapters import build_registry
     from dispatcher.cli.printers.explain import print_explanation
+    from dispatcher.cli.settings import options_for_reading
     from dispatcher.tools.status.explain import explain_job
 
     options = flags.options_of(config, kubeconfig, context)
     scope = flags.namespace_of(options, namespace)
-    adapters = build_registry(options)
-    found = on_manager(options, lambda manager: explain_job(manager, adapters, scope, job))
-    print_explanation(found, output)
+
+    async def report(manager: "Client") -> None:
+        adapters = build_registry(await options_for_reading(manager, options, installation))
+        print_explanation(await explain_job(manager, adapters, scope, job), output)
+
+    on_manager(options, report)
 
 
 def dashboard(
@@ -71,21 +79,24 @@ def dashboard(
     all_namespaces: flags.AllNamespaces = False,
     kubeconfig: flags.KubeconfigFlag = None,
     context: flags.Context = None,
+    installation: flags.Installation = None,
     config: flags.Config = None,
 ) -> None:
     """Serve a live, read-only page of the workers and jobs."""
     from dispatcher.app.adapters import build_registry
+    from dispatcher.cli.settings import options_for_reading
     from dispatcher.tools.status.dashboard import serve_dashboard
     from dispatcher.tools.status.model import watch_fleet
 
     options = flags.options_of(config, kubeconfig, context)
     scope = flags.namespace_of(options, namespace, all_namespaces)
-    adapters = build_registry(options)
 
     async def serve(manager: "Client") -> None:
+        in_force = await options_for_reading(manager, options, installation)
+        configuration, adapters = in_force.configuration, build_registry(in_force)
         async with (
             watch_fleet(
-                manager, options.configuration, scope, adapters=adapters, with_events=True
+                manager, configuration, scope, adapters=adapters, with_events=True
             ) as model,
             serve_dashboard(model, manager.server, port) as url,
         ):

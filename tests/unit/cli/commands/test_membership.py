@@ -4,21 +4,19 @@ import anyio
 import pytest
 
 from dispatcher.kueue import names
-from tests.unit.tools.doctor.test_settings import installed, manager_with
+from tests.unit.app.test_installation import installed, manager_with
 
 
-@pytest.mark.parametrize("name", ["join", "drain"])
-def test_a_forgotten_config_is_refused_before_any_write(command, monkeypatch, name):
-    manager = manager_with(installed("ours", controllerName="acme.example/dispatcher"))
-    monkeypatch.setattr(
-        "dispatcher.cli.commands.membership.on_manager", lambda _, f: anyio.run(f, manager)
-    )
+@pytest.mark.parametrize("name", ["join", "drain", "leave"])
+def test_one_of_several_releases_must_be_chosen_before_any_write(command, monkeypatch, name):
+    manager = manager_with(installed("ours"), installed("theirs"))
+    monkeypatch.setattr("dispatcher.cli.runner.on_manager", lambda _, f: anyio.run(f, manager))
     monkeypatch.setattr("dispatcher.cli.commands.membership._find_worker", lambda *_: None)
 
     result = command(name, "oslo")
 
     assert (result.exit_code, result.stdout) == (1, "")
-    assert "Give them with --config" in result.stderr
+    assert "Choose one with --installation" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,19 @@
 """The settings that the doctor reads from the manager: Kueue's, and the dispatcher's own."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
-import yaml
 
-from dispatcher.app.installation import SETTINGS_KEY
-from dispatcher.kube.resources import CONFIG_MAPS, ObjectKey
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import api
 from dispatcher.sandbox.resources import new
-from dispatcher.settings.configuration import API_VERSION, KIND
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.doctor.collect import collect_workers
 from dispatcher.tools.doctor.collect_manager import settings_from
 from dispatcher.tools.doctor.facts import Unread
 from dispatcher.tools.doctor.reader import FactReader
 from dispatcher.tools.doctor.run import identify
+from tests.unit.app.test_installation import installed, manager_with
 from tests.unit.tools.doctor.facts import KUEUES, facts, settings, trouble
 
 
@@ -67,18 +64,6 @@ def test_it_warns_if_a_migration_would_lose_orchestrated_preemption(gates, kueue
 def test_a_gate_that_may_be_in_hidden_flags_is_not_known():
     with pytest.raises(Unread):
         settings_from(KUEUES, {}, Unread("hidden"))
-
-
-def installed(namespace, **content):
-    text = yaml.safe_dump({"apiVersion": API_VERSION, "kind": KIND, **content})
-    return new(CONFIG_MAPS, "dispatcher", namespace, data={SETTINGS_KEY: text})
-
-
-def manager_with(*config_maps):
-    async def listing(*_):
-        return SimpleNamespace(items=list(config_maps))
-
-    return SimpleNamespace(list=listing)
 
 
 async def test_the_installation_in_kueues_namespace_is_the_default_and_others_are_named():
