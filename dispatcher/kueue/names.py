@@ -27,6 +27,9 @@ IMAGES = f"{PREFIX}/images"
 WORKER_UID = f"{PREFIX}/worker-uid"
 WORKER_IDENTITY = f"{PREFIX}/worker-identity"
 DEAD = f"{PREFIX}/dead"
+CORDON_REASON = f"{PREFIX}/cordon-reason"
+DRAIN_DEADLINE = f"{PREFIX}/drain-deadline"
+DRAIN_FORCE = f"{PREFIX}/drain-force"
 IN_USE = f"{PREFIX}/in-use"  # a finalizer
 ACTIVE = f"{PREFIX}/Active"  # a condition, `of_controller`
 OUTAGE = f"{PREFIX}/Outage"  # a condition
@@ -60,6 +63,7 @@ NOT_STARTED = f"{PREFIX}/not-started"
 # On a sent ConfigMap or Secret. Not the origin label: operators pass that on to their own objects.
 SENT_BY = f"{PREFIX}/sent-by"
 SOURCE_VERSION = f"{PREFIX}/source-version"
+SENT_LABELS = f"{PREFIX}/sent-labels"  # on a Namespace: the manager's, as last sent
 
 # For remotePods, on the manager.
 VIRTUAL_NODE = f"{PREFIX}/virtual-node"  # a Node's label, whose value is the origin, and its taint
