@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-unit chaos bench lint clean
+.PHONY: demo test test-unit chaos bench lint generate clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dispatcher demo
@@ -24,6 +24,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+generate: $(INSTALLED)
+	$(BIN)/dispatcher config schema > config/chart/settings.schema.json
 
 clean:
 	rm -rf .venv dist

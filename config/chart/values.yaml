@@ -5,7 +5,7 @@ imagePullSecrets: []
 
 # The dispatcher's settings, as in a DispatcherConfiguration. The roles and the webhook follow them.
 # The chart itself sets `health`, `metrics`, `webhook` and `remotePods.bindAddress`. A change
-# restarts the pods.
+# restarts the pods. settings.schema.json lists the keys, and any other is refused.
 config: {}
 # The text of such a file, for `--set-file configFile=dispatcher.yaml`. `config` wins over it.
 configFile: ""

@@ -1,9 +1,10 @@
-"""A JSON Schema of a configuration file, for editors.
+"""A JSON Schema of a configuration file, for editors and for the chart.
 
 It accepts all that the loader accepts, which is more than the models' types say: a quoted number,
 a key without a value. Rules for names, and rules that span keys, are checked only by the loader.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -14,7 +15,7 @@ from dispatcher.settings.custom_adapter import CustomAdapter, StatusTest
 from dispatcher.settings.placement import PluginConfig, Plugins
 from dispatcher.settings.section import Section
 from dispatcher.settings.translation import API_VERSIONS
-from dispatcher.settings.wasm import WasmArgs
+from dispatcher.settings.wasm import WASM_KEYS, WasmArgs
 
 _QUOTED_INTEGER = r"^\s*[-+]?[0-9][0-9_]*(\.0+)?\s*$"
 # Editors read YAML 1.2, in which `yes` and `off` are text.
@@ -54,8 +55,13 @@ def _wasm_args() -> JsonSchemaValue:
     """Other plugins' args may be anything."""
     args = WasmArgs.model_json_schema(schema_generator=_LenientSchema)
     args["properties"]["failurePolicy"] = {"enum": ["Fail", "Ignore"]}
-    is_wasm = [{"type": "object", "required": [key]} for key in ("guestURL", "guestPath")]
-    return {"if": {"anyOf": is_wasm}, "then": args}
+    has_no_wasm_key = {"patternProperties": {_in_any_case(sorted(WASM_KEYS)): False}}
+    return {"if": has_no_wasm_key, "else": args}
+
+
+def _in_any_case(words: Iterable[str]) -> str:
+    patterns = ("".join(f"[{c}{c.upper()}]" for c in word) for word in words)
+    return f"^({'|'.join(patterns)})$"
 
 
 def _for_kind(kind: str, schema: JsonSchemaValue) -> JsonSchemaValue:
@@ -97,6 +103,5 @@ class _LenientSchema(GenerateJsonSchema):
         return super().int_schema(schema) | either
 
     def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
-        words = ("".join(f"[{c}{c.upper()}]" for c in word) for word in _BOOLEAN_WORDS)
-        text = {"type": "string", "pattern": f"^({'|'.join(words)})$"}
+        text = {"type": "string", "pattern": _in_any_case(_BOOLEAN_WORDS)}
         return {"anyOf": [{"type": "boolean"}, text, {"enum": [0, 1]}]}

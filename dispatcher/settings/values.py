@@ -39,6 +39,8 @@ _UNITS = {
 _TERM = rf"([0-9]{{1,20}}(?:\.[0-9]{{0,20}})?|\.[0-9]{{1,20}})(ms|{'|'.join(_UNITS)})"
 _DURATION = re.compile(rf"\+?(?:{_TERM}){{1,8}}")
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})")
+_NOT_A_DURATION = "must be a duration of zero or more with its unit, such as 90s or 1h30m"
+_NOT_AN_ADDRESS = 'must be an address such as ":8080" or "127.0.0.1:8080", or "0" for off'
 
 
 def parse_duration(text: str) -> float:
@@ -46,7 +48,7 @@ def parse_duration(text: str) -> float:
     if text == "0":
         return 0.0
     if not _DURATION.fullmatch(text):
-        raise ValueError("must be a duration of zero or more with its unit, such as 90s or 1h30m")
+        raise ValueError(_NOT_A_DURATION)
     return float(sum(Fraction(number) * _UNITS[unit] for number, unit in re.findall(_TERM, text)))
 
 
@@ -102,7 +104,7 @@ def _address(value: object) -> Address | None:
         return None
     match = _ADDRESS.fullmatch(str(value))
     if not match or int(match[3]) > 65535:
-        raise ValueError('must be an address such as ":8080" or "127.0.0.1:8080", or "0" for off')
+        raise ValueError(_NOT_AN_ADDRESS)
     return Address(match[1] or match[2], int(match[3]))
 
 
@@ -129,17 +131,17 @@ def none_if_empty(value: object) -> object:
     return None if value == "" else value
 
 
-def _spelled_as(form: re.Pattern[str]) -> WithJsonSchema:
-    """Text of that form, or a zero."""
-    pattern = f"^(?:0|{form.pattern})$"
-    return WithJsonSchema({"anyOf": [{"type": "string", "pattern": pattern}, {"const": 0}]})
+def _spelled_as(form: re.Pattern[str], message: str) -> WithJsonSchema:
+    """Text of that form, or a zero. Editors and the chart show `message` for anything else."""
+    text = {"type": "string", "pattern": f"^(?:0|{form.pattern})$", "errorMessage": message}
+    return WithJsonSchema({"anyOf": [text, {"const": 0}]})
 
 
 Duration = Annotated[
     float,
     PlainValidator(_seconds),
     PlainSerializer(format_duration),
-    _spelled_as(_DURATION),
+    _spelled_as(_DURATION, _NOT_A_DURATION),
 ]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[Integer, Field(ge=1)]
@@ -147,7 +149,7 @@ BindAddress = Annotated[
     Address | None,
     PlainValidator(_address),
     PlainSerializer(lambda address: str(address or 0), return_type=str),
-    _spelled_as(_ADDRESS),
+    _spelled_as(_ADDRESS, _NOT_AN_ADDRESS),
 ]
 IpAddress = Annotated[str, AfterValidator(connectable_ip)]
 Folder = Annotated[Path, BeforeValidator(_path)]

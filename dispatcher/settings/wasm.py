@@ -23,7 +23,7 @@ from dispatcher.settings.values import Integer
 OCI = "oci://"
 _SCHEMES = ("builtin://", "file://", "http://", "https://", OCI)
 # Args with any of these are a wasm plugin's, so a misspelled guestURL gets a clear error.
-_WASM_KEYS = frozenset({"guesturl", "guestpath", "guestconfig"})
+WASM_KEYS = frozenset({"guesturl", "guestpath", "guestconfig"})
 
 # The grammar of the OCI distribution specification.
 _HOST = r"[a-zA-Z0-9-]+(?:\.[a-zA-Z0-9-]+)*|\[[0-9a-fA-F:]+\]"
@@ -80,7 +80,7 @@ class WasmArgs(Section):
 
     @staticmethod
     def recognises(args: Mapping[str, object]) -> bool:
-        return not _WASM_KEYS.isdisjoint(map(str.lower, args))
+        return not WASM_KEYS.isdisjoint(map(str.lower, args))
 
     @classmethod
     def parse(cls, args: Mapping[str, object]) -> Self:

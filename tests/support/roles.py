@@ -96,7 +96,6 @@ def _render(adapters, configuration, plurals):
     kinds = helm_values(adapters, plurals)["kinds"]
     has_own = configuration.lease_namespace != configuration.namespace
     estimator = configuration.estimator
-    providers = configuration.cluster_profile.access_providers
     config = {
         "mode": configuration.mode,
         "namespace": "credentials",
@@ -109,7 +108,7 @@ def _render(adapters, configuration, plurals):
         "placement": {"dra": configuration.placement.dra},
         "estimator": {"enabled": estimator.enabled, "serviceNamespace": "estimators"},
         "quotaAutomation": configuration.quota_automation,
-        "clusterProfile": {"accessProviders": [{"name": each.name} for each in providers]},
+        "clusterProfile": configuration.cluster_profile.model_dump(mode="json"),
     }
     if configuration.remote_pods.enabled:
         config |= {"remotePods": {"enabled": True}, "origin": configuration.effective_origin}

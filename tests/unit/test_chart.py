@@ -18,7 +18,6 @@ from dispatcher.estimator.discovery import service_key
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.selectors import Selector
 from dispatcher.kueue.node_names import name_prefix, role_name
-from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.shipped_adapters import shipped_names
 from dispatcher.wasm.cache import CACHE_BYTES
 from dispatcher.wasm.limits import MIB, MODULE_BYTES
@@ -26,7 +25,7 @@ from dispatcher.wasm.oci.credentials import config_file
 from tests.support.chart import CHART, NAME, NO_KEYS, Refused, all_of, helm, own_rules, render, the
 from tests.support.roles import allowed
 from tests.support.webhook import NAME_LABEL, webhook_rules
-from tests.unit.settings.headers import KUEUE, OURS
+from tests.unit.settings.headers import KUEUE, OURS, SCHEDULER
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 PROVIDER = {
@@ -111,12 +110,10 @@ def test_the_default_kinds_are_those_of_the_built_in_adapters():
     assert DEFAULTS["kinds"] == helm_values(build_registry(Options()))["kinds"]
 
 
-def test_the_schema_knows_every_value_and_setting():
+def test_the_schema_knows_every_value():
     schema = json.loads((CHART / "values.schema.json").read_text())["properties"]
-    settings = {field.alias for field in Configuration.model_fields.values()}
 
     assert set(schema) == {*DEFAULTS, "global"}
-    assert set(schema["config"]["properties"]) == settings - {"health", "metrics", "webhook"}
 
 
 def test_a_comment_explains_each_value_that_is_not_a_standard_one():
@@ -357,14 +354,18 @@ def test_estimators_run_where_the_dispatcher_looks_for_them(values, namespace, t
         ({"estimators": {"clusters": [{"name": "a"}] * 2}}, "has a more than once"),
         ({"estimators": ESTIMATORS | {"tls": {"serverSecret": "s"}}}, "both ends use TLS"),
         ({"image": ""}, "image is required"),
-        ({"config": {"workerLostTimout": "5m"}}, "workerLostTimout"),
+        ({"config": {"workerLostTimout": "5m"}}, "config is not valid:\n  workerLostTimout: unk"),
+        ({"config": {"adapters": "pod"}}, "adapters: must be a mapping"),
+        ({"config": {"metrics": {"bindAddress": ":1"}}}, "config.metrics cannot be set"),
+        ({"configFile": OURS + "placement: {dar: true}"}, "configFile is not .*\n  placement.dar"),
+        ({"configFile": SCHEDULER + "profiles: [{plugin: {}}]"}, r"profiles\[0\].plugin: unknown"),
         ({"config": {"adapters": {"enabled": ["acme/job"]}}}, "acme/job is not in kinds"),
         ({"config": {"adapters": {"custom": [{"use": "sprak"}]}}}, "use: sprak"),
         ({"kinds": [DEFAULTS["kinds"][0] | {"declarative": True}]}, "adapters.custom does not"),
         ({"config": {"leaderElection": {"leaderElect": "False"}}}, "set replicas to 1"),
         ({"config": {"mode": "Nominate"}, "webhookOnly": True}, "webhookOnly needs the webhook"),
         ({"config": {"mode": "Nominate", "remotePods": {"enabled": True}}}, "needs mode Mirror"),
-        ({"configFile": KUEUE}, "must have kind: DispatcherConfiguration"),
+        ({"configFile": KUEUE}, "convert it with `dispatcher config check"),
         ({"configFile": f"{OURS}---\n{OURS}"}, "several documents"),
     ],
 )

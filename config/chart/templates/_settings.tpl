@@ -1,17 +1,47 @@
+{{/* `configFile`, checked, as a DispatcherConfiguration. */}}
+{{- define "dispatcher.file" -}}
+{{- $text := trimPrefix "\ufeff" (.Values.configFile | default "") -}}
+{{- if regexMatch `(?ms)^[^#\s-].*^---.*^[^#\s-]` $text -}}
+  {{- fail "configFile has several documents; make them one with `dispatcher config check --config FILE`" -}}
+{{- end -}}
+{{- with $file := fromYaml $text -}}
+  {{- with .Error }}{{ fail (printf "configFile is not a YAML mapping: %s" .) }}{{ end -}}
+  {{- include "dispatcher.validate" (dict "root" $ "source" "configFile" "document" .) -}}
+  {{- if eq .kind "Configuration" -}}
+    {{- fail "configFile is Kueue's; convert it with `dispatcher config check --config FILE`" -}}
+  {{- else if eq .kind "KubeSchedulerConfiguration" -}}
+    {{- if kindIs "slice" .profiles -}}
+      {{- range .profiles }}{{ if kindIs "map" . }}{{ $_ := unset . "percentageOfNodesToScore" }}{{ end }}{{ end -}}
+    {{- end -}}
+    {{- $file = dict "placement" (dict "profiles" .profiles) | merge (include "dispatcher.header" $ | fromYaml) -}}
+    {{- include "dispatcher.validate" (dict "root" $ "source" "configFile" "document" $file) -}}
+  {{- end -}}
+  {{- toYaml $file -}}
+{{- end -}}
+{{- end }}
+
+{{- define "dispatcher.header" -}}
+apiVersion: multicluster-dispatcher.dev/v1alpha1
+kind: DispatcherConfiguration
+{{- end }}
+
+{{/* `config`, checked, as a DispatcherConfiguration. */}}
+{{- define "dispatcher.config" -}}
+{{- $config := merge (omit (.Values.config | default dict) "apiVersion" "kind") (include "dispatcher.header" . | fromYaml) -}}
+{{- range pick $config "health" "metrics" "webhook" | keys -}}
+  {{- fail (printf "config.%s cannot be set, because the chart sets it" .) -}}
+{{- end -}}
+{{- include "dispatcher.validate" (dict "root" . "source" "config" "document" $config) -}}
+{{- toYaml $config -}}
+{{- end }}
+
 {{/* What the user has set: `configFile`, with `config` over it, and what `estimators` implies. */}}
 {{- define "dispatcher.given" -}}
-{{- $file := dict -}}
-{{- with trimPrefix "\ufeff" .Values.configFile -}}
-  {{- if regexMatch `(?ms)^[^#\s-].*^---.*^[^#\s-]` . -}}
-    {{- fail "configFile has several documents; give one DispatcherConfiguration" -}}
-  {{- end -}}
-  {{- $file = fromYaml . -}}
-  {{- with $file.Error }}{{ fail (printf "configFile is not a YAML mapping: %s" .) }}{{ end -}}
-  {{- if ne (toString $file.kind) "DispatcherConfiguration" -}}
-    {{- fail "configFile must have kind: DispatcherConfiguration" -}}
-  {{- end -}}
+{{- /* Most templates ask, and any may be the first, so the result is kept in their context. */ -}}
+{{- if not .checkedSettings -}}
+  {{- $_ := mergeOverwrite (include "dispatcher.file" . | fromYaml) (include "dispatcher.config" . | fromYaml) | set . "checkedSettings" -}}
 {{- end -}}
-{{- $given := mergeOverwrite $file (deepCopy .Values.config) -}}
+{{- $given := deepCopy .checkedSettings -}}
 {{- $implied := dict -}}
 {{- if .Values.estimators.clusters -}}
   {{- /* A pod mounts only its own namespace's Secrets, and the workers' kubeconfigs are there. */ -}}
@@ -107,6 +137,8 @@ automatesQuota: {{ and $mirrors (has (toString $given.quotaAutomation | lower) $
 clusterProfiles: {{ not (empty ($given.clusterProfile | default dict).accessProviders) }}
 configMaps: {{ and $mirrors (ne ($dependencies.configMaps | default "OptIn") "Never") }}
 secrets: {{ and $mirrors (ne ($dependencies.secrets | default "Never") "Never") }}
+namespaces: {{ and $mirrors (ne ($dependencies.namespaces | default "Never") "Never") }}
+serviceAccounts: {{ and $mirrors (ne ($dependencies.serviceAccounts | default "Never") "Never") }}
 remotePods: {{ has (toString ($given.remotePods | default dict).enabled | lower) $yes }}
 {{- end }}
 
@@ -121,9 +153,7 @@ The dispatcher's configuration file. It names its adapters, so that one which th
 {{- range (include "dispatcher.kinds" . | fromYaml).kinds -}}
   {{- if not .declarative }}{{ $enabled = append $enabled .adapter }}{{ end -}}
 {{- end -}}
-{{- $_ := set $file "apiVersion" "multicluster-dispatcher.dev/v1alpha1" -}}
-{{- $_ = set $file "kind" "DispatcherConfiguration" -}}
-{{- $_ = set $file "adapters" (set ($file.adapters | default dict) "enabled" $enabled) -}}
+{{- $_ := set $file "adapters" (set ($file.adapters | default dict) "enabled" $enabled) -}}
 {{- $_ = set $file "health" (dict "healthProbeBindAddress" ":8081") -}}
 {{- $_ = set $file "metrics" (dict "bindAddress" (ternary ":8080" "0" .Values.metrics.enabled)) -}}
 {{- $_ = set $file "webhook" (dict "bindAddress" (ternary ":9443" "0" $features.webhook) "certDir" "/tls") -}}

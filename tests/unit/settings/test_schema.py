@@ -91,6 +91,7 @@ def test_whole_files_are_accepted(load, text):
         OURS + "placement: {dra: perhaps}",
         OURS + "webhook: {bindAddress: 9443}",
         OURS + "adapters: {custom: [{plural: runs}]}",
+        OURS + "placement: {profiles: [{pluginConfig: [{name: a, args: {guestUrl: b}}]}]}",
     ],
     ids=lambda text: text[-30:],
 )
