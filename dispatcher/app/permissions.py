@@ -120,12 +120,10 @@ def manager_grants(configuration: Configuration) -> Iterator[Grant]:
     yield Grant(api.WORKLOADS, _PATCH, subresource="status")
     yield Grant(kube.SECRETS, _READ, namespace=own)
     yield Grant(kube.EVENTS, ("create",), "record events on jobs and Workloads")
-    yield Grant(kube.NAMESPACES, _READ, "identify this manager, and match namespace selectors")
+    yield Grant(kube.NAMESPACES, _READ)
     yield Grant(
         api.RESOURCE_FLAVORS, _READ, "keep a job off flavors that contradict the one it was charged"
     )
-    if configuration.namespace_selector.as_json():
-        yield Grant(kube.NAMESPACES, _READ)
     if configuration.cluster_profile.access_providers:
         yield Grant(kube.CLUSTER_PROFILES, _READ, namespace=own)
     if configuration.leader_election.leader_elect:
@@ -171,8 +169,6 @@ def virtual_node_grants(configuration: Configuration) -> Iterator[Grant]:
     feature = "have the virtual Nodes deleted with the chart's role"
     owner = role_name(configuration.effective_origin)
     yield Grant(kube.CLUSTER_ROLES, ("get",), feature, name=owner)
-    if configuration.remote_pods.namespace_selector.as_json():
-        yield Grant(kube.NAMESPACES, _READ)
 
 
 def _mirroring_grants(configuration: Configuration) -> Iterator[Grant]:

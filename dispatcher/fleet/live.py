@@ -80,7 +80,7 @@ class LiveFleet:
     async def _read_manager(self) -> None:
         manager = self.manager
         required = [manager.local_queues, manager.cluster_queues, *manager.required]
-        optional = [*manager.jobs.values(), manager.namespaces, manager.flavors]
+        optional = [*manager.jobs.values(), manager.flavors]
         for informer in dict.fromkeys([*required, *optional]):
             informer.cache.begin_listing()
             with self._explaining(informer.resource, required=informer in required):

@@ -6,6 +6,7 @@ from functools import partial
 import anyio
 import structlog
 
+from dispatcher.fleet.fences import Fences
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.cache import Index
@@ -53,6 +54,7 @@ class ManagerCluster:
         self.secrets = Informer(SECRETS, own_namespace)
         self.profiles = Informer(CLUSTER_PROFILES, own_namespace)
         self.namespaces = bounded(NAMESPACES)
+        self.fences = Fences(self.namespaces, self.clusters)
         self.flavors = Informer(api.RESOURCE_FLAVORS)
         self.claim_templates = bounded(RESOURCE_CLAIM_TEMPLATES)
         self._claim_templates = Index(
@@ -79,12 +81,17 @@ class ManagerCluster:
         self.dependencies = {
             kind: bounded(kind, Scope(metadata_only=True)) for kind in dependency_kinds
         }
-        self.required = [self.workloads, self.checks, self.configs, self.clusters, self.secrets]
+        self.required = [
+            self.workloads,
+            self.checks,
+            self.configs,
+            self.clusters,
+            self.secrets,
+            self.namespaces,
+        ]
         """Without these, nothing can be decided."""
         if configuration.cluster_profile.access_providers:
             self.required.append(self.profiles)
-        if configuration.namespace_selector.as_json():
-            self.required.append(self.namespaces)
         if configuration.placement.dra:
             self.required.append(self.claim_templates)
         makes_workloads = any(isinstance(each, PodSetsAdapter) for each in adapters)
@@ -92,7 +99,7 @@ class ManagerCluster:
             self.required += [self.cluster_queues, self.local_queues]
         if makes_workloads:
             self.required += [self.priority_classes, self.workload_classes]
-        optional = {self.namespaces, self.flavors, *self.dependencies.values()}
+        optional = {self.flavors, *self.dependencies.values()}
         if configuration.mode == "Mirror":
             optional.add(self.cluster_queues)  # for a metric
         self._optional = optional - {*self.required}
@@ -103,7 +110,7 @@ class ManagerCluster:
 
     @property
     def uid(self) -> str | None:
-        """The cluster's identity: the UID of `kube-system`. None if the role forbids namespaces."""
+        """The cluster's identity: the UID of `kube-system`. None until it has been seen."""
         namespace = self.namespaces.cache.get(KUBE_SYSTEM)
         return uid_of(namespace) if namespace else None
 
@@ -134,8 +141,6 @@ class ManagerCluster:
         """A job kind that cannot be listed holds up only its own jobs."""
         for informer in self.required:
             await informer.wait_until_healthy()
-        while not (self.namespaces.healthy or self.namespaces.is_forbidden):  # for `uid`
-            await self.namespaces.health_changed.next()
         for informer in (*self.jobs.values(), self.flavors):
             await informer.wait_until_settled()
 

@@ -66,6 +66,7 @@ class Routes:
         for informer in (manager.checks, manager.configs, manager.clusters):
             informer.cache.changed.connect(self._on_change)
         manager.namespaces.cache.changed.connect(self._on_namespace)
+        manager.fences.changed.connect(self.namespace_changed.emit)
 
     def is_ours(self, check: Json | None) -> bool:
         return check is not None and check["spec"]["controllerName"] == self.controller_name
@@ -131,13 +132,11 @@ class Routes:
 
     def closed_to(self, namespace: str, route: Route) -> dict[str, str]:
         """The clusters that a namespace may not use, and why. What cannot be checked is closed."""
-        labels = self._labels_of(namespace)
-        if labels is None:
-            guarded = route.clusters if self._namespaces.requirements else route.namespace_selectors
-            return dict.fromkeys(guarded, "the dispatcher cannot read the job's namespace")
+        fenced = self._manager.fences.closed(namespace, route.clusters)
+        labels = (self._labels_of(namespace) or {}) if route.namespace_selectors else {}
         selectors = route.namespace_selectors.items()
         refusals = {cluster: _why_closed(selector, labels) for cluster, selector in selectors}
-        return {cluster: refusal for cluster, refusal in refusals.items() if refusal}
+        return {cluster: refusal for cluster, refusal in refusals.items() if refusal} | fenced
 
     def _labels_of(self, namespace: str) -> dict[str, str] | None:
         found = self._manager.namespaces.cache.get(ObjectKey("", namespace))

@@ -5,6 +5,7 @@ restriction, so it is an error.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,6 +19,7 @@ MAX_NAME_LENGTH = 253
 MAX_LIST_LENGTH = 4096
 MAX_IMAGES_LENGTH = 65536
 
+_SIMILAR = 0.8
 _YES = ("true", "t", "yes", "y", "on", "1")
 _NO = ("false", "f", "no", "n", "off", "0")
 
@@ -27,6 +29,7 @@ class AnnotatedKind(StrEnum):
     CLUSTER = "MultiKueueCluster"
     CONFIG = "MultiKueueConfig"
     CHECK = "AdmissionCheck"
+    NAMESPACE = "Namespace"
 
 
 class Annotation(NamedTuple):
@@ -38,13 +41,15 @@ class Annotation(NamedTuple):
 
 ANNOTATIONS = {
     names.CLUSTERS: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
-    names.CLUSTER_SELECTOR: Annotation((AnnotatedKind.JOB, AnnotatedKind.CONFIG), MAX_LIST_LENGTH),
+    names.CLUSTER_SELECTOR: Annotation(
+        (AnnotatedKind.JOB, AnnotatedKind.CONFIG, AnnotatedKind.NAMESPACE), MAX_LIST_LENGTH
+    ),
     names.PREFERRED_CLUSTERS: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
     names.PREFERRED_CLUSTER_SELECTOR: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
     names.TOLERATIONS: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
     names.GROUP: Annotation((AnnotatedKind.JOB,)),
     names.ON_WORKER_LOST: Annotation((AnnotatedKind.JOB,), choices=("Retry", "Wait")),
-    names.PROPAGATE: Annotation((AnnotatedKind.JOB,), is_flag=True),
+    names.PROPAGATE: Annotation((AnnotatedKind.JOB, AnnotatedKind.NAMESPACE), is_flag=True),
     names.DESCHEDULE: Annotation((AnnotatedKind.JOB,), is_flag=True),
     names.USE_EXISTING: Annotation((AnnotatedKind.JOB,), is_flag=True),
     names.SIZE: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
@@ -67,6 +72,8 @@ _ON_COPIES = {
     names.MANAGER_UID,
     names.FIELD_DIGESTS,
 }
+# A manager may be another's worker, and have Namespaces that were sent to it.
+_ON_SENT = {names.SENT_BY, names.SOURCE_VERSION, names.MANAGER_UID}
 _OF_PLACEMENT = (
     names.CLUSTERS,
     names.CLUSTER_SELECTOR,
@@ -131,6 +138,32 @@ def problem_of(place: AnnotatedKind, metadata: Json) -> str | None:
         if key != names.VIRTUAL_NODE:  # a bound Pod may have it from its Binding
             return f"label {key} has no effect; {_advice(key, place) or 'make it an annotation'}"
     return None
+
+
+def problem_of_namespace(metadata: Json) -> str | None:
+    """Only what may have been meant as a fence. People label namespaces for selectors."""
+    annotations, labels = metadata.get("annotations") or {}, metadata.get("labels") or {}
+    was_sent = not _ON_SENT.isdisjoint((*annotations, *labels))
+    marks = {*_ON_SENT, names.CLUSTER} if was_sent else ()
+    own = {key: value for key, value in annotations.items() if key not in marks}
+    if problem := problem_of(AnnotatedKind.NAMESPACE, {"annotations": own}):
+        return problem
+    if names.CLUSTER_SELECTOR in annotations:
+        return None
+    if key := next(filter(_resembles_fence, own), None):
+        return f"unknown annotation {key}; did you mean {names.CLUSTER_SELECTOR}?"
+    if key := next(filter(_resembles_fence, labels), None):
+        return f"label {key} has no effect; use the annotation {names.CLUSTER_SELECTOR}"
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _resembles_fence(key: str) -> bool:
+    """Whether both its prefix and its name are within a few letters of the fence's."""
+    typed, meant = key.lower().rpartition("/"), names.CLUSTER_SELECTOR.rpartition("/")
+    return all(
+        SequenceMatcher(None, *pair).ratio() >= _SIMILAR for pair in zip(typed, meant, strict=True)
+    )
 
 
 def _unread_keys(found: Mapping[str, object], annotations: Mapping[str, str]) -> Iterator[str]:

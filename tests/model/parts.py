@@ -3,13 +3,17 @@
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+from dispatcher.fleet.fences import Fences
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.ownership import Ownership
 from dispatcher.fleet.pods import FleetPods
 from dispatcher.fleet.routes import QueueKind, QueueTarget, Route
-from dispatcher.kueue import mirroring
+from dispatcher.kube.informer import Informer
+from dispatcher.kube.resources import NAMESPACES
+from dispatcher.kueue import api, mirroring
 from tests.model.caches import NO_OBJECTS
 from tests.model.server import JOB, WORKLOAD
+from tests.unit.controllers.workload.decision import objects
 from tests.unit.controllers.workload.decision.objects import ORIGIN
 
 
@@ -23,6 +27,11 @@ class Manager:
         self.client = view.client
         self.workloads = view.watches[WORKLOAD]
         self.jobs = view.copies
+        namespaces = Informer(NAMESPACES)
+        self.fences = Fences(namespaces, Informer(api.MULTIKUEUE_CLUSTERS))
+        namespaces.cache.record(
+            {"metadata": {"name": objects.WORKLOAD.namespace, "uid": "n", "resourceVersion": "1"}}
+        )
 
 
 class Fleet:

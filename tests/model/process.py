@@ -77,7 +77,7 @@ class Process:
             return None
 
         retries, clock = self.retries, self.world.clock
-        shared = self._fleet, NoDependencies(), self._observer.late_creates
+        shared = self._fleet, self._parts.fences, NoDependencies(), self._observer.late_creates
         on_worker = partial(WorkerExecutor, *shared, observed, retries, clock=clock)
         executor = Executor(self._parts, on_worker, observed, retries, no_objection, on_done, clock)
         return executor.run(steps)

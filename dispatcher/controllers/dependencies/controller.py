@@ -71,7 +71,10 @@ class DependencyController:
             listen(self._usage.changed.connected(self._enqueue))
             listen(self._usage.annotated.connected(self._report_warnings))
             listen(self._usage.fleet.worker_changed.connected(self._enqueue_worker))
-            for informer in (self._manager.workloads, *self._manager.dependencies.values()):
+            manager = self._manager
+            listen(manager.fences.changed.connected(lambda _: self._enqueue_everything()))
+            of_fences = manager.namespaces, manager.clusters
+            for informer in (manager.workloads, *of_fences, *manager.dependencies.values()):
                 listen(informer.health_changed.connected(self._enqueue_everything))
             self._enqueue_everything()
             await self._queue.run()
@@ -153,6 +156,7 @@ class DependencyController:
     def _check_permissions(self, worker: Worker, dependency: Dependency) -> None:
         """Without both watches, a sent dependency would be neither kept current nor collected."""
         kind = dependency.kind
+        self._manager.fences.require_open(dependency.key.namespace, worker.name)
         if self._manager.dependencies[kind].is_forbidden:
             raise _lacking_on_manager(dependency)
         if worker.dependencies[kind].is_forbidden:
@@ -204,7 +208,8 @@ class DependencyController:
             is_in_sync = not (sent or seen)
         if is_in_sync or not sources.healthy:
             return
-        is_wanted = self._usage.is_wanted(*target)
+        is_closed = self._manager.fences.closed(dependency.key.namespace, (worker.name,))
+        is_wanted = not is_closed and self._usage.is_wanted(*target)
         if is_wanted or not seen:  # a deletion is passed on for any job: it may be a revocation
             source = await self._source_of(dependency)
             if is_wanted or not source:

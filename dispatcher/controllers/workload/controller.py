@@ -61,6 +61,8 @@ class WorkloadController:
         self._retries: dict[ObjectKey, RetryState] = {}
         self._has_alternative: dict[ObjectKey, bool] = {}
         """For each Workload with an overdue worker, as of its last reconcile."""
+        self._awaiting_fence: set[ObjectKey] = set()
+        self._held_by_fence: set[ObjectKey] = set()
         self._versions_seen: dict[ObjectKey, set[str]] = {}
         """Of each Workload, while its queue entry is being written."""
         self._budget = ByteBudget(_LARGE_JOBS_BYTES, exempt=LARGE_BYTES)
@@ -126,6 +128,8 @@ class WorkloadController:
             listen(fleet.worker_changed.connected(self._on_worker))
             listen(self._observer.routes.route_changed.connected(self._on_route))
             listen(self._observer.routes.namespace_changed.connected(self._on_namespace))
+            listen(manager.fences.changed.connected(self._on_fence))
+            listen(manager.fences.became_known.connected(self._on_fences_known))
             listen(self._profiles.changed.connected(self._placer.use))
             self._enqueue_everything()
             async with self._tasks:
@@ -225,6 +229,10 @@ class WorkloadController:
         retries = self._retries.get(key) or RetryState()
         observed = self._observer.observe(key, retries, self._placer.proposal_for)
         observed.has_alternative = self._has_alternative.get(key, False)
+        if observed.fence_unknown and observed.workload:
+            self._awaiting_fence.add(key)
+        is_held = observed.fence_problem and observed.workload
+        (self._held_by_fence.add if is_held else self._held_by_fence.discard)(key)
         is_under_way = observed.workload and observed.check and not observed.workload.finish
         if is_under_way or (retries.saw_deletion and not observed.workload and observed.remotes):
             self._retries[key] = retries
@@ -241,7 +249,7 @@ class WorkloadController:
         backing_off = retries.backing_off(observed.now)
         why_not_bind = partial(self._placer.why_not_bind, observed, retries)
         manager, fleet = self._observer.manager, self._observer.fleet
-        shared = fleet, self._dependencies, self._observer.late_creates
+        shared = fleet, manager.fences, self._dependencies, self._observer.late_creates
         on_worker = partial(WorkerExecutor, *shared, observed, retries)
         on_done = partial(self.performed.emit, observed)
         executor = Executor(manager, on_worker, observed, retries, why_not_bind, on_done)
@@ -299,11 +307,20 @@ class WorkloadController:
 
     def _on_route(self, check: str) -> None:
         waiting = (key for key, each in self._placer.waiting.items() if each.check == check)
-        self._enqueue_all((*waiting, *self._has_alternative))
+        self._enqueue_all((*waiting, *self._has_alternative, *self._held_by_fence))
 
     def _on_namespace(self, namespace: str) -> None:
         keys = (*self._placer.waiting, *self._has_alternative)
         self._enqueue_all(key for key in keys if key.namespace == namespace)
+
+    def _on_fence(self, namespace: str) -> None:
+        """It also concerns the jobs that are held, and those that run."""
+        keys = self._observer.manager.workloads.cache
+        self._enqueue_all(key for key in keys if key.namespace == namespace)
+
+    def _on_fences_known(self) -> None:
+        keys, self._awaiting_fence = self._awaiting_fence, set()
+        self._enqueue_all(keys)
 
 
 def _only_says_it_is_queued(observed: ObservedState, plan: Plan) -> bool:

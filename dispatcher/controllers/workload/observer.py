@@ -151,6 +151,8 @@ class Observer:
         check, route = self._check_and_route(workload)
         flavors = self.manager.flavors.cache
         is_pod = job is not None and job.adapter.resource.kind == PODS.kind
+        remotes, fences = self._remotes(key, workload, siblings, job), self.manager.fences
+        closed = self.routes.closed_to(key.namespace, route) | fences.closed(key.namespace, remotes)
         return ObservedState(
             key=key,
             now=now,
@@ -164,11 +166,14 @@ class Observer:
             job=job,
             foreign_job=foreign_job,
             unlisted_kinds=self.manager.unlisted,
-            remotes=self._remotes(key, workload, siblings, job),
+            remotes=remotes,
             fleet_is_settled=self.fleet.is_settled,
             given_up=retries.given_up,
             candidates=route.clusters,
-            excluded=retries.backing_off(now) | self.routes.closed_to(key.namespace, route),
+            excluded=retries.backing_off(now) | closed,
+            outside_fence=fences.outside(key.namespace, remotes),
+            fence_problem=fences.problem(key.namespace, route.clusters),
+            fence_unknown=fences.why_unknown(key.namespace),
             namespace_refusal=self.routes.namespace_refusal(key.namespace),
             job_refusal=self._job_refusal(job) if job else None,
             kind_pause=self._kind_pause(job, workload) if job and workload else None,

@@ -11,6 +11,7 @@ from dispatcher.controllers.workload.decision import plan
 from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.controllers.workload.late_creates import LateCreates
 from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.fleet.fences import Fences
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.identity import VerifyingClient
 from dispatcher.jobs.bases import PodSetsAdapter
@@ -47,6 +48,7 @@ class WorkerExecutor:
     def __init__(
         self,
         fleet: Fleet,
+        fences: Fences,
         dependencies: DependencyController,
         late_creates: LateCreates,
         observed: ObservedState,
@@ -57,6 +59,7 @@ class WorkerExecutor:
         if cluster not in fleet.workers:
             raise Unreachable(f"MultiKueueCluster {cluster} was deleted")
         self._fleet = fleet
+        self._fences = fences
         self._dependencies = dependencies
         self._late_creates = late_creates
         self._clock = clock
@@ -85,6 +88,8 @@ class WorkerExecutor:
                 case plan.Create(_, _, obj):
                     return await self._create_copy(client, obj)
                 case plan.Patch(_, kind):
+                    if action.edited:
+                        self._require_open()
                     self._cache(kind).record(await _patch(client, action))
                 case plan.Delete():
                     await self._delete(client, action)
@@ -130,6 +135,7 @@ class WorkerExecutor:
     async def _create(
         self, client: Client, kind: Resource, obj: Json, *, strict: bool = False
     ) -> Json:
+        self._require_open()
         starts_at_once = kind != WORKLOADS and self._is_fenced_by_time
         try:
             with self._awaiting_answer() if starts_at_once else nullcontext():
@@ -197,6 +203,9 @@ class WorkerExecutor:
     def _note_no_late_create(self) -> None:
         if self._is_fenced_by_time:
             self._late_creates.note_none_left(self._observed.key, self._cluster, self._clock())
+
+    def _require_open(self) -> None:
+        self._fences.require_open(self._observed.key.namespace, self._cluster)
 
     def _has_failed_too_often(self) -> bool:
         return self._retries.note_failed_create(self._cluster, self._observed.now)

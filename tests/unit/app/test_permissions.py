@@ -175,14 +175,13 @@ def test_config_maps_are_optional_until_the_operator_asks_for_them(needed_on, mo
     assert ("list configmaps" in optional(needed_on, option)) == is_optional
 
 
-@pytest.mark.parametrize(
-    ("right", "option"),
-    [
-        ("watch clusterqueues.kueue.x-k8s.io", with_quota_automation()),
-        ("watch namespaces", with_namespace_selector({"matchLabels": {"a": "b"}})),
-    ],
-)
-def test_an_optional_right_is_required_once_a_setting_depends_on_it(right, option):
+def test_namespaces_must_be_readable_since_any_may_have_a_fence():
+    assert "watch namespaces" in granted(manager_permissions) - optional(manager_permissions)
+
+
+def test_an_optional_right_is_required_once_a_setting_depends_on_it():
+    right, option = "watch clusterqueues.kueue.x-k8s.io", with_quota_automation()
+
     assert right in optional(manager_permissions)
     assert right in granted(manager_permissions, option) - optional(manager_permissions, option)
 

@@ -26,6 +26,7 @@ from dispatcher.controllers.workload.decision.mirrors import (
     update_mirror,
     why_not_running,
 )
+from dispatcher.controllers.workload.decision.nomination import await_fence
 from dispatcher.controllers.workload.decision.plan import (
     Action,
     AvoidWorker,
@@ -137,6 +138,8 @@ class _Claimed:
         observed, workload, job, remote = self.observed, self.workload, self.job, self.remote
         if remote.late_create_until is not None:
             return self._await_late_create()
+        if observed.fence_unknown:
+            return await_fence(observed)
         is_open = observed.is_open(self.cluster) and not why_not_prepared(job, remote)
         is_held = not (job.why_not_held(observed.policy.controller_names) or observed.kind_pause)
         may_create = is_open and is_held and is_as_charged(job, workload)
@@ -163,8 +166,11 @@ class _Claimed:
         if job.has_lost_hold:
             return self._retry("the copy is stopped, since the manager may run the job too")
         if start := start_copy(job, remote):
-            return Plan(start)
-        if lacking and (refusal := observed.excluded.get(self.cluster)):
+            if outside := observed.outside_fence.get(self.cluster):  # it has no work to lose
+                return self._retry(outside)
+            return Plan() if observed.fence_unknown else Plan(start)
+        refusal = observed.excluded.get(self.cluster)
+        if lacking and refusal and not observed.is_fenced_off(self.cluster):
             return self._retry(refusal)
         if runs_beyond_quota(workload, job, remote):
             return self._charge_or_stop()
@@ -195,7 +201,7 @@ class _Claimed:
         return self._retry(_BEYOND_QUOTA, ConfirmManager(), ConfirmWorker(self.cluster))
 
     def _update_message(self) -> Plan:
-        if problem := why_new_members_wait(self.job, self.remote):
+        if problem := why_new_members_wait(self.observed, self.job, self.remote):
             return report_fault(self.observed, problem)
         if problem := why_not_charged(self.observed, self.workload, self.job, self.remote):
             return report_fault(self.observed, problem)

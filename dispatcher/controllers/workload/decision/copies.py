@@ -52,13 +52,19 @@ def follow_edits(
     reports: list[ReportEdits] = []
     for member, copy in remote.pairs(job):
         written = as_written(member, workload, observed.siblings)
-        patch = resizing(workload, job, copy) or adapter.edits_to_forward(written, copy)
+        shrinking = resizing(workload, job, copy)
+        patch = shrinking or adapter.edits_to_forward(written, copy)
         if not (patch or adapter.is_suspended(copy)):
             patch = tolerations_to_forward(member, written, copy, observed.kueues_tolerations)
         if patch and would_resize(job, workload, copy, patch):
             reports.append(ReportEdits(member, cluster, "it would change the job's size"))
-        elif patch:
+        elif patch and not observed.is_fenced_off(cluster):
             patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))
+        elif shrinking:  # the manager has freed that quota, and the patch holds nothing new
+            patches.append(Patch(cluster, adapter.resource, copy, shrinking))
+        elif patch:
+            if outside := observed.outside_fence.get(cluster):
+                reports.append(ReportEdits(member, cluster, f"the worker is {outside}"))
         elif fields := adapter.edits_not_forwarded(written, copy):
             reports.append(ReportEdits(member, cluster, ", ".join(fields)))
     return tuple(patches), tuple(reports)
@@ -101,15 +107,17 @@ def follow_membership(
     leaving = [c for c in remote.copies if (s := Stamp.on(c.json)) and s.job_uid not in staying]
     removals = [Delete(remote.cluster, c.resource, c.json) for c in leaving if is_removable(c.json)]
     # A new member waits for them to go: the worker finishes a mirror that has too many Pods.
-    may_join = not why_new_members_wait(job, remote)
+    may_join = not why_new_members_wait(observed, job, remote)
     joining = create_copies(observed, workload, job, remote) if may_join and not leaving else ()
     steps = removals or joining
     return (ConfirmManager(), *steps) if steps else ()
 
 
-def why_new_members_wait(job: ManagerJob, remote: Remote) -> str | None:
-    """A Pod that joins a running group must not be sent where its own annotations forbid."""
+def why_new_members_wait(observed: ObservedState, job: ManagerJob, remote: Remote) -> str | None:
+    """A Pod that joins a running group must not be sent where its annotations or fence forbid."""
     if not (job.shape is Shape.POD_GROUP and (new_members := remote.lacks(job))):
         return None
+    if observed.is_fenced_off(remote.cluster):
+        return f'a new Pod is not sent to "{remote.cluster}": {observed.excluded[remote.cluster]}'
     running = [member for member, _ in remote.pairs(job)][:1]
     return keys.problem_of_members(running + new_members)

@@ -47,6 +47,8 @@ def decide_follower(observed: ObservedState, workload: Workload, job: ManagerJob
         plan = report_wait(observed, "Waiting for the first replica's worker, and for other checks")
     elif (refusal := observed.excluded.get(cluster)) is not None:
         plan = report_wait(observed, f'Waiting to join on "{cluster}": {refusal}')
+        kept = workload.nominations if observed.fence_unknown else ()
+        return plan.on_workers(remove_strays(observed, keep=kept))
     elif workload.nominations != (cluster,):
         plan = Plan.of(Nominate((cluster,), f'Joining the first replica on "{cluster}"'))
     else:

@@ -9,6 +9,7 @@ from dispatcher.controllers.workload.decision.plan import Evict, Nominate, Plan,
 from dispatcher.controllers.workload.decision.reporting import report_wait, wait_for
 from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.kube.meta import is_terminating
+from dispatcher.kueue import messages
 from dispatcher.kueue.backoff import is_backing_off
 from dispatcher.kueue.records import WaitReason
 from dispatcher.kueue.workload import CheckState, Workload
@@ -46,13 +47,21 @@ def decide_nominations(observed: ObservedState) -> Plan:
     if workload.is_follower:
         return Plan()  # MultiKueue sends it after the first replica
     if gave_quota_back(observed):
-        return await_return(observed, workload)
+        return Plan() if observed.fence_problem else await_return(observed, workload)
     if not (observed.is_pending and observed.other_checks_are_ready):
         return Plan()
     if observed.has_adapter and not observed.job:
         return Plan()  # its annotations may narrow the choice, and its event is on the way
     if observed.namespace_refusal and not workload.nominations:
         return Plan.of(SetCheck(CheckState.REJECTED, observed.namespace_refusal))
+    if outside := next((c for c in workload.nominations if c in observed.outside_fence), None):
+        # Only an eviction takes a nomination back, and makes MultiKueue remove its mirror.
+        message = f'{messages.DISPATCHING_AGAIN}on "{outside}", {observed.outside_fence[outside]}'
+        return Plan.of(SetCheck(CheckState.RETRY, message))
+    if observed.fence_unknown:
+        return await_fence(observed)
+    if observed.fence_problem:
+        return hold(observed, workload, observed.fence_problem)
     return replace(follow_proposal(observed, workload, grow_only=True), awaits_placement=True)
 
 
@@ -65,11 +74,17 @@ def give_quota_back(observed: ObservedState, workload: Workload) -> Plan | None:
     return Plan.of(Evict(f"{proposal.record.message} {_GIVES_BACK}", seconds))
 
 
-def hold(observed: ObservedState, workload: Workload, message: str) -> Plan:
-    """For a job that must be edited before placement may see it."""
+def hold(observed: ObservedState, workload: Workload, problem: str) -> Plan:
+    """For a job that placement may not see until something is edited."""
+    message = f"Held until this is corrected: {problem}"
     if (left := workload.reserved_at + AFTER_FILTERS - observed.unix_time) > 0:
         return report_wait(observed, message, WaitReason.HELD).waking_by(observed.now + left)
     return Plan.of(Evict(f"{sentence(message)} {_GIVES_BACK}", _LONG_DELAY_SECONDS))
+
+
+def await_fence(observed: ObservedState) -> Plan:
+    message = f"Waiting to learn whether the namespace has a fence: {observed.fence_unknown}"
+    return report_wait(observed, message)
 
 
 def gave_quota_back(observed: ObservedState) -> bool:

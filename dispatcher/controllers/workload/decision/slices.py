@@ -104,6 +104,9 @@ def take_over(
             # would from this mirror's admission until the handover.
             wanted = owned_by(copy, wanted)
         return Plan.of(Create(cluster, WORKLOADS, wanted))
+    is_unwanted = mirror and not mirror.has_quota and cluster in observed.outside_fence
+    if is_unwanted and (removal := remove_mirror(remote)):
+        return Plan(removal)
     if mirror and not mirror.has_quota and mirror.replaces != in_use:
         patch = {"metadata": {"annotations": {REPLACEMENT_FOR: str(in_use)}}}
         return Plan.of(Patch(cluster, WORKLOADS, mirror.json, patch))

@@ -224,6 +224,12 @@ class ObservedState:
     """The clusters of the check's MultiKueueConfig."""
     excluded: Mapping[str, str] = field(default_factory=dict)
     """Candidates that are closed to this job for now, and why."""
+    outside_fence: Mapping[str, str] = field(default_factory=dict)
+    """Those of `remotes` that are outside the namespace's fence, and why."""
+    fence_problem: str | None = None
+    """Why the fence leaves the job no worker."""
+    fence_unknown: str | None = None
+    """Why the fence cannot be read just now. Nothing is sent then, and nothing is given up."""
     namespace_refusal: str | None = None
     job_refusal: str | None = None
     """Why no worker could ever be given a copy."""
@@ -267,6 +273,10 @@ class ObservedState:
 
     def is_open(self, cluster: str) -> bool:
         return cluster in self.candidates and cluster not in self.excluded
+
+    def is_fenced_off(self, cluster: str) -> bool:
+        """Whether nothing more of the job may be sent to that one of `remotes`."""
+        return cluster in self.outside_fence or self.fence_unknown is not None
 
     def is_current(self, obj: Json) -> bool:
         """Whether it was made for this attempt. MultiKueue's objects are adopted as they are."""

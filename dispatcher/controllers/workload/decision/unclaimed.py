@@ -10,6 +10,7 @@ from dispatcher.controllers.workload.decision.mirrors import (
     why_not_running,
 )
 from dispatcher.controllers.workload.decision.nomination import (
+    await_fence,
     await_return,
     follow_proposal,
     gave_quota_back,
@@ -123,11 +124,14 @@ class _Unclaimed:
         elif not (observed.is_pending and observed.other_checks_are_ready and self.job.runnable):
             plan = Plan()
         elif problem := self._problem():
-            plan = hold(observed, self.workload, f"Held until this is corrected: {problem}")
+            plan = hold(observed, self.workload, problem)
         elif not is_as_charged(self.job, self.workload):
             plan = report_wait(observed, "Waiting for a Workload that matches the job")
         elif observed.kind_pause:  # a new leader's first seconds, which cost no mirror its place
             return Plan(wake_at=observed.kind_pause.recheck_at)
+        elif observed.fence_unknown:  # which costs no mirror its place either
+            inside = [c for c in self.workload.nominations if c not in observed.outside_fence]
+            return await_fence(observed).on_workers(remove_strays(observed, keep=inside))
         else:
             return None
         if observed.kind_pause:
@@ -137,7 +141,7 @@ class _Unclaimed:
     def _problem(self) -> str | None:
         job, pause = self.job, self.observed.kind_pause
         of_job = keys.problem_of_members(job.runnable) or why_not_sized(job, self.workload)
-        return of_job or (pause.cause if pause else None)
+        return of_job or self.observed.fence_problem or (pause.cause if pause else None)
 
     def _reject(self) -> Plan:
         steps = reject(self.observed, self.workload)
