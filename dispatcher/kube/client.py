@@ -114,6 +114,11 @@ class Client:
     async def get(self, resource: Resource, key: ObjectKey) -> Json:
         return await self._transport.request("GET", await self._path(resource, *key))
 
+    async def get_metadata(self, resource: Resource, key: ObjectKey) -> Json:
+        """The object with nothing but its metadata."""
+        accept = Scope(metadata_only=True).media_type("PartialObjectMetadata")
+        return await self._transport.request("GET", await self._path(resource, *key), accept=accept)
+
     async def find(self, resource: Resource, key: ObjectKey) -> Json | None:
         with suppress(NotFound):
             return await self.get(resource, key)

@@ -178,17 +178,19 @@ class Transport:
         query: Mapping[str, str] | None = None,
         body: object = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
     ) -> Json:
         if method == "GET":
+            read = HttpRequest(method, path, query or {}, self._timeout, accept=accept)
             async with self._reads:
-                return await self._ask(HttpRequest(method, path, query or {}, self._timeout))
+                return await self._ask(read)
         content = None if body is None else encode_body(body)
         size = len(content or b"")
         # Buffers hide an upload's progress, so the timeout grows with its size, out and back.
         timeout = self._write_timeout + 2 * size // _MIN_UPLOAD_BYTES_A_SECOND
         # Told our deadline, the server gives up with us, which keeps late writes rare.
         query = {**(query or {}), "timeout": f"{timeout:g}s"}
-        request = HttpRequest(method, path, query, timeout, content, content_type)
+        request = HttpRequest(method, path, query, timeout, content, content_type, accept)
         if size < LARGE_BYTES:
             async with self._writes:
                 return await self._ask(request)

@@ -16,6 +16,7 @@ ON_WORKER_LOST = f"{PREFIX}/on-worker-lost"
 PROPAGATE = f"{PREFIX}/propagate"
 DESCHEDULE = f"{PREFIX}/deschedule"
 USE_EXISTING = f"{PREFIX}/use-existing"
+ASSUME_PRESENT = f"{PREFIX}/assume-present"
 SIZE = f"{PREFIX}/size"
 REMOTE_GATE = f"{PREFIX}/remote"  # a scheduling gate
 
