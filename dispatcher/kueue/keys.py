@@ -37,6 +37,8 @@ class Annotation(NamedTuple):
     max_length: int = MAX_NAME_LENGTH
     choices: tuple[str, ...] = ()
     is_flag: bool = False
+    affects_dispatch: bool = True
+    """If not, a wrong value stops nothing, and whoever reads it reports it."""
 
 
 ANNOTATIONS = {
@@ -57,6 +59,7 @@ ANNOTATIONS = {
     names.NAMESPACE_SELECTOR: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
     names.CONTROLLER_NAME: Annotation((AnnotatedKind.CLUSTER,)),
     names.IMAGES: Annotation((AnnotatedKind.CLUSTER,), MAX_IMAGES_LENGTH),
+    names.PRICES: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH, affects_dispatch=False),
     names.WORKER_UID: Annotation((AnnotatedKind.CLUSTER,)),
     names.WORKER_IDENTITY: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
     names.DEAD: Annotation((AnnotatedKind.CLUSTER,), is_flag=True),
@@ -180,6 +183,8 @@ def _is_mark_of_copy(key: str, neighbours: Mapping[str, object]) -> bool:
 
 def _problem_with_value(key: str, value: str) -> str | None:
     rule = ANNOTATIONS[key]
+    if not rule.affects_dispatch:
+        return None
     if len(value) > rule.max_length:
         return f"has {len(value)} characters, and may have at most {rule.max_length}"
     if rule.choices and value not in rule.choices:

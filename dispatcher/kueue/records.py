@@ -156,6 +156,12 @@ def was_just_refused(workload: Workload) -> bool:
     return fields["attempt"] == str(workload.attempt - 1)
 
 
+def was_moved_in(workload: Workload, attempt: int) -> bool:
+    """Whether the latest move is the one that ended that attempt."""
+    fields = _MOVES.read(workload)
+    return fields is not None and fields["attempt"] == str(attempt)
+
+
 def moves_condition(
     workload: Workload, earlier: Sequence[str], leaving: str | None, cause: MoveCause
 ) -> Json:

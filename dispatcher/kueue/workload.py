@@ -197,6 +197,11 @@ class Workload:
         return sum(self.counts_wanted.values())
 
     @property
+    def counts_admitted(self) -> dict[str, int]:
+        admitted = {e["name"]: e["count"] for e in self.pod_set_assignments if "count" in e}
+        return {name: min(admitted.get(name, count), count) for name, count in self.counts.items()}
+
+    @property
     def counts_wanted(self) -> dict[str, int]:
         """How many Pods of each pod set were admitted and are still needed."""
         admitted = {e["name"]: e["count"] for e in self.pod_set_assignments if "count" in e}

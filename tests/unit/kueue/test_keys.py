@@ -80,7 +80,7 @@ def test_our_own_marks_the_sandboxs_keys_and_other_peoples_are_spared():
     assert problem_of_job(job({"annotations": annotations}, annotations=annotations)) is None
 
 
-@pytest.mark.parametrize("key", ANNOTATIONS)
+@pytest.mark.parametrize("key", [key for key in ANNOTATIONS if ANNOTATIONS[key].affects_dispatch])
 def test_each_annotation_is_accepted_in_its_place_up_to_its_limit(key):
     rule = ANNOTATIONS[key]
     longest = rule.choices[0] if rule.choices else "a" * rule.max_length

@@ -12,6 +12,7 @@ from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
+from dispatcher.kueue.prices import BadPrices, prices_of
 from dispatcher.kueue.queues import LocalQueue
 from dispatcher.telemetry.findings import Finding, fault, listed, warning
 from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
@@ -130,6 +131,13 @@ def annotations(facts: Facts, name: str) -> Iterator[Finding]:
     if problem := problem_of(AnnotatedKind.CLUSTER, cluster["metadata"]):
         yield fault(f"it gets no jobs: {problem}", "Correct that on its MultiKueueCluster")
         return
+    try:
+        prices_of(cluster)
+    except BadPrices as error:
+        yield warning(
+            f"no cost is counted, as annotation {names.PRICES} is malformed: {error}",
+            "Correct that on its MultiKueueCluster",
+        )
     given = annotations_of(cluster)
     for key, parse in (names.NAMESPACE_SELECTOR, Selector.parse), (names.TAINTS, parse_taints):
         try:

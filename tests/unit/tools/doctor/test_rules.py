@@ -127,6 +127,13 @@ def test_a_worker_needs_only_the_queues_whose_jobs_it_may_get():
     assert trouble(facts(a=bare, queues=replace(queues(), by_worker={"b": {QUEUE}}))) == []
 
 
+def test_a_wrong_price_is_a_warning():
+    assert starts(
+        trouble(facts(routing=routing(annotations={names.PRICES: "gpu=1"}))),
+        *(f"Warning {name} queues: no cost is counted, as annotation" for name in "ab"),
+    )
+
+
 def test_a_stopped_queue_is_a_warning():
     stopped = worker(local_queues={QUEUE: {"spec": {"stopPolicy": "Hold"}}})
 
