@@ -150,4 +150,5 @@ def _entry_of(cluster: Json, identity: Identity | None) -> _Entry:
         with suppress(ValueError):
             identity = Identity.parse(annotations.get(names.WORKER_IDENTITY, ""))
     uids = filter(None, (identity.cluster, *(identity.objects or ())))
-    return _Entry(labels_of(cluster), frozenset((Source.of(cluster), *uids)))
+    sources = [source] if (source := Source.of(cluster)).location else []
+    return _Entry(labels_of(cluster), frozenset((*sources, *uids)))

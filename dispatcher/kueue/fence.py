@@ -13,6 +13,10 @@ from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kueue import keys, names
 from dispatcher.telemetry.text import printable
 
+HOW_TO_MOVE = (
+    "To move it, which starts it again, set its Workload's spec.active to false, and then to true"
+)
+
 _MAX_QUOTED = 200
 _OF_INSTALLERS = ("app.kubernetes.io/", "helm.sh/", "kustomize.toolkit.fluxcd.io/")
 
@@ -45,7 +49,7 @@ class Fence:
     def why_outside(self, labels: Mapping[str, str] | None) -> str | None:
         """Of a worker with those labels. `None` is for one without a MultiKueueCluster."""
         if self.problem:
-            return f"the namespace's fence is invalid: {self.problem}"
+            return f"outside the namespace's fence, which is invalid: {self.problem}"
         if labels is None:
             return self.outside("it has no MultiKueueCluster")
         if not self.selector.matches(labels):
@@ -74,3 +78,10 @@ class Fence:
             f"{f' ({cause})' if cause else ''}. Use another queue, or ask an operator to label a "
             f"worker or to change the Namespace's annotation {names.CLUSTER_SELECTOR}"
         )
+
+
+def runs_outside(cluster: str, why: str) -> str:
+    return (
+        f'The job runs on "{cluster}", which is {why}. It runs on, but gets no more Pods, edits, '
+        "ConfigMaps or Secrets"
+    )

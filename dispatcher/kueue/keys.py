@@ -76,7 +76,7 @@ _ON_COPIES = {
     names.FIELD_DIGESTS,
 }
 # A manager may be another's worker, and have Namespaces that were sent to it.
-_ON_SENT = {names.SENT_BY, names.SOURCE_VERSION, names.MANAGER_UID}
+_ON_SENT = {names.SENT_BY, names.SENT_LABELS, names.SOURCE_VERSION, names.MANAGER_UID}
 _OF_PLACEMENT = (
     names.CLUSTERS,
     names.CLUSTER_SELECTOR,

@@ -155,6 +155,7 @@ def _facts(job: JobView, details: JobDetails) -> list[Sequence[Text]]:
     facts = {
         "Name": job.workload,
         "Queue": f"{job.queue}, at priority {job.priority}",
+        "Fence": details.fence.message if details.fence else "",
         "Requests": ", ".join(f"{name} {amount(name, n)}" for name, n in job.requests.items()),
         "Evictions": ", ".join(f"{count} ({why})" for why, count in details.evictions.items()),
     }

@@ -19,7 +19,7 @@ from dispatcher.cli.output import Format, console, print_document, text
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.tools.status.heartbeats import DispatcherState
 from dispatcher.tools.status.job_status import JobState
-from dispatcher.tools.status.jobs import JobView, PlaceView
+from dispatcher.tools.status.jobs import FenceView, JobView, PlaceView
 from dispatcher.tools.status.model import FleetModel
 from dispatcher.tools.status.queues import QueueState, QuotaUsage
 from dispatcher.tools.status.workers import WorkerHealth, WorkerView
@@ -74,7 +74,7 @@ async def follow_status(model: FleetModel, format: Format) -> None:
                 await anyio.sleep(_REFRESH_SECONDS)
     shown = None
     while True:
-        notes = model.hidden(), model.staleness(), model.dispatcher()
+        notes = model.hidden(), model.staleness(), model.dispatcher(), model.fences.views()
         current = dict(model.jobs), _places(model), model.workers(), notes
         if current != shown:
             if shown and format != "json":
@@ -93,6 +93,7 @@ def _document(model: FleetModel) -> Json:
     places = {key: asdict(place) for key, place in _places(model).items()}
     return {
         "workers": [asdict(worker) for worker in model.workers()],
+        "fences": [asdict(fence) for fence in model.fences.views()],
         "jobs": [
             asdict(model.jobs[key]) | {"place": places.get(key)} for key in sorted(model.jobs)
         ],
@@ -116,6 +117,7 @@ def _fleet(model: FleetModel, *, is_terminal: bool) -> Iterator[RenderableType]:
     elif model.clusters.healthy:
         yield "The fleet has no workers. Add one with: dispatcher join"
         yield ""
+    yield from _fences(model.fences.views())
     if model.jobs or model.workloads.healthy:
         yield from _jobs(model, is_terminal=is_terminal)
     if notes:
@@ -153,6 +155,14 @@ def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Iterator[Rend
     yield from problems
     for each in (each for worker in workers for each in worker.reservations):
         yield text(f"{each.worker} reserves {each.message}", "yellow")
+
+
+def _fences(fences: Sequence[FenceView]) -> Iterator[RenderableType]:
+    for each in fences:
+        style = "red" if each.problem or each.workers == [] else ""
+        yield text(f"Fence of {each.namespace}: {each.message}", style)
+    if fences:
+        yield ""
 
 
 def _quota(resource: str, quota: QuotaUsage | None, *, with_bar: bool) -> Text:

@@ -74,6 +74,7 @@ class Reason(StrEnum):
     REQUEUED = "Requeued"
     NOT_SENT = "DependencyNotSent"
     EDIT_NOT_APPLIED = "EditNotApplied"
+    OUTSIDE_FENCE = "OutsideFence"
     FIELDS_DROPPED = "FieldsDropped"
     WORKLOAD_MISSING = "WorkloadMissing"
     POD_NOT_SHOWN = "PodNotShown"

@@ -20,6 +20,7 @@ from dispatcher.fleet.routes import Routes
 from dispatcher.kube.meta import annotations_of, true_condition, uid_of
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, messages
+from dispatcher.kueue.fence import HOW_TO_MOVE, runs_outside
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.pods_record import PodsRecord
 from dispatcher.kueue.records import Wait, placement_of, queue_entry_of
@@ -89,6 +90,9 @@ class Reporter:
                     f"may be older than the manager's: {', '.join(fields)}"
                 )
                 self.warn(member, Reason.FIELDS_DROPPED, note)
+            case plan.ReportOutsideFence(cluster, why) if observed.workload:
+                note = f"{runs_outside(cluster, why)}. {HOW_TO_MOVE}."
+                self._recorder.record(_event(observed.workload, Reason.OUTSIDE_FENCE, note))
             case plan.ReportMissingWorkload(member, message):
                 self.warn(member, Reason.WORKLOAD_MISSING, message)
             case _ if observed.workload:

@@ -94,7 +94,12 @@ class Executor:
                     raise WorkerRefused(cluster, refusal)
             case plan.AvoidWorker(cluster, reason):
                 self._back_off(cluster, reason)
-            case plan.ReportEdits() | plan.ReportDroppedFields() | plan.ReportMissingWorkload():
+            case (
+                plan.ReportEdits()
+                | plan.ReportDroppedFields()
+                | plan.ReportMissingWorkload()
+                | plan.ReportOutsideFence()
+            ):
                 pass  # `on_done` makes an event of it
             case _:
                 assert_never(action)

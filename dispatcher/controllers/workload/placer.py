@@ -220,7 +220,11 @@ class Placer:
     async def _fetch_estimate(self, request: EstimateRequest) -> None:
         assert self._estimators
         assert self._scheduler.estimate_cache
-        estimate = await _estimate(self._estimators, request)
+        closed = self._observer.manager.fences.closed(request.namespace, (request.cluster,))
+        if why := closed.get(request.cluster):  # the scheduler may have yet to hear
+            estimate = Estimate(None, why)
+        else:
+            estimate = await _estimate(self._estimators, request)
         self._scheduler.estimate_cache.put(request, estimate, anyio.current_time())
         self._estimate_arrived.emit()
         self._wake()

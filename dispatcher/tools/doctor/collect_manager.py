@@ -21,7 +21,6 @@ from dispatcher.kube.resources import (
     DEPLOYMENTS,
     LEASES,
     MUTATING_WEBHOOKS,
-    NAMESPACES,
     Json,
     ObjectKey,
     Resource,
@@ -49,7 +48,6 @@ _IMAGE_BEFORE_0_20 = re.compile(r":v0\.1?[0-9]\.")
 _FRAMEWORKS = ("integrations", "frameworks", "*")
 _FALSE = ("false", "f", "0")
 _RELATED = {
-    NAMESPACES: EVERYTHING,
     api.LOCAL_QUEUES: EVERYTHING,
     api.CLUSTER_QUEUES: EVERYTHING,
     DEPLOYMENTS: Scope(labels=api.QUEUE_NAME),
@@ -150,11 +148,11 @@ async def _routing_and_queues(
         if not routes.namespace_refusal(queue.namespace):
             for cluster in set(route.clusters) - routes.closed_to(queue.namespace, route).keys():
                 by_worker.setdefault(cluster, set()).add(queue)
-    queues = QueueFacts(known(cluster_queues), dispatched.keys(), by_worker)
-    selectors = [route.namespace_selectors for route in ours.values()]
-    own_selector = configuration.namespace_selector.as_json()
-    if isinstance(namespaces, Unread) and (any(selectors) or own_selector):
-        return routing, replace(queues, by_worker=namespaces)
+    queues = QueueFacts(
+        known(cluster_queues), dispatched.keys(), by_worker, dispatched, caches.fences
+    )
+    if isinstance(namespaces, Unread):
+        return routing, replace(queues, by_worker=namespaces, fences=namespaces)
     return routing, queues
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias, TypeVar
 from dispatcher.app.crd_checks import needs_crd_check
 from dispatcher.app.permissions import Permission
 from dispatcher.fleet.access import Unusable
+from dispatcher.fleet.fences import Fences
 from dispatcher.fleet.routes import Route
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.errors import KubeError
@@ -94,6 +95,9 @@ class QueueFacts:
     """The LocalQueues that lead to our checks."""
     by_worker: Fact[Mapping[str, Collection[ObjectKey]]]
     """By worker, the LocalQueues whose jobs it may get."""
+    routes: Mapping[ObjectKey, Route] = field(default_factory=dict)
+    """Of the `dispatched` LocalQueues."""
+    fences: Fact[Fences | None] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +128,7 @@ class ManagerFacts:
     managed: Fact[Sequence[Json]] = ()
     """The queued objects of the other kinds."""
     related: Fact[Sequence[Json]] = ()
-    """Namespaces, queues and queued Deployments, on which our annotations have no effect."""
+    """Queues and queued Deployments, on which our annotations have no effect."""
     crd_findings: CrdFindings = field(default_factory=dict)
 
 

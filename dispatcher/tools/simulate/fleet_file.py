@@ -7,8 +7,10 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
+from dispatcher.kube.selectors import Selector
 from dispatcher.kube.taints import parse_taints
 from dispatcher.kueue import api, names
+from dispatcher.kueue.fence import Fence
 from dispatcher.kueue.queues import summed_quota
 from dispatcher.placement import ClusterFacts, Job, Request, Scheduler
 from dispatcher.settings.configuration import API_VERSION
@@ -16,7 +18,7 @@ from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, advice_on
 from dispatcher.settings.manifests import NamedSchema, Schema, TypeMeta, members_of, objects_in
 from dispatcher.settings.section import Section
-from dispatcher.settings.values import LabelKey, LabelValue, ObjectName
+from dispatcher.settings.values import LabelKey, LabelValue, NamespaceName, ObjectName
 from dispatcher.tools.simulate import schemas
 
 KIND = "SimulatedFleet"
@@ -32,6 +34,12 @@ _SCHEMAS: dict[Resource, type[Schema]] = {
 
 def _taint(text: str) -> str:
     parse_taints(text)
+    return text
+
+
+def _fence(text: str) -> str:
+    if not Selector.parse(text).requirements:
+        raise ValueError("must be a selector, such as region=eu")
     return text
 
 
@@ -70,6 +78,9 @@ class _FleetFile(Section):
     api_version: str
     kind: str
     clusters: tuple[_ClusterEntry, ...]
+    fences: dict[NamespaceName, Annotated[str, AfterValidator(_fence)]] = Field(
+        default_factory=dict
+    )
 
 
 class DescribedWorker(NamedTuple):
@@ -90,7 +101,9 @@ class DescribedFleet:
 
     def __init__(self, file: Path, namespace: str) -> None:
         document = _only_document(file)
-        self._clusters = document.validate(_FleetFile).clusters
+        described = document.validate(_FleetFile)
+        self.fences = {name: Fence.parse(text) for name, text in described.fences.items()}
+        self._clusters = described.clusters
         if not self._clusters:
             raise document.error(("clusters",), "must list at least one cluster")
         self._objects: dict[str, dict[Resource, list[Json]]] = {}
@@ -131,7 +144,16 @@ class DescribedFleet:
             worker.feed(scheduler)
 
     def request_for(self, job: Job) -> Request:
-        return Request(job=job, clusters=tuple(self._objects))
+        excluded = self.outside_fence(job.namespace)
+        return Request(job=job, clusters=tuple(self._objects), excluded=excluded)
+
+    def outside_fence(self, namespace: str) -> dict[str, str]:
+        fence = self.fences.get(namespace)
+        return {
+            each.name: why
+            for each in self._clusters
+            if fence and (why := fence.why_outside(each.labels))
+        }
 
 
 def _only_document(file: Path) -> Document:

@@ -14,6 +14,7 @@ from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.sizing import size_of
 from dispatcher.kube.meta import labels_of, without_nulls
 from dispatcher.kube.resources import (
+    NAMESPACES,
     PRIORITY_CLASSES,
     RESOURCE_CLAIM_TEMPLATES,
     Json,
@@ -21,12 +22,20 @@ from dispatcher.kube.resources import (
     Resource,
 )
 from dispatcher.kueue import api
+from dispatcher.kueue.fence import Fence
 from dispatcher.kueue.time_limits import time_limit_of
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Job
 from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, KeyPath, first_problem, spell
-from dispatcher.settings.manifests import AnySchema, FileObject, JobSchema, Schema, objects_in
+from dispatcher.settings.manifests import (
+    AnySchema,
+    FileObject,
+    JobSchema,
+    NamedSchema,
+    Schema,
+    objects_in,
+)
 from dispatcher.tools.simulate import schemas
 
 T = TypeVar("T")
@@ -56,7 +65,7 @@ class _ManifestEntry:
 
 
 class Manifests:
-    """The jobs in some files, and the priority classes and claim templates beside them."""
+    """The jobs in some files, and the fences, priority classes and claim templates beside them."""
 
     def __init__(
         self,
@@ -70,6 +79,7 @@ class Manifests:
         self._note = note
         self.unsized: dict[ObjectKey, str] = {}
         """The jobs whose pods are not known, and why."""
+        self.fences: dict[str, Fence] = {}
         self._entries: dict[ObjectKey, _ManifestEntry] = {}
         self._referenced: list[Json] = []
         self._generated: Counter[str] = Counter()
@@ -110,11 +120,15 @@ class Manifests:
             self._add(found, _ManifestEntry("", workload["metadata"], workload["spec"]))
         elif adapter := self._adapters.find(found.api_version, found.kind):
             self._add_job(found, adapter)
+        elif found.is_a(NAMESPACES):
+            namespace = found.checked(NamedSchema)
+            if fence := Fence.on(namespace):
+                self.fences[ObjectKey.of(namespace).name] = fence
         elif resource := next(filter(found.is_a, _REFERENCED), None):
             obj = found.checked(_REFERENCED[resource])
-            namespace = obj["metadata"].pop("namespace", self._namespace)
+            given = obj["metadata"].pop("namespace", self._namespace)
             if resource == RESOURCE_CLAIM_TEMPLATES:
-                obj["metadata"]["namespace"] = namespace
+                obj["metadata"]["namespace"] = given
             self._referenced.append(obj)
         else:
             self._skip(found)

@@ -57,6 +57,7 @@ class Simulation:
         fleet = DescribedFleet(file, namespace)
         manifests = Manifests(self.job_files, build_registry(self.options), namespace, self.note)
         jobs = manifests.jobs()
+        fleet.fences |= manifests.fences
         for trial in trials:
             fleet.feed(trial.scheduler, jobs)
         return [(job, _unsized(job, manifests) or fleet.request_for(job)) for job in jobs]
@@ -74,6 +75,7 @@ class Simulation:
         manifests = Manifests(self.job_files, adapters, self.namespace or namespace, self.note)
         schedulers = [trial.scheduler for trial in trials]
         fleet = anyio.run(LiveFleet.read, rest_config, configuration, adapters, schedulers)
+        fleet.manager.fences.by_namespace |= manifests.fences
         templates = fleet.manager.claim_templates.cache.values()
         jobs = manifests.jobs([*fleet.priority_classes, *templates])
         return [(job, _unsized(job, manifests) or self._route(fleet, job)) for job in jobs]

@@ -110,6 +110,7 @@ class _DashboardApi:
                 "places": {str(key): queue.indexes.get(key) for key in queued},
                 "all_counted": queue.is_complete,
                 "workers": model.workers(),
+                "fences": model.fences.views(),
                 "manager": self._manager,
                 "namespace": model.namespace,
                 "hidden": model.hidden(),

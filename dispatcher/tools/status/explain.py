@@ -19,6 +19,7 @@ from dispatcher.kueue import api, messages
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.field_paths import spell_path
+from dispatcher.tools.status.fences import VisibleFences
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
 from dispatcher.tools.status.job_status import JobState, job_status_without_workload
@@ -61,6 +62,7 @@ async def explain_job(
     clusters, heartbeats = await _clusters(client), await read_heartbeats(client)
     inactive, start_times = _inactive(clusters or {}), StartTimes(heartbeats, clusters)
     queue = await _read_queue(client, found.workloads, heartbeats.controllers)
+    fences = await VisibleFences.read(client, namespace, (clusters or {}).values())
     for workload in found.workloads:
         events = await _list(
             client, EVENTS, Scope(namespace, fields=f"regarding.uid={workload.uid}")
@@ -72,7 +74,8 @@ async def explain_job(
         view = view_of(workload, inactive, is_held=held, now=heartbeats.now())
         if job and isinstance(adapter, PodSetsAdapter):
             view = with_own_pause(view, adapter, job)
-        explanation.parts.append((view, details))
+        details = replace(details, fence=fences.view_of(namespace))
+        explanation.parts.append((fences.applied_to(view), details))
     if checks := {c.name for each in found.workloads if not each.finish for c in each.checks}:
         explanation.dispatcher = heartbeats.status(checks)
     return explanation

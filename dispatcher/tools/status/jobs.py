@@ -114,6 +114,18 @@ class QueuedView:
 
 
 @dataclass(frozen=True, slots=True)
+class FenceView:
+    namespace: str
+    selector: str
+    workers: list[str] | None
+    """Those inside it. None if the MultiKueueClusters are hidden."""
+    problem: str
+    """Why it is invalid, and holds all the namespace's jobs."""
+    message: str
+    """All but the namespace, in words."""
+
+
+@dataclass(frozen=True, slots=True)
 class JobDetails:
     """Its place in the queue, its Pods' troubles, how it was placed, and what has happened to it.
 
@@ -122,6 +134,7 @@ class JobDetails:
 
     place: PlaceView | None = None
     queued: QueuedView | None = None
+    fence: FenceView | None = None
     problems: list[PodProblemView] = field(default_factory=list)
     logs: str = ""
     """The command that shows its logs, if there may be any."""

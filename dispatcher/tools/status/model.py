@@ -8,6 +8,7 @@ only when the job itself joins the queue, leaves it, or gets another record.
 from collections import deque
 from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from itertools import chain, islice
 
 import anyio
@@ -26,6 +27,7 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import listed
+from dispatcher.tools.status.fences import VisibleFences
 from dispatcher.tools.status.heartbeats import (
     DispatcherState,
     DispatcherStatus,
@@ -63,6 +65,7 @@ class FleetModel:
         self.other_workloads = Informer(api.WORKLOADS, others)
         """For places and reservations. It runs only if a namespace is given."""
         self.clusters = Informer(api.MULTIKUEUE_CLUSTERS)
+        self.fences = VisibleFences(self.clusters)
         self.local_queues = Informer(api.LOCAL_QUEUES, Scope(namespace))
         self.events = Informer(EVENTS, Scope(namespace, fields="regarding.kind=Workload"))
         self.worker_queues: Mapping[str, WatchedWorker] = {}
@@ -86,6 +89,7 @@ class FleetModel:
         self.workloads.cache.changed.connect(self._on_workload)
         self.other_workloads.cache.changed.connect(self._on_other_workload)
         self.clusters.cache.changed.connect(self._on_cluster)
+        self.fences.changed.connect(self._on_fence)
 
     def changed_since(self, revision: int) -> set[ObjectKey] | None:
         """The jobs that were added, changed or removed. None if the revision is unknown."""
@@ -107,6 +111,7 @@ class FleetModel:
             return JobDetails()
         workload = Workload(self.workloads.cache[key])
         details = details_of(workload, self._events_of[workload.uid])
+        details = replace(details, fence=self.fences.view_of(key.namespace))
         clusters = None if self.clusters.is_forbidden else self.clusters.cache
         start_times = StartTimes(self.heartbeats, clusters, bool(self._why_not_current()))
         details = self.queue().add_to(details, key, start_times)
@@ -200,6 +205,11 @@ class FleetModel:
             for key in [key for key, job in self.jobs.items() if job.worker == name]:
                 self._update(key)
 
+    def _on_fence(self, namespace: str) -> None:
+        for key in [key for key, job in self.jobs.items() if job.worker]:
+            if key.namespace == namespace:
+                self._update(key)
+
     def _update(self, key: ObjectKey) -> None:
         self._checks.pop(key, None)
         self.undispatched.pop(key, None)
@@ -247,7 +257,7 @@ class FleetModel:
             self._just_admitted.add(key)
         if view.reason == "NotDispatched" and is_held is None:
             self.undispatched[key] = workload
-        return view
+        return self.fences.applied_to(view)
 
 
 def _is_hidden(informer: Informer) -> bool:
@@ -279,7 +289,9 @@ async def watch_fleet(
     if isinstance(model.heartbeats.error, Unreachable):
         raise model.heartbeats.error
     informers = [model.workloads, model.clusters, model.local_queues, model.unqueued.events]
-    informers += [model.other_workloads] if namespace else []
+    informers += [model.other_workloads if namespace else model.fences.namespaces]
+    if namespace:
+        await model.fences.fetch(client, namespace)
     async with anyio.create_task_group() as tasks:
         for informer in (*informers, model.events) if with_events else informers:
             tasks.start_soon(informer.run, client)
@@ -328,3 +340,5 @@ async def _follow_heartbeats(model: FleetModel, client: Client) -> None:
     while True:
         await anyio.sleep(POLL_SECONDS)
         model.heartbeats = await read_heartbeats(client)
+        if model.namespace:
+            await model.fences.fetch(client, model.namespace)

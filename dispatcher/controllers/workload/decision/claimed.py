@@ -43,6 +43,7 @@ from dispatcher.controllers.workload.decision.reporting import (
     describe_outage,
     report_fault,
     report_outage,
+    report_outside_fence,
     report_wait,
     retract_fault,
     retry,
@@ -189,6 +190,7 @@ class _Claimed:
         patches, reports = follow_edits(observed, workload, job, remote)
         edits = (*(update_mirror(workload, remote) or show_pods_ready(job, remote)), *patches)
         plan = Plan(steps) if steps or edits else self._update_message()
+        reports += report_outside_fence(observed, self.cluster)
         plan = replace(plan, steps=(*reports, *plan.steps))
         return plan.on_workers({self.cluster: edits}).waking_by(wake_at)
 

@@ -6,7 +6,11 @@ A job that no worker can take gives the manager's quota back, so that other jobs
 from dataclasses import replace
 
 from dispatcher.controllers.workload.decision.plan import Evict, Nominate, Plan, Requeue, SetCheck
-from dispatcher.controllers.workload.decision.reporting import report_wait, wait_for
+from dispatcher.controllers.workload.decision.reporting import (
+    report_outside_fence,
+    report_wait,
+    wait_for,
+)
 from dispatcher.controllers.workload.decision.state import ObservedState
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kueue import messages
@@ -42,8 +46,10 @@ def follow_proposal(
 def decide_nominations(observed: ObservedState) -> Plan:
     """MultiKueue does the mirroring, and could never commit a cluster that we had dropped."""
     workload = observed.workload
-    if not workload or is_terminating(workload.json) or workload.finish or workload.cluster_name:
+    if not workload or is_terminating(workload.json) or workload.finish:
         return Plan()
+    if workload.cluster_name:
+        return Plan(report_outside_fence(observed, workload.cluster_name) if observed.check else ())
     if workload.is_follower:
         return Plan()  # MultiKueue sends it after the first replica
     if gave_quota_back(observed):
@@ -54,15 +60,19 @@ def decide_nominations(observed: ObservedState) -> Plan:
         return Plan()  # its annotations may narrow the choice, and its event is on the way
     if observed.namespace_refusal and not workload.nominations:
         return Plan.of(SetCheck(CheckState.REJECTED, observed.namespace_refusal))
+    if held := _hold_for_fence(observed, workload):
+        return held
+    return replace(follow_proposal(observed, workload, grow_only=True), awaits_placement=True)
+
+
+def _hold_for_fence(observed: ObservedState, workload: Workload) -> Plan | None:
     if outside := next((c for c in workload.nominations if c in observed.outside_fence), None):
         # Only an eviction takes a nomination back, and makes MultiKueue remove its mirror.
         message = f'{messages.DISPATCHING_AGAIN}on "{outside}", {observed.outside_fence[outside]}'
         return Plan.of(SetCheck(CheckState.RETRY, message))
     if observed.fence_unknown:
         return await_fence(observed)
-    if observed.fence_problem:
-        return hold(observed, workload, observed.fence_problem)
-    return replace(follow_proposal(observed, workload, grow_only=True), awaits_placement=True)
+    return hold(observed, workload, observed.fence_problem) if observed.fence_problem else None
 
 
 def give_quota_back(observed: ObservedState, workload: Workload) -> Plan | None:

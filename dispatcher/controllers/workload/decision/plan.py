@@ -148,6 +148,14 @@ class ReportMissingWorkload:
 
 
 @dataclass(frozen=True, slots=True)
+class ReportOutsideFence:
+    """Tells the job's owner that it runs on a worker which is outside its namespace's fence."""
+
+    cluster: str
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
 class Create:
     cluster: str
     resource: Resource
@@ -192,7 +200,7 @@ CheckWrite: TypeAlias = Nominate | Commit | SetCheck | LiftRejection | Evict | R
 WorkloadWrite: TypeAlias = CheckWrite | GrantTurn | SetClaim | ReleaseQuota | Finish
 WorkerRequest: TypeAlias = ConfirmWorker | Create | Patch | Delete
 JobWrite: TypeAlias = SetJobStatus | AnnotateJob
-JobEvent: TypeAlias = ReportEdits | ReportDroppedFields | ReportMissingWorkload
+JobEvent: TypeAlias = ReportEdits | ReportDroppedFields | ReportMissingWorkload | ReportOutsideFence
 Action: TypeAlias = (
     ConfirmManager | WorkloadWrite | JobWrite | WorkerRequest | PreBind | AvoidWorker | JobEvent
 )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dispatcher.controllers.workload.decision.plan import Plan, SetCheck
+from dispatcher.controllers.workload.decision.plan import Plan, ReportOutsideFence, SetCheck, Steps
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
 from dispatcher.fleet.outage import CLUSTER_DELETED, CONNECTING, CONNECTION_FAILED, symptom_of
 from dispatcher.kueue import api, messages, names
@@ -48,6 +48,11 @@ def report_outage(observed: ObservedState, remote: Remote) -> Plan:
     if observed.now < due:
         return Plan(wake_at=due)
     return report_fault(observed, describe_outage(observed, remote), WaitReason.WORKER_UNREACHABLE)
+
+
+def report_outside_fence(observed: ObservedState, cluster: str) -> Steps:
+    why = observed.outside_fence.get(cluster)
+    return (ReportOutsideFence(cluster, why),) if why else ()
 
 
 def describe_outage(observed: ObservedState, remote: Remote) -> str:

@@ -14,7 +14,15 @@ from dispatcher.kube.meta import is_terminating
 from dispatcher.telemetry.findings import Finding, FindingStatus
 from dispatcher.tools.doctor.facts import Facts, Unread
 from dispatcher.tools.doctor.findings import DoctorReport
-from dispatcher.tools.doctor.rules import controllers, jobs, kinds, manager, remote_pods, workers
+from dispatcher.tools.doctor.rules import (
+    controllers,
+    fences,
+    jobs,
+    kinds,
+    manager,
+    remote_pods,
+    workers,
+)
 
 _Rules: TypeAlias = dict[str, list[Callable[[Facts], Iterable[Finding]]]]
 """By the name of their check."""
@@ -61,6 +69,8 @@ def _manager_rules(facts: Facts, *, back_to_multikueue: bool) -> _Rules:
             kinds.integrations,
         ],
     }
+    if fences.may_exist(facts):
+        on_manager["fences"] = [fences.selectors, fences.jobs_outside]
     if any(isinstance(each, PodSetsAdapter) for each in facts.installation.adapters):
         on_manager["sizes"] = [jobs.sizes]
     if facts.installation.mirrors:

@@ -8,6 +8,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from dispatcher.kube.meta import timestamp
 from dispatcher.kube.quantity import from_milli
@@ -96,6 +97,7 @@ class _ModelController:
             for each in fleet.workers(queues)
         }
         self._clusters = tuple(self._workers)
+        self._outside_fence = cache(fleet.outside_fence)
         self._pod_sets: dict[tuple[tuple[str, int], ...], PodSet] = {}
         self._waiting: dict[ObjectKey, _Dispatch] = {}
         self._results: dict[ObjectKey, StartedJob | UnstartedJob] = {}
@@ -189,6 +191,7 @@ class _ModelController:
             job=job,
             clusters=self._clusters,
             profile=self._profile,
+            excluded=self._outside_fence(job.namespace),
             nominations={name: mirror.status for name, mirror in dispatch.mirrors.items()},
             grow_only=self._grow_only,
             queued_at=job.created_at,

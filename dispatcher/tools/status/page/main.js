@@ -43,6 +43,8 @@ function show(fleet) {
   const isUnsure = fleet.dispatcher.state === "Unknown" && !fleet.stale;
   const notes = isUnsure ? [fleet.dispatcher.message, ...fleet.hidden] : fleet.hidden;
   redraw(byId("hidden"), notes, () => notes.map((note) => element("li", {}, note)));
+  const fences = fleet.fences.map(({ namespace, message }) => `Fence of ${namespace}: ${message}`);
+  redraw(byId("fences"), fences, () => fences.map((fence) => element("li", {}, fence)));
   drawWorkers(fleet.workers);
   table.update(fleet);
 }

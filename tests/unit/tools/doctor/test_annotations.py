@@ -1,5 +1,5 @@
 from dispatcher.app.permissions import Permission
-from dispatcher.kube.resources import DEPLOYMENTS, NAMESPACES, ObjectKey
+from dispatcher.kube.resources import DEPLOYMENTS, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.sandbox import manifests
 from dispatcher.sandbox.resources import new
@@ -48,11 +48,15 @@ def test_a_key_on_an_object_that_is_never_read_is_a_fault():
         spec = {"template": {"metadata": {"annotations": on_template}}}
         return new(DEPLOYMENTS, name, "team", spec=spec)
 
-    related = new(NAMESPACES, "team"), deployment("wrong", {}), deployment("right", SELECTOR)
+    related = (
+        new(api.CLUSTER_QUEUES, "main"),
+        deployment("wrong", {}),
+        deployment("right", SELECTOR),
+    )
 
     [line] = trouble(facts(related=[with_metadata(each, annotations=SELECTOR) for each in related]))
 
-    assert line.endswith("has no effect on Deployment team/wrong, Namespace team")
+    assert line.endswith("has no effect on ClusterQueue main, Deployment team/wrong")
 
 
 def test_a_right_that_an_older_role_lacks_is_a_warning_that_names_its_use():
