@@ -18,6 +18,7 @@ from dispatcher.controllers.descheduler import (
     MoveHistory,
     RefusedPodsController,
 )
+from dispatcher.controllers.drain import DrainController
 from dispatcher.controllers.garbage import AdoptionController, collect_garbage
 from dispatcher.controllers.heartbeat import HeartbeatController
 from dispatcher.controllers.monitoring.events import Reason
@@ -183,6 +184,8 @@ class Controllers:
             tasks.start_soon(workloads.run)
             tasks.start_soon(caches.remote_pods.lead, reporter)
             tasks.start_soon(HeartbeatController(manager, caches.routes, configuration).run)
+            drains = DrainController(configuration, caches.observer, workloads, reporter.deliver)
+            tasks.start_soon(drains.run)
             if manager.automates_quota:
                 tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
             if self._mirrors:

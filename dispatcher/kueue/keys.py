@@ -5,6 +5,7 @@ restriction, so it is an error.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from difflib import SequenceMatcher
 from enum import StrEnum
 from functools import lru_cache
@@ -37,6 +38,7 @@ class Annotation(NamedTuple):
     max_length: int = MAX_NAME_LENGTH
     choices: tuple[str, ...] = ()
     is_flag: bool = False
+    is_time: bool = False
     affects_dispatch: bool = True
     """If not, a wrong value stops nothing, and whoever reads it reports it."""
 
@@ -63,6 +65,9 @@ ANNOTATIONS = {
     names.WORKER_UID: Annotation((AnnotatedKind.CLUSTER,)),
     names.WORKER_IDENTITY: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
     names.DEAD: Annotation((AnnotatedKind.CLUSTER,), is_flag=True),
+    names.CORDON_REASON: Annotation((AnnotatedKind.CLUSTER,)),
+    names.DRAIN_DEADLINE: Annotation((AnnotatedKind.CLUSTER,), is_time=True),
+    names.DRAIN_FORCE: Annotation((AnnotatedKind.CLUSTER,), choices=("true", "false")),
     names.PROFILE: Annotation((AnnotatedKind.CHECK,)),
 }
 
@@ -189,7 +194,16 @@ def _problem_with_value(key: str, value: str) -> str | None:
         return f"has {len(value)} characters, and may have at most {rule.max_length}"
     if rule.choices and value not in rule.choices:
         return f"must be {' or '.join(rule.choices)}, not {value[:64]!r}"
+    if rule.is_time and not _is_time(value):
+        return f"must be a time with its zone, such as 2030-01-31T18:00:00Z, not {value[:64]!r}"
     return None
+
+
+def _is_time(text: str) -> bool:
+    try:
+        return datetime.fromisoformat(text).tzinfo is not None
+    except ValueError:
+        return False
 
 
 @lru_cache(maxsize=256)  # a held job is looked at again and again

@@ -10,6 +10,7 @@ from dispatcher.kueue.workload import Owner
 
 EVENT_REASON = "MultiKueue"
 NOT_QUEUED_REASON = "NotQueued"
+DRAIN_REASON = "WorkerDrain"
 MAY_NEED_POD_SETS = (
     "If neither Kueue nor its operator queues this kind, give the kind's adapter podSets."
 )

@@ -5,6 +5,8 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from dispatcher.kube.errors import Unreachable
+from dispatcher.kueue.cordon import Cordon
+from dispatcher.kueue.names import CORDONED, TAINTS
 from dispatcher.kueue.pods_record import PodTrouble, TroubleCode
 from dispatcher.tools.status.dashboard import serve_dashboard
 from dispatcher.tools.status.heartbeats import Heartbeats
@@ -151,7 +153,8 @@ async def test_names_and_messages_stay_text(page):
     job = checked(queued("odd", owner=markup, kind=markup), f"Waiting: {markup}.")
     put(model.workloads, job)
     put(model.events, event(job, markup, markup))
-    put(model.clusters, cluster("east", False, markup, labels={markup: markup}))
+    drain = {TAINTS: f"{CORDONED}:NoSchedule", **Cordon(markup, 3600).as_annotations()}
+    put(model.clusters, cluster("east", False, markup, labels={markup: markup}, annotations=drain))
     put(model.workloads, in_queue(queued("held", owner=markup), 0, reservation=reservation()))
     async with serve_dashboard(model, markup, 0) as url:
         await page.goto(f"{url}#team/odd")
@@ -160,6 +163,7 @@ async def test_names_and_messages_stay_text(page):
             "#scope",
             ".reservation",
             ".problem",
+            ".cordon",
             ".tags >> nth=0",
             "tbody",
             "h3 >> nth=-1",

@@ -68,6 +68,8 @@ def _job_details(job: JobView, details: JobDetails) -> Iterator[RenderableType]:
     title = text(f"{job.display_kind} {job.namespace}/{name_of(job)}: ", "bold")
     yield title.append(job.state, STATE_STYLES[job.state])
     yield text(job.message, "yellow" if job.warning else "")
+    if details.drain:
+        yield from ("", text(details.drain, "yellow"))
     if job.pods:
         yield from ("", Text.assemble(("Pods: ", "bold"), text(job.pods)))
     if details.problems:

@@ -136,8 +136,8 @@ def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Iterator[Rend
     rows, problems, blank = [], [], Text()
     for worker in workers:
         status = Text(worker.health, _HEALTH_STYLES[worker.health])
-        if worker.cordoned:
-            status.append(",Cordoned", "yellow")
+        if cordon := worker.cordon:
+            status.append(",Draining" if cordon.drain_deadline else ",Cordoned", "yellow")
         marks = [*(f"{key}={value}" for key, value in worker.labels.items()), *worker.taints]
         counts = Text(str(worker.running)), Text(str(worker.waiting))
         closed = [each for each in worker.queues if each.state in _CLOSED]
@@ -150,6 +150,8 @@ def _workers(workers: Sequence[WorkerView], *, with_bars: bool) -> Iterator[Rend
             rows.append([name, state, blank, blank, *quotas(queue.quota), blank])
         causes = filter(None, (worker.problem, *(each.message for each in closed)))
         problems += [text(f"{worker.name}: {cause}", "red") for cause in causes]
+        if cordon and cordon.message:
+            problems.append(text(f"{worker.name}: {cordon.message}", "yellow"))
     headers = "WORKER", "STATUS", "RUNNING", "WAITING", *map(str.upper, resources), "LABELS,TAINTS"
     yield from _table(headers, rows)
     yield from problems

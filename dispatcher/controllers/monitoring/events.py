@@ -7,7 +7,7 @@ import math
 import secrets
 import socket
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -62,6 +62,7 @@ class Reason(StrEnum):
     REFUSED = "Refused"
     REDISPATCHING = "Redispatching"
     WORKER_LOST = "WorkerLost"
+    WORKER_DRAIN = messages.DRAIN_REASON
     DESCHEDULED = "Descheduled"
     WOULD_DESCHEDULE = "WouldDeschedule"
     NOT_MOVED = "NotMoved"
@@ -138,6 +139,13 @@ class Event:
     type: str | None = None
     """Normal or Warning, where the reason does not settle that."""
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    annotations: Mapping[str, str] | None = None
+    """What the note says, for programs."""
+
+    def swapped(self) -> "Event | None":
+        """The same event, regarding the related object."""
+        related = self.related
+        return replace(self, regarding=related, related=self.regarding) if related else None
 
     def as_json(self, instance: str) -> Json:
         namespace, name = self.regarding.key
@@ -147,6 +155,7 @@ class Event:
             "metadata": {
                 "name": f"{name[:_MAX_NAME_PREFIX].rstrip('.-')}.{secrets.token_hex(8)}",
                 "namespace": namespace or "default",  # where those of cluster-scoped objects go
+                **({"annotations": dict(self.annotations)} if self.annotations else {}),
             },
             "eventTime": self.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             "reportingController": REPORTING_CONTROLLER,
@@ -217,16 +226,25 @@ class Recorder:
         self._delayed: OrderedDict[str, tuple[float, Event]] = OrderedDict()
         self._offered_at: deque[float] = deque(maxlen=FEW_DELAYED + 1)
         self._has_work = anyio.Event()
+        self._writing = anyio.Lock(fast_acquire=True)
         self._logged: set[type[Exception]] = set()
 
     def record(self, event: Event, *, is_routine: bool = False) -> None:
         """Every job has a routine event, so only the one on the job itself is urgent."""
         self.withdraw(event.regarding.uid)
         self._enqueue(event, self._last if is_routine and event.related else self._queue)
-        if event.related:
-            self._enqueue(
-                replace(event, regarding=event.related, related=event.regarding), self._queue
-            )
+        if swapped := event.swapped():
+            self._enqueue(swapped, self._queue)
+
+    async def deliver(self, event: Event) -> bool:
+        """For one that thousands of jobs must all get. Returns whether it was written.
+
+        It takes turns with the queued events, so neither crowds out the other.
+        """
+        for each in filter(None, (event, event.swapped())):
+            if not (self._spam_filter.take(each, anyio.current_time()) and await self._send(each)):
+                return False
+        return True
 
     def record_last(self, event: Event) -> None:
         """For one that repeats another's content. It is written only while no other is due."""
@@ -254,8 +272,13 @@ class Recorder:
 
     async def run(self) -> None:
         while True:
-            await self._write(await self._next())
+            await self._send(await self._next())
+
+    async def _send(self, event: Event) -> bool:
+        async with self._writing:
+            is_written = await self._write(event)
             await anyio.sleep(1 / WRITES_PER_SECOND)
+        return is_written
 
     def _is_one_of_many(self) -> bool:
         """Those that were suppressed count too, so a long burst gets only its first few."""
@@ -286,14 +309,15 @@ class Recorder:
                 await self._has_work.wait()
         return self._queue.popleft()
 
-    async def _write(self, event: Event) -> None:
+    async def _write(self, event: Event) -> bool:
         try:
             await self._create(event.as_json(self._instance))
         except Exception as error:  # a failed event must not stop the dispatcher
             self._metrics.count_event("failed")
             self._log_once(error)
-        else:
-            self._metrics.count_event("written")
+            return False
+        self._metrics.count_event("written")
+        return True
 
     async def _create(self, body: Json) -> None:
         for tries in range(1, TRIES + 1):

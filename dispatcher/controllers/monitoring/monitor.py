@@ -8,6 +8,7 @@ import anyio
 
 from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.descheduler import MoveOutcome, MoveReport, RefusalReport
+from dispatcher.controllers.drain import DrainNotice
 from dispatcher.controllers.monitoring.events import Event, Reason, Recorder, Reference
 from dispatcher.controllers.monitoring.gauges import Gauges, seconds_since
 from dispatcher.controllers.workload.controller import WorkloadController
@@ -145,6 +146,15 @@ class Reporter:
             self._metrics.count_move(report.job.cluster, dry_run=False)
         reason = Reason.NOT_MOVED if report.why_it_stays else Reason.DESCHEDULED
         self._recorder.record(_event(report.job.workload, reason, report.message))
+
+    async def deliver(self, workload: Workload, notice: DrainNotice) -> bool:
+        event = replace(
+            _event(workload, Reason.WORKER_DRAIN, notice.message),
+            occurrence=object(),  # the controller knows when a repeat is due
+            type="Warning" if notice.cordon else "Normal",
+            annotations=notice.annotations,
+        )
+        return await self._recorder.deliver(event)
 
     def on_pod_trouble(self, workload: Workload, record: PodsRecord) -> None:
         self._recorder.record(_event(workload, Reason(record.reason), record.message))

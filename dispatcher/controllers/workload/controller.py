@@ -98,13 +98,17 @@ class WorkloadController:
         avoiding = {observed.workload.cluster_name, *avoiding}
         return await self._placer.room_elsewhere(observed, retries, avoiding)
 
-    async def could_hold_elsewhere(self, key: ObjectKey, avoiding: Collection[str]) -> bool:
+    async def could_hold_elsewhere(
+        self, key: ObjectKey, avoiding: Collection[str], *, for_certain: bool = False
+    ) -> bool:
         """Whether a worker other than its own and those to avoid could ever hold the job."""
         observed, retries = self._observe(key)
         if not (observed.workload and observed.workload.cluster_name and observed.check):
             return False
         avoiding = {observed.workload.cluster_name, *avoiding}
-        return await self._placer.could_hold_elsewhere(observed, retries, avoiding)
+        return await self._placer.could_hold_elsewhere(
+            observed, retries, avoiding, for_certain=for_certain
+        )
 
     def back_off(self, key: ObjectKey, cluster: str, reason: str) -> None:
         """Keeps the job from being placed on that worker for a while, longer each time."""

@@ -197,12 +197,18 @@ class Placer:
             return self._scheduler.room_elsewhere(request, anyio.current_time())
 
     async def could_hold_elsewhere(
-        self, observed: ObservedState, retries: RetryState, avoiding: Collection[str]
+        self,
+        observed: ObservedState,
+        retries: RetryState,
+        avoiding: Collection[str],
+        *,
+        for_certain: bool = False,
     ) -> bool:
         """Whether another reachable, eligible worker could ever hold the job, full or not."""
+        await self._is_loaded.wait()
         request = self._request(observed, retries)
         async with self._time_slice():
-            could_fit = self._scheduler.could_fit(request, avoiding)
+            could_fit = self._scheduler.could_fit(request, avoiding, for_certain=for_certain)
         await anyio.lowlevel.checkpoint()  # it may be asked for every job of a worker in a row
         return could_fit
 

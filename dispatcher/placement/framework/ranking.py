@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
+from dispatcher.kueue.cordon import Cordon
 from dispatcher.kueue.placement_record import RefusalCode
 from dispatcher.placement.cluster import CORDONED, Cluster
 from dispatcher.placement.framework.interface import (
@@ -284,9 +285,11 @@ def runs_filter(plugins: PluginsByPoint, name: str) -> bool:
 def _why_closed(cluster: Cluster, excluded: Mapping[str, str]) -> ClusterRefusal | None:
     if cluster.name in excluded:
         return ClusterRefusal(RefusalCode.EXCLUDED, excluded[cluster.name])
+    if cluster.problem == CORDONED:
+        message = Cordon.from_annotations(cluster.annotations).with_reason(CORDONED)
+        return ClusterRefusal(RefusalCode.CORDONED, message)
     if cluster.problem:
-        cause = RefusalCode.CORDONED if cluster.problem == CORDONED else RefusalCode.MISCONFIGURED
-        return ClusterRefusal(cause, cluster.problem)
+        return ClusterRefusal(RefusalCode.MISCONFIGURED, cluster.problem)
     if cluster.reachable:
         return None
     return ClusterRefusal(RefusalCode.UNREACHABLE, cluster.outage or "unreachable")

@@ -1,10 +1,11 @@
 """Moves a worker's jobs elsewhere.
 
-Setting our check to Retry is all that a drain does to a job. Kueue then evicts it, and the
-dispatcher removes its copy and places it again, as after any eviction.
+Without a grace period, this evicts them itself. With one, it stores a deadline and only watches:
+the dispatcher evicts, so that owners are told the truth whatever becomes of this process.
 """
 
 import itertools
+import math
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -13,112 +14,145 @@ import anyio
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.plugins import handles_for
+from dispatcher.fleet.drain import (
+    RUN_BY_ANOTHER,
+    DrainedJob,
+    awaits_eviction,
+    causes_to_stay,
+    own_check,
+)
 from dispatcher.fleet.live import LiveFleet
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Conflict, KubeError, NotFound
-from dispatcher.kube.flowcontrol import Backoff
-from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.meta import timestamp
 from dispatcher.kube.owners import kind_named
 from dispatcher.kube.resources import Json, ObjectKey
-from dispatcher.kueue import api, messages, status
-from dispatcher.kueue.workload import CheckState, Workload
+from dispatcher.kueue import api, names
+from dispatcher.kueue.cordon import Cordon
+from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Scheduler
-from dispatcher.placement.job import group_of
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.membership.changes import Progress, Side
-from dispatcher.tools.membership.cordon import set_cordon
+from dispatcher.tools.membership.cordon import cordon_with
+from dispatcher.tools.membership.drain_watch import PAUSES, DrainWatch, require_valid
 from dispatcher.tools.membership.multikueue_config import MultiKueueConfigs
 from dispatcher.tools.membership.workloads import (
     WorkerWorkloads,
-    is_running,
     title_of,
-    why_it_stays,
 )
 from dispatcher.wasm import WasmFactory
 
 _MOST_NAMED = 3
 _CANNOT_TELL = "cannot tell whether another worker could hold it"
-_PAUSES = Backoff(first=0.2, longest=5)
 
 
 class Drain:
     def __init__(
-        self, manager: Side, workloads: WorkerWorkloads, progress: Progress, *, force: bool
+        self,
+        manager: Side,
+        workloads: WorkerWorkloads,
+        progress: Progress,
+        *,
+        force: bool,
+        grace: float | None = None,
+        reason: str | None = None,
     ) -> None:
+        """Without a `grace` or a `reason`, the stored one stands."""
         self._manager = manager
         self._workloads = workloads
+        self._worker = workloads.worker
         self._progress = progress
         self._force = force
+        self._grace = grace
+        self._reason = reason
+        self._our_checks: Collection[str] = ()
         self._staying_groups: set[ObjectKey] = set()
         self._handled: set[str] = set()  # by UID: a job that comes back is not evicted again
 
     async def run(self, timeout: float) -> list[Workload]:
-        """Returns what is still there after `timeout` seconds, of which 0 means no limit."""
-        manager, workloads = self._manager, self._workloads
-        deadline = anyio.current_time() + (timeout or float("inf"))
-        await set_cordon(manager, workloads.worker, True, self._progress)
-        our_checks = (await MultiKueueConfigs.read(manager, workloads.configuration)).our_checks
-        rounds = itertools.count(1)
-        while remaining := await workloads.unfinished(manager.client):
-            await self._evict([w for w in remaining if w.uid not in self._handled], our_checks)
-            if self._progress.dry_run:
-                return []
-            if (left := deadline - anyio.current_time()) <= 0:
-                return remaining
-            await anyio.sleep(min(left, _PAUSES.delay(next(rounds))))
-        self._progress.tell(f"{workloads.worker} drained")
-        return []
+        """Returns what is still there `timeout` seconds after the grace. 0 means no limit."""
+        cordon = await self._cordon()
+        configs = await MultiKueueConfigs.read(self._manager, self._workloads.configuration)
+        self._our_checks = configs.our_checks
+        drain = self._evict_all if cordon.deadline is None else self._watch
+        remaining = await drain(cordon, timeout or math.inf)
+        if self._progress.dry_run and remaining:
+            return []
+        if not remaining:
+            self._progress.tell(f"{self._worker} drained")
+        return remaining
 
-    async def _evict(self, workloads: list[Workload], our_checks: Collection[str]) -> None:
-        running = []
-        for workload in workloads:
-            check = self._workloads.own_check(workload, our_checks)
-            if not check:
-                self._skip(workload, "going by --config, another controller runs it")
-            # Otherwise it has yet to start, is leaving already, or goes with its first replica.
-            elif is_running(workload, check) and not workload.is_follower:
-                running.append((workload, check.name))
-        causes = {} if self._force else await self._causes_to_stay([w for w, _ in running])
-        for workload, check_name in running:
-            if cause := causes.get(workload.uid):
-                self._skip(workload, f"{cause}; --force evicts it")
-                continue
+    async def _cordon(self) -> Cordon:
+        client, given = self._manager.client, dict[str, str | None]()
+        if self._reason is not None:
+            given[names.CORDON_REASON] = self._reason or None
+        if self._grace is not None:
+            given[names.DRAIN_DEADLINE] = timestamp(await client.time() + self._grace)
+            given[names.DRAIN_FORCE] = "true" if self._force else None
+        elif self._force:
+            cluster = await client.find(api.MULTIKUEUE_CLUSTERS, ObjectKey("", self._worker))
+            if cluster and (stored := Cordon.on(cluster)) and stored.deadline is not None:
+                given[names.DRAIN_FORCE] = "true"
+        return require_valid(await cordon_with(self._manager, self._worker, given, self._progress))
+
+    async def _evict_all(self, cordon: Cordon, timeout: float) -> list[Workload]:
+        deadline, rounds = anyio.current_time() + timeout, itertools.count(1)
+        while remaining := await self._workloads.unfinished(self._manager.client):
+            await self._evict([w for w in remaining if w.uid not in self._handled], cordon)
+            if self._progress.dry_run or (left := deadline - anyio.current_time()) <= 0:
+                break
+            await anyio.sleep(min(left, PAUSES.delay(next(rounds))))
+        return remaining
+
+    async def _evict(self, workloads: list[Workload], cordon: Cordon) -> None:
+        for each in await self._leaving(workloads, "stays", force=self._force):
             with suppress(Conflict, NotFound):  # the next round sees what became of it
                 if not self._progress.dry_run:
-                    await self._retry(workload, check_name)
-                self._progress.tell(f"{title_of(workload)} evicted")
-                self._handled.add(workload.uid)
+                    write = each.eviction(self._worker, cordon)
+                    await self._manager.client.apply(
+                        api.WORKLOADS, write.body, manager=write.manager, subresource="status"
+                    )
+                self._progress.tell(f"{title_of(each.workload)} evicted")
+                self._handled.add(each.workload.uid)
 
-    async def _causes_to_stay(self, workloads: list[Workload]) -> dict[str, str]:
-        """By UID. A group's jobs run on one worker, so those that left would wait for the rest."""
-        worker, configuration = self._workloads.worker, self._workloads.configuration
-        others = Destinations(self._manager.client.rest_config, configuration, worker)
-        causes, groups = {}, {}
+    async def _watch(self, cordon: Cordon, timeout: float) -> list[Workload]:
+        watch = DrainWatch(self._manager, self._workloads, self._progress, cordon)
+        if remaining := await watch.begin():
+            # The dispatcher has the last word, and may know more of the other workers.
+            leaving = await self._leaving(remaining, "may stay", force=cordon.force)
+            if not self._progress.dry_run:
+                return await watch.wait(timeout)
+            for each in leaving:
+                self._progress.tell(f"{title_of(each.workload)} evicted at {cordon.when}")
+        return remaining
+
+    async def _leaving(
+        self, workloads: list[Workload], stays: str, *, force: bool
+    ) -> list[DrainedJob]:
+        """Those to evict. It names the others that run, and says why each `stays`."""
+        configuration, running = self._workloads.configuration, []
         for workload in workloads:
-            job = await self._job_of(workload)
-            group = group_of(workload.key.namespace, annotations_of(job)) if job else None
-            if cause := why_it_stays(workload, job) or await others.why_none(workload, job):
-                causes[workload.uid] = cause
-                self._staying_groups.update([group] if group else ())
-            elif group:
-                groups[workload.uid] = group
-        return causes | {
-            uid: f"another job of its group, {group.name}, stays"
-            for uid, group in groups.items()
-            if group in self._staying_groups
-        }
-
-    def _skip(self, workload: Workload, cause: str) -> None:
-        self._progress.tell(f"{title_of(workload)} stays: {cause}")
-        self._handled.add(workload.uid)
-
-    async def _retry(self, workload: Workload, check: str) -> None:
-        message = f'{messages.DISPATCHING_AGAIN}"{self._workloads.worker}" is being drained'
-        write = status.set_check(workload, check, CheckState.RETRY, message)
-        await self._manager.client.apply(
-            api.WORKLOADS, write.body, manager=write.manager, subresource="status"
+            check = own_check(self._worker, workload, self._our_checks, configuration)
+            if not check:
+                self._skip(workload, f"{stays}: going by the settings, {RUN_BY_ANOTHER}")
+            elif awaits_eviction(workload, check):
+                job = None if force else await self._job_of(workload)
+                running.append(DrainedJob(workload, check.name, job))
+        if force:
+            return running
+        others = Destinations(self._manager.client.rest_config, configuration, self._worker)
+        causes = await causes_to_stay(
+            running, lambda each: others.why_none(each.workload, each.job), self._staying_groups
         )
+        for each in running:
+            if cause := causes.get(each.workload.uid):
+                self._skip(each.workload, f"{stays}: {cause}; --force evicts it")
+        return [each for each in running if each.workload.uid not in causes]
+
+    def _skip(self, workload: Workload, why: str) -> None:
+        self._progress.tell(f"{title_of(workload)} {why}")
+        self._handled.add(workload.uid)
 
     async def _job_of(self, workload: Workload) -> Json | None:
         if not (owner := workload.owner):

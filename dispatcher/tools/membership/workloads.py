@@ -1,17 +1,12 @@
-"""The Workloads that have something on a worker, and which of them a drain may move."""
+"""The Workloads that have something on a worker."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
+from dispatcher.fleet.drain import claim_on
 from dispatcher.kube.client import Client
-from dispatcher.kube.meta import controller_of
 from dispatcher.kube.owners import display_kind
-from dispatcher.kube.resources import PODS, Json
 from dispatcher.kueue import api
-from dispatcher.kueue.keys import problem_of_job
-from dispatcher.kueue.records import BadClaim, Claim
-from dispatcher.kueue.workload import Check, CheckState, Shape, Workload
-from dispatcher.placement.relocation import why_opted_out
+from dispatcher.kueue.workload import Shape, Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.text import listed
 
@@ -29,7 +24,7 @@ class WorkerWorkloads:
 
     async def claimed(self, manager: Client) -> list[Workload]:
         """Those that only a dispatcher can release."""
-        return [each for each in await self.unfinished(manager) if self._claim_of(each)]
+        return [each for each in await self.unfinished(manager) if claim_on(self.worker, each)]
 
     def includes(self, workload: Workload) -> bool:
         """MultiKueue's jobs have no claim. A nominee has a mirror there, and may start at once."""
@@ -38,43 +33,7 @@ class WorkerWorkloads:
         may_withdraw = self.configuration.mode == "Mirror"
         is_nominated = may_withdraw and self.worker in workload.nominations
         is_placed = workload.has_quota and (is_nominated or workload.cluster_name == self.worker)
-        return is_placed or self._claim_of(workload) is not None
-
-    def own_check(self, workload: Workload, our_checks: Collection[str]) -> Check | None:
-        """None if another controller dispatched it."""
-        claim = self._claim_of(workload)
-        is_foreign = claim and claim.origin != self.configuration.effective_origin
-        if is_foreign or self.configuration.mode != "Mirror":
-            return None
-        check = next((each for each in workload.checks if each.name in our_checks), None)
-        is_claimed = claim or workload.is_follower
-        # MultiKueue's checks have our default name too. But whatever we run has a claim, on its own
-        # Workload or on its first replica's.
-        return None if check and is_running(workload, check) and not is_claimed else check
-
-    def _claim_of(self, workload: Workload) -> Claim | None:
-        try:
-            claim = Claim.on(workload)
-        except BadClaim:  # the dispatcher reports it, and clusterName still tells where the job is
-            return None
-        return claim if claim and claim.stands and claim.cluster == self.worker else None
-
-
-def is_running(workload: Workload, check: Check) -> bool:
-    return check.state == CheckState.READY and not workload.eviction
-
-
-def why_it_stays(workload: Workload, job: Json | None) -> str | None:
-    """Why a running Workload of ours must not be evicted, even if it has somewhere to go."""
-    if workload.shape is Shape.POD_GROUP:
-        return "an eviction deletes the Pods of a group"
-    if not job:
-        return None
-    if job["kind"] == PODS.kind and not controller_of(job):
-        return "an eviction deletes a bare Pod for good"
-    if problem := problem_of_job(job):
-        return f"it could not start again: {problem}"
-    return why_opted_out(job)
+        return is_placed or claim_on(self.worker, workload) is not None
 
 
 def title_of(workload: Workload) -> str:

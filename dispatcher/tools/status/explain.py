@@ -19,6 +19,7 @@ from dispatcher.kueue import api, messages
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.settings.field_paths import spell_path
+from dispatcher.tools.status.cordons import drain_note
 from dispatcher.tools.status.fences import VisibleFences
 from dispatcher.tools.status.heartbeats import DispatcherStatus, read_heartbeats
 from dispatcher.tools.status.held_jobs import is_held
@@ -71,6 +72,7 @@ async def explain_job(
             explanation.hidden = [_EVENTS_ARE_HIDDEN]
         details = await logs.with_kubectl(details_of(workload, events or ()), workload)
         details = queue.add_to(details, workload.key, start_times)
+        details = replace(details, drain=drain_note(workload, events or (), clusters))
         view = view_of(workload, inactive, is_held=held, now=heartbeats.now())
         if job and isinstance(adapter, PodSetsAdapter):
             view = with_own_pause(view, adapter, job)

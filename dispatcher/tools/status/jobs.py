@@ -135,6 +135,8 @@ class JobDetails:
     place: PlaceView | None = None
     queued: QueuedView | None = None
     fence: FenceView | None = None
+    drain: str = ""
+    """What becomes of it, if its worker is being drained."""
     problems: list[PodProblemView] = field(default_factory=list)
     logs: str = ""
     """The command that shows its logs, if there may be any."""

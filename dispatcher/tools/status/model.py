@@ -20,13 +20,16 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import uid_of
 from dispatcher.kube.resources import EVENTS, Json, ObjectKey
 from dispatcher.kueue import api
+from dispatcher.kueue.cordon import Cordon
 from dispatcher.kueue.records import may_be_starting
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.telemetry.text import listed
+from dispatcher.tools.status.cordons import DRAIN_EVENTS, announced_to, drain_note
 from dispatcher.tools.status.fences import VisibleFences
 from dispatcher.tools.status.heartbeats import (
     DispatcherState,
@@ -68,6 +71,8 @@ class FleetModel:
         self.fences = VisibleFences(self.clusters)
         self.local_queues = Informer(api.LOCAL_QUEUES, Scope(namespace))
         self.events = Informer(EVENTS, Scope(namespace, fields="regarding.kind=Workload"))
+        self.drain_events = Informer(EVENTS, Scope(namespace, fields=DRAIN_EVENTS))
+        """It runs only if the user may not list `clusters`."""
         self.worker_queues: Mapping[str, WatchedWorker] = {}
         self.heartbeats = Heartbeats()
         self.logs: LogsCommands | None = None
@@ -85,7 +90,8 @@ class FleetModel:
         self._queue: tuple[Hashable, VisibleQueue] | None = None
         self._just_admitted: set[ObjectKey] = set()
         self._unreachable: set[str] = set()
-        self._events_of = Index(self.events.cache, lambda event: [event["regarding"].get("uid")])
+        self._events_of = Index(self.events.cache, _regarded)
+        self._drain_events_of = Index(self.drain_events.cache, _regarded)
         self.workloads.cache.changed.connect(self._on_workload)
         self.other_workloads.cache.changed.connect(self._on_other_workload)
         self.clusters.cache.changed.connect(self._on_cluster)
@@ -110,9 +116,10 @@ class FleetModel:
         if key not in self.workloads.cache:
             return JobDetails()
         workload = Workload(self.workloads.cache[key])
-        details = details_of(workload, self._events_of[workload.uid])
-        details = replace(details, fence=self.fences.view_of(key.namespace))
+        events = self._events_of[workload.uid]
         clusters = None if self.clusters.is_forbidden else self.clusters.cache
+        fence, drain = self.fences.view_of(key.namespace), drain_note(workload, events, clusters)
+        details = replace(details_of(workload, events), fence=fence, drain=drain)
         start_times = StartTimes(self.heartbeats, clusters, bool(self._why_not_current()))
         details = self.queue().add_to(details, key, start_times)
         return await self.logs.with_kubectl(details, workload) if self.logs else details
@@ -132,8 +139,8 @@ class FleetModel:
 
     def workers(self) -> list[WorkerView]:
         reporters, reserved = self.heartbeats.reporters(), self.queue().reservations()
-        jobs = self.jobs.values()
-        return views_of(self.clusters.cache, jobs, self._capacities(), reporters, reserved)
+        jobs, capacities, cordons = self.jobs.values(), self._capacities(), self._announced()
+        return views_of(self.clusters.cache, jobs, capacities, reporters, reserved, cordons)
 
     def dispatcher(self) -> DispatcherStatus:
         return self.heartbeats.status(set(chain.from_iterable(self._checks.values())))
@@ -179,6 +186,17 @@ class FleetModel:
 
     def _seen(self) -> Seen:
         return Seen.ALL if self.other_workloads.healthy or not self.namespace else Seen.NAMESPACE
+
+    def _announced(self) -> dict[str, Cordon]:
+        """By worker, the drains of which events tell."""
+        cordons = {}
+        for uid in self._drain_events_of if self.clusters.is_forbidden else ():
+            events = self._drain_events_of[uid]
+            key = ObjectKey.of(events[0])._replace(name=events[0]["regarding"].get("name", ""))
+            found = self.workloads.cache.get(key)
+            if found and uid_of(found) == uid and (said := announced_to(Workload(found), events)):
+                cordons[said.worker] = said.cordon
+        return cordons
 
     def _capacities(self) -> dict[str, Capacity]:
         """Only queues that the manager sends jobs to count, if we know the manager's queues."""
@@ -260,6 +278,10 @@ class FleetModel:
         return self.fences.applied_to(view)
 
 
+def _regarded(event: Json) -> list[str]:
+    return [event["regarding"].get("uid")]
+
+
 def _is_hidden(informer: Informer) -> bool:
     """If access was lost after a list, the listed objects are still shown, as stale."""
     return informer.is_forbidden and not informer.cache
@@ -298,6 +320,9 @@ async def watch_fleet(
         for informer in informers:
             await informer.wait_until_settled()
         _check_readable(model, client)
+        if model.clusters.is_forbidden:
+            tasks.start_soon(model.drain_events.run, client)
+            await model.drain_events.wait_until_settled()
         await _refresh(model, client, tasks)
         tasks.start_soon(_keep_refreshing, model, client, tasks)
         tasks.start_soon(_follow_heartbeats, model, client)

@@ -10,6 +10,8 @@ from dispatcher.kube.meta import annotations_of, is_terminating, labels_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
+from dispatcher.kueue.cordon import Cordon
+from dispatcher.tools.status.cordons import CordonView
 from dispatcher.tools.status.heartbeats import Heartbeats
 from dispatcher.tools.status.job_status import JobState
 from dispatcher.tools.status.jobs import JobView, ReservationView
@@ -28,6 +30,7 @@ class WorkerView:
     health: WorkerHealth
     problem: str
     cordoned: bool
+    cordon: CordonView | None
     taints: list[str]
     labels: dict[str, str]
     running: int
@@ -72,10 +75,12 @@ def views_of(
     capacities: Mapping[str, Capacity],
     reporters: Mapping[str, bool],
     reservations: Iterable[ReservationView],
+    announced: Mapping[str, Cordon],
 ) -> list[WorkerView]:
     """By name. A worker whose MultiKueueCluster is hidden or gone is listed if it has jobs.
 
-    `reporters` says of each dispatcher, by its controllerName, whether it runs.
+    `reporters` says of each dispatcher, by its controllerName, whether it runs. `announced` has
+    the cordons that are known only from events.
     """
     running: dict[str, list[JobView]] = {}
     waiting: Counter[str] = Counter()
@@ -93,8 +98,9 @@ def views_of(
         capacity = capacities.get(name) or Capacity(_usage_by(own), [])
         report = _current_report(cluster, reporters)
         kept = reserved.get(name, [])
+        cordon = Cordon.on(cluster) or announced.get(name)
         views.append(
-            _view(cluster, report, capacity, kept, running=len(own), waiting=waiting[name])
+            _view(cluster, report, cordon, capacity, kept, running=len(own), waiting=waiting[name])
         )
     return views
 
@@ -102,6 +108,7 @@ def views_of(
 def _view(
     cluster: Json,
     report: Json,
+    cordon: Cordon | None,
     capacity: Capacity,
     reservations: list[ReservationView],
     *,
@@ -115,11 +122,14 @@ def _view(
         taints = parse_taints(annotations_of(cluster).get(names.TAINTS, ""))
     except BadTaint as error:
         taints, problem = (), problem or f"{names.TAINTS} is malformed: {error}"
+    if cordon and cordon.problem:
+        problem = problem or f"No job is evicted, as {cordon.problem}"
     return WorkerView(
         name=ObjectKey.of(cluster).name,
         health=health,
         problem=problem,
-        cordoned=any(each.key == names.CORDONED for each in taints),
+        cordoned=cordon is not None,
+        cordon=CordonView.of(cordon) if cordon else None,
         taints=[str(each) for each in taints if each.key != names.CORDONED],
         labels=labels_of(cluster),
         running=running,

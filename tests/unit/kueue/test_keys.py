@@ -84,6 +84,7 @@ def test_our_own_marks_the_sandboxs_keys_and_other_peoples_are_spared():
 def test_each_annotation_is_accepted_in_its_place_up_to_its_limit(key):
     rule = ANNOTATIONS[key]
     longest = rule.choices[0] if rule.choices else "a" * rule.max_length
+    longest = "2030-01-31T18:00:00Z" if rule.is_time else longest
     for place in rule.places:
         assert problem_of(place, {"annotations": {key: longest}}) is None
         assert problem_of(place, {"annotations": {key: "a" * 240_000}}) == (

@@ -10,7 +10,8 @@ from functools import partial
 from typing import TypeAlias
 
 from dispatcher.jobs.bases import PodSetsAdapter
-from dispatcher.kube.meta import is_terminating
+from dispatcher.kube.meta import annotations_of, is_terminating
+from dispatcher.kueue import names
 from dispatcher.telemetry.findings import Finding, FindingStatus
 from dispatcher.tools.doctor.facts import Facts, Unread
 from dispatcher.tools.doctor.findings import DoctorReport
@@ -49,6 +50,8 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
     for name, cluster in () if isinstance(routing, Unread) else sorted(routing.clusters.items()):
         if is_terminating(cluster):
             findings += _check(name, "deletion", [partial(workers.deletion, facts, name)])
+        if names.DRAIN_DEADLINE in annotations_of(cluster):
+            findings += _check(name, "cordon", [partial(workers.drain, facts, name)])
     return DoctorReport(facts.installation.source, findings)
 
 

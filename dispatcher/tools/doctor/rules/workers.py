@@ -11,6 +11,7 @@ from dispatcher.kube.resources import Json
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
+from dispatcher.kueue.cordon import Cordon
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.kueue.prices import BadPrices, prices_of
 from dispatcher.kueue.queues import LocalQueue
@@ -19,6 +20,7 @@ from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
 from dispatcher.tools.doctor.findings import denials, without_kueue
 from dispatcher.tools.doctor.rules.controllers import is_leading
 
+_EVICTION_SECONDS = 120  # ample for a drain to evict a worker's jobs
 _JOIN_AGAIN = "Run `dispatcher join` for this worker again"
 _OR_CLOSE = f"or close the worker to the namespace with annotation {names.NAMESPACE_SELECTOR}"
 
@@ -95,6 +97,26 @@ def deletion(facts: Facts, name: str) -> Iterator[Finding]:
         f"Let its jobs end, or run `dispatcher drain {name}`. If it is gone for good, run "
         f"`dispatcher declare-dead {name}`",
     )
+
+
+def drain(facts: Facts, name: str) -> Iterator[Finding]:
+    """For a worker whose MultiKueueCluster has a drain's deadline."""
+    cordon = Cordon.on(_cluster(facts, name))
+    if not cordon:
+        yield warning(
+            f"annotation {names.DRAIN_DEADLINE} has no effect, as it is not cordoned",
+            f"Run `dispatcher uncordon {name}` to remove it",
+        )
+    elif cordon.problem:
+        yield fault(f"its drain evicts nothing: {cordon.problem}", "Correct that, or uncordon it")
+    elif cordon.is_due(facts.now.timestamp() - _EVICTION_SECONDS):
+        unfinished = (each for each in known(facts.manager.workloads) if not each.finish)
+        if left := listed(each.key for each in unfinished if each.cluster_name == name):
+            yield warning(
+                f"its drain was due at {cordon.when}, and it still has Workload {left}",
+                "`dispatcher explain` says why a job stays. Run "
+                f"`dispatcher drain {name} --force`, or `dispatcher uncordon {name}`",
+            )
 
 
 def queues(facts: Facts, name: str) -> Iterator[Finding]:

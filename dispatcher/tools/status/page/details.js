@@ -16,6 +16,7 @@ function content(job, details) {
     element("div", { className: "title" }, element("h3", {}, nameOf(job)), stateBadge(job)),
     element("p", { className: "muted" }, `${job.display_kind} · ${job.namespace}`),
     element("p", { className: `message ${job.warning ? "trouble" : ""}` }, job.message),
+    details?.drain && element("p", { className: "cordon" }, details.drain),
     job.advice && element("p", { className: "advice" }, job.advice),
     job.command && element("code", {}, job.command),
     ...(details ? sections(job, details) : []),

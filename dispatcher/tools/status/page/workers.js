@@ -28,7 +28,7 @@ function content(worker) {
       "div",
       { className: "title" },
       element("h3", {}, worker.name),
-      worker.cordoned && badge("Cordoned"),
+      worker.cordoned && badge(worker.cordon.drain_deadline ? "Draining" : "Cordoned"),
       badge(worker.health),
     ),
     element(
@@ -37,6 +37,7 @@ function content(worker) {
       `${count(worker.running)} running · ${count(worker.waiting)} waiting`,
     ),
     worker.problem && element("p", { className: "problem" }, worker.problem),
+    worker.cordon?.message && element("p", { className: "cordon" }, worker.cordon.message),
     ...worker.reservations.map(({ message }) =>
       element("p", { className: "reservation" }, `Reserves ${message}`),
     ),

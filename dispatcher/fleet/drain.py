@@ -1,0 +1,109 @@
+"""Which jobs a drain evicts, and how. The command and the dispatcher go by these same rules.
+
+Setting our check to Retry is all that a drain does to a job. Kueue then evicts it, and the
+dispatcher removes its copy and places it again, as after any eviction.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import NamedTuple
+
+from dispatcher.kube.meta import annotations_of, controller_of
+from dispatcher.kube.resources import PODS, Json, ObjectKey
+from dispatcher.kueue import messages, status
+from dispatcher.kueue.cordon import Cordon
+from dispatcher.kueue.keys import problem_of_job
+from dispatcher.kueue.records import BadClaim, Claim
+from dispatcher.kueue.status import StatusApply
+from dispatcher.kueue.workload import Check, CheckState, Shape, Workload
+from dispatcher.placement.job import group_of
+from dispatcher.placement.relocation import why_opted_out
+from dispatcher.settings.configuration import Configuration
+
+RUN_BY_ANOTHER = "another controller runs it"
+
+
+class DrainedJob(NamedTuple):
+    """One of ours that runs on the worker."""
+
+    workload: Workload
+    check: str
+    job: Json | None
+
+    @property
+    def group(self) -> ObjectKey | None:
+        return group_of(self.workload.key.namespace, annotations_of(self.job)) if self.job else None
+
+    def eviction(self, worker: str, cordon: Cordon) -> StatusApply:
+        message = cordon.with_reason(f'{messages.DISPATCHING_AGAIN}"{worker}" is being drained')
+        return status.set_check(self.workload, self.check, CheckState.RETRY, message)
+
+
+def claim_on(worker: str, workload: Workload) -> Claim | None:
+    try:
+        claim = Claim.on(workload)
+    except BadClaim:  # the dispatcher reports it, and clusterName still tells where the job is
+        return None
+    return claim if claim and claim.stands and claim.cluster == worker else None
+
+
+def own_check(
+    worker: str, workload: Workload, our_checks: Collection[str], configuration: Configuration
+) -> Check | None:
+    """None if another controller dispatched it."""
+    claim = claim_on(worker, workload)
+    is_foreign = claim and claim.origin != configuration.effective_origin
+    if is_foreign or configuration.mode != "Mirror":
+        return None
+    check = next((each for each in workload.checks if each.name in our_checks), None)
+    is_claimed = claim or workload.is_follower
+    # MultiKueue's checks have our default name too. But whatever we run has a claim, on its own
+    # Workload or on its first replica's.
+    return None if check and _is_running(workload, check) and not is_claimed else check
+
+
+def awaits_eviction(workload: Workload, check: Check) -> bool:
+    """Otherwise it has yet to start, is leaving already, or goes with its first replica."""
+    return _is_running(workload, check) and not workload.is_follower
+
+
+def _is_running(workload: Workload, check: Check) -> bool:
+    return check.state == CheckState.READY and not workload.eviction
+
+
+def why_it_stays(workload: Workload, job: Json | None) -> str | None:
+    """Why a running Workload of ours must not be evicted, even if it has somewhere to go."""
+    if workload.shape is Shape.POD_GROUP:
+        return "an eviction deletes the Pods of a group"
+    if not job:
+        return None
+    if job["kind"] == PODS.kind and not controller_of(job):
+        return "an eviction deletes a bare Pod for good"
+    if problem := problem_of_job(job):
+        return f"it could not start again: {problem}"
+    return why_opted_out(job)
+
+
+async def causes_to_stay(
+    jobs: Iterable[DrainedJob],
+    why_nowhere_else: Callable[[DrainedJob], Awaitable[str | None]] | None,
+    staying_groups: set[ObjectKey],
+) -> dict[str, str]:
+    """By Workload UID. It adds to `staying_groups`.
+
+    A group's jobs run on one worker, so those that left would wait for the rest.
+    """
+    causes, groups = {}, {}
+    for each in jobs:
+        cause = why_it_stays(each.workload, each.job)
+        if why_nowhere_else and not cause:
+            cause = await why_nowhere_else(each)
+        if cause:
+            causes[each.workload.uid] = cause
+            staying_groups.update([each.group] if each.group else ())
+        elif each.group:
+            groups[each.workload.uid] = each.group
+    return causes | {
+        uid: f"another job of its group, {group.name}, stays"
+        for uid, group in groups.items()
+        if group in staying_groups
+    }
