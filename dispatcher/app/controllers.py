@@ -42,7 +42,6 @@ from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Routes
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.jobs.bases import PodSetsAdapter
-from dispatcher.jobs.dependencies import Rules
 from dispatcher.kube.client import REQUEST_TIMEOUT_SECONDS, Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.informer import Informer
@@ -67,16 +66,16 @@ class Caches:
         adapters: AdapterRegistry,
         metrics: Metrics,
     ) -> None:
-        rules = Rules(configuration)
+        manager = ManagerCluster(client, configuration, adapters, watches_dependencies=True)
+        self.manager, rules = manager, manager.dependency_rules
         sent = dict.fromkeys(rules.kinds, Scope(labels=rules.selector, metadata_only=True))
-        self.manager = manager = ManagerCluster(client, configuration, adapters, rules.kinds)
         self.fleet = fleet = build_fleet(
             manager, configuration, dependencies=sent, watches_pods=True
         )
         fleet.worker_changed.connect(HealthLog(fleet).note)
         self.routes = Routes(manager, configuration)
         self.monitor = Monitor(metrics, manager, fleet, self.routes)
-        self.usage = Usage(manager, fleet, adapters, rules)
+        self.usage = Usage(manager, fleet, adapters)
         self.observer = Observer(
             manager, fleet, self.routes, adapters, _policy(configuration), self.usage
         )
@@ -165,7 +164,8 @@ class Controllers:
         """One term as leader. The controllers start afresh, because all state is in the caches."""
         caches, configuration = self._caches, self._configuration
         manager, fleet = caches.manager, caches.fleet
-        dependencies, moves = DependencyController(caches.usage), MoveHistory(manager)
+        dependencies = DependencyController(caches.usage, caches.routes)
+        moves = MoveHistory(manager)
         workloads = WorkloadController(
             caches.observer,
             self._profiles,

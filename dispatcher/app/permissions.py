@@ -184,6 +184,8 @@ def _mirroring_grants(configuration: Configuration) -> Iterator[Grant]:
     yield Grant(api.CLUSTER_QUEUES, _WATCH, "report multikueue_cluster_status")
     yield Grant(kube.MUTATING_WEBHOOKS, ("list",), "warn if the webhook is not registered")
     yield from _dependency_grants(configuration, _READ)
+    if configuration.sends_namespaces:
+        yield from (Grant(queue, _READ) for queue in queues)
     if configuration.quota_automation:
         yield from (Grant(queue, _READ) for queue in queues)
         yield Grant(api.CLUSTER_QUEUES, _PATCH)
@@ -229,6 +231,7 @@ def _worker_grants(kinds: Sequence[KindInfo], configuration: Configuration) -> I
         yield from _copy_grants(kind, mirrors=mirrors)
     if mirrors:
         yield from _dependency_grants(configuration, (*_MANAGE, "update"))
+        yield from _namespace_grants(configuration)
         yield from _remote_pod_grants(_pod_owners(kinds), configuration)
     else:  # MultiKueue mirrors with the same kubeconfig
         yield Grant(api.WORKLOADS, ("update",))
@@ -291,6 +294,16 @@ def _dependency_grants(configuration: Configuration, verbs: tuple[str, ...]) -> 
         yield Grant(kube.CONFIG_MAPS, verbs, feature)
     if settings.secrets != "Never":
         yield Grant(kube.SECRETS, verbs)
+    if settings.service_accounts != "Never":
+        yield Grant(kube.SERVICE_ACCOUNTS, verbs)
+
+
+def _namespace_grants(configuration: Configuration) -> Iterator[Grant]:
+    """On a worker. The dispatcher can delete no Namespace."""
+    if configuration.sends_namespaces:
+        yield Grant(kube.NAMESPACES, (*_READ, "create", "patch"))
+        yield Grant(api.LOCAL_QUEUES, _MANAGE)
+        yield Grant(api.CLUSTER_QUEUES, _WATCH)
 
 
 def manager_permissions(

@@ -8,14 +8,16 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 import structlog
 
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.queue_sources import why_not_sent
 from dispatcher.fleet.routes import Route, Routes
+from dispatcher.fleet.worker import Worker
 from dispatcher.kube.meta import (
     condition_of,
     is_terminating,
@@ -25,7 +27,7 @@ from dispatcher.kube.meta import (
     with_entry,
 )
 from dispatcher.kube.quantity import BadQuantity, from_milli, to_milli
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import NAMESPACES, Json, ObjectKey, Resource
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api
 from dispatcher.kueue.queues import cluster_queues_behind, effective_quotas_of, summed_quota
@@ -157,6 +159,8 @@ class QuotaController:
             listen(self._fleet.capacity_changed.connected(self._on_capacity))
             listen(self._fleet.worker_changed.connected(self._wake))
             listen(self._routes.changed.connected(self._wake))
+            listen(self._routes.namespace_changed.connected(self._wake))
+            listen(self._manager.queue_sources.changed.connected(self._wake))
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._queue.run)
                 await self._enqueue_in_batches()
@@ -177,6 +181,8 @@ class QuotaController:
     ) -> None:
         if kind in (api.LOCAL_QUEUES, api.CLUSTER_QUEUES):
             self._on_queue(old, new)
+        elif kind == NAMESPACES:
+            self._wake()
 
     def _on_queue(self, old: Json | None, new: Json | None) -> None:
         """A queue's counters change with every job, so those changes are ignored."""
@@ -201,7 +207,8 @@ class QuotaController:
 
     def _workers_of(self, key: ObjectKey, route: Route) -> RouteQueues:
         """A worker counts for as long as its jobs keep their quota on the manager."""
-        known, unknown, lost = {}, [], []
+        known: dict[str, list[Json]] = {}
+        unknown, lost = [], []
         now = anyio.current_time()
         local_queues = [ObjectKey.of(each) for each in self._manager.local_queues_to[key.name]]
         for name in route.clusters if route.automates_quota else ():
@@ -217,11 +224,31 @@ class QuotaController:
                 worker.capacity[api.LOCAL_QUEUES],
                 worker.capacity[api.CLUSTER_QUEUES],
             )
-            if local.healthy and cluster.healthy:
-                known[name] = cluster_queues_behind(local.cache, cluster.cache, local_queues)
+            namespaces = worker.capacity.get(NAMESPACES)
+            awaits_namespaces = namespaces and not (namespaces.healthy or namespaces.is_forbidden)
+            if local.healthy and cluster.healthy and not awaits_namespaces:
+                usable = [k for k in local_queues if self._may_use(k.namespace, name, route)]
+                known[name] = cluster_queues_behind(local.cache, cluster.cache, usable)
+                if self._would_be_sent(worker, usable):
+                    known[name].append(cluster.cache[key])
             else:
                 unknown.append(name)
         return RouteQueues(known, unknown, lost)
+
+    def _may_use(self, namespace: str, cluster: str, route: Route) -> bool:
+        """A fence that must be corrected lowers no quota, or its jobs could not say so."""
+        fences = self._manager.fences
+        if fences.why_unknown(namespace):
+            closed = fences.outside(namespace, (cluster,))
+        else:
+            closed = self._routes.closed_to(namespace, replace(route, clusters=(cluster,)))
+        return cluster not in closed or fences.problem(namespace, route.clusters) is not None
+
+    def _would_be_sent(self, worker: Worker, local_queues: Sequence[ObjectKey]) -> bool:
+        """Then its ClusterQueue of the same name counts, or no first job could be admitted."""
+        there = worker.capacity[api.LOCAL_QUEUES].cache
+        sources = (self._manager.queue_sources.get(k) for k in local_queues if k not in there)
+        return any(source and not why_not_sent(source, worker.capacity) for source in sources)
 
     async def _write_quota(self, queue: Json, groups: list[Json]) -> Json:
         key = ObjectKey.of(queue)

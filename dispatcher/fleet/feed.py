@@ -73,6 +73,7 @@ class SchedulerFeed:
         on_fed: Callable[[], None] = lambda: None,
     ) -> None:
         self._clusters = manager.clusters.cache
+        self._sources = manager.queue_sources
         self._fleet = fleet
         self._adapters = tuple(adapters)
         self._scheduler = scheduler
@@ -84,7 +85,10 @@ class SchedulerFeed:
             self._clusters.changed.connected(self._on_cluster),
             self._fleet.worker_changed.connected(self._on_worker),
             self._fleet.capacity_changed.connected(self._on_capacity),
+            self._sources.changed.connected(self._on_source),
         ):
+            for key in self._sources:
+                self._on_source(key)
             for name in self._fleet.workers:
                 self._on_worker(name)
             yield
@@ -106,6 +110,10 @@ class SchedulerFeed:
 
     def _on_capacity(self, name: str, kind: Resource, old: Json | None, new: Json | None) -> None:
         self._scheduler.set_object(name, kind, ObjectKey.of(new or old or {}), new)
+        self._on_fed()
+
+    def _on_source(self, key: ObjectKey) -> None:
+        self._scheduler.set_queue_source(key, self._sources.get(key))
         self._on_fed()
 
     def _set_facts(self, worker: Worker, cluster: Json) -> None:

@@ -32,7 +32,7 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
-from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
+from dispatcher.kube.resources import DEVICE_CLASSES, NAMESPACES, Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
@@ -81,6 +81,7 @@ class Fleet:
         self.workers: dict[str, Worker] = {}
         self.index = RemoteIndex()
         self.ownership = Ownership(manager)
+        self.fences = manager.fences
         self.pods = FleetPods(self.is_ours, keeps_details=configuration.remote_pods.enabled)
         """Empty unless it `watches_pods`."""
         self._watches_pods = watches_pods
@@ -254,7 +255,7 @@ class Fleet:
         if self._watches_pods:
             self.pods.follow(worker)
         worker.health_changed.connect(partial(self._on_health, worker))
-        worker.verifier.changed.connect(partial(self.identity_changed.emit, name))
+        worker.verifier.changed.connect(partial(self._on_identity, worker))
         worker.requested.connect(partial(self.requested.emit, name))
         for kind, informer in worker.capacity.items():
             informer.cache.changed.connect(partial(self.capacity_changed.emit, name, kind))
@@ -284,6 +285,10 @@ class Fleet:
         for cluster in self.by_source[Source(kind, _name(old, new))]:
             self._queue.add(ObjectKey.of(cluster).name)
 
+    def _on_identity(self, worker: Worker) -> None:
+        self.fences.note_identity(worker.name, worker.verifier.known)
+        self.identity_changed.emit(worker.name)
+
     def _on_health(self, worker: Worker) -> None:
         self._liveness.note_health(worker)
         if worker.is_settled:
@@ -300,6 +305,8 @@ def build_fleet(
 ) -> Fleet:
     """The workers that the manager names, reached with the credentials that it holds."""
     kinds = [api.LOCAL_QUEUES, api.CLUSTER_QUEUES, api.RESOURCE_FLAVORS, api.COHORTS]
+    if configuration.sends_namespaces:
+        kinds.append(NAMESPACES)
     return Fleet(
         manager,
         WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache),

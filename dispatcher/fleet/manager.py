@@ -7,8 +7,10 @@ import anyio
 import structlog
 
 from dispatcher.fleet.fences import Fences
+from dispatcher.fleet.queue_sources import QueueSources
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.dependencies import Rules
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import NotFound
@@ -42,7 +44,8 @@ class ManagerCluster:
         client: Client,
         configuration: Configuration,
         adapters: Iterable[JobAdapter],
-        dependency_kinds: Iterable[Resource] = (),
+        *,
+        watches_dependencies: bool = False,
     ) -> None:
         own_namespace = Scope(configuration.namespace)
         bounded = partial(Informer, unpacked_bytes=_UNPACKED_BYTES)
@@ -65,6 +68,9 @@ class ManagerCluster:
         self.local_queues_to = Index(
             self.local_queues.cache, lambda queue: [LocalQueue.from_json(queue).cluster_queue]
         )
+        self.queue_sources = QueueSources(
+            self.namespaces.cache, self.local_queues.cache, configuration
+        )
         self.automates_quota = configuration.quota_automation and configuration.mode == "Mirror"
         adapters = list(adapters)
         self.priority_classes = Informer(PRIORITY_CLASSES)
@@ -78,6 +84,8 @@ class ManagerCluster:
             )
             for each in adapters
         }
+        self.dependency_rules = Rules(configuration, self.namespaces.cache)
+        dependency_kinds = self.dependency_rules.kinds if watches_dependencies else ()
         self.dependencies = {
             kind: bounded(kind, Scope(metadata_only=True)) for kind in dependency_kinds
         }
@@ -97,6 +105,8 @@ class ManagerCluster:
         makes_workloads = any(isinstance(each, PodSetsAdapter) for each in adapters)
         if self.automates_quota or makes_workloads:
             self.required += [self.cluster_queues, self.local_queues]
+        elif configuration.sends_namespaces:
+            self.required.append(self.local_queues)
         if makes_workloads:
             self.required += [self.priority_classes, self.workload_classes]
         optional = {self.flavors, *self.dependencies.values()}

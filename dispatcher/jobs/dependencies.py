@@ -1,15 +1,23 @@
-"""Which ConfigMaps and Secrets a job names, which are sent, and how they look on a worker."""
+"""Which ConfigMaps, Secrets and accounts a job names, which are sent, and how they look there."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.kube.meta import annotations_of, labels_of, uid_of, version_of
-from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, ObjectKey, Resource
+from dispatcher.kube.meta import annotations_of, labels_of, picked, uid_of, version_of
+from dispatcher.kube.resources import (
+    CONFIG_MAPS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Json,
+    ObjectKey,
+    Resource,
+)
 from dispatcher.kueue import names
 from dispatcher.kueue.keys import is_yes, why_unreadable
 from dispatcher.kueue.names import SENT_BY, SOURCE_VERSION
+from dispatcher.kueue.sender import Sender
 from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.text import listed
 
@@ -21,7 +29,8 @@ _CLUSTERS_OWN_CA = "kube-root-ca.crt"
 _SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 _DATA = ("data", "binaryData", "type")
-_CONTENT = (*_DATA, "immutable")
+_CONTENT = (*_DATA, "immutable", "automountServiceAccountToken", "imagePullSecrets")
+_DEFAULT_ACCOUNT = "default"  # each cluster makes its own
 _CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
 _DRIVERS = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
 _PATHS = {
@@ -79,9 +88,16 @@ def _values_at(value: object, path: Sequence[str]) -> Iterator[object]:
 
 
 class Rules:
-    def __init__(self, configuration: Configuration) -> None:
+    def __init__(
+        self, configuration: Configuration, namespaces: Mapping[ObjectKey, Json] | None = None
+    ) -> None:
+        """`namespaces` are the manager's."""
         settings = configuration.dependencies
-        modes = {CONFIG_MAPS: settings.config_maps, SECRETS: settings.secrets}
+        modes = {
+            CONFIG_MAPS: settings.config_maps,
+            SECRETS: settings.secrets,
+            SERVICE_ACCOUNTS: settings.service_accounts,
+        }
         self._modes = {
             kind: mode
             for kind, mode in modes.items()
@@ -89,6 +105,8 @@ class Rules:
         }
         self._origin = configuration.effective_origin
         self._own_namespace = configuration.namespace
+        self._is_system = configuration.is_system_namespace
+        self._namespaces = {} if namespaces is None else namespaces
 
     @property
     def kinds(self) -> list[Resource]:
@@ -104,7 +122,11 @@ class Rules:
         """What the Pods use, of the kinds that may be sent."""
         if namespace == self._own_namespace:  # it holds the workers' credentials
             return []
-        return [each for each in _named(pod_specs, namespace) if each.kind in self._modes]
+        specs = list(pod_specs)
+        named = [each for each in _named(specs, namespace) if each.kind in self._modes]
+        if SERVICE_ACCOUNTS in self._modes and not self._is_system(namespace):
+            named += _accounts(specs, namespace)
+        return named
 
     def named_by_job(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         """What a job or a copy uses, in its Pods or not, of the kinds that may be sent."""
@@ -152,25 +174,35 @@ class Rules:
         """Only the content: an annotation may repeat it, and a label may instruct a controller."""
         namespace, name = ObjectKey.of(source)
         kept = replacing or {"metadata": {"namespace": namespace, "name": name}}
-        marks = {names.CLUSTER: cluster, SOURCE_VERSION: _version(source)}
-        if manager_uid:
-            marks[names.MANAGER_UID] = manager_uid
+        sender = Sender(self._origin, manager_uid)
+        marks = sender.annotations(cluster) | {SOURCE_VERSION: _version(source)}
         metadata = {
             **kept["metadata"],
-            "labels": labels_of(kept) | {SENT_BY: self._origin},
+            "labels": labels_of(kept) | sender.labels,
             "annotations": annotations_of(kept) | marks,
         }
         kind = {"apiVersion": source["apiVersion"], "kind": source["kind"]}
-        return {**kind, "metadata": metadata, **_content(source)}
+        workers_tokens = picked(kept, "secrets")  # of an account
+        return {**kind, "metadata": metadata, **workers_tokens, **_content(source)}
 
     def _asked_for(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
-        kinds = [kind for kind, mode in self._modes.items() if opts_in(job) or mode == "Always"]
+        kinds = [kind for kind in self._modes if self._is_sent_for(job, kind)]
         named = self.named_by_job(adapter, job) if kinds else ()
         return [each for each in named if each.kind in kinds]
 
+    def _is_sent_for(self, job: Json, kind: Resource) -> bool:
+        """An account's name may have rights on a worker, so its Namespace opts in, not a job."""
+        if self._modes[kind] == "Always":
+            return True
+        if kind != SERVICE_ACCOUNTS:
+            return opts_in(job)
+        namespace = self._namespaces.get(ObjectKey("", ObjectKey.of(job).namespace))
+        return namespace is not None and opts_in(namespace)
 
-def opts_in(job: Json) -> bool:
-    return is_yes(annotations_of(job), names.PROPAGATE)
+
+def opts_in(obj: Json) -> bool:
+    """Of a job or a Namespace."""
+    return is_yes(annotations_of(obj), names.PROPAGATE)
 
 
 def uses_existing(job: Json) -> bool:
@@ -198,6 +230,11 @@ def was_made_from(sent: Json, source: Json) -> bool:
     return annotations_of(sent).get(SOURCE_VERSION, "").partition("/")[0] == uid_of(source)
 
 
+def has_data(dependency: Dependency) -> bool:
+    """An account has none, so a worker's own always serves."""
+    return dependency.kind != SERVICE_ACCOUNTS
+
+
 def has_same_data(one: Json, other: Json) -> bool:
     """Whether a pod could not tell them apart."""
     return all((one.get(field) or None) == (other.get(field) or None) for field in _DATA)
@@ -221,6 +258,15 @@ def _specs_of(adapter: JobAdapter, job: Json) -> list[Json]:
 def _named(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
     own_ca = Dependency(CONFIG_MAPS, ObjectKey(namespace, _CLUSTERS_OWN_CA))
     return [each for each in references(pod_specs, namespace) if each != own_ca]
+
+
+def _accounts(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
+    """`serviceAccount` is the field's older name."""
+    specs = (spec for spec in pod_specs if isinstance(spec, dict))
+    found = (spec.get("serviceAccountName") or spec.get("serviceAccount") for spec in specs)
+    valid = dict.fromkeys(n for n in found if isinstance(n, str) and _NAME.fullmatch(n))
+    keys = (ObjectKey(namespace, name) for name in valid if name != _DEFAULT_ACCOUNT)
+    return [Dependency(SERVICE_ACCOUNTS, key) for key in keys]
 
 
 def _content(obj: Json) -> Json:

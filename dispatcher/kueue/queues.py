@@ -6,8 +6,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from dispatcher.kube.meta import condition_of, status_of
-from dispatcher.kube.quantity import to_milli
+from dispatcher.kube.quantity import BadQuantity, to_milli
 from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kube.selectors import BadSelector, Selector
+from dispatcher.kueue.sender import Sender
 
 
 class Limits(NamedTuple):
@@ -55,6 +57,7 @@ class ClusterQueue:
     preempts_lower_priority: bool
     reclaims: bool
     """Whether it preempts the queues that have borrowed its quota, whatever their priority."""
+    namespace_selector: Json | None
 
     @classmethod
     def from_json(cls, obj: Json) -> "ClusterQueue":
@@ -70,7 +73,24 @@ class ClusterQueue:
             pending=status.get("pendingWorkloads", 0),
             preempts_lower_priority=preemption.get("withinClusterQueue", "Never") != "Never",
             reclaims=preemption.get("reclaimWithinCohort", "Never") != "Never",
+            namespace_selector=(obj.get("spec") or {}).get("namespaceSelector"),
         )
+
+    @classmethod
+    def parse(cls, obj: Json) -> "ClusterQueue | None":
+        """None if it is malformed."""
+        try:
+            return cls.from_json(obj)
+        except (BadQuantity, KeyError):
+            return None
+
+    def admits(self, namespace_labels: Mapping[str, str]) -> bool:
+        """Without a selector, Kueue admits no namespace."""
+        selector = self.namespace_selector
+        try:
+            return selector is not None and Selector.from_json(selector).matches(namespace_labels)
+        except BadSelector:
+            return False
 
     def differs_only_in_load(self, other: "ClusterQueue") -> bool:
         return _ALL_BUT_LOAD(self) == _ALL_BUT_LOAD(other)
@@ -83,10 +103,12 @@ _ALL_BUT_LOAD = attrgetter(*{each.name for each in fields(ClusterQueue)} - {"res
 class LocalQueue:
     cluster_queue: str
     active: bool
+    sender: Sender | None = None
 
     @classmethod
     def from_json(cls, obj: Json) -> "LocalQueue":
-        return cls((obj.get("spec") or {}).get("clusterQueue", ""), _is_active(obj))
+        cluster_queue = (obj.get("spec") or {}).get("clusterQueue", "")
+        return cls(cluster_queue, _is_active(obj), Sender.of(obj) if "metadata" in obj else None)
 
 
 class QuotaSum(NamedTuple):

@@ -28,6 +28,7 @@ _LASTING = re.compile(
     "|resources validation failed"
 )
 _NO_LOCAL_QUEUE = re.compile(r"LocalQueue \S* doesn't exist")
+_NO_NAMESPACE = re.compile(r"workload namespace \S+ does not exist")
 _WITHOUT_ROOM_ON_NODES = "topology "  # which may be there in another flavor, once other jobs end
 
 
@@ -63,7 +64,12 @@ def awaited_checks(mirror: Workload) -> str:
 
 
 def why_sent_back(mirror: Workload) -> str | None:
-    """Says so if one of the worker's admission checks has answered Retry."""
+    """Says so if one of the worker's admission checks has answered Retry, or its Kueue lags.
+
+    Kueue does not look at a Workload again when it sees its namespace.
+    """
+    if _NO_NAMESPACE.match(mirror.why_no_quota or ""):
+        return "its Kueue has yet to see the job's namespace"
     if retried := next((each for each in mirror.checks if each.state == CheckState.RETRY), None):
         return f"admission check {retried.name} answered Retry: {retried.message}".rstrip(": ")
     if mirror.eviction and mirror.eviction["reason"] == EVICTED_BY_CHECK:

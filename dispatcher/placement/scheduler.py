@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kueue.namespaces import QueueSource
 from dispatcher.placement.cache.cluster_info import Changes, ClusterFacts
 from dispatcher.placement.cache.estimate_cache import EstimateCache
 from dispatcher.placement.cache.estimates import EstimateRequest
@@ -100,6 +101,14 @@ class Scheduler:
         """Add, update or remove one object of a kind that is known."""
         if worker := self.snapshot.workers.get(name):
             self._note(name, worker.set_object(resource, key, obj))
+
+    def set_queue_source(self, key: ObjectKey, source: QueueSource | None) -> None:
+        """Say whether that LocalQueue is created on a worker which lacks it."""
+        self.snapshot.queue_sources.pop(key, None)
+        if source:
+            self.snapshot.queue_sources[key] = source
+        for name, worker in self.snapshot.workers.items():
+            self._note(name, worker.note_source(key))
 
     def submit(self, request: Request, now: float) -> None:
         """Add a job that awaits a worker, or update it."""

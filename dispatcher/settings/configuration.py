@@ -128,6 +128,13 @@ class DependencySettings(Section):
     annotated multicluster-dispatcher.dev/propagate: true."""
     secrets: Literal["Never", "OptIn", "Always"] = "Never"
     """Whether the Secrets that a job names are sent to its worker, as for configMaps."""
+    namespaces: Literal["Never", "OptIn", "Always"] = "Never"
+    """Whether a job's Namespace and LocalQueue are created on a worker that lacks them, and has a
+    ClusterQueue of the same name. OptIn does so for a Namespace annotated
+    multicluster-dispatcher.dev/propagate: true."""
+    service_accounts: Literal["Never", "OptIn", "Always"] = "Never"
+    """Whether the ServiceAccount that a job names is created on a worker that lacks it, without
+    tokens, roles or annotations. OptIn does so in a Namespace annotated as for namespaces."""
 
 
 class Variable(Section):
@@ -328,6 +335,14 @@ class Configuration(Section):
         if self.has_own_name and self.mode == "Mirror":
             return self.origin or _derive_name(self.controller_name)
         return self.sources.kueues_origin or self.origin or DEFAULT_ORIGIN
+
+    @property
+    def sends_namespaces(self) -> bool:
+        return self.mode == "Mirror" and self.dependencies.namespaces != "Never"
+
+    def is_system_namespace(self, name: str) -> bool:
+        """Whether it is Kubernetes' or the dispatcher's, and so no team's."""
+        return name.startswith("kube-") or name == self.namespace
 
     @property
     def lease_name(self) -> str:

@@ -88,8 +88,17 @@ class Routes:
 
 
 class NoDependencies:
+    @property
+    def namespaces(self):
+        return self
+
     async def check(self, *_):
         pass
+
+    send_ahead = check
+
+    def advice_if_missing(self, *_):
+        return ""
 
     def sent_ahead(self, *_):
         return nullcontext()

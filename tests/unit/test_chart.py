@@ -35,7 +35,12 @@ PROVIDER = {
 EVERYTHING = {
     "namespace": "credentials",
     "leaderElection": {"resourceNamespace": "locks"},
-    "dependencies": {"configMaps": "Always", "secrets": "OptIn"},
+    "dependencies": {
+        "configMaps": "Always",
+        "secrets": "OptIn",
+        "namespaces": "OptIn",
+        "serviceAccounts": "Always",
+    },
     "placement": {"dra": True},
     "clusterProfile": {"accessProviders": [PROVIDER]},
     "estimator": {"enabled": True},

@@ -27,7 +27,7 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [multikueueclusters, multikueueclusters/status], verbs: [patch]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
   {{- end }}
-  {{- if or $features.webhook $features.automatesQuota }}
+  {{- if or $features.webhook $features.automatesQuota $features.namespaces }}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get, list, watch]}
   {{- else if $features.mirrors }}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues], verbs: [get]}
@@ -41,6 +41,9 @@ rules:
   {{- end }}
   {{- if $features.secrets }}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if $features.serviceAccounts }}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch]}
   {{- end }}
   {{- if $features.dra }}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}

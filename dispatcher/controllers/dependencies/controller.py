@@ -1,7 +1,7 @@
 """Sends a job's dependencies ahead of its copy, keeps them current, and collects the unused."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from itertools import filterfalse
@@ -10,12 +10,15 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from dispatcher.controllers.dependencies.sync import DependencySync
+from dispatcher.controllers.dependencies.namespaces import NamespaceController
+from dispatcher.controllers.dependencies.sync import DependencySync, Undeliverable, with_retries
 from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.fleet.routes import Routes
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.dependencies import (
     Dependency,
+    has_data,
     has_same_data,
     is_current,
     may_be_sent,
@@ -23,24 +26,18 @@ from dispatcher.jobs.dependencies import (
     uses_existing,
 )
 from dispatcher.kube.client import Client
-from dispatcher.kube.errors import ApiError, Forbidden, KubeError, Unreachable
-from dispatcher.kube.flowcontrol import Backoff
+from dispatcher.kube.errors import Forbidden, KubeError, Unreachable
 from dispatcher.kube.meta import annotations_of, is_terminating, version_of
-from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kube.resources import SERVICE_ACCOUNTS, Json, ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import names
 from dispatcher.kueue.mirroring import workload_of_copy
+from dispatcher.kueue.namespaces import UPDATE_ROLE
 
 RECHECK_SECONDS = 30  # no watch shows us a worker's own objects
 _PAUSE_AFTER_EDIT_SECONDS = 1  # or a controller there that repeats its edit would keep us busy
-_MAX_TRIES = 4
-_RETRY = Backoff(first=0.05, longest=1)
 _TOKENS_STAY = "a service account's credentials belong to one cluster"
-
-
-class Undeliverable(Exception):
-    """This worker cannot get a job's dependencies."""
 
 
 class _DependencyOnWorker(NamedTuple):
@@ -54,7 +51,8 @@ class _DependencyOnWorker(NamedTuple):
 class DependencyController:
     """One term as leader. A lock for each target keeps garbage collection and sending apart."""
 
-    def __init__(self, usage: Usage) -> None:
+    def __init__(self, usage: Usage, routes: Routes) -> None:
+        self.namespaces = NamespaceController(usage.manager, usage.fleet, routes)
         self.withheld: Signal[[Json, str]] = Signal()
         """A job on the manager goes without something that it asked for, and why."""
         self._usage = usage
@@ -77,7 +75,9 @@ class DependencyController:
             for informer in (manager.workloads, *of_fences, *manager.dependencies.values()):
                 listen(informer.health_changed.connected(self._enqueue_everything))
             self._enqueue_everything()
-            await self._queue.run()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.namespaces.run)
+                await self._queue.run()
 
     async def check(
         self, cluster: str, client: Client, adapter: JobAdapter, members: Sequence[Json]
@@ -94,12 +94,12 @@ class DependencyController:
             if refusal := self._usage.rules.refusal(adapter, job):
                 raise Undeliverable(refusal)
             for dependency in self._usage.rules.wanted_by(adapter, job):
-                needs_same_data[dependency] |= not uses_existing(job)
+                needs_same_data[dependency] |= has_data(dependency) and not uses_existing(job)
         for dependency in needs_same_data:
             self._check_permissions(worker, dependency)
         for dependency in (each for each, needs in needs_same_data.items() if needs):
             find = self._sync(worker, client, dependency).find_existing
-            if existing := await _with_retries(dependency, find):
+            if existing := await with_retries(dependency, find):
                 source = await self._source_of(dependency)
                 if source and may_be_sent(source) and not has_same_data(existing, source):
                     raise _conflict(dependency)
@@ -144,7 +144,7 @@ class DependencyController:
         self._check_permissions(worker, dependency)
         source = await self._source_of(dependency)
         match = partial(self._sync(worker, client, dependency).match, source)
-        existing = await _with_retries(dependency, match)
+        existing = await with_retries(dependency, match)
         if existing and source and not (accepts_existing or has_same_data(existing, source)):
             raise _conflict(dependency)
         return source
@@ -162,7 +162,7 @@ class DependencyController:
         if worker.dependencies[kind].is_forbidden:
             raise Undeliverable(
                 f"cannot send {dependency}: the dispatcher's role there needs get, list, watch, "
-                f"create, update and delete on {kind}"
+                f"create, update and delete on {kind}. {UPDATE_ROLE}"
             )
 
     async def _source_of(self, dependency: Dependency) -> Json | None:
@@ -241,7 +241,13 @@ class DependencyController:
         return bool(sent and verified and verified != version_of(sent))
 
     def _is_garbage(self, worker: Worker, target: _DependencyOnWorker, sent: Json) -> bool:
-        """Where two clusters lead to one worker, the one that it was sent to decides."""
+        """Where two clusters lead to one worker, the one that it was sent to decides.
+
+        An account stays as long as its original: the Pods of a deleted job need their tokens
+        until they have stopped, and the worker's administrator may have annotated it.
+        """
+        if target.dependency.kind == SERVICE_ACCOUNTS:
+            return False
         sent_to = annotations_of(sent).get(names.CLUSTER, "")
         if sent_to != worker.name and sent_to in self._workers:
             return False
@@ -286,21 +292,6 @@ class DependencyController:
     def _enqueue_everything(self) -> None:
         for cluster in self._workers:
             self._enqueue_worker(cluster)
-
-
-async def _with_retries(
-    dependency: Dependency, request: Callable[[], Awaitable[Json | None]]
-) -> Json | None:
-    tries = 1
-    while True:
-        try:
-            return await request()
-        except ApiError as error:
-            may_pass = error.code == 409 or not error.is_refusal
-            if tries == _MAX_TRIES or not may_pass:
-                raise Undeliverable(f"it refused {dependency}: {error}") from None
-        await anyio.sleep(_RETRY.delay(tries))
-        tries += 1
 
 
 def _conflict(dependency: Dependency) -> Undeliverable:

@@ -1,8 +1,10 @@
-"""The requests that bring one ConfigMap or Secret to one worker, or take it away."""
+"""The requests that bring one dependency to one worker, or take it away."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+import anyio
 import structlog
 
 from dispatcher.controllers.dependencies.usage import Usage
@@ -15,12 +17,41 @@ from dispatcher.jobs.dependencies import (
     may_be_sent,
 )
 from dispatcher.kube.client import Client
-from dispatcher.kube.errors import ApiError, error_from
+from dispatcher.kube.errors import ApiError, Forbidden, error_from
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.meta import annotations_of, version_of
 from dispatcher.kube.resources import SECRETS, Json
 from dispatcher.kueue import names
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
+
+_MAX_TRIES = 4
+_RETRY = Backoff(first=0.05, longest=1)
+
+
+class Undeliverable(Exception):
+    """This worker cannot get a job's dependencies."""
+
+
+async def with_retries(
+    what: object, request: Callable[[], Awaitable[T]], *, if_forbidden: str = ""
+) -> T:
+    """Raises `Undeliverable` if the worker refuses `what`, or keeps failing."""
+    tries = 1
+    while True:
+        try:
+            return await request()
+        except ApiError as error:
+            may_pass = error.code == 409 or not error.is_refusal
+            if tries == _MAX_TRIES or not may_pass:
+                advice = (
+                    f". {if_forbidden}" if if_forbidden and isinstance(error, Forbidden) else ""
+                )
+                raise Undeliverable(f"it refused {what}: {error}{advice}") from None
+        await anyio.sleep(_RETRY.delay(tries))
+        tries += 1
 
 
 class DependencySync:
@@ -94,12 +125,14 @@ class DependencySync:
         return is_marked and is_current(sent, source) and has_same_data(sent, source)
 
     async def _write(self, source: Json, there: Json | None) -> Json:
+        rules, manager = self._usage.rules, self._usage.manager
         if there and not can_become(there, source):
+            manager.fences.require_open(self._key.namespace, self._worker.name)
             await self.remove(there)
             there = None
-        rules, manager = self._usage.rules, self._usage.manager
         sent = rules.to_send(source, self._worker.name, manager.uid, there)
         write = self._client.update if there else self._client.create
+        manager.fences.require_open(self._key.namespace, self._worker.name)
         with self._redacted_errors():
             written = await write(self._kind, sent)
         self._log.debug("Sent a dependency")

@@ -1,4 +1,4 @@
-"""Who uses which ConfigMap or Secret on which worker, as the caches show it.
+"""Who uses which dependency on which worker, as the caches show it.
 
 To keep an object, any unfinished copy of ours is enough. To send one, the manager must have claimed
 the job: whoever runs a worker can make up a copy there, and must not get a Secret by naming it.
@@ -12,10 +12,10 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
-from dispatcher.jobs.dependencies import Dependency, Rules, was_made_from
+from dispatcher.jobs.dependencies import Dependency, opts_in, was_made_from
 from dispatcher.kube.cache import Index
 from dispatcher.kube.meta import annotations_of, owners_of, uid_of
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import SERVICE_ACCOUNTS, Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue import names
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
@@ -34,12 +34,10 @@ class _ClaimedJob(NamedTuple):
 class Usage:
     """It lives as long as the caches do, so that a standby's indexes are warm too."""
 
-    def __init__(
-        self, manager: ManagerCluster, fleet: Fleet, adapters: AdapterRegistry, rules: Rules
-    ) -> None:
+    def __init__(self, manager: ManagerCluster, fleet: Fleet, adapters: AdapterRegistry) -> None:
         self.manager = manager
         self.fleet = fleet
-        self.rules = rules
+        self.rules = rules = manager.dependency_rules
         self.changed: Signal[[str, Dependency]] = Signal()
         """On that worker, its users have changed, or the sent dependency or its source has."""
         self.annotated: Signal[[JobAdapter, Json]] = Signal()
@@ -61,6 +59,8 @@ class Usage:
             jobs.changed.connect(partial(self._on_job, adapter))
         for kind, informer in manager.dependencies.items():
             informer.cache.changed.connect(partial(self._on_source, kind))
+        if SERVICE_ACCOUNTS in rules.kinds:
+            manager.namespaces.cache.changed.connect(self._on_namespace)
 
     def all_on(self, worker: Worker) -> set[Dependency]:
         """What has been sent there, and what copies there name."""
@@ -191,6 +191,18 @@ class Usage:
             self._announce_copy(cluster, ObjectKey.of(new))
         if any(self._is_claimed(cluster, new) for cluster in self.fleet.workers):
             self.annotated.emit(adapter, new)
+
+    def _on_namespace(self, old: Json | None, new: Json | None) -> None:
+        """Its annotation says whether its jobs want their accounts."""
+        if bool(old and opts_in(old)) == bool(new and opts_in(new)):
+            return
+        namespace = ObjectKey.of(new or old or {}).name
+        for adapter, wanted in self._wanted.items():
+            jobs = self.manager.jobs[adapter.resource].cache
+            for key in [key for key in jobs if key.namespace == namespace]:
+                wanted.update(key, jobs[key])
+                for cluster in self._copies:
+                    self._announce_copy(cluster, key)
 
     def _on_sent(self, cluster: str, kind: Resource, old: Json | None, new: Json | None) -> None:
         self.changed.emit(cluster, Dependency(kind, ObjectKey.of(new or old or {})))

@@ -23,8 +23,9 @@ from dispatcher.fleet.routes import Route
 from dispatcher.kube.meta import annotations_of, is_terminating, merged
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
+from dispatcher.kueue.api import LOCAL_QUEUES
 from dispatcher.kueue.records import queue_entry_of, was_just_refused
-from dispatcher.kueue.waiting import awaited_checks, why_sent_back
+from dispatcher.kueue.waiting import awaited_checks, lacks_local_queue, why_sent_back
 from dispatcher.kueue.workload import NoQuota, Workload
 from dispatcher.placement import (
     Estimate,
@@ -311,7 +312,8 @@ def request_from(
         failed_on=(*moved_from, *retries.failed_on),
     )
     turns = PreemptionTurns(observed, workload)
-    mirrors = {c: _mirror_on(observed.remotes[c], observed, turns) for c in workload.nominations}
+    remotes = observed.remotes
+    mirrors = {c: _mirror_on(observer, remotes[c], observed, turns) for c in workload.nominations}
     return replace(
         request,
         clusters=tuple(observed.candidates),  # of the same moment as `excluded`
@@ -323,7 +325,9 @@ def request_from(
     )
 
 
-def _mirror_on(remote: Remote, observed: ObservedState, turns: PreemptionTurns) -> Mirror:
+def _mirror_on(
+    observer: Observer, remote: Remote, observed: ObservedState, turns: PreemptionTurns
+) -> Mirror:
     mirror = remote.mirror
     if not (mirror and observed.is_current(mirror.json)):
         return Mirror(MirrorState.ABSENT)
@@ -337,9 +341,18 @@ def _mirror_on(remote: Remote, observed: ObservedState, turns: PreemptionTurns) 
         return Mirror(MirrorState.UNBLOCKED)
     if turns.is_waiting(remote.cluster):
         return Mirror(MirrorState.BLOCKED)
-    if (refusal := mirror.why_no_quota) is None:
+    refusal = mirror.why_no_quota
+    if refusal is None or _awaits_local_queue(observer, remote.cluster, mirror):
         return Mirror(MirrorState.PENDING)
     return Mirror(MirrorState.REFUSED, refusal, mirror.no_quota_reason or NoQuota.PENDING)
+
+
+def _awaits_local_queue(observer: Observer, cluster: str, mirror: Workload) -> bool:
+    """Its Kueue has yet to see a LocalQueue that is there, or that we are about to create again."""
+    if not (lacks_local_queue(mirror) and (worker := observer.fleet.workers.get(cluster))):
+        return False
+    queues, key = worker.capacity[LOCAL_QUEUES], mirror.key._replace(name=mirror.spec["queueName"])
+    return queues.healthy and (key in queues.cache or key in observer.manager.queue_sources)
 
 
 async def _estimate(estimators: EstimatorClient, request: EstimateRequest) -> Estimate:

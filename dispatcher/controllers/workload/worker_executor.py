@@ -18,11 +18,22 @@ from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.copying import dropped_fields
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.client import Client
-from dispatcher.kube.errors import AlreadyExists, ApiError, Conflict, Forbidden, Unreachable
+from dispatcher.kube.errors import (
+    AlreadyExists,
+    ApiError,
+    Conflict,
+    Forbidden,
+    KubeError,
+    NotFound,
+    Unreachable,
+)
 from dispatcher.kube.meta import uid_of, version_of
-from dispatcher.kube.resources import Json, ObjectKey, Resource
+from dispatcher.kube.resources import PODS, Json, ObjectKey, Resource
 from dispatcher.kueue.api import FINALIZERS, WORKLOADS
 from dispatcher.kueue.mirroring import workload_of_copy
+
+# A server's words for a Pod in a namespace so new that its controller has yet to make the account.
+_NO_DEFAULT_ACCOUNT = 'serviceaccount "default" not found'
 
 
 class WorkerRefused(Exception):
@@ -116,6 +127,7 @@ class WorkerExecutor:
         """A worker that could not take the copy should give it no quota, and preempt nobody."""
         if job := self._observed.job:
             await self._dependencies.check(self._cluster, client, job.adapter, job.runnable)
+        await self._dependencies.namespaces.send_ahead(self._worker, client, mirror)
         await self._create(client, WORKLOADS, mirror)
         self._note_no_late_create()
 
@@ -153,17 +165,27 @@ class WorkerExecutor:
                 ) from None
             raise
         except ApiError as error:
-            if error.is_refusal or self._has_failed_too_often():
-                job = self._observed.job
-                advice = job.adapter.advice_if_refused if job and kind != WORKLOADS else ""
+            is_early = kind == PODS and _NO_DEFAULT_ACCOUNT in str(error)
+            if (error.is_refusal and not is_early) or self._has_failed_too_often():
+                advice = self._advice_on(error, kind, obj)
                 reason = f"it refused the {kind.kind}: {error}"
                 raise WorkerRefused(
                     self._cluster, f"{reason}. {advice}" if advice else reason
                 ) from None
+            if is_early:  # no fault that a person must fix
+                raise KubeError(str(error)) from None
             raise
         self._cache(kind).record(stored)
         self._retries.note_create(self._cluster)
         return stored
+
+    def _advice_on(self, error: ApiError, kind: Resource, obj: Json) -> str:
+        if kind != WORKLOADS:
+            return self._observed.job.adapter.advice_if_refused if self._observed.job else ""
+        namespaces = self._dependencies.namespaces
+        return (
+            namespaces.advice_if_missing(self._worker, obj) if isinstance(error, NotFound) else ""
+        )
 
     async def _delete(self, client: Client, action: plan.Delete) -> None:
         """Takes Kueue's finalizers off too, which wait for what we may have deleted already."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dispatcher.kube.quantity import BadQuantity
-from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
+from dispatcher.kube.resources import DEVICE_CLASSES, NAMESPACES, Json, ObjectKey, Resource
 from dispatcher.kube.taints import Taint, Toleration
 from dispatcher.kueue import api
+from dispatcher.kueue.namespaces import Namespace, QueueSource
 from dispatcher.kueue.queues import ClusterQueue, LocalQueue, QuotaSpec
 from dispatcher.placement.cache import cohorts
 from dispatcher.placement.cluster import Cluster, taints_and_problem
@@ -53,8 +54,10 @@ class Changes:
 
 
 class ClusterInfo:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, sources: Mapping[ObjectKey, QueueSource] | None = None) -> None:
+        """A LocalQueue among the `sources` counts as there, if the worker can be sent it."""
         self.name = name
+        self._sources = {} if sources is None else sources
         self.facts = ClusterFacts(reachable=False)
         # By kind, which is absent while it is unknown. An object that cannot be read is `None`.
         self._objects: dict[str, dict[ObjectKey, Any]] = {}
@@ -103,11 +106,18 @@ class ClusterInfo:
         self._forget_views()
         if resource.kind == api.LOCAL_QUEUES.kind:
             return Changes(local_queues={key})
+        if resource.kind == NAMESPACES.kind:
+            return Changes(local_queues={k for k in self._sources if k.namespace == key.name})
         is_update = resource.kind == api.CLUSTER_QUEUES.kind and before and known.get(key)
         changes = _compare(key.name, before, known[key]) if is_update else Changes(edited=True)
         if changes.edited:
             self._queues.clear()
         return changes
+
+    def note_source(self, key: ObjectKey) -> Changes:
+        """Say that this one of the `sources` has changed."""
+        self._views.pop(key, None)
+        return Changes(local_queues={key})
 
     def count(self, assumption: Assumption, sign: int) -> None:
         """Add an assumption to the views, or with a sign of -1 take it out."""
@@ -168,10 +178,16 @@ class ClusterInfo:
         if api.LOCAL_QUEUES.kind not in self._objects:
             return "", ""
         local: LocalQueue | None = self._known(api.LOCAL_QUEUES).get(key)
+        queues, source = self._objects.get(api.CLUSTER_QUEUES.kind), self._sources.get(key)
         if local is None:
-            return "", f"no LocalQueue {key}"
+            if source is None:
+                return "", f"no LocalQueue {key}"
+            if refusal := source.why_not_sent(self._objects.get(NAMESPACES.kind), queues):
+                return "", refusal
+            local = LocalQueue(source.cluster_queue, active=True)
         name = local.cluster_queue
-        queues = self._objects.get(api.CLUSTER_QUEUES.kind)
+        if source and source.replaces(local):
+            return name, f"LocalQueue {key} leads to ClusterQueue {name} until its jobs there end"
         if queues is not None and ObjectKey("", name) not in queues:
             return name, f"no ClusterQueue {name}"
         if queues and (queue := queues[ObjectKey("", name)]) and not queue.active:
@@ -243,6 +259,7 @@ _PARSERS: Mapping[str, Callable[[Json], object]] = {
     api.CLUSTER_QUEUES.kind: ClusterQueue.from_json,
     api.COHORTS.kind: QuotaSpec.from_json,
     api.RESOURCE_FLAVORS.kind: lambda flavor: flavor.get("spec") or {},
+    NAMESPACES.kind: Namespace.from_json,
     DEVICE_CLASSES.kind: lambda _: True,
 }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.kueue.namespaces import QueueSource
 from dispatcher.placement.cache.cluster_info import Assumption, ClusterInfo
 from dispatcher.placement.cache.estimates import Estimates
 from dispatcher.placement.cluster import Cluster
@@ -17,6 +18,8 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.workers: dict[str, ClusterInfo] = {}
+        self.queue_sources: dict[ObjectKey, QueueSource] = {}
+        """The manager's LocalQueues that are created on a worker which lacks them."""
         self.estimates: Estimates | None = None
         """`None` unless the workers' estimators are asked."""
         self._assumptions: dict[tuple[ObjectKey, str], tuple[ClusterInfo, Assumption]] = {}
@@ -26,7 +29,7 @@ class Snapshot:
     def worker(self, name: str) -> ClusterInfo:
         """The one of that name, which is added if it is new."""
         if name not in self.workers:
-            self.workers[name] = ClusterInfo(name)
+            self.workers[name] = ClusterInfo(name, self.queue_sources)
         return self.workers[name]
 
     def cluster(self, job: Job, name: str) -> Cluster:

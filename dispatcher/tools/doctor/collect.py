@@ -19,6 +19,7 @@ from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.resources import NAMESPACES, SERVICES, Json, ObjectKey, Resource
 from dispatcher.kueue import api
+from dispatcher.kueue.namespaces import QueueSource
 from dispatcher.placement.job import PodSet
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.doctor.collect_manager import collect_manager
@@ -102,10 +103,14 @@ async def _collect_worker(facts: Facts, timeout: float, name: str, client: Clien
     if isinstance(listing, Unread):
         return WorkerFacts(served, denied, listing)
     queues = {ObjectKey.of(each): each for each in listing}
-    namespaces = set()
+    missing: set[ObjectKey] = set()
+    to_send = {}
     with suppress(Unread):
-        by_worker = known(known(facts.manager.queues).by_worker)
-        namespaces = {key.namespace for key in by_worker.get(name, ())}
+        on_manager = known(facts.manager.queues)
+        missing = set(known(on_manager.by_worker).get(name, ())) - queues.keys()
+        sources = [on_manager.sources[key] for key in missing if key in on_manager.sources]
+        to_send = await _why_not_sent(reader, sources) if sources else {}
+    namespaces = {key.namespace for key in missing - to_send.keys()}
     unseen = sorted(namespaces - {key.namespace for key in queues})
     answers = await all_of(
         reader.read("look for a namespace", _lacks(client, each)) for each in unseen
@@ -113,7 +118,19 @@ async def _collect_worker(facts: Facts, timeout: float, name: str, client: Clien
     absent = [each for each, answer in zip(unseen, answers, strict=True) if answer is True]
     is_off = not facts.installation.configuration.remote_pods.enabled
     has_needless_exec = is_off and await reader.denied([_EXEC, _ANYTHING]) == [_ANYTHING]
-    return WorkerFacts(served, denied, queues, absent, has_needless_exec=has_needless_exec)
+    return WorkerFacts(
+        served, denied, queues, absent, has_needless_exec=has_needless_exec, queues_to_send=to_send
+    )
+
+
+async def _why_not_sent(
+    reader: FactReader, sources: Collection[QueueSource]
+) -> dict[ObjectKey, str | None]:
+    namespaces, cluster_queues = (
+        None if isinstance(listing, Unread) else {ObjectKey.of(each): each for each in listing}
+        for listing in await all_of(map(reader.listing, (NAMESPACES, api.CLUSTER_QUEUES)))
+    )
+    return {each.key: each.why_not_sent_to(namespaces, cluster_queues) for each in sources}
 
 
 async def _lacks(worker: Client, namespace: str) -> bool:

@@ -149,7 +149,12 @@ async def _routing_and_queues(
             for cluster in set(route.clusters) - routes.closed_to(queue.namespace, route).keys():
                 by_worker.setdefault(cluster, set()).add(queue)
     queues = QueueFacts(
-        known(cluster_queues), dispatched.keys(), by_worker, dispatched, caches.fences
+        known(cluster_queues),
+        dispatched.keys(),
+        by_worker,
+        dispatched,
+        caches.fences,
+        caches.queue_sources,
     )
     if isinstance(namespaces, Unread):
         return routing, replace(queues, by_worker=namespaces, fences=namespaces)

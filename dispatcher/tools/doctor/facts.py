@@ -15,6 +15,7 @@ from dispatcher.kube.errors import KubeError
 from dispatcher.kube.meta import status_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue import api
+from dispatcher.kueue.namespaces import QueueSource
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.values import Address
@@ -98,6 +99,8 @@ class QueueFacts:
     routes: Mapping[ObjectKey, Route] = field(default_factory=dict)
     """Of the `dispatched` LocalQueues."""
     fences: Fact[Fences | None] = None
+    sources: Mapping[ObjectKey, QueueSource] = field(default_factory=dict)
+    """The LocalQueues that are created on a worker which lacks them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +147,8 @@ class WorkerFacts:
     has_needless_exec: bool = False
     """Whether a narrow role still lets the dispatcher exec, though `remotePods` is off."""
     crd_findings: Fact[CrdFindings] = field(default_factory=dict)
+    queues_to_send: Mapping[ObjectKey, str | None] = field(default_factory=dict)
+    """Those that it lacks and is meant to be sent, each with why it cannot be, if so."""
 
     @classmethod
     def without_connection(cls, failure: KubeError | Unusable | Unread) -> "WorkerFacts":

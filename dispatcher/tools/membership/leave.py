@@ -14,7 +14,14 @@ from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.meta import annotations_of, controller_of, labels_of
-from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, ObjectKey, Resource
+from dispatcher.kube.resources import (
+    CONFIG_MAPS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Json,
+    ObjectKey,
+    Resource,
+)
 from dispatcher.kueue import api, names
 from dispatcher.kueue.mirroring import Stamp, workload_of_copy
 from dispatcher.kueue.workload import Workload
@@ -35,6 +42,7 @@ from dispatcher.tools.membership.workloads import WorkerWorkloads, summary_of
 
 RELEASE_SECONDS = 30
 _POLL_SECONDS = 0.5
+_SENT_KINDS = CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, api.LOCAL_QUEUES  # a Namespace always stays
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,16 +200,26 @@ class RemoteObjects:
     async def removal(self, worker: Side, job_kinds: Iterable[Resource]) -> list[Change]:
         """Mirrors go first, which stops their copies."""
         labels = dict.fromkeys((api.WORKLOADS, *job_kinds), api.ORIGIN)
+        labels |= dict.fromkeys(_SENT_KINDS, names.SENT_BY)
         changes = []
-        for kind, label in (labels | {CONFIG_MAPS: names.SENT_BY, SECRETS: names.SENT_BY}).items():
+        for kind, label in labels.items():
             if await worker.client.serves(kind):
                 listing = await worker.client.list(kind, Scope(labels=label, metadata_only=True))
                 changes += [
                     worker.delete(kind, obj, releasing=tuple(api.FINALIZERS))
                     for obj in listing.items
                     if self.includes(kind, obj)
+                    and not (kind == api.LOCAL_QUEUES and await self._serves_others(worker, obj))
                 ]
         return changes
+
+    async def _serves_others(self, worker: Side, queue: Json) -> bool:
+        namespace, name = ObjectKey.of(queue)
+        return any(
+            each["spec"].get("queueName") == name
+            and not (Workload(each).finish or self.includes(api.WORKLOADS, each))
+            for each in (await worker.client.list(api.WORKLOADS, Scope(namespace))).items
+        )
 
     def includes(self, kind: Resource, obj: Json) -> bool:
         annotations, pair = annotations_of(obj), self.pair

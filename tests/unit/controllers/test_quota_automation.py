@@ -171,7 +171,9 @@ async def test_counters_wake_nothing_and_a_burst_of_edits_wakes_it_once(monkeypa
     manager = ManagerCluster(None, configuration, adapters=())
     manager.cluster_queues.cache.record(queue_at())
     fleet = SimpleNamespace(capacity_changed=Signal(), worker_changed=Signal())
-    routes = SimpleNamespace(changed=Signal(), of_queue=reconciled.append)
+    routes = SimpleNamespace(
+        changed=Signal(), namespace_changed=Signal(), of_queue=reconciled.append
+    )
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(

@@ -9,6 +9,7 @@ from dispatcher.jobs.dependencies import (
     may_be_sent,
     references,
 )
+from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue import names
 from dispatcher.settings.configuration import Configuration
 from dispatcher_adapters import BatchJob
@@ -237,3 +238,38 @@ def test_what_an_adapter_names_outside_the_pods_passes_the_same_checks():
     assert list(map(str, wanted)) == ["ConfigMap team/settings", "ConfigMap team/scripts"]
     [warning] = rules().warnings(adapter, opted_in)
     assert "Secret team/token" in warning
+
+
+def accounts_sent(setting, *, opts_in="", namespace="team", **spec):
+    """`opts_in` is the job or the Namespace."""
+    annotations = {names.PROPAGATE: "true"} if opts_in == "Namespace" else {}
+    namespaces = {ObjectKey("", namespace): {"metadata": {"annotations": annotations}}}
+    dependencies = {"serviceAccounts": setting, "secrets": "OptIn"}
+    configuration = Configuration.model_validate({"dependencies": dependencies})
+    the_job = job("true" if opts_in == "job" else None, namespace)
+    the_job["spec"]["template"]["spec"] |= spec or {"serviceAccountName": "trainer"}
+    return names_of(Rules(configuration, namespaces).wanted_by(BatchJob(), the_job))
+
+
+def test_a_namespace_opts_in_accounts_alone_and_a_job_all_but_those():
+    assert accounts_sent("OptIn", opts_in="Namespace") == ["trainer"]
+    assert accounts_sent("OptIn", opts_in="job") == ["settings", "registry"]
+    assert accounts_sent("Never", opts_in="Namespace") == accounts_sent("OptIn") == []
+
+
+def test_which_accounts_are_sent():
+    assert accounts_sent("Always") == accounts_sent("Always", serviceAccount="trainer")
+    assert accounts_sent("Always") == ["trainer"]
+    for name in "default", "", "../x", 7:
+        assert accounts_sent("Always", serviceAccountName=name) == []
+    for namespace in "kube-system", "kueue-system":
+        assert accounts_sent("Always", namespace=namespace) == []
+
+
+def test_an_update_of_an_account_keeps_what_its_worker_added():
+    original = {**secret(), "secrets": [{"name": "the manager's"}]}
+    there = {"metadata": {"annotations": {"iam": "role"}}, "secrets": [{"name": "the worker's"}]}
+
+    sent = rules().to_send(original, "east", "us", there)
+
+    assert (sent["secrets"], sent["metadata"]["annotations"]["iam"]) == (there["secrets"], "role")

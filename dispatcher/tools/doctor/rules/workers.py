@@ -123,6 +123,12 @@ def queues(facts: Facts, name: str) -> Iterator[Finding]:
     worker = facts.workers[name]
     present = known(worker.local_queues)
     needed = known(known(facts.manager.queues).by_worker).get(name, ())
+    if refusals := [why for why in worker.queues_to_send.values() if why]:
+        yield fault(
+            f"it cannot be sent a LocalQueue: {listed(refusals)}",
+            f"Correct that or create the LocalQueue, {_OR_CLOSE}",
+        )
+    needed = [key for key in needed if key not in worker.queues_to_send]
     no_namespace = {key for key in needed if key.namespace in worker.absent_namespaces}
     if no_namespace:
         yield fault(

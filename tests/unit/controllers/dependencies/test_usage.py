@@ -8,7 +8,7 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import AdapterRegistry
-from dispatcher.jobs.dependencies import MAX_DEPENDENCIES, Dependency, Rules
+from dispatcher.jobs.dependencies import MAX_DEPENDENCIES, Dependency
 from dispatcher.kube.client import EVERYTHING
 from dispatcher.kube.errors import Forbidden, NotServed, Unreachable
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, ObjectKey
@@ -54,13 +54,12 @@ def workload(cluster="east", stands=True, version=1, conditions=(), config_map="
 @pytest.fixture
 async def usage():
     configuration, adapters = Configuration(), ADAPTERS
-    rules = Rules(configuration)
-    manager = ManagerCluster(None, configuration, adapters, rules.kinds)
+    manager = ManagerCluster(None, configuration, adapters, watches_dependencies=True)
     access = WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache)
     fleet = Fleet(manager, access, job_kinds=[JOBS], capacity_kinds=())
     system = metadata(namespace="", name="kube-system", uid="this")
     manager.namespaces.cache.record({"metadata": system})
-    usage = Usage(manager, fleet, adapters, rules)
+    usage = Usage(manager, fleet, adapters)
     fleet.workers["east"] = Worker(
         "east", "multikueue", {JOBS: None}, (), {CONFIG_MAPS: EVERYTHING}
     )

@@ -12,10 +12,12 @@ import pytest
 from dispatcher.controllers.workload.decision.plan import Plan
 from dispatcher.controllers.workload.placer import Placer
 from dispatcher.controllers.workload.retries import RetryState
+from dispatcher.fleet.queue_sources import QueueSources
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.signal import Signal
 from dispatcher.placement import Plugin
+from dispatcher.settings.configuration import Configuration
 from tests.support.waiting import eventually
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
@@ -67,7 +69,12 @@ def placer_with(plugin):
     nothing = SimpleNamespace(cache=Cache())
     observer = SimpleNamespace(
         routes=SimpleNamespace(of=lambda _: None),
-        manager=SimpleNamespace(clusters=nothing, flavors=nothing, claim_templates_in=lambda _: []),
+        manager=SimpleNamespace(
+            queue_sources=QueueSources(Cache(), Cache(), Configuration()),
+            clusters=nothing,
+            flavors=nothing,
+            claim_templates_in=lambda _: [],
+        ),
         fleet=SimpleNamespace(workers={}, worker_changed=Signal(), capacity_changed=Signal()),
         adapters=(),
     )
