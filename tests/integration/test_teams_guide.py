@@ -129,7 +129,9 @@ def test_the_guide_shows_a_team_as_its_sample_has_it():
 
     assert shown == (SAMPLES / "clinic.yaml").read_text()
     for team in TEAMS:
-        kinds = [each["kind"] for each in yaml.safe_load_all((SAMPLES / f"{team}.yaml").read_text())]
+        kinds = [
+            each["kind"] for each in yaml.safe_load_all((SAMPLES / f"{team}.yaml").read_text())
+        ]
         assert kinds == [NAMESPACES.kind, LOCAL_QUEUES.kind]
 
 

@@ -25,7 +25,7 @@ class Refused(Exception):
 
 
 @cache
-def _program():
+def program():
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
         installing = thread.submit(anyio.run, programs.install, "helm", ["kubernetes-helm==4.2.0"])
     return installing.result() / "bin" / "helm"
@@ -39,7 +39,7 @@ def helm(*arguments, values="", cluster=None):
         variables = {"KUBECONFIG": str(path), "KUBECACHEDIR": str(path.with_name("cache"))}
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("HELM")}
     done = subprocess.run(
-        [_program(), *arguments],
+        [program(), *arguments],
         input=values,
         env=inherited | variables,
         capture_output=True,
