@@ -6,24 +6,28 @@ UIDs of a few queues and flavors are kept too, and one in common is enough.
 """
 
 import heapq
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
+import anyio
+
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
 from dispatcher.kube.flowcontrol import SharedCall
-from dispatcher.kube.meta import annotations_of, uid_of
-from dispatcher.kube.resources import KUBE_SYSTEM, NAMESPACES, Json, Resource
+from dispatcher.kube.meta import annotations_of, status_of, uid_of
+from dispatcher.kube.resources import KUBE_SYSTEM, NAMESPACES, SELF_SUBJECT_REVIEWS, Json, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.transport import RequestListener
 from dispatcher.kueue import api, names
 
 IDENTIFYING_KINDS = api.CLUSTER_QUEUES, api.LOCAL_QUEUES, api.RESOURCE_FLAVORS
 _KEPT_OF_EACH_KIND = 5
+_RETRY_FORBIDDEN_SECONDS = 300  # or the worker's audit log would fill with refusals
 
 
 class WrongCluster(KubeError):
@@ -167,7 +171,7 @@ class VerifyingClient(Client):
         super().__init__(rest_config, on_request=on_request)
         self._verifier = verifier
         self._on_wrong_cluster = on_wrong_cluster
-        self._may_read_namespace = True
+        self._namespace_is_hidden_until = -math.inf
         self._try_to_verify: Callable[[], Awaitable[KubeError | None]] = SharedCall(self._verify)
 
     async def verify(self) -> None:
@@ -215,10 +219,10 @@ class VerifyingClient(Client):
         return found
 
     async def _cluster_uid(self) -> str:
-        if self._may_read_namespace:
+        if anyio.current_time() >= self._namespace_is_hidden_until:
             with suppress(Forbidden, NotFound):
                 return uid_of(await self.get(NAMESPACES, KUBE_SYSTEM))
-        self._may_read_namespace = False  # or the worker's audit log would fill with refusals
+            self._namespace_is_hidden_until = anyio.current_time() + _RETRY_FORBIDDEN_SECONDS
         return ""
 
     async def _metadata_of(self, kind: Resource) -> list[Json] | None:
@@ -227,6 +231,13 @@ class VerifyingClient(Client):
             await super().list_pages(kind, Scope(metadata_only=True), items.clear, items.extend)
             return items
         return None
+
+
+async def user_of(client: Client) -> tuple[str, frozenset[str]]:
+    """The name and the groups under which the server authorizes its requests."""
+    review = await client.create(SELF_SUBJECT_REVIEWS, {})
+    user = status_of(review).get("userInfo") or {}
+    return user.get("username", ""), frozenset(user.get("groups") or ())
 
 
 def _oldest_uids(kinds: Iterable[Collection[Json]], count: int) -> list[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
+from http import HTTPStatus
 from itertools import chain, count
 
 import anyio
@@ -15,6 +16,7 @@ from dispatcher.fleet.identity import (
     IdentityVerifier,
     VerifyingClient,
     WrongCluster,
+    user_of,
 )
 from dispatcher.fleet.outage import (
     KUEUE_NOT_SERVED,
@@ -27,7 +29,7 @@ from dispatcher.fleet.outage import (
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.credentials import RestConfig
-from dispatcher.kube.errors import KubeError, Unreachable
+from dispatcher.kube.errors import KubeError, Unauthorized, Unreachable
 from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.informer import Informer
 from dispatcher.kube.meta import annotations_of
@@ -100,6 +102,9 @@ class Worker:
         self._server_is_up = False
         self._interrupted = anyio.Event()
         self._unanswered = anyio.Event()
+        self._unauthorized = anyio.Event()
+        self._credentials_changed = anyio.Event()
+        self.requested.connect(self._note_status)
         self._stale_since = dict.fromkeys(self._remote, anyio.current_time())
         for informer in self.informers:
             informer.health_changed.connect(self._note_health)
@@ -174,11 +179,16 @@ class Worker:
         return self._remote[kind]
 
     def use(self, access: RestConfig | Unusable) -> None:
-        """Reconnects or disconnects, unless nothing has changed."""
+        """Reconnects or disconnects, unless only the credentials or nothing has changed."""
         if isinstance(access, RestConfig):
             self.last_rest_config = access
-        if _comparable(access) != _comparable(self._access):
-            self._access = access
+        before = self._access
+        if _comparable(access) == _comparable(before):
+            return
+        self._access = access
+        if self.is_connected and _differ_only_in_credentials(before, access):
+            self._credentials_changed.set()
+        else:
             self.reconnect()
             self._note_health()
 
@@ -220,7 +230,7 @@ class Worker:
 
     async def run(self) -> None:
         while True:
-            self._interrupted = anyio.Event()
+            self._interrupted, self._credentials_changed = anyio.Event(), anyio.Event()
             self._note_health()
             if not isinstance(self._access, RestConfig):
                 await self._interrupted.wait()
@@ -236,13 +246,16 @@ class Worker:
     def _is_unusable(self) -> bool:
         return isinstance(self._access, Unusable) or self._connection_error is not None
 
-    async def _connect_until_interrupted(self, rest_config: RestConfig) -> None:
-        client = VerifyingClient(
+    def _new_client(self, rest_config: RestConfig) -> VerifyingClient:
+        return VerifyingClient(
             rest_config,
             self.verifier,
             on_request=self.requested.emit,
             on_wrong_cluster=self._on_wrong_cluster,
         )
+
+    async def _connect_until_interrupted(self, rest_config: RestConfig) -> None:
+        client = self._new_client(rest_config)
         try:
             async with client, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch, client)
@@ -257,10 +270,49 @@ class Worker:
         async with anyio.create_task_group() as tasks:
             for informer in (*self.informers, *self.optional_informers):
                 tasks.start_soon(informer.run, client)
+            tasks.start_soon(self._follow_credentials, client)
+            tasks.start_soon(self._notice_revocation, client)
             while True:
                 self._unanswered = anyio.Event()
                 await self._unanswered.wait()
                 await self.still_answers()
+
+    async def _follow_credentials(self, client: VerifyingClient) -> None:
+        while True:
+            await self._credentials_changed.wait()
+            self._credentials_changed = anyio.Event()
+            access = self._access
+            if isinstance(access, RestConfig) and await self._is_same_user(client, access):
+                await client.rest_config.credential_cache.switch_to(access.credentials)
+                log.info("Using a worker's new credentials")
+            else:
+                self.reconnect()
+
+    async def _is_same_user(self, client: VerifyingClient, access: RestConfig) -> bool:
+        """Another user may see other objects. A proxy may even choose the cluster by the token."""
+        try:
+            async with self._new_client(access) as fresh:
+                await fresh.verify()
+                return await user_of(fresh) == await user_of(client)
+        except KubeError:
+            return False
+
+    async def _notice_revocation(self, client: VerifyingClient) -> None:
+        """Open watches outlive their token. But one ends every 30 s, and the next gets a 401."""
+        while True:
+            self._unauthorized = anyio.Event()
+            await self._unauthorized.wait()
+            try:
+                await client.verify()
+            except Unauthorized as error:
+                self._set_connection_error(error)
+                self.reconnect()
+            except KubeError:
+                continue  # the watches report any other fault
+
+    def _note_status(self, _method: str, status: int | None, _seconds: float) -> None:
+        if status == HTTPStatus.UNAUTHORIZED:
+            self._unauthorized.set()
 
     async def _wait_until_verified(self, client: VerifyingClient) -> None:
         for tries in count(1):
@@ -329,6 +381,14 @@ class Worker:
 
 def _key_if_unmarked(mirror: Json) -> list[ObjectKey]:
     return [] if names.MANAGER_UID in annotations_of(mirror) else [ObjectKey.of(mirror)]
+
+
+def _differ_only_in_credentials(one: object, other: object) -> bool:
+    return (
+        isinstance(one, RestConfig)
+        and isinstance(other, RestConfig)
+        and one.differs_only_in_credentials(other)
+    )
 
 
 def _comparable(access: RestConfig | Unusable | None) -> object:

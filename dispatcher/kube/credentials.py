@@ -4,7 +4,7 @@ Each source of credentials is a value, so comparing two `RestConfig`s shows a ch
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -55,6 +55,9 @@ class RestConfig:
     def __post_init__(self) -> None:
         object.__setattr__(self, "credential_cache", CredentialCache(self.credentials))
 
+    def differs_only_in_credentials(self, other: "RestConfig") -> bool:
+        return self != other and replace(self, credentials=other.credentials) == other
+
 
 class CredentialCache:
     """Fetches from a source once, and again when the result expires or is turned down."""
@@ -72,6 +75,11 @@ class CredentialCache:
                     self._current, lifetime = await self._source.fetch()
                     self._good_until = anyio.current_time() + lifetime
         return self._current
+
+    async def switch_to(self, source: CredentialSource) -> None:
+        """Later requests use that source. Watches and streams that are open stay so."""
+        async with self._fetching:
+            self._source, self._good_until = source, -math.inf
 
     def discard(self, rejected: Credentials) -> None:
         if rejected == self._current:

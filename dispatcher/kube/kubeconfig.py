@@ -54,9 +54,11 @@ class Kubeconfig:
     def __init__(self, documents: Sequence[tuple[Json, Path | None]]) -> None:
         """The first file to set something wins. kubernetes-asyncio takes the last context."""
         self.entries: dict[Kind, dict[str, Entry]] = {kind: {} for kind in KINDS}
-        self._current = ""
+        self.current_context = ""
         for document, file in documents:
-            self._current = self._current or str(document.get("current-context") or "")
+            self.current_context = self.current_context or str(
+                document.get("current-context") or ""
+            )
             for kind in KINDS:
                 for entry in kubeconfig_file.entries(document, kind, file):
                     self.entries[kind].setdefault(entry.name, entry)
@@ -84,7 +86,7 @@ class Kubeconfig:
         return str(self._context(context).settings.get("namespace", "default"))
 
     def _context(self, context: str | None) -> Entry:
-        name, contexts = context or self._current, self.entries["context"]
+        name, contexts = context or self.current_context, self.entries["context"]
         if not name or name not in contexts:
             lacking = f"context {name!r}" if name else "current-context"
             raise NoContext(f"the kubeconfig has no {lacking}", list(contexts))

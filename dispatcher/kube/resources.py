@@ -87,6 +87,9 @@ PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "PriorityClass", "priorit
 RUNTIME_CLASSES = Resource("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses")
 CLUSTER_ROLES = Resource(_RBAC, "v1", "ClusterRole", "clusterroles")
 CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings")
+SELF_SUBJECT_REVIEWS = Resource(
+    "authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews"
+)
 SUBJECT_ACCESS_REVIEWS = Resource(
     "authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews"
 )

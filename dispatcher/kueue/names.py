@@ -37,6 +37,9 @@ ACTIVE = f"{PREFIX}/Active"  # a condition, `of_controller`
 OUTAGE = f"{PREFIX}/Outage"  # a condition
 CORDONED = f"{PREFIX}/cordoned"  # the key of a taint
 
+# On the Secret with a worker's kubeconfig.
+WORKER_CONTEXT = f"{PREFIX}/worker-context"
+
 # On an AdmissionCheck.
 PROFILE = f"{PREFIX}/profile"
 HEARTBEAT = f"{PREFIX}/Heartbeat"  # a condition

@@ -9,6 +9,7 @@ import pytest
 
 from dispatcher import ConfigurationError, with_dependencies, with_namespace, with_remote_pods
 from dispatcher.app.adapters import build_registry
+from dispatcher.app.installation import ToolSettings
 from dispatcher.app.options import Options
 from dispatcher.app.permissions import worker_rules
 from dispatcher.fleet.access import safe_rest_config
@@ -27,12 +28,12 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.credentials import kubeconfig_for
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
-from dispatcher.tools.membership.account import WorkerAddress
 from dispatcher.tools.membership.attributes import Attributes
 from dispatcher.tools.membership.changes import Progress, Side, is_ours
 from dispatcher.tools.membership.cordon import declare_dead, set_cordon, undo_declare_dead
 from dispatcher.tools.membership.drain import Drain
 from dispatcher.tools.membership.join import Join
+from dispatcher.tools.membership.kubeconfig import WorkerAddress
 from dispatcher.tools.membership.leave import Leave
 from dispatcher.tools.membership.workloads import WorkerWorkloads
 from tests.support.dispatchers import Command, config_file, dispatching, write_file
@@ -68,12 +69,11 @@ class Operator:
         self.lines = []
         return Progress(self.lines.append, self.lines.append, dry_run)
 
-    async def join(self, *, site=None, dry_run=False, server=None, **changes):
+    async def join(self, *, site=None, dry_run=False, server=None, configuration=None, **changes):
         site = site or self.site
         usual = Join(
             self.name,
-            self.options.configuration,
-            build_registry(self.options),
+            ToolSettings(configuration or self.options.configuration, "a test"),
             WorkerAddress(site.cluster.rest_config, server),
             Attributes(),
             check=self.fleet.check,

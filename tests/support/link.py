@@ -6,7 +6,7 @@ import random
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import aiohttp
 from aiohttp import web
@@ -27,6 +27,7 @@ class Request:
     query: dict[str, str]
     body: bytes = b""
     status: int | None = None
+    token: str = field(default="", repr=False)
 
     @property
     def is_watch(self):
@@ -183,7 +184,8 @@ class Link:
 
     async def _answer(self, incoming):
         body = await incoming.content.read()
-        request = Request(incoming.method, incoming.path, dict(incoming.query), body)
+        token = incoming.headers.get("Authorization", "").removeprefix("Bearer ")
+        request = Request(incoming.method, incoming.path, dict(incoming.query), body, token=token)
         self.requests.append(request)
         for start in range(0, len(body) + 1, _PACKET_BYTES):
             await self._carry(incoming, min(len(body) - start, _PACKET_BYTES))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.cli import flags
 from dispatcher.cli.flags import validated
@@ -27,6 +26,11 @@ if TYPE_CHECKING:
     from dispatcher.tools.membership.changes import Progress, Side
 
 
+_UPDATE_PARAMETERS = {
+    *("name", "all_workers", "rotate", "worker_kubeconfig", "dry_run"),
+    *("installation", "config", "kubeconfig", "context"),
+}
+
 WorkerKubeconfig = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The default is the manager's kubeconfig.")
 ]
@@ -41,7 +45,16 @@ WorkerContext = Annotated[
 
 
 def join(
-    name: flags.Worker,
+    ctx: typer.Context,
+    name: Annotated[
+        str | None, typer.Argument(metavar="WORKER", help="The name of its MultiKueueCluster.")
+    ] = None,
+    all_workers: Annotated[
+        bool, typer.Option("--all", help="Update the role of every worker that has joined.")
+    ] = False,
+    rotate: Annotated[
+        bool, typer.Option("--rotate", help="Replace its token, and then revoke the old one.")
+    ] = False,
     worker_context: WorkerContext = None,
     worker_kubeconfig: WorkerKubeconfig = None,
     worker_namespace: Annotated[
@@ -86,11 +99,30 @@ def join(
 ) -> None:
     """Add a worker to the fleet. It gets a minimal role; run this again to update that."""
     from dispatcher.cli.settings import settings_for_changes
-    from dispatcher.tools.membership.account import WorkerAddress
     from dispatcher.tools.membership.attributes import Attributes
     from dispatcher.tools.membership.join import Join
+    from dispatcher.tools.membership.kubeconfig import WorkerAddress
+    from dispatcher.tools.membership.update import Update
 
-    validated(WorkerName, name, "WORKER")
+    if all_workers == (name is not None):
+        ctx.fail("Give either WORKER or --all.")
+    if name is not None:
+        validated(WorkerName, name, "WORKER")
+    if name is None or rotate:
+        _refuse_other_flags(ctx)
+        options = flags.options_of(config, kubeconfig, context)
+        contexts = partial(_find_context, worker_kubeconfig or options.kubeconfig)
+
+        async def update(manager: "Side", progress: "Progress") -> None:
+            settings = await settings_for_changes(manager.client, options, installation)
+            updating = Update(manager, settings, contexts, progress, rotate=rotate)
+            if name is None:
+                await updating.all()
+            else:
+                await updating.one(name, _chosen_context(worker_kubeconfig, worker_context))
+
+        change_manager(options, update, dry_run)
+        return
     attributes = Attributes(
         labels=dict(map(_label, label or ())),
         annotations=dict(map(_annotation, annotation or ())),
@@ -108,9 +140,8 @@ def join(
 
     async def work(manager: "Side", progress: "Progress") -> None:
         settings = await settings_for_changes(manager.client, options, installation)
-        configuration = settings.configuration
-        adapters = build_registry(Options(configuration))
-        joining = Join(name, configuration, adapters, address, attributes, check, worker_namespace)
+        used = _chosen_context(worker_kubeconfig, worker_context) or name
+        joining = Join(name, settings, address, attributes, check, worker_namespace, used)
         await joining.run(manager, progress)
 
     change_manager(options, work, dry_run)
@@ -169,15 +200,35 @@ def declare_dead(
     change_manager(options, lambda manager, progress: act(manager, name, progress), dry_run)
 
 
+def _refuse_other_flags(ctx: typer.Context) -> None:
+    """An update would ignore them."""
+    mode = "--all" if ctx.params["all_workers"] else "--rotate"
+    allowed = _UPDATE_PARAMETERS if mode == "--all" else {*_UPDATE_PARAMETERS, "worker_context"}
+    for param in ctx.command.params:
+        if param.name not in allowed and ctx.params.get(param.name or "") not in (None, (), []):
+            ctx.fail(f"{mode} cannot be combined with {param.opts[0]}.")
+
+
+def _chosen_context(kubeconfig: Path | None, context: str | None) -> str | None:
+    """The one that `--worker-context` or `--worker-kubeconfig` selects."""
+    from dispatcher.kube.kubeconfig import Kubeconfig
+
+    return context or (Kubeconfig.read([kubeconfig]).current_context if kubeconfig else None)
+
+
 def _find_worker(
     options: Options, name: str, kubeconfig: Path | None, context: str | None
 ) -> RestConfig:
+    if kubeconfig:
+        return _find_context(kubeconfig, context)
+    return _find_context(options.kubeconfig, context or name)
+
+
+def _find_context(kubeconfig: Path | None, context: str | None) -> RestConfig:
     from dispatcher.kube.kubeconfig import NoContext, find_rest_config
 
     try:
-        if kubeconfig:
-            return find_rest_config(kubeconfig, context)
-        return find_rest_config(options.kubeconfig, context or name)
+        return find_rest_config(kubeconfig, context)
     except NoContext as error:
         choices = ", ".join(error.choices) or "it has none"
         raise BadCredentials(

@@ -1,17 +1,15 @@
-"""The dispatcher's account on a worker, and the kubeconfig with which the manager uses it."""
+"""The dispatcher's account on a worker: its role and its tokens."""
 
-from base64 import b64decode, b64encode
+import secrets
+from base64 import b64decode
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import anyio
 
-from dispatcher import yamltree
-from dispatcher.fleet.access import safe_rest_config
 from dispatcher.fleet.identity import Identity
-from dispatcher.kube.credentials import RestConfig
-from dispatcher.kube.errors import BadCredentials
-from dispatcher.kube.meta import annotations_of, uid_of
+from dispatcher.kube.client import Scope
+from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
 from dispatcher.kube.resources import (
     CLUSTER_ROLE_BINDINGS,
     CLUSTER_ROLES,
@@ -24,15 +22,11 @@ from dispatcher.kube.resources import (
 )
 from dispatcher.kueue import names
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.tools.membership.changes import Change, Side
+from dispatcher.tools.membership.changes import MADE_BY_JOIN, Change, Side
 
 TOKEN_SECONDS = 30
 _POLL_SECONDS = 0.1
-_KEY = "kubeconfig"
-
-
-def secret_name(worker: str) -> str:
-    return f"{worker}-kubeconfig"
+_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,10 +81,17 @@ class Token:
     ca: bytes = field(repr=False)
     """The authority that the cluster's own Pods trust."""
 
+    @classmethod
+    def in_secret(cls, secret: Json) -> "Token | None":
+        data = secret.get("data") or {}
+        if not data.get("token"):
+            return None
+        return cls(b64decode(data["token"]).decode(), b64decode(data.get("ca.crt", "")))
+
 
 @dataclass(frozen=True, slots=True)
 class WorkerAccount:
-    """A role, a binding, a ServiceAccount and a token that does not expire, all of one name."""
+    """A role, a binding and a ServiceAccount of one name, with tokens that do not expire."""
 
     worker: Side
     key: ObjectKey
@@ -103,107 +104,75 @@ class WorkerAccount:
         namespace = next((s.get("namespace") for s in subjects if s["name"] == name), None)
         return cls(worker, ObjectKey(namespace, name)) if namespace else None
 
-    async def creation(self, rules: list[Json]) -> list[Change]:
+    async def rules(self) -> list[Json]:
+        role = await self.worker.find_own(CLUSTER_ROLES, ObjectKey("", self.key.name))
+        return (role or {}).get("rules") or []
+
+    async def role_update(self, rules: list[Json]) -> Change:
+        key = ObjectKey("", self.key.name)
+        return await self.worker.ensure(CLUSTER_ROLES, key, {"rules": rules})
+
+    async def creation(self) -> list[Change]:
+        """Of the binding and the ServiceAccount."""
         name, worker = self.key.name, self.worker
         binding = {
             "roleRef": {"apiGroup": CLUSTER_ROLES.group, "kind": CLUSTER_ROLES.kind, "name": name},
             "subjects": [{"kind": SERVICE_ACCOUNTS.kind, **self.key._asdict()}],
         }
-        token = {
-            "type": "kubernetes.io/service-account-token",
-            "metadata": {"annotations": {"kubernetes.io/service-account.name": name}},
-        }
         return [
-            await worker.ensure(CLUSTER_ROLES, ObjectKey("", name), {"rules": rules}),
             await worker.ensure(CLUSTER_ROLE_BINDINGS, ObjectKey("", name), binding),
             await worker.ensure(
                 SERVICE_ACCOUNTS, self.key, {"automountServiceAccountToken": False}
             ),
-            await worker.ensure(SECRETS, self.key, token),
         ]
 
     async def removal(self) -> list[Change]:
         """The binding goes last, so that `find` still works after an interrupted removal."""
         global_key = ObjectKey("", self.key.name)
         parts = {
-            SECRETS: self.key,
             SERVICE_ACCOUNTS: self.key,
             CLUSTER_ROLES: global_key,
             CLUSTER_ROLE_BINDINGS: global_key,
         }
-        found = {kind: await self.worker.find_own(kind, key) for kind, key in parts.items()}
-        return [self.worker.delete(kind, obj) for kind, obj in found.items() if obj]
+        found = [(SECRETS, each) for each in await self.token_secrets()]
+        for kind, key in parts.items():
+            if obj := await self.worker.find_own(kind, key):
+                found.append((kind, obj))
+        return [self.worker.delete(kind, obj) for kind, obj in found]
 
-    async def token(self) -> Token | None:
-        secret = await self.worker.client.find(SECRETS, self.key)
-        data = (secret or {}).get("data") or {}
-        if not data.get("token"):
-            return None
-        return Token(b64decode(data["token"]).decode(), b64decode(data.get("ca.crt", "")))
+    async def token_secrets(self) -> list[Json]:
+        """Oldest first. There are several only until a rotation has ended."""
+        [(label, value)] = MADE_BY_JOIN.items()
+        scope = Scope(self.key.namespace, labels=f"{label}={value}")
+        found = [
+            each
+            for each in (await self.worker.client.list(SECRETS, scope)).items
+            if annotations_of(each).get(_ACCOUNT_NAME) == self.key.name and not is_terminating(each)
+        ]
+        return sorted(found, key=lambda each: each["metadata"]["creationTimestamp"])
 
-    async def wait_for_token(self) -> Token:
+    async def token_creation(self) -> Change:
+        """No name is used twice for one ServiceAccount.
+
+        A token is a signature over the account's UID and the Secret's name, and nothing else. So
+        with an RSA key, a Secret of an earlier name would make a revoked token valid again.
+        """
+        key = self.key
+        if await self.worker.client.find(SERVICE_ACCOUNTS, key):
+            key = key._replace(name=f"{key.name}-{secrets.token_hex(4)}")
+        content = {
+            "type": "kubernetes.io/service-account-token",
+            "metadata": {"annotations": {_ACCOUNT_NAME: self.key.name}},
+        }
+        return await self.worker.ensure(SECRETS, key, content)
+
+    async def wait_for_token(self, key: ObjectKey) -> Token:
+        client = self.worker.client
         with anyio.move_on_after(TOKEN_SECONDS):
-            while not (token := await self.token()):  # noqa: ASYNC110
+            while not (token := Token.in_secret(await client.get(SECRETS, key))):  # noqa: ASYNC110
                 await anyio.sleep(_POLL_SECONDS)
             return token
         raise ConfigurationError(
-            f"the worker put no token into Secret {self.key} within {TOKEN_SECONDS} s. Check that "
+            f"the worker put no token into Secret {key} within {TOKEN_SECONDS} s. Check that "
             "its kube-controller-manager runs the serviceaccount-token controller, and join again"
         )
-
-
-@dataclass(frozen=True, slots=True)
-class WorkerAddress:
-    """How the manager reaches the worker, according to the user's flags."""
-
-    own: RestConfig
-    """The user's own connection to the worker."""
-    server: str | None = None
-    ca: bytes | None = field(default=None, repr=False)
-
-    def secret_for(self, name: str, token: Token, stored: Json | None) -> Json:
-        """The content of the manager's Secret. `stored` is that Secret, if there is one."""
-        config = self._rest_config(token, rest_config_in(stored))
-        text = _kubeconfig(name, replace(config, ca=self.ca) if self.ca else config, token.value)
-        try:
-            safe_rest_config(text)
-        except BadCredentials as error:
-            raise ConfigurationError(
-                f"the dispatcher would refuse this worker: {error}. Give its address with --server"
-            ) from None
-        return {"data": {_KEY: b64encode(text).decode()}}
-
-    def _rest_config(self, token: Token, before: RestConfig | None) -> RestConfig:
-        own, server = self.own, self.server and self.server.rstrip("/")
-        if before and not server:  # a join that only updates the role must not lose the address
-            return before
-        if server and server != own.server:
-            # That address may have the certificate that the user sees, or the one that Pods see.
-            authorities = dict.fromkeys(ca.strip() + b"\n" for ca in (own.ca, token.ca) if ca)
-            return RestConfig(server, ca=b"".join(authorities))
-        return own if own.verify_tls else replace(own, ca=token.ca)
-
-
-def rest_config_in(secret: Json | None) -> RestConfig | None:
-    try:
-        return safe_rest_config(b64decode((secret or {}).get("data", {}).get(_KEY, "")))
-    except BadCredentials:
-        return None
-
-
-def _kubeconfig(name: str, config: RestConfig, token: str) -> bytes:
-    cluster = {
-        "server": config.server,
-        "certificate-authority-data": b64encode(config.ca).decode(),
-        "tls-server-name": config.tls_server_name,
-        "proxy-url": config.proxy,
-    }
-    document = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "clusters": [{"name": name, "cluster": {k: v for k, v in cluster.items() if v}}],
-        "users": [{"name": name, "user": {"token": token}}],
-    }
-    return yamltree.dump(document).encode()

@@ -28,15 +28,11 @@ from dispatcher.kueue.workload import Workload
 from dispatcher.placement.cluster import taints_and_problem
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.errors import ConfigurationError
-from dispatcher.tools.membership.account import (
-    ClusterPair,
-    WorkerAccount,
-    rest_config_in,
-    secret_name,
-)
+from dispatcher.tools.membership.account import ClusterPair, WorkerAccount
 from dispatcher.tools.membership.attributes import flags_restoring
 from dispatcher.tools.membership.changes import Change, Progress, Side, require_kueue
 from dispatcher.tools.membership.cordon import declare_dead, set_cordon
+from dispatcher.tools.membership.kubeconfig import rest_config_in, secret_name
 from dispatcher.tools.membership.multikueue_config import MultiKueueConfigs
 from dispatcher.tools.membership.workloads import WorkerWorkloads, summary_of
 
@@ -88,7 +84,7 @@ class Leave:
             if obj:
                 await progress.make(manager.delete(kind, obj, releasing=(names.IN_USE,)))
         if not secret:
-            progress.note(f"there is no Secret {secret_key}; is `namespace` in --config right?")
+            progress.note(f"there is no Secret {secret_key}; is the setting `namespace` right?")
         await progress.make(*account_removal)
 
     async def _identify(self, manager: Side, worker: Side, cluster: Json | None) -> ClusterPair:

@@ -43,6 +43,11 @@ class MultiKueueConfigs:
         checks = self.our_checks.items()
         return [check for check, name in checks if worker in _listed(self.configs.get(name, {}))]
 
+    def is_only_anothers(self, worker: str) -> bool:
+        """Whether checks of other controllers lead to the worker, and none of ours."""
+        configs = (self.configs.get(config_of(each) or "", {}) for each in self.checks.values())
+        return any(worker in _listed(each) for each in configs) and not self.checks_listing(worker)
+
     def default_check(self, worker: str) -> str:
         """One that already leads to the worker, or the only one that there is."""
         if listing := self.checks_listing(worker):

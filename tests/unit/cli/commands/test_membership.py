@@ -36,6 +36,25 @@ def test_a_malformed_restriction_is_a_usage_error(command, flag, value, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "either WORKER or --all"),
+        (["--rotate"], "either WORKER or --all"),
+        (["oslo", "--all"], "either WORKER or --all"),
+        (["", "--rotate"], "WORKER"),
+        (["--all", "--label", "a=b"], "--all cannot be combined with --label"),
+        (["--all", "--worker-context", "a"], "--all cannot be combined with --worker-context"),
+        (["oslo", "--rotate", "--server", ""], "--rotate cannot be combined with --server"),
+    ],
+)
+def test_an_update_refuses_what_it_would_ignore(command, arguments, cause):
+    result = command("join", *arguments)
+
+    assert result.exit_code == 2
+    assert cause in result.stderr
+
+
 def test_the_version_is_printed(command):
     result = command("--version")
 

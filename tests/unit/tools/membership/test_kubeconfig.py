@@ -4,7 +4,8 @@ import pytest
 
 from dispatcher.fleet.access import safe_rest_config
 from dispatcher.kube.credentials import Credentials, RestConfig
-from dispatcher.tools.membership.account import Token, WorkerAddress
+from dispatcher.tools.membership.account import Token
+from dispatcher.tools.membership.kubeconfig import WorkerAddress
 
 TOKEN = Token("issued", b"pods\n")
 OWN = RestConfig("https://outside", Credentials("admin"), b"users\n", "name", "http://proxy")
