@@ -87,6 +87,14 @@ def join(
         str | None,
         typer.Option(metavar="SELECTOR", help="Only matching namespaces' jobs may go there."),
     ] = None,
+    prices: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RESOURCE=PRICE,...",
+            help="What one of each resource costs there for an hour, as in "
+            "cpu=0.04,memory=0.005/Gi. Empty removes them.",
+        ),
+    ] = None,
     check: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The AdmissionCheck to serve. It is made if absent."),
@@ -128,6 +136,7 @@ def join(
         annotations=dict(map(_annotation, annotation or ())),
         taints=[each for text in taint or () for each in _taints(text)],
         namespace_selector=None if namespace_selector is None else _selector(namespace_selector),
+        prices=None if prices is None else _prices(prices),
     )
     if check is not None:
         validated(ObjectName, check, "--check")
@@ -278,6 +287,16 @@ def _selector(text: str) -> str:
         Selector.parse(text)
     except BadSelector as error:
         raise typer.BadParameter(str(error), param_hint="--namespace-selector") from None
+    return text.strip()
+
+
+def _prices(text: str) -> str:
+    from dispatcher.kueue.prices import BadPrices, parse_prices
+
+    try:
+        parse_prices(text)
+    except BadPrices as error:
+        raise typer.BadParameter(str(error), param_hint="--prices") from None
     return text.strip()
 
 

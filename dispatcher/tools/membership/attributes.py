@@ -13,6 +13,7 @@ from dispatcher.tools.membership.cordon import taints_of
 RESERVED_ANNOTATIONS = {
     names.NAMESPACE_SELECTOR: "use --namespace-selector",
     names.TAINTS: "use --taint",
+    names.PRICES: "use --prices",
     names.DEAD: "use `dispatcher declare-dead`",
     names.CORDON_REASON: "use `dispatcher cordon --reason`",
     names.DRAIN_DEADLINE: "use `dispatcher drain --grace`",
@@ -31,10 +32,16 @@ class Attributes:
     annotations: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[Taint] = ()
     namespace_selector: str | None = None
+    prices: str | None = None
+    """Empty to remove them."""
 
     def patch_of(self, cluster: Json | None) -> Json:
         """A patch of its metadata. A taint replaces one with the same key and effect."""
-        annotations = dict(self.annotations)
+        annotations: Json = dict(self.annotations)
+        if self.prices:
+            annotations[names.PRICES] = self.prices
+        elif self.prices == "" and cluster:
+            annotations[names.PRICES] = None
         if self.namespace_selector:
             annotations[names.NAMESPACE_SELECTOR] = self.namespace_selector
         if self.taints:
@@ -52,6 +59,8 @@ def flags_restoring(cluster: Json) -> list[str]:
     for taint in map(str.strip, annotations.get(names.TAINTS, "").split(",")):
         if taint and not taint.startswith((f"{names.CORDONED}:", f"{names.CORDONED}=")):
             flags += ["--taint", taint]
+    if prices := annotations.get(names.PRICES, "").strip():
+        flags += ["--prices", prices]
     for flag, found, skipped in (
         ("--label", labels_of(cluster), MADE_BY_JOIN),
         ("--annotation", annotations, RESERVED_ANNOTATIONS),

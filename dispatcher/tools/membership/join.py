@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dispatcher.app.installation import ToolSettings
 from dispatcher.kube.client import Client
-from dispatcher.kube.meta import labels_of
+from dispatcher.kube.meta import labels_of, without_nulls
 from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
@@ -103,7 +103,7 @@ class Join:
         source = {"kubeConfig": {"locationType": "Secret", "location": secret_name(self.name)}}
         metadata = self.attributes.patch_of(found)
         metadata["annotations"][names.WORKER_UID] = pair.worker_uid
-        if problem := problem_of(AnnotatedKind.CLUSTER, metadata):
+        if problem := problem_of(AnnotatedKind.CLUSTER, without_nulls(metadata)):
             raise ConfigurationError(f"{self.name} would get no jobs: {problem}")
         return {"metadata": metadata, "spec": {"clusterSource": source}}
 

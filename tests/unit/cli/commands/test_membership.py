@@ -23,6 +23,7 @@ def test_one_of_several_releases_must_be_chosen_before_any_write(command, monkey
     ("flag", "value", "cause"),
     [
         ("--taint", "gpu", "needs an effect"),
+        ("--prices", "memory=1", "needs a unit"),
         ("--taint", "", "must not be empty"),
         ("--namespace-selector", "team in (", "--namespace-selector"),
         ("--namespace-selector", " ", "must not be empty"),

@@ -18,6 +18,7 @@ CLUSTER = {
             names.WORKER_UID: "1",
             names.WORKER_IDENTITY: "cluster:1",
             names.DEAD: "true",
+            names.PRICES: "cpu=0.04",
             "acme.example/price": "3",
         },
     }
@@ -27,6 +28,7 @@ CLUSTER = {
 def test_all_that_decides_a_workers_jobs_is_restored_but_not_its_state():
     assert flags_restoring(CLUSTER) == [
         *("--namespace-selector", "team in (a, b)", "--taint", "gpu=a100:NoSchedule"),
+        *("--prices", "cpu=0.04"),
         *("--label", "region=eu", "--annotation", "acme.example/price=3"),
     ]
 
@@ -38,6 +40,11 @@ def test_joining_again_keeps_the_cordon_and_whatever_it_is_not_told():
     assert told.patch_of(CLUSTER)["annotations"] == {
         names.TAINTS: f"gpu=h100:NoSchedule,{CORDON},spot:PreferNoSchedule"
     }
+
+
+def test_prices_are_replaced_or_removed():
+    assert Attributes(prices="cpu=1").patch_of(CLUSTER)["annotations"] == {names.PRICES: "cpu=1"}
+    assert Attributes(prices="").patch_of(CLUSTER)["annotations"] == {names.PRICES: None}
 
 
 @pytest.mark.parametrize("word", ["a in (b, c),!d", "it's $HOME", "é 'a'\n\"b\"\\\x1b", ""])
