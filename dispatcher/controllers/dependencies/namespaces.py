@@ -66,6 +66,7 @@ class NamespaceController:
             listen(self._routes.namespace_changed.connected(self._enqueue_namespace))
             listen(self._routes.changed.connected(self._enqueue_everything))
             listen(self._fleet.capacity_changed.connected(self._on_capacity))
+            listen(self._fleet.index.changed.connected(self._on_mirror))
             listen(self._fleet.worker_changed.connected(self._enqueue_worker))
             self._enqueue_everything()
             await self._queue.run()
@@ -221,6 +222,14 @@ class NamespaceController:
             if source and not source.replaces(LocalQueue.from_json(new)):
                 return
         self._queue.add(_NamespaceOnWorker(cluster, _namespace_of(obj)))
+
+    def _on_mirror(self, key: ObjectKey, _is_live: bool) -> None:
+        """Its LocalQueue may have been deleted while it was being created."""
+        for cluster in self._fleet.index.holders(key):
+            worker = self._fleet.workers.get(cluster)
+            mirror = worker.mirrors.cache.get(key) if worker else None
+            if worker and mirror and self._source_if_missing(worker, _queue_of(mirror)):
+                self._queue.add(_NamespaceOnWorker(cluster, key.namespace))
 
     def _enqueue_worker(self, cluster: str) -> None:
         if worker := self._fleet.workers.get(cluster):

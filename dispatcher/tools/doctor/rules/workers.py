@@ -133,7 +133,8 @@ def queues(facts: Facts, name: str) -> Iterator[Finding]:
     if no_namespace:
         yield fault(
             f"it has no namespace {listed(key.namespace for key in no_namespace)}",
-            f"Create that, with LocalQueue {listed(no_namespace)}, {_OR_CLOSE}",
+            f"Create that, with LocalQueue {listed(no_namespace)}, or have both sent with the "
+            f"setting `dependencies.namespaces`, {_OR_CLOSE}",
         )
     if missing := set(needed) - no_namespace - present.keys():
         yield fault(f"it has no LocalQueue {listed(missing)}", f"Create that, {_OR_CLOSE}")
