@@ -127,6 +127,14 @@ groups:
           summary: Placement plugin {{ $labels.plugin }} keeps failing.
           description: Jobs wait, or are placed without it, as its failurePolicy says.
 
+      - alert: DispatcherInvalidPrices
+        expr: max by (namespace, job, cluster) (dispatcher_invalid_prices) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No cost is counted on {{ $labels.cluster }}, because its prices are malformed.
+          description: Its jobs and their hours are not affected. `dispatcher doctor` names the mistake.
+
       - alert: DispatcherRequestsFail
         expr: >-
           sum by (namespace, job, server, cluster) (rate(dispatcher_requests_total{code=~"none|429|5.."}[5m]))

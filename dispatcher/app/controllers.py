@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from dispatcher.app.remote_pods import RemotePods
+from dispatcher.controllers.accounting import Accounting
 from dispatcher.controllers.admission_check import AdmissionCheckController
 from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import DependencyController
@@ -76,6 +77,8 @@ class Caches:
         self.routes = Routes(manager, configuration)
         self.monitor = Monitor(metrics, manager, fleet, self.routes)
         self.usage = Usage(manager, fleet, adapters)
+        self.accounting = Accounting(manager, fleet, self.routes)
+        metrics.registry.register(self.accounting)
         self.observer = Observer(
             manager, fleet, self.routes, adapters, _policy(configuration), self.usage
         )
@@ -93,6 +96,8 @@ class Caches:
         async with self.estimators or nullcontext(), anyio.create_task_group() as tasks:
             tasks.start_soon(self.manager.run)
             await self.manager.wait_until_synced()
+            self.accounting.start()
+            tasks.start_soon(self.accounting.run)
             tasks.start_soon(self.fleet.run)
             tasks.start_soon(self.remote_pods.keep_warm)
             with anyio.move_on_after(WAIT_FOR_WORKERS_SECONDS):
@@ -144,8 +149,13 @@ class Controllers:
 
     async def _lead(self) -> None:
         configuration, settings = self._configuration, self._configuration.leader_election
+        accounting = self._caches.accounting
         if not settings.leader_elect:
-            await self._control()
+            try:
+                await self._control()
+            finally:
+                if accounting.was_scraped:  # or the next process would count the last scrape again
+                    await self._heartbeat().renew_at_exit()
             return
         counted = self._metrics.count_manager_request
         client = Client(self._rest_config, timeout=REQUEST_TIMEOUT_SECONDS, on_request=counted)
@@ -157,8 +167,16 @@ class Controllers:
                 lease_duration=settings.lease_duration,
                 renew_deadline=settings.renew_deadline,
                 retry_period=settings.retry_period,
+                annotations=accounting.lease_annotations,
             )
+            election.annotated.connect(accounting.follow_lease)
             await election.lead(self._control)
+
+    def _heartbeat(self) -> HeartbeatController:
+        caches = self._caches
+        return HeartbeatController(
+            caches.manager, caches.routes, self._configuration, caches.accounting.checkpoint
+        )
 
     async def _control(self) -> None:
         """One term as leader. The controllers start afresh, because all state is in the caches."""
@@ -181,11 +199,15 @@ class Controllers:
             anyio.create_task_group() as tasks,
         ):
             dependencies.withheld.connect(lambda job, why: reporter.warn(job, Reason.NOT_SENT, why))
+            tasks.start_soon(
+                caches.accounting.lead,
+                lambda cluster, why: reporter.warn(cluster, Reason.INVALID_ANNOTATION, why),
+            )
             tasks.start_soon(workloads.run)
             tasks.start_soon(caches.remote_pods.lead, reporter)
-            tasks.start_soon(HeartbeatController(manager, caches.routes, configuration).run)
             drains = DrainController(configuration, caches.observer, workloads, reporter.deliver)
             tasks.start_soon(drains.run)
+            tasks.start_soon(self._heartbeat().run)
             if manager.automates_quota:
                 tasks.start_soon(QuotaController(manager, fleet, caches.routes, configuration).run)
             if self._mirrors:

@@ -1,12 +1,16 @@
 """Renews the heartbeat, on one of our AdmissionChecks however many there are."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 
+import anyio
 import structlog
 
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.routes import Routes
-from dispatcher.kube.errors import Forbidden, NotFound
+from dispatcher.kube.errors import Forbidden, KubeError, NotFound
+from dispatcher.kube.lease import RELEASE_TIMEOUT_SECONDS
 from dispatcher.kube.meta import condition_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
@@ -22,10 +26,15 @@ _RETRY_FORBIDDEN_SECONDS = 300.0
 
 class HeartbeatController:
     def __init__(
-        self, manager: ManagerCluster, routes: Routes, configuration: Configuration
+        self,
+        manager: ManagerCluster,
+        routes: Routes,
+        configuration: Configuration,
+        accounted: Callable[[], str],
     ) -> None:
         self._manager = manager
         self._routes = routes
+        self._accounted = accounted
         self._mode = configuration.mode
         election = configuration.leader_election
         takeover = election.lease_duration if election.leader_elect else 0
@@ -37,6 +46,11 @@ class HeartbeatController:
             self._queue.add(self._routes.controller_name)
             await self._queue.run()
 
+    async def renew_at_exit(self) -> None:
+        """For the checkpoint's sake. If this fails, the next process starts from an older one."""
+        with anyio.move_on_after(RELEASE_TIMEOUT_SECONDS, shield=True), suppress(KubeError):
+            await self._renew()
+
     def _on_check(self, old: Json | None, new: Json | None) -> None:
         if self._routes.is_ours(old) != self._routes.is_ours(new):
             self._queue.add(self._routes.controller_name)
@@ -44,7 +58,9 @@ class HeartbeatController:
     async def _reconcile(self, key: str) -> None:
         pause = RENEW_SECONDS
         try:
-            await self._renew()
+            # A dispatcher that cannot watch the manager updates nothing, so it does not renew.
+            if all(each.healthy for each in self._manager.required):
+                await self._renew()
         except NotFound:
             pass  # the check was deleted, and our cache is about to hear
         except Forbidden as error:
@@ -56,11 +72,10 @@ class HeartbeatController:
         self._queue.add_after(key, pause)
 
     async def _renew(self) -> None:
-        """A dispatcher that cannot watch the manager updates nothing, so it does not renew."""
         manager = self._manager
-        ours = list(filter(self._routes.is_ours, manager.checks.cache.values()))
-        if ours and all(each.healthy for each in manager.required):
-            body = heartbeat.renewal(min(ours, key=_preference), self._seconds, self._mode)
+        if ours := list(filter(self._routes.is_ours, manager.checks.cache.values())):
+            check = min(ours, key=_preference)
+            body = heartbeat.renewal(check, self._seconds, self._mode, self._accounted())
             written = await manager.client.apply(
                 api.ADMISSION_CHECKS, body, manager=heartbeat.FIELD_MANAGER, subresource="status"
             )

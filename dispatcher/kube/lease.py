@@ -6,7 +6,7 @@ than the lease, the leader has stopped before any standby starts.
 """
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -16,7 +16,9 @@ import structlog
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 from dispatcher.kube.informer import Informer
+from dispatcher.kube.meta import annotations_of, merged
 from dispatcher.kube.resources import LEASES, Json, ObjectKey
+from dispatcher.kube.signal import Signal
 
 log = structlog.get_logger()
 
@@ -27,6 +29,8 @@ class Election:
     """Give it a client of its own, so that renewals never queue behind other requests.
 
     `identity` must differ for each process, also from one start to the next.
+
+    Each write also stores `annotations()`, by which a leader tells its successor how far it got.
     """
 
     def __init__(
@@ -38,7 +42,11 @@ class Election:
         lease_duration: float,
         renew_deadline: float,
         retry_period: float,
+        annotations: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
+        self.annotated: Signal[[Mapping[str, str]]] = Signal()
+        """The annotations of each version of the Lease, before any term that follows it."""
+        self._annotations = annotations
         self._client = client
         self._key = key
         self._identity = identity
@@ -82,6 +90,8 @@ class Election:
             self._rival_until = anyio.current_time() + duration if is_rival else -math.inf
             if is_rival and holder != _holder(old):
                 self._log.info("Another replica leads; standing by", leader=holder)
+        if new:
+            self.annotated.emit(annotations_of(new))
         if self._term and _holder(new) != self._identity:
             self._term.cancel()
         self._changed.set()
@@ -143,11 +153,11 @@ class Election:
         lease = self._lease
         self._may_hold = True  # even a write that gets no answer may land
         if lease:
-            written = await self._client.update(LEASES, {**lease, "spec": self._our_spec(lease)})
+            written = await self._client.update(LEASES, self._with(lease, self._our_spec(lease)))
         else:
             metadata = {"namespace": self._key.namespace, "name": self._key.name}
             blank = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata}
-            written = await self._client.create(LEASES, {**blank, "spec": self._our_spec(None)})
+            written = await self._client.create(LEASES, self._with(blank, self._our_spec(None)))
         self._informer.cache.record(written)
         return _holder(self._lease) == self._identity
 
@@ -156,6 +166,11 @@ class Election:
             self._informer.cache.record(current)
         elif self._lease:
             self._informer.cache.record_deletion(self._lease)
+
+    def _with(self, lease: Json, spec: Json) -> Json:
+        if annotations := self._annotations():
+            lease = merged(lease, {"metadata": {"annotations": annotations}})
+        return {**lease, "spec": spec}
 
     def _our_spec(self, lease: Json | None) -> Json:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -175,7 +190,7 @@ class Election:
             while _holder(lease := await self._client.get(LEASES, self._key)) == self._identity:
                 with suppress(Conflict):  # a renewal that we gave up on has landed
                     spec = _spec(lease) | {"holderIdentity": ""}
-                    await self._client.update(LEASES, {**lease, "spec": spec})
+                    await self._client.update(LEASES, self._with(lease, spec))
                     self._log.info("Released the Lease")
                     return
 

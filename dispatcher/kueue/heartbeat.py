@@ -5,6 +5,8 @@ that they do not have. A Workload names its checks, and a check names its contro
 
 The time of a renewal is the one that the API server puts in `managedFields`. A reader compares it
 with the same server's clock, so neither the dispatcher's clock nor the user's matters.
+
+It also has the checkpoint of accounting, for a dispatcher that has no Lease to keep that on.
 """
 
 import re
@@ -16,6 +18,7 @@ from dispatcher.kueue import api, names
 
 FIELD_MANAGER = names.REPORTING_CONTROLLER
 _MESSAGE = re.compile(r"seconds=([0-9]{1,9})(?: .*)?")
+_ACCOUNTED = " accounted="
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +41,14 @@ class Heartbeat:
         return None
 
 
-def renewal(check: Json, seconds: int, mode: str) -> Json:
+def accounted_on(check: Json) -> str:
+    message: str = (true_condition(check, names.HEARTBEAT) or {}).get("message", "")
+    return message.partition(_ACCOUNTED)[2]
+
+
+def renewal(check: Json, seconds: int, mode: str, accounted: str = "") -> Json:
     """What to apply to the check's status. It has the time, or the server would see no change."""
-    message = f"seconds={seconds} renewed={timestamp()}"
+    message = f"seconds={seconds} renewed={timestamp()}" + (accounted and _ACCOUNTED + accounted)
     return {
         "apiVersion": api.ADMISSION_CHECKS.api_version,
         "kind": api.ADMISSION_CHECKS.kind,

@@ -44,6 +44,9 @@ WORKER_CONTEXT = f"{PREFIX}/worker-context"
 PROFILE = f"{PREFIX}/profile"
 HEARTBEAT = f"{PREFIX}/Heartbeat"  # a condition
 
+# On the Lease.
+ACCOUNTED = f"{PREFIX}/accounted"
+
 # On a Workload that we made, and on its mirrors.
 POD_SETS_DIGEST = f"{PREFIX}/pod-sets-digest"
 

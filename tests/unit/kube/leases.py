@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from dispatcher.kube.errors import AlreadyExists, Conflict, NotFound, Unreachable
+from dispatcher.kube.meta import version_of
 from dispatcher.kube.watch import WatchSchedule
 
 
@@ -78,7 +79,7 @@ class Link:
         return await asyncio.sleep(self.answer_delay, self._store.put(lease))
 
     async def update(self, _, lease):
-        if (await self.get())["metadata"] != lease["metadata"]:
+        if version_of(await self.get()) != version_of(lease):
             raise Conflict(409, "changed")
         return await asyncio.sleep(self.answer_delay, self._store.put(lease))
 

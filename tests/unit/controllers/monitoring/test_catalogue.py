@@ -22,6 +22,7 @@ from dispatcher.settings.configuration import Configuration
 from dispatcher.telemetry.metrics import Metrics
 from dispatcher_adapters import BatchJob
 from tests.support.metrics import Scrape
+from tests.unit.controllers.accounting.replica import GPU, Job, Replica, Servers
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
 
@@ -64,6 +65,11 @@ class Leader:
         self.gauges = Gauges(manager, self, Routes(manager, Configuration()))
         self.gauges.controller = self
         metrics.registry.register(self.gauges)
+        self.servers = servers = Servers()
+        servers.set_prices("a", "malformed")
+        servers.set_prices("b", f"{GPU}=1")
+        Job(servers).start("b")
+        metrics.registry.register(Replica(servers).accounting)
         metrics.add_worker("a")
         metrics.plugin_meter("cost", "score")
         metrics.add_streams(["log"], ["Limit"])
@@ -205,6 +211,7 @@ async def test_a_job_kind_that_is_served_and_cannot_be_watched_shows(
 async def test_a_late_answer_does_not_bring_a_removed_workers_series_back(leader):
     leader.workers.clear()
     leader.manager.clusters.cache.record_deletion(leader.manager.clusters.cache[ObjectKey("", "a")])
+    leader.servers.delete("clusters", ObjectKey("", "a"))
     leader.metrics.remove_worker("a")
     leader.use_worker()
 
