@@ -107,6 +107,12 @@ REPEATED_DELETIONS = FaultProfile(
     (f.workload_is_deleted,), race_rate=0.5, end_rate=0.1, stall_rate=0.15
 )
 TAKEOVER = FaultProfile((*_EVICTIONS, f.crash), stock_rate=1, stall_rate=0.1)
+FENCES = FaultProfile(
+    (f.fence_moves, f.fence_moves, *_EVICTIONS, f.crash),
+    plot=(f.fence_moves,) * 3,
+    race_rate=0.5,
+    end_rate=0.005,
+)
 _NAMED = (
     LONG_OUTAGE,
     EVICTION_IN_OUTAGE,

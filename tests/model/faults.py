@@ -131,6 +131,17 @@ def config_changes(world):
     return f"to {world.candidates}"
 
 
+def fence_moves(world):
+    inside = [c for c in world.workers if c == SPARED or world.random.random() < 0.5]
+    world.outside_fence = world.workers.keys() - inside
+    world.fenced.fence(f"region in ({','.join(inside)})")
+    for process in world.processes:
+        process.main.add()
+    if any(each.name in world.outside_fence for each in world.workers_that_run_it()):
+        world.reach("a job runs outside its fence")
+    return f"to {inside}"
+
+
 def another_owner_takes_a_name(world):
     return _take_a_name(world, origin="theirs")
 

@@ -22,6 +22,7 @@ class Invariant(Enum):
     THE_CLAIM_WINS = "the claim wins"
     FINISHED_IS_FINAL = "finished is final"
     ONLY_OURS = "only ours"
+    INSIDE_THE_FENCE = "nothing is sent outside the fence"
     NOTHING_LEAKS_OR_STICKS = "nothing leaks, nothing sticks"
     VALID_JOB_STATUS = "the API server accepts the Job's status"
 
@@ -61,6 +62,10 @@ class Judge:
         elif not is_foreign(new or old):
             on_worker = self._on_copy if kind == JOB else self._on_mirror
             on_worker(server, old, new, request)
+
+    def on_send(self, request):
+        if request.verb == "create" and request.server.name in self._world.outside_fence:
+            raise Violation(Invariant.INSIDE_THE_FENCE, f"{request} was sent")
 
     def objection_to(self, request):
         """The violation that the request would be, should it take effect."""

@@ -13,6 +13,7 @@ from dispatcher.controllers.workload.decision.plan import (
     SetClaim,
 )
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState
+from dispatcher.fleet.fences import Fences
 from dispatcher.fleet.identity import Identity
 from dispatcher.fleet.ownership import Ownership
 from dispatcher.kueue import mirroring, names
@@ -52,6 +53,11 @@ def a_worker_that_answers_is_lost(patch):
 
 def a_job_is_given_up_with_nowhere_to_go(patch):
     return lambda observed: decide(replace(observed, has_alternative=True))
+
+
+def the_fence_is_not_checked_before_a_create(patch):
+    patch.setattr(Fences, "require_open", lambda *_: None)
+    return decide
 
 
 def any_cluster_passes_for_the_worker(patch):

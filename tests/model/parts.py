@@ -3,17 +3,13 @@
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-from dispatcher.fleet.fences import Fences
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.ownership import Ownership
 from dispatcher.fleet.pods import FleetPods
 from dispatcher.fleet.routes import QueueKind, QueueTarget, Route
-from dispatcher.kube.informer import Informer
-from dispatcher.kube.resources import NAMESPACES
-from dispatcher.kueue import api, mirroring
+from dispatcher.kueue import mirroring
 from tests.model.caches import NO_OBJECTS
 from tests.model.server import JOB, WORKLOAD
-from tests.unit.controllers.workload.decision import objects
 from tests.unit.controllers.workload.decision.objects import ORIGIN
 
 
@@ -23,15 +19,11 @@ class Manager:
     flavors = priority_classes = workload_classes = NO_OBJECTS
     write_workload = ManagerCluster.write_workload
 
-    def __init__(self, view):
+    def __init__(self, view, fences):
         self.client = view.client
         self.workloads = view.watches[WORKLOAD]
         self.jobs = view.copies
-        namespaces = Informer(NAMESPACES)
-        self.fences = Fences(namespaces, Informer(api.MULTIKUEUE_CLUSTERS))
-        namespaces.cache.record(
-            {"metadata": {"name": objects.WORKLOAD.namespace, "uid": "n", "resourceVersion": "1"}}
-        )
+        self.fences = fences
 
 
 class Fleet:
@@ -81,7 +73,7 @@ class Routes:
         return QueueTarget(QueueKind.OURS if local_queue else QueueKind.NONE)
 
     def closed_to(self, namespace, route):
-        return {}
+        return self._world.fenced.fences.closed(namespace, route.clusters)
 
     def namespace_refusal(self, namespace):
         return None

@@ -45,7 +45,7 @@ class Process:
         watches = [watch for view in self.views.values() for watch in view.watches.values()]
         self._manager = manager = self.views["manager"]
         manager.step()  # nothing runs before the manager's caches have synced
-        self._parts, self._routes = Manager(manager), Routes(world)
+        self._parts, self._routes = Manager(manager, world.fenced.fences), Routes(world)
         self._fleet = Fleet(
             self._parts, {cluster: self.views[cluster] for cluster in world.workers}
         )
@@ -65,10 +65,8 @@ class Process:
         return self.retries.backing_off(self.world.now)
 
     def usable_workers(self):
-        backing_off = self.backing_off()
-        return [
-            c for c in self.world.candidates if c not in backing_off and not self.views[c].outage
-        ]
+        closed = {*self.backing_off(), *self.world.outside_fence}
+        return [c for c in self.world.candidates if c not in closed and not self.views[c].outage]
 
     def execute(self, observed, steps, on_done):
         """The real executor's coroutine."""
@@ -200,6 +198,7 @@ class Queue:
             request, world = self.request, self._world
             request.action, request.basis = self._steps[0], self._basis
             request.sent_at, request.has_rival = world.now, len(world.processes) > 1
+            world.judge.on_send(request)
 
 
 class WorkerQueue(Queue):

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from tests.model.fault_profiles import FENCES
 from tests.model.invariants import Violation
 from tests.model.kinds import BATCH_JOB, WITH_SUSPEND, WITHOUT_SUSPEND
 from tests.model.walk import Walk
@@ -68,6 +69,15 @@ def test_the_invariants_hold_on_walks_that_get_deep(kind):
     depth = DEPTH[kind]
     per_thousand = {state: reached[state] * 1000 // walks for state in depth}
     assert {state: count for state, count in per_thousand.items() if count < depth[state]} == {}
+
+
+@each_kind
+def test_the_invariants_hold_while_a_fence_moves(kind):
+    walks = [Walk(seed, kind, FENCES) for seed in range(25)]
+    for walk in walks:
+        walk.run()
+
+    assert any("a job runs outside its fence" in walk.world.reached for walk in walks)
 
 
 @each_kind

@@ -18,6 +18,7 @@ ONE_COPY, CLAIM_WINS, FINAL = (
 )
 ONLY_OURS, NOTHING_STICKS = Invariant.ONLY_OURS, Invariant.NOTHING_LEAKS_OR_STICKS
 NOT_ON_BOTH, CHARGED = Invariant.NOT_ON_THE_MANAGER_TOO, Invariant.ALL_IS_CHARGED
+INSIDE_THE_FENCE = Invariant.INSIDE_THE_FENCE
 
 # The search starts at a seed that is known to fail. That only saves time: if a change to the
 # decision or the model alters that walk, the search goes on.
@@ -47,6 +48,7 @@ CASES[BATCH_JOB] = [
         profiles.UNSEEN_DELETION,
         0,
     ),
+    (mutations.the_fence_is_not_checked_before_a_create, INSIDE_THE_FENCE, profiles.FENCES, 22),
     (mutations.worker_actions_remove_nothing, NOTHING_STICKS, profiles.EVICTIONS, 0),
     (mutations.a_job_without_copy_stays_active, NOTHING_STICKS, profiles.EVICTIONS, 0),
     (mutations.nothing_wakes_by_the_clock, NOTHING_STICKS, profiles.LONG_OUTAGE, 4),

@@ -14,6 +14,7 @@ from tests.model.job_rules import is_running
 from tests.model.kinds import BATCH_JOB, WITHOUT_SUSPEND, new_job
 from tests.model.process import Process
 from tests.model.server import JOB, Server, is_foreign
+from tests.support.fences import FencedFleet
 from tests.unit.controllers.workload.decision import objects
 
 
@@ -32,6 +33,9 @@ class World:
         self.workers = {name: new_server(name, self._on_change) for name in clusters}
         self.manager_has_operator = kind not in (BATCH_JOB, WITHOUT_SUSPEND)
         self.candidates = tuple(clusters)
+        self.fenced = FencedFleet(**{name: name for name in clusters})
+        """All processes hear of a fence at once."""
+        self.outside_fence = set()
         self.history = History()
         self.judge = Judge(self)
         self.processes = []

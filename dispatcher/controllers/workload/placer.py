@@ -135,6 +135,9 @@ class Placer:
     def track(self, observed: ObservedState, plan: Plan, retries: RetryState) -> None:
         """Keeps the scheduler's queue and reservations in step with what was just decided."""
         key, workload = observed.key, observed.workload
+        is_unplaced = workload and observed.is_pending and not workload.is_claimed
+        if is_unplaced and observed.fence_unknown:
+            return  # it keeps its turn and its reservation
         was_waiting = self.waiting.pop(key, None) is not None
         charge = self._charged.pop(key, None)
         if workload and plan.awaits_placement and not observed.may_run:
