@@ -197,12 +197,14 @@ class AttemptTracker:
         self.changed.emit(attempt, difference)
 
     def _end_if_over(self, attempt: Attempt) -> None:
-        cluster = attempt.cluster
         if not attempt.ending:
             return
+        cluster, view = attempt.cluster, self._ending[attempt.cluster][attempt]
         if self.known_until(cluster) == math.inf:
             is_over = attempt.counts is None
-        elif attempt.ending.cause is EndCause.RESIZED:  # it runs on until the worker lets it grow
+        elif attempt.ending.cause is EndCause.RESIZED or (view and view.finished_at):
+            # The first runs on until the worker lets it grow. The second may have ended long
+            # before the manager heard. Only the mirror can tell.
             is_over = not (cluster in self._fleet.workers or self._fleet.is_settling(cluster))
         else:
             is_over = attempt.is_released and not self._fleet.is_settling(cluster)

@@ -30,7 +30,10 @@ class Replica:
             lease_duration=LEASE,
             renew_deadline=DEADLINE,
             retry_period=RETRY,
+            annotations=lambda: {"ends": f"{name} {len(self.ends)}"} if self.starts else {},
         )
+        self.heard = []
+        self.election.annotated.connect(lambda found: self.starts or self.heard.append(found))
         self.starts, self.ends = [], []
         self._winds_down = winds_down
 
@@ -93,6 +96,15 @@ async def test_a_clean_stop_hands_over_as_soon_as_the_work_has_ended(store, star
     await sleep(1)
     assert first.ends == second.starts == [about(stopped + 3)]
     assert (store.spec["holderIdentity"], store.spec["leaseTransitions"]) == ("second", 1)
+
+
+async def test_a_successor_hears_what_the_renewals_and_the_release_stored(start):
+    first, second = await start("first"), await start("second")
+    await sleep(RETRY)
+    assert second.heard[-1] == {"ends": "first 0"}
+    await first.stop()
+    await sleep(1)
+    assert (second.is_working, second.heard[-1]) == (True, {"ends": "first 1"})
 
 
 async def test_a_standby_that_stops_leaves_the_lease_alone(store, start):

@@ -186,6 +186,25 @@ async def test_a_new_process_counts_a_finished_job_whose_mirror_is_gone(servers,
     assert ended()[1]["end"] == timestamp(servers.now - 99.5).replace("Z", ".000Z")
 
 
+async def test_a_new_process_waits_for_a_worker_to_say_when_a_finished_job_ended(servers):
+    await (first := Replica(servers)).lead()
+    servers.wait(0.5)
+    job, stored = Job(servers).start(), first.accounting.lease_annotations()
+    servers.wait(10)
+    job.finish_on_worker()
+    servers.wait(100)
+    job.finish_on_manager()
+    await first.exit()
+    servers.cut("a")
+    (second := Replica(servers)).accounting.follow_lease(stored)
+    await second.lead()
+    servers.wait(10)
+
+    servers.heal("a")
+
+    assert [second.scrape(), second.scrape()] == [{("team", "a", GPU): each} for each in (0, 10)]
+
+
 async def test_the_checkpoint_moves_on_though_nobody_scrapes(servers):
     await (leader := Replica(servers)).lead()
     Job(servers).start()
