@@ -14,6 +14,7 @@ from dispatcher import ConfigurationError, with_leader_election
 from dispatcher.app.installation import ToolSettings
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import ApiError
+from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.meta import annotations_of, version_of
 from dispatcher.kube.resources import CLUSTER_ROLES, JOBS, SECRETS, ObjectKey
 from dispatcher.kueue import api, names
@@ -57,13 +58,17 @@ async def stored_token(joined):
     return (await joined.way()).credentials.token
 
 
+def is_for_mirrors(request):
+    return request.path == api.WORKLOADS.path()
+
+
 async def test_jobs_flow_through_a_rotation_under_two_replicas(joined, hold, monkeypatch):
-    fleet, link, jobs = joined.fleet, joined.site.link, []
+    fleet, link = joined.fleet, joined.site.link
     old, wait_until_unused = await stored_token(joined), rotation.wait_until_unused
 
-    async def run_job():
-        jobs.append(await fleet.submit(cpu="10m", annotations={names.CLUSTERS: joined.name}))
-        assert await fleet.worker_of(jobs[-1]) is joined.site
+    async def run_job(name=None):
+        job = await fleet.submit(name, cpu="10m", annotations={names.CLUSTERS: joined.name})
+        assert await fleet.worker_of(job) is joined.site
 
     async def keep_submitting():
         while not revoked.is_set():
@@ -79,6 +84,7 @@ async def test_jobs_flow_through_a_rotation_under_two_replicas(joined, hold, mon
     with capture_logs() as logs:
         for _ in range(2):
             await hold(dispatching(fleet, election))
+        await eventually(lambda: sum(r.is_watch for r in link.requests if is_for_mirrors(r)) >= 2)
         await run_job()
         active, revoked = await cluster_becomes(fleet, joined.site, "Active"), anyio.Event()
         link.requests.clear()
@@ -86,13 +92,13 @@ async def test_jobs_flow_through_a_rotation_under_two_replicas(joined, hold, mon
             tasks.start_soon(keep_submitting)
             await rotate(joined)
             revoked.set()
-        await run_job()
+        await run_job("after-revocation")
 
-    new, last = await stored_token(joined), ObjectKey.of(jobs[-1]).name.encode()
+    new = await stored_token(joined)
     assert [*(await valid_tokens(joined)).values()] == [new] != [old]
-    assert {r.token for r in link.requests if last in r.body} == {new}
+    assert {r.token for r in link.requests if b"after-revocation" in r.body} == {new}
     assert not [r for r in link.requests if r.status == 401]
-    assert not [r for r in link.requests if "limit" in r.query and r.path.endswith("/workloads")]
+    assert not [r for r in link.requests if "limit" in r.query and is_for_mirrors(r)]
     assert await cluster_becomes(fleet, joined.site, "Active") == active
     assert {Workload(each).attempt for each in await fleet.manager.list(api.WORKLOADS)} == {0}
     assert not [token for token in (old, new) if token in repr((logs, joined.lines))]
@@ -149,7 +155,10 @@ async def test_an_interrupted_rotation_leaves_a_valid_token_and_the_next_one_fin
     assert token == await stored_token(joined)
 
 
-async def test_all_roles_follow_the_installed_settings_past_a_worker_that_fails(joined, hold):
+async def test_all_roles_follow_the_installed_settings_past_a_worker_that_fails(
+    joined, hold, monkeypatch
+):
+    monkeypatch.setattr("dispatcher.kube.informer._RETRY_FORBIDDEN", Backoff(0.1, 0.5))
     fleet, other = joined.fleet, joined.fleet.workers["worker1"]
     misled = f"{fleet.name}-misled"  # it sorts first, and its context leads to another cluster
     role = (await joined.made())["worker", "ClusterRole"]
