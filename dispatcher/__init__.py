@@ -38,6 +38,7 @@ from dispatcher.jobs.adapter import Autoscaler, BadJob, JobAdapter, Outcome
 from dispatcher.jobs.bases import ManagedByAdapter, PodSetsAdapter, ServingAdapter
 from dispatcher.jobs.conformance import check_adapter
 from dispatcher.jobs.holds import AbsentOperator, FieldValue, ManagedBy
+from dispatcher.kube.needs import needs_in
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.pod_set_info import PodSetInfo
 from dispatcher.placement import (
@@ -84,6 +85,7 @@ __all__ = [
     "ServingAdapter",
     "Status",
     "check_adapter",
+    "needs_in",
     "with_access_providers",
     "with_adapters",
     "with_config",

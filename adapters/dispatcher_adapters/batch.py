@@ -6,7 +6,7 @@ end. A job that moves between workers has several, so its status is merged, not 
 
 from collections.abc import Mapping
 
-from dispatcher import Json, ManagedByAdapter, Outcome, Resource
+from dispatcher import Json, ManagedByAdapter, Outcome, Resource, needs_in
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     deadline_in,
@@ -127,6 +127,9 @@ class BatchJob(ManagedByAdapter):
         if is_square and spec.get("completionMode") == "Indexed":
             return {"spec": {"parallelism": count, "completions": count}}
         return {"spec": {"parallelism": count}}
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        return needs_in(self.pod_specs(job))
 
     def pod_sets(self, job: Json) -> list[Json]:
         main = pod_set(_POD_SET, pods_at_once(job["spec"]), job["spec"]["template"])

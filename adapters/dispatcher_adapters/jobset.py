@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dispatcher import Json, Outcome, Resource
+from dispatcher import Json, Outcome, Resource, needs_in
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     count_of,
@@ -76,6 +76,16 @@ class JobSet(_MadeOfJobs):
         deadlines = [deadline_in(group["template"]["spec"]) or 0 for group in groups]
         return max(deadlines) if deadlines and all(deadlines) else None
 
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        policies = job["spec"].get("volumeClaimPolicies") or ()
+        made = {
+            ("PersistentVolumeClaim", f"{each['metadata']['name']}-{job['metadata']['name']}")
+            for policy in policies
+            for each in policy.get("templates") or ()
+        }
+        pod_sets = self.pod_sets(job)
+        return needs_in(each["template"]["spec"] for each in pod_sets if each["count"]) - made
+
     def pod_sets(self, job: Json) -> list[Json]:
         return [_pod_set_of(group) for group in job["spec"]["replicatedJobs"]]
 
@@ -112,6 +122,16 @@ class TrainJob(_MadeOfJobs):
         containers = [_container(name, step) for name, step in steps.items() if step]
         patched = [{"containers": [], **each} for each in _patched_pod_specs(spec)]
         return [{"containers": containers}, *patched]
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        """Not what its plugins make, nor a claim that its runtime's JobSet may make."""
+        own = job["metadata"]["name"]
+        return {
+            (kind, name)
+            for kind, name in needs_in(self.pod_specs(job))
+            if not name.startswith((f"{own}-mpi-", f"{own}-flux-"))
+            and not (kind == "PersistentVolumeClaim" and name.endswith(f"-{own}"))
+        }
 
 
 def _pod_set_of(group: Json) -> Json:

@@ -1,6 +1,6 @@
 """The kinds of Kubeflow's training operator, and MPIJob, which has their shape."""
 
-from dispatcher import Json, Outcome, Resource
+from dispatcher import Json, Outcome, Resource, needs_in
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     count_of,
@@ -44,6 +44,10 @@ class _TrainingJob(OperatedJob):
 
     def outcome(self, job: Json) -> Outcome | None:
         return outcome_by_condition(job, success="Succeeded", failure="Failed")
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        roles = job["spec"][self.replicas_field].values()
+        return needs_in(each["template"]["spec"] for each in roles if count_of(each, "replicas"))
 
     def pod_sets(self, job: Json) -> list[Json]:
         specs = job["spec"][self.replicas_field]
@@ -98,3 +102,7 @@ class MPIJob(_TrainingJob):
         """The deadline is that of the launcher's Job, which may be made only once workers run."""
         is_late = job["spec"].get("launcherCreationPolicy") == "WaitForWorkersReady"
         return None if is_late else deadline_in(job["spec"].get("runPolicy") or {})
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        name = job["metadata"]["name"]
+        return super().needs(job) - {("ConfigMap", f"{name}-config"), ("Secret", f"{name}-ssh")}

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from copy import deepcopy
 
-from dispatcher import JobAdapter, Json, Outcome, Resource
+from dispatcher import JobAdapter, Json, Outcome, Resource, needs_in
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     deadline_in,
@@ -64,6 +64,10 @@ class Pod(JobAdapter):
         for field in _COMPUTED:
             copy["spec"].pop(field, None)
         return copy
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        """That includes the manager's default PriorityClass, which the copy names too."""
+        return needs_in([job["spec"]])
 
     def is_suspended(self, copy: Json) -> bool:
         return _ADMISSION_GATE in gates_of(copy["spec"])

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from dispatcher import Autoscaler, Json, Outcome, Resource
+from dispatcher import Autoscaler, Json, Outcome, Resource, needs_in
 from dispatcher_adapters.fields import (
     LABELS_AND_ANNOTATIONS,
     annotations_of,
@@ -100,6 +100,21 @@ class _RayKind(OperatedJob):
             each for each in (ray, cluster.get("autoscalerOptions") or {}) if any(each.values())
         ]
         return super().pod_specs(job) + ([{"containers": added}] if added else [])
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        """Not those of a group without pods, which may never get any."""
+        cluster, name = self._cluster_of(job), job["metadata"]["name"]
+        groups = cluster.get("workerGroupSpecs") or ()
+        unused = [each["template"]["spec"] for each in groups if not _pods_made_for(each)]
+        made = {
+            ("ServiceAccount", name),  # for the autoscaler
+            ("Secret", name),  # the token
+            ("Secret", f"ray-head-secret-{name}"),
+            ("Secret", f"ray-worker-secret-{name}"),
+            ("PersistentVolumeClaim", f"{name}-gcs-pvc"),
+        }
+        needs = needs_in(s for s in self.pod_specs(job) if not any(s is each for each in unused))
+        return needs if self.cluster_field else needs - made  # their cluster's name is generated
 
     def pod_sets(self, job: Json) -> list[Json] | None:
         cluster = self._cluster_of(job)

@@ -7,7 +7,7 @@ that stay gated, and would overwrite any status that we copied.
 from collections.abc import Collection
 from copy import deepcopy
 
-from dispatcher import Json, Resource, ServingAdapter
+from dispatcher import Json, Resource, ServingAdapter, needs_in
 from dispatcher_adapters.fields import LABELS_AND_ANNOTATIONS, count_of, paths, status_of
 from dispatcher_adapters.gates import NOT_GATED, REMOTE, add_gate, gates_of, remove_gates
 
@@ -73,6 +73,9 @@ class StatefulSet(_Serving):
     )
     size_fields = paths("spec", "replicas")  # Kueue allows only a change to or from zero
 
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        return _needs_beside_claims(self.pod_specs(job), job["spec"], job["metadata"]["name"])
+
     def parent_of(self, pod: Json) -> str | None:
         if _SET_NAME in (pod["metadata"].get("labels") or {}):
             return None  # a LeaderWorkerSet is made of StatefulSets
@@ -90,6 +93,10 @@ class LeaderWorkerSet(_Serving):
     )
     forwards_other_edits = False
 
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        group = job["spec"]["leaderWorkerTemplate"]
+        return _needs_beside_claims(self.pod_specs(job), group, job["metadata"]["name"])
+
     def parent_of(self, pod: Json) -> str | None:
         return (pod["metadata"].get("labels") or {}).get(_SET_NAME)
 
@@ -98,3 +105,14 @@ class LeaderWorkerSet(_Serving):
         wanted, found = (count_of(each["spec"], "replicas") for each in (job, copy))
         difference = None if wanted == found else {"spec": {"replicas": wanted}}
         return super().edits_to_forward(job, copy) or difference
+
+
+def _needs_beside_claims(pod_specs: list[Json], parent: Json, name: str) -> set[tuple[str, str]]:
+    """Each of `volumeClaimTemplates` replaces the volume of its name, with a claim for each Pod."""
+    templates = [each["metadata"]["name"] for each in parent.get("volumeClaimTemplates") or ()]
+    needs = needs_in(
+        spec | {"volumes": [v for v in spec.get("volumes") or () if v["name"] not in templates]}
+        for spec in pod_specs
+    )
+    made = tuple(f"{each}-{name}-" for each in templates)
+    return {n for n in needs if not (n[0] == "PersistentVolumeClaim" and n[1].startswith(made))}

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.needs import checked_kinds
 from dispatcher.kube import resources as kube
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue import api
@@ -239,6 +240,8 @@ def _worker_grants(kinds: Sequence[KindInfo], configuration: Configuration) -> I
     if mirrors and configuration.orchestrated_preemption:
         feature = "open a preemption gate, which is otherwise removed"
         yield Grant(api.WORKLOADS, _PATCH, feature, subresource="status")
+    feature = "send a job to a worker that has what it needs"
+    yield from (Grant(each, ("get",), feature) for each in checked_kinds(configuration))
     if configuration.placement.dra:
         yield Grant(kube.DEVICE_CLASSES, _WATCH, _TO_SEE_ROOM)
     if configuration.estimator.enabled:  # the chart gives `dispatcher estimator` this kubeconfig

@@ -46,6 +46,7 @@ def request_for(
         has_foreign_mirrors=grow_only,
         key_problem=(problem_of_members(members) or "") if members else None,
         time_limit=time_limit_of(workload, own_limit),
+        needs=manager.need_rules.needs_of(adapter, members) if adapter else (),
     )
     return Request(
         job=job,

@@ -1,23 +1,27 @@
 """Reads a running fleet once into schedulers, so that a tool can ask what placement would do.
 
-It uses the dispatcher's own caches and credentials, and only lists and watches.
+It uses the dispatcher's own caches and credentials, and only reads.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
 
 import anyio
 
 from dispatcher.fleet.feed import SchedulerFeed, request_for
 from dispatcher.fleet.fleet import build_fleet
 from dispatcher.fleet.manager import ManagerCluster
+from dispatcher.fleet.needs import look_up_all
 from dispatcher.fleet.outage import symptom_of
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import Forbidden, KubeError, NotFound
+from dispatcher.kube.flowcontrol import all_of
 from dispatcher.kube.meta import annotations_of, uid_of
+from dispatcher.kube.needs import Need, Presence
 from dispatcher.kube.resources import PRIORITY_CLASSES, Json, ObjectKey, Resource
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
@@ -34,18 +38,19 @@ _REMEDIES: dict[type[KubeError], str] = {
 
 
 class LiveFleet:
-    """Nothing in it changes once it has been `read`."""
+    """Its caches do not change once it has been `read`."""
 
     def __init__(
         self, configuration: Configuration, adapters: AdapterRegistry, client: Client
     ) -> None:
-        self.manager = ManagerCluster(client, configuration, adapters)
+        self.manager = ManagerCluster(client, configuration, adapters, watches_dependencies=True)
         self.routes = Routes(self.manager, configuration)
         self.priority_classes: list[Json] = []
         """Kubernetes' and Kueue's, as far as the user may list them."""
         self.unreachable: dict[str, str] = {}
         """The workers that could not be read, and why."""
         self._adapters = adapters
+        self._needs_on: dict[str, dict[Need, Presence]] = {}
         self._fleet = build_fleet(self.manager, configuration)
 
     @classmethod
@@ -77,15 +82,37 @@ class LiveFleet:
         excluded = self.routes.closed_to(workload.key.namespace, route)
         return request_for(self.manager, workload, route, adapter, members, excluded=excluded)
 
+    async def look_up_needs(
+        self, requests: Iterable[Request], schedulers: Sequence[Scheduler]
+    ) -> None:
+        """Tells the schedulers which of the workers that are open to each job have its needs."""
+        wanted: dict[str, list[Need]] = {}
+        for request in requests:
+            for cluster in request.clusters if request.job.needs else ():
+                if cluster not in request.excluded and cluster not in self.unreachable:
+                    wanted.setdefault(cluster, []).extend(request.job.needs)
+        await all_of(self._look_up_on(*each) for each in wanted.items())
+        for cluster, needs in wanted.items():
+            for scheduler, need in product(schedulers, needs):
+                presence = self._needs_on[cluster].get(need, Presence.UNKNOWN)
+                scheduler.snapshot.needs.put(cluster, need, presence)
+
+    async def _look_up_on(self, cluster: str, needs: Sequence[Need]) -> None:
+        worker, known = self._fleet.workers.get(cluster), self._needs_on.setdefault(cluster, {})
+        if worker and worker.last_rest_config:
+            async with Client(worker.last_rest_config) as client:
+                await look_up_all(needs, client, known)
+
     async def _read_manager(self) -> None:
         manager = self.manager
         required = [manager.local_queues, manager.cluster_queues, *manager.required]
-        optional = [*manager.jobs.values(), manager.flavors]
+        optional = [*manager.jobs.values(), manager.flavors, *manager.dependencies.values()]
         for informer in dict.fromkeys([*required, *optional]):
             informer.cache.begin_listing()
             with self._explaining(informer.resource, required=informer in required):
                 listing = await manager.client.list(informer.resource, informer.scope)
                 informer.cache.finish_listing(*listing)
+                informer.healthy = True
         for kind in (PRIORITY_CLASSES, api.WORKLOAD_PRIORITY_CLASSES):
             with self._explaining(kind, required=False):
                 self.priority_classes += (await manager.client.list(kind)).items

@@ -10,7 +10,8 @@ from dispatcher.fleet.fences import Fences
 from dispatcher.fleet.queue_sources import QueueSources
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
-from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.dependencies import Dependency, Rules, may_be_sent
+from dispatcher.jobs.needs import NeedRules
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
 from dispatcher.kube.errors import NotFound
@@ -85,6 +86,7 @@ class ManagerCluster:
             for each in adapters
         }
         self.dependency_rules = Rules(configuration, self.namespaces.cache)
+        self.need_rules = NeedRules(configuration, self.dependency_rules, self._cannot_send)
         dependency_kinds = self.dependency_rules.kinds if watches_dependencies else ()
         self.dependencies = {
             kind: bounded(kind, Scope(metadata_only=True)) for kind in dependency_kinds
@@ -140,6 +142,14 @@ class ManagerCluster:
 
     def claim_templates_in(self, namespace: str) -> list[Json]:
         return self._claim_templates[namespace]
+
+    def _cannot_send(self, dependency: Dependency) -> bool:
+        """False unless the cache shows that."""
+        informer = self.dependencies.get(dependency.kind)
+        if not (informer and informer.healthy):
+            return False
+        source = informer.cache.get(dependency.key)
+        return source is None or not may_be_sent(source)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dispatcher.jobs.edits import Edits, digests_on
 from dispatcher.kube.meta import status_of
+from dispatcher.kube.needs import needs_in
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.podsets import pod_specs_in
 from dispatcher.settings.field_paths import FieldPath
@@ -241,6 +242,15 @@ class JobAdapter(ABC):
         The other kind is ConfigMap. Each is sent to the worker as if a Pod had named it.
         """
         return []
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        """The kind and name of each object that the job cannot run without, and does not make.
+
+        It goes only to a worker that has them, so leave out what is in doubt. By default they are
+        what its pods require, but for names that contain the job's, which its operator may make.
+        """
+        own_name = job["metadata"]["name"]
+        return {each for each in needs_in(self.pod_specs(job)) if own_name not in each[1]}
 
     def pod_sets(self, job: Json) -> list[Json] | None:
         """The `spec.podSets` of the Workload that Kueue would make, or None if that is not known.

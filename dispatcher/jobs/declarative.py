@@ -13,7 +13,8 @@ from dispatcher.jobs.fields import put, value_at, values_at, with_fields_of
 from dispatcher.jobs.holds import AbsentOperator, FieldValue, Hold, ManagedBy
 from dispatcher.jobs.sizing import AdapterFailure
 from dispatcher.kube.meta import cloned, merge_patch
-from dispatcher.kube.resources import Json, Resource
+from dispatcher.kube.needs import needs_in
+from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.kueue.pod_set_info import PodSetInfo
 from dispatcher.settings.custom_adapter import (
@@ -46,6 +47,7 @@ class DeclarativeAdapter(JobAdapter):
         self.tells_outcome = bool(entry.succeeded_when or entry.failed_when)
         self._status = DeclaredStatus(entry)
         self._set = {path: entry.expression(source, "dyn") for path, source in entry.set.items()}
+        self._needs = entry.expression(entry.needs, "list") if entry.needs else None
         limit = entry.time_limit
         self._time_limit = (
             entry.expression(limit.cel, "int") if isinstance(limit, Computed) else limit
@@ -88,11 +90,7 @@ class DeclarativeAdapter(JobAdapter):
         return merge_patch(found, wanted) or None
 
     def pod_specs(self, job: Json) -> list[Json]:
-        if self.entry.pod_templates is None:
-            specs = super().pod_specs(job)
-        else:
-            specs = _all_at(job, tuple((*path, "spec") for path in self.entry.pod_templates), dict)
-        paths = self.entry.dependencies
+        specs, paths = self._specs_in_templates(job), self.entry.dependencies
         volumes = _all_at(job, paths.volumes, dict)
         containers = [
             {field: each[field] for field in ("env", "envFrom") if field in each}
@@ -109,6 +107,25 @@ class DeclarativeAdapter(JobAdapter):
             for kind, each in (("ConfigMap", paths.config_maps), ("Secret", paths.secrets))
             for name in _all_at(job, each, str)
         ]
+
+    def needs(self, job: Json) -> set[tuple[str, str]]:
+        """An operator names what it makes after the job, and most make ConfigMaps and Secrets."""
+        if self._needs:
+            needs = needs_in(_evaluate("needs", self._needs, job))
+        else:  # of the copy, since `drop` and `set` may take a name away
+            needs = needs_in(self._specs_in_templates(job))
+            needs = needs and needs_in(self._specs_in_templates(self.copy_of(job)))
+        own_name, often_made = ObjectKey.of(job).name, (CONFIG_MAPS.kind, SECRETS.kind)
+        return {
+            (kind, name)
+            for kind, name in needs
+            if own_name not in name or (self._needs and kind not in often_made)
+        }
+
+    def _specs_in_templates(self, job: Json) -> list[Json]:
+        if self.entry.pod_templates is None:
+            return super().pod_specs(job)
+        return _all_at(job, tuple((*path, "spec") for path in self.entry.pod_templates), dict)
 
     def _copy_released_from(self, hold: Hold, job: Json) -> Json:
         kept = (*ALWAYS_COPIED, *self.entry.keep)

@@ -1,11 +1,20 @@
 """Which ConfigMaps, Secrets and accounts a job names, which are sent, and how they look there."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import structlog
+
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import annotations_of, labels_of, picked, uid_of, version_of
+from dispatcher.kube.needs import (
+    CLUSTERS_OWN_CA,
+    DEFAULT_ACCOUNT,
+    IN_CONTAINER,
+    IN_VOLUME,
+    NAME,
+    found_at,
+)
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
     SECRETS,
@@ -19,40 +28,28 @@ from dispatcher.kueue.keys import is_yes, why_unreadable
 from dispatcher.kueue.names import SENT_BY, SOURCE_VERSION
 from dispatcher.kueue.sender import Sender
 from dispatcher.settings.configuration import Configuration
+from dispatcher.telemetry.logs import traceback
 from dispatcher.telemetry.text import listed
+
+log = structlog.get_logger()
 
 MAX_DEPENDENCIES = 100  # for one job: each costs requests, which all jobs queue for
 
 _MAX_LISTED = 5
 _SETTINGS = {CONFIG_MAPS: "dependencies.configMaps", SECRETS: "dependencies.secrets"}
-_CLUSTERS_OWN_CA = "kube-root-ca.crt"
 _SERVICE_ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _SERVICE_ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 _DATA = ("data", "binaryData", "type")
 _CONTENT = (*_DATA, "immutable", "automountServiceAccountToken", "imagePullSecrets")
-_DEFAULT_ACCOUNT = "default"  # each cluster makes its own
 _CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
-_DRIVERS = ("cephfs", "cinder", "flexVolume", "iscsi", "rbd", "scaleIO", "storageos")
-_PATHS = {
-    CONFIG_MAPS: [
-        ("volumes", "configMap", "name"),
-        ("volumes", "projected", "sources", "configMap", "name"),
-        *((each, "env", "valueFrom", "configMapKeyRef", "name") for each in _CONTAINERS),
-        *((each, "envFrom", "configMapRef", "name") for each in _CONTAINERS),
+_PATHS = sorted(
+    [
+        *((kind, ("volumes", *path)) for kind, path in IN_VOLUME),
+        *((kind, (each, *path)) for kind, path in IN_CONTAINER for each in _CONTAINERS),
+        (SECRETS, ("imagePullSecrets", "name")),
     ],
-    SECRETS: [
-        ("volumes", "secret", "secretName"),
-        ("volumes", "projected", "sources", "secret", "name"),
-        ("volumes", "csi", "nodePublishSecretRef", "name"),
-        ("volumes", "azureFile", "secretName"),
-        *(("volumes", each, "secretRef", "name") for each in _DRIVERS),
-        *((each, "env", "valueFrom", "secretKeyRef", "name") for each in _CONTAINERS),
-        *((each, "envFrom", "secretRef", "name") for each in _CONTAINERS),
-        ("imagePullSecrets", "name"),
-    ],
-}
-# No server checks the pod specs in a CRD, and a name becomes part of a request's path.
-_NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
+    key=lambda each: each[0].kind,
+)
 
 
 class Dependency(NamedTuple):
@@ -68,23 +65,12 @@ def references(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
     found = (
         Dependency(kind, ObjectKey(namespace, name))
         for spec in pod_specs
-        for kind, paths in _PATHS.items()
-        for path in paths
+        for kind, path in _PATHS
         if isinstance(spec, dict) and path[0] in spec
-        for name in _values_at(spec, path)
-        if isinstance(name, str) and _NAME.fullmatch(name)
+        for name in found_at(spec, path)
+        if isinstance(name, str) and NAME.fullmatch(name)
     )
     return list(dict.fromkeys(found))
-
-
-def _values_at(value: object, path: Sequence[str]) -> Iterator[object]:
-    if not path:
-        yield value
-    elif isinstance(value, list):
-        for each in value:
-            yield from _values_at(each, path)
-    elif isinstance(value, dict) and path[0] in value:
-        yield from _values_at(value[path[0]], path[1:])
 
 
 class Rules:
@@ -130,7 +116,11 @@ class Rules:
 
     def named_by_job(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         """What a job or a copy uses, in its Pods or not, of the kinds that may be sent."""
-        return self.named_by(_specs_of(adapter, job), ObjectKey.of(job).namespace)
+        specs = _specs_of(adapter, job)
+        if SERVICE_ACCOUNTS in self._modes:  # a kind such as Spark's names one in no pod spec
+            needed = sorted(needs_of(adapter, job))
+            specs += [{"serviceAccountName": n} for k, n in needed if k == SERVICE_ACCOUNTS.kind]
+        return self.named_by(specs, ObjectKey.of(job).namespace)
 
     def wanted_by(self, adapter: JobAdapter, job: Json) -> list[Dependency]:
         """What is to be sent for that job: nothing, if it is over the limit."""
@@ -200,6 +190,15 @@ class Rules:
         return namespace is not None and opts_in(namespace)
 
 
+def needs_of(adapter: JobAdapter, job: Json) -> set[tuple[str, str]]:
+    """Empty if the adapter fails, since what cannot be told must not keep a job from running."""
+    try:
+        return {(kind, name) for kind, name in adapter.needs(job) if NAME.fullmatch(name)}
+    except Exception:
+        log.debug("Cannot tell what a job needs", job=str(ObjectKey.of(job)), **traceback())
+        return set()
+
+
 def opts_in(obj: Json) -> bool:
     """Of a job or a Namespace."""
     return is_yes(annotations_of(obj), names.PROPAGATE)
@@ -256,7 +255,7 @@ def _specs_of(adapter: JobAdapter, job: Json) -> list[Json]:
 
 
 def _named(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
-    own_ca = Dependency(CONFIG_MAPS, ObjectKey(namespace, _CLUSTERS_OWN_CA))
+    own_ca = Dependency(CONFIG_MAPS, ObjectKey(namespace, CLUSTERS_OWN_CA))
     return [each for each in references(pod_specs, namespace) if each != own_ca]
 
 
@@ -264,8 +263,8 @@ def _accounts(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
     """`serviceAccount` is the field's older name."""
     specs = (spec for spec in pod_specs if isinstance(spec, dict))
     found = (spec.get("serviceAccountName") or spec.get("serviceAccount") for spec in specs)
-    valid = dict.fromkeys(n for n in found if isinstance(n, str) and _NAME.fullmatch(n))
-    keys = (ObjectKey(namespace, name) for name in valid if name != _DEFAULT_ACCOUNT)
+    valid = dict.fromkeys(n for n in found if isinstance(n, str) and NAME.fullmatch(n))
+    keys = (ObjectKey(namespace, name) for name in valid if name != DEFAULT_ACCOUNT)
     return [Dependency(SERVICE_ACCOUNTS, key) for key in keys]
 
 

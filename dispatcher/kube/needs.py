@@ -28,9 +28,10 @@ NEED_KINDS = {
 # No server checks the pod specs in a CRD, and a name becomes part of a request's path.
 NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
 CLUSTERS_OWN_CA = "kube-root-ca.crt"
+DEFAULT_ACCOUNT = "default"
 _IN_EVERY_CLUSTER = {
     (CONFIG_MAPS.kind, CLUSTERS_OWN_CA),
-    (SERVICE_ACCOUNTS.kind, "default"),
+    (SERVICE_ACCOUNTS.kind, DEFAULT_ACCOUNT),
     (PRIORITY_CLASSES.kind, "system-cluster-critical"),
     (PRIORITY_CLASSES.kind, "system-node-critical"),
 }
@@ -95,15 +96,15 @@ def needs_in(pod_specs: Iterable[Json]) -> set[tuple[str, str]]:
     } - _IN_EVERY_CLUSTER
 
 
-def values_at(value: object, path: Sequence[str]) -> Iterator[object]:
+def found_at(value: object, path: Sequence[str]) -> Iterator[object]:
     """A list on the way stands for each of its items."""
-    if isinstance(value, list):
-        for each in value:
-            yield from values_at(each, path)
-    elif not path:
+    if not path:
         yield value
+    elif isinstance(value, list):
+        for each in value:
+            yield from found_at(each, path)
     elif isinstance(value, dict) and path[0] in value:
-        yield from values_at(value[path[0]], path[1:])
+        yield from found_at(value[path[0]], path[1:])
 
 
 def _required_by(spec: Json) -> Iterator[tuple[Resource, object]]:
@@ -116,7 +117,7 @@ def _required_by(spec: Json) -> Iterator[tuple[Resource, object]]:
         yield from _not_optional(container, IN_CONTAINER)
     if volumes := _objects_at(spec, "volumes"):
         uses = ("volumeMounts", "volumeDevices")
-        mounted = [name for use in uses for name in values_at(containers, (use, "name"))]
+        mounted = [name for use in uses for name in found_at(containers, (use, "name"))]
         for volume in volumes:
             # The scheduler waits for every claim, but the kubelet skips a volume that is unused.
             for claim in _objects_at(volume, "persistentVolumeClaim"):
@@ -135,4 +136,6 @@ def _not_optional(
 
 
 def _objects_at(parent: Json, *path: str) -> list[Json]:
-    return [each for each in values_at(parent, path) if isinstance(each, dict)]
+    """The last field may hold one, or a list of them."""
+    lists = (each if isinstance(each, list) else [each] for each in found_at(parent, path))
+    return [each for found in lists for each in found if isinstance(each, dict)]

@@ -56,6 +56,7 @@ ANNOTATIONS = {
     names.PROPAGATE: Annotation((AnnotatedKind.JOB, AnnotatedKind.NAMESPACE), is_flag=True),
     names.DESCHEDULE: Annotation((AnnotatedKind.JOB,), is_flag=True),
     names.USE_EXISTING: Annotation((AnnotatedKind.JOB,), is_flag=True),
+    names.ASSUME_PRESENT: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
     names.SIZE: Annotation((AnnotatedKind.JOB,), MAX_LIST_LENGTH),
     names.TAINTS: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),
     names.NAMESPACE_SELECTOR: Annotation((AnnotatedKind.CLUSTER,), MAX_LIST_LENGTH),

@@ -69,6 +69,10 @@ class RefusalCode(StrEnum):
     """It is closed to the job's namespace, or turned the job away and is in back-off."""
     FLAVOR_MISMATCH = "FlavorMismatch"
     MOVED_FROM = "MovedFrom"
+    NEED_MISSING = "NeedMissing"
+    """It lacks an object that the job needs, such as a volume."""
+    NEED_UNKNOWN = "NeedUnknown"
+    """It cannot tell whether it has one, and another worker has room."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ and the workers in `cache/`, and ranks the workers with the `plugins/` that `fra
 
 from dispatcher.placement.cache.cluster_info import ClusterFacts
 from dispatcher.placement.cache.estimates import Estimate, EstimateRequest
+from dispatcher.placement.cache.need_cache import NeedLookup
 from dispatcher.placement.cache.running import RunningJob
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
@@ -50,6 +51,7 @@ __all__ = [
     "Job",
     "Mirror",
     "MirrorState",
+    "NeedLookup",
     "Plugin",
     "PluginError",
     "PluginRegistry",

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from dispatcher.kube.codec import PackedIfLarge
 from dispatcher.kube.meta import status_of, unix_time
+from dispatcher.kube.needs import Need
 from dispatcher.kube.pods import amounts_of, pod_requests
 from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json, ObjectKey
@@ -142,6 +143,8 @@ class Job:
     """The resources for which the manager charged quota, if known."""
     device_classes: frozenset[str] = frozenset()
     """The DRA classes that its resource claims name."""
+    needs: tuple[Need, ...] = ()
+    """The objects that a worker must have, since the job does not bring them."""
     failed_on: tuple[str, ...] = ()
     """The clusters that it was moved from, then those that evicted or lost it, the latest last."""
     has_foreign_mirrors: bool = False
@@ -162,6 +165,7 @@ class Job:
         has_foreign_mirrors: bool = False,
         key_problem: str | None = None,
         time_limit: float | None = None,
+        needs: tuple[Need, ...] = (),
     ) -> "Job":
         """`metadata` is the job's. Without it, the Workload's own is used.
 
@@ -192,6 +196,7 @@ class Job:
             pod_sets=pod_sets,
             metered=_metered(assignments),
             device_classes=frozenset().union(*map(_device_classes, claims)),
+            needs=needs,
             failed_on=tuple(failed_on),
             has_foreign_mirrors=has_foreign_mirrors,
             key_problem=key_problem,

@@ -11,6 +11,7 @@ from dispatcher.kueue import keys, names
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.framework.handle import Handle
 from dispatcher.placement.framework.interface import FOREVER, CycleState
+from dispatcher.placement.framework.ranking import Candidate
 from dispatcher.placement.job import Job
 from dispatcher.placement.plugins.capacity import TO_BE_ASKED
 from dispatcher.placement.plugins.pods_fit import PodsFit, is_known_to_fit
@@ -53,7 +54,8 @@ class Relocations:
             for other in self._found.values():
                 self._snapshot.assume(other.job, other.cluster)
                 self._snapshot.expect_pods(other.job, other.cluster)
-            for each in handle.rank(state, job, request.clusters, request.excluded).candidates:
+            candidates = handle.rank(state, job, request.clusters, request.excluded).candidates
+            for each in self._surest_first(job, candidates):
                 view, is_free = self._snapshot.cluster(job, each.name), each.fit.room is Room.FREE
                 if is_free and self._reservations.withheld_from(QueuedJob(request), view, now):
                     continue
@@ -62,9 +64,9 @@ class Relocations:
                     return each.name
         return None
 
-    def is_possible(
+    def possible(
         self, request: Request, handle: Handle, leaving: Collection[str], *, for_certain: bool
-    ) -> bool:
+    ) -> str | None:
         """Ignores a group's tie to a cluster that is being left, since all its jobs must leave."""
         snapshot, job = self._snapshot, request.job
         others = [name for name in request.clusters if name not in leaving]
@@ -75,10 +77,16 @@ class Relocations:
                 snapshot.set_home(job.group, None)
             candidates = handle.rank(state, job, others, request.excluded).candidates
         holds = self._surely_holds if for_certain else self._may_hold
-        return any(holds(each.name, job) for each in candidates)
+        return next(
+            (c.name for c in self._surest_first(job, candidates) if holds(c.name, job)), None
+        )
 
     def discard(self, key: ObjectKey) -> None:
         self._found.pop(key, None)
+
+    def _surest_first(self, job: Job, candidates: list[Candidate]) -> list[Candidate]:
+        """Those that cannot tell whether they have what the job needs come last."""
+        return sorted(candidates, key=lambda c: self._snapshot.needs.is_uncertain(job, c.name))
 
     def _may_hold(self, cluster: str, job: Job) -> bool:
         """A queue without cpu may well ignore it. One without a device most likely has none."""

@@ -14,6 +14,7 @@ from dispatcher.kueue.namespaces import QueueSource
 from dispatcher.placement.cache.cluster_info import Changes, ClusterFacts
 from dispatcher.placement.cache.estimate_cache import EstimateCache
 from dispatcher.placement.cache.estimates import EstimateRequest
+from dispatcher.placement.cache.need_cache import NeedCache, NeedLookup
 from dispatcher.placement.cache.promises import Promises
 from dispatcher.placement.cache.running import RunningJob
 from dispatcher.placement.cache.snapshot import Groups, Snapshot
@@ -25,6 +26,7 @@ from dispatcher.placement.plugins.pods_fit import PodsFit
 from dispatcher.placement.priority_queue import PriorityQueue
 from dispatcher.placement.queue.cycle import CycleRunner
 from dispatcher.placement.queue.fleet_queue import FleetQueue
+from dispatcher.placement.queue.need_check import NeedCheck
 from dispatcher.placement.queue.nominations import Nominations, PendingHooks
 from dispatcher.placement.queue.queued_job import QueuedJob
 from dispatcher.placement.queue.unplaceable import EvictedJobs
@@ -44,11 +46,13 @@ class Scheduler:
         on_wake: Callable[[], None] | None = None,
         request_estimate: Callable[[EstimateRequest], None] | None = None,
         *,
+        look_up_need: Callable[[NeedLookup], None] | None = None,
         epoch: float = 0.0,
     ) -> None:
         """`on_wake` tells that a plugin has made a cycle due, perhaps from a task of its own.
 
         `request_estimate` asks an estimator, whose answer must be put into `estimate_cache`.
+        `look_up_need` asks a worker, likewise for `need_cache`.
         `epoch` is the Unix time at which `now` is 0.
         """
         self.snapshot = Snapshot()
@@ -59,9 +63,10 @@ class Scheduler:
             if request_estimate
             else None
         )
+        self.need_cache = NeedCache(self.snapshot, look_up_need) if look_up_need else None
         self.hooks = PendingHooks()
         """Any method that runs a plugin first makes all these calls, unless its caller has."""
-        self._evicted = EvictedJobs(self.snapshot)
+        self._evicted = EvictedJobs(self.snapshot, self.need_cache)
         self._relocations = Relocations(self.snapshot, self._queue.reservations)
         self._last_offered: ObjectKey | None = None
         self._handles = {handle.name: handle for handle in handles}
@@ -126,7 +131,8 @@ class Scheduler:
             queued = QueuedJob(request, min(since, now))
             handle = self._handle_for(request)
             nominations = Nominations(queued, handle, self._promises, self._waiting, self.hooks)
-            runner = self._jobs[key] = CycleRunner(nominations, self.snapshot, self._queue)
+            check = NeedCheck(self.need_cache, queued, self._activate) if self.need_cache else None
+            runner = self._jobs[key] = CycleRunner(nominations, self.snapshot, self._queue, check)
             runner.observe(None, now)
             self._queue.add(queued, now)
             self._sort(runner)
@@ -180,7 +186,8 @@ class Scheduler:
         if self._active or self._edited_clusters or self._edited_queues or has_offers:
             return 0.0
         times = (self._timers.first_order, self._promises.next_expiry, self._evicted.next_check)
-        due = min([self._queue.next_due, *(time for time in times if time is not None)])
+        for_needs = self.need_cache.next_due if self.need_cache else math.inf
+        due = min([self._queue.next_due, for_needs, *(time for time in times if time is not None)])
         return due if due < math.inf else None
 
     def pre_bind(self, request: Request, cluster: str, now: float) -> str | None:
@@ -232,15 +239,20 @@ class Scheduler:
     def could_fit(
         self, request: Request, leaving: Collection[str], *, for_certain: bool = False
     ) -> bool:
-        """Whether a cluster other than those could ever hold the job, full or not.
+        return self.possible_cluster(request, leaving, for_certain=for_certain) is not None
+
+    def possible_cluster(
+        self, request: Request, leaving: Collection[str], *, for_certain: bool = False
+    ) -> str | None:
+        """A cluster other than those that could ever hold the job, full or not.
 
         Quota that is hidden or uncertain counts, unless the answer must be `for_certain`.
         """
         self.hooks.call_all()
         if self._lacks_profile(request):
-            return False
+            return None
         handle = self._handle_for(request)
-        return self._relocations.is_possible(request, handle, leaving, for_certain=for_certain)
+        return self._relocations.possible(request, handle, leaving, for_certain=for_certain)
 
     def _awaits_estimates(self, runner: CycleRunner, now: float) -> bool:
         queued, cache = runner.queued, self.estimate_cache
@@ -322,8 +334,8 @@ class Scheduler:
         promised = (each.as_running for each in queued.nominees.values() if each.has_room)
         self._queue.set_running(queued.key, next(filter(None, promised), None))
         group = queued.job.group
-        tie = runner.group_tie if group else None
-        self._groups.set(queued.key, group, tie, firm=queued.binding is not None)
+        tie, needs = runner.group_tie if group else None, queued.job.needs
+        self._groups.set(queued.key, group, tie, firm=queued.binding is not None, needs=needs)
 
     def _remove(self, key: ObjectKey) -> CycleRunner | None:
         self._evicted.discard(key)
@@ -332,6 +344,8 @@ class Scheduler:
             self._timers.discard(key)
             self._dequeue(runner.queued)
             self._queue.remove(runner.queued)
+            if runner.need_check:
+                runner.need_check.close()
         return runner
 
     def _dequeue(self, queued: QueuedJob) -> None:
@@ -350,6 +364,8 @@ class Scheduler:
 
     def _catch_up(self, now: float) -> None:
         self._promises.expire(now)
+        if self.need_cache:
+            self.need_cache.catch_up(now)
         for key in self._timers.take_until(now):
             self._activate(key)
         if self._edited_clusters or self._edited_queues:

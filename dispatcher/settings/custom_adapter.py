@@ -189,6 +189,9 @@ class CustomAdapter(Section):
     """Paths of the pod templates whose dependencies are sent. Unset, all that are in spec."""
     dependencies: DependencyPaths = DependencyPaths()
     """Where a job names ConfigMaps and Secrets outside its pod templates."""
+    needs: Name | None = None
+    """An expression over job that gives a list of pod specs, whole or in part. A worker must have
+    what they require. Unset, it is what the pod templates require."""
     pod_fields: tuple[PodFields, ...] = ()
     """With podSets: where the copy takes what its Pods need on a worker. Unset, its templates."""
     pod_owners: tuple[_PluralAndGroup, ...] = ()
@@ -265,6 +268,8 @@ class CustomAdapter(Section):
             yield ("variables", name), source, "dyn"
         if self.pod_sets:
             yield ("podSets",), self.pod_sets, "list"
+        if self.needs:
+            yield ("needs",), self.needs, "list"
         for path, source in self.set.items():
             yield ("set", spell_path(path)), source, "dyn"
         if isinstance(self.time_limit, Computed):

@@ -142,6 +142,9 @@ class PlacementSettings(Section):
     priority. Against lower priorities it does so at once."""
     dra: bool = False
     """Whether a job goes only to workers that have the DRA device classes that it claims."""
+    check_secrets: bool = True
+    """Whether a job goes only to workers that have the Secrets that it needs. Only their metadata
+    is asked for."""
     plugin_cache_dir: Folder | None = None
     """Where downloaded plugins are kept for the next start. Unset, it is
     multicluster-dispatcher/plugins in $XDG_CACHE_HOME or ~/.cache."""

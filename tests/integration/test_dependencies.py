@@ -42,12 +42,13 @@ def secret(fleet, name, **fields):
     return new(SECRETS, name, fleet.namespace, data={"key": PASSWORD}, **fields)
 
 
-async def submit(fleet, *objects, annotations=OPT_IN):
+async def submit(fleet, *objects, annotations=OPT_IN, optional=False):
     """A Job that has those objects in its environment."""
     job = fleet.manager.job(seconds=FOREVER, annotations=annotations)
     fields = {"ConfigMap": "configMapRef", "Secret": "secretRef"}
     job["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [
-        {fields[obj["kind"]]: {"name": ObjectKey.of(obj).name}} for obj in objects
+        {fields[obj["kind"]]: {"name": ObjectKey.of(obj).name, "optional": optional}}
+        for obj in objects
     ]
     return await fleet.manager.client.create(JOBS, job)
 
@@ -115,7 +116,7 @@ async def test_a_sent_dependency_follows_its_source_through_its_whole_life(lone)
     fleet, site = lone
     late = config_map(fleet, "late", immutable=True)
     async with dispatching(fleet, JOBS_ONLY, with_dependencies(config_maps="Always")):
-        await start(fleet, late, annotations={})
+        await start(fleet, late, annotations={}, optional=True)
 
         await fleet.manager.apply(late)
         assert (await comes_to_hold(site, late, "1"))["immutable"]
@@ -147,7 +148,7 @@ async def test_what_is_not_ours_stays_as_it_is_and_a_token_stays_at_home(lone):
     already_there[1]["metadata"]["labels"] = {SENT_BY: "another-dispatcher"}
     await site.apply(*already_there)
     async with dispatching(fleet, JOBS_ONLY, WITH_SECRETS):
-        job = await start(fleet, own, theirs, token, plain, annotations=CONSENT)
+        job = await start(fleet, own, theirs, token, plain, annotations=CONSENT, optional=True)
         await warned(fleet, job, "Not sent", f"Secret {fleet.namespace}/token")
 
         await completes(fleet, site, job)
@@ -237,6 +238,7 @@ async def test_a_job_is_told_what_is_withheld_and_one_that_asks_too_much_is_reje
         requests = [*site.link.requests, *fleet.manager.link.requests]
         assert not [each for each in requests if "/configmaps/" in each.path]
 
+        await site.apply(secret(fleet, "private"))
         job = await start(fleet, secret(fleet, "private"))
 
         await warned(fleet, job, "dependencies.secrets is Never", f"{fleet.namespace}/private")
@@ -274,7 +276,7 @@ async def test_without_permission_only_a_job_that_opts_in_waits_and_it_is_told_w
         role = await identity(fleet.manager, without=("configmaps",))
         options.append(with_kubeconfig(kubeconfig_file(fleet, role)))
     async with dispatching(fleet, *options):
-        await start(fleet, settings, annotations={})
+        await start(fleet, settings, annotations={}, optional=True)
         assert writes_to(site) == [("POST", "workloads"), ("POST", "jobs")]
 
         job = await submit(fleet, settings)

@@ -11,7 +11,7 @@ import pytest_asyncio
 
 from dispatcher.kube.errors import Conflict, NotFound
 from dispatcher.kube.meta import condition_of, merged, status_of, true_condition, uid_of
-from dispatcher.kube.resources import EVENTS, JOBS, PODS, ObjectKey
+from dispatcher.kube.resources import CONFIG_MAPS, EVENTS, JOBS, PODS, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import resources
@@ -219,6 +219,9 @@ async def edit(fleet, run, **spec):
 async def test_it_is_dispatched_reported_on_evicted_dispatched_again_and_removed(fleet, name):
     if fleet.sandbox.has_real_kueue and name in BEYOND_A_REAL_KUEUE:
         pytest.skip(BEYOND_A_REAL_KUEUE[name])
+    if name == "rayjob":
+        for site in fleet.workers.values():
+            await site.apply(resources.new(CONFIG_MAPS, "ray-job-code-sample", fleet.namespace))
     run = await submit(fleet, name, prefer_upstream=True)
 
     workload = await run.starts()

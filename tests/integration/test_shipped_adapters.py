@@ -20,7 +20,13 @@ from dispatcher.kube.meta import (
     uid_of,
 )
 from dispatcher.kube.quantity import to_milli
-from dispatcher.kube.resources import MUTATING_WEBHOOKS, PODS, ObjectKey
+from dispatcher.kube.resources import (
+    CONFIG_MAPS,
+    MUTATING_WEBHOOKS,
+    PODS,
+    SERVICE_ACCOUNTS,
+    ObjectKey,
+)
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import crds, manifests
@@ -88,6 +94,10 @@ async def fleet(upstream_crds, make_fleet):
     for site in fleet.workers.values():
         flavor = ObjectKey("", fleet.name)
         await site.client.patch(api.RESOURCE_FLAVORS, flavor, {"spec": {"nodeLabels": SPOT}})
+        await site.apply(
+            new(SERVICE_ACCOUNTS, "spark-operator-spark", fleet.namespace),
+            new(CONFIG_MAPS, "test-configmap", fleet.namespace),
+        )
     yield fleet
     for site in fleet.sites:
         for resource in (shipped(kind).resource for kind in STATUSES):

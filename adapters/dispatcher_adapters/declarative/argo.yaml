@@ -60,6 +60,20 @@ dependencies:
   - spec.templates.*.initContainers.*
   - spec.templates.*.sidecars.*
 
+# One step may make a ConfigMap or a Secret for another, and a resource template even a claim.
+needs: |
+  cel.bind(templates, job.spec.?templates.orValue([]),
+  cel.bind(volumes, ([job.spec] + templates).map(each, each.?volumes.orValue([])).flatten(),
+    variables.isOnePod
+    ? [{'containers': [?variables.only.?container, ?variables.only.?script],
+        'volumes': volumes,
+        ?'serviceAccountName': variables.only.?serviceAccountName.or(job.spec.?serviceAccountName),
+        ?'priorityClassName': variables.pod.?priorityClassName}]
+    : [{'volumes': templates.exists(each, has(each.resource)) ? []
+          : volumes.filter(each, has(each.persistentVolumeClaim)),
+        ?'serviceAccountName': job.spec.?serviceAccountName,
+        ?'priorityClassName': job.spec.?podPriorityClassName}]))
+
 podSets: |
   variables.artifactsGoWithIt
   ? fail('artifactGC.strategy is OnWorkflowDeletion, so its artifacts would be deleted with its '

@@ -49,6 +49,20 @@ dependencies:
   volumes: [spec.volumes.*]
   containers: [spec.driver, spec.executor, spec.*.initContainers.*, spec.*.sidecars.*]
 
+# A volume reaches a Pod only if that mounts it.
+needs: |
+  variables.roles.map(role, cel.bind(own, job.spec[role], [
+    own.?template.?spec.orValue({}),
+    {'containers': [own], ?'serviceAccountName': own.?serviceAccount,
+     ?'priorityClassName': own.?priorityClassName},
+    {'volumes':
+      job.spec.?volumes.orValue([])
+        .filter(volume, own.?volumeMounts.orValue([]).exists(mount, mount.name == volume.name))
+      + own.?configMaps.orValue([]).map(each, {'configMap': {'name': each.name}})
+      + own.?secrets.orValue([]).map(each, {'secret': {'secretName': each.name}})
+      + [?job.spec.?sparkConfigMap, ?job.spec.?hadoopConfigMap]
+        .map(name, {'configMap': {'name': name}})}])).flatten()
+
 podSets: |
   [
     {'name': 'driver', 'template': variables.templates.driver},

@@ -51,6 +51,13 @@ dependencies:
   - spec.pipelineSpec.*.*.taskSpec.steps.*
   - spec.pipelineSpec.*.*.taskSpec.sidecars.*
 
+# One task may make a ConfigMap or a Secret for another.
+needs: |
+  [variables.placement,
+   {?'serviceAccountName': job.spec.?taskRunTemplate.?serviceAccountName,
+    'volumes': job.spec.?workspaces.orValue([])
+      .filter(each, variables.isOnePod || has(each.persistentVolumeClaim))}]
+
 podSets: |
   [{'template': {'spec': merge([
     variables.placement, variables.isOnePod ? {'containers': variables.containers} : {}])}}]

@@ -29,6 +29,14 @@ statusWithoutCopy:
   status.taskStatusCount: null
   status.runningDuration: null
 
+# Volcano makes the claim of a volume that has a volumeClaim.
+needs: |
+  job.spec.tasks.filter(task, task.?replicas.orValue(0) > 0).map(task,
+    merge([{?'priorityClassName': job.spec.?priorityClassName}, task.template.spec]))
+  + [{'volumes': job.spec.?volumes.orValue([])
+       .filter(each, has(each.volumeClaimName) && !has(each.volumeClaim))
+       .map(each, {'persistentVolumeClaim': {'claimName': each.volumeClaimName}})}]
+
 # A task without a name gets the one that Volcano would give it.
 podSets: |
   lists.range(size(job.spec.tasks)).map(position, cel.bind(task, job.spec.tasks[position], {

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -13,6 +14,7 @@ import structlog
 from dispatcher.controllers.workload.decision.plan import Evict, Plan
 from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
+from dispatcher.controllers.workload.need_lookups import look_up
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.controllers.workload.running import running_job
@@ -20,8 +22,10 @@ from dispatcher.estimator.client import EstimatorClient
 from dispatcher.estimator.errors import NoEstimate
 from dispatcher.fleet.feed import SchedulerFeed, attempt_of, request_for
 from dispatcher.fleet.routes import Route
+from dispatcher.jobs.dependencies import opts_in
 from dispatcher.kube.meta import annotations_of, is_terminating, merged
-from dispatcher.kube.resources import Json, ObjectKey
+from dispatcher.kube.needs import Need, Presence
+from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.api import LOCAL_QUEUES
 from dispatcher.kueue.records import queue_entry_of, was_just_refused
@@ -33,6 +37,7 @@ from dispatcher.placement import (
     Handle,
     Mirror,
     MirrorState,
+    NeedLookup,
     Proposal,
     Request,
     Scheduler,
@@ -98,8 +103,11 @@ class Placer:
             handles,
             self._wake,
             self._request_estimate if estimators else None,
+            look_up_need=self._request_lookup,
             epoch=time.time() - anyio.current_time(),
         )
+        assert self._scheduler.need_cache
+        self._needs = self._scheduler.need_cache
         self._is_loaded = anyio.Event()
         self._estimate_arrived: Signal[[]] = Signal()
         self._tasks = anyio.create_task_group()
@@ -116,6 +124,9 @@ class Placer:
             if self._estimators and (estimate_cache := self._scheduler.estimate_cache):
                 listen(self._estimators.changed.connected(estimate_cache.reset_backoff))
             listen(observer.manager.flavors.cache.changed.connected(self._on_flavor))
+            listen(observer.manager.namespaces.cache.changed.connected(self._on_namespace))
+            for kind, informer in observer.manager.dependencies.items():
+                listen(informer.cache.changed.connected(partial(self._on_dependency, kind)))
             try:
                 async with self._tasks:
                     await queue_loaded()
@@ -196,9 +207,8 @@ class Placer:
             # Wait for each only once, although another job may send it again meanwhile.
             while awaited := set(filter(estimate_cache.is_in_flight, awaited)):
                 await self._estimate_arrived.next()
-        async with self._time_slice():
-            self._wake()
-            return self._scheduler.room_elsewhere(request, anyio.current_time())
+        find = self._scheduler.room_elsewhere
+        return await self._with_its_needs(request, lambda: find(request, anyio.current_time()))
 
     async def could_hold_elsewhere(
         self,
@@ -209,12 +219,60 @@ class Placer:
         for_certain: bool = False,
     ) -> bool:
         """Whether another reachable, eligible worker could ever hold the job, full or not."""
-        await self._is_loaded.wait()
+        if for_certain:  # otherwise a reconcile asks, and loading waits for that
+            await self._is_loaded.wait()
         request = self._request(observed, retries)
-        async with self._time_slice():
-            could_fit = self._scheduler.could_fit(request, avoiding, for_certain=for_certain)
+        find = partial(self._scheduler.possible_cluster, request, avoiding, for_certain=for_certain)
+        cluster = await self._with_its_needs(request, find)
         await anyio.lowlevel.checkpoint()  # it may be asked for every job of a worker in a row
-        return could_fit
+        return cluster is not None
+
+    async def _with_its_needs(self, request: Request, find: Callable[[], str | None]) -> str | None:
+        """Repeats `find` until the worker that it names has been asked for what the job needs."""
+        answered: Signal[[ObjectKey]] = Signal()
+        subscription = self._needs.subscribe(request, answered.emit)
+        try:
+            while True:
+                async with self._time_slice():
+                    cluster, now = find(), anyio.current_time()
+                    must_wait = (
+                        cluster
+                        and subscription
+                        and self._needs.must_wait(
+                            subscription, now, chosen=[cluster], others=request.clusters
+                        )
+                    )
+                if not (subscription and must_wait):
+                    return cluster
+                while subscription.awaited:
+                    await answered.next()
+        finally:
+            self._needs.unsubscribe(subscription)
+            self._wake()
+
+    def _request_lookup(self, lookup: NeedLookup) -> None:
+        self._tasks.start_soon(self._look_up_need, lookup)
+
+    async def _look_up_need(self, lookup: NeedLookup) -> None:
+        try:
+            presence = await look_up(lookup, self._observer.fleet, self._observer.manager.fences)
+        except Exception:  # one odd answer must not stop all placement
+            log.error("Cannot ask a worker for a need", cluster=lookup.cluster, **traceback())
+            presence = Presence.UNKNOWN
+        self._needs.put(lookup, presence, anyio.current_time())
+        self._wake()
+
+    def _on_dependency(self, kind: Resource, old: Json | None, new: Json | None) -> None:
+        """What the manager lacked may now be sent with the jobs that wait for it."""
+        if new and not old:
+            for each in self._needs.subscribers_of(Need(kind, ObjectKey.of(new))):
+                self._on_proposal(each.request.job.key)
+
+    def _on_namespace(self, old: Json | None, new: Json | None) -> None:
+        """Its jobs' service accounts are now sent, or are now needs."""
+        if old and new and opts_in(old) != opts_in(new):
+            for key in (each for each in self.waiting if each.namespace == ObjectKey.of(new).name):
+                self._on_proposal(key)
 
     def _on_flavor(self, old: Json | None, new: Json | None) -> None:
         if old and new and old.get("spec") == new.get("spec"):

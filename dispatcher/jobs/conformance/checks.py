@@ -13,6 +13,7 @@ from dispatcher.jobs.conformance.subject import (
 )
 from dispatcher.jobs.fields import value_at
 from dispatcher.kube.meta import merged
+from dispatcher.kube.needs import NEED_KINDS
 from dispatcher.kube.resources import Json, Resource
 from dispatcher.kueue.api import MULTIKUEUE, QUEUE_NAME
 from dispatcher.kueue.podsets import pod_specs_in
@@ -278,6 +279,12 @@ def pods(subject: AdapterUnderTest) -> None:
         containers or not has_pods,
         "pod_specs finds no pod, so no ConfigMap or Secret would travel with the job",
         "podTemplates finds no Pod, so no ConfigMap or Secret would travel with the job",
+    )
+    needs = subject.ask("needs", subject.job)
+    require(
+        isinstance(needs, set)
+        and all(isinstance(each, tuple) and each[0] in NEED_KINDS for each in needs),
+        f"needs must return a set of (kind, name), with kinds among {', '.join(NEED_KINDS)}",
     )
 
 

@@ -98,7 +98,7 @@ class AdapterUnderTest:
         """Calls a method, and holds it to the rules that all of them share."""
         answer = self._call(method, arguments)
         try:
-            text = json.dumps(None if isinstance(answer, Outcome) else answer)
+            text = json.dumps(None if isinstance(answer, Outcome | set) else answer)
         except (TypeError, ValueError) as error:
             raise Violation(f"{method} must return plain JSON: {error}") from None
         require(

@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
+from dispatcher.kube.needs import MAX_NEEDS, Need
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.namespaces import QueueSource
 from dispatcher.placement.cache.cluster_info import Assumption, ClusterInfo
 from dispatcher.placement.cache.estimates import Estimates
+from dispatcher.placement.cache.needs import NeedAnswers
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 
@@ -22,6 +25,7 @@ class Snapshot:
         """The manager's LocalQueues that are created on a worker which lacks them."""
         self.estimates: Estimates | None = None
         """`None` unless the workers' estimators are asked."""
+        self.needs = NeedAnswers()
         self._assumptions: dict[tuple[ObjectKey, str], tuple[ClusterInfo, Assumption]] = {}
         self._homes: dict[ObjectKey, str] = {}
         self._undo: list[Callable[[], None]] | None = None
@@ -94,13 +98,19 @@ class Snapshot:
 
 @dataclass(slots=True)
 class _Group:
-    members: set[ObjectKey] = field(default_factory=set)
+    members: dict[ObjectKey, tuple[Need, ...]] = field(default_factory=dict)
     firm: dict[ObjectKey, str] = field(default_factory=dict)
     loose: dict[ObjectKey, str] = field(default_factory=dict)
 
     @property
     def home(self) -> str | None:
         return next(iter((self.firm or self.loose).values()), None)
+
+    @property
+    def needs(self) -> tuple[Need, ...]:
+        """What its home must have. None once that is settled, or one member could stop the rest."""
+        of_members = () if self.firm else self.members.values()
+        return tuple(dict.fromkeys(chain.from_iterable(of_members)))[:MAX_NEEDS]
 
 
 class Groups:
@@ -112,11 +122,11 @@ class Groups:
     """
 
     def __init__(self, snapshot: Snapshot, on_moved: Callable[[ObjectKey], None]) -> None:
-        """`on_moved` is called for each member of a group whose home has changed."""
+        """`on_moved` is called for each member of a group whose home or needs have changed."""
         self._snapshot = snapshot
         self._on_moved = on_moved
         self._groups: dict[ObjectKey, _Group] = {}
-        self._ties: dict[ObjectKey, tuple[ObjectKey, str | None, bool]] = {}
+        self._ties: dict[ObjectKey, tuple[ObjectKey, str | None, bool, tuple[Need, ...]]] = {}
 
     def set(
         self,
@@ -125,28 +135,32 @@ class Groups:
         cluster: str | None = None,
         *,
         firm: bool = False,
+        needs: tuple[Need, ...] = (),
     ) -> None:
         """Say to which group a job belongs, if any, and to which cluster it ties that group."""
-        before, after = self._ties.get(job), group and (group, cluster, firm)
+        before, after = self._ties.get(job), group and (group, cluster, firm, needs)
         if before == after:
             return
         if before:
             del self._ties[job]
             old = self._groups[before[0]]
-            old.members.remove(job)
+            del old.members[job]
             (old.firm if before[2] else old.loose).pop(job, None)
         if after:
             self._ties[job] = after
             new = self._groups.setdefault(after[0], _Group())
-            new.members.add(job)
+            new.members[job] = needs
             if cluster:
                 (new.firm if firm else new.loose)[job] = cluster
         for name in {tie[0] for tie in (before, after) if tie}:
             self._publish(name)
 
     def _publish(self, name: ObjectKey) -> None:
-        group = self._groups[name]
-        if group.home != self._snapshot.home_of(name):
+        group, of_groups = self._groups[name], self._snapshot.needs.of_groups
+        needed_before = of_groups.pop(name, ())
+        if needs := group.needs:
+            of_groups[name] = needs
+        if group.home != self._snapshot.home_of(name) or set(needs) != set(needed_before):
             self._snapshot.set_home(name, group.home)
             for member in group.members:
                 self._on_moved(member)

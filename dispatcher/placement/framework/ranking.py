@@ -10,8 +10,11 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
+from dispatcher.kube.needs import Need
+from dispatcher.kube.resources import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS
 from dispatcher.kueue.cordon import Cordon
-from dispatcher.kueue.placement_record import RefusalCode
+from dispatcher.kueue.names import ASSUME_PRESENT, PROPAGATE
+from dispatcher.kueue.placement_record import SHOWN, RefusalCode
 from dispatcher.placement.cluster import CORDONED, Cluster
 from dispatcher.placement.framework.interface import (
     MAX_SCORE,
@@ -30,12 +33,18 @@ from dispatcher.placement.job import Job
 from dispatcher.placement.plugins.capacity import QuotaFit
 from dispatcher.placement.quota import UNKNOWN_FIT, Fit, Room
 from dispatcher.telemetry.logs import traceback
+from dispatcher.telemetry.text import listed
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
 
 REFUSALS = (Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE)
+_HOW_TO_SEND = {
+    CONFIG_MAPS: f"the annotation {PROPAGATE}",
+    SECRETS: f"the setting dependencies.secrets and the annotation {PROPAGATE}",
+    SERVICE_ACCOUNTS: "the setting dependencies.serviceAccounts",
+}
 
 
 class PluginFailed(Exception):
@@ -175,6 +184,8 @@ class Ranker:
         """Applies the filters that no profile can switch off."""
         job = self._job
         usable = self._exclude(clusters, [_why_closed(each, excluded) for each in clusters])
+        if missing := self._state.snapshot.needs.missing_for(job):
+            usable = self._exclude(usable, [_lack_of(job, missing.get(c.name)) for c in usable])
         if job.problem or not any(each.flavor_labels for each in job.pod_sets):
             return usable
         return self._exclude(usable, [_flavor_refusal(job, each) for each in usable])
@@ -293,6 +304,17 @@ def _why_closed(cluster: Cluster, excluded: Mapping[str, str]) -> ClusterRefusal
     if cluster.reachable:
         return None
     return ClusterRefusal(RefusalCode.UNREACHABLE, cluster.outage or "unreachable")
+
+
+def _lack_of(job: Job, missing: Sequence[Need] | None) -> ClusterRefusal | None:
+    if not missing:
+        return None
+    remedy = f"Create {missing[0]} on a worker"
+    if missing[0].kind in _HOW_TO_SEND and not job.has_foreign_mirrors:
+        remedy += f", or have the manager's sent, which takes {_HOW_TO_SEND[missing[0].kind]}"
+    remedy += f". If workers make it on demand, name it in {ASSUME_PRESENT}"
+    message = f"lacks {listed(missing, SHOWN)}"
+    return ClusterRefusal(RefusalCode.NEED_MISSING, message, remedy=remedy)
 
 
 def _flavor_refusal(job: Job, cluster: Cluster) -> ClusterRefusal | None:

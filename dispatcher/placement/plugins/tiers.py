@@ -32,6 +32,9 @@ from dispatcher.settings.errors import first_problem, spell
 from dispatcher.settings.section import Section
 from dispatcher.settings.values import Duration, format_duration
 
+WAITED_FOR = "Tiers/waitedFor"
+"""In a cycle's state: the workers for whose sake a later tier is closed."""
+
 _ROUNDING_SECONDS = 0.001  # or a cycle at the very time asked for could find it still too early
 _OUT_OF_SERVICE = (RefusalCode.UNREACHABLE, RefusalCode.CORDONED, RefusalCode.MISCONFIGURED)
 _LASTING_FILTERS = (ClusterAffinity(), TaintToleration(), JobGroup(), KindServed(), DeviceClasses())
@@ -91,12 +94,13 @@ class Tiers(Plugin):
     ) -> Sequence[Status | None]:
         refusals: dict[int | None, Status] = {None: _IN_NO_TIER}
         if state.waited < self._tiers[-1].after:
-            holders = map(self._tier_of, _could_hold(state, job, clusters))
-            first = min((each for each in holders if each is not None), default=len(self._tiers))
+            holders = {each.name: self._tier_of(each) for each in _could_hold(state, job, clusters)}
+            first = min((n for n in holders.values() if n is not None), default=len(self._tiers))
             for number, tier in enumerate(self._tiers):
                 if number > first and (left := tier.after - state.waited) > _ROUNDING_SECONDS:
                     reason = f"its tier opens once the job has waited {format_duration(tier.after)}"
                     refusals[number] = Status.unschedulable(reason, retry_after=left)
+                    state[WAITED_FOR] = [name for name in holders if holders[name] == first]
         return [refusals.get(self._tier_of(each)) for each in clusters]
 
     def score_all(self, state: CycleState, job: Job, clusters: Sequence[Cluster]) -> Sequence[int]:
@@ -115,7 +119,7 @@ def _could_hold(state: CycleState, job: Job, eligible: Sequence[Cluster]) -> Ite
     One that is out of service counts, or a brief outage would send the whole queue to a later tier.
     """
     others = {*state.get(CONFIGURED, ()), *state.refusals} - {each.name for each in eligible}
-    ruled_out = state.snapshot.clusters(job, others)
+    ruled_out = state.snapshot.clusters(job, others - state.snapshot.needs.missing_for(job).keys())
     delayed = [_uncordoned(each) for each in ruled_out if _is_delayed(state, each)]
     for plugin in _LASTING_FILTERS if delayed else ():  # which may not have seen these workers
         answers = plugin.filter_all(state, job, delayed)

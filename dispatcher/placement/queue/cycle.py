@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from dispatcher.kueue.placement_record import PlacementRecord, RefusalCode
 from dispatcher.placement.cache.snapshot import Snapshot
@@ -15,6 +16,7 @@ from dispatcher.placement.plugins.pods_fit import TURNED_DOWN_BY
 from dispatcher.placement.queue.diagnosis import record_of, with_nominees
 from dispatcher.placement.queue.fleet_queue import FleetQueue
 from dispatcher.placement.queue.member import QueueMember
+from dispatcher.placement.queue.need_check import NeedCheck, pass_over_uncertain
 from dispatcher.placement.queue.nominations import Nominations
 from dispatcher.placement.queue.queued_job import Nominee, backoff
 from dispatcher.placement.queue.strategies import Move, StrategyInput, strategy_of
@@ -32,7 +34,14 @@ _PROMISED = Fit(Room.FREE, "has room")
 class CycleRunner:
     """Lasts for one attempt of one job. `proposal` is its latest answer."""
 
-    def __init__(self, nominations: Nominations, snapshot: Snapshot, queue: FleetQueue) -> None:
+    def __init__(
+        self,
+        nominations: Nominations,
+        snapshot: Snapshot,
+        queue: FleetQueue,
+        need_check: NeedCheck | None,
+    ) -> None:
+        self.need_check = need_check
         self.nominations = nominations
         self.queued = nominations.queued
         self.proposal: Proposal | None = None
@@ -40,6 +49,8 @@ class CycleRunner:
         self.sort_failure = ""
         """Why a plugin that may not be ignored could not sort the job."""
         self.sort_ignored: Mapping[str, str] = {}
+        self._withheld: PlacementRecord | None = None
+        """The last cycle's record, if its proposal awaits the workers' word on the job's needs."""
         self._queue = queue
         self._member = QueueMember(queue, nominations, self.refusals)
         self._strategy = strategy_of(nominations.handle.profile)
@@ -79,6 +90,8 @@ class CycleRunner:
         """Take in the stored nominations, and what the workers have said of them."""
         self.nominations.observe(before, now)
         self.refusals.observe(before or {}, now)
+        if self.need_check:
+            self.need_check.follow_request()
         if any(n.mirror and n.mirror.could_ever_fit for n in self.queued.nominees.values()):
             self._countdown.reset()
 
@@ -118,7 +131,8 @@ class CycleRunner:
             name not in before or (each.promised and not before[name])
             for name, each in queued.nominees.items()
         )
-        self._conclude(ranking, now, has_chosen=has_chosen)
+        must_wait = self._awaits_needs(ranking, state, now)
+        self._conclude(ranking, now, has_chosen=has_chosen, must_wait=must_wait)
 
     def fail(self, cause: str, now: float) -> None:
         """Leave the nominations as they are, and say why."""
@@ -127,12 +141,26 @@ class CycleRunner:
         self._countdown.reset()
         self._queue.leave(self.queued)
         self._queue.follow(self.queued, now)
-        self._conclude(Ranking(failure=cause), now, has_chosen=False)
+        for name in self.queued.nominees.keys() - self._published if self._withheld else ():
+            self.nominations.drop(name)
+        self._conclude(Ranking(failure=cause), now, has_chosen=False, must_wait=False)
 
     def refresh(self) -> None:
         """Bring the proposal up to date with the mirrors, without a cycle."""
-        if latest := self.proposal:
+        if (latest := self.proposal) and not self._withheld:
             self._publish(with_nominees(latest.record, self.queued.nominees), latest.ranking)
+
+    @property
+    def _published(self) -> tuple[str, ...]:
+        """The clusters that may have a mirror by now."""
+        proposed = self.proposal.nominations if self.proposal else ()
+        return *proposed, *self.queued.request.nominations
+
+    def _awaits_needs(self, ranking: Ranking, state: CycleState, now: float) -> bool:
+        if not (self.need_check and state.snapshot.needs.needs_of(self.queued.job)):
+            return False
+        reserved = self._queue.reservations.of(self.queued)
+        return self.need_check.must_wait(ranking, state, self._published, reserved, now)
 
     def _publish(self, record: PlacementRecord, ranking: Ranking | None) -> None:
         queued = self.queued
@@ -168,6 +196,9 @@ class CycleRunner:
             ranking.candidates = self._queue.without_reserved_room(queued, ranking.candidates, now)
         if request.moved_from:
             self._keep_from_going_back(ranking, now)
+        if (answers := state.snapshot.needs).needs_of(queued.job):
+            shows_room = partial(self._shows_room, now=now)
+            pass_over_uncertain(answers, queued, ranking, self._published, shows_room)
         return ranking
 
     def _worth_asking(self, too_small: Collection[str], ranking: Ranking, now: float) -> set[str]:
@@ -326,7 +357,7 @@ class CycleRunner:
         self._retries += 1
         return now + backoff(1, longest, self._retries)
 
-    def _conclude(self, ranking: Ranking, now: float, *, has_chosen: bool) -> None:
+    def _conclude(self, ranking: Ranking, now: float, *, has_chosen: bool, must_wait: bool) -> None:
         queued = self.queued
         queued.ranked = tuple(c.name for c in ranking.candidates if c.name in queued.nominees)
         for candidate in ranking.candidates:
@@ -336,6 +367,9 @@ class CycleRunner:
                 nominee.may_preempt = candidate.may_preempt
         waiting = self.nominations.waiting.get(queued.job.uid)
         # Later scores drift, and count the job against itself. Keep those that chose a nominee.
-        scores = self.proposal.record.scores if self.proposal and not has_chosen else ()
+        earlier = self._withheld or (self.proposal.record if self.proposal else None)
+        scores = earlier.scores if earlier and not has_chosen else ()
         record = record_of(ranking, queued, waiting.held_for if waiting else "", scores)
-        self._publish(record, ranking if queued.request.keeps_ranking else None)
+        self._withheld = record if must_wait else None
+        if not must_wait:
+            self._publish(record, ranking if queued.request.keeps_ranking else None)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.placement_record import PlacementRecord
 from dispatcher.kueue.workload import NoQuota
+from dispatcher.placement.cache.need_cache import NeedCache, Subscription
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.framework.handle import Handle
@@ -181,13 +182,15 @@ class _Evicted:
     was_seen_refused: bool
     """False after a hold or a restart. Quota that is plainly too small then counts as a refusal."""
     proposal: Proposal | None = None
+    subscription: Subscription | None = None
 
 
 class EvictedJobs:
     """A job returns only for a change, since each return may preempt other jobs on the manager."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, need_cache: NeedCache | None) -> None:
         self._snapshot = snapshot
+        self._need_cache = need_cache
         self._jobs: dict[ObjectKey, _Evicted] = {}
         self._checks: PriorityQueue[ObjectKey, float] = PriorityQueue()
 
@@ -202,17 +205,21 @@ class EvictedJobs:
         key = request.job.key
         known = self._jobs.get(key)
         if not (known and known.request.is_same_attempt(request)):
-            self._jobs[key] = _Evicted(request, dict(refused_by or {}), refused_by is not None)
+            self.discard(key)
+            known = _Evicted(request, dict(refused_by or {}), refused_by is not None)
+            self._jobs[key] = known
         elif known.request.differs_only_in_mirrors(request):
             return
         else:
             if known.request.job.annotations != request.job.annotations:  # the edit may fix it
                 known.refused_by = {c: seen for c, seen in known.refused_by.items() if seen.reason}
             known.request = request
+        self._subscribe(known)
         self.check_soon(key)
 
     def discard(self, key: ObjectKey) -> None:
-        self._jobs.pop(key, None)
+        if (evicted := self._jobs.pop(key, None)) and self._need_cache:
+            self._need_cache.unsubscribe(evicted.subscription)
         self._checks.discard(key)
 
     def check_soon(self, key: ObjectKey) -> None:
@@ -235,19 +242,13 @@ class EvictedJobs:
         request, state = evicted.request, CycleState(self._snapshot, waited=FOREVER)
         state[TO_BE_ASKED] = request.clusters
         ranking = handle_for(request).rank(state, request.job, request.clusters, request.excluded)
-        to_retry = ""
-        for name, fit, *_ in ranking.candidates:
-            obstacle = Obstacle.on(self._snapshot.cluster(request.job, name), request.job)
-            if fit.room is Room.NEVER and not (fit.uncovered or evicted.was_seen_refused):
-                evicted.refused_by.setdefault(name, obstacle)
-            before = evicted.refused_by.get(name)
-            if (
-                before is None
-                or obstacle.has_more_quota_than(before)
-                or (fit.room is not Room.UNKNOWN and obstacle.reason != before.reason)
-            ):
-                to_retry = name
-                break
+        worth_retrying = self._worth_retrying(evicted, ranking)
+        to_retry = next(worth_retrying, "")
+        self._subscribe(evicted)  # its group's needs may have changed
+        if (cache := self._need_cache) and (subscription := evicted.subscription):
+            chosen = [to_retry] if to_retry else []
+            if cache.must_wait(subscription, now, chosen=chosen, others=worth_retrying):
+                return None
         prospect = Prospect.SOMEWHERE if to_retry else Prospect.NOWHERE
         evicted.proposal = Proposal(
             key,
@@ -259,3 +260,22 @@ class EvictedJobs:
             cluster_to_retry=to_retry,
         )
         return evicted.proposal
+
+    def _worth_retrying(self, evicted: _Evicted, ranking: Ranking) -> Iterator[str]:
+        job = evicted.request.job
+        for name, fit, *_ in ranking.candidates:
+            obstacle = Obstacle.on(self._snapshot.cluster(job, name), job)
+            if fit.room is Room.NEVER and not (fit.uncovered or evicted.was_seen_refused):
+                evicted.refused_by.setdefault(name, obstacle)
+            before = evicted.refused_by.get(name)
+            if (
+                before is None
+                or obstacle.has_more_quota_than(before)
+                or (fit.room is not Room.UNKNOWN and obstacle.reason != before.reason)
+            ):
+                yield name
+
+    def _subscribe(self, evicted: _Evicted) -> None:
+        if cache := self._need_cache:
+            former = evicted.subscription
+            evicted.subscription = cache.subscribe(evicted.request, self.check_soon, former)

@@ -178,14 +178,17 @@ class Destinations:
             return f"{_CANNOT_TELL}: {self._view}"
         fleet, scheduler = self._view
         request = fleet.request_of(workload, job)
+        await fleet.look_up_needs([request], [scheduler])
         if scheduler.could_fit(request, [self._leaving], for_certain=True):
             return None
         if scheduler.could_fit(request, [self._leaving]):
             return f"{_CANNOT_TELL}: their quota is hidden, or leaves out a resource that it needs"
         if request.profile and request.profile not in self._profiles:
             return f"its placement profile, {request.profile}, is not in --config"
-        others = (name for name in request.clusters if name != self._leaving)
+        others = [name for name in request.clusters if name != self._leaving]
         causes = [f"{n}: {request.excluded[n]}" for n in others if n in request.excluded]
+        missing = scheduler.snapshot.needs.missing_for(request.job)
+        causes += [f"{n}: lacks {missing[n][0]}" for n in others if n in missing]
         detail = request.job.problem or "; ".join(causes[:_MOST_NAMED])
         return "no other worker could hold it" + (f" ({detail})" if detail else "")
 

@@ -1,11 +1,13 @@
 """A fleet that a file describes. The file's keys are a stable interface."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from dispatcher.kube.needs import NEED_KINDS, Need, Presence
 from dispatcher.kube.resources import DEVICE_CLASSES, Json, ObjectKey, Resource
 from dispatcher.kube.selectors import Selector
 from dispatcher.kube.taints import parse_taints
@@ -18,7 +20,7 @@ from dispatcher.settings.documents import Document, read_documents
 from dispatcher.settings.errors import ConfigurationError, advice_on
 from dispatcher.settings.manifests import NamedSchema, Schema, TypeMeta, members_of, objects_in
 from dispatcher.settings.section import Section
-from dispatcher.settings.values import LabelKey, LabelValue, NamespaceName, ObjectName
+from dispatcher.settings.values import LabelKey, LabelValue, Name, NamespaceName, ObjectName
 from dispatcher.tools.simulate import schemas
 
 KIND = "SimulatedFleet"
@@ -43,6 +45,12 @@ def _fence(text: str) -> str:
     return text
 
 
+def _need_kind(kind: str) -> str:
+    if kind not in NEED_KINDS:
+        raise ValueError(f"unknown kind; {advice_on(kind, NEED_KINDS)}")
+    return kind
+
+
 class _ClusterEntry(Section):
     name: ObjectName
     labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
@@ -54,6 +62,9 @@ class _ClusterEntry(Section):
     backlog: schemas.Natural = 0
     objects: tuple[object, ...] = ()
     quota_hidden: bool = False
+    has: dict[Annotated[str, AfterValidator(_need_kind)], tuple[Name, ...]] = Field(
+        default_factory=dict
+    )
 
     @model_validator(mode="after")
     def _check_quota(self) -> Self:
@@ -64,6 +75,13 @@ class _ClusterEntry(Section):
         if unlisted := [name for name in self.used if name not in (self.quota or {})]:
             raise ValueError(f"used has {unlisted[0]}, which quota does not list")
         return self
+
+    def presence_of(self, need: Need) -> Presence:
+        """A name without a namespace stands for one in each."""
+        if (listed := self.has.get(need.kind.kind)) is None:
+            return Presence.UNKNOWN
+        is_listed = need.key.name in listed or str(need.key) in listed
+        return Presence.PRESENT if is_listed else Presence.MISSING
 
     @property
     def facts(self) -> ClusterFacts:
@@ -142,6 +160,8 @@ class DescribedFleet:
     def feed(self, scheduler: Scheduler, jobs: Sequence[Job]) -> None:
         for worker in self.workers({job.queue_key for job in jobs}):
             worker.feed(scheduler)
+        for cluster, need in product(self._clusters, {n for job in jobs for n in job.needs}):
+            scheduler.snapshot.needs.put(cluster.name, need, cluster.presence_of(need))
 
     def request_for(self, job: Job) -> Request:
         excluded = self.outside_fence(job.namespace)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -11,8 +12,11 @@ from pydantic import ValidationError
 from dispatcher import yamltree
 from dispatcher.jobs.adapter import AdapterRegistry, BadJob, JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
+from dispatcher.jobs.dependencies import Dependency
+from dispatcher.jobs.needs import NeedRules
 from dispatcher.jobs.sizing import size_of
 from dispatcher.kube.meta import labels_of, without_nulls
+from dispatcher.kube.needs import NEED_KINDS
 from dispatcher.kube.resources import (
     NAMESPACES,
     PRIORITY_CLASSES,
@@ -62,6 +66,8 @@ class _ManifestEntry:
     """The Workload's."""
     own_limit: float | None = None
     """The job's time limit, as its adapter tells it."""
+    source: tuple[JobAdapter, Json] | None = None
+    """The job as it was written."""
 
 
 class Manifests:
@@ -82,6 +88,8 @@ class Manifests:
         self.fences: dict[str, Fence] = {}
         self._entries: dict[ObjectKey, _ManifestEntry] = {}
         self._referenced: list[Json] = []
+        self._others: set[Dependency] = set()
+        """What else the files would put on the manager, and a job could take along."""
         self._generated: Counter[str] = Counter()
         for file in files:
             for found in objects_in(read_documents(file)):
@@ -113,6 +121,15 @@ class Manifests:
                 job = replace(job, priority=self._priority_of(job, entry, known))
             jobs.append(job)
         return jobs
+
+    def with_needs(self, job: Job, rules: NeedRules) -> Job:
+        """Nothing is known of a Workload's, since that depends on the kind of its job."""
+        entry = self._entries[job.key]
+        if not entry.source:
+            return job
+        adapter, written = entry.source
+        needs = rules.needs_of(adapter, [written | {"metadata": entry.metadata}], self._others)
+        return replace(job, needs=needs)
 
     def _take(self, found: FileObject) -> None:
         if found.is_a(api.WORKLOADS):
@@ -147,7 +164,8 @@ class Manifests:
         in_group = api.POD_GROUP_NAME in labels_of(job)  # one Pod's deadline does not end its group
         own_limit = None if in_group else _ask(adapter.time_limit, found)
         spec = _workload_spec(job, pod_sets)
-        self._add(found, _ManifestEntry(adapter.name, job["metadata"], spec, own_limit))
+        source = adapter, found.document.value
+        self._add(found, _ManifestEntry(adapter.name, job["metadata"], spec, own_limit, source))
 
     def _add_unsized(self, found: FileObject, cause: str) -> None:
         job = found.checked(JobSchema)
@@ -173,8 +191,13 @@ class Manifests:
         metadata = found.document.validate(AnySchema).metadata
         if metadata and api.QUEUE_NAME in (metadata.labels or {}):
             self._add_unsized(found, f"{cause}. {_WORKLOAD_INSTEAD}")
-        else:
-            self._note(str(found.document.error((), f"skipped, since {cause}")))
+            return
+        self._note(str(found.document.error((), f"skipped, since {cause}")))
+        if kind := next(filter(found.is_a, NEED_KINDS.values()), None):
+            with suppress(ConfigurationError):  # no job can name one whose name is generated
+                named = found.checked(NamedSchema)["metadata"]
+                key = ObjectKey(named.get("namespace", self._namespace), named["name"])
+                self._others.add(Dependency(kind, key))
 
     def _priority_of(
         self, job: Job, entry: _ManifestEntry, known: dict[tuple[str, ObjectKey], Json]

@@ -10,6 +10,8 @@ import anyio
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.plugins import handles_for
+from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.needs import NeedRules
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import BadCredentials
 from dispatcher.kube.kubeconfig import find_namespace, find_rest_config
@@ -48,7 +50,8 @@ class Simulation:
     def run(self) -> list[JobResult]:
         all_options = [self.options, *filter(None, [self.compared])]
         trials = list(map(Trial, load_profiles(all_options, self.profile, self.note)))
-        requests = self._on_file(self.fleet_file, trials) if self.fleet_file else self._live(trials)
+        file = self.fleet_file
+        requests = self._on_file(file, trials) if file else anyio.run(self._live, trials)
         placements = (self._place(requests, trial) for trial in trials)
         return list(map(JobResult, (job for job, _ in requests), *placements))
 
@@ -56,13 +59,15 @@ class Simulation:
         namespace = self.namespace or "default"
         fleet = DescribedFleet(file, namespace)
         manifests = Manifests(self.job_files, build_registry(self.options), namespace, self.note)
-        jobs = manifests.jobs()
+        configuration = self.options.configuration
+        rules = NeedRules(configuration, Rules(configuration))
+        jobs = [manifests.with_needs(job, rules) for job in manifests.jobs()]
         fleet.fences |= manifests.fences
         for trial in trials:
             fleet.feed(trial.scheduler, jobs)
         return [(job, _unsized(job, manifests) or fleet.request_for(job)) for job in jobs]
 
-    def _live(self, trials: Sequence[Trial]) -> _Requests:
+    async def _live(self, trials: Sequence[Trial]) -> _Requests:
         from dispatcher.fleet.live import LiveFleet  # aiohttp is slow to import
 
         configuration, adapters = self.options.configuration, build_registry(self.options)
@@ -74,11 +79,14 @@ class Simulation:
             self.note("The default settings are used. If the dispatcher has others, give --config")
         manifests = Manifests(self.job_files, adapters, self.namespace or namespace, self.note)
         schedulers = [trial.scheduler for trial in trials]
-        fleet = anyio.run(LiveFleet.read, rest_config, configuration, adapters, schedulers)
+        fleet = await LiveFleet.read(rest_config, configuration, adapters, schedulers)
         fleet.manager.fences.by_namespace |= manifests.fences
         templates = fleet.manager.claim_templates.cache.values()
         jobs = manifests.jobs([*fleet.priority_classes, *templates])
-        return [(job, _unsized(job, manifests) or self._route(fleet, job)) for job in jobs]
+        jobs = [manifests.with_needs(job, fleet.manager.need_rules) for job in jobs]
+        requests = [(job, _unsized(job, manifests) or self._route(fleet, job)) for job in jobs]
+        await fleet.look_up_needs((r for _, r in requests if isinstance(r, Request)), schedulers)
+        return requests
 
     def _route(self, fleet: "LiveFleet", job: Job) -> Request | SimulatedPlacement:
         request = live_request(fleet, job, self.note)

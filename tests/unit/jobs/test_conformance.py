@@ -84,6 +84,7 @@ FLAWS = [
     ("holding: held changes its argument", "held", lambda job: job.update(SOUND.held(job))),
     ("pods: pod_specs must return a list of pod specs", "pod_specs", lambda job: [job]),
     ("pods: pod_specs finds no pod", "pod_specs", lambda job: []),
+    ("pods: needs must return a set", "needs", lambda job: {("Volume", "data")}),
     ("pods: pod_sets must return None, or", "pod_sets", lambda job: [{"name": "a"}]),
     ("copy: copy_of must keep metadata", "copy_of", lambda j: SOUND.copy_of(j) | {"metadata": {}}),
     ("copy: why_not_held accepts the copy", "why_not_held", lambda job, names: None),

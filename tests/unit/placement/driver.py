@@ -17,8 +17,8 @@ FULL = cluster_queue(cpu=4, used=4)
 
 
 class Driver:
-    def __init__(self, queues, *extra, **profile):
-        self.scheduler = Scheduler(handles(*extra, **profile))
+    def __init__(self, queues, *extra, look_up_need=None, **profile):
+        self.scheduler = Scheduler(handles(*extra, **profile), look_up_need=look_up_need)
         self.clusters = tuple(queues)
         self.requests = {}
         self.now = 0.0

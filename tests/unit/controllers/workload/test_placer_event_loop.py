@@ -13,6 +13,8 @@ from dispatcher.controllers.workload.decision.plan import Plan
 from dispatcher.controllers.workload.placer import Placer
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.fleet.queue_sources import QueueSources
+from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.needs import NeedRules
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.signal import Signal
@@ -73,6 +75,9 @@ def placer_with(plugin):
             queue_sources=QueueSources(Cache(), Cache(), Configuration()),
             clusters=nothing,
             flavors=nothing,
+            namespaces=nothing,
+            dependencies={},
+            need_rules=NeedRules(Configuration(), Rules(Configuration())),
             claim_templates_in=lambda _: [],
         ),
         fleet=SimpleNamespace(workers={}, worker_changed=Signal(), capacity_changed=Signal()),
