@@ -11,16 +11,19 @@ WITHOUT_SERVERS = {"benchmarks", "model", "sdk", "unit"}
 FIRST_HALF = {
     "test_bound_pods",
     "test_chaos",
+    "test_deleted_workers",
     "test_dependencies",
     "test_dispatch",
     "test_eviction",
+    "test_expressions",
+    "test_heartbeat",
     "test_isolation",
     "test_membership",
     "test_ordering",
     "test_outages",
     "test_placement",
+    "test_preemption",
     "test_queue",
-    "test_remote_pods",
     "test_replicas",
     "test_retention",
     "test_run_command",
@@ -32,6 +35,7 @@ FIRST_HALF = {
     "test_stock_multikueue",
     "test_webhook",
     "test_worker_answers",
+    "test_worker_identity",
     "test_workers",
 }
 
@@ -77,7 +81,7 @@ def pytest_collection_modifyitems(items):
     """
     items.sort(key=lambda item: _folder_of(item) == "benchmarks")  # not while the sandboxes start
     for item in items:
-        if "sandbox" in item.fixturenames and item.path.stem in FIRST_HALF:
+        if _is_in_first_half(item):
             group = "first"
         else:
             group = _folder_of(item) if _folder_of(item) in WITHOUT_SERVERS else "second"
@@ -88,6 +92,12 @@ def pytest_collection_finish():
     """Or each full garbage collection would stop the event loop to visit every test and module."""
     gc.collect()
     gc.freeze()
+
+
+def _is_in_first_half(item):
+    """Only the second half loads job CRDs, which takes a sandbox half a minute."""
+    fixtures = item.fixturenames
+    return item.path.stem in FIRST_HALF and "sandbox" in fixtures and "job_kinds" not in fixtures
 
 
 def _folder_of(item):
