@@ -195,7 +195,8 @@ class Scheduler:
         self.submit(request, now)
         self._catch_up(now)
         runner = self._jobs[request.job.key]
-        if request.job.key in self._active or request.job.key in (self.estimate_cache or ()):
+        is_due = request.job.key in self._active or request.job.key in (self.estimate_cache or ())
+        if is_due or cluster in self.snapshot.needs.missing_for(request.job):
             self._run_cycle(runner, now)
         was_nominee = cluster in runner.queued.nominees
         refusal = runner.nominations.pre_bind(cluster, now)

@@ -7,14 +7,23 @@ import anyio
 import orjson
 import pytest
 
-from dispatcher import with_adapters, with_config, with_kubeconfig, with_placement
+from dispatcher import (
+    with_adapters,
+    with_config,
+    with_dependencies,
+    with_kubeconfig,
+    with_placement,
+)
 from dispatcher.app.options import Options
 from dispatcher.controllers.workload.controller import WorkloadController
+from dispatcher.fleet import needs
 from dispatcher.jobs.adapter import AdapterRegistry
-from dispatcher.kube.needs import NEED_KINDS
+from dispatcher.kube.client import Client
+from dispatcher.kube.needs import NEED_KINDS, Need, Presence
 from dispatcher.kube.resources import (
     CONFIG_MAPS,
     JOBS,
+    NAMESPACES,
     PERSISTENT_VOLUME_CLAIMS,
     PRIORITY_CLASSES,
     RUNTIME_CLASSES,
@@ -22,7 +31,7 @@ from dispatcher.kube.resources import (
     SERVICE_ACCOUNTS,
     ObjectKey,
 )
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement.cache import need_cache
 from dispatcher.placement.queue import unplaceable
@@ -37,11 +46,13 @@ from tests.support.fleet import Worker
 from tests.support.outcomes import (
     check_saying,
     cluster_becomes,
+    completes,
     event_on,
     running_on,
     start_running,
 )
 from tests.support.roles import set_secret, worker_access
+from tests.support.waiting import eventually
 
 JOBS_ONLY = with_adapters(BatchJob())
 KUEUE = "kueue.x-k8s.io"
@@ -78,8 +89,8 @@ EARLIER_ROLE = [
 ]
 
 
-def job_with(fleet, *, annotations=None, claim=None, env_from=(), **pod_spec):
-    job = fleet.manager.job(seconds=FOREVER, cpu="100m", annotations=annotations)
+def job_with(fleet, *, annotations=None, claim=None, env_from=(), cpu="100m", **pod_spec):
+    job = fleet.manager.job(seconds=FOREVER, cpu=cpu, annotations=annotations)
     spec = job["spec"]["template"]["spec"]
     spec.update(pod_spec)
     spec["containers"][0]["envFrom"] = list(env_from)
@@ -105,6 +116,13 @@ def lookups_on(site):
     plurals = {kind.plural for kind in NEED_KINDS.values()}
     reads = (r for r in site.link.requests if not r.is_write)
     return [(r.path.split("/")[-2], r.status) for r in reads if r.path.split("/")[-2] in plurals]
+
+
+def requests_to(site):
+    """Those about the jobs' namespace. A write that lost a race is repeated, and counted once."""
+    made = (r for r in site.link.requests if r.status != 409)
+    parts = ((r.method, r.path.partition(f"/namespaces/{site.namespace}/")[2]) for r in made)
+    return Counter((method, rest.partition("/")[0]) for method, rest in parts if rest)
 
 
 def writes_to(site):
@@ -153,7 +171,7 @@ async def test_a_job_goes_where_its_needs_are_and_the_tools_agree(fleet, control
         assert await running_on(fleet, job) is equipped
 
         assert writes_to(empty) == []
-        assert sorted(lookups_on(equipped)) == sorted((k.plural, 200) for k in NEED_KINDS.values())
+        assert set(lookups_on(equipped)) == {(each.plural, 200) for each in NEED_KINDS.values()}
         lacks = f"lacks PersistentVolumeClaim {fleet.namespace}/data, RuntimeClass {fleet.name}"
         workload = await check_saying(fleet, job, lacks, "and 3 more")
 
@@ -195,44 +213,82 @@ async def test_a_job_whose_volume_is_on_no_worker_names_it_and_starts_once_it_is
         assert await running_on(fleet, job) is site
 
 
-async def test_a_config_map_to_send_is_a_need_while_the_manager_lacks_it(make_fleet):
-    fleet = await make_fleet(Worker("worker1"))
+async def test_a_volume_that_goes_while_the_mirror_waits_keeps_the_job_off_that_worker(
+    make_fleet, monkeypatch
+):
+    monkeypatch.setattr(need_cache, "FRESH_FOR", 0)
+    fleet = await make_fleet(Worker("worker1", cpu="1"))
+    [site] = fleet.workers.values()
+    claim = await make_claim(site, "data")
     async with dispatching(fleet, JOBS_ONLY):
+        running = await submit(fleet, claim="data", cpu="1")
+        await running_on(fleet, running)
+        waiting = await submit(fleet, claim="data")
+        await site.wait_for(api.WORKLOADS, await fleet.manager.workload_of(waiting))
+
+        await site.client.delete(PERSISTENT_VOLUME_CLAIMS, claim)
+        await completes(fleet, site, running)
+
+        await check_saying(fleet, waiting, "No eligible cluster: lacks PersistentVolumeClaim")
+        assert not await site.find(JOBS, waiting)
+
+
+async def test_what_could_be_sent_is_a_need_until_it_will_be(make_fleet):
+    fleet = await make_fleet(Worker("worker1"))
+    await fleet.manager.apply(new(SERVICE_ACCOUNTS, "trainer", fleet.namespace))
+    opt_in = {names.PROPAGATE: "true"}
+    async with dispatching(fleet, JOBS_ONLY, with_dependencies(service_accounts="OptIn")):
         job = await submit(
             fleet,
-            annotations={names.PROPAGATE: "true"},
+            annotations=opt_in,
             env_from=[{"configMapRef": {"name": "late"}}],
+            serviceAccountName="trainer",
         )
-        await check_saying(fleet, job, f"lacks ConfigMap {fleet.namespace}/late")
+        late = f"ConfigMap {fleet.namespace}/late"
+        await check_saying(fleet, job, f"lacks ServiceAccount {fleet.namespace}/trainer, {late}")
+
+        patch = {"metadata": {"annotations": opt_in}}
+        await fleet.manager.client.patch(NAMESPACES, ObjectKey("", fleet.namespace), patch)
+        await check_saying(fleet, job, f"lacks {late}")
 
         await fleet.manager.apply(new(CONFIG_MAPS, "late", fleet.namespace))
-        await running_on(fleet, job)
+        await fleet.worker_of(job)
+
+
+async def test_no_content_is_read_and_a_late_answer_counts_as_none(make_fleet, monkeypatch):
+    fleet = await make_fleet(Worker("worker1"))
+    [site] = fleet.workers.values()
+    need = Need.of("Secret", fleet.namespace, "key")
+    await site.apply(new(SECRETS, "key", fleet.namespace, stringData={"password": "hunter2"}))
+    async with Client(site.link.rest_config) as client:
+        assert (await client.get_metadata(*need)).keys() == {"apiVersion", "kind", "metadata"}
+        assert await needs.presence_of(need, client) is Presence.PRESENT
+
+        monkeypatch.setattr(needs, "ANSWER_WITHIN_SECONDS", 0.05)
+        site.link.hang()
+        assert await needs.presence_of(need, client) is Presence.UNKNOWN
 
 
 async def test_an_earlier_role_still_gets_jobs_and_a_plain_one_costs_no_more(make_fleet):
     fleet = await make_fleet(Worker("worker1"))
     [site] = fleet.workers.values()
     await set_secret(fleet, site, (await worker_access(site, EARLIER_ROLE)).kubeconfig)
-    async with dispatching(fleet, with_placement(spill_after="5m")):
+    async with dispatching(fleet, JOBS_ONLY, with_placement(spill_after="5m")):
         await cluster_becomes(fleet, site, "Active")
-        await start_running(fleet, cpu="100m")  # by when the requests of start-up are over
+        await eventually(lambda: site.link.open_watches, lambda count: count == 8)
         assert [r for r in site.link.requests if r.status == 403] == []
         for each in fleet.sites:
             each.link.requests.clear()
 
-        job, _ = await start_running(fleet, cpu="100m")
+        await start_running(fleet, cpu="100m")
 
-        assert [(r.method, r.path.rsplit("/", 1)[1]) for r in site.link.requests] == [
-            ("POST", "workloads"),
-            ("POST", "jobs"),
-        ]
-        # A write that is refused because Kueue wrote first is repeated.
-        made = [r for r in fleet.manager.link.requests if r.status != 409 and not r.is_heartbeat]
-        by_kind = Counter(
-            (r.method, r.path.split("/")[6]) for r in made if fleet.name + "/" in r.path
-        )
-        assert by_kind["PATCH", "workloads"] == 3
-        assert by_kind.keys() <= {("PATCH", "workloads"), ("PATCH", "jobs"), ("POST", "events")}
+        # The figures are those of the dispatcher that had that role.
+        assert requests_to(site) == {("POST", "workloads"): 1, ("POST", "jobs"): 1}
+        assert len([r for r in site.link.requests if not r.is_watch]) == 2
+        on_manager = requests_to(fleet.manager)
+        assert on_manager.pop(("PATCH", "workloads")) == 3
+        assert on_manager.pop(("POST", "events"), 0) <= 3
+        assert on_manager.keys() == {("PATCH", "jobs")}, "one for each status of the copy"
 
         for job in [await submit(fleet, claim=f"data{number}") for number in range(3)]:
             assert await fleet.worker_of(job) is site

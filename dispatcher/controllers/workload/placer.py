@@ -14,7 +14,7 @@ import structlog
 from dispatcher.controllers.workload.decision.plan import Evict, Plan
 from dispatcher.controllers.workload.decision.preemption import PreemptionTurns
 from dispatcher.controllers.workload.decision.state import ObservedState, Remote
-from dispatcher.controllers.workload.need_lookups import look_up
+from dispatcher.controllers.workload.need_lookups import NeedLookups
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.controllers.workload.running import running_job
@@ -24,7 +24,7 @@ from dispatcher.fleet.feed import SchedulerFeed, attempt_of, request_for
 from dispatcher.fleet.routes import Route
 from dispatcher.jobs.dependencies import opts_in
 from dispatcher.kube.meta import annotations_of, is_terminating, merged
-from dispatcher.kube.needs import Need, Presence
+from dispatcher.kube.needs import Need
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kube.signal import Signal
 from dispatcher.kueue.api import LOCAL_QUEUES
@@ -107,7 +107,9 @@ class Placer:
             epoch=time.time() - anyio.current_time(),
         )
         assert self._scheduler.need_cache
-        self._needs = self._scheduler.need_cache
+        self._needs = NeedLookups(
+            self._scheduler.need_cache, observer.fleet, observer.manager.fences, self._wake
+        )
         self._is_loaded = anyio.Event()
         self._estimate_arrived: Signal[[]] = Signal()
         self._tasks = anyio.create_task_group()
@@ -165,12 +167,7 @@ class Placer:
             self.waiting[key] = PlacementInputs.of(observed)
             if any(isinstance(step, Evict) for step in plan.steps):
                 self._charged[key] = _Charge.of(workload)
-            request = self._request(observed, retries)
-            if not was_waiting and (stored := queue_entry_of(workload)):
-                request = replace(request, stored=stored)
-            self._scheduler.submit(request, observed.now)
-            if self.proposal_for(workload) != observed.proposal:
-                self._on_proposal(key)
+            self._submit(observed, workload, retries, is_new=not was_waiting)
         elif workload.cluster_name and observed.check:
             annotations = annotations_of(observed.job.json) if observed.job else {}
             self._scheduler.bound(key, workload.cluster_name, annotations, observed.now)
@@ -192,6 +189,7 @@ class Placer:
         self, observed: ObservedState, retries: RetryState, cluster: str
     ) -> str | None:
         request = self._request(observed, retries)
+        await self._needs.refresh(request, cluster)  # its mirror may have waited there for hours
         async with self._time_slice():
             self._wake()
             return self._scheduler.pre_bind(request, cluster, anyio.current_time())
@@ -228,44 +226,29 @@ class Placer:
         return cluster is not None
 
     async def _with_its_needs(self, request: Request, find: Callable[[], str | None]) -> str | None:
-        """Repeats `find` until the worker that it names has been asked for what the job needs."""
-        answered: Signal[[ObjectKey]] = Signal()
-        subscription = self._needs.subscribe(request, answered.emit)
-        try:
-            while True:
-                async with self._time_slice():
-                    cluster, now = find(), anyio.current_time()
-                    must_wait = (
-                        cluster
-                        and subscription
-                        and self._needs.must_wait(
-                            subscription, now, chosen=[cluster], others=request.clusters
-                        )
-                    )
-                if not (subscription and must_wait):
-                    return cluster
-                while subscription.awaited:
-                    await answered.next()
-        finally:
-            self._needs.unsubscribe(subscription)
-            self._wake()
+        async def choose() -> str | None:
+            async with self._time_slice():
+                return find()
+
+        return await self._needs.confirmed(request, choose)
 
     def _request_lookup(self, lookup: NeedLookup) -> None:
-        self._tasks.start_soon(self._look_up_need, lookup)
+        self._tasks.start_soon(self._needs.answer, lookup)
 
-    async def _look_up_need(self, lookup: NeedLookup) -> None:
-        try:
-            presence = await look_up(lookup, self._observer.fleet, self._observer.manager.fences)
-        except Exception:  # one odd answer must not stop all placement
-            log.error("Cannot ask a worker for a need", cluster=lookup.cluster, **traceback())
-            presence = Presence.UNKNOWN
-        self._needs.put(lookup, presence, anyio.current_time())
-        self._wake()
+    def _submit(
+        self, observed: ObservedState, workload: Workload, retries: RetryState, *, is_new: bool
+    ) -> None:
+        request = self._request(observed, retries)
+        if is_new and (stored := queue_entry_of(workload)):
+            request = replace(request, stored=stored)
+        self._scheduler.submit(request, observed.now)
+        if self.proposal_for(workload) != observed.proposal:
+            self._on_proposal(observed.key)
 
     def _on_dependency(self, kind: Resource, old: Json | None, new: Json | None) -> None:
         """What the manager lacked may now be sent with the jobs that wait for it."""
         if new and not old:
-            for each in self._needs.subscribers_of(Need(kind, ObjectKey.of(new))):
+            for each in self._needs.cache.subscribers_of(Need(kind, ObjectKey.of(new))):
                 self._on_proposal(each.request.job.key)
 
     def _on_namespace(self, old: Json | None, new: Json | None) -> None:

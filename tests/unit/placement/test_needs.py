@@ -291,10 +291,13 @@ def test_a_job_that_cannot_follow_its_running_group_holds_up_no_other_member():
     assert fleet.submit(job("plain", **grouped)) == ("w000",)
 
 
-def test_a_job_that_a_worker_has_admitted_is_not_judged_again():
+def test_an_admitted_mirror_is_given_up_only_for_what_is_known_to_be_missing():
     fleet = Fleet(many(2))
     assert fleet.submit(needing(), nominations={"w001": ADMITTED}) == ("w001",)
     assert (fleet.pre_bind("w001"), fleet.asked) == (None, [])
+
+    fleet.scheduler.snapshot.needs.put("w001", DATA, Presence.MISSING)
+    assert fleet.pre_bind("w001")
 
 
 def test_a_running_job_could_move_only_to_where_its_volume_is_or_may_be():

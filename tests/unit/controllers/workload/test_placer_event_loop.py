@@ -77,6 +77,7 @@ def placer_with(plugin):
             flavors=nothing,
             namespaces=nothing,
             dependencies={},
+            fences=None,
             need_rules=NeedRules(Configuration(), Rules(Configuration())),
             claim_templates_in=lambda _: [],
         ),
