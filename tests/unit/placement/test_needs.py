@@ -258,6 +258,15 @@ def test_a_job_queues_and_has_room_reserved_only_where_it_could_run():
     assert fleet.ever_nominated == {"w015"}
 
 
+def test_no_room_is_reserved_on_a_worker_that_lacks_it_although_it_frees_up_first():
+    fleet = Fleet(many(20, FULL), Presence.PRESENT, w015=Presence.MISSING)
+    for cluster in fleet.clusters:
+        fleet.run(f"on-{cluster}", cluster, cpu=4, ends_by=100 if cluster == "w015" else 1000)
+    fleet.submit(needing(priority=10))
+    assert "w015" in fleet.workers_asked
+    assert fleet.reservation().cluster != "w015"
+
+
 def test_a_job_that_waits_for_room_does_not_ask_every_worker():
     fleet = Fleet(many(100, FULL), Presence.PRESENT)
     fleet.submit(needing())
