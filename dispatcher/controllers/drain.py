@@ -190,6 +190,8 @@ class DrainController:
         """Of the jobs behind our checks, those that we run, and those that MultiKueue does."""
         ours, others = [], []
         for key in sorted(set(self._observer.workloads_on(worker))):
+            if not self._observer.first_worker_of(key):  # it has finished, or is gone
+                continue
             await anyio.lowlevel.checkpoint()
             observed = self._observer.observe(key, RetryState(), lambda _: None)
             workload, check = observed.workload, observed.check

@@ -1,5 +1,6 @@
 """A drain with a grace period, as the administrator and the owners of jobs see it."""
 
+import time
 from contextlib import asynccontextmanager
 
 import anyio
@@ -59,10 +60,10 @@ class Administrator:
             assert await running_on(self.fleet, job) is self.site
         return jobs
 
-    async def drain(self, **options):
+    async def drain(self, *, force=False, **options):
         settings = Options.of([with_namespace(self.fleet.secrets_namespace)]).configuration
         workloads = WorkerWorkloads(self.site.name, settings)
-        return await Drain(self.manager, workloads, self.progress, force=False, **options).run(30)
+        return await Drain(self.manager, workloads, self.progress, force=force, **options).run(30)
 
     @asynccontextmanager
     async def draining(self, **options):
@@ -73,6 +74,12 @@ class Administrator:
             await eventually(lambda: any("the grace for" in line for line in self.lines))
             yield
             tasks.cancel_scope.cancel()
+
+    def command(self, *flags):
+        fleet = self.fleet
+        kubeconfig = write_file(fleet, kubeconfig_for(fleet.manager.cluster.access))
+        files = "--config", config_file(fleet), "--kubeconfig", kubeconfig
+        return Command.start("drain", self.site.name, *flags, *files)
 
     async def cordon(self):
         key = ObjectKey("", self.site.name)
@@ -94,7 +101,8 @@ class Administrator:
 
 
 @pytest.fixture
-async def admin(make_fleet):
+async def admin(make_fleet, monkeypatch):
+    monkeypatch.setattr(controller, "RECHECK_SECONDS", HOURS)  # nothing here may wait for that
     return Administrator(await make_fleet(Worker("worker1", cpu="4"), Worker("worker2", cpu="8")))
 
 
@@ -109,8 +117,13 @@ async def test_owners_hear_of_a_drain_with_their_own_rights_and_that_it_is_off(a
         found = await explain_job(owner, AdapterRegistry([BatchJob()]), fleet.namespace, "moves")
         return found.parts[0][1].drain
 
+    # This one is on its way there when the cordon is set.
+    admin.site.link.delay(1.5, matching=lambda r: r.method == "POST" and r.path.endswith("/jobs"))
+    late = await fleet.submit(seconds=FOREVER, annotations={names.CLUSTERS: worker})
+    await fleet.manager.workload_of(late, names.CLAIMED)
     async with admin.draining(grace=HOURS, reason=REASON):
         cordon = await admin.cordon()
+    await admin.hears(late, "is being drained")
     notice = await admin.hears(moves, "is being drained")
     assert (notice["type"], notice["note"]) == (
         "Warning",
@@ -118,7 +131,7 @@ async def test_owners_hear_of_a_drain_with_their_own_rights_and_that_it_is_off(a
         "evicted and starts again from its beginning, if another worker could hold it. "
         f"Reason: {REASON}",
     )
-    assert await explained() == notice["note"]
+    assert await eventually(explained) == notice["note"]
     assert "evicted" not in (await admin.hears(asks, "stays for now: it is annotated"))["note"]
     waiting = await fleet.submit(annotations={names.CLUSTERS: worker})
     await check_saying(fleet, waiting, f"cordoned for maintenance: {REASON}")
@@ -136,17 +149,14 @@ async def test_owners_hear_of_a_drain_with_their_own_rights_and_that_it_is_off(a
                 await set_cordon(admin.manager, worker, False, admin.progress)
                 await anyio.sleep_forever()
 
-        for job in moves, asks:
+        for job in moves, asks, late:
             assert (await admin.hears(job, "is called off"))["type"] == "Normal"
         await eventually(lambda: not model.workers()[0].cordoned)
-    assert await explained() == ""
+    await eventually(explained, lambda note: not note)
     assert await admin.attempts(moves, asks) == [0, 0]
 
 
-async def test_the_dispatcher_keeps_the_deadline_without_the_command_and_after_a_restart(
-    admin, monkeypatch
-):
-    monkeypatch.setattr(controller, "RECHECK_SECONDS", 3600)
+async def test_the_dispatcher_keeps_the_deadline_without_the_command_and_after_a_restart(admin):
     fleet, site = admin.fleet, admin.site
     async with dispatching(fleet):
         moves, large, partner, asks = await admin.start(
@@ -155,8 +165,10 @@ async def test_the_dispatcher_keeps_the_deadline_without_the_command_and_after_a
             partner={"wishes": {names.GROUP: "pair"}},
             asks={"wishes": {names.GROUP: "pair", names.DESCHEDULE: "false"}},
         )
-        async with admin.draining(grace=HOURS, reason=REASON):
-            await admin.hears(moves, "it is evicted")
+        async with admin.command("--grace", "6h", "--reason", REASON) as run:
+            await run.says("large may stay: no other worker could hold it")
+        await admin.hears(moves, "it is evicted")
+        assert (await admin.cordon()).deadline - time.time() == pytest.approx(HOURS, abs=300)
         await admin.hears(partner, "stays for now: another job of its group, pair, stays")
 
         await change_cluster(fleet, site, metadata={"annotations": {names.DRAIN_DEADLINE: "2020"}})
@@ -174,9 +186,9 @@ async def test_the_dispatcher_keeps_the_deadline_without_the_command_and_after_a
         await admin.hears(large, "stays for now: no other worker is known to be able to hold it")
         assert await admin.attempts(large, partner, asks) == [0, 0, 0]
 
-        kubeconfig = write_file(fleet, kubeconfig_for(fleet.manager.cluster.access))
-        flags = "--config", config_file(fleet), "--kubeconfig", kubeconfig
-        async with Command.start("drain", site.name, "--force", *flags) as run:
-            assert await run.exit_status() == 0, run.output
-        assert run.output.endswith(f"{site.name} drained\n")
+        admin.lines.clear()
+        assert await admin.drain(force=True) == []
+        evicted = [f"Job {ObjectKey.of(job)} evicted" for job in (asks, large, partner)]
+        assert sorted(line for line in admin.lines if line.startswith("Job ")) == evicted
+        assert admin.lines[-1] == f"{site.name} drained"
         assert await admin.attempts(large, partner, asks) == [1, 1, 1]

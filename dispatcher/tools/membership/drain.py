@@ -72,16 +72,19 @@ class Drain:
 
     async def run(self, timeout: float) -> list[Workload]:
         """Returns what is still there `timeout` seconds after the grace. 0 means no limit."""
+        # With these, the dispatcher may evict before our first look.
+        is_sudden = self._grace is not None or self._force
+        before = await self._workloads.unfinished(self._manager.client) if is_sudden else []
         cordon = await self._cordon()
         configs = await MultiKueueConfigs.read(self._manager, self._workloads.configuration)
         self._our_checks = configs.our_checks
-        drain = self._evict_all if cordon.deadline is None else self._watch
-        remaining = await drain(cordon, timeout or math.inf)
-        if self._progress.dry_run and remaining:
-            return []
+        if cordon.deadline is None:
+            remaining = await self._evict_all(cordon, timeout or math.inf)
+        else:
+            remaining = await self._watch(cordon, before, timeout or math.inf)
         if not remaining:
             self._progress.tell(f"{self._worker} drained")
-        return remaining
+        return [] if self._progress.dry_run else remaining
 
     async def _cordon(self) -> Cordon:
         client, given = self._manager.client, dict[str, str | None]()
@@ -116,9 +119,11 @@ class Drain:
                 self._progress.tell(f"{title_of(each.workload)} evicted")
                 self._handled.add(each.workload.uid)
 
-    async def _watch(self, cordon: Cordon, timeout: float) -> list[Workload]:
+    async def _watch(
+        self, cordon: Cordon, before: list[Workload], timeout: float
+    ) -> list[Workload]:
         watch = DrainWatch(self._manager, self._workloads, self._progress, cordon)
-        if remaining := await watch.begin():
+        if remaining := await watch.begin(before):
             # The dispatcher has the last word, and may know more of the other workers.
             leaving = await self._leaving(remaining, "may stay", force=cordon.force)
             if not self._progress.dry_run:

@@ -5,6 +5,7 @@ It goes by the wall clock, which also counts the time for which a laptop sleeps.
 
 import itertools
 import time
+from collections.abc import Iterable
 
 import anyio
 
@@ -16,10 +17,7 @@ from dispatcher.kueue.cordon import Cordon
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.membership.changes import Progress, Side
-from dispatcher.tools.membership.workloads import (
-    WorkerWorkloads,
-    title_of,
-)
+from dispatcher.tools.membership.workloads import WorkerWorkloads, title_of
 
 LONGEST_OUTAGE_SECONDS = 900
 PAUSES = Backoff(first=0.2, longest=5)
@@ -39,8 +37,9 @@ class DrainWatch:
         self._running: dict[str, int] = {}
         """By UID, the attempt in which each job was seen on the worker."""
 
-    async def begin(self) -> list[Workload]:
-        """Returns what is on the worker."""
+    async def begin(self, before: Iterable[Workload] = ()) -> list[Workload]:
+        """Returns what is on the worker. `before` is what was, before the deadline was stored."""
+        self._running = _attempts_of(before)
         self._skew = await self._manager.client.time() - time.time()
         await self._list()
         if self._remaining:
@@ -102,10 +101,7 @@ class DrainWatch:
             if each.attempt > self._running.get(each.uid, each.attempt):
                 self._progress.tell(f"{title_of(each)} evicted")
         self._remaining = [each for each in workloads if self._workloads.includes(each)]
-        running = (
-            w for w in self._remaining if w.is_admitted and not (w.eviction or w.is_follower)
-        )
-        self._running = {each.uid: each.attempt for each in running}
+        self._running = _attempts_of(self._remaining)
 
     def _announce(self) -> None:
         cordon, worker = self._cordon, self._worker
@@ -120,6 +116,11 @@ class DrainWatch:
     def _now(self) -> float:
         """By the manager's clock."""
         return time.time() + self._skew
+
+
+def _attempts_of(workloads: Iterable[Workload]) -> dict[str, int]:
+    running = (w for w in workloads if w.is_admitted and not (w.eviction or w.is_follower))
+    return {each.uid: each.attempt for each in running}
 
 
 def require_valid(cordon: Cordon) -> Cordon:
