@@ -128,6 +128,11 @@ class VirtualNodes:
     async def patch_status(self, pod: Json, patch: Json) -> None:
         self.record(await self._client.patch(PODS, ObjectKey.of(pod), patch, subresource="status"))
 
+    async def fail(self, pod: Json, reason: str, message: str) -> None:
+        """Unless it has changed."""
+        patch = {"status": {"phase": "Failed", "reason": reason, "message": message}}
+        self.record(await self._client.patch_unchanged(PODS, pod, patch, subresource="status"))
+
     async def delete(self, pod: Json) -> None:
         """At once: nothing runs on a virtual Node, so there is nothing to wait for."""
         if lingering := await self._client.delete(PODS, pod, at_once=True):

@@ -10,7 +10,6 @@ from dispatcher.fleet.pod_lookup import PodLocation
 from dispatcher.fleet.virtual_nodes import VirtualNodes, awaits_kubelet
 from dispatcher.kube.errors import NotFound
 from dispatcher.kube.flowcontrol import RateLimit
-from dispatcher.kube.meta import version_of
 from dispatcher.kube.pods import has_ended
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.workqueue import WorkQueue
@@ -44,11 +43,9 @@ class ForeignPodController:
         # One that may be a dispatched job is never failed, even without the proof.
         if not (has_ended(pod) or is_bindable(pod)):
             message = f"Pod was rejected: {pod['spec']['nodeName']} only shows a worker's Pods"
-            status = {"phase": "Failed", "reason": REASON, "message": message}
-            patch = {"metadata": {"resourceVersion": version_of(pod)}, "status": status}
             async with self._writes.admitted():
                 with suppress(NotFound):
-                    await self._nodes.patch_status(pod, patch)
+                    await self._nodes.fail(pod, REASON, message)
         elif awaits_kubelet(pod):
             async with self._writes.admitted():
                 await self._nodes.delete(pod)

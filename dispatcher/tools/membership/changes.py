@@ -5,13 +5,13 @@ What `join` creates carries a label. Nothing without that label is replaced or d
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TypeAlias
 
 from dispatcher.kube.client import Client
 from dispatcher.kube.errors import Conflict, NotFound
-from dispatcher.kube.meta import is_terminating, labels_of, merged, uid_of, version_of
+from dispatcher.kube.meta import is_terminating, labels_of, merged, uid_of
 from dispatcher.kube.resources import Json, ObjectKey, Resource
 from dispatcher.kueue import api
 from dispatcher.settings.errors import ConfigurationError
@@ -35,11 +35,13 @@ class Change:
     key: ObjectKey
     action: ChangeVerb
     body: Json
+    """The object to create, or the one that was found."""
+    patch: Json = field(default_factory=dict)
     releasing: tuple[str, ...] = ()
     """A deletion takes off the finalizers that begin with one of these."""
 
     def __repr__(self) -> str:
-        """Leaves out the body, which may hold a token."""
+        """Leaves out the body and the patch, which may hold a token."""
         return f"{self.side.role}: {self.resource.kind} {self.key} {self.action}"
 
     async def make(self) -> None:
@@ -48,7 +50,7 @@ class Change:
             case ChangeVerb.CREATE:
                 await client.create(self.resource, self.body)
             case ChangeVerb.PATCH:
-                await client.patch(self.resource, self.key, self.body)
+                await client.patch_unchanged(self.resource, self.body, self.patch)
             case ChangeVerb.DELETE:
                 await self._delete()
 
@@ -60,9 +62,9 @@ class Change:
             kept = [each for each in finalizers if not each.startswith(self.releasing)]
             if kept == finalizers:
                 return
-            metadata = {"finalizers": kept, "resourceVersion": version_of(remaining)}
+            patch = {"metadata": {"finalizers": kept}}
             with suppress(Conflict, NotFound):
-                await client.patch(self.resource, self.key, {"metadata": metadata})
+                await client.patch_unchanged(self.resource, remaining, patch)
             remaining = await client.find(self.resource, self.key)
 
 
@@ -100,11 +102,11 @@ class Side:
 
     def patch(self, resource: Resource, found: Json, patch: Json) -> Change:
         action = ChangeVerb.NOTHING if merged(found, patch) == found else ChangeVerb.PATCH
-        conditional = merged(patch, {"metadata": {"resourceVersion": version_of(found)}})
-        return Change(self, resource, ObjectKey.of(found), action, conditional)
+        return Change(self, resource, ObjectKey.of(found), action, found, patch)
 
     def delete(self, resource: Resource, found: Json, *, releasing: tuple[str, ...] = ()) -> Change:
-        return Change(self, resource, ObjectKey.of(found), ChangeVerb.DELETE, found, releasing)
+        key = ObjectKey.of(found)
+        return Change(self, resource, key, ChangeVerb.DELETE, found, releasing=releasing)
 
 
 @dataclass(frozen=True, slots=True)
