@@ -263,6 +263,11 @@ class JobAdapter(ABC):
         return Edits(self.copy_of(job), self.forwarded_fields, self.size_fields)
 
 
+def shows_activity(adapter: JobAdapter, job: Json) -> bool:
+    """Whether its status says that something of it runs."""
+    return adapter.status_without_copy(job) != status_of(job)
+
+
 class AdapterRegistry:
     """Keyed by group, version and kind. Of two adapters for one kind, the later wins."""
 

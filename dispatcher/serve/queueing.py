@@ -7,12 +7,12 @@ operator from running a job that a worker runs, or a worker from running one tha
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dispatcher.jobs.adapter import BadJob
+from dispatcher.jobs.adapter import BadJob, shows_activity
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.jobs.queueing import execution_time_of
 from dispatcher.jobs.sizing import size_of
-from dispatcher.kube.meta import labels_of, merged, status_of
+from dispatcher.kube.meta import labels_of, merged
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api
 from dispatcher.kueue.new_workload import workload_name
@@ -81,7 +81,7 @@ class QueueingReview:
         if not _may_be_ours(target):
             return
         has_moved = queue_of(old) != queue_of(new)
-        is_active = self._adapter.status_without_copy(old) != status_of(old)
+        is_active = shows_activity(self._adapter, old)
         if (has_moved and not self._is_held(old)) or (is_active and self._is_held(new)):
             raise RequestDenied(
                 f"the manager may be running this job, and queue {queue_of(new)} would start it "

@@ -20,7 +20,7 @@ from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
 from dispatcher.fleet.pods import RemotePod, has_visible_pods
 from dispatcher.fleet.routes import Routes
-from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter
+from dispatcher.jobs.adapter import AdapterRegistry, JobAdapter, shows_activity
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.kube.errors import Conflict, KubeError, NotFound
 from dispatcher.kube.meta import is_terminating, status_of, true_condition, uid_of
@@ -373,9 +373,9 @@ class PodsRecordController:
 
 def _is_under_way(adapter: PodSetsAdapter, copy: Json) -> bool:
     """By its status. `pods_ready` is not enough, since by default it is always true."""
-    if not (status := status_of(copy)):
+    if not status_of(copy):
         return False
-    has_run = adapter.outcome(copy) or adapter.status_without_copy(copy) != status
+    has_run = adapter.outcome(copy) or shows_activity(adapter, copy)
     return bool(has_run) and adapter.pods_ready(copy)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from dispatcher.fleet.routes import QueueKind, QueueTarget
-from dispatcher.jobs.adapter import BadJob
+from dispatcher.jobs.adapter import BadJob, shows_activity
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.jobs.queueing import priority_for, workload_for
@@ -13,7 +13,6 @@ from dispatcher.kube.meta import (
     annotations_of,
     is_terminating,
     labels_of,
-    status_of,
 )
 from dispatcher.kube.resources import Json
 from dispatcher.kueue import api, names, status
@@ -38,7 +37,7 @@ class QueueingState:
     @property
     def shows_activity(self) -> bool:
         """On a worker. A job that is not held has the status that the manager's operator wrote."""
-        return self.is_held and self.adapter.status_without_copy(self.job) != status_of(self.job)
+        return self.is_held and shows_activity(self.adapter, self.job)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from functools import partial
 
 from anyio.abc import TaskGroup
 
-from dispatcher.jobs.adapter import AdapterRegistry, BadJob
+from dispatcher.jobs.adapter import AdapterRegistry, BadJob, shows_activity
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.holds import AbsentOperator
 from dispatcher.jobs.queueing import execution_time_of
@@ -81,7 +81,7 @@ def _own_status(job: Json, adapter: PodSetsAdapter) -> JobStatus | None:
         advice = "To dispatch it, create it again in a dispatched queue. If it is in one, run:"
         status = JobStatus(JobState.RUNNING, "NotDispatched", message, advice=advice)
         return replace(status, command="dispatcher doctor")
-    if adapter.status_without_copy(job) != status_of(job):
+    if shows_activity(adapter, job):
         message = "It is queued once its status shows no activity, and so no copy that may run."
         return JobStatus(JobState.WAITING, "NoWorkload", message)
     try:

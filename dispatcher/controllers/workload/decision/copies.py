@@ -13,9 +13,10 @@ from dispatcher.controllers.workload.decision.plan import (
 from dispatcher.controllers.workload.decision.removal import is_removable
 from dispatcher.controllers.workload.decision.starting import prepared, would_resize
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
+from dispatcher.jobs.adapter import shows_activity
 from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.copying import copy_for
-from dispatcher.kube.meta import created_at, is_terminating, merged, status_of, uid_of
+from dispatcher.kube.meta import created_at, is_terminating, merged, uid_of
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import keys
 from dispatcher.kueue.mirroring import Stamp, copy_of
@@ -90,7 +91,7 @@ def has_lost_a_copy(observed: ObservedState, job: ManagerJob, remote: Remote) ->
 
     def has_just_joined(member: Json) -> bool:
         is_held = not job.adapter.why_not_held(member, observed.policy.controller_names)
-        return is_held and job.adapter.status_without_copy(member) == status_of(member)
+        return is_held and not shows_activity(job.adapter, member)
 
     return not all(job.shape is Shape.POD_GROUP and has_just_joined(m) for m in remote.lacks(job))
 
