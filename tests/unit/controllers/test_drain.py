@@ -95,3 +95,15 @@ async def test_the_latest_news_arrives_after_a_failed_write_and_past_the_spam_fi
         await sleep(REFILL_SECONDS + 60)
 
     assert server.retries[-2:] == [latest, latest]
+
+
+async def test_a_second_drain_that_is_called_off_is_no_repeat_of_the_first():
+    server = Server()
+    async with notifying(server) as notifier:
+        for _ in range(2):
+            notifier.post("oslo", notices(1))
+            await sleep(1)
+            notifier.call_off("oslo")
+            await sleep(1)
+
+    assert [each["type"] for each in server.events] == 2 * (2 * ["Warning"] + 2 * ["Normal"])
