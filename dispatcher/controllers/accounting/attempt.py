@@ -45,10 +45,17 @@ class Ending(NamedTuple):
     reason: str = ""
     """Of Kueue's condition Finished or Evicted, such as Preempted."""
 
-    @property
-    def may_be_workers_doing(self) -> bool:
-        """Whatever happens on a worker reaches the manager as a Retry of the check."""
-        return self.cause is EndCause.EVICTED and self.reason in (_BY_A_CHECK, "")
+    def explained_by(self, on_worker: "Ending | None", *, is_unreachable: bool) -> "Ending":
+        """Trouble on a worker reaches the manager as an eviction by the check.
+
+        A job that finished just before any eviction keeps its result.
+        """
+        if self.cause is not EndCause.EVICTED:
+            return self
+        if self.reason in (_BY_A_CHECK, ""):
+            return on_worker or (Ending(EndCause.WORKER_LOST) if is_unreachable else self)
+        has_result = on_worker and on_worker.cause is not EndCause.EVICTED_BY_WORKER
+        return on_worker if on_worker and has_result else self
 
 
 class Assignment(NamedTuple):
@@ -115,7 +122,7 @@ class Attempt:
     changed_at: float = 0
     """When `held` last changed. Once the attempt is over, that is its end."""
     has_seen_mirror: bool = False
-    eviction_by_worker: str = ""
+    ending_on_worker: Ending | None = None
     ending: Ending | None = None
     is_released: bool = False
     """Whether the manager has given up waiting for the worker to stop the job."""
@@ -156,6 +163,15 @@ class Attempt:
             "cause": self.ending.cause.value,
             "reason": self.ending.reason,
         }
+
+
+def ending_on_worker(mirror: Workload) -> Ending | None:
+    reason = mirror.finish["reason"] if mirror.finish else ""
+    if reason in (EndCause.SUCCEEDED, EndCause.FAILED):
+        return Ending(EndCause(reason), reason)
+    return (
+        Ending(EndCause.EVICTED_BY_WORKER, mirror.eviction["reason"]) if mirror.eviction else None
+    )
 
 
 def requests_of(workload: Workload, counts: Mapping[str, int]) -> Amounts:

@@ -20,6 +20,7 @@ from dispatcher.controllers.accounting.attempt import (
     Attempt,
     EndCause,
     Ending,
+    ending_on_worker,
     requests_of,
 )
 from dispatcher.fleet.fleet import Fleet
@@ -146,8 +147,7 @@ class AttemptTracker:
             self._stop(attempt, self._last_seen(attempt))
             return
         attempt.has_seen_mirror = True
-        if mirror.eviction:
-            attempt.eviction_by_worker = mirror.eviction["reason"]
+        attempt.ending_on_worker = ending_on_worker(mirror) or attempt.ending_on_worker
         if mirror.is_admitted and not mirror.finish:
             self._follow_running(attempt, mirror)
             return
@@ -221,11 +221,9 @@ class AttemptTracker:
             self._change(attempt, view.requests, self._dated(view.admitted_at))
             end = self._dated(view.finished_at) if view.finished_at else None
             self._change(attempt, NOTHING, end or self._counted_until(cluster))
-        if attempt.ending.may_be_workers_doing:
-            if attempt.eviction_by_worker:
-                attempt.ending = Ending(EndCause.EVICTED_BY_WORKER, attempt.eviction_by_worker)
-            elif self.known_until(cluster) < math.inf:
-                attempt.ending = Ending(EndCause.WORKER_LOST)
+        attempt.ending = attempt.ending.explained_by(
+            attempt.ending_on_worker, is_unreachable=self.known_until(cluster) < math.inf
+        )
         del self._attempts[attempt.workload]
         self._open_on[cluster] -= 1
         if not self._open_on[cluster]:

@@ -115,6 +115,16 @@ async def test_a_move_and_a_deletion_are_causes_of_their_own(servers, leader, en
     assert outcomes(ended()) == [("Moved", "", 10), ("Deleted", "", 21)]
 
 
+async def test_a_job_that_finished_just_before_its_eviction_has_succeeded(servers, leader, ended):
+    job = Job(servers).start()
+    servers.wait(10)
+    job.finish_on_worker()
+    job.evict_on_manager()
+    job.finish_on_manager()
+
+    assert outcomes(ended()) == [("Succeeded", "Succeeded", 10)]
+
+
 async def test_only_pods_that_were_admitted_and_are_still_needed_count(servers, leader, ended):
     job = Job(servers, pods=10).start(count=6)
     servers.wait(10)
