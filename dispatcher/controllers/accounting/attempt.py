@@ -107,6 +107,8 @@ class Attempt:
     """It has what its log line needs, since an eviction or a deletion erases that."""
 
     assignment: Assignment
+    cluster: str
+    """The assignment's, unless its MultiKueueCluster was renamed."""
     workload: ObjectKey
     job_kind: str
     job_name: str
@@ -135,16 +137,13 @@ class Attempt:
         chosen = workload.condition(names.CLAIMED if workload.is_claimed else "QuotaReserved")
         return cls(
             assignment,
+            assignment.cluster,
             workload.key,
             sys.intern(job.kind),
             job.name,
             sys.intern(workload.cluster_queue),
             not_before=transition_time(chosen) if chosen else 0,
         )
-
-    @property
-    def cluster(self) -> str:
-        return self.assignment.cluster
 
     def as_log_fields(self) -> Json:
         assert self.ending

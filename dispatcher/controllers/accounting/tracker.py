@@ -29,6 +29,7 @@ from dispatcher.fleet.routes import Routes
 from dispatcher.kube.meta import created_at
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
+from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload, transition_time
 from dispatcher.telemetry.logs import traceback
 
@@ -67,6 +68,8 @@ class AttemptTracker:
         self._open_on: Counter[str] = Counter()
         self._ending: dict[str, dict[Attempt, _ManagersView | None]] = {}
         """By worker, the attempts that wait for its side of their end."""
+        self._other_names: dict[Attempt, str] = {}
+        """For a mirror that shows under a second MultiKueueCluster, the name of that."""
         self._read_until: dict[str, float] = {}
         """By worker, when it could last be read. Infinite while it can."""
 
@@ -110,10 +113,13 @@ class AttemptTracker:
             return
         self._attempts[workload.key] = attempt = Attempt.of(workload, assignment)
         self._open_on[attempt.cluster] += 1
-        worker = self._fleet.workers.get(attempt.cluster)
-        if worker and (mirror := worker.mirrors.cache.get(workload.key)):
-            self._follow_mirror(attempt, Workload(mirror))
+        self._follow_mirror(attempt, self._mirror_of(attempt))
         self._follow_workload(attempt, workload, assignment, workload.json, noticed_at)
+
+    def _mirror_of(self, attempt: Attempt) -> Workload | None:
+        worker = self._fleet.workers.get(attempt.cluster)
+        found = worker.mirrors.cache.get(attempt.workload) if worker else None
+        return Workload(found) if found else None
 
     def _follow_workload(
         self,
@@ -141,6 +147,24 @@ class AttemptTracker:
         if attempt and attempt.cluster == cluster:
             self._follow_mirror(attempt, Workload(new) if new else None)
             self._end_if_over(attempt)
+        elif attempt and new and (stamp := Stamp.on(new)) and stamp.cluster == attempt.cluster:
+            self._other_names[attempt] = cluster
+            self._follow_rename(attempt)
+
+    def _follow_rename(self, attempt: Attempt) -> None:
+        """As in the decision, the new name counts once the old one leads nowhere."""
+        old, new = attempt.cluster, self._other_names[attempt]
+        is_gone = self.known_until(old) < math.inf and not self._fleet.is_settling(old)
+        if not (is_gone and self._read_until.get(new) == math.inf):
+            return
+        self._stop(attempt, self._last_seen(attempt))
+        if attempt.ending:
+            self._ending.setdefault(new, {})[attempt] = self._ending[old][attempt]
+        self._leave_worker(attempt)
+        attempt.cluster = new
+        self._open_on[new] += 1
+        self._follow_mirror(attempt, self._mirror_of(attempt))
+        self._end_if_over(attempt)
 
     def _follow_mirror(self, attempt: Attempt, mirror: Workload | None) -> None:
         if not (mirror and attempt.assignment.has_mirror(mirror)):
@@ -214,7 +238,7 @@ class AttemptTracker:
     def _end(self, attempt: Attempt) -> None:
         assert attempt.ending
         cluster = attempt.cluster
-        view = self._ending[cluster].pop(attempt)
+        view = self._ending[cluster][attempt]
         self._stop(attempt, self._last_seen(attempt))
         if view and not attempt.has_seen_mirror:
             attempt.requests = view.requests
@@ -225,12 +249,19 @@ class AttemptTracker:
             attempt.ending_on_worker, is_unreachable=self.known_until(cluster) < math.inf
         )
         del self._attempts[attempt.workload]
-        self._open_on[cluster] -= 1
-        if not self._open_on[cluster]:
-            del self._open_on[cluster], self._ending[cluster]
+        self._leave_worker(attempt)
         attempt.noticed_at = max(attempt.noticed_at, attempt.changed_at)
         if attempt.start is not None:
             self.ended.emit(attempt)
+
+    def _leave_worker(self, attempt: Attempt) -> None:
+        cluster = attempt.cluster
+        self._other_names.pop(attempt, None)
+        self._ending.get(cluster, {}).pop(attempt, None)
+        self._open_on[cluster] -= 1
+        if not self._open_on[cluster]:
+            del self._open_on[cluster]
+            self._ending.pop(cluster, None)
 
     def _on_worker(self, cluster: str) -> None:
         worker, before = self._fleet.workers.get(cluster), self._read_until.get(cluster)
@@ -240,6 +271,8 @@ class AttemptTracker:
             self._read_until[cluster] = math.inf
         else:
             self._read_until[cluster] = -math.inf if before is None else min(before, self._clock())
+        for attempt in list(self._other_names):
+            self._follow_rename(attempt)
         for attempt in list(self._ending.get(cluster, ())):
             self._end_if_over(attempt)
         if not worker:

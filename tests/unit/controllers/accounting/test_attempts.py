@@ -220,6 +220,26 @@ async def test_a_lost_attempt_ends_when_its_worker_was_last_seen(servers, leader
     assert outcomes(ended()) == [("WorkerLost", "", 9 if restarts else 10)]
 
 
+@pytest.mark.parametrize("old_goes_first", [False, True])
+async def test_a_renamed_workers_job_counts_once_under_either_name(
+    servers, leader, ended, old_goes_first
+):
+    job = Job(servers).start()
+    servers.wait(10)
+    if old_goes_first:
+        servers.cut("a")
+    servers.put("b", servers.objects["a"][job.key])
+    servers.wait(5)
+    servers.cut("a")
+    servers.wait(5)
+    job.cluster = "b"
+    job.finish()
+
+    on_a = 10 if old_goes_first else 15
+    assert settled(leader) == {ON_A: on_a, ON_B: 20 - on_a}
+    assert outcomes(ended()) == [("Succeeded", "Succeeded", 20)]
+
+
 async def test_a_price_applies_from_when_it_is_set_and_a_wrong_one_is_reported(servers, leader):
     invalid = "dispatcher_invalid_prices"
     servers.set_prices("a", f"{GPU}=36")
