@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-unit chaos bench lint generate clean
+.PHONY: demo test test-unit test-image chaos bench lint generate clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dispatcher demo
@@ -12,6 +12,10 @@ test: $(INSTALLED)
 
 test-unit: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 tests/unit $(PYTEST_ARGS)
+
+test-image: $(INSTALLED)
+	$(BIN)/python -m tests.support.image dist/image
+	IMAGE_STORE=dist/image $(BIN)/pytest tests/integration/test_image.py $(PYTEST_ARGS)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
