@@ -85,7 +85,8 @@ class Releases:
         """Those of `chosen`, or else of the first release, or else the defaults."""
         if not (key := chosen or self.first):
             why = self.hidden or "no chart is installed"
-            source = f"the defaults, as {why}; --config gives others"
+            flags = "--installation or --config" if self.hidden else "--config"
+            source = f"the defaults, as {why}; {flags} gives others"
             return ToolSettings(Configuration(), source, is_assumed=True)
         others = ", ".join(str(each) for each in self.config_maps if each != key)
         hint = f" (--installation chooses another: {others})" if others else ""

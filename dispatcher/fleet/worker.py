@@ -332,7 +332,7 @@ class Worker:
 
     def _set_connection_error(self, error: KubeError | None) -> None:
         before, self._connection_error = self._connection_error, error
-        if str(before) != str(error):
+        if (type(before), str(before)) != (type(error), str(error)):
             self._note_health()
 
     def _explain(self, error: KubeError) -> Unusable:

@@ -14,6 +14,7 @@ from dispatcher.app.options import Options
 from dispatcher.app.permissions import manager_permissions, rules_for, worker_rules
 from dispatcher.kube.client import Client
 from dispatcher.kube.resources import (
+    CLUSTER_ROLE_BINDINGS,
     CONFIG_MAPS,
     LEASES,
     MUTATING_WEBHOOKS,
@@ -161,6 +162,7 @@ async def test_a_healthy_fleet_passes_and_what_is_hidden_is_not_checked(make_fle
     await install_chart(fleet)
     readable = [rule(kind, "list") for kind in (api.ADMISSION_CHECKS, api.MULTIKUEUE_CLUSTERS)]
     readable += [rule(api.MULTIKUEUE_CONFIGS, "list"), rule(CONFIG_MAPS, "list")]
+    readable += [rule(CLUSTER_ROLE_BINDINGS, "list"), rule(CONFIG_MAPS, "get")]
     onlooker = await fleet.manager.cluster.service_account(
         ObjectKey(fleet.namespace, "user"), readable
     )

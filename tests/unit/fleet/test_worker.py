@@ -136,6 +136,20 @@ async def test_a_token_that_fails_or_leads_elsewhere_is_reported_at_once(server,
         assert worker.problem.reason == reason
 
 
+async def test_another_fault_in_the_same_words_is_announced(server, monkeypatch):
+    async with connected() as worker:
+        reasons = []
+        worker.health_changed.connect(lambda: reasons.append(getattr(worker.problem, "reason", "")))
+        for code in 401, 502:
+            fault = error_from({"code": code, "message": "no"})
+            monkeypatch.setattr(Client, "get", AsyncMock(side_effect=fault))
+            if code == 401:
+                worker.reconnect()
+            await anyio.sleep(30)
+
+        assert reasons[-1] == "ClientConnectionFailed"
+
+
 async def test_a_role_that_comes_to_show_the_clusters_uid_is_noticed(server):
     server.hides_namespace = True
     async with connected() as worker:
