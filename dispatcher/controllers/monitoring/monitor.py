@@ -150,7 +150,7 @@ class Reporter:
     async def deliver(self, workload: Workload, notice: DrainNotice) -> bool:
         event = replace(
             _event(workload, Reason.WORKER_DRAIN, notice.message),
-            occurrence=object(),  # the controller knows when a repeat is due
+            occurrence=anyio.current_time(),  # the controller knows when a repeat is due
             type="Warning" if notice.cordon else "Normal",
             annotations=notice.annotations,
         )
