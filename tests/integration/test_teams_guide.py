@@ -15,7 +15,10 @@ from dispatcher.kube.client import Scope
 from dispatcher.kube.meta import labels_of
 from dispatcher.kube.resources import CONFIG_MAPS, JOBS, MUTATING_WEBHOOKS, NAMESPACES, ObjectKey
 from dispatcher.kueue.api import LOCAL_QUEUES, WORKLOADS
+from dispatcher.kueue.placement_record import RefusalCode
+from dispatcher.kueue.records import placement_of
 from dispatcher.kueue.workload import Workload
+from dispatcher.placement.plugins.tiers import Tiers
 from dispatcher.sandbox.credentials import kubeconfig_for, new_certificate
 from dispatcher.sandbox.manifests import FOREVER, RUN_SECONDS
 from dispatcher.settings.configuration import API_VERSION, KIND
@@ -29,6 +32,16 @@ SAMPLES = ROOT / "config/samples/teams"
 WORKERS = ("oslo", "dallas", "frankfurt")
 TEAMS = ("clinic", "vision")
 RELEASE = ObjectKey("kueue-system", chart.NAME)
+UNDO = """
+for team in clinic vision; do kubectl delete jobs,localqueues --all -n $team; done
+kubectl delete --ignore-not-found -f manager.yaml
+kubectl annotate namespace clinic vision multicluster-dispatcher.dev/{cluster-selector,propagate}-
+for worker in oslo dallas frankfurt; do
+  dispatcher leave $worker --force
+  for team in clinic vision; do kubectl delete localqueues --all -n $team --context $worker; done
+  kubectl delete --ignore-not-found -f home.yaml --context $worker
+done
+"""
 
 
 def blocks(language):
@@ -97,18 +110,26 @@ class Reader:
         for name, content in files.items():
             (self.folder / name).write_text(content)
         flags = "--kubeconfig=account", "--config=installed.yaml", "--config=loopback.yaml"
-        await stack.enter_async_context(Command.start("run", *flags, cwd=self.folder))
+        dispatcher = await stack.enter_async_context(Command.start("run", *flags, cwd=self.folder))
         registration = await self.manager.get(MUTATING_WEBHOOKS, ObjectKey("", f"zz-{chart.NAME}"))
         way = {"url": f"https://{address}/mutate", "caBundle": b64encode(authority).decode()}
         for webhook in registration["webhooks"]:
             webhook["clientConfig"] = way
         await self.manager.update(MUTATING_WEBHOOKS, registration)
+        await dispatcher.says("Ready")
 
     async def workloads(self):
         """By the namespace and name of their jobs."""
         found = [(await self.manager.list(WORKLOADS, Scope(team))).items for team in TEAMS]
         workloads = (Workload(each) for items in found for each in items)
-        return {(each.key.namespace, each.owner.name): each for each in workloads}
+        return {(w.key.namespace, w.owner.name): w for w in workloads if w.owner}
+
+    async def refusals_of(self, team, job):
+        """By worker: the plugin that rules it out, or else the scheduler's reason."""
+        workload = (await self.workloads()).get((team, job))
+        record = workload and placement_of(workload)
+        refusals = record.refusals if record else ()
+        return {name: each.plugin or each.code for each in refusals for name in each.clusters}
 
     async def teams_on(self, worker):
         client = self.workers[worker].client
@@ -151,7 +172,7 @@ async def test_the_guide_leads_from_nothing_to_two_teams(reader):
             ("clinic", "large"): "frankfurt",
             ("vision", "small"): "dallas",
         }
-        assert "region=eu" in printed
+        assert "Fence of clinic: region=eu (frankfurt, oslo)" in printed
 
         # With room in dallas and in the cloud, the clinic's next job waits for oslo.
         await reader.run(
@@ -159,8 +180,8 @@ async def test_the_guide_leads_from_nothing_to_two_teams(reader):
             "sed 's/name: small/name: next/' small.yaml | kubectl create -n clinic -f-"
         )
         await eventually(
-            reader.workloads,
-            lambda found: "tier" in str(getattr(found.get(("clinic", "next")), "checks", "")),
+            lambda: reader.refusals_of("clinic", "next"),
+            lambda found: found == {"dallas": RefusalCode.EXCLUDED, "frankfurt": Tiers.name},
         )
         await reader.run("kubectl delete -n clinic job/small")
         await eventually(
@@ -174,14 +195,3 @@ async def test_the_guide_leads_from_nothing_to_two_teams(reader):
         ]
         made = await reader.workers["oslo"].client.get(NAMESPACES, ObjectKey("", "clinic"))
         assert labels_of(made)["pod-security.kubernetes.io/enforce"] == "baseline"
-
-
-UNDO = """
-for team in clinic vision; do kubectl delete jobs,localqueues --all -n $team; done
-kubectl delete --ignore-not-found -f manager.yaml
-for worker in oslo dallas frankfurt; do
-  dispatcher leave $worker --force
-  for team in clinic vision; do kubectl delete localqueues --all -n $team --context $worker; done
-  kubectl delete --ignore-not-found -f home.yaml --context $worker
-done
-"""
