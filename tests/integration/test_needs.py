@@ -15,6 +15,7 @@ from dispatcher import (
     with_placement,
 )
 from dispatcher.app.options import Options
+from dispatcher.controllers.workload import retries
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.fleet import needs
 from dispatcher.jobs.adapter import AdapterRegistry
@@ -217,6 +218,7 @@ async def test_a_volume_that_goes_while_the_mirror_waits_keeps_the_job_off_that_
     make_fleet, monkeypatch
 ):
     monkeypatch.setattr(need_cache, "FRESH_FOR", 0)
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
     fleet = await make_fleet(Worker("worker1", cpu="1"))
     [site] = fleet.workers.values()
     claim = await make_claim(site, "data")
@@ -233,7 +235,8 @@ async def test_a_volume_that_goes_while_the_mirror_waits_keeps_the_job_off_that_
         assert not await site.find(JOBS, waiting)
 
 
-async def test_what_could_be_sent_is_a_need_until_it_will_be(make_fleet):
+async def test_what_could_be_sent_is_a_need_until_it_will_be(make_fleet, monkeypatch):
+    monkeypatch.setattr(retries, "MESSAGE_INTERVAL_SECONDS", 0)
     fleet = await make_fleet(Worker("worker1"))
     await fleet.manager.apply(new(SERVICE_ACCOUNTS, "trainer", fleet.namespace))
     opt_in = {names.PROPAGATE: "true"}
@@ -284,7 +287,9 @@ async def test_an_earlier_role_still_gets_jobs_and_a_plain_one_costs_no_more(mak
 
         # The figures are those of the dispatcher that had that role.
         assert requests_to(site) == {("POST", "workloads"): 1, ("POST", "jobs"): 1}
-        assert len([r for r in site.link.requests if not r.is_watch]) == 2
+        # The worker's identity is read after each watch opens, perhaps only now.
+        others = [r for r in site.link.requests if not (r.is_watch or "kube-system" in r.path)]
+        assert len(others) == 2
         on_manager = requests_to(fleet.manager)
         assert on_manager.pop(("PATCH", "workloads")) == 3
         assert on_manager.pop(("POST", "events"), 0) <= 3
