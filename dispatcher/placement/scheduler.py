@@ -20,7 +20,7 @@ from dispatcher.placement.cache.running import RunningJob
 from dispatcher.placement.cache.snapshot import Groups, Snapshot
 from dispatcher.placement.framework.handle import LAST_KEY, Handle
 from dispatcher.placement.framework.interface import CycleState, WaitingJobs
-from dispatcher.placement.framework.ranking import PluginFailed
+from dispatcher.placement.framework.ranking import PluginFailed, lack_of
 from dispatcher.placement.job import group_of
 from dispatcher.placement.plugins.pods_fit import PodsFit
 from dispatcher.placement.priority_queue import PriorityQueue
@@ -196,7 +196,8 @@ class Scheduler:
         self._catch_up(now)
         runner = self._jobs[request.job.key]
         is_due = request.job.key in self._active or request.job.key in (self.estimate_cache or ())
-        if is_due or cluster in self.snapshot.needs.missing_for(request.job):
+        lack = lack_of(request.job, self.snapshot.needs.missing_for(request.job).get(cluster))
+        if is_due or lack:
             self._run_cycle(runner, now)
         was_nominee = cluster in runner.queued.nominees
         refusal = runner.nominations.pre_bind(cluster, now)
@@ -204,7 +205,7 @@ class Scheduler:
             self._run_cycle(runner, now)
         self._sync(runner)
         self.hooks.call_all()
-        return refusal
+        return lack.reason if lack else refusal
 
     def bound(
         self, key: ObjectKey, cluster: str, annotations: Mapping[str, str], now: float

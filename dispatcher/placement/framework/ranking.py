@@ -185,7 +185,7 @@ class Ranker:
         job = self._job
         usable = self._exclude(clusters, [_why_closed(each, excluded) for each in clusters])
         if missing := self._state.snapshot.needs.missing_for(job):
-            usable = self._exclude(usable, [_lack_of(job, missing.get(c.name)) for c in usable])
+            usable = self._exclude(usable, [lack_of(job, missing.get(c.name)) for c in usable])
         if job.problem or not any(each.flavor_labels for each in job.pod_sets):
             return usable
         return self._exclude(usable, [_flavor_refusal(job, each) for each in usable])
@@ -306,7 +306,7 @@ def _why_closed(cluster: Cluster, excluded: Mapping[str, str]) -> ClusterRefusal
     return ClusterRefusal(RefusalCode.UNREACHABLE, cluster.outage or "unreachable")
 
 
-def _lack_of(job: Job, missing: Sequence[Need] | None) -> ClusterRefusal | None:
+def lack_of(job: Job, missing: Sequence[Need] | None) -> ClusterRefusal | None:
     if not missing:
         return None
     remedy = f"Create {missing[0]} on a worker"

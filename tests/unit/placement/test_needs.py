@@ -306,7 +306,9 @@ def test_an_admitted_mirror_is_given_up_only_for_what_is_known_to_be_missing():
     assert (fleet.pre_bind("w001"), fleet.asked) == (None, [])
 
     fleet.scheduler.snapshot.needs.put("w001", DATA, Presence.MISSING)
-    assert fleet.pre_bind("w001")
+    assert fleet.pre_bind("w001") == f"lacks {DATA}"
+    fleet.drain()
+    assert fleet.nominations() == ()
 
 
 def test_a_running_job_could_move_only_to_where_its_volume_is_or_may_be():
