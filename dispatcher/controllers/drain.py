@@ -23,6 +23,7 @@ from dispatcher.fleet.drain import (
     awaits_eviction,
     causes_to_stay,
     own_check,
+    waits_to_grow,
 )
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
 from dispatcher.kube.meta import annotations_of
@@ -35,7 +36,7 @@ from dispatcher.settings.configuration import Configuration
 
 log = structlog.get_logger()
 
-RECHECK_SECONDS = 30  # no event tells that another worker could now hold a job
+RECHECK_SECONDS = 30  # not every change that lets another worker hold a job is announced
 _SOON_SECONDS = 1  # one round serves all the jobs that have changed meanwhile
 _NO_OTHER_WORKER = "no other worker is known to be able to hold it"
 
@@ -134,6 +135,7 @@ class DrainController:
         with (
             clusters.changed.connected(self._on_cluster),
             workloads.changed.connected(self._on_workload),
+            self._observer.fleet.worker_changed.connected(self._on_worker),
         ):
             for key in clusters:
                 self._queue.add(key.name)
@@ -150,6 +152,13 @@ class DrainController:
         worker = _where_it_runs(Workload(new)) if new and self._draining else None
         if worker in self._draining and not (old and _where_it_runs(Workload(old)) == worker):
             self._queue.add_after(worker, _SOON_SECONDS)
+
+    def _on_worker(self, name: str) -> None:
+        """It may hold jobs that had to stay, as when a new process has only now read it."""
+        worker = self._observer.fleet.workers.get(name)
+        if worker and worker.is_connected and worker.is_settled:
+            for each in self._draining - {name}:
+                self._queue.add_after(each, _SOON_SECONDS)
 
     async def _reconcile(self, worker: str) -> None:
         cluster = self._manager.clusters.cache.get(ObjectKey("", worker))
@@ -177,13 +186,12 @@ class DrainController:
         for each in ours:
             if cause := causes.get(each.workload.uid):
                 fates.append((each.workload, fate_of_staying(cordon, cause)))
-            elif is_due:
-                leaving.append(each)
-            else:
+            else:  # also once it is due, so that a job which an uncordon saves is told
                 fates.append((each.workload, fate_of_leaving(cordon, each)))
+                leaving.append(each)
         notices = {w.key: DrainNotice(worker, (w.uid, w.attempt), cordon, f) for w, f in fates}
         self._notifier.post(worker, notices)
-        if leaving:
+        if leaving and is_due:
             await self._evict(worker, cordon, leaving)
 
     async def _running_on(self, worker: str) -> tuple[list[DrainedJob], list[Workload]]:
@@ -261,4 +269,4 @@ def _is_dead(cluster: Json) -> bool:
 def _where_it_runs(workload: Workload) -> str | None:
     is_ready = any(each.state == CheckState.READY for each in workload.checks)
     is_over = workload.finish or workload.eviction
-    return workload.cluster_name if is_ready and not is_over else None
+    return workload.cluster_name if (is_ready or waits_to_grow(workload)) and not is_over else None

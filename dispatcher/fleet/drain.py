@@ -67,7 +67,14 @@ def awaits_eviction(workload: Workload, check: Check) -> bool:
 
 
 def _is_running(workload: Workload, check: Check) -> bool:
-    return check.state == CheckState.READY and not workload.eviction
+    is_growing = check.state == CheckState.PENDING and waits_to_grow(workload)
+    return (check.state == CheckState.READY or is_growing) and not workload.eviction
+
+
+def waits_to_grow(workload: Workload) -> bool:
+    """An elastic job runs on at its old size, though this is its only unfinished Workload."""
+    is_in_charge = workload.replaces and workload.is_claimed and workload.cluster_name
+    return bool(is_in_charge) and workload.has_quota and not workload.is_admitted
 
 
 def why_it_stays(workload: Workload, job: Json | None) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import anyio
 
+from dispatcher.fleet.drain import waits_to_grow
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.resources import ObjectKey
@@ -119,8 +120,8 @@ class DrainWatch:
 
 
 def _attempts_of(workloads: Iterable[Workload]) -> dict[str, int]:
-    running = (w for w in workloads if w.is_admitted and not (w.eviction or w.is_follower))
-    return {each.uid: each.attempt for each in running}
+    running = (each for each in workloads if each.is_admitted or waits_to_grow(each))
+    return {each.uid: each.attempt for each in running if not (each.eviction or each.is_follower)}
 
 
 def require_valid(cordon: Cordon) -> Cordon:

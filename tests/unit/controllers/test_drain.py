@@ -1,21 +1,35 @@
-"""The notices of a drain, through the real recorder and in virtual time."""
+"""The rounds of a drain, and its notices through the real recorder, in virtual time."""
 
 from asyncio import sleep
 from collections import defaultdict
 from contextlib import asynccontextmanager
-from itertools import pairwise
+from itertools import count, pairwise
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
-from dispatcher.controllers.drain import DrainNotice, DrainNotifier
+from dispatcher.controllers.drain import (
+    RECHECK_SECONDS,
+    DrainController,
+    DrainNotice,
+    DrainNotifier,
+)
 from dispatcher.controllers.monitoring.events import BURST, REFILL_SECONDS
 from dispatcher.controllers.monitoring.monitor import Reporter
-from dispatcher.kube.errors import Forbidden
+from dispatcher.kube.cache import Cache
+from dispatcher.kube.errors import Conflict, Forbidden
 from dispatcher.kube.resources import ObjectKey
+from dispatcher.kube.signal import Signal
+from dispatcher.kueue import names
 from dispatcher.kueue.cordon import Cordon
 from dispatcher.kueue.workload import Workload
+from dispatcher.settings.configuration import Configuration
+from dispatcher.tools.membership.cordon import CORDON
 from tests.unit.controllers.monitoring.test_events import Server, event
+from tests.unit.controllers.workload.decision import objects as o
+from tests.unit.controllers.workload.decision import states as s
+from tests.unit.controllers.workload.decision.test_slices import SECOND, SUCCESSOR
 from tests.unit.kube.objects import running
 
 pytestmark = pytest.mark.looptime
@@ -29,8 +43,8 @@ def workload(key):
     return Workload({"metadata": metadata})
 
 
-def notices(count, fate="Soon."):
-    keys = (ObjectKey("team", str(number)) for number in range(count))
+def notices(jobs, fate="Soon."):
+    keys = (ObjectKey("team", str(number)) for number in range(jobs))
     return {key: DrainNotice("oslo", (key.name, 0), Cordon("", HOUR), fate) for key in keys}
 
 
@@ -107,3 +121,98 @@ async def test_a_second_drain_that_is_called_off_is_no_repeat_of_the_first():
             await sleep(1)
 
     assert [each["type"] for each in server.events] == 2 * (2 * ["Warning"] + 2 * ["Normal"])
+
+
+PAST, FUTURE = Cordon(deadline=1), Cordon(deadline=4e9)
+
+
+class Surroundings:
+    """All that the controller reads and writes, for one job on worker a."""
+
+    def __init__(self, found):
+        self.manager = self.client = self.fleet = self
+        self.clusters, self.workloads = (SimpleNamespace(cache=Cache()) for _ in range(2))
+        self.workers = {"b": SimpleNamespace(is_connected=True, is_settled=True)}
+        self.worker_changed = Signal()
+        self.written, self.told, self.error = [], [], None
+        self._versions = count(1)
+        self.put(self.workloads, found)
+
+    def running(self):
+        controller = DrainController(Configuration(origin=o.ORIGIN), self, self, self._deliver)
+        return running(controller.run())
+
+    def put(self, informer, obj):
+        informer.cache.record(o.with_metadata(obj, resourceVersion=str(next(self._versions))))
+
+    async def set_cordon(self, cordon):
+        annotations = {names.TAINTS: str(CORDON), **cordon.as_annotations()} if cordon else {}
+        self.put(self.clusters, {"metadata": {"name": "a", "uid": "a", "annotations": annotations}})
+        await sleep(2)
+
+    def workloads_on(self, _worker):
+        return list(self.workloads.cache)
+
+    def first_worker_of(self, _key):
+        return "a"
+
+    def observe(self, key, *_):
+        return s.seen(self.workloads.cache[key])
+
+    async def could_hold_elsewhere(self, *_, **__):
+        return self.workers["b"].is_settled
+
+    async def find(self, _kind, key):
+        return self.clusters.cache.get(key)
+
+    async def write_workload(self, write):
+        if self.error:
+            raise self.error
+        self.written += [each.state for each in Workload(write.body).checks]
+
+    async def _deliver(self, _workload, notice):
+        self.told.append(notice.message)
+        return True
+
+
+@pytest.mark.parametrize("found", [s.COMMITTED, SUCCESSOR], ids=["running", "waiting to grow"])
+async def test_a_job_is_told_and_then_evicted(found):
+    async with (around := Surroundings(found)).running():
+        await around.set_cordon(FUTURE)
+        [message] = around.told
+        assert "it is evicted" in message
+        assert not around.written
+
+        await around.set_cordon(PAST)
+
+    assert around.written == ["Retry"]
+
+
+@pytest.mark.parametrize("found", [s.CLAIMED, SECOND], ids=["starting", "not in charge yet"])
+async def test_a_workload_under_which_nothing_runs_is_left_alone(found):
+    async with (around := Surroundings(found)).running():
+        await around.set_cordon(PAST)
+
+    assert around.written == around.told == []
+
+
+async def test_a_job_leaves_as_soon_as_a_new_process_has_read_another_worker():
+    async with (around := Surroundings(s.COMMITTED)).running():
+        around.workers["b"].is_settled = False
+        await around.set_cordon(PAST)
+        assert not around.written
+
+        around.workers["b"].is_settled = True
+        around.worker_changed.emit("b")
+        await sleep(RECHECK_SECONDS / 10)
+
+    assert around.written == ["Retry"]
+
+
+async def test_a_job_that_an_uncordon_saves_after_the_deadline_is_told_so():
+    async with (around := Surroundings(s.COMMITTED)).running():
+        around.error = Conflict(409, "the object has been modified")
+        for cordon in FUTURE, PAST, None:
+            await around.set_cordon(cordon)
+
+    assert "is called off" in around.told[-1]
