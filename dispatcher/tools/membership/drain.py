@@ -180,7 +180,7 @@ class Destinations:
         """None if another worker is known to be able to hold it, now or once it has room."""
         self._view = self._view or await self._read()
         if isinstance(self._view, str):
-            return f"{_CANNOT_TELL}: {self._view}"
+            return f"{_CANNOT_TELL}: {self._view}; --grace 0 has the dispatcher decide"
         fleet, scheduler = self._view
         request = fleet.request_of(workload, job)
         await fleet.look_up_needs([request], [scheduler])
@@ -189,7 +189,7 @@ class Destinations:
         if scheduler.could_fit(request, [self._leaving]):
             return f"{_CANNOT_TELL}: their quota is hidden, or leaves out a resource that it needs"
         if request.profile and request.profile not in self._profiles:
-            return f"its placement profile, {request.profile}, is not in --config"
+            return f"its placement profile, {request.profile}, is not in the settings"
         others = [name for name in request.clusters if name != self._leaving]
         causes = [f"{n}: {request.excluded[n]}" for n in others if n in request.excluded]
         missing = scheduler.snapshot.needs.missing_for(request.job)
