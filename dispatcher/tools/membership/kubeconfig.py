@@ -26,7 +26,7 @@ class KubeconfigSecret:
 
     manager: Side
     key: ObjectKey
-    found: Json | None
+    found: Json | None = field(repr=False)
     """As it was when the command began."""
 
     @classmethod

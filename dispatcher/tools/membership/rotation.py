@@ -10,7 +10,7 @@ all earlier ones, so it also finishes a run that was interrupted.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import anyio
 
@@ -42,9 +42,9 @@ class Rotation:
 
     account: WorkerAccount
     secret: KubeconfigSecret
-    content: Json
+    content: Json = field(repr=False)
     """What was stored there."""
-    old: Sequence[Json]
+    old: Sequence[Json] = field(repr=False)
     """The Secrets of the earlier tokens."""
 
     @classmethod

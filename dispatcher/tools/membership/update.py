@@ -73,7 +73,8 @@ class Update:
 
     async def _update(self, clusters: Sequence[Json], context: str | None) -> None:
         """One at a time, since each may ask the user to sign in. The waits then overlap."""
-        role = await WorkerRole.of(self._manager.client, self._settings)
+        role_of = WorkerRole.for_rotation if self._rotate else WorkerRole.of
+        role = await role_of(self._manager.client, self._settings)
         rotations = {}
         async with AsyncExitStack() as clients:
             for cluster in clusters:
