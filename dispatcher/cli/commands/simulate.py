@@ -126,7 +126,10 @@ def _as_installed(options: Options, installation: str | None) -> Options:
     from dispatcher.tools.simulate.simulation import find_context
 
     find_context(options.kubeconfig, options.context)  # for its error, which offers --fleet
-    return on_manager(options, lambda manager: options_for_reading(manager, options, installation))
+    found = on_manager(options, lambda manager: options_for_reading(manager, options, installation))
+    if found.configuration.sources.files:  # or an error about a plugin of the pod's would puzzle
+        note("The installed settings are used. --config gives others")
+    return found
 
 
 def _print_placements(simulation: "Simulation", output: Literal["table", "json"]) -> None:
