@@ -13,11 +13,12 @@ import pytest
 
 from dispatcher.controllers.accounting.checkpoint import Checkpoint
 from dispatcher.controllers.accounting.controller import SETTLE_SECONDS
-from dispatcher.kube.meta import true_condition, unix_time
+from dispatcher.kube.meta import true_condition, uid_of, unix_time
 from dispatcher.kube.resources import JOBS, NAMESPACES, ObjectKey
 from dispatcher.kueue import api, heartbeat, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import manifests
+from dispatcher.sandbox.kueue_standin import status
 from dispatcher.sandbox.resources import new
 from tests.support.dispatchers import dispatching, run_command
 from tests.support.fleet import Site, Worker
@@ -80,6 +81,25 @@ class Team:
         await self.manager.create(job)
         await self.runs(job, worker)
         return job
+
+    async def preempt_on_worker(self, job, worker):
+        """Again if need be, as the worker may admit it anew before the dispatcher has looked."""
+        site = self.workers[worker]
+        first = await site.workload_of(job)
+
+        def preempted(mirror):
+            assert uid_of(mirror) == uid_of(first)
+            assert Workload(mirror).is_admitted
+            assert not Workload(mirror).eviction
+            return status.preempted(mirror, "A test said so")
+
+        async def is_evicted_on_manager():
+            if Workload(await self.manager.workload_of(job)).attempt:
+                return True
+            await site.write_status(first, preempted)
+            return False
+
+        await eventually(is_evicted_on_manager)
 
     async def runs(self, job, worker, attempt=0):
         await self.manager.workload_of(
@@ -172,7 +192,7 @@ async def dispatch_through_evictions_and_failovers(scenario):
     )
     await scenario.shows('sum(increase(dispatcher_descheduled_total{dry_run="false"}[1h])) > 0')
     await blue.manager.evict(await blue.manager.workload_of(by_manager))
-    await blue.workers[1].evict(await blue.manager.workload_of(by_worker))
+    await blue.preempt_on_worker(by_worker, 1)
     await blue.runs(by_manager, 0, attempt=1)
     await blue.runs(by_worker, 1, attempt=1)
     await scenario.shows("rate(multikueue_workloads_evicted_total[1m])")

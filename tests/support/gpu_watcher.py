@@ -24,7 +24,8 @@ class _Admission:
 
 class GpuWatcher:
     def __init__(self):
-        self._admissions = {}
+        self._admissions = []
+        self._current = {}
 
     @classmethod
     @asynccontextmanager
@@ -43,14 +44,14 @@ class GpuWatcher:
     def seconds(self):
         """By namespace, so far. A Workload that never got its Job used nothing."""
         total = Counter()
-        for each in self._admissions.values():
+        for each in self._admissions:
             if each.has_job:
                 total[each.namespace] += each.gpus * ((each.end or time.time()) - each.start)
         return total
 
     def gpus_in_use(self):
         total = Counter()
-        for each in self._admissions.values():
+        for each in self._admissions:
             if each.has_job and not each.end:
                 total[each.namespace] += each.gpus
         return total
@@ -64,18 +65,21 @@ class GpuWatcher:
     def _note(self, workload, *, is_gone):
         metadata, status = workload["metadata"], workload.get("status", {})
         holding = {c["type"]: c for c in status.get("conditions", ()) if c["status"] == "True"}
-        admission = self._admissions.get(metadata["uid"])
-        if not admission and "Admitted" in holding:
+        admission = self._current.get(metadata["uid"])
+        if not admission and "Admitted" in holding and not ("Finished" in holding or is_gone):
             assignments = status["admission"]["podSetAssignments"]
             gpus = sum(_count(each["resourceUsage"].get(GPU, "0")) for each in assignments)
             admission = _Admission(metadata["namespace"], gpus, _time_of(holding["Admitted"]))
-            self._admissions[metadata["uid"]] = admission
-        if admission and not admission.end:
+            self._current[metadata["uid"]] = admission
+            self._admissions.append(admission)
+        if admission:
             admission.has_job |= bool(metadata.get("ownerReferences"))
             if "Finished" in holding:
                 admission.end = _time_of(holding["Finished"])
             elif is_gone or "Admitted" not in holding:
                 admission.end = time.time()
+            if admission.end:
+                del self._current[metadata["uid"]]
 
 
 def _count(quantity):
