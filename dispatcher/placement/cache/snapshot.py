@@ -1,10 +1,12 @@
 """The fleet as a cycle sees it: what the workers report, and what we assume on top of that."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import islice
+from typing import NamedTuple
 
 from dispatcher.kube.needs import MAX_NEEDS, Need
 from dispatcher.kube.resources import ObjectKey
@@ -96,9 +98,18 @@ class Snapshot:
             self._undo.append(undo)
 
 
+class _Tie(NamedTuple):
+    group: ObjectKey
+    cluster: str | None
+    is_firm: bool
+    needs: tuple[Need, ...]
+
+
 @dataclass(slots=True)
 class _Group:
-    members: dict[ObjectKey, tuple[Need, ...]] = field(default_factory=dict)
+    members: set[ObjectKey] = field(default_factory=set)
+    needed: Counter[Need] = field(default_factory=Counter)
+    """By how many members, in the order in which they came to be needed."""
     firm: dict[ObjectKey, str] = field(default_factory=dict)
     loose: dict[ObjectKey, str] = field(default_factory=dict)
 
@@ -109,8 +120,12 @@ class _Group:
     @property
     def needs(self) -> tuple[Need, ...]:
         """What its home must have. None once that is settled, or one member could stop the rest."""
-        of_members = () if self.firm else self.members.values()
-        return tuple(dict.fromkeys(chain.from_iterable(of_members)))[:MAX_NEEDS]
+        return () if self.firm else tuple(islice(self.needed, MAX_NEEDS))
+
+    def forget_unneeded(self, needs: Iterable[Need]) -> None:
+        for need in needs:
+            if not self.needed[need]:
+                del self.needed[need]
 
 
 class Groups:
@@ -126,7 +141,7 @@ class Groups:
         self._snapshot = snapshot
         self._on_moved = on_moved
         self._groups: dict[ObjectKey, _Group] = {}
-        self._ties: dict[ObjectKey, tuple[ObjectKey, str | None, bool, tuple[Need, ...]]] = {}
+        self._ties: dict[ObjectKey, _Tie] = {}
 
     def set(
         self,
@@ -138,21 +153,25 @@ class Groups:
         needs: tuple[Need, ...] = (),
     ) -> None:
         """Say to which group a job belongs, if any, and to which cluster it ties that group."""
-        before, after = self._ties.get(job), group and (group, cluster, firm, needs)
+        before, after = self._ties.get(job), group and _Tie(group, cluster, firm, needs)
         if before == after:
             return
         if before:
             del self._ties[job]
-            old = self._groups[before[0]]
-            del old.members[job]
-            (old.firm if before[2] else old.loose).pop(job, None)
+            old = self._groups[before.group]
+            old.members.remove(job)
+            old.needed.subtract(before.needs)
+            (old.firm if before.is_firm else old.loose).pop(job, None)
         if after:
             self._ties[job] = after
-            new = self._groups.setdefault(after[0], _Group())
-            new.members[job] = needs
+            new = self._groups.setdefault(after.group, _Group())
+            new.members.add(job)
+            new.needed.update(needs)
             if cluster:
                 (new.firm if firm else new.loose)[job] = cluster
-        for name in {tie[0] for tie in (before, after) if tie}:
+        if before:  # last, since a need that lost its place would wake every member
+            old.forget_unneeded(before.needs)
+        for name in {tie.group for tie in (before, after) if tie}:
             self._publish(name)
 
     def _publish(self, name: ObjectKey) -> None:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
-from dispatcher.kube.needs import Need, Presence
+from dispatcher.kube.needs import MAX_NEEDS, Need, Presence
 from dispatcher.kueue import names
 from dispatcher.placement import Prospect, Request
 from dispatcher.placement.cache import need_cache
@@ -27,8 +28,8 @@ def needing(*needs, name="job", **details):
     return replace(job(name, **details), needs=needs or (DATA,))
 
 
-def own_config(name):
-    return needing(Need.of("ConfigMap", "team", name), name=name)
+def own_config(name, **details):
+    return needing(Need.of("ConfigMap", "team", name), name=name, **details)
 
 
 def many(count, queue=ROOMY):
@@ -289,6 +290,25 @@ def test_a_group_goes_where_the_needs_of_its_waiting_jobs_are():
     fleet = Fleet(many(3), w002=Presence.PRESENT)
     assert fleet.submit_all([job("plain", **grouped), needing(**grouped)]) == {"w002": 2}
     assert fleet.ever_nominated == {"w002"}
+
+
+def test_a_group_with_more_needs_than_are_checked_costs_each_job_a_few_cycles(monkeypatch):
+    fleet, grouped = Fleet(many(3, LARGE), Presence.PRESENT), {"annotations": {names.GROUP: "all"}}
+    cycles = Mock(wraps=fleet.scheduler._run_cycle)
+    monkeypatch.setattr(fleet.scheduler, "_run_cycle", cycles)
+    jobs = [own_config(f"job{n}", **grouped) for n in range(MAX_NEEDS + 10)]
+    assert fleet.submit_all(jobs) == {"w000": len(jobs)}
+    assert cycles.call_count <= 3 * len(jobs)
+
+
+def test_a_group_needs_an_object_until_the_last_job_that_names_it_has_gone():
+    grouped = {"annotations": {names.GROUP: "trio"}}
+    fleet = Fleet(many(1))
+    jobs = [job("plain", **grouped), *(needing(name=name, **grouped) for name in "ab")]
+    assert fleet.submit_all(jobs) == {}
+    for name, nominations in ("a", ()), ("b", ("w000",)):
+        fleet.withdraw(name)
+        assert fleet.nominations("plain") == nominations
 
 
 def test_a_job_that_cannot_follow_its_running_group_holds_up_no_other_member():
