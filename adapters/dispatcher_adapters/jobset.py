@@ -17,6 +17,7 @@ from dispatcher_adapters.fields import (
 from dispatcher_adapters.operated import OperatedJob
 
 _KUEUES_PATCH = "kueue.x-k8s.io/manager"
+_MADE_BY_JOBS = ("ConfigMap", "Secret")
 
 
 class _MadeOfJobs(OperatedJob):
@@ -70,21 +71,26 @@ class JobSet(_MadeOfJobs):
         spec, groups = job["spec"], job["spec"]["replicatedJobs"]
         on_failure = spec.get("failurePolicy") or {}
         may_restart = on_failure.get("maxRestarts") or on_failure.get("rules")
-        is_ordered = (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
-        if may_restart or is_ordered or any(group.get("dependsOn") for group in groups):
+        if may_restart or _is_ordered(spec) or any(group.get("dependsOn") for group in groups):
             return None
         deadlines = [deadline_in(group["template"]["spec"]) or 0 for group in groups]
         return max(deadlines) if deadlines and all(deadlines) else None
 
     def needs(self, job: Json) -> set[tuple[str, str]]:
-        policies = job["spec"].get("volumeClaimPolicies") or ()
+        """One of its Jobs may make a ConfigMap or a Secret for those that start after it."""
+        spec = job["spec"]
         made = {
             ("PersistentVolumeClaim", f"{each['metadata']['name']}-{job['metadata']['name']}")
-            for policy in policies
+            for policy in spec.get("volumeClaimPolicies") or ()
             for each in policy.get("templates") or ()
         }
-        pod_sets = self.pod_sets(job)
-        return needs_in(each["template"]["spec"] for each in pod_sets if each["count"]) - made
+        needs: set[tuple[str, str]] = set()
+        for position, group in enumerate(spec["replicatedJobs"]):
+            pods = _pod_set_of(group)
+            named = needs_in([pods["template"]["spec"]] if pods["count"] else [])
+            is_later = group.get("dependsOn") or (position and _is_ordered(spec))
+            needs |= {each for each in named if not (is_later and each[0] in _MADE_BY_JOBS)}
+        return needs - made
 
     def pod_sets(self, job: Json) -> list[Json]:
         return [_pod_set_of(group) for group in job["spec"]["replicatedJobs"]]
@@ -132,6 +138,10 @@ class TrainJob(_MadeOfJobs):
             if not name.startswith((f"{own}-mpi-", f"{own}-flux-"))
             and not (kind == "PersistentVolumeClaim" and name.endswith(f"-{own}"))
         }
+
+
+def _is_ordered(spec: Json) -> bool:
+    return (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
 
 
 def _pod_set_of(group: Json) -> Json:

@@ -61,9 +61,16 @@ dependencies:
   - spec.templates.*.sidecars.*
 
 # One step may make a ConfigMap or a Secret for another, and a resource template even a claim.
+# A volume reaches a Pod only if that mounts it.
 needs: |
   cel.bind(templates, job.spec.?templates.orValue([]),
-  cel.bind(volumes, ([job.spec] + templates).map(each, each.?volumes.orValue([])).flatten(),
+  cel.bind(mounted, templates
+    .map(each, [?each.?container, ?each.?script, ?each.?containerSet]
+      + each.?containerSet.?containers.orValue([])
+      + each.?initContainers.orValue([]) + each.?sidecars.orValue([])).flatten()
+    .map(each, each.?volumeMounts.orValue([])).flatten().map(mount, mount.name),
+  cel.bind(volumes, ([job.spec] + templates).map(each, each.?volumes.orValue([])).flatten()
+    .filter(volume, volume.name in mounted),
     variables.isOnePod
     ? [{'containers': [?variables.only.?container, ?variables.only.?script],
         'volumes': volumes,
@@ -72,7 +79,7 @@ needs: |
     : [{'volumes': templates.exists(each, has(each.resource)) ? []
           : volumes.filter(each, has(each.persistentVolumeClaim)),
         ?'serviceAccountName': job.spec.?serviceAccountName,
-        ?'priorityClassName': job.spec.?podPriorityClassName}]))
+        ?'priorityClassName': job.spec.?podPriorityClassName}])))
 
 podSets: |
   variables.artifactsGoWithIt

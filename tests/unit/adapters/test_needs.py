@@ -152,6 +152,37 @@ def test_a_workflow_needs_more_if_it_has_one_step_and_less_if_one_makes_resource
     assert names_needed(argo, templates=[{"resource": {}}, step], **spec) == {"runner"}
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"container": MOUNTS},
+        {"script": MOUNTS},
+        {"containerSet": MOUNTS},
+        {"container": {}, "sidecars": [{"name": "a", **MOUNTS}]},
+        {"container": {}, "initContainers": [{"name": "a", **MOUNTS}]},
+    ],
+)
+def test_a_workflow_needs_only_the_claims_that_a_step_mounts(step, steps):
+    spec = {"templates": [step] * steps, "volumes": [DATA, claim("unused")]}
+    assert names_needed(shipped("argo"), **spec) == {"job-data"}
+
+
+@pytest.mark.parametrize(
+    ("of_set", "of_second", "needed"),
+    [
+        ({}, {}, {"made"}),
+        ({}, {"dependsOn": [{"name": "a", "status": "Complete"}]}, set()),
+        ({"startupPolicy": {"startupPolicyOrder": "InOrder"}}, {}, set()),
+    ],
+)
+def test_a_job_of_a_set_may_make_a_secret_for_a_later_one(of_set, of_second, needed):
+    first = replicated(using(secret("key")))
+    second = replicated(using(DATA, secret("made")), **of_second)
+    found = names_needed(built_in.JobSet(), replicatedJobs=[first, second], **of_set)
+    assert found == {"key", "job-data", *needed}
+
+
 def test_spark_needs_its_drivers_account_which_can_be_sent():
     spec = {"driver": {"serviceAccount": "spark"}, "executor": {}}
     assert names_needed(shipped("spark"), **spec) == {"spark"}
