@@ -85,8 +85,13 @@ class Relocations:
         self._found.pop(key, None)
 
     def _surest_first(self, job: Job, candidates: list[Candidate]) -> list[Candidate]:
-        """Those that cannot tell whether they have what the job needs come last."""
-        return sorted(candidates, key=lambda c: self._snapshot.needs.is_uncertain(job, c.name))
+        """Those that cannot tell whether they have what the job needs come last.
+
+        No job loses its work for a worker that may answer no in a moment.
+        """
+        answers = self._snapshot.needs
+        answering = (each for each in candidates if not answers.has_failed(job, each.name))
+        return sorted(answering, key=lambda each: answers.is_uncertain(job, each.name))
 
     def _may_hold(self, cluster: str, job: Job) -> bool:
         """A queue without cpu may well ignore it. One without a device most likely has none."""

@@ -23,6 +23,7 @@ from dispatcher.estimator.errors import NoEstimate
 from dispatcher.fleet.feed import SchedulerFeed, attempt_of, request_for
 from dispatcher.fleet.routes import Route
 from dispatcher.jobs.dependencies import opts_in
+from dispatcher.kube.errors import KubeError
 from dispatcher.kube.meta import annotations_of, is_terminating, merged
 from dispatcher.kube.needs import Need
 from dispatcher.kube.resources import Json, ObjectKey, Resource
@@ -188,8 +189,12 @@ class Placer:
     async def why_not_bind(
         self, observed: ObservedState, retries: RetryState, cluster: str
     ) -> str | None:
+        """Raises if it is too early to say. A job that starts without its needs never moves."""
         request = self._request(observed, retries)
         await self._needs.refresh(request, cluster)  # its mirror may have waited there for hours
+        has_failed = self._scheduler.snapshot.needs.has_failed(request.job, cluster)
+        if has_failed and not retries.note_failed_lookup(cluster, observed.now):
+            raise KubeError(f'"{cluster}" did not say whether it has what the job needs')
         async with self._time_slice():
             self._wake()
             return self._scheduler.pre_bind(request, cluster, anyio.current_time())

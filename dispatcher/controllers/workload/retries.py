@@ -9,6 +9,7 @@ MESSAGE_INTERVAL_SECONDS = 5
 _BACKOFF = Backoff(first=15, longest=300)  # long enough for the job to start elsewhere
 _FAILURES_THAT_MAKE_A_REFUSAL = 6
 _LONGEST_FAILING_SECONDS = 20  # so two tries are enough if each takes until its deadline
+_LONGEST_WAIT_FOR_NEEDS_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,7 @@ class RetryState:
     _refusals: dict[str, _LatestRefusal] = field(default_factory=dict)
     _failed_creates: dict[str, list[float]] = field(default_factory=dict)
     """When each began."""
+    _needs_unknown_since: dict[str, float] = field(default_factory=dict)
 
     def backing_off(self, now: float) -> dict[str, str]:
         return {cluster: r.reason for cluster, r in self._refusals.items() if r.until > now}
@@ -55,7 +57,13 @@ class RetryState:
         is_often = len(tries) >= _FAILURES_THAT_MAKE_A_REFUSAL
         return is_often or began - tries[0] >= _LONGEST_FAILING_SECONDS
 
+    def note_failed_lookup(self, cluster: str, now: float) -> bool:
+        """Returns whether the job has waited long enough to learn if its needs are there."""
+        since = self._needs_unknown_since.setdefault(cluster, now)
+        return now - since >= _LONGEST_WAIT_FOR_NEEDS_SECONDS
+
     def note_create(self, cluster: str) -> None:
+        self._needs_unknown_since.pop(cluster, None)
         self._failed_creates.pop(cluster, None)
 
     def note_interruption(self, cluster: str) -> None:

@@ -50,6 +50,14 @@ class NeedAnswers:
         """Whether the worker cannot tell us of something that the job needs."""
         return any(self._is_unknown(cluster, need) for need in self.needs_of(job))
 
+    def has_failed(self, job: Job, cluster: str) -> bool:
+        """Whether only a request that failed leaves it open if the worker has what the job needs.
+
+        Unlike a role's refusal, that is likely to pass.
+        """
+        said = {each.presence for need in self.needs_of(job) if (each := self.get(cluster, need))}
+        return Presence.UNKNOWN in said and Presence.MISSING not in said
+
     def _is_unknown(self, cluster: str, need: Need) -> bool:
         if answer := self.get(cluster, need):
             return answer.presence not in (Presence.PRESENT, Presence.MISSING)

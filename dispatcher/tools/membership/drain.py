@@ -192,7 +192,10 @@ class Destinations:
             return f"its placement profile, {request.profile}, is not in the settings"
         others = [name for name in request.clusters if name != self._leaving]
         causes = [f"{n}: {request.excluded[n]}" for n in others if n in request.excluded]
-        missing = scheduler.snapshot.needs.missing_for(request.job)
+        answers = scheduler.snapshot.needs
+        if failed := next((n for n in others if answers.has_failed(request.job, n)), None):
+            return f"{_CANNOT_TELL}: {failed} did not say whether it has what the job needs"
+        missing = answers.missing_for(request.job)
         causes += [f"{n}: lacks {missing[n][0]}" for n in others if n in missing]
         detail = request.job.problem or "; ".join(causes[:_MOST_NAMED])
         return "no other worker could hold it" + (f" ({detail})" if detail else "")

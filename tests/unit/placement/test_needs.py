@@ -337,9 +337,16 @@ def test_a_running_job_could_move_only_to_where_its_volume_is_or_may_be():
         fleet.scheduler.snapshot.needs,
         Request(job=needing(), clusters=fleet.clusters),
     )
-    for cluster, presence in zip("abc", ("MISSING", "UNKNOWN", "PRESENT"), strict=True):
+    for cluster, presence in zip("abc", ("MISSING", "FORBIDDEN", "PRESENT"), strict=True):
         answers.put(cluster, DATA, Presence[presence])
     assert fleet.scheduler.room_elsewhere(request, 0) == "c"
     assert fleet.scheduler.possible_cluster(request, leaving=()) == "c"
     assert fleet.scheduler.possible_cluster(request, leaving=["c"]) == "b"
     assert not fleet.scheduler.could_fit(request, leaving=["b", "c"])
+
+
+def test_a_running_job_is_not_stopped_for_a_worker_whose_answer_was_lost():
+    scheduler, request = Fleet({"a": ROOMY}).scheduler, Request(job=needing(), clusters=("a",))
+    scheduler.snapshot.needs.put("a", DATA, Presence.UNKNOWN)
+    assert scheduler.room_elsewhere(request, 0) is None
+    assert scheduler.possible_cluster(request, leaving=()) is None
