@@ -6,7 +6,7 @@ object is asked for again now and then, and stays missing until a worker says ot
 
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -60,6 +60,42 @@ class _Lookups:
     """One, until the worker has shown that it answers and that its role allows the kind."""
 
 
+class _Rechecks:
+    """When too many are due, namespaces take turns, so that one team's backlog delays no other."""
+
+    def __init__(self) -> None:
+        self._scheduled: OrderedDict[NeedLookup, float] = OrderedDict()
+        self._due: OrderedDict[str, OrderedDict[NeedLookup, None]] = OrderedDict()
+        self._not_before = -math.inf
+
+    @property
+    def next_due(self) -> float:
+        first = -math.inf if self._due else next(iter(self._scheduled.values()), math.inf)
+        return max(first, self._not_before)
+
+    def schedule(self, lookup: NeedLookup, now: float) -> None:
+        self._scheduled[lookup] = now + RECHECK_AFTER
+
+    def discard(self, lookup: NeedLookup) -> None:
+        self._scheduled.pop(lookup, None)
+        if (due := self._due.get(namespace := lookup.need.key.namespace)) and lookup in due:
+            del due[lookup]
+            if not due:
+                del self._due[namespace]
+
+    def take_due(self, now: float) -> Iterator[NeedLookup]:
+        while next(iter(self._scheduled.values()), math.inf) <= now:
+            lookup, _ = self._scheduled.popitem(last=False)
+            self._due.setdefault(lookup.need.key.namespace, OrderedDict())[lookup] = None
+        while self._due and self._not_before <= now:
+            self._not_before = max(self._not_before, now - 1) + 1 / RECHECKS_A_SECOND
+            namespace, due = self._due.popitem(last=False)
+            lookup, _ = due.popitem(last=False)
+            if due:
+                self._due[namespace] = due
+            yield lookup
+
+
 class NeedCache:
     def __init__(self, snapshot: Snapshot, send: Callable[[NeedLookup], None]) -> None:
         """Each call of `send` must be followed, later, by one of `put`."""
@@ -69,16 +105,14 @@ class NeedCache:
         self._subscribers: dict[Need, set[Subscription]] = {}
         self._awaiting: dict[NeedLookup, set[Subscription]] = {}
         self._lookups = defaultdict[tuple[str, Resource], _Lookups](_Lookups)
-        self._rechecks: OrderedDict[NeedLookup, float] = OrderedDict()
-        self._rechecks_from = -math.inf
+        self._rechecks = _Rechecks()
         self._unused: OrderedDict[Need, float] = OrderedDict()
         self._now = 0.0
         """The latest time that it was told. Some calls come without one."""
 
     @property
     def next_due(self) -> float:
-        recheck = max(next(iter(self._rechecks.values()), math.inf), self._rechecks_from)
-        return min(recheck, next(iter(self._unused.values()), math.inf))
+        return min(self._rechecks.next_due, next(iter(self._unused.values()), math.inf))
 
     def subscribers_of(self, need: Need) -> Collection[Subscription]:
         return self._subscribers.get(need, ())
@@ -178,10 +212,9 @@ class NeedCache:
         while next(iter(self._unused.values()), math.inf) <= now:
             need, _ = self._unused.popitem(last=False)
             for cluster in self._answers.by_need.pop(need, ()):
-                self._rechecks.pop(NeedLookup(cluster, need), None)
-        while self._rechecks_from <= now and next(iter(self._rechecks.values()), math.inf) <= now:
-            self._rechecks_from = max(self._rechecks_from, now - 1) + 1 / RECHECKS_A_SECOND
-            self._recheck(self._rechecks.popitem(last=False)[0])
+                self._rechecks.discard(NeedLookup(cluster, need))
+        for lookup in self._rechecks.take_due(now):
+            self._recheck(lookup)
 
     def _unanswered(
         self, subscription: Subscription, cluster: str, oldest: float = -math.inf
@@ -227,13 +260,13 @@ class NeedCache:
         was_missing = before is not None and before.presence is Presence.MISSING
         if presence is Presence.UNKNOWN and was_missing:
             presence = Presence.MISSING
-        self._rechecks.pop(lookup, None)
+        self._rechecks.discard(lookup)
         if presence in (None, Presence.FORBIDDEN):
             self._answers.by_need.get(need, {}).pop(cluster, None)
         elif presence:
             self._answers.put(cluster, need, presence, self._now)
             if presence is not Presence.PRESENT:
-                self._rechecks[lookup] = self._now + RECHECK_AFTER
+                self._rechecks.schedule(lookup, self._now)
             if need not in self._subscribers:
                 self._unused.setdefault(need, self._now + FRESH_FOR)
         has_changed = before is not None and was_missing != (presence is Presence.MISSING)

@@ -199,6 +199,16 @@ def test_rechecks_are_limited_in_rate_and_end_with_the_last_job():
     assert fleet.scheduler.next_due() is None
 
 
+def test_one_namespaces_missing_objects_do_not_delay_the_rechecks_of_another(monkeypatch):
+    monkeypatch.setattr(need_cache, "RECHECKS_A_SECOND", 1)
+    fleet = Fleet(many(1))
+    crowd = [needing(Need.of("ConfigMap", "other", f"c{n}"), name=f"job{n}") for n in range(60)]
+    fleet.submit_all([*crowd, needing()])
+    fleet.asked.clear()
+    fleet.wait(2 * (need_cache.RECHECK_AFTER + 2))
+    assert fleet.asked.count(("w000", DATA)) == 2
+
+
 def test_a_worker_that_is_closed_to_the_job_is_never_asked():
     fleet = Fleet(many(3))
     fleet.submit(needing(), excluded={"w000": "outside the fence"})
