@@ -29,8 +29,11 @@ NEED_KINDS = {
 NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
 CLUSTERS_OWN_CA = "kube-root-ca.crt"
 DEFAULT_ACCOUNT = "default"
-_IN_EVERY_CLUSTER = {
+_CREATED_BY_THE_CLUSTER = {
+    # These appear in each new namespace, so a job must not wait for them before its own is sent.
     (CONFIG_MAPS.kind, CLUSTERS_OWN_CA),
+    (CONFIG_MAPS.kind, "openshift-service-ca.crt"),
+    (CONFIG_MAPS.kind, "istio-ca-root-cert"),
     (SERVICE_ACCOUNTS.kind, DEFAULT_ACCOUNT),
     (PRIORITY_CLASSES.kind, "system-cluster-critical"),
     (PRIORITY_CLASSES.kind, "system-node-critical"),
@@ -93,7 +96,7 @@ def needs_in(pod_specs: Iterable[Json]) -> set[tuple[str, str]]:
         if isinstance(spec, dict)
         for kind, name in _required_by(spec)
         if isinstance(name, str) and NAME.fullmatch(name)
-    } - _IN_EVERY_CLUSTER
+    } - _CREATED_BY_THE_CLUSTER
 
 
 def found_at(value: object, path: Sequence[str]) -> Iterator[object]:

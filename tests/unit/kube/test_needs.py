@@ -48,6 +48,8 @@ def test_a_need(spec, kind):
         with_env(configMapKeyRef={"name": "x", "optional": True}),
         unmounted(configMap={"name": "x"}),
         mounting(projected={"sources": [{"configMap": {"name": "kube-root-ca.crt"}}]}),
+        mounting(configMap={"name": "openshift-service-ca.crt"}),
+        mounting(configMap={"name": "istio-ca-root-cert"}),
         mounting(ephemeral={"volumeClaimTemplate": {"metadata": {"name": "x"}}}),
         {"imagePullSecrets": [{"name": "x"}]},
         {"ephemeralContainers": [{"envFrom": [{"secretRef": {"name": "x"}}]}]},
