@@ -30,24 +30,14 @@ REREAD_SECONDS = 5.0
 async def follow_kubeconfig(
     find: Callable[[], RestConfig], serve: Callable[[RestConfig], Coroutine[Any, Any, None]]
 ) -> None:
-    """Swaps new credentials in place, and restarts `serve` for any other change."""
+    """Restarts `serve` whenever the worker's credentials or its authority change."""
     rest_config = find()
     while True:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(serve, rest_config)
-            rest_config = await _follow_credentials(find, rest_config)
+            rest_config = await _next_rest_config(find, rest_config)
             log.info("The kubeconfig has changed; reading the worker again")
             tasks.cancel_scope.cancel()
-
-
-async def _follow_credentials(find: Callable[[], RestConfig], served: RestConfig) -> RestConfig:
-    """Returns once something else has changed."""
-    current = served
-    while (found := await _next_rest_config(find, current)).differs_only_in_credentials(current):
-        await served.credential_cache.switch_to(found.credentials)
-        log.info("Using the kubeconfig's new credentials")
-        current = found
-    return found
 
 
 async def _next_rest_config(find: Callable[[], RestConfig], current: RestConfig) -> RestConfig:

@@ -7,45 +7,41 @@ from dispatcher.kube.kubeconfig import find_rest_config
 from tests.support.waiting import eventually
 
 
-def kubeconfig(token, server="https://oslo.invalid", **cluster):
+def kubeconfig(token, server="https://oslo.invalid"):
     return json.dumps(
         {
             "current-context": "oslo",
             "contexts": [{"name": "oslo", "context": {"cluster": "oslo", "user": "oslo"}}],
-            "clusters": [{"name": "oslo", "cluster": {"server": server, **cluster}}],
+            "clusters": [{"name": "oslo", "cluster": {"server": server}}],
             "users": [{"name": "oslo", "user": {"token": token}}],
         }
     )
 
 
-async def test_credentials_are_swapped_in_place_and_another_server_is_ignored(
+async def test_only_new_credentials_for_the_same_server_start_the_server_afresh(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr("dispatcher.estimator_server.run.REREAD_SECONDS", 0)
-    file, served, stopped = tmp_path / "kubeconfig", [], []
+    file, events = tmp_path / "kubeconfig", []
     elsewhere = kubeconfig("other", "https://lima.invalid")
-    texts = [kubeconfig("old"), kubeconfig("old"), "{", "", elsewhere, kubeconfig("new")]
+    texts = iter([kubeconfig("old"), kubeconfig("old"), "{", "", elsewhere])
 
     def find():
-        file.write_text(texts.pop(0) if len(texts) > 1 else texts[0])
+        file.write_text(next(texts, kubeconfig("new")))
         return find_rest_config(file)
 
     async def serve(rest_config):
-        served.append(rest_config)
+        credentials, _ = await rest_config.credentials.fetch()
+        events.append(credentials.token)
         try:
             await anyio.sleep_forever()
         finally:
-            stopped.append(rest_config)
+            events.append("stopped")
 
-    async def tokens():
-        return [(await each.credential_cache.get()).token for each in served]
+    async def seen():
+        return events
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(follow_kubeconfig, find, serve)
-        assert await eventually(tokens, lambda each: "new" in each) == ["new"]
-        assert not stopped
-
-        texts[0] = kubeconfig("newer", **{"tls-server-name": "oslo"})
-        assert await eventually(tokens, lambda each: "newer" in each) == ["new", "newer"]
-        assert stopped == served[:1]
+        assert await eventually(seen, lambda each: "new" in each) == ["old", "stopped", "new"]
         tasks.cancel_scope.cancel()
