@@ -236,12 +236,9 @@ class QuotaController:
         return RouteQueues(known, unknown, lost)
 
     def _may_use(self, namespace: str, cluster: str, route: Route) -> bool:
-        """A fence that must be corrected lowers no quota, or its jobs could not say so."""
+        """A broken fence lowers no quota: its jobs need quota to report the problem."""
+        closed = self._routes.last_seen_closed_to(namespace, replace(route, clusters=(cluster,)))
         fences = self._manager.fences
-        if fences.why_unknown(namespace):
-            closed = fences.outside(namespace, (cluster,))
-        else:
-            closed = self._routes.closed_to(namespace, replace(route, clusters=(cluster,)))
         return cluster not in closed or fences.problem(namespace, route.clusters) is not None
 
     def _would_be_sent(self, worker: Worker, local_queues: Sequence[ObjectKey]) -> bool:

@@ -133,10 +133,18 @@ class Routes:
     def closed_to(self, namespace: str, route: Route) -> dict[str, str]:
         """The clusters that a namespace may not use, and why. What cannot be checked is closed."""
         fenced = self._manager.fences.closed(namespace, route.clusters)
+        return self._refused_by_selectors(namespace, route) | fenced
+
+    def last_seen_closed_to(self, namespace: str, route: Route) -> dict[str, str]:
+        """As `closed_to`, but it trusts the caches while a watch is broken. Not for sending."""
+        outside = self._manager.fences.outside(namespace, route.clusters)
+        return self._refused_by_selectors(namespace, route) | outside
+
+    def _refused_by_selectors(self, namespace: str, route: Route) -> dict[str, str]:
         labels = (self._labels_of(namespace) or {}) if route.namespace_selectors else {}
         selectors = route.namespace_selectors.items()
         refusals = {cluster: _why_closed(selector, labels) for cluster, selector in selectors}
-        return {cluster: refusal for cluster, refusal in refusals.items() if refusal} | fenced
+        return {cluster: refusal for cluster, refusal in refusals.items() if refusal}
 
     def _labels_of(self, namespace: str) -> dict[str, str] | None:
         found = self._manager.namespaces.cache.get(ObjectKey("", namespace))

@@ -9,10 +9,11 @@ import pytest
 from dispatcher.controllers import quota_automation
 from dispatcher.controllers.quota_automation import RouteQueues, quota_update
 from dispatcher.fleet.manager import ManagerCluster
-from dispatcher.fleet.routes import Route
+from dispatcher.fleet.routes import Route, Routes
+from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kube.signal import Signal
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 from dispatcher.kueue.queues import cluster_queues_behind
 from dispatcher.settings.configuration import Configuration
 from tests.unit.placement.objects import local_queue, resource_group, with_effective_quota
@@ -200,3 +201,22 @@ async def test_counters_wake_nothing_and_a_burst_of_edits_wakes_it_once(monkeypa
         await anyio.wait_all_tasks_blocked()
         assert len(reconciled) == 3
         tasks.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("error", [None, Unreachable("timed out")])
+async def test_a_broken_namespace_watch_does_not_change_which_workers_count(error):
+    configuration = Configuration()
+    manager = ManagerCluster(None, configuration, adapters=())
+    metadata = {"name": "team", "uid": "team", "resourceVersion": "1", "labels": {"tier": "gold"}}
+    metadata["annotations"] = {names.CLUSTER_SELECTOR: "region=eu"}
+    manager.namespaces.cache.record({"metadata": metadata})
+    for name, region in ("open", "eu"), ("selective", "eu"), ("outside", "us"):
+        labels = {"region": region}
+        metadata = {"name": name, "uid": name, "resourceVersion": "1", "labels": labels}
+        manager.clusters.cache.record({"metadata": metadata, "spec": {}})
+    manager.namespaces.error = error
+    route = Route(("open", "selective", "outside"), namespace_selectors={"selective": "tier=free"})
+    routes = Routes(manager, configuration)
+    controller = quota_automation.QuotaController(manager, None, routes, configuration)
+
+    assert [each for each in route.clusters if controller._may_use("team", each, route)] == ["open"]
