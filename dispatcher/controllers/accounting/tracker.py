@@ -178,10 +178,11 @@ class AttemptTracker:
         stop = mirror.finish or mirror.condition("Admitted")
         if attempt.start is None and (mirror.is_admitted or (mirror.eviction and stop)):
             self._hold(attempt, mirror, self._start_of(attempt, mirror))  # it ran unobserved
-        self._stop(attempt, self._dated(transition_time(stop)) if stop else self._clock())
+        self._stop(attempt, self._end_of(attempt, stop) if stop else self._clock())
 
     def _follow_running(self, attempt: Attempt, mirror: Workload) -> None:
         if attempt.counts is None:
+            attempt.max_skew = self._clock() - self._dated(mirror.admitted_at)
             self._hold(attempt, mirror, self._start_of(attempt, mirror))
         elif attempt.counts != tuple(mirror.counts_wanted.values()):
             self._hold(attempt, mirror, self._last_seen(attempt))
@@ -189,6 +190,11 @@ class AttemptTracker:
     def _start_of(self, attempt: Attempt, mirror: Workload) -> float:
         admitted_at = mirror.admitted_at if mirror.is_admitted else created_at(mirror.json)
         return self._dated(max(admitted_at, attempt.not_before))
+
+    def _end_of(self, attempt: Attempt, condition: Json) -> float:
+        """An old timestamp on a live watch means a slow watch, or a clock that is behind."""
+        is_live = self.known_until(attempt.cluster) == math.inf
+        return self._dated(transition_time(condition) + (attempt.max_skew if is_live else 0))
 
     def _dated(self, timestamp: float) -> float:
         """A timestamp has only whole seconds, so the clock is better if it is still in that one."""

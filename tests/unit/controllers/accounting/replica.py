@@ -1,6 +1,7 @@
 """A replica's accounting on caches that a test fills, in virtual time."""
 
 import asyncio
+from contextlib import contextmanager
 from itertools import count
 from types import SimpleNamespace
 
@@ -32,6 +33,7 @@ class Servers:
         self.now = 1_800_000_000
         self.replicas = []
         self.unreachable = set()
+        self.workers_behind_by = 0
         self._versions = count(1)
         for name in WORKERS:
             self.set_prices(name, "")
@@ -43,6 +45,12 @@ class Servers:
             for replica in self.replicas:
                 replica.accounting.tidy()
         self.now = end
+
+    @contextmanager
+    def workers_clock(self):
+        self.now -= self.workers_behind_by
+        yield
+        self.now += self.workers_behind_by
 
     def put(self, place, obj):
         obj = o.with_metadata(obj, resourceVersion=str(next(self._versions)))
@@ -161,14 +169,18 @@ class Job:
         self._servers.put("workloads", change(self.workload))
 
     def on_worker(self, change):
-        self._servers.put(self.cluster, change(self._servers.objects[self.cluster][self.key]))
+        with self._servers.workers_clock():
+            mirror = change(self._servers.objects[self.cluster][self.key])
+        self._servers.put(self.cluster, mirror)
 
     def mirror_to(self, cluster, **assignment):
         mirror = mirror_of(Workload(self.workload), cluster, o.ORIGIN)
         uid = f"{self.key.name}-{self._servers.now}"
-        mirror = o.with_metadata(mirror, uid=uid, creationTimestamp=timestamp(self._servers.now))
         admission = {"clusterQueue": "local", "podSetAssignments": [{"name": "main", **assignment}]}
-        mirror = o.with_status(self._dated(mirror, "Admitted"), admission=admission)
+        with self._servers.workers_clock():
+            created_at = timestamp(self._servers.now)
+            mirror = o.with_metadata(mirror, uid=uid, creationTimestamp=created_at)
+            mirror = o.with_status(self._dated(mirror, "Admitted"), admission=admission)
         self._servers.put(cluster, o.as_stock_makes_it(mirror) if self._is_stock else mirror)
 
     def start(self, cluster="a", **assignment):

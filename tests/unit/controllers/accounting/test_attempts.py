@@ -279,3 +279,26 @@ async def test_series_go_once_idle_or_once_a_removed_workers_last_value_is_out(s
     assert leader.scrape().keys() == {("busy", "a", GPU), ON_A}
     servers.wait(IDLE_SECONDS + UNSCRAPED_SECONDS + 60)
     assert leader.scrape().keys() == {("busy", "a", GPU)}
+
+
+async def test_a_worker_whose_clock_is_behind_loses_no_usage(servers, leader, ended):
+    servers.workers_behind_by = 120
+    job = Job(servers).start()
+    servers.wait(88)
+    settled(leader)
+    servers.wait(25)
+    job.finish()
+
+    assert settled(leader) == {ON_A: 115}
+    assert outcomes(ended()) == [("Succeeded", "Succeeded", 115)]
+
+
+async def test_an_end_that_a_slow_watch_delivers_late_keeps_its_time(servers, leader, ended):
+    job = Job(servers).start()
+    servers.wait(100)
+    servers.unreachable.add("a")  # and no replica notices
+    job.finish()
+    servers.wait(20)
+    servers.heal("a")
+
+    assert outcomes(ended()) == [("Succeeded", "Succeeded", pytest.approx(100, abs=1))]
