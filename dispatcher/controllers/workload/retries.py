@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, field
 
 from dispatcher.kube.flowcontrol import Backoff
+from dispatcher.placement.cache.needs import LONGEST_WAIT_FOR_ANSWER
 
 MESSAGE_INTERVAL_SECONDS = 5
 _BACKOFF = Backoff(first=15, longest=300)  # long enough for the job to start elsewhere
 _FAILURES_THAT_MAKE_A_REFUSAL = 6
 _LONGEST_FAILING_SECONDS = 20  # so two tries are enough if each takes until its deadline
-_LONGEST_WAIT_FOR_NEEDS_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class RetryState:
     def note_failed_lookup(self, cluster: str, now: float) -> bool:
         """Returns whether the job has waited long enough to learn if its needs are there."""
         since = self._needs_unknown_since.setdefault(cluster, now)
-        return now - since >= _LONGEST_WAIT_FOR_NEEDS_SECONDS
+        return now - since >= LONGEST_WAIT_FOR_ANSWER
 
     def note_create(self, cluster: str) -> None:
         self._needs_unknown_since.pop(cluster, None)

@@ -6,6 +6,9 @@ from dispatcher.kube.needs import MAX_NEEDS, Need, Presence
 from dispatcher.kube.resources import ObjectKey, Resource
 from dispatcher.placement.job import Job
 
+LONGEST_WAIT_FOR_ANSWER = 60.0
+"""How long a job waits for a worker whose lookups fail, before it goes there anyway."""
+
 
 class NeedAnswer(NamedTuple):
     presence: Presence
@@ -46,14 +49,18 @@ class NeedAnswers:
                     missing.setdefault(cluster, []).append(need)
         return missing
 
+    def is_missing_anywhere(self, need: Need) -> bool:
+        answers = self.by_need.get(need, {}).values()
+        return any(each.presence is Presence.MISSING for each in answers)
+
     def is_uncertain(self, job: Job, cluster: str) -> bool:
-        """Whether the worker cannot tell us of something that the job needs."""
+        """Whether the worker cannot say if it has one of the job's needs."""
         return any(self._is_unknown(cluster, need) for need in self.needs_of(job))
 
     def has_failed(self, job: Job, cluster: str) -> bool:
-        """Whether only a request that failed leaves it open if the worker has what the job needs.
+        """Whether a lookup for the job failed there, and none found a need missing.
 
-        Unlike a role's refusal, that is likely to pass.
+        Unlike a 403, such a failure is likely to be temporary.
         """
         said = {each.presence for need in self.needs_of(job) if (each := self.get(cluster, need))}
         return Presence.UNKNOWN in said and Presence.MISSING not in said

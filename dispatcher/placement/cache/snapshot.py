@@ -175,11 +175,14 @@ class Groups:
             self._publish(name)
 
     def _publish(self, name: ObjectKey) -> None:
-        group, of_groups = self._groups[name], self._snapshot.needs.of_groups
-        needed_before = of_groups.pop(name, ())
+        group, answers = self._groups[name], self._snapshot.needs
+        before = set(answers.of_groups.pop(name, ()))
         if needs := group.needs:
-            of_groups[name] = needs
-        if group.home != self._snapshot.home_of(name) or set(needs) != set(needed_before):
+            answers.of_groups[name] = needs
+        # Dropping a need that ruled no worker out changes no member's choice.
+        was_blocked = any(map(answers.is_missing_anywhere, before.difference(needs)))
+        has_grown = not before.issuperset(needs)
+        if group.home != self._snapshot.home_of(name) or has_grown or was_blocked:
             self._snapshot.set_home(name, group.home)
             for member in group.members:
                 self._on_moved(member)

@@ -50,7 +50,7 @@ class CycleRunner:
         """Why a plugin that may not be ignored could not sort the job."""
         self.sort_ignored: Mapping[str, str] = {}
         self._withheld: PlacementRecord | None = None
-        """The last cycle's record, if its proposal awaits the workers' word on the job's needs."""
+        """The last cycle's record, while its proposal waits for lookups of the job's needs."""
         self._queue = queue
         self._member = QueueMember(queue, nominations, self.refusals)
         self._strategy = strategy_of(nominations.handle.profile)
@@ -132,6 +132,8 @@ class CycleRunner:
             for name, each in queued.nominees.items()
         )
         must_wait = self._awaits_needs(ranking, state, now)
+        if must_wait and self.need_check:
+            self._retry_at = min(self._retry_at, self.need_check.retry_at)
         self._conclude(ranking, now, has_chosen=has_chosen, must_wait=must_wait)
 
     def fail(self, cause: str, now: float) -> None:

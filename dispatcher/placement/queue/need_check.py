@@ -4,13 +4,14 @@ A cycle chooses as if each worker that was not asked had everything, and promise
 there. So only the chosen workers need be asked, and the job loses nothing by the wait.
 """
 
+import math
 from collections.abc import Callable, Collection
 from heapq import nsmallest
 
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.placement_record import SHOWN_IN_QUEUE, RefusalCode
-from dispatcher.placement.cache.need_cache import NeedCache, Subscription
-from dispatcher.placement.cache.needs import NeedAnswers
+from dispatcher.placement.cache.need_cache import RECHECK_AFTER, NeedCache, Subscription
+from dispatcher.placement.cache.needs import LONGEST_WAIT_FOR_ANSWER, NeedAnswers
 from dispatcher.placement.framework.interface import ClusterRefusal, CycleState
 from dispatcher.placement.framework.ranking import Candidate, Ranking
 from dispatcher.placement.plugins.tiers import WAITED_FOR
@@ -36,11 +37,14 @@ def pass_over_uncertain(
 
 
 class NeedCheck:
-    __slots__ = ("_cache", "_on_change", "_queued", "_subscription")
+    __slots__ = ("_cache", "_gives_up_at", "_on_change", "_queued", "_subscription", "retry_at")
 
     def __init__(
         self, cache: NeedCache, queued: QueuedJob, on_change: Callable[[ObjectKey], None]
     ) -> None:
+        self.retry_at = math.inf
+        """When to run the next cycle, if the job waits for a failed lookup to be repeated."""
+        self._gives_up_at = math.inf
         self._cache = cache
         self._queued = queued
         self._on_change = on_change
@@ -64,6 +68,7 @@ class NeedCheck:
     ) -> bool:
         """For the end of a cycle. A job without room also asks the workers that it waits for."""
         self.follow_request()  # its group's needs may have changed
+        self.retry_at = math.inf
         queued, subscription = self._queued, self._subscription
         if not subscription:
             return False
@@ -76,4 +81,22 @@ class NeedCheck:
             named += nsmallest(SHOWN_IN_QUEUE, others) + nsmallest(SHOWN_IN_QUEUE, in_tier)
             named += [reserved.cluster] if reserved else []
             others += in_tier
-        return self._cache.must_wait(subscription, now, chosen=chosen, named=named, others=others)
+        if self._cache.must_wait(subscription, now, chosen=chosen, named=named, others=others):
+            return True
+        return queued.request.grow_only and self._awaits_retry(state.snapshot.needs, chosen, now)
+
+    def _awaits_retry(self, answers: NeedAnswers, chosen: Collection[str], now: float) -> bool:
+        """In Nominate mode, a nomination is final: there is no second check before binding."""
+        job = self._queued.job
+        if not any(
+            answers.has_failed(job, name)
+            or (name in answers.silent and answers.is_uncertain(job, name))
+            for name in chosen
+        ):
+            self._gives_up_at = math.inf
+            return False
+        self._gives_up_at = min(self._gives_up_at, now + LONGEST_WAIT_FOR_ANSWER)
+        if now >= self._gives_up_at:
+            return False
+        self.retry_at = min(now + RECHECK_AFTER, self._gives_up_at)
+        return True

@@ -259,6 +259,39 @@ def test_a_worker_that_hangs_is_waited_for_again_only_as_the_last_choice():
     assert fleet.nominations("third") == ("a",)
 
 
+@pytest.mark.parametrize(
+    ("answer", "nominations"), [(Presence.MISSING, ()), (Presence.PRESENT, ("a",))]
+)
+def test_with_grow_only_a_failed_lookup_is_repeated_before_nominating(answer, nominations):
+    fleet = Fleet({"a": ROOMY}, Presence.UNKNOWN)
+    fleet.enqueue(needing(), grow_only=True)
+    fleet.wait(40)
+    assert not fleet.has_proposal()
+
+    fleet.says["a"] = answer
+    fleet.wait(need_cache.RECHECK_AFTER)
+    assert fleet.nominations() == nominations
+    assert fleet.ever_nominated == set(nominations)
+
+
+@pytest.mark.parametrize("strategy", ["BestFit", "AllAtOnce", "Incremental"])
+def test_with_grow_only_a_worker_that_never_answers_is_nominated_after_a_minute(strategy):
+    fleet = Fleet({"a": ROOMY, "b": FULL}, Presence.PRESENT, {"strategy": strategy})
+    fleet.says["a"] = Presence.UNKNOWN
+    for name in "first", "second":  # the second finds the worker marked as silent
+        fleet.enqueue(own_config(name), grow_only=True)
+        fleet.wait(0)
+    fleet.wait(59)
+    assert "a" not in fleet.ever_nominated
+    fleet.wait(1)
+    assert "a" in fleet.nominations("first")
+    assert "a" in fleet.nominations("second")
+
+
+def test_with_grow_only_a_worker_whose_role_forbids_the_lookup_is_nominated_at_once():
+    assert Fleet({"a": ROOMY}, Presence.FORBIDDEN).submit(needing(), grow_only=True) == ("a",)
+
+
 def test_a_job_queues_and_has_room_reserved_only_where_it_could_run():
     fleet = Fleet(many(20, FULL), w015=Presence.PRESENT)
     for cluster in fleet.clusters:
@@ -309,6 +342,17 @@ def test_a_group_with_more_needs_than_are_checked_costs_each_job_a_few_cycles(mo
     jobs = [own_config(f"job{n}", **grouped) for n in range(MAX_NEEDS + 10)]
     assert fleet.submit_all(jobs) == {"w000": len(jobs)}
     assert cycles.call_count <= 3 * len(jobs)
+
+
+def test_withdrawing_a_member_whose_needs_are_met_costs_the_others_no_cycle(monkeypatch):
+    fleet, grouped = Fleet(many(3, FULL), Presence.PRESENT), {"annotations": {names.GROUP: "all"}}
+    jobs = [own_config(f"job{n}", **grouped) for n in range(30)]
+    fleet.submit_all(jobs)
+    cycles = Mock(wraps=fleet.scheduler._run_cycle)
+    monkeypatch.setattr(fleet.scheduler, "_run_cycle", cycles)
+    for each in jobs:
+        fleet.withdraw(each.name)
+    assert cycles.call_count <= 2 * len(jobs)
 
 
 def test_a_group_needs_an_object_until_the_last_job_that_names_it_has_gone():
