@@ -13,7 +13,7 @@ from dispatcher.controllers.accounting import Accounting
 from dispatcher.controllers.admission_check import AdmissionCheckController
 from dispatcher.controllers.cluster import ClusterController
 from dispatcher.controllers.dependencies import DependencyController
-from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.controllers.dependencies.index import DependencyIndex
 from dispatcher.controllers.descheduler import (
     DeschedulerController,
     MoveHistory,
@@ -76,11 +76,11 @@ class Caches:
         fleet.worker_changed.connect(HealthLog(fleet).note)
         self.routes = Routes(manager, configuration)
         self.monitor = Monitor(metrics, manager, fleet, self.routes)
-        self.usage = Usage(manager, fleet, adapters)
+        self.dependency_index = DependencyIndex(manager, fleet, adapters)
         self.accounting = Accounting(manager, fleet, self.routes)
         metrics.registry.register(self.accounting)
         self.observer = Observer(
-            manager, fleet, self.routes, adapters, _policy(configuration), self.usage
+            manager, fleet, self.routes, adapters, _policy(configuration), self.dependency_index
         )
         self.remote_pods = RemotePods(configuration, self.observer)
         self.estimators: EstimatorClient | None = None
@@ -182,7 +182,7 @@ class Controllers:
         """One term as leader. The controllers start afresh, because all state is in the caches."""
         caches, configuration = self._caches, self._configuration
         manager, fleet = caches.manager, caches.fleet
-        dependencies = DependencyController(caches.usage, caches.routes)
+        dependencies = DependencyController(caches.dependency_index, caches.routes)
         moves = MoveHistory(manager)
         workloads = WorkloadController(
             caches.observer,

@@ -17,7 +17,7 @@ from dispatcher.controllers.monitoring.events import REMIND_SECONDS
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.controllers.workload.observer import Observer
 from dispatcher.controllers.workload.retries import RetryState
-from dispatcher.fleet.drain import (
+from dispatcher.fleet.drain_rules import (
     RUN_BY_ANOTHER,
     DrainedJob,
     awaits_eviction,

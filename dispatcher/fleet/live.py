@@ -12,8 +12,8 @@ import anyio
 from dispatcher.fleet.feed import SchedulerFeed, request_for
 from dispatcher.fleet.fleet import build_fleet
 from dispatcher.fleet.manager import ManagerCluster
-from dispatcher.fleet.needs import look_up_all
 from dispatcher.fleet.outage import symptom_of
+from dispatcher.fleet.presence import look_up_all
 from dispatcher.fleet.routes import Route, Routes
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client

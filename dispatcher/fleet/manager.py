@@ -10,7 +10,7 @@ from dispatcher.fleet.fences import Fences
 from dispatcher.fleet.queue_sources import QueueSources
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.jobs.bases import PodSetsAdapter
-from dispatcher.jobs.dependencies import Dependency, Rules, may_be_sent
+from dispatcher.jobs.dependencies import Dependency, DependencyRules, may_be_sent
 from dispatcher.jobs.needs import NeedRules
 from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Client, Scope
@@ -85,7 +85,7 @@ class ManagerCluster:
             )
             for each in adapters
         }
-        self.dependency_rules = Rules(configuration, self.namespaces.cache)
+        self.dependency_rules = DependencyRules(configuration, self.namespaces.cache)
         self.need_rules = NeedRules(configuration, self.dependency_rules, self._cannot_send)
         dependency_kinds = self.dependency_rules.kinds if watches_dependencies else ()
         self.dependencies = {

@@ -73,7 +73,7 @@ def references(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
     return list(dict.fromkeys(found))
 
 
-class Rules:
+class DependencyRules:
     def __init__(
         self, configuration: Configuration, namespaces: Mapping[ObjectKey, Json] | None = None
     ) -> None:
@@ -191,7 +191,7 @@ class Rules:
 
 
 def needs_of(adapter: JobAdapter, job: Json) -> set[tuple[str, str]]:
-    """Empty if the adapter fails, since what cannot be told must not keep a job from running."""
+    """Empty if the adapter fails, so that a fault there does not keep the job from running."""
     try:
         return {(kind, name) for kind, name in adapter.needs(job) if NAME.fullmatch(name)}
     except Exception:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from dispatcher.jobs.adapter import JobAdapter
-from dispatcher.jobs.dependencies import Dependency, Rules, needs_of
+from dispatcher.jobs.dependencies import Dependency, DependencyRules, needs_of
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.needs import MAX_NEEDS, NEED_KINDS, Need
 from dispatcher.kube.resources import SECRETS, Json, ObjectKey, Resource
@@ -22,7 +22,7 @@ class NeedRules:
     def __init__(
         self,
         configuration: Configuration,
-        sending: Rules,
+        sending: DependencyRules,
         cannot_send: Callable[[Dependency], bool] = lambda _: False,
     ) -> None:
         self._sending = sending

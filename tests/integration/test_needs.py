@@ -17,7 +17,7 @@ from dispatcher import (
 from dispatcher.app.options import Options
 from dispatcher.controllers.workload import retries
 from dispatcher.controllers.workload.controller import WorkloadController
-from dispatcher.fleet import needs
+from dispatcher.fleet import presence
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
 from dispatcher.kube.needs import NEED_KINDS, Need, Presence
@@ -265,11 +265,11 @@ async def test_no_content_is_read_and_a_late_answer_counts_as_none(make_fleet, m
     await site.apply(new(SECRETS, "key", fleet.namespace, stringData={"password": "hunter2"}))
     async with Client(site.link.rest_config) as client:
         assert (await client.get_metadata(*need)).keys() == {"apiVersion", "kind", "metadata"}
-        assert await needs.presence_of(need, client) is Presence.PRESENT
+        assert await presence.presence_of(need, client) is Presence.PRESENT
 
-        monkeypatch.setattr(needs, "ANSWER_WITHIN_SECONDS", 0.05)
+        monkeypatch.setattr(presence, "ANSWER_WITHIN_SECONDS", 0.05)
         site.link.hang()
-        assert await needs.presence_of(need, client) is Presence.UNKNOWN
+        assert await presence.presence_of(need, client) is Presence.UNKNOWN
 
 
 async def test_an_earlier_role_still_gets_jobs_and_a_plain_one_costs_no_more(make_fleet):

@@ -104,7 +104,7 @@ class Assignment(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Attempt:
-    """It has what its log line needs, since an eviction or a deletion erases that."""
+    """It copies the fields of its log line, since an eviction or a deletion erases them."""
 
     assignment: Assignment
     cluster: str

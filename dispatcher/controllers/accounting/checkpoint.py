@@ -29,7 +29,7 @@ class Checkpoint(BaseModel, frozen=True):
         return self.model_dump_json(exclude_defaults=True)
 
     def no_later_than(self, now: float) -> "Checkpoint":
-        """Or a clock that was once far ahead would stop all counting until then."""
+        """Otherwise a time from a clock that was far ahead would stop counting until then."""
         behind = {name: min(until, now) for name, until in self.behind.items()}
         return Checkpoint(
             counted=min(self.counted, now), logged=min(self.logged, now), behind=behind

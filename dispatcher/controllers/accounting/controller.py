@@ -1,8 +1,8 @@
-"""Hands usage out to Prometheus, and attempts to the log, once each across a change of leader.
+"""Reports usage to Prometheus and attempts to the log, each once, even if the leader changes.
 
-Every replica follows all attempts and shows all series, but only the leader's grow. What nobody has
-scraped would be lost with the process, so they grow only in a scrape. The checkpoint says how far
-that has got. A standby passes over what the checkpoint covers, and as leader counts the rest.
+Every replica tracks all attempts and exports all series, but only the leader's counters increase.
+They increase only during a scrape, since an unscraped value is lost with the process. The
+checkpoint records how far they have counted. A standby skips that much, and as leader counts on.
 
 `increase()` cannot see a series' first value, so a series is scraped at 0 before it grows.
 """
@@ -67,7 +67,7 @@ class Accounting:
         self._unlogged: deque[Attempt] = deque()
         self._price_problems: dict[str, str] = {}
         self._warn: Callable[[Json, str], None] | None = None
-        """There is one during a term as leader."""
+        """Set only while this replica leads."""
         self._leads_since = math.inf
 
     @property

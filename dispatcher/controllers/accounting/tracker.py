@@ -197,7 +197,7 @@ class AttemptTracker:
         return self._dated(transition_time(condition) + (attempt.max_skew if is_live else 0))
 
     def _dated(self, timestamp: float) -> float:
-        """A timestamp has only whole seconds, so the clock is better if it is still in that one."""
+        """A timestamp is rounded down, so use the end of its second, or now if that is earlier."""
         return min(self._clock(), timestamp + 1)
 
     def _last_seen(self, attempt: Attempt) -> float:
@@ -233,8 +233,8 @@ class AttemptTracker:
         if self.known_until(cluster) == math.inf:
             is_over = attempt.counts is None
         elif attempt.ending.cause is EndCause.RESIZED or (view and view.finished_at):
-            # The first runs on until the worker lets it grow. The second may have ended long
-            # before the manager heard. Only the mirror can tell.
+            # A resized job runs on until the worker lets it grow. A finished one may have ended
+            # long before the manager heard. Only the mirror can tell.
             is_over = not (cluster in self._fleet.workers or self._fleet.is_settling(cluster))
         else:
             is_over = attempt.is_released and not self._fleet.is_settling(cluster)

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 
 import anyio
 
+from dispatcher.controllers.dependencies.index import DependencyIndex
 from dispatcher.controllers.dependencies.namespaces import NamespaceController
 from dispatcher.controllers.dependencies.sync import DependencySync, Undeliverable, with_retries
-from dispatcher.controllers.dependencies.usage import Usage
 from dispatcher.fleet.routes import Routes
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.adapter import JobAdapter
@@ -51,13 +51,13 @@ class _DependencyOnWorker(NamedTuple):
 class DependencyController:
     """One term as leader. A lock for each target keeps garbage collection and sending apart."""
 
-    def __init__(self, usage: Usage, routes: Routes) -> None:
-        self.namespaces = NamespaceController(usage.manager, usage.fleet, routes)
+    def __init__(self, index: DependencyIndex, routes: Routes) -> None:
+        self.namespaces = NamespaceController(index.manager, index.fleet, routes)
         self.withheld: Signal[[Json, str]] = Signal()
         """A job on the manager goes without something that it asked for, and why."""
-        self._usage = usage
-        self._manager = usage.manager
-        self._workers = usage.fleet.workers
+        self._index = index
+        self._manager = index.manager
+        self._workers = index.fleet.workers
         self._queue = WorkQueue("dependency", self._reconcile)
         self._pinned: Counter[_DependencyOnWorker] = Counter()
         self._verified: defaultdict[str, dict[Dependency, str]] = defaultdict(dict)
@@ -66,9 +66,9 @@ class DependencyController:
     async def run(self) -> None:
         with ExitStack() as listening:
             listen = listening.enter_context
-            listen(self._usage.changed.connected(self._enqueue))
-            listen(self._usage.annotated.connected(self._report_warnings))
-            listen(self._usage.fleet.worker_changed.connected(self._enqueue_worker))
+            listen(self._index.changed.connected(self._enqueue))
+            listen(self._index.annotated.connected(self._report_warnings))
+            listen(self._index.fleet.worker_changed.connected(self._enqueue_worker))
             manager = self._manager
             listen(manager.fences.changed.connected(lambda _: self._enqueue_everything()))
             of_fences = manager.namespaces, manager.clusters
@@ -91,9 +91,9 @@ class DependencyController:
             return  # a running job grows
         needs_same_data: dict[Dependency, bool] = defaultdict(bool)
         for job in members:
-            if refusal := self._usage.rules.refusal(adapter, job):
+            if refusal := self._index.rules.refusal(adapter, job):
                 raise Undeliverable(refusal)
-            for dependency in self._usage.rules.wanted_by(adapter, job):
+            for dependency in self._index.rules.wanted_by(adapter, job):
                 needs_same_data[dependency] |= has_data(dependency) and not uses_existing(job)
         for dependency in needs_same_data:
             self._check_permissions(worker, dependency)
@@ -115,12 +115,12 @@ class DependencyController:
         worker, workload = self._worker(cluster), workload_of_copy(copy)
         # A Pod that joins a running group is no reason to move the group.
         accepts_existing = uses_existing(copy) or bool(workload and worker.copies_for(workload))
-        if not accepts_existing and (refusal := self._usage.rules.refusal(adapter, copy)):
+        if not accepts_existing and (refusal := self._index.rules.refusal(adapter, copy)):
             raise Undeliverable(refusal)
         job = self._manager.jobs[adapter.resource].cache.get(ObjectKey.of(copy))
         targets = [
             _DependencyOnWorker(cluster, each)
-            for each in self._usage.rules.wanted_by(adapter, copy)
+            for each in self._index.rules.wanted_by(adapter, copy)
         ]
         with self._pinning(targets):
             tokens = []
@@ -150,7 +150,7 @@ class DependencyController:
         return source
 
     def _report_warnings(self, adapter: JobAdapter, job: Json) -> None:
-        for warning in self._usage.rules.warnings(adapter, job):
+        for warning in self._index.rules.warnings(adapter, job):
             self.withheld.emit(job, warning)
 
     def _check_permissions(self, worker: Worker, dependency: Dependency) -> None:
@@ -190,7 +190,7 @@ class DependencyController:
     async def _sync_or_collect(self, worker: Worker, target: _DependencyOnWorker) -> None:
         dependency, verified = target.dependency, self._verified[worker.name]
         sent = worker.dependencies[dependency.kind].cache.get(dependency.key)
-        if not (sent and self._usage.is_ours(worker, dependency, sent)):
+        if not (sent and self._index.is_ours(worker, dependency, sent)):
             sent = None
             verified.pop(dependency, None)
         if sent and is_terminating(sent):
@@ -209,7 +209,7 @@ class DependencyController:
         if is_in_sync or not sources.healthy:
             return
         is_closed = self._manager.fences.closed(dependency.key.namespace, (worker.name,))
-        is_wanted = not is_closed and self._usage.is_wanted(*target)
+        is_wanted = not is_closed and self._index.is_wanted(*target)
         if is_wanted or not seen:  # a deletion is passed on for any job: it may be a revocation
             source = await self._source_of(dependency)
             if is_wanted or not source:
@@ -222,7 +222,7 @@ class DependencyController:
         async with worker.requesting() as client:
             existing = await self._sync(worker, client, dependency).match(source)
         if source and not may_be_sent(source):
-            for job in self._usage.jobs_wanting(*target):
+            for job in self._index.jobs_wanting(*target):
                 self.withheld.emit(job, not_sent([dependency], _TOKENS_STAY))
         if not (existing and source):
             return
@@ -232,7 +232,7 @@ class DependencyController:
                 f'{dependency} is not sent to "{worker.name}", which has its own. Their data '
                 "now differ, and the job runs on with the worker's"
             )
-            for job in filterfalse(uses_existing, self._usage.jobs_wanting(*target)):
+            for job in filterfalse(uses_existing, self._index.jobs_wanting(*target)):
                 self.withheld.emit(job, message)
 
     def _was_edited(self, worker: Worker, dependency: Dependency) -> bool:
@@ -251,7 +251,7 @@ class DependencyController:
         sent_to = annotations_of(sent).get(names.CLUSTER, "")
         if sent_to != worker.name and sent_to in self._workers:
             return False
-        return not (self._pinned[target] or self._usage.may_be_in_use(worker, target.dependency))
+        return not (self._pinned[target] or self._index.may_be_in_use(worker, target.dependency))
 
     @contextmanager
     def _pinning(self, targets: list[_DependencyOnWorker]) -> Iterator[None]:
@@ -272,7 +272,7 @@ class DependencyController:
         return self._workers[cluster]
 
     def _sync(self, worker: Worker, client: Client, dependency: Dependency) -> DependencySync:
-        return DependencySync(self._usage, worker, client, dependency, self._verified[worker.name])
+        return DependencySync(self._index, worker, client, dependency, self._verified[worker.name])
 
     def _enqueue(self, cluster: str, dependency: Dependency) -> None:
         """Skips a dependency that exists on neither cluster, since a job may name many."""
@@ -284,7 +284,7 @@ class DependencyController:
 
     def _enqueue_worker(self, cluster: str) -> None:
         if worker := self._workers.get(cluster):
-            for dependency in self._usage.all_on(worker):
+            for dependency in self._index.all_on(worker):
                 self._enqueue(cluster, dependency)
         else:
             self._verified.pop(cluster, None)

@@ -171,7 +171,7 @@ class NamespaceController:
             log.info("Deleted a LocalQueue", cluster=worker.name, name=str(key))
 
     def _deleted_queues(self, worker: Worker, namespace: str) -> list[QueueSource]:
-        """Those that someone has deleted from under our mirrors."""
+        """The LocalQueues that someone has deleted while our mirrors use them."""
         keys = (key for key in self._sources if key.namespace == namespace)
         missing = [source for key in keys if (source := self._source_if_missing(worker, key))]
         in_use = self._queues_in_use(worker, namespace) if missing else ()

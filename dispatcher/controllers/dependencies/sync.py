@@ -7,7 +7,7 @@ from typing import TypeVar
 import anyio
 import structlog
 
-from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.controllers.dependencies.index import DependencyIndex
 from dispatcher.fleet.worker import Worker
 from dispatcher.jobs.dependencies import (
     Dependency,
@@ -63,13 +63,13 @@ class DependencySync:
 
     def __init__(
         self,
-        usage: Usage,
+        index: DependencyIndex,
         worker: Worker,
         client: Client,
         dependency: Dependency,
         verified: dict[Dependency, str],
     ) -> None:
-        self._usage = usage
+        self._index = index
         self._worker = worker
         self._client = client
         self._dependency = dependency
@@ -118,14 +118,14 @@ class DependencySync:
         self._log.debug("Removed a dependency")
 
     def _is_ours(self, obj: Json | None) -> bool:
-        return obj is not None and self._usage.is_ours(self._worker, self._dependency, obj)
+        return obj is not None and self._index.is_ours(self._worker, self._dependency, obj)
 
     def _is_up_to_date(self, sent: Json, source: Json) -> bool:
-        is_marked = names.MANAGER_UID in annotations_of(sent) or not self._usage.manager.uid
+        is_marked = names.MANAGER_UID in annotations_of(sent) or not self._index.manager.uid
         return is_marked and is_current(sent, source) and has_same_data(sent, source)
 
     async def _write(self, source: Json, there: Json | None) -> Json:
-        rules, manager = self._usage.rules, self._usage.manager
+        rules, manager = self._index.rules, self._index.manager
         if there and not can_become(there, source):
             manager.fences.require_open(self._key.namespace, self._worker.name)
             await self.remove(there)

@@ -8,7 +8,7 @@ import structlog
 
 from dispatcher.fleet.fences import FencedOut, Fences
 from dispatcher.fleet.fleet import Fleet
-from dispatcher.fleet.needs import presence_of
+from dispatcher.fleet.presence import presence_of
 from dispatcher.kube.errors import Unreachable
 from dispatcher.kube.needs import Presence
 from dispatcher.kube.resources import ObjectKey

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import anyio
 
-from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.controllers.dependencies.index import DependencyIndex
 from dispatcher.controllers.workload.decision.job_status import show_inactive
 from dispatcher.controllers.workload.decision.precedence import (
     is_controlled_by,
@@ -57,7 +57,7 @@ class Observer:
         routes: Routes,
         adapters: AdapterRegistry,
         policy: Policy,
-        usage: Usage | None = None,
+        dependencies: DependencyIndex | None = None,
         clock: Callable[[], float] = anyio.current_time,
     ) -> None:
         self.manager = manager
@@ -67,7 +67,7 @@ class Observer:
         self.late_creates = LateCreates()
         self.policy = policy
         self._operators = OperatorWatch.for_each(adapters, manager)
-        self._usage = usage
+        self._dependencies = dependencies
         self._clock = clock
         self._by_owner = Index(manager.workloads.cache, _owner_uids)
         self._by_cluster = Index(manager.workloads.cache, _clusters_that_matter)
@@ -212,7 +212,7 @@ class Observer:
         for member in job.members:
             if field := unreadable.get(ObjectKey.of(member)):
                 return f"The job cannot be copied, since {field} is nested too deeply to be read"
-            if self._usage and (refusal := self._usage.refusal(job.adapter, member)):
+            if self._dependencies and (refusal := self._dependencies.refusal(job.adapter, member)):
                 return refusal
         autoscaler = job.adapter.autoscaler
         is_unwatched = autoscaler and autoscaler.target not in self.manager.jobs

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from dispatcher.kube.flowcontrol import Backoff
-from dispatcher.placement.cache.needs import LONGEST_WAIT_FOR_ANSWER
+from dispatcher.placement.cache.need_answers import LONGEST_WAIT_FOR_ANSWER
 
 MESSAGE_INTERVAL_SECONDS = 5
 _BACKOFF = Backoff(first=15, longest=300)  # long enough for the job to start elsewhere

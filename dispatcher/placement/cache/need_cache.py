@@ -1,4 +1,4 @@
-"""Asks workers for the objects that jobs need, as few of them as will do.
+"""Looks up the objects that jobs need, on as few workers as possible.
 
 Nothing is watched. An answer is shared by all jobs, and kept while one of them waits. A missing
 object is asked for again now and then, and stays missing until a worker says otherwise.
@@ -108,7 +108,7 @@ class NeedCache:
         self._rechecks = _Rechecks()
         self._unused: OrderedDict[Need, float] = OrderedDict()
         self._now = 0.0
-        """The latest time that it was told. Some calls come without one."""
+        """The last `now` that was passed in, for the methods that take none."""
 
     @property
     def next_due(self) -> float:
@@ -193,7 +193,7 @@ class NeedCache:
         if presence in (Presence.PRESENT, Presence.MISSING):
             lookups.limit = MAX_IN_FLIGHT
             self._answers.silent.pop(cluster, None)
-        elif presence:  # those behind it would fare no better
+        elif presence:  # the queued lookups would fail in the same way
             answered += lookups.queued
             lookups.queued.clear()
             lookups.limit = 1

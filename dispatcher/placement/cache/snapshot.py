@@ -13,7 +13,7 @@ from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.namespaces import QueueSource
 from dispatcher.placement.cache.cluster_info import Assumption, ClusterInfo
 from dispatcher.placement.cache.estimates import Estimates
-from dispatcher.placement.cache.needs import NeedAnswers
+from dispatcher.placement.cache.need_answers import NeedAnswers
 from dispatcher.placement.cluster import Cluster
 from dispatcher.placement.job import Job
 

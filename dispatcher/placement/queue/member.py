@@ -29,7 +29,7 @@ class QueueMember:
     def reserved_by_mirror(self) -> str | None:
         """The cluster of its reservation, if only its mirror there can show when there is room."""
         room = self._queue.reservations.of(self._queued)
-        return room.cluster if room and not room.need else None
+        return room.cluster if room and not room.demand else None
 
     def may_ask(self, ranking: Ranking) -> bool:
         """Whether the workers that look too small may be asked, or have been."""

@@ -10,8 +10,8 @@ from heapq import nsmallest
 
 from dispatcher.kube.resources import ObjectKey
 from dispatcher.kueue.placement_record import SHOWN_IN_QUEUE, RefusalCode
+from dispatcher.placement.cache.need_answers import LONGEST_WAIT_FOR_ANSWER, NeedAnswers
 from dispatcher.placement.cache.need_cache import RECHECK_AFTER, NeedCache, Subscription
-from dispatcher.placement.cache.needs import LONGEST_WAIT_FOR_ANSWER, NeedAnswers
 from dispatcher.placement.framework.interface import ClusterRefusal, CycleState
 from dispatcher.placement.framework.ranking import Candidate, Ranking
 from dispatcher.placement.plugins.tiers import WAITED_FOR
@@ -28,7 +28,10 @@ def pass_over_uncertain(
     published: Collection[str],
     shows_room: Callable[[Candidate], bool],
 ) -> None:
-    """Rules out the workers that cannot tell, if another has room. Strategies differ on scores."""
+    """Rules out the workers that cannot say if they have the job's needs, if another has room.
+
+    A lower score would not do, since not every strategy goes by scores.
+    """
     uncertain = {c.name for c in ranking.candidates if answers.is_uncertain(queued.job, c.name)}
     if uncertain and any(shows_room(c) for c in ranking.candidates if c.name not in uncertain):
         passed_over = uncertain.difference(published)

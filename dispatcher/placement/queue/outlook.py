@@ -10,7 +10,7 @@ _SECONDS_TO_EMPTY = 12 * 3600
 """A guess, which only matters when one worker has time limits to go by and another has none."""
 
 
-class Need(NamedTuple):
+class Demand(NamedTuple):
     """What a job would take from one queue. It is empty if the quota is hidden."""
 
     usage: Usage
@@ -20,7 +20,7 @@ class Need(NamedTuple):
     """About the share of what runs there that must end first."""
 
     @classmethod
-    def of(cls, job: Job, queue: Queue | None) -> "Need":
+    def of(cls, job: Job, queue: Queue | None) -> "Demand":
         usage = nearest_usage(job, queue) if queue else {}
         if not (queue and usage):
             return cls({}, None, 1)
@@ -39,19 +39,19 @@ def _missing(amount: int, quota: Quota) -> float:
 
 
 class Outlook(NamedTuple):
-    need: Need
+    demand: Demand
     forecast: Forecast | None
     seconds: float
     """Until there is room: by the forecast, or else by a guess."""
 
 
 def outlook_on(
-    cluster: str, queue: Queue | None, need: Need, running: RunningJobs, unix_time: float
+    cluster: str, queue: Queue | None, demand: Demand, running: RunningJobs, unix_time: float
 ) -> Outlook:
     if (
         queue
-        and need.usage
-        and (forecast := running.forecast(cluster, queue, need.usage, unix_time))
+        and demand.usage
+        and (forecast := running.forecast(cluster, queue, demand.usage, unix_time))
     ):
-        return Outlook(need, forecast, forecast.fits_at - unix_time)
-    return Outlook(need, None, need.missing * _SECONDS_TO_EMPTY)
+        return Outlook(demand, forecast, forecast.fits_at - unix_time)
+    return Outlook(demand, None, demand.missing * _SECONDS_TO_EMPTY)

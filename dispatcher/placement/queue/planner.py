@@ -16,7 +16,7 @@ from dispatcher.placement.cache.running import RunningJob, RunningJobs
 from dispatcher.placement.cache.snapshot import Snapshot
 from dispatcher.placement.queue.in_flight import InFlight
 from dispatcher.placement.queue.lines import Line, Lines, WorkerQueue, queue_behind, worker_queue
-from dispatcher.placement.queue.outlook import Need, Outlook, outlook_on
+from dispatcher.placement.queue.outlook import Demand, Outlook, outlook_on
 from dispatcher.placement.queue.overtakers import Overtakers
 from dispatcher.placement.queue.progress import Progress
 from dispatcher.placement.queue.queued_job import QueuedJob
@@ -172,19 +172,19 @@ class ReservationPlanner:
     def _update(self, room: ReservedRoom, now: float) -> None:
         job = room.holder.job
         queue = self._snapshot.cluster(job, room.cluster).queue
-        need = Need.of(job, queue)
-        forecast = outlook_on(room.cluster, queue, need, self.running, now + self._epoch).forecast
-        before = room.need, room.fits_at, room.spare
-        room.need, room.scarcest = need.usage, need.scarcest
+        demand = Demand.of(job, queue)
+        forecast = outlook_on(room.cluster, queue, demand, self.running, now + self._epoch).forecast
+        before = room.demand, room.fits_at, room.spare
+        room.demand, room.scarcest = demand.usage, demand.scarcest
         room.fits_at = forecast.fits_at - self._epoch if forecast else None
         room.spare = forecast.spare if forecast else {}
-        if before != (room.need, room.fits_at, room.spare):
+        if before != (room.demand, room.fits_at, room.spare):
             self._on_changed(room)
-        deadline = self.progress.deadline_of(room, need, now)
+        deadline = self.progress.deadline_of(room, demand, now)
         if now < deadline or room.is_preempting:
             self._review_by(now, deadline, room.fits_at or now)  # a job may outlive its limit
             return
-        available = queue.quota(need.scarcest).available if queue and need.scarcest else 0
+        available = queue.quota(demand.scarcest).available if queue and demand.scarcest else 0
         self.progress.give_up(room, available, now)
         self.release(room.holder)
 
@@ -198,10 +198,12 @@ class ReservationPlanner:
         if not outlooks:
             return
         queue = self._snapshot.cluster(job, room.cluster).queue
-        here = outlook_on(room.cluster, queue, Need.of(job, queue), self.running, now + self._epoch)
+        here = outlook_on(
+            room.cluster, queue, Demand.of(job, queue), self.running, now + self._epoch
+        )
         nearest, outlook = min(outlooks, key=lambda each: each[1].seconds)
         if outlook.seconds < here.seconds:
-            self._take(room.holder, nearest, outlook.need, room.against_equals, now)
+            self._take(room.holder, nearest, outlook.demand, room.against_equals, now)
 
     def _reserve_on_joining(self, queued: QueuedJob, now: float) -> None:
         bucket = self._lines.bucket_of(queued)
@@ -277,7 +279,7 @@ class ReservationPlanner:
         outlooks = (each for each in found if each[1].forecast or not needs_forecast)
         nearest = min(outlooks, key=lambda each: each[1].seconds, default=None)
         if nearest:
-            self._take(queued, nearest[0], nearest[1].need, against_equals, now)
+            self._take(queued, nearest[0], nearest[1].demand, against_equals, now)
         return nearest is not None
 
     def _outlooks(
@@ -291,33 +293,38 @@ class ReservationPlanner:
             if not queued.may_reserve_on(view):
                 continue
             queue = queue_behind(view, job)
-            need = Need.of(job, view.queue)
-            if now < (until := self.progress.barred_until(queue, need)):
+            demand = Demand.of(job, view.queue)
+            if now < (until := self.progress.barred_until(queue, demand)):
                 self._review_by(now, until)
             elif all(
-                r.rank < (job.priority, against_equals) for r in self._rivals(queued, queue, need)
+                r.rank < (job.priority, against_equals) for r in self._rivals(queued, queue, demand)
             ):
-                outlook = outlook_on(cluster, view.queue, need, self.running, now + self._epoch)
+                outlook = outlook_on(cluster, view.queue, demand, self.running, now + self._epoch)
                 if outlook.forecast or not has_time:
                     yield queue, outlook
 
-    def _rivals(self, queued: QueuedJob, queue: WorkerQueue, need: Need) -> list[ReservedRoom]:
+    def _rivals(self, queued: QueuedJob, queue: WorkerQueue, demand: Demand) -> list[ReservedRoom]:
         """A queue has one reservation for each resource that a job needs most."""
         return [
             room
             for room in self._reservations.on(queue[0])
-            if (room.queue, room.scarcest) == (queue, need.scarcest)
+            if (room.queue, room.scarcest) == (queue, demand.scarcest)
             and room.holder is not queued
             and not room.is_preempting
         ]
 
     def _take(
-        self, queued: QueuedJob, queue: WorkerQueue, need: Need, against_equals: bool, now: float
+        self,
+        queued: QueuedJob,
+        queue: WorkerQueue,
+        demand: Demand,
+        against_equals: bool,
+        now: float,
     ) -> None:
         room, before = ReservedRoom(queued, queue, against_equals), self._reservations.of(queued)
         if before and before.queue == queue:
             room.least_missing, room.progress_at = before.least_missing, before.progress_at
-        for holder in (queued, *(each.holder for each in self._rivals(queued, queue, need))):
+        for holder in (queued, *(each.holder for each in self._rivals(queued, queue, demand))):
             self.release(holder)
         self._add(room)
         self._update(room, now)
@@ -337,7 +344,7 @@ class ReservationPlanner:
 
     def _as_published(self, room: ReservedRoom) -> Reservation:
         amounts: Counter[str] = Counter()
-        for (_, resource), amount in room.need.items():
+        for (_, resource), amount in room.demand.items():
             amounts[resource] += amount
         start_by = None
         if room.fits_at is not None and not self._overtakers.could_delay(room):

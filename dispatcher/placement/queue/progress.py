@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dispatcher.placement.queue.lines import WorkerQueue
-from dispatcher.placement.queue.outlook import Need
+from dispatcher.placement.queue.outlook import Demand
 from dispatcher.placement.queue.queued_job import backoff
 from dispatcher.placement.queue.reservations import ReservedRoom
 from dispatcher.placement.quota import Usage
@@ -34,11 +34,11 @@ class Progress:
     def __contains__(self, queue: WorkerQueue) -> bool:
         return queue in self._given_up
 
-    def deadline_of(self, room: ReservedRoom, need: Need, now: float) -> float:
+    def deadline_of(self, room: ReservedRoom, demand: Demand, now: float) -> float:
         """When to give it up. Time limits that will complete the room count as progress."""
         assured_until = max(now, room.fits_at or now)
-        if need.missing < room.least_missing or assured_until > now:
-            room.least_missing, room.progress_at = need.missing, assured_until
+        if demand.missing < room.least_missing or assured_until > now:
+            room.least_missing, room.progress_at = demand.missing, assured_until
         room.progress_at = min(room.progress_at, assured_until)
         return room.progress_at + self._patience_for(room)
 
@@ -48,9 +48,9 @@ class Progress:
         times = self._times(room.queue) + 1
         self._given_up[room.queue] = _GivenUp(times, now, until, room.scarcest, available)
 
-    def barred_until(self, queue: WorkerQueue, need: Need) -> float:
+    def barred_until(self, queue: WorkerQueue, demand: Demand) -> float:
         given_up = self._given_up.get(queue)
-        return given_up.until if given_up and given_up.applies_to(need.usage) else 0
+        return given_up.until if given_up and given_up.applies_to(demand.usage) else 0
 
     def note_ended(self, queue: WorkerQueue, started: float, now: float) -> bool:
         """Whether that job was in the way, so that the queue may be reserved again."""
@@ -61,7 +61,7 @@ class Progress:
         return True
 
     def note_fulfilled(self, room: ReservedRoom) -> None:
-        if (given_up := self._given_up.get(room.queue)) and given_up.applies_to(room.need):
+        if (given_up := self._given_up.get(room.queue)) and given_up.applies_to(room.demand):
             del self._given_up[room.queue]
 
     def _times(self, queue: WorkerQueue) -> int:

@@ -26,7 +26,7 @@ class ReservedRoom:
     against_equals: bool = False
     is_preempting: bool = False
     """The worker is making this room by preemption, so the reservation stays there."""
-    need: Usage = field(default_factory=dict)
+    demand: Usage = field(default_factory=dict)
     """Empty if the quota is hidden. Then the whole queue is reserved."""
     scarcest: tuple[str, str] | None = None
     """The flavor and resource of which it needs the largest share."""
@@ -51,7 +51,7 @@ class ReservedRoom:
 
     def leaves(self, key: tuple[str, str], queue: Queue) -> int:
         """How much of a flavor's resource that it needs another job may keep for any time."""
-        return max(queue.quota(key).available - self.need[key], self.spare.get(key, 0))
+        return max(queue.quota(key).available - self.demand[key], self.spare.get(key, 0))
 
 
 class Headroom(NamedTuple):
@@ -119,7 +119,7 @@ class Reservations:
             return Headroom(queue.most_available, queue.most_available, math.inf)
         unreserved: dict[str, int] = {}
         for key, quota in queue.quotas.items():
-            left = min([quota.available, *(r.leaves(key, queue) for r in rooms if key in r.need)])
+            left = min([quota.available, *(r.leaves(key, queue) for r in rooms if key in r.demand)])
             unreserved[key[1]] = max(unreserved.get(key[1], 0), left)
         until = max((room.fits_at for room in rooms if room.fits_at is not None), default=-math.inf)
         return Headroom(queue.most_available, unreserved, until - now)
@@ -158,7 +158,7 @@ class Reservations:
             for key, amount in _most_taken(queued.job, view).items():
                 own = view.queue.quota(key)
                 # Another queue's job is entitled to that queue's own quota, as in Kueue.
-                if key not in room.need or not (is_own or own.used + amount > own.nominal):
+                if key not in room.demand or not (is_own or own.used + amount > own.nominal):
                     continue
                 if amount > room.leaves(key, reserved):
                     yield key[1], -math.inf if room.fits_at is None or not is_own else room.fits_at

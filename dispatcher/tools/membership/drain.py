@@ -14,7 +14,7 @@ import anyio
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.plugins import handles_for
-from dispatcher.fleet.drain import (
+from dispatcher.fleet.drain_rules import (
     RUN_BY_ANOTHER,
     DrainedJob,
     awaits_eviction,
@@ -72,7 +72,7 @@ class Drain:
 
     async def run(self, timeout: float) -> list[Workload]:
         """Returns what is still there `timeout` seconds after the grace. 0 means no limit."""
-        # With these, the dispatcher may evict before our first look.
+        # With --grace or --force, the dispatcher may evict jobs before we list them.
         is_sudden = self._grace is not None or self._force
         before = await self._workloads.unfinished(self._manager.client) if is_sudden else []
         cordon = await self._cordon()
@@ -124,7 +124,7 @@ class Drain:
     ) -> list[Workload]:
         watch = DrainWatch(self._manager, self._workloads, self._progress, cordon)
         if remaining := await watch.begin(before):
-            # The dispatcher has the last word, and may know more of the other workers.
+            # The dispatcher decides, and may know more about the other workers.
             leaving = await self._leaving(remaining, "may stay", force=cordon.force)
             if not self._progress.dry_run:
                 return await watch.wait(timeout)

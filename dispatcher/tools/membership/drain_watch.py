@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import anyio
 
-from dispatcher.fleet.drain import waits_to_grow
+from dispatcher.fleet.drain_rules import waits_to_grow
 from dispatcher.kube.errors import ApiError, KubeError
 from dispatcher.kube.flowcontrol import Backoff
 from dispatcher.kube.resources import ObjectKey

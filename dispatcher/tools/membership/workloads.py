@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dispatcher.fleet.drain import claim_on
+from dispatcher.fleet.drain_rules import claim_on
 from dispatcher.kube.client import Client
 from dispatcher.kube.owners import display_kind
 from dispatcher.kueue import api

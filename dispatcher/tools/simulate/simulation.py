@@ -10,7 +10,7 @@ import anyio
 from dispatcher.app.adapters import build_registry
 from dispatcher.app.options import Options
 from dispatcher.app.plugins import handles_for
-from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.dependencies import DependencyRules
 from dispatcher.jobs.needs import NeedRules
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.errors import BadCredentials
@@ -60,7 +60,7 @@ class Simulation:
         fleet = DescribedFleet(file, namespace)
         manifests = Manifests(self.job_files, build_registry(self.options), namespace, self.note)
         configuration = self.options.configuration
-        rules = NeedRules(configuration, Rules(configuration))
+        rules = NeedRules(configuration, DependencyRules(configuration))
         jobs = [manifests.with_needs(job, rules) for job in manifests.jobs()]
         fleet.fences |= manifests.fences
         for trial in trials:

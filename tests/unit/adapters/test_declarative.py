@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from dispatcher import BadJob, Outcome, check_adapter
-from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.dependencies import DependencyRules
 from dispatcher.jobs.edits import Edits
 from dispatcher.jobs.sizing import size_of
 from dispatcher.kube.meta import merged
@@ -85,7 +85,7 @@ def dependencies(kind, **spec):
     configuration = Configuration.model_validate(
         {"dependencies": {"configMaps": "Always", "secrets": "Always"}}
     )
-    found = Rules(configuration).wanted_by(shipped(kind), job_of(kind, **spec))
+    found = DependencyRules(configuration).wanted_by(shipped(kind), job_of(kind, **spec))
     return {f"{each.kind.kind} {each.key.name}" for each in found}
 
 

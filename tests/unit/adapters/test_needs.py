@@ -4,7 +4,7 @@ import pytest
 
 import dispatcher_adapters as built_in
 from dispatcher.jobs.declarative import adapter_for
-from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.dependencies import DependencyRules
 from dispatcher.settings.configuration import Configuration
 from dispatcher.settings.custom_adapter import CustomAdapter
 from tests.unit.adapters.test_declarative import job_of, shipped
@@ -187,7 +187,9 @@ def test_spark_needs_its_drivers_account_which_can_be_sent():
     spec = {"driver": {"serviceAccount": "spark"}, "executor": {}}
     assert names_needed(shipped("spark"), **spec) == {"spark"}
 
-    rules = Rules(Configuration.model_validate({"dependencies": {"serviceAccounts": "Always"}}))
+    rules = DependencyRules(
+        Configuration.model_validate({"dependencies": {"serviceAccounts": "Always"}})
+    )
     sent = rules.wanted_by(shipped("spark"), job_of("spark", **spec))
     assert list(map(str, sent)) == ["ServiceAccount team/spark"]
 

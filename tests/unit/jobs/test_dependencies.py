@@ -2,7 +2,7 @@ import pytest
 
 from dispatcher.jobs.dependencies import (
     MAX_DEPENDENCIES,
-    Rules,
+    DependencyRules,
     can_become,
     has_same_data,
     is_current,
@@ -16,7 +16,9 @@ from dispatcher_adapters import BatchJob
 
 
 def rules(mode="Mirror", **dependencies):
-    return Rules(Configuration.model_validate({"mode": mode, "dependencies": dependencies}))
+    return DependencyRules(
+        Configuration.model_validate({"mode": mode, "dependencies": dependencies})
+    )
 
 
 def job(opt_in=None, namespace="team", config_map="settings"):
@@ -248,7 +250,7 @@ def accounts_sent(setting, *, opts_in="", namespace="team", **spec):
     configuration = Configuration.model_validate({"dependencies": dependencies})
     the_job = job("true" if opts_in == "job" else None, namespace)
     the_job["spec"]["template"]["spec"] |= spec or {"serviceAccountName": "trainer"}
-    return names_of(Rules(configuration, namespaces).wanted_by(BatchJob(), the_job))
+    return names_of(DependencyRules(configuration, namespaces).wanted_by(BatchJob(), the_job))
 
 
 def test_a_namespace_opts_in_accounts_alone_and_a_job_all_but_those():

@@ -3,7 +3,7 @@
 import pytest
 
 from dispatcher import JobAdapter
-from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.dependencies import DependencyRules
 from dispatcher.jobs.needs import NeedRules
 from dispatcher.kube.needs import MAX_NEEDS
 from dispatcher.kueue import names
@@ -27,7 +27,7 @@ def pod(annotations=None, claim="data", config_maps=("settings",)):
 
 def needs(*members, adapter=None, on_manager=True, **settings):
     configuration = Configuration.model_validate(settings)
-    rules = NeedRules(configuration, Rules(configuration), lambda _: not on_manager)
+    rules = NeedRules(configuration, DependencyRules(configuration), lambda _: not on_manager)
     return list(map(str, rules.needs_of(adapter or Pod(), members)))
 
 

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock, MagicMock
 import pytest
 
 from dispatcher.controllers.workload.decision.plan import Create
-from dispatcher.controllers.workload.placer import request_from
+from dispatcher.controllers.workload.placement_request import request_from
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.controllers.workload.worker_executor import WorkerExecutor, WorkerRefused
 from dispatcher.kube.errors import Forbidden, KubeError

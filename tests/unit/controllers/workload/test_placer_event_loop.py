@@ -13,7 +13,7 @@ from dispatcher.controllers.workload.decision.plan import Plan
 from dispatcher.controllers.workload.placer import Placer
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.fleet.queue_sources import QueueSources
-from dispatcher.jobs.dependencies import Rules
+from dispatcher.jobs.dependencies import DependencyRules
 from dispatcher.jobs.needs import NeedRules
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.resources import ObjectKey
@@ -78,7 +78,7 @@ def placer_with(plugin):
             namespaces=nothing,
             dependencies={},
             fences=None,
-            need_rules=NeedRules(Configuration(), Rules(Configuration())),
+            need_rules=NeedRules(Configuration(), DependencyRules(Configuration())),
             claim_templates_in=lambda _: [],
         ),
         fleet=SimpleNamespace(workers={}, worker_changed=Signal(), capacity_changed=Signal()),

@@ -7,7 +7,7 @@ import pytest
 
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.state import ManagerJob
-from dispatcher.controllers.workload.placer import request_from
+from dispatcher.controllers.workload.placement_request import request_from
 from dispatcher.controllers.workload.retries import RetryState
 from dispatcher.kube.meta import merged
 from dispatcher.kueue import api, names

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dispatcher.controllers.dependencies.usage import Usage
+from dispatcher.controllers.dependencies.index import DependencyIndex
 from dispatcher.fleet.access import WorkerAccess
 from dispatcher.fleet.fleet import Fleet
 from dispatcher.fleet.manager import ManagerCluster
@@ -52,43 +52,43 @@ def workload(cluster="east", stands=True, version=1, conditions=(), config_map="
 
 
 @pytest.fixture
-async def usage():
+async def index():
     configuration, adapters = Configuration(), ADAPTERS
     manager = ManagerCluster(None, configuration, adapters, watches_dependencies=True)
     access = WorkerAccess(configuration, manager.secrets.cache, manager.profiles.cache)
     fleet = Fleet(manager, access, job_kinds=[JOBS], capacity_kinds=())
     system = metadata(namespace="", name="kube-system", uid="this")
     manager.namespaces.cache.record({"metadata": system})
-    usage = Usage(manager, fleet, adapters)
+    index = DependencyIndex(manager, fleet, adapters)
     fleet.workers["east"] = Worker(
         "east", "multikueue", {JOBS: None}, (), {CONFIG_MAPS: EVERYTHING}
     )
     fleet.worker_changed.emit("east")
     manager.workloads.healthy = fleet.workers["east"].copies[JOBS].healthy = True
-    return usage
+    return index
 
 
 @pytest.fixture
-def east(usage):
-    return usage.fleet.workers["east"]
+def east(index):
+    return index.fleet.workers["east"]
 
 
-def test_a_claim_keeps_what_a_copy_on_its_way_will_need(usage, east):
-    usage.manager.workloads.cache.record(workload())
-    assert usage.may_be_in_use(east, SETTINGS)
-    changes = changes_in(usage)
+def test_a_claim_keeps_what_a_copy_on_its_way_will_need(index, east):
+    index.manager.workloads.cache.record(workload())
+    assert index.may_be_in_use(east, SETTINGS)
+    changes = changes_in(index)
 
-    usage.manager.workloads.cache.record(workload(stands=False, version=2))
+    index.manager.workloads.cache.record(workload(stands=False, version=2))
 
-    assert not usage.may_be_in_use(east, SETTINGS)
+    assert not index.may_be_in_use(east, SETTINGS)
     assert changes == [("east", SETTINGS)]
 
 
-def test_any_copy_keeps_what_it_names_though_its_job_is_gone_and_never_opted_in(usage, east):
+def test_any_copy_keeps_what_it_names_though_its_job_is_gone_and_never_opted_in(index, east):
     east.copies[JOBS].cache.record(job(opt_in="false"))
 
-    assert usage.may_be_in_use(east, SETTINGS)
-    assert not usage.is_wanted("east", SETTINGS)
+    assert index.may_be_in_use(east, SETTINGS)
+    assert not index.is_wanted("east", SETTINGS)
 
 
 @pytest.mark.parametrize(
@@ -100,10 +100,10 @@ def test_any_copy_keeps_what_it_names_though_its_job_is_gone_and_never_opted_in(
         (Forbidden(403, ""), False),
     ],
 )
-def test_nothing_is_collected_while_copies_may_yet_come_into_sight(usage, east, error, is_kept):
+def test_nothing_is_collected_while_copies_may_yet_come_into_sight(index, east, error, is_kept):
     east.copies[JOBS].healthy, east.copies[JOBS].error = False, error
 
-    assert usage.may_be_in_use(east, SETTINGS) is is_kept
+    assert index.may_be_in_use(east, SETTINGS) is is_kept
 
 
 @pytest.mark.parametrize(
@@ -117,53 +117,53 @@ def test_nothing_is_collected_while_copies_may_yet_come_into_sight(usage, east, 
         (job(), workload(conditions=[FINISHED]), False),
     ],
 )
-def test_a_copy_gets_only_what_the_manager_vouches_for(usage, east, original, claimed, is_wanted):
-    usage.manager.jobs[JOBS].cache.record(original)
-    usage.manager.workloads.cache.record(claimed)
+def test_a_copy_gets_only_what_the_manager_vouches_for(index, east, original, claimed, is_wanted):
+    index.manager.jobs[JOBS].cache.record(original)
+    index.manager.workloads.cache.record(claimed)
 
     east.copies[JOBS].cache.record(job())
 
-    assert usage.is_wanted("east", SETTINGS) is is_wanted
+    assert index.is_wanted("east", SETTINGS) is is_wanted
 
 
-def changes_in(usage):
+def changes_in(index):
     changes = []
-    usage.changed.connect(lambda *place: changes.append(place))
+    index.changed.connect(lambda *place: changes.append(place))
     return changes
 
 
-def test_a_job_may_opt_in_once_its_copy_is_there(usage, east):
-    for cache in usage.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
+def test_a_job_may_opt_in_once_its_copy_is_there(index, east):
+    for cache in index.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
         cache.record(job(opt_in="false"))
-    usage.manager.workloads.cache.record(workload())
-    changes = changes_in(usage)
+    index.manager.workloads.cache.record(workload())
+    changes = changes_in(index)
 
-    usage.manager.jobs[JOBS].cache.record(job(version=2))
-    usage.manager.jobs[JOBS].cache.record(job(version=3))
+    index.manager.jobs[JOBS].cache.record(job(version=2))
+    index.manager.jobs[JOBS].cache.record(job(version=3))
 
     assert changes == [("east", SETTINGS)]
-    assert usage.is_wanted("east", SETTINGS)
+    assert index.is_wanted("east", SETTINGS)
 
 
-def test_a_slice_that_inherits_a_copy_catches_up_on_what_no_pod_set_names(usage, east):
+def test_a_slice_that_inherits_a_copy_catches_up_on_what_no_pod_set_names(index, east):
     east.copies[JOBS].cache.record(job())
-    changes = changes_in(usage)
+    changes = changes_in(index)
 
-    usage.manager.workloads.cache.record(workload(config_map="another"))
+    index.manager.workloads.cache.record(workload(config_map="another"))
 
     assert ("east", SETTINGS) in changes
 
 
-def test_an_adapter_that_raises_for_one_job_keeps_nothing_from_another(usage, east, monkeypatch):
+def test_an_adapter_that_raises_for_one_job_keeps_nothing_from_another(index, east, monkeypatch):
     specs = {"b": [template("settings")["spec"]]}
     monkeypatch.setattr(BatchJob, "pod_specs", lambda _, job: specs[job["metadata"]["name"]])
-    usage.manager.workloads.cache.record(workload())
+    index.manager.workloads.cache.record(workload())
 
-    for cache in usage.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
+    for cache in index.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
         cache.record(job())
         cache.record(job(name="b", uid="b"))
 
-    assert usage.is_wanted("east", SETTINGS)
+    assert index.is_wanted("east", SETTINGS)
 
 
 def copy(job_uid="a", marks=None, **fields):
@@ -173,35 +173,35 @@ def copy(job_uid="a", marks=None, **fields):
 
 
 @pytest.mark.parametrize(("mark", "is_kept"), [("this", True), ("another", False)])
-def test_another_managers_copy_keeps_nothing(usage, east, mark, is_kept):
+def test_another_managers_copy_keeps_nothing(index, east, mark, is_kept):
     east.copies[JOBS].cache.record(copy(marks={names.MANAGER_UID: mark}))
 
-    assert usage.may_be_in_use(east, SETTINGS) is is_kept
+    assert index.may_be_in_use(east, SETTINGS) is is_kept
 
 
-def test_a_copy_that_has_finished_keeps_nothing(usage, east):
+def test_a_copy_that_has_finished_keeps_nothing(index, east):
     east.copies[JOBS].cache.record(copy())
-    changes = changes_in(usage)
+    changes = changes_in(index)
 
     status = {"conditions": [{"type": "Complete", "status": "True"}]}
     east.copies[JOBS].cache.record(copy(version=2) | {"status": status})
 
-    assert not usage.may_be_in_use(east, SETTINGS)
+    assert not index.may_be_in_use(east, SETTINGS)
     assert ("east", SETTINGS) in changes
 
 
 @pytest.mark.parametrize(
     ("reason", "is_kept"), [("Failed", False), ("WorkloadSliceReplaced", True)]
 )
-def test_the_workload_tells_of_an_end_that_the_copy_does_not_show(usage, east, reason, is_kept):
+def test_the_workload_tells_of_an_end_that_the_copy_does_not_show(index, east, reason, is_kept):
     east.copies[JOBS].cache.record(copy())
-    usage.manager.workloads.cache.record(workload())
-    changes = changes_in(usage)
+    index.manager.workloads.cache.record(workload())
+    changes = changes_in(index)
 
     finished = workload(version=2, conditions=[FINISHED | {"reason": reason}])
-    usage.manager.workloads.cache.record(finished)
+    index.manager.workloads.cache.record(finished)
 
-    assert usage.may_be_in_use(east, SETTINGS) is is_kept
+    assert index.may_be_in_use(east, SETTINGS) is is_kept
     assert ("east", SETTINGS) in changes
 
 
@@ -218,7 +218,7 @@ def test_the_workload_tells_of_an_end_that_the_copy_does_not_show(usage, east, r
     ],
 )
 def test_a_sent_dependency_is_ours_by_its_mark_or_else_by_its_source_or_its_job(
-    usage, east, mark, source_uid, named_by, is_ours
+    index, east, mark, source_uid, named_by, is_ours
 ):
     def config_map(uid):
         return {
@@ -227,27 +227,27 @@ def test_a_sent_dependency_is_ours_by_its_mark_or_else_by_its_source_or_its_job(
             "metadata": metadata(name="settings", uid=uid),
         }
 
-    manager = usage.manager
+    manager = index.manager
     manager.jobs[JOBS].cache.record(job())
     if source_uid:
         manager.dependencies[CONFIG_MAPS].cache.record(config_map(source_uid))
     if named_by:
         east.copies[JOBS].cache.record(named_by)
 
-    sent = usage.rules.to_send(config_map("original"), "east", mark)
+    sent = index.rules.to_send(config_map("original"), "east", mark)
 
-    assert usage.is_ours(east, SETTINGS, sent) is is_ours
+    assert index.is_ours(east, SETTINGS, sent) is is_ours
 
 
-def test_a_job_over_the_limit_is_refused_and_gets_nothing_even_if_it_runs(usage, east):
+def test_a_job_over_the_limit_is_refused_and_gets_nothing_even_if_it_runs(index, east):
     greedy = job()
     volumes = [{"configMap": {"name": f"c{n}"}} for n in range(MAX_DEPENDENCIES)]
     greedy["spec"]["template"]["spec"]["volumes"] = volumes
-    usage.manager.workloads.cache.record(workload())
+    index.manager.workloads.cache.record(workload())
 
-    for cache in usage.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
+    for cache in index.manager.jobs[JOBS].cache, east.copies[JOBS].cache:
         cache.record(greedy)
 
     [adapter] = ADAPTERS
-    assert "names 101 ConfigMaps and Secrets" in usage.refusal(adapter, greedy)
-    assert not usage.is_wanted("east", SETTINGS)
+    assert "names 101 ConfigMaps and Secrets" in index.refusal(adapter, greedy)
+    assert not index.is_wanted("east", SETTINGS)

@@ -1,6 +1,6 @@
 import pytest
 
-from dispatcher.fleet.drain import own_check, why_it_stays
+from dispatcher.fleet.drain_rules import own_check, why_it_stays
 from dispatcher.kueue import api, names
 from dispatcher.kueue.workload import Workload
 from dispatcher.settings.configuration import Configuration

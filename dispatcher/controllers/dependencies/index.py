@@ -1,4 +1,4 @@
-"""Who uses which dependency on which worker, as the caches show it.
+"""An index of which jobs use which dependency on which worker, built from the caches.
 
 To keep an object, any unfinished copy of ours is enough. To send one, the manager must have claimed
 the job: whoever runs a worker can make up a copy there, and must not get a Secret by naming it.
@@ -31,7 +31,7 @@ class _ClaimedJob(NamedTuple):
     uid: str
 
 
-class Usage:
+class DependencyIndex:
     """It lives as long as the caches do, so that a standby's indexes are warm too."""
 
     def __init__(self, manager: ManagerCluster, fleet: Fleet, adapters: AdapterRegistry) -> None:
@@ -71,7 +71,7 @@ class Usage:
         }
 
     def refusal(self, adapter: JobAdapter, job: Json) -> str | None:
-        """`Rules.refusal`, worked out once for each version of the job."""
+        """`DependencyRules.refusal`, worked out once for each version of the job."""
         return next(iter(self._refusals[adapter].values_for(ObjectKey.of(job))), None)
 
     def is_ours(self, worker: Worker, dependency: Dependency, obj: Json) -> bool:
