@@ -179,14 +179,14 @@ class Worker:
         return self._remote[kind]
 
     def use(self, access: RestConfig | Unusable) -> None:
-        """Reconnects or disconnects, unless only the credentials or nothing has changed."""
+        """Reconnects or disconnects, unless only the token or nothing has changed."""
         if isinstance(access, RestConfig):
             self.last_rest_config = access
         before = self._access
         if _comparable(access) == _comparable(before):
             return
         self._access = access
-        if self.is_connected and _differ_only_in_credentials(before, access):
+        if self.is_connected and _can_share_connections(before, access):
             self._credentials_changed.set()
         else:
             self.reconnect()
@@ -383,11 +383,11 @@ def _key_if_unmarked(mirror: Json) -> list[ObjectKey]:
     return [] if names.MANAGER_UID in annotations_of(mirror) else [ObjectKey.of(mirror)]
 
 
-def _differ_only_in_credentials(one: object, other: object) -> bool:
+def _can_share_connections(one: object, other: object) -> bool:
     return (
         isinstance(one, RestConfig)
         and isinstance(other, RestConfig)
-        and one.differs_only_in_credentials(other)
+        and one.can_share_connections(other)
     )
 
 

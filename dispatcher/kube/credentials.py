@@ -55,8 +55,11 @@ class RestConfig:
     def __post_init__(self) -> None:
         object.__setattr__(self, "credential_cache", CredentialCache(self.credentials))
 
-    def differs_only_in_credentials(self, other: "RestConfig") -> bool:
-        return self != other and replace(self, credentials=other.credentials) == other
+    def can_share_connections(self, other: "RestConfig") -> bool:
+        """A token goes with each request, but a client certificate belongs to the connection."""
+        sources = self.credentials, other.credentials
+        has_certificate = any(isinstance(s, Credentials) and s.certificate for s in sources)
+        return not has_certificate and replace(self, credentials=other.credentials) == other
 
 
 class CredentialCache:

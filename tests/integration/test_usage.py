@@ -11,8 +11,8 @@ from pathlib import Path
 import orjson
 import pytest
 
+from dispatcher.controllers.accounting import controller
 from dispatcher.controllers.accounting.checkpoint import Checkpoint
-from dispatcher.controllers.accounting.controller import SETTLE_SECONDS
 from dispatcher.kube.meta import true_condition, uid_of, unix_time
 from dispatcher.kube.resources import JOBS, NAMESPACES, ObjectKey
 from dispatcher.kueue import api, heartbeat, names
@@ -304,8 +304,9 @@ async def check_dashboard(scenario):
 
 
 async def test_without_a_lease_the_heartbeat_has_the_last_scrape_and_a_wrong_price_stops_no_job(
-    make_fleet, sandbox
+    make_fleet, sandbox, monkeypatch
 ):
+    monkeypatch.setattr(controller, "SETTLE_SECONDS", 0)
     fleet = await make_fleet(Worker("worker1", annotations={names.PRICES: "cpu=0,04"}))
     metrics, get = MetricsEndpoint(sandbox), fleet.manager.client.get
     async with dispatching(fleet, metrics.option):
@@ -318,6 +319,4 @@ async def test_without_a_lease_the_heartbeat_has_the_last_scrape_and_a_wrong_pri
         after = time.time()
 
     check = await get(api.ADMISSION_CHECKS, ObjectKey("", fleet.check))
-    assert (
-        before <= Checkpoint.decode(heartbeat.accounted_on(check)).counted + SETTLE_SECONDS <= after
-    )
+    assert before <= Checkpoint.decode(heartbeat.accounted_on(check)).counted <= after
