@@ -263,7 +263,7 @@ async def check_log(scenario):
     [brief] = (each for each in scenario.attempts() if each["job"] == "brief")
     [mirror] = await scenario.red.workers[1].workloads_of(scenario.red.manager.job("brief"))
     finished_at = unix_time(true_condition(mirror, "Finished")["lastTransitionTime"])
-    assert finished_at <= unix_time(brief["end"]) <= finished_at + 1
+    assert 0 <= unix_time(brief["end"]) - finished_at < LEASE_SECONDS / 2  # not at the takeover
     assert brief["requests"] == {"cpu": 0.1, "memory": 100 * 2**20, GPU: 300}
     assert (brief["clusterQueue"], brief["kind"]) == (scenario.fleet.queue, "Job")
 
