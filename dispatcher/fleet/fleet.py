@@ -32,7 +32,14 @@ from dispatcher.kube.cache import Index
 from dispatcher.kube.client import Scope
 from dispatcher.kube.credentials import RestConfig
 from dispatcher.kube.meta import annotations_of, is_terminating, uid_of
-from dispatcher.kube.resources import DEVICE_CLASSES, NAMESPACES, Json, ObjectKey, Resource
+from dispatcher.kube.resources import (
+    DEVICE_CLASSES,
+    NAMESPACES,
+    SERVICE_ACCOUNTS,
+    Json,
+    ObjectKey,
+    Resource,
+)
 from dispatcher.kube.signal import Signal
 from dispatcher.kube.workqueue import WorkQueue
 from dispatcher.kueue import api, names
@@ -158,7 +165,11 @@ class Fleet:
         if not worker or self._is_given_up(cluster):
             return False
         cached = (each.cache.values() for each in (worker.mirrors, *worker.copies.values()))
-        sent = (each.cache.values() for each in worker.dependencies.values())
+        sent = (
+            informer.cache.values()
+            for kind, informer in worker.dependencies.items()
+            if kind != SERVICE_ACCOUNTS  # a sent account outlasts its jobs
+        )
         return any(self.is_ours(obj, cluster) for objects in cached for obj in objects) or any(
             self.ownership.has_our_mark(obj) for objects in sent for obj in objects
         )

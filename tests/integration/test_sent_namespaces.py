@@ -233,6 +233,28 @@ async def test_tools_and_quota_see_a_worker_as_it_will_be_and_a_fence_holds(make
     assert [each.resource.kind for each in removal] == ["Workload", "Job", "LocalQueue"]
 
 
+async def test_a_sent_account_does_not_keep_a_deleted_worker(make_fleet):
+    fleet = await make_fleet(Worker("worker1"))
+    manager, site = fleet.manager, fleet.workers["worker1"]
+    account, job = new(SERVICE_ACCOUNTS, "trainer", fleet.namespace), manager.job(seconds=FOREVER)
+    job["spec"]["template"]["spec"]["serviceAccountName"] = "trainer"
+    await manager.apply(account)
+
+    async with dispatching(fleet, JOBS_ONLY, with_dependencies(service_accounts="Always")):
+        [job] = await manager.create(job)
+        await running_on(fleet, job)
+        cluster = await manager.wait_for(
+            MULTIKUEUE_CLUSTERS,
+            new(MULTIKUEUE_CLUSTERS, site.name),
+            lambda found: found["metadata"].get("finalizers"),
+        )
+        await manager.client.delete(MULTIKUEUE_CLUSTERS, cluster)
+        await completes(fleet, site, job)
+
+        await manager.wait_until_gone(MULTIKUEUE_CLUSTERS, cluster)
+        await site.client.delete(SERVICE_ACCOUNTS, await site.find(SERVICE_ACCOUNTS, account))
+
+
 async def test_an_account_is_sent_bare_and_stays_until_its_original_goes(make_fleet, add_team):
     fleet = await make_fleet(Worker("worker1"))
     team = await add_team(fleet)
