@@ -349,6 +349,15 @@ async def test_a_check_that_is_absent_is_made_and_goes_with_its_last_worker(oper
         await operator.leave()
 
 
+async def test_a_second_name_for_one_cluster_is_pointed_out(operator):
+    await operator.join()
+    assert not [line for line in operator.lines if "the same cluster" in line]
+
+    await operator.join(name="again", dry_run=True)
+
+    assert f"again is the same cluster as {operator.name}." in " ".join(operator.lines)
+
+
 async def test_a_refusal_comes_before_any_write(operator):
     fleet = operator.fleet
     refusals = {

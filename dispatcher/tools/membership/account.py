@@ -20,7 +20,7 @@ from dispatcher.kube.resources import (
     Json,
     ObjectKey,
 )
-from dispatcher.kueue import names
+from dispatcher.kueue import api, names
 from dispatcher.settings.errors import ConfigurationError
 from dispatcher.tools.membership.changes import MADE_BY_JOIN, Change, Side
 
@@ -55,6 +55,12 @@ class ClusterPair:
                 "Check --worker-context, or use another name for another cluster"
             )
         return pair
+
+    async def other_names(self, manager: Side) -> list[str]:
+        """Of the MultiKueueClusters that are known to lead to the same worker."""
+        clusters = (await manager.client.list(api.MULTIKUEUE_CLUSTERS)).items
+        same = (ObjectKey.of(each) for each in clusters if _recorded_uid(each) == self.worker_uid)
+        return [key.name for key in same if key.name != self.name]
 
     @property
     def account(self) -> str:

@@ -9,6 +9,7 @@ from dispatcher.kube.resources import NAMESPACES, SECRETS, Json, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
 from dispatcher.settings.errors import ConfigurationError
+from dispatcher.telemetry.findings import listed
 from dispatcher.tools.membership.account import ClusterPair, Token, WorkerAccount
 from dispatcher.tools.membership.attributes import Attributes
 from dispatcher.tools.membership.changes import Change, Progress, Side, require_kueue
@@ -65,6 +66,11 @@ class Join:
             secret = self._secret(await account.wait_for_token(issuing.key), stored)
         await stored.store(secret, progress)
         await progress.make(*late)
+        if others := await pair.other_names(manager):
+            progress.note(
+                f"{self.name} is the same cluster as {listed(others)}. Remove one of the names: "
+                "until then its quota shows twice, and it is outside a fence if either name is"
+            )
         if check not in configs.checks:
             progress.note(
                 f"to dispatch a ClusterQueue's jobs, add {check} to its "
