@@ -11,10 +11,11 @@ from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kueue import keys, names
-from dispatcher.telemetry.text import printable
+from dispatcher.telemetry.text import printable, sentence
 
 HOW_TO_MOVE = (
-    "To move it, which starts it again, set its Workload's spec.active to false, and then to true"
+    "If the fence is right, you can move the job, which starts it again: set its Workload's "
+    "spec.active to false, and then to true"
 )
 
 _MAX_QUOTED = 200
@@ -81,7 +82,5 @@ class Fence:
 
 
 def runs_outside(cluster: str, why: str) -> str:
-    return (
-        f'The job runs on "{cluster}", which is {why}. It runs on, but gets no more Pods, edits, '
-        "ConfigMaps or Secrets"
-    )
+    where = sentence(f'The job runs on "{cluster}", which is {why}')
+    return f"{where} It runs on, but gets no more Pods, edits, ConfigMaps or Secrets"

@@ -5,7 +5,7 @@
   {{- fail "configFile has several documents; make them one with `dispatcher config check --config FILE`" -}}
 {{- end -}}
 {{- with $file := fromYaml $text -}}
-  {{- with .Error }}{{ fail (printf "configFile is not a YAML mapping: %s" .) }}{{ end -}}
+  {{- with .Error }}{{ fail (printf "configFile is not a YAML mapping; give a file with --set-file: %s" .) }}{{ end -}}
   {{- include "dispatcher.validate" (dict "root" $ "source" "configFile" "document" .) -}}
   {{- if eq .kind "Configuration" -}}
     {{- fail "configFile is Kueue's; convert it with `dispatcher config check --config FILE`" -}}

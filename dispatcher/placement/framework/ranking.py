@@ -311,7 +311,7 @@ def lack_of(job: Job, missing: Sequence[Need] | None) -> ClusterRefusal | None:
         return None
     remedy = f"Create {missing[0]} on a worker"
     if missing[0].kind in _HOW_TO_SEND and not job.has_foreign_mirrors:
-        remedy += f", or have the manager's sent, which takes {_HOW_TO_SEND[missing[0].kind]}"
+        remedy += f", or on the manager, which sends it with {_HOW_TO_SEND[missing[0].kind]}"
     remedy += f". If workers make it on demand, name it in {ASSUME_PRESENT}"
     message = f"lacks {listed(missing, SHOWN)}"
     return ClusterRefusal(RefusalCode.NEED_MISSING, message, remedy=remedy)
