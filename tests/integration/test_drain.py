@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
+from structlog.testing import capture_logs
 
 from dispatcher import ConfigurationError, with_namespace
 from dispatcher.app.options import Options
@@ -187,7 +188,12 @@ async def test_the_dispatcher_keeps_the_deadline_without_the_command_and_after_a
         assert await admin.attempts(large, partner, asks) == [0, 0, 0]
 
         admin.lines.clear()
-        assert await admin.drain(force=True) == []
+        with capture_logs() as logs:
+            assert await admin.drain(force=True) == []
+            await eventually(
+                lambda: [each["cause"] for each in logs if each["event"] == "An attempt ended"],
+                lambda causes: causes == ["Drained"] * 3,
+            )
         evicted = [f"Job {ObjectKey.of(job)} evicted" for job in (asks, large, partner)]
         assert sorted(line for line in admin.lines if line.startswith("Job ")) == evicted
         assert admin.lines[-1] == f"{site.name} drained"

@@ -37,6 +37,8 @@ class EndCause(StrEnum):
     """On the manager."""
     EVICTED_BY_WORKER = "EvictedByWorker"
     MOVED = "Moved"
+    DRAINED = "Drained"
+    """Evicted by the check from a cordoned worker, for no other known cause."""
     WORKER_LOST = "WorkerLost"
 
 
@@ -45,15 +47,19 @@ class Ending(NamedTuple):
     reason: str = ""
     """Of Kueue's condition Finished or Evicted, such as Preempted."""
 
-    def explained_by(self, on_worker: "Ending | None", *, is_unreachable: bool) -> "Ending":
-        """Trouble on a worker reaches the manager as an eviction by the check.
+    def explained_by(
+        self, on_worker: "Ending | None", *, is_unreachable: bool, is_cordoned: bool
+    ) -> "Ending":
+        """Trouble on a worker, and a drain, reach the manager as an eviction by the check.
 
         A job that finished just before any eviction keeps its result.
         """
         if self.cause is not EndCause.EVICTED:
             return self
         if self.reason in (_BY_A_CHECK, ""):
-            return on_worker or (Ending(EndCause.WORKER_LOST) if is_unreachable else self)
+            if on_worker or is_unreachable:
+                return on_worker or Ending(EndCause.WORKER_LOST)
+            return Ending(EndCause.DRAINED) if is_cordoned and self.reason else self
         has_result = on_worker and on_worker.cause is not EndCause.EVICTED_BY_WORKER
         return on_worker if on_worker and has_result else self
 

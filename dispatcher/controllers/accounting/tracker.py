@@ -29,6 +29,7 @@ from dispatcher.fleet.routes import Routes
 from dispatcher.kube.meta import created_at
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kube.signal import Signal
+from dispatcher.kueue.cordon import Cordon
 from dispatcher.kueue.mirroring import Stamp
 from dispatcher.kueue.workload import Workload, transition_time
 from dispatcher.telemetry.logs import traceback
@@ -60,6 +61,7 @@ class AttemptTracker:
         """At its `changed_at`, it took that much more, or less if negative."""
         self.ended: Signal[[Attempt]] = Signal()
         self._workloads = manager.workloads.cache
+        self._clusters = manager.clusters.cache
         self._fleet = fleet
         self._routes = routes
         self._clock = clock
@@ -251,8 +253,11 @@ class AttemptTracker:
             self._change(attempt, view.requests, self._dated(view.admitted_at))
             end = self._dated(view.finished_at) if view.finished_at else None
             self._change(attempt, NOTHING, end or self._counted_until(cluster))
+        found = self._clusters.get(ObjectKey("", cluster))
         attempt.ending = attempt.ending.explained_by(
-            attempt.ending_on_worker, is_unreachable=self.known_until(cluster) < math.inf
+            attempt.ending_on_worker,
+            is_unreachable=self.known_until(cluster) < math.inf,
+            is_cordoned=bool(found and Cordon.on(found)),
         )
         del self._attempts[attempt.workload]
         self._leave_worker(attempt)

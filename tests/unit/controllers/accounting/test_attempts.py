@@ -6,7 +6,7 @@ from dispatcher.controllers.accounting.controller import SETTLE_SECONDS, UNSCRAP
 from dispatcher.controllers.accounting.counters import IDLE_SECONDS
 from dispatcher.kube.meta import unix_time
 from dispatcher.kube.resources import ObjectKey
-from dispatcher.kueue import api
+from dispatcher.kueue import api, names
 from dispatcher.kueue.records import MoveCause, moves_condition
 from dispatcher.kueue.workload import Workload
 from tests.unit.controllers.accounting.replica import COST, GPU, SECONDS, Job, Replica
@@ -113,6 +113,27 @@ async def test_a_move_and_a_deletion_are_causes_of_their_own(servers, leader, en
     job.remove_mirror()
 
     assert outcomes(ended()) == [("Moved", "", 10), ("Deleted", "", 21)]
+
+
+async def test_only_the_checks_eviction_from_a_cordoned_worker_is_a_drain(servers, leader, ended):
+    drained, preempted, preempted_there = (Job(servers, name).start() for name in "xyz")
+    elsewhere = Job(servers).start("b")
+    cordon = {names.TAINTS: f"{names.CORDONED}:NoSchedule"}
+    servers.put("clusters", {"metadata": {"name": "a", "uid": "a", "annotations": cordon}})
+    servers.wait(10)
+
+    drained.evict("AdmissionCheck")
+    preempted.evict("Preempted")
+    preempted_there.evict_on_worker()
+    preempted_there.evict("AdmissionCheck")
+    elsewhere.evict("AdmissionCheck")
+
+    assert outcomes(ended()) == [
+        ("Drained", "", 10),
+        ("Evicted", "Preempted", 10),
+        ("EvictedByWorker", "Preempted", 10),
+        ("Evicted", "AdmissionCheck", 10),
+    ]
 
 
 async def test_a_job_that_finished_just_before_its_eviction_has_succeeded(servers, leader, ended):
