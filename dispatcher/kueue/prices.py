@@ -44,6 +44,10 @@ def parse_prices(text: str) -> Prices:
     return prices
 
 
+def is_extended(resource: str) -> bool:
+    return bool(_EXTENDED.fullmatch(resource))
+
+
 def _parse_entry(entry: str) -> tuple[str, float]:
     if not (found := _ENTRY.fullmatch(entry)):
         raise BadPrices(f"{entry[:64]!r} is not a price such as cpu=0.04 or memory=0.005/Gi")
@@ -52,7 +56,7 @@ def _parse_entry(entry: str) -> tuple[str, float]:
         if not unit:
             raise BadPrices(f"{resource} needs a unit, as in {resource}={price}/Gi")
         return resource, float(price) / _bytes_in(unit)
-    if resource != "cpu" and not _EXTENDED.fullmatch(resource):
+    if resource != "cpu" and not is_extended(resource):
         raise BadPrices(f"{resource[:64]!r} is not a resource such as cpu or nvidia.com/gpu")
     if unit:
         raise BadPrices(f"{resource} takes no unit; give the price of one for an hour")

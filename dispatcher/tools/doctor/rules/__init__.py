@@ -35,7 +35,7 @@ def diagnose(facts: Facts, *, back_to_multikueue: bool = False) -> DoctorReport:
         "connection": [workers.connection, workers.reported_state],
         "crds": [workers.crds, kinds.crds_on_worker],
         "permissions": [workers.permissions],
-        "queues": [workers.queues, workers.annotations, kinds.default_queues],
+        "queues": [workers.queues, workers.annotations, workers.prices, kinds.default_queues],
     }
     if facts.installation.configuration.estimator.enabled:
         on_worker["estimator"] = [workers.estimator]

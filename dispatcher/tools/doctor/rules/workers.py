@@ -1,20 +1,24 @@
 """A worker's connection, CRDs, permissions, namespaces and queues."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from dispatcher.app.permissions import worker_permissions
 from dispatcher.fleet import outage
 from dispatcher.fleet.access import Unusable
 from dispatcher.kube.errors import BadCredentials, Forbidden, ProxyFailed, Unauthorized
 from dispatcher.kube.meta import annotations_of
+from dispatcher.kube.quantity import BadQuantity
 from dispatcher.kube.resources import Json
 from dispatcher.kube.selectors import BadSelector, Selector
 from dispatcher.kube.taints import BadTaint, parse_taints
 from dispatcher.kueue import names
 from dispatcher.kueue.cordon import Cordon
 from dispatcher.kueue.keys import AnnotatedKind, problem_of
-from dispatcher.kueue.prices import BadPrices, prices_of
+from dispatcher.kueue.prices import BadPrices, is_extended, prices_of
 from dispatcher.kueue.queues import LocalQueue
+from dispatcher.kueue.workload import Workload
+from dispatcher.placement.job import PodSet
 from dispatcher.telemetry.findings import Finding, fault, listed, warning
 from dispatcher.tools.doctor.facts import KUEUE_ON_WORKERS, Facts, Unread, known
 from dispatcher.tools.doctor.findings import denials, without_kueue
@@ -88,9 +92,8 @@ def permissions(facts: Facts, name: str) -> Iterator[Finding]:
 
 def deletion(facts: Facts, name: str) -> Iterator[Finding]:
     """For a worker whose MultiKueueCluster is being deleted."""
-    workloads = facts.manager.workloads
-    running = [] if isinstance(workloads, Unread) else [w for w in workloads if not w.finish]
-    waits_for = listed(each.key for each in running if each.cluster_name == name)
+    running = [] if isinstance(facts.manager.workloads, Unread) else _workloads_on(facts, name)
+    waits_for = listed(each.key for each in running)
     yield warning(
         "it is being deleted, and gets no new jobs"
         + (f". It stays for Workload {waits_for}" if waits_for else ""),
@@ -110,8 +113,8 @@ def drain(facts: Facts, name: str) -> Iterator[Finding]:
     elif cordon.problem:
         yield fault(f"its drain evicts nothing: {cordon.problem}", "Correct that, or uncordon it")
     elif cordon.is_due(facts.now.timestamp() - _EVICTION_SECONDS):
-        unfinished = (each for each in known(facts.manager.workloads) if not each.finish)
-        if left := listed(each.key for each in unfinished if each.cluster_name == name):
+        left = listed(each.key for each in _workloads_on(facts, name))
+        if left:
             yield warning(
                 f"its drain was due at {cordon.when}, and it still has Workload {left}",
                 "`dispatcher explain` says why a job stays. Run "
@@ -160,13 +163,6 @@ def annotations(facts: Facts, name: str) -> Iterator[Finding]:
     if problem := problem_of(AnnotatedKind.CLUSTER, cluster["metadata"]):
         yield fault(f"it gets no jobs: {problem}", "Correct that on its MultiKueueCluster")
         return
-    try:
-        prices_of(cluster)
-    except BadPrices as error:
-        yield warning(
-            f"no cost is counted, as annotation {names.PRICES} is malformed: {error}",
-            "Correct that on its MultiKueueCluster",
-        )
     given = annotations_of(cluster)
     for key, parse in (names.NAMESPACE_SELECTOR, Selector.parse), (names.TAINTS, parse_taints):
         try:
@@ -176,6 +172,35 @@ def annotations(facts: Facts, name: str) -> Iterator[Finding]:
                 f"it gets no jobs, as annotation {key} is malformed: {error}",
                 "Correct that on its MultiKueueCluster",
             )
+
+
+def prices(facts: Facts, name: str) -> Iterator[Finding]:
+    """A misspelt device is well-formed, and shows only by what the jobs request."""
+    try:
+        priced = prices_of(_cluster(facts, name))
+    except BadPrices as error:
+        yield warning(
+            f"no cost is counted, as annotation {names.PRICES} is malformed: {error}",
+            "Correct that on its MultiKueueCluster",
+        )
+        return
+    if not priced:
+        return
+    requested: set[str] = set()
+    for workload in _workloads_on(facts, name):
+        with suppress(BadQuantity):
+            for pod_set in map(PodSet.from_json, workload.spec.get("podSets") or ()):
+                requested.update(filter(is_extended, pod_set.requests))
+    if unpriced := requested - priced.keys():
+        yield warning(
+            f"its jobs request {listed(unpriced)}, but it has prices only for {listed(priced)}",
+            f"Correct annotation {names.PRICES} on its MultiKueueCluster. A price may be 0",
+        )
+
+
+def _workloads_on(facts: Facts, name: str) -> list[Workload]:
+    workloads = known(facts.manager.workloads)
+    return [each for each in workloads if each.cluster_name == name and not each.finish]
 
 
 def _cluster(facts: Facts, name: str) -> Json:

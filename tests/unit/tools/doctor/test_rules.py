@@ -134,6 +134,23 @@ def test_a_wrong_price_is_a_warning():
     )
 
 
+@pytest.mark.parametrize(
+    ("prices", "warns"),
+    [("nvidia.com/gpus=2", True), ("cpu=1", True), ("nvidia.com/gpu=0", False), ("", False)],
+)
+def test_a_device_without_a_price_is_a_warning_where_jobs_request_it(prices, warns):
+    container = {"resources": {"limits": {"nvidia.com/gpu": 1, "memory": "1Gi"}}}
+    pod_set = {"name": "main", "count": 1, "template": {"spec": {"containers": [container]}}}
+    workload = new(api.WORKLOADS, "train", "team")
+    workload |= {"spec": {"podSets": [pod_set]}, "status": {"clusterName": "a"}}
+    priced = routing(annotations={names.PRICES: prices})
+
+    assert starts(
+        trouble(facts(routing=priced, workloads=[Workload(workload)])),
+        *["Warning a queues: its jobs request nvidia.com/gpu, but it has prices only for"] * warns,
+    )
+
+
 def test_a_stopped_queue_is_a_warning():
     stopped = worker(local_queues={QUEUE: {"spec": {"stopPolicy": "Hold"}}})
 
