@@ -15,9 +15,11 @@ from dispatcher.kueue.api import LOCAL_QUEUES, MULTIKUEUE_CLUSTERS, RESOURCE_FLA
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox.manifests import FOREVER, cluster_queue, local_queue
 from dispatcher.sandbox.resources import new
+from dispatcher.settings.configuration import Configuration
 from dispatcher.tools.membership.account import ClusterPair
 from dispatcher.tools.membership.changes import Side
 from dispatcher.tools.membership.leave import RemoteObjects
+from dispatcher.tools.status.model import watch_fleet
 from dispatcher_adapters import BatchJob
 from tests.integration.test_doctor import consult, install, said
 from tests.integration.test_quota_automation import automate, queue_with
@@ -200,6 +202,13 @@ async def test_a_worker_with_an_older_role_is_passed_over_and_gets_other_jobs(ma
         await running_on(fleet, await fleet.submit(seconds=FOREVER))
 
 
+async def cpus_in_status(team, site, **settings):
+    configuration = Configuration.model_validate({"namespace": team.secrets_namespace, **settings})
+    async with watch_fleet(team.manager.client, configuration, team.namespace) as model:
+        [quota] = (each.quota for each in model.workers() if each.name == site.name)
+    return quota["cpu"].capacity if quota else None
+
+
 async def test_tools_and_quota_see_a_worker_as_it_will_be_and_a_fence_holds(make_fleet, add_team):
     inside = Worker("worker2", cpu="3", labels={"region": "eu"})
     fleet = await make_fleet(Worker("worker1"), inside, controller_name="tests.example/sent")
@@ -218,6 +227,8 @@ async def test_tools_and_quota_see_a_worker_as_it_will_be_and_a_fence_holds(make
         [foretold] = await simulate(fleet, [team.manager.job()], "--config", config)
         assert foretold["placement"]["cluster"] == site.name
         assert said(await consult(fleet), "queues", site.name) == ""
+        assert await cpus_in_status(team, site, **settings) == 3
+        assert await cpus_in_status(team, site) is None
 
         await fleet.workers["worker2"].set_queue(namespaceSelector={"matchLabels": {"a": "b"}})
         assert "excludes a new namespace" in said(await consult(fleet), "queues", site.name)

@@ -14,6 +14,7 @@ from itertools import chain, islice
 import anyio
 from anyio.abc import TaskGroup
 
+from dispatcher.fleet.queue_sources import QueueSources
 from dispatcher.fleet.reader import FleetReader, WatchedWorker
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.cache import Index
@@ -60,7 +61,12 @@ _REFRESH_SECONDS = 1
 
 
 class FleetModel:
-    def __init__(self, namespace: str = "", adapters: AdapterRegistry | None = None) -> None:
+    def __init__(
+        self,
+        namespace: str = "",
+        adapters: AdapterRegistry | None = None,
+        configuration: Configuration | None = None,
+    ) -> None:
         """An empty namespace stands for all."""
         self.namespace = namespace
         self.workloads = Informer(api.WORKLOADS, Scope(namespace))
@@ -88,6 +94,9 @@ class FleetModel:
         """Those of each unfinished Workload."""
         self._waiting: dict[ObjectKey, QueuedWorkload] = {}
         self._queue: tuple[Hashable, VisibleQueue] | None = None
+        self._queue_sources = QueueSources(
+            self.fences.namespaces.cache, self.local_queues.cache, configuration or Configuration()
+        )
         self._just_admitted: set[ObjectKey] = set()
         self._unreachable: set[str] = set()
         self._events_of = Index(self.events.cache, _regarded)
@@ -199,13 +208,21 @@ class FleetModel:
         return cordons
 
     def _capacities(self) -> dict[str, Capacity]:
-        """Only queues that the manager sends jobs to count, if we know the manager's queues."""
+        """Only queues that the manager sends jobs to count, if we know the manager's queues.
+
+        So does a LocalQueue that the worker would get with its first job.
+        """
         ours = self.local_queues.cache if self.local_queues.healthy else None
         capacities = {}
         for name, worker in self.worker_queues.items():
             if not _why_unread(worker):
                 local, cluster = (worker.informers[kind].cache for kind in QUEUE_KINDS)
-                capacities[name] = capacity_of(local, cluster, ours or None)
+                to_send = {
+                    key: source.local_queue_for(name)
+                    for key, source in self._queue_sources.items()
+                    if key not in local and ObjectKey("", source.cluster_queue) in cluster
+                }
+                capacities[name] = capacity_of({**local, **to_send}, cluster, ours or None)
         return capacities
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
@@ -305,7 +322,7 @@ async def watch_fleet(
     with_events: bool = False,
 ) -> AsyncIterator[FleetModel]:
     """Yields a filled model, which stays up to date. Raises if the user may see nothing."""
-    model = FleetModel(namespace, adapters)
+    model = FleetModel(namespace, adapters, configuration)
     model.logs = LogsCommands(client)
     model.heartbeats = await read_heartbeats(client)  # first, for the server's clock
     if isinstance(model.heartbeats.error, Unreachable):
