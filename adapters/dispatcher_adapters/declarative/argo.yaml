@@ -64,13 +64,8 @@ dependencies:
 # A volume reaches a Pod only if that mounts it.
 needs: |
   cel.bind(templates, job.spec.?templates.orValue([]),
-  cel.bind(mounted, templates
-    .map(each, [?each.?container, ?each.?script, ?each.?containerSet]
-      + each.?containerSet.?containers.orValue([])
-      + each.?initContainers.orValue([]) + each.?sidecars.orValue([])).flatten()
-    .map(each, each.?volumeMounts.orValue([])).flatten().map(mount, mount.name),
   cel.bind(volumes, ([job.spec] + templates).map(each, each.?volumes.orValue([])).flatten()
-    .filter(volume, volume.name in mounted),
+    .filter(volume, volume.name in variables.mounted || variables.mayMountOthers),
     variables.isOnePod
     ? [{'containers': [?variables.only.?container, ?variables.only.?script],
         'volumes': volumes,
@@ -79,7 +74,7 @@ needs: |
     : [{'volumes': templates.exists(each, has(each.resource)) ? []
           : volumes.filter(each, has(each.persistentVolumeClaim)),
         ?'serviceAccountName': job.spec.?serviceAccountName,
-        ?'priorityClassName': job.spec.?podPriorityClassName}])))
+        ?'priorityClassName': job.spec.?podPriorityClassName}]))
 
 podSets: |
   variables.artifactsGoWithIt
@@ -94,6 +89,22 @@ variables:
   artifactsGoWithIt: |
     ([job.spec] + variables.artifacts)
       .exists(each, each.?artifactGC.?strategy.orValue('') == 'OnWorkflowDeletion')
+
+  mounted: |
+    job.spec.?templates.orValue([])
+      .map(each, [?each.?container, ?each.?script, ?each.?containerSet]
+        + each.?containerSet.?containers.orValue([])
+        + each.?initContainers.orValue([]) + each.?sidecars.orValue([])).flatten()
+      .map(each, each.?volumeMounts.orValue([])).flatten().map(mount, mount.name)
+
+  mayMountOthers: |
+    cel.bind(templates, job.spec.?templates.orValue([]),
+      variables.mounted.exists(name, name.contains('{{'))
+      || ([job.spec] + templates
+          + templates.map(each, each.?steps.orValue([]).flatten()).flatten()
+          + templates.map(each, each.?dag.?tasks.orValue([])).flatten())
+        .exists(each, has(each.workflowTemplateRef) || has(each.templateRef) || has(each.inline)
+          || has(each.templateDefaults) || has(each.podSpecPatch) || has(each.hooks)))
 
   # How many of several steps run at once depends on their results, so the annotation must say.
   isOnePod: |

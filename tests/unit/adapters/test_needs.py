@@ -169,6 +169,32 @@ def test_a_workflow_needs_only_the_claims_that_a_step_mounts(step, steps):
 
 
 @pytest.mark.parametrize(
+    ("spec", "may_be_mounted"),
+    [
+        ({"templates": [{"steps": [[{"template": "a"}]]}, {"dag": {"tasks": [{}]}}]}, False),
+        ({"workflowTemplateRef": {"name": "shared"}}, True),
+        ({"templateDefaults": {"container": MOUNTS}}, True),
+        ({"hooks": {"exit": {"templateRef": {"name": "shared"}}}}, True),
+        ({"templates": [{"container": {}, "podSpecPatch": "{}"}]}, True),
+        ({"templates": [{"steps": [[{"templateRef": {"name": "shared"}}]]}]}, True),
+        ({"templates": [{"steps": [[{"inline": {"container": MOUNTS}}]]}]}, True),
+        ({"templates": [{"dag": {"tasks": [{"inline": {"container": MOUNTS}}]}}]}, True),
+        ({"templates": [{"container": {"volumeMounts": [{"name": "{{inputs.v}}"}]}}]}, True),
+    ],
+)
+def test_a_workflow_needs_all_its_claims_if_some_mounts_are_elsewhere(spec, may_be_mounted):
+    needed = names_needed(shipped("argo"), volumes=[DATA], **spec)
+    assert needed == ({"job-data"} if may_be_mounted else set())
+
+
+def test_the_needs_of_a_large_workflow_are_within_the_limit_on_expressions():
+    tasks = [{"name": f"t{n}", "template": "step"} for n in range(2000)]
+    templates = [{"dag": {"tasks": tasks}}, *[{"container": MOUNTS}] * 200]
+    volumes = [DATA, *(claim(f"unused{n}") for n in range(20))]
+    assert names_needed(shipped("argo"), templates=templates, volumes=volumes) == {"job-data"}
+
+
+@pytest.mark.parametrize(
     ("of_set", "of_second", "needed"),
     [
         ({}, {}, {"made"}),
