@@ -8,7 +8,7 @@ import structlog
 from dispatcher.jobs.adapter import JobAdapter
 from dispatcher.kube.meta import annotations_of, labels_of, picked, uid_of, version_of
 from dispatcher.kube.needs import (
-    CLUSTERS_OWN_CA,
+    CLUSTERS_OWN_CAS,
     DEFAULT_ACCOUNT,
     IN_CONTAINER,
     IN_VOLUME,
@@ -255,8 +255,8 @@ def _specs_of(adapter: JobAdapter, job: Json) -> list[Json]:
 
 
 def _named(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:
-    own_ca = Dependency(CONFIG_MAPS, ObjectKey(namespace, CLUSTERS_OWN_CA))
-    return [each for each in references(pod_specs, namespace) if each != own_ca]
+    found = references(pod_specs, namespace)
+    return [d for d in found if not (d.kind == CONFIG_MAPS and d.key.name in CLUSTERS_OWN_CAS)]
 
 
 def _accounts(pod_specs: Iterable[Json], namespace: str) -> list[Dependency]:

@@ -27,13 +27,11 @@ NEED_KINDS = {
 
 # No server checks the pod specs in a CRD, and a name becomes part of a request's path.
 NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
-CLUSTERS_OWN_CA = "kube-root-ca.crt"
+CLUSTERS_OWN_CAS = ("kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert")
+"""ConfigMaps that a cluster puts into each new namespace. Another cluster's would be wrong."""
 DEFAULT_ACCOUNT = "default"
 _CREATED_BY_THE_CLUSTER = {
-    # These appear in each new namespace, so a job must not wait for them before its own is sent.
-    (CONFIG_MAPS.kind, CLUSTERS_OWN_CA),
-    (CONFIG_MAPS.kind, "openshift-service-ca.crt"),
-    (CONFIG_MAPS.kind, "istio-ca-root-cert"),
+    *((CONFIG_MAPS.kind, name) for name in CLUSTERS_OWN_CAS),
     (SERVICE_ACCOUNTS.kind, DEFAULT_ACCOUNT),
     (PRIORITY_CLASSES.kind, "system-cluster-critical"),
     (PRIORITY_CLASSES.kind, "system-node-critical"),

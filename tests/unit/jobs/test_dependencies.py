@@ -112,11 +112,14 @@ def test_the_settings_and_the_job_decide_what_is_sent(settings, opt_in, wanted):
     assert names_of(rules(**settings).wanted_by(BatchJob(), job(opt_in))) == wanted
 
 
-def test_the_clusters_ca_and_the_dispatchers_own_namespace_are_never_sent():
+@pytest.mark.parametrize(
+    "ca", ["kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert"]
+)
+def test_the_clusters_ca_and_the_dispatchers_own_namespace_are_never_sent(ca):
     always = rules(configMaps="Always", secrets="Always")
 
     assert always.wanted_by(BatchJob(), job(namespace="kueue-system")) == []
-    with_ca = job(config_map="kube-root-ca.crt")
+    with_ca = job(config_map=ca)
     assert names_of(always.wanted_by(BatchJob(), with_ca)) == ["registry"]
 
 
