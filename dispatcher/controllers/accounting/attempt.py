@@ -129,8 +129,8 @@ class Attempt:
     start: float | None = None
     changed_at: float = 0
     """When `held` last changed. Once the attempt is over, that is its end."""
-    max_skew: float = 0
-    """The most that the worker's clock can be behind: the age of its admission when first seen."""
+    max_skew: float | None = None
+    """The most that the worker's clock can be behind: the age of its admission on a live watch."""
     has_seen_mirror: bool = False
     ending_on_worker: Ending | None = None
     ending: Ending | None = None

@@ -74,6 +74,8 @@ class AttemptTracker:
         """For a mirror that shows under a second MultiKueueCluster, the name of that."""
         self._read_until: dict[str, float] = {}
         """By worker, when it could last be read. Infinite while it can."""
+        self._max_skew: dict[str, float] = {}
+        """By worker, that of its latest attempt. It serves for those that were found running."""
 
     def start(self) -> None:
         """After the manager's caches have synced, and before the fleet runs."""
@@ -184,7 +186,9 @@ class AttemptTracker:
 
     def _follow_running(self, attempt: Attempt, mirror: Workload) -> None:
         if attempt.counts is None:
-            attempt.max_skew = self._clock() - self._dated(mirror.admitted_at)
+            if self.known_until(attempt.cluster) == math.inf:
+                age = self._clock() - self._dated(mirror.admitted_at)
+                attempt.max_skew = self._max_skew[attempt.cluster] = age
             self._hold(attempt, mirror, self._start_of(attempt, mirror))
         elif attempt.counts != tuple(mirror.counts_wanted.values()):
             self._hold(attempt, mirror, self._last_seen(attempt))
@@ -196,7 +200,9 @@ class AttemptTracker:
     def _end_of(self, attempt: Attempt, condition: Json) -> float:
         """An old timestamp on a live watch means a slow watch, or a clock that is behind."""
         is_live = self.known_until(attempt.cluster) == math.inf
-        return self._dated(transition_time(condition) + (attempt.max_skew if is_live else 0))
+        skew = self._max_skew.get(attempt.cluster, 0)
+        skew = skew if attempt.max_skew is None else attempt.max_skew
+        return self._dated(transition_time(condition) + (skew if is_live else 0))
 
     def _dated(self, timestamp: float) -> float:
         """A timestamp is rounded down, so use the end of its second, or now if that is earlier."""
@@ -288,6 +294,7 @@ class AttemptTracker:
             self._end_if_over(attempt)
         if not worker:
             del self._read_until[cluster]
+            self._max_skew.pop(cluster, None)
 
 
 def _managers_view(workload: Workload) -> _ManagersView | None:

@@ -314,9 +314,26 @@ async def test_a_worker_whose_clock_is_behind_loses_no_usage(servers, leader, en
     assert outcomes(ended()) == [("Succeeded", "Succeeded", 115)]
 
 
-async def test_an_end_that_a_slow_watch_delivers_late_keeps_its_time(servers, leader, ended):
+async def test_a_later_job_shows_a_new_process_that_a_clock_is_behind(servers, ended):
+    servers.workers_behind_by = 120
+    job = Job(servers).start()
+    await Replica(servers).lead()
+    Job(servers, "later").start()
+    servers.wait(500)
+    job.finish()
+
+    assert outcomes(ended()) == [("Succeeded", "Succeeded", pytest.approx(500, abs=1))]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_an_end_that_a_slow_watch_delivers_late_keeps_its_time(
+    servers, leader, ended, restarts
+):
     job = Job(servers).start()
     servers.wait(100)
+    if restarts:
+        await leader.exit()
+        await Replica(servers).lead()
     servers.unreachable.add("a")  # and no replica notices
     job.finish()
     servers.wait(20)
