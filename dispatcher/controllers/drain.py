@@ -6,7 +6,7 @@ thousands of them take minutes.
 """
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from dispatcher.fleet.drain_rules import (
     own_check,
     waits_to_grow,
 )
+from dispatcher.fleet.fleet import Fleet
 from dispatcher.kube.errors import ApiError, Conflict, NotFound
 from dispatcher.kube.meta import annotations_of
 from dispatcher.kube.resources import Json, ObjectKey
@@ -113,6 +114,20 @@ class DrainNotifier:
                 del self._notices[key]
 
 
+@dataclass(frozen=True, slots=True)
+class _PlacerDestinations:
+    fleet: Fleet
+    workloads: WorkloadController
+
+    async def workers(self) -> Collection[str]:
+        return self.fleet.workers.keys()
+
+    async def why_none(self, job: DrainedJob, avoiding: Collection[str] = ()) -> str | None:
+        key = job.workload.key
+        could_hold = await self.workloads.could_hold_elsewhere(key, avoiding, for_certain=True)
+        return None if could_hold else _NO_OTHER_WORKER
+
+
 class DrainController:
     def __init__(
         self,
@@ -124,7 +139,7 @@ class DrainController:
         self._configuration = configuration
         self._observer = observer
         self._manager = observer.manager
-        self._workloads = workloads
+        self._destinations = _PlacerDestinations(observer.fleet, workloads)
         self._deliver = deliver
         self._notifier = DrainNotifier(self._deliver_if_current)
         self._queue = WorkQueue("cluster", self._reconcile)
@@ -179,8 +194,8 @@ class DrainController:
 
         ours, others = await self._running_on(worker)
         # Until it is due, the fleet may change. The notices allow for that.
-        why_nowhere_else = self._why_nowhere_else if is_due else None
-        causes = {} if cordon.force else await causes_to_stay(ours, why_nowhere_else, set())
+        destinations = self._destinations if is_due else None
+        causes = {} if cordon.force else await causes_to_stay(ours, destinations, set())
         fates = [(each, fate_of_staying(cordon, RUN_BY_ANOTHER)) for each in others]
         leaving = []
         for each in ours:
@@ -212,10 +227,6 @@ class DrainController:
             elif observed.job:  # without it, we cannot tell whether it asks to stay
                 ours.append(DrainedJob(workload, check.name, observed.job.json))
         return ours, others
-
-    async def _why_nowhere_else(self, job: DrainedJob) -> str | None:
-        could_hold = self._workloads.could_hold_elsewhere(job.workload.key, (), for_certain=True)
-        return None if await could_hold else _NO_OTHER_WORKER
 
     async def _evict(self, worker: str, cordon: Cordon, jobs: list[DrainedJob]) -> None:
         clusters, key = self._manager.clusters, ObjectKey("", worker)

@@ -4,8 +4,8 @@ Setting our check to Retry is all that a drain does to a job. Kueue then evicts 
 dispatcher removes its copy and places it again, as after any eviction.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 from dispatcher.kube.meta import annotations_of, controller_of
 from dispatcher.kube.resources import PODS, Json, ObjectKey
@@ -36,6 +36,15 @@ class DrainedJob(NamedTuple):
     def eviction(self, worker: str, cordon: Cordon) -> StatusApply:
         message = cordon.with_reason(f'{messages.DISPATCHING_AGAIN}"{worker}" is being drained')
         return status.set_check(self.workload, self.check, CheckState.RETRY, message)
+
+
+class Destinations(Protocol):
+    """Where a job could run instead, now or once there is room. Only what is known counts."""
+
+    async def workers(self) -> Collection[str]: ...
+
+    async def why_none(self, job: DrainedJob, avoiding: Collection[str] = ()) -> str | None:
+        """None if a worker other than its own, and those to avoid, could hold the job."""
 
 
 def claim_on(worker: str, workload: Workload) -> Claim | None:
@@ -91,26 +100,42 @@ def why_it_stays(workload: Workload, job: Json | None) -> str | None:
 
 
 async def causes_to_stay(
-    jobs: Iterable[DrainedJob],
-    why_nowhere_else: Callable[[DrainedJob], Awaitable[str | None]] | None,
-    staying_groups: set[ObjectKey],
+    jobs: Iterable[DrainedJob], destinations: Destinations | None, staying_groups: set[ObjectKey]
 ) -> dict[str, str]:
     """By Workload UID. It adds to `staying_groups`.
 
     A group's jobs run on one worker, so those that left would wait for the rest.
     """
-    causes, groups = {}, {}
+    causes: dict[str, str] = {}
+    groups: dict[ObjectKey, list[DrainedJob]] = {}
     for each in jobs:
         cause = why_it_stays(each.workload, each.job)
-        if why_nowhere_else and not cause:
-            cause = await why_nowhere_else(each)
+        if destinations and not cause:
+            cause = await destinations.why_none(each)
         if cause:
             causes[each.workload.uid] = cause
             staying_groups.update([each.group] if each.group else ())
         elif each.group:
-            groups[each.workload.uid] = each.group
-    return causes | {
-        uid: f"another job of its group, {group.name}, stays"
-        for uid, group in groups.items()
-        if group in staying_groups
-    }
+            groups.setdefault(each.group, []).append(each)
+    for group, members in groups.items():
+        if group in staying_groups:
+            cause = f"another job of its group, {group.name}, stays"
+        elif destinations and not await _have_common_worker(members, destinations):
+            cause = f"no one worker is known to be able to hold each job of its group, {group.name}"
+            staying_groups.add(group)
+        else:
+            continue
+        causes |= {each.workload.uid: cause for each in members}
+    return causes
+
+
+async def _have_common_worker(jobs: Sequence[DrainedJob], destinations: Destinations) -> bool:
+    workers = set(await destinations.workers())
+    for worker in sorted(workers):
+        others = workers - {worker}
+        for job in jobs:
+            if await destinations.why_none(job, others):
+                break
+        else:
+            return True
+    return False

@@ -47,7 +47,7 @@ class Administrator:
 
     def __init__(self, fleet):
         self.fleet, self.lines = fleet, []
-        self.other, self.site = fleet.workers.values()
+        self.other, self.site, *_ = fleet.workers.values()
         self.manager = Side("manager", fleet.manager.client)
         self.progress = Progress(self.lines.append, self.lines.append)
 
@@ -198,3 +198,25 @@ async def test_the_dispatcher_keeps_the_deadline_without_the_command_and_after_a
         assert sorted(line for line in admin.lines if line.startswith("Job ")) == evicted
         assert admin.lines[-1] == f"{site.name} drained"
         assert await admin.attempts(large, partner, asks) == [1, 1, 1]
+
+
+async def test_a_group_leaves_only_if_one_worker_could_hold_each_of_its_jobs(make_fleet, hold):
+    fleet = await make_fleet(Worker("worker1"), Worker("worker2"), Worker("worker3"))
+    admin = Administrator(fleet)
+    own, first, second = (site.name for site in (admin.site, admin.other, fleet.workers["worker3"]))
+    await hold(dispatching(fleet))
+
+    def member(group, *others):
+        return {"wishes": {names.GROUP: group, names.CLUSTERS: ",".join([own, *others])}}
+
+    split = await admin.start(a=member("split", first), b=member("split", second))
+    whole = await admin.start(c=member("whole", second), d=member("whole", first, second))
+    why = "no one worker is known to be able to hold each job of its group, split"
+
+    async with admin.draining(grace=0):
+        for job in split:
+            await admin.hears(job, f"stays for now: {why}")
+        for job in whole:
+            await fleet.manager.workload_of(job, lambda found: Workload(found).attempt == 1)
+        await eventually(lambda: len([line for line in admin.lines if why in line]) == 2)
+    assert await admin.attempts(*split) == [0, 0]

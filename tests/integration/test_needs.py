@@ -18,6 +18,7 @@ from dispatcher.app.options import Options
 from dispatcher.controllers.workload import retries
 from dispatcher.controllers.workload.controller import WorkloadController
 from dispatcher.fleet import presence
+from dispatcher.fleet.drain_rules import DrainedJob
 from dispatcher.jobs.adapter import AdapterRegistry
 from dispatcher.kube.client import Client
 from dispatcher.kube.needs import NEED_KINDS, Need, Presence
@@ -38,7 +39,7 @@ from dispatcher.placement.cache import need_cache
 from dispatcher.placement.queue import unplaceable
 from dispatcher.sandbox.manifests import FOREVER
 from dispatcher.sandbox.resources import new
-from dispatcher.tools.membership.drain import Destinations
+from dispatcher.tools.membership.drain import LiveDestinations
 from dispatcher.tools.simulate.simulation import Simulation
 from dispatcher.tools.status.explain import explain_job
 from dispatcher_adapters import BatchJob
@@ -185,9 +186,9 @@ async def test_a_job_goes_where_its_needs_are_and_the_tools_agree(fleet, control
 
     [result] = await anyio.to_thread.run_sync(simulation.run)
     assert result.placement.cluster == equipped.name
-    others = Destinations(fleet.manager.link.rest_config, options.configuration, equipped.name)
+    others = LiveDestinations(fleet.manager.link.rest_config, options.configuration, equipped.name)
     assert f"{empty.name}: lacks PersistentVolumeClaim" in await others.why_none(
-        Workload(workload), job
+        DrainedJob(Workload(workload), fleet.check, job)
     )
 
 

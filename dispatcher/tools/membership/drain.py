@@ -146,10 +146,8 @@ class Drain:
                 running.append(DrainedJob(workload, check.name, job))
         if force:
             return running
-        others = Destinations(self._manager.client.rest_config, configuration, self._worker)
-        causes = await causes_to_stay(
-            running, lambda each: others.why_none(each.workload, each.job), self._staying_groups
-        )
+        others = LiveDestinations(self._manager.client.rest_config, configuration, self._worker)
+        causes = await causes_to_stay(running, others, self._staying_groups)
         for each in running:
             if cause := causes.get(each.workload.uid):
                 self._skip(each.workload, f"{stays}: {cause}; --force evicts it")
@@ -166,7 +164,7 @@ class Drain:
         return await self._manager.client.find(kind, ObjectKey(workload.key.namespace, owner.name))
 
 
-class Destinations:
+class LiveDestinations:
     """Asks placement whether a job has another worker to go to. It reads the fleet only once."""
 
     def __init__(self, manager: RestConfig, configuration: Configuration, leaving: str) -> None:
@@ -176,21 +174,24 @@ class Destinations:
         self._profiles: list[str] = []
         self._view: tuple[LiveFleet, Scheduler] | str | None = None
 
-    async def why_none(self, workload: Workload, job: Json | None) -> str | None:
-        """None if another worker is known to be able to hold it, now or once it has room."""
+    async def workers(self) -> Collection[str]:
+        self._view = self._view or await self._read()
+        return () if isinstance(self._view, str) else self._view[1].snapshot.workers.keys()
+
+    async def why_none(self, job: DrainedJob, avoiding: Collection[str] = ()) -> str | None:
         self._view = self._view or await self._read()
         if isinstance(self._view, str):
             return f"{_CANNOT_TELL}: {self._view}; --grace 0 has the dispatcher decide"
         fleet, scheduler = self._view
-        request = fleet.request_of(workload, job)
+        request, leaving = fleet.request_of(job.workload, job.job), {self._leaving, *avoiding}
         await fleet.look_up_needs([request], [scheduler])
-        if scheduler.could_fit(request, [self._leaving], for_certain=True):
+        if scheduler.could_fit(request, leaving, for_certain=True):
             return None
-        if scheduler.could_fit(request, [self._leaving]):
+        if scheduler.could_fit(request, leaving):
             return f"{_CANNOT_TELL}: their quota is hidden, or leaves out a resource that it needs"
         if request.profile and request.profile not in self._profiles:
             return f"its placement profile, {request.profile}, is not in the settings"
-        others = [name for name in request.clusters if name != self._leaving]
+        others = [name for name in request.clusters if name not in leaving]
         causes = [f"{n}: {request.excluded[n]}" for n in others if n in request.excluded]
         answers = scheduler.snapshot.needs
         if failed := next((n for n in others if answers.has_failed(request.job, n)), None):
