@@ -64,7 +64,8 @@ dependencies:
 # A volume reaches a Pod only if that mounts it.
 needs: |
   cel.bind(templates, job.spec.?templates.orValue([]),
-  cel.bind(volumes, ([job.spec] + templates).map(each, each.?volumes.orValue([])).flatten()
+  cel.bind(others, variables.indirect.map(each, [?each.?inline, ?each.?templateDefaults]).flatten(),
+  cel.bind(volumes, ([job.spec] + templates + others).map(each, each.?volumes.orValue([])).flatten()
     .filter(volume, volume.name in variables.mounted || variables.mayMountOthers),
     variables.isOnePod
     ? [{'containers': [?variables.only.?container, ?variables.only.?script],
@@ -74,7 +75,7 @@ needs: |
     : [{'volumes': templates.exists(each, has(each.resource)) ? []
           : volumes.filter(each, has(each.persistentVolumeClaim)),
         ?'serviceAccountName': job.spec.?serviceAccountName,
-        ?'priorityClassName': job.spec.?podPriorityClassName}]))
+        ?'priorityClassName': job.spec.?podPriorityClassName}])))
 
 podSets: |
   variables.artifactsGoWithIt
@@ -98,13 +99,16 @@ variables:
       .map(each, each.?volumeMounts.orValue([])).flatten().map(mount, mount.name)
 
   mayMountOthers: |
+    size(variables.indirect) > 0 || variables.mounted.exists(name, name.contains('{{'))
+
+  # The parts of the Workflow that define a Pod, or some of it, outside `templates`.
+  indirect: |
     cel.bind(templates, job.spec.?templates.orValue([]),
-      variables.mounted.exists(name, name.contains('{{'))
-      || ([job.spec] + templates
-          + templates.map(each, each.?steps.orValue([]).flatten()).flatten()
-          + templates.map(each, each.?dag.?tasks.orValue([])).flatten())
-        .exists(each, has(each.workflowTemplateRef) || has(each.templateRef) || has(each.inline)
-          || has(each.templateDefaults) || has(each.podSpecPatch) || has(each.hooks)))
+      ([job.spec] + templates
+        + templates.map(each, each.?steps.orValue([]).flatten()).flatten()
+        + templates.map(each, each.?dag.?tasks.orValue([])).flatten())
+      .filter(each, has(each.workflowTemplateRef) || has(each.templateRef) || has(each.inline)
+        || has(each.templateDefaults) || has(each.podSpecPatch) || has(each.hooks)))
 
   # How many of several steps run at once depends on their results, so the annotation must say.
   isOnePod: |

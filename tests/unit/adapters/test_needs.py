@@ -187,11 +187,23 @@ def test_a_workflow_needs_all_its_claims_if_some_mounts_are_elsewhere(spec, may_
     assert needed == ({"job-data"} if may_be_mounted else set())
 
 
-def test_the_needs_of_a_large_workflow_are_within_the_limit_on_expressions():
-    tasks = [{"name": f"t{n}", "template": "step"} for n in range(2000)]
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"templates": [{"steps": [[{"inline": {"container": MOUNTS, "volumes": [DATA]}}]]}]},
+        {"templates": [{"dag": {"tasks": [{"inline": {"script": MOUNTS, "volumes": [DATA]}}]}}]},
+        {"templates": [{"container": MOUNTS}], "templateDefaults": {"volumes": [DATA]}},
+    ],
+)
+def test_a_workflow_needs_the_claims_of_inline_steps_and_of_its_defaults(spec):
+    assert names_needed(shipped("argo"), **spec) == {"job-data"}
+
+
+@pytest.mark.parametrize("step", [{"template": "step"}, {"templateRef": {"name": "shared"}}])
+def test_the_needs_of_a_large_workflow_are_within_the_limit_on_expressions(step):
+    tasks = [{"name": f"t{n}", **step} for n in range(2000)]
     templates = [{"dag": {"tasks": tasks}}, *[{"container": MOUNTS}] * 200]
-    volumes = [DATA, *(claim(f"unused{n}") for n in range(20))]
-    assert names_needed(shipped("argo"), templates=templates, volumes=volumes) == {"job-data"}
+    assert names_needed(shipped("argo"), templates=templates, volumes=[DATA]) == {"job-data"}
 
 
 @pytest.mark.parametrize(
