@@ -186,7 +186,7 @@ class AttemptTracker:
 
     def _follow_running(self, attempt: Attempt, mirror: Workload) -> None:
         if attempt.counts is None:
-            if self.known_until(attempt.cluster) == math.inf:
+            if attempt.start is None and self.known_until(attempt.cluster) == math.inf:
                 age = self._clock() - self._dated(mirror.admitted_at)
                 attempt.max_skew = self._max_skew[attempt.cluster] = age
             self._hold(attempt, mirror, self._start_of(attempt, mirror))

@@ -340,3 +340,17 @@ async def test_an_end_that_a_slow_watch_delivers_late_keeps_its_time(
     servers.heal("a")
 
     assert outcomes(ended()) == [("Succeeded", "Succeeded", pytest.approx(100, abs=1))]
+
+
+async def test_a_renaming_does_not_pass_a_jobs_age_off_as_clock_skew(servers, leader, ended):
+    job = Job(servers).start()
+    servers.wait(1000)
+    servers.cut("a")
+    servers.put("b", servers.objects["a"][job.key])
+    job.cluster = "b"
+    servers.unreachable.add("b")  # and no replica notices
+    job.finish()
+    servers.wait(20)
+    servers.heal("b")
+
+    assert outcomes(ended()) == [("Succeeded", "Succeeded", pytest.approx(1000, abs=1))]
