@@ -165,16 +165,16 @@ class CycleRunner:
         return self.need_check.must_wait(ranking, state, self._published, reserved, now)
 
     def _publish(self, record: PlacementRecord, ranking: Ranking | None) -> None:
-        queued = self.queued
-        nominations = queued.nominations()
+        queued, request = self.queued, self.queued.request
+        if request.grow_only:  # one that is excluded before it is stored never will be
+            unstored = request.excluded.keys() - request.nominations.keys()
+            queued.kept = dict.fromkeys(n for n in queued.nominations() if n not in unstored)
         if (entry := self._queue.entry_of(queued)) != record.queued:
             record = replace(record, queued=entry)
-        if queued.request.grow_only:
-            queued.kept = dict.fromkeys(nominations)
         self.proposal = Proposal(
             queued.key,
-            queued.request.attempt,
-            nominations,
+            request.attempt,
+            queued.nominations(),
             record,
             queued.preemptors(),
             self._countdown.prospect,

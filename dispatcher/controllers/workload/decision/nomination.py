@@ -37,7 +37,9 @@ def follow_proposal(
         return eviction
     wanted, record = proposal.nominations, proposal.record
     if grow_only:
-        wanted = tuple(dict.fromkeys((*stored, *wanted)))[:MAX_NOMINATIONS]
+        # The proposal may be older than a fence, and MultiKueue mirrors to any nominee at once.
+        new = (each for each in wanted if each not in observed.excluded)
+        wanted = tuple(dict.fromkeys((*stored, *new)))[:MAX_NOMINATIONS]
     if set(wanted) == set(stored):
         return report_wait(observed, record.message, WaitReason.PLACING, record)
     return Plan.of(Nominate(wanted, record.message, wait_for(observed, WaitReason.PLACING, record)))

@@ -138,6 +138,12 @@ def test_with_grow_only_nothing_is_dropped():
     assert driver.update(excluded={"b": "no"}) == ("a", "b", "c", "e")
 
 
+def test_with_grow_only_a_nominee_that_is_excluded_before_it_is_stored_is_dropped():
+    driver = Driver(alike(ROOMY))
+    [first] = driver.submit(grow_only=True)
+    assert first not in driver.update(excluded={first: "outside the fence"})
+
+
 def test_with_grow_only_rotation_ends_at_twenty():
     driver = Driver(many(None))
     driver.submit(grow_only=True)
