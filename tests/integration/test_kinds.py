@@ -3,7 +3,7 @@
 No operator runs for the custom kinds, so the tests report a copy's status as one would.
 """
 
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
@@ -16,6 +16,7 @@ from dispatcher.kueue import api
 from dispatcher.kueue.workload import Workload
 from dispatcher.sandbox import resources
 from dispatcher.sandbox.manifests import EXIT_CODE, RUN_SECONDS
+from tests.integration.test_fence import fence
 from tests.support.dispatching_kinds import admitted, all_gone, deployed, is_running, running_pods
 from tests.support.kinds import KINDS, elastic, operate_leader_worker_set, pods_of_leader_worker_set
 from tests.support.outcomes import check_saying, event_on, pod_uids
@@ -322,6 +323,45 @@ async def test_an_elastic_job_runs_on_at_its_size_while_its_worker_has_no_room_f
     run.job = grown
     await run.starts()
     assert pods < await pod_uids(site, run.job)
+
+
+@asynccontextmanager
+async def outside_a_fence(fleet, run):
+    await fence(fleet, "region=mars")
+    try:
+        await event_on(fleet, run.job, "OutsideFence")
+        yield
+    finally:
+        await fence(fleet, None)
+
+
+async def test_outside_a_fence_an_elastic_job_does_not_grow_but_then_shrinks(fleet):
+    run = await submit(fleet, "elastic-job")
+    await run.starts()
+    site, pods = run.site, await pod_uids(run.site, run.job)
+
+    async with outside_a_fence(fleet, run):
+        await edit(fleet, run, parallelism=5)
+        await fleet.manager.workloads_of(run.job, lambda w: "Waiting to grow" in str(w["status"]))
+        await edit(fleet, run, parallelism=1)
+
+        await eventually(lambda: pod_uids(site, run.job), lambda left: len(left) == 1)
+        assert await pod_uids(site, run.job) < pods
+        [mirror] = map(Workload, await site.list(api.WORKLOADS))
+        assert (mirror.counts, mirror.is_admitted, mirror.finish) == ({"main": 1}, True, None)
+
+    run.job = await edit(fleet, run, parallelism=2)
+    await run.starts()
+
+
+async def test_outside_a_fence_a_leader_worker_set_shrinks(fleet):
+    run = await submit(fleet, "leaderworkerset")
+    _, site = await admitted(fleet, run.job, count=2)
+
+    async with outside_a_fence(fleet, run):
+        await edit(fleet, run, replicas=1)
+
+        await site.wait_for(run.kind.resource, run.job, lambda copy: copy["spec"]["replicas"] == 1)
 
 
 async def test_an_elastic_ray_cluster_is_resized_in_place(fleet):

@@ -18,7 +18,7 @@ from dispatcher.jobs.bases import PodSetsAdapter
 from dispatcher.jobs.copying import copy_for
 from dispatcher.kube.meta import created_at, is_terminating, merged, uid_of
 from dispatcher.kube.resources import Json, ObjectKey
-from dispatcher.kueue import keys
+from dispatcher.kueue import keys, names
 from dispatcher.kueue.mirroring import Stamp, copy_of
 from dispatcher.kueue.podsets import as_written, tolerations_to_forward
 from dispatcher.kueue.workload import Shape, Workload
@@ -61,7 +61,8 @@ def follow_edits(
             reports.append(ReportEdits(member, cluster, "it would change the job's size"))
         elif patch and not observed.is_fenced_off(cluster):
             patches.append(Patch(cluster, adapter.resource, copy, patch, edited=member))
-        elif shrinking:  # the manager has freed that quota, and the patch holds nothing new
+        elif shrinking := shrinking or _fewer_replicas(workload, copy, patch or {}):
+            # The manager has freed that quota, and the patch holds nothing new.
             patches.append(Patch(cluster, adapter.resource, copy, shrinking))
         elif patch:
             if outside := observed.outside_fence.get(cluster):
@@ -69,6 +70,17 @@ def follow_edits(
         elif fields := adapter.edits_not_forwarded(written, copy):
             reports.append(ReportEdits(member, cluster, ", ".join(fields)))
     return tuple(patches), tuple(reports)
+
+
+def _fewer_replicas(workload: Workload, copy: Json, patch: Json) -> Json | None:
+    """The part of a LeaderWorkerSet's patch that removes replicas, if any."""
+    wanted = patch.get("spec", {}).get("replicas")
+    if workload.replica is None or wanted is None or wanted >= copy["spec"].get("replicas", 1):
+        return None
+    part: Json = {"spec": {"replicas": wanted}}
+    digests = patch.get("metadata", {}).get("annotations", {}).get(names.FIELD_DIGESTS)
+    is_whole = patch == part | {"metadata": {"annotations": {names.FIELD_DIGESTS: digests}}}
+    return patch if is_whole else part  # the digests would pass the other edits off as forwarded
 
 
 def start_deadline(workload: Workload, job: ManagerJob, remote: Remote) -> float:

@@ -4,6 +4,8 @@ The job has one copy throughout. One slice at a time is in charge of it, and inh
 claim, from its predecessor.
 """
 
+from dataclasses import replace
+
 from dispatcher.controllers.workload.decision.autoscaling import charge_size
 from dispatcher.controllers.workload.decision.copies import resizing
 from dispatcher.controllers.workload.decision.job_status import copy_status
@@ -17,12 +19,12 @@ from dispatcher.controllers.workload.decision.plan import (
     Steps,
 )
 from dispatcher.controllers.workload.decision.removal import remove_mirror
-from dispatcher.controllers.workload.decision.reporting import report_wait
+from dispatcher.controllers.workload.decision.reporting import report_outside_fence, report_wait
 from dispatcher.controllers.workload.decision.state import ManagerJob, ObservedState, Remote
 from dispatcher.kube.meta import is_terminating
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue.api import REPLACEMENT_FOR, WORKLOADS
-from dispatcher.kueue.mirroring import handover, mirror_of, owned_by, workload_of_copy
+from dispatcher.kueue.mirroring import handover, mirror_edits, mirror_of, owned_by, workload_of_copy
 from dispatcher.kueue.records import Claim
 from dispatcher.kueue.workload import Shape, Workload
 
@@ -112,10 +114,22 @@ def take_over(
         return Plan.of(Patch(cluster, WORKLOADS, mirror.json, patch))
     if steps := (
         *copy_status(job, remote),
-        *update_mirror(workload, remote),
+        *(update_mirror(workload, remote) if mirror else _shrink(workload, job, remote, copy)),
         *charge_size(job, remote),
     ):
         return Plan(steps)
     cause = mirror.why_no_quota if mirror else refusal
     message = f'Waiting to grow on "{cluster}"'
-    return report_wait(observed, f"{message}: {cause}" if cause else message)
+    plan = report_wait(observed, f"{message}: {cause}" if cause else message)
+    return replace(plan, steps=(*report_outside_fence(observed, cluster), *plan.steps))
+
+
+def _shrink(workload: Workload, job: ManagerJob, remote: Remote, copy: Json) -> Steps:
+    """For a slice that has no mirror. Kueue shrinks it in place, even below the former one."""
+    former = remote.former_mirror
+    if not former or former.key != workload_of_copy(copy) or job.adapter.is_autoscaled(copy):
+        return ()
+    if patch := mirror_edits(workload, former):
+        return (Patch(remote.cluster, WORKLOADS, former.json, patch),)
+    patch = resizing(former, job, copy)
+    return (Patch(remote.cluster, job.adapter.resource, copy, patch),) if patch else ()

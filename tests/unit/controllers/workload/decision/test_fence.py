@@ -4,10 +4,16 @@ from dataclasses import replace
 
 import pytest
 
+from dispatcher.controllers.workload.decision.copies import follow_edits
 from dispatcher.controllers.workload.decision.decide import decide
 from dispatcher.controllers.workload.decision.nomination import decide_nominations
 from dispatcher.controllers.workload.decision.plan import Plan, ReportOutsideFence
+from dispatcher.controllers.workload.decision.state import Copy, ManagerJob, Remote
+from dispatcher.jobs.copying import copy_for
+from dispatcher.kube.meta import merged
+from dispatcher.kueue.mirroring import copy_of
 from dispatcher.kueue.workload import Workload
+from dispatcher_adapters import LeaderWorkerSet
 from tests.unit.controllers.queueing.kind import PausedBake
 from tests.unit.controllers.workload.decision import objects as o
 from tests.unit.controllers.workload.decision import states as s
@@ -90,16 +96,27 @@ def test_a_further_replica_gets_no_mirror(fence):
     assert worker_actions(plan) == ({"a": ["Delete Workload on a"]} if fence is OUTSIDE else {})
 
 
-def test_an_elastic_job_does_not_grow():
-    def steps(mirror):
-        remote = replace(on("a", mirror, slices.COPY), former_mirror=Workload(slices.MIRROR))
-        successor = Workload(slices.SUCCESSOR)
-        observed = s.seen(successor.json, remote, job=slices.JOB, key=successor.key, **OUTSIDE)
-        siblings = [Workload(slices.replaced(slices.FIRST))]
-        return decide(replace(observed, siblings=siblings)).steps
+def steps_of_next_slice(count, mirror=None, former=slices.MIRROR):
+    remote = replace(on("a", mirror, slices.COPY), former_mirror=Workload(former))
+    successor = Workload(o.with_spec(slices.SUCCESSOR, podSets=[{"name": "main", "count": count}]))
+    observed = s.seen(successor.json, remote, job=slices.JOB, key=successor.key, **OUTSIDE)
+    return decide(replace(observed, siblings=[Workload(slices.replaced(slices.FIRST))])).steps
 
-    assert [each.message for each in steps(None)] == ['Waiting to grow on "a": outside']
-    assert names(steps(s.mirror_on("a", slices.SECOND))) == ["Delete Workload on a"]
+
+def test_an_elastic_job_does_not_grow():
+    report, check = steps_of_next_slice(5)
+    assert report == ReportOutsideFence("a", "outside")
+    assert check.message == 'Waiting to grow on "a": outside'
+    mirror = s.mirror_on("a", slices.SECOND)
+    assert names(steps_of_next_slice(5, mirror)) == ["Delete Workload on a"]
+
+
+def test_an_elastic_job_that_waits_to_grow_still_shrinks():
+    [of_mirror] = steps_of_next_slice(1)
+    assert (of_mirror.obj, of_mirror.patch["spec"]["podSets"][0]["count"]) == (slices.MIRROR, 1)
+
+    [of_copy] = steps_of_next_slice(1, former=merged(slices.MIRROR, of_mirror.patch))
+    assert (of_copy.patch, of_copy.edited) == ({"spec": {"parallelism": 1}}, None)
 
 
 def test_an_elastic_job_still_shrinks_since_its_quota_is_gone():
@@ -108,6 +125,31 @@ def test_an_elastic_job_still_shrinks_since_its_quota_is_gone():
     _, of_copy = decide(observed).worker_actions["a"]
 
     assert (of_copy.patch, of_copy.edited) == ({"spec": {"parallelism": 1}}, None)
+
+
+@pytest.mark.parametrize(
+    ("edit", "forwarded", "is_reported"),
+    [
+        ({"replicas": 2}, [{"replicas": 2}], False),
+        ({"replicas": 2, "startupPolicy": "LeaderReady"}, [{"replicas": 2}], True),
+        ({"replicas": 5}, [], True),
+    ],
+)
+def test_a_leader_worker_set_only_loses_replicas(edit, forwarded, is_reported):
+    adapter, workload = LeaderWorkerSet(), Workload(replicas.replica(s.COMMITTED, 0))
+    spec = {"replicas": 4, "leaderWorkerTemplate": {"workerTemplate": {"spec": {"containers": []}}}}
+    job = {"metadata": {"namespace": "team", "name": "serve", "uid": "job"}, "spec": spec}
+    copy = copy_of(copy_for(adapter, job, workload, []), "job", workload, "a", o.ORIGIN)
+
+    def follow(copy):
+        edited = ManagerJob(adapter, (o.with_spec(job, **edit),))
+        remote = Remote("a", None, (Copy(adapter.resource, copy),))
+        return follow_edits(s.seen(workload.json, **OUTSIDE), workload, edited, remote)
+
+    patches, _ = follow(copy)
+    assert [(each.patch["spec"], each.edited) for each in patches] == [(f, None) for f in forwarded]
+    patches, reports = follow(merged(copy, patches[0].patch) if patches else copy)
+    assert (patches, bool(reports)) == ((), is_reported)
 
 
 def test_a_copy_that_we_have_yet_to_start_is_not_started():
@@ -119,6 +161,14 @@ def test_a_copy_that_we_have_yet_to_start_is_not_started():
     assert "Patch Bake on a" in names(steps())
     assert [each.state for each in steps(**OUTSIDE)] == ["Retry"]
     assert steps(**UNKNOWN) == ()
+
+
+def test_in_nominate_mode_a_proposal_from_before_the_fence_is_not_stored():
+    observed = s.seen(s.RESERVED, proposal=s.proposing("a", "b"), excluded={"a": "outside"})
+
+    [nomination] = decide_nominations(observed).steps
+
+    assert nomination.clusters == ("b",)
 
 
 def test_in_nominate_mode_a_nominee_outside_ends_the_attempt():
