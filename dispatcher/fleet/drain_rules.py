@@ -120,8 +120,8 @@ async def causes_to_stay(
     for group, members in groups.items():
         if group in staying_groups:
             cause = f"another job of its group, {group.name}, stays"
-        elif destinations and not await _have_common_worker(members, destinations):
-            cause = f"no one worker is known to be able to hold each job of its group, {group.name}"
+        elif destinations and await _could_be_stranded(members, destinations):
+            cause = f"its group, {group.name}, might go to a worker that cannot hold all its jobs"
             staying_groups.add(group)
         else:
             continue
@@ -129,13 +129,11 @@ async def causes_to_stay(
     return causes
 
 
-async def _have_common_worker(jobs: Sequence[DrainedJob], destinations: Destinations) -> bool:
-    workers = set(await destinations.workers())
-    for worker in sorted(workers):
+async def _could_be_stranded(group: Sequence[DrainedJob], destinations: Destinations) -> bool:
+    """Whether a worker could hold some of its jobs, but not all. The first to start chooses."""
+    workers = set(await destinations.workers()) if len(group) > 1 else set()
+    for worker in workers:
         others = workers - {worker}
-        for job in jobs:
-            if await destinations.why_none(job, others):
-                break
-        else:
+        if len({await destinations.why_none(job, others) is None for job in group}) > 1:
             return True
     return False

@@ -102,6 +102,8 @@ class Relocations:
         return may_be_ignored and not self._snapshot.workers[cluster].has_ever_refused(job)
 
     def _surely_holds(self, cluster: str, job: Job) -> bool:
-        """Counts only the quota that we can see."""
+        """Counts only the quota and the needs that we can see."""
+        if self._snapshot.needs.is_uncertain(job, cluster):
+            return False
         queue = self._snapshot.cluster(job, cluster).queue
         return queue is not None and fit(job, replace(queue, may_have_more=False)).room > Room.NEVER

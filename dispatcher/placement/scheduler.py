@@ -248,7 +248,7 @@ class Scheduler:
     ) -> str | None:
         """A cluster other than those that could ever hold the job, full or not.
 
-        Quota that is hidden or uncertain counts, unless the answer must be `for_certain`.
+        Quota and needs that are hidden or uncertain count, unless the answer must be `for_certain`.
         """
         self.hooks.call_all()
         if self._lacks_profile(request):

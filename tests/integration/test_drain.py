@@ -200,7 +200,7 @@ async def test_the_dispatcher_keeps_the_deadline_without_the_command_and_after_a
         assert await admin.attempts(large, partner, asks) == [1, 1, 1]
 
 
-async def test_a_group_leaves_only_if_one_worker_could_hold_each_of_its_jobs(make_fleet, hold):
+async def test_a_group_leaves_only_if_no_worker_could_hold_just_some_of_its_jobs(make_fleet, hold):
     fleet = await make_fleet(Worker("worker1"), Worker("worker2"), Worker("worker3"))
     admin = Administrator(fleet)
     own, first, second = (site.name for site in (admin.site, admin.other, fleet.workers["worker3"]))
@@ -209,14 +209,14 @@ async def test_a_group_leaves_only_if_one_worker_could_hold_each_of_its_jobs(mak
     def member(group, *others):
         return {"wishes": {names.GROUP: group, names.CLUSTERS: ",".join([own, *others])}}
 
-    split = await admin.start(a=member("split", first), b=member("split", second))
-    whole = await admin.start(c=member("whole", second), d=member("whole", first, second))
-    why = "no one worker is known to be able to hold each job of its group, split"
+    split = await admin.start(a=member("split", second), b=member("split", first, second))
+    whole = await admin.start(c=member("whole", second), d=member("whole", second))
+    why = "its group, split, might go to a worker that cannot hold all its jobs"
 
     async with admin.draining(grace=0):
         for job in split:
             await admin.hears(job, f"stays for now: {why}")
         for job in whole:
-            await fleet.manager.workload_of(job, lambda found: Workload(found).attempt == 1)
+            assert (await running_on(fleet, job, attempt=1)).name == second
         await eventually(lambda: len([line for line in admin.lines if why in line]) == 2)
     assert await admin.attempts(*split) == [0, 0]

@@ -299,3 +299,8 @@ async def test_an_earlier_role_still_gets_jobs_and_a_plain_one_costs_no_more(mak
         for job in [await submit(fleet, claim=f"data{number}") for number in range(3)]:
             assert await fleet.worker_of(job) is site
         assert lookups_on(site) == [("persistentvolumeclaims", 403)]
+
+    settings = Options.of([with_config(config_file(fleet))]).configuration
+    others = LiveDestinations(fleet.manager.link.rest_config, settings, "another")
+    drained = DrainedJob(Workload(await fleet.manager.workload_of(job)), fleet.check, job)
+    assert f"{site.name} hides what the job needs" in await others.why_none(drained)

@@ -29,6 +29,7 @@ from dispatcher.kube.owners import kind_named
 from dispatcher.kube.resources import Json, ObjectKey
 from dispatcher.kueue import api, names
 from dispatcher.kueue.cordon import Cordon
+from dispatcher.kueue.namespaces import UPDATE_ROLE
 from dispatcher.kueue.workload import Workload
 from dispatcher.placement import Scheduler
 from dispatcher.settings.configuration import Configuration
@@ -187,13 +188,15 @@ class LiveDestinations:
         await fleet.look_up_needs([request], [scheduler])
         if scheduler.could_fit(request, leaving, for_certain=True):
             return None
-        if scheduler.could_fit(request, leaving):
+        answers = scheduler.snapshot.needs
+        if possible := scheduler.possible_cluster(request, leaving):
+            if answers.is_uncertain(request.job, possible):
+                return f"{_CANNOT_TELL}: {possible} hides what the job needs. {UPDATE_ROLE}"
             return f"{_CANNOT_TELL}: their quota is hidden, or leaves out a resource that it needs"
         if request.profile and request.profile not in self._profiles:
             return f"its placement profile, {request.profile}, is not in the settings"
         others = [name for name in request.clusters if name not in leaving]
         causes = [f"{n}: {request.excluded[n]}" for n in others if n in request.excluded]
-        answers = scheduler.snapshot.needs
         if failed := next((n for n in others if answers.has_failed(request.job, n)), None):
             return f"{_CANNOT_TELL}: {failed} did not say whether it has what the job needs"
         missing = answers.missing_for(request.job)

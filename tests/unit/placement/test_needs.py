@@ -397,6 +397,8 @@ def test_a_running_job_could_move_only_to_where_its_volume_is_or_may_be():
     assert fleet.scheduler.possible_cluster(request, leaving=()) == "c"
     assert fleet.scheduler.possible_cluster(request, leaving=["c"]) == "b"
     assert not fleet.scheduler.could_fit(request, leaving=["b", "c"])
+    assert fleet.scheduler.possible_cluster(request, leaving=(), for_certain=True) == "c"
+    assert not fleet.scheduler.could_fit(request, leaving=["c"], for_certain=True)
 
 
 def test_a_running_job_is_not_stopped_for_a_worker_whose_answer_was_lost():
