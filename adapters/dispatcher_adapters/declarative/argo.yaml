@@ -72,7 +72,7 @@ needs: |
         'volumes': volumes,
         ?'serviceAccountName': variables.only.?serviceAccountName.or(job.spec.?serviceAccountName),
         ?'priorityClassName': variables.pod.?priorityClassName}]
-    : [{'volumes': templates.exists(each, has(each.resource)) ? []
+    : [{'volumes': (templates + others).exists(each, has(each.resource)) ? []
           : volumes.filter(each, has(each.persistentVolumeClaim)),
         ?'serviceAccountName': job.spec.?serviceAccountName,
         ?'priorityClassName': job.spec.?podPriorityClassName}])))

@@ -150,6 +150,8 @@ def test_a_workflow_needs_more_if_it_has_one_step_and_less_if_one_makes_resource
     step, argo = {"container": MOUNTS}, shipped("argo")
     assert names_needed(argo, templates=[step], **spec) == {"job-data", "key", "runner"}
     assert names_needed(argo, templates=[{"resource": {}}, step], **spec) == {"runner"}
+    inline = {"steps": [[{"inline": {"resource": {}}}], [{"inline": step}]]}
+    assert names_needed(argo, templates=[inline], **spec) == {"runner"}
 
 
 @pytest.mark.parametrize("steps", [1, 2])
