@@ -237,14 +237,17 @@ async def test_tools_and_quota_see_a_worker_as_it_will_be_and_a_fence_holds(make
         assert await running_on(team, await team.submit(seconds=FOREVER)) is site
     assert not [r for r in outside.link.requests if team.namespace in f"{r.path} {r.body}"]
 
+    assert await removed_by_leave(fleet, site) == ["Workload", "Job", "LocalQueue"]
+
+
+async def removed_by_leave(fleet, site):
     manager, worker = Side("manager", fleet.manager.client), Side("worker", site.client)
     cluster = await fleet.manager.find(MULTIKUEUE_CLUSTERS, new(MULTIKUEUE_CLUSTERS, site.name))
     pair = await ClusterPair.of(site.name, manager, worker, cluster)
-    removal = await RemoteObjects.of(pair, []).removal(worker, [JOBS])
-    assert [each.resource.kind for each in removal] == ["Workload", "Job", "LocalQueue"]
+    return [each.resource.kind for each in await RemoteObjects.of(pair, []).removal(worker, [JOBS])]
 
 
-async def test_a_sent_account_does_not_keep_a_deleted_worker(make_fleet):
+async def test_a_sent_account_stays_for_other_jobs_but_keeps_no_deleted_worker(make_fleet):
     fleet = await make_fleet(Worker("worker1"))
     manager, site = fleet.manager, fleet.workers["worker1"]
     account, job = new(SERVICE_ACCOUNTS, "trainer", fleet.namespace), manager.job(seconds=FOREVER)
@@ -259,6 +262,10 @@ async def test_a_sent_account_does_not_keep_a_deleted_worker(make_fleet):
             new(MULTIKUEUE_CLUSTERS, site.name),
             lambda found: found["metadata"].get("finalizers"),
         )
+        assert await removed_by_leave(fleet, site) == ["Workload", "Job", "ServiceAccount"]
+        await site.workload_of(await site.submit("another", seconds=FOREVER))
+        assert await removed_by_leave(fleet, site) == ["Workload", "Job"]
+
         await manager.client.delete(MULTIKUEUE_CLUSTERS, cluster)
         await completes(fleet, site, job)
 

@@ -204,15 +204,17 @@ class RemoteObjects:
                 changes += [
                     worker.delete(kind, obj, releasing=tuple(api.FINALIZERS))
                     for obj in listing.items
-                    if self.includes(kind, obj)
-                    and not (kind == api.LOCAL_QUEUES and await self._serves_others(worker, obj))
+                    if self.includes(kind, obj) and not await self._serves_others(worker, kind, obj)
                 ]
         return changes
 
-    async def _serves_others(self, worker: Side, queue: Json) -> bool:
-        namespace, name = ObjectKey.of(queue)
+    async def _serves_others(self, worker: Side, kind: Resource, obj: Json) -> bool:
+        """Not every Workload shows its Pods' account, so any in the namespace keeps one."""
+        if kind not in (api.LOCAL_QUEUES, SERVICE_ACCOUNTS):
+            return False
+        namespace, name = ObjectKey.of(obj)
         return any(
-            each["spec"].get("queueName") == name
+            (kind == SERVICE_ACCOUNTS or each["spec"].get("queueName") == name)
             and not (Workload(each).finish or self.includes(api.WORKLOADS, each))
             for each in (await worker.client.list(api.WORKLOADS, Scope(namespace))).items
         )
