@@ -127,6 +127,9 @@ class _PlacerDestinations:
         could_hold = await self.workloads.could_hold_elsewhere(key, avoiding, for_certain=True)
         return None if could_hold else _NO_OTHER_WORKER
 
+    async def may_get(self, job: DrainedJob, avoiding: Collection[str]) -> bool:
+        return await self.workloads.could_hold_elsewhere(job.workload.key, avoiding)
+
 
 class DrainController:
     def __init__(

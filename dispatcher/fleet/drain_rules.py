@@ -39,12 +39,15 @@ class DrainedJob(NamedTuple):
 
 
 class Destinations(Protocol):
-    """Where a job could run instead, now or once there is room. Only what is known counts."""
+    """Where a job could run, now or once there is room, but for its own worker and `avoiding`."""
 
     async def workers(self) -> Collection[str]: ...
 
     async def why_none(self, job: DrainedJob, avoiding: Collection[str] = ()) -> str | None:
-        """None if a worker other than its own, and those to avoid, could hold the job."""
+        """None if a worker is known to be able to hold the job."""
+
+    async def may_get(self, job: DrainedJob, avoiding: Collection[str]) -> bool:
+        """Whether placement might choose one, which it also does if quota or needs are hidden."""
 
 
 def claim_on(worker: str, workload: Workload) -> Claim | None:
@@ -130,10 +133,11 @@ async def causes_to_stay(
 
 
 async def _could_be_stranded(group: Sequence[DrainedJob], destinations: Destinations) -> bool:
-    """Whether a worker could hold some of its jobs, but not all. The first to start chooses."""
+    """Whether a worker may get one of its jobs, and so all, without surely holding each."""
     workers = set(await destinations.workers()) if len(group) > 1 else set()
     for worker in workers:
         others = workers - {worker}
-        if len({await destinations.why_none(job, others) is None for job in group}) > 1:
+        holds = [not await destinations.why_none(job, others) for job in group]
+        if not all(holds) and any([await destinations.may_get(job, others) for job in group]):
             return True
     return False

@@ -179,6 +179,15 @@ class LiveDestinations:
         self._view = self._view or await self._read()
         return () if isinstance(self._view, str) else self._view[1].snapshot.workers.keys()
 
+    async def may_get(self, job: DrainedJob, avoiding: Collection[str]) -> bool:
+        self._view = self._view or await self._read()
+        if isinstance(self._view, str):
+            return True
+        fleet, scheduler = self._view
+        request = fleet.request_of(job.workload, job.job)
+        await fleet.look_up_needs([request], [scheduler])
+        return scheduler.could_fit(request, {self._leaving, *avoiding})
+
     async def why_none(self, job: DrainedJob, avoiding: Collection[str] = ()) -> str | None:
         self._view = self._view or await self._read()
         if isinstance(self._view, str):

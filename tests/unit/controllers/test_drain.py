@@ -17,6 +17,7 @@ from dispatcher.controllers.drain import (
 )
 from dispatcher.controllers.monitoring.events import BURST, REFILL_SECONDS
 from dispatcher.controllers.monitoring.monitor import Reporter
+from dispatcher.fleet.drain_rules import DrainedJob, causes_to_stay
 from dispatcher.kube.cache import Cache
 from dispatcher.kube.errors import Conflict, Forbidden
 from dispatcher.kube.resources import ObjectKey
@@ -216,3 +217,35 @@ async def test_a_job_that_an_uncordon_saves_after_the_deadline_is_told_so():
             await around.set_cordon(cordon)
 
     assert "is called off" in around.told[-1]
+
+
+class Destinations:
+    """Each worker has a letter for each job: it surely holds it, may do so, or never could."""
+
+    def __init__(self, **verdicts):
+        self.verdicts = verdicts
+
+    async def workers(self):
+        return self.verdicts.keys()
+
+    async def why_none(self, job, avoiding=()):
+        return None if "s" in self._of(job, avoiding) else "nowhere"
+
+    async def may_get(self, job, avoiding):
+        return bool(self._of(job, avoiding) - {"n"})
+
+    def _of(self, job, avoiding):
+        return {v[int(job.workload.uid)] for w, v in self.verdicts.items() if w not in avoiding}
+
+
+@pytest.mark.parametrize(
+    ("other", "stays"), [("ss", False), ("nn", False), ("sn", True), ("mn", True), ("sm", True)]
+)
+async def test_a_group_stays_if_one_job_could_draw_it_to_a_worker_that_may_not_do(other, stays):
+    job = o.with_metadata(s.RUNNING_JOB, annotations={names.GROUP: "pair"})
+    workloads = (Workload(o.with_metadata(s.COMMITTED, uid=uid)) for uid in "01")
+    group = [DrainedJob(each, o.CHECK, job) for each in workloads]
+
+    causes = await causes_to_stay(group, Destinations(large="ss", other=other), set())
+
+    assert causes.keys() == ({"0", "1"} if stays else set())
