@@ -87,9 +87,11 @@ class Discovery:
             if not await self.serves(unnamed):  # its CRD may have just arrived
                 return UnservedVersion(others)
         named = await self.resolve(unnamed)
-        document = await self._transport.request("GET", f"/openapi/v3{resource.root}")
         try:
+            document = await self._transport.request("GET", f"/openapi/v3{resource.root}")
             found = CrdVersion.from_openapi(document, named)
+        except Garbled:  # a server that has no document for the group may answer 200 with no body
+            found = None
         except (AttributeError, KeyError, TypeError, ValueError):
             raise Garbled(f"{self._server} did not answer with an OpenAPI document") from None
         if not found:

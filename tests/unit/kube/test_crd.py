@@ -26,6 +26,8 @@ def server(schema, *, misses=0):
         asked.append(path)
         if len(asked) <= misses:
             raise NotFound(404, path)
+        if schema is None and path.startswith("/openapi"):
+            raise Garbled("the body is empty")
         return answers[path]
 
     return Discovery("https://a.example", SimpleNamespace(request=request))
@@ -48,7 +50,8 @@ async def test_a_schema_without_fields_prunes_nothing():
 
 
 @pytest.mark.parametrize(
-    ("schema", "error"), [({}, NotFound), ([], Garbled), (published(properties=7), Garbled)]
+    ("schema", "error"),
+    [({}, NotFound), (None, NotFound), ([], Garbled), (published(properties=7), Garbled)],
 )
 async def test_a_schema_that_is_absent_or_malformed_is_an_error_like_any_other(schema, error):
     with pytest.raises(error):
