@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-unit test-image chaos bench lint generate clean
+.PHONY: demo test test-all test-unit test-image chaos bench lint generate clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dispatcher demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
+	SANDBOX_WORKERS=$${SANDBOX_WORKERS:-3} $(PYTEST) -m "not tooling" $(PYTEST_ARGS)
+
+test-all: $(INSTALLED)
+	$(PYTEST) $(PYTEST_ARGS)
 
 test-unit: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 tests/unit $(PYTEST_ARGS)

@@ -8,6 +8,7 @@ import structlog
 from tests.support.waiting import held
 
 WITHOUT_SERVERS = {"benchmarks", "model", "sdk", "unit"}
+TOOLING = {"benchmarks", "test_chaos", "test_sandbox_kinds", "test_sandbox_kueue"}
 FIRST_HALF = {
     "test_bound_pods",
     "test_chaos",
@@ -88,6 +89,8 @@ def pytest_collection_modifyitems(items):
         else:
             group = _folder_of(item) if _folder_of(item) in WITHOUT_SERVERS else "second"
         item.add_marker(pytest.mark.xdist_group(group))
+        if _folder_of(item) != "unit" and TOOLING & {_folder_of(item), item.path.stem}:
+            item.add_marker(pytest.mark.tooling)
 
 
 def pytest_collection_finish():
